@@ -1,0 +1,1 @@
+"""The messages between controller and invokers, and what carries them."""

@@ -1,0 +1,1 @@
+"""The `roost` command: one module a command, which parses, calls and prints."""

@@ -1,0 +1,1 @@
+"""Admits, queues and places calls, and keeps their records."""

@@ -1,0 +1,1 @@
+"""Linux as the invoker sees it: cgroups, /proc and sockets."""

@@ -1,0 +1,1 @@
+"""The agent that runs calls on one node."""

@@ -1,0 +1,1 @@
+"""Records, limits and errors that the other packages share. Standard library only."""

@@ -1,0 +1,61 @@
+"""The exceptions that Roost raises. `roost` exports the ones that programs catch."""
+
+
+class RoostError(Exception):
+    """The base of Roost's own errors."""
+
+
+class InvalidInput(RoostError, ValueError):
+    """A value, name or file that Roost cannot accept. Nothing was run."""
+
+
+class TooLarge(InvalidInput):
+    """An input past its stated limit."""
+
+
+class NotFound(RoostError, LookupError):
+    """No such app, function or call."""
+
+
+class Unauthorized(RoostError):
+    """The token is missing or wrong."""
+
+
+class Forbidden(Unauthorized):
+    """The token is valid, but not for this."""
+
+
+class Busy(RoostError):
+    """A queue is full. The SDK waits and tries again by itself."""
+
+
+class Unavailable(RoostError):
+    """The server cannot be reached, is stopping, or cannot store anything."""
+
+
+class LoadFailed(RoostError):
+    """Importing an app failed. The message holds its traceback."""
+
+
+class Cancelled(RoostError):
+    """The call was cancelled before it finished."""
+
+
+class RemoteError(RoostError):
+    """A call failed in a way that cannot be raised as the function's own exception.
+
+    `kind` is `exception`, `timeout`, `memory`, `crash`, `node_lost` or `bad_result`. `type` and
+    `traceback` describe the remote exception, where there was one.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        kind: str = "exception",
+        type: str | None = None,
+        traceback: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.type = type
+        self.traceback = traceback

@@ -1,0 +1,1 @@
+"""What outlasts the server: records, logs, versions, profiles and blobs."""

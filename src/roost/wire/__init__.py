@@ -1,0 +1,1 @@
+"""Encodings of values and messages. Standard library only."""
