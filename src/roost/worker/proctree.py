@@ -1,0 +1,132 @@
+"""Finding and killing a process's descendants."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from roost.worker import procfs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+# Kernels built without CONFIG_PROC_CHILDREN lack the file.
+_KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+
+# A process in uninterruptible sleep, such as the parent of a vfork, may never show as stopped.
+_STOP_WAIT_S = 0.05
+# A process that we may not signal could go on forking for ever.
+_CHASE_S = 2.0
+
+
+def children(pid: int) -> list[int]:
+    """The children of all of a process's threads, zombies included."""
+    return _child_finder()(pid)
+
+
+def descendants(pid: int) -> list[int]:
+    """Everything below a process, each parent before its children."""
+    return list(_walk(pid, set()))
+
+
+def kill_tree(pid: int) -> None:
+    """SIGKILL a process, which may be the caller, and all its descendants.
+
+    The tree is stopped first. Killing it as it runs would miss the children forked meanwhile,
+    whose link to the tree dies with their parent.
+    """
+    from signal import SIGKILL, SIGSTOP
+
+    if pid <= 0:
+        raise ValueError(f"kill_tree needs the id of one process, not {pid}")
+    caller = os.getpid()
+    members: set[int] = set()
+    try:
+        _stop_tree(pid, members, lambda member: member != caller and _send(member, SIGSTOP))
+    finally:
+        for member in members - {pid, caller}:
+            _send(member, SIGKILL)
+        # The root goes last because, as a subreaper, it collects whatever slipped through.
+        for member in descendants(pid):
+            if member != caller:
+                _send(member, SIGKILL)
+        _send(pid, SIGKILL)
+        if caller in members:
+            _send(caller, SIGKILL)
+
+
+def _stop_tree(pid: int, members: set[int], stop: Callable[[int], bool]) -> None:
+    """Stop the tree, adding to `members` each process that is found."""
+    stopping = [pid] if stop(pid) else []
+    dead: set[int] = set()
+    began_s = grew_s = time.monotonic()
+    while True:
+        # A fork that is under way completes despite the signal, so only a walk that begins
+        # after everything has stopped proves that there is nothing more.
+        states = {member: _state(member) for member in stopping}
+        dead.update(member for member, state in states.items() if state in "ZX")
+        stopping = [member for member, state in states.items() if state not in "TtZX"]
+        known = len(members)
+        for member in _walk(pid, dead):
+            if member not in members:
+                members.add(member)
+                if stop(member):
+                    stopping.append(member)
+        now_s = time.monotonic()
+        if now_s - began_s > _CHASE_S:
+            return
+        if len(members) > known:
+            grew_s = now_s
+        elif not stopping or now_s - grew_s > _STOP_WAIT_S:
+            return
+        else:
+            time.sleep(0.0002)
+
+
+def _state(pid: int) -> str:
+    known = procfs.stat(pid)
+    if known is None:
+        return "X"
+    # A process whose main thread has exited shows as a zombie while its other threads run.
+    if known.state == "Z" and len(procfs.numbered(f"/proc/{pid}/task")) > 1:
+        return "R"
+    return known.state
+
+
+def _send(pid: int, signal_number: int) -> bool:
+    try:
+        os.kill(pid, signal_number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def _walk(pid: int, skip: set[int]) -> Iterator[int]:
+    find_children = _child_finder()
+    seen, parents = {pid}, [pid]
+    while parents:
+        # Newest first: in a tree that keeps forking, that is the one about to fork.
+        for child in reversed(find_children(parents.pop())):
+            if child not in seen and child not in skip:
+                seen.add(child)
+                parents.append(child)
+                yield child
+
+
+def _child_finder() -> Callable[[int], list[int]]:
+    if _KERNEL_LISTS_CHILDREN:
+        return _listed_children
+    by_parent: dict[int, list[int]] = {}
+    for pid in procfs.numbered("/proc"):
+        if (known := procfs.stat(pid)) is not None:
+            by_parent.setdefault(known.parent, []).append(pid)
+    return lambda pid: by_parent.get(pid, [])
+
+
+def _listed_children(pid: int) -> list[int]:
+    return [
+        int(child)
+        for thread in procfs.numbered(f"/proc/{pid}/task")
+        for child in procfs.read(f"/proc/{pid}/task/{thread}/children").split()
+    ]
