@@ -13,7 +13,7 @@ from __future__ import annotations
 import os
 from _thread import get_native_id
 from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage
-from time import monotonic
+from time import monotonic, thread_time
 
 from roost.wire.reading import (
     PARTIAL_CPU_WAIT,
@@ -92,6 +92,7 @@ class _Hooks:
                 run(thread)
             finally:
                 if self.waits is not None:
+                    thread_time()  # makes the kernel add the slice that is now running
                     self.waits.note(os.getpid(), get_native_id())
 
         threading.Thread._bootstrap_inner = _bootstrap_inner
@@ -117,6 +118,7 @@ class Meter:
         self._waits = _hooks.waits = Waits()
 
         self._schedstat_fd = procfs.keep(f"/proc/self/task/{self._pid}/schedstat")
+        self._children_fd = procfs.keep(f"/proc/self/task/{self._pid}/children")
         self._statm_fd = procfs.keep("/proc/self/statm")
         self._status_fd = procfs.keep("/proc/self/status")
         self._clear_refs_fd = procfs.keep("/proc/self/clear_refs", os.O_WRONLY)
@@ -202,6 +204,7 @@ class Meter:
             if peak_bytes != UNKNOWN:
                 peak_bytes = self._peak_with_children_bytes(peak_bytes)
 
+        wait_s = self._wait_s - wait_s
         io_bytes = self._io_bytes - io_bytes
         self._board.end()
         # A total can fall: a child that nobody waits for takes its counters with it.
@@ -209,7 +212,7 @@ class Meter:
             started_s,
             ended_s - started_s,
             cpu_s if cpu_s >= 0 else 0.0 if cpu_s > -_CLOCK_SLACK_S else UNKNOWN,
-            max(self._wait_s - wait_s, 0.0) if self._schedstat_fd >= 0 else UNKNOWN,
+            (wait_s if wait_s > 0 else 0.0) if self._schedstat_fd >= 0 else UNKNOWN,
             io_bytes if io_bytes >= 0 and self._counts_io else UNKNOWN,
             net_bytes,
             peak_bytes,
@@ -225,8 +228,10 @@ class Meter:
         main_ran_s = int(ran_ns) / 1e9
         other_threads_cpu_s = own[0] + own[1] - main_ran_s
         others_ran = abs(other_threads_cpu_s - self._other_threads_cpu_s) > _CLOCK_SLACK_S
-        if others_ran or look_for_children or self._descendants:
-            self._count_children()
+        if others_ran or self._descendants:
+            self._count_children(main_thread_only=False)
+        elif look_for_children:
+            self._count_children(main_thread_only=True)
         waits = self._waits
         if others_ran or self._descendants:
             self._other_threads_cpu_s = other_threads_cpu_s
@@ -236,15 +241,16 @@ class Meter:
         self._wait_s = self._live_wait_s + waits.ended_wait_s
         self._io_bytes = (own.ru_inblock + own.ru_oublock) * _BLOCK_BYTES + self._children_io_bytes
 
-    def _count_children(self) -> None:
+    def _count_children(self, main_thread_only: bool) -> None:
         reaped = getrusage(RUSAGE_CHILDREN)
         self._children_cpu_s = reaped[0] + reaped[1]
         self._children_io_bytes = (reaped.ru_inblock + reaped.ru_oublock) * _BLOCK_BYTES
         self._largest_child_bytes = reaped.ru_maxrss * 1024
-        try:
-            # Raises if there is no child at all, and with WNOWAIT reaps none.
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        except ChildProcessError:
+        if main_thread_only and self._children_fd >= 0:
+            has_children = bool(procfs.reread(self._children_fd))
+        else:
+            has_children = _has_children()
+        if not has_children:
             self._children_io_complete = True
             if self._descendants:
                 self._descendants = []
@@ -296,3 +302,12 @@ class Meter:
             # A forked copy's size includes the worker's own.
             return max(peak_bytes, child_bytes - self._not_private_bytes)
         return max(peak_bytes, child_bytes + self._private_bytes)
+
+
+def _has_children() -> bool:
+    try:
+        # With WNOWAIT this reaps nothing, so the app can still wait for its own.
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True

@@ -17,17 +17,17 @@ _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 # A process in uninterruptible sleep, such as the parent of a vfork, may never show as stopped.
 _STOP_WAIT_S = 0.05
 # A process that we may not signal could go on forking for ever.
-_CHASE_S = 2.0
+_CHASE_S = 5.0
 
 
 def children(pid: int) -> list[int]:
     """The children of all of a process's threads, zombies included."""
-    return _child_finder()(pid)
+    return _child_finder({})(pid)
 
 
 def descendants(pid: int) -> list[int]:
     """Everything below a process, each parent before its children."""
-    return list(_walk(pid, set()))
+    return list(_walk(pid, _child_finder({}), set()))
 
 
 def kill_tree(pid: int) -> None:
@@ -60,6 +60,7 @@ def _stop_tree(pid: int, members: set[int], stop: Callable[[int], bool]) -> None
     """Stop the tree, adding to `members` each process that is found."""
     stopping = [pid] if stop(pid) else []
     dead: set[int] = set()
+    parent_of: dict[int, int] = {}
     began_s = grew_s = time.monotonic()
     while True:
         # A fork that is under way completes despite the signal, so only a walk that begins
@@ -67,8 +68,9 @@ def _stop_tree(pid: int, members: set[int], stop: Callable[[int], bool]) -> None
         states = {member: _state(member) for member in stopping}
         dead.update(member for member, state in states.items() if state in "ZX")
         stopping = [member for member, state in states.items() if state not in "TtZX"]
+        parent_of = {child: parent for child, parent in parent_of.items() if parent not in dead}
         known = len(members)
-        for member in _walk(pid, dead):
+        for member in _walk(pid, _child_finder(parent_of), dead):
             if member not in members:
                 members.add(member)
                 if stop(member):
@@ -102,8 +104,7 @@ def _send(pid: int, signal_number: int) -> bool:
     return True
 
 
-def _walk(pid: int, skip: set[int]) -> Iterator[int]:
-    find_children = _child_finder()
+def _walk(pid: int, find_children: Callable[[int], list[int]], skip: set[int]) -> Iterator[int]:
     seen, parents = {pid}, [pid]
     while parents:
         # Newest first: in a tree that keeps forking, that is the one about to fork.
@@ -114,13 +115,23 @@ def _walk(pid: int, skip: set[int]) -> Iterator[int]:
                 yield child
 
 
-def _child_finder() -> Callable[[int], list[int]]:
+def _child_finder(parent_of: dict[int, int]) -> Callable[[int], list[int]]:
+    """Without the kernel's lists this scans /proc, reading only what `parent_of` lacks.
+
+    A full scan takes longer than a fork, so repeating it would never catch up with a tree.
+    """
     if _KERNEL_LISTS_CHILDREN:
         return _listed_children
+    present = procfs.numbered("/proc")
+    # A process whose parent has gone has a new one.
+    settled = {0, *parent_of.keys() & present}
     by_parent: dict[int, list[int]] = {}
-    for pid in procfs.numbered("/proc"):
-        if (known := procfs.stat(pid)) is not None:
-            by_parent.setdefault(known.parent, []).append(pid)
+    for pid in present:
+        if parent_of.get(pid) not in settled:
+            if (known := procfs.stat(pid)) is None:
+                continue
+            parent_of[pid] = known.parent
+        by_parent.setdefault(parent_of[pid], []).append(pid)
     return lambda pid: by_parent.get(pid, [])
 
 
