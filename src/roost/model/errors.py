@@ -59,3 +59,16 @@ class RemoteError(RoostError):
         self.kind = kind
         self.type = type
         self.traceback = traceback
+
+
+# How the server's refusals travel over HTTP.
+ERRORS_BY_STATUS: dict[int, type[RoostError]] = {
+    400: InvalidInput,
+    401: Unauthorized,
+    403: Forbidden,
+    404: NotFound,
+    413: TooLarge,
+    422: LoadFailed,
+    429: Busy,
+    503: Unavailable,
+}

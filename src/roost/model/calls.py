@@ -1,0 +1,60 @@
+"""The parts of a call's record.
+
+The tuples are stored by position: add fields at the end, with a default, and never reorder them.
+"""
+
+from typing import Literal, NamedTuple
+
+from roost.model.errors import NotFound
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Start = Literal["warm", "fork", "cold"]
+FailureKind = Literal["exception", "timeout", "memory", "crash", "node_lost", "bad_result"]
+Encoding = Literal["pickle", "json", "bytes"]
+Stream = Literal["stdout", "stderr"]
+
+DEFAULT_NAMESPACE = "default"
+
+
+class Payload(NamedTuple):
+    """Arguments or a result: the bytes themselves, or the digest of the blob that holds them."""
+
+    encoding: Encoding
+    size_bytes: int
+    data: bytes = b""
+    blob: str | None = None
+
+
+class Failure(NamedTuple):
+    kind: FailureKind
+    message: str
+    type: str | None = None
+    traceback: str | None = None
+
+
+class Timing(NamedTuple):
+    queue_s: float | None = None
+    start_s: float | None = None
+    run_s: float | None = None
+
+
+class LogChunk(NamedTuple):
+    """Text that a call wrote. Ids rise with time, so they serve as a cursor."""
+
+    id: int
+    call: int
+    namespace: str
+    function: str
+    version: str
+    stream: Stream
+    text: str
+
+
+def format_id(call_id: int) -> str:
+    return f"{call_id:016x}"
+
+
+def parse_id(text: str) -> int:
+    if len(text) == 16 and text[0] < "8" and not text.strip("0123456789abcdefABCDEF"):
+        return int(text, 16)
+    raise NotFound(f"no call {text!r:.60}: a call's id is 16 hexadecimal digits")

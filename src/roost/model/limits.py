@@ -1,0 +1,24 @@
+"""The limits that both ends of a connection know. docs/limits.md lists them for users."""
+
+KB = 1024
+MB = 1024 * KB
+
+MAX_PAYLOAD_BYTES = 256 * MB
+# Pickling adds a few bytes to a value, and a 256 MB `bytes` object should still pass.
+MAX_PICKLE_BYTES = MAX_PAYLOAD_BYTES + KB
+
+# Arguments ride in one datagram to the worker; larger ones go through the blob store.
+INLINE_ARGUMENT_BYTES = 32 * KB
+INLINE_RESULT_BYTES = MB
+
+MAX_ERROR_CHARS = 64 * KB
+MAX_LOG_BYTES = MB
+MAX_CALLS_PER_REQUEST = 1024
+MAX_FUNCTIONS_PER_APP = 1000
+MAX_NESTING_DEPTH = 32
+
+
+def over_limit(what: str, size_bytes: int, limit_bytes: int = MAX_PAYLOAD_BYTES) -> str:
+    return (
+        f"{what} {size_bytes:,} bytes, over the limit of {limit_bytes:,} ({limit_bytes // MB} MB)"
+    )

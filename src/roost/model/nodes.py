@@ -1,0 +1,64 @@
+"""What a node says of itself, and the reasons kept with a choice of node.
+
+`Candidate` and `Placement` are stored by position: add fields at the end, with a default.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from roost.model.calls import Start
+from roost.model.usage import Rates
+
+
+@dataclass(frozen=True, slots=True)
+class NodeInfo:
+    name: str
+    cpus: tuple[int, ...]
+    # Less than len(cpus) under a CPU quota.
+    cores: float
+    memory_bytes: int
+    max_workers: int
+    disk_bytes_per_s: float
+    net_bytes_per_s: float
+    labels: tuple[str, ...] = ()
+    memory_limits_by: str = "/proc"
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerReport:
+    """One worker's usage since its last sample, or since its call began if that is later."""
+
+    worker: int
+    running_s: float | None
+    rates: Rates | None
+    memory_bytes: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeReport:
+    workers: tuple[WorkerReport, ...] = ()
+    # The memory of each version's zygote.
+    loaded: tuple[tuple[str, int], ...] = ()
+    overhead_cores: float | None = None
+    foreign_cores: float | None = None
+    foreign_io_bytes_per_s: float | None = None
+    foreign_net_bytes_per_s: float | None = None
+
+
+class Candidate(NamedTuple):
+    """One node in one decision: its score and the terms that add up to it, or why it was out."""
+
+    node: str
+    score: float | None = None
+    terms: dict[str, float] | None = None
+    start: Start | None = None
+    limit: str | None = None
+    reason: str | None = None
+
+
+class Placement(NamedTuple):
+    policy: str
+    candidates: list[Candidate]
+    cpu_cores: float
+    expected_run_s: float
+    explored: bool = False

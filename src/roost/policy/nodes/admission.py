@@ -1,0 +1,137 @@
+"""Whether a node can take a call now, and what making room for it would cost."""
+
+import math
+from typing import NamedTuple
+
+from roost.model.calls import Start
+from roost.model.limits import MB
+from roost.policy.nodes.state import NodeState, Request, WorkerState
+
+SILENT_AFTER_S = 3.0
+
+# A plain queue puts short calls behind long ones, which is worse than no queue. So a CPU-bound
+# call competes for slots only with calls of about its own length.
+SLOTS_PER_CORE = 2
+SIZE_CLASS_FACTOR = 4
+CPU_BOUND_CORES = 0.5
+
+# The lower cap is per version, so that one slow import does not hold up other apps' starts.
+VERSION_STARTS_PER_CORE = 4
+NODE_STARTS_PER_CORE = 16
+
+
+class Refusal(NamedTuple):
+    limit: str
+    reason: str
+
+
+class Room(NamedTuple):
+    start: Start
+    worker: WorkerState | None = None
+    evict: tuple[WorkerState, ...] = ()
+
+
+def admit(
+    node: NodeState, request: Request, now_s: float, *, gate_cpu: bool, reserved_for: str | None
+) -> Room | Refusal:
+    silent_s = now_s - node.heard_at_s
+    if silent_s > SILENT_AFTER_S:
+        return Refusal("silent", f"no heartbeat for {silent_s:.0f} s")
+    if reserved_for is not None and not request.nested and _would_delay(node, request, now_s):
+        return Refusal("turn", f"is making room for {reserved_for}, which has waited longer")
+    if gate_cpu and node.busy and not request.overdue:
+        refusal = _cpu_gate(node, request, now_s)
+        if refusal is not None:
+            return refusal
+    worker = node.warm_worker(request.kind)
+    if worker is None:
+        refusal = _start_cap(node, request)
+        if refusal is not None:
+            return refusal
+    return _make_room(node, request, worker)
+
+
+def _cpu_gate(node: NodeState, request: Request, now_s: float) -> Refusal | None:
+    slots = SLOTS_PER_CORE * node.info.cores
+    if request.usual_cores < CPU_BOUND_CORES:
+        # Calls that mostly wait pass, short of so many that their CPU alone would fill the slots.
+        cores = sum(
+            worker.request.usual_cores
+            for worker in node.busy.values()
+            if worker.request.usual_cores < CPU_BOUND_CORES and not worker.has_children
+        )
+        if cores < slots:
+            return None
+        return Refusal("cpu", f"its mostly waiting calls together want {cores:.1f} cores")
+    taken = 0
+    for worker in node.busy.values():
+        other = worker.request
+        if other.usual_cores < CPU_BOUND_CORES or worker.has_children:
+            continue
+        ratio = max(other.run_s, now_s - worker.since_s) / request.run_s
+        if (
+            other.kind.function == request.kind.function
+            or 1 / SIZE_CLASS_FACTOR <= ratio <= SIZE_CLASS_FACTOR
+        ):
+            taken += max(1, round(min(other.usual_cores, node.info.cores)))
+    if taken < slots:
+        return None
+    return Refusal(
+        "cpu", f"CPU-bound calls of about this length hold all {math.ceil(slots)} of its slots"
+    )
+
+
+def _start_cap(node: NodeState, request: Request) -> Refusal | None:
+    cores = math.ceil(node.info.cores)
+    starts = node.starts_by_version
+    if (
+        starts[request.kind.version] >= VERSION_STARTS_PER_CORE * cores
+        or starts.total() >= NODE_STARTS_PER_CORE * cores
+    ):
+        return Refusal("starts", f"is already starting {starts.total()} workers")
+    return None
+
+
+def _make_room(node: NodeState, request: Request, warm: WorkerState | None) -> Room | Refusal:
+    start: Start = "warm"
+    need_bytes, need_workers = request.memory_bytes, 0
+    if warm is not None:
+        need_bytes -= warm.memory_bytes
+    else:
+        start = "fork" if request.kind.forks and request.kind.version in node.loaded else "cold"
+        need_workers = 1
+    free_bytes = node.free_bytes
+    free_workers = node.info.max_workers - len(node.workers)
+    if warm is not None and need_bytes <= max(0, free_bytes):
+        return Room(start, warm)
+    if request.nested:
+        # Parents give up their places while they wait, or they would wait for ever.
+        free_workers += sum(worker.has_children for worker in node.busy.values())
+
+    evict = []
+    for worker in node.idle.values():
+        if free_bytes >= need_bytes and free_workers >= need_workers:
+            break
+        if worker is not warm:
+            evict.append(worker)
+            free_bytes += worker.memory_bytes
+            free_workers += 1
+    if need_workers > max(0, free_workers):
+        return Refusal("workers", f"all {node.info.max_workers} of its workers are busy")
+    # With nothing running that could free memory, waiting would not help: the call gets its try.
+    if need_bytes > free_bytes and any(
+        not (request.nested and worker.has_children) for worker in node.busy.values()
+    ):
+        need_mb, free_mb = math.ceil(need_bytes / MB), max(0, free_bytes // MB)
+        return Refusal("memory", f"needs {need_mb:,} MB, has {free_mb:,}")
+    return Room(start, warm, tuple(evict))
+
+
+def _would_delay(node: NodeState, request: Request, now_s: float) -> bool:
+    """Backfilling: a call may pass a reservation if it should end well before the node is free."""
+    # A call that has outlived its expectation is taken to go on for as long again.
+    remaining_s = max(
+        (abs(worker.request.run_s - (now_s - worker.since_s)) for worker in node.busy.values()),
+        default=0.0,
+    )
+    return 2 * request.run_s > remaining_s

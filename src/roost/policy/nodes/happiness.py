@@ -1,0 +1,82 @@
+"""The arithmetic of CPU happiness, in cores.
+
+A job's happiness is what it would be given over what it desires: h = p' / p*.
+"""
+
+import math
+from collections.abc import Sequence
+
+EPSILON = 0.05
+
+
+def desired_cores(
+    used_cores: Sequence[float], available_cores: float, *, relative: bool = True
+) -> list[float]:
+    """Infer p* from p where CPU wait is not measured.
+
+    With CPU to spare every job has what it wants. Without, the jobs that use the most are taken
+    to want a whole core. "The most" is within ε of the largest, as a fraction of it: as an absolute
+    distance it would take in every job once shares are small.
+    """
+    if not used_cores or sum(used_cores) + EPSILON * max(1.0, available_cores) < available_cores:
+        return list(used_cores)
+    largest = max(used_cores)
+    tolerance = EPSILON * largest if relative else EPSILON
+    return [
+        max(1.0, used) if used > 0 and largest - used <= tolerance else used for used in used_cores
+    ]
+
+
+def water_fill(
+    demands: Sequence[float], available_cores: float, weights: Sequence[float] | None = None
+) -> list[float]:
+    """Share the CPU as a fair scheduler does: by weight, with what a job leaves going to the rest.
+
+    Visiting jobs by ascending demand per weight needs one pass, so it always ends.
+    """
+    weights = weights or [1.0] * len(demands)
+    shares = [0.0] * len(demands)
+    left_cores = available_cores
+    left_weight = sum(weights)
+    for job in sorted(range(len(demands)), key=lambda job: demands[job] / weights[job]):
+        fraction = weights[job] / left_weight if left_weight > weights[job] else 1.0
+        shares[job] = min(demands[job], left_cores * fraction)
+        left_cores -= shares[job]
+        left_weight -= weights[job]
+    return shares
+
+
+def happiness(demands: Sequence[float], available_cores: float) -> list[float]:
+    """h for each job. One that desires nothing is happy."""
+    shares = water_fill(demands, available_cores)
+    return [share / want if want > 0 else 1.0 for share, want in zip(shares, demands, strict=True)]
+
+
+def log_happiness(demands: Sequence[float], available_cores: float) -> float:
+    """Σ ln h: minus the sum of the logarithms of the jobs' slowdowns."""
+    if sum(demands) <= available_cores:
+        return 0.0
+    return sum(map(math.log, happiness(demands, available_cores)))
+
+
+def happiness_change(demands: Sequence[float], newcomer: float, available_cores: float) -> float:
+    """ΔΣ ln h: zero exactly when the newcomer is satisfied and hurts nobody, else negative."""
+    after = log_happiness([*demands, newcomer], available_cores)
+    return after and after - log_happiness(demands, available_cores)
+
+
+def marginal_cost(load: float, added: float, capacity: float) -> float:
+    """((L + x)² − L²) / C²: nothing for a call that adds nothing, more on a busier device."""
+    return added * (2 * load + added) / (capacity * capacity) if added else 0.0
+
+
+def isolated_cores(cpu_s: float, cpu_wait_s: float | None, elapsed_s: float) -> float:
+    """The cores that a job would have used had it never waited for one.
+
+    One thread would have finished sooner by its wait: cpu / (elapsed − wait). If running and
+    waiting add up to more than the elapsed time there were several threads, and that sum counts.
+    """
+    wait_s = cpu_wait_s or 0.0
+    if cpu_s + wait_s >= elapsed_s:
+        return (cpu_s + wait_s) / elapsed_s
+    return cpu_s / (elapsed_s - wait_s)

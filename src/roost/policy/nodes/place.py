@@ -1,0 +1,62 @@
+"""One choice of node: filter, then score, and keep the reasons."""
+
+from collections.abc import Mapping, Sequence
+from random import Random
+from typing import NamedTuple
+
+from roost.model.nodes import Candidate, Placement
+from roost.policy.nodes.admission import Refusal, Room, admit
+from roost.policy.nodes.scoring import Policy, Ring
+from roost.policy.nodes.state import NodeState, Request
+
+# Scores are log slowdowns, so this is a difference of 0.1%.
+SCORE_DIGITS = 3
+# Every call's record holds its candidates, so a large cluster keeps only the best.
+MAX_KEPT_CANDIDATES = 16
+
+
+class Decision(NamedTuple):
+    placement: Placement
+    # An index into the nodes, and the room there; None if the call must wait.
+    chosen: tuple[int, Room] | None
+
+
+def place(
+    policy: Policy,
+    nodes: Sequence[NodeState],
+    request: Request,
+    now_s: float,
+    rng: Random,
+    last_chosen: int = -1,
+    reservations: Mapping[str, str] | None = None,
+) -> Decision:
+    """Choose among `nodes`, changing none. `reservations` maps a node to the function it awaits."""
+    candidates = []
+    best: list[tuple[int, Room]] = []
+    best_score = float("-inf")
+    for position, node in enumerate(nodes):
+        name = node.info.name
+        reserved_for = reservations.get(name) if reservations else None
+        room = admit(node, request, now_s, gate_cpu=policy.gates_cpu, reserved_for=reserved_for)
+        if isinstance(room, Refusal):
+            candidates.append(Candidate(name, None, None, None, room.limit, room.reason))
+            continue
+        terms = policy.terms(node, request, room, Ring(position, len(nodes), last_chosen))
+        score = round(sum(terms.values()), SCORE_DIGITS)
+        candidates.append(Candidate(name, score, terms, room.start))
+        if score > best_score:
+            best, best_score = [(position, room)], score
+        elif score == best_score:
+            best.append((position, room))
+
+    chosen = best[0] if best else None
+    if len(best) > 1:
+        chosen = max(best, key=lambda tie: (policy.tie_break(nodes[tie[0]], tie[1]), rng.random()))
+    if len(candidates) > MAX_KEPT_CANDIDATES:
+        winner = nodes[chosen[0]].info.name if chosen else None
+        candidates.sort(key=lambda c: (c.node != winner, c.score is None, -(c.score or 0.0)))
+        del candidates[MAX_KEPT_CANDIDATES:]
+    placement = Placement(
+        policy.name, candidates, request.assumed_cores, request.run_s, request.explore
+    )
+    return Decision(placement, chosen)

@@ -1,0 +1,151 @@
+"""What is learned about a function from its calls, and what that predicts for the next one."""
+
+from dataclasses import dataclass
+from random import Random
+
+from roost.model.calls import Start
+from roost.model.limits import MB
+from roost.model.usage import Rates, Usage
+from roost.policy.nodes.happiness import isolated_cores
+from roost.policy.nodes.state import Request, WorkerKind
+
+# One decision in ten assumes that the function wants its cores in full, in case it never got them.
+EXPLORE_PROBABILITY = 0.1
+# One call in twenty replaces the maximum, so that a spike is forgotten.
+DISCARD_PROBABILITY = 0.05
+SMOOTHING = 0.1
+
+# The guesses before anything has been measured.
+UNKNOWN_RUN_S = 0.1
+UNKNOWN_FORK_S = 0.003
+UNKNOWN_COLD_S = 0.1
+UNKNOWN_MEMORY_BYTES = 64 * MB
+
+# Page tables and the pages that a fork copies, whatever the function does.
+WORKER_BYTES = 4 * MB
+# Below this a call is mostly Roost's own handling, which is CPU, whatever the counters say.
+TINY_RUN_S = 0.0005
+# A call this many times older than usual says more about the next call than the profile does.
+OUTLIVED_FACTOR = 4
+
+
+@dataclass(slots=True)
+class Profile:
+    """Stored by field name. Averages are exponential, and plain means for the first ten calls."""
+
+    calls: int = 0
+    # Desired CPU: the maximum seen.
+    cpu_cores: float | None = None
+    mean_cpu_cores: float | None = None
+    io_bytes_per_s: float | None = None
+    net_bytes_per_s: float | None = None
+    peak_memory_bytes: int | None = None
+    queue_s: float | None = None
+    start_s: float | None = None
+    run_s: float | None = None
+    cpu_s: float | None = None
+    cpu_wait_s: float | None = None
+    fork_s: float | None = None
+    cold_s: float | None = None
+    # The figures that the last call could count only in part.
+    partial: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Glimpse:
+    """A call that is still running, as the last heartbeat saw it."""
+
+    running_s: float
+    cpu_cores: float
+    rates: Rates
+
+
+def _average(old: float | None, new: float | None, weight: float) -> float | None:
+    if old is None or new is None:
+        return old if new is None else new
+    return old + weight * (new - old)
+
+
+def learn(profile: Profile, usage: Usage, run_s: float, rng: Random) -> None:
+    profile.calls += 1
+    weight = max(SMOOTHING, 1 / profile.calls)
+    discard = rng.random() < DISCARD_PROBABILITY
+    run_s = max(run_s, 1e-6)
+    profile.run_s = _average(profile.run_s, run_s, weight)
+    profile.cpu_s = _average(profile.cpu_s, usage.cpu_s, weight)
+    profile.cpu_wait_s = _average(profile.cpu_wait_s, usage.cpu_wait_s, weight)
+    profile.partial = usage.partial
+    if usage.cpu_s is not None:
+        cores = 1.0 if run_s < TINY_RUN_S else isolated_cores(usage.cpu_s, usage.cpu_wait_s, run_s)
+        profile.cpu_cores = cores if discard else max(profile.cpu_cores or 0.0, cores)
+        profile.mean_cpu_cores = _average(profile.mean_cpu_cores, cores, weight)
+    if usage.io_bytes is not None:
+        profile.io_bytes_per_s = _average(profile.io_bytes_per_s, usage.io_bytes / run_s, weight)
+    if usage.net_bytes is not None:
+        profile.net_bytes_per_s = _average(profile.net_bytes_per_s, usage.net_bytes / run_s, weight)
+    if usage.peak_memory_bytes is not None:
+        # Too little memory costs more than too much, so the old peak fades instead of vanishing.
+        faded = int((profile.peak_memory_bytes or 0) * (0.75 if discard else 1))
+        profile.peak_memory_bytes = max(faded, usage.peak_memory_bytes)
+
+
+def learn_waits(profile: Profile, queue_s: float, start: Start, start_s: float) -> None:
+    weight = max(SMOOTHING, 1 / max(1, profile.calls))
+    profile.queue_s = _average(profile.queue_s, queue_s, weight)
+    profile.start_s = _average(profile.start_s, start_s, weight)
+    # Starts are rare, so each one counts for more.
+    if start == "fork":
+        profile.fork_s = _average(profile.fork_s, start_s, 0.3)
+    elif start == "cold":
+        profile.cold_s = _average(profile.cold_s, start_s, 0.3)
+
+
+def expected_run_s(profile: Profile) -> float:
+    """How long a call takes when it does not wait for a CPU."""
+    if profile.run_s is None:
+        return UNKNOWN_RUN_S
+    # The threads of one call wait side by side, so their waits can add up to more than its length.
+    threads = max(1.0, profile.mean_cpu_cores or 1.0)
+    alone_s = profile.run_s - (profile.cpu_wait_s or 0.0) / threads
+    return max(alone_s, (profile.cpu_s or 0.0) / threads, 1e-5)
+
+
+def is_surprising(profile: Profile, running_s: float) -> bool:
+    return profile.run_s is None or running_s > OUTLIVED_FACTOR * profile.run_s
+
+
+def predict(
+    kind: WorkerKind, profile: Profile, glimpse: Glimpse | None, rng: Random, *, nested: bool
+) -> Request:
+    """What the next call will need. An unknown function is taken to want its cores and no I/O."""
+    whole = float(kind.cpu_cores)
+    if glimpse is not None:
+        desired = usual = glimpse.cpu_cores
+        io, net = glimpse.rates.io_bytes_per_s, glimpse.rates.net_bytes_per_s
+        run_s = glimpse.running_s
+    else:
+        desired = whole if profile.cpu_cores is None else profile.cpu_cores
+        usual = whole if profile.mean_cpu_cores is None else profile.mean_cpu_cores
+        io, net = profile.io_bytes_per_s, profile.net_bytes_per_s
+        run_s = expected_run_s(profile)
+
+    limit_bytes = kind.memory_mb and kind.memory_mb * MB
+    if profile.peak_memory_bytes is None:
+        memory_bytes = limit_bytes or UNKNOWN_MEMORY_BYTES
+    else:
+        memory_bytes = WORKER_BYTES + profile.peak_memory_bytes * 5 // 4
+        memory_bytes = min(memory_bytes, limit_bytes or memory_bytes)
+
+    return Request(
+        kind,
+        desired,
+        usual,
+        io or 0.0,
+        net or 0.0,
+        run_s,
+        memory_bytes,
+        profile.fork_s or UNKNOWN_FORK_S,
+        profile.cold_s or UNKNOWN_COLD_S,
+        explore=rng.random() < EXPLORE_PROBABILITY and desired < whole,
+        nested=nested,
+    )

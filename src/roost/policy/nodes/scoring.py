@@ -1,0 +1,154 @@
+"""The node policies. Each gives a node named terms whose sum is its score; the highest wins."""
+
+import math
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from roost.model.errors import InvalidInput
+from roost.policy.nodes.admission import Room
+from roost.policy.nodes.happiness import desired_cores, happiness, happiness_change, marginal_cost
+from roost.policy.nodes.state import NodeState, Request
+
+Terms = dict[str, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Ring:
+    """Where a node stands among all nodes, and which of them was chosen last."""
+
+    position: int
+    size: int
+    last_chosen: int
+
+
+class Policy:
+    name: str
+    # Whether CPU-bound calls queue for slots. The baselines, as published, have no such gate.
+    gates_cpu = False
+
+    def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
+        raise NotImplementedError
+
+    def tie_break(self, node: NodeState, room: Room) -> tuple[float, ...]:
+        """Higher wins among equal scores. What is still tied is drawn at random."""
+        return ()
+
+
+class Happiness(Policy):
+    """ΔΣ ln h − marginal disk and network cost − ln(1 + start / run): all are log slowdowns."""
+
+    name = "happiness"
+    gates_cpu = True
+
+    def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
+        wanted_cores = min(request.assumed_cores, len(node.info.cpus))
+        terms = {"happiness": happiness_change(node.demands(), wanted_cores, node.available_cores)}
+        if io := request.io_bytes_per_s:
+            terms["disk"] = -marginal_cost(node.io_load(), io, max(io, node.disk_bytes_per_s))
+        if net := request.net_bytes_per_s:
+            terms["network"] = -marginal_cost(node.net_load(), net, max(net, node.net_bytes_per_s))
+        if room.start != "warm":
+            start_s = request.fork_s if room.start == "fork" else request.cold_s
+            terms["start"] = -math.log1p(start_s / request.run_s)
+        if room.evict:
+            # The evicted function pays for a start later. The 2 keeps even a long one from being
+            # evicted while another node has room and is as good.
+            terms["eviction"] = -sum(
+                math.log(2 + worker.request.cold_s / worker.request.run_s) for worker in room.evict
+            )
+        return terms
+
+    def tie_break(self, node: NodeState, room: Room) -> tuple[float, ...]:
+        # In quarters of a core, so that noise in the measurements decides nothing.
+        spare_quarters = round(4 * (node.available_cores - sum(node.demands())))
+        return (spare_quarters, room.start == "warm", -len(node.busy) / node.info.cores)
+
+
+@dataclass(frozen=True)
+class Literal(Policy):
+    """J = α Σh² − β io − γ net as first published, with throughputs in bytes per millisecond.
+
+    Every satisfied job adds α, so it prefers the busiest node. It is here to compare against.
+    """
+
+    name = "literal"
+    alpha: float = 1.0
+    # With these, 204.8 MB/s weighs as much as one happy job.
+    beta: float = 1 / 204_800
+    gamma: float = 1 / 204_800
+
+    def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
+        workers = node.busy.values()
+        used = [worker.used_cores for worker in workers if worker.used_cores] + node.foreign_used
+        demands = desired_cores(used, node.available_cores, relative=False)
+        demands += [worker.request.cpu_cores for worker in workers if worker.used_cores is None]
+        demands.append(request.assumed_cores)
+        return {
+            "happiness": self.alpha * sum(h * h for h in happiness(demands, node.available_cores)),
+            "disk": -self.beta * (node.io_load() + request.io_bytes_per_s) / 1000,
+            "network": -self.gamma * (node.net_load() + request.net_bytes_per_s) / 1000,
+        }
+
+
+class RoundRobin(Policy):
+    name = "round-robin"
+
+    def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
+        return {"turn": -float((ring.position - ring.last_chosen - 1) % ring.size)}
+
+
+class FewestInFlight(Policy):
+    name = "fewest-in-flight"
+
+    def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
+        return {"in_flight": -float(node.calls_in_flight())}
+
+
+@dataclass(frozen=True)
+class Hashed(Policy):
+    """OpenWhisk's: a function has a home node, and moves on in coprime steps past busy nodes.
+
+    A node is busy at `busy` calls in flight. Once all are, the threshold doubles, then triples.
+    """
+
+    name = "hashed"
+    busy: float = 16
+
+    def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
+        digest = zlib.crc32(request.kind.function.encode())
+        steps = [step for step in range(1, ring.size + 1) if math.gcd(step, ring.size) == 1]
+        step = steps[digest % len(steps)]
+        hops = (ring.position - digest) * pow(step, -1, ring.size) % ring.size
+        level = min(3, node.calls_in_flight() // max(1, self.busy))
+        return {"hops_from_home": -float(hops if level < 3 else 0), "busy": -level * ring.size}
+
+
+_POLICIES: dict[str, tuple[type[Policy], Sequence[str]]] = {
+    Happiness.name: (Happiness, ()),
+    Literal.name: (Literal, ("alpha", "beta", "gamma")),
+    RoundRobin.name: (RoundRobin, ()),
+    FewestInFlight.name: (FewestInFlight, ()),
+    Hashed.name: (Hashed, ("busy",)),
+}
+
+
+def parse_policy(text: str) -> Policy:
+    """Read `NAME` or `NAME:KEY=NUMBER,…`, such as `literal:alpha=2,beta=0`."""
+    name, _, settings = (part.strip() for part in text.lower().partition(":"))
+    if name not in _POLICIES:
+        raise InvalidInput(f"no node policy {name!r:.60}; choose from {', '.join(_POLICIES)}")
+    policy, keys = _POLICIES[name]
+    values = {}
+    for setting in filter(None, settings.split(",")):
+        key, _, number = (part.strip() for part in setting.partition("="))
+        if key not in keys:
+            takes = ", ".join(keys) or "no settings"
+            raise InvalidInput(f"the node policy {name} takes {takes}, not {key!r:.60}")
+        try:
+            values[key] = float(number)
+        except ValueError:
+            values[key] = math.nan
+        if not 0 <= values[key] <= 1e9:
+            raise InvalidInput(f"{key} must be a number from 0 to 1e9, not {number!r:.60}")
+    return policy(**values)

@@ -1,0 +1,246 @@
+"""The picture of a node that decisions read: its last heartbeat, plus every placement since.
+
+A call is charged what its profile predicts from the moment it is placed until a heartbeat has
+measured it. Otherwise a burst would see one stale picture and pile onto one node.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from roost.model.nodes import NodeInfo, NodeReport, WorkerReport
+from roost.policy.nodes.happiness import desired_cores, isolated_cores
+
+# Shorter stretches are dominated by the granularity of the kernel's counters.
+MIN_MEASURED_S = 0.05
+# However busy Roost itself is, the kernel still gives its workers a share.
+MIN_AVAILABLE_FRACTION = 0.25
+
+
+class WorkerKind(NamedTuple):
+    """Workers of one kind can run each other's calls."""
+
+    version: str
+    function: str
+    memory_mb: int | None = None
+    cpu_cores: int = 1
+    forks: bool = True
+
+
+@dataclass(slots=True)
+class Request:
+    """What one call is predicted to need."""
+
+    kind: WorkerKind
+    # The most that it has wanted, which scores use; and its average, which admission uses.
+    cpu_cores: float = 1.0
+    usual_cores: float = 1.0
+    io_bytes_per_s: float = 0.0
+    net_bytes_per_s: float = 0.0
+    run_s: float = 0.1
+    memory_bytes: int = 0
+    fork_s: float = 0.0
+    cold_s: float = 0.0
+    explore: bool = False
+    nested: bool = False
+    # Its function has had nothing running for too long.
+    overdue: bool = False
+
+    @property
+    def assumed_cores(self) -> float:
+        """p* for this one decision. Exploring changes neither the profile nor the node's load."""
+        return float(self.kind.cpu_cores) if self.explore else self.cpu_cores
+
+
+@dataclass(slots=True)
+class WorkerState:
+    id: int
+    # That of its current call, or of its last. Heartbeats correct its figures.
+    request: Request
+    memory_bytes: int = 0
+    starting: bool = True
+    calls: int = 0
+    since_s: float = 0.0
+    # p: None until the current call has been measured.
+    used_cores: float | None = None
+    # Its call has unfinished children, and presumably waits for them.
+    has_children: bool = False
+
+
+@dataclass(slots=True)
+class NodeState:
+    info: NodeInfo
+    heard_at_s: float = 0.0
+    report: NodeReport = field(default_factory=NodeReport)
+    available_cores: float = 0.0
+    # Processes that are not Roost's, as jobs of at most one core each.
+    foreign_used: list[float] = field(default_factory=list)
+    foreign_demands: list[float] = field(default_factory=list)
+    disk_bytes_per_s: float = 0.0
+    net_bytes_per_s: float = 0.0
+    loaded: dict[str, int] = field(default_factory=dict)
+    workers: dict[int, WorkerState] = field(default_factory=dict)
+    busy: dict[int, WorkerState] = field(default_factory=dict)
+    # Both in the order in which the workers fell idle.
+    idle: dict[int, WorkerState] = field(default_factory=dict)
+    idle_by_kind: dict[WorkerKind, dict[int, WorkerState]] = field(default_factory=dict)
+    starts_by_version: Counter[str] = field(default_factory=Counter)
+    worker_bytes: int = 0
+    zygote_bytes: int = 0
+
+    def __post_init__(self) -> None:
+        self.available_cores = self.info.cores
+        self.disk_bytes_per_s = self.info.disk_bytes_per_s
+        self.net_bytes_per_s = self.info.net_bytes_per_s
+
+    @property
+    def free_bytes(self) -> int:
+        return self.info.memory_bytes - self.worker_bytes - self.zygote_bytes
+
+    def warm_worker(self, kind: WorkerKind) -> WorkerState | None:
+        """The most recently used, so that the surplus ages out."""
+        workers = self.idle_by_kind.get(kind)
+        return next(reversed(workers.values())) if workers else None
+
+    def demands(self) -> list[float]:
+        """p* of every job that wants any CPU."""
+        own = [w.request.cpu_cores for w in self.busy.values() if not _awaits_children(w)]
+        return [cores for cores in own if cores > 0] + self.foreign_demands
+
+    def io_load(self) -> float:
+        own = sum(worker.request.io_bytes_per_s for worker in self.busy.values())
+        return own + (self.report.foreign_io_bytes_per_s or 0.0)
+
+    def net_load(self) -> float:
+        own = sum(worker.request.net_bytes_per_s for worker in self.busy.values())
+        return own + (self.report.foreign_net_bytes_per_s or 0.0)
+
+    def calls_in_flight(self) -> int:
+        return sum(worker.calls for worker in self.busy.values())
+
+    def occupy(self, worker_id: int, request: Request, calls: int, now_s: float) -> WorkerState:
+        """Give calls to an idle worker, or to a new one if the id is new. Keeps `request`."""
+        worker = self.workers.get(worker_id)
+        if worker is None:
+            worker = self.workers[worker_id] = WorkerState(worker_id, request)
+            self.starts_by_version[request.kind.version] += 1
+        else:
+            self._leave_idle(worker)
+        worker.request = request
+        worker.calls = calls
+        worker.since_s = now_s
+        worker.used_cores = None
+        worker.has_children = False
+        self._charge(worker, max(worker.memory_bytes, request.memory_bytes))
+        self.busy[worker_id] = worker
+        return worker
+
+    def started(self, worker_id: int) -> None:
+        worker = self.workers.get(worker_id)
+        if worker is not None and worker.starting:
+            self._end_start(worker)
+            if worker.request.kind.forks:
+                self.loaded.setdefault(worker.request.kind.version, 0)
+
+    def release(self, worker_id: int, calls: int = 1) -> None:
+        worker = self.busy.get(worker_id)
+        if worker is None:
+            return
+        worker.calls -= calls
+        if worker.calls <= 0:
+            del self.busy[worker_id]
+            self.idle[worker_id] = worker
+            self.idle_by_kind.setdefault(worker.request.kind, {})[worker_id] = worker
+
+    def forget(self, worker_id: int) -> None:
+        worker = self.workers.pop(worker_id, None)
+        if worker is None:
+            return
+        if worker.starting:
+            self._end_start(worker)
+        if self.busy.pop(worker_id, None) is None:
+            self._leave_idle(worker)
+        self._charge(worker, 0)
+
+    def observe(self, report: NodeReport, now_s: float) -> list[tuple[WorkerState, WorkerReport]]:
+        """Take in a heartbeat. Returns the busy workers whose current call it measured."""
+        self.heard_at_s = now_s
+        self.report = report
+        self.loaded = dict(report.loaded)
+        self.zygote_bytes = sum(self.loaded.values())
+        self.available_cores = max(
+            self.info.cores - (report.overhead_cores or 0.0),
+            self.info.cores * MIN_AVAILABLE_FRACTION,
+        )
+        measured = []
+        for seen in report.workers:
+            worker = self.workers.get(seen.worker)
+            if worker is not None and self._measure(worker, seen, now_s):
+                measured.append((worker, seen))
+        self._infer_demands(measured)
+        # A device is at least as fast as it has been seen to be.
+        rates = [seen.rates for seen in report.workers if seen.rates is not None]
+        io = sum(each.io_bytes_per_s or 0.0 for each in rates)
+        net = sum(each.net_bytes_per_s or 0.0 for each in rates)
+        self.disk_bytes_per_s = max(self.info.disk_bytes_per_s, 0.99 * self.disk_bytes_per_s, io)
+        self.net_bytes_per_s = max(self.info.net_bytes_per_s, 0.99 * self.net_bytes_per_s, net)
+        return measured
+
+    def _measure(self, worker: WorkerState, seen: WorkerReport, now_s: float) -> bool:
+        request, rates = worker.request, seen.rates
+        if seen.memory_bytes is not None:
+            floor_bytes = request.memory_bytes if worker.id in self.busy else 0
+            self._charge(worker, max(seen.memory_bytes, floor_bytes))
+        if (
+            worker.id not in self.busy
+            or seen.running_s is None
+            # The report was made during an earlier call.
+            or seen.running_s > now_s - worker.since_s + 0.001
+            or rates is None
+            or rates.cpu_cores is None
+            or rates.interval_s < MIN_MEASURED_S
+        ):
+            return False
+        worker.used_cores = rates.cpu_cores
+        request.cpu_cores = isolated_cores(rates.cpu_cores, rates.cpu_wait_cores, 1.0)
+        request.usual_cores = request.cpu_cores
+        if rates.io_bytes_per_s is not None:
+            request.io_bytes_per_s = rates.io_bytes_per_s
+        if rates.net_bytes_per_s is not None:
+            request.net_bytes_per_s = rates.net_bytes_per_s
+        return True
+
+    def _infer_demands(self, measured: list[tuple[WorkerState, WorkerReport]]) -> None:
+        """Guess p* for the jobs whose CPU wait nobody measured."""
+        foreign_cores = self.report.foreign_cores or 0.0
+        jobs = math.ceil(foreign_cores) if foreign_cores >= 0.02 else 0
+        self.foreign_used = [foreign_cores / jobs for _ in range(jobs)]
+        used = [worker.used_cores or 0.0 for worker, _ in measured] + self.foreign_used
+        desired = desired_cores(used, self.available_cores)
+        self.foreign_demands = desired[len(measured) :]
+        for (worker, seen), cores in zip(measured, desired, strict=False):
+            if seen.rates is not None and seen.rates.cpu_wait_cores is None:
+                worker.request.cpu_cores = worker.request.usual_cores = cores
+
+    def _charge(self, worker: WorkerState, memory_bytes: int) -> None:
+        self.worker_bytes += memory_bytes - worker.memory_bytes
+        worker.memory_bytes = memory_bytes
+
+    def _end_start(self, worker: WorkerState) -> None:
+        worker.starting = False
+        version = worker.request.kind.version
+        self.starts_by_version[version] -= 1
+        if not self.starts_by_version[version]:
+            del self.starts_by_version[version]
+
+    def _leave_idle(self, worker: WorkerState) -> None:
+        del self.idle[worker.id]
+        peers = self.idle_by_kind[worker.request.kind]
+        del peers[worker.id]
+        if not peers:
+            del self.idle_by_kind[worker.request.kind]
+
+
+def _awaits_children(worker: WorkerState) -> bool:
+    return worker.has_children and worker.used_cores is None

@@ -1,0 +1,130 @@
+"""The order in which waiting calls are placed, such that no function starves.
+
+Each kind of worker has a lane of its own, first come first served, and lanes take turns. Nested
+calls have lanes apart and go first, because their parents hold workers until they finish. A lane
+with nothing running becomes overdue: it then passes the CPU gate, and if it lacks memory it
+reserves a node, so that smaller calls cannot overtake it for ever.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Generic, NamedTuple, TypeVar
+
+from roost.model.nodes import Placement
+from roost.policy.nodes.admission import Room
+from roost.policy.nodes.place import place
+from roost.policy.nodes.scoring import Policy
+from roost.policy.nodes.state import NodeState, Request, WorkerKind
+
+OVERDUE_AFTER_S = 1.0
+
+# Short calls travel to a worker together, in batches of about this much work.
+BATCH_S = 0.005
+MAX_BATCH_CALLS = 64
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Lane(Generic[T]):
+    kind: WorkerKind
+    depth: int
+    # Since when it has had calls waiting and none running.
+    neglected_since_s: float
+    calls: deque[T] = field(default_factory=deque)
+    running: int = 0
+    turn: int = 0
+    # The last decision that left its first call waiting.
+    held: Placement | None = None
+    held_at_s: float = -math.inf
+
+
+class Grant(NamedTuple, Generic[T]):
+    lane: Lane[T]
+    request: Request
+    node: NodeState
+    room: Room
+    placement: Placement
+    max_calls: int
+
+
+class Turns(Generic[T]):
+    def __init__(self, policy: Policy, rng: Random) -> None:
+        self.policy = policy
+        self.lanes: dict[tuple[WorkerKind, int], Lane[T]] = {}
+        self._rng = rng
+        self._turn = 0
+        self._last_chosen = -1
+
+    def lane(self, kind: WorkerKind, depth: int, now_s: float) -> Lane[T]:
+        lane = self.lanes.get((kind, depth))
+        if lane is None:
+            # A new lane joins at the back, or one that keeps emptying would always be first.
+            lane = self.lanes[kind, depth] = Lane(kind, depth, now_s, turn=self._turn)
+        return lane
+
+    def settle(self, lane: Lane[T], stopped: int, now_s: float) -> None:
+        """Note that some of a lane's calls have stopped running or waiting."""
+        lane.running -= stopped
+        if lane.running == 0:
+            if stopped:
+                lane.neglected_since_s = now_s
+            if not lane.calls:
+                self.lanes.pop((lane.kind, lane.depth), None)
+
+    def grants(
+        self,
+        nodes: Sequence[NodeState],
+        predict: Callable[[Lane[T]], Request | None],
+        now_s: float,
+    ) -> Iterator[Grant[T]]:
+        """Propose placements until every lane is empty or held.
+
+        Before asking for the next, the caller takes at least one call from the lane, adds it to
+        `running` and occupies the node. A lane for which `predict` gives None is passed over.
+        """
+        waiting = [lane for lane in self.lanes.values() if lane.calls]
+        if len(waiting) > 1:
+            waiting.sort(key=lambda lane: (-lane.depth, lane.turn))
+        line = deque(waiting)
+        reservations: dict[str, str] = {}
+        while line:
+            lane = line.popleft()
+            request = predict(lane)
+            if request is None:
+                continue
+            request.overdue = not lane.running and now_s - lane.neglected_since_s > OVERDUE_AFTER_S
+            placement, chosen = place(
+                self.policy, nodes, request, now_s, self._rng, self._last_chosen, reservations
+            )
+            if chosen is None:
+                lane.held, lane.held_at_s = placement, now_s
+                if request.overdue:
+                    _reserve(nodes, placement, request, reservations)
+                continue
+            self._last_chosen, room = chosen
+            self._turn += 1
+            lane.turn = self._turn
+            size = _batch_size(len(lane.calls), request.run_s, nodes)
+            yield Grant(lane, request, nodes[self._last_chosen], room, placement, size)
+            if lane.calls:
+                line.append(lane)
+
+
+def _reserve(
+    nodes: Sequence[NodeState], held: Placement, request: Request, reservations: dict[str, str]
+) -> None:
+    full = {each.node for each in held.candidates if each.limit in ("memory", "workers")}
+    names = [(node.info.memory_bytes, node.info.name) for node in nodes if node.info.name in full]
+    if names:
+        reservations.setdefault(max(names)[1], request.kind.function)
+
+
+def _batch_size(backlog: int, run_s: float, nodes: Sequence[NodeState]) -> int:
+    if backlog == 1 or run_s > BATCH_S / 2:
+        return 1
+    fair = math.ceil(backlog / sum(node.info.cores for node in nodes))
+    return min(MAX_BATCH_CALLS, int(BATCH_S / run_s), fair, backlog)
