@@ -1,1 +1,28 @@
-"""Roost."""
+"""Roost runs Python functions on your own Linux machines and places them by what they use."""
+
+from roost.model.errors import (
+    Cancelled,
+    InvalidInput,
+    NotFound,
+    RemoteError,
+    RoostError,
+    Unauthorized,
+    Unavailable,
+)
+from roost.sdk.call import Call
+from roost.sdk.function import Function, function
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Call",
+    "Cancelled",
+    "Function",
+    "InvalidInput",
+    "NotFound",
+    "RemoteError",
+    "RoostError",
+    "Unauthorized",
+    "Unavailable",
+    "function",
+]

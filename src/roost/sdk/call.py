@@ -1,0 +1,66 @@
+"""A handle on a call that was started without waiting for it."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+from roost.sdk.context import context
+
+if TYPE_CHECKING:
+    from roost.sdk.outcome import Outcome
+
+R_co = TypeVar("R_co", covariant=True)
+
+
+class Call(Generic[R_co]):
+    """What `Function.spawn` returns. It can be pickled, and found again by its `id`."""
+
+    def __init__(self, call_id: str) -> None:
+        self.id = call_id
+        self._outcome: Outcome | None = None
+
+    @staticmethod
+    def from_id(call_id: str) -> Call[Any]:
+        """Find a call, from any process. Raises `roost.NotFound` if there is none."""
+        from roost.model.calls import format_id, parse_id
+
+        call: Call[Any] = Call(format_id(parse_id(str(call_id).strip())))
+        call.status()
+        return call
+
+    def result(self, timeout_s: float | None = None) -> R_co:
+        """Wait for the call, and return its value or raise its exception.
+
+        After `timeout_s` seconds it raises `TimeoutError`, and the call goes on.
+        """
+        from roost.sdk import client
+
+        deadline_s = float("inf") if timeout_s is None else time.monotonic() + timeout_s
+        while self._outcome is None:
+            wait_s = min(client.POLL_WAIT_S, max(0.0, deadline_s - time.monotonic()))
+            self._outcome = next(iter(client.poll([self.id], wait_s)), None)
+            if self._outcome is None and time.monotonic() >= deadline_s:
+                raise TimeoutError(f"call {self.id} has not finished after {timeout_s:g} s")
+        if context.unseen is not None:
+            context.unseen.discard(self.id)
+        return cast(R_co, self._outcome.result())
+
+    def status(self) -> str:
+        """`queued`, `running`, `succeeded`, `failed` or `cancelled`."""
+        from roost.sdk.transport import request_json
+
+        return str(request_json("GET", f"/v1/calls/{self.id}")["status"])
+
+    def cancel(self) -> bool:
+        """Stop the call and the calls that it made. False if it had already ended otherwise."""
+        from roost.sdk.transport import request_json
+
+        status = request_json("POST", f"/v1/calls/{self.id}/cancel")["status"]
+        return status not in ("succeeded", "failed")
+
+    def __reduce__(self) -> tuple[type[Call[Any]], tuple[str]]:
+        return Call, (self.id,)
+
+    def __repr__(self) -> str:
+        return f"<roost.Call {self.id}>"

@@ -1,0 +1,145 @@
+"""The SDK's side of the routes that submit calls and collect their outcomes."""
+
+import json
+import os
+import time
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from roost.model.calls import format_id
+from roost.model.errors import Busy, InvalidInput, RoostError, TooLarge
+from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PAYLOAD_BYTES, MB, over_limit
+from roost.sdk.context import context
+from roost.sdk.outcome import Outcome
+from roost.sdk.transport import request, request_json
+from roost.wire import frames, values
+
+# A call that ends within this time needs one request and one write to the store.
+FIRST_WAIT_S = 0.25
+POLL_WAIT_S = 20.0
+UPLOAD_ABOVE_BYTES = MB
+MAX_BACKOFF_S = 0.2
+
+# Pickled arguments, or the digest of the blob that they were uploaded to.
+Arguments = bytes | str
+
+
+class Target(NamedTuple):
+    function: str
+    # None for whichever version is current.
+    version: str | None
+    options: dict[str, float]
+
+
+class Accepted(NamedTuple):
+    """Calls are accepted in order, as many as the queue has room for."""
+
+    ids: list[str]
+    version: str
+    outcomes: list[Outcome]
+
+
+def new_key() -> str:
+    """Names a submission before the server has answered, so that Ctrl-C can cancel it."""
+    return os.urandom(8).hex()
+
+
+def encode_arguments(function: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+    try:
+        data = values.dumps((args, kwargs))
+    except Exception as error:
+        from roost.wire.jsonview import unpicklable_field
+
+        named = [(f"args[{index}]", value) for index, value in enumerate(args)]
+        for name, value in [*named, *kwargs.items()]:
+            try:
+                values.dumps(value)
+            except Exception:
+                field = unpicklable_field(value, name)
+                raise InvalidInput(f"{function} cannot be sent {field}: {error}") from None
+        raise
+    if len(data) > MAX_PAYLOAD_BYTES:
+        given = [*args, *kwargs.values()]
+        size_bytes = values.counted_bytes(given[0] if len(given) == 1 else given, data)
+        if size_bytes > MAX_PAYLOAD_BYTES:
+            raise TooLarge(over_limit(f"the arguments for {function} take", size_bytes))
+    return data
+
+
+def upload_if_large(data: bytes) -> Arguments:
+    return upload(data) if len(data) > UPLOAD_ABOVE_BYTES else data
+
+
+def upload(data: bytes) -> str:
+    return str(json.loads(request("POST", "/v1/sdk/blobs", data))["blob"])
+
+
+def submit(
+    target: Target, batch: list[Arguments], key: str, *, job: bool = False, wait_s: float = 0.0
+) -> Accepted:
+    """Raises Busy if the queue has room for none of them."""
+    header = {
+        "function": target.function,
+        "version": target.version,
+        "key": key,
+        "job": job,
+        "parent": context.call_id and format_id(context.call_id),
+        "wait_s": wait_s,
+        "blobs": {index: each for index, each in enumerate(batch) if isinstance(each, str)},
+        **target.options,
+    }
+    parts = [json.dumps(header).encode(), *(b"" if isinstance(e, str) else e for e in batch)]
+    reply, outcomes = _read_reply(request("POST", "/v1/sdk/submit", frames.pack(parts)))
+    return Accepted(reply["ids"], reply["version"], outcomes)
+
+
+def submit_one(target: Target, arguments: bytes, *, wait: bool) -> Accepted:
+    """Submit a call as soon as its queue has room, and wait for its outcome if asked to.
+
+    If that is interrupted, as by Ctrl-C, the call is cancelled.
+    """
+    key = new_key()
+    batch = [upload_if_large(arguments)]
+    backoff_s = 0.005
+    try:
+        while True:
+            try:
+                accepted = submit(target, batch, key, wait_s=FIRST_WAIT_S if wait else 0.0)
+                break
+            except Busy:
+                time.sleep(backoff_s)
+                backoff_s = min(2 * backoff_s, MAX_BACKOFF_S)
+        while wait and not accepted.outcomes:
+            accepted.outcomes.extend(poll(accepted.ids, POLL_WAIT_S))
+    except RoostError:
+        raise
+    except BaseException:
+        cancel_submitted(key)
+        raise
+    return accepted
+
+
+def poll(ids: list[str], wait_s: float) -> list[Outcome]:
+    """The outcomes of those calls that have finished, waiting up to `wait_s` for the first."""
+    body = json.dumps({"ids": ids, "wait_s": wait_s}).encode()
+    return _read_reply(request("POST", "/v1/sdk/outcomes", body, patient=True))[1]
+
+
+def cancel_submitted(key: str) -> None:
+    # This runs while another exception is on its way, which says more than a failure here would.
+    with suppress(RoostError):
+        request_json("POST", "/v1/sdk/cancel", {"key": key})
+
+
+def _read_reply(body: bytes) -> tuple[dict[str, Any], list[Outcome]]:
+    header, *data = frames.unpack(body, MAX_CALLS_PER_REQUEST + 1)
+    reply = json.loads(header)
+    if reply["log_cursor"] and context.await_output is not None:
+        # A function's prints come before whatever the caller prints about its result.
+        context.await_output(reply["log_cursor"], [each[0] for each in reply["outcomes"]])
+    return reply, [
+        Outcome(call_id, status, error, encoding, None if elsewhere else value)
+        for (call_id, status, error, encoding, elsewhere), value in zip(
+            reply["outcomes"], data, strict=True
+        )
+    ]

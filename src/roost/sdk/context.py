@@ -1,0 +1,30 @@
+"""What this process is part of. `roost run` and workers fill it in before they run an app."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from roost.sdk.function import Function
+    from roost.sdk.home import Address
+
+
+class Context:
+    def __init__(self) -> None:
+        # Every function that has been decorated, in order.
+        self.functions: list[Function[..., Any]] = []
+        self.importing = False
+        self.app: str | None = None
+        self.version: str | None = None
+        # In a worker: its credential, and the call that it is running.
+        self.address: Address | None = None
+        self.call_id: int | None = None
+        # Under `roost run`: returns once output is shown up to a cursor, and these calls' in full.
+        self.await_output: Callable[[str, list[str]], None] | None = None
+        # Under `roost run`: the spawned calls whose outcome nobody has asked for.
+        self.unseen: set[str] | None = None
+
+
+context = Context()

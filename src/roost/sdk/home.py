@@ -1,0 +1,51 @@
+"""Where Roost keeps its state, and how a client finds the server."""
+
+import os
+from typing import NamedTuple
+
+from roost.model.errors import Unavailable
+
+SERVER_FILE = "server.json"
+SERVER_FILE_FORMAT = 1
+
+
+class Address(NamedTuple):
+    url: str
+    token: str
+    # The server lives only as long as the commands that started or joined it.
+    embedded: bool = False
+
+
+def home_path() -> str:
+    chosen = os.environ.get("ROOST_HOME")
+    if not chosen:
+        chosen = os.path.join(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "roost")
+    return os.path.abspath(os.path.expanduser(chosen))
+
+
+def local_address(home: str) -> Address | None:
+    """What the server on this home announced. One that was killed leaves its announcement."""
+    import json
+
+    try:
+        with open(os.path.join(home, SERVER_FILE), "rb") as file:
+            announced = json.load(file)
+        return Address(str(announced["url"]), str(announced["token"]), announced["embedded"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def find_address() -> Address:
+    home = home_path()
+    url = os.environ.get("ROOST_URL", "").strip().rstrip("/")
+    token = os.environ.get("ROOST_TOKEN", "").strip()
+    local = local_address(home)
+    if url:
+        # The home's token is for the home's server alone.
+        return Address(url, token or (local.token if local and local.url == url else ""))
+    if local is None:
+        raise Unavailable(
+            f"no server is running on {home}; start one with `roost serve`, "
+            "or set ROOST_URL and ROOST_TOKEN"
+        )
+    return local

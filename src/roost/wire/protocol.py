@@ -1,0 +1,43 @@
+"""The messages between an invoker and its zygotes and workers.
+
+Towards a zygote they are marshalled dicts. Everything that comes back is a fixed struct or JSON,
+because it comes from a process that has run users' code.
+
+A worker takes calls from its *inbox*, one datagram each. The invoker holds the inbox's reading end
+too, so it can take back any call that the worker has not begun. Results return on a stream.
+"""
+
+import struct
+
+PICKLE, JSON, BYTES = range(3)
+
+# Zygote to invoker: (event, worker, number, CPU seconds). The number is the zygote's resident
+# bytes for LOADED, the pid for FORKED, the errno for FORK_FAILED and the wait status for EXITED.
+ZYGOTE_EVENT = struct.Struct("<Bqqd")
+LOADED, LOAD_FAILED, FORKED, FORK_FAILED, EXITED = range(5)
+
+# The descriptors sent with a request to fork: inbox, results, stdout, stderr, board.
+WORKER_DESCRIPTORS = 5
+MAX_DATAGRAM_BYTES = 128 * 1024
+
+# Invoker to worker: (call, the arguments' encoding, the result's encoding, whether what follows is
+# the path of the arguments instead of the arguments). A result asked for as BYTES is sent as JSON
+# unless the function returned bytes.
+CALL = struct.Struct("<qBB?")
+
+# Worker to invoker: (call, event, flags, the value's encoding, a Reading, then the lengths of the
+# value and of the note that follow). The note is a JSON view of a pickled result, or the failure.
+RESULT = struct.Struct("<qBBB" + "ddddqqqB" + "II")
+READY, NOT_READY, SUCCEEDED, FAILED = range(4)
+
+# The call's output is still in the pipes. The worker waits for one byte before it goes on, so that
+# the next call's output cannot mix with it.
+OUTPUT_PENDING = 1
+# The value is in the spool file that `spool_name` gives.
+SPOOLED = 2
+# The worker exits after this result.
+LAST = 4
+
+
+def spool_name(worker: int, call: int) -> str:
+    return f"{worker:x}-{call:x}"

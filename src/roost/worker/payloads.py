@@ -1,0 +1,71 @@
+"""A call's arguments out of bytes, and its result into them."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from roost.model.limits import INLINE_RESULT_BYTES, KB, MAX_PAYLOAD_BYTES, over_limit
+from roost.wire import jsonview, values
+from roost.wire.protocol import BYTES, JSON, PICKLE
+
+# An SDK caller does not need the JSON view in the call's record, and should not wait for a large
+# array to be spelled out. Past this size only plain JSON values get one.
+FULL_VIEW_BYTES = 16 * KB
+
+
+class BadResult(Exception):
+    """The function returned something that its caller cannot be given."""
+
+
+def decode_arguments(encoding: int, data: bytes) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if encoding == PICKLE:
+        return values.loads(data)  # type: ignore[return-value]
+    return ((), json.loads(data)) if encoding == JSON else ((data,), {})
+
+
+def encode_result(value: object, reply: int) -> tuple[int, bytes, bytes]:
+    """Returns the encoding used, the value, and the JSON view of a pickled one if it has one."""
+    if reply == PICKLE:
+        data = _pickle(value)
+        _check_size(values.counted_bytes(value, data))
+        return PICKLE, data, _view(value, len(data))
+    if reply == BYTES and isinstance(value, bytes | bytearray | memoryview):
+        encoding, data = BYTES, bytes(value)
+    else:
+        try:
+            encoding, data = JSON, jsonview.encode(value)
+        except jsonview.Unencodable as error:
+            raise BadResult(str(error)) from None
+    _check_size(len(data))
+    return encoding, data, b""
+
+
+def _pickle(value: object) -> bytes:
+    try:
+        return values.dumps(value)
+    except MemoryError:
+        raise
+    except Exception as error:
+        field = jsonview.unpicklable_field(value, "result")
+        raise BadResult(f"{field} cannot be pickled: {error}") from None
+
+
+def _view(value: object, pickled_bytes: int) -> bytes:
+    if pickled_bytes > INLINE_RESULT_BYTES:
+        return b""
+    try:
+        if pickled_bytes <= FULL_VIEW_BYTES:
+            view = jsonview.encode(value)
+        else:
+            text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+            view = text.encode()
+    except Exception:
+        # The caller has the pickle, so the call has succeeded all the same.
+        return b""
+    return view if len(view) <= INLINE_RESULT_BYTES else b""
+
+
+def _check_size(size_bytes: int) -> None:
+    if size_bytes > MAX_PAYLOAD_BYTES:
+        raise BadResult(over_limit("the result takes", size_bytes))

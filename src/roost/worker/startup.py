@@ -1,0 +1,53 @@
+"""What turns a fresh fork of the zygote into a worker."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from roost.sdk.function import Function
+from roost.sdk.loading import import_app
+from roost.wire.board import Board
+from roost.worker import failures, prctl
+from roost.worker.forking import reseed, size_thread_pools
+from roost.worker.meter import Meter
+from roost.worker.runner import Channel, Runner
+
+Functions = dict[str, Function[..., Any]]
+
+
+def run_worker(setup: dict[str, Any], fds: list[int], functions: Functions | None) -> None:
+    """Serve calls until the invoker hangs up. `functions` is None if the app is yet to import."""
+    inbox, results, stdout, stderr, board_fd = fds
+    os.dup2(stdout, 1)
+    os.dup2(stderr, 2)
+    channel = Channel(inbox, results, (stdout, stderr))
+    try:
+        # Not setsid: a new session is scheduled as a group of its own, whatever its priority.
+        os.setpgid(0, 0)
+        # A daemon that a function starts stays in this worker's tree, to be measured and killed.
+        prctl.adopt_orphans()
+        if setup["cgroup"]:
+            _join_cgroup(setup["cgroup"])
+        size_thread_pools(setup["threads"])
+        if functions is None:
+            functions = import_app(setup["root"], setup["modules"])
+        else:
+            reseed()
+        function = functions.get(setup["function"])
+        if function is None or function._local is None:
+            raise LookupError(f"importing the app did not define {setup['function']} this time")
+        meter = Meter(Board(board_fd))
+        os.close(board_fd)
+    except BaseException as error:
+        channel.announce(failures.describe_exception(error, setup["root"], setup["origin"]))
+        return
+    Runner(function._local, channel, meter, setup).serve()
+
+
+def _join_cgroup(path: str) -> None:
+    fd = os.open(path, os.O_WRONLY)
+    try:
+        os.write(fd, b"0")
+    finally:
+        os.close(fd)

@@ -1,0 +1,182 @@
+"""The process that imports one version of an app and forks its workers.
+
+It adopts every orphan beneath it and kills those that no worker owns. When the invoker hangs up,
+by choice or by dying, it kills everything beneath it. So nothing outlives Roost, cgroups or not.
+
+If forking after the import is unsafe, the invoker starts a zygote that does not import. Each of
+its forks then imports the app for itself, as a new interpreter would.
+"""
+
+from __future__ import annotations
+
+import _socket
+import gc
+import json
+import marshal
+import os
+import select
+import signal
+import struct
+import sys
+from contextlib import suppress
+from typing import Any
+
+from roost.sdk.context import context
+from roost.sdk.home import Address
+from roost.sdk.loading import import_app
+from roost.wire import protocol
+from roost.worker import failures, prctl
+from roost.worker.forking import fork_hazard, open_descriptors
+from roost.worker.meter import install_hooks
+from roost.worker.proctree import children, kill_tree
+from roost.worker.startup import Functions, run_worker
+
+_DESCRIPTORS = struct.Struct(f"{protocol.WORKER_DESCRIPTORS}i")
+
+
+class Zygote:
+    def __init__(self, control: _socket.socket, config: dict[str, Any]) -> None:
+        self._control = control
+        self._config = config
+        self._functions: Functions | None = None
+        self._workers: dict[int, int] = {}
+
+    def load(self) -> bool:
+        """Import the app if asked to. False if this zygote is of no further use."""
+        config = self._config
+        context.address = Address(config["url"], config["credential"])
+        context.app, context.version = config["app"], config["version"]
+        sys.argv = [config["app"]]
+        hazard = None
+        try:
+            os.sched_setaffinity(0, config["cpus"])
+            os.chdir(config["cwd"])
+            if config["preload"]:
+                before = open_descriptors()
+                self._functions = import_app(config["root"], config["modules"])
+                hazard = fork_hazard(before)
+            if hazard or config["describe"]:
+                self._write_report(self._manifest(hazard))
+        except BaseException as error:
+            self._write_report(failures.describe_exception(error, config["root"], config["origin"]))
+            self._tell(protocol.LOAD_FAILED)
+            return False
+        # The collector would touch every object, and so copy every page into every worker.
+        gc.freeze()
+        with open("/proc/self/statm", "rb") as statm:
+            resident_bytes = int(statm.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+        self._tell(protocol.LOADED, number=resident_bytes)
+        return hazard is None
+
+    def serve(self) -> None:
+        self._wake, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
+        self._app_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
+        poll = select.poll()
+        poll.register(self._control, select.POLLIN)
+        poll.register(self._wake, select.POLLIN)
+        while True:
+            for fd, _ in poll.poll():
+                if fd == self._wake:
+                    os.read(fd, 4096)
+                    self._reap()
+                elif not self._fork():
+                    return
+
+    def kill_strays(self, *, workers_too: bool = False) -> None:
+        spared = () if workers_too else self._workers
+        while strays := [pid for pid in children(os.getpid()) if pid not in spared]:
+            for pid in strays:
+                kill_tree(pid)
+            for pid in strays:
+                with suppress(ChildProcessError):
+                    os.waitpid(pid, 0)
+
+    def _fork(self) -> bool:
+        message, ancillary, _, _ = self._control.recvmsg(
+            protocol.MAX_DATAGRAM_BYTES,
+            _socket.CMSG_SPACE(_DESCRIPTORS.size),
+            _socket.MSG_CMSG_CLOEXEC,
+        )
+        if not message:
+            return False
+        setup = {**self._config, **marshal.loads(message)}
+        fds = list(_DESCRIPTORS.unpack(ancillary[0][2]))
+        try:
+            pid = os.fork()
+        except OSError as error:
+            self._tell(protocol.FORK_FAILED, setup["worker"], error.errno or 0)
+        else:
+            if pid == 0:
+                self._become_worker(setup, fds)
+            self._workers[pid] = setup["worker"]
+            self._tell(protocol.FORKED, setup["worker"], pid)
+        for fd in fds:
+            os.close(fd)
+        return True
+
+    def _become_worker(self, setup: dict[str, Any], fds: list[int]) -> None:
+        code = 1
+        try:
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, self._app_handler or signal.SIG_DFL)
+            self._control.close()
+            os.close(self._wake)
+            os.close(self._waker)
+            run_worker(setup, fds, self._functions)
+            code = 0
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+        finally:
+            # The exit handlers are the zygote's, and would delete what its other workers use.
+            os._exit(code)
+
+    def _reap(self) -> None:
+        exits = []
+        with suppress(ChildProcessError):
+            while (ended := os.wait4(-1, os.WNOHANG))[0]:
+                pid, status, used = ended
+                if pid in self._workers:
+                    exits.append((self._workers.pop(pid), status, used.ru_utime + used.ru_stime))
+        # First, so that no descendant remains once a call is reported as ended.
+        self.kill_strays()
+        for each in exits:
+            self._tell(protocol.EXITED, *each)
+
+    def _manifest(self, hazard: str | None) -> bytes:
+        from roost.worker.manifest import describe_function
+
+        functions = [describe_function(each) for each in (self._functions or {}).values()]
+        return json.dumps({"functions": functions, "fork_hazard": hazard}).encode()
+
+    def _write_report(self, report: bytes) -> None:
+        with open(self._config["report"], "wb") as file:
+            file.write(report)
+
+    def _tell(self, event: int, worker: int = 0, number: int = 0, cpu_s: float = 0.0) -> None:
+        self._control.send(protocol.ZYGOTE_EVENT.pack(event, worker, number, cpu_s))
+
+
+def main() -> None:
+    control = _socket.socket(fileno=int(sys.argv[1]))
+    os.set_inheritable(control.fileno(), False)
+    prctl.adopt_orphans()
+    # While the app imports, nothing here is watching the invoker.
+    prctl.signal_on_parent_death(signal.SIGKILL)
+    install_hooks()
+    message = control.recv(protocol.MAX_DATAGRAM_BYTES)
+    if not message:
+        return
+    zygote = Zygote(control, marshal.loads(message))
+    try:
+        if zygote.load():
+            prctl.signal_on_parent_death(0)
+            zygote.serve()
+    except ConnectionError:
+        pass
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        zygote.kill_strays(workers_too=True)
+        # Threads that the import started must not keep the process alive.
+        os._exit(0)
