@@ -1,0 +1,116 @@
+"""What controller and invokers say to each other. Durations cross the bus; instants never do."""
+
+from msgspec import Struct
+
+from roost.model.apps import Code, Manifest
+from roost.model.calls import Encoding, Failure, Payload, Start, Stream
+from roost.model.nodes import NodeInfo, NodeReport
+from roost.model.usage import Usage
+
+
+class Message(Struct, tag=True, frozen=True):
+    pass
+
+
+class WorkerSpec(Struct, frozen=True):
+    code: Code
+    credential: str
+    function: str
+    memory_mb: int | None
+    cpu_cores: int
+    # Why this worker may not be forked from a process that has imported the app.
+    fork_hazard: str | None
+
+
+class Attempt(Struct, frozen=True):
+    call: int
+    arguments: Payload
+    reply: Encoding
+    timeout_s: float | None
+
+
+class Outcome(Struct, frozen=True):
+    """How one attempt ended. It succeeded unless it has a failure or was cancelled."""
+
+    call: int
+    start: Start
+    # From the dispatch's arrival to the call's beginning, and the part of that spent starting.
+    delay_s: float
+    start_s: float
+    run_s: float | None = None
+    usage: Usage | None = None
+    # The result, or the pickled exception.
+    value: Payload | None = None
+    view: bytes | None = None
+    failure: Failure | None = None
+    cancelled: bool = False
+    start_reason: str | None = None
+
+
+class Load(Message, frozen=True):
+    """Import a new version and describe it."""
+
+    code: Code
+    credential: str
+
+
+class Dispatch(Message, frozen=True):
+    """Run calls in order on a worker: a new one if `spec` is given, after evicting idle ones."""
+
+    worker: int
+    attempts: list[Attempt]
+    spec: WorkerSpec | None = None
+    evict: tuple[int, ...] = ()
+
+
+class Cancel(Message, frozen=True):
+    worker: int
+    call: int
+
+
+class Retire(Message, frozen=True):
+    """Unload a version as soon as its workers are idle."""
+
+    version: str
+
+
+class Reset(Message, frozen=True):
+    """The node was given up for lost, so whatever it still runs is stale."""
+
+
+class Heartbeat(Message, frozen=True):
+    info: NodeInfo
+    report: NodeReport
+
+
+class Loaded(Message, frozen=True):
+    version: str
+    manifest: Manifest | None = None
+    error: str | None = None
+
+
+class Ready(Message, frozen=True):
+    node: str
+    worker: int
+
+
+class Progress(Message, frozen=True):
+    """What became of calls sent to a worker. `returned` calls are known not to have begun."""
+
+    node: str
+    worker: int
+    outcomes: list[Outcome] = []
+    returned: list[int] = []
+    worker_gone: bool = False
+
+
+class Output(Message, frozen=True):
+    call: int
+    version: str
+    function: str
+    stream: Stream
+    text: str
+
+
+ToNode = Load | Dispatch | Cancel | Retire | Reset
+ToController = Heartbeat | Loaded | Ready | Progress | Output

@@ -1,0 +1,251 @@
+"""The life of a call: accepted, queued, running, perhaps queued again, and final exactly once."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from roost.bus.messages import Outcome, Progress
+from roost.controller.catalog import Catalog
+from roost.controller.dispatcher import Dispatcher
+from roost.controller.journal import Journal
+from roost.controller.live import Ids, LiveCall
+from roost.controller.profiles import Profiles
+from roost.controller.settings import ControllerSettings
+from roost.model.apps import FunctionSpec, Version
+from roost.model.calls import Encoding, Failure, Payload, Status, Timing
+from roost.model.errors import Busy, InvalidInput, Unavailable
+from roost.model.limits import MAX_NESTING_DEPTH
+from roost.policy.nodes.state import NodeState, WorkerKind
+from roost.store.records import Record, StoredCall
+
+MAX_EARLIER_MESSAGE_CHARS = 200
+
+
+@dataclass(slots=True)
+class Submission:
+    """What the calls of one request share. Settings left as None are the function's own."""
+
+    version: Version
+    function: FunctionSpec
+    reply: Encoding
+    memory_mb: int | None = None
+    timeout_s: float | None = None
+    retries: int | None = None
+    key: str | None = None
+    job: str | None = None
+    parent: int | None = None
+
+
+class Calls:
+    def __init__(
+        self,
+        settings: ControllerSettings,
+        catalog: Catalog,
+        dispatcher: Dispatcher,
+        profiles: Profiles,
+        journal: Journal,
+        ids: Ids,
+    ) -> None:
+        self.live: dict[int, LiveCall] = {}
+        self.draining = False
+        self.finished: Counter[Status] = Counter()
+        self.starts: Counter[str] = Counter()
+        self._settings = settings
+        self._catalog = catalog
+        self._dispatcher = dispatcher
+        self._profiles = profiles
+        self._journal = journal
+        self._ids = ids
+
+    def submit(self, what: Submission, batch: Sequence[Payload]) -> list[LiveCall]:
+        """Accept as many as there is room for, in order. Commit before telling anyone their ids."""
+        version, spec = what.version, what.function
+        parent = self._parent(what)
+        depth = parent.record.depth + 1 if parent else 0
+        memory_mb = what.memory_mb or spec.memory_mb
+        kind = _worker_kind(version, spec, memory_mb)
+        room = self._room(kind, depth)
+        now, now_s = time.time(), time.monotonic()
+        calls = []
+        for arguments in batch[:room]:
+            record = Record(
+                self._ids.next(),
+                version.namespace,
+                kind.function,
+                version.id,
+                now,
+                what.reply,
+                job=what.job,
+                parent=what.parent,
+                depth=depth,
+                memory_mb=memory_mb,
+                timeout_s=what.timeout_s or spec.timeout_s,
+                retries=spec.retries if what.retries is None else what.retries,
+            )
+            call = LiveCall(StoredCall(record, arguments), record, kind, what.key, enqueued_s=now_s)
+            self.live[record.id] = call
+            self._journal.save(call)
+            self._dispatcher.enqueue(call)
+            calls.append(call)
+        if parent is not None:
+            self._adopt(parent, calls)
+        return calls
+
+    def recover(self, unfinished: list[StoredCall]) -> None:
+        """Take up what an earlier server left."""
+        for stored in unfinished:
+            record = stored.record
+            version = self._catalog.versions[record.version]
+            spec = version.functions[record.function.partition(".")[2]]
+            kind = _worker_kind(version, spec, record.memory_mb)
+            call = self.live[record.id] = LiveCall(stored, record, kind, in_store=True)
+            call.enqueued_s = time.monotonic() - max(0.0, time.time() - record.created_at)
+            # Nobody is waiting for what an embedded run left behind, so it is not started again.
+            call.cancelling = version.embedded
+            if record.status == "running":
+                self._fail(call, Failure("node_lost", "the server stopped while it was running"))
+            elif call.cancelling:
+                self._finalize(call, "cancelled")
+            else:
+                self._dispatcher.enqueue(call)
+            if self._settings.embedded and not record.is_final:
+                self._dispatcher.withdraw(call)
+
+    def on_progress(self, message: Progress, node: NodeState) -> None:
+        now_s = time.monotonic()
+        for outcome in message.outcomes:
+            if (call := self._attempted(outcome.call, message.worker)) is not None:
+                self._end_attempt(call, outcome, now_s)
+        for call_id in reversed(message.returned):
+            if (call := self._attempted(call_id, message.worker)) is not None:
+                self._dispatcher.release(call, now_s)
+                call.record.attempts -= 1
+                call.alone = not message.worker_gone
+                self._requeue(call, first=True)
+        if message.worker_gone:
+            node.forget(message.worker)
+        self._dispatcher.schedule()
+
+    def on_node_lost(self, node: NodeState) -> None:
+        for call in [call for call in self.live.values() if call.node is node]:
+            self._dispatcher.release(call, time.monotonic())
+            self._fail(call, Failure("node_lost", f"{node.info.name} stopped sending heartbeats"))
+
+    def cancel(self, call: LiveCall) -> None:
+        """A running call is final once its node has stopped it, or if it finishes first."""
+        if call.record.is_final or call.cancelling:
+            return
+        call.cancelling = True
+        if call.node is not None:
+            self._dispatcher.cancel(call)
+        else:
+            self._dispatcher.withdraw(call)
+            self._finalize(call, "cancelled")
+        for child in list(call.children or ()):
+            self.cancel(child)
+
+    def _parent(self, what: Submission) -> LiveCall | None:
+        parent = self.live.get(what.parent) if what.parent else None
+        if parent is not None and parent.record.namespace != what.version.namespace:
+            return None
+        return parent
+
+    def _room(self, kind: WorkerKind, depth: int) -> int:
+        if self._journal.error is not None:
+            raise Unavailable(str(self._journal.error))
+        if self._dispatcher.stopped or (self.draining and not depth):
+            raise Unavailable("the server is stopping")
+        if depth > MAX_NESTING_DEPTH:
+            raise InvalidInput(f"calls may be nested {MAX_NESTING_DEPTH} deep, and no deeper")
+        settings = self._settings
+        room = settings.max_queue - self._dispatcher.waiting(kind, depth)
+        if room <= 0:
+            raise Busy(f"{kind.function} has its limit of {settings.max_queue:,} calls waiting")
+        # Nested calls are exempt, or a server full of waiting parents would never empty.
+        if not depth:
+            room = min(room, settings.max_queue_total - self._dispatcher.queued)
+        if room <= 0:
+            raise Busy(f"the server has its limit of {settings.max_queue_total:,} calls waiting")
+        return room
+
+    def _adopt(self, parent: LiveCall, calls: list[LiveCall]) -> None:
+        if not parent.children:
+            parent.children = set()
+            self._dispatcher.note_children(parent, waiting=True)
+        parent.children.update(calls)
+        if parent.cancelling:
+            for call in calls:
+                self.cancel(call)
+
+    def _attempted(self, call_id: int, worker: int) -> LiveCall | None:
+        """None if that worker's attempt is stale, and so may change nothing."""
+        call = self.live.get(call_id)
+        return call if call is not None and call.worker == worker else None
+
+    def _end_attempt(self, call: LiveCall, outcome: Outcome, now_s: float) -> None:
+        record = call.record
+        self._dispatcher.release(call, now_s)
+        queue_s = call.dispatched_s - call.enqueued_s + outcome.delay_s - outcome.start_s
+        self._profiles.learn((record.namespace, record.function), outcome, queue_s, now_s)
+        self.starts[outcome.start] += 1
+        if record.started_at is not None:
+            record.started_at += outcome.delay_s
+        record.start, record.start_reason = outcome.start, outcome.start_reason
+        record.timing = Timing(queue_s, outcome.start_s, outcome.run_s)
+        record.usage = outcome.usage
+        call.stored.value, call.stored.view = outcome.value, outcome.view
+        if outcome.failure is not None:
+            self._fail(call, outcome.failure)
+        else:
+            self._finalize(call, "cancelled" if outcome.cancelled else "succeeded")
+
+    def _fail(self, call: LiveCall, failure: Failure) -> None:
+        record = call.record
+        # A result that cannot be sent would be the same next time.
+        if record.attempts > record.retries or call.cancelling or failure.kind == "bad_result":
+            record.failure = failure
+            self._finalize(call, "failed")
+            return
+        message = f"{failure.type}: {failure.message}" if failure.type else failure.message
+        record.earlier += ((record.node, failure.kind, message[:MAX_EARLIER_MESSAGE_CHARS]),)
+        record.start = record.start_reason = record.timing = record.usage = record.held = None
+        call.stored.value = None
+        call.enqueued_s = time.monotonic()
+        self._requeue(call, first=False)
+
+    def _requeue(self, call: LiveCall, *, first: bool) -> None:
+        record = call.record
+        record.status = "queued"
+        record.started_at = record.node = record.placement = None
+        if call.cancelling:
+            self._finalize(call, "cancelled")
+        else:
+            self._journal.save(call)
+            self._dispatcher.enqueue(call, first=first)
+
+    def _finalize(self, call: LiveCall, status: Status) -> None:
+        record = call.record
+        record.status = status
+        record.finished_at = max(time.time(), record.started_at or record.created_at)
+        if record.timing is None and record.started_at is None:
+            record.timing = Timing(time.monotonic() - call.enqueued_s)
+        self.finished[status] += 1
+        parent = self.live.get(record.parent) if record.parent else None
+        if parent is not None and parent.children:
+            parent.children.discard(call)
+            if not parent.children:
+                self._dispatcher.note_children(parent, waiting=False)
+        self._journal.save(call)
+        self._journal.after_commit(partial(self._settle, call))
+
+    def _settle(self, call: LiveCall) -> None:
+        del self.live[call.record.id]
+        call.settled = True
+        call.wake_waiters()
+
+
+def _worker_kind(version: Version, spec: FunctionSpec, memory_mb: int | None) -> WorkerKind:
+    forks = spec.fork and version.fork_hazard is None
+    return WorkerKind(version.id, f"{version.app}.{spec.name}", memory_mb, spec.cpu_cores, forks)

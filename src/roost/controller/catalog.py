@@ -1,0 +1,186 @@
+"""Apps and their versions: adding one, finding a function, and letting old ones go."""
+
+import asyncio
+import difflib
+import hashlib
+import hmac
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from roost.bus.messages import Load, Loaded, Retire
+from roost.bus.transport import Bus
+from roost.controller.cluster import Cluster
+from roost.model.apps import Code, FunctionSpec, Manifest, Version
+from roost.model.errors import InvalidInput, LoadFailed, NotFound, TooLarge, Unavailable
+from roost.model.limits import MAX_FUNCTIONS_PER_APP
+from roost.model.options import check_function_name, check_option
+from roost.store.records import Store
+
+# Longer than a node's own limit on an import, so this is reached only if the node is lost.
+LOAD_TIMEOUT_S = 630
+KEPT_DEPLOYS_PER_APP = 10
+
+
+class Catalog:
+    def __init__(self, store: Store, bus: Bus, cluster: Cluster, secret: bytes) -> None:
+        self.versions: dict[str, Version] = {}
+        self.current: dict[tuple[str, str], Version] = {}
+        # Those that a node is importing. They are not stored yet.
+        self.loading: dict[str, Version] = {}
+        self._store = store
+        self._bus = bus
+        self._cluster = cluster
+        self._secret = secret
+        self._replies: dict[str, asyncio.Future[Loaded]] = {}
+        # No longer wanted, but perhaps still loaded for calls that have not finished.
+        self._superseded: set[str] = set()
+        self._ended_runs: set[str] = set()
+
+    async def restore(self) -> None:
+        versions, current = await self._store.load_versions()
+        self.versions = {version.id: version for version in versions}
+        self.current = {(v.namespace, v.app): v for v in versions if v.id in current}
+        self._ended_runs = {version.id for version in versions if version.embedded}
+
+    async def add(
+        self, namespace: str, code: Code, *, ephemeral: bool, embedded: bool = False
+    ) -> Version:
+        """Have a node import the code; if that works, store it as a new version."""
+        code = replace(code, version=os.urandom(6).hex())
+        version = Version(namespace, code, time.time(), ephemeral=ephemeral, embedded=embedded)
+        self.loading[version.id] = version
+        try:
+            manifest = await self._describe(code)
+            functions = _checked_functions(manifest, code.app, allow_none=ephemeral)
+            version = replace(version, functions=functions, fork_hazard=manifest.fork_hazard)
+            await self._store.add_version(version)
+        except BaseException:
+            self._retire(version.id)
+            raise
+        finally:
+            del self.loading[version.id]
+        self.versions[version.id] = version
+        if not ephemeral:
+            if (old := self.current.get((namespace, version.app))) is not None:
+                self._superseded.add(old.id)
+            self.current[namespace, version.app] = version
+        return version
+
+    def on_loaded(self, message: Loaded) -> None:
+        reply = self._replies.get(message.version)
+        if reply is not None and not reply.done():
+            reply.set_result(message)
+
+    def resolve(
+        self, namespace: str, name: str, version_id: str | None = None
+    ) -> tuple[Version, FunctionSpec]:
+        app, _, function = name.partition(".")
+        if version_id is None:
+            version = self.current.get((namespace, app))
+        else:
+            version = self.versions.get(version_id)
+            if version is None or (version.namespace, version.app) != (namespace, app):
+                raise NotFound(f"the app {app!r:.80} has no version {version_id!r:.40}")
+        if version is not None and function in version.functions:
+            return version, version.functions[function]
+        if version_id is not None:
+            raise NotFound(f"importing {app} does not define a function {function!r:.140}")
+        known = [full_name for full_name, _, _ in self.deployed(namespace)]
+        close = [each for each in known if each.endswith(f".{name}")]
+        close = close or difflib.get_close_matches(name[:200], known, 1)
+        hint = f"did you mean {close[0]}?" if close else "`roost functions` lists them"
+        raise NotFound(f"no function {name!r:.200} is deployed; {hint}")
+
+    def deployed(self, namespace: str) -> Iterator[tuple[str, Version, FunctionSpec]]:
+        for version in self.current.values():
+            if version.namespace == namespace:
+                for spec in version.functions.values():
+                    yield f"{version.app}.{spec.name}", version, spec
+
+    def credential(self, version_id: str) -> str:
+        """The token of a version's workers, good only for its app."""
+        signature = hmac.new(self._secret, version_id.encode(), hashlib.sha256).hexdigest()
+        return f"worker.{version_id}.{signature}"
+
+    def version_of(self, credential: str) -> Version | None:
+        version_id = credential.removeprefix("worker.").partition(".")[0]
+        version = self.versions.get(version_id) or self.loading.get(version_id)
+        genuine = hmac.compare_digest(credential.encode(), self.credential(version_id).encode())
+        return version if genuine else None
+
+    def end_run(self, version_id: str) -> None:
+        self._superseded.add(version_id)
+        self._ended_runs.add(version_id)
+
+    def retire_superseded(self, in_use: set[str]) -> None:
+        for version_id in self._superseded - in_use:
+            self._superseded.discard(version_id)
+            self._retire(version_id)
+
+    def expendable(self, created_before: float) -> set[str]:
+        """The versions that may go once no record refers to them."""
+        ids = set()
+        newer: dict[tuple[str, str], int] = {}
+        for version in reversed(self.versions.values()):
+            if version.ephemeral:
+                if version.id in self._ended_runs or version.created_at < created_before:
+                    ids.add(version.id)
+                continue
+            app = (version.namespace, version.app)
+            newer[app] = newer.get(app, 0) + 1
+            if newer[app] > KEPT_DEPLOYS_PER_APP and self.current[app] is not version:
+                ids.add(version.id)
+        return ids
+
+    async def delete(self, ids: set[str]) -> None:
+        # Out of sight first, so that no call is accepted for one while the store works.
+        for version_id in ids:
+            del self.versions[version_id]
+            self._ended_runs.discard(version_id)
+            self._retire(version_id)
+        await self._store.delete_versions(list(ids))
+
+    def stop(self) -> None:
+        for reply in self._replies.values():
+            if not reply.done():
+                reply.set_exception(Unavailable("the server is stopping"))
+
+    async def _describe(self, code: Code) -> Manifest:
+        node = self._cluster.quietest()
+        reply: asyncio.Future[Loaded] = asyncio.get_running_loop().create_future()
+        self._replies[code.version] = reply
+        self._bus.to_node(node.info.name, Load(code, self.credential(code.version)))
+        try:
+            loaded = await asyncio.wait_for(reply, LOAD_TIMEOUT_S)
+        except TimeoutError:
+            raise Unavailable(f"{node.info.name} did not answer when asked to import") from None
+        finally:
+            del self._replies[code.version]
+        if loaded.manifest is None:
+            raise LoadFailed(f"importing {code.app} failed:\n{loaded.error}")
+        if not loaded.manifest.fork_hazard:
+            node.loaded.setdefault(code.version, 0)
+        return loaded.manifest
+
+    def _retire(self, version_id: str) -> None:
+        for name in self._cluster.by_name:
+            self._bus.to_node(name, Retire(version_id))
+
+
+def _checked_functions(
+    manifest: Manifest, app: str, *, allow_none: bool
+) -> dict[str, FunctionSpec]:
+    if not manifest.functions and not allow_none:
+        raise InvalidInput(f"{app} has no function; put @roost.function on one")
+    if len(manifest.functions) > MAX_FUNCTIONS_PER_APP:
+        raise TooLarge(
+            f"{app} has {len(manifest.functions):,} functions, "
+            f"over the limit of {MAX_FUNCTIONS_PER_APP:,}"
+        )
+    for spec in manifest.functions:
+        check_function_name(spec.name)
+        for option in ("memory_mb", "timeout_s", "retries", "cpu_cores"):
+            check_option(option, getattr(spec, option))
+    return {spec.name: spec for spec in manifest.functions}

@@ -1,0 +1,48 @@
+"""The nodes that the controller knows, and which of them have stopped speaking."""
+
+import time
+
+from roost.bus.messages import Heartbeat
+from roost.model.errors import Unavailable
+from roost.model.nodes import WorkerReport
+from roost.policy.nodes.admission import SILENT_AFTER_S
+from roost.policy.nodes.state import NodeState, WorkerState
+
+# In the controller's one-second ticks, not by the clock: if the controller itself was paused, as
+# on a laptop that slept, the silence is not the node's.
+LOST_AFTER_TICKS = 15
+
+
+class Cluster:
+    def __init__(self) -> None:
+        self.nodes: list[NodeState] = []
+        self.by_name: dict[str, NodeState] = {}
+        self._silent_ticks: dict[str, int] = {}
+
+    def hear(self, heartbeat: Heartbeat, now_s: float) -> list[tuple[WorkerState, WorkerReport]]:
+        """Returns the running calls that it measured."""
+        name = heartbeat.info.name
+        node = self.by_name.get(name)
+        if node is None:
+            node = self.by_name[name] = NodeState(heartbeat.info)
+            self.nodes.append(node)
+        self._silent_ticks[name] = 0
+        return node.observe(heartbeat.report, now_s)
+
+    def tick(self) -> list[NodeState]:
+        """Returns the nodes that are now given up for lost."""
+        lost = []
+        for name in list(self._silent_ticks):
+            self._silent_ticks[name] += 1
+            if self._silent_ticks[name] >= LOST_AFTER_TICKS:
+                del self._silent_ticks[name]
+                lost.append(self.by_name.pop(name))
+        self.nodes[:] = self.by_name.values()
+        return lost
+
+    def quietest(self) -> NodeState:
+        now_s = time.monotonic()
+        heard = [node for node in self.nodes if now_s - node.heard_at_s <= SILENT_AFTER_S]
+        if not heard:
+            raise Unavailable("the server has no node to import the app on; see `roost nodes`")
+        return min(heard, key=lambda node: (len(node.busy), len(node.loaded)))

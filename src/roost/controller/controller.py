@@ -1,0 +1,145 @@
+"""The controller's parts joined together, the messages that reach them, and its start and stop."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from random import Random
+
+from roost.bus.messages import Heartbeat, Loaded, Output, Progress, Ready, Reset, ToController
+from roost.bus.transport import Bus
+from roost.controller.calls import Calls
+from roost.controller.catalog import Catalog
+from roost.controller.cluster import Cluster
+from roost.controller.dispatcher import Dispatcher
+from roost.controller.journal import Journal
+from roost.controller.live import Ids, LiveCall
+from roost.controller.logs import Logs
+from roost.controller.profiles import Key, Profiles
+from roost.controller.queries import Queries
+from roost.controller.retention import Retention
+from roost.controller.settings import ControllerSettings
+from roost.model.errors import Unavailable
+from roost.model.nodes import WorkerReport
+from roost.policy.nodes.state import WorkerState
+from roost.policy.nodes.turns import Turns
+from roost.store.blobs import Blobs
+from roost.store.records import Store
+
+TICK_S = 1.0
+DRAIN_POLL_S = 0.02
+
+log = logging.getLogger("roost")
+
+
+class Controller:
+    def __init__(
+        self, settings: ControllerSettings, store: Store, blobs: Blobs, bus: Bus, secret: bytes
+    ) -> None:
+        """`secret` signs workers' credentials."""
+        self.settings = settings
+        self.blobs = blobs
+        self.ids = Ids()
+        self.journal = journal = Journal(store)
+        self.cluster = Cluster()
+        self.catalog = catalog = Catalog(store, bus, self.cluster, secret)
+        rng = Random(settings.seed)
+        self.profiles = Profiles({}, journal, rng)
+        turns: Turns[LiveCall] = Turns(settings.policy, rng)
+        self.dispatcher = Dispatcher(
+            turns, self.cluster, catalog, self.profiles, journal, bus, self.ids
+        )
+        self.calls = Calls(settings, catalog, self.dispatcher, self.profiles, journal, self.ids)
+        self.queries = Queries(self.calls, journal, store)
+        self.logs = Logs(catalog, journal, store, self.ids)
+        self.retention = Retention(
+            settings, store, blobs, catalog, lambda: list(self.calls.live.values())
+        )
+        self._store = store
+        self._bus = bus
+        self._lost: set[str] = set()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def start(self) -> None:
+        self.ids.last = await self._store.last_id()
+        self.profiles.by_key.update(await self._store.load_profiles())
+        await self.catalog.restore()
+        self.calls.recover(await self._store.unfinished_calls())
+        self._bus.attach_controller(self._receive)
+        self._tasks.append(asyncio.create_task(self._tick_forever()))
+        self._tasks.append(asyncio.create_task(self.retention.run()))
+
+    async def drain(self, timeout_s: float, hurry: asyncio.Event) -> None:
+        """Refuse new calls and let running ones finish. Queued ones that do not fit stay stored."""
+        self.calls.draining = True
+        began_s = time.monotonic()
+        self.dispatcher.start_until_s = began_s + timeout_s / 2
+        while time.monotonic() < began_s + timeout_s and not hurry.is_set():
+            self.dispatcher.dispatch()
+            if not self.dispatcher.running:
+                break
+            await asyncio.sleep(DRAIN_POLL_S)
+        self.dispatcher.stopped = True
+        self.catalog.stop()
+
+    async def stop(self) -> None:
+        """Store what is left and answer everyone who waits. Call it once the nodes have stopped."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self.profiles.save_changed()
+        with suppress(Unavailable):
+            await self.journal.commit()
+        self.queries.release_waiters()
+        self.logs.release_followers()
+
+    def calls_of(self, version_id: str) -> list[LiveCall]:
+        return [call for call in self.calls.live.values() if call.record.version == version_id]
+
+    def end_run(self, version_id: str) -> None:
+        for call in self.calls_of(version_id):
+            self.calls.cancel(call)
+        self.catalog.end_run(version_id)
+        self.logs.run_cursors.pop(version_id, None)
+
+    def _receive(self, message: ToController) -> None:
+        match message:
+            case Progress():
+                if (node := self.cluster.by_name.get(message.node)) is not None:
+                    self.calls.on_progress(message, node)
+            case Output():
+                self.logs.add(message)
+            case Ready():
+                if (node := self.cluster.by_name.get(message.node)) is not None:
+                    node.started(message.worker)
+                    self.dispatcher.schedule()
+            case Heartbeat():
+                self._on_heartbeat(message)
+            case Loaded():
+                self.catalog.on_loaded(message)
+
+    def _on_heartbeat(self, message: Heartbeat) -> None:
+        name, now_s = message.info.name, time.monotonic()
+        if name in self._lost:
+            self._lost.discard(name)
+            self._bus.to_node(name, Reset())
+            return
+        running: dict[Key, list[tuple[WorkerState, WorkerReport]]] = {}
+        for worker, seen in self.cluster.hear(message, now_s):
+            kind = worker.request.kind
+            key = (self.catalog.versions[kind.version].namespace, kind.function)
+            running.setdefault(key, []).append((worker, seen))
+        for key, calls in running.items():
+            self.profiles.glimpse(key, calls, now_s)
+        self.dispatcher.schedule()
+
+    async def _tick_forever(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_S)
+            for node in self.cluster.tick():
+                log.warning("%s has stopped sending heartbeats", node.info.name)
+                self._lost.add(node.info.name)
+                self.calls.on_node_lost(node)
+            self.profiles.save_changed()
+            self.catalog.retire_superseded(self.dispatcher.versions_in_use())
+            self.dispatcher.schedule()

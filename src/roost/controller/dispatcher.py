@@ -1,0 +1,173 @@
+"""Carries out the node policy: keeps its lanes filled and turns its grants into dispatches."""
+
+import asyncio
+import math
+import time
+from functools import partial
+
+from roost.bus.messages import Attempt, Cancel, Dispatch, WorkerSpec
+from roost.bus.transport import Bus
+from roost.controller.catalog import Catalog
+from roost.controller.cluster import Cluster
+from roost.controller.journal import Journal
+from roost.controller.live import Ids, LiveCall
+from roost.controller.profiles import Profiles
+from roost.model.limits import KB
+from roost.policy.nodes.profile import UNKNOWN_RUN_S
+from roost.policy.nodes.state import Request, WorkerKind
+from roost.policy.nodes.turns import Grant, Lane, Turns
+
+# A whole batch must fit in a worker's inbox.
+MAX_BATCH_BYTES = 64 * KB
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        turns: Turns[LiveCall],
+        cluster: Cluster,
+        catalog: Catalog,
+        profiles: Profiles,
+        journal: Journal,
+        bus: Bus,
+        ids: Ids,
+    ) -> None:
+        self.turns = turns
+        self.queued = self.running = 0
+        # While the server drains, only calls that should be over by then may start.
+        self.start_until_s = math.inf
+        self.stopped = False
+        self._cluster = cluster
+        self._catalog = catalog
+        self._profiles = profiles
+        self._journal = journal
+        self._bus = bus
+        self._ids = ids
+        self._loop = asyncio.get_running_loop()
+        self._now_s = 0.0
+        self._scheduled = False
+
+    def waiting(self, kind: WorkerKind, depth: int) -> int:
+        lane = self.turns.lanes.get((kind, depth))
+        return len(lane.calls) if lane else 0
+
+    def versions_in_use(self) -> set[str]:
+        return {kind.version for kind, _ in self.turns.lanes}
+
+    def enqueue(self, call: LiveCall, *, first: bool = False) -> None:
+        lane = call.lane = self.turns.lane(call.kind, call.record.depth, time.monotonic())
+        if first:
+            lane.calls.appendleft(call)
+        else:
+            lane.calls.append(call)
+        self.queued += 1
+        self.schedule()
+
+    def withdraw(self, call: LiveCall) -> None:
+        """Take a waiting call out of its lane."""
+        if call.lane is not None:
+            call.lane.calls.remove(call)
+            self.queued -= 1
+            self.turns.settle(call.lane, 0, time.monotonic())
+            call.lane = None
+
+    def release(self, call: LiveCall, now_s: float) -> None:
+        """Its node no longer has it."""
+        assert call.node is not None and call.lane is not None
+        if call.children:
+            self.note_children(call, waiting=False)
+        call.node.release(call.worker)
+        self.turns.settle(call.lane, 1, now_s)
+        self.running -= 1
+        call.node, call.worker, call.lane = None, 0, None
+
+    def note_children(self, call: LiveCall, *, waiting: bool) -> None:
+        if call.node is not None and (worker := call.node.busy.get(call.worker)) is not None:
+            worker.has_children, worker.used_cores = waiting, None
+
+    def cancel(self, call: LiveCall) -> None:
+        assert call.node is not None
+        # By way of the journal, so that it cannot overtake the call's dispatch.
+        message = Cancel(call.worker, call.record.id)
+        self._journal.after_commit(partial(self._bus.to_node, call.node.info.name, message))
+
+    def schedule(self) -> None:
+        """Place what can be placed, once everything that has already arrived has been seen."""
+        if self.queued and not self._scheduled:
+            self._scheduled = True
+            self._loop.call_soon(self.dispatch)
+
+    def dispatch(self) -> None:
+        self._scheduled = False
+        if self.stopped:
+            return
+        self._now_s = time.monotonic()
+        for grant in self.turns.grants(self._cluster.nodes, self._predict, self._now_s):
+            self._send(grant)
+
+    def _predict(self, lane: Lane[LiveCall]) -> Request | None:
+        namespace = lane.calls[0].record.namespace
+        request = self._profiles.predict(namespace, lane.kind, self._now_s, nested=lane.depth > 0)
+        if self.start_until_s != math.inf and not request.nested:
+            known = request.run_s != UNKNOWN_RUN_S
+            if not known or self._now_s + 2 * request.run_s > self.start_until_s:
+                return None
+        return request
+
+    def _send(self, grant: Grant[LiveCall]) -> None:
+        lane, request, node, room, placement, max_calls = grant
+        calls = _take_batch(lane, max_calls)
+        self.queued -= len(calls)
+        self.running += len(calls)
+        lane.running += len(calls)
+        for victim in room.evict:
+            node.forget(victim.id)
+        worker = room.worker.id if room.worker else self._ids.next()
+        node.occupy(worker, request, len(calls), self._now_s)
+
+        attempts = []
+        in_store = False
+        now = time.time()
+        for call in calls:
+            record = call.record
+            call.node, call.worker, call.dispatched_s = node, worker, self._now_s
+            record.status, record.started_at, record.node = "running", now, node.info.name
+            record.attempts += 1
+            record.placement = placement
+            if lane.held_at_s >= call.enqueued_s:
+                record.held = lane.held
+            self._journal.save(call)
+            in_store |= call.in_store
+            assert call.stored.arguments is not None
+            attempts.append(
+                Attempt(record.id, call.stored.arguments, record.reply, record.timeout_s)
+            )
+        spec = None if room.worker else self._worker_spec(lane.kind)
+        message = Dispatch(worker, attempts, spec, tuple([victim.id for victim in room.evict]))
+        if in_store:
+            # After a crash, a record that still said `queued` would run the call a second time.
+            self._journal.after_commit(partial(self._bus.to_node, node.info.name, message))
+        else:
+            self._bus.to_node(node.info.name, message)
+
+    def _worker_spec(self, kind: WorkerKind) -> WorkerSpec:
+        version = self._catalog.versions[kind.version]
+        name = kind.function.partition(".")[2]
+        hazard = version.fork_hazard if version.functions[name].fork else "it has fork=False"
+        credential = self._catalog.credential(version.id)
+        return WorkerSpec(version.code, credential, name, kind.memory_mb, kind.cpu_cores, hazard)
+
+
+def _take_batch(lane: Lane[LiveCall], max_calls: int) -> list[LiveCall]:
+    calls = [lane.calls.popleft()]
+    size_bytes = _inline_bytes(calls[0])
+    while len(calls) < max_calls and not (calls[0].alone or lane.calls[0].alone):
+        size_bytes += _inline_bytes(lane.calls[0])
+        if size_bytes > MAX_BATCH_BYTES:
+            break
+        calls.append(lane.calls.popleft())
+    return calls
+
+
+def _inline_bytes(call: LiveCall) -> int:
+    return len(call.stored.arguments.data) if call.stored.arguments else 0

@@ -1,0 +1,131 @@
+"""Group commit: every change is noted here, and one transaction writes all that have gathered.
+
+A caller who waits for its call is told nothing until the call ends, so such a call is written
+lazily, and a quick one only once. Whatever tells anyone of a call commits first.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from roost.controller.live import LiveCall
+from roost.model.calls import LogChunk
+from roost.model.errors import Unavailable
+from roost.model.limits import KB, MB
+from roost.policy.nodes.profile import Profile
+from roost.store.records import Batch, Store
+
+LAZY_S = 0.1
+RETRY_S = 0.5
+MAX_CHUNK_CHARS = 64 * KB
+# Logs gather in memory while the store cannot be written. Past this they are dropped.
+MAX_UNWRITTEN_LOG_CHARS = 64 * MB
+
+log = logging.getLogger("roost")
+
+
+class Journal:
+    def __init__(self, store: Store) -> None:
+        # Why the last commit failed, until one succeeds.
+        self.error: Unavailable | None = None
+        self._store = store
+        self._loop = asyncio.get_running_loop()
+        self._calls: dict[int, LiveCall] = {}
+        self._logs: list[LogChunk] = []
+        self._log_chars = 0
+        self._profiles: dict[tuple[str, str], Profile] = {}
+        self._actions: list[Callable[[], None]] = []
+        self._waiters: list[asyncio.Future[None]] = []
+        self._writing = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._wanted = asyncio.Event()
+        self._task = self._loop.create_task(self._write_forever())
+
+    def save(self, call: LiveCall) -> None:
+        self._calls[call.record.id] = call
+        self._write_later()
+
+    def save_profile(self, key: tuple[str, str], profile: Profile) -> None:
+        self._profiles[key] = profile
+        self._write_later()
+
+    def add_log(self, chunk: LogChunk) -> None:
+        if self._log_chars > MAX_UNWRITTEN_LOG_CHARS:
+            chunk = chunk._replace(text="\n[roost: output cut while the store was full]\n")
+            if self._logs[-1].text.endswith(chunk.text):
+                return
+        self._log_chars += len(chunk.text)
+        last = self._logs[-1] if self._logs else None
+        if (
+            last is not None
+            and (last.call, last.stream) == (chunk.call, chunk.stream)
+            and len(last.text) < MAX_CHUNK_CHARS
+        ):
+            self._logs[-1] = chunk._replace(text=last.text + chunk.text)
+        else:
+            self._logs.append(chunk)
+        self._write_later()
+
+    def after_commit(self, action: Callable[[], None]) -> None:
+        """Commit now, then act. Actions keep their order, and wait for as long as it takes."""
+        self._actions.append(action)
+        self._wanted.set()
+
+    async def commit(self) -> None:
+        """Return once everything noted so far is stored, or raise Unavailable."""
+        if self.error is not None:
+            raise Unavailable(str(self.error))
+        if self._calls or self._logs or self._profiles or self._writing:
+            self._waiters.append(waiter := self._loop.create_future())
+            self._wanted.set()
+            await waiter
+
+    def close(self) -> None:
+        self._task.cancel()
+
+    def _write_later(self) -> None:
+        if self._timer is None:
+            self._timer = self._loop.call_later(LAZY_S, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._wanted.set()
+
+    async def _write_forever(self) -> None:
+        while True:
+            await self._wanted.wait()
+            self._wanted.clear()
+            if not await self._write():
+                await asyncio.sleep(RETRY_S)
+                self._wanted.set()
+
+    async def _write(self) -> bool:
+        calls, logs, profiles = self._calls, self._logs, self._profiles
+        actions, waiters = self._actions, self._waiters
+        self._calls, self._logs, self._profiles, self._actions, self._waiters = {}, [], {}, [], []
+        for call in calls.values():
+            call.in_store = True
+        self._writing = True
+        try:
+            if calls or logs or profiles:
+                stored = [call.stored for call in calls.values()]
+                await self._store.write(Batch(stored, logs, list(profiles.items())))
+        except Exception as error:
+            if self.error is None:
+                log.error("%s", error, exc_info=not isinstance(error, Unavailable))
+            self.error = Unavailable(str(error))
+            self._calls, self._profiles = calls | self._calls, profiles | self._profiles
+            self._logs, self._actions = logs + self._logs, actions + self._actions
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_exception(Unavailable(str(error)))
+            return False
+        finally:
+            self._writing = False
+        self.error, self._log_chars = None, 0
+        for action in actions:
+            action()
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+        return True

@@ -1,0 +1,49 @@
+"""A call from its acceptance until its final record has been committed."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+
+from roost.policy.nodes.state import NodeState, WorkerKind
+from roost.policy.nodes.turns import Lane
+from roost.store.records import Record, StoredCall
+
+
+class Ids:
+    """Rising ids for calls, log chunks and workers: the time in nanoseconds, never repeated."""
+
+    def __init__(self, last: int = 0) -> None:
+        self.last = last
+
+    def next(self) -> int:
+        self.last = max(self.last + 1, time.time_ns())
+        return self.last
+
+
+@dataclass(slots=True, eq=False)
+class LiveCall:
+    stored: StoredCall
+    record: Record
+    kind: WorkerKind
+    # The name that its client gave the submission.
+    key: str | None = None
+    # Whether the store may hold a record of it, from which a restart would run it.
+    in_store: bool = False
+    # Its final record is committed.
+    settled: bool = False
+    cancelling: bool = False
+    # It came back from a batch that was slower than expected, so it now travels by itself.
+    alone: bool = False
+    lane: "Lane[LiveCall] | None" = None
+    enqueued_s: float = 0.0
+    # Set while a node has it.
+    node: NodeState | None = None
+    worker: int = 0
+    dispatched_s: float = 0.0
+    children: "set[LiveCall] | None" = None
+    waiters: list[asyncio.Future[None]] = field(default_factory=list)
+
+    def wake_waiters(self) -> None:
+        for waiter in self.waiters:
+            if not waiter.done():
+                waiter.set_result(None)

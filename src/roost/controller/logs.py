@@ -1,0 +1,81 @@
+"""Calls' output: into the store, and out to whoever follows it."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from roost.bus.messages import Output
+from roost.controller.catalog import Catalog
+from roost.controller.journal import Journal
+from roost.controller.live import Ids, LiveCall
+from roost.model.calls import LogChunk
+from roost.model.errors import Unavailable
+from roost.store.records import LogFilter, Store
+
+
+class Logs:
+    def __init__(self, catalog: Catalog, journal: Journal, store: Store, ids: Ids) -> None:
+        # The id of each `roost run`'s latest chunk.
+        self.run_cursors: dict[str, int] = {}
+        self._catalog = catalog
+        self._journal = journal
+        self._store = store
+        self._ids = ids
+        self._followers: dict[asyncio.Event, LogFilter] = {}
+        self._released = False
+
+    def add(self, output: Output) -> None:
+        version = self._catalog.versions.get(output.version)
+        if version is None:
+            return
+        function = f"{version.app}.{output.function}"
+        chunk = LogChunk(
+            self._ids.next(), output.call, version.namespace, function, version.id,
+            output.stream, output.text,
+        )  # fmt: skip
+        self._journal.add_log(chunk)
+        if version.id in self.run_cursors:
+            self.run_cursors[version.id] = chunk.id
+        for arrived, which in self._followers.items():
+            if (
+                which.call in (None, chunk.call)
+                and which.version in (None, version.id)
+                and which.function in (None, function, version.app)
+            ):
+                arrived.set()
+
+    async def read(
+        self,
+        which: LogFilter,
+        after: int | None,
+        limit: int,
+        timeout_s: float,
+        call: LiveCall | None = None,
+    ) -> list[LogChunk]:
+        """If there is nothing yet, waits up to `timeout_s` for something, or for `call` to end."""
+        deadline_s = time.monotonic() + timeout_s
+        arrived = asyncio.Event()
+        self._followers[arrived] = which
+        ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        ended.add_done_callback(lambda _: arrived.set())
+        if call is not None:
+            call.waiters.append(ended)
+        try:
+            while True:
+                arrived.clear()
+                with suppress(Unavailable):
+                    await self._journal.commit()
+                chunks = await self._store.read_logs(which, after, limit)
+                if chunks or ended.done() or self._released or time.monotonic() >= deadline_s:
+                    return chunks
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(arrived.wait(), deadline_s - time.monotonic())
+        finally:
+            del self._followers[arrived]
+            if call is not None:
+                call.waiters.remove(ended)
+
+    def release_followers(self) -> None:
+        self._released = True
+        for arrived in self._followers:
+            arrived.set()

@@ -1,0 +1,61 @@
+"""Each function's profile: fed by finished calls and heartbeats, and saved now and then."""
+
+from random import Random
+
+from roost.bus.messages import Outcome
+from roost.controller.journal import Journal
+from roost.model.nodes import WorkerReport
+from roost.policy.nodes.profile import Glimpse, Profile, is_surprising, learn, learn_waits, predict
+from roost.policy.nodes.state import Request, WorkerKind, WorkerState
+
+# A glimpse is renewed by every heartbeat for as long as its call runs.
+GLIMPSE_VALID_S = 1.5
+
+# Namespace and APP.FUNCTION. Not the version: a redeploy keeps what was learned.
+Key = tuple[str, str]
+
+
+class Profiles:
+    def __init__(self, stored: dict[Key, Profile], journal: Journal, rng: Random) -> None:
+        self.by_key = stored
+        self._journal = journal
+        self._rng = rng
+        self._changed: set[Key] = set()
+        self._glimpses: dict[Key, tuple[float, Glimpse]] = {}
+        self._finished_s: dict[Key, float] = {}
+
+    def predict(self, namespace: str, kind: WorkerKind, now_s: float, *, nested: bool) -> Request:
+        key = (namespace, kind.function)
+        seen_s, glimpse = self._glimpses.get(key) or (now_s, None)
+        glimpse = glimpse if now_s - seen_s < GLIMPSE_VALID_S else None
+        return predict(kind, self.by_key.get(key) or Profile(), glimpse, self._rng, nested=nested)
+
+    def learn(self, key: Key, outcome: Outcome, queue_s: float, now_s: float) -> None:
+        if outcome.cancelled or outcome.usage is None or outcome.run_s is None:
+            return
+        profile = self.by_key.get(key) or self.by_key.setdefault(key, Profile())
+        learn(profile, outcome.usage, outcome.run_s, self._rng)
+        learn_waits(profile, queue_s, outcome.start, outcome.start_s)
+        self._glimpses.pop(key, None)
+        self._finished_s[key] = now_s
+        self._changed.add(key)
+
+    def glimpse(
+        self, key: Key, calls: list[tuple[WorkerState, WorkerReport]], now_s: float
+    ) -> None:
+        """Let a function's running calls stand in for a profile that is missing or out of date.
+
+        The hungriest speaks for all, and not if others have finished meanwhile: one stuck call
+        must not pass a queue of CPU-bound ones off as sleepers.
+        """
+        worker, seen = max(calls, key=lambda call: call[0].request.cpu_cores)
+        assert seen.running_s is not None and seen.rates is not None
+        undisputed = self._finished_s.get(key, 0.0) < now_s - seen.running_s
+        if undisputed and is_surprising(self.by_key.get(key) or Profile(), seen.running_s):
+            glimpse = Glimpse(seen.running_s, worker.request.cpu_cores, seen.rates)
+            self._glimpses[key] = (now_s, glimpse)
+
+    def save_changed(self) -> None:
+        while self._changed:
+            key = self._changed.pop()
+            self._journal.save_profile(key, self.by_key[key])

@@ -1,0 +1,93 @@
+"""Waiting for calls and reading them. Nothing is shown before the store has it."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+
+from roost.controller.calls import Calls
+from roost.controller.journal import Journal
+from roost.controller.live import LiveCall
+from roost.model.calls import format_id
+from roost.model.errors import NotFound, Unavailable
+from roost.model.limits import MB
+from roost.store.records import CallFilter, Store, StoredCall
+
+MAX_REPLY_BYTES = 8 * MB
+
+
+class Queries:
+    def __init__(self, calls: Calls, journal: Journal, store: Store) -> None:
+        self._live = calls.live
+        self._journal = journal
+        self._store = store
+        self._loop = asyncio.get_running_loop()
+        self._released = False
+
+    async def wait_for_any(self, calls: Sequence[LiveCall], timeout_s: float | None) -> None:
+        """Return when one has settled, the time is up, or the server stops."""
+        if timeout_s == 0 or self._released or any(call.settled for call in calls):
+            return
+        waiter = self._loop.create_future()
+        for call in calls:
+            call.waiters.append(waiter)
+        timer = None if timeout_s is None else self._loop.call_later(timeout_s, _wake, waiter)
+        try:
+            await waiter
+        finally:
+            if timer is not None:
+                timer.cancel()
+            for call in calls:
+                call.waiters.remove(waiter)
+
+    def release_waiters(self) -> None:
+        self._released = True
+        for call in self._live.values():
+            call.wake_waiters()
+
+    async def acknowledge(self, call: LiveCall) -> StoredCall:
+        """The call as the store now has it, or in a later state that is not final."""
+        if not call.settled:
+            await self._journal.commit()
+        while call.record.is_final and not call.settled:
+            await self._journal.commit()
+            await asyncio.sleep(0)
+        return call.stored
+
+    async def get(self, call_id: int, timeout_s: float | None = 0) -> StoredCall:
+        call = self._live.get(call_id)
+        if call is not None:
+            await self.wait_for_any([call], timeout_s)
+            # While the store cannot be written, it can still say what it has.
+            with suppress(Unavailable):
+                return await self.acknowledge(call)
+        for stored in await self._store.get_calls([call_id], MAX_REPLY_BYTES):
+            return stored
+        raise _no_such_call(call_id)
+
+    async def finished(self, ids: Sequence[int], timeout_s: float) -> list[StoredCall]:
+        """Those of the calls that have finished, once any has. Large replies are cut short."""
+        live = [self._live[call_id] for call_id in ids if call_id in self._live]
+        if len(live) == len(ids):
+            await self.wait_for_any(live, timeout_s)
+            if self._released and not any(call.settled for call in live):
+                # A client would ask again at once, for as long as the server takes to close.
+                await asyncio.sleep(0.1)
+        done = [call_id for call_id in ids if call_id not in self._live]
+        found = await self._store.get_calls(done, MAX_REPLY_BYTES) if done else []
+        if done and not found:
+            raise _no_such_call(done[0])
+        return found
+
+    async def list(self, which: CallFilter, limit: int) -> list[StoredCall]:
+        with suppress(Unavailable):
+            await self._journal.commit()
+        return await self._store.list_calls(which, limit)
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+def _no_such_call(call_id: int) -> NotFound:
+    return NotFound(f"no call {format_id(call_id)}; the id is wrong, or its record has expired")

@@ -1,0 +1,69 @@
+"""Deletes what has passed the retention: records with their logs, then versions, then blobs."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from roost.controller.catalog import Catalog
+from roost.controller.live import LiveCall
+from roost.controller.settings import ControllerSettings
+from roost.model.errors import Unavailable
+from roost.store.blobs import Blobs
+from roost.store.records import Store
+
+# An embedded server may live for a second, and must still get its turn.
+FIRST_AFTER_S = 0.5
+EVERY_S = 30.0
+# Finding unused versions reads every record.
+VERSIONS_EVERY_S = 3600.0
+# Time for an upload to be submitted, or for a result to reach its record.
+BLOB_GRACE_S = 600.0
+
+log = logging.getLogger("roost")
+
+
+class Retention:
+    def __init__(
+        self,
+        settings: ControllerSettings,
+        store: Store,
+        blobs: Blobs,
+        catalog: Catalog,
+        live_calls: Callable[[], list[LiveCall]],
+    ) -> None:
+        self._settings = settings
+        self._store = store
+        self._blobs = blobs
+        self._catalog = catalog
+        self._live_calls = live_calls
+
+    async def run(self) -> None:
+        await asyncio.sleep(FIRST_AFTER_S)
+        versions_due_s = 0.0
+        while True:
+            with_versions = time.monotonic() >= versions_due_s
+            try:
+                await self.sweep(with_versions=with_versions)
+            except (Unavailable, OSError) as error:
+                log.error("old records could not be deleted: %s", error)
+            if with_versions:
+                versions_due_s = time.monotonic() + VERSIONS_EVERY_S
+            await asyncio.sleep(min(EVERY_S, max(1.0, self._settings.retention_s / 2)))
+
+    async def sweep(self, *, with_versions: bool = True) -> None:
+        settings, catalog = self._settings, self._catalog
+        cutoff = time.time() - settings.retention_s
+        await self._store.prune(cutoff, settings.max_records, settings.max_store_bytes)
+        # However short the retention, a run keeps its code for a day without calls.
+        if with_versions and (unused := catalog.expendable(min(cutoff, time.time() - 86400))):
+            unused -= await self._store.versions_with_calls()
+            await catalog.delete(unused - {call.record.version for call in self._live_calls()})
+
+        untouched_since = time.time() - BLOB_GRACE_S
+        # Taken before the store is asked, since a call leaves memory only once it is stored.
+        payloads = [p for c in self._live_calls() for p in (c.stored.arguments, c.stored.value)]
+        referenced = {payload.blob for payload in payloads if payload and payload.blob}
+        referenced |= {v.code.archive for v in (catalog.versions | catalog.loading).values()}
+        referenced |= await self._store.referenced_blobs()
+        await asyncio.to_thread(self._blobs.collect, referenced, untouched_since)

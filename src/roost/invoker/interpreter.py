@@ -1,0 +1,63 @@
+"""Starting the Python process that becomes a zygote."""
+
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping
+
+from roost.worker.forking import THREAD_VARIABLES
+
+# Users' code gets these from the server's environment and nothing else, since the rest may hold
+# the server's secrets. They say where programs, libraries and certificates are, and the locale.
+INHERITED_VARIABLES = frozenset(
+    {
+        "CUDA_VISIBLE_DEVICES", "HOME", "LANG", "LANGUAGE", "LD_LIBRARY_PATH", "LOGNAME",
+        "OPENBLAS_CORETYPE", "PATH", "PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONPATH",
+        "PYTHONUSERBASE", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE", "TMPDIR", "TZ",
+        "USER", "VIRTUAL_ENV",
+    }
+)  # fmt: skip
+
+
+def worker_environment(server: Mapping[str, str]) -> dict[str, str]:
+    kept = {k: v for k, v in server.items() if k in INHERITED_VARIABLES or k.startswith("LC_")}
+    # Pools sized for the whole host would fight each other. Workers with more cores resize theirs.
+    return kept | dict.fromkeys(THREAD_VARIABLES, "1")
+
+
+class Interpreter:
+    """A new process that waits on `control` to be told which app it is for."""
+
+    def __init__(self) -> None:
+        self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            self.process = subprocess.Popen(
+                [
+                    sys.executable,
+                    # Unbuffered, so that a worker that dies loses no output.
+                    "-u",
+                    # The working directory is not a place to import from.
+                    "-P",
+                    # Text is UTF-8 whatever the locale.
+                    "-Xutf8",
+                    "-c",
+                    "from roost.worker.zygote import main; main()",
+                    str(theirs.fileno()),
+                ],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env=worker_environment(os.environ),
+                pass_fds=[theirs.fileno()],
+                # Ctrl-C at the server's terminal asks it to drain, and must not reach the calls.
+                process_group=0,
+            )
+        assert self.process.stdout is not None
+        self.output = self.process.stdout
+        os.set_blocking(self.output.fileno(), False)
+        self.control.setblocking(False)
+
+    def close(self) -> None:
+        self.control.close()
+        self.output.close()

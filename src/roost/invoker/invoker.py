@@ -1,0 +1,123 @@
+"""The agent of one node: it does what the controller sends, and sends heartbeats."""
+
+import asyncio
+import shutil
+import time
+
+from roost.bus.messages import (
+    Cancel,
+    Dispatch,
+    Heartbeat,
+    Load,
+    Outcome,
+    Progress,
+    Reset,
+    Retire,
+    ToNode,
+)
+from roost.host.cgroups import WorkerCgroup
+from roost.invoker.profiler import Profiler
+from roost.invoker.site import Site
+from roost.invoker.worker import Worker
+from roost.invoker.zygotes import Zygotes
+from roost.model.calls import Failure
+
+BUSY_HEARTBEAT_S = 0.2
+IDLE_HEARTBEAT_S = 1.0
+# With hundreds of busy workers, heartbeats slow down so that sampling stays near this share.
+SAMPLING_SHARE = 0.05
+
+
+class Invoker:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._workers: dict[int, Worker] = {}
+        self._zygotes = Zygotes(site)
+        self._profiler = Profiler(site)
+        self._spent_cgroups: list[WorkerCgroup] = []
+        self._beat_at_s = 0.0
+        self._active = True
+
+    def start(self) -> None:
+        shutil.rmtree(self._site.scratch, ignore_errors=True)
+        self._site.spool.mkdir(parents=True)
+        self._tick()
+
+    async def stop(self) -> None:
+        """Kill every worker. Calls that were running end as `node_lost`."""
+        self._ticker.cancel()
+        self._zygotes.stop()
+        await asyncio.gather(*self._site.tasks)
+        shutil.rmtree(self._site.scratch, ignore_errors=True)
+
+    def receive(self, message: ToNode) -> None:
+        self._active = True
+        match message:
+            case Dispatch():
+                self._dispatch(message)
+            case Cancel():
+                if (worker := self._workers.get(message.worker)) is not None:
+                    worker.cancel(message.call)
+            case Load():
+                self._zygotes.describe(message.code, message.credential)
+            case Retire():
+                self._zygotes.retire(message.version)
+                self._unload()
+            case Reset():
+                self._zygotes.stop()
+
+    def _dispatch(self, message: Dispatch) -> None:
+        name = self._site.info.name
+        for victim in message.evict:
+            if victim in self._workers:
+                self._workers[victim].stop()
+        worker = self._workers.get(message.worker)
+        if worker is not None:
+            worker.assign(message.attempts)
+            return
+        calls = [attempt.call for attempt in message.attempts]
+        if message.spec is None:
+            # It was unloaded while the calls were on their way.
+            self._site.send(Progress(name, message.worker, returned=calls, worker_gone=True))
+            return
+        try:
+            worker = Worker(self._site, message.worker, message.spec, self._on_worker_end)
+        except OSError as error:
+            failure = Failure("crash", f"no worker could be started: {error.strerror}")
+            failed = Outcome(calls[0], "cold", 0.0, 0.0, failure=failure)
+            self._site.send(Progress(name, message.worker, [failed], calls[1:], worker_gone=True))
+            return
+        self._workers[worker.id] = worker
+        worker.assign(message.attempts)
+        self._zygotes.provide(worker)
+
+    def _on_worker_end(self, worker: Worker) -> None:
+        del self._workers[worker.id]
+        self._profiler.forget(worker)
+        self._active = True
+        if worker.cgroup is not None:
+            worker.cgroup.kill()
+            self._spent_cgroups.append(worker.cgroup)
+
+    def _tick(self) -> None:
+        began_s = time.monotonic()
+        try:
+            self._unload()
+            busy = not all(worker.is_idle for worker in self._workers.values())
+            if busy or self._active or began_s - self._beat_at_s > IDLE_HEARTBEAT_S - 0.05:
+                self._active, self._beat_at_s = busy, began_s
+                report = self._profiler.report(self._workers.values(), self._zygotes)
+                self._site.send(Heartbeat(self._site.info, report))
+        finally:
+            rest_s = (time.monotonic() - began_s) / SAMPLING_SHARE
+            delay_s = min(IDLE_HEARTBEAT_S, max(BUSY_HEARTBEAT_S, rest_s))
+            self._ticker = self._site.loop.call_later(delay_s, self._tick)
+
+    def _unload(self) -> None:
+        expired_s = time.monotonic() - self._site.keep_alive_s
+        for worker in self._workers.values():
+            retired = self._zygotes.is_retired(worker.spec.code.version)
+            if worker.is_idle and not worker.ending and (retired or worker.used_at_s < expired_s):
+                worker.stop()
+        self._zygotes.sweep()
+        self._spent_cgroups = [cgroup for cgroup in self._spent_cgroups if not cgroup.remove()]

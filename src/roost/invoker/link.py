@@ -1,0 +1,144 @@
+"""The invoker's ends of a worker's inbox and result stream. It trusts nothing that it reads."""
+
+import math
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from roost.bus.messages import Attempt
+from roost.model.calls import Encoding, Failure
+from roost.model.limits import INLINE_RESULT_BYTES, KB
+from roost.model.usage import Usage
+from roost.store.blobs import Blobs
+from roost.wire import protocol
+from roost.wire.protocol import CALL, RESULT
+from roost.wire.reading import USAGE_FIELDS
+
+_READ_BYTES = 64 * KB
+_ENCODINGS: tuple[Encoding, ...] = ("pickle", "json", "bytes")
+_CODES = {name: code for code, name in enumerate(_ENCODINGS)}
+_PARTIAL = [
+    tuple(name for bit, name in enumerate(USAGE_FIELDS) if mask >> bit & 1) for mask in range(256)
+]
+_decode_failure = msgspec.json.Decoder(
+    tuple[Literal["exception", "memory", "bad_result"], str, str | None, str | None]
+).decode
+
+
+class Garbled(Exception):
+    """The worker sent something that no worker sends, as when user code writes to its socket."""
+
+
+class Frame(NamedTuple):
+    call: int
+    event: int
+    flags: int
+    encoding: Encoding
+    started_s: float
+    run_s: float
+    usage: Usage
+    value: bytes
+    note: bytes
+
+
+def read_failure(note: bytes) -> Failure:
+    try:
+        return Failure(*_decode_failure(note))
+    except (msgspec.MsgspecError, UnicodeError):
+        return Failure("crash", "the worker's account of its failure could not be read")
+
+
+class Link:
+    def __init__(self) -> None:
+        self._inbox, self._their_inbox = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._results, self._their_results = socket.socketpair()
+        self._inbox.setblocking(False)
+        self._results.setblocking(False)
+        self._buffer = bytearray()
+        self.results_fd = self._results.fileno()
+        self.at_end = False
+
+    def hand_over(self) -> list[int]:
+        """The worker's two ends, which are the caller's to close."""
+        return [os.dup(self._their_inbox.fileno()), self._their_results.detach()]
+
+    def post(self, attempt: Attempt, blobs: Blobs) -> bool:
+        """False if the inbox is full."""
+        arguments = attempt.arguments
+        blob = arguments.blob
+        header = CALL.pack(
+            attempt.call, _CODES[arguments.encoding], _CODES[attempt.reply], bool(blob)
+        )
+        try:
+            self._inbox.send(header + (bytes(blobs.path(blob)) if blob else arguments.data))
+        except BlockingIOError:
+            return False
+        return True
+
+    def take_back(self) -> list[int]:
+        """Empty the inbox. Each call in it goes either to the worker or into this list."""
+        calls = []
+        with suppress(BlockingIOError):
+            # The descriptor's blocking mode is shared with the worker, so it is left alone.
+            while (
+                len(header := self._their_inbox.recv(CALL.size, socket.MSG_DONTWAIT)) == CALL.size
+            ):
+                calls.append(CALL.unpack(header)[0])
+        return calls
+
+    def acknowledge(self) -> None:
+        with suppress(OSError):
+            self._results.send(b".")
+
+    def frames(self) -> Iterator[Frame]:
+        """The results that have arrived whole."""
+        buffer = self._buffer
+        more = True
+        while more:
+            try:
+                data = self._results.recv(_READ_BYTES)
+            except BlockingIOError:
+                return
+            except OSError:
+                data = b""
+            self.at_end = not data
+            more = len(data) == _READ_BYTES
+            buffer += data
+            while len(buffer) >= RESULT.size and (frame := self._cut_frame()) is not None:
+                yield frame
+
+    def close(self) -> None:
+        for end in (self._inbox, self._their_inbox, self._results, self._their_results):
+            end.close()
+
+    def _cut_frame(self) -> Frame | None:
+        buffer = self._buffer
+        (call, event, flags, encoding, started_s, run_s, cpu_s, wait_s, io, net, peak, partial,
+         value_bytes, note_bytes) = RESULT.unpack_from(buffer)  # fmt: skip
+        if (
+            event > protocol.FAILED
+            or encoding >= len(_ENCODINGS)
+            or value_bytes > INLINE_RESULT_BYTES
+            or note_bytes > 2 * INLINE_RESULT_BYTES
+            or not math.isfinite(started_s + run_s + cpu_s + wait_s)
+        ):
+            raise Garbled
+        value_end = RESULT.size + value_bytes
+        if len(buffer) < value_end + note_bytes:
+            return None
+        value = bytes(buffer[RESULT.size : value_end])
+        note = bytes(buffer[value_end : value_end + note_bytes])
+        del buffer[: value_end + note_bytes]
+        usage = Usage(
+            cpu_s if cpu_s >= 0 else None,
+            wait_s if wait_s >= 0 else None,
+            io if io >= 0 else None,
+            net if net >= 0 else None,
+            peak if peak >= 0 else None,
+            _PARTIAL[partial],
+        )
+        return Frame(call, event, flags, _ENCODINGS[encoding], started_s, run_s, usage, value, note)

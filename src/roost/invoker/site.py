@@ -1,0 +1,42 @@
+"""What every part of one invoker shares."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from roost.bus.messages import ToController
+from roost.host.cgroups import Cgroups
+from roost.model.nodes import NodeInfo
+from roost.store.blobs import Blobs
+
+# An import that loads a large model can take minutes; one that takes longer has hung.
+IMPORT_TIMEOUT_S = 600
+
+
+@dataclass(frozen=True)
+class Site:
+    info: NodeInfo
+    send: Callable[[ToController], None]
+    blobs: Blobs
+    cgroups: Cgroups
+    # The node's own folder. It holds only what can be made again.
+    scratch: Path
+    # Where workers reach the controller.
+    url: str
+    keep_alive_s: float
+    # The part of this process's CPU use to charge to this node.
+    overhead_share: float = 1.0
+    loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+    tasks: set[asyncio.Task[None]] = field(default_factory=set)
+
+    @property
+    def spool(self) -> Path:
+        """Where zygotes and workers leave what is too large for a message."""
+        return self.scratch / "spool"
+
+    def start_task(self, work: Coroutine[Any, Any, None]) -> None:
+        task = self.loop.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)

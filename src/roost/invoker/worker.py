@@ -1,0 +1,400 @@
+"""One worker process, as its invoker runs it: calls in, limits held, outcomes out.
+
+Every call that `assign` is given is reported exactly once: with an outcome, or as returned if it
+is known not to have begun. A call is stopped by killing its worker, after taking back the calls
+behind it, so a kill never hits a bystander.
+"""
+
+import asyncio
+import os
+import signal
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from roost.bus.messages import Attempt, Outcome, Output, Progress, Ready, WorkerSpec
+from roost.host.cgroups import WorkerCgroup
+from roost.host.processes import WorkerProbe
+from roost.host.sockets import SocketTable
+from roost.invoker.link import Frame, Garbled, Link, read_failure
+from roost.invoker.output import OutputPipes
+from roost.invoker.site import IMPORT_TIMEOUT_S, Site
+from roost.model.calls import Failure, Payload, Start, Stream
+from roost.model.errors import Unavailable
+from roost.model.limits import MB
+from roost.model.usage import Usage, usage_between
+from roost.wire import protocol
+from roost.wire.board import Board
+from roost.worker.proctree import kill_tree
+
+# Without cgroups a limit is overshot by what the call can allocate in this time, some 40 MB.
+MEMORY_POLL_S = 0.01
+# A batch is a few milliseconds of work. If it takes this long, the rest are better off elsewhere.
+SLOW_BATCH_S = 0.05
+# From outside, threads and sockets that came and went between two samples cannot be seen.
+_OUTSIDE_PARTIAL = ("cpu_wait_s", "net_bytes")
+
+
+class _Pending(NamedTuple):
+    attempt: Attempt
+    received_s: float
+    # Whether it is the call that the worker was started for.
+    paid_for_start: bool
+
+
+class _Verdict(NamedTuple):
+    """Why a call's worker was killed: for a failure, or if that is None, to cancel it."""
+
+    failure: Failure | None
+    usage: Usage | None
+    run_s: float | None
+
+
+class Worker:
+    def __init__(
+        self, site: Site, worker_id: int, spec: WorkerSpec, on_end: Callable[["Worker"], None]
+    ) -> None:
+        """Raises OSError if descriptors have run out."""
+        self.id = worker_id
+        self.spec = spec
+        self.pid: int | None = None
+        self.probe: WorkerProbe | None = None
+        self.created_s = self.used_at_s = time.monotonic()
+        self.start: Start = "cold"
+        self.start_reason: str | None = None
+        self.exit_cpu_s: float | None = None
+        # It takes no more calls.
+        self.ending = False
+        self._site = site
+        self._on_end = on_end
+        self._ready_s: float | None = None
+        self._pending: deque[_Pending] = deque()
+        self._outcomes: list[Outcome] = []
+        self._returned: list[int] = []
+        self._last_call = 0
+        self._verdict: _Verdict | None = None
+        self._ended = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._link = Link()
+        self._output = OutputPipes(site.loop, self._on_results, self._current_call, self._emit)
+        self._their_fds: list[int] = []
+        try:
+            self._their_fds += self._link.hand_over()
+            self._their_fds.append(self._output.open("stdout"))
+            self._their_fds.append(self._output.open("stderr"))
+            self.board, board_fd = Board.create()
+        except OSError:
+            self._close_descriptors()
+            raise
+        self._their_fds.append(board_fd)
+        self.cgroup: WorkerCgroup | None = None
+        if spec.memory_mb is not None:
+            self.cgroup = site.cgroups.create(f"{worker_id:x}", spec.memory_mb * MB)
+        self._oom_kills = 0
+        self._polled_memory_mb = spec.memory_mb if self.cgroup is None else None
+        site.loop.add_reader(self._link.results_fd, self._on_results)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._pending
+
+    # What the zygote does and says.
+
+    def fork_request(self) -> tuple[dict[str, object], list[int]]:
+        setup: dict[str, object] = {
+            "worker": self.id,
+            "function": self.spec.function,
+            "threads": min(self.spec.cpu_cores, len(self._site.info.cpus)),
+            "cgroup": self.cgroup and self.cgroup.join_path,
+            "polled_memory_mb": self._polled_memory_mb,
+        }
+        return setup, self._their_fds
+
+    def on_forked(self, pid: int) -> None:
+        self.pid = pid
+        while self._their_fds:
+            os.close(self._their_fds.pop())
+        self.probe = WorkerProbe(pid, self.board)
+        if self.ending:
+            kill_tree(pid)
+
+    def on_exit(self, status: int, cpu_s: float) -> None:
+        self.exit_cpu_s = cpu_s
+        self.end(Failure("crash", f"the worker {describe_exit(status)}"))
+
+    def end(self, failure: Failure) -> None:
+        """The process is gone, or never came to be. `failure` is for the call that it was on."""
+        if self._ended:
+            return
+        self.ending = True
+        self._take_results()
+        self._ended = True
+        self._output.drain()
+        if self._ran_out_of_memory():
+            failure = self._memory_failure()
+        if self._pending:
+            last_started = self.board.last_started()
+            # A worker that dies before its first call would do so again for the next attempt.
+            if last_started in (0, self._pending[0].attempt.call):
+                self._fail_first(failure)
+        self._returned += (each.attempt.call for each in self._pending)
+        self._pending.clear()
+        self._site.loop.remove_reader(self._link.results_fd)
+        self._close_descriptors()
+        self._set_timer(None)
+        if self.probe is not None:
+            self.probe.close()
+        self.board.close()
+        self._report(always=True)
+        self._on_end(self)
+
+    # What the controller asks.
+
+    def assign(self, attempts: list[Attempt]) -> None:
+        now_s = self.used_at_s = time.monotonic()
+        for attempt in attempts:
+            if not self.ending and self._link.post(attempt, self._site.blobs):
+                first = self._ready_s is None and not self._pending
+                self._pending.append(_Pending(attempt, now_s, first))
+            else:
+                self._returned.append(attempt.call)
+        self._watch(now_s)
+        self._report()
+
+    def cancel(self, call: int) -> None:
+        if any(each.attempt.call == call for each in self._pending):
+            self._kill_call(call, None)
+
+    def stop(self) -> None:
+        self.ending = True
+        if self.pid is not None and not self._ended:
+            kill_tree(self.pid)
+
+    # Results.
+
+    def _on_results(self) -> None:
+        self._take_results()
+        self._report()
+
+    def _take_results(self) -> None:
+        try:
+            for frame in self._link.frames():
+                self._take(frame)
+        except Garbled:
+            garbled = Failure("crash", "the function wrote to its worker's link with the invoker")
+            self._verdict = self._verdict or _Verdict(garbled, None, None)
+            self._link.at_end = True
+        if self._link.at_end:
+            # It has died, or can no longer be heard. The zygote will say how it ended.
+            self._site.loop.remove_reader(self._link.results_fd)
+            if self._verdict is not None:
+                self.stop()
+            self.ending = True
+            self._site.loop.call_later(1.0, self.stop)
+        self._watch(time.monotonic())
+
+    def _take(self, frame: Frame) -> None:
+        if frame.flags & protocol.OUTPUT_PENDING:
+            self._output.drain()
+            self._link.acknowledge()
+        if frame.event == protocol.READY:
+            self._ready_s = time.monotonic()
+            self._site.send(Ready(self._site.info.name, self.id))
+        elif frame.event == protocol.NOT_READY:
+            self.ending = True
+            self._verdict = _Verdict(read_failure(frame.note), None, None)
+        elif self._pending and frame.call == self._pending[0].attempt.call:
+            self._finish_first(frame)
+        else:
+            raise Garbled
+
+    def _finish_first(self, frame: Frame) -> None:
+        self._output.end_call()
+        failure = read_failure(frame.note) if frame.event == protocol.FAILED else None
+        # The kernel may have killed one of the call's children instead of the worker.
+        if self.cgroup is not None and self._ran_out_of_memory() and failure is not None:
+            failure = self._memory_failure()._replace(traceback=failure.traceback)
+        if frame.flags & protocol.LAST:
+            self.ending = True
+        value = None
+        if frame.value or failure is None:
+            value = Payload(frame.encoding, len(frame.value), frame.value)
+        start, delay_s, start_s, reason = self._pop_first(frame.started_s)
+        view = frame.note if failure is None and frame.note else None
+        outcome = Outcome(
+            frame.call, start, delay_s, start_s, frame.run_s, frame.usage, value, view, failure,
+            start_reason=reason,
+        )  # fmt: skip
+        if frame.flags & protocol.SPOOLED:
+            self._site.start_task(self._store_spooled(outcome, frame))
+        else:
+            self._outcomes.append(outcome)
+
+    async def _store_spooled(self, outcome: Outcome, frame: Frame) -> None:
+        file = self._site.spool / protocol.spool_name(self.id, frame.call)
+        try:
+            digest, size_bytes = await asyncio.to_thread(self._site.blobs.adopt, file)
+            outcome = replace(outcome, value=Payload(frame.encoding, size_bytes, b"", digest))
+        except Unavailable as error:
+            file.unlink(missing_ok=True)
+            outcome = replace(outcome, value=None, failure=Failure("bad_result", str(error)))
+        self._outcomes.append(outcome)
+        self._report()
+
+    def _fail_first(self, failure: Failure) -> None:
+        call = self._pending[0].attempt.call
+        running, started_s = self.board.running()
+        verdict = self._verdict or _Verdict(failure, None, None)
+        usage, run_s = verdict.usage, verdict.run_s
+        if running == call:
+            run_s = run_s or time.monotonic() - started_s
+            usage = usage or self._usage_at_exit(call)
+        else:
+            started_s = time.monotonic()
+        (self._site.spool / protocol.spool_name(self.id, call)).unlink(missing_ok=True)
+        start, delay_s, start_s, reason = self._pop_first(started_s)
+        self._outcomes.append(
+            Outcome(
+                call, start, delay_s, start_s, run_s, usage,
+                failure=verdict.failure, cancelled=verdict.failure is None, start_reason=reason,
+            )
+        )  # fmt: skip
+
+    def _pop_first(self, started_s: float) -> tuple[Start, float, float, str | None]:
+        """Returns how the call started, its delay on this node, and the start's part in that."""
+        attempt, received_s, paid_for_start = self._pending.popleft()
+        self._last_call = attempt.call
+        self.used_at_s = time.monotonic()
+        delay_s = max(0.0, started_s - received_s)
+        if paid_for_start:
+            return self.start, delay_s, delay_s, self.start_reason
+        return "warm", delay_s, 0.0, None
+
+    def _usage_at_exit(self, call: int) -> Usage | None:
+        before_s = (self.board.start_counters(call) or (None,))[0]
+        if before_s is None or self.exit_cpu_s is None:
+            return None
+        return Usage(max(0.0, self.exit_cpu_s - before_s), None, None, None, None, ("cpu_s",))
+
+    def _report(self, *, always: bool = False) -> None:
+        if self._outcomes or self._returned or always:
+            name = self._site.info.name
+            self._site.send(Progress(name, self.id, self._outcomes, self._returned, self.ending))
+            self._outcomes, self._returned = [], []
+
+    def _current_call(self) -> int:
+        return self._pending[0].attempt.call if self._pending else self._last_call
+
+    def _emit(self, call: int, stream: Stream, text: str) -> None:
+        if call:
+            self._site.send(Output(call, self.spec.code.version, self.spec.function, stream, text))
+
+    # Limits.
+
+    def _watch(self, now_s: float) -> None:
+        """Set the timer for the next thing that could need enforcing."""
+        delay_s = None
+        if self.ending:
+            pass
+        elif self._ready_s is None:
+            delay_s = self.created_s + IMPORT_TIMEOUT_S - now_s
+        elif self._pending:
+            attempt = self._pending[0].attempt
+            if attempt.timeout_s is not None:
+                running, started_s = self.board.running()
+                delay_s = attempt.timeout_s - (now_s - started_s if running == attempt.call else 0)
+            if len(self._pending) > 1:
+                delay_s = min(delay_s or SLOW_BATCH_S, SLOW_BATCH_S)
+        if self._polled_memory_mb and self._pending and not self.ending:
+            delay_s = min(delay_s or MEMORY_POLL_S, MEMORY_POLL_S)
+        self._set_timer(delay_s)
+
+    def _set_timer(self, delay_s: float | None) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+        if delay_s is not None:
+            self._timer = self._site.loop.call_later(max(0.001, delay_s), self._enforce)
+
+    def _enforce(self) -> None:
+        self._take_results()
+        now_s = time.monotonic()
+        running, started_s = self.board.running()
+        attempt = self._pending[0].attempt if self._pending else None
+        if self.ending:
+            pass
+        elif attempt is not None and self._is_over_memory_limit():
+            if self._ready_s is None:
+                self._kill_starting(self._memory_failure())
+            else:
+                self._kill_call(attempt.call, self._memory_failure())
+        elif self._ready_s is None:
+            if now_s - self.created_s >= IMPORT_TIMEOUT_S:
+                text = f"importing the app took more than {IMPORT_TIMEOUT_S} s"
+                self._kill_starting(Failure("timeout", text))
+        elif attempt is not None and running == attempt.call:
+            if attempt.timeout_s is not None and now_s - started_s >= attempt.timeout_s:
+                text = f"ran for more than its timeout of {attempt.timeout_s:g} s"
+                self._kill_call(attempt.call, Failure("timeout", text))
+            elif len(self._pending) > 1 and now_s - started_s >= SLOW_BATCH_S / 2:
+                self._take_back()
+        self._report()
+
+    def _is_over_memory_limit(self) -> bool:
+        if not self._polled_memory_mb or self.probe is None:
+            return False
+        return (self.probe.private_bytes() or 0) > self._polled_memory_mb * MB
+
+    def _ran_out_of_memory(self) -> bool:
+        before = self._oom_kills
+        self._oom_kills = self.cgroup.oom_kills() if self.cgroup else 0
+        return self._oom_kills > before
+
+    def _memory_failure(self) -> Failure:
+        return Failure("memory", f"needed more than its limit of {self.spec.memory_mb:,} MB")
+
+    def _take_back(self) -> None:
+        """Afterwards at most one call is pending, and the worker has it."""
+        taken = set(self._link.take_back())
+        self._returned += (e.attempt.call for e in self._pending if e.attempt.call in taken)
+        self._pending = deque(e for e in self._pending if e.attempt.call not in taken)
+        self._take_results()
+
+    def _kill_call(self, call: int, failure: Failure | None) -> None:
+        self._take_back()
+        if self._pending and self._pending[0].attempt.call == call and self._verdict is None:
+            self._verdict = _Verdict(failure, *self._measure_running())
+            self.stop()
+        self._report()
+
+    def _kill_starting(self, failure: Failure) -> None:
+        self._verdict = _Verdict(failure, None, None)
+        self.stop()
+
+    def _measure_running(self) -> tuple[Usage | None, float | None]:
+        """The worker is about to lose its chance to say what its call used."""
+        if self.probe is None:
+            return None, None
+        before, after = self.probe.call_start(), self.probe.sample(SocketTable())
+        if before is None or after is None:
+            return None, None
+        usage = usage_between(before, after, self.probe.peak_bytes(), _OUTSIDE_PARTIAL)
+        return usage, after.at_s - before.at_s
+
+    def _close_descriptors(self) -> None:
+        self._output.close()
+        self._link.close()
+        while self._their_fds:
+            os.close(self._their_fds.pop())
+
+
+def describe_exit(status: int) -> str:
+    code = os.waitstatus_to_exitcode(status)
+    if code >= 0:
+        return f"exited with status {code}"
+    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+    hint = ", which is also how Linux frees memory when it runs out" if -code == 9 else ""
+    return f"was killed by {name}{hint}"

@@ -1,0 +1,220 @@
+"""One zygote, as its invoker runs it: load an app, ask for forks, hear of exits."""
+
+import marshal
+import os
+import socket
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from roost.invoker.interpreter import Interpreter
+from roost.invoker.link import read_failure
+from roost.invoker.site import IMPORT_TIMEOUT_S, Site
+from roost.invoker.worker import Worker, describe_exit
+from roost.model.apps import Code, Manifest
+from roost.model.calls import Failure
+from roost.model.limits import KB
+from roost.wire import protocol
+from roost.worker.proctree import kill_tree
+
+# What an import printed last helps to explain why it died.
+KEPT_OUTPUT_BYTES = 4 * KB
+
+
+class Zygote:
+    def __init__(
+        self, site: Site, code: Code, credential: str, on_change: Callable[["Zygote"], None]
+    ) -> None:
+        """`on_change` hears when it has loaded and when it has ended."""
+        self.code = code
+        self.credential = credential
+        self.preloads = True
+        self.loaded = False
+        self.ended = False
+        self.manifest: Manifest | None = None
+        self.failure: Failure | None = None
+        self.resident_bytes = 0
+        self.used_at_s = time.monotonic()
+        # Those waiting for a fork, and those for which it has been asked.
+        self.waiting: deque[Worker] = deque()
+        self.workers: dict[int, Worker] = {}
+        self._site = site
+        self._on_change = on_change
+        self._interpreter: Interpreter | None = None
+        self._report = site.spool / f"load-{os.urandom(8).hex()}"
+        self._output = b""
+
+    @property
+    def pid(self) -> int | None:
+        return self._interpreter.process.pid if self._interpreter else None
+
+    @property
+    def is_unused(self) -> bool:
+        return not self.workers and not self.waiting
+
+    def launch(self, interpreter: Interpreter, root: Path, *, describe: bool) -> None:
+        code, site = self.code, self._site
+        self._interpreter = interpreter
+        site.loop.add_reader(interpreter.control.fileno(), self._on_events)
+        site.loop.add_reader(interpreter.output.fileno(), self._on_output)
+        self._timeout = site.loop.call_later(IMPORT_TIMEOUT_S, self._time_out)
+        config = {
+            "app": code.app,
+            "version": code.version,
+            "root": str(root),
+            "modules": code.modules,
+            "cwd": code.cwd if code.cwd and os.path.isdir(code.cwd) else str(root),
+            "origin": code.origin,
+            "url": site.url,
+            "credential": self.credential,
+            "cpus": site.info.cpus,
+            "spool": str(site.spool),
+            "report": str(self._report),
+            "preload": self.preloads,
+            "describe": describe,
+        }
+        interpreter.control.send(marshal.dumps(config))
+
+    def fork(self, worker: Worker) -> None:
+        self.waiting.append(worker)
+        self._send_forks()
+
+    def check(self) -> None:
+        """Notice a death that a child of the import hides by holding the control socket open."""
+        if self._interpreter is not None and self._interpreter.process.poll() is not None:
+            self._on_events()
+            self._died()
+
+    def end(self, failure: Failure | None = None) -> None:
+        """Kill it with all its workers. Those still waiting are `on_change`'s to deal with."""
+        if self.ended:
+            return
+        self.ended = True
+        self.failure = failure
+        if (interpreter := self._interpreter) is not None:
+            self._timeout.cancel()
+            self._site.loop.remove_reader(interpreter.control.fileno())
+            self._site.loop.remove_writer(interpreter.control.fileno())
+            self._site.loop.remove_reader(interpreter.output.fileno())
+            if interpreter.process.returncode is None:
+                kill_tree(interpreter.process.pid)
+            interpreter.close()
+            self._site.loop.run_in_executor(None, interpreter.process.wait)
+        for worker in list(self.workers.values()):
+            worker.stop()
+            worker.end(failure or Failure("node_lost", "its node was stopped"))
+        self.workers.clear()
+        self._report.unlink(missing_ok=True)
+        self._on_change(self)
+
+    def _send_forks(self) -> None:
+        if not self.loaded or self.ended or self._interpreter is None:
+            return
+        control = self._interpreter.control
+        while self.waiting:
+            worker = self.waiting[0]
+            setup, fds = worker.fork_request()
+            try:
+                socket.send_fds(control, [marshal.dumps(setup)], fds)
+            except BlockingIOError:
+                self._site.loop.add_writer(control.fileno(), self._on_writable)
+                return
+            except OSError as error:
+                self.waiting.popleft().end(_no_fork(error.errno or 0))
+            else:
+                self.workers[worker.id] = self.waiting.popleft()
+
+    def _on_writable(self) -> None:
+        assert self._interpreter is not None
+        self._site.loop.remove_writer(self._interpreter.control.fileno())
+        self._send_forks()
+
+    def _on_events(self) -> None:
+        assert self._interpreter is not None
+        while not self.ended:
+            try:
+                message = self._interpreter.control.recv(protocol.ZYGOTE_EVENT.size)
+            except BlockingIOError:
+                return
+            except OSError:
+                message = b""
+            if len(message) == protocol.ZYGOTE_EVENT.size:
+                self._on_event(*protocol.ZYGOTE_EVENT.unpack(message))
+            else:
+                self._died()
+
+    def _on_event(self, event: int, worker_id: int, number: int, cpu_s: float) -> None:
+        if event == protocol.LOADED:
+            self._on_loaded(number)
+        elif event == protocol.LOAD_FAILED:
+            self.end(read_failure(self._take_report()))
+        elif (worker := self.workers.get(worker_id)) is None:
+            return
+        elif event == protocol.FORKED:
+            worker.on_forked(number)
+        else:
+            del self.workers[worker_id]
+            self.used_at_s = max(self.used_at_s, worker.used_at_s)
+            if event == protocol.EXITED:
+                worker.on_exit(number, cpu_s)
+            else:
+                worker.end(_no_fork(number))
+
+    def _on_loaded(self, resident_bytes: int) -> None:
+        self._timeout.cancel()
+        if report := self._take_report():
+            try:
+                self.manifest = msgspec.json.decode(report, type=Manifest)
+            except msgspec.MsgspecError as error:
+                self.end(Failure("crash", f"the app's description cannot be read: {error}"))
+                return
+        if self.manifest is not None and self.manifest.fork_hazard:
+            self.end()
+            return
+        self.loaded = True
+        self.resident_bytes = resident_bytes
+        self.used_at_s = time.monotonic()
+        self._send_forks()
+        self._on_change(self)
+
+    def _on_output(self) -> None:
+        assert self._interpreter is not None
+        try:
+            data = os.read(self._interpreter.output.fileno(), 64 * KB)
+        except BlockingIOError:
+            return
+        if not data:
+            self._site.loop.remove_reader(self._interpreter.output.fileno())
+        self._output = (self._output + data)[-KEPT_OUTPUT_BYTES:]
+
+    def _died(self) -> None:
+        if self.ended or self._interpreter is None:
+            return
+        self._on_output()
+        process = self._interpreter.process
+        if process.returncode is None:
+            # It closed its socket, so it is dying; this keeps the wait short if it is not.
+            kill_tree(process.pid)
+        code = process.wait()
+        how = describe_exit(code << 8 if code >= 0 else -code)
+        who = "the worker's zygote" if self.loaded else "the process that imports the app"
+        last_words = self._output.decode(errors="replace").strip()
+        self.end(Failure("crash", f"{who} {how}", None, last_words or None))
+
+    def _time_out(self) -> None:
+        self.end(Failure("timeout", f"importing the app took more than {IMPORT_TIMEOUT_S} s"))
+
+    def _take_report(self) -> bytes:
+        try:
+            return self._report.read_bytes()
+        except OSError:
+            return b""
+        finally:
+            self._report.unlink(missing_ok=True)
+
+
+def _no_fork(error_number: int) -> Failure:
+    return Failure("crash", f"no worker could be started: {os.strerror(error_number)}")

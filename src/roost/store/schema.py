@@ -1,0 +1,94 @@
+"""The SQLite schema, as the list of migrations that builds it.
+
+`PRAGMA user_version` counts the migrations that have run. To change the schema, append one; never
+edit one that has been released.
+"""
+
+import sqlite3
+from collections.abc import Sequence
+
+from roost.model.errors import InvalidInput
+
+# "Rost", in `PRAGMA application_id`.
+APPLICATION_ID = 0x526F7374
+
+Migration = Sequence[str]
+
+MIGRATIONS: Sequence[Migration] = (
+    (
+        # Ids rise with time, so inserts append and the primary key is also the index by age. Every
+        # other index costs a page a commit, so all but one leave out the calls of a busy endpoint.
+        # Payloads come last, so that a listing need not read them.
+        """CREATE TABLE calls (
+            id INTEGER PRIMARY KEY,
+            namespace TEXT NOT NULL,
+            function TEXT NOT NULL,
+            version TEXT NOT NULL,
+            status TEXT NOT NULL,
+            job TEXT,
+            parent INTEGER,
+            finished_at REAL,
+            arguments_blob TEXT,
+            value_blob TEXT,
+            blob_bytes INTEGER NOT NULL,
+            record BLOB NOT NULL,
+            value BLOB,
+            view BLOB,
+            arguments BLOB
+        )""",
+        "CREATE INDEX calls_by_function ON calls (function)",
+        "CREATE INDEX calls_by_job ON calls (job) WHERE job IS NOT NULL",
+        "CREATE INDEX calls_by_parent ON calls (parent) WHERE parent IS NOT NULL",
+        "CREATE INDEX calls_by_status ON calls (status) WHERE status != 'succeeded'",
+        """CREATE INDEX calls_with_blobs ON calls (arguments_blob, value_blob, blob_bytes)
+            WHERE blob_bytes > 0""",
+        """CREATE TABLE logs (
+            id INTEGER PRIMARY KEY,
+            call INTEGER NOT NULL,
+            namespace TEXT NOT NULL,
+            function TEXT NOT NULL,
+            version TEXT NOT NULL,
+            stream TEXT NOT NULL,
+            text TEXT NOT NULL
+        )""",
+        "CREATE INDEX logs_by_call ON logs (call)",
+        "CREATE INDEX logs_by_function ON logs (function)",
+        "CREATE TABLE versions (id TEXT PRIMARY KEY, version TEXT NOT NULL)",
+        """CREATE TABLE apps (
+            namespace TEXT NOT NULL,
+            name TEXT NOT NULL,
+            version TEXT NOT NULL,
+            PRIMARY KEY (namespace, name)
+        )""",
+        """CREATE TABLE profiles (
+            namespace TEXT NOT NULL,
+            function TEXT NOT NULL,
+            profile TEXT NOT NULL,
+            PRIMARY KEY (namespace, function)
+        )""",
+    ),
+)
+
+
+def migrate(
+    db: sqlite3.Connection, name: str, migrations: Sequence[Migration] = MIGRATIONS
+) -> None:
+    """Bring the database up to date in one transaction, or leave it as it was."""
+    (found,) = db.execute("PRAGMA user_version").fetchone()
+    (application,) = db.execute("PRAGMA application_id").fetchone()
+    if application != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        raise InvalidInput(f"{name} is a database, but not Roost's")
+    if found > len(migrations):
+        raise InvalidInput(
+            f"{name} has schema version {found}, and this Roost knows up to {len(migrations)}; "
+            "upgrade Roost"
+        )
+    if found == len(migrations):
+        return
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        for migration in migrations[found:]:
+            for statement in migration:
+                db.execute(statement)
+        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {len(migrations)}")

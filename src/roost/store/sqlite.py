@@ -1,0 +1,292 @@
+"""The store in one SQLite file.
+
+Commits and look-ups by id run on the event loop: in WAL mode they take microseconds, less than
+handing them to a thread would. Whatever may scan or sync runs in threads, on other connections.
+"""
+
+import asyncio
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from roost.model.apps import Version
+from roost.model.calls import LogChunk, Payload
+from roost.model.errors import InvalidInput, Unavailable
+from roost.model.limits import MB
+from roost.policy.nodes.profile import Profile
+from roost.store.records import (
+    LISTED_RESULT_BYTES,
+    Batch,
+    CallFilter,
+    LogFilter,
+    Record,
+    StoredCall,
+)
+from roost.store.schema import migrate
+
+CHECKPOINT_EVERY_S = 1.0
+# Under constant writes the background checkpoint never quite catches up, so at this size a commit
+# finishes the job, which lets the log start over.
+MAX_WAL_PAGES = 16_000
+PRUNE_CALLS_PER_COMMIT = 500
+MAX_LOG_BYTES_PER_READ = 4 * MB
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_record = msgspec.msgpack.Decoder(Record).decode
+_decode_payload = msgspec.msgpack.Decoder(Payload).decode
+
+# Spelled so that SQLite sees that the partial index applies.
+_UNFINISHED = "status != 'succeeded' AND status IN ('queued', 'running')"
+
+
+class SqliteStore:
+    def __init__(self, path: Path, *, durable: bool = False) -> None:
+        """With `durable`, a commit waits for the disk and so survives a loss of power."""
+        self._path = path
+        try:
+            self._db = self._connect()
+            migrate(self._db, str(path))
+            self._db.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.Error as error:
+            raise InvalidInput(f"cannot open the store {path}: {error}") from None
+        self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+        self._db.execute(f"PRAGMA wal_autocheckpoint = {MAX_WAL_PAGES}")
+        self._db.execute(f"PRAGMA journal_size_limit = {80 * MB}")
+        self._reader = self._connect()
+        self._reading = ThreadPoolExecutor(1, thread_name_prefix="roost-read")
+        self._closing = threading.Event()
+        self._written = False
+        self._checkpointer = threading.Thread(target=self._checkpoint, daemon=True)
+        self._checkpointer.start()
+
+    async def write(self, batch: Batch) -> None:
+        rows = [_call_row(call) for call in batch.calls]
+        with self._transaction() as db:
+            db.executemany(f"INSERT OR REPLACE INTO calls VALUES ({'?,' * 14}?)", rows)
+            if batch.logs:
+                db.executemany("INSERT INTO logs VALUES (?,?,?,?,?,?,?)", batch.logs)
+            for key, profile in batch.profiles:
+                row = (*key, msgspec.json.encode(profile).decode())
+                db.execute("INSERT OR REPLACE INTO profiles VALUES (?,?,?)", row)
+
+    async def last_id(self) -> int:
+        query = "SELECT max(id) FROM calls UNION ALL SELECT max(id) FROM logs"
+        return max(int(highest or 0) for (highest,) in self._db.execute(query))
+
+    async def get_calls(self, ids: Sequence[int], max_bytes: int) -> list[StoredCall]:
+        query = (
+            "SELECT record, value, view FROM calls "
+            "WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id"
+        )
+        calls = []
+        with closing(self._db.execute(query, (msgspec.json.encode(ids).decode(),))) as rows:
+            for record, value, view in rows:
+                calls.append(_stored_call(record, value, view))
+                max_bytes -= len(value or b"")
+                if max_bytes < 0:
+                    break
+        return calls
+
+    async def list_calls(self, which: CallFilter, limit: int) -> list[StoredCall]:
+        where = _Where(which.namespace, which.function)
+        where.add("status = ?", which.status)
+        if which.status not in (None, "succeeded"):
+            where.clauses.append("status != 'succeeded'")
+        where.add("job = ?", which.job)
+        where.add("parent = ?", which.parent)
+        where.add("id < ?", which.before)
+        small = [f"iif(length({c}) <= {LISTED_RESULT_BYTES}, {c}, NULL)" for c in ("value", "view")]
+        query = (
+            f"SELECT record, {', '.join(small)} FROM calls WHERE {where} ORDER BY id DESC LIMIT ?"
+        )
+        return [_stored_call(*row) for row in await self._scan(query, *where.values, limit)]
+
+    async def unfinished_calls(self) -> list[StoredCall]:
+        rows = await self._scan(f"SELECT record, arguments FROM calls WHERE {_UNFINISHED}")
+        calls = [StoredCall(_decode_record(row[0]), _decode_payload(row[1])) for row in rows]
+        return sorted(calls, key=lambda call: call.record.id)
+
+    async def read_logs(self, which: LogFilter, after: int | None, limit: int) -> list[LogChunk]:
+        where = _Where(which.namespace, which.function)
+        where.add("call = ?", which.call)
+        where.add("version = ?", which.version)
+        where.add("id > ?", after)
+        order = "DESC" if after is None else "ASC"
+        query = f"SELECT * FROM logs WHERE {where} ORDER BY id {order} LIMIT ?"
+
+        def read() -> list[LogChunk]:
+            chunks, size = [], 0
+            with closing(self._reader.execute(query, (*where.values, limit))) as rows:
+                for row in rows:
+                    chunks.append(LogChunk(*row))
+                    size += len(chunks[-1].text)
+                    if size > MAX_LOG_BYTES_PER_READ:
+                        break
+            return sorted(chunks)
+
+        return await asyncio.get_running_loop().run_in_executor(self._reading, read)
+
+    async def load_profiles(self) -> dict[tuple[str, str], Profile]:
+        return {
+            (namespace, function): msgspec.json.decode(text, type=Profile)
+            for namespace, function, text in self._db.execute("SELECT * FROM profiles")
+        }
+
+    async def add_version(self, version: Version) -> None:
+        with self._transaction() as db:
+            text = msgspec.json.encode(version).decode()
+            db.execute("INSERT INTO versions VALUES (?,?)", (version.id, text))
+            if not version.ephemeral:
+                row = (version.namespace, version.app, version.id)
+                db.execute("INSERT OR REPLACE INTO apps VALUES (?,?,?)", row)
+
+    async def load_versions(self) -> tuple[list[Version], set[str]]:
+        rows = self._db.execute("SELECT version FROM versions ORDER BY rowid").fetchall()
+        current = {version for (version,) in self._db.execute("SELECT version FROM apps")}
+        return [msgspec.json.decode(text, type=Version) for (text,) in rows], current
+
+    async def versions_with_calls(self) -> set[str]:
+        return {version for (version,) in await self._scan("SELECT DISTINCT version FROM calls")}
+
+    async def delete_versions(self, ids: Sequence[str]) -> None:
+        with self._transaction() as db:
+            db.executemany("DELETE FROM versions WHERE id = ?", [(each,) for each in ids])
+
+    async def prune(self, finished_before: float, max_records: int, max_bytes: int) -> None:
+        beyond = await self._scan(
+            "SELECT id FROM calls ORDER BY id DESC LIMIT 1 OFFSET ?", max_records
+        )
+        last_surplus_id = beyond[0][0] if beyond else 0
+        blob_bytes = await self._scan("SELECT total(blob_bytes) FROM calls WHERE blob_bytes > 0")
+        blobs_left_bytes = blob_bytes[0][0]
+        after = 0
+        # An id is the time of creation in nanoseconds, and no call finishes before that.
+        last_old_id = int(finished_before * 1e9)
+        while True:
+            excess_bytes = self._used_bytes() + blobs_left_bytes - max_bytes
+            rows = await self._scan(
+                "SELECT id, finished_at, blob_bytes, "
+                "  length(record) + coalesce(length(value), 0) + coalesce(length(view), 0) "
+                "  + coalesce(length(arguments), 0) "
+                "  + (SELECT total(length(text)) FROM logs WHERE call = calls.id) "
+                "FROM calls WHERE id > ? AND id <= ? AND finished_at IS NOT NULL "
+                "ORDER BY id LIMIT ?",
+                after,
+                2**63 - 1 if excess_bytes > 0 else max(last_surplus_id, last_old_id),
+                PRUNE_CALLS_PER_COMMIT,
+            )
+            if not rows:
+                return
+            after = rows[-1][0]
+            doomed = []
+            for call_id, finished_at, call_blob_bytes, row_bytes in rows:
+                if excess_bytes > 0 or call_id <= last_surplus_id or finished_at < finished_before:
+                    doomed.append((call_id,))
+                    blobs_left_bytes -= call_blob_bytes
+                    excess_bytes -= call_blob_bytes + row_bytes
+            with self._transaction() as db:
+                db.executemany("DELETE FROM calls WHERE id = ?", doomed)
+                db.executemany("DELETE FROM logs WHERE call = ?", doomed)
+
+    async def referenced_blobs(self) -> set[str]:
+        rows = await self._scan("SELECT arguments_blob, value_blob FROM calls WHERE blob_bytes > 0")
+        return {digest for row in rows for digest in row if digest}
+
+    async def close(self) -> None:
+        self._closing.set()
+        self._checkpointer.join()
+        self._reading.shutdown()
+        self._reader.close()
+        self._db.close()
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(self._path, timeout=2, isolation_level=None, check_same_thread=False)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._db as db:
+                db.execute("BEGIN IMMEDIATE")
+                yield db
+        except sqlite3.OperationalError as error:
+            raise Unavailable(f"the server cannot write to its store: {error}") from None
+        finally:
+            self._written = True
+
+    async def _scan(self, query: str, *values: object) -> list[Any]:
+        return await asyncio.get_running_loop().run_in_executor(
+            self._reading, lambda: self._reader.execute(query, values).fetchall()
+        )
+
+    def _used_bytes(self) -> int:
+        pages, free_pages, page_bytes = (
+            self._db.execute(f"PRAGMA {name}").fetchone()[0]
+            for name in ("page_count", "freelist_count", "page_size")
+        )
+        return int((pages - free_pages) * page_bytes)
+
+    def _checkpoint(self) -> None:
+        with closing(self._connect()) as db:
+            while not self._closing.wait(CHECKPOINT_EVERY_S):
+                if self._written:
+                    self._written = False
+                    # A full disk also fails the next commit, which reports it.
+                    with suppress(sqlite3.OperationalError):
+                        db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+
+class _Where:
+    """Conditions for a query. Values are always bound, never written into it."""
+
+    def __init__(self, namespace: str, function: str | None) -> None:
+        self.clauses = ["namespace = ?"]
+        self.values: list[object] = [namespace]
+        if function is None or "." in function:
+            self.add("function = ?", function)
+        else:
+            # All of an app's functions: "/" follows "." in ASCII.
+            self.add("function > ?", function + ".")
+            self.add("function < ?", function + "/")
+
+    def add(self, clause: str, value: object) -> None:
+        if value is not None:
+            self.clauses.append(clause)
+            self.values.append(value)
+
+    def __str__(self) -> str:
+        return " AND ".join(self.clauses)
+
+
+def _stored_call(record: bytes, value: bytes | None, view: bytes | None) -> StoredCall:
+    return StoredCall(_decode_record(record), None, _decode_payload(value) if value else None, view)
+
+
+def _call_row(call: StoredCall) -> tuple[object, ...]:
+    record, arguments, value = call.record, call.arguments, call.value
+    arguments_blob = arguments.blob if arguments else None
+    value_blob = value.blob if value else None
+    blob_bytes = arguments.size_bytes if arguments and arguments_blob else 0
+    blob_bytes += value.size_bytes if value and value_blob else 0
+    return (
+        record.id,
+        record.namespace,
+        record.function,
+        record.version,
+        record.status,
+        record.job,
+        record.parent,
+        record.finished_at,
+        arguments_blob,
+        value_blob,
+        blob_bytes,
+        _encode(record),
+        value and _encode(value),
+        call.view,
+        arguments and _encode(arguments),
+    )
