@@ -1,0 +1,108 @@
+"""The table of routes, and the few that belong to the server as a whole."""
+
+from collections.abc import Awaitable, Callable
+from importlib import resources
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from roost import __version__
+from roost.api.apps import AppRoutes
+from roost.api.calls import CallRoutes
+from roost.api.http import Routes, error_response, json_response, refusal
+from roost.api.sdk import SdkRoutes
+from roost.controller.controller import Controller
+from roost.model.errors import RoostError, Unavailable
+
+Handler = Callable[[Request], Awaitable[Response]]
+
+
+class ServerRoutes(Routes):
+    async def index(self, request: Request) -> Response:
+        self.caller(request)
+        return json_response({"name": "roost", "version": __version__, "api": "/openapi.json"})
+
+    async def health(self, request: Request) -> Response:
+        if self.controller.calls.draining:
+            raise Unavailable("the server is stopping")
+        if self.controller.journal.error is not None:
+            raise Unavailable("the server cannot write to its store")
+        return json_response({"status": "ok"})
+
+    async def openapi(self, request: Request) -> Response:
+        self.caller(request)
+        document = resources.files("roost.api").joinpath("openapi.json").read_bytes()
+        return Response(document, media_type="application/json")
+
+    async def metrics(self, request: Request) -> Response:
+        # Imported late, since most servers are never asked and all should start quickly.
+        from roost.api.metrics import render_metrics
+
+        self.owner(request)
+        return Response(render_metrics(self.controller), media_type="text/plain; version=0.0.4")
+
+
+def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handler]]:
+    """Routes are tried in order, so the busiest come first."""
+    calls, sdk = CallRoutes(controller, token), SdkRoutes(controller, token)
+    apps, server = AppRoutes(controller, token), ServerRoutes(controller, token)
+    return {
+        "/v1/functions/{name}/calls": {"POST": calls.create},
+        "/v1/functions/{name}/invoke": {"POST": calls.invoke},
+        "/v1/sdk/submit": {"POST": sdk.submit},
+        "/v1/sdk/outcomes": {"POST": sdk.outcomes},
+        "/v1/sdk/cancel": {"POST": sdk.cancel},
+        "/v1/sdk/blobs": {"POST": sdk.upload},
+        "/v1/sdk/deploys": {"POST": apps.deploy},
+        "/v1/sdk/runs": {"POST": apps.start_run},
+        "/v1/sdk/runs/{version}": {"GET": apps.get_run, "DELETE": apps.end_run},
+        "/v1/calls": {"GET": calls.list},
+        "/v1/calls/{id}": {"GET": calls.get},
+        "/v1/calls/{id}/result": {"GET": calls.result},
+        "/v1/calls/{id}/cancel": {"POST": calls.cancel},
+        "/v1/calls/{id}/explain": {"GET": calls.explain},
+        "/v1/calls/{id}/logs": {"GET": calls.logs},
+        "/v1/logs": {"GET": calls.logs},
+        "/v1/functions": {"GET": apps.functions},
+        "/v1/functions/{name}": {"GET": apps.function},
+        "/v1/nodes": {"GET": apps.nodes},
+        "/healthz": {"GET": server.health},
+        "/metrics": {"GET": server.metrics},
+        "/openapi.json": {"GET": server.openapi},
+        "/": {"GET": server.index},
+    }
+
+
+class _Endpoint:
+    """One path. Every refusal leaves it in the same JSON shape."""
+
+    def __init__(self, handlers: dict[str, Handler]) -> None:
+        self._handlers = handlers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        handler = self._handlers.get("GET" if scope["method"] == "HEAD" else scope["method"])
+        if handler is None:
+            allowed = ", ".join(self._handlers)
+            response = refusal(405, f"this path takes {allowed}, not {scope['method']}")
+            response.headers["Allow"] = allowed
+        else:
+            try:
+                response = await handler(Request(scope, receive))
+            except RoostError as error:
+                response = error_response(error)
+            except ClientDisconnect:
+                return
+        await response(scope, receive, send)
+
+
+async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
+    message = f"no route {scope['path']!r:.200}; /openapi.json lists them"
+    await refusal(404, message)(scope, receive, send)
+
+
+def make_app(controller: Controller, token: str) -> ASGIApp:
+    table = route_table(controller, token)
+    routes = [Route(path, _Endpoint(handlers)) for path, handlers in table.items()]
+    return Router(routes, redirect_slashes=False, default=_no_route)

@@ -1,0 +1,72 @@
+"""A call's arguments and settings out of an HTTP request."""
+
+import asyncio
+import codecs
+import json
+from typing import Any
+
+import msgspec
+from starlette.requests import Request
+
+from roost.controller.calls import Submission
+from roost.model.errors import InvalidInput
+from roost.model.limits import MB
+from roost.model.options import CALL_OPTIONS, check_option
+
+_HEADERS = {f"roost-{name.replace('_', '-')}".encode(): name for name in CALL_OPTIONS}
+# Checks the syntax of the values without building them.
+_check_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def apply_option_headers(request: Request, submission: Submission) -> None:
+    """`Roost-Timeout-S: 5` sets `timeout_s`, and so on."""
+    for header, text in request.scope["headers"]:
+        if header.startswith(b"roost-"):
+            name = _HEADERS.get(header)
+            if name is None:
+                known = ", ".join(each.decode().title() for each in _HEADERS)
+                raise InvalidInput(f"no header {header.decode().title()!r:.60}; there are {known}")
+            value: Any = text.decode(errors="replace")
+            for number in (int, float):
+                try:
+                    value = number(text)
+                    break
+                except ValueError:
+                    continue
+            check_option(name, value)
+            setattr(submission, name, value)
+
+
+def is_json(request: Request, body: bytes) -> bool:
+    """Whether a body holds keyword arguments, as opposed to the bytes of one argument."""
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    # The second is what `curl -d` sends unless told otherwise.
+    if media_type in ("", "application/x-www-form-urlencoded"):
+        return not body or body[:64].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+    return media_type == "application/json" or media_type.endswith("+json")
+
+
+async def checked_keywords(body: bytes) -> bytes:
+    """The body as UTF-8 JSON, once it is known to be an object."""
+    return await asyncio.to_thread(_check, body) if len(body) > MB else _check(body)
+
+
+def _check(body: bytes) -> bytes:
+    try:
+        # Windows tools save JSON with a byte order mark, or as UTF-16.
+        if (encoding := json.detect_encoding(body)) != "utf-8":
+            body = body.decode(encoding).encode()
+        elif not body.isascii():
+            body.decode()
+        if not body or body.isspace():
+            return b"{}"
+        _check_object(body)
+    except msgspec.ValidationError:
+        raise InvalidInput(
+            'the arguments must be a JSON object of keyword arguments, such as {"path": "a.txt"}'
+        ) from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise InvalidInput(f"the arguments are not valid JSON: {error}") from None
+    except RecursionError:
+        raise InvalidInput("the arguments are nested too deeply: keep to 500 levels") from None
+    return body

@@ -1,0 +1,161 @@
+"""The routes that make calls and read them."""
+
+from typing import cast, get_args
+
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+
+from roost.api.arguments import apply_option_headers, checked_keywords, is_json
+from roost.api.explain import explain_view
+from roost.api.http import Routes, json_response, number, read_body, to_payload, wait_s
+from roost.api.views import call_view, chunk_view, failure_view
+from roost.controller.calls import Submission
+from roost.model.calls import Encoding, Payload, Status, format_id, parse_id
+from roost.model.errors import InvalidInput, NotFound, Unavailable
+from roost.model.limits import MAX_PAYLOAD_BYTES
+from roost.store.records import CallFilter, LogFilter, StoredCall
+
+MAX_LISTED = 10_000
+CANCEL_WAIT_S = 5.0
+
+_MEDIA_TYPES: dict[Encoding, str] = {
+    "json": "application/json",
+    "bytes": "application/octet-stream",
+    "pickle": "application/vnd.roost.pickle",
+}
+_FAILURE_STATUS = {"timeout": 504, "node_lost": 502, "crash": 502}
+
+
+class CallRoutes(Routes):
+    async def create(self, request: Request) -> Response:
+        call = await self._call(request, "json", wait_s(request, None))
+        if not call.record.is_final or wait_s(request, None) == 0:
+            response = json_response(call_view(call), 202)
+            response.headers["Location"] = f"/v1/calls/{format_id(call.record.id)}"
+            return response
+        return json_response(call_view(call))
+
+    async def invoke(self, request: Request) -> Response:
+        call = await self._call(request, "bytes", None)
+        record, call_id = call.record, format_id(call.record.id)
+        if record.status == "succeeded" and call.value is not None:
+            response = self._value_response(call.value)
+        elif record.failure is not None:
+            status = _FAILURE_STATUS.get(record.failure.kind, 500)
+            response = json_response({"id": call_id, "error": failure_view(record.failure)}, status)
+        else:
+            why = "was cancelled" if record.is_final else "will run when the server is back"
+            error = {"kind": record.status, "message": f"call {call_id} {why}"}
+            response = json_response({"id": call_id, "error": error}, 503)
+        response.raw_headers.append((b"roost-call-id", call_id.encode()))
+        return response
+
+    async def get(self, request: Request) -> Response:
+        call = await self._find(request)
+        if not call.record.is_final and (timeout_s := wait_s(request, 0.0)) != 0:
+            call = await self.controller.queries.get(call.record.id, timeout_s)
+        return json_response(call_view(call))
+
+    async def result(self, request: Request) -> Response:
+        call = await self._find(request)
+        if call.record.status != "succeeded" or call.value is None:
+            call_id = format_id(call.record.id)
+            raise NotFound(f"call {call_id} has no result: its status is {call.record.status}")
+        return self._value_response(call.value)
+
+    async def cancel(self, request: Request) -> Response:
+        call_id = (await self._find(request)).record.id
+        if (live := self.controller.calls.live.get(call_id)) is not None:
+            self.controller.calls.cancel(live)
+        return json_response(call_view(await self.controller.queries.get(call_id, CANCEL_WAIT_S)))
+
+    async def explain(self, request: Request) -> Response:
+        self.owner(request)
+        return json_response(explain_view(self.controller, await self._find(request)))
+
+    async def list(self, request: Request) -> Response:
+        query = request.query_params
+        status = query.get("status")
+        if status not in (None, *get_args(Status)):
+            raise InvalidInput(f"no status {status!r:.40}; there are {', '.join(get_args(Status))}")
+        which = CallFilter(
+            self.owner(request).namespace,
+            query.get("function"),
+            cast(Status | None, status),
+            query.get("job"),
+            _optional_id(request, "parent"),
+            _optional_id(request, "before"),
+        )
+        calls = await self.controller.queries.list(which, _limit(request, 50))
+        return json_response({"calls": [call_view(call) for call in calls]})
+
+    async def logs(self, request: Request) -> Response:
+        """One call's output by its path, or that of a function, an app or a version by query."""
+        query = request.query_params
+        after = _optional_id(request, "after")
+        timeout_s = wait_s(request, 0.0) or 0.0
+        finished = live = None
+        if "id" in request.path_params:
+            record = (await self._find(request)).record
+            which, after = LogFilter(record.namespace, call=record.id), after or 0
+            # Asked first: all that a finished call wrote is in the store.
+            finished = record.is_final
+            live = self.controller.calls.live.get(record.id)
+            timeout_s = timeout_s if live else 0.0
+        else:
+            namespace = self.owner(request).namespace
+            which = LogFilter(namespace, None, query.get("function"), query.get("version"))
+        limit = _limit(request, 1000)
+        chunks = await self.controller.logs.read(which, after, limit, timeout_s, live)
+        return json_response(
+            {
+                "logs": [chunk_view(chunk) for chunk in chunks],
+                "cursor": format_id(chunks[-1].id if chunks else after or 0),
+                "finished": finished,
+            }
+        )
+
+    async def _call(self, request: Request, reply: Encoding, timeout_s: float | None) -> StoredCall:
+        controller = self.controller
+        caller, name = self.caller(request), request.path_params["name"]
+        caller.check(caller.namespace, name)
+        body = await read_body(request, MAX_PAYLOAD_BYTES)
+        if reply == "json" or is_json(request, body):
+            arguments = await to_payload(controller.blobs, "json", await checked_keywords(body))
+        else:
+            arguments = await to_payload(controller.blobs, "bytes", body)
+        submission = Submission(*controller.catalog.resolve(caller.namespace, name), reply)
+        apply_option_headers(request, submission)
+        calls = controller.calls.submit(submission, [arguments])
+        await controller.queries.wait_for_any(calls, timeout_s)
+        try:
+            return await controller.queries.acknowledge(calls[0])
+        except Unavailable:
+            controller.calls.cancel(calls[0])
+            raise
+
+    async def _find(self, request: Request) -> StoredCall:
+        caller = self.caller(request)
+        call = await self.controller.queries.get(parse_id(request.path_params["id"]))
+        caller.check(call.record.namespace, call.record.function)
+        return call
+
+    def _value_response(self, value: Payload) -> Response:
+        media_type = _MEDIA_TYPES[value.encoding]
+        if value.blob is None:
+            return Response(value.data, media_type=media_type)
+        response = FileResponse(self.controller.blobs.path(value.blob), media_type=media_type)
+        response.chunk_size = 2**20
+        return response
+
+
+def _optional_id(request: Request, name: str) -> int | None:
+    text = request.query_params.get(name)
+    try:
+        return None if text is None else parse_id(text)
+    except NotFound:
+        raise InvalidInput(f"{name} must be 16 hexadecimal digits, not {text!r:.60}") from None
+
+
+def _limit(request: Request, default: int) -> int:
+    return int(number(request.query_params.get("limit", str(default)), "limit", 1, MAX_LISTED))

@@ -1,0 +1,46 @@
+"""Why a call ran where and when it did: its record beside its function's profile."""
+
+import time
+
+from roost.api.views import Json, call_view, profile_view
+from roost.controller.controller import Controller
+from roost.model.nodes import Placement
+from roost.store.records import StoredCall
+
+
+def explain_view(controller: Controller, call: StoredCall) -> Json:
+    record = call.record
+    profile = controller.profiles.by_key.get((record.namespace, record.function))
+    held, ahead, waited_s = record.held, None, None
+    live = controller.calls.live.get(record.id)
+    if live is not None and record.status == "queued":
+        waited_s = time.monotonic() - live.enqueued_s
+        if live.lane is not None:
+            held, ahead = live.lane.held, live.lane.calls.index(live)
+    return {
+        "call": call_view(call),
+        "usual": profile_view(profile),
+        "start_reason": record.start_reason,
+        "placement": _placement_view(record.placement, record.node),
+        "held": _placement_view(held, None),
+        "queue": None if waited_s is None else {"waited_s": waited_s, "calls_ahead": ahead},
+        "earlier_attempts": [
+            {"node": node, "kind": kind, "message": message}
+            for node, kind, message in record.earlier
+        ],
+    }
+
+
+def _placement_view(placement: Placement | None, chosen: str | None) -> Json | None:
+    if placement is None:
+        return None
+    return {
+        "policy": placement.policy,
+        "desired_cores": placement.cpu_cores,
+        "expected_run_s": placement.expected_run_s,
+        "explored": placement.explored,
+        "candidates": [
+            {**candidate._asdict(), "chosen": candidate.node == chosen}
+            for candidate in placement.candidates
+        ],
+    }

@@ -1,0 +1,153 @@
+"""What every route needs: who is asking, bounded input, and JSON or an error in reply."""
+
+import asyncio
+import codecs
+import hmac
+import math
+from typing import NamedTuple, TypeVar
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+
+from roost.controller.controller import Controller
+from roost.model.calls import DEFAULT_NAMESPACE, Encoding, Payload
+from roost.model.errors import (
+    ERRORS_BY_STATUS,
+    Forbidden,
+    InvalidInput,
+    RoostError,
+    TooLarge,
+    Unauthorized,
+)
+from roost.model.limits import INLINE_ARGUMENT_BYTES, MB, over_limit
+from roost.store.blobs import Blobs
+
+T = TypeVar("T")
+
+MAX_SMALL_BODY_BYTES = MB
+MAX_WAIT_S = 3600.0
+
+_STATUS = {error: status for status, error in ERRORS_BY_STATUS.items()}
+_CODES = {
+    400: "invalid_input",
+    401: "unauthorized",
+    403: "forbidden",
+    404: "not_found",
+    405: "method_not_allowed",
+    413: "too_large",
+    422: "load_failed",
+    429: "busy",
+    503: "unavailable",
+}
+_EXTRA_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+
+encode_json = msgspec.json.Encoder().encode
+
+
+class Caller(NamedTuple):
+    namespace: str
+    # Set for a worker, whose credential is good for this app alone.
+    app: str | None = None
+
+    def check(self, namespace: str, function: str) -> None:
+        if namespace != self.namespace or self.app not in (None, function.partition(".")[0]):
+            raise Forbidden(
+                f"a function of {self.app} can reach only that app's functions and calls"
+            )
+
+
+_OWNER = Caller(DEFAULT_NAMESPACE)
+
+
+class Routes:
+    """A group of routes over one controller."""
+
+    def __init__(self, controller: Controller, token: str) -> None:
+        self.controller = controller
+        self._token = token.encode()
+
+    def caller(self, request: Request) -> Caller:
+        given = b""
+        for name, value in request.scope["headers"]:
+            if name == b"authorization" and value[:7].lower() == b"bearer ":
+                given = value[7:].strip()
+        if hmac.compare_digest(given, self._token):
+            return _OWNER
+        if not given:
+            raise Unauthorized("a token is needed: set ROOST_TOKEN, or send Authorization: Bearer")
+        version = self.controller.catalog.version_of(given.decode(errors="replace"))
+        if version is None:
+            raise Unauthorized("the token is not this server's")
+        return Caller(version.namespace, version.app)
+
+    def owner(self, request: Request) -> Caller:
+        caller = self.caller(request)
+        if caller.app is not None:
+            raise Forbidden("a worker's credential can only make and read its own app's calls")
+        return caller
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(encode_json(value), status, media_type="application/json")
+
+
+def refusal(status: int, message: str) -> Response:
+    message = message.encode(errors="backslashreplace").decode()
+    response = json_response({"error": {"code": _CODES.get(status), "message": message}}, status)
+    response.headers.update(_EXTRA_HEADERS.get(status, {}))
+    return response
+
+
+def error_response(error: RoostError) -> Response:
+    return refusal(_STATUS.get(type(error), 500), str(error))
+
+
+def check_declared_size(request: Request, what: str, limit_bytes: int) -> None:
+    declared = request.headers.get("content-length", "")
+    if declared.isdigit() and int(declared) > limit_bytes:
+        raise TooLarge(over_limit(what, int(declared), limit_bytes))
+
+
+async def read_body(request: Request, limit_bytes: int) -> bytes:
+    check_declared_size(request, "the body has", limit_bytes)
+    chunks, size_bytes = [], 0
+    async for chunk in request.stream():
+        size_bytes += len(chunk)
+        if size_bytes > limit_bytes:
+            raise TooLarge(over_limit("the body has at least", size_bytes, limit_bytes))
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def decode_json(data: bytes, shape: type[T], what: str = "the body") -> T:
+    try:
+        return msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=shape)
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        raise InvalidInput(f"{what} cannot be read: {error}") from None
+
+
+async def to_payload(blobs: Blobs, encoding: Encoding, data: bytes) -> Payload:
+    if len(data) <= INLINE_ARGUMENT_BYTES:
+        return Payload(encoding, len(data), data)
+    return Payload(encoding, len(data), b"", await asyncio.to_thread(blobs.put, data))
+
+
+def number(text: str, name: str, least: float, most: float) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not least <= value <= most:
+        raise InvalidInput(f"{name} must be a number from {least:g} to {most:g}, not {text!r:.60}")
+    return value
+
+
+def wait_s(request: Request, default_s: float | None) -> float | None:
+    """`?wait=SECONDS`. None is for as long as it takes."""
+    text = request.query_params.get("wait") if request.scope["query_string"] else None
+    if text is None:
+        return default_s
+    if text.lower() in ("true", "false"):
+        return None if text.lower() == "true" else 0.0
+    return number(text, "wait", 0, MAX_WAIT_S)

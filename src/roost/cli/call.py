@@ -1,0 +1,98 @@
+"""`roost call`"""
+
+import json
+import os
+import sys
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from roost.cli.connection import call_path, function_path, get, need_running_server
+from roost.cli.logs import call_log
+from roost.cli.printing import JsonFlag, print_json
+from roost.model.errors import InvalidInput, TooLarge
+from roost.model.limits import MAX_PAYLOAD_BYTES, over_limit
+from roost.model.options import check_option
+
+
+def call(
+    function: Annotated[str, Argument(help="A deployed function.", metavar="APP.FUNCTION")],
+    arguments: Annotated[
+        str,
+        Argument(help="Keyword arguments; @FILE or - reads them from there.", metavar="[JSON]"),
+    ] = "{}",
+    no_wait: Annotated[bool, Option("--no-wait", help="Print the call's id and return.")] = False,
+    timeout_s: Annotated[float | None, Option(help="How long an attempt may run.")] = None,
+    memory_mb: Annotated[int | None, Option(help="The worker's memory limit.")] = None,
+    retries: Annotated[int | None, Option(help="How often to try again after a failure.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Call a deployed function and print its result as JSON.
+
+    What the function prints goes to standard error. With --json the whole record is printed.
+
+    \b
+    Example:
+      roost call app.count '{"path": "a.txt"}'
+    """
+    from roost.sdk.transport import request
+
+    headers = {"Content-Type": "application/json"}
+    for name, value in {"timeout_s": timeout_s, "memory_mb": memory_mb, "retries": retries}.items():
+        check_option(name, value)
+        if value is not None:
+            headers[f"Roost-{name.replace('_', '-')}"] = str(value)
+    body = _read_arguments(arguments)
+    need_running_server()
+    path = f"{function_path(function)}/calls?wait=0"
+    record = json.loads(request("POST", path, body, headers=headers))
+    if no_wait:
+        print_json(record) if as_json else print(record["id"])
+        return
+    record = _follow(record["id"])
+    if as_json:
+        print_json(record)
+    elif record["result_url"]:
+        sys.stdout.buffer.write(request("GET", record["result_url"], patient=True) + b"\n")
+    elif record["status"] == "succeeded":
+        print_json(record["result"], indent=2 if sys.stdout.isatty() else None)
+    if record["status"] != "succeeded":
+        _print_failure(record)
+        raise Exit(1)
+
+
+def _read_arguments(given: str) -> bytes:
+    if given != "-" and not given.startswith("@"):
+        return os.fsencode(given)
+    try:
+        with sys.stdin.buffer if given == "-" else open(given[1:], "rb") as file:
+            data = file.read(MAX_PAYLOAD_BYTES + 1)
+    except OSError as error:
+        raise InvalidInput(f"cannot read {given[1:]!r}: {error.strerror}") from None
+    if len(data) > MAX_PAYLOAD_BYTES:
+        raise TooLarge(over_limit("the arguments take at least", len(data)))
+    return data
+
+
+def _follow(call_id: str) -> Any:
+    from roost.sdk.transport import request
+
+    try:
+        for chunk in call_log(call_id, follow=True):
+            print(chunk["text"], end="", file=sys.stderr, flush=True)
+    except KeyboardInterrupt:
+        request("POST", f"{call_path(call_id)}/cancel")
+        print(f"roost: cancelled call {call_id}", file=sys.stderr)
+        raise
+    return get(call_path(call_id), patient=True)
+
+
+def _print_failure(record: dict[str, Any]) -> None:
+    error = record["error"]
+    if error is None:
+        print(f"roost: call {record['id']} was cancelled", file=sys.stderr)
+        return
+    if error["traceback"]:
+        print(error["traceback"].rstrip(), file=sys.stderr)
+    cause = "" if error["kind"] == "exception" else f" ({error['kind']}): {error['message']}"
+    print(f"roost: call {record['id']} failed{cause}", file=sys.stderr)

@@ -1,0 +1,176 @@
+"""What `roost doctor` finds out, by trying each thing where it can."""
+
+import os
+import platform
+import resource
+import socket
+import sqlite3
+import tempfile
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from roost import __version__
+from roost.cli.connection import get
+from roost.cli.nodes import cpu_list
+from roost.cli.printing import size
+from roost.host.cgroups import Cgroups, cpu_limit_cores
+from roost.host.machine import MachineProbe, allowed_cpus, total_memory_bytes
+from roost.host.sockets import SocketTable
+from roost.model.errors import RoostError
+from roost.sdk.home import find_address, home_path
+
+MIN_SQLITE = (3, 32)
+# Their locks and shared memory do not hold across machines, which SQLite's log relies on.
+_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "9p", "fuse.sshfs")
+
+
+class Check(NamedTuple):
+    name: str
+    status: Literal["ok", "limited", "failed"]
+    detail: str
+
+
+def run_checks() -> list[Check]:
+    cpus, quota = allowed_cpus(), cpu_limit_cores()
+    machine = f"CPUs {cpu_list(cpus)}, {size(total_memory_bytes())} of memory"
+    software = f"{__version__} on Python {platform.python_version()}, Linux {platform.release()}"
+    return [
+        Check("roost", "ok", software),
+        Check("machine", "ok", f"{machine}, a quota of {quota:g} cores" if quota else machine),
+        _home(),
+        _either(
+            "store",
+            sqlite3.sqlite_version_info >= MIN_SQLITE,
+            f"SQLite {sqlite3.sqlite_version}",
+            f"SQLite {sqlite3.sqlite_version} is older than 3.32",
+            "failed",
+        ),
+        _server(),
+        _either(
+            "CPU time",
+            os.path.exists("/proc/self/stat"),
+            "measured for each call, children included",
+            "/proc is not mounted",
+            "failed",
+        ),
+        _either(
+            "CPU wait",
+            os.path.exists("/proc/self/schedstat"),
+            "measured, so desired CPU is known even on a full node",
+            "unknown without /proc/PID/schedstat; desired CPU is inferred from use",
+        ),
+        _disk(),
+        _network(),
+        _either(
+            "peak memory",
+            os.access("/proc/self/clear_refs", os.W_OK),
+            "measured for each call",
+            "the peak of the worker's whole life, since /proc/PID/clear_refs is missing",
+        ),
+        _either(
+            "other load",
+            MachineProbe(cpus).sample().cpu_s is not None,
+            "processes that are not Roost's are counted",
+            "unknown, since /proc/stat cannot be read",
+        ),
+        _memory_limits(),
+        Check("timeouts", "ok", "a timeout or a cancel kills the worker and all its descendants"),
+        _descriptors(),
+        Check("isolation", "limited", "workers run as this user; they are no security boundary"),
+    ]
+
+
+def _either(
+    name: str, holds: bool, yes: str, no: str, otherwise: Literal["limited", "failed"] = "limited"
+) -> Check:
+    return Check(name, "ok", yes) if holds else Check(name, otherwise, no)
+
+
+def _nearest_folder() -> Path:
+    home = Path(home_path())
+    return next(path for path in (home, *home.parents) if os.path.exists(path))
+
+
+def _home() -> Check:
+    home, folder = home_path(), _nearest_folder()
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        return Check("home", "failed", f"{home} cannot be written; set ROOST_HOME")
+    mounts = [
+        line.split() for line in Path("/proc/mounts").read_text(errors="replace").splitlines()
+    ]
+    above = [mount for mount in mounts if folder.resolve().is_relative_to(mount[1])]
+    kind = max(reversed(above), key=lambda mount: len(mount[1]))[2] if above else ""
+    if kind.startswith(_NETWORK_FILE_SYSTEMS):
+        return Check("home", "limited", f"{home} is on {kind}; SQLite needs a local disk")
+    usage = os.statvfs(folder)
+    return Check("home", "ok", f"{home}, with {size(usage.f_bavail * usage.f_frsize)} free")
+
+
+def _server() -> Check:
+    try:
+        url = find_address().url
+    except RoostError:
+        return Check("server", "ok", "none is running; `roost run` starts its own")
+    try:
+        nodes = get("/v1/nodes")["nodes"]
+    except RoostError as error:
+        return Check("server", "limited", str(error))
+    ready = [node for node in nodes if node["status"] == "ready"]
+    limits = f", memory limits by {ready[0]['memory_limits_by']}" if ready else ""
+    detail = f"{url}, {len(ready)} of {len(nodes)} nodes ready{limits}"
+    return Check("server", "ok" if ready and ready == nodes else "limited", detail)
+
+
+def _disk() -> Check:
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_oublock
+    try:
+        with tempfile.TemporaryFile(dir=_nearest_folder()) as file:
+            file.write(bytes(64 * 1024))
+    except OSError as error:
+        return Check("disk bytes", "limited", f"could not be tried: {error.strerror}")
+    return _either(
+        "disk bytes",
+        resource.getrusage(resource.RUSAGE_SELF).ru_oublock > before,
+        "measured; reads from the page cache count as none",
+        "the kernel counts none on the home's file system",
+    )
+
+
+def _network() -> Check:
+    try:
+        with (
+            socket.create_server(("127.0.0.1", 0)) as listener,
+            socket.create_connection(listener.getsockname(), 1) as client,
+        ):
+            seen = SocketTable().total_bytes({os.fstat(client.fileno()).st_ino})
+    except OSError as error:
+        return Check("network bytes", "failed", f"loopback does not work: {error}")
+    return _either(
+        "network bytes",
+        seen is not None,
+        "TCP from Python is measured; a child's or a C library's marks the figure partial",
+        "measured when a call ends, but not while it runs: sock_diag is unavailable",
+    )
+
+
+def _memory_limits() -> Check:
+    cgroups = Cgroups.open(f"roost-doctor-{os.getpid()}")
+    works, reason = cgroups.limits_memory, cgroups.reason
+    cgroups.close()
+    return _either(
+        "memory limits",
+        works,
+        f"enforced by cgroup v{cgroups.version}",
+        f"polled every 10 ms, so a call can overshoot by some 40 MB. No cgroups: {reason}",
+    )
+
+
+def _descriptors() -> Check:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    workers = min(most, 65536) // 10
+    return _either(
+        "open files",
+        workers >= 256,
+        f"enough for about {workers:,} workers",
+        f"enough for only about {workers:,} workers; raise the hard limit (ulimit -Hn)",
+    )

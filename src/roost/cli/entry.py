@@ -1,0 +1,82 @@
+"""Turns the words after `roost run APP` into the arguments of the app's `main`."""
+
+import inspect
+from collections.abc import Callable
+from inspect import Parameter
+from pathlib import Path
+from typing import Any
+
+from roost.model.errors import InvalidInput
+
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_CONVERTERS: dict[str, Callable[[str], object]] = {
+    "int": int,
+    "float": float,
+    "bool": lambda word: _TRUTH[word.lower()],
+    "Path": Path,
+    "PosixPath": Path,
+}
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+def bind_arguments(main: Callable[..., Any], words: list[str]) -> inspect.BoundArguments:
+    """Words fill parameters in order, or by `--name VALUE`. A `main()` has only `sys.argv`."""
+    signature = inspect.signature(main)
+    parameters = list(signature.parameters.values())
+    if not parameters:
+        return signature.bind()
+    if len(parameters) == 1 and parameters[0].name == "argv":
+        return signature.bind(*(words if parameters[0].kind in _VARIADIC else [words]))
+    try:
+        positional, named = _split(parameters, words)
+        slots = [each for each in parameters if each.kind <= Parameter.VAR_POSITIONAL]
+        if slots and slots[-1].kind is Parameter.VAR_POSITIONAL:
+            slots += slots[-1:] * len(positional)
+        converted = [_convert(slot, word) for slot, word in zip(slots, positional, strict=False)]
+        return signature.bind(*converted, *positional[len(slots) :], **named)
+    except TypeError as error:
+        raise InvalidInput(f"main{signature}: {error}") from None
+
+
+def _split(parameters: list[Parameter], words: list[str]) -> tuple[list[str], dict[str, object]]:
+    by_name = {each.name: each for each in parameters if each.kind not in _VARIADIC}
+    takes_rest = any(each.kind is Parameter.VAR_POSITIONAL for each in parameters)
+    positional: list[str] = []
+    named: dict[str, object] = {}
+    remaining = iter(words)
+    for word in remaining:
+        option, has_value, value = word.partition("=")
+        name = option.removeprefix("--").replace("-", "_")
+        flag = by_name.get(name) or by_name.get(name.removeprefix("no_"))
+        if word == "--":
+            positional += remaining
+        elif not word.startswith("--") or (flag is None and takes_rest):
+            positional.append(word)
+        elif flag is not None and _type_name(flag) == "bool" and not has_value:
+            named[flag.name] = flag.name == name
+        elif name not in by_name:
+            raise TypeError(f"no parameter for {option}; Roost's own options go before APP")
+        elif (given := value if has_value else next(remaining, None)) is None:
+            raise TypeError(f"{option} needs a value")
+        else:
+            named[name] = _convert(by_name[name], given)
+    return positional, named
+
+
+def _type_name(parameter: Parameter) -> str:
+    """By name, so that annotations kept as strings need not be evaluated."""
+    annotation = parameter.annotation
+    if annotation is Parameter.empty:
+        annotation = type(parameter.default)
+    text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+    if "Optional[" in text:
+        text = text.partition("Optional[")[2].removesuffix("]")
+    return text.replace("| None", "").strip().rpartition(".")[2]
+
+
+def _convert(parameter: Parameter, word: str) -> object:
+    kind = _type_name(parameter)
+    try:
+        return _CONVERTERS.get(kind, str)(word)
+    except (ValueError, KeyError):
+        raise TypeError(f"{parameter.name} must be of type {kind}, not {word!r:.60}") from None

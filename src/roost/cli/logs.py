@@ -1,0 +1,98 @@
+"""`roost logs`"""
+
+import re
+import sys
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from roost.cli.connection import any_server, call_path, get
+from roost.cli.lines import LineJoiner
+from roost.cli.printing import JsonFlag, print_json
+from roost.model.errors import NotFound
+
+FOLLOW_WAIT_S = 20
+_CALL_ID = re.compile(r"[0-9a-fA-F]{16}")
+
+Chunk = dict[str, Any]
+
+
+def logs(
+    source: Annotated[
+        str | None,
+        Argument(
+            help="A call, an app or a function. [default: all]", metavar="[ID|APP[.FUNCTION]]"
+        ),
+    ] = None,
+    follow: Annotated[
+        bool, Option("--follow", "-f", help="Keep printing, until the call ends or Ctrl-C.")
+    ] = False,
+    limit: Annotated[
+        int, Option(help="For an app or function, how many of its latest writes to start with.")
+    ] = 200,
+    as_json: JsonFlag = False,
+) -> None:
+    """Print what calls wrote to standard output and error.
+
+    With --json and --follow, each write is a JSON object on a line of its own.
+
+    \b
+    Example:
+      roost logs app.count --follow
+    """
+    is_call = source is not None and _CALL_ID.fullmatch(source) is not None
+    with any_server():
+        chunks = call_log(source, follow) if source and is_call else _stream(source, follow, limit)
+        if as_json and not follow:
+            print_json({"logs": list(chunks)})
+        elif as_json:
+            for chunk in filter(None, chunks):
+                print_json(chunk, indent=None)
+        elif is_call:
+            for chunk in chunks:
+                print(chunk["text"], end="", flush=True)
+        else:
+            _print_labelled(chunks)
+
+
+def call_log(call_id: str, follow: bool) -> Iterator[Chunk]:
+    cursor = None
+    while True:
+        wait_s = FOLLOW_WAIT_S if follow else 0
+        path = f"{call_path(call_id)}/logs"
+        page = get(path, patient=cursor is not None, after=cursor, wait=wait_s)
+        yield from page["logs"]
+        cursor = page["cursor"]
+        if not page["logs"] and (page["finished"] or not follow):
+            return
+
+
+def _stream(function: str | None, follow: bool, limit: int) -> Iterator[Chunk]:
+    """When following, an empty chunk marks a pause."""
+    page = get("/v1/logs", function=function, limit=limit)
+    if function is not None and not page["logs"] and not follow:
+        _check_known(function)
+    yield from page["logs"]
+    while follow:
+        wait_s = 0.2 if page["logs"] else FOLLOW_WAIT_S
+        page = get("/v1/logs", patient=True, function=function, after=page["cursor"], wait=wait_s)
+        yield from page["logs"] or [{}]
+
+
+def _check_known(name: str) -> None:
+    known = [function["name"] for function in get("/v1/functions")["functions"]]
+    if not any(name in (each, each.partition(".")[0]) for each in known):
+        raise NotFound(f"{name!r:.200} is neither a call's id nor an app or function")
+
+
+def _print_labelled(chunks: Iterator[Chunk]) -> None:
+    def write(chunk: Chunk, text: str) -> None:
+        for line in text.removesuffix("\n").split("\n"):
+            print(f"{chunk['call']} {chunk['function']} | {line}")
+        sys.stdout.flush()
+
+    joiner = LineJoiner(write)
+    for chunk in chunks:
+        joiner.add(chunk) if chunk else joiner.flush()
+    joiner.flush()

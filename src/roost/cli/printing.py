@@ -1,0 +1,76 @@
+"""Tables and units for people, JSON for programs."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Annotated, TextIO
+
+import typer
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON for programs.")]
+
+UNKNOWN = "-"
+
+
+def print_json(value: object, *, indent: int | None = 2) -> None:
+    # Escapes keep it valid on a stream that is not UTF-8.
+    plain = "utf" not in (sys.stdout.encoding or "").lower()
+    print(json.dumps(value, indent=indent, ensure_ascii=plain), flush=True)
+
+
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], file: TextIO | None = None
+) -> None:
+    """Cells are shown as text, whole. A column whose name starts with ">" is right-aligned."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, header_style="bold", show_header=any(columns))
+    for name in columns:
+        table.add_column(name.removeprefix(">"), justify="right" if name[:1] == ">" else "left")
+    for row in rows:
+        table.add_row(*(Text(UNKNOWN if cell is None else one_line(str(cell))) for cell in row))
+    # Wide enough that no id is ever cut; the terminal wraps what does not fit.
+    console = Console(file=file or sys.stdout, width=10_000)
+    with console.capture() as captured:
+        console.print(table)
+    for line in captured.get().splitlines():
+        print(line.rstrip(), file=file)
+
+
+def one_line(text: str, max_chars: int = 2000) -> str:
+    """Users' text must not move the cursor or break a row."""
+    shown = text[:max_chars].replace("\n", " ")
+    shown = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in shown)
+    return shown + "..." if len(text) > max_chars else shown
+
+
+def seconds(value_s: float | None) -> str:
+    if value_s is None:
+        return UNKNOWN
+    if value_s >= 0.9995:
+        return f"{value_s:.2f} s" if value_s < 100 else f"{value_s:,.0f} s"
+    return f"{value_s * 1000:.1f} ms" if value_s < 0.1 else f"{value_s * 1000:.0f} ms"
+
+
+def size(value_bytes: float | None, per: str = "") -> str:
+    if value_bytes is None:
+        return UNKNOWN
+    for unit, unit_bytes in (("GB", 2**30), ("MB", 2**20), ("KB", 2**10)):
+        if value_bytes >= unit_bytes:
+            return f"{value_bytes / unit_bytes:.1f} {unit}{per}"
+    return f"{value_bytes:.0f} B{per}"
+
+
+def cores(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:.2f}"
+
+
+def age(instant: str) -> str:
+    age_s = max(0.0, (datetime.now(UTC) - datetime.fromisoformat(instant)).total_seconds())
+    for unit, unit_s in (("d", 86400), ("h", 3600), ("min", 60)):
+        if age_s >= unit_s:
+            return f"{age_s // unit_s:.0f} {unit} ago"
+    return f"{age_s:.0f} s ago"

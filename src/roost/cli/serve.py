@@ -1,0 +1,114 @@
+"""`roost serve`"""
+
+import os
+import sys
+from typing import Annotated
+
+from typer import Option
+
+from roost.cli.printing import JsonFlag, print_json
+from roost.sdk.home import home_path
+from roost.server.settings import DEFAULT_PORT, Settings
+
+
+def serve(
+    port: Annotated[
+        int | None,
+        Option(help=f"0 for any free port. [default: {DEFAULT_PORT}, or any if that is taken]"),
+    ] = None,
+    host: Annotated[str, Option(help="The address to listen on.")] = Settings.host,
+    nodes: Annotated[
+        int, Option(help="Slice this machine's cores into this many nodes; 0 for none.")
+    ] = Settings.nodes,
+    label: Annotated[
+        list[str] | None, Option(help="A label for this machine's nodes. May be repeated.")
+    ] = None,
+    node_policy: Annotated[
+        str,
+        Option(
+            help="happiness, literal[:alpha=A,beta=B,gamma=G], round-robin, fewest-in-flight "
+            "or hashed[:busy=N]."
+        ),
+    ] = Settings.node_policy,
+    keep_alive_s: Annotated[
+        float, Option(help="How long an idle worker stays loaded.")
+    ] = Settings.keep_alive_s,
+    max_workers: Annotated[int, Option(help="Workers on each node.")] = Settings.max_workers,
+    memory_mb: Annotated[
+        int | None, Option(help="Memory for each node's workers. [default: its share of 80%]")
+    ] = None,
+    disk_mb_per_s: Annotated[
+        float, Option(help="The disk's speed, until it is seen to be faster.")
+    ] = Settings.disk_mb_per_s,
+    net_mb_per_s: Annotated[
+        float, Option(help="The network's speed, until it is seen to be faster.")
+    ] = Settings.net_mb_per_s,
+    max_queue: Annotated[
+        int, Option(help="Waiting calls of one function, past which it answers 429.")
+    ] = Settings.max_queue,
+    retention_days: Annotated[
+        float, Option(help="How long finished calls and their logs are kept.")
+    ] = Settings.retention_days,
+    max_records: Annotated[
+        int, Option(help="Past this many records the oldest go early.")
+    ] = Settings.max_records,
+    max_store_gb: Annotated[
+        float, Option(help="Past this size the oldest records go early.")
+    ] = Settings.max_store_gb,
+    drain_s: Annotated[
+        float, Option(help="How long running calls get to finish after SIGTERM.")
+    ] = Settings.drain_s,
+    fsync: Annotated[
+        bool, Option("--fsync", help="Wait for the disk at each commit, to survive power loss.")
+    ] = False,
+    no_cgroups: Annotated[
+        bool, Option("--no-cgroups", help="Hold memory limits through /proc alone.")
+    ] = False,
+    seed: Annotated[int | None, Option(help="Seed the policy's random choices.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run the controller, the nodes and the store in one process.
+
+    State lives in ROOST_HOME. ROOST_TOKEN, if set, is the token that clients must send.
+
+    \b
+    Example:
+      roost serve --nodes 2
+    """
+    settings = Settings(
+        home=home_path(),
+        host=host,
+        port=port,
+        token=os.environ.get("ROOST_TOKEN", "").strip() or None,
+        nodes=nodes,
+        labels=tuple(label or ()),
+        node_policy=node_policy,
+        keep_alive_s=keep_alive_s,
+        max_workers=max_workers,
+        memory_mb=memory_mb,
+        disk_mb_per_s=disk_mb_per_s,
+        net_mb_per_s=net_mb_per_s,
+        max_queue=max_queue,
+        retention_days=retention_days,
+        max_records=max_records,
+        max_store_gb=max_store_gb,
+        drain_s=drain_s,
+        fsync=fsync,
+        cgroups=not no_cgroups,
+        seed=seed,
+    )
+
+    def on_ready(url: str) -> None:
+        if as_json:
+            print_json({"url": url, "home": settings.home, "nodes": nodes}, indent=None)
+            return
+        where = "ROOST_TOKEN" if settings.token else os.path.join(settings.home, "token")
+        count = "1 node" if nodes == 1 else f"{nodes} nodes"
+        print(f"Roost is serving {url} with {count}. The token is in {where}", flush=True)
+
+    import logging
+
+    from roost.server.main import serve as run_server
+
+    logging.basicConfig(stream=sys.stderr, level=logging.INFO, format="%(asctime)s %(message)s")
+    run_server(settings, on_ready)

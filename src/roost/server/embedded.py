@@ -1,0 +1,27 @@
+"""The server that a command starts when none is running: `python -m roost.server.embedded`.
+
+It is a process of its own, so that a `main` which computes or crashes disturbs no call, and so
+that the server never imports an app.
+"""
+
+import logging
+import sys
+
+from roost.model.errors import RoostError
+from roost.server.home import HOME_IN_USE_STATUS, HomeInUse
+from roost.server.main import serve
+from roost.server.settings import Settings
+
+
+def main(home: str, nodes: str) -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    try:
+        serve(Settings(home, port=0, nodes=int(nodes), embedded=True), lambda _: None)
+    except HomeInUse:
+        sys.exit(HOME_IN_USE_STATUS)
+    except RoostError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,99 @@
+"""A server's hold on its home folder: the lock, the token, and the announcement of its address."""
+
+import fcntl
+import json
+import os
+import secrets
+from dataclasses import replace
+from pathlib import Path
+
+from roost.model.errors import InvalidInput
+from roost.sdk.home import SERVER_FILE, SERVER_FILE_FORMAT, local_address
+from roost.server.settings import Settings
+
+SERVER_LOCK = "server.lock"
+# The commands that use an embedded server share this lock, and the server ends when it can get it.
+CLIENTS_LOCK = "clients.lock"
+# How an embedded server says that another was quicker.
+HOME_IN_USE_STATUS = 3
+RETENTION_FILE = "retention.json"
+_RETENTION_FIELDS = ("retention_days", "max_records", "max_store_gb")
+
+
+class HomeInUse(InvalidInput):
+    """Another server holds the home."""
+
+
+def open_lock(home: Path, name: str) -> int:
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return os.open(home / name, os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise InvalidInput(f"cannot use {home} as ROOST_HOME: {cause}") from None
+
+
+class Home:
+    """Held until the process ends, however it ends: the kernel releases the lock."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = open_lock(path, SERVER_LOCK)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            pid = os.pread(self._lock, 32, 0).decode(errors="replace").strip()
+            address = local_address(str(path))
+            where = f" at {address.url}" if address else ""
+            raise HomeInUse(
+                f"a server (pid {pid or 'unknown'}{where}) is already running on {path}; "
+                "stop it, or set another ROOST_HOME"
+            ) from None
+        os.ftruncate(self._lock, 0)
+        os.write(self._lock, f"{os.getpid()}\n".encode())
+        self.withdraw()
+
+    def token(self) -> str:
+        """Made once, so that clients elsewhere outlast a restart."""
+        file = self.path / "token"
+        token = file.read_text("utf-8-sig", errors="replace").strip() if file.exists() else ""
+        if not token:
+            token = secrets.token_urlsafe(32)
+            self._write_private("token", token + "\n")
+        return token
+
+    def share_retention(self, settings: Settings) -> Settings:
+        """An embedded server keeps records for as long as `roost serve` was last told to."""
+        if not settings.embedded:
+            chosen = {name: getattr(settings, name) for name in _RETENTION_FIELDS}
+            self._write_private(RETENTION_FILE, json.dumps({"format": 1, **chosen}) + "\n")
+            return settings
+        try:
+            kept = json.loads((self.path / RETENTION_FILE).read_bytes())
+            return replace(settings, **{name: +kept[name] for name in _RETENTION_FIELDS})
+        except FileNotFoundError:
+            return settings
+        except (ValueError, KeyError, TypeError):
+            raise InvalidInput(
+                f"{self.path / RETENTION_FILE} is damaged; `roost serve` writes it afresh"
+            ) from None
+
+    def announce(self, url: str, token: str, *, embedded: bool) -> None:
+        announcement = {
+            "format": SERVER_FILE_FORMAT,
+            "url": url,
+            "token": token,
+            "pid": os.getpid(),
+            "embedded": embedded,
+        }
+        self._write_private(SERVER_FILE, json.dumps(announcement) + "\n")
+
+    def withdraw(self) -> None:
+        (self.path / SERVER_FILE).unlink(missing_ok=True)
+
+    def _write_private(self, name: str, text: str) -> None:
+        draft = self.path / f"{name}.new"
+        draft.unlink(missing_ok=True)
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            file.write(text)
+        draft.replace(self.path / name)

@@ -1,0 +1,68 @@
+"""What `roost serve` can be told. Importing this loads no part of the server."""
+
+import os
+from dataclasses import dataclass
+
+from roost.model.errors import InvalidInput
+
+DEFAULT_PORT = 7667
+MAX_LABELS = MAX_LABEL_CHARS = 64
+
+_RANGES: dict[str, tuple[float, float]] = {
+    "port": (0, 65535),
+    "keep_alive_s": (0, 365 * 86400),
+    "max_workers": (1, 4096),
+    "memory_mb": (16, 2**26),
+    "disk_mb_per_s": (0.001, 10**6),
+    "net_mb_per_s": (0.001, 10**6),
+    "max_queue": (1, 10**7),
+    "retention_days": (0.00001, 3650),
+    "max_records": (1, 10**10),
+    "max_store_gb": (0.001, 10**6),
+    "drain_s": (0, 86400),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: str
+    host: str = "127.0.0.1"
+    # None for DEFAULT_PORT, or any free port if that is taken.
+    port: int | None = None
+    token: str | None = None
+    nodes: int = 1
+    labels: tuple[str, ...] = ()
+    node_policy: str = "happiness"
+    keep_alive_s: float = 600.0
+    # These four are for each node. Its memory is by default its share of 80% of the machine's.
+    max_workers: int = 256
+    memory_mb: int | None = None
+    disk_mb_per_s: float = 200.0
+    net_mb_per_s: float = 125.0
+    max_queue: int = 10_000
+    retention_days: float = 7.0
+    max_records: int = 1_000_000
+    max_store_gb: float = 20.0
+    drain_s: float = 30.0
+    fsync: bool = False
+    cgroups: bool = True
+    seed: int | None = None
+    embedded: bool = False
+
+    def __post_init__(self) -> None:
+        ranges = {"nodes": (0, len(os.sched_getaffinity(0))), **_RANGES}
+        for name, (least, most) in ranges.items():
+            value = getattr(self, name)
+            if value is not None and not least <= value <= most:
+                why = " (at most one a core)" if name == "nodes" else ""
+                raise InvalidInput(
+                    f"--{name.replace('_', '-')} must be from {least:,} to {most:,}{why}, "
+                    f"not {value}"
+                )
+        if len(self.labels) > MAX_LABELS:
+            raise InvalidInput(f"a node has at most {MAX_LABELS} labels, not {len(self.labels)}")
+        for label in self.labels:
+            if not (0 < len(label) <= MAX_LABEL_CHARS and label.isprintable()):
+                raise InvalidInput(
+                    f"a label is 1 to {MAX_LABEL_CHARS} printable characters, not {label!r:.80}"
+                )

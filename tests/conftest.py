@@ -1,0 +1,22 @@
+import pytest
+from hypothesis import settings
+
+from harness import User
+
+settings.register_profile("roost", derandomize=True, deadline=None, database=None)
+settings.load_profile("roost")
+
+
+@pytest.fixture
+def user(tmp_path):
+    user = User(tmp_path)
+    yield user
+    user.close()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """One server with default settings for all of a file's tests."""
+    user = User(tmp_path_factory.mktemp("server"))
+    yield user.serve()
+    user.close()
