@@ -1,0 +1,69 @@
+"""What the benchmarks share: a real server in a throwaway home, and the statistics."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+APPS = Path(__file__).parent / "apps"
+TOKEN = "benchmark"
+
+
+@dataclass(frozen=True)
+class Roost:
+    url: str
+    pid: int
+    folder: Path
+    env: dict[str, str]
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {TOKEN}"}
+
+    def deploy(self, file: str, name: str) -> None:
+        command = [sys.executable, "-m", "roost", "deploy", str(APPS / file), "--name", name]
+        subprocess.run(command, env=self.env, check=True, stdout=subprocess.DEVNULL)
+
+
+def environment() -> dict[str, str]:
+    """Every contender may cache its bytecode, as an installed program does."""
+    dropped = ("ROOST_URL", "PYTHONDONTWRITEBYTECODE")
+    return {name: value for name, value in os.environ.items() if name not in dropped}
+
+
+@contextmanager
+def running(command: Sequence[str], env: dict[str, str]) -> Iterator[tuple[int, str]]:
+    """A server's pid, and the first line that it prints."""
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout is not None
+            yield process.pid, process.stdout.readline()
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def roost_server(*flags: object) -> Iterator[Roost]:
+    # /var/tmp is on a disk, and /tmp may be memory.
+    with tempfile.TemporaryDirectory(prefix="roost-bench-", dir="/var/tmp") as folder:
+        env = environment() | {"ROOST_HOME": f"{folder}/home", "ROOST_TOKEN": TOKEN}
+        command = [sys.executable, "-m", "roost", "serve", "--port", "0", "--json"]
+        with running([*command, *map(str, flags)], env) as (pid, ready):
+            yield Roost(json.loads(ready)["url"], pid, Path(folder), env)
+
+
+def percentile(values: Sequence[float], percent: float) -> float:
+    return sorted(values)[min(len(values) - 1, int(len(values) * percent / 100))]
+
+
+def describe_machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    model = next((line.partition(": ")[2] for line in lines if "model name" in line), "a CPU")
+    cores = len(os.sched_getaffinity(0))
+    return f"{cores} cores of {model}, Python {platform.python_version()}"
