@@ -93,6 +93,9 @@ def _start_cap(node: NodeState, request: Request) -> Refusal | None:
 
 
 def _make_room(node: NodeState, request: Request, warm: WorkerState | None) -> Room | Refusal:
+    # Nested calls can leave more warm workers than the limit, which must not all be put to work.
+    if not request.nested and len(node.busy) >= node.info.max_workers:
+        return Refusal("workers", f"all {node.info.max_workers} of its workers are busy")
     start: Start = "warm"
     need_bytes, need_workers = request.memory_bytes, 0
     if warm is not None:
