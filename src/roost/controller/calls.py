@@ -173,8 +173,9 @@ class Calls:
     def _adopt(self, parent: LiveCall, calls: list[LiveCall]) -> None:
         if not parent.children:
             parent.children = set()
-            self._dispatcher.note_children(parent, waiting=True)
         parent.children.update(calls)
+        # Every time: a retried parent has a new worker, though it may have children from before.
+        self._dispatcher.note_children(parent, waiting=True)
         if parent.cancelling:
             for call in calls:
                 self.cancel(call)
