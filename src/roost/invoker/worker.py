@@ -137,8 +137,10 @@ class Worker:
             failure = self._memory_failure()
         if self._pending:
             last_started = self.board.last_started()
-            # A worker that dies before its first call would do so again for the next attempt.
-            if last_started in (0, self._pending[0].attempt.call):
+            # A worker that dies before its first call would do so again for the next attempt,
+            # unless it was its node that stopped.
+            cannot_start = last_started == 0 and failure.kind != "node_lost"
+            if cannot_start or last_started == self._pending[0].attempt.call:
                 self._fail_first(failure)
         self._returned += (each.attempt.call for each in self._pending)
         self._pending.clear()
