@@ -31,7 +31,9 @@ class Interpreter:
 
     def __init__(self) -> None:
         self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
+        # Never written to. The other end learns from its closing that this process has died.
+        their_lifeline, self._lifeline = socket.socketpair()
+        with theirs, their_lifeline:
             self.process = subprocess.Popen(
                 [
                     sys.executable,
@@ -44,12 +46,13 @@ class Interpreter:
                     "-c",
                     "from roost.worker.zygote import main; main()",
                     str(theirs.fileno()),
+                    str(their_lifeline.fileno()),
                 ],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 env=worker_environment(os.environ),
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), their_lifeline.fileno()],
                 # Ctrl-C at the server's terminal asks it to drain, and must not reach the calls.
                 process_group=0,
             )
@@ -60,4 +63,5 @@ class Interpreter:
 
     def close(self) -> None:
         self.control.close()
+        self._lifeline.close()
         self.output.close()

@@ -10,6 +10,7 @@ its forks then imports the app for itself, as a new interpreter would.
 from __future__ import annotations
 
 import _socket
+import fcntl
 import gc
 import json
 import marshal
@@ -157,12 +158,24 @@ class Zygote:
         self._control.send(protocol.ZYGOTE_EVENT.pack(event, worker, number, cpu_s))
 
 
+def _kill_group_on_hangup(fd: int) -> None:
+    """Have the kernel kill this process's group when the other end closes.
+
+    A parent-death signal would spare the import's children, and a handler would not run while
+    the import is busy in C.
+    """
+    os.set_inheritable(fd, False)
+    fcntl.fcntl(fd, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(fd, fcntl.F_SETFL, os.O_ASYNC)
+
+
 def main() -> None:
-    control = _socket.socket(fileno=int(sys.argv[1]))
+    control, lifeline = _socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2])
     os.set_inheritable(control.fileno(), False)
     prctl.adopt_orphans()
     # While the app imports, nothing here is watching the invoker.
-    prctl.signal_on_parent_death(signal.SIGKILL)
+    _kill_group_on_hangup(lifeline)
     install_hooks()
     message = control.recv(protocol.MAX_DATAGRAM_BYTES)
     if not message:
@@ -170,7 +183,9 @@ def main() -> None:
     zygote = Zygote(control, marshal.loads(message))
     try:
         if zygote.load():
-            prctl.signal_on_parent_death(0)
+            # From here on it notices for itself, and must live to kill its workers.
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, 0)
+            os.close(lifeline)
             zygote.serve()
     except ConnectionError:
         pass
