@@ -187,6 +187,8 @@ class Calls:
 
     def _end_attempt(self, call: LiveCall, outcome: Outcome, now_s: float) -> None:
         record = call.record
+        if outcome.usage is not None and outcome.usage.peak_memory_bytes:
+            self._dispatcher.note_peak(call, outcome.usage.peak_memory_bytes)
         self._dispatcher.release(call, now_s)
         queue_s = call.dispatched_s - call.enqueued_s + outcome.delay_s - outcome.start_s
         self._profiles.learn((record.namespace, record.function), outcome, queue_s, now_s)
