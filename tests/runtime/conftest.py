@@ -1,0 +1,43 @@
+import pytest
+
+from harness import User
+from runtime.support import Gate, deploy, serve_work
+
+
+def _gate(path):
+    gate = Gate(path)
+    yield gate
+    # A failed test must not leave calls running on a shared server.
+    gate.open()
+
+
+@pytest.fixture
+def gate(tmp_path):
+    yield from _gate(tmp_path / "gate")
+
+
+@pytest.fixture
+def other_gate(tmp_path):
+    yield from _gate(tmp_path / "other-gate")
+
+
+@pytest.fixture(scope="module")
+def work(server):
+    """The file's server, with work.py deployed."""
+    deploy(server)
+    return server
+
+
+@pytest.fixture(scope="module", params=["cgroups", "proc"])
+def confined(request, tmp_path_factory):
+    """A server with work.py, once for each way of holding limits."""
+    user = User(tmp_path_factory.mktemp(request.param))
+    try:
+        server = serve_work(user, *(["--no-cgroups"] if request.param == "proc" else []))
+        by = server.get("/v1/nodes")["nodes"][0]["memory_limits_by"]
+        if request.param == "cgroups" and by == "/proc":
+            pytest.skip("this user cannot make memory cgroups here")
+        assert (by == "/proc") == (request.param == "proc")
+        yield server
+    finally:
+        user.close()
