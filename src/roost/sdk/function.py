@@ -196,13 +196,15 @@ class Function(Generic[P, R]):
 
 
 def _unpickle(app: str | None, name: str, options: dict[str, Any]) -> Function[..., Any]:
+    found: Function[..., Any]
     if app is not None:
-        found: Function[..., Any] = Function(None, name, {}, app)
+        found = Function(None, name, {}, app)
         found._options = options
         return found
     for each in reversed(context.functions):
         if each._name == name:
-            return each.options(**options) if options else each
+            found = each.options(**options) if options else each
+            return found
     raise RoostError(f"the function {name} is not defined in this process")
 
 
