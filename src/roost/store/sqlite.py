@@ -52,6 +52,9 @@ class SqliteStore:
         try:
             self._db = self._connect()
             migrate(self._db, str(path))
+            # Finds gross damage now. A full check would read the whole file at every start.
+            for table in ("calls", "logs", "versions", "apps", "profiles"):
+                self._db.execute(f"SELECT max(rowid) FROM {table}").fetchall()
             self._db.execute("PRAGMA journal_mode = WAL")
         except sqlite3.Error as error:
             raise InvalidInput(f"cannot open the store {path}: {error}") from None
@@ -214,7 +217,7 @@ class SqliteStore:
             with self._db as db:
                 db.execute("BEGIN IMMEDIATE")
                 yield db
-        except sqlite3.OperationalError as error:
+        except sqlite3.DatabaseError as error:
             raise Unavailable(f"the server cannot write to its store: {error}") from None
         finally:
             self._written = True
