@@ -28,7 +28,7 @@ _FAILURE_STATUS = {"timeout": 504, "node_lost": 502, "crash": 502}
 
 class CallRoutes(Routes):
     async def create(self, request: Request) -> Response:
-        call = await self._call(request, "json", wait_s(request, None))
+        call = await self._call(request, "json")
         if not call.record.is_final or wait_s(request, None) == 0:
             response = json_response(call_view(call), 202)
             response.headers["Location"] = f"/v1/calls/{format_id(call.record.id)}"
@@ -36,7 +36,7 @@ class CallRoutes(Routes):
         return json_response(call_view(call))
 
     async def invoke(self, request: Request) -> Response:
-        call = await self._call(request, "bytes", None)
+        call = await self._call(request, "bytes")
         record, call_id = call.record, format_id(call.record.id)
         if record.status == "succeeded" and call.value is not None:
             response = self._value_response(call.value)
@@ -74,12 +74,12 @@ class CallRoutes(Routes):
         return json_response(explain_view(self.controller, await self._find(request)))
 
     async def list(self, request: Request) -> Response:
-        query = request.query_params
+        caller, query = self.owner(request), request.query_params
         status = query.get("status")
         if status not in (None, *get_args(Status)):
             raise InvalidInput(f"no status {status!r:.40}; there are {', '.join(get_args(Status))}")
         which = CallFilter(
-            self.owner(request).namespace,
+            caller.namespace,
             query.get("function"),
             cast(Status | None, status),
             query.get("job"),
@@ -91,6 +91,7 @@ class CallRoutes(Routes):
 
     async def logs(self, request: Request) -> Response:
         """One call's output by its path, or that of a function, an app or a version by query."""
+        self.caller(request)
         query = request.query_params
         after = _optional_id(request, "after")
         timeout_s = wait_s(request, 0.0) or 0.0
@@ -115,10 +116,12 @@ class CallRoutes(Routes):
             }
         )
 
-    async def _call(self, request: Request, reply: Encoding, timeout_s: float | None) -> StoredCall:
+    async def _call(self, request: Request, reply: Encoding) -> StoredCall:
         controller = self.controller
         caller, name = self.caller(request), request.path_params["name"]
         caller.check(caller.namespace, name)
+        # A bare result has no form for "not yet".
+        timeout_s = wait_s(request, None) if reply == "json" else None
         body = await read_body(request, MAX_PAYLOAD_BYTES)
         if reply == "json" or is_json(request, body):
             arguments = await to_payload(controller.blobs, "json", await checked_keywords(body))
