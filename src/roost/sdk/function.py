@@ -196,15 +196,13 @@ class Function(Generic[P, R]):
 
 
 def _unpickle(app: str | None, name: str, options: dict[str, Any]) -> Function[..., Any]:
-    found: Function[..., Any]
     if app is not None:
-        found = Function(None, name, {}, app)
+        found: Function[..., Any] = Function(None, name, {}, app)
         found._options = options
         return found
-    for each in reversed(context.functions):
+    for each in context.functions[::-1]:
         if each._name == name:
-            found = each.options(**options) if options else each
-            return found
+            return each.options(**options) if options else each
     raise RoostError(f"the function {name} is not defined in this process")
 
 
