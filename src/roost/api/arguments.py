@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import json
+import re
 from typing import Any
 
 import msgspec
@@ -66,7 +67,10 @@ def _check(body: bytes) -> bytes:
             'the arguments must be a JSON object of keyword arguments, such as {"path": "a.txt"}'
         ) from None
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise InvalidInput(f"the arguments are not valid JSON: {error}") from None
+        cause = str(error).removeprefix("JSON is malformed: ")
+        if at := re.search(r"\(byte (\d+)\)", cause):
+            cause += f", at {body[int(at[1]) :][:20].decode(errors='replace')!r}"
+        raise InvalidInput(f"the arguments are not valid JSON: {cause}") from None
     except RecursionError:
         raise InvalidInput("the arguments are nested too deeply: keep to 500 levels") from None
     return body
