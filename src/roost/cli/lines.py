@@ -17,6 +17,10 @@ class LineJoiner:
     def is_holding(self) -> bool:
         return bool(self._held)
 
+    @property
+    def held_calls(self) -> set[str]:
+        return {call for call, _ in self._held}
+
     def add(self, chunk: Chunk) -> None:
         key = (chunk["call"], chunk["stream"])
         _, held = self._held.pop(key, (chunk, ""))

@@ -32,12 +32,20 @@ class Relay:
             with self._changed:
                 self._changed.wait_for(lambda: self._stopped or self._cursor >= cursor, LONG_WAIT_S)
                 self._joiner.flush(finished_calls)
+                # The calls that those made have ended too, though the caller never heard of them.
+                self._joiner.flush(list(filter(self._has_said_all, self._joiner.held_calls)))
 
     def stop(self) -> None:
         with self._changed:
             self._joiner.flush()
             self._stopped = True
             self._changed.notify_all()
+
+    def _has_said_all(self, call_id: str) -> bool:
+        with suppress(RoostError):
+            page = get(f"/v1/calls/{call_id}/logs", after=self._cursor, limit=1)
+            return bool(page["finished"]) and not page["logs"]
+        return False
 
     def _follow(self) -> None:
         flushed_s = time.monotonic()
