@@ -86,6 +86,11 @@ def _run() -> int:
         return _fail(1, str(error))
     except (KeyboardInterrupt, typer.Abort):
         return 130
+    except SystemExit as exit:
+        # Typer turns a closed pipe into status 1, which here means that the work failed.
+        if isinstance(exit.__context__, BrokenPipeError):
+            raise exit.__context__ from None
+        raise
 
 
 def _fail(status: int, message: str) -> int:
