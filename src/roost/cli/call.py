@@ -69,6 +69,8 @@ def _read_arguments(given: str) -> bytes:
             data = file.read(MAX_PAYLOAD_BYTES + 1)
     except OSError as error:
         raise InvalidInput(f"cannot read {given[1:]!r}: {error.strerror}") from None
+    if not data.strip():
+        raise InvalidInput(f"{given[1:] or 'standard input'} is empty; for no arguments use {{}}")
     if len(data) > MAX_PAYLOAD_BYTES:
         raise TooLarge(over_limit("the arguments take at least", len(data)))
     return data

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from roost.model.calls import format_id, parse_id
-from roost.model.errors import Unavailable
+from roost.model.errors import InvalidInput, Unavailable
 from roost.sdk.home import find_address, home_path, local_address
 from roost.server.home import CLIENTS_LOCK, HOME_IN_USE_STATUS, open_lock
 
@@ -35,6 +35,8 @@ def call_path(call_id: str) -> str:
 
 
 def function_path(name: str) -> str:
+    if not name:
+        raise InvalidInput("a deployed function is named APP.FUNCTION, and this name is empty")
     return f"/v1/functions/{quote(name.replace('/', '.'), safe='', errors='backslashreplace')}"
 
 
