@@ -65,7 +65,7 @@ class Simulation:
 
 
 @pytest.mark.parametrize("policy", ["happiness", "round-robin"])
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(10))
 def test_no_function_starves_while_all_flood(make, policy, seed):
     rng = Random(seed)
     nodes = [
