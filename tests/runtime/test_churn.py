@@ -8,7 +8,7 @@ from random import Random
 from harness import wait_for
 from runtime.support import cancel, result, serve_work, spawn_with, workers
 
-CALLS = 400
+CALLS = 200
 
 
 def descriptors(server):

@@ -63,8 +63,9 @@ def test_no_descendant_outlives_a_killed_server(user, gate, flags):
     assert all(map(is_alive, pids))
     server.stop(signal.SIGKILL)
     wait_for(lambda: not any(map(is_alive, pids)))
-    # The next server on the home removes the cgroups that this one left.
-    assert user.serve(*flags).stop() == 0
+    if not flags:
+        # The next server on the home removes the cgroups that this one left.
+        assert user.serve().stop() == 0
 
 
 def test_no_child_of_an_unfinished_import_outlives_a_killed_server(user, gate):

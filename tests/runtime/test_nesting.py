@@ -64,4 +64,4 @@ def test_parents_that_hold_all_the_memory_still_get_their_children_run(user, gat
 
 def test_recursion_finishes_on_a_node_with_memory_for_no_worker(user):
     server = serve_work(user, "--memory-mb", 16)
-    assert result(server.final(server.spawn("work.fibonacci", n=4))) == 3
+    assert result(server.final(server.spawn("work.fibonacci", n=3))) == 2

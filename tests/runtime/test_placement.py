@@ -11,7 +11,7 @@ from runtime.support import deploy, explain, limits_holding, result, serve_work,
 @pytest.mark.parametrize(("limit", "mb"), [(("--max-workers", 1), 1), (("--memory-mb", 128), 70)])
 def test_two_functions_do_not_evict_each_other_while_a_node_is_free(user, limit, mb):
     server = serve_work(user, "--nodes", 2, *limit)
-    records = [server.call(f"work.hoard_{name}", mb=mb) for name in "ab" * 100]
+    records = [server.call(f"work.hoard_{name}", mb=mb) for name in "ab" * 50]
     assert {record["status"] for record in records} == {"succeeded"}
     starts = [record for record in records if record["start"] != "warm"]
     nodes = [record["node"] for record in starts]

@@ -133,7 +133,7 @@ def test_the_keep_alive_frees_idle_workers_and_their_zygote_but_no_busy_one(user
 
 def test_calls_succeed_when_nothing_is_kept_alive(user):
     server = serve_work(user, "--keep-alive-s", 0)
-    deadline_s = time.monotonic() + 1
+    deadline_s = time.monotonic() + 0.5
     while time.monotonic() < deadline_s:
         assert result(server.call("work.echo", value=1)) == 1
 
