@@ -74,8 +74,9 @@ class _Link:
             cast(socket.socket, connection.sock).settimeout(REPLY_TIMEOUT_S)
         headers = {"Authorization": f"Bearer {self.address.token}".strip(), **(headers or {})}
         connection.request(method, self.prefix + path, body, headers)
-        response = connection.getresponse()
-        data = response.read()
+        # Left to its finalizer, closing would swallow a Ctrl-C that came at that moment.
+        with connection.getresponse() as response:
+            data = response.read()
         self.used_at_s = time.monotonic()
         return response.status, data
 
