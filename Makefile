@@ -17,8 +17,9 @@ $(VENV)/.installed: pyproject.toml requirements-dev.txt
 run: setup
 	env -u ROOST_URL ROOST_HOME=$(CURDIR)/.roost $(BIN)/roost run --nodes $$(test $$(nproc) -ge 2 && echo 2 || echo 1) --profiles examples/survey.py
 
+# Three, even on two cores: tests spend much of their time waiting for servers.
 test: setup
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,7 +1,12 @@
+import signal
+
 import pytest
 from hypothesis import settings
 
 from harness import User
+
+# A shell's background job ignores Ctrl-C, and the processes that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("roost", derandomize=True, deadline=None, database=None)
 settings.load_profile("roost")

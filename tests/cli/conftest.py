@@ -1,11 +1,6 @@
-import signal
-
 import pytest
 
 from harness import User
-
-# A shell's background job ignores Ctrl-C, and the processes that tests start would inherit that.
-signal.signal(signal.SIGINT, signal.default_int_handler)
 
 APP = """
     import os, sys, time

@@ -1,5 +1,4 @@
 import importlib
-import signal
 import sys
 
 import pytest
@@ -8,9 +7,6 @@ import roost
 from harness import User
 from roost.sdk import transport
 from roost.sdk.context import context
-
-# A shell's background job ignores Ctrl-C, and the processes that tests start would inherit that.
-signal.signal(signal.SIGINT, signal.default_int_handler)
 
 APP = """
     import asyncio, dataclasses, os, sys, threading, time
