@@ -143,6 +143,9 @@ class Calls:
         else:
             self._dispatcher.withdraw(call)
             self._finalize(call, "cancelled")
+        self._cancel_children(call)
+
+    def _cancel_children(self, call: LiveCall) -> None:
         for child in list(call.children or ()):
             self.cancel(child)
 
@@ -187,8 +190,8 @@ class Calls:
 
     def _end_attempt(self, call: LiveCall, outcome: Outcome, now_s: float) -> None:
         record = call.record
-        if outcome.usage is not None and outcome.usage.peak_memory_bytes:
-            self._dispatcher.note_peak(call, outcome.usage.peak_memory_bytes)
+        if call.node is not None and outcome.usage is not None:
+            call.node.note_peak(call.worker, outcome.usage.peak_memory_bytes or 0)
         self._dispatcher.release(call, now_s)
         queue_s = call.dispatched_s - call.enqueued_s + outcome.delay_s - outcome.start_s
         self._profiles.learn((record.namespace, record.function), outcome, queue_s, now_s)
@@ -206,6 +209,9 @@ class Calls:
 
     def _fail(self, call: LiveCall, failure: Failure) -> None:
         record = call.record
+        if failure.kind not in ("exception", "bad_result"):
+            # It was cut short, so it could not cancel what it was waiting for.
+            self._cancel_children(call)
         # A result that cannot be sent would be the same next time.
         if record.attempts > record.retries or call.cancelling or failure.kind == "bad_result":
             record.failure = failure

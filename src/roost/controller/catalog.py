@@ -18,7 +18,7 @@ from roost.model.limits import MAX_FUNCTIONS_PER_APP
 from roost.model.options import check_function_name, check_option
 from roost.store.records import Store
 
-# Longer than a node's own limit on an import, so this is reached only if the node is lost.
+# Longer than a node's own limit on an import, so this is reached only if its answer is lost.
 LOAD_TIMEOUT_S = 630
 KEPT_DEPLOYS_PER_APP = 10
 
@@ -33,7 +33,8 @@ class Catalog:
         self._bus = bus
         self._cluster = cluster
         self._secret = secret
-        self._replies: dict[str, asyncio.Future[Loaded]] = {}
+        # By version: the node that was asked to import it, and its answer.
+        self._replies: dict[str, tuple[str, asyncio.Future[Loaded]]] = {}
         # No longer wanted, but perhaps still loaded for calls that have not finished.
         self._superseded: set[str] = set()
         self._ended_runs: set[str] = set()
@@ -69,7 +70,7 @@ class Catalog:
         return version
 
     def on_loaded(self, message: Loaded) -> None:
-        reply = self._replies.get(message.version)
+        _, reply = self._replies.get(message.version, (None, None))
         if reply is not None and not reply.done():
             reply.set_result(message)
 
@@ -142,15 +143,15 @@ class Catalog:
             self._retire(version_id)
         await self._store.delete_versions(list(ids))
 
-    def stop(self) -> None:
-        for reply in self._replies.values():
-            if not reply.done():
-                reply.set_exception(Unavailable("the server is stopping"))
+    def abandon_imports(self, why: str, node: str | None = None) -> None:
+        for asked, reply in self._replies.values():
+            if node in (None, asked) and not reply.done():
+                reply.set_exception(Unavailable(why))
 
     async def _describe(self, code: Code) -> Manifest:
         node = self._cluster.quietest()
         reply: asyncio.Future[Loaded] = asyncio.get_running_loop().create_future()
-        self._replies[code.version] = reply
+        self._replies[code.version] = (node.info.name, reply)
         self._bus.to_node(node.info.name, Load(code, self.credential(code.version)))
         try:
             loaded = await asyncio.wait_for(reply, LOAD_TIMEOUT_S)

@@ -80,7 +80,7 @@ class Controller:
                 break
             await asyncio.sleep(DRAIN_POLL_S)
         self.dispatcher.stopped = True
-        self.catalog.stop()
+        self.catalog.abandon_imports("the server is stopping")
 
     async def stop(self) -> None:
         """Store what is left and answer everyone who waits. Call it once the nodes have stopped."""
@@ -140,6 +140,7 @@ class Controller:
                 log.warning("%s has stopped sending heartbeats", node.info.name)
                 self._lost.add(node.info.name)
                 self.calls.on_node_lost(node)
+                self.catalog.abandon_imports(f"{node.info.name} was lost", node.info.name)
             self.profiles.save_changed()
             self.catalog.retire_superseded(self.dispatcher.versions_in_use())
             self.dispatcher.schedule()

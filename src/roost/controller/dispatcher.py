@@ -85,12 +85,6 @@ class Dispatcher:
         if call.node is not None and (worker := call.node.busy.get(call.worker)) is not None:
             worker.has_children, worker.used_cores = waiting, None
 
-    def note_peak(self, call: LiveCall, peak_bytes: int) -> None:
-        """Until a heartbeat says otherwise, its worker is taken to have kept what the call used."""
-        if call.node is not None and (worker := call.node.busy.get(call.worker)) is not None:
-            call.node.worker_bytes += max(0, peak_bytes - worker.memory_bytes)
-            worker.memory_bytes = max(peak_bytes, worker.memory_bytes)
-
     def cancel(self, call: LiveCall) -> None:
         assert call.node is not None
         # By way of the journal, so that it cannot overtake the call's dispatch.

@@ -153,6 +153,12 @@ class NodeState:
             self.idle[worker_id] = worker
             self.idle_by_kind.setdefault(worker.request.kind, {})[worker_id] = worker
 
+    def note_peak(self, worker_id: int, peak_bytes: int) -> None:
+        """Until a heartbeat says otherwise, a worker is taken to have kept what its call used."""
+        worker = self.busy.get(worker_id)
+        if worker is not None and peak_bytes > worker.memory_bytes:
+            self._charge(worker, peak_bytes)
+
     def forget(self, worker_id: int) -> None:
         worker = self.workers.pop(worker_id, None)
         if worker is None:
