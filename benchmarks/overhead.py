@@ -7,6 +7,8 @@ Ratios are the median of the rounds' paired ratios.
 import argparse
 import asyncio
 import itertools
+import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -28,7 +30,7 @@ BODY = b'{"message": "hello"}'
 CONNECTIONS = 32
 ROUND_S = 1.0
 # Before each start, Roost's or the peer's, so that both find the machine at rest.
-SETTLE_S = 0.3
+SETTLE_S = 0.5
 
 Measure = Callable[[], Awaitable[float]]
 Post = Callable[[], Awaitable[None]]
@@ -155,10 +157,16 @@ async def forked_start_ms(roost: Roost, numbers: Iterator[int], headers: dict[st
     return float(1000 * record["timing"]["start_s"])
 
 
-async def cold_start_ms(roost: Roost) -> float:
-    while descendants(roost.pid):
+async def cold_start_ms(roost: Roost, *, spare: bool) -> float:
+    # Until only the node's spare interpreter is left.
+    while len(descendants(roost.pid)) > 1:
         await asyncio.sleep(0.05)
     await asyncio.sleep(SETTLE_S)
+    if not spare:
+        # As for the second of two cold starts at once.
+        for pid in descendants(roost.pid):
+            os.kill(pid, signal.SIGKILL)
+        await asyncio.sleep(SETTLE_S)
     record = await call(roost)
     assert record["start"] == "cold", record
     return float(1000 * record["timing"]["start_s"])
@@ -175,8 +183,9 @@ async def starts(file: str, imports: str, rounds: int) -> None:
             await compare(f"Forked start, ms, {imports}{limit}", ours, peer, rounds, "≤ 0.2")
     with roost_server("--keep-alive-s", 0) as roost:
         roost.deploy(file, "bench")
-        ours = partial(cold_start_ms, roost)
-        await compare(f"Cold start, ms, {imports}", ours, peer, rounds, "≤ 1.3")
+        for note, spare in (("", True), (", without the spare interpreter", False)):
+            ours = partial(cold_start_ms, roost, spare=spare)
+            await compare(f"Cold start, ms, {imports}{note}", ours, peer, rounds, "≤ 1.3")
 
 
 def memory_mb(pid: int, field: str) -> float:

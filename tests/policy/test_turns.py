@@ -113,7 +113,8 @@ def test_functions_take_turns_after_nested_calls_and_leave_no_lane_behind(make):
 
 
 @pytest.mark.parametrize(
-    ("run_s", "backlog", "size"), [(1e-5, 1000, MAX_BATCH_CALLS), (1e-5, 10, 5), (0.1, 1000, 1)]
+    ("run_s", "backlog", "size"),
+    [(1e-5, 1000, MAX_BATCH_CALLS), (1e-3, 8, 4), (1e-5, 10, 10), (0.1, 1000, 1)],
 )
 def test_short_calls_go_in_batches_that_leave_work_for_every_core(make, run_s, backlog, size):
     simulation = Simulation(make, [make.node(cores=2)], {"app.f": {"run_s": run_s}})

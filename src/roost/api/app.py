@@ -45,7 +45,6 @@ class ServerRoutes(Routes):
 
 
 def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handler]]:
-    """Routes are tried in order, so the busiest come first."""
     calls, sdk = CallRoutes(controller, token), SdkRoutes(controller, token)
     apps, server = AppRoutes(controller, token), ServerRoutes(controller, token)
     return {
@@ -104,5 +103,20 @@ async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
 
 def make_app(controller: Controller, token: str) -> ASGIApp:
     table = route_table(controller, token)
-    routes = [Route(path, _Endpoint(handlers)) for path, handlers in table.items()]
-    return Router(routes, redirect_slashes=False, default=_no_route)
+    endpoints = {path: _Endpoint(handlers) for path, handlers in table.items()}
+    routes = [Route(path, endpoint) for path, endpoint in endpoints.items()]
+    router = Router(routes, redirect_slashes=False, default=_no_route)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        # The routes that make calls are found by look-up, sparing them the router's patterns.
+        path, name = scope["path"], None
+        if path.startswith("/v1/functions/"):
+            name, _, verb = path.removeprefix("/v1/functions/").partition("/")
+            path = name and f"/v1/functions/{{name}}/{verb}"
+        if path in endpoints and (name or "{" not in path):
+            scope["path_params"] = {"name": name}
+            await endpoints[path](scope, receive, send)
+        else:
+            await router(scope, receive, send)
+
+    return app

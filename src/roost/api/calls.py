@@ -7,7 +7,15 @@ from starlette.responses import FileResponse, Response
 
 from roost.api.arguments import apply_option_headers, checked_keywords, is_json
 from roost.api.explain import explain_view
-from roost.api.http import Routes, json_response, number, read_body, to_payload, wait_s
+from roost.api.http import (
+    BytesResponse,
+    Routes,
+    json_response,
+    number,
+    read_body,
+    to_payload,
+    wait_s,
+)
 from roost.api.views import call_view, chunk_view, failure_view
 from roost.controller.calls import Submission
 from roost.model.calls import Encoding, Payload, Status, format_id, parse_id
@@ -146,7 +154,7 @@ class CallRoutes(Routes):
     def _value_response(self, value: Payload) -> Response:
         media_type = _MEDIA_TYPES[value.encoding]
         if value.blob is None:
-            return Response(value.data, media_type=media_type)
+            return BytesResponse(value.data, media_type.encode())
         response = FileResponse(self.controller.blobs.path(value.blob), media_type=media_type)
         response.chunk_size = 2**20
         return response

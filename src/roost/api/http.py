@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple, TypeVar
 
 import msgspec
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from roost.controller.controller import Controller
@@ -88,8 +88,19 @@ class Routes:
         return caller
 
 
+class BytesResponse(Response):
+    """Skips the general handling of headers, which a warm call would notice."""
+
+    background = None
+
+    def __init__(self, body: bytes, media_type: bytes, status: int = 200) -> None:
+        self.status_code = status
+        self.body = body
+        self.raw_headers = [(b"content-length", b"%d" % len(body)), (b"content-type", media_type)]
+
+
 def json_response(value: object, status: int = 200) -> Response:
-    return Response(encode_json(value), status, media_type="application/json")
+    return BytesResponse(encode_json(value), b"application/json", status)
 
 
 def refusal(status: int, message: str) -> Response:
@@ -104,19 +115,22 @@ def error_response(error: RoostError) -> Response:
 
 
 def check_declared_size(request: Request, what: str, limit_bytes: int) -> None:
-    declared = request.headers.get("content-length", "")
-    if declared.isdigit() and int(declared) > limit_bytes:
-        raise TooLarge(over_limit(what, int(declared), limit_bytes))
+    for name, value in request.scope["headers"]:
+        if name == b"content-length" and value.isdigit() and int(value) > limit_bytes:
+            raise TooLarge(over_limit(what, int(value), limit_bytes))
 
 
 async def read_body(request: Request, limit_bytes: int) -> bytes:
     check_declared_size(request, "the body has", limit_bytes)
-    chunks, size_bytes = [], 0
-    async for chunk in request.stream():
-        size_bytes += len(chunk)
+    chunks, size_bytes, more = [], 0, True
+    while more:
+        message = await request.receive()
+        if message["type"] != "http.request":
+            raise ClientDisconnect
+        chunks.append(message["body"])
+        size_bytes, more = size_bytes + len(chunks[-1]), message["more_body"]
         if size_bytes > limit_bytes:
             raise TooLarge(over_limit("the body has at least", size_bytes, limit_bytes))
-        chunks.append(chunk)
     return b"".join(chunks)
 
 

@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from roost.api.http import (
     MAX_SMALL_BODY_BYTES,
+    BytesResponse,
     Caller,
     Routes,
     check_declared_size,
@@ -149,4 +150,4 @@ class SdkRoutes(Routes):
             values.append(value.data if value else b"")
         cursor = finished and self.controller.logs.run_cursors.get(finished[0].record.version)
         header = {"outcomes": outcomes, "log_cursor": format_id(cursor) if cursor else None, **more}
-        return Response(frames.pack([encode_json(header), *values]), media_type=frames.MEDIA_TYPE)
+        return BytesResponse(frames.pack([encode_json(header), *values]), frames.MEDIA_TYPE)

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections.abc import Collection
 from typing import TypeVar
 
 from roost.host.sockets import SocketTable
@@ -27,7 +28,9 @@ def process_cpu_s(pid: int) -> float | None:
 class WorkerProbe:
     """Reads the totals of a worker and its descendants. Any thread may use it."""
 
-    def __init__(self, pid: int, board: Board) -> None:
+    def __init__(self, pid: int, board: Board, own_sockets: Collection[int] = ()) -> None:
+        """`own_sockets` are the inodes of its links to the invoker, which need no looking up."""
+        self._own_sockets = own_sockets
         self._pid = pid
         self._board = board
         self._lock = threading.Lock()
@@ -134,7 +137,7 @@ class WorkerProbe:
         if closed_bytes is None or not os.access(f"/proc/{self._pid}/fd", os.R_OK):
             return None
         inodes = {inode for pid in tree for inode in procfs.sockets(pid).values()}
-        live_bytes = sockets.total_bytes(inodes)
+        live_bytes = sockets.total_bytes(inodes.difference(self._own_sockets))
         return None if live_bytes is None else closed_bytes + live_bytes
 
     def _private_bytes(self, below: list[int]) -> int | None:

@@ -1,10 +1,12 @@
-"""Starting the Python process that becomes a zygote."""
+"""Starting the Python process that becomes a zygote, ahead of need where possible."""
 
 import os
+import site
 import socket
 import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 
 from roost.worker.forking import THREAD_VARIABLES
 
@@ -65,3 +67,48 @@ class Interpreter:
         self.control.close()
         self._lifeline.close()
         self.output.close()
+
+    def discard(self) -> None:
+        """End one that was never given an app."""
+        self.process.kill()
+        self.close()
+        self.process.wait()
+
+
+class Spare:
+    """One interpreter kept ready, so that a cold start costs little more than the app's import."""
+
+    def __init__(self) -> None:
+        self._interpreter: Interpreter | None = None
+        self._packages: list[int] = []
+
+    @property
+    def pid(self) -> int | None:
+        return self._interpreter.process.pid if self._interpreter else None
+
+    def replenish(self) -> None:
+        if self._interpreter is None:
+            self._packages = _package_folder_times()
+            # If processes cannot be started now, the next call that needs one will say so.
+            with suppress(OSError):
+                self._interpreter = Interpreter()
+
+    def take(self) -> Interpreter:
+        """The spare, or else a new one."""
+        spare = self._interpreter
+        # An interpreter reads `.pth` files only as it starts, and would miss a new package's.
+        if spare and spare.process.poll() is None and self._packages == _package_folder_times():
+            self._interpreter = None
+            return spare
+        self.discard()
+        return Interpreter()
+
+    def discard(self) -> None:
+        if self._interpreter is not None:
+            self._interpreter.discard()
+            self._interpreter = None
+
+
+def _package_folder_times() -> list[int]:
+    folders = [*site.getsitepackages(), site.getusersitepackages()]
+    return [os.stat(folder).st_mtime_ns for folder in folders if os.path.isdir(folder)]

@@ -61,6 +61,9 @@ class Link:
         self._buffer = bytearray()
         self.results_fd = self._results.fileno()
         self.at_end = False
+        self.their_inodes = [
+            os.fstat(end.fileno()).st_ino for end in (self._their_inbox, self._their_results)
+        ]
 
     def hand_over(self) -> list[int]:
         """The worker's two ends, which are the caller's to close."""

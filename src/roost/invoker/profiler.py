@@ -9,7 +9,7 @@ from roost.host.processes import process_cpu_s
 from roost.host.sockets import SocketTable
 from roost.invoker.site import Site
 from roost.invoker.worker import Worker
-from roost.invoker.zygote import Zygote
+from roost.invoker.zygotes import Zygotes
 from roost.model.nodes import NodeReport, WorkerReport
 from roost.model.usage import Sample, rates_between
 
@@ -37,10 +37,9 @@ class Profiler:
         before_s = (last and last.cpu_s) or 0.0
         self._accounted[0] += max(0.0, (worker.exit_cpu_s or 0.0) - before_s)
 
-    def report(self, workers: Iterable[Worker], zygotes: Iterable[Zygote]) -> NodeReport:
+    def report(self, workers: Iterable[Worker], zygotes: Zygotes) -> NodeReport:
         sockets = SocketTable()
         reports = tuple(filter(None, (self._sample(worker, sockets) for worker in workers)))
-        zygotes = list(zygotes)
         loaded: dict[str, int] = {}
         for zygote in zygotes:
             if zygote.loaded:
@@ -68,7 +67,7 @@ class Profiler:
         rates = rates_between(call_start, new) if call_start.at_s > old.at_s else whole
         return WorkerReport(worker.id, new.at_s - call_start.at_s, rates, new.memory_bytes)
 
-    def _other_load(self, zygotes: list[Zygote]) -> list[float | None]:
+    def _other_load(self, zygotes: Zygotes) -> list[float | None]:
         """Roost's own cores; then the cores, disk and network of processes that are not Roost's."""
         machine = self._machine.sample()
         total = rates_between(self._last_machine, machine)
@@ -100,8 +99,9 @@ class Profiler:
             smooth("net", total.net_bytes_per_s, net_bytes),
         ]
 
-    def _zygote_cpu_s(self, zygotes: list[Zygote]) -> float:
+    def _zygote_cpu_s(self, zygotes: Zygotes) -> float:
         before = self._last_zygote_cpu_s
-        now = {zygote.pid: process_cpu_s(zygote.pid) or 0.0 for zygote in zygotes if zygote.pid}
+        pids = [zygotes.spare.pid, *(zygote.pid for zygote in zygotes)]
+        now = {pid: process_cpu_s(pid) or 0.0 for pid in pids if pid}
         self._last_zygote_cpu_s = now
         return sum(max(0.0, cpu_s - before.get(pid, 0.0)) for pid, cpu_s in now.items())

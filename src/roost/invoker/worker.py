@@ -117,7 +117,7 @@ class Worker:
         self.pid = pid
         while self._their_fds:
             os.close(self._their_fds.pop())
-        self.probe = WorkerProbe(pid, self.board)
+        self.probe = WorkerProbe(pid, self.board, self._link.their_inodes)
         if self.ending:
             kill_tree(pid)
 

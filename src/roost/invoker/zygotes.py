@@ -9,7 +9,7 @@ from pathlib import Path
 
 from roost.bus.messages import Loaded
 from roost.formats.archive import unpack
-from roost.invoker.interpreter import Interpreter
+from roost.invoker.interpreter import Spare
 from roost.invoker.site import Site
 from roost.invoker.worker import Worker
 from roost.invoker.zygote import Zygote
@@ -31,6 +31,7 @@ class Zygotes:
         self._hazards: dict[str, str] = {}
         self._describing: set[Zygote] = set()
         self._retired: set[str] = set()
+        self.spare = Spare()
 
     def __iter__(self) -> Iterator[Zygote]:
         return iter(list(self._zygotes.values()))
@@ -79,8 +80,12 @@ class Zygotes:
                 zygote.end()
         for version in self._retired - {zygote.code.version for zygote in self}:
             self._forget(version)
+        # Not while an import is under way, which it would slow down.
+        if all(zygote.loaded for zygote in self):
+            self.spare.replenish()
 
     def stop(self) -> None:
+        self.spare.discard()
         for zygote in self:
             zygote.end(Failure("node_lost", "its node was stopped"))
 
@@ -96,8 +101,8 @@ class Zygotes:
     async def _launch(self, zygote: Zygote, describe: bool) -> None:
         interpreter = None
         try:
-            # It starts up while the app is unpacked.
-            interpreter = Interpreter()
+            # If it is a new one, it starts up while the app is unpacked.
+            interpreter = self.spare.take()
             root = await asyncio.shield(self._folder(zygote.code))
             if not zygote.ended:
                 launched, interpreter = interpreter, None
@@ -107,8 +112,7 @@ class Zygotes:
             zygote.end(Failure("crash", f"the app could not be started on its node: {error}"))
         finally:
             if interpreter is not None:
-                interpreter.close()
-                self._site.loop.run_in_executor(None, interpreter.process.wait)
+                interpreter.discard()
 
     def _folder(self, code: Code) -> asyncio.Future[Path]:
         def unpacked() -> Path:

@@ -5,9 +5,11 @@ import errno
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any, cast
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from roost.model.errors import InvalidInput
 from roost.server.settings import DEFAULT_PORT
@@ -35,11 +37,57 @@ def listen(host: str, port: int | None) -> tuple[socket.socket, str]:
     return listener, f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
 
+class _JoiningTransport:
+    """Sends a reply's head together with its body.
+
+    uvicorn writes them apart, which for a small reply doubles the packets and the client's
+    wake-ups. So the head waits for the next write, or for the reply to be complete.
+    """
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head = b""
+        self._in_reply = False
+        self.is_closing = transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        # Not "100 Continue", for which the client is waiting.
+        if not self._in_reply and data.startswith(b"HTTP/1.1 2"):
+            self._head, self._in_reply = data, True
+        elif self._head:
+            head, self._head = self._head, b""
+            self._transport.write(head + data)
+        else:
+            self._transport.write(data)
+
+    def end_reply(self) -> None:
+        self._in_reply = False
+        if self._head and not self.is_closing():
+            self.write(b"")
+
+    def close(self) -> None:
+        self.end_reply()
+        self._transport.close()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
+class _Protocol(HttpToolsProtocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self._joining = _JoiningTransport(transport)
+        super().connection_made(cast(asyncio.Transport, self._joining))
+
+    def on_response_complete(self) -> None:
+        self._joining.end_reply()
+        super().on_response_complete()
+
+
 class HttpServer(uvicorn.Server):
     def __init__(self, app: ASGIApp) -> None:
         config = uvicorn.Config(
             app,
-            http="httptools",
+            http=_Protocol,
             ws="none",
             lifespan="off",
             interface="asgi3",

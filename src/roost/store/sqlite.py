@@ -41,6 +41,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode_record = msgspec.msgpack.Decoder(Record).decode
 _decode_payload = msgspec.msgpack.Decoder(Payload).decode
 
+_SAVE_CALL = f"INSERT OR REPLACE INTO calls VALUES ({'?,' * 14}?)"
 # Spelled so that SQLite sees that the partial index applies.
 _UNFINISHED = "status != 'succeeded' AND status IN ('queued', 'running')"
 
@@ -62,7 +63,7 @@ class SqliteStore:
         self._db.execute(f"PRAGMA wal_autocheckpoint = {MAX_WAL_PAGES}")
         self._db.execute(f"PRAGMA journal_size_limit = {80 * MB}")
         self._reader = self._connect()
-        self._reading = ThreadPoolExecutor(1, thread_name_prefix="roost-read")
+        self._read_thread = ThreadPoolExecutor(1, thread_name_prefix="roost-read")
         self._closing = threading.Event()
         self._written = False
         self._checkpointer = threading.Thread(target=self._checkpoint, daemon=True)
@@ -70,8 +71,16 @@ class SqliteStore:
 
     async def write(self, batch: Batch) -> None:
         rows = [_call_row(call) for call in batch.calls]
+        if len(rows) == 1 and not batch.logs and not batch.profiles:
+            # One statement is a transaction by itself, and a quarter quicker.
+            self._written = True
+            try:
+                self._db.execute(_SAVE_CALL, rows[0])
+            except sqlite3.DatabaseError as error:
+                raise _unavailable("write to", error) from None
+            return
         with self._transaction() as db:
-            db.executemany(f"INSERT OR REPLACE INTO calls VALUES ({'?,' * 14}?)", rows)
+            db.executemany(_SAVE_CALL, rows)
             if batch.logs:
                 db.executemany("INSERT INTO logs VALUES (?,?,?,?,?,?,?)", batch.logs)
             for key, profile in batch.profiles:
@@ -88,7 +97,10 @@ class SqliteStore:
             "WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id"
         )
         calls = []
-        with closing(self._db.execute(query, (msgspec.json.encode(ids).decode(),))) as rows:
+        with (
+            _reading(),
+            closing(self._db.execute(query, (msgspec.json.encode(ids).decode(),))) as rows,
+        ):
             for record, value, view in rows:
                 calls.append(_stored_call(record, value, view))
                 max_bytes -= len(value or b"")
@@ -125,7 +137,7 @@ class SqliteStore:
 
         def read() -> list[LogChunk]:
             chunks, size = [], 0
-            with closing(self._reader.execute(query, (*where.values, limit))) as rows:
+            with _reading(), closing(self._reader.execute(query, (*where.values, limit))) as rows:
                 for row in rows:
                     chunks.append(LogChunk(*row))
                     size += len(chunks[-1].text)
@@ -133,7 +145,7 @@ class SqliteStore:
                         break
             return sorted(chunks)
 
-        return await asyncio.get_running_loop().run_in_executor(self._reading, read)
+        return await asyncio.get_running_loop().run_in_executor(self._read_thread, read)
 
     async def load_profiles(self) -> dict[tuple[str, str], Profile]:
         return {
@@ -204,7 +216,7 @@ class SqliteStore:
     async def close(self) -> None:
         self._closing.set()
         self._checkpointer.join()
-        self._reading.shutdown()
+        self._read_thread.shutdown()
         self._reader.close()
         self._db.close()
 
@@ -218,14 +230,15 @@ class SqliteStore:
                 db.execute("BEGIN IMMEDIATE")
                 yield db
         except sqlite3.DatabaseError as error:
-            raise Unavailable(f"the server cannot write to its store: {error}") from None
+            raise _unavailable("write to", error) from None
         finally:
             self._written = True
 
     async def _scan(self, query: str, *values: object) -> list[Any]:
-        return await asyncio.get_running_loop().run_in_executor(
-            self._reading, lambda: self._reader.execute(query, values).fetchall()
-        )
+        with _reading():
+            return await asyncio.get_running_loop().run_in_executor(
+                self._read_thread, lambda: self._reader.execute(query, values).fetchall()
+            )
 
     def _used_bytes(self) -> int:
         pages, free_pages, page_bytes = (
@@ -264,6 +277,18 @@ class _Where:
 
     def __str__(self) -> str:
         return " AND ".join(self.clauses)
+
+
+def _unavailable(verb: str, error: sqlite3.DatabaseError) -> Unavailable:
+    return Unavailable(f"the server cannot {verb} its store: {error}")
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        raise _unavailable("read", error) from None
 
 
 def _stored_call(record: bytes, value: bytes | None, view: bytes | None) -> StoredCall:

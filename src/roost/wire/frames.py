@@ -4,7 +4,7 @@ import struct
 
 from roost.model.errors import InvalidInput
 
-MEDIA_TYPE = "application/vnd.roost.frames.v1"
+MEDIA_TYPE = b"application/vnd.roost.frames.v1"
 
 _LENGTH = struct.Struct("<I")
 

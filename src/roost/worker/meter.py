@@ -139,6 +139,8 @@ class Meter:
         self._status_faults = -1
         self._private_bytes = self._not_private_bytes = 0
         self._peak_was_reset = False
+        # The last call left memory as it found it, so the kernel's peak needs no reset.
+        self._is_steady = False
         self._descendant_memory = DescendantMemory()
         # Just after a fork everything is inherited, which saves a walk of the page tables.
         statm = procfs.reread(self._statm_fd)
@@ -150,17 +152,14 @@ class Meter:
     def begin(self, call_id: int) -> None:
         started_s = monotonic()
         self._board.begin(call_id, started_s)
-        try:
-            os.write(self._clear_refs_fd, b"5")
-            self._peak_was_reset = True
-        except OSError:
-            self._peak_was_reset = False
         if self._native.opens_sockets:
             self._traffic.discover()
         net_bytes = self._traffic.total_bytes()
         own = getrusage(RUSAGE_SELF)
         if own[6:] != self._events or self._descendants:
             self._count(own, look_for_children=False)
+        if not self._is_steady or self._faults != self._status_faults:
+            self._reset_peak()
         cpu_s = own[0] + own[1] + self._children_cpu_s
         self._board.set_start_counters(call_id, cpu_s, self._live_wait_s, self._io_bytes, net_bytes)
         self._start = (
@@ -261,10 +260,18 @@ class Meter:
         self._children_cpu_s += cpu_s
         self._children_io_bytes += io_bytes
 
+    def _reset_peak(self) -> None:
+        try:
+            os.write(self._clear_refs_fd, b"5")
+            self._peak_was_reset = True
+        except OSError:
+            self._peak_was_reset = False
+
     def _own_peak_bytes(self) -> int:
         statm = procfs.reread(self._statm_fd)
         faulted = self._faults != self._status_faults
-        if statm == self._statm and statm and not faulted:
+        self._is_steady = bool(statm) and statm == self._statm and not faulted
+        if self._is_steady:
             return self._private_bytes
         if not statm:
             return UNKNOWN

@@ -13,6 +13,8 @@ from roost.wire.protocol import BYTES, JSON, PICKLE
 # array to be spelled out. Past this size only plain JSON values get one.
 FULL_VIEW_BYTES = 16 * KB
 
+_decode_json = json.JSONDecoder().raw_decode
+
 
 class BadResult(Exception):
     """The function returned something that its caller cannot be given."""
@@ -21,7 +23,10 @@ class BadResult(Exception):
 def decode_arguments(encoding: int, data: bytes) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if encoding == PICKLE:
         return values.loads(data)  # type: ignore[return-value]
-    return ((), json.loads(data)) if encoding == JSON else ((data,), {})
+    if encoding == JSON:
+        # The server has checked that this is one object, in UTF-8.
+        return (), _decode_json(data.lstrip().decode())[0]
+    return (data,), {}
 
 
 def encode_result(value: object, reply: int) -> tuple[int, bytes, bytes]:

@@ -12,6 +12,7 @@ from __future__ import annotations
 import _socket
 import fcntl
 import gc
+import importlib
 import json
 import marshal
 import os
@@ -48,6 +49,8 @@ class Zygote:
         context.address = Address(config["url"], config["credential"])
         context.app, context.version = config["app"], config["version"]
         sys.argv = [config["app"]]
+        # This process may have been started long ago, and packages installed since.
+        importlib.invalidate_caches()
         hazard = None
         try:
             os.sched_setaffinity(0, config["cpus"])

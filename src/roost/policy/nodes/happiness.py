@@ -54,9 +54,18 @@ def happiness(demands: Sequence[float], available_cores: float) -> list[float]:
 
 def log_happiness(demands: Sequence[float], available_cores: float) -> float:
     """Σ ln h: minus the sum of the logarithms of the jobs' slowdowns."""
+    total, left_cores, jobs = 0.0, available_cores, len(demands)
     if sum(demands) <= available_cores:
-        return 0.0
-    return sum(map(math.log, happiness(demands, available_cores)))
+        return total
+    # Water-filling with equal weights, summed as it goes: every placement asks this of every node.
+    for demand in sorted(demands):
+        share = left_cores / jobs
+        if demand > share:
+            total += math.log(share / demand)
+        else:
+            share = demand
+        left_cores, jobs = left_cores - share, jobs - 1
+    return total
 
 
 def happiness_change(demands: Sequence[float], newcomer: float, available_cores: float) -> float:

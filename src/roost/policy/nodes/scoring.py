@@ -1,9 +1,10 @@
 """The node policies. Each gives a node named terms whose sum is its score; the highest wins."""
 
+import hashlib
 import math
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from roost.model.errors import InvalidInput
 from roost.policy.nodes.admission import Room
@@ -13,8 +14,7 @@ from roost.policy.nodes.state import NodeState, Request
 Terms = dict[str, float]
 
 
-@dataclass(frozen=True, slots=True)
-class Ring:
+class Ring(NamedTuple):
     """Where a node stands among all nodes, and which of them was chosen last."""
 
     position: int
@@ -116,7 +116,7 @@ class Hashed(Policy):
     busy: float = 16
 
     def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
-        digest = zlib.crc32(request.kind.function.encode())
+        digest = int.from_bytes(hashlib.sha256(request.kind.function.encode()).digest()[:4])
         steps = [step for step in range(1, ring.size + 1) if math.gcd(step, ring.size) == 1]
         step = steps[digest % len(steps)]
         hops = (ring.position - digest) * pow(step, -1, ring.size) % ring.size

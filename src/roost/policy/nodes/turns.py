@@ -24,6 +24,8 @@ OVERDUE_AFTER_S = 1.0
 # Short calls travel to a worker together, in batches of about this much work.
 BATCH_S = 0.005
 MAX_BATCH_CALLS = 64
+# Sharing less work than this among cores costs more in wake-ups than it saves.
+UNSPLIT_BATCH_S = 0.002
 
 T = TypeVar("T")
 
@@ -127,4 +129,5 @@ def _batch_size(backlog: int, run_s: float, nodes: Sequence[NodeState]) -> int:
     if backlog == 1 or run_s > BATCH_S / 2:
         return 1
     fair = math.ceil(backlog / sum(node.info.cores for node in nodes))
+    fair = max(fair, int(UNSPLIT_BATCH_S / run_s))
     return min(MAX_BATCH_CALLS, int(BATCH_S / run_s), fair, backlog)
