@@ -10,7 +10,9 @@ from roost.model.errors import (
     Unavailable,
 )
 from roost.sdk.call import Call
-from roost.sdk.function import Function, function
+from roost.sdk.decorator import function
+from roost.sdk.function import Function
+from roost.sdk.inline import inline
 
 __version__ = "0.1.0"
 
@@ -25,4 +27,5 @@ __all__ = [
     "Unauthorized",
     "Unavailable",
     "function",
+    "inline",
 ]

@@ -5,8 +5,8 @@ from typing import Optional
 
 import pytest
 
-from roost.cli.entry import bind_arguments
 from roost.model.errors import InvalidInput
+from roost.sdk.run.entry import bind_arguments
 
 
 def typed(path: Path, limit: int = 10, *, dry_run=False, ratio: "float | None" = None):

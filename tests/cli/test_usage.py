@@ -67,7 +67,7 @@ def test_roost_alone_lists_the_commands(run_here):
         ("call app.greet @missing.json", "missing.json"),
         ("call app.greet @/dev/null", "/dev/null is empty"),
         ("call app.greet --timeout-s 0", "timeout_s must be"),
-        ("cancel 12", "16 hexadecimal digits"),
+        ("cancel 12", "no call or job"),
         ("explain 0000000000000001", "no call"),
         ("logs 0000000000000001", "no call"),
         ("logs nothing", "nothing"),

@@ -18,6 +18,7 @@ from roost.controller.settings import ControllerSettings
 from roost.formats.apps import read_app
 from roost.formats.archive import pack
 from roost.host.cgroups import Cgroups
+from roost.host.environments import Environments
 from roost.invoker.invoker import Invoker
 from roost.invoker.site import Site
 from roost.model.apps import Code
@@ -63,7 +64,9 @@ class Node:
         cpus = tuple(sorted(os.sched_getaffinity(0)))
         info = NodeInfo(name, cpus, 1.0, 4096 * MB, max_workers, 200.0 * MB, 125.0 * MB)
         cgroups = Cgroups.disabled("the test needs none")
-        self.invoker = Invoker(Site(info, self._send, rig.blobs, cgroups, rig.home / name, "", 600))
+        environments = Environments(rig.home / "envs")
+        site = Site(info, self._send, rig.blobs, cgroups, environments, rig.home / name, "", 600)
+        self.invoker = Invoker(site)
         rig.bus.attach_node(name, self._receive)
         self.invoker.start()
 
@@ -106,7 +109,7 @@ class Rig:
             await self.join(name)
         source = read_app(WORK)
         code = Code("", source.name, self.blobs.put(pack(source)), source.modules)
-        await self.controller.catalog.add("default", code, ephemeral=False)
+        await self.controller.releases.deploy("default", code)
         return self
 
     async def __aexit__(self, *_):

@@ -9,9 +9,12 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from roost import __version__
+from roost.api.access import AccessRoutes
 from roost.api.apps import AppRoutes
+from roost.api.callers import Routes
 from roost.api.calls import CallRoutes
-from roost.api.http import Routes, error_response, json_response, refusal
+from roost.api.http import error_response, json_response, refusal
+from roost.api.jobs import JobRoutes
 from roost.api.sdk import SdkRoutes
 from roost.controller.controller import Controller
 from roost.model.errors import RoostError, Unavailable
@@ -40,13 +43,14 @@ class ServerRoutes(Routes):
         # Imported late, since most servers are never asked and all should start quickly.
         from roost.api.metrics import render_metrics
 
-        self.owner(request)
+        self.admin(request)
         return Response(render_metrics(self.controller), media_type="text/plain; version=0.0.4")
 
 
 def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handler]]:
     calls, sdk = CallRoutes(controller, token), SdkRoutes(controller, token)
     apps, server = AppRoutes(controller, token), ServerRoutes(controller, token)
+    access, jobs = AccessRoutes(controller, token), JobRoutes(controller, token)
     return {
         "/v1/functions/{name}/calls": {"POST": calls.create},
         "/v1/functions/{name}/invoke": {"POST": calls.invoke},
@@ -54,6 +58,7 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
         "/v1/sdk/outcomes": {"POST": sdk.outcomes},
         "/v1/sdk/cancel": {"POST": sdk.cancel},
         "/v1/sdk/blobs": {"POST": sdk.upload},
+        "/v1/sdk/functions/{name}": {"GET": sdk.lookup},
         "/v1/sdk/deploys": {"POST": apps.deploy},
         "/v1/sdk/runs": {"POST": apps.start_run},
         "/v1/sdk/runs/{version}": {"GET": apps.get_run, "DELETE": apps.end_run},
@@ -66,6 +71,19 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
         "/v1/logs": {"GET": calls.logs},
         "/v1/functions": {"GET": apps.functions},
         "/v1/functions/{name}": {"GET": apps.function},
+        "/v1/jobs": {"GET": jobs.jobs},
+        "/v1/jobs/{id}": {"GET": jobs.job},
+        "/v1/jobs/{id}/cancel": {"POST": jobs.cancel},
+        "/v1/jobs/{id}/retry": {"POST": jobs.retry},
+        "/v1/schedules": {"GET": jobs.schedules},
+        "/v1/apps": {"GET": apps.apps},
+        "/v1/apps/{app}": {"DELETE": apps.undeploy},
+        "/v1/apps/{app}/rollback": {"POST": apps.rollback},
+        "/v1/secrets": {"GET": access.secrets},
+        "/v1/secrets/{name}": {"PUT": access.set_secret, "DELETE": access.delete_secret},
+        "/v1/tokens": {"GET": access.tokens, "POST": access.create_token},
+        "/v1/tokens/{id}": {"DELETE": access.revoke_token},
+        "/v1/namespaces": {"GET": access.namespaces, "POST": access.create_namespace},
         "/v1/nodes": {"GET": apps.nodes},
         "/healthz": {"GET": server.health},
         "/metrics": {"GET": server.metrics},

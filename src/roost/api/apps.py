@@ -6,20 +6,18 @@ from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from roost.api.http import (
-    MAX_SMALL_BODY_BYTES,
-    Routes,
-    decode_json,
-    json_response,
-    read_body,
-    wait_s,
-)
-from roost.api.views import function_views, node_view, version_view
+from roost.api.callers import Routes
+from roost.api.http import encode_json, json_response, read_json, to_payload, wait_s
+from roost.api.views import Json, function_views, instant, node_view
+from roost.controller.calls import Submission
+from roost.controller.releases import Release
 from roost.formats.apps import check_app_name
-from roost.model.apps import Code, Version
+from roost.formats.indexes import is_index_variable
+from roost.model.apps import Code, Requirements, Version
 from roost.model.calls import format_id
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.model.limits import KB
+from roost.sdk.loading import DETACHED_MAIN
 
 # The names go to a zygote in one datagram.
 MAX_MODULE_NAMES_BYTES = 64 * KB
@@ -32,22 +30,59 @@ class _Upload(Struct):
     # The digest of an uploaded zip, and the modules in it to import.
     archive: str
     modules: Annotated[tuple[str, ...], Meta(max_length=2000)]
+    requirements: Requirements | None = None
     cwd: Folder | None = None
     origin: Folder | None = None
+    # For a detached run: the module with `main`, and the command line.
+    entry: Annotated[str, Meta(max_length=1024)] | None = None
+    argv: tuple[str, ...] = ()
 
 
 class AppRoutes(Routes):
     async def deploy(self, request: Request) -> Response:
-        if self.controller.settings.embedded:
-            self.owner(request)
-            raise Unavailable("only `roost run`'s own server is running; start `roost serve`")
-        return json_response(version_view(await self._add(request, ephemeral=False)), 201)
+        namespace = self._releasing(request)
+        code = self._code(await read_json(request, _Upload), ephemeral=False)
+        release = await self.controller.releases.deploy(namespace, code)
+        return json_response(_release_view(release), 201)
+
+    async def rollback(self, request: Request) -> Response:
+        namespace, app = self._releasing(request), request.path_params["app"]
+        to = request.query_params.get("to")
+        return json_response(
+            _release_view(await self.controller.releases.rollback(namespace, app, to))
+        )
+
+    async def undeploy(self, request: Request) -> Response:
+        namespace, app = self.owner(request).namespace, request.path_params["app"]
+        version = await self.controller.releases.undeploy(namespace, app)
+        return json_response(_release_view(Release(version)))
+
+    async def apps(self, request: Request) -> Response:
+        namespace, catalog = self.owner(request).namespace, self.controller.catalog
+        views: dict[str, Json] = {
+            app: {**_version_view(version), "previous": version.previous, "versions": []}
+            for (space, app), version in sorted(catalog.current.items(), key=lambda each: each[0])
+            if space == namespace
+        }
+        for version in reversed(catalog.versions.values()):
+            deployed = version.functions and not version.ephemeral
+            if deployed and version.namespace == namespace and version.app in views:
+                kept = {"version": version.id, "created_at": instant(version.created_at)}
+                views[version.app]["versions"].append(kept)
+        return json_response({"apps": list(views.values())})
 
     async def start_run(self, request: Request) -> Response:
-        cursor = self.controller.ids.next()
-        version = await self._add(request, ephemeral=True)
-        self.controller.logs.run_cursors[version.id] = cursor
-        return json_response({**version_view(version), "log_cursor": format_id(cursor)}, 201)
+        controller, namespace = self.controller, self.owner(request).namespace
+        upload, cursor = await read_json(request, _Upload), controller.ids.next()
+        release = await controller.releases.start_run(
+            namespace, self._code(upload, ephemeral=True), embedded=controller.settings.embedded
+        )
+        view = {**_release_view(release), "log_cursor": format_id(cursor)}
+        if upload.entry is None:
+            controller.logs.run_cursors[release.version.id] = cursor
+        else:
+            view["call"] = await self._start_main(release.version, upload.argv)
+        return json_response(view, 201)
 
     async def get_run(self, request: Request) -> Response:
         controller, version = self.controller, self._run(request)
@@ -71,32 +106,49 @@ class AppRoutes(Routes):
         return json_response({"functions": views})
 
     async def function(self, request: Request) -> Response:
-        caller, name = self.caller(request), request.path_params["name"]
-        caller.check(caller.namespace, name)
-        self.controller.catalog.resolve(caller.namespace, name)
-        views = function_views(self.controller, caller.namespace, only=name)
-        return json_response(views[0])
+        namespace, name = self.owner(request).namespace, request.path_params["name"]
+        self.controller.catalog.resolve(namespace, name)
+        return json_response(function_views(self.controller, namespace, only=name)[0])
 
     async def nodes(self, request: Request) -> Response:
-        self.owner(request)
+        self.admin(request)
         nodes = [node_view(node) for node in self.controller.cluster.nodes]
         return json_response({"policy": self.controller.settings.policy.name, "nodes": nodes})
 
-    async def _add(self, request: Request, *, ephemeral: bool) -> Version:
-        controller, caller = self.controller, self.owner(request)
-        upload = decode_json(await read_body(request, MAX_SMALL_BODY_BYTES), _Upload)
+    def _releasing(self, request: Request) -> str:
+        namespace = self.owner(request).namespace
+        if self.controller.settings.embedded:
+            raise Unavailable("only `roost run`'s own server is running; start `roost serve`")
+        return namespace
+
+    def _code(self, upload: _Upload, *, ephemeral: bool) -> Code:
         if sum(len(name.encode()) + 8 for name in upload.modules) > MAX_MODULE_NAMES_BYTES:
             raise InvalidInput(
                 f"the modules' names take more than {MAX_MODULE_NAMES_BYTES:,} bytes"
             )
-        if controller.calls.draining:
+        for name, value in upload.requirements.index.items() if upload.requirements else ():
+            if not is_index_variable(name) or not name.isidentifier() or "\0" in value:
+                raise InvalidInput(f"{name!r:.60} is not one of uv's index settings")
+        if self.controller.calls.draining:
             raise Unavailable("the server is stopping")
-        controller.blobs.claim(upload.archive)
-        place = (upload.cwd, upload.origin) if ephemeral else (None, None)
-        code = Code("", check_app_name(upload.app), upload.archive, upload.modules, *place)
-        return await controller.catalog.add(
-            caller.namespace, code, ephemeral=ephemeral, embedded=controller.settings.embedded
+        self.controller.blobs.claim(upload.archive)
+        cwd, origin, entry = (upload.cwd, upload.origin, upload.entry) if ephemeral else (None,) * 3
+        name = check_app_name(upload.app)
+        return Code(
+            "", name, upload.archive, upload.modules, cwd, origin, upload.requirements, entry
         )
+
+    async def _start_main(self, version: Version, argv: tuple[str, ...]) -> str:
+        controller = self.controller
+        try:
+            arguments = await to_payload(controller.blobs, "json", encode_json({"argv": argv}))
+            submission = Submission(version, version.functions[DETACHED_MAIN], "pickle")
+            (call,) = controller.calls.submit(submission, [arguments])
+        finally:
+            # No command stays to end this run, so it ends with its last call.
+            controller.catalog.end_run(version.id)
+        await controller.queries.acknowledge(call)
+        return format_id(call.record.id)
 
     def _run(self, request: Request) -> Version:
         caller, version_id = self.owner(request), request.path_params["version"]
@@ -104,3 +156,21 @@ class AppRoutes(Routes):
         if version is None or not version.ephemeral or version.namespace != caller.namespace:
             raise NotFound(f"no run {version_id!r:.40}")
         return version
+
+
+def _version_view(version: Version) -> Json:
+    return {
+        "app": version.app,
+        "version": version.id,
+        "functions": [f"{version.app}.{name}" for name in version.functions],
+        "fork_hazard": version.fork_hazard,
+    }
+
+
+def _release_view(release: Release) -> Json:
+    environment = "built" if release.built else "reused"
+    return {
+        **_version_view(release.version),
+        "environment": environment if release.version.code.requirements else None,
+        "not_warmed": release.not_warmed,
+    }

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from starlette.requests import Request
 
+from roost.api.callers import NAMESPACE_HEADER
 from roost.controller.calls import Submission
 from roost.model.errors import InvalidInput
 from roost.model.limits import MB
@@ -22,7 +23,7 @@ _check_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 def apply_option_headers(request: Request, submission: Submission) -> None:
     """`Roost-Timeout-S: 5` sets `timeout_s`, and so on."""
     for header, text in request.scope["headers"]:
-        if header.startswith(b"roost-"):
+        if header.startswith(b"roost-") and header != NAMESPACE_HEADER:
             name = _HEADERS.get(header)
             if name is None:
                 known = ", ".join(each.decode().title() for each in _HEADERS)

@@ -6,10 +6,10 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 
 from roost.api.arguments import apply_option_headers, checked_keywords, is_json
+from roost.api.callers import Routes
 from roost.api.explain import explain_view
 from roost.api.http import (
     BytesResponse,
-    Routes,
     json_response,
     number,
     read_body,
@@ -41,7 +41,7 @@ class CallRoutes(Routes):
             response = json_response(call_view(call), 202)
             response.headers["Location"] = f"/v1/calls/{format_id(call.record.id)}"
             return response
-        return json_response(call_view(call))
+        return json_response(call_view(call, to_caller=True))
 
     async def invoke(self, request: Request) -> Response:
         call = await self._call(request, "bytes")
@@ -66,8 +66,10 @@ class CallRoutes(Routes):
 
     async def result(self, request: Request) -> Response:
         call = await self._find(request)
+        call_id = format_id(call.record.id)
+        if call.record.status == "succeeded" and call.value is None:
+            raise NotFound(f"call {call_id}'s result is gone: its function has keep_payloads=False")
         if call.record.status != "succeeded" or call.value is None:
-            call_id = format_id(call.record.id)
             raise NotFound(f"call {call_id} has no result: its status is {call.record.status}")
         return self._value_response(call.value)
 
@@ -75,7 +77,8 @@ class CallRoutes(Routes):
         call_id = (await self._find(request)).record.id
         if (live := self.controller.calls.live.get(call_id)) is not None:
             self.controller.calls.cancel(live)
-        return json_response(call_view(await self.controller.queries.get(call_id, CANCEL_WAIT_S)))
+        call = await self.controller.queries.get(call_id, wait_s(request, CANCEL_WAIT_S))
+        return json_response(call_view(call))
 
     async def explain(self, request: Request) -> Response:
         self.owner(request)
@@ -94,12 +97,13 @@ class CallRoutes(Routes):
             _optional_id(request, "parent"),
             _optional_id(request, "before"),
         )
-        calls = await self.controller.queries.list(which, _limit(request, 50))
+        calls = await self.controller.queries.latest(which, _limit(request, 50))
         return json_response({"calls": [call_view(call) for call in calls]})
 
     async def logs(self, request: Request) -> Response:
         """One call's output by its path, or that of a function, an app or a version by query."""
-        self.caller(request)
+        if self.caller(request).role == "invoke":
+            self.owner(request)
         query = request.query_params
         after = _optional_id(request, "after")
         timeout_s = wait_s(request, 0.0) or 0.0
@@ -127,7 +131,7 @@ class CallRoutes(Routes):
     async def _call(self, request: Request, reply: Encoding) -> StoredCall:
         controller = self.controller
         caller, name = self.caller(request), request.path_params["name"]
-        caller.check(caller.namespace, name)
+        caller.check_function(name)
         # A bare result has no form for "not yet".
         timeout_s = wait_s(request, None) if reply == "json" else None
         body = await read_body(request, MAX_PAYLOAD_BYTES)
@@ -135,7 +139,9 @@ class CallRoutes(Routes):
             arguments = await to_payload(controller.blobs, "json", await checked_keywords(body))
         else:
             arguments = await to_payload(controller.blobs, "bytes", body)
-        submission = Submission(*controller.catalog.resolve(caller.namespace, name), reply)
+        submission = Submission(
+            *controller.catalog.resolve(caller.namespace, name), reply, caller=caller.token
+        )
         apply_option_headers(request, submission)
         calls = controller.calls.submit(submission, [arguments])
         await controller.queries.wait_for_any(calls, timeout_s)
@@ -148,7 +154,7 @@ class CallRoutes(Routes):
     async def _find(self, request: Request) -> StoredCall:
         caller = self.caller(request)
         call = await self.controller.queries.get(parse_id(request.path_params["id"]))
-        caller.check(call.record.namespace, call.record.function)
+        caller.check_call(call.record)
         return call
 
     def _value_response(self, value: Payload) -> Response:

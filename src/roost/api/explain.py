@@ -2,7 +2,7 @@
 
 import time
 
-from roost.api.views import Json, call_view, profile_view
+from roost.api.views import Json, call_view, instant, profile_view
 from roost.controller.controller import Controller
 from roost.model.nodes import Placement
 from roost.store.records import StoredCall
@@ -23,7 +23,9 @@ def explain_view(controller: Controller, call: StoredCall) -> Json:
         "start_reason": record.start_reason,
         "placement": _placement_view(record.placement, record.node),
         "held": _placement_view(held, None),
-        "queue": None if waited_s is None else {"waited_s": waited_s, "calls_ahead": ahead},
+        "queue": None
+        if waited_s is None
+        else {"waited_s": waited_s, "calls_ahead": ahead, "retry_at": instant(record.not_before)},
         "earlier_attempts": [
             {"node": node, "kind": kind, "message": message}
             for node, kind, message in record.earlier

@@ -1,24 +1,20 @@
-"""What every route needs: who is asking, bounded input, and JSON or an error in reply."""
+"""What every route needs: bounded input, and JSON or an error in reply."""
 
 import asyncio
 import codecs
-import hmac
 import math
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from roost.controller.controller import Controller
-from roost.model.calls import DEFAULT_NAMESPACE, Encoding, Payload
+from roost.model.calls import Encoding, Payload
 from roost.model.errors import (
     ERRORS_BY_STATUS,
-    Forbidden,
     InvalidInput,
     RoostError,
     TooLarge,
-    Unauthorized,
 )
 from roost.model.limits import INLINE_ARGUMENT_BYTES, MB, over_limit
 from roost.store.blobs import Blobs
@@ -35,6 +31,7 @@ _CODES = {
     403: "forbidden",
     404: "not_found",
     405: "method_not_allowed",
+    409: "cancelled",
     413: "too_large",
     422: "load_failed",
     429: "busy",
@@ -43,49 +40,6 @@ _CODES = {
 _EXTRA_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 encode_json = msgspec.json.Encoder().encode
-
-
-class Caller(NamedTuple):
-    namespace: str
-    # Set for a worker, whose credential is good for this app alone.
-    app: str | None = None
-
-    def check(self, namespace: str, function: str) -> None:
-        if namespace != self.namespace or self.app not in (None, function.partition(".")[0]):
-            raise Forbidden(
-                f"a function of {self.app} can reach only that app's functions and calls"
-            )
-
-
-_OWNER = Caller(DEFAULT_NAMESPACE)
-
-
-class Routes:
-    """A group of routes over one controller."""
-
-    def __init__(self, controller: Controller, token: str) -> None:
-        self.controller = controller
-        self._token = token.encode()
-
-    def caller(self, request: Request) -> Caller:
-        given = b""
-        for name, value in request.scope["headers"]:
-            if name == b"authorization" and value[:7].lower() == b"bearer ":
-                given = value[7:].strip()
-        if hmac.compare_digest(given, self._token):
-            return _OWNER
-        if not given:
-            raise Unauthorized("a token is needed: set ROOST_TOKEN, or send Authorization: Bearer")
-        version = self.controller.catalog.version_of(given.decode(errors="replace"))
-        if version is None:
-            raise Unauthorized("the token is not this server's")
-        return Caller(version.namespace, version.app)
-
-    def owner(self, request: Request) -> Caller:
-        caller = self.caller(request)
-        if caller.app is not None:
-            raise Forbidden("a worker's credential can only make and read its own app's calls")
-        return caller
 
 
 class BytesResponse(Response):
@@ -139,6 +93,10 @@ def decode_json(data: bytes, shape: type[T], what: str = "the body") -> T:
         return msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=shape)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise InvalidInput(f"{what} cannot be read: {error}") from None
+
+
+async def read_json(request: Request, shape: type[T]) -> T:
+    return decode_json(await read_body(request, MAX_SMALL_BODY_BYTES), shape)
 
 
 async def to_payload(blobs: Blobs, encoding: Encoding, data: bytes) -> Payload:

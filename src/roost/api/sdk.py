@@ -1,31 +1,32 @@
 """The routes behind the SDK. They carry pickles without opening them, and many calls at a time."""
 
 import asyncio
+import time
 from typing import Annotated
 
 from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
+from roost.api.callers import Caller, Routes
 from roost.api.http import (
-    MAX_SMALL_BODY_BYTES,
     BytesResponse,
-    Caller,
-    Routes,
     check_declared_size,
     decode_json,
     encode_json,
     json_response,
     read_body,
+    read_json,
     to_payload,
 )
 from roost.api.views import failure_view
 from roost.controller.calls import Submission
-from roost.model.calls import Payload, format_id, parse_id
-from roost.model.errors import InvalidInput, TooLarge, Unavailable
+from roost.model.calls import Encoding, Payload, format_id, parse_id
+from roost.model.errors import Forbidden, InvalidInput, TooLarge, Unavailable
 from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PICKLE_BYTES, MB, over_limit
 from roost.model.options import CALL_OPTIONS, check_option
 from roost.store.blobs import BlobWriter
+from roost.store.entities import Job
 from roost.store.records import StoredCall
 from roost.wire import frames
 
@@ -35,15 +36,24 @@ MAX_SUBMIT_BYTES = 16 * MB
 MAX_UPLOAD_BYTES = MAX_PICKLE_BYTES + 32 * MB
 
 Key = Annotated[str, Meta(pattern="^[0-9a-f]{16,64}$")]
+Count = Annotated[int, Meta(ge=0, le=2**62)]
 WaitS = Annotated[float, Meta(ge=0, le=60)]
+
+
+class _Job(Struct):
+    indexes: list[Count]
+    total: Count | None = None
+    max_concurrency: int | None = None
 
 
 class _Submit(Struct):
     function: str
     key: Key
     version: str | None = None
-    # Whether the key also names a job.
-    job: bool = False
+    # Given if the key also names a job.
+    job: _Job | None = None
+    # The arguments are not pickles.
+    plain: bool = False
     parent: str | None = None
     wait_s: WaitS = 0.0
     # The digests of uploaded arguments, by their place in the batch.
@@ -51,6 +61,7 @@ class _Submit(Struct):
     memory_mb: int | None = None
     timeout_s: float | None = None
     retries: int | None = None
+    retry_backoff_s: float | None = None
 
 
 class _Outcomes(Struct):
@@ -69,23 +80,21 @@ class SdkRoutes(Routes):
         if len(parts) < 2:
             raise InvalidInput("a submission needs a header and at least one call's arguments")
         header = decode_json(parts[0], _Submit, "the submission's header")
-        caller.check(caller.namespace, header.function)
+        caller.check_function(header.function)
+        if caller.role == "invoke" and not header.plain:
+            raise Forbidden("this token cannot send pickles, which could run any code in a worker")
+        if header.job is not None and len(header.job.indexes) != len(parts) - 1:
+            raise InvalidInput("a job's submission needs an index for each call")
         for name in CALL_OPTIONS:
             check_option(name, getattr(header, name))
+        encoding: Encoding = "plain" if header.plain else "pickle"
         batch = [
-            self._uploaded(header.blobs[index])
+            self._uploaded(header.blobs[index], encoding)
             if index in header.blobs
-            else await to_payload(controller.blobs, "pickle", data)
+            else await to_payload(controller.blobs, encoding, data)
             for index, data in enumerate(parts[1:])
         ]
-        version, spec = controller.catalog.resolve(
-            caller.namespace, header.function, header.version
-        )
-        submission = Submission(
-            version, spec, "pickle", header.memory_mb, header.timeout_s, header.retries,
-            header.key, header.key if header.job else None,
-            parse_id(header.parent) if header.parent else None,
-        )  # fmt: skip
+        submission = await self._submission(caller, header)
         calls = controller.calls.submit(submission, batch)
         await controller.queries.wait_for_any(calls, header.wait_s)
         try:
@@ -97,21 +106,27 @@ class SdkRoutes(Routes):
             raise
         finished = [call.stored for call in calls if call.settled] if header.wait_s else []
         ids = [format_id(call.record.id) for call in calls]
-        return self._reply(caller, finished, ids=ids, version=version.id)
+        return self._reply(caller, finished, ids=ids, version=submission.version.id)
+
+    async def lookup(self, request: Request) -> Response:
+        caller, name = self.caller(request), request.path_params["name"]
+        caller.check_function(name)
+        self.controller.catalog.resolve(caller.namespace, name)
+        return json_response({"json_only": caller.role == "invoke"})
 
     async def outcomes(self, request: Request) -> Response:
         caller = self.caller(request)
-        asked = decode_json(await read_body(request, MAX_SMALL_BODY_BYTES), _Outcomes)
+        asked = await read_json(request, _Outcomes)
         ids = [parse_id(text) for text in asked.ids]
         return self._reply(caller, await self.controller.queries.finished(ids, asked.wait_s))
 
     async def cancel(self, request: Request) -> Response:
         caller = self.caller(request)
-        key = decode_json(await read_body(request, MAX_SMALL_BODY_BYTES), _Cancel).key
+        key = (await read_json(request, _Cancel)).key
         live = self.controller.calls.live.values()
         calls = [call for call in live if key in (call.key, call.record.job)]
         for call in calls:
-            caller.check(call.record.namespace, call.record.function)
+            caller.check_call(call.record)
             self.controller.calls.cancel(call)
         return json_response({"cancelled": len(calls)})
 
@@ -127,24 +142,49 @@ class SdkRoutes(Routes):
                 writer.write(chunk)
             return json_response({"blob": await asyncio.to_thread(writer.finish)})
 
-    def _uploaded(self, digest: str) -> Payload:
+    async def _submission(self, caller: Caller, header: _Submit) -> Submission:
+        catalog, job = self.controller.catalog, header.job
+        parent = parse_id(header.parent) if header.parent and caller.role == "worker" else None
+        version, spec = catalog.resolve(caller.namespace, header.function, header.version)
+        if caller.role == "invoke" and version.ephemeral:
+            raise Forbidden("this token can invoke only deployed functions")
+        options = {name: getattr(header, name) for name in CALL_OPTIONS}
+        what = Submission(version, spec, "pickle", **options, key=header.key, parent=parent)
+        what.caller = caller.token
+        if job is not None:
+            check_option("max_concurrency", job.max_concurrency)
+            await self.controller.jobs.open(
+                Job(
+                    caller.namespace, header.key, header.function, version.id, time.time(), parent,
+                    job.total, job.max_concurrency,
+                )
+            )  # fmt: skip
+            what.job, what.max_concurrency, what.indexes = (
+                header.key,
+                job.max_concurrency,
+                job.indexes,
+            )
+        return what
+
+    def _uploaded(self, digest: str, encoding: Encoding) -> Payload:
         size_bytes = self.controller.blobs.claim(digest)
         if size_bytes > MAX_PICKLE_BYTES:
             raise TooLarge(over_limit("the arguments take", size_bytes))
-        return Payload("pickle", size_bytes, b"", digest)
+        return Payload(encoding, size_bytes, b"", digest)
 
     def _reply(self, caller: Caller, finished: list[StoredCall], **more: object) -> Response:
         outcomes, values = [], []
         for call in finished:
             record, value = call.record, call.value
-            caller.check(record.namespace, record.function)
+            caller.check_call(record)
             outcomes.append(
                 (
                     format_id(record.id),
                     record.status,
                     failure_view(record.failure),
                     value and value.encoding,
-                    bool(value and value.blob),
+                    # If it is gone, fetching it says why.
+                    bool(value.blob) if value else record.status == "succeeded",
                 )
             )
             values.append(value.data if value else b"")

@@ -15,11 +15,12 @@ from roost.model.usage import Usage
 from roost.policy.nodes.admission import SILENT_AFTER_S
 from roost.policy.nodes.happiness import happiness
 from roost.policy.nodes.profile import Profile
-from roost.policy.nodes.state import NodeState
+from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.store.records import StoredCall
 
 Json = dict[str, Any]
 
+_NOT_OPTIONS = ("name", "signature", "summary", "setup_is_async")
 _NO_TIMING = Timing()
 _NO_USAGE = Usage(None, None, None, None, None)
 
@@ -35,10 +36,12 @@ def failure_view(failure: Failure | None) -> Json | None:
     return {"kind": kind, "type": name, "message": message, "traceback": traceback}
 
 
-def call_view(call: StoredCall) -> Json:
+def call_view(call: StoredCall, *, to_caller: bool = False) -> Json:
+    """A result that is not kept is shown only in the reply to the request that made the call."""
     record, call_id = call.record, format_id(call.record.id)
     succeeded = record.status == "succeeded"
-    result = _inline_result(call) if succeeded else None
+    result = _inline_result(call) if succeeded and (record.keep_payloads or to_caller) else None
+    fetchable = succeeded and (record.keep_payloads or call.value is not None)
     queue_s, start_s, run_s = record.timing or _NO_TIMING
     return {
         "id": call_id,
@@ -46,14 +49,16 @@ def call_view(call: StoredCall) -> Json:
         "function": record.function,
         "version": record.version,
         "job": record.job,
+        "job_index": record.job_index,
         "parent": record.parent and format_id(record.parent),
         "status": record.status,
         "attempts": record.attempts,
+        "scheduled_at": instant(record.scheduled_at),
         "created_at": instant(record.created_at),
         "started_at": instant(record.started_at),
         "finished_at": instant(record.finished_at),
         "result": result,
-        "result_url": f"/v1/calls/{call_id}/result" if succeeded and result is None else None,
+        "result_url": f"/v1/calls/{call_id}/result" if fetchable and result is None else None,
         "error": failure_view(record.failure),
         "node": record.node,
         "start": record.start,
@@ -82,15 +87,6 @@ def chunk_view(chunk: LogChunk) -> Json:
     }
 
 
-def version_view(version: Version) -> Json:
-    return {
-        "app": version.app,
-        "version": version.id,
-        "functions": [f"{version.app}.{name}" for name in version.functions],
-        "fork_hazard": version.fork_hazard,
-    }
-
-
 def profile_view(profile: Profile | None) -> Json | None:
     return None if profile is None else asdict(profile)
 
@@ -106,13 +102,18 @@ def function_views(controller: Controller, namespace: str, only: str | None = No
         for name in found
         if only in (None, name)
     }
+
+    def view_of(kind: WorkerKind) -> Json | None:
+        version = controller.catalog.versions.get(kind.version)
+        return views.get(kind.function) if version and version.namespace == namespace else None
+
     for lane in controller.dispatcher.turns.lanes.values():
-        if (view := views.get(lane.kind.function)) is not None:
+        if (view := view_of(lane.kind)) is not None:
             view["queued"] += len(lane.calls)
             view["running"] += lane.running
     for node in controller.cluster.nodes:
         for kind, workers in node.idle_by_kind.items():
-            if (view := views.get(kind.function)) is not None:
+            if (view := view_of(kind)) is not None:
                 view["warm_workers"] += len(workers)
     return [views[name] for name in sorted(views)]
 
@@ -124,10 +125,7 @@ def _function_view(
     version: Version | None,
     spec: FunctionSpec | None,
 ) -> Json:
-    options = spec and {
-        option: getattr(spec, option)
-        for option in ("memory_mb", "timeout_s", "retries", "cpu_cores", "fork")
-    }
+    options = spec and {k: v for k, v in asdict(spec).items() if k not in _NOT_OPTIONS}
     return {
         "name": name,
         "namespace": namespace,

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from roost.model.apps import Code, Manifest
+from roost.model.apps import Code, FunctionSpec, Manifest
 from roost.model.calls import Encoding, Failure, Payload, Start, Stream
 from roost.model.nodes import NodeInfo, NodeReport
 from roost.model.usage import Usage
@@ -15,11 +15,13 @@ class Message(Struct, tag=True, frozen=True):
 class WorkerSpec(Struct, frozen=True):
     code: Code
     credential: str
-    function: str
+    function: FunctionSpec
     memory_mb: int | None
-    cpu_cores: int
     # Why this worker may not be forked from a process that has imported the app.
     fork_hazard: str | None
+    secrets: dict[str, str] = {}
+    # It is there for `min_warm`, so it stays however long it is idle.
+    pinned: bool = False
 
 
 class Attempt(Struct, frozen=True):
@@ -68,6 +70,17 @@ class Cancel(Message, frozen=True):
     call: int
 
 
+class Evict(Message, frozen=True):
+    worker: int
+
+
+class Outdate(Message, frozen=True):
+    """A secret has changed, so unload these versions' zygotes that have it, once unused."""
+
+    versions: tuple[str, ...]
+    secret: str
+
+
 class Retire(Message, frozen=True):
     """Unload a version as soon as its workers are idle."""
 
@@ -86,7 +99,9 @@ class Heartbeat(Message, frozen=True):
 class Loaded(Message, frozen=True):
     version: str
     manifest: Manifest | None = None
-    error: str | None = None
+    failure: Failure | None = None
+    # Its environment had to be built.
+    built: bool = False
 
 
 class Ready(Message, frozen=True):
@@ -102,6 +117,8 @@ class Progress(Message, frozen=True):
     outcomes: list[Outcome] = []
     returned: list[int] = []
     worker_gone: bool = False
+    # Why it never became ready.
+    failure: Failure | None = None
 
 
 class Output(Message, frozen=True):
@@ -112,5 +129,5 @@ class Output(Message, frozen=True):
     text: str
 
 
-ToNode = Load | Dispatch | Cancel | Retire | Reset
+ToNode = Load | Dispatch | Cancel | Evict | Outdate | Retire | Reset
 ToController = Heartbeat | Loaded | Ready | Progress | Output

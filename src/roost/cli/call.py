@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from contextlib import suppress
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -10,7 +11,7 @@ from typer import Argument, Exit, Option
 from roost.cli.connection import call_path, function_path, get, need_running_server
 from roost.cli.logs import call_log
 from roost.cli.printing import JsonFlag, print_json
-from roost.model.errors import InvalidInput, TooLarge
+from roost.model.errors import Forbidden, InvalidInput, TooLarge
 from roost.model.limits import MAX_PAYLOAD_BYTES, over_limit
 from roost.model.options import check_option
 
@@ -80,13 +81,17 @@ def _follow(call_id: str) -> Any:
     from roost.sdk.transport import request
 
     try:
-        for chunk in call_log(call_id, follow=True):
-            print(chunk["text"], end="", file=sys.stderr, flush=True)
+        # A token that can only invoke gets no logs.
+        with suppress(Forbidden):
+            for chunk in call_log(call_id, follow=True):
+                print(chunk["text"], end="", file=sys.stderr, flush=True)
+        while not (record := get(call_path(call_id), patient=True, wait=20))["finished_at"]:
+            pass
     except KeyboardInterrupt:
         request("POST", f"{call_path(call_id)}/cancel")
         print(f"roost: cancelled call {call_id}", file=sys.stderr)
         raise
-    return get(call_path(call_id), patient=True)
+    return record
 
 
 def _print_failure(record: dict[str, Any]) -> None:

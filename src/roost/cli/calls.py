@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from roost.cli.connection import any_server, get
-from roost.cli.printing import JsonFlag, age, one_line, print_json, print_table, seconds
+from roost.cli.printing import JsonFlag, age, print_json, print_table, seconds
+from roost.model.text import one_line
 
 MAX_ERROR_CHARS = 60
 

@@ -4,8 +4,9 @@ from typing import Annotated
 
 from typer import Argument
 
-from roost.cli.connection import any_server, call_path
+from roost.cli.connection import any_server, call_path, segment, send
 from roost.cli.printing import JsonFlag, print_json
+from roost.model.errors import NotFound
 
 _SAID = {
     "cancelled": "is cancelled",
@@ -15,20 +16,29 @@ _SAID = {
 
 
 def cancel(
-    call_id: Annotated[str, Argument(help="A call's id.", metavar="ID")], as_json: JsonFlag = False
+    target: Annotated[str, Argument(help="A call's id or a job's.", metavar="ID")],
+    as_json: JsonFlag = False,
 ) -> None:
-    """Stop a queued or running call, and the calls that it made.
+    """Stop a call, or all the calls of a job, and the calls that they made.
 
     \b
     Example:
       roost cancel 18f3a6c29b7d4e10
     """
-    from roost.sdk.transport import request_json
-
-    path = f"{call_path(call_id)}/cancel"
     with any_server():
-        record = request_json("POST", path)
+        try:
+            record = send("POST", f"{call_path(target)}/cancel")
+            said = f"Call {record['id']} {_SAID.get(record['status'], 'is being cancelled')}."
+        except NotFound:
+            try:
+                record = send("POST", f"/v1/jobs/{segment(target.strip())}/cancel")
+            except NotFound:
+                raise NotFound(f"no call or job {target!r:.80}") from None
+            said = (
+                f"Job {record['id']}: {record['cancelled']:,} calls cancelled, "
+                f"{record['succeeded']:,} had succeeded, {record['failed']:,} had failed."
+            )
     if as_json:
         print_json(record)
     else:
-        print(f"Call {record['id']} {_SAID.get(record['status'], 'is being cancelled')}.")
+        print(said)

@@ -16,7 +16,7 @@ from roost.cli.printing import size
 from roost.host.cgroups import Cgroups, cpu_limit_cores
 from roost.host.machine import MachineProbe, allowed_cpus, total_memory_bytes
 from roost.host.sockets import SocketTable
-from roost.model.errors import RoostError
+from roost.model.errors import Forbidden, RoostError
 from roost.sdk.home import find_address, home_path
 
 MIN_SQLITE = (3, 32)
@@ -113,6 +113,8 @@ def _server() -> Check:
         return Check("server", "ok", "none is running; `roost run` starts its own")
     try:
         nodes = get("/v1/nodes")["nodes"]
+    except Forbidden:
+        return Check("server", "ok", f"{url}; this token cannot see its nodes")
     except RoostError as error:
         return Check("server", "limited", str(error))
     ready = [node for node in nodes if node["status"] == "ready"]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from roost.model.calls import format_id, parse_id
 from roost.model.errors import InvalidInput, Unavailable
@@ -23,11 +23,23 @@ EMBEDDED_LOG = "embedded.log"
 
 
 def get(path: str, *, patient: bool = False, **query: object) -> Any:
-    from roost.sdk.transport import request_json
+    # Imported late, so that --help and bad input are answered without it.
+    from roost.sdk import transport
 
-    given = {name: value for name, value in query.items() if value is not None}
-    encoded = urlencode(given, errors="backslashreplace")
-    return request_json("GET", f"{path}?{encoded}" if given else path, patient=patient)
+    return transport.get(path, patient=patient, **query)
+
+
+def send(method: str, path: str, body: object = None) -> Any:
+    from roost.sdk import transport
+
+    return transport.request_json(method, path, body)
+
+
+def segment(name: str) -> str:
+    """A user's word as one part of a path."""
+    if not name:
+        raise InvalidInput("a name cannot be empty")
+    return quote(name.replace("/", "."), safe="", errors="backslashreplace")
 
 
 def call_path(call_id: str) -> str:
@@ -37,7 +49,7 @@ def call_path(call_id: str) -> str:
 def function_path(name: str) -> str:
     if not name:
         raise InvalidInput("a deployed function is named APP.FUNCTION, and this name is empty")
-    return f"/v1/functions/{quote(name.replace('/', '.'), safe='', errors='backslashreplace')}"
+    return f"/v1/functions/{segment(name)}"
 
 
 def need_running_server() -> None:

@@ -1,13 +1,17 @@
-"""`roost deploy`"""
+"""`roost deploy`, `rollback`, `undeploy` and `apps`"""
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
+from urllib.parse import quote
 
 from typer import Argument, Option
 
-from roost.cli.connection import need_running_server
-from roost.cli.printing import JsonFlag, print_json
+from roost.cli.connection import any_server, get, need_running_server, segment, send
+from roost.cli.printing import JsonFlag, age, print_json, print_table
+from roost.model.errors import NotFound
+
+App = Annotated[str, Argument(help="A deployed app.", metavar="APP")]
 
 
 def deploy(
@@ -17,29 +21,95 @@ def deploy(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Import an app on the server and make it the current version.
+    """Build, import and warm an app on the server, then make it the current version.
 
-    If the import fails, the version before it goes on serving.
+    If any of that fails, the version before it goes on serving.
 
     \b
     Example:
       roost deploy app.py --name shop
     """
-    from roost.formats.apps import read_app
-    from roost.formats.archive import pack
-    from roost.sdk.client import upload
-    from roost.sdk.transport import request_json
+    from roost.cli.uploading import PackedApp
 
-    source = read_app(path, name)
-    archive = pack(source)
+    app = PackedApp(path, name)
     need_running_server()
-    body = {"app": source.name, "archive": upload(archive), "modules": source.modules}
-    version = request_json("POST", "/v1/sdk/deploys", body)
-    if version["fork_hazard"]:
-        print(f"Each worker will import the app anew: {version['fork_hazard']}.", file=sys.stderr)
+    _print_release(app.send("/v1/sdk/deploys"), "Deployed {app} as", as_json=as_json)
+
+
+def rollback(
+    app: App,
+    to: Annotated[
+        str | None, Option(help="A version that `roost apps APP` lists.", metavar="VERSION")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Warm the version that the current one replaced, then switch back to it.
+
+    \b
+    Example:
+      roost rollback shop
+    """
+    query = "" if to is None else f"?to={quote(to, errors='backslashreplace')}"
+    path = f"/v1/apps/{segment(app)}/rollback{query}"
+    need_running_server()
+    _print_release(send("POST", path), "Rolled {app} back to", as_json=as_json)
+
+
+def undeploy(app: App, as_json: JsonFlag = False) -> None:
+    """Remove an app and its schedules. Calls that it has accepted still run.
+
+    \b
+    Example:
+      roost undeploy shop
+    """
+    path = f"/v1/apps/{segment(app)}"
+    with any_server():
+        removed = send("DELETE", path)
     if as_json:
-        print_json(version)
+        print_json(removed)
+    else:
+        print(f"Removed {removed['app']}.")
+
+
+def apps(
+    app: Annotated[str | None, Argument(help="List this app's versions.", metavar="[APP]")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List deployed apps, or the versions that are kept of one.
+
+    \b
+    Example:
+      roost apps shop
+    """
+    with any_server():
+        found = [each for each in get("/v1/apps")["apps"] if app in (None, each["app"])]
+    if app is not None and not found:
+        raise NotFound(f"no app {app!r:.80} is deployed")
+    if as_json:
+        print_json({"apps": found})
+    elif not found:
+        print("No apps; try `roost deploy PATH`.", file=sys.stderr)
+    elif app is None:
+        rows = [[each["app"], each["version"], len(each["functions"])] for each in found]
+        print_table(["APP", "VERSION", ">FUNCTIONS"], rows)
+    else:
+        marks = {found[0]["previous"]: "previous", found[0]["version"]: "current"}
+        rows = [
+            [each["version"], age(each["created_at"]), marks.get(each["version"], "")]
+            for each in found[0]["versions"]
+        ]
+        print_table(["VERSION", ">DEPLOYED", " "], rows)
+
+
+def _print_release(release: dict[str, Any], verb: str, *, as_json: bool) -> None:
+    if release["fork_hazard"]:
+        print(f"Each worker will import the app anew: {release['fork_hazard']}.", file=sys.stderr)
+    for function in release["not_warmed"]:
+        print(f"No node had room to warm {function}; its first call starts it.", file=sys.stderr)
+    if as_json:
+        print_json(release)
         return
-    print(f"Deployed {version['app']} as version {version['version']}:")
-    for function in version["functions"]:
+    environment = f" (environment {release['environment']})" if release["environment"] else ""
+    print(f"{verb.format(app=release['app'])} version {release['version']}{environment}:")
+    for function in release["functions"]:
         print(f"  {function}")

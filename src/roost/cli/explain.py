@@ -7,7 +7,8 @@ from typer import Argument
 
 from roost.cli.connection import any_server, call_path, get
 from roost.cli.functions import PARTIAL_NOTE
-from roost.cli.printing import JsonFlag, one_line, print_json, print_table, seconds, size
+from roost.cli.printing import JsonFlag, print_json, print_table, seconds, size
+from roost.model.text import one_line
 
 Json = dict[str, Any]
 
@@ -54,6 +55,8 @@ def _print_summary(explanation: Json) -> None:
     if queue := explanation["queue"]:
         ahead = queue["calls_ahead"]
         why = "it needs `roost serve`" if ahead is None else f"{ahead:,} calls are ahead of it"
+        if queue["retry_at"]:
+            why = f"its next attempt is due at {queue['retry_at']}"
         print(f"Queued for {seconds(queue['waited_s'])}; {why}")
     for number, attempt in enumerate(explanation["earlier_attempts"], 1):
         cause = one_line(f"({attempt['kind']}) {attempt['message']}")
@@ -90,6 +93,8 @@ def _print_time(call: Json, profile: Json | None) -> None:
     key = "peak_memory_bytes"
     rows.append(["peak memory", size(usage[key]) + marks[key], size(usual[key])])
     print_table([" ", ">THIS CALL", ">USUAL"], rows)
+    if usage["shared"]:
+        print("Other calls ran in its worker meanwhile, so its usage is an equal share of theirs.")
     if usage["partial"]:
         print(PARTIAL_NOTE)
 

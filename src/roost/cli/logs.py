@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from roost.cli.connection import any_server, call_path, get
-from roost.cli.lines import LineJoiner
 from roost.cli.printing import JsonFlag, print_json
 from roost.model.errors import NotFound
+from roost.sdk.run.lines import LineJoiner
 
 FOLLOW_WAIT_S = 20
 _CALL_ID = re.compile(r"[0-9a-fA-F]{16}")

@@ -9,6 +9,7 @@ import typer
 
 from roost import __version__
 from roost.cli import (
+    access,
     call,
     calls,
     cancel,
@@ -16,13 +17,16 @@ from roost.cli import (
     doctor,
     explain,
     functions,
+    jobs,
     logs,
     nodes,
     run,
+    schedules,
+    secret,
     serve,
 )
-from roost.cli.printing import one_line
 from roost.model.errors import InvalidInput, LoadFailed, NotFound, RoostError, Unauthorized
+from roost.model.text import one_line
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 # What follows APP belongs to the app's main.
@@ -30,16 +34,25 @@ app.command(context_settings={"allow_interspersed_args": False})(run.run)
 for command in (
     serve.serve,
     deploy.deploy,
+    deploy.rollback,
+    deploy.undeploy,
+    deploy.apps,
     call.call,
     calls.calls,
+    jobs.jobs,
+    jobs.retry,
     cancel.cancel,
     logs.logs,
     functions.functions,
+    schedules.schedules,
     nodes.nodes,
     explain.explain,
     doctor.doctor,
 ):
     app.command()(command)
+app.add_typer(secret.secret, name="secret")
+app.add_typer(access.token, name="token")
+app.add_typer(access.namespace, name="namespace")
 
 
 @app.callback(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})

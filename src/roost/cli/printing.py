@@ -8,6 +8,8 @@ from typing import Annotated, TextIO
 
 import typer
 
+from roost.model.text import one_line
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON for programs.")]
 
 UNKNOWN = "-"
@@ -38,13 +40,6 @@ def print_table(
         console.print(table)
     for line in captured.get().splitlines():
         print(line.rstrip(), file=file)
-
-
-def one_line(text: str, max_chars: int = 2000) -> str:
-    """Users' text must not move the cursor or break a row."""
-    shown = text[:max_chars].replace("\n", " ")
-    shown = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in shown)
-    return shown + "..." if len(text) > max_chars else shown
 
 
 def seconds(value_s: float | None) -> str:

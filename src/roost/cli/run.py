@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from roost.cli.printing import JsonFlag
+from roost.model.errors import InvalidInput
 
 
 def run(
@@ -19,6 +20,10 @@ def run(
     profiles: Annotated[
         bool, Option("--profiles", help="End with what Roost has learned of each function.")
     ] = False,
+    detach: Annotated[
+        bool,
+        Option("--detach", help="Run main on the server too, print its call's id, and return."),
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run an app's main(), on the running server or else on an embedded one.
@@ -30,6 +35,11 @@ def run(
     Example:
       roost run app.py input.txt --limit 10
     """
-    from roost.cli.running import run_app
+    from roost.cli.running import detach_app, run_app
 
+    if detach:
+        if nodes is not None or profiles:
+            raise InvalidInput("--detach goes with neither --nodes nor --profiles")
+        detach_app(app, arguments or [], as_json=as_json)
+        return
     raise Exit(run_app(app, arguments or [], nodes=nodes, profiles=profiles, as_json=as_json))

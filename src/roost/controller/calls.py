@@ -1,23 +1,28 @@
 """The life of a call: accepted, queued, running, perhaps queued again, and final exactly once."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from random import Random
 
 from roost.bus.messages import Outcome, Progress
 from roost.controller.catalog import Catalog
-from roost.controller.dispatcher import Dispatcher
+from roost.controller.dispatcher import Dispatcher, job_cap
+from roost.controller.fleet import worker_kind
 from roost.controller.journal import Journal
 from roost.controller.live import Ids, LiveCall
 from roost.controller.profiles import Profiles
 from roost.controller.settings import ControllerSettings
+from roost.controller.unkept import Unkept
 from roost.model.apps import FunctionSpec, Version
 from roost.model.calls import Encoding, Failure, Payload, Status, Timing
 from roost.model.errors import Busy, InvalidInput, Unavailable
 from roost.model.limits import MAX_NESTING_DEPTH
 from roost.policy.nodes.state import NodeState, WorkerKind
+from roost.policy.retries import backoff_s
 from roost.store.records import Record, StoredCall
 
 MAX_EARLIER_MESSAGE_CHARS = 200
@@ -33,9 +38,16 @@ class Submission:
     memory_mb: int | None = None
     timeout_s: float | None = None
     retries: int | None = None
+    retry_backoff_s: float | None = None
     key: str | None = None
     job: str | None = None
     parent: int | None = None
+    max_concurrency: int | None = None
+    # Of the calls' inputs within their job.
+    indexes: Sequence[int | None] = ()
+    caller: str | None = None
+    # For calls that nobody could send again later.
+    past_queue_limit: bool = False
 
 
 class Calls:
@@ -47,6 +59,7 @@ class Calls:
         profiles: Profiles,
         journal: Journal,
         ids: Ids,
+        unkept: Unkept,
     ) -> None:
         self.live: dict[int, LiveCall] = {}
         self.draining = False
@@ -58,6 +71,10 @@ class Calls:
         self._profiles = profiles
         self._journal = journal
         self._ids = ids
+        self._unkept = unkept
+        self._rng = Random(settings.seed)
+        # Those that wait for their next attempt.
+        self._resting: Counter[WorkerKind] = Counter()
 
     def submit(self, what: Submission, batch: Sequence[Payload]) -> list[LiveCall]:
         """Accept as many as there is room for, in order. Commit before telling anyone their ids."""
@@ -65,11 +82,14 @@ class Calls:
         parent = self._parent(what)
         depth = parent.record.depth + 1 if parent else 0
         memory_mb = what.memory_mb or spec.memory_mb
-        kind = _worker_kind(version, spec, memory_mb)
-        room = self._room(kind, depth)
+        kind = worker_kind(version, spec, memory_mb)
+        room = self._room(what, kind, depth, len(batch))
+        first_backoff_s = (
+            spec.retry_backoff_s if what.retry_backoff_s is None else what.retry_backoff_s
+        )
         now, now_s = time.time(), time.monotonic()
         calls = []
-        for arguments in batch[:room]:
+        for index, arguments in enumerate(batch[:room]):
             record = Record(
                 self._ids.next(),
                 version.namespace,
@@ -83,6 +103,11 @@ class Calls:
                 memory_mb=memory_mb,
                 timeout_s=what.timeout_s or spec.timeout_s,
                 retries=spec.retries if what.retries is None else what.retries,
+                retry_backoff_s=first_backoff_s,
+                max_concurrency=what.max_concurrency,
+                keep_payloads=spec.keep_payloads,
+                job_index=what.indexes[index] if what.indexes else None,
+                caller=what.caller,
             )
             call = LiveCall(StoredCall(record, arguments), record, kind, what.key, enqueued_s=now_s)
             self.live[record.id] = call
@@ -95,23 +120,28 @@ class Calls:
 
     def recover(self, unfinished: list[StoredCall]) -> None:
         """Take up what an earlier server left."""
+        cut_short: set[int] = set()
         for stored in unfinished:
             record = stored.record
             version = self._catalog.versions[record.version]
             spec = version.functions[record.function.partition(".")[2]]
-            kind = _worker_kind(version, spec, record.memory_mb)
+            kind = worker_kind(version, spec, record.memory_mb)
             call = self.live[record.id] = LiveCall(stored, record, kind, in_store=True)
             call.enqueued_s = time.monotonic() - max(0.0, time.time() - record.created_at)
             # Nobody is waiting for what an embedded run left behind, so it is not started again.
             call.cancelling = version.embedded
+            # Nor for the calls of a caller that the stop cut short.
+            call.cancelling |= record.parent in cut_short
+            if record.status == "running":
+                cut_short.add(record.id)
             if record.status == "running":
                 self._fail(call, Failure("node_lost", "the server stopped while it was running"))
             elif call.cancelling:
                 self._finalize(call, "cancelled")
             else:
-                self._dispatcher.enqueue(call)
+                self._enqueue_when_due(call)
             if self._settings.embedded and not record.is_final:
-                self._dispatcher.withdraw(call)
+                self._withdraw(call)
 
     def on_progress(self, message: Progress, node: NodeState) -> None:
         now_s = time.monotonic()
@@ -141,7 +171,7 @@ class Calls:
         if call.node is not None:
             self._dispatcher.cancel(call)
         else:
-            self._dispatcher.withdraw(call)
+            self._withdraw(call)
             self._finalize(call, "cancelled")
         self._cancel_children(call)
 
@@ -155,7 +185,7 @@ class Calls:
             return None
         return parent
 
-    def _room(self, kind: WorkerKind, depth: int) -> int:
+    def _room(self, what: Submission, kind: WorkerKind, depth: int, wanted: int) -> int:
         if self._journal.error is not None:
             raise Unavailable(str(self._journal.error))
         if self._dispatcher.stopped or (self.draining and not depth):
@@ -163,7 +193,10 @@ class Calls:
         if depth > MAX_NESTING_DEPTH:
             raise InvalidInput(f"calls may be nested {MAX_NESTING_DEPTH} deep, and no deeper")
         settings = self._settings
-        room = settings.max_queue - self._dispatcher.waiting(kind, depth)
+        if what.past_queue_limit:
+            return wanted
+        cap = job_cap(what.job, what.max_concurrency)
+        room = settings.max_queue - self._dispatcher.waiting(kind, depth, cap) - self._resting[kind]
         if room <= 0:
             raise Busy(f"{kind.function} has its limit of {settings.max_queue:,} calls waiting")
         # Nested calls are exempt, or a server full of waiting parents would never empty.
@@ -222,6 +255,9 @@ class Calls:
         record.start = record.start_reason = record.timing = record.usage = record.held = None
         call.stored.value = None
         call.enqueued_s = time.monotonic()
+        if record.retry_backoff_s:
+            wait_s = backoff_s(record.retry_backoff_s, record.attempts, self._rng)
+            record.not_before = time.time() + wait_s
         self._requeue(call, first=False)
 
     def _requeue(self, call: LiveCall, *, first: bool) -> None:
@@ -232,7 +268,28 @@ class Calls:
             self._finalize(call, "cancelled")
         else:
             self._journal.save(call)
+            self._enqueue_when_due(call, first=first)
+
+    def _enqueue_when_due(self, call: LiveCall, *, first: bool = False) -> None:
+        wait_s = (call.record.not_before or 0.0) - time.time()
+        if wait_s > 0:
+            self._resting[call.kind] += 1
+            call.timer = asyncio.get_running_loop().call_later(wait_s, self._end_rest, call)
+        else:
+            call.record.not_before = None
             self._dispatcher.enqueue(call, first=first)
+
+    def _end_rest(self, call: LiveCall) -> None:
+        self._withdraw(call)
+        call.record.not_before, call.enqueued_s = None, time.monotonic()
+        self._dispatcher.enqueue(call)
+
+    def _withdraw(self, call: LiveCall) -> None:
+        self._dispatcher.withdraw(call)
+        if call.timer is not None:
+            call.timer.cancel()
+            call.timer = None
+            self._resting -= Counter([call.kind])
 
     def _finalize(self, call: LiveCall, status: Status) -> None:
         record = call.record
@@ -252,9 +309,6 @@ class Calls:
     def _settle(self, call: LiveCall) -> None:
         del self.live[call.record.id]
         call.settled = True
+        if not call.record.keep_payloads:
+            self._unkept.hold(call)
         call.wake_waiters()
-
-
-def _worker_kind(version: Version, spec: FunctionSpec, memory_mb: int | None) -> WorkerKind:
-    forks = spec.fork and version.fork_hazard is None
-    return WorkerKind(version.id, f"{version.app}.{spec.name}", memory_mb, spec.cpu_cores, forks)

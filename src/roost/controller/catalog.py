@@ -6,20 +6,27 @@ import hashlib
 import hmac
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 
 from roost.bus.messages import Load, Loaded, Retire
 from roost.bus.transport import Bus
 from roost.controller.cluster import Cluster
 from roost.model.apps import Code, FunctionSpec, Manifest, Version
+from roost.model.calls import Failure
 from roost.model.errors import InvalidInput, LoadFailed, NotFound, TooLarge, Unavailable
 from roost.model.limits import MAX_FUNCTIONS_PER_APP
-from roost.model.options import check_function_name, check_option
+from roost.model.options import (
+    FUNCTION_OPTIONS,
+    check_function_name,
+    check_option,
+    check_secret_names,
+)
 from roost.store.records import Store
 
-# Longer than a node's own limit on an import, so this is reached only if its answer is lost.
-LOAD_TIMEOUT_S = 630
+# Longer than a node's own limits on a build and an import, so reached only if its answer is lost.
+LOAD_TIMEOUT_S = 2500
 KEPT_DEPLOYS_PER_APP = 10
 
 
@@ -27,12 +34,12 @@ class Catalog:
     def __init__(self, store: Store, bus: Bus, cluster: Cluster, secret: bytes) -> None:
         self.versions: dict[str, Version] = {}
         self.current: dict[tuple[str, str], Version] = {}
-        # Those that a node is importing. They are not stored yet.
-        self.loading: dict[str, Version] = {}
         self._store = store
         self._bus = bus
         self._cluster = cluster
         self._secret = secret
+        # Those being imported or warmed. They may not be stored yet, and must not be deleted.
+        self._staged: set[str] = set()
         # By version: the node that was asked to import it, and its answer.
         self._replies: dict[str, tuple[str, asyncio.Future[Loaded]]] = {}
         # No longer wanted, but perhaps still loaded for calls that have not finished.
@@ -45,29 +52,55 @@ class Catalog:
         self.current = {(v.namespace, v.app): v for v in versions if v.id in current}
         self._ended_runs = {version.id for version in versions if version.embedded}
 
-    async def add(
-        self, namespace: str, code: Code, *, ephemeral: bool, embedded: bool = False
-    ) -> Version:
-        """Have a node import the code; if that works, store it as a new version."""
+    @asynccontextmanager
+    async def staged(
+        self, namespace: str, code: Code, *, ephemeral: bool
+    ) -> AsyncIterator[tuple[Version, bool]]:
+        """Have a node import the code. The new version is dropped if the block fails.
+
+        Gives the version, and whether its environment had to be built.
+        """
         code = replace(code, version=os.urandom(6).hex())
-        version = Version(namespace, code, time.time(), ephemeral=ephemeral, embedded=embedded)
-        self.loading[version.id] = version
+        version = self.versions[code.version] = Version(
+            namespace, code, time.time(), ephemeral=ephemeral
+        )
         try:
-            manifest = await self._describe(code)
-            functions = _checked_functions(manifest, code.app, allow_none=ephemeral)
-            version = replace(version, functions=functions, fork_hazard=manifest.fork_hazard)
-            await self._store.add_version(version)
+            with self.revived(version):
+                manifest, built = await self._describe(code)
+                functions = _checked_functions(manifest, code.app, allow_none=ephemeral)
+                version = replace(version, functions=functions, fork_hazard=manifest.fork_hazard)
+                self.versions[version.id] = version
+                yield version, built
         except BaseException:
-            self._retire(version.id)
+            del self.versions[version.id]
+            raise
+
+    @contextmanager
+    def revived(self, version: Version) -> Iterator[None]:
+        """Keep a version that is not current loaded, and unload it if the block fails."""
+        self._staged.add(version.id)
+        self._superseded.discard(version.id)
+        try:
+            yield
+        except BaseException:
+            self._superseded.add(version.id)
             raise
         finally:
-            del self.loading[version.id]
+            self._staged.discard(version.id)
+
+    async def commit(self, version: Version) -> None:
+        """Store it and, unless it is ephemeral, make it its app's current one."""
+        await self._store.add_version(version)
         self.versions[version.id] = version
-        if not ephemeral:
-            if (old := self.current.get((namespace, version.app))) is not None:
-                self._superseded.add(old.id)
-            self.current[namespace, version.app] = version
-        return version
+        if not version.ephemeral:
+            if (old := self.current.get((version.namespace, version.app))) is not None:
+                self.supersede(old.id)
+            self.current[version.namespace, version.app] = version
+
+    async def withdraw(self, version: Version) -> None:
+        await self._store.delete_app(version.namespace, version.app)
+        del self.current[version.namespace, version.app]
+        self.supersede(version.id)
 
     def on_loaded(self, message: Loaded) -> None:
         _, reply = self._replies.get(message.version, (None, None))
@@ -107,12 +140,16 @@ class Catalog:
 
     def version_of(self, credential: str) -> Version | None:
         version_id = credential.removeprefix("worker.").partition(".")[0]
-        version = self.versions.get(version_id) or self.loading.get(version_id)
+        version = self.versions.get(version_id)
         genuine = hmac.compare_digest(credential.encode(), self.credential(version_id).encode())
         return version if genuine else None
 
-    def end_run(self, version_id: str) -> None:
+    def supersede(self, version_id: str) -> None:
+        """Unload it once its calls have finished."""
         self._superseded.add(version_id)
+
+    def end_run(self, version_id: str) -> None:
+        self.supersede(version_id)
         self._ended_runs.add(version_id)
 
     def retire_superseded(self, in_use: set[str]) -> None:
@@ -131,9 +168,13 @@ class Catalog:
                 continue
             app = (version.namespace, version.app)
             newer[app] = newer.get(app, 0) + 1
-            if newer[app] > KEPT_DEPLOYS_PER_APP and self.current[app] is not version:
+            current = self.current.get(app)
+            if current is None or (
+                newer[app] > KEPT_DEPLOYS_PER_APP
+                and version.id not in (current.id, current.previous)
+            ):
                 ids.add(version.id)
-        return ids
+        return ids - self._staged
 
     async def delete(self, ids: set[str]) -> None:
         # Out of sight first, so that no call is accepted for one while the store works.
@@ -148,7 +189,7 @@ class Catalog:
             if node in (None, asked) and not reply.done():
                 reply.set_exception(Unavailable(why))
 
-    async def _describe(self, code: Code) -> Manifest:
+    async def _describe(self, code: Code) -> tuple[Manifest, bool]:
         node = self._cluster.quietest()
         reply: asyncio.Future[Loaded] = asyncio.get_running_loop().create_future()
         self._replies[code.version] = (node.info.name, reply)
@@ -159,15 +200,32 @@ class Catalog:
             raise Unavailable(f"{node.info.name} did not answer when asked to import") from None
         finally:
             del self._replies[code.version]
-        if loaded.manifest is None:
-            raise LoadFailed(f"importing {code.app} failed:\n{loaded.error}")
+        if loaded.failure is not None or loaded.manifest is None:
+            failure = loaded.failure or Failure("crash", "its node described nothing")
+            raise LoadFailed(
+                f"importing {code.app} failed:\n{describe_failure(failure)}{_hint(failure)}"
+            )
         if not loaded.manifest.fork_hazard:
             node.loaded.setdefault(code.version, 0)
-        return loaded.manifest
+        return loaded.manifest, loaded.built
 
     def _retire(self, version_id: str) -> None:
         for name in self._cluster.by_name:
             self._bus.to_node(name, Retire(version_id))
+
+
+def describe_failure(failure: Failure) -> str:
+    if failure.type is not None and failure.traceback is not None:
+        return failure.traceback.rstrip()
+    return "\n".join(filter(None, (failure.traceback, failure.message)))
+
+
+def _hint(failure: Failure) -> str:
+    if failure.type == "ModuleNotFoundError":
+        return "\nIf that is a package, list it in a requirements.txt beside the app."
+    if failure.type == "KeyError" and "environ" in (failure.traceback or ""):
+        return "\nA secret is there only for its own function: read it in that, or in its setup."
+    return ""
 
 
 def _checked_functions(
@@ -182,6 +240,7 @@ def _checked_functions(
         )
     for spec in manifest.functions:
         check_function_name(spec.name)
-        for option in ("memory_mb", "timeout_s", "retries", "cpu_cores"):
+        check_secret_names(spec.secrets)
+        for option in FUNCTION_OPTIONS:
             check_option(option, getattr(spec, option))
     return {spec.name: spec for spec in manifest.functions}

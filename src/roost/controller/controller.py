@@ -8,17 +8,25 @@ from random import Random
 
 from roost.bus.messages import Heartbeat, Loaded, Output, Progress, Ready, Reset, ToController
 from roost.bus.transport import Bus
+from roost.controller.access import Access
 from roost.controller.calls import Calls
 from roost.controller.catalog import Catalog
 from roost.controller.cluster import Cluster
 from roost.controller.dispatcher import Dispatcher
+from roost.controller.fleet import Fleet
+from roost.controller.jobs import Jobs
 from roost.controller.journal import Journal
 from roost.controller.live import Ids, LiveCall
 from roost.controller.logs import Logs
 from roost.controller.profiles import Key, Profiles
 from roost.controller.queries import Queries
+from roost.controller.releases import Releases
 from roost.controller.retention import Retention
+from roost.controller.schedules import Schedules
 from roost.controller.settings import ControllerSettings
+from roost.controller.unkept import Unkept
+from roost.controller.vault import Vault
+from roost.controller.warming import Warmer
 from roost.model.errors import Unavailable
 from roost.model.nodes import WorkerReport
 from roost.policy.nodes.state import WorkerState
@@ -46,14 +54,23 @@ class Controller:
         rng = Random(settings.seed)
         self.profiles = Profiles({}, journal, rng)
         turns: Turns[LiveCall] = Turns(settings.policy, rng)
+        self.access, self.vault = Access(store), Vault(store)
+        self.fleet = fleet = Fleet(self.cluster, catalog, self.vault, bus)
         self.dispatcher = Dispatcher(
-            turns, self.cluster, catalog, self.profiles, journal, bus, self.ids
+            turns, self.cluster, fleet, self.profiles, journal, bus, self.ids
         )
-        self.calls = Calls(settings, catalog, self.dispatcher, self.profiles, journal, self.ids)
-        self.queries = Queries(self.calls, journal, store)
+        self._unkept = unkept = Unkept(store, blobs)
+        self.calls = calls = Calls(
+            settings, catalog, self.dispatcher, self.profiles, journal, self.ids, unkept
+        )
+        self.queries = Queries(calls, journal, store, unkept)
         self.logs = Logs(catalog, journal, store, self.ids)
+        self.jobs = Jobs(calls, catalog, journal, store)
+        self.schedules = Schedules(catalog, calls, journal, store)
+        self._warmer = Warmer(self.cluster, catalog, fleet, self.profiles, bus, self.ids)
+        self.releases = Releases(catalog, self.vault, self._warmer, self.schedules)
         self.retention = Retention(
-            settings, store, blobs, catalog, lambda: list(self.calls.live.values())
+            settings, store, blobs, catalog, lambda: list(calls.live.values()), unkept
         )
         self._store = store
         self._bus = bus
@@ -64,10 +81,15 @@ class Controller:
         self.ids.last = await self._store.last_id()
         self.profiles.by_key.update(await self._store.load_profiles())
         await self.catalog.restore()
+        await self.access.restore()
+        await self.vault.restore()
+        await self.schedules.restore()
         self.calls.recover(await self._store.unfinished_calls())
         self._bus.attach_controller(self._receive)
         self._tasks.append(asyncio.create_task(self._tick_forever()))
         self._tasks.append(asyncio.create_task(self.retention.run()))
+        if not self.settings.embedded:
+            self._tasks.append(asyncio.create_task(self.schedules.run()))
 
     async def drain(self, timeout_s: float, hurry: asyncio.Event) -> None:
         """Refuse new calls and let running ones finish. Queued ones that do not fit stay stored."""
@@ -90,6 +112,7 @@ class Controller:
         self.profiles.save_changed()
         with suppress(Unavailable):
             await self.journal.commit()
+            await self._unkept.sweep(self.retention.blobs_in_memory, everything=True)
         self.queries.release_waiters()
         self.logs.release_followers()
 
@@ -102,16 +125,28 @@ class Controller:
         self.catalog.end_run(version_id)
         self.logs.run_cursors.pop(version_id, None)
 
+    async def set_secret(self, namespace: str, name: str, value: str) -> None:
+        if await self.vault.set(namespace, name, value):
+            self.fleet.outdate(namespace, name)
+            self._keep_warm()
+
+    def _keep_warm(self) -> None:
+        if not (self.settings.embedded or self.calls.draining):
+            self._warmer.keep_minimums()
+
     def _receive(self, message: ToController) -> None:
         match message:
             case Progress():
                 if (node := self.cluster.by_name.get(message.node)) is not None:
                     self.calls.on_progress(message, node)
+                    if message.worker_gone:
+                        self._warmer.on_gone(message.worker, message.failure)
             case Output():
                 self.logs.add(message)
             case Ready():
                 if (node := self.cluster.by_name.get(message.node)) is not None:
                     node.started(message.worker)
+                    self._warmer.on_ready(message.worker)
                     self.dispatcher.schedule()
             case Heartbeat():
                 self._on_heartbeat(message)
@@ -127,8 +162,9 @@ class Controller:
         running: dict[Key, list[tuple[WorkerState, WorkerReport]]] = {}
         for worker, seen in self.cluster.hear(message, now_s):
             kind = worker.request.kind
-            key = (self.catalog.versions[kind.version].namespace, kind.function)
-            running.setdefault(key, []).append((worker, seen))
+            # What a worker of several calls uses says little about one of them.
+            if kind.concurrency == 1 and (version := self.catalog.versions.get(kind.version)):
+                running.setdefault((version.namespace, kind.function), []).append((worker, seen))
         for key, calls in running.items():
             self.profiles.glimpse(key, calls, now_s)
         self.dispatcher.schedule()
@@ -140,7 +176,11 @@ class Controller:
                 log.warning("%s has stopped sending heartbeats", node.info.name)
                 self._lost.add(node.info.name)
                 self.calls.on_node_lost(node)
+                self._warmer.on_node_lost(node)
                 self.catalog.abandon_imports(f"{node.info.name} was lost", node.info.name)
             self.profiles.save_changed()
             self.catalog.retire_superseded(self.dispatcher.versions_in_use())
+            self._keep_warm()
             self.dispatcher.schedule()
+            with suppress(Unavailable):
+                await self._unkept.sweep(self.retention.blobs_in_memory)

@@ -5,17 +5,17 @@ import math
 import time
 from functools import partial
 
-from roost.bus.messages import Attempt, Cancel, Dispatch, WorkerSpec
+from roost.bus.messages import Attempt, Cancel, Dispatch
 from roost.bus.transport import Bus
-from roost.controller.catalog import Catalog
 from roost.controller.cluster import Cluster
+from roost.controller.fleet import Fleet
 from roost.controller.journal import Journal
 from roost.controller.live import Ids, LiveCall
 from roost.controller.profiles import Profiles
 from roost.model.limits import KB
 from roost.policy.nodes.profile import UNKNOWN_RUN_S
 from roost.policy.nodes.state import Request, WorkerKind
-from roost.policy.nodes.turns import Grant, Lane, Turns
+from roost.policy.nodes.turns import Cap, Grant, Lane, Turns
 
 # A whole batch must fit in a worker's inbox.
 MAX_BATCH_BYTES = 64 * KB
@@ -26,7 +26,7 @@ class Dispatcher:
         self,
         turns: Turns[LiveCall],
         cluster: Cluster,
-        catalog: Catalog,
+        fleet: Fleet,
         profiles: Profiles,
         journal: Journal,
         bus: Bus,
@@ -38,7 +38,7 @@ class Dispatcher:
         self.start_until_s = math.inf
         self.stopped = False
         self._cluster = cluster
-        self._catalog = catalog
+        self._fleet = fleet
         self._profiles = profiles
         self._journal = journal
         self._bus = bus
@@ -46,16 +46,19 @@ class Dispatcher:
         self._loop = asyncio.get_running_loop()
         self._now_s = 0.0
         self._scheduled = False
+        self._parents: dict[int, set[LiveCall]] = {}
 
-    def waiting(self, kind: WorkerKind, depth: int) -> int:
-        lane = self.turns.lanes.get((kind, depth))
+    def waiting(self, kind: WorkerKind, depth: int, cap: Cap | None) -> int:
+        lane = self.turns.lanes.get((kind, depth, cap))
         return len(lane.calls) if lane else 0
 
     def versions_in_use(self) -> set[str]:
-        return {kind.version for kind, _ in self.turns.lanes}
+        return {kind.version for kind, _, _ in self.turns.lanes}
 
     def enqueue(self, call: LiveCall, *, first: bool = False) -> None:
-        lane = call.lane = self.turns.lane(call.kind, call.record.depth, time.monotonic())
+        record = call.record
+        cap = job_cap(record.job, record.max_concurrency)
+        lane = call.lane = self.turns.lane(call.kind, record.depth, time.monotonic(), cap)
         if first:
             lane.calls.appendleft(call)
         else:
@@ -76,14 +79,18 @@ class Dispatcher:
         assert call.node is not None and call.lane is not None
         if call.children:
             self.note_children(call, waiting=False)
-        call.node.release(call.worker)
+        self._fleet.release(call.node, call.worker)
         self.turns.settle(call.lane, 1, now_s)
         self.running -= 1
         call.node, call.worker, call.lane = None, 0, None
 
     def note_children(self, call: LiveCall, *, waiting: bool) -> None:
+        # A worker that runs several calls can have several parents among them.
+        parents = self._parents.pop(call.worker, set()) - {call} | ({call} if waiting else set())
+        if parents and call.node is not None:
+            self._parents[call.worker] = parents
         if call.node is not None and (worker := call.node.busy.get(call.worker)) is not None:
-            worker.has_children, worker.used_cores = waiting, None
+            worker.has_children, worker.used_cores = bool(parents), None
 
     def cancel(self, call: LiveCall) -> None:
         assert call.node is not None
@@ -124,6 +131,7 @@ class Dispatcher:
             node.forget(victim.id)
         worker = room.worker.id if room.worker else self._ids.next()
         node.occupy(worker, request, len(calls), self._now_s)
+        self._fleet.trim(lane.kind)
 
         attempts = []
         in_store = False
@@ -142,20 +150,18 @@ class Dispatcher:
             attempts.append(
                 Attempt(record.id, call.stored.arguments, record.reply, record.timeout_s)
             )
-        spec = None if room.worker else self._worker_spec(lane.kind)
+        spec = None if room.worker else self._fleet.spec(lane.kind)
         message = Dispatch(worker, attempts, spec, tuple([victim.id for victim in room.evict]))
-        if in_store:
-            # After a crash, a record that still said `queued` would run the call a second time.
+        # After a crash, a record that still said `queued` would run the call a second time. And
+        # calls that join a worker must not overtake the message that starts it.
+        if in_store or lane.kind.concurrency > 1:
             self._journal.after_commit(partial(self._bus.to_node, node.info.name, message))
         else:
             self._bus.to_node(node.info.name, message)
 
-    def _worker_spec(self, kind: WorkerKind) -> WorkerSpec:
-        version = self._catalog.versions[kind.version]
-        name = kind.function.partition(".")[2]
-        hazard = version.fork_hazard if version.functions[name].fork else "it has fork=False"
-        credential = self._catalog.credential(version.id)
-        return WorkerSpec(version.code, credential, name, kind.memory_mb, kind.cpu_cores, hazard)
+
+def job_cap(job: str | None, max_concurrency: int | None) -> Cap | None:
+    return (job, max_concurrency) if job and max_concurrency else None
 
 
 def _take_batch(lane: Lane[LiveCall], max_calls: int) -> list[LiveCall]:

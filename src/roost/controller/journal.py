@@ -13,7 +13,8 @@ from roost.model.calls import LogChunk
 from roost.model.errors import Unavailable
 from roost.model.limits import KB, MB
 from roost.policy.nodes.profile import Profile
-from roost.store.records import Batch, Store
+from roost.store.entities import Entity, Job
+from roost.store.records import Batch, Store, StoredCall
 
 LAZY_S = 0.1
 RETRY_S = 0.5
@@ -34,6 +35,8 @@ class Journal:
         self._logs: list[LogChunk] = []
         self._log_chars = 0
         self._profiles: dict[tuple[str, str], Profile] = {}
+        self._jobs: dict[tuple[str, str], Job] = {}
+        self._entities: dict[tuple[type, str, str], Entity] = {}
         self._actions: list[Callable[[], None]] = []
         self._waiters: list[asyncio.Future[None]] = []
         self._writing = False
@@ -47,6 +50,14 @@ class Journal:
 
     def save_profile(self, key: tuple[str, str], profile: Profile) -> None:
         self._profiles[key] = profile
+        self._write_later()
+
+    def save_job(self, job: Job) -> None:
+        self._jobs[job.namespace, job.id] = job
+        self._write_later()
+
+    def save_entity(self, entity: Entity) -> None:
+        self._entities[type(entity), entity.namespace, entity.name] = entity
         self._write_later()
 
     def add_log(self, chunk: LogChunk) -> None:
@@ -75,13 +86,16 @@ class Journal:
         """Return once everything noted so far is stored, or raise Unavailable."""
         if self.error is not None:
             raise Unavailable(str(self.error))
-        if self._calls or self._logs or self._profiles or self._writing:
+        if self._is_dirty() or self._writing:
             self._waiters.append(waiter := self._loop.create_future())
             self._wanted.set()
             await waiter
 
     def close(self) -> None:
         self._task.cancel()
+
+    def _is_dirty(self) -> bool:
+        return bool(self._calls or self._logs or self._profiles or self._jobs or self._entities)
 
     def _write_later(self) -> None:
         if self._timer is None:
@@ -100,21 +114,30 @@ class Journal:
                 self._wanted.set()
 
     async def _write(self) -> bool:
+        dirty = self._is_dirty()
         calls, logs, profiles = self._calls, self._logs, self._profiles
+        jobs, entities, self._jobs, self._entities = self._jobs, self._entities, {}, {}
         actions, waiters = self._actions, self._waiters
         self._calls, self._logs, self._profiles, self._actions, self._waiters = {}, [], {}, [], []
+        stored, scrub = [], False
         for call in calls.values():
+            if call.record.keep_payloads or not call.record.is_final:
+                stored.append(call.stored)
+            else:
+                stored.append(StoredCall(call.record))
+                scrub |= call.in_store
             call.in_store = True
         self._writing = True
         try:
-            if calls or logs or profiles:
-                stored = [call.stored for call in calls.values()]
-                await self._store.write(Batch(stored, logs, list(profiles.items())))
+            if dirty:
+                rest = (list(profiles.items()), list(jobs.values()), list(entities.values()))
+                await self._store.write(Batch(stored, logs, *rest, scrub))
         except Exception as error:
             if self.error is None:
                 log.error("%s", error, exc_info=not isinstance(error, Unavailable))
             self.error = Unavailable(str(error))
             self._calls, self._profiles = calls | self._calls, profiles | self._profiles
+            self._jobs, self._entities = jobs | self._jobs, entities | self._entities
             self._logs, self._actions = logs + self._logs, actions + self._actions
             for waiter in waiters:
                 if not waiter.done():

@@ -36,6 +36,8 @@ class LiveCall:
     alone: bool = False
     lane: "Lane[LiveCall] | None" = None
     enqueued_s: float = 0.0
+    # Set while it waits for its next attempt.
+    timer: asyncio.TimerHandle | None = None
     # Set while a node has it.
     node: NodeState | None = None
     worker: int = 0

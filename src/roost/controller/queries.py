@@ -7,6 +7,7 @@ from contextlib import suppress
 from roost.controller.calls import Calls
 from roost.controller.journal import Journal
 from roost.controller.live import LiveCall
+from roost.controller.unkept import Unkept
 from roost.model.calls import format_id
 from roost.model.errors import NotFound, Unavailable
 from roost.model.limits import MB
@@ -16,7 +17,8 @@ MAX_REPLY_BYTES = 8 * MB
 
 
 class Queries:
-    def __init__(self, calls: Calls, journal: Journal, store: Store) -> None:
+    def __init__(self, calls: Calls, journal: Journal, store: Store, unkept: Unkept) -> None:
+        self._unkept = unkept
         self._live = calls.live
         self._journal = journal
         self._store = store
@@ -61,7 +63,7 @@ class Queries:
             with suppress(Unavailable):
                 return await self.acknowledge(call)
         for stored in await self._store.get_calls([call_id], MAX_REPLY_BYTES):
-            return stored
+            return self._unkept.with_result(stored)
         raise _no_such_call(call_id)
 
     async def finished(self, ids: Sequence[int], timeout_s: float) -> list[StoredCall]:
@@ -76,9 +78,9 @@ class Queries:
         found = await self._store.get_calls(done, MAX_REPLY_BYTES) if done else []
         if done and not found:
             raise _no_such_call(done[0])
-        return found
+        return list(map(self._unkept.with_result, found))
 
-    async def list(self, which: CallFilter, limit: int) -> list[StoredCall]:
+    async def latest(self, which: CallFilter, limit: int) -> list[StoredCall]:
         with suppress(Unavailable):
             await self._journal.commit()
         return await self._store.list_calls(which, limit)

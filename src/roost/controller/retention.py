@@ -8,6 +8,7 @@ from collections.abc import Callable
 from roost.controller.catalog import Catalog
 from roost.controller.live import LiveCall
 from roost.controller.settings import ControllerSettings
+from roost.controller.unkept import Unkept
 from roost.model.errors import Unavailable
 from roost.store.blobs import Blobs
 from roost.store.records import Store
@@ -31,12 +32,14 @@ class Retention:
         blobs: Blobs,
         catalog: Catalog,
         live_calls: Callable[[], list[LiveCall]],
+        unkept: Unkept,
     ) -> None:
         self._settings = settings
         self._store = store
         self._blobs = blobs
         self._catalog = catalog
         self._live_calls = live_calls
+        self._unkept = unkept
 
     async def run(self) -> None:
         await asyncio.sleep(FIRST_AFTER_S)
@@ -58,12 +61,17 @@ class Retention:
         # However short the retention, a run keeps its code for a day without calls.
         if with_versions and (unused := catalog.expendable(min(cutoff, time.time() - 86400))):
             unused -= await self._store.versions_with_calls()
+            # A rollback may have revived one meanwhile.
+            unused &= catalog.expendable(cutoff)
             await catalog.delete(unused - {call.record.version for call in self._live_calls()})
 
         untouched_since = time.time() - BLOB_GRACE_S
         # Taken before the store is asked, since a call leaves memory only once it is stored.
-        payloads = [p for c in self._live_calls() for p in (c.stored.arguments, c.stored.value)]
-        referenced = {payload.blob for payload in payloads if payload and payload.blob}
-        referenced |= {v.code.archive for v in (catalog.versions | catalog.loading).values()}
+        referenced = self.blobs_in_memory() | self._unkept.held_blobs()
         referenced |= await self._store.referenced_blobs()
         await asyncio.to_thread(self._blobs.collect, referenced, untouched_since)
+
+    def blobs_in_memory(self) -> set[str]:
+        payloads = [p for c in self._live_calls() for p in (c.stored.arguments, c.stored.value)]
+        archives = {version.code.archive for version in self._catalog.versions.values()}
+        return archives | {payload.blob for payload in payloads if payload and payload.blob}

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from importlib.machinery import EXTENSION_SUFFIXES, FrozenImporter
 from pathlib import Path
 
+from roost.formats.ignoring import IgnoreRules
 from roost.formats.pysource import DECORATORS, Outline, outline
 from roost.model.errors import InvalidInput, TooLarge
 
@@ -115,7 +116,7 @@ def _read_file(path: Path, name: str) -> AppSource:
     scanned: set[str] = set()
     while packages := {_package_of(file, tree.root) for file in files} - scanned - {""}:
         scanned |= packages
-        members = [file for package in sorted(packages) for file in _walk(tree.root, package)]
+        members = [file for package in sorted(packages) for file in walk(tree.root, package)]
         files |= tree.follow(members, strict=False)
     siblings = [
         _module_name(file)
@@ -127,7 +128,7 @@ def _read_file(path: Path, name: str) -> AppSource:
 
 
 def _read_folder(root: Path, name: str) -> AppSource:
-    files = sorted(_walk(root, ""))
+    files = sorted(walk(root, ""))
     sources = [file for file in files if file.endswith(".py")]
     if not sources:
         raise InvalidInput(f"the folder {str(root)!r} has no Python files")
@@ -140,7 +141,8 @@ def _read_folder(root: Path, name: str) -> AppSource:
     entries = with_functions + ([main_file] if main_file else [])
     for file in entries:
         _check_importable(file)
-    tree.follow(entries)
+    # A module that the app imports goes with it, whatever an ignore file says.
+    files = sorted({*files, *tree.follow(entries)})
     modules = tuple(map(_module_name, with_functions))
     return AppSource(name, root, tuple(files), modules, main_file and _module_name(main_file))
 
@@ -271,13 +273,15 @@ def _package_of(file: str, root: Path) -> str:
     return next((folder for folder in folders if (root / folder / "__init__.py").is_file()), "")
 
 
-def _walk(root: Path, start: str) -> list[str]:
-    """The regular files under `root / start`, through links, relative to `root`."""
+def walk(root: Path, start: str) -> list[str]:
+    """The regular files under `root / start`, through links, that no ignore file lists."""
     files: list[str] = []
     folder_count = 0
-    pending = [(start + "/" if start else "", [(root / start).resolve()])]
+    above = IgnoreRules().within(root, "") if start else IgnoreRules()
+    pending = [(start + "/" if start else "", [(root / start).resolve()], above)]
     while pending:
-        prefix, lineage = pending.pop()
+        prefix, lineage, rules = pending.pop()
+        rules = rules.within(root, prefix)
         folder_count += 1
         if folder_count > MAX_FILES or len(lineage) > MAX_FOLDER_DEPTH:
             raise TooLarge(
@@ -286,7 +290,7 @@ def _walk(root: Path, start: str) -> list[str]:
             )
         for name in sorted(os.listdir(root / prefix)):
             path = root / prefix / name
-            if _LEFT_OUT.fullmatch(name):
+            if _LEFT_OUT.fullmatch(name) or rules.ignores(prefix + name + "/" * path.is_dir()):
                 continue
             # Sockets, pipes and links to nothing are neither files nor folders.
             if path.is_file():
@@ -296,7 +300,7 @@ def _walk(root: Path, start: str) -> list[str]:
                 real = path.resolve()
                 # A link to a folder on the way here would never end.
                 if not any(folder.is_relative_to(real) for folder in lineage):
-                    pending.append((prefix + name + "/", [*lineage, real]))
+                    pending.append((prefix + name + "/", [*lineage, real], rules))
             if len(files) > MAX_FILES:
                 raise _too_many(files)
     return files

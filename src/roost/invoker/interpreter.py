@@ -7,7 +7,9 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
+from roost.host.environments import activated
 from roost.worker.forking import THREAD_VARIABLES
 
 # Users' code gets these from the server's environment and nothing else, since the rest may hold
@@ -31,14 +33,16 @@ def worker_environment(server: Mapping[str, str]) -> dict[str, str]:
 class Interpreter:
     """A new process that waits on `control` to be told which app it is for."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: Path | None = None) -> None:
+        """Without an environment it is the server's own Python."""
+        variables = worker_environment(os.environ)
         self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         # Never written to. The other end learns from its closing that this process has died.
         their_lifeline, self._lifeline = socket.socketpair()
         with theirs, their_lifeline:
             self.process = subprocess.Popen(
                 [
-                    sys.executable,
+                    environment / "bin" / "python" if environment else sys.executable,
                     # Unbuffered, so that a worker that dies loses no output.
                     "-u",
                     # The working directory is not a place to import from.
@@ -53,7 +57,7 @@ class Interpreter:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env=worker_environment(os.environ),
+                env=activated(environment, variables) if environment else variables,
                 pass_fds=[theirs.fileno(), their_lifeline.fileno()],
                 # Ctrl-C at the server's terminal asks it to drain, and must not reach the calls.
                 process_group=0,

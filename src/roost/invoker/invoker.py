@@ -7,9 +7,11 @@ import time
 from roost.bus.messages import (
     Cancel,
     Dispatch,
+    Evict,
     Heartbeat,
     Load,
     Outcome,
+    Outdate,
     Progress,
     Reset,
     Retire,
@@ -17,6 +19,7 @@ from roost.bus.messages import (
 )
 from roost.host.cgroups import WorkerCgroup
 from roost.invoker.profiler import Profiler
+from roost.invoker.shared_worker import SharedWorker
 from roost.invoker.site import Site
 from roost.invoker.worker import Worker
 from roost.invoker.zygotes import Zygotes
@@ -47,6 +50,7 @@ class Invoker:
         """Kill every worker. Calls that were running end as `node_lost`."""
         self._ticker.cancel()
         self._zygotes.stop()
+        self._site.environments.abort_builds()
         await asyncio.gather(*self._site.tasks)
         shutil.rmtree(self._site.scratch, ignore_errors=True)
 
@@ -58,6 +62,11 @@ class Invoker:
             case Cancel():
                 if (worker := self._workers.get(message.worker)) is not None:
                     worker.cancel(message.call)
+            case Evict():
+                if (worker := self._workers.get(message.worker)) is not None:
+                    worker.stop()
+            case Outdate():
+                self._zygotes.outdate(message.versions, message.secret)
             case Load():
                 self._zygotes.describe(message.code, message.credential)
             case Retire():
@@ -80,12 +89,13 @@ class Invoker:
             # It was unloaded while the calls were on their way.
             self._site.send(Progress(name, message.worker, returned=calls, worker_gone=True))
             return
+        kind = SharedWorker if message.spec.function.concurrency > 1 else Worker
         try:
-            worker = Worker(self._site, message.worker, message.spec, self._on_worker_end)
+            worker = kind(self._site, message.worker, message.spec, self._on_worker_end)
         except OSError as error:
             failure = Failure("crash", f"no worker could be started: {error.strerror}")
-            failed = Outcome(calls[0], "cold", 0.0, 0.0, failure=failure)
-            self._site.send(Progress(name, message.worker, [failed], calls[1:], worker_gone=True))
+            failed = [Outcome(call, "cold", 0.0, 0.0, failure=failure) for call in calls[:1]]
+            self._site.send(Progress(name, message.worker, failed, calls[1:], True, failure))
             return
         self._workers[worker.id] = worker
         worker.assign(message.attempts)
@@ -117,7 +127,9 @@ class Invoker:
         expired_s = time.monotonic() - self._site.keep_alive_s
         for worker in self._workers.values():
             retired = self._zygotes.is_retired(worker.spec.code.version)
-            if worker.is_idle and not worker.ending and (retired or worker.used_at_s < expired_s):
+            expired = worker.is_ready and not worker.spec.pinned and worker.used_at_s < expired_s
+            abandoned = not worker.is_ready and worker.had_calls and worker.used_at_s < expired_s
+            if worker.is_idle and not worker.ending and (retired or expired or abandoned):
                 worker.stop()
         self._zygotes.sweep()
         self._spent_cgroups = [cgroup for cgroup in self._spent_cgroups if not cgroup.remove()]

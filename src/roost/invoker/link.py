@@ -19,13 +19,13 @@ from roost.wire.protocol import CALL, RESULT
 from roost.wire.reading import USAGE_FIELDS
 
 _READ_BYTES = 64 * KB
-_ENCODINGS: tuple[Encoding, ...] = ("pickle", "json", "bytes")
+_ENCODINGS: tuple[Encoding, ...] = ("pickle", "json", "bytes", "plain")
 _CODES = {name: code for code, name in enumerate(_ENCODINGS)}
 _PARTIAL = [
     tuple(name for bit, name in enumerate(USAGE_FIELDS) if mask >> bit & 1) for mask in range(256)
 ]
 _decode_failure = msgspec.json.Decoder(
-    tuple[Literal["exception", "memory", "bad_result"], str, str | None, str | None]
+    tuple[Literal["exception", "memory", "timeout", "bad_result"], str, str | None, str | None]
 ).decode
 
 
@@ -74,13 +74,22 @@ class Link:
         arguments = attempt.arguments
         blob = arguments.blob
         header = CALL.pack(
-            attempt.call, _CODES[arguments.encoding], _CODES[attempt.reply], bool(blob)
+            attempt.call,
+            _CODES[arguments.encoding],
+            _CODES[attempt.reply],
+            bool(blob),
+            attempt.timeout_s or 0,
         )
         try:
             self._inbox.send(header + (bytes(blobs.path(blob)) if blob else arguments.data))
         except BlockingIOError:
             return False
         return True
+
+    def post_cancel(self, call: int) -> None:
+        # If the inbox is full the worker is stuck, and will be killed for that.
+        with suppress(BlockingIOError):
+            self._inbox.send(CALL.pack(call, protocol.CANCEL, 0, False, 0))
 
     def take_back(self) -> list[int]:
         """Empty the inbox. Each call in it goes either to the worker or into this list."""
@@ -90,7 +99,9 @@ class Link:
             while (
                 len(header := self._their_inbox.recv(CALL.size, socket.MSG_DONTWAIT)) == CALL.size
             ):
-                calls.append(CALL.unpack(header)[0])
+                call, encoding, *_ = CALL.unpack(header)
+                if encoding != protocol.CANCEL:
+                    calls.append(call)
         return calls
 
     def acknowledge(self) -> None:
@@ -123,7 +134,7 @@ class Link:
         (call, event, flags, encoding, started_s, run_s, cpu_s, wait_s, io, net, peak, partial,
          value_bytes, note_bytes) = RESULT.unpack_from(buffer)  # fmt: skip
         if (
-            event > protocol.FAILED
+            event > protocol.OUTPUT
             or encoding >= len(_ENCODINGS)
             or value_bytes > INLINE_RESULT_BYTES
             or note_bytes > 2 * INLINE_RESULT_BYTES
@@ -143,5 +154,6 @@ class Link:
             net if net >= 0 else None,
             peak if peak >= 0 else None,
             _PARTIAL[partial],
+            bool(flags & protocol.SHARED),
         )
         return Frame(call, event, flags, _ENCODINGS[encoding], started_s, run_s, usage, value, note)

@@ -43,8 +43,8 @@ class Profiler:
         loaded: dict[str, int] = {}
         for zygote in zygotes:
             if zygote.loaded:
-                version = zygote.code.version
-                loaded[version] = loaded.get(version, 0) + zygote.resident_bytes
+                image = zygote.recipe.image
+                loaded[image] = loaded.get(image, 0) + zygote.resident_bytes
         return NodeReport(reports, tuple(loaded.items()), *self._other_load(zygotes))
 
     def _sample(self, worker: Worker, sockets: SocketTable) -> WorkerReport | None:
@@ -61,6 +61,9 @@ class Profiler:
             used = (whole.cpu_cores, whole.io_bytes_per_s, whole.net_bytes_per_s)
             for index, rate in enumerate(used):
                 self._accounted[index] += (rate or 0.0) * whole.interval_s
+        if worker.spec.function.concurrency > 1 and whole is not None and not worker.is_idle:
+            # Its calls come and go, and what counts is the load of them all.
+            return WorkerReport(worker.id, whole.interval_s, whole, new.memory_bytes)
         if call_start is None:
             return WorkerReport(worker.id, None, whole, new.memory_bytes)
         # The time before a call began says nothing about the call.

@@ -8,6 +8,7 @@ from typing import Any
 
 from roost.bus.messages import ToController
 from roost.host.cgroups import Cgroups
+from roost.host.environments import Environments
 from roost.model.nodes import NodeInfo
 from roost.store.blobs import Blobs
 
@@ -21,6 +22,7 @@ class Site:
     send: Callable[[ToController], None]
     blobs: Blobs
     cgroups: Cgroups
+    environments: Environments
     # The node's own folder. It holds only what can be made again.
     scratch: Path
     # Where workers reach the controller.

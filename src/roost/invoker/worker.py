@@ -21,6 +21,7 @@ from roost.host.processes import WorkerProbe
 from roost.host.sockets import SocketTable
 from roost.invoker.link import Frame, Garbled, Link, read_failure
 from roost.invoker.output import OutputPipes
+from roost.invoker.redaction import Redactor
 from roost.invoker.site import IMPORT_TIMEOUT_S, Site
 from roost.model.calls import Failure, Payload, Start, Stream
 from roost.model.errors import Unavailable
@@ -45,7 +46,7 @@ class _Pending(NamedTuple):
     paid_for_start: bool
 
 
-class _Verdict(NamedTuple):
+class Verdict(NamedTuple):
     """Why a call's worker was killed: for a failure, or if that is None, to cancel it."""
 
     failure: Failure | None
@@ -68,6 +69,7 @@ class Worker:
         self.exit_cpu_s: float | None = None
         # It takes no more calls.
         self.ending = False
+        self.had_calls = False
         self._site = site
         self._on_end = on_end
         self._ready_s: float | None = None
@@ -75,8 +77,10 @@ class Worker:
         self._outcomes: list[Outcome] = []
         self._returned: list[int] = []
         self._last_call = 0
-        self._verdict: _Verdict | None = None
+        self._verdict: Verdict | None = None
         self._ended = False
+        self._checked_s = 0.0
+        self._redactor = Redactor(spec.secrets)
         self._timer: asyncio.TimerHandle | None = None
         self._link = Link()
         self._output = OutputPipes(site.loop, self._on_results, self._current_call, self._emit)
@@ -101,17 +105,22 @@ class Worker:
     def is_idle(self) -> bool:
         return not self._pending
 
+    @property
+    def is_ready(self) -> bool:
+        return self._ready_s is not None
+
     # What the zygote does and says.
 
     def fork_request(self) -> tuple[dict[str, object], list[int]]:
-        setup: dict[str, object] = {
+        config: dict[str, object] = {
             "worker": self.id,
-            "function": self.spec.function,
-            "threads": min(self.spec.cpu_cores, len(self._site.info.cpus)),
+            "function": self.spec.function.name,
+            "concurrency": self.spec.function.concurrency,
+            "threads": min(self.spec.function.cpu_cores, len(self._site.info.cpus)),
             "cgroup": self.cgroup and self.cgroup.join_path,
             "polled_memory_mb": self._polled_memory_mb,
         }
-        return setup, self._their_fds
+        return config, self._their_fds
 
     def on_forked(self, pid: int) -> None:
         self.pid = pid
@@ -136,12 +145,7 @@ class Worker:
         if self._ran_out_of_memory():
             failure = self._memory_failure()
         if self._pending:
-            last_started = self.board.last_started()
-            # A worker that dies before its first call would do so again for the next attempt,
-            # unless it was its node that stopped.
-            cannot_start = last_started == 0 and failure.kind != "node_lost"
-            if cannot_start or last_started == self._pending[0].attempt.call:
-                self._fail_first(failure)
+            self._fail_begun(failure)
         self._returned += (each.attempt.call for each in self._pending)
         self._pending.clear()
         self._site.loop.remove_reader(self._link.results_fd)
@@ -150,13 +154,16 @@ class Worker:
         if self.probe is not None:
             self.probe.close()
         self.board.close()
-        self._report(always=True)
+        if self._ready_s is None:
+            failure = (self._verdict and self._verdict.failure) or failure
+        self._report(gone_with=self._redactor.failure(failure))
         self._on_end(self)
 
     # What the controller asks.
 
     def assign(self, attempts: list[Attempt]) -> None:
         now_s = self.used_at_s = time.monotonic()
+        self.had_calls |= bool(attempts)
         for attempt in attempts:
             if not self.ending and self._link.post(attempt, self._site.blobs):
                 first = self._ready_s is None and not self._pending
@@ -187,7 +194,7 @@ class Worker:
                 self._take(frame)
         except Garbled:
             garbled = Failure("crash", "the function wrote to its worker's link with the invoker")
-            self._verdict = self._verdict or _Verdict(garbled, None, None)
+            self._verdict = self._verdict or Verdict(garbled, None, None)
             self._link.at_end = True
         if self._link.at_end:
             # It has died, or can no longer be heard. The zygote will say how it ended.
@@ -203,11 +210,11 @@ class Worker:
             self._output.drain()
             self._link.acknowledge()
         if frame.event == protocol.READY:
-            self._ready_s = time.monotonic()
+            self._ready_s = self.used_at_s = time.monotonic()
             self._site.send(Ready(self._site.info.name, self.id))
         elif frame.event == protocol.NOT_READY:
             self.ending = True
-            self._verdict = _Verdict(read_failure(frame.note), None, None)
+            self._verdict = Verdict(read_failure(frame.note), None, None)
         elif self._pending and frame.call == self._pending[0].attempt.call:
             self._finish_first(frame)
         else:
@@ -222,13 +229,15 @@ class Worker:
         if frame.flags & protocol.LAST:
             self.ending = True
         value = None
-        if frame.value or failure is None:
+        if failure is not None and self._redactor.is_in(frame.value + frame.note):
+            failure = self._redactor.failure(failure)
+        elif frame.value or frame.event == protocol.SUCCEEDED:
             value = Payload(frame.encoding, len(frame.value), frame.value)
         start, delay_s, start_s, reason = self._pop_first(frame.started_s)
         view = frame.note if failure is None and frame.note else None
         outcome = Outcome(
             frame.call, start, delay_s, start_s, frame.run_s, frame.usage, value, view, failure,
-            start_reason=reason,
+            frame.event == protocol.CANCELLED, reason,
         )  # fmt: skip
         if frame.flags & protocol.SPOOLED:
             self._site.start_task(self._store_spooled(outcome, frame))
@@ -246,12 +255,20 @@ class Worker:
         self._outcomes.append(outcome)
         self._report()
 
+    def _fail_begun(self, failure: Failure) -> None:
+        last_started = self.board.last_started()
+        # A worker that dies before its first call would do so again for the next attempt, unless
+        # it was its node that stopped.
+        cannot_start = last_started == 0 and failure.kind != "node_lost"
+        if cannot_start or last_started == self._pending[0].attempt.call:
+            self._fail_first(failure)
+
     def _fail_first(self, failure: Failure) -> None:
         call = self._pending[0].attempt.call
         running, started_s = self.board.running()
-        verdict = self._verdict or _Verdict(failure, None, None)
+        verdict = self._verdict or Verdict(failure, None, None)
         usage, run_s = verdict.usage, verdict.run_s
-        if running == call:
+        if running == call and self.spec.function.concurrency == 1:
             run_s = run_s or time.monotonic() - started_s
             usage = usage or self._usage_at_exit(call)
         else:
@@ -261,7 +278,8 @@ class Worker:
         self._outcomes.append(
             Outcome(
                 call, start, delay_s, start_s, run_s, usage,
-                failure=verdict.failure, cancelled=verdict.failure is None, start_reason=reason,
+                failure=verdict.failure and self._redactor.failure(verdict.failure),
+                cancelled=verdict.failure is None, start_reason=reason,
             )
         )  # fmt: skip
 
@@ -281,10 +299,13 @@ class Worker:
             return None
         return Usage(max(0.0, self.exit_cpu_s - before_s), None, None, None, None, ("cpu_s",))
 
-    def _report(self, *, always: bool = False) -> None:
-        if self._outcomes or self._returned or always:
+    def _report(self, gone_with: Failure | None = None) -> None:
+        if self._outcomes or self._returned or gone_with:
+            failure = gone_with if self._ready_s is None else None
             name = self._site.info.name
-            self._site.send(Progress(name, self.id, self._outcomes, self._returned, self.ending))
+            self._site.send(
+                Progress(name, self.id, self._outcomes, self._returned, self.ending, failure)
+            )
             self._outcomes, self._returned = [], []
 
     def _current_call(self) -> int:
@@ -292,7 +313,8 @@ class Worker:
 
     def _emit(self, call: int, stream: Stream, text: str) -> None:
         if call:
-            self._site.send(Output(call, self.spec.code.version, self.spec.function, stream, text))
+            version, name = self.spec.code.version, self.spec.function.name
+            self._site.send(Output(call, version, name, stream, self._redactor.text(text)))
 
     # Limits.
 
@@ -304,15 +326,21 @@ class Worker:
         elif self._ready_s is None:
             delay_s = self.created_s + IMPORT_TIMEOUT_S - now_s
         elif self._pending:
-            attempt = self._pending[0].attempt
-            if attempt.timeout_s is not None:
-                running, started_s = self.board.running()
-                delay_s = attempt.timeout_s - (now_s - started_s if running == attempt.call else 0)
-            if len(self._pending) > 1:
-                delay_s = min(delay_s or SLOW_BATCH_S, SLOW_BATCH_S)
-        if self._polled_memory_mb and self._pending and not self.ending:
-            delay_s = min(delay_s or MEMORY_POLL_S, MEMORY_POLL_S)
+            delay_s = self._calls_due_s(now_s)
+        if self._polled_memory_mb and not self.ending and (self._pending or not self.is_ready):
+            # From the last look, or a stream of results would put the next one off for ever.
+            poll_s = max(self._checked_s + MEMORY_POLL_S - now_s, MEMORY_POLL_S / 2)
+            delay_s = poll_s if delay_s is None else min(delay_s, poll_s)
         self._set_timer(delay_s)
+
+    def _calls_due_s(self, now_s: float) -> float | None:
+        attempt, delay_s = self._pending[0].attempt, None
+        if attempt.timeout_s is not None:
+            running, started_s = self.board.running()
+            delay_s = attempt.timeout_s - (now_s - started_s if running == attempt.call else 0)
+        if len(self._pending) > 1:
+            delay_s = SLOW_BATCH_S if delay_s is None else min(delay_s, SLOW_BATCH_S)
+        return delay_s
 
     def _set_timer(self, delay_s: float | None) -> None:
         if self._timer is not None:
@@ -322,28 +350,32 @@ class Worker:
             self._timer = self._site.loop.call_later(max(0.001, delay_s), self._enforce)
 
     def _enforce(self) -> None:
+        now_s = self._checked_s = time.monotonic()
         self._take_results()
-        now_s = time.monotonic()
-        running, started_s = self.board.running()
-        attempt = self._pending[0].attempt if self._pending else None
         if self.ending:
             pass
-        elif attempt is not None and self._is_over_memory_limit():
-            if self._ready_s is None:
-                self._kill_starting(self._memory_failure())
-            else:
-                self._kill_call(attempt.call, self._memory_failure())
         elif self._ready_s is None:
-            if now_s - self.created_s >= IMPORT_TIMEOUT_S:
+            if self._is_over_memory_limit():
+                self._kill_starting(self._memory_failure())
+            elif now_s - self.created_s >= IMPORT_TIMEOUT_S:
                 text = f"importing the app took more than {IMPORT_TIMEOUT_S} s"
                 self._kill_starting(Failure("timeout", text))
-        elif attempt is not None and running == attempt.call:
-            if attempt.timeout_s is not None and now_s - started_s >= attempt.timeout_s:
-                text = f"ran for more than its timeout of {attempt.timeout_s:g} s"
-                self._kill_call(attempt.call, Failure("timeout", text))
-            elif len(self._pending) > 1 and now_s - started_s >= SLOW_BATCH_S / 2:
-                self._take_back()
+        elif self._pending and self._is_over_memory_limit():
+            self._kill_call(self._pending[0].attempt.call, self._memory_failure())
+        elif self._pending:
+            self._enforce_calls(now_s)
         self._report()
+
+    def _enforce_calls(self, now_s: float) -> None:
+        attempt = self._pending[0].attempt
+        running, started_s = self.board.running()
+        if running != attempt.call:
+            return
+        if attempt.timeout_s is not None and now_s - started_s >= attempt.timeout_s:
+            text = f"ran for more than its timeout of {attempt.timeout_s:g} s"
+            self._kill_call(attempt.call, Failure("timeout", text))
+        elif len(self._pending) > 1 and now_s - started_s >= SLOW_BATCH_S / 2:
+            self._take_back()
 
     def _is_over_memory_limit(self) -> bool:
         if not self._polled_memory_mb or self.probe is None:
@@ -368,12 +400,12 @@ class Worker:
     def _kill_call(self, call: int, failure: Failure | None) -> None:
         self._take_back()
         if self._pending and self._pending[0].attempt.call == call and self._verdict is None:
-            self._verdict = _Verdict(failure, *self._measure_running())
+            self._verdict = Verdict(failure, *self._measure_running())
             self.stop()
         self._report()
 
     def _kill_starting(self, failure: Failure) -> None:
-        self._verdict = _Verdict(failure, None, None)
+        self._verdict = Verdict(failure, None, None)
         self.stop()
 
     def _measure_running(self) -> tuple[Usage | None, float | None]:

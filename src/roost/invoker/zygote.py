@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -14,7 +15,7 @@ from roost.invoker.interpreter import Interpreter
 from roost.invoker.link import read_failure
 from roost.invoker.site import IMPORT_TIMEOUT_S, Site
 from roost.invoker.worker import Worker, describe_exit
-from roost.model.apps import Code, Manifest
+from roost.model.apps import Code, Manifest, image_name
 from roost.model.calls import Failure
 from roost.model.limits import KB
 from roost.wire import protocol
@@ -24,14 +25,37 @@ from roost.worker.proctree import kill_tree
 KEPT_OUTPUT_BYTES = 4 * KB
 
 
+class Recipe(NamedTuple):
+    """What a zygote does before it forks."""
+
+    version: str
+    secrets: tuple[tuple[str, str], ...] = ()
+    # The function whose setup it calls, and so the only one that it forks for.
+    setup_of: str | None = None
+    preloads: bool = True
+
+    @property
+    def image(self) -> str:
+        return image_name(self.version, (name for name, _ in self.secrets), self.setup_of)
+
+
 class Zygote:
     def __init__(
-        self, site: Site, code: Code, credential: str, on_change: Callable[["Zygote"], None]
+        self,
+        site: Site,
+        recipe: Recipe,
+        code: Code,
+        credential: str,
+        on_change: Callable[["Zygote"], None],
     ) -> None:
         """`on_change` hears when it has loaded and when it has ended."""
         self.code = code
         self.credential = credential
-        self.preloads = True
+        self.recipe = recipe
+        # Its environment had to be built.
+        self.built = False
+        # One of its secrets has changed.
+        self.outdated = False
         self.loaded = False
         self.ended = False
         self.manifest: Manifest | None = None
@@ -73,7 +97,10 @@ class Zygote:
             "cpus": site.info.cpus,
             "spool": str(site.spool),
             "report": str(self._report),
-            "preload": self.preloads,
+            "preload": self.recipe.preloads,
+            "secrets": self.recipe.secrets,
+            "setup_of": self.recipe.setup_of,
+            "entry": code.entry,
             "describe": describe,
         }
         interpreter.control.send(marshal.dumps(config))
@@ -116,9 +143,9 @@ class Zygote:
         control = self._interpreter.control
         while self.waiting:
             worker = self.waiting[0]
-            setup, fds = worker.fork_request()
+            config, fds = worker.fork_request()
             try:
-                socket.send_fds(control, [marshal.dumps(setup)], fds)
+                socket.send_fds(control, [marshal.dumps(config)], fds)
             except BlockingIOError:
                 self._site.loop.add_writer(control.fileno(), self._on_writable)
                 return

@@ -4,56 +4,60 @@ import asyncio
 import shutil
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from roost.bus.messages import Loaded
+from roost.bus.messages import Loaded, WorkerSpec
 from roost.formats.archive import unpack
-from roost.invoker.interpreter import Spare
+from roost.invoker.interpreter import Interpreter, Spare
 from roost.invoker.site import Site
 from roost.invoker.worker import Worker
-from roost.invoker.zygote import Zygote
+from roost.invoker.zygote import Recipe, Zygote
 from roost.model.apps import Code
 from roost.model.calls import Failure
-from roost.model.errors import RoostError
+from roost.model.errors import LoadFailed, RoostError
 
 # Zygotes without workers are a cache, and may take this much of the node.
 MAX_UNUSED_ZYGOTES = 64
 MAX_UNUSED_MEMORY_FRACTION = 0.5
+BUILDS_AT_ONCE = 4
 
 
 class Zygotes:
     def __init__(self, site: Site) -> None:
+        self.spare = Spare()
         self._site = site
-        # By version, and whether it imports the app before it forks.
-        self._zygotes: dict[tuple[str, bool], Zygote] = {}
+        self._zygotes: dict[Recipe, Zygote] = {}
         self._folders: dict[str, asyncio.Future[Path]] = {}
-        self._hazards: dict[str, str] = {}
+        # The recipes after which forking turned out to be unsafe, and why.
+        self._hazards: dict[Recipe, str] = {}
         self._describing: set[Zygote] = set()
         self._retired: set[str] = set()
-        self.spare = Spare()
+        # Not the loop's own threads, which a few long builds would use up.
+        self._builders = ThreadPoolExecutor(BUILDS_AT_ONCE, thread_name_prefix="roost-build")
 
     def __iter__(self) -> Iterator[Zygote]:
         return iter(list(self._zygotes.values()))
 
     def describe(self, code: Code, credential: str) -> None:
         """Import a new version and tell the controller what is in it."""
-        self._describing.add(self._start(code, credential, preloads=True, describe=True))
+        self._describing.add(self._start(Recipe(code.version), code, credential, describe=True))
 
     def provide(self, worker: Worker) -> None:
         """Get the worker its process."""
         spec = worker.spec
-        version = spec.code.version
-        self._retired.discard(version)
-        hazard = spec.fork_hazard or self._hazards.get(version)
-        zygote = self._zygotes.get((version, hazard is None))
-        zygote = zygote or self._start(spec.code, spec.credential, preloads=hazard is None)
-        if hazard is not None:
-            worker.start, worker.start_reason = "cold", f"it cannot be forked: {hazard}"
+        self._retired.discard(spec.code.version)
+        recipe, hazard = self._safe_recipe(spec)
+        zygote = self._zygotes.get(recipe) or self._start(recipe, spec.code, spec.credential)
+        if not recipe.preloads:
+            worker.start, reason = "cold", f"it cannot be forked: {hazard}"
         elif zygote.loaded:
-            worker.start, worker.start_reason = "fork", "no worker for it was idle on this node"
+            worker.start, reason = "fork", "no worker for it was idle on this node"
         else:
-            worker.start, worker.start_reason = "cold", "its app was not loaded on this node"
+            worker.start, reason = "cold", "its app was not loaded on this node"
+        again = f"; each worker calls setup, since {hazard}" if hazard and recipe.preloads else ""
+        worker.start_reason = reason + again
         zygote.fork(worker)
 
     def retire(self, version: str) -> None:
@@ -62,8 +66,13 @@ class Zygotes:
     def is_retired(self, version: str) -> bool:
         return version in self._retired
 
+    def outdate(self, versions: tuple[str, ...], secret: str) -> None:
+        for zygote in self:
+            if zygote.code.version in versions and secret in dict(zygote.recipe.secrets):
+                zygote.outdated = True
+
     def sweep(self) -> None:
-        """Unload what has been unused for too long, is retired, or is too much."""
+        """Unload what has been unused for too long, is no longer wanted, or is too much."""
         for zygote in self:
             zygote.check()
         unused = [zygote for zygote in self if zygote.loaded and zygote.is_unused]
@@ -73,7 +82,8 @@ class Zygotes:
         for rank, zygote in enumerate(unused):
             left_bytes -= zygote.resident_bytes
             if (
-                zygote.code.version in self._retired
+                zygote.outdated
+                or zygote.code.version in self._retired
                 or now_s - zygote.used_at_s > self._site.keep_alive_s
                 or (rank and (left_bytes < 0 or rank >= MAX_UNUSED_ZYGOTES))
             ):
@@ -89,30 +99,45 @@ class Zygotes:
         for zygote in self:
             zygote.end(Failure("node_lost", "its node was stopped"))
 
+    def _safe_recipe(self, spec: WorkerSpec) -> tuple[Recipe, str | None]:
+        """The zygote that does the most before it forks, and why one that does more will not do."""
+        function = spec.function
+        imported = Recipe(spec.code.version, tuple(sorted(spec.secrets.items())))
+        if hazard := spec.fork_hazard or self._hazards.get(imported):
+            return imported._replace(preloads=False), hazard
+        # What an `async def` setup makes belongs to an event loop, which a fork cannot share.
+        if function.setup is None or function.setup_is_async:
+            return imported, None
+        set_up = imported._replace(setup_of=function.name)
+        hazard = self._hazards.get(set_up)
+        return (imported, hazard) if hazard else (set_up, None)
+
     def _start(
-        self, code: Code, credential: str, *, preloads: bool, describe: bool = False
+        self, recipe: Recipe, code: Code, credential: str, *, describe: bool = False
     ) -> Zygote:
-        zygote = Zygote(self._site, code, credential, self._on_change)
-        zygote.preloads = preloads
-        self._zygotes[code.version, preloads] = zygote
+        zygote = self._zygotes[recipe] = Zygote(
+            self._site, recipe, code, credential, self._on_change
+        )
         self._site.start_task(self._launch(zygote, describe))
         return zygote
 
     async def _launch(self, zygote: Zygote, describe: bool) -> None:
-        interpreter = None
+        site, code = self._site, zygote.code
         try:
-            # If it is a new one, it starts up while the app is unpacked.
-            interpreter = self.spare.take()
-            root = await asyncio.shield(self._folder(zygote.code))
+            root = await asyncio.shield(self._folder(code))
+            environment = None
+            if code.requirements is not None and not zygote.ended:
+                environment, zygote.built = await site.loop.run_in_executor(
+                    self._builders, site.environments.provide, code.requirements, root
+                )
             if not zygote.ended:
-                launched, interpreter = interpreter, None
-                zygote.launch(launched, root, describe=describe)
+                interpreter = Interpreter(environment) if environment else self.spare.take()
+                zygote.launch(interpreter, root, describe=describe)
+        except LoadFailed as error:
+            zygote.end(Failure("crash", str(error)))
         except (OSError, RoostError) as error:
-            self._folders.pop(zygote.code.version, None)
+            self._folders.pop(code.version, None)
             zygote.end(Failure("crash", f"the app could not be started on its node: {error}"))
-        finally:
-            if interpreter is not None:
-                interpreter.discard()
 
     def _folder(self, code: Code) -> asyncio.Future[Path]:
         def unpacked() -> Path:
@@ -131,7 +156,7 @@ class Zygotes:
 
     def _forget(self, version: str) -> None:
         self._retired.discard(version)
-        self._hazards.pop(version, None)
+        self._hazards = {k: why for k, why in self._hazards.items() if k.version != version}
         with suppress(KeyError, asyncio.InvalidStateError, OSError, RoostError):
             root = self._folders.pop(version).result()
             self._site.loop.run_in_executor(None, shutil.rmtree, root, True)
@@ -140,24 +165,17 @@ class Zygotes:
         version, failure = zygote.code.version, zygote.failure
         if zygote in self._describing:
             self._describing.discard(zygote)
-            if failure is None:
-                self._site.send(Loaded(version, zygote.manifest))
-            else:
-                self._site.send(Loaded(version, error=_load_error(failure)))
+            self._site.send(
+                Loaded(version, None if failure else zygote.manifest, failure, zygote.built)
+            )
         if not zygote.ended:
             return
-        del self._zygotes[version, zygote.preloads]
+        del self._zygotes[zygote.recipe]
         if zygote.manifest is not None and zygote.manifest.fork_hazard:
-            self._hazards[version] = zygote.manifest.fork_hazard
+            self._hazards[zygote.recipe] = zygote.manifest.fork_hazard
         while zygote.waiting:
             worker = zygote.waiting.popleft()
             if failure is None:
                 self.provide(worker)
             else:
                 worker.end(failure)
-
-
-def _load_error(failure: Failure) -> str:
-    if failure.type is not None and failure.traceback is not None:
-        return failure.traceback.rstrip()
-    return "\n".join(filter(None, (failure.traceback, failure.message)))

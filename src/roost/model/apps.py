@@ -1,5 +1,6 @@
-"""An app's versions and their functions."""
+"""An app's versions and their functions. All are stored by field name."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 
@@ -11,8 +12,24 @@ class FunctionSpec:
     memory_mb: int | None = None
     timeout_s: float | None = None
     retries: int = 0
+    retry_backoff_s: float = 0.0
     cpu_cores: int = 1
     fork: bool = True
+    secrets: tuple[str, ...] = ()
+    schedule: str | None = None
+    timezone: str = "UTC"
+    # The name of its setup function, and whether that is `async def`.
+    setup: str | None = None
+    setup_is_async: bool = False
+    min_warm: int = 0
+    max_workers: int | None = None
+    concurrency: int = 1
+    keep_payloads: bool = True
+
+
+def image_name(version: str, secrets: Iterable[str], setup_of: str | None) -> str:
+    """Names what a zygote has loaded: a version, with these secrets, set up for this function."""
+    return ":".join((version, ",".join(secrets), setup_of or "")).rstrip(":")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +38,20 @@ class Manifest:
 
     functions: tuple[FunctionSpec, ...] = ()
     fork_hazard: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Requirements:
+    """What an app's environment is built from."""
+
+    # In the syntax of requirements.txt. Its paths are relative to the app.
+    lines: tuple[str, ...]
+    constraints: tuple[str, ...] = ()
+    python: str | None = None
+    # Of the app's own files that the lines name.
+    local_digest: str = ""
+    # The user's index settings, as uv's variables. They may hold passwords, so are never shown.
+    index: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +65,10 @@ class Code:
     # `roost run` sets these two, so that relative paths and tracebacks mean what they do locally.
     cwd: str | None = None
     origin: str | None = None
+    # None to run in the server's own environment.
+    requirements: Requirements | None = None
+    # For a detached run: the module whose `main` is to be callable.
+    entry: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +81,8 @@ class Version:
     ephemeral: bool = False
     # Made on an embedded server, so its calls have nobody to return to after a restart.
     embedded: bool = False
+    # The version that it replaced, to which a rollback returns.
+    previous: str | None = None
 
     @property
     def id(self) -> str:

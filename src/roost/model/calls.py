@@ -10,7 +10,8 @@ from roost.model.errors import NotFound
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Start = Literal["warm", "fork", "cold"]
 FailureKind = Literal["exception", "timeout", "memory", "crash", "node_lost", "bad_result"]
-Encoding = Literal["pickle", "json", "bytes"]
+# "plain" is for the arguments of an SDK caller who may not send pickles.
+Encoding = Literal["pickle", "json", "bytes", "plain"]
 Stream = Literal["stdout", "stderr"]
 
 DEFAULT_NAMESPACE = "default"

@@ -34,7 +34,7 @@ class Unavailable(RoostError):
 
 
 class LoadFailed(RoostError):
-    """Importing an app failed. The message holds its traceback."""
+    """An app could not be built, imported or set up. The message holds the traceback."""
 
 
 class Cancelled(RoostError):
@@ -67,6 +67,7 @@ ERRORS_BY_STATUS: dict[int, type[RoostError]] = {
     401: Unauthorized,
     403: Forbidden,
     404: NotFound,
+    409: Cancelled,
     413: TooLarge,
     422: LoadFailed,
     429: Busy,

@@ -37,7 +37,7 @@ class WorkerReport:
 @dataclass(frozen=True, slots=True)
 class NodeReport:
     workers: tuple[WorkerReport, ...] = ()
-    # The memory of each version's zygote.
+    # The memory of each zygote, by the name of its image.
     loaded: tuple[tuple[str, int], ...] = ()
     overhead_cores: float | None = None
     foreign_cores: float | None = None

@@ -44,6 +44,8 @@ class Usage:
     net_bytes: int | None
     peak_memory_bytes: int | None
     partial: tuple[str, ...] = ()
+    # Other calls ran in the same worker meanwhile, and these figures are this one's equal share.
+    shared: bool = False
 
 
 def rates_between(old: Sample, new: Sample) -> Rates | None:

@@ -46,18 +46,43 @@ class Call(Generic[R_co]):
             context.unseen.discard(self.id)
         return cast(R_co, self._outcome.result())
 
+    async def result_async(self, timeout_s: float | None = None) -> R_co:
+        """`result`, to await. Cancelling the task leaves the call running."""
+        import asyncio
+
+        from roost.sdk import awaiting
+
+        if self._outcome is None:
+            try:
+                self._outcome = await asyncio.wait_for(awaiting.outcome_of(self.id), timeout_s)
+            except TimeoutError:
+                raise TimeoutError(f"call {self.id} has not finished after {timeout_s} s") from None
+        if context.unseen is not None:
+            context.unseen.discard(self.id)
+        return cast(R_co, await awaiting.value_of(self._outcome))
+
     def status(self) -> str:
         """`queued`, `running`, `succeeded`, `failed` or `cancelled`."""
         from roost.sdk.transport import request_json
 
+        if self._outcome is not None:
+            return self._outcome.status
         return str(request_json("GET", f"/v1/calls/{self.id}")["status"])
 
     def cancel(self) -> bool:
         """Stop the call and the calls that it made. False if it had already ended otherwise."""
         from roost.sdk.transport import request_json
 
+        if self._outcome is not None:
+            return self._outcome.status == "cancelled"
         status = request_json("POST", f"/v1/calls/{self.id}/cancel")["status"]
         return status not in ("succeeded", "failed")
+
+    async def cancel_async(self) -> bool:
+        """`cancel`, to await."""
+        import asyncio
+
+        return await asyncio.to_thread(self.cancel)
 
     def __reduce__(self) -> tuple[type[Call[Any]], tuple[str]]:
         return Call, (self.id,)

@@ -10,6 +10,7 @@ from roost.model.calls import format_id
 from roost.model.errors import Busy, InvalidInput, RoostError, TooLarge
 from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PAYLOAD_BYTES, MB, over_limit
 from roost.sdk.context import context
+from roost.sdk.function import Function
 from roost.sdk.outcome import Outcome
 from roost.sdk.transport import request, request_json
 from roost.wire import frames, values
@@ -29,6 +30,10 @@ class Target(NamedTuple):
     # None for whichever version is current.
     version: str | None
     options: dict[str, float]
+    # The token may not send pickles, which could run any code in a worker.
+    json_only: bool = False
+    # Under `roost.inline()`, the function itself.
+    inline: Function[..., Any] | None = None
 
 
 class Accepted(NamedTuple):
@@ -44,7 +49,15 @@ def new_key() -> str:
     return os.urandom(8).hex()
 
 
-def encode_arguments(function: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+def encode_arguments(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+    function = target.function
+    if target.json_only:
+        try:
+            return values.dumps_plain(args, kwargs)
+        except (TypeError, ValueError) as error:
+            raise InvalidInput(
+                f"a token that can only invoke sends JSON values, or one bytes value: {error}"
+            ) from None
     try:
         data = values.dumps((args, kwargs))
     except Exception as error:
@@ -66,8 +79,8 @@ def encode_arguments(function: str, args: tuple[Any, ...], kwargs: dict[str, Any
     return data
 
 
-def upload_if_large(data: bytes) -> Arguments:
-    return upload(data) if len(data) > UPLOAD_ABOVE_BYTES else data
+def upload_if_large(target: Target, data: bytes) -> Arguments:
+    return upload(data) if len(data) > UPLOAD_ABOVE_BYTES and target.inline is None else data
 
 
 def upload(data: bytes) -> str:
@@ -75,16 +88,26 @@ def upload(data: bytes) -> str:
 
 
 def submit(
-    target: Target, batch: list[Arguments], key: str, *, job: bool = False, wait_s: float = 0.0
+    target: Target,
+    batch: list[Arguments],
+    key: str,
+    *,
+    job: dict[str, Any] | None = None,
+    wait_s: float = 0.0,
 ) -> Accepted:
     """Raises Busy if the queue has room for none of them."""
+    if target.inline is not None and context.inline is not None:
+        ran = [context.inline.run(target, each) for each in batch if isinstance(each, bytes)]
+        return Accepted([outcome.id for outcome in ran], "", ran)
+    parent = context.task_call_id.get() or context.call_id
     header = {
         "function": target.function,
         "version": target.version,
         "key": key,
         "job": job,
-        "parent": context.call_id and format_id(context.call_id),
+        "parent": parent and format_id(parent),
         "wait_s": wait_s,
+        "plain": target.json_only,
         "blobs": {index: each for index, each in enumerate(batch) if isinstance(each, str)},
         **target.options,
     }
@@ -99,7 +122,7 @@ def submit_one(target: Target, arguments: bytes, *, wait: bool) -> Accepted:
     If that is interrupted, as by Ctrl-C, the call is cancelled.
     """
     key = new_key()
-    batch = [upload_if_large(arguments)]
+    batch = [upload_if_large(target, arguments)]
     backoff_s = 0.005
     try:
         while True:
@@ -114,7 +137,8 @@ def submit_one(target: Target, arguments: bytes, *, wait: bool) -> Accepted:
     except RoostError:
         raise
     except BaseException:
-        cancel_submitted(key)
+        if target.inline is None:
+            cancel_submitted(key)
         raise
     return accepted
 

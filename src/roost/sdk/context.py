@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -9,6 +10,7 @@ if TYPE_CHECKING:
 
     from roost.sdk.function import Function
     from roost.sdk.home import Address
+    from roost.sdk.inline import InlineCalls
 
 
 class Context:
@@ -21,6 +23,9 @@ class Context:
         # In a worker: its credential, and the call that it is running.
         self.address: Address | None = None
         self.call_id: int | None = None
+        # In a worker that runs several calls at once, each task has its own.
+        self.task_call_id: ContextVar[int | None] = ContextVar("call", default=None)
+        self.inline: InlineCalls | None = None
         # Under `roost run`: returns once output is shown up to a cursor, and these calls' in full.
         self.await_output: Callable[[str, list[str]], None] | None = None
         # Under `roost run`: the spawned calls whose outcome nobody has asked for.

@@ -7,6 +7,8 @@ from roost.model.errors import Unavailable
 
 SERVER_FILE = "server.json"
 SERVER_FILE_FORMAT = 1
+# Of the tokens that `roost token` and `roost namespace` make.
+TOKEN_PREFIX = "roost_"
 
 
 class Address(NamedTuple):
@@ -48,4 +50,7 @@ def find_address() -> Address:
             f"no server is running on {home}; start one with `roost serve`, "
             "or set ROOST_URL and ROOST_TOKEN"
         )
+    # An embedded server knows the tokens in its store, but not one that `roost serve` was given.
+    if token and (token.startswith(TOKEN_PREFIX) or not local.embedded):
+        return local._replace(token=token)
     return local

@@ -3,19 +3,27 @@
 import importlib
 import sys
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from roost.model.errors import InvalidInput
 from roost.sdk.context import context
 from roost.sdk.function import Function
 
+DETACHED_MAIN = "__main__"
 
-def import_app(root: str, modules: Iterable[str]) -> dict[str, Function[..., Any]]:
-    """Import the modules under their own names, never as `__main__`. Returns the functions."""
+
+def import_app(
+    root: str, modules: Iterable[str], entry: str | None = None
+) -> dict[str, Function[..., Any]]:
+    """Import the modules under their own names, never as `__main__`. Returns the functions.
+
+    For a detached run, the `main` of the module `entry` becomes one of them.
+    """
     sys.path.insert(0, root)
     context.importing = True
     try:
-        for module in modules:
+        for module in (*modules, *filter(None, [entry])):
             importlib.import_module(module)
     finally:
         context.importing = False
@@ -27,4 +35,8 @@ def import_app(root: str, modules: Iterable[str]) -> dict[str, Function[..., Any
                 f"two functions are named {each._name}, in {other.__module__} and "
                 f"{each.__module__}; rename one, or use @roost.function(name=...)"
             )
+    if entry is not None:
+        from roost.sdk.run.program import run_detached
+
+        functions[DETACHED_MAIN] = Function(partial(run_detached, entry), DETACHED_MAIN, {}, None)
     return functions

@@ -16,6 +16,7 @@ from typing import Any
 
 from roost.model.errors import Busy, InvalidInput
 from roost.model.limits import MB
+from roost.model.options import check_option
 from roost.sdk import client
 from roost.sdk.outcome import Outcome
 from roost.sdk.progress import Progress
@@ -50,16 +51,9 @@ class _Item:
 class MapResults(Iterator[Any]):
     """The iterator that users hold. Dropping it cancels what has not finished."""
 
-    def __init__(
-        self,
-        target: client.Target,
-        inputs: tuple[Iterable[Any], ...],
-        return_exceptions: bool,
-        progress: bool | None,
-    ) -> None:
-        self._unused: str | None = None
-        self._results = _Job(target, inputs, progress).results(return_exceptions)
-        self._unused = target.function
+    def __init__(self, job: "Job") -> None:
+        self._results = job.results()
+        self._unused: str | None = job.function
 
     def __next__(self) -> Any:
         self._unused = None
@@ -75,35 +69,58 @@ class MapResults(Iterator[Any]):
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-class _Job:
+class Job:
     def __init__(
-        self, target: client.Target, inputs: tuple[Iterable[Any], ...], progress: bool | None
+        self,
+        target: client.Target,
+        inputs: tuple[Iterable[Any], ...],
+        /,
+        *,
+        star: bool,
+        return_exceptions: bool = False,
+        ordered: bool = True,
+        max_concurrency: int | None = None,
+        progress: bool | None = None,
     ) -> None:
+        if not inputs:
+            raise TypeError(f"{target.function}.map() needs an iterable of inputs")
+        check_option("max_concurrency", max_concurrency)
+        self.function = target.function
+        # Another thread sets this to end the map within one poll.
+        self.abandoned = False
         self._target = target
         self._key = client.new_key()
-        total = min(operator.length_hint(each, -1) for each in inputs)
-        self._progress = Progress(target.function, total if total >= 0 else None, progress)
+        self._star = star
+        self._return_exceptions = return_exceptions
+        self._ordered = ordered
+        hint = min(operator.length_hint(each, -1) for each in inputs)
+        total = hint if hint >= 0 else None
+        self._about = {"total": total, "max_concurrency": max_concurrency}
+        self._progress = Progress(target.function, total, progress)
         self._inputs: Iterator[tuple[int, tuple[Any, ...]]] | None
-        self._inputs = enumerate(zip(*inputs, strict=False))
+        self._inputs = enumerate(map(tuple, inputs[0]) if star else zip(*inputs, strict=False))
         self._input_error: Exception | None = None
+        # What is to be yielded, in order: every item, or if order does not matter the finished.
         self._window: deque[_Item] = deque()
         self._window_bytes = 0
         self._unsent: deque[_Item] = deque()
         self._unfinished: dict[str, _Item] = {}
         self._batch_calls = BATCH_CALLS
 
-    def results(self, return_exceptions: bool) -> Generator[Any, None, None]:
+    def results(self) -> Generator[Any, None, None]:
         window = self._window
         try:
-            while self._inputs is not None or window:
+            while self._inputs is not None or window or self._unfinished or self._unsent:
+                if self.abandoned:
+                    return
                 self._advance()
                 while window and window[0].outcome is not None:
                     item = window.popleft()
                     self._window_bytes -= item.size_bytes
-                    yield self._result(item, return_exceptions)
+                    yield self._result(item)
         finally:
             self._progress.close()
-            if self._unfinished or self._unsent:
+            if (self._unfinished or self._unsent) and self._target.inline is None:
                 client.cancel_submitted(self._key)
         if self._input_error is not None:
             raise self._input_error
@@ -114,7 +131,7 @@ class _Job:
         held = bool(self._unsent) and not self._send()
         if self._unfinished:
             more_to_send = not held and (bool(self._unsent) or self._has_room())
-            ready = self._window[0].outcome is not None
+            ready = bool(self._window) and self._window[0].outcome is not None
             self._collect(0.0 if more_to_send or ready else POLL_WAIT_S)
         elif held:
             # Others have filled the queue, so no outcome of ours will say when it has room.
@@ -141,14 +158,17 @@ class _Job:
                 self._input_error = None if isinstance(error, StopIteration) else error
                 self._inputs = None
                 return
-            self._window.append(item)
+            if self._ordered:
+                self._window.append(item)
             try:
-                data = client.encode_arguments(self._target.function, item.args, {})
+                data = client.encode_arguments(self._target, item.args, {})
             except InvalidInput as error:
-                item.outcome = error
-                self._progress.count(failed=True)
+                self._finish(item, error)
             else:
-                item.arguments, item.size_bytes = client.upload_if_large(data), len(data)
+                item.arguments, item.size_bytes = (
+                    client.upload_if_large(self._target, data),
+                    len(data),
+                )
                 self._window_bytes += item.size_bytes
                 self._unsent.append(item)
             if self._window_bytes >= until_bytes or time.monotonic() >= deadline_s:
@@ -156,9 +176,11 @@ class _Job:
 
     def _send(self) -> bool:
         """False if the queue is full."""
-        batch = [item.arguments for item in islice(self._unsent, self._batch_calls)]
+        items = list(islice(self._unsent, self._batch_calls))
+        batch = [item.arguments for item in items]
+        job = {**self._about, "indexes": [item.index for item in items]}
         try:
-            accepted = client.submit(self._target, batch, self._key, job=True)
+            accepted = client.submit(self._target, batch, self._key, job=job)
         except Busy:
             self._batch_calls = max(1, self._batch_calls // 2)
             return False
@@ -168,17 +190,24 @@ class _Job:
             item = self._unfinished[call_id] = self._unsent.popleft()
             item.arguments = b""
         self._batch_calls = min(BATCH_CALLS, max(2 * len(accepted.ids), self._batch_calls // 2))
+        for outcome in accepted.outcomes:
+            self._finish(self._unfinished.pop(outcome.id), outcome)
         return len(accepted.ids) == len(batch)
 
     def _collect(self, wait_s: float) -> None:
         for outcome in client.poll(list(islice(self._unfinished, POLLED_CALLS)), wait_s):
-            item = self._unfinished.pop(outcome.id)
-            item.outcome = outcome
+            self._finish(self._unfinished.pop(outcome.id), outcome)
+
+    def _finish(self, item: _Item, outcome: Outcome | InvalidInput) -> None:
+        item.outcome = outcome
+        if not self._ordered:
+            self._window.append(item)
+        if isinstance(outcome, Outcome):
             item.size_bytes += len(outcome.data or b"")
             self._window_bytes += len(outcome.data or b"")
-            self._progress.count(failed=outcome.status != "succeeded")
+        self._progress.count(failed=isinstance(outcome, Exception) or outcome.status != "succeeded")
 
-    def _result(self, item: _Item, return_exceptions: bool) -> Any:
+    def _result(self, item: _Item) -> Any:
         try:
             if not isinstance(item.outcome, Outcome):
                 raise item.outcome or AssertionError("only finished items are yielded")
@@ -186,13 +215,13 @@ class _Job:
         except ConnectionLost:
             raise
         except Exception as error:
-            given = item.args[0] if len(item.args) == 1 else item.args
+            given = item.args[0] if len(item.args) == 1 and not self._star else item.args
             # An exception that refuses attributes is still the one to raise.
             with suppress(Exception):
                 vars(error).update(roost_index=item.index, roost_input=given)
                 error.add_note(
                     f"from {self._target.function}.map, input {item.index}: {_short.repr(given)}"
                 )
-            if return_exceptions:
+            if self._return_exceptions:
                 return error
             raise

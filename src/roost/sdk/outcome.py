@@ -24,10 +24,12 @@ class Outcome(NamedTuple):
     encoding: str | None
     # None for a large value, which is fetched only when it is needed.
     data: bytes | None
+    # What a call under `roost.inline()` raised.
+    raised: Exception | None = None
 
     def result(self) -> Any:
         if self.status != "succeeded":
-            raise self._exception()
+            raise self.raised or self._exception()
         data = self._fetch()
         try:
             return self._decode(data)

@@ -8,7 +8,7 @@ import socket
 import threading
 import time
 from typing import Any, cast
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 from roost.model.errors import (
     ERRORS_BY_STATUS,
@@ -21,8 +21,8 @@ from roost.sdk.context import context
 from roost.sdk.home import Address, find_address
 
 CONNECT_TIMEOUT_S = 10
-# Longer than any wait that a request asks of the server, the import of an app included.
-REPLY_TIMEOUT_S = 660
+# Longer than any wait that a request asks of the server, a whole deploy included.
+REPLY_TIMEOUT_S = 3700
 # Well under the server's own limit, so that it never closes a connection as a request leaves.
 IDLE_REUSE_S = 30
 # How long a request that is safe to repeat waits for a restarting server.
@@ -73,6 +73,8 @@ class _Link:
             connection.connect()
             cast(socket.socket, connection.sock).settimeout(REPLY_TIMEOUT_S)
         headers = {"Authorization": f"Bearer {self.address.token}".strip(), **(headers or {})}
+        if namespace := os.environ.get("ROOST_NAMESPACE"):
+            headers["Roost-Namespace"] = quote(namespace.strip(), errors="backslashreplace")
         connection.request(method, self.prefix + path, body, headers)
         # Left to its finalizer, closing would swallow a Ctrl-C that came at that moment.
         with connection.getresponse() as response:
@@ -107,6 +109,12 @@ def request(
 def request_json(method: str, path: str, body: object = None, *, patient: bool = False) -> Any:
     data = None if body is None else json.dumps(body).encode()
     return json.loads(request(method, path, data, patient=patient))
+
+
+def get(path: str, *, patient: bool = False, **query: object) -> Any:
+    given = {name: value for name, value in query.items() if value is not None}
+    encoded = urlencode(given, errors="backslashreplace")
+    return request_json("GET", f"{path}?{encoded}" if given else path, patient=patient)
 
 
 def _request_once(

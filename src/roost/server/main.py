@@ -20,6 +20,7 @@ from roost.bus.transport import Bus, LocalBus
 from roost.controller.controller import Controller
 from roost.controller.settings import ControllerSettings
 from roost.host.cgroups import Cgroups
+from roost.host.environments import Environments
 from roost.invoker.invoker import Invoker
 from roost.invoker.site import Site
 from roost.model.errors import InvalidInput
@@ -32,6 +33,7 @@ from roost.store.blobs import Blobs
 from roost.store.sqlite import SqliteStore
 
 MAX_TOKEN_CHARS = 1024
+COLLECT_ENVIRONMENTS_EVERY_S = 3600
 
 log = logging.getLogger("roost")
 
@@ -78,7 +80,9 @@ async def _run(
         controller = Controller(controller_settings, store, blobs, bus, os.urandom(32))
         stack.callback(controller.journal.close)
         await controller.start()
-        invokers = _start_invokers(settings, home, url, bus, blobs, cgroups)
+        environments = Environments(home.path / "envs")
+        stack.callback(asyncio.create_task(_collect(environments, controller)).cancel)
+        invokers = _start_invokers(settings, home, url, bus, blobs, cgroups, environments)
         http = HttpServer(make_app(controller, token))
         serving = asyncio.create_task(http.serve([listener]))
         serving.add_done_callback(lambda _: stop.set())
@@ -114,19 +118,34 @@ def _controller_settings(settings: Settings) -> ControllerSettings:
 
 
 def _start_invokers(
-    settings: Settings, home: Home, url: str, bus: Bus, blobs: Blobs, cgroups: Cgroups
+    settings: Settings,
+    home: Home,
+    url: str,
+    bus: Bus,
+    blobs: Blobs,
+    cgroups: Cgroups,
+    environments: Environments,
 ) -> list[Invoker]:
     invokers = []
     for info in slice_machine(settings, cgroups):
         scratch = home.path / "nodes" / info.name
         site = Site(
-            info, bus.to_controller, blobs, cgroups, scratch, url, settings.keep_alive_s,
-            overhead_share=1 / settings.nodes,
+            info, bus.to_controller, blobs, cgroups, environments, scratch, url,
+            settings.keep_alive_s, overhead_share=1 / settings.nodes,
         )  # fmt: skip
         invokers.append(invoker := Invoker(site))
         bus.attach_node(info.name, invoker.receive)
         invoker.start()
     return invokers
+
+
+async def _collect(environments: Environments, controller: Controller) -> None:
+    while True:
+        codes = [version.code for version in controller.catalog.versions.values()]
+        await asyncio.to_thread(
+            environments.collect, [c.requirements for c in codes if c.requirements]
+        )
+        await asyncio.sleep(COLLECT_ENVIRONMENTS_EVERY_S)
 
 
 def _stop_events(home: Home, *, embedded: bool) -> tuple[asyncio.Event, asyncio.Event]:

@@ -94,6 +94,11 @@ class Blobs:
             _sync(self._root)
         return digest
 
+    def delete(self, digest: str, untouched_since: float) -> None:
+        with suppress(FileNotFoundError):
+            if self.path(digest).stat().st_mtime <= untouched_since:
+                self.path(digest).unlink()
+
     def collect(self, referenced: set[str], untouched_since: float) -> None:
         """Delete the blobs that nothing refers to, except those new enough to be about to be."""
         for entry in os.scandir(self._root):

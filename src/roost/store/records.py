@@ -1,8 +1,9 @@
 """A call as it is stored, and the interface of a store."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -11,8 +12,11 @@ from roost.model.calls import Encoding, Failure, LogChunk, Payload, Start, Statu
 from roost.model.nodes import Placement
 from roost.model.usage import Usage
 from roost.policy.nodes.profile import Profile
+from roost.store.entities import Entity, Job
 
 LISTED_RESULT_BYTES = 4096
+
+E = TypeVar("E", bound=Entity)
 
 
 class Record(Struct, omit_defaults=True):
@@ -34,7 +38,18 @@ class Record(Struct, omit_defaults=True):
     memory_mb: int | None = None
     timeout_s: float | None = None
     retries: int = 0
+    retry_backoff_s: float = 0.0
+    max_concurrency: int | None = None
+    keep_payloads: bool = True
+    # The place of its input in its job.
+    job_index: int | None = None
+    # The firing that it is for.
+    scheduled_at: float | None = None
+    # The id of the invoke-only token that made it, which may read it.
+    caller: str | None = None
     attempts: int = 0
+    # Its next attempt waits until then.
+    not_before: float | None = None
     started_at: float | None = None
     finished_at: float | None = None
     failure: Failure | None = None
@@ -87,9 +102,13 @@ class LogFilter:
 class Batch(NamedTuple):
     """What one commit writes. Profiles are keyed by namespace and function."""
 
-    calls: Sequence[StoredCall]
+    calls: Sequence[StoredCall] = ()
     logs: Sequence[LogChunk] = ()
     profiles: Sequence[tuple[tuple[str, str], Profile]] = ()
+    jobs: Sequence[Job] = ()
+    entities: Sequence[Entity] = ()
+    # It replaces something that should leave no trace in the store's files.
+    scrub: bool = False
 
 
 class Store(Protocol):
@@ -111,6 +130,24 @@ class Store(Protocol):
 
     async def read_logs(self, which: LogFilter, after: int | None, limit: int) -> list[LogChunk]:
         """Oldest first: the first `limit` after the cursor, or without one the last `limit`."""
+
+    async def get_job(self, namespace: str, job_id: str) -> Job | None: ...
+
+    async def list_jobs(self, namespace: str, limit: int) -> list[Job]:
+        """Newest first."""
+
+    async def count_calls(self, job: Job) -> Counter[str]:
+        """By status."""
+
+    async def unsuccessful_calls(self, job: Job, limit: int) -> list[StoredCall]:
+        """Those that failed or were cancelled, oldest first, with their arguments."""
+
+    async def load_entities(self, kind: type[E]) -> list[E]: ...
+
+    async def delete_entity(self, entity: Entity) -> None: ...
+
+    async def delete_app(self, namespace: str, app: str) -> None:
+        """Leave it without a current version."""
 
     async def load_profiles(self) -> dict[tuple[str, str], Profile]: ...
 

@@ -37,7 +37,7 @@ MIGRATIONS: Sequence[Migration] = (
             arguments BLOB
         )""",
         "CREATE INDEX calls_by_function ON calls (function)",
-        "CREATE INDEX calls_by_job ON calls (job) WHERE job IS NOT NULL",
+        "CREATE INDEX calls_by_job ON calls (job, status) WHERE job IS NOT NULL",
         "CREATE INDEX calls_by_parent ON calls (parent) WHERE parent IS NOT NULL",
         "CREATE INDEX calls_by_status ON calls (status) WHERE status != 'succeeded'",
         """CREATE INDEX calls_with_blobs ON calls (arguments_blob, value_blob, blob_bytes)
@@ -59,6 +59,21 @@ MIGRATIONS: Sequence[Migration] = (
             name TEXT NOT NULL,
             version TEXT NOT NULL,
             PRIMARY KEY (namespace, name)
+        )""",
+        """CREATE TABLE jobs (
+            namespace TEXT NOT NULL,
+            id TEXT NOT NULL,
+            created_at REAL NOT NULL,
+            job TEXT NOT NULL,
+            PRIMARY KEY (namespace, id)
+        )""",
+        "CREATE INDEX jobs_by_age ON jobs (namespace, created_at)",
+        """CREATE TABLE entities (
+            kind TEXT NOT NULL,
+            namespace TEXT NOT NULL,
+            name TEXT NOT NULL,
+            entity TEXT NOT NULL,
+            PRIMARY KEY (kind, namespace, name)
         )""",
         """CREATE TABLE profiles (
             namespace TEXT NOT NULL,

@@ -7,6 +7,8 @@ handing them to a thread would. Whatever may scan or sync runs in threads, on ot
 import asyncio
 import sqlite3
 import threading
+import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -20,10 +22,12 @@ from roost.model.calls import LogChunk, Payload
 from roost.model.errors import InvalidInput, Unavailable
 from roost.model.limits import MB
 from roost.policy.nodes.profile import Profile
+from roost.store.entities import KINDS, Entity, Job
 from roost.store.records import (
     LISTED_RESULT_BYTES,
     Batch,
     CallFilter,
+    E,
     LogFilter,
     Record,
     StoredCall,
@@ -35,6 +39,7 @@ CHECKPOINT_EVERY_S = 1.0
 # finishes the job, which lets the log start over.
 MAX_WAL_PAGES = 16_000
 PRUNE_CALLS_PER_COMMIT = 500
+EMPTY_JOB_KEPT_S = 3600
 MAX_LOG_BYTES_PER_READ = 4 * MB
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -51,27 +56,31 @@ class SqliteStore:
         """With `durable`, a commit waits for the disk and so survives a loss of power."""
         self._path = path
         try:
+            # It holds secrets, and SQLite gives its other files the same permissions.
+            path.touch(0o600)
             self._db = self._connect()
             migrate(self._db, str(path))
             # Finds gross damage now. A full check would read the whole file at every start.
             for table in ("calls", "logs", "versions", "apps", "profiles"):
                 self._db.execute(f"SELECT max(rowid) FROM {table}").fetchall()
             self._db.execute("PRAGMA journal_mode = WAL")
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise InvalidInput(f"cannot open the store {path}: {error}") from None
         self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
         self._db.execute(f"PRAGMA wal_autocheckpoint = {MAX_WAL_PAGES}")
         self._db.execute(f"PRAGMA journal_size_limit = {80 * MB}")
+        # Deleted secrets and payloads are overwritten, not just unlinked.
+        self._db.execute("PRAGMA secure_delete = ON")
         self._reader = self._connect()
         self._read_thread = ThreadPoolExecutor(1, thread_name_prefix="roost-read")
         self._closing = threading.Event()
-        self._written = False
+        self._written = self._scrub = False
         self._checkpointer = threading.Thread(target=self._checkpoint, daemon=True)
         self._checkpointer.start()
 
     async def write(self, batch: Batch) -> None:
         rows = [_call_row(call) for call in batch.calls]
-        if len(rows) == 1 and not batch.logs and not batch.profiles:
+        if len(rows) == 1 and not any(batch[1:]):
             # One statement is a transaction by itself, and a quarter quicker.
             self._written = True
             try:
@@ -84,8 +93,17 @@ class SqliteStore:
             if batch.logs:
                 db.executemany("INSERT INTO logs VALUES (?,?,?,?,?,?,?)", batch.logs)
             for key, profile in batch.profiles:
-                row = (*key, msgspec.json.encode(profile).decode())
+                row = (*key, _to_json(profile))
                 db.execute("INSERT OR REPLACE INTO profiles VALUES (?,?,?)", row)
+            for job in batch.jobs:
+                values = (job.namespace, job.id, job.created_at, _to_json(job))
+                db.execute("INSERT OR REPLACE INTO jobs VALUES (?,?,?,?)", values)
+            for entity in batch.entities:
+                db.execute(
+                    "INSERT OR REPLACE INTO entities VALUES (?,?,?,?)",
+                    (*_key(entity), _to_json(entity)),
+                )
+        self._scrub |= batch.scrub
 
     async def last_id(self) -> int:
         query = "SELECT max(id) FROM calls UNION ALL SELECT max(id) FROM logs"
@@ -147,6 +165,50 @@ class SqliteStore:
 
         return await asyncio.get_running_loop().run_in_executor(self._read_thread, read)
 
+    async def get_job(self, namespace: str, job_id: str) -> Job | None:
+        query = "SELECT job FROM jobs WHERE namespace = ? AND id = ?"
+        with _reading():
+            row = self._db.execute(query, (namespace, job_id)).fetchone()
+        return msgspec.json.decode(row[0], type=Job) if row else None
+
+    async def list_jobs(self, namespace: str, limit: int) -> list[Job]:
+        query = "SELECT job FROM jobs WHERE namespace = ? ORDER BY created_at DESC LIMIT ?"
+        rows = await self._scan(query, namespace, limit)
+        return [msgspec.json.decode(text, type=Job) for (text,) in rows]
+
+    async def count_calls(self, job: Job) -> Counter[str]:
+        query = "SELECT status, count(*) FROM calls WHERE job = ? AND namespace = ? GROUP BY status"
+        return Counter(dict(await self._scan(query, job.id, job.namespace)))
+
+    async def unsuccessful_calls(self, job: Job, limit: int) -> list[StoredCall]:
+        rows = await self._scan(
+            "SELECT record, arguments FROM calls WHERE job = ? AND namespace = ? "
+            "AND status IN ('failed', 'cancelled') ORDER BY id LIMIT ?",
+            job.id,
+            job.namespace,
+            limit,
+        )
+        return [
+            StoredCall(_decode_record(row[0]), row[1] and _decode_payload(row[1])) for row in rows
+        ]
+
+    async def load_entities(self, kind: type[E]) -> list[E]:
+        rows = await self._scan(
+            "SELECT entity FROM entities WHERE kind = ? ORDER BY rowid", KINDS[kind]
+        )
+        return [msgspec.json.decode(text, type=kind) for (text,) in rows]
+
+    async def delete_entity(self, entity: Entity) -> None:
+        with self._transaction() as db:
+            db.execute(
+                "DELETE FROM entities WHERE kind = ? AND namespace = ? AND name = ?", _key(entity)
+            )
+        self._scrub = True
+
+    async def delete_app(self, namespace: str, app: str) -> None:
+        with self._transaction() as db:
+            db.execute("DELETE FROM apps WHERE namespace = ? AND name = ?", (namespace, app))
+
     async def load_profiles(self) -> dict[tuple[str, str], Profile]:
         return {
             (namespace, function): msgspec.json.decode(text, type=Profile)
@@ -155,8 +217,9 @@ class SqliteStore:
 
     async def add_version(self, version: Version) -> None:
         with self._transaction() as db:
-            text = msgspec.json.encode(version).decode()
-            db.execute("INSERT INTO versions VALUES (?,?)", (version.id, text))
+            db.execute(
+                "INSERT OR IGNORE INTO versions VALUES (?,?)", (version.id, _to_json(version))
+            )
             if not version.ephemeral:
                 row = (version.namespace, version.app, version.id)
                 db.execute("INSERT OR REPLACE INTO apps VALUES (?,?,?)", row)
@@ -197,6 +260,7 @@ class SqliteStore:
                 PRUNE_CALLS_PER_COMMIT,
             )
             if not rows:
+                await self._prune_jobs()
                 return
             after = rows[-1][0]
             doomed = []
@@ -219,6 +283,17 @@ class SqliteStore:
         self._read_thread.shutdown()
         self._reader.close()
         self._db.close()
+
+    async def _prune_jobs(self) -> None:
+        # Not the newest, whose first calls may still be waiting for room in the queue.
+        empty = await self._scan(
+            "SELECT namespace, id FROM jobs WHERE created_at < ? "
+            "AND NOT EXISTS (SELECT 1 FROM calls WHERE calls.job = jobs.id)",
+            time.time() - EMPTY_JOB_KEPT_S,
+        )
+        if empty:
+            with self._transaction() as db:
+                db.executemany("DELETE FROM jobs WHERE namespace = ? AND id = ?", empty)
 
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self._path, timeout=2, isolation_level=None, check_same_thread=False)
@@ -249,12 +324,18 @@ class SqliteStore:
 
     def _checkpoint(self) -> None:
         with closing(self._connect()) as db:
+            # Emptying the log holds up commits, so it does not wait long for readers.
+            db.execute("PRAGMA busy_timeout = 20")
             while not self._closing.wait(CHECKPOINT_EVERY_S):
-                if self._written:
+                if self._written or self._scrub:
                     self._written = False
                     # A full disk also fails the next commit, which reports it.
                     with suppress(sqlite3.OperationalError):
                         db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+                        if self._scrub:
+                            self._scrub = False
+                            if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
+                                self._scrub = True
 
 
 class _Where:
@@ -277,6 +358,14 @@ class _Where:
 
     def __str__(self) -> str:
         return " AND ".join(self.clauses)
+
+
+def _to_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _key(entity: Entity) -> tuple[str, str, str]:
+    return KINDS[type(entity)], entity.namespace, entity.name
 
 
 def _unavailable(verb: str, error: sqlite3.DatabaseError) -> Unavailable:

@@ -9,7 +9,9 @@ too, so it can take back any call that the worker has not begun. Results return 
 
 import struct
 
-PICKLE, JSON, BYTES = range(3)
+PICKLE, JSON, BYTES, PLAIN = range(4)
+# In place of an encoding: stop this call. Only a worker that runs several at once is sent that.
+CANCEL = 255
 
 # Zygote to invoker: (event, worker, number, CPU seconds). The number is the zygote's resident
 # bytes for LOADED, the pid for FORKED, the errno for FORK_FAILED and the wait status for EXITED.
@@ -21,14 +23,15 @@ WORKER_DESCRIPTORS = 5
 MAX_DATAGRAM_BYTES = 128 * 1024
 
 # Invoker to worker: (call, the arguments' encoding, the result's encoding, whether what follows is
-# the path of the arguments instead of the arguments). A result asked for as BYTES is sent as JSON
-# unless the function returned bytes.
-CALL = struct.Struct("<qBB?")
+# the path of the arguments instead of the arguments, the timeout or 0). A result asked for as BYTES
+# is sent as JSON unless the function returned bytes.
+CALL = struct.Struct("<qBB?d")
 
 # Worker to invoker: (call, event, flags, the value's encoding, a Reading, then the lengths of the
 # value and of the note that follow). The note is a JSON view of a pickled result, or the failure.
 RESULT = struct.Struct("<qBBB" + "ddddqqqB" + "II")
-READY, NOT_READY, SUCCEEDED, FAILED = range(4)
+# For OUTPUT the value is what the call printed, and the encoding's place names the stream.
+READY, NOT_READY, SUCCEEDED, FAILED, CANCELLED, OUTPUT = range(6)
 
 # The call's output is still in the pipes. The worker waits for one byte before it goes on, so that
 # the next call's output cannot mix with it.
@@ -37,6 +40,8 @@ OUTPUT_PENDING = 1
 SPOOLED = 2
 # The worker exits after this result.
 LAST = 4
+# Other calls ran meanwhile.
+SHARED = 8
 
 
 def spool_name(worker: int, call: int) -> str:

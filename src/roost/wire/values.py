@@ -41,3 +41,21 @@ def restore_exception(
     object.__setattr__(error, "args", args)
     vars(error).update(attributes)
     return error
+
+
+def dumps_plain(args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:
+    """Arguments in a form that runs no code as it is read: a letter for the kind, then the data."""
+    import json
+
+    if len(args) == 1 and not kwargs and isinstance(args[0], bytes):
+        return b"B" + args[0]
+    return b"J" + json.dumps([args, kwargs]).encode()
+
+
+def loads_plain(data: bytes) -> tuple[tuple[object, ...], dict[str, object]]:
+    import json
+
+    if data.startswith(b"B"):
+        return (data[1:],), {}
+    args, kwargs = json.loads(data[1:])
+    return tuple(args), kwargs

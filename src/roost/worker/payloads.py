@@ -7,7 +7,7 @@ from typing import Any
 
 from roost.model.limits import INLINE_RESULT_BYTES, KB, MAX_PAYLOAD_BYTES, over_limit
 from roost.wire import jsonview, values
-from roost.wire.protocol import BYTES, JSON, PICKLE
+from roost.wire.protocol import BYTES, JSON, PICKLE, PLAIN
 
 # An SDK caller does not need the JSON view in the call's record, and should not wait for a large
 # array to be spelled out. Past this size only plain JSON values get one.
@@ -26,7 +26,7 @@ def decode_arguments(encoding: int, data: bytes) -> tuple[tuple[Any, ...], dict[
     if encoding == JSON:
         # The server has checked that this is one object, in UTF-8.
         return (), _decode_json(data.lstrip().decode())[0]
-    return (data,), {}
+    return values.loads_plain(data) if encoding == PLAIN else ((data,), {})
 
 
 def encode_result(value: object, reply: int) -> tuple[int, bytes, bytes]:

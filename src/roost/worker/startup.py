@@ -5,18 +5,20 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from roost.sdk.context import context
 from roost.sdk.function import Function
 from roost.sdk.loading import import_app
 from roost.wire.board import Board
 from roost.worker import failures, prctl
+from roost.worker.channel import Channel
 from roost.worker.forking import reseed, size_thread_pools
 from roost.worker.meter import Meter
-from roost.worker.runner import Channel, Runner
+from roost.worker.runner import Runner, finished
 
 Functions = dict[str, Function[..., Any]]
 
 
-def run_worker(setup: dict[str, Any], fds: list[int], functions: Functions | None) -> None:
+def run_worker(config: dict[str, Any], fds: list[int], functions: Functions | None) -> None:
     """Serve calls until the invoker hangs up. `functions` is None if the app is yet to import."""
     inbox, results, stdout, stderr, board_fd = fds
     os.dup2(stdout, 1)
@@ -27,22 +29,38 @@ def run_worker(setup: dict[str, Any], fds: list[int], functions: Functions | Non
         os.setpgid(0, 0)
         # A daemon that a function starts stays in this worker's tree, to be measured and killed.
         prctl.adopt_orphans()
-        if setup["cgroup"]:
-            _join_cgroup(setup["cgroup"])
-        size_thread_pools(setup["threads"])
+        if config["cgroup"]:
+            _join_cgroup(config["cgroup"])
+        size_thread_pools(config["threads"])
         if functions is None:
-            functions = import_app(setup["root"], setup["modules"])
+            functions = import_app(config["root"], config["modules"], config["entry"])
         else:
             reseed()
-        function = functions.get(setup["function"])
+        function = functions.get(config["function"])
         if function is None or function._local is None:
-            raise LookupError(f"importing the app did not define {setup['function']} this time")
+            raise LookupError(f"importing the app did not define {config['function']} this time")
+        if config["setup_of"] is None:
+            set_up(function)
+        runner = Runner
+        if config["concurrency"] > 1:
+            from roost.worker.shared_runner import SharedRunner
+
+            runner = SharedRunner
         meter = Meter(Board(board_fd))
         os.close(board_fd)
     except BaseException as error:
-        channel.announce(failures.describe_exception(error, setup["root"], setup["origin"]))
+        channel.announce(failures.describe_exception(error, config["root"], config["origin"]))
         return
-    Runner(function._local, channel, meter, setup).serve()
+    runner(function._local, channel, meter, config).serve()
+
+
+def set_up(function: Function[..., Any]) -> None:
+    if function._setup is not None:
+        context.importing = True
+        try:
+            finished(function._setup())
+        finally:
+            context.importing = False
 
 
 def _join_cgroup(path: str) -> None:

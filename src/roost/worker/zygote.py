@@ -1,4 +1,4 @@
-"""The process that imports one version of an app and forks its workers.
+"""The process that imports one version of an app, perhaps calls a setup, and forks workers.
 
 It adopts every orphan beneath it and kills those that no worker owns. When the invoker hangs up,
 by choice or by dying, it kills everything beneath it. So nothing outlives Roost, cgroups or not.
@@ -31,7 +31,7 @@ from roost.worker import failures, prctl
 from roost.worker.forking import fork_hazard, open_descriptors
 from roost.worker.meter import install_hooks
 from roost.worker.proctree import children, kill_tree
-from roost.worker.startup import Functions, run_worker
+from roost.worker.startup import Functions, run_worker, set_up
 
 _DESCRIPTORS = struct.Struct(f"{protocol.WORKER_DESCRIPTORS}i")
 
@@ -49,6 +49,7 @@ class Zygote:
         context.address = Address(config["url"], config["credential"])
         context.app, context.version = config["app"], config["version"]
         sys.argv = [config["app"]]
+        os.environ.update(config["secrets"])
         # This process may have been started long ago, and packages installed since.
         importlib.invalidate_caches()
         hazard = None
@@ -57,8 +58,12 @@ class Zygote:
             os.chdir(config["cwd"])
             if config["preload"]:
                 before = open_descriptors()
-                self._functions = import_app(config["root"], config["modules"])
+                self._functions = import_app(config["root"], config["modules"], config["entry"])
                 hazard = fork_hazard(before)
+                if config["setup_of"] and not hazard:
+                    set_up(self._functions[config["setup_of"]])
+                    hazard = fork_hazard(before)
+                    hazard = hazard and hazard.replace("importing it", "its setup")
             if hazard or config["describe"]:
                 self._write_report(self._manifest(hazard))
         except BaseException as error:
@@ -104,22 +109,22 @@ class Zygote:
         )
         if not message:
             return False
-        setup = {**self._config, **marshal.loads(message)}
+        config = {**self._config, **marshal.loads(message)}
         fds = list(_DESCRIPTORS.unpack(ancillary[0][2]))
         try:
             pid = os.fork()
         except OSError as error:
-            self._tell(protocol.FORK_FAILED, setup["worker"], error.errno or 0)
+            self._tell(protocol.FORK_FAILED, config["worker"], error.errno or 0)
         else:
             if pid == 0:
-                self._become_worker(setup, fds)
-            self._workers[pid] = setup["worker"]
-            self._tell(protocol.FORKED, setup["worker"], pid)
+                self._become_worker(config, fds)
+            self._workers[pid] = config["worker"]
+            self._tell(protocol.FORKED, config["worker"], pid)
         for fd in fds:
             os.close(fd)
         return True
 
-    def _become_worker(self, setup: dict[str, Any], fds: list[int]) -> None:
+    def _become_worker(self, config: dict[str, Any], fds: list[int]) -> None:
         code = 1
         try:
             signal.set_wakeup_fd(-1)
@@ -127,7 +132,7 @@ class Zygote:
             self._control.close()
             os.close(self._wake)
             os.close(self._waker)
-            run_worker(setup, fds, self._functions)
+            run_worker(config, fds, self._functions)
             code = 0
         except BaseException:
             sys.excepthook(*sys.exc_info())
@@ -180,7 +185,7 @@ def main() -> None:
     # While the app imports, nothing here is watching the invoker.
     _kill_group_on_hangup(lifeline)
     install_hooks()
-    message = control.recv(protocol.MAX_DATAGRAM_BYTES)
+    message = control.recv(2 * protocol.MAX_DATAGRAM_BYTES)
     if not message:
         return
     zygote = Zygote(control, marshal.loads(message))

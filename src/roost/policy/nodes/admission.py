@@ -39,11 +39,19 @@ def admit(
         return Refusal("silent", f"no heartbeat for {silent_s:.0f} s")
     if reserved_for is not None and not request.nested and _would_delay(node, request, now_s):
         return Refusal("turn", f"is making room for {reserved_for}, which has waited longer")
-    if gate_cpu and node.busy and not request.overdue:
+    worker = None if request.ahead_of_need else node.warm_worker(request.kind)
+    if worker is not None and worker.calls:
+        # A further call of a worker that is running anyway takes no slot of the node's.
+        return Room("warm", worker)
+    if worker is None and not request.may_start:
+        return Refusal(
+            "max_workers",
+            f"the function's {request.kind.max_workers} workers are busy or elsewhere",
+        )
+    if gate_cpu and node.busy and not (request.overdue or request.ahead_of_need):
         refusal = _cpu_gate(node, request, now_s)
         if refusal is not None:
             return refusal
-    worker = node.warm_worker(request.kind)
     if worker is None:
         refusal = _start_cap(node, request)
         if refusal is not None:
@@ -101,7 +109,7 @@ def _make_room(node: NodeState, request: Request, warm: WorkerState | None) -> R
     if warm is not None:
         need_bytes -= warm.memory_bytes
     else:
-        start = "fork" if request.kind.forks and request.kind.version in node.loaded else "cold"
+        start = "fork" if node.has_loaded(request.kind) else "cold"
         need_workers = 1
     free_bytes = node.free_bytes
     free_workers = node.info.max_workers - len(node.workers)
@@ -112,18 +120,20 @@ def _make_room(node: NodeState, request: Request, warm: WorkerState | None) -> R
         free_workers += sum(worker.has_children for worker in node.busy.values())
 
     evict = []
-    for worker in node.idle.values():
+    # Those kept for `min_warm` go last, and never for a worker that no call needs yet.
+    for worker in sorted(node.idle.values(), key=lambda worker: worker.pinned):
         if free_bytes >= need_bytes and free_workers >= need_workers:
             break
-        if worker is not warm:
+        if worker is not warm and not (worker.pinned and request.ahead_of_need):
             evict.append(worker)
             free_bytes += worker.memory_bytes
             free_workers += 1
     if need_workers > max(0, free_workers):
         return Refusal("workers", f"all {node.info.max_workers} of its workers are busy")
     # With nothing running that could free memory, waiting would not help: the call gets its try.
-    if need_bytes > free_bytes and any(
-        not (request.nested and worker.has_children) for worker in node.busy.values()
+    if need_bytes > free_bytes and (
+        (request.ahead_of_need and len(evict) < len(node.idle))
+        or any(not (request.nested and worker.has_children) for worker in node.busy.values())
     ):
         need_mb, free_mb = math.ceil(need_bytes / MB), max(0, free_bytes // MB)
         return Refusal("memory", f"needs {need_mb:,} MB, has {free_mb:,}")

@@ -6,6 +6,7 @@ measured it. Otherwise a burst would see one stale picture and pile onto one nod
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -26,6 +27,10 @@ class WorkerKind(NamedTuple):
     memory_mb: int | None = None
     cpu_cores: int = 1
     forks: bool = True
+    # What its zygote has loaded, if that is more than the version.
+    image: str | None = None
+    concurrency: int = 1
+    max_workers: int | None = None
 
 
 @dataclass(slots=True)
@@ -46,6 +51,10 @@ class Request:
     nested: bool = False
     # Its function has had nothing running for too long.
     overdue: bool = False
+    # False when its function has all the workers that it may have.
+    may_start: bool = True
+    # It is for a new worker, and no call.
+    ahead_of_need: bool = False
 
     @property
     def assumed_cores(self) -> float:
@@ -66,6 +75,10 @@ class WorkerState:
     used_cores: float | None = None
     # Its call has unfinished children, and presumably waits for them.
     has_children: bool = False
+    # It is there for `min_warm`.
+    pinned: bool = False
+    # It takes no more calls, since one of its secrets has changed.
+    outdated: bool = False
 
 
 @dataclass(slots=True)
@@ -99,9 +112,22 @@ class NodeState:
         return self.info.memory_bytes - self.worker_bytes - self.zygote_bytes
 
     def warm_worker(self, kind: WorkerKind) -> WorkerState | None:
-        """The most recently used, so that the surplus ages out."""
-        workers = self.idle_by_kind.get(kind)
-        return next(reversed(workers.values())) if workers else None
+        """The most recently used, so that the surplus ages out; or else one with a free slot."""
+        if workers := self.idle_by_kind.get(kind):
+            return next(reversed(workers.values()))
+        if kind.concurrency == 1:
+            return None
+        open_workers = [
+            worker
+            for worker in self.busy.values()
+            if worker.calls < kind.concurrency
+            and worker.request.kind == kind
+            and not worker.outdated
+        ]
+        return min(open_workers, key=lambda worker: worker.calls, default=None)
+
+    def has_loaded(self, kind: WorkerKind) -> bool:
+        return kind.forks and (kind.image or kind.version) in self.loaded
 
     def demands(self) -> list[float]:
         """p* of every job that wants any CPU."""
@@ -120,8 +146,11 @@ class NodeState:
         return sum(worker.calls for worker in self.busy.values())
 
     def occupy(self, worker_id: int, request: Request, calls: int, now_s: float) -> WorkerState:
-        """Give calls to an idle worker, or to a new one if the id is new. Keeps `request`."""
+        """Give calls to a worker, or to a new one if the id is new. Keeps `request`."""
         worker = self.workers.get(worker_id)
+        if worker is not None and worker_id in self.busy:
+            worker.calls += calls
+            return worker
         if worker is None:
             worker = self.workers[worker_id] = WorkerState(worker_id, request)
             self.starts_by_version[request.kind.version] += 1
@@ -140,8 +169,9 @@ class NodeState:
         worker = self.workers.get(worker_id)
         if worker is not None and worker.starting:
             self._end_start(worker)
-            if worker.request.kind.forks:
-                self.loaded.setdefault(worker.request.kind.version, 0)
+            kind = worker.request.kind
+            if kind.forks:
+                self.loaded.setdefault(kind.image or kind.version, 0)
 
     def release(self, worker_id: int, calls: int = 1) -> None:
         worker = self.busy.get(worker_id)
@@ -246,6 +276,16 @@ class NodeState:
         del peers[worker.id]
         if not peers:
             del self.idle_by_kind[worker.request.kind]
+
+
+def workers_of(nodes: Sequence[NodeState], kind: WorkerKind) -> list[tuple[NodeState, WorkerState]]:
+    """All of that version of the function, whatever their memory limits."""
+    return [
+        (node, worker)
+        for node in nodes
+        for worker in node.workers.values()
+        if worker.request.kind[:2] == kind[:2]
+    ]
 
 
 def _awaits_children(worker: WorkerState) -> bool:

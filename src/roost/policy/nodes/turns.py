@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Generic, NamedTuple, TypeVar
 
-from roost.model.nodes import Placement
+from roost.model.nodes import Candidate, Placement
 from roost.policy.nodes.admission import Room
 from roost.policy.nodes.place import place
 from roost.policy.nodes.scoring import Policy
-from roost.policy.nodes.state import NodeState, Request, WorkerKind
+from roost.policy.nodes.state import NodeState, Request, WorkerKind, workers_of
 
 OVERDUE_AFTER_S = 1.0
 
@@ -28,6 +28,7 @@ MAX_BATCH_CALLS = 64
 UNSPLIT_BATCH_S = 0.002
 
 T = TypeVar("T")
+Cap = tuple[str, int]
 
 
 @dataclass(slots=True)
@@ -36,6 +37,8 @@ class Lane(Generic[T]):
     depth: int
     # Since when it has had calls waiting and none running.
     neglected_since_s: float
+    # A job with a limit on its running calls has a lane to itself: its id, and the limit.
+    cap: Cap | None = None
     calls: deque[T] = field(default_factory=deque)
     running: int = 0
     turn: int = 0
@@ -56,16 +59,16 @@ class Grant(NamedTuple, Generic[T]):
 class Turns(Generic[T]):
     def __init__(self, policy: Policy, rng: Random) -> None:
         self.policy = policy
-        self.lanes: dict[tuple[WorkerKind, int], Lane[T]] = {}
+        self.lanes: dict[tuple[WorkerKind, int, Cap | None], Lane[T]] = {}
         self._rng = rng
         self._turn = 0
         self._last_chosen = -1
 
-    def lane(self, kind: WorkerKind, depth: int, now_s: float) -> Lane[T]:
-        lane = self.lanes.get((kind, depth))
+    def lane(self, kind: WorkerKind, depth: int, now_s: float, cap: Cap | None = None) -> Lane[T]:
+        lane = self.lanes.get((kind, depth, cap))
         if lane is None:
             # A new lane joins at the back, or one that keeps emptying would always be first.
-            lane = self.lanes[kind, depth] = Lane(kind, depth, now_s, turn=self._turn)
+            lane = self.lanes[kind, depth, cap] = Lane(kind, depth, now_s, cap, turn=self._turn)
         return lane
 
     def settle(self, lane: Lane[T], stopped: int, now_s: float) -> None:
@@ -75,7 +78,7 @@ class Turns(Generic[T]):
             if stopped:
                 lane.neglected_since_s = now_s
             if not lane.calls:
-                self.lanes.pop((lane.kind, lane.depth), None)
+                self.lanes.pop((lane.kind, lane.depth, lane.cap), None)
 
     def grants(
         self,
@@ -98,6 +101,16 @@ class Turns(Generic[T]):
             request = predict(lane)
             if request is None:
                 continue
+            if lane.cap is not None and lane.running >= lane.cap[1]:
+                full = Candidate(
+                    "its job",
+                    limit="max_concurrency",
+                    reason=f"{lane.running} of its calls are running",
+                )
+                lane.held = Placement(self.policy.name, [full], request.cpu_cores, request.run_s)
+                lane.held_at_s = now_s
+                continue
+            request.may_start = lane.kind.max_workers is None or _may_start(nodes, request)
             request.overdue = not lane.running and now_s - lane.neglected_since_s > OVERDUE_AFTER_S
             placement, chosen = place(
                 self.policy, nodes, request, now_s, self._rng, self._last_chosen, reservations
@@ -110,7 +123,7 @@ class Turns(Generic[T]):
             self._last_chosen, room = chosen
             self._turn += 1
             lane.turn = self._turn
-            size = _batch_size(len(lane.calls), request.run_s, nodes)
+            size = _batch_size(lane, request.run_s, room, nodes)
             yield Grant(lane, request, nodes[self._last_chosen], room, placement, size)
             if lane.calls:
                 line.append(lane)
@@ -125,7 +138,26 @@ def _reserve(
         reservations.setdefault(max(names)[1], request.kind.function)
 
 
-def _batch_size(backlog: int, run_s: float, nodes: Sequence[NodeState]) -> int:
+def _may_start(nodes: Sequence[NodeState], request: Request) -> bool:
+    workers = [worker for _, worker in workers_of(nodes, request.kind)]
+    if len(workers) < (request.kind.max_workers or math.inf):
+        return True
+    if request.nested and all(worker.has_children for worker in workers):
+        # They may all be waiting for this very call.
+        return True
+    # An idle one with another memory limit cannot take the call, and makes way.
+    idle_kinds = {worker.request.kind for worker in workers if not worker.calls}
+    return bool(idle_kinds) and request.kind not in idle_kinds
+
+
+def _batch_size(lane: Lane[T], run_s: float, room: Room, nodes: Sequence[NodeState]) -> int:
+    backlog = len(lane.calls)
+    if lane.cap is not None:
+        # A batch's calls count as running while they wait for each other.
+        backlog = min(backlog, lane.cap[1] - lane.running, 1 + lane.cap[1] // MAX_BATCH_CALLS)
+    if lane.kind.concurrency > 1:
+        free_slots = lane.kind.concurrency - (room.worker.calls if room.worker else 0)
+        return min(MAX_BATCH_CALLS, backlog, free_slots)
     if backlog == 1 or run_s > BATCH_S / 2:
         return 1
     fair = math.ceil(backlog / sum(node.info.cores for node in nodes))

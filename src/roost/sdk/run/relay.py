@@ -6,9 +6,9 @@ import threading
 import time
 from contextlib import suppress
 
-from roost.cli.connection import get
-from roost.cli.lines import Chunk, LineJoiner
 from roost.model.errors import RoostError
+from roost.sdk.run.lines import Chunk, LineJoiner
+from roost.sdk.transport import get
 
 LONG_WAIT_S = 20
 # How long half a line is held back for its other half.

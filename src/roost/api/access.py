@@ -1,0 +1,97 @@
+"""The routes for namespaces, tokens and secrets."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from starlette.requests import Request
+from starlette.responses import Response
+
+from roost.api.callers import Routes
+from roost.api.http import json_response, read_json
+from roost.api.views import Json, instant
+from roost.model.errors import InvalidInput
+from roost.store.entities import Scope, Token
+
+
+class _NewNamespace(Struct, forbid_unknown_fields=True):
+    name: str
+
+
+class _NewToken(Struct, forbid_unknown_fields=True):
+    scope: Scope = "invoke"
+    note: Annotated[str, Meta(max_length=200)] = ""
+    app: str | None = None
+
+
+class _SecretValue(Struct, forbid_unknown_fields=True):
+    value: str
+
+
+class AccessRoutes(Routes):
+    async def create_namespace(self, request: Request) -> Response:
+        self.admin(request)
+        asked = await read_json(request, _NewNamespace)
+        token, text = await self.controller.access.create_namespace(asked.name)
+        view = {"name": token.namespace, "token": text, "auth": f"{token.name}:{text}"}
+        return json_response(view, 201)
+
+    async def namespaces(self, request: Request) -> Response:
+        self.admin(request)
+        apps = self.controller.catalog.current
+        views = [
+            {"name": name, "apps": sorted(app for space, app in apps if space == name)}
+            for name in sorted(self.controller.access.namespaces)
+        ]
+        return json_response({"namespaces": views})
+
+    async def create_token(self, request: Request) -> Response:
+        namespace, asked = self.owner(request).namespace, await read_json(request, _NewToken)
+        access = self.controller.access
+        token, text = await access.create_token(namespace, asked.scope, asked.note, asked.app)
+        return json_response({**_token_view(token), "token": text}, 201)
+
+    async def tokens(self, request: Request) -> Response:
+        tokens = self.controller.access.tokens(self.owner(request).namespace)
+        return json_response({"tokens": [_token_view(token) for token in tokens]})
+
+    async def revoke_token(self, request: Request) -> Response:
+        namespace, token_id = self.owner(request).namespace, request.path_params["id"]
+        return json_response(_token_view(await self.controller.access.revoke(namespace, token_id)))
+
+    async def secrets(self, request: Request) -> Response:
+        namespace = self.owner(request).namespace
+        views = [
+            {"name": name, "updated_at": instant(at), "used_by": self._users(namespace, name)}
+            for name, at in self.controller.vault.names(namespace)
+        ]
+        return json_response({"secrets": views})
+
+    async def set_secret(self, request: Request) -> Response:
+        namespace, name = self.owner(request).namespace, request.path_params["name"]
+        await self.controller.set_secret(
+            namespace, name, (await read_json(request, _SecretValue)).value
+        )
+        return json_response({"name": name, "used_by": self._users(namespace, name)})
+
+    async def delete_secret(self, request: Request) -> Response:
+        namespace, name = self.owner(request).namespace, request.path_params["name"]
+        if users := self._users(namespace, name):
+            raise InvalidInput(f"{users[0]} needs {name}; deploy it without that first")
+        await self.controller.vault.delete(namespace, name)
+        self.controller.fleet.outdate(namespace, name)
+        return json_response({"name": name, "used_by": []})
+
+    def _users(self, namespace: str, secret: str) -> list[str]:
+        deployed = self.controller.catalog.deployed(namespace)
+        return [name for name, _, spec in deployed if secret in spec.secrets]
+
+
+def _token_view(token: Token) -> Json:
+    return {
+        "id": token.name,
+        "namespace": token.namespace,
+        "scope": token.scope,
+        "app": token.app,
+        "note": token.note,
+        "created_at": instant(token.created_at),
+    }

@@ -1,0 +1,88 @@
+"""Who is asking, and what they may reach."""
+
+import hmac
+from typing import Literal, NamedTuple
+from urllib.parse import unquote
+
+from starlette.requests import Request
+
+from roost.controller.controller import Controller
+from roost.model.calls import DEFAULT_NAMESPACE, format_id
+from roost.model.errors import Forbidden, NotFound, Unauthorized
+from roost.store.records import Record
+
+NAMESPACE_HEADER = b"roost-namespace"
+
+
+class Caller(NamedTuple):
+    namespace: str
+    # The server's own token; one for all of a namespace; one that can only invoke; a worker's.
+    role: Literal["admin", "full", "invoke", "worker"]
+    # The only app that it can reach, if there is one.
+    app: str | None = None
+    # The id of a token that can only invoke.
+    token: str | None = None
+
+    def check_function(self, function: str) -> None:
+        if self.app not in (None, function.partition(".")[0]):
+            who = f"a function of {self.app}" if self.role == "worker" else "this token"
+            raise Forbidden(f"{who} can reach only the functions and calls of the app {self.app}")
+
+    def check_call(self, record: Record) -> None:
+        if record.namespace != self.namespace:
+            raise NotFound(f"no call {format_id(record.id)} in the namespace {self.namespace}")
+        self.check_function(record.function)
+        if self.role == "invoke" and record.caller != self.token:
+            raise Forbidden("this token can read only the calls that it made")
+
+
+_ADMIN = Caller(DEFAULT_NAMESPACE, "admin")
+
+
+class Routes:
+    """A group of routes over one controller."""
+
+    def __init__(self, controller: Controller, token: str) -> None:
+        self.controller = controller
+        self._token = token.encode()
+
+    def caller(self, request: Request) -> Caller:
+        given = namespace = b""
+        for name, value in request.scope["headers"]:
+            if name == b"authorization" and value[:7].lower() == b"bearer ":
+                given = value[7:].strip()
+            elif name == NAMESPACE_HEADER:
+                namespace = value
+        caller = _ADMIN if hmac.compare_digest(given, self._token) else self._identify(given)
+        if not namespace or (wanted := unquote(namespace)) == caller.namespace:
+            return caller
+        if caller.role != "admin":
+            raise Forbidden(f"this token is for the namespace {caller.namespace} alone")
+        if wanted not in self.controller.access.namespaces:
+            raise NotFound(f"no namespace {wanted!r:.80}; `roost namespace list` shows them")
+        return caller._replace(namespace=wanted)
+
+    def owner(self, request: Request) -> Caller:
+        caller = self.caller(request)
+        if caller.role == "worker":
+            raise Forbidden("a worker's credential can only make and read its own app's calls")
+        if caller.role == "invoke":
+            raise Forbidden("this token can only invoke functions")
+        return caller
+
+    def admin(self, request: Request) -> Caller:
+        caller = self.owner(request)
+        if caller.role != "admin":
+            raise Forbidden("this concerns all namespaces, so it needs the server's own token")
+        return caller
+
+    def _identify(self, given: bytes) -> Caller:
+        if not given:
+            raise Unauthorized("a token is needed: set ROOST_TOKEN, or send Authorization: Bearer")
+        if (token := self.controller.access.find(given)) is not None:
+            token_id = token.name if token.scope == "invoke" else None
+            return Caller(token.namespace, token.scope, token.app, token_id)
+        version = self.controller.catalog.version_of(given.decode(errors="replace"))
+        if version is None:
+            raise Unauthorized("the token is not this server's, or has been revoked")
+        return Caller(version.namespace, "worker", version.app)

@@ -1,0 +1,107 @@
+"""The routes for jobs and schedules."""
+
+import time
+from itertools import islice
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from roost.api.callers import Routes
+from roost.api.http import json_response, number, wait_s
+from roost.api.views import Json, instant
+from roost.controller.jobs import JobSummary
+from roost.model.calls import format_id
+from roost.model.errors import NotFound
+from roost.policy.schedules import firings
+from roost.store.entities import ScheduleState
+
+MAX_LISTED_JOBS = 1000
+MAX_LISTED_FIRINGS = 1000
+CANCEL_WAIT_S = 5.0
+
+
+class JobRoutes(Routes):
+    async def jobs(self, request: Request) -> Response:
+        namespace = self.owner(request).namespace
+        limit = int(number(request.query_params.get("limit", "20"), "limit", 1, MAX_LISTED_JOBS))
+        summaries = await self.controller.jobs.latest(namespace, limit)
+        return json_response({"jobs": [_job_view(each) for each in summaries]})
+
+    async def job(self, request: Request) -> Response:
+        namespace = self.owner(request).namespace
+        return await self._settled(namespace, request.path_params["id"], wait_s(request, 0.0))
+
+    async def cancel(self, request: Request) -> Response:
+        namespace, job_id = self.owner(request).namespace, request.path_params["id"]
+        await self.controller.jobs.cancel(namespace, job_id)
+        return await self._settled(namespace, job_id, CANCEL_WAIT_S)
+
+    async def retry(self, request: Request) -> Response:
+        namespace, jobs = self.owner(request).namespace, self.controller.jobs
+        same_version = request.query_params.get("same_version", "").lower() in ("1", "true")
+        job = await jobs.retry(namespace, request.path_params["id"], same_version=same_version)
+        return json_response(_job_view(await jobs.get(namespace, job.id)), 202)
+
+    async def schedules(self, request: Request) -> Response:
+        namespace = self.owner(request).namespace
+        count = int(number(request.query_params.get("next", "3"), "next", 1, MAX_LISTED_FIRINGS))
+        states = [s for s in self.controller.schedules.states.values() if s.namespace == namespace]
+        views = [await self._schedule_view(state, count) for state in states]
+        return json_response({"schedules": sorted(views, key=lambda view: view["function"])})
+
+    async def _settled(self, namespace: str, job_id: str, timeout_s: float | None) -> Response:
+        """The job, once it has no unfinished call or the time is up."""
+        controller = self.controller
+        job = (await controller.jobs.get(namespace, job_id)).job
+        began_s = time.monotonic()
+        for call in controller.jobs.live_calls(job):
+            left_s = timeout_s and max(0.0, timeout_s - (time.monotonic() - began_s))
+            await controller.queries.wait_for_any([call], left_s)
+        return json_response(_job_view(await controller.jobs.get(namespace, job_id)))
+
+    async def _schedule_view(self, state: ScheduleState, count: int) -> Json:
+        last: Json | None = None
+        if state.last_call is not None:
+            last = {"id": format_id(state.last_call), "status": None, "scheduled_at": None}
+            try:
+                record = (await self.controller.queries.get(state.last_call)).record
+                last |= {"status": record.status, "scheduled_at": instant(record.scheduled_at)}
+            except NotFound:
+                # Its record has passed the retention.
+                pass
+        coming = islice(firings(state.expression, state.timezone, time.time()), count)
+        return {
+            "function": state.name,
+            "schedule": state.expression,
+            "timezone": state.timezone,
+            "next": [at.isoformat() for at in coming],
+            "last_call": last,
+            "skipped": state.skipped,
+        }
+
+
+def _job_view(summary: JobSummary) -> Json:
+    job, counts = summary
+    if counts["queued"] or counts["running"]:
+        status = "running"
+    elif counts["failed"]:
+        status = "failed"
+    elif counts["cancelled"] or job.cancelled:
+        status = "cancelled"
+    else:
+        status = "incomplete" if counts.total() < (job.total or 1) else "succeeded"
+    return {
+        "id": job.id,
+        "function": job.function,
+        "version": job.version,
+        "parent": job.parent and format_id(job.parent),
+        "status": status,
+        "created_at": instant(job.created_at),
+        "total": job.total,
+        **{
+            name: counts[name] for name in ("queued", "running", "succeeded", "failed", "cancelled")
+        },
+        "max_concurrency": job.max_concurrency,
+        "retry_of": job.retry_of,
+        "retried_as": job.retried_as,
+    }

@@ -1,0 +1,131 @@
+"""`roost token` and `roost namespace`"""
+
+import sys
+from typing import Annotated
+
+from typer import Argument, Option
+
+from roost.cli.connection import any_server, get, segment, send
+from roost.cli.groups import group
+from roost.cli.printing import JsonFlag, age, print_json, print_table
+from roost.model.errors import InvalidInput
+
+_SHOWN_ONCE = "The token is shown only now."
+
+
+def create_token(
+    scope: Annotated[
+        str, Option(help="invoke, to call functions and no more; or full, for all of a namespace.")
+    ] = "invoke",
+    app: Annotated[str | None, Option(help="The only app that it can invoke.")] = None,
+    note: Annotated[str, Option(help="What it is for.")] = "",
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a token and print it. By default it can only invoke.
+
+    \b
+    Example:
+      roost token create --app classifier --note "the web shop"
+    """
+    if scope not in ("invoke", "full"):
+        raise InvalidInput(f"--scope must be invoke or full, not {scope!r:.40}")
+    with any_server():
+        made = send("POST", "/v1/tokens", {"scope": scope, "app": app, "note": note})
+    if as_json:
+        print_json(made)
+    else:
+        print(f"{_SHOWN_ONCE} `roost token revoke {made['id']}` ends it.", file=sys.stderr)
+        print(made["token"])
+
+
+def list_tokens(as_json: JsonFlag = False) -> None:
+    """List the namespace's tokens, by their ids.
+
+    \b
+    Example:
+      roost token list
+    """
+    with any_server():
+        listing = get("/v1/tokens")
+    if as_json:
+        print_json(listing)
+    elif listing["tokens"]:
+        rows = [
+            [t["id"], t["scope"], t["app"], age(t["created_at"]), t["note"]]
+            for t in listing["tokens"]
+        ]
+        print_table(["ID", "SCOPE", "APP", ">CREATED", "NOTE"], rows)
+    else:
+        print("No tokens but the server's own; try `roost token create`.", file=sys.stderr)
+
+
+def revoke_token(
+    token_id: Annotated[str, Argument(help="As `roost token list` shows it.", metavar="ID")],
+    as_json: JsonFlag = False,
+) -> None:
+    """End a token at once. Calls that it has made go on.
+
+    \b
+    Example:
+      roost token revoke 0b6f7c1e-5a52-4d0e-9d3c-7e1f2a4b8c90
+    """
+    path = f"/v1/tokens/{segment(token_id.strip())}"
+    with any_server():
+        revoked = send("DELETE", path)
+    if as_json:
+        print_json(revoked)
+    else:
+        print(f"Revoked {revoked['id']}.")
+
+
+def create_namespace(
+    name: Annotated[str, Argument(help="Letters, digits, _ and -.", metavar="NAME")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a namespace, and print a token for all that is in it.
+
+    With that token as ROOST_TOKEN, every command acts within the namespace. With the server's own
+    token, ROOST_NAMESPACE chooses one.
+
+    \b
+    Example:
+      roost namespace create team-a
+    """
+    with any_server():
+        made = send("POST", "/v1/namespaces", {"name": name})
+    if as_json:
+        print_json(made)
+    else:
+        print(f"Made {made['name']}. Use it by setting ROOST_TOKEN. {_SHOWN_ONCE}", file=sys.stderr)
+        print(made["token"])
+
+
+def list_namespaces(as_json: JsonFlag = False) -> None:
+    """List namespaces with their apps.
+
+    \b
+    Example:
+      roost namespace list
+    """
+    with any_server():
+        listing = get("/v1/namespaces")
+    if as_json:
+        print_json(listing)
+    else:
+        rows = [[each["name"], ", ".join(each["apps"])] for each in listing["namespaces"]]
+        print_table(["NAMESPACE", "APPS"], rows)
+
+
+token = group(
+    "Make, list and revoke tokens.",
+    "roost token create --app classifier",
+    list_tokens,
+    create=create_token,
+    revoke=revoke_token,
+)
+namespace = group(
+    "Make and list namespaces. Each has its own apps, records, secrets and tokens.",
+    "roost namespace create team-a",
+    list_namespaces,
+    create=create_namespace,
+)

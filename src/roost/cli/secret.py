@@ -1,0 +1,117 @@
+"""`roost secret`"""
+
+import getpass
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from roost.cli.connection import any_server, get, segment, send
+from roost.cli.groups import group
+from roost.cli.printing import JsonFlag, age, print_json, print_table
+from roost.formats.text import decode_text
+from roost.model.errors import InvalidInput, TooLarge
+from roost.model.limits import KB, MAX_SECRET_BYTES
+from roost.model.options import check_secret_name
+
+Name = Annotated[str, Argument(help="The environment variable's name.", metavar="NAME")]
+
+
+def set_secret(
+    name: Name,
+    value: Annotated[
+        str | None,
+        Argument(help="Better left out, since others can see a command line.", metavar="[VALUE]"),
+    ] = None,
+    from_file: Annotated[Path | None, Option(help="Take the value from this file.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Set or rotate a secret. Workers that have the old value are replaced.
+
+    The value is asked for, or read from standard input. One final newline is dropped.
+
+    \b
+    Example:
+      roost secret set DB_PASSWORD < password.txt
+    """
+    if value is None and from_file is None and "=" in name:
+        name, _, value = name.partition("=")
+    check_secret_name(name)
+    if value is not None and from_file is not None:
+        raise InvalidInput("give a value or --from-file, not both")
+    text = _read_value(name, from_file) if value is None else _as_text(os.fsencode(value))
+    with any_server():
+        reply = send("PUT", f"/v1/secrets/{name}", {"value": text})
+    if as_json:
+        print_json(reply)
+    else:
+        users = f" It is used by {', '.join(reply['used_by'])}." if reply["used_by"] else ""
+        print(f"Set {name}.{users}")
+
+
+def list_secrets(as_json: JsonFlag = False) -> None:
+    """List secrets' names. No command shows their values.
+
+    \b
+    Example:
+      roost secret list
+    """
+    with any_server():
+        listing = get("/v1/secrets")
+    if as_json:
+        print_json(listing)
+    elif listing["secrets"]:
+        rows = [
+            [s["name"], age(s["updated_at"]), ", ".join(s["used_by"])] for s in listing["secrets"]
+        ]
+        print_table(["NAME", ">SET", "USED BY"], rows)
+    else:
+        print("No secrets; try `roost secret set NAME`.", file=sys.stderr)
+
+
+def delete_secret(name: Name, as_json: JsonFlag = False) -> None:
+    """Delete a secret that no deployed function needs.
+
+    \b
+    Example:
+      roost secret delete DB_PASSWORD
+    """
+    path = f"/v1/secrets/{segment(name)}"
+    with any_server():
+        reply = send("DELETE", path)
+    if as_json:
+        print_json(reply)
+    else:
+        print(f"Deleted {name}.")
+
+
+def _read_value(name: str, file: Path | None) -> str:
+    if file is None and sys.stdin.isatty():
+        return _as_text(os.fsencode(getpass.getpass(f"Value of {name}: ")))
+    try:
+        with sys.stdin.buffer if file is None else file.open("rb") as source:
+            # Room for a file in UTF-32. The server holds the value itself to its limit.
+            data = source.read(4 * MAX_SECRET_BYTES + 16)
+            if source.read(1):
+                raise TooLarge(f"the value is over the limit of {MAX_SECRET_BYTES // KB} KB")
+    except OSError as error:
+        raise InvalidInput(f"cannot read {str(file)!r}: {error.strerror}") from None
+    return _as_text(data).removesuffix("\n")
+
+
+def _as_text(data: bytes) -> str:
+    try:
+        return decode_text(data)
+    except UnicodeError:
+        raise InvalidInput("the value is not UTF-8 text; encode it with base64") from None
+
+
+secret = group(
+    "Set, list and delete the secrets that functions get as environment variables.",
+    "roost secret set DB_PASSWORD",
+    list_secrets,
+    set=set_secret,
+    delete=delete_secret,
+)

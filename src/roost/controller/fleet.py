@@ -1,0 +1,82 @@
+"""Workers apart from their calls: what a new one is told, and which must go."""
+
+from roost.bus.messages import Evict, Outdate, WorkerSpec
+from roost.bus.transport import Bus
+from roost.controller.catalog import Catalog
+from roost.controller.cluster import Cluster
+from roost.controller.vault import Vault
+from roost.model.apps import FunctionSpec, Version, image_name
+from roost.policy.nodes.state import NodeState, WorkerKind, WorkerState, workers_of
+
+
+def worker_kind(version: Version, spec: FunctionSpec, memory_mb: int | None) -> WorkerKind:
+    return WorkerKind(
+        version.id,
+        f"{version.app}.{spec.name}",
+        memory_mb,
+        spec.cpu_cores,
+        spec.fork and version.fork_hazard is None,
+        image_name(version.id, spec.secrets, spec.setup and spec.name),
+        spec.concurrency,
+        spec.max_workers,
+    )
+
+
+class Fleet:
+    def __init__(self, cluster: Cluster, catalog: Catalog, vault: Vault, bus: Bus) -> None:
+        self._cluster = cluster
+        self._catalog = catalog
+        self._vault = vault
+        self._bus = bus
+
+    def spec(self, kind: WorkerKind, *, pinned: bool = False) -> WorkerSpec:
+        version = self._catalog.versions[kind.version]
+        function = version.functions[kind.function.partition(".")[2]]
+        return WorkerSpec(
+            version.code,
+            self._catalog.credential(version.id),
+            function,
+            kind.memory_mb,
+            version.fork_hazard if function.fork else "it has fork=False",
+            self._vault.values(version.namespace, function),
+            pinned,
+        )
+
+    def release(self, node: NodeState, worker_id: int) -> None:
+        """One of a worker's calls is over."""
+        node.release(worker_id)
+        worker = node.idle.get(worker_id)
+        if worker is not None and worker.outdated:
+            self._evict(node, worker)
+        elif worker is not None:
+            self.trim(worker.request.kind)
+
+    def trim(self, kind: WorkerKind) -> None:
+        """Evict idle workers past `max_workers`, which nested calls and other limits can leave."""
+        if kind.max_workers is not None:
+            workers = workers_of(self._cluster.nodes, kind)
+            idle = [(node, each) for node, each in workers if not each.calls]
+            idle.sort(key=lambda pair: pair[1].pinned)
+            for node, worker in idle[: max(0, len(workers) - kind.max_workers)]:
+                self._evict(node, worker)
+
+    def outdate(self, namespace: str, secret: str) -> None:
+        """Replace the workers that have a secret's old value: idle ones now, others when done."""
+        users = {
+            (version.id, f"{version.app}.{function.name}")
+            for version in self._catalog.versions.values()
+            if version.namespace == namespace
+            for function in version.functions.values()
+            if secret in function.secrets
+        }
+        for node in self._cluster.nodes:
+            for worker in list(node.workers.values()):
+                if worker.request.kind[:2] in users:
+                    worker.outdated = True
+                    if not worker.calls:
+                        self._evict(node, worker)
+            self._bus.to_node(node.info.name, Outdate(tuple({v for v, _ in users}), secret))
+
+    def _evict(self, node: NodeState, worker: WorkerState) -> None:
+        node.forget(worker.id)
+        self._bus.to_node(node.info.name, Evict(worker.id))

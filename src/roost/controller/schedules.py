@@ -1,0 +1,105 @@
+"""Fires the schedules of current versions.
+
+A firing's call and the note that it has fired are one commit, which comes before the call starts,
+so a restart fires nothing twice. However many firings were missed, one call makes up for them. A
+firing is skipped while the last one's call is unfinished.
+"""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from roost.controller.calls import Calls, Submission
+from roost.controller.catalog import Catalog
+from roost.controller.journal import Journal
+from roost.model.calls import Payload
+from roost.model.errors import Busy, Unavailable
+from roost.policy.schedules import next_firing
+from roost.store.entities import ScheduleState
+from roost.store.records import Store
+
+# The wall clock can be set or the machine can sleep, so no wait is trusted for longer.
+LOOK_EVERY_S = 1.0
+
+_NO_ARGUMENTS = Payload("json", 2, b"{}")
+
+Key = tuple[str, str]
+
+log = logging.getLogger("roost")
+
+
+class Schedules:
+    def __init__(self, catalog: Catalog, calls: Calls, journal: Journal, store: Store) -> None:
+        self.states: dict[Key, ScheduleState] = {}
+        self._catalog = catalog
+        self._calls = calls
+        self._journal = journal
+        self._store = store
+        self._due: dict[Key, float | None] = {}
+
+    async def restore(self) -> None:
+        stored = await self._store.load_entities(ScheduleState)
+        self.states = {(state.namespace, state.name): state for state in stored}
+        await self.reload()
+
+    async def reload(self) -> None:
+        """Follow the current versions. A new or changed schedule counts from now."""
+        before, self.states = self.states, {}
+        for (namespace, app), version in self._catalog.current.items():
+            for spec in version.functions.values():
+                if spec.schedule is None:
+                    continue
+                key = (namespace, f"{app}.{spec.name}")
+                state = before.pop(key, None)
+                if state is None or (state.expression, state.timezone) != (
+                    spec.schedule,
+                    spec.timezone,
+                ):
+                    last_call = state.last_call if state else None
+                    state = ScheduleState(
+                        *key, spec.schedule, spec.timezone, time.time(), last_call
+                    )
+                    self._journal.save_entity(state)
+                self.states[key] = state
+        self._due = {key: self._next(state) for key, state in self.states.items()}
+        with suppress(Unavailable):
+            await self._journal.commit()
+            for key, state in before.items():
+                if key not in self.states:
+                    await self._store.delete_entity(state)
+
+    async def run(self) -> None:
+        while True:
+            self.fire_due(time.time())
+            waits_s = [due - time.time() for due in self._due.values() if due is not None]
+            await asyncio.sleep(min([LOOK_EVERY_S, *(each for each in waits_s if each > 0)]))
+
+    def fire_due(self, now: float) -> None:
+        for key, due in self._due.items():
+            if due is not None and due <= now:
+                # If the call cannot be accepted now, the firing stays due.
+                with suppress(Busy, Unavailable):
+                    self._fire(self.states[key], due, now)
+                    self._due[key] = self._next(self.states[key])
+
+    def _fire(self, state: ScheduleState, due: float, now: float) -> None:
+        last = self._calls.live.get(state.last_call or 0)
+        if last is not None and not last.record.is_final:
+            state.skipped += 1
+        else:
+            version, spec = self._catalog.resolve(state.namespace, state.name)
+            (call,) = self._calls.submit(Submission(version, spec, "pickle"), [_NO_ARGUMENTS])
+            call.record.scheduled_at, call.in_store = due, True
+            state.last_call = call.record.id
+        state.through = now
+        self._journal.save_entity(state)
+
+    @staticmethod
+    def _next(state: ScheduleState) -> float | None:
+        try:
+            return next_firing(state.expression, state.timezone, state.through)
+        except Exception as error:
+            # As when this machine lacks the zone. The other schedules must go on.
+            log.error("the schedule of %s cannot fire: %s", state.name, error)
+            return None

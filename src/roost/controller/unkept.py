@@ -1,0 +1,60 @@
+"""The payloads of functions with `keep_payloads=False`, between a call's end and their deletion."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from roost.controller.live import LiveCall
+from roost.model.calls import Payload
+from roost.model.limits import MB
+from roost.store.blobs import Blobs
+from roost.store.records import Store, StoredCall
+
+# A caller that did not wait has this long to fetch the result.
+HELD_S = 60.0
+MAX_HELD_BYTES = 256 * MB
+MAX_HELD_RESULTS = 100_000
+
+
+class Unkept:
+    def __init__(self, store: Store, blobs: Blobs) -> None:
+        self._store = store
+        self._blobs = blobs
+        # By call, oldest first: when it expires, and the result.
+        self._held: dict[int, tuple[float, Payload]] = {}
+        self._held_bytes = 0
+        # Blobs to delete, unless someone has stored the same bytes since the time given.
+        self._doomed: dict[str, float] = {}
+
+    def hold(self, call: LiveCall) -> None:
+        arguments, value = call.stored.arguments, call.stored.value
+        if arguments is not None and arguments.blob:
+            self._doomed[arguments.blob] = call.record.created_at
+        if value is not None:
+            self._held[call.record.id] = (time.monotonic() + HELD_S, value)
+            self._held_bytes += len(value.data)
+        while self._held_bytes > MAX_HELD_BYTES or len(self._held) > MAX_HELD_RESULTS:
+            self._drop_oldest()
+
+    def with_result(self, call: StoredCall) -> StoredCall:
+        if (held := self._held.get(call.record.id)) is not None:
+            call.value = held[1]
+        return call
+
+    def held_blobs(self) -> set[str]:
+        return {value.blob for _, value in self._held.values() if value.blob}
+
+    async def sweep(self, live_blobs: Callable[[], set[str]], *, everything: bool = False) -> None:
+        while self._held and (everything or next(iter(self._held.values()))[0] < time.monotonic()):
+            self._drop_oldest()
+        if self._doomed:
+            doomed, self._doomed = self._doomed, {}
+            referenced = live_blobs() | self.held_blobs() | await self._store.referenced_blobs()
+            for digest in doomed.keys() - referenced:
+                await asyncio.to_thread(self._blobs.delete, digest, doomed[digest])
+
+    def _drop_oldest(self) -> None:
+        expires_s, value = self._held.pop(next(iter(self._held)))
+        self._held_bytes -= len(value.data)
+        if value.blob:
+            self._doomed[value.blob] = time.time() - (time.monotonic() - expires_s + HELD_S)

@@ -1,0 +1,133 @@
+"""`@roost.function` and its options."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar, overload
+
+from roost.model.errors import InvalidInput
+from roost.model.options import check_function_name, check_secret_names, checked_options
+from roost.sdk.context import context
+from roost.sdk.function import Function
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Of a code object. `inspect` has them too, but takes long to import.
+_COROUTINE_FLAG = 0x80
+_GENERATOR_FLAGS = 0x20 | 0x200
+
+
+@overload
+def function(local: Callable[P, R], /) -> Function[P, R]: ...
+
+
+@overload
+def function(
+    *,
+    name: str | None = None,
+    memory_mb: int | None = None,
+    timeout_s: float | None = None,
+    retries: int = 0,
+    retry_backoff_s: float = 0.2,
+    secrets: Sequence[str] = (),
+    schedule: str | None = None,
+    timezone: str = "UTC",
+    setup: Callable[[], object] | None = None,
+    min_warm: int = 0,
+    max_workers: int | None = None,
+    concurrency: int = 1,
+    keep_payloads: bool = True,
+    cpu_cores: int = 1,
+    fork: bool = True,
+) -> Callable[[Callable[P, R]], Function[P, R]]: ...
+
+
+def function(
+    local: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    memory_mb: int | None = None,
+    timeout_s: float | None = None,
+    retries: int = 0,
+    retry_backoff_s: float = 0.2,
+    secrets: Sequence[str] = (),
+    schedule: str | None = None,
+    timezone: str = "UTC",
+    setup: Callable[[], object] | None = None,
+    min_warm: int = 0,
+    max_workers: int | None = None,
+    concurrency: int = 1,
+    keep_payloads: bool = True,
+    cpu_cores: int = 1,
+    fork: bool = True,
+) -> Any:
+    """Make a function one that Roost can run, as `@roost.function` or `@roost.function(...)`.
+
+    name: its name within the app, if not its own.
+    memory_mb: the limit on a worker's private memory. None for no limit.
+    timeout_s: how long one attempt may run. None for no limit.
+    retries: how often a failed call is tried again.
+    retry_backoff_s: the wait before the first retry. It doubles for each one after.
+    secrets: the names of the secrets that it gets as environment variables.
+    schedule: a cron expression, such as "0 3 * * *", by the clocks of `timezone`.
+    setup: called before a worker's first call; once for all workers where forking is safe.
+    min_warm: how many workers stay loaded however long they are idle.
+    max_workers: the most workers that it may have at once.
+    concurrency: how many calls of an `async def` function one worker runs at once.
+    keep_payloads: False keeps arguments and results out of the store once a call has ended.
+    cpu_cores: how many threads BLAS and OpenMP get.
+    fork: False makes each worker import the app for itself.
+    """
+    settings = checked_options(
+        memory_mb=memory_mb,
+        timeout_s=timeout_s,
+        retries=retries,
+        retry_backoff_s=retry_backoff_s,
+        min_warm=min_warm,
+        max_workers=max_workers,
+        concurrency=concurrency,
+        cpu_cores=cpu_cores,
+    )
+    for option, value, kind, wanted in (
+        ("fork", fork, bool, "True or False"),
+        ("keep_payloads", keep_payloads, bool, "True or False"),
+        ("schedule", schedule, str | None, 'a cron expression such as "0 3 * * *"'),
+        ("timezone", timezone, str, 'a name such as "Europe/Berlin"'),
+    ):
+        if not isinstance(value, kind):
+            raise InvalidInput(f"{option} must be {wanted}, not {value!r:.60}")
+        settings[option] = value
+    settings["secrets"] = check_secret_names(secrets)
+    if setup is not None and not callable(setup):
+        raise InvalidInput(f"setup must be the function itself, not {setup!r:.60}")
+    if max_workers is not None and min_warm > max_workers:
+        raise InvalidInput(f"min_warm={min_warm} is more than max_workers={max_workers}")
+
+    def decorate(local: Callable[..., Any]) -> Function[..., Any]:
+        if not callable(local) or isinstance(local, type):
+            raise InvalidInput(f"@roost.function goes on a function, not on {local!r:.60}")
+        chosen = check_function_name(getattr(local, "__name__", None) if name is None else name)
+        if _flags(local) & _GENERATOR_FLAGS:
+            raise InvalidInput(f"{chosen} is a generator, but a call has one result; return a list")
+        if concurrency != 1 and not is_async(local):
+            raise InvalidInput(
+                f"concurrency needs `async def {chosen}`; other functions get a worker for each "
+                "call, up to max_workers"
+            )
+        made: Function[..., Any] = Function(local, chosen, settings, None, setup)
+        context.functions.append(made)
+        return made
+
+    return decorate if local is None else decorate(local)
+
+
+def is_async(function: object) -> bool:
+    """Also through decorators and `functools.partial`."""
+    inner = getattr(function, "__wrapped__", None) or getattr(function, "func", None)
+    return bool(_flags(function) & _COROUTINE_FLAG) or (inner is not None and is_async(inner))
+
+
+def _flags(function: object) -> int:
+    return int(getattr(getattr(function, "__code__", None), "co_flags", 0))

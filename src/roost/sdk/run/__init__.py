@@ -1,0 +1,1 @@
+"""Running an app's `main`. It is here because that happens in the app's own environment."""

@@ -1,0 +1,77 @@
+"""The small things that a store keeps beside calls. All are stored as JSON by field name."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Scope = Literal["invoke", "full"]
+
+
+@dataclass(frozen=True, slots=True)
+class Namespace:
+    name: str
+    created_at: float
+
+    @property
+    def namespace(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    namespace: str
+    # Its id. The token itself is shown once and not kept.
+    name: str
+    sha256: str
+    scope: Scope
+    created_at: float
+    note: str = ""
+    # The only app that it can invoke, if there is one.
+    app: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Secret:
+    namespace: str
+    name: str
+    value: str = field(repr=False)
+    updated_at: float
+
+
+@dataclass(slots=True)
+class ScheduleState:
+    namespace: str
+    # APP.FUNCTION
+    name: str
+    expression: str
+    timezone: str
+    # Every firing up to this instant has been dealt with.
+    through: float
+    last_call: int | None = None
+    skipped: int = 0
+
+
+@dataclass(slots=True)
+class Job:
+    namespace: str
+    id: str
+    function: str
+    version: str
+    created_at: float
+    parent: int | None = None
+    # How many inputs it has, where its caller knew.
+    total: int | None = None
+    max_concurrency: int | None = None
+    cancelled: bool = False
+    retry_of: str | None = None
+    retried_as: str | None = None
+
+
+# Each has a namespace, and a name that is unique among its kind there.
+Entity = Namespace | Token | Secret | ScheduleState
+
+KINDS: dict[type, str] = {
+    Namespace: "namespace",
+    Token: "token",
+    Secret: "secret",
+    ScheduleState: "schedule",
+}

@@ -1,0 +1,76 @@
+"""The worker's ends of its links to the invoker."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import sys
+import termios
+from _thread import RLock
+
+from roost.wire import protocol
+from roost.wire.protocol import PICKLE, RESULT
+
+_NO_READING = (0.0, 0.0, 0.0, 0.0, 0, 0, 0, 0)
+_ZERO = bytes(4)
+
+
+class Channel:
+    def __init__(self, inbox: int, results: int, pipes: tuple[int, int]) -> None:
+        self.inbox = inbox
+        self._results = results
+        # Not 1 and 2, which user code may point elsewhere.
+        self._pipes = pipes
+        # Threads may print while a result is on its way.
+        self._writing = RLock()
+
+    def receive(self) -> bytes:
+        """Empty once the invoker has gone."""
+        return os.read(self.inbox, protocol.MAX_DATAGRAM_BYTES // 2)
+
+    def announce(self, failure: bytes = b"") -> None:
+        event = protocol.NOT_READY if failure else protocol.READY
+        self.send(0, event, 0, PICKLE, _NO_READING, b"", failure)
+
+    def send_output(self, call_id: int, stream: int, data: bytes) -> None:
+        """`stream` is 0 for standard output and 1 for standard error."""
+        for start in range(0, len(data), protocol.MAX_DATAGRAM_BYTES):
+            part = data[start : start + protocol.MAX_DATAGRAM_BYTES]
+            header = RESULT.pack(call_id, protocol.OUTPUT, 0, stream, *_NO_READING, len(part), 0)
+            self._write(header + part)
+
+    def send(
+        self,
+        call_id: int,
+        event: int,
+        flags: int,
+        encoding: int,
+        reading: tuple[float, ...],
+        value: bytes,
+        note: bytes,
+    ) -> None:
+        if self._has_unread_output():
+            flags |= protocol.OUTPUT_PENDING
+        header = RESULT.pack(call_id, event, flags, encoding, *reading, len(value), len(note))
+        self._write(b"".join((header, value, note)))
+        if flags & protocol.OUTPUT_PENDING:
+            os.read(self._results, 1)
+
+    def _write(self, data: bytes) -> None:
+        unsent = memoryview(data)
+        with self._writing:
+            while unsent:
+                unsent = unsent[os.write(self._results, unsent) :]
+
+    def _has_unread_output(self) -> bool:
+        for stream in (sys.stdout, sys.stderr):
+            # The app may have replaced it with one that buffers, or closed it.
+            try:  # noqa: SIM105 - suppress() would cost more than the flush
+                stream.flush()
+            except Exception:
+                pass
+        stdout, stderr = self._pipes
+        return (
+            fcntl.ioctl(stdout, termios.FIONREAD, _ZERO) != _ZERO
+            or fcntl.ioctl(stderr, termios.FIONREAD, _ZERO) != _ZERO
+        )

@@ -1,0 +1,129 @@
+"""The loop of a worker that runs several calls of an `async def` function at once.
+
+The process's counters cannot tell its tasks apart. So time is cut wherever a call begins or ends,
+and each stretch's usage is divided equally among the calls that were running.
+"""
+
+from __future__ import annotations
+
+import _socket
+import asyncio
+import os
+import sys
+import time
+from typing import Any
+
+from roost.sdk.context import context
+from roost.wire import protocol
+from roost.wire.protocol import CALL, FAILED, PICKLE, SUCCEEDED
+from roost.wire.reading import UNKNOWN, Reading
+from roost.worker import failures
+from roost.worker.payloads import encode_result
+from roost.worker.runner import Ending, Runner, event_loop
+
+
+class _Share:
+    """One call's part of the readings so far."""
+
+    def __init__(self) -> None:
+        self.started_s = time.monotonic()
+        self.shared = False
+        self._totals = [0.0, 0.0, 0.0, 0.0]
+        self._peak_bytes = UNKNOWN
+        self._partial = 0
+
+    def add(self, stretch: Reading, calls: int) -> None:
+        self.shared |= calls > 1
+        self._totals = [
+            UNKNOWN if min(total, used) < 0 else total + used / calls
+            for total, used in zip(self._totals, stretch[2:6], strict=True)
+        ]
+        self._peak_bytes = max(self._peak_bytes, stretch.peak_memory_bytes)
+        self._partial |= stretch.partial
+
+    def reading(self) -> Reading:
+        cpu_s, wait_s, io_bytes, net_bytes = self._totals
+        return Reading(
+            self.started_s, time.monotonic() - self.started_s, cpu_s, wait_s, round(io_bytes),
+            round(net_bytes), self._peak_bytes, self._partial,
+        )  # fmt: skip
+
+
+class SharedRunner(Runner):
+    def serve(self) -> None:
+        self._shares: dict[int, _Share] = {}
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._cancelled: set[int] = set()
+        self._socket = _socket.socket(fileno=self._channel.inbox)
+        for stream, file in enumerate((sys.stdout, sys.stderr)):
+            self._tag_writes(stream, file)
+        event_loop().add_reader(self._channel.inbox, self._on_inbox)
+        self._channel.announce()
+        event_loop().run_forever()
+
+    def _tag_writes(self, stream: int, file: Any) -> None:
+        """A pipe cannot say which task wrote to it, so prints go with the results instead.
+
+        The method is replaced, not the stream, which logging's handlers already hold.
+        """
+        write = file.write
+
+        def tagged(text: str) -> int:
+            call_id = context.task_call_id.get()
+            if call_id is None or call_id not in self._shares or os.getpid() != self._pid:
+                return int(write(text))
+            self._channel.send_output(call_id, stream, str.encode(text, errors="backslashreplace"))
+            return len(text)
+
+        file.write = tagged
+
+    def _on_inbox(self) -> None:
+        try:
+            # The invoker may have taken the message back meanwhile.
+            message = self._socket.recv(protocol.MAX_DATAGRAM_BYTES // 2, _socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return
+        if not message:
+            event_loop().stop()
+            return
+        call_id, encoding, *_ = CALL.unpack_from(message)
+        if encoding != protocol.CANCEL:
+            # The task takes its first step before the next message is read.
+            self._tasks[call_id] = event_loop().create_task(self._run_task(message))
+        elif call_id in self._tasks:
+            self._cancelled.add(call_id)
+            self._tasks[call_id].cancel()
+
+    async def _run_task(self, message: bytes) -> None:
+        call_id, encoding, reply, is_path, timeout_s = CALL.unpack_from(message)
+        context.task_call_id.set(call_id)
+        self._end_stretch()
+        share = self._shares[call_id] = _Share()
+        self._meter.begin(call_id)
+        ending: Ending
+        limit = asyncio.timeout(timeout_s or None)
+        try:
+            async with limit:
+                result = await self._call(message, encoding, is_path)
+            ending = (SUCCEEDED, *encode_result(result, reply))
+        except BaseException as error:
+            if call_id in self._cancelled:
+                ending = (protocol.CANCELLED, PICKLE, b"", b"")
+            elif limit.expired():
+                text = f"ran for more than its timeout of {timeout_s:g} s"
+                ending = (FAILED, PICKLE, b"", failures.describe("timeout", text))
+            else:
+                ending = self._failed(error, reply)
+        self._end_stretch()
+        del self._shares[call_id], self._tasks[call_id]
+        self._cancelled.discard(call_id)
+        if self._shares:
+            self._meter.begin(next(iter(self._shares)))
+        if not self._send(call_id, ending, share.reading(), protocol.SHARED * share.shared):
+            event_loop().stop()
+
+    def _end_stretch(self) -> None:
+        if self._shares:
+            stretch = self._meter.end()
+            for share in self._shares.values():
+                share.add(stretch, len(self._shares))
