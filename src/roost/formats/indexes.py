@@ -36,6 +36,16 @@ def is_index_variable(name: str) -> bool:
     return name in _UV_VARIABLES or name.startswith("UV_INDEX_") or name == "SSL_CERT_FILE"
 
 
+def layered(*layers: Mapping[str, str]) -> dict[str, str]:
+    """Later ones count more. The main index has two variables, and uv always prefers one."""
+    settings: dict[str, str] = {}
+    for layer in layers:
+        if "UV_INDEX_URL" in layer:
+            settings.pop("UV_DEFAULT_INDEX", None)
+        settings |= layer
+    return settings
+
+
 def index_settings(environ: Mapping[str, str]) -> dict[str, str]:
     """uv's variables count most, then its file, then pip's variables, then pip's files."""
     home = Path(environ.get("HOME") or "/nonexistent")
@@ -44,10 +54,14 @@ def index_settings(environ: Mapping[str, str]) -> dict[str, str]:
     uv_file = Path(environ.get("UV_CONFIG_FILE") or config / "uv" / "uv.toml")
     if os.path.isfile(uv_file):
         try:
-            settings |= uv_table_settings(tomllib.loads(read_text(uv_file)))
+            settings = layered(settings, uv_table_settings(tomllib.loads(read_text(uv_file))))
         except (tomllib.TOMLDecodeError, AttributeError, KeyError, TypeError) as error:
             raise InvalidInput(f"{uv_file} cannot be read: {error}") from None
-    return settings | {k: v for k, v in environ.items() if is_index_variable(k) and v}
+    variables = {k: v for k, v in environ.items() if is_index_variable(k) and v}
+    if links := variables.get("UV_FIND_LINKS"):
+        # uv will run in another folder.
+        variables["UV_FIND_LINKS"] = ",".join(map(_absolute, links.split(",")))
+    return layered(settings, variables)
 
 
 def uv_table_settings(table: dict[str, Any]) -> dict[str, str]:
@@ -90,7 +104,7 @@ def _pip_settings(environ: Mapping[str, str], home: Path, config: Path) -> dict[
         options[key] = environ.get(f"PIP_{key.upper().replace('-', '_')}") or options.get(key, "")
     # pip passes over a folder that is not there, and uv fails.
     options["find-links"] = " ".join(
-        link if "://" in link else os.path.abspath(link)
+        _absolute(link)
         for link in options["find-links"].split()
         if "://" in link or os.path.exists(link)
     )
@@ -98,6 +112,10 @@ def _pip_settings(environ: Mapping[str, str], home: Path, config: Path) -> dict[
         # What pip does with several indexes.
         options["index-strategy"] = "unsafe-best-match"
     return _translate(options)
+
+
+def _absolute(link: str) -> str:
+    return link if "://" in link else os.path.abspath(link)
 
 
 def _translate(options: Mapping[str, Any]) -> dict[str, str]:

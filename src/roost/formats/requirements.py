@@ -4,12 +4,13 @@ import hashlib
 import os
 import re
 import tomllib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from roost.formats.apps import MAIN_ALIAS, AppSource, walk
-from roost.formats.indexes import index_settings, uv_table_settings
+from roost.formats.indexes import index_settings, layered, uv_table_settings
 from roost.formats.text import read_text
 from roost.model.apps import Requirements
 from roost.model.errors import InvalidInput, TooLarge
@@ -22,6 +23,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 # Roost's worker is put into every environment, so naming it must not fetch anything.
 _ROOST = re.compile(r"roost\s*($|[\[<>=!~;@(]|--)|.*[#&]egg=roost\b(?![-_.])", re.IGNORECASE)
 _INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[\s=]*(\S.*)")
+_INDEX_URL = re.compile(r"(?:-i|--index-url)[\s=]*(\S+)")
 _EDITABLE = re.compile(r"^(-e|--editable)[\s=]+")
 _LOCAL = re.compile(
     r"((?:-f|--find-links)[\s=]+|[\w.-]+(?:\[.*\])?\s*@\s*|)([^\s;\[:@$=<>]+)((?:[\s;\[].*)?)"
@@ -41,12 +43,13 @@ def with_requirements(source: AppSource) -> tuple[AppSource, Requirements | None
                 digest.update(file.encode() + hashlib.file_digest(opened, "sha256").digest())
     except OSError as error:
         raise InvalidInput(f"cannot read {str(error.filename)!r}: {error.strerror}") from None
-    index = index_settings(os.environ) | reader.index
-    if any(line.startswith(("-i", "--index-url")) for line in reader.lines):
-        index.pop("UV_INDEX_URL", None)
-        index.pop("UV_DEFAULT_INDEX", None)
+    index = layered(index_settings(os.environ), reader.index)
+    for own in filter(None, map(_INDEX_URL.match, reader.lines)):
+        # To uv the line counts less than any setting, and the server has settings of its own.
+        index["UV_DEFAULT_INDEX"] = os.path.expandvars(own[1])
+    local_digest = digest.hexdigest() if reader.local_files else ""
     requirements = Requirements(
-        tuple(reader.lines), tuple(reader.constraints), reader.python, digest.hexdigest(), index
+        tuple(reader.lines), tuple(reader.constraints), reader.python, local_digest, index
     )
     return replace(source, files=tuple(sorted({*source.files, *reader.local_files}))), requirements
 
@@ -85,12 +88,20 @@ class _Reader:
         table = _toml("\n".join(line[2:] for line in block[1].split("\n")), where)
         return self._read_table(table, table, where)
 
-    def _read_table(self, table: Any, document: dict[str, Any], where: str) -> bool:
+    def _read_table(
+        self, table: Any, document: dict[str, Any], where: str, extras: Sequence[str] = ()
+    ) -> bool:
         if not isinstance(table, dict) or "dependencies" not in table:
             if isinstance(table, dict) and "dependencies" in table.get("dynamic", ()):
                 raise InvalidInput(f"{where} has dynamic dependencies; add a requirements.txt")
             return False
         wanted, self.python = table["dependencies"], table.get("requires-python")
+        for extra in extras:
+            try:
+                groups = {_normal(k): v for k, v in table["optional-dependencies"].items()}
+                wanted = wanted + groups[_normal(extra)]
+            except (AttributeError, KeyError, TypeError):
+                raise InvalidInput(f"{where} lists no optional dependencies {extra!r}") from None
         if not isinstance(wanted, list) or not all(isinstance(each, str) for each in wanted):
             raise InvalidInput(f"{where}: dependencies must be a list of strings")
         if not isinstance(self.python, str | None):
@@ -135,13 +146,14 @@ class _Reader:
         if _ROOST.match(line):
             return
         if local := _LOCAL.fullmatch(line):
-            lead, path, _ = local.groups()
+            lead, path, rest = local.groups()
             if os.path.normpath(path) == "." and not lead:
                 # The app itself, which is imported from its own folder. Its needs still count.
                 if (file := self._root / "pyproject.toml").is_file() and file not in self._seen:
                     self._seen.add(file)
                     document = _toml(read_text(file), file.name)
-                    self._read_table(document.get("project"), document, file.name)
+                    extras = re.findall(r"[\w.-]+", rest.partition("]")[0]) if "]" in rest else []
+                    self._read_table(document.get("project"), document, file.name, extras)
                 return
             is_path = lead or path.startswith(".") or "/" in path or path.endswith(_ARCHIVES)
             if is_path and not path.startswith(("/", "-")):

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import roost
-from roost.formats.indexes import index_settings
+from roost.formats.indexes import index_settings, layered
 from roost.model.apps import Requirements
 from roost.model.errors import LoadFailed
 
@@ -91,7 +91,7 @@ class Environments:
             process.kill()
 
     def _build(self, folder: Path, requirements: Requirements, app_root: Path) -> None:
-        env = {**os.environ, **index_settings(os.environ), **requirements.index, "NO_COLOR": "1"}
+        env = layered(os.environ, index_settings(os.environ), requirements.index, {"NO_COLOR": "1"})
         if not os.path.exists(env.get("SSL_CERT_FILE", "/")):
             del env["SSL_CERT_FILE"]
         python = sys.executable
@@ -115,6 +115,9 @@ class Environments:
                 words.append(f"--{option}={folder / f'{option}.txt'}")
         if env.pop("UV_NO_INDEX", None):
             words.append("--no-index")
+        if requirements.local_digest:
+            # uv would reuse its last build of a folder whose pyproject.toml has not changed.
+            words.append("--reinstall")
         self._uv(words, env, app_root)
 
     def _uv(self, words: list[str], env: dict[str, str], cwd: Path) -> None:
