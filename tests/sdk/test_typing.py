@@ -4,7 +4,7 @@ import re
 import sys
 
 PROGRAM = """\
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import assert_type
 import roost
 
@@ -27,6 +27,17 @@ roost.Function.lookup("app.count").remote(1, anything=2)
 
 async def locally() -> None:
     assert_type(await fetch("a"), bytes)
+    assert_type(await count.remote_async("a"), int)
+    assert_type(await fetch.remote_async("a"), bytes)
+    assert_type(await count.spawn_async("a"), roost.Call[int])
+    assert_type(await (await fetch.spawn_async("a")).result_async(), bytes)
+    assert_type(count.map_async(["a"], ordered=False), AsyncIterator[int])
+    assert_type(fetch.map_async(count.map_async(["a"])), AsyncIterator[bytes])
+    await count.remote_async(1)  # wrong
+    await fetch.spawn_async()  # wrong
+
+with roost.inline():
+    assert_type(count.starmap([("a",)], max_concurrency=2), Iterator[int])
 
 count(1)  # wrong
 count.remote(1)  # wrong
@@ -36,6 +47,7 @@ count.options(retries=1).remote("a", limit="1")  # wrong
 count.options(timeout=1)  # wrong
 fetch.remote(1)  # wrong
 fetch.spawn()  # wrong
+count.map(["a"], orderd=False)  # wrong
 """
 
 

@@ -8,13 +8,13 @@ import asyncio
 import contextvars
 import os
 import threading
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from roost.model.errors import Busy, RoostError
+from roost.model.errors import Busy, Forbidden, NotFound, RoostError
 from roost.model.limits import KB, MAX_CALLS_PER_REQUEST
 from roost.sdk import client
 from roost.sdk.mapping import Job
@@ -63,12 +63,7 @@ class _Pollers:
                     del self._unpolled[call_id]
                 self._idle -= 1
                 hurried = self._unpolled or (not self._idle and self._threads == MAX_POLLERS)
-            found: dict[str, Outcome | Exception]
-            try:
-                outcomes = client.poll(ids, SHORT_POLL_WAIT_S if hurried else POLL_WAIT_S)
-                found = {outcome.id: outcome for outcome in outcomes}
-            except Exception as error:
-                found = dict.fromkeys(ids, error)
+            found = _poll(ids, SHORT_POLL_WAIT_S if hurried else POLL_WAIT_S)
             with self._changed:
                 self._idle += 1
                 for call_id in ids:
@@ -84,6 +79,16 @@ class _Pollers:
                     waiter.set_exception(outcome)
                 elif outcome is not None:
                     waiter.set_result(outcome)
+
+
+def _poll(ids: list[str], wait_s: float) -> dict[str, Outcome | Exception]:
+    try:
+        return {outcome.id: outcome for outcome in client.poll(ids, wait_s)}
+    except Exception as error:
+        if len(ids) > 1 and isinstance(error, NotFound | Forbidden):
+            # The refusal is about one of them, and the others only share its poll.
+            return _poll(ids[::2], 0.0) | _poll(ids[1::2], 0.0)
+        return dict.fromkeys(ids, error)
 
 
 _pollers = _Pollers()
@@ -149,9 +154,12 @@ async def map_results(
 ) -> AsyncIterator[Any]:
     """Runs the ordinary map in a thread of its own, one step at a time."""
     loop = asyncio.get_running_loop()
-    reads: list[Future[Any]] = []
-    plain = [each if isinstance(each, Iterable) else _bridged(each, loop, reads) for each in inputs]
-    job = Job(target, tuple(plain), star=star, **how)
+    reads: list[asyncio.Task[Any] | None] = []
+    plain = [
+        each if isinstance(each, Iterable) else _bridged(each, loop, reads, lambda: job.abandoned)
+        for each in inputs
+    ]
+    job: Job = Job(target, tuple(plain), star=star, **how)
     results, caller = job.results(), contextvars.copy_context()
     thread = ThreadPoolExecutor(1)
 
@@ -163,7 +171,7 @@ async def map_results(
             yield item
     finally:
         job.abandoned = True
-        for read in list(reads):
+        for read in filter(None, reads):
             read.cancel()
         closing = thread.submit(results.close)
         thread.shutdown(wait=False)
@@ -171,16 +179,18 @@ async def map_results(
 
 
 def _bridged(
-    source: AsyncIterable[Any], loop: asyncio.AbstractEventLoop, reads: list[Future[Any]]
+    source: AsyncIterable[Any],
+    loop: asyncio.AbstractEventLoop,
+    reads: list[asyncio.Task[Any] | None],
+    is_abandoned: Callable[[], bool],
 ) -> Iterator[Any]:
     """`reads` holds the read under way, so that a map which is abandoned can end it."""
     iterator = aiter(source)
 
     async def read() -> Any:
-        return await anext(iterator, _END)
+        # Both on the event loop, so that no read can begin just after the last was cancelled.
+        reads[:] = [asyncio.current_task()]
+        return _END if is_abandoned() else await anext(iterator, _END)
 
-    while True:
-        reads[:] = [asyncio.run_coroutine_threadsafe(read(), loop)]
-        if (item := reads[0].result()) is _END:
-            return
+    while (item := asyncio.run_coroutine_threadsafe(read(), loop).result()) is not _END:
         yield item

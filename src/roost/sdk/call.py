@@ -18,7 +18,9 @@ class Call(Generic[R_co]):
 
     def __init__(self, call_id: str) -> None:
         self.id = call_id
-        self._outcome: Outcome | None = None
+        self._outcome: Outcome | None = (
+            context.inline.outcomes.get(call_id) if context.inline else None
+        )
 
     @staticmethod
     def from_id(call_id: str) -> Call[Any]:

@@ -96,7 +96,9 @@ def submit(
     wait_s: float = 0.0,
 ) -> Accepted:
     """Raises Busy if the queue has room for none of them."""
-    if target.inline is not None and context.inline is not None:
+    if target.inline is not None:
+        if context.inline is None:
+            raise RoostError(f"{target.function}.map must be iterated within `with roost.inline()`")
         ran = [context.inline.run(target, each) for each in batch if isinstance(each, bytes)]
         return Accepted([outcome.id for outcome in ran], "", ran)
     parent = context.task_call_id.get() or context.call_id

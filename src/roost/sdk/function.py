@@ -263,9 +263,7 @@ class Function(Generic[P, R]):
 
 def _spawned(call_id: str) -> Call[Any]:
     call: Call[Any] = Call(call_id)
-    if context.inline is not None and call_id in context.inline.outcomes:
-        call._outcome = context.inline.outcomes[call_id]
-    elif context.unseen is not None:
+    if call._outcome is None and context.unseen is not None:
         context.unseen.add(call_id)
     return call
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from roost.model.errors import RemoteError
 from roost.sdk.context import context
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ class InlineCalls:
         self._set_up: set[object] = set()
 
     def run(self, target: Target, arguments: bytes) -> Outcome:
+        from roost.model.calls import format_id
         from roost.sdk.client import new_key
         from roost.sdk.outcome import Outcome
         from roost.wire import values
@@ -42,15 +44,20 @@ class InlineCalls:
         if function._setup is not None and function._setup not in self._set_up:
             _finished(function._setup())
             self._set_up.add(function._setup)
-        call_id = new_key()
+        call_id = format_id(int(new_key(), 16) >> 1)
         for _ in range(1 + int(target.options.get("retries", function._settings["retries"]))):
             decoded: Any = values.loads(arguments)
             try:
-                data = values.dumps(_finished(function(*decoded[0], **decoded[1])))
-                outcome = Outcome(call_id, "succeeded", None, "pickle", data)
-                break
+                value = _finished(function(*decoded[0], **decoded[1]))
             except Exception as error:
                 outcome = Outcome(call_id, "failed", None, None, b"", error)
+                continue
+            try:
+                outcome = Outcome(call_id, "succeeded", None, "pickle", values.dumps(value))
+            except Exception as error:
+                bad = RemoteError(f"its result cannot be pickled: {error}", "bad_result")
+                outcome = Outcome(call_id, "failed", None, None, b"", bad)
+            break
         self.outcomes[call_id] = outcome
         return outcome
 
