@@ -12,7 +12,9 @@ from roost import __version__
 from roost.cli import main
 from roost.sdk import transport
 
-COMMANDS = sorted(typer.main.get_command(main.app).commands)
+TREE = typer.main.get_command(main.app).commands
+COMMANDS = sorted(TREE)
+SUBCOMMANDS = [f"{name} {sub}" for name in COMMANDS for sub in getattr(TREE[name], "commands", ())]
 
 
 @pytest.fixture
@@ -34,7 +36,7 @@ def run_here(served, monkeypatch, capsys):
     vars(transport._local).clear()
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", COMMANDS + SUBCOMMANDS)
 def test_every_command_has_help_with_an_example_and_json(run_here, command):
     status, stdout, _ = run_here(f"{command} --help")
     assert status == 0
@@ -68,6 +70,19 @@ def test_roost_alone_lists_the_commands(run_here):
         ("call app.greet @/dev/null", "/dev/null is empty"),
         ("call app.greet --timeout-s 0", "timeout_s must be"),
         ("cancel 12", "no call or job"),
+        ("cancel ffffffffffffffff", "no call or job"),
+        ("jobs nothing", "no job"),
+        ("jobs --limit 0", "limit must be"),
+        ("retry nothing", "no job"),
+        ("rollback nothing", "nothing"),
+        ("undeploy nothing", "nothing"),
+        ("secret set 1A x", "environment variable"),
+        ("secret set A --from-file missing.txt", "missing.txt"),
+        ("token create --scope root", "--scope"),
+        ("token create --scope full --app app", "one app"),
+        ("token revoke nothing", "no token"),
+        ("namespace create a.b", "a.b"),
+        ("namespace create default", "exists"),
         ("explain 0000000000000001", "no call"),
         ("logs 0000000000000001", "no call"),
         ("logs nothing", "nothing"),
