@@ -27,11 +27,16 @@ _NAMED = {
 
 def firings(expression: str, timezone: str, after: float) -> Iterator[datetime]:
     """Those later than `after`, in the schedule's own zone."""
-    start = datetime.fromtimestamp(after, ZoneInfo(timezone))
-    for at in CronSim(_NAMED.get(expression.strip().lower(), expression), start):
-        # In the second pass of a repeated hour, the first pass's time of day is yet to come.
-        if at.timestamp() > after:
-            yield at
+    expression = _NAMED.get(expression.strip().lower(), expression)
+    # A minute early, since the present minute may have seconds still to fire.
+    start = datetime.fromtimestamp(after - 60, ZoneInfo(timezone))
+    seconds = sorted(CronSim(expression, start).seconds)
+    # CronSim applies its daylight-saving rules only to five fields, so it gives just the minutes.
+    for minute in CronSim(" ".join(expression.split()[-5:]), start):
+        for second in seconds:
+            # In the second pass of a repeated hour, the first pass's time of day is yet to come.
+            if (at := minute.replace(second=second)).timestamp() > after:
+                yield at
 
 
 def next_firing(expression: str, timezone: str, after: float) -> float | None:
