@@ -1,5 +1,7 @@
 """What the runtime's tests share beyond the harness."""
 
+import textwrap
+from contextlib import suppress
 from pathlib import Path
 
 from harness import wait_for
@@ -8,6 +10,25 @@ from roost.formats.archive import pack
 
 MB = 2**20
 WORK = Path(__file__).with_name("work.py")
+
+# The start of every app that `write_app` writes: its side of a Gate.
+_PRELUDE = """
+import asyncio, os, sys, threading, time, roost
+
+def visit(gate):
+    with open(gate + ".visits", "a") as visits:
+        print(os.getpid(), file=visits)
+
+def wait_at(gate):
+    visit(gate)
+    while not os.path.exists(gate + ".open"):
+        time.sleep(0.01)
+
+async def await_at(gate):
+    visit(gate)
+    while not os.path.exists(gate + ".open"):
+        await asyncio.sleep(0.01)
+"""
 
 
 class Gate(str):
@@ -43,14 +64,36 @@ def gated_import(gate, *, fork):
     """
 
 
-def deploy(server, path=WORK):
+def write_app(user, name, source):
+    return user.write(f"{name}.py", _PRELUDE + textwrap.dedent(source))
+
+
+def try_deploy(server, path):
     """What `roost deploy` does, without the cost of a process."""
     source = read_app(path)
     archive = server.request("POST", "/v1/sdk/blobs", pack(source)).json["blob"]
     body = {"app": source.name, "archive": archive, "modules": source.modules}
-    reply = server.request("POST", "/v1/sdk/deploys", body)
+    return server.request("POST", "/v1/sdk/deploys", body)
+
+
+def deploy(server, path=WORK):
+    reply = try_deploy(server, path)
     assert reply.status == 201, reply.body
     return reply.json
+
+
+def deploy_app(server, name, source):
+    """The new version's id."""
+    return deploy(server, write_app(server.user, name, source))["version"]
+
+
+def refusal(reply):
+    assert 400 <= reply.status < 500, reply.body
+    return reply.json["error"]["message"]
+
+
+def refused_deploy(server, name, source):
+    return refusal(try_deploy(server, write_app(server.user, name, source)))
 
 
 def serve_work(user, *flags, **options):
@@ -106,3 +149,16 @@ def output(server, call_id, stream=None):
 
 def workers(server):
     return [worker for node in server.get("/v1/nodes")["nodes"] for worker in node["workers"]]
+
+
+def worker_states(server, function):
+    return [worker["state"] for worker in workers(server) if worker["function"] == function]
+
+
+def files_holding(folder, text):
+    found = []
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):
+            if path.is_file() and text.encode() in path.read_bytes():
+                found.append(path)
+    return found

@@ -229,8 +229,10 @@ class Worker:
         if frame.flags & protocol.LAST:
             self.ending = True
         value = None
-        if failure is not None and self._redactor.is_in(frame.value + frame.note):
-            failure = self._redactor.failure(failure)
+        masked = failure and self._redactor.failure(failure)
+        if failure is not None and (masked != failure or self._redactor.is_in(frame.value)):
+            # A pickled exception cannot be masked, so it is left out.
+            failure = masked
         elif frame.value or frame.event == protocol.SUCCEEDED:
             value = Payload(frame.encoding, len(frame.value), frame.value)
         start, delay_s, start_s, reason = self._pop_first(frame.started_s)
