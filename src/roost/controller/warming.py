@@ -62,9 +62,9 @@ class Warmer:
         Returns the functions for which no node had room.
         """
         wanted = [
-            (spec, number < spec.min_warm)
+            (spec, pinned)
             for spec in version.functions.values()
-            for number in range(self._first_workers(spec, old))
+            for pinned in self._missing_workers(version, spec, old)
         ]
         started: set[str] = set()
         under_way: dict[asyncio.Future[Failure | None], FunctionSpec] = {}
@@ -114,6 +114,16 @@ class Warmer:
     def on_node_lost(self, node: NodeState) -> None:
         for worker_id in [key for key, start in self._starts.items() if start.node is node]:
             self.on_gone(worker_id, Failure("node_lost", f"{node.info.name} was lost"))
+
+    def _missing_workers(
+        self, version: Version, spec: FunctionSpec, old: Version | None
+    ) -> list[bool]:
+        """For each, whether it is for `min_warm`. A rollback may find some still there."""
+        found = workers_of(self._cluster.nodes, worker_kind(version, spec, None))
+        usable = [each for _, each in found if not each.outdated]
+        pinned = max(0, spec.min_warm - sum(each.pinned for each in usable))
+        others = self._first_workers(spec, old) - len(usable) - pinned
+        return [True] * pinned + [False] * others
 
     def _first_workers(self, spec: FunctionSpec, old: Version | None) -> int:
         in_use = 0
