@@ -105,9 +105,11 @@ class Zygotes:
         imported = Recipe(spec.code.version, tuple(sorted(spec.secrets.items())))
         if hazard := spec.fork_hazard or self._hazards.get(imported):
             return imported._replace(preloads=False), hazard
-        # What an `async def` setup makes belongs to an event loop, which a fork cannot share.
-        if function.setup is None or function.setup_is_async:
+        if function.setup is None:
             return imported, None
+        # What an `async def` setup makes belongs to an event loop, which a fork cannot share.
+        if function.setup_is_async:
+            return imported, "it is `async def`"
         set_up = imported._replace(setup_of=function.name)
         hazard = self._hazards.get(set_up)
         return (imported, hazard) if hazard else (set_up, None)
