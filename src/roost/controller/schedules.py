@@ -71,8 +71,8 @@ class Schedules:
 
     async def run(self) -> None:
         while True:
-            self.fire_due(time.time())
-            waits_s = [due - time.time() for due in self._due.values() if due is not None]
+            self.fire_due(now := time.time())
+            waits_s = [due - now for due in self._due.values() if due is not None]
             await asyncio.sleep(min([LOOK_EVERY_S, *(each for each in waits_s if each > 0)]))
 
     def fire_due(self, now: float) -> None:
