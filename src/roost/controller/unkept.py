@@ -29,7 +29,7 @@ class Unkept:
     def hold(self, call: LiveCall) -> None:
         arguments, value = call.stored.arguments, call.stored.value
         if arguments is not None and arguments.blob:
-            self._doomed[arguments.blob] = call.record.created_at
+            self._doom(arguments.blob, call.record.created_at)
         if value is not None:
             self._held[call.record.id] = (time.monotonic() + HELD_S, value)
             self._held_bytes += len(value.data)
@@ -47,14 +47,17 @@ class Unkept:
     async def sweep(self, live_blobs: Callable[[], set[str]], *, everything: bool = False) -> None:
         while self._held and (everything or next(iter(self._held.values()))[0] < time.monotonic()):
             self._drop_oldest()
-        if self._doomed:
-            doomed, self._doomed = self._doomed, {}
-            referenced = live_blobs() | self.held_blobs() | await self._store.referenced_blobs()
-            for digest in doomed.keys() - referenced:
+        # Those that another call still needs stay doomed until it ends.
+        if self._doomed and (unused := self._doomed.keys() - live_blobs() - self.held_blobs()):
+            doomed = {digest: self._doomed.pop(digest) for digest in unused}
+            for digest in unused - await self._store.referenced_blobs():
                 await asyncio.to_thread(self._blobs.delete, digest, doomed[digest])
+
+    def _doom(self, digest: str, stored_by: float) -> None:
+        self._doomed[digest] = max(stored_by, self._doomed.get(digest, 0.0))
 
     def _drop_oldest(self) -> None:
         expires_s, value = self._held.pop(next(iter(self._held)))
         self._held_bytes -= len(value.data)
         if value.blob:
-            self._doomed[value.blob] = time.time() - (time.monotonic() - expires_s + HELD_S)
+            self._doom(value.blob, time.time() - (time.monotonic() - expires_s + HELD_S))
