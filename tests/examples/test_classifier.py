@@ -1,0 +1,111 @@
+"""examples/classifier, served as its README says."""
+
+import os
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness import wait_for
+from runtime.support import MB, deploy, refusal, try_deploy, worker_states
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "classifier"
+INVOKE = "/v1/functions/classifier.classify/invoke"
+IMAGE = b"\x89PNG" + bytes(range(256)) * 8
+
+
+def copy_example(user, **constants):
+    """Without its requirements, so that it runs on the NumPy that is installed."""
+    source = (EXAMPLE / "classifier.py").read_text()
+    for name, value in constants.items():
+        source, count = re.subn(rf"(?m)^{name} = .*", f"{name} = {value}", source)
+        assert count == 1
+    return user.write("classifier/classifier.py", source).parent
+
+
+def invoke(server, data=IMAGE, token=None):
+    headers = {"Content-Type": "image/png", "Authorization": f"Bearer {token or server.token}"}
+    return server.request("POST", INVOKE, data, headers)
+
+
+def descendants(pid):
+    found = []
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        for child in map(int, children.read_text().split()):
+            found += [child, *descendants(child)]
+    return found
+
+
+def memory_bytes(pid, field):
+    text = Path(f"/proc/{pid}/smaps_rollup").read_text()
+    return int(re.search(rf"(?m)^{field}: +(\d+) kB", text)[1]) * 1024
+
+
+def test_main_labels_the_files_that_it_is_given(user):
+    (user.folder / "cat.png").write_bytes(IMAGE)
+    printed = user.roost("run", copy_example(user), "cat.png").stdout
+    assert re.fullmatch(r"cat.png: (bird|cat|dog|fish) \(\d+%\)\n", printed)
+
+
+def test_an_invoke_only_token_sends_bytes_and_can_do_nothing_else(server):
+    deploy(server, copy_example(server.user))
+    token = server.request("POST", "/v1/tokens", {"app": "classifier"}).json["token"]
+
+    reply = invoke(server, token=token)
+    assert reply.status == 200, reply.body
+    assert reply.json["label"] in ("bird", "cat", "dog", "fish")
+    assert server.get(f"/v1/calls/{reply.headers['Roost-Call-Id']}")["result"] is None
+
+    too_short = invoke(server, b"\x89", token)
+    assert too_short.status == 500
+    assert b"need at least 4 bytes" in too_short.body
+    headers = {"Authorization": f"Bearer {token}"}
+    assert server.request("POST", "/v1/apps/classifier/rollback", None, headers).status == 403
+
+
+def test_releases_under_steady_load_fail_no_request(server):
+    user, replies, done = server.user, [], threading.Event()
+
+    def keep_asking():
+        while not done.is_set():
+            replies.append(invoke(server))
+
+    def answer_under_load():
+        count = len(replies)
+        wait_for(lambda: len(replies) > count + 50)
+        return invoke(server).body
+
+    deploy(server, copy_example(user, SEED=1))
+    with ThreadPoolExecutor(6) as pool:
+        clients = [pool.submit(keep_asking) for _ in range(6)]
+        try:
+            first = answer_under_load()
+            deploy(server, copy_example(user, SEED=2))
+            second = answer_under_load()
+            assert "in load_model" in refusal(try_deploy(server, copy_example(user, SEED=-1)))
+            assert answer_under_load() == second
+            assert server.request("POST", "/v1/apps/classifier/rollback").status == 200
+            assert answer_under_load() == first
+        finally:
+            done.set()
+    for client in clients:
+        client.result()
+    assert first != second
+    assert {(reply.status, reply.body) for reply in replies} == {(200, first), (200, second)}
+
+
+def test_four_workers_hold_one_copy_of_a_500_mb_model(user):
+    server = user.serve()
+    folder = copy_example(user, MODEL_MB=500)
+    app = folder / "classifier.py"
+    app.write_text(app.read_text().replace("min_warm=2", "min_warm=4"))
+    deploy(server, folder)
+    assert worker_states(server, "classifier.classify") == ["idle"] * 4
+    with ThreadPoolExecutor(8) as pool:
+        replies = pool.map(lambda _: invoke(server, os.urandom(16384)), range(64))
+        assert {reply.status for reply in replies} == {200}
+
+    holders = [p for p in descendants(server.process.pid) if memory_bytes(p, "Rss") > 500 * MB]
+    # The workers, and the process that they were forked from.
+    assert len(holders) == 5
+    assert 500 * MB < sum(memory_bytes(pid, "Pss") for pid in holders) < 700 * MB
