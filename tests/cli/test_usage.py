@@ -116,3 +116,13 @@ def test_a_bad_policy_or_store_stops_the_server_with_one_line(user):
 def test_without_a_server_a_command_that_needs_one_fails_and_says_so(user):
     said = user.roost("call", "app.greet", status=1).stderr
     assert re.fullmatch(r"roost: no server is running .*`roost serve`.*\n", said)
+
+
+@pytest.mark.parametrize(
+    ("saved", "warned"),
+    [(b"key\n", False), ("key\r\n".encode("utf-16"), False), (b"key \n", True), (b"key\n\n", True)],
+)
+def test_stray_white_space_around_a_secret_is_mentioned(served, run_here, saved, warned):
+    (served.user.folder / "key.txt").write_bytes(saved)
+    status, stdout, stderr = run_here("secret set KEY --from-file key.txt")
+    assert (status or 0, stdout, "white space" in stderr) == (0, "Set KEY.\n", warned)

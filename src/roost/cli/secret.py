@@ -44,6 +44,9 @@ def set_secret(
     text = _read_value(name, from_file) if value is None else _as_text(os.fsencode(value))
     with any_server():
         reply = send("PUT", f"/v1/secrets/{name}", {"value": text})
+    if text != text.strip():
+        # No command shows the value, so a stray blank line would be hard to find.
+        print(f"roost: {name} begins or ends with white space, which is kept", file=sys.stderr)
     if as_json:
         print_json(reply)
     else:
