@@ -16,6 +16,7 @@ from roost.model.limits import MB
 from roost.model.options import CALL_OPTIONS, check_option
 
 _HEADERS = {f"roost-{name.replace('_', '-')}".encode(): name for name in CALL_OPTIONS}
+_BINARY_TYPES = ("application/octet-stream", "application/pdf", "audio/", "image/", "video/")
 # Checks the syntax of the values without building them.
 _check_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -39,9 +40,15 @@ def apply_option_headers(request: Request, submission: Submission) -> None:
             setattr(submission, name, value)
 
 
-def is_json(request: Request, body: bytes) -> bool:
+def is_json(request: Request, body: bytes, *, unless_binary: bool) -> bool:
     """Whether a body holds keyword arguments, as opposed to the bytes of one argument."""
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if media_type == "multipart/form-data":
+        raise InvalidInput(
+            "a form upload is not taken; send the file itself, as with --data-binary"
+        )
+    if unless_binary:
+        return not media_type.startswith(_BINARY_TYPES)
     # The second is what `curl -d` sends unless told otherwise.
     if media_type in ("", "application/x-www-form-urlencoded"):
         return not body or body[:64].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")

@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from starlette.requests import Request
 
+from roost.controller.calls import Submission
 from roost.controller.controller import Controller
 from roost.model.calls import DEFAULT_NAMESPACE, format_id
 from roost.model.errors import Forbidden, NotFound, Unauthorized
@@ -27,6 +28,18 @@ class Caller(NamedTuple):
         if self.app not in (None, function.partition(".")[0]):
             who = f"a function of {self.app}" if self.role == "worker" else "this token"
             raise Forbidden(f"{who} can reach only the functions and calls of the app {self.app}")
+
+    def check_options(self, what: Submission) -> None:
+        """A token that can only invoke may tighten a function's limits, and not loosen them."""
+        for name in ("memory_mb", "timeout_s", "retries") if self.role == "invoke" else ():
+            asked, own = getattr(what, name), getattr(what.function, name)
+            if asked is not None and own is not None and asked > own:
+                raise Forbidden(f"this token cannot raise {name} above the function's {own:g}")
+
+    @property
+    def sees_code(self) -> bool:
+        """Whether it is shown tracebacks, which quote the app's source."""
+        return self.role != "invoke"
 
     def check_call(self, record: Record) -> None:
         if record.namespace != self.namespace:

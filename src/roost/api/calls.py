@@ -6,7 +6,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 
 from roost.api.arguments import apply_option_headers, checked_keywords, is_json
-from roost.api.callers import Routes
+from roost.api.callers import Caller, Routes
 from roost.api.explain import explain_view
 from roost.api.http import (
     BytesResponse,
@@ -36,21 +36,27 @@ _FAILURE_STATUS = {"timeout": 504, "node_lost": 502, "crash": 502}
 
 class CallRoutes(Routes):
     async def create(self, request: Request) -> Response:
-        call = await self._call(request, "json")
+        caller = self.caller(request)
+        call = await self._call(request, caller, "json")
         if not call.record.is_final or wait_s(request, None) == 0:
-            response = json_response(call_view(call), 202)
+            response = json_response(call_view(call, with_traceback=caller.sees_code), 202)
             response.headers["Location"] = f"/v1/calls/{format_id(call.record.id)}"
             return response
-        return json_response(call_view(call, to_caller=True))
+        return json_response(call_view(call, to_caller=True, with_traceback=caller.sees_code))
 
     async def invoke(self, request: Request) -> Response:
-        call = await self._call(request, "bytes")
+        caller = self.caller(request)
+        if request.scope["query_string"]:
+            raise InvalidInput("this route takes no query: arguments go in the body")
+        call = await self._call(request, caller, "bytes")
         record, call_id = call.record, format_id(call.record.id)
         if record.status == "succeeded" and call.value is not None:
             response = self._value_response(call.value)
         elif record.failure is not None:
             status = _FAILURE_STATUS.get(record.failure.kind, 500)
-            response = json_response({"id": call_id, "error": failure_view(record.failure)}, status)
+            response = json_response(
+                {"id": call_id, "error": failure_view(record.failure, caller.sees_code)}, status
+            )
         else:
             why = "was cancelled" if record.is_final else "will run when the server is back"
             error = {"kind": record.status, "message": f"call {call_id} {why}"}
@@ -62,7 +68,7 @@ class CallRoutes(Routes):
         call = await self._find(request)
         if not call.record.is_final and (timeout_s := wait_s(request, 0.0)) != 0:
             call = await self.controller.queries.get(call.record.id, timeout_s)
-        return json_response(call_view(call))
+        return json_response(call_view(call, with_traceback=self.caller(request).sees_code))
 
     async def result(self, request: Request) -> Response:
         call = await self._find(request)
@@ -78,7 +84,7 @@ class CallRoutes(Routes):
         if (live := self.controller.calls.live.get(call_id)) is not None:
             self.controller.calls.cancel(live)
         call = await self.controller.queries.get(call_id, wait_s(request, CANCEL_WAIT_S))
-        return json_response(call_view(call))
+        return json_response(call_view(call, with_traceback=self.caller(request).sees_code))
 
     async def explain(self, request: Request) -> Response:
         self.owner(request)
@@ -128,14 +134,13 @@ class CallRoutes(Routes):
             }
         )
 
-    async def _call(self, request: Request, reply: Encoding) -> StoredCall:
-        controller = self.controller
-        caller, name = self.caller(request), request.path_params["name"]
+    async def _call(self, request: Request, caller: Caller, reply: Encoding) -> StoredCall:
+        controller, name = self.controller, request.path_params["name"]
         caller.check_function(name)
         # A bare result has no form for "not yet".
         timeout_s = wait_s(request, None) if reply == "json" else None
         body = await read_body(request, MAX_PAYLOAD_BYTES)
-        if reply == "json" or is_json(request, body):
+        if is_json(request, body, unless_binary=reply == "json"):
             arguments = await to_payload(controller.blobs, "json", await checked_keywords(body))
         else:
             arguments = await to_payload(controller.blobs, "bytes", body)
@@ -143,6 +148,7 @@ class CallRoutes(Routes):
             *controller.catalog.resolve(caller.namespace, name), reply, caller=caller.token
         )
         apply_option_headers(request, submission)
+        caller.check_options(submission)
         calls = controller.calls.submit(submission, [arguments])
         await controller.queries.wait_for_any(calls, timeout_s)
         try:

@@ -39,7 +39,12 @@ class JobRoutes(Routes):
     async def retry(self, request: Request) -> Response:
         namespace, jobs = self.owner(request).namespace, self.controller.jobs
         same_version = request.query_params.get("same_version", "").lower() in ("1", "true")
-        job = await jobs.retry(namespace, request.path_params["id"], same_version=same_version)
+        job = await jobs.retry(
+            namespace,
+            request.path_params["id"],
+            same_version=same_version,
+            version_id=request.query_params.get("version"),
+        )
         return json_response(_job_view(await jobs.get(namespace, job.id)), 202)
 
     async def schedules(self, request: Request) -> Response:

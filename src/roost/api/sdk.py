@@ -151,6 +151,7 @@ class SdkRoutes(Routes):
         options = {name: getattr(header, name) for name in CALL_OPTIONS}
         what = Submission(version, spec, "pickle", **options, key=header.key, parent=parent)
         what.caller = caller.token
+        caller.check_options(what)
         if job is not None:
             check_option("max_concurrency", job.max_concurrency)
             await self.controller.jobs.open(
@@ -181,7 +182,7 @@ class SdkRoutes(Routes):
                 (
                     format_id(record.id),
                     record.status,
-                    failure_view(record.failure),
+                    failure_view(record.failure, caller.sees_code),
                     value and value.encoding,
                     # If it is gone, fetching it says why.
                     bool(value.blob) if value else record.status == "succeeded",

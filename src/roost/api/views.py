@@ -29,14 +29,19 @@ def instant(at: float | None) -> datetime | None:
     return None if at is None else datetime.fromtimestamp(at, UTC)
 
 
-def failure_view(failure: Failure | None) -> Json | None:
+def failure_view(failure: Failure | None, with_traceback: bool = True) -> Json | None:
     if failure is None:
         return None
     kind, message, name, traceback = failure
-    return {"kind": kind, "type": name, "message": message, "traceback": traceback}
+    return {
+        "kind": kind,
+        "type": name,
+        "message": message,
+        "traceback": traceback if with_traceback else None,
+    }
 
 
-def call_view(call: StoredCall, *, to_caller: bool = False) -> Json:
+def call_view(call: StoredCall, *, to_caller: bool = False, with_traceback: bool = True) -> Json:
     """A result that is not kept is shown only in the reply to the request that made the call."""
     record, call_id = call.record, format_id(call.record.id)
     succeeded = record.status == "succeeded"
@@ -59,7 +64,7 @@ def call_view(call: StoredCall, *, to_caller: bool = False) -> Json:
         "finished_at": instant(record.finished_at),
         "result": result,
         "result_url": f"/v1/calls/{call_id}/result" if fetchable and result is None else None,
-        "error": failure_view(record.failure),
+        "error": failure_view(record.failure, with_traceback),
         "node": record.node,
         "start": record.start,
         "timing": {"queue_s": queue_s, "start_s": start_s, "run_s": run_s},

@@ -4,12 +4,13 @@ import json
 import os
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from roost.cli.connection import call_path, function_path, get, need_running_server
-from roost.cli.logs import call_log
+from roost.cli.logs import call_log, print_failure
 from roost.cli.printing import JsonFlag, print_json
 from roost.model.errors import Forbidden, InvalidInput, TooLarge
 from roost.model.limits import MAX_PAYLOAD_BYTES, over_limit
@@ -20,8 +21,11 @@ def call(
     function: Annotated[str, Argument(help="A deployed function.", metavar="APP.FUNCTION")],
     arguments: Annotated[
         str,
-        Argument(help="Keyword arguments; @FILE or - reads them from there.", metavar="[JSON]"),
+        Argument(help="Keyword arguments; @FILE or - reads them from there.", metavar="JSON"),
     ] = "{}",
+    data_file: Annotated[
+        Path | None, Option(help="Pass this file's bytes as the one argument, in place of JSON.")
+    ] = None,
     no_wait: Annotated[bool, Option("--no-wait", help="Print the call's id and return.")] = False,
     timeout_s: Annotated[float | None, Option(help="How long an attempt may run.")] = None,
     memory_mb: Annotated[int | None, Option(help="The worker's memory limit.")] = None,
@@ -43,7 +47,11 @@ def call(
         check_option(name, value)
         if value is not None:
             headers[f"Roost-{name.replace('_', '-')}"] = str(value)
-    body = _read_arguments(arguments)
+    if data_file is not None and arguments != "{}":
+        raise InvalidInput("give JSON or --data-file, not both")
+    if data_file is not None:
+        headers["Content-Type"] = "application/octet-stream"
+    body = _read_arguments(arguments if data_file is None else f"@{data_file}")
     need_running_server()
     path = f"{function_path(function)}/calls?wait=0"
     record = json.loads(request("POST", path, body, headers=headers))
@@ -58,7 +66,7 @@ def call(
     elif record["status"] == "succeeded":
         print_json(record["result"], indent=2 if sys.stdout.isatty() else None)
     if record["status"] != "succeeded":
-        _print_failure(record)
+        print_failure(record)
         raise Exit(1)
 
 
@@ -92,14 +100,3 @@ def _follow(call_id: str) -> Any:
         print(f"roost: cancelled call {call_id}", file=sys.stderr)
         raise
     return record
-
-
-def _print_failure(record: dict[str, Any]) -> None:
-    error = record["error"]
-    if error is None:
-        print(f"roost: call {record['id']} was cancelled", file=sys.stderr)
-        return
-    if error["traceback"]:
-        print(error["traceback"].rstrip(), file=sys.stderr)
-    cause = "" if error["kind"] == "exception" else f" ({error['kind']}): {error['message']}"
-    print(f"roost: call {record['id']} failed{cause}", file=sys.stderr)

@@ -14,7 +14,7 @@ MAX_ERROR_CHARS = 60
 
 def calls(
     function: Annotated[
-        str | None, Argument(help="Only this app's or function's.", metavar="[APP[.FUNCTION]]")
+        str | None, Argument(help="Only this app's or function's.", metavar="APP[.FUNCTION]")
     ] = None,
     status: Annotated[
         str | None, Option(help="queued, running, succeeded, failed or cancelled.")

@@ -72,7 +72,7 @@ def undeploy(app: App, as_json: JsonFlag = False) -> None:
 
 
 def apps(
-    app: Annotated[str | None, Argument(help="List this app's versions.", metavar="[APP]")] = None,
+    app: Annotated[str | None, Argument(help="List this app's versions.", metavar="APP")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List deployed apps, or the versions that are kept of one.

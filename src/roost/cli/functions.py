@@ -15,7 +15,7 @@ PARTIAL_NOTE = "+ at least: part of it could not be counted, as with a child pro
 
 def functions(
     name: Annotated[
-        str | None, Argument(help="Only this app or function.", metavar="[APP[.FUNCTION]]")
+        str | None, Argument(help="Only this app or function.", metavar="APP[.FUNCTION]")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:

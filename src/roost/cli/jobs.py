@@ -1,12 +1,14 @@
 """`roost jobs` and `roost retry`"""
 
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from roost.cli.connection import any_server, get, need_running_server, segment, send
 from roost.cli.printing import JsonFlag, age, print_json, print_table
+from roost.model.errors import InvalidInput
 from roost.model.text import one_line
 
 SHOWN_FAILURES = 20
@@ -17,7 +19,7 @@ Json = dict[str, Any]
 
 def jobs(
     job_id: Annotated[
-        str | None, Argument(help="Show this job, with its failures.", metavar="[ID]")
+        str | None, Argument(help="Show this job, with its failures.", metavar="ID")
     ] = None,
     limit: Annotated[int, Option(help="At most 1,000.")] = 20,
     as_json: JsonFlag = False,
@@ -43,6 +45,10 @@ def jobs(
 
 def retry(
     job_id: Annotated[str, Argument(help="A job's id.", metavar="JOB")],
+    app: Annotated[
+        Path | None,
+        Argument(help="Run them with this code, which is not deployed.", metavar="PATH"),
+    ] = None,
     same_version: Annotated[
         bool, Option("--same-version", help="Run the code that the job ran, not the current.")
     ] = False,
@@ -53,21 +59,35 @@ def retry(
 ) -> None:
     """Run a job's failed and cancelled calls again, as a new job.
 
+    They run the app's current version; those of a `roost run` need PATH to get mended code.
     Doing so again runs only those that have still not succeeded.
 
     \b
     Example:
       roost retry 5c1e0b7a9d3f4a21
     """
-    path = f"/v1/jobs/{segment(job_id.strip())}/retry?same_version={same_version}"
+    from roost.cli.uploading import PackedApp
+
+    if app is not None and same_version:
+        raise InvalidInput("give PATH or --same-version, not both")
+    path = f"/v1/jobs/{segment(job_id.strip())}"
     if no_wait:
         need_running_server()
     with any_server():
-        job = send("POST", path)
+        old, query = get(path), f"same_version={same_version}"
+        if app is not None:
+            mended = PackedApp(app, old["function"].partition(".")[0])
+            query = f"version={mended.send('/v1/sdk/runs', local=True)['version']}"
+        job = send("POST", f"{path}/retry?{query}")
         if no_wait:
             print_json(job) if as_json else print(job["id"])
             return
-        print(f"Running {job['total']:,} calls again as job {job['id']}.", file=sys.stderr)
+        calls = "1 call" if job["total"] == 1 else f"{job['total']:,} calls"
+        code = "the same code as before" if job["version"] == old["version"] else "other code"
+        print(
+            f"Running {calls} again as job {job['id']}, with {code} (version {job['version']}).",
+            file=sys.stderr,
+        )
         try:
             while job["status"] == "running":
                 job = get(f"/v1/jobs/{job['id']}", patient=True, wait=20)
@@ -90,7 +110,9 @@ def _print_job(job: Json, *, as_json: bool) -> None:
     if job["failed"] > len(failed):
         print(f"and more: `roost calls --job {job['id']} --status failed`")
     if job["retried_as"]:
-        print(f"\nRetried as job {job['retried_as']}.")
+        while job["retried_as"]:
+            job = get(f"/v1/jobs/{job['retried_as']}")
+        print(f"\nLast retried as job {job['id']}: {job['status']}.")
 
 
 def _print_jobs(found: list[Json]) -> None:

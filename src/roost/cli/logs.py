@@ -5,14 +5,16 @@ import sys
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from roost.cli.connection import any_server, call_path, get
 from roost.cli.printing import JsonFlag, print_json
 from roost.model.errors import NotFound
+from roost.sdk.loading import DETACHED_MAIN
 from roost.sdk.run.lines import LineJoiner
 
 FOLLOW_WAIT_S = 20
+RUN_POLL_S = 0.3
 _CALL_ID = re.compile(r"[0-9a-fA-F]{16}")
 
 Chunk = dict[str, Any]
@@ -21,9 +23,7 @@ Chunk = dict[str, Any]
 def logs(
     source: Annotated[
         str | None,
-        Argument(
-            help="A call, an app or a function. [default: all]", metavar="[ID|APP[.FUNCTION]]"
-        ),
+        Argument(help="A call, an app or a function. [default: all]", metavar="ID|APP[.FUNCTION]"),
     ] = None,
     follow: Annotated[
         bool, Option("--follow", "-f", help="Keep printing, until the call ends or Ctrl-C.")
@@ -43,6 +43,11 @@ def logs(
     """
     is_call = source is not None and _CALL_ID.fullmatch(source) is not None
     with any_server():
+        if source and is_call and not as_json:
+            record = get(call_path(source))
+            if record["function"].endswith(f".{DETACHED_MAIN}"):
+                _print_run(record, follow)
+                return
         chunks = call_log(source, follow) if source and is_call else _stream(source, follow, limit)
         if as_json and not follow:
             print_json({"logs": list(chunks)})
@@ -66,6 +71,28 @@ def call_log(call_id: str, follow: bool) -> Iterator[Chunk]:
         cursor = page["cursor"]
         if not page["logs"] and (page["finished"] or not follow):
             return
+
+
+def _print_run(record: dict[str, Any], follow: bool) -> None:
+    """A detached run as it would have looked attached: all its calls' output, then its outcome."""
+    joiner = LineJoiner(lambda _, text: print(text, end="", flush=True))
+    cursor = record["id"]
+    while True:
+        wait_s = RUN_POLL_S if follow and not record["finished_at"] else 0
+        page = get("/v1/logs", patient=True, version=record["version"], after=cursor, wait=wait_s)
+        for chunk in page["logs"]:
+            joiner.add(chunk)
+        cursor = page["cursor"]
+        if not page["logs"]:
+            joiner.flush()
+            if not wait_s:
+                break
+            record = get(call_path(record["id"]), patient=True)
+    if record["result"] is not None:
+        print(record["result"])
+    if record["status"] in ("failed", "cancelled"):
+        print_failure(record)
+        raise Exit(1 if follow else 0)
 
 
 def _stream(function: str | None, follow: bool, limit: int) -> Iterator[Chunk]:
@@ -96,3 +123,14 @@ def _print_labelled(chunks: Iterator[Chunk]) -> None:
     for chunk in chunks:
         joiner.add(chunk) if chunk else joiner.flush()
     joiner.flush()
+
+
+def print_failure(record: dict[str, Any]) -> None:
+    error = record["error"]
+    if error is None:
+        print(f"roost: call {record['id']} was cancelled", file=sys.stderr)
+        return
+    if error["traceback"]:
+        print(error["traceback"].rstrip(), file=sys.stderr)
+    cause = "" if error["kind"] == "exception" else f" ({error['kind']}): {error['message']}"
+    print(f"roost: call {record['id']} failed{cause}", file=sys.stderr)

@@ -12,7 +12,7 @@ from roost.model.errors import InvalidInput
 def run(
     app: Annotated[Path, Argument(help="A Python file or a folder.", metavar="APP")],
     arguments: Annotated[
-        list[str] | None, Argument(help="For main's parameters, and sys.argv.", metavar="[ARG]...")
+        list[str] | None, Argument(help="For main's parameters, and sys.argv.", metavar="ARG")
     ] = None,
     nodes: Annotated[
         int | None, Option(help="Nodes for the embedded server, if one is started. [default: 1]")

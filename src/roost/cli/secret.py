@@ -23,7 +23,7 @@ def set_secret(
     name: Name,
     value: Annotated[
         str | None,
-        Argument(help="Better left out, since others can see a command line.", metavar="[VALUE]"),
+        Argument(help="Better left out, since others can see a command line.", metavar="VALUE"),
     ] = None,
     from_file: Annotated[Path | None, Option(help="Take the value from this file.")] = None,
     as_json: JsonFlag = False,

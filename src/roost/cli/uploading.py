@@ -10,15 +10,20 @@ from roost.formats.apps import read_app
 from roost.formats.archive import pack
 from roost.formats.requirements import with_requirements
 from roost.host.environments import Environments
+from roost.model.text import one_line
 from roost.sdk.home import home_path
+
+SHOWN_IGNORED = 5
 
 
 class PackedApp:
     def __init__(self, path: Path, name: str | None = None) -> None:
         self.source, self.requirements = with_requirements(read_app(path, name))
         self.archive = pack(self.source)
+        self._announced = False
 
     def announce_build(self) -> None:
+        self._announced = True
         environments = Environments(Path(home_path(), "envs"))
         if self.requirements is not None and not environments.is_built(self.requirements):
             print(f"Preparing the environment of {self.source.name}...", file=sys.stderr)
@@ -28,7 +33,12 @@ class PackedApp:
         from roost.sdk.client import upload
         from roost.sdk.transport import request_json
 
-        self.announce_build()
+        if not self._announced:
+            self.announce_build()
+        if self.source.ignored and not local:
+            shown, rest = self.source.ignored[:SHOWN_IGNORED], self.source.ignored[SHOWN_IGNORED:]
+            listed = ", ".join(shown) + (f" and {len(rest):,} more" if rest else "")
+            print(f"Left out by ignore files: {one_line(listed)}", file=sys.stderr)
         body = {
             "app": self.source.name,
             "archive": upload(self.archive),

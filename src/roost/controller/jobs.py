@@ -70,7 +70,9 @@ class Jobs:
         for call in live:
             self._calls.cancel(call)
 
-    async def retry(self, namespace: str, job_id: str, *, same_version: bool) -> Job:
+    async def retry(
+        self, namespace: str, job_id: str, *, same_version: bool, version_id: str | None = None
+    ) -> Job:
         """A new job of the calls that failed or were cancelled, the last time that they ran."""
         job = (await self.get(namespace, job_id)).job
         while job.retried_as and (later := await self._find(namespace, job.retried_as)):
@@ -92,7 +94,7 @@ class Jobs:
         ran = self._catalog.versions.get(job.version)
         pinned = same_version or (ran is not None and ran.ephemeral)
         version, spec = self._catalog.resolve(
-            namespace, job.function, job.version if pinned else None
+            namespace, job.function, version_id or (job.version if pinned else None)
         )
         again = Job(
             namespace, os.urandom(8).hex(), job.function, version.id, time.time(), None,

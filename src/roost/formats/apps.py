@@ -50,6 +50,8 @@ class AppSource:
     # What a worker imports to find the functions. A file app's own module comes first.
     modules: tuple[str, ...]
     main_module: str | None
+    # The files and folders of a folder app that its ignore files list.
+    ignored: tuple[str, ...] = ()
 
 
 def check_app_name(name: str) -> str:
@@ -128,7 +130,8 @@ def _read_file(path: Path, name: str) -> AppSource:
 
 
 def _read_folder(root: Path, name: str) -> AppSource:
-    files = sorted(walk(root, ""))
+    ignored: list[str] = []
+    files = sorted(walk(root, "", ignored))
     sources = [file for file in files if file.endswith(".py")]
     if not sources:
         raise InvalidInput(f"the folder {str(root)!r} has no Python files")
@@ -144,7 +147,14 @@ def _read_folder(root: Path, name: str) -> AppSource:
     # A module that the app imports goes with it, whatever an ignore file says.
     files = sorted({*files, *tree.follow(entries)})
     modules = tuple(map(_module_name, with_functions))
-    return AppSource(name, root, tuple(files), modules, main_file and _module_name(main_file))
+    return AppSource(
+        name,
+        root,
+        tuple(files),
+        modules,
+        main_file and _module_name(main_file),
+        tuple(sorted(set(ignored) - set(files))),
+    )
 
 
 def _find_main(tree: "_Tree", candidates: list[str], with_functions: list[str]) -> str | None:
@@ -273,7 +283,7 @@ def _package_of(file: str, root: Path) -> str:
     return next((folder for folder in folders if (root / folder / "__init__.py").is_file()), "")
 
 
-def walk(root: Path, start: str) -> list[str]:
+def walk(root: Path, start: str, ignored: list[str] | None = None) -> list[str]:
     """The regular files under `root / start`, through links, that no ignore file lists."""
     files: list[str] = []
     folder_count = 0
@@ -290,7 +300,11 @@ def walk(root: Path, start: str) -> list[str]:
             )
         for name in sorted(os.listdir(root / prefix)):
             path = root / prefix / name
-            if _LEFT_OUT.fullmatch(name) or rules.ignores(prefix + name + "/" * path.is_dir()):
+            if _LEFT_OUT.fullmatch(name):
+                continue
+            if rules.ignores(entry := prefix + name + "/" * path.is_dir()):
+                if ignored is not None:
+                    ignored.append(entry)
                 continue
             # Sockets, pipes and links to nothing are neither files nor folders.
             if path.is_file():

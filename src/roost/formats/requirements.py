@@ -76,7 +76,10 @@ class _Reader:
                 return True
         if (self._root / "pyproject.toml").is_file():
             document = _toml(read_text(self._root / "pyproject.toml"), "pyproject.toml")
-            return self._read_table(document.get("project"), document, "pyproject.toml")
+            project = document.get("project")
+            # An app that is tried in Roost's own checkout does not need what Roost needs.
+            is_roost = isinstance(project, dict) and project.get("name") == "roost"
+            return not is_roost and self._read_table(project, document, "pyproject.toml")
         return False
 
     def _read_script(self, file: str) -> bool:

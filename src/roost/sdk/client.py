@@ -56,7 +56,7 @@ def encode_arguments(target: Target, args: tuple[Any, ...], kwargs: dict[str, An
             return values.dumps_plain(args, kwargs)
         except (TypeError, ValueError) as error:
             raise InvalidInput(
-                f"a token that can only invoke sends JSON values, or one bytes value: {error}"
+                f"a token that can only invoke sends only JSON values and bytes: {error}"
             ) from None
     try:
         data = values.dumps((args, kwargs))

@@ -7,7 +7,15 @@ longer to import than the interpreter takes to start.
 from __future__ import annotations
 
 import functools
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -39,6 +47,7 @@ AnyInputs = Iterable[Any] | AsyncIterable[Any]
 
 
 class MapOptions(TypedDict, total=False):
+    kwargs: Mapping[str, Any]
     ordered: bool
     max_concurrency: int | None
     progress: bool | None
@@ -148,8 +157,9 @@ class Function(Generic[P, R]):
 
         Like the built-in `map`, it takes one iterable for each parameter and reads them as you
         iterate. The first error is raised and cancels the rest, as does leaving the loop. An
-        error has `roost_index` and `roost_input`.
+        error has `roost_index`, `roost_input` and `roost_job`.
 
+        kwargs: keyword arguments for every call.
         return_exceptions: yield errors instead of raising them.
         ordered: False yields results as they finish.
         max_concurrency: the most calls that run at once.

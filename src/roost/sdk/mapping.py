@@ -8,7 +8,7 @@ import reprlib
 import time
 import warnings
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -81,7 +81,14 @@ class Job:
         ordered: bool = True,
         max_concurrency: int | None = None,
         progress: bool | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+        **unknown: Any,
     ) -> None:
+        if unknown:
+            raise TypeError(
+                f"map() has no option {min(unknown)!r}; the function's own keyword arguments go "
+                f"in kwargs={{{min(unknown)!r}: ...}}"
+            )
         if not inputs:
             raise TypeError(f"{target.function}.map() needs an iterable of inputs")
         check_option("max_concurrency", max_concurrency)
@@ -91,6 +98,7 @@ class Job:
         self._target = target
         self._key = client.new_key()
         self._star = star
+        self._kwargs = dict(kwargs or {})
         self._return_exceptions = return_exceptions
         self._ordered = ordered
         hint = min(operator.length_hint(each, -1) for each in inputs)
@@ -161,7 +169,7 @@ class Job:
             if self._ordered:
                 self._window.append(item)
             try:
-                data = client.encode_arguments(self._target, item.args, {})
+                data = client.encode_arguments(self._target, item.args, self._kwargs)
             except InvalidInput as error:
                 self._finish(item, error)
             else:
@@ -218,7 +226,7 @@ class Job:
             given = item.args[0] if len(item.args) == 1 and not self._star else item.args
             # An exception that refuses attributes is still the one to raise.
             with suppress(Exception):
-                vars(error).update(roost_index=item.index, roost_input=given)
+                vars(error).update(roost_index=item.index, roost_input=given, roost_job=self._key)
                 error.add_note(
                     f"from {self._target.function}.map, input {item.index}: {_short.repr(given)}"
                 )

@@ -6,9 +6,11 @@ import io
 import pickle
 
 from roost.model.errors import InvalidInput
+from roost.wire import frames
 
 # "RST", then the envelope's version.
 HEADER = b"RST\x01"
+_MAX_PLAIN_FRAMES = 1024
 
 
 def dumps(value: object) -> bytes:
@@ -44,18 +46,23 @@ def restore_exception(
 
 
 def dumps_plain(args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:
-    """Arguments in a form that runs no code as it is read: a letter for the kind, then the data."""
+    """Arguments in a form that runs no code as it is read.
+
+    The first frame is JSON: the arguments, and the places of those that are bytes, which follow.
+    """
     import json
 
-    if len(args) == 1 and not kwargs and isinstance(args[0], bytes):
-        return b"B" + args[0]
-    return b"J" + json.dumps([args, kwargs]).encode()
+    given: dict[int | str, object] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
+    binary = {place: value for place, value in given.items() if isinstance(value, bytes)}
+    plain = [(place, None if place in binary else value) for place, value in given.items()]
+    return frames.pack([json.dumps([plain, list(binary)]).encode(), *binary.values()])
 
 
 def loads_plain(data: bytes) -> tuple[tuple[object, ...], dict[str, object]]:
     import json
 
-    if data.startswith(b"B"):
-        return (data[1:],), {}
-    args, kwargs = json.loads(data[1:])
-    return tuple(args), kwargs
+    header, *binary = frames.unpack(data, _MAX_PLAIN_FRAMES)
+    plain, places = json.loads(header)
+    given = dict(plain) | dict(zip(places, binary, strict=True))
+    args = tuple(value for place, value in given.items() if isinstance(place, int))
+    return args, {place: value for place, value in given.items() if isinstance(place, str)}

@@ -1,7 +1,10 @@
 """Turns the words after `roost run APP` into the arguments of the app's `main`."""
 
 import inspect
+import re
 from collections.abc import Callable
+from datetime import date, datetime
+from enum import Enum
 from inspect import Parameter
 from pathlib import Path
 from typing import Any
@@ -13,9 +16,14 @@ _CONVERTERS: dict[str, Callable[[str], object]] = {
     "int": int,
     "float": float,
     "bool": lambda word: _TRUTH[word.lower()],
+    "str": str,
+    "date": date.fromisoformat,
+    "datetime": datetime.fromisoformat,
     "Path": Path,
     "PosixPath": Path,
 }
+_UNTYPED = ("Any", "object", "NoneType", "type", "PathLike")
+_LIST = re.compile(r"(?:\w+\.)*(?:[lL]ist|Sequence)\[(.*)\]")
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
@@ -27,6 +35,9 @@ def bind_arguments(main: Callable[..., Any], words: list[str]) -> inspect.BoundA
         return signature.bind()
     if len(parameters) == 1 and parameters[0].name == "argv":
         return signature.bind(*(words if parameters[0].kind in _VARIADIC else [words]))
+    if words in (["--help"], ["-h"]):
+        print(f"main{signature}\n\n{inspect.getdoc(main) or ''}".rstrip())
+        raise SystemExit(0)
     try:
         positional, named = _split(parameters, words)
         slots = [each for each in parameters if each.kind <= Parameter.VAR_POSITIONAL]
@@ -59,7 +70,9 @@ def _split(parameters: list[Parameter], words: list[str]) -> tuple[list[str], di
         elif (given := value if has_value else next(remaining, None)) is None:
             raise TypeError(f"{option} needs a value")
         else:
-            named[name] = _convert(by_name[name], given)
+            converted, earlier = _convert(by_name[name], given), named.get(name)
+            both_lists = isinstance(earlier, list) and isinstance(converted, list)
+            named[name] = earlier + converted if both_lists else converted  # type: ignore[operator]
     return positional, named
 
 
@@ -71,12 +84,24 @@ def _type_name(parameter: Parameter) -> str:
     text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
     if "Optional[" in text:
         text = text.partition("Optional[")[2].removesuffix("]")
-    return text.replace("| None", "").strip().rpartition(".")[2]
+    text = text.replace("| None", "").strip()
+    if listed := _LIST.fullmatch(text):
+        return f"list[{listed[1].rpartition('.')[2]}]"
+    return text.rpartition(".")[2]
 
 
 def _convert(parameter: Parameter, word: str) -> object:
-    kind = _type_name(parameter)
+    kind, annotation = _type_name(parameter), parameter.annotation
+    listed = _LIST.fullmatch(kind)
+    name = listed[1] if listed else kind
+    convert = _CONVERTERS.get(name)
+    if isinstance(annotation, type) and issubclass(annotation, Enum):
+        convert = {str(each.value): each for each in annotation}.__getitem__
+    if convert is None and name.isidentifier() and name not in _UNTYPED:
+        # Passing the word as it is would be a wrong value that nothing complains of.
+        raise TypeError(f"a word cannot be made a {name}; give {parameter.name} the type str")
     try:
-        return _CONVERTERS.get(kind, str)(word)
+        value = (convert or str)(word)
     except (ValueError, KeyError):
         raise TypeError(f"{parameter.name} must be of type {kind}, not {word!r:.60}") from None
+    return [value] if listed else value
