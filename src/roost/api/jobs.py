@@ -91,7 +91,7 @@ def _job_view(summary: JobSummary) -> Json:
         status = "running"
     elif counts["failed"]:
         status = "failed"
-    elif counts["cancelled"] or job.cancelled:
+    elif counts["cancelled"] or (job.cancelled and counts.total() < (job.total or 0)):
         status = "cancelled"
     else:
         status = "incomplete" if counts.total() < (job.total or 1) else "succeeded"

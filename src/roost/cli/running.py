@@ -116,15 +116,24 @@ def _run_in(environment: Path, launch: Launch, version: dict[str, Any]) -> objec
 
 
 def _wait(child: subprocess.Popen[bytes]) -> int:
+    signal.signal(signal.SIGTERM, lambda *_: child.terminate())
     while True:
         try:
             return child.wait()
         except KeyboardInterrupt:
             # A terminal has interrupted the child too, and a second interrupt would cut short its
             # cleaning up. A signal sent to this process alone has to be passed on.
-            with suppress(subprocess.TimeoutExpired):
-                return child.wait(1)
-            child.terminate()
+            if not _has_the_terminal():
+                with suppress(subprocess.TimeoutExpired):
+                    return child.wait(1)
+                child.terminate()
+
+
+def _has_the_terminal() -> bool:
+    for fd in (0, 1, 2):
+        with suppress(OSError):
+            return os.tcgetpgrp(fd) == os.getpgrp()
+    return False
 
 
 @contextmanager

@@ -52,8 +52,11 @@ class Call(Generic[R_co]):
         """`result`, to await. Cancelling the task leaves the call running."""
         import asyncio
 
-        from roost.sdk import awaiting
+        from roost.sdk import awaiting, client
 
+        if self._outcome is None and timeout_s is not None:
+            # However short the timeout, a call that has finished gives its result.
+            self._outcome = next(iter(await asyncio.to_thread(client.poll, [self.id], 0.0)), None)
         if self._outcome is None:
             try:
                 self._outcome = await asyncio.wait_for(awaiting.outcome_of(self.id), timeout_s)
