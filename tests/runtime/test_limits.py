@@ -83,3 +83,27 @@ def test_no_child_of_an_unfinished_import_outlives_a_killed_server(user, gate):
     pids = gate.reached(2)
     server.stop(signal.SIGKILL)
     wait_for(lambda: not any(map(is_alive, pids)))
+
+
+def test_a_child_over_the_limit_fails_a_call_that_ignores_it_or_waits_for_ever(confined):
+    source = """
+        import multiprocessing, subprocess, sys, time
+        import roost
+
+        def grow(mb):
+            data = b"x" * (mb << 20)
+            time.sleep(60)
+
+        @roost.function(memory_mb=64)
+        def pooled():
+            with multiprocessing.Pool(1) as pool:
+                return pool.map(grow, [200])
+
+        @roost.function(memory_mb=64)
+        def unchecked():
+            code = "import time; data = b'x' * (200 << 20); time.sleep(60)"
+            return subprocess.run([sys.executable, "-c", code]).returncode
+    """
+    deploy(confined, confined.user.write("brood.py", source))
+    for function in ("brood.pooled", "brood.unchecked"):
+        assert failure(confined.call(function))["kind"] == "memory"

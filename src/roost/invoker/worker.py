@@ -33,6 +33,8 @@ from roost.worker.proctree import kill_tree
 
 # Without cgroups a limit is overshot by what the call can allocate in this time, some 40 MB.
 MEMORY_POLL_S = 0.01
+# With them the kernel may kill only a child, for which the call could then wait for ever.
+OOM_POLL_S = 0.25
 # A batch is a few milliseconds of work. If it takes this long, the rest are better off elsewhere.
 SLOW_BATCH_S = 0.05
 # From outside, threads and sockets that came and went between two samples cannot be seen.
@@ -224,8 +226,14 @@ class Worker:
         self._output.end_call()
         failure = read_failure(frame.note) if frame.event == protocol.FAILED else None
         # The kernel may have killed one of the call's children instead of the worker.
-        if self.cgroup is not None and self._ran_out_of_memory() and failure is not None:
-            failure = self._memory_failure()._replace(traceback=failure.traceback)
+        if self._ran_out_of_memory() and frame.event != protocol.CANCELLED:
+            failure = self._memory_failure()._replace(
+                traceback=failure.traceback if failure else None
+            )
+            (self._site.spool / protocol.spool_name(self.id, frame.call)).unlink(missing_ok=True)
+            frame = frame._replace(
+                event=protocol.FAILED, flags=frame.flags & protocol.LAST, value=b""
+            )
         if frame.flags & protocol.LAST:
             self.ending = True
         value = None
@@ -329,9 +337,10 @@ class Worker:
             delay_s = self.created_s + IMPORT_TIMEOUT_S - now_s
         elif self._pending:
             delay_s = self._calls_due_s(now_s)
-        if self._polled_memory_mb and not self.ending and (self._pending or not self.is_ready):
+        if self.spec.memory_mb and not self.ending and (self._pending or not self.is_ready):
             # From the last look, or a stream of results would put the next one off for ever.
-            poll_s = max(self._checked_s + MEMORY_POLL_S - now_s, MEMORY_POLL_S / 2)
+            every_s = MEMORY_POLL_S if self.cgroup is None else OOM_POLL_S
+            poll_s = max(self._checked_s + every_s - now_s, MEMORY_POLL_S / 2)
             delay_s = poll_s if delay_s is None else min(delay_s, poll_s)
         self._set_timer(delay_s)
 
@@ -381,7 +390,7 @@ class Worker:
 
     def _is_over_memory_limit(self) -> bool:
         if not self._polled_memory_mb or self.probe is None:
-            return False
+            return self._ran_out_of_memory()
         return (self.probe.private_bytes() or 0) > self._polled_memory_mb * MB
 
     def _ran_out_of_memory(self) -> bool:
