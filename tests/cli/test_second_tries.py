@@ -82,11 +82,14 @@ def test_a_binary_body_is_taken_whole_or_refused(shop):
     assert json.loads(shop.user.roost("call", "shop.size", "--data-file", "cat.png").stdout) == 5
 
 
-def test_a_deploy_says_what_ignore_files_left_out(shop):
+def test_a_deploy_says_what_it_left_out(shop):
     shop.user.write("folder/app.py", APP)
     shop.user.write("folder/.gitignore", "*.bin\n")
     shop.user.write("folder/weights.bin", "")
-    assert "weights.bin" in shop.user.roost("deploy", "folder").stderr
+    shop.user.write("folder/pyproject.toml", '[tool.poetry.dependencies]\nsix = "1.16.0"\n')
+    said = shop.user.roost("deploy", "folder").stderr
+    assert "weights.bin" in said
+    assert "Poetry's dependencies are not read" in said
 
 
 class Mode(Enum):

@@ -162,7 +162,7 @@ def _memory_limits() -> Check:
     return _either(
         "memory limits",
         works,
-        f"enforced by cgroup v{cgroups.version}",
+        f"this host lets a server enforce them by cgroup v{cgroups.version}",
         f"polled every 10 ms, so a call can overshoot by some 40 MB. No cgroups: {reason}",
     )
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from roost.formats.apps import read_app
 from roost.formats.archive import pack
-from roost.formats.requirements import with_requirements
+from roost.formats.requirements import has_poetry_table, with_requirements
 from roost.host.environments import Environments
 from roost.model.text import one_line
 from roost.sdk.home import home_path
@@ -21,6 +21,12 @@ class PackedApp:
         self.source, self.requirements = with_requirements(read_app(path, name))
         self.archive = pack(self.source)
         self._announced = False
+        if self.requirements is None and has_poetry_table(self.source):
+            print(
+                "Poetry's dependencies are not read, so the app runs in the server's environment; "
+                "export them to requirements.txt for one of its own.",
+                file=sys.stderr,
+            )
 
     def announce_build(self) -> None:
         self._announced = True

@@ -54,6 +54,11 @@ def with_requirements(source: AppSource) -> tuple[AppSource, Requirements | None
     return replace(source, files=tuple(sorted({*source.files, *reader.local_files}))), requirements
 
 
+def has_poetry_table(source: AppSource) -> bool:
+    file = source.root / "pyproject.toml"
+    return file.is_file() and "[tool.poetry.dependencies]" in read_text(file)
+
+
 class _Reader:
     def __init__(self, root: Path) -> None:
         self.lines: list[str] = []
