@@ -18,8 +18,9 @@ run: setup
 	env -u ROOST_URL ROOST_HOME=$(CURDIR)/.roost $(BIN)/roost run --nodes $$(test $$(nproc) -ge 2 && echo 2 || echo 1) --profiles examples/survey.py
 
 # Three, even on two cores: tests spend much of their time waiting for servers.
+# In their own order, the long tests of the examples start early.
 test: setup
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: setup
 	$(BIN)/ruff check .

@@ -115,4 +115,5 @@ def test_a_detached_run_has_logs_and_can_be_cancelled(server):
     assert "started today" in follower.stdout.readline()
     server.user.roost("cancel", run)
     assert [server.final(call)["status"] for call in (run, child["id"])] == ["cancelled"] * 2
-    assert follower.wait(60) == 0
+    assert follower.wait(60) == 1
+    assert "was cancelled" in follower.stderr.read()
