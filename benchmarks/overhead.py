@@ -28,7 +28,9 @@ from roost.worker.proctree import descendants
 
 BODY = b'{"message": "hello"}'
 CONNECTIONS = 32
-ROUND_S = 1.0
+# The machine's speed drifts within seconds, so warm calls take many short turns.
+ROUND_S = 0.25
+WARM_TURNS_PER_ROUND = 5
 # Before each start, Roost's or the peer's, so that both find the machine at rest.
 SETTLE_S = 0.5
 
@@ -213,7 +215,7 @@ async def main() -> None:
     options = parser.parse_args()
     print(f"{describe_machine()}\n\n| Measure | Roost | Peer | Ratio | Target |\n{'|---' * 5}|")
     if options.only in (None, "calls"):
-        await warm_calls(options.rounds)
+        await warm_calls(options.rounds * WARM_TURNS_PER_ROUND)
     if options.only in (None, "starts"):
         await starts("echo.py", "importing only `roost`", options.rounds)
         await starts("echo_numpy.py", "importing NumPy", options.rounds)
