@@ -1,0 +1,90 @@
+"""The warmth policies by name, and their settings. Importing this loads no NumPy."""
+
+import math
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from roost.model.errors import InvalidInput
+
+MAX_FIXED_MIN = 365 * 1440
+MAX_WORTH_MIN = 10_000
+
+
+@dataclass(frozen=True)
+class Fixed:
+    minutes: int
+
+    @property
+    def name(self) -> str:
+        return f"fixed:{self.minutes}"
+
+
+def _setting(default: float, least: float, most: float) -> Any:
+    return field(default=default, metadata={"range": (least, most)})
+
+
+@dataclass(frozen=True)
+class Hybrid:
+    """The policy of Shahrad et al., "Serverless in the Wild" (USENIX ATC 2020)."""
+
+    range_min: int = _setting(240, 1, 1440)
+
+    @property
+    def name(self) -> str:
+        changed = [
+            f"{each.name}={getattr(self, each.name):g}"
+            for each in fields(self)
+            if getattr(self, each.name) != each.default
+        ]
+        return f"hybrid:{','.join(changed)}".rstrip(":")
+
+
+@dataclass(frozen=True)
+class Forecast:
+    # How many idle minutes avoiding one cold start is worth. None leaves it to the default.
+    worth_min: float | None = None
+
+    @property
+    def name(self) -> str:
+        return "forecast" if self.worth_min is None else f"forecast:{self.worth_min:g}"
+
+
+Choice = Fixed | Hybrid | Forecast
+
+
+def parse_warmth(text: str) -> Choice:
+    """Read `fixed:MINUTES`, `hybrid[:KEY=NUMBER,…]` or `forecast[:N]`."""
+    name, colon, rest = (part.strip() for part in text.lower().partition(":"))
+    if name == "fixed":
+        return Fixed(int(_number("MINUTES in fixed:MINUTES", rest, 0, MAX_FIXED_MIN, whole=True)))
+    if name == "forecast":
+        return Forecast(_number("N in forecast:N", rest, 1, MAX_WORTH_MIN) if colon else None)
+    if name == "hybrid":
+        return _parse_hybrid(rest)
+    raise InvalidInput(
+        f"no warmth policy {name!r:.60}; choose from fixed:MINUTES, hybrid, forecast and forecast:N"
+    )
+
+
+def _parse_hybrid(settings: str) -> Hybrid:
+    known = {each.name: each for each in fields(Hybrid)}
+    values: dict[str, Any] = {}
+    for setting in filter(None, settings.split(",")):
+        key, _, number = (part.strip() for part in setting.partition("="))
+        if key not in known:
+            raise InvalidInput(f"hybrid takes {', '.join(known)}, not {key!r:.60}")
+        whole = known[key].type is int
+        value = _number(key, number, *known[key].metadata["range"], whole=whole)
+        values[key] = int(value) if whole else value
+    return Hybrid(**values)
+
+
+def _number(what: str, text: str, least: float, most: float, *, whole: bool = False) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not least <= value <= most or (whole and not value.is_integer()):
+        kind = "a whole number" if whole else "a number"
+        raise InvalidInput(f"{what} must be {kind} from {least:,} to {most:,}, not {text!r:.60}")
+    return value
