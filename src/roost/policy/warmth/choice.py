@@ -28,6 +28,27 @@ class Hybrid:
     """The policy of Shahrad et al., "Serverless in the Wild" (USENIX ATC 2020)."""
 
     range_min: int = _setting(240, 1, 1440)
+    bin_min: int = _setting(1, 1, 1440)
+    head_percent: float = _setting(5, 0, 100)
+    tail_percent: float = _setting(99, 0, 100)
+    margin_percent: float = _setting(10, 0, 100)
+    min_cv: float = _setting(2, 0, 100)
+    # The paper gives no figure for the next two. One sample alone would pass the test of CV.
+    min_samples: int = _setting(10, 1, 100_000)
+    out_of_bounds_percent: float = _setting(50, 0, 100)
+    arima: int = _setting(1, 0, 1)
+    arima_margin_percent: float = _setting(15, 0, 100)
+    arima_min_samples: int = _setting(3, 1, 100_000)
+    arima_history: int = _setting(64, 1, 1000)
+    arima_max_order: int = _setting(2, 0, 2)
+
+    def __post_init__(self) -> None:
+        for lower, upper in (("bin_min", "range_min"), ("head_percent", "tail_percent")):
+            if getattr(self, lower) > getattr(self, upper):
+                raise InvalidInput(
+                    f"hybrid's {lower} ({getattr(self, lower):g}) must not exceed "
+                    f"its {upper} ({getattr(self, upper):g})"
+                )
 
     @property
     def name(self) -> str:
