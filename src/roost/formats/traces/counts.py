@@ -71,7 +71,7 @@ def _parse_clean(chunk: bytes, table: Table) -> _Parsed | None:
     delimiter = table.delimiter.encode()
     heads, tails = [], []
     start = 0
-    # `find` is far quicker than `split` on long lines.
+    # On long lines, this is far quicker than splitting the chunk.
     while (end := chunk.find(b"\n", start)) >= 0:
         *head, tail = chunk[start:end].split(delimiter, leading)
         if len(head) != leading:

@@ -19,7 +19,7 @@ SHORTEST_S = 0.001
 _MAX_VALUE = 1e15
 
 _ODDITIES = {
-    "negative": "Raised negative values to the row's lowest valid one in {rows} of {table}.",
+    "negative": "Replaced {invalid} values in {rows} of {table} by their neighbours.",
     "zero": "Counted durations of zero as 1 ms in {rows}.",
     "gaps": "Filled in empty percentiles from their neighbours or the mean in {rows} of {table}.",
     "unusable": "Left out {rows} of {table} with no valid value.",
@@ -110,8 +110,11 @@ class Percentiles:
         self._oddities += rows.oddities + Counter(repeated=len(ids) - int(new))
 
     def notes(self) -> list[str]:
+        invalid = "zero or negative" if self._table == Kind.MEMORY.value else "negative"
         return [
-            sentence.format(rows=counted(self._oddities[oddity], "row"), table=self._table)
+            sentence.format(
+                rows=counted(self._oddities[oddity], "row"), table=self._table, invalid=invalid
+            )
             for oddity, sentence in _ODDITIES.items()
             if self._oddities[oddity]
         ]

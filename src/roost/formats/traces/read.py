@@ -29,7 +29,7 @@ from roost.formats.traces.sources import (
     find_siblings,
     looks_official,
 )
-from roost.formats.traces.text import BadLine, check_text, chunks
+from roost.formats.traces.text import BadLine, check_text, chunks, count_lines
 from roost.formats.traces.trace import Trace, Window
 from roost.model.errors import InvalidInput
 
@@ -97,7 +97,7 @@ class _Input:
 def _parse(chunk: bytes, table: Table, keep: range) -> tuple[int, _Rows]:
     """How many lines the chunk has, and its rows."""
     check_text(chunk)
-    lines = chunk.count(b"\n")
+    lines = count_lines(chunk)
     if table.kind is Kind.COUNTS:
         return lines, parse_counts(chunk, table, keep)
     if table.kind is Kind.CALLS:

@@ -55,7 +55,7 @@ class Source(io.RawIOBase):
         self._stream = stream
         with _blaming(name):
             self.head: bytes = stream.read(tarfile.BLOCKSIZE)
-        self._unread = self.head
+        self._unread: bytes = self.head
 
     def readable(self) -> bool:
         return True

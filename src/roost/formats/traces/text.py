@@ -5,6 +5,8 @@ import csv
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 
+import numpy as np
+
 from roost.formats.traces.limits import MAX_LINE_BYTES
 from roost.formats.traces.sources import Source
 
@@ -85,6 +87,11 @@ def check_text(chunk: bytes) -> None:
         raise BadLine(line, "this is not text (it has a NUL byte); save the file as CSV in UTF-8")
     if not chunk.endswith(b"\n"):
         raise BadLine(0, f"the line is longer than the limit of {MAX_LINE_BYTES // 2**20} MB")
+
+
+def count_lines(chunk: bytes) -> int:
+    # Several times quicker than `bytes.count`.
+    return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
 
 
 def decode(data: bytes) -> str:

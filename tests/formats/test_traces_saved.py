@@ -1,0 +1,137 @@
+"""Traces as spreadsheets save them, and broken ones."""
+
+import gzip
+import random
+import re
+
+import pytest
+
+from roost.formats.traces import text
+from roost.formats.traces.read import read_trace
+from roost.model.errors import InvalidInput
+from traces import DURATIONS, counts_csv, summary, tar_of, write
+
+COUNTS = counts_csv([("café", "f", "http", [1, 0, 1000]), ("b", "g", "timer", [0, 1, 0])])
+TABLES = {
+    "counts": {
+        "i.csv": COUNTS,
+        "t.csv": f"{DURATIONS}\no,café,f,2.5,9,1,9,1,1.5,2,2.5,3,8,1000\n",
+    },
+    "calls": {"c.csv": "app,func,end_timestamp,duration\ncafé,f,61.5,2.25\nb,g,1000,1\n"},
+}
+
+
+def by_row(change):
+    return lambda table: "".join(change(line.split(",")) + "\n" for line in table.splitlines())
+
+
+def whole(cell):
+    return f"{cell}.0" if cell.isdigit() else cell
+
+
+SAVED = {
+    "bom": lambda t: t.encode("utf-8-sig"),
+    "utf-16": lambda t: t.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "cp1252": lambda t: t.encode("cp1252"),
+    "cr": lambda t: t.replace("\n", "\r"),
+    "no-last-newline": str.rstrip,
+    "sep": lambda t: "sep=;\n" + t.replace(",", ";"),
+    "title": lambda t: "Calls in July,,\n\n" + t,
+    "decimal-commas": lambda t: t.replace(",", ";").replace(".", ","),
+    "exponent": lambda t: t.replace("1000", "1E+03"),
+    "thousands": lambda t: t.replace("1000", '"1,000.00"'),
+    "empty-rows": lambda t: t + ",,,,,,\n\n",
+    "header-case": lambda t: re.sub(".*", lambda m: m[0].upper(), t, count=1),
+    "header-again": lambda t: t + t.splitlines()[0],
+    "quotes": by_row(lambda cells: ",".join(f'"{cell}"' for cell in cells)),
+    "floats": by_row(lambda cells: ",".join(map(whole, cells))),
+    "empty-columns": by_row(lambda cells: ",".join(["", *cells, "", ""])),
+    "padded": by_row(lambda cells: ",".join(f" {cell} " for cell in cells)),
+    "reordered": by_row(lambda cells: ",".join(reversed(cells))),
+}
+
+
+@pytest.mark.parametrize("kind", TABLES)
+@pytest.mark.parametrize("how", SAVED)
+def test_a_saved_file_reads_like_a_clean_one(tmp_path, kind, how):
+    saved = {name: SAVED[how](table) for name, table in TABLES[kind].items()}
+    clean = read_trace([write(tmp_path / "clean", TABLES[kind])])
+    assert summary(read_trace([write(tmp_path / "saved", saved)])) == summary(clean)
+
+
+BROKEN = [
+    ("", "line 1: the file is empty"),
+    ("Dear reader\n", "line 1: 'Dear reader' does not begin a trace"),
+    (b"\x89PNG\0\0", "line 1: this is not text"),
+    (COUNTS.splitlines()[0], "line 2: there are no rows"),
+    (COUNTS[:-3], "line 3: the row has 6 of the table's 7 columns"),
+    (COUNTS[:-2], "line 3: the count '' in column 3 is not a number"),
+    (COUNTS[:-1] + ",4\n", "line 3: the row has 8 columns, not 7"),
+    (COUNTS.replace("1000", "-1"), "line 2: the count '-1' in column 3 is negative"),
+    (COUNTS.replace("1000", "x"), "line 2: the count 'x' in column 3 is not a number"),
+    (COUNTS.replace("1000", "1.5"), "line 2: the count '1.5' in column 3 is not a whole"),
+    (COUNTS.replace("1000", "9" * 25), "line 2: .* is over the limit"),
+    (COUNTS.replace(",", ";").replace("1000", "1.000"), "line 2: .* thousands separator"),
+    (COUNTS.replace(",g,", ",,"), "line 3: the function's name is empty"),
+    (COUNTS.replace(",f,", ',"f,'), "line 2: a quote is never closed"),
+    (COUNTS.replace(",2,", ",1,"), "line 1: minute 1 has two columns"),
+    (COUNTS.replace(",2,", ",two,"), "line 1: the column 'two' should be minute 2"),
+    (TABLES["counts"]["t.csv"], "line 1: this table has only durations"),
+    (TABLES["counts"]["t.csv"].replace("2.5", "slow"), "line 2: Average 'slow' is not a number"),
+    ("name,time\nf,1\n\nf,soon\n", "line 4: time 'soon' is not a time"),
+    ("f,2024-02-30 10:00\nf,2024-03-01 10:00\n", "line 1: .* is not a time"),
+    ("name,time\nf,20240131120000\n", "line 2: .* is not a time"),
+    ("name,time\nf,1.70407E+12\nf,1.70408E+12\n", "line 2: .* has lost its last digits"),
+    ("name,time\nf,1700000000\nf,0\nf,1700000009\n", "line 3: this call on 1970-01-01 .* 400 days"),
+    ("name,time\nf,01/02/2024 10:00\nf,02/02/2024 12:00\n", "line 2: no date shows whether"),
+    ("name,time\nf,13/02/2024 10:00\nf,02/14/2024 12:00\n", "line 3: .* month first"),
+    (gzip.compress(COUNTS.encode())[:-9], "truncated or damaged"),
+    (tar_of({"d01.csv": COUNTS}, "xz")[:-30], "truncated or damaged"),
+    (tar_of({"d01.csv": COUNTS * 9})[:1100], "d01.csv: the file is truncated"),
+    (tar_of({"d01.csv": COUNTS, "d02.csv": COUNTS})[:1024], "truncated or damaged"),
+    (tar_of({"d01.csv": COUNTS, "d02.csv": ""}), "d02.csv, line 1: the file is empty"),
+    (tar_of({"a.csv": COUNTS, "b.csv": "name,time\nf,1\n"}), "one kind of trace at a time"),
+    (b"PK\3\4 and no more", "truncated or damaged"),
+]
+
+
+@pytest.mark.parametrize(("content", "cause"), BROKEN, ids=range(len(BROKEN)))
+def test_a_broken_file_is_refused_with_its_place_and_cause(tmp_path, content, cause):
+    with pytest.raises(InvalidInput, match=f"^{re.escape(str(tmp_path))}/t.csv.*{cause}"):
+        read_trace([write(tmp_path, {"t.csv": content}) / "t.csv"])
+
+
+def test_nothing_to_read(tmp_path):
+    with pytest.raises(InvalidInput, match="no CSV files"):
+        read_trace([tmp_path])
+    with pytest.raises(InvalidInput, match="absent: no such file"):
+        read_trace([tmp_path / "absent"])
+
+
+def test_lines_are_counted_across_chunks_and_quoted_newlines(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "CHUNK_BYTES", 601)
+    rows = "name,time,message\r\n" + 'f,1,"two\r\nlines"\r\n' * 700 + "f,x,\r\n"
+    with pytest.raises(InvalidInput, match="line 1402: time 'x'"):
+        read_trace([write(tmp_path, {"t.csv": rows})])
+    monkeypatch.setattr(text, "MAX_LINE_BYTES", 2000)
+    with pytest.raises(InvalidInput, match="line 3: the line is longer"):
+        read_trace([write(tmp_path, {"t.csv": "name,time\nf,1\n" + "x" * 5000})])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", TABLES)
+def test_damage_gives_a_trace_or_a_one_line_refusal(tmp_path, kind):
+    chance = random.Random(kind)
+    junk = ["", ",", "\n", '"', "-", "e9", "\0", "é", "nan", "inf", ";", "9" * 20, ".", "#", ":"]
+    for _ in range(80):
+        files = dict(TABLES[kind])
+        name = chance.choice(list(files))
+        for _ in range(chance.randint(1, 3)):
+            at = chance.randrange(len(files[name]))
+            files[name] = files[name][:at] + chance.choice(junk) + files[name][at + 1 :]
+        try:
+            trace = read_trace([write(tmp_path, files)])
+        except InvalidInput as error:
+            assert "\n" not in str(error)
+        else:
+            assert len(trace.active) == len(set(trace.functions)) > 0
