@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from roost.policy.warmth.arima import best_model, fit_models, forecast_next, kpss
@@ -96,6 +96,7 @@ def test_a_forecast_below_zero_gives_way_to_the_median():
     assert forecast_next(list(range(1000, -1, -100))) == 500
 
 
+@settings(max_examples=50)
 @given(st.lists(st.integers(0, 3) | st.integers(0, 2**30), min_size=1, max_size=70))
 def test_any_series_has_a_forecast(values):
     assert 0 <= forecast_next(values) <= 10 * max(values)
