@@ -40,6 +40,7 @@ SAVED = {
     "decimal-commas": lambda t: t.replace(",", ";").replace(".", ","),
     "exponent": lambda t: t.replace("1000", "1E+03"),
     "thousands": lambda t: t.replace("1000", '"1,000.00"'),
+    "thousands-points": lambda t: t.replace(",", ";").replace(".", ",").replace("1000", "1.000,0"),
     "empty-rows": lambda t: t + ",,,,,,\n\n",
     "header-case": lambda t: re.sub(".*", lambda m: m[0].upper(), t, count=1),
     "header-again": lambda t: t + t.splitlines()[0],
@@ -59,6 +60,21 @@ def test_a_saved_file_reads_like_a_clean_one(tmp_path, kind, how):
     assert summary(read_trace([write(tmp_path / "saved", saved)])) == summary(clean)
 
 
+@pytest.mark.parametrize("row", ["a;2,5;1.372", 'a,2.5,"1,372"'])
+def test_other_cells_show_what_a_mark_means(tmp_path, row):
+    header = row[1].join(["app", "AverageAllocatedMb", "AverageAllocatedMb_pct50"])
+    trace = read_trace([write(tmp_path, {"i.csv": "app,1,2\na,1,0", "m.csv": f"{header}\n{row}"})])
+    assert (trace.mean_memory_mb[0], trace.memory_mb[0, 3]) == (2.5, 1372)
+
+
+def test_guessed_and_unused_columns_are_reported(tmp_path):
+    files = {"a.csv": "who,what\nf,1\n", "b.csv": "name,time,count\nf,1,7\n"}
+    assert read_trace([write(tmp_path, files)]).notes == [
+        "Found no known header, so read the columns as function, start.",
+        "Did not use 1 column: count.",
+    ]
+
+
 BROKEN = [
     ("", "line 1: the file is empty"),
     ("Dear reader\n", "line 1: 'Dear reader' does not begin a trace"),
@@ -76,6 +92,9 @@ BROKEN = [
     (COUNTS.replace(",f,", ',"f,'), "line 2: a quote is never closed"),
     (COUNTS.replace(",2,", ",1,"), "line 1: minute 1 has two columns"),
     (COUNTS.replace(",2,", ",two,"), "line 1: the column 'two' should be minute 2"),
+    (COUNTS.replace("Trigger,1,", "Trigger,#REF!,"), "line 1: .* should be minute 1"),
+    ("a.f,n/a\na.f,\na.f,5\n", "line 1: start 'n/a' is not a time"),
+    ("name,time\nf,45322.25\nf,45323.5\n", "line 2: .* a spreadsheet's day number"),
     (TABLES["counts"]["t.csv"], "line 1: this table has only durations"),
     (TABLES["counts"]["t.csv"].replace("2.5", "slow"), "line 2: Average 'slow' is not a number"),
     ("name,time\nf,1\n\nf,soon\n", "line 4: time 'soon' is not a time"),

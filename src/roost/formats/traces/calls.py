@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from roost.formats.traces.headers import Table
+from roost.formats.traces.headers import NAME_ROLES, Table
 from roost.formats.traces.names import UNKNOWN_TRIGGER, Index, keys_of, triggers_of
-from roost.formats.traces.numbers import MISSING, parse_numbers
+from roost.formats.traces.numbers import MISSING, parse_numbers, settle_marks
 from roost.formats.traces.text import BadLine, columns
 from roost.formats.traces.times import LATEST_S, parse_times
 
@@ -53,6 +53,7 @@ def call_rows(
 def parse_calls(chunk: bytes, table: Table) -> CallRows:
     lines, cells = columns(chunk, table.delimiter, table.header, table.needed)
     named: dict[str, Sequence[str]] = {role: cells[i] for role, i in table.columns.items()}
+    named |= settle_marks({role: named[role] for role in named.keys() - NAME_ROLES})
     if "date" in named:
         named["start"] = [f"{d} {t}" for d, t in zip(named["date"], named["start"], strict=True)]
 
@@ -81,4 +82,7 @@ def parse_calls(chunk: bytes, table: Table) -> CallRows:
             duration_s = np.fmin(*(times("end") - at_s).T).round(6)
             duration_s[np.array(running, np.bool_)] = np.nan
     triggers = triggers_of(named.get("trigger", ()))
-    return call_rows(keys_of(named, lines), triggers, at_s, duration_s, lines)
+    rows = call_rows(keys_of(named, lines), triggers, at_s, duration_s, lines)
+    if "start" in named.keys() - table.units_s.keys() and ":" not in "".join(named["start"][:1]):
+        rows.oddities["bare fractions"] = int((at_s[:, 0] % 1 > 0).sum())
+    return rows

@@ -11,7 +11,7 @@ from roost.formats.traces import limits
 from roost.formats.traces.counts import CountRows
 from roost.formats.traces.headers import Kind, Table
 from roost.formats.traces.limits import DAY_MIN
-from roost.formats.traces.names import UNKNOWN_TRIGGER, Index, counted, display_names
+from roost.formats.traces.names import UNKNOWN_TRIGGER, Index, counted, display_names, listed
 from roost.formats.traces.percentiles import Percentiles, filled_in
 from roost.formats.traces.sources import day_of, natural_order
 from roost.formats.traces.trace import Counts, Trace, Window
@@ -165,8 +165,8 @@ class Days:
         )
         repeated = sum(_merge(trace, sheet, starts[sheet] - first) for sheet in sheets)
         if repeated:
-            notes.append(f"Added {counted(repeated, 'row')} of counts to the same function's "
-                         "earlier row in the same file.")  # fmt: skip
+            rows = counted(repeated, "row")
+            notes.append(f"Added {rows} of counts to an earlier row of the same function and file.")
         if self._window:
             trace.arrivals = _arrivals([kept for s in sheets for kept in s.kept], len(functions))
         self._join(trace)
@@ -253,10 +253,10 @@ def _timeline_notes(placed: dict[Sheet, int], first: int, minutes: int) -> list[
     notes = []
     undated = [sheet for sheet in placed if day_of(sheet.name) is None]
     if undated and len(placed) > 1:
-        examples = [f"{s.name} is day {placed[s] // DAY_MIN + 1}" for s in undated[:3]]
+        days = [f"{s.name} is day {placed[s] // DAY_MIN + 1}" for s in undated]
         notes.append(
             f"Placed {counted(len(undated), 'file')} with no day in the name (such as d01) in "
-            f"order of name: {', '.join(examples)}{', and so on' if len(undated) > 3 else ''}."
+            f"order of name: {listed(days)}."
         )
     if warm_up := sum(sheet.warm_up_minutes for sheet in placed):
         columns = counted(warm_up, "negative minute column")

@@ -21,6 +21,8 @@ from roost.model.errors import InvalidInput, RoostError, TooLarge
 _RECORD = np.dtype([("function", "<i4"), ("at_s", "<f8", 2), ("duration_s", "<f8")])
 _BATCH_CALLS = 2**16
 _IN_MEMORY_BYTES = 32 * 2**20
+# The years 2010 to 2050, as spreadsheets count days.
+_SERIAL_DATES = (40_179, 54_789)
 # Past this many durations, the busiest functions' percentiles come from a sample.
 MAX_DURATIONS = 2_000_000
 
@@ -128,6 +130,13 @@ class CallLog:
         """The first minute, and how many there are."""
         first = int(reading.earliest[0] // 60)
         minutes = int(reading.latest[0] // 60) - first + 1
+        low, high = _SERIAL_DATES
+        like_dates = low < reading.earliest[0] < reading.latest[0] < high
+        if like_dates and self._oddities["bare fractions"]:
+            raise InvalidInput(
+                f"{reading.earliest[1]}: the time {reading.earliest[0]} could be seconds or a "
+                "spreadsheet's day number; name the column time_s or date"
+            )
         if minutes > limits.MAX_SPAN_MIN:
             mean_s = reading.total_s / (self._file.tell() // _RECORD.itemsize)
             ends = reading.earliest, reading.latest

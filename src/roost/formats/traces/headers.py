@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, field
 from enum import Enum
 
-from roost.formats.traces.limits import MAX_SPAN_MIN
+from roost.formats.traces.limits import DAY_MIN, MAX_SPAN_MIN
+from roost.formats.traces.numbers import MISSING, parse_count
 from roost.formats.traces.text import BadLine, check_text, decode, shown, split_line
 from roost.formats.traces.times import is_time
 from roost.formats.traces.trace import DURATION_PERCENTILES, MEMORY_PERCENTILES
@@ -24,6 +25,7 @@ _NAMES = {
     "action actionname operationname operation handler lambda endpoint service",
     "trigger": "trigger triggertype",
 }
+NAME_ROLES = frozenset(_NAMES)
 _TIMES = {
     "start": "arrival arrivaltime arrivaltimestamp arrivedat createdat invokedat calledat "
     "invocationtime requesttime starttimestamp starttime startedat start timestamp datetime "
@@ -42,7 +44,7 @@ _UNITS_S = {
     )
     for unit in units.split()
 }
-_MINUTE = re.compile(r"(?:m(?:in(?:ute)?)?[_ ]?|x)?(-?\d{1,9})(?:[.,]0{1,2})?(?:[_ ]?min(?:ute)?)?")
+_MINUTE = re.compile(r"(?:m(?:in(?:ute)?)?[_ ]?|x)?(-?\d{1,9})(?:[_ ]?min(?:ute)?)?")
 
 
 class Kind(Enum):
@@ -64,6 +66,13 @@ class Table:
     # For CALLS, the units that the header states.
     units_s: dict[str, float] = field(default_factory=dict)
     warm_up_minutes: int = 0
+    # Whether `header` was made up from the look of a row.
+    guessed: bool = False
+
+    @property
+    def unused(self) -> list[str]:
+        used = {*self.columns.values(), *self.minutes.values()}
+        return [name for column, name in enumerate(self.header) if name and column not in used]
 
     @property
     def needed(self) -> int:
@@ -106,9 +115,8 @@ def recognise(chunk: bytes) -> tuple[Table, int, bytes]:
         raise NotATrace(0, "the file is empty")
     if headless:
         table, number = headless
-        # One line of unknown names may head the rows, but a broken first row is no header.
-        above = split_line(decode(lines[number - 1]), table.delimiter) if number else []
-        if len(above) == len(table.header) and re.match(r"-?\d", above[table.columns["start"]]):
+        # Unknown column names may head the rows, but a broken row is no header.
+        while number and _is_row_of(table, decode(lines[number - 1])):
             number -= 1
         return table, number, b"\n".join(lines[number:])
     raise NotATrace(
@@ -135,11 +143,7 @@ def _by_header(cells: list[str], delimiter: str) -> Table | None:
             roles = {average: "average", weight: "weight"} | {name: name for name in others}
             columns |= {role: names.index(name) for name, role in roles.items() if name in names}
             return Table(kind, delimiter, header, columns)
-    labels = {
-        column: int(found[1])
-        for column, cell in enumerate(cells)
-        if (found := _MINUTE.fullmatch(re.sub(r"(?<=\d)[,. ](?=\d{3}$)", "", cell.lower())))
-    }
+    labels = {i: label for i, cell in enumerate(cells) if (label := _label(cell)) is not None}
     units_s = {}
     for role, known in _TIMES.items():
         for name in known.split():
@@ -164,14 +168,25 @@ def _by_header(cells: list[str], delimiter: str) -> Table | None:
     return None
 
 
+def _label(cell: str) -> int | None:
+    if found := _MINUTE.fullmatch(cell.lower()):
+        return int(found[1])
+    try:
+        # A spreadsheet formats these cells like the counts below them.
+        return parse_count(re.sub(r"(?<=\d)[,.](?=\d{3}$)", "", cell), ";")
+    except ValueError:
+        return -int(found[1]) if (found := re.fullmatch(r"-(\d{1,9})[.,]0+", cell)) else None
+
+
 def _check_no_minute_is_garbled(
     cells: list[str], labels: dict[int, int], columns: dict[str, int]
 ) -> None:
-    for column in range(min(labels), max(labels)):
-        if column not in labels and column not in columns.values() and cells[column]:
+    for column, cell in enumerate(cells):
+        if column not in labels and column not in columns.values():
             before, after = labels.get(column - 1), labels.get(column + 1)
-            if before is not None and after == before + 2:
-                raise ValueError(f"the column {shown(cells[column])} should be minute {before + 1}")
+            minute = (before or 0) + 1
+            if after == minute + 1 or (after is None and minute == DAY_MIN and cell):
+                raise ValueError(f"the column {shown(cell)} should be minute {minute}")
 
 
 def _minutes(labels: dict[int, int]) -> dict[int, int]:
@@ -198,4 +213,13 @@ def _by_row(cells: list[str], delimiter: str) -> Table | None:
     columns |= zip(("start", "duration"), times, strict=False)
     roles = {column: role for role, column in columns.items()}
     header = tuple(roles.get(column, "") for column in range(len(cells)))
-    return Table(Kind.CALLS, delimiter, header, columns)
+    return Table(Kind.CALLS, delimiter, header, columns, guessed=True)
+
+
+def _is_row_of(table: Table, line: str) -> bool:
+    cells = split_line(line, table.delimiter)
+    if len(cells) != len(table.header) or line.startswith("#") or not any(cells):
+        return False
+    time = cells[table.columns["start"]].lower()
+    is_title = not time and "." not in cells[table.columns["function"]]
+    return not is_title and (time in {*MISSING, "inf"} or bool(re.search(r"[\d#]", time)))

@@ -17,6 +17,7 @@ _GROUPED = re.compile(
     r"([-+]?[1-9]\d{0,2}([,. '’\xa0\u202f])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?"
 )
 _THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_DECIMAL = re.compile(r"[-+]?\d+([.,])\d+")
 _AMBIGUOUS = "could have a decimal mark or a thousands separator; save numbers without the latter"
 
 
@@ -53,6 +54,28 @@ def parse_count(cell: str, delimiter: str) -> int:
     if not value.is_integer():
         raise ValueError("is not a whole number")
     return int(value)
+
+
+def settle_marks(columns: dict[str, Sequence[str]]) -> dict[str, Sequence[str]]:
+    """Rewrites cells such as 1,234 and 1.234, if the others show which mark is the decimal one."""
+    if not any("," in "".join(cells) for cells in columns.values()):
+        return columns
+    marks = {
+        found[1]
+        for cells in columns.values()
+        for cell in set(map(str.strip, cells))
+        if (found := _DECIMAL.fullmatch(cell)) and not _THOUSANDS_OR_DECIMALS.fullmatch(cell)
+    }
+    if len(marks) != 1:
+        return columns
+    plain = str.maketrans(",", ".", ".") if marks == {","} else str.maketrans("", "", ",")
+    return {
+        role: [
+            cell.translate(plain) if _THOUSANDS_OR_DECIMALS.fullmatch(cell.strip()) else cell
+            for cell in cells
+        ]
+        for role, cells in columns.items()
+    }
 
 
 def plain_numbers(cells: Sequence[str]) -> NDArray[np.float64] | None:

@@ -8,9 +8,9 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from roost.formats.traces.headers import DURATION_COLUMNS, MEMORY_COLUMNS, Kind, Table
+from roost.formats.traces.headers import DURATION_COLUMNS, MEMORY_COLUMNS, NAME_ROLES, Kind, Table
 from roost.formats.traces.names import Index, counted, keys_of
-from roost.formats.traces.numbers import parse_numbers
+from roost.formats.traces.numbers import parse_numbers, settle_marks
 from roost.formats.traces.text import BadLine, columns
 
 # Azure rounds durations to milliseconds, and a slowdown cannot be measured against zero.
@@ -40,6 +40,7 @@ class PercentileRows:
 def parse_percentiles(chunk: bytes, table: Table) -> PercentileRows:
     lines, cells = columns(chunk, table.delimiter, table.header, table.needed)
     named: dict[str, Sequence[str]] = {role: cells[i] for role, i in table.columns.items()}
+    named |= settle_marks({role: named[role] for role in named.keys() - NAME_ROLES})
 
     def numbers(role: str) -> NDArray[np.float64]:
         if role not in named:

@@ -18,7 +18,7 @@ from roost.formats.traces.days import Days, Sheet
 from roost.formats.traces.events import CallLog
 from roost.formats.traces.headers import Kind, NotATrace, Table, recognise
 from roost.formats.traces.limits import check_window
-from roost.formats.traces.names import counted
+from roost.formats.traces.names import counted, listed
 from roost.formats.traces.percentiles import PercentileRows, parse_percentiles
 from roost.formats.traces.pool import in_order
 from roost.formats.traces.sources import (
@@ -76,8 +76,7 @@ def read_trace(
     notes = reading.notes() + reading.copies
     if siblings:
         names = [file.path.name for file in siblings]
-        listed = " and ".join(names) if len(names) <= 2 else f"{len(names)} files"
-        notes.insert(0, f"Also read {listed}, found beside the invocations.")
+        notes.insert(0, f"Also read {listed(names)}, found beside the invocations.")
     return reading.days.trace(notes)
 
 
@@ -206,9 +205,15 @@ class _Reading:
         if not self.days.sheets:
             unjoined = self._of(Kind.DURATIONS, Kind.MEMORY)
             left_out["that only per-minute counts can use"] = [each.name for each in unjoined]
-        return [
-            f"Skipped {counted(len(names), 'file')} {why}: {', '.join(names[:3])}"
-            f"{', and so on' if len(names) > 3 else ''}."
+        notes = [
+            f"Skipped {counted(len(names), 'file')} {why}: {listed(names)}."
             for why, names in left_out.items()
             if names
         ]
+        for each in self._of(Kind.COUNTS, Kind.CALLS):
+            if each.table.guessed:
+                roles = ", ".join(filter(None, each.table.header))
+                notes.append(f"Found no known header, so read the columns as {roles}.")
+            if unused := each.table.unused:
+                notes.append(f"Did not use {counted(len(unused), 'column')}: {listed(unused)}.")
+        return list(dict.fromkeys(notes))
