@@ -65,7 +65,7 @@ class Node:
         info = NodeInfo(name, cpus, 1.0, 4096 * MB, max_workers, 200.0 * MB, 125.0 * MB)
         cgroups = Cgroups.disabled("the test needs none")
         environments = Environments(rig.home / "envs")
-        site = Site(info, self._send, rig.blobs, cgroups, environments, rig.home / name, "", 600)
+        site = Site(info, self._send, rig.blobs, cgroups, environments, rig.home / name, "")
         self.invoker = Invoker(site)
         rig.bus.attach_node(name, self._receive)
         self.invoker.start()
@@ -91,25 +91,26 @@ class Node:
 
 
 class Rig:
-    """Starts with work.py deployed and the named nodes."""
+    """Starts with an app deployed and the named nodes."""
 
-    def __init__(self, home, *names, max_workers=256):
+    def __init__(self, home, *names, max_workers=256, app=WORK, **settings):
         self.home = home
         self.nodes = {}
         self._names = names
+        self._app = app
+        self._settings = ControllerSettings(**settings)
         self._max_workers = max_workers
 
     async def __aenter__(self):
         self.store = SqliteStore(self.home / "roost.db")
         self.blobs = Blobs(self.home / "blobs")
         self.bus = LocalBus()
-        self.controller = Controller(ControllerSettings(), self.store, self.blobs, self.bus, b"key")
+        self.controller = Controller(self._settings, self.store, self.blobs, self.bus, b"key")
         await self.controller.start()
         for name in self._names:
             await self.join(name)
-        source = read_app(WORK)
-        code = Code("", source.name, self.blobs.put(pack(source)), source.modules)
-        await self.controller.releases.deploy("default", code)
+        if self._app is not None:
+            await self.deploy(self._app)
         return self
 
     async def __aexit__(self, *_):
@@ -120,6 +121,11 @@ class Rig:
         await self.controller.stop()
         self.controller.journal.close()
         await self.store.close()
+
+    async def deploy(self, path):
+        source = read_app(path)
+        code = Code("", source.name, self.blobs.put(pack(source)), source.modules)
+        await self.controller.releases.deploy("default", code)
 
     async def join(self, name):
         self.nodes[name] = Node(self, name, self._max_workers)

@@ -7,8 +7,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from roost.api.callers import Routes
+from roost.api.functions import function_views
 from roost.api.http import encode_json, json_response, read_json, to_payload, wait_s
-from roost.api.views import Json, function_views, instant, node_view
+from roost.api.views import Json, instant, node_view
 from roost.controller.calls import Submission
 from roost.controller.releases import Release
 from roost.formats.apps import check_app_name
@@ -102,13 +103,17 @@ class AppRoutes(Routes):
         return json_response({"cancelled": cancelled})
 
     async def functions(self, request: Request) -> Response:
-        views = function_views(self.controller, self.owner(request).namespace)
+        namespace = self.owner(request).namespace
+        views = await function_views(self.controller, namespace)
         return json_response({"functions": views})
 
     async def function(self, request: Request) -> Response:
         namespace, name = self.owner(request).namespace, request.path_params["name"]
         self.controller.catalog.resolve(namespace, name)
-        return json_response(function_views(self.controller, namespace, only=name)[0])
+        views = await function_views(self.controller, namespace, only=name)
+        if not views:
+            raise NotFound(f"{name} is no longer deployed")
+        return json_response(views[0])
 
     async def nodes(self, request: Request) -> Response:
         self.admin(request)

@@ -21,6 +21,7 @@ def explain_view(controller: Controller, call: StoredCall) -> Json:
         "call": call_view(call),
         "usual": profile_view(profile),
         "start_reason": record.start_reason,
+        "warmth_reason": None if record.start == "warm" else record.warmth_reason,
         "placement": _placement_view(record.placement, record.node),
         "held": _placement_view(held, None),
         "queue": None

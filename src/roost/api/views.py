@@ -1,4 +1,4 @@
-"""The JSON that the API shows of records, functions and nodes."""
+"""The JSON that the API shows of records and nodes."""
 
 import math
 import time
@@ -8,19 +8,16 @@ from typing import Any
 
 from msgspec import Raw
 
-from roost.controller.controller import Controller
-from roost.model.apps import FunctionSpec, Version
 from roost.model.calls import Failure, LogChunk, Timing, format_id
 from roost.model.usage import Usage
 from roost.policy.nodes.admission import SILENT_AFTER_S
 from roost.policy.nodes.happiness import happiness
 from roost.policy.nodes.profile import Profile
-from roost.policy.nodes.state import NodeState, WorkerKind
+from roost.policy.nodes.state import NodeState
 from roost.store.records import StoredCall
 
 Json = dict[str, Any]
 
-_NOT_OPTIONS = ("name", "signature", "summary", "setup_is_async")
 _NO_TIMING = Timing()
 _NO_USAGE = Usage(None, None, None, None, None)
 
@@ -93,57 +90,7 @@ def chunk_view(chunk: LogChunk) -> Json:
 
 
 def profile_view(profile: Profile | None) -> Json | None:
-    return None if profile is None else asdict(profile)
-
-
-def function_views(controller: Controller, namespace: str, only: str | None = None) -> list[Json]:
-    """Deployed functions, and those that only `roost run` has run."""
-    found: dict[str, tuple[Version | None, FunctionSpec | None]] = {
-        name: (None, None) for space, name in controller.profiles.by_key if space == namespace
-    }
-    found |= {name: (v, spec) for name, v, spec in controller.catalog.deployed(namespace)}
-    views = {
-        name: _function_view(controller, namespace, name, *found[name])
-        for name in found
-        if only in (None, name)
-    }
-
-    def view_of(kind: WorkerKind) -> Json | None:
-        version = controller.catalog.versions.get(kind.version)
-        return views.get(kind.function) if version and version.namespace == namespace else None
-
-    for lane in controller.dispatcher.turns.lanes.values():
-        if (view := view_of(lane.kind)) is not None:
-            view["queued"] += len(lane.calls)
-            view["running"] += lane.running
-    for node in controller.cluster.nodes:
-        for kind, workers in node.idle_by_kind.items():
-            if (view := view_of(kind)) is not None:
-                view["warm_workers"] += len(workers)
-    return [views[name] for name in sorted(views)]
-
-
-def _function_view(
-    controller: Controller,
-    namespace: str,
-    name: str,
-    version: Version | None,
-    spec: FunctionSpec | None,
-) -> Json:
-    options = spec and {k: v for k, v in asdict(spec).items() if k not in _NOT_OPTIONS}
-    return {
-        "name": name,
-        "namespace": namespace,
-        "version": version and version.id,
-        "signature": spec and spec.signature,
-        "summary": spec and spec.summary,
-        "options": options,
-        "fork_hazard": version and version.fork_hazard,
-        "queued": 0,
-        "running": 0,
-        "warm_workers": 0,
-        "profile": profile_view(controller.profiles.by_key.get((namespace, name))),
-    }
+    return None if profile is None or not profile.calls else asdict(profile)
 
 
 def node_view(node: NodeState) -> Json:

@@ -20,8 +20,8 @@ class WorkerSpec(Struct, frozen=True):
     # Why this worker may not be forked from a process that has imported the app.
     fork_hazard: str | None
     secrets: dict[str, str] = {}
-    # It is there for `min_warm`, so it stays however long it is idle.
-    pinned: bool = False
+    # How long it stays idle, and its zygote with it. With None, until the controller says so.
+    keep_alive_s: float | None = None
 
 
 class Attempt(Struct, frozen=True):
@@ -54,6 +54,21 @@ class Load(Message, frozen=True):
 
     code: Code
     credential: str
+    keep_alive_s: float | None = None
+
+
+class Preload(Message, frozen=True):
+    """Load the zygote that this worker would come from."""
+
+    spec: WorkerSpec
+
+
+class Release(Message, frozen=True):
+    """Unload the zygotes that were kept until further notice, except those that have workers."""
+
+    # Versions that are left as they are, and those whose bare import stays.
+    spared: tuple[str, ...]
+    kept: tuple[str, ...]
 
 
 class Dispatch(Message, frozen=True):
@@ -63,6 +78,8 @@ class Dispatch(Message, frozen=True):
     attempts: list[Attempt]
     spec: WorkerSpec | None = None
     evict: tuple[int, ...] = ()
+    # The images of zygotes that make room too.
+    unload: tuple[str, ...] = ()
 
 
 class Cancel(Message, frozen=True):
@@ -129,5 +146,5 @@ class Output(Message, frozen=True):
     text: str
 
 
-ToNode = Load | Dispatch | Cancel | Evict | Outdate | Retire | Reset
+ToNode = Load | Preload | Release | Dispatch | Cancel | Evict | Outdate | Retire | Reset
 ToController = Heartbeat | Loaded | Ready | Progress | Output

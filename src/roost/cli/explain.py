@@ -67,6 +67,8 @@ def _print_summary(explanation: Json) -> None:
     if call["start"]:
         reason = explanation["start_reason"] or "an idle worker was ready"
         print(f"Start: {call['start']}, because {one_line(reason)}")
+    if reason := explanation["warmth_reason"]:
+        print(f"No worker was warm, because {one_line(reason)}")
 
 
 def _print_time(call: Json, profile: Json | None) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 from collections import defaultdict
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from typer import Argument
@@ -22,7 +23,9 @@ def functions(
     """List functions with what has been learned of each.
 
     CORES is the CPU that a call wants. The other figures are moving averages, and MEMORY is the
-    recent peak. A function without a version has only been run by `roost run`.
+    recent peak. COLD is the share of calls that waited for an import, IDLE the memory that it
+    holds without running, and NEXT CALL is its schedule's or the forecast's. A function without a
+    version has only been run by `roost run`.
 
     \b
     Example:
@@ -46,9 +49,13 @@ def print_functions(found: list[dict[str, Any]], *, live: bool) -> None:
     columns = ["FUNCTION", ">CALLS", ">RUN", ">CORES", ">DISK", ">NETWORK", ">MEMORY"]
     rows = [_learned(function) for function in found]
     if live:
-        columns += [">QUEUED", ">RUNNING", ">WARM", "VERSION"]
+        columns += [">QUEUED", ">RUNNING", ">WARM", ">COLD", ">IDLE", "NEXT CALL", "VERSION"]
         for row, function in zip(rows, found, strict=True):
-            row += [function[key] for key in ("queued", "running", "warm_workers", "version")]
+            row += [function[key] for key in ("queued", "running", "warm_workers")]
+            cold_percent, next_at = function["cold_percent"], function["next_call_at"]
+            row.append(None if cold_percent is None else f"{cold_percent:.1f}%")
+            row += [size(function["idle_memory_bytes"]), next_at and _wait(next_at)]
+            row.append(function["version"])
     print_table(columns, rows)
     if any(str(cell).endswith("+") for row in rows for cell in row):
         print(PARTIAL_NOTE)
@@ -66,3 +73,12 @@ def _learned(function: dict[str, Any]) -> list[object]:
         size(profile["net_bytes_per_s"], "/s") + marks["net_bytes"],
         size(profile["peak_memory_bytes"]) + marks["peak_memory_bytes"],
     ]
+
+
+def _wait(instant: str) -> str:
+    wait_min = (datetime.fromisoformat(instant) - datetime.now(UTC)).total_seconds() / 60
+    if wait_min < 1:
+        return "within a minute"
+    if wait_min < 100:
+        return f"in {wait_min:.0f} min"
+    return f"in {wait_min / 60:.1f} h" if wait_min < 48 * 60 else f"in {wait_min / 1440:.0f} d"

@@ -30,9 +30,16 @@ def serve(
             "or hashed[:busy=N]."
         ),
     ] = Settings.node_policy,
+    warmth: Annotated[
+        str, Option(help="When apps are kept loaded: forecast[:N], hybrid[:…] or fixed:MINUTES.")
+    ] = Settings.warmth,
     keep_alive_s: Annotated[
-        float, Option(help="How long an idle worker stays loaded.")
-    ] = Settings.keep_alive_s,
+        float | None,
+        Option(help="A fixed time for which idle workers stay, in place of --warmth."),
+    ] = None,
+    minute_s: Annotated[
+        float, Option(help="Shorten the warmth policy's minutes, to watch it learn.")
+    ] = Settings.minute_s,
     max_workers: Annotated[int, Option(help="Workers on each node.")] = Settings.max_workers,
     memory_mb: Annotated[
         int | None, Option(help="Memory for each node's workers. [default: its share of 80%]")
@@ -83,7 +90,9 @@ def serve(
         nodes=nodes,
         labels=tuple(label or ()),
         node_policy=node_policy,
+        warmth=warmth,
         keep_alive_s=keep_alive_s,
+        minute_s=minute_s,
         max_workers=max_workers,
         memory_mb=memory_mb,
         disk_mb_per_s=disk_mb_per_s,

@@ -263,7 +263,7 @@ class Calls:
     def _requeue(self, call: LiveCall, *, first: bool) -> None:
         record = call.record
         record.status = "queued"
-        record.started_at = record.node = record.placement = None
+        record.started_at = record.node = record.placement = record.warmth_reason = None
         if call.cancelling:
             self._finalize(call, "cancelled")
         else:

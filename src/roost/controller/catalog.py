@@ -13,6 +13,7 @@ from dataclasses import replace
 from roost.bus.messages import Load, Loaded, Retire
 from roost.bus.transport import Bus
 from roost.controller.cluster import Cluster
+from roost.controller.settings import ControllerSettings
 from roost.model.apps import Code, FunctionSpec, Manifest, Version
 from roost.model.calls import Failure
 from roost.model.errors import InvalidInput, LoadFailed, NotFound, TooLarge, Unavailable
@@ -31,9 +32,14 @@ KEPT_DEPLOYS_PER_APP = 10
 
 
 class Catalog:
-    def __init__(self, store: Store, bus: Bus, cluster: Cluster, secret: bytes) -> None:
+    def __init__(
+        self, settings: ControllerSettings, store: Store, bus: Bus, cluster: Cluster, secret: bytes
+    ) -> None:
         self.versions: dict[str, Version] = {}
         self.current: dict[tuple[str, str], Version] = {}
+        # When each version became current, if that was under this controller.
+        self.released_at: dict[str, float] = {}
+        self._settings = settings
         self._store = store
         self._bus = bus
         self._cluster = cluster
@@ -66,7 +72,7 @@ class Catalog:
         )
         try:
             with self.revived(version):
-                manifest, built = await self._describe(code)
+                manifest, built = await self._describe(code, ephemeral=ephemeral)
                 functions = _checked_functions(manifest, code.app, allow_none=ephemeral)
                 version = replace(version, functions=functions, fork_hazard=manifest.fork_hazard)
                 self.versions[version.id] = version
@@ -96,6 +102,7 @@ class Catalog:
             if (old := self.current.get((version.namespace, version.app))) is not None:
                 self.supersede(old.id)
             self.current[version.namespace, version.app] = version
+            self.released_at[version.id] = self._settings.clock()
 
     async def withdraw(self, version: Version) -> None:
         await self._store.delete_app(version.namespace, version.app)
@@ -127,6 +134,19 @@ class Catalog:
         hint = f"did you mean {close[0]}?" if close else "`roost functions` lists them"
         raise NotFound(f"no function {name!r:.200} is deployed; {hint}")
 
+    def current_function(self, namespace: str, name: str) -> tuple[Version, FunctionSpec] | None:
+        app, _, function = name.partition(".")
+        version = self.current.get((namespace, app))
+        spec = version.functions.get(function) if version else None
+        return (version, spec) if version and spec else None
+
+    def is_current(self, version: Version) -> bool:
+        current = self.current.get((version.namespace, version.app))
+        return current is not None and current.id == version.id
+
+    def staged_versions(self) -> set[str]:
+        return set(self._staged)
+
     def deployed(self, namespace: str) -> Iterator[tuple[str, Version, FunctionSpec]]:
         for version in self.current.values():
             if version.namespace == namespace:
@@ -147,6 +167,7 @@ class Catalog:
     def supersede(self, version_id: str) -> None:
         """Unload it once its calls have finished."""
         self._superseded.add(version_id)
+        self.released_at.pop(version_id, None)
 
     def end_run(self, version_id: str) -> None:
         self.supersede(version_id)
@@ -189,11 +210,12 @@ class Catalog:
             if node in (None, asked) and not reply.done():
                 reply.set_exception(Unavailable(why))
 
-    async def _describe(self, code: Code) -> tuple[Manifest, bool]:
+    async def _describe(self, code: Code, *, ephemeral: bool) -> tuple[Manifest, bool]:
         node = self._cluster.quietest()
         reply: asyncio.Future[Loaded] = asyncio.get_running_loop().create_future()
         self._replies[code.version] = (node.info.name, reply)
-        self._bus.to_node(node.info.name, Load(code, self.credential(code.version)))
+        keep_alive_s = self._settings.default_keep_alive_s(ephemeral=ephemeral)
+        self._bus.to_node(node.info.name, Load(code, self.credential(code.version), keep_alive_s))
         try:
             loaded = await asyncio.wait_for(reply, LOAD_TIMEOUT_S)
         except TimeoutError:

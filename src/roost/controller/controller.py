@@ -9,8 +9,10 @@ from random import Random
 from roost.bus.messages import Heartbeat, Loaded, Output, Progress, Ready, Reset, ToController
 from roost.bus.transport import Bus
 from roost.controller.access import Access
+from roost.controller.activity import Activities
 from roost.controller.calls import Calls
 from roost.controller.catalog import Catalog
+from roost.controller.causes import Causes
 from roost.controller.cluster import Cluster
 from roost.controller.dispatcher import Dispatcher
 from roost.controller.fleet import Fleet
@@ -27,6 +29,7 @@ from roost.controller.settings import ControllerSettings
 from roost.controller.unkept import Unkept
 from roost.controller.vault import Vault
 from roost.controller.warming import Warmer
+from roost.controller.warmth import Warmth
 from roost.model.errors import Unavailable
 from roost.model.nodes import WorkerReport
 from roost.policy.nodes.state import WorkerState
@@ -50,14 +53,16 @@ class Controller:
         self.ids = Ids()
         self.journal = journal = Journal(store)
         self.cluster = Cluster()
-        self.catalog = catalog = Catalog(store, bus, self.cluster, secret)
+        self.catalog = catalog = Catalog(settings, store, bus, self.cluster, secret)
         rng = Random(settings.seed)
         self.profiles = Profiles({}, journal, rng)
         turns: Turns[LiveCall] = Turns(settings.policy, rng)
         self.access, self.vault = Access(store), Vault(store)
-        self.fleet = fleet = Fleet(self.cluster, catalog, self.vault, bus)
+        self.fleet = fleet = Fleet(settings, self.cluster, catalog, self.vault, bus)
+        self._activities = Activities(journal, store, settings.clock_min)
+        causes = Causes(catalog, self.cluster, self._activities)
         self.dispatcher = Dispatcher(
-            turns, self.cluster, fleet, self.profiles, journal, bus, self.ids
+            turns, self.cluster, fleet, self.profiles, causes, journal, bus, self.ids
         )
         self._unkept = unkept = Unkept(store, blobs)
         self.calls = calls = Calls(
@@ -69,6 +74,10 @@ class Controller:
         self.schedules = Schedules(catalog, calls, journal, store)
         self._warmer = Warmer(self.cluster, catalog, fleet, self.profiles, bus, self.ids)
         self.releases = Releases(catalog, self.vault, self._warmer, self.schedules)
+        self.warmth = Warmth(
+            settings, catalog, self.cluster, fleet, self._warmer, self.profiles, self.schedules,
+            self._activities, causes, bus,
+        )  # fmt: skip
         self.retention = Retention(
             settings, store, blobs, catalog, lambda: list(calls.live.values()), unkept
         )
@@ -76,6 +85,7 @@ class Controller:
         self._bus = bus
         self._lost: set[str] = set()
         self._tasks: list[asyncio.Task[None]] = []
+        self._planning: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         self.ids.last = await self._store.last_id()
@@ -84,16 +94,21 @@ class Controller:
         await self.access.restore()
         await self.vault.restore()
         await self.schedules.restore()
+        await self._activities.restore()
         self.calls.recover(await self._store.unfinished_calls())
         self._bus.attach_controller(self._receive)
         self._tasks.append(asyncio.create_task(self._tick_forever()))
         self._tasks.append(asyncio.create_task(self.retention.run()))
         if not self.settings.embedded:
             self._tasks.append(asyncio.create_task(self.schedules.run()))
+            self._planning = asyncio.create_task(self.warmth.run())
+            self._tasks.append(self._planning)
 
     async def drain(self, timeout_s: float, hurry: asyncio.Event) -> None:
         """Refuse new calls and let running ones finish. Queued ones that do not fit stay stored."""
         self.calls.draining = True
+        if self._planning is not None:
+            self._planning.cancel()
         began_s = time.monotonic()
         self.dispatcher.start_until_s = began_s + timeout_s / 2
         while time.monotonic() < began_s + timeout_s and not hurry.is_set():
@@ -109,6 +124,7 @@ class Controller:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        self.warmth.forecasts.stop()
         self.profiles.save_changed()
         with suppress(Unavailable):
             await self.journal.commit()

@@ -7,6 +7,7 @@ from functools import partial
 
 from roost.bus.messages import Attempt, Cancel, Dispatch
 from roost.bus.transport import Bus
+from roost.controller.causes import Causes
 from roost.controller.cluster import Cluster
 from roost.controller.fleet import Fleet
 from roost.controller.journal import Journal
@@ -28,6 +29,7 @@ class Dispatcher:
         cluster: Cluster,
         fleet: Fleet,
         profiles: Profiles,
+        causes: Causes,
         journal: Journal,
         bus: Bus,
         ids: Ids,
@@ -40,6 +42,7 @@ class Dispatcher:
         self._cluster = cluster
         self._fleet = fleet
         self._profiles = profiles
+        self._causes = causes
         self._journal = journal
         self._bus = bus
         self._ids = ids
@@ -79,7 +82,7 @@ class Dispatcher:
         assert call.node is not None and call.lane is not None
         if call.children:
             self.note_children(call, waiting=False)
-        self._fleet.release(call.node, call.worker)
+        self._fleet.release(call.node, call.worker, awaited=bool(call.lane.calls))
         self.turns.settle(call.lane, 1, now_s)
         self.running -= 1
         call.node, call.worker, call.lane = None, 0, None
@@ -127,11 +130,19 @@ class Dispatcher:
         self.queued -= len(calls)
         self.running += len(calls)
         lane.running += len(calls)
-        for victim in room.evict:
-            node.forget(victim.id)
+        spec = None
+        victims: tuple[int, ...] = ()
+        if room.worker is None:
+            spec = self._fleet.spec(lane.kind)
+            calls[0].record.warmth_reason = self._causes.why_not_warm(lane.kind, spec)
+        if room.evict or room.unload:
+            self._causes.note_evictions(room, lane.kind)
+            victims = self._fleet.make_room(node, room)
         worker = room.worker.id if room.worker else self._ids.next()
-        node.occupy(worker, request, len(calls), self._now_s)
+        state = node.occupy(worker, request, len(calls), self._now_s)
+        state.single_use |= spec is not None and spec.keep_alive_s == 0
         self._fleet.trim(lane.kind)
+        self._causes.note_use(lane.kind, worker, lane.running)
 
         attempts = []
         in_store = False
@@ -150,8 +161,7 @@ class Dispatcher:
             attempts.append(
                 Attempt(record.id, call.stored.arguments, record.reply, record.timeout_s)
             )
-        spec = None if room.worker else self._fleet.spec(lane.kind)
-        message = Dispatch(worker, attempts, spec, tuple([victim.id for victim in room.evict]))
+        message = Dispatch(worker, attempts, spec, victims, room.unload)
         # After a crash, a record that still said `queued` would run the call a second time. And
         # calls that join a worker must not overtake the message that starts it.
         if in_store or lane.kind.concurrency > 1:

@@ -4,8 +4,10 @@ from roost.bus.messages import Evict, Outdate, WorkerSpec
 from roost.bus.transport import Bus
 from roost.controller.catalog import Catalog
 from roost.controller.cluster import Cluster
+from roost.controller.settings import ControllerSettings
 from roost.controller.vault import Vault
 from roost.model.apps import FunctionSpec, Version, image_name
+from roost.policy.nodes.admission import Room
 from roost.policy.nodes.state import NodeState, WorkerKind, WorkerState, workers_of
 
 
@@ -23,7 +25,15 @@ def worker_kind(version: Version, spec: FunctionSpec, memory_mb: int | None) -> 
 
 
 class Fleet:
-    def __init__(self, cluster: Cluster, catalog: Catalog, vault: Vault, bus: Bus) -> None:
+    def __init__(
+        self,
+        settings: ControllerSettings,
+        cluster: Cluster,
+        catalog: Catalog,
+        vault: Vault,
+        bus: Bus,
+    ) -> None:
+        self._settings = settings
         self._cluster = cluster
         self._catalog = catalog
         self._vault = vault
@@ -39,15 +49,29 @@ class Fleet:
             kind.memory_mb,
             version.fork_hazard if function.fork else "it has fork=False",
             self._vault.values(version.namespace, function),
-            pinned,
+            None if pinned else self.keep_alive_s(version, function),
         )
 
-    def release(self, node: NodeState, worker_id: int) -> None:
-        """One of a worker's calls is over."""
+    def keep_alive_s(self, version: Version, function: FunctionSpec) -> float | None:
+        """None if the warmth policy decides."""
+        if function.keep_alive_s is not None:
+            return function.keep_alive_s
+        return self._settings.default_keep_alive_s(ephemeral=version.ephemeral)
+
+    def make_room(self, node: NodeState, room: Room) -> tuple[int, ...]:
+        """Take what must go out of the picture. Returns the workers, for the dispatch to name."""
+        for victim in room.evict:
+            node.forget(victim.id)
+        for image in room.unload:
+            node.unload(image)
+        return tuple([victim.id for victim in room.evict])
+
+    def release(self, node: NodeState, worker_id: int, *, awaited: bool = False) -> None:
+        """One of a worker's calls is over. It is `awaited` if more are queued."""
         node.release(worker_id)
         worker = node.idle.get(worker_id)
-        if worker is not None and worker.outdated:
-            self._evict(node, worker)
+        if worker is not None and (worker.outdated or (worker.single_use and not awaited)):
+            self.evict(node, worker)
         elif worker is not None:
             self.trim(worker.request.kind)
 
@@ -58,7 +82,7 @@ class Fleet:
             idle = [(node, each) for node, each in workers if not each.calls]
             idle.sort(key=lambda pair: pair[1].pinned)
             for node, worker in idle[: max(0, len(workers) - kind.max_workers)]:
-                self._evict(node, worker)
+                self.evict(node, worker)
 
     def outdate(self, namespace: str, secret: str) -> None:
         """Replace the workers that have a secret's old value: idle ones now, others when done."""
@@ -74,9 +98,9 @@ class Fleet:
                 if worker.request.kind[:2] in users:
                     worker.outdated = True
                     if not worker.calls:
-                        self._evict(node, worker)
+                        self.evict(node, worker)
             self._bus.to_node(node.info.name, Outdate(tuple({v for v, _ in users}), secret))
 
-    def _evict(self, node: NodeState, worker: WorkerState) -> None:
+    def evict(self, node: NodeState, worker: WorkerState) -> None:
         node.forget(worker.id)
         self._bus.to_node(node.info.name, Evict(worker.id))

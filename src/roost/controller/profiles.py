@@ -4,8 +4,17 @@ from random import Random
 
 from roost.bus.messages import Outcome
 from roost.controller.journal import Journal
+from roost.model.calls import Start
 from roost.model.nodes import WorkerReport
-from roost.policy.nodes.profile import Glimpse, Profile, is_surprising, learn, learn_waits, predict
+from roost.policy.nodes.profile import (
+    Glimpse,
+    Profile,
+    is_surprising,
+    learn,
+    learn_start,
+    learn_waits,
+    predict,
+)
 from roost.policy.nodes.state import Request, WorkerKind, WorkerState
 
 # A glimpse is renewed by every heartbeat for as long as its call runs.
@@ -38,6 +47,11 @@ class Profiles:
         learn_waits(profile, queue_s, outcome.start, outcome.start_s)
         self._glimpses.pop(key, None)
         self._finished_s[key] = now_s
+        self._changed.add(key)
+
+    def learn_start(self, key: Key, start: Start, start_s: float) -> None:
+        """Of a worker that was started ahead of its calls."""
+        learn_start(self.by_key.setdefault(key, Profile()), start, start_s)
         self._changed.add(key)
 
     def glimpse(

@@ -36,7 +36,7 @@ class Schedules:
         self._calls = calls
         self._journal = journal
         self._store = store
-        self._due: dict[Key, float | None] = {}
+        self.due: dict[Key, float | None] = {}
 
     async def restore(self) -> None:
         stored = await self._store.load_entities(ScheduleState)
@@ -62,7 +62,7 @@ class Schedules:
                     )
                     self._journal.save_entity(state)
                 self.states[key] = state
-        self._due = {key: self._next(state) for key, state in self.states.items()}
+        self.due = {key: self._next(state) for key, state in self.states.items()}
         with suppress(Unavailable):
             await self._journal.commit()
             for key, state in before.items():
@@ -72,16 +72,16 @@ class Schedules:
     async def run(self) -> None:
         while True:
             self.fire_due(now := time.time())
-            waits_s = [due - now for due in self._due.values() if due is not None]
+            waits_s = [due - now for due in self.due.values() if due is not None]
             await asyncio.sleep(min([LOOK_EVERY_S, *(each for each in waits_s if each > 0)]))
 
     def fire_due(self, now: float) -> None:
-        for key, due in self._due.items():
+        for key, due in self.due.items():
             if due is not None and due <= now:
                 # If the call cannot be accepted now, the firing stays due.
                 with suppress(Busy, Unavailable):
                     self._fire(self.states[key], due, now)
-                    self._due[key] = self._next(self.states[key])
+                    self.due[key] = self._next(self.states[key])
 
     def _fire(self, state: ScheduleState, due: float, now: float) -> None:
         last = self._calls.live.get(state.last_call or 0)

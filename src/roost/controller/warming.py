@@ -1,4 +1,4 @@
-"""Starts workers ahead of their calls: for a release, and to keep `min_warm`."""
+"""Starts workers ahead of their calls: for a release, for `min_warm` and for the warmth policy."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from random import Random
 
-from roost.bus.messages import Dispatch
+from roost.bus.messages import Dispatch, Preload
 from roost.bus.transport import Bus
 from roost.controller.catalog import Catalog, describe_failure
 from roost.controller.cluster import Cluster
@@ -14,11 +14,12 @@ from roost.controller.fleet import Fleet, worker_kind
 from roost.controller.live import Ids
 from roost.controller.profiles import Profiles
 from roost.model.apps import FunctionSpec, Version
-from roost.model.calls import Failure
+from roost.model.calls import Failure, Start
 from roost.model.errors import LoadFailed
+from roost.policy.nodes.admission import Room
 from roost.policy.nodes.place import place
 from roost.policy.nodes.scoring import Happiness
-from roost.policy.nodes.state import NodeState, WorkerKind, workers_of
+from roost.policy.nodes.state import NodeState, Request, WorkerKind, WorkerState, workers_of
 
 # After a start has failed, `min_warm` leaves the function alone for this long.
 RETRY_AFTER_S = 10.0
@@ -34,6 +35,8 @@ class _Start:
     kind: WorkerKind
     # None once it is ready.
     failure: asyncio.Future[Failure | None]
+    how: Start
+    began_s: float
 
 
 class Warmer:
@@ -97,8 +100,32 @@ class Warmer:
                 if spec.min_warm:
                     self._keep_minimum(version, spec)
 
+    def start_ahead(
+        self, version: Version, spec: FunctionSpec
+    ) -> tuple[NodeState, WorkerState] | None:
+        """A worker for a call that is expected, if there is room to spare."""
+        kind = worker_kind(version, spec, spec.memory_mb)
+        if kind in self._failed_s or (found := self._spare_room(version, kind)) is None:
+            return None
+        node, request = found
+        return node, self._launch(node, request, Room("cold"), pinned=False)
+
+    def preload(self, version: Version, spec: FunctionSpec) -> bool:
+        """Have the function's zygote on some node. False if none has room to spare."""
+        kind = worker_kind(version, spec, spec.memory_mb)
+        if any(n.has_loaded(kind) or n.starts_by_version[version.id] for n in self._cluster.nodes):
+            return True
+        if (found := self._spare_room(version, kind)) is None:
+            return False
+        found[0].loaded[version.id] = 0
+        self._bus.to_node(found[0].info.name, Preload(self._fleet.spec(kind)))
+        return True
+
     def on_ready(self, worker_id: int) -> None:
         if (start := self._starts.pop(worker_id, None)) is not None:
+            if version := self._catalog.versions.get(start.kind.version):
+                key = (version.namespace, start.kind.function)
+                self._profiles.learn_start(key, start.how, time.monotonic() - start.began_s)
             start.node.release(worker_id, start.kind.concurrency - 1)
             self._fleet.release(start.node, worker_id)
             start.failure.set_result(None)
@@ -147,20 +174,35 @@ class Warmer:
     def _start(
         self, version: Version, kind: WorkerKind, *, pinned: bool, evicting: bool
     ) -> asyncio.Future[Failure | None] | None:
+        found = self._place(version, kind)
+        if found is None or ((found[2].evict or found[2].unload) and not evicting):
+            return None
+        return self._starts[self._launch(*found, pinned=pinned).id].failure
+
+    def _spare_room(self, version: Version, kind: WorkerKind) -> tuple[NodeState, Request] | None:
+        if (found := self._place(version, kind)) is None:
+            return None
+        node, request, room = found
+        return None if room.evict or node.free_bytes < request.memory_bytes else (node, request)
+
+    def _place(self, version: Version, kind: WorkerKind) -> tuple[NodeState, Request, Room] | None:
         now_s, nodes = time.monotonic(), self._cluster.nodes
         request = self._profiles.predict(version.namespace, kind, now_s, nested=False)
         request.ahead_of_need = True
         chosen = place(Happiness(), nodes, request, now_s, self._rng).chosen
-        if chosen is None or (chosen[1].evict and not evicting):
-            return None
-        node, victims = nodes[chosen[0]], tuple(victim.id for victim in chosen[1].evict)
-        for victim in victims:
-            node.forget(victim)
-        worker_id = self._ids.next()
-        # It counts as full until it is ready, so that no call waits on it that need not.
-        node.occupy(worker_id, request, kind.concurrency, now_s).pinned = pinned
-        start = _Start(node, kind, asyncio.get_running_loop().create_future())
-        self._starts[worker_id] = start
+        return None if chosen is None else (nodes[chosen[0]], request, chosen[1])
+
+    def _launch(
+        self, node: NodeState, request: Request, room: Room, *, pinned: bool
+    ) -> WorkerState:
+        kind, now_s = request.kind, time.monotonic()
+        how: Start = "fork" if node.has_loaded(kind) else "cold"
+        victims = self._fleet.make_room(node, room)
         spec = self._fleet.spec(kind, pinned=pinned)
-        self._bus.to_node(node.info.name, Dispatch(worker_id, [], spec, victims))
-        return start.failure
+        # It counts as full until it is ready, so that no call waits on it that need not.
+        worker = node.occupy(self._ids.next(), request, kind.concurrency, now_s)
+        worker.pinned, worker.single_use = pinned, spec.keep_alive_s == 0
+        ready = asyncio.get_running_loop().create_future()
+        self._starts[worker.id] = _Start(node, kind, ready, how, now_s)
+        self._bus.to_node(node.info.name, Dispatch(worker.id, [], spec, victims, room.unload))
+        return worker

@@ -12,7 +12,9 @@ from roost.bus.messages import (
     Load,
     Outcome,
     Outdate,
+    Preload,
     Progress,
+    Release,
     Reset,
     Retire,
     ToNode,
@@ -68,7 +70,11 @@ class Invoker:
             case Outdate():
                 self._zygotes.outdate(message.versions, message.secret)
             case Load():
-                self._zygotes.describe(message.code, message.credential)
+                self._zygotes.describe(message)
+            case Preload():
+                self._zygotes.preload(message.spec)
+            case Release():
+                self._zygotes.release(message.spared, message.kept)
             case Retire():
                 self._zygotes.retire(message.version)
                 self._unload()
@@ -80,6 +86,8 @@ class Invoker:
         for victim in message.evict:
             if victim in self._workers:
                 self._workers[victim].stop()
+        if message.unload:
+            self._zygotes.unload(message.unload)
         worker = self._workers.get(message.worker)
         if worker is not None:
             worker.assign(message.attempts)
@@ -124,12 +132,16 @@ class Invoker:
             self._ticker = self._site.loop.call_later(delay_s, self._tick)
 
     def _unload(self) -> None:
-        expired_s = time.monotonic() - self._site.keep_alive_s
+        now_s = time.monotonic()
         for worker in self._workers.values():
             retired = self._zygotes.is_retired(worker.spec.code.version)
-            expired = worker.is_ready and not worker.spec.pinned and worker.used_at_s < expired_s
-            abandoned = not worker.is_ready and worker.had_calls and worker.used_at_s < expired_s
-            if worker.is_idle and not worker.ending and (retired or expired or abandoned):
+            keep_alive_s = worker.spec.keep_alive_s
+            expired = (
+                keep_alive_s is not None
+                and (worker.is_ready or worker.had_calls)
+                and now_s - worker.used_at_s > keep_alive_s
+            )
+            if worker.is_idle and not worker.ending and (retired or expired):
                 worker.stop()
         self._zygotes.sweep()
         self._spent_cgroups = [cgroup for cgroup in self._spent_cgroups if not cgroup.remove()]

@@ -27,7 +27,6 @@ class Site:
     scratch: Path
     # Where workers reach the controller.
     url: str
-    keep_alive_s: float
     # The part of this process's CPU use to charge to this node.
     overhead_share: float = 1.0
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)

@@ -54,7 +54,7 @@ class Zygote:
         self.recipe = recipe
         # Its environment had to be built.
         self.built = False
-        # One of its secrets has changed.
+        # It goes once it is unused, since a secret has changed or its memory is needed.
         self.outdated = False
         self.loaded = False
         self.ended = False
@@ -62,6 +62,10 @@ class Zygote:
         self.failure: Failure | None = None
         self.resident_bytes = 0
         self.used_at_s = time.monotonic()
+        # Without workers it stays while it is held for the controller, or until this instant.
+        self.held = False
+        self.stay_until_s = 0.0
+        self.has_served = False
         # Those waiting for a fork, and those for which it has been asked.
         self.waiting: deque[Worker] = deque()
         self.workers: dict[int, Worker] = {}
@@ -78,6 +82,10 @@ class Zygote:
     @property
     def is_unused(self) -> bool:
         return not self.workers and not self.waiting
+
+    @property
+    def has_expired(self) -> bool:
+        return self.is_unused and not self.held and time.monotonic() >= self.stay_until_s
 
     def launch(self, interpreter: Interpreter, root: Path, *, describe: bool) -> None:
         code, site = self.code, self._site
@@ -185,10 +193,14 @@ class Zygote:
         else:
             del self.workers[worker_id]
             self.used_at_s = max(self.used_at_s, worker.used_at_s)
+            if (keep_alive_s := worker.spec.keep_alive_s) is not None:
+                self.stay_until_s = max(self.stay_until_s, worker.used_at_s + keep_alive_s)
             if event == protocol.EXITED:
                 worker.on_exit(number, cpu_s)
             else:
                 worker.end(_no_fork(number))
+            if self.has_expired:
+                self.end()
 
     def _on_loaded(self, resident_bytes: int) -> None:
         self._timeout.cancel()

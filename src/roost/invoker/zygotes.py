@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from roost.bus.messages import Loaded, WorkerSpec
+from roost.bus.messages import Load, Loaded, WorkerSpec
 from roost.formats.archive import unpack
 from roost.invoker.interpreter import Interpreter, Spare
 from roost.invoker.site import Site
@@ -32,7 +32,7 @@ class Zygotes:
         self._folders: dict[str, asyncio.Future[Path]] = {}
         # The recipes after which forking turned out to be unsafe, and why.
         self._hazards: dict[Recipe, str] = {}
-        self._describing: set[Zygote] = set()
+        self._describing: dict[Zygote, Load] = {}
         self._retired: set[str] = set()
         # Not the loop's own threads, which a few long builds would use up.
         self._builders = ThreadPoolExecutor(BUILDS_AT_ONCE, thread_name_prefix="roost-build")
@@ -40,9 +40,32 @@ class Zygotes:
     def __iter__(self) -> Iterator[Zygote]:
         return iter(list(self._zygotes.values()))
 
-    def describe(self, code: Code, credential: str) -> None:
+    def describe(self, load: Load) -> None:
         """Import a new version and tell the controller what is in it."""
-        self._describing.add(self._start(Recipe(code.version), code, credential, describe=True))
+        zygote = self._start(Recipe(load.code.version), load.code, load.credential, describe=True)
+        zygote.held = load.keep_alive_s is None
+        self._describing[zygote] = load
+
+    def preload(self, spec: WorkerSpec) -> None:
+        recipe, _ = self._safe_recipe(spec)
+        zygote = self._zygotes.get(recipe) or self._start(recipe, spec.code, spec.credential)
+        zygote.held = zygote.has_served = True
+
+    def release(self, spared: tuple[str, ...], kept: tuple[str, ...]) -> None:
+        for zygote in self:
+            if zygote.loaded and zygote.code.version not in spared:
+                workers = (*zygote.workers.values(), *zygote.waiting)
+                zygote.held = zygote.recipe.image in kept or any(
+                    each.spec.keep_alive_s is None and not each.ending for each in workers
+                )
+                if zygote.has_expired:
+                    zygote.end()
+
+    def unload(self, images: tuple[str, ...]) -> None:
+        for zygote in self:
+            if zygote.recipe.image in images and all(w.ending for w in zygote.workers.values()):
+                zygote.outdated |= zygote.loaded
+        self.sweep()
 
     def provide(self, worker: Worker) -> None:
         """Get the worker its process."""
@@ -50,6 +73,10 @@ class Zygotes:
         self._retired.discard(spec.code.version)
         recipe, hazard = self._safe_recipe(spec)
         zygote = self._zygotes.get(recipe) or self._start(recipe, spec.code, spec.credential)
+        if not zygote.has_served:
+            # From its first worker on, its functions' settings count and not its release's.
+            zygote.held, zygote.stay_until_s, zygote.has_served = False, 0.0, True
+        zygote.held |= spec.keep_alive_s is None
         if not recipe.preloads:
             worker.start, reason = "cold", f"it cannot be forked: {hazard}"
         elif zygote.loaded:
@@ -77,15 +104,14 @@ class Zygotes:
             zygote.check()
         unused = [zygote for zygote in self if zygote.loaded and zygote.is_unused]
         unused.sort(key=lambda zygote: -zygote.used_at_s)
-        now_s = time.monotonic()
         left_bytes = self._site.info.memory_bytes * MAX_UNUSED_MEMORY_FRACTION
         for rank, zygote in enumerate(unused):
             left_bytes -= zygote.resident_bytes
             if (
                 zygote.outdated
                 or zygote.code.version in self._retired
-                or now_s - zygote.used_at_s > self._site.keep_alive_s
-                or (rank and (left_bytes < 0 or rank >= MAX_UNUSED_ZYGOTES))
+                or zygote.has_expired
+                or (rank and (left_bytes < 0 or (rank >= MAX_UNUSED_ZYGOTES and not zygote.held)))
             ):
                 zygote.end()
         for version in self._retired - {zygote.code.version for zygote in self}:
@@ -165,8 +191,8 @@ class Zygotes:
 
     def _on_change(self, zygote: Zygote) -> None:
         version, failure = zygote.code.version, zygote.failure
-        if zygote in self._describing:
-            self._describing.discard(zygote)
+        if (load := self._describing.pop(zygote, None)) is not None:
+            zygote.stay_until_s = time.monotonic() + (load.keep_alive_s or 0.0)
             self._site.send(
                 Loaded(version, None if failure else zygote.manifest, failure, zygote.built)
             )

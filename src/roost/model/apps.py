@@ -22,6 +22,7 @@ class FunctionSpec:
     setup: str | None = None
     setup_is_async: bool = False
     min_warm: int = 0
+    keep_alive_s: float | None = None
     max_workers: int | None = None
     concurrency: int = 1
     keep_payloads: bool = True

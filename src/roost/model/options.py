@@ -16,6 +16,7 @@ _RANGES: dict[str, tuple[bool, float, float]] = {
     "retry_backoff_s": (False, 0, 3600),
     "cpu_cores": (True, 1, 1024),
     "min_warm": (True, 0, 4096),
+    "keep_alive_s": (False, 0, 365 * 86400),
     "max_workers": (True, 1, 1_000_000),
     "concurrency": (True, 1, 1000),
     "max_concurrency": (True, 1, 1_000_000),

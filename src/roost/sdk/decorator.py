@@ -35,6 +35,7 @@ def function(
     timezone: str = "UTC",
     setup: Callable[[], object] | None = None,
     min_warm: int = 0,
+    keep_alive_s: float | None = None,
     max_workers: int | None = None,
     concurrency: int = 1,
     keep_payloads: bool = True,
@@ -57,6 +58,7 @@ def function(
     timezone: str = "UTC",
     setup: Callable[[], object] | None = None,
     min_warm: int = 0,
+    keep_alive_s: float | None = None,
     max_workers: int | None = None,
     concurrency: int = 1,
     keep_payloads: bool = True,
@@ -74,6 +76,7 @@ def function(
     schedule: a cron expression, such as "0 3 * * *", by the clocks of `timezone`.
     setup: called before a worker's first call; once for all workers where forking is safe.
     min_warm: how many workers stay loaded however long they are idle.
+    keep_alive_s: how long an idle worker stays. None leaves that to the forecast.
     max_workers: the most workers that it may have at once.
     concurrency: how many calls of an `async def` function one worker runs at once.
     keep_payloads: False keeps arguments and results out of the store once a call has ended.
@@ -86,6 +89,7 @@ def function(
         retries=retries,
         retry_backoff_s=retry_backoff_s,
         min_warm=min_warm,
+        keep_alive_s=keep_alive_s,
         max_workers=max_workers,
         concurrency=concurrency,
         cpu_cores=cpu_cores,

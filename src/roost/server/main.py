@@ -25,6 +25,7 @@ from roost.invoker.invoker import Invoker
 from roost.invoker.site import Site
 from roost.model.errors import InvalidInput
 from roost.policy.nodes.scoring import parse_policy
+from roost.policy.warmth.choice import parse_warmth
 from roost.server.home import CLIENTS_LOCK, Home, open_lock
 from roost.server.listener import HttpServer, listen
 from roost.server.nodes import slice_machine
@@ -107,6 +108,9 @@ async def _run(
 def _controller_settings(settings: Settings) -> ControllerSettings:
     return ControllerSettings(
         policy=parse_policy(settings.node_policy),
+        warmth=parse_warmth(settings.warmth),
+        keep_alive_s=settings.keep_alive_s,
+        minute_s=settings.minute_s,
         max_queue=settings.max_queue,
         max_queue_total=max(ControllerSettings.max_queue_total, settings.max_queue),
         retention_s=settings.retention_days * 86400,
@@ -131,7 +135,7 @@ def _start_invokers(
         scratch = home.path / "nodes" / info.name
         site = Site(
             info, bus.to_controller, blobs, cgroups, environments, scratch, url,
-            settings.keep_alive_s, overhead_share=1 / settings.nodes,
+            overhead_share=1 / settings.nodes,
         )  # fmt: skip
         invokers.append(invoker := Invoker(site))
         bus.attach_node(info.name, invoker.receive)

@@ -11,6 +11,7 @@ MAX_LABELS = MAX_LABEL_CHARS = 64
 _RANGES: dict[str, tuple[float, float]] = {
     "port": (0, 65535),
     "keep_alive_s": (0, 365 * 86400),
+    "minute_s": (0.05, 60),
     "max_workers": (1, 4096),
     "memory_mb": (16, 2**26),
     "disk_mb_per_s": (0.001, 10**6),
@@ -33,7 +34,9 @@ class Settings:
     nodes: int = 1
     labels: tuple[str, ...] = ()
     node_policy: str = "happiness"
-    keep_alive_s: float = 600.0
+    warmth: str = "forecast"
+    keep_alive_s: float | None = None
+    minute_s: float = 60.0
     # These four are for each node. Its memory is by default its share of 80% of the machine's.
     max_workers: int = 256
     memory_mb: int | None = None

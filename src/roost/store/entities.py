@@ -50,6 +50,21 @@ class ScheduleState:
     skipped: int = 0
 
 
+@dataclass(frozen=True, slots=True)
+class Activity:
+    """In which minutes a function was in use."""
+
+    namespace: str
+    # APP.FUNCTION
+    name: str
+    # Counted from the Unix epoch.
+    last_minute: int
+    # A little-endian number, deflated by zlib, whose bit n stands for n minutes before that.
+    minutes: bytes
+    # The most workers that it used at once in its latest minutes, the last one last.
+    peaks: tuple[int, ...]
+
+
 @dataclass(slots=True)
 class Job:
     namespace: str
@@ -67,11 +82,12 @@ class Job:
 
 
 # Each has a namespace, and a name that is unique among its kind there.
-Entity = Namespace | Token | Secret | ScheduleState
+Entity = Namespace | Token | Secret | ScheduleState | Activity
 
 KINDS: dict[type, str] = {
     Namespace: "namespace",
     Token: "token",
     Secret: "secret",
     ScheduleState: "schedule",
+    Activity: "activity",
 }

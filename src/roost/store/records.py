@@ -58,6 +58,8 @@ class Record(Struct, omit_defaults=True):
     node: str | None = None
     start: Start | None = None
     start_reason: str | None = None
+    # Why no worker was waiting for it.
+    warmth_reason: str | None = None
     timing: Timing | None = None
     usage: Usage | None = None
     placement: Placement | None = None

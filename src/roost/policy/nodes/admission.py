@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from roost.model.calls import Start
 from roost.model.limits import MB
+from roost.policy.nodes.eviction import free_up
 from roost.policy.nodes.state import NodeState, Request, WorkerState
 
 SILENT_AFTER_S = 3.0
@@ -29,6 +30,8 @@ class Room(NamedTuple):
     start: Start
     worker: WorkerState | None = None
     evict: tuple[WorkerState, ...] = ()
+    # The images of zygotes that go too.
+    unload: tuple[str, ...] = ()
 
 
 def admit(
@@ -56,7 +59,7 @@ def admit(
         refusal = _start_cap(node, request)
         if refusal is not None:
             return refusal
-    return _make_room(node, request, worker)
+    return _make_room(node, request, worker, now_s)
 
 
 def _cpu_gate(node: NodeState, request: Request, now_s: float) -> Refusal | None:
@@ -100,7 +103,9 @@ def _start_cap(node: NodeState, request: Request) -> Refusal | None:
     return None
 
 
-def _make_room(node: NodeState, request: Request, warm: WorkerState | None) -> Room | Refusal:
+def _make_room(
+    node: NodeState, request: Request, warm: WorkerState | None, now_s: float
+) -> Room | Refusal:
     # Nested calls can leave more warm workers than the limit, which must not all be put to work.
     if not request.nested and len(node.busy) >= node.info.max_workers:
         return Refusal("workers", f"all {node.info.max_workers} of its workers are busy")
@@ -118,16 +123,14 @@ def _make_room(node: NodeState, request: Request, warm: WorkerState | None) -> R
     if request.nested:
         # Parents give up their places while they wait, or they would wait for ever.
         free_workers += sum(worker.has_children for worker in node.busy.values())
+    if free_bytes >= need_bytes and free_workers >= need_workers:
+        return Room(start, warm)
 
-    evict = []
-    # Those kept for `min_warm` go last, and never for a worker that no call needs yet.
-    for worker in sorted(node.idle.values(), key=lambda worker: worker.pinned):
-        if free_bytes >= need_bytes and free_workers >= need_workers:
-            break
-        if worker is not warm and not (worker.pinned and request.ahead_of_need):
-            evict.append(worker)
-            free_bytes += worker.memory_bytes
-            free_workers += 1
+    evict, unload, freed_bytes = free_up(
+        node, request, warm, need_bytes - free_bytes, need_workers - free_workers, now_s
+    )
+    free_bytes += freed_bytes
+    free_workers += len(evict)
     if need_workers > max(0, free_workers):
         return Refusal("workers", f"all {node.info.max_workers} of its workers are busy")
     # With nothing running that could free memory, waiting would not help: the call gets its try.
@@ -137,7 +140,7 @@ def _make_room(node: NodeState, request: Request, warm: WorkerState | None) -> R
     ):
         need_mb, free_mb = math.ceil(need_bytes / MB), max(0, free_bytes // MB)
         return Refusal("memory", f"needs {need_mb:,} MB, has {free_mb:,}")
-    return Room(start, warm, tuple(evict))
+    return Room(start, warm, evict, unload)
 
 
 def _would_delay(node: NodeState, request: Request, now_s: float) -> bool:

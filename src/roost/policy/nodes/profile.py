@@ -34,6 +34,9 @@ class Profile:
     """Stored by field name. Averages are exponential, and plain means for the first ten calls."""
 
     calls: int = 0
+    # How many of them waited for an import, and for a fork.
+    cold_starts: int = 0
+    forks: int = 0
     # Desired CPU: the maximum seen.
     cpu_cores: float | None = None
     mean_cpu_cores: float | None = None
@@ -93,6 +96,12 @@ def learn_waits(profile: Profile, queue_s: float, start: Start, start_s: float) 
     weight = max(SMOOTHING, 1 / max(1, profile.calls))
     profile.queue_s = _average(profile.queue_s, queue_s, weight)
     profile.start_s = _average(profile.start_s, start_s, weight)
+    profile.forks += start == "fork"
+    profile.cold_starts += start == "cold"
+    learn_start(profile, start, start_s)
+
+
+def learn_start(profile: Profile, start: Start, start_s: float) -> None:
     # Starts are rare, so each one counts for more.
     if start == "fork":
         profile.fork_s = _average(profile.fork_s, start_s, 0.3)

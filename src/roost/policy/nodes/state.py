@@ -79,6 +79,10 @@ class WorkerState:
     pinned: bool = False
     # It takes no more calls, since one of its secrets has changed.
     outdated: bool = False
+    # Its keep-alive is 0, so it goes as soon as no call waits for it.
+    single_use: bool = False
+    # Of being used in this minute, if it has been idle since that was forecast.
+    chance: float | None = None
 
 
 @dataclass(slots=True)
@@ -93,6 +97,8 @@ class NodeState:
     disk_bytes_per_s: float = 0.0
     net_bytes_per_s: float = 0.0
     loaded: dict[str, int] = field(default_factory=dict)
+    # By image: the chance of a call that would start cold without it, times that start's length.
+    zygote_savings_s: dict[str, float] = field(default_factory=dict)
     workers: dict[int, WorkerState] = field(default_factory=dict)
     busy: dict[int, WorkerState] = field(default_factory=dict)
     # Both in the order in which the workers fell idle.
@@ -159,7 +165,7 @@ class NodeState:
         worker.request = request
         worker.calls = calls
         worker.since_s = now_s
-        worker.used_cores = None
+        worker.used_cores = worker.chance = None
         worker.has_children = False
         self._charge(worker, max(worker.memory_bytes, request.memory_bytes))
         self.busy[worker_id] = worker
@@ -198,6 +204,9 @@ class NodeState:
         if self.busy.pop(worker_id, None) is None:
             self._leave_idle(worker)
         self._charge(worker, 0)
+
+    def unload(self, image: str) -> None:
+        self.zygote_bytes -= self.loaded.pop(image, 0)
 
     def observe(self, report: NodeReport, now_s: float) -> list[tuple[WorkerState, WorkerReport]]:
         """Take in a heartbeat. Returns the busy workers whose current call it measured."""

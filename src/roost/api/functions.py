@@ -1,0 +1,98 @@
+"""The JSON that the API shows of functions."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from roost.api.views import Json, instant, profile_view
+from roost.controller.controller import Controller
+from roost.controller.fleet import worker_kind
+from roost.model.apps import FunctionSpec, Version
+from roost.policy.nodes.state import NodeState, WorkerKind
+
+_NOT_OPTIONS = ("name", "signature", "summary", "setup_is_async")
+
+
+async def function_views(
+    controller: Controller, namespace: str, only: str | None = None
+) -> list[Json]:
+    """Deployed functions, and those that only `roost run` has run."""
+    next_calls = await controller.warmth.forecasts.next_calls()
+    found: dict[str, tuple[Version | None, FunctionSpec | None]] = {
+        name: (None, None)
+        for (space, name), profile in controller.profiles.by_key.items()
+        if space == namespace and profile.calls
+    }
+    found |= {name: (v, spec) for name, v, spec in controller.catalog.deployed(namespace)}
+    views = {
+        name: _function_view(controller, namespace, name, *found[name])
+        for name in found
+        if only in (None, name)
+    }
+    for name, shown in views.items():
+        guesses = (
+            next_calls.get((namespace, name)),
+            controller.schedules.due.get((namespace, name)),
+        )
+        shown["next_call_at"] = instant(min(filter(None, guesses), default=None))
+
+    def view_of(kind: WorkerKind) -> Json | None:
+        version = controller.catalog.versions.get(kind.version)
+        return views.get(kind.function) if version and version.namespace == namespace else None
+
+    for lane in controller.dispatcher.turns.lanes.values():
+        if (view := view_of(lane.kind)) is not None:
+            view["queued"] += len(lane.calls)
+            view["running"] += lane.running
+    for node in controller.cluster.nodes:
+        for kind, workers in node.idle_by_kind.items():
+            if (view := view_of(kind)) is not None:
+                view["warm_workers"] += len(workers)
+        for kind, idle_bytes in _idle_memory(node, controller.catalog.versions).items():
+            if (view := view_of(kind)) is not None:
+                view["idle_memory_bytes"] += idle_bytes
+    return [views[name] for name in sorted(views)]
+
+
+def _function_view(
+    controller: Controller,
+    namespace: str,
+    name: str,
+    version: Version | None,
+    spec: FunctionSpec | None,
+) -> Json:
+    profile = controller.profiles.by_key.get((namespace, name))
+    options = spec and {k: v for k, v in asdict(spec).items() if k not in _NOT_OPTIONS}
+    return {
+        "name": name,
+        "namespace": namespace,
+        "version": version and version.id,
+        "signature": spec and spec.signature,
+        "summary": spec and spec.summary,
+        "options": options,
+        "fork_hazard": version and version.fork_hazard,
+        "queued": 0,
+        "running": 0,
+        "warm_workers": 0,
+        "idle_memory_bytes": 0,
+        "cold_percent": 100 * profile.cold_starts / profile.calls
+        if profile and profile.calls
+        else None,
+        "next_call_at": None,
+        "profile": profile_view(profile),
+    }
+
+
+def _idle_memory(node: NodeState, versions: Mapping[str, Version]) -> Counter[WorkerKind]:
+    """Idle workers' own memory, and that of idle zygotes, shared out among their functions."""
+    idle: Counter[WorkerKind] = Counter()
+    for worker in node.idle.values():
+        idle[worker.request.kind] += worker.memory_bytes
+    busy = {worker.request.kind.image for worker in node.busy.values()}
+    for image, size_bytes in node.loaded.items():
+        if image not in busy and (version := versions.get(image.partition(":")[0])):
+            kinds = [worker_kind(version, spec, None) for spec in version.functions.values()]
+            kinds = [kind for kind in kinds if kind.image == image] or kinds
+            for kind in kinds:
+                idle[kind] += size_bytes // len(kinds)
+    return idle

@@ -1,0 +1,68 @@
+"""The warmth policy's answers, worked out off the event loop."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from roost.controller.activity import Activities, Past
+from roost.controller.catalog import Catalog
+from roost.controller.profiles import Key
+from roost.controller.settings import ControllerSettings
+from roost.policy.warmth.choice import Forecast
+
+if TYPE_CHECKING:
+    from roost.controller.outlook import Outlook, Plan
+
+# A listing does not wait for longer, as it would have to while the past is relearned.
+NEXT_CALLS_WAIT_S = 3.0
+
+
+class Forecasts:
+    def __init__(
+        self, settings: ControllerSettings, activities: Activities, catalog: Catalog
+    ) -> None:
+        self._settings = settings
+        self._activities = activities
+        self._catalog = catalog
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="roost-warmth")
+        self._stopping = threading.Event()
+        self._loaded: Outlook | None = None
+
+    async def plan(self, minute: int, ahead_min: int) -> "Plan | None":
+        """None while no deployed function has been called."""
+        if not (pasts := self._pasts()):
+            return None
+        return await asyncio.get_running_loop().run_in_executor(
+            self._thread, lambda: self._outlook().plan(pasts, minute, ahead_min)
+        )
+
+    async def next_calls(self) -> dict[Key, float]:
+        """When each function will probably have been called again, where that can be said."""
+        settings, pasts = self._settings, self._pasts()
+        if not pasts or settings.embedded or not isinstance(settings.warmth, Forecast):
+            return {}
+        minute = int(settings.clock_min())
+        work = asyncio.get_running_loop().run_in_executor(
+            self._thread, lambda: self._outlook().next_calls(pasts, minute)
+        )
+        try:
+            minutes = await asyncio.wait_for(work, NEXT_CALLS_WAIT_S)
+        except TimeoutError:
+            return {}
+        return {key: at * settings.minute_s for key, at in minutes.items() if at is not None}
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.shutdown(wait=False, cancel_futures=True)
+
+    def _pasts(self) -> dict[Key, Past]:
+        pasts = self._activities.pasts.items()
+        return {key: past for key, past in pasts if self._catalog.current_function(*key)}
+
+    def _outlook(self) -> "Outlook":
+        if self._loaded is None:
+            from roost.controller.outlook import Outlook
+
+            self._loaded = Outlook(self._settings.warmth, self._stopping)
+        return self._loaded

@@ -1,0 +1,132 @@
+"""What should be loaded in each minute: an app's zygote, and how many workers of each function.
+
+One keeper decides for apps, exactly as in a replay. A second one, of the same policy, decides for
+single functions, so that a busy function does not keep its idle siblings' workers.
+"""
+
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from roost.policy.warmth.choice import Choice
+from roost.policy.warmth.keeper import NEVER_MIN, Keeper, Mask
+from roost.policy.warmth.keepers import make_keepers
+
+# A namespace, and APP.FUNCTION.
+Key = tuple[str, str]
+
+# Workers follow the peaks of this many of a function's latest active minutes.
+REMEMBERED_PEAKS = 8
+
+
+class Want(NamedTuple):
+    """For one function in one minute."""
+
+    app_loaded: bool
+    workers: int
+    chance: float
+
+
+def expected_workers(peaks: Collection[int]) -> int:
+    """The upper quartile, so that a rare burst leaves no crowd behind."""
+    return sorted(peaks)[len(peaks) * 3 // 4] if peaks else 1
+
+
+def app_of(key: Key) -> Key:
+    return key[0], key[1].partition(".")[0]
+
+
+class Planner:
+    def __init__(self, choice: Choice, minute: int) -> None:
+        self.peaks: dict[Key, deque[int]] = {}
+        self._apps = _Named(make_keepers([choice], 0, minute)[0], {})
+        self._functions = _Named(make_keepers([choice], 0, minute)[0], {})
+
+    @property
+    def minute(self) -> int:
+        """The one that is under way."""
+        return self._apps.keeper.minute
+
+    def follow(self, keys: Iterable[Key]) -> None:
+        """Plan for just these functions from now on."""
+        self.peaks = {key: self.peaks.get(key) or deque(maxlen=REMEMBERED_PEAKS) for key in keys}
+        self._functions = self._functions.select(self.peaks)
+        self._apps = self._apps.select(dict.fromkeys(map(app_of, self.peaks)))
+
+    def observe(self, peaks: Mapping[Key, int]) -> None:
+        """End the minute. For each function called in it: the most workers it used at once."""
+        if not peaks.keys() <= self.peaks.keys():
+            self.follow([*self.peaks, *peaks])
+        for key, peak in peaks.items():
+            if peak:
+                self.peaks[key].append(peak)
+        self._functions.keeper.observe(self._functions.mask(peaks))
+        self._apps.keeper.observe(self._apps.mask(map(app_of, peaks)))
+
+    def wants(self) -> dict[Key, Want]:
+        """For this minute, and every function that has been called."""
+        if not self.peaks:
+            return {}
+        apps, functions = self._apps.keeper.decide(), self._functions.keeper.decide()
+        chances = self._functions.keeper.chance()
+        wants = {}
+        for key, column in self._functions.columns.items():
+            app_loaded = bool(apps[self._apps.columns[app_of(key)]])
+            workers = expected_workers(self.peaks[key]) if app_loaded and functions[column] else 0
+            wants[key] = Want(app_loaded, workers, float(chances[column]))
+        return wants
+
+    def reasons(self) -> dict[Key, str]:
+        """Why those functions have no workers that `wants` gives none."""
+        reasons = {}
+        for key, want in self.wants().items():
+            if not want.workers:
+                named, name = (
+                    (self._functions, key) if want.app_loaded else (self._apps, app_of(key))
+                )
+                if named.keeper.silence_min[named.columns[name]] < NEVER_MIN:
+                    reasons[key] = named.keeper.why_unloaded(named.columns[name])
+        return reasons
+
+    def next_calls(
+        self, keys: Collection[Key], called: Collection[Key], horizon_min: int
+    ) -> dict[Key, int | None]:
+        """The minute by which a call is more likely than not, if that is within the horizon.
+
+        `called` are those among them that have been called in this minute.
+        """
+        named = self._functions.select(keys)
+        keeper, silent = named.keeper, named.mask(())
+        mask = named.mask(called)
+        unseen = np.where(mask, 1, 1 - keeper.chance())
+        found = np.where(unseen <= 0.5, keeper.minute, -1)
+        while keeper.minute < self.minute + horizon_min and (found < 0).any():
+            keeper.observe(mask)
+            mask = silent
+            unseen *= 1 - keeper.chance()
+            found[(found < 0) & (unseen <= 0.5)] = keeper.minute
+        return {key: None if at < 0 else at for key, at in zip(keys, found.tolist(), strict=True)}
+
+    def fork(self) -> "Planner":
+        """A copy, on which to try the next minute before this one is over."""
+        twin = object.__new__(Planner)
+        twin.peaks = {key: peaks.copy() for key, peaks in self.peaks.items()}
+        twin._apps = self._apps.select(self._apps.columns)
+        twin._functions = self._functions.select(self._functions.columns)
+        return twin
+
+
+class _Named(NamedTuple):
+    keeper: Keeper
+    columns: dict[Key, int]
+
+    def select(self, keys: Collection[Key]) -> "_Named":
+        keeper = self.keeper.select([self.columns.get(key) for key in keys])
+        return _Named(keeper, {key: column for column, key in enumerate(keys)})
+
+    def mask(self, keys: Iterable[Key]) -> Mask:
+        mask = np.zeros(self.keeper.size, np.bool_)
+        mask[[self.columns[key] for key in keys]] = True
+        return mask

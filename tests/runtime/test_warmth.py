@@ -1,0 +1,237 @@
+"""The warmth policy on real workers. The test moves the policy's clock, so minutes cost nothing."""
+
+import asyncio
+from random import Random
+
+import pytest
+
+from harness import is_alive, wait_for
+from roost.formats.traces.events import trace_of_calls
+from roost.policy.warmth.choice import parse_warmth
+from roost.sim.replay import decisions
+from roost.sim.replay_units import units_of
+from runtime.rig import Rig, in_event_loop, until
+from runtime.support import MB, deploy_app, explain, result, worker_states, write_app
+
+FIRST_MINUTE = 20_000 * 1440
+MINUTE_S = 0.06
+
+PIDS = """
+    @roost.function({})
+    def f(gate=None):
+        if gate:
+            wait_at(gate)
+        return [os.getpid(), os.getppid()]
+
+    @roost.function
+    def g():
+        return [os.getpid(), os.getppid()]
+"""
+
+
+class Days(Rig):
+    def __init__(self, user, policy, options="", *, minute=0, deploy=True, **settings):
+        self.minute = minute
+        user.home.mkdir(exist_ok=True)
+        super().__init__(
+            user.home,
+            "node",
+            app=write_app(user, "app", PIDS.format(options)) if deploy else None,
+            warmth=parse_warmth(policy),
+            clock=lambda: (FIRST_MINUTE + self.minute + 0.5) * MINUTE_S,
+            minute_s=MINUTE_S,
+            **settings,
+        )
+
+    @property
+    def zygotes(self):
+        return list(self.nodes["node"].invoker._zygotes)
+
+    @property
+    def workers(self):
+        return list(self.controller.cluster.nodes[0].workers.values())
+
+    async def go_to(self, minute):
+        """Through every minute until then, each left once its loading and unloading is done."""
+        while True:
+            await until(lambda: self.controller.warmth.minute == FIRST_MINUTE + int(self.minute))
+            await asyncio.sleep(0)
+            await until(self._is_still)
+            if self.minute >= minute:
+                return
+            self.minute = min(minute, int(self.minute) + 1)
+
+    async def call(self, function="app.f", **arguments):
+        (record,) = await self.finals(self.submit(function, arguments))
+        assert record.status == "succeeded", record.failure
+        return record
+
+    async def call_at(self, minute, function="app.f"):
+        await self.go_to(minute)
+        return await self.call(function)
+
+    def _is_still(self):
+        running = [worker for zygote in self.zygotes for worker in zygote.workers.values()]
+        return (
+            all(zygote.loaded for zygote in self.zygotes)
+            and not any(worker.starting for worker in self.workers)
+            and not any(worker.ending for worker in running)
+        )
+
+
+def replayed_cold(policy, arrivals):
+    calls = [
+        (*name.split("."), (FIRST_MINUTE + at) * 60 + 30, 0.0, "http") for at, name in arrivals
+    ]
+    trace = trace_of_calls("test", calls)
+    units = units_of(trace, "app")
+    loaded = decisions(trace, units, parse_warmth(policy))
+    return [
+        not loaded[units.names.index((name.split(".")[0],)), FIRST_MINUTE + at - trace.first_minute]
+        for at, name in arrivals
+    ]
+
+
+@pytest.mark.parametrize("policy", ["fixed:6", "hybrid:min_samples=3", "forecast:8"])
+@in_event_loop
+async def test_a_server_and_a_replay_agree_on_which_calls_were_cold(user, policy):
+    rng = Random(1)
+    timer = [(minute, "app.f") for minute in [*range(11, 60, 6), 72, 78]]
+    random = [(minute, f"other.{rng.choice('fg')}") for minute in rng.sample(range(11, 80), 9)]
+    arrivals = sorted(timer + random)
+    async with Days(user, policy) as days:
+        await days.deploy(write_app(user, "other", PIDS.format("")))
+        live = [(await days.call_at(*each)).start == "cold" for each in arrivals]
+    assert live == replayed_cold(policy, arrivals)
+    assert 2 < sum(live) < len(live) - 2
+
+
+@in_event_loop
+async def test_it_learns_a_call_every_11_minutes_and_each_setting_overrides_that(user):
+    async with Days(user, "forecast") as days:
+        starts = [(await days.call_at(minute)).start for minute in range(11, 100, 11)]
+        assert starts[0] == "cold"
+        assert starts[3:] == ["warm"] * 6
+        loaded = []
+        for minute in range(100, 110):
+            await days.go_to(minute)
+            loaded.append(bool(days.zygotes))
+        assert not all(loaded)
+
+        await days.deploy(write_app(user, "app", PIDS.format("min_warm=1")))
+        assert (await days.call_at(110)).start == "warm"
+        (pinned,) = days.workers
+        await days.go_to(114)
+        assert days.workers == [pinned]
+
+        await days.deploy(write_app(user, "app", PIDS.format("keep_alive_s=0")))
+        await days.call_at(121)
+        await until(lambda: not days.zygotes and not days.workers)
+        record = await days.call_at(132)
+        assert record.start == "cold"
+        assert "keep-alive of 0 s" in record.warmth_reason
+        assert (await days.call()).start != "warm"
+
+
+@in_event_loop
+async def test_what_was_learned_survives_a_restart_and_a_change_of_policy(user):
+    async with Days(user, "fixed:1") as days:
+        for minute in range(7, 50, 7):
+            assert (await days.call_at(minute)).start == "cold"
+    async with Days(user, "forecast:20", minute=52, deploy=False) as days:
+        await days.go_to(53)
+        assert not days.zygotes
+        next_calls = await days.controller.warmth.forecasts.next_calls()
+        assert next_calls == {("default", "app.f"): pytest.approx((FIRST_MINUTE + 56) * MINUTE_S)}
+        # Loading begins before the minute does, for a call in its first instant.
+        await days.go_to(55)
+        assert not days.workers
+        days.minute = 55.49
+        await until(lambda: days.workers)
+        assert (await days.call_at(56)).start == "warm"
+
+
+@in_event_loop
+async def test_as_many_workers_are_loaded_as_ran_at_once_and_none_for_an_idle_sibling(user):
+    async with Days(user, "forecast:20") as days:
+        await days.call("app.g")
+        for minute in range(5, 45, 5):
+            await days.go_to(minute)
+            gate = str(user.folder / f"gate-{minute}")
+            calls = days.submit("app.f", *[{"gate": gate}] * 3)
+            visits = user.folder / f"gate-{minute}.visits"
+            await until(lambda v=visits: v.exists() and len(v.read_text().split()) >= 2)
+            (user.folder / f"gate-{minute}.open").touch()
+            peak = len({call.worker for call in calls if call.worker})
+            await days.finals(calls)
+        await days.go_to(42)
+        assert not days.workers
+        await days.go_to(45)
+        functions = [worker.request.kind.function for worker in days.workers]
+        assert set(functions) == {"app.f"} and 2 <= peak <= len(functions) <= 3
+        assert (await days.call("app.g")).start == "fork"
+
+
+@in_event_loop
+async def test_idle_time_begins_when_a_long_call_ends(user, gate):
+    async with Days(user, "fixed:2") as days:
+        calls = days.submit("app.f", {"gate": gate})
+        await until(lambda: gate.visits)
+        await days.go_to(6)
+        gate.open()
+        await days.finals(calls)
+        await days.go_to(8)
+        assert len(days.workers) == 1
+        await days.go_to(9)
+        assert not days.workers and not days.zygotes
+
+
+@in_event_loop
+async def test_a_clock_that_jumps_either_way_does_no_harm(user):
+    async with Days(user, "fixed:2") as days:
+        await days.call()
+        for minute in (40 * 1440, -500):
+            days.minute = minute
+            await days.call_at(minute)
+            assert (await days.call_at(minute + 2)).start == "warm"
+            assert (await days.call_at(minute + 5)).start == "cold"
+
+
+def test_unloading_ends_the_processes_and_the_commands_say_why(user):
+    server = user.serve("--warmth", "fixed:2", "--minute-s", 0.5)
+    deploy_app(server, "app", PIDS.format(""))
+    first = server.call("app.f")
+    assert explain(server, first["id"])["warmth_reason"] == "it had not been called before"
+    wait_for(lambda: not any(map(is_alive, result(first))))
+    wait_for(lambda: server.get("/v1/functions/app.f")["idle_memory_bytes"] == 0)
+    cold = server.call("app.f")
+    assert cold["start"] == "cold"
+    assert "fixed:2 unloads after 2 idle minutes" in user.roost("explain", cold["id"]).stdout
+    assert server.get("/v1/functions/app.f")["cold_percent"] in (50, 100)
+
+
+def test_a_schedule_loads_its_function_before_it_fires(user):
+    server = user.serve("--warmth", "fixed:0", "--minute-s", 0.2)
+    deploy_app(server, "app", PIDS.format("schedule='*/4 * * * * *'"))
+    wait_for(lambda: "warm" in {call["start"] for call in server.get("/v1/calls")["calls"]})
+    wait_for(lambda: server.get("/v1/functions/app.f")["idle_memory_bytes"] > MB)
+    listing = user.roost("functions").stdout
+    assert "NEXT CALL" in listing and "within a minute" in listing
+
+
+def test_the_worker_that_saves_least_for_its_size_is_evicted(user):
+    server = user.serve("--memory-mb", 400)
+    source = "kept = []\n" + "".join(
+        f"@roost.function\ndef {name}():\n    kept[:] = [b'x' * {mb * MB}]\n"
+        for name, mb in [("small", 30), ("large", 200), ("third", 0)]
+    )
+    deploy_app(
+        server, "app", source.replace("function\ndef third", "function(memory_mb=200)\ndef third")
+    )
+    for name in ("small", "large", "third"):
+        result(server.call(f"app.{name}"))
+    # By age alone, the small one would have gone.
+    assert worker_states(server, "app.small") == ["idle"]
+    assert worker_states(server, "app.large") == []
+    reason = explain(server, server.call("app.large")["id"])["warmth_reason"]
+    assert reason == "its worker had been evicted to make room for app.third"
