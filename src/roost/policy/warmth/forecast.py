@@ -13,12 +13,12 @@ from roost.policy.warmth.choice import Forecast
 from roost.policy.warmth.forecaster import Forecaster
 from roost.policy.warmth.keeper import NEVER_MIN, Floats, Keeper, Mask
 
-DEFAULT_WORTH_MIN = 400
+DEFAULT_WORTH_MIN = 450
 BUDGET_KEEP_ALIVE_MIN = 10
 # A few idle apps are always affordable. A server with a handful has too few to save on.
 LEAST_BUDGET_APPS = 8
 # N is at most this many times the savings for each app.
-WORTH_PER_SAVED_MIN = 20
+WORTH_PER_SAVED_MIN = 40
 # A load costs CPU, so a chance that hovers near the threshold must not cause one every minute.
 STAYING_BONUS = 1.25
 
