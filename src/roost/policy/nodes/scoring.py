@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from roost.model.errors import InvalidInput
@@ -116,12 +117,19 @@ class Hashed(Policy):
     busy: float = 16
 
     def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
-        digest = int.from_bytes(hashlib.sha256(request.kind.function.encode()).digest()[:4])
-        steps = [step for step in range(1, ring.size + 1) if math.gcd(step, ring.size) == 1]
-        step = steps[digest % len(steps)]
-        hops = (ring.position - digest) * pow(step, -1, ring.size) % ring.size
+        home, inverse_step = _walk(request.kind.function, ring.size)
+        hops = (ring.position - home) * inverse_step % ring.size
         level = min(3, node.calls_in_flight() // max(1, self.busy))
         return {"hops_from_home": -float(hops if level < 3 else 0), "busy": -level * ring.size}
+
+
+# One placement asks this for every node.
+@lru_cache(maxsize=1024)
+def _walk(function: str, nodes: int) -> tuple[int, int]:
+    """The function's home, and the inverse of its step modulo the number of nodes."""
+    digest = int.from_bytes(hashlib.sha256(function.encode()).digest()[:4])
+    steps = [step for step in range(1, nodes + 1) if math.gcd(step, nodes) == 1]
+    return digest % nodes, pow(steps[digest % len(steps)], -1, nodes)
 
 
 _POLICIES: dict[str, tuple[type[Policy], Sequence[str]]] = {
