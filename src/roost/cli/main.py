@@ -20,10 +20,12 @@ from roost.cli import (
     jobs,
     logs,
     nodes,
+    replay,
     run,
     schedules,
     secret,
     serve,
+    simulate,
 )
 from roost.model.errors import InvalidInput, LoadFailed, NotFound, RoostError, Unauthorized
 from roost.model.text import one_line
@@ -48,6 +50,8 @@ for command in (
     nodes.nodes,
     explain.explain,
     doctor.doctor,
+    simulate.simulate,
+    replay.replay,
 ):
     app.command()(command)
 app.add_typer(secret.secret, name="secret")

@@ -1,0 +1,243 @@
+"""`roost simulate`"""
+
+import itertools
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from roost.cli.printing import JsonFlag, print_json, print_table
+from roost.cli.traces import SERVER, load_trace, progress_bar
+from roost.model.errors import InvalidInput
+from roost.policy.warmth.choice import parse_warmth
+from roost.sim.cluster.settings import (
+    DEFAULT_NODE_POLICIES,
+    DEFAULT_WARMTH,
+    MAX_COMBINATIONS,
+    Assumptions,
+    Cluster,
+    Selection,
+)
+
+if TYPE_CHECKING:
+    from roost.formats.traces.trace import Trace, Window
+    from roost.sim.cluster.compare import Summary
+    from roost.sim.cluster.sampling import Sample
+
+_COLUMNS = [
+    "NODE POLICY", "WARMTH", ">SLOWDOWN P50", ">P95", ">P99", ">COLD", ">FORKS", ">REFUSED",
+    ">MEAN GB", ">PEAK GB", ">IDLE GB-HOURS",
+]  # fmt: skip
+
+
+def simulate(
+    sources: Annotated[
+        list[str], Argument(metavar="TRACE...", help="Whatever `roost replay` reads.")
+    ],
+    nodes: Annotated[int, Option(help="How many nodes.")] = Cluster.nodes,
+    cores: Annotated[int, Option(help="Cores of each node.")] = Cluster.cores,
+    memory_mb: Annotated[int, Option(help="Memory of each node.")] = Cluster.memory_mb,
+    disk_mb_per_s: Annotated[float, Option(help="Each node's disk.")] = Cluster.disk_mb_per_s,
+    net_mb_per_s: Annotated[float, Option(help="Each node's link.")] = Cluster.net_mb_per_s,
+    max_workers: Annotated[int, Option(help="Workers on each node.")] = Cluster.max_workers,
+    max_queue: Annotated[
+        int, Option(help="Waiting calls of one function, past which they are refused.")
+    ] = Cluster.max_queue,
+    node_policy: Annotated[
+        list[str] | None,
+        Option(
+            help="As for `roost serve`. May be repeated. "
+            f"[default: {', '.join(DEFAULT_NODE_POLICIES)}]"
+        ),
+    ] = None,
+    policy: Annotated[
+        list[str] | None,
+        Option(help=f"A warmth policy. May be repeated. [default: {', '.join(DEFAULT_WARMTH)}]"),
+    ] = None,
+    start_min: Annotated[
+        int | None,
+        Option(
+            help="The first minute to simulate, counted from 0. Those before it teach the warmth "
+            "policy. [default: so as to end with the trace]"
+        ),
+    ] = None,
+    minutes: Annotated[int, Option(help="How many to simulate.")] = Selection.minutes,
+    sample: Annotated[
+        float | None,
+        Option(metavar="FRACTION", help="Keep this fraction of the apps, with all their calls."),
+    ] = None,
+    max_calls: Annotated[
+        int | None,
+        Option(
+            help="Thin the busiest functions, and if need be leave out apps, down to this many "
+            "calls. [default: 500,000 / (nodes + 15), unless --sample is given]"
+        ),
+    ] = None,
+    cpu_bound: Annotated[
+        float, Option(help="The fraction of functions assumed to be CPU-bound.")
+    ] = Assumptions.cpu_bound,
+    network_bound: Annotated[
+        float, Option(help="The same for the network.")
+    ] = Assumptions.network_bound,
+    disk_bound: Annotated[
+        float, Option(help="The same for the disk. The other functions mostly wait.")
+    ] = Assumptions.disk_bound,
+    cold_start_s: Annotated[
+        float, Option(help="The median CPU time to load an app.")
+    ] = Assumptions.cold_start_s,
+    zygote_share: Annotated[
+        float, Option(help="The fraction of an app's memory that its workers share.")
+    ] = Assumptions.zygote_share,
+    duration_scale: Annotated[
+        float, Option(help="Multiply every duration by this, to vary the load.")
+    ] = Assumptions.duration_scale,
+    duration_s: Annotated[
+        float, Option(help="The median duration, if the trace has none.")
+    ] = Assumptions.duration_s,
+    app_memory_mb: Annotated[
+        float, Option(help="The median memory of an app, if the trace has none.")
+    ] = Assumptions.app_memory_mb,
+    seed: Annotated[int, Option(help="Seed all that is drawn at random.")] = Assumptions.seed,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a trace through the real policies on a modelled cluster.
+
+    Every node policy is run with every warmth policy, on the very same calls. A call's slowdown
+    is its time from arrival to reply, over what it takes alone on a warm worker.
+
+    \b
+    Example:
+      roost simulate azure/ --nodes 20 --policy fixed:10 --policy forecast
+    """
+    cluster = Cluster(nodes, cores, memory_mb, disk_mb_per_s, net_mb_per_s, max_workers, max_queue)
+    selection = Selection(start_min, minutes, sample, max_calls)
+    assumed = Assumptions(
+        seed=seed,
+        cpu_bound=cpu_bound,
+        network_bound=network_bound,
+        disk_bound=disk_bound,
+        cold_start_s=cold_start_s,
+        zygote_share=zygote_share,
+        duration_scale=duration_scale,
+        duration_s=duration_s,
+        app_memory_mb=app_memory_mb,
+    )
+    # Imported late, so that --help loads no NumPy.
+    from roost.policy.nodes.scoring import parse_policy
+    from roost.sim.cluster.compare import Combination, compare
+    from roost.sim.cluster.filling import describe, make_workload
+    from roost.sim.cluster.sampling import sample_calls
+
+    node_policies = ["".join(text.lower().split()) for text in node_policy or DEFAULT_NODE_POLICIES]
+    for text in node_policies:
+        parse_policy(text)
+    pairs = itertools.product(node_policies, map(parse_warmth, policy or DEFAULT_WARMTH))
+    combinations = [Combination(*pair) for pair in dict.fromkeys(pairs)]
+    if len(combinations) > MAX_COMBINATIONS:
+        raise InvalidInput(
+            f"that is {len(combinations):,} combinations of policies, "
+            f"over the limit of {MAX_COMBINATIONS}"
+        )
+
+    trace, window = _read(sources, selection)
+    chosen = sample_calls(trace, sample, selection.call_budget(nodes), seed)
+    workload = make_workload(trace, window, chosen, assumed)
+    with progress_bar("Simulating") as progress:
+        summaries = compare(workload, cluster, combinations, seed, progress)
+
+    cuts = _cuts(trace, window, chosen)
+    assumptions = describe(trace, chosen, cluster, assumed)
+    calls, cpu_load = len(workload.at_s), workload.cpu_load(cluster)
+    if as_json:
+        selected = {
+            "start_min": window.start_min,
+            "minutes": window.length_min,
+            "calls": calls,
+            "calls_in_window": chosen.calls_in_window,
+            "apps": chosen.apps,
+            "apps_in_trace": len(trace.apps),
+            "most_calls_a_minute": chosen.most_a_minute,
+            "cpu_load": cpu_load,
+            "notes": [*trace.notes, *cuts],
+        }
+        print_json(
+            {
+                "simulated": True,
+                "policies": [asdict(summary) for summary in summaries],
+                "cluster": asdict(cluster),
+                "workload": selected,
+                "assumptions": asdict(assumed) | {"notes": assumptions},
+            }
+        )
+        return
+    print(
+        f"Simulated, not measured: {_some(calls, 'call')} on {_some(nodes, 'node')} of "
+        f"{_some(cores, 'core')} and {memory_mb:,} MB. They ask for {cpu_load:.0%} of the CPU."
+    )
+    print(*cuts, sep="\n", end="\n\n")
+    print_table(_COLUMNS, map(_row, summaries))
+    print(f"\nAssumed, with seed {seed}:", *assumptions, sep="\n  ")
+
+
+def _read(sources: list[str], selection: Selection) -> tuple["Trace", "Window"]:
+    from roost.formats.traces.trace import Window
+
+    start_min = selection.start_min
+    if start_min is None:
+        start_min = max(0, _length_min(sources) - selection.minutes)
+    trace = load_trace(sources, Window(start_min, selection.minutes))
+    if start_min >= trace.minutes:
+        raise InvalidInput(
+            f"--start-min must be below the trace's {trace.minutes:,} minutes, not {start_min}"
+        )
+    return trace, Window(start_min, min(selection.minutes, trace.minutes - start_min))
+
+
+def _length_min(sources: list[str]) -> int:
+    """Only reading a trace tells. Its notes can wait for the second reading."""
+    from roost.formats.traces.read import read_trace
+
+    if sources == [SERVER]:
+        return load_trace(sources).minutes
+    if any(os.path.exists(each) and Path(each).is_fifo() for each in sources):
+        raise InvalidInput("a pipe can be read only once, so give --start-min")
+    with progress_bar("Finding the trace's end") as progress:
+        return read_trace([Path(each) for each in sources], progress=progress).minutes
+
+
+def _cuts(trace: "Trace", window: "Window", sample: "Sample") -> list[str]:
+    start_min, last_min = window.start_min, window.start_min + window.length_min - 1
+    cuts = [
+        f"Minutes {start_min:,} to {last_min:,} of the trace's {trace.minutes:,}; "
+        + ("those before taught" if start_min else "there were none before to teach")
+        + " the warmth policy."
+    ]
+    ways = []
+    if sample.apps < len(trace.apps):
+        ways.append(f"{sample.apps:,} of {len(trace.apps):,} apps, drawn at random")
+    if sample.most_a_minute is not None:
+        ways.append(f"at most {_some(sample.most_a_minute, 'call')} a minute of each function")
+    if ways:
+        cuts.append(
+            f"Cut from {sample.calls_in_window:,} calls to {', and '.join(ways)}. "
+            "--sample 1 keeps all."
+        )
+    return cuts
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _row(summary: "Summary") -> list[object]:
+    slowdowns = (summary.slowdown_p50, summary.slowdown_p95, summary.slowdown_p99)
+    memory = (summary.mean_memory_gb, summary.peak_memory_gb, summary.idle_gb_hours)
+    return [
+        summary.node_policy,
+        summary.warmth,
+        *(f"{each:,.2f}" for each in slowdowns),
+        *(f"{each:,}" for each in (summary.cold_starts, summary.forks, summary.refused)),
+        *(f"{each:,.2f}" for each in memory),
+    ]
