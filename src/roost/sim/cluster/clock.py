@@ -45,6 +45,9 @@ class Device:
         """What a job has had is the growth of this since it was added."""
         return self._served + self._rate_per_s * (self._clock.now_s - self._since_s)
 
+    def is_crowded(self) -> bool:
+        return len(self._jobs) > 1 and self._rate_per_s < self._most_each_per_s
+
     def add(self, work: float, on_done: Callable[[T], None], subject: T) -> float:
         """Returns `served`."""
         served = self.served()

@@ -16,7 +16,7 @@ from roost.sim.cluster.workload import App
 
 # A call's phases, in order.
 NET, CPU, DISK, WAIT = range(4)
-# A call that has been in one phase for this long is sampled only this often.
+# A call that has been in one phase for this long, and is not slowed, is sampled only this often.
 STEADY_S = 0.9
 
 
@@ -174,7 +174,9 @@ class Machine:
         reports = [
             self._sample(worker)
             for worker in self.running.values()
-            if worker.phase_began_s > steady_s or worker.sample[0] <= steady_s
+            if worker.phase_began_s > steady_s
+            or worker.sample[0] <= steady_s
+            or (worker.phase < WAIT and self._devices[worker.phase].is_crowded())
         ]
         for worker in self._fallen_idle.values():
             if worker.call is None:
