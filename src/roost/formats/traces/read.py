@@ -135,7 +135,9 @@ class _Reading:
         if progress:
             progress(walk.total_bytes, walk.total_bytes)
 
-    def _jobs(self, walk: Walk) -> Iterator[tuple[_Input, Callable[[], tuple[int, _Rows]]]]:
+    def _jobs(
+        self, walk: Walk
+    ) -> Iterator[tuple[_Input, Callable[[bytes], tuple[int, _Rows]], bytes]]:
         for source in walk.sources():
             rest = chunks(source)
             try:
@@ -150,8 +152,9 @@ class _Reading:
             sheet = self.days.begin(source.name, table) if table.kind is Kind.COUNTS else None
             each = _Input(source.name, len(self._inputs), table, sheet, lines_above + 1)
             self._inputs.append(each)
+            parse = partial(_parse, table=table, keep=sheet.keep if sheet else range(0))
             for chunk in filter(None, chain([first], rest)):
-                yield each, partial(_parse, chunk, table, sheet.keep if sheet else range(0))
+                yield each, parse, chunk
 
     def _add(self, each: _Input, rows: _Rows) -> None:
         each.rows += len(rows.keys)
