@@ -33,4 +33,4 @@ bench: setup
 	$(BIN)/python benchmarks/node_policies.py
 
 pins: setup
-	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate -o requirements-dev.txt
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --universal --python-version 3.11 --no-header --no-annotate -o requirements-dev.txt

@@ -20,7 +20,7 @@ from roost.formats.archive import pack
 from roost.host.cgroups import Cgroups
 from roost.host.environments import Environments
 from roost.invoker.invoker import Invoker
-from roost.invoker.site import Site
+from roost.invoker.site import Controllers, Site
 from roost.model.apps import Code
 from roost.model.calls import Payload
 from roost.model.nodes import NodeInfo
@@ -65,7 +65,9 @@ class Node:
         info = NodeInfo(name, cpus, 1.0, 4096 * MB, max_workers, 200.0 * MB, 125.0 * MB)
         cgroups = Cgroups.disabled("the test needs none")
         environments = Environments(rig.home / "envs")
-        site = Site(info, self._send, rig.blobs, cgroups, environments, rig.home / name, "")
+        site = Site(
+            info, self._send, rig.blobs, cgroups, environments, rig.home / name, Controllers("")
+        )
         self.invoker = Invoker(site)
         rig.bus.attach_node(name, self._receive)
         self.invoker.start()

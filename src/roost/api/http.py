@@ -102,7 +102,9 @@ async def read_json(request: Request, shape: type[T]) -> T:
 async def to_payload(blobs: Blobs, encoding: Encoding, data: bytes) -> Payload:
     if len(data) <= INLINE_ARGUMENT_BYTES:
         return Payload(encoding, len(data), data)
-    return Payload(encoding, len(data), b"", await asyncio.to_thread(blobs.put, data))
+    digest = await asyncio.to_thread(blobs.put, data)
+    await blobs.share(digest)
+    return Payload(encoding, len(data), b"", digest)
 
 
 def number(text: str, name: str, least: float, most: float) -> float:

@@ -21,6 +21,7 @@ from roost.model.limits import MAX_FUNCTIONS_PER_APP
 from roost.model.options import (
     FUNCTION_OPTIONS,
     check_function_name,
+    check_labels,
     check_option,
     check_secret_names,
 )
@@ -263,6 +264,7 @@ def _checked_functions(
     for spec in manifest.functions:
         check_function_name(spec.name)
         check_secret_names(spec.secrets)
+        check_labels(spec.labels)
         for option in FUNCTION_OPTIONS:
             check_option(option, getattr(spec, option))
     return {spec.name: spec for spec in manifest.functions}

@@ -21,6 +21,8 @@ def worker_kind(version: Version, spec: FunctionSpec, memory_mb: int | None) -> 
         image_name(version.id, spec.secrets, spec.setup and spec.name),
         spec.concurrency,
         spec.max_workers,
+        spec.labels,
+        bool(spec.image or spec.mounts),
     )
 
 

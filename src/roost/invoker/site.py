@@ -16,6 +16,16 @@ from roost.store.blobs import Blobs
 IMPORT_TIMEOUT_S = 600
 
 
+@dataclass
+class Controllers:
+    """Where workers reach the controllers. It changes as they come and go."""
+
+    # Separated by commas.
+    url: str
+    # The certificates that vouch for them, in PEM, if the system's own do not.
+    ca: str | None = None
+
+
 @dataclass(frozen=True)
 class Site:
     info: NodeInfo
@@ -25,8 +35,7 @@ class Site:
     environments: Environments
     # The node's own folder. It holds only what can be made again.
     scratch: Path
-    # Where workers reach the controller.
-    url: str
+    controllers: Controllers
     # The part of this process's CPU use to charge to this node.
     overhead_share: float = 1.0
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)

@@ -24,7 +24,7 @@ from roost.invoker.output import OutputPipes
 from roost.invoker.redaction import Redactor
 from roost.invoker.site import IMPORT_TIMEOUT_S, Site
 from roost.model.calls import Failure, Payload, Start, Stream
-from roost.model.errors import Unavailable
+from roost.model.errors import RoostError
 from roost.model.limits import MB
 from roost.model.usage import Usage, usage_between
 from roost.wire import protocol
@@ -258,8 +258,9 @@ class Worker:
         file = self._site.spool / protocol.spool_name(self.id, frame.call)
         try:
             digest, size_bytes = await asyncio.to_thread(self._site.blobs.adopt, file)
+            await self._site.blobs.share(digest)
             outcome = replace(outcome, value=Payload(frame.encoding, size_bytes, b"", digest))
-        except Unavailable as error:
+        except RoostError as error:
             file.unlink(missing_ok=True)
             outcome = replace(outcome, value=None, failure=Failure("bad_result", str(error)))
         self._outcomes.append(outcome)

@@ -178,8 +178,12 @@ class Zygotes:
                 raise
             return root
 
+        async def fetched() -> Path:
+            await self._site.blobs.fetch(code.archive)
+            return await asyncio.to_thread(unpacked)
+
         if code.version not in self._folders:
-            self._folders[code.version] = self._site.loop.run_in_executor(None, unpacked)
+            self._folders[code.version] = self._site.loop.create_task(fetched())
         return self._folders[code.version]
 
     def _forget(self, version: str) -> None:

@@ -26,6 +26,11 @@ class FunctionSpec:
     max_workers: int | None = None
     concurrency: int = 1
     keep_payloads: bool = True
+    # It runs only on nodes that have all of these.
+    labels: tuple[str, ...] = ()
+    # Either makes it need the Docker sandbox. A mount is HOST:CONTAINER, with :rw if writable.
+    image: str | None = None
+    mounts: tuple[str, ...] = ()
 
 
 def image_name(version: str, secrets: Iterable[str], setup_of: str | None) -> str:

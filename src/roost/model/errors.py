@@ -33,6 +33,10 @@ class Unavailable(RoostError):
     """The server cannot be reached, is stopping, or cannot store anything."""
 
 
+class Deposed(Unavailable):
+    """Another controller has taken the store over, so this one can no longer write."""
+
+
 class LoadFailed(RoostError):
     """An app could not be built, imported or set up. The message holds the traceback."""
 

@@ -4,10 +4,12 @@
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from roost.model.calls import Start
 from roost.model.usage import Rates
+
+Sandbox = Literal["process", "docker"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +24,7 @@ class NodeInfo:
     net_bytes_per_s: float
     labels: tuple[str, ...] = ()
     memory_limits_by: str = "/proc"
+    sandbox: Sandbox = "process"
 
 
 @dataclass(frozen=True, slots=True)

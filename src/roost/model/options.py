@@ -7,6 +7,7 @@ from roost.model.errors import InvalidInput
 CALL_OPTIONS = ("memory_mb", "timeout_s", "retries", "retry_backoff_s")
 MAX_SECRETS_PER_FUNCTION = 32
 MAX_NAME_CHARS = 128
+MAX_LABELS = MAX_LABEL_CHARS = 64
 
 # name: (whole numbers only, least, most)
 _RANGES: dict[str, tuple[bool, float, float]] = {
@@ -64,6 +65,21 @@ def check_secret_names(names: object) -> tuple[str, ...]:
     if len(names) > MAX_SECRETS_PER_FUNCTION:
         raise InvalidInput(f"a function can have {MAX_SECRETS_PER_FUNCTION} secrets, and no more")
     return tuple(sorted(set(map(check_secret_name, names))))
+
+
+def check_labels(labels: object) -> tuple[str, ...]:
+    if not isinstance(labels, list | tuple | set | frozenset):
+        raise InvalidInput('labels must be a list of names, such as ["gpu"]')
+    if len(labels) > MAX_LABELS:
+        raise InvalidInput(f"there can be at most {MAX_LABELS} labels, not {len(labels)}")
+    for label in labels:
+        if not (
+            isinstance(label, str) and 0 < len(label) <= MAX_LABEL_CHARS and label.isprintable()
+        ):
+            raise InvalidInput(
+                f"a label is 1 to {MAX_LABEL_CHARS} printable characters, not {label!r:.80}"
+            )
+    return tuple(sorted(set(labels)))
 
 
 def check_function_name(name: object) -> str:

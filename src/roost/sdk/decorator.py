@@ -6,7 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, overload
 
 from roost.model.errors import InvalidInput
-from roost.model.options import check_function_name, check_secret_names, checked_options
+from roost.model.options import (
+    check_function_name,
+    check_labels,
+    check_secret_names,
+    checked_options,
+)
 from roost.sdk.context import context
 from roost.sdk.function import Function
 
@@ -39,6 +44,7 @@ def function(
     max_workers: int | None = None,
     concurrency: int = 1,
     keep_payloads: bool = True,
+    labels: Sequence[str] = (),
     cpu_cores: int = 1,
     fork: bool = True,
 ) -> Callable[[Callable[P, R]], Function[P, R]]: ...
@@ -62,6 +68,7 @@ def function(
     max_workers: int | None = None,
     concurrency: int = 1,
     keep_payloads: bool = True,
+    labels: Sequence[str] = (),
     cpu_cores: int = 1,
     fork: bool = True,
 ) -> Any:
@@ -80,6 +87,7 @@ def function(
     max_workers: the most workers that it may have at once.
     concurrency: how many calls of an `async def` function one worker runs at once.
     keep_payloads: False keeps arguments and results out of the store once a call has ended.
+    labels: it runs only on nodes that have all of these.
     cpu_cores: how many threads BLAS and OpenMP get.
     fork: False makes each worker import the app for itself.
     """
@@ -104,6 +112,7 @@ def function(
             raise InvalidInput(f"{option} must be {wanted}, not {value!r:.60}")
         settings[option] = value
     settings["secrets"] = check_secret_names(secrets)
+    settings["labels"] = check_labels(labels)
     if setup is not None and not callable(setup):
         raise InvalidInput(f"setup must be the function itself, not {setup!r:.60}")
     if max_workers is not None and min_warm > max_workers:

@@ -12,10 +12,13 @@ TOKEN_PREFIX = "roost_"
 
 
 class Address(NamedTuple):
+    # Those of a cluster's controllers are separated by commas.
     url: str
     token: str
     # The server lives only as long as the commands that started or joined it.
     embedded: bool = False
+    # The certificates that vouch for the server, in PEM, if the system's own do not.
+    ca: str | None = None
 
 
 def home_path() -> str:

@@ -22,7 +22,7 @@ from roost.controller.settings import ControllerSettings
 from roost.host.cgroups import Cgroups
 from roost.host.environments import Environments
 from roost.invoker.invoker import Invoker
-from roost.invoker.site import Site
+from roost.invoker.site import Controllers, Site
 from roost.model.errors import InvalidInput
 from roost.policy.nodes.scoring import parse_policy
 from roost.policy.warmth.choice import parse_warmth
@@ -134,7 +134,7 @@ def _start_invokers(
     for info in slice_machine(settings, cgroups):
         scratch = home.path / "nodes" / info.name
         site = Site(
-            info, bus.to_controller, blobs, cgroups, environments, scratch, url,
+            info, bus.to_controller, blobs, cgroups, environments, scratch, Controllers(url),
             overhead_share=1 / settings.nodes,
         )  # fmt: skip
         invokers.append(invoker := Invoker(site))

@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass
 
 from roost.model.errors import InvalidInput
+from roost.model.options import check_labels
 
 DEFAULT_PORT = 7667
-MAX_LABELS = MAX_LABEL_CHARS = 64
 
 _RANGES: dict[str, tuple[float, float]] = {
     "port": (0, 65535),
@@ -62,10 +62,4 @@ class Settings:
                     f"--{name.replace('_', '-')} must be from {least:,} to {most:,}{why}, "
                     f"not {value}"
                 )
-        if len(self.labels) > MAX_LABELS:
-            raise InvalidInput(f"a node has at most {MAX_LABELS} labels, not {len(self.labels)}")
-        for label in self.labels:
-            if not (0 < len(label) <= MAX_LABEL_CHARS and label.isprintable()):
-                raise InvalidInput(
-                    f"a label is 1 to {MAX_LABEL_CHARS} printable characters, not {label!r:.80}"
-                )
+        check_labels(self.labels)

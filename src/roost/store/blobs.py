@@ -1,5 +1,6 @@
 """Large values and apps' archives, as files named by their SHA-256."""
 
+import asyncio
 import hashlib
 import os
 import re
@@ -8,8 +9,9 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Protocol
 
-from roost.model.errors import InvalidInput, Unavailable
+from roost.model.errors import InvalidInput, NotFound, Unavailable
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 
@@ -20,6 +22,15 @@ def _storing() -> Iterator[None]:
         yield
     except OSError as error:
         raise Unavailable(f"the server cannot store a value: {error.strerror}") from None
+
+
+class Remote(Protocol):
+    """Where blobs outlast this machine. Every method raises Unavailable if it cannot be reached."""
+
+    async def put(self, digest: str, file: Path) -> None: ...
+
+    async def get(self, digest: str, file: Path) -> None:
+        """Raises NotFound if there is no such blob."""
 
 
 class BlobWriter:
@@ -52,9 +63,11 @@ class BlobWriter:
 
 
 class Blobs:
-    """Every method blocks, and may be called from any thread."""
+    """With a remote, the folder is a cache. Methods that are not `async` block, on any thread."""
 
-    def __init__(self, root: Path, *, durable: bool = False) -> None:
+    def __init__(self, root: Path, *, durable: bool = False, remote: Remote | None = None) -> None:
+        self.remote = remote
+        self._fetches: dict[str, asyncio.Task[None]] = {}
         self._root = root
         self._durable = durable
         self.incoming = root / "incoming"
@@ -65,6 +78,37 @@ class Blobs:
         if not _DIGEST.fullmatch(digest):
             raise InvalidInput(f"{digest!r:.80} is not the digest of a blob")
         return self._root / digest
+
+    async def share(self, digest: str) -> None:
+        """A new blob counts as stored only after this."""
+        if self.remote is not None:
+            await self.remote.put(digest, self.path(digest))
+
+    def is_here(self, digest: str) -> bool:
+        try:
+            if self.remote is not None:
+                os.utime(self.path(digest))
+        except FileNotFoundError:
+            return False
+        return True
+
+    async def fetch(self, digest: str) -> Path:
+        if self.remote is not None and not self.is_here(digest):
+            if digest not in self._fetches:
+                task = self._fetches[digest] = asyncio.create_task(self._fetch(self.remote, digest))
+                task.add_done_callback(lambda _: self._fetches.pop(digest))
+            await asyncio.shield(self._fetches[digest])
+        return self.path(digest)
+
+    async def _fetch(self, remote: Remote, digest: str) -> None:
+        file = self.incoming / f"fetched-{digest}"
+        try:
+            with _storing():
+                await remote.get(digest, file)
+            if (await asyncio.to_thread(self.adopt, file))[0] != digest:
+                raise NotFound(f"the blob {digest} was damaged on its way")
+        finally:
+            file.unlink(missing_ok=True)
 
     def put(self, data: bytes) -> str:
         with BlobWriter(self) as writer:
@@ -98,6 +142,18 @@ class Blobs:
         with suppress(FileNotFoundError):
             if self.path(digest).stat().st_mtime <= untouched_since:
                 self.path(digest).unlink()
+
+    def trim(self, max_bytes: int, untouched_since: float) -> None:
+        """Shrink a cache, oldest first, sparing what has been used since then."""
+        files = []
+        for entry in os.scandir(self._root):
+            with suppress(FileNotFoundError):
+                if _DIGEST.fullmatch(entry.name):
+                    files.append((entry.stat().st_mtime, entry.stat().st_size, entry.name))
+        for _, size_bytes, digest in sorted(files, reverse=True):
+            max_bytes -= size_bytes
+            if max_bytes < 0:
+                self.delete(digest, untouched_since)
 
     def collect(self, referenced: set[str], untouched_since: float) -> None:
         """Delete the blobs that nothing refers to, except those new enough to be about to be."""

@@ -65,6 +65,41 @@ class Activity:
     peaks: tuple[int, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """What all of a cluster's controllers share."""
+
+    # Part of the names of its streams and subjects, so that clusters can share a NATS server.
+    id: str
+    # Credentials and the links' keys are derived from it.
+    secret: str = field(repr=False)
+    # The server's token, unless it is given another.
+    token: str = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    # Its id. The ticket itself is shown once and not kept.
+    name: str
+    sha256: str
+    created_at: float
+    expires_at: float
+    namespace: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A node that has joined."""
+
+    name: str
+    # Its credential is derived from this, so a later node of the same name has another.
+    nonce: str
+    joined_at: float
+    ticket: str | None = None
+    draining: bool = False
+    namespace: str = ""
+
+
 @dataclass(slots=True)
 class Job:
     namespace: str
@@ -81,8 +116,9 @@ class Job:
     retried_as: str | None = None
 
 
-# Each has a namespace, and a name that is unique among its kind there.
-Entity = Namespace | Token | Secret | ScheduleState | Activity
+# Each has a namespace, and a name that is unique among its kind there. Those of the whole
+# cluster have an empty namespace.
+Entity = Namespace | Token | Secret | ScheduleState | Activity | Ticket | Member
 
 KINDS: dict[type, str] = {
     Namespace: "namespace",
@@ -90,4 +126,6 @@ KINDS: dict[type, str] = {
     Secret: "secret",
     ScheduleState: "schedule",
     Activity: "activity",
+    Ticket: "ticket",
+    Member: "member",
 }

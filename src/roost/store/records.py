@@ -12,11 +12,18 @@ from roost.model.calls import Encoding, Failure, LogChunk, Payload, Start, Statu
 from roost.model.nodes import Placement
 from roost.model.usage import Usage
 from roost.policy.nodes.profile import Profile
-from roost.store.entities import Entity, Job
+from roost.store.entities import Entity, Identity, Job
 
 LISTED_RESULT_BYTES = 4096
 
 E = TypeVar("E", bound=Entity)
+
+
+class Holder(NamedTuple):
+    # Names one run of the node's process.
+    life: str
+    worker: int
+    dispatch: int
 
 
 class Record(Struct, omit_defaults=True):
@@ -47,7 +54,12 @@ class Record(Struct, omit_defaults=True):
     scheduled_at: float | None = None
     # The id of the invoke-only token that made it, which may read it.
     caller: str | None = None
+    # Submitting it again under this key gives the same call, if the arguments' digest is the same.
+    idempotency_key: str | None = None
+    fingerprint: str | None = None
     attempts: int = 0
+    # In a cluster, while it runs: enough for another controller to take its attempt over.
+    holder: Holder | None = None
     # Its next attempt waits until then.
     not_before: float | None = None
     started_at: float | None = None
@@ -116,7 +128,19 @@ class Batch(NamedTuple):
 class Store(Protocol):
     """A failure to write raises Unavailable and writes nothing."""
 
+    async def identity(self, new: Identity) -> Identity:
+        """The cluster's, which is `new` if it had none. Any controller may ask."""
+
+    async def take_over(self) -> int:
+        """Become the only writer: any other's writes raise Deposed from now on.
+
+        Call it before writing. Returns an epoch that is higher than every earlier one.
+        """
+
     async def write(self, batch: Batch) -> None: ...
+
+    async def find_calls(self, namespace: str, function: str, key: str) -> list[StoredCall]:
+        """Those with this idempotency key, oldest first, with their results."""
 
     async def last_id(self) -> int:
         """The highest id of any call or log chunk."""

@@ -31,6 +31,7 @@ MIGRATIONS: Sequence[Migration] = (
             arguments_blob TEXT,
             value_blob TEXT,
             blob_bytes INTEGER NOT NULL,
+            idempotency_key TEXT,
             record BLOB NOT NULL,
             value BLOB,
             view BLOB,
@@ -39,6 +40,7 @@ MIGRATIONS: Sequence[Migration] = (
         "CREATE INDEX calls_by_function ON calls (function)",
         "CREATE INDEX calls_by_job ON calls (job, status) WHERE job IS NOT NULL",
         "CREATE INDEX calls_by_parent ON calls (parent) WHERE parent IS NOT NULL",
+        "CREATE INDEX calls_by_key ON calls (idempotency_key) WHERE idempotency_key IS NOT NULL",
         "CREATE INDEX calls_by_status ON calls (status) WHERE status != 'succeeded'",
         """CREATE INDEX calls_with_blobs ON calls (arguments_blob, value_blob, blob_bytes)
             WHERE blob_bytes > 0""",
@@ -75,6 +77,8 @@ MIGRATIONS: Sequence[Migration] = (
             entity TEXT NOT NULL,
             PRIMARY KEY (kind, namespace, name)
         )""",
+        "CREATE TABLE cluster (one INTEGER PRIMARY KEY, identity TEXT, epoch INTEGER NOT NULL)",
+        "INSERT INTO cluster VALUES (1, NULL, 0)",
         """CREATE TABLE profiles (
             namespace TEXT NOT NULL,
             function TEXT NOT NULL,

@@ -22,7 +22,7 @@ from roost.model.calls import LogChunk, Payload
 from roost.model.errors import InvalidInput, Unavailable
 from roost.model.limits import MB
 from roost.policy.nodes.profile import Profile
-from roost.store.entities import KINDS, Entity, Job
+from roost.store.entities import KINDS, Entity, Identity, Job
 from roost.store.records import (
     LISTED_RESULT_BYTES,
     Batch,
@@ -46,7 +46,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode_record = msgspec.msgpack.Decoder(Record).decode
 _decode_payload = msgspec.msgpack.Decoder(Payload).decode
 
-_SAVE_CALL = f"INSERT OR REPLACE INTO calls VALUES ({'?,' * 14}?)"
+_SAVE_CALL = f"INSERT OR REPLACE INTO calls VALUES ({'?,' * 15}?)"
 # Spelled so that SQLite sees that the partial index applies.
 _UNFINISHED = "status != 'succeeded' AND status IN ('queued', 'running')"
 
@@ -77,6 +77,28 @@ class SqliteStore:
         self._written = self._scrub = False
         self._checkpointer = threading.Thread(target=self._checkpoint, daemon=True)
         self._checkpointer.start()
+
+    async def identity(self, new: Identity) -> Identity:
+        with self._transaction() as db:
+            db.execute("UPDATE cluster SET identity = coalesce(identity, ?)", (_to_json(new),))
+            (text,) = db.execute("SELECT identity FROM cluster").fetchone()
+        return msgspec.json.decode(text, type=Identity)
+
+    async def take_over(self) -> int:
+        # The lock on the home keeps other writers away.
+        with self._transaction() as db:
+            db.execute("UPDATE cluster SET epoch = epoch + 1")
+            return int(db.execute("SELECT epoch FROM cluster").fetchone()[0])
+
+    async def find_calls(self, namespace: str, function: str, key: str) -> list[StoredCall]:
+        query = (
+            "SELECT record, value, view FROM calls INDEXED BY calls_by_key "
+            "WHERE idempotency_key = ? AND namespace = ? AND function = ? ORDER BY id"
+        )
+        with _reading():
+            return [
+                _stored_call(*row) for row in self._db.execute(query, (key, namespace, function))
+            ]
 
     async def write(self, batch: Batch) -> None:
         rows = [_call_row(call) for call in batch.calls]
@@ -402,6 +424,7 @@ def _call_row(call: StoredCall) -> tuple[object, ...]:
         arguments_blob,
         value_blob,
         blob_bytes,
+        record.idempotency_key,
         _encode(record),
         value and _encode(value),
         call.view,

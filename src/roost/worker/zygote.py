@@ -46,7 +46,7 @@ class Zygote:
     def load(self) -> bool:
         """Import the app if asked to. False if this zygote is of no further use."""
         config = self._config
-        context.address = Address(config["url"], config["credential"])
+        context.address = Address(config["url"], config["credential"], ca=config["ca"])
         context.app, context.version = config["app"], config["version"]
         sys.argv = [config["app"]]
         os.environ.update(config["secrets"])

@@ -40,6 +40,10 @@ def admit(
     silent_s = now_s - node.heard_at_s
     if silent_s > SILENT_AFTER_S:
         return Refusal("silent", f"no heartbeat for {silent_s:.0f} s")
+    if (node.draining or request.kind.labels or request.kind.needs_docker) and (
+        unfit := _unfit(node, request)
+    ):
+        return unfit
     if reserved_for is not None and not request.nested and _would_delay(node, request, now_s):
         return Refusal("turn", f"is making room for {reserved_for}, which has waited longer")
     worker = None if request.ahead_of_need else node.warm_worker(request.kind)
@@ -60,6 +64,17 @@ def admit(
         if refusal is not None:
             return refusal
     return _make_room(node, request, worker, now_s)
+
+
+def _unfit(node: NodeState, request: Request) -> Refusal | None:
+    if missing := [label for label in request.kind.labels if label not in node.info.labels]:
+        return Refusal("labels", f"lacks the label {missing[0]}")
+    if request.kind.needs_docker and node.info.sandbox != "docker":
+        return Refusal("sandbox", "has no Docker sandbox, which image= and mounts= need")
+    # A parent that is still running there may have no other node for its children.
+    if node.draining and not (request.nested and any(w.has_children for w in node.busy.values())):
+        return Refusal("draining", "is being drained")
+    return None
 
 
 def _cpu_gate(node: NodeState, request: Request, now_s: float) -> Refusal | None:

@@ -34,9 +34,6 @@ class Profile:
     """Stored by field name. Averages are exponential, and plain means for the first ten calls."""
 
     calls: int = 0
-    # How many of them waited for an import, and for a fork.
-    cold_starts: int = 0
-    forks: int = 0
     # Desired CPU: the maximum seen.
     cpu_cores: float | None = None
     mean_cpu_cores: float | None = None
@@ -52,6 +49,9 @@ class Profile:
     cold_s: float | None = None
     # The figures that the last call could count only in part.
     partial: tuple[str, ...] = ()
+    # How many calls waited for an import, and for a fork.
+    cold_starts: int = 0
+    forks: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,6 +31,8 @@ class WorkerKind(NamedTuple):
     image: str | None = None
     concurrency: int = 1
     max_workers: int | None = None
+    labels: tuple[str, ...] = ()
+    needs_docker: bool = False
 
 
 @dataclass(slots=True)
@@ -89,6 +91,8 @@ class WorkerState:
 class NodeState:
     info: NodeInfo
     heard_at_s: float = 0.0
+    # It finishes what it has and takes nothing more.
+    draining: bool = False
     report: NodeReport = field(default_factory=NodeReport)
     available_cores: float = 0.0
     # Processes that are not Roost's, as jobs of at most one core each.

@@ -30,7 +30,7 @@ class ForecastKeeper(Keeper):
         self._choice = choice
         self._forecaster = forecaster
         self._was_loaded = np.zeros(self.size, np.bool_)
-        self._loaded: Mask = self._was_loaded.copy()
+        self._loaded = self._was_loaded.copy()
         self._decided = False
         self._saved_min = 0.0
 
@@ -40,8 +40,9 @@ class ForecastKeeper(Keeper):
     def decide(self) -> Mask:
         worth_min = self._worth_min()
         least = 1 / (1 + np.where(self._was_loaded, worth_min * STAYING_BONUS, worth_min))
-        self._loaded, self._decided = self.chance() >= least, True
-        return self._loaded
+        loaded: Mask = self.chance() >= least
+        self._loaded, self._decided = loaded, True
+        return loaded
 
     def observe(self, called: Mask) -> None:
         loaded = self._loaded if self._decided else called
