@@ -3,6 +3,7 @@ import signal
 import pytest
 from hypothesis import settings
 
+from daemons import Nats, Postgres, own_network
 from harness import User
 
 # A shell's background job ignores Ctrl-C, and the processes that tests start would inherit that.
@@ -25,3 +26,21 @@ def server(tmp_path_factory):
     user = User(tmp_path_factory.mktemp("server"))
     yield user.serve()
     user.close()
+
+
+@pytest.fixture(scope="module")
+def network():
+    with own_network():
+        yield
+
+
+@pytest.fixture(scope="module")
+def nats(network, tmp_path_factory):
+    with Nats(tmp_path_factory.mktemp("nats")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def postgres(network):
+    with Postgres() as server:
+        yield server

@@ -15,6 +15,7 @@ from roost.api.callers import Routes
 from roost.api.calls import CallRoutes
 from roost.api.http import error_response, json_response, refusal
 from roost.api.jobs import JobRoutes
+from roost.api.nodes import NodeRoutes
 from roost.api.sdk import SdkRoutes
 from roost.controller.controller import Controller
 from roost.model.errors import RoostError, Unavailable
@@ -51,6 +52,7 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
     calls, sdk = CallRoutes(controller, token), SdkRoutes(controller, token)
     apps, server = AppRoutes(controller, token), ServerRoutes(controller, token)
     access, jobs = AccessRoutes(controller, token), JobRoutes(controller, token)
+    nodes = NodeRoutes(controller, token)
     return {
         "/v1/functions/{name}/calls": {"POST": calls.create},
         "/v1/functions/{name}/invoke": {"POST": calls.invoke},
@@ -84,7 +86,14 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
         "/v1/tokens": {"GET": access.tokens, "POST": access.create_token},
         "/v1/tokens/{id}": {"DELETE": access.revoke_token},
         "/v1/namespaces": {"GET": access.namespaces, "POST": access.create_namespace},
-        "/v1/nodes": {"GET": apps.nodes},
+        "/v1/nodes": {"GET": nodes.nodes},
+        "/v1/nodes/{name}": {"DELETE": nodes.remove},
+        "/v1/nodes/{name}/drain": {"PUT": nodes.drain, "DELETE": nodes.drain},
+        "/v1/tickets": {"GET": nodes.tickets, "POST": nodes.create_ticket},
+        "/v1/tickets/{id}": {"DELETE": nodes.revoke_ticket},
+        "/v1/data/join": {"POST": nodes.join},
+        "/v1/data/blobs": {"POST": nodes.put_blob},
+        "/v1/data/blobs/{digest}": {"GET": nodes.get_blob},
         "/healthz": {"GET": server.health},
         "/metrics": {"GET": server.metrics},
         "/openapi.json": {"GET": server.openapi},
@@ -95,7 +104,8 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
 class _Endpoint:
     """One path. Every refusal leaves it in the same JSON shape."""
 
-    def __init__(self, handlers: dict[str, Handler]) -> None:
+    def __init__(self, handlers: dict[str, Handler], *, in_cluster: bool) -> None:
+        self._in_cluster = in_cluster
         self._handlers = handlers
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -109,6 +119,9 @@ class _Endpoint:
                 response = await handler(Request(scope, receive))
             except RoostError as error:
                 response = error_response(error)
+                if self._in_cluster and response.status_code == 503:
+                    # This controller or another will be back.
+                    response.headers["Retry-After"] = "1"
             except ClientDisconnect:
                 return
         await response(scope, receive, send)
@@ -121,7 +134,10 @@ async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
 
 def make_app(controller: Controller, token: str) -> ASGIApp:
     table = route_table(controller, token)
-    endpoints = {path: _Endpoint(handlers) for path, handlers in table.items()}
+    in_cluster = controller.settings.meeting is not None
+    endpoints = {
+        path: _Endpoint(handlers, in_cluster=in_cluster) for path, handlers in table.items()
+    }
     routes = [Route(path, endpoint) for path, endpoint in endpoints.items()]
     router = Router(routes, redirect_slashes=False, default=_no_route)
 

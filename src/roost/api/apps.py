@@ -9,7 +9,7 @@ from starlette.responses import Response
 from roost.api.callers import Routes
 from roost.api.functions import function_views
 from roost.api.http import encode_json, json_response, read_json, to_payload, wait_s
-from roost.api.views import Json, instant, node_view
+from roost.api.views import Json, instant
 from roost.controller.calls import Submission
 from roost.controller.releases import Release
 from roost.formats.apps import check_app_name
@@ -42,7 +42,7 @@ class _Upload(Struct):
 class AppRoutes(Routes):
     async def deploy(self, request: Request) -> Response:
         namespace = self._releasing(request)
-        code = self._code(await read_json(request, _Upload), ephemeral=False)
+        code = await self._code(await read_json(request, _Upload), ephemeral=False)
         release = await self.controller.releases.deploy(namespace, code)
         return json_response(_release_view(release), 201)
 
@@ -76,7 +76,9 @@ class AppRoutes(Routes):
         controller, namespace = self.controller, self.owner(request).namespace
         upload, cursor = await read_json(request, _Upload), controller.ids.next()
         release = await controller.releases.start_run(
-            namespace, self._code(upload, ephemeral=True), embedded=controller.settings.embedded
+            namespace,
+            await self._code(upload, ephemeral=True),
+            embedded=controller.settings.embedded,
         )
         view = {**_release_view(release), "log_cursor": format_id(cursor)}
         if upload.entry is None:
@@ -115,18 +117,13 @@ class AppRoutes(Routes):
             raise NotFound(f"{name} is no longer deployed")
         return json_response(views[0])
 
-    async def nodes(self, request: Request) -> Response:
-        self.admin(request)
-        nodes = [node_view(node) for node in self.controller.cluster.nodes]
-        return json_response({"policy": self.controller.settings.policy.name, "nodes": nodes})
-
     def _releasing(self, request: Request) -> str:
         namespace = self.owner(request).namespace
         if self.controller.settings.embedded:
             raise Unavailable("only `roost run`'s own server is running; start `roost serve`")
         return namespace
 
-    def _code(self, upload: _Upload, *, ephemeral: bool) -> Code:
+    async def _code(self, upload: _Upload, *, ephemeral: bool) -> Code:
         if sum(len(name.encode()) + 8 for name in upload.modules) > MAX_MODULE_NAMES_BYTES:
             raise InvalidInput(
                 f"the modules' names take more than {MAX_MODULE_NAMES_BYTES:,} bytes"
@@ -136,6 +133,7 @@ class AppRoutes(Routes):
                 raise InvalidInput(f"{name!r:.60} is not one of uv's index settings")
         if self.controller.calls.draining:
             raise Unavailable("the server is stopping")
+        await self.controller.blobs.fetch(upload.archive)
         self.controller.blobs.claim(upload.archive)
         cwd, origin, entry = (upload.cwd, upload.origin, upload.entry) if ephemeral else (None,) * 3
         name = check_app_name(upload.app)

@@ -13,9 +13,11 @@ from roost.api.callers import NAMESPACE_HEADER
 from roost.controller.calls import Submission
 from roost.model.errors import InvalidInput
 from roost.model.limits import MB
-from roost.model.options import CALL_OPTIONS, check_option
+from roost.model.options import CALL_OPTIONS, check_key, check_option
+from roost.sdk.transport import REPEAT_HEADER
 
 _HEADERS = {f"roost-{name.replace('_', '-')}".encode(): name for name in CALL_OPTIONS}
+_NOT_OPTIONS = (NAMESPACE_HEADER, REPEAT_HEADER.encode())
 _BINARY_TYPES = ("application/octet-stream", "application/pdf", "audio/", "image/", "video/")
 # Checks the syntax of the values without building them.
 _check_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -24,7 +26,7 @@ _check_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 def apply_option_headers(request: Request, submission: Submission) -> None:
     """`Roost-Timeout-S: 5` sets `timeout_s`, and so on."""
     for header, text in request.scope["headers"]:
-        if header.startswith(b"roost-") and header != NAMESPACE_HEADER:
+        if header.startswith(b"roost-") and header not in _NOT_OPTIONS:
             name = _HEADERS.get(header)
             if name is None:
                 known = ", ".join(each.decode().title() for each in _HEADERS)
@@ -38,6 +40,13 @@ def apply_option_headers(request: Request, submission: Submission) -> None:
                     continue
             check_option(name, value)
             setattr(submission, name, value)
+
+
+def idempotency_key(request: Request) -> str | None:
+    for header, text in request.scope["headers"]:
+        if header == b"idempotency-key":
+            return check_key(text.decode("latin-1"))
+    return None
 
 
 def is_json(request: Request, body: bytes, *, unless_binary: bool) -> bool:

@@ -52,6 +52,11 @@ class Caller(NamedTuple):
 _ADMIN = Caller(DEFAULT_NAMESPACE, "admin")
 
 
+def bearer(request: Request) -> str:
+    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    return given.strip() if scheme.lower() == "bearer" else ""
+
+
 class Routes:
     """A group of routes over one controller."""
 

@@ -1,15 +1,17 @@
 """The routes that make calls and read them."""
 
+import hashlib
 from typing import cast, get_args
 
 from starlette.requests import Request
-from starlette.responses import FileResponse, Response
+from starlette.responses import Response
 
-from roost.api.arguments import apply_option_headers, checked_keywords, is_json
+from roost.api.arguments import apply_option_headers, checked_keywords, idempotency_key, is_json
 from roost.api.callers import Caller, Routes
 from roost.api.explain import explain_view
 from roost.api.http import (
     BytesResponse,
+    blob_response,
     json_response,
     number,
     read_body,
@@ -51,7 +53,7 @@ class CallRoutes(Routes):
         call = await self._call(request, caller, "bytes")
         record, call_id = call.record, format_id(call.record.id)
         if record.status == "succeeded" and call.value is not None:
-            response = self._value_response(call.value)
+            response = await self._value_response(call.value)
         elif record.failure is not None:
             status = _FAILURE_STATUS.get(record.failure.kind, 500)
             response = json_response(
@@ -77,7 +79,7 @@ class CallRoutes(Routes):
             raise NotFound(f"call {call_id}'s result is gone: its function has keep_payloads=False")
         if call.record.status != "succeeded" or call.value is None:
             raise NotFound(f"call {call_id} has no result: its status is {call.record.status}")
-        return self._value_response(call.value)
+        return await self._value_response(call.value)
 
     async def cancel(self, request: Request) -> Response:
         call_id = (await self._find(request)).record.id
@@ -149,12 +151,21 @@ class CallRoutes(Routes):
         )
         apply_option_headers(request, submission)
         caller.check_options(submission)
-        calls = controller.calls.submit(submission, [arguments])
+        if (key := idempotency_key(request)) is None:
+            calls = controller.calls.submit(submission, [arguments])
+        else:
+            # One caller's keys never find another's calls, nor one route's the other's replies.
+            submission.idempotency_key = f"{key} {caller.token or ''} {reply}"
+            submission.fingerprint = (arguments.blob or hashlib.sha256(arguments.data).hexdigest())[
+                :16
+            ]
+            calls = await controller.repeats.submit(submission, [arguments])
         await controller.queries.wait_for_any(calls, timeout_s)
         try:
             return await controller.queries.acknowledge(calls[0])
         except Unavailable:
-            controller.calls.cancel(calls[0])
+            if key is None or not controller.settings.meeting:
+                controller.calls.cancel(calls[0])
             raise
 
     async def _find(self, request: Request) -> StoredCall:
@@ -163,13 +174,11 @@ class CallRoutes(Routes):
         caller.check_call(call.record)
         return call
 
-    def _value_response(self, value: Payload) -> Response:
+    async def _value_response(self, value: Payload) -> Response:
         media_type = _MEDIA_TYPES[value.encoding]
         if value.blob is None:
             return BytesResponse(value.data, media_type.encode())
-        response = FileResponse(self.controller.blobs.path(value.blob), media_type=media_type)
-        response.chunk_size = 2**20
-        return response
+        return blob_response(await self.controller.blobs.fetch(value.blob), media_type)
 
 
 def _optional_id(request: Request, name: str) -> int | None:

@@ -3,11 +3,12 @@
 import asyncio
 import codecs
 import math
+from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.responses import FileResponse, Response
 
 from roost.model.calls import Encoding, Payload
 from roost.model.errors import (
@@ -15,14 +16,17 @@ from roost.model.errors import (
     InvalidInput,
     RoostError,
     TooLarge,
+    Unavailable,
 )
-from roost.model.limits import INLINE_ARGUMENT_BYTES, MB, over_limit
-from roost.store.blobs import Blobs
+from roost.model.limits import INLINE_ARGUMENT_BYTES, MAX_PICKLE_BYTES, MB, over_limit
+from roost.store.blobs import Blobs, BlobWriter
 
 T = TypeVar("T")
 
 MAX_SMALL_BODY_BYTES = MB
 MAX_WAIT_S = 3600.0
+# Archives come this way too, and one of incompressible files is a little larger than they are.
+MAX_UPLOAD_BYTES = MAX_PICKLE_BYTES + 32 * MB
 
 _STATUS = {error: status for status, error in ERRORS_BY_STATUS.items()}
 _CODES = {
@@ -57,15 +61,19 @@ def json_response(value: object, status: int = 200) -> Response:
     return BytesResponse(encode_json(value), b"application/json", status)
 
 
-def refusal(status: int, message: str) -> Response:
+def refusal(status: int, message: str, code: str | None = None) -> Response:
     message = message.encode(errors="backslashreplace").decode()
-    response = json_response({"error": {"code": _CODES.get(status), "message": message}}, status)
+    response = json_response(
+        {"error": {"code": code or _CODES.get(status), "message": message}}, status
+    )
     response.headers.update(_EXTRA_HEADERS.get(status, {}))
     return response
 
 
 def error_response(error: RoostError) -> Response:
-    return refusal(_STATUS.get(type(error), 500), str(error))
+    return refusal(
+        503 if isinstance(error, Unavailable) else _STATUS.get(type(error), 500), str(error)
+    )
 
 
 def check_declared_size(request: Request, what: str, limit_bytes: int) -> None:
@@ -105,6 +113,26 @@ async def to_payload(blobs: Blobs, encoding: Encoding, data: bytes) -> Payload:
     digest = await asyncio.to_thread(blobs.put, data)
     await blobs.share(digest)
     return Payload(encoding, len(data), b"", digest)
+
+
+async def receive_blob(request: Request, blobs: Blobs) -> str:
+    check_declared_size(request, "the upload has", MAX_UPLOAD_BYTES)
+    size_bytes = 0
+    with BlobWriter(blobs) as writer:
+        async for chunk in request.stream():
+            size_bytes += len(chunk)
+            if size_bytes > MAX_UPLOAD_BYTES:
+                raise TooLarge(over_limit("the upload has", size_bytes, MAX_UPLOAD_BYTES))
+            writer.write(chunk)
+        digest = await asyncio.to_thread(writer.finish)
+    await blobs.share(digest)
+    return digest
+
+
+def blob_response(path: Path, media_type: str) -> Response:
+    response = FileResponse(path, media_type=media_type)
+    response.chunk_size = MB
+    return response
 
 
 def number(text: str, name: str, least: float, most: float) -> float:

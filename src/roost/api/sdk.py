@@ -1,6 +1,5 @@
 """The routes behind the SDK. They carry pickles without opening them, and many calls at a time."""
 
-import asyncio
 import time
 from typing import Annotated
 
@@ -11,12 +10,12 @@ from starlette.responses import Response
 from roost.api.callers import Caller, Routes
 from roost.api.http import (
     BytesResponse,
-    check_declared_size,
     decode_json,
     encode_json,
     json_response,
     read_body,
     read_json,
+    receive_blob,
     to_payload,
 )
 from roost.api.views import failure_view
@@ -25,15 +24,13 @@ from roost.model.calls import Encoding, Payload, format_id, parse_id
 from roost.model.errors import Forbidden, InvalidInput, TooLarge, Unavailable
 from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PICKLE_BYTES, MB, over_limit
 from roost.model.options import CALL_OPTIONS, check_option
-from roost.store.blobs import BlobWriter
+from roost.sdk.transport import REPEAT_HEADER
 from roost.store.entities import Job
 from roost.store.records import StoredCall
 from roost.wire import frames
 
 # Larger arguments are uploaded first.
 MAX_SUBMIT_BYTES = 16 * MB
-# Archives come this way too, and one of incompressible files is a little larger than they are.
-MAX_UPLOAD_BYTES = MAX_PICKLE_BYTES + 32 * MB
 
 Key = Annotated[str, Meta(pattern="^[0-9a-f]{16,64}$")]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
@@ -50,6 +47,8 @@ class _Submit(Struct):
     function: str
     key: Key
     version: str | None = None
+    # New for each submission, and the same when that is sent again.
+    idempotency_key: Key | None = None
     # Given if the key also names a job.
     job: _Job | None = None
     # The arguments are not pickles.
@@ -89,24 +88,33 @@ class SdkRoutes(Routes):
             check_option(name, getattr(header, name))
         encoding: Encoding = "plain" if header.plain else "pickle"
         batch = [
-            self._uploaded(header.blobs[index], encoding)
+            await self._uploaded(header.blobs[index], encoding)
             if index in header.blobs
             else await to_payload(controller.blobs, encoding, data)
             for index, data in enumerate(parts[1:])
         ]
         submission = await self._submission(caller, header)
-        calls = controller.calls.submit(submission, batch)
+        # An embedded server has no successor to which a submission could be sent again.
+        if header.idempotency_key is None or controller.settings.embedded:
+            calls = controller.calls.submit(submission, batch)
+        else:
+            submission.idempotency_key = f"{header.idempotency_key} {caller.token or ''}"
+            if REPEAT_HEADER in request.headers:
+                calls = await controller.repeats.submit(submission, batch)
+            else:
+                calls = controller.repeats.submit_first(submission, batch)
         await controller.queries.wait_for_any(calls, header.wait_s)
         try:
             if not all(call.settled for call in calls):
                 await controller.journal.commit()
         except Unavailable:
-            for call in calls:
+            # In a cluster the client will ask for these very calls again.
+            for call in () if controller.settings.meeting else calls:
                 controller.calls.cancel(call)
             raise
         finished = [call.stored for call in calls if call.settled] if header.wait_s else []
         ids = [format_id(call.record.id) for call in calls]
-        return self._reply(caller, finished, ids=ids, version=submission.version.id)
+        return self._reply(caller, finished, ids=ids, version=calls[0].record.version)
 
     async def lookup(self, request: Request) -> Response:
         caller, name = self.caller(request), request.path_params["name"]
@@ -132,15 +140,7 @@ class SdkRoutes(Routes):
 
     async def upload(self, request: Request) -> Response:
         self.caller(request)
-        check_declared_size(request, "the upload has", MAX_UPLOAD_BYTES)
-        size_bytes = 0
-        with BlobWriter(self.controller.blobs) as writer:
-            async for chunk in request.stream():
-                size_bytes += len(chunk)
-                if size_bytes > MAX_UPLOAD_BYTES:
-                    raise TooLarge(over_limit("the upload has", size_bytes, MAX_UPLOAD_BYTES))
-                writer.write(chunk)
-            return json_response({"blob": await asyncio.to_thread(writer.finish)})
+        return json_response({"blob": await receive_blob(request, self.controller.blobs)})
 
     async def _submission(self, caller: Caller, header: _Submit) -> Submission:
         catalog, job = self.controller.catalog, header.job
@@ -167,7 +167,8 @@ class SdkRoutes(Routes):
             )
         return what
 
-    def _uploaded(self, digest: str, encoding: Encoding) -> Payload:
+    async def _uploaded(self, digest: str, encoding: Encoding) -> Payload:
+        await self.controller.blobs.fetch(digest)
         size_bytes = self.controller.blobs.claim(digest)
         if size_bytes > MAX_PICKLE_BYTES:
             raise TooLarge(over_limit("the arguments take", size_bytes))

@@ -93,13 +93,18 @@ def profile_view(profile: Profile | None) -> Json | None:
     return None if profile is None or not profile.calls else asdict(profile)
 
 
+def _status(node: NodeState) -> str:
+    return "ready" if not node.draining else "draining" if node.workers else "drained"
+
+
 def node_view(node: NodeState) -> Json:
     silent_s = time.monotonic() - node.heard_at_s
     demands = node.demands()
     each = happiness(demands, node.available_cores)
     return {
         "name": node.info.name,
-        "status": "silent" if silent_s > SILENT_AFTER_S else "ready",
+        "status": "silent" if silent_s > SILENT_AFTER_S else _status(node),
+        "sandbox": node.info.sandbox,
         "labels": node.info.labels,
         "cpus": node.info.cpus,
         "cores": node.info.cores,

@@ -80,6 +80,8 @@ class Dispatch(Message, frozen=True):
     evict: tuple[int, ...] = ()
     # The images of zygotes that make room too.
     unload: tuple[str, ...] = ()
+    # Tells this attempt from a call's others on the same worker.
+    id: int = 0
 
 
 class Cancel(Message, frozen=True):
@@ -108,9 +110,38 @@ class Reset(Message, frozen=True):
     """The node was given up for lost, so whatever it still runs is stale."""
 
 
+class Sync(Message, frozen=True):
+    """What the controller takes the node to have. It ends other workers, and says what it lacks."""
+
+    workers: tuple[int, ...]
+    # Worker, call and dispatch.
+    attempts: list[tuple[int, int, int]]
+
+
+class Addresses(Message, frozen=True):
+    """Where the controllers are."""
+
+    urls: tuple[str, ...]
+
+
+class Hello(Message, frozen=True):
+    """The first message of each session, on a bus that has sessions."""
+
+    info: NodeInfo
+    # Names one run of the node's process.
+    life: str
+
+
+class Left(Message, frozen=True):
+    node: str
+    how: str
+
+
 class Heartbeat(Message, frozen=True):
     info: NodeInfo
     report: NodeReport
+    # It is about to stop, and wants no more calls.
+    leaving: bool = False
 
 
 class Loaded(Message, frozen=True):
@@ -136,6 +167,8 @@ class Progress(Message, frozen=True):
     worker_gone: bool = False
     # Why it never became ready.
     failure: Failure | None = None
+    # By call: the dispatch that this answers, on a bus where answers can come twice.
+    dispatches: dict[int, int] | None = None
 
 
 class Output(Message, frozen=True):
@@ -144,7 +177,21 @@ class Output(Message, frozen=True):
     function: str
     stream: Stream
     text: str
+    # An earlier controller may have stored it.
+    resent: bool = False
 
 
-ToNode = Load | Preload | Release | Dispatch | Cancel | Evict | Outdate | Retire | Reset
-ToController = Heartbeat | Loaded | Ready | Progress | Output
+ToNode = (
+    Load
+    | Preload
+    | Release
+    | Dispatch
+    | Cancel
+    | Evict
+    | Outdate
+    | Retire
+    | Reset
+    | Sync
+    | Addresses
+)
+ToController = Hello | Left | Heartbeat | Loaded | Ready | Progress | Output

@@ -4,21 +4,29 @@ import asyncio
 from collections.abc import Callable
 from typing import Protocol
 
-from roost.bus.messages import ToController, ToNode
+from roost.bus.messages import Reset, ToController, ToNode
 
 
 class Bus(Protocol):
+    """The controller's end."""
+
+    # It says `Left` when a node is gone. Otherwise the controller goes by heartbeats.
+    watches_members: bool
+
     def attach_controller(self, receive: Callable[[ToController], None]) -> None: ...
-
-    def attach_node(self, name: str, receive: Callable[[ToNode], None]) -> None: ...
-
-    def to_controller(self, message: ToController) -> None: ...
 
     def to_node(self, name: str, message: ToNode) -> None: ...
 
+    def checkpoint(self) -> Callable[[], None]:
+        """Gives what to call once the effects of all messages so far are stored."""
+
+    def disconnect(self, name: str) -> None: ...
+
 
 class LocalBus:
-    """Within one event loop. Delivery waits for the loop's next turn, as over a network."""
+    """Both ends, within one event loop. Delivery waits for its next turn, as over a network."""
+
+    watches_members = False
 
     def __init__(self) -> None:
         self._call_soon = asyncio.get_running_loop().call_soon
@@ -37,3 +45,10 @@ class LocalBus:
 
     def to_node(self, name: str, message: ToNode) -> None:
         self._call_soon(self._nodes[name], message)
+
+    def checkpoint(self) -> Callable[[], None]:
+        # Its nodes end with their controller, so they keep nothing for another.
+        return lambda: None
+
+    def disconnect(self, name: str) -> None:
+        self.to_node(name, Reset())

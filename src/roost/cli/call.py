@@ -13,8 +13,8 @@ from roost.cli.connection import call_path, function_path, get, need_running_ser
 from roost.cli.logs import call_log, print_failure
 from roost.cli.printing import JsonFlag, print_json
 from roost.model.errors import Forbidden, InvalidInput, TooLarge
-from roost.model.limits import MAX_PAYLOAD_BYTES, over_limit
-from roost.model.options import check_option
+from roost.model.limits import MAX_PAYLOAD_BYTES, MB, over_limit
+from roost.model.options import check_key, check_option
 
 
 def call(
@@ -30,6 +30,9 @@ def call(
     timeout_s: Annotated[float | None, Option(help="How long an attempt may run.")] = None,
     memory_mb: Annotated[int | None, Option(help="The worker's memory limit.")] = None,
     retries: Annotated[int | None, Option(help="How often to try again after a failure.")] = None,
+    idempotency_key: Annotated[
+        str | None, Option(help="Calling again with the same key gives the same call.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Call a deployed function and print its result as JSON.
@@ -42,7 +45,8 @@ def call(
     """
     from roost.sdk.transport import request
 
-    headers = {"Content-Type": "application/json"}
+    key = os.urandom(16).hex() if idempotency_key is None else check_key(idempotency_key)
+    headers = {"Content-Type": "application/json", "Idempotency-Key": key}
     for name, value in {"timeout_s": timeout_s, "memory_mb": memory_mb, "retries": retries}.items():
         check_option(name, value)
         if value is not None:
@@ -54,7 +58,11 @@ def call(
     body = _read_arguments(arguments if data_file is None else f"@{data_file}")
     need_running_server()
     path = f"{function_path(function)}/calls?wait=0"
-    record = json.loads(request("POST", path, body, headers=headers))
+    # A large body takes its time.
+    wait_s = None if len(body) > MB else 0.0
+    record = json.loads(
+        request("POST", path, body, headers=headers, repeatable=True, wait_s=wait_s)
+    )
     if no_wait:
         print_json(record) if as_json else print(record["id"])
         return

@@ -19,6 +19,7 @@ from roost.cli import (
     functions,
     jobs,
     logs,
+    node,
     nodes,
     replay,
     run,
@@ -35,6 +36,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 for command in (
     serve.serve,
+    node.node,
     deploy.deploy,
     deploy.rollback,
     deploy.undeploy,
@@ -47,13 +49,13 @@ for command in (
     logs.logs,
     functions.functions,
     schedules.schedules,
-    nodes.nodes,
     explain.explain,
     doctor.doctor,
     simulate.simulate,
     replay.replay,
 ):
     app.command()(command)
+app.add_typer(nodes.nodes, name="nodes")
 app.add_typer(secret.secret, name="secret")
 app.add_typer(access.token, name="token")
 app.add_typer(access.namespace, name="namespace")

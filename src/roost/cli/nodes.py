@@ -1,10 +1,22 @@
 """`roost nodes`"""
 
 import sys
-from typing import Any
+import time
+from typing import Annotated, Any
+from urllib.parse import urlsplit
 
-from roost.cli.connection import get
+from typer import Argument, Option
+
+from roost.cli.connection import get, segment, send
+from roost.cli.groups import group
 from roost.cli.printing import JsonFlag, cores, print_json, print_table, size
+from roost.model.errors import InvalidInput
+from roost.wire.tickets import read_ticket
+
+MAX_TICKET_HOURS = 365 * 24
+POLL_S = 0.2
+
+Name = Annotated[str, Argument(help="A node's name.", metavar="NODE")]
 
 _COLUMNS = [
     "NODE", "STATUS", "CPUS", ">DESIRED", ">ROOST", ">OTHERS", ">HAPPINESS", ">DISK", ">NETWORK",
@@ -12,7 +24,7 @@ _COLUMNS = [
 ]  # fmt: skip
 
 
-def nodes(as_json: JsonFlag = False) -> None:
+def list_nodes(as_json: JsonFlag = False) -> None:
     """List the running server's nodes and their load.
 
     DESIRED is the cores that all jobs on the node want; ROOST is what Roost itself uses, and
@@ -25,10 +37,117 @@ def nodes(as_json: JsonFlag = False) -> None:
     listing = get("/v1/nodes")
     if as_json:
         print_json(listing)
-    elif listing["nodes"]:
+        return
+    if listing["nodes"]:
         print_table(_COLUMNS, map(_row, listing["nodes"]))
     else:
-        print("No nodes; the server was started with --nodes 0.", file=sys.stderr)
+        hint = "`roost nodes ticket` adds one" if listing["controllers"] else "it has --nodes 0"
+        print(f"The server has no nodes; {hint}.", file=sys.stderr)
+    if listing["absent"]:
+        print(f"Absent: {', '.join(listing['absent'])}")
+    if urls := listing["controllers"]:
+        print(f"Leader: {urls[0]}. Standing by: {', '.join(urls[1:]) or 'none'}")
+
+
+def ticket(
+    hours: Annotated[float, Option(help="How long machines can join with it.")] = 1.0,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a ticket for `roost node --join`. Any number of machines can use it.
+
+    Keep it as you would a password: a node gets the code and secrets of the calls that it runs.
+
+    \b
+    Example:
+      roost nodes ticket --hours 24
+    """
+    if not 0 < hours <= MAX_TICKET_HOURS:
+        raise InvalidInput(f"--hours must be above 0 and at most {MAX_TICKET_HOURS:,}, not {hours}")
+    made = send("POST", "/v1/tickets", {"valid_s": hours * 3600})
+    print_json(made) if as_json else print(made["ticket"])
+    if urlsplit(read_ticket(made["ticket"]).urls[0]).hostname in ("127.0.0.1", "::1", "localhost"):
+        print(
+            "It works only on this machine; see `serve --host` and `--advertise`.", file=sys.stderr
+        )
+
+
+def tickets(as_json: JsonFlag = False) -> None:
+    """List the tickets that have been made and not revoked.
+
+    \b
+    Example:
+      roost nodes tickets
+    """
+    listing = get("/v1/tickets")
+    if as_json:
+        print_json(listing)
+    else:
+        rows = [
+            [each[key] for key in ("id", "created_at", "expires_at")] for each in listing["tickets"]
+        ]
+        print_table(["ID", "MADE", "EXPIRES"], rows)
+
+
+def revoke(
+    which: Annotated[str, Argument(help="A ticket's id, or the ticket.", metavar="TICKET")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Let no further machine join with a ticket. Those that have joined stay.
+
+    \b
+    Example:
+      roost nodes revoke 3f9a61c07b2e
+    """
+    ticket_id = read_ticket(which).secret.partition(".")[0] if len(which) > 32 else which
+    revoked = send("DELETE", f"/v1/tickets/{segment(ticket_id)}")
+    print_json(revoked) if as_json else print(f"Revoked the ticket {revoked['id']}.")
+
+
+def drain(
+    name: Name,
+    no_wait: Annotated[bool, Option("--no-wait", help="Return before it is empty.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Empty a node: its running calls finish, and it gets no more until `resume`.
+
+    \b
+    Example:
+      roost nodes drain rack-7
+    """
+    reply = send("PUT", f"/v1/nodes/{segment(name)}/drain")
+    while not no_wait and any(
+        node["name"] == name and node["workers"] for node in get("/v1/nodes")["nodes"]
+    ):
+        time.sleep(POLL_S)
+    print_json(reply) if as_json else print(f"{name} is {'draining' if no_wait else 'empty'}.")
+
+
+def resume(name: Name, as_json: JsonFlag = False) -> None:
+    """Give a drained node calls again.
+
+    \b
+    Example:
+      roost nodes resume rack-7
+    """
+    reply = send("DELETE", f"/v1/nodes/{segment(name)}/drain")
+    print_json(reply) if as_json else print(f"{name} takes calls again.")
+
+
+def remove(name: Name, as_json: JsonFlag = False) -> None:
+    """Shut a node out of the cluster. Calls that it is running are lost, so drain it first.
+
+    \b
+    Example:
+      roost nodes remove rack-7
+    """
+    reply = send("DELETE", f"/v1/nodes/{segment(name)}")
+    print_json(reply) if as_json else print(f"Removed {name}. It needs a ticket to return.")
+
+
+nodes = group(
+    "List nodes and their load; add, drain and remove them.", "roost nodes", list_nodes,
+    ticket=ticket, tickets=tickets, revoke=revoke, drain=drain, resume=resume, remove=remove,
+)  # fmt: skip
 
 
 def _row(node: dict[str, Any]) -> list[object]:

@@ -1,11 +1,11 @@
 """`roost serve`"""
 
 import os
-import sys
 from typing import Annotated
 
 from typer import Option
 
+from roost.cli import hosting
 from roost.cli.printing import JsonFlag, print_json
 from roost.sdk.home import home_path
 from roost.server.settings import DEFAULT_PORT, Settings
@@ -20,8 +20,27 @@ def serve(
     nodes: Annotated[
         int, Option(help="Slice this machine's cores into this many nodes; 0 for none.")
     ] = Settings.nodes,
-    label: Annotated[
-        list[str] | None, Option(help="A label for this machine's nodes. May be repeated.")
+    label: hosting.Labels = None,
+    sandbox: hosting.Sandbox = Settings.sandbox,
+    image: hosting.Image = None,
+    bus: Annotated[
+        str | None,
+        Option(envvar="ROOST_BUS", help="nats://HOST:PORT,…, through which other machines join."),
+    ] = None,
+    store: Annotated[
+        str | None,
+        Option(envvar="ROOST_STORE", help="postgresql://… [default: SQLite in ROOST_HOME]"),
+    ] = None,
+    blobs: Annotated[
+        str | None, Option(help="A folder for code and large values, shared by all controllers.")
+    ] = None,
+    advertise: Annotated[
+        str | None, Option(help="The URL by which other machines reach this server.")
+    ] = None,
+    tls_cert: Annotated[str | None, Option(help="Serve HTTPS with this PEM file.")] = None,
+    tls_key: Annotated[str | None, Option(help="Its private key, if that is apart.")] = None,
+    tls_ca: Annotated[
+        str | None, Option(help="Certificates that vouch for the controllers and for NATS.")
     ] = None,
     node_policy: Annotated[
         str,
@@ -40,16 +59,10 @@ def serve(
     minute_s: Annotated[
         float, Option(help="Shorten the warmth policy's minutes, to watch it learn.")
     ] = Settings.minute_s,
-    max_workers: Annotated[int, Option(help="Workers on each node.")] = Settings.max_workers,
-    memory_mb: Annotated[
-        int | None, Option(help="Memory for each node's workers. [default: its share of 80%]")
-    ] = None,
-    disk_mb_per_s: Annotated[
-        float, Option(help="The disk's speed, until it is seen to be faster.")
-    ] = Settings.disk_mb_per_s,
-    net_mb_per_s: Annotated[
-        float, Option(help="The network's speed, until it is seen to be faster.")
-    ] = Settings.net_mb_per_s,
+    max_workers: hosting.MaxWorkers = Settings.max_workers,
+    memory_mb: hosting.MemoryMb = None,
+    disk_mb_per_s: hosting.DiskSpeed = Settings.disk_mb_per_s,
+    net_mb_per_s: hosting.NetSpeed = Settings.net_mb_per_s,
     max_queue: Annotated[
         int, Option(help="Waiting calls of one function, past which it answers 429.")
     ] = Settings.max_queue,
@@ -62,25 +75,23 @@ def serve(
     max_store_gb: Annotated[
         float, Option(help="Past this size the oldest records go early.")
     ] = Settings.max_store_gb,
-    drain_s: Annotated[
-        float, Option(help="How long running calls get to finish after SIGTERM.")
-    ] = Settings.drain_s,
+    drain_s: hosting.DrainS = Settings.drain_s,
     fsync: Annotated[
         bool, Option("--fsync", help="Wait for the disk at each commit, to survive power loss.")
     ] = False,
-    no_cgroups: Annotated[
-        bool, Option("--no-cgroups", help="Hold memory limits through /proc alone.")
-    ] = False,
+    no_cgroups: hosting.NoCgroups = False,
     seed: Annotated[int | None, Option(help="Seed the policy's random choices.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run the controller, the nodes and the store in one process.
 
-    State lives in ROOST_HOME. ROOST_TOKEN, if set, is the token that clients must send.
+    State lives in ROOST_HOME. ROOST_TOKEN, if set, is the token that clients must send. With
+    --bus other machines can join, and with --store too a second server stands by for the first.
 
     \b
     Example:
       roost serve --nodes 2
+      roost serve --host 0.0.0.0 --bus nats://10.0.0.5 --store postgresql://10.0.0.6/roost
     """
     settings = Settings(
         home=home_path(),
@@ -105,6 +116,15 @@ def serve(
         fsync=fsync,
         cgroups=not no_cgroups,
         seed=seed,
+        sandbox=sandbox,
+        image=image,
+        bus=bus,
+        store=store,
+        blobs=blobs,
+        advertise=advertise,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        tls_ca=tls_ca,
     )
 
     def on_ready(url: str) -> None:
@@ -115,9 +135,7 @@ def serve(
         count = "1 node" if nodes == 1 else f"{nodes} nodes"
         print(f"Roost is serving {url} with {count}. The token is in {where}", flush=True)
 
-    import logging
-
     from roost.server.main import serve as run_server
 
-    logging.basicConfig(stream=sys.stderr, level=logging.INFO, format="%(asctime)s %(message)s")
+    hosting.log_to_stderr()
     run_server(settings, on_ready)

@@ -46,6 +46,8 @@ class Submission:
     # Of the calls' inputs within their job.
     indexes: Sequence[int | None] = ()
     caller: str | None = None
+    idempotency_key: str | None = None
+    fingerprint: str | None = None
     # For calls that nobody could send again later.
     past_queue_limit: bool = False
 
@@ -75,6 +77,8 @@ class Calls:
         self._rng = Random(settings.seed)
         # Those that wait for their next attempt.
         self._resting: Counter[WorkerKind] = Counter()
+        # By node: those that an earlier controller left running there, until it says hello.
+        self._orphans: dict[str, list[LiveCall]] = {}
 
     def submit(self, what: Submission, batch: Sequence[Payload]) -> list[LiveCall]:
         """Accept as many as there is room for, in order. Commit before telling anyone their ids."""
@@ -108,6 +112,8 @@ class Calls:
                 keep_payloads=spec.keep_payloads,
                 job_index=what.indexes[index] if what.indexes else None,
                 caller=what.caller,
+                idempotency_key=what.idempotency_key,
+                fingerprint=what.fingerprint,
             )
             call = LiveCall(StoredCall(record, arguments), record, kind, what.key, enqueued_s=now_s)
             self.live[record.id] = call
@@ -132,9 +138,18 @@ class Calls:
             call.cancelling = version.embedded
             # Nor for the calls of a caller that the stop cut short.
             call.cancelling |= record.parent in cut_short
-            if record.status == "running":
+            if self._settings.meeting and (parent := self.live.get(record.parent or 0)):
+                parent.children = (parent.children or set()) | {call}
+            if (
+                record.status == "running"
+                and record.holder
+                and record.node
+                and self._settings.meeting
+            ):
+                self._orphans.setdefault(record.node, []).append(call)
+                self._ids.last = max(self._ids.last, record.holder.dispatch)
+            elif record.status == "running":
                 cut_short.add(record.id)
-            if record.status == "running":
                 self._fail(call, Failure("node_lost", "the server stopped while it was running"))
             elif call.cancelling:
                 self._finalize(call, "cancelled")
@@ -143,13 +158,28 @@ class Calls:
             if self._settings.embedded and not record.is_final:
                 self._withdraw(call)
 
+    def adopt_orphans(self, node: NodeState) -> None:
+        for call in self._orphans.pop(node.info.name, ()):
+            if call.record.holder is not None and call.record.holder.life == node.life:
+                self._dispatcher.take_over(call, node)
+            else:
+                self._fail(call, Failure("node_lost", f"{node.info.name} was restarted"))
+
+    def give_up_orphans(self) -> None:
+        while self._orphans:
+            name, calls = self._orphans.popitem()
+            for call in calls:
+                self._fail(
+                    call, Failure("node_lost", f"{name} did not return to the new controller")
+                )
+
     def on_progress(self, message: Progress, node: NodeState) -> None:
         now_s = time.monotonic()
         for outcome in message.outcomes:
-            if (call := self._attempted(outcome.call, message.worker)) is not None:
+            if (call := self._attempted(outcome.call, message)) is not None:
                 self._end_attempt(call, outcome, now_s)
         for call_id in reversed(message.returned):
-            if (call := self._attempted(call_id, message.worker)) is not None:
+            if (call := self._attempted(call_id, message)) is not None:
                 self._dispatcher.release(call, now_s)
                 call.record.attempts -= 1
                 call.alone = not message.worker_gone
@@ -158,10 +188,10 @@ class Calls:
             node.forget(message.worker)
         self._dispatcher.schedule()
 
-    def on_node_lost(self, node: NodeState) -> None:
+    def on_node_lost(self, node: NodeState, why: str) -> None:
         for call in [call for call in self.live.values() if call.node is node]:
             self._dispatcher.release(call, time.monotonic())
-            self._fail(call, Failure("node_lost", f"{node.info.name} stopped sending heartbeats"))
+            self._fail(call, Failure("node_lost", why))
 
     def cancel(self, call: LiveCall) -> None:
         """A running call is final once its node has stopped it, or if it finishes first."""
@@ -170,7 +200,8 @@ class Calls:
         call.cancelling = True
         if call.node is not None:
             self._dispatcher.cancel(call)
-        else:
+        elif call.record.status != "running":
+            # One that is running is an orphan, and is stopped once its node says hello.
             self._withdraw(call)
             self._finalize(call, "cancelled")
         self._cancel_children(call)
@@ -216,10 +247,16 @@ class Calls:
             for call in calls:
                 self.cancel(call)
 
-    def _attempted(self, call_id: int, worker: int) -> LiveCall | None:
+    def _attempted(self, call_id: int, message: Progress) -> LiveCall | None:
         """None if that worker's attempt is stale, and so may change nothing."""
         call = self.live.get(call_id)
-        return call if call is not None and call.worker == worker else None
+        if call is None or call.worker != message.worker:
+            return None
+        return (
+            call
+            if message.dispatches is None or message.dispatches[call_id] == call.dispatch
+            else None
+        )
 
     def _end_attempt(self, call: LiveCall, outcome: Outcome, now_s: float) -> None:
         record = call.record
@@ -242,6 +279,7 @@ class Calls:
 
     def _fail(self, call: LiveCall, failure: Failure) -> None:
         record = call.record
+        record.holder = None
         if failure.kind not in ("exception", "bad_result"):
             # It was cut short, so it could not cancel what it was waiting for.
             self._cancel_children(call)

@@ -4,7 +4,7 @@ import time
 
 from roost.bus.messages import Heartbeat
 from roost.model.errors import Unavailable
-from roost.model.nodes import WorkerReport
+from roost.model.nodes import NodeInfo, WorkerReport
 from roost.policy.nodes.admission import SILENT_AFTER_S
 from roost.policy.nodes.state import NodeState, WorkerState
 
@@ -19,30 +19,33 @@ class Cluster:
         self.by_name: dict[str, NodeState] = {}
         self._silent_ticks: dict[str, int] = {}
 
+    def add(self, info: NodeInfo) -> NodeState:
+        node = self.by_name.get(info.name)
+        if node is None:
+            node = self.by_name[info.name] = NodeState(info)
+            self.nodes.append(node)
+        self._silent_ticks[info.name] = 0
+        return node
+
+    def remove(self, name: str) -> None:
+        del self.by_name[name], self._silent_ticks[name]
+        self.nodes[:] = self.by_name.values()
+
     def hear(self, heartbeat: Heartbeat, now_s: float) -> list[tuple[WorkerState, WorkerReport]]:
         """Returns the running calls that it measured."""
-        name = heartbeat.info.name
-        node = self.by_name.get(name)
-        if node is None:
-            node = self.by_name[name] = NodeState(heartbeat.info)
-            self.nodes.append(node)
-        self._silent_ticks[name] = 0
+        node = self.add(heartbeat.info)
+        node.draining |= heartbeat.leaving
         return node.observe(heartbeat.report, now_s)
 
     def tick(self) -> list[NodeState]:
-        """Returns the nodes that are now given up for lost."""
-        lost = []
-        for name in list(self._silent_ticks):
+        """Returns the nodes that have been silent for too long."""
+        for name in self._silent_ticks:
             self._silent_ticks[name] += 1
-            if self._silent_ticks[name] >= LOST_AFTER_TICKS:
-                del self._silent_ticks[name]
-                lost.append(self.by_name.pop(name))
-        self.nodes[:] = self.by_name.values()
-        return lost
+        return [n for n in self.nodes if self._silent_ticks[n.info.name] >= LOST_AFTER_TICKS]
 
     def quietest(self) -> NodeState:
         now_s = time.monotonic()
         heard = [node for node in self.nodes if now_s - node.heard_at_s <= SILENT_AFTER_S]
         if not heard:
             raise Unavailable("the server has no node to import the app on; see `roost nodes`")
-        return min(heard, key=lambda node: (len(node.busy), len(node.loaded)))
+        return min(heard, key=lambda node: (node.draining, len(node.busy), len(node.loaded)))

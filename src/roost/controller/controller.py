@@ -1,12 +1,11 @@
 """The controller's parts joined together, the messages that reach them, and its start and stop."""
 
 import asyncio
-import logging
 import time
 from contextlib import suppress
 from random import Random
 
-from roost.bus.messages import Heartbeat, Loaded, Output, Progress, Ready, Reset, ToController
+from roost.bus.messages import Heartbeat, Hello, Left, Loaded, Output, Progress, Ready, ToController
 from roost.bus.transport import Bus
 from roost.controller.access import Access
 from roost.controller.activity import Activities
@@ -20,10 +19,13 @@ from roost.controller.jobs import Jobs
 from roost.controller.journal import Journal
 from roost.controller.live import Ids, LiveCall
 from roost.controller.logs import Logs
+from roost.controller.members import Members
 from roost.controller.profiles import Key, Profiles
 from roost.controller.queries import Queries
 from roost.controller.releases import Releases
+from roost.controller.repeats import Repeats
 from roost.controller.retention import Retention
+from roost.controller.roster import Roster
 from roost.controller.schedules import Schedules
 from roost.controller.settings import ControllerSettings
 from roost.controller.unkept import Unkept
@@ -40,14 +42,12 @@ from roost.store.records import Store
 TICK_S = 1.0
 DRAIN_POLL_S = 0.02
 
-log = logging.getLogger("roost")
-
 
 class Controller:
     def __init__(
         self, settings: ControllerSettings, store: Store, blobs: Blobs, bus: Bus, secret: bytes
     ) -> None:
-        """`secret` signs workers' credentials."""
+        """`secret` signs the credentials of workers and nodes."""
         self.settings = settings
         self.blobs = blobs
         self.ids = Ids()
@@ -74,6 +74,11 @@ class Controller:
         self.schedules = Schedules(catalog, calls, journal, store)
         self._warmer = Warmer(self.cluster, catalog, fleet, self.profiles, bus, self.ids)
         self.releases = Releases(catalog, self.vault, self._warmer, self.schedules)
+        self.repeats = Repeats(calls, journal, store, unkept)
+        self.roster = Roster(
+            Members(store, secret), self.cluster, calls, self.dispatcher, catalog, fleet,
+            self._warmer, journal, bus,
+        )  # fmt: skip
         self.warmth = Warmth(
             settings, catalog, self.cluster, fleet, self._warmer, self.profiles, self.schedules,
             self._activities, causes, bus,
@@ -93,6 +98,7 @@ class Controller:
         await self.catalog.restore()
         await self.access.restore()
         await self.vault.restore()
+        await self.roster.members.restore()
         await self.schedules.restore()
         await self._activities.restore()
         self.calls.recover(await self._store.unfinished_calls())
@@ -158,7 +164,8 @@ class Controller:
                     if message.worker_gone:
                         self._warmer.on_gone(message.worker, message.failure)
             case Output():
-                self.logs.add(message)
+                if not message.resent or message.call in self.calls.live:
+                    self.logs.add(message)
             case Ready():
                 if (node := self.cluster.by_name.get(message.node)) is not None:
                     node.started(message.worker)
@@ -168,12 +175,17 @@ class Controller:
                 self._on_heartbeat(message)
             case Loaded():
                 self.catalog.on_loaded(message)
+            case Hello():
+                self.roster.on_hello(message)
+            case Left():
+                if (node := self.cluster.by_name.get(message.node)) is not None:
+                    self.roster.lose(node, message.how)
 
     def _on_heartbeat(self, message: Heartbeat) -> None:
         name, now_s = message.info.name, time.monotonic()
         if name in self._lost:
             self._lost.discard(name)
-            self._bus.to_node(name, Reset())
+            self._bus.disconnect(name)
             return
         running: dict[Key, list[tuple[WorkerState, WorkerReport]]] = {}
         for worker, seen in self.cluster.hear(message, now_s):
@@ -188,12 +200,12 @@ class Controller:
     async def _tick_forever(self) -> None:
         while True:
             await asyncio.sleep(TICK_S)
-            for node in self.cluster.tick():
-                log.warning("%s has stopped sending heartbeats", node.info.name)
+            for node in () if self._bus.watches_members else self.cluster.tick():
                 self._lost.add(node.info.name)
-                self.calls.on_node_lost(node)
-                self._warmer.on_node_lost(node)
-                self.catalog.abandon_imports(f"{node.info.name} was lost", node.info.name)
+                self.roster.lose(node, "stopped sending heartbeats")
+            self.roster.tick()
+            if self.journal.error is None:
+                self.journal.after_commit(self._bus.checkpoint())
             self.profiles.save_changed()
             self.catalog.retire_superseded(self.dispatcher.versions_in_use())
             self._keep_warm()

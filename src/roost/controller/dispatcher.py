@@ -15,8 +15,9 @@ from roost.controller.live import Ids, LiveCall
 from roost.controller.profiles import Profiles
 from roost.model.limits import KB
 from roost.policy.nodes.profile import UNKNOWN_RUN_S
-from roost.policy.nodes.state import Request, WorkerKind
+from roost.policy.nodes.state import NodeState, Request, WorkerKind
 from roost.policy.nodes.turns import Cap, Grant, Lane, Turns
+from roost.store.records import Holder
 
 # A whole batch must fit in a worker's inbox.
 MAX_BATCH_BYTES = 64 * KB
@@ -85,7 +86,26 @@ class Dispatcher:
         self._fleet.release(call.node, call.worker, awaited=bool(call.lane.calls))
         self.turns.settle(call.lane, 1, now_s)
         self.running -= 1
-        call.node, call.worker, call.lane = None, 0, None
+        call.node, call.worker, call.lane, call.record.holder = None, 0, None, None
+
+    def take_over(self, call: LiveCall, node: NodeState) -> None:
+        """An earlier controller had put it on that node."""
+        record, now_s = call.record, time.monotonic()
+        assert record.holder is not None
+        cap = job_cap(record.job, record.max_concurrency)
+        call.lane = self.turns.lane(call.kind, record.depth, now_s, cap)
+        call.lane.running += 1
+        self.running += 1
+        call.node, (_, call.worker, call.dispatch) = node, record.holder
+        call.dispatched_s = call.enqueued_s + max(0.0, (record.started_at or 0) - record.created_at)
+        request = self._profiles.predict(
+            record.namespace, call.kind, now_s, nested=record.depth > 0
+        )
+        # Which secrets its worker has is not known, so that takes no further call.
+        node.occupy(call.worker, request, 1, now_s).outdated = True
+        node.started(call.worker)
+        if call.children:
+            self.note_children(call, waiting=True)
 
     def note_children(self, call: LiveCall, *, waiting: bool) -> None:
         # A worker that runs several calls can have several parents among them.
@@ -145,25 +165,30 @@ class Dispatcher:
         self._causes.note_use(lane.kind, worker, lane.running)
 
         attempts = []
-        in_store = False
+        dispatch = 0 if node.life is None else self._ids.next()
+        holder = None if node.life is None else Holder(node.life, worker, dispatch)
+        # A node that outlives this controller gets nothing that the next one will not know of.
+        in_store = holder is not None
         now = time.time()
         for call in calls:
             record = call.record
             call.node, call.worker, call.dispatched_s = node, worker, self._now_s
             record.status, record.started_at, record.node = "running", now, node.info.name
             record.attempts += 1
+            call.dispatch, record.holder = dispatch, holder
             record.placement = placement
             if lane.held_at_s >= call.enqueued_s:
                 record.held = lane.held
             self._journal.save(call)
-            in_store |= call.in_store
+            in_store |= call.in_store or record.idempotency_key is not None
             assert call.stored.arguments is not None
             attempts.append(
                 Attempt(record.id, call.stored.arguments, record.reply, record.timeout_s)
             )
-        message = Dispatch(worker, attempts, spec, victims, room.unload)
-        # After a crash, a record that still said `queued` would run the call a second time. And
-        # calls that join a worker must not overtake the message that starts it.
+        message = Dispatch(worker, attempts, spec, victims, room.unload, dispatch)
+        # After a crash, a record that still said `queued` would run the call a second time, as
+        # would a client that sends it again and finds no record. And calls that join a worker must
+        # not overtake the message that starts it.
         if in_store or lane.kind.concurrency > 1:
             self._journal.after_commit(partial(self._bus.to_node, node.info.name, message))
         else:

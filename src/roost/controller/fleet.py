@@ -1,6 +1,6 @@
 """Workers apart from their calls: what a new one is told, and which must go."""
 
-from roost.bus.messages import Evict, Outdate, WorkerSpec
+from roost.bus.messages import Evict, Outdate, Release, WorkerSpec
 from roost.bus.transport import Bus
 from roost.controller.catalog import Catalog
 from roost.controller.cluster import Cluster
@@ -85,6 +85,13 @@ class Fleet:
             idle.sort(key=lambda pair: pair[1].pinned)
             for node, worker in idle[: max(0, len(workers) - kind.max_workers)]:
                 self.evict(node, worker)
+
+    def empty(self, node: NodeState, spared_versions: set[str]) -> None:
+        """Unload what is idle on a node that is being drained."""
+        for worker in list(node.idle.values()):
+            self.evict(node, worker)
+        if node.loaded:
+            self._bus.to_node(node.info.name, Release(tuple(spared_versions), ()))
 
     def outdate(self, namespace: str, secret: str) -> None:
         """Replace the workers that have a secret's old value: idle ones now, others when done."""

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from roost.controller.live import LiveCall
 from roost.model.calls import LogChunk
-from roost.model.errors import Unavailable
+from roost.model.errors import Deposed, Unavailable
 from roost.model.limits import KB, MB
 from roost.policy.nodes.profile import Profile
 from roost.store.entities import Entity, Job
@@ -29,6 +29,9 @@ class Journal:
     def __init__(self, store: Store) -> None:
         # Why the last commit failed, until one succeeds.
         self.error: Unavailable | None = None
+        # Since when no commit has succeeded.
+        self.failing_since_s: float | None = None
+        self.deposed = asyncio.Event()
         self._store = store
         self._loop = asyncio.get_running_loop()
         self._calls: dict[int, LiveCall] = {}
@@ -39,6 +42,7 @@ class Journal:
         self._entities: dict[tuple[type, str, str], Entity] = {}
         self._actions: list[Callable[[], None]] = []
         self._waiters: list[asyncio.Future[None]] = []
+        self._being_answered: list[asyncio.Future[None]] = []
         self._writing = False
         self._timer: asyncio.TimerHandle | None = None
         self._wanted = asyncio.Event()
@@ -93,6 +97,10 @@ class Journal:
 
     def close(self) -> None:
         self._task.cancel()
+        self.error = self.error or Unavailable("the server is stopping")
+        for waiter in (*self._waiters, *self._being_answered):
+            if not waiter.done():
+                waiter.set_exception(Unavailable(str(self.error)))
 
     def _is_dirty(self) -> bool:
         return bool(self._calls or self._logs or self._profiles or self._jobs or self._entities)
@@ -127,7 +135,7 @@ class Journal:
                 stored.append(StoredCall(call.record))
                 scrub |= call.in_store
             call.in_store = True
-        self._writing = True
+        self._writing, self._being_answered = True, waiters
         try:
             if dirty:
                 rest = (list(profiles.items()), list(jobs.values()), list(entities.values()))
@@ -136,6 +144,9 @@ class Journal:
             if self.error is None:
                 log.error("%s", error, exc_info=not isinstance(error, Unavailable))
             self.error = Unavailable(str(error))
+            self.failing_since_s = self.failing_since_s or self._loop.time()
+            if isinstance(error, Deposed):
+                self.deposed.set()
             self._calls, self._profiles = calls | self._calls, profiles | self._profiles
             self._jobs, self._entities = jobs | self._jobs, entities | self._entities
             self._logs, self._actions = logs + self._logs, actions + self._actions
@@ -145,7 +156,7 @@ class Journal:
             return False
         finally:
             self._writing = False
-        self.error, self._log_chars = None, 0
+        self.error, self.failing_since_s, self._log_chars = None, None, 0
         for action in actions:
             action()
         for waiter in waiters:

@@ -41,6 +41,7 @@ class LiveCall:
     # Set while a node has it.
     node: NodeState | None = None
     worker: int = 0
+    dispatch: int = 0
     dispatched_s: float = 0.0
     children: "set[LiveCall] | None" = None
     waiters: list[asyncio.Future[None]] = field(default_factory=list)

@@ -40,6 +40,7 @@ class Retention:
         self._catalog = catalog
         self._live_calls = live_calls
         self._unkept = unkept
+        self._remote_due_s = time.monotonic() + BLOB_GRACE_S
 
     async def run(self) -> None:
         await asyncio.sleep(FIRST_AFTER_S)
@@ -70,6 +71,10 @@ class Retention:
         referenced = self.blobs_in_memory() | self._unkept.held_blobs()
         referenced |= await self._store.referenced_blobs()
         await asyncio.to_thread(self._blobs.collect, referenced, untouched_since)
+        # Not at once: an earlier controller's uploads may be about to be referred to.
+        if time.monotonic() > self._remote_due_s:
+            self._remote_due_s = time.monotonic() + BLOB_GRACE_S
+            await self._blobs.collect_remote(referenced)
 
     def blobs_in_memory(self) -> set[str]:
         payloads = [p for c in self._live_calls() for p in (c.stored.arguments, c.stored.value)]

@@ -12,6 +12,16 @@ UNPLANNED_KEEP_ALIVE_S = 600.0
 
 
 @dataclass(frozen=True)
+class Meeting:
+    """What a node needs to know to reach a cluster's bus."""
+
+    cluster_id: str
+    bus: tuple[str, ...] = field(repr=False)
+    # The certificates that vouch for the controllers and for NATS, in PEM.
+    ca: str | None
+
+
+@dataclass(frozen=True)
 class ControllerSettings:
     policy: Policy = field(default_factory=Happiness)
     warmth: Choice = field(default_factory=Forecast)
@@ -27,6 +37,8 @@ class ControllerSettings:
     max_records: int = 1_000_000
     max_store_bytes: int = 20 * 2**30
     seed: int | None = None
+    # None unless other machines can join.
+    meeting: Meeting | None = None
     # Started for one command. It leaves the queued calls of deployed apps for `roost serve`.
     embedded: bool = False
 

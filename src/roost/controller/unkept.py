@@ -52,6 +52,7 @@ class Unkept:
             doomed = {digest: self._doomed.pop(digest) for digest in unused}
             for digest in unused - await self._store.referenced_blobs():
                 await asyncio.to_thread(self._blobs.delete, digest, doomed[digest])
+                await self._blobs.delete_remote(digest)
 
     def _doom(self, digest: str, stored_by: float) -> None:
         self._doomed[digest] = max(stored_by, self._doomed.get(digest, 0.0))

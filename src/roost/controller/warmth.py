@@ -175,6 +175,7 @@ class Warmth:
         for node in nodes:
             here = {each.request.kind.image for each in node.workers.values()}
             kept = [v for v in node.loaded if v in apps and (v in here or v not in placed)]
+            kept = [] if node.draining else kept
             placed.update(kept)
             node.zygote_savings_s = {image: apps.get(image, 0.0) for image in node.loaded}
             if node.loaded:

@@ -5,6 +5,7 @@ import shutil
 import time
 
 from roost.bus.messages import (
+    Addresses,
     Cancel,
     Dispatch,
     Evict,
@@ -17,14 +18,17 @@ from roost.bus.messages import (
     Release,
     Reset,
     Retire,
+    Sync,
     ToNode,
 )
 from roost.host.cgroups import WorkerCgroup
+from roost.invoker.arrivals import Arrivals, ForWorker
 from roost.invoker.profiler import Profiler
 from roost.invoker.shared_worker import SharedWorker
 from roost.invoker.site import Site
 from roost.invoker.worker import Worker
 from roost.invoker.zygotes import Zygotes
+from roost.model.apps import Requirements
 from roost.model.calls import Failure
 
 BUSY_HEARTBEAT_S = 0.2
@@ -35,13 +39,20 @@ SAMPLING_SHARE = 0.05
 
 class Invoker:
     def __init__(self, site: Site) -> None:
+        # It wants no more calls, and its heartbeats say so.
+        self.leaving = False
         self._site = site
+        self._arrivals = Arrivals(site, self._act)
         self._workers: dict[int, Worker] = {}
         self._zygotes = Zygotes(site)
         self._profiler = Profiler(site)
         self._spent_cgroups: list[WorkerCgroup] = []
         self._beat_at_s = 0.0
         self._active = True
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._arrivals.waiting) or not all(w.is_idle for w in self._workers.values())
 
     def start(self) -> None:
         shutil.rmtree(self._site.scratch, ignore_errors=True)
@@ -51,22 +62,30 @@ class Invoker:
     async def stop(self) -> None:
         """Kill every worker. Calls that were running end as `node_lost`."""
         self._ticker.cancel()
+        for worker_id in list(self._arrivals.waiting):
+            self._arrivals.drop(worker_id)
         self._zygotes.stop()
         self._site.environments.abort_builds()
         await asyncio.gather(*self._site.tasks)
         shutil.rmtree(self._site.scratch, ignore_errors=True)
 
+    def beat(self) -> None:
+        self._beat_at_s = time.monotonic()
+        report = self._profiler.report(self._workers.values(), self._zygotes)
+        self._site.send(Heartbeat(self._site.info, report, self.leaving))
+
+    def requirements_in_use(self) -> list[Requirements]:
+        return [each.code.requirements for each in self._zygotes if each.code.requirements]
+
     def receive(self, message: ToNode) -> None:
         self._active = True
         match message:
-            case Dispatch():
-                self._dispatch(message)
-            case Cancel():
-                if (worker := self._workers.get(message.worker)) is not None:
-                    worker.cancel(message.call)
-            case Evict():
-                if (worker := self._workers.get(message.worker)) is not None:
-                    worker.stop()
+            case Dispatch() | Cancel() | Evict():
+                self._arrivals.take(message)
+            case Sync():
+                self._sync(set(message.workers))
+            case Addresses():
+                self._site.controllers.url = ",".join(message.urls) or self._site.controllers.url
             case Outdate():
                 self._zygotes.outdate(message.versions, message.secret)
             case Load():
@@ -80,6 +99,24 @@ class Invoker:
                 self._unload()
             case Reset():
                 self._zygotes.stop()
+
+    def _act(self, message: ForWorker) -> None:
+        if isinstance(message, Dispatch):
+            self._dispatch(message)
+        elif (worker := self._workers.get(message.worker)) is None:
+            return
+        elif isinstance(message, Cancel):
+            worker.cancel(message.call)
+        else:
+            worker.stop()
+
+    def _sync(self, known: set[int]) -> None:
+        for worker_id in self._arrivals.waiting.keys() - known:
+            self._arrivals.drop(worker_id)
+        for worker_id in self._workers.keys() - known:
+            self._workers[worker_id].stop()
+        for worker_id in known - self._workers.keys() - self._arrivals.waiting.keys():
+            self._site.send(Progress(self._site.info.name, worker_id, worker_gone=True))
 
     def _dispatch(self, message: Dispatch) -> None:
         name = self._site.info.name
@@ -121,11 +158,10 @@ class Invoker:
         began_s = time.monotonic()
         try:
             self._unload()
-            busy = not all(worker.is_idle for worker in self._workers.values())
+            busy = self.is_busy or self.leaving
             if busy or self._active or began_s - self._beat_at_s > IDLE_HEARTBEAT_S - 0.05:
-                self._active, self._beat_at_s = busy, began_s
-                report = self._profiler.report(self._workers.values(), self._zygotes)
-                self._site.send(Heartbeat(self._site.info, report))
+                self._active = busy
+                self.beat()
         finally:
             rest_s = (time.monotonic() - began_s) / SAMPLING_SHARE
             delay_s = min(IDLE_HEARTBEAT_S, max(BUSY_HEARTBEAT_S, rest_s))

@@ -7,6 +7,7 @@ from roost.model.errors import InvalidInput
 CALL_OPTIONS = ("memory_mb", "timeout_s", "retries", "retry_backoff_s")
 MAX_SECRETS_PER_FUNCTION = 32
 MAX_NAME_CHARS = 128
+MAX_KEY_CHARS = 255
 MAX_LABELS = MAX_LABEL_CHARS = 64
 
 # name: (whole numbers only, least, most)
@@ -65,6 +66,12 @@ def check_secret_names(names: object) -> tuple[str, ...]:
     if len(names) > MAX_SECRETS_PER_FUNCTION:
         raise InvalidInput(f"a function can have {MAX_SECRETS_PER_FUNCTION} secrets, and no more")
     return tuple(sorted(set(map(check_secret_name, names))))
+
+
+def check_key(key: str) -> str:
+    if not (0 < len(key.strip()) <= MAX_KEY_CHARS and key.isascii() and key.isprintable()):
+        raise InvalidInput(f"an idempotency key is 1 to {MAX_KEY_CHARS} printable ASCII characters")
+    return key.strip()
 
 
 def check_labels(labels: object) -> tuple[str, ...]:

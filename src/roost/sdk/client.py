@@ -17,7 +17,8 @@ from roost.wire import frames, values
 
 # A call that ends within this time needs one request and one write to the store.
 FIRST_WAIT_S = 0.25
-POLL_WAIT_S = 20.0
+# Short enough that a client soon notices a controller that has hung.
+POLL_WAIT_S = 5.0
 UPLOAD_ABOVE_BYTES = MB
 MAX_BACKOFF_S = 0.2
 
@@ -84,7 +85,7 @@ def upload_if_large(target: Target, data: bytes) -> Arguments:
 
 
 def upload(data: bytes) -> str:
-    return str(json.loads(request("POST", "/v1/sdk/blobs", data))["blob"])
+    return str(json.loads(request("POST", "/v1/sdk/blobs", data, repeatable=True))["blob"])
 
 
 def submit(
@@ -106,6 +107,8 @@ def submit(
         "function": target.function,
         "version": target.version,
         "key": key,
+        # By time, so that the store's index of them grows at its end.
+        "idempotency_key": f"{time.time_ns():016x}{new_key()}",
         "job": job,
         "parent": parent and format_id(parent),
         "wait_s": wait_s,
@@ -114,7 +117,8 @@ def submit(
         **target.options,
     }
     parts = [json.dumps(header).encode(), *(b"" if isinstance(e, str) else e for e in batch)]
-    reply, outcomes = _read_reply(request("POST", "/v1/sdk/submit", frames.pack(parts)))
+    body = request("POST", "/v1/sdk/submit", frames.pack(parts), repeatable=True, wait_s=wait_s)
+    reply, outcomes = _read_reply(body)
     return Accepted(reply["ids"], reply["version"], outcomes)
 
 
@@ -148,7 +152,7 @@ def submit_one(target: Target, arguments: bytes, *, wait: bool) -> Accepted:
 def poll(ids: list[str], wait_s: float) -> list[Outcome]:
     """The outcomes of those calls that have finished, waiting up to `wait_s` for the first."""
     body = json.dumps({"ids": ids, "wait_s": wait_s}).encode()
-    return _read_reply(request("POST", "/v1/sdk/outcomes", body, patient=True))[1]
+    return _read_reply(request("POST", "/v1/sdk/outcomes", body, patient=True, wait_s=wait_s))[1]
 
 
 def cancel_submitted(key: str) -> None:

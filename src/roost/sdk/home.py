@@ -3,12 +3,13 @@
 import os
 from typing import NamedTuple
 
-from roost.model.errors import Unavailable
+from roost.model.errors import InvalidInput, Unavailable
 
 SERVER_FILE = "server.json"
 SERVER_FILE_FORMAT = 1
 # Of the tokens that `roost token` and `roost namespace` make.
 TOKEN_PREFIX = "roost_"
+MAX_CA_BYTES = 32 * 1024
 
 
 class Address(NamedTuple):
@@ -35,9 +36,30 @@ def local_address(home: str) -> Address | None:
     try:
         with open(os.path.join(home, SERVER_FILE), "rb") as file:
             announced = json.load(file)
-        return Address(str(announced["url"]), str(announced["token"]), announced["embedded"])
+        url, token = str(announced["url"]), str(announced["token"])
+        return Address(url, token, announced["embedded"], announced.get("ca"))
     except (OSError, ValueError, KeyError, TypeError):
         return None
+
+
+def read_certificates(path: str) -> str:
+    """Those in a PEM file, without the private key that it may also hold."""
+    import re
+
+    try:
+        with open(path, "rb") as file:
+            text = file.read(32 * MAX_CA_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
+    except OSError as error:
+        raise InvalidInput(f"cannot read the certificates in {path}: {error.strerror}") from None
+    found = re.findall(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----", text)
+    if not found:
+        raise InvalidInput(f"{path} holds no certificate in PEM")
+    return "".join(f"{each}\n" for each in found).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _given_ca() -> str | None:
+    path = os.environ.get("ROOST_CA_FILE", "").strip()
+    return read_certificates(path) if path else None
 
 
 def find_address() -> Address:
@@ -47,7 +69,9 @@ def find_address() -> Address:
     local = local_address(home)
     if url:
         # The home's token is for the home's server alone.
-        return Address(url, token or (local.token if local and local.url == url else ""))
+        if local and local.url == url:
+            return Address(url, token or local.token, ca=_given_ca() or local.ca)
+        return Address(url, token, ca=_given_ca())
     if local is None:
         raise Unavailable(
             f"no server is running on {home}; start one with `roost serve`, "

@@ -1,4 +1,4 @@
-"""HTTP to the server: one kept connection a thread, and its refusals as exceptions."""
+"""HTTP to the server: one kept connection a thread, failover, and refusals as exceptions."""
 
 import http.client
 import json
@@ -7,7 +7,8 @@ import select
 import socket
 import threading
 import time
-from typing import Any, cast
+from functools import cache
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote, urlencode, urlsplit
 
 from roost.model.errors import (
@@ -20,6 +21,9 @@ from roost.model.errors import (
 from roost.sdk.context import context
 from roost.sdk.home import Address, find_address
 
+if TYPE_CHECKING:
+    import ssl
+
 CONNECT_TIMEOUT_S = 10
 # Longer than any wait that a request asks of the server, a whole deploy included.
 REPLY_TIMEOUT_S = 3700
@@ -27,29 +31,73 @@ REPLY_TIMEOUT_S = 3700
 IDLE_REUSE_S = 30
 # How long a request that is safe to repeat waits for a restarting server.
 RECONNECT_S = 30
+# A controller that is this much later than it was asked to be has hung.
+HANG_S = 5.0
+# Says that the same request may have arrived before.
+REPEAT_HEADER = "roost-repeat"
 
 
 class ConnectionLost(Unavailable):
-    """There was no reply, as opposed to a refusal."""
+    """There was no reply, or one that says to try again, as opposed to a refusal."""
+
+    def __init__(self, message: str, *, untouched: bool, in_cluster: bool = False) -> None:
+        super().__init__(message)
+        # The request is known to have had no effect.
+        self.untouched = untouched
+        self.in_cluster = in_cluster
+
+
+@cache
+def trusting(ca: str | None) -> "ssl.SSLContext":
+    """Trusts the system's authorities, and these certificates too."""
+    import ssl
+
+    tls = ssl.create_default_context()
+    if ca is not None:
+        # A server's own certificate may stand for it, whoever signed that.
+        tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        try:
+            tls.load_verify_locations(cadata=ca)
+        except (ssl.SSLError, TypeError, ValueError):
+            raise InvalidInput("the CA file holds no certificate in PEM") from None
+    return tls
+
+
+def open_connection(url: str, ca: str | None) -> tuple[http.client.HTTPConnection, str]:
+    """Not yet connected. Also gives the path that comes before every route."""
+    try:
+        parts = urlsplit(url)
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = None
+    if not host or parts.scheme not in ("http", "https"):
+        raise InvalidInput(f"ROOST_URL must be like http://host:port, not {url!r:.80}")
+    if parts.scheme == "http":
+        return http.client.HTTPConnection(host, port, CONNECT_TIMEOUT_S), parts.path
+    secure = http.client.HTTPSConnection(
+        host, port, timeout=CONNECT_TIMEOUT_S, context=trusting(ca)
+    )
+    return secure, parts.path
 
 
 class _Link:
+    # Which of several URLs to try: the one after the last that failed.
+    turn = 0
+    # A server has answered this process, so one that is missing is probably restarting.
+    has_met_server = False
+
     def __init__(self, address: Address) -> None:
-        try:
-            url = urlsplit(address.url)
-            host, port = url.hostname, url.port
-        except ValueError:
-            host = None
-        if not host or url.scheme not in ("http", "https"):
-            raise InvalidInput(f"ROOST_URL must be like http://host:port, not {address.url!r:.80}")
+        self.urls = [url.strip().rstrip("/") for url in address.url.split(",") if url.strip()]
+        self.turn = _Link.turn
+        self.url = self.urls[self.turn % len(self.urls)] if self.urls else address.url
+        self.connection, self.prefix = open_connection(self.url, address.ca)
         if not (address.token.isascii() and address.token.isprintable()):
             raise Unauthorized("ROOST_TOKEN must be printable ASCII")
-        kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        self.connection = kind(host, port, timeout=CONNECT_TIMEOUT_S)
         self.address = address
-        self.prefix = url.path
         self.pid = os.getpid()
         self.used_at_s = time.monotonic()
+        self._timeout_s = 0.0
 
     def __del__(self) -> None:
         if hasattr(self, "connection"):
@@ -65,13 +113,23 @@ class _Link:
         poll.register(self.connection.sock, select.POLLIN)
         return not poll.poll(0)
 
-    def exchange(
-        self, method: str, path: str, body: bytes | None, headers: dict[str, str] | None
-    ) -> tuple[int, bytes]:
+    def connect(self, wait_s: float | None) -> None:
         connection = self.connection
         if connection.sock is None:
+            if len(self.urls) > 1:
+                connection.timeout = HANG_S / 2
             connection.connect()
-            cast(socket.socket, connection.sock).settimeout(REPLY_TIMEOUT_S)
+            self._timeout_s = 0.0
+        # With another controller to turn to, one that is frozen or cut off is not waited for.
+        timeout_s = REPLY_TIMEOUT_S if wait_s is None or len(self.urls) == 1 else wait_s + HANG_S
+        if timeout_s != self._timeout_s:
+            cast(socket.socket, connection.sock).settimeout(timeout_s)
+            self._timeout_s = timeout_s
+
+    def exchange(
+        self, method: str, path: str, body: bytes | None, headers: dict[str, str] | None
+    ) -> tuple[http.client.HTTPResponse, bytes]:
+        connection = self.connection
         headers = {"Authorization": f"Bearer {self.address.token}".strip(), **(headers or {})}
         if namespace := os.environ.get("ROOST_NAMESPACE"):
             headers["Roost-Namespace"] = quote(namespace.strip(), errors="backslashreplace")
@@ -80,7 +138,7 @@ class _Link:
         with connection.getresponse() as response:
             data = response.read()
         self.used_at_s = time.monotonic()
-        return response.status, data
+        return response, data
 
 
 _local = threading.local()
@@ -93,17 +151,27 @@ def request(
     *,
     headers: dict[str, str] | None = None,
     patient: bool = False,
+    repeatable: bool = False,
+    wait_s: float | None = None,
 ) -> bytes:
-    """Send one request. A `patient` one is repeated while the server restarts."""
-    deadline_s = None
+    """Send one request, to whichever of the server's URLs takes it.
+
+    A `patient` one is repeated while the server restarts. So is a `repeatable` one, unless there
+    seems never to have been a server. `wait_s` is how long it asks the server to take at most.
+    """
+    deadline_s, failures = None, 0
     while True:
         try:
-            return _request_once(method, path, body, headers)
-        except ConnectionLost:
-            deadline_s = deadline_s or time.monotonic() + RECONNECT_S
-            if not patient or time.monotonic() > deadline_s:
+            return _request_once(method, path, body, headers, wait_s)
+        except ConnectionLost as lost:
+            deadline_s, failures = deadline_s or time.monotonic() + RECONNECT_S, failures + 1
+            harmless = lost.untouched or repeatable or method == "GET"
+            expected_back = lost.in_cluster or (repeatable and _Link.has_met_server)
+            if not (patient or (harmless and expected_back)) or time.monotonic() > deadline_s:
                 raise
-            time.sleep(0.2)
+            if not lost.untouched:
+                headers = {**(headers or {}), REPEAT_HEADER: "1"}
+            time.sleep(min(0.2, 0.02 * failures))
 
 
 def request_json(method: str, path: str, body: object = None, *, patient: bool = False) -> Any:
@@ -118,7 +186,7 @@ def get(path: str, *, patient: bool = False, **query: object) -> Any:
 
 
 def _request_once(
-    method: str, path: str, body: bytes | None, headers: dict[str, str] | None
+    method: str, path: str, body: bytes | None, headers: dict[str, str] | None, wait_s: float | None
 ) -> bytes:
     # Taken out while in use, so that an interrupted exchange is never continued.
     link: _Link | None = _local.__dict__.pop("link", None)
@@ -127,22 +195,39 @@ def _request_once(
             # Looked up afresh, since a restarted server may have another port.
             link = _Link(context.address or find_address())
         except Unavailable as error:
-            raise ConnectionLost(str(error)) from None
+            raise ConnectionLost(str(error), untouched=True) from None
+    untouched = True
     try:
-        status, data = link.exchange(method, path, body, headers)
+        link.connect(wait_s)
+        untouched = False
+        response, data = link.exchange(method, path, body, headers)
     except (OSError, http.client.HTTPException) as error:
+        if (why := getattr(error, "verify_message", None)) is not None:
+            raise Unauthorized(
+                f"the certificate of {link.url} is not trusted ({why}); "
+                "ROOST_CA_FILE names one that vouches for it"
+            ) from None
+        _Link.turn = link.turn + 1
+        _Link.has_met_server |= not (untouched or link.address.embedded)
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise ConnectionLost(
             f"no answer from the server at {link.address.url} ({cause:.100}); "
-            "is `roost serve` running?"
+            "is `roost serve` running?",
+            untouched=untouched,
+            in_cluster=len(link.urls) > 1,
         ) from None
+    _Link.has_met_server = not link.address.embedded
+    if response.status == 503 and response.getheader("Retry-After"):
+        _Link.turn = link.turn + 1
+        message = str(refusal(503, data, link.url))
+        raise ConnectionLost(message, untouched=b'"code":"standby"' in data, in_cluster=True)
     _local.link = link
-    if status >= 300:
-        raise _refusal(status, data, link.address.url)
+    if response.status >= 300:
+        raise refusal(response.status, data, link.url)
     return data
 
 
-def _refusal(status: int, data: bytes, url: str) -> RoostError:
+def refusal(status: int, data: bytes, url: str) -> RoostError:
     try:
         message = str(json.loads(data)["error"]["message"])
     except (ValueError, KeyError, TypeError):

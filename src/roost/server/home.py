@@ -4,12 +4,13 @@ import fcntl
 import json
 import os
 import secrets
+import socket
 from dataclasses import replace
 from pathlib import Path
 
 from roost.model.errors import InvalidInput
 from roost.sdk.home import SERVER_FILE, SERVER_FILE_FORMAT, local_address
-from roost.server.settings import Settings
+from roost.server.settings import Settings, check_token
 
 SERVER_LOCK = "server.lock"
 # The commands that use an embedded server share this lock, and the server ends when it can get it.
@@ -24,13 +25,32 @@ class HomeInUse(InvalidInput):
     """Another server holds the home."""
 
 
-def open_lock(home: Path, name: str) -> int:
+def make_home(home: Path) -> None:
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise _unusable(home, error) from None
+
+
+def open_lock(home: Path, name: str) -> int:
+    make_home(home)
+    try:
         return os.open(home / name, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
-        cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
-        raise InvalidInput(f"cannot use {home} as ROOST_HOME: {cause}") from None
+        raise _unusable(home, error) from None
+
+
+def write_private(file: Path, text: str) -> None:
+    draft = file.with_name(f"{file.name}.new")
+    draft.unlink(missing_ok=True)
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as opened:
+        opened.write(text)
+    draft.replace(file)
+
+
+def _unusable(home: Path, error: OSError) -> InvalidInput:
+    cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+    return InvalidInput(f"cannot use {home} as ROOST_HOME: {cause}")
 
 
 class Home:
@@ -59,14 +79,25 @@ class Home:
         token = file.read_text("utf-8-sig", errors="replace").strip() if file.exists() else ""
         if not token:
             token = secrets.token_urlsafe(32)
-            self._write_private("token", token + "\n")
+            self.share_token(token)
+        return check_token(token)
+
+    def share_token(self, token: str) -> str:
+        """A cluster's controllers all have the first one's."""
+        write_private(self.path / "token", token + "\n")
         return token
+
+    def id(self) -> str:
+        """Tells a restart of this server from any other."""
+        folder = self.path.stat()
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}-{socket.gethostname()}-{folder.st_dev}-{folder.st_ino}"
 
     def share_retention(self, settings: Settings) -> Settings:
         """An embedded server keeps records for as long as `roost serve` was last told to."""
         if not settings.embedded:
             chosen = {name: getattr(settings, name) for name in _RETENTION_FIELDS}
-            self._write_private(RETENTION_FILE, json.dumps({"format": 1, **chosen}) + "\n")
+            write_private(self.path / RETENTION_FILE, json.dumps({"format": 1, **chosen}) + "\n")
             return settings
         try:
             kept = json.loads((self.path / RETENTION_FILE).read_bytes())
@@ -78,22 +109,16 @@ class Home:
                 f"{self.path / RETENTION_FILE} is damaged; `roost serve` writes it afresh"
             ) from None
 
-    def announce(self, url: str, token: str, *, embedded: bool) -> None:
+    def announce(self, url: str, token: str, *, ca: str | None, embedded: bool) -> None:
         announcement = {
             "format": SERVER_FILE_FORMAT,
             "url": url,
             "token": token,
+            "ca": ca,
             "pid": os.getpid(),
             "embedded": embedded,
         }
-        self._write_private(SERVER_FILE, json.dumps(announcement) + "\n")
+        write_private(self.path / SERVER_FILE, json.dumps(announcement) + "\n")
 
     def withdraw(self) -> None:
         (self.path / SERVER_FILE).unlink(missing_ok=True)
-
-    def _write_private(self, name: str, text: str) -> None:
-        draft = self.path / f"{name}.new"
-        draft.unlink(missing_ok=True)
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            file.write(text)
-        draft.replace(self.path / name)

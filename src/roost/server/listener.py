@@ -2,17 +2,22 @@
 
 import asyncio
 import errno
+import re
 import socket
-from collections.abc import Iterator
+import ssl
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, cast
+from urllib.parse import urlsplit
 
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from roost.model.errors import InvalidInput
-from roost.server.settings import DEFAULT_PORT
+from roost.sdk.home import MAX_CA_BYTES, read_certificates
+from roost.server.settings import DEFAULT_PORT, Settings
 
 BACKLOG = 4096
 KEEP_ALIVE_S = 75
@@ -20,21 +25,66 @@ KEEP_ALIVE_S = 75
 CLOSE_TIMEOUT_S = 5
 
 
-def listen(host: str, port: int | None) -> tuple[socket.socket, str]:
-    """Returns the socket, and the URL by which this machine reaches it."""
+class Listener:
+    def __init__(self, settings: Settings) -> None:
+        self.tls = _server_tls(settings)
+        vouching = settings.tls_ca or settings.tls_cert
+        # What nodes and this home's clients are told to trust.
+        self.ca = read_certificates(vouching) if vouching else None
+        if self.ca is not None and len(self.ca) > MAX_CA_BYTES:
+            raise InvalidInput(f"{vouching} has over {MAX_CA_BYTES:,} bytes of certificates")
+        self._advertise = settings.advertise and settings.advertise.strip().rstrip("/")
+        if self._advertise and not re.fullmatch(r"https?://[^\s,/@]+", self._advertise):
+            raise InvalidInput(f"--advertise is like http://host:port, not {self._advertise!r:.80}")
+        self.socket = _bind(settings.host, settings.port)
+        self._address, self._port = self.socket.getsockname()[:2]
+        loopback = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._address, self._address)
+        # By which this machine reaches it. A certificate is for the name that others use.
+        self.url = (self.tls and self._advertise) or self._url_at(loopback)
+
+    def advertised_url(self, towards: str) -> str:
+        """By which other machines reach it, if they are on the way to that URL's host."""
+        if self._advertise or self._address not in ("0.0.0.0", "::"):
+            return self._advertise or self.url
+        with suppress(OSError), socket.socket(self.socket.family, socket.SOCK_DGRAM) as probe:
+            # This sends nothing. It only has the kernel choose a route.
+            probe.connect((urlsplit(towards).hostname, 9))
+            return self._url_at(probe.getsockname()[0])
+        return self._url_at(socket.gethostname())
+
+    def _url_at(self, host: str) -> str:
+        return (
+            f"http{'s' if self.tls else ''}://{f'[{host}]' if ':' in host else host}:{self._port}"
+        )
+
+
+def _server_tls(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        return None
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        tls.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+    except OSError as error:
+        cause = (
+            "they are no matching pair in PEM"
+            if isinstance(error, ssl.SSLError)
+            else error.strerror
+        )
+        raise InvalidInput(f"cannot use --tls-cert and --tls-key: {cause}") from None
+    return tls
+
+
+def _bind(host: str, port: int | None) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     wanted = DEFAULT_PORT if port is None else port
     try:
-        listener = socket.create_server((host, wanted), family=family, backlog=BACKLOG)
+        return socket.create_server((host, wanted), family=family, backlog=BACKLOG)
     except (OSError, TypeError) as error:
         taken = getattr(error, "errno", None) == errno.EADDRINUSE
         if taken and port is None:
-            return listen(host, 0)
+            return _bind(host, 0)
         cause = "it is in use; choose another with --port" if taken else error
         raise InvalidInput(f"cannot listen on {host!r:.80} port {wanted}: {cause}") from None
-    address, port = listener.getsockname()[:2]
-    address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
-    return listener, f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
 
 class _JoiningTransport:
@@ -84,7 +134,13 @@ class _Protocol(HttpToolsProtocol):
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        listener: Listener,
+        choose: Callable[[Callable[[], asyncio.Protocol]], asyncio.Protocol] | None = None,
+    ) -> None:
+        """`choose` can give a new connection to something other than HTTP."""
         config = uvicorn.Config(
             app,
             http=_Protocol,
@@ -99,6 +155,10 @@ class HttpServer(uvicorn.Server):
             backlog=BACKLOG,
             timeout_keep_alive=KEEP_ALIVE_S,
         )
+        config.load()
+        config.ssl = listener.tls
+        if choose is not None:
+            config.http_protocol_class = lambda **parts: choose(partial(_Protocol, **parts))  # type: ignore[assignment]
         super().__init__(config)
 
     async def close(self, serving: asyncio.Task[None]) -> None:

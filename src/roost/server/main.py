@@ -3,11 +3,8 @@
 import asyncio
 import fcntl
 import gc
-import hashlib
 import logging
 import os
-import resource
-import signal
 import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -16,24 +13,19 @@ from pathlib import Path
 import uvloop
 
 from roost.api.app import make_app
-from roost.bus.transport import Bus, LocalBus
+from roost.bus.transport import LocalBus
 from roost.controller.controller import Controller
 from roost.controller.settings import ControllerSettings
 from roost.host.cgroups import Cgroups
 from roost.host.environments import Environments
-from roost.invoker.invoker import Invoker
 from roost.invoker.site import Controllers, Site
-from roost.model.errors import InvalidInput
-from roost.policy.nodes.scoring import parse_policy
-from roost.policy.warmth.choice import parse_warmth
 from roost.server.home import CLIENTS_LOCK, Home, open_lock
-from roost.server.listener import HttpServer, listen
-from roost.server.nodes import slice_machine
+from roost.server.listener import HttpServer, Listener
+from roost.server.nodes import slice_machine, start_invoker
+from roost.server.parts import controller_settings, open_blobs, open_store
+from roost.server.process import first_of, need_cluster_extra, prepare_for_workers, stop_events
 from roost.server.settings import Settings
-from roost.store.blobs import Blobs
-from roost.store.sqlite import SqliteStore
 
-MAX_TOKEN_CHARS = 1024
 COLLECT_ENVIRONMENTS_EVERY_S = 3600
 
 log = logging.getLogger("roost")
@@ -41,60 +33,63 @@ log = logging.getLogger("roost")
 
 def serve(settings: Settings, on_ready: Callable[[str], None]) -> None:
     """Run until SIGTERM or SIGINT. `on_ready` is given the URL."""
+    run = _run_alone
+    if settings.bus is not None:
+        need_cluster_extra("--bus", "nats", "cryptography")
+        from roost.server.leadership import run_in_cluster as run
     home = Home(Path(settings.home))
-    controller_settings = _controller_settings(home.share_retention(settings))
-    token = settings.token or home.token()
-    if not (token.isascii() and token.isprintable() and len(token) <= MAX_TOKEN_CHARS):
-        raise InvalidInput(
-            f"the token must be at most {MAX_TOKEN_CHARS} printable ASCII characters"
-        )
-    # Each worker takes about ten descriptors.
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
-    # Named after the home, so that the next server there finds what a crash left.
-    name = "roost-" + hashlib.sha256(os.fsencode(home.path.resolve())).hexdigest()[:12]
-    cgroups = Cgroups.open(name) if settings.cgroups else Cgroups.disabled("--no-cgroups was given")
+    chosen = controller_settings(home.share_retention(settings))
+    listener = Listener(settings)
+    cgroups = prepare_for_workers(settings, home.path)
     try:
-        uvloop.run(_run(settings, controller_settings, home, token, cgroups, on_ready))
+        uvloop.run(run(settings, chosen, home, listener, cgroups, on_ready))
     finally:
         home.withdraw()
+        listener.socket.close()
         cgroups.close()
 
 
-async def _run(
+async def _run_alone(
     settings: Settings,
     controller_settings: ControllerSettings,
     home: Home,
-    token: str,
+    listener: Listener,
     cgroups: Cgroups,
     on_ready: Callable[[str], None],
 ) -> None:
-    stop, hurry = _stop_events(home, embedded=settings.embedded)
+    stop, hurry = stop_events()
+    if settings.embedded:
+        _stop_after_last_client(home, stop, hurry)
+    token = settings.token or home.token()
     async with AsyncExitStack() as stack:
-        listener, url = listen(settings.host, settings.port)
-        stack.enter_context(listener)
-        store = SqliteStore(home.path / "roost.db", durable=settings.fsync)
+        store = await open_store(settings)
         stack.push_async_callback(store.close)
-        blobs = Blobs(home.path / "blobs", durable=settings.fsync)
-        bus = LocalBus()
+        await store.take_over()
+        blobs, bus = open_blobs(settings), LocalBus()
         controller = Controller(controller_settings, store, blobs, bus, os.urandom(32))
         stack.callback(controller.journal.close)
         await controller.start()
         environments = Environments(home.path / "envs")
         stack.callback(asyncio.create_task(_collect(environments, controller)).cancel)
-        invokers = _start_invokers(settings, home, url, bus, blobs, cgroups, environments)
-        http = HttpServer(make_app(controller, token))
-        serving = asyncio.create_task(http.serve([listener]))
-        serving.add_done_callback(lambda _: stop.set())
+        invokers = []
+        for info in slice_machine(settings, cgroups):
+            site = Site(
+                info, bus.to_controller, blobs, cgroups, environments,
+                home.path / "nodes" / info.name, Controllers(listener.url, listener.ca),
+                overhead_share=1 / settings.nodes,
+            )  # fmt: skip
+            invokers.append(invoker := await start_invoker(settings, site))
+            bus.attach_node(info.name, invoker.receive)
+        http = HttpServer(make_app(controller, token), listener)
+        serving = asyncio.create_task(http.serve([listener.socket]))
         # By the loop's next turn the first heartbeats have arrived.
         await asyncio.sleep(0)
         # What is loaded by now stays, so the collector need not look at it again.
         gc.freeze()
-        home.announce(url, token, embedded=settings.embedded)
-        on_ready(url)
+        home.announce(listener.url, token, ca=listener.ca, embedded=settings.embedded)
+        on_ready(listener.url)
 
-        await stop.wait()
+        await first_of(serving, stop.wait(), controller.journal.deposed.wait())
         if controller.dispatcher.running and not hurry.is_set():
             log.info("draining for up to %g s; signal again to stop now", settings.drain_s)
         await controller.drain(settings.drain_s, hurry)
@@ -103,44 +98,8 @@ async def _run(
         await asyncio.sleep(0)
         await controller.stop()
         await http.close(serving)
-
-
-def _controller_settings(settings: Settings) -> ControllerSettings:
-    return ControllerSettings(
-        policy=parse_policy(settings.node_policy),
-        warmth=parse_warmth(settings.warmth),
-        keep_alive_s=settings.keep_alive_s,
-        minute_s=settings.minute_s,
-        max_queue=settings.max_queue,
-        max_queue_total=max(ControllerSettings.max_queue_total, settings.max_queue),
-        retention_s=settings.retention_days * 86400,
-        max_records=settings.max_records,
-        max_store_bytes=int(settings.max_store_gb * 2**30),
-        seed=settings.seed,
-        embedded=settings.embedded,
-    )
-
-
-def _start_invokers(
-    settings: Settings,
-    home: Home,
-    url: str,
-    bus: Bus,
-    blobs: Blobs,
-    cgroups: Cgroups,
-    environments: Environments,
-) -> list[Invoker]:
-    invokers = []
-    for info in slice_machine(settings, cgroups):
-        scratch = home.path / "nodes" / info.name
-        site = Site(
-            info, bus.to_controller, blobs, cgroups, environments, scratch, Controllers(url),
-            overhead_share=1 / settings.nodes,
-        )  # fmt: skip
-        invokers.append(invoker := Invoker(site))
-        bus.attach_node(info.name, invoker.receive)
-        invoker.start()
-    return invokers
+        if controller.journal.deposed.is_set() and controller.journal.error is not None:
+            raise controller.journal.error
 
 
 async def _collect(environments: Environments, controller: Controller) -> None:
@@ -152,19 +111,13 @@ async def _collect(environments: Environments, controller: Controller) -> None:
         await asyncio.sleep(COLLECT_ENVIRONMENTS_EVERY_S)
 
 
-def _stop_events(home: Home, *, embedded: bool) -> tuple[asyncio.Event, asyncio.Event]:
-    """The first asks the server to drain, the second not to wait for that."""
+def _stop_after_last_client(home: Home, stop: asyncio.Event, hurry: asyncio.Event) -> None:
     loop = asyncio.get_running_loop()
-    stop, hurry = asyncio.Event(), asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
 
-    def stop_after_last_client() -> None:
+    def wait() -> None:
         fcntl.flock(open_lock(home.path, CLIENTS_LOCK), fcntl.LOCK_EX)
         with suppress(RuntimeError):
             loop.call_soon_threadsafe(hurry.set)
             loop.call_soon_threadsafe(stop.set)
 
-    if embedded:
-        threading.Thread(target=stop_after_last_client, daemon=True).start()
-    return stop, hurry
+    threading.Thread(target=wait, daemon=True).start()

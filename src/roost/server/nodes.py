@@ -1,7 +1,9 @@
-"""Slices this machine into nodes."""
+"""Slices this machine into nodes, and starts their invokers."""
 
 from roost.host.cgroups import Cgroups, cpu_limit_cores
 from roost.host.machine import allowed_cpus, total_memory_bytes
+from roost.invoker.invoker import Invoker
+from roost.invoker.site import Site
 from roost.model.limits import MB
 from roost.model.nodes import NodeInfo
 from roost.server.settings import Settings
@@ -28,6 +30,13 @@ def slice_machine(settings: Settings, cgroups: Cgroups) -> list[NodeInfo]:
                 net_bytes_per_s=settings.net_mb_per_s * MB,
                 labels=settings.labels,
                 memory_limits_by=f"cgroup v{cgroups.version}" if cgroups.limits_memory else "/proc",
+                sandbox="docker" if settings.sandbox == "docker" else "process",
             )
         )
     return nodes
+
+
+async def start_invoker(settings: Settings, site: Site) -> Invoker:
+    invoker = Invoker(site)
+    invoker.start()
+    return invoker

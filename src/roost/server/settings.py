@@ -1,12 +1,13 @@
 """What `roost serve` can be told. Importing this loads no part of the server."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from roost.model.errors import InvalidInput
 from roost.model.options import check_labels
 
 DEFAULT_PORT = 7667
+MAX_TOKEN_CHARS = 1024
 
 _RANGES: dict[str, tuple[float, float]] = {
     "port": (0, 65535),
@@ -51,6 +52,22 @@ class Settings:
     cgroups: bool = True
     seed: int | None = None
     embedded: bool = False
+    sandbox: str = "process"
+    # For functions that name none, in the Docker sandbox.
+    image: str | None = None
+    # These two may hold passwords.
+    bus: str | None = field(default=None, repr=False)
+    store: str | None = field(default=None, repr=False)
+    blobs: str | None = None
+    advertise: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    tls_ca: str | None = None
+
+    @property
+    def blobs_in_bus(self) -> bool:
+        """Where another controller may need them, and no shared folder was named."""
+        return self.bus is not None and self.store is not None and self.blobs is None
 
     def __post_init__(self) -> None:
         ranges = {"nodes": (0, len(os.sched_getaffinity(0))), **_RANGES}
@@ -63,3 +80,23 @@ class Settings:
                     f"not {value}"
                 )
         check_labels(self.labels)
+        if self.token is not None:
+            check_token(self.token)
+        if self.sandbox not in ("process", "docker"):
+            raise InvalidInput(f"--sandbox is process or docker, not {self.sandbox!r:.60}")
+        if self.image is not None and self.sandbox != "docker":
+            raise InvalidInput("--image needs --sandbox docker")
+        if self.store is not None and not self.store.startswith(("postgresql://", "postgres://")):
+            raise InvalidInput(
+                "--store takes postgresql://…; leave it out for SQLite in ROOST_HOME"
+            )
+        if self.tls_key is not None and self.tls_cert is None:
+            raise InvalidInput("--tls-key needs --tls-cert")
+
+
+def check_token(token: str) -> str:
+    if not (token.isascii() and token.isprintable() and len(token) <= MAX_TOKEN_CHARS):
+        raise InvalidInput(
+            f"the token must be at most {MAX_TOKEN_CHARS} printable ASCII characters"
+        )
+    return token

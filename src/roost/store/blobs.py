@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 
@@ -31,6 +31,15 @@ class Remote(Protocol):
 
     async def get(self, digest: str, file: Path) -> None:
         """Raises NotFound if there is no such blob."""
+
+
+@runtime_checkable
+class OwnedRemote(Remote, Protocol):
+    """One that a controller keeps tidy."""
+
+    async def delete(self, digest: str) -> None: ...
+
+    async def digests(self) -> set[str]: ...
 
 
 class BlobWriter:
@@ -99,6 +108,16 @@ class Blobs:
                 task.add_done_callback(lambda _: self._fetches.pop(digest))
             await asyncio.shield(self._fetches[digest])
         return self.path(digest)
+
+    async def delete_remote(self, digest: str) -> None:
+        """Unless it is still here, which means that it is in use or about to be."""
+        if isinstance(self.remote, OwnedRemote) and not self.path(digest).exists():
+            await self.remote.delete(digest)
+
+    async def collect_remote(self, referenced: set[str]) -> None:
+        if isinstance(self.remote, OwnedRemote):
+            for digest in filter(_DIGEST.fullmatch, await self.remote.digests() - referenced):
+                await self.delete_remote(digest)
 
     async def _fetch(self, remote: Remote, digest: str) -> None:
         file = self.incoming / f"fetched-{digest}"

@@ -91,6 +91,8 @@ class WorkerState:
 class NodeState:
     info: NodeInfo
     heard_at_s: float = 0.0
+    # Names one run of its process, if it is on another machine.
+    life: str | None = None
     # It finishes what it has and takes nothing more.
     draining: bool = False
     report: NodeReport = field(default_factory=NodeReport)

@@ -13,7 +13,7 @@ from multiprocessing.sharedctypes import Synchronized
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
+from threadpoolctl import threadpool_limits
 
 from roost.model.errors import RoostError
 from roost.policy.nodes.scoring import parse_policy

@@ -1,0 +1,120 @@
+"""The routes for nodes: listing and draining them, tickets, joining, and the data port."""
+
+import asyncio
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from starlette.requests import Request
+from starlette.responses import Response
+
+from roost.api.callers import Routes, bearer
+from roost.api.http import blob_response, json_response, read_json, receive_blob
+from roost.api.views import Json, instant, node_view
+from roost.controller.settings import Meeting
+from roost.model.errors import InvalidInput, Unauthorized
+from roost.store.entities import Ticket
+from roost.wire.tickets import LINK_VERSION, Invitation, write_ticket
+
+MAX_TICKET_S = 365 * 86400
+
+
+class _NewTicket(Struct, forbid_unknown_fields=True):
+    valid_s: Annotated[float, Meta(gt=0, le=MAX_TICKET_S)] = 3600.0
+
+
+class _Join(Struct):
+    name: Annotated[str, Meta(max_length=255)]
+    link_version: int
+
+
+class NodeRoutes(Routes):
+    async def nodes(self, request: Request) -> Response:
+        self.admin(request)
+        controller = self.controller
+        absent = controller.roster.members.by_name.keys() - controller.cluster.by_name.keys()
+        return json_response(
+            {
+                "policy": controller.settings.policy.name,
+                "nodes": [node_view(node) for node in controller.cluster.nodes],
+                "absent": sorted(absent),
+                "controllers": controller.roster.urls,
+            }
+        )
+
+    async def drain(self, request: Request) -> Response:
+        self.admin(request)
+        name, draining = request.path_params["name"], request.method == "PUT"
+        await self.controller.roster.drain(name, draining)
+        return json_response({"name": name, "draining": draining})
+
+    async def remove(self, request: Request) -> Response:
+        self.admin(request)
+        await self.controller.roster.remove(name := request.path_params["name"])
+        return json_response({"name": name})
+
+    async def create_ticket(self, request: Request) -> Response:
+        self.admin(request)
+        meeting, roster = self._meeting(), self.controller.roster
+        asked = await read_json(request, _NewTicket)
+        ticket, secret = await roster.members.create_ticket(asked.valid_s)
+        text = write_ticket(Invitation(roster.urls, secret, meeting.ca))
+        return json_response({**_ticket_view(ticket), "ticket": text}, 201)
+
+    async def tickets(self, request: Request) -> Response:
+        self.admin(request)
+        tickets = self.controller.roster.members.tickets.values()
+        return json_response({"tickets": [_ticket_view(ticket) for ticket in tickets]})
+
+    async def revoke_ticket(self, request: Request) -> Response:
+        self.admin(request)
+        ticket = await self.controller.roster.members.revoke_ticket(request.path_params["id"])
+        return json_response(_ticket_view(ticket))
+
+    async def join(self, request: Request) -> Response:
+        """With a ticket's secret; or with a node's credential, to learn the settings afresh."""
+        members, given = self.controller.roster.members, bearer(request)
+        member = members.member_of(given)
+        if member is None and (not given or given.startswith("node.")):
+            raise Unauthorized("this node is not a member, or has been removed; it needs a ticket")
+        meeting, asked = self._meeting(), await read_json(request, _Join)
+        if asked.link_version != LINK_VERSION:
+            raise InvalidInput("this node and the controller are of different releases of Roost")
+        member = member or await members.join(given, asked.name)
+        return json_response(
+            {
+                "name": member.name,
+                "credential": members.credential(member),
+                "link_key": members.link_key(member.name),
+                "cluster": meeting.cluster_id,
+                "bus": meeting.bus,
+                "urls": self.controller.roster.urls,
+                "ca": meeting.ca,
+            }
+        )
+
+    async def get_blob(self, request: Request) -> Response:
+        self._check_node(request)
+        path = await self.controller.blobs.fetch(request.path_params["digest"])
+        await asyncio.to_thread(self.controller.blobs.claim, path.name)
+        return blob_response(path, "application/octet-stream")
+
+    async def put_blob(self, request: Request) -> Response:
+        self._check_node(request)
+        return json_response({"blob": await receive_blob(request, self.controller.blobs)})
+
+    def _check_node(self, request: Request) -> None:
+        if self.controller.roster.members.member_of(bearer(request)) is None:
+            raise Unauthorized("the data port is for the cluster's nodes alone")
+
+    def _meeting(self) -> Meeting:
+        if (meeting := self.controller.settings.meeting) is None:
+            raise InvalidInput("other machines can join only a server that was started with --bus")
+        return meeting
+
+
+def _ticket_view(ticket: Ticket) -> Json:
+    return {
+        "id": ticket.name,
+        "created_at": instant(ticket.created_at),
+        "expires_at": instant(ticket.expires_at),
+    }

@@ -1,0 +1,57 @@
+"""What a node has been sent and has answered, from which any controller can learn a call's fate.
+
+An attempt is open from its dispatch's arrival until its outcome is sent, and the outcome is kept
+until a controller confirms that it is stored. So an attempt that the store still has as running,
+and that is neither open nor answered here, never arrived.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from roost.bus.messages import Dispatch, Output, Progress, Sync, ToController
+
+
+class Ledger:
+    def __init__(self, node: str) -> None:
+        self._node = node
+        # The dispatch, by worker and call.
+        self._open: dict[tuple[int, int], int] = {}
+        self._unconfirmed: deque[tuple[int, ToController]] = deque()
+        self._last_number = 0
+
+    @property
+    def has_unconfirmed(self) -> bool:
+        return bool(self._unconfirmed)
+
+    def note_dispatch(self, dispatch: Dispatch) -> None:
+        for attempt in dispatch.attempts:
+            self._open[dispatch.worker, attempt.call] = dispatch.id
+
+    def note_sent(self, message: ToController) -> tuple[int, ToController]:
+        """Numbers it, and marks which attempts it ends."""
+        if isinstance(message, Progress) and message.dispatches is None:
+            calls = [*(outcome.call for outcome in message.outcomes), *message.returned]
+            dispatches = {call: self._open.pop((message.worker, call), 0) for call in calls}
+            message = replace(message, dispatches=dispatches)
+        self._last_number += 1
+        self._unconfirmed.append((self._last_number, message))
+        return self._last_number, message
+
+    def confirm(self, number: int) -> None:
+        while self._unconfirmed and self._unconfirmed[0][0] <= number:
+            self._unconfirmed.popleft()
+
+    def unconfirmed(self) -> Iterator[tuple[int, ToController]]:
+        for number, message in self._unconfirmed:
+            yield number, replace(message, resent=True) if isinstance(message, Output) else message
+
+    def never_received(self, sync: Sync) -> Iterator[Progress]:
+        """Also of those that have been answered, whose answer reaches the controller first."""
+        by_worker: dict[int, dict[int, int]] = defaultdict(dict)
+        for worker, call, dispatch in sync.attempts:
+            if self._open.get((worker, call)) != dispatch:
+                by_worker[worker][call] = dispatch
+        for worker, dispatches in by_worker.items():
+            yield Progress(self._node, worker, returned=list(dispatches), dispatches=dispatches)

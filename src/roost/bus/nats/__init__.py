@@ -1,0 +1,1 @@
+"""The bus on NATS JetStream. It needs the `cluster` extra."""

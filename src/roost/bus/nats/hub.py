@@ -1,0 +1,158 @@
+"""The controller's end of its links to the nodes.
+
+A link lives in sessions. Whenever either end doubts that it has heard everything, as after a gap, a
+restart or a change of controller, the controller opens a new one. The node then says `Hello`, and
+sends again what has not been confirmed.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from roost.bus.messages import Heartbeat, Hello, Left, ToController, ToNode
+from roost.bus.nats.connection import TROUBLE, Connection
+from roost.bus.nats.frames import Frame, Seal, pack
+from roost.bus.nats.members import Members
+from roost.bus.nats.streams import Reader, Session
+
+LOOK_EVERY_S = 1.0
+# Frames of the old session may still be on their way for this long after a new one is opened.
+REOPEN_AFTER_S = 1.5
+# A node learns of a lost frame from the next one, so there always is a next one.
+QUIET_S = 5.0
+# After an outage of NATS every membership has lapsed, and the nodes need a moment to renew theirs.
+ABSENT_LOOKS = 4
+
+_decode = msgspec.msgpack.Decoder(ToController).decode
+
+log = logging.getLogger("roost")
+
+
+@dataclass(slots=True)
+class _Link:
+    seal: Seal
+    session: Session | None = None
+    life: str = ""
+    # The number of the last message that was handed over.
+    taken: int = 0
+    absent_looks: int = 0
+
+
+class Hub:
+    watches_members = True
+
+    def __init__(
+        self, connection: Connection, epoch: int, key_of: Callable[[str], bytes | None]
+    ) -> None:
+        """`key_of` gives None for a name that is no member's."""
+        self._connection = connection
+        self._key_of = key_of
+        self._links: dict[str, _Link] = {}
+        self._last_session = epoch << 32
+        self._members = Members(connection)
+        self._reader = Reader(connection, "up", "*", self._on_frame)
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def attach_controller(self, receive: Callable[[ToController], None]) -> None:
+        self._receive = receive
+        self._tasks = [asyncio.create_task(work) for work in (self._reader.run(), self._watch())]
+
+    def to_node(self, name: str, message: ToNode) -> None:
+        """Without a session it is dropped, which the next one's `Sync` makes good."""
+        if (link := self._links.get(name)) is not None and link.session is not None:
+            link.session.write(pack(message))
+
+    def checkpoint(self) -> Callable[[], None]:
+        marks = [
+            (link.session, link.taken)
+            for link in self._links.values()
+            if link.session is not None and link.taken > link.session.confirmed
+        ]
+
+        def confirm() -> None:
+            for session, taken in marks:
+                session.confirmed = max(session.confirmed, taken)
+                session.write()
+
+        return confirm
+
+    def disconnect(self, name: str) -> None:
+        if (link := self._links.pop(name, None)) is not None and link.session is not None:
+            link.session.end()
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        for name in list(self._links):
+            self.disconnect(name)
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _on_frame(self, subject: str, sealed: bytes) -> None:
+        name = subject.rpartition(".")[2]
+        link = self._links.get(name)
+        if link is None:
+            if (key := self._key_of(name)) is None:
+                return
+            link = _Link(Seal(key))
+        if (frame := link.seal.open_frame(sealed, subject)) is None:
+            return
+        self._links[name], link.absent_looks, session = link, 0, link.session
+        if session is None or (frame.life, frame.session) != (session.life, session.number):
+            if session is None or time.monotonic() - session.began_s > REOPEN_AFTER_S:
+                self._open(name, link, frame.life)
+        elif frame.number == session.heard_frames + 1:
+            session.heard_frames += 1
+            self._hand_over(name, link, session, frame)
+        elif frame.number > session.heard_frames:
+            self._open(name, link, frame.life)
+
+    def _open(self, name: str, link: _Link, life: str) -> None:
+        if link.session is not None:
+            link.session.end()
+        self._last_session += 1
+        subject = self._connection.subject("down", name)
+        link.session = Session(self._connection, subject, link.seal, life, self._last_session)
+        link.session.write()
+
+    def _hand_over(self, name: str, link: _Link, session: Session, frame: Frame) -> None:
+        if link.life != frame.life:
+            link.life, link.taken = frame.life, 0
+        for number, data in session.unpacker.feed(frame.data):
+            if number and number <= link.taken:
+                continue
+            link.taken = number or link.taken
+            try:
+                message = _decode(data)
+                if _sender(message) in (name, None):
+                    self._receive(message)
+            except Exception:
+                log.exception("a message from %s could not be handled", name)
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(LOOK_EVERY_S)
+            now_s = time.monotonic()
+            for link in self._links.values():
+                if link.session is not None and now_s - link.session.sent_s > QUIET_S:
+                    link.session.write()
+            present = None
+            with suppress(*TROUBLE):
+                present = await self._members.nodes()
+            for name, link in list(self._links.items()):
+                link.absent_looks = (
+                    0 if present is None or name in present else link.absent_looks + 1
+                )
+                if link.absent_looks >= ABSENT_LOOKS:
+                    self.disconnect(name)
+                    self._receive(Left(name, "stopped answering"))
+
+
+def _sender(message: ToController) -> str | None:
+    if isinstance(message, Heartbeat | Hello):
+        return message.info.name
+    return getattr(message, "node", None)

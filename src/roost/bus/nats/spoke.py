@@ -1,0 +1,138 @@
+"""A node's end of its link to whichever controller leads. `hub` describes the sessions."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from roost.bus.ledger import Ledger
+from roost.bus.messages import Dispatch, Heartbeat, Hello, Sync, ToController, ToNode
+from roost.bus.nats.connection import MEMBER_S, TROUBLE, Connection
+from roost.bus.nats.frames import Frame, Seal, pack
+from roost.bus.nats.members import Members
+from roost.bus.nats.streams import Reader, Session
+from roost.model.nodes import NodeInfo
+
+RENEW_EVERY_S = 1.5
+ASK_EVERY_S = 0.5
+FLUSH_POLL_S = 0.01
+
+_decode = msgspec.msgpack.Decoder(ToNode).decode
+
+log = logging.getLogger("roost")
+
+
+class Spoke:
+    def __init__(self, connection: Connection, info: NodeInfo, key: bytes) -> None:
+        # When it last heard from a controller.
+        self.heard_s = time.monotonic()
+        self._connection = connection
+        self._info = info
+        self._seal = Seal(key)
+        self._life = os.urandom(8).hex()
+        self._ledger = Ledger(info.name)
+        self._members = Members(connection)
+        self._reader = Reader(connection, "down", info.name, self._on_frame)
+        self._session = self._new_session(0)
+        self._highest_session = 0
+        self._member_until_s = 0.0
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def attach_node(self, name: str, receive: Callable[[ToNode], None]) -> None:
+        self._receive = receive
+        self._tasks = [asyncio.create_task(w) for w in (self._reader.run(), self._stay_member())]
+
+    def to_controller(self, message: ToController) -> None:
+        session = self._session
+        if isinstance(message, Heartbeat):
+            # A late one would pass for news.
+            if session.number and not session.is_stalled:
+                session.write(pack(message))
+            return
+        number, message = self._ledger.note_sent(message)
+        if session.number:
+            session.write(pack(message, number))
+
+    async def flush(self, timeout_s: float) -> None:
+        """Wait until the controller has stored all that it was told."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                while self._ledger.has_unconfirmed:
+                    await asyncio.sleep(FLUSH_POLL_S)
+
+    async def close(self, last_word: ToController | None = None) -> None:
+        if last_word is not None and self._session.number:
+            self._session.write(pack(last_word))
+            while not (self._session.is_flushed or self._session.is_stalled):
+                await asyncio.sleep(FLUSH_POLL_S)
+        self._session.end()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _new_session(self, number: int) -> Session:
+        subject = self._connection.subject("up", self._info.name)
+        return Session(self._connection, subject, self._seal, self._life, number)
+
+    def _drop_session(self) -> None:
+        if self._session.number:
+            self._session.end()
+            self._session = self._new_session(0)
+            self._session.write()
+
+    def _on_frame(self, subject: str, sealed: bytes) -> None:
+        frame = self._seal.open_frame(sealed, subject)
+        # A deposed controller's sessions have lower numbers than its successor's.
+        if frame is None or frame.life != self._life or frame.session < self._highest_session:
+            return
+        is_new, self._highest_session = frame.session > self._highest_session, frame.session
+        if time.monotonic() > self._member_until_s:
+            # It may have been given up for lost, and what waited for it must not start now.
+            self._drop_session()
+        elif is_new and frame.number == 1:
+            self._begin(frame)
+        elif is_new or frame.number > self._session.heard_frames + 1:
+            self._drop_session()
+        if frame.session == self._session.number and frame.number == self._session.heard_frames + 1:
+            self._hand_over(frame)
+
+    def _begin(self, frame: Frame) -> None:
+        self._session.end()
+        self._session = self._new_session(frame.session)
+        self._session.write(pack(Hello(self._info, self._life)))
+        for number, message in self._ledger.unconfirmed():
+            self._session.write(pack(message, number))
+
+    def _hand_over(self, frame: Frame) -> None:
+        self.heard_s = time.monotonic()
+        self._session.heard_frames += 1
+        self._ledger.confirm(frame.confirmed)
+        for _, data in self._session.unpacker.feed(frame.data):
+            try:
+                message = _decode(data)
+                if isinstance(message, Dispatch):
+                    self._ledger.note_dispatch(message)
+                elif isinstance(message, Sync):
+                    for progress in self._ledger.never_received(message):
+                        self.to_controller(progress)
+                self._receive(message)
+            except Exception:
+                log.exception("a message from the controller could not be handled")
+
+    async def _stay_member(self) -> None:
+        await self._reader.ready.wait()
+        renewed_s = -RENEW_EVERY_S
+        while True:
+            if (now_s := time.monotonic()) - renewed_s >= RENEW_EVERY_S - ASK_EVERY_S / 2:
+                with suppress(*TROUBLE):
+                    await self._members.renew_node(self._info.name)
+                    # From before the request, so that it lapses here no later than in NATS.
+                    renewed_s, self._member_until_s = now_s, now_s + MEMBER_S
+            is_member = time.monotonic() < self._member_until_s
+            if is_member and not self._session.number and self._session.is_flushed:
+                self._session.write()
+            await asyncio.sleep(ASK_EVERY_S)

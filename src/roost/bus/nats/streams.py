@@ -1,0 +1,179 @@
+"""Writing frames to a JetStream stream and reading them, in order, through NATS's failovers."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from nats.aio.msg import Msg
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
+
+from roost.bus.nats.connection import REQUEST_S, RETRY_S, TROUBLE, Connection
+from roost.bus.nats.frames import Frame, Seal, Unpacker
+from roost.model.limits import KB
+
+MAX_FRAME_BYTES = 256 * KB
+# NATS says this often that a reader with nothing to read is still being served.
+IDLE_SIGN_S = 1.0
+DEAF_AFTER_S = 2.5
+FORGOTTEN_AFTER_S = 10.0
+
+log = logging.getLogger("roost")
+
+
+class Session:
+    """One end of a stretch of a link within which nothing is lost, repeated or reordered.
+
+    One frame is on its way at a time, and is sent until JetStream has it. What is written meanwhile
+    goes in the next.
+    """
+
+    def __init__(
+        self, connection: Connection, subject: str, seal: Seal, life: str, number: int
+    ) -> None:
+        self.life = life
+        self.number = number
+        self.confirmed = 0
+        self.unpacker = Unpacker()
+        self.heard_frames = 0
+        self.began_s = self.sent_s = time.monotonic()
+        self._connection = connection
+        self._subject = subject
+        self._seal = seal
+        self._frames = 0
+        self._waiting = bytearray()
+        self._due = self._ended = False
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def is_flushed(self) -> bool:
+        return self._task is None
+
+    @property
+    def is_stalled(self) -> bool:
+        return self._task is not None and time.monotonic() - self.sent_s > REQUEST_S / 2
+
+    def write(self, data: bytes = b"") -> None:
+        self._waiting += data
+        self._due = True
+        if self._task is None:
+            self.sent_s = time.monotonic()
+            self._task = asyncio.create_task(self._send_all())
+
+    def end(self) -> None:
+        self._ended = True
+        if self._task is not None:
+            self._task.cancel()
+
+    async def _send_all(self) -> None:
+        client = self._connection.client
+        while self._due and not self._ended:
+            size_bytes = min(MAX_FRAME_BYTES, client.max_payload - KB)
+            data = bytes(self._waiting[:size_bytes])
+            del self._waiting[:size_bytes]
+            self._due, self.sent_s = bool(self._waiting), time.monotonic()
+            self._frames += 1
+            frame = Frame(self.life, self.number, self._frames, self.confirmed, data)
+            sealed = self._seal.close_frame(frame, self._subject)
+            while not (await self._publish(sealed) or self._ended):
+                await asyncio.sleep(RETRY_S)
+        self._task = None
+
+    async def _publish(self, sealed: bytes) -> bool:
+        client = self._connection.client
+        # Or the library would hoard every attempt until it has reconnected.
+        if not client.is_connected:
+            return False
+        try:
+            reply = await client.request(self._subject, sealed, REQUEST_S)
+        except TROUBLE:
+            return False
+        return b'"error"' not in reply.data
+
+
+class Reader:
+    """Hands over a stream's messages from now on. Its consumer is made anew whenever it falters."""
+
+    def __init__(
+        self, connection: Connection, direction: str, node: str, take: Callable[[str, bytes], None]
+    ) -> None:
+        # Set once it is being served.
+        self.ready = asyncio.Event()
+        self._connection = connection
+        self._stream = connection.name(direction)
+        self._subject = connection.subject(direction, node)
+        self._take = take
+        self._position: int | None = None
+        self._delivered = 0
+        self._heard_s = 0.0
+        self._inbox = ""
+        self._faltered = asyncio.Event()
+
+    async def run(self) -> None:
+        while True:
+            with suppress(*TROUBLE):
+                await self._read_until_it_falters()
+            await asyncio.sleep(RETRY_S)
+
+    async def _read_until_it_falters(self) -> None:
+        client = self._connection.client
+        self._inbox = inbox = client.new_inbox()
+        self._delivered = 0
+        self._faltered.clear()
+
+        async def on_message(message: Msg) -> None:
+            if inbox == self._inbox and not self._faltered.is_set():
+                await self._on_message(message)
+
+        subscription = await client.subscribe(inbox, cb=on_message)
+        try:
+            made = await self._connection.js.add_consumer(self._stream, self._config(inbox))
+            if not self._delivered and made.delivered is not None and self._position is None:
+                self._position = made.delivered.stream_seq
+            self._heard_s = time.monotonic()
+            self.ready.set()
+            while not self._faltered.is_set() and time.monotonic() - self._heard_s < DEAF_AFTER_S:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._faltered.wait(), IDLE_SIGN_S / 2)
+        finally:
+            self._inbox = ""
+            with suppress(*TROUBLE):
+                await subscription.unsubscribe()
+
+    def _config(self, inbox: str) -> ConsumerConfig:
+        resuming = self._position is not None
+        return ConsumerConfig(
+            deliver_subject=inbox,
+            filter_subject=self._subject,
+            deliver_policy=DeliverPolicy.BY_START_SEQUENCE if resuming else DeliverPolicy.NEW,
+            opt_start_seq=None if self._position is None else self._position + 1,
+            ack_policy=AckPolicy.NONE,
+            flow_control=True,
+            idle_heartbeat=IDLE_SIGN_S,
+            inactive_threshold=FORGOTTEN_AFTER_S,
+            num_replicas=1,
+            mem_storage=True,
+        )
+
+    async def _on_message(self, message: Msg) -> None:
+        self._heard_s = time.monotonic()
+        if not message.data and message.headers and "Status" in message.headers:
+            await self._on_sign(message, message.headers)
+            return
+        sequence = message.metadata.sequence
+        position, delivered = sequence.stream, sequence.consumer
+        if delivered != self._delivered + 1:
+            self._faltered.set()
+            return
+        self._position, self._delivered = position, delivered
+        try:
+            self._take(message.subject, message.data)
+        except Exception:
+            log.exception("a message on %s could not be handled", message.subject)
+
+    async def _on_sign(self, message: Msg, headers: dict[str, str]) -> None:
+        if answer_to := message.reply or headers.get("Nats-Consumer-Stalled"):
+            await self._connection.client.publish(answer_to)
+        if int(headers.get("Nats-Last-Consumer", self._delivered)) != self._delivered:
+            self._faltered.set()

@@ -1,0 +1,26 @@
+"""The options that describe a machine's nodes, which `serve` and `node` share."""
+
+import sys
+from typing import Annotated
+
+from typer import Option
+
+Labels = Annotated[
+    list[str] | None, Option(help="A label that functions can require. May be repeated.")
+]
+Sandbox = Annotated[str, Option(help="What confines workers: process or docker.")]
+Image = Annotated[str | None, Option(help="The Docker image for functions that name none.")]
+MaxWorkers = Annotated[int, Option(help="Workers on each node.")]
+MemoryMb = Annotated[
+    int | None, Option(help="Memory for each node's workers. [default: its share of 80%]")
+]
+DiskSpeed = Annotated[float, Option(help="The disk's speed, until it is seen to be faster.")]
+NetSpeed = Annotated[float, Option(help="The network's speed, until it is seen to be faster.")]
+DrainS = Annotated[float, Option(help="How long running calls get to finish after SIGTERM.")]
+NoCgroups = Annotated[bool, Option("--no-cgroups", help="Hold memory limits through /proc alone.")]
+
+
+def log_to_stderr() -> None:
+    import logging
+
+    logging.basicConfig(stream=sys.stderr, level=logging.INFO, format="%(asctime)s %(message)s")

@@ -1,0 +1,70 @@
+"""`roost node`"""
+
+import re
+from typing import Annotated
+
+from typer import Option
+
+from roost.cli import hosting
+from roost.cli.printing import JsonFlag, print_json
+from roost.model.errors import InvalidInput
+from roost.sdk.home import home_path
+from roost.server.settings import Settings
+from roost.wire.tickets import read_ticket
+
+
+def node(
+    join: Annotated[
+        str | None,
+        Option(envvar="ROOST_TICKET", metavar="TICKET", help="From `roost nodes ticket`."),
+    ] = None,
+    name: Annotated[str | None, Option(help="[default: this machine's name]")] = None,
+    label: hosting.Labels = None,
+    sandbox: hosting.Sandbox = Settings.sandbox,
+    image: hosting.Image = None,
+    max_workers: hosting.MaxWorkers = Settings.max_workers,
+    memory_mb: hosting.MemoryMb = None,
+    disk_mb_per_s: hosting.DiskSpeed = Settings.disk_mb_per_s,
+    net_mb_per_s: hosting.NetSpeed = Settings.net_mb_per_s,
+    drain_s: hosting.DrainS = Settings.drain_s,
+    no_cgroups: hosting.NoCgroups = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Add this machine to a cluster, and run its calls until stopped.
+
+    Code, environments and secrets follow by themselves. What joining gave is kept in ROOST_HOME, so
+    a restart needs no ticket.
+
+    \b
+    Example:
+      roost node --join TICKET --label gpu
+    """
+    settings = Settings(
+        home=home_path(),
+        labels=tuple(label or ()),
+        sandbox=sandbox,
+        image=image,
+        max_workers=max_workers,
+        memory_mb=memory_mb,
+        disk_mb_per_s=disk_mb_per_s,
+        net_mb_per_s=net_mb_per_s,
+        drain_s=drain_s,
+        cgroups=not no_cgroups,
+    )
+    if name is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}", name):
+        raise InvalidInput(f"a node's name is up to 48 letters, digits, _ and -, not {name!r:.60}")
+    invitation = None if join is None else read_ticket(join)
+
+    def on_ready(given_name: str) -> None:
+        if as_json:
+            print_json({"name": given_name}, indent=None)
+        else:
+            print(f"This machine is the node {given_name}.", flush=True)
+
+    from roost.server.process import need_cluster_extra
+
+    need_cluster_extra("roost node", "nats", "cryptography")
+    from roost.server.agent import run_node
+
+    hosting.log_to_stderr()
+    run_node(settings, invitation, name, on_ready)

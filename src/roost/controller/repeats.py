@@ -1,0 +1,61 @@
+"""Idempotency: a submission that is sent again finds the calls that it made the first time."""
+
+import asyncio
+from collections.abc import Sequence
+from weakref import WeakValueDictionary
+
+from roost.controller.calls import Calls, Submission
+from roost.controller.fleet import worker_kind
+from roost.controller.journal import Journal
+from roost.controller.live import LiveCall
+from roost.controller.unkept import Unkept
+from roost.model.calls import Payload
+from roost.model.errors import InvalidInput, Unavailable
+from roost.store.records import Store, StoredCall
+
+MAX_REMEMBERED_REPEATS = 10_000
+
+
+class Repeats:
+    def __init__(self, calls: Calls, journal: Journal, store: Store, unkept: Unkept) -> None:
+        self._calls = calls
+        self._journal = journal
+        self._store = store
+        self._unkept = unkept
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._repeated: dict[str, None] = {}
+
+    def submit_first(self, what: Submission, batch: Sequence[Payload]) -> list[LiveCall]:
+        """For a key that its sender knows to be new, which spares a look into the store."""
+        if what.idempotency_key in self._repeated:
+            raise Unavailable("this submission was overtaken by its own repeat")
+        return self._calls.submit(what, batch)
+
+    async def submit(self, what: Submission, batch: Sequence[Payload]) -> list[LiveCall]:
+        key, version = what.idempotency_key, what.version
+        assert key is not None
+        self._repeated[key] = None
+        if len(self._repeated) > MAX_REMEMBERED_REPEATS:
+            del self._repeated[next(iter(self._repeated))]
+        async with self._locks.setdefault(key, asyncio.Lock()):
+            await self._journal.commit()
+            function = f"{version.app}.{what.function.name}"
+            found = await self._store.find_calls(version.namespace, function, key)
+            if not found:
+                return self._calls.submit(what, batch)
+        if found[0].record.fingerprint != what.fingerprint:
+            raise InvalidInput("that idempotency key was used for a call with other arguments")
+        # One that was running when the store was asked may have ended since.
+        while ended := [c for c in found if not (c.record.is_final or c.record.id in self._live)]:
+            found = await self._store.find_calls(version.namespace, function, key)
+            if any(c.record.id == ended[0].record.id and not c.record.is_final for c in found):
+                raise Unavailable("the call is another controller's")
+        return [self._live.get(call.record.id) or self._settled(what, call) for call in found]
+
+    @property
+    def _live(self) -> dict[int, LiveCall]:
+        return self._calls.live
+
+    def _settled(self, what: Submission, call: StoredCall) -> LiveCall:
+        kind = worker_kind(what.version, what.function, None)
+        return LiveCall(self._unkept.with_result(call), call.record, kind, settled=True)

@@ -1,0 +1,107 @@
+"""Nodes as they come, come back, drain and go."""
+
+import logging
+from functools import partial
+
+from roost.bus.messages import Addresses, Hello, Sync
+from roost.bus.transport import Bus
+from roost.controller.calls import Calls
+from roost.controller.catalog import Catalog
+from roost.controller.cluster import Cluster
+from roost.controller.dispatcher import Dispatcher
+from roost.controller.fleet import Fleet
+from roost.controller.journal import Journal
+from roost.controller.members import Members
+from roost.controller.warming import Warmer
+from roost.model.errors import NotFound
+from roost.policy.nodes.state import NodeState
+
+# How long a new controller waits for the nodes that were running calls, in its one-second ticks.
+ORPHANS_WAIT_TICKS = 20
+
+log = logging.getLogger("roost")
+
+
+class Roster:
+    def __init__(
+        self,
+        members: Members,
+        cluster: Cluster,
+        calls: Calls,
+        dispatcher: Dispatcher,
+        catalog: Catalog,
+        fleet: Fleet,
+        warmer: Warmer,
+        journal: Journal,
+        bus: Bus,
+    ) -> None:
+        self.members = members
+        # Those of all controllers, the leader's first.
+        self.urls: tuple[str, ...] = ()
+        self._cluster = cluster
+        self._calls = calls
+        self._dispatcher = dispatcher
+        self._catalog = catalog
+        self._fleet = fleet
+        self._warmer = warmer
+        self._journal = journal
+        self._bus = bus
+        self._ticks = 0
+
+    def on_hello(self, hello: Hello) -> None:
+        """A session has begun, and anything sent in the last one may be lost."""
+        name = hello.info.name
+        if (known := self._cluster.by_name.get(name)) and known.life != hello.life:
+            self.lose(known, "was restarted")
+        self._catalog.abandon_imports(f"the link to {name} was broken; try again", name)
+        node = self._cluster.add(hello.info)
+        node.life, node.draining = hello.life, self.members.by_name[name].draining
+        self._calls.adopt_orphans(node)
+        running = [call for call in self._calls.live.values() if call.node is node]
+        attempts = [(call.worker, call.record.id, call.dispatch) for call in running]
+        # By way of the journal, so that it follows every dispatch that it lists.
+        sync = Sync(tuple(node.workers), attempts)
+        self._journal.after_commit(partial(self._bus.to_node, name, sync))
+        self._bus.to_node(name, Addresses(self.urls))
+        for call in running:
+            if call.cancelling:
+                self._dispatcher.cancel(call)
+
+    def set_urls(self, urls: tuple[str, ...]) -> None:
+        if urls != self.urls:
+            self.urls = urls
+            for name in self._cluster.by_name:
+                self._bus.to_node(name, Addresses(urls))
+
+    def lose(self, node: NodeState, how: str) -> None:
+        name = node.info.name
+        log.warning("%s %s", name, how)
+        self._cluster.remove(name)
+        self._calls.on_node_lost(node, f"{name} {how}")
+        self._warmer.on_node_lost(node)
+        self._catalog.abandon_imports(f"{name} {how}", name)
+        self._dispatcher.schedule()
+
+    def tick(self) -> None:
+        self._ticks += 1
+        if self._ticks == ORPHANS_WAIT_TICKS:
+            self._calls.give_up_orphans()
+        for node in self._cluster.nodes:
+            if node.draining:
+                self._fleet.empty(node, self._catalog.staged_versions())
+
+    async def drain(self, name: str, draining: bool) -> None:
+        if name not in self._cluster.by_name and name not in self.members.by_name:
+            raise NotFound(f"no node {name!r:.80}; `roost nodes` lists them")
+        await self.members.set_draining(name, draining)
+        if (node := self._cluster.by_name.get(name)) is not None:
+            node.draining = draining
+            if draining:
+                self._fleet.empty(node, self._catalog.staged_versions())
+            self._dispatcher.schedule()
+
+    async def remove(self, name: str) -> None:
+        await self.members.remove(name)
+        self._bus.disconnect(name)
+        if (node := self._cluster.by_name.get(name)) is not None:
+            self.lose(node, "was removed")

@@ -1,0 +1,254 @@
+"""A node of a cluster, from joining to leaving: `roost node`, and a server's own nodes."""
+
+import asyncio
+import fcntl
+import itertools
+import logging
+import os
+import socket
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import uvloop
+
+from roost.bus.messages import Left, Sync, ToNode
+from roost.bus.nats.connection import Connection
+from roost.bus.nats.spoke import Spoke
+from roost.host.cgroups import Cgroups
+from roost.host.environments import Environments
+from roost.invoker.dataport import DataPort
+from roost.invoker.invoker import BUSY_HEARTBEAT_S, Invoker
+from roost.invoker.site import Controllers, Site
+from roost.model.errors import InvalidInput, Unauthorized, Unavailable
+from roost.model.nodes import NodeInfo
+from roost.sdk.transport import trusting
+from roost.server.home import make_home, open_lock, write_private
+from roost.server.nodes import slice_machine, start_invoker
+from roost.server.process import first_of, prepare_for_workers, stop_events
+from roost.server.settings import Settings
+from roost.store.blobs import Blobs
+from roost.wire.tickets import LINK_VERSION, Invitation
+
+SEAT_FORMAT = 1
+FIRST_JOIN_S = 20.0
+FLUSH_S = 5.0
+# A controller speaks more often than this, so it is time to ask whether the node was removed.
+UNHEARD_S = 20.0
+TIDY_EVERY_S = 60.0
+CACHED_S = 900.0
+MAX_CACHE_BYTES = 4 * 2**30
+
+log = logging.getLogger("roost")
+
+
+class Seat(msgspec.Struct):
+    """What joining gave. It is kept, so that a restart needs no ticket."""
+
+    name: str
+    credential: str
+    link_key: bytes
+    cluster: str
+    bus: list[str]
+    urls: list[str]
+    ca: str | None
+    format: int = SEAT_FORMAT
+
+
+class Agent:
+    def __init__(
+        self,
+        settings: Settings,
+        folder: Path,
+        info: NodeInfo,
+        cgroups: Cgroups,
+        invitation: Invitation | None,
+    ) -> None:
+        """`info` has the name that it would like."""
+        # Set once a controller has spoken to it.
+        self.joined = asyncio.Event()
+        self.info = info
+        self._settings = settings
+        self._folder = folder
+        self._cgroups = cgroups
+        self._invitation = invitation
+
+    async def run(self, stop: asyncio.Event, hurry: asyncio.Event) -> None:
+        joining = asyncio.create_task(self._join())
+        await first_of(joining, stop.wait())
+        if not joining.done():
+            joining.cancel()
+            return
+        seat = joining.result()
+        self.info = replace(self.info, name=seat.name)
+        async with AsyncExitStack() as stack:
+            connection = Connection(seat.cluster)
+            stack.push_async_callback(connection.close)
+            await connection.open(seat.bus, trusting(seat.ca) if seat.ca else None)
+            spoke = Spoke(connection, self.info, seat.link_key)
+            controllers = Controllers(",".join(seat.urls), seat.ca)
+            blobs = Blobs(self._folder / "blobs", remote=DataPort(controllers, seat.credential))
+            site = Site(
+                self.info, spoke.to_controller, blobs, self._cgroups,
+                Environments(Path(self._settings.home, "envs")), self._folder / "scratch",
+                controllers, overhead_share=1 / self._settings.nodes,
+            )  # fmt: skip
+            invoker = await start_invoker(self._settings, site)
+            spoke.attach_node(seat.name, partial(self._receive, invoker))
+            try:
+                await first_of(
+                    self._drain(invoker, stop, hurry),
+                    self._tidy(site, invoker),
+                    self._check_membership(seat, spoke, controllers),
+                    _fail_when_closed(connection),
+                )
+            finally:
+                await invoker.stop()
+                await spoke.flush(0.0 if hurry.is_set() else FLUSH_S)
+                await spoke.close(Left(seat.name, "has stopped"))
+
+    def _receive(self, invoker: Invoker, message: ToNode) -> None:
+        invoker.receive(message)
+        if isinstance(message, Sync):
+            invoker.beat()
+            self.joined.set()
+
+    async def _join(self) -> Seat:
+        kept, invitation = self._read_seat(), self._invitation
+        if kept is not None:
+            # A ticket names the controllers of today, and may be for another cluster.
+            where = Controllers(",".join(kept.urls), kept.ca)
+            if invitation is not None:
+                where = Controllers(",".join(invitation.urls), invitation.ca)
+            try:
+                return await self._ask(where, kept.credential, forever=True)
+            except Unauthorized:
+                if invitation is None:
+                    raise
+        if invitation is None:
+            raise InvalidInput("this machine has not joined a cluster; give --join TICKET")
+        where = Controllers(",".join(invitation.urls), invitation.ca)
+        return await self._ask(where, invitation.secret, forever=self._settings.bus is not None)
+
+    async def _ask(self, where: Controllers, credential: str, *, forever: bool) -> Seat:
+        body = {"name": self.info.name, "link_version": LINK_VERSION}
+        while True:
+            try:
+                reply = await DataPort(where, credential).join(body, FIRST_JOIN_S)
+                break
+            except Unavailable as error:
+                if not forever:
+                    raise
+                log.warning("still trying to join: %s", error)
+        seat = msgspec.convert(reply, Seat)
+        # The way by which it got here works, whatever the controllers call themselves.
+        seat.urls = list(dict.fromkeys([*seat.urls, *where.url.split(",")]))
+        self._write_seat(seat)
+        return seat
+
+    def _read_seat(self) -> Seat | None:
+        file = self._folder / "seat.json"
+        try:
+            seat = msgspec.json.decode(file.read_bytes(), type=Seat)
+        except FileNotFoundError:
+            return None
+        except msgspec.MsgspecError:
+            raise InvalidInput(f"{file} is damaged; delete it and join again") from None
+        if seat.format > SEAT_FORMAT:
+            raise InvalidInput(f"{file} is from a later release; upgrade Roost")
+        return seat
+
+    def _write_seat(self, seat: Seat) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        write_private(self._folder / "seat.json", msgspec.json.encode(seat).decode() + "\n")
+
+    async def _drain(self, invoker: Invoker, stop: asyncio.Event, hurry: asyncio.Event) -> None:
+        await stop.wait()
+        invoker.leaving = True
+        if invoker.is_busy and not hurry.is_set():
+            log.info("draining for up to %g s; signal again to stop now", self._settings.drain_s)
+
+        async def finish_calls() -> None:
+            # Calls may be on their way until a heartbeat has said that it is leaving.
+            await asyncio.sleep(2 * BUSY_HEARTBEAT_S)
+            while invoker.is_busy:
+                await asyncio.sleep(0.02)
+
+        await first_of(finish_calls(), hurry.wait(), asyncio.sleep(self._settings.drain_s))
+
+    async def _tidy(self, site: Site, invoker: Invoker) -> None:
+        while True:
+            with suppress(OSError):
+                now = time.time()
+                await asyncio.to_thread(site.blobs.collect, set(), now - CACHED_S)
+                await asyncio.to_thread(site.blobs.trim, MAX_CACHE_BYTES, now - TIDY_EVERY_S)
+                await asyncio.to_thread(site.environments.collect, invoker.requirements_in_use())
+            await asyncio.sleep(TIDY_EVERY_S)
+
+    async def _check_membership(self, seat: Seat, spoke: Spoke, controllers: Controllers) -> None:
+        """Raises Unauthorized once it has been removed."""
+        body = {"name": seat.name, "link_version": LINK_VERSION}
+        while True:
+            await asyncio.sleep(UNHEARD_S / 4)
+            if not set(urls := controllers.url.split(",")) <= set(seat.urls):
+                self._write_seat(seat := msgspec.structs.replace(seat, urls=urls))
+            if time.monotonic() - spoke.heard_s > UNHEARD_S:
+                with suppress(Unavailable):
+                    await DataPort(controllers, seat.credential).join(body, 0.0)
+
+
+async def _fail_when_closed(connection: Connection) -> None:
+    await connection.closed.wait()
+    raise Unavailable(f"NATS has closed the connection: {connection.cause}")
+
+
+def run_node(
+    settings: Settings,
+    invitation: Invitation | None,
+    name: str | None,
+    on_ready: Callable[[str], None],
+) -> None:
+    """Run until SIGTERM or SIGINT. `on_ready` is given the node's name."""
+
+    async def run() -> None:
+        stop, hurry = stop_events()
+        (info,) = slice_machine(settings, cgroups)
+        agent = Agent(
+            settings, folder, replace(info, name=name or host_name()), cgroups, invitation
+        )
+        running = asyncio.create_task(agent.run(stop, hurry))
+        await first_of(running, agent.joined.wait())
+        if agent.joined.is_set():
+            on_ready(agent.info.name)
+        await running
+
+    folder = _free_folder(Path(settings.home), name)
+    cgroups = prepare_for_workers(settings, folder)
+    try:
+        uvloop.run(run())
+    finally:
+        cgroups.close()
+
+
+def host_name() -> str:
+    return socket.gethostname().partition(".")[0]
+
+
+def _free_folder(home: Path, name: str | None) -> Path:
+    """Held until the process ends. Several nodes can share a home, each with a folder there."""
+    make_home(home)
+    for number in itertools.count(1):
+        folder = home / "members" / (f"named-{name}" if name else f"node-{number}")
+        lock = open_lock(folder, "lock")
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        except BlockingIOError:
+            os.close(lock)
+            if name:
+                raise InvalidInput(f"a node named {name} is already running on {home}") from None
+    return folder

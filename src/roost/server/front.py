@@ -1,0 +1,126 @@
+"""What answers on a controller's port in a cluster, whether or not that controller leads.
+
+A standby passes each connection on to the leader, byte for byte, so any controller's URL will do.
+With no leader to reach, it answers 503.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import cast
+from urllib.parse import urlsplit
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from roost.api.http import refusal
+from roost.sdk.transport import trusting
+
+CONNECT_S = 2.0
+# Two standbys that briefly take each other for the leader would pass a connection round for ever.
+MAX_RELAYS = 4096
+
+
+class Front:
+    def __init__(self, ca: str | None) -> None:
+        # This controller's, while it leads.
+        self.app: ASGIApp | None = None
+        self.leader_url: str | None = None
+        self.relays: set[_Relay] = set()
+        self.ca = ca
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self.app is not None:
+            await self.app(scope, receive, send)
+            return
+        # A client that is still sending would see a reset, and not know that it may try again.
+        while (await receive()).get("more_body"):
+            pass
+        response = refusal(503, "no controller leads at the moment; try again", "standby")
+        response.headers.update({"Retry-After": "1", "Connection": "close"})
+        await response(scope, receive, send)
+
+    def follow(self, leader_url: str | None) -> None:
+        if leader_url != self.leader_url:
+            self.leader_url = leader_url
+            for relay in list(self.relays):
+                relay.close()
+
+    def protocol(self, own: Callable[[], asyncio.Protocol]) -> asyncio.Protocol:
+        if self.app is None and self.leader_url is not None and len(self.relays) < MAX_RELAYS:
+            return _Relay(self, self.leader_url, own)
+        return own()
+
+
+class _Half(asyncio.Protocol):
+    """Writes what it reads to the other half, and reads no faster than that can write."""
+
+    transport: asyncio.Transport
+    other: "_Half | None" = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self.other is not None and not self.other.transport.is_closing():
+            self.other.transport.write(data)
+
+    def pause_writing(self) -> None:
+        if self.other is not None and not self.other.transport.is_closing():
+            self.other.transport.pause_reading()
+
+    def resume_writing(self) -> None:
+        if self.other is not None and not self.other.transport.is_closing():
+            self.other.transport.resume_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self.other is not None:
+            self.other.transport.close()
+
+
+class _Relay(_Half):
+    def __init__(self, front: Front, url: str, own: Callable[[], asyncio.Protocol]) -> None:
+        self._front = front
+        self._url = urlsplit(url)
+        self._own = own
+        self._early = b""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._front.relays.add(self)
+        self._task = asyncio.create_task(self._connect())
+
+    def data_received(self, data: bytes) -> None:
+        if self.other is None:
+            self._early += data
+            self.transport.pause_reading()
+        super().data_received(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._front.relays.discard(self)
+        super().connection_lost(exc)
+
+    def close(self) -> None:
+        if self.other is not None:
+            self.transport.close()
+
+    async def _connect(self) -> None:
+        secure = self._url.scheme == "https"
+        reader: asyncio.Protocol = self
+        try:
+            async with asyncio.timeout(CONNECT_S):
+                _, leader = await asyncio.get_running_loop().create_connection(
+                    _Half,
+                    self._url.hostname or "",
+                    self._url.port or (443 if secure else 80),
+                    ssl=trusting(self._front.ca) if secure else None,
+                )
+            self.other, leader.other = leader, self
+            if self.transport.is_closing():
+                leader.transport.close()
+        except OSError:
+            self._front.relays.discard(self)
+            if not self.transport.is_closing():
+                self.transport.set_protocol(reader := self._own())
+                reader.connection_made(self.transport)
+        if self._early and not self.transport.is_closing():
+            self.transport.resume_reading()
+            reader.data_received(self._early)

@@ -1,0 +1,225 @@
+"""A server of a cluster: it stands by, leads when it gets the lease, and stands by again."""
+
+import asyncio
+import gc
+import logging
+import os
+import secrets
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from roost.api.app import make_app
+from roost.bus.nats.connection import TROUBLE, Connection, parse_servers
+from roost.bus.nats.frames import Seal
+from roost.bus.nats.hub import Hub
+from roost.bus.nats.lease import LOOK_EVERY_S, Holder, Lease
+from roost.bus.nats.members import Members
+from roost.bus.nats.objects import Objects
+from roost.controller.controller import Controller
+from roost.controller.members import derive, servers_ticket
+from roost.controller.settings import ControllerSettings, Meeting
+from roost.host.cgroups import Cgroups
+from roost.model.errors import Unavailable
+from roost.sdk.transport import trusting
+from roost.server.agent import Agent, host_name
+from roost.server.front import Front
+from roost.server.home import Home
+from roost.server.listener import HttpServer, Listener
+from roost.server.nodes import slice_machine
+from roost.server.parts import open_blobs, open_store
+from roost.server.process import first_of, stop_events
+from roost.server.settings import Settings
+from roost.store.entities import Identity
+from roost.store.records import Store
+from roost.wire.tickets import Invitation
+
+ANNOUNCE_EVERY_S = 1.5
+# A leader that cannot write for this long lets a standby try, whose path to the store may be whole.
+GIVE_WAY_AFTER_S = 20.0
+OWN_NODES_WAIT_S = 10.0
+REST_S = 2.0
+
+log = logging.getLogger("roost")
+
+
+class Candidate:
+    def __init__(
+        self,
+        settings: Settings,
+        controller_settings: ControllerSettings,
+        store: Store,
+        connection: Connection,
+        secret: bytes,
+        own: Holder,
+        front: Front,
+        token: str,
+    ) -> None:
+        # Set once it leads, or knows who does.
+        self.settled = asyncio.Event()
+        self._settings = settings
+        self._controller_settings = controller_settings
+        self._store = store
+        self._connection = connection
+        self._secret = secret
+        self._own = own
+        self._front = front
+        self._token = token
+        self._seal = Seal(derive(secret, "controllers"))
+        self._lease = Lease(connection, self._seal, own)
+        self._members = Members(connection)
+        self._controller: Controller | None = None
+        self._urls: tuple[str, ...] = (own.url,)
+
+    async def run(self, stop: asyncio.Event) -> None:
+        await first_of(self._take_turns(stop), self._announce(), self._follow())
+
+    async def _take_turns(self, stop: asyncio.Event) -> None:
+        while not stop.is_set():
+            await first_of(self._lease.acquire(), stop.wait())
+            holding = asyncio.create_task(self._lease.hold())
+            try:
+                if not stop.is_set():
+                    await self._lead(holding, stop)
+            except Unavailable as error:
+                log.error("cannot lead: %s", error)
+            finally:
+                holding.cancel()
+                await asyncio.gather(holding, return_exceptions=True)
+                await self._lease.release()
+            await first_of(asyncio.sleep(REST_S), stop.wait())
+
+    async def _lead(self, holding: asyncio.Task[None], stop: asyncio.Event) -> None:
+        self._front.follow(None)
+        epoch = await self._store.take_over()
+        remote = Objects(self._connection) if self._settings.blobs_in_bus else None
+        hub = Hub(self._connection, epoch, lambda name: controller.roster.members.link_key(name))
+        controller: Controller = Controller(
+            self._controller_settings, self._store, open_blobs(self._settings, remote), hub,
+            self._secret,
+        )  # fmt: skip
+        try:
+            controller.roster.urls = self._urls
+            await controller.start()
+            self._controller, self._front.app = controller, make_app(controller, self._token)
+            log.info("leading, in epoch %d", epoch)
+            self.settled.set()
+            deposed = controller.journal.deposed
+            await first_of(holding, stop.wait(), deposed.wait(), self._fails_for_long(controller))
+            if not stop.is_set():
+                log.warning("no longer leading")
+        finally:
+            self._controller = self._front.app = None
+            # Running calls go on, and the next controller takes them over.
+            await controller.drain(0.0, stop)
+            await hub.close()
+            await controller.stop()
+            controller.journal.close()
+
+    async def _fails_for_long(self, controller: Controller) -> None:
+        loop, journal = asyncio.get_running_loop(), controller.journal
+        while True:
+            await asyncio.sleep(1.0)
+            failing_s = loop.time() - (journal.failing_since_s or loop.time())
+            if failing_s > GIVE_WAY_AFTER_S and len(self._urls) > 1:
+                return
+
+    async def _announce(self) -> None:
+        own, failures = self._own, 0
+        while not self._connection.closed.is_set():
+            try:
+                if failures > 3:
+                    # NATS may have come back without its data.
+                    await self._connection.make_missing(with_blobs=self._settings.blobs_in_bus)
+                await self._members.renew_controller(own.instance, own.url, self._seal)
+                others = await self._members.controller_urls(self._seal)
+                self._urls, failures = tuple(dict.fromkeys([own.url, *others])), 0
+            except TROUBLE as error:
+                if (failures := failures + 1) == 3:
+                    log.warning("JetStream does not answer: %s", str(error) or "timeout")
+            if self._controller is not None:
+                self._controller.roster.set_urls(self._urls)
+            await asyncio.sleep(ANNOUNCE_EVERY_S)
+        raise Unavailable(f"NATS has closed the connection: {self._connection.cause}")
+
+    async def _follow(self) -> None:
+        while True:
+            holder = self._lease.holder
+            other = holder.url if holder and holder.home != self._own.home else None
+            if other is not None and other != self._front.leader_url:
+                log.info("standing by for %s", other)
+            if other is not None:
+                self.settled.set()
+            # A dead controller's lease may name the address that this one now has.
+            self._front.follow(None if other == self._own.url else other)
+            await asyncio.sleep(LOOK_EVERY_S / 5)
+
+
+async def run_in_cluster(
+    settings: Settings,
+    controller_settings: ControllerSettings,
+    home: Home,
+    listener: Listener,
+    cgroups: Cgroups,
+    on_ready: Callable[[str], None],
+) -> None:
+    stop, hurry = stop_events()
+    servers = parse_servers(settings.bus or "")
+    async with AsyncExitStack() as stack:
+        store = await open_store(settings)
+        stack.push_async_callback(store.close)
+        identity = await store.identity(
+            Identity(os.urandom(6).hex(), secrets.token_hex(32), home.token())
+        )
+        token, secret = settings.token or home.share_token(identity.token), identity.secret.encode()
+        connection = Connection(identity.id)
+        stack.push_async_callback(connection.close)
+        await connection.open(servers, trusting(listener.ca) if listener.ca else None)
+        await connection.set_up(with_blobs=settings.blobs_in_bus)
+
+        url = listener.advertised_url(towards=servers[0])
+        meeting = Meeting(identity.id, tuple(servers), listener.ca)
+        front = Front(listener.ca)
+        candidate = Candidate(
+            settings, replace(controller_settings, meeting=meeting), store, connection, secret,
+            Holder(home.id(), os.urandom(6).hex(), url), front, token,
+        )  # fmt: skip
+        http = HttpServer(front, listener, front.protocol)
+        stack.push_async_callback(http.close, asyncio.create_task(http.serve([listener.socket])))
+        stack.callback(front.follow, None)
+        step_down = asyncio.Event()
+        leading = asyncio.create_task(candidate.run(step_down))
+        await first_of(leading, candidate.settled.wait(), stop.wait())
+
+        invitation = Invitation((url,), servers_ticket(secret), listener.ca)
+        agents = [
+            Agent(
+                settings, Path(settings.home, "members", f"own-{number}"),
+                replace(info, name=host_name()), cgroups, invitation,
+            )
+            for number, info in enumerate(slice_machine(settings, cgroups), 1)
+        ]  # fmt: skip
+        running = [asyncio.create_task(agent.run(stop, hurry)) for agent in agents]
+        try:
+            await first_of(leading, *running, stop.wait(), _all_joined(agents))
+            gc.freeze()
+            home.announce(listener.url, token, ca=listener.ca, embedded=False)
+            on_ready(listener.url)
+            await first_of(leading, *running, stop.wait())
+        finally:
+            # Its nodes go first, so that it can still hear how their calls end.
+            stop.set()
+            await asyncio.gather(*running, return_exceptions=True)
+            step_down.set()
+            with suppress(Unavailable):
+                await leading
+
+
+async def _all_joined(agents: list[Agent]) -> None:
+    try:
+        async with asyncio.timeout(OWN_NODES_WAIT_S):
+            for agent in agents:
+                await agent.joined.wait()
+    except TimeoutError:
+        log.warning("this server's own nodes have not joined yet")

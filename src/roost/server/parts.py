@@ -1,0 +1,47 @@
+"""A controller's settings, store and blobs, from what `roost serve` was told."""
+
+from pathlib import Path
+
+from roost.controller.settings import ControllerSettings
+from roost.model.errors import InvalidInput
+from roost.policy.nodes.scoring import parse_policy
+from roost.policy.warmth.choice import parse_warmth
+from roost.server.process import need_cluster_extra
+from roost.server.settings import Settings
+from roost.store.blobs import Blobs, Remote
+from roost.store.records import Store
+from roost.store.sqlite import SqliteStore
+
+
+def controller_settings(settings: Settings) -> ControllerSettings:
+    return ControllerSettings(
+        policy=parse_policy(settings.node_policy),
+        warmth=parse_warmth(settings.warmth),
+        keep_alive_s=settings.keep_alive_s,
+        minute_s=settings.minute_s,
+        max_queue=settings.max_queue,
+        max_queue_total=max(ControllerSettings.max_queue_total, settings.max_queue),
+        retention_s=settings.retention_days * 86400,
+        max_records=settings.max_records,
+        max_store_bytes=int(settings.max_store_gb * 2**30),
+        seed=settings.seed,
+        embedded=settings.embedded,
+    )
+
+
+async def open_store(settings: Settings) -> Store:
+    if settings.store is None:
+        return SqliteStore(Path(settings.home, "roost.db"), durable=settings.fsync)
+    need_cluster_extra("--store", "psycopg")
+    from roost.store.postgres import open_postgres
+
+    # Without a bus there is no lease by which two servers could take turns.
+    return await open_postgres(settings.store, alone=settings.bus is None)
+
+
+def open_blobs(settings: Settings, remote: Remote | None = None) -> Blobs:
+    folder = Path(settings.blobs or Path(settings.home, "blobs")).absolute()
+    try:
+        return Blobs(folder, durable=settings.fsync, remote=remote)
+    except OSError as error:
+        raise InvalidInput(f"cannot keep blobs in {folder}: {error.strerror}") from None

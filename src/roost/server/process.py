@@ -1,0 +1,58 @@
+"""What `roost serve` and `roost node` both do to their process: limits, cgroups and signals."""
+
+import asyncio
+import hashlib
+import importlib.util
+import os
+import resource
+import signal
+from collections.abc import Awaitable
+from contextlib import suppress
+from pathlib import Path
+
+from roost.host.cgroups import Cgroups
+from roost.model.errors import InvalidInput
+from roost.server.settings import Settings
+
+
+def name_after(folder: Path) -> str:
+    """For what is made outside it, so that the next process there finds what a crash left."""
+    return "roost-" + hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:12]
+
+
+def prepare_for_workers(settings: Settings, folder: Path) -> Cgroups:
+    # Each worker takes about ten descriptors.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+    if not settings.cgroups:
+        return Cgroups.disabled("--no-cgroups was given")
+    return Cgroups.open(name_after(folder))
+
+
+def need_cluster_extra(what: str, *modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise InvalidInput(f"{what} needs Roost's cluster extra: pip install '.[cluster]'")
+
+
+def stop_events() -> tuple[asyncio.Event, asyncio.Event]:
+    """The first asks for a drain, the second not to wait for that."""
+    loop = asyncio.get_running_loop()
+    stop, hurry = asyncio.Event(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
+    return stop, hurry
+
+
+async def first_of(*works: Awaitable[object]) -> None:
+    """Wait until one ends, cancel the coroutines among the rest, and raise what it raised."""
+    tasks = [asyncio.ensure_future(work) for work in works]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        own = [task for task, work in zip(tasks, works, strict=True) if task is not work]
+        for task in own:
+            task.cancel()
+        await asyncio.gather(*own, return_exceptions=True)
+    for task in done:
+        task.result()

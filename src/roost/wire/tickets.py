@@ -1,0 +1,42 @@
+"""A ticket: one word that holds all that a machine needs to join a cluster."""
+
+import base64
+import json
+import zlib
+from typing import NamedTuple
+
+from roost.model.errors import InvalidInput
+
+# Of the messages between controller and nodes. Both must have the same.
+LINK_VERSION = 1
+MAX_TICKET_CHARS = 64 * 1024
+
+_PREFIX = "roost1-"
+
+
+class Invitation(NamedTuple):
+    urls: tuple[str, ...]
+    secret: str
+    # The certificates that vouch for the controllers, in PEM.
+    ca: str | None
+
+
+def write_ticket(invitation: Invitation) -> str:
+    packed = zlib.compress(json.dumps(invitation).encode(), 9)
+    return _PREFIX + base64.urlsafe_b64encode(packed).decode().rstrip("=")
+
+
+def read_ticket(text: str) -> Invitation:
+    # A mail or a terminal may have wrapped or quoted it.
+    text = "".join(text[: 2 * MAX_TICKET_CHARS].split()).strip("\ufeff\"'")
+    if not text.startswith(_PREFIX) or len(text) > MAX_TICKET_CHARS:
+        raise InvalidInput(f"that is no ticket: `roost nodes ticket` prints one, from {_PREFIX} on")
+    try:
+        inflater = zlib.decompressobj()
+        data = inflater.decompress(base64.urlsafe_b64decode(text[len(_PREFIX) :] + "=="), 2**20)
+        urls, secret, ca = json.loads(data if inflater.eof else b"")
+        if urls and all(isinstance(each, str) for each in (*urls, secret, ca or "")):
+            return Invitation(tuple(urls), secret, ca)
+    except (ValueError, TypeError, zlib.error):
+        pass
+    raise InvalidInput("the ticket is damaged or cut short; copy it again")
