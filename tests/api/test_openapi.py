@@ -16,5 +16,5 @@ def test_it_lists_exactly_the_public_routes(api):
     assert {path: set(map(str.upper, methods)) for path, methods in paths.items()} == {
         path: set(handlers)
         for path, handlers in route_table(None, "").items()
-        if not path.startswith("/v1/sdk/")
+        if not path.startswith(("/v1/sdk/", "/v1/data/"))
     }

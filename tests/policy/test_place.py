@@ -11,7 +11,7 @@ from pytest import approx
 from roost.model.errors import InvalidInput
 from roost.model.nodes import NodeReport
 from roost.policy.nodes.place import MAX_KEPT_CANDIDATES, place
-from roost.policy.nodes.scoring import Hashed, Literal, parse_policy
+from roost.policy.nodes.scoring import Happiness, Hashed, Literal, parse_policy
 
 POLICIES = ["happiness", "literal", "round-robin", "fewest-in-flight", "hashed"]
 
@@ -159,3 +159,13 @@ def test_policies_are_read_by_name_with_their_settings():
 def test_a_bad_policy_is_refused_with_its_cause(text, complaint):
     with pytest.raises(InvalidInput, match=complaint):
         parse_policy(text)
+
+
+def test_a_large_cluster_is_shortlisted_yet_finds_the_warm_worker_and_the_only_fit(make):
+    nodes = [make.node(f"n{number}") for number in range(500)]
+    make.idle(nodes[321], make.request())
+    for seed in range(5):
+        assert place(Happiness(), nodes, make.request(), 0.0, Random(seed)).chosen[0] == 321
+    for node in nodes[1:]:
+        node.draining = True
+    assert place(Happiness(), nodes, make.request(), 0.0, Random(0)).chosen[0] == 0

@@ -195,7 +195,7 @@ class Controller:
                 running.setdefault((version.namespace, kind.function), []).append((worker, seen))
         for key, calls in running.items():
             self.profiles.glimpse(key, calls, now_s)
-        self.dispatcher.schedule()
+        self.dispatcher.reconsider()
 
     async def _tick_forever(self) -> None:
         while True:

@@ -21,6 +21,7 @@ from roost.store.records import Holder
 
 # A whole batch must fit in a worker's inbox.
 MAX_BATCH_BYTES = 64 * KB
+RECONSIDER_S_PER_NODE = 0.0001
 
 
 class Dispatcher:
@@ -126,6 +127,11 @@ class Dispatcher:
         if self.queued and not self._scheduled:
             self._scheduled = True
             self._loop.call_soon(self.dispatch)
+
+    def reconsider(self) -> None:
+        """After a heartbeat. Trying every node for each node's heartbeat would be quadratic."""
+        if time.monotonic() - self._now_s > len(self._cluster.nodes) * RECONSIDER_S_PER_NODE:
+            self.schedule()
 
     def dispatch(self) -> None:
         self._scheduled = False

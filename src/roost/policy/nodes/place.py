@@ -13,6 +13,10 @@ from roost.policy.nodes.state import NodeState, Request
 SCORE_DIGITS = 3
 # Every call's record holds its candidates, so a large cluster keeps only the best.
 MAX_KEPT_CANDIDATES = 16
+# Scoring hundreds of nodes would take longer than a warm call. The best of a few is nearly as good,
+# and all are still tried before a call is made to wait.
+SHORTLISTED_WARM, SHORTLISTED_LOADED, SHORTLISTED_ANY = 10, 6, 16
+SHORTLIST_ABOVE_NODES = SHORTLISTED_WARM + SHORTLISTED_LOADED + SHORTLISTED_ANY
 
 
 class Decision(NamedTuple):
@@ -31,6 +35,13 @@ def place(
     reservations: Mapping[str, str] | None = None,
 ) -> Decision:
     """Choose among `nodes`, changing none. `reservations` maps a node to the function it awaits."""
+    if len(nodes) > SHORTLIST_ABOVE_NODES and policy.shortlists:
+        few = _shortlist(nodes, request, rng)
+        placement, found = place(
+            policy, [nodes[i] for i in few], request, now_s, rng, -1, reservations
+        )
+        if found is not None:
+            return Decision(placement, (few[found[0]], found[1]))
     candidates = []
     best: list[tuple[int, Room]] = []
     best_score = float("-inf")
@@ -60,3 +71,17 @@ def place(
         policy.name, candidates, request.assumed_cores, request.run_s, request.explore
     )
     return Decision(placement, chosen)
+
+
+def _shortlist(nodes: Sequence[NodeState], request: Request, rng: Random) -> list[int]:
+    kind = request.kind
+    image = kind.image or kind.version
+    near = [i for i, node in enumerate(nodes) if image in node.loaded or node.workers]
+    warm = [i for i in near if nodes[i].warm_worker(kind)]
+    loaded = [i for i in near if image in nodes[i].loaded]
+    pools = (
+        (warm, SHORTLISTED_WARM),
+        (loaded, SHORTLISTED_LOADED),
+        (range(len(nodes)), SHORTLISTED_ANY),
+    )
+    return sorted({i for pool, most in pools for i in rng.sample(pool, min(most, len(pool)))})

@@ -27,6 +27,8 @@ class Policy:
     name: str
     # Whether CPU-bound calls queue for slots. The baselines, as published, have no such gate.
     gates_cpu = False
+    # Whether a large cluster may offer it only some of its nodes.
+    shortlists = False
 
     def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
         raise NotImplementedError
@@ -40,7 +42,7 @@ class Happiness(Policy):
     """ΔΣ ln h − marginal disk and network cost − ln(1 + start / run): all are log slowdowns."""
 
     name = "happiness"
-    gates_cpu = True
+    gates_cpu = shortlists = True
 
     def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
         wanted_cores = min(request.assumed_cores, len(node.info.cpus))

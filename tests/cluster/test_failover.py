@@ -1,0 +1,64 @@
+"""Two controllers on PostgreSQL."""
+
+import signal
+from collections import Counter
+
+import pytest
+
+from cluster.machines import APP, Machines, leads, wait_until_ready
+from harness import wait_for
+from runtime.support import Gate, deploy_app, result
+
+TICK = """
+    @roost.function(schedule="* * * * * *")
+    def tick():
+        pass
+"""
+
+
+@pytest.fixture
+def machines(nats, postgres, tmp_path):
+    machines = Machines(tmp_path, "--bus", nats.url, "--store", postgres.new_database())
+    yield machines
+    machines.close()
+
+
+def test_a_standby_takes_over_from_a_frozen_leader_which_then_stands_by(machines, tmp_path):
+    gate, late_gate = Gate(tmp_path / "gate"), Gate(tmp_path / "late")
+    first, second = machines.serve("first"), machines.serve("second")
+    assert leads(first) and not leads(second) and first.token == second.token
+    # By way of the standby, which passes everything on.
+    machines.join(second, "node")
+    deploy_app(second, "app", APP + TICK)
+    large = first.call("app.echo", value="x" * 2_000_000)
+    running = first.spawn("app.hold", gate=gate)
+    gate.reached()
+    wait_for(lambda: len(first.get("/v1/calls?function=app.tick")["calls"]) > 1)
+
+    script = "import roost, sys; print(roost.Function.lookup('app.hold').remote(sys.argv[1]))"
+    where = {"ROOST_URL": f"{first.url},{second.url}", "ROOST_TOKEN": first.token}
+    client = machines.user("client").start(
+        "-c", script, late_gate, command=[first.process.args[0]], env=where
+    )
+    late_gate.reached()
+    first.process.send_signal(signal.SIGSTOP)
+    gate.open()
+    wait_for(lambda: "leading" in second.log.read_text())
+    wait_until_ready(second, "node")
+    late_gate.open()
+    assert result(second.final(running)) == "done"
+    assert client.communicate(timeout=60)[0] == "done\n"
+    assert len(second.request("GET", large["result_url"]).body) == 2_000_002
+
+    first.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: "standing by" in first.log.read_text())
+    assert result(first.call("app.echo", value=1)) == 1 and leads(second)
+
+    # A leader that is stopped hands over.
+    assert second.stop() == 0
+    wait_for(lambda: leads(first))
+    wait_until_ready(first, "node")
+    assert result(first.call("app.echo", value=2)) == 2
+    ticks = first.get("/v1/calls?function=app.tick&limit=1000")["calls"]
+    assert max(Counter(call["scheduled_at"] for call in ticks).values()) == 1
+    assert len(gate.visits) == len(late_gate.visits) == 1

@@ -1,0 +1,43 @@
+import subprocess
+
+import pytest
+
+from cluster.machines import APP, Machines
+from daemons import Nats, program
+from runtime.support import Gate, write_app
+
+
+@pytest.fixture
+def pem(tmp_path):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    command += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(
+        [program("openssl"), *command.split(), "-out", cert, "-keyout", key],
+        check=True,
+        capture_output=True,
+    )
+    return cert, key
+
+
+def test_every_link_can_use_tls_and_a_node_needs_only_its_ticket(network, pem, tmp_path):
+    cert, key = pem
+    secured = ["--tls", "--tlscert", cert, "--tlskey", key, "--user", "roost", "--pass", "pw"]
+    with Nats(tmp_path / "nats", *secured) as nats:
+        bus = f"tls://roost:pw@127.0.0.1:{nats.port}"
+        machines = Machines(tmp_path, "--bus", bus, "--tls-cert", cert, "--tls-key", key)
+        try:
+            head = machines.serve("head")
+            assert head.url.startswith("https://")
+            given = head.user.roost("nodes", "ticket").stdout
+            machines.joined("node", machines.start_node("node", env={"ROOST_TICKET": given}))
+            head.user.roost("deploy", write_app(head.user, "app", APP))
+            (gate := Gate(tmp_path / "gate")).open()
+            client = machines.user("client")
+            call = ("call", "app.parent", f'{{"gate": "{gate}"}}')
+            where = {"ROOST_URL": head.url, "ROOST_TOKEN": head.token}
+            assert "not trusted" in client.roost(*call, env=where, status=2).stderr
+            trusting = where | {"ROOST_CA_FILE": str(cert)}
+            assert client.roost(*call, env=trusting).stdout == '"done"\n'
+        finally:
+            machines.close()
