@@ -126,7 +126,11 @@ class Batch(NamedTuple):
 
 
 class Store(Protocol):
-    """A failure to write raises Unavailable and writes nothing."""
+    """A write happens whole or not at all, and can be repeated. A failure raises Unavailable.
+
+    A write that failed because the database stopped answering may have happened, but never lands
+    after a later one.
+    """
 
     async def identity(self, new: Identity) -> Identity:
         """The cluster's, which is `new` if it had none. Any controller may ask."""

@@ -1,0 +1,111 @@
+"""The PostgreSQL schema `roost`, as the list of migrations that builds it.
+
+`roost.migrations` has a row for each that has run. To change the schema, append one; never edit one
+that has been released.
+
+The tables are SQLite's, with all text kept as UTF-8 in `bytea`: that holds NUL, and sorts alike
+under every encoding and collation. In psql, read it with `convert_from(function, 'UTF8')`.
+"""
+
+from collections.abc import Sequence
+
+from roost.model.errors import InvalidInput
+from roost.store.postgres_lane import Lock, Session
+
+Migration = Sequence[str]
+
+MIGRATIONS: Sequence[Migration] = (
+    (
+        """CREATE TABLE calls (
+            id int8 PRIMARY KEY,
+            namespace bytea NOT NULL,
+            function bytea NOT NULL,
+            version bytea NOT NULL,
+            status bytea NOT NULL,
+            job bytea,
+            parent int8,
+            finished_at float8,
+            arguments_blob bytea,
+            value_blob bytea,
+            blob_bytes int8 NOT NULL,
+            idempotency_key bytea,
+            record bytea NOT NULL,
+            value bytea,
+            view bytea,
+            arguments bytea
+        )""",
+        # Compressing a payload would take longer than the rest of its commit.
+        """ALTER TABLE calls ALTER record SET STORAGE EXTERNAL, ALTER value SET STORAGE EXTERNAL,
+            ALTER view SET STORAGE EXTERNAL, ALTER arguments SET STORAGE EXTERNAL""",
+        "CREATE INDEX calls_by_function ON calls (function, id)",
+        "CREATE INDEX calls_by_job ON calls (job, status) WHERE job IS NOT NULL",
+        "CREATE INDEX calls_by_parent ON calls (parent) WHERE parent IS NOT NULL",
+        "CREATE INDEX calls_by_key ON calls (idempotency_key) WHERE idempotency_key IS NOT NULL",
+        "CREATE INDEX calls_by_status ON calls (status, id) WHERE status != 'succeeded'",
+        """CREATE INDEX calls_with_blobs ON calls (arguments_blob, value_blob, blob_bytes)
+            WHERE blob_bytes > 0""",
+        """CREATE TABLE logs (
+            id int8 PRIMARY KEY,
+            call int8 NOT NULL,
+            namespace bytea NOT NULL,
+            function bytea NOT NULL,
+            version bytea NOT NULL,
+            stream bytea NOT NULL,
+            text bytea NOT NULL
+        )""",
+        "CREATE INDEX logs_by_call ON logs (call)",
+        "CREATE INDEX logs_by_function ON logs (function, id)",
+        # `rowid` keeps the order of writing, as it does by itself in SQLite.
+        "CREATE TABLE versions (id bytea PRIMARY KEY, version bytea NOT NULL, rowid bigserial)",
+        """CREATE TABLE apps (
+            namespace bytea,
+            name bytea,
+            version bytea NOT NULL,
+            PRIMARY KEY (namespace, name)
+        )""",
+        """CREATE TABLE jobs (
+            namespace bytea,
+            id bytea,
+            created_at float8 NOT NULL,
+            job bytea NOT NULL,
+            PRIMARY KEY (namespace, id)
+        )""",
+        "CREATE INDEX jobs_by_age ON jobs (namespace, created_at)",
+        """CREATE TABLE entities (
+            kind bytea,
+            namespace bytea,
+            name bytea,
+            entity bytea NOT NULL,
+            rowid bigserial,
+            PRIMARY KEY (kind, namespace, name)
+        )""",
+        "CREATE TABLE cluster (one int4 PRIMARY KEY, identity bytea, epoch int8 NOT NULL)",
+        "INSERT INTO cluster VALUES (1, NULL, 0)",
+        """CREATE TABLE profiles (
+            namespace bytea,
+            function bytea,
+            profile bytea NOT NULL,
+            PRIMARY KEY (namespace, function)
+        )""",
+    ),
+)
+
+
+async def migrate(session: Session, migrations: Sequence[Migration] = MIGRATIONS) -> None:
+    """Bring the database up to date in one transaction, or leave it as it was."""
+    async with session.connection.transaction():
+        await session.run(f"SELECT pg_advisory_xact_lock({Lock.MIGRATE.key})")
+        # Looking first spares a user who was given the schema the right to create one.
+        if not await session.run("SELECT FROM pg_namespace WHERE nspname = 'roost'"):
+            await session.run("CREATE SCHEMA roost")
+        await session.run("CREATE TABLE IF NOT EXISTS roost.migrations (version int4 PRIMARY KEY)")
+        ((found,),) = await session.run("SELECT coalesce(max(version), 0) FROM roost.migrations")
+        if found > len(migrations):
+            raise InvalidInput(
+                f"it has schema version {found}, and this Roost knows up to {len(migrations)}; "
+                "upgrade Roost"
+            )
+        for version, migration in enumerate(migrations[found:], found + 1):
+            for statement in migration:
+                await session.run(statement)
+            await session.run("INSERT INTO migrations VALUES (?)", version)

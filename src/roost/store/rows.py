@@ -1,0 +1,98 @@
+"""Records as the rows of tables, and filters as conditions. Both databases use the same ones."""
+
+import msgspec
+
+from roost.model.calls import Payload
+from roost.store.entities import KINDS, Entity
+from roost.store.records import Batch, Record, StoredCall
+
+Row = tuple[object, ...]
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_record = msgspec.msgpack.Decoder(Record).decode
+_decode_payload = msgspec.msgpack.Decoder(Payload).decode
+
+
+def batch_rows(batch: Batch) -> dict[str, list[Row]]:
+    """By table, leaving out those that it does not touch."""
+    tables: dict[str, list[Row]] = {}
+    if batch.calls:
+        tables["calls"] = [call_row(call) for call in batch.calls]
+    if batch.logs:
+        tables["logs"] = list(batch.logs)
+    if batch.profiles:
+        tables["profiles"] = [(*key, to_json(profile)) for key, profile in batch.profiles]
+    if batch.jobs:
+        tables["jobs"] = [(j.namespace, j.id, j.created_at, to_json(j)) for j in batch.jobs]
+    if batch.entities:
+        tables["entities"] = [(*entity_key(each), to_json(each)) for each in batch.entities]
+    return tables
+
+
+def call_row(call: StoredCall) -> Row:
+    record, arguments, value = call.record, call.arguments, call.value
+    arguments_blob = arguments.blob if arguments else None
+    value_blob = value.blob if value else None
+    blob_bytes = arguments.size_bytes if arguments and arguments_blob else 0
+    blob_bytes += value.size_bytes if value and value_blob else 0
+    return (
+        record.id,
+        record.namespace,
+        record.function,
+        record.version,
+        record.status,
+        record.job,
+        record.parent,
+        record.finished_at,
+        arguments_blob,
+        value_blob,
+        blob_bytes,
+        record.idempotency_key,
+        _encode(record),
+        value and _encode(value),
+        call.view,
+        arguments and _encode(arguments),
+    )
+
+
+def with_result(record: bytes, value: bytes | None, view: bytes | None) -> StoredCall:
+    return StoredCall(_decode_record(record), None, _decode_payload(value) if value else None, view)
+
+
+def with_arguments(record: bytes, arguments: bytes | None) -> StoredCall:
+    return StoredCall(_decode_record(record), _decode_payload(arguments) if arguments else None)
+
+
+def entity_key(entity: Entity) -> tuple[str, str, str]:
+    return KINDS[type(entity)], entity.namespace, entity.name
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def to_text(column: str | bytes) -> str:
+    """PostgreSQL keeps text as bytes."""
+    return column if isinstance(column, str) else column.decode()
+
+
+class Where:
+    """Conditions for a query. Values are always bound, never written into it."""
+
+    def __init__(self, namespace: str, function: str | None) -> None:
+        self.clauses = ["namespace = ?"]
+        self.values: list[object] = [namespace]
+        if function is None or "." in function:
+            self.add("function = ?", function)
+        else:
+            # All of an app's functions: "/" follows "." in ASCII.
+            self.add("function > ?", function + ".")
+            self.add("function < ?", function + "/")
+
+    def add(self, clause: str, value: object) -> None:
+        if value is not None:
+            self.clauses.append(clause)
+            self.values.append(value)
+
+    def __str__(self) -> str:
+        return " AND ".join(self.clauses)

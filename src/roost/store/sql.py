@@ -1,0 +1,197 @@
+"""The part of a store that is the same SQL in SQLite and in PostgreSQL: most reads, and pruning."""
+
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from roost.model.apps import Version
+from roost.model.calls import LogChunk
+from roost.model.limits import MB
+from roost.policy.nodes.profile import Profile
+from roost.store.entities import KINDS, Entity, Identity, Job
+from roost.store.records import LISTED_RESULT_BYTES, CallFilter, E, LogFilter, StoredCall
+from roost.store.rows import Where, entity_key, to_json, to_text, with_arguments, with_result
+
+PRUNE_CALLS_PER_COMMIT = 500
+EMPTY_JOB_KEPT_S = 3600
+MAX_LOG_BYTES_PER_READ = 4 * MB
+
+CALL_BYTES = (
+    "length(record) + coalesce(length(value), 0) + coalesce(length(view), 0) "
+    "+ coalesce(length(arguments), 0)"
+)
+# Spelled so that SQLite sees that the partial index applies.
+_UNFINISHED = "status != 'succeeded' AND status IN ('queued', 'running')"
+
+
+class SqlStore(ABC):
+    """Queries mark their parameters with `?`."""
+
+    @abstractmethod
+    async def _look_up(self, query: str, *values: object) -> list[Any]:
+        """A quick read, which never waits for a scan."""
+
+    @abstractmethod
+    async def _scan(self, query: str, *values: object) -> list[Any]:
+        """A read that may take long."""
+
+    @abstractmethod
+    async def _change(self, statement: str, *values: object) -> None:
+        """A small write, for the controller that has taken over."""
+
+    @abstractmethod
+    async def _scan_logs(self, where: Where, order: str, limit: int) -> list[LogChunk]:
+        """In this order of ids, until their texts pass MAX_LOG_BYTES_PER_READ."""
+
+    @abstractmethod
+    async def _gauge(self, allowed_bytes: int) -> Callable[[int], int]:
+        """Gives the bytes in use, once calls and logs of so many bytes have been deleted.
+
+        It may overstate a size that is within `allowed_bytes`, though not beyond that.
+        """
+
+    @abstractmethod
+    async def _delete_calls(self, ids: Sequence[int]) -> None:
+        """With their logs."""
+
+    @abstractmethod
+    async def _delete_jobs(self, keys: Sequence[tuple[str, str]]) -> None: ...
+
+    @abstractmethod
+    async def _offer_identity(self, identity: str) -> None:
+        """Keep it if there is none."""
+
+    async def identity(self, new: Identity) -> Identity:
+        await self._offer_identity(to_json(new))
+        ((text,),) = await self._look_up("SELECT identity FROM cluster")
+        return msgspec.json.decode(text, type=Identity)
+
+    async def last_id(self) -> int:
+        rows = await self._look_up("SELECT max(id) FROM calls UNION ALL SELECT max(id) FROM logs")
+        return max(int(highest or 0) for (highest,) in rows)
+
+    async def list_calls(self, which: CallFilter, limit: int) -> list[StoredCall]:
+        where = Where(which.namespace, which.function)
+        where.add("status = ?", which.status)
+        if which.status not in (None, "succeeded"):
+            where.clauses.append("status != 'succeeded'")
+        where.add("job = ?", which.job)
+        where.add("parent = ?", which.parent)
+        where.add("id < ?", which.before)
+        small = ", ".join(
+            f"CASE WHEN length({column}) <= {LISTED_RESULT_BYTES} THEN {column} END"
+            for column in ("value", "view")
+        )
+        query = f"SELECT record, {small} FROM calls WHERE {where} ORDER BY id DESC LIMIT ?"
+        return [with_result(*row) for row in await self._scan(query, *where.values, limit)]
+
+    async def unfinished_calls(self) -> list[StoredCall]:
+        rows = await self._scan(f"SELECT record, arguments FROM calls WHERE {_UNFINISHED}")
+        return sorted((with_arguments(*row) for row in rows), key=lambda call: call.record.id)
+
+    async def read_logs(self, which: LogFilter, after: int | None, limit: int) -> list[LogChunk]:
+        where = Where(which.namespace, which.function)
+        where.add("call = ?", which.call)
+        where.add("version = ?", which.version)
+        where.add("id > ?", after)
+        return sorted(await self._scan_logs(where, "DESC" if after is None else "ASC", limit))
+
+    async def get_job(self, namespace: str, job_id: str) -> Job | None:
+        query = "SELECT job FROM jobs WHERE namespace = ? AND id = ?"
+        rows = await self._look_up(query, namespace, job_id)
+        return msgspec.json.decode(rows[0][0], type=Job) if rows else None
+
+    async def list_jobs(self, namespace: str, limit: int) -> list[Job]:
+        query = "SELECT job FROM jobs WHERE namespace = ? ORDER BY created_at DESC LIMIT ?"
+        rows = await self._scan(query, namespace, limit)
+        return [msgspec.json.decode(text, type=Job) for (text,) in rows]
+
+    async def count_calls(self, job: Job) -> Counter[str]:
+        query = "SELECT status, count(*) FROM calls WHERE job = ? AND namespace = ? GROUP BY status"
+        rows = await self._scan(query, job.id, job.namespace)
+        return Counter({to_text(status): count for status, count in rows})
+
+    async def unsuccessful_calls(self, job: Job, limit: int) -> list[StoredCall]:
+        rows = await self._scan(
+            "SELECT record, arguments FROM calls WHERE job = ? AND namespace = ? "
+            "AND status IN ('failed', 'cancelled') ORDER BY id LIMIT ?",
+            job.id,
+            job.namespace,
+            limit,
+        )
+        return [with_arguments(*row) for row in rows]
+
+    async def load_entities(self, kind: type[E]) -> list[E]:
+        query = "SELECT entity FROM entities WHERE kind = ? ORDER BY rowid"
+        rows = await self._scan(query, KINDS[kind])
+        return [msgspec.json.decode(text, type=kind) for (text,) in rows]
+
+    async def delete_entity(self, entity: Entity) -> None:
+        statement = "DELETE FROM entities WHERE kind = ? AND namespace = ? AND name = ?"
+        await self._change(statement, *entity_key(entity))
+
+    async def delete_app(self, namespace: str, app: str) -> None:
+        await self._change("DELETE FROM apps WHERE namespace = ? AND name = ?", namespace, app)
+
+    async def load_profiles(self) -> dict[tuple[str, str], Profile]:
+        return {
+            (to_text(namespace), to_text(function)): msgspec.json.decode(text, type=Profile)
+            for namespace, function, text in await self._look_up("SELECT * FROM profiles")
+        }
+
+    async def load_versions(self) -> tuple[list[Version], set[str]]:
+        rows = await self._look_up("SELECT version FROM versions ORDER BY rowid")
+        current = {to_text(each) for (each,) in await self._look_up("SELECT version FROM apps")}
+        return [msgspec.json.decode(text, type=Version) for (text,) in rows], current
+
+    async def versions_with_calls(self) -> set[str]:
+        return {to_text(each) for (each,) in await self._scan("SELECT DISTINCT version FROM calls")}
+
+    async def referenced_blobs(self) -> set[str]:
+        rows = await self._scan("SELECT arguments_blob, value_blob FROM calls WHERE blob_bytes > 0")
+        return {to_text(digest) for row in rows for digest in row if digest}
+
+    async def prune(self, finished_before: float, max_records: int, max_bytes: int) -> None:
+        beyond = await self._scan(
+            "SELECT id FROM calls ORDER BY id DESC LIMIT 1 OFFSET ?", max_records
+        )
+        last_surplus_id = beyond[0][0] if beyond else 0
+        blob_bytes = await self._scan("SELECT sum(blob_bytes) FROM calls WHERE blob_bytes > 0")
+        blobs_left_bytes = int(blob_bytes[0][0] or 0)
+        used_bytes = await self._gauge(max_bytes - blobs_left_bytes)
+        after = deleted_bytes = 0
+        # An id is the time of creation in nanoseconds, and no call finishes before that.
+        last_old_id = int(finished_before * 1e9)
+        while True:
+            excess_bytes = used_bytes(deleted_bytes) + blobs_left_bytes - max_bytes
+            rows = await self._scan(
+                f"SELECT id, finished_at, blob_bytes, {CALL_BYTES} "
+                "  + (SELECT coalesce(sum(length(text)), 0) FROM logs WHERE call = calls.id) "
+                "FROM calls WHERE id > ? AND id <= ? AND finished_at IS NOT NULL "
+                "ORDER BY id LIMIT ?",
+                after,
+                2**63 - 1 if excess_bytes > 0 else max(last_surplus_id, last_old_id),
+                PRUNE_CALLS_PER_COMMIT,
+            )
+            if not rows:
+                break
+            after = rows[-1][0]
+            doomed = []
+            for call_id, finished_at, call_blob_bytes, row_bytes in rows:
+                if excess_bytes > 0 or call_id <= last_surplus_id or finished_at < finished_before:
+                    doomed.append(call_id)
+                    deleted_bytes += row_bytes
+                    blobs_left_bytes -= call_blob_bytes
+                    excess_bytes -= call_blob_bytes + row_bytes
+            await self._delete_calls(doomed)
+        # Not the newest, whose first calls may still be waiting for room in the queue.
+        empty = await self._scan(
+            "SELECT namespace, id FROM jobs WHERE created_at < ? "
+            "AND NOT EXISTS (SELECT 1 FROM calls WHERE calls.job = jobs.id)",
+            time.time() - EMPTY_JOB_KEPT_S,
+        )
+        await self._delete_jobs([(to_text(namespace), to_text(job)) for namespace, job in empty])
