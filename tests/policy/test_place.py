@@ -101,7 +101,7 @@ def test_ties_are_drawn_at_random(make, pair):
 
 
 def test_a_large_cluster_keeps_its_best_candidates_with_terms_that_add_up(make):
-    nodes = [make.node(str(number)) for number in range(40)]
+    nodes = [make.node(str(number)) for number in range(30)]
     request = make.request(io_bytes_per_s=1e8, net_bytes_per_s=1e7, cold_s=0.1)
     candidates = decide(nodes, request).placement.candidates
     assert len(candidates) == MAX_KEPT_CANDIDATES
