@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: setup run test lint bench pins
+.PHONY: setup run test test-slow test-cgroup2 lint bench pins
 
 setup: $(VENV)/.installed
 
@@ -20,7 +20,16 @@ run: setup
 # Three, even on two cores: tests spend much of their time waiting for servers.
 # In their own order, the long tests of the examples start early.
 test: setup
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "not slow"
+
+# One at a time: each starts a whole cluster, and the fault test times its recoveries.
+test-slow: setup
+	$(BIN)/python -m pytest -m slow
+
+# The guest cannot write bytecode, and under emulation compiling would take most of its time.
+test-cgroup2: setup
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python tests/qemu.py tests/host/test_cgroups.py tests/runtime/test_limits.py -k "cgroups"
 
 lint: setup
 	$(BIN)/ruff check .
