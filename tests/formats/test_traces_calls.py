@@ -121,3 +121,10 @@ def test_many_durations_are_sampled_but_keep_their_extremes(monkeypatch):
 def test_no_calls():
     with pytest.raises(InvalidInput, match="history: there are no calls"):
         trace_of_calls("history", [])
+
+
+def test_a_number_before_a_date_under_unknown_headers_is_an_id(tmp_path):
+    path = tmp_path / "calls.csv"
+    path.write_text("id,endpoint,called\n1,a,2024-01-31T22:00:00\n2,a,2024-01-31T22:09:00\n")
+    trace = read_trace([path])
+    assert (trace.minutes, trace.calls.tolist()) == (10, [2])

@@ -1,6 +1,7 @@
 """The warmth policy on real workers. The test moves the policy's clock, so minutes cost nothing."""
 
 import asyncio
+import time
 from random import Random
 
 import pytest
@@ -14,7 +15,7 @@ from runtime.rig import Rig, in_event_loop, until
 from runtime.support import MB, deploy_app, explain, result, worker_states, write_app
 
 FIRST_MINUTE = 20_000 * 1440
-MINUTE_S = 0.06
+MINUTE_S = 60
 
 PIDS = """
     @roost.function({})
@@ -29,6 +30,11 @@ PIDS = """
 """
 
 
+@pytest.fixture(autouse=True)
+def quick_looks(monkeypatch):
+    monkeypatch.setattr("roost.controller.warmth.LOOK_EVERY_MIN", 0.002 / MINUTE_S)
+
+
 class Days(Rig):
     def __init__(self, user, policy, options="", *, minute=0, deploy=True, **settings):
         self.minute = minute
@@ -39,13 +45,12 @@ class Days(Rig):
             app=write_app(user, "app", PIDS.format(options)) if deploy else None,
             warmth=parse_warmth(policy),
             clock=lambda: (FIRST_MINUTE + self.minute + 0.5) * MINUTE_S,
-            minute_s=MINUTE_S,
             **settings,
         )
 
     @property
     def zygotes(self):
-        return list(self.nodes["node"].invoker._zygotes)
+        return list(self.nodes["node"].invoker._source)
 
     @property
     def workers(self):
@@ -235,3 +240,31 @@ def test_the_worker_that_saves_least_for_its_size_is_evicted(user):
     assert worker_states(server, "app.large") == []
     reason = explain(server, server.call("app.large")["id"])["warmth_reason"]
     assert reason == "its worker had been evicted to make room for app.third"
+
+
+def test_loading_ahead_stays_within_the_nodes_memory(user):
+    server = user.serve("--memory-mb", 200, "--warmth", "fixed:600", "--minute-s", 0.3)
+    source = f"weights = b'x' * {60 * MB}\n@roost.function\ndef f(): return os.getppid()"
+    for name in "abcd":
+        deploy_app(server, name, source)
+        result(server.call(f"{name}.f"))
+
+    def loaded_mb():
+        return (
+            sum(each["idle_memory_bytes"] for each in server.get("/v1/functions")["functions"]) / MB
+        )
+
+    wait_for(lambda: loaded_mb() <= 200)
+    # The policy wants all four in each of these minutes.
+    minute = time.time() // 0.3
+    while time.time() // 0.3 < minute + 5:
+        assert 60 < loaded_mb() <= 200
+
+
+@in_event_loop
+async def test_a_function_with_its_own_zygote_is_loaded_whatever_its_siblings_do(user):
+    async with Days(user, "hybrid:min_samples=2,head_percent=40", "fork=False") as days:
+        arrivals = [(m, "app.g") for m in range(0, 50, 6)] + [(m, "app.f") for m in (2, 26, 50)]
+        for minute, function in sorted(arrivals):
+            record = await days.call_at(minute, function)
+        assert (record.function, record.start) == ("app.f", "warm")

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from roost.model.apps import Code, FunctionSpec, Manifest
-from roost.model.calls import Encoding, Failure, Payload, Start, Stream
+from roost.model.calls import DEFAULT_NAMESPACE, Encoding, Failure, Payload, Start, Stream
 from roost.model.nodes import NodeInfo, NodeReport
 from roost.model.usage import Usage
 
@@ -22,6 +22,7 @@ class WorkerSpec(Struct, frozen=True):
     secrets: dict[str, str] = {}
     # How long it stays idle, and its zygote with it. With None, until the controller says so.
     keep_alive_s: float | None = None
+    namespace: str = DEFAULT_NAMESPACE
 
 
 class Attempt(Struct, frozen=True):
@@ -55,6 +56,7 @@ class Load(Message, frozen=True):
     code: Code
     credential: str
     keep_alive_s: float | None = None
+    namespace: str = DEFAULT_NAMESPACE
 
 
 class Preload(Message, frozen=True):
@@ -69,6 +71,12 @@ class Release(Message, frozen=True):
     # Versions that are left as they are, and those whose bare import stays.
     spared: tuple[str, ...]
     kept: tuple[str, ...]
+
+
+class Unload(Message, frozen=True):
+    """These zygotes' memory is needed."""
+
+    images: tuple[str, ...]
 
 
 class Dispatch(Message, frozen=True):
@@ -150,6 +158,8 @@ class Loaded(Message, frozen=True):
     failure: Failure | None = None
     # Its environment had to be built.
     built: bool = False
+    # How long the import took, without the build.
+    import_s: float | None = None
 
 
 class Ready(Message, frozen=True):
@@ -185,6 +195,7 @@ ToNode = (
     Load
     | Preload
     | Release
+    | Unload
     | Dispatch
     | Cancel
     | Evict

@@ -62,9 +62,10 @@ class Activities:
         """In this minute."""
         return key in self._latest and self._latest[key].number == int(self._clock_min())
 
-    async def forget_older(self, minute: int) -> None:
+    async def forget_distant(self, minute: int) -> None:
+        """What is too old, or lies far ahead since the clock was wrong."""
         for key, past in list(self.pasts.items()):
-            if past.last_minute < minute - KEPT_MIN and self.pasts[key] is past:
+            if abs(past.last_minute - minute) > KEPT_MIN and self.pasts[key] is past:
                 del self.pasts[key]
                 self._latest.pop(key, None)
                 await self._store.delete_entity(Activity(*key, 0, b"", ()))

@@ -21,7 +21,9 @@ from roost.model.limits import MAX_FUNCTIONS_PER_APP
 from roost.model.options import (
     FUNCTION_OPTIONS,
     check_function_name,
+    check_image,
     check_labels,
+    check_mounts,
     check_option,
     check_secret_names,
 )
@@ -216,7 +218,9 @@ class Catalog:
         reply: asyncio.Future[Loaded] = asyncio.get_running_loop().create_future()
         self._replies[code.version] = (node.info.name, reply)
         keep_alive_s = self._settings.default_keep_alive_s(ephemeral=ephemeral)
-        self._bus.to_node(node.info.name, Load(code, self.credential(code.version), keep_alive_s))
+        namespace = self.versions[code.version].namespace
+        load = Load(code, self.credential(code.version), keep_alive_s, namespace)
+        self._bus.to_node(node.info.name, load)
         try:
             loaded = await asyncio.wait_for(reply, LOAD_TIMEOUT_S)
         except TimeoutError:
@@ -228,7 +232,7 @@ class Catalog:
             raise LoadFailed(
                 f"importing {code.app} failed:\n{describe_failure(failure)}{_hint(failure)}"
             )
-        if not loaded.manifest.fork_hazard:
+        if node.has_zygotes and not loaded.manifest.fork_hazard:
             node.loaded.setdefault(code.version, 0)
         return loaded.manifest, loaded.built
 
@@ -265,6 +269,8 @@ def _checked_functions(
         check_function_name(spec.name)
         check_secret_names(spec.secrets)
         check_labels(spec.labels)
+        check_image(spec.image)
+        check_mounts(spec.mounts)
         for option in FUNCTION_OPTIONS:
             check_option(option, getattr(spec, option))
     return {spec.name: spec for spec in manifest.functions}

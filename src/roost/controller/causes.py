@@ -5,8 +5,9 @@ from roost.controller.activity import Activities
 from roost.controller.catalog import Catalog
 from roost.controller.cluster import Cluster
 from roost.controller.profiles import Key
+from roost.model.apps import Version
 from roost.policy.nodes.admission import Room
-from roost.policy.nodes.state import WorkerKind, workers_of
+from roost.policy.nodes.state import WorkerKind, WorkerState, workers_of
 
 
 class Causes:
@@ -18,6 +19,7 @@ class Causes:
         self._activities = activities
         # For whom a function's worker was evicted, until its next call.
         self._evicted_for: dict[Key, str] = {}
+        self._last_kinds: dict[Key, WorkerKind] = {}
 
     def note_use(self, kind: WorkerKind, worker: int, running: int) -> None:
         version = self._catalog.versions[kind.version]
@@ -25,6 +27,12 @@ class Causes:
         self._evicted_for.pop(key, None)
         if not version.ephemeral:
             self._activities.note(key, worker, running)
+            self._last_kinds[key] = kind
+
+    def memory_asked_mb(self, version: Version, function: str) -> int | None:
+        """By its last call, which may have had a limit of its own."""
+        kind = self._last_kinds.get((version.namespace, function))
+        return kind.memory_mb if kind is not None and kind.version == version.id else None
 
     def note_evictions(self, room: Room, kind: WorkerKind) -> None:
         namespace = self._catalog.versions[kind.version].namespace
@@ -37,11 +45,8 @@ class Causes:
     def why_not_warm(self, kind: WorkerKind, spec: WorkerSpec) -> str:
         version = self._catalog.versions[kind.version]
         key = (version.namespace, kind.function)
-        if others := workers_of(self._cluster.nodes, kind):
-            who = "its worker was" if len(others) == 1 else f"its {len(others):,} workers were"
-            if all(worker.calls for _, worker in others):
-                return f"{who} busy or still starting"
-            return f"{who} busy, on a worse node, or under another memory limit"
+        if others := [worker for _, worker in workers_of(self._cluster.nodes, kind)]:
+            return _why_not_these(others, kind)
         if key in self._evicted_for:
             return f"its worker had been evicted to make room for {self._evicted_for[key]}"
         if version.ephemeral:
@@ -53,3 +58,14 @@ class Causes:
         if key in self.unloaded and not self._activities.is_in_use(key):
             return self.unloaded[key]
         return "it was meant to be loaded, but its worker had ended or found no room"
+
+
+def _why_not_these(workers: list[WorkerState], kind: WorkerKind) -> str:
+    alike = [worker for worker in workers if worker.request.kind == kind]
+    if not alike:
+        return "its workers had another memory limit"
+    if any(not worker.calls for worker in alike):
+        return "its idle workers were on nodes that scored lower or had no room"
+    if any(worker.starting and worker.request.ahead_of_need for worker in alike):
+        return "the worker that was being loaded ahead of it was not ready yet"
+    return "its worker was busy" if len(alike) == 1 else f"its {len(alike):,} workers were busy"

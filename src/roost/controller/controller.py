@@ -33,6 +33,7 @@ from roost.controller.vault import Vault
 from roost.controller.warming import Warmer
 from roost.controller.warmth import Warmth
 from roost.model.errors import Unavailable
+from roost.model.limits import MAX_FUNCTIONS_PER_APP
 from roost.model.nodes import WorkerReport
 from roost.policy.nodes.state import WorkerState
 from roost.policy.nodes.turns import Turns
@@ -174,6 +175,7 @@ class Controller:
             case Heartbeat():
                 self._on_heartbeat(message)
             case Loaded():
+                self._learn_import(message)
                 self.catalog.on_loaded(message)
             case Hello():
                 self.roster.on_hello(message)
@@ -181,12 +183,21 @@ class Controller:
                 if (node := self.cluster.by_name.get(message.node)) is not None:
                     self.roster.lose(node, message.how)
 
+    def _learn_import(self, loaded: Loaded) -> None:
+        """A deploy's import says how early to load the app, before any call has been cold."""
+        version = self.catalog.versions.get(loaded.version)
+        if version and not version.ephemeral and loaded.manifest and loaded.import_s is not None:
+            for spec in loaded.manifest.functions[:MAX_FUNCTIONS_PER_APP]:
+                key = (version.namespace, f"{version.app}.{spec.name}")
+                self.profiles.learn_start(key, "cold", loaded.import_s)
+
     def _on_heartbeat(self, message: Heartbeat) -> None:
         name, now_s = message.info.name, time.monotonic()
         if name in self._lost:
             self._lost.discard(name)
             self._bus.disconnect(name)
             return
+        self.profiles.zygote_bytes.update(message.report.loaded)
         running: dict[Key, list[tuple[WorkerState, WorkerReport]]] = {}
         for worker, seen in self.cluster.hear(message, now_s):
             kind = worker.request.kind
@@ -204,6 +215,7 @@ class Controller:
                 self._lost.add(node.info.name)
                 self.roster.lose(node, "stopped sending heartbeats")
             self.roster.tick()
+            self.profiles.forget_zygotes(self.catalog.versions)
             if self.journal.error is None:
                 self.journal.after_commit(self._bus.checkpoint())
             self.profiles.save_changed()

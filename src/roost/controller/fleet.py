@@ -1,6 +1,9 @@
 """Workers apart from their calls: what a new one is told, and which must go."""
 
-from roost.bus.messages import Evict, Outdate, Release, WorkerSpec
+import time
+from dataclasses import replace
+
+from roost.bus.messages import Evict, Outdate, Release, Unload, WorkerSpec
 from roost.bus.transport import Bus
 from roost.controller.catalog import Catalog
 from roost.controller.cluster import Cluster
@@ -8,6 +11,7 @@ from roost.controller.settings import ControllerSettings
 from roost.controller.vault import Vault
 from roost.model.apps import FunctionSpec, Version, image_name
 from roost.policy.nodes.admission import Room
+from roost.policy.nodes.eviction import free_up
 from roost.policy.nodes.state import NodeState, WorkerKind, WorkerState, workers_of
 
 
@@ -24,6 +28,12 @@ def worker_kind(version: Version, spec: FunctionSpec, memory_mb: int | None) -> 
         spec.labels,
         bool(spec.image or spec.mounts),
     )
+
+
+def shares_zygote(version: Version, spec: FunctionSpec) -> bool:
+    """With secrets or a setup it has a zygote of its own, which follows its workers."""
+    kind = worker_kind(version, spec, None)
+    return kind.forks and kind.image == version.id
 
 
 class Fleet:
@@ -52,6 +62,7 @@ class Fleet:
             version.fork_hazard if function.fork else "it has fork=False",
             self._vault.values(version.namespace, function),
             None if pinned else self.keep_alive_s(version, function),
+            version.namespace,
         )
 
     def keep_alive_s(self, version: Version, function: FunctionSpec) -> float | None:
@@ -85,6 +96,21 @@ class Fleet:
             idle.sort(key=lambda pair: pair[1].pinned)
             for node, worker in idle[: max(0, len(workers) - kind.max_workers)]:
                 self.evict(node, worker)
+
+    def relieve(self, node: NodeState) -> None:
+        """Unload what is worth least from a node that turns out to hold more than it may."""
+        if node.free_bytes >= 0 or not node.workers:
+            return
+        # Whatever it was last used for stays, even if that alone is too much.
+        latest = max(node.workers.values(), key=lambda w: (not w.request.ahead_of_need, w.since_s))
+        request = replace(latest.request, ahead_of_need=True)
+        freed = free_up(node, request, latest, -node.free_bytes, 0, time.monotonic())
+        for worker in freed.workers:
+            self.evict(node, worker)
+        for image in freed.images:
+            node.unload(image)
+        if freed.images:
+            self._bus.to_node(node.info.name, Unload(freed.images))
 
     def empty(self, node: NodeState, spared_versions: set[str]) -> None:
         """Unload what is idle on a node that is being drained."""

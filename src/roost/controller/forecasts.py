@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from roost.controller.activity import Activities, Past
 from roost.controller.catalog import Catalog
+from roost.controller.fleet import shares_zygote
 from roost.controller.profiles import Key
 from roost.controller.settings import ControllerSettings
 from roost.policy.warmth.choice import Forecast
@@ -33,8 +34,10 @@ class Forecasts:
         """None while no deployed function has been called."""
         if not (pasts := self._pasts()):
             return None
+        found = {key: self._catalog.current_function(*key) for key in pasts}
+        apart = {key for key, each in found.items() if each and not shares_zygote(*each)}
         return await asyncio.get_running_loop().run_in_executor(
-            self._thread, lambda: self._outlook().plan(pasts, minute, ahead_min)
+            self._thread, lambda: self._outlook().plan(pasts, apart, minute, ahead_min)
         )
 
     async def next_calls(self) -> dict[Key, float]:

@@ -42,8 +42,9 @@ class Outlook:
         self._planner: Planner | None = None
         self._guesses: dict[Key, _Guess] = {}
 
-    def plan(self, pasts: Mapping[Key, Past], minute: int, ahead_min: int) -> Plan:
+    def plan(self, pasts: Mapping[Key, Past], apart: set[Key], minute: int, ahead_min: int) -> Plan:
         planner = self._catch_up(pasts, minute)
+        planner.apart = apart
         wants, reasons = [planner.wants()], planner.reasons()
         twin = planner.fork()
         for _ in range(ahead_min):

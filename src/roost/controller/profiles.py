@@ -1,5 +1,6 @@
 """Each function's profile: fed by finished calls and heartbeats, and saved now and then."""
 
+from collections.abc import Container
 from random import Random
 
 from roost.bus.messages import Outcome
@@ -27,6 +28,8 @@ Key = tuple[str, str]
 class Profiles:
     def __init__(self, stored: dict[Key, Profile], journal: Journal, rng: Random) -> None:
         self.by_key = stored
+        # By image, as last reported by any node.
+        self.zygote_bytes: dict[str, int] = {}
         self._journal = journal
         self._rng = rng
         self._changed: set[Key] = set()
@@ -37,7 +40,12 @@ class Profiles:
         key = (namespace, kind.function)
         seen_s, glimpse = self._glimpses.get(key) or (now_s, None)
         glimpse = glimpse if now_s - seen_s < GLIMPSE_VALID_S else None
-        return predict(kind, self.by_key.get(key) or Profile(), glimpse, self._rng, nested=nested)
+        request = predict(
+            kind, self.by_key.get(key) or Profile(), glimpse, self._rng, nested=nested
+        )
+        sizes = self.zygote_bytes
+        request.zygote_bytes = sizes.get(kind.image or "") or sizes.get(kind.version, 0)
+        return request
 
     def learn(self, key: Key, outcome: Outcome, queue_s: float, now_s: float) -> None:
         if outcome.cancelled or outcome.usage is None or outcome.run_s is None:
@@ -68,6 +76,11 @@ class Profiles:
         if undisputed and is_surprising(self.by_key.get(key) or Profile(), seen.running_s):
             glimpse = Glimpse(seen.running_s, worker.request.cpu_cores, seen.rates)
             self._glimpses[key] = (now_s, glimpse)
+
+    def forget_zygotes(self, versions: Container[str]) -> None:
+        """Keep the sizes of only these versions'."""
+        sizes = self.zygote_bytes.items()
+        self.zygote_bytes = {image: b for image, b in sizes if image.partition(":")[0] in versions}
 
     def save_changed(self) -> None:
         while self._changed:

@@ -89,6 +89,7 @@ class Roster:
         for node in self._cluster.nodes:
             if node.draining:
                 self._fleet.empty(node, self._catalog.staged_versions())
+            self._fleet.relieve(node)
 
     async def drain(self, name: str, draining: bool) -> None:
         if name not in self._cluster.by_name and name not in self.members.by_name:

@@ -101,10 +101,10 @@ class Warmer:
                     self._keep_minimum(version, spec)
 
     def start_ahead(
-        self, version: Version, spec: FunctionSpec
+        self, version: Version, spec: FunctionSpec, memory_mb: int | None
     ) -> tuple[NodeState, WorkerState] | None:
         """A worker for a call that is expected, if there is room to spare."""
-        kind = worker_kind(version, spec, spec.memory_mb)
+        kind = worker_kind(version, spec, memory_mb)
         if kind in self._failed_s or (found := self._spare_room(version, kind)) is None:
             return None
         node, request = found
@@ -113,12 +113,13 @@ class Warmer:
     def preload(self, version: Version, spec: FunctionSpec) -> bool:
         """Have the function's zygote on some node. False if none has room to spare."""
         kind = worker_kind(version, spec, spec.memory_mb)
-        if any(n.has_loaded(kind) or n.starts_by_version[version.id] for n in self._cluster.nodes):
+        if any(n.has_loaded(kind) or version.id in n.loading for n in self._cluster.nodes):
             return True
         if (found := self._spare_room(version, kind)) is None:
             return False
-        found[0].loaded[version.id] = 0
-        self._bus.to_node(found[0].info.name, Preload(self._fleet.spec(kind)))
+        if found[0].has_zygotes:
+            found[0].expect_zygote(found[1], time.monotonic())
+            self._bus.to_node(found[0].info.name, Preload(self._fleet.spec(kind)))
         return True
 
     def on_ready(self, worker_id: int) -> None:
@@ -183,7 +184,8 @@ class Warmer:
         if (found := self._place(version, kind)) is None:
             return None
         node, request, room = found
-        return None if room.evict or node.free_bytes < request.memory_bytes else (node, request)
+        need_bytes = request.memory_bytes + node.missing_zygote_bytes(request)
+        return None if room.evict or node.free_bytes < need_bytes else (node, request)
 
     def _place(self, version: Version, kind: WorkerKind) -> tuple[NodeState, Request, Room] | None:
         now_s, nodes = time.monotonic(), self._cluster.nodes

@@ -18,7 +18,7 @@ from roost.controller.activity import Activities
 from roost.controller.catalog import Catalog
 from roost.controller.causes import Causes
 from roost.controller.cluster import Cluster
-from roost.controller.fleet import Fleet, worker_kind
+from roost.controller.fleet import Fleet, shares_zygote
 from roost.controller.forecasts import Forecasts
 from roost.controller.profiles import Key, Profiles
 from roost.controller.schedules import Schedules
@@ -28,7 +28,7 @@ from roost.model.apps import FunctionSpec, Version
 from roost.model.errors import Unavailable
 from roost.policy.nodes.profile import UNKNOWN_COLD_S
 from roost.policy.nodes.state import NodeState, WorkerState
-from roost.policy.warmth.timing import MAX_LEAD_S, lead_s, release_stay_min
+from roost.policy.warmth.timing import lead_s, release_stay_min
 
 if TYPE_CHECKING:
     from roost.policy.warmth.plan import Want
@@ -102,14 +102,16 @@ class Warmth:
             }
 
     async def _begin(self, minute: int) -> None:
-        began_s = time.monotonic()
+        began_s, minute_s = time.monotonic(), self._settings.minute_s
+        with suppress(Unavailable):
+            await self._activities.forget_distant(minute)
         self._note_running_calls()
         longest_s = max(map(self._lead_s, self._activities.pasts), default=0.0)
-        plan = await self.forecasts.plan(minute, math.ceil(longest_s / 60))
+        plan = await self.forecasts.plan(minute, math.ceil(longest_s / minute_s))
         self._wants = plan.wants if plan else [{}]
         self._causes.unloaded = plan.why_unloaded if plan else {}
         self._coming = [
-            (minute + ahead - self._lead_s(key) / 60, key, want)
+            (minute + ahead - self._lead_s(key) / minute_s, key, want)
             for ahead, wants in enumerate(self._wants)
             for key, want in wants.items()
             if want.app_loaded
@@ -118,8 +120,6 @@ class Warmth:
         self._coming.sort(key=lambda each: -each[2].chance)
         self._unload(minute, began_s)
         self.minute = minute
-        with suppress(Unavailable):
-            await self._activities.forget_older(minute)
 
     def _note_running_calls(self) -> None:
         """Idle time begins when a call ends."""
@@ -138,7 +138,7 @@ class Warmth:
         for start_min, key, want in self._coming:
             if start_min <= minute and (found := self._governed(key)):
                 wanted[key] = max(wanted.get(key, 0), want.workers)
-                if _shares_zygote(*found):
+                if shares_zygote(*found):
                     apps[found[0].id] = apps.get(found[0].id, 0.0) + want.chance * self._cold_s(key)
         spared = self._newly_released(minute)
         for (version_id, name), workers in self._workers().items():
@@ -174,12 +174,17 @@ class Warmth:
         placed = {each.request.kind.image for node in nodes for each in node.workers.values()}
         for node in nodes:
             here = {each.request.kind.image for each in node.workers.values()}
-            kept = [v for v in node.loaded if v in apps and (v in here or v not in placed)]
+            images = [*node.loaded, *node.loading]
+            kept = [v for v in images if v in apps and (v in here or v not in placed)]
             kept = [] if node.draining else kept
             placed.update(kept)
-            node.zygote_savings_s = {image: apps.get(image, 0.0) for image in node.loaded}
-            if node.loaded:
+            node.zygote_savings_s = {image: apps.get(image, 0.0) for image in images}
+            if images:
                 self._bus.to_node(node.info.name, Release(tuple(spared), tuple(kept)))
+            # Until a heartbeat says that one has stayed, for its keep-alive or another's workers.
+            for image in {*images} - here - {*kept}:
+                if image.partition(":")[0] not in spared:
+                    node.unload(image)
 
     def _newly_released(self, minute: int) -> set[str]:
         """A release stays loaded for a while, until its first call hands it to the policy."""
@@ -203,15 +208,16 @@ class Warmth:
             return True
         if want.workers:
             return self._start_workers(key, want.workers, workers, want.chance)
-        return not _shares_zygote(*found) or self._warmer.preload(*found)
+        return not shares_zygote(*found) or self._warmer.preload(*found)
 
     def _start_workers(self, key: Key, count: int, workers: Workers, chance: float = 1.0) -> bool:
         if (found := self._catalog.current_function(*key)) is None:
             return True
         version, spec = found
+        memory_mb = self._causes.memory_asked_mb(version, key[1]) or spec.memory_mb
         present = workers[version.id, key[1]]
         while len(present) < min(count, spec.max_workers or count):
-            if (started := self._warmer.start_ahead(version, spec)) is None:
+            if (started := self._warmer.start_ahead(version, spec, memory_mb)) is None:
                 return False
             started[1].chance = chance / (len(present) + 1)
             present.append(started)
@@ -220,7 +226,7 @@ class Warmth:
     def _firings_soon(self) -> dict[Key, float]:
         now, soon = time.time(), {}
         for key, at in self._schedules.due.items():
-            if at is None or at - now > MAX_LEAD_S or at - now > self._lead_s(key):
+            if at is None or at - now > lead_s(self._cold_s(key)):
                 continue
             if (found := self._catalog.current_function(*key)) is not None:
                 keep_alive_s = self._fleet.keep_alive_s(*found)
@@ -244,10 +250,4 @@ class Warmth:
         return (profile and profile.cold_s) or UNKNOWN_COLD_S
 
     def _lead_s(self, key: Key) -> float:
-        return lead_s(self._cold_s(key))
-
-
-def _shares_zygote(version: Version, spec: FunctionSpec) -> bool:
-    """With secrets or a setup it has a zygote of its own, which follows its workers."""
-    kind = worker_kind(version, spec, None)
-    return kind.forks and kind.image == version.id
+        return lead_s(self._cold_s(key), self._settings.minute_s)

@@ -209,6 +209,9 @@ def _by_row(cells: list[str], delimiter: str) -> Table | None:
     names = [column for column, cell in enumerate(cells) if cell and column not in times]
     if not (1 <= len(times) <= 2 and 1 <= len(names) <= 2):
         return None
+    if ":" in cells[times[-1]] and ":" not in cells[times[0]]:
+        # A number before a date is a row's id.
+        times = times[1:]
     columns = dict(zip(("function", "app"), reversed(names), strict=False))
     columns |= zip(("start", "duration"), times, strict=False)
     roles = {column: role for role, column in columns.items()}

@@ -130,6 +130,7 @@ def _make_room(
         need_bytes -= warm.memory_bytes
     else:
         start = "fork" if node.has_loaded(request.kind) else "cold"
+        need_bytes += node.missing_zygote_bytes(request)
         need_workers = 1
     free_bytes = node.free_bytes
     free_workers = node.info.max_workers - len(node.workers)

@@ -17,6 +17,7 @@ from roost.policy.nodes.happiness import desired_cores, isolated_cores
 MIN_MEASURED_S = 0.05
 # However busy Roost itself is, the kernel still gives its workers a share.
 MIN_AVAILABLE_FRACTION = 0.25
+LOAD_SLACK_S = 5.0
 
 
 class WorkerKind(NamedTuple):
@@ -57,6 +58,8 @@ class Request:
     may_start: bool = True
     # It is for a new worker, and no call.
     ahead_of_need: bool = False
+    # What its zygote takes, on a node that has none.
+    zygote_bytes: int = 0
 
     @property
     def assumed_cores(self) -> float:
@@ -103,6 +106,8 @@ class NodeState:
     disk_bytes_per_s: float = 0.0
     net_bytes_per_s: float = 0.0
     loaded: dict[str, int] = field(default_factory=dict)
+    # Zygotes that no heartbeat has shown yet: their memory, and until when they are awaited.
+    loading: dict[str, tuple[int, float]] = field(default_factory=dict)
     # By image: the chance of a call that would start cold without it, times that start's length.
     zygote_savings_s: dict[str, float] = field(default_factory=dict)
     workers: dict[int, WorkerState] = field(default_factory=dict)
@@ -123,6 +128,11 @@ class NodeState:
     def free_bytes(self) -> int:
         return self.info.memory_bytes - self.worker_bytes - self.zygote_bytes
 
+    @property
+    def has_zygotes(self) -> bool:
+        """In the Docker sandbox each worker imports its app, and nothing else stays loaded."""
+        return self.info.sandbox != "docker"
+
     def warm_worker(self, kind: WorkerKind) -> WorkerState | None:
         """The most recently used, so that the surplus ages out; or else one with a free slot."""
         if workers := self.idle_by_kind.get(kind):
@@ -140,6 +150,17 @@ class NodeState:
 
     def has_loaded(self, kind: WorkerKind) -> bool:
         return kind.forks and (kind.image or kind.version) in self.loaded
+
+    def missing_zygote_bytes(self, request: Request) -> int:
+        image = request.kind.image or request.kind.version
+        there = image in self.loaded or image in self.loading
+        return request.zygote_bytes if request.kind.forks and self.has_zygotes and not there else 0
+
+    def expect_zygote(self, request: Request, now_s: float) -> None:
+        if size_bytes := self.missing_zygote_bytes(request):
+            until_s = now_s + LOAD_SLACK_S + 2 * request.cold_s
+            self.loading[request.kind.image or request.kind.version] = (size_bytes, until_s)
+            self.zygote_bytes += size_bytes
 
     def demands(self) -> list[float]:
         """p* of every job that wants any CPU."""
@@ -166,6 +187,7 @@ class NodeState:
         if worker is None:
             worker = self.workers[worker_id] = WorkerState(worker_id, request)
             self.starts_by_version[request.kind.version] += 1
+            self.expect_zygote(request, now_s)
         else:
             self._leave_idle(worker)
         worker.request = request
@@ -182,7 +204,7 @@ class NodeState:
         if worker is not None and worker.starting:
             self._end_start(worker)
             kind = worker.request.kind
-            if kind.forks:
+            if kind.forks and self.has_zygotes:
                 self.loaded.setdefault(kind.image or kind.version, 0)
 
     def release(self, worker_id: int, calls: int = 1) -> None:
@@ -212,14 +234,19 @@ class NodeState:
         self._charge(worker, 0)
 
     def unload(self, image: str) -> None:
-        self.zygote_bytes -= self.loaded.pop(image, 0)
+        self.zygote_bytes -= self.loaded.pop(image, 0) + self.loading.pop(image, (0, 0.0))[0]
 
     def observe(self, report: NodeReport, now_s: float) -> list[tuple[WorkerState, WorkerReport]]:
         """Take in a heartbeat. Returns the busy workers whose current call it measured."""
         self.heard_at_s = now_s
         self.report = report
         self.loaded = dict(report.loaded)
-        self.zygote_bytes = sum(self.loaded.values())
+        self.loading = {
+            image: coming
+            for image, coming in self.loading.items()
+            if image not in self.loaded and now_s < coming[1]
+        }
+        self.zygote_bytes = sum(self.loaded.values()) + sum(b for b, _ in self.loading.values())
         self.available_cores = max(
             self.info.cores - (report.overhead_cores or 0.0),
             self.info.cores * MIN_AVAILABLE_FRACTION,

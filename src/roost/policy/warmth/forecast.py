@@ -13,14 +13,15 @@ from roost.policy.warmth.choice import Forecast
 from roost.policy.warmth.forecaster import Forecaster
 from roost.policy.warmth.keeper import NEVER_MIN, Floats, Keeper, Mask
 
-DEFAULT_WORTH_MIN = 450
+DEFAULT_WORTH_MIN = 500
 BUDGET_KEEP_ALIVE_MIN = 10
 # A few idle apps are always affordable. A server with a handful has too few to save on.
 LEAST_BUDGET_APPS = 8
 # N is at most this many times the savings for each app.
 WORTH_PER_SAVED_MIN = 40
 # A load costs CPU, so a chance that hovers near the threshold must not cause one every minute.
-STAYING_BONUS = 1.25
+# Loading takes odds this many times better than 1 to N, and unloading this many times worse.
+HYSTERESIS = 1.7
 
 
 class ForecastKeeper(Keeper):
@@ -39,7 +40,7 @@ class ForecastKeeper(Keeper):
 
     def decide(self) -> Mask:
         worth_min = self._worth_min()
-        least = 1 / (1 + np.where(self._was_loaded, worth_min * STAYING_BONUS, worth_min))
+        least = 1 / (1 + np.where(self._was_loaded, worth_min * HYSTERESIS, worth_min / HYSTERESIS))
         loaded: Mask = self.chance() >= least
         self._loaded, self._decided = loaded, True
         return loaded
@@ -60,7 +61,7 @@ class ForecastKeeper(Keeper):
         short = self._choice.worth_min is None and worth_min < DEFAULT_WORTH_MIN
         return (
             f"the forecast gave a call in this minute a chance of {_percent(self.chance()[column])}"
-            f", and {self._choice.name} loads from {_percent(1 / (1 + worth_min))}"
+            f", and {self._choice.name} loads from {_percent(1 / (1 + worth_min / HYSTERESIS))}"
             + (" while its memory budget is low" if short else "")
         )
 

@@ -24,6 +24,7 @@ REMEMBERED_PEAKS = 8
 class Want(NamedTuple):
     """For one function in one minute."""
 
+    # The zygote that it is forked from.
     app_loaded: bool
     workers: int
     chance: float
@@ -41,6 +42,8 @@ def app_of(key: Key) -> Key:
 class Planner:
     def __init__(self, choice: Choice, minute: int) -> None:
         self.peaks: dict[Key, deque[int]] = {}
+        # Those with a zygote of their own, for which the decision for their app does not count.
+        self.apart: Collection[Key] = ()
         self._apps = _Named(make_keepers([choice], 0, minute)[0], {})
         self._functions = _Named(make_keepers([choice], 0, minute)[0], {})
 
@@ -73,7 +76,8 @@ class Planner:
         chances = self._functions.keeper.chance()
         wants = {}
         for key, column in self._functions.columns.items():
-            app_loaded = bool(apps[self._apps.columns[app_of(key)]])
+            app_column = self._apps.columns[app_of(key)]
+            app_loaded = bool(functions[column] if key in self.apart else apps[app_column])
             workers = expected_workers(self.peaks[key]) if app_loaded and functions[column] else 0
             wants[key] = Want(app_loaded, workers, float(chances[column]))
         return wants
@@ -83,9 +87,8 @@ class Planner:
         reasons = {}
         for key, want in self.wants().items():
             if not want.workers:
-                named, name = (
-                    (self._functions, key) if want.app_loaded else (self._apps, app_of(key))
-                )
+                own = want.app_loaded or key in self.apart
+                named, name = (self._functions, key) if own else (self._apps, app_of(key))
                 if named.keeper.silence_min[named.columns[name]] < NEVER_MIN:
                     reasons[key] = named.keeper.why_unloaded(named.columns[name])
         return reasons
@@ -113,6 +116,7 @@ class Planner:
         """A copy, on which to try the next minute before this one is over."""
         twin = object.__new__(Planner)
         twin.peaks = {key: peaks.copy() for key, peaks in self.peaks.items()}
+        twin.apart = self.apart
         twin._apps = self._apps.select(self._apps.columns)
         twin._functions = self._functions.select(self._functions.columns)
         return twin

@@ -2,14 +2,14 @@
 
 from roost.policy.warmth.choice import Choice, Fixed
 
-LEAST_LEAD_S = 3.0
-MAX_LEAD_S = 600.0
+LEAST_LEAD_MIN = 3 / 60
+MAX_LEAD_MIN = 10
 RELEASE_STAY_MIN = 10
 
 
-def lead_s(cold_s: float) -> float:
+def lead_s(cold_s: float, minute_s: float = 60.0) -> float:
     """Twice the measured start, since others may be loading at the same moment."""
-    return min(LEAST_LEAD_S + 2 * cold_s, MAX_LEAD_S)
+    return min(LEAST_LEAD_MIN * minute_s + 2 * cold_s, MAX_LEAD_MIN * minute_s)
 
 
 def release_stay_min(choice: Choice) -> int:

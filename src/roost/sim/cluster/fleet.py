@@ -132,7 +132,9 @@ class Fleet:
 
     def _hear(self, machine: Machine, node: NodeState, now_s: float) -> None:
         running: dict[str, list[tuple[WorkerState, WorkerReport]]] = {}
-        for worker, seen in node.observe(machine.report(), now_s):
+        report = machine.report()
+        self._profiles.zygote_bytes.update(report.loaded)
+        for worker, seen in node.observe(report, now_s):
             running.setdefault(worker.request.kind.function, []).append((worker, seen))
         for function, calls in running.items():
             self._profiles.glimpse((NAMESPACE, function), calls, now_s)

@@ -88,12 +88,14 @@ class Warming:
             if chosen is None:
                 return not any(each.limit == "starts" for each in placement.candidates)
             node, room = fleet.nodes[chosen[0]], chosen[1]
-            if room.evict or node.free_bytes < request.memory_bytes:
+            need_bytes = request.memory_bytes + node.missing_zygote_bytes(request)
+            if room.evict or node.free_bytes < need_bytes:
                 break
             if want.workers:
                 worker = fleet.occupy(function, node, room, request)
                 node.workers[worker.id].chance = want.chance / len(workers)
             else:
+                node.expect_zygote(request, now_s)
                 fleet.load(fleet.machines[node.info.name], app)
         return True
 
