@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 APP = """
     import roost
 
@@ -12,6 +14,7 @@ APP = """
 """
 
 
+@pytest.mark.slow
 def test_a_server_alone_keeps_its_records_in_postgres(user, postgres, admin):
     server = user.serve("--store", postgres.url)
     server.deploy(APP)
