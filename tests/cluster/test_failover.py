@@ -56,6 +56,7 @@ def test_a_standby_takes_over_from_a_frozen_leader_which_then_stands_by(machines
 
     # A leader that is stopped hands over.
     assert second.stop() == 0
+    assert "is not running" in second.user.roost("calls", status=1).stderr
     wait_for(lambda: leads(first))
     wait_until_ready(first, "node")
     assert result(first.call("app.echo", value=2)) == 2

@@ -124,6 +124,8 @@ class Sync(Message, frozen=True):
     workers: tuple[int, ...]
     # Worker, call and dispatch.
     attempts: list[tuple[int, int, int]]
+    # Workers that were asked for since those lists were made. It may have them or not.
+    newer: tuple[int, ...] = ()
 
 
 class Addresses(Message, frozen=True):

@@ -127,6 +127,8 @@ class Calls:
     def recover(self, unfinished: list[StoredCall]) -> None:
         """Take up what an earlier server left."""
         cut_short: set[int] = set()
+        # Nodes on other machines run on, and return to the next server that has a bus.
+        may_return = self._settings.meeting is not None or self._settings.embedded
         for stored in unfinished:
             record = stored.record
             version = self._catalog.versions[record.version]
@@ -140,12 +142,7 @@ class Calls:
             call.cancelling |= record.parent in cut_short
             if self._settings.meeting and (parent := self.live.get(record.parent or 0)):
                 parent.children = (parent.children or set()) | {call}
-            if (
-                record.status == "running"
-                and record.holder
-                and record.node
-                and self._settings.meeting
-            ):
+            if record.status == "running" and record.holder and record.node and may_return:
                 self._orphans.setdefault(record.node, []).append(call)
                 self._ids.last = max(self._ids.last, record.holder.dispatch)
             elif record.status == "running":
@@ -166,7 +163,7 @@ class Calls:
                 self._fail(call, Failure("node_lost", f"{node.info.name} was restarted"))
 
     def give_up_orphans(self) -> None:
-        while self._orphans:
+        while self._orphans and not self._settings.embedded:
             name, calls = self._orphans.popitem()
             for call in calls:
                 self._fail(

@@ -1,7 +1,6 @@
 """Nodes as they come, come back, drain and go."""
 
 import logging
-from functools import partial
 
 from roost.bus.messages import Addresses, Hello, Sync
 from roost.bus.transport import Bus
@@ -59,9 +58,14 @@ class Roster:
         self._calls.adopt_orphans(node)
         running = [call for call in self._calls.live.values() if call.node is node]
         attempts = [(call.worker, call.record.id, call.dispatch) for call in running]
+        workers = tuple(node.workers)
+
+        def sync() -> None:
+            newer = tuple(node.workers.keys() - workers)
+            self._bus.to_node(name, Sync(workers, attempts, newer))
+
         # By way of the journal, so that it follows every dispatch that it lists.
-        sync = Sync(tuple(node.workers), attempts)
-        self._journal.after_commit(partial(self._bus.to_node, name, sync))
+        self._journal.after_commit(sync)
         self._bus.to_node(name, Addresses(self.urls))
         for call in running:
             if call.cancelling:

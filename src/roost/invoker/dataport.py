@@ -29,11 +29,11 @@ class DataPort:
     def __init__(self, controllers: Controllers, credential: str) -> None:
         self._controllers = controllers
         self._credential = credential
+        # Its node is stopping, so what fails is not tried again.
+        self.giving_up = False
 
     async def put(self, digest: str, file: Path) -> None:
         await self._patiently("POST", "/v1/data/blobs", file, lambda reply: reply.read())
-        # A result is of no more use to this node.
-        file.unlink(missing_ok=True)
 
     async def get(self, digest: str, file: Path) -> None:
         def save(reply: http.client.HTTPResponse) -> None:
@@ -78,7 +78,7 @@ class DataPort:
                     return await asyncio.to_thread(once, url)
                 except (OSError, http.client.HTTPException, Unavailable) as error:
                     cause = f"{url}: {getattr(error, 'strerror', None) or error}"
-            if time.monotonic() > deadline_s:
+            if self.giving_up or time.monotonic() > deadline_s:
                 raise Unavailable(f"no controller answers ({cause})")
             await asyncio.sleep(RETRY_S)
 

@@ -91,7 +91,8 @@ class Agent:
             await connection.open(seat.bus, trusting(seat.ca) if seat.ca else None)
             spoke = Spoke(connection, self.info, seat.link_key)
             controllers = Controllers(",".join(seat.urls), seat.ca)
-            blobs = Blobs(self._folder / "blobs", remote=DataPort(controllers, seat.credential))
+            port = DataPort(controllers, seat.credential)
+            blobs = Blobs(self._folder / "blobs", remote=port)
             site = Site(
                 self.info, spoke.to_controller, blobs, self._cgroups,
                 Environments(Path(self._settings.home, "envs")), self._folder / "scratch",
@@ -107,6 +108,7 @@ class Agent:
                     _fail_when_closed(connection),
                 )
             finally:
+                port.giving_up = True
                 await invoker.stop()
                 await spoke.flush(0.0 if hurry.is_set() else FLUSH_S)
                 await spoke.close(Left(seat.name, "has stopped"))

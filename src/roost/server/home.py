@@ -97,17 +97,25 @@ class Home:
         """An embedded server keeps records for as long as `roost serve` was last told to."""
         if not settings.embedded:
             chosen = {name: getattr(settings, name) for name in _RETENTION_FIELDS}
+            chosen["store_elsewhere"] = settings.store is not None or settings.blobs is not None
             write_private(self.path / RETENTION_FILE, json.dumps({"format": 1, **chosen}) + "\n")
             return settings
         try:
             kept = json.loads((self.path / RETENTION_FILE).read_bytes())
-            return replace(settings, **{name: +kept[name] for name in _RETENTION_FIELDS})
+            settings = replace(settings, **{name: +kept[name] for name in _RETENTION_FIELDS})
         except FileNotFoundError:
             return settings
         except (ValueError, KeyError, TypeError):
             raise InvalidInput(
                 f"{self.path / RETENTION_FILE} is damaged; `roost serve` writes it afresh"
             ) from None
+        if kept.get("store_elsewhere"):
+            # It would show an empty store, and keep a new secret where no server looks.
+            raise InvalidInput(
+                f"the server of {self.path} has --store or --blobs, and is not running; "
+                "start it, or set another ROOST_HOME"
+            )
+        return settings
 
     def announce(self, url: str, token: str, *, ca: str | None, embedded: bool) -> None:
         announcement = {
