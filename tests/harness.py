@@ -53,6 +53,8 @@ class User:
         self.home = folder / "home"
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("ROOST_")}
         self.env["ROOST_HOME"] = str(self.home)
+        # Never the engine of whoever runs the tests.
+        self.env["DOCKER_HOST"] = f"unix://{folder}/no-docker"
         # Compiling Roost anew for every command would take most of the suite's time.
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)
         self._processes = []

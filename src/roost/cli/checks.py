@@ -1,5 +1,6 @@
 """What `roost doctor` finds out, by trying each thing where it can."""
 
+import asyncio
 import os
 import platform
 import resource
@@ -14,6 +15,7 @@ from roost.cli.connection import get
 from roost.cli.nodes import cpu_list
 from roost.cli.printing import size
 from roost.host.cgroups import Cgroups, cpu_limit_cores
+from roost.host.docker.engine import Engine
 from roost.host.machine import MachineProbe, allowed_cpus, total_memory_bytes
 from roost.host.sockets import SocketTable
 from roost.model.errors import Forbidden, RoostError
@@ -76,7 +78,8 @@ def run_checks() -> list[Check]:
         _memory_limits(),
         Check("timeouts", "ok", "a timeout or a cancel kills the worker and all its descendants"),
         _descriptors(),
-        Check("isolation", "limited", "workers run as this user; they are no security boundary"),
+        Check("isolation", "limited", "without --sandbox docker, workers are no security boundary"),
+        _docker(),
     ]
 
 
@@ -164,6 +167,22 @@ def _memory_limits() -> Check:
         works,
         f"this host lets a server enforce them by cgroup v{cgroups.version}",
         f"polled every 10 ms, so a call can overshoot by some 40 MB. No cgroups: {reason}",
+    )
+
+
+def _docker() -> Check:
+    try:
+        info = asyncio.run(Engine.from_environment().info())
+    except RoostError as error:
+        return Check("docker", "limited", f"--sandbox docker cannot be used: {error}")
+    engine = f"engine {info.get('ServerVersion')} on cgroup v{info.get('CgroupVersion', 1)}"
+    limits = {"MemoryLimit": "memory", "PidsLimit": "processes", "CPUSet": "CPUs"}
+    lacking = [what for key, what in limits.items() if not info.get(key)]
+    return _either(
+        "docker",
+        not lacking,
+        f"{engine}; --sandbox docker can be used",
+        f"{engine}, which cannot limit a container's {' or '.join(lacking)}",
     )
 
 

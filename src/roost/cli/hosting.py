@@ -10,6 +10,10 @@ Labels = Annotated[
 ]
 Sandbox = Annotated[str, Option(help="What confines workers: process or docker.")]
 Image = Annotated[str | None, Option(help="The Docker image for functions that name none.")]
+AllowMount = Annotated[
+    list[str] | None,
+    Option(metavar="DIR[:ro]", help="Limit functions' mounts to this folder. May be repeated."),
+]
 MaxWorkers = Annotated[int, Option(help="Workers on each node.")]
 MemoryMb = Annotated[
     int | None, Option(help="Memory for each node's workers. [default: its share of 80%]")

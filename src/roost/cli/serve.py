@@ -23,6 +23,7 @@ def serve(
     label: hosting.Labels = None,
     sandbox: hosting.Sandbox = Settings.sandbox,
     image: hosting.Image = None,
+    allow_mount: hosting.AllowMount = None,
     bus: Annotated[
         str | None,
         Option(envvar="ROOST_BUS", help="nats://HOST:PORT,…, through which other machines join."),
@@ -118,6 +119,7 @@ def serve(
         seed=seed,
         sandbox=sandbox,
         image=image,
+        allow_mounts=tuple(allow_mount or ()),
         bus=bus,
         store=store,
         blobs=blobs,

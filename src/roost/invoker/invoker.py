@@ -21,9 +21,9 @@ from roost.bus.messages import (
     Sync,
     ToNode,
 )
-from roost.host.cgroups import WorkerCgroup
 from roost.invoker.arrivals import Arrivals, ForWorker
 from roost.invoker.profiler import Profiler
+from roost.invoker.sandbox import Source
 from roost.invoker.shared_worker import SharedWorker
 from roost.invoker.site import Site
 from roost.invoker.worker import Worker
@@ -38,15 +38,15 @@ SAMPLING_SHARE = 0.05
 
 
 class Invoker:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, source: Source | None = None) -> None:
+        """Workers are forks of zygotes, unless another source is given."""
         # It wants no more calls, and its heartbeats say so.
         self.leaving = False
         self._site = site
         self._arrivals = Arrivals(site, self._act)
         self._workers: dict[int, Worker] = {}
-        self._zygotes = Zygotes(site)
+        self._source = source or Zygotes(site)
         self._profiler = Profiler(site)
-        self._spent_cgroups: list[WorkerCgroup] = []
         self._beat_at_s = 0.0
         self._active = True
 
@@ -64,18 +64,19 @@ class Invoker:
         self._ticker.cancel()
         for worker_id in list(self._arrivals.waiting):
             self._arrivals.drop(worker_id)
-        self._zygotes.stop()
+        self._source.stop()
         self._site.environments.abort_builds()
-        await asyncio.gather(*self._site.tasks)
+        while self._site.tasks:
+            await asyncio.wait(self._site.tasks)
         shutil.rmtree(self._site.scratch, ignore_errors=True)
 
     def beat(self) -> None:
         self._beat_at_s = time.monotonic()
-        report = self._profiler.report(self._workers.values(), self._zygotes)
+        report = self._profiler.report(self._workers.values(), self._source)
         self._site.send(Heartbeat(self._site.info, report, self.leaving))
 
     def requirements_in_use(self) -> list[Requirements]:
-        return [each.code.requirements for each in self._zygotes if each.code.requirements]
+        return self._source.requirements_in_use()
 
     def receive(self, message: ToNode) -> None:
         self._active = True
@@ -87,18 +88,18 @@ class Invoker:
             case Addresses():
                 self._site.controllers.url = ",".join(message.urls) or self._site.controllers.url
             case Outdate():
-                self._zygotes.outdate(message.versions, message.secret)
+                self._source.outdate(message.versions, message.secret)
             case Load():
-                self._zygotes.describe(message)
+                self._source.describe(message)
             case Preload():
-                self._zygotes.preload(message.spec)
+                self._source.preload(message.spec)
             case Release():
-                self._zygotes.release(message.spared, message.kept)
+                self._source.release(message.spared, message.kept)
             case Retire():
-                self._zygotes.retire(message.version)
+                self._source.retire(message.version)
                 self._unload()
             case Reset():
-                self._zygotes.stop()
+                self._source.stop()
 
     def _act(self, message: ForWorker) -> None:
         if isinstance(message, Dispatch):
@@ -124,7 +125,7 @@ class Invoker:
             if victim in self._workers:
                 self._workers[victim].stop()
         if message.unload:
-            self._zygotes.unload(message.unload)
+            self._source.unload(message.unload)
         worker = self._workers.get(message.worker)
         if worker is not None:
             worker.assign(message.attempts)
@@ -135,24 +136,23 @@ class Invoker:
             self._site.send(Progress(name, message.worker, returned=calls, worker_gone=True))
             return
         kind = SharedWorker if message.spec.function.concurrency > 1 else Worker
+        sandbox = self._source.sandbox(message.worker, message.spec)
         try:
-            worker = kind(self._site, message.worker, message.spec, self._on_worker_end)
+            worker = kind(self._site, message.worker, message.spec, sandbox, self._on_worker_end)
         except OSError as error:
+            sandbox.close()
             failure = Failure("crash", f"no worker could be started: {error.strerror}")
             failed = [Outcome(call, "cold", 0.0, 0.0, failure=failure) for call in calls[:1]]
             self._site.send(Progress(name, message.worker, failed, calls[1:], True, failure))
             return
         self._workers[worker.id] = worker
         worker.assign(message.attempts)
-        self._zygotes.provide(worker)
+        self._source.provide(worker)
 
     def _on_worker_end(self, worker: Worker) -> None:
         del self._workers[worker.id]
         self._profiler.forget(worker)
         self._active = True
-        if worker.cgroup is not None:
-            worker.cgroup.kill()
-            self._spent_cgroups.append(worker.cgroup)
 
     def _tick(self) -> None:
         began_s = time.monotonic()
@@ -170,7 +170,7 @@ class Invoker:
     def _unload(self) -> None:
         now_s = time.monotonic()
         for worker in self._workers.values():
-            retired = self._zygotes.is_retired(worker.spec.code.version)
+            retired = self._source.is_retired(worker.spec.code.version)
             keep_alive_s = worker.spec.keep_alive_s
             expired = (
                 keep_alive_s is not None
@@ -179,5 +179,4 @@ class Invoker:
             )
             if worker.is_idle and not worker.ending and (retired or expired):
                 worker.stop()
-        self._zygotes.sweep()
-        self._spent_cgroups = [cgroup for cgroup in self._spent_cgroups if not cgroup.remove()]
+        self._source.sweep()

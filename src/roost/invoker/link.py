@@ -13,7 +13,6 @@ from roost.bus.messages import Attempt
 from roost.model.calls import Encoding, Failure
 from roost.model.limits import INLINE_RESULT_BYTES, KB
 from roost.model.usage import Usage
-from roost.store.blobs import Blobs
 from roost.wire import protocol
 from roost.wire.protocol import CALL, RESULT
 from roost.wire.reading import USAGE_FIELDS
@@ -69,19 +68,18 @@ class Link:
         """The worker's two ends, which are the caller's to close."""
         return [os.dup(self._their_inbox.fileno()), self._their_results.detach()]
 
-    def post(self, attempt: Attempt, blobs: Blobs) -> bool:
-        """False if the inbox is full."""
+    def post(self, attempt: Attempt, path: bytes | None) -> bool:
+        """False if the inbox is full. `path` is that of its arguments, if they are a blob."""
         arguments = attempt.arguments
-        blob = arguments.blob
         header = CALL.pack(
             attempt.call,
             _CODES[arguments.encoding],
             _CODES[attempt.reply],
-            bool(blob),
+            bool(path),
             attempt.timeout_s or 0,
         )
         try:
-            self._inbox.send(header + (bytes(blobs.path(blob)) if blob else arguments.data))
+            self._inbox.send(header + (path or arguments.data))
         except BlockingIOError:
             return False
         return True

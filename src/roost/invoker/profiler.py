@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from roost.host.machine import MachineProbe
 from roost.host.processes import process_cpu_s
 from roost.host.sockets import SocketTable
+from roost.invoker.sandbox import Source
 from roost.invoker.site import Site
 from roost.invoker.worker import Worker
-from roost.invoker.zygotes import Zygotes
 from roost.model.nodes import NodeReport, WorkerReport
 from roost.model.usage import Sample, rates_between
 
@@ -37,17 +37,29 @@ class Profiler:
         before_s = (last and last.cpu_s) or 0.0
         self._accounted[0] += max(0.0, (worker.exit_cpu_s or 0.0) - before_s)
 
-    def report(self, workers: Iterable[Worker], zygotes: Zygotes) -> NodeReport:
+    def report(self, workers: Iterable[Worker], source: Source) -> NodeReport:
         sockets = SocketTable()
         reports = tuple(filter(None, (self._sample(worker, sockets) for worker in workers)))
-        loaded: dict[str, int] = {}
-        for zygote in zygotes:
-            if zygote.loaded:
-                image = zygote.recipe.image
-                loaded[image] = loaded.get(image, 0) + zygote.resident_bytes
-        return NodeReport(reports, tuple(loaded.items()), *self._other_load(zygotes))
+        loaded = tuple(source.loaded_bytes().items())
+        return NodeReport(reports, loaded, *self._other_load(source))
 
     def _sample(self, worker: Worker, sockets: SocketTable) -> WorkerReport | None:
+        # Also for a container: the Engine's figures come too late to tell its load from others'.
+        counted = self._count(worker, sockets)
+        if (interval := worker.sandbox.interval()) is None:
+            return counted
+        rates, memory_bytes, ended_s = interval
+        if worker.is_idle or not worker.is_ready:
+            return WorkerReport(worker.id, None, rates, memory_bytes)
+        if worker.spec.function.concurrency > 1:
+            return WorkerReport(worker.id, rates.interval_s, rates, memory_bytes)
+        call, started_s = worker.board.running()
+        if call and started_s <= ended_s - rates.interval_s:
+            return WorkerReport(worker.id, time.monotonic() - started_s, rates, memory_bytes)
+        # The interval began before the call did, so the container's counters say more about it.
+        return counted
+
+    def _count(self, worker: Worker, sockets: SocketTable) -> WorkerReport | None:
         old = self._samples.get(worker.id) or Sample.zero(worker.created_s)
         resting = worker.is_idle and worker.used_at_s < old.at_s
         if worker.probe is None or (resting and time.monotonic() - old.at_s < IDLE_SAMPLE_EVERY_S):
@@ -70,14 +82,14 @@ class Profiler:
         rates = rates_between(call_start, new) if call_start.at_s > old.at_s else whole
         return WorkerReport(worker.id, new.at_s - call_start.at_s, rates, new.memory_bytes)
 
-    def _other_load(self, zygotes: Zygotes) -> list[float | None]:
+    def _other_load(self, source: Source) -> list[float | None]:
         """Roost's own cores; then the cores, disk and network of processes that are not Roost's."""
         machine = self._machine.sample()
         total = rates_between(self._last_machine, machine)
         if total is None:
             return [None] * 4
         self._last_machine = machine
-        own_s, zygote_s = time.process_time(), self._zygote_cpu_s(zygotes)
+        own_s, zygote_s = time.process_time(), self._zygote_cpu_s(source)
         overhead_s = (own_s - self._last_own_cpu_s) * self._site.overhead_share + zygote_s
         self._last_own_cpu_s = own_s
         cpu_s, io_bytes, net_bytes = self._accounted
@@ -102,9 +114,8 @@ class Profiler:
             smooth("net", total.net_bytes_per_s, net_bytes),
         ]
 
-    def _zygote_cpu_s(self, zygotes: Zygotes) -> float:
+    def _zygote_cpu_s(self, source: Source) -> float:
         before = self._last_zygote_cpu_s
-        pids = [zygotes.spare.pid, *(zygote.pid for zygote in zygotes)]
-        now = {pid: process_cpu_s(pid) or 0.0 for pid in pids if pid}
+        now = {pid: process_cpu_s(pid) or 0.0 for pid in source.own_pids()}
         self._last_zygote_cpu_s = now
         return sum(max(0.0, cpu_s - before.get(pid, 0.0)) for pid, cpu_s in now.items())

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from roost.bus.messages import WorkerSpec
 from roost.invoker.link import Frame
 from roost.invoker.output import CallLog
+from roost.invoker.sandbox import Sandbox
 from roost.invoker.site import Site
 from roost.invoker.worker import Verdict, Worker
 from roost.model.calls import Failure
@@ -24,9 +25,14 @@ _BYSTANDER = Failure("crash", "its worker was killed to stop another call, which
 
 class SharedWorker(Worker):
     def __init__(
-        self, site: Site, worker_id: int, spec: WorkerSpec, on_end: Callable[[Worker], None]
+        self,
+        site: Site,
+        worker_id: int,
+        spec: WorkerSpec,
+        sandbox: Sandbox,
+        on_end: Callable[[Worker], None],
     ) -> None:
-        super().__init__(site, worker_id, spec, on_end)
+        super().__init__(site, worker_id, spec, sandbox, on_end)
         self._logs: dict[int, CallLog] = {}
         self._cancelled_s: dict[int, float] = {}
         self._culprit = 0

@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from roost.bus.messages import ToController
 from roost.host.cgroups import Cgroups
 from roost.host.environments import Environments
 from roost.model.nodes import NodeInfo
 from roost.store.blobs import Blobs
+
+T = TypeVar("T")
 
 # An import that loads a large model can take minutes; one that takes longer has hung.
 IMPORT_TIMEOUT_S = 600
@@ -39,14 +41,15 @@ class Site:
     # The part of this process's CPU use to charge to this node.
     overhead_share: float = 1.0
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
-    tasks: set[asyncio.Task[None]] = field(default_factory=set)
+    tasks: set[asyncio.Task[Any]] = field(default_factory=set)
 
     @property
     def spool(self) -> Path:
         """Where zygotes and workers leave what is too large for a message."""
         return self.scratch / "spool"
 
-    def start_task(self, work: Coroutine[Any, Any, None]) -> None:
+    def start_task(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = self.loop.create_task(work)
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
+        return task

@@ -7,7 +7,6 @@ behind it, so a kill never hits a bystander.
 
 import asyncio
 import os
-import signal
 import time
 from collections import deque
 from collections.abc import Callable
@@ -16,20 +15,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from roost.bus.messages import Attempt, Outcome, Output, Progress, Ready, WorkerSpec
-from roost.host.cgroups import WorkerCgroup
-from roost.host.processes import WorkerProbe
-from roost.host.sockets import SocketTable
 from roost.invoker.link import Frame, Garbled, Link, read_failure
 from roost.invoker.output import OutputPipes
 from roost.invoker.redaction import Redactor
+from roost.invoker.sandbox import Probe, Sandbox, describe_exit, measure_running
 from roost.invoker.site import IMPORT_TIMEOUT_S, Site
 from roost.model.calls import Failure, Payload, Start, Stream
 from roost.model.errors import RoostError
 from roost.model.limits import MB
-from roost.model.usage import Usage, usage_between
+from roost.model.usage import Usage
 from roost.wire import protocol
 from roost.wire.board import Board
-from roost.worker.proctree import kill_tree
 
 # Without cgroups a limit is overshot by what the call can allocate in this time, some 40 MB.
 MEMORY_POLL_S = 0.01
@@ -37,8 +33,6 @@ MEMORY_POLL_S = 0.01
 OOM_POLL_S = 0.25
 # A batch is a few milliseconds of work. If it takes this long, the rest are better off elsewhere.
 SLOW_BATCH_S = 0.05
-# From outside, threads and sockets that came and went between two samples cannot be seen.
-_OUTSIDE_PARTIAL = ("cpu_wait_s", "net_bytes")
 
 
 class _Pending(NamedTuple):
@@ -58,13 +52,18 @@ class Verdict(NamedTuple):
 
 class Worker:
     def __init__(
-        self, site: Site, worker_id: int, spec: WorkerSpec, on_end: Callable[["Worker"], None]
+        self,
+        site: Site,
+        worker_id: int,
+        spec: WorkerSpec,
+        sandbox: Sandbox,
+        on_end: Callable[["Worker"], None],
     ) -> None:
         """Raises OSError if descriptors have run out."""
         self.id = worker_id
         self.spec = spec
-        self.pid: int | None = None
-        self.probe: WorkerProbe | None = None
+        self.sandbox = sandbox
+        self.probe: Probe | None = None
         self.created_s = self.used_at_s = time.monotonic()
         self.start: Start = "cold"
         self.start_reason: str | None = None
@@ -96,11 +95,7 @@ class Worker:
             self._close_descriptors()
             raise
         self._their_fds.append(board_fd)
-        self.cgroup: WorkerCgroup | None = None
-        if spec.memory_mb is not None:
-            self.cgroup = site.cgroups.create(f"{worker_id:x}", spec.memory_mb * MB)
         self._oom_kills = 0
-        self._polled_memory_mb = spec.memory_mb if self.cgroup is None else None
         site.loop.add_reader(self._link.results_fd, self._on_results)
 
     @property
@@ -111,7 +106,7 @@ class Worker:
     def is_ready(self) -> bool:
         return self._ready_s is not None
 
-    # What the zygote does and says.
+    # What its zygote or container does and says.
 
     def fork_request(self) -> tuple[dict[str, object], list[int]]:
         config: dict[str, object] = {
@@ -119,22 +114,21 @@ class Worker:
             "function": self.spec.function.name,
             "concurrency": self.spec.function.concurrency,
             "threads": min(self.spec.function.cpu_cores, len(self._site.info.cpus)),
-            "cgroup": self.cgroup and self.cgroup.join_path,
-            "polled_memory_mb": self._polled_memory_mb,
+            "cgroup": self.sandbox.join_path,
+            "polled_memory_mb": self.sandbox.polled_memory_mb,
         }
         return config, self._their_fds
 
     def on_forked(self, pid: int) -> None:
-        self.pid = pid
         while self._their_fds:
             os.close(self._their_fds.pop())
-        self.probe = WorkerProbe(pid, self.board, self._link.their_inodes)
+        self.probe = self.sandbox.on_forked(pid, self.board, self._link.their_inodes)
         if self.ending:
-            kill_tree(pid)
+            self.sandbox.kill()
 
-    def on_exit(self, status: int, cpu_s: float) -> None:
+    def on_exit(self, code: int, cpu_s: float | None) -> None:
         self.exit_cpu_s = cpu_s
-        self.end(Failure("crash", f"the worker {describe_exit(status)}"))
+        self.end(Failure("crash", f"the worker {describe_exit(code)}"))
 
     def end(self, failure: Failure) -> None:
         """The process is gone, or never came to be. `failure` is for the call that it was on."""
@@ -156,6 +150,7 @@ class Worker:
         if self.probe is not None:
             self.probe.close()
         self.board.close()
+        self.sandbox.close()
         if self._ready_s is None:
             failure = (self._verdict and self._verdict.failure) or failure
         self._report(gone_with=self._redactor.failure(failure))
@@ -167,11 +162,11 @@ class Worker:
         now_s = self.used_at_s = time.monotonic()
         self.had_calls |= bool(attempts)
         for attempt in attempts:
-            if not self.ending and self._link.post(attempt, self._site.blobs):
+            if not self.ending and self._post(attempt):
                 first = self._ready_s is None and not self._pending
                 self._pending.append(_Pending(attempt, now_s, first))
             else:
-                self._returned.append(attempt.call)
+                self._give_back(attempt)
         self._watch(now_s)
         self._report()
 
@@ -181,8 +176,18 @@ class Worker:
 
     def stop(self) -> None:
         self.ending = True
-        if self.pid is not None and not self._ended:
-            kill_tree(self.pid)
+        if not self._ended:
+            self.sandbox.kill()
+
+    def _post(self, attempt: Attempt) -> bool:
+        blob = attempt.arguments.blob
+        path = self.sandbox.offer_arguments(attempt.call, blob) if blob else None
+        return self._link.post(attempt, path)
+
+    def _give_back(self, attempt: Attempt) -> None:
+        self._returned.append(attempt.call)
+        if attempt.arguments.blob:
+            self.sandbox.withdraw_arguments(attempt.call)
 
     # Results.
 
@@ -230,7 +235,7 @@ class Worker:
             failure = self._memory_failure()._replace(
                 traceback=failure.traceback if failure else None
             )
-            (self._site.spool / protocol.spool_name(self.id, frame.call)).unlink(missing_ok=True)
+            self.sandbox.discard_result(frame.call)
             frame = frame._replace(
                 event=protocol.FAILED, flags=frame.flags & protocol.LAST, value=b""
             )
@@ -255,13 +260,12 @@ class Worker:
             self._outcomes.append(outcome)
 
     async def _store_spooled(self, outcome: Outcome, frame: Frame) -> None:
-        file = self._site.spool / protocol.spool_name(self.id, frame.call)
         try:
-            digest, size_bytes = await asyncio.to_thread(self._site.blobs.adopt, file)
+            digest, size_bytes = await self.sandbox.store_result(frame.call)
             await self._site.blobs.share(digest)
             outcome = replace(outcome, value=Payload(frame.encoding, size_bytes, b"", digest))
         except RoostError as error:
-            file.unlink(missing_ok=True)
+            self.sandbox.discard_result(frame.call)
             outcome = replace(outcome, value=None, failure=Failure("bad_result", str(error)))
         self._outcomes.append(outcome)
         self._report()
@@ -284,7 +288,7 @@ class Worker:
             usage = usage or self._usage_at_exit(call)
         else:
             started_s = time.monotonic()
-        (self._site.spool / protocol.spool_name(self.id, call)).unlink(missing_ok=True)
+        self.sandbox.discard_result(call)
         start, delay_s, start_s, reason = self._pop_first(started_s)
         self._outcomes.append(
             Outcome(
@@ -297,6 +301,8 @@ class Worker:
     def _pop_first(self, started_s: float) -> tuple[Start, float, float, str | None]:
         """Returns how the call started, its delay on this node, and the start's part in that."""
         attempt, received_s, paid_for_start = self._pending.popleft()
+        if attempt.arguments.blob:
+            self.sandbox.withdraw_arguments(attempt.call)
         self._last_call = attempt.call
         self.used_at_s = time.monotonic()
         delay_s = max(0.0, started_s - received_s)
@@ -340,7 +346,7 @@ class Worker:
             delay_s = self._calls_due_s(now_s)
         if self.spec.memory_mb and not self.ending and (self._pending or not self.is_ready):
             # From the last look, or a stream of results would put the next one off for ever.
-            every_s = MEMORY_POLL_S if self.cgroup is None else OOM_POLL_S
+            every_s = MEMORY_POLL_S if self.sandbox.polled_memory_mb else OOM_POLL_S
             poll_s = max(self._checked_s + every_s - now_s, MEMORY_POLL_S / 2)
             delay_s = poll_s if delay_s is None else min(delay_s, poll_s)
         self._set_timer(delay_s)
@@ -390,13 +396,13 @@ class Worker:
             self._take_back()
 
     def _is_over_memory_limit(self) -> bool:
-        if not self._polled_memory_mb or self.probe is None:
+        if not self.sandbox.polled_memory_mb or self.probe is None:
             return self._ran_out_of_memory()
-        return (self.probe.private_bytes() or 0) > self._polled_memory_mb * MB
+        return (self.probe.private_bytes() or 0) > self.sandbox.polled_memory_mb * MB
 
     def _ran_out_of_memory(self) -> bool:
         before = self._oom_kills
-        self._oom_kills = self.cgroup.oom_kills() if self.cgroup else 0
+        self._oom_kills = self.sandbox.oom_kills()
         return self._oom_kills > before
 
     def _memory_failure(self) -> Failure:
@@ -405,14 +411,16 @@ class Worker:
     def _take_back(self) -> None:
         """Afterwards at most one call is pending, and the worker has it."""
         taken = set(self._link.take_back())
-        self._returned += (e.attempt.call for e in self._pending if e.attempt.call in taken)
+        for each in self._pending:
+            if each.attempt.call in taken:
+                self._give_back(each.attempt)
         self._pending = deque(e for e in self._pending if e.attempt.call not in taken)
         self._take_results()
 
     def _kill_call(self, call: int, failure: Failure | None) -> None:
         self._take_back()
         if self._pending and self._pending[0].attempt.call == call and self._verdict is None:
-            self._verdict = Verdict(failure, *self._measure_running())
+            self._verdict = Verdict(failure, *measure_running(self.probe, self.sandbox.partial))
             self.stop()
         self._report()
 
@@ -420,27 +428,8 @@ class Worker:
         self._verdict = Verdict(failure, None, None)
         self.stop()
 
-    def _measure_running(self) -> tuple[Usage | None, float | None]:
-        """The worker is about to lose its chance to say what its call used."""
-        if self.probe is None:
-            return None, None
-        before, after = self.probe.call_start(), self.probe.sample(SocketTable())
-        if before is None or after is None:
-            return None, None
-        usage = usage_between(before, after, self.probe.peak_bytes(), _OUTSIDE_PARTIAL)
-        return usage, after.at_s - before.at_s
-
     def _close_descriptors(self) -> None:
         self._output.close()
         self._link.close()
         while self._their_fds:
             os.close(self._their_fds.pop())
-
-
-def describe_exit(status: int) -> str:
-    code = os.waitstatus_to_exitcode(status)
-    if code >= 0:
-        return f"exited with status {code}"
-    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
-    hint = ", which is also how Linux frees memory when it runs out" if -code == 9 else ""
-    return f"was killed by {name}{hint}"

@@ -13,8 +13,9 @@ import msgspec
 
 from roost.invoker.interpreter import Interpreter
 from roost.invoker.link import read_failure
+from roost.invoker.sandbox import describe_exit
 from roost.invoker.site import IMPORT_TIMEOUT_S, Site
-from roost.invoker.worker import Worker, describe_exit
+from roost.invoker.worker import Worker
 from roost.model.apps import Code, Manifest, image_name
 from roost.model.calls import Failure
 from roost.model.limits import KB
@@ -197,7 +198,7 @@ class Zygote:
             if (keep_alive_s := worker.spec.keep_alive_s) is not None:
                 self.stay_until_s = max(self.stay_until_s, worker.used_at_s + keep_alive_s)
             if event == protocol.EXITED:
-                worker.on_exit(number, cpu_s)
+                worker.on_exit(os.waitstatus_to_exitcode(number), cpu_s)
             else:
                 worker.end(_no_fork(number))
             if self.has_expired:
@@ -238,8 +239,7 @@ class Zygote:
         if process.returncode is None:
             # It closed its socket, so it is dying; this keeps the wait short if it is not.
             kill_tree(process.pid)
-        code = process.wait()
-        how = describe_exit(code << 8 if code >= 0 else -code)
+        how = describe_exit(process.wait())
         who = "the worker's zygote" if self.loaded else "the process that imports the app"
         last_words = self._output.decode(errors="replace").strip()
         self.end(Failure("crash", f"{who} {how}", None, last_words or None))

@@ -1,20 +1,18 @@
 """A node's zygotes: which one a new worker comes from, and when each is unloaded."""
 
-import asyncio
-import shutil
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
 
 from roost.bus.messages import Load, Loaded, WorkerSpec
-from roost.formats.archive import unpack
+from roost.host.cgroups import WorkerCgroup
+from roost.invoker.folders import AppFolders
 from roost.invoker.interpreter import Interpreter, Spare
+from roost.invoker.sandbox import ProcessSandbox
 from roost.invoker.site import Site
 from roost.invoker.worker import Worker
 from roost.invoker.zygote import Recipe, Zygote
-from roost.model.apps import Code
+from roost.model.apps import Code, Requirements
 from roost.model.calls import Failure
 from roost.model.errors import LoadFailed, RoostError
 
@@ -29,7 +27,8 @@ class Zygotes:
         self.spare = Spare()
         self._site = site
         self._zygotes: dict[Recipe, Zygote] = {}
-        self._folders: dict[str, asyncio.Future[Path]] = {}
+        self._folders = AppFolders(site)
+        self._spent_cgroups: list[WorkerCgroup] = []
         # The recipes after which forking turned out to be unsafe, and why.
         self._hazards: dict[Recipe, str] = {}
         self._describing: dict[Zygote, Load] = {}
@@ -39,6 +38,23 @@ class Zygotes:
 
     def __iter__(self) -> Iterator[Zygote]:
         return iter(list(self._zygotes.values()))
+
+    def loaded_bytes(self) -> dict[str, int]:
+        loaded: dict[str, int] = {}
+        for zygote in self:
+            if zygote.loaded:
+                image = zygote.recipe.image
+                loaded[image] = loaded.get(image, 0) + zygote.resident_bytes
+        return loaded
+
+    def own_pids(self) -> list[int]:
+        return list(filter(None, [self.spare.pid, *(zygote.pid for zygote in self)]))
+
+    def requirements_in_use(self) -> list[Requirements]:
+        return [each.code.requirements for each in self if each.code.requirements]
+
+    def sandbox(self, worker_id: int, spec: WorkerSpec) -> ProcessSandbox:
+        return ProcessSandbox(self._site, worker_id, spec.memory_mb, self._spent_cgroups)
 
     def describe(self, load: Load) -> None:
         """Import a new version and tell the controller what is in it."""
@@ -116,6 +132,7 @@ class Zygotes:
                 zygote.end()
         for version in self._retired - {zygote.code.version for zygote in self}:
             self._forget(version)
+        self._spent_cgroups[:] = [each for each in self._spent_cgroups if not each.remove()]
         # Not while an import is under way, which it would slow down.
         if all(zygote.loaded for zygote in self):
             self.spare.replenish()
@@ -152,7 +169,7 @@ class Zygotes:
     async def _launch(self, zygote: Zygote, describe: bool) -> None:
         site, code = self._site, zygote.code
         try:
-            root = await asyncio.shield(self._folder(code))
+            root = await self._folders.provide(code)
             environment = None
             if code.requirements is not None and not zygote.ended:
                 environment, zygote.built = await site.loop.run_in_executor(
@@ -164,34 +181,12 @@ class Zygotes:
         except LoadFailed as error:
             zygote.end(Failure("crash", str(error)))
         except (OSError, RoostError) as error:
-            self._folders.pop(code.version, None)
             zygote.end(Failure("crash", f"the app could not be started on its node: {error}"))
-
-    def _folder(self, code: Code) -> asyncio.Future[Path]:
-        def unpacked() -> Path:
-            # Named afresh each time, since the last one may still be being deleted.
-            root = self._site.scratch / "apps" / f"{code.version}-{time.monotonic_ns():x}"
-            try:
-                unpack(self._site.blobs.path(code.archive), root)
-            except BaseException:
-                shutil.rmtree(root, ignore_errors=True)
-                raise
-            return root
-
-        async def fetched() -> Path:
-            await self._site.blobs.fetch(code.archive)
-            return await asyncio.to_thread(unpacked)
-
-        if code.version not in self._folders:
-            self._folders[code.version] = self._site.loop.create_task(fetched())
-        return self._folders[code.version]
 
     def _forget(self, version: str) -> None:
         self._retired.discard(version)
         self._hazards = {k: why for k, why in self._hazards.items() if k.version != version}
-        with suppress(KeyError, asyncio.InvalidStateError, OSError, RoostError):
-            root = self._folders.pop(version).result()
-            self._site.loop.run_in_executor(None, shutil.rmtree, root, True)
+        self._folders.forget(version)
 
     def _on_change(self, zygote: Zygote) -> None:
         version, failure = zygote.code.version, zygote.failure

@@ -1,6 +1,8 @@
 """The ranges of a function's and a call's settings, checked alike by the SDK and the server."""
 
-from typing import Any
+import re
+from posixpath import normpath
+from typing import Any, NamedTuple
 
 from roost.model.errors import InvalidInput
 
@@ -9,6 +11,10 @@ MAX_SECRETS_PER_FUNCTION = 32
 MAX_NAME_CHARS = 128
 MAX_KEY_CHARS = 255
 MAX_LABELS = MAX_LABEL_CHARS = 64
+MAX_MOUNTS = 32
+MAX_PATH_CHARS = 1024
+# A container needs these for itself.
+_RESERVED_FOLDERS = ("roost", "proc", "sys", "dev")
 
 # name: (whole numbers only, least, most)
 _RANGES: dict[str, tuple[bool, float, float]] = {
@@ -87,6 +93,60 @@ def check_labels(labels: object) -> tuple[str, ...]:
                 f"a label is 1 to {MAX_LABEL_CHARS} printable characters, not {label!r:.80}"
             )
     return tuple(sorted(set(labels)))
+
+
+def check_image(image: object) -> str | None:
+    if image is not None and not (
+        isinstance(image, str)
+        and re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:/@-]{0,511}", image)
+        and ".." not in image
+    ):
+        raise InvalidInput(f'image must be a name such as "python:3.12-slim", not {image!r:.80}')
+    return image
+
+
+class Mount(NamedTuple):
+    host: str
+    container: str
+    writable: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.container}{':rw' if self.writable else ''}"
+
+
+def read_mount(text: str) -> Mount:
+    """HOST[:CONTAINER][:ro|rw]"""
+    paths = text.split(":")
+    mode = paths.pop() if len(paths) > 1 and paths[-1] in ("ro", "rw") else "ro"
+    if len(paths) > 2 or not all(
+        path.startswith("/") and path.isprintable() and len(path) <= MAX_PATH_CHARS
+        for path in paths
+    ):
+        raise InvalidInput(
+            "a mount is HOST:CONTAINER, both absolute paths, with :rw if it is to be writable, "
+            f"not {text!r:.200}"
+        )
+    host, container = (normpath("/" + path.lstrip("/")) for path in (paths[0], paths[-1]))
+    if container.split("/")[1] in ("", *_RESERVED_FOLDERS):
+        raise InvalidInput(f"nothing can be mounted at {container}; choose a path such as /data")
+    return Mount(host, container, mode == "rw")
+
+
+def check_mounts(mounts: object) -> tuple[str, ...]:
+    """From strings, paths or (host, container[, mode]) tuples, or a dict of host: container."""
+    given = list(mounts.items()) if isinstance(mounts, dict) else mounts
+    if not isinstance(given, list | tuple):
+        raise InvalidInput('mounts must be a list, such as ["/srv/data:/data"], or a dict')
+    if len(given) > MAX_MOUNTS:
+        raise InvalidInput(f"a function can have {MAX_MOUNTS} mounts, and no more")
+    read = [
+        read_mount(":".join(map(str, each)) if isinstance(each, list | tuple) else str(each))
+        for each in given
+    ]
+    targets = [mount.container for mount in read]
+    if twice := [target for target in targets if targets.count(target) > 1]:
+        raise InvalidInput(f"two mounts are at {twice[0]}")
+    return tuple(map(str, read))
 
 
 def check_function_name(name: object) -> str:

@@ -23,6 +23,8 @@ class Context:
         # In a worker: its credential, and the call that it is running.
         self.address: Address | None = None
         self.call_id: int | None = None
+        # In a container: the Unix socket through which its invoker relays requests.
+        self.relay: str | None = None
         # In a worker that runs several calls at once, each task has its own.
         self.task_call_id: ContextVar[int | None] = ContextVar("call", default=None)
         self.inline: InlineCalls | None = None

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar, overload
 
 from roost.model.errors import InvalidInput
 from roost.model.options import (
     check_function_name,
+    check_image,
     check_labels,
+    check_mounts,
     check_secret_names,
     checked_options,
 )
@@ -45,6 +47,8 @@ def function(
     concurrency: int = 1,
     keep_payloads: bool = True,
     labels: Sequence[str] = (),
+    image: str | None = None,
+    mounts: Sequence[str] | Mapping[str, str] = (),
     cpu_cores: int = 1,
     fork: bool = True,
 ) -> Callable[[Callable[P, R]], Function[P, R]]: ...
@@ -69,6 +73,8 @@ def function(
     concurrency: int = 1,
     keep_payloads: bool = True,
     labels: Sequence[str] = (),
+    image: str | None = None,
+    mounts: Sequence[str] | Mapping[str, str] = (),
     cpu_cores: int = 1,
     fork: bool = True,
 ) -> Any:
@@ -88,6 +94,8 @@ def function(
     concurrency: how many calls of an `async def` function one worker runs at once.
     keep_payloads: False keeps arguments and results out of the store once a call has ended.
     labels: it runs only on nodes that have all of these.
+    image: the Docker image that it runs in, which needs Python 3.11 or later.
+    mounts: folders of its node, as "HOST:CONTAINER"; read-only unless ":rw" follows.
     cpu_cores: how many threads BLAS and OpenMP get.
     fork: False makes each worker import the app for itself.
     """
@@ -113,6 +121,8 @@ def function(
         settings[option] = value
     settings["secrets"] = check_secret_names(secrets)
     settings["labels"] = check_labels(labels)
+    settings["image"] = check_image(image)
+    settings["mounts"] = check_mounts(mounts)
     if setup is not None and not callable(setup):
         raise InvalidInput(f"setup must be the function itself, not {setup!r:.60}")
     if max_workers is not None and min_warm > max_workers:

@@ -74,11 +74,16 @@ def open_connection(url: str, ca: str | None) -> tuple[http.client.HTTPConnectio
     if not host or parts.scheme not in ("http", "https"):
         raise InvalidInput(f"ROOST_URL must be like http://host:port, not {url!r:.80}")
     if parts.scheme == "http":
-        return http.client.HTTPConnection(host, port, CONNECT_TIMEOUT_S), parts.path
-    secure = http.client.HTTPSConnection(
-        host, port, timeout=CONNECT_TIMEOUT_S, context=trusting(ca)
-    )
-    return secure, parts.path
+        connection = http.client.HTTPConnection(host, port, CONNECT_TIMEOUT_S)
+    else:
+        connection = http.client.HTTPSConnection(
+            host, port, timeout=CONNECT_TIMEOUT_S, context=trusting(ca)
+        )
+    if context.relay is not None:
+        from roost.sdk.relayed import use_relay
+
+        use_relay(connection, context.relay)
+    return connection, parts.path
 
 
 class _Link:

@@ -1,11 +1,16 @@
 """Slices this machine into nodes, and starts their invokers."""
 
+import sys
+from pathlib import Path
+
 from roost.host.cgroups import Cgroups, cpu_limit_cores
 from roost.host.machine import allowed_cpus, total_memory_bytes
 from roost.invoker.invoker import Invoker
 from roost.invoker.site import Site
+from roost.model.errors import InvalidInput
 from roost.model.limits import MB
 from roost.model.nodes import NodeInfo
+from roost.server.process import name_after
 from roost.server.settings import Settings
 
 # The rest is for the kernel, the page cache and Roost itself.
@@ -16,6 +21,7 @@ def slice_machine(settings: Settings, cgroups: Cgroups) -> list[NodeInfo]:
     cpus, count = allowed_cpus(), settings.nodes
     quota_share = min(1.0, (cpu_limit_cores() or len(cpus)) / len(cpus))
     nodes = []
+    limits_by = f"cgroup v{cgroups.version}" if cgroups.limits_memory else "/proc"
     for index in range(count):
         own = tuple(cpus[index * len(cpus) // count : (index + 1) * len(cpus) // count])
         fair_bytes = int(total_memory_bytes() * WORKER_MEMORY_FRACTION * len(own) / len(cpus))
@@ -29,7 +35,7 @@ def slice_machine(settings: Settings, cgroups: Cgroups) -> list[NodeInfo]:
                 disk_bytes_per_s=settings.disk_mb_per_s * MB,
                 net_bytes_per_s=settings.net_mb_per_s * MB,
                 labels=settings.labels,
-                memory_limits_by=f"cgroup v{cgroups.version}" if cgroups.limits_memory else "/proc",
+                memory_limits_by="Docker" if settings.sandbox == "docker" else limits_by,
                 sandbox="docker" if settings.sandbox == "docker" else "process",
             )
         )
@@ -37,6 +43,44 @@ def slice_machine(settings: Settings, cgroups: Cgroups) -> list[NodeInfo]:
 
 
 async def start_invoker(settings: Settings, site: Site) -> Invoker:
+    if settings.sandbox == "docker":
+        return await _start_with_docker(settings, site)
     invoker = Invoker(site)
     invoker.start()
+    return invoker
+
+
+async def _start_with_docker(settings: Settings, site: Site) -> Invoker:
+    from roost.host.docker.engine import DEFAULT_SOCKET, Engine, EngineError
+    from roost.host.docker.mounts import MountRules
+    from roost.invoker.docker.containers import Containers
+    from roost.invoker.docker.dock import Dock
+    from roost.invoker.docker.files import copy_library, remove_tree
+
+    engine = Engine.from_environment()
+    try:
+        info = await engine.info()
+    except EngineError as error:
+        raise InvalidInput(
+            f"--sandbox docker needs an engine: {error}; start it, or set DOCKER_HOST"
+        ) from None
+    private = [
+        (settings.home, "Roost's home"),
+        (settings.blobs, "Roost's blobs"),
+        (settings.tls_key or settings.tls_cert, "the server's private key"),
+        (engine.socket_path, "Docker's socket"),
+        (DEFAULT_SOCKET, "Docker's socket"),
+        (info.get("DockerRootDir"), "other containers' files"),
+    ]
+    rules = MountRules(settings.allow_mounts, {path: what for path, what in private if path})
+    dock = Dock(site, engine, info, name_after(site.scratch), rules)
+    # What a crash left.
+    await dock.remove_containers()
+    remove_tree(site.scratch)
+    image = settings.image or "python:{}.{}-slim".format(*sys.version_info)
+    invoker = Invoker(site, Containers(dock, image, Path(settings.home, "image-envs")))
+    invoker.start()
+    # Containers' folders are open to all, so that a container's user can reach them.
+    site.scratch.chmod(0o700)
+    copy_library(dock.library)
     return invoker

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 
 from roost.model.errors import InvalidInput
-from roost.model.options import check_labels
+from roost.model.options import check_image, check_labels
 
 DEFAULT_PORT = 7667
 MAX_TOKEN_CHARS = 1024
@@ -55,6 +55,7 @@ class Settings:
     sandbox: str = "process"
     # For functions that name none, in the Docker sandbox.
     image: str | None = None
+    allow_mounts: tuple[str, ...] = ()
     # These two may hold passwords.
     bus: str | None = field(default=None, repr=False)
     store: str | None = field(default=None, repr=False)
@@ -86,6 +87,9 @@ class Settings:
             raise InvalidInput(f"--sandbox is process or docker, not {self.sandbox!r:.60}")
         if self.image is not None and self.sandbox != "docker":
             raise InvalidInput("--image needs --sandbox docker")
+        check_image(self.image)
+        if self.allow_mounts and self.sandbox != "docker":
+            raise InvalidInput("--allow-mount needs --sandbox docker")
         if self.store is not None and not self.store.startswith(("postgresql://", "postgres://")):
             raise InvalidInput(
                 "--store takes postgresql://…; leave it out for SQLite in ROOST_HOME"

@@ -1,7 +1,8 @@
 """The description of an app's functions that a deploy stores."""
 
 import inspect
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from roost.model.errors import InvalidInput
@@ -9,6 +10,11 @@ from roost.sdk.decorator import is_async
 from roost.sdk.function import Function
 
 MAX_TEXT_CHARS = 300
+
+
+def describe_app(functions: Iterable[Function[..., Any]], fork_hazard: str | None) -> bytes:
+    described = [describe_function(each) for each in functions]
+    return json.dumps({"functions": described, "fork_hazard": fork_hazard}).encode()
 
 
 def describe_function(function: Function[..., Any]) -> dict[str, Any]:

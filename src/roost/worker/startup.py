@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any
 
 from roost.sdk.context import context
 from roost.sdk.function import Function
+from roost.sdk.home import Address
 from roost.sdk.loading import import_app
 from roost.wire.board import Board
 from roost.worker import failures, prctl
@@ -18,7 +20,19 @@ from roost.worker.runner import Runner, finished
 Functions = dict[str, Function[..., Any]]
 
 
-def run_worker(config: dict[str, Any], fds: list[int], functions: Functions | None) -> None:
+def enter_app(config: dict[str, Any]) -> None:
+    context.address = Address(config["url"], config["credential"], ca=config["ca"])
+    context.app, context.version = config["app"], config["version"]
+    sys.argv = [config["app"]]
+    os.environ.update(config["secrets"])
+
+
+def run_worker(
+    config: dict[str, Any],
+    fds: list[int],
+    functions: Functions | None,
+    meter_kind: type[Meter] = Meter,
+) -> None:
     """Serve calls until the invoker hangs up. `functions` is None if the app is yet to import."""
     inbox, results, stdout, stderr, board_fd = fds
     os.dup2(stdout, 1)
@@ -46,7 +60,7 @@ def run_worker(config: dict[str, Any], fds: list[int], functions: Functions | No
             from roost.worker.shared_runner import SharedRunner
 
             runner = SharedRunner
-        meter = Meter(Board(board_fd))
+        meter = meter_kind(Board(board_fd))
         os.close(board_fd)
     except BaseException as error:
         channel.announce(failures.describe_exception(error, config["root"], config["origin"]))

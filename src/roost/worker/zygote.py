@@ -13,7 +13,6 @@ import _socket
 import fcntl
 import gc
 import importlib
-import json
 import marshal
 import os
 import select
@@ -23,15 +22,13 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from roost.sdk.context import context
-from roost.sdk.home import Address
 from roost.sdk.loading import import_app
 from roost.wire import protocol
 from roost.worker import failures, prctl
 from roost.worker.forking import fork_hazard, open_descriptors
 from roost.worker.meter import install_hooks
 from roost.worker.proctree import children, kill_tree
-from roost.worker.startup import Functions, run_worker, set_up
+from roost.worker.startup import Functions, enter_app, run_worker, set_up
 
 _DESCRIPTORS = struct.Struct(f"{protocol.WORKER_DESCRIPTORS}i")
 
@@ -46,10 +43,7 @@ class Zygote:
     def load(self) -> bool:
         """Import the app if asked to. False if this zygote is of no further use."""
         config = self._config
-        context.address = Address(config["url"], config["credential"], ca=config["ca"])
-        context.app, context.version = config["app"], config["version"]
-        sys.argv = [config["app"]]
-        os.environ.update(config["secrets"])
+        enter_app(config)
         # This process may have been started long ago, and packages installed since.
         importlib.invalidate_caches()
         hazard = None
@@ -153,10 +147,9 @@ class Zygote:
             self._tell(protocol.EXITED, *each)
 
     def _manifest(self, hazard: str | None) -> bytes:
-        from roost.worker.manifest import describe_function
+        from roost.worker.manifest import describe_app
 
-        functions = [describe_function(each) for each in (self._functions or {}).values()]
-        return json.dumps({"functions": functions, "fork_hazard": hazard}).encode()
+        return describe_app((self._functions or {}).values(), hazard)
 
     def _write_report(self, report: bytes) -> None:
         with open(self._config["report"], "wb") as file:

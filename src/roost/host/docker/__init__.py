@@ -1,0 +1,1 @@
+"""Docker: the Engine API, containers' profiles, and which folders may be mounted."""

@@ -1,0 +1,226 @@
+"""A client for the Docker Engine API on a Unix socket, which Podman also speaks.
+
+Each request has a connection of its own, so streams never hold each other up. Paths name no API
+version: every engine then answers in its own, and the fields used here are in all since 1.41.
+"""
+
+import asyncio
+import json
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from roost.model.errors import InvalidInput, Unavailable
+from roost.model.limits import KB
+
+DEFAULT_SOCKET = "/var/run/docker.sock"
+GREETING_S = 10.0
+# An engine that is starting many containers on few cores can take this long over one.
+REQUEST_S = 120.0
+# A pull reports progress several times a second, except while it waits for the registry.
+PULL_SILENCE_S = 60.0
+
+_CHUNK_BYTES = 64 * KB
+_FRAME_HEADER_BYTES = 8
+
+
+class EngineError(Unavailable):
+    """`status` is that of the Engine's refusal, or None if it did not answer."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Reply:
+    def __init__(self, reader: asyncio.StreamReader, *, chunked: bool) -> None:
+        self._reader = reader
+        self._chunked = chunked
+
+    async def read_some(self) -> bytes:
+        """Empty at the end."""
+        if not self._chunked:
+            return await self._reader.read(_CHUNK_BYTES)
+        size_bytes = int((await self._reader.readline()).partition(b";")[0].strip() or b"0", 16)
+        return (await self._reader.readexactly(size_bytes + 2))[:-2] if size_bytes else b""
+
+    async def read_all(self) -> bytes:
+        parts = []
+        while part := await self.read_some():
+            parts.append(part)
+        return b"".join(parts)
+
+    async def lines(self, silence_s: float | None = None) -> AsyncIterator[bytes]:
+        rest = b""
+        while True:
+            async with asyncio.timeout(silence_s):
+                part = await self.read_some()
+            *whole, rest = (rest + (part or b"\n")).split(b"\n")
+            for line in filter(bytes.strip, whole):
+                yield line
+            if not part:
+                return
+
+    async def output(self) -> AsyncIterator[bytes]:
+        """What an attached container writes, to either stream."""
+        with suppress(asyncio.IncompleteReadError, ConnectionError):
+            while True:
+                header = await self._reader.readexactly(_FRAME_HEADER_BYTES)
+                yield await self._reader.readexactly(int.from_bytes(header[4:]))
+
+
+class Engine:
+    def __init__(self, socket_path: str) -> None:
+        self.socket_path = socket_path
+
+    @classmethod
+    def from_environment(cls, environ: Mapping[str, str] = os.environ) -> "Engine":
+        host = environ.get("DOCKER_HOST", "").strip() or f"unix://{DEFAULT_SOCKET}"
+        if not host.startswith("unix://"):
+            raise InvalidInput(
+                f"DOCKER_HOST must be unix://PATH, an engine on this machine, not {host!r:.80}"
+            )
+        return cls(host.removeprefix("unix://"))
+
+    async def info(self) -> dict[str, Any]:
+        """Also the check that there is an engine, and that it runs Linux containers."""
+        info = await self.request("GET", "/info", timeout_s=GREETING_S)
+        if not isinstance(info, dict) or info.get("OSType") != "linux":
+            raise EngineError(f"{self.socket_path} is not an engine for Linux containers")
+        return info
+
+    async def image(self, name: str) -> dict[str, Any] | None:
+        return await self._inspect(f"/images/{quote(name, safe='/:@')}/json")
+
+    async def pull(self, name: str) -> None:
+        # Without a tag the Engine would pull them all.
+        tag = {} if ":" in name.rpartition("/")[2] else {"tag": "latest"}
+        query = {"fromImage": name, **tag}
+        async with self.open("POST", "/images/create", query, timeout_s=PULL_SILENCE_S) as reply:
+            async for line in reply.lines(PULL_SILENCE_S):
+                if error := json.loads(line).get("error"):
+                    raise EngineError(str(error), 500)
+
+    async def containers(self, label: str | None = None, *, stopped: bool = False) -> list[Any]:
+        """Those that run, or all. `label` is KEY or KEY=VALUE."""
+        query = {"all": int(stopped), "filters": json.dumps({"label": [label]} if label else {})}
+        return list(await self.request("GET", "/containers/json", query))
+
+    async def container(self, container: str) -> dict[str, Any] | None:
+        return await self._inspect(f"/containers/{container}/json")
+
+    async def create(self, config: Mapping[str, object], name: str | None = None) -> str:
+        query = {"name": name} if name else None
+        return str((await self.request("POST", "/containers/create", query, config))["Id"])
+
+    async def start(self, container: str) -> None:
+        await self.request("POST", f"/containers/{container}/start")
+
+    @asynccontextmanager
+    async def attached(self, container: str) -> AsyncIterator[AsyncIterator[bytes]]:
+        """Its output from now on."""
+        query = {"stream": 1, "stdout": 1, "stderr": 1}
+        async with self.open("POST", f"/containers/{container}/attach", query) as reply:
+            yield reply.output()
+
+    async def wait(self, container: str, condition: str = "not-running") -> int:
+        """Its exit code."""
+        path, query = f"/containers/{container}/wait", {"condition": condition}
+        return int((await self.request("POST", path, query, timeout_s=None))["StatusCode"])
+
+    async def remove(self, container: str) -> None:
+        """Kill it if need be. Returns once it is gone, with its anonymous volumes."""
+        try:
+            await self.request("DELETE", f"/containers/{container}", {"force": 1, "v": 1})
+        except EngineError as error:
+            if error.status not in (404, 409):
+                raise
+            # 409 means that the Engine is removing it already.
+            for _ in range(round(REQUEST_S / 0.05)):
+                if error.status == 404 or await self.container(container) is None:
+                    return
+                await asyncio.sleep(0.05)
+            raise
+
+    async def stats(self, container: str) -> AsyncGenerator[bytes, None]:
+        """One payload a second or so."""
+        async with self.open("GET", f"/containers/{container}/stats", {"stream": 1}) as reply:
+            async for line in reply.lines():
+                yield line
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, object] | None = None,
+        body: object = None,
+        *,
+        timeout_s: float | None = REQUEST_S,
+    ) -> Any:
+        async with (
+            self.open(method, path, query, body, timeout_s=timeout_s) as reply,
+            asyncio.timeout(timeout_s),
+        ):
+            data = await reply.read_all()
+            return json.loads(data) if data.strip() else None
+
+    @asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, object] | None = None,
+        body: object = None,
+        *,
+        timeout_s: float | None = REQUEST_S,
+    ) -> AsyncIterator[Reply]:
+        """A reply whose headers have arrived. A failure to read it becomes EngineError too."""
+        data = b"" if body is None else json.dumps(body).encode()
+        head = (
+            f"{method} {path}?{urlencode(query or {})} HTTP/1.1\r\nHost: docker\r\n"
+            f"Connection: close\r\nContent-Type: application/json\r\n"
+            f"Content-Length: {len(data)}\r\n\r\n"
+        )
+        writer = None
+        try:
+            async with asyncio.timeout(timeout_s):
+                reader, writer = await asyncio.open_unix_connection(self.socket_path)
+                writer.write(head.encode() + data)
+                headers = (await reader.readuntil(b"\r\n\r\n")).lower()
+                reply = Reply(reader, chunked=b"transfer-encoding: chunked" in headers)
+                if (status := int(headers[9:12])) >= 400:
+                    raise EngineError(_complaint(await reply.read_all()), status)
+            yield reply
+        except (OSError, EOFError, ValueError, asyncio.LimitOverrunError) as error:
+            raise EngineError(
+                f"no answer from Docker at {self.socket_path} ({_cause(error)})"
+            ) from None
+        finally:
+            if writer is not None:
+                writer.close()
+
+    async def _inspect(self, path: str) -> dict[str, Any] | None:
+        try:
+            return dict(await self.request("GET", path))
+        except EngineError as error:
+            if error.status != 404:
+                raise
+            return None
+
+
+def _complaint(data: bytes) -> str:
+    try:
+        text = str(json.loads(data)["message"])
+    except (ValueError, KeyError, TypeError):
+        text = data.decode(errors="replace")
+    return " ".join(text.split())[:1000]
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "it took too long"
+    if isinstance(error, OSError):
+        return os.strerror(error.errno) if error.errno else str(error)
+    return "it hung up" if isinstance(error, EOFError) else "its reply cannot be read"

@@ -1,0 +1,215 @@
+"""One container, from its creation to its removal. `wire.container` has its protocol."""
+
+import asyncio
+import json
+import os
+import socket
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from roost.host.docker.engine import EngineError
+from roost.invoker.docker.dock import Dock, UnusableImage
+from roost.invoker.docker.files import listen, make_folder, remove_tree
+from roost.invoker.docker.relay import Relay
+from roost.model.errors import LoadFailed
+from roost.model.limits import KB
+from roost.model.options import Mount
+from roost.wire import container
+from roost.worker.counters import FILES, Counters
+
+T = TypeVar("T")
+
+KEPT_OUTPUT_BYTES = 8 * KB
+# Python starts in a fraction of a second, also on a busy node.
+CONNECT_S = 60.0
+# The first process is quicker at killing than the engine, which is asked if that takes longer.
+KILL_S = 1.0
+
+
+class Launch(NamedTuple):
+    image: str
+    image_id: str
+    mounts: Sequence[Mount]
+    labels: dict[str, str]
+    memory_mb: int | None = None
+
+
+class Container:
+    """Use it in `async with`, on leaving which it is gone, with all its files."""
+
+    def __init__(self, dock: Dock) -> None:
+        self.id = ""
+        # The last of what it wrote, other than to a worker's own pipes.
+        self.output = b""
+        self.counters = Counters({})
+        self._dock = dock
+        self._loop = dock.site.loop
+        self._folder = dock.new_folder()
+        self.link, self.spool = self._folder / "link", self._folder / "spool"
+        self._stack = AsyncExitStack()
+        self._control: socket.socket | None = None
+        self._killed = asyncio.Event()
+
+    async def __aenter__(self) -> "Container":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.counters.close()
+        await self._stack.aclose()
+        if self.id:
+            await self._dock.remove(self.id)
+        await asyncio.to_thread(remove_tree, self._folder)
+
+    def prepare(self) -> None:
+        """Make its folders, if they are not there yet."""
+        if not self.link.exists():
+            make_folder(self.link)
+            make_folder(self.spool, writable=True)
+
+    async def start(self, launch: Launch, job: Callable[[], tuple[object, list[int]]]) -> None:
+        """Returns once the job has begun. `job` gives its settings and descriptors."""
+        self.prepare()
+        listener = listen(self.link / container.CONTROL, socket.SOCK_SEQPACKET)
+        self._stack.enter_context(listener)
+        self._stack.callback(Relay(self.link / container.RELAY, self._dock.site.controllers).close)
+        async with self._dock.starts:
+            self._check_wanted()
+            await self._create(launch)
+            connected = await self._until_readable(listener, CONNECT_S)
+        if not connected:
+            await self._refuse(launch.image)
+        self._control = control = self._stack.enter_context(listener.accept()[0])
+        listener.close()
+        control.setblocking(False)
+        self._check_wanted()
+        _send_job(control, *job())
+        if not await self._until_readable(control, CONNECT_S):
+            await self._refuse(launch.image)
+        message, fds, _, _ = socket.recv_fds(control, KB, len(FILES))
+        names = message[1:].decode(errors="replace").split()
+        self.counters = Counters(dict(zip(names, fds, strict=False)))
+        for fd in set(fds) - set(self.counters.fds.values()):
+            os.close(fd)
+        if not message.startswith(container.STARTED):
+            await self._refuse(launch.image)
+
+    async def wait(self) -> int | None:
+        """The job's exit code, negative for a signal. None if the engine lost the container."""
+        assert self._control is not None
+        killing = self._task(self._kill_by_force())
+        with suppress(OSError, ValueError):
+            if await self._until_readable(self._control, None):
+                return int(self._control.recv(32).removeprefix(container.EXITED))
+        await asyncio.wait([self._exit], timeout=KILL_S)
+        killing.cancel()
+        code = self._exit.result() if self._exit.done() else None
+        # The engine reports a signal as shells do.
+        return 128 - code if code is not None and code > 128 else code
+
+    async def last_words(self) -> str:
+        """End it, and give the end of its output."""
+        self.kill()
+        await asyncio.wait([self._reading], timeout=2 * KILL_S)
+        return self.output.decode(errors="replace").strip()
+
+    def stop_reading(self) -> None:
+        self._reading.cancel()
+
+    def kill(self) -> None:
+        self._killed.set()
+        if self._control is not None:
+            with suppress(OSError):
+                self._control.shutdown(socket.SHUT_WR)
+
+    async def _create(self, launch: Launch) -> None:
+        dock, engine = self._dock, self._dock.engine
+        own = [Mount(str(self.link), container.LINK), Mount(str(self.spool), container.SPOOL, True)]
+        config = dock.config(
+            launch.image_id, [*own, *launch.mounts], launch.memory_mb, launch.labels
+        )
+        # By its name it can be removed even if the engine's answer never comes.
+        self.id = f"roost-{self._folder.name}"
+        self.id = await engine.create(config, self.id)
+        attached: asyncio.Future[None] = self._loop.create_future()
+        self._reading = self._task(self._read_output(attached))
+        await attached
+        self._exit = self._task(self._wait_for_engine())
+        try:
+            await engine.start(self.id)
+        except EngineError as error:
+            if "python3" not in str(error):
+                raise
+            raise UnusableImage(
+                f"the image {launch.image} has no python3 on its PATH that an ordinary user can "
+                "run; Roost needs Python 3.11 or later there"
+            ) from None
+
+    async def _read_output(self, attached: asyncio.Future[None]) -> None:
+        try:
+            async with self._dock.engine.attached(self.id) as output:
+                attached.set_result(None)
+                async for data in output:
+                    self.output = (self.output + data)[-KEPT_OUTPUT_BYTES:]
+        except EngineError as error:
+            if not attached.done():
+                attached.set_exception(error)
+
+    async def _wait_for_engine(self) -> int | None:
+        try:
+            return await self._dock.engine.wait(self.id, "removed")
+        except EngineError as error:
+            if error.status is None:
+                # Containers can outlast a restart of their engine.
+                await self._killed.wait()
+                await asyncio.sleep(KILL_S)
+            return None
+
+    async def _kill_by_force(self) -> None:
+        await self._killed.wait()
+        await asyncio.sleep(KILL_S)
+        await self._dock.remove(self.id)
+
+    async def _until_readable(self, link: socket.socket, timeout_s: float | None) -> bool:
+        """False if the container ends first; or, unless its job has begun, is killed."""
+        readable = asyncio.Event()
+        self._loop.add_reader(link.fileno(), readable.set)
+        events = [readable] if timeout_s is None else [readable, self._killed]
+        waits = [self._loop.create_task(event.wait()) for event in events]
+        try:
+            await asyncio.wait(
+                [*waits, self._exit], timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED
+            )
+        finally:
+            self._loop.remove_reader(link.fileno())
+            for each in waits:
+                each.cancel()
+        return readable.is_set()
+
+    def _check_wanted(self) -> None:
+        if self._killed.is_set():
+            raise LoadFailed("its container was stopped while it started")
+
+    async def _refuse(self, image: str) -> None:
+        self._check_wanted()
+        said = await self.last_words() or "its Python did not answer"
+        raise UnusableImage(f"the image {image} cannot run Roost: {said}")
+
+    def _task(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = self._loop.create_task(work)
+        self._stack.callback(task.cancel)
+        return task
+
+
+def app_mounts(root: Path, environment: Path | None) -> list[Mount]:
+    packages = [Mount(str(environment), container.ENVIRONMENT)] if environment else []
+    return [Mount(str(root), container.APP), *packages]
+
+
+def _send_job(control: socket.socket, settings: object, fds: list[int]) -> None:
+    # As a file in memory, since secrets can be too large for a message and belong on no disk.
+    with open(os.memfd_create("roost-job"), "w+b") as file:
+        file.write(json.dumps(settings).encode())
+        file.seek(0)
+        socket.send_fds(control, [b"."], [file.fileno(), *fds])

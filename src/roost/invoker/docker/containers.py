@@ -1,0 +1,275 @@
+"""A node's containers: one for each worker, and a short-lived one to import each new version.
+
+Nothing is loaded apart from workers, so the messages about zygotes ask for nothing here.
+"""
+
+import asyncio
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from roost.bus.messages import Load, Loaded, WorkerSpec
+from roost.formats.images import named_images
+from roost.host.docker.profiles import ContainerProfile
+from roost.invoker.docker.container import Container, Launch, app_mounts
+from roost.invoker.docker.dock import Dock, UnusableImage
+from roost.invoker.docker.environments import ImageEnvironments
+from roost.invoker.docker.files import make_readable, take_file
+from roost.invoker.docker.sandbox import ContainerSandbox
+from roost.invoker.folders import AppFolders
+from roost.invoker.link import read_failure
+from roost.invoker.sandbox import describe_exit
+from roost.invoker.site import IMPORT_TIMEOUT_S
+from roost.invoker.worker import Worker
+from roost.model.apps import Code, Manifest, Requirements
+from roost.model.calls import DEFAULT_NAMESPACE, Failure
+from roost.model.errors import Forbidden, LoadFailed, RoostError
+from roost.model.limits import MB
+from roost.model.options import read_mount
+from roost.wire import container
+
+T = TypeVar("T")
+
+MAX_REPORT_BYTES = 16 * MB
+# How many of the images that an app names are tried for its import.
+MAX_IMAGES_TRIED = 4
+COLLECT_EVERY_S = 3600
+
+_STOPPED = Failure("node_lost", "its node was stopped")
+
+
+class Containers:
+    def __init__(self, dock: Dock, default_image: str, environments: Path) -> None:
+        self._dock = dock
+        self._site = dock.site
+        self._default_image = default_image
+        self._folders = AppFolders(dock.site, make_readable)
+        self._environments = ImageEnvironments(dock, environments)
+        # Until their containers are gone, each with its environment.
+        self._workers: dict[Worker, Path | None] = {}
+        # By version.
+        self._imports: dict[str, asyncio.Event] = {}
+        self._retired: set[str] = set()
+        self._collected_s = -float(COLLECT_EVERY_S)
+
+    def sandbox(self, worker_id: int, spec: WorkerSpec) -> ContainerSandbox:
+        return ContainerSandbox(self._dock, worker_id, spec.memory_mb)
+
+    def provide(self, worker: Worker) -> None:
+        self._retired.discard(worker.spec.code.version)
+        worker.start_reason = "no container for it was idle on this node"
+        self._workers[worker] = None
+        self._site.start_task(self._run_worker(worker))
+
+    def describe(self, load: Load) -> None:
+        self._imports[load.code.version] = asyncio.Event()
+        self._site.start_task(self._describe(load))
+
+    def retire(self, version: str) -> None:
+        self._retired.add(version)
+
+    def is_retired(self, version: str) -> bool:
+        return version in self._retired
+
+    def sweep(self) -> None:
+        in_use = {worker.spec.code.version for worker in self._workers} | self._imports.keys()
+        for version in self._retired - in_use:
+            self._retired.discard(version)
+            self._folders.forget(version)
+        if time.monotonic() - self._collected_s > COLLECT_EVERY_S:
+            self._collected_s = time.monotonic()
+            used = list(filter(None, self._workers.values()))
+            self._site.start_task(asyncio.to_thread(self._environments.collect, used))
+
+    def stop(self) -> None:
+        self._dock.abandon_shared_work()
+        for unwanted in self._imports.values():
+            unwanted.set()
+        for worker in self._workers:
+            worker.end(_STOPPED)
+
+    def preload(self, spec: WorkerSpec) -> None:
+        pass
+
+    def release(self, spared: tuple[str, ...], kept: tuple[str, ...]) -> None:
+        pass
+
+    def unload(self, images: tuple[str, ...]) -> None:
+        pass
+
+    def outdate(self, versions: tuple[str, ...], secret: str) -> None:
+        pass
+
+    def loaded_bytes(self) -> dict[str, int]:
+        return {}
+
+    def own_pids(self) -> list[int]:
+        return []
+
+    def requirements_in_use(self) -> list[Requirements]:
+        return []
+
+    # Workers.
+
+    async def _run_worker(self, worker: Worker) -> None:
+        sandbox = worker.sandbox
+        assert isinstance(sandbox, ContainerSandbox)
+        async with sandbox.container:
+            try:
+                await self._start_worker(worker, sandbox)
+                await self._watch_worker(worker, sandbox)
+            except (OSError, RoostError) as error:
+                worker.end(_failure(error))
+            finally:
+                worker.end(Failure("crash", "the worker's container was lost"))
+        del self._workers[worker]
+
+    async def _start_worker(self, worker: Worker, sandbox: ContainerSandbox) -> None:
+        spec = worker.spec
+        image = spec.function.image or self._default_image
+        trusted = spec.namespace == DEFAULT_NAMESPACE
+        own = [
+            self._dock.rules.resolve(read_mount(m), trusted=trusted) for m in spec.function.mounts
+        ]
+        preparing = self._prepare(spec.code, spec.namespace, image)
+        launch, self._workers[worker], _ = await _unless(sandbox.unwanted, preparing)
+        launch.labels["roost.function"] = f"{spec.code.app}.{spec.function.name}"
+
+        def job() -> tuple[object, list[int]]:
+            settings, fds = worker.fork_request()
+            return self._job("work", spec.code, spec.credential, spec.secrets) | settings, fds
+
+        launch = launch._replace(mounts=[*launch.mounts, *own], memory_mb=spec.memory_mb)
+        await sandbox.container.start(launch, job)
+
+    async def _watch_worker(self, worker: Worker, sandbox: ContainerSandbox) -> None:
+        running = sandbox.container
+        running.stop_reading()
+        worker.on_forked(0)
+        sandbox.profile = ContainerProfile(self._dock.engine, running.id)
+        following = self._site.loop.create_task(sandbox.profile.follow())
+        try:
+            if (code := await running.wait()) is not None:
+                worker.on_exit(code, running.counters.cpu_s())
+        finally:
+            following.cancel()
+
+    # Imports.
+
+    async def _describe(self, load: Load) -> None:
+        version = load.code.version
+        try:
+            loaded = await self._import_in_some_image(load, self._imports[version])
+        except (OSError, RoostError) as error:
+            loaded = Loaded(version, failure=_failure(error))
+        finally:
+            del self._imports[version]
+        self._site.send(loaded)
+
+    async def _import_in_some_image(self, load: Load, unwanted: asyncio.Event) -> Loaded:
+        """Which images its functions name is certain only after an import, which needs one."""
+        root = await _unless(unwanted, self._folders.provide(load.code))
+        named = (await asyncio.to_thread(named_images, root))[:MAX_IMAGES_TRIED]
+        images = list(dict.fromkeys([*named, self._default_image]))
+        here = [image for image in images if await self._dock.engine.image(image)]
+        failures = []
+        # Nothing is pulled for an import if an image that is here can be tried.
+        for image in here or images:
+            try:
+                loaded = await self._import(load, image, unwanted)
+            except UnusableImage as error:
+                loaded = Loaded(load.code.version, failure=_failure(error))
+            else:
+                if loaded.failure is None or loaded.failure.type != "ModuleNotFoundError":
+                    return loaded
+                # The package may be in an image that has yet to be pulled.
+                here += [each for each in named if here and each not in here]
+            failures.append(loaded)
+        return failures[0]
+
+    async def _import(self, load: Load, image: str, unwanted: asyncio.Event) -> Loaded:
+        code = load.code
+        launch, _, built = await _unless(unwanted, self._prepare(code, load.namespace, image))
+        job = self._job("describe", code, load.credential, {})
+        async with Container(self._dock) as importer:
+            await importer.start(launch, lambda: (job, []))
+            try:
+                async with asyncio.timeout(IMPORT_TIMEOUT_S):
+                    exit_code = await _unless(unwanted, importer.wait())
+            except TimeoutError:
+                text = f"importing the app took more than {IMPORT_TIMEOUT_S} s"
+                return Loaded(code.version, failure=Failure("timeout", text))
+            report = b""
+            with suppress(OSError), take_file(importer.spool / container.REPORT) as file:
+                report = file.read(MAX_REPORT_BYTES)
+            if report and exit_code == container.IMPORT_FAILED_CODE:
+                return Loaded(code.version, failure=read_failure(report))
+            if not report or exit_code != 0:
+                how = "was lost" if exit_code is None else describe_exit(exit_code)
+                text, said = f"the process that imports the app {how}", await importer.last_words()
+                return Loaded(code.version, failure=Failure("crash", text, None, said or None))
+        try:
+            return Loaded(code.version, msgspec.json.decode(report, type=Manifest), None, built)
+        except (msgspec.MsgspecError, UnicodeError) as error:
+            raise LoadFailed(f"the app's description cannot be read: {error}") from None
+
+    # Both.
+
+    async def _prepare(
+        self, code: Code, namespace: str, image: str
+    ) -> tuple[Launch, Path | None, bool]:
+        """Also gives its environment, and whether that had to be built."""
+        root = await self._folders.provide(code)
+        image_id = await self._dock.image_id(image)
+        environment, built = None, False
+        if code.requirements is not None:
+            environment, built = await self._environments.provide(
+                code.requirements, namespace, image, image_id, root
+            )
+        labels = {"roost.namespace": namespace, "roost.version": code.version}
+        return Launch(image, image_id, app_mounts(root, environment), labels), environment, built
+
+    def _job(
+        self, job: str, code: Code, credential: str, secrets: dict[str, str]
+    ) -> dict[str, object]:
+        site = self._site
+        return {
+            "job": job,
+            "app": code.app,
+            "version": code.version,
+            "root": container.APP,
+            "modules": code.modules,
+            "entry": code.entry,
+            "origin": code.origin,
+            "url": site.controllers.url,
+            "ca": site.controllers.ca,
+            "credential": credential,
+            "secrets": secrets,
+            "cpus": site.info.cpus,
+            "spool": container.SPOOL,
+            "setup_of": None,
+        }
+
+
+async def _unless(unwanted: asyncio.Event, work: Coroutine[Any, Any, T]) -> T:
+    """Raises LoadFailed, and gives the work up, as soon as the event is set."""
+    task, waiting = asyncio.create_task(work), asyncio.create_task(unwanted.wait())
+    try:
+        await asyncio.wait([task, waiting], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        waiting.cancel()
+        task.cancel()
+        await asyncio.wait([task])
+    if task.cancelled():
+        raise LoadFailed("it was stopped before it was ready")
+    return task.result()
+
+
+def _failure(error: Exception) -> Failure:
+    if isinstance(error, LoadFailed | Forbidden):
+        return Failure("crash", str(error))
+    return Failure("crash", f"its container could not be started: {error}")

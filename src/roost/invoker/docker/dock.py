@@ -1,0 +1,144 @@
+"""What all the containers of one node share: the engine, their images and their confinement."""
+
+import asyncio
+import os
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from roost.host.docker.engine import Engine, EngineError
+from roost.host.docker.mounts import MountRules
+from roost.invoker.site import Site
+from roost.model.errors import LoadFailed, Unavailable
+from roost.model.limits import MB
+from roost.model.options import Mount
+from roost.wire import container
+
+T = TypeVar("T")
+
+NODE_LABEL = "roost.node"
+MAX_PIDS = 4096
+# `memory_mb` does not count the interpreter, which a fork shares and a container has to itself.
+INTERPRETER_MB = 16
+NOBODY = "65534:65534"
+# The engine does much of a start under locks, and more at once only makes each take longer.
+STARTS_AT_ONCE = 4
+
+
+class UnusableImage(LoadFailed):
+    """It is missing, or cannot run Roost."""
+
+
+class Dock:
+    def __init__(
+        self, site: Site, engine: Engine, info: dict[str, Any], name: str, rules: MountRules
+    ) -> None:
+        """`info` is the engine's. `name` labels this node's containers, in every run of it."""
+        self.site = site
+        self.engine = engine
+        self.name = name
+        self.rules = rules
+        self.limits_memory = bool(info.get("MemoryLimit"))
+        self.library = site.scratch / "library"
+        self.starts = asyncio.Semaphore(STARTS_AT_ONCE)
+        self._info = info
+        self._shared: dict[str, asyncio.Task[Any]] = {}
+
+    async def remove_containers(self) -> None:
+        """All with this node's label."""
+        found = await self.engine.containers(f"{NODE_LABEL}={self.name}", stopped=True)
+        await asyncio.gather(*(self.engine.remove(each["Id"]) for each in found))
+
+    async def image_id(self, name: str) -> str:
+        """Pull it if it is missing. Looked up each time, since a name can move to another."""
+        if (image := await self.engine.image(name)) is not None:
+            return str(image["Id"])
+        try:
+            await self.once(f"pull {name}", lambda: self.engine.pull(name))
+            if (image := await self.engine.image(name)) is None:
+                raise EngineError("the engine does not list it", 404)
+        except EngineError as error:
+            raise UnusableImage(
+                f"the image {name} is not on {self.site.info.name} and could not be pulled: "
+                f"{error}. Pull or build it there, or name another with image= or --image"
+            ) from None
+        return str(image["Id"])
+
+    async def once(self, key: str, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Do the work, or join those who are waiting for the same."""
+        if key not in self._shared:
+            self._shared[key] = self.site.start_task(work())
+            self._shared[key].add_done_callback(partial(self._forget, key))
+        task: asyncio.Task[T] = self._shared[key]
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise Unavailable("its node was stopped")
+        return task.result()
+
+    def _forget(self, key: str, task: asyncio.Task[Any]) -> None:
+        del self._shared[key]
+        if not task.cancelled():
+            # All who waited may have left, and asyncio would log an error that nobody took.
+            task.exception()
+
+    def abandon_shared_work(self) -> None:
+        for task in self._shared.values():
+            task.cancel()
+
+    def config(
+        self, image_id: str, mounts: Sequence[Mount], memory_mb: int | None, labels: dict[str, str]
+    ) -> dict[str, object]:
+        """Anyone who can use the engine can read this, so it holds no secret."""
+        info = self.site.info
+        host: dict[str, object] = {
+            "Mounts": [_bind(Mount(str(self.library), container.LIBRARY)), *map(_bind, mounts)],
+            "CapDrop": ["ALL"],
+            "SecurityOpt": ["no-new-privileges"],
+            "IpcMode": "private",
+            "Init": False,
+            "AutoRemove": True,
+            "LogConfig": {"Type": "none"},
+            # The default of 64 MB is too little for arrays that processes share.
+            "ShmSize": memory_mb * MB if memory_mb else info.memory_bytes,
+        }
+        if str(self._info.get("CgroupVersion")) == "2":
+            # Otherwise its /sys/fs/cgroup could be the whole machine's.
+            host["CgroupnsMode"] = "private"
+        if self._info.get("PidsLimit"):
+            host["PidsLimit"] = MAX_PIDS
+        if self._info.get("CPUSet"):
+            host["CpusetCpus"] = ",".join(map(str, info.cpus))
+        if memory_mb is not None and self.limits_memory:
+            host["Memory"] = host["MemorySwap"] = (memory_mb + INTERPRETER_MB) * MB
+        return {
+            "Image": image_id,
+            "Entrypoint": ["python3"],
+            "Cmd": ["-u", "-Xutf8", "-c", container.BOOT],
+            "WorkingDir": "/",
+            # An ordinary user's containers run as that user, who then owns what they write.
+            "User": f"{os.getuid()}:{os.getgid()}" if os.getuid() else NOBODY,
+            "Healthcheck": {"Test": ["NONE"]},
+            "Labels": {NODE_LABEL: self.name, **labels},
+            "HostConfig": host,
+        }
+
+    def new_folder(self) -> Path:
+        return self.site.scratch / "containers" / os.urandom(6).hex()
+
+    async def remove(self, container_id: str) -> None:
+        # If the engine is down, the next start of this node removes what is left.
+        with suppress(EngineError):
+            await self.engine.remove(container_id)
+
+
+def _bind(mount: Mount) -> dict[str, object]:
+    return {
+        "Type": "bind",
+        "Source": mount.host,
+        "Target": mount.container,
+        "ReadOnly": not mount.writable,
+        # What is mounted beneath a read-only folder would stay writable.
+        "BindOptions": {"NonRecursive": not mount.writable},
+    }

@@ -1,0 +1,150 @@
+"""Apps' requirements, installed for an image's Python by a container of that image."""
+
+import asyncio
+import fcntl
+import hashlib
+import json
+import os
+import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO
+
+from uv import find_uv_bin
+
+from roost.formats.indexes import index_settings, layered
+from roost.host.environments import BUILD_TIMEOUT_S, UNUSED_KEPT_S
+from roost.invoker.docker.container import Container, Launch, app_mounts
+from roost.invoker.docker.dock import Dock
+from roost.invoker.docker.files import make_folder, remove_tree
+from roost.model.apps import Requirements
+from roost.model.calls import DEFAULT_NAMESPACE
+from roost.model.errors import LoadFailed, RoostError
+from roost.model.options import Mount, read_mount
+from roost.wire import container
+
+# Part of every name, so that a change in how environments are built rebuilds them.
+FORMAT = 1
+
+_COMPLETE = "complete"
+_PASSWORD = re.compile(r"(?<=://)[^/\s@]+@")
+_LOCAL_PATH = re.compile(r"(?:^|[\s=,]|file://)(/[^\s,;#]+)")
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
+
+
+class ImageEnvironments:
+    def __init__(self, dock: Dock, root: Path) -> None:
+        self._dock = dock
+        self._root = root
+
+    async def provide(
+        self, requirements: Requirements, namespace: str, image: str, image_id: str, app: Path
+    ) -> tuple[Path, bool]:
+        """The folder of packages, and whether it had to be built. Raises LoadFailed."""
+        # A build runs its tenant's code, so no other tenant is given what it made.
+        parts = (FORMAT, namespace, image_id, asdict(requirements))
+        name = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+        folder = self._root / name
+
+        async def provide() -> bool:
+            with self._open_lock(folder) as lock:
+                # The home's other nodes may be building it.
+                while not _try_lock(lock):
+                    await asyncio.sleep(0.1)
+                if built := not (folder / _COMPLETE).exists():
+                    await asyncio.to_thread(remove_tree, folder)
+                    packages = make_folder(folder / "packages", writable=True)
+                    await self._build(requirements, namespace, image, image_id, app, packages)
+                (folder / _COMPLETE).touch()
+                return built
+
+        return folder / "packages", await self._dock.once(f"build {name}", provide)
+
+    def collect(self, in_use: Iterable[Path]) -> None:
+        """Delete those that no container has had for a long time. This blocks."""
+        for packages in in_use:
+            with suppress(OSError):
+                os.utime(packages.parent / _COMPLETE)
+        for folder in self._root.glob("*/"):
+            marker = folder / _COMPLETE
+            with suppress(OSError), self._open_lock(folder) as lock:
+                if _try_lock(lock) and (
+                    not marker.exists() or time.time() - marker.stat().st_mtime > UNUSED_KEPT_S
+                ):
+                    marker.unlink(missing_ok=True)
+                    remove_tree(folder)
+
+    def _open_lock(self, folder: Path) -> IO[str]:
+        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return folder.with_suffix(".lock").open("a")
+
+    async def _build(
+        self,
+        requirements: Requirements,
+        namespace: str,
+        image: str,
+        image_id: str,
+        app: Path,
+        packages: Path,
+    ) -> None:
+        trusted = namespace == DEFAULT_NAMESPACE
+        variables, local = self._index(requirements, trusted=trusted)
+        job = {**asdict(requirements), "job": "install", "variables": variables}
+        mounts = [
+            *app_mounts(app, None),
+            Mount(str(packages), container.ENVIRONMENT, True),
+            Mount(find_uv_bin(), container.UV),
+            *local,
+        ]
+        launch = Launch(image, image_id, mounts, {"roost.job": "install"})
+        async with Container(self._dock) as builder:
+            await builder.start(launch, lambda: (job, []))
+            try:
+                if await asyncio.wait_for(builder.wait(), BUILD_TIMEOUT_S) == 0:
+                    return
+                said = _PASSWORD.sub("****@", await builder.last_words())
+            except TimeoutError:
+                said = f"it took more than {BUILD_TIMEOUT_S} s"
+        raise LoadFailed(f"its requirements could not be installed in {image}:\n{said}")
+
+    def _index(
+        self, requirements: Requirements, *, trusted: bool
+    ) -> tuple[dict[str, str], list[Mount]]:
+        """The installer's variables, and the wheels and certificates on this node that it needs."""
+        proxies = {k: v for k, v in os.environ.items() if k.lower() in _PROXY_VARIABLES}
+        own = {
+            name: value
+            for name, value in (proxies | index_settings(os.environ)).items()
+            if trusted or not (name.endswith("_PASSWORD") or _PASSWORD.search(value))
+        }
+        mounts = {}
+        for path in _local_paths(own.values()):
+            with suppress(RoostError):
+                mounts[path] = self._dock.rules.resolve_own(read_mount(path))
+        for path in _local_paths([*requirements.index.values(), *requirements.lines]):
+            # If the installer turns out to need it, it will name the path.
+            with suppress(RoostError):
+                mounts[path] = self._dock.rules.resolve(read_mount(path), trusted=trusted)
+        variables = layered(own, requirements.index)
+        for source in (variables, own):
+            if source.get("SSL_CERT_FILE") in mounts:
+                variables["SSL_CERT_FILE"] = source["SSL_CERT_FILE"]
+                break
+        else:
+            variables.pop("SSL_CERT_FILE", None)
+        return variables, list({each.container: each for each in mounts.values()}.values())
+
+
+def _local_paths(texts: Iterable[str]) -> list[str]:
+    return [path for text in texts for path in _LOCAL_PATH.findall(text)]
+
+
+def _try_lock(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

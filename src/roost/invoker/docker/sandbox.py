@@ -1,0 +1,116 @@
+"""A worker's container, as the worker sees it."""
+
+import asyncio
+import os
+import time
+from collections.abc import Collection
+from typing import BinaryIO
+
+from roost.host.docker.profiles import ContainerProfile, Interval
+from roost.host.sockets import SocketTable
+from roost.invoker.docker.container import Container
+from roost.invoker.docker.dock import INTERPRETER_MB, Dock
+from roost.invoker.docker.files import remove_file, take_file
+from roost.model.errors import TooLarge, Unavailable
+from roost.model.limits import MAX_PICKLE_BYTES, MB, over_limit
+from roost.model.usage import Sample
+from roost.store.blobs import BlobWriter
+from roost.wire import container, protocol
+from roost.wire.board import Board
+from roost.worker.counters import Counters
+
+
+class ContainerProbe:
+    def __init__(self, counters: Counters, board: Board) -> None:
+        self._counters = counters
+        self._board = board
+
+    def sample(self, sockets: SocketTable) -> Sample | None:
+        read = self._counters
+        return Sample(
+            time.monotonic(), read.cpu_s(), read.cpu_wait_s(), read.io_bytes(), read.net_bytes(),
+            read.memory_bytes(),
+        )  # fmt: skip
+
+    def call_start(self) -> Sample | None:
+        call_id, started_s = self._board.running()
+        counters = self._board.start_counters(call_id)
+        return None if counters is None else Sample(started_s, *counters, None)
+
+    def private_bytes(self) -> int | None:
+        used_bytes = self._counters.memory_bytes()
+        return None if used_bytes is None else max(0, used_bytes - INTERPRETER_MB * MB)
+
+    def peak_bytes(self) -> int | None:
+        known = (self._counters.peak_bytes(), self.private_bytes())
+        return max((each for each in known if each is not None), default=None)
+
+    def close(self) -> None:
+        """The descriptors are the container's."""
+
+
+class ContainerSandbox:
+    join_path: str | None = None
+    # These are read of the worker's own process, without the children that are still alive.
+    partial: tuple[str, ...] = ("cpu_wait_s", "io_bytes", "peak_memory_bytes")
+
+    def __init__(self, dock: Dock, worker_id: int, memory_mb: int | None) -> None:
+        self.container = Container(dock)
+        self.profile: ContainerProfile | None = None
+        self.polled_memory_mb = None if dock.limits_memory else memory_mb
+        # Set when it is killed, and when its worker has ended.
+        self.unwanted = asyncio.Event()
+        self._blobs = dock.site.blobs
+        self._worker_id = worker_id
+        self._is_limited = memory_mb is not None
+
+    def on_forked(self, pid: int, board: Board, own_sockets: Collection[int]) -> ContainerProbe:
+        return ContainerProbe(self.container.counters, board)
+
+    def kill(self) -> None:
+        self.unwanted.set()
+        self.container.kill()
+
+    def close(self) -> None:
+        self.kill()
+
+    def oom_kills(self) -> int:
+        return (self.container.counters.oom_kills() or 0) if self._is_limited else 0
+
+    def interval(self) -> Interval | None:
+        return self.profile.latest if self.profile else None
+
+    def offer_arguments(self, call: int, digest: str) -> bytes:
+        file = self.container.link / f"{call:x}"
+        remove_file(file)
+        try:
+            self.container.prepare()
+            os.link(self._blobs.path(digest), file)
+            file.chmod(0o644)
+        except OSError:
+            # The call then fails for want of the file, as it would in a process.
+            pass
+        return f"{container.LINK}/{file.name}".encode()
+
+    def withdraw_arguments(self, call: int) -> None:
+        remove_file(self.container.link / f"{call:x}")
+
+    async def store_result(self, call: int) -> tuple[str, int]:
+        try:
+            name = protocol.spool_name(self._worker_id, call)
+            with take_file(self.container.spool / name) as file:
+                return await asyncio.to_thread(self._copy_to_blobs, file)
+        except OSError as error:
+            raise Unavailable(f"the result cannot be read: {error.strerror}") from None
+
+    def discard_result(self, call: int) -> None:
+        remove_file(self.container.spool / protocol.spool_name(self._worker_id, call))
+
+    def _copy_to_blobs(self, file: BinaryIO) -> tuple[str, int]:
+        """Not moved: the container could go on writing to a blob that others then share."""
+        with BlobWriter(self._blobs) as writer:
+            while data := file.read(MB):
+                if file.tell() > MAX_PICKLE_BYTES:
+                    raise TooLarge(over_limit("the result takes at least", file.tell()))
+                writer.write(data)
+            return writer.finish(), file.tell()

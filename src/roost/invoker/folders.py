@@ -1,0 +1,51 @@
+"""The versions that a node has unpacked."""
+
+import asyncio
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from roost.formats.archive import unpack
+from roost.invoker.site import Site
+from roost.model.apps import Code
+from roost.model.errors import RoostError
+
+
+class AppFolders:
+    def __init__(self, site: Site, finish: Callable[[Path], None] | None = None) -> None:
+        """`finish` is given each new folder, on another thread."""
+        self._site = site
+        self._finish = finish
+        self._folders: dict[str, asyncio.Future[Path]] = {}
+
+    async def provide(self, code: Code) -> Path:
+        if code.version not in self._folders:
+            self._folders[code.version] = self._site.loop.create_task(self._fetch(code))
+        try:
+            return await asyncio.shield(self._folders[code.version])
+        except (OSError, RoostError):
+            self._folders.pop(code.version, None)
+            raise
+
+    def forget(self, version: str) -> None:
+        with suppress(KeyError, asyncio.InvalidStateError, OSError, RoostError):
+            root = self._folders.pop(version).result()
+            self._site.loop.run_in_executor(None, shutil.rmtree, root, True)
+
+    async def _fetch(self, code: Code) -> Path:
+        await self._site.blobs.fetch(code.archive)
+        return await asyncio.to_thread(self._unpack, code)
+
+    def _unpack(self, code: Code) -> Path:
+        # Named afresh each time, since the last one may still be being deleted.
+        root = self._site.scratch / "apps" / f"{code.version}-{time.monotonic_ns():x}"
+        try:
+            unpack(self._site.blobs.path(code.archive), root)
+            if self._finish is not None:
+                self._finish(root)
+        except BaseException:
+            shutil.rmtree(root, ignore_errors=True)
+            raise
+        return root

@@ -1,0 +1,156 @@
+"""The first process of a container. It forks the one that does the job, and watches over it.
+
+Users' code cannot be the first process itself: the kernel would spare it its own signals, and
+nothing would notice the invoker's death while it is busy.
+"""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import select
+import signal
+import site
+import socket
+import sys
+from contextlib import suppress
+from typing import Any
+
+from roost.sdk.context import context
+from roost.sdk.loading import import_app
+from roost.wire import container, protocol
+from roost.worker import failures
+from roost.worker.counters import ContainerMeter, Counters
+from roost.worker.forking import fork_hazard, open_descriptors
+from roost.worker.meter import install_hooks
+from roost.worker.startup import enter_app, run_worker
+
+
+def main() -> None:
+    if os.getpid() != 1:
+        sys.exit("it does not start Python as the container's first process")
+    control = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    control.connect(f"{container.LINK}/{container.CONTROL}")
+    _, fds, _, _ = socket.recv_fds(control, 1, 1 + protocol.WORKER_DESCRIPTORS)
+    if not fds:
+        return
+    with open(fds.pop(0), "rb") as file:
+        config = json.load(file)
+    install_hooks()
+    # The collector would touch every object, and so copy every page into the fork.
+    gc.freeze()
+    if (pid := os.fork()) == 0:
+        control.close()
+        _run_job(config, fds)
+    for fd in fds:
+        os.close(fd)
+    counters = Counters.open(pid).fds
+    with suppress(ConnectionError):
+        names = " ".join(counters).encode()
+        socket.send_fds(control, [container.STARTED + names], list(counters.values()))
+        control.send(container.EXITED + b"%d" % _supervise(pid, control))
+        # The cgroup goes with this process, and the invoker has yet to read it.
+        control.recv(1)
+    os._exit(0)
+
+
+def _supervise(job: int, control: socket.socket) -> int:
+    """Returns the job's exit code, once no other process is left."""
+    wake, waker = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
+    status = _reap(job, os.WNOHANG)
+    while status is None and select.select([control.fileno(), wake], [], [])[0] == [wake]:
+        os.read(wake, 4096)
+        status = _reap(job, os.WNOHANG)
+    with suppress(ProcessLookupError):
+        # From the first process, this reaches all the others in the container and no more.
+        os.kill(-1, signal.SIGKILL)
+    killed = _reap(job, 0)
+    return os.waitstatus_to_exitcode((killed or 0) if status is None else status)
+
+
+def _reap(job: int, flags: int) -> int | None:
+    found = None
+    with suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, flags))[0]:
+            found = ended[1] if ended[0] == job else found
+    return found
+
+
+def _run_job(config: dict[str, Any], fds: list[int]) -> None:
+    code = 1
+    try:
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        # When memory runs out, the first process must be left to tell of it.
+        with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+            score.write("500")
+        scratch = _choose_scratch()
+        if config["job"] == "install":
+            from roost.worker.installing import install
+
+            code = install(config, scratch)
+            return
+        _settle(config, scratch)
+        if config["job"] == "describe":
+            code = _describe(config)
+        else:
+            run_worker(config, fds, None, ContainerMeter)
+            code = 0
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(code)
+
+
+def _choose_scratch() -> str:
+    scratch = "/tmp"
+    if not os.access(scratch, os.W_OK):
+        scratch = os.environ["TMPDIR"] = "/dev/shm"
+    if not os.access(os.environ.get("HOME", ""), os.W_OK):
+        os.environ["HOME"] = scratch
+    # The image need not know this user, and `getpass.getuser` would fail.
+    os.environ.setdefault("USER", "roost")
+    return scratch
+
+
+def _settle(config: dict[str, Any], scratch: str) -> None:
+    enter_app(config)
+    context.relay = f"{container.LINK}/{container.RELAY}"
+    with suppress(OSError):
+        # For engines that cannot set a container's CPUs.
+        os.sched_setaffinity(0, config["cpus"])
+    paths = [container.LIBRARY]
+    if os.path.isdir(container.ENVIRONMENT):
+        paths.append(container.ENVIRONMENT)
+        sys.path.insert(1, container.ENVIRONMENT)
+        site.addsitedir(container.ENVIRONMENT)
+        os.environ["PATH"] = f"{container.ENVIRONMENT}/bin:{os.environ.get('PATH', os.defpath)}"
+    os.environ["PYTHONPATH"] = ":".join(filter(None, [*paths, os.environ.get("PYTHONPATH")]))
+    # The app's folder is read-only. In this one, relative paths can be both read and written.
+    # Its name is new each time, since a function may have mounted a shared folder at /tmp.
+    cwd = f"{scratch}/roost-{os.urandom(4).hex()}"
+    os.mkdir(cwd)
+    os.chdir(cwd)
+    for name in os.listdir(container.APP):
+        os.symlink(f"{container.APP}/{name}", name)
+
+
+def _describe(config: dict[str, Any]) -> int:
+    from roost.worker.manifest import describe_app
+
+    try:
+        before = open_descriptors()
+        functions = import_app(config["root"], config["modules"], config["entry"])
+        # Nothing is forked here, but the cluster's other nodes may want to.
+        report, code = describe_app(functions.values(), fork_hazard(before)), 0
+    except BaseException as error:
+        report = failures.describe_exception(error, config["root"], config["origin"])
+        code = container.IMPORT_FAILED_CODE
+    with open(f"{container.SPOOL}/{container.REPORT}", "wb") as file:
+        file.write(report)
+    return code
