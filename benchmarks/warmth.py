@@ -23,6 +23,12 @@ import numpy as np
 
 from azure_like import DAY_MIN, write_trace
 from rig import describe_machine, environment
+from roost.cli.printing import print_table
+from roost.formats.traces.read import read_trace
+from roost.policy.warmth.choice import parse_warmth
+from roost.sim.replay import replay
+from roost.sim.replay_figures import policy_figures, policy_table
+from roost.sim.replay_units import units_of
 
 REPLAY = [sys.executable, "-m", "roost", "replay"]
 COMPARED = ["fixed:10", "fixed:60", "hybrid", "forecast", "forecast:30", "forecast:300"]
@@ -105,17 +111,30 @@ def time_policies(folder: Path, policies: list[str], by: str) -> None:
     print(f"\n{sizes.format(**answer['trace'])}; by {by}")
 
 
+def replay_held_out(paths: list[str], policies: list[str]) -> None:
+    """train_forecast.py fits on every second series by name, and these are the others."""
+    trace = read_trace(list(map(Path, paths)))
+    trace.active[np.argsort(trace.functions)[::2]] = 0
+    units, choices = units_of(trace, "app"), list(map(parse_warmth, policies))
+    tallies = replay(trace, units, choices)
+    print_table(*policy_table([policy_figures(c.name, units, tallies[c]) for c in choices]))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("traces", nargs="*", metavar="TRACE")
     parser.add_argument("--policy", action="append", help="instead of the usual ones; repeatable")
+    parser.add_argument("--held-out", action="store_true", help="only what was not fitted on")
     parser.add_argument("--by", choices=["app", "function"], default="app")
     parser.add_argument("--folder", type=Path, help="keep the made-up trace here, or reuse it")
     parser.add_argument("--days", type=int, default=14)
     parser.add_argument("--functions", type=int, default=46_000, help="in each day's file")
     options = parser.parse_args()
+    if options.traces and options.held_out:
+        replay_held_out(options.traces, options.policy or COMPARED)
+        return
     if options.traces:
         flags = [f"--policy={policy}" for policy in options.policy or COMPARED]
         command = [*REPLAY, *options.traces, *flags, "--by", options.by]
