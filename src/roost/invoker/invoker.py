@@ -20,6 +20,7 @@ from roost.bus.messages import (
     Retire,
     Sync,
     ToNode,
+    Unload,
 )
 from roost.invoker.arrivals import Arrivals, ForWorker
 from roost.invoker.profiler import Profiler
@@ -95,6 +96,8 @@ class Invoker:
                 self._source.preload(message.spec)
             case Release():
                 self._source.release(message.spared, message.kept)
+            case Unload():
+                self._source.unload(message.images)
             case Retire():
                 self._source.retire(message.version)
                 self._unload()

@@ -55,6 +55,7 @@ class Zygote:
         self.recipe = recipe
         # Its environment had to be built.
         self.built = False
+        self.import_s: float | None = None
         # It goes once it is unused, since a secret has changed or its memory is needed.
         self.outdated = False
         self.loaded = False
@@ -91,6 +92,7 @@ class Zygote:
     def launch(self, interpreter: Interpreter, root: Path, *, describe: bool) -> None:
         code, site = self.code, self._site
         self._interpreter = interpreter
+        self._launched_s = time.monotonic()
         site.loop.add_reader(interpreter.control.fileno(), self._on_events)
         site.loop.add_reader(interpreter.output.fileno(), self._on_output)
         self._timeout = site.loop.call_later(IMPORT_TIMEOUT_S, self._time_out)
@@ -206,6 +208,7 @@ class Zygote:
 
     def _on_loaded(self, resident_bytes: int) -> None:
         self._timeout.cancel()
+        self.import_s = time.monotonic() - self._launched_s
         if report := self._take_report():
             try:
                 self.manifest = msgspec.json.decode(report, type=Manifest)

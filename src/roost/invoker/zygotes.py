@@ -192,9 +192,8 @@ class Zygotes:
         version, failure = zygote.code.version, zygote.failure
         if (load := self._describing.pop(zygote, None)) is not None:
             zygote.stay_until_s = time.monotonic() + (load.keep_alive_s or 0.0)
-            self._site.send(
-                Loaded(version, None if failure else zygote.manifest, failure, zygote.built)
-            )
+            manifest = None if failure else zygote.manifest
+            self._site.send(Loaded(version, manifest, failure, zygote.built, zygote.import_s))
         if not zygote.ended:
             return
         del self._zygotes[zygote.recipe]

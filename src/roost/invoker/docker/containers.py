@@ -195,6 +195,7 @@ class Containers:
         code = load.code
         launch, _, built = await _unless(unwanted, self._prepare(code, load.namespace, image))
         job = self._job("describe", code, load.credential, {})
+        began_s = time.monotonic()
         async with Container(self._dock) as importer:
             await importer.start(launch, lambda: (job, []))
             try:
@@ -203,7 +204,7 @@ class Containers:
             except TimeoutError:
                 text = f"importing the app took more than {IMPORT_TIMEOUT_S} s"
                 return Loaded(code.version, failure=Failure("timeout", text))
-            report = b""
+            report, import_s = b"", time.monotonic() - began_s
             with suppress(OSError), take_file(importer.spool / container.REPORT) as file:
                 report = file.read(MAX_REPORT_BYTES)
             if report and exit_code == container.IMPORT_FAILED_CODE:
@@ -213,9 +214,10 @@ class Containers:
                 text, said = f"the process that imports the app {how}", await importer.last_words()
                 return Loaded(code.version, failure=Failure("crash", text, None, said or None))
         try:
-            return Loaded(code.version, msgspec.json.decode(report, type=Manifest), None, built)
+            manifest = msgspec.json.decode(report, type=Manifest)
         except (msgspec.MsgspecError, UnicodeError) as error:
             raise LoadFailed(f"the app's description cannot be read: {error}") from None
+        return Loaded(code.version, manifest, None, built, import_s)
 
     # Both.
 
