@@ -15,7 +15,7 @@ from roost.bus.transport import Bus
 from roost.controller.cluster import Cluster
 from roost.controller.settings import ControllerSettings
 from roost.model.apps import Code, FunctionSpec, Manifest, Version
-from roost.model.calls import Failure
+from roost.model.calls import DEFAULT_NAMESPACE, Failure
 from roost.model.errors import InvalidInput, LoadFailed, NotFound, TooLarge, Unavailable
 from roost.model.limits import MAX_FUNCTIONS_PER_APP
 from roost.model.options import (
@@ -214,7 +214,8 @@ class Catalog:
                 reply.set_exception(Unavailable(why))
 
     async def _describe(self, code: Code, *, ephemeral: bool) -> tuple[Manifest, bool]:
-        node = self._cluster.quietest()
+        namespace = self.versions[code.version].namespace
+        node = self._cluster.quietest(confined=namespace != DEFAULT_NAMESPACE)
         reply: asyncio.Future[Loaded] = asyncio.get_running_loop().create_future()
         self._replies[code.version] = (node.info.name, reply)
         keep_alive_s = self._settings.default_keep_alive_s(ephemeral=ephemeral)

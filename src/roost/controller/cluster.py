@@ -43,9 +43,12 @@ class Cluster:
             self._silent_ticks[name] += 1
         return [n for n in self.nodes if self._silent_ticks[n.info.name] >= LOST_AFTER_TICKS]
 
-    def quietest(self) -> NodeState:
+    def quietest(self, *, confined: bool) -> NodeState:
+        """If `confined`, one with the Docker sandbox where there is any."""
         now_s = time.monotonic()
         heard = [node for node in self.nodes if now_s - node.heard_at_s <= SILENT_AFTER_S]
         if not heard:
             raise Unavailable("the server has no node to import the app on; see `roost nodes`")
+        if confined and any(node.info.sandbox == "docker" for node in heard):
+            heard = [node for node in heard if node.info.sandbox == "docker"]
         return min(heard, key=lambda node: (node.draining, len(node.busy), len(node.loaded)))

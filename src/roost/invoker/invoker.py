@@ -85,7 +85,7 @@ class Invoker:
             case Dispatch() | Cancel() | Evict():
                 self._arrivals.take(message)
             case Sync():
-                self._sync(set(message.workers))
+                self._sync(set(message.workers), {*message.workers, *message.newer})
             case Addresses():
                 self._site.controllers.url = ",".join(message.urls) or self._site.controllers.url
             case Outdate():
@@ -114,12 +114,12 @@ class Invoker:
         else:
             worker.stop()
 
-    def _sync(self, known: set[int]) -> None:
+    def _sync(self, expected: set[int], known: set[int]) -> None:
         for worker_id in self._arrivals.waiting.keys() - known:
             self._arrivals.drop(worker_id)
         for worker_id in self._workers.keys() - known:
             self._workers[worker_id].stop()
-        for worker_id in known - self._workers.keys() - self._arrivals.waiting.keys():
+        for worker_id in expected - self._workers.keys() - self._arrivals.waiting.keys():
             self._site.send(Progress(self._site.info.name, worker_id, worker_gone=True))
 
     def _dispatch(self, message: Dispatch) -> None:
