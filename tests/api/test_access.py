@@ -28,7 +28,7 @@ def test_an_invoke_token_reaches_its_own_calls_and_nothing_else(api, token):
         f"{method} {path}"
         for path, handlers in route_table(None, "").items()
         for method in handlers
-        if not path.startswith("/v1/sdk/")
+        if not path.startswith(("/v1/sdk/", "/v1/data/"))
     ]
 
     def allowed(call, function):

@@ -139,7 +139,9 @@ def test_profiles_survive_a_restart_and_a_redeploy(user):
     profile = server.get("/v1/functions/work.nap")["profile"]
     assert profile["calls"] == 3 and profile["run_s"] >= 0.01
     server.stop()
-    assert serve_work(user).get("/v1/functions/work.nap")["profile"] == profile
+    later = serve_work(user).get("/v1/functions/work.nap")["profile"]
+    # Each deploy's import is one more measure of a cold start.
+    assert later == profile | {"cold_s": later["cold_s"]}
 
 
 def test_workers_see_neither_the_servers_environment_nor_its_token(user):

@@ -74,12 +74,13 @@ class NodeRoutes(Routes):
         """With a ticket's secret; or with a node's credential, to learn the settings afresh."""
         members, given = self.controller.roster.members, bearer(request)
         member = members.member_of(given)
-        if member is None and (not given or given.startswith("node.")):
+        if member is None and given.startswith("node."):
             raise Unauthorized("this node is not a member, or has been removed; it needs a ticket")
+        ticket_id = None if member else members.check_ticket(given)
         meeting, asked = self._meeting(), await read_json(request, _Join)
         if asked.link_version != LINK_VERSION:
             raise InvalidInput("this node and the controller are of different releases of Roost")
-        member = member or await members.join(given, asked.name)
+        member = member or await members.join(ticket_id, asked.name)
         return json_response(
             {
                 "name": member.name,

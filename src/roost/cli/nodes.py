@@ -32,7 +32,7 @@ def list_nodes(as_json: JsonFlag = False) -> None:
 
     \b
     Example:
-      roost nodes --json
+      roost nodes list --json
     """
     listing = get("/v1/nodes")
     if as_json:

@@ -219,7 +219,6 @@ class Catalog:
         reply: asyncio.Future[Loaded] = asyncio.get_running_loop().create_future()
         self._replies[code.version] = (node.info.name, reply)
         keep_alive_s = self._settings.default_keep_alive_s(ephemeral=ephemeral)
-        namespace = self.versions[code.version].namespace
         load = Load(code, self.credential(code.version), keep_alive_s, namespace)
         self._bus.to_node(node.info.name, load)
         try:

@@ -37,6 +37,8 @@ class Journal:
         self._calls: dict[int, LiveCall] = {}
         self._logs: list[LogChunk] = []
         self._log_chars = 0
+        # The last chunk of a write that failed, and yet may have been stored.
+        self._doubtful_log_id = 0
         self._profiles: dict[tuple[str, str], Profile] = {}
         self._jobs: dict[tuple[str, str], Job] = {}
         self._entities: dict[tuple[type, str, str], Entity] = {}
@@ -73,6 +75,7 @@ class Journal:
         last = self._logs[-1] if self._logs else None
         if (
             last is not None
+            and last.id != self._doubtful_log_id
             and (last.call, last.stream) == (chunk.call, chunk.stream)
             and len(last.text) < MAX_CHUNK_CHARS
         ):
@@ -149,6 +152,7 @@ class Journal:
                 self.deposed.set()
             self._calls, self._profiles = calls | self._calls, profiles | self._profiles
             self._jobs, self._entities = jobs | self._jobs, entities | self._entities
+            self._doubtful_log_id = logs[-1].id if logs else 0
             self._logs, self._actions = logs + self._logs, actions + self._actions
             for waiter in waiters:
                 if not waiter.done():

@@ -59,8 +59,7 @@ class Members:
         self.tickets.pop(ticket_id, None)
         return ticket
 
-    async def join(self, secret: str, wanted_name: str) -> Member:
-        ticket_id = self._check_ticket(secret)
+    async def join(self, ticket_id: str | None, wanted_name: str) -> Member:
         if len(self.by_name) >= MAX_MEMBERS:
             raise InvalidInput(f"the cluster has its limit of {MAX_MEMBERS:,} nodes; remove some")
         stem = re.sub(r"[^A-Za-z0-9_-]+", "-", wanted_name).strip("-")[:MAX_NAME_CHARS] or "node"
@@ -99,7 +98,8 @@ class Members:
         member = self.by_name.get(name)
         return derive(self._secret, "link", member.name, member.nonce) if member else None
 
-    def _check_ticket(self, secret: str) -> str | None:
+    def check_ticket(self, secret: str) -> str | None:
+        """Gives its id; None for that of a server's own nodes."""
         digest = _digest(secret)
         if hmac.compare_digest(digest, _digest(servers_ticket(self._secret))):
             return None
