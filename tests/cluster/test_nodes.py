@@ -129,7 +129,14 @@ def test_tickets_expire_and_can_be_revoked_and_the_data_port_refuses_strangers(m
         assert head.request("POST", "/v1/data/join", body, headers).status == 401
 
 
-def test_a_restarted_controller_takes_over_the_calls_that_are_running(machines, head, gate):
+def test_a_restarted_controller_takes_over_running_calls_and_cancels(machines, head, gate):
+    deploy_app(head, "stuck", APP.replace("retries=1", "retries=1, labels=['stuck']"))
+    node, stuck_gate = machines.join(head, "stuck", "--label", "stuck"), Gate(gate + "-stuck")
+    stuck = head.spawn("stuck.hold_again", gate=stuck_gate)
+    stuck_gate.reached()
+    head.request("PUT", "/v1/nodes/stuck/drain")
+    node.send_signal(signal.SIGSTOP)
+    assert head.request("POST", f"/v1/calls/{stuck}/cancel?wait=0").json["status"] == "running"
     parent = head.spawn("app.parent", gate=gate)
     gate.reached()
     (child,) = head.get(f"/v1/calls?parent={parent}")["calls"]
@@ -141,3 +148,5 @@ def test_a_restarted_controller_takes_over_the_calls_that_are_running(machines, 
     assert result(again.final(parent)) == "done"
     assert (len(gate.visits), again.final(child["id"])["attempts"]) == (1, 1)
     assert output(again, child["id"]).endswith("before\nafter\n")
+    node.send_signal(signal.SIGCONT)
+    assert again.final(stuck)["status"] == "cancelled"

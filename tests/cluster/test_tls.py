@@ -22,11 +22,13 @@ def pem(tmp_path):
 
 def test_every_link_can_use_tls_and_a_node_needs_only_its_ticket(network, pem, tmp_path):
     cert, key = pem
-    secured = ["--tls", "--tlscert", cert, "--tlskey", key, "--user", "roost", "--pass", "pw"]
+    secured = ["--tls", "--tlscert", cert, "--tlskey", key, "--user", "roost", "--pass", "p@w"]
     with Nats(tmp_path / "nats", *secured) as nats:
-        bus = f"tls://roost:pw@127.0.0.1:{nats.port}"
+        bus = f"tls://roost:p%40w@127.0.0.1:{nats.port}"
         machines = Machines(tmp_path, "--bus", bus, "--tls-cert", cert, "--tls-key", key)
         try:
+            wrong = ("serve", "--port", 0, "--bus", bus.replace("p%40w", "no"), "--tls-ca", cert)
+            assert "password" in machines.user("wrong").roost(*wrong, status=2).stderr
             head = machines.serve("head")
             assert head.url.startswith("https://")
             given = head.user.roost("nodes", "ticket").stdout

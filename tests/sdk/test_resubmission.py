@@ -1,11 +1,13 @@
 """The SDK sends a submission again when its reply is lost, and still gets one call."""
 
+import json
 import socket
 import threading
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 from daemons import free_port
+from roost.wire import frames, values
 from runtime.support import Gate, deploy_app
 
 
@@ -53,3 +55,18 @@ def test_a_lost_reply_and_a_dead_url_cost_no_second_run(server, tmp_path):
                 env={"ROOST_URL": ", ".join(urls), "ROOST_TOKEN": server.token},
             )
         assert int(said.stdout) == len(gate.visits) - before == runs
+
+
+def test_a_first_try_that_arrives_after_its_repeat_and_a_restart_makes_no_call(user):
+    def submit(server, term, headers):
+        header = {"function": "once.f", "key": "0" * 16, "idempotency_key": "1" * 32, "term": term}
+        body = frames.pack([json.dumps(header).encode(), values.dumps(((), {}))])
+        return json.loads(
+            frames.unpack(server.request("POST", "/v1/sdk/submit", body, headers).body, 9)[0]
+        )
+
+    server = user.serve()
+    deploy_app(server, "once", "@roost.function\ndef f(): pass")
+    repeat = submit(server, None, {"Roost-Repeat": "1"})
+    server.stop()
+    assert submit(user.serve(), repeat["term"], {})["ids"] == repeat["ids"]

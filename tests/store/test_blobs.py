@@ -1,11 +1,12 @@
 """Large values, as files named by their content."""
 
+import asyncio
 import hashlib
 import os
 
 import pytest
 
-from roost.model.errors import InvalidInput, Unavailable
+from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.store.blobs import Blobs, BlobWriter
 
 
@@ -55,3 +56,32 @@ def test_a_failure_to_write_is_unavailable(blobs):
     blobs.incoming.rmdir()
     with pytest.raises(Unavailable, match="cannot store"):
         blobs.put(b"x")
+
+
+class Shelf:
+    def __init__(self, **blobs):
+        self.blobs = blobs
+
+    async def put(self, digest, file):
+        self.blobs[digest] = file.read_bytes()
+
+    async def get(self, digest, file):
+        file.write_bytes(self.blobs[digest])
+
+    async def delete(self, digest):
+        del self.blobs[digest]
+
+    async def digests(self):
+        return set(self.blobs)
+
+
+def test_a_remote_gets_what_it_lacks_and_loses_only_what_nobody_needs(tmp_path):
+    unused, needed = "a" * 64, "b" * 64
+    shelf = Shelf(**{unused: b"", needed: b"not what the digest says"})
+    blobs = Blobs(tmp_path, remote=shelf)
+    stranded, recent = blobs.put(b"code"), blobs.put(b"upload")
+    asyncio.run(blobs.share(recent))
+    asyncio.run(blobs.tidy_remote({needed, stranded}, deleting=True))
+    assert shelf.blobs.keys() == {needed, stranded, recent}
+    with pytest.raises(NotFound, match="damaged"):
+        asyncio.run(blobs.fetch(needed))

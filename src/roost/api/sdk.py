@@ -49,6 +49,8 @@ class _Submit(Struct):
     version: str | None = None
     # New for each submission, and the same when that is sent again.
     idempotency_key: Key | None = None
+    # From the last reply that its sender had.
+    term: str | None = None
     # Given if the key also names a job.
     job: _Job | None = None
     # The arguments are not pickles.
@@ -100,9 +102,9 @@ class SdkRoutes(Routes):
         else:
             submission.idempotency_key = f"{header.idempotency_key} {caller.token or ''}"
             if REPEAT_HEADER in request.headers:
-                calls = await controller.repeats.submit(submission, batch)
+                calls = await controller.repeats.submit_repeat(submission, batch)
             else:
-                calls = controller.repeats.submit_first(submission, batch)
+                calls = await controller.repeats.submit_first(submission, batch, header.term)
         await controller.queries.wait_for_any(calls, header.wait_s)
         try:
             if not all(call.settled for call in calls):
@@ -114,7 +116,8 @@ class SdkRoutes(Routes):
             raise
         finished = [call.stored for call in calls if call.settled] if header.wait_s else []
         ids = [format_id(call.record.id) for call in calls]
-        return self._reply(caller, finished, ids=ids, version=calls[0].record.version)
+        version, term = calls[0].record.version, controller.repeats.term
+        return self._reply(caller, finished, ids=ids, version=version, term=term)
 
     async def lookup(self, request: Request) -> Response:
         caller, name = self.caller(request), request.path_params["name"]

@@ -137,7 +137,7 @@ class Calls:
             call = self.live[record.id] = LiveCall(stored, record, kind, in_store=True)
             call.enqueued_s = time.monotonic() - max(0.0, time.time() - record.created_at)
             # Nobody is waiting for what an embedded run left behind, so it is not started again.
-            call.cancelling = version.embedded
+            call.cancelling = version.embedded or record.cancelling
             # Nor for the calls of a caller that the stop cut short.
             call.cancelling |= record.parent in cut_short
             if self._settings.meeting and (parent := self.live.get(record.parent or 0)):
@@ -195,6 +195,9 @@ class Calls:
         if call.record.is_final or call.cancelling:
             return
         call.cancelling = True
+        if call.record.status == "running":
+            call.record.cancelling = True
+            self._journal.save(call)
         if call.node is not None:
             self._dispatcher.cancel(call)
         elif call.record.status != "running":

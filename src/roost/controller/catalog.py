@@ -32,6 +32,7 @@ from roost.store.records import Store
 # Longer than a node's own limits on a build and an import, so reached only if its answer is lost.
 LOAD_TIMEOUT_S = 2500
 KEPT_DEPLOYS_PER_APP = 10
+NODES_WAIT_S = 10.0
 
 
 class Catalog:
@@ -215,6 +216,9 @@ class Catalog:
 
     async def _describe(self, code: Code, *, ephemeral: bool) -> tuple[Manifest, bool]:
         namespace = self.versions[code.version].namespace
+        if self._settings.meeting is not None:
+            # A controller that has just taken over has yet to hear from its nodes.
+            await self._cluster.wait_for_a_node(NODES_WAIT_S)
         node = self._cluster.quietest(confined=namespace != DEFAULT_NAMESPACE)
         reply: asyncio.Future[Loaded] = asyncio.get_running_loop().create_future()
         self._replies[code.version] = (node.info.name, reply)

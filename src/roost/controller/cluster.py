@@ -1,5 +1,6 @@
 """The nodes that the controller knows, and which of them have stopped speaking."""
 
+import asyncio
 import time
 
 from roost.bus.messages import Heartbeat
@@ -43,12 +44,19 @@ class Cluster:
             self._silent_ticks[name] += 1
         return [n for n in self.nodes if self._silent_ticks[n.info.name] >= LOST_AFTER_TICKS]
 
+    async def wait_for_a_node(self, timeout_s: float) -> None:
+        deadline_s = time.monotonic() + timeout_s
+        while not self._heard() and time.monotonic() < deadline_s:
+            await asyncio.sleep(0.05)
+
     def quietest(self, *, confined: bool) -> NodeState:
         """If `confined`, one with the Docker sandbox where there is any."""
-        now_s = time.monotonic()
-        heard = [node for node in self.nodes if now_s - node.heard_at_s <= SILENT_AFTER_S]
-        if not heard:
+        if not (heard := self._heard()):
             raise Unavailable("the server has no node to import the app on; see `roost nodes`")
         if confined and any(node.info.sandbox == "docker" for node in heard):
             heard = [node for node in heard if node.info.sandbox == "docker"]
         return min(heard, key=lambda node: (node.draining, len(node.busy), len(node.loaded)))
+
+    def _heard(self) -> list[NodeState]:
+        now_s = time.monotonic()
+        return [node for node in self.nodes if now_s - node.heard_at_s <= SILENT_AFTER_S]

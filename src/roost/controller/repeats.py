@@ -1,6 +1,7 @@
 """Idempotency: a submission that is sent again finds the calls that it made the first time."""
 
 import asyncio
+import os
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
@@ -23,20 +24,32 @@ class Repeats:
         self._store = store
         self._unkept = unkept
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._repeated: dict[str, None] = {}
+        # Names the time for which `_repeated` is complete.
+        self.term = os.urandom(8).hex()
+        self._repeated: set[str | None] = set()
 
-    def submit_first(self, what: Submission, batch: Sequence[Payload]) -> list[LiveCall]:
-        """For a key that its sender knows to be new, which spares a look into the store."""
+    async def submit_first(
+        self, what: Submission, batch: Sequence[Payload], term: str | None
+    ) -> list[LiveCall]:
+        """For a key that was new when it was sent. It may have been held up and repeated since.
+
+        A sender that knew this term can have repeated it only here, which spares a look-up.
+        """
         if what.idempotency_key in self._repeated:
             raise Unavailable("this submission was overtaken by its own repeat")
-        return self._calls.submit(what, batch)
+        if term == self.term:
+            return self._calls.submit(what, batch)
+        return await self.submit(what, batch)
+
+    async def submit_repeat(self, what: Submission, batch: Sequence[Payload]) -> list[LiveCall]:
+        if len(self._repeated) >= MAX_REMEMBERED_REPEATS:
+            self.term, self._repeated = os.urandom(8).hex(), set()
+        self._repeated.add(what.idempotency_key)
+        return await self.submit(what, batch)
 
     async def submit(self, what: Submission, batch: Sequence[Payload]) -> list[LiveCall]:
         key, version = what.idempotency_key, what.version
         assert key is not None
-        self._repeated[key] = None
-        if len(self._repeated) > MAX_REMEMBERED_REPEATS:
-            del self._repeated[next(iter(self._repeated))]
         async with self._locks.setdefault(key, asyncio.Lock()):
             await self._journal.commit()
             function = f"{version.app}.{what.function.name}"

@@ -72,9 +72,7 @@ class Retention:
         referenced |= await self._store.referenced_blobs()
         await asyncio.to_thread(self._blobs.collect, referenced, untouched_since)
         # Not at once: an earlier controller's uploads may be about to be referred to.
-        if time.monotonic() > self._remote_due_s:
-            self._remote_due_s = time.monotonic() + BLOB_GRACE_S
-            await self._blobs.collect_remote(referenced)
+        await self._blobs.tidy_remote(referenced, deleting=time.monotonic() > self._remote_due_s)
 
     def blobs_in_memory(self) -> set[str]:
         payloads = [p for c in self._live_calls() for p in (c.stored.arguments, c.stored.value)]

@@ -12,7 +12,7 @@ from roost.controller.fleet import Fleet
 from roost.controller.journal import Journal
 from roost.controller.members import Members
 from roost.controller.warming import Warmer
-from roost.model.errors import NotFound
+from roost.model.errors import InvalidInput, NotFound
 from roost.policy.nodes.state import NodeState
 
 # How long a new controller waits for the nodes that were running calls, in its one-second ticks.
@@ -106,6 +106,9 @@ class Roster:
             self._dispatcher.schedule()
 
     async def remove(self, name: str) -> None:
+        member = self.members.by_name.get(name)
+        if name in self._cluster.by_name and (member is None or member.ticket is None):
+            raise InvalidInput(f"{name} is part of a running server; drain it instead")
         await self.members.remove(name)
         self._bus.disconnect(name)
         if (node := self._cluster.by_name.get(name)) is not None:

@@ -109,6 +109,7 @@ def submit(
         "key": key,
         # By time, so that the store's index of them grows at its end.
         "idempotency_key": f"{time.time_ns():016x}{new_key()}",
+        "term": context.term,
         "job": job,
         "parent": parent and format_id(parent),
         "wait_s": wait_s,
@@ -119,6 +120,7 @@ def submit(
     parts = [json.dumps(header).encode(), *(b"" if isinstance(e, str) else e for e in batch)]
     body = request("POST", "/v1/sdk/submit", frames.pack(parts), repeatable=True, wait_s=wait_s)
     reply, outcomes = _read_reply(body)
+    context.term = reply["term"]
     return Accepted(reply["ids"], reply["version"], outcomes)
 
 

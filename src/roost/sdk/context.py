@@ -28,6 +28,8 @@ class Context:
         # In a worker that runs several calls at once, each task has its own.
         self.task_call_id: ContextVar[int | None] = ContextVar("call", default=None)
         self.inline: InlineCalls | None = None
+        # From the controller that took the last submission, for the next one.
+        self.term: str | None = None
         # Under `roost run`: returns once output is shown up to a cursor, and these calls' in full.
         self.await_output: Callable[[str, list[str]], None] | None = None
         # Under `roost run`: the spawned calls whose outcome nobody has asked for.

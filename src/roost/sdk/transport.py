@@ -13,6 +13,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from roost.model.errors import (
     ERRORS_BY_STATUS,
+    Busy,
     InvalidInput,
     RoostError,
     Unauthorized,
@@ -31,6 +32,8 @@ REPLY_TIMEOUT_S = 3700
 IDLE_REUSE_S = 30
 # How long a request that is safe to repeat waits for a restarting server.
 RECONNECT_S = 30
+# And for a cluster whose controllers say that they will be back.
+OUTAGE_S = 600
 # A controller that is this much later than it was asked to be has hung.
 HANG_S = 5.0
 # Says that the same request may have arrived before.
@@ -40,11 +43,15 @@ REPEAT_HEADER = "roost-repeat"
 class ConnectionLost(Unavailable):
     """There was no reply, or one that says to try again, as opposed to a refusal."""
 
-    def __init__(self, message: str, *, untouched: bool, in_cluster: bool = False) -> None:
+    def __init__(
+        self, message: str, *, untouched: bool, in_cluster: bool = False, answered: bool = False
+    ) -> None:
         super().__init__(message)
         # The request is known to have had no effect.
         self.untouched = untouched
         self.in_cluster = in_cluster
+        # A controller is there, and is itself waiting, as for its store.
+        self.answered = answered
 
 
 @cache
@@ -120,11 +127,14 @@ class _Link:
 
     def connect(self, wait_s: float | None) -> None:
         connection = self.connection
-        if connection.sock is None:
-            if len(self.urls) > 1:
-                connection.timeout = HANG_S / 2
+        if connection.sock is None and len(self.urls) == 1:
             connection.connect()
-            self._timeout_s = 0.0
+        elif connection.sock is None:
+            # The kernel accepts connections also for a process that is frozen.
+            connection.timeout = HANG_S / 2
+            response, data = self.exchange("GET", "/healthz", None, None)
+            if response.status != 200:
+                raise _told_to_wait(self, data, untouched=True)
         # With another controller to turn to, one that is frozen or cut off is not waited for.
         timeout_s = REPLY_TIMEOUT_S if wait_s is None or len(self.urls) == 1 else wait_s + HANG_S
         if timeout_s != self._timeout_s:
@@ -164,19 +174,26 @@ def request(
     A `patient` one is repeated while the server restarts. So is a `repeatable` one, unless there
     seems never to have been a server. `wait_s` is how long it asks the server to take at most.
     """
-    deadline_s, failures = None, 0
+    first_s, deadline_s, failures = 0.0, 0.0, 0
     while True:
         try:
             return _request_once(method, path, body, headers, wait_s)
         except ConnectionLost as lost:
-            deadline_s, failures = deadline_s or time.monotonic() + RECONNECT_S, failures + 1
+            now_s, failures = time.monotonic(), failures + 1
+            first_s = first_s or now_s
+            if failures == 1 or (lost.answered and (patient or repeatable)):
+                deadline_s = min(now_s + RECONNECT_S, first_s + OUTAGE_S)
             harmless = lost.untouched or repeatable or method == "GET"
             expected_back = lost.in_cluster or (repeatable and _Link.has_met_server)
-            if not (patient or (harmless and expected_back)) or time.monotonic() > deadline_s:
+            if not (patient or (harmless and expected_back)) or now_s > deadline_s:
                 raise
             if not lost.untouched:
                 headers = {**(headers or {}), REPEAT_HEADER: "1"}
-            time.sleep(min(0.2, 0.02 * failures))
+        except Busy:
+            # The first one may yet arrive, so its caller must not send this anew under another key.
+            if REPEAT_HEADER not in (headers or ()) or wait_s is None:
+                raise
+        time.sleep(min(0.2, 0.02 * failures))
 
 
 def request_json(method: str, path: str, body: object = None, *, patient: bool = False) -> Any:
@@ -187,7 +204,10 @@ def request_json(method: str, path: str, body: object = None, *, patient: bool =
 def get(path: str, *, patient: bool = False, **query: object) -> Any:
     given = {name: value for name, value in query.items() if value is not None}
     encoded = urlencode(given, errors="backslashreplace")
-    return request_json("GET", f"{path}?{encoded}" if given else path, patient=patient)
+    # A listing may have to scan the store.
+    wait_s = float(str(given.get("wait", 0))) + HANG_S
+    target = f"{path}?{encoded}" if given else path
+    return json.loads(request("GET", target, patient=patient, wait_s=wait_s))
 
 
 def _request_once(
@@ -223,13 +243,17 @@ def _request_once(
         ) from None
     _Link.has_met_server = not link.address.embedded
     if response.status == 503 and response.getheader("Retry-After"):
-        _Link.turn = link.turn + 1
-        message = str(refusal(503, data, link.url))
-        raise ConnectionLost(message, untouched=b'"code":"standby"' in data, in_cluster=True)
+        raise _told_to_wait(link, data, untouched=b'"code":"standby"' in data)
     _local.link = link
     if response.status >= 300:
         raise refusal(response.status, data, link.url)
     return data
+
+
+def _told_to_wait(link: _Link, data: bytes, *, untouched: bool) -> ConnectionLost:
+    _Link.turn = link.turn + 1
+    message = str(refusal(503, data, link.url))
+    return ConnectionLost(message, untouched=untouched, in_cluster=True, answered=True)
 
 
 def refusal(status: int, data: bytes, url: str) -> RoostError:

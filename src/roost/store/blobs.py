@@ -114,9 +114,14 @@ class Blobs:
         if isinstance(self.remote, OwnedRemote) and not self.path(digest).exists():
             await self.remote.delete(digest)
 
-    async def collect_remote(self, referenced: set[str]) -> None:
+    async def tidy_remote(self, referenced: set[str], *, deleting: bool) -> None:
+        """Also gives it what only this machine has, as after NATS has lost its data."""
         if isinstance(self.remote, OwnedRemote):
-            for digest in filter(_DIGEST.fullmatch, await self.remote.digests() - referenced):
+            there = await self.remote.digests()
+            for digest in referenced - there:
+                if self.path(digest).exists():
+                    await self.share(digest)
+            for digest in filter(_DIGEST.fullmatch, there - referenced) if deleting else ():
                 await self.delete_remote(digest)
 
     async def _fetch(self, remote: Remote, digest: str) -> None:

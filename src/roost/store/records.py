@@ -58,6 +58,8 @@ class Record(Struct, omit_defaults=True):
     idempotency_key: str | None = None
     fingerprint: str | None = None
     attempts: int = 0
+    # It has been asked to stop, and gets no further attempt.
+    cancelling: bool = False
     # In a cluster, while it runs: enough for another controller to take its attempt over.
     holder: Holder | None = None
     # Its next attempt waits until then.

@@ -5,7 +5,8 @@ import logging
 import ssl
 from collections.abc import Sequence
 from contextlib import suppress
-from urllib.parse import urlsplit
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import nats.errors
 from nats.aio.client import Client
@@ -39,7 +40,12 @@ def parse_servers(text: str) -> list[str]:
     for url in urls:
         with suppress(ValueError):
             parts = urlsplit(url)
-            if parts.scheme in ("nats", "tls") and parts.hostname and parts.port != 0:
+            if (
+                parts.scheme in ("nats", "tls")
+                and parts.hostname
+                and parts.port != 0
+                and "@" not in parts.path
+            ):
                 continue
         raise InvalidInput(
             f"--bus takes nats://HOST:PORT or tls://HOST:PORT, not {_bare(url)!r:.80}"
@@ -51,7 +57,18 @@ def parse_servers(text: str) -> list[str]:
 
 def _bare(url: str) -> str:
     """Without its password."""
-    return url.rpartition("@")[2]
+    scheme, separator, rest = url.partition("://")
+    return f"{scheme}://{rest.rpartition('@')[2]}" if separator else url.rpartition("@")[2]
+
+
+def _credentials(servers: Sequence[str]) -> dict[str, Any]:
+    """The library would take those in a URL without undoing their percent-encoding."""
+    for parts in map(urlsplit, servers):
+        if parts.username and parts.password is None:
+            return {"token": unquote(parts.username)}
+        if parts.username:
+            return {"user": unquote(parts.username), "password": unquote(parts.password or "")}
+    return {}
 
 
 class Connection:
@@ -71,8 +88,12 @@ class Connection:
         return f"roost.{self._id}.{direction}.{node}"
 
     async def open(self, servers: Sequence[str], tls: ssl.SSLContext | None) -> None:
+        opened: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
         async def on_error(error: Exception) -> None:
             self.cause = str(error).removeprefix("nats: ") or type(error).__name__
+            if "authorization" in self.cause.lower() and not opened.done():
+                opened.set_exception(InvalidInput("NATS refuses the password in --bus"))
 
         async def on_close() -> None:
             self.closed.set()
@@ -80,17 +101,28 @@ class Connection:
         async def on_return() -> None:
             log.info("connected to NATS again")
 
-        try:
-            async with asyncio.timeout(CONNECT_S):
+        async def connect() -> None:
+            try:
                 await self.client.connect(
-                    list(servers), error_cb=on_error, closed_cb=on_close, reconnected_cb=on_return,
-                    name="roost", tls=tls, connect_timeout=2, max_reconnect_attempts=-1,
-                    reconnect_time_wait=RETRY_S, ping_interval=2,  # type: ignore[arg-type]
+                    list(map(_bare, servers)), error_cb=on_error, closed_cb=on_close,
+                    reconnected_cb=on_return, name="roost", tls=tls, connect_timeout=2,
+                    max_reconnect_attempts=-1, ping_interval=2, **_credentials(servers),
+                    reconnect_time_wait=RETRY_S,  # type: ignore[arg-type]
                 )  # fmt: skip
+            except TROUBLE as error:
+                opened.set_exception(error)
+            else:
+                opened.set_result(None)
+
+        connecting = asyncio.create_task(connect())
+        try:
+            await asyncio.wait_for(opened, CONNECT_S)
         except TROUBLE as error:
             cause = self.cause if isinstance(error, TimeoutError) else error
             where = ", ".join(map(_bare, servers))
             raise Unavailable(f"cannot connect to NATS at {where}: {cause}") from None
+        finally:
+            connecting.cancel()
 
     async def close(self) -> None:
         with suppress(*TROUBLE):

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from roost.bus.messages import Heartbeat, Hello, Left, ToController, ToNode
+from roost.bus.messages import Heartbeat, Hello, Left, Reset, ToController, ToNode
 from roost.bus.nats.connection import TROUBLE, Connection
 from roost.bus.nats.frames import Frame, Seal, pack
 from roost.bus.nats.members import Members
@@ -83,13 +83,15 @@ class Hub:
 
     def disconnect(self, name: str) -> None:
         if (link := self._links.pop(name, None)) is not None and link.session is not None:
-            link.session.end()
+            link.session.write(pack(Reset()))
+            asyncio.get_running_loop().call_later(REOPEN_AFTER_S, link.session.end)
 
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
-        for name in list(self._links):
-            self.disconnect(name)
+        while self._links:
+            if (session := self._links.popitem()[1].session) is not None:
+                session.end()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _on_frame(self, subject: str, sealed: bytes) -> None:

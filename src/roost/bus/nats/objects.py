@@ -42,7 +42,9 @@ class Objects:
             try:
                 size_bytes = (await store.get_info(digest)).size or 0
             except (NotFoundError, ObjectDeletedError):
-                raise NotFound(f"there is no blob {digest}") from None
+                raise NotFound(
+                    f"the object store has lost {digest}; if that is code, deploy again"
+                ) from None
             with file.open("wb") as opened:
                 await asyncio.wait_for(store.get(digest, opened), _timeout_s(size_bytes))
 
