@@ -38,7 +38,9 @@ def in_event_loop(test):
 
         async def main():
             asyncio.get_running_loop().set_exception_handler(lambda _, error: errors.append(error))
-            await test(*args, **kwargs)
+            # The loop would swallow the signal of pytest's own timeout.
+            async with asyncio.timeout(100):
+                await test(*args, **kwargs)
 
         uvloop.run(main())
         assert not errors

@@ -6,6 +6,7 @@ from contextlib import suppress
 from random import Random
 
 from roost.bus.messages import Heartbeat, Hello, Left, Loaded, Output, Progress, Ready, ToController
+from roost.bus.tasks import end_tasks
 from roost.bus.transport import Bus
 from roost.controller.access import Access
 from roost.controller.activity import Activities
@@ -128,9 +129,7 @@ class Controller:
 
     async def stop(self) -> None:
         """Store what is left and answer everyone who waits. Call it once the nodes have stopped."""
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await end_tasks(self._tasks)
         self.warmth.forecasts.stop()
         self.profiles.save_changed()
         with suppress(Unavailable):

@@ -17,6 +17,7 @@ from roost.bus.nats.hub import Hub
 from roost.bus.nats.lease import LOOK_EVERY_S, Holder, Lease
 from roost.bus.nats.members import Members
 from roost.bus.nats.objects import Objects
+from roost.bus.tasks import end_tasks
 from roost.controller.controller import Controller
 from roost.controller.members import derive, servers_ticket
 from roost.controller.settings import ControllerSettings, Meeting
@@ -85,8 +86,7 @@ class Candidate:
             except Unavailable as error:
                 log.error("cannot lead: %s", error)
             finally:
-                holding.cancel()
-                await asyncio.gather(holding, return_exceptions=True)
+                await end_tasks([holding])
                 await self._lease.release()
             await first_of(asyncio.sleep(REST_S), stop.wait())
 

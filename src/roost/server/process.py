@@ -10,6 +10,7 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from pathlib import Path
 
+from roost.bus.tasks import end_tasks
 from roost.host.cgroups import Cgroups
 from roost.model.errors import InvalidInput
 from roost.server.settings import Settings
@@ -50,9 +51,6 @@ async def first_of(*works: Awaitable[object]) -> None:
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        own = [task for task, work in zip(tasks, works, strict=True) if task is not work]
-        for task in own:
-            task.cancel()
-        await asyncio.gather(*own, return_exceptions=True)
+        await end_tasks([task for task, work in zip(tasks, works, strict=True) if task is not work])
     for task in done:
         task.result()

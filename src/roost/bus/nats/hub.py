@@ -19,6 +19,7 @@ from roost.bus.nats.connection import TROUBLE, Connection
 from roost.bus.nats.frames import Frame, Seal, pack
 from roost.bus.nats.members import Members
 from roost.bus.nats.streams import Reader, Session
+from roost.bus.tasks import end_tasks
 
 LOOK_EVERY_S = 1.0
 # Frames of the old session may still be on their way for this long after a new one is opened.
@@ -87,12 +88,10 @@ class Hub:
             asyncio.get_running_loop().call_later(REOPEN_AFTER_S, link.session.end)
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+        await end_tasks(self._tasks)
         while self._links:
             if (session := self._links.popitem()[1].session) is not None:
                 session.end()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _on_frame(self, subject: str, sealed: bytes) -> None:
         name = subject.rpartition(".")[2]

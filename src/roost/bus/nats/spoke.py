@@ -15,6 +15,7 @@ from roost.bus.nats.connection import MEMBER_S, TROUBLE, Connection
 from roost.bus.nats.frames import Frame, Seal, pack
 from roost.bus.nats.members import Members
 from roost.bus.nats.streams import Reader, Session
+from roost.bus.tasks import end_tasks
 from roost.model.nodes import NodeInfo
 
 RENEW_EVERY_S = 1.5
@@ -69,10 +70,8 @@ class Spoke:
             self._session.write(pack(last_word))
             while not (self._session.is_flushed or self._session.is_stalled):
                 await asyncio.sleep(FLUSH_POLL_S)
+        await end_tasks(self._tasks)
         self._session.end()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _new_session(self, number: int) -> Session:
         subject = self._connection.subject("up", self._info.name)

@@ -135,7 +135,8 @@ class Reader:
             self.ready.set()
             while not self._faltered.is_set() and time.monotonic() - self._heard_s < DEAF_AFTER_S:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._faltered.wait(), IDLE_SIGN_S / 2)
+                    async with asyncio.timeout(IDLE_SIGN_S / 2):
+                        await self._faltered.wait()
         finally:
             self._inbox = ""
             with suppress(*TROUBLE):
