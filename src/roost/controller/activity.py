@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from roost.controller.journal import Journal
 from roost.controller.profiles import Key
+from roost.policy.warmth.timing import REMEMBERED_PEAKS
 from roost.store.entities import Activity
 from roost.store.records import Store
 
 KEPT_MIN = 15 * 1440
-KEPT_PEAKS = 8
 
 
 class Past(NamedTuple):
@@ -85,4 +85,4 @@ def _with_minute(past: Past | None, minute: int, peak: int) -> Past:
         return past._replace(peaks=(*past.peaks[:-1], max(peak, past.peaks[-1])))
     # If the clock was set back, what now lies in the future is dropped.
     minutes = past.minutes << later_min if later_min > 0 else past.minutes >> -later_min
-    return Past(minute, minutes & (1 << KEPT_MIN) - 1 | 1, (*past.peaks, peak)[-KEPT_PEAKS:])
+    return Past(minute, minutes & (1 << KEPT_MIN) - 1 | 1, (*past.peaks, peak)[-REMEMBERED_PEAKS:])

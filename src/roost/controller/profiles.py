@@ -8,6 +8,7 @@ from roost.controller.journal import Journal
 from roost.model.calls import Start
 from roost.model.nodes import WorkerReport
 from roost.policy.nodes.profile import (
+    UNKNOWN_COLD_S,
     Glimpse,
     Profile,
     is_surprising,
@@ -46,6 +47,10 @@ class Profiles:
         sizes = self.zygote_bytes
         request.zygote_bytes = sizes.get(kind.image or "") or sizes.get(kind.version, 0)
         return request
+
+    def cold_s(self, key: Key) -> float:
+        profile = self.by_key.get(key)
+        return (profile and profile.cold_s) or UNKNOWN_COLD_S
 
     def learn(self, key: Key, outcome: Outcome, queue_s: float, now_s: float) -> None:
         if outcome.cancelled or outcome.usage is None or outcome.run_s is None:

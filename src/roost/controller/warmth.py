@@ -26,7 +26,6 @@ from roost.controller.settings import ControllerSettings
 from roost.controller.warming import Warmer
 from roost.model.apps import FunctionSpec, Version
 from roost.model.errors import Unavailable
-from roost.policy.nodes.profile import UNKNOWN_COLD_S
 from roost.policy.nodes.state import NodeState, WorkerState
 from roost.policy.warmth.timing import lead_s, release_stay_min
 
@@ -139,7 +138,8 @@ class Warmth:
             if start_min <= minute and (found := self._governed(key)):
                 wanted[key] = max(wanted.get(key, 0), want.workers)
                 if shares_zygote(*found):
-                    apps[found[0].id] = apps.get(found[0].id, 0.0) + want.chance * self._cold_s(key)
+                    saved_s = want.chance * self._profiles.cold_s(key)
+                    apps[found[0].id] = apps.get(found[0].id, 0.0) + saved_s
         spared = self._newly_released(minute)
         for (version_id, name), workers in self._workers().items():
             version = self._catalog.versions.get(version_id)
@@ -226,7 +226,7 @@ class Warmth:
     def _firings_soon(self) -> dict[Key, float]:
         now, soon = time.time(), {}
         for key, at in self._schedules.due.items():
-            if at is None or at - now > lead_s(self._cold_s(key)):
+            if at is None or at - now > lead_s(self._profiles.cold_s(key)):
                 continue
             if (found := self._catalog.current_function(*key)) is not None:
                 keep_alive_s = self._fleet.keep_alive_s(*found)
@@ -245,9 +245,5 @@ class Warmth:
                 workers[worker.request.kind[:2]].append((node, worker))
         return workers
 
-    def _cold_s(self, key: Key) -> float:
-        profile = self._profiles.by_key.get(key)
-        return (profile and profile.cold_s) or UNKNOWN_COLD_S
-
     def _lead_s(self, key: Key) -> float:
-        return lead_s(self._cold_s(key), self._settings.minute_s)
+        return lead_s(self._profiles.cold_s(key), self._settings.minute_s)

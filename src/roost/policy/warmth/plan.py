@@ -13,12 +13,10 @@ import numpy as np
 from roost.policy.warmth.choice import Choice
 from roost.policy.warmth.keeper import NEVER_MIN, Keeper, Mask
 from roost.policy.warmth.keepers import make_keepers
+from roost.policy.warmth.timing import REMEMBERED_PEAKS
 
 # A namespace, and APP.FUNCTION.
 Key = tuple[str, str]
-
-# Workers follow the peaks of this many of a function's latest active minutes.
-REMEMBERED_PEAKS = 8
 
 
 class Want(NamedTuple):

@@ -16,7 +16,6 @@ from roost.controller.profiles import Key, Profiles
 from roost.model.limits import MB
 from roost.model.nodes import WorkerReport
 from roost.policy.nodes.admission import Room
-from roost.policy.nodes.profile import UNKNOWN_COLD_S
 from roost.policy.nodes.state import NodeState, Request, WorkerKind, WorkerState
 from roost.sim.cluster.clock import Clock, Device
 from roost.sim.cluster.machine import STEADY_S, Ledger, Machine, Worker, Zygote
@@ -65,8 +64,7 @@ class Fleet:
         return self._profiles.predict(NAMESPACE, kind, self._clock.now_s, nested=False)
 
     def cold_s(self, function: int) -> float:
-        profile = self._profiles.by_key.get(self.keys[function])
-        return (profile and profile.cold_s) or UNKNOWN_COLD_S
+        return self._profiles.cold_s(self.keys[function])
 
     def occupy(self, function: int, node: NodeState, room: Room, request: Request) -> Worker:
         """Make the room, and take or start its worker."""
