@@ -12,12 +12,12 @@ from typing import Literal, NamedTuple
 
 from roost import __version__
 from roost.cli.connection import get
-from roost.cli.nodes import cpu_list
 from roost.cli.printing import size
 from roost.host.cgroups import Cgroups, cpu_limit_cores
 from roost.host.docker.engine import Engine
 from roost.host.machine import MachineProbe, allowed_cpus, total_memory_bytes
 from roost.host.sockets import SocketTable
+from roost.model.cpusets import format_cpuset
 from roost.model.errors import Forbidden, RoostError
 from roost.sdk.home import find_address, home_path
 
@@ -34,7 +34,7 @@ class Check(NamedTuple):
 
 def run_checks() -> list[Check]:
     cpus, quota = allowed_cpus(), cpu_limit_cores()
-    machine = f"CPUs {cpu_list(cpus)}, {size(total_memory_bytes())} of memory"
+    machine = f"CPUs {format_cpuset(cpus)}, {size(total_memory_bytes())} of memory"
     software = f"{__version__} on Python {platform.python_version()}, Linux {platform.release()}"
     return [
         Check("roost", "ok", software),

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from roost.cli.connection import get, segment, send
 from roost.cli.groups import group
 from roost.cli.printing import JsonFlag, cores, print_json, print_table, size
+from roost.model.cpusets import format_cpuset
 from roost.model.errors import InvalidInput
 from roost.wire.tickets import read_ticket
 
@@ -154,7 +155,7 @@ def _row(node: dict[str, Any]) -> list[object]:
     return [
         node["name"],
         node["status"],
-        cpu_list(node["cpus"]),
+        format_cpuset(node["cpus"]),
         cores(node["desired_cores"]),
         cores(node["overhead_cores"]),
         cores(node["foreign_cores"]),
@@ -166,10 +167,3 @@ def _row(node: dict[str, Any]) -> list[object]:
         len(node["workers"]),
         ",".join(node["labels"]),
     ]
-
-
-def cpu_list(cpus: list[int]) -> str:
-    """In cpuset syntax, such as 0-3,6."""
-    firsts = [cpu for cpu in cpus if cpu - 1 not in cpus]
-    lasts = [cpu for cpu in cpus if cpu + 1 not in cpus]
-    return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(firsts, lasts, strict=True))

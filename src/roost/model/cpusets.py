@@ -1,0 +1,36 @@
+"""Sets of CPUs or memory nodes in the kernel's list syntax, such as `0-3,8`."""
+
+import re
+from collections.abc import Iterable
+
+from roost.model.errors import InvalidInput
+
+# The kernel's own largest NR_CPUS is 8,192.
+MAX_CPUS = 16_384
+
+_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
+
+
+def parse_cpuset(text: str) -> tuple[int, ...]:
+    """Sorted and without repeats. An empty text is the empty set."""
+    found: set[int] = set()
+    for word in filter(None, re.split(r"[,\s]+", re.sub(r"\s*-\s*", "-", text))):
+        if (match := _RANGE.fullmatch(word)) is None:
+            raise InvalidInput(f"{text[:80]!r} is not a list of numbers and ranges, such as 0-3,8")
+        first, last = int(match[1]), int(match[2] or match[1])
+        if last < first:
+            raise InvalidInput(f"the range {word} runs backwards")
+        if last >= MAX_CPUS:
+            raise InvalidInput(f"{last:,} is over the limit of {MAX_CPUS - 1:,} for a CPU's number")
+        found.update(range(first, last + 1))
+    return tuple(sorted(found))
+
+
+def format_cpuset(numbers: Iterable[int]) -> str:
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

@@ -1,0 +1,1 @@
+"""Placement of other people's containers: watch, plan, apply and undo."""

@@ -1,0 +1,1 @@
+"""Which cores a service gets, and who shares its cache or its sandbox."""
