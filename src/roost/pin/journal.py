@@ -1,0 +1,84 @@
+"""What `apply` has changed, written before it changes anything, so that `undo` can put it back."""
+
+import os
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from roost.formats.graphs.history import Instant
+from roost.model.errors import InvalidInput
+from roost.pin.storage import pin_folder, read_json, replace_file
+
+FORMAT = "roost-pin-journal"
+VERSION = 1
+MAX_PINS = 10_000
+
+
+class Cpusets(Struct, frozen=True):
+    """In the kernel's list syntax. Empty means not set; in a change, not to be touched."""
+
+    cpus: str
+    mems: str
+
+
+class Entry(Struct, frozen=True):
+    # The path of the engine's socket.
+    engine: str
+    project: str | None
+    service: str
+    name: str
+    # What Docker had before the first apply.
+    was: Cpusets
+    # The same, with all that was allowed in place of an empty list: Docker ignores an empty one.
+    restore: Cpusets
+    # What Roost may have left there. Anything else is someone's later choice.
+    written: list[Cpusets]
+
+
+class Pin(Struct, frozen=True):
+    """The CPUs that an apply or an undo gave a service. Empty if it may run anywhere."""
+
+    project: str | None
+    service: str
+    cpus: str
+    at: Instant
+
+
+class Journal(Struct, kw_only=True):
+    format: str = FORMAT
+    version: int = VERSION
+    # By container id.
+    containers: dict[str, Entry] = {}
+    # Oldest first. They tell a plan what has changed since the last watch.
+    pins: list[Pin] = []
+
+    def note_pins(self, pins: list[Pin]) -> None:
+        latest = {(pin.project, pin.service): pin for pin in (*self.pins, *pins)}
+        self.pins = sorted(latest.values(), key=lambda pin: pin.at)[-MAX_PINS:]
+
+
+def journal_path() -> Path:
+    return pin_folder() / "journal.json"
+
+
+def read_journal() -> Journal:
+    path = journal_path()
+    if not os.path.lexists(path):
+        return Journal()
+    document = read_json(path)
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise InvalidInput(f"{path} is not a journal of `roost pin apply`; move it away")
+    if (version := document.get("version")) != VERSION:
+        raise InvalidInput(
+            f"{path} has version {version!r:.20}, and this Roost reads version {VERSION}"
+        )
+    try:
+        return msgspec.convert(document, Journal)
+    except msgspec.ValidationError as error:
+        raise InvalidInput(f"{path} is damaged ({error}); mend it or move it away") from None
+
+
+def write_journal(journal: Journal) -> None:
+    """Hold `locked(journal_path())` from the reading on."""
+    replace_file(journal_path(), msgspec.json.format(msgspec.json.encode(journal)) + b"\n")

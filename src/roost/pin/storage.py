@@ -1,0 +1,92 @@
+"""JSON files that a crash never leaves half written, and that writers change in turn."""
+
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from roost.formats.text import decode_text
+from roost.model.errors import InvalidInput, RoostError, TooLarge
+from roost.model.limits import MB
+from roost.sdk.home import home_path
+
+MAX_FILE_BYTES = 64 * MB
+LOCK_WAIT_S = 60.0
+
+
+def pin_folder() -> Path:
+    return Path(home_path(), "pin")
+
+
+def read_json(path: Path) -> object:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise TooLarge(f"{path} is over the limit of {MAX_FILE_BYTES // MB} MB")
+    try:
+        return json.loads(decode_text(data))
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"{path} is not JSON: {error}") from None
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """The lock is on the file's folder: the file is replaced, and a lock file would be litter."""
+    folder = Path(os.path.realpath(path)).parent
+    try:
+        if path.is_relative_to(pin_folder()):
+            pin_folder().parent.mkdir(0o700, parents=True, exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
+        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        raise InvalidInput(f"cannot write {path}: {error.strerror}") from None
+    try:
+        deadline_s = time.monotonic() + LOCK_WAIT_S
+        while not _try_lock(fd):
+            if time.monotonic() > deadline_s:
+                raise RoostError(f"another process has locked {folder}; try again when it is done")
+            time.sleep(0.02)
+        yield
+    finally:
+        os.close(fd)
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Hold `locked(path)`. The data is on the disk when this returns."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{target.name}.tmp")
+    try:
+        draft.unlink(missing_ok=True)
+        with draft.open("xb") as file:
+            # A file that its owner lets root add to stays the owner's.
+            with suppress(OSError):
+                old = target.stat()
+                os.fchmod(file.fileno(), old.st_mode & 0o777)
+                os.fchown(file.fileno(), old.st_uid, old.st_gid)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+        fd = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise RoostError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _try_lock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
