@@ -1,0 +1,1 @@
+"""How much CPU and bandwidth a call gets, so that its job meets a tail-latency target."""
