@@ -7,11 +7,12 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from roost.model.errors import InvalidInput, NotFound, Unavailable
+from roost.model.shares import BEST_EFFORT, Claim
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 
@@ -40,6 +41,14 @@ class OwnedRemote(Remote, Protocol):
     async def delete(self, digest: str) -> None: ...
 
     async def digests(self) -> set[str]: ...
+
+
+@runtime_checkable
+class PacedRemote(Remote, Protocol):
+    """One whose transfers share the network by their claims."""
+
+    def claiming(self, digest: str, claim: Claim) -> AbstractContextManager[None]:
+        """A blob moves with the best of the claims that are made for it at the time."""
 
 
 class BlobWriter:
@@ -76,6 +85,7 @@ class Blobs:
 
     def __init__(self, root: Path, *, durable: bool = False, remote: Remote | None = None) -> None:
         self.remote = remote
+        self._paced = remote if isinstance(remote, PacedRemote) else None
         self._fetches: dict[str, asyncio.Task[None]] = {}
         self._root = root
         self._durable = durable
@@ -88,10 +98,11 @@ class Blobs:
             raise InvalidInput(f"{digest!r:.80} is not the digest of a blob")
         return self._root / digest
 
-    async def share(self, digest: str) -> None:
+    async def share(self, digest: str, claim: Claim = BEST_EFFORT) -> None:
         """A new blob counts as stored only after this."""
         if self.remote is not None:
-            await self.remote.put(digest, self.path(digest))
+            with self._claiming(digest, claim):
+                await self.remote.put(digest, self.path(digest))
 
     def is_here(self, digest: str) -> bool:
         try:
@@ -101,13 +112,17 @@ class Blobs:
             return False
         return True
 
-    async def fetch(self, digest: str) -> Path:
+    async def fetch(self, digest: str, claim: Claim = BEST_EFFORT) -> Path:
         if self.remote is not None and not self.is_here(digest):
             if digest not in self._fetches:
                 task = self._fetches[digest] = asyncio.create_task(self._fetch(self.remote, digest))
                 task.add_done_callback(lambda _: self._fetches.pop(digest))
-            await asyncio.shield(self._fetches[digest])
+            with self._claiming(digest, claim):
+                await asyncio.shield(self._fetches[digest])
         return self.path(digest)
+
+    def _claiming(self, digest: str, claim: Claim) -> AbstractContextManager[None]:
+        return self._paced.claiming(digest, claim) if self._paced else nullcontext()
 
     async def delete_remote(self, digest: str) -> None:
         """Unless it is still here, which means that it is in use or about to be."""
