@@ -7,6 +7,8 @@ from roost.model.errors import InvalidInput
 
 # The kernel's own largest NR_CPUS is 8,192.
 MAX_CPUS = 16_384
+# The kernel's own largest MAX_NUMNODES.
+MAX_NODES = 1024
 
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 
@@ -24,6 +26,16 @@ def parse_cpuset(text: str) -> tuple[int, ...]:
             raise InvalidInput(f"{last:,} is over the limit of {MAX_CPUS - 1:,} for a CPU's number")
         found.update(range(first, last + 1))
     return tuple(sorted(found))
+
+
+def parse_mask(text: str) -> tuple[int, ...]:
+    """Words of 32 bits in hexadecimal, highest first, as in `ff,00000001` or `0xff,,0x1`."""
+    words = [word.strip().lower().removeprefix("0x") for word in text.split(",")]
+    if not re.fullmatch(r"[0-9a-f]*", digits := "".join(word.zfill(8) for word in words)):
+        raise InvalidInput(f"{text[:80]!r} is not a mask in hexadecimal, such as ff,00000001")
+    if (mask := int(digits, 16)).bit_length() > MAX_CPUS:
+        raise InvalidInput(f"a mask is over the limit of {MAX_CPUS:,} CPUs")
+    return tuple(bit.start() for bit in re.finditer("1", f"{mask:b}"[::-1]))
 
 
 def format_cpuset(numbers: Iterable[int]) -> str:

@@ -4,7 +4,7 @@ Real machines have sparse node numbers and repeat core ids in each package, so a
 cache are named by their lowest CPU. Only a NUMA node keeps its own number, which cpusets need.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -19,14 +19,50 @@ class Cpu(NamedTuple):
     package: int
 
 
+class Place(NamedTuple):
+    """Where a source puts a CPU, in its own labels: CPUs with equal labels share that part."""
+
+    # None for a core of its own.
+    core: Hashable = None
+    l3: Hashable = None
+    node: int | None = None
+    package: Hashable = None
+
+
+def name_cpus(places: Mapping[int, Place]) -> tuple[Cpu, ...]:
+    """The same names whatever the source. Packages count from 0, in order of their lowest CPU."""
+    cores: dict[Hashable, int] = {}
+    caches: dict[Hashable, int] = {}
+    packages: dict[Hashable, int] = {}
+    return tuple(
+        Cpu(
+            id=cpu,
+            core=cpu if place.core is None else cores.setdefault(place.core, cpu),
+            l3=None if place.l3 is None else caches.setdefault(place.l3, cpu),
+            node=place.node,
+            package=packages.setdefault(place.package, len(packages)),
+        )
+        for cpu, place in sorted(places.items())
+    )
+
+
+class Counts(NamedTuple):
+    packages: int
+    numa_nodes: int | None
+    l3_caches: int | None
+    cores: int
+    threads: int
+
+
 @dataclass(frozen=True)
 class Domain:
-    """CPUs that share an L3 cache and a NUMA node."""
+    """CPUs that share an L3 cache and a NUMA node; without an L3, a package and a node."""
 
     # Each core's SMT siblings.
     cores: tuple[tuple[int, ...], ...]
     l3: int | None
     node: int | None
+    # The first, where the cache spans several: some Arm kernels call each cluster a package.
     package: int
     # Empty if no memory node is known, and then none is set.
     mems: tuple[int, ...]
@@ -44,13 +80,32 @@ class Topology:
     node_memory_bytes: Mapping[int, int | None] = field(default_factory=dict)
     # The firmware's relative latencies, from node to node; 10 is local. Empty if unknown.
     node_distances: Mapping[tuple[int, int], int] = field(default_factory=dict)
+    # False if the source is silent on caches, which is not the same as having no L3.
+    caches_known: bool = True
+    # What the reader had to assume, in sentences for the user.
+    notes: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def counts(self) -> Counts:
+        caches = {cpu.l3 for cpu in self.cpus} - {None}
+        return Counts(
+            packages=len({cpu.package for cpu in self.cpus}),
+            numa_nodes=len(self.node_memory_bytes) or None,
+            l3_caches=len(caches) if self.caches_known else None,
+            cores=len({cpu.core for cpu in self.cpus}),
+            threads=len(self.cpus),
+        )
 
     @cached_property
     def domains(self) -> tuple[Domain, ...]:
         """Ordered by package, node and lowest CPU."""
         groups: dict[tuple[int, int | None, int | None], dict[int, list[int]]] = {}
+        packages: dict[tuple[int | None, int], int] = {}
         for cpu in self.cpus:
-            cores = groups.setdefault((cpu.package, cpu.node, cpu.l3), {})
+            package = cpu.package
+            if cpu.l3 is not None:
+                package = packages.setdefault((cpu.node, cpu.l3), package)
+            cores = groups.setdefault((package, cpu.node, cpu.l3), {})
             cores.setdefault(cpu.core, []).append(cpu.id)
         domains = [
             Domain(tuple(map(tuple, cores.values())), l3, node, package, self._mems(node))

@@ -1,0 +1,115 @@
+"""A file that is read whole, compressed or not, as text or as JSON."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from roost.formats.text import decode_text
+from roost.model.errors import InvalidInput, TooLarge
+from roost.model.limits import MB
+
+T = TypeVar("T")
+
+_DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, tarfile.TarError, zipfile.BadZipFile)
+_SPACE = re.compile(r"[\s\ufeff\x1a]*")
+
+
+class Unrecognised(InvalidInput):
+    """Not broken, but something else: in a folder, such a file is passed over."""
+
+
+@contextmanager
+def blaming(name: object) -> Iterator[None]:
+    """Failures to read become bad input, and all of them name the file."""
+    try:
+        yield
+    except InvalidInput as error:
+        raise type(error)(f"{name}: {error}") from None
+    except _DAMAGE as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise InvalidInput(f"{name}: {error.strerror.lower()}") from None
+        raise InvalidInput(f"{name}: the file is truncated or damaged ({error})") from None
+
+
+def read_bounded(stream: io.BufferedIOBase, limit_bytes: int) -> bytes:
+    data = io.BytesIO()
+    while block := stream.read(MB):
+        if data.tell() + len(block) > limit_bytes:
+            raise TooLarge(f"the content is over the limit of {limit_bytes // MB:,} MB")
+        data.write(block)
+    return data.getvalue()
+
+
+def unpacked(data: bytes) -> io.BufferedIOBase:
+    stream = io.BytesIO(data)
+    if data.startswith(b"\x1f\x8b"):
+        return gzip.GzipFile(fileobj=stream)
+    if data.startswith(b"\xfd7zXZ\0"):
+        return lzma.LZMAFile(stream)
+    if re.match(rb"BZh\d1AY", data):
+        return bz2.BZ2File(stream)
+    if data.startswith(b"\x28\xb5\x2f\xfd"):
+        raise InvalidInput("the file is compressed with Zstandard; unpack it first")
+    return stream
+
+
+def as_text(data: bytes) -> str:
+    if data.startswith(b"PK\x03\x04"):
+        raise Unrecognised("the file is a workbook or a zip archive; save it as CSV, or unpack it")
+    try:
+        text = decode_text(data)
+    except UnicodeError:
+        text = decode_text(data.decode("cp1252", errors="replace").encode())
+    if "\0" in text:
+        raise Unrecognised("the file is not text; unpack it, or save it as UTF-8")
+    if not (text := text.rstrip("\x1a")) or text.isspace():
+        raise Unrecognised("the file is empty")
+    return text
+
+
+def read_document(path: Path, limit_bytes: int) -> str:
+    # Opened once and never rewound, so it may be a pipe.
+    with path.open("rb") as file:
+        data = read_bounded(file, limit_bytes)
+    return as_text(read_bounded(unpacked(data), limit_bytes))
+
+
+def is_json(text: str) -> bool:
+    return bool(re.match(r'\s*(\{|\[\s*([\[\]{"\d]|$))', text))
+
+
+def json_values(text: str) -> Iterator[Any]:
+    """One value, or several in a row as in JSON Lines."""
+    decoder = json.JSONDecoder()
+    end = 0
+    while (space := _SPACE.match(text, end)) and space.end() < len(text):
+        try:
+            value, end = decoder.raw_decode(text, space.end())
+        except json.JSONDecodeError as error:
+            raise InvalidInput(
+                f"line {error.lineno:,}, column {error.colno:,}: "
+                f"the JSON is broken or cut short ({error.msg})"
+            ) from None
+        except (RecursionError, ValueError):
+            raise InvalidInput("the JSON nests too deeply or has an endless number") from None
+        yield value
+
+
+def shaped(value: object, shape: type[T], what: str) -> T:
+    """Numbers may be in quotes, as Protocol Buffers write the large ones."""
+    try:
+        return msgspec.convert(value, shape, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InvalidInput(f"this is not valid as {what}: {error}") from None

@@ -1,0 +1,38 @@
+"""This machine's topology, as far as this process may use it."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from roost.formats.topologies.sysfs import Folder, read_sysfs
+from roost.host.machine import allowed_cpus
+from roost.model.cpusets import parse_cpuset
+from roost.model.errors import InvalidInput
+from roost.policy.cores.topology import Place, Topology, name_cpus
+
+_CPU_FOLDER = "sys/devices/system/cpu"
+
+
+def this_machine(root: Path = Path("/")) -> Topology:
+    """Never fails: where /sys is hidden or garbled, the allowed CPUs form one domain."""
+    tree = Folder(root)
+    cpus = allowed_cpus()
+    listed = re.search(rb"^Mems_allowed_list:\s*([\d,-]+)$", tree.read("proc/self/status"), re.M)
+    mems = parse_cpuset(listed[1].decode()) if listed else None
+    if not tree.names(f"{_CPU_FOLDER}/cpu{cpus[0]}"):
+        return _flat(cpus, mems, "it is hidden")
+    try:
+        # LXCFS renumbers the list of online CPUs, but those that we may run on are surely online.
+        return read_sysfs(tree, _CPU_FOLDER, cpus).within(cpus, mems)
+    except InvalidInput as error:
+        return _flat(cpus, mems, str(error))
+
+
+def _flat(cpus: Collection[int], mems: tuple[int, ...] | None, cause: str) -> Topology:
+    place = Place(node=mems[0] if mems and len(mems) == 1 else None)
+    return Topology(
+        name_cpus(dict.fromkeys(cpus, place)),
+        dict.fromkeys(mems or ()),
+        caches_known=False,
+        notes=(f"/sys cannot be read ({cause}), so each CPU counts as a core of one domain.",),
+    )
