@@ -1,0 +1,160 @@
+"""Making a mapping fit: from nothing, or by repairing one at little cost."""
+
+import numpy as np
+
+from roost.policy.cores.exact import any_fit
+from roost.policy.cores.problem import NO_EXCESS, Floats, Ints, Problem, labels_of
+
+# Breaking a rule outweighs any imbalance.
+RULE_WEIGHT = 1e6
+# So many vertices are placed one by one, and the smaller rest in as many batches.
+PLACED_SINGLY = 256
+# The most vertices on each side of the swaps that one step compares.
+SWAP_SAMPLE = 48, 256
+MAX_EXACT_VERTICES = 16
+# Python's stack bounds the depth of the search.
+MAX_RULED_VERTICES = 400
+
+
+def pack(problem: Problem, visits: int) -> Ints:
+    """A mapping that fits, or else comes close. It ignores traffic."""
+    part = repair(problem, _greedy(problem), priced=False)
+    if problem.fits(part):
+        return part
+    roomy = (problem.loads.sum(axis=1) <= problem.room.sum(axis=1) + NO_EXCESS).all()
+    small = problem.size <= MAX_EXACT_VERTICES
+    if roomy and small and (found := any_fit(problem, visits)) is not None:
+        return found
+    return part if keeps_rules(problem, part) else _by_rules(problem, part, visits)
+
+
+def keeps_rules(problem: Problem, part: Ints) -> bool:
+    return bool((problem.over(part)[problem.resources :] < NO_EXCESS).all())
+
+
+def _ruled(problem: Problem) -> Ints:
+    return np.flatnonzero((problem.loads[problem.resources :] > 0).any(axis=0))
+
+
+def _greedy(problem: Problem) -> Ints:
+    """Largest first, each to the domain that it leaves least full."""
+    resources = problem.resources
+    order = np.lexsort((-problem.bulk, labels_of(_ruled(problem), problem.size) < 0))
+    singly = max(PLACED_SINGLY, len(_ruled(problem)))
+    batches = [order[at : at + 1] for at in range(min(singly, problem.size))]
+    if problem.size > singly:
+        batches += np.array_split(order[singly:], min(PLACED_SINGLY, problem.size - singly))
+    part, used = np.zeros(problem.size, dtype=np.intp), np.zeros_like(problem.room)
+    room = np.maximum(problem.room[:resources], NO_EXCESS)
+    for batch in batches:
+        after = used + problem.loads[:, batch].sum(axis=1, keepdims=True)
+        fullness = (after[:resources] / room).max(axis=0)
+        if len(used) > resources:
+            broken = np.maximum(after - problem.room, 0) - np.maximum(used - problem.room, 0)
+            domain = np.lexsort((fullness, broken[resources:].sum(axis=0)))[0]
+        else:
+            domain = fullness.argmin()
+        part[batch], used[:, domain] = domain, after[:, domain]
+    return part
+
+
+def _by_rules(problem: Problem, part: Ints, visits: int) -> Ints:
+    """Keeping sets apart is graph colouring, which greed can get wrong."""
+    ruled = _ruled(problem)
+    if not 0 < len(ruled) <= MAX_RULED_VERTICES:
+        return part
+    rows = problem.resources + np.flatnonzero(problem.loads[problem.resources :].max(axis=1) > 0)
+    edges = problem.edges.merged(labels_of(ruled, problem.size))
+    loads, bias = problem.loads[np.ix_(rows, ruled)], problem.bias[:, ruled]
+    found = any_fit(Problem(edges, loads, problem.room[rows], 0, problem.distances, bias), visits)
+    if found is None:
+        return part
+    part[ruled] = found
+    return repair(problem, part, priced=False)
+
+
+def repair(problem: Problem, part: Ints, priced: bool = True) -> Ints:
+    """Moves and swaps vertices while that lessens the excess, the cheapest first if `priced`."""
+    if problem.fits(part):
+        return part
+    state = _Repair(problem, part.copy(), priced)
+    for _ in range(2 * problem.size + problem.domains):
+        strain = state.strain(state.over)
+        if np.maximum(state.over, 0).sum() < NO_EXCESS:
+            break
+        sources = [d for d in np.argsort(-strain, kind="stable")[:4].tolist() if strain[d] > 0]
+        if not any(state.move_one(d, strain) or state.swap_two(d, strain) for d in sources):
+            break
+    return state.part
+
+
+class _Repair:
+    def __init__(self, problem: Problem, part: Ints, priced: bool) -> None:
+        self.problem, self.part, self.over = problem, part, problem.over(part)
+        self.table = problem.table(part) if priced else None
+        self.weights = np.where(np.arange(len(self.over)) < problem.resources, 1, RULE_WEIGHT)
+
+    def strain(self, over: Floats) -> Floats:
+        """Squared, so that excess also flows through full domains to those with room."""
+        excess = np.maximum(over, 0)
+        return np.asarray(np.einsum("r,r...->...", self.weights, excess * (excess + 1)))
+
+    def move_one(self, source: int, strain: Floats) -> bool:
+        """Out of a domain that is too full, or into one that must not be empty."""
+        inside = self.part == source
+        vertices = np.flatnonzero(inside if inside.any() else ~inside)
+        if not len(vertices):
+            return False
+        homes, loads = self.part[vertices], self.problem.loads[:, vertices]
+        leaving = strain[homes] - self.strain(self.over[:, homes] - loads)
+        entering = strain[:, None] - self.strain(self.over[:, :, None] + loads[:, None, :])
+        relief = leaving + entering
+        relief[homes, np.arange(len(vertices))] = 0
+        price = None
+        if self.table is not None:
+            price = self.table[:, vertices] - self.table[homes, vertices]
+        if (best := _best(relief, price)) is not None:
+            self._move(int(vertices[best[1]]), best[0])
+        return best is not None
+
+    def swap_two(self, source: int, strain: Floats) -> bool:
+        ones = _sample(np.flatnonzero(self.part == source), SWAP_SAMPLE[0])
+        others = _sample(np.flatnonzero(self.part != source), SWAP_SAMPLE[1])
+        if not len(ones) or not len(others):
+            return False
+        homes, loads = self.part[others], self.problem.loads
+        change = loads[:, None, others] - loads[:, ones, None]
+        relief = strain[source] - self.strain(self.over[:, source, None, None] + change)
+        relief += strain[homes] - self.strain(self.over[:, None, homes] - change)
+        price = None
+        if (table := self.table) is not None:
+            price = table[np.ix_(homes, ones)].T - table[source, ones][:, None]
+            price += table[source, others] - table[homes, others]
+        if (best := _best(relief, price)) is not None:
+            self._move(int(ones[best[0]]), int(homes[best[1]]))
+            self._move(int(others[best[1]]), source)
+        return best is not None
+
+    def _move(self, vertex: int, target: int) -> None:
+        source, self.part[vertex] = int(self.part[vertex]), target
+        self.over[:, source] -= self.problem.loads[:, vertex]
+        self.over[:, target] += self.problem.loads[:, vertex]
+        if self.table is not None:
+            self.problem.update(self.table, vertex, source, target)
+
+
+def _best(relief: Floats, price: Floats | None) -> tuple[int, int] | None:
+    most = relief.max()
+    if most < NO_EXCESS / 10:
+        return None
+    if price is None:
+        index = relief.argmax()
+    else:
+        # Tiny steps, however cheap, would use up the count of steps.
+        useful = relief >= most / 20
+        index = np.where(useful, price / np.maximum(relief, most / 20), np.inf).argmin()
+    return divmod(int(index), relief.shape[1])
+
+
+def _sample(vertices: Ints, most: int) -> Ints:
+    return vertices[:: len(vertices) // most + 1]
