@@ -22,6 +22,13 @@ def explain_view(controller: Controller, call: StoredCall) -> Json:
         "usual": profile_view(profile),
         "start_reason": record.start_reason,
         "warmth_reason": None if record.start == "warm" else record.warmth_reason,
+        "cores": {
+            "cpus": record.pin and record.pin[0],
+            "mems": record.pin and record.pin[1],
+            "fused_into": record.fused_into,
+            "fused_callees": record.fused_callees,
+            "apart_reason": record.apart_reason,
+        },
         "placement": _placement_view(record.placement, record.node),
         "held": _placement_view(held, None),
         "queue": None

@@ -21,7 +21,7 @@ from roost.api.http import (
 from roost.api.views import failure_view
 from roost.controller.calls import Submission
 from roost.model.calls import Encoding, Payload, format_id, parse_id
-from roost.model.errors import Forbidden, InvalidInput, TooLarge, Unavailable
+from roost.model.errors import Busy, Forbidden, InvalidInput, TooLarge, Unavailable
 from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PICKLE_BYTES, MB, over_limit
 from roost.model.options import CALL_OPTIONS, check_option
 from roost.sdk.transport import REPEAT_HEADER
@@ -56,6 +56,8 @@ class _Submit(Struct):
     # The arguments are not pickles.
     plain: bool = False
     parent: str | None = None
+    parent_is_fused: bool = False
+    fusable: bool = False
     wait_s: WaitS = 0.0
     # The digests of uploaded arguments, by their place in the batch.
     blobs: dict[int, str] = {}
@@ -148,12 +150,14 @@ class SdkRoutes(Routes):
     async def _submission(self, caller: Caller, header: _Submit) -> Submission:
         catalog, job = self.controller.catalog, header.job
         parent = parse_id(header.parent) if header.parent and caller.role == "worker" else None
+        if parent and header.parent_is_fused and parent not in self.controller.calls.live:
+            raise Busy("its node has yet to report the call that makes this one")
         version, spec = catalog.resolve(caller.namespace, header.function, header.version)
         if caller.role == "invoke" and version.ephemeral:
             raise Forbidden("this token can invoke only deployed functions")
         options = {name: getattr(header, name) for name in CALL_OPTIONS}
         what = Submission(version, spec, "pickle", **options, key=header.key, parent=parent)
-        what.caller = caller.token
+        what.caller, what.fusable = caller.token, header.fusable
         caller.check_options(what)
         if job is not None:
             check_option("max_concurrency", job.max_concurrency)

@@ -32,6 +32,7 @@ class Ledger:
     def note_sent(self, message: ToController) -> tuple[int, ToController]:
         """Numbers it, and marks which attempts it ends."""
         if isinstance(message, Progress) and message.dispatches is None:
+            self._open.update({(message.worker, each.call): 0 for each in message.begun})
             calls = [*(outcome.call for outcome in message.outcomes), *message.returned]
             dispatches = {call: self._open.pop((message.worker, call), 0) for call in calls}
             message = replace(message, dispatches=dispatches)
@@ -45,7 +46,8 @@ class Ledger:
 
     def unconfirmed(self) -> Iterator[tuple[int, ToController]]:
         for number, message in self._unconfirmed:
-            yield number, replace(message, resent=True) if isinstance(message, Output) else message
+            is_marked = isinstance(message, Output | Progress)
+            yield number, replace(message, resent=True) if is_marked else message
 
     def never_received(self, sync: Sync) -> Iterator[Progress]:
         """Also of those that have been answered, whose answer reaches the controller first."""

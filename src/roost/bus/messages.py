@@ -30,6 +30,23 @@ class Attempt(Struct, frozen=True):
     arguments: Payload
     reply: Encoding
     timeout_s: float | None
+    # The function whose call made it.
+    caller: str | None = None
+
+
+class Begun(Struct, frozen=True):
+    """A call that one fused worker has made of another, without the controller."""
+
+    call: int
+    parent: int
+    version: str
+    function: str
+    arguments: Payload
+    timeout_s: float | None
+    retries: int
+    retry_backoff_s: float
+    key: str
+    age_s: float
 
 
 class Outcome(Struct, frozen=True):
@@ -48,6 +65,8 @@ class Outcome(Struct, frozen=True):
     failure: Failure | None = None
     cancelled: bool = False
     start_reason: str | None = None
+    # The CPUs and memory nodes that its worker was pinned to.
+    pin: tuple[str, str] | None = None
 
 
 class Load(Message, frozen=True):
@@ -98,6 +117,26 @@ class Cancel(Message, frozen=True):
 
 
 class Evict(Message, frozen=True):
+    worker: int
+
+
+class Fuse(Message, frozen=True):
+    """Lend an idle worker to another, which then calls it directly."""
+
+    loan: int
+    caller: int
+    worker: int
+    # The first of the ids for those calls.
+    lease: int
+
+
+class Renew(Message, frozen=True):
+    worker: int
+    lease: int
+
+
+class Part(Message, frozen=True):
+    loan: int
     worker: int
 
 
@@ -181,6 +220,12 @@ class Progress(Message, frozen=True):
     failure: Failure | None = None
     # By call: the dispatch that this answers, on a bus where answers can come twice.
     dispatches: dict[int, int] | None = None
+    # These come before any outcome of theirs.
+    begun: list[Begun] = []
+    # The loan that has ended.
+    parted: int | None = None
+    # An earlier controller may have stored it.
+    resent: bool = False
 
 
 class Output(Message, frozen=True):
@@ -201,6 +246,9 @@ ToNode = (
     | Dispatch
     | Cancel
     | Evict
+    | Fuse
+    | Renew
+    | Part
     | Outdate
     | Retire
     | Reset

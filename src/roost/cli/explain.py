@@ -69,6 +69,19 @@ def _print_summary(explanation: Json) -> None:
         print(f"Start: {call['start']}, because {one_line(reason)}")
     if reason := explanation["warmth_reason"]:
         print(f"No worker was warm, because {one_line(reason)}")
+    _print_cores(explanation["cores"])
+
+
+def _print_cores(cores: Json) -> None:
+    if caller := cores["fused_into"]:
+        print(f"Fused: {caller} calls it often and briefly, so its worker called this one directly")
+    if callees := cores["fused_callees"]:
+        print(f"Fused: it called {', '.join(callees)} directly, without the controller")
+    if reason := cores["apart_reason"]:
+        print(f"It is never fused with its caller, because {reason}")
+    if cores["cpus"]:
+        memory = f" and memory nodes {cores['mems']}" if cores["mems"] else ""
+        print(f"Pinned to CPUs {cores['cpus']}{memory}, beside the functions that it talks to")
 
 
 def _print_time(call: Json, profile: Json | None) -> None:

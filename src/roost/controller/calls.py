@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 from random import Random
 
-from roost.bus.messages import Outcome, Progress
+from roost.bus.messages import Begun, Outcome, Progress
 from roost.controller.catalog import Catalog
 from roost.controller.dispatcher import Dispatcher, job_cap
 from roost.controller.fleet import worker_kind
+from roost.controller.fusion import Fusion
 from roost.controller.journal import Journal
 from roost.controller.live import Ids, LiveCall
 from roost.controller.profiles import Profiles
@@ -50,6 +51,7 @@ class Submission:
     fingerprint: str | None = None
     # For calls that nobody could send again later.
     past_queue_limit: bool = False
+    fusable: bool = False
 
 
 class Calls:
@@ -62,6 +64,7 @@ class Calls:
         journal: Journal,
         ids: Ids,
         unkept: Unkept,
+        fusion: Fusion,
     ) -> None:
         self.live: dict[int, LiveCall] = {}
         self.draining = False
@@ -74,6 +77,7 @@ class Calls:
         self._journal = journal
         self._ids = ids
         self._unkept = unkept
+        self._fusion = fusion
         self._rng = Random(settings.seed)
         # Those that wait for their next attempt.
         self._resting: Counter[WorkerKind] = Counter()
@@ -116,6 +120,9 @@ class Calls:
                 fingerprint=what.fingerprint,
             )
             call = LiveCall(StoredCall(record, arguments), record, kind, what.key, enqueued_s=now_s)
+            if parent is not None and what.fusable:
+                record.apart_reason = self._fusion.why_apart(parent, call)
+                call.fusable = record.apart_reason is None
             self.live[record.id] = call
             self._journal.save(call)
             self._dispatcher.enqueue(call)
@@ -129,7 +136,8 @@ class Calls:
         cut_short: set[int] = set()
         # Nodes on other machines run on, and return to the next server that has a bus.
         may_return = self._settings.meeting is not None or self._settings.embedded
-        for stored in unfinished:
+        # A fused call's id can be lower than its parent's.
+        for stored in sorted(unfinished, key=lambda each: each.record.depth):
             record = stored.record
             version = self._catalog.versions[record.version]
             spec = version.functions[record.function.partition(".")[2]]
@@ -172,6 +180,8 @@ class Calls:
 
     def on_progress(self, message: Progress, node: NodeState) -> None:
         now_s = time.monotonic()
+        for begun in message.begun:
+            self._record_fused(begun, node, message.worker, now_s)
         for outcome in message.outcomes:
             if (call := self._attempted(outcome.call, message)) is not None:
                 self._end_attempt(call, outcome, now_s)
@@ -183,9 +193,12 @@ class Calls:
                 self._requeue(call, first=True)
         if message.worker_gone:
             node.forget(message.worker)
+        if message.worker_gone or message.parted:
+            self._fusion.on_parted(message.worker, None if message.worker_gone else message.parted)
         self._dispatcher.schedule()
 
     def on_node_lost(self, node: NodeState, why: str) -> None:
+        self._fusion.on_node_lost(node)
         for call in [call for call in self.live.values() if call.node is node]:
             self._dispatcher.release(call, time.monotonic())
             self._fail(call, Failure("node_lost", why))
@@ -205,6 +218,33 @@ class Calls:
             self._withdraw(call)
             self._finalize(call, "cancelled")
         self._cancel_children(call)
+
+    def _record_fused(self, begun: Begun, node: NodeState, worker: int, now_s: float) -> None:
+        version = self._catalog.versions.get(begun.version)
+        if version is None or begun.call in self.live:
+            return
+        spec = version.functions[begun.function]
+        kind = worker_kind(version, spec, spec.memory_mb)
+        parent = self.live.get(begun.parent)
+        if parent is not None and parent.kind.version != version.id:
+            parent = None
+        record = Record(
+            begun.call, version.namespace, kind.function, version.id, time.time() - begun.age_s,
+            "pickle", parent=begun.parent, depth=parent.record.depth + 1 if parent else 1,
+            memory_mb=spec.memory_mb, timeout_s=begun.timeout_s, retries=begun.retries,
+            retry_backoff_s=begun.retry_backoff_s, keep_payloads=spec.keep_payloads,
+            fused_into=parent.kind.function if parent else version.app,
+        )  # fmt: skip
+        stored = StoredCall(record, begun.arguments)
+        call = LiveCall(stored, record, kind, begun.key, enqueued_s=now_s, fusable=True)
+        self.live[record.id] = call
+        self._dispatcher.note_fused(call, node, worker)
+        self._fusion.note_begun(worker)
+        self._journal.save(call)
+        if parent is not None:
+            if kind.function not in parent.record.fused_callees and not parent.record.is_final:
+                parent.record.fused_callees += (kind.function,)
+            self._adopt(parent, [call])
 
     def _cancel_children(self, call: LiveCall) -> None:
         for child in list(call.children or ()):
@@ -241,6 +281,8 @@ class Calls:
         if not parent.children:
             parent.children = set()
         parent.children.update(calls)
+        for call in calls:
+            call.caller = parent.kind.function
         # Every time: a retried parent has a new worker, though it may have children from before.
         self._dispatcher.note_children(parent, waiting=True)
         if parent.cancelling:
@@ -270,12 +312,16 @@ class Calls:
             record.started_at += outcome.delay_s
         record.start, record.start_reason = outcome.start, outcome.start_reason
         record.timing = Timing(queue_s, outcome.start_s, outcome.run_s)
-        record.usage = outcome.usage
+        record.usage, record.pin = outcome.usage, outcome.pin
         call.stored.value, call.stored.view = outcome.value, outcome.view
         if outcome.failure is not None:
             self._fail(call, outcome.failure)
+        elif outcome.cancelled:
+            self._finalize(call, "cancelled")
         else:
-            self._finalize(call, "cancelled" if outcome.cancelled else "succeeded")
+            if call.fusable and (parent := self.live.get(record.parent or 0)) is not None:
+                self._fusion.note_success(parent, call, outcome.run_s or 0.0)
+            self._finalize(call, "succeeded")
 
     def _fail(self, call: LiveCall, failure: Failure) -> None:
         record = call.record
@@ -302,6 +348,7 @@ class Calls:
         record = call.record
         record.status = "queued"
         record.started_at = record.node = record.placement = record.warmth_reason = None
+        record.pin, record.fused_into, record.fused_callees = None, None, ()
         if call.cancelling:
             self._finalize(call, "cancelled")
         else:
@@ -342,7 +389,12 @@ class Calls:
             if not parent.children:
                 self._dispatcher.note_children(parent, waiting=False)
         self._journal.save(call)
-        self._journal.after_commit(partial(self._settle, call))
+        # The caller of a fused call usually has the result already, so one commit serves a chain.
+        value = call.stored.value
+        answered = record.fused_into and status == "succeeded" and value and not value.blob
+        self._journal.after_commit(
+            partial(self._settle, call), lazily=bool(answered) and not call.waiters
+        )
 
     def _settle(self, call: LiveCall) -> None:
         del self.live[call.record.id]

@@ -16,6 +16,7 @@ from roost.controller.causes import Causes
 from roost.controller.cluster import Cluster
 from roost.controller.dispatcher import Dispatcher
 from roost.controller.fleet import Fleet
+from roost.controller.fusion import Fusion
 from roost.controller.jobs import Jobs
 from roost.controller.journal import Journal
 from roost.controller.live import Ids, LiveCall
@@ -25,6 +26,7 @@ from roost.controller.profiles import Key, Profiles
 from roost.controller.queries import Queries
 from roost.controller.releases import Releases
 from roost.controller.repeats import Repeats
+from roost.controller.resent import Resent
 from roost.controller.retention import Retention
 from roost.controller.roster import Roster
 from roost.controller.schedules import Schedules
@@ -67,14 +69,17 @@ class Controller:
             turns, self.cluster, fleet, self.profiles, causes, journal, bus, self.ids
         )
         self._unkept = unkept = Unkept(store, blobs)
+        self._warmer = Warmer(self.cluster, catalog, fleet, self.profiles, bus, self.ids)
+        self.fusion = Fusion(catalog, self.dispatcher, fleet, self._warmer, journal, bus, self.ids)
         self.calls = calls = Calls(
-            settings, catalog, self.dispatcher, self.profiles, journal, self.ids, unkept
-        )
+            settings, catalog, self.dispatcher, self.profiles, journal, self.ids, unkept,
+            self.fusion,
+        )  # fmt: skip
+        self._resent = Resent(store, self._on_progress)
         self.queries = Queries(calls, journal, store, unkept)
         self.logs = Logs(catalog, journal, store, self.ids)
         self.jobs = Jobs(calls, catalog, journal, store)
         self.schedules = Schedules(catalog, calls, journal, store)
-        self._warmer = Warmer(self.cluster, catalog, fleet, self.profiles, bus, self.ids)
         self.releases = Releases(catalog, self.vault, self._warmer, self.schedules)
         self.repeats = Repeats(calls, journal, store, unkept)
         self.roster = Roster(
@@ -129,7 +134,7 @@ class Controller:
 
     async def stop(self) -> None:
         """Store what is left and answer everyone who waits. Call it once the nodes have stopped."""
-        await end_tasks(self._tasks)
+        await end_tasks([*self._tasks, *self._resent.tasks])
         self.warmth.forecasts.stop()
         self.profiles.save_changed()
         with suppress(Unavailable):
@@ -150,6 +155,7 @@ class Controller:
     async def set_secret(self, namespace: str, name: str, value: str) -> None:
         if await self.vault.set(namespace, name, value):
             self.fleet.outdate(namespace, name)
+            self.fusion.review()
             self._keep_warm()
 
     def _keep_warm(self) -> None:
@@ -159,10 +165,7 @@ class Controller:
     def _receive(self, message: ToController) -> None:
         match message:
             case Progress():
-                if (node := self.cluster.by_name.get(message.node)) is not None:
-                    self.calls.on_progress(message, node)
-                    if message.worker_gone:
-                        self._warmer.on_gone(message.worker, message.failure)
+                self._resent.take(message)
             case Output():
                 if not message.resent or message.call in self.calls.live:
                     self.logs.add(message)
@@ -178,9 +181,16 @@ class Controller:
                 self.catalog.on_loaded(message)
             case Hello():
                 self.roster.on_hello(message)
+                self.fusion.on_new_session(self.cluster.by_name[message.info.name])
             case Left():
                 if (node := self.cluster.by_name.get(message.node)) is not None:
                     self.roster.lose(node, message.how)
+
+    def _on_progress(self, message: Progress) -> None:
+        if (node := self.cluster.by_name.get(message.node)) is not None:
+            self.calls.on_progress(message, node)
+            if message.worker_gone:
+                self._warmer.on_gone(message.worker, message.failure)
 
     def _learn_import(self, loaded: Loaded) -> None:
         """A deploy's import says how early to load the app, before any call has been cold."""
@@ -215,7 +225,8 @@ class Controller:
                 self.roster.lose(node, "stopped sending heartbeats")
             self.roster.tick()
             self.profiles.forget_zygotes(self.catalog.versions)
-            if self.journal.error is None:
+            self.fusion.review()
+            if self.journal.error is None and not self._resent.tasks:
                 self.journal.after_commit(self._bus.checkpoint())
             self.profiles.save_changed()
             self.catalog.retire_superseded(self.dispatcher.versions_in_use())

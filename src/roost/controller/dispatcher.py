@@ -81,13 +81,25 @@ class Dispatcher:
 
     def release(self, call: LiveCall, now_s: float) -> None:
         """Its node no longer has it."""
-        assert call.node is not None and call.lane is not None
+        assert call.node is not None
         if call.children:
             self.note_children(call, waiting=False)
-        self._fleet.release(call.node, call.worker, awaited=bool(call.lane.calls))
-        self.turns.settle(call.lane, 1, now_s)
+        # A fused call has no lane, and its worker stays lent.
+        if call.lane is not None:
+            self._fleet.release(call.node, call.worker, awaited=bool(call.lane.calls))
+            self.turns.settle(call.lane, 1, now_s)
         self.running -= 1
         call.node, call.worker, call.lane, call.record.holder = None, 0, None, None
+
+    def note_fused(self, call: LiveCall, node: NodeState, worker: int) -> None:
+        """It has begun there, without a dispatch."""
+        record = call.record
+        call.node, call.worker, call.dispatched_s = node, worker, call.enqueued_s
+        record.status, record.started_at, record.node = "running", record.created_at, node.info.name
+        record.attempts = 1
+        record.holder = None if node.life is None else Holder(node.life, worker, 0)
+        self.running += 1
+        self._causes.note_use(call.kind, worker, 1)
 
     def take_over(self, call: LiveCall, node: NodeState) -> None:
         """An earlier controller had put it on that node."""
@@ -189,7 +201,9 @@ class Dispatcher:
             in_store |= call.in_store or record.idempotency_key is not None
             assert call.stored.arguments is not None
             attempts.append(
-                Attempt(record.id, call.stored.arguments, record.reply, record.timeout_s)
+                Attempt(
+                    record.id, call.stored.arguments, record.reply, record.timeout_s, call.caller
+                )
             )
         message = Dispatch(worker, attempts, spec, victims, room.unload, dispatch)
         # After a crash, a record that still said `queued` would run the call a second time, as

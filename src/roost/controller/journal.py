@@ -84,10 +84,13 @@ class Journal:
             self._logs.append(chunk)
         self._write_later()
 
-    def after_commit(self, action: Callable[[], None]) -> None:
+    def after_commit(self, action: Callable[[], None], *, lazily: bool = False) -> None:
         """Commit now, then act. Actions keep their order, and wait for as long as it takes."""
         self._actions.append(action)
-        self._wanted.set()
+        if lazily:
+            self._write_later()
+        else:
+            self._wanted.set()
 
     async def commit(self) -> None:
         """Return once everything noted so far is stored, or raise Unavailable."""

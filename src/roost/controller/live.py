@@ -19,6 +19,12 @@ class Ids:
         self.last = max(self.last + 1, time.time_ns())
         return self.last
 
+    def lease(self, count: int) -> int:
+        """The first of that many."""
+        first = self.next()
+        self.last += count
+        return first
+
 
 @dataclass(slots=True, eq=False)
 class LiveCall:
@@ -34,6 +40,10 @@ class LiveCall:
     cancelling: bool = False
     # It came back from a batch that was slower than expected, so it now travels by itself.
     alone: bool = False
+    # Its parent's function.
+    caller: str | None = None
+    # Its caller waits for it, and could have made it by a line.
+    fusable: bool = False
     lane: "Lane[LiveCall] | None" = None
     enqueued_s: float = 0.0
     # Set while it waits for its next attempt.

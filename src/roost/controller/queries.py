@@ -29,6 +29,9 @@ class Queries:
         """Return when one has settled, the time is up, or the server stops."""
         if timeout_s == 0 or self._released or any(call.settled for call in calls):
             return
+        if any(call.record.fused_into and call.record.is_final for call in calls):
+            # It is being written lazily.
+            self._journal.after_commit(lambda: None)
         waiter = self._loop.create_future()
         for call in calls:
             call.waiters.append(waiter)

@@ -110,6 +110,11 @@ class Warmer:
         node, request = found
         return node, self._launch(node, request, Room("cold"), pinned=False)
 
+    def start_on(self, node: NodeState, version: Version, kind: WorkerKind) -> None:
+        """If that node has room to spare."""
+        if kind not in self._failed_s and (found := self._spare_room(version, kind, [node])):
+            self._launch(*found, Room("cold"), pinned=False)
+
     def preload(self, version: Version, spec: FunctionSpec) -> bool:
         """Have the function's zygote on some node. False if none has room to spare."""
         kind = worker_kind(version, spec, spec.memory_mb)
@@ -180,15 +185,19 @@ class Warmer:
             return None
         return self._starts[self._launch(*found, pinned=pinned).id].failure
 
-    def _spare_room(self, version: Version, kind: WorkerKind) -> tuple[NodeState, Request] | None:
-        if (found := self._place(version, kind)) is None:
+    def _spare_room(
+        self, version: Version, kind: WorkerKind, among: list[NodeState] | None = None
+    ) -> tuple[NodeState, Request] | None:
+        if (found := self._place(version, kind, among)) is None:
             return None
         node, request, room = found
         need_bytes = request.memory_bytes + node.missing_zygote_bytes(request)
         return None if room.evict or node.free_bytes < need_bytes else (node, request)
 
-    def _place(self, version: Version, kind: WorkerKind) -> tuple[NodeState, Request, Room] | None:
-        now_s, nodes = time.monotonic(), self._cluster.nodes
+    def _place(
+        self, version: Version, kind: WorkerKind, among: list[NodeState] | None = None
+    ) -> tuple[NodeState, Request, Room] | None:
+        now_s, nodes = time.monotonic(), among or self._cluster.nodes
         request = self._profiles.predict(version.namespace, kind, now_s, nested=False)
         request.ahead_of_need = True
         chosen = place(Happiness(), nodes, request, now_s, self._rng).chosen

@@ -9,13 +9,16 @@ from roost.bus.messages import (
     Cancel,
     Dispatch,
     Evict,
+    Fuse,
     Heartbeat,
     Load,
     Outcome,
     Outdate,
+    Part,
     Preload,
     Progress,
     Release,
+    Renew,
     Reset,
     Retire,
     Sync,
@@ -23,6 +26,8 @@ from roost.bus.messages import (
     Unload,
 )
 from roost.invoker.arrivals import Arrivals, ForWorker
+from roost.invoker.fusible_worker import FusibleWorker
+from roost.invoker.pinning import Pinner
 from roost.invoker.profiler import Profiler
 from roost.invoker.sandbox import Source
 from roost.invoker.shared_worker import SharedWorker
@@ -48,6 +53,7 @@ class Invoker:
         self._workers: dict[int, Worker] = {}
         self._source = source or Zygotes(site)
         self._profiler = Profiler(site)
+        self._pinner = Pinner(site)
         self._beat_at_s = 0.0
         self._active = True
 
@@ -74,6 +80,15 @@ class Invoker:
     def beat(self) -> None:
         self._beat_at_s = time.monotonic()
         report = self._profiler.report(self._workers.values(), self._source)
+        fused = [
+            (worker, callee)
+            for worker in self._workers.values()
+            if isinstance(worker, FusibleWorker)
+            for callee in worker.callees
+        ]
+        # Their calls come with no message that would keep the heartbeats quick.
+        self._active |= bool(fused)
+        report = self._pinner.observe(self._workers.values(), report, fused)
         self._site.send(Heartbeat(self._site.info, report, self.leaving))
 
     def requirements_in_use(self) -> list[Requirements]:
@@ -84,6 +99,8 @@ class Invoker:
         match message:
             case Dispatch() | Cancel() | Evict():
                 self._arrivals.take(message)
+            case Fuse() | Renew() | Part():
+                self._change_loan(message)
             case Sync():
                 self._sync(set(message.workers), {*message.workers, *message.newer})
             case Addresses():
@@ -112,13 +129,29 @@ class Invoker:
         elif isinstance(message, Cancel):
             worker.cancel(message.call)
         else:
-            worker.stop()
+            worker.dismiss()
+
+    def _change_loan(self, message: Fuse | Renew | Part) -> None:
+        worker = self._workers.get(message.worker)
+        if not isinstance(worker, FusibleWorker):
+            # The controller is told of its end.
+            return
+        if isinstance(message, Renew):
+            worker.renew(message.lease)
+        elif isinstance(message, Part) and worker.line is not None:
+            worker.line.shut()
+        elif not (
+            isinstance(message, Fuse)
+            and isinstance(caller := self._workers.get(message.caller), FusibleWorker)
+            and worker.lend(message, caller)
+        ):
+            self._site.send(Progress(self._site.info.name, worker.id, parted=message.loan))
 
     def _sync(self, expected: set[int], known: set[int]) -> None:
         for worker_id in self._arrivals.waiting.keys() - known:
             self._arrivals.drop(worker_id)
         for worker_id in self._workers.keys() - known:
-            self._workers[worker_id].stop()
+            self._workers[worker_id].dismiss()
         for worker_id in expected - self._workers.keys() - self._arrivals.waiting.keys():
             self._site.send(Progress(self._site.info.name, worker_id, worker_gone=True))
 
@@ -138,10 +171,12 @@ class Invoker:
             # It was unloaded while the calls were on their way.
             self._site.send(Progress(name, message.worker, returned=calls, worker_gone=True))
             return
-        kind = SharedWorker if message.spec.function.concurrency > 1 else Worker
+        kind = SharedWorker if message.spec.function.concurrency > 1 else FusibleWorker
         sandbox = self._source.sandbox(message.worker, message.spec)
         try:
-            worker = kind(self._site, message.worker, message.spec, sandbox, self._on_worker_end)
+            worker = kind(
+                self._site, message.worker, message.spec, sandbox, self._pinner, self._on_worker_end
+            )
         except OSError as error:
             sandbox.close()
             failure = Failure("crash", f"no worker could be started: {error.strerror}")
@@ -149,6 +184,7 @@ class Invoker:
             self._site.send(Progress(name, message.worker, failed, calls[1:], True, failure))
             return
         self._workers[worker.id] = worker
+        self._pinner.admit(worker)
         worker.assign(message.attempts)
         self._source.provide(worker)
 
@@ -180,6 +216,6 @@ class Invoker:
                 and (worker.is_ready or worker.had_calls)
                 and now_s - worker.used_at_s > keep_alive_s
             )
-            if worker.is_idle and not worker.ending and (retired or expired):
+            if worker.is_idle and not (worker.ending or worker.is_lent) and (retired or expired):
                 worker.stop()
         self._source.sweep()

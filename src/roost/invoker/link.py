@@ -10,10 +10,11 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from roost.bus.messages import Attempt
+from roost.model.apps import FunctionSpec
 from roost.model.calls import Encoding, Failure
 from roost.model.limits import INLINE_RESULT_BYTES, KB
 from roost.model.usage import Usage
-from roost.wire import protocol
+from roost.wire import line, protocol
 from roost.wire.protocol import CALL, RESULT
 from roost.wire.reading import USAGE_FIELDS
 
@@ -55,18 +56,34 @@ class Link:
     def __init__(self) -> None:
         self._inbox, self._their_inbox = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._results, self._their_results = socket.socketpair()
+        self._offers, self._their_offers = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._offers.setblocking(False)
         self._inbox.setblocking(False)
         self._results.setblocking(False)
         self._buffer = bytearray()
         self.results_fd = self._results.fileno()
         self.at_end = False
         self.their_inodes = [
-            os.fstat(end.fileno()).st_ino for end in (self._their_inbox, self._their_results)
+            os.fstat(end.fileno()).st_ino
+            for end in (self._their_inbox, self._their_results, self._their_offers)
         ]
 
     def hand_over(self) -> list[int]:
         """The worker's two ends, which are the caller's to close."""
         return [os.dup(self._their_inbox.fileno()), self._their_results.detach()]
+
+    def hand_over_offers(self) -> int:
+        return self._their_offers.detach()
+
+    def offer_line(self, end: socket.socket, function: FunctionSpec) -> None:
+        """Raises OSError."""
+        offer = line.OFFER.pack(function.retries) + function.name.encode()
+        socket.send_fds(self._offers, [offer], [end.fileno()])
+
+    def post_line(self, end: socket.socket) -> None:
+        """To an idle worker. Raises OSError, after which it must be stopped."""
+        self._inbox.send(CALL.pack(0, protocol.SERVE, 0, False, 0))
+        socket.send_fds(self._inbox, [b"."], [end.fileno()])
 
     def post(self, attempt: Attempt, path: bytes | None) -> bool:
         """False if the inbox is full. `path` is that of its arguments, if they are a blob."""
@@ -102,9 +119,15 @@ class Link:
                     calls.append(call)
         return calls
 
-    def acknowledge(self) -> None:
+    def acknowledge(self, *, stands: bool) -> None:
         with suppress(OSError):
-            self._results.send(b".")
+            self._results.send(protocol.ACKNOWLEDGED if stands else protocol.OVERRULED)
+
+    def has_unread(self) -> bool:
+        try:
+            return bool(self._results.recv(1, socket.MSG_PEEK))
+        except OSError:
+            return False
 
     def frames(self) -> Iterator[Frame]:
         """The results that have arrived whole."""
@@ -124,7 +147,8 @@ class Link:
                 yield frame
 
     def close(self) -> None:
-        for end in (self._inbox, self._their_inbox, self._results, self._their_results):
+        own = (self._inbox, self._results, self._offers)
+        for end in (*own, self._their_inbox, self._their_results, self._their_offers):
             end.close()
 
     def _cut_frame(self) -> Frame | None:
@@ -132,7 +156,7 @@ class Link:
         (call, event, flags, encoding, started_s, run_s, cpu_s, wait_s, io, net, peak, partial,
          value_bytes, note_bytes) = RESULT.unpack_from(buffer)  # fmt: skip
         if (
-            event > protocol.OUTPUT
+            event > protocol.PARTED
             or encoding >= len(_ENCODINGS)
             or value_bytes > INLINE_RESULT_BYTES
             or note_bytes > 2 * INLINE_RESULT_BYTES

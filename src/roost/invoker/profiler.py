@@ -73,7 +73,8 @@ class Profiler:
             used = (whole.cpu_cores, whole.io_bytes_per_s, whole.net_bytes_per_s)
             for index, rate in enumerate(used):
                 self._accounted[index] += (rate or 0.0) * whole.interval_s
-        if worker.spec.function.concurrency > 1 and whole is not None and not worker.is_idle:
+        is_shared = worker.spec.function.concurrency > 1 and not worker.is_idle
+        if whole is not None and (is_shared or worker.is_lent):
             # Its calls come and go, and what counts is the load of them all.
             return WorkerReport(worker.id, whole.interval_s, whole, new.memory_bytes)
         if call_start is None:

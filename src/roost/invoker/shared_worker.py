@@ -11,6 +11,7 @@ from collections.abc import Callable
 from roost.bus.messages import WorkerSpec
 from roost.invoker.link import Frame
 from roost.invoker.output import CallLog
+from roost.invoker.pinning import Pinner
 from roost.invoker.sandbox import Sandbox
 from roost.invoker.site import Site
 from roost.invoker.worker import Verdict, Worker
@@ -30,9 +31,10 @@ class SharedWorker(Worker):
         worker_id: int,
         spec: WorkerSpec,
         sandbox: Sandbox,
+        pinner: Pinner,
         on_end: Callable[[Worker], None],
     ) -> None:
-        super().__init__(site, worker_id, spec, sandbox, on_end)
+        super().__init__(site, worker_id, spec, sandbox, pinner, on_end)
         self._logs: dict[int, CallLog] = {}
         self._cancelled_s: dict[int, float] = {}
         self._culprit = 0

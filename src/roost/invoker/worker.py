@@ -9,14 +9,15 @@ import asyncio
 import os
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from roost.bus.messages import Attempt, Outcome, Output, Progress, Ready, WorkerSpec
+from roost.bus.messages import Attempt, Begun, Outcome, Output, Progress, Ready, WorkerSpec
 from roost.invoker.link import Frame, Garbled, Link, read_failure
 from roost.invoker.output import OutputPipes
+from roost.invoker.pinning import Pinner
 from roost.invoker.redaction import Redactor
 from roost.invoker.sandbox import Probe, Sandbox, describe_exit, measure_running
 from roost.invoker.site import IMPORT_TIMEOUT_S, Site
@@ -35,7 +36,7 @@ OOM_POLL_S = 0.25
 SLOW_BATCH_S = 0.05
 
 
-class _Pending(NamedTuple):
+class Pending(NamedTuple):
     attempt: Attempt
     received_s: float
     # Whether it is the call that the worker was started for.
@@ -57,6 +58,7 @@ class Worker:
         worker_id: int,
         spec: WorkerSpec,
         sandbox: Sandbox,
+        pinner: Pinner,
         on_end: Callable[["Worker"], None],
     ) -> None:
         """Raises OSError if descriptors have run out."""
@@ -64,6 +66,7 @@ class Worker:
         self.spec = spec
         self.sandbox = sandbox
         self.probe: Probe | None = None
+        self.pid = 0
         self.created_s = self.used_at_s = time.monotonic()
         self.start: Start = "cold"
         self.start_reason: str | None = None
@@ -72,9 +75,11 @@ class Worker:
         self.ending = False
         self.had_calls = False
         self._site = site
+        self._pinner = pinner
         self._on_end = on_end
         self._ready_s: float | None = None
-        self._pending: deque[_Pending] = deque()
+        self._pending: deque[Pending] = deque()
+        self._begun: list[Begun] = []
         self._outcomes: list[Outcome] = []
         self._returned: list[int] = []
         self._last_call = 0
@@ -94,7 +99,7 @@ class Worker:
         except OSError:
             self._close_descriptors()
             raise
-        self._their_fds.append(board_fd)
+        self._their_fds += (board_fd, self._link.hand_over_offers())
         self._oom_kills = 0
         site.loop.add_reader(self._link.results_fd, self._on_results)
 
@@ -106,6 +111,10 @@ class Worker:
     def is_ready(self) -> bool:
         return self._ready_s is not None
 
+    @property
+    def is_lent(self) -> bool:
+        return False
+
     # What its zygote or container does and says.
 
     def fork_request(self) -> tuple[dict[str, object], list[int]]:
@@ -115,6 +124,7 @@ class Worker:
             "concurrency": self.spec.function.concurrency,
             "threads": min(self.spec.function.cpu_cores, len(self._site.info.cpus)),
             "cgroup": self.sandbox.join_path,
+            "memory_mb": self.spec.memory_mb,
             "polled_memory_mb": self.sandbox.polled_memory_mb,
         }
         return config, self._their_fds
@@ -122,6 +132,7 @@ class Worker:
     def on_forked(self, pid: int) -> None:
         while self._their_fds:
             os.close(self._their_fds.pop())
+        self.pid = pid
         self.probe = self.sandbox.on_forked(pid, self.board, self._link.their_inodes)
         if self.ending:
             self.sandbox.kill()
@@ -164,7 +175,7 @@ class Worker:
         for attempt in attempts:
             if not self.ending and self._post(attempt):
                 first = self._ready_s is None and not self._pending
-                self._pending.append(_Pending(attempt, now_s, first))
+                self._pending.append(Pending(attempt, now_s, first))
             else:
                 self._give_back(attempt)
         self._watch(now_s)
@@ -173,6 +184,10 @@ class Worker:
     def cancel(self, call: int) -> None:
         if any(each.attempt.call == call for each in self._pending):
             self._kill_call(call, None)
+
+    def dismiss(self) -> None:
+        """Stop a worker that has no call, as far as the controller knows."""
+        self.stop()
 
     def stop(self) -> None:
         self.ending = True
@@ -195,9 +210,12 @@ class Worker:
         self._take_results()
         self._report()
 
+    def _frames(self) -> Iterator[Frame]:
+        return self._link.frames()
+
     def _take_results(self) -> None:
         try:
-            for frame in self._link.frames():
+            for frame in self._frames():
                 self._take(frame)
         except Garbled:
             garbled = Failure("crash", "the function wrote to its worker's link with the invoker")
@@ -215,7 +233,7 @@ class Worker:
     def _take(self, frame: Frame) -> None:
         if frame.flags & protocol.OUTPUT_PENDING:
             self._output.drain()
-            self._link.acknowledge()
+        stands = True
         if frame.event == protocol.READY:
             self._ready_s = self.used_at_s = time.monotonic()
             self._site.send(Ready(self._site.info.name, self.id))
@@ -223,11 +241,14 @@ class Worker:
             self.ending = True
             self._verdict = Verdict(read_failure(frame.note), None, None)
         elif self._pending and frame.call == self._pending[0].attempt.call:
-            self._finish_first(frame)
+            stands = self._finish_first(frame)
         else:
             raise Garbled
+        if frame.flags & (protocol.OUTPUT_PENDING | protocol.UNCONFIRMED):
+            self._link.acknowledge(stands=stands)
 
-    def _finish_first(self, frame: Frame) -> None:
+    def _finish_first(self, frame: Frame) -> bool:
+        """Returns whether it is not a failure."""
         self._output.end_call()
         failure = read_failure(frame.note) if frame.event == protocol.FAILED else None
         # The kernel may have killed one of the call's children instead of the worker.
@@ -248,16 +269,20 @@ class Worker:
             failure = masked
         elif frame.value or frame.event == protocol.SUCCEEDED:
             value = Payload(frame.encoding, len(frame.value), frame.value)
+        if (attempt := self._pending[0].attempt).caller is not None:
+            size_bytes = attempt.arguments.size_bytes + len(frame.value)
+            self._pinner.note_call(f"{self.spec.namespace}/{attempt.caller}", self, size_bytes)
         start, delay_s, start_s, reason = self._pop_first(frame.started_s)
         view = frame.note if failure is None and frame.note else None
         outcome = Outcome(
             frame.call, start, delay_s, start_s, frame.run_s, frame.usage, value, view, failure,
-            frame.event == protocol.CANCELLED, reason,
+            frame.event == protocol.CANCELLED, reason, self._pinner.pin_of(self),
         )  # fmt: skip
         if frame.flags & protocol.SPOOLED:
             self._site.start_task(self._store_spooled(outcome, frame))
         else:
             self._outcomes.append(outcome)
+        return failure is None
 
     async def _store_spooled(self, outcome: Outcome, frame: Frame) -> None:
         try:
@@ -317,13 +342,16 @@ class Worker:
         return Usage(max(0.0, self.exit_cpu_s - before_s), None, None, None, None, ("cpu_s",))
 
     def _report(self, gone_with: Failure | None = None) -> None:
-        if self._outcomes or self._returned or gone_with:
+        if self._outcomes or self._begun or self._returned or gone_with:
             failure = gone_with if self._ready_s is None else None
             name = self._site.info.name
             self._site.send(
-                Progress(name, self.id, self._outcomes, self._returned, self.ending, failure)
-            )
-            self._outcomes, self._returned = [], []
+                Progress(
+                    name, self.id, self._outcomes, self._returned, self.ending, failure,
+                    begun=self._begun,
+                )
+            )  # fmt: skip
+            self._begun, self._outcomes, self._returned = [], [], []
 
     def _current_call(self) -> int:
         return self._pending[0].attempt.call if self._pending else self._last_call

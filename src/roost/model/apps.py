@@ -31,6 +31,7 @@ class FunctionSpec:
     # Either makes it need the Docker sandbox. A mount is HOST:CONTAINER, with :rw if writable.
     image: str | None = None
     mounts: tuple[str, ...] = ()
+    fuse: bool = True
 
 
 def image_name(version: str, secrets: Iterable[str], setup_of: str | None) -> str:

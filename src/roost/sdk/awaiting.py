@@ -105,8 +105,7 @@ async def value_of(outcome: Outcome) -> Any:
     return await asyncio.to_thread(outcome.result)
 
 
-async def submit(target: client.Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-    data = client.encode_arguments(target, args, kwargs)
+async def submit(target: client.Target, data: bytes, *, fusable: bool = False) -> str:
     if target.inline is not None:
         return client.submit_one(target, data, wait=False).ids[0]
     batch: list[client.Arguments] = [data]
@@ -114,7 +113,8 @@ async def submit(target: client.Target, args: tuple[Any, ...], kwargs: dict[str,
         batch = [await asyncio.to_thread(client.upload, data)]
     key, backoff_s = client.new_key(), 0.005
     while True:
-        sending = asyncio.ensure_future(asyncio.to_thread(client.submit, target, batch, key))
+        sent = asyncio.to_thread(client.submit, target, batch, key, fusable=fusable)
+        sending = asyncio.ensure_future(sent)
         try:
             return (await asyncio.shield(sending)).ids[0]
         except Busy:
@@ -128,10 +128,15 @@ async def submit(target: client.Target, args: tuple[Any, ...], kwargs: dict[str,
 
 
 async def remote(target: client.Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    data = client.encode_arguments(target, args, kwargs)
     if target.inline is not None:
-        data = client.encode_arguments(target, args, kwargs)
         return client.submit_one(target, data, wait=True).outcomes[0].result()
-    call_id = await submit(target, args, kwargs)
+    if fusable := client.is_fusable(target, data):
+        from roost.sdk import fused
+
+        if (direct := await fused.call_async(target, data)) is not None:
+            return await value_of(direct)
+    call_id = await submit(target, data, fusable=fusable)
     try:
         outcome = await outcome_of(call_id)
     except asyncio.CancelledError:

@@ -14,6 +14,7 @@ from roost.sdk.function import Function
 from roost.sdk.outcome import Outcome
 from roost.sdk.transport import request, request_json
 from roost.wire import frames, values
+from roost.wire.line import MAX_ARGUMENT_BYTES as MAX_FUSED_BYTES
 
 # A call that ends within this time needs one request and one write to the store.
 FIRST_WAIT_S = 0.25
@@ -80,6 +81,25 @@ def encode_arguments(target: Target, args: tuple[Any, ...], kwargs: dict[str, An
     return data
 
 
+def is_fusable(target: Target, arguments: bytes) -> bool:
+    """Whether a call that is waited for could go straight to a worker fused with this one."""
+    return (
+        context.offers is not None
+        and target.version is not None
+        and len(arguments) <= MAX_FUSED_BYTES
+        and "memory_mb" not in target.options
+    )
+
+
+def call(target: Target, arguments: bytes) -> Outcome:
+    if fusable := is_fusable(target, arguments):
+        from roost.sdk import fused
+
+        if (outcome := fused.call(target, arguments)) is not None:
+            return outcome
+    return submit_one(target, arguments, wait=True, fusable=fusable).outcomes[0]
+
+
 def upload_if_large(target: Target, data: bytes) -> Arguments:
     return upload(data) if len(data) > UPLOAD_ABOVE_BYTES and target.inline is None else data
 
@@ -95,6 +115,7 @@ def submit(
     *,
     job: dict[str, Any] | None = None,
     wait_s: float = 0.0,
+    fusable: bool = False,
 ) -> Accepted:
     """Raises Busy if the queue has room for none of them."""
     if target.inline is not None:
@@ -117,6 +138,8 @@ def submit(
         "blobs": {index: each for index, each in enumerate(batch) if isinstance(each, str)},
         **target.options,
     }
+    if context.offers is not None:
+        header |= {"fusable": fusable, "parent_is_fused": context.is_lent}
     parts = [json.dumps(header).encode(), *(b"" if isinstance(e, str) else e for e in batch)]
     body = request("POST", "/v1/sdk/submit", frames.pack(parts), repeatable=True, wait_s=wait_s)
     reply, outcomes = _read_reply(body)
@@ -124,7 +147,7 @@ def submit(
     return Accepted(reply["ids"], reply["version"], outcomes)
 
 
-def submit_one(target: Target, arguments: bytes, *, wait: bool) -> Accepted:
+def submit_one(target: Target, arguments: bytes, *, wait: bool, fusable: bool = False) -> Accepted:
     """Submit a call as soon as its queue has room, and wait for its outcome if asked to.
 
     If that is interrupted, as by Ctrl-C, the call is cancelled.
@@ -135,7 +158,8 @@ def submit_one(target: Target, arguments: bytes, *, wait: bool) -> Accepted:
     try:
         while True:
             try:
-                accepted = submit(target, batch, key, wait_s=FIRST_WAIT_S if wait else 0.0)
+                wait_s = FIRST_WAIT_S if wait else 0.0
+                accepted = submit(target, batch, key, wait_s=wait_s, fusable=fusable)
                 break
             except Busy:
                 time.sleep(backoff_s)

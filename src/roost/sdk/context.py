@@ -23,6 +23,10 @@ class Context:
         # In a worker: its credential, and the call that it is running.
         self.address: Address | None = None
         self.call_id: int | None = None
+        # In a worker: its pid, and the socket on which it is offered lines to fused workers.
+        self.offers: tuple[int, int] | None = None
+        # Its calls come by a line, so the controller hears of them only after they have begun.
+        self.is_lent = False
         # In a container: the Unix socket through which its invoker relays requests.
         self.relay: str | None = None
         # In a worker that runs several calls at once, each task has its own.

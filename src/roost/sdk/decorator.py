@@ -51,6 +51,7 @@ def function(
     mounts: Sequence[str] | Mapping[str, str] = (),
     cpu_cores: int = 1,
     fork: bool = True,
+    fuse: bool = True,
 ) -> Callable[[Callable[P, R]], Function[P, R]]: ...
 
 
@@ -77,6 +78,7 @@ def function(
     mounts: Sequence[str] | Mapping[str, str] = (),
     cpu_cores: int = 1,
     fork: bool = True,
+    fuse: bool = True,
 ) -> Any:
     """Make a function one that Roost can run, as `@roost.function` or `@roost.function(...)`.
 
@@ -98,6 +100,7 @@ def function(
     mounts: folders of its node, as "HOST:CONTAINER"; read-only unless ":rw" follows.
     cpu_cores: how many threads BLAS and OpenMP get.
     fork: False makes each worker import the app for itself.
+    fuse: False keeps its workers from being fused with those of its callers and callees.
     """
     settings = checked_options(
         memory_mb=memory_mb,
@@ -112,6 +115,7 @@ def function(
     )
     for option, value, kind, wanted in (
         ("fork", fork, bool, "True or False"),
+        ("fuse", fuse, bool, "True or False"),
         ("keep_payloads", keep_payloads, bool, "True or False"),
         ("schedule", schedule, str | None, 'a cron expression such as "0 3 * * *"'),
         ("timezone", timezone, str, 'a name such as "Europe/Berlin"'),

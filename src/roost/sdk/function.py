@@ -122,7 +122,7 @@ class Function(Generic[P, R]):
 
         target = self._target()
         arguments = client.encode_arguments(target, args, kwargs)
-        return client.submit_one(target, arguments, wait=True).outcomes[0].result()
+        return client.call(target, arguments).result()
 
     @overload
     def spawn(self: Function[Q, Async[T]], /, *args: Q.args, **kwargs: Q.kwargs) -> Call[T]: ...
@@ -210,9 +210,11 @@ class Function(Generic[P, R]):
     # fmt: on
     async def spawn_async(self, /, *args: Any, **kwargs: Any) -> Call[Any]:
         """`spawn`, to await."""
-        from roost.sdk import awaiting
+        from roost.sdk import awaiting, client
 
-        return _spawned(await awaiting.submit(self._target(), args, kwargs))
+        target = self._target()
+        arguments = client.encode_arguments(target, args, kwargs)
+        return _spawned(await awaiting.submit(target, arguments))
 
     # fmt: off
     @overload

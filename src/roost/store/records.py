@@ -79,6 +79,13 @@ class Record(Struct, omit_defaults=True):
     placement: Placement | None = None
     # The last decision that kept it, or the call ahead of it, waiting.
     held: Placement | None = None
+    # The CPUs and memory nodes that its worker was pinned to.
+    pin: tuple[str, str] | None = None
+    # The function whose worker called this one's directly, and those that this one called so.
+    fused_into: str | None = None
+    fused_callees: tuple[str, ...] = ()
+    # Why it and its caller can never be fused.
+    apart_reason: str | None = None
 
     @property
     def is_final(self) -> bool:

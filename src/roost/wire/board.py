@@ -17,6 +17,8 @@ _COUNTED, _CPU_S, _CPU_WAIT_S, _IO_BYTES, _NET_BYTES = 3, 4, 5, 6, 7
 _CLOSED_SOCKET_BYTES = 8
 # Stored plus one, so that a fresh page reads as unknown.
 _INHERITED_BYTES = 9
+# The only fields that the invoker writes.
+_LEASE, _GROUP = 10, 11
 
 _SIZE_BYTES = 4096
 # No real count of seconds comes near this, and infinity and NaN fail the comparison.
@@ -86,7 +88,14 @@ class Board:
     def set_inherited_bytes(self, inherited_bytes: int) -> None:
         self._ints[_INHERITED_BYTES] = inherited_bytes + 1
 
+    def loan(self) -> tuple[int, int]:
+        """While it is lent: the first id for its calls, and the process group to be in."""
+        return self._ints[_LEASE], self._ints[_GROUP]
+
     # The invoker's side.
+
+    def set_loan(self, lease: int, group: int) -> None:
+        self._ints[_LEASE], self._ints[_GROUP] = lease, group
 
     def running(self) -> tuple[int, float]:
         """The running call's id and its start on time.monotonic(), or (0, 0.0) when idle."""

@@ -12,14 +12,17 @@ import struct
 PICKLE, JSON, BYTES, PLAIN = range(4)
 # In place of an encoding: stop this call. Only a worker that runs several at once is sent that.
 CANCEL = 255
+# Likewise: serve a line, whose descriptor is in the next datagram.
+SERVE = 254
 
 # Zygote to invoker: (event, worker, number, CPU seconds). The number is the zygote's resident
 # bytes for LOADED, the pid for FORKED, the errno for FORK_FAILED and the wait status for EXITED.
 ZYGOTE_EVENT = struct.Struct("<Bqqd")
 LOADED, LOAD_FAILED, FORKED, FORK_FAILED, EXITED = range(5)
 
-# The descriptors sent with a request to fork: inbox, results, stdout, stderr, board.
-WORKER_DESCRIPTORS = 5
+# The descriptors sent with a request to fork: inbox, results, stdout, stderr, board, and the socket
+# on which it is offered lines to other workers.
+WORKER_DESCRIPTORS = 6
 MAX_DATAGRAM_BYTES = 128 * 1024
 
 # Invoker to worker: (call, the arguments' encoding, the result's encoding, whether what follows is
@@ -31,7 +34,9 @@ CALL = struct.Struct("<qBB?d")
 # value and of the note that follow). The note is a JSON view of a pickled result, or the failure.
 RESULT = struct.Struct("<qBBB" + "ddddqqqB" + "II")
 # For OUTPUT the value is what the call printed, and the encoding's place names the stream.
-READY, NOT_READY, SUCCEEDED, FAILED, CANCELLED, OUTPUT = range(6)
+# BEGUN is for a call that came by a line: the value is its arguments, and the note the request's
+# number and options. PARTED says that the worker is back at its inbox.
+READY, NOT_READY, SUCCEEDED, FAILED, CANCELLED, OUTPUT, BEGUN, PARTED = range(8)
 
 # The call's output is still in the pipes. The worker waits for one byte before it goes on, so that
 # the next call's output cannot mix with it.
@@ -42,6 +47,9 @@ SPOOLED = 2
 LAST = 4
 # Other calls ran meanwhile.
 SHARED = 8
+# The worker waits to hear whether the invoker lets the result stand.
+UNCONFIRMED = 16
+ACKNOWLEDGED, OVERRULED = b".", b"!"
 
 
 def spool_name(worker: int, call: int) -> str:

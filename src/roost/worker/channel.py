@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import _socket
 import fcntl
 import os
 import sys
 import termios
 from _thread import RLock
+from time import monotonic
 
 from roost.wire import protocol
 from roost.wire.protocol import PICKLE, RESULT
@@ -28,6 +30,20 @@ class Channel:
         """Empty once the invoker has gone."""
         return os.read(self.inbox, protocol.MAX_DATAGRAM_BYTES // 2)
 
+    def receive_descriptor(self) -> int | None:
+        """None if this process has no room for it."""
+        inbox = _socket.socket(fileno=self.inbox)
+        try:
+            ancillary = inbox.recvmsg(1, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC)[1]
+        finally:
+            inbox.detach()
+        return memoryview(ancillary[0][2]).cast("i")[0] if ancillary else None
+
+    def tell(self, event: int, call_id: int = 0, value: bytes = b"", note: bytes = b"") -> None:
+        reading = (monotonic(), *_NO_READING[1:])
+        header = RESULT.pack(call_id, event, 0, PICKLE, *reading, len(value), len(note))
+        self._write(b"".join((header, value, note)))
+
     def announce(self, failure: bytes = b"") -> None:
         event = protocol.NOT_READY if failure else protocol.READY
         self.send(0, event, 0, PICKLE, _NO_READING, b"", failure)
@@ -48,13 +64,15 @@ class Channel:
         reading: tuple[float, ...],
         value: bytes,
         note: bytes,
-    ) -> None:
+    ) -> bool:
+        """False if the invoker was asked, and does not let the result stand."""
         if self._has_unread_output():
             flags |= protocol.OUTPUT_PENDING
         header = RESULT.pack(call_id, event, flags, encoding, *reading, len(value), len(note))
         self._write(b"".join((header, value, note)))
-        if flags & protocol.OUTPUT_PENDING:
-            os.read(self._results, 1)
+        if flags & (protocol.OUTPUT_PENDING | protocol.UNCONFIRMED):
+            return os.read(self._results, 1) == protocol.ACKNOWLEDGED
+        return True
 
     def _write(self, data: bytes) -> None:
         unsent = memoryview(data)

@@ -106,7 +106,7 @@ class ContainerMeter(Meter):
     def begin(self, call_id: int) -> None:
         super().begin(call_id)
         cpu_s, net_bytes = self._before = self._totals()
-        self._board.set_start_counters(
+        self.board.set_start_counters(
             call_id,
             -1.0 if cpu_s is None else cpu_s,
             self._live_wait_s,

@@ -111,7 +111,7 @@ class Meter:
 
     def __init__(self, board: Board) -> None:
         _hooks.install()
-        self._board = board
+        self.board = board
         self._pid = os.getpid()
         self._traffic, self._native = _hooks.traffic, _hooks.native
         self._traffic.report_closed_bytes(board.set_closed_socket_bytes)
@@ -151,7 +151,7 @@ class Meter:
 
     def begin(self, call_id: int) -> None:
         started_s = monotonic()
-        self._board.begin(call_id, started_s)
+        self.board.begin(call_id, started_s)
         if self._native.opens_sockets:
             self._traffic.discover()
         net_bytes = self._traffic.total_bytes()
@@ -161,7 +161,7 @@ class Meter:
         if not self._is_steady or self._faults != self._status_faults:
             self._reset_peak()
         cpu_s = own[0] + own[1] + self._children_cpu_s
-        self._board.set_start_counters(call_id, cpu_s, self._live_wait_s, self._io_bytes, net_bytes)
+        self.board.set_start_counters(call_id, cpu_s, self._live_wait_s, self._io_bytes, net_bytes)
         self._start = (
             started_s,
             cpu_s,
@@ -205,7 +205,7 @@ class Meter:
 
         wait_s = self._wait_s - wait_s
         io_bytes = self._io_bytes - io_bytes
-        self._board.end()
+        self.board.end()
         # A total can fall: a child that nobody waits for takes its counters with it.
         return Reading(
             started_s,
@@ -280,7 +280,7 @@ class Meter:
         # Read before the work below, which takes memory of its own.
         status = procfs.reread(self._status_fd, _STATUS_BYTES)
         inherited_bytes = self._inheritance.update(anonymous_bytes, self._faults)
-        self._board.set_inherited_bytes(inherited_bytes)
+        self.board.set_inherited_bytes(inherited_bytes)
         self._private_bytes = max(anonymous_bytes - inherited_bytes, 0)
         self._not_private_bytes = file_bytes + inherited_bytes
         # Loading a library faults too, so this is the time to look for new ones.

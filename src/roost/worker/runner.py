@@ -50,14 +50,30 @@ class Runner:
         self._meter = meter
         self._config = config
         self._pid = os.getpid()
+        # Of the last call, if nothing can now turn it into a failure.
+        self._result: bytes | None = None
 
     def serve(self) -> None:
         self._channel.announce()
         while (message := self._channel.receive()) and self._run(message):
             pass
 
-    def _run(self, message: bytes) -> bool:
+    def _serve_line(self) -> bool:
+        from roost.worker.fused import Lent
+
+        return Lent(self._channel, self._meter.board, self._run_fused).serve()
+
+    def _run_fused(self, message: bytes) -> tuple[bool, bytes | None]:
+        # Only the invoker knows whether a cgroup has killed one of the call's children.
+        limited = self._config["memory_mb"] and not self._config["polled_memory_mb"]
+        goes_on = self._run(message, protocol.UNCONFIRMED if limited else 0)
+        result, self._result = self._result, None
+        return goes_on, result
+
+    def _run(self, message: bytes, flags: int = 0) -> bool:
         call_id, encoding, reply, is_path, _ = CALL.unpack_from(message)
+        if encoding == protocol.SERVE:
+            return self._serve_line()
         context.call_id = call_id
         # Unpickling can run user code, so the call has begun before it.
         self._meter.begin(call_id)
@@ -72,7 +88,7 @@ class Runner:
             return False
         reading = self._meter.end()
         context.call_id = None
-        return self._send(call_id, ending, reading)
+        return self._send(call_id, ending, reading, flags)
 
     def _call(self, message: bytes, encoding: int, is_path: bool) -> Any:
         data = message[CALL.size :]
@@ -109,5 +125,7 @@ class Runner:
                 text = f"the result ({len(value):,} bytes) cannot be stored: {error.strerror}"
                 event, note = FAILED, failures.describe("bad_result", text)
             value = b""
-        self._channel.send(call_id, event, flags, encoding, reading, value, note)
+        stands = self._channel.send(call_id, event, flags, encoding, reading, value, note)
+        if stands and event == SUCCEEDED and context.is_lent and not flags & protocol.SPOOLED:
+            self._result = value
         return not flags & protocol.LAST

@@ -34,7 +34,8 @@ def run_worker(
     meter_kind: type[Meter] = Meter,
 ) -> None:
     """Serve calls until the invoker hangs up. `functions` is None if the app is yet to import."""
-    inbox, results, stdout, stderr, board_fd = fds
+    inbox, results, stdout, stderr, board_fd, offers = fds
+    context.offers = (os.getpid(), offers)
     os.dup2(stdout, 1)
     os.dup2(stderr, 2)
     channel = Channel(inbox, results, (stdout, stderr))

@@ -115,6 +115,8 @@ class NodeState:
     # Both in the order in which the workers fell idle.
     idle: dict[int, WorkerState] = field(default_factory=dict)
     idle_by_kind: dict[WorkerKind, dict[int, WorkerState]] = field(default_factory=dict)
+    # Neither busy nor idle: fused with another worker, whose calls alone they take.
+    lent: dict[int, WorkerState] = field(default_factory=dict)
     starts_by_version: Counter[str] = field(default_factory=Counter)
     worker_bytes: int = 0
     zygote_bytes: int = 0
@@ -165,6 +167,8 @@ class NodeState:
     def demands(self) -> list[float]:
         """p* of every job that wants any CPU."""
         own = [w.request.cpu_cores for w in self.busy.values() if not _awaits_children(w)]
+        if self.lent:
+            own += [worker.used_cores or 0.0 for worker in self.lent.values()]
         return [cores for cores in own if cores > 0] + self.foreign_demands
 
     def io_load(self) -> float:
@@ -217,6 +221,17 @@ class NodeState:
             self.idle[worker_id] = worker
             self.idle_by_kind.setdefault(worker.request.kind, {})[worker_id] = worker
 
+    def lend(self, worker_id: int) -> None:
+        worker = self.lent[worker_id] = self.idle[worker_id]
+        self._leave_idle(worker)
+        worker.calls, worker.used_cores, worker.chance = 1, None, None
+
+    def take_back(self, worker_id: int) -> bool:
+        """It is busy until it is released. False if it was not lent."""
+        if (worker := self.lent.pop(worker_id, None)) is not None:
+            self.busy[worker_id] = worker
+        return worker is not None
+
     def note_peak(self, worker_id: int, peak_bytes: int) -> None:
         """Until a heartbeat says otherwise, a worker is taken to have kept what its call used."""
         worker = self.busy.get(worker_id)
@@ -229,7 +244,7 @@ class NodeState:
             return
         if worker.starting:
             self._end_start(worker)
-        if self.busy.pop(worker_id, None) is None:
+        if (self.busy.pop(worker_id, None) or self.lent.pop(worker_id, None)) is None:
             self._leave_idle(worker)
         self._charge(worker, 0)
 
@@ -270,6 +285,8 @@ class NodeState:
         if seen.memory_bytes is not None:
             floor_bytes = request.memory_bytes if worker.id in self.busy else 0
             self._charge(worker, max(seen.memory_bytes, floor_bytes))
+        if worker.id in self.lent and rates is not None and rates.cpu_cores is not None:
+            worker.used_cores = isolated_cores(rates.cpu_cores, rates.cpu_wait_cores, 1.0)
         if (
             worker.id not in self.busy
             or seen.running_s is None

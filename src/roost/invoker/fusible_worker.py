@@ -1,0 +1,173 @@
+"""A worker of one call at a time, which can be lent to a caller and have workers lent to it.
+
+Such workers form a tree, and each reports on a link of its own. The controller must hear of a
+parent before its child, and of a child's end before its parent's. So the tree is read from the
+top, and a worker's callees are read before each of its results.
+"""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from roost.bus.messages import Attempt, Begun, Fuse, Progress
+from roost.invoker.line import Line
+from roost.invoker.link import Frame, Garbled
+from roost.invoker.worker import Pending, Worker
+from roost.model.calls import Failure
+from roost.wire import protocol
+
+
+class FusibleWorker(Worker):
+    line: Line | None = None
+    callees: tuple["FusibleWorker", ...] = ()
+    # Frames that have been read, and wait for their caller's.
+    _early: deque[Frame] | None = None
+
+    @property
+    def is_lent(self) -> bool:
+        return self.line is not None
+
+    def lend(self, message: Fuse, caller: "FusibleWorker") -> bool:
+        if self.line or self.ending or caller.ending or not (self.is_ready and self.is_idle):
+            return False
+        try:
+            line = Line(message.loan, caller, message.lease)
+        except OSError:
+            return False
+        self.line, self._early = line, deque()
+        caller.callees += (self,)
+        self._show_loan()
+        try:
+            self._link.post_line(line.callees_end)
+        except OSError:
+            self.stop()
+        try:
+            caller._link.offer_line(line.callers_end, self.spec.function)
+        except OSError:
+            line.shut()
+        line.callers_end.close()
+        return True
+
+    def renew(self, lease: int) -> None:
+        if self.line is not None:
+            self.line.renew(lease)
+            self._show_loan()
+
+    def dismiss(self) -> None:
+        if self.line is None:
+            self.stop()
+        else:
+            # A call may be beginning at this moment.
+            self.line.is_last = True
+            self.line.shut()
+
+    def has_unheard(self) -> bool:
+        return bool(self._early) or self._link.has_unread()
+
+    def end(self, failure: Failure) -> None:
+        if not self._ended and (self.line or self.callees):
+            self.ending = True
+            self._on_results()
+            for callee in self.callees:
+                assert callee.line is not None
+                callee.line.caller = None
+                callee.line.shut()
+            self.callees = ()
+            self._leave_caller()
+        super().end(failure)
+        if self.line is not None:
+            self.line.close()
+            self.line = None
+
+    def _show_loan(self) -> None:
+        """A fused group is one process group. A container is its own, for it holds the limits."""
+        if self.line is not None:
+            top = self._top()
+            group = top.pid if self._site.info.sandbox == "process" and top is not self else 0
+            self.board.set_loan(self.line.lease, group)
+        for callee in self.callees:
+            callee._show_loan()
+
+    def _top(self) -> "FusibleWorker":
+        top = self
+        while top.line is not None and top.line.caller is not None:
+            top = top.line.caller
+        return top
+
+    def _leave_caller(self) -> None:
+        if self.line is not None and (caller := self.line.caller) is not None:
+            caller.callees = tuple(each for each in caller.callees if each is not self)
+            self.line.caller = None
+
+    def _post(self, attempt: Attempt) -> bool:
+        return self.line is None and super()._post(attempt)
+
+    def _on_results(self) -> None:
+        self._top()._hear()
+
+    def _hear(self) -> None:
+        self._take_results()
+        self._hear_callees()
+
+    def _hear_callees(self) -> None:
+        self._report()
+        for callee in self.callees:
+            callee._hear()
+
+    def _frames(self) -> Iterator[Frame]:
+        if (early := self._early) is None:
+            return self._link.frames()
+        return self._frames_in_turn(early)
+
+    def _frames_in_turn(self, early: deque[Frame]) -> Iterator[Frame]:
+        try:
+            early.extend(self._link.frames())
+        finally:
+            # Also those that came before something garbled.
+            while early and not (self.line and self.line.is_early(early[0])):
+                yield early.popleft()
+
+    def _take(self, frame: Frame) -> None:
+        if self.line is not None and frame.event == protocol.BEGUN and self.is_idle:
+            self._take_begun(self.line, frame)
+        elif self.line is not None and frame.event == protocol.PARTED and self.is_idle:
+            self._take_parted(self.line)
+        elif frame.event in (protocol.BEGUN, protocol.PARTED):
+            raise Garbled
+        else:
+            if self.callees:
+                self._hear_callees()
+            if self.line is not None:
+                self.line.count(len(frame.value))
+            super()._take(frame)
+
+    def _take_begun(self, line: Line, frame: Frame) -> None:
+        now_s = self.used_at_s = time.monotonic()
+        begun: Begun = line.begin(frame, self.spec, now_s)
+        attempt = Attempt(begun.call, begun.arguments, "pickle", begun.timeout_s, line.caller_name)
+        self._pending.append(Pending(attempt, now_s - begun.age_s, False))
+        self._begun.append(begun)
+
+    def _take_parted(self, line: Line) -> None:
+        self._report()
+        self._leave_caller()
+        line.close()
+        self.line = self._early = None
+        self.used_at_s = time.monotonic()
+        self._show_loan()
+        if line.is_last:
+            self.stop()
+        else:
+            self._site.send(Progress(self._site.info.name, self.id, parted=line.id))
+
+    def _fail_begun(self, failure: Failure) -> None:
+        if self.line is None:
+            super()._fail_begun(failure)
+        else:
+            self._fail_first(failure)
+
+    def _take_back(self) -> None:
+        if self.line is not None:
+            # The worker is about to be killed, and must not have begun another call by then.
+            self.line.shut()
+        super()._take_back()

@@ -1,0 +1,67 @@
+"""When a worker is given a worker of the function that it keeps calling, and when it loses it.
+
+Fusing saves each call its trip through the controller, about a millisecond, and costs a worker that
+nobody else can use. So it pays for calls that are both frequent and short.
+"""
+
+from dataclasses import dataclass
+
+from roost.model.apps import FunctionSpec
+from roost.policy.nodes.admission import SLOTS_PER_CORE
+from roost.policy.nodes.state import NodeState, WorkerKind
+
+# Heat is a count of calls that halves in this time. Steady calls make it 2.9 times their rate.
+HALF_LIFE_S = 2.0
+# The gaps between each pair are the hysteresis.
+FUSE_ABOVE_HEAT, PART_BELOW_HEAT = 32.0, 2.0
+FUSE_BELOW_RUN_S, PART_ABOVE_RUN_S = 0.025, 0.05
+# However busy a pair was, it is parted 12 s after its last call.
+MAX_HEAT = 128.0
+RUN_SMOOTHING = 1 / 16
+MAX_GROUP_WORKERS = 16
+
+
+@dataclass(slots=True)
+class Heat:
+    """Of the successful calls from one worker to one function."""
+
+    at_s: float
+    calls: float = 0.0
+    run_s: float = 0.0
+
+    def at(self, now_s: float) -> float:
+        return float(self.calls * 0.5 ** ((now_s - self.at_s) / HALF_LIFE_S))
+
+    def add(self, run_s: float, now_s: float) -> None:
+        # Capped, so that one stall does not part a pair.
+        run_s = min(run_s, 4 * PART_ABOVE_RUN_S)
+        self.run_s += (run_s - self.run_s) * (RUN_SMOOTHING if self.calls else 1.0)
+        self.calls, self.at_s = min(MAX_HEAT, self.at(now_s) + 1), now_s
+
+    def pays(self, now_s: float) -> bool:
+        return self.at(now_s) >= FUSE_ABOVE_HEAT and self.run_s <= FUSE_BELOW_RUN_S
+
+    def has_stopped_paying(self, now_s: float) -> bool:
+        return self.at(now_s) < PART_BELOW_HEAT or self.run_s > PART_ABOVE_RUN_S
+
+
+def why_apart(caller: FunctionSpec, callee: FunctionSpec) -> str | None:
+    """What keeps these two functions of one version from ever being fused."""
+    for spec in (caller, callee):
+        if not spec.fuse:
+            return f"{spec.name} has fuse=False"
+        if spec.concurrency > 1:
+            return f"a worker of {spec.name} runs several calls at once"
+        if spec.keep_alive_s == 0:
+            return f"{spec.name} keeps no workers"
+    if caller.name == callee.name:
+        return "it calls itself"
+    if callee.max_workers is not None:
+        return f"{callee.name} has max_workers, so none of them is set aside"
+    return None
+
+
+def has_room(node: NodeState, kind: WorkerKind) -> bool:
+    """Fused calls pass no CPU gate, so a function has only as many lines as that has slots."""
+    lent = sum(worker.request.kind == kind for worker in node.lent.values())
+    return node.free_bytes >= 0 and not node.draining and lent < SLOTS_PER_CORE * node.info.cores

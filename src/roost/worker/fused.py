@@ -1,0 +1,69 @@
+"""A worker's loop while it is lent to a caller. `wire.line` has the protocol."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from roost.sdk.context import context
+from roost.wire import line, protocol
+from roost.wire.board import Board
+from roost.wire.protocol import CALL, PICKLE
+from roost.worker.channel import Channel
+
+# Runs a call as if from the inbox. Gives whether the worker may go on, and the result if the
+# caller may have it at once.
+Run = Callable[[bytes], tuple[bool, bytes | None]]
+
+
+class Lent:
+    def __init__(self, channel: Channel, board: Board, run: Run) -> None:
+        self._channel = channel
+        self._board = board
+        self._run = run
+        self._lease = self._next_id = self._group = 0
+
+    def serve(self) -> bool:
+        """Until the line is shut. False if this worker must not run another call."""
+        fd = self._channel.receive_descriptor()
+        if fd is not None:
+            context.is_lent = True
+            while (request := line.receive(fd)) is not None:
+                if not self._answer(fd, request):
+                    return False
+            context.is_lent = False
+            os.close(fd)
+            self._join(0)
+        self._channel.tell(protocol.PARTED)
+        return True
+
+    def _answer(self, fd: int, request: line.Message) -> bool:
+        lease, group = self._board.loan()
+        if lease != self._lease:
+            self._lease = self._next_id = lease
+        if group != self._group:
+            self._join(group)
+        answer = line.Message(line.REFUSED, request.number)
+        if self._next_id < lease + line.LEASED_IDS:
+            call_id, self._next_id = self._next_id, self._next_id + 1
+            options, arguments = (
+                request.body[: line.OPTIONS.size],
+                request.body[line.OPTIONS.size :],
+            )
+            number = request.number.to_bytes(8, "little")
+            self._channel.tell(protocol.BEGUN, call_id, arguments, number + options)
+            goes_on, result = self._run(CALL.pack(call_id, PICKLE, PICKLE, False, 0) + arguments)
+            if not goes_on:
+                return False
+            kind = line.ELSEWHERE if result is None else line.RESULT
+            answer = line.Message(kind, request.number, call_id, result or b"")
+        with suppress(OSError):
+            line.send(fd, answer)
+        return True
+
+    def _join(self, group: int) -> None:
+        self._group = group
+        # The group is gone if its first worker has just died.
+        with suppress(OSError):
+            os.setpgid(0, group)

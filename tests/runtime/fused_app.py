@@ -1,0 +1,141 @@
+"""Callers that repeat a call until their callee's worker is fused with theirs, and then do more."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import roost
+
+
+def wait_at(gate):
+    with open(gate + ".visits", "a") as visits:
+        print(os.getpid(), file=visits)
+    while not os.path.exists(gate + ".open"):
+        time.sleep(0.01)
+
+
+def act(how, value=None):
+    match how:
+        case "group":
+            return os.getpgid(0)
+        case "print":
+            print(value)
+        case "raise":
+            raise KeyError(value)
+        case "exit":
+            os._exit(3)
+        case "sleep":
+            time.sleep(60)
+        case "grow":
+            return len(b"x" * 300 * 2**20)
+        case "child grows":
+            subprocess.run(
+                [sys.executable, "-c", "import time; x = b'x' * 300 * 2**20; time.sleep(1)"]
+            )
+        case "unpicklable":
+            return threading.Lock()
+        case "large":
+            return b"x" * value
+        case "gate":
+            wait_at(value)
+        case "nest":
+            return apart.remote("gate", value)
+        case "secret":
+            return os.environ.get("KEY")
+        case "fail once" if not os.path.exists(value):
+            open(value, "w").close()
+            os._exit(1)
+    return value
+
+
+near = roost.function(name="near", memory_mb=100)(act)
+apart = roost.function(name="apart", memory_mb=100, fuse=False)(act)
+keyed = roost.function(name="keyed", secrets=["KEY"])(act)
+
+
+def fuse(callee):
+    while callee.remote("group") != os.getpgid(0):
+        pass
+
+
+def ending(call):
+    try:
+        value = call()
+        return len(value) if isinstance(value, bytes) else value
+    except Exception as error:
+        return [type(error).__name__, getattr(error, "kind", None), str(error)]
+
+
+@roost.function
+def caller(callee, how, value=None, options=None, send_bytes=0):
+    function = {"near": near, "apart": apart, "keyed": keyed}[callee]
+    if function is not apart:
+        fuse(function)
+    value = b"y" * send_bytes if send_bytes else value
+    return ending(lambda: function.options(**options or {}).remote(how, value))
+
+
+@roost.function
+def insistent():
+    return {apart.remote("group") == os.getpgid(0) for _ in range(100)} == {False}
+
+
+@roost.function
+def threaded():
+    from concurrent.futures import ThreadPoolExecutor
+
+    fuse(near)
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(lambda n: near.remote("echo", n), range(100)))
+
+
+@roost.function
+def interrupted(gate):
+    def ring(*_):
+        if os.path.exists(gate + ".visits"):
+            raise TimeoutError
+
+    fuse(near)
+    signal.signal(signal.SIGALRM, ring)
+    signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
+    try:
+        near.remote("gate", gate)
+    except TimeoutError:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    return near.remote("echo", "after")
+
+
+@roost.function
+async def awaiting():
+    while await near.remote_async("group") != os.getpgid(0):
+        pass
+    failed = await asyncio.gather(near.remote_async("raise", "k"), return_exceptions=True)
+    return [repr(*failed), *await asyncio.gather(*(near.remote_async("echo", n) for n in (1, 2)))]
+
+
+@roost.function
+def first(n):
+    return [os.getpgid(0), *second.remote(n)]
+
+
+@roost.function
+def second(n):
+    return [os.getpgid(0), *third.remote(n)]
+
+
+@roost.function
+def third(n):
+    print("third", n)
+    return [os.getpgid(0)]
+
+
+@roost.function
+def chain(rounds):
+    while set(first.remote(-1)) != {os.getpgid(0)}:
+        pass
+    for n in range(rounds):
+        first.remote(n)
