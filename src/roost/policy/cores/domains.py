@@ -89,7 +89,7 @@ class Chooser:
         ]
 
     def _grown(self, seed: int, first: Floats) -> Ints:
-        """From the seed: lowest in `first`, then nearest to those taken, then in use, then large."""
+        """Next is the lowest in `first`, then the nearest, then one in use, then the largest."""
         order, spread = [seed], self.distances[seed].copy()
         taken = np.arange(len(spread)) == seed
         for _ in range(len(spread) - 1):

@@ -50,7 +50,7 @@ def layout_of(
     fixed[list(units.fixed)] = shares_of(list(units.fixed.values()), topology)
 
     edges = demand.edges.merged(units.labels)
-    held = fixed.any(axis=1)[edges.heads]
+    held = np.isin(edges.heads, list(units.fixed))
     towards = fixed[edges.heads[held]].T * edges.weights[held]
     pull = row_sums(edges.tails[held], towards, units.count)
     present, move_cost = _present(demand, topology, distances, units, wishes)
@@ -117,7 +117,7 @@ def _present(
         return np.zeros((len(distances), units.count)), 0.0
     cpusets = [tuple(wishes.previous.get(name, ())) for name in demand.names]
     there = shares_of(cpusets, topology) > 0
-    pinned = ~there.all(axis=1)
+    pinned = there.sum(axis=1) < len(distances)
     there[~pinned] = False
     # Between services that have a place, so that a newcomer's traffic does not hold the rest.
     tails, heads, weights = demand.edges

@@ -1,6 +1,6 @@
 """Memory nodes. The kernel kills a process whose nodes are full, though others have room."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 from roost.policy.cores.plans import FILL
@@ -14,7 +14,7 @@ def memory_nodes(
     that lack it."""
     local = {cpu: domain.mems for domain in topology.domains for cpu in domain.cpus}
     own = {cpus: {node for cpu in cpus for node in local[cpu]} for cpus in set(cpusets)}
-    used: dict[int, float] = Counter()
+    used: dict[int, float] = defaultdict(float)
     for cpus, use_bytes in zip(cpusets, memory_bytes, strict=True):
         for node in own[cpus]:
             used[node] += use_bytes / len(own[cpus])

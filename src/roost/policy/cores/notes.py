@@ -22,11 +22,11 @@ def notes_on(
     fixed = {plan.services[name].cpus for name in wishes.fixed}
     wide = [n for n, pin in plan.services.items() if not (pin.cpus in domains or pin.cpus in fixed)]
     if wide:
-        yield f"Too large for one domain, and so on several: {_some(wide)}."
+        yield f"Too large for one domain, and so on several: {some(wide)}."
     cores = [set(core) for domain in topology.domains for core in domain.cores]
     halved = {cpus for cpus in fixed if any(set() < core & set(cpus) < core for core in cores)}
     if names := [name for name in sorted(wishes.fixed) if plan.services[name].cpus in halved]:
-        yield f"Fixed to a CPU without its SMT sibling: {_some(names)}."
+        yield f"Fixed to a CPU without its SMT sibling: {some(names)}."
     if crowded_nodes:
         yield (
             f"Memory node {format_cpuset(crowded_nodes)} would be over {FILL:.0%} full, so "
@@ -77,6 +77,6 @@ def _on_load(
         )
 
 
-def _some(names: Sequence[str], most: int = 8) -> str:
+def some(names: Sequence[str], most: int = 8) -> str:
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

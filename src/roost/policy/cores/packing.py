@@ -3,7 +3,7 @@
 import numpy as np
 
 from roost.policy.cores.exact import any_fit
-from roost.policy.cores.problem import NO_EXCESS, Floats, Ints, Problem, labels_of
+from roost.policy.cores.problem import NO_EXCESS, Floats, Ints, Meter, Problem, labels_of
 
 # Breaking a rule outweighs any imbalance.
 RULE_WEIGHT = 1e6
@@ -11,6 +11,10 @@ RULE_WEIGHT = 1e6
 PLACED_SINGLY = 256
 # The most vertices on each side of the swaps that one step compares.
 SWAP_SAMPLE = 48, 256
+# A step moves one of this many vertices of a domain, so that large graphs take few steps.
+MOVED_ONE_IN = 50
+REPAIR_WORK_PER_VERTEX = 400_000
+MAX_REPAIR_WORK = 200_000_000
 MAX_EXACT_VERTICES = 16
 # Python's stack bounds the depth of the search.
 MAX_RULED_VERTICES = 400
@@ -18,7 +22,7 @@ MAX_RULED_VERTICES = 400
 
 def pack(problem: Problem, visits: int) -> Ints:
     """A mapping that fits, or else comes close. It ignores traffic."""
-    part = repair(problem, _greedy(problem), priced=False)
+    part = repair(problem, _greedy(problem), Meter(), priced=False)
     if problem.fits(part):
         return part
     roomy = (problem.loads.sum(axis=1) <= problem.room.sum(axis=1) + NO_EXCESS).all()
@@ -70,15 +74,16 @@ def _by_rules(problem: Problem, part: Ints, visits: int) -> Ints:
     if found is None:
         return part
     part[ruled] = found
-    return repair(problem, part, priced=False)
+    return repair(problem, part, Meter(), priced=False)
 
 
-def repair(problem: Problem, part: Ints, priced: bool = True) -> Ints:
+def repair(problem: Problem, part: Ints, meter: Meter, priced: bool = True) -> Ints:
     """Moves and swaps vertices while that lessens the excess, the cheapest first if `priced`."""
     if problem.fits(part):
         return part
-    state = _Repair(problem, part.copy(), priced)
-    for _ in range(2 * problem.size + problem.domains):
+    state = _Repair(problem, part.copy(), meter, priced)
+    last_work = meter.work + min(REPAIR_WORK_PER_VERTEX * problem.size, MAX_REPAIR_WORK)
+    while meter.work < last_work:
         strain = state.strain(state.over)
         if np.maximum(state.over, 0).sum() < NO_EXCESS:
             break
@@ -89,13 +94,15 @@ def repair(problem: Problem, part: Ints, priced: bool = True) -> Ints:
 
 
 class _Repair:
-    def __init__(self, problem: Problem, part: Ints, priced: bool) -> None:
+    def __init__(self, problem: Problem, part: Ints, meter: Meter, priced: bool) -> None:
+        self.meter = meter
         self.problem, self.part, self.over = problem, part, problem.over(part)
         self.table = problem.table(part) if priced else None
         self.weights = np.where(np.arange(len(self.over)) < problem.resources, 1, RULE_WEIGHT)
 
     def strain(self, over: Floats) -> Floats:
         """Squared, so that excess also flows through full domains to those with room."""
+        self.meter.count(over.size)
         excess = np.maximum(over, 0)
         return np.asarray(np.einsum("r,r...->...", self.weights, excess * (excess + 1)))
 
@@ -113,9 +120,14 @@ class _Repair:
         price = None
         if self.table is not None:
             price = self.table[:, vertices] - self.table[homes, vertices]
-        if (best := _best(relief, price)) is not None:
-            self._move(int(vertices[best[1]]), best[0])
-        return best is not None
+        if (ranks := _ranks(relief, price)) is None:
+            return False
+        best = np.argsort(ranks.min(axis=0), kind="stable")[: 1 + len(vertices) // MOVED_ONE_IN]
+        for at, column in enumerate(best):
+            vertex, target = int(vertices[column]), int(ranks[:, column].argmin())
+            if not at or self._relieves(vertex, target):
+                self._move(vertex, target)
+        return True
 
     def swap_two(self, source: int, strain: Floats) -> bool:
         ones = _sample(np.flatnonzero(self.part == source), SWAP_SAMPLE[0])
@@ -130,10 +142,18 @@ class _Repair:
         if (table := self.table) is not None:
             price = table[np.ix_(homes, ones)].T - table[source, ones][:, None]
             price += table[source, others] - table[homes, others]
-        if (best := _best(relief, price)) is not None:
-            self._move(int(ones[best[0]]), int(homes[best[1]]))
-            self._move(int(others[best[1]]), source)
-        return best is not None
+        if (ranks := _ranks(relief, price)) is None:
+            return False
+        one, other = divmod(int(ranks.argmin()), len(others))
+        self._move(int(ones[one]), int(homes[other]))
+        self._move(int(others[other]), source)
+        return True
+
+    def _relieves(self, vertex: int, target: int) -> bool:
+        before = self.over[:, [self.part[vertex], target]]
+        after = before + np.outer(self.problem.loads[:, vertex], [-1, 1])
+        strains = self.strain(np.hstack([before, after]))
+        return bool(target != self.part[vertex] and strains[2:].sum() < strains[:2].sum())
 
     def _move(self, vertex: int, target: int) -> None:
         source, self.part[vertex] = int(self.part[vertex]), target
@@ -143,17 +163,15 @@ class _Repair:
             self.problem.update(self.table, vertex, source, target)
 
 
-def _best(relief: Floats, price: Floats | None) -> tuple[int, int] | None:
+def _ranks(relief: Floats, price: Floats | None) -> Floats | None:
+    """Lowest is best. None if nothing brings relief."""
     most = relief.max()
     if most < NO_EXCESS / 10:
         return None
     if price is None:
-        index = relief.argmax()
-    else:
-        # Tiny steps, however cheap, would use up the count of steps.
-        useful = relief >= most / 20
-        index = np.where(useful, price / np.maximum(relief, most / 20), np.inf).argmin()
-    return divmod(int(index), relief.shape[1])
+        return -relief
+    # Tiny steps, however cheap, would use up the work allowed.
+    return np.where(relief >= most / 20, price / np.maximum(relief, most / 20), np.inf)
 
 
 def _sample(vertices: Ints, most: int) -> Ints:

@@ -25,7 +25,7 @@ from roost.policy.cores.multisection import flat
 from roost.policy.cores.notes import notes_on
 from roost.policy.cores.packing import keeps_rules, repair
 from roost.policy.cores.plans import Distances, Method, Pin, Plan, Score, Wishes
-from roost.policy.cores.problem import Ints
+from roost.policy.cores.problem import Ints, Meter
 from roost.policy.cores.scoring import score_of
 from roost.policy.cores.search import QUICK, THOROUGH, search
 from roost.policy.cores.topology import Topology
@@ -103,7 +103,7 @@ class Planner:
             return search(problem, setting.fitting, _previous(self.layout, setting), self.effort)
         if method == "round-robin":
             return np.arange(problem.size) % problem.domains
-        part = repair(problem, flat(problem))
+        part = repair(problem, flat(problem), Meter())
         return part if keeps_rules(problem, part) else setting.fitting
 
 
@@ -125,7 +125,7 @@ def _check(services: int, domains: int, wanted: int | None) -> None:
 def _previous(layout: Layout, setting: Setting) -> Ints | None:
     """Everything where it is, and each newcomer beside those that it talks to most."""
     present = layout.present[setting.chosen]
-    placed = present.any(axis=0)
+    placed = present.sum(axis=0) > 0
     if not placed.any():
         return None
     ranks = np.arange(len(placed)) - np.searchsorted(layout.owners, layout.owners)
@@ -133,4 +133,5 @@ def _previous(layout: Layout, setting: Setting) -> Ints | None:
     problem = setting.problem
     _, heads, weights = problem.edges
     settled = replace(problem, edges=problem.edges._replace(weights=weights * placed[heads]))
-    return np.where(placed, part, settled.table(part).argmin(axis=0))
+    part[~placed] = settled.table(part).argmin(axis=0)[~placed]
+    return part

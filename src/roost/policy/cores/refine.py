@@ -5,27 +5,33 @@ from itertools import combinations
 import numpy as np
 
 from roost.policy.cores.distances import Cluster
-from roost.policy.cores.problem import NO_EXCESS, Floats, Ints, Problem, labels_of, row_sums, sums
+from roost.policy.cores.problem import (
+    NO_EXCESS,
+    Floats,
+    Ints,
+    Meter,
+    Problem,
+    labels_of,
+    row_sums,
+    sums,
+)
 
-# A step of the tabu search looks at every move, so it gets no more than these, by domain and vertex.
+# A step of the tabu search looks at every vertex on every domain, so it gets no more than these.
 MAX_MOVES = 8192
 # Likewise for a step that exchanges parts, by exchange and pair of domains.
 MAX_EXCHANGE_CELLS = 500_000
-# What a step costs before it has looked at any move, in moves. It only scales counts of work.
-STEP_WORK = 8000
 
 
 class Refiner:
-    def __init__(self, rng: np.random.Generator, patience: int) -> None:
-        self.rng = rng
+    def __init__(self, rng: np.random.Generator, patience: int, meter: Meter) -> None:
+        self.rng, self.meter = rng, meter
         # Steps without a new best, after which a search ends.
         self.patience = patience
-        self.work = 0
 
     def cycle(self, problem: Problem, part: Ints, levels: int) -> Ints:
         """Merges neighbours that share a domain, so that they move as one, and refines on the way
         back down. Never returns a dearer mapping."""
-        self.work += 4 * STEP_WORK + 20 * len(problem.edges.tails)
+        self.meter.count(5 * len(problem.edges.tails) + problem.bias.size // 2, steps=4)
         if levels and problem.size > 2 * problem.domains:
             labels = self._clusters(problem, part)
             if labels.max() < 0.95 * problem.size:
@@ -77,7 +83,7 @@ class Refiner:
             price /= 1.6
             if cost < lowest - least_gain:
                 lowest, best, last_step = cost, part.copy(), step + self.patience
-        self.work += step * (STEP_WORK + table.size + 4 * loads.size)
+        self.meter.count(table.size + 4 * loads.size, step)
         return best
 
     def exchange(self, problem: Problem, part: Ints, orders: Ints) -> Ints:
@@ -92,7 +98,7 @@ class Refiner:
             costs = (spans * traffic).sum(axis=(1, 2)) / 2 + bias[places, parts].sum(axis=1)
             excess = np.maximum(used[:, None, :] - problem.room[:, places], 0).sum(axis=(0, 2))
             best = np.where(excess <= excess[0] + NO_EXCESS / count / 4, costs, np.inf).argmin()
-            self.work += STEP_WORK + 3 * spans.size
+            self.meter.count(3 * spans.size)
             if costs[best] >= costs[0] * (1 - 1e-9):
                 break
             place = places[best]
