@@ -88,6 +88,13 @@ class Dockerd(Daemon):
         assert not (check and done.returncode), done.stderr
         return done.stdout
 
+    def compose(self, file, project, *words):
+        """Run a command of Compose on that file."""
+        command = [program("docker-compose"), "-f", file, "-p", project, *words]
+        env = {"PATH": os.environ["PATH"], "HOME": str(self.folder)} | self.env
+        done = subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True)
+        assert not done.returncode, done.stderr
+
     def make_image(self, name, *, python=True, files=None):
         """Busybox, this machine's Python unless told otherwise, and `files`: text by path."""
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:

@@ -100,7 +100,10 @@ def add_run(path: Path, project: str | None, run: Run, present: set[str] | None)
     """Replaces an earlier state of the same run. `present` are the services with a container."""
     with locked(path):
         old = open_history(path, project)
-        runs = [*(each for each in old.runs if each.started_at != run.started_at), run][-MAX_RUNS:]
+        states = [each for each in old.runs if each.started_at == run.started_at]
+        # A periodic save can come after the last one.
+        run = max([run, *states], key=lambda each: each.period_s)
+        runs = [*(each for each in old.runs if each not in states), run][-MAX_RUNS:]
         sizes_bytes = [len(msgspec.json.encode(each)) for each in runs]
         while len(runs) > 1 and sum(sizes_bytes) > MAX_HISTORY_BYTES:
             del runs[0], sizes_bytes[0]

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from roost.formats.graphs.history import Instant
+from roost.model.cpusets import parse_cpuset
 from roost.model.errors import InvalidInput
 from roost.pin.storage import pin_folder, read_json, replace_file
 
@@ -22,6 +23,18 @@ class Cpusets(Struct, frozen=True):
     mems: str
 
 
+def numbers(text: str) -> frozenset[int]:
+    return frozenset(parse_cpuset(text))
+
+
+def is_same(one: Cpusets, other: Cpusets) -> bool:
+    return numbers(one.cpus) == numbers(other.cpus) and numbers(one.mems) == numbers(other.mems)
+
+
+def after(present: Cpusets, change: Cpusets) -> Cpusets:
+    return Cpusets(change.cpus or present.cpus, change.mems or present.mems)
+
+
 class Entry(Struct, frozen=True):
     # The path of the engine's socket.
     engine: str
@@ -34,6 +47,9 @@ class Entry(Struct, frozen=True):
     restore: Cpusets
     # What Roost may have left there. Anything else is someone's later choice.
     written: list[Cpusets]
+
+    def explains(self, present: Cpusets) -> bool:
+        return any(is_same(present, each) for each in self.written)
 
 
 class Pin(Struct, frozen=True):

@@ -29,7 +29,7 @@ class Service(Struct, frozen=True):
     # Without it, a missing edge does not mean silence.
     traffic_known: bool = True
     # Its cpuset at the end of the run. Empty if it could run anywhere.
-    cpus: str = ""
+    cpus: Annotated[str, Meta(pattern="^[0-9,-]*$")] = ""
 
 
 class Edge(Struct, frozen=True):

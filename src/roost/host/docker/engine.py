@@ -150,6 +150,30 @@ class Engine:
             async for line in reply.lines():
                 yield line
 
+    async def update(self, container: str, resources: Mapping[str, object]) -> list[str]:
+        """Change its limits, running or not. Returns the Engine's warnings."""
+        reply = await self.request("POST", f"/containers/{container}/update", body=resources)
+        return list(reply.get("Warnings") or ()) if isinstance(reply, dict) else []
+
+    @asynccontextmanager
+    async def changes(self) -> AsyncIterator[AsyncIterator[str]]:
+        """The ids of containers as they start, stop, are updated, or join or leave a network."""
+
+        async def ids(reply: Reply) -> AsyncIterator[str]:
+            async for line in reply.lines():
+                event = json.loads(line)
+                actor = event.get("Actor") or {}
+                joined = (actor.get("Attributes") or {}).get("container")
+                if found := joined if event.get("Type") == "network" else actor.get("ID"):
+                    yield str(found)
+
+        wanted = {
+            "type": ["container", "network"],
+            "event": ["start", "die", "update", "connect", "disconnect"],
+        }
+        async with self.open("GET", "/events", {"filters": json.dumps(wanted)}) as reply:
+            yield ids(reply)
+
     async def request(
         self,
         method: str,

@@ -1,0 +1,117 @@
+"""What this machine's kernel knows of a container.
+
+An engine behind a forwarded socket, or in a virtual machine, gives pids that mean other processes
+here. So a pid is believed only if its cgroup bears the container's id.
+"""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from roost.model.cpusets import parse_cpuset
+from roost.worker import procfs
+from roost.worker.proctree import descendants
+
+PROC = Path("/proc")
+SYS = Path("/sys")
+
+_TCP_LISTEN, _UDP_UNCONNECTED = "0A", "07"
+
+
+class Sets(NamedTuple):
+    cpus: frozenset[int]
+    mems: frozenset[int]
+
+
+def online_sets() -> Sets | None:
+    cpus = _read_set(SYS / "devices/system/cpu/online")
+    # A kernel without NUMA has no such file.
+    mems = _read_set(SYS / "devices/system/node/online") or frozenset({0})
+    return Sets(cpus, mems) if cpus else None
+
+
+class MainProcess:
+    def __init__(self, container: str, pid: int) -> None:
+        self._container = container
+        self._pid = pid
+        self._folder = PROC / str(pid)
+
+    @classmethod
+    def find(cls, container: str, pid: int) -> "MainProcess | None":
+        """None if the container has stopped, or cannot be seen from here."""
+        process = cls(container, pid)
+        return process if pid > 0 and process._is_there() else None
+
+    @contextmanager
+    def network_namespace(self) -> Iterator[int]:
+        """A descriptor of it. Raises OSError."""
+        fd = os.open(self._folder / "ns/net", os.O_RDONLY)
+        try:
+            # Its pid may have passed to another process since it was found.
+            if not self._is_there():
+                raise ProcessLookupError
+            yield fd
+        finally:
+            os.close(fd)
+
+    def served_ports(self) -> Iterator[tuple[int, int]]:
+        """The protocol and port of the sockets that wait for anyone."""
+        for name in ("tcp", "tcp6", "udp", "udp6"):
+            is_tcp = name.startswith("tcp")
+            with suppress(OSError), open(self._folder / "net" / name) as table:
+                next(table, None)
+                for line in table:
+                    _, local, _, state, *_ = line.split()
+                    if state == (_TCP_LISTEN if is_tcp else _UDP_UNCONNECTED):
+                        protocol = socket.IPPROTO_TCP if is_tcp else socket.IPPROTO_UDP
+                        yield protocol, int(local.rpartition(":")[2], 16)
+                    elif is_tcp:
+                        # Listeners come first, and a busy server's other lines are slow to read.
+                        break
+
+    def io_bytes(self) -> int | None:
+        """What its processes have read from and written to disks."""
+        if procfs.io_bytes(self._pid) is None:
+            return None
+        return sum(procfs.io_bytes(pid) or 0 for pid in (self._pid, *descendants(self._pid)))
+
+    def effective_sets(self) -> Sets | None:
+        """Where the kernel lets it run."""
+        return self._sets(0)
+
+    def allowed_sets(self) -> Sets | None:
+        """The most that its cpuset can be: what the cgroup above it has."""
+        return self._sets(1)
+
+    def _sets(self, levels_up: int) -> Sets | None:
+        paths = dict(line.split(":", 2)[1:] for line in self._cgroups().splitlines())
+        v1 = next((names for names in paths if "cpuset" in names.split(",")), "")
+        parts = Path(paths.get(v1, "")).parts[1:]
+        # An init system inside may have moved down into a cgroup of its own.
+        depth = next((n + 1 for n, part in enumerate(parts) if self._container in part), None)
+        if depth is None or ".." in parts:
+            return None
+        mount = SYS / "fs/cgroup" / v1
+        if not mount.joinpath(*parts[:depth]).is_dir():
+            return None
+        name = "cpuset.effective_{}" if v1 else "cpuset.{}.effective"
+        # In v2 a cgroup without the controller has no such files, and its ancestor's hold.
+        for level in range(depth - levels_up, -1, -1):
+            folder = mount.joinpath(*parts[:level])
+            sets = Sets(*(_read_set(folder / name.format(kind)) for kind in Sets._fields))
+            if sets.cpus:
+                return sets
+        return None
+
+    def _is_there(self) -> bool:
+        return bool(self._container) and self._container in self._cgroups()
+
+    def _cgroups(self) -> str:
+        return os.fsdecode(procfs.read(str(self._folder / "cgroup")))
+
+
+def _read_set(path: Path) -> frozenset[int]:
+    return frozenset(parse_cpuset(procfs.read(str(path)).decode()))
