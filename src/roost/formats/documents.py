@@ -74,7 +74,11 @@ def as_text(data: bytes) -> str:
         text = decode_text(data.decode("cp1252", errors="replace").encode())
     if "\0" in text:
         raise Unrecognised("the file is not text; unpack it, or save it as UTF-8")
-    if not (text := text.rstrip("\x1a")) or text.isspace():
+    text = text.rstrip("\x1a")
+    # As pasted from a ticket or a chat.
+    if text.startswith("```"):
+        text = "\n" + text.partition("\n")[2].rstrip().removesuffix("```")
+    if not text or text.isspace():
         raise Unrecognised("the file is empty")
     return text
 

@@ -137,13 +137,14 @@ def _is_mean(title: str) -> bool:
 
 def _looks_like_edges(table: Table) -> bool:
     last = table.rows[-1].cells
+    # A name and then a number, as in a table of use.
+    if len(last) > 4 or (is_amount(last[1]) and not is_amount(last[0])):
+        return False
     if len(last) == 2:
-        # Prose, settings and a table of use have two columns too.
+        # Prose and settings have two columns too.
         names = [cell for row in table.rows for cell in row.cells]
-        return not any(" " in n or n.endswith((":", ".")) for n in names) and (
-            is_amount(last[0]) == is_amount(last[1])
-        )
-    return len(last) <= 4 and any(is_amount(row.cells[2]) for row in table.rows)
+        return not any(" " in n or n.endswith((":", ".")) for n in names)
+    return any(is_amount(row.cells[2]) for row in table.rows)
 
 
 def _by_look(table: Table) -> _Columns:

@@ -18,6 +18,7 @@ from roost.formats.documents import (
     shaped,
 )
 from roost.formats.graphs.edges import read_edge_list, read_edge_records
+from roost.formats.graphs.history import history_graph
 from roost.formats.graphs.metis import is_metis, read_metis
 from roost.formats.graphs.spans import Spans
 from roost.formats.graphs.tally import MAX_AMOUNT, Tally, add_up, listed
@@ -116,8 +117,6 @@ class _Reader:
                 case list():
                     ahead += reversed(value)
                 case {"format": "roost-pin-history"}:
-                    from roost.formats.graphs.history import history_graph
-
                     self._graphs.append(history_graph(value))
                 case {"parent": _, "child": _, "callCount": _}:
                     link = shaped(value, _Link, "a dependency link")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from unicodedata import normalize
 
 # Kubernetes makes up names without vowels.
 _RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"
@@ -38,7 +39,7 @@ def match_services(names: Collection[str], services: Collection[str]) -> dict[st
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[_ ]", "-", name.casefold().removeprefix("pod/").lstrip("/"))
+    return re.sub(r"[_ ]", "-", normalize("NFC", name).casefold().removeprefix("pod/").lstrip("/"))
 
 
 def _aliases(services: Collection[str]) -> dict[str, str]:

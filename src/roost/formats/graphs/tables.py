@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from roost.formats.graphs.tally import MAX_AMOUNT
 from roost.formats.traces.numbers import MISSING, parse_number
@@ -102,7 +103,9 @@ def split_amount(cell: str) -> tuple[str, str]:
 
 def is_amount(cell: str) -> bool:
     try:
-        return not math.isnan(parse_number(split_amount(cell)[0], "\n"))
+        number, unit = split_amount(cell)
+        known = unit.removesuffix("/s") in {"", "%", *BYTE_UNITS}
+        return known and not math.isnan(parse_number(number, "\n"))
     except ValueError:
         return False
 
@@ -175,7 +178,7 @@ def _rows(text: str, delimiter: str, lines_above: int) -> Iterator[Row]:
         found = ((n, re.split(gap, line.strip())) for n, line in enumerate(text.split("\n"), 1))
     try:
         for number, raw in found:
-            cells = [cell.strip().removeprefix("\ufeff") for cell in raw]
+            cells = [normalize("NFC", cell.strip().removeprefix("\ufeff")) for cell in raw]
             while cells and not cells[-1]:
                 cells.pop()
             if cells and not _is_comment(cells[0]) and cells != ["sep="]:

@@ -25,10 +25,10 @@ _MISSING = {
 
 
 def read_lscpu(text: str) -> Topology:
-    lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1)]
-    lines = [(n, line) for n, line in lines if line.strip(",;")]
+    lines = [(n, line.strip(" ")) for n, line in enumerate(text.split("\n"), 1)]
+    lines = [(n, line) for n, line in lines if line.strip(",;\t")]
     for at, (_, line) in enumerate(lines):
-        separator = next((mark for mark in ",;" if mark in line), None)
+        separator = next((mark for mark in ",;\t" if mark in line.strip()), None)
         columns = _cells(line.lower().replace("#", ""), separator)
         if _is_header(columns):
             return _topology(list(_rows(lines[at + 1 :], columns, separator)))

@@ -1,6 +1,7 @@
 """Tells a topology's format from its content."""
 
 import io
+import re
 import sys
 from pathlib import Path
 from typing import cast
@@ -45,7 +46,8 @@ def _read_bytes(data: bytes) -> Topology:
         return read_hwloc(text.lstrip())
     if not is_json(text):
         return read_lscpu(text)
-    match next(json_values(text)):
+    # Some versions of lscpu write a bare dash for what they do not know.
+    match next(json_values(re.sub(r'(?<=": )-(?=\s*[,}])', "null", text))):
         case {"domains": _} as document:
             return read_saved(document)
         case {"cpus": rows}:
