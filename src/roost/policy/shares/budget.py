@@ -8,10 +8,11 @@ Nothing here keeps state, so any number of job schedulers can budget for the sam
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from roost.model.slo import MAX_LATENCY_S, MIN_LATENCY_S, Slo
-from roost.policy.shares.forktail import Fanout
+from roost.policy.shares.forktail import Fanout, Tasks
 from roost.policy.shares.tails import Basis, Samples, job_tail, largest
 
 # Minimums may take this much of a resource. The rest keeps best-effort work moving.
@@ -62,6 +63,12 @@ class Budget(NamedTuple):
         """What the job adds to the granted rates for as long as it runs."""
         return Rates(*(rate * self.at_once for rate in self.task_rates))
 
+    def stage_variances_s2(self, network_cv: float, compute_cv: float) -> tuple[float, float]:
+        """The network's and the CPU's parts of the task's variance."""
+        network, compute = (self.network_s * network_cv) ** 2, (self.compute_s * compute_cv) ** 2
+        per_part = self.task_variance_s2 / (network + compute or math.inf)
+        return network * per_part, compute * per_part
+
     def rates_for(self, task: Task) -> Rates:
         """The minimum that meets the same budget on an unlike node, where the task is `task`."""
         return _rates(
@@ -88,6 +95,7 @@ def admit(
     samples: Samples | None = None,
     correction: float = 1.0,
     slots: int | None = None,
+    nodes: Sequence[Tasks] = (),
 ) -> Budget | Refusal:
     """A job's budget, or why it cannot have one. Among unlike nodes, give the slowest one's task.
 
@@ -100,7 +108,7 @@ def admit(
     )
     waves = math.ceil(largest(fanout) / max(slots or _slots(task, capacity, largest(fanout)), 1))
     at_once = math.ceil(largest(fanout) / waves)
-    factor, basis = job_tail(slo.probability, fanout, task.cv, samples, waves)
+    factor, basis = job_tail(slo.probability, fanout, task.cv, samples, waves, nodes)
     most = _most(task, free, at_once)
     network_s, compute_s = _least_times_s(task, most)
     least_s = _least_mean_s(task, most)

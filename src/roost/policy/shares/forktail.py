@@ -20,6 +20,7 @@ MAX_CV = 100.0
 _LEAST_CV = 1e-9
 # Past this ln α, ψ(α + 1) is ln α and ψ′(α + 1) is 0 to the last digit, and α soon overflows.
 _GUMBEL_LOG_ALPHA = 40.0
+_NEARLY_1 = 1 - 1e-15
 _EULER = 0.5772156649015329
 _TRIGAMMA_OF_1 = math.pi**2 / 6
 
@@ -30,7 +31,7 @@ class Fit(NamedTuple):
 
     def quantile(self, probability: float) -> float:
         # ln(−ln(probability) / α), which stays finite when α does not.
-        log_rate = math.log(-math.log(probability)) - self.log_alpha
+        log_rate = math.log(-math.log(min(probability, _NEARLY_1))) - self.log_alpha
         if log_rate < -_GUMBEL_LOG_ALPHA:
             return -self.beta * log_rate
         return -self.beta * _log_1_minus_exp(-math.exp(log_rate))

@@ -3,11 +3,11 @@
 import math
 from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from roost.model.slo import Slo
-from roost.policy.shares.forktail import Fanout, tail, task_probability
+from roost.policy.shares.forktail import Fanout, Tasks, tail, tail_of_unlike, task_probability
 
 WINDOW = 8192
 # A quantile counts as measured once this many samples lie above it.
@@ -69,7 +69,7 @@ class Samples:
             return None
         threshold = self._sorted[-LARGEST - 1]
         excess = sum(self._sorted[-LARGEST:]) / LARGEST - threshold
-        return threshold + excess * math.log(LARGEST / len(self) / (1 - probability))
+        return threshold + excess * math.log(LARGEST / len(self) / max(1 - probability, 1e-15))
 
     def _sum_afresh(self) -> None:
         """Running sums gather rounding errors. They are smaller around the median."""
@@ -86,10 +86,18 @@ class Tail(NamedTuple):
 
 
 def job_tail(
-    probability: float, fanout: Fanout, cv: float, samples: Samples | None = None, waves: int = 1
+    probability: float,
+    fanout: Fanout,
+    cv: float,
+    samples: Samples | None = None,
+    waves: int = 1,
+    nodes: Sequence[Tasks] = (),
 ) -> Tail:
-    """In several waves, the job waits for the slowest sum of tasks, or for one straggler."""
-    slowest = _slowest_task(probability, fanout, cv, samples)
+    """In several waves, the job waits for the slowest sum of tasks, or for one straggler.
+
+    `nodes` has the times on unlike nodes, and how the tasks are divided among them.
+    """
+    slowest = _slowest_task(task_probability(probability, fanout), cv, samples, nodes)
     if waves == 1:
         return slowest
     at_once = math.ceil(largest(fanout) / waves)
@@ -101,11 +109,16 @@ def largest(fanout: Fanout) -> int:
     return fanout if isinstance(fanout, int) else max(fanout)
 
 
-def _slowest_task(probability: float, fanout: Fanout, cv: float, samples: Samples | None) -> Tail:
-    modelled = Tail(tail(1.0, cv**2, fanout, probability), "forktail")
+def _slowest_task(each: float, cv: float, samples: Samples | None, nodes: Sequence[Tasks]) -> Tail:
+    if nodes:
+        tasks = sum(node.tasks for node in nodes)
+        shares = [node._replace(tasks=node.tasks / tasks) for node in nodes]
+        factor = tail_of_unlike(shares, each) / sum(node.mean * node.tasks for node in shares)
+    else:
+        factor = tail(1.0, cv**2, 1, each)
+    modelled = Tail(factor, "forktail")
     if samples is None or not (mean := samples.mean):
         return modelled
-    each = task_probability(probability, fanout)
     if measured := samples.quantile(each):
         return Tail(measured / mean, "measured")
     return max(modelled, Tail((samples.extrapolated(each) or 0.0) / mean, "extrapolated"))

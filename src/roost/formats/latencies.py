@@ -1,0 +1,200 @@
+"""Tasks' latencies: one a line, a table with a header, or JSON."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from roost.formats.documents import blaming, is_json, json_values, read_document
+from roost.formats.graphs.tables import (
+    Row,
+    Table,
+    is_amount,
+    is_missing,
+    read_table,
+    records_table,
+    split_amount,
+    words,
+)
+from roost.model.errors import InvalidInput
+from roost.model.limits import MB
+from roost.model.slo import MAX_LATENCY_S, SECONDS_BY_UNIT
+
+MAX_FILE_BYTES = 128 * MB
+MAX_NODES = 10_000
+MAX_JSON_COLUMNS = 200
+DEFAULT_UNIT = "ms"
+
+# The likeliest first. "time" is often the time of day.
+_LATENCY_WORDS = (
+    {"latency", "latencies", "lat"},
+    {"duration", "durations", "elapsed", "took", "rt", "rtt", "runtime"},
+    {"response", "run", "service"},
+    {"time", "times", "value"},
+)
+_NOT_LATENCY_WORDS = {"start", "end", "at", "code", "id", "size", "bytes", "stamp", "timestamp"}
+_NODE_WORDS = {"node", "host", "hostname", "server", "invoker", "machine"}
+_MAX_LINES_ABOVE = 30
+
+
+@dataclass(frozen=True)
+class Latencies:
+    # All are under None if the file names no nodes.
+    seconds_by_node: dict[str | None, list[float]]
+    notes: list[str]
+
+
+def read_latencies(
+    path: Path, column: str | None = None, node_column: str | None = None, unit: str | None = None
+) -> Latencies:
+    """`unit` is that of bare numbers, where the column's name gives none."""
+    with blaming(path):
+        text = read_document(path, MAX_FILE_BYTES)
+        text = re.sub(r"[µμ](?=s)", "u", text)
+        table = _json_table(text) if is_json(text) else _text_table(text)
+        node_at = _node_column(table, node_column)
+        at = _named(table, column) if column else _latency_column(table, node_at)
+        return _latencies(table, at, node_at, unit)
+
+
+def _latencies(table: Table, at: int, node_at: int | None, unit: str | None) -> Latencies:
+    name = table.header[at]
+    stated = next((word for word in reversed(words(name)) if _is_unit(word, name)), None)
+    if unit and stated and SECONDS_BY_UNIT[unit] != SECONDS_BY_UNIT[stated]:
+        raise InvalidInput(f"--unit is {unit}, but the column is named {name[:60]!r}")
+    units = SECONDS_BY_UNIT | {"": SECONDS_BY_UNIT[unit or stated or DEFAULT_UNIT]}
+    by_node: dict[str | None, list[float]] = defaultdict(list)
+    kept = []
+    for row in table.rows:
+        if (value_s := table.amount(row, at, units)) is None:
+            continue
+        if value_s > MAX_LATENCY_S:
+            raise table.error(row, f"{row.cells[at]!r} is over a week; check --column and --unit")
+        by_node[None if node_at is None else row.cells[node_at]].append(value_s)
+        kept.append(row.cells[at])
+    if len(kept) < 2 or not any(map(any, by_node.values())):
+        raise InvalidInput("a budget needs at least two latencies, and not all zero")
+    if len(by_node) > MAX_NODES:
+        raise InvalidInput(f"that is over the limit of {MAX_NODES:,} nodes; check --node-column")
+    notes = [f"Read the column {name!r}."] if len(table.header) > 1 else []
+    if not (unit or stated) and any(not split_amount(cell)[1] for cell in kept):
+        notes.append(f"Numbers without a unit were taken as {DEFAULT_UNIT}; --unit changes that.")
+    if missing := len(table.rows) - len(kept):
+        notes.append(f"Left out {missing:,} without a value.")
+    return Latencies(dict(by_node), notes)
+
+
+def _is_unit(word: str, name: str) -> bool:
+    """In a name, "min" is more often a minimum."""
+    return word in SECONDS_BY_UNIT and (word != "min" or not name.lower().startswith("min"))
+
+
+def _named(table: Table, name: str) -> int:
+    for at, each in enumerate(table.header):
+        if words(name) in (words(each), words(each.rpartition(".")[2])):
+            return at
+    raise InvalidInput(f"there is no column {name[:60]!r}, only {_listed(table.header)}")
+
+
+def _node_column(table: Table, name: str | None) -> int | None:
+    if name:
+        return _named(table, name)
+    names = (set(words(each)) - {"name", "id"} for each in table.header)
+    return next((at for at, each in enumerate(names) if each and each <= _NODE_WORDS), None)
+
+
+def _latency_column(table: Table, node_at: int | None) -> int:
+    if len(table.header) == 1:
+        return 0
+    names = {
+        at: set(words(name))
+        for at, name in enumerate(table.header)
+        if at != node_at and any(is_amount(row.cells[at]) for row in table.rows[:1000])
+    }
+    names = {at: name for at, name in names.items() if not name & _NOT_LATENCY_WORDS}
+    for wanted in (*_LATENCY_WORDS, set(SECONDS_BY_UNIT)):
+        if found := [at for at, name in names.items() if name & wanted]:
+            break
+    if len(found := found or list(names)) != 1:
+        choices = [table.header[at] for at in found] or table.header
+        raise InvalidInput(f"say with --column which has the latencies: {_listed(choices)}")
+    return found[0]
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in names[:20])
+
+
+def _text_table(text: str) -> Table:
+    lines = text.split("\n")
+    filled = [(n, line.strip()) for n, line in enumerate(lines) if line.strip(' \t,;|"')]
+    filled = [(n, line) for n, line in filled if not re.match(r'"?sep=.?"?$', line)]
+    # A title may have a number too, but then a header follows it.
+    numeric = [_has_amount(line) for _, line in filled[: _MAX_LINES_ABOVE + 2]]
+    first = next((n for n in range(len(numeric)) if all(numeric[n : n + 2])), None)
+    if first is None:
+        raise InvalidInput("found no latencies: give one a line, a table with a header, or JSON")
+    while first > 0 and is_missing(filled[first - 1][1]):
+        first -= 1
+    header_at, header = filled[first - 1] if first else (0, "")
+    rows = [Row(n + 1, [line.strip('",;')]) for n, line in filled[first:] if line[0] != "#"]
+    sample = [row.cells[0] for row in rows[:50]]
+    alone = sum(is_amount(cell) or is_missing(cell) for cell in sample) > len(sample) / 2
+    if alone and not all(re.fullmatch(r"\d+,\d+", cell) for cell in sample):
+        return Table([header], rows, "\n")
+    if not header:
+        raise InvalidInput("add a header, such as latency_ms, or node,latency_ms for two columns")
+    if alone and "," not in header:
+        return Table([header], rows, "\n")
+    # Blank lines in place of the titles keep the lines' numbers.
+    table = read_table("\n" * min(header_at, 25) + "\n".join(lines[header_at:]), bool)
+    if table is None:
+        raise InvalidInput(f"line {header_at + 1:,}: the header does not fit the rows below it")
+    return table
+
+
+def _has_amount(line: str) -> bool:
+    marks = r"[,;\t|]" if re.search(r"[,;\t|]", line) else r"\s+"
+    cells = (cell.strip(' "') for cell in (line, *re.split(marks, line)))
+    return line[0] != "#" and any(map(is_amount, cells))
+
+
+def _json_table(text: str) -> Table:
+    values = list(json_values(text))
+    records = [
+        dict(_flat(each)) for each in _records(values[0] if len(values) == 1 else values, "")
+    ]
+    if not records:
+        raise InvalidInput("the JSON has no list of latencies")
+    if len({key for record in records for key in record}) > MAX_JSON_COLUMNS:
+        raise InvalidInput(f"the records have over {MAX_JSON_COLUMNS} different keys")
+    return records_table(records)
+
+
+def _records(value: object, name: str) -> list[dict[str, Any]]:
+    """Of a list, an object that holds one, or an object with one for each column or node."""
+    if isinstance(value, list):
+        return [each if isinstance(each, dict) else {name: each} for each in value]
+    if not isinstance(value, dict):
+        return []
+    lists = {key: each for key, each in value.items() if isinstance(each, list)}
+    if len(lists) == 1:
+        ((key, only),) = lists.items()
+        unit = value.get("unit")
+        return _records(only, f"{key} {unit}" if isinstance(unit, str) else key)
+    if any(set(words(key)) & set.union(*_LATENCY_WORDS[:2], {"time"}) for key in lists):
+        if len(set(map(len, lists.values()))) > 1:
+            raise InvalidInput(f"the lists {_listed(list(lists))} differ in length")
+        return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    return [{"node": key} | record for key in lists for record in _records(lists[key], "latency")]
+
+
+def _flat(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """One level down, where Roost's own records have `timing.run_s`. Their results are users'."""
+    for key, value in record.items():
+        if not isinstance(value, dict):
+            yield key, value
+        elif key != "result":
+            yield from ((f"{key}.{inner}", each) for inner, each in value.items())
