@@ -100,6 +100,13 @@ def pin(user, *words, **options):
     return json.loads(user.roost("pin", *words, "--json", **options).stdout)
 
 
+def two_domains(user):
+    """The flags that plan as if CPUs 0 and 1 each had an L3 of its own."""
+    header = "# CPU,Core,Socket,Node,,L1d,L1i,L2,L3\n"
+    topology = user.write("lscpu.txt", header + "0,0,0,0,,0,0,0,0\n1,1,0,0,,1,1,1,1\n")
+    return "--topology", topology, "--domains", 2
+
+
 def write_plan(user, **cpus):
     services = {name: {"cpus": each} for name, each in cpus.items()}
     return user.write("plan.json", json.dumps({"services": services}))
@@ -131,9 +138,7 @@ def test_a_compose_stack_is_watched_planned_applied_and_undone(engine, user, two
     for use in again["services"].values():
         assert use["cpu_cores"] < 0.5 and use["memory_bytes"] > 2**20
 
-    header = "# CPU,Core,Socket,Node,,L1d,L1i,L2,L3\n"
-    topology = user.write("lscpu.txt", header + "0,0,0,0,,0,0,0,0\n1,1,0,0,,1,1,1,1\n")
-    plan = pin(user, "plan", "--topology", topology, "--domains", 2)["services"]
+    plan = pin(user, "plan", *two_domains(user))["services"]
     assert plan["web"] == plan["db"] != plan["jobs"] == plan["cache"]
     assert {plan["web"]["cpus"], plan["jobs"]["cpus"]} == {"0", "1"}
 
@@ -272,7 +277,16 @@ def test_pins_stay_inside_the_cgroup_above(engine, user, two_cpus):
     assert applied["containers"][0]["effective"]["cpus"] == "1"
     assert pin(user, "undo")["containers"][0]["after"]["cpus"] == "1"
 
-    # With nothing running, only the engine can say what its host has.
+    # With nothing running, there is no cgroup to look at.
     engine.docker("kill", "other")
     beyond = user.write("far.json", '{"services": {"other": {"cpus": "0", "mems": "999"}}}')
     assert "memory nodes 999" in user.roost("pin", "apply", beyond, status=2).stderr
+
+
+def test_the_benchmark_compares_and_cleans_up(engine, user, two_cpus):
+    benchmark = [sys.executable, Path(__file__).parents[2] / "benchmarks/pinning.py"]
+    flags = ["--image", IMAGE, "--chains", 2, "--pairs", 1, "--seconds", 0.2, "--json"]
+    figures = json.loads(user.roost(*flags, *two_domains(user), command=benchmark).stdout)
+    assert figures["cpusets"] == ["0", "1"]
+    assert all(ratio["median"] > 0 for ratio in figures["ratios"].values())
+    assert engine.docker("ps", "-aq") == ""
