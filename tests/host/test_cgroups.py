@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from roost.host import cgroups as module
-from roost.host.cgroups import Cgroups, cpu_limit_cores, memory_limit_bytes
+from roost.host import cgroups_files
+from roost.host.cgroups import CONTROLLERS, Cgroups, cpu_limit_cores, memory_limit_bytes
 
 MB = 2**20
 JOIN = "import os, sys, time\nwith open(sys.argv[1], 'w') as f: f.write('0')\n"
@@ -54,22 +54,23 @@ def name():
 def cgroups(name):
     opened = Cgroups.open(name)
     if not opened.limits_memory:
-        pytest.skip(opened.reason)
+        pytest.skip(opened.lacks("memory"))
     yield opened
     opened.close()
-    assert not (own_folder() / name).exists()
+    assert not made_by(name)
 
 
 @pytest.fixture
 def delegated(cgroups):
     """An empty v2 cgroup with the memory controller, as systemd's Delegate=yes gives."""
-    if cgroups.version != 2:
+    if cgroups.version("memory") != 2:
         pytest.skip("needs cgroup v2")
     return folder_of(cgroups.create("scope", None))
 
 
-def own_folder():
-    return module._own_cgroup("memory").path
+def made_by(name):
+    places = filter(None, map(cgroups_files.own_cgroup, CONTROLLERS))
+    return {folder for own in places for folder in own.path.glob(name + "*")}
 
 
 def folder_of(worker):
@@ -118,7 +119,7 @@ def test_a_live_servers_workers_are_left_alone(cgroups, name):
     worker = cgroups.create("w", None)
     second = Cgroups.open(name)
     assert not second.limits_memory
-    assert "another running Roost" in second.reason
+    assert "another running Roost" in second.lacks("memory")
     second.close()
     assert folder_of(worker).exists()
 
@@ -137,13 +138,13 @@ def test_a_crashed_servers_workers_are_killed(cgroups, name, start):
         restarted.close()
 
 
-def test_a_refused_cgroup_is_none_and_leaves_nothing(cgroups):
-    parent = folder_of(cgroups.create("w", None)).parent
-    before = subfolders(parent)
+def test_a_refused_cgroup_is_none_and_leaves_nothing(cgroups, name):
+    cgroups.create("w", None)
+    before = made_by(name)
     assert cgroups.create("w", None) is None
     assert cgroups.create("x/../../y", None) is None
     assert cgroups.create("negative", -5) is None
-    assert subfolders(parent) == before
+    assert made_by(name) == before
 
 
 def test_a_process_sees_the_limit_of_its_cgroups_parent(cgroups, start):
@@ -156,7 +157,7 @@ def test_a_process_sees_the_limit_of_its_cgroups_parent(cgroups, start):
 def test_an_unprivileged_user_is_told_what_to_do(cgroups, start):
     if os.geteuid() != 0:
         pytest.skip("needs root, to become another user")
-    code = IMPORTS + "os.setuid(65534); print(Cgroups.open('inner').reason)"
+    code = IMPORTS + "os.setuid(65534); print(Cgroups.open('inner').lacks('memory'))"
     reason = start(cgroups.create("w", None).join_path, code).stdout.read()
     assert "may not make cgroups" in reason
     assert "start Roost" in reason
@@ -197,7 +198,9 @@ print("closed"); input()
 def test_v2_moves_nobody_else(delegated, start):
     other = start(delegated / "cgroup.procs", "print('ready'); time.sleep(600)")
     other.stdout.readline()
-    server = start(delegated / "cgroup.procs", IMPORTS + "print(Cgroups.open('inner').reason)")
+    server = start(
+        delegated / "cgroup.procs", IMPORTS + "print(Cgroups.open('inner').lacks('memory'))"
+    )
     assert "other processes share" in server.stdout.read()
     assert str(other.pid) in (delegated / "cgroup.procs").read_text().split()
     assert subfolders(delegated) == []
@@ -205,22 +208,22 @@ def test_v2_moves_nobody_else(delegated, start):
 
 def test_v2_without_the_controller_says_so(delegated, start):
     (delegated / "bare").mkdir()
-    code = IMPORTS + "print(Cgroups.open('inner').reason)"
+    code = IMPORTS + "print(Cgroups.open('inner').lacks('memory'))"
     assert "not delegated" in start(delegated / "bare/cgroup.procs", code).stdout.read()
     assert subfolders(delegated / "bare") == []
 
 
 @pytest.mark.parametrize("bad_name", ["", "..", "../beside", "a/b", "a\0", "x" * 300])
 def test_a_bad_name_is_a_reason(bad_name):
-    assert "cannot be the name" in Cgroups.open(bad_name).reason
+    assert "cannot be the name" in Cgroups.open(bad_name).lacks("memory")
 
 
 def test_disabled():
     disabled = Cgroups.disabled("turned off")
-    assert (disabled.version, disabled.limits_memory) == (None, False)
+    assert (disabled.version("memory"), disabled.limits_memory) == (None, False)
     assert disabled.create("w", MB) is None
     disabled.close()
-    assert disabled.reason == "turned off"
+    assert disabled.lacks("memory") == "turned off"
 
 
 @pytest.fixture
@@ -237,7 +240,7 @@ def host(tmp_path, monkeypatch):
         for file, text in {"self/cgroup": membership, "self/mountinfo": mountinfo, **files}.items():
             (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / file).write_text(f"{text}\n")
-        monkeypatch.setattr(module, "_PROC", tmp_path)
+        monkeypatch.setattr(cgroups_files, "PROC", tmp_path)
 
     return host
 
@@ -283,4 +286,4 @@ def test_v1_without_limits(host):
 def test_a_cgroup_that_no_mount_shows(host, membership):
     host(membership, [("/", "cg", "cgroup2", "")], {"cg/memory.max": MB, "outside/memory.max": MB})
     assert memory_limit_bytes() is None
-    assert "not mounted" in Cgroups.open("roost").reason
+    assert "not mounted" in Cgroups.open("roost").lacks("memory")

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Raw
 
 from roost.model.calls import Failure, LogChunk, Timing, format_id
+from roost.model.nodes import Pinned
 from roost.model.usage import Usage
 from roost.policy.nodes.admission import SILENT_AFTER_S
 from roost.policy.nodes.happiness import happiness
@@ -97,6 +98,11 @@ def _status(node: NodeState) -> str:
     return "ready" if not node.draining else "draining" if node.workers else "drained"
 
 
+def _pin_view(pin: Pinned) -> Json:
+    namespace, _, function = pin.service.partition("/")
+    return {"namespace": namespace, "function": function, "cpus": pin.cpus, "mems": pin.mems}
+
+
 def node_view(node: NodeState) -> Json:
     silent_s = time.monotonic() - node.heard_at_s
     demands = node.demands()
@@ -107,6 +113,8 @@ def node_view(node: NodeState) -> Json:
         "sandbox": node.info.sandbox,
         "labels": node.info.labels,
         "cpus": node.info.cpus,
+        "domains": [{"cpus": cpus, "mems": mems} for cpus, mems in node.info.domains],
+        "pins": [_pin_view(pin) for pin in node.report.pins],
         "cores": node.info.cores,
         "available_cores": node.available_cores,
         "desired_cores": sum(demands),

@@ -17,6 +17,8 @@ from roost.host.cgroups import Cgroups, cpu_limit_cores
 from roost.host.docker.engine import Engine
 from roost.host.machine import MachineProbe, allowed_cpus, total_memory_bytes
 from roost.host.sockets import SocketTable
+from roost.host.steering import least_nice
+from roost.host.topology import this_machine
 from roost.model.cpusets import format_cpuset
 from roost.model.errors import Forbidden, RoostError
 from roost.sdk.home import find_address, home_path
@@ -75,7 +77,7 @@ def run_checks() -> list[Check]:
             "processes that are not Roost's are counted",
             "unknown, since /proc/stat cannot be read",
         ),
-        _memory_limits(),
+        *_enforcement(),
         Check("timeouts", "ok", "a timeout or a cancel kills the worker and all its descendants"),
         _descriptors(),
         Check("isolation", "limited", "without --sandbox docker, workers are no security boundary"),
@@ -158,15 +160,45 @@ def _network() -> Check:
     )
 
 
-def _memory_limits() -> Check:
+def _enforcement() -> list[Check]:
     cgroups = Cgroups.open(f"roost-doctor-{os.getpid()}")
-    works, reason = cgroups.limits_memory, cgroups.reason
-    cgroups.close()
+    try:
+        return [_memory_limits(cgroups), _pinning(cgroups), _weights(cgroups)]
+    finally:
+        cgroups.close()
+
+
+def _memory_limits(cgroups: Cgroups) -> Check:
+    reason = cgroups.lacks("memory")
     return _either(
         "memory limits",
-        works,
-        f"this host lets a server enforce them by cgroup v{cgroups.version}",
+        reason is None,
+        f"this host lets a server enforce them by cgroup v{cgroups.version('memory')}",
         f"polled every 10 ms, so a call can overshoot by some 40 MB. No cgroups: {reason}",
+    )
+
+
+def _pinning(cgroups: Cgroups) -> Check:
+    reason, domains = cgroups.lacks("cpuset"), len(this_machine().domains)
+    where = f"{domains} domains" if domains > 1 else "one domain, so nothing needs pinning"
+    return _either(
+        "pinning",
+        reason is None,
+        f"{where}; CPUs and memory nodes are set by cgroup v{cgroups.version('cpuset')}",
+        f"{where}; CPUs are set by affinity, which a function can change, and memory nodes are "
+        f"not enforced: private pages are moved once. No cpusets: {reason}",
+    )
+
+
+def _weights(cgroups: Cgroups) -> Check:
+    reason = cgroups.lacks("cpu")
+    may_raise = least_nice() < os.getpriority(os.PRIO_PROCESS, 0)
+    how = "nice values" if may_raise else "nice values, which this user can never turn back"
+    return _either(
+        "CPU weights",
+        reason is None,
+        f"set by cgroup v{cgroups.version('cpu')}",
+        f"set by {how}; a child that starts a session may escape them. No cgroups: {reason}",
     )
 
 
@@ -176,7 +208,12 @@ def _docker() -> Check:
     except RoostError as error:
         return Check("docker", "limited", f"--sandbox docker cannot be used: {error}")
     engine = f"engine {info.get('ServerVersion')} on cgroup v{info.get('CgroupVersion', 1)}"
-    limits = {"MemoryLimit": "memory", "PidsLimit": "processes", "CPUSet": "CPUs"}
+    limits = {
+        "MemoryLimit": "memory",
+        "PidsLimit": "processes",
+        "CPUSet": "CPUs",
+        "CPUShares": "CPU weight",
+    }
     lacking = [what for key, what in limits.items() if not info.get(key)]
     return _either(
         "docker",

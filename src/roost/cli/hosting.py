@@ -21,7 +21,16 @@ MemoryMb = Annotated[
 DiskSpeed = Annotated[float, Option(help="The disk's speed, until it is seen to be faster.")]
 NetSpeed = Annotated[float, Option(help="The network's speed, until it is seen to be faster.")]
 DrainS = Annotated[float, Option(help="How long running calls get to finish after SIGTERM.")]
-NoCgroups = Annotated[bool, Option("--no-cgroups", help="Hold memory limits through /proc alone.")]
+NoCgroups = Annotated[
+    bool, Option("--no-cgroups", help="Limit, pin and weigh workers as an ordinary user can.")
+]
+TopologySource = Annotated[
+    str | None,
+    Option(
+        metavar="SOURCE", help="This machine's topology, in a form that `roost topology` reads."
+    ),
+]
+NoPin = Annotated[bool, Option("--no-pin", help="Never pin functions that talk to a domain.")]
 
 
 def log_to_stderr() -> None:

@@ -29,6 +29,8 @@ def node(
     net_mb_per_s: hosting.NetSpeed = Settings.net_mb_per_s,
     drain_s: hosting.DrainS = Settings.drain_s,
     no_cgroups: hosting.NoCgroups = False,
+    topology: hosting.TopologySource = None,
+    no_pin: hosting.NoPin = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Add this machine to a cluster, and run its calls until stopped.
@@ -52,6 +54,8 @@ def node(
         net_mb_per_s=net_mb_per_s,
         drain_s=drain_s,
         cgroups=not no_cgroups,
+        topology=topology,
+        pin=not no_pin,
     )
     if name is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}", name):
         raise InvalidInput(f"a node's name is up to 48 letters, digits, _ and -, not {name!r:.60}")

@@ -10,7 +10,8 @@ from typer import Argument, Option
 from roost.cli.connection import get, segment, send
 from roost.cli.groups import group
 from roost.cli.printing import JsonFlag, cores, print_json, print_table, size
-from roost.model.cpusets import format_cpuset
+from roost.model.calls import DEFAULT_NAMESPACE
+from roost.model.cpusets import format_cpuset, parse_cpuset
 from roost.model.errors import InvalidInput
 from roost.wire.tickets import read_ticket
 
@@ -29,7 +30,8 @@ def list_nodes(as_json: JsonFlag = False) -> None:
     """List the running server's nodes and their load.
 
     DESIRED is the cores that all jobs on the node want; ROOST is what Roost itself uses, and
-    OTHERS what other processes use. HAPPINESS is 1 when every job gets the CPU it wants.
+    OTHERS what other processes use. HAPPINESS is 1 when every job gets the CPU it wants. For
+    nodes with several domains, a second table shows which functions are pinned to each.
 
     \b
     Example:
@@ -44,6 +46,9 @@ def list_nodes(as_json: JsonFlag = False) -> None:
     else:
         hint = "`roost nodes ticket` adds one" if listing["controllers"] else "it has --nodes 0"
         print(f"The server has no nodes; {hint}.", file=sys.stderr)
+    if rows := [row for node in listing["nodes"] for row in _domain_rows(node)]:
+        print()
+        print_table(["NODE", "DOMAIN'S CPUS", "MEMORY NODES", "PINNED"], rows)
     if listing["absent"]:
         print(f"Absent: {', '.join(listing['absent'])}")
     if urls := listing["controllers"]:
@@ -149,6 +154,19 @@ nodes = group(
     "List nodes and their load; add, drain and remove them.", "roost nodes", list_nodes,
     ticket=ticket, tickets=tickets, revoke=revoke, drain=drain, resume=resume, remove=remove,
 )  # fmt: skip
+
+
+def _domain_rows(node: dict[str, Any]) -> list[list[object]]:
+    rows: list[list[object]] = []
+    for domain in node["domains"]:
+        cpus = set(parse_cpuset(domain["cpus"]))
+        names = [
+            f"{pin['namespace']}/{pin['function']}".removeprefix(f"{DEFAULT_NAMESPACE}/")
+            for pin in node["pins"]
+            if cpus.intersection(parse_cpuset(pin["cpus"]))
+        ]
+        rows.append([node["name"], domain["cpus"], domain["mems"] or None, ", ".join(names)])
+    return rows if len(rows) > 1 else []
 
 
 def _row(node: dict[str, Any]) -> list[object]:

@@ -81,6 +81,8 @@ def serve(
         bool, Option("--fsync", help="Wait for the disk at each commit, to survive power loss.")
     ] = False,
     no_cgroups: hosting.NoCgroups = False,
+    topology: hosting.TopologySource = None,
+    no_pin: hosting.NoPin = False,
     seed: Annotated[int | None, Option(help="Seed the policy's random choices.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -116,6 +118,8 @@ def serve(
         drain_s=drain_s,
         fsync=fsync,
         cgroups=not no_cgroups,
+        topology=topology,
+        pin=not no_pin,
         seed=seed,
         sandbox=sandbox,
         image=image,

@@ -6,11 +6,10 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Protocol
 
 from roost.bus.messages import Load, WorkerSpec
-from roost.host.cgroups import WorkerCgroup
 from roost.host.docker.profiles import Interval
 from roost.host.processes import WorkerProbe
 from roost.host.sockets import SocketTable
-from roost.invoker.site import Site
+from roost.invoker.steering import Crew, ProcessSteering
 from roost.model.apps import Requirements
 from roost.model.limits import MB
 from roost.model.usage import Sample, Usage, usage_between
@@ -44,6 +43,20 @@ class Sandbox(Protocol):
 
     def kill(self) -> None:
         """The worker and its descendants. The worker hears of their end later."""
+
+    def pin(self, cpus: Collection[int], mems: Collection[int]) -> None:
+        """Keep the worker and its descendants to these CPUs and memory nodes.
+
+        Only those of the node count, and a list with none of them means all. Like `weigh`, this
+        returns at once, never fails, and if the worker is yet to start, acts as soon as it has.
+        """
+
+    def weigh(self, weight: float) -> None:
+        """Its CPU weight, from 0.002 to 100, where an ordinary process has 1.
+
+        The first call joins a cgroup in the background, and later ones take microseconds. Without
+        cgroups or privileges a weight can only fall.
+        """
 
     def oom_kills(self) -> int: ...
 
@@ -91,27 +104,32 @@ class ProcessSandbox:
     # From outside, threads and sockets that came and went between two samples cannot be seen.
     partial: tuple[str, ...] = ("cpu_wait_s", "net_bytes")
 
-    def __init__(
-        self, site: Site, worker_id: int, memory_mb: int | None, spent: list[WorkerCgroup]
-    ) -> None:
-        """Its cgroup is put in `spent` when it closes, to be removed once that is empty."""
-        self._site = site
+    def __init__(self, crew: Crew, worker_id: int, memory_mb: int | None) -> None:
+        self._site = site = crew.site
+        self._crew = crew
         self._worker_id = worker_id
-        self._spent = spent
+        self._steering = ProcessSteering(crew)
         self._pid: int | None = None
         self._cgroup = None
         if memory_mb is not None:
-            self._cgroup = site.cgroups.create(f"{worker_id:x}", memory_mb * MB)
+            self._cgroup = site.cgroups.create(f"{worker_id:x}", memory_mb * MB, site.info.cpus)
         self.join_path = self._cgroup.join_path if self._cgroup else None
         self.polled_memory_mb = None if self._cgroup else memory_mb
 
     def on_forked(self, pid: int, board: Board, own_sockets: Collection[int]) -> Probe:
         self._pid = pid
+        self._steering.begin_with(pid, f"{self._worker_id:x}")
         return WorkerProbe(pid, board, own_sockets)
 
     def kill(self) -> None:
         if self._pid is not None:
             kill_tree(self._pid)
+
+    def pin(self, cpus: Collection[int], mems: Collection[int]) -> None:
+        self._steering.pin(cpus, mems)
+
+    def weigh(self, weight: float) -> None:
+        self._steering.weigh(weight)
 
     def oom_kills(self) -> int:
         return self._cgroup.oom_kills() if self._cgroup else 0
@@ -133,9 +151,10 @@ class ProcessSandbox:
         (self._site.spool / protocol.spool_name(self._worker_id, call)).unlink(missing_ok=True)
 
     def close(self) -> None:
+        self._steering.close()
         if self._cgroup is not None:
             self._cgroup.kill()
-            self._spent.append(self._cgroup)
+            self._crew.spent.append(self._cgroup)
 
 
 def measure_running(

@@ -10,6 +10,7 @@ from roost.bus.messages import ToController
 from roost.host.cgroups import Cgroups
 from roost.host.environments import Environments
 from roost.model.nodes import NodeInfo
+from roost.policy.cores.topology import Topology
 from roost.store.blobs import Blobs
 
 T = TypeVar("T")
@@ -40,6 +41,8 @@ class Site:
     controllers: Controllers
     # The part of this process's CPU use to charge to this node.
     overhead_share: float = 1.0
+    # Of the node's own CPUs. None if its workers are not to be pinned.
+    topology: Topology | None = None
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
 

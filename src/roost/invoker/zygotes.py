@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from roost.bus.messages import Load, Loaded, WorkerSpec
-from roost.host.cgroups import WorkerCgroup
 from roost.invoker.folders import AppFolders
 from roost.invoker.interpreter import Interpreter, Spare
 from roost.invoker.sandbox import ProcessSandbox
 from roost.invoker.site import Site
+from roost.invoker.steering import Crew
 from roost.invoker.worker import Worker
 from roost.invoker.zygote import Recipe, Zygote
 from roost.model.apps import Code, Requirements
@@ -28,7 +28,7 @@ class Zygotes:
         self._site = site
         self._zygotes: dict[Recipe, Zygote] = {}
         self._folders = AppFolders(site)
-        self._spent_cgroups: list[WorkerCgroup] = []
+        self._crew = Crew(site)
         # The recipes after which forking turned out to be unsafe, and why.
         self._hazards: dict[Recipe, str] = {}
         self._describing: dict[Zygote, Load] = {}
@@ -54,7 +54,7 @@ class Zygotes:
         return [each.code.requirements for each in self if each.code.requirements]
 
     def sandbox(self, worker_id: int, spec: WorkerSpec) -> ProcessSandbox:
-        return ProcessSandbox(self._site, worker_id, spec.memory_mb, self._spent_cgroups)
+        return ProcessSandbox(self._crew, worker_id, spec.memory_mb)
 
     def describe(self, load: Load) -> None:
         """Import a new version and tell the controller what is in it."""
@@ -132,7 +132,7 @@ class Zygotes:
                 zygote.end()
         for version in self._retired - {zygote.code.version for zygote in self}:
             self._forget(version)
-        self._spent_cgroups[:] = [each for each in self._spent_cgroups if not each.remove()]
+        self._crew.sweep()
         # Not while an import is under way, which it would slow down.
         if all(zygote.loaded for zygote in self):
             self.spare.replenish()

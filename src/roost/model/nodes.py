@@ -25,6 +25,8 @@ class NodeInfo:
     labels: tuple[str, ...] = ()
     memory_limits_by: str = "/proc"
     sandbox: Sandbox = "process"
+    # The CPUs and memory nodes of each, in cpuset syntax.
+    domains: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +39,13 @@ class WorkerReport:
     memory_bytes: int | None
 
 
+class Pinned(NamedTuple):
+    # NAMESPACE/APP.FUNCTION
+    service: str
+    cpus: str
+    mems: str
+
+
 @dataclass(frozen=True, slots=True)
 class NodeReport:
     workers: tuple[WorkerReport, ...] = ()
@@ -46,6 +55,7 @@ class NodeReport:
     foreign_cores: float | None = None
     foreign_io_bytes_per_s: float | None = None
     foreign_net_bytes_per_s: float | None = None
+    pins: tuple[Pinned, ...] = ()
 
 
 class Candidate(NamedTuple):

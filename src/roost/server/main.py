@@ -21,7 +21,7 @@ from roost.host.environments import Environments
 from roost.invoker.site import Controllers, Site
 from roost.server.home import CLIENTS_LOCK, Home, open_lock
 from roost.server.listener import HttpServer, Listener
-from roost.server.nodes import slice_machine, start_invoker
+from roost.server.nodes import machine_topology, slice_machine, start_invoker
 from roost.server.parts import controller_settings, open_blobs, open_store
 from roost.server.process import first_of, need_cluster_extra, prepare_for_workers, stop_events
 from roost.server.settings import Settings
@@ -37,6 +37,8 @@ def serve(settings: Settings, on_ready: Callable[[str], None]) -> None:
     if settings.bus is not None:
         need_cluster_extra("--bus", "nats", "cryptography")
         from roost.server.leadership import run_in_cluster as run
+    # A bad one is refused before anything has begun.
+    machine_topology(settings.topology)
     home = Home(Path(settings.home))
     chosen = controller_settings(home.share_retention(settings))
     listener = Listener(settings)

@@ -1,15 +1,23 @@
 """Slices this machine into nodes, and starts their invokers."""
 
 import sys
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
+from roost.formats.topologies import read_topology
 from roost.host.cgroups import Cgroups, cpu_limit_cores
 from roost.host.machine import allowed_cpus, total_memory_bytes
+from roost.host.steering import allowed_mems
+from roost.host.topology import this_machine
 from roost.invoker.invoker import Invoker
 from roost.invoker.site import Site
+from roost.model.cpusets import format_cpuset
 from roost.model.errors import InvalidInput
 from roost.model.limits import MB
 from roost.model.nodes import NodeInfo
+from roost.policy.cores.slices import slice_cpus
+from roost.policy.cores.topology import Topology
 from roost.server.process import name_after
 from roost.server.settings import Settings
 
@@ -17,13 +25,25 @@ from roost.server.settings import Settings
 WORKER_MEMORY_FRACTION = 0.8
 
 
+@cache
+def machine_topology(source: str | None) -> Topology:
+    """The part that this process may use. Read once, since the source may be standard input."""
+    if source is None:
+        return this_machine()
+    supplied, cpus = read_topology(Path(source)), allowed_cpus()
+    if missing := set(cpus) - {cpu.id for cpu in supplied.cpus}:
+        raise InvalidInput(
+            f"--topology {source} lacks the CPUs {format_cpuset(missing)}, which Roost may use here"
+        )
+    return supplied.within(cpus, allowed_mems() or None)
+
+
 def slice_machine(settings: Settings, cgroups: Cgroups) -> list[NodeInfo]:
-    cpus, count = allowed_cpus(), settings.nodes
+    cpus, topology = allowed_cpus(), machine_topology(settings.topology)
     quota_share = min(1.0, (cpu_limit_cores() or len(cpus)) / len(cpus))
     nodes = []
-    limits_by = f"cgroup v{cgroups.version}" if cgroups.limits_memory else "/proc"
-    for index in range(count):
-        own = tuple(cpus[index * len(cpus) // count : (index + 1) * len(cpus) // count])
+    limits_by = f"cgroup v{cgroups.version('memory')}" if cgroups.limits_memory else "/proc"
+    for index, own in enumerate(slice_cpus(topology, settings.nodes)):
         fair_bytes = int(total_memory_bytes() * WORKER_MEMORY_FRACTION * len(own) / len(cpus))
         nodes.append(
             NodeInfo(
@@ -37,12 +57,18 @@ def slice_machine(settings: Settings, cgroups: Cgroups) -> list[NodeInfo]:
                 labels=settings.labels,
                 memory_limits_by="Docker" if settings.sandbox == "docker" else limits_by,
                 sandbox="docker" if settings.sandbox == "docker" else "process",
+                domains=tuple(
+                    (format_cpuset(domain.cpus), format_cpuset(domain.mems))
+                    for domain in topology.within(own).domains
+                ),
             )
         )
     return nodes
 
 
 async def start_invoker(settings: Settings, site: Site) -> Invoker:
+    if settings.pin:
+        site = replace(site, topology=machine_topology(settings.topology).within(site.info.cpus))
     if settings.sandbox == "docker":
         return await _start_with_docker(settings, site)
     invoker = Invoker(site)
@@ -64,6 +90,8 @@ async def _start_with_docker(settings: Settings, site: Site) -> Invoker:
         raise InvalidInput(
             f"--sandbox docker needs an engine: {error}; start it, or set DOCKER_HOST"
         ) from None
+    if not info.get("CPUSet"):
+        site = replace(site, topology=None)
     private = [
         (settings.home, "Roost's home"),
         (settings.blobs, "Roost's blobs"),

@@ -50,6 +50,9 @@ class Settings:
     drain_s: float = 30.0
     fsync: bool = False
     cgroups: bool = True
+    # A description of this machine to use in place of /sys.
+    topology: str | None = None
+    pin: bool = True
     seed: int | None = None
     embedded: bool = False
     sandbox: str = "process"

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from roost.host.docker.engine import Engine, EngineError
 from roost.host.docker.mounts import MountRules
 from roost.invoker.site import Site
+from roost.invoker.steering import Crew
 from roost.model.errors import LoadFailed, Unavailable
 from roost.model.limits import MB
 from roost.model.options import Mount
@@ -41,6 +42,9 @@ class Dock:
         self.name = name
         self.rules = rules
         self.limits_memory = bool(info.get("MemoryLimit"))
+        self.sets_cpusets = bool(info.get("CPUSet"))
+        self.sets_shares = bool(info.get("CPUShares"))
+        self.crew = Crew(site)
         self.library = site.scratch / "library"
         self.starts = asyncio.Semaphore(STARTS_AT_ONCE)
         self._info = info
@@ -108,7 +112,7 @@ class Dock:
             host["CgroupnsMode"] = "private"
         if self._info.get("PidsLimit"):
             host["PidsLimit"] = MAX_PIDS
-        if self._info.get("CPUSet"):
+        if self.sets_cpusets:
             host["CpusetCpus"] = ",".join(map(str, info.cpus))
         if memory_mb is not None and self.limits_memory:
             host["Memory"] = host["MemorySwap"] = (memory_mb + INTERPRETER_MB) * MB

@@ -4,13 +4,18 @@ import asyncio
 import os
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from typing import BinaryIO
 
+from roost.host.cgroups_worker import cpu_shares
+from roost.host.docker.engine import EngineError
 from roost.host.docker.profiles import ContainerProfile, Interval
 from roost.host.sockets import SocketTable
 from roost.invoker.docker.container import Container
 from roost.invoker.docker.dock import INTERPRETER_MB, Dock
 from roost.invoker.docker.files import remove_file, take_file
+from roost.invoker.steering import Cpuset, Steering
+from roost.model.cpusets import format_cpuset
 from roost.model.errors import TooLarge, Unavailable
 from roost.model.limits import MAX_PICKLE_BYTES, MB, over_limit
 from roost.model.usage import Sample
@@ -49,6 +54,25 @@ class ContainerProbe:
         """The descriptors are the container's."""
 
 
+class ContainerSteering(Steering):
+    def __init__(self, dock: Dock, container: Container) -> None:
+        super().__init__(dock.crew)
+        self._dock = dock
+        self._container = container
+
+    async def _apply(self, cpuset: Cpuset | None, weight: float | None) -> None:
+        resources: dict[str, object] = {}
+        if cpuset is not None and self._dock.sets_cpusets:
+            # Full lists, since the engine takes an empty one for "leave it as it is".
+            resources["CpusetCpus"], resources["CpusetMems"] = map(format_cpuset, cpuset)
+        if weight is not None and self._dock.sets_shares:
+            resources["CpuShares"] = cpu_shares(weight)
+        if resources:
+            # It may have ended meanwhile.
+            with suppress(EngineError):
+                await self._dock.engine.update(self._container.id, resources)
+
+
 class ContainerSandbox:
     join_path: str | None = None
     # These are read of the worker's own process, without the children that are still alive.
@@ -62,16 +86,25 @@ class ContainerSandbox:
         self.unwanted = asyncio.Event()
         self._blobs = dock.site.blobs
         self._worker_id = worker_id
+        self._steering = ContainerSteering(dock, self.container)
         self._is_limited = memory_mb is not None
 
     def on_forked(self, pid: int, board: Board, own_sockets: Collection[int]) -> ContainerProbe:
+        self._steering.begin()
         return ContainerProbe(self.container.counters, board)
 
     def kill(self) -> None:
         self.unwanted.set()
         self.container.kill()
 
+    def pin(self, cpus: Collection[int], mems: Collection[int]) -> None:
+        self._steering.pin(cpus, mems)
+
+    def weigh(self, weight: float) -> None:
+        self._steering.weigh(weight)
+
     def close(self) -> None:
+        self._steering.close()
         self.kill()
 
     def oom_kills(self) -> int:

@@ -1,0 +1,182 @@
+"""Pinning and weighing a process with all its threads and descendants.
+
+Cgroups do it where they can be had. Otherwise it is done as any user can, thread by thread, and
+what is started later inherits it.
+"""
+
+import math
+import os
+import platform
+import resource
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Literal
+
+from roost.host.cgroups import Cgroups, WorkerCgroup
+from roost.model.cpusets import parse_cpuset
+from roost.worker import procfs
+from roost.worker.proctree import descendants
+
+# Each step of nice divides a thread's weight by this.
+NICE_STEP = 1.25
+LEAST_NICE, MOST_NICE = -20, 19
+# A pass misses only what is born of those that it has yet to reach, so the second is nearly always
+# the last. A tree that never stops growing must not hold the thread.
+_MAX_PASSES = 8
+_MIGRATE_PAGES = {"x86_64": 256, "aarch64": 238, "riscv64": 238, "ppc64le": 258, "s390x": 287}
+_CAP_SYS_NICE = 23
+
+
+class SteeredTree:
+    """Methods block unless they say otherwise, are for one thread at a time, and never raise."""
+
+    def __init__(self, pid: int, cgroups: Cgroups, name: str, home_cpus: Collection[int]) -> None:
+        """Takes microseconds. `home_cpus` are those that it has while it is not pinned."""
+        self._pid = pid
+        self._born = _birth(pid)
+        self._cgroups = cgroups
+        self._name = name
+        self._home_cpus = home_cpus
+        # None where the controller was tried in vain. The two ways are never mixed, since from
+        # Linux 6.2 on a narrow affinity would outlast a change of cpuset.
+        self._joined: dict[str, WorkerCgroup | None] = {}
+        self._made: list[WorkerCgroup] = []
+        self._nice: int | None = None
+
+    def pin(self, cpus: Collection[int], mems: Collection[int]) -> None:
+        if not self._by_cgroup("cpuset", lambda cgroup: cgroup.confine(cpus, mems)):
+            self._each(self._threads, lambda thread: os.sched_setaffinity(thread, cpus))
+            # New pages come from the node of the CPU that first touches them.
+            if mems and (others := set(allowed_mems()).difference(mems)):
+                self._each(self._processes, lambda pid: _migrate_pages(pid, others, mems))
+
+    def weigh(self, weight: float) -> None:
+        if self._by_cgroup("cpu", lambda cgroup: cgroup.weigh(weight)):
+            return
+        own = os.getpriority(os.PRIO_PROCESS, 0)
+        # Without the privilege, it is as low as it has ever been.
+        floor = min(least_nice(), own if self._nice is None else self._nice)
+        nice = max(floor, nice_for(weight, own))
+        if nice != (own if self._nice is None else self._nice):
+            self._nice = nice
+            self._each(self._threads, lambda tid: os.setpriority(os.PRIO_PROCESS, tid, nice))
+
+    def weigh_at_once(self, weight: float) -> bool:
+        """Takes microseconds. False if it needs `weigh`."""
+        if (cgroup := self._joined.get("cpu")) is not None:
+            with suppress(OSError):
+                cgroup.weigh(weight)
+        return cgroup is not None
+
+    @property
+    def has_cgroups(self) -> bool:
+        return bool(self._made)
+
+    def remove_cgroups(self) -> list[WorkerCgroup]:
+        """Returns those that are not yet empty."""
+        return [cgroup for cgroup in self._made if not cgroup.remove()]
+
+    def _by_cgroup(
+        self, controller: Literal["cpu", "cpuset"], setting: Callable[[WorkerCgroup], None]
+    ) -> bool:
+        if controller not in self._joined:
+            self._joined[controller] = self._join(controller, setting)
+        elif (cgroup := self._joined[controller]) is not None:
+            with suppress(OSError):
+                setting(cgroup)
+        return self._joined[controller] is not None
+
+    def _join(
+        self, controller: Literal["cpu", "cpuset"], setting: Callable[[WorkerCgroup], None]
+    ) -> WorkerCgroup | None:
+        if not self._is_alive():
+            return None
+        cgroup = self._cgroups.provide(controller, self._name, self._home_cpus)
+        if cgroup is None:
+            return None
+        self._made.append(cgroup)
+        try:
+            setting(cgroup)
+        except OSError:
+            return None
+        self._each(lambda: set(self._processes()).difference(cgroup.members()), cgroup.adopt)
+        return cgroup if self._pid in cgroup.members() else None
+
+    def _each(self, find: Callable[[], Collection[int]], act: Callable[[int], None]) -> None:
+        done: set[int] = set()
+        for _ in range(_MAX_PASSES):
+            if not (new := [each for each in find() if each not in done]):
+                return
+            # The worker first: only then do the children that it starts meanwhile follow.
+            for each in sorted(new, key=lambda each: each != self._pid):
+                with suppress(OSError):
+                    act(each)
+            done.update(new)
+
+    def _processes(self) -> list[int]:
+        tree = [self._pid, *descendants(self._pid)]
+        return tree if self._is_alive() else []
+
+    def _threads(self) -> list[int]:
+        return [tid for pid in self._processes() for tid in procfs.numbered(f"/proc/{pid}/task")]
+
+    def _is_alive(self) -> bool:
+        return self._born is not None and _birth(self._pid) == self._born
+
+
+def nice_for(weight: float, own_nice: int) -> int:
+    """nice = own − log₁.₂₅ weight, within the kernel's range."""
+    return min(MOST_NICE, max(LEAST_NICE, own_nice - round(math.log(weight, NICE_STEP))))
+
+
+def least_nice() -> int:
+    """The lowest nice value that this process may set. Above MOST_NICE if it may lower none."""
+    capable = int(_status("CapEff") or "0", 16) >> _CAP_SYS_NICE & 1
+    # A capability inside a user namespace does not count for this.
+    everyone = procfs.read("/proc/self/uid_map").split()[2:] in ([], [b"4294967295"])
+    limit, _ = resource.getrlimit(resource.RLIMIT_NICE)
+    if (capable and everyone) or limit == resource.RLIM_INFINITY:
+        return LEAST_NICE
+    return max(LEAST_NICE, 20 - limit)
+
+
+def allowed_mems() -> tuple[int, ...]:
+    """The memory nodes that this process may use. Empty if the kernel does not say."""
+    return parse_cpuset(_status("Mems_allowed_list"))
+
+
+def idle_s_by_cpu() -> dict[int, float]:
+    """Since boot, with the time spent waiting for a disk."""
+    rows = (line.split(None, 6) for line in procfs.read("/proc/stat").splitlines())
+    return {
+        int(row[0][3:]): (int(row[4]) + int(row[5])) * procfs.TICK_S
+        for row in rows
+        if row and row[0].startswith(b"cpu") and row[0][3:].isdigit()
+    }
+
+
+def _status(label: str) -> str:
+    text = procfs.read("/proc/self/status").decode(errors="replace")
+    return text.partition(f"\n{label}:")[2].partition("\n")[0].strip()
+
+
+def _birth(pid: int) -> bytes | None:
+    """Its start time, which tells it from a later process with the same id."""
+    fields = procfs.read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 20)
+    return fields[19] if fields else None
+
+
+def _migrate_pages(pid: int, sources: Collection[int], targets: Collection[int]) -> None:
+    import ctypes
+
+    if (number := _MIGRATE_PAGES.get(platform.machine())) is None:
+        return
+    words = max(*sources, *targets) // 64 + 1
+
+    def mask(nodes: Collection[int]) -> object:
+        bits = sum(1 << node for node in nodes)
+        return (ctypes.c_uint64 * words)(*(bits >> 64 * word for word in range(words)))
+
+    # The kernel reads one bit fewer than it is told.
+    arguments = map(ctypes.c_long, (number, pid, words * 64 + 1))
+    ctypes.CDLL(None).syscall(*arguments, mask(sources), mask(targets))
