@@ -6,8 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
+from roost.cli import simulate_shares as shares
+from roost.cli.fanouts import FANOUT_HELP
 from roost.cli.printing import JsonFlag, print_json, print_table
 from roost.cli.traces import SERVER, load_trace, progress_bar
 from roost.model.errors import InvalidInput
@@ -33,10 +35,18 @@ _COLUMNS = [
 
 
 def simulate(
+    context: Context,
     sources: Annotated[
-        list[str], Argument(metavar="TRACE...", help="Whatever `roost replay` reads.")
+        list[str],
+        Argument(
+            metavar="TRACE...",
+            help="Whatever `roost replay` reads, or a scenario: fork-join or leaf-spine.",
+        ),
     ],
-    nodes: Annotated[int, Option(help="How many nodes.")] = Cluster.nodes,
+    nodes: Annotated[
+        int | None,
+        Option(help=f"How many nodes. [default: {Cluster.nodes}, or {shares.NODES} for fork-join]"),
+    ] = None,
     cores: Annotated[int, Option(help="Cores of each node.")] = Cluster.cores,
     memory_mb: Annotated[int, Option(help="Memory of each node.")] = Cluster.memory_mb,
     disk_mb_per_s: Annotated[float, Option(help="Each node's disk.")] = Cluster.disk_mb_per_s,
@@ -100,17 +110,48 @@ def simulate(
         float, Option(help="The median memory of an app, if the trace has none.")
     ] = Assumptions.app_memory_mb,
     seed: Annotated[int, Option(help="Seed all that is drawn at random.")] = Assumptions.seed,
+    jobs: Annotated[int, Option(help="fork-join: jobs at each load.")] = shares.JOBS,
+    fanout: Annotated[str | None, Option(help=f"fork-join: {FANOUT_HELP}")] = None,
+    slo: Annotated[
+        list[str] | None,
+        Option(help="fork-join: a class's SLO, for tasks of 1 ms. May be repeated."),
+    ] = None,
+    service: Annotated[
+        str | None, Option(help="fork-join: exponential or lognormal times. [default: both]")
+    ] = None,
+    schedulers: Annotated[
+        int, Option(help="fork-join: job schedulers, to compare with one.")
+    ] = shares.SCHEDULERS,
+    leaves: Annotated[int, Option(help="leaf-spine: leaves, of 4 hosts each.")] = shares.LEAVES,
+    spines: Annotated[int, Option(help="leaf-spine: spines, one of them slow.")] = shares.SPINES,
+    flows: Annotated[int, Option(help="leaf-spine: flows, of three classes.")] = shares.FLOWS,
+    report: Annotated[
+        str | None, Option(metavar="FILE.html", help="Either scenario: write a page with plots.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run a trace through the real policies on a modelled cluster.
+    """Run a trace or a scenario through the real policies on a modelled cluster.
 
     Every node policy is run with every warmth policy, on the very same calls. A call's slowdown
     is its time from arrival to reply, over what it takes alone on a warm worker.
 
+    fork-join finds the highest load at which each queue order meets every SLO. leaf-spine sets the
+    rates that the distributed law reaches beside the optimum.
+
     \b
     Example:
       roost simulate azure/ --nodes 20 --policy fixed:10 --policy forecast
+      roost simulate fork-join --service exponential --report fork-join.html
     """
+    scenario = _scenario(context, sources)
+    if scenario == shares.LEAF_SPINE:
+        shares.leaf_spine(leaves, spines, flows, seed, report, as_json)
+        return
+    if nodes is None:
+        nodes = shares.NODES if scenario else Cluster.nodes
+    if scenario == shares.FORK_JOIN:
+        shares.fork_join(nodes, jobs, fanout, slo, service, schedulers, seed, report, as_json)
+        return
     cluster = Cluster(nodes, cores, memory_mb, disk_mb_per_s, net_mb_per_s, max_workers, max_queue)
     selection = Selection(start_min, minutes, sample, max_calls)
     assumed = Assumptions(
@@ -179,6 +220,25 @@ def simulate(
     print(*cuts, sep="\n", end="\n\n")
     print_table(_COLUMNS, map(_row, summaries))
     print(f"\nAssumed, with seed {seed}:", *assumptions, sep="\n  ")
+
+
+def _scenario(context: Context, sources: list[str]) -> str | None:
+    """None for a trace. Flags that would be ignored are refused."""
+    scenario = sources[0] if sources[0] in shares.PARAMETERS else None
+    if scenario and len(sources) > 1:
+        raise InvalidInput(
+            f"{scenario} takes no trace; for a file of that name, write ./{scenario}"
+        )
+    for name in context.params:
+        source = context.get_parameter_source(name)
+        if name in ("sources", "as_json") or source is None or source.name == "DEFAULT":
+            continue
+        takers = [each for each, names in shares.PARAMETERS.items() if name in names]
+        if scenario not in takers and (scenario or (takers and name not in ("nodes", "seed"))):
+            raise InvalidInput(
+                f"--{name.replace('_', '-')} does not apply to {scenario or 'a trace'}"
+            )
+    return scenario
 
 
 def _read(sources: list[str], selection: Selection) -> tuple["Trace", "Window"]:

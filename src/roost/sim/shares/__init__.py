@@ -1,0 +1,1 @@
+"""Fork-join and leaf-spine scenarios, which drive the policy code of `shares`."""
