@@ -144,9 +144,12 @@ def compare(
         sys.exit(" ".join(["no traffic was seen between the services.", *watched["notes"]]))
     plan = pins("plan", *plan_flags)["services"]
     rounds: dict[str, list[Round]] = {"unpinned": [], "pinned": []}
+    present = "unpinned"
     for pair in range(pairs):
         for state in sorted(rounds, reverse=pair % 2 == 0):
-            pins("apply" if state == "pinned" else "undo")
+            if state != present:
+                pins("apply" if state == "pinned" else "undo")
+                present = state
             rounds[state].append(result := load())
             tail = "unknown" if result.p99_ms is None else f"{result.p99_ms:.3g} ms"
             say(f"pair {pair + 1}, {state}: {result.throughput:,.2f} a second, p99 {tail}")

@@ -42,11 +42,13 @@ def watch(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Measure what running containers use, and who talks to whom. Changes nothing.
+    """Measure what running containers use, and who talks to whom.
+
+    It changes nothing. Measuring the traffic needs root.
 
     \b
     Example:
-      sudo roost pin watch --project shop --duration 10m
+      roost pin watch --project shop --duration 10m
     """
     duration_s = parse_duration_s(duration)
 
