@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +35,10 @@ _LATENCY_WORDS = (
     {"response", "run", "service"},
     {"time", "times", "value"},
 )
+_HEADER_WORDS = {*_LATENCY_WORDS[0], *_LATENCY_WORDS[1], "ms", "us", "seconds"}
 _NOT_LATENCY_WORDS = {"start", "end", "at", "code", "id", "size", "bytes", "stamp", "timestamp"}
 _NODE_WORDS = {"node", "host", "hostname", "server", "invoker", "machine"}
+_SUMMARIES = {"total", "grand total", "sum", "mean", "average"}
 _MAX_LINES_ABOVE = 30
 
 
@@ -61,13 +64,16 @@ def read_latencies(
 
 def _latencies(table: Table, at: int, node_at: int | None, unit: str | None) -> Latencies:
     name = table.header[at]
+    rows = [row for row in table.rows if at == 0 or row.cells[0].lower() not in _SUMMARIES]
+    if rows and rows[0].cells[at].strip("([])").lower() in SECONDS_BY_UNIT:
+        name = f"{name} {rows.pop(0).cells[at]}"
     stated = next((word for word in reversed(words(name)) if _is_unit(word, name)), None)
     if unit and stated and SECONDS_BY_UNIT[unit] != SECONDS_BY_UNIT[stated]:
         raise InvalidInput(f"--unit is {unit}, but the column is named {name[:60]!r}")
     units = SECONDS_BY_UNIT | {"": SECONDS_BY_UNIT[unit or stated or DEFAULT_UNIT]}
     by_node: dict[str | None, list[float]] = defaultdict(list)
     kept = []
-    for row in table.rows:
+    for row in rows:
         if (value_s := table.amount(row, at, units)) is None:
             continue
         if value_s > MAX_LATENCY_S:
@@ -81,7 +87,7 @@ def _latencies(table: Table, at: int, node_at: int | None, unit: str | None) -> 
     notes = [f"Read the column {name!r}."] if len(table.header) > 1 else []
     if not (unit or stated) and any(not split_amount(cell)[1] for cell in kept):
         notes.append(f"Numbers without a unit were taken as {DEFAULT_UNIT}; --unit changes that.")
-    if missing := len(table.rows) - len(kept):
+    if missing := len(rows) - len(kept):
         notes.append(f"Left out {missing:,} without a value.")
     return Latencies(dict(by_node), notes)
 
@@ -111,7 +117,7 @@ def _latency_column(table: Table, node_at: int | None) -> int:
     names = {
         at: set(words(name))
         for at, name in enumerate(table.header)
-        if at != node_at and any(is_amount(row.cells[at]) for row in table.rows[:1000])
+        if at != node_at and any(_is_time(row.cells[at]) for row in table.rows[:1000])
     }
     names = {at: name for at, name in names.items() if not name & _NOT_LATENCY_WORDS}
     for wanted in (*_LATENCY_WORDS, set(SECONDS_BY_UNIT)):
@@ -131,22 +137,16 @@ def _text_table(text: str) -> Table:
     lines = text.split("\n")
     filled = [(n, line.strip()) for n, line in enumerate(lines) if line.strip(' \t,;|"')]
     filled = [(n, line) for n, line in filled if not re.match(r'"?sep=.?"?$', line)]
-    # A title may have a number too, but then a header follows it.
-    numeric = [_has_amount(line) for _, line in filled[: _MAX_LINES_ABOVE + 2]]
-    first = next((n for n in range(len(numeric)) if all(numeric[n : n + 2])), None)
-    if first is None:
-        raise InvalidInput("found no latencies: give one a line, a table with a header, or JSON")
-    while first > 0 and is_missing(filled[first - 1][1]):
-        first -= 1
+    first = _first_row([line for _, line in filled[:_MAX_LINES_ABOVE]])
     header_at, header = filled[first - 1] if first else (0, "")
     rows = [Row(n + 1, [line.strip('",;')]) for n, line in filled[first:] if line[0] != "#"]
     sample = [row.cells[0] for row in rows[:50]]
-    alone = sum(is_amount(cell) or is_missing(cell) for cell in sample) > len(sample) / 2
-    if alone and not all(re.fullmatch(r"\d+,\d+", cell) for cell in sample):
-        return Table([header], rows, "\n")
-    if not header:
+    alone = sum(_is_time(cell) or is_missing(cell) for cell in sample) > len(sample) / 2
+    if not header and (not alone or all(re.fullmatch(r"\d+,\d+", cell) for cell in sample)):
         raise InvalidInput("add a header, such as latency_ms, or node,latency_ms for two columns")
-    if alone and "," not in header:
+    if alone and not (
+        len(_cells(header)) > 1 and any("," in cell for cell in sample) and "," in header
+    ):
         return Table([header], rows, "\n")
     # Blank lines in place of the titles keep the lines' numbers.
     table = read_table("\n" * min(header_at, 25) + "\n".join(lines[header_at:]), bool)
@@ -155,10 +155,48 @@ def _text_table(text: str) -> Table:
     return table
 
 
-def _has_amount(line: str) -> bool:
-    marks = r"[,;\t|]" if re.search(r"[,;\t|]", line) else r"\s+"
-    cells = (cell.strip(' "') for cell in (line, *re.split(marks, line)))
-    return line[0] != "#" and any(map(is_amount, cells))
+def _first_row(lines: list[str]) -> int:
+    numeric = [n for n, line in enumerate(lines) if _has_time(line)]
+    if not numeric:
+        raise InvalidInput("found no latencies: give one a line, a table with a header, or JSON")
+    first = numeric[0]
+    # A title may have a number too. Then a line that is plainly the header follows it.
+    for before, after in pairwise(numeric[:4]):
+        if _is_time(lines[before]):
+            break
+        between = lines[after - 1]
+        plain = after - before > 1 and between[0] != "#" and between not in lines[: after - 1]
+        if plain and set(words(between)) & _HEADER_WORDS:
+            first = after
+            break
+    # The first rows may have no value, or the units.
+    marks = [lines[first].count(mark) for mark in ";\t|"], "," in lines[first]
+    for n, line in enumerate(lines[:first]):
+        alike = ([line.count(mark) for mark in ";\t|"], "," in line) == marks
+        full = len(_cells(line)) == len(_cells(lines[first])) > 1
+        if alike and full and line[0] != "#" and set(words(line)) & _HEADER_WORDS:
+            return n + 1
+    while first > 0 and is_missing(lines[first - 1]):
+        first -= 1
+    return first
+
+
+def _cells(line: str) -> list[str]:
+    """Roughly, and only those that are filled."""
+    marks = r"[,;\t|]" if re.search(r"[,;\t|]", line) else r"\s{2,}" if "  " in line else " "
+    return [cell for raw in re.split(marks, line) if (cell := raw.strip(' "'))]
+
+
+def _has_time(line: str) -> bool:
+    return line[0] != "#" and any(map(_is_time, (line.strip('"'), *_cells(line))))
+
+
+def _is_time(cell: str) -> bool:
+    try:
+        number, unit = split_amount(cell)
+    except ValueError:
+        return False
+    return (not unit or unit in SECONDS_BY_UNIT) and is_amount(number)
 
 
 def _json_table(text: str) -> Table:
