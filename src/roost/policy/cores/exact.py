@@ -92,7 +92,7 @@ def _kinds(problem: Problem) -> list[int]:
     if any((np.maximum.outer(row, row) < distances).any() for row in distances):
         return list(domains)
     looks: list[object] = [
-        (problem.room[:, d].tobytes(), problem.bias[:, d].tobytes()) for d in domains
+        (problem.room[:, d].tobytes(), problem.bias[d].tobytes()) for d in domains
     ]
     count = 0
     while len(set(looks)) > count:

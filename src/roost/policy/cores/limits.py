@@ -9,6 +9,7 @@ from roost.model.errors import InvalidInput
 from roost.model.limits import MB
 from roost.policy.cores.demand import CPU, DISK, MEMORY
 from roost.policy.cores.domains import Chooser
+from roost.policy.cores.effort import Effort
 from roost.policy.cores.layout import Layout
 from roost.policy.cores.packing import keeps_rules, pack
 from roost.policy.cores.plans import FILL, TOLERANCE
@@ -29,16 +30,16 @@ class Setting(NamedTuple):
     aim: Literal["headroom", "balance"]
 
 
-def settle(chooser: Chooser, count: int | None, visits: int) -> Setting:
+def settle(chooser: Chooser, count: int | None, effort: Effort) -> Setting:
     layout, everything = chooser.layout, len(chooser.cpus)
     counts = [count] if count else _growing(chooser.fewest(), everything)
     if count is None and CPU in layout.resources:
         for each in counts:
-            if setting := _Limits(chooser, each, visits).with_headroom():
+            if setting := _Limits(chooser, each, effort).with_headroom():
                 return setting
         counts = [everything]
     for each in counts:
-        if setting := _Limits(chooser, each, visits).balanced():
+        if setting := _Limits(chooser, each, effort).balanced():
             return setting
     domains = f"{counts[-1]} domain{'s' * (counts[-1] > 1)}"
     raise InvalidInput(f"found no way to keep those services apart on {domains}")
@@ -55,9 +56,9 @@ def _growing(first: int, last: int) -> list[int]:
 class _Limits:
     """Limits are by resource and domain, and include what fixed services take."""
 
-    def __init__(self, chooser: Chooser, count: int, visits: int) -> None:
+    def __init__(self, chooser: Chooser, count: int, effort: Effort) -> None:
         self.layout: Layout = chooser.layout
-        self.chosen, self.visits = chooser.choose(count), visits
+        self.chosen, self.effort = chooser.choose(count), effort
         self.distances = chooser.distances[np.ix_(self.chosen, self.chosen)]
         self.cpus, self.taken = chooser.cpus[self.chosen], self.layout.taken[:, self.chosen]
         capacities = {
@@ -81,7 +82,7 @@ class _Limits:
             if name == DISK or (name == MEMORY and self.fair[row].sum() > limits[row].sum()):
                 limits[row] = np.maximum(limits[row], self.fair[row] + self.largest[row])
         problem = self._problem(limits, spread=False)
-        part = pack(problem, self.visits)
+        part = pack(problem, self.effort)
         return Setting(self.chosen, problem, part, "headroom") if problem.fits(part) else None
 
     def balanced(self) -> Setting | None:
@@ -90,8 +91,10 @@ class _Limits:
         if (self.largest <= limits.max(axis=1, keepdims=True)).all() and (
             self.taken <= limits
         ).all():
-            problem = self._problem(limits)
-            if problem.fits(part := pack(problem, self.visits)):
+            # Unless domains are many, the limits alone leave none empty. That saves a row.
+            others = (1 + TOLERANCE) * (1 - self.cpus.min() / self.cpus.sum())
+            problem = self._problem(limits, spread=others >= 1 or not self.fair.any())
+            if problem.fits(part := pack(problem, self.effort)):
                 return Setting(self.chosen, problem, part, "balance")
         # Evenness is out of reach, so it is not worth parting services for where they have room.
         limits = np.maximum.reduce(
@@ -103,7 +106,7 @@ class _Limits:
         )
         for spread in (True, False):
             problem = self._problem(limits, spread)
-            if keeps_rules(problem, part := pack(problem, self.visits)):
+            if keeps_rules(problem, part := pack(problem, self.effort)):
                 return Setting(self.chosen, self._stretched(problem, part), part, "balance")
         return None
 
@@ -121,7 +124,8 @@ class _Limits:
             low, high = np.where(enough, low, level), np.where(enough, level, high)
         return np.asarray(high * shape)
 
-    def _problem(self, limits: Floats, spread: bool = True) -> Problem:
+    def _problem(self, limits: Floats, spread: bool) -> Problem:
+        """With `spread`, no domain may stay empty while there are vertices to fill it."""
         layout = self.layout
         room = np.maximum(limits - self.taken, 0)
         # What is too large for any domain fills one.
@@ -132,8 +136,7 @@ class _Limits:
         scale[scale == 0] = 1
         rules, rule_room = layout.rules, layout.rule_room[:, self.chosen]
         empty = layout.anchored[self.chosen] == 0
-        # Where the others cannot hold everything, no domain stays empty anyway.
-        if spread and (room.sum(axis=1) - room.min(axis=1) >= loads.sum(axis=1)).all():
+        if spread:
             wanted = labels_of(np.flatnonzero(empty)[: loads.shape[1]], len(empty)) >= 0
             rules = np.vstack([rules, -np.ones(loads.shape[1])])
             rule_room = np.vstack([rule_room, -1.0 * wanted])

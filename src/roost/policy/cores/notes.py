@@ -73,7 +73,7 @@ def _on_load(
         yield (
             f"No balance within {TOLERANCE:.0%} was found, as the services are too few, too "
             f"unequal or too constrained: the fullest domain has {score.balance - 1:.0%} more than "
-            "its share."
+            "its share. Where domains have room, less traffic was preferred to evener loads."
         )
 
 

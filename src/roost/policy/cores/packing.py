@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from roost.policy.cores.effort import Effort, Meter
 from roost.policy.cores.exact import any_fit
-from roost.policy.cores.problem import NO_EXCESS, Floats, Ints, Meter, Problem, labels_of
+from roost.policy.cores.problem import NO_EXCESS, Floats, Ints, Problem, labels_of
 
 # Breaking a rule outweighs any imbalance.
 RULE_WEIGHT = 1e6
@@ -14,22 +15,24 @@ SWAP_SAMPLE = 48, 256
 # A step moves one of this many vertices of a domain, so that large graphs take few steps.
 MOVED_ONE_IN = 50
 REPAIR_WORK_PER_VERTEX = 400_000
-MAX_REPAIR_WORK = 200_000_000
-MAX_EXACT_VERTICES = 16
+MAX_REPAIR_WORK = 100_000_000
 # Python's stack bounds the depth of the search.
 MAX_RULED_VERTICES = 400
 
 
-def pack(problem: Problem, visits: int) -> Ints:
+def pack(problem: Problem, effort: Effort) -> Ints:
     """A mapping that fits, or else comes close. It ignores traffic."""
-    part = repair(problem, _greedy(problem), Meter(), priced=False)
+    part = repair(problem, _greedy(problem), effort, Meter(), priced=False)
     if problem.fits(part):
         return part
-    roomy = (problem.loads.sum(axis=1) <= problem.room.sum(axis=1) + NO_EXCESS).all()
-    small = problem.size <= MAX_EXACT_VERTICES
-    if roomy and small and (found := any_fit(problem, visits)) is not None:
+    settles = _roomy(problem) and problem.size <= effort.exact_vertices
+    if settles and (found := any_fit(problem, effort.visits)) is not None:
         return found
-    return part if keeps_rules(problem, part) else _by_rules(problem, part, visits)
+    return part if keeps_rules(problem, part) else _by_rules(problem, part, effort)
+
+
+def _roomy(problem: Problem) -> bool:
+    return bool((problem.loads.sum(axis=1) <= problem.room.sum(axis=1) + NO_EXCESS).all())
 
 
 def keeps_rules(problem: Problem, part: Ints) -> bool:
@@ -62,7 +65,7 @@ def _greedy(problem: Problem) -> Ints:
     return part
 
 
-def _by_rules(problem: Problem, part: Ints, visits: int) -> Ints:
+def _by_rules(problem: Problem, part: Ints, effort: Effort) -> Ints:
     """Keeping sets apart is graph colouring, which greed can get wrong."""
     ruled = _ruled(problem)
     if not 0 < len(ruled) <= MAX_RULED_VERTICES:
@@ -70,41 +73,62 @@ def _by_rules(problem: Problem, part: Ints, visits: int) -> Ints:
     rows = problem.resources + np.flatnonzero(problem.loads[problem.resources :].max(axis=1) > 0)
     edges = problem.edges.merged(labels_of(ruled, problem.size))
     loads, bias = problem.loads[np.ix_(rows, ruled)], problem.bias[:, ruled]
-    found = any_fit(Problem(edges, loads, problem.room[rows], 0, problem.distances, bias), visits)
-    if found is None:
+    rules = Problem(edges, loads, problem.room[rows], 0, problem.distances, bias)
+    if (found := any_fit(rules, effort.visits + len(ruled))) is None:
         return part
     part[ruled] = found
-    return repair(problem, part, Meter(), priced=False)
+    return repair(problem, part, effort, Meter(), priced=False)
 
 
-def repair(problem: Problem, part: Ints, meter: Meter, priced: bool = True) -> Ints:
-    """Moves and swaps vertices while that lessens the excess, the cheapest first if `priced`."""
+def repair(problem: Problem, part: Ints, effort: Effort, meter: Meter, priced: bool = True) -> Ints:
+    """Moves and swaps vertices while that lessens the excess, the cheapest first if `priced`.
+
+    At a dead end, the excess that is left counts for more, which pushes it to other domains. If
+    nothing fits, the result is the dead end with the least excess.
+    """
     if problem.fits(part):
         return part
-    state = _Repair(problem, part.copy(), meter, priced)
+    state, ends = _Repair(problem, part.copy(), meter, priced), []
+    weights = state.weights.copy()
     last_work = meter.work + min(REPAIR_WORK_PER_VERTEX * problem.size, MAX_REPAIR_WORK)
-    while meter.work < last_work:
-        strain = state.strain(state.over)
-        if np.maximum(state.over, 0).sum() < NO_EXCESS:
+    for _ in range(1 + effort.escapes * _roomy(problem)):
+        while meter.work < last_work and state.step():
+            pass
+        excess = np.maximum(state.over, 0)
+        if excess.sum() < NO_EXCESS:
+            return state.part
+        ends.append(((weights * excess**2).sum(), state.part.copy()))
+        if meter.work >= last_work:
             break
-        sources = [d for d in np.argsort(-strain, kind="stable")[:4].tolist() if strain[d] > 0]
-        if not any(state.move_one(d, strain) or state.swap_two(d, strain) for d in sources):
-            break
-    return state.part
+        state.weights[excess > 0] *= 2
+    return min(ends, key=lambda end: end[0])[1]
 
 
 class _Repair:
     def __init__(self, problem: Problem, part: Ints, meter: Meter, priced: bool) -> None:
-        self.meter = meter
-        self.problem, self.part, self.over = problem, part, problem.over(part)
+        self.problem, self.part, self.meter = problem, part, meter
+        self.over = problem.over(part)
         self.table = problem.table(part) if priced else None
-        self.weights = np.where(np.arange(len(self.over)) < problem.resources, 1, RULE_WEIGHT)
+        self.weights = np.ones_like(self.over)
+        self.weights[problem.resources :] = RULE_WEIGHT
 
-    def strain(self, over: Floats) -> Floats:
-        """Squared, so that excess also flows through full domains to those with room."""
-        self.meter.count(over.size)
-        excess = np.maximum(over, 0)
-        return np.asarray(np.einsum("r,r...->...", self.weights, excess * (excess + 1)))
+    def step(self) -> bool:
+        strain = self.strain(np.s_[:, :], 0.0)
+        sources = [
+            d
+            for d in np.argsort(-strain, kind="stable")[:4].tolist()
+            if strain[d] > NO_EXCESS / 100
+        ]
+        return any(self.move_one(d, strain) or self.swap_two(d, strain) for d in sources)
+
+    def strain(
+        self, domains: tuple[slice | Ints | int | None, ...], added: Floats | float
+    ) -> Floats:
+        """Of these domains, with more load. It is convex, so that excess also flows through full
+        domains to those with room."""
+        excess = np.maximum(self.over[domains] + added, 0)
+        self.meter.count(2 * excess.size)
+        return np.asarray((self.weights[domains] * excess * (excess + 1)).sum(axis=0))
 
     def move_one(self, source: int, strain: Floats) -> bool:
         """Out of a domain that is too full, or into one that must not be empty."""
@@ -113,8 +137,8 @@ class _Repair:
         if not len(vertices):
             return False
         homes, loads = self.part[vertices], self.problem.loads[:, vertices]
-        leaving = strain[homes] - self.strain(self.over[:, homes] - loads)
-        entering = strain[:, None] - self.strain(self.over[:, :, None] + loads[:, None, :])
+        leaving = strain[homes] - self.strain(np.s_[:, homes], -loads)
+        entering = strain[:, None] - self.strain(np.s_[:, :, None], loads[:, None, :])
         relief = leaving + entering
         relief[homes, np.arange(len(vertices))] = 0
         price = None
@@ -136,8 +160,8 @@ class _Repair:
             return False
         homes, loads = self.part[others], self.problem.loads
         change = loads[:, None, others] - loads[:, ones, None]
-        relief = strain[source] - self.strain(self.over[:, source, None, None] + change)
-        relief += strain[homes] - self.strain(self.over[:, None, homes] - change)
+        relief = strain[source] - self.strain(np.s_[:, source, None, None], change)
+        relief += strain[homes] - self.strain(np.s_[:, None, homes], -change)
         price = None
         if (table := self.table) is not None:
             price = table[np.ix_(homes, ones)].T - table[source, ones][:, None]
@@ -150,10 +174,9 @@ class _Repair:
         return True
 
     def _relieves(self, vertex: int, target: int) -> bool:
-        before = self.over[:, [self.part[vertex], target]]
-        after = before + np.outer(self.problem.loads[:, vertex], [-1, 1])
-        strains = self.strain(np.hstack([before, after]))
-        return bool(target != self.part[vertex] and strains[2:].sum() < strains[:2].sum())
+        ends = np.s_[:, np.array([self.part[vertex], target])]
+        after = self.strain(ends, np.outer(self.problem.loads[:, vertex], [-1, 1]))
+        return bool(target != self.part[vertex] and after.sum() < self.strain(ends, 0.0).sum())
 
     def _move(self, vertex: int, target: int) -> None:
         source, self.part[vertex] = int(self.part[vertex]), target

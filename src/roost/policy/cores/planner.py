@@ -16,6 +16,7 @@ from roost.model.errors import InvalidInput, TooLarge
 from roost.policy.cores.demand import demand_of
 from roost.policy.cores.distances import distance_matrix
 from roost.policy.cores.domains import Chooser
+from roost.policy.cores.effort import QUICK, THOROUGH, Meter
 from roost.policy.cores.graph import Graph
 from roost.policy.cores.groups import propose_groups
 from roost.policy.cores.layout import Layout, layout_of
@@ -25,9 +26,9 @@ from roost.policy.cores.multisection import flat
 from roost.policy.cores.notes import notes_on
 from roost.policy.cores.packing import keeps_rules, repair
 from roost.policy.cores.plans import Distances, Method, Pin, Plan, Score, Wishes
-from roost.policy.cores.problem import Ints, Meter
+from roost.policy.cores.problem import Ints
 from roost.policy.cores.scoring import score_of
-from roost.policy.cores.search import QUICK, THOROUGH, search
+from roost.policy.cores.search import search
 from roost.policy.cores.topology import Topology
 from roost.policy.cores.units import units_of
 
@@ -74,7 +75,7 @@ class Planner:
         self.setting = None
         if len(self.layout.owners):
             chooser = Chooser(topology, self.distances, self.layout)
-            self.setting = settle(chooser, wishes.domains, self.effort.visits)
+            self.setting = settle(chooser, wishes.domains, self.effort)
 
     def plan(self, method: Method) -> Plan:
         demand, previous = self.demand, self.wishes.previous
@@ -100,10 +101,14 @@ class Planner:
     def _mapping(self, setting: Setting, method: Method) -> Ints:
         problem = setting.problem
         if method == "hierarchical":
-            return search(problem, setting.fitting, _previous(self.layout, setting), self.effort)
+            starts = [] if (now := _previous(self.layout, setting)) is None else [now]
+            if self.wishes.thorough:
+                # So that the plan is never dearer than the baseline beside it.
+                starts.append(flat(problem))
+            return search(problem, setting.fitting, starts, self.effort)
         if method == "round-robin":
             return np.arange(problem.size) % problem.domains
-        part = repair(problem, flat(problem), Meter())
+        part = repair(problem, flat(problem), self.effort, Meter())
         return part if keeps_rules(problem, part) else setting.fitting
 
 

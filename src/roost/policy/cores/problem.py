@@ -19,18 +19,6 @@ Ints = NDArray[np.intp]
 
 # Less excess than this is rounding. Loads are scaled so that a vertex weighs about 1.
 NO_EXCESS = 1e-7
-# What a step of any search costs before it has looked at a move, in moves.
-STEP_WORK = 8000
-
-
-@dataclass
-class Meter:
-    """Effort, counted in moves looked at. A clock would make plans differ from run to run."""
-
-    work: int = 0
-
-    def count(self, moves: int, steps: int = 1) -> None:
-        self.work += steps * (STEP_WORK + moves)
 
 
 def sums(index: Ints, values: Floats, size: int) -> Floats:

@@ -5,16 +5,16 @@ from itertools import combinations
 import numpy as np
 
 from roost.policy.cores.distances import Cluster
+from roost.policy.cores.effort import Meter
 from roost.policy.cores.problem import (
     NO_EXCESS,
-    Floats,
     Ints,
-    Meter,
     Problem,
     labels_of,
     row_sums,
     sums,
 )
+from roost.policy.cores.tabu import tabu
 
 # A step of the tabu search looks at every vertex on every domain, so it gets no more than these.
 MAX_MOVES = 8192
@@ -25,7 +25,6 @@ MAX_EXCHANGE_CELLS = 500_000
 class Refiner:
     def __init__(self, rng: np.random.Generator, patience: int, meter: Meter) -> None:
         self.rng, self.meter = rng, meter
-        # Steps without a new best, after which a search ends.
         self.patience = patience
 
     def cycle(self, problem: Problem, part: Ints, levels: int) -> Ints:
@@ -40,51 +39,10 @@ class Refiner:
                 part = self.cycle(problem.merged(labels, part), coarse, levels - 1)[labels]
         most = max(MAX_MOVES // problem.domains, 64)
         if problem.size <= most:
-            return self.tabu(problem, part)
+            return self._tabu(problem, part)
         band, part = self._band(problem, part, most), part.copy()
-        part[band] = self.tabu(problem.merged(labels_of(band, problem.size), part), part[band])
+        part[band] = self._tabu(problem.merged(labels_of(band, problem.size), part), part[band])
         return part
-
-    def tabu(self, problem: Problem, part: Ints) -> Ints:
-        """Always makes the best move, even a bad one, and then leaves that vertex alone for a time.
-
-        Domains may overflow at a price, which rises until they fit again. That finds swaps and
-        longer chains of moves where every domain is full.
-        """
-        part, loads, everyone = part.copy(), problem.loads, np.arange(problem.size)
-        table, over = problem.table(part), problem.over(part)
-        entering = np.array([_added(over[:, d, None], loads) for d in range(problem.domains)])
-        cost = lowest = problem.cost(part)
-        best, least_gain = part.copy(), 1e-9 * cost
-        price = start_price = cost / problem.size * self.rng.uniform(0.3, 3)
-        free_at = np.zeros(problem.size)
-        rests = self.rng.integers(2, 4 + min(problem.size // 3, 30), 64).tolist()
-        step, last_step = 0, min(self.patience, 3 * problem.size)
-        while step < min(last_step, 10 * self.patience) and lowest > 0:
-            step += 1
-            scores = table + price * entering
-            scores += price * _added(over[:, part], -loads) - table[part, everyone]
-            scores[part, everyone] = np.inf
-            scores[:, free_at > step] = np.inf
-            target, vertex = divmod(int(scores.argmin()), problem.size)
-            if scores[target, vertex] == np.inf:
-                continue
-            source, part[vertex] = int(part[vertex]), target
-            cost += table[target, vertex] - table[source, vertex]
-            free_at[vertex] = step + rests[step % 64]
-            problem.update(table, vertex, source, target)
-            over[:, source] -= loads[:, vertex]
-            over[:, target] += loads[:, vertex]
-            entering[source] = _added(over[:, source, None], loads)
-            entering[target] = _added(over[:, target, None], loads)
-            if over.max() * over.size >= NO_EXCESS:
-                price = min(price * 1.4, start_price * 1e9)
-                continue
-            price /= 1.6
-            if cost < lowest - least_gain:
-                lowest, best, last_step = cost, part.copy(), step + self.patience
-        self.meter.count(table.size + 4 * loads.size, step)
-        return best
 
     def exchange(self, problem: Problem, part: Ints, orders: Ints) -> Ints:
         """Exchanges what whole domains or clusters hold, while one of `orders` lowers the cost."""
@@ -103,6 +61,9 @@ class Refiner:
                 break
             place = places[best]
         return place[part]
+
+    def _tabu(self, problem: Problem, part: Ints) -> Ints:
+        return tabu(problem, part, self.patience, self.rng, self.meter)
 
     def _clusters(self, problem: Problem, part: Ints) -> Ints:
         """Half of the vertices, by lot, each join their closest neighbour in the other half."""
@@ -143,9 +104,3 @@ def exchanges(machine: Cluster, rng: np.random.Generator) -> Ints:
         one, other = pairs[index]
         order[one], order[other] = other, one
     return orders
-
-
-def _added(over: Floats, loads: Floats) -> Floats:
-    """The change in excess, by vertex, if its load were added to `over`."""
-    change: Floats = (np.maximum(over + loads, 0) - np.maximum(over, 0)).sum(axis=0)
-    return change
