@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: setup run test test-slow test-cgroup2 lint bench pins
+.PHONY: setup run test test-slow test-cgroup2 test-numa lint bench pins
 
 setup: $(VENV)/.installed
 
@@ -29,7 +29,11 @@ test-slow: setup
 # The guest cannot write bytecode, and under emulation compiling would take most of its time.
 test-cgroup2: setup
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python tests/qemu.py tests/host/test_cgroups.py tests/runtime/test_limits.py -k "cgroups"
+	$(BIN)/python tests/qemu.py tests/host/test_cgroups.py tests/host/test_steering.py tests/runtime/test_limits.py -k "cgroups"
+
+test-numa: setup
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python tests/qemu.py --numa -s tests/runtime/in_numa_guest.py
 
 lint: setup
 	$(BIN)/ruff check .

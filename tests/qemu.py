@@ -1,8 +1,9 @@
 """Run pytest on Debian's kernel under QEMU, where there is only cgroup v2. A skip is a failure.
 
-    python tests/qemu.py PYTEST_ARGUMENT…
+    python tests/qemu.py [--numa] PYTEST_ARGUMENT…
 
-The guest sees this machine's files read-only, runs its Python, and has no network card.
+The guest sees this machine's files read-only, runs its Python, and has no network card. With
+--numa it has two NUMA nodes, each a package of two cores.
 """
 
 import lzma
@@ -25,6 +26,13 @@ NEEDED = {
     "busybox": "busybox-static",
     "apt-get": "apt",
 }
+
+SMALL = ["-smp", "2", "-m", "1536"]
+TWO_NODES = [
+    "-smp", "4,sockets=2,cores=2,threads=1", "-m", "2048",
+    "-object", "memory-backend-ram,id=m0,size=1024M", "-numa", "node,cpus=0-1,memdev=m0",
+    "-object", "memory-backend-ram,id=m1,size=1024M", "-numa", "node,cpus=2-3,memdev=m1",
+]  # fmt: skip
 
 INIT = """#!/busybox sh
 set -e
@@ -96,12 +104,12 @@ def pack_initramfs(folder, kernel, arguments):
     return folder / "initramfs"
 
 
-def boot(kernel, initramfs, results):
+def boot(kernel, initramfs, results, machine):
     shared = "local,security_model=none,multidevs=remap"
     subprocess.run(
         [
-            "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-smp", "2",
-            "-m", "1536", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot",
+            "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "Nehalem", *machine,
+            "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot",
             "-kernel", kernel / "vmlinuz", "-initrd", initramfs,
             "-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off",
             "-virtfs", f"{shared},path=/,mount_tag=host,readonly=on",
@@ -126,10 +134,12 @@ def main():
     if missing := [package for program, package in NEEDED.items() if not shutil.which(program)]:
         sys.exit(f"needs Debian's {', '.join(missing)}")
     kernel = fetch_kernel()
+    arguments = [argument for argument in sys.argv[1:] if argument != "--numa"]
+    machine = TWO_NODES if "--numa" in sys.argv else SMALL
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (results := folder / "results").mkdir()
-        boot(kernel, pack_initramfs(folder, kernel, sys.argv[1:]), results)
+        boot(kernel, pack_initramfs(folder, kernel, arguments), results, machine)
         sys.exit(complaint(results / "junit.xml"))
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from roost.cli import checks
 from roost.host import cgroups_files
 from roost.host.cgroups import CONTROLLERS, Cgroups, cpu_limit_cores, memory_limit_bytes
 
@@ -195,6 +196,35 @@ print("closed"); input()
     assert subfolders(delegated) == []
 
 
+def test_v2_hands_down_what_is_delegated_and_takes_it_back(delegated, start):
+    (delegated / "cgroup.subtree_control").write_text("+cpu +cpuset")
+    (scope := delegated / "scope").mkdir()
+    for file in (".", "cgroup.procs", "cgroup.subtree_control"):
+        os.chown(scope / file, 65534, 65534)
+    code = """
+import subprocess
+from roost.host.steering import SteeredTree
+os.setuid(65534)
+os.sched_setaffinity(0, [1])
+cgroups = Cgroups.open("inner")
+print(cgroups.lacks("memory"))
+child = subprocess.Popen(["sleep", "600"])
+SteeredTree(child.pid, cgroups, "w", [1]).weigh(0.5)
+print(cgroups.lacks("cpu"), cgroups.lacks("cpuset"), *map(os.sched_getaffinity, (0, child.pid)))
+input()
+cgroups.close()
+print(os.sched_getaffinity(0))
+"""
+    server = start(scope / "cgroup.procs", IMPORTS + code)
+    assert "the memory controller is not delegated" in server.stdout.readline()
+    assert server.stdout.readline() == "None None {1} {1}\n"
+    assert (scope / "inner+w/cpu.weight").read_text() == "50\n"
+    assert len((scope / "inner+w/cgroup.procs").read_text().split()) == 1
+    assert server.communicate("\n")[0] == "{1}\n"
+    assert (scope / "cgroup.subtree_control").read_text().strip() == ""
+    assert subfolders(scope) == []
+
+
 def test_v2_moves_nobody_else(delegated, start):
     other = start(delegated / "cgroup.procs", "print('ready'); time.sleep(600)")
     other.stdout.readline()
@@ -280,6 +310,15 @@ def test_v1_without_limits(host):
     }
     host("1:cpu,memory:/", [("/", "cg", "cgroup", "cpu,memory")], files)
     assert (memory_limit_bytes(), cpu_limit_cores()) == (None, None)
+
+
+def test_doctor_says_what_is_not_enforced_without_delegation(host):
+    host("0::/a", [("/", "cg", "cgroup2", "")], {"cg/a/cgroup.controllers": "pids"})
+    found = {check.name: check for check in checks._enforcement()}
+    assert {check.status for check in found.values()} == {"limited"}
+    assert "memory nodes are not enforced" in found["pinning"].detail
+    assert "the cpuset controller is not delegated" in found["pinning"].detail
+    assert "the cpu controller is not delegated" in found["CPU weights"].detail
 
 
 @pytest.mark.parametrize("membership", ["", "0::/../outside", "4:memory:/"])
