@@ -1,9 +1,10 @@
+import ctypes
 import json
 import shutil
 import subprocess
-import sys
 from collections import Counter
 from html.parser import HTMLParser
+from itertools import pairwise
 from statistics import geometric_mean
 
 import numpy as np
@@ -16,7 +17,11 @@ from roost.formats.graphs import read_graph
 from roost.formats.topologies import read_topology
 from roost.model.cpusets import format_cpuset
 from roost.pin.files import home_history, latest_plan_path, read_plan
+from roost.pin.planning import propose
 from roost.policy.cores import planner
+from roost.policy.cores.graph import Graph, Traffic, Use
+from roost.policy.cores.plans import Wishes
+from roost.policy.cores.topology import Cpu, Topology
 from traces import SHARED, needs_shared
 
 LEFT, RIGHT = "0-1,4-5", "2-3,6-7"
@@ -27,6 +32,7 @@ PAIRS = "source,target,calls\nweb,api,900\njobs,mail,800\napi,jobs,3\n"
 def plan(roost_pin, tmp_path, monkeypatch):
     """On two packages of one domain each, and by default for two chatty pairs."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(planner, "THOROUGH", planner.QUICK)
     rows = (f"{cpu},{cpu % 4},{cpu % 4 // 2},{cpu % 4 // 2},{cpu % 4 // 2}" for cpu in range(8))
     (tmp_path / "machine").write_text("# CPU,Core,Socket,Node,L3\n" + "\n".join(rows))
 
@@ -186,10 +192,7 @@ class Page(HTMLParser):
 
 
 @pytest.mark.parametrize(("more", "labels"), [(0, 5), (200, 2)])
-def test_the_picture_stands_alone_and_keeps_names_as_text(
-    plan, tmp_path, monkeypatch, more, labels
-):
-    monkeypatch.setattr(planner, "THOROUGH", planner.QUICK)
+def test_the_picture_stands_alone_and_keeps_names_as_text(plan, tmp_path, more, labels):
     name = "<script src=//x>&"
     graph = PAIRS + f"web,{name},500\n" + "".join(f"web,s{at},1\n" for at in range(more))
     plan("--html", "plan.html", graph=graph)
@@ -199,16 +202,20 @@ def test_the_picture_stands_alone_and_keeps_names_as_text(
     assert page.tags["text"] == labels
 
 
-@pytest.mark.slow
-def test_metis_cannot_spoil_the_json(pin_home, tmp_path):
-    """With one heavy vertex among few, k-way METIS prints that it cannot bisect an empty graph."""
-    rows = (f"{cpu},{cpu},0,0,{cpu}" for cpu in range(8))
-    (tmp_path / "machine").write_text("# CPU,Core,Socket,Node,L3\n" + "\n".join(rows))
-    leaves = "".join("1 1\n" for _ in range(8))
-    (tmp_path / "star.graph").write_text(f"9 8 010\n1000 2 3 4 5 6 7 8 9\n{leaves}")
-    words = "pin", "plan", "--graph=star.graph", "--topology=machine", "--domains=8", "--json"
-    out = subprocess.check_output([sys.executable, "-m", "roost", *words], cwd=tmp_path)
-    assert len(json.loads(out)["services"]) == 9
+def test_metis_cannot_spoil_the_json(capfd, monkeypatch):
+    """With a few heavy vertices, k-way METIS prints that it cannot bisect an empty graph."""
+    monkeypatch.setattr(planner, "THOROUGH", planner.QUICK)
+    machine = Topology(tuple(Cpu(cpu, cpu, cpu // 16, 0, 0) for cpu in range(256)))
+    services = {f"s{at}": Use(1.0 if at < 3 else 0.0) for at in range(18)}
+    graph = Graph(services, dict.fromkeys(pairwise(services), Traffic(messages=1)))
+
+    def printed_by(call):
+        call(graph, machine, Wishes(domains=16, method="flat"))
+        ctypes.CDLL(None).fflush(None)
+        return capfd.readouterr().out
+
+    assert "Cannot bisect" in printed_by(planner.plan)
+    assert printed_by(propose) == ""
 
 
 @needs_shared

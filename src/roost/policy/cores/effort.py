@@ -1,5 +1,5 @@
 """How hard to search. Work is counted in moves looked at, since a clock would make plans differ
-from run to run. One core of a few GHz does some 200 million a second."""
+from run to run. One core does some 100 million a second."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -73,8 +73,10 @@ def _on_load(
         yield (
             f"No balance within {TOLERANCE:.0%} was found, as the services are too few, too "
             f"unequal or too constrained: the fullest domain has {score.balance - 1:.0%} more than "
-            "its share. Where domains have room, less traffic was preferred to evener loads."
+            "its share."
         )
+        if score.fullest_cpu is not None and score.fullest_cpu <= FILL:
+            yield "As the domains have room, less traffic is preferred to the evenest loads."
 
 
 def some(names: Sequence[str], most: int = 8) -> str:

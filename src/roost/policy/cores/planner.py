@@ -134,7 +134,7 @@ def _previous(layout: Layout, setting: Setting) -> Ints | None:
     if not placed.any():
         return None
     ranks = np.arange(len(placed)) - np.searchsorted(layout.owners, layout.owners)
-    part = np.argsort(-present, axis=0, kind="stable")[ranks, np.arange(len(placed))]
+    part: Ints = np.argsort(-present, axis=0, kind="stable")[ranks, np.arange(len(placed))]
     problem = setting.problem
     _, heads, weights = problem.edges
     settled = replace(problem, edges=problem.edges._replace(weights=weights * placed[heads]))

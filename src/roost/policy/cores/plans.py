@@ -54,7 +54,7 @@ class Wishes:
     # Give each of the plan's groups one cpuset.
     coalesce: bool = False
     method: Method = "hierarchical"
-    # Search for up to seconds, where the default takes hundredths of a second.
+    # Search for up to seconds, where the default takes up to about a tenth of one.
     thorough: bool = False
 
 

@@ -1,6 +1,7 @@
 """The search: several first mappings, each repaired and refined, and then the best further."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
 
@@ -35,9 +36,8 @@ def search(problem: Problem, fitting: Ints, starts: Sequence[Ints], effort: Effo
     for start in starts:
         if problem.fits(part := repair(problem, start, effort, meter)):
             found.append(improved(part, effort.levels))
-    while True:
-        # The least cut is not always the best start, so some starts get few tries.
-        tries = round(most_tries ** rng.uniform(0.2, 1))
+    # The least cut is not always the best start, so every other start gets few tries.
+    for tries in cycle([most_tries, 1 + most_tries // 10]):
         part = refiner.exchange(problem, multisect(problem, machine, tries, rng), orders)
         meter.count(METIS_WORK * ends * (tries + 8))
         meter.count(0, steps=10 * problem.domains)
