@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -38,9 +39,13 @@ def environment() -> dict[str, str]:
 
 
 @contextmanager
-def running(command: Sequence[str], env: dict[str, str]) -> Iterator[tuple[int, str]]:
+def running(
+    command: Sequence[str], env: dict[str, str], user: str | None = None
+) -> Iterator[tuple[int, str]]:
     """A server's pid, and the first line that it prints."""
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, env=env, stdout=subprocess.PIPE, text=True, user=user
+    ) as process:
         try:
             assert process.stdout is not None
             yield process.pid, process.stdout.readline()
@@ -49,12 +54,14 @@ def running(command: Sequence[str], env: dict[str, str]) -> Iterator[tuple[int, 
 
 
 @contextmanager
-def roost_server(*flags: object) -> Iterator[Roost]:
+def roost_server(*flags: object, user: str | None = None) -> Iterator[Roost]:
     # /var/tmp is on a disk, and /tmp may be memory.
     with tempfile.TemporaryDirectory(prefix="roost-bench-", dir="/var/tmp") as folder:
+        if user is not None:
+            shutil.chown(folder, user)
         env = environment() | {"ROOST_HOME": f"{folder}/home", "ROOST_TOKEN": TOKEN}
         command = [sys.executable, "-m", "roost", "serve", "--port", "0", "--json"]
-        with running([*command, *map(str, flags)], env) as (pid, ready):
+        with running([*command, *map(str, flags)], env, user) as (pid, ready):
             yield Roost(json.loads(ready)["url"], pid, Path(folder), env)
 
 

@@ -6,6 +6,7 @@ from roost.model.errors import (
     NotFound,
     RemoteError,
     RoostError,
+    SloRefused,
     Unauthorized,
     Unavailable,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "NotFound",
     "RemoteError",
     "RoostError",
+    "SloRefused",
     "Unauthorized",
     "Unavailable",
     "function",

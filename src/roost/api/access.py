@@ -17,6 +17,10 @@ class _NewNamespace(Struct, forbid_unknown_fields=True):
     name: str
 
 
+class _NamespaceChange(Struct, forbid_unknown_fields=True):
+    weight: float
+
+
 class _NewToken(Struct, forbid_unknown_fields=True):
     scope: Scope = "invoke"
     note: Annotated[str, Meta(max_length=200)] = ""
@@ -37,12 +41,14 @@ class AccessRoutes(Routes):
 
     async def namespaces(self, request: Request) -> Response:
         self.admin(request)
-        apps = self.controller.catalog.current
-        views = [
-            {"name": name, "apps": sorted(app for space, app in apps if space == name)}
-            for name in sorted(self.controller.access.namespaces)
-        ]
-        return json_response({"namespaces": views})
+        names = sorted(self.controller.access.namespaces)
+        return json_response({"namespaces": list(map(self._namespace_view, names))})
+
+    async def change_namespace(self, request: Request) -> Response:
+        self.admin(request)
+        name, asked = request.path_params["name"], await read_json(request, _NamespaceChange)
+        await self.controller.access.set_weight(name, asked.weight)
+        return json_response(self._namespace_view(name))
 
     async def create_token(self, request: Request) -> Response:
         namespace, asked = self.owner(request).namespace, await read_json(request, _NewToken)
@@ -80,6 +86,11 @@ class AccessRoutes(Routes):
         await self.controller.vault.delete(namespace, name)
         self.controller.fleet.outdate(namespace, name)
         return json_response({"name": name, "used_by": []})
+
+    def _namespace_view(self, name: str) -> Json:
+        apps = sorted(app for space, app in self.controller.catalog.current if space == name)
+        weight = self.controller.access.namespaces[name].weight
+        return {"name": name, "apps": apps, "weight": weight}
 
     def _users(self, namespace: str, secret: str) -> list[str]:
         deployed = self.controller.catalog.deployed(namespace)

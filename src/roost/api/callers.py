@@ -31,6 +31,8 @@ class Caller(NamedTuple):
 
     def check_options(self, what: Submission) -> None:
         """A token that can only invoke may tighten a function's limits, and not loosen them."""
+        if self.role == "invoke" and what.slo is not None:
+            raise Forbidden("this token cannot set an SLO, which would put its calls before others")
         for name in ("memory_mb", "timeout_s", "retries") if self.role == "invoke" else ():
             asked, own = getattr(what, name), getattr(what.function, name)
             if asked is not None and own is not None and asked > own:

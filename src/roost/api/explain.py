@@ -2,6 +2,7 @@
 
 import time
 
+from roost.api.shares import call_shares
 from roost.api.views import Json, call_view, instant, profile_view
 from roost.controller.controller import Controller
 from roost.model.nodes import Placement
@@ -29,6 +30,7 @@ def explain_view(controller: Controller, call: StoredCall) -> Json:
             "fused_callees": record.fused_callees,
             "apart_reason": record.apart_reason,
         },
+        "shares": call_shares(controller, record),
         "placement": _placement_view(record.placement, record.node),
         "held": _placement_view(held, None),
         "queue": None

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
 
+from roost.api.shares import function_slos
 from roost.api.views import Json, instant, profile_view
 from roost.controller.controller import Controller
 from roost.controller.fleet import worker_kind
@@ -80,6 +81,7 @@ def _function_view(
         else None,
         "next_call_at": None,
         "profile": profile_view(profile),
+        "slos": function_slos(controller, namespace, name),
     }
 
 

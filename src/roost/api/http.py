@@ -15,6 +15,7 @@ from roost.model.errors import (
     ERRORS_BY_STATUS,
     InvalidInput,
     RoostError,
+    SloRefused,
     TooLarge,
     Unavailable,
 )
@@ -36,6 +37,7 @@ _CODES = {
     404: "not_found",
     405: "method_not_allowed",
     409: "cancelled",
+    412: "slo_refused",
     413: "too_large",
     422: "load_failed",
     429: "busy",
@@ -71,6 +73,9 @@ def refusal(status: int, message: str, code: str | None = None) -> Response:
 
 
 def error_response(error: RoostError) -> Response:
+    if isinstance(error, SloRefused):
+        body = {"code": _CODES[412], "message": str(error), "would_fit": error.would_fit}
+        return json_response({"error": body}, 412)
     return refusal(
         503 if isinstance(error, Unavailable) else _STATUS.get(type(error), 500), str(error)
     )

@@ -40,6 +40,8 @@ WaitS = Annotated[float, Meta(ge=0, le=60)]
 class _Job(Struct):
     indexes: list[Count]
     total: Count | None = None
+    # Where the total is not known: how many inputs have been read.
+    fanout: Count | None = None
     max_concurrency: int | None = None
 
 
@@ -65,6 +67,7 @@ class _Submit(Struct):
     timeout_s: float | None = None
     retries: int | None = None
     retry_backoff_s: float | None = None
+    slo: str | None = None
 
 
 class _Outcomes(Struct):
@@ -97,7 +100,7 @@ class SdkRoutes(Routes):
             else await to_payload(controller.blobs, encoding, data)
             for index, data in enumerate(parts[1:])
         ]
-        submission = await self._submission(caller, header)
+        submission, job = await self._submission(caller, header)
         # An embedded server has no successor to which a submission could be sent again.
         if header.idempotency_key is None or controller.settings.embedded:
             calls = controller.calls.submit(submission, batch)
@@ -107,6 +110,8 @@ class SdkRoutes(Routes):
                 calls = await controller.repeats.submit_repeat(submission, batch)
             else:
                 calls = await controller.repeats.submit_first(submission, batch, header.term)
+        if job is not None:
+            controller.jobs.open(job)
         await controller.queries.wait_for_any(calls, header.wait_s)
         try:
             if not all(call.settled for call in calls):
@@ -147,7 +152,8 @@ class SdkRoutes(Routes):
         self.caller(request)
         return json_response({"blob": await receive_blob(request, self.controller.blobs)})
 
-    async def _submission(self, caller: Caller, header: _Submit) -> Submission:
+    async def _submission(self, caller: Caller, header: _Submit) -> tuple[Submission, Job | None]:
+        """Also the job, if this is its first submission."""
         catalog, job = self.controller.catalog, header.job
         parent = parse_id(header.parent) if header.parent and caller.role == "worker" else None
         if parent and header.parent_is_fused and parent not in self.controller.calls.live:
@@ -159,20 +165,16 @@ class SdkRoutes(Routes):
         what = Submission(version, spec, "pickle", **options, key=header.key, parent=parent)
         what.caller, what.fusable = caller.token, header.fusable
         caller.check_options(what)
-        if job is not None:
-            check_option("max_concurrency", job.max_concurrency)
-            await self.controller.jobs.open(
-                Job(
-                    caller.namespace, header.key, header.function, version.id, time.time(), parent,
-                    job.total, job.max_concurrency,
-                )
-            )  # fmt: skip
-            what.job, what.max_concurrency, what.indexes = (
-                header.key,
-                job.max_concurrency,
-                job.indexes,
-            )
-        return what
+        if job is None:
+            return what, None
+        check_option("max_concurrency", job.max_concurrency)
+        what.job, what.max_concurrency, what.indexes = header.key, job.max_concurrency, job.indexes
+        what.fanout = job.total or job.fanout
+        new = Job(
+            caller.namespace, header.key, header.function, version.id, time.time(), parent,
+            job.total, job.max_concurrency,
+        )  # fmt: skip
+        return what, new if await self.controller.jobs.is_new(new) else None
 
     async def _uploaded(self, digest: str, encoding: Encoding) -> Payload:
         await self.controller.blobs.fetch(digest)

@@ -5,6 +5,7 @@ from msgspec import Struct
 from roost.model.apps import Code, FunctionSpec, Manifest
 from roost.model.calls import DEFAULT_NAMESPACE, Encoding, Failure, Payload, Start, Stream
 from roost.model.nodes import NodeInfo, NodeReport
+from roost.model.shares import BEST_EFFORT, Claim
 from roost.model.usage import Usage
 
 
@@ -67,6 +68,7 @@ class Outcome(Struct, frozen=True):
     start_reason: str | None = None
     # The CPUs and memory nodes that its worker was pinned to.
     pin: tuple[str, str] | None = None
+    cpu_weight: float | None = None
 
 
 class Load(Message, frozen=True):
@@ -109,6 +111,7 @@ class Dispatch(Message, frozen=True):
     unload: tuple[str, ...] = ()
     # Tells this attempt from a call's others on the same worker.
     id: int = 0
+    claim: Claim = BEST_EFFORT
 
 
 class Cancel(Message, frozen=True):
@@ -128,6 +131,7 @@ class Fuse(Message, frozen=True):
     worker: int
     # The first of the ids for those calls.
     lease: int
+    claim: Claim
 
 
 class Renew(Message, frozen=True):

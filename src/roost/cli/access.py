@@ -9,6 +9,7 @@ from roost.cli.connection import any_server, get, segment, send
 from roost.cli.groups import group
 from roost.cli.printing import JsonFlag, age, print_json, print_table
 from roost.model.errors import InvalidInput
+from roost.model.options import check_option
 
 _SHOWN_ONCE = "The token is shown only now."
 
@@ -100,6 +101,28 @@ def create_namespace(
         print(made["token"])
 
 
+def weigh_namespace(
+    name: Annotated[str, Argument(help="A namespace.", metavar="NAME")],
+    weight: Annotated[float, Argument(help="From 0.01 to 100; at first 1.", metavar="WEIGHT")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Set a namespace's part of the CPUs and links that it shares with others.
+
+    It holds for calls that start from now on.
+
+    \b
+    Example:
+      roost namespace weigh team-a 3
+    """
+    check_option("weight", weight)
+    with any_server():
+        changed = send("PATCH", f"/v1/namespaces/{segment(name)}", {"weight": weight})
+    if as_json:
+        print_json(changed)
+    else:
+        print(f"{changed['name']} now has the weight {changed['weight']:g}.")
+
+
 def list_namespaces(as_json: JsonFlag = False) -> None:
     """List namespaces with their apps.
 
@@ -112,8 +135,11 @@ def list_namespaces(as_json: JsonFlag = False) -> None:
     if as_json:
         print_json(listing)
     else:
-        rows = [[each["name"], ", ".join(each["apps"])] for each in listing["namespaces"]]
-        print_table(["NAMESPACE", "APPS"], rows)
+        rows = [
+            [each["name"], f"{each['weight']:g}", ", ".join(each["apps"])]
+            for each in listing["namespaces"]
+        ]
+        print_table(["NAMESPACE", ">WEIGHT", "APPS"], rows)
 
 
 token = group(
@@ -124,8 +150,9 @@ token = group(
     revoke=revoke_token,
 )
 namespace = group(
-    "Make and list namespaces. Each has its own apps, records, secrets and tokens.",
+    "Make, list and weigh namespaces. Each has its own apps, records, secrets and tokens.",
     "roost namespace create team-a",
     list_namespaces,
     create=create_namespace,
+    weigh=weigh_namespace,
 )

@@ -8,6 +8,7 @@ from typer import Argument
 from roost.cli.connection import any_server, call_path, get
 from roost.cli.functions import PARTIAL_NOTE
 from roost.cli.printing import JsonFlag, print_json, print_table, seconds, size
+from roost.cli.shares import print_shares
 from roost.model.text import one_line
 
 Json = dict[str, Any]
@@ -32,6 +33,7 @@ def explain(
     if explanation["call"]["start"] is not None:
         print()
         _print_time(explanation["call"], explanation["usual"])
+    print_shares(explanation["shares"])
     if held := explanation["held"]:
         limits = sorted({each["limit"] for each in held["candidates"] if each["limit"]})
         verb = "is waiting" if explanation["queue"] else "waited"

@@ -9,6 +9,7 @@ from typer import Argument
 
 from roost.cli.connection import any_server, get
 from roost.cli.printing import JsonFlag, cores, print_json, print_table, seconds, size
+from roost.cli.shares import print_slos
 from roost.model.errors import NotFound
 
 PARTIAL_NOTE = "+ at least: part of it could not be counted, as with a child process's traffic"
@@ -25,7 +26,8 @@ def functions(
     CORES is the CPU that a call wants. The other figures are moving averages, and MEMORY is the
     recent peak. COLD is the share of calls that waited for an import, IDLE the memory that it
     holds without running, and NEXT CALL is its schedule's or the forecast's. A function without a
-    version has only been run by `roost run`.
+    version has only been run by `roost run`. A second table has each SLO, with the latency that
+    was attained at its percentile and what the latest job was given.
 
     \b
     Example:
@@ -59,6 +61,7 @@ def print_functions(found: list[dict[str, Any]], *, live: bool) -> None:
     print_table(columns, rows)
     if any(str(cell).endswith("+") for row in rows for cell in row):
         print(PARTIAL_NOTE)
+    print_slos(found)
 
 
 def _learned(function: dict[str, Any]) -> list[object]:

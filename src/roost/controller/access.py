@@ -4,10 +4,12 @@ import hashlib
 import secrets
 import time
 import uuid
+from dataclasses import replace
 
 from roost.formats.apps import check_app_name
 from roost.model.calls import DEFAULT_NAMESPACE
 from roost.model.errors import InvalidInput, NotFound
+from roost.model.options import check_option
 from roost.sdk.home import TOKEN_PREFIX
 from roost.store.entities import Namespace, Scope, Token
 from roost.store.records import Batch, Store
@@ -51,6 +53,14 @@ class Access:
         await self._store.write(Batch(entities=[namespace, token]))
         self.namespaces[name], self._by_digest[token.sha256] = namespace, token
         return token, text
+
+    async def set_weight(self, name: str, weight: float) -> None:
+        check_option("weight", weight)
+        if name not in self.namespaces:
+            raise NotFound(f"no namespace {name!r:.80}; `roost namespace list` shows them")
+        namespace = replace(self.namespaces[name], weight=weight)
+        await self._store.write(Batch(entities=[namespace]))
+        self.namespaces[name] = namespace
 
     async def create_token(
         self, namespace: str, scope: Scope, note: str, app: str | None

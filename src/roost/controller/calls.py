@@ -14,9 +14,10 @@ from roost.controller.dispatcher import Dispatcher, job_cap
 from roost.controller.fleet import worker_kind
 from roost.controller.fusion import Fusion
 from roost.controller.journal import Journal
-from roost.controller.live import Ids, LiveCall
+from roost.controller.live import Ids, LiveCall, Ticket
 from roost.controller.profiles import Profiles
 from roost.controller.settings import ControllerSettings
+from roost.controller.shares import Shares
 from roost.controller.unkept import Unkept
 from roost.model.apps import FunctionSpec, Version
 from roost.model.calls import Encoding, Failure, Payload, Status, Timing
@@ -52,6 +53,11 @@ class Submission:
     # For calls that nobody could send again later.
     past_queue_limit: bool = False
     fusable: bool = False
+    slo: str | None = None
+    # Of its whole job, where that is more than these calls.
+    fanout: int | None = None
+    # False if nobody is there to hear that its SLO cannot be met.
+    may_refuse: bool = True
 
 
 class Calls:
@@ -65,6 +71,7 @@ class Calls:
         ids: Ids,
         unkept: Unkept,
         fusion: Fusion,
+        shares: Shares,
     ) -> None:
         self.live: dict[int, LiveCall] = {}
         self.draining = False
@@ -78,6 +85,7 @@ class Calls:
         self._ids = ids
         self._unkept = unkept
         self._fusion = fusion
+        self._shares = shares
         self._rng = Random(settings.seed)
         # Those that wait for their next attempt.
         self._resting: Counter[WorkerKind] = Counter()
@@ -92,6 +100,7 @@ class Calls:
         memory_mb = what.memory_mb or spec.memory_mb
         kind = worker_kind(version, spec, memory_mb)
         room = self._room(what, kind, depth, len(batch))
+        ticket = self._ticket(what, parent, len(batch))
         first_backoff_s = (
             spec.retry_backoff_s if what.retry_backoff_s is None else what.retry_backoff_s
         )
@@ -120,6 +129,8 @@ class Calls:
                 fingerprint=what.fingerprint,
             )
             call = LiveCall(StoredCall(record, arguments), record, kind, what.key, enqueued_s=now_s)
+            if ticket is not None:
+                self._shares.enter(call, ticket)
             if parent is not None and what.fusable:
                 record.apart_reason = self._fusion.why_apart(parent, call)
                 call.fusable = record.apart_reason is None
@@ -144,6 +155,10 @@ class Calls:
             kind = worker_kind(version, spec, record.memory_mb)
             call = self.live[record.id] = LiveCall(stored, record, kind, in_store=True)
             call.enqueued_s = time.monotonic() - max(0.0, time.time() - record.created_at)
+            if record.share is not None:
+                deadline_s = call.enqueued_s + (record.share.slack_s or 0.0)
+                deadline = deadline_s if record.share.slo else None
+                self._shares.enter(call, Ticket(record.share, deadline_s=deadline))
             # Nobody is waiting for what an embedded run left behind, so it is not started again.
             call.cancelling = version.embedded or record.cancelling
             # Nor for the calls of a caller that the stop cut short.
@@ -238,6 +253,9 @@ class Calls:
         stored = StoredCall(record, begun.arguments)
         call = LiveCall(stored, record, kind, begun.key, enqueued_s=now_s, fusable=True)
         self.live[record.id] = call
+        ticket = self._shares.for_fused(version, spec, now_s - begun.age_s)
+        if ticket := ticket or self._shares.inherited(parent, spec):
+            self._shares.enter(call, ticket)
         self._dispatcher.note_fused(call, node, worker)
         self._fusion.note_begun(worker)
         self._journal.save(call)
@@ -255,6 +273,17 @@ class Calls:
         if parent is not None and parent.record.namespace != what.version.namespace:
             return None
         return parent
+
+    def _ticket(self, what: Submission, parent: LiveCall | None, count: int) -> Ticket | None:
+        spec = what.function
+        limits = (what.max_concurrency, spec.max_workers and spec.max_workers * spec.concurrency)
+        slots = min(filter(None, limits), default=None)
+        # A job that has been admitted is not cut short by a refusal of its children.
+        may_refuse = what.may_refuse and not (parent and parent.deadline_s is not None)
+        return self._shares.ticket(
+            what.version, spec, what.slo, what.job, max(what.fanout or 0, count), slots,
+            may_refuse=may_refuse,
+        ) or self._shares.inherited(parent, spec)  # fmt: skip
 
     def _room(self, what: Submission, kind: WorkerKind, depth: int, wanted: int) -> int:
         if self._journal.error is not None:
@@ -304,6 +333,8 @@ class Calls:
         record = call.record
         if call.node is not None and outcome.usage is not None:
             call.node.note_peak(call.worker, outcome.usage.peak_memory_bytes or 0)
+            if outcome.failure is None and not outcome.cancelled:
+                self._shares.learn(call, call.node, outcome, now_s)
         self._dispatcher.release(call, now_s)
         queue_s = call.dispatched_s - call.enqueued_s + outcome.delay_s - outcome.start_s
         self._profiles.learn((record.namespace, record.function), outcome, queue_s, now_s)
@@ -312,7 +343,7 @@ class Calls:
             record.started_at += outcome.delay_s
         record.start, record.start_reason = outcome.start, outcome.start_reason
         record.timing = Timing(queue_s, outcome.start_s, outcome.run_s)
-        record.usage, record.pin = outcome.usage, outcome.pin
+        record.usage, record.pin, record.cpu_weight = outcome.usage, outcome.pin, outcome.cpu_weight
         call.stored.value, call.stored.view = outcome.value, outcome.view
         if outcome.failure is not None:
             self._fail(call, outcome.failure)
@@ -383,6 +414,8 @@ class Calls:
         if record.timing is None and record.started_at is None:
             record.timing = Timing(time.monotonic() - call.enqueued_s)
         self.finished[status] += 1
+        if call.ticket is not None:
+            self._shares.leave(call)
         parent = self.live.get(record.parent) if record.parent else None
         if parent is not None and parent.children:
             parent.children.discard(call)

@@ -27,6 +27,7 @@ from roost.model.options import (
     check_option,
     check_secret_names,
 )
+from roost.model.slo import check_utility
 from roost.store.records import Store
 
 # Longer than a node's own limits on a build and an import, so reached only if its answer is lost.
@@ -275,6 +276,7 @@ def _checked_functions(
         check_labels(spec.labels)
         check_image(spec.image)
         check_mounts(spec.mounts)
+        check_utility(spec.utility)
         for option in FUNCTION_OPTIONS:
             check_option(option, getattr(spec, option))
     return {spec.name: spec for spec in manifest.functions}

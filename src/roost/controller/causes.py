@@ -42,11 +42,11 @@ class Causes:
                 name = kind.function if version.namespace == namespace else "another function"
                 self._evicted_for[version.namespace, victim.request.kind.function] = name
 
-    def why_not_warm(self, kind: WorkerKind, spec: WorkerSpec) -> str:
+    def why_not_warm(self, kind: WorkerKind, spec: WorkerSpec, urgent: bool) -> str:
         version = self._catalog.versions[kind.version]
         key = (version.namespace, kind.function)
         if others := [worker for _, worker in workers_of(self._cluster.nodes, kind)]:
-            return _why_not_these(others, kind)
+            return _why_not_these(others, kind, urgent)
         if key in self._evicted_for:
             return f"its worker had been evicted to make room for {self._evicted_for[key]}"
         if version.ephemeral:
@@ -60,10 +60,12 @@ class Causes:
         return "it was meant to be loaded, but its worker had ended or found no room"
 
 
-def _why_not_these(workers: list[WorkerState], kind: WorkerKind) -> str:
+def _why_not_these(workers: list[WorkerState], kind: WorkerKind, urgent: bool) -> str:
     alike = [worker for worker in workers if worker.request.kind == kind]
     if not alike:
         return "its workers had another memory limit"
+    if not any(worker.serves(urgent) for worker in alike):
+        return f"its workers were for calls with{'out' * urgent} an SLO"
     if any(not worker.calls for worker in alike):
         return "its idle workers were on nodes that scored lower or had no room"
     if any(worker.starting and worker.request.ahead_of_need for worker in alike):

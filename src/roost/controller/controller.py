@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from operator import attrgetter
 from random import Random
 
 from roost.bus.messages import Heartbeat, Hello, Left, Loaded, Output, Progress, Ready, ToController
@@ -31,6 +32,7 @@ from roost.controller.retention import Retention
 from roost.controller.roster import Roster
 from roost.controller.schedules import Schedules
 from roost.controller.settings import ControllerSettings
+from roost.controller.shares import Shares
 from roost.controller.unkept import Unkept
 from roost.controller.vault import Vault
 from roost.controller.warming import Warmer
@@ -60,20 +62,23 @@ class Controller:
         self.catalog = catalog = Catalog(settings, store, bus, self.cluster, secret)
         rng = Random(settings.seed)
         self.profiles = Profiles({}, journal, rng)
-        turns: Turns[LiveCall] = Turns(settings.policy, rng)
+        turns: Turns[LiveCall] = Turns(settings.policy, rng, attrgetter("deadline_s"))
         self.access, self.vault = Access(store), Vault(store)
         self.fleet = fleet = Fleet(settings, self.cluster, catalog, self.vault, bus)
         self._activities = Activities(journal, store, settings.clock_min)
         causes = Causes(catalog, self.cluster, self._activities)
+        self.shares = Shares(self.cluster, self.profiles, self.access)
         self.dispatcher = Dispatcher(
-            turns, self.cluster, fleet, self.profiles, causes, journal, bus, self.ids
+            turns, self.cluster, fleet, self.profiles, causes, self.shares, journal, bus, self.ids
         )
         self._unkept = unkept = Unkept(store, blobs)
         self._warmer = Warmer(self.cluster, catalog, fleet, self.profiles, bus, self.ids)
-        self.fusion = Fusion(catalog, self.dispatcher, fleet, self._warmer, journal, bus, self.ids)
+        self.fusion = Fusion(
+            catalog, self.dispatcher, fleet, self._warmer, self.shares, journal, bus, self.ids
+        )
         self.calls = calls = Calls(
             settings, catalog, self.dispatcher, self.profiles, journal, self.ids, unkept,
-            self.fusion,
+            self.fusion, self.shares,
         )  # fmt: skip
         self._resent = Resent(store, self._on_progress)
         self.queries = Queries(calls, journal, store, unkept)

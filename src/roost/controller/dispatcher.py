@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from bisect import insort
 from functools import partial
 
 from roost.bus.messages import Attempt, Cancel, Dispatch
@@ -13,6 +14,7 @@ from roost.controller.fleet import Fleet
 from roost.controller.journal import Journal
 from roost.controller.live import Ids, LiveCall
 from roost.controller.profiles import Profiles
+from roost.controller.shares import Shares
 from roost.model.limits import KB
 from roost.policy.nodes.profile import UNKNOWN_RUN_S
 from roost.policy.nodes.state import NodeState, Request, WorkerKind
@@ -32,6 +34,7 @@ class Dispatcher:
         fleet: Fleet,
         profiles: Profiles,
         causes: Causes,
+        shares: Shares,
         journal: Journal,
         bus: Bus,
         ids: Ids,
@@ -45,6 +48,7 @@ class Dispatcher:
         self._fleet = fleet
         self._profiles = profiles
         self._causes = causes
+        self._shares = shares
         self._journal = journal
         self._bus = bus
         self._ids = ids
@@ -54,17 +58,17 @@ class Dispatcher:
         self._parents: dict[int, set[LiveCall]] = {}
 
     def waiting(self, kind: WorkerKind, depth: int, cap: Cap | None) -> int:
-        lane = self.turns.lanes.get((kind, depth, cap))
-        return len(lane.calls) if lane else 0
+        lanes = (self.turns.lanes.get((kind, depth, cap, urgent)) for urgent in (False, True))
+        return sum(len(lane.calls) for lane in lanes if lane)
 
     def versions_in_use(self) -> set[str]:
-        return {kind.version for kind, _, _ in self.turns.lanes}
+        return {lane.kind.version for lane in self.turns.lanes.values()}
 
     def enqueue(self, call: LiveCall, *, first: bool = False) -> None:
-        record = call.record
-        cap = job_cap(record.job, record.max_concurrency)
-        lane = call.lane = self.turns.lane(call.kind, record.depth, time.monotonic(), cap)
-        if first:
+        lane = call.lane = self._lane_of(call)
+        if call.deadline_s is not None:
+            insort(lane.calls, call, key=lambda each: each.deadline_s or math.inf)
+        elif first:
             lane.calls.appendleft(call)
         else:
             lane.calls.append(call)
@@ -105,8 +109,7 @@ class Dispatcher:
         """An earlier controller had put it on that node."""
         record, now_s = call.record, time.monotonic()
         assert record.holder is not None
-        cap = job_cap(record.job, record.max_concurrency)
-        call.lane = self.turns.lane(call.kind, record.depth, now_s, cap)
+        call.lane = self._lane_of(call)
         call.lane.running += 1
         self.running += 1
         call.node, (_, call.worker, call.dispatch) = node, record.holder
@@ -114,6 +117,7 @@ class Dispatcher:
         request = self._profiles.predict(
             record.namespace, call.kind, now_s, nested=record.depth > 0
         )
+        request.urgent = call.lane.urgent
         # Which secrets its worker has is not known, so that takes no further call.
         node.occupy(call.worker, request, 1, now_s).outdated = True
         node.started(call.worker)
@@ -153,6 +157,11 @@ class Dispatcher:
         for grant in self.turns.grants(self._cluster.nodes, self._predict, self._now_s):
             self._send(grant)
 
+    def _lane_of(self, call: LiveCall) -> Lane[LiveCall]:
+        record, urgent = call.record, call.ticket is not None
+        cap = job_cap(record.job, record.max_concurrency)
+        return self.turns.lane(call.kind, record.depth, time.monotonic(), cap, urgent=urgent)
+
     def _predict(self, lane: Lane[LiveCall]) -> Request | None:
         namespace = lane.calls[0].record.namespace
         request = self._profiles.predict(namespace, lane.kind, self._now_s, nested=lane.depth > 0)
@@ -172,7 +181,7 @@ class Dispatcher:
         victims: tuple[int, ...] = ()
         if room.worker is None:
             spec = self._fleet.spec(lane.kind)
-            calls[0].record.warmth_reason = self._causes.why_not_warm(lane.kind, spec)
+            calls[0].record.warmth_reason = self._causes.why_not_warm(lane.kind, spec, lane.urgent)
         if room.evict or room.unload:
             self._causes.note_evictions(room, lane.kind)
             victims = self._fleet.make_room(node, room)
@@ -182,6 +191,7 @@ class Dispatcher:
         self._fleet.trim(lane.kind)
         self._causes.note_use(lane.kind, worker, lane.running)
 
+        claim = self._shares.claim(calls[0], self._fleet.function(lane.kind), node)
         attempts = []
         dispatch = 0 if node.life is None else self._ids.next()
         holder = None if node.life is None else Holder(node.life, worker, dispatch)
@@ -205,7 +215,7 @@ class Dispatcher:
                     record.id, call.stored.arguments, record.reply, record.timeout_s, call.caller
                 )
             )
-        message = Dispatch(worker, attempts, spec, victims, room.unload, dispatch)
+        message = Dispatch(worker, attempts, spec, victims, room.unload, dispatch, claim)
         # After a crash, a record that still said `queued` would run the call a second time, as
         # would a client that sends it again and finds no record. And calls that join a worker must
         # not overtake the message that starts it.

@@ -51,9 +51,11 @@ class Fleet:
         self._vault = vault
         self._bus = bus
 
+    def function(self, kind: WorkerKind) -> FunctionSpec:
+        return self._catalog.versions[kind.version].functions[kind.function.partition(".")[2]]
+
     def spec(self, kind: WorkerKind, *, pinned: bool = False) -> WorkerSpec:
-        version = self._catalog.versions[kind.version]
-        function = version.functions[kind.function.partition(".")[2]]
+        version, function = self._catalog.versions[kind.version], self.function(kind)
         return WorkerSpec(
             version.code,
             self._catalog.credential(version.id),

@@ -10,6 +10,7 @@ from roost.controller.dispatcher import Dispatcher
 from roost.controller.fleet import Fleet
 from roost.controller.journal import Journal
 from roost.controller.live import Ids, LiveCall
+from roost.controller.shares import Shares
 from roost.controller.warming import Warmer
 from roost.policy.cores import fusion
 from roost.policy.cores.fusion import Heat
@@ -44,6 +45,7 @@ class Fusion:
         dispatcher: Dispatcher,
         fleet: Fleet,
         warmer: Warmer,
+        shares: Shares,
         journal: Journal,
         bus: Bus,
         ids: Ids,
@@ -52,6 +54,7 @@ class Fusion:
         self._dispatcher = dispatcher
         self._fleet = fleet
         self._warmer = warmer
+        self._shares = shares
         self._journal = journal
         self._bus = bus
         self._ids = ids
@@ -77,7 +80,7 @@ class Fusion:
         heat = self._heat.get(pair) or self._heat.setdefault(pair, Heat(now_s))
         heat.add(run_s, now_s)
         if pair not in self._by_pair and heat.pays(now_s) and not self._is_scarce():
-            self._lend(parent.node, pair, now_s)
+            self._lend(parent.node, pair, call, now_s)
 
     def note_begun(self, worker_id: int) -> None:
         loan, now_s = self._loans.get(worker_id), time.monotonic()
@@ -128,15 +131,16 @@ class Fusion:
             if now_s - at_s < START_AGAIN_AFTER_S
         }
 
-    def _lend(self, node: NodeState, pair: Pair, now_s: float) -> None:
-        caller, kind = pair
+    def _lend(self, node: NodeState, pair: Pair, call: LiveCall, now_s: float) -> None:
+        (caller, kind), urgent = pair, call.ticket is not None
         if caller not in node.workers or not fusion.has_room(node, kind):
             return
         group = self._group_of(caller)
         if any(node.workers[each].request.kind == kind for each in self._callers_of(caller, node)):
             return
         # Those for `min_warm` are for anyone's calls.
-        spare = [w for w in node.idle_by_kind.get(kind, {}).values() if not w.pinned]
+        idle = node.idle_by_kind.get(kind, {}).values()
+        spare = [each for each in idle if each.serves(urgent) and not each.pinned]
         if not spare:
             if pair not in self._started_s:
                 self._started_s[pair] = now_s
@@ -145,10 +149,11 @@ class Fusion:
         worker = spare[-1]
         if worker.id in group or len(group | self._group_of(worker.id)) > fusion.MAX_GROUP_WORKERS:
             return
-        node.lend(worker.id)
+        node.lend(worker.id, urgent=urgent)
         loan = _Loan(self._ids.next(), node, pair, worker, now_s)
         self._loans[worker.id] = self._by_pair[pair] = loan
-        message = Fuse(loan.id, caller, worker.id, self._ids.lease(LEASED_IDS))
+        claim = self._shares.claim(call, self._fleet.function(kind), node)
+        message = Fuse(loan.id, caller, worker.id, self._ids.lease(LEASED_IDS), claim)
         self._bus.to_node(node.info.name, message)
 
     def _part(self, loan: _Loan) -> None:

@@ -32,15 +32,19 @@ class Jobs:
         self._store = store
         self._recent: dict[tuple[str, str], Job] = {}
 
-    async def open(self, job: Job) -> None:
-        """Note a job for which calls are about to be submitted, unless it is known."""
+    async def is_new(self, job: Job) -> bool:
+        """Raises if it is known, and can take no more calls."""
         known = await self._find(job.namespace, job.id)
-        if known is None:
-            self._save(job)
-        elif known.cancelled:
+        if known is not None and known.cancelled:
             raise Cancelled(f"job {job.id} was cancelled")
-        elif known.function != job.function:
+        if known is not None and known.function != job.function:
             raise InvalidInput(f"job {job.id} is another function's")
+        return known is None
+
+    def open(self, job: Job) -> None:
+        """Once its first calls have been accepted, so that a refusal leaves nothing behind."""
+        if (job.namespace, job.id) not in self._recent:
+            self._save(job)
 
     async def get(self, namespace: str, job_id: str) -> JobSummary:
         job = await self._find(namespace, job_id)
@@ -101,6 +105,7 @@ class Jobs:
             len(failed), job.max_concurrency, retry_of=job.id,
         )  # fmt: skip
         what = Submission(version, spec, "pickle", job=again.id, past_queue_limit=True)
+        what.may_refuse = False
         what.max_concurrency, what.indexes = (
             job.max_concurrency,
             [c.record.job_index for c in failed],

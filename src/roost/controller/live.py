@@ -4,8 +4,11 @@ import asyncio
 import time
 from dataclasses import dataclass, field
 
+from roost.model.shares import Share
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.policy.nodes.turns import Lane
+from roost.policy.shares.budget import NOTHING, Budget, Rates, Task
+from roost.policy.shares.measured import Attainment
 from roost.store.records import Record, StoredCall
 
 
@@ -27,6 +30,28 @@ class Ids:
 
 
 @dataclass(slots=True, eq=False)
+class Ticket:
+    """What the calls of one job share, if it has an SLO or minimum rates."""
+
+    share: Share
+    # Reserved for each running task, and for how many.
+    rates: Rates = NOTHING
+    at_once: int = 0
+    # For its calls to begin.
+    deadline_s: float | None = None
+    budget: tuple[Budget, Task] | None = None
+    # Where its latency is yet to be counted.
+    attainment: Attainment | None = None
+    arrived_s: float = 0.0
+    unfinished: int = 0
+    finished: int = 0
+
+    @property
+    def reserved(self) -> Rates:
+        return Rates(*(rate * min(self.at_once, self.unfinished) for rate in self.rates))
+
+
+@dataclass(slots=True, eq=False)
 class LiveCall:
     stored: StoredCall
     record: Record
@@ -44,6 +69,7 @@ class LiveCall:
     caller: str | None = None
     # Its caller waits for it, and could have made it by a line.
     fusable: bool = False
+    ticket: Ticket | None = None
     lane: "Lane[LiveCall] | None" = None
     enqueued_s: float = 0.0
     # Set while it waits for its next attempt.
@@ -55,6 +81,10 @@ class LiveCall:
     dispatched_s: float = 0.0
     children: "set[LiveCall] | None" = None
     waiters: list[asyncio.Future[None]] = field(default_factory=list)
+
+    @property
+    def deadline_s(self) -> float | None:
+        return self.ticket.deadline_s if self.ticket else None
 
     def wake_waiters(self) -> None:
         for waiter in self.waiters:

@@ -89,7 +89,8 @@ class Schedules:
             state.skipped += 1
         else:
             version, spec = self._catalog.resolve(state.namespace, state.name)
-            (call,) = self._calls.submit(Submission(version, spec, "pickle"), [_NO_ARGUMENTS])
+            what = Submission(version, spec, "pickle", may_refuse=False)
+            (call,) = self._calls.submit(what, [_NO_ARGUMENTS])
             call.record.scheduled_at, call.in_store = due, True
             state.last_call = call.record.id
         state.through = now

@@ -42,8 +42,9 @@ class Arrivals:
         while line:
             failed = {}
             for call, digest in self._missing(message := line[0]):
+                assert isinstance(message, Dispatch)
                 try:
-                    await self._site.blobs.fetch(digest)
+                    await self._site.blobs.fetch(digest, message.claim)
                 except RoostError as error:
                     failed[call] = Failure(
                         "crash", f"its arguments did not reach its node: {error}"

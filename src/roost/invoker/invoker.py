@@ -26,6 +26,7 @@ from roost.bus.messages import (
     Unload,
 )
 from roost.invoker.arrivals import Arrivals, ForWorker
+from roost.invoker.compute import ComputeController
 from roost.invoker.fusible_worker import FusibleWorker
 from roost.invoker.pinning import Pinner
 from roost.invoker.profiler import Profiler
@@ -54,6 +55,7 @@ class Invoker:
         self._source = source or Zygotes(site)
         self._profiler = Profiler(site)
         self._pinner = Pinner(site)
+        self._compute = ComputeController(site, self._workers.values())
         self._beat_at_s = 0.0
         self._active = True
 
@@ -89,6 +91,7 @@ class Invoker:
         # Their calls come with no message that would keep the heartbeats quick.
         self._active |= bool(fused)
         report = self._pinner.observe(self._workers.values(), report, fused)
+        self._compute.observe(report)
         self._site.send(Heartbeat(self._site.info, report, self.leaving))
 
     def requirements_in_use(self) -> list[Requirements]:
@@ -140,11 +143,13 @@ class Invoker:
             worker.renew(message.lease)
         elif isinstance(message, Part) and worker.line is not None:
             worker.line.shut()
-        elif not (
+        elif (
             isinstance(message, Fuse)
             and isinstance(caller := self._workers.get(message.caller), FusibleWorker)
             and worker.lend(message, caller)
         ):
+            self._compute.claim(worker, message.claim)
+        else:
             self._site.send(Progress(self._site.info.name, worker.id, parted=message.loan))
 
     def _sync(self, expected: set[int], known: set[int]) -> None:
@@ -165,6 +170,7 @@ class Invoker:
         worker = self._workers.get(message.worker)
         if worker is not None:
             worker.assign(message.attempts)
+            self._compute.claim(worker, message.claim)
             return
         calls = [attempt.call for attempt in message.attempts]
         if message.spec is None:
@@ -187,6 +193,7 @@ class Invoker:
         self._pinner.admit(worker)
         worker.assign(message.attempts)
         self._source.provide(worker)
+        self._compute.claim(worker, message.claim)
 
     def _on_worker_end(self, worker: Worker) -> None:
         del self._workers[worker.id]

@@ -41,7 +41,8 @@ class Profiler:
         sockets = SocketTable()
         reports = tuple(filter(None, (self._sample(worker, sockets) for worker in workers)))
         loaded = tuple(source.loaded_bytes().items())
-        return NodeReport(reports, loaded, *self._other_load(source))
+        overhead, foreign, io, net = self._other_load(source)
+        return NodeReport(reports, loaded, overhead, foreign, io, net)
 
     def _sample(self, worker: Worker, sockets: SocketTable) -> WorkerReport | None:
         # Also for a container: the Engine's figures come too late to tell its load from others'.

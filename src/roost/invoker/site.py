@@ -43,6 +43,8 @@ class Site:
     overhead_share: float = 1.0
     # Of the node's own CPUs. None if its workers are not to be pinned.
     topology: Topology | None = None
+    # Whether it sets CPU weights by its calls' claims.
+    shares_cpu: bool = True
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
 

@@ -24,6 +24,7 @@ from roost.invoker.site import IMPORT_TIMEOUT_S, Site
 from roost.model.calls import Failure, Payload, Start, Stream
 from roost.model.errors import RoostError
 from roost.model.limits import MB
+from roost.model.shares import BEST_EFFORT
 from roost.model.usage import Usage
 from roost.wire import protocol
 from roost.wire.board import Board
@@ -67,6 +68,9 @@ class Worker:
         self.sandbox = sandbox
         self.probe: Probe | None = None
         self.pid = 0
+        self.claim = BEST_EFFORT
+        # None for an ordinary process's.
+        self.cpu_weight: float | None = None
         self.created_s = self.used_at_s = time.monotonic()
         self.start: Start = "cold"
         self.start_reason: str | None = None
@@ -276,7 +280,7 @@ class Worker:
         view = frame.note if failure is None and frame.note else None
         outcome = Outcome(
             frame.call, start, delay_s, start_s, frame.run_s, frame.usage, value, view, failure,
-            frame.event == protocol.CANCELLED, reason, self._pinner.pin_of(self),
+            frame.event == protocol.CANCELLED, reason, self._pinner.pin_of(self), self.cpu_weight,
         )  # fmt: skip
         if frame.flags & protocol.SPOOLED:
             self._site.start_task(self._store_spooled(outcome, frame))
@@ -287,7 +291,7 @@ class Worker:
     async def _store_spooled(self, outcome: Outcome, frame: Frame) -> None:
         try:
             digest, size_bytes = await self.sandbox.store_result(frame.call)
-            await self._site.blobs.share(digest)
+            await self._site.blobs.share(digest, self.claim)
             outcome = replace(outcome, value=Payload(frame.encoding, size_bytes, b"", digest))
         except RoostError as error:
             self.sandbox.discard_result(frame.call)

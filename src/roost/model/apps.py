@@ -32,6 +32,11 @@ class FunctionSpec:
     image: str | None = None
     mounts: tuple[str, ...] = ()
     fuse: bool = True
+    slo: str | None = None
+    # The name of a class of service, or the points of a curve.
+    utility: str | tuple[tuple[float, float], ...] = "elastic"
+    min_cores: float | None = None
+    min_mb_per_s: float | None = None
 
 
 def image_name(version: str, secrets: Iterable[str], setup_of: str | None) -> str:

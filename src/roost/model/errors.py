@@ -29,6 +29,17 @@ class Busy(RoostError):
     """A queue is full. The SDK waits and tries again by itself."""
 
 
+class SloRefused(RoostError):
+    """The job cannot meet its SLO, so none of it was run.
+
+    `would_fit` is the tightest SLO that would have been accepted, or None.
+    """
+
+    def __init__(self, message: str, would_fit: str | None = None) -> None:
+        super().__init__(message)
+        self.would_fit = would_fit
+
+
 class Unavailable(RoostError):
     """The server cannot be reached, is stopping, or cannot store anything."""
 
@@ -72,6 +83,7 @@ ERRORS_BY_STATUS: dict[int, type[RoostError]] = {
     403: Forbidden,
     404: NotFound,
     409: Cancelled,
+    412: SloRefused,
     413: TooLarge,
     422: LoadFailed,
     429: Busy,

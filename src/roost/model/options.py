@@ -5,8 +5,9 @@ from posixpath import normpath
 from typing import Any, NamedTuple
 
 from roost.model.errors import InvalidInput
+from roost.model.slo import parse_slo
 
-CALL_OPTIONS = ("memory_mb", "timeout_s", "retries", "retry_backoff_s")
+CALL_OPTIONS = ("memory_mb", "timeout_s", "retries", "retry_backoff_s", "slo")
 MAX_SECRETS_PER_FUNCTION = 32
 MAX_NAME_CHARS = 128
 MAX_KEY_CHARS = 255
@@ -27,14 +28,20 @@ _RANGES: dict[str, tuple[bool, float, float]] = {
     "keep_alive_s": (False, 0, 365 * 86400),
     "max_workers": (True, 1, 1_000_000),
     "concurrency": (True, 1, 1000),
+    "min_cores": (False, 0.01, 1024),
+    "min_mb_per_s": (False, 0.001, 1_000_000),
     "max_concurrency": (True, 1, 1_000_000),
+    "weight": (False, 0.01, 100),
 }
-FUNCTION_OPTIONS = tuple(name for name in _RANGES if name != "max_concurrency")
+FUNCTION_OPTIONS = ("slo", *(n for n in _RANGES if n not in ("max_concurrency", "weight")))
 
 
 def check_option(name: str, value: object) -> None:
     """Raise InvalidInput unless `value` is None or within the option's range."""
     if value is None:
+        return
+    if name == "slo":
+        parse_slo(value)
         return
     whole, least, most = _RANGES[name]
     if (

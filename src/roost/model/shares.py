@@ -17,3 +17,22 @@ class Claim(NamedTuple):
 
 
 BEST_EFFORT = Claim()
+
+
+class Share(NamedTuple):
+    """A call's target, budgets and grant. Stored by position: add fields at the end."""
+
+    # None if its function has only minimum rates.
+    slo: str | None
+    fanout: int
+    min_cores: float
+    min_bytes_per_s: float
+    # How the job's tail was found. Without a budget, the call is given all that it can use.
+    basis: str | None = None
+    task_mean_s: float | None = None
+    task_variance_s2: float | None = None
+    network_s: float | None = None
+    compute_s: float | None = None
+    # How long it could wait in a queue.
+    slack_s: float | None = None
+    correction: float | None = None

@@ -31,7 +31,7 @@ class Target(NamedTuple):
     function: str
     # None for whichever version is current.
     version: str | None
-    options: dict[str, float]
+    options: dict[str, Any]
     # The token may not send pickles, which could run any code in a worker.
     json_only: bool = False
     # Under `roost.inline()`, the function itself.
@@ -88,6 +88,7 @@ def is_fusable(target: Target, arguments: bytes) -> bool:
         and target.version is not None
         and len(arguments) <= MAX_FUSED_BYTES
         and "memory_mb" not in target.options
+        and "slo" not in target.options
     )
 
 

@@ -14,6 +14,7 @@ from roost.model.options import (
     check_secret_names,
     checked_options,
 )
+from roost.model.slo import check_utility
 from roost.sdk.context import context
 from roost.sdk.function import Function
 
@@ -52,6 +53,10 @@ def function(
     cpu_cores: int = 1,
     fork: bool = True,
     fuse: bool = True,
+    slo: str | None = None,
+    utility: str | Sequence[tuple[float, float]] = "elastic",
+    min_cores: float | None = None,
+    min_mb_per_s: float | None = None,
 ) -> Callable[[Callable[P, R]], Function[P, R]]: ...
 
 
@@ -79,6 +84,10 @@ def function(
     cpu_cores: int = 1,
     fork: bool = True,
     fuse: bool = True,
+    slo: str | None = None,
+    utility: str | Sequence[tuple[float, float]] = "elastic",
+    min_cores: float | None = None,
+    min_mb_per_s: float | None = None,
 ) -> Any:
     """Make a function one that Roost can run, as `@roost.function` or `@roost.function(...)`.
 
@@ -101,6 +110,10 @@ def function(
     cpu_cores: how many threads BLAS and OpenMP get.
     fork: False makes each worker import the app for itself.
     fuse: False keeps its workers from being fused with those of its callers and callees.
+    slo: a target for the latency of its calls and maps, such as "p99<250ms".
+    utility: its class of service, "elastic", "rate-adaptive" or "real-time"; or its own curve, as
+        points of (share of a resource from 0 to 1, utility).
+    min_cores, min_mb_per_s: rates that each running call keeps under contention.
     """
     settings = checked_options(
         memory_mb=memory_mb,
@@ -112,6 +125,9 @@ def function(
         max_workers=max_workers,
         concurrency=concurrency,
         cpu_cores=cpu_cores,
+        slo=slo,
+        min_cores=min_cores,
+        min_mb_per_s=min_mb_per_s,
     )
     for option, value, kind, wanted in (
         ("fork", fork, bool, "True or False"),
@@ -124,6 +140,7 @@ def function(
             raise InvalidInput(f"{option} must be {wanted}, not {value!r:.60}")
         settings[option] = value
     settings["secrets"] = check_secret_names(secrets)
+    settings["utility"] = check_utility(utility)
     settings["labels"] = check_labels(labels)
     settings["image"] = check_image(image)
     settings["mounts"] = check_mounts(mounts)

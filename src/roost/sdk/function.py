@@ -72,7 +72,7 @@ class Function(Generic[P, R]):
         # Set for a looked-up function. A decorated one belongs to the app that is running.
         self._app = app
         self._setup = setup
-        self._options: dict[str, float] = {}
+        self._options: dict[str, Any] = {}
 
     @staticmethod
     def lookup(name: str) -> Function[..., Any]:
@@ -100,6 +100,7 @@ class Function(Generic[P, R]):
         timeout_s: float | None = None,
         retries: int | None = None,
         retry_backoff_s: float | None = None,
+        slo: str | None = None,
     ) -> Function[P, R]:
         """The same function with other settings for its calls: `f.options(retries=2).remote(x)`."""
         given = checked_options(
@@ -107,6 +108,7 @@ class Function(Generic[P, R]):
             timeout_s=timeout_s,
             retries=retries,
             retry_backoff_s=retry_backoff_s,
+            slo=slo,
         )
         changed = Function(self._local, self._name, self._settings, self._app, self._setup)
         changed._options = {**self._options, **given}

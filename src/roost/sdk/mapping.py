@@ -187,6 +187,9 @@ class Job:
         items = list(islice(self._unsent, self._batch_calls))
         batch = [item.arguments for item in items]
         job = {**self._about, "indexes": [item.index for item in items]}
+        if self._about["total"] is None:
+            # For an SLO's budget: as far as inputs without a length have been read.
+            job["fanout"] = self._unsent[-1].index + 1
         try:
             accepted = client.submit(self._target, batch, self._key, job=job)
         except Busy:

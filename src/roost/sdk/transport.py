@@ -16,6 +16,7 @@ from roost.model.errors import (
     Busy,
     InvalidInput,
     RoostError,
+    SloRefused,
     Unauthorized,
     Unavailable,
 )
@@ -258,7 +259,10 @@ def _told_to_wait(link: _Link, data: bytes, *, untouched: bool) -> ConnectionLos
 
 def refusal(status: int, data: bytes, url: str) -> RoostError:
     try:
-        message = str(json.loads(data)["error"]["message"])
+        error = json.loads(data)["error"]
+        message = str(error["message"])
     except (ValueError, KeyError, TypeError):
         return Unavailable(f"{url} answered {status}, but not as a Roost server does")
+    if ERRORS_BY_STATUS.get(status) is SloRefused:
+        return SloRefused(message, error.get("would_fit"))
     return ERRORS_BY_STATUS.get(status, RoostError)(message)

@@ -10,6 +10,8 @@ Scope = Literal["invoke", "full"]
 class Namespace:
     name: str
     created_at: float
+    # Its part of a CPU or link that tenants compete for.
+    weight: float = 1.0
 
     @property
     def namespace(self) -> str:

@@ -10,6 +10,7 @@ from msgspec import Struct
 from roost.model.apps import Version
 from roost.model.calls import Encoding, Failure, LogChunk, Payload, Start, Status, Timing
 from roost.model.nodes import Placement
+from roost.model.shares import Share
 from roost.model.usage import Usage
 from roost.policy.nodes.profile import Profile
 from roost.store.entities import Entity, Identity, Job
@@ -86,6 +87,9 @@ class Record(Struct, omit_defaults=True):
     fused_callees: tuple[str, ...] = ()
     # Why it and its caller can never be fused.
     apart_reason: str | None = None
+    share: Share | None = None
+    # Its worker's when it ended, unless that was an ordinary process's.
+    cpu_weight: float | None = None
 
     @property
     def is_final(self) -> bool:

@@ -46,7 +46,7 @@ def admit(
         return unfit
     if reserved_for is not None and not request.nested and _would_delay(node, request, now_s):
         return Refusal("turn", f"is making room for {reserved_for}, which has waited longer")
-    worker = None if request.ahead_of_need else node.warm_worker(request.kind)
+    worker = None if request.ahead_of_need else node.warm_worker(request.kind, request.urgent)
     if worker is not None and worker.calls:
         # A further call of a worker that is running anyway takes no slot of the node's.
         return Room("warm", worker)
@@ -79,18 +79,20 @@ def _unfit(node: NodeState, request: Request) -> Refusal | None:
 
 def _cpu_gate(node: NodeState, request: Request, now_s: float) -> Refusal | None:
     slots = SLOTS_PER_CORE * node.info.cores
+    # Between the two classes it is weights that decide, so each has slots of its own.
+    rivals = [worker for worker in node.busy.values() if worker.request.urgent == request.urgent]
     if request.usual_cores < CPU_BOUND_CORES:
         # Calls that mostly wait pass, short of so many that their CPU alone would fill the slots.
         cores = sum(
             worker.request.usual_cores
-            for worker in node.busy.values()
+            for worker in rivals
             if worker.request.usual_cores < CPU_BOUND_CORES and not worker.has_children
         )
         if cores < slots:
             return None
         return Refusal("cpu", f"its mostly waiting calls together want {cores:.1f} cores")
     taken = 0
-    for worker in node.busy.values():
+    for worker in rivals:
         other = worker.request
         if other.usual_cores < CPU_BOUND_CORES or worker.has_children:
             continue

@@ -77,7 +77,7 @@ def _shortlist(nodes: Sequence[NodeState], request: Request, rng: Random) -> lis
     kind = request.kind
     image = kind.image or kind.version
     near = [i for i, node in enumerate(nodes) if image in node.loaded or node.workers]
-    warm = [i for i in near if nodes[i].warm_worker(kind)]
+    warm = [i for i in near if nodes[i].warm_worker(kind, request.urgent)]
     loaded = [i for i in near if image in nodes[i].loaded]
     pools = (
         (warm, SHORTLISTED_WARM),

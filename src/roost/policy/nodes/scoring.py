@@ -46,7 +46,8 @@ class Happiness(Policy):
 
     def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
         wanted_cores = min(request.assumed_cores, len(node.info.cpus))
-        terms = {"happiness": happiness_change(node.demands(), wanted_cores, node.available_cores)}
+        demands = node.demands(request.urgent)
+        terms = {"happiness": happiness_change(demands, wanted_cores, node.available_cores)}
         if io := request.io_bytes_per_s:
             terms["disk"] = -marginal_cost(node.io_load(), io, max(io, node.disk_bytes_per_s))
         if net := request.net_bytes_per_s:

@@ -60,6 +60,8 @@ class Request:
     ahead_of_need: bool = False
     # What its zygote takes, on a node that has none.
     zygote_bytes: int = 0
+    # It has minimum rates, so best-effort calls yield to it.
+    urgent: bool = False
 
     @property
     def assumed_cores(self) -> float:
@@ -88,6 +90,10 @@ class WorkerState:
     single_use: bool = False
     # Of being used in this minute, if it has been idle since that was forecast.
     chance: float | None = None
+
+    def serves(self, urgent: bool) -> bool:
+        """A worker keeps to the class of its first call: without root, a lowered weight stays."""
+        return self.request.urgent == urgent or self.request.ahead_of_need
 
 
 @dataclass(slots=True)
@@ -135,10 +141,12 @@ class NodeState:
         """In the Docker sandbox each worker imports its app, and nothing else stays loaded."""
         return self.info.sandbox != "docker"
 
-    def warm_worker(self, kind: WorkerKind) -> WorkerState | None:
+    def warm_worker(self, kind: WorkerKind, urgent: bool = False) -> WorkerState | None:
         """The most recently used, so that the surplus ages out; or else one with a free slot."""
         if workers := self.idle_by_kind.get(kind):
-            return next(reversed(workers.values()))
+            for worker in reversed(workers.values()):
+                if worker.serves(urgent):
+                    return worker
         if kind.concurrency == 1:
             return None
         open_workers = [
@@ -146,6 +154,7 @@ class NodeState:
             for worker in self.busy.values()
             if worker.calls < kind.concurrency
             and worker.request.kind == kind
+            and worker.serves(urgent)
             and not worker.outdated
         ]
         return min(open_workers, key=lambda worker: worker.calls, default=None)
@@ -164,11 +173,15 @@ class NodeState:
             self.loading[request.kind.image or request.kind.version] = (size_bytes, until_s)
             self.zygote_bytes += size_bytes
 
-    def demands(self) -> list[float]:
-        """p* of every job that wants any CPU."""
-        own = [w.request.cpu_cores for w in self.busy.values() if not _awaits_children(w)]
+    def demands(self, urgent: bool = False) -> list[float]:
+        """p* of every job that wants any CPU, or of those that do not yield to an urgent call."""
+        own = [
+            w.request.cpu_cores
+            for w in self.busy.values()
+            if w.request.urgent >= urgent and not _awaits_children(w)
+        ]
         if self.lent:
-            own += [worker.used_cores or 0.0 for worker in self.lent.values()]
+            own += [w.used_cores or 0.0 for w in self.lent.values() if w.request.urgent >= urgent]
         return [cores for cores in own if cores > 0] + self.foreign_demands
 
     def io_load(self) -> float:
@@ -221,10 +234,11 @@ class NodeState:
             self.idle[worker_id] = worker
             self.idle_by_kind.setdefault(worker.request.kind, {})[worker_id] = worker
 
-    def lend(self, worker_id: int) -> None:
+    def lend(self, worker_id: int, *, urgent: bool) -> None:
         worker = self.lent[worker_id] = self.idle[worker_id]
         self._leave_idle(worker)
         worker.calls, worker.used_cores, worker.chance = 1, None, None
+        worker.request.urgent, worker.request.ahead_of_need = urgent, False
 
     def take_back(self, worker_id: int) -> bool:
         """It is busy until it is released. False if it was not lent."""

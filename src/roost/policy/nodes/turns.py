@@ -4,6 +4,8 @@ Each kind of worker has a lane of its own, first come first served, and lanes ta
 calls have lanes apart and go first, because their parents hold workers until they finish. A lane
 with nothing running becomes overdue: it then passes the CPU gate, and if it lacks memory it
 reserves a node, so that smaller calls cannot overtake it for ever.
+
+Calls with an SLO have lanes of their own, which go by their deadlines and before best effort.
 """
 
 import math
@@ -18,6 +20,7 @@ from roost.policy.nodes.admission import Room
 from roost.policy.nodes.place import place
 from roost.policy.nodes.scoring import Policy
 from roost.policy.nodes.state import NodeState, Request, WorkerKind, workers_of
+from roost.policy.shares.deadlines import queue_key
 
 OVERDUE_AFTER_S = 1.0
 
@@ -31,7 +34,7 @@ T = TypeVar("T")
 Cap = tuple[str, int]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Lane(Generic[T]):
     kind: WorkerKind
     depth: int
@@ -39,9 +42,12 @@ class Lane(Generic[T]):
     neglected_since_s: float
     # A job with a limit on its running calls has a lane to itself: its id, and the limit.
     cap: Cap | None = None
+    urgent: bool = False
     calls: deque[T] = field(default_factory=deque)
     running: int = 0
     turn: int = 0
+    # When it last had a turn, or its first waiting call came.
+    served_s: float = 0.0
     # The last decision that left its first call waiting.
     held: Placement | None = None
     held_at_s: float = -math.inf
@@ -57,18 +63,31 @@ class Grant(NamedTuple, Generic[T]):
 
 
 class Turns(Generic[T]):
-    def __init__(self, policy: Policy, rng: Random) -> None:
+    def __init__(
+        self, policy: Policy, rng: Random, deadline_s: Callable[[T], float | None] = lambda _: None
+    ) -> None:
         self.policy = policy
-        self.lanes: dict[tuple[WorkerKind, int, Cap | None], Lane[T]] = {}
+        self.lanes: dict[tuple[WorkerKind, int, Cap | None, bool], Lane[T]] = {}
+        self._deadline_s = deadline_s
         self._rng = rng
         self._turn = 0
         self._last_chosen = -1
 
-    def lane(self, kind: WorkerKind, depth: int, now_s: float, cap: Cap | None = None) -> Lane[T]:
-        lane = self.lanes.get((kind, depth, cap))
+    def lane(
+        self,
+        kind: WorkerKind,
+        depth: int,
+        now_s: float,
+        cap: Cap | None = None,
+        *,
+        urgent: bool = False,
+    ) -> Lane[T]:
+        lane = self.lanes.get(key := (kind, depth, cap, urgent))
         if lane is None:
             # A new lane joins at the back, or one that keeps emptying would always be first.
-            lane = self.lanes[kind, depth, cap] = Lane(kind, depth, now_s, cap, turn=self._turn)
+            lane = self.lanes[key] = Lane(kind, depth, now_s, cap, urgent, turn=self._turn)
+        if not lane.calls:
+            lane.served_s = now_s
         return lane
 
     def settle(self, lane: Lane[T], stopped: int, now_s: float) -> None:
@@ -78,7 +97,7 @@ class Turns(Generic[T]):
             if stopped:
                 lane.neglected_since_s = now_s
             if not lane.calls:
-                self.lanes.pop((lane.kind, lane.depth, lane.cap), None)
+                self.lanes.pop((lane.kind, lane.depth, lane.cap, lane.urgent), None)
 
     def grants(
         self,
@@ -95,12 +114,15 @@ class Turns(Generic[T]):
         if len(waiting) > 1:
             waiting.sort(key=lambda lane: (-lane.depth, lane.turn))
         line = deque(waiting)
+        by_deadline = len(line) > 1 and any(lane.urgent for lane in line)
         reservations: dict[str, str] = {}
         while line:
-            lane = line.popleft()
+            lane = min(line, key=lambda each: self._rank(each, now_s)) if by_deadline else line[0]
+            line.remove(lane)
             request = predict(lane)
             if request is None:
                 continue
+            request.urgent = lane.urgent
             if lane.cap is not None and lane.running >= lane.cap[1]:
                 full = Candidate(
                     "its job",
@@ -122,11 +144,14 @@ class Turns(Generic[T]):
                 continue
             self._last_chosen, room = chosen
             self._turn += 1
-            lane.turn = self._turn
+            lane.turn, lane.served_s = self._turn, now_s
             size = _batch_size(lane, request.run_s, room, nodes)
             yield Grant(lane, request, nodes[self._last_chosen], room, placement, size)
             if lane.calls:
                 line.append(lane)
+
+    def _rank(self, lane: Lane[T], now_s: float) -> tuple[int, float]:
+        return queue_key(self._deadline_s(lane.calls[0]), lane.served_s, now_s)
 
 
 def _reserve(
@@ -145,9 +170,10 @@ def _may_start(nodes: Sequence[NodeState], request: Request) -> bool:
     if request.nested and all(worker.has_children for worker in workers):
         # They may all be waiting for this very call.
         return True
-    # An idle one with another memory limit cannot take the call, and makes way.
-    idle_kinds = {worker.request.kind for worker in workers if not worker.calls}
-    return bool(idle_kinds) and request.kind not in idle_kinds
+    # An idle one with another memory limit or class cannot take the call, and makes way.
+    idle = [worker for worker in workers if not worker.calls]
+    fit = (each.request.kind == request.kind and each.serves(request.urgent) for each in idle)
+    return bool(idle) and not any(fit)
 
 
 def _batch_size(lane: Lane[T], run_s: float, room: Room, nodes: Sequence[NodeState]) -> int:

@@ -1,0 +1,244 @@
+"""The job scheduler: admits a job by its SLO, gives its calls their claims, and learns from them.
+
+A call that belongs to no map is a job of fanout 1. A job's latency runs from the arrival of its
+first call to the end of its last.
+"""
+
+import math
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from roost.bus.messages import Outcome
+from roost.controller.access import Access
+from roost.controller.cluster import Cluster
+from roost.controller.live import LiveCall, Ticket
+from roost.controller.profiles import Key, Profiles
+from roost.model.apps import FunctionSpec, Version
+from roost.model.errors import SloRefused
+from roost.model.limits import MB
+from roost.model.shares import BEST_EFFORT, Claim, Share
+from roost.model.slo import Slo, parse_slo
+from roost.policy.nodes.state import NodeState
+from roost.policy.shares.budget import Budget, Rates, Refusal, Task, admit
+from roost.policy.shares.deadlines import start_by_s
+from roost.policy.shares.measured import OVERHEAD_S, Attainment, Seen, TaskLog
+from roost.policy.shares.utility import weight_of
+
+# Of a function whose callers choose their own.
+MAX_SLOS = 16
+# A map sends its inputs bit by bit, and may have nothing running in between.
+MAX_OPEN_JOBS = 10_000
+# Marks a call that mostly sleeps as one that has a target.
+LEAST_CORES = 0.01
+
+
+@dataclass(slots=True)
+class _Known:
+    log: TaskLog
+    # The latest last.
+    attainments: dict[Slo, Attainment] = field(default_factory=dict)
+
+
+class Shares:
+    def __init__(self, cluster: Cluster, profiles: Profiles, access: Access) -> None:
+        self._cluster = cluster
+        self._profiles = profiles
+        self._access = access
+        self._known: dict[Key, _Known] = {}
+        self._jobs: dict[tuple[str, str], Ticket] = {}
+        # Those that hold rates.
+        self._running: set[Ticket] = set()
+
+    def attainments(self, key: Key) -> list[Attainment]:
+        return list(self._known[key].attainments.values()) if key in self._known else []
+
+    def ticket(
+        self,
+        version: Version,
+        spec: FunctionSpec,
+        slo_text: str | None,
+        job: str | None,
+        fanout: int,
+        slots: int | None,
+        *,
+        may_refuse: bool,
+    ) -> Ticket | None:
+        """What the calls of one job share. None for best effort. Raises SloRefused."""
+        if job and (ticket := self._jobs.get((version.namespace, job))) is not None:
+            return ticket
+        own = Rates(spec.min_cores or 0.0, (spec.min_mb_per_s or 0.0) * MB)
+        if (slo_text := slo_text or spec.slo) is not None:
+            key = (version.namespace, f"{version.app}.{spec.name}")
+            slo = parse_slo(slo_text)
+            ticket = self._admit(key, version.id, spec, slo, fanout, slots, own, may_refuse)
+        elif any(own):
+            cores = max(own.cores, LEAST_CORES)
+            at_once = min(fanout, math.ceil(self._capacity(spec).cores / cores))
+            ticket = Ticket(Share(None, fanout, cores, own.bytes_per_s), own, at_once)
+        else:
+            return None
+        if job:
+            self._jobs[version.namespace, job] = ticket
+            if len(self._jobs) > MAX_OPEN_JOBS:
+                del self._jobs[next(iter(self._jobs))]
+        return ticket
+
+    def inherited(self, parent: LiveCall | None, spec: FunctionSpec) -> Ticket | None:
+        """A parent's budget counts its wait for children as fixed, so they go at full speed."""
+        if parent is None or parent.ticket is None or (share := parent.ticket.share).slo is None:
+            return None
+        own = Share(share.slo, 1, float(spec.cpu_cores), share.min_bytes_per_s, basis="inherited")
+        return Ticket(own, deadline_s=parent.ticket.deadline_s)
+
+    def for_fused(self, version: Version, spec: FunctionSpec, began_s: float) -> Ticket | None:
+        """It has begun, under the claim that its worker had, so it is only counted."""
+        if spec.slo is None:
+            return None
+        known = self._find((version.namespace, f"{version.app}.{spec.name}"), version.id)
+        attainment = self._attainment(known, parse_slo(spec.slo))
+        share = attainment.last or Share(str(attainment.slo), 1, 0.0, 0.0)
+        return Ticket(share._replace(fanout=1), attainment=attainment, arrived_s=began_s)
+
+    def enter(self, call: LiveCall, ticket: Ticket) -> None:
+        call.ticket, call.record.share = ticket, ticket.share
+        ticket.unfinished += 1
+        if ticket.at_once:
+            self._running.add(ticket)
+
+    def leave(self, call: LiveCall) -> None:
+        """It is final."""
+        ticket, record = call.ticket, call.record
+        assert ticket is not None
+        ticket.unfinished -= 1
+        ticket.finished += 1
+        if record.status == "cancelled":
+            ticket.attainment = None
+        if ticket.unfinished:
+            return
+        self._running.discard(ticket)
+        if ticket.finished >= ticket.share.fanout and ticket.attainment is not None:
+            ticket.attainment.add(time.monotonic() - ticket.arrived_s)
+            ticket.attainment = None
+
+    def claim(self, call: LiveCall, spec: FunctionSpec, node: NodeState) -> Claim:
+        namespace, ticket = call.record.namespace, call.ticket
+        tenant = self._access.namespaces.get(namespace)
+        weights = (1.0 if tenant is None else tenant.weight, _weight(spec))
+        if ticket is None:
+            claim = Claim(namespace, *weights)
+            return BEST_EFFORT if claim == BEST_EFFORT else claim
+        share = ticket.share
+        if ticket.budget is not None:
+            # The budget is the slowest node's, and a faster one meets it with less.
+            budget, task = ticket.budget
+            there = self._known[namespace, call.kind.function].log.on(node.info.name, task)
+            cores = max(budget.rates_for(there).cores, spec.min_cores or LEAST_CORES)
+            share = call.record.share = share._replace(min_cores=cores)
+        return Claim(namespace, *weights, share.min_cores, share.min_bytes_per_s)
+
+    def learn(self, call: LiveCall, node: NodeState, outcome: Outcome, now_s: float) -> None:
+        """From a call that has succeeded."""
+        usage, run_s = outcome.usage, outcome.run_s
+        if usage is None or usage.cpu_s is None or not run_s:
+            return
+        wanted_s = usage.cpu_s + (usage.cpu_wait_s or 0.0)
+        cores = max(1.0, wanted_s / run_s)
+        idle_s, moved_bytes = max(0.0, run_s - wanted_s / cores), 0
+        if node.life is not None:
+            payloads = (call.stored.arguments, outcome.value)
+            moved_bytes = sum(each.size_bytes for each in payloads if each and each.blob)
+        if node.info.sandbox == "docker" and usage.net_bytes:
+            # Only a container's own traffic can be given a rate.
+            moved_bytes += usage.net_bytes
+            idle_s = max(0.0, idle_s - usage.net_bytes / node.info.net_bytes_per_s)
+        seen = Seen(usage.cpu_s, idle_s, moved_bytes, node.info.net_bytes_per_s)
+        log = self._find((call.record.namespace, call.kind.function), call.kind.version).log
+        log.add(seen, cores, node.info.name, warm=outcome.start == "warm", now_s=now_s)
+
+    def _admit(
+        self,
+        key: Key,
+        version_id: str,
+        spec: FunctionSpec,
+        slo: Slo,
+        fanout: int,
+        slots: int | None,
+        own: Rates,
+        may_refuse: bool,
+    ) -> Ticket:
+        now_s, known = time.monotonic(), self._find(key, version_id)
+        log, attainment = known.log, self._attainment(known, slo)
+        measured = log.task(self._profiles.by_key.get(key))
+        task, capacity = measured or Task(0.0, OVERHEAD_S, cv=0.0), self._capacity(spec)
+
+        if slots and task.cpu_s * slots > capacity.cores * _alone_s(task):
+            # The cores run out before its own limit does.
+            slots = None
+
+        def budget(granted: Rates, correction: float = 1.0) -> Budget | Refusal:
+            return admit(
+                slo, fanout, task, capacity, granted,
+                samples=log.samples(), correction=correction, slots=slots,
+            )  # fmt: skip
+
+        granted = _total(ticket.reserved for ticket in self._running)
+        least = budget(granted)
+        if isinstance(least, Refusal) and may_refuse and capacity.cores:
+            crowded = isinstance(budget(Rates()), Budget)
+            if log.justifies_refusal(slo, now_s, for_lack_of_room=crowded):
+                attainment.refused += 1
+                raise SloRefused(f"{key[1]}: {least}", least.would_fit and str(least.would_fit))
+        ticket = Ticket(
+            Share(str(slo), fanout, float(spec.cpu_cores), own.bytes_per_s),
+            deadline_s=now_s, attainment=attainment, arrived_s=now_s,
+        )  # fmt: skip
+        # The correction raises what is claimed and not what is reserved, so it refuses nobody.
+        given = budget(granted, attainment.correction.factor)
+        if measured and isinstance(least, Budget) and isinstance(given, Budget):
+            ticket.rates, ticket.at_once = Rates(*map(max, least.task_rates, own)), least.at_once
+            ticket.deadline_s = start_by_s(now_s, slo, given.unloaded_tail_s)
+            ticket.budget = (given, task)
+            cores, bytes_per_s = map(max, given.task_rates, own)
+            ticket.share = Share(
+                str(slo), fanout, max(cores, LEAST_CORES), bytes_per_s, given.basis,
+                given.task_mean_s, given.task_variance_s2, given.network_s, given.compute_s,
+                ticket.deadline_s - now_s, attainment.correction.factor,
+            )  # fmt: skip
+        elif task.moved_bytes:
+            ticket.share = ticket.share._replace(min_bytes_per_s=task.link_bytes_per_s / fanout)
+        attainment.last = ticket.share
+        return ticket
+
+    def _capacity(self, spec: FunctionSpec) -> Rates:
+        return _total(
+            Rates(node.info.cores, node.info.net_bytes_per_s)
+            for node in self._cluster.nodes
+            if not node.draining and all(label in node.info.labels for label in spec.labels)
+        )
+
+    def _find(self, key: Key, version_id: str) -> _Known:
+        known = self._known.get(key) or self._known.setdefault(key, _Known(TaskLog(version_id)))
+        if known.log.version != version_id:
+            known.log = TaskLog(version_id)
+        return known
+
+    @staticmethod
+    def _attainment(known: _Known, slo: Slo) -> Attainment:
+        found = known.attainments.pop(slo) if slo in known.attainments else Attainment(slo)
+        known.attainments[slo] = found
+        if len(known.attainments) > MAX_SLOS:
+            del known.attainments[next(iter(known.attainments))]
+        return found
+
+
+def _weight(spec: FunctionSpec) -> float:
+    return 1.0 if spec.utility == "elastic" else weight_of(spec.utility)
+
+
+def _alone_s(task: Task) -> float:
+    return task.cpu_s / task.cores + task.idle_s + task.moved_bytes / task.link_bytes_per_s
+
+
+def _total(rates: Iterable[Rates]) -> Rates:
+    return Rates(*map(sum, zip(Rates(), *rates, strict=True)))

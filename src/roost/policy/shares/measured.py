@@ -1,0 +1,139 @@
+"""What a job scheduler knows of a function's tasks and of its jobs' latencies."""
+
+import math
+from collections import deque
+from typing import NamedTuple
+
+from roost.model.shares import Share
+from roost.model.slo import Slo
+from roost.policy.nodes.profile import Profile, expected_run_s
+from roost.policy.shares.budget import Task
+from roost.policy.shares.tails import Correction, Samples
+
+# What Roost itself adds to a task, at the least.
+OVERHEAD_S = 0.0005
+# For a function that has had no SLO so far. Its first one must not start from nothing.
+SHORT_WINDOW = 32
+SMOOTHING = 0.05
+# With fewer, the variation is taken to be that of an exponential, which errs towards more CPU.
+TRUSTED_TASKS = 10
+# A refused function has no calls by which to show that it has become faster.
+TRUSTED_FOR_S = 30.0
+# The model leaves out the waits between a job's stages, so the correction does not start at 1.
+FIRST_CORRECTION = 1.5
+KEPT_JOBS = 1000
+
+
+class Seen(NamedTuple):
+    """One task, without its waits for a worker or a CPU."""
+
+    cpu_s: float
+    idle_s: float
+    moved_bytes: float
+    link_bytes_per_s: float
+
+    def time_s(self, cores: float) -> float:
+        return self.cpu_s / cores + self.idle_s + self.moved_bytes / self.link_bytes_per_s
+
+
+class TaskLog:
+    """Of one version of one function."""
+
+    def __init__(self, version: str) -> None:
+        self.version = version
+        self.count = 0
+        self._mean = Seen(0.0, 0.0, 0.0, math.inf)
+        self._cores = 1.0
+        self._times_s: deque[float] = deque(maxlen=SHORT_WINDOW)
+        self._samples: Samples | None = None
+        # By node: how many tasks ran there, and their CPU time.
+        self._on_node: dict[str, tuple[int, float]] = {}
+        self._cold_tasks = 0
+        self._last_s = -math.inf
+
+    def add(self, seen: Seen, cores: float, node: str, *, warm: bool, now_s: float) -> None:
+        self._last_s = now_s
+        if not warm:
+            # A worker's first call pays for lazy imports and for copying pages.
+            self._cold_tasks += 1
+            return
+        self.count += 1
+        weight, old = max(SMOOTHING, 1 / self.count), self._mean
+        self._mean = Seen(
+            old.cpu_s + weight * (seen.cpu_s - old.cpu_s),
+            old.idle_s + weight * (seen.idle_s - old.idle_s),
+            old.moved_bytes + weight * (seen.moved_bytes - old.moved_bytes),
+            seen.link_bytes_per_s,
+        )
+        self._cores += weight * (cores - self._cores)
+        self._times_s.append(time_s := seen.time_s(cores) + OVERHEAD_S)
+        if self._samples is not None:
+            self._samples.add(time_s)
+            count, cpu_s = self._on_node.get(node, (0, 0.0))
+            cpu_s += max(SMOOTHING, 1 / (count + 1)) * (seen.cpu_s - cpu_s)
+            self._on_node[node] = (count + 1, cpu_s)
+
+    def samples(self) -> Samples:
+        if self._samples is None:
+            self._samples = Samples(self._times_s)
+        return self._samples
+
+    def task(self, profile: Profile | None) -> Task | None:
+        """On the slowest node. None if nothing has ever been measured."""
+        if self.count:
+            cpu_s, idle_s, moved_bytes, link_bytes_per_s = self._mean
+            cv = self.samples().cv if self.count >= TRUSTED_TASKS else None
+            cpu_s = max([cpu_s, *(s for n, s in self._on_node.values() if n >= TRUSTED_TASKS)])
+            return Task(
+                cpu_s, idle_s + OVERHEAD_S, moved_bytes, link_bytes_per_s,
+                cv=1.0 if cv is None else cv, cores=self._cores,
+            )  # fmt: skip
+        if profile is None or profile.cpu_s is None:
+            return None
+        cores = max(1.0, profile.mean_cpu_cores or 1.0)
+        idle_s = expected_run_s(profile) - profile.cpu_s / cores
+        return Task(profile.cpu_s, idle_s + OVERHEAD_S, cores=cores)
+
+    def on(self, node: str, task: Task) -> Task:
+        count, cpu_s = self._on_node.get(node, (0, 0.0))
+        return task._replace(cpu_s=cpu_s) if count >= TRUSTED_TASKS else task
+
+    def justifies_refusal(self, slo: Slo, now_s: float, *, for_lack_of_room: bool) -> bool:
+        """A wrong refusal does more harm than a late job, so it takes evidence."""
+        if slo.latency_s < OVERHEAD_S:
+            return True
+        if now_s - self._last_s > TRUSTED_FOR_S and not for_lack_of_room:
+            return False
+        if self.count >= TRUSTED_TASKS:
+            return True
+        twice = self.count and self.count + self._cold_tasks > 1
+        return bool(twice) and min(self._times_s) > slo.latency_s
+
+
+class Attainment:
+    """How a function's latest jobs did against one SLO."""
+
+    def __init__(self, slo: Slo) -> None:
+        self.slo = slo
+        self.jobs = self.refused = 0
+        # What its latest job was given.
+        self.last: Share | None = None
+        self.correction = Correction()
+        self.correction.factor = FIRST_CORRECTION
+        self._latencies_s: deque[float] = deque(maxlen=KEPT_JOBS)
+
+    def add(self, latency_s: float) -> None:
+        self.jobs += 1
+        self._latencies_s.append(latency_s)
+        self.correction.observe(self.slo, latency_s)
+
+    @property
+    def latency_s(self) -> float | None:
+        """At the SLO's percentile."""
+        ordered = sorted(self._latencies_s)
+        return ordered[math.ceil(len(ordered) * self.slo.probability) - 1] if ordered else None
+
+    @property
+    def percent_in_time(self) -> float | None:
+        in_time = sum(each <= self.slo.latency_s for each in self._latencies_s)
+        return 100 * in_time / len(self._latencies_s) if self._latencies_s else None

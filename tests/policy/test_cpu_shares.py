@@ -1,0 +1,76 @@
+from random import Random
+
+import pytest
+
+from roost.model.shares import Claim
+from roost.model.slo import Slo
+from roost.policy.shares.cpu import CpuShares, demand_of
+from roost.policy.shares.measured import TRUSTED_FOR_S, Attainment, Seen, TaskLog
+
+
+def rates(shares, capacity_cores, *claims):
+    demands = [demand_of(claim, 1.0) for claim in claims]
+    shares.update(demands, capacity_cores, 0.2)
+    return [shares.rates_cores()[each] for each in demands]
+
+
+def test_a_minimum_holds_at_once_and_batch_work_shares_the_rest():
+    found = rates(CpuShares(), 2, *[Claim(min_cores=0.6)] * 2, *[Claim()] * 8)
+    assert found == pytest.approx([0.6] * 2 + [0.1] * 8, rel=0.1)
+
+
+def test_a_tenant_gains_nothing_by_more_workers():
+    found = rates(CpuShares(), 1, Claim("a", 3), *[Claim("b")] * 5)
+    assert found == pytest.approx([0.75] + [0.05] * 5, rel=0.05)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_after_any_change_the_rates_fit_and_nobody_starves(seed):
+    rng, shares = Random(seed), CpuShares()
+    for _ in range(20):
+        claims = [
+            Claim(rng.choice("ab"), 1, rng.choice([1, 2, 4]), rng.choice([0, 0, 0.3, 0.9]))
+            for _ in range(rng.randrange(3, 12))
+        ]
+        found = rates(shares, 2, *claims)
+        assert 1.8 < sum(found) < 2.15 and min(found) > 0.001
+        if sum(claim.min_cores for claim in claims) < 1.8:
+            assert all(r >= 0.95 * c.min_cores for r, c in zip(found, claims, strict=True))
+
+
+def log_of(*tasks):
+    log = TaskLog("v")
+    for cpu_s, warm in tasks:
+        log.add(Seen(cpu_s, 0.0, 0.0, 1e9), 1.0, "node", warm=warm, now_s=0.0)
+    return log
+
+
+@pytest.mark.parametrize(
+    ("tasks", "now_s", "refused"),
+    [
+        ([], 0, False),
+        ([(2.0, False)] * 4, 0, False),
+        ([(2.0, True)], 0, False),
+        ([(2.0, True), (0.01, True)], 0, False),
+        ([(2.0, False), (2.0, True)], 0, True),
+        ([(2.0, True)] * 50, TRUSTED_FOR_S + 1, False),
+    ],
+)
+def test_slow_first_calls_or_old_ones_get_nobody_refused(tasks, now_s, refused):
+    assert log_of(*tasks).justifies_refusal(Slo(99, 0.1), now_s, for_lack_of_room=False) == refused
+
+
+def test_the_budget_is_for_the_slowest_node():
+    log = TaskLog("v")
+    log.samples()
+    for node, cpu_s in [("quick", 0.01), ("slow", 0.03)] * 20:
+        log.add(Seen(cpu_s, 0.0, 0.0, 1e9), 1.0, node, warm=True, now_s=0.0)
+    task = log.task(None)
+    assert (task.cpu_s, log.on("quick", task).cpu_s) == pytest.approx((0.03, 0.01))
+
+
+def test_attainment_is_the_latency_at_the_percentile():
+    attainment = Attainment(Slo(90, 0.085))
+    for n in range(1, 101):
+        attainment.add(n / 1000)
+    assert (attainment.latency_s, attainment.percent_in_time) == (0.09, 85)
