@@ -64,3 +64,41 @@ def test_a_standby_takes_over_from_a_frozen_leader_which_then_stands_by(machines
     ticks = first.get("/v1/calls?function=app.tick&limit=1000")["calls"]
     assert max(Counter(call["scheduled_at"] for call in ticks).values()) == 1
     assert len(gate.visits) == len(late_gate.visits) == 1
+
+
+FUSED = """
+    @roost.function(retries=1)
+    def step(gate, n):
+        with open(gate + ".steps", "a") as steps:
+            print(n, file=steps)
+        time.sleep(0.002)
+        return os.getpgid(0)
+
+    @roost.function
+    def walk(gate):
+        n = 0
+        while not os.path.exists(gate + ".open"):
+            if step.remote(gate, n) == os.getpgid(0):
+                visit(gate)
+            n += 1
+        return n
+"""
+
+
+@pytest.mark.slow
+def test_fused_calls_run_once_and_are_all_recorded_through_a_failover(machines, tmp_path):
+    gate = Gate(tmp_path / "gate")
+    first, second = machines.serve("first"), machines.serve("second")
+    machines.join(first, "node")
+    deploy_app(first, "app", FUSED)
+    walk = first.spawn("app.walk", gate=gate)
+    gate.reached(200)
+    first.process.kill()
+    wait_for(lambda: "leading" in second.log.read_text())
+    wait_until_ready(second, "node")
+    gate.reached(len(gate.visits) + 300)
+    gate.open()
+    count = result(second.final(walk))
+    assert (tmp_path / "gate.steps").read_text().split() == [str(n) for n in range(count)]
+    steps = second.get(f"/v1/calls?parent={walk}&limit=10000")["calls"]
+    assert [(call["status"], call["attempts"]) for call in steps] == [("succeeded", 1)] * count
