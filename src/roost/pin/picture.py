@@ -12,7 +12,7 @@ from roost.pin.planning import Proposal
 from roost.pin.report import LEGEND, by_pin, comparison_table, counted, group_table, summary
 from roost.policy.cores.plans import Pin
 from roost.policy.cores.topology import Domain
-from roost.sim.report import _table as html_table
+from roost.sim.report import html_table
 
 # The rest of a domain's services are folded away.
 SHOWN_SERVICES = 12

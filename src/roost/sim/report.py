@@ -55,7 +55,7 @@ def render_report(
     p75_title = f"Cold % of the {by} at the 75th percentile"
     body = [
         f"<h1>Cold starts against idle memory</h1><p>{escape(summary)}.</p>",
-        _table(*policy_table(policies)),
+        html_table(*policy_table(policies)),
         f"<p>Cold % is the share of one {by}'s calls that were cold, at percentiles of all {by}s. "
         "A wasted minute is loaded and has no call.</p>",
         "<h2>The frontier</h2><p>Lower and further left is better. Lines sweep each policy's "
@@ -65,14 +65,14 @@ def render_report(
         _frontier(figures, marked, "cold_percent_p75", p75_title),
         _frontier(figures, marked, "cold_starts", "Cold starts in all"),
         "</div><details><summary>The sweep's figures</summary>",
-        _table(*policy_table([figures[choice] for choice in SWEEP])),
+        html_table(*policy_table([figures[choice] for choice in SWEEP])),
         f"</details><h2>Cold starts across {by}s</h2><p>Higher and further left is better.</p>",
         _distribution(units, {choice: (names[choice], tallies[choice]) for choice in marked}),
     ]
     columns, rows = trigger_table(policies, by)
     if rows:
         rule = f"<p>Each {by} counts under the trigger with most of its calls.</p>"
-        body += ["<h2>By trigger</h2>", rule, _table(columns, rows)]
+        body += ["<h2>By trigger</h2>", rule, html_table(columns, rows)]
     if trace.notes:
         notes = "".join(f"<li>{escape(note)}</li>" for note in trace.notes)
         body.append(f"<h2>Notes on the trace</h2><ul>{notes}</ul>")
@@ -143,7 +143,7 @@ def _legend(entries: Iterable[tuple[str, str]]) -> str:
     return f'<div class="legend">{items}</div>'
 
 
-def _table(columns: list[str], rows: list[list[str]]) -> str:
+def html_table(columns: list[str], rows: list[list[str]]) -> str:
     styles = [' class="number"' if name.startswith(">") else "" for name in columns]
 
     def row(tag: str, cells: Iterable[str]) -> str:
