@@ -13,6 +13,7 @@ from roost.api.access import AccessRoutes
 from roost.api.apps import AppRoutes
 from roost.api.callers import Routes
 from roost.api.calls import CallRoutes
+from roost.api.data import DataRoutes
 from roost.api.http import error_response, json_response, refusal
 from roost.api.jobs import JobRoutes
 from roost.api.nodes import NodeRoutes
@@ -52,7 +53,7 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
     calls, sdk = CallRoutes(controller, token), SdkRoutes(controller, token)
     apps, server = AppRoutes(controller, token), ServerRoutes(controller, token)
     access, jobs = AccessRoutes(controller, token), JobRoutes(controller, token)
-    nodes = NodeRoutes(controller, token)
+    nodes, data = NodeRoutes(controller, token), DataRoutes(controller, token)
     return {
         "/v1/functions/{name}/calls": {"POST": calls.create},
         "/v1/functions/{name}/invoke": {"POST": calls.invoke},
@@ -86,14 +87,16 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
         "/v1/tokens": {"GET": access.tokens, "POST": access.create_token},
         "/v1/tokens/{id}": {"DELETE": access.revoke_token},
         "/v1/namespaces": {"GET": access.namespaces, "POST": access.create_namespace},
+        "/v1/namespaces/{name}": {"PATCH": access.change_namespace},
         "/v1/nodes": {"GET": nodes.nodes},
         "/v1/nodes/{name}": {"DELETE": nodes.remove},
         "/v1/nodes/{name}/drain": {"PUT": nodes.drain, "DELETE": nodes.drain},
         "/v1/tickets": {"GET": nodes.tickets, "POST": nodes.create_ticket},
         "/v1/tickets/{id}": {"DELETE": nodes.revoke_ticket},
         "/v1/data/join": {"POST": nodes.join},
-        "/v1/data/blobs": {"POST": nodes.put_blob},
-        "/v1/data/blobs/{digest}": {"GET": nodes.get_blob},
+        "/v1/data/blobs": {"POST": data.put_blob},
+        "/v1/data/blobs/{digest}": {"GET": data.get_blob},
+        "/v1/data/uploads/{id}": {"PUT": data.put_piece, "POST": data.finish_upload},
         "/healthz": {"GET": server.health},
         "/metrics": {"GET": server.metrics},
         "/openapi.json": {"GET": server.openapi},

@@ -1,6 +1,5 @@
-"""The routes for nodes: listing and draining them, tickets, joining, and the data port."""
+"""The routes for nodes: listing and draining them, tickets, and joining."""
 
-import asyncio
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -8,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from roost.api.callers import Routes, bearer
-from roost.api.http import blob_response, json_response, read_json, receive_blob
+from roost.api.http import json_response, read_json
 from roost.api.views import Json, instant, node_view
 from roost.controller.settings import Meeting
 from roost.model.errors import InvalidInput, Unauthorized
@@ -92,20 +91,6 @@ class NodeRoutes(Routes):
                 "ca": meeting.ca,
             }
         )
-
-    async def get_blob(self, request: Request) -> Response:
-        self._check_node(request)
-        path = await self.controller.blobs.fetch(request.path_params["digest"])
-        await asyncio.to_thread(self.controller.blobs.claim, path.name)
-        return blob_response(path, "application/octet-stream")
-
-    async def put_blob(self, request: Request) -> Response:
-        self._check_node(request)
-        return json_response({"blob": await receive_blob(request, self.controller.blobs)})
-
-    def _check_node(self, request: Request) -> None:
-        if self.controller.roster.members.member_of(bearer(request)) is None:
-            raise Unauthorized("the data port is for the cluster's nodes alone")
 
     def _meeting(self) -> Meeting:
         if (meeting := self.controller.settings.meeting) is None:

@@ -1,19 +1,22 @@
 """A node's requests to the controllers: joining, and moving blobs through the data port."""
 
 import asyncio
-import http.client
 import json
-import shutil
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from roost.host.pacing import Pacer
+from roost.invoker.flows.connection import Connection
+from roost.invoker.flows.paths import NetworkPath
+from roost.invoker.flows.transfers import Download, Reclaimed, Upload
 from roost.invoker.site import Controllers
-from roost.model.errors import Unavailable
-from roost.model.limits import MB
-from roost.sdk.transport import open_connection, refusal
+from roost.model.errors import InvalidInput, NotFound, Unavailable
+from roost.model.shares import BEST_EFFORT, Claim
+from roost.policy.shares.flows import best_of
 
 T = TypeVar("T")
 
@@ -23,72 +26,162 @@ RETRY_S = 0.3
 # The controller may have to move the whole blob to or from its own storage first.
 SILENCE_S = 150.0
 JOIN_SILENCE_S = 10.0
+# A path whose packets vanish is given up after this: where there is another, and where not.
+DEAD_PATH_S, DEAD_ONLY_PATH_S = 2.0, 20.0
+UPLOAD_TRIES = 3
+# In each direction, for each tenant, with a minimum rate and without. More would only all end late.
+MAX_TRANSFERS = 16
 
 
 class DataPort:
-    def __init__(self, controllers: Controllers, credential: str) -> None:
+    def __init__(
+        self,
+        controllers: Controllers,
+        credential: str,
+        paths: Sequence[NetworkPath] = (),
+        *,
+        paced: bool = True,
+    ) -> None:
+        """`paths` come from `read_paths`. Transfers that are not `paced` share as TCP has it."""
+        for url in (url for path in paths for url in path.urls):
+            if controllers.url.startswith("https:") and not url.startswith("https:"):
+                raise InvalidInput(f"the controllers use TLS, so --address cannot name {url}")
         self._controllers = controllers
         self._credential = credential
+        self._paths = paths or [NetworkPath()]
+        self._paced = paced
+        self._pacer = Pacer()
+        self._claims: dict[str, list[Claim]] = {}
+        self._moving: dict[Download | Upload, str] = {}
+        self._places: Counter[tuple[type, str, bool]] = Counter()
+        self._changed = asyncio.Event()
         # Its node is stopping, so what fails is not tried again.
         self.giving_up = False
 
+    @contextmanager
+    def claiming(self, digest: str, claim: Claim) -> Iterator[None]:
+        claims = self._claims.setdefault(digest, [])
+        claims.append(claim)
+        self._reclaim(digest)
+        try:
+            yield
+        finally:
+            claims.remove(claim)
+            if not claims:
+                del self._claims[digest]
+            self._reclaim(digest)
+
     async def put(self, digest: str, file: Path) -> None:
-        await self._patiently("POST", "/v1/data/blobs", file, lambda reply: reply.read())
+        with file.open("rb") as opened:
+            for _ in range(UPLOAD_TRIES):
+                claim = self._claim(digest) if self._paced else None
+                upload = Upload(digest, opened.fileno(), len(self._paths), claim, self._pacer)
+                try:
+                    return await self._move(digest, upload)
+                except NotFound as error:
+                    cause = error
+        raise Unavailable(f"the controller did not get a whole value: {cause}")
 
     async def get(self, digest: str, file: Path) -> None:
-        def save(reply: http.client.HTTPResponse) -> None:
-            with file.open("wb") as opened:
-                shutil.copyfileobj(reply, opened, MB)
-            if reply.length:
-                raise http.client.IncompleteRead(b"")
-
-        await self._patiently("GET", f"/v1/data/blobs/{digest}", b"", save)
+        with file.open("wb") as opened:
+            claim = self._claim(digest) if self._paced else None
+            await self._move(digest, Download(digest, opened.fileno(), len(self._paths), claim))
 
     async def join(self, body: object, patience_s: float) -> Any:
-        data = json.dumps(body).encode()
-        return await self._patiently(
-            "POST", "/v1/data/join", data, json.load, patience_s, JOIN_SILENCE_S
-        )
+        async def ask(connection: Connection) -> Any:
+            data = json.dumps(body).encode()
+            connection.ask("POST", "/v1/data/join", {"Content-Length": len(data)})
+            await connection.write(data)
+            return json.loads(await connection.reply())
+
+        return await self._patiently(NetworkPath(), ask, patience_s, JOIN_SILENCE_S)
+
+    def _claim(self, digest: str) -> Claim:
+        return best_of(self._claims.get(digest, [BEST_EFFORT]))
+
+    def _reclaim(self, digest: str) -> None:
+        for transfer, moved in self._moving.items():
+            if moved == digest:
+                transfer.reclaim(self._claim(digest))
+        self._changed.set()
+
+    async def _move(self, digest: str, transfer: Download | Upload) -> None:
+        while True:
+            claim = self._claim(digest)
+            place = type(transfer), claim.tenant, claim.min_bytes_per_s > 0
+            if self._places[place] < MAX_TRANSFERS:
+                break
+            self._changed.clear()
+            await self._changed.wait()
+        self._places[place] += 1
+        self._moving[transfer] = digest
+        transfer.reclaim(claim)
+        try:
+            await self._on_every_path(transfer)
+        finally:
+            del self._moving[transfer]
+            self._places[place] -= 1
+            self._changed.set()
+
+    async def _on_every_path(self, transfer: Download | Upload) -> None:
+        """Until one sees the transfer through or is refused, or all have given up."""
+
+        def progress() -> int:
+            return transfer.pieces.moved_bytes
+
+        tasks = [
+            asyncio.create_task(
+                self._patiently(path, transfer.move, PATIENCE_S, SILENCE_S, progress)
+            )
+            for path in self._paths
+        ]
+        try:
+            for ended in asyncio.as_completed(tasks):
+                try:
+                    return await ended
+                except Unavailable as error:
+                    cause = error
+            raise cause
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _patiently(
         self,
-        method: str,
-        path: str,
-        body: bytes | Path,
-        read: Callable[[http.client.HTTPResponse], T],
-        patience_s: float = PATIENCE_S,
-        silence_s: float = SILENCE_S,
+        path: NetworkPath,
+        work: Callable[[Connection], Awaitable[T]],
+        patience_s: float,
+        silence_s: float,
+        progress: Callable[[], int] = int,
     ) -> T:
-        def once(url: str) -> T:
-            connection, prefix = open_connection(url, self._controllers.ca)
-            with closing(connection):
-                connection.connect()
-                connection.sock.settimeout(silence_s)
-                connection.blocksize = MB
-                self._send(connection, method, prefix + path, body)
-                reply = connection.getresponse()
-                if reply.status >= 300:
-                    raise refusal(reply.status, reply.read(MB), url)
-                return read(reply)
-
-        deadline_s = time.monotonic() + patience_s
+        """Try each controller in turn, until `progress` has stood still for `patience_s`."""
+        deadline_s, moved = time.monotonic() + patience_s, progress()
         while True:
-            for url in self._controllers.url.split(","):
+            for url in dict.fromkeys([*path.urls, *self._controllers.url.split(",")]):
                 try:
-                    return await asyncio.to_thread(once, url)
-                except (OSError, http.client.HTTPException, Unavailable) as error:
+                    return await self._once(path, url, work, silence_s)
+                except (OSError, Unavailable) as error:
                     cause = f"{url}: {getattr(error, 'strerror', None) or error}"
+            if moved != progress():
+                deadline_s, moved = time.monotonic() + patience_s, progress()
             if self.giving_up or time.monotonic() > deadline_s:
                 raise Unavailable(f"no controller answers ({cause})")
             await asyncio.sleep(RETRY_S)
 
-    def _send(
-        self, connection: http.client.HTTPConnection, method: str, path: str, body: bytes | Path
-    ) -> None:
-        headers = {"Authorization": f"Bearer {self._credential}"}
-        if isinstance(body, bytes):
-            connection.request(method, path, body, headers)
-            return
-        with body.open("rb") as file:
-            headers["Content-Length"] = str(body.stat().st_size)
-            connection.request(method, path, file, headers)
+    async def _once(
+        self,
+        path: NetworkPath,
+        url: str,
+        work: Callable[[Connection], Awaitable[T]],
+        silence_s: float,
+    ) -> T:
+        gap_s = DEAD_PATH_S if len(self._paths) > 1 else DEAD_ONLY_PATH_S
+        while True:
+            connection = Connection(url, self._credential, silence_s, gap_s)
+            await connection.open(self._controllers.ca, path.address)
+            with closing(connection):
+                try:
+                    return await work(connection)
+                except Reclaimed:
+                    continue

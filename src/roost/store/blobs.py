@@ -18,7 +18,7 @@ _DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
 @contextmanager
-def _storing() -> Iterator[None]:
+def storing() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -57,7 +57,7 @@ class BlobWriter:
     def __init__(self, blobs: "Blobs") -> None:
         self._blobs = blobs
         self._hash = hashlib.sha256()
-        with _storing():
+        with storing():
             fd, self._path = tempfile.mkstemp(dir=blobs.incoming)
         self._file = open(fd, "wb")  # noqa: SIM115 - closed by __exit__
 
@@ -71,11 +71,11 @@ class BlobWriter:
 
     def write(self, data: bytes) -> None:
         self._hash.update(data)
-        with _storing():
+        with storing():
             self._file.write(data)
 
     def finish(self) -> str:
-        with _storing():
+        with storing():
             self._file.close()
             return self._blobs.install(Path(self._path), self._hash.hexdigest())
 
@@ -142,7 +142,7 @@ class Blobs:
     async def _fetch(self, remote: Remote, digest: str) -> None:
         file = self.incoming / f"fetched-{digest}"
         try:
-            with _storing():
+            with storing():
                 await remote.get(digest, file)
             if (await asyncio.to_thread(self.adopt, file))[0] != digest:
                 raise NotFound(f"the blob {digest} was damaged on its way")
@@ -156,7 +156,7 @@ class Blobs:
 
     def adopt(self, file: Path) -> tuple[str, int]:
         """Move in a file from the same file system. Returns its digest and size."""
-        with _storing(), file.open("rb") as opened:
+        with storing(), file.open("rb") as opened:
             digest = hashlib.file_digest(opened, "sha256").hexdigest()
             return self.install(file, digest), opened.tell()
 

@@ -1,0 +1,152 @@
+"""The data port: the routes by which nodes fetch and store blobs, whole or in pieces."""
+
+import asyncio
+import os
+import re
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from functools import cached_property, partial
+from typing import Any, BinaryIO, cast
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from roost.api.callers import Routes, bearer
+from roost.api.http import MAX_UPLOAD_BYTES, json_response, number, receive_blob
+from roost.controller.controller import Controller
+from roost.host import tcp
+from roost.host.pacing import Outlet, Pacer
+from roost.model.errors import InvalidInput, NotFound, TooLarge, Unauthorized
+from roost.model.limits import over_limit
+from roost.policy.shares.flows_sending import Transfer
+from roost.store.uploads import Uploads
+from roost.wire.flows import FLOW_HEADER, read_flow
+
+# A node whose path has died cannot say so. One that was only slow asks for the rest.
+SILENCE_S = 20.0
+# How many of a node's downloads keep their rates from one piece to the next.
+MAX_TRANSFERS = 64
+
+_RANGE = re.compile(r"bytes=([0-9]{1,18})-([0-9]{0,18})")
+
+
+class _Downloads:
+    """One node's. The sender is the end that sees the queue, so their controllers run here."""
+
+    def __init__(self) -> None:
+        self.pacer = Pacer()
+        self._transfers: dict[str, Transfer] = {}
+
+    def transfer(self, header: str) -> Transfer:
+        flow_id, claim = read_flow(header)
+        transfer = self._transfers.pop(flow_id, None) or Transfer(claim)
+        transfer.claim = claim
+        self._transfers[flow_id] = transfer
+        if len(self._transfers) > MAX_TRANSFERS:
+            del self._transfers[next(iter(self._transfers))]
+        return transfer
+
+
+class _Piece(Response):
+    """A span of a file, which it closes. It is empty if it was asked for beyond the end."""
+
+    def __init__(
+        self,
+        file: BinaryIO,
+        wanted: range | None,
+        transport: asyncio.WriteTransport,
+        pace: Callable[[Outlet, int, range], Awaitable[None]],
+    ) -> None:
+        self._file, self._transport, self._pace = file, transport, pace
+        size_bytes = os.fstat(file.fileno()).st_size
+        self._span, status, headers = range(size_bytes), 200, {}
+        if wanted is not None:
+            self._span = span = self._span[wanted.start : wanted.stop]
+            status, part = (206, f"{span[0]}-{span[-1]}") if span else (416, "*")
+            headers["content-range"] = f"bytes {part}/{size_bytes}"
+        headers["content-length"] = str(len(self._span))
+        super().__init__(None, status, headers, "application/octet-stream")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def write(data: memoryview) -> None:
+            await send({"type": "http.response.body", "body": data, "more_body": True})
+
+        with self._file:
+            start = {"status": self.status_code, "headers": self.raw_headers}
+            await send({"type": "http.response.start", **start})
+            try:
+                if scope["method"] != "HEAD":
+                    await self._pace(
+                        Outlet(self._transport, write), self._file.fileno(), self._span
+                    )
+            except OSError:
+                self._transport.abort()
+                # Ending the reply before the server has seen that would be logged as an error.
+                while (await receive())["type"] != "http.disconnect":
+                    pass
+            await send({"type": "http.response.body"})
+
+
+class DataRoutes(Routes):
+    def __init__(self, controller: Controller, token: str) -> None:
+        super().__init__(controller, token)
+        self._downloads: dict[str, _Downloads] = defaultdict(_Downloads)
+
+    @cached_property
+    def _uploads(self) -> Uploads:
+        return Uploads(self.controller.blobs)
+
+    async def get_blob(self, request: Request) -> Response:
+        downloads = self._downloads[self._node(request)]
+        header, wanted = request.headers.get(FLOW_HEADER), _wanted(request)
+        transfer = None if header is None else downloads.transfer(header)
+        path = await self.controller.blobs.fetch(request.path_params["digest"])
+        self.controller.blobs.claim(path.name)
+        try:
+            file = path.open("rb")
+        except FileNotFoundError:
+            raise NotFound(f"there is no blob {path.name}") from None
+        return _Piece(file, wanted, _transport(request), partial(downloads.pacer.send, transfer))
+
+    async def put_blob(self, request: Request) -> Response:
+        self._node(request)
+        return json_response({"blob": await receive_blob(request, self.controller.blobs)})
+
+    async def put_piece(self, request: Request) -> Response:
+        key = self._node(request), request.path_params["id"]
+        at = int(number(request.query_params.get("offset", ""), "offset", 0, MAX_UPLOAD_BYTES))
+        self._uploads.begin(key)
+        async for chunk in request.stream():
+            if at + len(chunk) > MAX_UPLOAD_BYTES:
+                raise TooLarge(over_limit("the upload has", at + len(chunk), MAX_UPLOAD_BYTES))
+            self._uploads.write(key, at, chunk)
+            at += len(chunk)
+        return json_response({})
+
+    async def finish_upload(self, request: Request) -> Response:
+        key = self._node(request), request.path_params["id"]
+        await self._uploads.finish(key, digest := request.query_params.get("digest", ""))
+        await self.controller.blobs.share(digest)
+        return json_response({"blob": digest})
+
+    def _node(self, request: Request) -> str:
+        """Its name. From here on the connection is watched for the death of its path."""
+        if (member := self.controller.roster.members.member_of(bearer(request))) is None:
+            raise Unauthorized("the data port is for the cluster's nodes alone")
+        if not (transport := _transport(request)).is_closing():
+            tcp.fail_when_silent(transport.get_extra_info("socket"), SILENCE_S)
+        return member.name
+
+
+def _transport(request: Request) -> asyncio.WriteTransport:
+    """ASGI does not offer it, but uvicorn's `receive` is a method of the object that has it."""
+    return cast(asyncio.WriteTransport, cast(Any, request.receive).__self__.transport)
+
+
+def _wanted(request: Request) -> range | None:
+    if (text := request.headers.get("range")) is None:
+        return None
+    if (match := _RANGE.fullmatch(text)) is None:
+        raise InvalidInput(f"Range must be like bytes=0-99 or bytes=100-, not {text!r:.60}")
+    return range(int(match[1]), int(match[2]) + 1 if match[2] else 2**62)
