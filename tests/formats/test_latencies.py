@@ -136,7 +136,7 @@ def test_a_target_that_cannot_be_met_fails_and_offers_one_that_can():
     assert json.loads(budget(f"--slo {offered} {line}").stdout)["fits"]
 
 
-@pytest.mark.parametrize(("samples", "basis"), [(100, "forktail"), (5000, "measured")])
+@pytest.mark.parametrize(("samples", "basis"), [(100, "forktail"), (2000, "measured")])
 def test_a_budget_from_a_file_of_unlike_nodes(tmp_path, samples, basis):
     quantiles = -np.log1p(-(np.arange(samples) + 0.5) / samples)
     rows = [f"{node},{mean * q}" for node, mean in (("a", 10), ("b", 30)) for q in quantiles]

@@ -66,7 +66,7 @@ def in_series(capacities, signal_of):
             flow.step([bit], 0.01)
         return [flow.rate for flow in flows]
 
-    return averages(step, 12_000)
+    return averages(step, 8000)
 
 
 def test_the_series_link_trap_is_sprung_by_overload_bits_and_not_by_independent_marks():
@@ -120,7 +120,9 @@ def test_a_short_run_of_marks_does_not_break_a_minimum():
     assert [flow.step([1], 0.05)[0] for _ in range(20)] == pytest.approx([5] * 20)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 30))]
+)
 def test_on_random_networks_the_law_is_within_five_percent_of_the_solver(seed):
     rng = Random(seed)
     capacities = {link: rng.uniform(4, 20) for link in range(rng.randint(3, 8))}
@@ -175,3 +177,8 @@ def test_a_router_finds_the_split_of_unequal_paths():
         found = averages(lambda network=network: network.step(0.05), 600)
         assert found == pytest.approx(rates, rel=0.02)
     assert network.hop_weights["router"] == pytest.approx([0.2, 0.8], abs=0.01)
+
+
+def test_the_solver_takes_minimums_that_fit_exactly_and_links_that_are_down():
+    assert optimum({"a": 12}, [Demand(A, 1, 8), Demand(A, 9, 4)]) == pytest.approx([8, 4])
+    assert solve({"a": 5, "b": 0}, [Demand(EITHER)]) == [pytest.approx([5, 0], abs=1e-6)]

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linprog, minimize
+from scipy.optimize import linprog
 
 from roost.model.errors import InvalidInput, RoostError
 
@@ -21,7 +21,8 @@ Resource = TypeVar("Resource", bound=Hashable)
 
 # How far the weighted mean of ln x may be from the optimum's, by a bound that is checked.
 TOLERANCE = 1e-4
-_TRIES = 4
+_MAX_STEPS = 200
+_CENTRING = 0.2
 _TINY = 1e-9
 
 
@@ -41,29 +42,43 @@ def solve(capacities: Mapping[Resource, float], demands: Sequence[Demand]) -> li
     weights = np.array([demand.weight for demand in demands])
     weights = weights / weights.sum()
 
-    def loss(x: Array) -> tuple[float, Array]:
-        rates = np.maximum(totals @ x, _TINY)
-        return -float(weights @ np.log(rates)), -(weights / rates) @ totals
+    _check_minimums(totals, rows, limits)
+    x = _interior_point(weights, totals, rows, limits)
+    # The utility is concave, so no point gains more than the best one along its gradient.
+    slope = -(weights / (totals @ x)) @ totals
+    if slope @ x - linprog(slope, rows, limits).fun > TOLERANCE or (rows @ x > limits + 1e-6).any():
+        raise RoostError("the solver did not converge")
+    rates = iter((x * units).tolist())
+    return [[next(rates) for _ in demand.paths] for demand in demands]
 
-    x = _start(totals, rows, limits)
-    within = {"type": "ineq", "fun": lambda x: limits - rows @ x, "jac": lambda _: -rows}
-    for _ in range(_TRIES):
-        x = minimize(
-            loss,
-            x,
-            jac=True,
-            method="SLSQP",
-            bounds=[(0, None)] * len(x),
-            constraints=within,
-            options={"maxiter": 1000, "ftol": 1e-14},
-        ).x
-        # The loss is convex, so no point gains more than the best one along its gradient.
-        slope = loss(x)[1]
-        gap = slope @ x - linprog(slope, rows, limits).fun
-        if gap < TOLERANCE and (rows @ x <= limits + 1e-6).all():
-            rates = iter((np.maximum(x, 0) * units).tolist())
-            return [[next(rates) for _ in demand.paths] for demand in demands]
-    raise RoostError("the solver did not converge")
+
+def _interior_point(weights: Array, totals: Array, rows: Array, limits: Array) -> Array:
+    """Primal-dual Newton steps. SciPy's SLSQP takes minutes for a few hundred equivalent paths."""
+    paths = totals.shape[1]
+    rows, limits = np.vstack([rows, -np.eye(paths)]), np.append(limits, np.zeros(paths))
+    x = np.full(paths, 1 / paths)
+    # The last slacks are x itself, which so stays positive.
+    slack = np.append(np.ones(len(limits) - paths), x)
+    prices = 1 / len(limits) / slack
+    for _ in range(_MAX_STEPS):
+        rates, over, gap = totals @ x, rows @ x + slack - limits, float(prices @ slack)
+        if gap < _TINY and np.abs(over).max() < _TINY:
+            break
+        aim = _CENTRING * gap / len(slack) / slack
+        curvature = (totals.T * weights / rates**2) @ totals + (rows.T * prices / slack) @ rows
+        # Equivalent paths make it nearly singular.
+        curvature[np.diag_indices(paths)] *= 1 + 1e-13
+        pull = (weights / rates) @ totals - (aim + prices * over / slack) @ rows
+        dx = np.linalg.solve(curvature, pull)
+        dslack = -over - rows @ dx
+        dprices = aim - prices - prices * dslack / slack
+        # Short of every bound, and of halving a rate, beyond which ln is far from its parabola.
+        shrink = min(
+            (dslack / slack).min(), (dprices / prices).min(), 2 * (totals @ dx / rates).min()
+        )
+        step = 0.95 / max(-shrink, 0.95)
+        x, slack, prices = x + step * dx, slack + step * dslack, prices + step * dprices
+    return np.asarray(np.maximum(x, 0.0))
 
 
 def _problem(
@@ -95,8 +110,8 @@ def _problem(
     return totals, np.array(rows, float), np.array(limits), units
 
 
-def _start(totals: Array, rows: Array, limits: Array) -> Array:
-    """The point that gives the poorest demand most, so that every logarithm is finite."""
+def _check_minimums(totals: Array, rows: Array, limits: Array) -> None:
+    """By how much the poorest demand can be given."""
     demands, paths = totals.shape
     found = linprog(
         [0] * paths + [-1],
@@ -105,4 +120,3 @@ def _start(totals: Array, rows: Array, limits: Array) -> Array:
     )
     if not found.success or found.x[-1] < _TINY:
         raise InvalidInput("the minimum rates do not fit, or leave nothing for some demand")
-    return np.array(found.x[:-1])

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from importlib.resources import files
 
-from roost.sim.report import COLOURS, _legend, _table
+from roost.sim.report import _legend, html_table
 from roost.sim.report_charts import Axis, Chart, linear_axis
 from roost.sim.shares.forkjoin import Outcome
 from roost.sim.shares.leafspine import DURATION_S, STEP_S, Fabric, Run
@@ -27,13 +27,18 @@ def fork_join_page(summary: str, table: Rows, outcomes: Mapping[str, Sequence[Ou
             chart.line(_within([(100 * load, worst) for load, worst in trials], 1.6), _style(n))
             if highest_load:
                 tip = f"{order}: {highest_load:.1%}"
-                chart.dot((100 * highest_load, 1), _style(n), tip, f"{highest_load:.0%}")
+                chart.dot(
+                    (100 * highest_load, 1),
+                    _style(n),
+                    tip,
+                    f"{order.name} {highest_load:.0%}" if (order.schedulers or 1) == 1 else None,
+                )
         charts.append(chart.svg())
     orders = [outcome.order for outcome in next(iter(outcomes.values()))]
     return _page(
         "The highest load that meets every SLO",
         summary,
-        _table(*table),
+        html_table(*table),
         "<h2>Tails against load</h2><p>Below the dashed line, every class meets its SLO at every "
         "fanout. Further right is better.</p>",
         _legend((str(order), _style(n)) for n, order in enumerate(orders)),
@@ -57,7 +62,7 @@ def leaf_spine_page(summary: str, table: Rows, fabric: Fabric, runs: Sequence[Ru
     return _page(
         "Rates on a leaf-spine fabric",
         summary,
-        _table(*table),
+        html_table(*table),
         "<h2>Beside the optimum</h2><p>The dashed lines are the central solver's optimum.</p>",
         _legend((run.routing, _style(n)) for n, run in enumerate(runs)),
         '<div class="charts">',
@@ -93,8 +98,7 @@ def _within(points: list[tuple[float, float]], top: float) -> list[tuple[float, 
 
 
 def _style(n: int) -> str:
-    """The last colour is the targets'."""
-    return f"c{n % (COLOURS - 1)} d{n // (COLOURS - 1) * 2}"
+    return f"c{n}"
 
 
 def _page(title: str, summary: str, *body: str) -> str:
