@@ -125,6 +125,11 @@ def test_functions_are_released_before_their_memory_node_fills():
     assert node.pins.keys() == set("cd")
 
 
+def test_one_quiet_heartbeat_does_not_hide_a_newcomers_demand():
+    node = Node().run(BEAT_S, loads=dict.fromkeys("abcd", Load()))
+    assert node.run(2).policy.graph().services["a"].cpu_cores == pytest.approx(0.41, abs=0.01)
+
+
 def test_a_full_node_is_not_pinned():
     assert Node().run(10, loads=dict.fromkeys("abcd", Load(2, 1))).history == [{}]
 

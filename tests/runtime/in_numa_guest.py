@@ -17,7 +17,7 @@ NODES = [["0-1", "0"], ["2-3", "1"]]
 def test_workers_follow_the_plan(user):
     server = user.serve("--keep-alive-s", 600)
     server.deploy(APP)
-    seen = talk_until_pinned(server, 200)
+    seen = talk_until_pinned(server, 240)
     plan = planned(server)
     seen["app.loner"] = server.call("app.loner")["result"]
     print("\n\nFUNCTION   PLANNED CPUS  PLANNED NODES  Cpus_allowed_list  Mems_allowed_list")

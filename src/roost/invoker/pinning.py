@@ -1,7 +1,6 @@
 """Measures which of a node's functions talk, and keeps their workers where the policy says."""
 
 import asyncio
-import importlib
 import logging
 import time
 from collections.abc import Iterable
@@ -46,6 +45,7 @@ class Pinner:
         self._pins: dict[str, Pin] = {}
         self._shown: dict[str, Pinned] = {}
         self._planning: asyncio.Task[None] | None = None
+        self._last_plan_cpu_s = 0.0
 
     def note_call(self, caller: str, callee: "Worker", size_bytes: int) -> None:
         """A nested call has finished. `caller` is NAMESPACE/APP.FUNCTION."""
@@ -134,24 +134,21 @@ class Pinner:
     async def _plan(self, policy: Repinner, graph: Graph, fused: list[Edge]) -> None:
         topology, pins = self._site.topology, dict(policy.pins)
         assert topology is not None
-        rest_s = PLAN_EVERY_S
 
-        def work() -> Proposal | None:
-            nonlocal rest_s
-            # Loading NumPy is not what later plans will cost.
-            importlib.import_module("roost.policy.cores.planner")
+        def work() -> tuple[Proposal | None, float]:
             began_s = time.thread_time()
-            proposal = propose(graph, topology, pins, fused)
-            rest_s = max(rest_s, (time.thread_time() - began_s) / PLANNING_SHARE)
-            return proposal
+            return propose(graph, topology, pins, fused), time.thread_time() - began_s
 
         try:
-            policy.consider(await asyncio.to_thread(work))
+            proposal, cpu_s = await asyncio.to_thread(work)
+            policy.consider(proposal)
+            # One slow plan says little: the first has NumPy to load.
+            rest_s = max(PLAN_EVERY_S, min(cpu_s, self._last_plan_cpu_s) / PLANNING_SHARE)
+            self._last_plan_cpu_s = cpu_s
         except Exception as error:
             log.warning("%s keeps its pins, since planning failed: %r", self._site.info.name, error)
             rest_s = AFTER_FAILURE_S
-        finally:
-            self._planning, self._plan_at_s = None, time.monotonic() + rest_s
+        self._planning, self._plan_at_s = None, time.monotonic() + rest_s
 
 
 def _service(worker: "Worker") -> str:

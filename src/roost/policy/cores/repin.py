@@ -72,6 +72,8 @@ class Repinner:
         self._now_s = now_s
         self._talk: dict[Edge, _Talk] = {}
         self._uses: dict[str, Use] = {}
+        # How much of a full decayed average each use rests on, from 0 to 1.
+        self._evidence: dict[str, float] = {}
         self._holds: dict[str, _Hold] = {}
         self._placed_s: dict[str, float] = {}
         self._starved_beats: dict[tuple[int, ...], int] = {}
@@ -94,9 +96,7 @@ class Repinner:
         interval_s, self._now_s = now_s - self._now_s, now_s
         kept = 0.5 ** (interval_s / HALF_LIFE_S)
         self._hear(calls, interval_s, kept)
-        self._uses = {
-            name: _blend(self._uses.get(name), load, kept) for name, load in loads.items()
-        }
+        self._weigh_in(loads, kept)
         self._holds = {
             name: hold
             for name, hold in self._holds.items()
@@ -146,6 +146,14 @@ class Repinner:
                 talk.messages_per_s += (1 - kept) * (traffic.messages or 0) / interval_s
                 talk.heard_s = self._now_s
         self._talk = {e: t for e, t in self._talk.items() if self._now_s - t.heard_s < SILENT_S}
+
+    def _weigh_in(self, loads: Mapping[str, Load], kept: float) -> None:
+        """A newcomer's average is over the time that it has been seen, so it starts unbiased."""
+        self._evidence = {name: kept * self._evidence.get(name, 0) + 1 - kept for name in loads}
+        self._uses = {
+            name: _blend(self._uses.get(name, Use()), load, 1 - (1 - kept) / self._evidence[name])
+            for name, load in loads.items()
+        }
 
     def _talks(self, edge: Edge, talk: _Talk) -> bool:
         rate = Traffic(talk.bytes_per_s, talk.messages_per_s).weight
@@ -242,10 +250,8 @@ def _is_better(proposal: Proposal) -> bool:
     return new.cost < BETTER * old.cost or (old_fill > CROWDED and new_fill < BETTER * old_fill)
 
 
-def _blend(old: Use | None, load: Load, kept: float) -> Use:
+def _blend(old: Use, load: Load, kept: float) -> Use:
     demand_cores = load.cpu_cores + load.cpu_wait_cores
-    if old is None:
-        return Use(demand_cores, load.memory_bytes, load.io_bytes_per_s)
     return Use(
         kept * (old.cpu_cores or 0) + (1 - kept) * demand_cores,
         load.memory_bytes,
