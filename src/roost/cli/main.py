@@ -10,6 +10,7 @@ import typer
 from roost import __version__
 from roost.cli import (
     access,
+    budget,
     call,
     calls,
     cancel,
@@ -21,12 +22,14 @@ from roost.cli import (
     logs,
     node,
     nodes,
+    pin,
     replay,
     run,
     schedules,
     secret,
     serve,
     simulate,
+    topology,
 )
 from roost.model.errors import InvalidInput, LoadFailed, NotFound, RoostError, Unauthorized
 from roost.model.text import one_line
@@ -53,9 +56,12 @@ for command in (
     doctor.doctor,
     simulate.simulate,
     replay.replay,
+    budget.budget,
+    topology.topology,
 ):
     app.command()(command)
 app.add_typer(nodes.nodes, name="nodes")
+app.add_typer(pin.pin, name="pin")
 app.add_typer(secret.secret, name="secret")
 app.add_typer(access.token, name="token")
 app.add_typer(access.namespace, name="namespace")
