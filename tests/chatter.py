@@ -48,7 +48,7 @@ APP = """
 def talk(server):
     """One round of both pairs. Gives each function's CPUs and memory nodes, from the kernel."""
     records = [server.final(call) for call in [server.spawn("app.ann"), server.spawn("app.cat")]]
-    assert [record["error"] for record in records] == [None, None]
+    assert [record["error"] for record in records] == [None, None], records
     seen = [where for record in records for where in record["result"]]
     return dict(zip(["app.ann", "app.bob", "app.cat", "app.dan"], seen, strict=True))
 

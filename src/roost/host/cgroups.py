@@ -53,8 +53,10 @@ class Cgroups:
             return cls.disabled(f"{name[:80]!r} cannot be the name of a cgroup")
         cgroups = cls()
         mounted: dict[Location, Hierarchy] = {}
-        for controller in CONTROLLERS:
-            if (own := own_cgroup(controller)) is None:
+        # All before the first is opened, which on v2 moves this process.
+        places = {controller: own_cgroup(controller) for controller in CONTROLLERS}
+        for controller, own in places.items():
+            if own is None:
                 cgroups._reasons[controller] = _NOT_MOUNTED
                 continue
             if own not in mounted:
