@@ -1,5 +1,9 @@
 """Roost runs Python functions on your own Linux machines and places them by what they use."""
 
+from roost.components.classes import component
+from roost.components.nodes import nodes
+from roost.components.steering import free, move, where
+from roost.model.components import Node
 from roost.model.errors import (
     Cancelled,
     InvalidInput,
@@ -22,12 +26,18 @@ __all__ = [
     "Cancelled",
     "Function",
     "InvalidInput",
+    "Node",
     "NotFound",
     "RemoteError",
     "RoostError",
     "SloRefused",
     "Unauthorized",
     "Unavailable",
+    "component",
+    "free",
     "function",
     "inline",
+    "move",
+    "nodes",
+    "where",
 ]

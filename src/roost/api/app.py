@@ -16,6 +16,7 @@ from roost.api.calls import CallRoutes
 from roost.api.data import DataRoutes
 from roost.api.http import error_response, json_response, refusal
 from roost.api.jobs import JobRoutes
+from roost.api.links import LinkRoutes
 from roost.api.nodes import NodeRoutes
 from roost.api.sdk import SdkRoutes
 from roost.controller.controller import Controller
@@ -54,6 +55,7 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
     apps, server = AppRoutes(controller, token), ServerRoutes(controller, token)
     access, jobs = AccessRoutes(controller, token), JobRoutes(controller, token)
     nodes, data = NodeRoutes(controller, token), DataRoutes(controller, token)
+    links = LinkRoutes(controller, token)
     return {
         "/v1/functions/{name}/calls": {"POST": calls.create},
         "/v1/functions/{name}/invoke": {"POST": calls.invoke},
@@ -62,6 +64,7 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
         "/v1/sdk/cancel": {"POST": sdk.cancel},
         "/v1/sdk/blobs": {"POST": sdk.upload},
         "/v1/sdk/functions/{name}": {"GET": sdk.lookup},
+        "/v1/sdk/nodes": {"GET": links.nodes},
         "/v1/sdk/deploys": {"POST": apps.deploy},
         "/v1/sdk/runs": {"POST": apps.start_run},
         "/v1/sdk/runs/{version}": {"GET": apps.get_run, "DELETE": apps.end_run},
@@ -97,6 +100,7 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
         "/v1/data/blobs": {"POST": data.put_blob},
         "/v1/data/blobs/{digest}": {"GET": data.get_blob},
         "/v1/data/uploads/{id}": {"PUT": data.put_piece, "POST": data.finish_upload},
+        "/v1/data/links/{name}": {"POST": links.join},
         "/healthz": {"GET": server.health},
         "/metrics": {"GET": server.metrics},
         "/openapi.json": {"GET": server.openapi},

@@ -16,6 +16,7 @@ from roost.formats.apps import check_app_name
 from roost.formats.indexes import is_index_variable
 from roost.model.apps import Code, Requirements, Version
 from roost.model.calls import format_id
+from roost.model.components import HOST_FUNCTION
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.model.limits import KB
 from roost.sdk.loading import DETACHED_MAIN
@@ -165,7 +166,9 @@ def _version_view(version: Version) -> Json:
     return {
         "app": version.app,
         "version": version.id,
-        "functions": [f"{version.app}.{name}" for name in version.functions],
+        "functions": [
+            f"{version.app}.{name}" for name in version.functions if name != HOST_FUNCTION
+        ],
         "fork_hazard": version.fork_hazard,
     }
 

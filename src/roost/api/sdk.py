@@ -21,7 +21,8 @@ from roost.api.http import (
 from roost.api.views import failure_view
 from roost.controller.calls import Submission
 from roost.model.calls import Encoding, Payload, format_id, parse_id
-from roost.model.errors import Busy, Forbidden, InvalidInput, TooLarge, Unavailable
+from roost.model.components import HOST_FUNCTION
+from roost.model.errors import Busy, Forbidden, InvalidInput, NotFound, TooLarge, Unavailable
 from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PICKLE_BYTES, MB, over_limit
 from roost.model.options import CALL_OPTIONS, check_option
 from roost.sdk.transport import REPEAT_HEADER
@@ -68,6 +69,8 @@ class _Submit(Struct):
     retries: int | None = None
     retry_backoff_s: float | None = None
     slo: str | None = None
+    # For a program's host: the only node on which it may run.
+    node: Annotated[str, Meta(max_length=256)] | None = None
 
 
 class _Outcomes(Struct):
@@ -164,6 +167,10 @@ class SdkRoutes(Routes):
         options = {name: getattr(header, name) for name in CALL_OPTIONS}
         what = Submission(version, spec, "pickle", **options, key=header.key, parent=parent)
         what.caller, what.fusable = caller.token, header.fusable
+        if spec.name == HOST_FUNCTION:
+            if header.node not in self.controller.cluster.by_name:
+                raise NotFound(f"no node {header.node!r:.80}; `roost nodes` lists them")
+            what.node = header.node
         caller.check_options(what)
         if job is None:
             return what, None

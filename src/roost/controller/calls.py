@@ -21,6 +21,7 @@ from roost.controller.shares import Shares
 from roost.controller.unkept import Unkept
 from roost.model.apps import FunctionSpec, Version
 from roost.model.calls import Encoding, Failure, Payload, Status, Timing
+from roost.model.components import HOST_FUNCTION
 from roost.model.errors import Busy, InvalidInput, Unavailable
 from roost.model.limits import MAX_NESTING_DEPTH
 from roost.policy.nodes.state import NodeState, WorkerKind
@@ -54,6 +55,8 @@ class Submission:
     past_queue_limit: bool = False
     fusable: bool = False
     slo: str | None = None
+    # The only node on which it may run.
+    node: str | None = None
     # Of its whole job, where that is more than these calls.
     fanout: int | None = None
     # False if nobody is there to hear that its SLO cannot be met.
@@ -99,6 +102,8 @@ class Calls:
         depth = parent.record.depth + 1 if parent else 0
         memory_mb = what.memory_mb or spec.memory_mb
         kind = worker_kind(version, spec, memory_mb)
+        if what.node is not None:
+            kind = kind._replace(node=what.node)
         room = self._room(what, kind, depth, len(batch))
         ticket = self._ticket(what, parent, len(batch))
         first_backoff_s = (
@@ -161,6 +166,8 @@ class Calls:
                 self._shares.enter(call, Ticket(record.share, deadline_s=deadline))
             # Nobody is waiting for what an embedded run left behind, so it is not started again.
             call.cancelling = version.embedded or record.cancelling
+            # Nor for a program's host, whose link went through the controller that has gone.
+            call.cancelling |= spec.name == HOST_FUNCTION
             # Nor for the calls of a caller that the stop cut short.
             call.cancelling |= record.parent in cut_short
             if self._settings.meeting and (parent := self.live.get(record.parent or 0)):
@@ -217,6 +224,10 @@ class Calls:
         for call in [call for call in self.live.values() if call.node is node]:
             self._dispatcher.release(call, time.monotonic())
             self._fail(call, Failure("node_lost", why))
+        for call in [call for call in self.live.values() if call.kind.node == node.info.name]:
+            if call.record.status == "queued":
+                self._withdraw(call)
+                self._fail(call, Failure("node_lost", why))
 
     def cancel(self, call: LiveCall) -> None:
         """A running call is final once its node has stopped it, or if it finishes first."""

@@ -16,6 +16,7 @@ from roost.controller.cluster import Cluster
 from roost.controller.settings import ControllerSettings
 from roost.model.apps import Code, FunctionSpec, Manifest, Version
 from roost.model.calls import DEFAULT_NAMESPACE, Failure
+from roost.model.components import HOST_FUNCTION
 from roost.model.errors import InvalidInput, LoadFailed, NotFound, TooLarge, Unavailable
 from roost.model.limits import MAX_FUNCTIONS_PER_APP
 from roost.model.options import (
@@ -79,6 +80,9 @@ class Catalog:
             with self.revived(version):
                 manifest, built = await self._describe(code, ephemeral=ephemeral)
                 functions = _checked_functions(manifest, code.app, allow_none=ephemeral)
+                if ephemeral:
+                    # A plan can make components of any of its classes.
+                    functions.setdefault(HOST_FUNCTION, FunctionSpec(HOST_FUNCTION))
                 version = replace(version, functions=functions, fork_hazard=manifest.fork_hazard)
                 self.versions[version.id] = version
                 yield version, built

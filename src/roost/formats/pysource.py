@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from roost.model.errors import InvalidInput
 
 # The names in `roost` whose use makes a file worth importing.
-DECORATORS = frozenset({"function"})
+DECORATORS = frozenset({"function", "component"})
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ BUILD_TIMEOUT_S = 1800
 # One that no version needs is kept this long, for a `roost run` against another server.
 UNUSED_KEPT_S = 7 * 86400
 # All that an environment sees of Roost, so that the app may pin any version of anything.
-INJECTED = ("__init__.py", "py.typed", "model", "wire", "sdk", "worker")
+INJECTED = ("__init__.py", "py.typed", "model", "wire", "sdk", "components", "worker")
 
 _COMPLETE = "roost-complete"
 _PASSWORD = re.compile(r"(?<=://)[^/\s@]+@")

@@ -17,6 +17,8 @@ class Context:
     def __init__(self) -> None:
         # Every function that has been decorated, in order.
         self.functions: list[Function[..., Any]] = []
+        # What each class that was decorated as a component needs of its worker.
+        self.components: list[dict[str, Any]] = []
         self.importing = False
         self.app: str | None = None
         self.version: str | None = None
@@ -27,6 +29,10 @@ class Context:
         self.offers: tuple[int, int] | None = None
         # Its calls come by a line, so the controller hears of them only after they have begun.
         self.is_lent = False
+        # The worker is to end with the call that it is running.
+        self.is_last_call = False
+        # Called, latest first, once `main` is over.
+        self.endings: list[Callable[[], None]] = []
         # In a container: the Unix socket through which its invoker relays requests.
         self.relay: str | None = None
         # In a worker that runs several calls at once, each task has its own.

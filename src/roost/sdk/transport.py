@@ -145,16 +145,20 @@ class _Link:
     def exchange(
         self, method: str, path: str, body: bytes | None, headers: dict[str, str] | None
     ) -> tuple[http.client.HTTPResponse, bytes]:
-        connection = self.connection
-        headers = {"Authorization": f"Bearer {self.address.token}".strip(), **(headers or {})}
-        if namespace := os.environ.get("ROOST_NAMESPACE"):
-            headers["Roost-Namespace"] = quote(namespace.strip(), errors="backslashreplace")
-        connection.request(method, self.prefix + path, body, headers)
+        self.send(method, path, body, headers)
         # Left to its finalizer, closing would swallow a Ctrl-C that came at that moment.
-        with connection.getresponse() as response:
+        with self.connection.getresponse() as response:
             data = response.read()
         self.used_at_s = time.monotonic()
         return response, data
+
+    def send(
+        self, method: str, path: str, body: bytes | None, headers: dict[str, str] | None
+    ) -> None:
+        headers = {"Authorization": f"Bearer {self.address.token}".strip(), **(headers or {})}
+        if namespace := os.environ.get("ROOST_NAMESPACE"):
+            headers["Roost-Namespace"] = quote(namespace.strip(), errors="backslashreplace")
+        self.connection.request(method, self.prefix + path, body, headers)
 
 
 _local = threading.local()
@@ -195,6 +199,18 @@ def request(
             if REPEAT_HEADER not in (headers or ()) or wait_s is None:
                 raise
         time.sleep(min(0.2, 0.02 * failures))
+
+
+def take_connection(method: str, path: str) -> socket.socket:
+    """Send a request whose connection then leaves HTTP. The reply is the caller's to read."""
+    link = _Link(context.address or find_address())
+    try:
+        link.connect(None)
+        link.send(method, path, None, None)
+    except (OSError, http.client.HTTPException) as error:
+        raise Unavailable(f"{link.url} cannot be reached: {error}") from None
+    taken, link.connection.sock = link.connection.sock, None
+    return cast(socket.socket, taken)
 
 
 def request_json(method: str, path: str, body: object = None, *, patient: bool = False) -> Any:

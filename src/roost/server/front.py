@@ -6,12 +6,12 @@ With no leader to reach, it answers 503.
 
 import asyncio
 from collections.abc import Callable
-from typing import cast
 from urllib.parse import urlsplit
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from roost.api.http import refusal
+from roost.host.splice import Half
 from roost.sdk.transport import trusting
 
 CONNECT_S = 2.0
@@ -50,33 +50,7 @@ class Front:
         return own()
 
 
-class _Half(asyncio.Protocol):
-    """Writes what it reads to the other half, and reads no faster than that can write."""
-
-    transport: asyncio.Transport
-    other: "_Half | None" = None
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-
-    def data_received(self, data: bytes) -> None:
-        if self.other is not None and not self.other.transport.is_closing():
-            self.other.transport.write(data)
-
-    def pause_writing(self) -> None:
-        if self.other is not None and not self.other.transport.is_closing():
-            self.other.transport.pause_reading()
-
-    def resume_writing(self) -> None:
-        if self.other is not None and not self.other.transport.is_closing():
-            self.other.transport.resume_reading()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        if self.other is not None:
-            self.other.transport.close()
-
-
-class _Relay(_Half):
+class _Relay(Half):
     def __init__(self, front: Front, url: str, own: Callable[[], asyncio.Protocol]) -> None:
         self._front = front
         self._url = urlsplit(url)
@@ -108,7 +82,7 @@ class _Relay(_Half):
         try:
             async with asyncio.timeout(CONNECT_S):
                 _, leader = await asyncio.get_running_loop().create_connection(
-                    _Half,
+                    Half,
                     self._url.hostname or "",
                     self._url.port or (443 if secure else 80),
                     ssl=trusting(self._front.ca) if secure else None,

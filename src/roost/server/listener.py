@@ -119,6 +119,10 @@ class _JoiningTransport:
         self.end_reply()
         self._transport.close()
 
+    def detach(self) -> asyncio.Transport:
+        """For a connection that leaves HTTP."""
+        return self._transport
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import io
 import pickle
+from collections.abc import Callable
 
 from roost.model.errors import InvalidInput
+from roost.model.limits import INLINE_RESULT_BYTES
 from roost.wire import frames
 
 # "RST", then the envelope's version.
@@ -33,6 +35,35 @@ def loads(data: bytes) -> object:
 def counted_bytes(value: object, data: bytes) -> int:
     """The size that limits apply to: a `bytes` value's own length, else that of its pickle."""
     return len(value) if type(value) in (bytes, bytearray) else len(data)  # type: ignore[arg-type]
+
+
+def pickle_exception(
+    error: BaseException,
+    dumps: Callable[[object], bytes] = dumps,
+    loads: Callable[[bytes], object] = loads,
+) -> bytes:
+    """Empty if it cannot be pickled; the caller then has the description alone."""
+    for form in (error, _WithoutInit(error)):
+        try:
+            data = dumps(form)
+            if len(data) <= INLINE_RESULT_BYTES and str(loads(data)) == str(error):
+                return data
+        except Exception:
+            continue
+    return b""
+
+
+class _WithoutInit:
+    """Pickles an exception whose `__init__` takes other arguments than it passes to its base.
+
+    Plain pickle calls such a class with the wrong arguments, which fails or garbles the message.
+    """
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return restore_exception, (type(self._error), self._error.args, vars(self._error))
 
 
 def restore_exception(

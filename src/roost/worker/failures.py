@@ -1,11 +1,10 @@
-"""An exception as it leaves a worker: a description for everyone, a pickle for SDK callers."""
+"""An exception as it leaves a worker, described for everyone."""
 
 from __future__ import annotations
 
 import json
 
-from roost.model.limits import INLINE_RESULT_BYTES, MAX_ERROR_CHARS
-from roost.wire import values
+from roost.model.limits import MAX_ERROR_CHARS
 
 
 def describe(kind: str, message: str, name: str | None = None, trace: str | None = None) -> bytes:
@@ -28,31 +27,6 @@ def describe_exception(error: BaseException, root: str, origin: str | None) -> b
     return describe(
         "memory" if isinstance(error, MemoryError) else "exception", message, name, trace
     )
-
-
-def pickle_exception(error: BaseException) -> bytes:
-    """Empty if it cannot be pickled; the caller then has the description alone."""
-    for form in (error, _WithoutInit(error)):
-        try:
-            data = values.dumps(form)
-            if len(data) <= INLINE_RESULT_BYTES and str(values.loads(data)) == str(error):
-                return data
-        except Exception:
-            continue
-    return b""
-
-
-class _WithoutInit:
-    """Pickles an exception whose `__init__` takes other arguments than it passes to its base.
-
-    Plain pickle calls such a class with the wrong arguments, which fails or garbles the message.
-    """
-
-    def __init__(self, error: BaseException) -> None:
-        self._error = error
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return values.restore_exception, (type(self._error), self._error.args, vars(self._error))
 
 
 def _clip(text: str) -> str:

@@ -5,7 +5,9 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from roost.model.components import HOST_FUNCTION
 from roost.model.errors import InvalidInput
+from roost.sdk.context import context
 from roost.sdk.decorator import is_async
 from roost.sdk.function import Function
 
@@ -14,6 +16,8 @@ MAX_TEXT_CHARS = 300
 
 def describe_app(functions: Iterable[Function[..., Any]], fork_hazard: str | None) -> bytes:
     described = [describe_function(each) for each in functions]
+    if context.components:
+        described.append(_describe_host(context.components))
     return json.dumps({"functions": described, "fork_hazard": fork_hazard}).encode()
 
 
@@ -36,6 +40,18 @@ def describe_function(function: Function[..., Any]) -> dict[str, Any]:
         "setup_is_async": is_async(setup),
         **function._settings,
     }
+
+
+def _describe_host(needs: list[dict[str, Any]]) -> dict[str, Any]:
+    """A program's components on a node share one worker."""
+    described: dict[str, Any] = {"name": HOST_FUNCTION, "summary": "Holds the app's components."}
+    for option in ("secrets", "mounts"):
+        described[option] = sorted({each for one in needs for each in one[option]})
+    for option in ("image", "utility"):
+        if len(asked := {one[option] for one in needs} - {None}) > 1:
+            raise InvalidInput(f"an app's components share a worker, so they need one {option}")
+        described |= dict.fromkeys([option] if asked else [], next(iter(asked), None))
+    return described
 
 
 def _check_needs_no_arguments(function: Callable[..., Any], why: str) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from roost.model.limits import INLINE_RESULT_BYTES, MB
 from roost.sdk.context import context
-from roost.wire import protocol
+from roost.wire import protocol, values
 from roost.wire.protocol import CALL, FAILED, PICKLE, SUCCEEDED
 from roost.wire.reading import Reading
 from roost.worker import failures
@@ -103,11 +103,13 @@ class Runner:
         if isinstance(error, BadResult):
             return FAILED, PICKLE, b"", failures.describe("bad_result", str(error))
         note = failures.describe_exception(error, self._config["root"], self._config["origin"])
-        return FAILED, PICKLE, failures.pickle_exception(error) if reply == PICKLE else b"", note
+        return FAILED, PICKLE, values.pickle_exception(error) if reply == PICKLE else b"", note
 
     def _send(self, call_id: int, ending: Ending, reading: Reading, flags: int = 0) -> bool:
         """False if this worker must not run another call."""
         event, encoding, value, note = ending
+        if context.is_last_call:
+            flags |= protocol.LAST
         limit_mb = self._config["polled_memory_mb"]
         if limit_mb and reading.peak_memory_bytes > limit_mb * MB:
             # It rose and fell between two of the invoker's looks.

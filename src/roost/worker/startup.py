@@ -6,6 +6,7 @@ import os
 import sys
 from typing import Any
 
+from roost.model.components import HOST_FUNCTION
 from roost.sdk.context import context
 from roost.sdk.function import Function
 from roost.sdk.home import Address
@@ -51,7 +52,9 @@ def run_worker(
             functions = import_app(config["root"], config["modules"], config["entry"])
         else:
             reseed()
-        function = functions.get(config["function"])
+        function = (
+            _host() if config["function"] == HOST_FUNCTION else functions.get(config["function"])
+        )
         if function is None or function._local is None:
             raise LookupError(f"importing the app did not define {config['function']} this time")
         if config["setup_of"] is None:
@@ -67,6 +70,12 @@ def run_worker(
         channel.announce(failures.describe_exception(error, config["root"], config["origin"]))
         return
     runner(function._local, channel, meter, config).serve()
+
+
+def _host() -> Function[..., Any]:
+    from roost.components.hosts import serve
+
+    return Function(serve, HOST_FUNCTION, {}, None)
 
 
 def set_up(function: Function[..., Any]) -> None:

@@ -40,7 +40,8 @@ def admit(
     silent_s = now_s - node.heard_at_s
     if silent_s > SILENT_AFTER_S:
         return Refusal("silent", f"no heartbeat for {silent_s:.0f} s")
-    if (node.draining or request.kind.labels or request.kind.needs_docker) and (
+    kind = request.kind
+    if (node.draining or kind.labels or kind.needs_docker or kind.node) and (
         unfit := _unfit(node, request)
     ):
         return unfit
@@ -55,7 +56,7 @@ def admit(
             "max_workers",
             f"the function's {request.kind.max_workers} workers are busy or elsewhere",
         )
-    if gate_cpu and node.busy and not (request.overdue or request.ahead_of_need):
+    if gate_cpu and node.busy and not (request.overdue or request.ahead_of_need or kind.node):
         refusal = _cpu_gate(node, request, now_s)
         if refusal is not None:
             return refusal
@@ -67,6 +68,8 @@ def admit(
 
 
 def _unfit(node: NodeState, request: Request) -> Refusal | None:
+    if request.kind.node not in (None, node.info.name):
+        return Refusal("anchor", f"its components are on {request.kind.node}")
     if missing := [label for label in request.kind.labels if label not in node.info.labels]:
         return Refusal("labels", f"lacks the label {missing[0]}")
     if request.kind.needs_docker and node.info.sandbox != "docker":

@@ -34,6 +34,8 @@ class WorkerKind(NamedTuple):
     max_workers: int | None = None
     labels: tuple[str, ...] = ()
     needs_docker: bool = False
+    # It holds a program's components on that node, for as long as the program runs.
+    node: str | None = None
 
 
 @dataclass(slots=True)

@@ -83,7 +83,8 @@ def run_detached(module: str, argv: list[str]) -> object:
     sys.argv = list(argv)
     main = find_main(module)
     try:
-        return call_main(main, bind_arguments(main, argv[1:]))
+        with _endings():
+            return call_main(main, bind_arguments(main, argv[1:]))
     except SystemExit as exit:
         if exit.code:
             raise
@@ -116,7 +117,8 @@ def _relayed(version: dict[str, Any]) -> Iterator[None]:
     context.await_output, context.unseen = relay.catch_up, set()
     try:
         try:
-            yield
+            with _endings():
+                yield
         except SystemExit as exit:
             if not exit.code:
                 _await_calls(path)
@@ -126,6 +128,15 @@ def _relayed(version: dict[str, Any]) -> Iterator[None]:
         with suppress(RoostError):
             relay.catch_up(get(path)["log_cursor"], None)
         relay.stop()
+
+
+@contextmanager
+def _endings() -> Iterator[None]:
+    try:
+        yield
+    finally:
+        while context.endings:
+            context.endings.pop()()
 
 
 def _await_calls(path: str) -> None:

@@ -1,0 +1,87 @@
+"""Links between a program's sites. None of them listens, so both ends dial and are joined here."""
+
+import asyncio
+import re
+from typing import Any, cast
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from roost.api.callers import Routes
+from roost.api.http import json_response
+from roost.controller.controller import Controller
+from roost.host.splice import Half
+from roost.model.errors import Busy, InvalidInput
+from roost.wire.sockets import fail_when_silent
+
+MAX_ENDS_PER_NAMESPACE = 2048
+SILENCE_S = 30.0
+
+_NAME = re.compile("[0-9a-f]{32}")
+
+Key = tuple[str, str]
+
+
+class _End(Half):
+    def __init__(self, routes: "LinkRoutes", key: Key) -> None:
+        self._routes = routes
+        self._key = key
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._routes.ends.setdefault(self._key[0], set()).add(self)
+        if (other := self._routes.unpaired.pop(self._key, None)) is None:
+            self._routes.unpaired[self._key] = self
+            return
+        self.other, other.other = other, self
+        for end in (self, other):
+            end.transport.write(b"HTTP/1.1 200 OK\r\n\r\n")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._routes.ends[self._key[0]].discard(self)
+        if self._routes.unpaired.get(self._key) is self:
+            del self._routes.unpaired[self._key]
+        super().connection_lost(exc)
+
+
+class _TakenOver(Response):
+    """The connection leaves HTTP."""
+
+    def __init__(self, end: _End) -> None:
+        self._end = end
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # ASGI does not offer it, but uvicorn's `receive` is a method of the object that has it.
+        transport: asyncio.Transport = cast(Any, receive).__self__.transport.detach()
+        if not transport.is_closing():
+            # With an error, uvicorn forgets the connection without closing it.
+            transport.get_protocol().connection_lost(ConnectionAbortedError())
+            transport.set_protocol(self._end)
+            fail_when_silent(transport.get_extra_info("socket"), SILENCE_S)
+            self._end.connection_made(transport)
+
+
+class LinkRoutes(Routes):
+    def __init__(self, controller: Controller, token: str) -> None:
+        super().__init__(controller, token)
+        self.unpaired: dict[Key, _End] = {}
+        self.ends: dict[str, set[_End]] = {}
+
+    async def join(self, request: Request) -> Response:
+        namespace, name = self._namespace(request), request.path_params["name"]
+        if not _NAME.fullmatch(name):
+            raise InvalidInput("a link's name is 32 hexadecimal digits")
+        if len(self.ends.get(namespace, ())) >= MAX_ENDS_PER_NAMESPACE:
+            raise Busy(f"{namespace} has its limit of {MAX_ENDS_PER_NAMESPACE // 2:,} links")
+        return _TakenOver(_End(self, (namespace, name)))
+
+    async def nodes(self, request: Request) -> Response:
+        self._namespace(request)
+        ready = (node.info for node in self.controller.cluster.nodes if not node.draining)
+        views = [{"name": each.name, "labels": each.labels, "cores": each.cores} for each in ready]
+        return json_response({"nodes": views})
+
+    def _namespace(self, request: Request) -> str:
+        caller = self.caller(request)
+        return (self.owner(request) if caller.role == "invoke" else caller).namespace

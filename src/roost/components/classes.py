@@ -1,0 +1,136 @@
+"""Making a class a component's. Calling it then gives a proxy; otherwise it is as it was."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, overload
+
+from roost.model.components import Node
+from roost.model.errors import InvalidInput
+from roost.model.options import check_image, check_labels, check_mounts, check_secret_names
+from roost.model.slo import check_utility
+from roost.sdk.context import context
+from roost.sdk.decorator import is_async
+
+T = TypeVar("T")
+
+_RULES = "__roost_rules__"
+
+
+class Rules(NamedTuple):
+    # The `__new__` that it had.
+    new: Callable[..., Any]
+    anchor: str | Node | None = None
+    # It was not written for Roost, so calls within one site share their arguments as they did.
+    is_adopted: bool = False
+
+
+@overload
+def component(cls: type[T], /) -> type[T]: ...
+
+
+@overload
+def component(
+    *,
+    anchor: str | None = None,
+    secrets: Sequence[str] = (),
+    image: str | None = None,
+    mounts: Sequence[str] | Mapping[str, str] = (),
+    utility: str | Sequence[tuple[float, float]] | None = None,
+) -> Callable[[type[T]], type[T]]: ...
+
+
+def component(
+    cls: type | None = None,
+    /,
+    *,
+    anchor: str | None = None,
+    secrets: Sequence[str] = (),
+    image: str | None = None,
+    mounts: Sequence[str] | Mapping[str, str] = (),
+    utility: str | Sequence[tuple[float, float]] | None = None,
+) -> Any:
+    """Make a class mobile, as `@roost.component` or `@roost.component(anchor=...)`.
+
+    anchor: "client", or a node's label or name. Its instances are made there, and stay.
+        `Class.options(anchor=node)(...)` anchors one instance.
+    secrets, image, mounts, utility: as for a function. They hold for all of a program's components
+        on a node, since those share a worker.
+    """
+    needs = {
+        "secrets": check_secret_names(secrets),
+        "image": check_image(image),
+        "mounts": check_mounts(mounts),
+        "utility": utility and check_utility(utility),
+    }
+    _check_anchor(anchor)
+
+    def decorate(cls: type) -> type:
+        if not isinstance(cls, type):
+            raise InvalidInput(f"@roost.component goes on a class, not on {cls!r:.60}")
+        if reason := why_not_a_component(cls):
+            raise InvalidInput(f"{cls.__name__} cannot be a component: {reason}")
+        _take_over(cls, anchor, is_adopted=False)
+        context.components.append(needs)
+        if not hasattr(cls, "options"):
+            cls.options = classmethod(_options)  # type: ignore[attr-defined]
+        return cls
+
+    return decorate if cls is None else decorate(cls)
+
+
+def adopt(cls: type) -> str | None:
+    """Make a component of a class that is not annotated. Returns why that cannot be done."""
+    if rules_of(cls) is None and (reason := why_not_a_component(cls)):
+        return reason
+    if rules_of(cls) is None:
+        _take_over(cls, None, is_adopted=True)
+    return None
+
+
+def rules_of(cls: type) -> Rules | None:
+    return getattr(cls, _RULES, None)
+
+
+def why_not_a_component(cls: type) -> str | None:
+    if issubclass(cls, BaseException | tuple | str | bytes | int | float | frozenset | type):
+        return "its instances are values"
+    if type(cls).__call__ is not type.__call__:
+        return "its metaclass makes its instances"
+    for base in cls.__mro__[:-1]:
+        for name, member in vars(base).items():
+            if callable(member) and is_async(member):
+                return f"{name} is `async def`; write it as an ordinary method, and spawn that"
+    return None
+
+
+def _check_anchor(anchor: object) -> None:
+    if anchor is not None and not isinstance(anchor, Node):
+        if not isinstance(anchor, str):
+            raise InvalidInput(
+                f'anchor must be "client", a label or one of roost.nodes(), not {anchor!r:.60}'
+            )
+        check_labels([anchor])
+
+
+def _take_over(cls: type, anchor: str | None, *, is_adopted: bool) -> None:
+    inherited = rules_of(cls)
+    new = inherited.new if inherited and "__new__" not in vars(cls) else cls.__new__
+    setattr(cls, _RULES, Rules(new, anchor, is_adopted))
+    cls.__new__ = staticmethod(_new)  # type: ignore[method-assign]
+
+
+def _new(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    return _create(cls, None, *args, **kwargs)
+
+
+def _options(cls: type, *, anchor: str | Node) -> Callable[..., Any]:
+    _check_anchor(anchor)
+    return partial(_create, cls, anchor)
+
+
+def _create(cls: type, anchor: str | Node | None, /, *args: Any, **kwargs: Any) -> Any:
+    from roost.components.creating import create
+
+    return create(cls, anchor, args, kwargs)

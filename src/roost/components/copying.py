@@ -1,0 +1,140 @@
+"""Values as they pass between components: copies, in which components are references."""
+
+from __future__ import annotations
+
+import copyreg
+import io
+import pickle
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from roost.components.cell import Cell
+from roost.components.classes import rules_of
+from roost.components.site import site
+from roost.model.errors import InvalidInput, TooLarge
+from roost.model.limits import MAX_PICKLE_BYTES, over_limit
+
+# Types whose instances need no copy. Each proxy class is added.
+ATOMS: set[type] = {type(None), bool, int, float, complex, str, bytes, range}
+
+
+def is_immutable(value: object) -> bool:
+    if type(value) is tuple or type(value) is frozenset:
+        for each in value:  # noqa: SIM110 - a generator would cost more than a quick call
+            if type(each) not in ATOMS and not is_immutable(each):
+                return False
+        return True
+    return type(value) in ATOMS
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, refer: Callable[[Cell], tuple[Any, ...]]) -> None:
+        super().__init__(file, 5)
+        self._refer = refer
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in ATOMS and hasattr(kind, "_roost_cell"):
+            return self._refer(value._roost_cell)
+        if kind is FunctionType and "roost_method" in vars(value):
+            cell, name = vars(value)["roost_method"]
+            return getattr, (cell, name)
+        if kind is Cell:
+            return self._refer(value)
+        if rules_of(kind) is not None:
+            # A method's own `self`.
+            return self._refer(site.cell_of(value))
+        return NotImplemented
+
+
+def dumps(value: object, what: str) -> bytes:
+    """For another site. The components in it are kept from now on."""
+    return _dumps(value, what, lambda cell: (_look_up, site.export(cell)))
+
+
+def loads(data: bytes) -> Any:
+    return pickle.loads(data)
+
+
+def copy(value: object, what: str) -> tuple[Any, int]:
+    """As another site would get it, and the bytes that it would take."""
+    cells: list[Cell] = []
+
+    def refer(cell: Cell) -> tuple[Any, ...]:
+        cells.append(cell)
+        return _look_up_here, (cell.id,)
+
+    data = _dumps(value, what, refer)
+    return pickle.loads(data), len(data)
+
+
+def as_reference(value: Any) -> Any:
+    """A method's own `self` becomes a proxy."""
+    if rules_of(type(value)) is None:
+        return value
+    from roost.components.proxy import proxy_of
+
+    return proxy_of(site.cell_of(value))
+
+
+def checkpoint(cell: Cell) -> bytes:
+    """Raises InvalidInput if its state cannot travel."""
+    obj, what = cell.obj, "its state"
+    if _has_own_checkpoint(cell.cls):
+        return dumps((obj.checkpoint(), None, None), "what checkpoint() returned")
+    try:
+        make, args, state, items, pairs = (*obj.__reduce_ex__(5), None, None, None)[:5]
+    except Exception as error:
+        raise InvalidInput(f"{what} cannot be sent: {error}") from None
+    if (make, args) != (copyreg.__newobj__, (cell.cls,)):  # type: ignore[attr-defined]
+        raise InvalidInput("its class has a way of its own to be pickled")
+    return dumps((state, items and list(items), pairs and list(pairs)), what)
+
+
+def restore(obj: Any, data: bytes) -> None:
+    """Into an instance whose `__init__` has not run."""
+    state, items, pairs = loads(data)
+    if _has_own_checkpoint(type(obj)):
+        obj.restore(state)
+    elif state is not None and hasattr(obj, "__setstate__"):
+        obj.__setstate__(state)
+    elif state is not None:
+        for part in state if isinstance(state, tuple) else (state,):
+            for name, value in (part or {}).items():
+                object.__setattr__(obj, name, value)
+    for item in items or ():
+        obj.append(item)
+    for key, value in pairs or ():
+        obj[key] = value
+
+
+def _has_own_checkpoint(cls: type) -> bool:
+    rules = rules_of(cls)
+    is_annotated = rules is not None and not rules.is_adopted
+    return is_annotated and hasattr(cls, "checkpoint") and hasattr(cls, "restore")
+
+
+def _dumps(value: object, what: str, refer: Callable[[Cell], tuple[Any, ...]]) -> bytes:
+    buffer = io.BytesIO()
+    try:
+        _Pickler(buffer, refer).dump(value)
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise InvalidInput(f"{what} cannot be sent: {error}") from None
+    if buffer.tell() > MAX_PICKLE_BYTES:
+        raise TooLarge(over_limit(f"{what} would take", buffer.tell()))
+    return buffer.getvalue()
+
+
+def _look_up(*reference: Any) -> Any:
+    from roost.components.proxy import proxy_of
+
+    return proxy_of(site.look_up(*reference))
+
+
+def _look_up_here(cell_id: str) -> Any:
+    from roost.components.proxy import proxy_of
+
+    return proxy_of(site.cells[cell_id])

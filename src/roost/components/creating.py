@@ -1,0 +1,66 @@
+"""Making a component, at the site where it belongs."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from typing import Any
+
+from roost.components import calling, sites
+from roost.components.cell import Cell
+from roost.components.classes import rules_of
+from roost.components.errors import Unsent, gone
+from roost.components.nodes import site_for
+from roost.components.proxy import proxy_of
+from roost.components.site import site
+from roost.components.steering import free
+from roost.model.components import Node
+from roost.model.errors import RoostError
+
+
+def create(
+    cls: type, anchor: str | Node | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    rules = rules_of(cls)
+    assert rules is not None
+    caller, cell = calling.caller_at(sys._getframe(1)), site.add(Cell(cls))
+    anchor = anchor or rules.anchor
+    cell.anchor = None if anchor is None else site_for(anchor)
+    planned = site.observer and site.observer.place(cell, caller)
+    where = cell.anchor or (site_for(planned) if planned else site.name)
+    if where == site.name:
+        _make_blank(cell)
+    else:
+        sites.ensure(where)
+        cell.where = where
+        try:
+            sites.run_at(where, _make_blank_there, site.export(cell), cell.stuck)
+        except Unsent as error:
+            raise gone(cell, where, str(error)) from None
+    proxy = proxy_of(cell)
+    try:
+        calling.call_from(caller, cell, "__init__", args, kwargs)
+    except Exception:
+        if where != site.name:
+            with suppress(RoostError):
+                free(proxy)
+        raise
+    return proxy
+
+
+def blank(cls: type) -> Any:
+    rules = rules_of(cls)
+    assert rules is not None
+    return rules.new(cls)
+
+
+def _make_blank(cell: Cell) -> None:
+    obj = blank(cell.cls)
+    site.bind(cell, obj)
+    cell.settle(obj, None, 0)
+
+
+def _make_blank_there(reference: tuple[Any, ...], stuck: str | None) -> None:
+    cell = site.look_up(*reference)
+    cell.stuck = stuck
+    _make_blank(cell)

@@ -1,0 +1,105 @@
+"""A stream of messages between two sites. Both dial the controller, which joins them by a name."""
+
+from __future__ import annotations
+
+import select
+import socket
+import ssl
+import struct
+import threading
+from contextlib import suppress
+from urllib.parse import quote
+
+from roost.model.errors import Unavailable
+from roost.model.limits import KB, MAX_PICKLE_BYTES, MB
+from roost.sdk.transport import take_connection
+from roost.wire.sockets import fail_when_silent
+
+# (what it is, the request's number, the chain of calls, the length of what follows)
+_HEADER = struct.Struct("<BQ8sI")
+_READ_BYTES = 256 * KB
+SILENCE_S = 30.0
+
+Message = tuple[int, int, bytes, bytes]
+
+
+class Link:
+    """Any thread may send, and one receives. TLS allows no two threads in a socket at once."""
+
+    def __init__(self, name: str) -> None:
+        """Raises Unavailable. The other end may come later: `wait_for_peer` tells."""
+        self.is_closed = False
+        self._socket = take_connection("POST", f"/v1/data/links/{quote(name)}")
+        fail_when_silent(self._socket, SILENCE_S)
+        self._socket.setblocking(False)
+        self._in_socket = threading.Lock()
+        self._sending = threading.Lock()
+        self._buffer = bytearray()
+
+    def wait_for_peer(self) -> None:
+        try:
+            while b"\r\n\r\n" not in self._buffer:
+                self._fill()
+        except OSError:
+            raise Unavailable("the other end of the link never came") from None
+        head, _, self._buffer = self._buffer.partition(b"\r\n\r\n")
+        if not head.startswith(b"HTTP/1.1 200"):
+            self.close()
+            status = head.partition(b"\r")[0].decode(errors="replace")
+            raise Unavailable(f"the controller gave no link: {status}")
+
+    def send(self, kind: int, number: int, chain: bytes, body: bytes) -> None:
+        """Raises OSError. An interruption closes the link, since half a message may have gone."""
+        unsent = memoryview(_HEADER.pack(kind, number, chain, len(body)) + body)
+        with self._sending:
+            try:
+                while unsent:
+                    try:
+                        with self._in_socket:
+                            unsent = unsent[self._socket.send(unsent[:_READ_BYTES]) :]
+                    except (BlockingIOError, ssl.SSLWantWriteError, ssl.SSLWantReadError):
+                        self._wait(select.POLLOUT)
+            except BaseException:
+                self.close()
+                raise
+
+    def receive(self) -> Message:
+        """Raises OSError once the link has ended."""
+        while len(self._buffer) < _HEADER.size:
+            self._fill()
+        kind, number, chain, size_bytes = _HEADER.unpack_from(self._buffer)
+        if size_bytes > MAX_PICKLE_BYTES + MB:
+            raise ConnectionError("the link is garbled")
+        while len(self._buffer) < (end := _HEADER.size + size_bytes):
+            self._fill()
+        body = bytes(memoryview(self._buffer)[_HEADER.size : end])
+        del self._buffer[:end]
+        return kind, number, chain, body
+
+    def close(self) -> None:
+        """Its descriptor goes with the object, so that no other thread finds it reused."""
+        self.is_closed = True
+        with suppress(OSError):
+            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_socket"):
+            self._socket.close()
+
+    def _fill(self) -> None:
+        while True:
+            try:
+                with self._in_socket:
+                    data = self._socket.recv(_READ_BYTES)
+            except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+                self._wait(select.POLLIN)
+                continue
+            if not data:
+                raise ConnectionError("the link has ended")
+            self._buffer += data
+            return
+
+    def _wait(self, event: int) -> None:
+        poll = select.poll()
+        poll.register(self._socket, event)
+        poll.poll()

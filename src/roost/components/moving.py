@@ -1,0 +1,168 @@
+"""The binding manager: moves a component between sites while it is being called.
+
+The client makes every move, one at a time: hold, drain, checkpoint, transfer, restore, redirect.
+The source keeps the object until the target has said that its copy is restored. A target that
+cannot say so has lost its link to the client, and a host ends with that. So no two copies live on.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from time import monotonic
+from typing import Any, NamedTuple
+
+from roost.components import copying, sites
+from roost.components.cell import Cell
+from roost.components.creating import blank
+from roost.components.errors import Unsent, gone
+from roost.components.exchange import in_a_thread
+from roost.components.site import FREED, Reference, site
+from roost.model.components import CLIENT
+from roost.model.errors import InvalidInput, RoostError
+
+DRAIN_S = 5.0
+
+_one_at_a_time = threading.Lock()
+# What has been taken from its cell, until the move is decided.
+_taken: dict[str, Any] = {}
+_reported: set[tuple[type, str]] = set()
+
+
+class Immovable(InvalidInput):
+    """Not now, and not later."""
+
+
+class Moved(NamedTuple):
+    source: str
+    state_bytes: int
+    # For which its calls were held.
+    held_s: float
+
+
+def relocate(reference: Reference, target: str, drain_s: float = DRAIN_S) -> Moved:
+    """At the client. On a thread of its own, which neither Ctrl-C nor a held lock can disturb."""
+    done: Future[Moved] = Future()
+
+    def run() -> None:
+        try:
+            with _one_at_a_time:
+                done.set_result(_relocate(site.look_up(*reference), target, drain_s))
+        except BaseException as error:
+            done.set_exception(error)
+
+    in_a_thread(run)
+    return done.result()
+
+
+def _relocate(cell: Cell, target: str, drain_s: float) -> Moved:
+    source = CLIENT if cell.where is None else cell.where
+    if source == target:
+        return Moved(source, 0, 0.0)
+    if source == FREED:
+        raise gone(cell, FREED)
+    if cell.anchor is not None and target != FREED:
+        raise Immovable(f"{cell.name} stays on {source}, where it is anchored")
+    if target != FREED:
+        sites.ensure(target)
+    began_s, epoch = monotonic(), cell.epoch + 1
+    try:
+        state = sites.run_at(source, _take, cell.id, drain_s, target != FREED)
+    except Unsent as error:
+        if target != FREED:
+            raise gone(cell, source, str(error)) from None
+        state = b""
+    except Immovable as error:
+        cell.stuck = str(error)
+        _report(cell)
+        raise Immovable(f"{cell.name} stays on {source}: {error}") from None
+    except RoostError as error:
+        raise RoostError(f"{cell.name} stays on {source}: {error}") from None
+    try:
+        if target != FREED:
+            sites.run_at(target, _install, site.export(cell), epoch, state)
+    except BaseException as error:
+        _tell(source, _release, cell.id, None, 0)
+        cause = str(error) if isinstance(error, Unsent | RoostError) else repr(error)
+        raise RoostError(
+            f"{cell.name} stays on {source}, as it could not be restored on {target}: {cause}"
+        ) from error
+    if target != CLIENT:
+        cell.redirect(target, epoch)
+    _tell(source, _release, cell.id, target, epoch)
+    if target == FREED:
+        site.kept.pop(cell.id, None)
+    return Moved(source, len(state), monotonic() - began_s)
+
+
+def _tell(source: str, *request: Any) -> None:
+    # A source that is lost by now has nothing to release.
+    with suppress(Unsent, RoostError):
+        sites.run_at(source, *request)
+
+
+def _take(cell_id: str, drain_s: float, needs_state: bool) -> bytes:
+    cell = site.cells.get(cell_id)
+    if cell is None or cell.where is not None:
+        raise RoostError("its worker there has ended")
+    if cell.stuck and needs_state:
+        raise Immovable(cell.stuck)
+    cell.gate = threading.Event()
+    cell.refresh()
+    try:
+        if not cell.lock.acquire(timeout=drain_s):
+            raise RoostError(f"a call of it was still running after {drain_s:g} s")
+        try:
+            state = _checkpoint(cell) if needs_state else b""
+            _taken[cell.id], cell.obj = cell.obj, None
+        finally:
+            cell.lock.release()
+    except BaseException:
+        _open(cell)
+        raise
+    return state
+
+
+def _checkpoint(cell: Cell) -> bytes:
+    if cell.streams:
+        raise RoostError("one of its generators is still open")
+    try:
+        return copying.checkpoint(cell)
+    except InvalidInput as error:
+        raise Immovable(f"{error}; give its class checkpoint() and restore(state)") from None
+    except Exception as error:
+        raise RoostError(f"its checkpoint() raised {error!r}") from None
+
+
+def _install(reference: Reference, epoch: int, state: bytes) -> None:
+    cell, obj = site.look_up(*reference), blank(reference[1])
+    site.bind(cell, obj)
+    copying.restore(obj, state)
+    with cell.lock:
+        cell.settle(obj, None, epoch)
+
+
+def _release(cell_id: str, target: str | None, epoch: int) -> None:
+    cell, obj = site.cells[cell_id], _taken.pop(cell_id)
+    with cell.lock:
+        if target is None:
+            cell.obj = obj
+        else:
+            cell.streams.clear()
+            cell.settle(None, target, epoch)
+    _open(cell)
+
+
+def _open(cell: Cell) -> None:
+    gate, cell.gate = cell.gate, None
+    cell.refresh()
+    if gate is not None:
+        gate.set()
+
+
+def _report(cell: Cell) -> None:
+    if cell.stuck and (cell.cls, cell.stuck) not in _reported:
+        _reported.add((cell.cls, cell.stuck))
+        print(f"roost: {cell.cls.__name__} cannot move: {cell.stuck}", file=sys.stderr)

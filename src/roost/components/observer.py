@@ -1,0 +1,36 @@
+"""How a profiler, or a plan, takes part in a program's run. Every site has its own copy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from roost.components.cell import Cell
+
+
+class Observer(Protocol):
+    # Whether `call` is used. No call then takes the quick way.
+    watches_calls: bool
+
+    def install(self) -> None:
+        """At each site before its first call. A host's copy is a pickle of the client's."""
+
+    def place(self, cell: Cell, caller: Cell | None) -> str | None:
+        """At the creator's site, before `__init__`. It may set the cell's `tag` and `stuck`.
+
+        Returns "client", a label or a node's name; or None for this site. An anchor overrules it.
+        """
+
+    def trail(self) -> object:
+        """Sent with each call to another site, and there found in `calling.trail()`."""
+
+    def call(
+        self,
+        caller: Cell | None,
+        cell: Cell,
+        name: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        run: Callable[[], Any],
+    ) -> Any:
+        """At the caller's site, around each call, `__init__` and step of a stream."""

@@ -1,0 +1,145 @@
+"""What programs hold in place of a component, and the quick way through it to one that is here."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from functools import cache, partial
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from roost.components import calling
+from roost.components.cell import Cell
+from roost.components.copying import ATOMS, is_immutable
+
+# Python looks these up on the type, so the proxy's class needs those that the component's has.
+_FORWARDED = """
+    abs add and bool bytes call contains delitem enter eq exit float floordiv format fspath ge
+    getitem gt hash iadd index int invert isub iter le len lt matmul missing mod mul ne neg next
+    or pos pow radd repr reversed rmul rsub setitem str sub truediv xor
+""".split()  # noqa: SIM905
+
+_making = threading.RLock()
+
+
+class Proxy:
+    __slots__ = ("__dict__", "__weakref__", "_roost_cell")
+    _roost_cell: Cell
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._roost_cell.cls
+
+    def __getattr__(self, name: str) -> Any:
+        cell = self._roost_cell
+        found = next((vars(c)[name] for c in cell.cls.__mro__ if name in vars(c)), None)
+        if isinstance(found, staticmethod | classmethod):
+            return getattr(cell.cls, name)
+        if not callable(found) or isinstance(found, type):
+            if name.startswith("__") and name.endswith("__"):
+                # Libraries probe for these, which should cost no trip to a node.
+                return getattr(cell.cls, name)
+            return calling.call(cell, calling.GET, (name,), {})
+        # From now on it is found without this method.
+        bound = vars(self)[name] = _bind(cell, name, found)
+        return bound
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        calling.call(self._roost_cell, calling.SET, (name, value), {})
+
+    def __delattr__(self, name: str) -> None:
+        calling.call(self._roost_cell, calling.DELETE, (name,), {})
+
+    def __repr__(self) -> str:
+        return f"<component {self._roost_cell.name}>"
+
+    def __dir__(self) -> list[str]:
+        return dir(self._roost_cell.cls)
+
+    def __copy__(self, *_: object) -> Proxy:
+        return self
+
+    __deepcopy__ = __copy__
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        raise TypeError(
+            f"{self._roost_cell.name} is a component, and can be passed only to other components"
+        )
+
+
+def proxy_of(cell: Cell) -> Any:
+    """The same one for as long as anything at this site holds it."""
+    with _making:
+        if (proxy := cell.proxy and cell.proxy()) is None:
+            proxy = object.__new__(_proxy_class(cell.cls))
+            object.__setattr__(proxy, "_roost_cell", cell)
+            cell.proxy = weakref.ref(proxy)
+        return proxy
+
+
+def running_cell(above: FrameType | None) -> Cell | None:
+    """The component whose method is running at that frame. No quick call keeps a note of it."""
+    while above is not None:
+        if above.f_code is _QUICK or above.f_code is calling.execute.__code__:
+            cell: Cell = above.f_locals["cell"]
+            return cell
+        above = above.f_back
+    return None
+
+
+def _bind(cell: Cell, name: str, member: Any) -> Callable[..., Any]:
+    lock = cell.lock
+    function = member if isinstance(member, FunctionType) else partial(_call_member, name)
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        if cell.fast and cell.countdown > 1:
+            for value in (*args, *kwargs.values()) if kwargs else args:
+                if type(value) not in ATOMS and not is_immutable(value):
+                    break
+            else:
+                with lock:
+                    if (obj := cell.obj) is not None:
+                        cell.countdown -= 1
+                        result = function(obj, *args, **kwargs)
+                        return result if type(result) in ATOMS else calling.hand_out(cell, result)
+        return calling.call(cell, name, args, kwargs, sys._getframe(1))
+
+    method.__name__, method.__doc__ = name, member.__doc__
+    vars(method).update(spawn=partial(_spawn, cell, name), roost_method=(cell, name))
+    return method
+
+
+def _call_member(name: str, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(obj, name)(*args, **kwargs)
+
+
+def _spawn(cell: Cell, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    from roost.components.spawning import spawn
+
+    return spawn(cell, name, args, kwargs)
+
+
+@cache
+def _proxy_class(cls: type) -> type:
+    def forward(name: str) -> Callable[..., Any]:
+        def special(self: Proxy, /, *args: Any, **kwargs: Any) -> Any:
+            if name == "__exit__":
+                # A traceback cannot travel.
+                args = (*args[:2], None)
+            return (vars(self).get(name) or self.__getattr__(name))(*args, **kwargs)
+
+        return special
+
+    members: dict[str, Any] = {"__slots__": ()}
+    for name in (f"__{word}__" for word in _FORWARDED):
+        if (own := getattr(cls, name, ...)) is not getattr(object, name, ...) and any(
+            name in vars(base) for base in cls.__mro__[:-1]
+        ):
+            members[name] = own and forward(name)
+    ATOMS.add(made := type(cls.__name__, (Proxy,), members))
+    return made
+
+
+_QUICK = next(each for each in _bind.__code__.co_consts if isinstance(each, CodeType))

@@ -1,0 +1,59 @@
+"""Finding, moving and freeing a component by hand. The runtime is imported only then."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from roost.components.classes import rules_of
+from roost.components.nodes import site_for
+from roost.model.components import CLIENT, Node
+from roost.model.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from roost.components.cell import Cell
+
+
+def move(component: object, to: str | Node) -> None:
+    """Move a component to "client", a node or a label, and wait until it is there.
+
+    If that fails it stays where it was, and the error says why.
+    """
+    if not isinstance(to, str | Node):
+        raise InvalidInput(f'it can move to "client", a label or a node, not {to!r:.60}')
+    _relocate(_cell_behind(component), site_for(to))
+
+
+def free(component: object) -> None:
+    """Drop a component now. One that another site has known of otherwise lasts with its program."""
+    from roost.components.site import FREED
+
+    _relocate(_cell_behind(component), FREED)
+
+
+def where(component: object) -> str:
+    """The name of the node that it is on, or "client"."""
+    from roost.components import errors, sites
+    from roost.components.site import FREED, site
+
+    sites.locate(cell := _cell_behind(component))
+    if cell.where == FREED:
+        raise errors.gone(cell, FREED)
+    return cell.where or site.name
+
+
+def _relocate(cell: Cell, target: str) -> None:
+    from roost.components import moving, sites
+    from roost.components.site import site
+
+    sites.run_at(CLIENT, moving.relocate, site.export(cell), target)
+
+
+def _cell_behind(component: object) -> Cell:
+    from roost.components.site import site
+
+    if hasattr(type(component), "_roost_cell"):
+        cell: Cell = component._roost_cell  # type: ignore[attr-defined]
+        return cell
+    if rules_of(type(component)) is None:
+        raise InvalidInput(f"{component!r:.80} is not a component; see @roost.component")
+    return site.cell_of(component)

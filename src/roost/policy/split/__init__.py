@@ -1,0 +1,1 @@
+"""Which parts of a program run next to its data."""
