@@ -20,12 +20,12 @@ ATOMS: set[type] = {type(None), bool, int, float, complex, str, bytes, range}
 
 
 def is_immutable(value: object) -> bool:
-    if type(value) is tuple or type(value) is frozenset:
-        for each in value:  # noqa: SIM110 - a generator would cost more than a quick call
-            if type(each) not in ATOMS and not is_immutable(each):
-                return False
-        return True
-    return type(value) in ATOMS
+    if type(value) is not tuple and type(value) is not frozenset:
+        return type(value) in ATOMS
+    for each in value:  # noqa: SIM110 - a generator would cost more than a quick call
+        if type(each) not in ATOMS and not is_immutable(each):
+            return False
+    return True
 
 
 class _Pickler(pickle.Pickler):

@@ -1,18 +1,17 @@
-"""What programs hold in place of a component, and the quick way through it to one that is here."""
+"""What programs hold in place of a component."""
 
 from __future__ import annotations
 
-import sys
 import threading
 import weakref
 from collections.abc import Callable
 from functools import cache, partial
-from types import CodeType, FrameType, FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
-from roost.components import calling
+from roost.components import calling, quick
 from roost.components.cell import Cell
-from roost.components.copying import ATOMS, is_immutable
+from roost.components.copying import ATOMS
 
 # Python looks these up on the type, so the proxy's class needs those that the component's has.
 _FORWARDED = """
@@ -82,31 +81,19 @@ def proxy_of(cell: Cell) -> Any:
 def running_cell(above: FrameType | None) -> Cell | None:
     """The component whose method is running at that frame. No quick call keeps a note of it."""
     while above is not None:
-        if above.f_code is _QUICK or above.f_code is calling.execute.__code__:
-            cell: Cell = above.f_locals["cell"]
+        is_quick = above.f_code.co_filename == quick.FILE
+        if is_quick or above.f_code is calling.execute.__code__:
+            cell: Cell = above.f_locals["roost_cell" if is_quick else "cell"]
             return cell
         above = above.f_back
     return None
 
 
 def _bind(cell: Cell, name: str, member: Any) -> Callable[..., Any]:
-    lock = cell.lock
     function = member if isinstance(member, FunctionType) else partial(_call_member, name)
-
-    def method(*args: Any, **kwargs: Any) -> Any:
-        if cell.fast and cell.countdown > 1:
-            for value in (*args, *kwargs.values()) if kwargs else args:
-                if type(value) not in ATOMS and not is_immutable(value):
-                    break
-            else:
-                with lock:
-                    if (obj := cell.obj) is not None:
-                        cell.countdown -= 1
-                        result = function(obj, *args, **kwargs)
-                        return result if type(result) in ATOMS else calling.hand_out(cell, result)
-        return calling.call(cell, name, args, kwargs, sys._getframe(1))
-
+    method = quick.method_for(cell, name, function)
     method.__name__, method.__doc__ = name, member.__doc__
+    method.__qualname__ = f"{cell.cls.__name__}.{name}"
     vars(method).update(spawn=partial(_spawn, cell, name), roost_method=(cell, name))
     return method
 
@@ -140,6 +127,3 @@ def _proxy_class(cls: type) -> type:
             members[name] = own and forward(name)
     ATOMS.add(made := type(cls.__name__, (Proxy,), members))
     return made
-
-
-_QUICK = next(each for each in _bind.__code__.co_consts if isinstance(each, CodeType))

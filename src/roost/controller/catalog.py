@@ -278,6 +278,7 @@ def _checked_functions(
         check_function_name(spec.name)
         check_secret_names(spec.secrets)
         check_labels(spec.labels)
+        check_labels([] if spec.input_at is None else [spec.input_at])
         check_image(spec.image)
         check_mounts(spec.mounts)
         check_utility(spec.utility)

@@ -10,6 +10,7 @@ from roost.controller.cluster import Cluster
 from roost.controller.settings import ControllerSettings
 from roost.controller.vault import Vault
 from roost.model.apps import FunctionSpec, Version, image_name
+from roost.model.limits import MB
 from roost.policy.nodes.admission import Room
 from roost.policy.nodes.eviction import free_up
 from roost.policy.nodes.state import NodeState, WorkerKind, WorkerState, workers_of
@@ -27,6 +28,8 @@ def worker_kind(version: Version, spec: FunctionSpec, memory_mb: int | None) -> 
         spec.max_workers,
         spec.labels,
         bool(spec.image or spec.mounts),
+        input_at=spec.input_at,
+        input_bytes=spec.input_mb and spec.input_mb * MB,
     )
 
 

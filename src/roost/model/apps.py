@@ -37,6 +37,9 @@ class FunctionSpec:
     utility: str | tuple[tuple[float, float], ...] = "elastic"
     min_cores: float | None = None
     min_mb_per_s: float | None = None
+    # The label of the nodes where its input lives.
+    input_at: str | None = None
+    input_mb: float | None = None
 
 
 def image_name(version: str, secrets: Iterable[str], setup_of: str | None) -> str:

@@ -30,6 +30,7 @@ _RANGES: dict[str, tuple[bool, float, float]] = {
     "concurrency": (True, 1, 1000),
     "min_cores": (False, 0.01, 1024),
     "min_mb_per_s": (False, 0.001, 1_000_000),
+    "input_mb": (False, 0.001, 1e9),
     "max_concurrency": (True, 1, 1_000_000),
     "weight": (False, 0.01, 100),
 }

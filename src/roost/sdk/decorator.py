@@ -57,6 +57,8 @@ def function(
     utility: str | Sequence[tuple[float, float]] = "elastic",
     min_cores: float | None = None,
     min_mb_per_s: float | None = None,
+    input_at: str | None = None,
+    input_mb: float | None = None,
 ) -> Callable[[Callable[P, R]], Function[P, R]]: ...
 
 
@@ -88,6 +90,8 @@ def function(
     utility: str | Sequence[tuple[float, float]] = "elastic",
     min_cores: float | None = None,
     min_mb_per_s: float | None = None,
+    input_at: str | None = None,
+    input_mb: float | None = None,
 ) -> Any:
     """Make a function one that Roost can run, as `@roost.function` or `@roost.function(...)`.
 
@@ -114,6 +118,8 @@ def function(
     utility: its class of service, "elastic", "rate-adaptive" or "real-time"; or its own curve, as
         points of (share of a resource from 0 to 1, utility).
     min_cores, min_mb_per_s: rates that each running call keeps under contention.
+    input_at: the label of the nodes where its input lives. It runs elsewhere only when moving the
+        bytes is quicker than waiting. input_mb gives their size, which is otherwise measured.
     """
     settings = checked_options(
         memory_mb=memory_mb,
@@ -128,6 +134,7 @@ def function(
         slo=slo,
         min_cores=min_cores,
         min_mb_per_s=min_mb_per_s,
+        input_mb=input_mb,
     )
     for option, value, kind, wanted in (
         ("fork", fork, bool, "True or False"),
@@ -142,6 +149,10 @@ def function(
     settings["secrets"] = check_secret_names(secrets)
     settings["utility"] = check_utility(utility)
     settings["labels"] = check_labels(labels)
+    if input_at is not None:
+        (settings["input_at"],) = check_labels([input_at])
+    elif input_mb is not None:
+        raise InvalidInput("input_mb needs input_at, the label of the nodes that have the input")
     settings["image"] = check_image(image)
     settings["mounts"] = check_mounts(mounts)
     if setup is not None and not callable(setup):

@@ -56,6 +56,8 @@ def why_apart(caller: FunctionSpec, callee: FunctionSpec) -> str | None:
             return f"{spec.name} keeps no workers"
     if caller.name == callee.name:
         return "it calls itself"
+    if callee.input_at not in (None, caller.input_at):
+        return f"{callee.name} is placed by its input"
     if callee.max_workers is not None:
         return f"{callee.name} has max_workers, so none of them is set aside"
     return None

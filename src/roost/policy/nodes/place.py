@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from roost.model.nodes import Candidate, Placement
 from roost.policy.nodes.admission import Refusal, Room, admit
+from roost.policy.nodes.locality import PASSING_LIMITS, has_input, waiting_slowdown
 from roost.policy.nodes.scoring import Policy, Ring
 from roost.policy.nodes.state import NodeState, Request
 
@@ -35,7 +36,7 @@ def place(
     reservations: Mapping[str, str] | None = None,
 ) -> Decision:
     """Choose among `nodes`, changing none. `reservations` maps a node to the function it awaits."""
-    if len(nodes) > SHORTLIST_ABOVE_NODES and policy.shortlists:
+    if len(nodes) > SHORTLIST_ABOVE_NODES and policy.shortlists and not request.kind.input_at:
         few = _shortlist(nodes, request, rng)
         placement, found = place(
             policy, [nodes[i] for i in few], request, now_s, rng, -1, reservations
@@ -63,6 +64,10 @@ def place(
     chosen = best[0] if best else None
     if len(best) > 1:
         chosen = max(best, key=lambda tie: (policy.tie_break(nodes[tie[0]], tie[1]), rng.random()))
+    if chosen and request.kind.input_at and policy.gates_cpu and not request.ahead_of_need:
+        chosen = (
+            chosen if _is_worth_leaving(nodes, candidates, request, now_s, best_score) else None
+        )
     if len(candidates) > MAX_KEPT_CANDIDATES:
         winner = nodes[chosen[0]].info.name if chosen else None
         candidates.sort(key=lambda c: (c.node != winner, c.score is None, -(c.score or 0.0)))
@@ -71,6 +76,30 @@ def place(
         policy.name, candidates, request.assumed_cores, request.run_s, request.explore
     )
     return Decision(placement, chosen)
+
+
+def _is_worth_leaving(
+    nodes: Sequence[NodeState],
+    candidates: list[Candidate],
+    request: Request,
+    now_s: float,
+    best_score: float,
+) -> bool:
+    """If waiting for a node that has the input scores better, the others are marked as rejected."""
+    held = [
+        (-waiting_slowdown(node, request, now_s), node.info.name)
+        for node, candidate in zip(nodes, candidates, strict=True)
+        if candidate.limit in PASSING_LIMITS and has_input(node, request)
+    ]
+    is_at_input = any(c.score == best_score and "input" not in (c.terms or ()) for c in candidates)
+    if is_at_input or request.overdue or request.nested or not held or max(held)[0] <= best_score:
+        return True
+    reason = f"moving the input would take longer than waiting for {max(held)[1]}"
+    candidates[:] = [
+        each if each.limit else Candidate(each.node, limit="input", reason=reason)
+        for each in candidates
+    ]
+    return False
 
 
 def _shortlist(nodes: Sequence[NodeState], request: Request, rng: Random) -> list[int]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from roost.model.errors import InvalidInput
 from roost.policy.nodes.admission import Room
 from roost.policy.nodes.happiness import desired_cores, happiness, happiness_change, marginal_cost
+from roost.policy.nodes.locality import has_input, moving_slowdown
 from roost.policy.nodes.state import NodeState, Request
 
 Terms = dict[str, float]
@@ -52,6 +53,8 @@ class Happiness(Policy):
             terms["disk"] = -marginal_cost(node.io_load(), io, max(io, node.disk_bytes_per_s))
         if net := request.net_bytes_per_s:
             terms["network"] = -marginal_cost(node.net_load(), net, max(net, node.net_bytes_per_s))
+        if request.kind.input_at and not has_input(node, request):
+            terms["input"] = -moving_slowdown(node, request)
         if room.start != "warm":
             start_s = request.fork_s if room.start == "fork" else request.cold_s
             terms["start"] = -math.log1p(start_s / request.run_s)

@@ -36,6 +36,9 @@ class WorkerKind(NamedTuple):
     needs_docker: bool = False
     # It holds a program's components on that node, for as long as the program runs.
     node: str | None = None
+    # The label of the nodes where its input lives, and its size if that was declared.
+    input_at: str | None = None
+    input_bytes: float | None = None
 
 
 @dataclass(slots=True)
@@ -64,6 +67,8 @@ class Request:
     zygote_bytes: int = 0
     # It has minimum rates, so best-effort calls yield to it.
     urgent: bool = False
+    # How many calls like it are waiting, itself included.
+    backlog: int = 1
 
     @property
     def assumed_cores(self) -> float:

@@ -122,7 +122,7 @@ class Turns(Generic[T]):
             request = predict(lane)
             if request is None:
                 continue
-            request.urgent = lane.urgent
+            request.urgent, request.backlog = lane.urgent, len(lane.calls)
             if lane.cap is not None and lane.running >= lane.cap[1]:
                 full = Candidate(
                     "its job",
