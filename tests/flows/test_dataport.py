@@ -39,6 +39,7 @@ class Head:
     def __init__(self, folder):
         self.blobs = Blobs(folder / "blobs")
         self.requests = []
+        self.ports = set()
         self.listener = Listener(Settings(home=str(folder), host="127.0.0.1", port=0))
         self.url = self.listener.url
         self.forget_uploads()
@@ -55,6 +56,7 @@ class Head:
     async def __call__(self, scope, receive, send):
         flow = dict(scope["headers"]).get(b"roost-flow")
         self.requests.append((scope["client"][0], scope["method"], flow))
+        self.ports.add(scope["client"][1])
         await self._app(scope, receive, send)
 
 
@@ -158,6 +160,17 @@ def test_a_transfer_outlives_a_connection_that_breaks(run, tmp_path, up, paths):
             digest = source.put(sent := content(2_000_000))
             await (blobs.share if up else blobs.fetch)(digest)
             assert target.path(digest).read_bytes() == sent
+
+    run(body)
+
+
+def test_transfers_with_a_minimum_share_a_connection_until_it_breaks(run, tmp_path):
+    async def body(head):
+        async with relay(head.url, 25_000, cut) as url:
+            blobs = node(tmp_path, url)
+            for size_bytes in (10_000, 10_001):
+                await there_and_back(head, blobs, size_bytes, URGENT)
+        assert len(head.ports) == 2
 
     run(body)
 

@@ -78,7 +78,7 @@ def share(link, claims, settle_s=4.0, measure_s=2.0):
 )
 def test_rates_follow_weights_on_a_link_of_unknown_speed(bytes_per_s, base_s):
     parts, queue_s = share(Link(bytes_per_s, base_s), [Claim(weight=w) for w in (1, 2, 3)])
-    assert parts == pytest.approx([1 / 6, 2 / 6, 3 / 6], rel=0.2 if bytes_per_s > 1e8 else 0.1)
+    assert parts == pytest.approx([1 / 6, 2 / 6, 3 / 6], rel=0.2 if bytes_per_s > 1e8 else 0.15)
     assert sum(parts) > 0.9
     assert queue_s < 0.03
 

@@ -5,13 +5,15 @@ import json
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from roost.host.pacing import Pacer
 from roost.invoker.flows.connection import Connection
 from roost.invoker.flows.paths import NetworkPath
+from roost.invoker.flows.spares import Spares
 from roost.invoker.flows.transfers import Download, Reclaimed, Upload
 from roost.invoker.site import Controllers
 from roost.model.errors import InvalidInput, NotFound, Unavailable
@@ -33,6 +35,16 @@ UPLOAD_TRIES = 3
 MAX_TRANSFERS = 16
 
 
+@dataclass(frozen=True)
+class _Errand(Generic[T]):
+    work: Callable[[Connection], Awaitable[T]]
+    # Each controller is tried in turn, until `progress` has stood still for this long.
+    patience_s: float
+    silence_s: float
+    progress: Callable[[], int] = int
+    uses_spares: bool = False
+
+
 class DataPort:
     def __init__(
         self,
@@ -51,6 +63,7 @@ class DataPort:
         self._paths = paths or [NetworkPath()]
         self._paced = paced
         self._pacer = Pacer()
+        self._spares = Spares()
         self._claims: dict[str, list[Claim]] = {}
         self._moving: dict[Download | Upload, str] = {}
         self._places: Counter[tuple[type, str, bool]] = Counter()
@@ -94,7 +107,7 @@ class DataPort:
             await connection.write(data)
             return json.loads(await connection.reply())
 
-        return await self._patiently(NetworkPath(), ask, patience_s, JOIN_SILENCE_S)
+        return await self._patiently(NetworkPath(), _Errand(ask, patience_s, JOIN_SILENCE_S))
 
     def _claim(self, digest: str) -> Claim:
         return best_of(self._claims.get(digest, [BEST_EFFORT]))
@@ -116,25 +129,20 @@ class DataPort:
         self._places[place] += 1
         self._moving[transfer] = digest
         transfer.reclaim(claim)
+        errand = _Errand(
+            transfer.move, PATIENCE_S, SILENCE_S, lambda: transfer.pieces.moved_bytes,
+            uses_spares=self._paced and claim.min_bytes_per_s > 0,
+        )  # fmt: skip
         try:
-            await self._on_every_path(transfer)
+            await self._on_every_path(errand)
         finally:
             del self._moving[transfer]
             self._places[place] -= 1
             self._changed.set()
 
-    async def _on_every_path(self, transfer: Download | Upload) -> None:
-        """Until one sees the transfer through or is refused, or all have given up."""
-
-        def progress() -> int:
-            return transfer.pieces.moved_bytes
-
-        tasks = [
-            asyncio.create_task(
-                self._patiently(path, transfer.move, PATIENCE_S, SILENCE_S, progress)
-            )
-            for path in self._paths
-        ]
+    async def _on_every_path(self, errand: _Errand[None]) -> None:
+        """Until one sees it through or is refused, or all have given up."""
+        tasks = [asyncio.create_task(self._patiently(path, errand)) for path in self._paths]
         try:
             for ended in asyncio.as_completed(tasks):
                 try:
@@ -147,41 +155,37 @@ class DataPort:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _patiently(
-        self,
-        path: NetworkPath,
-        work: Callable[[Connection], Awaitable[T]],
-        patience_s: float,
-        silence_s: float,
-        progress: Callable[[], int] = int,
-    ) -> T:
-        """Try each controller in turn, until `progress` has stood still for `patience_s`."""
-        deadline_s, moved = time.monotonic() + patience_s, progress()
+    async def _patiently(self, path: NetworkPath, errand: _Errand[T]) -> T:
+        deadline_s, moved = time.monotonic() + errand.patience_s, errand.progress()
         while True:
             for url in dict.fromkeys([*path.urls, *self._controllers.url.split(",")]):
                 try:
-                    return await self._once(path, url, work, silence_s)
+                    return await self._once(path, url, errand)
                 except (OSError, Unavailable) as error:
                     cause = f"{url}: {getattr(error, 'strerror', None) or error}"
-            if moved != progress():
-                deadline_s, moved = time.monotonic() + patience_s, progress()
+            if moved != errand.progress():
+                deadline_s, moved = time.monotonic() + errand.patience_s, errand.progress()
             if self.giving_up or time.monotonic() > deadline_s:
                 raise Unavailable(f"no controller answers ({cause})")
             await asyncio.sleep(RETRY_S)
 
-    async def _once(
-        self,
-        path: NetworkPath,
-        url: str,
-        work: Callable[[Connection], Awaitable[T]],
-        silence_s: float,
-    ) -> T:
+    async def _once(self, path: NetworkPath, url: str, errand: _Errand[T]) -> T:
         gap_s = DEAD_PATH_S if len(self._paths) > 1 else DEAD_ONLY_PATH_S
         while True:
-            connection = Connection(url, self._credential, silence_s, gap_s)
-            await connection.open(self._controllers.ca, path.address)
-            with closing(connection):
-                try:
-                    return await work(connection)
-                except Reclaimed:
-                    continue
+            spare = self._spares.take((path, url)) if errand.uses_spares else None
+            connection = spare or Connection(url, self._credential, errand.silence_s, gap_s)
+            if spare is None:
+                await connection.open(self._controllers.ca, path.address)
+            try:
+                return await errand.work(connection)
+            except Reclaimed:
+                pass
+            except ConnectionResetError:
+                # The controller may have closed a spare just as it was taken.
+                if spare is None:
+                    raise
+            finally:
+                if errand.uses_spares:
+                    self._spares.keep((path, url), connection)
+                else:
+                    connection.close()

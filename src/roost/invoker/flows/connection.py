@@ -22,7 +22,7 @@ class Connection(asyncio.Protocol):
     transport: asyncio.Transport
 
     def __init__(self, url: str, credential: str, silence_s: float, gap_s: float) -> None:
-        """The controller may take `silence_s` to begin a reply; the path may be dead for `gap_s`."""
+        """A reply may take `silence_s` to begin, and the path may be dead for `gap_s`."""
         self.url = url
         self.status = 0
         self.headers: dict[str, str] = {}
@@ -59,6 +59,11 @@ class Connection(asyncio.Protocol):
         self._fail(ConnectionAbortedError("the connection was closed"))
 
     @property
+    def is_idle(self) -> bool:
+        """It could take another request."""
+        return self._error is None and self._is_complete and self.status < 300
+
+    @property
     def outlet(self) -> Outlet:
         return Outlet(self.transport, self.write)
 
@@ -70,8 +75,7 @@ class Connection(asyncio.Protocol):
         sink: Callable[[bytes], None] | None = None,
     ) -> None:
         """`sink` gets the reply's body as it arrives, unless that is a refusal."""
-        if self._error is not None:
-            raise self._error
+        self._check_open()
         self.status, self.headers, self._body = 0, {}, bytearray()
         self._sink, self._is_complete = sink, False
         own = {"Host": self._parts.netloc, "Authorization": f"Bearer {self._credential}"}
@@ -81,8 +85,7 @@ class Connection(asyncio.Protocol):
     async def write(self, data: bytes | memoryview) -> None:
         if self._is_complete and self.status >= 300:
             raise self.refusal()
-        if self._error is not None:
-            raise self._error
+        self._check_open()
         self.transport.write(data)
         await self._until(lambda: not self._is_full)
 
@@ -95,6 +98,10 @@ class Connection(asyncio.Protocol):
 
     def refusal(self) -> RoostError:
         return refusal(self.status, bytes(self._body), self.url)
+
+    def _check_open(self) -> None:
+        if self._error is not None or self.transport.is_closing():
+            raise self._error or ConnectionResetError("the connection was lost")
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         self._heard_s = self._loop.time()

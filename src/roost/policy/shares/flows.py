@@ -21,8 +21,8 @@ _QUEUED_BYTES = 4000.0
 # On a fast link that is too little to measure, so the delay also grows by this much each time the
 # level falls by a factor of e, from about _TOP_LEVEL down.
 _FOLD_S, _TOP_LEVEL = 0.001, 2e8
-# A link with a shallow buffer drops instead of delaying. A loss of 1% counts as 10 ms.
-LOSS_DELAY_S = 1.0
+# A link with a shallow buffer drops instead of delaying. A loss of 1% counts as 3 ms.
+LOSS_DELAY_S = 0.3
 LEAST_BYTES_PER_S = 4000.0
 # The part of a delay's error that is corrected in a round trip.
 _CORRECTION = 0.4

@@ -31,6 +31,8 @@ HEADROOM = 1.3
 # A minimum is also owed for the round trips of connecting and of the last bytes.
 HEAD_START_TRIPS = 3
 MINIMUM_MARGIN = 1.02
+# What it is owed goes out at up to this many times its rate.
+CATCH_UP = 2.0
 # Minimums that do not fit give way at this queueing delay, and are owed for no longer than that.
 MOST_DELAY_S = 0.1
 MOST_OWED_S = 0.25
@@ -38,7 +40,8 @@ MOST_OWED_S = 0.25
 PROBE_BYTES = 64
 # A connection that has had nothing acknowledged for this long is left out of its flow's rate.
 STALLED_S = 1.0
-_LOSS_MEMORY_PACKETS = 300
+# Loss is of recent packets and these, so that one among the first few does not stop a flow.
+_LOSS_MEMORY_S, _FEW_PACKETS = 0.25, 200
 _POLL_MEMORY_S = 0.2
 
 
@@ -62,7 +65,7 @@ class Subflow:
         self.route = route
         # None while it is not paced.
         self.rate: float | None = None
-        self.delay_s = 0.0
+        self.delay_s = self.round_trip_s = 0.0
         self.signal = signal
         self.heard_s = self.polled_s = self.congested_s = self.unqueued_s = now_s
         self.wrote_s = -math.inf
@@ -70,7 +73,7 @@ class Subflow:
         self.tokens_bytes = math.inf
         self.sending = True
         self._first_acked_bytes = signal.acked_bytes
-        self._loss = 0.0
+        self._sent = self._resent = 0.0
 
     @property
     def acked_bytes(self) -> int:
@@ -81,6 +84,8 @@ class Subflow:
         """Until it is worth asking again."""
         if self.rate is None:
             return SHORTEST_WAIT_S / 2 if self.polled_s - self.heard_s < 0.1 else LONGEST_WAIT_S
+        if self.polled_s < self.route.paused_until_s:
+            return SHORTEST_WAIT_S
         return min(max(2 * PACKET_BYTES / self.rate, SHORTEST_WAIT_S), LONGEST_WAIT_S)
 
     def free_room(self) -> int:
@@ -105,15 +110,15 @@ class Subflow:
         # The kernel's own least is of minutes, so it counts only when it is news.
         is_news = signal is before or signal.least_round_trip_s < before.least_round_trip_s
         self.route.note(signal.least_round_trip_s if is_news else signal.round_trip_s, now_s)
-        if (sent := signal.sent_packets - before.sent_packets) > 0:
-            lost = (signal.resent_packets - before.resent_packets) / sent
-            self._loss += (lost - self._loss) * min(sent / _LOSS_MEMORY_PACKETS, 1.0)
-        round_trip_s = signal.round_trip_s
+        kept = math.exp(-dt_s / _LOSS_MEMORY_S)
+        self._sent = self._sent * kept + max(signal.sent_packets - before.sent_packets, 0)
+        self._resent = self._resent * kept + max(signal.resent_packets - before.resent_packets, 0)
+        self.round_trip_s = signal.round_trip_s
         if not signal.waiting_bytes:
             # The kernel's average is slow to forget, and the last write took no longer than this.
-            round_trip_s = min(round_trip_s, now_s - self.wrote_s)
-        queue_s = max(round_trip_s - self.route.base_s, 0.0)
-        self.delay_s = queue_s + self._loss * LOSS_DELAY_S
+            self.round_trip_s = min(self.round_trip_s, now_s - self.wrote_s)
+        loss = self._resent / (self._sent + _FEW_PACKETS)
+        self.delay_s = max(self.round_trip_s - self.route.floor_s, 0.0) + loss * LOSS_DELAY_S
         if self.delay_s > FREE_DELAY_S:
             self.congested_s = now_s
         if self.delay_s < FIRST_QUEUE_S:
@@ -162,7 +167,7 @@ class Transfer:
         }
         rate, total = paced[subflow], sum(paced.values())
         owed_bytes = self._minimum_room(subflow, rate / total)
-        if subflow.route.pauses(signal.round_trip_s, now_s):
+        if subflow.route.pauses(subflow.round_trip_s, now_s):
             return int(max(owed_bytes, PROBE_BYTES))
         room_bytes = max(self._window_room(subflow, rate, total, dt_s), owed_bytes)
         if now_s - self._stepped_s >= 2 * SHORTEST_WAIT_S:
@@ -176,8 +181,7 @@ class Transfer:
 
     def burst_bytes_per_s(self, subflow: Subflow) -> float:
         """How fast the kernel should send what has been written."""
-        is_behind = self._owed_bytes > self.claim.min_bytes_per_s * LONGEST_WAIT_S
-        return (subflow.rate or math.inf) * (2.0 if is_behind else HEADROOM)
+        return (subflow.rate or math.inf) * (CATCH_UP if self.claim.min_bytes_per_s else HEADROOM)
 
     def _first_rate(self, learned: float) -> float:
         return max(learned, self.claim.min_bytes_per_s / len(self.subflows), LEAST_BYTES_PER_S)
@@ -191,15 +195,16 @@ class Transfer:
 
     def _window_room(self, subflow: Subflow, rate: float, total: float, dt_s: float) -> float:
         # On average, acknowledged bytes are replaced half a poll late and half a packet short.
-        trip_s = subflow.route.base_s + subflow.poll_every_s / 2
+        trip_s = subflow.route.floor_s + subflow.poll_every_s / 2
         window_bytes = rate * (trip_s + resting_delay_s(total / self.weight))
         window_bytes = max(window_bytes + PACKET_BYTES / 2, 2 * PACKET_BYTES)
-        earned_bytes = HEADROOM * rate * dt_s
-        subflow.tokens_bytes = min(subflow.tokens_bytes + earned_bytes, 2 * window_bytes)
+        # Little is saved up, since a shallow buffer would drop the burst.
+        most_bytes = HEADROOM * rate * max(dt_s, subflow.poll_every_s) + 2 * PACKET_BYTES
+        subflow.tokens_bytes = min(subflow.tokens_bytes + HEADROOM * rate * dt_s, most_bytes)
         return min(window_bytes - subflow.signal.waiting_bytes, subflow.tokens_bytes)
 
     def _minimum_room(self, subflow: Subflow, part: float) -> float:
-        most_bytes = self.claim.min_bytes_per_s * part * (subflow.route.base_s + MOST_DELAY_S)
+        most_bytes = self.claim.min_bytes_per_s * part * (subflow.route.floor_s + MOST_DELAY_S)
         return min(self._owed_bytes * part, most_bytes - subflow.signal.waiting_bytes)
 
     def _step(self, paced: dict[Subflow, float], now_s: float) -> None:
