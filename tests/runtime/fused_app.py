@@ -1,6 +1,7 @@
 """Callers that repeat a call until their callee's worker is fused with theirs, and then do more."""
 
 import asyncio
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -16,6 +17,13 @@ def wait_at(gate):
         print(os.getpid(), file=visits)
     while not os.path.exists(gate + ".open"):
         time.sleep(0.01)
+
+
+pools = []
+
+
+def from_a_fork():
+    return apart.remote("echo", "from a fork")
 
 
 def act(how, value=None):
@@ -44,6 +52,10 @@ def act(how, value=None):
             wait_at(value)
         case "nest":
             return apart.remote("gate", value)
+        case "pool":
+            # Its process keeps the id of the call that forked it.
+            pools[:] = pools or [multiprocessing.Pool(1)]
+            return pools[0].apply(from_a_fork)
         case "secret":
             return os.environ.get("KEY")
         case "fail once" if not os.path.exists(value):
@@ -115,6 +127,22 @@ async def awaiting():
         pass
     failed = await asyncio.gather(near.remote_async("raise", "k"), return_exceptions=True)
     return [repr(*failed), *await asyncio.gather(*(near.remote_async("echo", n) for n in (1, 2)))]
+
+
+@roost.function
+def pooled():
+    fuse(near)
+    return [near.remote("pool") for _ in range(3)]
+
+
+@roost.function
+async def impatient(gate):
+    for _ in range(3):
+        fuse(near)
+        task = asyncio.ensure_future(near.remote_async("gate", gate))
+        await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
 
 
 @roost.function

@@ -128,6 +128,16 @@ def test_a_caller_that_stops_waiting_cancels_the_call(fusing, gate):
     assert fusing.final(children(fusing, parent)[-2]["id"])["status"] == "cancelled"
 
 
+def test_a_call_that_is_cancelled_as_it_is_sent_is_stopped(fusing, gate):
+    parent = fusing.call("app.impatient", gate=gate)
+    path = f"/v1/calls?parent={parent['id']}&status=cancelled"
+    wait_for(lambda: len(fusing.get(path)["calls"]) == 3)
+
+
+def test_a_process_that_outlasts_a_fused_call_can_still_make_calls(fusing):
+    assert result(fusing.call("app.pooled")) == ["from a fork"] * 3
+
+
 def test_a_fused_worker_does_not_keep_an_old_secret(fusing):
     assert result(fusing.call("app.caller", callee="keyed", how="secret")) == "one"
     fusing.user.roost("secret", "set", "KEY", stdin="two")

@@ -59,7 +59,6 @@ class _Submit(Struct):
     # The arguments are not pickles.
     plain: bool = False
     parent: str | None = None
-    parent_is_fused: bool = False
     fusable: bool = False
     wait_s: WaitS = 0.0
     # The digests of uploaded arguments, by their place in the batch.
@@ -149,6 +148,8 @@ class SdkRoutes(Routes):
         for call in calls:
             caller.check_call(call.record)
             self.controller.calls.cancel(call)
+        if not calls and caller.role == "worker":
+            self.controller.fusion.expect_cancelled(key)
         return json_response({"cancelled": len(calls)})
 
     async def upload(self, request: Request) -> Response:
@@ -159,7 +160,8 @@ class SdkRoutes(Routes):
         """Also the job, if this is its first submission."""
         catalog, job = self.controller.catalog, header.job
         parent = parse_id(header.parent) if header.parent and caller.role == "worker" else None
-        if parent and header.parent_is_fused and parent not in self.controller.calls.live:
+        is_unknown = parent not in self.controller.calls.live
+        if parent and is_unknown and self.controller.fusion.has_yet_to_hear_of(parent):
             raise Busy("its node has yet to report the call that makes this one")
         version, spec = catalog.resolve(caller.namespace, header.function, header.version)
         if caller.role == "invoke" and version.ephemeral:

@@ -268,12 +268,14 @@ class Calls:
         if ticket := ticket or self._shares.inherited(parent, spec):
             self._shares.enter(call, ticket)
         self._dispatcher.note_fused(call, node, worker)
-        self._fusion.note_begun(worker)
+        self._fusion.note_begun(worker, record.id)
         self._journal.save(call)
         if parent is not None:
             if kind.function not in parent.record.fused_callees and not parent.record.is_final:
                 parent.record.fused_callees += (kind.function,)
             self._adopt(parent, [call])
+        if self._fusion.was_cancelled(begun.key):
+            self.cancel(call)
 
     def _cancel_children(self, call: LiveCall) -> None:
         for child in list(call.children or ()):

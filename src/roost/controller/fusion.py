@@ -21,6 +21,7 @@ from roost.wire.line import LEASED_IDS
 RENEW_AFTER_S = 0.1
 # After starting a worker for a caller, or finding no room for one.
 START_AGAIN_AFTER_S = 5.0
+MAX_EARLY_CANCELS = 1024
 # A waiting call's reasons that a lent worker could be the cause of.
 _SCARCE = ("memory", "workers")
 
@@ -35,6 +36,9 @@ class _Loan:
     pair: Pair
     worker: WorkerState
     renewed_s: float
+    # The first ids of the leases that may still be drawn on, and the last id that was.
+    leases: list[int]
+    last_call: int = 0
     parting: bool = False
 
 
@@ -63,6 +67,8 @@ class Fusion:
         # By the worker that is lent.
         self._loans: dict[int, _Loan] = {}
         self._by_pair: dict[Pair, _Loan] = {}
+        # Keys of submissions, oldest first.
+        self._cancelled: dict[str, None] = {}
 
     def why_apart(self, parent: LiveCall, call: LiveCall) -> str | None:
         if parent.kind.version != call.kind.version:
@@ -82,11 +88,33 @@ class Fusion:
         if pair not in self._by_pair and heat.pays(now_s) and not self._is_scarce():
             self._lend(parent.node, pair, call, now_s)
 
-    def note_begun(self, worker_id: int) -> None:
-        loan, now_s = self._loans.get(worker_id), time.monotonic()
-        if loan and now_s - loan.renewed_s > RENEW_AFTER_S and self._journal.error is None:
+    def note_begun(self, worker_id: int, call_id: int) -> None:
+        if (loan := self._loans.get(worker_id)) is None:
+            return
+        loan.last_call, now_s = call_id, time.monotonic()
+        while len(loan.leases) > 1 and loan.leases[1] <= call_id:
+            del loan.leases[0]
+        if now_s - loan.renewed_s > RENEW_AFTER_S and self._journal.error is None:
             loan.renewed_s = now_s
-            self._bus.to_node(loan.node.info.name, Renew(worker_id, self._ids.lease(LEASED_IDS)))
+            loan.leases.append(self._ids.lease(LEASED_IDS))
+            self._bus.to_node(loan.node.info.name, Renew(worker_id, loan.leases[-1]))
+
+    def has_yet_to_hear_of(self, call_id: int) -> bool:
+        """A fused call's own requests can overtake its node's report of it."""
+        return any(
+            call_id > loan.last_call and 0 <= call_id - first < LEASED_IDS
+            for loan in self._loans.values()
+            for first in loan.leases
+        )
+
+    def expect_cancelled(self, key: str) -> None:
+        """So can its caller's."""
+        self._cancelled[key] = None
+        if len(self._cancelled) > MAX_EARLY_CANCELS:
+            del self._cancelled[next(iter(self._cancelled))]
+
+    def was_cancelled(self, key: str) -> bool:
+        return key in self._cancelled
 
     def on_parted(self, worker_id: int, loan_id: int | None) -> None:
         """With None, the worker is gone."""
@@ -150,10 +178,10 @@ class Fusion:
         if worker.id in group or len(group | self._group_of(worker.id)) > fusion.MAX_GROUP_WORKERS:
             return
         node.lend(worker.id, urgent=urgent)
-        loan = _Loan(self._ids.next(), node, pair, worker, now_s)
+        loan = _Loan(self._ids.next(), node, pair, worker, now_s, [self._ids.lease(LEASED_IDS)])
         self._loans[worker.id] = self._by_pair[pair] = loan
         claim = self._shares.claim(call, self._fleet.function(kind), node)
-        message = Fuse(loan.id, caller, worker.id, self._ids.lease(LEASED_IDS), claim)
+        message = Fuse(loan.id, caller, worker.id, loan.leases[0], claim)
         self._bus.to_node(node.info.name, message)
 
     def _part(self, loan: _Loan) -> None:

@@ -17,6 +17,8 @@ from roost.store.entities import Entity, Job
 from roost.store.records import Batch, Store, StoredCall
 
 LAZY_S = 0.1
+# For calls that have run and been answered, whose records a crash would lose.
+SOON_S = 0.01
 RETRY_S = 0.5
 MAX_CHUNK_CHARS = 64 * KB
 # Logs gather in memory while the store cannot be written. Past this they are dropped.
@@ -87,10 +89,10 @@ class Journal:
     def after_commit(self, action: Callable[[], None], *, lazily: bool = False) -> None:
         """Commit now, then act. Actions keep their order, and wait for as long as it takes."""
         self._actions.append(action)
-        if lazily:
-            self._write_later()
-        else:
+        if not lazily:
             self._wanted.set()
+        elif len(self._actions) == 1:
+            self._loop.call_later(SOON_S, self._wanted.set)
 
     async def commit(self) -> None:
         """Return once everything noted so far is stored, or raise Unavailable."""

@@ -14,7 +14,8 @@ Table = tuple[list[str], list[list[str]]]
 UNKNOWN = "-"
 LEGEND = (
     "Cost is traffic times distance: computed, not a measured speed. Balance is the fullest "
-    "domain's load over its share."
+    "domain's load over its share, in whichever of CPU, memory and disk that is highest. The "
+    "baselines do not keep services apart."
 )
 _TITLES = {"flat": "flat METIS", "previous": "present pins"}
 

@@ -140,7 +140,7 @@ def submit(
         **target.options,
     }
     if context.offers is not None:
-        header |= {"fusable": fusable, "parent_is_fused": context.is_lent}
+        header["fusable"] = fusable
     parts = [json.dumps(header).encode(), *(b"" if isinstance(e, str) else e for e in batch)]
     body = request("POST", "/v1/sdk/submit", frames.pack(parts), repeatable=True, wait_s=wait_s)
     reply, outcomes = _read_reply(body)

@@ -27,7 +27,7 @@ class Context:
         self.call_id: int | None = None
         # In a worker: its pid, and the socket on which it is offered lines to fused workers.
         self.offers: tuple[int, int] | None = None
-        # Its calls come by a line, so the controller hears of them only after they have begun.
+        # Its calls come by a line.
         self.is_lent = False
         # The worker is to end with the call that it is running.
         self.is_last_call = False

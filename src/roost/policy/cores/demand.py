@@ -5,12 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
+from roost.model.limits import MB
 from roost.policy.cores.graph import MESSAGE_BYTES, Graph
 from roost.policy.cores.problem import Edges, Floats, Ints
 
 CPU, MEMORY, DISK = "CPU", "memory", "disk"
 # Stands in for CPU use where that is unknown.
 COUNT = "number of services"
+# Evening out a few logs' writes is no reason to part services that talk.
+NEGLIGIBLE_DISK_BYTES_PER_S = MB
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,9 @@ def _loads(graph: Graph, names: tuple[str, ...]) -> tuple[dict[str, Floats], lis
     for resource, use in zip((CPU, MEMORY, DISK), uses.T, strict=True):
         unknown = np.isnan(use)
         if unknown.all():
+            continue
+        if resource == DISK and (total := use[~unknown].sum()) < NEGLIGIBLE_DISK_BYTES_PER_S:
+            notes += ["Disk use is under 1 MB/s in all, and is not balanced."] * bool(total)
             continue
         loads[resource] = np.where(unknown, np.median(use[~unknown]), use)
         if unknown.any():

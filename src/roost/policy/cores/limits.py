@@ -7,7 +7,7 @@ import numpy as np
 
 from roost.model.errors import InvalidInput
 from roost.model.limits import MB
-from roost.policy.cores.demand import CPU, DISK, MEMORY
+from roost.policy.cores.demand import COUNT, CPU, DISK, MEMORY
 from roost.policy.cores.domains import Chooser
 from roost.policy.cores.effort import Effort
 from roost.policy.cores.layout import Layout
@@ -33,7 +33,7 @@ class Setting(NamedTuple):
 def settle(chooser: Chooser, count: int | None, effort: Effort) -> Setting:
     layout, everything = chooser.layout, len(chooser.cpus)
     counts = [count] if count else _growing(chooser.fewest(), everything)
-    if count is None and CPU in layout.resources:
+    if count is None and (CPU in layout.resources or COUNT in layout.resources):
         for each in counts:
             if setting := _Limits(chooser, each, effort).with_headroom():
                 return setting
@@ -63,6 +63,7 @@ class _Limits:
         self.cpus, self.taken = chooser.cpus[self.chosen], self.layout.taken[:, self.chosen]
         capacities = {
             CPU: self.cpus,
+            COUNT: self.cpus,
             MEMORY: chooser.memory_bytes(self.chosen),
             DISK: np.full(count, DISK_BYTES_PER_S),
         }
