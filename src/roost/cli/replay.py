@@ -56,7 +56,7 @@ def replay(
         raise InvalidInput(f"a replay takes at most {MAX_POLICIES} policies, not {len(names):,}")
     choices = [parse_warmth(name) for name in names]
     if report is not None:
-        _check_report(report, sources)
+        check_report(report, sources)
 
     # Imported late, so that --help and bad input are answered without NumPy.
     from roost.sim.replay import replay as run_replay
@@ -79,7 +79,7 @@ def replay(
     }
     try:
         if report is not None:
-            _write_report(report, render_report(trace, units, asked, tallies))
+            write_report(report, render_report(trace, units, asked, tallies))
     finally:
         # A full disk must not cost the figures too.
         (print_json if as_json else _print_figures)(figures)
@@ -98,7 +98,7 @@ def _print_figures(figures: dict[str, Any]) -> None:
     print(f"\nCOLD % is the share of one {by}'s calls that were cold, at percentiles of all {by}s.")
 
 
-def _check_report(path: str, sources: list[str]) -> None:
+def check_report(path: str, sources: list[str]) -> None:
     """Leaves an earlier report as it is, and no empty one."""
     exists = os.path.exists(path)
     if exists and any(os.path.exists(each) and os.path.samefile(each, path) for each in sources):
@@ -111,7 +111,7 @@ def _check_report(path: str, sources: list[str]) -> None:
         raise InvalidInput(f"cannot write the report {path!r}: {error.strerror}") from None
 
 
-def _write_report(path: str, page: str) -> None:
+def write_report(path: str, page: str) -> None:
     try:
         Path(path).write_text(page, encoding="utf-8", errors="backslashreplace")
     except OSError as error:

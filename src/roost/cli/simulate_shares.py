@@ -6,7 +6,7 @@ from typing import Any
 
 from roost.cli.fanouts import parse_fanouts
 from roost.cli.printing import print_json, print_table
-from roost.cli.replay import _check_report, _write_report
+from roost.cli.replay import check_report, write_report
 from roost.cli.traces import progress_bar
 from roost.model.errors import InvalidInput
 from roost.model.slo import CLASSES, parse_slo
@@ -133,7 +133,7 @@ def _check(report: str | None, **numbers: int) -> None:
         if not least <= value <= most:
             raise InvalidInput(f"--{name} must be from {least:,} to {most:,}, not {value:,}")
     if report is not None:
-        _check_report(report, [])
+        check_report(report, [])
 
 
 def _loads(figures: dict[str, Any]) -> list[str]:
@@ -161,7 +161,7 @@ def _show(
 ) -> None:
     try:
         if report is not None:
-            _write_report(report, page())
+            write_report(report, page())
     finally:
         # A full disk must not cost the figures too.
         if as_json:

@@ -60,7 +60,7 @@ def render_report(
         "A wasted minute is loaded and has no call.</p>",
         "<h2>The frontier</h2><p>Lower and further left is better. Lines sweep each policy's "
         "setting; the large dots are the policies above.</p>",
-        _legend((name, f"c{colour}") for colour, name in enumerate(FAMILIES.values())),
+        html_legend((name, f"c{colour}") for colour, name in enumerate(FAMILIES.values())),
         '<div class="charts">',
         _frontier(figures, marked, "cold_percent_p75", p75_title),
         _frontier(figures, marked, "cold_starts", "Cold starts in all"),
@@ -131,10 +131,10 @@ def _distribution(units: Units, policies: Mapping[Choice, tuple[str, Tally]]) ->
         ys = [0, *(100 * counts.cumsum() / len(units)).repeat(2).tolist()]
         chart.line(zip(xs, ys, strict=True), style)
         legend.append((name, style))
-    return f'{_legend(legend)}<div class="wide">{chart.svg()}</div>'
+    return f'{html_legend(legend)}<div class="wide">{chart.svg()}</div>'
 
 
-def _legend(entries: Iterable[tuple[str, str]]) -> str:
+def html_legend(entries: Iterable[tuple[str, str]]) -> str:
     items = "".join(
         f'<span><svg aria-hidden="true"><polyline class="{style}" points="0,5 26,5"/></svg>'
         f"{escape(name)}</span>"

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from importlib.resources import files
 
-from roost.sim.report import _legend, html_table
+from roost.sim.report import html_legend, html_table
 from roost.sim.report_charts import Axis, Chart, linear_axis
 from roost.sim.shares.forkjoin import Outcome
 from roost.sim.shares.leafspine import DURATION_S, STEP_S, Fabric, Run
@@ -41,7 +41,7 @@ def fork_join_page(summary: str, table: Rows, outcomes: Mapping[str, Sequence[Ou
         html_table(*table),
         "<h2>Tails against load</h2><p>Below the dashed line, every class meets its SLO at every "
         "fanout. Further right is better.</p>",
-        _legend((str(order), _style(n)) for n, order in enumerate(orders)),
+        html_legend((str(order), _style(n)) for n, order in enumerate(orders)),
         f'<div class="charts">{"".join(charts)}</div>',
     )
 
@@ -64,7 +64,7 @@ def leaf_spine_page(summary: str, table: Rows, fabric: Fabric, runs: Sequence[Ru
         summary,
         html_table(*table),
         "<h2>Beside the optimum</h2><p>The dashed lines are the central solver's optimum.</p>",
-        _legend((run.routing, _style(n)) for n, run in enumerate(runs)),
+        html_legend((run.routing, _style(n)) for n, run in enumerate(runs)),
         '<div class="charts">',
         flows.svg(),
         _over_time("All flows", sum(fabric.optimum), [run.totals for run in runs]),
