@@ -38,6 +38,8 @@ class _Upload(Struct):
     # For a detached run: the module with `main`, and the command line.
     entry: Annotated[str, Meta(max_length=1024)] | None = None
     argv: tuple[str, ...] = ()
+    # Its plan, if it has one. Only the worker reads it.
+    orders: list[object] | None = None
 
 
 class AppRoutes(Routes):
@@ -85,7 +87,7 @@ class AppRoutes(Routes):
         if upload.entry is None:
             controller.logs.run_cursors[release.version.id] = cursor
         else:
-            view["call"] = await self._start_main(release.version, upload.argv)
+            view["call"] = await self._start_main(release.version, upload)
         return json_response(view, 201)
 
     async def get_run(self, request: Request) -> Response:
@@ -142,10 +144,11 @@ class AppRoutes(Routes):
             "", name, upload.archive, upload.modules, cwd, origin, upload.requirements, entry
         )
 
-    async def _start_main(self, version: Version, argv: tuple[str, ...]) -> str:
+    async def _start_main(self, version: Version, upload: _Upload) -> str:
         controller = self.controller
         try:
-            arguments = await to_payload(controller.blobs, "json", encode_json({"argv": argv}))
+            given = encode_json({"argv": upload.argv, "orders": upload.orders})
+            arguments = await to_payload(controller.blobs, "json", given)
             submission = Submission(version, version.functions[DETACHED_MAIN], "pickle")
             (call,) = controller.calls.submit(submission, [arguments])
         finally:

@@ -24,11 +24,13 @@ from roost.cli import (
     nodes,
     pin,
     replay,
+    router,
     run,
     schedules,
     secret,
     serve,
     simulate,
+    split,
     topology,
 )
 from roost.model.errors import InvalidInput, LoadFailed, NotFound, RoostError, Unauthorized
@@ -58,10 +60,12 @@ for command in (
     replay.replay,
     budget.budget,
     topology.topology,
+    router.router,
 ):
     app.command()(command)
 app.add_typer(nodes.nodes, name="nodes")
 app.add_typer(pin.pin, name="pin")
+app.add_typer(split.split, name="split")
 app.add_typer(secret.secret, name="secret")
 app.add_typer(access.token, name="token")
 app.add_typer(access.namespace, name="namespace")

@@ -86,13 +86,13 @@ def watch(
         raise watched.failure
 
 
-def parse_duration_s(text: str) -> float:
+def parse_duration_s(text: str, flag: str = "--duration") -> float:
     found = re.fullmatch(r"([0-9]*\.?[0-9]+) *([a-z]*)", text.strip().lower())
     if found is None or found[2] not in _UNITS_S:
-        raise InvalidInput(f"--duration must be such as 90, 10m, 2h or 1d, not {text!r:.40}")
+        raise InvalidInput(f"{flag} must be such as 90, 10m, 2h or 1d, not {text!r:.40}")
     duration_s = float(found[1]) * _UNITS_S[found[2]]
     if not 0 < duration_s <= MAX_DURATION_S:
-        raise InvalidInput(f"--duration must be above 0 and at most 30d, not {text!r:.40}")
+        raise InvalidInput(f"{flag} must be above 0 and at most 30d, not {text!r:.40}")
     return duration_s
 
 

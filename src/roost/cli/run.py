@@ -1,5 +1,6 @@
 """`roost run`"""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ from typer import Argument, Exit, Option
 
 from roost.cli.printing import JsonFlag
 from roost.model.errors import InvalidInput
+from roost.model.orders import Orders
 
 
 def run(
@@ -24,6 +26,13 @@ def run(
         bool,
         Option("--detach", help="Run main on the server too, print its call's id, and return."),
     ] = False,
+    plan: Annotated[
+        Path | None,
+        Option(help="Create objects where this plan of `roost split` says.", metavar="FILE"),
+    ] = None,
+    no_adapt: Annotated[
+        bool, Option("--no-adapt", help="Leave components where they are created.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run an app's main(), on the running server or else on an embedded one.
@@ -35,11 +44,26 @@ def run(
     Example:
       roost run app.py input.txt --limit 10
     """
-    from roost.cli.running import detach_app, run_app
+    from roost.cli.running import check_nodes, detach_app, read_main, run_app
 
-    if detach:
-        if nodes is not None or profiles:
-            raise InvalidInput("--detach goes with neither --nodes nor --profiles")
-        detach_app(app, arguments or [], as_json=as_json)
-        return
-    raise Exit(run_app(app, arguments or [], nodes=nodes, profiles=profiles, as_json=as_json))
+    if detach and (nodes is not None or profiles):
+        raise InvalidInput("--detach goes with neither --nodes nor --profiles")
+    check_nodes(nodes)
+    packed, words = read_main(app), arguments or []
+    with ExitStack() as stack:
+        orders = Orders(adapts=False) if no_adapt else None
+        if plan is not None:
+            from roost.cli.split_runs import following, plan_orders
+
+            if detach:
+                # No command stays to take a profile from it.
+                orders = plan_orders(plan, packed, adapts=not no_adapt)[1]
+            else:
+                orders = stack.enter_context(following(plan, packed, words, adapts=not no_adapt))
+        if detach:
+            detach_app(app, packed, words, orders, as_json=as_json)
+            return
+        status = run_app(
+            app, packed, words, orders, nodes=nodes, profiles=profiles, as_json=as_json
+        )
+    raise Exit(status)

@@ -15,53 +15,97 @@ from roost.cli.connection import AnyServer, need_running_server
 from roost.cli.functions import print_functions
 from roost.cli.printing import print_json
 from roost.cli.uploading import PackedApp
+from roost.components.nodes import nodes as list_nodes
 from roost.formats.archive import unpack
 from roost.host.environments import Environments, activated
-from roost.model.errors import InvalidInput, LoadFailed, RoostError
+from roost.model.components import CLIENT
+from roost.model.errors import InvalidInput, LoadFailed, NotFound, RoostError
+from roost.model.orders import Orders
 from roost.sdk.home import home_path
 from roost.sdk.run.program import AppFailed, Launch, Program
 from roost.server.settings import Settings
 
 
-def run_app(
-    path: Path, words: list[str], *, nodes: int | None, profiles: bool, as_json: bool
-) -> int:
+def check_nodes(nodes: int | None) -> None:
     if nodes is not None and Settings(home_path(), nodes=nodes).nodes == 0:
         raise InvalidInput("a run needs at least one node")
-    app, main_module = _read(path)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def read_main(path: Path) -> PackedApp:
+    app = PackedApp(path)
+    if app.source.main_module is None:
+        raise InvalidInput(
+            f"{path} has no main() to run; define exactly one, or use `roost deploy`"
+        )
+    return app
+
+
+def run_app(
+    path: Path,
+    app: PackedApp,
+    words: list[str],
+    orders: Orders | None,
+    *,
+    nodes: int | None,
+    profiles: bool,
+    as_json: bool,
+) -> int:
     try:
-        with ExitStack() as stack:
-            server = stack.enter_context(AnyServer(nodes or 1))
-            root = _import_root(app, stack)
-            launch = Launch(root, [*app.source.modules], main_module, [str(path), *words], as_json)
-            # Either of these goes on while an embedded server starts.
-            runner = Program(launch) if app.requirements is None else _environment(app)
-            server.wait_until_ready()
-            if nodes is not None and not server.is_own:
-                print("roost: a server is running, so --nodes has no effect", file=sys.stderr)
-            with _ephemeral_version(app) as version:
-                if isinstance(runner, Program):
-                    value = runner.run(version)
-                else:
-                    value = _run_in(runner, launch, version)
-            learned = _learned(version) if profiles else None
+        document = run_main(path, app, words, orders, as_json=as_json, nodes=nodes, learns=profiles)
     except AppFailed:
         return 1
     if as_json:
-        document = {"app": version["app"], "version": version["version"], "result": value}
-        print_json(document if learned is None else {**document, "functions": learned})
-    elif learned:
+        print_json(document)
+    elif document.get("functions"):
         print("\nWhat Roost has learned:")
-        print_functions(learned, live=False)
+        print_functions(document["functions"], live=False)
     return 0
 
 
-def detach_app(path: Path, words: list[str], *, as_json: bool) -> None:
-    app, main_module = _read(path)
+def run_main(
+    path: Path,
+    app: PackedApp,
+    words: list[str],
+    orders: Orders | None,
+    *,
+    as_json: bool,
+    nodes: int | None = None,
+    learns: bool = False,
+    alone: bool = False,
+    wants_value: bool = True,
+) -> dict[str, Any]:
+    """Returns what `--json` prints. A run that is `alone` uses no server. Raises AppFailed."""
+    source = app.source
+    assert source.main_module is not None
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as stack:
+        server = None if alone else stack.enter_context(AnyServer(nodes or 1))
+        root, argv = _import_root(app, stack), [str(path), *words]
+        launch = Launch(
+            root, [*source.modules], source.main_module, argv, as_json, orders, wants_value
+        )
+        # Either of these goes on while an embedded server starts.
+        runner = _program(launch) if app.requirements is None else _environment(app)
+        if server is None:
+            return {"result": _run(runner, launch, None)}
+        server.wait_until_ready()
+        if nodes is not None and not server.is_own:
+            print("roost: a server is running, so --nodes has no effect", file=sys.stderr)
+        _check_sites(orders)
+        with _ephemeral_version(app) as version:
+            value = _run(runner, launch, version)
+        document = {"app": version["app"], "version": version["version"], "result": value}
+        return {**document, "functions": _learned(version)} if learns else document
+
+
+def detach_app(
+    path: Path, app: PackedApp, words: list[str], orders: Orders | None, *, as_json: bool
+) -> None:
     need_running_server()
+    _check_sites(orders)
     argv = [word.encode(errors="replace").decode() for word in (str(path), *words)]
-    version = app.send("/v1/sdk/runs", local=True, entry=main_module, argv=argv)
+    entry = app.source.main_module
+    version = app.send("/v1/sdk/runs", local=True, entry=entry, argv=argv, orders=orders)
     if as_json:
         print_json({"app": version["app"], "version": version["version"], "id": version["call"]})
         return
@@ -69,13 +113,29 @@ def detach_app(path: Path, words: list[str], *, as_json: bool) -> None:
     print(version["call"])
 
 
-def _read(path: Path) -> tuple[PackedApp, str]:
-    app = PackedApp(path)
-    if app.source.main_module is None:
-        raise InvalidInput(
-            f"{path} has no main() to run; define exactly one, or use `roost deploy`"
-        )
-    return app, app.source.main_module
+def _check_sites(orders: Orders | None) -> None:
+    """Now, and not halfway through the program."""
+    if orders is None:
+        return
+    wanted = {*orders.class_sites.values(), *(site for site, _ in orders.placements.values())}
+    if wanted := wanted - {CLIENT}:
+        known = {name for node in list_nodes() for name in (node.name, *node.labels)}
+        if missing := wanted - known:
+            raise NotFound(
+                f"no node has the label or name {min(missing)!r:.80}; `roost nodes` lists them"
+            )
+
+
+def _program(launch: Launch) -> Program:
+    if launch.orders is None:
+        return Program(launch)
+    from roost.components.coign.launching import prepare
+
+    return Program(launch, prepare)
+
+
+def _run(runner: Program | Path, launch: Launch, version: dict[str, Any] | None) -> object:
+    return runner.run(version) if isinstance(runner, Program) else _run_in(runner, launch, version)
 
 
 def _import_root(app: PackedApp, stack: ExitStack) -> str:
@@ -97,11 +157,12 @@ def _environment(app: PackedApp) -> Path:
         raise LoadFailed(f"{app.source.name} cannot run, since {error}") from None
 
 
-def _run_in(environment: Path, launch: Launch, version: dict[str, Any]) -> object:
+def _run_in(environment: Path, launch: Launch, version: dict[str, Any] | None) -> object:
     with tempfile.NamedTemporaryFile("w+", prefix="roost-") as exchange:
         json.dump([launch, version], exchange)
         exchange.flush()
-        code = "import sys, roost.sdk.run.program as p; p.run_in_environment(sys.argv[1])"
+        module = "sdk.run.program" if launch.orders is None else "components.coign.launching"
+        code = f"import sys, roost.{module} as p; p.run_in_environment(sys.argv[1])"
         child = subprocess.Popen(
             [environment / "bin" / "python", "-P", "-c", code, exchange.name],
             env=activated(environment, os.environ),

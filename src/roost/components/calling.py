@@ -54,7 +54,7 @@ def call_from(
     is_nested: bool = True,
 ) -> Any:
     """A call that `is_nested` runs on its caller's thread, and so within its caller's CPU time."""
-    note = partial(site.monitor.called, caller, cell, is_nested)
+    note = partial(site.monitor.called, caller, cell, is_nested, name == PULL)
 
     def run() -> Any:
         while True:
@@ -166,7 +166,7 @@ def _call_there(
     data = copying.dumps((args, kwargs), f"the arguments of {name}")
     sent_trail = site.observer and site.observer.trail()
     try:
-        how, answer, served_s = sites.run_at(where, _serve, cell.id, name, data, sent_trail)
+        how, answer, served_s = sites.run_at(where, serve_call, cell.id, name, data, sent_trail)
     except Unsent as error:
         # It may have left that site before the site was lost.
         sites.locate(cell)
@@ -187,7 +187,7 @@ def _call_there(
         note(thread_time() - cpu_s, size_bytes, 1, stall_s)
 
 
-def _serve(cell_id: str, name: str, data: bytes, sent_trail: object) -> tuple[int, Any, float]:
+def serve_call(cell_id: str, name: str, data: bytes, sent_trail: object) -> tuple[int, Any, float]:
     began_s = monotonic()
     if (cell := site.cells.get(cell_id)) is None:
         return _MOVED, None, 0.0

@@ -6,7 +6,7 @@ import copyreg
 import io
 import pickle
 from collections.abc import Callable
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 from roost.components.cell import Cell
@@ -28,7 +28,7 @@ def is_immutable(value: object) -> bool:
     return True
 
 
-class _Pickler(pickle.Pickler):
+class Pickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO, refer: Callable[[Cell], tuple[Any, ...]]) -> None:
         super().__init__(file, 5)
         self._refer = refer
@@ -70,7 +70,10 @@ def copy(value: object, what: str) -> tuple[Any, int]:
 
 
 def as_reference(value: Any) -> Any:
-    """A method's own `self` becomes a proxy."""
+    """A method's own `self` becomes a proxy, also as that of a callback."""
+    if type(value) is MethodType and rules_of(type(value.__self__)) is not None:
+        is_plain = getattr(type(value.__self__), value.__name__, None) is value.__func__
+        return getattr(as_reference(value.__self__), value.__name__) if is_plain else value
     if rules_of(type(value)) is None:
         return value
     from roost.components.proxy import proxy_of
@@ -81,7 +84,7 @@ def as_reference(value: Any) -> Any:
 def checkpoint(cell: Cell) -> bytes:
     """Raises InvalidInput if its state cannot travel."""
     obj, what = cell.obj, "its state"
-    if _has_own_checkpoint(cell.cls):
+    if has_own_checkpoint(cell.cls):
         return dumps((obj.checkpoint(), None, None), "what checkpoint() returned")
     try:
         make, args, state, items, pairs = (*obj.__reduce_ex__(5), None, None, None)[:5]
@@ -95,7 +98,7 @@ def checkpoint(cell: Cell) -> bytes:
 def restore(obj: Any, data: bytes) -> None:
     """Into an instance whose `__init__` has not run."""
     state, items, pairs = loads(data)
-    if _has_own_checkpoint(type(obj)):
+    if has_own_checkpoint(type(obj)):
         obj.restore(state)
     elif state is not None and hasattr(obj, "__setstate__"):
         obj.__setstate__(state)
@@ -109,7 +112,7 @@ def restore(obj: Any, data: bytes) -> None:
         obj[key] = value
 
 
-def _has_own_checkpoint(cls: type) -> bool:
+def has_own_checkpoint(cls: type) -> bool:
     rules = rules_of(cls)
     is_annotated = rules is not None and not rules.is_adopted
     return is_annotated and hasattr(cls, "checkpoint") and hasattr(cls, "restore")
@@ -118,7 +121,7 @@ def _has_own_checkpoint(cls: type) -> bool:
 def _dumps(value: object, what: str, refer: Callable[[Cell], tuple[Any, ...]]) -> bytes:
     buffer = io.BytesIO()
     try:
-        _Pickler(buffer, refer).dump(value)
+        Pickler(buffer, refer).dump(value)
     except MemoryError:
         raise
     except Exception as error:

@@ -26,7 +26,7 @@ def create(
     caller, cell = calling.caller_at(sys._getframe(1)), site.add(Cell(cls))
     anchor = anchor or rules.anchor
     cell.anchor = None if anchor is None else site_for(anchor)
-    planned = site.observer and site.observer.place(cell, caller)
+    planned = site.observer and site.observer.place(cell, caller, anchor)
     where = cell.anchor or (site_for(planned) if planned else site.name)
     if where == site.name:
         _make_blank(cell)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from roost.components.cell import Cell
+from roost.model.components import Node
 
 
 class Observer(Protocol):
@@ -15,7 +16,7 @@ class Observer(Protocol):
     def install(self) -> None:
         """At each site before its first call. A host's copy is a pickle of the client's."""
 
-    def place(self, cell: Cell, caller: Cell | None) -> str | None:
+    def place(self, cell: Cell, caller: Cell | None, anchor: str | Node | None) -> str | None:
         """At the creator's site, before `__init__`. It may set the cell's `tag` and `stuck`.
 
         Returns "client", a label or a node's name; or None for this site. An anchor overrules it.

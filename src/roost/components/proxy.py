@@ -11,7 +11,9 @@ from typing import Any
 
 from roost.components import calling, quick
 from roost.components.cell import Cell
+from roost.components.classes import rules_of
 from roost.components.copying import ATOMS
+from roost.model.errors import InvalidInput
 
 # Python looks these up on the type, so the proxy's class needs those that the component's has.
 _FORWARDED = """
@@ -58,6 +60,13 @@ class Proxy:
         return dir(self._roost_cell.cls)
 
     def __copy__(self, *_: object) -> Proxy:
+        cls = self._roost_cell.cls
+        if (rules := rules_of(cls)) is not None and rules.is_adopted:
+            # Its program expects another instance.
+            raise InvalidInput(
+                f"the program copies a {cls.__name__}, which therefore cannot be instrumented; "
+                f"profile with --skip {cls.__name__}"
+            )
         return self
 
     __deepcopy__ = __copy__

@@ -121,7 +121,7 @@ def _read_file(path: Path, name: str) -> AppSource:
         members = [file for package in sorted(packages) for file in walk(tree.root, package)]
         files |= tree.follow(members, strict=False)
     siblings = [
-        _module_name(file)
+        module_name(file)
         for file in sorted(imported - {path.name})
         if file.endswith(".py") and tree.outline(file).uses_decorator
     ]
@@ -146,13 +146,13 @@ def _read_folder(root: Path, name: str) -> AppSource:
         _check_importable(file)
     # A module that the app imports goes with it, whatever an ignore file says.
     files = sorted({*files, *tree.follow(entries)})
-    modules = tuple(map(_module_name, with_functions))
+    modules = tuple(map(module_name, with_functions))
     return AppSource(
         name,
         root,
         tuple(files),
         modules,
-        main_file and _module_name(main_file),
+        main_file and module_name(main_file),
         tuple(sorted(set(ignored) - set(files))),
     )
 
@@ -270,7 +270,7 @@ def _check_text(file: str) -> None:
         raise InvalidInput(f"the file name {os.fsencode(file)!r} is not UTF-8; rename it") from None
 
 
-def _module_name(file: str) -> str:
+def module_name(file: str) -> str:
     if file == "__main__.py":
         return MAIN_ALIAS
     return file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")

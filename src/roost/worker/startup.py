@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+from functools import partial
 from typing import Any
 
 from roost.model.components import HOST_FUNCTION
 from roost.sdk.context import context
 from roost.sdk.function import Function
 from roost.sdk.home import Address
-from roost.sdk.loading import import_app
+from roost.sdk.loading import DETACHED_MAIN, import_app
 from roost.wire.board import Board
 from roost.worker import failures, prctl
 from roost.worker.channel import Channel
@@ -55,6 +56,8 @@ def run_worker(
         function = (
             _host() if config["function"] == HOST_FUNCTION else functions.get(config["function"])
         )
+        if config["function"] == DETACHED_MAIN:
+            function = _detached_main(config["entry"])
         if function is None or function._local is None:
             raise LookupError(f"importing the app did not define {config['function']} this time")
         if config["setup_of"] is None:
@@ -76,6 +79,13 @@ def _host() -> Function[..., Any]:
     from roost.components.hosts import serve
 
     return Function(serve, HOST_FUNCTION, {}, None)
+
+
+def _detached_main(module: str) -> Function[..., Any]:
+    """Unlike the one that the SDK describes, it can follow a plan."""
+    from roost.components.coign.launching import run_detached
+
+    return Function(partial(run_detached, module), DETACHED_MAIN, {}, None)
 
 
 def set_up(function: Function[..., Any]) -> None:

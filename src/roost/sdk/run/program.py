@@ -4,8 +4,14 @@ import inspect
 import json
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import (
+    AbstractContextManager,
+    contextmanager,
+    nullcontext,
+    redirect_stdout,
+    suppress,
+)
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -13,11 +19,15 @@ from roost.model.errors import InvalidInput, RoostError
 from roost.model.limits import MAX_CALLS_PER_REQUEST
 from roost.model.text import one_line
 from roost.sdk.context import context
+from roost.sdk.inline import inline
 from roost.sdk.loading import import_app
 from roost.sdk.run.entry import bind_arguments
 from roost.sdk.run.relay import Relay
 
 MAX_REPORTED_FAILURES = 5
+
+# Is given a run's orders once the app is imported, and returns what `main` is to run within.
+Prepare = Callable[[Sequence[Any]], AbstractContextManager[None]]
 
 
 class AppFailed(Exception):
@@ -31,10 +41,14 @@ class Launch(NamedTuple):
     argv: list[str]
     # Whether main's value is wanted as JSON, and so all output on standard error.
     as_json: bool
+    # The fields of `Orders`.
+    orders: Sequence[Any] | None = None
+    # If not, a value that has no JSON view is no failure.
+    wants_value: bool = True
 
 
 class Program:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, prepare: Prepare | None = None) -> None:
         """Imports the app and checks the arguments."""
         self._launch = launch
         sys.argv = list(launch.argv)
@@ -42,14 +56,18 @@ class Program:
             import_app(launch.root, [*launch.modules, launch.main_module])
         self._main = find_main(launch.main_module)
         self._arguments = bind_arguments(self._main, launch.argv[1:])
+        with self._output():
+            self._around = prepare(launch.orders) if prepare and launch.orders else nullcontext()
 
-    def run(self, version: dict[str, Any]) -> object:
-        """Prints main's value, or else returns its JSON view."""
-        with self._output(), _relayed(version), _users_code():
+    def run(self, version: dict[str, Any] | None) -> object:
+        """Prints main's value, or else returns its JSON view. No version means no server."""
+        setting = _inline() if version is None else _relayed(version)
+        with self._output(), setting, self._around, _users_code():
             value = call_main(self._main, self._arguments)
-        if not self._launch.as_json:
+        if not (self._launch.as_json and self._launch.wants_value):
             if value is not None:
-                print(value)
+                with self._output():
+                    print(value)
             return None
         from roost.wire import jsonview
 
@@ -78,12 +96,14 @@ def call_main(main: Callable[..., Any], arguments: inspect.BoundArguments) -> ob
     return value
 
 
-def run_detached(module: str, argv: list[str]) -> object:
+def run_detached(
+    module: str, argv: list[str], around: AbstractContextManager[None] | None = None
+) -> object:
     """`main` as a call of its own."""
     sys.argv = list(argv)
     main = find_main(module)
     try:
-        with _endings():
+        with _endings(), around or nullcontext():
             return call_main(main, bind_arguments(main, argv[1:]))
     except SystemExit as exit:
         if exit.code:
@@ -131,6 +151,12 @@ def _relayed(version: dict[str, Any]) -> Iterator[None]:
 
 
 @contextmanager
+def _inline() -> Iterator[None]:
+    with inline(), _endings():
+        yield
+
+
+@contextmanager
 def _endings() -> Iterator[None]:
     try:
         yield
@@ -160,13 +186,13 @@ def _await_calls(path: str) -> None:
         print(f"roost: {len(failed):,} spawned calls failed in all", file=sys.stderr)
 
 
-def run_in_environment(exchange: str) -> None:
+def run_in_environment(exchange: str, prepare: Prepare | None = None) -> None:
     """What `roost run` starts in an app's environment. The file holds the job, then the value."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with open(exchange) as file:
         launch, version = json.load(file)
     try:
-        value = Program(Launch(*launch)).run(version)
+        value = Program(Launch(*launch), prepare).run(version)
         sys.stdout.flush()
     except AppFailed:
         sys.exit(1)

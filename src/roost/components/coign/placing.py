@@ -1,0 +1,117 @@
+"""The observer of a run that follows a plan, or is profiled, or both."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any
+
+from roost.components import sites
+from roost.components.cell import Cell
+from roost.components.classes import adopt, rules_of
+from roost.components.coign.adopting import class_of
+from roost.components.coign.recording import Birth, Record, Recorder
+from roost.components.coign.stacks import current_stack
+from roost.components.coign.uses import fingerprints
+from roost.components.site import site
+from roost.model.classifiers import Frame, classification_of, describe, needed_of
+from roost.model.components import CLIENT, Node
+from roost.model.orders import Orders, is_named, kind_of, short_name
+from roost.sdk.context import context
+
+_births = count(1)
+
+
+class Placer:
+    def __init__(self, orders: Orders, adopted: Sequence[str]) -> None:
+        self.orders, self.adopted = orders, adopted
+        self.modules = {*orders.modules, *(kind.partition(":")[0] for kind in adopted)}
+        self.watches_calls = orders.record_to is not None
+        self._recorder = Recorder()
+        # By class, the instances that the plan has no classification for.
+        self._unseen: Counter[str] = Counter()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Placer, (self.orders, self.adopted)
+
+    def install(self) -> None:
+        for kind in self.adopted:
+            adopt(class_of(kind))
+        context.adapts = self.orders.adapts
+        if self.watches_calls:
+            self._at_first = fingerprints(self.modules)
+            sys.addaudithook(self._recorder.audit)
+
+    def place(self, cell: Cell, caller: Cell | None, anchor: str | Node | None) -> str | None:
+        orders, kind, named = self.orders, kind_of(cell.cls), _name_of(anchor)
+        stack = current_stack(self.modules)
+        order = 0
+        if self.watches_calls or orders.classifier == "incremental":
+            order = sites.run_at(CLIENT, _next_birth)
+        if self.watches_calls:
+            frames = tuple((frame.instance, frame.function) for frame in stack)
+            self._recorder.born(cell, Birth(order, kind, named, frames))
+        cell.tag = kind
+        if orders.classifier is not None:
+            descriptor = describe(orders.classifier, orders.depth, kind, order, stack)
+            cell.tag = classification_of(descriptor, named)
+            if cell.tag in orders.placements:
+                where, cell.stuck = orders.placements[cell.tag]
+                return where
+            self._unseen[kind] += 1
+        return self._place_unseen(cell, caller, kind)
+
+    def _place_unseen(self, cell: Cell, caller: Cell | None, kind: str) -> str | None:
+        for name, where in self.orders.class_sites.items():
+            if is_named(kind, name):
+                cell.stuck = f"its class is pinned at {where}"
+                return where
+        rules = rules_of(cell.cls)
+        if rules is not None and rules.is_adopted:
+            # Nothing is known of what the two share.
+            cell.stuck = "it was not profiled, so it stays with its creator"
+            if caller is not None and caller.stuck is None:
+                caller.stuck = f"it made a {short_name(kind)} that was not profiled"
+        return None
+
+    def trail(self) -> object:
+        stack: Sequence[Frame] = current_stack(self.modules)
+        if not self.watches_calls and self.orders.classifier is not None:
+            stack = needed_of(self.orders.classifier, self.orders.depth, stack)
+        return [tuple(frame) for frame in stack]
+
+    def call(
+        self,
+        caller: Cell | None,
+        cell: Cell,
+        name: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        run: Callable[[], Any],
+    ) -> Any:
+        return self._recorder.call(caller, cell, name, args, kwargs, run)
+
+    def findings(self) -> tuple[Record, Counter[str]]:
+        record = self._recorder.finish()
+        if self.watches_calls:
+            at_last = fingerprints({variable.module for variable in self._at_first})
+            record.changed = {key for key in at_last if at_last[key] != self._at_first.get(key)}
+        return record, self._unseen
+
+
+def findings_here() -> tuple[Record, Counter[str]]:
+    assert isinstance(site.observer, Placer)
+    return site.observer.findings()
+
+
+def _next_birth() -> int:
+    return next(_births)
+
+
+def _name_of(anchor: str | Node | None) -> str | None:
+    if not isinstance(anchor, Node):
+        return anchor
+    # With no cluster, `roost.nodes(label)` gives this process, under that label.
+    return anchor.labels[0] if anchor.name == CLIENT and anchor.labels else anchor.name

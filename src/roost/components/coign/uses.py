@@ -1,0 +1,175 @@
+"""What a class's code uses that ties it to a site, read from its bytecode.
+
+The app's functions and plain classes that it refers to count as its own code.
+"""
+
+from __future__ import annotations
+
+import builtins
+import dis
+import hashlib
+import pickle
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from types import CodeType, FunctionType, ModuleType
+from typing import NamedTuple
+
+from roost.components.classes import rules_of
+from roost.model.orders import FILES, GUI, PROCESS, TERMINAL
+
+# A name also stands for all that is within it.
+_TIES = {
+    FILES: """
+        open io.open os.open os.listdir os.scandir os.walk os.stat os.remove os.unlink os.rename
+        os.replace os.mkdir os.makedirs os.path.exists os.path.isfile os.path.isdir os.path.getsize
+        os.path.getmtime glob.glob glob.iglob shutil.copy shutil.copyfile shutil.copytree
+        shutil.move shutil.rmtree gzip.open bz2.open lzma.open tarfile.open sqlite3.connect
+        shelve.open dbm fileinput .read_text .read_bytes .write_text .write_bytes .iterdir .rglob
+    """,
+    GUI: """
+        tkinter turtle PyQt5 PyQt6 PySide2 PySide6 wx gi.repository pygame pyglet kivy webbrowser
+        matplotlib.pyplot cv2.imshow
+    """,
+    TERMINAL: """
+        print input breakpoint sys.stdin sys.stdout sys.stderr pprint.pprint pprint.pp getpass
+        curses readline termios tty rich tqdm prompt_toolkit click.echo click.prompt typer.echo
+    """,
+    PROCESS: """
+        sys.argv sys.exit os.environ os.getenv os.getcwd os.chdir signal atexit random.seed
+        random.random random.randint random.randrange random.choice random.choices random.shuffle
+        random.sample random.uniform random.gauss numpy.random.seed
+    """,
+}
+_TIE_OF = {name: tie for tie, names in _TIES.items() for name in names.split()}
+# Where functions say that they are from, and what people call that.
+_MODULES = {"posix": "os", "genericpath": "os.path", "posixpath": "os.path", "_sqlite3": "sqlite3"}
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+
+
+class Global(NamedTuple):
+    """A variable of one of the app's modules, or of a class in it."""
+
+    module: str
+    name: str
+
+
+def ties_of(cls: type, modules: Collection[str], changed: Collection[Global]) -> dict[str, str]:
+    """Each tie with its evidence. `changed` are the variables that the program has assigned to."""
+    ties: dict[str, str] = {}
+    for used, function in names_used(cls, modules):
+        if isinstance(used, Global):
+            if used in changed:
+                ties.setdefault(PROCESS, f"{function} uses {used.name}, which the program changes")
+            continue
+        parts = used.split(".")
+        for within in (".".join(parts[:length]) for length in range(1, len(parts) + 1)):
+            if within in _TIE_OF:
+                ties.setdefault(_TIE_OF[within], f"{function} uses {used.lstrip('.')}")
+    return ties
+
+
+def fingerprints(modules: Collection[str]) -> dict[Global, object]:
+    """Of the app's variables. Each site has its own, which start as importing left them."""
+    prints: dict[Global, object] = {}
+    for module in [name for name in modules if name in sys.modules]:
+        for name, value in list(vars(sys.modules[module]).items()):
+            if isinstance(value, type) and value.__module__ == module:
+                data = [(key, each) for key, each in vars(value).items() if _is_data(key, each)]
+                prints[Global(module, value.__name__)] = [_fingerprint(each) for _, each in data]
+            elif _is_data(name, value):
+                prints[Global(module, name)] = _fingerprint(value)
+    return prints
+
+
+def names_used(cls: type, modules: Collection[str]) -> Iterator[tuple[str | Global, str]]:
+    """With the function that uses it. A method of some unknown object is ".name"."""
+    own = {*modules, cls.__module__}
+    waiting: list[object] = [*cls.__mro__]
+    seen: set[int] = set()
+    while waiting:
+        subject = waiting.pop(0)
+        if id(subject) in seen:
+            continue
+        seen.add(id(subject))
+        if isinstance(subject, type) and subject.__module__ in own:
+            yield Global(subject.__module__, subject.__name__), subject.__name__
+            waiting += [each for member in vars(subject).values() for each in _functions(member)]
+            waiting += subject.__bases__
+        elif isinstance(subject, FunctionType) and subject.__module__ in own:
+            for used, value in _loads(subject.__code__, subject):
+                yield used, subject.__qualname__
+                kind = value if isinstance(value, type) else type(value)
+                waiting += _functions(value) or [kind] * (not _is_component(kind, cls))
+
+
+def _is_component(kind: type, asking: type) -> bool:
+    """Until classes are adopted, any other of them might be."""
+    return rules_of(kind) is not None or rules_of(asking) is None
+
+
+def _functions(member: object) -> list[object]:
+    if isinstance(member, property):
+        return [member.fget, member.fset, member.fdel]
+    found = [member] if isinstance(member, FunctionType) else []
+    inner = (_attribute(member, name) for name in ("__wrapped__", "__func__", "func"))
+    return [*found, *(each for each in inner if isinstance(each, FunctionType))]
+
+
+def _attribute(value: object, name: str) -> object:
+    """Runs none of the object's own `__getattr__`."""
+    try:
+        return object.__getattribute__(value, name)
+    except Exception:
+        return None
+
+
+def _loads(code: CodeType, function: FunctionType) -> Iterator[tuple[str | Global, object]]:
+    module: ModuleType | None = None
+    for step in dis.get_instructions(code):
+        name, holder, module = step.argval, module, None
+        if step.opname == "IMPORT_NAME":
+            yield name, None
+        elif step.opname in ("LOAD_GLOBAL", "STORE_GLOBAL"):
+            value = function.__globals__.get(name)
+            yield Global(function.__module__, name), value
+            if name not in function.__globals__ and hasattr(builtins, name):
+                yield name, None
+            elif isinstance(value, ModuleType):
+                module = value
+            elif origin := _origin(value):
+                yield origin, None
+        elif step.opname in (*_ATTRIBUTE_LOADS, "STORE_ATTR") and holder is not None:
+            value = vars(holder).get(name)
+            yield Global(holder.__name__, name), value
+            yield f"{_MODULES.get(holder.__name__, holder.__name__)}.{name}", None
+            module = value if isinstance(value, ModuleType) else None
+        elif step.opname in _ATTRIBUTE_LOADS:
+            yield f".{name}", None
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _loads(constant, function)
+
+
+def _origin(value: object) -> str | None:
+    """The name of what `from module import name` brought."""
+    for name in ("stdin", "stdout", "stderr", "argv"):
+        if value is getattr(sys, name) and value is not None:
+            return f"sys.{name}"
+    if type(owner := _attribute(value, "__self__")).__module__ == "random":
+        return f"{type(owner).__module__}.{_attribute(value, '__name__')}"
+    if isinstance(value, type):
+        return f"{value.__module__}.{value.__name__}"
+    module = str(_attribute(value, "__module__"))
+    return f"{_MODULES.get(module, module)}.{_attribute(value, '__name__')}"
+
+
+def _is_data(name: str, value: object) -> bool:
+    is_code = isinstance(value, type | ModuleType) or callable(value) or _functions(value)
+    return not (is_code or name.startswith(("__", "_abc_")))
+
+
+def _fingerprint(value: object) -> object:
+    with suppress(Exception):
+        return hashlib.blake2b(pickle.dumps(value)).digest()
+    return id(value), len(value) if isinstance(value, dict | list | set) else None

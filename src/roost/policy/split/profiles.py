@@ -1,0 +1,61 @@
+"""What profiling records. It is by instance, so any classifier and depth can be applied later."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+# Instances go by their number: 0 is `main`, and the others follow in the order of their creation.
+
+
+class Instance(NamedTuple):
+    kind: str
+    # An index into the run's stacks.
+    stack: int
+    anchor: str | None = None
+    # The first file that it opened.
+    opened: str | None = None
+
+
+class Traffic(NamedTuple):
+    caller: int
+    callee: int
+    # Bucket k has the requests and replies of 2^(k-1) to 2^k - 1 bytes: their count and their sum.
+    buckets: dict[int, tuple[int, int]]
+
+
+class Bond(NamedTuple):
+    one: int
+    other: int
+    why: str
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    arguments: list[str]
+    # A digest of the app's Python files.
+    source: str
+    # The classes that were made components for it.
+    adopted: list[str]
+    instances: list[Instance]
+    # Each is (instance, function), innermost first.
+    stacks: list[list[tuple[int, str]]]
+    traffic: list[Traffic]
+    bonds: list[Bond] = field(default_factory=list)
+    # By class: what its code uses, and the evidence.
+    ties: dict[str, dict[str, str]] = field(default_factory=dict)
+    # It was a run under a plan, and no scenario that somebody chose.
+    is_periodic: bool = False
+
+
+@dataclass(frozen=True)
+class Profile:
+    app: str
+    # As the user named them, for later scenarios.
+    instrument: list[str] | None
+    skip: list[str]
+    runs: list[Run]
+
+    @property
+    def usable_runs(self) -> list[Run]:
+        """Runs that instrumented other classes than the latest did have other graphs."""
+        return [run for run in self.runs if run.adopted == self.runs[-1].adopted]
