@@ -36,11 +36,11 @@ URGENT = Claim(weight=4.0, min_bytes_per_s=1e6)
 class Head:
     """A controller's port. `requests` has each one's client address, method and flow header."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, **tls):
         self.blobs = Blobs(folder / "blobs")
         self.requests = []
         self.ports = set()
-        self.listener = Listener(Settings(home=str(folder), host="127.0.0.1", port=0))
+        self.listener = Listener(Settings(home=str(folder), host="127.0.0.1", port=0, **tls))
         self.url = self.listener.url
         self.forget_uploads()
 
@@ -61,8 +61,8 @@ class Head:
 
 
 @asynccontextmanager
-async def serving(folder):
-    head = Head(folder)
+async def serving(folder, **tls):
+    head = Head(folder, **tls)
     server = HttpServer(head, head.listener)
     task = asyncio.create_task(server.serve([head.listener.socket]))
     try:
@@ -111,8 +111,8 @@ def content(size_bytes, seed=0):
     return random.Random(seed).randbytes(size_bytes)
 
 
-def node(folder, url, addresses=(), credential=CREDENTIAL, **options):
-    port = DataPort(Controllers(url), credential, read_paths(addresses), **options)
+def node(folder, url, addresses=(), credential=CREDENTIAL, ca=None, **options):
+    port = DataPort(Controllers(url, ca), credential, read_paths(addresses), **options)
     return Blobs(folder / "node", remote=port)
 
 
@@ -148,6 +148,24 @@ def test_blobs_of_any_size_arrive_intact_and_use_every_path(run, tmp_path, paths
         assert {bool(flow) for _, method, flow in head.requests if method == "GET"} == {paced}
 
     run(body)
+
+
+def test_paths_are_paced_through_tls_to_a_controller_that_is_vouched_for(tmp_path):
+    cert, key = str(tmp_path / "cert.pem"), str(tmp_path / "key.pem")
+    command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    command += f" -addext subjectAltName=IP:127.0.0.1 -out {cert} -keyout {key}"
+    subprocess.run([program("openssl"), *command.split()], check=True, capture_output=True)
+
+    async def body():
+        async with serving(tmp_path, tls_cert=cert, tls_key=key) as head:
+            doubter = node(tmp_path, head.url, ADDRESSES)
+            doubter.remote.giving_up = True
+            with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
+                await doubter.fetch(head.blobs.put(b"x"))
+            blobs = node(tmp_path, head.url, ADDRESSES, ca=head.listener.ca)
+            await there_and_back(head, blobs, 3_000_000, URGENT)
+
+    uvloop.run(body())
 
 
 @pytest.mark.parametrize("paths", [1, 2])

@@ -20,6 +20,14 @@ def node(
     ] = None,
     name: Annotated[str | None, Option(help="[default: this machine's name]")] = None,
     label: hosting.Labels = None,
+    address: Annotated[
+        list[str] | None,
+        Option(
+            metavar="IP[=URL]",
+            help="An address of this machine to spread transfers over, with the controller's URL "
+            "on that network if it differs. May be repeated.",
+        ),
+    ] = None,
     sandbox: hosting.Sandbox = Settings.sandbox,
     image: hosting.Image = None,
     allow_mount: hosting.AllowMount = None,
@@ -31,6 +39,9 @@ def node(
     no_cgroups: hosting.NoCgroups = False,
     topology: hosting.TopologySource = None,
     no_pin: hosting.NoPin = False,
+    shares: Annotated[
+        str, Option(help="What is shared by calls' claims: cpu, network, both or off.")
+    ] = Settings.shares,
     as_json: JsonFlag = False,
 ) -> None:
     """Add this machine to a cluster, and run its calls until stopped.
@@ -56,6 +67,8 @@ def node(
         cgroups=not no_cgroups,
         topology=topology,
         pin=not no_pin,
+        shares=shares,
+        addresses=tuple(address or ()),
     )
     if name is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}", name):
         raise InvalidInput(f"a node's name is up to 48 letters, digits, _ and -, not {name!r:.60}")

@@ -12,6 +12,7 @@ from roost.host.sockets import SocketTable
 from roost.invoker.steering import Crew, ProcessSteering
 from roost.model.apps import Requirements
 from roost.model.limits import MB
+from roost.model.shares import Claim
 from roost.model.usage import Sample, Usage, usage_between
 from roost.wire import protocol
 from roost.wire.board import Board
@@ -57,6 +58,9 @@ class Sandbox(Protocol):
         The first call joins a cgroup in the background, and later ones take microseconds. Without
         cgroups or privileges a weight can only fall.
         """
+
+    def shape(self, claim: Claim) -> None:
+        """Limit its own traffic to what that claim gets, if it has a network of its own."""
 
     def oom_kills(self) -> int: ...
 
@@ -130,6 +134,9 @@ class ProcessSandbox:
 
     def weigh(self, weight: float) -> None:
         self._steering.weigh(weight)
+
+    def shape(self, claim: Claim) -> None:
+        pass
 
     def oom_kills(self) -> int:
         return self._cgroup.oom_kills() if self._cgroup else 0

@@ -22,6 +22,7 @@ from roost.bus.nats.spoke import Spoke
 from roost.host.cgroups import Cgroups
 from roost.host.environments import Environments
 from roost.invoker.dataport import DataPort
+from roost.invoker.flows.paths import read_paths
 from roost.invoker.invoker import BUSY_HEARTBEAT_S, Invoker
 from roost.invoker.site import Controllers, Site
 from roost.model.errors import InvalidInput, Unauthorized, Unavailable
@@ -76,6 +77,7 @@ class Agent:
         self._folder = folder
         self._cgroups = cgroups
         self._invitation = invitation
+        self._paths = read_paths(settings.addresses)
 
     async def run(self, stop: asyncio.Event, hurry: asyncio.Event) -> None:
         joining = asyncio.create_task(self._join())
@@ -91,12 +93,15 @@ class Agent:
             await connection.open(seat.bus, trusting(seat.ca) if seat.ca else None)
             spoke = Spoke(connection, self.info, seat.link_key)
             controllers = Controllers(",".join(seat.urls), seat.ca)
-            port = DataPort(controllers, seat.credential)
+            port = DataPort(
+                controllers, seat.credential, self._paths, paced=self._settings.shares_network
+            )
             blobs = Blobs(self._folder / "blobs", remote=port)
             site = Site(
                 self.info, spoke.to_controller, blobs, self._cgroups,
                 Environments(Path(self._settings.home, "envs")), self._folder / "scratch",
                 controllers, overhead_share=1 / self._settings.nodes,
+                shares_cpu=self._settings.shares_cpu,
             )  # fmt: skip
             invoker = await start_invoker(self._settings, site)
             spoke.attach_node(seat.name, partial(self._receive, invoker))

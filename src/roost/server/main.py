@@ -78,7 +78,7 @@ async def _run_alone(
             site = Site(
                 info, bus.to_controller, blobs, cgroups, environments,
                 home.path / "nodes" / info.name, Controllers(listener.url, listener.ca),
-                overhead_share=1 / settings.nodes,
+                overhead_share=1 / settings.nodes, shares_cpu=settings.shares_cpu,
             )  # fmt: skip
             invokers.append(invoker := await start_invoker(settings, site))
             bus.attach_node(info.name, invoker.receive)

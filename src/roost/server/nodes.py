@@ -82,6 +82,7 @@ async def _start_with_docker(settings: Settings, site: Site) -> Invoker:
     from roost.invoker.docker.containers import Containers
     from roost.invoker.docker.dock import Dock
     from roost.invoker.docker.files import copy_library, remove_tree
+    from roost.invoker.flows.shaping import Shaping
 
     engine = Engine.from_environment()
     try:
@@ -102,6 +103,8 @@ async def _start_with_docker(settings: Settings, site: Site) -> Invoker:
     ]
     rules = MountRules(settings.allow_mounts, {path: what for path, what in private if path})
     dock = Dock(site, engine, info, name_after(site.scratch), rules)
+    if settings.shares_network:
+        dock.shaping = Shaping(site.info.net_bytes_per_s, engine)
     # What a crash left.
     await dock.remove_containers()
     remove_tree(site.scratch)

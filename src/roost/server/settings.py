@@ -53,6 +53,10 @@ class Settings:
     # A description of this machine to use in place of /sys.
     topology: str | None = None
     pin: bool = True
+    # Which of a node's controllers act on calls' claims.
+    shares: str = "both"
+    # A node's paths to the controllers, as `--address` takes them.
+    addresses: tuple[str, ...] = ()
     seed: int | None = None
     embedded: bool = False
     sandbox: str = "process"
@@ -73,6 +77,14 @@ class Settings:
         """Where another controller may need them, and no shared folder was named."""
         return self.bus is not None and self.store is not None and self.blobs is None
 
+    @property
+    def shares_cpu(self) -> bool:
+        return self.shares in ("cpu", "both")
+
+    @property
+    def shares_network(self) -> bool:
+        return self.shares in ("network", "both")
+
     def __post_init__(self) -> None:
         ranges = {"nodes": (0, len(os.sched_getaffinity(0))), **_RANGES}
         for name, (least, most) in ranges.items():
@@ -86,6 +98,8 @@ class Settings:
         check_labels(self.labels)
         if self.token is not None:
             check_token(self.token)
+        if self.shares not in ("cpu", "network", "both", "off"):
+            raise InvalidInput(f"--shares is cpu, network, both or off, not {self.shares!r:.60}")
         if self.sandbox not in ("process", "docker"):
             raise InvalidInput(f"--sandbox is process or docker, not {self.sandbox!r:.60}")
         if self.image is not None and self.sandbox != "docker":

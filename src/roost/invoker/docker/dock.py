@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from roost.host.docker.engine import Engine, EngineError
 from roost.host.docker.mounts import MountRules
+from roost.invoker.flows.shaping import Shaping
 from roost.invoker.site import Site
 from roost.invoker.steering import Crew
 from roost.model.errors import LoadFailed, Unavailable
@@ -45,6 +46,8 @@ class Dock:
         self.sets_cpusets = bool(info.get("CPUSet"))
         self.sets_shares = bool(info.get("CPUShares"))
         self.crew = Crew(site)
+        # None where the network is not shared by claims.
+        self.shaping: Shaping | None = None
         self.library = site.scratch / "library"
         self.starts = asyncio.Semaphore(STARTS_AT_ONCE)
         self._info = info

@@ -18,6 +18,7 @@ from roost.invoker.steering import Cpuset, Steering
 from roost.model.cpusets import format_cpuset
 from roost.model.errors import TooLarge, Unavailable
 from roost.model.limits import MAX_PICKLE_BYTES, MB, over_limit
+from roost.model.shares import BEST_EFFORT, Claim
 from roost.model.usage import Sample
 from roost.store.blobs import BlobWriter
 from roost.wire import container, protocol
@@ -88,9 +89,14 @@ class ContainerSandbox:
         self._worker_id = worker_id
         self._steering = ContainerSteering(dock, self.container)
         self._is_limited = memory_mb is not None
+        self._shaping = dock.shaping
+        self._claim = BEST_EFFORT
+        self._is_running = False
 
     def on_forked(self, pid: int, board: Board, own_sockets: Collection[int]) -> ContainerProbe:
         self._steering.begin()
+        self._is_running = not self.unwanted.is_set()
+        self.shape(self._claim)
         return ContainerProbe(self.container.counters, board)
 
     def kill(self) -> None:
@@ -103,7 +109,15 @@ class ContainerSandbox:
     def weigh(self, weight: float) -> None:
         self._steering.weigh(weight)
 
+    def shape(self, claim: Claim) -> None:
+        self._claim = claim
+        if self._shaping is not None and self._is_running:
+            self._shaping.claim(self.container.id, claim)
+
     def close(self) -> None:
+        self._is_running = False
+        if self._shaping is not None:
+            self._shaping.forget(self.container.id)
         self._steering.close()
         self.kill()
 

@@ -4,12 +4,12 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from roost.host.docker.engine import Engine, EngineError
 from roost.host.uplink import uplink_bytes
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.policy.shares.flows_shaping import LinkShares, Use
@@ -51,10 +51,9 @@ class _Shaped:
 class Shaping:
     """One node's containers, by their ids. The work is done on a thread of its own."""
 
-    def __init__(self, link_bytes_per_s: float, pid_of: Callable[[str], Awaitable[int]]) -> None:
-        """`pid_of` gives a container's first process, or 0 if it has ended."""
+    def __init__(self, link_bytes_per_s: float, engine: Engine) -> None:
         self._link_bytes_per_s = link_bytes_per_s
-        self._pid_of = pid_of
+        self._engine = engine
         self._claims: dict[str, Claim] = {}
         self._pids: dict[str, int] = {}
         self._task: asyncio.Task[None] | None = None
@@ -82,15 +81,20 @@ class Shaping:
                 await loop.run_in_executor(thread, self._begin)
                 while self._is_needed():
                     for container in self._claims.keys() - self._pids.keys():
-                        pid = await self._pid_of(container)
-                        if container in self._claims:
-                            self._pids[container] = pid
+                        await self._look_up(container)
                     wanted = {c: (pid, self._claims[c]) for c, pid in self._pids.items()}
                     await loop.run_in_executor(thread, self._step, wanted)
                     await asyncio.sleep(STEP_S)
             finally:
                 await loop.run_in_executor(thread, self._follow, {})
         self._task = asyncio.create_task(self._run()) if self._is_needed() else None
+
+    async def _look_up(self, container: str) -> None:
+        """Its first process, which is 0 once it has ended."""
+        with suppress(EngineError):
+            details = await self._engine.container(container)
+            if container in self._claims:
+                self._pids[container] = details["State"]["Pid"] if details else 0
 
     # On the thread.
 
