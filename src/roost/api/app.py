@@ -13,6 +13,7 @@ from roost.api.access import AccessRoutes
 from roost.api.apps import AppRoutes
 from roost.api.callers import Routes
 from roost.api.calls import CallRoutes
+from roost.api.components import ComponentRoutes
 from roost.api.data import DataRoutes
 from roost.api.http import error_response, json_response, refusal
 from roost.api.jobs import JobRoutes
@@ -55,7 +56,7 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
     apps, server = AppRoutes(controller, token), ServerRoutes(controller, token)
     access, jobs = AccessRoutes(controller, token), JobRoutes(controller, token)
     nodes, data = NodeRoutes(controller, token), DataRoutes(controller, token)
-    links = LinkRoutes(controller, token)
+    links, components = LinkRoutes(controller, token), ComponentRoutes(controller, token)
     return {
         "/v1/functions/{name}/calls": {"POST": calls.create},
         "/v1/functions/{name}/invoke": {"POST": calls.invoke},
@@ -65,6 +66,7 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
         "/v1/sdk/blobs": {"POST": sdk.upload},
         "/v1/sdk/functions/{name}": {"GET": sdk.lookup},
         "/v1/sdk/nodes": {"GET": links.nodes},
+        "/v1/sdk/components": {"POST": components.report},
         "/v1/sdk/deploys": {"POST": apps.deploy},
         "/v1/sdk/runs": {"POST": apps.start_run},
         "/v1/sdk/runs/{version}": {"GET": apps.get_run, "DELETE": apps.end_run},

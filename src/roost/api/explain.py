@@ -2,6 +2,7 @@
 
 import time
 
+from roost.api.components import move_view
 from roost.api.shares import call_shares
 from roost.api.views import Json, call_view, instant, profile_view
 from roost.controller.controller import Controller
@@ -31,6 +32,7 @@ def explain_view(controller: Controller, call: StoredCall) -> Json:
             "apart_reason": record.apart_reason,
         },
         "shares": call_shares(controller, record),
+        "moves": [move_view(move) for move in record.moves],
         "placement": _placement_view(record.placement, record.node),
         "held": _placement_view(held, None),
         "queue": None

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from roost.model.abacus import Plan, Report
 from roost.model.apps import Code, FunctionSpec, Manifest
 from roost.model.calls import DEFAULT_NAMESPACE, Encoding, Failure, Payload, Start, Stream
 from roost.model.nodes import NodeInfo, NodeReport
@@ -177,6 +178,22 @@ class Addresses(Message, frozen=True):
     urls: tuple[str, ...]
 
 
+class Consider(Message, frozen=True):
+    """A program's report. The call hosts its components on this node, in that worker."""
+
+    question: int
+    call: int
+    worker: int
+    report: Report
+
+
+class Advice(Message, frozen=True):
+    node: str
+    question: int
+    call: int
+    plan: Plan | None
+
+
 class Hello(Message, frozen=True):
     """The first message of each session, on a bus that has sessions."""
 
@@ -258,5 +275,6 @@ ToNode = (
     | Reset
     | Sync
     | Addresses
+    | Consider
 )
-ToController = Hello | Left | Heartbeat | Loaded | Ready | Progress | Output
+ToController = Hello | Left | Heartbeat | Loaded | Ready | Progress | Output | Advice

@@ -7,6 +7,7 @@ from typer import Argument
 
 from roost.cli.connection import any_server, call_path, get
 from roost.cli.functions import PARTIAL_NOTE
+from roost.cli.moves import print_moves
 from roost.cli.printing import JsonFlag, print_json, print_table, seconds, size
 from roost.cli.shares import print_shares
 from roost.model.text import one_line
@@ -48,6 +49,7 @@ def explain(
             f"{seconds(placement['expected_run_s'])}. The highest score wins."
         )
         _print_candidates(placement["candidates"])
+    print_moves(explanation["moves"])
 
 
 def _print_summary(explanation: Json) -> None:

@@ -36,6 +36,8 @@ os.register_at_fork(after_in_child=hosts.clear)
 
 
 def start(node: str) -> None:
+    from roost.components import resources
+
     with _starting.setdefault(node, threading.Lock()):
         if node in sites.peers:
             return
@@ -57,6 +59,7 @@ def start(node: str) -> None:
             raise
         if is_first:
             context.endings.append(end_all)
+        resources.on_host(node, host.call_id)
 
 
 def why_lost(node: str) -> str:
@@ -67,7 +70,10 @@ def why_lost(node: str) -> str:
 
 
 def end_all() -> None:
+    from roost.components import resources
+
     spawning.wait_for_all()
+    resources.stop()
     for host in hosts.values():
         host.link.close()
     for host in hosts.values():
@@ -78,6 +84,8 @@ def serve(node: str, link_name: str, observer: bytes) -> None:
     """The whole of a host's call. Its worker then ends, which frees all that it held."""
     context.is_last_call = True
     site.become(node)
+    # This window began in the zygote.
+    site.monitor.take()
     site.observer = copying.loads(observer)
     if site.observer is not None:
         site.observer.install()

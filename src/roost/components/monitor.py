@@ -17,7 +17,7 @@ from roost.model.components import MAIN
 
 # After this many samples of a component, they become half as frequent.
 SAMPLES_PER_STEP = 16
-MAX_INTERVAL = 512
+MAX_INTERVAL = 2048
 # Measuring one that takes this long costs nothing to speak of.
 SLOW_CALL_S = 0.0005
 # If nobody takes the windows.
@@ -32,6 +32,14 @@ class Edge:
     size_bytes: float = 0.0
     # Spent waiting for the network, and not for the callee.
     stall_s: float = 0.0
+    # Those of the calls that asked a stream for more.
+    steps: float = 0.0
+
+    def add(self, other: Edge, times: float) -> None:
+        self.calls += other.calls * times
+        self.size_bytes += other.size_bytes * times
+        self.stall_s += other.stall_s * times
+        self.steps += other.steps * times
 
 
 @dataclass(slots=True)
@@ -51,6 +59,11 @@ class Monitor:
         self._lock = threading.RLock()
         # Its own, so as not to disturb a program's seeded stream.
         self._rng = Random(0)
+
+    @property
+    def has_seen_mobile(self) -> bool:
+        with self._lock:
+            return any(c.anchor is None and c.stuck is None for c in self._window.cells.values())
 
     def take(self) -> Window:
         """All since the last one was taken."""
@@ -79,6 +92,7 @@ class Monitor:
         caller: Cell | None,
         cell: Cell,
         is_nested: bool,
+        is_step: bool,
         cpu_s: float,
         size_bytes: int,
         weight: int,
@@ -95,6 +109,7 @@ class Monitor:
             key = (MAIN if caller is None else caller.id, cell.id)
             edge = window.edges.get(key) or window.edges.setdefault(key, Edge())
             edge.calls += weight
+            edge.steps += weight * is_step
             edge.size_bytes += size_bytes * weight
             edge.stall_s += stall_s
 

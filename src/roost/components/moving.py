@@ -7,6 +7,7 @@ cannot say so has lost its link to the client, and a host ends with that. So no 
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
 from concurrent.futures import Future
@@ -29,6 +30,8 @@ _one_at_a_time = threading.Lock()
 # What has been taken from its cell, until the move is decided.
 _taken: dict[str, Any] = {}
 _reported: set[tuple[type, str]] = set()
+# By component: when `roost.move` was last done with it.
+by_hand_s: dict[str, float] = {}
 
 
 class Immovable(InvalidInput):
@@ -55,6 +58,27 @@ def relocate(reference: Reference, target: str, drain_s: float = DRAIN_S) -> Mov
 
     in_a_thread(run)
     return done.result()
+
+
+def relocate_by_hand(reference: Reference, target: str) -> None:
+    by_hand_s[reference[0]] = math.inf
+    try:
+        relocate(reference, target)
+    finally:
+        by_hand_s[reference[0]] = monotonic()
+
+
+def weigh(reference: Reference, drain_s: float) -> int:
+    """At the client: the bytes of its state, by the first half of a move."""
+    with _one_at_a_time:
+        cell = site.look_up(*reference)
+        return sites.run_at(cell.where or CLIENT, _weigh, cell.id, drain_s)
+
+
+def _weigh(cell_id: str, drain_s: float) -> int:
+    state = _take(cell_id, drain_s, True)
+    _release(cell_id, None, 0)
+    return len(state)
 
 
 def _relocate(cell: Cell, target: str, drain_s: float) -> Moved:

@@ -7,6 +7,7 @@ import sys
 from collections import deque
 from itertools import islice
 from types import FunctionType, MethodType, ModuleType
+from typing import NamedTuple
 
 from roost.components.classes import rules_of
 
@@ -18,6 +19,12 @@ MAX_OBJECTS = 5000
 WORD_BYTES = 8
 
 
+class Sizes(NamedTuple):
+    memory_bytes: int
+    # About as much as its pickle.
+    state_bytes: int
+
+
 def message_bytes(value: object) -> int:
     """About as much as its pickle."""
     if type(value) is bytes or type(value) is str:
@@ -27,9 +34,9 @@ def message_bytes(value: object) -> int:
     return round(_Walk(in_memory=False).size(value, 0))
 
 
-def memory_bytes(obj: object) -> int:
-    """Of a component, without the components that it refers to."""
-    return round(_Walk(in_memory=True).parts(obj, 0))
+def of_component(obj: object) -> Sizes:
+    """Without the components that it refers to."""
+    return Sizes(*(round(_Walk(in_memory=each).parts(obj, 0)) for each in (True, False)))
 
 
 class _Walk:

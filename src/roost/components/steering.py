@@ -43,9 +43,10 @@ def where(component: object) -> str:
 
 def _relocate(cell: Cell, target: str) -> None:
     from roost.components import moving, sites
-    from roost.components.site import site
+    from roost.components.site import FREED, site
 
-    sites.run_at(CLIENT, moving.relocate, site.export(cell), target)
+    relocate = moving.relocate if target == FREED else moving.relocate_by_hand
+    sites.run_at(CLIENT, relocate, site.export(cell), target)
 
 
 def _cell_behind(component: object) -> Cell:

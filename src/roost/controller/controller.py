@@ -6,7 +6,17 @@ from contextlib import suppress
 from operator import attrgetter
 from random import Random
 
-from roost.bus.messages import Heartbeat, Hello, Left, Loaded, Output, Progress, Ready, ToController
+from roost.bus.messages import (
+    Advice,
+    Heartbeat,
+    Hello,
+    Left,
+    Loaded,
+    Output,
+    Progress,
+    Ready,
+    ToController,
+)
 from roost.bus.tasks import end_tasks
 from roost.bus.transport import Bus
 from roost.controller.access import Access
@@ -15,6 +25,7 @@ from roost.controller.calls import Calls
 from roost.controller.catalog import Catalog
 from roost.controller.causes import Causes
 from roost.controller.cluster import Cluster
+from roost.controller.components import Components
 from roost.controller.dispatcher import Dispatcher
 from roost.controller.fleet import Fleet
 from roost.controller.fusion import Fusion
@@ -83,6 +94,7 @@ class Controller:
         self._resent = Resent(store, self._on_progress)
         self.queries = Queries(calls, journal, store, unkept)
         self.logs = Logs(catalog, journal, store, self.ids)
+        self.components = Components(journal, bus, self.ids)
         self.jobs = Jobs(calls, catalog, journal, store)
         self.schedules = Schedules(catalog, calls, journal, store)
         self.releases = Releases(catalog, self.vault, self._warmer, self.schedules)
@@ -187,6 +199,8 @@ class Controller:
             case Hello():
                 self.roster.on_hello(message)
                 self.fusion.on_new_session(self.cluster.by_name[message.info.name])
+            case Advice():
+                self.components.on_advice(message)
             case Left():
                 if (node := self.cluster.by_name.get(message.node)) is not None:
                     self.roster.lose(node, message.how)

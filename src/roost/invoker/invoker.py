@@ -7,6 +7,7 @@ import time
 from roost.bus.messages import (
     Addresses,
     Cancel,
+    Consider,
     Dispatch,
     Evict,
     Fuse,
@@ -26,6 +27,7 @@ from roost.bus.messages import (
     Unload,
 )
 from roost.invoker.arrivals import Arrivals, ForWorker
+from roost.invoker.components import Adviser
 from roost.invoker.compute import ComputeController
 from roost.invoker.fusible_worker import FusibleWorker
 from roost.invoker.pinning import Pinner
@@ -56,6 +58,7 @@ class Invoker:
         self._profiler = Profiler(site)
         self._pinner = Pinner(site)
         self._compute = ComputeController(site, self._workers.values())
+        self._adviser = Adviser(site, self._workers)
         self._beat_at_s = 0.0
         self._active = True
 
@@ -92,6 +95,7 @@ class Invoker:
         self._active |= bool(fused)
         report = self._pinner.observe(self._workers.values(), report, fused)
         self._compute.observe(report)
+        self._adviser.observe(report)
         self._site.send(Heartbeat(self._site.info, report, self.leaving))
 
     def requirements_in_use(self) -> list[Requirements]:
@@ -106,6 +110,8 @@ class Invoker:
                 self._change_loan(message)
             case Sync():
                 self._sync(set(message.workers), {*message.workers, *message.newer})
+            case Consider():
+                self._adviser.consider(message)
             case Addresses():
                 self._site.controllers.url = ",".join(message.urls) or self._site.controllers.url
             case Outdate():

@@ -31,6 +31,8 @@ class Context:
         self.is_lent = False
         # The worker is to end with the call that it is running.
         self.is_last_call = False
+        # Components move by themselves to where they run best.
+        self.adapts = True
         # Called, latest first, once `main` is over.
         self.endings: list[Callable[[], None]] = []
         # In a container: the Unix socket through which its invoker relays requests.

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
+from roost.model.abacus import Move
 from roost.model.apps import Version
 from roost.model.calls import Encoding, Failure, LogChunk, Payload, Start, Status, Timing
 from roost.model.nodes import Placement
@@ -90,6 +91,8 @@ class Record(Struct, omit_defaults=True):
     share: Share | None = None
     # Its worker's when it ended, unless that was an ordinary process's.
     cpu_weight: float | None = None
+    # If it hosts components: the latest moves that its node decided.
+    moves: tuple[Move, ...] = ()
 
     @property
     def is_final(self) -> bool:
