@@ -6,6 +6,7 @@ import platform
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -57,10 +58,14 @@ def running(
 def roost_server(*flags: object, user: str | None = None) -> Iterator[Roost]:
     # /var/tmp is on a disk, and /tmp may be memory.
     with tempfile.TemporaryDirectory(prefix="roost-bench-", dir="/var/tmp") as folder:
-        if user is not None:
-            shutil.chown(folder, user)
         env = environment() | {"ROOST_HOME": f"{folder}/home", "ROOST_TOKEN": TOKEN}
         command = [sys.executable, "-m", "roost", "serve", "--port", "0", "--json"]
+        if user is not None:
+            shutil.chown(folder, user)
+            # This Python may be in a home that the user cannot enter. The system's must match it.
+            command[0] = "/usr/bin/python{}.{}".format(*sys.version_info)
+            packages = [sysconfig.get_path("purelib"), str(APPS.parents[1] / "src")]
+            env |= {"PYTHONPATH": ":".join(packages), "HOME": folder}
         with running([*command, *map(str, flags)], env, user) as (pid, ready):
             yield Roost(json.loads(ready)["url"], pid, Path(folder), env)
 

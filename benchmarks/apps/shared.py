@@ -1,4 +1,4 @@
-"""A short CPU-bound task, and eight kinds of batch work that never end."""
+"""A short task, one that only takes bytes, and eight kinds of batch work that never end."""
 
 import os
 
@@ -8,6 +8,11 @@ import roost
 @roost.function
 def task(loops, payload=b""):
     sum(range(loops))
+    return len(payload)
+
+
+@roost.function
+def bulk(payload):
     return len(payload)
 
 

@@ -200,7 +200,7 @@ def test_the_correction_makes_an_optimistic_budget_meet_the_slo():
 def test_tailguards_deadlines():
     tails = [job_tail(0.99, fanout, 1).factor for fanout in (1, 10, 100)]
     assert tails == pytest.approx([4.60517, 6.90324, 9.20537], abs=1e-5)
-    deadlines = [start_by_s(100, Slo(99, 8), each) for each in tails]
+    deadlines = [start_by_s(100, Slo(99, 8), each, stretch=1) for each in tails]
     assert deadlines == pytest.approx([103.39483, 101.09676, 100], abs=1e-5)
 
 

@@ -30,6 +30,7 @@ TopologySource = Annotated[
         metavar="SOURCE", help="This machine's topology, in a form that `roost topology` reads."
     ),
 ]
+Shares = Annotated[str, Option(help="What is shared by calls' claims: cpu, network, both or off.")]
 NoPin = Annotated[bool, Option("--no-pin", help="Never pin functions that talk to a domain.")]
 
 

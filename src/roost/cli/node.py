@@ -39,9 +39,7 @@ def node(
     no_cgroups: hosting.NoCgroups = False,
     topology: hosting.TopologySource = None,
     no_pin: hosting.NoPin = False,
-    shares: Annotated[
-        str, Option(help="What is shared by calls' claims: cpu, network, both or off.")
-    ] = Settings.shares,
+    shares: hosting.Shares = Settings.shares,
     as_json: JsonFlag = False,
 ) -> None:
     """Add this machine to a cluster, and run its calls until stopped.

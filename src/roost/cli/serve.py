@@ -83,6 +83,7 @@ def serve(
     no_cgroups: hosting.NoCgroups = False,
     topology: hosting.TopologySource = None,
     no_pin: hosting.NoPin = False,
+    shares: hosting.Shares = Settings.shares,
     seed: Annotated[int | None, Option(help="Seed the policy's random choices.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -120,6 +121,7 @@ def serve(
         cgroups=not no_cgroups,
         topology=topology,
         pin=not no_pin,
+        shares=shares,
         seed=seed,
         sandbox=sandbox,
         image=image,

@@ -39,7 +39,11 @@ class ComputeController:
         """For the calls that it has just been given."""
         if claim != worker.claim:
             worker.claim = claim
+            worker.sandbox.shape(claim)
             self._is_needed |= self._site.shares_cpu
+            if self._is_needed and claim.min_cores:
+                # All workers then join their cgroups, which would take too long once it matters.
+                worker.sandbox.weigh(worker.cpu_weight or 1.0)
         if self._is_needed and self._demands.get(worker.id) != self._demand(worker):
             self._update()
 

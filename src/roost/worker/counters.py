@@ -28,8 +28,9 @@ FILES = {
 
 _FILE_BYTES = 8192
 _NUMBER = rb"(\d{1,19})\b"
-# An interface's name, the bytes received, seven other columns, and the bytes sent.
-_INTERFACE = re.compile(rb": *" + _NUMBER + rb"(?: +\d+){7} +" + _NUMBER)
+# An interface's name, the bytes received, seven other columns, and the bytes sent. The device on
+# which a container's incoming traffic is shaped carries the same bytes again.
+_INTERFACE = re.compile(rb"(?<!roost-in): *" + _NUMBER + rb"(?: +\d+){7} +" + _NUMBER)
 
 
 class Counters:

@@ -9,15 +9,20 @@ from roost.model.slo import Slo
 # Best-effort work that has had no turn for this long gets the next one.
 PATIENCE_S = 1.0
 
+# Waits lengthen a large job's tail more than a small one's, which TailGuard's own 1 leaves out.
+LOADED_TAIL = 1.4
+
 _OVERDUE, _DEADLINE, _BEST_EFFORT = range(3)
 
 
-def start_by_s(arrived_s: float, slo: Slo, unloaded_tail_s: float) -> float:
-    """When a job's tasks must begin: arrival + SLO − the tail of its fanout without queueing.
+def start_by_s(
+    arrived_s: float, slo: Slo, unloaded_tail_s: float, stretch: float = LOADED_TAIL
+) -> float:
+    """When a job's tasks must begin: arrival + SLO − stretch × its tail without queueing.
 
     Never before its arrival, or a stream of hopeless jobs could overtake all that are waiting.
     """
-    return arrived_s + max(slo.latency_s - unloaded_tail_s, 0.0)
+    return arrived_s + max(slo.latency_s - stretch * unloaded_tail_s, 0.0)
 
 
 def queue_key(
