@@ -106,6 +106,7 @@ class Invoker:
         match message:
             case Dispatch() | Cancel() | Evict():
                 self._arrivals.take(message)
+                self._claim_early(message)
             case Fuse() | Renew() | Part():
                 self._change_loan(message)
             case Sync():
@@ -139,6 +140,16 @@ class Invoker:
             worker.cancel(message.call)
         else:
             worker.dismiss()
+
+    def _claim_early(self, message: ForWorker) -> None:
+        """Fetching a call's arguments takes CPU too, for which batch work should already yield."""
+        if (
+            isinstance(message, Dispatch)
+            and message.worker in self._arrivals.waiting
+            and (worker := self._workers.get(message.worker)) is not None
+        ):
+            worker.used_at_s = time.monotonic()
+            self._compute.claim(worker, message.claim)
 
     def _change_loan(self, message: Fuse | Renew | Part) -> None:
         worker = self._workers.get(message.worker)
