@@ -15,13 +15,13 @@ from starlette.types import Receive, Scope, Send
 from roost.api.callers import Routes, bearer
 from roost.api.http import MAX_UPLOAD_BYTES, json_response, number, receive_blob
 from roost.controller.controller import Controller
-from roost.host import tcp
 from roost.host.pacing import Outlet, Pacer
 from roost.model.errors import InvalidInput, NotFound, TooLarge, Unauthorized
 from roost.model.limits import over_limit
 from roost.policy.shares.flows_sending import Transfer
 from roost.store.uploads import Uploads
 from roost.wire.flows import FLOW_HEADER, read_flow
+from roost.wire.sockets import fail_when_silent
 
 # A node whose path has died cannot say so. One that was only slow asks for the rest.
 SILENCE_S = 20.0
@@ -135,7 +135,7 @@ class DataRoutes(Routes):
         if (member := self.controller.roster.members.member_of(bearer(request))) is None:
             raise Unauthorized("the data port is for the cluster's nodes alone")
         if not (transport := _transport(request)).is_closing():
-            tcp.fail_when_silent(transport.get_extra_info("socket"), SILENCE_S)
+            fail_when_silent(transport.get_extra_info("socket"), SILENCE_S)
         return member.name
 
 

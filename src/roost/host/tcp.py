@@ -40,12 +40,3 @@ def limit_rate(link: socket.socket, bytes_per_s: float) -> None:
     with suppress(OSError):
         rate = struct.pack("=I", int(min(bytes_per_s, _UNLIMITED)))
         link.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, rate)
-
-
-def fail_when_silent(link: socket.socket, silence_s: float) -> None:
-    """End the connection when the other machine stops answering. Its program may take its time."""
-    with suppress(OSError):
-        link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
-            link.setsockopt(socket.IPPROTO_TCP, option, max(int(silence_s / 4), 1))
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(silence_s * 1000))

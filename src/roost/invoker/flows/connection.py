@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 
 import httptools
 
-from roost.host import tcp
 from roost.host.pacing import Outlet
 from roost.model.errors import RoostError
 from roost.model.limits import MB
 from roost.sdk.transport import CONNECT_TIMEOUT_S, refusal, trusting
+from roost.wire.sockets import fail_when_silent
 
 MAX_REPLY_BYTES = 4 * MB
 
@@ -53,7 +53,7 @@ class Connection(asyncio.Protocol):
         except TimeoutError:
             raise TimeoutError("timed out") from None
         if not self.transport.is_closing():
-            tcp.fail_when_silent(self.transport.get_extra_info("socket"), self._gap_s)
+            fail_when_silent(self.transport.get_extra_info("socket"), self._gap_s)
 
     def close(self) -> None:
         self._fail(ConnectionAbortedError("the connection was closed"))
