@@ -87,7 +87,13 @@ def check_output(path: Path, *inputs: Path) -> None:
 
 
 def save(path: Path, data: bytes) -> None:
+    from roost.formats.documents import blaming
     from roost.pin.storage import locked, replace_file
 
+    if os.path.exists(path) and not os.path.isfile(path):
+        # Such as /dev/null, which must not be replaced.
+        with blaming(path):
+            path.write_bytes(data)
+        return
     with locked(path):
         replace_file(path, data)

@@ -94,36 +94,35 @@ def plan(
 
 def refresh(
     path: Annotated[Path, Argument(help="The plan file.", metavar="PLAN")] = PLAN,
-    check: Annotated[
-        bool, Option("--check", help="Change nothing, and exit with 1 if it is stale.")
-    ] = False,
+    check: Annotated[bool, Option("--check", help="Change nothing.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Say whether the runs profiled since a plan was made show it stale, and if so cut it anew.
+
+    It exits with 1 if the plan is left stale.
 
     \b
     Example:
       roost split profile app.py todays-input.txt && roost split refresh
     """
-    from roost.cli.split_runs import profile_of, refresh_plan
+    from roost.cli.split_runs import profile_of, review_plan, save_reviewed
     from roost.formats.splits import read_plan, read_profile
-    from roost.policy.split.plans import review
 
     file = read_plan(path)
     profile = read_profile(profile_of(path, file))
     if all(run.id in file.plan.runs for run in profile.usable_runs):
         say("no run has been profiled since the plan was made")
-    if check:
-        stale, made = review(file.plan, profile.usable_runs, profile.runs[-1].source)[0], file.plan
-    else:
-        stale, made = refresh_plan(path, file, profile)
-    if as_json or (stale and not check):
-        _print(made, path, {"stale": stale}, as_json)
-    for reason in () if as_json else stale.values():
-        print(one_line(f"The plan {'is' if check else 'was'} stale: {reason}."))
-    if not stale and not as_json:
-        print("The plan is still good.")
-    raise Exit(1 if check and stale else 0)
+    found = review_plan(file, profile)
+    is_replaced = found.plan is not file.plan and not check
+    if is_replaced:
+        save_reviewed(path, file, found)
+    if as_json or is_replaced:
+        _print(found.plan if is_replaced else file.plan, path, {"stale": found.stale}, as_json)
+    if not as_json:
+        tense = "was" if is_replaced else "is"
+        lines = [one_line(f"The plan {tense} stale: {why}.") for why in found.stale.values()]
+        print("\n".join(lines) or "The plan is still good.")
+    raise Exit(1 if found.stale and not is_replaced else 0)
 
 
 def _print(made: "Plan", path: Path, more: dict[str, object], as_json: bool) -> None:

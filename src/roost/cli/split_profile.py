@@ -65,6 +65,7 @@ def profile(
     earlier = earlier_profile(path, packed) if os.path.exists(path) else None
     chosen = Profile(
         packed.source.name,
+        os.path.abspath(app).encode(errors="replace").decode(),
         names_in(instrument) if instrument else earlier.instrument if earlier else None,
         names_in(skip or []) if skip or instrument or not earlier else earlier.skip,
         [],

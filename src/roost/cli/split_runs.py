@@ -15,7 +15,7 @@ from typer import Exit
 from roost.cli.running import run_main
 from roost.cli.split_options import save, say
 from roost.cli.uploading import PackedApp
-from roost.formats.apps import module_name
+from roost.formats.apps import module_name, read_app
 from roost.formats.documents import shaped
 from roost.formats.splits import PlanFile, encode, read_plan, read_profile, source_digest
 from roost.model.errors import InvalidInput, RoostError, TooLarge, Unavailable
@@ -112,24 +112,32 @@ def _refresh_with(
         run = replace(_recorded(record, app, words)[0], is_periodic=True)
         profile_path = profile_of(path, file)
         profile = add_run(profile_path, earlier_profile(profile_path, app), run)
-        stale = refresh_plan(path, file, profile).stale
+        found = review(file.plan, profile.usable_runs, run.source)
+        save_reviewed(path, file, found)
     except RoostError as error:
         # The program's own work is done.
         say(f"the plan could not be refreshed: {error}")
         return
-    for reason in stale.values():
+    for reason in found.stale.values():
         say(f"the plan had gone stale: {reason}")
-    say(f"{path} has been refreshed" if stale else "the plan is still good")
+    say(f"{path} has been refreshed" if found.stale else "the plan is still good")
 
 
 def profile_of(path: Path, file: PlanFile) -> Path:
     return Path(os.path.realpath(path)).parent / file.profile
 
 
-def refresh_plan(path: Path, file: PlanFile, profile: Profile) -> Review:
-    found = review(file.plan, profile.usable_runs, profile.runs[-1].source)
+def review_plan(file: PlanFile, profile: Profile) -> Review:
+    try:
+        source = source_digest(read_app(Path(profile.path)))
+    except InvalidInput:
+        # The profile has come from another machine.
+        source = profile.runs[-1].source
+    return review(file.plan, profile.usable_runs, source)
+
+
+def save_reviewed(path: Path, file: PlanFile, found: Review) -> None:
     save(path, encode(replace(file, plan=found.plan, reviewed_at=time.time())))
-    return found
 
 
 def _recorded(record: str, app: PackedApp, words: list[str]) -> tuple[Run, dict[str, str]]:

@@ -89,6 +89,13 @@ def adopt(cls: type) -> str | None:
     return None
 
 
+def cannot_be_adopted(name: str, verb: str) -> InvalidInput:
+    return InvalidInput(
+        f"the program {verb} an instance of {name}, which therefore cannot be instrumented; "
+        f"profile with --skip {name}"
+    )
+
+
 def rules_of(cls: type) -> Rules | None:
     return getattr(cls, _RULES, None)
 

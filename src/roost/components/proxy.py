@@ -11,9 +11,8 @@ from typing import Any
 
 from roost.components import calling, quick
 from roost.components.cell import Cell
-from roost.components.classes import rules_of
+from roost.components.classes import cannot_be_adopted, rules_of
 from roost.components.copying import ATOMS
-from roost.model.errors import InvalidInput
 
 # Python looks these up on the type, so the proxy's class needs those that the component's has.
 _FORWARDED = """
@@ -60,21 +59,22 @@ class Proxy:
         return dir(self._roost_cell.cls)
 
     def __copy__(self, *_: object) -> Proxy:
-        cls = self._roost_cell.cls
-        if (rules := rules_of(cls)) is not None and rules.is_adopted:
-            # Its program expects another instance.
-            raise InvalidInput(
-                f"the program copies a {cls.__name__}, which therefore cannot be instrumented; "
-                f"profile with --skip {cls.__name__}"
-            )
+        _refuse_if_adopted(self._roost_cell.cls, "copies")
         return self
 
     __deepcopy__ = __copy__
 
     def __reduce_ex__(self, protocol: object) -> Any:
+        _refuse_if_adopted(self._roost_cell.cls, "pickles")
         raise TypeError(
             f"{self._roost_cell.name} is a component, and can be passed only to other components"
         )
+
+
+def _refuse_if_adopted(cls: type, verb: str) -> None:
+    """Its program expects another instance to come of that."""
+    if (rules := rules_of(cls)) is not None and rules.is_adopted:
+        raise cannot_be_adopted(cls.__name__, verb)
 
 
 def proxy_of(cell: Cell) -> Any:

@@ -21,6 +21,9 @@ from roost.model.components import CLIENT, Node
 from roost.model.orders import Orders, is_named, kind_of, short_name
 from roost.sdk.context import context
 
+# That a call through the runtime takes, at most, where the program had one.
+FRAMES_PER_CALL = 10
+
 _births = count(1)
 
 
@@ -29,7 +32,7 @@ class Placer:
         self.orders, self.adopted = orders, adopted
         self.modules = {*orders.modules, *(kind.partition(":")[0] for kind in adopted)}
         self.watches_calls = orders.record_to is not None
-        self._recorder = Recorder()
+        self._recorder = Recorder(set(adopted))
         # By class, the instances that the plan has no classification for.
         self._unseen: Counter[str] = Counter()
 
@@ -39,6 +42,8 @@ class Placer:
     def install(self) -> None:
         for kind in self.adopted:
             adopt(class_of(kind))
+        if self.adopted:
+            sys.setrecursionlimit(FRAMES_PER_CALL * sys.getrecursionlimit())
         context.adapts = self.orders.adapts
         if self.watches_calls:
             self._at_first = fingerprints(self.modules)

@@ -6,13 +6,13 @@ import os
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from roost.components import calling, copying, streams
 from roost.components.cell import Cell
-from roost.components.classes import rules_of
+from roost.components.classes import cannot_be_adopted, rules_of
 from roost.components.coign.sharing import Sharing, pickled
 from roost.components.coign.stacks import instance_of
 from roost.components.coign.uses import Global
@@ -61,8 +61,9 @@ class _Batch:
 
 
 class Recorder:
-    def __init__(self) -> None:
+    def __init__(self, adopted: Collection[str]) -> None:
         self.record = Record()
+        self._adopted = adopted
         self._sharing = Sharing()
         self._batches: dict[tuple[str, int], _Batch] = {}
         self._lock = threading.RLock()
@@ -81,6 +82,11 @@ class Recorder:
 
     def audit(self, event: str, args: tuple[Any, ...]) -> None:
         """Sees the files that libraries open, too."""
+        if event == "pickle.find_class" and ":".join(args) in self._adopted:
+            # Roost's own messages name the class of each component in them.
+            reader = sys._getframe(1).f_globals.get("__name__")
+            if reader != copying.__name__:
+                raise cannot_be_adopted(args[1], "unpickles")
         if event not in _FILE_EVENTS or not isinstance(args[0], str | bytes | os.PathLike):
             return
         path, frame = os.path.abspath(os.fsdecode(args[0])), sys._getframe(1)
@@ -109,6 +115,8 @@ class Recorder:
         given: list[object] = [*args, *kwargs.values()]
         with self._lock:
             self._switch(*pair)
+            if "<locals>" in method:
+                self._bind(pair, f"the class of {method} is defined within a function")
             request = self._pickled(pair, given, f"an argument of {method}")
             before = self._sharing.counts(given) if shares else {}
         # In a list, so that this function has no other reference to it.
@@ -130,8 +138,8 @@ class Recorder:
 
     def _switch(self, leaving: str, entering: str) -> None:
         for keeper in (leaving, entering):
-            for other, why in self._sharing.check(keeper, has_run=keeper == leaving):
-                self._bind((keeper, other), why)
+            for pair, why in self._sharing.check(keeper, has_run=keeper == leaving):
+                self._bind(pair, why)
 
     def _pickled(self, pair: tuple[str, str], value: object, what: str) -> bytes:
         try:

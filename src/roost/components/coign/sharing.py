@@ -53,8 +53,8 @@ def _state(value: object) -> int | None:
 @dataclass(slots=True, eq=False)
 class _Watch:
     parts: list[object]
-    # The other instance, and the value in words.
-    other: str
+    # The keeper and the other instance, and the value in words.
+    pair: tuple[str, str]
     what: str
     # References to the parts, when only the keeper has them.
     kept: int
@@ -102,7 +102,7 @@ class Sharing:
         if not parts:
             return
         watches = self._watches[keeper] = self._watches.pop(keeper, deque())
-        watches.append(_Watch(parts, other, what, kept, _state(parts)))
+        watches.append(_Watch(parts, (keeper, other), what, kept, _state(parts)))
         self._held.update(map(id, parts))
         if len(watches) > MAX_WATCHES_EACH:
             self._release(watches.popleft())
@@ -110,17 +110,26 @@ class Sharing:
             for each in self._watches.pop(next(iter(self._watches))):
                 self._release(each)
 
-    def check(self, keeper: str, *, has_run: bool) -> Iterator[tuple[str, str]]:
-        """Whenever the keeper begins or ceases to run: the instances that it must stay with."""
+    def check(self, keeper: str, *, has_run: bool) -> Iterator[tuple[tuple[str, str], str]]:
+        """Whenever the keeper begins or ceases to run: pairs that must stay together, and why."""
         for watch in list(watches := self._watches.get(keeper, deque())):
             state, watch.checks = _state(watch.parts), watch.checks + 1
             is_shared = self._references(watch) > watch.kept
             is_changed = state != watch.state
             if is_changed and (is_shared or not has_run):
-                yield watch.other, f"they share {watch.what}, and one of them changes it"
+                yield from self._holders(watch)
             if is_changed or not is_shared or watch.checks >= MAX_CHECKS:
                 watches.remove(watch)
                 self._release(watch)
+
+    def _holders(self, changed: _Watch) -> Iterator[tuple[tuple[str, str], str]]:
+        """It may have been passed along by instances that never run again."""
+        keys = set(map(id, changed.parts))
+        is_elsewhere = any(self._held[key] > 1 for key in keys)
+        everywhere = (watch for watches in self._watches.values() for watch in watches)
+        for watch in everywhere if is_elsewhere else [changed]:
+            if not keys.isdisjoint(map(id, watch.parts)):
+                yield watch.pair, f"they share {watch.what}, which is changed later"
 
     def _references(self, watch: _Watch) -> int:
         # The census takes the box's references for inner ones, and then takes them off as held.

@@ -36,9 +36,9 @@ _TIES = {
         curses readline termios tty rich tqdm prompt_toolkit click.echo click.prompt typer.echo
     """,
     PROCESS: """
-        sys.argv sys.exit os.environ os.getenv os.getcwd os.chdir signal atexit random.seed
-        random.random random.randint random.randrange random.choice random.choices random.shuffle
-        random.sample random.uniform random.gauss numpy.random.seed
+        sys.argv sys.exit os.environ os._Environ os.getenv os.getcwd os.chdir signal atexit
+        random.seed random.random random.randint random.randrange random.choice random.choices
+        random.shuffle random.sample random.uniform random.gauss numpy.random.seed
     """,
 }
 _TIE_OF = {name: tie for tie, names in _TIES.items() for name in names.split()}
@@ -161,7 +161,7 @@ def _origin(value: object) -> str | None:
     if isinstance(value, type):
         return f"{value.__module__}.{value.__name__}"
     module = str(_attribute(value, "__module__"))
-    return f"{_MODULES.get(module, module)}.{_attribute(value, '__name__')}"
+    return f"{_MODULES.get(module, module)}.{_attribute(value, '__name__') or type(value).__name__}"
 
 
 def _is_data(name: str, value: object) -> bool:

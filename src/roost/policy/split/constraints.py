@@ -95,8 +95,8 @@ def _bonds(graph: Graph, wishes: Wishes) -> _Bonds:
     bonds: _Bonds = defaultdict(dict)
     pairs = dict(graph.bonds)
     for names in wishes.together:
-        first, *others = (key for name in names for key in _named(graph, name))
-        pairs |= {(first, key): f"--together {','.join(names)}" for key in others if key != first}
+        keys = [key for name in names for key in _named(graph, name)]
+        pairs |= {(keys[0], key): f"--together {','.join(names)}" for key in keys[1:] or keys}
     for (one, other), why in pairs.items():
         bonds[one][other] = bonds[other][one] = why
     return bonds

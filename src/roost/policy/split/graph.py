@@ -34,7 +34,7 @@ class Vertex:
 class Graph:
     vertices: dict[str, Vertex]
     edges: dict[Pair, Load] = field(default_factory=dict)
-    # Why two have to stay together.
+    # Why two have to stay together; or the instances of one, which Abacus could else part.
     bonds: dict[Pair, str] = field(default_factory=dict)
 
 
@@ -63,11 +63,11 @@ def build_graph(runs: Iterable[tuple[Run, float]], classifier: Classifier, depth
         is_current = run.source == weighted[-1][0].source
         _add_vertices(graph, run, found, run.ties if is_current else latest_ties)
         for traffic in run.traffic:
-            if pair := _pair(found[traffic.caller], found[traffic.callee]):
+            pair = _pair(found[traffic.caller], found[traffic.callee])
+            if pair[0] != pair[1]:
                 graph.edges[pair] = graph.edges.get(pair, Load()).plus(load_of(traffic), weight)
         for one, other, why in run.bonds:
-            if pair := _pair(found[one], found[other]):
-                graph.bonds.setdefault(pair, why)
+            graph.bonds.setdefault(_pair(found[one], found[other]), why)
     return graph
 
 
@@ -86,5 +86,5 @@ def _add_vertices(
             vertex.ties.setdefault(FILES, f"it opened {opened}")
 
 
-def _pair(one: str, other: str) -> Pair | None:
-    return None if one == other else (min(one, other), max(one, other))
+def _pair(one: str, other: str) -> Pair:
+    return min(one, other), max(one, other)

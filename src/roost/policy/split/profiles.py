@@ -50,6 +50,8 @@ class Run:
 @dataclass(frozen=True)
 class Profile:
     app: str
+    # Where it was when it was last profiled.
+    path: str
     # As the user named them, for later scenarios.
     instrument: list[str] | None
     skip: list[str]

@@ -1,0 +1,188 @@
+"""Profiles, plans and planned runs, on a real server."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import User, needs_two_cores
+from roost.formats.splits import read_network, read_plan, read_profile
+
+WEBLOG = Path(__file__).parents[2] / "examples" / "weblog.py"
+
+pytestmark = [pytest.mark.slow, needs_two_cores]
+
+# It reports where its objects are by their processes.
+PLAIN = """
+    import os
+
+    class Disk:
+        def read(self):
+            with open(__file__, "rb") as file:
+                return file.read() * 500
+
+        def helper(self):
+            return Helper()
+
+        def pid(self):
+            return os.getpid()
+
+    class Helper:
+        def size(self, disk):
+            return len(disk.read())
+
+        def pid(self):
+            return os.getpid()
+
+    def main(scenario="usual"):
+        disk = Disk()
+        near = Helper()
+        assert near.size(disk) > 0
+        parts = [disk, near]
+        if scenario != "usual":
+            parts += [disk.helper(), elsewhere(Helper), elsewhere(Disk)]
+        if scenario == "move":
+            import roost
+            roost.move(near, "client")
+            roost.move(disk, "client")
+        return ["client" if part.pid() == os.getpid() else "node" for part in parts]
+
+    def elsewhere(cls):
+        return cls()
+"""
+
+ANCHORED = """
+    import roost
+
+    @roost.component
+    class Store:
+        def read(self):
+            return bytes(100_000)
+
+        def index(self):
+            return Index(self)
+
+    @roost.component
+    class Index:
+        def __init__(self, store):
+            self.size = len(store.read())
+
+    @roost.component
+    class Filter:
+        def run(self, store):
+            return len(store.read())
+
+    def first(store):
+        return Filter()
+
+    def second(store):
+        return Filter()
+
+    def main():
+        stores = [Store.options(anchor=node)() for node in roost.nodes()]
+        filters = [make(store) for make, store in zip((first, second), stores)]
+        assert all(each.run(store) for each, store in zip(filters, stores))
+        return [roost.where(each) for each in (*filters, *(store.index() for store in stores))]
+"""
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    user = User(tmp_path_factory.mktemp("coign"))
+    yield user.serve("--nodes", 2, "--label", "disks")
+    user.close()
+
+
+def planned(user, app, *flags, scenario=()):
+    """Profiles it, and returns the plan's file."""
+    profile, plan = (
+        user.folder / f"{app.parent.name}-{app.stem}.{end}" for end in ("prof", "plan")
+    )
+    user.roost("split", "profile", "--profile", profile, app, *scenario)
+    user.roost("split", "plan", "--profile", profile, "--out", plan, *flags)
+    return plan
+
+
+def sites(user, plan, *words):
+    done = user.roost("run", "--json", "--no-adapt", "--plan", plan, *words)
+    return json.loads(done.stdout)["result"], done.stderr
+
+
+def test_the_example_prints_the_same_under_a_plan_for_another_scenario(server):
+    user = server.user
+    user.roost(WEBLOG, "logs", "sample", command=[sys.executable])
+    plan = planned(user, WEBLOG, "--storage", "disks", scenario=["logs", "pages"])
+    placed = {(p.kind, p.made_in): p.site for p in read_plan(plan).plan.placements.values()}
+    assert placed["weblog:Tally", "Report.count"] == "disks"
+    assert placed["weblog:Tally", "Report.draw"] == "client"
+    scenario = [WEBLOG, "logs", "hours", "errors"]
+    done = user.roost("run", "--plan", plan, *scenario)
+    assert (done.stdout, done.stderr) == (
+        user.roost(*scenario, command=[sys.executable]).stdout,
+        "",
+    )
+
+    done = user.roost(
+        "split", "classifiers", "--json", "--profile", plan.with_suffix(".prof"), *scenario
+    )
+    scores = {each["classifier"]: each for each in json.loads(done.stdout)["classifiers"]}
+    assert len(scores) == 7 and scores["ifcb"]["new"] == 0 < scores["incremental"]["new"]
+    ranked = [scores[name]["correlation"] for name in ("incremental", "st", "ib", "ifcb")]
+    assert ranked == sorted(set(ranked))
+
+
+def test_instances_go_where_the_plan_says_and_unseen_ones_with_their_creators(server):
+    user, app = server.user, server.user.write("one/plain.py", PLAIN)
+    plan = planned(user, app, "--storage", "disks")
+    found, said = sites(user, plan, app, "other")
+    # A Disk is tied to the files, whoever makes it.
+    assert found == ["node", "node", "node", "client", "node"]
+    assert "no classification for some instances (2 Helper, 1 Disk)" in said
+
+    failed = user.roost("run", "--plan", plan, app, "move", status=1)
+    assert "Disk cannot move: it uses files" in failed.stderr
+    assert "Helper cannot move" not in failed.stderr
+
+    call = user.roost("run", "--detach", "--plan", plan, app).stdout.strip()
+    assert server.final(call)["result"] == ["node", "node"]
+
+    plan.write_text(plan.read_text().replace('"disks"', '"tapes"'))
+    assert "no node has the label" in user.roost("run", "--plan", plan, app, status=2).stderr
+
+
+def test_an_app_with_its_own_environment_is_profiled_and_planned(server):
+    user, app = (
+        server.user,
+        server.user.write("two/plain.py", "# /// script\n# dependencies = []\n# ///\n"),
+    )
+    app.write_text(app.read_text() + user.write("two/body.txt", PLAIN).read_text())
+    assert sites(user, planned(user, app, "--storage", "disks"), app)[0] == ["node", "node"]
+    assert list((user.home / "envs").iterdir())
+
+
+def test_periodic_profiles_refresh_a_plan_that_has_gone_stale(server):
+    user, app = server.user, server.user.write("three/plain.py", PLAIN)
+    plan = planned(user, app, "--storage", "disks", "--reprofile", "0.01s")
+    assert "the plan is still good" in sites(user, plan, app)[1]
+    assert "had gone stale: it lacks 3 of the classifications" in sites(user, plan, app, "other")[1]
+    assert len(read_plan(plan).plan.placements) == 5
+
+    app.write_text(app.read_text() + "# edited\n")
+    assert "source has changed" in user.roost("split", "refresh", "--check", plan, status=1).stdout
+    user.roost("split", "profile", "--profile", plan.with_suffix(".prof"), app)
+    assert "source" in json.loads(user.roost("split", "refresh", "--json", plan).stdout)["stale"]
+    user.roost("split", "refresh", "--check", plan)
+
+
+def test_anchored_components_are_profiled_on_their_nodes_and_make_three_sites(server):
+    user, app = server.user, server.user.write("four/anchored.py", ANCHORED)
+    user.roost("split", "network", "--out", "links.json", "node-1", "node-2")
+    assert len(read_network(user.folder / "links.json").links) == 3
+    plan = planned(user, app, "--network", "1Mbit,1ms")
+    (run,) = read_profile(plan.with_suffix(".prof")).runs
+    assert [function for _, function in run.stacks[run.instances[-1].stack]] == [
+        "Store.index",
+        "main",
+    ]
+    assert sites(user, plan, app) == (["node-1", "node-2"] * 2, "")
