@@ -103,7 +103,7 @@ def refresh(
 
     \b
     Example:
-      roost split profile app.py todays-input.txt && roost split refresh
+      roost split refresh --check split-plan.json
     """
     from roost.cli.split_runs import profile_of, review_plan, save_reviewed
     from roost.formats.splits import read_plan, read_profile

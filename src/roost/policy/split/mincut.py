@@ -5,8 +5,11 @@ and is lifted when it has none. One that was lifted goes to the front, and the w
 Capacities are integers, so the answer is exact. It takes O(V³) at worst.
 """
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Iterable
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 
@@ -19,17 +22,29 @@ class Cut(NamedTuple):
 def minimum_cut(count: int, edges: Iterable[tuple[int, int, int]], source: int, sink: int) -> Cut:
     """Vertices are 0 to count - 1. An edge is (one, other, capacity), and may be given twice."""
     flow = _Preflow(count, edges, source, sink)
-    order, lifts, at = flow.level(), 0, 0
-    while at < len(order):
-        vertex = order[at]
-        if flow.excess[vertex] and (lifted := flow.discharge(vertex)):
-            order.insert(0, order.pop(at))
-            lifts, at = lifts + lifted, 0
-            if lifts > count:
-                # Else what cannot reach the sink climbs back to the source a level at a time.
-                order, lifts, at = flow.level(), 0, -1
-        at += 1
+    # Without new levels, what cannot reach the sink climbs back to the source one at a time.
+    while not _walk(flow, flow.level(), most_lifts=count):
+        pass
     return Cut(flow.excess[sink], flow.reachable_from_source())
+
+
+def _walk(flow: _Preflow, order: list[int], most_lifts: int) -> bool:
+    """Whether it came to the end of the list.
+
+    The walk only ever stops at the first vertex that has excess, so a heap of those takes it there.
+    """
+    place, front = {vertex: at for at, vertex in enumerate(order)}, 0
+    waiting = [(at, vertex) for at, vertex in enumerate(order) if flow.excess[vertex]]
+    while waiting and most_lifts > 0:
+        _, vertex = heappop(waiting)
+        lifts, filled = flow.discharge(vertex)
+        if lifts:
+            place[vertex] = front = front - 1
+            most_lifts -= lifts
+        for each in filled:
+            if each in place:
+                heappush(waiting, (place[each], each))
+    return not waiting
 
 
 class _Preflow:
@@ -47,15 +62,18 @@ class _Preflow:
         for neighbour, capacity in self._residual[source].items():
             self._push(source, neighbour, capacity)
 
-    def discharge(self, vertex: int) -> int:
-        """Push until it has no excess. Returns how often it was lifted."""
+    def discharge(self, vertex: int) -> tuple[int, list[int]]:
+        """Push until it has no excess. Returns its lifts, and the neighbours that had none."""
+        filled = []
         residual, height, lifts = self._residual[vertex], self._height, 0
         while True:
             for neighbour, room in residual.items():
                 if room and height[vertex] == height[neighbour] + 1:
+                    if not self.excess[neighbour]:
+                        filled.append(neighbour)
                     self._push(vertex, neighbour, min(room, self.excess[vertex]))
                     if not self.excess[vertex]:
-                        return lifts
+                        return lifts, filled
             height[vertex] = 1 + min(height[each] for each, room in residual.items() if room)
             lifts += 1
 
