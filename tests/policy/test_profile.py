@@ -102,6 +102,11 @@ def test_memory_is_predicted_above_the_peak_and_within_the_limit():
         assert predict(limited, each, None, LUCKLESS, nested=False).memory_bytes == 110 * MB
 
 
+def test_a_host_of_components_is_not_charged_with_what_earlier_ones_held():
+    profile, host = taught(usage(peak=1000 * MB)), KIND._replace(node="a")
+    assert predict(host, profile, None, LUCKLESS, nested=False).memory_bytes < 10 * MB
+
+
 def test_forks_and_cold_starts_are_timed_apart():
     profile = taught(usage())
     for start, start_s in (("cold", 2.0), ("fork", 0.01), ("warm", 0.0)):

@@ -139,7 +139,10 @@ def predict(
         run_s = expected_run_s(profile)
 
     limit_bytes = kind.memory_mb and kind.memory_mb * MB
-    if profile.peak_memory_bytes is None:
+    if kind.node is not None:
+        # A host starts empty. Charged with an earlier one's components, it might wait for ever.
+        memory_bytes = WORKER_BYTES
+    elif profile.peak_memory_bytes is None:
         memory_bytes = limit_bytes or UNKNOWN_MEMORY_BYTES
     else:
         memory_bytes = WORKER_BYTES + profile.peak_memory_bytes * 5 // 4
