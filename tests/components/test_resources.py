@@ -114,10 +114,13 @@ def test_real_calls_tell_a_links_bandwidth_and_latency_as_they_change():
     links = Links()
     links.bound_latency(LINK, 0.001)
     assert links.speeds([LINK]) == []
-    for bytes_per_s in (1e6, 1e8):
-        links.observe(LINK, Edge(10, 1e7, 0.01 + 1e7 / bytes_per_s), time.monotonic())
-        assert links.speeds([LINK])[0].bytes_per_s == pytest.approx(bytes_per_s)
-    links.observe(LINK, Edge(100, 1e4, 0.5001), time.monotonic())
+    other, slow, fast = ("client", "other"), Edge(10, 1e7, 10.01), Edge(10, 1e7, 0.11)
+    assert links.observe({LINK: slow, other: slow}, time.monotonic())
+    assert links.speeds([LINK])[0].bytes_per_s == pytest.approx(1e6)
+    assert not links.observe({LINK: fast}, time.monotonic()) and links.speeds([other]) == []
+    assert links.observe({LINK: fast}, time.monotonic())
+    assert links.speeds([LINK])[0].bytes_per_s == pytest.approx(1e8)
+    links.observe({LINK: Edge(100, 1e4, 0.5001)}, time.monotonic())
     links.bound_latency(LINK, 0.001)
     assert links.speeds([LINK])[0].latency_s == pytest.approx(0.005)
 

@@ -126,8 +126,10 @@ class Manager:
 
     def _report(self, graph: Graph) -> Report | None:
         """None if no node has anything to decide."""
-        for ends, traffic in graph.traffic().items():
-            self._links.observe(ends, traffic, monotonic())
+        if not self._links.observe(graph.traffic(), monotonic()):
+            # This window spans the change.
+            self._history.clear()
+            return None
         mobile = self._mover.mobile(graph)
         wanted = graph.links_for(mobile)
         if not wanted:

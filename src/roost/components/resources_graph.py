@@ -85,9 +85,20 @@ class Graph:
         parts = []
         for part_id, site in self.site_of.items():
             resident = self.residents.get(part_id)
-            sizes = mobile.get(part_id) or (resident.sizes if resident else None) or (None, None)
+            sizes = mobile.get(part_id) or (resident.sizes if resident else None)
+            memory_bytes, state_bytes = sizes or (None, None)
             name, cpu_cores = resident.name if resident else MAIN, self.cpu_cores[part_id]
-            parts.append(Part(part_id, name, site, max(0.0, cpu_cores), *sizes, part_id in mobile))
+            parts.append(
+                Part(
+                    part_id,
+                    name,
+                    site,
+                    max(0.0, cpu_cores),
+                    memory_bytes,
+                    state_bytes,
+                    part_id in mobile,
+                )
+            )
         return parts
 
     def flows(self) -> list[Flow]:

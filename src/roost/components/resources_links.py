@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from time import monotonic
 
@@ -20,6 +20,8 @@ BULK_BYTES = 8 * KB
 # Fewer would mostly show how long a sleeping thread takes to wake.
 LEAST_SMALL_CALLS = 5
 LATENCY_HOLDS_S = 10.0
+# A bandwidth that differs by this factor is no longer noise.
+CHANGE = 3.0
 # Every probe starts small, since the link may have become slow, and grows until it takes this long.
 PROBE_S = 0.015
 PROBE_BYTES = (2 * KB, 8 * KB, 32 * KB, 128 * KB, 512 * KB)
@@ -47,7 +49,19 @@ class Links:
         if monotonic() > estimate.latency_holds_until_s:
             estimate.latency_s = min(estimate.latency_s, latency_s)
 
-    def observe(self, ends: Ends, traffic: Edge, now_s: float) -> None:
+    def observe(self, traffic: Mapping[Ends, Edge], now_s: float) -> bool:
+        """False if a link's speed has changed. All are then forgotten: they may share a wire."""
+        for ends, edge in traffic.items():
+            before = self._of(ends).bytes_per_s
+            self._fit(ends, edge, now_s)
+            after = self._of(ends).bytes_per_s
+            if before and after and not 1 / CHANGE < after / before < CHANGE:
+                for estimate in self._estimates.values():
+                    estimate.bytes_per_s, estimate.probe_at_s = None, -math.inf
+                return False
+        return True
+
+    def _fit(self, ends: Ends, traffic: Edge, now_s: float) -> None:
         """Fit stall = calls · latency + bytes / bandwidth, in the term that these calls show."""
         estimate, stall_s = self._of(ends), traffic.stall_s
         if traffic.size_bytes >= BULK_BYTES * traffic.calls:

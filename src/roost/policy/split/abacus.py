@@ -18,6 +18,8 @@ THRESHOLD = 0.3
 # Noise does not point one way for long, so a gain that lasts needs less.
 PATIENT_THRESHOLD = 0.1
 PATIENCE_S = 3.0
+# A gain still lasts through a window in which it dips to this.
+LASTING_THRESHOLD = 0.03
 # No move is worth its risk for less than a threshold's worth of this share of time.
 LEAST_STAKE = 1 / 3
 MIN_HORIZON_S = 2.0
@@ -113,7 +115,8 @@ class Decider:
         wanted = best_choice(clients, key, capacity, MAX_HORIZON_S)
         held_bytes = sum(client.program.current.memory_bytes for client in clients.values())
         is_short = held_bytes > capacity.memory_bytes
-        is_wanted = is_short or is_worthwhile(wanted, MAX_HORIZON_S, PATIENT_THRESHOLD)
+        least = LASTING_THRESHOLD if known.wanted_s else PATIENT_THRESHOLD
+        is_wanted = is_short or is_worthwhile(wanted, MAX_HORIZON_S, least)
         ids = [step.id for each in wanted.options.values() for step in each.steps if is_wanted]
         known.wanted_s = {part_id: known.wanted_s.get(part_id, now_s) for part_id in ids}
         if not ids:
