@@ -10,21 +10,24 @@ from __future__ import annotations
 import math
 import sys
 import threading
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from time import monotonic
+from types import FrameType
 from typing import Any, NamedTuple
 
 from roost.components import copying, sites
 from roost.components.cell import Cell
 from roost.components.creating import blank
 from roost.components.errors import Unsent, gone
-from roost.components.exchange import in_a_thread
+from roost.components.exchange import current_chain, in_a_thread, within_chain
 from roost.components.site import FREED, Reference, site
 from roost.model.components import CLIENT
 from roost.model.errors import InvalidInput, RoostError
 
 DRAIN_S = 5.0
+# A restore that calls other components can end up waiting for a call that the move holds.
+RESTORE_S = 60.0
 
 _one_at_a_time = threading.Lock()
 # What has been taken from its cell, until the move is decided.
@@ -118,7 +121,17 @@ def _relocate(cell: Cell, target: str, drain_s: float) -> Moved:
     _tell(source, _release, cell.id, target, epoch)
     if target == FREED:
         site.kept.pop(cell.id, None)
-    return Moved(source, len(state), monotonic() - began_s)
+    moved = Moved(source, len(state), monotonic() - began_s)
+    if source != CLIENT and target != FREED:
+        # A call that went by the old site would fail if that were lost just then.
+        for other in set(sites.peers) - {source, target}:
+            _tell(other, _redirect, cell.id, target, epoch)
+    return moved
+
+
+def _redirect(cell_id: str, where: str, epoch: int) -> None:
+    if (cell := site.cells.get(cell_id)) is not None:
+        cell.redirect(where, epoch)
 
 
 def _tell(source: str, *request: Any) -> None:
@@ -133,7 +146,7 @@ def _take(cell_id: str, drain_s: float, needs_state: bool) -> bytes:
         raise RoostError("its worker there has ended")
     if cell.stuck and needs_state:
         raise Immovable(cell.stuck)
-    cell.gate = threading.Event()
+    cell.mover, cell.gate = current_chain(), threading.Event()
     cell.refresh()
     try:
         if not cell.lock.acquire(timeout=drain_s):
@@ -152,6 +165,8 @@ def _take(cell_id: str, drain_s: float, needs_state: bool) -> bytes:
 def _checkpoint(cell: Cell) -> bytes:
     if cell.streams:
         raise RoostError("one of its generators is still open")
+    if _is_on_another_thread(cell.obj):
+        raise RoostError("a thread that it started is still running")
     try:
         return copying.checkpoint(cell)
     except InvalidInput as error:
@@ -160,10 +175,36 @@ def _checkpoint(cell: Cell) -> bytes:
         raise RoostError(f"its checkpoint() raised {error!r}") from None
 
 
+def _is_on_another_thread(obj: object) -> bool:
+    """With its lock held, that can only be one that calls it without a proxy."""
+    for top in sys._current_frames().values():
+        frame: FrameType | None = top
+        while frame is not None:
+            code = frame.f_code
+            is_method = "self" in code.co_varnames[:1] or "self" in code.co_freevars
+            if is_method and frame.f_locals.get("self") is obj:
+                return True
+            frame = frame.f_back
+    return False
+
+
 def _install(reference: Reference, epoch: int, state: bytes) -> None:
     cell, obj = site.look_up(*reference), blank(reference[1])
     site.bind(cell, obj)
-    copying.restore(obj, state)
+    chain = current_chain()
+    restored: Future[None] = Future()
+
+    def restore() -> None:
+        try:
+            with within_chain(chain):
+                restored.set_result(copying.restore(obj, state))
+        except BaseException as error:
+            restored.set_exception(error)
+
+    in_a_thread(restore)
+    if not wait([restored], RESTORE_S).done:
+        raise RoostError(f"that took more than {RESTORE_S:g} s")
+    restored.result()
     with cell.lock:
         cell.settle(obj, None, epoch)
 
