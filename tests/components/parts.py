@@ -5,6 +5,7 @@ import random
 import signal
 import threading
 import time
+from contextlib import suppress
 
 import roost
 
@@ -13,6 +14,11 @@ class Odd(Exception):
     def __init__(self, code, detail):
         super().__init__(f"{code}: {detail}")
         self.code = code
+
+
+class Index:
+    def __init__(self, owner):
+        self.owner = owner
 
 
 @roost.component
@@ -67,6 +73,32 @@ class Thing:
 
     def lock_up(self):
         self.value = threading.Lock()
+
+    def grow_index(self):
+        self.value, self.index = [], Index(self)
+
+    def put(self, item):
+        self.index.owner.value.append(item)
+
+    def fan_out(self, other):
+        for n in range(3):
+            other.say_later.spawn(n)
+
+    def say_later(self, n):
+        time.sleep(0.05)
+        print("said", n)
+
+    def linger_in_a_thread(self, folder):
+        threading.Thread(target=self.meet, args=(folder, "thread")).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, error, trace):
+        self.value = error.code
+
+    def __iter__(self):
+        return iter(self.value)
 
     def die(self):
         os._exit(3)
@@ -125,6 +157,21 @@ class Ledger:
 
 
 @roost.component
+class Vain:
+    def __init__(self):
+        self.mirror = Thing()
+
+    def name(self):
+        return "vain"
+
+    def checkpoint(self):
+        return self.mirror
+
+    def restore(self, mirror):
+        mirror.apply(self.name)
+
+
+@roost.component
 class Writer:
     def run(self, ledger, name, count):
         for number in range(count):
@@ -178,6 +225,15 @@ def behave_alike(place):
     assert thing.value == [*range(100), "last"] and spawned[0].result(timeout_s=1) is None
     assert type(raised(thing.fail.spawn("key").result)) is KeyError
 
+    with suppress(Odd), thing:
+        raise Odd(9, "within")
+    assert thing.value == 9
+    assert list(thing.keep([1, 2]) and thing) == [1, 2]
+    stream = thing.count(5)
+    assert console.apply(list, stream) == [[n] for n in range(5)]
+    assert "passed to another" in str(raised(next, stream))
+    assert type(raised(thing.bounce, console, 5000)) is RecursionError
+
     roost.free(thing)
     assert "has been freed" in str(raised(thing.pid))
 
@@ -205,6 +261,22 @@ def moves(folder):
         assert thing.value[0].value == "inner" and thing.value[1] is thing
     with open(f"{folder}/log") as file:
         assert file.read().split() == [node.name, "client", node.name]
+
+    thing.grow_index()
+    for place in ("client", node):
+        roost.move(thing, place)
+        thing.put(roost.where(thing))
+    assert thing.value == ["client", node.name]
+    vain = Vain()
+    assert "its own state was restored" in str(raised(roost.move, vain, node))
+    assert vain.name() == "vain"
+    os.mkdir(f"{folder}/meeting")
+    threaded = Thing()
+    threaded.linger_in_a_thread(f"{folder}/meeting")
+    while not os.listdir(f"{folder}/meeting"):
+        time.sleep(0.01)
+    assert "a thread that it started" in str(raised(roost.move, threaded, node))
+    threaded.meet(f"{folder}/meeting", "main")
 
     stream = thing.count(1000)
     assert "generators is still open" in str(raised(roost.move, thing, "client"))
@@ -263,6 +335,12 @@ def two_hundred_moves():
         thread.join()
     remote.result()
     assert failed > 10 and ledger.entries == {name: list(range(n)) for name, n in counts.items()}
+
+
+def unawaited():
+    there = Thing.options(anchor=roost.nodes()[0])
+    there().fan_out(there())
+    Thing().fail.spawn("unseen")
 
 
 def linger():

@@ -50,6 +50,11 @@ def test_two_hundred_moves_with_failures_lose_repeat_and_reorder_nothing(two_nod
     assert run(two_nodes, "two_hundred_moves").stderr == ""
 
 
+def test_spawned_calls_of_every_site_end_before_the_program_does(two_nodes):
+    seen = run(two_nodes, "unawaited")
+    assert seen.stdout == "said 0\nsaid 1\nsaid 2\n" and "KeyError('unseen')" in seen.stderr
+
+
 def test_a_killed_clients_components_are_freed(two_nodes):
     client = two_nodes.user.start("run", PARTS, "linger")
     pid = int(client.stdout.readline())

@@ -4,6 +4,8 @@ import pytest
 
 from roost.model.shares import Claim
 from roost.model.slo import Slo
+from roost.policy.shares.admission import Room, judge
+from roost.policy.shares.budget import NOTHING, Rates
 from roost.policy.shares.cpu import CpuShares, demand_of
 from roost.policy.shares.measured import TRUSTED_FOR_S, Attainment, Seen, TaskLog
 
@@ -39,7 +41,7 @@ def test_after_any_change_the_rates_fit_and_nobody_starves(seed):
 
 
 def log_of(*tasks):
-    log = TaskLog("v")
+    log = TaskLog()
     for cpu_s, warm in tasks:
         log.add(Seen(cpu_s, 0.0, 0.0, 1e9), 1.0, "node", warm=warm, now_s=0.0)
     return log
@@ -61,7 +63,7 @@ def test_slow_first_calls_or_old_ones_get_nobody_refused(tasks, now_s, refused):
 
 
 def test_the_budget_is_for_the_slowest_node():
-    log = TaskLog("v")
+    log = TaskLog()
     log.samples()
     for node, cpu_s in [("quick", 0.01), ("slow", 0.03)] * 20:
         log.add(Seen(cpu_s, 0.0, 0.0, 1e9), 1.0, node, warm=True, now_s=0.0)
@@ -74,3 +76,40 @@ def test_attainment_is_the_latency_at_the_percentile():
     for n in range(1, 101):
         attainment.add(n / 1000)
     assert (attainment.latency_s, attainment.percent_in_time) == (0.09, 85)
+
+
+def test_an_slos_minimum_comes_before_those_that_were_not_admitted():
+    found = rates(CpuShares(), 2, Claim(min_cores=0.8, is_reserved=True), *[Claim(min_cores=1)] * 4)
+    assert found[0] >= 0.8
+
+
+def verdict(log, slo_s=0.1, minimum=NOTHING, reserved=NOTHING, slots=256, calls_ahead=0):
+    room = Room(Rates(2, 1e9), reserved, slots, calls_ahead)
+    return judge(Slo(99, slo_s), 1, minimum, room, log, None, 1.5, 0.0)
+
+
+@pytest.mark.parametrize("usual_calls", [12, 400])
+def test_one_stall_gets_nobody_refused_but_a_lasting_change_does(usual_calls):
+    usual = [(0.005, True)] * usual_calls
+    assert verdict(log_of(*usual, (2.0, True))).refusal is None
+    assert "cannot be met" in verdict(log_of(*usual, *[(2.0, True)] * 20)).refusal.reason
+
+
+@pytest.mark.parametrize(
+    ("crowd", "reason"),
+    [
+        ({"reserved": Rates(1.85, 0)}, "needs more CPU"),
+        ({"slots": 1, "calls_ahead": 10}, "behind the 10 calls"),
+    ],
+)
+def test_a_job_that_others_leave_no_room_is_told_what_would_fit(crowd, reason):
+    log = log_of(*[(0.02, True)] * 20)
+    assert verdict(log).refusal is None
+    refusal = verdict(log, **crowd).refusal
+    assert reason in refusal.reason
+    assert verdict(log, refusal.would_fit.latency_s, **crowd).refusal is None
+
+
+def test_a_functions_own_minimum_must_fit_too():
+    refusal = verdict(log_of(), minimum=Rates(1, 0), reserved=Rates(1, 0)).refusal
+    assert "min_cores" in refusal.reason

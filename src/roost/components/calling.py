@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from time import monotonic, thread_time
 from types import FrameType, GeneratorType
 from typing import Any
@@ -23,6 +23,9 @@ from roost.components.sizes import message_bytes
 
 # In place of a method's name. None is an identifier.
 GET, SET, DELETE, PULL, CLOSE = ".get", ".set", ".delete", ".pull", ".close"
+
+# Arguments up to this size are checked for changes by a class that was not written for Roost.
+MAX_CHECKED_BYTES = 256 * 1024
 
 _MOVED, _RETURNED, _RAISED = range(3)
 _ELSEWHERE = object()
@@ -143,8 +146,21 @@ def _is_adopted(cell: Cell) -> bool:
     return rules is not None and rules.is_adopted
 
 
+def _is_plain_iterator(value: object) -> bool:
+    return isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools")
+
+
+@cache
+def _warn_of_change(cls: type, name: str) -> None:
+    print(
+        f"roost: {cls.__name__}.{name} changed an argument, which its caller on another site will "
+        "not see; profile this scenario and plan again",
+        file=sys.stderr,
+    )
+
+
 def _out(cell: Cell, result: Any, name: str) -> tuple[Any, int]:
-    if type(result) is GeneratorType:
+    if type(result) is GeneratorType or (_is_plain_iterator(result) and not _is_adopted(cell)):
         from roost.components.streams import open_stream
 
         return open_stream(cell, result), 0
@@ -198,13 +214,19 @@ def serve_call(cell_id: str, name: str, data: bytes, sent_trail: object) -> tupl
     outer_trail, _serving.trail = trail(), sent_trail
     try:
         args, kwargs = copying.loads(data)
+        is_checked = _is_adopted(cell) and len(data) < MAX_CHECKED_BYTES and name != "__init__"
+        before = copying.fingerprint((args, kwargs)) if is_checked else None
         cpu_s = thread_time()
         try:
             result = execute(cell, name, args, kwargs)
         finally:
             site.monitor.ran(cell, thread_time() - cpu_s, 1)
-        if type(result) is GeneratorType:
-            result = _out(cell, result, name)[0]
+        if _is_plain_iterator(result):
+            from roost.components.streams import open_stream
+
+            result = open_stream(cell, result)
+        if before is not None and before != copying.fingerprint((args, kwargs)):
+            _warn_of_change(cell.cls, name)
         return _RETURNED, copying.dumps(result, f"the result of {name}"), monotonic() - began_s
     except BaseException as error:
         return _RAISED, capture(error), monotonic() - began_s

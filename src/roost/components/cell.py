@@ -7,6 +7,8 @@ import threading
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
+from roost.model.errors import RoostError
+
 if TYPE_CHECKING:
     from weakref import ref
 
@@ -16,7 +18,8 @@ if TYPE_CHECKING:
 class Cell:
     __slots__ = (
         "__weakref__", "anchor", "cls", "countdown", "epoch", "fast", "gate", "id", "interval",
-        "is_watched", "lock", "obj", "proxy", "spawner", "streams", "stuck", "tag", "where",
+        "is_watched", "lock", "mover", "obj", "proxy", "spawner", "streams", "stuck", "tag",
+        "where",
     )  # fmt: skip
 
     def __init__(self, cls: type, cell_id: str | None = None) -> None:
@@ -31,6 +34,8 @@ class Cell:
         self.lock = threading.RLock()
         # While it is being moved, new calls wait for this.
         self.gate: threading.Event | None = None
+        # The chain of calls that is moving it.
+        self.mover: bytes | None = None
         self.spawner: Spawner | None = None
         self.streams: dict[int, Generator[Any, None, None]] = {}
         self.anchor: str | None = None
@@ -58,6 +63,10 @@ class Cell:
         """Take the lock once no move is under way. False, without it, if the object is not here."""
         while True:
             if (gate := self.gate) is not None and not self.is_held_by_this_thread():
+                from roost.components.exchange import current_chain
+
+                if self.mover is not None and current_chain() == self.mover:
+                    raise RoostError(f"{self.name} was called while its own state was restored")
                 gate.wait()
             self.lock.acquire()
             if self.obj is not None:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import copyreg
 import io
 import pickle
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -14,9 +16,13 @@ from roost.components.classes import rules_of
 from roost.components.site import site
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import MAX_PICKLE_BYTES, over_limit
+from roost.wire.values import restore_exception
 
 # Types whose instances need no copy. Each proxy class is added.
 ATOMS: set[type] = {type(None), bool, int, float, complex, str, bytes, range}
+_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+_STREAMS = "roost.components.streams"
+_restoring = threading.local()
 
 
 def is_immutable(value: object) -> bool:
@@ -29,6 +35,11 @@ def is_immutable(value: object) -> bool:
 
 
 class Pickler(pickle.Pickler):
+    # The component whose state this is. Within that, it is itself and no reference.
+    own: object = None
+    # The value is for another component, which then has any stream in it.
+    gives_away = False
+
     def __init__(self, file: io.BytesIO, refer: Callable[[Cell], tuple[Any, ...]]) -> None:
         super().__init__(file, 5)
         self._refer = refer
@@ -44,13 +55,19 @@ class Pickler(pickle.Pickler):
             return self._refer(value)
         if rules_of(kind) is not None:
             # A method's own `self`.
-            return self._refer(site.cell_of(value))
+            return (_being_restored, ()) if value is self.own else self._refer(site.cell_of(value))
+        if kind in _VIEWS:
+            return list, (list(value),)
+        if _has_own_init(kind):
+            return restore_exception, (kind, value.args, vars(value))
+        if self.gives_away and hasattr(kind, "give_away") and kind.__module__ == _STREAMS:
+            value.give_away()
         return NotImplemented
 
 
-def dumps(value: object, what: str) -> bytes:
+def dumps(value: object, what: str, own: object = None) -> bytes:
     """For another site. The components in it are kept from now on."""
-    return _dumps(value, what, lambda cell: (_look_up, site.export(cell)))
+    return _dumps(value, what, lambda cell: (_look_up, site.export(cell)), own)
 
 
 def loads(data: bytes) -> Any:
@@ -69,6 +86,13 @@ def copy(value: object, what: str) -> tuple[Any, int]:
     return pickle.loads(data), len(data)
 
 
+def fingerprint(value: object) -> bytes:
+    """Differs once the value has changed."""
+    with suppress(Exception):
+        Pickler(buffer := io.BytesIO(), lambda cell: (str, (cell.id,))).dump(value)
+    return buffer.getvalue()
+
+
 def as_reference(value: Any) -> Any:
     """A method's own `self` becomes a proxy, also as that of a callback."""
     if type(value) is MethodType and rules_of(type(value.__self__)) is not None:
@@ -85,19 +109,23 @@ def checkpoint(cell: Cell) -> bytes:
     """Raises InvalidInput if its state cannot travel."""
     obj, what = cell.obj, "its state"
     if has_own_checkpoint(cell.cls):
-        return dumps((obj.checkpoint(), None, None), "what checkpoint() returned")
+        return dumps((obj.checkpoint(), None, None), "what checkpoint() returned", obj)
     try:
         make, args, state, items, pairs = (*obj.__reduce_ex__(5), None, None, None)[:5]
     except Exception as error:
         raise InvalidInput(f"{what} cannot be sent: {error}") from None
     if (make, args) != (copyreg.__newobj__, (cell.cls,)):  # type: ignore[attr-defined]
         raise InvalidInput("its class has a way of its own to be pickled")
-    return dumps((state, items and list(items), pairs and list(pairs)), what)
+    return dumps((state, items and list(items), pairs and list(pairs)), what, obj)
 
 
 def restore(obj: Any, data: bytes) -> None:
     """Into an instance whose `__init__` has not run."""
-    state, items, pairs = loads(data)
+    _restoring.obj = obj
+    try:
+        state, items, pairs = loads(data)
+    finally:
+        _restoring.obj = None
     if has_own_checkpoint(type(obj)):
         obj.restore(state)
     elif state is not None and hasattr(obj, "__setstate__"):
@@ -118,11 +146,27 @@ def has_own_checkpoint(cls: type) -> bool:
     return is_annotated and hasattr(cls, "checkpoint") and hasattr(cls, "restore")
 
 
-def _dumps(value: object, what: str, refer: Callable[[Cell], tuple[Any, ...]]) -> bytes:
-    buffer = io.BytesIO()
+def _has_own_init(kind: type) -> bool:
+    """Pickle would call such an exception's class with the arguments that it gave its base."""
+    return (
+        issubclass(kind, BaseException)
+        and isinstance(kind.__init__, FunctionType)
+        and kind.__reduce__ is BaseException.__reduce__
+    )
+
+
+def _being_restored() -> Any:
+    return _restoring.obj
+
+
+def _dumps(
+    value: object, what: str, refer: Callable[[Cell], tuple[Any, ...]], own: object = None
+) -> bytes:
+    pickler = Pickler(buffer := io.BytesIO(), refer)
+    pickler.own, pickler.gives_away = own, own is None
     try:
-        Pickler(buffer, refer).dump(value)
-    except MemoryError:
+        pickler.dump(value)
+    except (MemoryError, RecursionError):
         raise
     except Exception as error:
         raise InvalidInput(f"{what} cannot be sent: {error}") from None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 from roost.components import copying
@@ -10,7 +12,7 @@ from roost.components.site import FREED
 from roost.model.errors import NotFound, RemoteError, RoostError
 from roost.sdk.outcome import RemoteTraceback
 from roost.sdk.tracebacks import format_traceback
-from roost.wire.values import pickle_exception
+from roost.wire.values import pickle_exception, restore_exception
 
 
 class Unsent(Exception):
@@ -26,11 +28,16 @@ class Captured(NamedTuple):
 
 
 def capture(error: BaseException) -> Captured:
-    data = pickle_exception(error, lambda form: copying.dumps(form, "the error"), copying.loads)
     try:
         message = str(error)
     except Exception:
         message = "(its text could not be read)"
+    dumps = partial(copying.dumps, what="the error")
+    data = pickle_exception(error, dumps, copying.loads)
+    if not data:
+        # Something in it cannot travel, but `except` should still find its type.
+        with suppress(Exception):
+            data = dumps(restore_exception(type(error), (message,), {}))
     return Captured(data, type(error).__qualname__, message, format_traceback(error))
 
 

@@ -8,9 +8,10 @@ would see if everything were in one process.
 from __future__ import annotations
 
 import os
+import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 from queue import Empty, SimpleQueue
@@ -19,6 +20,7 @@ from roost.components.link import Link
 
 _REQUEST, _REPLY = range(2)
 IDLE_THREAD_S = 30.0
+SPARE_FRAMES = 120
 
 # A reply, a request to serve, or None if the link has ended.
 _Inbox = SimpleQueue[bytes | Callable[[], None] | None]
@@ -46,7 +48,8 @@ class Peer:
 
     def request(self, body: bytes) -> bytes | None:
         """None if the link ended before the reply."""
-        chain: bytes = getattr(_thread, "chain", None) or os.urandom(8)
+        _check_stack()
+        chain = current_chain() or os.urandom(8)
         number, outer = next(_numbers), _waiting_chains.get(chain)
         inbox: _Inbox = SimpleQueue()
         self._unanswered[number] = _waiting_chains[chain] = inbox
@@ -85,13 +88,32 @@ class Peer:
                 inbox.put(None)
 
     def _answer(self, number: int, chain: bytes, body: bytes) -> None:
-        outer, _thread.chain = getattr(_thread, "chain", None), chain
-        try:
+        with within_chain(chain):
             reply = self._serve(body)
-        finally:
-            _thread.chain = outer
         with suppress(OSError):
             self.link.send(_REPLY, number, chain, reply)
+
+
+def current_chain() -> bytes | None:
+    return getattr(_thread, "chain", None)
+
+
+@contextmanager
+def within_chain(chain: bytes | None) -> Iterator[None]:
+    outer, _thread.chain = current_chain(), chain
+    try:
+        yield
+    finally:
+        _thread.chain = outer
+
+
+def _check_stack() -> None:
+    """This thread may have to serve a call back, and must then be able to answer."""
+    try:
+        sys._getframe(sys.getrecursionlimit() - SPARE_FRAMES)
+    except ValueError:
+        return
+    raise RecursionError("maximum recursion depth exceeded in calls between components")
 
 
 def in_a_thread(work: Callable[[], None]) -> None:

@@ -8,6 +8,7 @@ cannot say so has lost its link to the client, and a host ends with that. So no 
 from __future__ import annotations
 
 import math
+import os
 import sys
 import threading
 from concurrent.futures import Future, wait
@@ -54,7 +55,7 @@ def relocate(reference: Reference, target: str, drain_s: float = DRAIN_S) -> Mov
 
     def run() -> None:
         try:
-            with _one_at_a_time:
+            with _one_at_a_time, within_chain(os.urandom(8)):
                 done.set_result(_relocate(site.look_up(*reference), target, drain_s))
         except BaseException as error:
             done.set_exception(error)
@@ -197,7 +198,8 @@ def _install(reference: Reference, epoch: int, state: bytes) -> None:
     def restore() -> None:
         try:
             with within_chain(chain):
-                restored.set_result(copying.restore(obj, state))
+                copying.restore(obj, state)
+            restored.set_result(None)
         except BaseException as error:
             restored.set_exception(error)
 

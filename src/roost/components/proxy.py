@@ -12,14 +12,17 @@ from typing import Any
 from roost.components import calling, quick
 from roost.components.cell import Cell
 from roost.components.classes import cannot_be_adopted, rules_of
-from roost.components.copying import ATOMS
+from roost.components.copying import ATOMS, loads
+from roost.components.errors import capture
 
 # Python looks these up on the type, so the proxy's class needs those that the component's has.
-_FORWARDED = """
-    abs add and bool bytes call contains delitem enter eq exit float floordiv format fspath ge
-    getitem gt hash iadd index int invert isub iter le len lt matmul missing mod mul ne neg next
-    or pos pow radd repr reversed rmul rsub setitem str sub truediv xor
-""".split()  # noqa: SIM905
+_OPERATORS = "add and divmod floordiv lshift matmul mod mul or pow rshift sub truediv xor"
+_OTHERS = """
+    abs bool bytes call ceil complex contains delitem enter eq exit float floor format fspath ge
+    getitem gt hash index int invert iter le len lt ne neg next pos repr reversed round setitem str
+    trunc
+"""
+_FORWARDED = [*_OTHERS.split(), *(way + op for op in _OPERATORS.split() for way in ("", "r", "i"))]
 
 _making = threading.RLock()
 
@@ -117,13 +120,21 @@ def _spawn(cell: Cell, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return spawn(cell, name, args, kwargs)
 
 
+def _sendable(error: BaseException | None) -> BaseException | None:
+    if error is None:
+        return None
+    captured = capture(error)
+    found: BaseException = loads(captured.data) if captured.data else Exception(captured.message)
+    return found
+
+
 @cache
 def _proxy_class(cls: type) -> type:
     def forward(name: str) -> Callable[..., Any]:
         def special(self: Proxy, /, *args: Any, **kwargs: Any) -> Any:
             if name == "__exit__":
-                # A traceback cannot travel.
-                args = (*args[:2], None)
+                # A traceback cannot travel, and no error may keep the exit from running.
+                args = (args[0], _sendable(args[1]), None)
             return (vars(self).get(name) or self.__getattr__(name))(*args, **kwargs)
 
         return special

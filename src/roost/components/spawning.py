@@ -7,16 +7,22 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from roost.components import calling
+from roost.components import calling, sites
 from roost.components.cell import Cell
+from roost.components.errors import Unsent
 from roost.components.exchange import in_a_thread
+from roost.model.components import CLIENT
+from roost.model.errors import RoostError
+from roost.model.text import one_line
 from roost.sdk.context import context
 
 # A caller that gets further ahead than this waits.
 MAX_WAITING_CALLS = 10_000
+MAX_REPORTED_FAILURES = 5
 
 _changing = threading.Condition()
 
@@ -24,7 +30,16 @@ _changing = threading.Condition()
 class Spawned(Future[Any]):
     def result(self, timeout: float | None = None, *, timeout_s: float | None = None) -> Any:
         """`timeout_s` is what `roost.Call` calls it."""
-        return super().result(timeout if timeout_s is None else timeout_s)
+        try:
+            return super().result(timeout if timeout_s is None else timeout_s)
+        finally:
+            _unseen.pop(self, None)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        try:
+            return super().exception(timeout)
+        finally:
+            _unseen.pop(self, None)
 
 
 class Spawner:
@@ -59,13 +74,19 @@ class Spawner:
                 try:
                     future.set_result(run())
                 except BaseException as error:
+                    if len(_unseen) < MAX_REPORTED_FAILURES:
+                        _unseen[future] = f"a spawned call of {self._cell.name} failed: {error!r}"
                     future.set_exception(error)
 
 
 _unfinished: set[Spawner] = set()
+# Failures that nobody has asked for.
+_unseen: dict[Spawned, str] = {}
+_spawned_calls = 0
 
 
 def spawn(cell: Cell, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Spawned:
+    global _spawned_calls
     # The caller may change them while the call waits.
     args, kwargs = calling.arguments_by_value(cell, name, args, kwargs)[0]
     caller, future = calling.caller_at(sys._getframe(1)), Spawned()
@@ -85,12 +106,26 @@ def spawn(cell: Cell, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) 
                 context.endings.insert(0, wait_for_all)
             in_a_thread(spawner.run)
         run = partial(calling.call_from, caller, cell, name, args, kwargs, is_nested=False)
+        _spawned_calls += 1
         spawner.waiting.append((future, run))
         spawner.latest[threading.get_ident()] = future
     return future
 
 
 def wait_for_all() -> None:
-    """Unless `main` has failed."""
+    """At the client, for those of all sites, which may spawn more. Not if `main` has failed."""
+    before: dict[str, int] | None = None
+    counts: dict[str, int] = {}
+    while counts != before and sys.exception() is None:
+        before, counts = counts, {}
+        for where in (CLIENT, *sites.peers):
+            with suppress(Unsent, RoostError):
+                counts[where] = sites.run_at(where, _wait_here)
+
+
+def _wait_here() -> int:
     with _changing:
-        _changing.wait_for(lambda: not _unfinished or sys.exception() is not None)
+        _changing.wait_for(lambda: not _unfinished)
+        while _unseen:
+            print(f"roost: {one_line(_unseen.popitem()[1], 300)}", file=sys.stderr)
+        return _spawned_calls

@@ -18,7 +18,7 @@ from roost.components.cell import Cell
 from roost.components.errors import Captured, capture, raise_captured
 from roost.components.proxy import proxy_of
 from roost.components.site import site
-from roost.model.errors import RoostError
+from roost.model.errors import InvalidInput, RoostError
 from roost.model.limits import MB
 
 MAX_AHEAD_ITEMS = 256
@@ -45,9 +45,14 @@ class Stream(Iterator[Any]):
         self._items = deque(items)
         self._ending = ending
         self._ahead = 1
-        self._is_owner = True
+        self._is_owner, self._is_given = True, False
+
+    def give_away(self) -> None:
+        self._is_given = True
 
     def __next__(self) -> Any:
+        if self._is_given:
+            raise InvalidInput("this generator was passed to another component, which now has it")
         while not self._items:
             if (ending := self._ending) is not None:
                 self._ending = Batch([], 0, True)
@@ -60,13 +65,19 @@ class Stream(Iterator[Any]):
     def close(self) -> None:
         self._items.clear()
         ending, self._ending = self._ending, Batch([], 0, True)
-        if ending is None:
+        if ending is None and not self._is_given:
             calling.call(self._cell, calling.CLOSE, (self._number,), {})
 
     def _pull(self) -> None:
         ahead = 1 if self._cell.where is None else self._ahead
         self._ahead = min(MAX_AHEAD_ITEMS, 2 * ahead)
-        batch: Batch = calling.call(self._cell, calling.PULL, (self._number, ahead), {})
+        try:
+            batch: Batch = calling.call(self._cell, calling.PULL, (self._number, ahead), {})
+        except KeyboardInterrupt:
+            # Items may be on their way, so it must not go on without them.
+            self.__del__()
+            self._ending = Batch([], 0, True)
+            raise
         self._items += batch.items
         if batch.is_last:
             self._ending = batch._replace(items=[])
@@ -83,7 +94,8 @@ class Stream(Iterator[Any]):
                 threading.Thread(target=_close_quietly, args=args, daemon=True).start()
 
 
-def open_stream(cell: Cell, generator: Generator[Any, None, None]) -> Stream:
+def open_stream(cell: Cell, items: Iterator[Any]) -> Stream:
+    generator = items if isinstance(items, Generator) else (item for item in items)
     cell.streams[number := next(_numbers)] = generator
     return Stream(proxy_of(cell), number, [])
 

@@ -346,7 +346,7 @@ class Calls:
         record = call.record
         if call.node is not None and outcome.usage is not None:
             call.node.note_peak(call.worker, outcome.usage.peak_memory_bytes or 0)
-            if outcome.failure is None and not outcome.cancelled:
+            if not outcome.cancelled and (not outcome.failure or outcome.failure.kind == "timeout"):
                 self._shares.learn(call, call.node, outcome, now_s)
         self._dispatcher.release(call, now_s)
         queue_s = call.dispatched_s - call.enqueued_s + outcome.delay_s - outcome.start_s

@@ -18,7 +18,7 @@ from roost.controller.shares import Shares
 from roost.model.limits import KB
 from roost.policy.nodes.profile import UNKNOWN_RUN_S
 from roost.policy.nodes.state import NodeState, Request, WorkerKind
-from roost.policy.nodes.turns import Cap, Grant, Lane, Turns
+from roost.policy.nodes.turns import Cap, Grant, Lane, Turns, Urgency
 from roost.store.records import Holder
 
 # A whole batch must fit in a worker's inbox.
@@ -58,7 +58,7 @@ class Dispatcher:
         self._parents: dict[int, set[LiveCall]] = {}
 
     def waiting(self, kind: WorkerKind, depth: int, cap: Cap | None) -> int:
-        lanes = (self.turns.lanes.get((kind, depth, cap, urgent)) for urgent in (False, True))
+        lanes = (self.turns.lanes.get((kind, depth, cap, urgency)) for urgency in Urgency)
         return sum(len(lane.calls) for lane in lanes if lane)
 
     def versions_in_use(self) -> set[str]:
@@ -117,7 +117,7 @@ class Dispatcher:
         request = self._profiles.predict(
             record.namespace, call.kind, now_s, nested=record.depth > 0
         )
-        request.urgent = call.lane.urgent
+        request.urgent = bool(call.lane.urgency)
         # Which secrets its worker has is not known, so that takes no further call.
         node.occupy(call.worker, request, 1, now_s).outdated = True
         node.started(call.worker)
@@ -158,9 +158,11 @@ class Dispatcher:
             self._send(grant)
 
     def _lane_of(self, call: LiveCall) -> Lane[LiveCall]:
-        record, urgent = call.record, call.ticket is not None
+        record, urgency = call.record, Urgency.BEST_EFFORT
+        if call.ticket is not None:
+            urgency = Urgency.MINIMUM if call.deadline_s is None else Urgency.DEADLINE
         cap = job_cap(record.job, record.max_concurrency)
-        return self.turns.lane(call.kind, record.depth, time.monotonic(), cap, urgent=urgent)
+        return self.turns.lane(call.kind, record.depth, time.monotonic(), cap, urgency=urgency)
 
     def _predict(self, lane: Lane[LiveCall]) -> Request | None:
         namespace = lane.calls[0].record.namespace
@@ -181,7 +183,9 @@ class Dispatcher:
         victims: tuple[int, ...] = ()
         if room.worker is None:
             spec = self._fleet.spec(lane.kind)
-            calls[0].record.warmth_reason = self._causes.why_not_warm(lane.kind, spec, lane.urgent)
+            calls[0].record.warmth_reason = self._causes.why_not_warm(
+                lane.kind, spec, request.urgent
+            )
         if room.evict or room.unload:
             self._causes.note_evictions(room, lane.kind)
             victims = self._fleet.make_room(node, room)

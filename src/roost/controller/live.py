@@ -8,7 +8,7 @@ from roost.model.shares import Share
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.policy.nodes.turns import Lane
 from roost.policy.shares.budget import NOTHING, Budget, Rates, Task
-from roost.policy.shares.measured import Attainment
+from roost.policy.shares.measured import Attainment, Latency
 from roost.store.records import Record, StoredCall
 
 
@@ -40,8 +40,10 @@ class Ticket:
     # For its calls to begin.
     deadline_s: float | None = None
     budget: tuple[Budget, Task] | None = None
-    # Where its latency is yet to be counted.
+    # Where its latency is to be counted, and what has been so far.
     attainment: Attainment | None = None
+    latency: Latency | None = None
+    function: tuple[str, str] | None = None
     arrived_s: float = 0.0
     unfinished: int = 0
     finished: int = 0

@@ -20,13 +20,15 @@ from roost.model.limits import MB
 from roost.model.shares import BEST_EFFORT, Claim, Share
 from roost.model.slo import Slo, parse_slo
 from roost.policy.nodes.state import NodeState
-from roost.policy.shares.budget import Budget, Rates, Refusal, Task, admit
+from roost.policy.shares.admission import Room, judge
+from roost.policy.shares.budget import Rates
 from roost.policy.shares.deadlines import start_by_s
-from roost.policy.shares.measured import OVERHEAD_S, Attainment, Seen, TaskLog
+from roost.policy.shares.measured import Attainment, Seen, TaskLog
 from roost.policy.shares.utility import weight_of
 
 # Of a function whose callers choose their own.
 MAX_SLOS = 16
+MAX_VERSIONS = 4
 # A map sends its inputs bit by bit, and may have nothing running in between.
 MAX_OPEN_JOBS = 10_000
 # Marks a call that mostly sleeps as one that has a target.
@@ -35,8 +37,8 @@ LEAST_CORES = 0.01
 
 @dataclass(slots=True)
 class _Known:
-    log: TaskLog
-    # The latest last.
+    # By version, since a run of a file goes on beside its deployed self. In both, the latest last.
+    logs: dict[str, TaskLog] = field(default_factory=dict)
     attainments: dict[Slo, Attainment] = field(default_factory=dict)
 
 
@@ -47,7 +49,7 @@ class Shares:
         self._access = access
         self._known: dict[Key, _Known] = {}
         self._jobs: dict[tuple[str, str], Ticket] = {}
-        # Those that hold rates.
+        # Those with an SLO of their own and unfinished calls.
         self._running: set[Ticket] = set()
 
     def attainments(self, key: Key) -> list[Attainment]:
@@ -74,8 +76,8 @@ class Shares:
             ticket = self._admit(key, version.id, spec, slo, fanout, slots, own, may_refuse)
         elif any(own):
             cores = max(own.cores, LEAST_CORES)
-            at_once = min(fanout, math.ceil(self._capacity(spec).cores / cores))
-            ticket = Ticket(Share(None, fanout, cores, own.bytes_per_s), own, at_once)
+            # Nothing is reserved: on a node, such minimums get what those of SLOs leave.
+            ticket = Ticket(Share(None, fanout, cores, own.bytes_per_s))
         else:
             return None
         if job:
@@ -95,7 +97,7 @@ class Shares:
         """It has begun, under the claim that its worker had, so it is only counted."""
         if spec.slo is None:
             return None
-        known = self._find((version.namespace, f"{version.app}.{spec.name}"), version.id)
+        known = self._find((version.namespace, f"{version.app}.{spec.name}"))
         attainment = self._attainment(known, parse_slo(spec.slo))
         share = attainment.last or Share(str(attainment.slo), 1, 0.0, 0.0)
         return Ticket(share._replace(fanout=1), attainment=attainment, arrived_s=began_s)
@@ -103,7 +105,7 @@ class Shares:
     def enter(self, call: LiveCall, ticket: Ticket) -> None:
         call.ticket, call.record.share = ticket, ticket.share
         ticket.unfinished += 1
-        if ticket.at_once:
+        if ticket.function is not None:
             self._running.add(ticket)
 
     def leave(self, call: LiveCall) -> None:
@@ -112,14 +114,15 @@ class Shares:
         assert ticket is not None
         ticket.unfinished -= 1
         ticket.finished += 1
-        if record.status == "cancelled":
+        latency_s, attainment = time.monotonic() - ticket.arrived_s, ticket.attainment
+        # A job that failed or was cancelled is not in time, however soon that was.
+        if attainment and record.status != "succeeded" and latency_s <= attainment.slo.latency_s:
             ticket.attainment = None
         if ticket.unfinished:
             return
         self._running.discard(ticket)
         if ticket.finished >= ticket.share.fanout and ticket.attainment is not None:
-            ticket.attainment.add(time.monotonic() - ticket.arrived_s)
-            ticket.attainment = None
+            ticket.latency = ticket.attainment.add(latency_s, ticket.latency)
 
     def claim(self, call: LiveCall, spec: FunctionSpec, node: NodeState) -> Claim:
         namespace, ticket = call.record.namespace, call.ticket
@@ -132,13 +135,14 @@ class Shares:
         if ticket.budget is not None:
             # The budget is the slowest node's, and a faster one meets it with less.
             budget, task = ticket.budget
-            there = self._known[namespace, call.kind.function].log.on(node.info.name, task)
+            log = self._log((namespace, call.kind.function), call.kind.version)
+            there = log.on(node.info.name, task)
             cores = max(budget.rates_for(there).cores, spec.min_cores or LEAST_CORES)
             share = call.record.share = share._replace(min_cores=cores)
-        return Claim(namespace, *weights, share.min_cores, share.min_bytes_per_s)
+        return Claim(namespace, *weights, share.min_cores, share.min_bytes_per_s, bool(share.slo))
 
     def learn(self, call: LiveCall, node: NodeState, outcome: Outcome, now_s: float) -> None:
-        """From a call that has succeeded."""
+        """From a call that has succeeded, or has run out of time."""
         usage, run_s = outcome.usage, outcome.run_s
         if usage is None or usage.cpu_s is None or not run_s:
             return
@@ -153,7 +157,7 @@ class Shares:
             moved_bytes += usage.net_bytes
             idle_s = max(0.0, idle_s - usage.net_bytes / node.info.net_bytes_per_s)
         seen = Seen(usage.cpu_s, idle_s, moved_bytes, node.info.net_bytes_per_s)
-        log = self._find((call.record.namespace, call.kind.function), call.kind.version).log
+        log = self._log((call.record.namespace, call.kind.function), call.kind.version)
         log.add(seen, cores, node.info.name, warm=outcome.start == "warm", now_s=now_s)
 
     def _admit(
@@ -167,61 +171,53 @@ class Shares:
         own: Rates,
         may_refuse: bool,
     ) -> Ticket:
-        now_s, known = time.monotonic(), self._find(key, version_id)
-        log, attainment = known.log, self._attainment(known, slo)
-        measured = log.task(self._profiles.by_key.get(key))
-        task, capacity = measured or Task(0.0, OVERHEAD_S, cv=0.0), self._capacity(spec)
-
-        if slots and task.cpu_s * slots > capacity.cores * _alone_s(task):
-            # The cores run out before its own limit does.
-            slots = None
-
-        def budget(granted: Rates, correction: float = 1.0) -> Budget | Refusal:
-            return admit(
-                slo, fanout, task, capacity, granted,
-                samples=log.samples(), correction=correction, slots=slots,
-            )  # fmt: skip
-
-        granted = _total(ticket.reserved for ticket in self._running)
-        least = budget(granted)
-        if isinstance(least, Refusal) and may_refuse and capacity.cores:
-            crowded = isinstance(budget(Rates()), Budget)
-            if log.justifies_refusal(slo, now_s, for_lack_of_room=crowded):
-                attainment.refused += 1
-                raise SloRefused(f"{key[1]}: {least}", least.would_fit and str(least.would_fit))
+        now_s, log = time.monotonic(), self._log(key, version_id)
+        attainment = self._attainment(self._find(key), slo)
+        nodes = [
+            node.info
+            for node in self._cluster.nodes
+            if not node.draining and all(label in node.info.labels for label in spec.labels)
+        ]
+        room = Room(
+            _total(Rates(node.cores, node.net_bytes_per_s) for node in nodes),
+            _total(ticket.reserved for ticket in self._running),
+            min(slots or math.inf, spec.concurrency * sum(node.max_workers for node in nodes) or 1),
+            sum(each.unfinished for each in self._running if each.function == key),
+        )
+        profile = self._profiles.by_key.get(key)
+        verdict = judge(slo, fanout, own, room, log, profile, attainment.correction.factor, now_s)
+        if verdict.refusal is not None and may_refuse and nodes:
+            attainment.refused += 1
+            would_fit = verdict.refusal.would_fit
+            raise SloRefused(f"{key[1]}: {verdict.refusal}", would_fit and str(would_fit))
+        moves_bytes = verdict.task.moved_bytes and room.capacity.bytes_per_s
+        most = Rates(spec.cpu_cores, verdict.task.link_bytes_per_s / fanout if moves_bytes else 0.0)
+        cores, bytes_per_s = map(max, most, own)
         ticket = Ticket(
-            Share(str(slo), fanout, float(spec.cpu_cores), own.bytes_per_s),
-            deadline_s=now_s, attainment=attainment, arrived_s=now_s,
+            Share(str(slo), fanout, cores, bytes_per_s), verdict.reserved, verdict.at_once,
+            now_s, attainment=attainment, function=key, arrived_s=now_s,
         )  # fmt: skip
-        # The correction raises what is claimed and not what is reserved, so it refuses nobody.
-        given = budget(granted, attainment.correction.factor)
-        if measured and isinstance(least, Budget) and isinstance(given, Budget):
-            ticket.rates, ticket.at_once = Rates(*map(max, least.task_rates, own)), least.at_once
+        if (given := verdict.budget) is not None:
             ticket.deadline_s = start_by_s(now_s, slo, given.unloaded_tail_s)
-            ticket.budget = (given, task)
+            ticket.budget = (given, verdict.task)
             cores, bytes_per_s = map(max, given.task_rates, own)
             ticket.share = Share(
                 str(slo), fanout, max(cores, LEAST_CORES), bytes_per_s, given.basis,
                 given.task_mean_s, given.task_variance_s2, given.network_s, given.compute_s,
                 ticket.deadline_s - now_s, attainment.correction.factor,
             )  # fmt: skip
-        elif task.moved_bytes:
-            ticket.share = ticket.share._replace(min_bytes_per_s=task.link_bytes_per_s / fanout)
         attainment.last = ticket.share
         return ticket
 
-    def _capacity(self, spec: FunctionSpec) -> Rates:
-        return _total(
-            Rates(node.info.cores, node.info.net_bytes_per_s)
-            for node in self._cluster.nodes
-            if not node.draining and all(label in node.info.labels for label in spec.labels)
-        )
+    def _find(self, key: Key) -> _Known:
+        return self._known.get(key) or self._known.setdefault(key, _Known())
 
-    def _find(self, key: Key, version_id: str) -> _Known:
-        known = self._known.get(key) or self._known.setdefault(key, _Known(TaskLog(version_id)))
-        if known.log.version != version_id:
-            known.log = TaskLog(version_id)
-        return known
+    def _log(self, key: Key, version_id: str) -> TaskLog:
+        logs = self._find(key).logs
+        log = logs[version_id] = logs.pop(version_id) if version_id in logs else TaskLog()
+        if len(logs) > MAX_VERSIONS:
+            del logs[next(iter(logs))]
+        return log
 
     @staticmethod
     def _attainment(known: _Known, slo: Slo) -> Attainment:
@@ -234,10 +230,6 @@ class Shares:
 
 def _weight(spec: FunctionSpec) -> float:
     return 1.0 if spec.utility == "elastic" else weight_of(spec.utility)
-
-
-def _alone_s(task: Task) -> float:
-    return task.cpu_s / task.cores + task.idle_s + task.moved_bytes / task.link_bytes_per_s
 
 
 def _total(rates: Iterable[Rates]) -> Rates:

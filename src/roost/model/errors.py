@@ -32,7 +32,7 @@ class Busy(RoostError):
 class SloRefused(RoostError):
     """The job cannot meet its SLO, so none of it was run.
 
-    `would_fit` is the tightest SLO that would have been accepted, or None.
+    `would_fit` is an SLO that would have been accepted, or None.
     """
 
     def __init__(self, message: str, would_fit: str | None = None) -> None:

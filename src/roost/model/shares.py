@@ -14,6 +14,8 @@ class Claim(NamedTuple):
     weight: float = 1.0
     min_cores: float = 0.0
     min_bytes_per_s: float = 0.0
+    # Its minimums come from an SLO and were admitted, so its CPU comes before other minimums.
+    is_reserved: bool = False
 
 
 BEST_EFFORT = Claim()

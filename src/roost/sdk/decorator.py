@@ -157,6 +157,8 @@ def function(
     settings["mounts"] = check_mounts(mounts)
     if setup is not None and not callable(setup):
         raise InvalidInput(f"setup must be the function itself, not {setup!r:.60}")
+    if min_cores is not None and min_cores > cpu_cores:
+        raise InvalidInput(f"min_cores={min_cores:g} is more than a call can use; raise cpu_cores")
     if max_workers is not None and min_warm > max_workers:
         raise InvalidInput(f"min_warm={min_warm} is more than max_workers={max_workers}")
 

@@ -12,6 +12,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from random import Random
 from typing import Generic, NamedTuple, TypeVar
 
@@ -34,6 +35,12 @@ T = TypeVar("T")
 Cap = tuple[str, int]
 
 
+class Urgency(IntEnum):
+    BEST_EFFORT = 0
+    MINIMUM = 1
+    DEADLINE = 2
+
+
 @dataclass(slots=True, eq=False)
 class Lane(Generic[T]):
     kind: WorkerKind
@@ -42,7 +49,7 @@ class Lane(Generic[T]):
     neglected_since_s: float
     # A job with a limit on its running calls has a lane to itself: its id, and the limit.
     cap: Cap | None = None
-    urgent: bool = False
+    urgency: Urgency = Urgency.BEST_EFFORT
     calls: deque[T] = field(default_factory=deque)
     running: int = 0
     turn: int = 0
@@ -67,7 +74,7 @@ class Turns(Generic[T]):
         self, policy: Policy, rng: Random, deadline_s: Callable[[T], float | None] = lambda _: None
     ) -> None:
         self.policy = policy
-        self.lanes: dict[tuple[WorkerKind, int, Cap | None, bool], Lane[T]] = {}
+        self.lanes: dict[tuple[WorkerKind, int, Cap | None, Urgency], Lane[T]] = {}
         self._deadline_s = deadline_s
         self._rng = rng
         self._turn = 0
@@ -80,12 +87,12 @@ class Turns(Generic[T]):
         now_s: float,
         cap: Cap | None = None,
         *,
-        urgent: bool = False,
+        urgency: Urgency = Urgency.BEST_EFFORT,
     ) -> Lane[T]:
-        lane = self.lanes.get(key := (kind, depth, cap, urgent))
+        lane = self.lanes.get(key := (kind, depth, cap, urgency))
         if lane is None:
             # A new lane joins at the back, or one that keeps emptying would always be first.
-            lane = self.lanes[key] = Lane(kind, depth, now_s, cap, urgent, turn=self._turn)
+            lane = self.lanes[key] = Lane(kind, depth, now_s, cap, urgency, turn=self._turn)
         if not lane.calls:
             lane.served_s = now_s
         return lane
@@ -97,7 +104,7 @@ class Turns(Generic[T]):
             if stopped:
                 lane.neglected_since_s = now_s
             if not lane.calls:
-                self.lanes.pop((lane.kind, lane.depth, lane.cap, lane.urgent), None)
+                self.lanes.pop((lane.kind, lane.depth, lane.cap, lane.urgency), None)
 
     def grants(
         self,
@@ -114,7 +121,7 @@ class Turns(Generic[T]):
         if len(waiting) > 1:
             waiting.sort(key=lambda lane: (-lane.depth, lane.turn))
         line = deque(waiting)
-        by_deadline = len(line) > 1 and any(lane.urgent for lane in line)
+        by_deadline = len(line) > 1 and any(lane.urgency for lane in line)
         reservations: dict[str, str] = {}
         while line:
             lane = min(line, key=lambda each: self._rank(each, now_s)) if by_deadline else line[0]
@@ -122,7 +129,7 @@ class Turns(Generic[T]):
             request = predict(lane)
             if request is None:
                 continue
-            request.urgent, request.backlog = lane.urgent, len(lane.calls)
+            request.urgent, request.backlog = bool(lane.urgency), len(lane.calls)
             if lane.cap is not None and lane.running >= lane.cap[1]:
                 full = Candidate(
                     "its job",

@@ -59,11 +59,14 @@ class CpuShares:
         weights = weights_of([each.claim for each in demands])
         # Prices stay near 1, where the law is quickest, whatever the tenants' weights.
         scale = capacity_cores / (sum(weights) or 1.0)
-        minimums_cores = sum(each.claim.min_cores for each in demands)
-        fit = min(1.0, RESERVABLE * capacity_cores / (minimums_cores or 1.0))
+        left_cores, fit = RESERVABLE * capacity_cores, {}
+        for is_reserved in (True, False):
+            cores = sum(d.claim.min_cores for d in demands if d.claim.is_reserved == is_reserved)
+            fit[is_reserved] = min(1.0, left_cores / (cores or 1.0))
+            left_cores = max(0.0, left_cores - cores)
         flows = {}
         for demand, weight in dict(zip(demands, weights, strict=True)).items():
-            minimum = demand.claim.min_cores * fit
+            minimum = demand.claim.min_cores * fit[demand.claim.is_reserved]
             flow = flows[demand] = self._flows.get(demand) or Flow(scale, weight, minimum)
             flow.scale, flow.weight, flow.minimum = scale, weight, minimum
             flow.maximum = demand.cores

@@ -1,7 +1,9 @@
 """What a job scheduler knows of a function's tasks and of its jobs' latencies."""
 
 import math
+import statistics
 from collections import deque
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from roost.model.shares import Share
@@ -15,7 +17,9 @@ OVERHEAD_S = 0.0005
 # For a function that has had no SLO so far. Its first one must not start from nothing.
 SHORT_WINDOW = 32
 SMOOTHING = 0.05
-# With fewer, the variation is taken to be that of an exponential, which errs towards more CPU.
+# One stall moves the means as if it had taken at most this many times as long as usual.
+MAX_SURPRISE = 4.0
+# With fewer, claims are for the variation of an exponential, which errs towards more CPU.
 TRUSTED_TASKS = 10
 # A refused function has no calls by which to show that it has become faster.
 TRUSTED_FOR_S = 30.0
@@ -39,8 +43,7 @@ class Seen(NamedTuple):
 class TaskLog:
     """Of one version of one function."""
 
-    def __init__(self, version: str) -> None:
-        self.version = version
+    def __init__(self) -> None:
         self.count = 0
         self._mean = Seen(0.0, 0.0, 0.0, math.inf)
         self._cores = 1.0
@@ -53,12 +56,16 @@ class TaskLog:
 
     def add(self, seen: Seen, cores: float, node: str, *, warm: bool, now_s: float) -> None:
         self._last_s = now_s
-        if not warm:
+        if not warm and self._cold_tasks < TRUSTED_TASKS:
             # A worker's first call pays for lazy imports and for copying pages.
             self._cold_tasks += 1
             return
         self.count += 1
         weight, old = max(SMOOTHING, 1 / self.count), self._mean
+        self._times_s.append(time_s := seen.time_s(cores) + OVERHEAD_S)
+        if self.count > 2:
+            kept = min(1.0, MAX_SURPRISE * (old.time_s(cores) + OVERHEAD_S) / time_s)
+            seen = Seen(kept * seen.cpu_s, kept * seen.idle_s, kept * seen.moved_bytes, seen[3])
         self._mean = Seen(
             old.cpu_s + weight * (seen.cpu_s - old.cpu_s),
             old.idle_s + weight * (seen.idle_s - old.idle_s),
@@ -66,7 +73,6 @@ class TaskLog:
             seen.link_bytes_per_s,
         )
         self._cores += weight * (cores - self._cores)
-        self._times_s.append(time_s := seen.time_s(cores) + OVERHEAD_S)
         if self._samples is not None:
             self._samples.add(time_s)
             count, cpu_s = self._on_node.get(node, (0, 0.0))
@@ -94,6 +100,18 @@ class TaskLog:
         idle_s = expected_run_s(profile) - profile.cpu_s / cores
         return Task(profile.cpu_s, idle_s + OVERHEAD_S, cores=cores)
 
+    def usual(self, task: Task) -> Task:
+        """As the latest tasks were, without the slowest. Refusals and reservations go by this."""
+        times_s = sorted(self._times_s)[: max(1, len(self._times_s) - 1)]
+        if not times_s:
+            return task._replace(cv=0.0)
+        mean_s = statistics.fmean(times_s)
+        deviation_s = math.sqrt(statistics.fmean((each - mean_s) ** 2 for each in times_s))
+        scale = min(1.0, mean_s / alone_s(task))
+        return task._replace(
+            cpu_s=task.cpu_s * scale, idle_s=task.idle_s * scale, cv=deviation_s / mean_s
+        )
+
     def on(self, node: str, task: Task) -> Task:
         count, cpu_s = self._on_node.get(node, (0, 0.0))
         return task._replace(cpu_s=cpu_s) if count >= TRUSTED_TASKS else task
@@ -110,6 +128,17 @@ class TaskLog:
         return bool(twice) and min(self._times_s) > slo.latency_s
 
 
+def alone_s(task: Task) -> float:
+    return task.cpu_s / task.cores + task.idle_s + task.moved_bytes / task.link_bytes_per_s
+
+
+@dataclass(slots=True)
+class Latency:
+    """Of one job. It grows if more of a map's inputs come after all its calls had ended."""
+
+    value_s: float
+
+
 class Attainment:
     """How a function's latest jobs did against one SLO."""
 
@@ -120,20 +149,24 @@ class Attainment:
         self.last: Share | None = None
         self.correction = Correction()
         self.correction.factor = FIRST_CORRECTION
-        self._latencies_s: deque[float] = deque(maxlen=KEPT_JOBS)
+        self._latencies: deque[Latency] = deque(maxlen=KEPT_JOBS)
 
-    def add(self, latency_s: float) -> None:
+    def add(self, latency_s: float, earlier: Latency | None = None) -> Latency:
+        if earlier is not None:
+            earlier.value_s = latency_s
+            return earlier
         self.jobs += 1
-        self._latencies_s.append(latency_s)
+        self._latencies.append(Latency(latency_s))
         self.correction.observe(self.slo, latency_s)
+        return self._latencies[-1]
 
     @property
     def latency_s(self) -> float | None:
         """At the SLO's percentile."""
-        ordered = sorted(self._latencies_s)
+        ordered = sorted(each.value_s for each in self._latencies)
         return ordered[math.ceil(len(ordered) * self.slo.probability) - 1] if ordered else None
 
     @property
     def percent_in_time(self) -> float | None:
-        in_time = sum(each <= self.slo.latency_s for each in self._latencies_s)
-        return 100 * in_time / len(self._latencies_s) if self._latencies_s else None
+        in_time = sum(each.value_s <= self.slo.latency_s for each in self._latencies)
+        return 100 * in_time / len(self._latencies) if self._latencies else None

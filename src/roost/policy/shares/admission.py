@@ -1,0 +1,80 @@
+"""A live job's admission: what is reserved for it, what its calls claim, or why it is refused.
+
+Refusals and reservations go by the function's usual task, so that one stall shuts nobody out.
+Claims go by its whole tail and the correction, since others get what a call does not use.
+"""
+
+from typing import NamedTuple
+
+from roost.model.slo import MAX_LATENCY_S, Slo
+from roost.policy.nodes.profile import Profile
+from roost.policy.shares.budget import NOTHING, RESERVABLE, Budget, Rates, Refusal, Task, admit
+from roost.policy.shares.measured import OVERHEAD_S, TaskLog, alone_s
+
+# A target that the usual task only just meets would often be missed, so a looser one is offered.
+OFFER_MARGIN = 1.25
+
+
+class Room(NamedTuple):
+    capacity: Rates
+    reserved: Rates
+    # How many of the function's calls can have a worker at once, and how many are before this job.
+    slots: float
+    calls_ahead: int
+
+
+class Verdict(NamedTuple):
+    task: Task
+    refusal: Refusal | None
+    # For each running task, and for how many.
+    reserved: Rates = NOTHING
+    at_once: int = 0
+    # None if its calls are to get all that they can use.
+    budget: Budget | None = None
+
+
+def judge(
+    slo: Slo,
+    fanout: int,
+    minimum: Rates,
+    room: Room,
+    log: TaskLog,
+    profile: Profile | None,
+    correction: float,
+    now_s: float,
+) -> Verdict:
+    """`minimum` is what the function itself asks for each running call."""
+    measured = log.task(profile)
+    task = measured or Task(0.0, OVERHEAD_S)
+    usual = log.usual(task)
+    # Unless the cores run out before the workers do.
+    is_limit = usual.cpu_s * room.slots <= room.capacity.cores * alone_s(usual)
+    slots = int(room.slots) if is_limit else None
+    least = admit(slo, fanout, usual, room.capacity, room.reserved, slots=slots)
+    if isinstance(least, Refusal):
+        crowded = isinstance(admit(slo, fanout, usual, room.capacity, slots=slots), Budget)
+        is_sure = log.justifies_refusal(slo, now_s, for_lack_of_room=crowded)
+        return Verdict(task, _with_margin(least) if is_sure else None)
+    tail_s = least.unloaded_tail_s + room.calls_ahead // room.slots * alone_s(usual)
+    if tail_s > slo.latency_s and log.justifies_refusal(slo, now_s, for_lack_of_room=True):
+        reason = f"{slo} cannot be met behind the {room.calls_ahead:,} calls that need its workers"
+        return Verdict(task, _with_margin(Refusal(reason, slo._replace(latency_s=tail_s))))
+    for name, each, all_, used in zip(
+        ("min_cores", "min_mb_per_s"), minimum, *room[:2], strict=True
+    ):
+        if each and each * least.at_once > RESERVABLE * all_ - used:
+            return Verdict(task, Refusal(f"its {name} does not fit in what is not reserved", None))
+    given = admit(
+        slo, fanout, task, room.capacity, room.reserved,
+        samples=log.samples(), correction=correction, slots=slots,
+    )  # fmt: skip
+    reserved = Rates(*map(max, least.task_rates, minimum))
+    budget = given if measured and isinstance(given, Budget) else None
+    return Verdict(task, None, reserved, least.at_once, budget)
+
+
+def _with_margin(refusal: Refusal) -> Refusal:
+    if (slo := refusal.would_fit) is None:
+        return refusal
+    latency_s = min(MAX_LATENCY_S, float(f"{slo.latency_s * OFFER_MARGIN:.2g}"))
+    return refusal._replace(would_fit=slo._replace(latency_s=latency_s))
