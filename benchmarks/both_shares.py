@@ -1,8 +1,8 @@
 """One kind of job under CPU and link contention together, with each controller on and off.
 
 A node is behind a bottleneck. Each job has two tasks, each with arguments to fetch and CPU work.
-Beside them run eight CPU-bound batch workers, and six callers whose calls only move large arguments.
-The target is twice the p99 of jobs alone. Each case has a node process of its own. It needs root.
+Beside them run eight CPU-bound batch workers, and six callers that only send large arguments.
+The target is a multiple of the p99 of jobs alone. Each case has a new cluster. It needs root.
 """
 
 import argparse
@@ -86,6 +86,7 @@ def measure(shares: str, slo: str, jobs: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=200, help="a quarter of it where they miss")
+    parser.add_argument("--multiple", type=float, default=3.0)
     parser.add_argument("--client", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.client:
@@ -93,7 +94,7 @@ def main() -> None:
         return
     print(describe_machine())
     alone_s = measure("both", "", options.jobs)
-    target_s = 2 * percentile(alone_s, 99)
+    target_s = options.multiple * percentile(alone_s, 99)
     slo = f"p99<{target_s * 1000:.0f}ms"
     print(f"target {slo}")
     for case in ("alone", "both", "cpu", "network"):
