@@ -20,10 +20,11 @@ run: setup
 # Three, even on two cores: tests spend much of their time waiting for servers.
 # In their own order, the long tests of the examples start early.
 test: setup
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "not slow"
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "not slow and not long"
 
-# One at a time: each starts a whole cluster, and the fault test times its recoveries.
+# The second lot one at a time: each starts a whole cluster, and the fault test times its recoveries.
 test-slow: setup
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "long and not slow"
 	$(BIN)/python -m pytest -m slow
 
 # The guest cannot write bytecode, and under emulation compiling would take most of its time.
@@ -44,6 +45,9 @@ lint: setup
 bench: setup
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/node_policies.py
+	$(BIN)/python benchmarks/fusion.py
+	$(BIN)/python benchmarks/cpu_shares.py
+	$(BIN)/python benchmarks/component_calls.py
 
 pins: setup
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --universal --python-version 3.11 --no-header --no-annotate -o requirements-dev.txt

@@ -9,6 +9,8 @@ from cluster.machines import APP, Machines, leads, wait_until_ready
 from harness import wait_for
 from runtime.support import Gate, deploy_app, result
 
+pytestmark = pytest.mark.long
+
 TICK = """
     @roost.function(schedule="* * * * * *")
     def tick():

@@ -6,6 +6,8 @@ from cluster.machines import APP, Machines
 from daemons import Nats, program
 from runtime.support import Gate, write_app
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def pem(tmp_path):

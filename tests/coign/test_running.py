@@ -11,7 +11,7 @@ from roost.formats.splits import read_network, read_plan, read_profile
 
 WEBLOG = Path(__file__).parents[2] / "examples" / "weblog.py"
 
-pytestmark = [pytest.mark.slow, needs_two_cores]
+pytestmark = [pytest.mark.long, needs_two_cores]
 
 # It reports where its objects are by their processes.
 PLAIN = """

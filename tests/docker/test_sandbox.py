@@ -14,6 +14,8 @@ import pytest
 from dockerd import Dockerd
 from harness import User, wait_for
 
+pytestmark = pytest.mark.long
+
 DEFAULT_IMAGE = "python:{}.{}-slim".format(*sys.version_info)
 # Its registry is a closed port in the tests' own network.
 MISSING_IMAGE = "127.0.0.1:1/missing"
@@ -145,6 +147,7 @@ def test_a_worker_is_confined(server, engine):
     assert seen["secret"] and seen["ready"] == [True] and seen["written"] == 3
     assert seen["cpus"] == sorted(os.sched_getaffinity(0)) and seen["app"] == ["app.py"]
     assert set(seen["library"]) - {"__pycache__", "__init__.py", "py.typed"} == {
+        "components",
         "model", "sdk", "wire", "worker",
     }  # fmt: skip
     assert not any(seen["seen"] + seen["writable"])

@@ -6,8 +6,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from harness import wait_for
 from runtime.support import MB, deploy, refusal, try_deploy, worker_states
+
+pytestmark = pytest.mark.long
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "classifier"
 INVOKE = "/v1/functions/classifier.classify/invoke"

@@ -15,6 +15,8 @@ import pytest
 
 from harness import wait_for
 
+pytestmark = pytest.mark.long
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "etl"
 POSTGRES = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
 PASSWORD = "correct horse 'battery' staple"

@@ -5,6 +5,8 @@ import zipfile
 
 import pytest
 
+pytestmark = pytest.mark.long
+
 APP = """
     import sys, time
     import roost, tiny

@@ -12,7 +12,7 @@ from daemons import own_network, program
 from dockerd import Dockerd
 from harness import wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 IMAGE = "talker"
 TALKER = ["python3", "/talker.py"]

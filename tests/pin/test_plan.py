@@ -164,7 +164,7 @@ def test_the_override_has_only_quoted_cpusets_and_spares_the_users_file(plan, tm
     assert (tmp_path / "compose.yaml").read_text() == "services: {}\n"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose")
 @pytest.mark.parametrize("version", [{}, {"version": "3.8"}])
 def test_compose_accepts_the_override(plan, tmp_path, version):
@@ -219,7 +219,7 @@ def test_metis_cannot_spoil_the_json(capfd, monkeypatch):
 
 
 @needs_shared
-@pytest.mark.slow
+@pytest.mark.long
 def test_real_graphs_cost_at_most_77_percent_of_flat_metis(roost_pin):
     """The costs and the baseline are worked out here, not taken from the document."""
     machine = SHARED / "topologies/epyc-7451/hwloc-v2.xml"

@@ -112,6 +112,7 @@ def test_the_next_call_of_a_timer_is_predicted_without_disturbing_the_plan():
 
 
 @pytest.mark.skipif(not REAL.exists(), reason="needs the sample of the Azure trace")
+@pytest.mark.long
 def test_on_real_series_that_it_was_not_fitted_on_it_has_a_quarter_of_hybrids_cold_starts():
     trace = read_trace([REAL])
     unseen = np.argsort(trace.functions)[1::2]

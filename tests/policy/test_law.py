@@ -121,7 +121,7 @@ def test_a_short_run_of_marks_does_not_break_a_minimum():
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 30))]
+    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.long) for n in range(6, 30))]
 )
 def test_on_random_networks_the_law_is_within_five_percent_of_the_solver(seed):
     rng = Random(seed)

@@ -143,7 +143,7 @@ def test_pins_follow_a_change_of_partners_but_not_at_once():
     assert pins["a"] == pins["c"] != pins["b"] == pins["d"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @settings(max_examples=5)
 @given(st.integers(0, 2**32), st.integers(2, 3))
 def test_noise_does_not_make_pins_flap(seed, domains):

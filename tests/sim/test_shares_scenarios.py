@@ -44,7 +44,7 @@ def test_a_node_serves_the_lowest_rank_that_is_waiting(tasks):
     assert serve(arrived, service, ranks) == pytest.approx(expected)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_forktail_predicts_queued_exponential_tasks():
     jobs = Jobs(Scenario(10, 60_000, {10: 1}, ONE_SLO, "exponential", 0))
     # An M/M/1 node at half load has E = 2 and V = 4.
@@ -57,7 +57,7 @@ def test_with_one_slo_and_one_fanout_deadlines_are_fifo():
     assert np.isclose(jobs.latencies_ms(FIFO, 0.5), jobs.latencies_ms(ROOST, 0.5)).mean() > 0.98
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_deadlines_move_the_wait_from_large_fanouts_to_small():
     jobs = Jobs(Scenario(100, 300_000, default_fanouts(100), ONE_SLO, "exponential", 0))
     fifo, roost = (list(jobs.tails_ms(order, 0.4).values()) for order in (FIFO, ROOST))
@@ -77,7 +77,7 @@ def test_the_default_slos():
     assert list(map(str, default_slos("exponential", 100))) == ["p99<13.7ms", "p99<20.6ms"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_highest_loads_at_100_nodes():
     found = json.loads(
         simulate("fork-join", "--service", "exponential", "--jobs", 500_000, "--json")

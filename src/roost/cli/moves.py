@@ -43,7 +43,11 @@ def print_moves(moves: list[Json]) -> None:
 
 def _describe(pace: Json) -> str:
     per_byte = pace["cpu_s_per_byte"]
-    cpu = "" if per_byte is None else f" at {per_byte * 1e9:,.1f} ns of CPU a byte"
+    cpu = (
+        ""
+        if per_byte is None
+        else f" at {per_byte * 1e9:,.{1 if per_byte > 1e-9 else 3}f} ns of CPU a byte"
+    )
     return (
         f"{pace['calls_per_s']:,.1f} calls/s, {size(pace['bytes_per_s'], '/s')}{cpu}, "
         f"stalled {_percent(pace['stall'])} of the time"

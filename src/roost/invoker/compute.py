@@ -6,6 +6,7 @@ It goes by what the node itself sees. While all claims are alike it changes noth
 import time
 from collections.abc import Collection
 from functools import cached_property
+from itertools import islice
 
 from roost.host.steering import least_nice
 from roost.invoker.site import Site
@@ -17,6 +18,9 @@ from roost.policy.shares.cpu import CpuShares, Demand, demand_of
 
 # A worker counts for this long after a call, so that weights stand between two jobs.
 LINGER_S = 2.0
+# And one worker with an SLO for this long. Otherwise the next job's way through the server, which
+# comes before its claim, would be as slow as any batch worker.
+SLO_LINGER_S = 60.0
 # One that wants less takes no part of its tenant's weight.
 ASLEEP_BELOW_CORES = 0.05
 # Smaller changes are not worth a system call, or one that cannot be undone.
@@ -69,6 +73,9 @@ class ComputeController:
     def _update(self) -> None:
         now_s = time.monotonic()
         active = [w for w in self._workers if not w.is_idle or now_s - w.used_at_s < LINGER_S]
+        if not any(worker.claim.is_reserved for worker in active):
+            resting = (w for w in self._workers if now_s - w.used_at_s < SLO_LINGER_S)
+            active += islice((worker for worker in resting if worker.claim.is_reserved), 1)
         self._demands = {worker.id: self._demand(worker) for worker in active}
         awake = [
             demand
