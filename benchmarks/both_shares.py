@@ -15,11 +15,10 @@ import threading
 import time
 from pathlib import Path
 
+import roost
 from cpu_shares import batch_work
 from network_rig import ROOST, Network
 from rig import APPS, describe_machine, percentile
-
-import roost
 
 LINK_BYTES_PER_S = 5_000_000
 TASK_BYTES, TASK_LOOPS, FANOUT = 100_000, 3_000_000, 2
