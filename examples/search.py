@@ -1,9 +1,14 @@
-"""Search the files of three storage nodes for a regular expression, as grep would.
+"""Search the files of three storage nodes for a regular expression, much as grep would.
 
     roost run examples/search.py PATTERN [FOLDER] [--glob '*.log'] [--ignore-case] [--count]
 
 It uses up to three nodes with the label `storage`, or else any nodes. Each has its own files in
 FOLDER, which by default is Python's standard library. A file that several have is searched once.
+FOLDER may also be one file.
+
+Unlike grep, it takes Python's patterns and tests each piece of 256 KiB for being binary, so it
+silently skips only the pieces with a NUL byte. Bytes that are not UTF-8 become U+FFFD. The exit
+status is 0 even if no line matches, and 1 for a bad pattern or if there is no file to search.
 
 The shelves are anchored at the data and the matchers are not. They start at the client, and Roost
 moves each to its shelf if that pays, as it does for a rare pattern.
@@ -37,10 +42,14 @@ class Shelf:
 
     def __init__(self, folder: str) -> None:
         self.folder = folder or sysconfig.get_path("stdlib")
+        self.only_file = ""
+        if os.path.isfile(self.folder):
+            self.folder, self.only_file = os.path.split(self.folder)
 
     def sizes(self, glob: str) -> dict[str, int]:
         found = {}
-        for parent, _, names in os.walk(self.folder):
+        tree = [(self.folder, [], [self.only_file])] if self.only_file else os.walk(self.folder)
+        for parent, _, names in tree:
             for path in (os.path.join(parent, name) for name in names if fnmatch(name, glob)):
                 if os.path.isfile(path) and os.access(path, os.R_OK):
                     found[os.path.relpath(path, self.folder)] = os.path.getsize(path)

@@ -20,3 +20,10 @@ def test_it_finds_each_line_once_also_where_a_file_is_cut_into_pieces(user):
 
     wanted = [f"large.txt:{n}:{x}" for n, x in enumerate(lines, 1) if re.search("Needle$", x)]
     assert sorted(found) == sorted([*wanted, "sub/dos.txt:1:needle", "sub/dos.txt:3:last needle"])
+
+
+def test_a_file_in_place_of_the_folder_is_searched_alone(user):
+    user.write("texts/one.txt", "hay\nneedle")
+    user.write("texts/other.txt", "needle")
+
+    assert user.roost("run", SEARCH, "needle", "texts/one.txt").stdout == "one.txt:2:needle\n"
