@@ -351,3 +351,41 @@ def test_an_app_brings_its_own_image_and_a_crash_leaves_no_container(engine, use
 def test_without_an_engine_the_server_says_so_in_one_line(user):
     said = user.roost("serve", "--port", 0, "--sandbox", "docker", status=2).stderr
     assert len(said.splitlines()) == 1 and "no-docker" in said and "DOCKER_HOST" in said
+
+
+def test_fused_calls_and_components_work_between_containers(tap, user):
+    user.env["DOCKER_HOST"] = f"unix://{tap.path}"
+    server = user.serve("--sandbox", "docker", "--label", "storage")
+    server.deploy("""
+        import os, socket, roost
+
+        @roost.function(memory_mb=100)
+        def inner(how):
+            return os._exit(3) if how == "exit" else how
+
+        @roost.function
+        def outer():
+            assert [inner.remote(n) for n in range(200)] == list(range(200))
+            try:
+                inner.remote("exit")
+            except roost.RemoteError as error:
+                return error.kind
+
+        @roost.component
+        class Place:
+            def name(self):
+                return socket.gethostname()
+
+        @roost.function
+        def travel():
+            place = Place()
+            before = place.name()
+            roost.move(place, "storage")
+            return before != place.name()
+    """)
+    record = server.call("app.outer")
+    assert record["result"] == "crash"
+    (last,) = server.get(f"/v1/calls?parent={record['id']}&status=failed")["calls"]
+    assert server.get(f"/v1/calls/{last['id']}/explain")["cores"]["fused_into"] == "app.outer"
+    record = server.call("app.travel")
+    assert record["result"] is True, record["error"]
