@@ -6,14 +6,14 @@ import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from roost.api.callers import Routes, bearer
-from roost.api.http import MAX_UPLOAD_BYTES, json_response, number, receive_blob
+from roost.api.http import MAX_UPLOAD_BYTES, json_response, number, receive_blob, transport_of
 from roost.controller.controller import Controller
 from roost.host.pacing import Outlet, Pacer
 from roost.model.errors import InvalidInput, NotFound, TooLarge, Unauthorized
@@ -107,7 +107,9 @@ class DataRoutes(Routes):
             file = path.open("rb")
         except FileNotFoundError:
             raise NotFound(f"there is no blob {path.name}") from None
-        return _Piece(file, wanted, _transport(request), partial(downloads.pacer.send, transfer))
+        return _Piece(
+            file, wanted, transport_of(request.receive), partial(downloads.pacer.send, transfer)
+        )
 
     async def put_blob(self, request: Request) -> Response:
         self._node(request)
@@ -134,14 +136,9 @@ class DataRoutes(Routes):
         """Its name. From here on the connection is watched for the death of its path."""
         if (member := self.controller.roster.members.member_of(bearer(request))) is None:
             raise Unauthorized("the data port is for the cluster's nodes alone")
-        if not (transport := _transport(request)).is_closing():
+        if not (transport := transport_of(request.receive)).is_closing():
             fail_when_silent(transport.get_extra_info("socket"), SILENCE_S)
         return member.name
-
-
-def _transport(request: Request) -> asyncio.WriteTransport:
-    """ASGI does not offer it, but uvicorn's `receive` is a method of the object that has it."""
-    return cast(asyncio.WriteTransport, cast(Any, request.receive).__self__.transport)
 
 
 def _wanted(request: Request) -> range | None:

@@ -4,11 +4,12 @@ import asyncio
 import codecs
 import math
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, Response
+from starlette.types import Receive
 
 from roost.model.calls import Encoding, Payload
 from roost.model.errors import (
@@ -79,6 +80,11 @@ def error_response(error: RoostError) -> Response:
     return refusal(
         503 if isinstance(error, Unavailable) else _STATUS.get(type(error), 500), str(error)
     )
+
+
+def transport_of(receive: Receive) -> Any:
+    """ASGI does not offer it, but uvicorn's `receive` is a method of the object that has it."""
+    return cast(Any, receive).__self__.transport
 
 
 def check_declared_size(request: Request, what: str, limit_bytes: int) -> None:

@@ -2,21 +2,20 @@
 
 import asyncio
 import re
-from typing import Any, cast
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from roost.api.callers import Routes
-from roost.api.http import json_response
+from roost.api.http import json_response, transport_of
 from roost.controller.controller import Controller
 from roost.host.splice import Half
+from roost.model.components import LINK_SILENCE_S
 from roost.model.errors import Busy, InvalidInput
 from roost.wire.sockets import fail_when_silent
 
 MAX_ENDS_PER_NAMESPACE = 2048
-SILENCE_S = 30.0
 
 _NAME = re.compile("[0-9a-f]{32}")
 
@@ -52,13 +51,12 @@ class _TakenOver(Response):
         self._end = end
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # ASGI does not offer it, but uvicorn's `receive` is a method of the object that has it.
-        transport: asyncio.Transport = cast(Any, receive).__self__.transport.detach()
+        transport: asyncio.Transport = transport_of(receive).detach()
         if not transport.is_closing():
             # With an error, uvicorn forgets the connection without closing it.
             transport.get_protocol().connection_lost(ConnectionAbortedError())
             transport.set_protocol(self._end)
-            fail_when_silent(transport.get_extra_info("socket"), SILENCE_S)
+            fail_when_silent(transport.get_extra_info("socket"), LINK_SILENCE_S)
             self._end.connection_made(transport)
 
 

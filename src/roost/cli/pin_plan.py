@@ -208,8 +208,8 @@ def _deliver(
 
             _write(html, render_picture(proposal))
         if compose is not None:
+            from roost.model.text import some
             from roost.pin.override import render_override, unfit_names
-            from roost.policy.cores.notes import some
 
             if unfit := unfit_names(proposal.plan.services):
                 _warn(f"{compose} leaves out names that Compose does not allow: {some(unfit, 5)}")

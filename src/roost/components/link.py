@@ -10,6 +10,7 @@ import threading
 from contextlib import suppress
 from urllib.parse import quote
 
+from roost.model.components import LINK_SILENCE_S
 from roost.model.errors import Unavailable
 from roost.model.limits import KB, MAX_PICKLE_BYTES, MB
 from roost.sdk.transport import take_connection
@@ -18,7 +19,6 @@ from roost.wire.sockets import fail_when_silent
 # (what it is, the request's number, the chain of calls, the length of what follows)
 _HEADER = struct.Struct("<BQ8sI")
 _READ_BYTES = 256 * KB
-SILENCE_S = 30.0
 
 Message = tuple[int, int, bytes, bytes]
 
@@ -30,7 +30,7 @@ class Link:
         """Raises Unavailable. The other end may come later: `wait_for_peer` tells."""
         self.is_closed = False
         self._socket = take_connection("POST", f"/v1/data/links/{quote(name)}")
-        fail_when_silent(self._socket, SILENCE_S)
+        fail_when_silent(self._socket, LINK_SILENCE_S)
         self._socket.setblocking(False)
         self._in_socket = threading.Lock()
         self._sending = threading.Lock()

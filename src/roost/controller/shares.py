@@ -17,7 +17,7 @@ from roost.controller.profiles import Key, Profiles
 from roost.model.apps import FunctionSpec, Version
 from roost.model.errors import SloRefused
 from roost.model.limits import MB
-from roost.model.shares import BEST_EFFORT, Claim, Share
+from roost.model.shares import Claim, Share
 from roost.model.slo import Slo, parse_slo
 from roost.policy.nodes.state import NodeState
 from roost.policy.shares.admission import Room, judge
@@ -127,10 +127,9 @@ class Shares:
     def claim(self, call: LiveCall, spec: FunctionSpec, node: NodeState) -> Claim:
         namespace, ticket = call.record.namespace, call.ticket
         tenant = self._access.namespaces.get(namespace)
-        weights = (1.0 if tenant is None else tenant.weight, _weight(spec))
+        weights = (1.0 if tenant is None else tenant.weight, weight_of(spec.utility))
         if ticket is None:
-            claim = Claim(namespace, *weights)
-            return BEST_EFFORT if claim == BEST_EFFORT else claim
+            return Claim(namespace, *weights)
         share = ticket.share
         if ticket.budget is not None:
             # The budget is the slowest node's, and a faster one meets it with less.
@@ -226,10 +225,6 @@ class Shares:
         if len(known.attainments) > MAX_SLOS:
             del known.attainments[next(iter(known.attainments))]
         return found
-
-
-def _weight(spec: FunctionSpec) -> float:
-    return 1.0 if spec.utility == "elastic" else weight_of(spec.utility)
 
 
 def _total(rates: Iterable[Rates]) -> Rates:

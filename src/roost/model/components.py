@@ -7,6 +7,8 @@ CLIENT = "client"
 HOST_FUNCTION = "__components__"
 # Stands for the caller where that is no component.
 MAIN = "main"
+# A link ends when the machine at its other end has not answered for this long.
+LINK_SILENCE_S = 30.0
 
 
 class Node(NamedTuple):

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from roost.formats.graphs.history import name_some
 from roost.host.docker.engine import Engine, EngineError
 from roost.host.docker.kernel import Sets
 from roost.model.cpusets import format_cpuset
 from roost.model.errors import InvalidInput, NotFound, RoostError
+from roost.model.text import name_some
 from roost.pin.containers import Container, Listed, inspect, inspect_all, list_containers, match
 from roost.pin.cpusets import find_room, set_cpusets
 from roost.pin.files import Plan

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from roost.formats.docker_stats import read_time_s
-from roost.formats.graphs.history import name_some
 from roost.host.docker.engine import Engine
 from roost.host.docker.kernel import MainProcess
 from roost.model.errors import InvalidInput, TooLarge
+from roost.model.text import name_some
 from roost.pin.journal import Cpusets
 
 MAX_CONTAINERS = 1000

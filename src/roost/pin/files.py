@@ -10,10 +10,11 @@ from urllib.parse import quote, unquote
 import msgspec
 
 from roost.formats.graphs import history as histories
-from roost.formats.graphs.history import History, Run, name_some, parse_history
+from roost.formats.graphs.history import History, Run, parse_history
 from roost.model.cpusets import parse_cpuset
 from roost.model.errors import InvalidInput
 from roost.model.limits import MB
+from roost.model.text import name_some
 from roost.pin.journal import read_journal
 from roost.pin.storage import locked, pin_folder, read_json, replace_file
 
@@ -114,15 +115,21 @@ def add_run(path: Path, project: str | None, run: Run, present: set[str] | None)
     return new
 
 
-def existing_pins(path: Path) -> dict[str, tuple[int, ...]]:
-    """The CPUs of the pinned services of a history, as last watched, applied or undone."""
+def history_at(path: Path) -> History | None:
+    """None if the file is anything else."""
     try:
         with path.open("rb") as file:
             # Spares a second reading of a large file of traces.
             if histories.FORMAT.encode() not in file.read(MB).replace(b"\0", b""):
-                return {}
-        history = parse_history(read_json(path))
+                return None
+        return parse_history(read_json(path))
     except (OSError, InvalidInput):
+        return None
+
+
+def existing_pins(path: Path) -> dict[str, tuple[int, ...]]:
+    """The CPUs of the pinned services of a history, as last watched, applied or undone."""
+    if (history := history_at(path)) is None:
         return {}
     latest: dict[str, tuple[datetime, str]] = {}
     for run in history.runs:

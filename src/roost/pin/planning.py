@@ -3,17 +3,13 @@
 import ctypes
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from roost.formats.graphs import history
 from roost.model.cpusets import format_cpuset
-from roost.model.errors import InvalidInput
-from roost.model.limits import MB
-from roost.pin.files import PLAN_FORMAT, PLAN_VERSION
-from roost.pin.storage import read_json
+from roost.pin.files import PLAN_FORMAT, PLAN_VERSION, history_at
 from roost.policy.cores.graph import Graph
 from roost.policy.cores.planner import Planner, score
 from roost.policy.cores.plans import Method, Plan, Score, Wishes
@@ -63,11 +59,7 @@ def _metis_silenced() -> Iterator[None]:
 
 def project_of(paths: Sequence[Path]) -> str | None:
     """The Compose project that these files are the history of, if it is just one."""
-    projects = set()
-    for path in paths:
-        with suppress(OSError, InvalidInput), path.open("rb") as file:
-            if history.FORMAT.encode() in file.read(MB).replace(b"\0", b""):
-                projects.add(history.parse_history(read_json(path)).project)
+    projects = {each.project for each in map(history_at, paths) if each is not None}
     return projects.pop() if len(projects) == 1 else None
 
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from roost.model.cpusets import format_cpuset
 from roost.model.limits import MB
+from roost.model.text import some
 from roost.pin.planning import Proposal, graph_counts
-from roost.policy.cores.notes import some
 from roost.policy.cores.plans import Pin
 
 # Columns, of which those that start with ">" hold numbers, and rows.

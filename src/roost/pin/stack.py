@@ -6,12 +6,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from roost.formats.graphs.history import Run, Service, name_some
+from roost.formats.graphs.history import Run, Service
 from roost.host.docker.engine import Engine
 from roost.host.docker.kernel import MainProcess
 from roost.host.tap import Tap
 from roost.model.cpusets import format_cpuset, parse_cpuset
 from roost.model.limits import KB, MB
+from roost.model.text import name_some
 from roost.pin.containers import MAX_CONTAINERS, Container, Selection
 from roost.pin.traffic import Tally
 from roost.pin.usage import Meter

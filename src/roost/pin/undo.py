@@ -2,11 +2,11 @@
 
 from contextlib import nullcontext
 
-from roost.formats.graphs.history import name_some
 from roost.host.docker.engine import Engine
 from roost.host.docker.kernel import Sets
 from roost.model.cpusets import format_cpuset
 from roost.model.errors import NotFound, RoostError
+from roost.model.text import name_some
 from roost.pin.apply import Outcome, Step, engine_key, kernel_notes, pins_of
 from roost.pin.containers import Container, inspect_all
 from roost.pin.cpusets import find_room, set_cpusets

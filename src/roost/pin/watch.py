@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from roost.formats.graphs.history import Run, name_some
+from roost.formats.graphs.history import Run
 from roost.host.docker.engine import GREETING_S, Engine, EngineError
 from roost.model.errors import RoostError
+from roost.model.text import name_some
 from roost.pin.containers import Selection, inspect, inspect_all, list_containers, select
 from roost.pin.files import add_run, check_history, home_history
 from roost.pin.signals import stop_requests

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from roost.model.errors import InvalidInput
+from roost.model.text import name_some
 from roost.policy.cores.graph import Graph, Traffic, Use
 
 FORMAT = "roost-pin-history"
@@ -90,12 +91,6 @@ def history_graph(document: dict[str, Any]) -> Graph:
         period_s,
         notes=tuple(_notes(history, names)),
     )
-
-
-def name_some(names: Iterable[str], most: int = 8) -> str:
-    listed = sorted(names)
-    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + rest
 
 
 def _use(runs: list[Run], name: str) -> Use:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from roost.model.errors import InvalidInput, TooLarge
+from roost.model.text import some
 from roost.policy.cores.graph import Graph, Traffic, Use
 
 MAX_SERVICES = 1_000_000
@@ -15,8 +16,7 @@ MAX_AMOUNT = 1e24
 
 
 def listed(names: Collection[str], most: int = 8) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(name[:80] for name in sorted(names)[:most]) + more
+    return some([name[:80] for name in sorted(names)], most)
 
 
 def check_size(services: int, edges: int) -> None:

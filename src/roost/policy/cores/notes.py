@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from roost.model.cpusets import format_cpuset
+from roost.model.text import some
 from roost.policy.cores.demand import CPU, Demand
 from roost.policy.cores.plans import FILL, TOLERANCE, Plan, Wishes
 from roost.policy.cores.topology import Topology
@@ -77,8 +78,3 @@ def _on_load(
         )
         if score.fullest_cpu is not None and score.fullest_cpu <= FILL:
             yield "As the domains have room, less traffic is preferred to the evenest loads."
-
-
-def some(names: Sequence[str], most: int = 8) -> str:
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest

@@ -6,6 +6,7 @@ utility is gained. Flows on one bottleneck then get rates in proportion to their
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from roost.model.shares import Claim
@@ -29,6 +30,7 @@ def centre(curve: Curve) -> float:
     return moment / (curve[-1][1] - curve[0][1])
 
 
+@lru_cache(maxsize=1024)
 def weight_of(utility: Utility = ELASTIC) -> float:
     """For what `check_utility` has returned. Elastic is 1, rate-adaptive 2 and real-time 4."""
     curve = CURVES[utility] if isinstance(utility, str) else utility
