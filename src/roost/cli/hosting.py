@@ -1,8 +1,9 @@
 """The options that describe a machine's nodes, which `serve` and `node` share."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import Option
 
 from roost.sdk.home import home_path
 from roost.server.settings import Settings
@@ -44,11 +45,11 @@ LogLevel = Annotated[str, Option(help="The least that is logged: debug, info, wa
 _NOT_SETTINGS = ("log_format", "log_level", "as_json", "join", "name")
 
 
-def settings_of(context: Context, **others: Any) -> Settings:
-    """Each of the command's options sets the field that has its parameter's name."""
+def settings_of(options: Mapping[str, Any], **others: Any) -> Settings:
+    """Make settings of a command's arguments: each sets the field that has its name."""
     given: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value
-        for name, value in context.params.items()
-        if name not in _NOT_SETTINGS
+        for name, value in options.items()
+        if name not in _NOT_SETTINGS and value is not None
     }
     return Settings(home_path(), **given, **others)

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from typer import Context, Option
+from typer import Option
 
 from roost import __version__
 from roost.cli import hosting
@@ -14,7 +14,6 @@ from roost.wire.tickets import read_ticket
 
 
 def node(
-    context: Context,
     join: Annotated[
         str | None,
         Option(envvar="ROOST_TICKET", metavar="TICKET", help="From `roost nodes ticket`."),
@@ -55,11 +54,13 @@ def node(
     Example:
       roost node --join TICKET --label gpu
     """
+    options = dict(locals())
+
     from roost.model import events
     from roost.server.logs import log_to_stderr
 
     log_to_stderr(log_format, log_level)
-    settings = hosting.settings_of(context)
+    settings = hosting.settings_of(options)
     if name is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}", name):
         raise InvalidInput(f"a node's name is up to 48 letters, digits, _ and -, not {name!r:.60}")
     invitation = None if join is None else read_ticket(join)

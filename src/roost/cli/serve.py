@@ -3,7 +3,7 @@
 import os
 from typing import Annotated
 
-from typer import Context, Option
+from typer import Option
 
 from roost import __version__
 from roost.cli import hosting
@@ -12,7 +12,6 @@ from roost.server.settings import DEFAULT_PORT, Settings
 
 
 def serve(
-    context: Context,
     port: Annotated[
         int | None,
         Option(help=f"0 for any free port. [default: {DEFAULT_PORT}, or any if that is taken]"),
@@ -100,11 +99,13 @@ def serve(
       roost serve --nodes 2
       roost serve --host 0.0.0.0 --bus nats://10.0.0.5 --store postgresql://10.0.0.6/roost
     """
+    options = dict(locals())
+
     from roost.model import events
     from roost.server.logs import log_to_stderr
 
     log_to_stderr(log_format, log_level)
-    settings = hosting.settings_of(context, token=os.environ.get("ROOST_TOKEN", "").strip() or None)
+    settings = hosting.settings_of(options, token=os.environ.get("ROOST_TOKEN", "").strip() or None)
 
     def on_ready(url: str) -> None:
         events.info("started", release=__version__, url=url)
