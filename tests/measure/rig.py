@@ -34,14 +34,14 @@ def main():
 
     import workloads
 
+    from roost.host.boards import new_board
     from roost.host.processes import WorkerProbe
     from roost.host.sockets import SocketTable
-    from roost.wire.board import Board
     from roost.worker.proctree import kill_tree
 
     for name, *args in json.loads(sys.argv[1]):
         getattr(workloads, name)(*args)
-    board, board_fd = Board.create()
+    board, board_fd = new_board()
     requests, replies = os.pipe(), os.pipe()
     pid = os.fork()
     if not pid:

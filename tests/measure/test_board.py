@@ -5,12 +5,13 @@ import time
 
 import pytest
 
+from roost.host.boards import new_board
 from roost.wire.board import Board
 
 
 @pytest.fixture
 def page():
-    board, fd = Board.create()
+    board, fd = new_board()
     yield board, fd
     board.close()
     os.close(fd)
@@ -49,7 +50,7 @@ def test_the_page_cannot_be_truncated_under_the_invoker(page):
 
 
 def test_a_closed_board_reads_as_idle_and_holds_no_descriptor():
-    board, fd = Board.create()
+    board, fd = new_board()
     inode = os.fstat(fd).st_ino
     os.close(fd)
     board.begin(1, time.monotonic())

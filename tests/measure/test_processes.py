@@ -7,10 +7,10 @@ import time
 
 import pytest
 
+from roost.host.boards import new_board
 from roost.host.processes import WorkerProbe, process_cpu_s
 from roost.host.sockets import SocketTable
 from roost.model.usage import Sample, rates_between, usage_between
-from roost.wire.board import Board
 
 MB = 1 << 20
 
@@ -105,7 +105,7 @@ def test_a_dead_worker_leaves_its_board_and_its_polled_peak(rig):
 def test_a_process_that_is_gone_is_unknown():
     with subprocess.Popen(["true"]) as process:
         process.wait()
-    board, fd = Board.create()
+    board, fd = new_board()
     os.close(fd)
     probe = WorkerProbe(process.pid, board)
     assert process_cpu_s(process.pid) is None

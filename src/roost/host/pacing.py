@@ -5,11 +5,11 @@ import os
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple
 
-from roost.host import tcp
+from roost.host import libc, tcp
 from roost.model.limits import MB
 from roost.policy.shares.flows import node_weights
 from roost.policy.shares.flows_routes import Route
@@ -89,10 +89,9 @@ class Pacer:
 async def _blocks(fd: int, span: range) -> AsyncIterator[memoryview]:
     at = span.start
     while at < span.stop:
-        block, size_bytes = bytearray(min(BLOCK_BYTES, span.stop - at)), 0
+        block = bytearray(min(BLOCK_BYTES, span.stop - at))
         # What is cached needs no thread, which might have to wait for a core.
-        with suppress(OSError):
-            size_bytes = os.preadv(fd, [block], at, os.RWF_NOWAIT)
+        size_bytes = libc.read_cached(fd, block, at)
         if not (size_bytes := size_bytes or await asyncio.to_thread(os.preadv, fd, [block], at)):
             raise OSError("the file has become shorter")
         at += size_bytes

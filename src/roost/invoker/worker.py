@@ -14,6 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from roost.bus.messages import Attempt, Begun, Outcome, Output, Progress, Ready, WorkerSpec
+from roost.host.boards import new_board
 from roost.invoker.failures import describe_exit
 from roost.invoker.link import Frame, Garbled, Link, read_failure
 from roost.invoker.output import CallLog, OutputPipes
@@ -26,7 +27,6 @@ from roost.model.errors import RoostError
 from roost.model.shares import BEST_EFFORT
 from roost.model.usage import Usage
 from roost.wire import protocol
-from roost.wire.board import Board
 
 
 class Pending(NamedTuple):
@@ -366,7 +366,7 @@ class Worker(ABC):
             self._their_fds += self._link.hand_over()
             self._their_fds.append(self._output.open("stdout"))
             self._their_fds.append(self._output.open("stderr"))
-            self.board, board_fd = Board.create()
+            self.board, board_fd = new_board()
         except OSError:
             self._close_descriptors()
             raise

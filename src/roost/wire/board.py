@@ -8,7 +8,6 @@ written. User code can overwrite the page, so readers turn nonsense into "unknow
 from __future__ import annotations
 
 import mmap
-import os
 from time import monotonic
 
 _RUNNING, _STARTED_S, _LAST_STARTED = 0, 1, 2
@@ -22,7 +21,7 @@ _LEASE, _GROUP = 10, 11
 # From this byte on, ended by a zero.
 _URLS_AT = 128
 
-_SIZE_BYTES = 4096
+SIZE_BYTES = 4096
 # No real count of seconds comes near this, and infinity and NaN fail the comparison.
 _MAX_S = 1e15
 
@@ -34,32 +33,16 @@ class Board:
 
     def __init__(self, fd: int) -> None:
         """Map the page behind `fd`, which stays the caller's to close."""
-        self._page = mmap.mmap(fd, _SIZE_BYTES)
+        self._page = mmap.mmap(fd, SIZE_BYTES)
         self._view(memoryview(self._page))
 
     def _view(self, page: memoryview) -> None:
         self._ints = page.cast("q")
         self._floats = page.cast("d")
 
-    @classmethod
-    def create(cls) -> tuple[Board, int]:
-        """Return a new board and a descriptor for the worker, which the caller must close."""
-        import fcntl
-
-        fd = os.memfd_create("roost-board", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        try:
-            os.ftruncate(fd, _SIZE_BYTES)
-            # Reading a page that the worker had truncated would kill the invoker with SIGBUS.
-            seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
-            fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
-            return cls(fd), fd
-        except BaseException:
-            os.close(fd)
-            raise
-
     def close(self) -> None:
         """Unmap the page. From then on the board reads as a fresh one."""
-        self._view(memoryview(bytearray(_SIZE_BYTES)))
+        self._view(memoryview(bytearray(SIZE_BYTES)))
         self._page.close()
 
     # The worker's side.
@@ -104,7 +87,7 @@ class Board:
     def set_urls(self, urls: str) -> None:
         """A list that does not fit is left out, and the worker keeps to the one that it has."""
         data = urls.encode() + b"\0"
-        data = data if len(data) <= _SIZE_BYTES - _URLS_AT else b"\0"
+        data = data if len(data) <= SIZE_BYTES - _URLS_AT else b"\0"
         self._ints.cast("B")[_URLS_AT : _URLS_AT + len(data)] = data
 
     def set_loan(self, lease: int, group: int) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from roost.host.docker.engine import EngineError
+from roost.host.libc import memory_file
 from roost.invoker.docker.actions.network import ApiRelay, first_url
 from roost.invoker.docker.dock import Dock, UnusableImage
 from roost.invoker.docker.files import listen, make_folder, remove_tree
@@ -244,7 +245,8 @@ def app_mounts(root: Path, environment: Path | None) -> list[Mount]:
 
 def _send_job(control: socket.socket, settings: object, fds: list[int]) -> None:
     # As a file in memory, since secrets can be too large for a message and belong on no disk.
-    with open(os.memfd_create("roost-job"), "w+b") as file:
-        file.write(json.dumps(settings).encode())
+    job = json.dumps(settings).encode()
+    with open(memory_file("roost-job", len(job)), "r+b") as file:
+        file.write(job)
         file.seek(0)
         socket.send_fds(control, [b"."], [file.fileno(), *fds])
