@@ -19,7 +19,7 @@ from roost.sdk.decorator import function
 from roost.sdk.function import Function
 from roost.sdk.inline import inline
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Call",
