@@ -3,14 +3,18 @@ import os
 
 from typer.testing import CliRunner
 
-from roost.cli.main import app
+from roost.cli.main import build_app
 from roost.model.cpusets import parse_cpuset
 
 SPLIT_CACHE = "# CPU,Core,Socket,Node,L3\n0,0,0,0,0\n1,1,0,1,0\n2,0,0,0,0\n3,1,0,1,0\n"
 
 
 def topology(*arguments, stdin=None):
-    return CliRunner().invoke(app, ["topology", *arguments], stdin, catch_exceptions=False).stdout
+    return (
+        CliRunner()
+        .invoke(build_app(), ["topology", *arguments], stdin, catch_exceptions=False)
+        .stdout
+    )
 
 
 def test_the_tree_shows_an_l3_that_spans_nodes():

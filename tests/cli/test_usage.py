@@ -12,7 +12,7 @@ from roost import __version__
 from roost.cli import main
 from roost.sdk import transport
 
-TREE = typer.main.get_command(main.app).commands
+TREE = typer.main.get_command(main.build_app()).commands
 COMMANDS = sorted(TREE)
 SUBCOMMANDS = [f"{name} {sub}" for name in COMMANDS for sub in getattr(TREE[name], "commands", ())]
 

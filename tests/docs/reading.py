@@ -12,7 +12,7 @@ import roost
 from docs.manual import ROOT
 from roost.cli import main
 
-_ROOT_COMMAND = typer.main.get_command(main.app)
+_ROOT_COMMAND = typer.main.get_command(main.build_app())
 _MAKE_TARGETS = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
 
 

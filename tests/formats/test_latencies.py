@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from roost.cli.main import app
+from roost.cli.main import build_app
 from roost.formats.latencies import read_latencies
 from roost.model.errors import InvalidInput, RoostError
 
@@ -29,7 +29,7 @@ def read(tmp_path_factory):
 
 
 def budget(line, **options):
-    return CliRunner().invoke(app, ["budget", *shlex.split(line)], **options)
+    return CliRunner().invoke(build_app(), ["budget", *shlex.split(line)], **options)
 
 
 def figures(line):

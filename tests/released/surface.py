@@ -24,7 +24,7 @@ import typer
 import roost
 from monitoring.reading import documented
 from roost.api.openwhisk.app import route_table
-from roost.cli.main import app
+from roost.cli.main import build_app
 from roost.components.spawning import Spawned
 from roost.sdk.function import MapOptions
 from roost.sdk.mapping import Job, MapResults
@@ -115,7 +115,7 @@ def _signature_lines(name, function):
 
 
 def command_lines(command=None, name="roost"):
-    command = command or typer.main.get_command(app)
+    command = command or typer.main.get_command(build_app())
     required, place = [], 0
     for each in command.params:
         if each.hidden:

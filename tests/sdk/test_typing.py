@@ -65,11 +65,10 @@ def test_importing_roost_or_its_command_loads_no_server(user):
         import sys
         import roost
         print(*sys.modules)
-        import typer, roost.cli.main
-        tree = typer.main.get_command(roost.cli.main.app).commands
-        tree['call']
+        from roost.cli.main import build_app
+        build_app("call")
         print(*sys.modules)
-        dict(tree)
+        build_app()
         print(*sys.modules)
     """
     sdk, call, command = (set(line.split()) for line in user.python(source).stdout.splitlines())

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from roost.cli.main import app
+from roost.cli.main import build_app
 from roost.model.errors import InvalidInput
 from roost.model.slo import Slo
 from roost.policy.shares.forktail import tail
@@ -19,7 +19,9 @@ ONE_SLO = [Slo(99, 0.0137)]
 
 def simulate(*arguments):
     return (
-        CliRunner().invoke(app, ["simulate", *map(str, arguments)], catch_exceptions=False).stdout
+        CliRunner()
+        .invoke(build_app(), ["simulate", *map(str, arguments)], catch_exceptions=False)
+        .stdout
     )
 
 

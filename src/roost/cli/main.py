@@ -3,12 +3,10 @@
 import io
 import os
 import sys
-from collections.abc import Iterator, Mapping
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperGroup
 
 from roost import __version__
 from roost.model.errors import InvalidInput, LoadFailed, NotFound, RoostError, Unauthorized
@@ -19,7 +17,7 @@ _NAMES = """
     run serve node deploy rollback undeploy apps call calls jobs retry cancel logs functions
     schedules explain dashboard doctor simulate replay budget topology router nodes pin split secret
     token namespace
-"""
+""".split()  # noqa: SIM905 - as a list it would take a line for each
 # The others are in a module of their own name.
 _MODULES = {
     "rollback": "deploy",
@@ -31,40 +29,26 @@ _MODULES = {
 }
 
 
-class _Commands(Mapping[str, Any]):
-    """Each is loaded when it is asked for. Loading all would add a third to a command's start."""
+def build_app(first_word: str | None = None) -> typer.Typer:
+    """Make the Typer app for a command line that starts with `first_word`.
 
-    def __getitem__(self, name: str) -> Any:
-        if name not in _NAMES.split():
-            raise KeyError(name)
+    A line that names a command gets only that one: loading all would add a third to its start.
+    """
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    settings = {"help_option_names": ["-h", "--help"]}
+    app.callback(invoke_without_command=True, context_settings=settings)(roost)
+    if first_word == "--version":
+        return app
+    for name in [first_word] if first_word in _NAMES else _NAMES:
         found = getattr(import_module(f"roost.cli.{_MODULES.get(name, name)}"), name)
-        holder = typer.Typer(rich_markup_mode=None)
         if isinstance(found, typer.Typer):
-            holder.add_typer(found, name=name)
+            app.add_typer(found, name=name)
         else:
             # What follows APP belongs to the app's main.
-            holder.command(context_settings={"allow_interspersed_args": name != "run"})(found)
-        return typer.main.get_group(holder).commands[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(_NAMES.split())
-
-    def __len__(self) -> int:
-        return len(_NAMES.split())
+            app.command(name, context_settings={"allow_interspersed_args": name != "run"})(found)
+    return app
 
 
-class _Roost(TyperGroup):
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        self.commands = _Commands()  # type: ignore[assignment]
-
-
-app = typer.Typer(
-    cls=_Roost, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
-
-
-@app.callback(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 def roost(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
@@ -96,6 +80,7 @@ def main() -> None:
 
 def _run() -> int:
     try:
+        app = build_app(sys.argv[1] if len(sys.argv) > 1 else None)
         return int(app(prog_name="roost", standalone_mode=False) or 0)
     except typer.TyperException as error:
         return _fail(2, error.format_message())

@@ -1,8 +1,10 @@
 """`roost simulate`"""
 
+import inspect
+from collections.abc import Mapping
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from roost.cli import simulate_shares as shares
 from roost.cli.fanouts import FANOUT_HELP
@@ -19,7 +21,6 @@ from roost.sim.cluster.settings import (
 
 
 def simulate(
-    context: Context,
     sources: Annotated[
         list[str],
         Argument(
@@ -127,7 +128,7 @@ def simulate(
       roost simulate azure/ --nodes 20 --policy fixed:10 --policy forecast
       roost simulate fork-join --service exponential --report fork-join.html
     """
-    scenario = _scenario(context, sources)
+    scenario = _scenario(sources, dict(locals()))
     if scenario == shares.LEAF_SPINE:
         shares.leaf_spine(leaves, spines, flows, seed, report, as_json)
         return
@@ -156,16 +157,15 @@ def simulate(
     simulate_trace(sources, cluster, selection, assumed, combinations, as_json)
 
 
-def _scenario(context: Context, sources: list[str]) -> str | None:
-    """None for a trace. Flags that would be ignored are refused."""
+def _scenario(sources: list[str], options: Mapping[str, object]) -> str | None:
+    """Name the scenario, or None for a trace. Refuses settings that it would ignore."""
     scenario = sources[0] if sources[0] in shares.PARAMETERS else None
     if scenario and len(sources) > 1:
         raise InvalidInput(
             f"{scenario} takes no trace; for a file of that name, write ./{scenario}"
         )
-    for name in context.params:
-        source = context.get_parameter_source(name)
-        if name in ("sources", "as_json") or source is None or source.name == "DEFAULT":
+    for name, parameter in inspect.signature(simulate).parameters.items():
+        if name in ("sources", "as_json") or options[name] == parameter.default:
             continue
         takers = [each for each, names in shares.PARAMETERS.items() if name in names]
         if scenario not in takers and (scenario or (takers and name not in ("nodes", "seed"))):
