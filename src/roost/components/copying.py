@@ -16,7 +16,7 @@ from roost.components.classes import rules_of
 from roost.components.site import site
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import MAX_PICKLE_BYTES, over_limit
-from roost.wire.values import restore_exception
+from roost.wire.values import STAMP, restore_exception, unpickle
 
 # Types whose instances need no copy. Each proxy class is added.
 ATOMS: set[type] = {type(None), bool, int, float, complex, str, bytes, range}
@@ -72,7 +72,7 @@ def dumps(value: object, what: str, own: object = None) -> bytes:
 
 def loads(data: bytes) -> Any:
     """The profiler tells Roost's unpickling from the program's by this module's frame."""
-    return pickle.loads(data)
+    return unpickle(data)
 
 
 def copy(value: object, what: str) -> tuple[Any, int]:
@@ -173,6 +173,7 @@ def _dumps(
         raise InvalidInput(f"{what} cannot be sent: {error}") from None
     if buffer.tell() > MAX_PICKLE_BYTES:
         raise TooLarge(over_limit(f"{what} would take", buffer.tell()))
+    buffer.write(STAMP)
     return buffer.getvalue()
 
 

@@ -12,7 +12,7 @@ from roost.components.site import FREED
 from roost.model.errors import NotFound, RemoteError, RoostError
 from roost.sdk.outcome import RemoteTraceback
 from roost.sdk.tracebacks import format_traceback
-from roost.wire.values import pickle_exception, restore_exception
+from roost.wire.values import OtherPython, pickle_exception, restore_exception
 
 
 class Unsent(Exception):
@@ -45,8 +45,9 @@ def raise_captured(captured: Captured, where: str) -> NoReturn:
     data, name, message, trace = captured
     try:
         error: BaseException = copying.loads(data)
-    except Exception:
-        error = RemoteError(f"{name}: {message}", "exception", name, trace)
+    except Exception as failure:
+        why = f" ({failure})" if isinstance(failure, OtherPython) else ""
+        error = RemoteError(f"{name}: {message}{why}", "exception", name, trace)
     # Not by assignment, which a frozen dataclass refuses.
     object.__setattr__(error, "__cause__", RemoteTraceback(f"on {where}\n{trace.rstrip()}"))
     raise error

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from roost.model.errors import Cancelled, RemoteError
@@ -53,7 +52,12 @@ class Outcome(NamedTuple):
         if self.error is None:
             return Cancelled(f"call {self.id} was cancelled")
         kind, name, message = self.error["kind"], self.error["type"], self.error["message"]
-        exception = self._original(name, message) if kind == "exception" else None
+        try:
+            exception = self._original(name, message) if kind == "exception" else None
+        except values.OtherPython as failure:
+            exception, message = None, f"{message} ({failure})"
+        except Exception:
+            exception = None
         if exception is None:
             text = f"{name}: {message}" if name else message
             exception = RemoteError(text, kind, name, self.error["traceback"])
@@ -64,9 +68,7 @@ class Outcome(NamedTuple):
         return exception
 
     def _original(self, name: str | None, message: str) -> Exception | None:
-        found: object = None
-        with suppress(Exception):
-            found = values.loads(self.data) if self.data else _rebuild(name or "", message)
+        found = values.loads(self.data) if self.data else _rebuild(name or "", message)
         if isinstance(found, Exception) and not isinstance(found, _NOT_RERAISED):
             return found
         return None

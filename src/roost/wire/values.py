@@ -1,10 +1,16 @@
-"""The envelope around pickled values. Only SDK clients and workers ever open one."""
+"""The envelope around pickled values. Only SDK clients and workers ever open one.
+
+A value is `HEADER`, a pickle and `STAMP`. Pickle ignores what follows its end, so the stamp is
+optional to readers and writers alike.
+"""
 
 from __future__ import annotations
 
 import io
 import pickle
+import sys
 from collections.abc import Callable
+from typing import Any
 
 from roost.model.errors import InvalidInput
 from roost.model.limits import INLINE_RESULT_BYTES
@@ -12,7 +18,23 @@ from roost.wire import frames
 
 # "RST", then the envelope's version.
 HEADER = b"RST\x01"
+PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"
+STAMP = PYTHON.encode()
 _MAX_PLAIN_FRAMES = 1024
+
+# Pickle names a class by where it is defined, which for these differs between Pythons.
+_PUBLIC_MODULES = {"pathlib._local": "pathlib", "pathlib._abc": "pathlib"}
+_PUBLIC_NAMES = {("re", "PatternError"): "error"}
+
+
+class OtherPython(pickle.UnpicklingError):
+    """A value that another version of Python pickled cannot be loaded by this one."""
+
+
+class _PortableUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        name = _PUBLIC_NAMES.get((module, name), name)
+        return super().find_class(_PUBLIC_MODULES.get(module, module), name)
 
 
 def dumps(value: object) -> bytes:
@@ -20,6 +42,7 @@ def dumps(value: object) -> bytes:
     buffer = io.BytesIO()
     buffer.write(HEADER)
     pickle.dump(value, buffer, protocol=5)
+    buffer.write(STAMP)
     return buffer.getvalue()
 
 
@@ -29,7 +52,23 @@ def loads(data: bytes) -> object:
             f"this Roost reads values that start with {HEADER!r}, not {data[:4]!r}; "
             "a newer release may have written it"
         )
-    return pickle.loads(memoryview(data)[len(HEADER) :])
+    return unpickle(data, len(HEADER))
+
+
+def unpickle(data: bytes, offset: int = 0) -> Any:
+    """Load the pickle at `offset`, which any version of Python may have written and stamped."""
+    if data.endswith(STAMP):
+        return pickle.loads(memoryview(data)[offset:])
+    file = io.BytesIO(data)
+    file.seek(offset)
+    try:
+        return _PortableUnpickler(file).load()
+    except Exception as error:
+        # A pickle ends with a full stop, and a stamp with a digit.
+        if isinstance(error, MemoryError) or not data[-1:].isdigit():
+            raise
+        writer = data[-len(STAMP) :].decode(errors="replace")
+        raise OtherPython(f"{PYTHON} cannot load what {writer} pickled: {error!r}") from error
 
 
 def counted_bytes(value: object, data: bytes) -> int:

@@ -10,6 +10,7 @@ from roost.model.errors import InvalidInput
 from roost.sdk.context import context
 from roost.sdk.decorator import is_async
 from roost.sdk.function import Function
+from roost.sdk.signatures import signature_of
 
 MAX_TEXT_CHARS = 300
 
@@ -23,7 +24,7 @@ def describe_app(functions: Iterable[Function[..., Any]], fork_hazard: str | Non
 
 def describe_function(function: Function[..., Any]) -> dict[str, Any]:
     try:
-        signature = str(inspect.signature(function))
+        signature = str(signature_of(function))
     except Exception:
         signature = "(...)"
     setup = function._setup
@@ -56,7 +57,7 @@ def _describe_host(needs: list[dict[str, Any]]) -> dict[str, Any]:
 
 def _check_needs_no_arguments(function: Callable[..., Any], why: str) -> None:
     try:
-        inspect.signature(function).bind()
+        signature_of(function).bind()
     except TypeError as error:
         raise InvalidInput(f"{why}, so its parameters need defaults: {error}") from None
     except ValueError:

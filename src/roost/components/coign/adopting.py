@@ -14,7 +14,7 @@ from functools import reduce
 from types import FunctionType, ModuleType
 
 from roost.components.classes import rules_of, why_not_a_component
-from roost.components.coign.uses import names_used
+from roost.components.coign.uses import members_of, names_used
 from roost.model.errors import InvalidInput
 from roost.model.orders import Orders, is_named, kind_of, short_name
 from roost.sdk.context import context
@@ -151,7 +151,7 @@ class _Vetting:
                 own.append(base)
             elif not f"{base.__module__}.{base.__name__}".startswith(_HARMLESS_BASES):
                 return f"it derives from {base.__name__}, whose code expects the object itself"
-        members = {name: member for base in own for name, member in vars(base).items()}
+        members = {name: member for base in own for name, member in members_of(base).items()}
         if special := next((name for name in _SPECIAL if name in members), None):
             return f"it has {special}: {_SPECIAL[special]}"
         if not is_asked and (reason := _why_a_value(cls, members)):

@@ -17,6 +17,7 @@ from roost.components.coign.sharing import Sharing, pickled
 from roost.components.coign.stacks import instance_of
 from roost.components.coign.uses import Global
 from roost.model.orders import MAX_INSTANCES, kind_of
+from roost.wire import values
 
 _FILE_EVENTS = {"open", "os.listdir", "os.scandir", "sqlite3.connect"}
 # What every machine has.
@@ -84,8 +85,10 @@ class Recorder:
         """Sees the files that libraries open, too."""
         if event == "pickle.find_class" and ":".join(args) in self._adopted:
             # Roost's own messages name the class of each component in them.
-            reader = sys._getframe(1).f_globals.get("__name__")
-            if reader != copying.__name__:
+            reader = sys._getframe(1)
+            while reader.f_globals is vars(values) and reader.f_back:
+                reader = reader.f_back
+            if reader.f_globals is not vars(copying):
                 raise cannot_be_adopted(args[1], "unpickles")
         if event not in _FILE_EVENTS or not isinstance(args[0], str | bytes | os.PathLike):
             return

@@ -43,7 +43,13 @@ _TIES = {
 }
 _TIE_OF = {name: tie for tie, names in _TIES.items() for name in names.split()}
 # Where functions say that they are from, and what people call that.
-_MODULES = {"posix": "os", "genericpath": "os.path", "posixpath": "os.path", "_sqlite3": "sqlite3"}
+_MODULES = {
+    "posix": "os",
+    "genericpath": "os.path",
+    "posixpath": "os.path",
+    "_sqlite3": "sqlite3",
+    "_io": "io",
+}
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
@@ -94,13 +100,20 @@ def names_used(cls: type, modules: Collection[str]) -> Iterator[tuple[str | Glob
         seen.add(id(subject))
         if isinstance(subject, type) and subject.__module__ in own:
             yield Global(subject.__module__, subject.__name__), subject.__name__
-            waiting += [each for member in vars(subject).values() for each in _functions(member)]
+            waiting += [
+                each for member in members_of(subject).values() for each in _functions(member)
+            ]
             waiting += subject.__bases__
         elif isinstance(subject, FunctionType) and subject.__module__ in own:
             for used, value in _loads(subject.__code__, subject):
                 yield used, subject.__qualname__
                 kind = value if isinstance(value, type) else type(value)
                 waiting += _functions(value) or [kind] * (not _is_component(kind, cls))
+
+
+def members_of(cls: type) -> dict[str, object]:
+    """What a class defines, without the function that Python 3.14 makes of its annotations."""
+    return {name: each for name, each in vars(cls).items() if not name.startswith("__annotat")}
 
 
 def _is_component(kind: type, asking: type) -> bool:
@@ -127,6 +140,9 @@ def _attribute(value: object, name: str) -> object:
 def _loads(code: CodeType, function: FunctionType) -> Iterator[tuple[str | Global, object]]:
     module: ModuleType | None = None
     for step in dis.get_instructions(code):
+        if step.opname == "EXTENDED_ARG":
+            # It is a part of the next instruction.
+            continue
         name, holder, module = step.argval, module, None
         if step.opname == "IMPORT_NAME":
             yield name, None

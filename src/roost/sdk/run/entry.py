@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date, datetime
 from enum import Enum
 from inspect import Parameter
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from roost.model.errors import InvalidInput
+from roost.sdk.signatures import signature_of
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _CONVERTERS: dict[str, Callable[[str], object]] = {
@@ -29,8 +31,8 @@ _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 def bind_arguments(main: Callable[..., Any], words: list[str]) -> inspect.BoundArguments:
     """Words fill parameters in order, or by `--name VALUE`. A `main()` has only `sys.argv`."""
-    signature = inspect.signature(main)
-    parameters = list(signature.parameters.values())
+    signature = signature_of(main)
+    parameters = [_evaluated(each, main) for each in signature.parameters.values()]
     if not parameters:
         return signature.bind()
     if len(parameters) == 1 and parameters[0].name == "argv":
@@ -47,6 +49,15 @@ def bind_arguments(main: Callable[..., Any], words: list[str]) -> inspect.BoundA
         return signature.bind(*converted, *positional[len(slots) :], **named)
     except TypeError as error:
         raise InvalidInput(f"main{signature}: {error}") from None
+
+
+def _evaluated(parameter: Parameter, main: Callable[..., Any]) -> Parameter:
+    """Evaluate an annotation that is text, unless it names what only a type checker sees."""
+    if isinstance(parameter.annotation, str):
+        with suppress(Exception):
+            names = inspect.unwrap(main).__globals__
+            return parameter.replace(annotation=eval(parameter.annotation, names))
+    return parameter
 
 
 def _split(parameters: list[Parameter], words: list[str]) -> tuple[list[str], dict[str, object]]:
@@ -77,7 +88,7 @@ def _split(parameters: list[Parameter], words: list[str]) -> tuple[list[str], di
 
 
 def _type_name(parameter: Parameter) -> str:
-    """By name, so that annotations kept as strings need not be evaluated."""
+    """Name a parameter's type, so that an annotation that is only text serves too."""
     annotation = parameter.annotation
     if annotation is Parameter.empty:
         annotation = type(parameter.default)
