@@ -1,10 +1,11 @@
 import signal
+import subprocess
 
 import pytest
 from hypothesis import settings
 
 from cluster.machines import Machines
-from daemons import Nats, Postgres, own_network
+from daemons import NATS_SERVERS, Nats, Postgres, own_network, program
 from harness import User
 
 # A shell's background job ignores Ctrl-C, and the processes that tests start would inherit that.
@@ -39,6 +40,26 @@ def network():
 def nats(network, tmp_path_factory):
     with Nats(tmp_path_factory.mktemp("nats")) as server:
         yield server
+
+
+@pytest.fixture(params=NATS_SERVERS)
+def nats_server(request, network):
+    """The name of each release's program in turn."""
+    return request.param
+
+
+@pytest.fixture
+def pem(tmp_path):
+    """The files of a certificate for 127.0.0.1, and of its key."""
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    command += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(
+        [program("openssl"), *command.split(), "-out", cert, "-keyout", key],
+        check=True,
+        capture_output=True,
+    )
+    return cert, key
 
 
 @pytest.fixture(scope="module")

@@ -22,6 +22,9 @@ _PATH = os.pathsep.join(
     [os.environ.get("PATH", ""), "/usr/sbin", "/sbin"]
     + [str(each) for each in sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)]
 )
+# Debian 12's, and the one that .ci/install-nats gets. NATS_SERVER names another for all the tests
+# that do not run on both.
+NATS_SERVERS = ("nats-server", "nats-server-current")
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -100,21 +103,35 @@ class Daemon:
 
 
 class Nats(Daemon):
-    def __init__(self, folder, *flags, host="127.0.0.1", prefix=(), jetstream=True):
+    def __init__(
+        self, folder, *flags, host="127.0.0.1", prefix=(), jetstream=True, server=None, config=None
+    ):
+        """`config` is the text of a configuration file."""
         self.folder, self.host = Path(folder), host
         self.port, self.monitor_port, self.route_port = free_port(), free_port(), free_port()
         self.url = f"nats://{host}:{self.port}"
         self.flags = [*(["-js", "-sd", self.folder] if jetstream else []), *flags]
-        self._command = [*prefix, program("nats-server")]
+        self._command = [*prefix, program(server or os.environ.get("NATS_SERVER", "nats-server"))]
+        self.config = config
 
     def start(self):
         self.folder.mkdir(parents=True, exist_ok=True)
         own = ["-a", self.host, "-p", self.port, "-m", self.monitor_port]
+        if self.config is not None:
+            (self.folder / "nats.conf").write_text(self.config)
+            own += ["-c", self.folder / "nats.conf"]
         return self._run([*self._command, *own, *self.flags], self.folder / "log")
 
+    @property
+    def store(self):
+        return self.folder / "jetstream"
+
     def jetstream_state(self):
+        return self.monitor("jsz?streams=1&accounts=1")
+
+    def monitor(self, route):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        url = f"http://{self.host}:{self.monitor_port}/jsz?streams=1&accounts=1"
+        url = f"http://{self.host}:{self.monitor_port}/{route}"
         with direct.open(url, timeout=5) as reply:
             return json.load(reply)
 
@@ -133,11 +150,13 @@ def cluster_of(servers):
 
 
 class Postgres(Daemon):
-    def __init__(self, *, host="127.0.0.1", prefix=(), fsync=False):
+    def __init__(self, *, host="127.0.0.1", prefix=(), fsync=False, tls=None):
+        """`tls` is the files of a certificate and its key."""
         self.host, self.port = host, free_port()
         self.url = self.url_of("postgres")
         self._prefix = list(prefix)
         self._fsync = fsync
+        self._tls = tls
         self._bin = Path(program("initdb")).resolve().parent
         try:
             owner = pwd.getpwnam("postgres")
@@ -169,6 +188,12 @@ class Postgres(Daemon):
                 rules.write("host all all samenet trust\n")
         command = [self._bin / "postgres", "-D", "data", "-h", self.host, "-p", self.port]
         command += ["-k", self._folder, *([] if self._fsync else ["-F"])]
+        if self._tls is not None:
+            for file, name in zip(self._tls, ("server.crt", "server.key"), strict=True):
+                copy = shutil.copyfile(file, self._folder / "data" / name)
+                os.chown(copy, self._owner.pw_uid, self._owner.pw_gid)
+                os.chmod(copy, 0o600)
+            command.append("-l")
         log = self._folder / "log"
         return self._run([*self._prefix, *self._as_owner, *command], log, cwd=self._folder)
 

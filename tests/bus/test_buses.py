@@ -25,6 +25,7 @@ from roost.bus.messages import (
 )
 from roost.bus.nats.connection import Connection
 from roost.bus.nats.hub import Hub
+from roost.bus.nats.layout import set_up
 from roost.bus.nats.spoke import Spoke
 from roost.bus.transport import LocalBus
 from roost.model.apps import Code, FunctionSpec, Requirements
@@ -60,7 +61,7 @@ class Links(AsyncExitStack):
                 self.spokes[name] = self.hub
                 self.hub.attach_node(name, self.down[name].append)
             return self
-        await (await self.connect()).set_up(with_blobs=False)
+        await set_up(await self.connect(), with_blobs=False)
         for name in NAMES:
             self.spokes[name] = await self.spoke(name, key_of(name), self.down[name])
         self.hub = await self.lead(1, self.up)
@@ -205,7 +206,7 @@ async def test_nothing_from_a_node_is_lost_or_repeated_when_nats_is_killed(netwo
 
 @in_event_loop
 async def test_a_node_whose_membership_lapses_has_left(nats, monkeypatch):
-    monkeypatch.setattr("roost.bus.nats.connection.MEMBER_S", 0.6)
+    monkeypatch.setattr("roost.bus.nats.layout.MEMBER_S", 0.6)
     monkeypatch.setattr("roost.bus.nats.spoke.RENEW_EVERY_S", 0.1)
     monkeypatch.setattr("roost.bus.nats.spoke.ASK_EVERY_S", 0.1)
     monkeypatch.setattr("roost.bus.nats.hub.LOOK_EVERY_S", 0.1)

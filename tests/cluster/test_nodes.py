@@ -7,6 +7,7 @@ import pytest
 
 from cluster.machines import APP, Machines, statuses, ticket, wait_until_ready
 from harness import is_alive, wait_for
+from roost.wire.tickets import LINK_VERSION
 from runtime.support import Gate, deploy_app, failure, limits_holding, output, result, spawn_with
 
 pytestmark = pytest.mark.long
@@ -127,7 +128,7 @@ def test_tickets_expire_and_can_be_revoked_and_the_data_port_refuses_strangers(m
         headers = {"Authorization": f"Bearer {token}"}
         assert head.request("GET", f"/v1/data/blobs/{digest}", None, headers).status == 401
         assert head.request("POST", "/v1/data/blobs", b"x", headers).status == 401
-        body = {"name": "x", "link_version": 1}
+        body = {"name": "x", "link_version": LINK_VERSION}
         assert head.request("POST", "/v1/data/join", body, headers).status == 401
 
 

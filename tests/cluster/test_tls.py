@@ -1,9 +1,8 @@
-import subprocess
-
+import psycopg
 import pytest
 
 from cluster.machines import APP, Machines
-from daemons import Nats, program
+from daemons import Nats, Postgres
 from runtime.support import Gate, write_app
 
 pytestmark = pytest.mark.long
@@ -22,19 +21,6 @@ COMPONENTS = """
     def main():
         return [reflect(), reflect.remote()]
 """
-
-
-@pytest.fixture
-def pem(tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    command += " -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(
-        [program("openssl"), *command.split(), "-out", cert, "-keyout", key],
-        check=True,
-        capture_output=True,
-    )
-    return cert, key
 
 
 def test_every_link_can_use_tls_and_a_node_needs_only_its_ticket(network, pem, tmp_path):
@@ -62,3 +48,38 @@ def test_every_link_can_use_tls_and_a_node_needs_only_its_ticket(network, pem, t
             assert client.roost("run", program_file, env=trusting).stdout == "[True, True]\n"
         finally:
             machines.close()
+
+
+@pytest.mark.parametrize("secured", ["port", "bus", "store"])
+def test_one_link_alone_can_use_tls(network, pem, tmp_path, secured):
+    """NATS and PostgreSQL take either kind of client here, and say which they got."""
+    cert, key = pem
+    config = f'allow_non_tls: true, tls {{ cert_file: "{cert}", key_file: "{key}" }}'
+    with Nats(tmp_path / "nats", config=config) as nats, Postgres(tls=pem) as postgres:
+        bus = nats.url.replace("nats:", "tls:") if secured == "bus" else nats.url
+        mode = f"verify-full&sslrootcert={cert}" if secured == "store" else "disable"
+        port = ["--tls-cert", cert, "--tls-key", key] if secured == "port" else ["--tls-ca", cert]
+        machines = Machines(tmp_path, "--bus", bus, "--store", f"{postgres.url}?sslmode={mode}")
+        try:
+            head = machines.serve("head", *port)
+            given = head.user.roost("nodes", "ticket").stdout
+            machines.joined("node", machines.start_node("node", env={"ROOST_TICKET": given}))
+            head.user.roost("deploy", write_app(head.user, "app", APP))
+            assert head.user.roost("call", "app.echo", '{"value": 7}').stdout == "7\n"
+
+            assert head.url.startswith("https:") == (secured == "port")
+            clients = nats.monitor("connz")["connections"]
+            assert ["tls_version" in each for each in clients] == [secured == "bus"] * 2
+            with psycopg.connect(postgres.url) as database:
+                sessions = database.execute(
+                    "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) "
+                    "WHERE application_name = 'roost'"
+                )
+                assert sessions.fetchall() == [(secured == "store",)]
+        finally:
+            machines.close()
+
+
+def test_a_store_that_offers_no_tls_is_refused_if_its_url_asks_for_it(postgres, user):
+    said = user.roost("serve", "--store", f"{postgres.url}?sslmode=require", status=2).stderr
+    assert "does not support SSL" in said

@@ -9,7 +9,9 @@ from starlette.responses import Response
 from roost.api.callers import Routes, bearer
 from roost.api.http import json_response, read_json
 from roost.api.views import Json, instant, node_view
+from roost.bus.releases import FIRST_RELEASE, mismatch
 from roost.controller.settings import Meeting
+from roost.model import events
 from roost.model.errors import InvalidInput, Unauthorized
 from roost.store.entities import Ticket
 from roost.wire.tickets import LINK_VERSION, Invitation, write_ticket
@@ -24,6 +26,7 @@ class _NewTicket(Struct, forbid_unknown_fields=True):
 class _Join(Struct):
     name: Annotated[str, Meta(max_length=255)]
     link_version: int
+    release: Annotated[str, Meta(max_length=64)] = FIRST_RELEASE
 
 
 class NodeRoutes(Routes):
@@ -78,7 +81,10 @@ class NodeRoutes(Routes):
         ticket_id = None if member else members.check_ticket(given)
         meeting, asked = self._meeting(), await read_json(request, _Join)
         if asked.link_version != LINK_VERSION:
-            raise InvalidInput("this node and the controller are of different releases of Roost")
+            name = member.name if member else asked.name
+            why = mismatch("the controller", f"the node {name}", asked.release)
+            events.error("release_mismatch", why, release=asked.release)
+            raise InvalidInput(why)
         member = member or await members.join(ticket_id, asked.name)
         return json_response(
             {

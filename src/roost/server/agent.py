@@ -14,9 +14,11 @@ from pathlib import Path
 import msgspec
 import uvloop
 
+from roost import __version__
 from roost.bus.messages import Left, Sync, ToNode
 from roost.bus.nats.connection import Connection
 from roost.bus.nats.spoke import Spoke
+from roost.bus.releases import FIRST_RELEASE, mismatch
 from roost.host.cgroups import Cgroups
 from roost.host.locks import try_lock
 from roost.invoker.dataport import DataPort
@@ -26,7 +28,6 @@ from roost.invoker.site import Controllers, Site
 from roost.model import events
 from roost.model.errors import InvalidInput, Unauthorized, Unavailable
 from roost.model.nodes import NodeInfo
-from roost.sdk.transport import trusting
 from roost.server.home import make_home, open_lock
 from roost.server.nodes import make_site, slice_machine, start_invoker
 from roost.server.process import first_of, prepare_for_workers, stop_events
@@ -43,6 +44,9 @@ UNHEARD_S = 20.0
 TIDY_EVERY_S = 60.0
 CACHED_S = 900.0
 MAX_CACHE_BYTES = 4 * 2**30
+
+# How the first release refuses a node, naming neither release.
+_FIRST_RELEASES_REFUSAL = "this node and the controller are of different releases of Roost"
 
 
 class Seat(msgspec.Struct):
@@ -89,7 +93,7 @@ class Agent:
         async with AsyncExitStack() as stack:
             connection = Connection(seat.cluster)
             stack.push_async_callback(connection.close)
-            await connection.open(seat.bus, trusting(seat.ca) if seat.ca else None)
+            await connection.open(seat.bus, seat.ca)
             spoke = Spoke(connection, self.info, seat.link_key)
             controllers = Controllers(",".join(seat.urls), seat.ca)
             port = DataPort(
@@ -108,6 +112,7 @@ class Agent:
                     self._tidy(site, invoker),
                     self._check_membership(seat, spoke, controllers),
                     _fail_when_closed(connection),
+                    _fail_on_other_release(spoke),
                 )
             finally:
                 port.giving_up = True
@@ -140,10 +145,9 @@ class Agent:
         return await self._ask(where, invitation.secret, forever=self._settings.bus is not None)
 
     async def _ask(self, where: Controllers, credential: str, *, forever: bool) -> Seat:
-        body = {"name": self.info.name, "link_version": LINK_VERSION}
         while True:
             try:
-                reply = await DataPort(where, credential).join(body, FIRST_JOIN_S)
+                reply = await _ask_to_join(where, credential, self.info.name, FIRST_JOIN_S)
                 break
             except Unavailable as error:
                 if not forever:
@@ -180,15 +184,29 @@ class Agent:
             await asyncio.sleep(TIDY_EVERY_S)
 
     async def _check_membership(self, seat: Seat, spoke: Spoke, controllers: Controllers) -> None:
-        """Raises Unauthorized once it has been removed."""
-        body = {"name": seat.name, "link_version": LINK_VERSION}
+        """Raises Unauthorized once it is removed, and InvalidInput if its release is refused."""
         while True:
             await asyncio.sleep(UNHEARD_S / 4)
             if not set(urls := controllers.url.split(",")) <= set(seat.urls):
                 write_stamped(self._seat_file, seat := msgspec.structs.replace(seat, urls=urls))
             if time.monotonic() - spoke.heard_s > UNHEARD_S:
                 with suppress(Unavailable):
-                    await DataPort(controllers, seat.credential).join(body, 0.0)
+                    await _ask_to_join(controllers, seat.credential, seat.name, 0.0)
+
+
+async def _ask_to_join(where: Controllers, credential: str, name: str, patience_s: float) -> object:
+    body = {"name": name, "link_version": LINK_VERSION, "release": __version__}
+    try:
+        return await DataPort(where, credential).join(body, patience_s)
+    except InvalidInput as error:
+        if _FIRST_RELEASES_REFUSAL in str(error):
+            raise InvalidInput(mismatch("this node", "the controller", FIRST_RELEASE)) from None
+        raise
+
+
+async def _fail_on_other_release(spoke: Spoke) -> None:
+    release = await asyncio.shield(spoke.other_release)
+    raise InvalidInput(mismatch("this node", "the controller", release))
 
 
 async def _fail_when_closed(connection: Connection) -> None:

@@ -8,21 +8,23 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from roost import __version__
 from roost.api.app import make_app
-from roost.bus.nats.connection import TROUBLE, Connection, parse_servers
+from roost.bus.nats.connection import TROUBLE, Connection, cause_of, parse_servers
 from roost.bus.nats.frames import Seal
 from roost.bus.nats.hub import Hub
+from roost.bus.nats.layout import make_missing, set_up
 from roost.bus.nats.lease import LOOK_EVERY_S, Holder, Lease
 from roost.bus.nats.members import Members
 from roost.bus.nats.objects import Objects
+from roost.bus.releases import mismatch
 from roost.bus.tasks import end_tasks
 from roost.controller.controller import Controller
 from roost.controller.members import derive, servers_ticket
 from roost.controller.settings import ControllerSettings, Meeting
 from roost.host.cgroups import Cgroups
 from roost.model import events
-from roost.model.errors import Unavailable
-from roost.sdk.transport import trusting
+from roost.model.errors import InvalidInput, Unavailable
 from roost.server.agent import Agent, host_name
 from roost.server.front import Front
 from roost.server.home import Home
@@ -34,9 +36,10 @@ from roost.server.process import first_of, settle_memory, stop_events
 from roost.server.settings import Settings
 from roost.store.entities import Identity
 from roost.store.records import Store
-from roost.wire.tickets import Invitation
+from roost.wire.tickets import LINK_VERSION, Invitation
 
 ANNOUNCE_EVERY_S = 1.5
+REPAIR_EVERY_S = 2.0
 # A leader that cannot write for this long lets a standby try, whose path to the store may be whole.
 GIVE_WAY_AFTER_S = 20.0
 OWN_NODES_WAIT_S = 10.0
@@ -70,9 +73,10 @@ class Candidate:
         self._members = Members(connection)
         self._controller: Controller | None = None
         self._urls: tuple[str, ...] = (own.url,)
+        self._mismatched: set[Holder] = set()
 
     async def run(self, stop: asyncio.Event) -> None:
-        await first_of(self._take_turns(stop), self._announce(), self._follow())
+        await first_of(self._take_turns(stop), self._announce(), self._repair(), self._follow())
 
     async def _take_turns(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
@@ -127,25 +131,44 @@ class Candidate:
         own, failures = self._own, 0
         while not self._connection.closed.is_set():
             try:
-                if failures > 3:
-                    # NATS may have come back without its data.
-                    await self._connection.make_missing(with_blobs=self._settings.blobs_in_bus)
-                await self._members.renew_controller(own.instance, own.url, self._seal)
-                others = await self._members.controller_urls(self._seal)
-                self._urls, failures = tuple(dict.fromkeys([own.url, *others])), 0
+                await self._members.renew_controller(own, self._seal)
+                self._note_controllers(await self._members.controllers(self._seal))
+                failures = 0
             except TROUBLE as error:
                 if (failures := failures + 1) == 3:
-                    why = f"JetStream does not answer: {str(error) or 'timeout'}"
-                    events.warning("bus_failed", why)
+                    events.warning("bus_failed", f"JetStream does not answer: {cause_of(error)}")
             if self._controller is not None:
                 self._controller.roster.set_urls(self._urls)
             await asyncio.sleep(ANNOUNCE_EVERY_S)
         raise Unavailable(f"NATS has closed the connection: {self._connection.cause}")
 
+    def _note_controllers(self, controllers: list[Holder]) -> None:
+        """Keep the URLs of those that can work with this one, and log each of the others once."""
+        mismatched = {each for each in controllers if each.link_version != LINK_VERSION}
+        for each in mismatched - self._mismatched:
+            why = mismatch("this controller", f"the one at {each.url}", each.release)
+            events.error("release_mismatch", why, release=each.release)
+        self._mismatched = mismatched
+        urls = sorted(each.url for each in controllers if each not in mismatched)
+        self._urls = tuple(dict.fromkeys([self._own.url, *urls]))
+
+    async def _repair(self) -> None:
+        """Make anew what NATS loses, which may be its whole store or any one stream or bucket."""
+        while True:
+            await asyncio.sleep(REPAIR_EVERY_S)
+            with suppress(*TROUBLE):
+                try:
+                    await make_missing(self._connection, with_blobs=self._settings.blobs_in_bus)
+                except InvalidInput as refusal:
+                    self._connection.complain(str(refusal))
+
     async def _follow(self) -> None:
         while True:
             holder = self._lease.holder
             other = holder.url if holder and holder.home != self._own.home else None
+            if holder and holder.link_version != LINK_VERSION:
+                # Either its lease lapses, or this controller ends.
+                other = None
             if other is not None and other != self._front.leader_url:
                 events.info("standing_by", leader=other)
             if other is not None:
@@ -174,15 +197,16 @@ async def run_in_cluster(
         token, secret = settings.token or home.share_token(identity.token), identity.secret.encode()
         connection = Connection(identity.id)
         stack.push_async_callback(connection.close)
-        await connection.open(servers, trusting(listener.ca) if listener.ca else None)
-        await connection.set_up(with_blobs=settings.blobs_in_bus)
+        await connection.open(servers, listener.ca)
+        await set_up(connection, with_blobs=settings.blobs_in_bus)
 
         url = listener.advertised_url(towards=servers[0])
         meeting = Meeting(identity.id, tuple(servers), listener.ca)
         front = Front(listener.ca)
+        own = Holder(home.id(), os.urandom(6).hex(), url, LINK_VERSION, __version__)
         candidate = Candidate(
             settings, replace(controller_settings, meeting=meeting), store, connection, secret,
-            Holder(home.id(), os.urandom(6).hex(), url), front, token,
+            own, front, token,
         )  # fmt: skip
         http = HttpServer(front, listener, front.protocol)
         stack.push_async_callback(http.close, asyncio.create_task(http.serve()))

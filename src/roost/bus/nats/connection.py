@@ -1,8 +1,9 @@
-"""A connection to NATS, and the streams and buckets that one cluster keeps there."""
+"""A connection to NATS, and the names that one cluster uses there."""
 
 import asyncio
 import logging
 import ssl
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -10,26 +11,21 @@ from urllib.parse import unquote, urlsplit
 
 import nats.errors
 from nats.aio.client import Client
-from nats.js.api import KeyValueConfig, ObjectStoreConfig, StreamConfig
-from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
+from nats.js.errors import APIError
 
 from roost.model import events
 from roost.model.errors import InvalidInput, Unavailable
-from roost.model.limits import MB
+from roost.sdk.transport import trusting
 
 # What a request to NATS can raise while a server is down or a leader is being elected.
 TROUBLE = (nats.errors.Error, OSError, TimeoutError)
 
 CONNECT_S = 10.0
-SET_UP_S = 30.0
 REQUEST_S = 1.5
 RETRY_S = 0.2
 MAX_SERVERS = 16
-# Whoever has not read a frame by then starts a new session anyway.
-FRAME_KEPT_S = 30.0
-MAX_STREAM_BYTES = 512 * MB
-LEASE_S = 5.0
-MEMBER_S = 7.0
+# A refusal that lasts is logged this often.
+COMPLAIN_EVERY_S = 60.0
 # The library logs a traceback for every attempt to reconnect.
 logging.getLogger("nats").setLevel(logging.CRITICAL)
 
@@ -51,7 +47,18 @@ def parse_servers(text: str) -> list[str]:
         )
     if not 0 < len(urls) <= MAX_SERVERS:
         raise InvalidInput(f"--bus takes 1 to {MAX_SERVERS} URLs, separated by commas")
+    # The servers of a cluster tell a client of each other, so all must be trusted alike.
+    if len({urlsplit(url).scheme for url in urls}) > 1:
+        raise InvalidInput("the URLs of --bus must all be nats://, or all tls://")
     return urls
+
+
+def cause_of(error: Exception) -> str:
+    if isinstance(error, APIError) and error.description:
+        return error.description
+    if isinstance(error, nats.errors.SecureConnWantedError):
+        return "it offers no TLS, which tls:// asks for"
+    return str(error).removeprefix("nats: ") or type(error).__name__
 
 
 def _bare(url: str) -> str:
@@ -78,6 +85,7 @@ class Connection:
         self.closed = asyncio.Event()
         self.cause = "no answer"
         self._id = cluster_id
+        self._complained_s = -COMPLAIN_EVERY_S
 
     def name(self, what: str) -> str:
         """Of a stream or a bucket."""
@@ -86,11 +94,22 @@ class Connection:
     def subject(self, direction: str, node: str) -> str:
         return f"roost.{self._id}.{direction}.{node}"
 
-    async def open(self, servers: Sequence[str], tls: ssl.SSLContext | None) -> None:
+    def complain(self, why: str) -> None:
+        """Log a refusal by JetStream that the caller will keep trying against."""
+        if (now_s := time.monotonic()) - self._complained_s >= COMPLAIN_EVERY_S:
+            self._complained_s = now_s
+            events.warning("bus_failed", why)
+
+    async def open(self, servers: Sequence[str], ca: str | None) -> None:
+        """For tls:// servers, `ca` has the certificates to trust beside the system's."""
+        # With a context, the library insists on TLS for every server, discovered ones included.
+        tls = trusting(ca) if urlsplit(servers[0]).scheme == "tls" else None
         opened: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
         async def on_error(error: Exception) -> None:
-            self.cause = str(error).removeprefix("nats: ") or type(error).__name__
+            self.cause = cause_of(error)
+            if tls is None and isinstance(error, ssl.SSLError):
+                self.cause = "it demands TLS; name it as tls://"
             if "authorization" in self.cause.lower() and not opened.done():
                 opened.set_exception(InvalidInput("NATS refuses the password in --bus"))
 
@@ -127,47 +146,3 @@ class Connection:
         with suppress(*TROUBLE):
             async with asyncio.timeout(REQUEST_S):
                 await self.client.close()
-
-    async def set_up(self, *, with_blobs: bool) -> None:
-        """Make whatever is missing, on three replicas if NATS is a cluster."""
-        try:
-            async with asyncio.timeout(SET_UP_S):
-                while True:
-                    try:
-                        return await self.make_missing(with_blobs=with_blobs)
-                    except TROUBLE as error:
-                        self.cause = str(error)
-                        if self._lacks_jetstream(error):
-                            raise InvalidInput("NATS has no JetStream; start it with -js") from None
-                        await asyncio.sleep(RETRY_S)
-        except TimeoutError:
-            raise Unavailable(f"JetStream is not ready: {self.cause}") from None
-
-    async def make_missing(self, *, with_blobs: bool) -> None:
-        replicas = 3 if self.client._server_info.get("cluster") else 1
-        for direction in ("up", "down"):
-            if await self._is_missing(self.name(direction)):
-                await self.js.add_stream(
-                    StreamConfig(
-                        self.name(direction), subjects=[self.subject(direction, "*")],
-                        max_age=FRAME_KEPT_S, max_bytes=MAX_STREAM_BYTES, num_replicas=replicas,
-                    )
-                )  # fmt: skip
-        for what, ttl_s in (("lease", LEASE_S), ("members", MEMBER_S)):
-            if await self._is_missing(f"KV_{self.name(what)}"):
-                config = KeyValueConfig(self.name(what), ttl=ttl_s, replicas=replicas)
-                await self.js.create_key_value(config)
-        if with_blobs and await self._is_missing(f"OBJ_{self.name('blobs')}"):
-            name = self.name("blobs")
-            await self.js.create_object_store(name, ObjectStoreConfig(name, replicas=replicas))
-
-    async def _is_missing(self, stream: str) -> bool:
-        try:
-            await self.js.stream_info(stream)
-        except NotFoundError:
-            return True
-        return False
-
-    def _lacks_jetstream(self, error: Exception) -> bool:
-        unanswered = isinstance(error, ServiceUnavailableError | APIError)
-        return unanswered and not self.client._server_info.get("jetstream")

@@ -12,12 +12,16 @@ import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from roost.bus.releases import FIRST_LINK_VERSION, FIRST_RELEASE
+
 _NONCE_BYTES = 12
 # A message's length, and its number if it is to be confirmed.
 _HEAD = struct.Struct("<IQ")
 
 
 class Frame(msgspec.Struct, array_like=True):
+    """Fields are only ever added at the end, so that any release can read whose frame it is."""
+
     # Names one run of the node's process.
     life: str
     # Rises with the controller's epoch. 0 from a node that has none and asks for one.
@@ -27,6 +31,9 @@ class Frame(msgspec.Struct, array_like=True):
     # From the controller: the node's messages up to this number have had their effects stored.
     confirmed: int
     data: bytes
+    # The sender's.
+    link_version: int = FIRST_LINK_VERSION
+    release: str = FIRST_RELEASE
 
 
 _encode = msgspec.msgpack.Encoder().encode

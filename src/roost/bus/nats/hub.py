@@ -2,7 +2,8 @@
 
 A link lives in sessions. Whenever either end doubts that it has heard everything, as after a gap, a
 restart or a change of controller, the controller opens a new one. The node then says `Hello`, and
-sends again what has not been confirmed.
+sends again what has not been confirmed. A node of another link version gets no session, and is
+told so.
 """
 
 import asyncio
@@ -18,8 +19,10 @@ from roost.bus.nats.connection import TROUBLE, Connection
 from roost.bus.nats.frames import Frame, Seal, pack
 from roost.bus.nats.members import Members
 from roost.bus.nats.streams import Reader, Session
+from roost.bus.releases import mismatch
 from roost.bus.tasks import end_tasks
 from roost.model import events
+from roost.wire.tickets import LINK_VERSION
 
 LOOK_EVERY_S = 1.0
 # Frames of the old session may still be on their way for this long after a new one is opened.
@@ -52,6 +55,7 @@ class Hub:
         self._connection = connection
         self._key_of = key_of
         self._links: dict[str, _Link] = {}
+        self._refusals: dict[str, Session] = {}
         self._last_session = epoch << 32
         self._members = Members(connection)
         self._reader = Reader(connection, "up", "*", self._on_frame)
@@ -87,6 +91,8 @@ class Hub:
 
     async def close(self) -> None:
         await end_tasks(self._tasks)
+        for refusal in self._refusals.values():
+            refusal.end()
         while self._links:
             if (session := self._links.popitem()[1].session) is not None:
                 session.end()
@@ -100,6 +106,9 @@ class Hub:
             link = _Link(Seal(key))
         if (frame := link.seal.open_frame(sealed, subject)) is None:
             return
+        if frame.link_version != LINK_VERSION:
+            self._refuse(name, link.seal, frame)
+            return
         self._links[name], link.absent_looks, session = link, 0, link.session
         if session is None or (frame.life, frame.session) != (session.life, session.number):
             if session is None or time.monotonic() - session.began_s > REOPEN_AFTER_S:
@@ -109,6 +118,21 @@ class Hub:
             self._hand_over(name, link, session, frame)
         elif frame.number > session.heard_frames:
             self._open(name, link, frame.life)
+
+    def _refuse(self, name: str, seal: Seal, frame: Frame) -> None:
+        """Answer each run of the node once, outside any session, so that it learns the release.
+
+        A node that misses the answer hears nothing more, asks to join again, and is refused there.
+        """
+        if (earlier := self._refusals.get(name)) is not None:
+            if earlier.life == frame.life:
+                return
+            earlier.end()
+        why = mismatch("the controller", f"the node {name}", frame.release)
+        events.error("release_mismatch", why, release=frame.release)
+        subject = self._connection.subject("down", name)
+        self._refusals[name] = Session(self._connection, subject, seal, frame.life, 0)
+        self._refusals[name].write()
 
     def _open(self, name: str, link: _Link, life: str) -> None:
         if link.session is not None:

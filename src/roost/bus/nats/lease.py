@@ -13,6 +13,8 @@ from nats.js.kv import KeyValue
 
 from roost.bus.nats.connection import TROUBLE, Connection
 from roost.bus.nats.frames import Seal
+from roost.bus.releases import FIRST_LINK_VERSION, FIRST_RELEASE, mismatch
+from roost.model.errors import InvalidInput
 
 LOOK_EVERY_S = 0.5
 # After an outage of NATS the lease has expired through no fault of its holder, who gets first go.
@@ -26,6 +28,8 @@ class Holder(msgspec.Struct, frozen=True):
     home: str
     instance: str
     url: str
+    link_version: int = FIRST_LINK_VERSION
+    release: str = FIRST_RELEASE
 
 
 class Lease:
@@ -41,10 +45,20 @@ class Lease:
         self._bucket: KeyValue | None = None
 
     async def acquire(self) -> None:
-        deference = 0
+        """Raises InvalidInput if a controller of another link version leads."""
+        deference, first_revisions = 0, dict[Holder, int | None]()
         while True:
             try:
                 revision = await self._look()
+                holder = self.holder
+                # Only a renewal shows that it lives: an upgrade may have just killed it.
+                if (
+                    holder is not None
+                    and holder.link_version != self._own.link_version
+                    and first_revisions.setdefault(holder, revision) != revision
+                ):
+                    leader = f"the leader at {holder.url}"
+                    raise InvalidInput(mismatch("this controller", leader, holder.release))
                 deference -= 1
                 predecessor = self.holder and self.holder.home == self._own.home
                 if (self.holder is None and deference <= 0) or (predecessor and not self._has_led):

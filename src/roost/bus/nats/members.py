@@ -1,10 +1,12 @@
 """Who is alive: keys in a bucket, which JetStream lets expire by its own clock unless renewed."""
 
+import msgspec
 from nats.js.errors import KeyNotFoundError
 from nats.js.kv import KeyValue
 
 from roost.bus.nats.connection import Connection
 from roost.bus.nats.frames import Seal
+from roost.bus.nats.lease import Holder
 
 
 class Members:
@@ -12,7 +14,7 @@ class Members:
         self._js = connection.js
         self._name = connection.name("members")
         self._bucket: KeyValue | None = None
-        self._urls: dict[str, str] = {}
+        self._controllers: dict[str, Holder] = {}
 
     async def renew_node(self, name: str) -> None:
         await (await self._open()).put(f"node.{name}", b"")
@@ -20,21 +22,25 @@ class Members:
     async def nodes(self) -> set[str]:
         return await self._keys("node")
 
-    async def renew_controller(self, instance: str, url: str, seal: Seal) -> None:
-        # Sealed, since nodes and clients will send their credentials there.
-        await (await self._open()).put(f"controller.{instance}", seal.close(url.encode(), "url"))
+    async def renew_controller(self, own: Holder, seal: Seal) -> None:
+        # Sealed, since nodes and clients will send their credentials to its URL.
+        value = seal.close(msgspec.json.encode(own), "controller")
+        await (await self._open()).put(f"controller.{own.instance}", value)
 
-    async def controller_urls(self, seal: Seal) -> list[str]:
+    async def controllers(self, seal: Seal) -> list[Holder]:
         alive = await self._keys("controller")
-        self._urls = {instance: url for instance, url in self._urls.items() if instance in alive}
-        for instance in alive - self._urls.keys():
+        known = self._controllers = {k: v for k, v in self._controllers.items() if k in alive}
+        for instance in alive - known.keys():
             try:
                 entry = await (await self._open()).get(f"controller.{instance}")
             except KeyNotFoundError:
                 continue
-            if url := seal.open(entry.value or b"", "url"):
-                self._urls[instance] = url.decode()
-        return sorted(set(self._urls.values()))
+            if value := seal.open(entry.value or b"", "controller"):
+                known[instance] = msgspec.json.decode(value, type=Holder)
+            elif url := seal.open(entry.value or b"", "url"):
+                # The first release says no more than this.
+                known[instance] = Holder("", instance, url.decode())
+        return list(known.values())
 
     async def _keys(self, kind: str) -> set[str]:
         prefix = f"$KV.{self._name}.{kind}."

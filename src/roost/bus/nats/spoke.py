@@ -10,13 +10,15 @@ import msgspec
 
 from roost.bus.ledger import Ledger
 from roost.bus.messages import Dispatch, Heartbeat, Hello, Sync, ToController, ToNode
-from roost.bus.nats.connection import MEMBER_S, TROUBLE, Connection
+from roost.bus.nats.connection import TROUBLE, Connection
 from roost.bus.nats.frames import Frame, Seal, pack
+from roost.bus.nats.layout import MEMBER_S
 from roost.bus.nats.members import Members
 from roost.bus.nats.streams import Reader, Session
 from roost.bus.tasks import end_tasks
 from roost.model import events
 from roost.model.nodes import NodeInfo
+from roost.wire.tickets import LINK_VERSION
 
 RENEW_EVERY_S = 1.5
 ASK_EVERY_S = 0.5
@@ -29,6 +31,8 @@ class Spoke:
     def __init__(self, connection: Connection, info: NodeInfo, key: bytes) -> None:
         # When it last heard from a controller.
         self.heard_s = time.monotonic()
+        # Gets the release of a controller that this node cannot work with.
+        self.other_release: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._connection = connection
         self._info = info
         self._seal = Seal(key)
@@ -60,7 +64,7 @@ class Spoke:
         """Wait until the controller has stored all that it was told."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
-                while self._ledger.has_unconfirmed:
+                while self._ledger.has_unconfirmed and not self.other_release.done():
                     await asyncio.sleep(FLUSH_POLL_S)
 
     async def close(self, last_word: ToController | None = None) -> None:
@@ -83,8 +87,13 @@ class Spoke:
 
     def _on_frame(self, subject: str, sealed: bytes) -> None:
         frame = self._seal.open_frame(sealed, subject)
+        if frame is None or frame.life != self._life or self.other_release.done():
+            return
         # A deposed controller's sessions have lower numbers than its successor's.
-        if frame is None or frame.life != self._life or frame.session < self._highest_session:
+        if 0 < frame.session < self._highest_session:
+            return
+        if frame.link_version != LINK_VERSION:
+            self.other_release.set_result(frame.release)
             return
         is_new, self._highest_session = frame.session > self._highest_session, frame.session
         if time.monotonic() > self._member_until_s:

@@ -1,23 +1,29 @@
 """Writing frames to a JetStream stream and reading them, in order, through NATS's failovers."""
 
 import asyncio
+import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
+from nats.js.errors import BadRequestError
 
-from roost.bus.nats.connection import REQUEST_S, RETRY_S, TROUBLE, Connection
+from roost import __version__
+from roost.bus.nats.connection import REQUEST_S, RETRY_S, TROUBLE, Connection, cause_of
 from roost.bus.nats.frames import Frame, Seal, Unpacker
 from roost.model import events
 from roost.model.limits import KB
+from roost.wire.tickets import LINK_VERSION
 
 MAX_FRAME_BYTES = 256 * KB
 # NATS says this often that a reader with nothing to read is still being served.
 IDLE_SIGN_S = 1.0
 DEAF_AFTER_S = 2.5
 FORGOTTEN_AFTER_S = 10.0
+# A reader that gets no frame for this long checks that its stream has not gone back.
+CHECK_AFTER_S = 6.0
 
 
 class Session:
@@ -72,7 +78,15 @@ class Session:
             del self._waiting[:size_bytes]
             self._due, self.sent_s = bool(self._waiting), time.monotonic()
             self._frames += 1
-            frame = Frame(self.life, self.number, self._frames, self.confirmed, data)
+            frame = Frame(
+                self.life,
+                self.number,
+                self._frames,
+                self.confirmed,
+                data,
+                LINK_VERSION,
+                __version__,
+            )
             sealed = self._seal.close_frame(frame, self._subject)
             while not (await self._publish(sealed) or self._ended):
                 await asyncio.sleep(RETRY_S)
@@ -87,7 +101,11 @@ class Session:
             reply = await client.request(self._subject, sealed, REQUEST_S)
         except TROUBLE:
             return False
-        return b'"error"' not in reply.data
+        if b'"error"' not in reply.data:
+            return True
+        said = json.loads(reply.data)["error"].get("description")
+        self._connection.complain(f"JetStream refuses messages: {said}")
+        return False
 
 
 class Reader:
@@ -102,16 +120,20 @@ class Reader:
         self._stream = connection.name(direction)
         self._subject = connection.subject(direction, node)
         self._take = take
-        self._position: int | None = None
+        # The last message read. At first it is past any stream's end, where `_rewind` moves it.
+        self._position = 2**64
         self._delivered = 0
-        self._heard_s = 0.0
+        self._heard_s = self._checked_s = 0.0
         self._inbox = ""
         self._faltered = asyncio.Event()
 
     async def run(self) -> None:
         while True:
             with suppress(*TROUBLE):
-                await self._read_until_it_falters()
+                try:
+                    await self._read_until_it_falters()
+                except BadRequestError as error:
+                    self._connection.complain(f"JetStream refuses a consumer: {cause_of(error)}")
             await asyncio.sleep(RETRY_S)
 
     async def _read_until_it_falters(self) -> None:
@@ -126,27 +148,42 @@ class Reader:
 
         subscription = await client.subscribe(inbox, cb=on_message)
         try:
-            made = await self._connection.js.add_consumer(self._stream, self._config(inbox))
-            if not self._delivered and made.delivered is not None and self._position is None:
-                self._position = made.delivered.stream_seq
+            await self._rewind()
+            await self._connection.js.add_consumer(self._stream, self._config(inbox))
             self._heard_s = time.monotonic()
             self.ready.set()
             while not self._faltered.is_set() and time.monotonic() - self._heard_s < DEAF_AFTER_S:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(IDLE_SIGN_S / 2):
                         await self._faltered.wait()
+                if time.monotonic() - self._checked_s > CHECK_AFTER_S and await self._rewind():
+                    return
         finally:
             self._inbox = ""
             with suppress(*TROUBLE):
                 await subscription.unsubscribe()
 
+    async def _rewind(self) -> bool:
+        """Move back to the stream's end if that is behind the position, and say whether it was.
+
+        A stream that was lost and made anew, or restored from a copy, numbers its messages from an
+        earlier point, and a consumer would wait for the old number. Sessions make good what is
+        skipped.
+        """
+        position = self._position
+        last = (await self._connection.js.stream_info(self._stream)).state.last_seq
+        self._checked_s = time.monotonic()
+        if position <= last:
+            return False
+        self._position = last
+        return True
+
     def _config(self, inbox: str) -> ConsumerConfig:
-        resuming = self._position is not None
         return ConsumerConfig(
             deliver_subject=inbox,
             filter_subject=self._subject,
-            deliver_policy=DeliverPolicy.BY_START_SEQUENCE if resuming else DeliverPolicy.NEW,
-            opt_start_seq=None if self._position is None else self._position + 1,
+            deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
+            opt_start_seq=self._position + 1,
             ack_policy=AckPolicy.NONE,
             flow_control=True,
             idle_heartbeat=IDLE_SIGN_S,
@@ -165,7 +202,7 @@ class Reader:
         if delivered != self._delivered + 1:
             self._faltered.set()
             return
-        self._position, self._delivered = position, delivered
+        self._position, self._delivered, self._checked_s = position, delivered, self._heard_s
         try:
             self._take(message.subject, message.data)
         except Exception:
