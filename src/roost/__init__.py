@@ -14,12 +14,11 @@ from roost.model.errors import (
     Unauthorized,
     Unavailable,
 )
+from roost.model.release import __version__ as __version__
 from roost.sdk.call import Call
 from roost.sdk.decorator import function
 from roost.sdk.function import Function
 from roost.sdk.inline import inline
-
-__version__ = "0.2.0"
 
 __all__ = [
     "Call",
