@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 import pytest
 
+from roost.wire.sdk_protocol import OWN_PROTOCOL, PRIVATE_PATHS, PROTOCOL_HEADER
+
 COMMAND = [sys.executable, "-m", "roost"]
 
 needs_two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
@@ -130,6 +132,8 @@ class Server:
     def request(self, method, path, body=None, headers=None):
         """A dict or list is sent as JSON."""
         headers = {"Authorization": f"Bearer {self.token}", **(headers or {})}
+        if path.startswith(PRIVATE_PATHS):
+            headers.setdefault(PROTOCOL_HEADER, OWN_PROTOCOL)
         if isinstance(body, dict | list):
             body = json.dumps(body).encode()
             headers.setdefault("Content-Type", "application/json")

@@ -11,6 +11,7 @@ from wsk import Wsk, pairs
 import chatter
 from dashboard.sample import MARKUP, card, go, new_namespace
 from harness import needs_two_cores, wait_for
+from proxy.nginx import Nginx
 
 pytestmark = pytest.mark.long
 
@@ -341,3 +342,13 @@ def test_fusion_moves_forecasts_and_slos_are_shown(server, page):
     forecast = card(page, "Forecast and calls")
     expect(forecast).to_contain_text(re.compile(r"[1-9]\d* calls, \d+ cold\s\d+% chance of a call"))
     traffic.kill()
+
+
+def test_it_works_under_a_proxys_prefix(visitor, server, tmp_path):
+    call = server.call("shop.price", item="cake")
+    with Nginx(tmp_path, server.url) as nginx:
+        visitor.goto(nginx.before(server).user.roost("dashboard").stdout.strip())
+        expect(visitor.get_by_role("heading", name="Overview")).to_be_visible()
+        visitor.goto(f"{nginx.url}/#/calls/{call['id']}")
+        expect(card(visitor, "Logs")).to_contain_text("looking up cake")
+        assert all(" /roost/" in line for line in nginx.answered)

@@ -5,6 +5,7 @@
     python               must compile, and name only what `roost` has, with keywords that it takes
     sh                   its `roost` and `make` lines must name commands and flags that exist
     json, toml, yaml     must parse
+    nginx                is run by the tests in tests/proxy
     text                 is output or a diagram, and is not checked
 
 A page's blocks are written and run from top to bottom in one shell, so variables carry over. The
@@ -34,6 +35,7 @@ from docs.reading import python_faults, shell_faults
 
 CHECKS = {"python": python_faults, "sh": shell_faults}
 PARSERS = {"json": json.loads, "toml": tomllib.loads, "yaml": yaml.safe_load, "text": str}
+PARSERS["nginx"] = str
 SERVE = re.compile(r"^(roost serve[^#\n]*)", re.MULTILINE)
 AWAIT_SERVER = "until roost nodes >/dev/null 2>&1; do kill -0 $!; done "
 

@@ -16,19 +16,24 @@ from roost.api.calls import CallRoutes
 from roost.api.components import ComponentRoutes
 from roost.api.dashboard.routes import DashboardRoutes
 from roost.api.data import DataRoutes
-from roost.api.http import error_response, json_response, refusal
+from roost.api.http import error_response, json_response, raw_headers, refusal
 from roost.api.jobs import JobRoutes
 from roost.api.links import LinkRoutes
 from roost.api.nodes import NodeRoutes
+from roost.api.padding import PREFERS_PADDED, send_padded
 from roost.api.sdk import SdkRoutes
 from roost.controller.controller import Controller
 from roost.controller.counts import Counts
 from roost.model.errors import RoostError, Unavailable
+from roost.wire.sdk_protocol import OWN_PROTOCOL, PRIVATE_PATHS, PROTOCOL_HEADER, check_client
 
 Handler = Callable[[Request], Awaitable[Response]]
 
 # Only by this can its question for OpenWhisk's runtimes be told from a visit to the dashboard.
 _WSKDEPLOY = (b"content-type", b"application/json; charset=UTF-8")
+_OWN_PROTOCOL = (PROTOCOL_HEADER.encode(), OWN_PROTOCOL.encode())
+# They build environments and import apps, or wait for a request that does.
+_SLOW_PATHS = ("/v1/sdk/deploys", "/v1/sdk/runs", "/v1/apps/{app}", "/v1/apps/{app}/rollback")
 
 
 class ServerRoutes(Routes):
@@ -66,6 +71,7 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
         "/v1/sdk/cancel": {"POST": sdk.cancel},
         "/v1/sdk/blobs": {"POST": sdk.upload},
         "/v1/sdk/functions/{name}": {"GET": sdk.lookup},
+        "/v1/sdk/protocol": {"GET": sdk.protocol},
         "/v1/sdk/nodes": {"GET": links.nodes},
         "/v1/sdk/components": {"POST": components.report},
         "/v1/sdk/deploys": {"POST": apps.deploy},
@@ -114,29 +120,46 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
 class _Endpoint:
     """One path. Every refusal leaves it in the same JSON shape."""
 
-    def __init__(self, handlers: dict[str, Handler], counts: Counts, *, in_cluster: bool) -> None:
+    def __init__(
+        self, path: str, handlers: dict[str, Handler], counts: Counts, *, in_cluster: bool
+    ) -> None:
+        self._path = path
         self._counts = counts
         self._in_cluster = in_cluster
         self._handlers = handlers
+        self._is_private = path.startswith(PRIVATE_PATHS)
+        self._is_slow = path in _SLOW_PATHS
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            if self._is_slow and PREFERS_PADDED in scope["headers"]:
+                await send_padded(self._answer(scope, receive), scope, receive, send)
+                return
+            response = await self._answer(scope, receive)
+        except ClientDisconnect:
+            return
+        await response(scope, receive, send)
+
+    async def _answer(self, scope: Scope, receive: Receive) -> Response:
         handler = self._handlers.get("GET" if scope["method"] == "HEAD" else scope["method"])
         if handler is None:
             allowed = ", ".join(self._handlers)
             response = refusal(405, f"this path takes {allowed}, not {scope['method']}")
             response.headers["Allow"] = allowed
-        else:
-            try:
-                response = await handler(Request(scope, receive))
-            except RoostError as error:
-                response = error_response(error)
-                self._counts.refusals[response.status_code] += 1
-                if self._in_cluster and response.status_code == 503:
-                    # This controller or another will be back.
-                    response.headers["Retry-After"] = "1"
-            except ClientDisconnect:
-                return
-        await response(scope, receive, send)
+            return response
+        request = Request(scope, receive)
+        try:
+            if self._is_private and _OWN_PROTOCOL not in scope["headers"]:
+                stated = raw_headers(request).get(_OWN_PROTOCOL[0], b"")
+                check_client(stated.decode("latin-1"), self._path)
+            return await handler(request)
+        except RoostError as error:
+            response = error_response(error)
+            self._counts.refusals[response.status_code] += 1
+            if self._in_cluster and response.status_code == 503:
+                # This controller or another will be back.
+                response.headers["Retry-After"] = "1"
+            return response
 
 
 async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
@@ -148,7 +171,7 @@ def make_app(controller: Controller, token: str) -> ASGIApp:
     table = route_table(controller, token)
     in_cluster = controller.settings.meeting is not None
     endpoints = {
-        path: _Endpoint(handlers, controller.counts, in_cluster=in_cluster)
+        path: _Endpoint(path, handlers, controller.counts, in_cluster=in_cluster)
         for path, handlers in table.items()
     }
     routes = [Route(path, endpoint) for path, endpoint in endpoints.items()]

@@ -20,6 +20,7 @@ from roost.api.http import (
     read_body,
     wait_s,
 )
+from roost.api.prefix import location, stated_prefix
 from roost.api.views import call_view, chunk_view, failure_view
 from roost.controller.submission import Submission
 from roost.model.calls import Encoding, Payload, Status, format_id, parse_id
@@ -43,10 +44,12 @@ class CallRoutes(Routes):
         caller = self.caller(request)
         call = await self._call(request, caller, "json")
         if not call.record.is_final or wait_s(request, None) == 0:
-            response = json_response(call_view(call, with_traceback=caller.sees_code), 202)
-            response.headers["Location"] = f"/v1/calls/{format_id(call.record.id)}"
+            response = _record_response(request, caller, call, 202)
+            response.headers["Location"] = location(
+                request, f"/v1/calls/{format_id(call.record.id)}"
+            )
             return response
-        return json_response(call_view(call, to_caller=True, with_traceback=caller.sees_code))
+        return _record_response(request, caller, call, to_caller=True)
 
     async def invoke(self, request: Request) -> Response:
         caller = self.caller(request)
@@ -72,7 +75,7 @@ class CallRoutes(Routes):
         call, timeout_s = await self._find(request), wait_s(request, 0.0)
         if not call.record.is_final and timeout_s != 0:
             call = await self.controller.queries.get(call.record.id, timeout_s)
-        return json_response(call_view(call, with_traceback=self.caller(request).sees_code))
+        return _record_response(request, self.caller(request), call)
 
     async def result(self, request: Request) -> Response:
         call = await self._find(request)
@@ -89,11 +92,12 @@ class CallRoutes(Routes):
         if (live := self.controller.calls.live.get(call_id)) is not None:
             self.controller.calls.cancel(live)
         call = await self.controller.queries.get(call_id, timeout_s)
-        return json_response(call_view(call, with_traceback=self.caller(request).sees_code))
+        return _record_response(request, self.caller(request), call)
 
     async def explain(self, request: Request) -> Response:
         self.owner(request)
-        return json_response(explain_view(self.controller, await self._find(request)))
+        call = await self._find(request)
+        return json_response(explain_view(self.controller, call, stated_prefix(request)))
 
     async def list(self, request: Request) -> Response:
         caller, query = self.owner(request), request.query_params
@@ -110,7 +114,8 @@ class CallRoutes(Routes):
         )
         limit = query_count(request, "limit", 50, MAX_LISTED)
         calls = await self.controller.queries.latest(which, limit)
-        return json_response({"calls": [call_view(call) for call in calls]})
+        prefix = stated_prefix(request)
+        return json_response({"calls": [call_view(call, prefix) for call in calls]})
 
     async def logs(self, request: Request) -> Response:
         """One call's output by its path, or that of a function, an app or a version by query."""
@@ -192,6 +197,19 @@ class CallRoutes(Routes):
         if value.blob is None:
             return BytesResponse(value.data, media_type.encode())
         return blob_response(await self.controller.blobs.fetch(value.blob), media_type)
+
+
+def _record_response(
+    request: Request,
+    caller: Caller,
+    call: StoredCall,
+    status: int = 200,
+    *,
+    to_caller: bool = False,
+) -> Response:
+    prefix = stated_prefix(request)
+    view = call_view(call, prefix, to_caller=to_caller, with_traceback=caller.sees_code)
+    return json_response(view, status)
 
 
 def _optional_id(request: Request, name: str) -> int | None:

@@ -13,7 +13,14 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from roost.api.callers import Routes, bearer
-from roost.api.http import MAX_UPLOAD_BYTES, json_response, number, receive_blob, transport_of
+from roost.api.http import (
+    MAX_UPLOAD_BYTES,
+    json_response,
+    number,
+    plain_body,
+    receive_blob,
+    transport_of,
+)
 from roost.controller.controller import Controller
 from roost.host.pacing import Outlet, Pacer
 from roost.model.errors import InvalidInput, NotFound, TooLarge, Unauthorized
@@ -116,6 +123,7 @@ class DataRoutes(Routes):
     async def put_piece(self, request: Request) -> Response:
         key = self._node(request), request.path_params["id"]
         at = int(number(request.query_params.get("offset", ""), "offset", 0, MAX_UPLOAD_BYTES))
+        request = plain_body(request, "the upload has", MAX_UPLOAD_BYTES)
         self._uploads.begin(key)
         async for chunk in request.stream():
             if at + len(chunk) > MAX_UPLOAD_BYTES:

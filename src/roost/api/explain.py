@@ -10,7 +10,7 @@ from roost.model.nodes import Placement
 from roost.store.records import StoredCall
 
 
-def explain_view(controller: Controller, call: StoredCall) -> Json:
+def explain_view(controller: Controller, call: StoredCall, prefix: str) -> Json:
     record = call.record
     profile = controller.profiles.by_key.get((record.namespace, record.function))
     held, ahead, waited_s = record.held, None, None
@@ -20,7 +20,7 @@ def explain_view(controller: Controller, call: StoredCall) -> Json:
         if live.lane is not None:
             held, ahead = live.lane.held, live.lane.calls.index(live)
     return {
-        "call": call_view(call),
+        "call": call_view(call, prefix),
         "usual": profile_view(profile),
         "start_reason": record.start_reason,
         "warmth_reason": None if record.start == "warm" else record.warmth_reason,

@@ -12,6 +12,7 @@ from starlette.responses import FileResponse, Response
 from starlette.types import Receive
 
 from roost.api.bodies import UNCHARGED_BYTES, read_large_body
+from roost.api.encodings import UnsupportedEncoding, unpacked
 from roost.model.errors import (
     ERRORS_BY_STATUS,
     InvalidInput,
@@ -30,7 +31,7 @@ MAX_WAIT_S = 3600.0
 # Archives come this way too, and one of incompressible files is a little larger than they are.
 MAX_UPLOAD_BYTES = MAX_PICKLE_BYTES + 32 * MB
 
-_STATUS = {error: status for status, error in ERRORS_BY_STATUS.items()}
+_STATUS = {error: status for status, error in ERRORS_BY_STATUS.items()} | {UnsupportedEncoding: 415}
 _CODES = {
     400: "invalid_input",
     401: "unauthorized",
@@ -40,11 +41,16 @@ _CODES = {
     409: "cancelled",
     412: "slo_refused",
     413: "too_large",
+    415: "unsupported_encoding",
     422: "load_failed",
     429: "busy",
     503: "unavailable",
 }
-_EXTRA_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_EXTRA_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "1"},
+    415: {"Accept-Encoding": "gzip"},
+}
 
 encode_json = msgspec.json.Encoder().encode
 
@@ -73,6 +79,10 @@ def refusal(status: int, message: str, code: str | None = None) -> Response:
     return response
 
 
+def internal_error() -> Response:
+    return refusal(500, "the server failed; its log says why", "internal")
+
+
 def error_response(error: RoostError) -> Response:
     if isinstance(error, SloRefused):
         body = {"code": _CODES[412], "message": str(error), "would_fit": error.would_fit}
@@ -94,14 +104,19 @@ def raw_headers(request: Request) -> dict[bytes, bytes]:
     return dict(request.scope["headers"])
 
 
-def check_declared_size(request: Request, what: str, limit_bytes: int) -> None:
-    declared = raw_headers(request).get(b"content-length", b"")
+def plain_body(request: Request, what: str, limit_bytes: int) -> Request:
+    """Check the size that a body declares, and return the request to read it from, unpacked."""
+    headers = raw_headers(request)
+    declared = headers.get(b"content-length", b"")
     if declared.isdigit() and int(declared) > limit_bytes:
         raise TooLarge(over_limit(what, int(declared), limit_bytes))
+    if b"content-encoding" in headers or b"transfer-encoding" in headers:
+        return unpacked(request, limit_bytes)
+    return request
 
 
 async def read_body(request: Request, limit_bytes: int) -> bytes:
-    check_declared_size(request, "the body has", limit_bytes)
+    request = plain_body(request, "the body has", limit_bytes)
     message = await request.receive()
     if message["type"] != "http.request":
         raise ClientDisconnect
@@ -123,7 +138,7 @@ async def read_json(request: Request, shape: type[T]) -> T:
 
 
 async def receive_blob(request: Request, blobs: Blobs) -> str:
-    check_declared_size(request, "the upload has", MAX_UPLOAD_BYTES)
+    request = plain_body(request, "the upload has", MAX_UPLOAD_BYTES)
     size_bytes = 0
     with BlobWriter(blobs) as writer:
         async for chunk in request.stream():

@@ -11,13 +11,18 @@ from roost.api.callers import Routes
 from roost.api.http import json_response, transport_of
 from roost.controller.controller import Controller
 from roost.host.splice import Half
-from roost.model.components import LINK_SILENCE_S
+from roost.model.components import LINK_PAIRED, LINK_PROBE, LINK_SILENCE_S, LINK_UPGRADE
 from roost.model.errors import Busy, InvalidInput
 from roost.wire.sockets import fail_when_silent
 
 MAX_ENDS_PER_NAMESPACE = 2048
 
 _NAME = re.compile("[0-9a-f]{32}")
+# Also for a request that has lost its Upgrade header on the way: a bare nginx drops that, and yet
+# carries the connection once it sees this reply.
+_SWITCHING = (
+    f"HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: {LINK_UPGRADE}\r\n\r\n"
+).encode()
 
 Key = tuple[str, str]
 
@@ -26,16 +31,25 @@ class _End(Half):
     def __init__(self, routes: "LinkRoutes", key: Key) -> None:
         self._routes = routes
         self._key = key
+        self._is_probed = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
+        self.transport.write(_SWITCHING)
         self._routes.ends.setdefault(self._key[0], set()).add(self)
+
+    def data_received(self, data: bytes) -> None:
+        if self._is_probed:
+            super().data_received(data)
+            return
+        self._is_probed = True
+        self.transport.write(LINK_PROBE)
         if (other := self._routes.unpaired.pop(self._key, None)) is None:
             self._routes.unpaired[self._key] = self
             return
         self.other, other.other = other, self
         for end in (self, other):
-            end.transport.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            end.transport.write(LINK_PAIRED)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._routes.ends[self._key[0]].discard(self)

@@ -129,6 +129,11 @@ class SdkRoutes(Routes):
         version, term = calls[0].record.version, controller.repeats.term
         return self._reply(caller, finished, ids=ids, version=version, term=term)
 
+    async def protocol(self, request: Request) -> Response:
+        """Answer a client whose protocol has passed the check that every private route makes."""
+        self.caller(request)
+        return json_response({})
+
     async def lookup(self, request: Request) -> Response:
         caller, name = self.caller(request), request.path_params["name"]
         caller.check_function(name)

@@ -39,12 +39,15 @@ def failure_view(failure: Failure | None, with_traceback: bool = True) -> Json |
     }
 
 
-def call_view(call: StoredCall, *, to_caller: bool = False, with_traceback: bool = True) -> Json:
+def call_view(
+    call: StoredCall, prefix: str, *, to_caller: bool = False, with_traceback: bool = True
+) -> Json:
     """A result that is not kept is shown only in the reply to the request that made the call."""
     record, call_id = call.record, format_id(call.record.id)
     succeeded = record.status == "succeeded"
     result = _inline_result(call) if succeeded and (record.keep_payloads or to_caller) else None
     fetchable = succeeded and (record.keep_payloads or call.value is not None)
+    is_elsewhere = fetchable and result is None
     queue_s, start_s, run_s = record.timing or _NO_TIMING
     return {
         "id": call_id,
@@ -61,7 +64,7 @@ def call_view(call: StoredCall, *, to_caller: bool = False, with_traceback: bool
         "started_at": instant(record.started_at),
         "finished_at": instant(record.finished_at),
         "result": result,
-        "result_url": f"/v1/calls/{call_id}/result" if fetchable and result is None else None,
+        "result_url": f"{prefix}/v1/calls/{call_id}/result" if is_elsewhere else None,
         "error": failure_view(record.failure, with_traceback),
         "node": record.node,
         "start": record.start,

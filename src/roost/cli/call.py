@@ -71,7 +71,8 @@ def call(
     if as_json:
         print_json(record)
     elif record["result_url"]:
-        sys.stdout.buffer.write(request("GET", record["result_url"], patient=True) + b"\n")
+        result = request("GET", f"{call_path(record['id'])}/result", patient=True)
+        sys.stdout.buffer.write(result + b"\n")
     elif record["status"] == "succeeded":
         print_json(record["result"], indent=2 if sys.stdout.isatty() else None)
     if record["status"] != "succeeded":

@@ -10,15 +10,18 @@ import threading
 from contextlib import suppress
 from urllib.parse import quote
 
-from roost.model.components import LINK_SILENCE_S
+from roost.model.components import LINK_PAIRED, LINK_SILENCE_S
 from roost.model.errors import Unavailable
 from roost.model.limits import KB, MAX_PICKLE_BYTES, MB
-from roost.sdk.transport import take_connection
+from roost.sdk.transport import open_tunnel
+from roost.wire.padding import HEARTBEAT_S
 from roost.wire.sockets import fail_when_silent
 
 # (what it is, the request's number, the chain of calls, the length of what follows)
 _HEADER = struct.Struct("<BQ8sI")
 _READ_BYTES = 256 * KB
+# Sent between messages, so that a proxy does not close an idle link. No message starts with it.
+_HEARTBEAT = b"\xff"
 
 Message = tuple[int, int, bytes, bytes]
 
@@ -29,7 +32,7 @@ class Link:
     def __init__(self, name: str) -> None:
         """Raises Unavailable. The other end may come later: `wait_for_peer` tells."""
         self.is_closed = False
-        self._socket = take_connection("POST", f"/v1/data/links/{quote(name)}")
+        self._socket = open_tunnel(f"/v1/data/links/{quote(name)}")
         fail_when_silent(self._socket, LINK_SILENCE_S)
         self._socket.setblocking(False)
         self._in_socket = threading.Lock()
@@ -38,15 +41,11 @@ class Link:
 
     def wait_for_peer(self) -> None:
         try:
-            while b"\r\n\r\n" not in self._buffer:
+            while not self._buffer:
                 self._fill()
         except OSError:
             raise Unavailable("the other end of the link never came") from None
-        head, _, self._buffer = self._buffer.partition(b"\r\n\r\n")
-        if not head.startswith(b"HTTP/1.1 200"):
-            self.close()
-            status = head.partition(b"\r")[0].decode(errors="replace")
-            raise Unavailable(f"the controller gave no link: {status}")
+        del self._buffer[: len(LINK_PAIRED)]
 
     def send(self, kind: int, number: int, chain: bytes, body: bytes) -> None:
         """Raises OSError. An interruption closes the link, since half a message may have gone."""
@@ -65,8 +64,11 @@ class Link:
 
     def receive(self) -> Message:
         """Raises OSError once the link has ended."""
-        while len(self._buffer) < _HEADER.size:
-            self._fill()
+        while self._buffer.startswith(_HEARTBEAT) or len(self._buffer) < _HEADER.size:
+            if self._buffer.startswith(_HEARTBEAT):
+                del self._buffer[: len(_HEARTBEAT)]
+            else:
+                self._fill()
         kind, number, chain, size_bytes = _HEADER.unpack_from(self._buffer)
         if size_bytes > MAX_PICKLE_BYTES + MB:
             raise ConnectionError("the link is garbled")
@@ -92,14 +94,25 @@ class Link:
                 with self._in_socket:
                     data = self._socket.recv(_READ_BYTES)
             except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
-                self._wait(select.POLLIN)
+                if not self._wait(select.POLLIN, HEARTBEAT_S):
+                    self._send_heartbeat()
                 continue
             if not data:
                 raise ConnectionError("the link has ended")
             self._buffer += data
             return
 
-    def _wait(self, event: int) -> None:
+    def _send_heartbeat(self) -> None:
+        """Never waits, since the other end may itself be waiting for this thread to read."""
+        if self._sending.acquire(blocking=False):
+            try:
+                if self._wait(select.POLLOUT, 0):
+                    with self._in_socket:
+                        self._socket.send(_HEARTBEAT)
+            finally:
+                self._sending.release()
+
+    def _wait(self, event: int, timeout_s: float | None = None) -> bool:
         poll = select.poll()
         poll.register(self._socket, event)
-        poll.poll()
+        return bool(poll.poll(None if timeout_s is None else timeout_s * 1000))

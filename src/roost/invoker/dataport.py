@@ -14,7 +14,7 @@ from roost.host.pacing import Pacer
 from roost.invoker.flows.connection import Connection
 from roost.invoker.flows.paths import NetworkPath
 from roost.invoker.flows.spares import Spares
-from roost.invoker.flows.transfers import Download, Reclaimed, Upload
+from roost.invoker.flows.transfers import Download, Reconnect, Upload
 from roost.invoker.site import Controllers
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.model.shares import BEST_EFFORT, Claim
@@ -178,7 +178,7 @@ class DataPort:
                 await connection.open(self._controllers.ca, path.address)
             try:
                 return await errand.work(connection)
-            except Reclaimed:
+            except Reconnect:
                 pass
             except ConnectionResetError:
                 # The controller may have closed a spare just as it was taken.

@@ -9,6 +9,12 @@ HOST_FUNCTION = "__components__"
 MAIN = "main"
 # A link ends when the machine at its other end has not answered for this long.
 LINK_SILENCE_S = 30.0
+# A link is an HTTP upgrade to this protocol, since proxies carry those in both directions.
+LINK_UPGRADE = "roost-link"
+# An end's first byte, which the controller sends back to show that both directions work.
+LINK_PROBE = b"?"
+# The controller's one byte to each end, once both have come.
+LINK_PAIRED = b"+"
 
 
 class Node(NamedTuple):

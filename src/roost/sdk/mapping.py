@@ -11,11 +11,11 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 from roost.model.errors import Busy, InvalidInput
-from roost.model.limits import MB
+from roost.model.limits import KB, MB
 from roost.model.options import check_option
 from roost.sdk import client
 from roost.sdk.outcome import Outcome
@@ -28,6 +28,8 @@ MAX_WINDOW = 16_384
 MAX_WINDOW_BYTES = 256 * MB
 BATCH_CALLS = 256
 BATCH_BYTES = 2 * MB
+# The arguments in one request, which then fits the 1 MB that proxies commonly allow.
+REQUEST_BYTES = MB - 32 * KB
 # Inputs that come slowly are sent as they come.
 BATCH_GATHER_S = 0.02
 # Calls start in order, so the first unfinished ones are the ones that will finish next.
@@ -185,6 +187,8 @@ class Job:
     def _send(self) -> bool:
         """False if the queue is full."""
         items = list(islice(self._unsent, self._batch_calls))
+        ends = accumulate(len(item.arguments) for item in items)
+        del items[max(1, sum(end <= REQUEST_BYTES for end in ends)) :]
         batch = [item.arguments for item in items]
         job = {**self._about, "indexes": [item.index for item in items]}
         if self._about["total"] is None:

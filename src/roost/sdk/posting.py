@@ -3,10 +3,16 @@
 import http.client
 import re
 import socket
-from typing import NamedTuple
+from contextlib import suppress
+from io import BufferedReader
+from typing import NamedTuple, cast
+
+from roost.wire.padding import PADDED, unpack_ending
 
 # Copying a larger body to send it with the head would cost more than a second packet.
 JOINED_BYTES = 64 * 1024
+# Whoever refuses a large body may hang up while it is being sent. The refusal can still be read.
+HUNG_UP = (BrokenPipeError, ConnectionResetError)
 
 # How Roost itself begins a success. Anything else, such as a proxy's reply, is left to the library.
 _PLAIN_HEAD = re.compile(
@@ -24,8 +30,12 @@ class Reply(NamedTuple):
 def post(connection: socket.socket, head: str, body: bytes) -> Reply:
     """`head` is the request line and headers, without the length."""
     start = f"{head}Content-Length: {len(body)}\r\n\r\n".encode()
-    for part in (start + body,) if len(body) <= JOINED_BYTES else (start, body):
-        connection.sendall(part)
+    if len(body) <= JOINED_BYTES:
+        connection.sendall(start + body)
+    else:
+        with suppress(*HUNG_UP):
+            connection.sendall(start)
+            connection.sendall(body)
     # Left to its finalizer, closing would swallow a Ctrl-C that came at that moment.
     with http.client.HTTPResponse(connection, method="POST") as response:
         if plain := _PLAIN_HEAD.match(response.fp.peek()):
@@ -38,5 +48,19 @@ def post(connection: socket.socket, head: str, body: bytes) -> Reply:
 
 
 def read_reply(response: http.client.HTTPResponse) -> Reply:
+    if response.getheader("Preference-Applied") == PADDED:
+        return Reply(*unpack_ending(response.read()), response.will_close)
     retry_after = response.getheader("Retry-After")
     return Reply(response.status, response.read(), retry_after, response.will_close)
+
+
+def read_upgrade_reply(connection: socket.socket) -> Reply:
+    """Read a reply without taking any of the bytes that follow a 101."""
+    with http.client.HTTPResponse(connection, method="POST") as response:
+        response.fp.close()
+        response.fp = cast(BufferedReader, connection.makefile("rb", buffering=0))
+        response.begin()
+        if response.status == 101:
+            return Reply(101, b"")
+        response.fp = BufferedReader(response.fp)
+        return read_reply(response)

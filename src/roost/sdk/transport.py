@@ -1,4 +1,4 @@
-"""HTTP to the server: one kept connection a thread, failover, and refusals as exceptions."""
+"""HTTP to the server: one kept connection a thread, failover, and waiting out restarts."""
 
 import http.client
 import json
@@ -8,25 +8,39 @@ import select
 import socket
 import threading
 import time
+from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import quote, urlencode, urlsplit
 
+from roost.model.components import LINK_PROBE, LINK_UPGRADE
 from roost.model.errors import (
-    ERRORS_BY_STATUS,
     Busy,
     InvalidInput,
+    NotFound,
     RoostError,
-    SloRefused,
     Unauthorized,
     Unavailable,
 )
+from roost.model.release import __version__
 from roost.sdk.context import context
 from roost.sdk.home import Address, find_address
-from roost.sdk.posting import Reply, post, read_reply
+from roost.sdk.posting import HUNG_UP, Reply, post, read_reply, read_upgrade_reply
+from roost.sdk.refusals import GATEWAY_STATUSES, is_roosts, no_tunnel, refusal
+from roost.wire.padding import PADDED
+from roost.wire.sdk_protocol import (
+    CHANGED_IN,
+    FIRST_RELEASE,
+    OWN_PROTOCOL,
+    PRIVATE_PATHS,
+    PROTOCOL_HEADER,
+    server_too_old,
+)
 
 if TYPE_CHECKING:
     import ssl
+
+T = TypeVar("T")
 
 CONNECT_TIMEOUT_S = 10
 # Longer than any wait that a request asks of the server, a whole deploy included.
@@ -39,6 +53,7 @@ RECONNECT_S = 30
 OUTAGE_S = 600
 # A controller that is this much later than it was asked to be has hung.
 HANG_S = 5.0
+FIRST_UPGRADE_S = 1.0
 # Says that the same request may have arrived before.
 REPEAT_HEADER = "roost-repeat"
 
@@ -50,12 +65,13 @@ class ConnectionLost(Unavailable):
     """There was no reply, or one that says to try again, as opposed to a refusal."""
 
     def __init__(
-        self, message: str, *, untouched: bool, in_cluster: bool = False, answered: bool = False
+        self, message: str, *, untouched: bool, expected_back: bool = False, answered: bool = False
     ) -> None:
         super().__init__(message)
         # The request is known to have had no effect.
         self.untouched = untouched
-        self.in_cluster = in_cluster
+        # A cluster or a proxy stands at that URL, so the server's absence is probably brief.
+        self.expected_back = expected_back
         # A controller is there, and is itself waiting, as for its store.
         self.answered = answered
 
@@ -141,7 +157,7 @@ class _Link:
             # The kernel accepts connections also for a process that is frozen.
             connection.timeout = HANG_S / 2
             if (reply := self.exchange("GET", "/healthz", None, None)).status != 200:
-                raise _told_to_wait(self, reply.data, untouched=True)
+                raise _told_to_wait(self, reply, untouched=True)
         # With another controller to turn to, one that is frozen or cut off is not waited for.
         timeout_s = REPLY_TIMEOUT_S if wait_s is None or len(self.urls) == 1 else wait_s + HANG_S
         if timeout_s != self._timeout_s:
@@ -154,13 +170,17 @@ class _Link:
         connection = self.connection
         if path in _FREQUENT_PATHS and self._host and body and connection.sock is not None:
             lines = "".join(
-                [f"{name}: {text}\r\n" for name, text in self._headers(headers).items()]
+                [f"{name}: {text}\r\n" for name, text in self._headers(path, headers).items()]
             )
             head = f"{method} {path} HTTP/1.1\r\nHost: {self._host}\r\n{lines}"
             if (reply := post(connection.sock, head, body)).will_close:
                 connection.close()
         else:
-            self.send(method, path, body, headers)
+            try:
+                self.send(method, path, body, {"Prefer": PADDED, **(headers or {})})
+            except HUNG_UP:
+                if connection.sock is None or not body:
+                    raise
             # Left to its finalizer, closing would swallow a Ctrl-C that came at that moment.
             with connection.getresponse() as response:
                 reply = read_reply(response)
@@ -170,10 +190,12 @@ class _Link:
     def send(
         self, method: str, path: str, body: bytes | None, headers: dict[str, str] | None
     ) -> None:
-        self.connection.request(method, self.prefix + path, body, self._headers(headers))
+        self.connection.request(method, self.prefix + path, body, self._headers(path, headers))
 
-    def _headers(self, more: dict[str, str] | None) -> dict[str, str]:
+    def _headers(self, path: str, more: dict[str, str] | None) -> dict[str, str]:
         headers = {"Authorization": f"Bearer {self.address.token}".strip(), **(more or {})}
+        if path.startswith(PRIVATE_PATHS):
+            headers[PROTOCOL_HEADER] = OWN_PROTOCOL
         if namespace := os.environ.get("ROOST_NAMESPACE"):
             headers["Roost-Namespace"] = quote(namespace.strip(), errors="backslashreplace")
         return headers
@@ -197,38 +219,21 @@ def request(
     A `patient` one is repeated while the server restarts. So is a `repeatable` one, unless there
     seems never to have been a server. `wait_s` is how long it asks the server to take at most.
     """
-    first_s, deadline_s, failures = 0.0, 0.0, 0
-    while True:
-        try:
-            return _request_once(method, path, body, headers, wait_s)
-        except ConnectionLost as lost:
-            now_s, failures = time.monotonic(), failures + 1
-            first_s = first_s or now_s
-            if failures == 1 or (lost.answered and (patient or repeatable)):
-                deadline_s = min(now_s + RECONNECT_S, first_s + OUTAGE_S)
-            harmless = lost.untouched or repeatable or method == "GET"
-            expected_back = lost.in_cluster or (repeatable and _Link.has_met_server)
-            if not (patient or (harmless and expected_back)) or now_s > deadline_s:
-                raise
-            if not lost.untouched:
-                headers = {**(headers or {}), REPEAT_HEADER: "1"}
-        except Busy:
-            # The first one may yet arrive, so its caller must not send this anew under another key.
-            if REPEAT_HEADER not in (headers or ()) or wait_s is None:
-                raise
-        time.sleep(min(0.2, 0.02 * failures))
+    if path in CHANGED_IN:
+        _check_server()
+
+    def send(is_repeat: bool) -> bytes:
+        sent = {**(headers or {}), REPEAT_HEADER: "1"} if is_repeat else headers
+        return _request_once(method, path, body, sent, wait_s)
+
+    return _patiently(
+        send, patient=patient, repeatable=repeatable, reads=method == "GET", wait_s=wait_s
+    )
 
 
-def take_connection(method: str, path: str) -> socket.socket:
-    """Send a request whose connection then leaves HTTP. The reply is the caller's to read."""
-    link = _Link(_address())
-    try:
-        link.connect(None)
-        link.send(method, path, None, None)
-    except (OSError, http.client.HTTPException) as error:
-        raise Unavailable(f"{link.url} cannot be reached: {error}") from None
-    taken, link.connection.sock = link.connection.sock, None
-    return cast(socket.socket, taken)
+def open_tunnel(path: str) -> socket.socket:
+    """Return a new connection to the server that has left HTTP, to carry a link."""
+    return _patiently(lambda _: _open_tunnel_once(path), repeatable=True)
 
 
 def request_json(method: str, path: str, body: object = None, *, patient: bool = False) -> Any:
@@ -251,58 +256,144 @@ def _address() -> Address:
     return context.address._replace(url=context.urls() or context.address.url)
 
 
+def _check_server() -> None:
+    """Refuse a server of the first release, which would misread a request that has changed."""
+    try:
+        request("GET", "/v1/sdk/protocol", repeatable=True, wait_s=HANG_S)
+    except NotFound as error:
+        if str(error).startswith("no route"):
+            raise server_too_old(client=__version__, server=FIRST_RELEASE) from None
+        raise
+
+
+def _patiently(
+    send: Callable[[bool], T],
+    *,
+    patient: bool = False,
+    repeatable: bool = False,
+    reads: bool = False,
+    wait_s: float | None = None,
+) -> T:
+    """Try while the server may be back. `send` is told whether an earlier try may have arrived."""
+    first_s, deadline_s, failures, is_repeat = 0.0, 0.0, 0, False
+    while True:
+        try:
+            return send(is_repeat)
+        except ConnectionLost as lost:
+            now_s, failures = time.monotonic(), failures + 1
+            first_s = first_s or now_s
+            if failures == 1 or (lost.answered and (patient or repeatable)):
+                deadline_s = min(now_s + RECONNECT_S, first_s + OUTAGE_S)
+            harmless = lost.untouched or repeatable or reads
+            expected_back = lost.expected_back or (repeatable and _Link.has_met_server)
+            if not (patient or (harmless and expected_back)) or now_s > deadline_s:
+                raise
+            is_repeat |= not lost.untouched
+        except Busy:
+            # The first one may yet arrive, so its caller must not send this anew under another key.
+            if not is_repeat or wait_s is None:
+                raise
+        time.sleep(min(0.2, 0.02 * failures))
+
+
+def _new_link() -> _Link:
+    try:
+        # Looked up afresh, since a restarted server may have another port.
+        return _Link(_address())
+    except Unavailable as error:
+        raise ConnectionLost(str(error), untouched=True) from None
+
+
 def _request_once(
     method: str, path: str, body: bytes | None, headers: dict[str, str] | None, wait_s: float | None
 ) -> bytes:
     # Taken out while in use, so that an interrupted exchange is never continued.
     link: _Link | None = _local.__dict__.pop("link", None)
     if link is None or not link.is_reusable():
-        try:
-            # Looked up afresh, since a restarted server may have another port.
-            link = _Link(_address())
-        except Unavailable as error:
-            raise ConnectionLost(str(error), untouched=True) from None
+        link = _new_link()
     untouched = True
     try:
         link.connect(wait_s)
         untouched = False
-        status, data, retry_after, _ = link.exchange(method, path, body, headers)
+        reply = link.exchange(method, path, body, headers)
     except (OSError, http.client.HTTPException) as error:
-        if (why := getattr(error, "verify_message", None)) is not None:
-            raise Unauthorized(
-                f"the certificate of {link.url} is not trusted ({why}); "
-                "ROOST_CA_FILE names one that vouches for it"
-            ) from None
-        _Link.turn = link.turn + 1
-        _Link.has_met_server |= not (untouched or link.address.embedded)
-        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        raise ConnectionLost(
-            f"no answer from the server at {link.address.url} ({cause:.100}); "
-            "is `roost serve` running?",
-            untouched=untouched,
-            in_cluster=len(link.urls) > 1,
-        ) from None
+        raise _no_reply(link, error, untouched=untouched) from None
     _Link.has_met_server = not link.address.embedded
-    if status == 503 and retry_after:
-        raise _told_to_wait(link, data, untouched=b'"code":"standby"' in data)
-    _local.link = link
-    if status >= 300:
-        raise refusal(status, data, link.url)
-    return data
+    failure = _refused(link, reply) if reply.status >= 300 else None
+    if not isinstance(failure, ConnectionLost):
+        _local.link = link
+    if failure is not None:
+        raise failure
+    return reply.data
 
 
-def _told_to_wait(link: _Link, data: bytes, *, untouched: bool) -> ConnectionLost:
-    _Link.turn = link.turn + 1
-    message = str(refusal(503, data, link.url))
-    return ConnectionLost(message, untouched=untouched, in_cluster=True, answered=True)
-
-
-def refusal(status: int, data: bytes, url: str) -> RoostError:
+def _open_tunnel_once(path: str, *, was_healthy: bool = False) -> socket.socket:
+    link = _new_link()
     try:
-        error = json.loads(data)["error"]
-        message = str(error["message"])
-    except (ValueError, KeyError, TypeError):
-        return Unavailable(f"{url} answered {status}, but not as a Roost server does")
-    if ERRORS_BY_STATUS.get(status) is SloRefused:
-        return SloRefused(message, error.get("would_fit"))
-    return ERRORS_BY_STATUS.get(status, RoostError)(message)
+        link.connect(HANG_S)
+        link.send("POST", path, None, {"Connection": "Upgrade", "Upgrade": LINK_UPGRADE})
+        taken = cast(socket.socket, link.connection.sock)
+        # A proxy that carries no upgrade may say nothing, and a second try costs little.
+        taken.settimeout(HANG_S if was_healthy else FIRST_UPGRADE_S)
+        if (reply := read_upgrade_reply(taken)).status == 101:
+            # Some proxies pass the 101 on, and nothing after it.
+            taken.settimeout(HANG_S)
+            taken.sendall(LINK_PROBE)
+            if taken.recv(1) != LINK_PROBE:
+                raise ConnectionError("the link has ended")
+            link.connection.sock = None
+            return taken
+    except (OSError, http.client.HTTPException) as error:
+        failure = _no_reply(link, error, untouched=True)
+    else:
+        failure = _refused(link, reply)
+        if is_roosts(reply.data):
+            raise failure
+    # If the server answers other requests before and after a failure, a proxy is at fault.
+    if not _is_healthy():
+        raise failure
+    if was_healthy:
+        raise no_tunnel(link.url)
+    return _open_tunnel_once(path, was_healthy=True)
+
+
+def _is_healthy() -> bool:
+    try:
+        return bool(_request_once("GET", "/healthz", None, None, 0.0))
+    except RoostError:
+        return False
+
+
+def _no_reply(link: _Link, error: Exception, *, untouched: bool) -> RoostError:
+    if (why := getattr(error, "verify_message", None)) is not None:
+        return Unauthorized(
+            f"the certificate of {link.url} is not trusted ({why}); "
+            "ROOST_CA_FILE names one that vouches for it"
+        )
+    _Link.turn = link.turn + 1
+    _Link.has_met_server |= not (untouched or link.address.embedded)
+    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return ConnectionLost(
+        f"no answer from the server at {link.address.url} ({cause:.100}); "
+        "is `roost serve` running?",
+        untouched=untouched,
+        expected_back=len(link.urls) > 1,
+    )
+
+
+def _refused(link: _Link, reply: Reply) -> RoostError:
+    if is_roosts(reply.data):
+        says_to_wait = reply.status == 503 and bool(reply.retry_after)
+    else:
+        says_to_wait = reply.status in GATEWAY_STATUSES
+    if says_to_wait:
+        return _told_to_wait(link, reply, untouched=b'"code":"standby"' in reply.data)
+    return refusal(reply.status, reply.data, link.url)
+
+
+def _told_to_wait(link: _Link, reply: Reply, *, untouched: bool) -> ConnectionLost:
+    """A proxy's reply does not tell whether the server got the request, nor that it is there."""
+    _Link.turn = link.turn + 1
+    message = str(refusal(reply.status, reply.data, link.url))
+    answered = is_roosts(reply.data)
+    return ConnectionLost(message, untouched=untouched, expected_back=True, answered=answered)

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import httptools
 from starlette.types import ASGIApp
 
-from roost.api.http import refusal
+from roost.api.http import internal_error, refusal
 from roost.model import events
 from roost.model.limits import MB
 from roost.server.exchange import Exchange
@@ -209,8 +209,7 @@ async def _answer(exchange: Exchange, app: ASGIApp) -> None:
         events.error("uncaught_exception", trace=True)
         if not exchange.started:
             exchange.keep_alive = False
-            failure = refusal(500, "the server failed; its log says why", "internal")
-            await failure(scope, receive, send)
+            await internal_error()(scope, receive, send)
     finally:
         if not (exchange.replied or exchange.gone):
             exchange.transport.close()

@@ -1,7 +1,7 @@
 """What answers on a controller's port in a cluster, whether or not that controller leads.
 
 A standby passes each connection on to the leader, byte for byte, so any controller's URL will do.
-With no leader to reach, it answers 503.
+With no leader to reach that way, it answers 503.
 """
 
 import asyncio
@@ -45,8 +45,10 @@ class Front:
                 relay.close()
 
     def protocol(self, own: Callable[[], asyncio.Protocol]) -> asyncio.Protocol:
-        if self.app is None and self.leader_url is not None and len(self.relays) < MAX_RELAYS:
-            return _Relay(self, self.leader_url, own)
+        url = self.leader_url if self.app is None else None
+        # Requests that are passed on unread would lack the prefix of a leader behind a proxy.
+        if url is not None and not urlsplit(url).path and len(self.relays) < MAX_RELAYS:
+            return _Relay(self, url, own)
         return own()
 
 

@@ -14,6 +14,9 @@ from roost.server.settings import DEFAULT_PORT, Settings
 
 BACKLOG = 4096
 
+# The path is that under which a proxy serves it.
+_URL = re.compile(r"https?://[^\s,/@]+(/[A-Za-z0-9._~%-]+)*")
+
 
 class Listener:
     def __init__(self, settings: Settings) -> None:
@@ -24,7 +27,7 @@ class Listener:
         if self.ca is not None and len(self.ca) > MAX_CA_BYTES:
             raise InvalidInput(f"{vouching} has over {MAX_CA_BYTES:,} bytes of certificates")
         self._advertise = settings.advertise and settings.advertise.strip().rstrip("/")
-        if self._advertise and not re.fullmatch(r"https?://[^\s,/@]+", self._advertise):
+        if self._advertise and not _URL.fullmatch(self._advertise):
             raise InvalidInput(f"--advertise is like http://host:port, not {self._advertise!r:.80}")
         self.socket = _bind(settings.host, settings.port)
         self._address, self._port = self.socket.getsockname()[:2]

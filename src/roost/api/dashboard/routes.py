@@ -23,6 +23,7 @@ from roost.api.dashboard.tallies import Tallies
 from roost.api.explain import explain_view
 from roost.api.http import json_response, number
 from roost.api.jobs import job_view
+from roost.api.prefix import stated_prefix
 from roost.api.views import Json, instant
 from roost.controller.jobs import JobSummary
 from roost.model.calls import Start, Status, format_id, parse_id
@@ -125,7 +126,7 @@ class DashboardRoutes(Routes):
             "phases": phases(brief),
             "usual_phases": usual_phases(profile) if profile and profile.calls else None,
         }
-        return _reply(explain_view(controller, call) | times)
+        return _reply(explain_view(controller, call, stated_prefix(request)) | times)
 
     async def jobs(self, request: Request) -> Response:
         """`q` is a job's id, or a piece of its function's name."""

@@ -15,11 +15,11 @@ API = {
 }
 
 
-def host_view() -> Json:
+def host_view(prefix: str) -> Json:
     """wskdeploy refuses a zip whose kind is not listed here, and gives a file another kind."""
     runtimes: dict[str, list[Json]] = {}
     for kind in NAMED_KINDS:
         is_default = kind == resolve_kind(language(kind))
         entry = {"kind": kind, "default": is_default, "deprecated": False}
         runtimes.setdefault(language(kind), []).append(entry)
-    return {"description": _DESCRIPTION, "api_paths": ["/api/v1"], "runtimes": runtimes}
+    return {"description": _DESCRIPTION, "api_paths": [f"{prefix}/api/v1"], "runtimes": runtimes}

@@ -38,6 +38,8 @@ from roost.store.records import ActivationFilter, LogFilter, Record, StoredCall
 from roost.store.whisk import Action, Package
 
 MAX_WAIT_MS = 60_000
+# The 202 must reach a proxy before its own timeout of a minute, or the activation's id is lost.
+_REPLY_WITHIN_MS = 59_000
 MAX_LOG_CHUNKS = 1_000_000
 MAX_LISTED_BYTES = 64 * MB
 ID_HEADER = "x-openwhisk-activation-id"
@@ -77,7 +79,7 @@ class Activations:
     async def run(self, invocation: Invocation, wait_ms: int) -> StoredCall:
         """The call once it is stored, which is final unless the wait was too short."""
         call, queries = self._whisk.invocations.start(invocation), self._controller.queries
-        await queries.wait_for_any([call], wait_ms / 1000)
+        await queries.wait_for_any([call], min(wait_ms, _REPLY_WITHIN_MS) / 1000)
         try:
             return await queries.acknowledge(call)
         except Unavailable:

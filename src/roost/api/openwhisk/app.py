@@ -18,6 +18,7 @@ from roost.api.openwhisk.keys import Keys
 from roost.api.openwhisk.replies import NotAllowed, allow_any_origin, refused
 from roost.api.openwhisk.requests import Asked
 from roost.api.openwhisk.web import NO_GATEWAY, Web
+from roost.api.prefix import stated_prefix
 from roost.controller.controller import Controller
 from roost.controller.whisk.errors import Unsupported
 from roost.controller.whisk.names import SYSTEM_NAMESPACE
@@ -82,7 +83,7 @@ class OpenWhisk:
         parts = scope["raw_path"].decode(errors="replace").split("/")[3:]
         try:
             if scope["path"] == "/":
-                response: Response = json_response(host_view())
+                response: Response = json_response(host_view(stated_prefix(request)))
             elif parts[:1] == ["web"]:
                 response = await self._web.serve(request, parts[1:], transaction)
             else:

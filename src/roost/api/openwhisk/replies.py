@@ -33,6 +33,8 @@ def refused(error: RoostError, transaction: str) -> Response:
         response.headers["Allow"] = error.allowed
     elif status == 429:
         response.headers["Retry-After"] = "1"
+    elif status == 415:
+        response.headers["Accept-Encoding"] = "gzip"
     return response
 
 

@@ -91,7 +91,7 @@ class Web:
     async def _call(
         self, request: Request, body: bytes, target: Target, path: str, transaction: str
     ) -> StoredCall:
-        user, headers = self._user(request, target), header_arguments(request)
+        user, headers = self._user(request, target), header_arguments(request, body)
         if self._keys.is_own(request):
             del headers["authorization"]
         arguments = web_arguments(request, body, raw=_is_set(target, "raw-http"))

@@ -41,11 +41,14 @@ def web_arguments(request: Request, body: bytes, *, raw: bool) -> dict[str, Any]
     return given if other is None else given | {"__ow_body": other}
 
 
-def header_arguments(request: Request) -> dict[str, str]:
+def header_arguments(request: Request, body: bytes) -> dict[str, str]:
     headers: dict[str, str] = {}
     for name, value in request.headers.items():
         joint = "; " if name == "cookie" else ", "
         headers[name] = f"{headers[name]}{joint}{value}" if name in headers else value
+    # The action gets the body unpacked, and must not try to unpack it again.
+    if headers.pop("content-encoding", None) and "content-length" in headers:
+        headers["content-length"] = str(len(body))
     return headers
 
 

@@ -10,7 +10,8 @@ import httptools
 from roost.host.pacing import Outlet
 from roost.model.errors import RoostError
 from roost.model.limits import MB
-from roost.sdk.transport import CONNECT_TIMEOUT_S, refusal, trusting
+from roost.sdk.refusals import is_roosts, refusal
+from roost.sdk.transport import CONNECT_TIMEOUT_S, trusting
 from roost.wire.sockets import fail_when_silent
 
 MAX_REPLY_BYTES = 4 * MB
@@ -62,6 +63,11 @@ class Connection(asyncio.Protocol):
     def is_idle(self) -> bool:
         """It could take another request."""
         return self._error is None and self._is_complete and self.status < 300
+
+    @property
+    def is_too_large_for_proxy(self) -> bool:
+        """A proxy, and not the controller, has refused the last request for its size."""
+        return self.status == 413 and not is_roosts(bytes(self._body))
 
     @property
     def outlet(self) -> Outlet:

@@ -45,5 +45,6 @@ def _read_path(text: str) -> NetworkPath:
 
 
 def _is_url(url: str) -> bool:
-    match = re.fullmatch(r"https?://(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::([0-9]{1,5}))?", url)
+    host, prefix = r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])", r"(?:/[A-Za-z0-9._~%-]+)*"
+    match = re.fullmatch(rf"https?://{host}(?::([0-9]{{1,5}}))?{prefix}", url)
     return match is not None and int(match[1] or 0) < 2**16

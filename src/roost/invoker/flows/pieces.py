@@ -27,6 +27,7 @@ class Pieces:
     def __init__(self, paths: int, size_bytes: int = UNKNOWN_SIZE) -> None:
         self.size_bytes = size_bytes
         self.moved_bytes = 0
+        self.most_piece_bytes = UNKNOWN_SIZE
         self._is_divided = paths > 1
         self._left = [range(size_bytes)]
         self._out: set[Piece] = set()
@@ -41,7 +42,7 @@ class Pieces:
                 return None
             self._settled.clear()
             await self._settled.wait()
-        size_bytes = self._piece_bytes(path, sum(map(len, left)))
+        size_bytes = min(self._piece_bytes(path, sum(map(len, left))), self.most_piece_bytes)
         self._left = [left[0][size_bytes:], *left[1:]]
         self._out.add(piece := Piece(path, left[0][:size_bytes], time.monotonic()))
         return piece

@@ -7,14 +7,19 @@ import secrets
 
 from roost.host.pacing import Pacer
 from roost.invoker.flows.connection import Connection
-from roost.invoker.flows.pieces import UNKNOWN_SIZE, Piece, Pieces
+from roost.invoker.flows.pieces import LEAST_PIECE_BYTES, UNKNOWN_SIZE, Piece, Pieces
+from roost.model.errors import TooLarge
+from roost.model.limits import MB
 from roost.model.shares import Claim
 from roost.policy.shares.flows_sending import Transfer
 from roost.wire.flows import FLOW_HEADER, write_flow
 
+# What nginx takes unless it is told otherwise.
+PROXY_BODY_BYTES = MB
 
-class Reclaimed(Exception):
-    """A connection was closed so that the rest can be asked for under another claim."""
+
+class Reconnect(Exception):
+    """A transfer goes on over a new connection, under another claim or in smaller pieces."""
 
 
 class Download:
@@ -43,7 +48,7 @@ class Download:
             except ConnectionAbortedError:
                 if claim is self._claim:
                     raise
-                raise Reclaimed from None
+                raise Reconnect from None
             finally:
                 self._receiving.remove(connection)
                 self.pieces.settle(piece)
@@ -99,6 +104,13 @@ class Upload:
             try:
                 await self._send(connection, piece.span)
                 piece.moved_bytes = len(piece.span)
+            except (OSError, TooLarge):
+                if not connection.is_too_large_for_proxy:
+                    raise
+                if len(piece.span) <= LEAST_PIECE_BYTES:
+                    raise connection.refusal() from None
+                self.pieces.most_piece_bytes = min(len(piece.span) // 2, PROXY_BODY_BYTES)
+                raise Reconnect from None
             finally:
                 self.pieces.settle(piece)
         async with self._finishing:
