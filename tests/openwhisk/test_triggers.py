@@ -86,6 +86,15 @@ def test_a_single_firing_can_take_its_trigger_and_rules_along(wsk):
     wait_for(lambda: wsk.get("triggers") == wsk.get("rules") == [])
 
 
+def test_empty_settings_are_left_out_and_month_6_is_june(wsk):
+    wsk.ok("PUT", "triggers/t")
+    empty = dict.fromkeys(["timezone", "startDate", "stopDate", "maxTriggers"], "")
+    feed(wsk, "CREATE", cron="0 0 1 6 *", **empty)
+    (listed,) = wsk.native("GET", "/v1/schedules").json["schedules"]
+    assert listed["next"][0].endswith("-06-01T00:00:00+00:00")
+    feed(wsk, "DELETE")
+
+
 def test_an_interval_runs_from_its_start_to_its_stop(wsk):
     joined(wsk)
     stop_ms = datetime(2200, 1, 1, 2, tzinfo=UTC).timestamp() * 1000
@@ -101,6 +110,13 @@ def test_an_interval_runs_from_its_start_to_its_stop(wsk):
     [
         ("alarm", {}, "needs the parameter cron"),
         ("alarm", {"cron": "61 * * * *"}, "cannot fire"),
+        ("alarm", {"cron": "0 0 1 0,6 *"}, "OpenWhisk's January"),
+        ("alarm", {"cron": "0 0 0 1 0-5/2 *"}, "OpenWhisk's January"),
+        (
+            "alarm",
+            {"cron": "0 0 1 jun *", "startDate": "2200-01-01", "stopDate": "2200-05-01"},
+            "no firing before stopDate",
+        ),
         ("alarm", {"cron": 5}, "text"),
         ("alarm", {"cron": "* * * * *", "timezone": "Mars"}, "unknown timezone"),
         ("alarm", {"cron": "* * * * *", "stopDate": "2001-01-01"}, "in the future"),

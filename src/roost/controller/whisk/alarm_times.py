@@ -1,6 +1,7 @@
 """What an alarm's settings say: whether they are valid, and when it fires."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count, takewhile
 from typing import Any
@@ -32,6 +33,11 @@ def check_alarm(alarm: Alarm, now: float, given: Mapping[str, Any]) -> None:
         cron, zone = settings["cron"], settings.get("timezone", "UTC")
         if not isinstance(cron, str) or not isinstance(zone, str):
             raise InvalidInput("cron and timezone must be text")
+        if any(term.split("-")[0].split("/")[0] == "0" for term in _month_terms(cron)):
+            raise InvalidInput(
+                f"cron {cron!r:.80} has the month 0, which is OpenWhisk's January; here months "
+                "count from 1, so write their names, such as jan, which mean the same in both"
+            )
         check_schedule(f"the trigger {alarm.name}", cron, zone, now)
     if alarm.feed == "interval":
         _whole(settings, "minutes", 1, MAX_INTERVAL_MINUTES)
@@ -46,6 +52,18 @@ def check_alarm(alarm: Alarm, now: float, given: Mapping[str, Any]) -> None:
             raise InvalidInput(f"{name} must be in the future")
         if start is not None and at <= start:
             raise InvalidInput(f"{name} must be later than startDate")
+    is_limited = alarm.feed == "alarm" and "stopDate" in given
+    if is_limited and next(alarm_firings(replace(alarm, paused=False, fired=0), now), None) is None:
+        raise InvalidInput("cron has no firing before stopDate")
+
+
+def given_settings(feed: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The feed's own. As in OpenWhisk, empty text is no value, unless it is the payload."""
+    return {
+        name: value
+        for name in SETTINGS[feed]
+        if (value := arguments.get(name)) is not None and (value != "" or name in _COMMON)
+    }
 
 
 def alarm_firings(alarm: Alarm, after: float) -> Iterator[datetime]:
@@ -80,7 +98,12 @@ def payload(alarm: Alarm) -> dict[str, Any]:
 
 
 def deletes(alarm: Alarm) -> str:
-    return str(alarm.settings.get("deleteAfterFire", "false")).lower()
+    return str(alarm.settings.get("deleteAfterFire", "false")).strip().lower()
+
+
+def _month_terms(cron: str) -> list[str]:
+    fields = cron.split()
+    return fields[-2].split(",") if len(fields) >= 5 else []
 
 
 def _whole(settings: Mapping[str, Any], name: str, least: int, most: int) -> int | None:

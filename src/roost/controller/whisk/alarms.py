@@ -20,10 +20,10 @@ from roost.controller.journal import Journal
 from roost.controller.profiles import Key
 from roost.controller.schedules import until_due_s
 from roost.controller.whisk.alarm_times import (
-    SETTINGS,
     alarm_firings,
     check_alarm,
     deletes,
+    given_settings,
     payload,
 )
 from roost.controller.whisk.drafts import check_depth
@@ -110,7 +110,7 @@ class Alarms:
         if event in ("PAUSE", "UNPAUSE"):
             alarm = replace(alarm, paused=event == "PAUSE", through=now)
         else:
-            given = {k: arguments[k] for k in SETTINGS[alarm.feed] if arguments.get(k) is not None}
+            given = given_settings(alarm.feed, arguments)
             check_depth("settings", given.values())
             alarm = replace(alarm, settings=alarm.settings | given, through=now)
             check_alarm(alarm, now, given)
