@@ -56,6 +56,8 @@ services:
     image: ${POSTGRES_IMAGE:-postgres:15}
     restart: unless-stopped
     environment:
+      # From 18 on, the image would keep its data elsewhere than in the volume.
+      PGDATA: /var/lib/postgresql/data
       POSTGRES_USER: roost
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in deploy/.env}
     # Out of the reach of functions.

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from daemons import own_network, program
-from deploy.images import make_images
+from deploy.images import make_images, make_postgres
 from dockerd import SYSTEM_PYTHON, Dockerd
 from harness import wait_for
 
@@ -113,3 +113,27 @@ def test_the_cluster_serves_and_comes_back_from_a_backup(project, compose, user)
     up(nodes=1)
     assert record["id"] in [each["id"] for each in roost("calls")["calls"]]
     assert roost("call", "app.whoami")["status"] == "succeeded"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", [15, 18])
+def test_the_database_is_at_the_root_of_its_volume_and_outlasts_its_container(
+    network, tmp_path, layout
+):
+    def sql(statement):
+        compose("up -d postgres")
+        container = compose("ps -q postgres").decode().strip()
+        health = ["inspect", "-f", "{{.State.Health.Status}}", container]
+        wait_for(lambda: engine.docker(*health).strip() == "healthy")
+        return compose("exec -T postgres psql -U roost -At -v ON_ERROR_STOP=1", statement)
+
+    folder = shutil.copytree(ROOT / "deploy", tmp_path / "deploy")
+    with Dockerd() as engine:
+        env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), **engine.env, **PASSWORDS}
+        compose = Compose(folder, env | {"POSTGRES_IMAGE": make_postgres(engine, tmp_path, layout)})
+        sql(b"CREATE TABLE kept AS SELECT 42")
+        compose("down")
+        assert sql(b"TABLE kept") == b"42\n"
+        # Which is where the volumes of every release have it.
+        volume = engine.docker("volume", "inspect", "-f", "{{.Mountpoint}}", "deploy_postgres")
+        assert Path(volume.strip(), "PG_VERSION").exists()
