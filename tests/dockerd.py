@@ -18,12 +18,20 @@ from daemons import Daemon, program, unavailable
 
 SYSTEM_PYTHON = Path("/usr/bin/python3")
 _LEFT_OUT = re.compile(r"/(test|idlelib|tkinter|lib2to3|config-[^/]*)(/|$)")
+# The uid and gid of a user whom this machine does not know, and the first of their subordinate ids.
+ORDINARY, FIRST_SUBUID = 47667, 7_000_000
+
+
+def as_ordinary_user():
+    """A prefix for a command."""
+    return [program("setpriv"), f"--reuid={ORDINARY}", f"--regid={ORDINARY}", "--clear-groups"]
 
 
 class Dockerd(Daemon):
-    """`env` is what points a client at it."""
+    """`env` is what points a client at it. `mode` is "rootful", "userns-remap" or "rootless"."""
 
-    def __init__(self):
+    def __init__(self, mode="rootful"):
+        self._mode = mode
         self._programs = {name: program(name) for name in ("dockerd", "docker", "iptables")}
         if os.readlink("/proc/thread-self/ns/net") == os.readlink(f"/proc/{os.getppid()}/ns/net"):
             raise RuntimeError("dockerd must be started in a network namespace of its own")
@@ -42,18 +50,44 @@ class Dockerd(Daemon):
             "data-root": str(self.folder / "data"),
             "exec-root": str(self.folder / "exec"),
             "pidfile": str(self.folder / "pid"),
-            "deprecated-key-path": str(self.folder / "key.json"),
             "hosts": [self.env["DOCKER_HOST"]],
             "dns": ["127.0.0.1"],
             "exec-opts": ["native.cgroupdriver=cgroupfs"],
             "cgroup-parent": self._cgroup,
         }
-        (self.folder / "daemon.json").write_text(json.dumps(settings))
+        dockerd = self._programs["dockerd"]
+        if " version 20." in subprocess.check_output([dockerd, "--version"], text=True):
+            # Or it would write to /etc. Later engines have no such key, and refuse the setting.
+            settings["deprecated-key-path"] = str(self.folder / "key.json")
+        # Without this process's proxies, and with the runtime that came with the engine.
+        beside = Path(dockerd).parent
+        env = {"PATH": f"{beside}:/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin"}
         script = 'mount -t tmpfs tmpfs /run && exec "$0" --config-file "$1"'
-        command = [program("unshare"), "-m", "sh", "-c", script, self._programs["dockerd"]]
-        # Without this process's proxies.
-        env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin"}
+        command = [program("unshare"), "-m", "sh", "-c", script, dockerd]
+        if self._mode == "userns-remap":
+            settings["userns-remap"] = "ordinary"
+            command = [*self._with_ordinary_user(), *command]
+        if self._mode == "rootless":
+            del settings["cgroup-parent"], settings["exec-opts"]
+            os.chown(self.folder, ORDINARY, ORDINARY)
+            env |= {"HOME": str(self.folder), "XDG_RUNTIME_DIR": str(self.folder)}
+            # A network that the user namespace owns, and from which nothing leads out.
+            inside = [program("rootlesskit"), "--propagation=rslave", program("unshare"), "-n"]
+            program("newuidmap")
+            command = [*self._with_ordinary_user(), *as_ordinary_user(), *inside, *command]
+        (self.folder / "daemon.json").write_text(json.dumps(settings))
         return self._run([*command, self.folder / "daemon.json"], self.folder / "log", env=env)
+
+    def _with_ordinary_user(self):
+        """A prefix for a command that alone sees an /etc with that user and their subuids."""
+        self.folder.chmod(0o755)
+        (etc := self.folder / "etc").mkdir(exist_ok=True)
+        (etc / "passwd").write_text(f"root:x:0:0::/:\nordinary:x:{ORDINARY}:{ORDINARY}::/:\n")
+        (etc / "group").write_text(f"root:x:0:\nordinary:x:{ORDINARY}:\n")
+        for name in ("subuid", "subgid"):
+            (etc / name).write_text(f"ordinary:{FIRST_SUBUID}:65536\n")
+        script = 'for f in "$0"/*; do mount --bind "$f" "/etc/${f##*/}" || exit; done; exec "$@"'
+        return [program("unshare"), "-m", "sh", "-c", script, etc]
 
     def stop(self, number=signal.SIGTERM):
         if self.process is not None and self.process.poll() is None:
@@ -110,6 +144,10 @@ class Dockerd(Daemon):
                     Path(scratch, "file").write_text(text)
                     Path(scratch, "file").chmod(0o755)
                     tar.add(Path(scratch, "file"), path)
+                # A rootless engine makes the folders that an archive leaves out unsearchable.
+                names = {Path(name) for name in tar.getnames()}
+                for folder in sorted({p for name in names for p in name.parents[:-1]} - names):
+                    _add_entry(tar, str(folder), tarfile.DIRTYPE, 0o755)
             self.docker("import", "-c", "ENV PATH=/usr/local/bin:/usr/bin:/bin", archive, name)
         return name
 

@@ -13,6 +13,8 @@ import pytest
 
 from dockerd import Dockerd
 from harness import User, wait_for
+from roost.host.docker.engine import Engine
+from runtime.rig import in_event_loop
 
 pytestmark = pytest.mark.long
 
@@ -229,6 +231,16 @@ def test_limits_and_crashes(server, engine):
     call = server.spawn("app.run", code="time.sleep(60)")
     engine.docker("kill", *containers(engine, "app.run"))
     assert server.final(call)["error"]["kind"] == "crash"
+
+
+@in_event_loop
+async def test_only_exit_codes_that_can_be_signals_are_taken_for_them(engine):
+    client = Engine(str(engine.socket))
+    for code, expected in {127: 127, 128: 128, 137: -9, 192: -64, 193: 193, 255: 255}.items():
+        command = [DEFAULT_IMAGE, "sh", "-c", f"exit {code}"]
+        container = engine.docker("run", "-d", "--network=none", *command).strip()
+        assert await client.wait(container) == expected
+        await client.remove(container)
 
 
 def test_concurrent_calls_share_a_container(server):

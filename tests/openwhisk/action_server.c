@@ -55,7 +55,7 @@ static void run(void) {
     char *text, host[64];
     printf("call %d\n", ++calls);
     fprintf(stderr, "warning %d", calls);
-    if (asks("@crash")) exit(7);
+    if (asks("@crash")) exit(255);
     if (asks("@hang")) pause();
     while (asks("@grow")) memset(malloc(MB), 1, MB);
     if (asks("@work")) work();

@@ -153,7 +153,7 @@ def test_usage_logs_and_application_errors(wsk):
         ("@status", "it broke"),
         ("@scalar", "not a JSON object"),
         ("@drop", "closed the connection"),
-        ("@crash", "exited with status 7"),
+        ("@crash", "exited with status 255"),
         ("@hang", "timeout of 2 s"),
         ("@grow", "limit of 128 MB"),
     ],

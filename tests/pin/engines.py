@@ -17,6 +17,9 @@ class FakeEngine:
     def __init__(self, root):
         self.proc, self.sys = root / "proc", root / "sys"
         self.info = {"OSType": "linux", "NCPU": 8, "CPUSet": True}
+        self.api_versions = ("1.44", "1.52")
+        self.versions_asked = []
+        self.end_of_pull = {"status": "Downloaded"}
         self.containers = {}
         self.updates = []
         # Called with a container's name before its update. May return "refuse", "discard",
@@ -90,7 +93,16 @@ class FakeEngine:
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         engine = self.server.engine
-        match self.path.partition("?")[0].split("/")[1:]:
+        version, *route = self.path.partition("?")[0].split("/")[1:]
+        oldest, newest = engine.api_versions
+        engine.versions_asked.append(version)
+        match route:
+            case [] if version == "version":
+                self._reply(200, {"MinAPIVersion": oldest, "ApiVersion": newest})
+            case _ if not f"v{oldest}" <= version <= f"v{newest}":
+                self._reply(400, {"message": f"client version {version} is not supported"})
+            case ["images", "create"]:
+                self._reply(200, {"status": "Pulling"}, engine.end_of_pull)
             case ["info"]:
                 self._reply(200, engine.info)
             case ["containers", "json"]:

@@ -43,6 +43,11 @@ def test_use_is_summed_over_replicas_and_traffic_is_unknown(stacks, roost_pin):
     assert "engine's own machine" in run["notes"][0]
 
 
+def test_an_engine_without_cgroups_is_not_believed(stacks, roost_pin):
+    stacks.info["CgroupDriver"] = "none"
+    assert "no cgroups" in roost_pin(*BRIEFLY, "-p", "shop", status=2).err
+
+
 @pytest.mark.parametrize(
     ("words", "services"),
     [(["-p", "shop", "db"], ["db"]), (["web1", "/loner"], ["loner", "web1"])],

@@ -38,7 +38,7 @@ class WorkerCgroup:
         if self._version == 1:
             write(self._path / "cpu.shares", cpu_shares(weight))
         else:
-            write(self._path / "cpu.weight", _scaled(weight, *_WEIGHT))
+            write(self._path / "cpu.weight", cpu_weight(weight))
 
     def members(self) -> list[int]:
         return pids_in(self._path)
@@ -63,6 +63,10 @@ class WorkerCgroup:
 
 def cpu_shares(weight: float) -> int:
     return _scaled(weight, *_SHARES)
+
+
+def cpu_weight(weight: float) -> int:
+    return _scaled(weight, *_WEIGHT)
 
 
 def _scaled(weight: float, ordinary: int, least: int, most: int) -> int:

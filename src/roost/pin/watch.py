@@ -11,8 +11,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from roost.formats.graphs.history import Run
-from roost.host.docker.engine import GREETING_S, Engine, EngineError
-from roost.model.errors import RoostError
+from roost.host.docker.engine import GREETING_S, Engine, EngineError, makes_cgroups
+from roost.model.errors import InvalidInput, RoostError
 from roost.model.text import counted, name_some
 from roost.pin.containers import Selection, inspect, inspect_all, list_containers, select
 from roost.pin.files import add_run, check_history, home_history
@@ -47,6 +47,11 @@ async def watch(
     say: Callable[[str], None],
 ) -> Watched:
     info = await engine.info()
+    if not makes_cgroups(info):
+        raise InvalidInput(
+            "this engine gives containers no cgroups, so it can neither measure nor pin them; "
+            "a rootless one needs cgroup v2 and systemd"
+        )
     selection = select(await list_containers(engine), project, names)
     path = history or home_history(selection.project)
     check_history(path, selection.project)

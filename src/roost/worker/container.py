@@ -45,7 +45,7 @@ def main() -> None:
         _run_job(config, fds)
     for fd in fds:
         os.close(fd)
-    counters = Counters.open(pid).fds
+    counters = Counters.open(pid, config["own_cgroup"]).fds
     with suppress(ConnectionError):
         names = " ".join(counters).encode()
         socket.send_fds(control, [container.STARTED + names], list(counters.values()))
@@ -99,7 +99,7 @@ def _run_job(config: dict[str, Any], fds: list[int]) -> None:
         if config["job"] == "describe":
             code = _describe(config)
         else:
-            run_worker(config, fds, None, ContainerMeter)
+            run_worker(config, fds, None, lambda board: ContainerMeter(board, config["own_cgroup"]))
             code = 0
     except BaseException:
         sys.excepthook(*sys.exc_info())

@@ -20,6 +20,7 @@ FILES = {
     "cpu": ("{cgroup}/cpuacct/cpuacct.usage", "{cgroup}/cpu.stat"),
     "memory": ("{cgroup}/memory/memory.stat", "{cgroup}/memory.stat"),
     "oom": ("{cgroup}/memory/memory.oom_control", "{cgroup}/memory.events"),
+    "weight": ("{cgroup}/cpu.weight",),
     "net": ("/proc/self/net/dev",),
     "io": ("/proc/{pid}/io",),
     "status": ("/proc/{pid}/status",),
@@ -40,10 +41,13 @@ class Counters:
         self.fds = fds
 
     @classmethod
-    def open(cls, pid: int, cgroup: str = "/sys/fs/cgroup") -> Counters:
+    def open(cls, pid: int, cgroup: str | None) -> Counters:
+        """`cgroup` is where the container's own is mounted, or None if it has none."""
         fds = {}
         for name, paths in FILES.items():
             for path in paths:
+                if cgroup is None and path.startswith("{cgroup}"):
+                    continue
                 if (fd := procfs.keep(path.format(cgroup=cgroup, pid=pid))) >= 0:
                     fds[name] = fd
                     break
@@ -66,6 +70,10 @@ class Counters:
 
     def oom_kills(self) -> int | None:
         return self._number("oom", rb"oom_kill ")
+
+    def cpu_weight(self) -> int | None:
+        """The container's `cpu.weight`, which only cgroup v2 has."""
+        return self._number("weight", b"")
 
     def io_bytes(self) -> int | None:
         """The worker's and its reaped children's. A cgroup misses buffered writes, or is late."""
@@ -99,9 +107,9 @@ class Counters:
 class ContainerMeter(Meter):
     """Takes CPU and network from the container, which misses no child and no kind of socket."""
 
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: Board, cgroup: str | None) -> None:
         super().__init__(board)
-        self._counters = Counters.open(os.getpid())
+        self._counters = Counters.open(os.getpid(), cgroup)
         self._before: tuple[float | None, int | None] = (None, None)
 
     def begin(self, call_id: int) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -50,7 +51,7 @@ def run_worker(
     config: dict[str, Any],
     fds: list[int],
     functions: Functions | None,
-    meter_kind: type[Meter] = Meter,
+    meter_kind: Callable[[Board], Meter] = Meter,
 ) -> None:
     """Serve calls until the invoker hangs up. `functions` is None if the app is yet to import."""
     inbox, results, stdout, stderr, board_fd, offers = fds

@@ -1,15 +1,16 @@
 """A client for the Docker Engine API on a Unix socket, which Podman also speaks.
 
-Each request has a connection of its own, so streams never hold each other up. Paths name no API
-version: every engine then answers in its own, and the fields used here are in all since 1.41.
+Each request has a connection of its own, so streams never hold each other up. Paths name an API
+version that the engine serves, since Docker has deprecated those without one.
 It is written on asyncio alone: a dozen routes on one socket do not warrant another HTTP library.
 """
 
 import asyncio
 import json
 import os
+import signal
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -18,6 +19,8 @@ from roost.model.errors import InvalidInput, Unavailable
 from roost.model.limits import KB
 
 DEFAULT_SOCKET = "/var/run/docker.sock"
+# The fields used here are in every version of the API from 1.41 to this one.
+NEWEST_API = "1.52"
 GREETING_S = 10.0
 # An engine that is starting many containers on few cores can take this long over one.
 REQUEST_S = 120.0
@@ -83,6 +86,7 @@ class Reply:
 class Engine:
     def __init__(self, socket_path: str) -> None:
         self.socket_path = socket_path
+        self._api: str | None = None
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str] = os.environ) -> "Engine":
@@ -109,7 +113,10 @@ class Engine:
         query = {"fromImage": name, **tag}
         async with self.open("POST", "/images/create", query, timeout_s=PULL_SILENCE_S) as reply:
             async for line in reply.lines(PULL_SILENCE_S):
-                if error := json.loads(line).get("error"):
+                progress = json.loads(line)
+                # Docker has deprecated `error`, and older Podman gives nothing else.
+                error = (progress.get("errorDetail") or {}).get("message") or progress.get("error")
+                if error:
                     raise EngineError(str(error), 500)
 
     async def containers(self, label: str | None = None, *, stopped: bool = False) -> list[Any]:
@@ -135,10 +142,12 @@ class Engine:
             yield reply.output()
 
     async def wait(self, container: str, condition: str = "not-running") -> int:
-        """Its exit code, negative for a signal, which the Engine reports as shells do."""
+        """Its exit code, negative for a signal, which the Engine reports as 128 + its number."""
         path, query = f"/containers/{container}/wait", {"condition": condition}
         code = int((await self.request("POST", path, query, timeout_s=None))["StatusCode"])
-        return 128 - code if code > 128 else code
+        if code < 0:
+            raise EngineError("the engine does not know how the container ended", 500)
+        return 128 - code if 128 < code <= 128 + signal.SIGRTMAX else code
 
     async def remove(self, container: str) -> None:
         """Kill it if need be. Returns once it is gone, with its anonymous volumes."""
@@ -235,6 +244,43 @@ class Engine:
         timeout_s: float | None = REQUEST_S,
     ) -> AsyncIterator[Reply]:
         """A reply whose headers have arrived. A failure to read it becomes EngineError too."""
+        async with AsyncExitStack() as stack:
+
+            async def send() -> Reply:
+                exchange = self._exchange(method, f"/v{self._api}{path}", query, body, timeout_s)
+                return await stack.enter_async_context(exchange)
+
+            api = self._api or await self._negotiate()
+            try:
+                reply = await send()
+            except EngineError as error:
+                # The engine may have been replaced by one that refuses the agreed version.
+                if error.status != 400 or await self._negotiate() == api:
+                    raise
+                reply = await send()
+            yield reply
+
+    async def _negotiate(self) -> str:
+        """Choose the version of the API, among those served, that is nearest to NEWEST_API."""
+        async with (
+            self._exchange("GET", "/version", None, None, GREETING_S) as reply,
+            asyncio.timeout(GREETING_S),
+        ):
+            match json.loads(await reply.read_all()):
+                case {"MinAPIVersion": str(oldest), "ApiVersion": str(newest)}:
+                    self._api = sorted([oldest, NEWEST_API, newest], key=_version_numbers)[1]
+                    return self._api
+        raise EngineError(f"{self.socket_path} is not an engine: it names no version of the API")
+
+    @asynccontextmanager
+    async def _exchange(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, object] | None,
+        body: object,
+        timeout_s: float | None,
+    ) -> AsyncIterator[Reply]:
         data = b"" if body is None else json.dumps(body).encode()
         head = (
             f"{method} {path}?{urlencode(query or {})} HTTP/1.1\r\nHost: docker\r\n"
@@ -266,6 +312,15 @@ class Engine:
             if error.status != 404:
                 raise
             return None
+
+
+def makes_cgroups(info: Mapping[str, Any]) -> bool:
+    """If not, containers share the engine's cgroup, and its counters are given as each one's."""
+    return info.get("CgroupDriver") != "none"
+
+
+def _version_numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]
 
 
 def _read_network(details: dict[str, Any]) -> Network:

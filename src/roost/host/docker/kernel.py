@@ -24,6 +24,7 @@ _COUNTER_FILES = {
     "cpu": ("cpuacct", "cpuacct.usage", "cpu.stat"),
     "memory": ("memory", "memory.stat", "memory.stat"),
     "oom": ("memory", "memory.oom_control", "memory.events"),
+    "weight": ("cpu", "cpu.weight", "cpu.weight"),
 }
 
 

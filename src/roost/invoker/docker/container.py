@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import socket
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -75,7 +75,9 @@ class Container:
             make_folder(self.link)
             make_folder(self.spool, writable=True)
 
-    async def start(self, launch: Launch, job: Callable[[], tuple[object, list[int]]]) -> None:
+    async def start(
+        self, launch: Launch, job: Callable[[], tuple[Mapping[str, object], list[int]]]
+    ) -> None:
         """Returns once the job has begun. `job` gives its settings and descriptors."""
         self.prepare()
         listener = listen(self.link / container.CONTROL, socket.SOCK_SEQPACKET)
@@ -92,7 +94,9 @@ class Container:
         listener.close()
         control.setblocking(False)
         self._check_wanted()
-        _send_job(control, *job())
+        settings, given = job()
+        cgroup = "/sys/fs/cgroup" if self._dock.has_cgroups else None
+        _send_job(control, {**settings, "own_cgroup": cgroup}, given)
         if not await self._until_readable(control, CONNECT_S):
             await self._refuse(launch.image)
         message, fds, _, _ = socket.recv_fds(control, KB, len(FILES))

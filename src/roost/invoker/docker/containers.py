@@ -165,7 +165,7 @@ class Containers:
         launch, self._workers[worker], _ = await _unless(sandbox.unwanted, preparing)
         launch.labels.update(_labels(spec))
 
-        def job() -> tuple[object, list[int]]:
+        def job() -> tuple[dict[str, object], list[int]]:
             settings, fds = worker.fork_request()
             return self._job("work", spec.code, spec.credential, spec.secrets) | settings, fds
 
@@ -196,6 +196,10 @@ class Containers:
     @contextmanager
     def _measured(self, worker: Worker, sandbox: ContainerSandbox) -> Iterator[None]:
         worker.on_forked(0)
+        if not self._dock.has_cgroups:
+            # The engine's stats would be those of its own cgroup.
+            yield
+            return
         sandbox.profile = ContainerProfile(self._dock.engine, sandbox.container.id)
         following = self._site.loop.create_task(sandbox.profile.follow())
         try:

@@ -7,8 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from roost.host.docker.engine import Engine, EngineError, Network
+from roost.host.docker.engine import Engine, EngineError, Network, makes_cgroups
 from roost.host.docker.mounts import MountRules
+from roost.host.docker.users import container_user
+from roost.host.docker.weights import Weigher
 from roost.invoker.docker.actions.janitor import Janitor
 from roost.invoker.docker.actions.network import ActionNetwork
 from roost.invoker.flows.shaping import Shaping
@@ -25,7 +27,6 @@ NODE_LABEL = "roost.node"
 MAX_PIDS = 4096
 # `memory_mb` does not count the interpreter, which a fork shares and a container has to itself.
 INTERPRETER_MB = 16
-NOBODY = "65534:65534"
 # The engine does much of a start under locks, and more at once only makes each take longer.
 STARTS_AT_ONCE = 4
 # For entry points that unpack code, set its owner and go on as another user.
@@ -45,9 +46,12 @@ class Dock:
         self.engine = engine
         self.name = name
         self.rules = rules
+        self.has_cgroups = makes_cgroups(info)
         self.limits_memory = bool(info.get("MemoryLimit"))
         self.sets_cpusets = bool(info.get("CPUSet"))
         self.sets_shares = bool(info.get("CPUShares"))
+        self._is_cgroup_v2 = str(info.get("CgroupVersion")) == "2"
+        self.weigher = Weigher(engine, is_cgroup_v2=self._is_cgroup_v2)
         self.crew = Crew(site)
         # None where the network is not shared by claims.
         self.shaping: Shaping | None = None
@@ -110,14 +114,13 @@ class Dock:
     ) -> dict[str, Any]:
         """Anyone who can use the engine can read this, so it holds no secret."""
         binds = [_bind(Mount(str(self.library), container.LIBRARY)), *map(_bind, mounts)]
-        return self._confined(
-            image_id, memory_mb, labels, {"Mounts": binds, "AutoRemove": True}
-        ) | {
+        user = container_user(self._info, os.getuid(), os.getgid())
+        host = {"Mounts": binds, "AutoRemove": True, "UsernsMode": user.userns_mode}
+        return self._confined(image_id, memory_mb, labels, host) | {
             "Entrypoint": ["python3"],
             "Cmd": ["-u", "-Xutf8", "-c", container.BOOT],
             "WorkingDir": "/",
-            # An ordinary user's containers run as that user, who then owns what they write.
-            "User": f"{os.getuid()}:{os.getgid()}" if os.getuid() else NOBODY,
+            "User": user.ids,
         }
 
     def action_config(
@@ -149,7 +152,7 @@ class Dock:
             # The default of 64 MB is too little for arrays that processes share.
             "ShmSize": memory_mb * MB if memory_mb else info.memory_bytes,
         }
-        if str(self._info.get("CgroupVersion")) == "2":
+        if self._is_cgroup_v2:
             # Otherwise its /sys/fs/cgroup could be the whole machine's.
             host["CgroupnsMode"] = "private"
         if self._info.get("PidsLimit"):

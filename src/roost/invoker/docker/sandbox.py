@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from roost.host.cgroups_worker import cpu_shares
 from roost.host.docker.engine import EngineError
 from roost.host.docker.profiles import ContainerProfile, Interval
 from roost.host.sockets import SocketTable
@@ -66,16 +65,16 @@ class ContainerSteering(Steering):
         self._container = container
 
     async def _apply(self, cpuset: Cpuset | None, weight: float | None) -> None:
-        resources: dict[str, object] = {}
-        if cpuset is not None and self._dock.sets_cpusets:
-            # Full lists, since the engine takes an empty one for "leave it as it is".
-            resources["CpusetCpus"], resources["CpusetMems"] = map(format_cpuset, cpuset)
-        if weight is not None and self._dock.sets_shares:
-            resources["CpuShares"] = cpu_shares(weight)
-        if resources:
+        dock, running = self._dock, self._container
+        if weight is not None and dock.sets_shares:
             # It may have ended meanwhile.
             with suppress(EngineError):
-                await self._dock.engine.update(self._container.id, resources)
+                await dock.weigher.weigh(running.id, weight, running.counters.cpu_weight)
+        if cpuset is not None and dock.sets_cpusets:
+            # Full lists, since the engine takes an empty one for "leave it as it is".
+            cpus, mems = map(format_cpuset, cpuset)
+            with suppress(EngineError):
+                await dock.engine.update(running.id, {"CpusetCpus": cpus, "CpusetMems": mems})
 
 
 class ContainerSandbox:
