@@ -36,6 +36,8 @@ SETTINGS = """
     [[operations]]
     include-path = "/v1/logs"
     parameters = {{ wait = 0 }}
+    # That also replaces a wait that was generated as invalid. A call's logs have the same checks.
+    checks.negative_data_rejection.expected-statuses = ["200", "4xx"]
 
     [[operations]]
     include-path-regex = "^/v1/nodes/"
@@ -68,5 +70,4 @@ def test_the_server_does_what_its_document_says(user):
         env={"NO_PROXY": "*", "no_proxy": "*"},
     )
     operations = sum(map(len, server.get("/openapi.json")["paths"].values()))
-    # It leaves out the route from which it got the document.
-    assert f"Tested: {operations - 1}" in done.stdout
+    assert f"Tested: {operations}" in done.stdout
