@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from roost.model.errors import InvalidInput
+from roost.sdk.children import share_context_with_children
 from roost.sdk.context import context
 from roost.sdk.function import Function
 
@@ -21,6 +22,7 @@ def import_app(
     For a detached run, the `main` of the module `entry` becomes one of them.
     """
     sys.path.insert(0, root)
+    share_context_with_children()
     context.importing = True
     try:
         for module in (*modules, *filter(None, [entry])):

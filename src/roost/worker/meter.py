@@ -15,6 +15,7 @@ from _thread import get_native_id
 from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage
 from time import monotonic, thread_time
 
+from roost.sdk.patching import patch_on_import
 from roost.wire.reading import (
     PARTIAL_CPU_WAIT,
     PARTIAL_IO,
@@ -26,7 +27,6 @@ from roost.wire.reading import (
 from roost.worker import procfs
 from roost.worker.memory import DescendantMemory, Inheritance, parse_statm
 from roost.worker.native import NativeCode
-from roost.worker.patching import patch_on_import
 from roost.worker.proctree import descendants
 from roost.worker.traffic import Traffic
 from roost.worker.waits import Waits

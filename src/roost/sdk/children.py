@@ -1,0 +1,46 @@
+"""Lets the processes that `multiprocessing` starts call the app's functions.
+
+A fork inherits the context. With `spawn`, and with `forkserver`, which is the default from Python
+3.14, a child is a new interpreter that has only what is pickled for it.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from roost.sdk.context import context
+from roost.sdk.patching import patch_on_import
+
+
+def share_context_with_children() -> None:
+    patch_on_import({"multiprocessing.process": _attach})
+
+
+def _attach(process: Any) -> None:
+    # Each new Process copies this dict from its parent, and takes it along in its pickle. No public
+    # hook does so, and a variable would hand the credential to every program that the app runs.
+    process.current_process()._config["roost"] = _Inheritance()
+
+
+class _Inheritance:
+    """Pickles as the context is at that moment."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        address = context.address
+        fields = {
+            "app": context.app,
+            "version": context.version,
+            "address": address and address._replace(url=context.urls() or address.url),
+            "call_id": context.task_call_id.get() or context.call_id,
+            "relay": context.relay,
+        }
+        return _inherit, (fields, context.inline is not None)
+
+
+def _inherit(fields: dict[str, object], is_inline: bool) -> _Inheritance:
+    vars(context).update(fields)
+    if is_inline:
+        from roost.sdk.inline import InlineCalls
+
+        context.inline = InlineCalls()
+    return _Inheritance()
