@@ -6,6 +6,8 @@ one that they repeat fires once. A schedule with `*` for its hour or minute goes
 
 from collections.abc import Iterator
 from datetime import datetime
+from functools import lru_cache
+from itertools import takewhile
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
@@ -30,13 +32,24 @@ def firings(expression: str, timezone: str, after: float) -> Iterator[datetime]:
     expression = _NAMED.get(expression.strip().lower(), expression)
     # A minute early, since the present minute may have seconds still to fire.
     start = datetime.fromtimestamp(after - 60, ZoneInfo(timezone))
-    seconds = sorted(CronSim(expression, start).seconds)
+    seconds = _seconds(expression)
     # CronSim applies its daylight-saving rules only to five fields, so it gives just the minutes.
     for minute in CronSim(" ".join(expression.split()[-5:]), start):
         for second in seconds:
             # In the second pass of a repeated hour, the first pass's time of day is yet to come.
             if (at := minute.replace(second=second)).timestamp() > after:
                 yield at
+
+
+@lru_cache(maxsize=1024)
+def _seconds(expression: str) -> tuple[int, ...]:
+    """The seconds of a minute at which an expression fires. Raises CronSimError if it is wrong."""
+    before = datetime(2000, 1, 1, 0, 0, 59)
+    CronSim(expression, before)
+    if len(fields := expression.split()) == 5:
+        return (0,)
+    times = CronSim(f"{fields[0]} * * * * *", before)
+    return tuple(at.second for at in takewhile(lambda at: at.minute == 1, times))
 
 
 def next_firing(expression: str, timezone: str, after: float) -> float | None:
