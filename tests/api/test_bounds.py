@@ -25,7 +25,7 @@ def test_headers_have_a_limit(api):
 def test_arguments_may_nest_500_deep(api):
     path, headers = "/v1/functions/app.say/calls", {"Content-Type": "application/json"}
     assert api.request("POST", path, nested(500), headers).json["status"] == "succeeded"
-    reply = api.request("POST", path, nested(200_000), headers)
+    reply = api.request("POST", path, nested(1_000_000), headers)
     assert (reply.status, b"500 levels" in reply.body) == (400, True)
 
 

@@ -138,7 +138,8 @@ def test_functions_and_nodes_show_what_runs(api):
         "Gives back what it got.",
     )
     assert function["profile"]["calls"] >= 1
-    assert function in api.get("/v1/functions")["functions"]
+    # Its workers and profile can change between two requests.
+    wait_for(lambda: api.get("/v1/functions/app.echo") in api.get("/v1/functions")["functions"])
     (node,) = api.get("/v1/nodes")["nodes"]
     assert node["labels"] == ["ssd"]
     assert wait_for(lambda: any(w["usage"] for w in api.get("/v1/nodes")["nodes"][0]["workers"]))

@@ -17,7 +17,7 @@ ECHO = "POST /v1/functions/app.echo/calls"
         (ECHO, b'{"value": "\xe9"}', {}, 400, "not valid JSON"),
         (ECHO, b'{"value": NaN}', {}, 400, "at 'NaN}'"),
         (ECHO, b"[1]", {}, 400, "JSON object"),
-        pytest.param(ECHO, b'{"value":' + b"[" * 100_000, {}, 400, "too deeply", id="deep"),
+        pytest.param(ECHO, b'{"value":' + b"[" * 1_000_000, {}, 400, "too deeply", id="deep"),
         (f"{ECHO}?wait=soon", None, {}, 400, "wait must be"),
         (f"{ECHO}?wait=nan", None, {}, 400, "wait must be"),
         (ECHO, None, {"Roost-Timeout-S": "-1"}, 400, "timeout_s must be"),

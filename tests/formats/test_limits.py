@@ -80,7 +80,7 @@ def test_a_huge_file_is_refused_unread(read, file, monkeypatch):
 @pytest.mark.parametrize("read", DOCUMENT_READERS)
 def test_deep_json(read, file):
     file.write_text("[" * 200_000 + "]" * 200_000)
-    with pytest.raises(InvalidInput, match=r"too deeply|recursion depth"):
+    with pytest.raises(InvalidInput, match="too deeply"):
         read(file)
 
 

@@ -130,7 +130,8 @@ def test_weights_follow_minimums_classes_and_tenants(tmp_path, flags):
         call = server.spawn("app.live", gate=gates["live"])
         wait_for(lambda: 3 < weight_over_spins("live") < 5)
         cancel(server, call)
-        wait_for(lambda: kernel_weight(spinner) == 1 or (flags and os.getuid()))
+        # An ordinary user may have only `nice`, and cannot take it back.
+        wait_for(lambda: kernel_weight(spinner) == 1 or os.getuid())
 
         call = server.spawn("app.floor", gate=gates["floor"])
         wait_for(lambda: weight_over_spins("floor") > 10)

@@ -60,7 +60,7 @@ UNSAFE = [
     (NATIVE_THREAD, "a native thread running"),
     (SAFE["a BLAS pool"] + NATIVE_THREAD, "a native thread running"),
     ("import subprocess as s; p = s.Popen('cat', stdin=s.PIPE)", "a child process running"),
-    ("import multiprocessing as m; queue = m.Queue()", "a pipe open"),
+    ("import multiprocessing as m; queue = m.get_context('fork').Queue()", "a pipe open"),
     ("import socket; pair = socket.socketpair()", "a socket open"),
     ("import asyncio; loop = asyncio.new_event_loop()", "an event loop open"),
     ("import sqlite3; db = sqlite3.connect('x.db')", "a database open (x.db)"),

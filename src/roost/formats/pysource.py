@@ -53,7 +53,7 @@ def _parse(source: bytes, file: str) -> ast.Module:
             return ast.parse(source, file)
     except SyntaxError as error:
         line, message = error.lineno or 1, " ".join(error.msg.split())
-        if "codec can't decode" in message:
+        if "codec can't decode" in message or "Non-UTF-8" in message:
             message += "; save the file as UTF-8"
         raise InvalidInput(f"{file}, line {max(line, 1)}: {message}") from None
     except (RecursionError, MemoryError):

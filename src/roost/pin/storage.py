@@ -26,7 +26,9 @@ def read_json(path: Path) -> object:
         text = read_document(path, MAX_FILE_BYTES)
     try:
         return json.loads(text)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise InvalidInput(f"{path} is nested too deeply") from None
+    except ValueError as error:
         raise InvalidInput(f"{path} is not JSON: {error}") from None
 
 

@@ -80,7 +80,7 @@ class Chooser:
         """Orders in which to take domains, each good for something else."""
         seeds = np.lexsort((-self.cpus, -self.held))[:MAX_SEEDS]
         nodes = [domain.mems for domain in self.topology.domains]
-        rank_in_node = np.array([nodes[:at].count(node) for at, node in enumerate(nodes)])
+        rank_in_node = np.array([nodes[:at].count(node) for at, node in enumerate(nodes)], float)
         nothing = np.zeros(len(nodes))
         firsts = [-self.held, -self.cpus, rank_in_node, -self.layout.rule_room.sum(axis=0)]
         return [

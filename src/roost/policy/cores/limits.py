@@ -95,7 +95,7 @@ class _Limits:
         ).all():
             # Unless domains are many, the limits alone leave none empty. That saves a row.
             others = (1 + TOLERANCE) * (1 - self.cpus.min() / self.cpus.sum())
-            problem = self._problem(limits, spread=others >= 1 or not self.fair.any())
+            problem = self._problem(limits, spread=bool(others >= 1) or not self.fair.any())
             if problem.fits(part := pack(problem, self.effort)):
                 return Setting(self.chosen, problem, part, "balance")
         # Evenness is out of reach, so it is not worth parting services for where they have room.

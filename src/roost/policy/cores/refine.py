@@ -75,9 +75,9 @@ class Refiner:
         closeness = weights / np.sqrt(bulk[heads]) * self.rng.uniform(1, 1.5, len(weights))
         closest = np.zeros(problem.size)
         np.maximum.at(closest, tails, closeness)
-        able = np.flatnonzero(able & (closeness >= closest[tails] / 2))
-        able = able[np.lexsort((-closeness[able], tails[able]))]
-        chosen = able[np.unique(tails[able], return_index=True)[1]]
+        close = np.flatnonzero(able & (closeness >= closest[tails] / 2))
+        close = close[np.lexsort((-closeness[close], tails[close]))]
+        chosen = close[np.unique(tails[close], return_index=True)[1]]
         leaders = np.arange(problem.size)
         leaders[tails[chosen]] = heads[chosen]
         return np.unique(leaders, return_inverse=True)[1]

@@ -91,7 +91,7 @@ def _most_a_minute(calls: NDArray[np.int64], budget: int) -> int:
             + (", or raise --max-calls" if budget < MAX_CALLS else "")
         )
     caps = range(1, min(int(calls.max()), budget) + 1)
-    return bisect_right(caps, budget, key=lambda cap: calls.clip(0, cap).sum())
+    return bisect_right(caps, budget, key=lambda cap: int(calls.clip(0, cap).sum()))
 
 
 def _spread(trace: Trace, counts: Counts, rng: np.random.Generator) -> Events:
