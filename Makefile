@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTHONS ?= 3.11 3.12 3.13 3.14
 
-.PHONY: setup run test test-slow test-cgroup2 test-numa lint bench pins
+.PHONY: setup run test test-slow test-pythons test-cgroup2 test-numa lint bench pins
 
 setup: $(VENV)/.installed
 
@@ -26,6 +27,16 @@ test: setup
 test-slow: setup
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "long and not slow"
 	$(BIN)/python -m pytest -m slow
+
+# conda-forge's builds, each with an environment of its own.
+.cache/python-%/bin/python:
+	micromamba create --quiet --yes --channel conda-forge --prefix $(CURDIR)/.cache/python-$* python=$*
+
+test-pythons: $(PYTHONS:%=.cache/python-%/bin/python)
+	failed=; for each in $(PYTHONS); do \
+	    $(MAKE) --keep-going test test-slow VENV=.cache/venv-$$each \
+	        PYTHON=$(CURDIR)/.cache/python-$$each/bin/python || failed="$$failed $$each"; \
+	done; test -z "$$failed" || { echo "Tests failed on Python$$failed"; exit 1; }
 
 # The guest cannot write bytecode, and under emulation compiling would take most of its time.
 test-cgroup2: setup
@@ -53,4 +64,4 @@ bench: $(VENV)/peers/.installed
 	unshare --net $$(test $$(id -u) = 0 || echo --map-root-user) $(BIN)/python benchmarks/speed.py $(ONLY)
 
 pins: setup
-	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --universal --python-version 3.11 --no-header --no-annotate -o requirements-dev.txt
+	$(BIN)/uv pip compile --quiet --upgrade pyproject.toml --all-extras --universal --python-version 3.11 --no-header --no-annotate -o requirements-dev.txt
