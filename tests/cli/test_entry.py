@@ -1,5 +1,6 @@
 """How the words after `roost run APP` become main's arguments."""
 
+from enum import Enum
 from pathlib import Path
 from typing import Optional
 
@@ -21,6 +22,14 @@ def by_position(count: int, /):
     return count
 
 
+class Unit(Enum):
+    KB = "kb"
+
+
+def as_text(unit: "Unit", table: "Unknown | None" = None) -> "Unknown":  # noqa: F821
+    return unit, table
+
+
 def call(main, words):
     bound = bind_arguments(main, words.split())
     return main(*bound.args, **bound.kwargs)
@@ -34,6 +43,7 @@ def call(main, words):
         (typed, "--limit 2 --dry_run=No --path a=b", (Path("a=b"), 2, False, None)),
         (typed, "-- --limit", (Path("--limit"), 10, False, None)),
         (many, "2 3 4 --no-verbose", (2.0, (3, 4), False)),
+        (as_text, "kb", (Unit.KB, None)),
         (by_position, "3", 3),
         (lambda: "none", "--anything at all", "none"),
         (lambda argv: argv, "--x 1", ["--x", "1"]),

@@ -91,3 +91,29 @@ def test_a_scenario_that_fails_says_why_and_adds_nothing(habits, misuse):
 def test_a_name_that_is_no_class_is_bad_input(user):
     done = user.roost("split", "profile", "--instrument", "Fresh,Frseh", HABITS, "x", status=2)
     assert done.stderr == "roost: the app has no class or module 'Frseh'\n"
+
+
+def test_what_a_class_uses_is_read_alike_on_every_python(user):
+    # So many names that later ones need a wider instruction.
+    wide = "; ".join(f"self.field_{n} = {n}" for n in range(300))
+    source = f"""
+        import queue
+
+        class Record:
+            name: str
+
+        class Wide:
+            def fill(self):
+                {wide}
+                self.waiting = queue.Queue()
+
+        class Plain:
+            def work(self): ...
+
+        def main():
+            Record(), Wide().fill(), Plain().work()
+    """
+    left_out = user.roost("split", "profile", "--json", user.write("app.py", source)).stdout
+    reasons = {short_name(kind): why for kind, why in json.loads(left_out)["left_out"].items()}
+    assert reasons.keys() == {"Record", "Wide"}
+    assert "it has no methods" in reasons["Record"] and "queue.Queue" in reasons["Wide"]
