@@ -15,7 +15,7 @@ from typing import Any
 import aiohttp
 
 from rig import APPS, Roost, compare, environment, roost_server
-from roost.invoker.interpreter import worker_environment
+from roost.invoker.variables import worker_environment
 from roost.worker.proctree import descendants
 
 # Before each start, Roost's or the peer's, so that both find the machine at rest.

@@ -86,10 +86,8 @@ def test_a_deploy_says_what_it_left_out(shop):
     shop.user.write("folder/app.py", APP)
     shop.user.write("folder/.gitignore", "*.bin\n")
     shop.user.write("folder/weights.bin", "")
-    shop.user.write("folder/pyproject.toml", '[tool.poetry.dependencies]\nsix = "1.16.0"\n')
     said = shop.user.roost("deploy", "folder").stderr
     assert "weights.bin" in said
-    assert "Poetry's dependencies are not read" in said
 
 
 class Mode(Enum):

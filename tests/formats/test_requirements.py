@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from roost.formats.apps import read_app
-from roost.formats.indexes import index_settings, is_index_variable
-from roost.formats.requirements import with_requirements
 from roost.host.environments import environment_name
+from roost.host.packages.bundle import read_bundle
+from roost.host.packages.cache import Cache
+from roost.host.packages.indexes import index_settings, is_index_variable
 from roost.model.errors import InvalidInput
 
 APP = "import roost\n@roost.function\ndef f(): pass\n"
@@ -32,7 +32,7 @@ def read(tmp_path):
             path = tmp_path / "shop" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return with_requirements(read_app(tmp_path / "shop" / entry))
+        return read_bundle(tmp_path / "shop" / entry, None, Cache(tmp_path / "cache"))[:2]
 
     return read
 
@@ -55,8 +55,6 @@ def test_the_script_comes_before_the_list_and_that_before_the_project(read, entr
         ("roost\nRoost[x]>=1\nroost @ file:///r\nroost==1 \\\n --hash=sha256:00\nrooster\nroost-x",
          ["rooster", "roost-x"]),
         ("a @ file:///a.zip#sha256=00", ["a @ file:///a.zip#sha256=00"]),
-        ("-e .\nb", ["c>=1", "b"]),
-        ("-e .[all-db]", ["c>=1", "d"]),
     ],
 )  # fmt: skip
 def test_lines(read, text, lines):
@@ -92,23 +90,17 @@ def test_a_local_package_is_sent_and_its_content_names_the_environment(read, lin
     assert environment_name(first) == environment_name(recoded) != environment_name(rebuilt)
 
 
-def test_a_source_keeps_a_private_name_from_the_index(read):
-    project = PROJECT + '[tool.uv.sources]\nC = {git = "file:///c", tag = "v1"}'
-    assert read({"pyproject.toml": project})[1].lines == ("c @ git+file:///c@v1",)
-
-
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
         ({"requirements.txt": "-r gone.txt"}, "gone.txt"),
-        ({"requirements.txt": "a\n./gone.whl"}, "line 2: there is no gone.whl"),
-        ({"requirements.txt": "../a.whl"}, "outside the app"),
+        ({"requirements.txt": "a\n./gone.whl"}, "gone.whl', which does not exist"),
         ({"requirements.txt": b"a\0b"}, "not text"),
-        ({"requirements.txt": ".[web]", "pyproject.toml": PROJECT}, "'web'"),
         ({"pyproject.toml": "[project"}, "not valid TOML"),
         ({"pyproject.toml": '[project]\ndependencies = "a"'}, "list of strings"),
-        ({"pyproject.toml": '[project]\ndynamic = ["dependencies"]'}, "dynamic"),
-        ({"pyproject.toml": PROJECT + "[tool.uv]\nindex = [1]"}, "wrong shape"),
+        ({"pyproject.toml": PROJECT, "pylock.toml": "packages = [1]"}, "not a lock"),
+        ({"pyproject.toml": PROJECT, "pylock.toml": "packages = []"}, "out of date.* c>=1"),
+        ({"pyproject.toml": PROJECT + "[tool.uv]\nindex = [1]"}, "uv's settings"),
     ],
 )
 def test_what_cannot_be_read_is_named(read, files, cause):
@@ -116,35 +108,40 @@ def test_what_cannot_be_read_is_named(read, files, cause):
         read(files)
 
 
-def main_index(settings):
-    """The one that uv would take."""
-    return settings.get("UV_DEFAULT_INDEX") or settings["UV_INDEX_URL"]
+def test_pips_settings_fill_in_only_where_uvs_name_no_index(read, user, monkeypatch):
+    def indexes(**files):
+        found = read({"pyproject.toml": PROJECT, **files})[1].index
+        return found.get("UV_DEFAULT_INDEX"), found.get("UV_EXTRA_INDEX_URL")
 
-
-def test_each_source_of_the_main_index_overrides_the_one_before(read, user, monkeypatch):
-    def chosen(**files):
-        return main_index(read({"pyproject.toml": PROJECT, **files})[1].index)
-
-    pip_file = user.write("pip.conf", "[global]\nindex_url = file:///1")
+    pip_file = user.write("pip.conf", "[global]\nindex_url = file:///1\nextra-index-url=file:///x")
     monkeypatch.setenv("PIP_CONFIG_FILE", str(pip_file))
-    assert chosen() == "file:///1"
+    assert indexes() == ("file:///1", "file:///x")
     monkeypatch.setenv("PIP_INDEX_URL", "file:///2")
-    assert chosen() == "file:///2"
+    user.write(".config/uv/uv.toml", "concurrent-downloads = 4")
+    assert indexes() == ("file:///2", "file:///x")
+    user.write(".config/uv/uv.toml", '[[index]]\nurl = "file:///3"')
+    assert indexes() == ("file:///2", None)
     user.write(".config/uv/uv.toml", '[[index]]\nurl = "file:///3"\ndefault = true')
-    assert chosen() == "file:///3"
-    monkeypatch.setenv("UV_INDEX_URL", "file:///4")
-    assert chosen() == "file:///4"
+    assert indexes() == (None, None)
     monkeypatch.setenv("UV_DEFAULT_INDEX", "file:///5")
-    assert chosen() == "file:///5"
-    assert chosen(**{"pyproject.toml": PROJECT + '[tool.uv]\nindex-url="file:///6"'}) == "file:///6"
-    assert chosen(**{"requirements.txt": "--index-url=file:///7\na"}) == "file:///7"
+    assert indexes() == ("file:///5", None)
+    assert indexes(**{"requirements.txt": "--index-url=file:///7\na"}) == ("file:///7", None)
+
+
+def test_another_index_names_another_environment_but_another_password_does_not(read, monkeypatch):
+    def name(url):
+        monkeypatch.setenv("UV_DEFAULT_INDEX", url)
+        return environment_name(read({"requirements.txt": "a"})[1])
+
+    assert name("http://u:1@a.invalid") == name("http://u:2@a.invalid") != name("http://b.invalid")
 
 
 def test_folders_of_wheels_are_found_from_the_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "wheels").mkdir()
     for given in ({"PIP_FIND_LINKS": "wheels gone"}, {"UV_FIND_LINKS": "wheels"}):
-        assert index_settings({**os.environ, **given}) == {"UV_FIND_LINKS": f"{tmp_path}/wheels"}
+        found = index_settings({**os.environ, **given}, tmp_path)
+        assert found == {"UV_FIND_LINKS": f"{tmp_path}/wheels"}
 
 
 def test_ignore_files_follow_git_and_roosts_own_replaces_gits(read):

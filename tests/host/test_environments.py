@@ -1,9 +1,10 @@
 """Environments from deploy to call, built from tiny wheels in a folder."""
 
 import signal
-import zipfile
 
 import pytest
+
+from projects.packages import add_wheel, make_wheel
 
 pytestmark = pytest.mark.long
 
@@ -25,24 +26,12 @@ APP = """
 """
 
 
-def make_wheel(folder, version, needs=""):
-    folder.mkdir(parents=True, exist_ok=True)
-    path, info = folder / f"tiny-{version}-py3-none-any.whl", f"tiny-{version}.dist-info"
-    with zipfile.ZipFile(path, "w") as wheel:
-        wheel.writestr("tiny.py", f"VERSION = {version}")
-        metadata = f"Metadata-Version: 2.1\nName: tiny\nVersion: {version}\n{needs}"
-        wheel.writestr(f"{info}/METADATA", metadata)
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        wheel.writestr(f"{info}/RECORD", "")
-    return path
-
-
 @pytest.fixture(scope="module")
 def pip(server):
     """pip's settings, which only the commands have and not the server."""
     wheels = server.user.folder / "wheels"
-    make_wheel(wheels, 1)
-    make_wheel(wheels, 2, "Requires-Dist: roost>=99\n")
+    make_wheel(wheels, "tiny", 1)
+    make_wheel(wheels, "tiny", 2, "roost>=99")
     return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
 
 
@@ -69,8 +58,7 @@ def test_only_a_changed_requirement_rebuilds_and_the_next_call_sees_it(server, p
 
 def test_the_apps_index_comes_before_the_users_and_the_servers(user):
     for name, version in (("theirs", 1), ("own", 2)):
-        wheel = make_wheel(user.folder / name / "tiny", version)
-        user.write(f"{name}/tiny/index.html", f'<a href="{wheel.name}">{wheel.name}</a>')
+        add_wheel(user.folder / name, "tiny", version)
     user.env["UV_DEFAULT_INDEX"] = (user.folder / "theirs").as_uri()
     server = user.serve()
     user.roost("deploy", write(user, "plain", "tiny"))

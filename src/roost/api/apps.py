@@ -1,5 +1,6 @@
 """The routes for apps, runs, functions and nodes."""
 
+from contextlib import suppress
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -13,18 +14,22 @@ from roost.api.views import Json, instant
 from roost.controller.releases import Release
 from roost.controller.submission import Submission
 from roost.formats.apps import check_app_name
-from roost.formats.indexes import is_index_variable
-from roost.model.apps import Code, Requirements, Version
+from roost.formats.archive import MAX_PATH_BYTES, check_paths
+from roost.host.packages.indexes import is_index_variable
+from roost.model.apps import Code, Naming, Requirements, Version
 from roost.model.calls import format_id
 from roost.model.components import HOST_FUNCTION
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.model.limits import KB
+from roost.model.variables import Variables
 from roost.sdk.loading import DETACHED_MAIN
 
 # The names go to a zygote in one datagram.
 MAX_MODULE_NAMES_BYTES = 64 * KB
 
 Folder = Annotated[str, Meta(max_length=4096, pattern="^/[^\0]*$")]
+# A folder within an app's archive.
+Inner = Annotated[str, Meta(max_length=MAX_PATH_BYTES)]
 
 
 class _Upload(Struct):
@@ -40,14 +45,26 @@ class _Upload(Struct):
     argv: tuple[str, ...] = ()
     # Its plan, if it has one. Only the worker reads it.
     orders: list[object] | None = None
+    folder: Inner = ""
+    import_paths: Annotated[tuple[Inner, ...], Meta(max_length=1000)] = ("",)
+    variables: Variables = Variables()
+    # For the mended code of a retry: the version whose variables it takes over.
+    mends: str | None = None
+    naming: Naming | None = None
 
 
 class AppRoutes(Routes):
     async def deploy(self, request: Request) -> Response:
         namespace = self._releasing(request)
-        code = await self._code(await read_json(request, _Upload), ephemeral=False)
-        release = await self.controller.releases.deploy(namespace, code)
-        return json_response(_release_view(release), 201)
+        upload = await read_json(request, _Upload)
+        code, variables = (
+            await self._code(upload, ephemeral=False),
+            Variables(upload.variables.named),
+        )
+        variables.check()
+        release = await self.controller.releases.deploy(namespace, code, variables, upload.naming)
+        view = {**_release_view(release), "dropped_variables": release.dropped_variables}
+        return json_response(view, 201)
 
     async def rollback(self, request: Request) -> Response:
         namespace, app = self._releasing(request), request.path_params["app"]
@@ -78,12 +95,15 @@ class AppRoutes(Routes):
     async def start_run(self, request: Request) -> Response:
         controller, namespace = self.controller, self.owner(request).namespace
         upload, cursor = await read_json(request, _Upload), controller.ids.next()
+        variables = self._run_variables(namespace, upload)
         release = await controller.releases.start_run(
             namespace,
             await self._code(upload, ephemeral=True),
+            variables,
             embedded=controller.settings.embedded,
         )
         view = {**_release_view(release), "log_cursor": format_id(cursor)}
+        view["inherits_environment"] = bool(variables.inherited)
         if upload.entry is None:
             controller.logs.run_cursors[release.version.id] = cursor
         else:
@@ -105,6 +125,9 @@ class AppRoutes(Routes):
         version = self._run(request)
         cancelled = len(self.controller.calls_of(version.id))
         self.controller.end_run(version.id)
+        # Now, since an embedded server is about to stop. Otherwise the next sweep does it.
+        with suppress(Unavailable):
+            await self.controller.retention.forget_variables()
         return json_response({"cancelled": cancelled})
 
     async def functions(self, request: Request) -> Response:
@@ -126,14 +149,30 @@ class AppRoutes(Routes):
             raise Unavailable("only `roost run`'s own server is running; start `roost serve`")
         return namespace
 
+    def _run_variables(self, namespace: str, upload: _Upload) -> Variables:
+        catalog, variables = self.controller.catalog, upload.variables
+        mended = catalog.versions.get(upload.mends or "")
+        if mended is not None and mended.namespace == namespace:
+            old = catalog.variables.shared(mended.id)
+            variables = Variables(old.named | variables.named, old.inherited | variables.inherited)
+        if self.controller.settings.meeting is not None:
+            # One machine's environment would be wrong on the others, so no node gets it.
+            variables = Variables(variables.named)
+        variables.check()
+        return variables
+
     async def _code(self, upload: _Upload, *, ephemeral: bool) -> Code:
-        if sum(len(name.encode()) + 8 for name in upload.modules) > MAX_MODULE_NAMES_BYTES:
+        names = (*upload.modules, *upload.import_paths)
+        if sum(len(name.encode()) + 8 for name in names) > MAX_MODULE_NAMES_BYTES:
             raise InvalidInput(
                 f"the modules' names take more than {MAX_MODULE_NAMES_BYTES:,} bytes"
             )
         for name, value in upload.requirements.index.items() if upload.requirements else ():
             if not is_index_variable(name) or not name.isidentifier() or "\0" in value:
                 raise InvalidInput(f"{name!r:.60} is not one of uv's index settings")
+        built_in = upload.requirements.folder if upload.requirements else ""
+        for folder in filter(None, (upload.folder, built_in, *upload.import_paths)):
+            check_paths([folder])
         if self.controller.calls.draining:
             raise Unavailable("the server is stopping")
         await self.controller.blobs.fetch(upload.archive)
@@ -141,8 +180,9 @@ class AppRoutes(Routes):
         cwd, origin, entry = (upload.cwd, upload.origin, upload.entry) if ephemeral else (None,) * 3
         name = check_app_name(upload.app)
         return Code(
-            "", name, upload.archive, upload.modules, cwd, origin, upload.requirements, entry
-        )
+            "", name, upload.archive, upload.modules, cwd, origin, upload.requirements, entry,
+            folder=upload.folder, import_paths=upload.import_paths,
+        )  # fmt: skip
 
     async def _start_main(self, version: Version, upload: _Upload) -> str:
         controller = self.controller

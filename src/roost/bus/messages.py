@@ -8,6 +8,7 @@ from roost.model.calls import DEFAULT_NAMESPACE, Encoding, Failure, Payload, Sta
 from roost.model.nodes import NodeInfo, NodeReport
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.model.usage import Usage
+from roost.model.variables import Variables
 
 
 class Message(Struct, tag=True, frozen=True):
@@ -25,6 +26,9 @@ class WorkerSpec(Struct, frozen=True):
     # How long it stays idle, and its zygote with it. With None, until the controller says so.
     keep_alive_s: float | None = None
     namespace: str = DEFAULT_NAMESPACE
+    # Its version's, and its function's `env=`.
+    variables: Variables = Variables()
+    env: dict[str, bytes] = {}
 
 
 class Attempt(Struct, frozen=True):
@@ -79,6 +83,7 @@ class Load(Message, frozen=True):
     credential: str
     keep_alive_s: float | None = None
     namespace: str = DEFAULT_NAMESPACE
+    variables: Variables = Variables()
 
 
 class Preload(Message, frozen=True):

@@ -9,7 +9,11 @@ from typer import Argument, Option
 
 from roost.cli.connection import any_server, get, need_running_server, segment, send
 from roost.cli.printing import JsonFlag, age, print_json, print_table
+from roost.cli.variables import Env, EnvFiles, named_variables
 from roost.model.errors import NotFound
+from roost.model.text import one_line, some
+
+SHOWN_VARIABLES = 10
 
 App = Annotated[str, Argument(help="A deployed app.", metavar="APP")]
 
@@ -17,8 +21,10 @@ App = Annotated[str, Argument(help="A deployed app.", metavar="APP")]
 def deploy(
     path: Annotated[Path, Argument(help="A Python file or a folder.", metavar="PATH")],
     name: Annotated[
-        str | None, Option(help="The app's name. [default: the file's or folder's]")
+        str | None, Option(help="The app's name. [default: the project's, file's or folder's]")
     ] = None,
+    env: Env = None,
+    env_files: EnvFiles = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Build, import and warm an app on the server, then make it the current version.
@@ -31,9 +37,13 @@ def deploy(
     """
     from roost.cli.uploading import PackedApp
 
-    app = PackedApp(path, name)
+    app = PackedApp(path, name, named_variables(env, env_files))
     need_running_server()
-    _print_release(app.send("/v1/sdk/deploys"), "Deployed {app} as", as_json=as_json)
+    release = app.send("/v1/sdk/deploys")
+    if dropped := release.pop("dropped_variables"):
+        names = one_line(some(dropped, SHOWN_VARIABLES))
+        print(f"The version before had variables that this one lacks: {names}.", file=sys.stderr)
+    _print_release(release, "Deployed {app} as", as_json=as_json)
 
 
 def rollback(

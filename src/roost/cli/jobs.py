@@ -77,7 +77,8 @@ def retry(
         old, query = get(path), f"same_version={same_version}"
         if app is not None:
             mended = PackedApp(app, old["function"].partition(".")[0])
-            query = f"version={mended.send('/v1/sdk/runs', local=True)['version']}"
+            run = mended.send("/v1/sdk/runs", local=True, mends=old["version"])["version"]
+            query = f"version={run}"
         job = send("POST", f"{path}/retry?{query}")
         if no_wait:
             print_json(job) if as_json else print(job["id"])
@@ -94,6 +95,8 @@ def retry(
         except KeyboardInterrupt:
             send("POST", f"/v1/jobs/{job['id']}/cancel")
             raise
+        if app is not None:
+            send("DELETE", f"/v1/sdk/runs/{run}")
         _print_job(job, as_json=as_json)
     raise Exit(job["status"] != "succeeded")
 

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from roost.cli.printing import JsonFlag
+from roost.cli.variables import Env, EnvFiles, named_variables
 from roost.model.errors import InvalidInput
 from roost.model.orders import Orders
 
@@ -33,6 +34,8 @@ def run(
     no_adapt: Annotated[
         bool, Option("--no-adapt", help="Leave components where they are created.")
     ] = False,
+    env: Env = None,
+    env_files: EnvFiles = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run an app's main(), on the running server or else on an embedded one.
@@ -49,7 +52,7 @@ def run(
     if detach and (nodes is not None or profiles):
         raise InvalidInput("--detach goes with neither --nodes nor --profiles")
     check_nodes(nodes)
-    packed, words = read_main(app), arguments or []
+    packed, words = read_main(app, named_variables(env, env_files)), arguments or []
     with ExitStack() as stack:
         orders = Orders(adapts=False) if no_adapt else None
         if plan is not None:

@@ -16,8 +16,10 @@ from roost.cli.functions import print_functions
 from roost.cli.printing import print_json
 from roost.cli.uploading import PackedApp
 from roost.components.nodes import nodes as list_nodes
+from roost.formats.apps import MAIN_ALIAS
 from roost.formats.archive import unpack
 from roost.host.environments import Environments, activated
+from roost.host.packages.bundle import METADATA_FOLDER
 from roost.model.components import CLIENT
 from roost.model.errors import InvalidInput, LoadFailed, NotFound, RoostError
 from roost.model.orders import Orders
@@ -31,8 +33,8 @@ def check_nodes(nodes: int | None) -> None:
         raise InvalidInput("a run needs at least one node")
 
 
-def read_main(path: Path) -> PackedApp:
-    app = PackedApp(path)
+def read_main(path: Path, variables: dict[str, str] | None = None) -> PackedApp:
+    app = PackedApp(path, variables=variables)
     if app.source.main_module is None:
         raise InvalidInput(
             f"{path} has no main() to run; define exactly one, or use `roost deploy`"
@@ -80,10 +82,10 @@ def run_main(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
         server = None if alone else stack.enter_context(AnyServer(nodes or 1))
-        root, argv = _import_root(app, stack), [str(path), *words]
         launch = Launch(
-            root, [*source.modules], source.main_module, argv, as_json, orders, wants_value
-        )
+            _import_paths(app, stack), [*source.modules], source.main_module, [str(path), *words],
+            as_json, orders, wants_value, app.variables,
+        )  # fmt: skip
         # Either of these goes on while an embedded server starts.
         runner = _program(launch) if app.requirements is None else _environment(app)
         if server is None:
@@ -138,21 +140,36 @@ def _run(runner: Program | Path, launch: Launch, version: dict[str, Any] | None)
     return runner.run(version) if isinstance(runner, Program) else _run_in(runner, launch, version)
 
 
-def _import_root(app: PackedApp, stack: ExitStack) -> str:
-    if "__main__.py" not in app.source.files:
-        return str(app.source.root)
-    # Only the archive has that file under a name by which workers can import it too.
+def _import_paths(app: PackedApp, stack: ExitStack) -> list[str]:
+    source = app.source
+    if MAIN_ALIAS in (*source.modules, source.main_module):
+        # Only the archive has `__main__.py` under a name by which workers can import it too.
+        root = _unpacked(app, stack)
+        return [str(root / path) for path in source.import_paths]
+    paths = [source.root / path for path in source.import_paths if path != METADATA_FOLDER]
+    if METADATA_FOLDER in source.import_paths:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="roost-")))
+        for file, content in source.generated.items():
+            (scratch / file).parent.mkdir(parents=True, exist_ok=True)
+            (scratch / file).write_bytes(content)
+        paths.append(scratch / METADATA_FOLDER)
+    return [*map(str, paths)]
+
+
+def _unpacked(app: PackedApp, stack: ExitStack) -> Path:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="roost-")))
     (folder / "app.zip").write_bytes(app.archive)
     unpack(folder / "app.zip", folder / app.source.name)
-    return str(folder / app.source.name)
+    return folder / app.source.name
 
 
 def _environment(app: PackedApp) -> Path:
     assert app.requirements is not None
     app.announce_build()
+    environments = Environments(Path(home_path(), "envs"))
     try:
-        return Environments(Path(home_path(), "envs")).provide(app.requirements, app.source.root)[0]
+        with ExitStack() as stack, app.building():
+            return environments.provide(app.requirements, lambda: _unpacked(app, stack))[0]
     except LoadFailed as error:
         raise LoadFailed(f"{app.source.name} cannot run, since {error}") from None
 

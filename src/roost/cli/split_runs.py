@@ -15,7 +15,7 @@ from typer import Exit
 from roost.cli.running import run_main
 from roost.cli.split_options import save, say
 from roost.cli.uploading import PackedApp
-from roost.formats.apps import module_name, read_app
+from roost.formats.apps import read_app
 from roost.formats.documents import shaped
 from roost.formats.splits import PlanFile, encode, read_plan, read_profile, source_digest
 from roost.model.errors import InvalidInput, RoostError, TooLarge, Unavailable
@@ -32,7 +32,7 @@ MAX_PERIODIC_RUNS = 10
 
 def earlier_profile(path: Path, app: PackedApp) -> Profile:
     profile = read_profile(path)
-    if profile.app != app.source.name:
+    if profile.app not in app.names:
         raise InvalidInput(f"{path} is the profile of {profile.app}; give another with --profile")
     return profile
 
@@ -73,7 +73,7 @@ def _without(runs: list[Run], spare: list[str]) -> list[Run]:
 def plan_orders(path: Path, app: PackedApp, *, adapts: bool) -> tuple[PlanFile, Orders]:
     file = read_plan(path)
     plan = file.plan
-    if file.app != app.source.name:
+    if file.app not in app.names:
         raise InvalidInput(f"{path} is a plan for {file.app}, not for {app.source.name}")
     if plan.source != source_digest(app.source):
         say("the plan is stale: the source has changed; profile again, and `roost split refresh`")
@@ -159,7 +159,7 @@ def _recorded(record: str, app: PackedApp, words: list[str]) -> tuple[Run, dict[
 
 
 def _modules(app: PackedApp) -> list[str]:
-    return [module_name(file) for file in app.source.files if file.endswith(".py")]
+    return [app.source.module_name(file) for file in app.source.files if file.endswith(".py")]
 
 
 def _server_is_running() -> bool:

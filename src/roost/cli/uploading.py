@@ -2,31 +2,51 @@
 
 import os
 import sys
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from roost.formats.apps import read_app
+import msgspec
+
+from roost.cli.variables import inherited_variables
 from roost.formats.archive import pack
-from roost.formats.requirements import has_poetry_table, with_requirements
-from roost.host.environments import Environments
+from roost.host.environments import FAILURE, Environments
+from roost.host.packages.bundle import read_bundle
+from roost.host.packages.cache import Cache
+from roost.model.errors import LoadFailed
 from roost.model.text import one_line, some
+from roost.model.variables import Variables, encoded
 from roost.sdk.home import home_path
 
 SHOWN_IGNORED = 5
 
 
 class PackedApp:
-    def __init__(self, path: Path, name: str | None = None) -> None:
-        self.source, self.requirements = with_requirements(read_app(path, name))
+    def __init__(
+        self, path: Path, name: str | None = None, variables: dict[str, str] | None = None
+    ) -> None:
+        """`variables` are those of `--env` and `--env-file`."""
+        self.variables = variables or {}
+        self._cache = Cache(Path(home_path(), "projects"))
+        self.source, self.requirements, self.naming = read_bundle(path, name, self._cache)
         self.archive = pack(self.source)
         self._announced = False
-        if self.requirements is None and has_poetry_table(self.source):
-            print(
-                "Poetry's dependencies are not read, so the app runs in the server's environment; "
-                "export them to requirements.txt for one of its own.",
-                file=sys.stderr,
-            )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Its name, and those that it had before it was named after its project."""
+        return (self.source.name, *(self.naming.former_names if self.naming else ()))
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        """If a remembered lock fails to install, the next command resolves afresh."""
+        try:
+            yield
+        except LoadFailed as error:
+            if FAILURE in str(error):
+                self._cache.forget_used()
+            raise
 
     def announce_build(self) -> None:
         self._announced = True
@@ -35,7 +55,7 @@ class PackedApp:
             print(f"Preparing the environment of {self.source.name}...", file=sys.stderr)
 
     def send(self, route: str, *, local: bool = False, **more: object) -> dict[str, Any]:
-        """Returns the new version. A `local` one keeps this command's folder and file names."""
+        """Returns the new version. A `local` one has this command's folder and environment."""
         from roost.sdk.client import upload
         from roost.sdk.transport import request_json
 
@@ -44,16 +64,28 @@ class PackedApp:
         if self.source.ignored and not local:
             listed = some(self.source.ignored, SHOWN_IGNORED)
             print(f"Left out by ignore files: {one_line(listed)}", file=sys.stderr)
+        inherited = inherited_variables() if local else {}
         body = {
             "app": self.source.name,
             "archive": upload(self.archive),
             "modules": self.source.modules,
-            "requirements": self.requirements and asdict(self.requirements),
+            "folder": self.source.folder,
+            "import_paths": self.source.import_paths,
+            "requirements": self.requirements,
+            "naming": self.naming,
+            "variables": Variables(encoded(self.variables), encoded(inherited)),
             **more,
         }
         if local:
             body |= {"cwd": _as_text(os.getcwd()), "origin": _as_text(str(self.source.root))}
-        version: dict[str, Any] = request_json("POST", route, body)
+        with self.building():
+            version: dict[str, Any] = request_json("POST", route, msgspec.to_builtins(body))
+        if local and not version["inherits_environment"]:
+            print(
+                "roost: on this server, functions get only the environment variables that "
+                "--env, --env-file and env= name",
+                file=sys.stderr,
+            )
         return version
 
 

@@ -14,6 +14,7 @@ from roost.bus.messages import Load, Loaded, Retire
 from roost.bus.transport import Bus
 from roost.controller.cluster import Cluster
 from roost.controller.settings import ControllerSettings
+from roost.controller.variables import VariableStore
 from roost.model.apps import Code, FunctionSpec, Manifest, Version
 from roost.model.calls import DEFAULT_NAMESPACE, Failure
 from roost.model.components import HOST_FUNCTION
@@ -29,6 +30,7 @@ from roost.model.options import (
     check_secret_names,
 )
 from roost.model.slo import check_utility
+from roost.model.variables import Variables
 from roost.store.records import Store
 
 # Longer than a node's own limits on a build and an import, so reached only if its answer is lost.
@@ -45,6 +47,7 @@ class Catalog:
         self.current: dict[tuple[str, str], Version] = {}
         # When each version became current, if that was under this controller.
         self.released_at: dict[str, float] = {}
+        self.variables = VariableStore(store)
         self._settings = settings
         self._store = store
         self._bus = bus
@@ -63,10 +66,11 @@ class Catalog:
         self.versions = {version.id: version for version in versions}
         self.current = {(v.namespace, v.app): v for v in versions if v.id in current}
         self._ended_runs = {version.id for version in versions if version.embedded}
+        await self.variables.restore()
 
     @asynccontextmanager
     async def staged(
-        self, namespace: str, code: Code, *, ephemeral: bool
+        self, namespace: str, code: Code, variables: Variables, *, ephemeral: bool
     ) -> AsyncIterator[tuple[Version, bool]]:
         """Have a node import the code. The new version is dropped if the block fails.
 
@@ -78,16 +82,17 @@ class Catalog:
         )
         try:
             with self.revived(version):
-                manifest, built = await self._describe(code, ephemeral=ephemeral)
+                manifest, built = await self._describe(code, variables, ephemeral=ephemeral)
                 functions = _checked_functions(manifest, code.app, allow_none=ephemeral)
                 if ephemeral:
                     # A plan can make components of any of its classes.
                     functions.setdefault(HOST_FUNCTION, FunctionSpec(HOST_FUNCTION))
                 version = replace(version, functions=functions, fork_hazard=manifest.fork_hazard)
-                self.versions[version.id] = version
+                version = self.versions[version.id] = self.variables.take(version, variables)
                 yield version, built
         except BaseException:
             del self.versions[version.id]
+            self.variables.by_version.pop(version.id, None)
             raise
 
     @contextmanager
@@ -105,6 +110,7 @@ class Catalog:
 
     async def commit(self, version: Version) -> None:
         """Store it and, unless it is ephemeral, make it its app's current one."""
+        await self.variables.save(version)
         await self._store.add_version(version)
         self.versions[version.id] = version
         if not version.ephemeral:
@@ -134,6 +140,8 @@ class Catalog:
             if version is None or (version.namespace, version.app) != (namespace, app):
                 raise NotFound(f"the app {app!r:.80} has no version {version_id!r:.40}")
         if version is not None and function in version.functions:
+            if version.has_variables and version.id not in self.variables.by_version:
+                raise NotFound(f"that run of {app} has ended, and its environment is not kept")
             return version, version.functions[function]
         if version_id is not None:
             raise NotFound(f"importing {app} does not define a function {function!r:.140}")
@@ -185,6 +193,15 @@ class Catalog:
         self.supersede(version_id)
         self._ended_runs.add(version_id)
 
+    def finished_runs(self, created_before: float) -> set[str]:
+        """The runs that have ended, and those so old that their command must have been killed."""
+        return {
+            version.id
+            for version in self.versions.values()
+            if version.ephemeral
+            and (version.id in self._ended_runs or version.created_at < created_before)
+        } - self._staged
+
     def retire_superseded(self, in_use: set[str]) -> None:
         for version_id in self._superseded - in_use:
             self._superseded.discard(version_id)
@@ -192,12 +209,10 @@ class Catalog:
 
     def expendable(self, created_before: float) -> set[str]:
         """The versions that may go once no record refers to them."""
-        ids = set()
+        ids = self.finished_runs(created_before)
         newer: dict[tuple[str, str], int] = {}
         for version in reversed(self.versions.values()):
             if version.ephemeral:
-                if version.id in self._ended_runs or version.created_at < created_before:
-                    ids.add(version.id)
                 continue
             app = (version.namespace, version.app)
             newer[app] = newer.get(app, 0) + 1
@@ -216,13 +231,16 @@ class Catalog:
             self._ended_runs.discard(version_id)
             self._retire(version_id)
         await self._store.delete_versions(list(ids))
+        await self.variables.delete(self.variables.by_version.keys() - self.versions.keys())
 
     def abandon_imports(self, why: str, node: str | None = None) -> None:
         for asked, reply in self._replies.values():
             if node in (None, asked) and not reply.done():
                 reply.set_exception(Unavailable(why))
 
-    async def _describe(self, code: Code, *, ephemeral: bool) -> tuple[Manifest, bool]:
+    async def _describe(
+        self, code: Code, variables: Variables, *, ephemeral: bool
+    ) -> tuple[Manifest, bool]:
         namespace = self.versions[code.version].namespace
         if self._settings.meeting is not None:
             # A controller that has just taken over has yet to hear from its nodes.
@@ -231,7 +249,7 @@ class Catalog:
         reply: asyncio.Future[Loaded] = asyncio.get_running_loop().create_future()
         self._replies[code.version] = (node.info.name, reply)
         keep_alive_s = self._settings.default_keep_alive_s(ephemeral=ephemeral)
-        load = Load(code, self.credential(code.version), keep_alive_s, namespace)
+        load = Load(code, self.credential(code.version), keep_alive_s, namespace, variables)
         self._bus.to_node(node.info.name, load)
         try:
             loaded = await asyncio.wait_for(reply, LOAD_TIMEOUT_S)
@@ -263,7 +281,10 @@ def _hint(failure: Failure) -> str:
     if failure.type == "ModuleNotFoundError":
         return "\nIf that is a package, list it in a requirements.txt beside the app."
     if failure.type == "KeyError" and "environ" in (failure.traceback or ""):
-        return "\nA secret is there only for its own function: read it in that, or in its setup."
+        return (
+            "\nGive the whole app a variable with --env. A secret or an env= is there only for "
+            "its own function: read it in that, or in its setup."
+        )
     return ""
 
 

@@ -121,8 +121,8 @@ class Controller:
             self._activities, causes, bus, counts,
         )  # fmt: skip
         self.retention = Retention(
-            settings, store, blobs, catalog, lambda: list(calls.live.values()), unkept, self.logs,
-            self.profiles, (causes.forget, self.shares.forget),
+            settings, store, journal, blobs, catalog, lambda: list(calls.live.values()), unkept,
+            self.logs, self.profiles, (causes.forget, self.shares.forget),
         )  # fmt: skip
         self.store = store
         self._bus = bus

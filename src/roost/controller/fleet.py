@@ -24,7 +24,7 @@ def worker_kind(version: Version, spec: FunctionSpec, memory_mb: int | None) -> 
         memory_mb,
         spec.cpu_cores,
         spec.fork and version.fork_hazard is None,
-        image_name(version.id, spec.secrets, spec.setup and spec.name),
+        image_name(version.id, (*spec.secrets, *dict(spec.env)), spec.setup and spec.name),
         spec.concurrency,
         spec.max_workers,
         spec.labels,
@@ -35,7 +35,7 @@ def worker_kind(version: Version, spec: FunctionSpec, memory_mb: int | None) -> 
 
 
 def shares_zygote(version: Version, spec: FunctionSpec) -> bool:
-    """With secrets or a setup it has a zygote of its own, which follows its workers."""
+    """With secrets, `env=` or a setup it has a zygote of its own, which follows its workers."""
     kind = worker_kind(version, spec, None)
     return kind.forks and kind.image == version.id
 
@@ -71,6 +71,8 @@ class Fleet:
             self._vault.values(version.namespace, function),
             None if pinned else self.keep_alive_s(version, function),
             version.namespace,
+            self._catalog.variables.shared(version.id),
+            self._catalog.variables.own(version.id, function.name),
         )
 
     def keep_alive_s(self, version: Version, function: FunctionSpec) -> float | None:

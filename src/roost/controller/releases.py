@@ -13,8 +13,10 @@ from roost.controller.schedules import Schedules
 from roost.controller.vault import Vault
 from roost.controller.warming import Warmer
 from roost.model import events
-from roost.model.apps import Code, Version
+from roost.model.apps import Code, Naming, Version
+from roost.model.components import HOST_FUNCTION
 from roost.model.errors import InvalidInput, NotFound
+from roost.model.variables import Variables
 from roost.policy.schedules import check_schedule
 
 
@@ -24,6 +26,8 @@ class Release(NamedTuple):
     built: bool = False
     # The functions for which no node had room to start a worker.
     not_warmed: tuple[str, ...] = ()
+    # The names of the variables that the version before it was given, and it was not.
+    dropped_variables: tuple[str, ...] = ()
 
 
 class Releases:
@@ -36,23 +40,39 @@ class Releases:
         self._schedules = schedules
         self._locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
-    async def start_run(self, namespace: str, code: Code, *, embedded: bool) -> Release:
-        async with self._catalog.staged(namespace, code, ephemeral=True) as (version, built):
+    async def start_run(
+        self, namespace: str, code: Code, variables: Variables, *, embedded: bool
+    ) -> Release:
+        staging = self._catalog.staged(namespace, code, variables, ephemeral=True)
+        async with staging as (version, built):
             self._vault.check(version)
             await self._catalog.commit(version := replace(version, embedded=embedded))
         return Release(version, built)
 
-    async def deploy(self, namespace: str, code: Code) -> Release:
+    async def deploy(
+        self,
+        namespace: str,
+        code: Code,
+        variables: Variables | None = None,
+        naming: Naming | None = None,
+    ) -> Release:
+        """Without `naming`, the app's name is one that its user chose."""
+        variables = variables or Variables()
         async with (
             self._alone(namespace, code.app),
-            self._catalog.staged(namespace, code, ephemeral=False) as (version, built),
+            self._catalog.staged(namespace, code, variables, ephemeral=False) as (version, built),
         ):
             for spec in version.functions.values():
                 if spec.schedule is not None:
                     check_schedule(spec.name, spec.schedule, spec.timezone, time.time())
+            if naming is not None:
+                self._check_not_renamed(version, naming)
             old = self._catalog.current.get((namespace, code.app))
-            version = replace(version, previous=old.id if old else None)
-            return Release(version, built, await self._switch_to(version, "deployed"))
+            place = naming.place if naming else None
+            version = replace(version, previous=old.id if old else None, place=place)
+            had = self._catalog.variables.shared(old.id).named if old else {}
+            dropped = tuple(sorted(had.keys() - variables.named.keys()))
+            return Release(version, built, await self._switch_to(version, "deployed"), dropped)
 
     async def rollback(self, namespace: str, app: str, to: str | None) -> Release:
         async with self._alone(namespace, app):
@@ -79,6 +99,22 @@ class Releases:
             await self._schedules.reload()
             return version
 
+    def _check_not_renamed(self, version: Version, naming: Naming) -> None:
+        """Refuse a folder that is deployed under another name, whose schedules would fire too."""
+        for old in self._catalog.current.values():
+            if (
+                old.namespace == version.namespace
+                and old.app != version.app
+                and (old.app in naming.former_names or old.place == naming.place)
+                # Unrelated projects have folders of the same name, such as `src` or `backend`.
+                and _functions_and_schedules(old) & _functions_and_schedules(version)
+            ):
+                raise InvalidInput(
+                    f"this folder is deployed as {old.app}, but its project is named "
+                    f"{version.app}, and both would run. Deploy it with --name {old.app} to keep "
+                    f"that name, or run `roost undeploy {old.app}` first"
+                )
+
     async def _switch_to(self, version: Version, event: str) -> tuple[str, ...]:
         self._vault.check(version)
         old = self._catalog.current.get((version.namespace, version.app))
@@ -100,3 +136,8 @@ class Releases:
     async def _alone(self, namespace: str, app: str) -> AsyncIterator[None]:
         async with self._locks.setdefault((namespace, app), asyncio.Lock()):
             yield
+
+
+def _functions_and_schedules(version: Version) -> set[str]:
+    schedules = {spec.schedule for spec in version.functions.values() if spec.schedule}
+    return {*version.functions, *schedules} - {HOST_FUNCTION}

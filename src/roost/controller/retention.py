@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from roost.controller.catalog import Catalog
+from roost.controller.journal import Journal
 from roost.controller.live import LiveCall
 from roost.controller.logs import Logs
 from roost.controller.profiles import Key, Profiles
@@ -29,6 +30,7 @@ class Retention:
         self,
         settings: ControllerSettings,
         store: Store,
+        journal: Journal,
         blobs: Blobs,
         catalog: Catalog,
         live_calls: Callable[[], list[LiveCall]],
@@ -40,6 +42,7 @@ class Retention:
         """The `forgetters` drop whatever else is known of a function, when its profile goes."""
         self._settings = settings
         self._store = store
+        self._journal = journal
         self._blobs = blobs
         self._catalog = catalog
         self._live_calls = live_calls
@@ -71,16 +74,32 @@ class Retention:
             raise
         await self._collect_blobs()
 
+    async def forget_variables(self) -> None:
+        """Delete the environment variables of runs that have no call left to run or to retry."""
+        catalog = self._catalog
+        runs = catalog.finished_runs(self._abandoned_before()) & catalog.variables.by_version.keys()
+        if runs := runs - self._versions_with_live_calls():
+            await self._journal.commit()
+            runs -= await self._store.versions_that_may_run()
+            await catalog.variables.delete(runs - self._versions_with_live_calls())
+
+    def _abandoned_before(self) -> float:
+        """However short the retention, a run keeps its code for a day without calls."""
+        return time.time() - max(self._settings.retention_s, 86400)
+
+    def _versions_with_live_calls(self) -> set[str]:
+        return {call.record.version for call in self._live_calls()}
+
     async def _prune(self, *, with_versions: bool) -> None:
         settings, catalog = self._settings, self._catalog
         cutoff = time.time() - settings.retention_s
         await self._store.prune(cutoff, settings.max_records, settings.max_store_bytes)
-        # However short the retention, a run keeps its code for a day without calls.
-        if with_versions and (unused := catalog.expendable(min(cutoff, time.time() - 86400))):
+        await self.forget_variables()
+        if with_versions and (unused := catalog.expendable(self._abandoned_before())):
             unused -= await self._store.versions_with_calls()
             # A rollback may have revived one meanwhile.
             unused &= catalog.expendable(cutoff)
-            await catalog.delete(unused - {call.record.version for call in self._live_calls()})
+            await catalog.delete(unused - self._versions_with_live_calls())
         if with_versions:
             await self._forget_what_has_no_version()
 

@@ -1,5 +1,6 @@
 """The zips of OpenWhisk actions. Users make them, with any tool, so they are read leniently."""
 
+import hashlib
 import io
 import os
 import re
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from roost.formats.action_packages import assumed_packages
-from roost.formats.apps import AppSource
+from roost.formats.apps import unreadable_reported
 from roost.formats.archive import (
     MAX_PATH_BYTES,
     check_paths,
@@ -21,7 +22,7 @@ from roost.formats.archive import (
     damage_reported,
     extract,
 )
-from roost.formats.requirements import with_requirements
+from roost.formats.requirements import read_requirements_file
 from roost.formats.text import MAX_TEXT_BYTES, read_text
 from roost.model.actions import CODE_FILE
 from roost.model.apps import Requirements
@@ -90,16 +91,19 @@ def _listed(data: bytes) -> Requirements | None:
         root = Path(folder)
         unpack_action(data, root)
         # The reader would follow such a line to any file of the server's.
-        for file in root.iterdir():
-            if file.name.lower() == "requirements.txt" and _includes(file):
-                raise InvalidInput("an action's requirements.txt cannot include other files")
-        _, needed = with_requirements(AppSource("action", root, (), (), None))
-    if needed is None or not needed.lines:
+        if _includes(root / "requirements.txt"):
+            raise InvalidInput("an action's requirements.txt cannot include other files")
+        with unreadable_reported(Path("requirements.txt")):
+            listed = read_requirements_file(root / "requirements.txt")
+        if not all(path.is_relative_to(root) for path in listed.local_paths):
+            raise InvalidInput("an action's requirements.txt names a path outside the action")
+    if not listed.lines:
         return None
-    # An index that the file does not spell out is the server's setting, not the user's.
-    text = "\n".join(needed.lines)
-    own = {name: url for name, url in needed.index.items() if "://" in url and url in text}
-    return replace(needed, index=own)
+    # A URL that the file does not spell out would take its parts from the server's variables.
+    url = listed.index_url
+    own = {"UV_DEFAULT_INDEX": url} if url and url in "\n".join(listed.lines) else {}
+    local_digest = hashlib.sha256(data).hexdigest() if listed.local_paths else ""
+    return Requirements(tuple(listed.lines), local_digest=local_digest, index=own)
 
 
 def unpack_action(data: bytes, target: Path) -> None:

@@ -30,15 +30,19 @@ def pack(source: AppSource) -> bytes:
     """Zip an app. Links are stored as the files that they point to."""
     paths = {file: source.root / file for file in source.files}
     if MAIN_ALIAS in (*source.modules, source.main_module):
-        paths[MAIN_ALIAS + ".py"] = source.root / "__main__.py"
-    check_paths(list(paths))
+        main = source.file_of(MAIN_ALIAS)
+        paths[main.replace("__main__.py", f"{MAIN_ALIAS}.py")] = source.root / main
+    check_paths([*paths, *source.generated])
     buffer = io.BytesIO()
     try:
         stats = {file: path.stat() for file, path in paths.items()}
-        check_sizes({file: status.st_size for file, status in stats.items()})
+        sizes_bytes = {file: len(content) for file, content in source.generated.items()}
+        check_sizes(sizes_bytes | {file: status.st_size for file, status in stats.items()})
         with zipfile.ZipFile(buffer, "w") as archive:
             for file, status in sorted(stats.items()):
-                archive.writestr(_entry(file, status), _content(file, paths[file], status))
+                archive.writestr(_entry(file, status.st_mode), _content(file, paths[file], status))
+            for file, content in sorted(source.generated.items()):
+                archive.writestr(_entry(file, 0), content)
     except OSError as error:
         raise InvalidInput(f"cannot read {str(error.filename)!r}: {error.strerror}") from None
     return buffer.getvalue()
@@ -66,11 +70,11 @@ def unpack(archive: Path, target: Path) -> None:
             raise
 
 
-def _entry(file: str, status: os.stat_result) -> zipfile.ZipInfo:
+def _entry(file: str, mode: int) -> zipfile.ZipInfo:
     entry = zipfile.ZipInfo(file, date_time=(1980, 1, 1, 0, 0, 0))
     entry.create_system = _UNIX
     entry.compress_type = zipfile.ZIP_DEFLATED
-    entry.external_attr = (stat.S_IFREG | _permissions(status.st_mode)) << 16
+    entry.external_attr = (stat.S_IFREG | _permissions(mode)) << 16
     return entry
 
 

@@ -57,12 +57,12 @@ def decode_saved(data: bytes) -> str:
     return text.rstrip("\x1a")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """For files of settings, in which text that is not UTF-8 is at worst a comment's."""
     with open_input(path) as file:
-        data = file.read(MAX_TEXT_BYTES + 1)
-    if len(data) > MAX_TEXT_BYTES:
-        raise TooLarge(f"{path.name} is over the limit of {MAX_TEXT_BYTES // MB} MB")
+        data = file.read(max_bytes + 1)
+    if len(data) > max_bytes:
+        raise TooLarge(f"{path.name} is over the limit of {max_bytes // MB} MB")
     if "\0" in (text := decode_saved(data)):
         raise InvalidInput(f"{path.name} is not text; save it as UTF-8")
     return text

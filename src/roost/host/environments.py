@@ -6,26 +6,32 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 
 import roost
-from roost.formats.indexes import index_settings, layered
+from roost.host.packages.indexes import (
+    build_config,
+    build_settings,
+    index_settings,
+    is_index_variable,
+)
+from roost.host.packages.uv import URL_PASSWORD, abort_uv, python_request, run_uv
 from roost.model.apps import Requirements
-from roost.model.errors import LoadFailed
+from roost.worker.installing import uv_install_words
 
 # Part of every name, so that a change in how environments are built rebuilds them.
 FORMAT = 1
-BUILD_TIMEOUT_S = 1800
+FAILURE = "its requirements could not be installed"
 # One that no version needs is kept this long, for a `roost run` against another server.
 UNUSED_KEPT_S = 7 * 86400
 # All that an environment sees of Roost, so that the app may pin any version of anything.
 INJECTED = ("__init__.py", "py.typed", "model", "wire", "sdk", "components", "worker")
-URL_PASSWORD = re.compile(r"(?<=://)[^/\s@]+@")
 
 _COMPLETE = "roost-complete"
 
@@ -38,8 +44,16 @@ def environment_name(requirements: Requirements) -> str:
         sorted(requirements.constraints),
         requirements.python,
         requirements.local_digest,
+        # Another index may have another package under the same name. A new password does not.
+        () if requirements.locked else _without_passwords(requirements),
     )
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+def _without_passwords(requirements: Requirements) -> list[str]:
+    settings = [f"{name}={value}" for name, value in sorted(requirements.index.items())]
+    kept = [each for each in settings if not re.match(r"UV_INDEX_\w+_(USERNAME|PASSWORD)=", each)]
+    return [URL_PASSWORD.sub("", each) for each in (*kept, requirements.uv_config or "")]
 
 
 def activated(environment: Path, variables: Mapping[str, str]) -> dict[str, str]:
@@ -53,21 +67,25 @@ class Environments:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._builds: set[subprocess.Popen[str]] = set()
 
     def is_built(self, requirements: Requirements) -> bool:
         folder = self._root / environment_name(requirements)
         return (folder / _COMPLETE).exists() and (folder / "bin" / "python").exists()
 
-    def provide(self, requirements: Requirements, app_root: Path) -> tuple[Path, bool]:
-        """The environment's folder, and whether it had to be built. Raises LoadFailed."""
+    def provide(
+        self, requirements: Requirements, unpacked: Callable[[], Path]
+    ) -> tuple[Path, bool]:
+        """The environment's folder, and whether it had to be built. Raises LoadFailed.
+
+        `unpacked` gives a copy of the app, in which a build may write.
+        """
         folder = self._root / environment_name(requirements)
         with _locked(folder):
             built = not self.is_built(requirements)
             if built:
                 shutil.rmtree(folder, ignore_errors=True)
                 try:
-                    self._build(folder, requirements, app_root)
+                    self._build(folder, requirements, unpacked())
                 except BaseException:
                     shutil.rmtree(folder, ignore_errors=True)
                     raise
@@ -87,63 +105,22 @@ class Environments:
                         shutil.rmtree(folder, ignore_errors=True)
 
     def abort_builds(self) -> None:
-        for process in list(self._builds):
-            process.kill()
+        abort_uv()
 
     def _build(self, folder: Path, requirements: Requirements, app_root: Path) -> None:
-        env = layered(os.environ, index_settings(os.environ), requirements.index, {"NO_COLOR": "1"})
+        env = {name: value for name, value in os.environ.items() if not is_index_variable(name)}
+        env |= build_settings(index_settings(os.environ, self._root), requirements)
         if not os.path.exists(env.get("SSL_CERT_FILE", "/")):
             del env["SSL_CERT_FILE"]
-        python = sys.executable
-        if requirements.python is not None:
-            # uv takes the first that fits, so the server's own is tried before any other.
-            python = f">=3.11,{requirements.python}"
-            env["PATH"] = f"{os.path.dirname(sys.executable)}:{env.get('PATH', os.defpath)}"
-            env.setdefault("UV_PYTHON_PREFERENCE", "system")
-        self._uv(["venv", "--no-project", f"--python={python}", str(folder)], env, self._root)
-        if all(line.startswith("-") and "://" not in line for line in requirements.lines):
-            return
-        words = ["pip", "install", f"--python={folder / 'bin' / 'python'}"]
-        for option, lines in (
-            ("requirements", requirements.lines),
-            ("constraints", requirements.constraints),
-            # Nor may a dependency bring in a `roost` from an index.
-            ("overrides", ("roost; sys_platform == 'none'",)),
-        ):
-            if lines:
-                (folder / f"{option}.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
-                words.append(f"--{option}={folder / f'{option}.txt'}")
-        if env.pop("UV_NO_INDEX", None):
-            words.append("--no-index")
-        if requirements.local_digest:
-            # uv would reuse its last build of a folder whose pyproject.toml has not changed.
-            words.append("--reinstall")
-        self._uv(words, env, app_root)
-
-    def _uv(self, words: list[str], env: dict[str, str], cwd: Path) -> None:
-        from uv import find_uv_bin
-
-        with subprocess.Popen(
-            [find_uv_bin(), *words],
-            env=env,
-            cwd=cwd,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        ) as process:
-            self._builds.add(process)
-            try:
-                said = process.communicate(timeout=BUILD_TIMEOUT_S)[0]
-            except subprocess.TimeoutExpired:
-                said = f"it took more than {BUILD_TIMEOUT_S} s"
-            finally:
-                process.kill()
-                self._builds.discard(process)
-        if process.returncode:
-            shown = URL_PASSWORD.sub("****@", said.strip())[-8000:]
-            raise LoadFailed(f"its requirements could not be installed:\n{shown}")
+        words = ["venv", "--no-project", python_request(requirements.python), str(folder)]
+        run_uv(words, env, self._root, FAILURE)
+        has_packages = any(not each.startswith("-") or "://" in each for each in requirements.lines)
+        if requirements.locked or has_packages:
+            job = {**asdict(requirements), "uv_config": build_config(os.environ, requirements)}
+            (cwd := app_root / requirements.folder).mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix="roost-") as scratch:
+                words = uv_install_words(job, env, scratch)
+                run_uv([*words, f"--python={folder / 'bin' / 'python'}"], env, cwd, FAILURE)
 
 
 @contextmanager

@@ -5,37 +5,25 @@ import site
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from roost.host.environments import activated
-from roost.worker.forking import THREAD_VARIABLES
-
-# Users' code gets these from the server's environment and nothing else, since the rest may hold
-# the server's secrets. They say where programs, libraries and certificates are, and the locale.
-INHERITED_VARIABLES = frozenset(
-    {
-        "CUDA_VISIBLE_DEVICES", "HOME", "LANG", "LANGUAGE", "LD_LIBRARY_PATH", "LOGNAME",
-        "NODE_PATH", "OPENBLAS_CORETYPE", "PATH", "PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONPATH",
-        "PYTHONUSERBASE", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE", "TMPDIR", "TZ",
-        "USER", "VIRTUAL_ENV",
-    }
-)  # fmt: skip
-
-
-def worker_environment(server: Mapping[str, str]) -> dict[str, str]:
-    kept = {k: v for k, v in server.items() if k in INHERITED_VARIABLES or k.startswith("LC_")}
-    # Pools sized for the whole host would fight each other. Workers with more cores resize theirs.
-    return kept | dict.fromkeys(THREAD_VARIABLES, "1")
+from roost.invoker.variables import worker_environment
+from roost.model.variables import Variables
 
 
 class Interpreter:
     """A new process that waits on `control` to be told which app it is for."""
 
-    def __init__(self, environment: Path | None = None) -> None:
+    def __init__(self, environment: Path | None = None, given: Variables | None = None) -> None:
         """Without an environment it is the server's own Python."""
-        variables = worker_environment(os.environ)
+        variables = worker_environment(os.environ, given)
+        if environment is not None:
+            # The node's own PYTHONPATH would let the server's packages in.
+            variables = activated(environment, variables)
+            if given and (path := given.named.get("PYTHONPATH")):
+                variables["PYTHONPATH"] = os.fsdecode(path)
         self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         # Never written to. The other end learns from its closing that this process has died.
         their_lifeline, self._lifeline = socket.socketpair()
@@ -57,7 +45,7 @@ class Interpreter:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env=activated(environment, variables) if environment else variables,
+                env=variables,
                 pass_fds=[theirs.fileno(), their_lifeline.fileno()],
                 # Ctrl-C at the server's terminal asks it to drain, and must not reach the calls.
                 process_group=0,

@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 from roost.bus.messages import ToController
 from roost.host.cgroups import Cgroups
 from roost.host.environments import Environments
+from roost.invoker.variables import sets_threads
 from roost.model.apps import Code
 from roost.model.nodes import NodeInfo
+from roost.model.variables import Variables
 from roost.policy.cores.topology import Topology
 from roost.store.blobs import Blobs
 
@@ -51,12 +53,15 @@ class Site:
         """Where zygotes and workers leave what is too large for a message."""
         return self.scratch / "spool"
 
-    def app_settings(self, code: Code, credential: str) -> dict[str, object]:
+    def app_settings(self, code: Code, credential: str, variables: Variables) -> dict[str, object]:
         """What a zygote and a container are both told of the app that they are for."""
         return {
             "app": code.app,
             "version": code.version,
             "modules": code.modules,
+            "folder": code.folder,
+            "import_paths": code.import_paths,
+            "sets_threads": sets_threads(variables),
             "entry": code.entry,
             "origin": code.origin,
             "is_action": code.action is not None,

@@ -6,6 +6,7 @@ import socket
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from roost.invoker.worker import Worker
 from roost.model.apps import Code, Manifest, image_name
 from roost.model.calls import Failure
 from roost.model.limits import KB
+from roost.model.variables import Variables
 from roost.wire import protocol
 from roost.worker.proctree import kill_tree
 
@@ -37,10 +39,12 @@ class Recipe(NamedTuple):
     # The function whose setup it calls, and so the only one that it forks for.
     setup_of: str | None = None
     preloads: bool = True
+    # A function's `env=`.
+    env: tuple[tuple[str, bytes], ...] = ()
 
     @property
     def image(self) -> str:
-        return image_name(self.version, (name for name, _ in self.secrets), self.setup_of)
+        return image_name(self.version, (*dict(self.secrets), *dict(self.env)), self.setup_of)
 
 
 class Zygote:
@@ -53,11 +57,13 @@ class Zygote:
         recipe: Recipe,
         code: Code,
         credential: str,
+        variables: Variables,
         on_change: Callable[["Zygote"], None],
     ) -> None:
         """`on_change` hears when it has loaded and when it has ended."""
         self.code = code
         self.credential = credential
+        self.variables = replace(variables, named=variables.named | dict(recipe.env))
         self.recipe = recipe
         # Its environment had to be built.
         self.built = False
@@ -103,9 +109,9 @@ class Zygote:
         site.loop.add_reader(interpreter.output.fileno(), self._on_output)
         self._timeout = site.loop.call_later(IMPORT_TIMEOUT_S, self.end, SLOW_IMPORT)
         config = {
-            **site.app_settings(code, self.credential),
+            **site.app_settings(code, self.credential, self.variables),
             "root": str(root),
-            "cwd": code.cwd if code.cwd and os.path.isdir(code.cwd) else str(root),
+            "cwd": code.cwd if code.cwd and os.path.isdir(code.cwd) else str(root / code.folder),
             "spool": str(site.spool),
             "report": str(self._report),
             "preload": self.recipe.preloads,

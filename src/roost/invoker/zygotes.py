@@ -18,7 +18,7 @@ from roost.invoker.site import Site
 from roost.invoker.steering import Crew
 from roost.invoker.worker import Worker
 from roost.invoker.zygote import Recipe, Zygote
-from roost.model.apps import Code, Requirements
+from roost.model.apps import Requirements
 from roost.model.calls import Failure
 from roost.model.errors import LoadFailed, RoostError
 
@@ -71,13 +71,13 @@ class Zygotes:
 
     def describe(self, load: Load) -> None:
         """Import a new version and tell the controller what is in it."""
-        zygote = self._start(Recipe(load.code.version), load.code, load.credential, describe=True)
+        zygote = self._start(Recipe(load.code.version), load)
         zygote.held = load.keep_alive_s is None
         self._describing[zygote] = load
 
     def preload(self, spec: WorkerSpec) -> None:
         recipe, _ = self._safe_recipe(spec)
-        zygote = self._zygotes.get(recipe) or self._start(recipe, spec.code, spec.credential)
+        zygote = self._zygotes.get(recipe) or self._start(recipe, spec)
         zygote.held = zygote.has_served = True
 
     def release(self, spared: tuple[str, ...], kept: tuple[str, ...]) -> None:
@@ -101,7 +101,7 @@ class Zygotes:
         spec = worker.spec
         self._retired.discard(spec.code.version)
         recipe, hazard = self._safe_recipe(spec)
-        zygote = self._zygotes.get(recipe) or self._start(recipe, spec.code, spec.credential)
+        zygote = self._zygotes.get(recipe) or self._start(recipe, spec)
         if not zygote.has_served:
             # From its first worker on, its functions' settings count and not its release's.
             zygote.held, zygote.stay_until_s, zygote.has_served = False, 0.0, True
@@ -158,7 +158,8 @@ class Zygotes:
     def _safe_recipe(self, spec: WorkerSpec) -> tuple[Recipe, str | None]:
         """The zygote that does the most before it forks, and why one that does more will not do."""
         function = spec.function
-        imported = Recipe(spec.code.version, tuple(sorted(spec.secrets.items())))
+        secrets, env = tuple(sorted(spec.secrets.items())), tuple(sorted(spec.env.items()))
+        imported = Recipe(spec.code.version, secrets, env=env)
         if hazard := spec.fork_hazard or self._hazards.get(imported):
             return imported._replace(preloads=False), hazard
         if function.setup is None:
@@ -170,12 +171,12 @@ class Zygotes:
         hazard = self._hazards.get(set_up)
         return (imported, hazard) if hazard else (set_up, None)
 
-    def _start(
-        self, recipe: Recipe, code: Code, credential: str, *, describe: bool = False
-    ) -> Zygote:
-        kind = ActionZygote if code.action else Zygote
-        zygote = self._zygotes[recipe] = kind(self._site, recipe, code, credential, self._on_change)
-        self._site.start_task(self._launch(zygote, describe))
+    def _start(self, recipe: Recipe, asked: Load | WorkerSpec) -> Zygote:
+        kind = ActionZygote if asked.code.action else Zygote
+        zygote = self._zygotes[recipe] = kind(
+            self._site, recipe, asked.code, asked.credential, asked.variables, self._on_change
+        )
+        self._site.start_task(self._launch(zygote, isinstance(asked, Load)))
         return zygote
 
     async def _launch(self, zygote: Zygote, describe: bool) -> None:
@@ -188,10 +189,14 @@ class Zygotes:
             environment = None
             if code.requirements is not None and not zygote.ended:
                 environment, zygote.built = await site.loop.run_in_executor(
-                    self._builders, site.environments.provide, code.requirements, root
+                    self._builders, site.environments.provide, code.requirements, lambda: root
                 )
             if not zygote.ended:
-                interpreter = Interpreter(environment) if environment else self.spare.take()
+                # Python and the loader read some variables only as the process starts.
+                is_plain = environment is None and not zygote.variables
+                interpreter = (
+                    self.spare.take() if is_plain else Interpreter(environment, zygote.variables)
+                )
                 zygote.launch(interpreter, root, describe=describe)
         except LoadFailed as error:
             zygote.end(Failure("crash", str(error)))

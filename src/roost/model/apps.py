@@ -5,6 +5,10 @@ from dataclasses import dataclass, field
 
 from roost.model.actions import ActionCode
 
+# In an app's archive: the folder of the files that Roost adds, and the lock in it.
+GENERATED_FOLDER = ".roost"
+LOCK_FILE = "pylock.toml"
+
 
 @dataclass(frozen=True, slots=True)
 class FunctionSpec:
@@ -18,6 +22,8 @@ class FunctionSpec:
     cpu_cores: int = 1
     fork: bool = True
     secrets: tuple[str, ...] = ()
+    # Names and values. A stored version has only the names: the values are kept as secrets are.
+    env: tuple[tuple[str, str], ...] = ()
     schedule: str | None = None
     timezone: str = "UTC"
     # The name of its setup function, and whether that is `async def`.
@@ -44,9 +50,9 @@ class FunctionSpec:
     input_mb: float | None = None
 
 
-def image_name(version: str, secrets: Iterable[str], setup_of: str | None) -> str:
-    """Names what a zygote has loaded: a version, with these secrets, set up for this function."""
-    return ":".join((version, ",".join(secrets), setup_of or "")).rstrip(":")
+def image_name(version: str, variables: Iterable[str], setup_of: str | None) -> str:
+    """Name what a zygote has loaded: a version, a function's own variables, and its setup."""
+    return ":".join((version, ",".join(sorted(set(variables))), setup_of or "")).rstrip(":")
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,14 +67,20 @@ class Manifest:
 class Requirements:
     """What an app's environment is built from."""
 
-    # In the syntax of requirements.txt. Its paths are relative to the app.
+    # In the syntax of requirements.txt. Its paths are relative to `folder`.
     lines: tuple[str, ...]
     constraints: tuple[str, ...] = ()
     python: str | None = None
-    # Of the app's own files that the lines name.
+    # Of the app's own files that the build reads: local packages, and the lock.
     local_digest: str = ""
     # The user's index settings, as uv's variables. They may hold passwords, so are never shown.
-    index: dict[str, str] = field(default_factory=dict)
+    index: dict[str, str] = field(default_factory=dict, repr=False)
+    # The text of the user's own uv.toml, which may too.
+    uv_config: str | None = field(default=None, repr=False)
+    # The folder within the archive in which uv runs.
+    folder: str = ""
+    # That folder's pylock.toml is installed as it is, in place of lines.
+    locked: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +100,19 @@ class Code:
     entry: str | None = None
     # For an OpenWhisk action, which has no modules.
     action: ActionCode | None = None
+    # Within the archive: the app's own folder, and those that modules are imported from.
+    folder: str = ""
+    import_paths: tuple[str, ...] = ("",)
+
+
+@dataclass(frozen=True, slots=True)
+class Naming:
+    """How to recognise an app that is named after its project, among those of other names."""
+
+    # A digest of the deploying machine's name and the project's path there.
+    place: str
+    # The names of its folders, which are an app's name where there is no project.
+    former_names: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,10 +123,14 @@ class Version:
     functions: dict[str, FunctionSpec] = field(default_factory=dict)
     fork_hazard: str | None = None
     ephemeral: bool = False
+    # Its functions get environment variables, which are stored apart.
+    has_variables: bool = False
     # Made on an embedded server, so its calls have nobody to return to after a restart.
     embedded: bool = False
     # The version that it replaced, to which a rollback returns.
     previous: str | None = None
+    # That of its `Naming`, if it has its project's name.
+    place: str | None = None
 
     @property
     def id(self) -> str:

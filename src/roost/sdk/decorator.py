@@ -15,6 +15,7 @@ from roost.model.options import (
     checked_options,
 )
 from roost.model.slo import check_utility
+from roost.model.variables import check_env
 from roost.sdk.context import context
 from roost.sdk.function import Function
 
@@ -39,6 +40,7 @@ def function(
     retries: int = 0,
     retry_backoff_s: float = 0.2,
     secrets: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
     schedule: str | None = None,
     timezone: str = "UTC",
     setup: Callable[[], object] | None = None,
@@ -72,6 +74,7 @@ def function(
     retries: int = 0,
     retry_backoff_s: float = 0.2,
     secrets: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
     schedule: str | None = None,
     timezone: str = "UTC",
     setup: Callable[[], object] | None = None,
@@ -101,6 +104,7 @@ def function(
     retries: how often a failed call is tried again.
     retry_backoff_s: the wait before the first retry. It doubles for each one after.
     secrets: the names of the secrets that it gets as environment variables.
+    env: environment variables that it gets, also while its app is imported.
     schedule: a cron expression, such as "0 3 * * *", by the clocks of `timezone`.
     setup: called before a worker's first call; once for all workers where forking is safe.
     min_warm: how many workers stay loaded however long they are idle.
@@ -147,6 +151,7 @@ def function(
             raise InvalidInput(f"{option} must be {wanted}, not {value!r:.60}")
         settings[option] = value
     settings["secrets"] = check_secret_names(secrets)
+    settings["env"] = check_env({} if env is None else env)
     settings["utility"] = check_utility(utility)
     settings["labels"] = check_labels(labels)
     if input_at is not None:

@@ -1,8 +1,9 @@
 """Importing an app, the same way in `roost run` and in workers."""
 
 import importlib
+import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,13 +16,17 @@ DETACHED_MAIN = "__main__"
 
 
 def import_app(
-    root: str, modules: Iterable[str], entry: str | None = None
+    paths: Sequence[str], modules: Iterable[str], entry: str | None = None
 ) -> dict[str, Function[..., Any]]:
     """Import the modules under their own names, never as `__main__`. Returns the functions.
 
     For a detached run, the `main` of the module `entry` becomes one of them.
     """
-    sys.path.insert(0, root)
+    sys.path[:0] = paths
+    if len(paths) > 1:
+        # A project's packages are not installed, and a Python that the app starts needs them too.
+        given = [*filter(_hides_no_standard_module, paths), os.environ.get("PYTHONPATH")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, given))
     share_context_with_children()
     context.importing = True
     try:
@@ -42,3 +47,8 @@ def import_app(
 
         functions[DETACHED_MAIN] = Function(partial(run_detached, entry), DETACHED_MAIN, {}, None)
     return functions
+
+
+def _hides_no_standard_module(folder: str) -> bool:
+    names = os.listdir(folder) if os.path.isdir(folder) else ()
+    return sys.stdlib_module_names.isdisjoint(name.removesuffix(".py") for name in names)

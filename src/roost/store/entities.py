@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from roost.model.variables import Variables
 from roost.store.whisk import Action, Alarm, Package, Quota, Rule, Trigger
 
 Scope = Literal["invoke", "full"]
@@ -40,6 +41,18 @@ class Secret:
     name: str
     value: str = field(repr=False)
     updated_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class VersionVariables:
+    """The environment variables of one version's functions."""
+
+    namespace: str
+    # The version's id.
+    name: str
+    shared: Variables
+    # Each function's `env=`.
+    by_function: dict[str, dict[str, bytes]] = field(repr=False)
 
 
 @dataclass(slots=True)
@@ -124,7 +137,7 @@ class Job:
 # Each has a namespace, and a name that is unique among its kind there. Those of the whole
 # cluster have an empty namespace.
 Entity = (
-    Namespace | Token | Secret | ScheduleState | Activity | Ticket | Member
+    Namespace | Token | Secret | VersionVariables | ScheduleState | Activity | Ticket | Member
     | Action | Package | Trigger | Rule | Alarm
 )  # fmt: skip
 
@@ -132,6 +145,7 @@ KINDS: dict[type, str] = {
     Namespace: "namespace",
     Token: "token",
     Secret: "secret",
+    VersionVariables: "variables",
     ScheduleState: "schedule",
     Activity: "activity",
     Ticket: "ticket",

@@ -243,6 +243,9 @@ class Store(Protocol):
     async def versions_with_calls(self) -> set[str]:
         """Reads every record, so it is for occasional use."""
 
+    async def versions_that_may_run(self) -> set[str]:
+        """Those with an unfinished call, or with one that a retry of its job would run again."""
+
     async def delete_versions(self, ids: Sequence[str]) -> None: ...
 
     async def prune(self, finished_before: float, max_records: int, max_bytes: int) -> None:

@@ -232,6 +232,18 @@ class SqlStore(ABC):
     async def versions_with_calls(self) -> set[str]:
         return {to_text(each) for (each,) in await self._scan("SELECT DISTINCT version FROM calls")}
 
+    async def versions_that_may_run(self) -> set[str]:
+        rows = await self._scan(
+            "SELECT DISTINCT version, namespace, job FROM calls WHERE status != 'succeeded' "
+            "AND (job IS NOT NULL OR status IN ('queued', 'running'))"
+        )
+        found = set()
+        for version, namespace, job_id in rows:
+            job = job_id and await self.get_job(to_text(namespace), to_text(job_id))
+            if not (job and job.retried_as):
+                found.add(to_text(version))
+        return found
+
     async def referenced_blobs(self) -> set[str]:
         rows = await self._scan("SELECT arguments_blob, value_blob FROM calls WHERE blob_bytes > 0")
         return {to_text(digest) for row in rows for digest in row if digest}

@@ -14,17 +14,17 @@ import signal
 import site
 import socket
 import sys
+import time
 from contextlib import suppress
 from typing import Any
 
 from roost.sdk.context import context
-from roost.sdk.loading import import_app
 from roost.wire import container, protocol
 from roost.worker import failures
 from roost.worker.counters import ContainerMeter, Counters
 from roost.worker.forking import fork_hazard, open_descriptors
 from roost.worker.meter import install_hooks
-from roost.worker.startup import enter_app, run_worker
+from roost.worker.startup import enter_app, load_app, run_worker
 
 
 def main() -> None:
@@ -119,6 +119,12 @@ def _choose_scratch() -> str:
 
 
 def _settle(config: dict[str, Any], scratch: str) -> None:
+    for name, value in config["default_variables"].items():
+        # A path of the node's means nothing here, unless it is mounted.
+        if not value.startswith("/") or os.path.exists(value):
+            os.environ.setdefault(name, value)
+    os.environ.update(config["variables"])
+    time.tzset()
     enter_app(config)
     context.relay = f"{container.LINK}/{container.RELAY}"
     with suppress(OSError):
@@ -136,8 +142,8 @@ def _settle(config: dict[str, Any], scratch: str) -> None:
     cwd = f"{scratch}/roost-{os.urandom(4).hex()}"
     os.mkdir(cwd)
     os.chdir(cwd)
-    for name in os.listdir(container.APP):
-        os.symlink(f"{container.APP}/{name}", name)
+    for entry in os.scandir(os.path.join(container.APP, config["folder"])):
+        os.symlink(entry.path, entry.name)
 
 
 def _describe(config: dict[str, Any]) -> int:
@@ -145,7 +151,7 @@ def _describe(config: dict[str, Any]) -> int:
 
     try:
         before = open_descriptors()
-        functions = import_app(config["root"], config["modules"], config["entry"])
+        functions = load_app(config)
         # Nothing is forked here, but the cluster's other nodes may want to.
         report, code = describe_app(functions.values(), fork_hazard(before)), 0
     except BaseException as error:

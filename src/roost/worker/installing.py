@@ -1,4 +1,4 @@
-"""Installing an app's requirements from inside a container, where its build scripts belong."""
+"""The command that installs an app's requirements, and running it inside a container."""
 
 import os
 import re
@@ -7,6 +7,7 @@ import subprocess
 import sys
 from typing import Any
 
+from roost.model.apps import LOCK_FILE
 from roost.wire import container
 
 # pip's names for uv's variables.
@@ -21,32 +22,40 @@ _PIP_VARIABLES = {
 }
 
 
+def uv_install_words(job: dict[str, Any], env: dict[str, str], scratch: str) -> list[str]:
+    """uv's arguments for the fields of a `Requirements`. They name files written in `scratch`."""
+    words = ["pip", *_install_words(job, scratch)]
+    if not job["locked"]:
+        # Nor may a dependency bring in a `roost` from an index.
+        words += ["--excludes", _write(scratch, "excludes.txt", ["roost"])]
+    if job["uv_config"] is not None:
+        words += ["--config-file", _write(scratch, "uv.toml", [job["uv_config"]])]
+    if env.pop("UV_NO_INDEX", None):
+        words.append("--no-index")
+    return words
+
+
 def install(config: dict[str, Any], scratch: str) -> int:
-    """Returns the installer's exit code."""
+    """Install into the container's environment, and return the installer's exit code."""
     # Building a local package writes into its folder.
-    os.chdir(shutil.copytree(container.APP, f"{scratch}/app"))
+    app = shutil.copytree(container.APP, f"{scratch}/app")
+    os.makedirs(folder := os.path.join(app, config["folder"]), exist_ok=True)
+    os.chdir(folder)
     env = {**os.environ, **config["variables"], "NO_COLOR": "1", "UV_LINK_MODE": "copy"}
-    # An editable install would point at that copy, which ends with this container.
-    lines = [re.sub(r"^(-e|--editable)[ =]+", "", line) for line in config["lines"]]
-    words = ["install", f"--target={container.ENVIRONMENT}"]
-    words += ["-r", _write("requirements", lines)]
-    if config["constraints"]:
-        words += ["-c", _write("constraints", config["constraints"])]
     if _uv_runs():
         if config["python"] and not _python_fits(config["python"], env):
             version = sys.version.split()[0]
             print(f"the app needs Python {config['python']}, and the image has {version}")
             return 1
-        # Nor may a dependency bring in a `roost` from an index.
-        words += ["--overrides", _write("overrides", ["roost; sys_platform == 'none'"])]
-        words += ["--no-index"] if env.pop("UV_NO_INDEX", None) else []
-        command = [container.UV, "pip", *words, f"--python={sys.executable}"]
+        command = [container.UV, *uv_install_words(config, env, scratch)]
+        command.append(f"--python={sys.executable}")
     else:
         print("the node's uv does not run in this image, so the image's pip is used")
         for theirs, ours in _PIP_VARIABLES.items():
             if theirs in env:
                 env[ours] = re.sub(r"^[\w-]+=", "", env[theirs]).replace(",", " ")
-        command = [sys.executable, "-m", "pip", *words]
+        command = [sys.executable, "-m", "pip", *_install_words(config, scratch)]
+    command.append(f"--target={container.ENVIRONMENT}")
     code = subprocess.run(command, env=env, check=False).returncode
     if code == 0:
         # The environment is read-only from now on, so each start would compile it afresh.
@@ -55,8 +64,18 @@ def install(config: dict[str, Any], scratch: str) -> int:
     return code
 
 
-def _write(name: str, lines: list[str]) -> str:
-    file = f".roost-{name}.txt"
+def _install_words(job: dict[str, Any], scratch: str) -> list[str]:
+    """The arguments that uv and pip have in common."""
+    if job["locked"]:
+        return ["install", "-r", LOCK_FILE]
+    words = ["install", "-r", _write(scratch, "requirements.txt", job["lines"])]
+    if job["constraints"]:
+        words += ["-c", _write(scratch, "constraints.txt", job["constraints"])]
+    return words
+
+
+def _write(folder: str, name: str, lines: list[str]) -> str:
+    file = os.path.join(folder, name)
     with open(file, "w", encoding="utf-8") as opened:
         opened.write("\n".join(lines) + "\n")
     return file

@@ -32,7 +32,8 @@ def enter_app(config: dict[str, Any]) -> None:
 
 def load_app(config: dict[str, Any]) -> Functions:
     if not config.get("is_action"):
-        return import_app(config["root"], config["modules"], config["entry"])
+        paths = [f"{config['root']}/{path}".rstrip("/") for path in config["import_paths"]]
+        return import_app(paths, config["modules"], config["entry"])
     from roost.model.actions import ACTION_FUNCTION
     from roost.worker.actions.runner import Action
 
@@ -66,7 +67,8 @@ def run_worker(
         prctl.adopt_orphans()
         if config["cgroup"]:
             _join_cgroup(config["cgroup"])
-        size_thread_pools(config["threads"])
+        if config["threads"] > 1 or not config["sets_threads"]:
+            size_thread_pools(config["threads"])
         if functions is None:
             functions = load_app(config)
         else:

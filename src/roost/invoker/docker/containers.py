@@ -4,9 +4,11 @@ Nothing is loaded apart from workers, so the messages about zygotes ask for noth
 """
 
 import asyncio
+import os
 import time
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,6 +33,7 @@ from roost.invoker.failures import (
 )
 from roost.invoker.folders import AppFolders
 from roost.invoker.link import read_failure
+from roost.invoker.variables import container_defaults
 from roost.invoker.worker import Worker
 from roost.model.action_kinds import language, runtime_image
 from roost.model.apps import Code, Manifest, Requirements
@@ -38,6 +41,7 @@ from roost.model.calls import DEFAULT_NAMESPACE, Failure
 from roost.model.errors import Forbidden, LoadFailed, RoostError
 from roost.model.limits import MB
 from roost.model.options import read_mount
+from roost.model.variables import decoded
 from roost.wire import container
 
 T = TypeVar("T")
@@ -167,7 +171,7 @@ class Containers:
 
         def job() -> tuple[dict[str, object], list[int]]:
             settings, fds = worker.fork_request()
-            return self._job("work", spec.code, spec.credential, spec.secrets) | settings, fds
+            return self._job("work", spec, spec.secrets, spec.env) | settings, fds
 
         launch = launch._replace(
             mounts=[*launch.mounts, *own],
@@ -262,7 +266,7 @@ class Containers:
     async def _import(self, load: Load, image: str, unwanted: asyncio.Event) -> Loaded:
         code = load.code
         launch, _, built = await _unless(unwanted, self._prepare(code, load.namespace, image))
-        job = self._job("describe", code, load.credential, {})
+        job = self._job("describe", load, {}, {})
         began_s = time.monotonic()
         async with Container(self._dock) as importer:
             await importer.start(launch, lambda: (job, []))
@@ -303,10 +307,14 @@ class Containers:
         return Launch(image, image_id, app_mounts(root, environment), labels), environment, built
 
     def _job(
-        self, job: str, code: Code, credential: str, secrets: dict[str, str]
+        self, job: str, asked: Load | WorkerSpec, secrets: dict[str, str], env: dict[str, bytes]
     ) -> dict[str, object]:
+        given = replace(asked.variables, named=asked.variables.named | env)
+        trusted = asked.namespace == DEFAULT_NAMESPACE
         return {
-            **self._site.app_settings(code, credential),
+            **self._site.app_settings(asked.code, asked.credential, given),
+            "default_variables": container_defaults(os.environ, given, trusted=trusted),
+            "variables": decoded(given.named),
             "job": job,
             "root": container.APP,
             "secrets": secrets,

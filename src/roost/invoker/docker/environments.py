@@ -8,19 +8,25 @@ import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import IO
 
 from uv import find_uv_bin
 
-from roost.formats.indexes import index_settings, layered
-from roost.host.environments import BUILD_TIMEOUT_S, UNUSED_KEPT_S, URL_PASSWORD
+from roost.host.environments import FAILURE, UNUSED_KEPT_S
 from roost.host.locks import try_lock
+from roost.host.packages.indexes import (
+    build_settings,
+    index_settings,
+    portable_config,
+    user_settings,
+)
+from roost.host.packages.uv import BUILD_TIMEOUT_S, URL_PASSWORD
 from roost.invoker.docker.container import Container, Launch, app_mounts
 from roost.invoker.docker.dock import Dock
 from roost.invoker.docker.files import make_folder, remove_tree
-from roost.model.apps import Requirements
+from roost.model.apps import LOCK_FILE, Requirements
 from roost.model.calls import DEFAULT_NAMESPACE
 from roost.model.errors import LoadFailed, RoostError
 from roost.model.options import Mount, read_mount
@@ -30,7 +36,7 @@ from roost.wire import container
 FORMAT = 1
 
 _COMPLETE = "complete"
-_LOCAL_PATH = re.compile(r"(?:^|[\s=,]|file://)(/[^\s,;#]+)")
+_LOCAL_PATH = re.compile(r'(?:^|[\s=,"]|file://)(/[^\s,;#"]+)')
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
 
 
@@ -90,7 +96,11 @@ class ImageEnvironments:
         packages: Path,
     ) -> None:
         trusted = namespace == DEFAULT_NAMESPACE
-        variables, local = self._index(requirements, trusted=trusted)
+        if requirements.uv_config is None:
+            own = portable_config(user_settings(os.environ))
+            if own and (trusted or not URL_PASSWORD.search(own)):
+                requirements = replace(requirements, uv_config=own)
+        variables, local = await asyncio.to_thread(self._index, requirements, app, trusted=trusted)
         job = {**asdict(requirements), "job": "install", "variables": variables}
         mounts = [
             *app_mounts(app, None),
@@ -107,27 +117,30 @@ class ImageEnvironments:
                 said = URL_PASSWORD.sub("****@", await builder.last_words())
             except TimeoutError:
                 said = f"it took more than {BUILD_TIMEOUT_S} s"
-        raise LoadFailed(f"its requirements could not be installed in {image}:\n{said}")
+        raise LoadFailed(f"{FAILURE} in {image}:\n{said}")
 
     def _index(
-        self, requirements: Requirements, *, trusted: bool
+        self, requirements: Requirements, app: Path, *, trusted: bool
     ) -> tuple[dict[str, str], list[Mount]]:
         """The installer's variables, and the wheels and certificates on this node that it needs."""
         proxies = {k: v for k, v in os.environ.items() if k.lower() in _PROXY_VARIABLES}
         own = {
             name: value
-            for name, value in (proxies | index_settings(os.environ)).items()
+            for name, value in (proxies | index_settings(os.environ, self._root)).items()
             if trusted or not (name.endswith("_PASSWORD") or URL_PASSWORD.search(value))
         }
         mounts = {}
         for path in _local_paths(own.values()):
             with suppress(RoostError):
                 mounts[path] = self._dock.rules.resolve_own(read_mount(path))
-        for path in _local_paths([*requirements.index.values(), *requirements.lines]):
+        texts = [*requirements.index.values(), *requirements.lines, requirements.uv_config or ""]
+        if requirements.locked:
+            texts.append((app / requirements.folder / LOCK_FILE).read_text("utf-8", "replace"))
+        for path in _local_paths(texts):
             # If the installer turns out to need it, it will name the path.
             with suppress(RoostError):
                 mounts[path] = self._dock.rules.resolve(read_mount(path), trusted=trusted)
-        variables = layered(own, requirements.index)
+        variables = build_settings(own, requirements)
         for source in (variables, own):
             if source.get("SSL_CERT_FILE") in mounts:
                 variables["SSL_CERT_FILE"] = source["SSL_CERT_FILE"]

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -35,7 +36,7 @@ class AppFailed(Exception):
 
 
 class Launch(NamedTuple):
-    root: str
+    import_paths: list[str]
     modules: list[str]
     main_module: str
     argv: list[str]
@@ -45,6 +46,8 @@ class Launch(NamedTuple):
     orders: Sequence[Any] | None = None
     # If not, a value that has no JSON view is no failure.
     wants_value: bool = True
+    # Those of `--env` and `--env-file`.
+    variables: dict[str, str] | None = None
 
 
 class Program:
@@ -52,8 +55,9 @@ class Program:
         """Imports the app and checks the arguments."""
         self._launch = launch
         sys.argv = list(launch.argv)
+        os.environ.update(launch.variables or {})
         with self._output(), _users_code():
-            import_app(launch.root, [*launch.modules, launch.main_module])
+            import_app(launch.import_paths, [*launch.modules, launch.main_module])
         self._main = find_main(launch.main_module)
         self._arguments = bind_arguments(self._main, launch.argv[1:])
         with self._output():

@@ -1,0 +1,1 @@
+"""Finding out which packages an app needs, with the tools of its own project."""
