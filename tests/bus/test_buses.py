@@ -3,9 +3,11 @@
 import asyncio
 import os
 import signal
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing, suppress
 
+import msgspec
 import pytest
+from nats.js.errors import APIError
 
 from daemons import Nats
 from roost.bus.messages import (
@@ -24,9 +26,11 @@ from roost.bus.messages import (
     WorkerSpec,
 )
 from roost.bus.nats.connection import Connection
+from roost.bus.nats.frames import Seal, pack
 from roost.bus.nats.hub import Hub
 from roost.bus.nats.layout import set_up
 from roost.bus.nats.spoke import Spoke
+from roost.bus.nats.streams import Session
 from roost.bus.transport import LocalBus
 from roost.model.apps import Code, FunctionSpec, Requirements
 from roost.model.calls import Failure, Payload
@@ -214,3 +218,43 @@ async def test_a_node_whose_membership_lapses_has_left(nats, monkeypatch):
         await links.spokes.pop("b").close()
         await links.beat_until(lambda: without_heartbeats(links.up))
         assert without_heartbeats(links.up) == [Left("b", "stopped answering")]
+
+
+@in_event_loop
+async def test_a_controller_of_the_first_release_is_named_and_not_obeyed(nats):
+    async with Links(nats.url) as links:
+        connection, spoke = await links.connect(), links.spokes["a"]
+        subject, seal = connection.subject("down", "a"), Seal(key_of("a"))
+        listening = await connection.client.subscribe(subject)
+        await connection.client.flush()
+        links.hub.to_node("a", Evict(1))
+        life = seal.open_frame((await listening.next_msg(30)).data, subject).life
+        # Its frames end with their data.
+        frame = msgspec.msgpack.encode([life, 2 << 32, 1, 0, pack(Evict(2))])
+        await connection.js.publish(subject, seal.close(frame, subject))
+        assert await asyncio.wait_for(spoke.other_release, 30) == "0.1.0"
+        assert links.down["a"] == [Evict(1)]
+
+
+@pytest.mark.long
+@in_event_loop
+async def test_an_account_that_is_full_or_has_no_consumer_left_is_logged(
+    nats_server, tmp_path, caplog
+):
+    limits = "jetstream { max_consumers: 1, max_file: 72MB }"
+    config = f"no_auth_user: a, accounts {{ A {{ users: [{{user: a, password: b}}], {limits} }} }}"
+    with Nats(tmp_path, server=nats_server, config=config) as nats:
+        links = Links(nats.url)
+        async with aclosing(links):
+            await set_up(connection := await links.connect(), with_blobs=True)
+            for name in NAMES:
+                await links.spoke(name, key_of(name), [])
+            await until(lambda: "refuses a consumer: maximum consumers limit" in caplog.text)
+
+            with suppress(APIError):
+                while True:
+                    await connection.js.publish(f"$O.{connection.name('blobs')}.C.x", bytes(2**19))
+            session = Session(connection, connection.subject("up", "a"), Seal(key_of("a")), "", 0)
+            links.callback(session.end)
+            session.write(bytes(2**21))
+            await until(lambda: "refuses messages: resource limits exceeded" in caplog.text)

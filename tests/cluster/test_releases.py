@@ -62,6 +62,7 @@ def test_a_running_node_and_standby_end_when_the_leader_is_upgraded(machines, tm
     assert names_both((machines.user("node").folder / "server-node.log").read_text())
     assert names_both(standby.log.read_text())
     assert f"the node node runs Roost {__version__}" in later.log.read_text()
+    assert f"the one at {head.url}" not in later.log.read_text()
     assert leads(later) and statuses(later) == {}
     assert (later.get(f"/v1/calls/{waiting}")["status"], gate.visits) == ("queued", [])
 

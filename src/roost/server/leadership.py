@@ -1,8 +1,10 @@
 """A server of a cluster: it stands by, leads when it gets the lease, and stands by again."""
 
 import asyncio
+import math
 import os
 import secrets
+import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
@@ -13,7 +15,7 @@ from roost.api.app import make_app
 from roost.bus.nats.connection import TROUBLE, Connection, cause_of, parse_servers
 from roost.bus.nats.frames import Seal
 from roost.bus.nats.hub import Hub
-from roost.bus.nats.layout import make_missing, set_up
+from roost.bus.nats.layout import MEMBER_S, make_missing, set_up
 from roost.bus.nats.lease import LOOK_EVERY_S, Holder, Lease
 from roost.bus.nats.members import Members
 from roost.bus.nats.objects import Objects
@@ -73,7 +75,8 @@ class Candidate:
         self._members = Members(connection)
         self._controller: Controller | None = None
         self._urls: tuple[str, ...] = (own.url,)
-        self._mismatched: set[Holder] = set()
+        # When each controller of another link version is to be logged.
+        self._mismatched: dict[Holder, float] | None = None
 
     async def run(self, stop: asyncio.Event) -> None:
         await first_of(self._take_turns(stop), self._announce(), self._repair(), self._follow())
@@ -144,11 +147,18 @@ class Candidate:
 
     def _note_controllers(self, controllers: list[Holder]) -> None:
         """Keep the URLs of those that can work with this one, and log each of the others once."""
-        mismatched = {each for each in controllers if each.link_version != LINK_VERSION}
-        for each in mismatched - self._mismatched:
+        now_s, known = time.monotonic(), self._mismatched
+        # Those listed at the start may have been stopped for an upgrade, and then lapse first.
+        due_s = now_s + MEMBER_S + ANNOUNCE_EVERY_S if known is None else now_s
+        mismatched = self._mismatched = {
+            each: (known or {}).get(each, due_s)
+            for each in controllers
+            if each.link_version != LINK_VERSION
+        }
+        for each in [each for each, at_s in mismatched.items() if at_s <= now_s]:
             why = mismatch("this controller", f"the one at {each.url}", each.release)
             events.error("release_mismatch", why, release=each.release)
-        self._mismatched = mismatched
+            mismatched[each] = math.inf
         urls = sorted(each.url for each in controllers if each not in mismatched)
         self._urls = tuple(dict.fromkeys([self._own.url, *urls]))
 

@@ -22,8 +22,9 @@ MAX_FRAME_BYTES = 256 * KB
 IDLE_SIGN_S = 1.0
 DEAF_AFTER_S = 2.5
 FORGOTTEN_AFTER_S = 10.0
-# A reader that gets no frame for this long checks that its stream has not gone back.
-CHECK_AFTER_S = 6.0
+# A live link is never quiet for this long. Its consumer may be on a replica that has fallen behind,
+# or have come back with a store that has, and NATS then still says that it is being served.
+STARVED_AFTER_S = 8.0
 
 
 class Session:
@@ -123,7 +124,7 @@ class Reader:
         # The last message read. At first it is past any stream's end, where `_rewind` moves it.
         self._position = 2**64
         self._delivered = 0
-        self._heard_s = self._checked_s = 0.0
+        self._heard_s = self._fed_s = 0.0
         self._inbox = ""
         self._faltered = asyncio.Event()
 
@@ -150,33 +151,30 @@ class Reader:
         try:
             await self._rewind()
             await self._connection.js.add_consumer(self._stream, self._config(inbox))
-            self._heard_s = time.monotonic()
+            self._heard_s = self._fed_s = time.monotonic()
             self.ready.set()
-            while not self._faltered.is_set() and time.monotonic() - self._heard_s < DEAF_AFTER_S:
+            while self._is_served():
                 with suppress(TimeoutError):
                     async with asyncio.timeout(IDLE_SIGN_S / 2):
                         await self._faltered.wait()
-                if time.monotonic() - self._checked_s > CHECK_AFTER_S and await self._rewind():
-                    return
         finally:
             self._inbox = ""
             with suppress(*TROUBLE):
                 await subscription.unsubscribe()
 
-    async def _rewind(self) -> bool:
-        """Move back to the stream's end if that is behind the position, and say whether it was.
+    def _is_served(self) -> bool:
+        deadline_s = min(self._heard_s + DEAF_AFTER_S, self._fed_s + STARVED_AFTER_S)
+        return not self._faltered.is_set() and time.monotonic() < deadline_s
+
+    async def _rewind(self) -> None:
+        """Move back to the stream's end if that is behind the position.
 
         A stream that was lost and made anew, or restored from a copy, numbers its messages from an
         earlier point, and a consumer would wait for the old number. Sessions make good what is
         skipped.
         """
-        position = self._position
-        last = (await self._connection.js.stream_info(self._stream)).state.last_seq
-        self._checked_s = time.monotonic()
-        if position <= last:
-            return False
-        self._position = last
-        return True
+        info = await self._connection.js.stream_info(self._stream)
+        self._position = min(self._position, info.state.last_seq)
 
     def _config(self, inbox: str) -> ConsumerConfig:
         return ConsumerConfig(
@@ -202,7 +200,7 @@ class Reader:
         if delivered != self._delivered + 1:
             self._faltered.set()
             return
-        self._position, self._delivered, self._checked_s = position, delivered, self._heard_s
+        self._position, self._delivered, self._fed_s = position, delivered, self._heard_s
         try:
             self._take(message.subject, message.data)
         except Exception:
