@@ -146,7 +146,7 @@ def test_folders_of_wheels_are_found_from_the_command(tmp_path, monkeypatch):
 
 def test_ignore_files_follow_git_and_roosts_own_replaces_gits(read):
     names = ["a.log", "keep.log", "out/x", "lib/out/x", "lib/b.log", "lib/c.tmp", "c.tmp", ".env"]
-    ignores = {".gitignore": "*.log\n!keep.log\n/out/", "lib/.gitignore": "*.tmp\n!b.log"}
+    ignores = {".gitignore": "*.log\n!keep.log\n/out/", "lib/.gitignore": "*.tmp\n!\n!b.log"}
 
     def sent(files):
         return set(read(files)[0].files) & set(names)

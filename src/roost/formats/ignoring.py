@@ -1,10 +1,10 @@
 """Which of an app's files its ignore files list."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from roost.formats.text import read_text
-from roost.model.errors import InvalidInput
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -23,13 +23,7 @@ class IgnoreRules:
         """The rules for the folder `prefix`, which is empty or ends with a slash."""
         for name in IGNORE_FILES:
             if (file := root / prefix / name).is_file():
-                from pathspec import GitIgnoreSpec
-
-                lines = read_text(file).split("\n")
-                try:
-                    return IgnoreRules(((prefix, GitIgnoreSpec.from_lines(lines)), *self._specs))
-                except ValueError as error:
-                    raise InvalidInput(f"{prefix}{name}: {error}") from None
+                return IgnoreRules(((prefix, _parse(read_text(file))), *self._specs))
         return self
 
     def ignores(self, path: str) -> bool:
@@ -39,3 +33,15 @@ class IgnoreRules:
             if verdict is not None:
                 return verdict
         return False
+
+
+def _parse(text: str) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec
+
+    valid = []
+    for line in text.split("\n"):
+        # To git, a line that is no pattern matches nothing.
+        with suppress(ValueError):
+            GitIgnoreSpec.from_lines([line])
+            valid.append(line)
+    return GitIgnoreSpec.from_lines(valid)

@@ -53,6 +53,7 @@ def editable(project: Project, cache: Cache) -> Editable:
 
 def _build(project: Project) -> tuple[list[str], dict[str, str]]:
     folder, python = project.folder, project.table("project").get("requires-python")
+    print(f"Building the project in {folder.name}...", file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="roost-") as name:
         target = Path(name)
         words = ["pip", "install", "--no-deps", "--reinstall"]

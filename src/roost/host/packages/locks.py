@@ -133,6 +133,7 @@ def export_poetry_lock(project: Project, cache: Cache) -> tuple[Pylock, list[str
         return run_uv(words, env, Path(scratch), stale if lock.exists() else _UNSOLVED)
 
     def make() -> tuple[tuple[str, list[str]], list[Path]]:
+        print(f"Asking Poetry for the requirements of {folder.name}...", file=sys.stderr)
         had_lock = lock.exists()
         with tempfile.TemporaryDirectory(prefix="roost-") as scratch:
             try:
@@ -172,6 +173,7 @@ def _remembered(
     index = index_settings(os.environ, folder)
 
     def make() -> tuple[str, list[Path]]:
+        print(f"Resolving the requirements of {folder.name}...", file=sys.stderr)
         text = resolve({**os.environ, **index})
         local = Pylock(text, folder, "uv's lock").local_packages()
         return text, [folder, *folder.parents, *read, *(each.path for each in local)]
