@@ -82,7 +82,7 @@ def test_the_cluster_serves_and_comes_back_from_a_backup(project, compose, user)
         wait_for(lambda: [n["status"] for n in roost("nodes")["nodes"]].count("ready") == nodes, 60)
 
     def inspect(service):
-        container = compose(f"ps -q {service}").decode().strip()
+        container = compose(f"ps -a -q {service}").decode().strip()
         return json.loads(compose.engine.docker("inspect", container))[0]
 
     def is_healthy(service):

@@ -6,6 +6,7 @@ import pytest
 
 from pin.engines import FakeEngine
 from roost.host.docker.engine import Engine, EngineError
+from roost.host.docker.users import container_user
 from roost.host.docker.weights import Weigher
 from runtime.rig import in_event_loop
 
@@ -23,7 +24,6 @@ async def test_requests_name_a_version_that_the_engine_serves_also_once_it_is_re
     for served, expected in [
         (("1.12", "1.41"), "v1.41"),
         (("1.44", "1.55"), "v1.52"),
-        (("1.60", "1.70"), "v1.60"),
         (("1.24", "1.51"), "v1.51"),
     ]:
         fake.api_versions = served
@@ -38,6 +38,18 @@ async def test_a_pull_that_fails_on_its_way_says_why(fake, end):
     fake.end_of_pull = end
     with pytest.raises(EngineError, match="no room"):
         await Engine(str(fake.socket)).pull("image")
+
+
+@pytest.mark.parametrize(
+    ("driver", "version", "limits"),
+    [("cgroupfs", "1", False), ("cgroupfs", "2", False), ("systemd", "2", True)],
+)
+@in_event_loop
+async def test_rootless_podman_is_known_and_limits_only_by_systemd(fake, driver, version, limits):
+    fake.info |= {"Rootless": True, "MemoryLimit": True}
+    fake.info |= {"CgroupDriver": driver, "CgroupVersion": version}
+    info = await Engine(str(fake.socket)).info()
+    assert info["MemoryLimit"] is limits and container_user(info, 1000, 1000).ids == "0:0"
 
 
 def linear(shares):

@@ -97,8 +97,8 @@ class _Handler(BaseHTTPRequestHandler):
         oldest, newest = engine.api_versions
         engine.versions_asked.append(version)
         match route:
-            case [] if version == "version":
-                self._reply(200, {"MinAPIVersion": oldest, "ApiVersion": newest})
+            case [] if version == "_ping":
+                self.wfile.write(f"HTTP/1.1 200 OK\r\nApi-Version: {newest}\r\n\r\nOK".encode())
             case _ if not f"v{oldest}" <= version <= f"v{newest}":
                 self._reply(400, {"message": f"client version {version} is not supported"})
             case ["images", "create"]:

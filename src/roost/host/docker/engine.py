@@ -8,6 +8,7 @@ It is written on asyncio alone: a dozen routes on one socket do not warrant anot
 import asyncio
 import json
 import os
+import re
 import signal
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -46,9 +47,11 @@ class Network(NamedTuple):
 
 
 class Reply:
-    def __init__(self, reader: asyncio.StreamReader, *, chunked: bool) -> None:
+    def __init__(self, reader: asyncio.StreamReader, headers: bytes) -> None:
+        """`headers` are in lower case."""
+        self.headers = headers
         self._reader = reader
-        self._chunked = chunked
+        self._chunked = b"transfer-encoding: chunked" in headers
 
     async def read_some(self) -> bytes:
         """Empty at the end."""
@@ -102,6 +105,9 @@ class Engine:
         info = await self.request("GET", "/info", timeout_s=GREETING_S)
         if not isinstance(info, dict) or info.get("OSType") != "linux":
             raise EngineError(f"{self.socket_path} is not an engine for Linux containers")
+        if not makes_cgroups(info):
+            # Podman claims these all the same, and ignores them.
+            info |= dict.fromkeys(("MemoryLimit", "PidsLimit", "CPUSet", "CPUShares"), False)
         return info
 
     async def image(self, name: str) -> dict[str, Any] | None:
@@ -261,16 +267,13 @@ class Engine:
             yield reply
 
     async def _negotiate(self) -> str:
-        """Choose the version of the API, among those served, that is nearest to NEWEST_API."""
-        async with (
-            self._exchange("GET", "/version", None, None, GREETING_S) as reply,
-            asyncio.timeout(GREETING_S),
-        ):
-            match json.loads(await reply.read_all()):
-                case {"MinAPIVersion": str(oldest), "ApiVersion": str(newest)}:
-                    self._api = sorted([oldest, NEWEST_API, newest], key=_version_numbers)[1]
-                    return self._api
-        raise EngineError(f"{self.socket_path} is not an engine: it names no version of the API")
+        """Agree on the engine's version of the API, or on NEWEST_API if that is older."""
+        async with self._exchange("GET", "/_ping", None, None, GREETING_S) as reply:
+            found = re.search(rb"\napi-version: *(\d+\.\d+)", reply.headers)
+        if found is None:
+            raise EngineError(f"{self.socket_path} is not an engine: it names no API version")
+        self._api = min(found[1].decode(), NEWEST_API, key=_version_numbers)
+        return self._api
 
     @asynccontextmanager
     async def _exchange(
@@ -293,7 +296,7 @@ class Engine:
                 reader, writer = await asyncio.open_unix_connection(self.socket_path)
                 writer.write(head.encode() + data)
                 headers = (await reader.readuntil(b"\r\n\r\n")).lower()
-                reply = Reply(reader, chunked=b"transfer-encoding: chunked" in headers)
+                reply = Reply(reader, headers)
                 if (status := int(headers[9:12])) >= 400:
                     raise EngineError(_complaint(await reply.read_all()), status)
             yield reply
@@ -314,9 +317,17 @@ class Engine:
             return None
 
 
+def is_rootless(info: Mapping[str, Any]) -> bool:
+    """Podman says so in a field of its own."""
+    return bool(info.get("Rootless")) or "name=rootless" in (info.get("SecurityOptions") or ())
+
+
 def makes_cgroups(info: Mapping[str, Any]) -> bool:
     """If not, containers share the engine's cgroup, and its counters are given as each one's."""
-    return info.get("CgroupDriver") != "none"
+    driver = info.get("CgroupDriver")
+    if is_rootless(info):
+        return driver == "systemd" and str(info.get("CgroupVersion")) == "2"
+    return driver != "none"
 
 
 def _version_numbers(version: str) -> list[int]:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from roost.host.docker.engine import is_rootless
+
 NOBODY = "65534:65534"
 
 
@@ -15,7 +17,7 @@ class ContainerUser(NamedTuple):
 
 def container_user(info: Mapping[str, Any], uid: int, gid: int) -> ContainerUser:
     """`info` is the engine's, and the ids are the node's."""
-    if "name=rootless" in (info.get("SecurityOptions") or ()):
+    if is_rootless(info):
         # There 0 is the user who runs the engine, and any other id is a subordinate one of theirs.
         return ContainerUser("0:0", "host")
     if uid == 0:
