@@ -1,6 +1,7 @@
 """The table of routes, and the few that belong to the server as a whole."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import cache
 from importlib import resources
 
@@ -22,9 +23,10 @@ from roost.api.links import LinkRoutes
 from roost.api.nodes import NodeRoutes
 from roost.api.padding import PREFERS_PADDED, send_padded
 from roost.api.sdk import SdkRoutes
+from roost.bus.supervision import failing_chores
 from roost.controller.controller import Controller
 from roost.controller.counts import Counts
-from roost.model.errors import RoostError, Unavailable
+from roost.model.errors import RoostError, Unauthorized, Unavailable
 from roost.wire.sdk_protocol import OWN_PROTOCOL, PRIVATE_PATHS, PROTOCOL_HEADER, check_client
 
 Handler = Callable[[Request], Awaitable[Response]]
@@ -42,6 +44,13 @@ class ServerRoutes(Routes):
             raise Unavailable("the server is stopping")
         if self.controller.journal.error is not None:
             raise Unavailable("the server cannot write to its store")
+        if request.query_params.get("background") != "0" and (failing := failing_chores()):
+            # An error's text may name a user's files, so only the server's own token gets it.
+            causes = [f"{each.name} keeps failing: {each.error_type}" for each in failing]
+            with suppress(Unauthorized):
+                self.admin(request)
+                causes = [f"{each.name} keeps failing: {each.message}" for each in failing]
+            raise Unavailable("; ".join(causes))
         return json_response({"status": "ok"})
 
     async def openapi(self, request: Request) -> Response:

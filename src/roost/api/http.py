@@ -21,6 +21,7 @@ from roost.model.errors import (
     TooLarge,
     Unavailable,
 )
+from roost.model.internal_errors import PREFIX, place_of
 from roost.model.limits import MAX_PICKLE_BYTES, MB, over_limit
 from roost.store.blobs import Blobs, BlobWriter
 
@@ -79,8 +80,10 @@ def refusal(status: int, message: str, code: str | None = None) -> Response:
     return response
 
 
-def internal_error() -> Response:
-    return refusal(500, "the server failed; its log says why", "internal")
+def internal_error(error: BaseException) -> Response:
+    """Without the error's text, since the caller may have no token."""
+    cause = f"{PREFIX}server, in {place_of(error)}: {type(error).__name__}"
+    return refusal(500, f"{cause}; its log says why", "internal")
 
 
 def error_response(error: RoostError) -> Response:

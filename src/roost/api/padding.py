@@ -30,7 +30,7 @@ async def send_padded(
             await asyncio.wait([answering], timeout=HEARTBEAT_S)
     finally:
         answering.cancel()
-    response = internal_error() if answering.exception() else answering.result()
+    response = internal_error(error) if (error := answering.exception()) else answering.result()
     retry_after = response.headers.get("retry-after")
     ending = pack_ending(response.status_code, retry_after, bytes(response.body))
     await send({"type": "http.response.body", "body": ending})

@@ -36,6 +36,8 @@ class Ledger:
             calls = [*(outcome.call for outcome in message.outcomes), *message.returned]
             dispatches = {call: self._open.pop((message.worker, call), 0) for call in calls}
             message = replace(message, dispatches=dispatches)
+            if message.aborted is not None:
+                self._open = {k: each for k, each in self._open.items() if k[0] != message.worker}
         self._last_number += 1
         self._unconfirmed.append((self._last_number, message))
         return self._last_number, message

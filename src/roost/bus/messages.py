@@ -253,6 +253,8 @@ class Progress(Message, frozen=True):
     failure: Failure | None = None
     # By call: the dispatch that this answers, on a bus where answers can come twice.
     dispatches: dict[int, int] | None = None
+    # After an error in the invoker: the failure of all the worker's calls that are not named here.
+    aborted: Failure | None = None
     # These come before any outcome of theirs.
     begun: list[Begun] = []
     # The loan that has ended.

@@ -95,12 +95,17 @@ class Calls(Lifecycle):
             if parent is not None and what.fusable:
                 record.apart_reason = self._fusion.why_apart(parent, call)
                 call.fusable = record.apart_reason is None
-            self.live[record.id] = call
             calls.append(call)
-        self._journal.save_all(calls, untold=parent is None)
-        self._dispatcher.enqueue_all(calls)
-        if parent is not None:
-            self._adopt(parent, calls)
+        # Only now, so that an error above leaves no call that nothing will run.
+        for call in calls:
+            self.live[call.record.id] = call
+        try:
+            self._journal.save_all(calls, untold=parent is None)
+            self._dispatcher.enqueue_all(calls)
+            if parent is not None:
+                self._adopt(parent, calls)
+        except Exception as error:
+            self.crash(calls, error)
         return calls
 
     def check_room(self, what: Submission) -> None:

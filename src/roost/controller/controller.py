@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from operator import attrgetter
 from random import Random
@@ -18,6 +18,7 @@ from roost.bus.messages import (
     Ready,
     ToController,
 )
+from roost.bus.supervision import chore, repeat, report, reported
 from roost.bus.tasks import end_tasks
 from roost.bus.transport import Bus
 from roost.controller.access import Access
@@ -143,6 +144,8 @@ class Controller:
         self._recovery.recover(await self.store.unfinished_calls())
         self._bus.attach_controller(self._receive)
         self._tasks.append(asyncio.create_task(self._tick_forever()))
+        deleting = repeat("controller", "deleting unkept payloads", self._delete_unkept, TICK_S)
+        self._tasks.append(asyncio.create_task(deleting))
         self._tasks.append(asyncio.create_task(self.retention.run()))
         if not self.settings.embedded:
             self._tasks.append(asyncio.create_task(self.schedules.run()))
@@ -169,8 +172,9 @@ class Controller:
         """Store what is left and answer everyone who waits. Call it once the nodes have stopped."""
         await end_tasks([*self._tasks, *self._resent.tasks, *self.whisk.invocations.tasks])
         self.warmth.forecasts.stop()
-        self.profiles.save_changed()
-        with suppress(Unavailable):
+        with reported("controller"):
+            self.profiles.save_changed()
+        with reported("controller"), suppress(Unavailable):
             await self.journal.commit()
             await self._unkept.sweep(self.retention.blobs_in_memory, everything=True)
         self.queries.release_waiters()
@@ -203,6 +207,16 @@ class Controller:
             self._warmer.keep_minimums()
 
     def _receive(self, message: ToController) -> None:
+        try:
+            self._handle(message)
+        except Exception as error:
+            failure = report("controller", error)
+            if isinstance(message, Loaded):
+                self.catalog.on_loaded(Loaded(message.version, failure=failure))
+            elif isinstance(message, Ready):
+                self._warmer.on_gone(message.worker, failure)
+
+    def _handle(self, message: ToController) -> None:
         match message:
             case Progress():
                 self._resent.take(message)
@@ -215,7 +229,8 @@ class Controller:
                     self._warmer.on_ready(message.worker)
                     self.dispatcher.schedule()
             case Heartbeat():
-                self._on_heartbeat(message)
+                with chore("controller", "taking in heartbeats"):
+                    self._on_heartbeat(message)
             case Loaded():
                 self._learn_import(message)
                 self.catalog.on_loaded(message)
@@ -230,10 +245,16 @@ class Controller:
                     self.roster.lose(node, message.how)
 
     def _on_progress(self, message: Progress) -> None:
-        if (node := self.cluster.by_name.get(message.node)) is not None:
+        if (node := self.cluster.by_name.get(message.node)) is None:
+            return
+        try:
             self.calls.on_progress(message, node)
+        except Exception as error:
+            self.calls.crash_reported(message, error)
             if message.worker_gone:
-                self._warmer.on_gone(message.worker, message.failure)
+                node.forget(message.worker)
+        if message.worker_gone:
+            self._warmer.on_gone(message.worker, message.failure)
 
     def _learn_import(self, loaded: Loaded) -> None:
         """A deploy's import says how early to load the app, before any call has been cold."""
@@ -263,24 +284,40 @@ class Controller:
         self.dispatcher.reconsider()
 
     async def _tick_forever(self) -> None:
+        steps: dict[str, Callable[[], object]] = {
+            "finding lost nodes": self._lose_silent_nodes,
+            "tending nodes": self.roster.tick,
+            "counting": self.counts.tick,
+            "forgetting zygotes": lambda: self.profiles.forget_zygotes(self.catalog.versions),
+            "reviewing fusions": self.fusion.review,
+            "reviewing components": self.holders.review,
+            "following the store": self._follow_store,
+            "saving profiles": self.profiles.save_changed,
+            "retiring versions": self._retire_versions,
+            "keeping min_warm": self._keep_warm,
+            "dispatching": self.dispatcher.schedule,
+        }
         while True:
             await asyncio.sleep(TICK_S)
-            for node in () if self._bus.watches_members else self.cluster.tick():
-                self._lost.add(node.info.name)
-                self.roster.lose(node, "stopped sending heartbeats")
-            self.roster.tick()
-            self.counts.tick()
-            self.profiles.forget_zygotes(self.catalog.versions)
-            self.fusion.review()
-            self.holders.review()
-            if self.journal.error is None and not self._resent.tasks:
-                self.journal.after_commit(self._bus.checkpoint())
-            if self.settings.meeting is None:
-                # In a cluster the leader steps down instead.
-                self.queries.release_stuck_waiters()
-            self.profiles.save_changed()
-            self.catalog.retire_superseded(self.dispatcher.versions_in_use())
-            self._keep_warm()
-            self.dispatcher.schedule()
-            with suppress(Unavailable):
-                await self._unkept.sweep(self.retention.blobs_in_memory)
+            for name, step in steps.items():
+                with chore("controller", name):
+                    step()
+
+    def _lose_silent_nodes(self) -> None:
+        for node in () if self._bus.watches_members else self.cluster.tick():
+            self._lost.add(node.info.name)
+            self.roster.lose(node, "stopped sending heartbeats")
+
+    def _follow_store(self) -> None:
+        if self.journal.error is None and not self._resent.tasks:
+            self.journal.after_commit(self._bus.checkpoint())
+        if self.settings.meeting is None:
+            # In a cluster the leader steps down instead.
+            self.queries.release_stuck_waiters()
+
+    def _retire_versions(self) -> None:
+        self.catalog.retire_superseded(self.dispatcher.versions_in_use())
+
+    async def _delete_unkept(self) -> None:
+        with suppress(Unavailable):
+            await self._unkept.sweep(self.retention.blobs_in_memory)

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from bisect import insort
+from collections.abc import Callable
 from functools import partial
 
 from roost.bus.messages import Attempt, Cancel, Dispatch
@@ -30,6 +31,9 @@ TINY_WAIT_S = 0.05
 
 
 class Dispatcher:
+    # Fails calls after an error in Roost. The calls' lifecycle sets it.
+    crash: Callable[[list[LiveCall], Exception], None]
+
     def __init__(
         self,
         turns: Turns[LiveCall],
@@ -60,6 +64,7 @@ class Dispatcher:
         self._loop = asyncio.get_running_loop()
         self._line: Line[LiveCall] = Line()
         self._now_s = 0.0
+        self._last_tried: Lane[LiveCall] | None = None
         self._scheduled = False
         self._gathering: asyncio.TimerHandle | None = None
         self._parents: dict[int, set[LiveCall]] = {}
@@ -117,14 +122,15 @@ class Dispatcher:
         assert call.node is not None
         if call.children:
             self.note_children(call, waiting=False)
-        # A fused call has no lane, and its worker stays lent.
-        if call.lane is not None:
-            self._fleet.release(call.node, call.worker, awaited=bool(call.lane.calls))
-            self.turns.settle(call.lane, 1, now_s)
-            if call.lane.calls:
-                self._line.stirred[call.lane] = None
+        node, worker, lane = call.node, call.worker, call.lane
         self.running -= 1
         call.node, call.worker, call.lane, call.record.holder = None, 0, None, None
+        # A fused call has no lane, and its worker stays lent.
+        if lane is not None:
+            self.turns.settle(lane, 1, now_s)
+            if lane.calls:
+                self._line.stirred[lane] = None
+            self._fleet.release(node, worker, awaited=bool(lane.calls))
 
     def note_fused(self, call: LiveCall, node: NodeState, worker: int) -> None:
         """It has begun there, without a dispatch."""
@@ -185,12 +191,18 @@ class Dispatcher:
         if self.stopped:
             return
         self._now_s = time.monotonic()
-        more = True
-        while more:
-            lanes = self._line.to_try(self.turns.lanes.values(), self._now_s)
-            for grant in self.turns.grants(self._cluster.nodes, self._predict, self._now_s, lanes):
-                self._send(grant)
-            more = self._line.note(lanes, self._now_s)
+        more, self._last_tried = True, None
+        try:
+            while more:
+                lanes = self._line.to_try(self.turns.lanes.values(), self._now_s)
+                nodes = self._cluster.nodes
+                for grant in self.turns.grants(nodes, self._predict, self._now_s, lanes):
+                    self._grant(grant)
+                more = self._line.note(lanes, self._now_s)
+        except Exception as error:
+            # Each try that raises ends one call, so the queue behind it moves on.
+            suspects = (self._last_tried, *self.turns.lanes.values())
+            self.crash([lane.calls[0] for lane in suspects if lane and lane.calls][:1], error)
 
     def _lane_of(self, call: LiveCall) -> Lane[LiveCall]:
         record, urgency = call.record, Urgency.BEST_EFFORT
@@ -202,6 +214,7 @@ class Dispatcher:
         return lane
 
     def _predict(self, lane: Lane[LiveCall]) -> Request | None:
+        self._last_tried = lane
         namespace = lane.calls[0].record.namespace
         if lane.running and self._gathers(namespace, lane):
             return None
@@ -226,12 +239,31 @@ class Dispatcher:
         self._gathering = None
         self.schedule()
 
-    def _send(self, grant: Grant[LiveCall]) -> None:
-        lane, request, node, room, placement, max_calls = grant
+    def _grant(self, grant: Grant[LiveCall]) -> None:
+        lane, _, node, room, _, max_calls = grant
         calls = _take_batch(lane, max_calls)
         self.queued -= len(calls)
         self.running += len(calls)
         lane.running += len(calls)
+        worker = room.worker.id if room.worker else self._ids.next()
+        calls_before = room.worker.calls if room.worker else 0
+        try:
+            self._send(grant, calls, worker)
+        except Exception as error:
+            self.running -= len(calls)
+            self.turns.settle(lane, len(calls), self._now_s)
+            for call in calls:
+                call.node = call.lane = None
+            if room.worker is None:
+                node.forget(worker)
+            else:
+                node.release(worker, room.worker.calls - calls_before)
+            for victim in room.evict:
+                self._fleet.evict(node, victim)
+            self.crash(calls, error)
+
+    def _send(self, grant: Grant[LiveCall], calls: list[LiveCall], worker: int) -> None:
+        lane, request, node, room, placement, _ = grant
         self._counts.placements += len(calls)
         if room.worker is not None and room.worker.request.ahead_of_need:
             self._counts.prewarm_hits += 1
@@ -245,7 +277,6 @@ class Dispatcher:
         if room.evict or room.unload:
             self._causes.note_evictions(room, lane.kind)
             victims = self._fleet.make_room(node, room)
-        worker = room.worker.id if room.worker else self._ids.next()
         state = node.occupy(worker, request, len(calls), self._now_s)
         state.single_use |= spec is not None and spec.keep_alive_s == 0
         self._fleet.trim(lane.kind)
@@ -281,9 +312,17 @@ class Dispatcher:
         # would a client that sends it again and finds no record. And calls that join a worker must
         # not overtake the message that starts it.
         if in_store or lane.kind.concurrency > 1:
-            self._journal.after_commit(partial(self._bus.to_node, node.info.name, message))
+            self._journal.after_commit(partial(self._send_stored, node, message, calls))
         else:
             self._bus.to_node(node.info.name, message)
+
+    def _send_stored(self, node: NodeState, message: Dispatch, calls: list[LiveCall]) -> None:
+        try:
+            self._bus.to_node(node.info.name, message)
+        except Exception as error:
+            self.crash([call for call in calls if call.worker == message.worker], error)
+            if message.spec is not None:
+                node.forget(message.worker)
 
 
 def job_cap(job: str | None, max_concurrency: int | None) -> Cap | None:

@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable
 
+from roost.bus.supervision import report
 from roost.controller.live import LiveCall
 from roost.model import events
 from roost.model.calls import LogChunk
@@ -169,12 +170,12 @@ class Journal:
                 self.commits += 1
                 self.commit_s += time.monotonic() - began_s
         except Exception as error:
-            self._note_failure(error)
+            self._note_failure(error, calls.values())
             self._calls, self._actions = calls | self._calls, actions + self._actions
             self._put_back(others or Batch())
             for waiter in waiters:
                 if not waiter.done():
-                    waiter.set_exception(Unavailable(str(error)))
+                    waiter.set_exception(Unavailable(str(self.error)))
             return False
         finally:
             self._writing = False
@@ -182,7 +183,10 @@ class Journal:
             events.info("store_recovered")
         self.error, self.failing_since_s, self._log_chars = None, None, 0
         for action in actions:
-            action()
+            try:
+                action()
+            except Exception as error:
+                report("controller", error)
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_result(None)
@@ -204,11 +208,18 @@ class Journal:
         for entity in batch.entities:
             self._entities.setdefault((type(entity), entity.namespace, entity.name), entity)
 
-    def _note_failure(self, error: Exception) -> None:
+    def _note_failure(self, error: Exception, calls: Iterable[LiveCall]) -> None:
         self.failed_commits += 1
+        failure = None if isinstance(error, Unavailable) else report("controller", error)
+        cause = failure.message if failure else str(error)
         if self.error is None:
-            events.error("store_failed", str(error), trace=not isinstance(error, Unavailable))
-        self.error = Unavailable(str(error))
+            events.error("store_failed", cause)
+        elif failure is not None and cause == str(self.error):
+            # It is no chance. A result that cannot be written must not hold up all other records.
+            for call in calls:
+                if call.record.is_final:
+                    call.spoil(failure)
+        self.error = Unavailable(cause)
         self.failing_since_s = self.failing_since_s or self._loop.time()
         if isinstance(error, Deposed):
             self.deposed.set()

@@ -3,10 +3,12 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 from random import Random
 
 from roost.bus.messages import Outcome, Progress
+from roost.bus.supervision import report, reported
 from roost.controller.counts import Counts
 from roost.controller.dispatcher import Dispatcher
 from roost.controller.fusion import Fusion
@@ -52,6 +54,7 @@ class Lifecycle:
         self._shares = shares
         self._counts = counts
         self._rng = Random(settings.seed)
+        dispatcher.crash = self.crash
 
     def on_progress(self, message: Progress, node: NodeState) -> None:
         now_s = time.monotonic()
@@ -64,17 +67,57 @@ class Lifecycle:
                 call.record.attempts -= 1
                 call.alone = not message.worker_gone
                 self._requeue(call, first=True)
+        if message.aborted is not None:
+            for call in [call for call in self.live.values() if call.worker == message.worker]:
+                self._dispatcher.release(call, now_s)
+                self.fail(call, message.aborted)
         if message.worker_gone:
             node.forget(message.worker)
         if message.worker_gone or message.parted:
             self._fusion.on_parted(message.worker, None if message.worker_gone else message.parted)
         self._dispatcher.schedule()
 
+    def crash_reported(self, message: Progress, error: Exception) -> None:
+        """End the calls of a message whose handling has raised, but for those already seen to."""
+        named = {each.call for each in message.outcomes} | {each.call for each in message.begun}
+        named.update(message.returned)
+        self.crash(
+            [
+                call
+                for call_id, call in self.live.items()
+                if (call.worker == message.worker and (call_id in named or message.aborted))
+                # It was between its worker and its next state.
+                or (call_id in named and not (call.node or call.lane or call.timer))
+            ],
+            error,
+        )
+
+    def crash(self, calls: Iterable[LiveCall], error: Exception) -> None:
+        """Fail calls for good after an error in the controller, whatever state that left."""
+        failure = report("controller", error)
+        for call in calls:
+            if call.record.is_final:
+                continue
+            with reported("controller"):
+                if call.node is not None:
+                    self._dispatcher.release(call, time.monotonic())
+                self.withdraw(call)
+            call.node, call.worker, call.record.holder = None, 0, None
+            call.spoil(failure)
+            with reported("controller"):
+                self._cancel_children(call)
+            self.finalize(call, "failed")
+        self._dispatcher.schedule()
+
     def on_node_lost(self, node: NodeState, why: str) -> None:
-        self._fusion.on_node_lost(node)
-        for call in [call for call in self.live.values() if call.node is node]:
-            self._dispatcher.release(call, time.monotonic())
-            self.fail(call, Failure("node_lost", why))
+        held = [call for call in self.live.values() if call.node is node]
+        try:
+            self._fusion.on_node_lost(node)
+            for call in held:
+                self._dispatcher.release(call, time.monotonic())
+                self.fail(call, Failure("node_lost", why))
+        except Exception as error:
+            self.crash(held, error)
         for call in [call for call in self.live.values() if call.kind.node == node.info.name]:
             if call.record.status == "queued":
                 self.withdraw(call)
@@ -148,15 +191,18 @@ class Lifecycle:
         record.finished_at = max(time.time(), record.started_at or record.created_at)
         if record.timing is None and record.started_at is None:
             record.timing = Timing(time.monotonic() - call.enqueued_s)
-        if record.version:
-            self._counts.note_final(record, record.finished_at - record.created_at)
-        if call.ticket is not None:
-            self._shares.leave(call)
-        parent = self.live.get(record.parent) if record.parent else None
-        if parent is not None and parent.children:
-            parent.children.discard(call)
-            if not parent.children:
-                self._dispatcher.note_children(parent, waiting=False)
+        try:
+            if call.ticket is not None:
+                self._shares.leave(call)
+            parent = self.live.get(record.parent) if record.parent else None
+            if parent is not None and parent.children:
+                parent.children.discard(call)
+                if not parent.children:
+                    self._dispatcher.note_children(parent, waiting=False)
+            if record.version:
+                self._counts.note_final(record, record.finished_at - record.created_at)
+        except Exception as error:
+            call.spoil(report("controller", error))
         self._journal.save(call)
         # The caller of a fused call usually has the result already, so one commit serves a chain.
         value = call.stored.value
@@ -221,21 +267,25 @@ class Lifecycle:
             self.enqueue_when_due(call, first=first)
 
     def _end_rest(self, call: LiveCall) -> None:
-        self.withdraw(call)
-        call.record.not_before, call.enqueued_s = None, time.monotonic()
-        self._dispatcher.enqueue(call)
+        try:
+            self.withdraw(call)
+            call.record.not_before, call.enqueued_s = None, time.monotonic()
+            self._dispatcher.enqueue(call)
+        except Exception as error:
+            self.crash([call], error)
 
     def _settle(self, call: LiveCall) -> None:
         del self.live[call.record.id]
         call.settled = True
+        # They run on a later turn of the loop, and so see the rest done.
+        if call.waiters:
+            call.wake_waiters()
         if not call.record.keep_payloads:
             self._unkept.hold(call)
         elif call.record.secret_arguments:
             self._unkept.drop_arguments(call)
         elif call.record.job and _is_small(call.stored):
             self.uncollected.keep(call.record.id, call.stored)
-        if call.waiters:
-            call.wake_waiters()
 
 
 def _is_small(call: StoredCall) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from dataclasses import dataclass, field
 
+from roost.model.calls import Failure
 from roost.model.shares import Share
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.policy.nodes.turns import Lane
@@ -89,6 +90,11 @@ class LiveCall:
     @property
     def deadline_s(self) -> float | None:
         return self.ticket.deadline_s if self.ticket else None
+
+    def spoil(self, failure: Failure) -> None:
+        """Make its record say that it failed through an error in Roost, and drop its result."""
+        self.record.status, self.record.failure = "failed", failure
+        self.stored.value = self.stored.view = None
 
     def wake_waiters(self) -> None:
         for waiter in self.waiters:

@@ -7,10 +7,12 @@ have. The node's messages then wait until the store has been asked.
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from roost.bus.messages import Progress
+from roost.bus.supervision import chore, reported
 from roost.controller.journal import RETRY_S
 from roost.model.errors import Unavailable
 from roost.model.limits import MB
@@ -40,15 +42,17 @@ class Resent:
         while waiting:
             messages = list(waiting)
             ids = [each.call for message in messages if message.resent for each in message.begun]
-            try:
+            stored = None
+            with chore("controller", "looking up resent calls"), suppress(Unavailable):
                 stored = await self._stored(ids)
-            except Unavailable:
+            if stored is None:
                 await asyncio.sleep(RETRY_S)
                 continue
             for message in messages:
                 waiting.popleft()
                 new = [each for each in message.begun if each.call not in stored]
-                self._take(replace(message, begun=new))
+                with reported("controller"):
+                    self._take(replace(message, begun=new))
         del self._waiting[node]
 
     async def _stored(self, ids: list[int]) -> set[int]:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 
+from roost.bus.supervision import chore, pause_after
 from roost.controller.catalog import Catalog
 from roost.controller.journal import Journal
 from roost.controller.live import LiveCall
@@ -57,13 +58,14 @@ class Retention:
         versions_due_s, retention_s = 0.0, self._settings.retention_s
         while True:
             with_versions = time.monotonic() >= versions_due_s
-            try:
-                await self.sweep(with_versions=with_versions)
-            except (Unavailable, OSError) as error:
-                events.error("retention_failed", f"old records could not be deleted: {error}")
-            if with_versions:
-                versions_due_s = time.monotonic() + min(VERSIONS_EVERY_S, retention_s)
-            await asyncio.sleep(min(EVERY_S, max(1.0, retention_s / 2)))
+            with chore("controller", "retention", "retention_failed"):
+                try:
+                    await self.sweep(with_versions=with_versions)
+                except Unavailable as error:
+                    events.error("retention_failed", f"old records could not be deleted: {error}")
+                if with_versions:
+                    versions_due_s = time.monotonic() + min(VERSIONS_EVERY_S, retention_s)
+            await asyncio.sleep(pause_after("retention", min(EVERY_S, max(1.0, retention_s / 2))))
 
     async def sweep(self, *, with_versions: bool = True) -> None:
         try:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+from roost.bus.supervision import chore
 from roost.controller.calls import Calls
 from roost.controller.catalog import Catalog
 from roost.controller.journal import Journal
@@ -76,16 +77,26 @@ class Schedules:
 
     async def run(self) -> None:
         while True:
-            self.fire_due(now := time.time())
+            now = time.time()
+            with chore("controller", "firing schedules"):
+                self.fire_due(now)
             await asyncio.sleep(until_due_s(self.due.values(), now))
 
     def fire_due(self, now: float) -> None:
+        """Raises an unexpected error only once every other schedule has had its turn."""
+        unexpected = None
         for key, due in self.due.items():
             if due is not None and due <= now:
-                # If the call cannot be accepted now, the firing stays due.
-                with suppress(Busy, Unavailable):
+                try:
                     self._fire(self.states[key], due, now)
                     self.due[key] = self._next(self.states[key])
+                except (Busy, Unavailable):
+                    # The call cannot be accepted now, so the firing stays due.
+                    pass
+                except Exception as error:
+                    unexpected = error
+        if unexpected is not None:
+            raise unexpected
 
     def _fire(self, state: ScheduleState, due: float, now: float) -> None:
         last = self._calls.live.get(state.last_call or 0)

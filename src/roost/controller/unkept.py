@@ -49,12 +49,20 @@ class Unkept:
     async def sweep(self, live_blobs: Callable[[], set[str]], *, everything: bool = False) -> None:
         while self._held and (everything or next(iter(self._held.values()))[0] < time.monotonic()):
             self._drop_oldest()
+        refusal = None
         # Those that another call still needs stay doomed until it ends.
         if self._doomed and (unused := self._doomed.keys() - live_blobs() - self.held_blobs()):
             doomed = {digest: self._doomed.pop(digest) for digest in unused}
             for digest in unused - await self._store.referenced_blobs():
-                await asyncio.to_thread(self._blobs.delete, digest, doomed[digest])
-                await self._blobs.delete_remote(digest)
+                try:
+                    await asyncio.to_thread(self._blobs.delete, digest, doomed[digest])
+                    await self._blobs.delete_remote(digest)
+                except Exception as error:
+                    # The others go all the same, and this one is tried again.
+                    self._doom(digest, doomed[digest])
+                    refusal = error
+        if refusal is not None:
+            raise refusal
 
     def _doom(self, digest: str, stored_by: float) -> None:
         self._doomed[digest] = max(stored_by, self._doomed.get(digest, 0.0))

@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from roost.bus.messages import Release
+from roost.bus.supervision import chore
 from roost.bus.transport import Bus
 from roost.controller.activity import Activities
 from roost.controller.catalog import Catalog
@@ -25,7 +26,6 @@ from roost.controller.hindsight import Hindsight
 from roost.controller.profiles import Key, Profiles
 from roost.controller.settings import ControllerSettings
 from roost.controller.warming import Warmer
-from roost.model import events
 from roost.model.apps import FunctionSpec, Version
 from roost.model.components import HOST_FUNCTION
 from roost.model.errors import Unavailable
@@ -80,12 +80,8 @@ class Warmth:
 
     async def run(self) -> None:
         while True:
-            try:
+            with chore("controller", "the warmth policy", "warmth_failed"):
                 await self._look()
-            except Exception:
-                # Calls go on without it, so it only says so, once a minute.
-                events.error("warmth_failed", "the policy failed in this minute", trace=True)
-                self.minute = int(self._settings.clock_min())
             left_min = 1 - self._settings.clock_min() % 1
             await asyncio.sleep(min(left_min, LOOK_EVERY_MIN) * self._settings.minute_s + 0.001)
 

@@ -111,7 +111,7 @@ class ActionZygote(Zygote):
         if failure is not None:
             self.end(failure)
         else:
-            self._poll = self._site.loop.call_later(MEMORY_POLL_S, self._watch_init)
+            self._poll = self._site.loop.call_later(MEMORY_POLL_S, self.guarded, self._watch_init)
 
     @property
     def _spec(self) -> WorkerSpec:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from roost.bus.messages import Cancel, Dispatch, Evict, Outcome, Progress
 from roost.invoker.site import Site
@@ -12,17 +13,21 @@ ForWorker = Dispatch | Cancel | Evict
 
 
 class Arrivals:
-    def __init__(self, site: Site, act: Callable[[ForWorker], None]) -> None:
+    def __init__(
+        self, site: Site, act: Callable[[ForWorker], None], abort: Callable[[int, Failure], None]
+    ) -> None:
         self.waiting: dict[int, deque[ForWorker]] = {}
         self._site = site
         self._act = act
+        self._abort = abort
 
     def take(self, message: ForWorker) -> None:
         if (line := self.waiting.get(message.worker)) is not None:
             line.append(message)
         elif self._missing(message):
             self.waiting[message.worker] = line = deque([message])
-            self._site.start_task(self._fetch(message.worker, line))
+            on_error = partial(self._abort, message.worker)
+            self._site.start_task(self._fetch(message.worker, line), on_error)
         else:
             self._act(message)
 

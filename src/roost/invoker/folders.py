@@ -29,7 +29,7 @@ class AppFolders:
             self._folders[code.version] = self._site.loop.create_task(self._fetch(code))
         try:
             return await asyncio.shield(self._folders[code.version])
-        except (OSError, RoostError):
+        except Exception:
             self._folders.pop(code.version, None)
             raise
 

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from roost.bus.messages import Attempt, Begun, Fuse, Progress
+from roost.bus.supervision import reported
 from roost.invoker.limited_worker import LimitedWorker
 from roost.invoker.line import Line
 from roost.invoker.link import Frame, Garbled
@@ -79,6 +80,29 @@ class FusibleWorker(LimitedWorker):
         if self.line is not None:
             self.line.close()
             self.line = None
+
+    def abort(self, failure: Failure) -> None:
+        """With all that are fused with it, whose links are read together.
+
+        A caller that lived on could not be told whether its call had begun, and might repeat it.
+        """
+        tree = list(self._top()._with_callees())
+        for each in tree if len(tree) > 1 else ():
+            with reported("invoker"):
+                each.stop()
+            with reported("invoker"):
+                each._report()
+        for each in reversed(tree):
+            each._leave_caller()
+            LimitedWorker.abort(each, failure)
+            if (line := each.line) is not None:
+                each.line = None
+                line.close()
+
+    def _with_callees(self) -> Iterator["FusibleWorker"]:
+        yield self
+        for callee in self.callees:
+            yield from callee._with_callees()
 
     def _show_loan(self) -> None:
         """A fused group is one process group. A container is its own, for it holds the limits."""

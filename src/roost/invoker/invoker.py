@@ -14,6 +14,7 @@ from roost.bus.messages import (
     Heartbeat,
     Keep,
     Load,
+    Loaded,
     Outcome,
     Outdate,
     Part,
@@ -27,6 +28,7 @@ from roost.bus.messages import (
     ToNode,
     Unload,
 )
+from roost.bus.supervision import chore, report, reported
 from roost.invoker.arrivals import Arrivals, ForWorker
 from roost.invoker.components import Adviser
 from roost.invoker.compute import ComputeController
@@ -42,6 +44,8 @@ from roost.invoker.site import Site
 from roost.invoker.worker import Worker
 from roost.invoker.zygotes import Zygotes
 from roost.model.apps import Requirements
+from roost.model.calls import Failure
+from roost.model.nodes import NodeReport
 
 BUSY_HEARTBEAT_S = 0.2
 IDLE_HEARTBEAT_S = 1.0
@@ -55,7 +59,7 @@ class Invoker:
         # It wants no more calls, and its heartbeats say so.
         self.leaving = False
         self._site = site
-        self._arrivals = Arrivals(site, self._act)
+        self._arrivals = Arrivals(site, self._act, self._abort)
         self._workers: dict[int, Worker] = {}
         self._source = source or Zygotes(site, self.beat)
         self._profiler = Profiler(site)
@@ -87,25 +91,47 @@ class Invoker:
 
     def beat(self) -> None:
         self._beat_at_s = time.monotonic()
-        report = self._profiler.report(self._workers.values(), self._source)
-        fused = [
-            (worker, callee)
-            for worker in self._workers.values()
-            if isinstance(worker, FusibleWorker)
-            for callee in worker.callees
-        ]
-        # Their calls come with no message that would keep the heartbeats quick.
-        self._active |= bool(fused)
-        report = self._pinner.observe(self._workers.values(), report, fused)
-        self._compute.observe(report)
-        self._adviser.observe(report)
-        self._site.send(Heartbeat(self._site.info, report, self.leaving))
+        # If measuring fails the figures are unknown, but the node is still there for its calls.
+        figures = NodeReport(obstacle=self._source.obstacle)
+        with chore("invoker", f"measuring {self._site.info.name}"):
+            figures = self._profiler.report(self._workers.values(), self._source)
+            fused = [
+                (worker, callee)
+                for worker in self._workers.values()
+                if isinstance(worker, FusibleWorker)
+                for callee in worker.callees
+            ]
+            # Their calls come with no message that would keep the heartbeats quick.
+            self._active |= bool(fused)
+            figures = self._pinner.observe(self._workers.values(), figures, fused)
+            self._compute.observe(figures)
+            self._adviser.observe(figures)
+        self._site.send(Heartbeat(self._site.info, figures, self.leaving))
 
     def requirements_in_use(self) -> list[Requirements]:
         return self._source.requirements_in_use()
 
     def receive(self, message: ToNode) -> None:
         self._active = True
+        try:
+            self._handle(message)
+        except Exception as error:
+            failure = report("invoker", error)
+            if isinstance(message, Dispatch | Cancel | Evict | Fuse | Renew | Part):
+                self._abort(message.worker, failure)
+            elif isinstance(message, Load):
+                self._site.send(Loaded(message.code.version, failure=failure))
+
+    def _abort(self, worker_id: int, failure: Failure) -> None:
+        """End a worker and its calls, however far its start has come."""
+        self._arrivals.waiting.pop(worker_id, None)
+        if (worker := self._workers.get(worker_id)) is not None:
+            worker.abort(failure)
+        else:
+            name = self._site.info.name
+            self._site.send(Progress(name, worker_id, [], [], True, failure, aborted=failure))
+
+    def _handle(self, message: ToNode) -> None:
         match message:
             case Dispatch() | Cancel() | Evict():
                 self._arrivals.take(message)
@@ -217,6 +243,10 @@ class Invoker:
             failed = [Outcome(call, "cold", 0.0, 0.0, failure=failure) for call in calls[:1]]
             self._site.send(Progress(name, message.worker, failed, calls[1:], True, failure))
             return
+        except Exception:
+            with reported("invoker"):
+                sandbox.close()
+            raise
         self._workers[worker.id] = worker
         self._pinner.admit(worker)
         worker.assign(message.attempts)
@@ -224,7 +254,8 @@ class Invoker:
         self._compute.claim(worker, message.claim)
 
     def _on_worker_end(self, worker: Worker) -> None:
-        del self._workers[worker.id]
+        if self._workers.pop(worker.id, None) is None:
+            return
         self._profiler.forget(worker)
         self._active = True
         if self._source.obstacle is not None:
@@ -232,17 +263,17 @@ class Invoker:
             self.beat()
 
     def _tick(self) -> None:
-        began_s = time.monotonic()
-        try:
+        began_s, name = time.monotonic(), self._site.info.name
+        with chore("invoker", f"unloading on {name}"):
             self._unload()
+        with chore("invoker", f"the heartbeat of {name}"):
             busy = self.is_busy or self.leaving
             if busy or self._active or began_s - self._beat_at_s > IDLE_HEARTBEAT_S - 0.05:
                 self._active = busy
                 self.beat()
-        finally:
-            rest_s = (time.monotonic() - began_s) / SAMPLING_SHARE
-            delay_s = min(IDLE_HEARTBEAT_S, max(BUSY_HEARTBEAT_S, rest_s))
-            self._ticker = self._site.loop.call_later(delay_s, self._tick)
+        rest_s = (time.monotonic() - began_s) / SAMPLING_SHARE
+        delay_s = min(IDLE_HEARTBEAT_S, max(BUSY_HEARTBEAT_S, rest_s))
+        self._ticker = self._site.loop.call_later(delay_s, self._tick)
 
     def _unload(self) -> None:
         now_s = time.monotonic()

@@ -69,7 +69,9 @@ class LimitedWorker(Worker):
             self._timer.cancel()
             self._timer = None
         if delay_s is not None:
-            self._timer = self._site.loop.call_later(max(0.001, delay_s), self._enforce)
+            self._timer = self._site.loop.call_later(
+                max(0.001, delay_s), self.guarded, self._enforce
+            )
 
     def _enforce(self) -> None:
         now_s = self._checked_s = time.monotonic()

@@ -106,11 +106,13 @@ class OutputPipes:
     def __init__(
         self,
         loop: asyncio.AbstractEventLoop,
+        guarded: Callable[..., None],
         take_results: Callable[[], None],
         current_call: Callable[[], int],
         new_log: Callable[[int], CallLog],
     ) -> None:
         self._loop = loop
+        self._guarded = guarded
         self._take_results = take_results
         self._current_call = current_call
         self._new_log = new_log
@@ -122,7 +124,7 @@ class OutputPipes:
         """Returns the writing end, which is the caller's to close."""
         self._fds[stream], writing = os.pipe()
         os.set_blocking(self._fds[stream], False)
-        self._loop.add_reader(self._fds[stream], self._on_readable, stream)
+        self._loop.add_reader(self._fds[stream], self._guarded, self._on_readable, stream)
         return writing
 
     def drain(self) -> None:
@@ -143,11 +145,11 @@ class OutputPipes:
             self._log.flush()
 
     def close(self) -> None:
-        self.end_call()
         while self._fds:
             _, fd = self._fds.popitem()
             self._loop.remove_reader(fd)
             os.close(fd)
+        self.end_call()
 
     def _on_readable(self, stream: Stream) -> None:
         fd = self._fds[stream]

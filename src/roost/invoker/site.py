@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from roost.bus.messages import ToController
+from roost.bus.supervision import report
 from roost.host.cgroups import Cgroups
 from roost.host.environments import Environments
 from roost.invoker.variables import sets_threads
 from roost.model.apps import Code
+from roost.model.calls import Failure
 from roost.model.nodes import NodeInfo
 from roost.model.variables import Variables
 from roost.policy.cores.topology import Topology
@@ -71,8 +73,19 @@ class Site:
             "cpus": self.info.cpus,
         }
 
-    def start_task(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def start_task(
+        self, work: Coroutine[Any, Any, T], on_error: Callable[[Failure], None] | None = None
+    ) -> asyncio.Task[T]:
+        """What it raises is logged, and given to `on_error` for whatever waits on the work."""
+
+        def ended(task: asyncio.Task[T]) -> None:
+            self.tasks.discard(task)
+            if not task.cancelled() and (error := task.exception()) is not None:
+                failure = report("invoker", error)
+                if on_error is not None:
+                    on_error(failure)
+
         task = self.loop.create_task(work)
         self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
+        task.add_done_callback(ended)
         return task

@@ -2,6 +2,9 @@
 
 Every call that `assign` is given is reported exactly once: with an outcome, or as returned if it
 is known not to have begun. `limited_worker` adds what stops a call.
+
+The event loop and the zygote enter a worker through `guarded`. After an unexpected error the
+worker's own lists cannot be trusted, so `abort` has the controller fail whatever is unreported.
 """
 
 import os
@@ -9,11 +12,13 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from roost.bus.messages import Attempt, Begun, Outcome, Output, Progress, Ready, WorkerSpec
+from roost.bus.supervision import is_internal, report, report_relayed, reported
 from roost.host.boards import new_board
 from roost.invoker.failures import describe_exit
 from roost.invoker.link import Frame, Garbled, Link, read_failure
@@ -81,7 +86,7 @@ class Worker(ABC):
         self._returned: list[int] = []
         self._last_call = 0
         self._verdict: Verdict | None = None
-        self._ended = False
+        self._ended = self._aborted = False
         self._oom_kills = 0
         self._redactor = Redactor(spec.secrets)
         self._open_descriptors()
@@ -97,6 +102,63 @@ class Worker(ABC):
     @property
     def is_lent(self) -> bool:
         return False
+
+    @property
+    def has_ended(self) -> bool:
+        return self._ended
+
+    # Errors in Roost's own code.
+
+    def guarded(self, action: Callable[..., object], *args: object) -> None:
+        """Do something for this worker, and abort the worker if that raises."""
+        if not self._aborted:
+            try:
+                action(*args)
+            except Exception as error:
+                self.abort(report("invoker", error))
+
+    def abort(self, failure: Failure) -> None:
+        """Kill it and fail its calls. Any step may be the broken one, so each is tried alone."""
+        if self._aborted:
+            return
+        was_ended, self._aborted = self._ended, True
+        self.ending = self._ended = True
+        if not was_ended:
+            with reported("invoker"):
+                self.sandbox.kill()
+            with reported("invoker"):
+                self._return_unbegun()
+        with reported("invoker"):
+            failure = self._redactor.failure(failure)
+        self._site.send(
+            Progress(
+                self._site.info.name, self.id, self._outcomes, self._returned, True,
+                None if self.is_ready else failure, aborted=failure, begun=self._begun,
+            )
+        )  # fmt: skip
+        self._begun, self._outcomes, self._returned = [], [], []
+        self._pending.clear()
+        self._release()
+        with reported("invoker"):
+            self._on_end(self)
+
+    def _return_unbegun(self) -> None:
+        """All but the first, or an error that every worker meets would pass calls on for ever."""
+        unbegun = set(self._link.take_back())
+        calls = [each.attempt.call for each in self._pending]
+        self._returned += (call for call in calls[1:] if call in unbegun)
+
+    def _release(self) -> None:
+        """Close what it holds, each thing once."""
+        while self._closers:
+            with reported("invoker"):
+                self._closers.pop()()
+
+    def _read_failure(self, note: bytes) -> Failure:
+        failure = read_failure(note)
+        if is_internal(failure):
+            report_relayed(self._redactor.failure(failure))
+        return failure
 
     # What its zygote or container does and says.
 
@@ -117,6 +179,7 @@ class Worker(ABC):
             os.close(self._their_fds.pop())
         self.pid = pid
         self.probe = self.sandbox.on_forked(pid, self.board, self._link.their_inodes)
+        self._closers.append(self.probe.close)
         if self.ending:
             self.sandbox.kill()
 
@@ -138,12 +201,7 @@ class Worker(ABC):
             self._fail_begun(failure)
         self._returned += (each.attempt.call for each in self._pending)
         self._pending.clear()
-        self._site.loop.remove_reader(self._link.results_fd)
-        self._close_descriptors()
-        if self.probe is not None:
-            self.probe.close()
-        self.board.close()
-        self.sandbox.close()
+        self._release()
         if self._ready_s is None:
             failure = (self._verdict and self._verdict.failure) or failure
         self._report(gone_with=self._redactor.failure(failure))
@@ -208,7 +266,7 @@ class Worker(ABC):
             if self._verdict is not None:
                 self.stop()
             self.ending = True
-            self._site.loop.call_later(1.0, self.stop)
+            self._site.loop.call_later(1.0, self.guarded, self.stop)
         self._watch(time.monotonic())
 
     def _take(self, frame: Frame) -> None:
@@ -220,7 +278,7 @@ class Worker(ABC):
             self._site.send(Ready(self._site.info.name, self.id))
         elif frame.event == protocol.NOT_READY:
             self.ending = True
-            self._verdict = Verdict(read_failure(frame.note), None, None)
+            self._verdict = Verdict(self._read_failure(frame.note), None, None)
         elif self._pending and frame.call == self._pending[0].attempt.call:
             stands = self._finish_first(frame)
         else:
@@ -231,7 +289,7 @@ class Worker(ABC):
     def _finish_first(self, frame: Frame) -> bool:
         """Returns whether it is not a failure."""
         self._output.end_call()
-        failure = read_failure(frame.note) if frame.event == protocol.FAILED else None
+        failure = self._read_failure(frame.note) if frame.event == protocol.FAILED else None
         # The kernel may have killed one of the call's children instead of the worker.
         if self._ran_out_of_memory() and frame.event != protocol.CANCELLED:
             failure = self._memory_failure()._replace(
@@ -260,7 +318,7 @@ class Worker(ABC):
             frame.event == protocol.CANCELLED, reason, self._pinner.pin_of(self), self.cpu_weight,
         )  # fmt: skip
         if frame.flags & protocol.SPOOLED:
-            self._site.start_task(self._store_spooled(outcome, frame))
+            self._site.start_task(self._store_spooled(outcome, frame), self.abort)
         else:
             self._outcomes.append(outcome)
         return failure is None
@@ -360,22 +418,31 @@ class Worker(ABC):
     def _open_descriptors(self) -> None:
         loop = self._site.loop
         self._link = Link()
-        self._output = OutputPipes(loop, self._on_results, self._current_call, self._new_log)
+        self._output = OutputPipes(
+            loop, self.guarded, self._on_results, self._current_call, self._new_log
+        )
         self._their_fds: list[int] = []
         try:
             self._their_fds += self._link.hand_over()
             self._their_fds.append(self._output.open("stdout"))
             self._their_fds.append(self._output.open("stderr"))
             self.board, board_fd = new_board()
-        except OSError:
+            self._their_fds += (board_fd, self._link.hand_over_offers())
+            self.board.set_urls(self._site.controllers.url)
+        except Exception:
             self._close_descriptors()
             raise
-        self.board.set_urls(self._site.controllers.url)
-        self._their_fds += (board_fd, self._link.hand_over_offers())
-        loop.add_reader(self._link.results_fd, self._on_results)
+        loop.add_reader(self._link.results_fd, self.guarded, self._on_results)
+        # They are called from the end.
+        self._closers: list[Callable[[], object]] = [
+            self.sandbox.close,
+            self.board.close,
+            self._close_descriptors,
+            partial(loop.remove_reader, self._link.results_fd),
+        ]
 
     def _close_descriptors(self) -> None:
-        self._output.close()
         self._link.close()
         while self._their_fds:
             os.close(self._their_fds.pop())
+        self._output.close()

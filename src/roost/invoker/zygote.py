@@ -1,5 +1,6 @@
 """One zygote, as its invoker runs it: load an app, ask for forks, hear of exits."""
 
+import asyncio
 import marshal
 import os
 import socket
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from roost.bus.supervision import is_internal, report, report_relayed, reported
 from roost.invoker.failures import (
     IMPORT_TIMEOUT_S,
     NODE_STOPPED,
@@ -21,6 +23,7 @@ from roost.invoker.failures import (
 )
 from roost.invoker.interpreter import Interpreter
 from roost.invoker.link import read_failure
+from roost.invoker.redaction import Redactor
 from roost.invoker.site import Site
 from roost.invoker.worker import Worker
 from roost.model.apps import Code, Manifest, image_name
@@ -88,6 +91,8 @@ class Zygote:
         self._interpreter: Interpreter | None = None
         self._report = site.spool / f"load-{os.urandom(8).hex()}"
         self._output = b""
+        self._timeout: asyncio.TimerHandle | None = None
+        self._killed = False
 
     @property
     def pid(self) -> int | None:
@@ -105,9 +110,9 @@ class Zygote:
         code, site = self.code, self._site
         self._interpreter = interpreter
         self._launched_s = time.monotonic()
-        site.loop.add_reader(interpreter.control.fileno(), self._on_events)
-        site.loop.add_reader(interpreter.output.fileno(), self._on_output)
-        self._timeout = site.loop.call_later(IMPORT_TIMEOUT_S, self.end, SLOW_IMPORT)
+        site.loop.add_reader(interpreter.control.fileno(), self.guarded, self._on_events)
+        site.loop.add_reader(interpreter.output.fileno(), self.guarded, self._on_output)
+        self._timeout = site.loop.call_later(IMPORT_TIMEOUT_S, self.guarded, self.end, SLOW_IMPORT)
         config = {
             **site.app_settings(code, self.credential, self.variables),
             "root": str(root),
@@ -137,21 +142,52 @@ class Zygote:
             return
         self.ended = True
         self.failure = failure
-        if (interpreter := self._interpreter) is not None:
-            self._timeout.cancel()
-            self._site.loop.remove_reader(interpreter.control.fileno())
-            self._site.loop.remove_writer(interpreter.control.fileno())
-            self._site.loop.remove_reader(interpreter.output.fileno())
-            if interpreter.process.returncode is None:
-                kill_tree(interpreter.process.pid)
-            interpreter.close()
-            self._site.loop.run_in_executor(None, interpreter.process.wait)
+        self._kill()
         for worker in list(self.workers.values()):
-            worker.stop()
-            worker.end(failure or NODE_STOPPED)
+            worker.guarded(worker.stop)
+            worker.guarded(worker.end, failure or NODE_STOPPED)
         self.workers.clear()
         self._report.unlink(missing_ok=True)
         self._on_change(self)
+
+    def guarded(self, action: Callable[..., object], *args: object) -> None:
+        """Do something for this zygote, and abort the zygote if that raises."""
+        try:
+            action(*args)
+        except Exception as error:
+            self.abort(report("invoker", error))
+
+    def abort(self, failure: Failure) -> None:
+        """End it and all its workers after an error in Roost, which may have been in `end`."""
+        self.ended, self.failure = True, failure
+        workers = [*self.workers.values(), *self.waiting]
+        self.workers.clear()
+        self.waiting.clear()
+        with reported("invoker"):
+            self._kill()
+        for worker in workers:
+            worker.abort(failure)
+        with reported("invoker"):
+            self._on_change(self)
+
+    def _kill(self) -> None:
+        if (interpreter := self._interpreter) is None or self._killed:
+            return
+        self._killed = True
+        self._cancel_timeout()
+        self._site.loop.remove_reader(interpreter.control.fileno())
+        self._site.loop.remove_writer(interpreter.control.fileno())
+        self._site.loop.remove_reader(interpreter.output.fileno())
+        try:
+            if interpreter.process.returncode is None:
+                kill_tree(interpreter.process.pid)
+        finally:
+            interpreter.close()
+            self._site.loop.run_in_executor(None, interpreter.process.wait)
+
+    def _cancel_timeout(self) -> None:
+        if self._timeout is not None:
+            self._timeout.cancel()
 
     def _send_forks(self) -> None:
         if not self.loaded or self.ended or self._interpreter is None:
@@ -159,14 +195,18 @@ class Zygote:
         control = self._interpreter.control
         while self.waiting:
             worker = self.waiting[0]
+            if worker.has_ended:
+                self.waiting.popleft()
+                continue
             config, fds = worker.fork_request()
             try:
                 socket.send_fds(control, [marshal.dumps(config)], fds)
             except BlockingIOError:
-                self._site.loop.add_writer(control.fileno(), self._on_writable)
+                self._site.loop.add_writer(control.fileno(), self.guarded, self._on_writable)
                 return
             except OSError as error:
-                self.waiting.popleft().end(no_worker(error.errno))
+                self.waiting.popleft()
+                worker.guarded(worker.end, no_worker(error.errno))
             else:
                 self.workers[worker.id] = self.waiting.popleft()
 
@@ -193,29 +233,34 @@ class Zygote:
         if event == protocol.LOADED:
             self._on_loaded(number)
         elif event == protocol.LOAD_FAILED:
-            self.end(read_failure(self._take_report()))
+            self._on_failed(read_failure(self._take_report()))
         elif (worker := self.workers.get(worker_id)) is None:
             return
         elif event == protocol.FORKED:
-            worker.on_forked(number)
+            worker.guarded(worker.on_forked, number)
         else:
             del self.workers[worker_id]
             self.used_at_s = max(self.used_at_s, worker.used_at_s)
             if (keep_alive_s := worker.spec.keep_alive_s) is not None:
                 self.stay_until_s = max(self.stay_until_s, worker.used_at_s + keep_alive_s)
             if event == protocol.EXITED:
-                worker.on_exit(os.waitstatus_to_exitcode(number), cpu_s)
+                worker.guarded(worker.on_exit, os.waitstatus_to_exitcode(number), cpu_s)
             else:
-                worker.end(no_worker(number))
+                worker.guarded(worker.end, no_worker(number))
             if self.has_expired:
                 self.end()
 
+    def _on_failed(self, failure: Failure) -> None:
+        if is_internal(failure):
+            report_relayed(Redactor(dict(self.recipe.secrets)).failure(failure))
+        self.end(failure)
+
     def _on_loaded(self, resident_bytes: int) -> None:
-        self._timeout.cancel()
+        self._cancel_timeout()
         self.import_s = time.monotonic() - self._launched_s
-        if report := self._take_report():
+        if described := self._take_report():
             try:
-                self.manifest = msgspec.json.decode(report, type=Manifest)
+                self.manifest = msgspec.json.decode(described, type=Manifest)
             except msgspec.MsgspecError as error:
                 self.end(Failure("crash", f"the app's description cannot be read: {error}"))
                 return

@@ -130,7 +130,7 @@ class Zygotes:
     def sweep(self) -> None:
         """Unload what has been unused for too long, is no longer wanted, or is too much."""
         for zygote in self:
-            zygote.check()
+            zygote.guarded(zygote.check)
         unused = [zygote for zygote in self if zygote.loaded and zygote.is_unused]
         unused.sort(key=lambda zygote: -zygote.used_at_s)
         left_bytes = self._site.info.memory_bytes * MAX_UNUSED_MEMORY_FRACTION
@@ -176,7 +176,7 @@ class Zygotes:
         zygote = self._zygotes[recipe] = kind(
             self._site, recipe, asked.code, asked.credential, asked.variables, self._on_change
         )
-        self._site.start_task(self._launch(zygote, isinstance(asked, Load)))
+        self._site.start_task(self._launch(zygote, isinstance(asked, Load)), zygote.abort)
         return zygote
 
     async def _launch(self, zygote: Zygote, describe: bool) -> None:
@@ -219,15 +219,16 @@ class Zygotes:
             self._site.send(Loaded(version, manifest, failure, zygote.built, zygote.import_s))
         if not zygote.ended:
             return
-        del self._zygotes[zygote.recipe]
+        if self._zygotes.get(zygote.recipe) is zygote:
+            del self._zygotes[zygote.recipe]
         if zygote.manifest is not None and zygote.manifest.fork_hazard:
             self._hazards[zygote.recipe] = zygote.manifest.fork_hazard
         while zygote.waiting:
             worker = zygote.waiting.popleft()
             if failure is None:
-                self.provide(worker)
+                worker.guarded(self.provide, worker)
             else:
-                worker.end(failure)
+                worker.guarded(worker.end, failure)
 
 
 def _is_going(zygote: Zygote) -> bool:

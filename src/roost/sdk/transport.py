@@ -47,6 +47,8 @@ CONNECT_TIMEOUT_S = 10
 REPLY_TIMEOUT_S = 3700
 # Well under the server's own limit, so that it never closes a connection as a request leaves.
 IDLE_REUSE_S = 30
+# A server whose background work is failing still serves calls.
+_SERVING_PATH = "/healthz?background=0"
 # How long a request that is safe to repeat waits for a restarting server.
 RECONNECT_S = 30
 # And for a cluster whose controllers say that they will be back.
@@ -156,7 +158,7 @@ class _Link:
         elif connection.sock is None:
             # The kernel accepts connections also for a process that is frozen.
             connection.timeout = HANG_S / 2
-            if (reply := self.exchange("GET", "/healthz", None, None)).status != 200:
+            if (reply := self.exchange("GET", _SERVING_PATH, None, None)).status != 200:
                 raise _told_to_wait(self, reply, untouched=True)
         # With another controller to turn to, one that is frozen or cut off is not waited for.
         timeout_s = REPLY_TIMEOUT_S if wait_s is None or len(self.urls) == 1 else wait_s + HANG_S
@@ -359,7 +361,7 @@ def _open_tunnel_once(path: str, *, was_healthy: bool = False) -> socket.socket:
 
 def _is_healthy() -> bool:
     try:
-        return bool(_request_once("GET", "/healthz", None, None, 0.0))
+        return bool(_request_once("GET", _SERVING_PATH, None, None, 0.0))
     except RoostError:
         return False
 

@@ -19,6 +19,7 @@ from roost.bus.messages import Left, Sync, ToNode
 from roost.bus.nats.connection import Connection
 from roost.bus.nats.spoke import Spoke
 from roost.bus.releases import FIRST_RELEASE, mismatch
+from roost.bus.supervision import repeat
 from roost.host.cgroups import Cgroups
 from roost.host.locks import try_lock
 from roost.invoker.dataport import DataPort
@@ -175,13 +176,13 @@ class Agent:
         await first_of(finish_calls(), hurry.wait(), asyncio.sleep(self._settings.drain_s))
 
     async def _tidy(self, site: Site, invoker: Invoker) -> None:
-        while True:
-            with suppress(OSError):
-                now = time.time()
-                await asyncio.to_thread(site.blobs.collect, set(), now - CACHED_S)
-                await asyncio.to_thread(site.blobs.trim, MAX_CACHE_BYTES, now - TIDY_EVERY_S)
-                await asyncio.to_thread(site.environments.collect, invoker.requirements_in_use())
-            await asyncio.sleep(TIDY_EVERY_S)
+        async def tidy() -> None:
+            now = time.time()
+            await asyncio.to_thread(site.blobs.collect, set(), now - CACHED_S)
+            await asyncio.to_thread(site.blobs.trim, MAX_CACHE_BYTES, now - TIDY_EVERY_S)
+            await asyncio.to_thread(site.environments.collect, invoker.requirements_in_use())
+
+        await repeat("invoker", f"tidying {site.info.name}", tidy, TIDY_EVERY_S)
 
     async def _check_membership(self, seat: Seat, spoke: Spoke, controllers: Controllers) -> None:
         """Raises Unauthorized once it is removed, and InvalidInput if its release is refused."""

@@ -10,7 +10,7 @@ import httptools
 from starlette.types import ASGIApp
 
 from roost.api.http import internal_error, refusal
-from roost.model import events
+from roost.bus.supervision import report
 from roost.model.limits import MB
 from roost.server.exchange import Exchange
 
@@ -205,11 +205,11 @@ async def _answer(exchange: Exchange, app: ASGIApp) -> None:
     scope, receive, send = exchange.scope, exchange.receive, exchange.send
     try:
         await app(scope, receive, send)
-    except Exception:
-        events.error("uncaught_exception", trace=True)
+    except Exception as error:
+        report("server", error, "uncaught_exception")
         if not exchange.started:
             exchange.keep_alive = False
-            await internal_error()(scope, receive, send)
+            await internal_error(error)(scope, receive, send)
     finally:
         if not (exchange.replied or exchange.gone):
             exchange.transport.close()

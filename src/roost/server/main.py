@@ -12,6 +12,7 @@ from pathlib import Path
 import uvloop
 
 from roost.api.app import make_app
+from roost.bus.supervision import repeat
 from roost.bus.transport import LocalBus
 from roost.controller.controller import Controller
 from roost.controller.settings import ControllerSettings
@@ -125,12 +126,13 @@ async def _run_alone(
 
 
 async def _collect(environments: Environments, controller: Controller) -> None:
-    while True:
+    async def collect() -> None:
         codes = [version.code for version in controller.catalog.versions.values()]
         await asyncio.to_thread(
             environments.collect, [c.requirements for c in codes if c.requirements]
         )
-        await asyncio.sleep(COLLECT_ENVIRONMENTS_EVERY_S)
+
+    await repeat("server", "deleting environments", collect, COLLECT_ENVIRONMENTS_EVERY_S)
 
 
 def _stop_after_last_client(home: Home, stop: asyncio.Event, hurry: asyncio.Event) -> None:

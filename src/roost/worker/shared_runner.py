@@ -57,9 +57,17 @@ class SharedRunner(Runner):
         self._socket = _socket.socket(fileno=self._channel.inbox)
         for stream, file in enumerate((sys.stdout, sys.stderr)):
             self._tag_writes(stream, file)
+        # An error in this class's own code, which the event loop would only print.
+        self._error: Exception | None = None
         event_loop().add_reader(self._channel.inbox, self._on_inbox)
         self._channel.announce()
         event_loop().run_forever()
+        if self._error is not None:
+            raise self._error
+
+    def _give_up(self, error: Exception) -> None:
+        self._error = self._error or error
+        event_loop().stop()
 
     def _tag_writes(self, stream: int, file: Any) -> None:
         """A pipe cannot say which task wrote to it, so prints go with the results instead.
@@ -79,6 +87,12 @@ class SharedRunner(Runner):
 
     def _on_inbox(self) -> None:
         try:
+            self._take_message()
+        except Exception as error:
+            self._give_up(error)
+
+    def _take_message(self) -> None:
+        try:
             # The invoker may have taken the message back meanwhile.
             message = self._socket.recv(protocol.MAX_DATAGRAM_BYTES // 2, _socket.MSG_DONTWAIT)
         except BlockingIOError:
@@ -89,10 +103,16 @@ class SharedRunner(Runner):
         call_id, encoding, *_ = CALL.unpack_from(message)
         if encoding != protocol.CANCEL:
             # The task takes its first step before the next message is read.
-            self._tasks[call_id] = event_loop().create_task(self._run_task(message))
+            self._tasks[call_id] = event_loop().create_task(self._run_guarded(message))
         elif call_id in self._tasks:
             self._cancelled.add(call_id)
             self._tasks[call_id].cancel()
+
+    async def _run_guarded(self, message: bytes) -> None:
+        try:
+            await self._run_task(message)
+        except Exception as error:
+            self._give_up(error)
 
     async def _run_task(self, message: bytes) -> None:
         call_id, encoding, reply, is_path, timeout_s = CALL.unpack_from(message)

@@ -13,6 +13,7 @@ from roost.sdk.context import context
 from roost.sdk.function import Function
 from roost.sdk.home import Address
 from roost.sdk.loading import DETACHED_MAIN, import_app
+from roost.wire import protocol
 from roost.wire.board import Board
 from roost.worker import failures, prctl
 from roost.worker.channel import Channel
@@ -73,23 +74,36 @@ def run_worker(
             functions = load_app(config)
         else:
             reseed()
-        function = (
-            _host() if config["function"] == HOST_FUNCTION else functions.get(config["function"])
-        )
-        if config["function"] == DETACHED_MAIN:
-            function = _detached_main(config["entry"])
-        if function is None or function._local is None:
-            raise LookupError(f"importing the app did not define {config['function']} this time")
+        function, local = _find_function(config, functions)
         if config["setup_of"] is None:
             set_up(function)
-        runner = _prepare_runner(function._local, config)
+        runner = _prepare_runner(local, config)
         meter = meter_kind(Board(board_fd))
         context.urls = meter.board.urls
         os.close(board_fd)
     except BaseException as error:
         channel.announce(describe_failed_load(error, config))
         return
-    runner(function._local, channel, meter, config).serve()
+    try:
+        runner(local, channel, meter, config).serve()
+    except Exception as error:
+        # The runner has caught whatever the function raised. An OSError may be the app's doing,
+        # if it has closed the worker's descriptors, and so may an error of its signal handlers.
+        if isinstance(error, OSError) or failures.passed_through(error, config["root"]):
+            raise
+        channel.tell(protocol.NOT_READY, note=failures.describe_internal(error))
+
+
+def _find_function(
+    config: dict[str, Any], functions: Functions
+) -> tuple[Function[..., Any], Callable[..., Any]]:
+    name = config["function"]
+    function = _host() if name == HOST_FUNCTION else functions.get(name)
+    if name == DETACHED_MAIN:
+        function = _detached_main(config["entry"])
+    if function is None or function._local is None:
+        raise LookupError(f"importing the app did not define {name} this time")
+    return function, function._local
 
 
 def _prepare_runner(function: object, config: dict[str, Any]) -> type[Runner]:

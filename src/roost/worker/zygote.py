@@ -23,7 +23,7 @@ from contextlib import suppress
 from typing import Any
 
 from roost.wire import protocol
-from roost.worker import prctl
+from roost.worker import failures, prctl
 from roost.worker.forking import fork_hazard, open_descriptors
 from roost.worker.meter import install_hooks
 from roost.worker.proctree import children, kill_tree
@@ -67,8 +67,7 @@ class Zygote:
             if hazard or config["describe"]:
                 self._write_report(self._manifest(hazard))
         except BaseException as error:
-            self._write_report(describe_failed_load(error, config))
-            self._tell(protocol.LOAD_FAILED)
+            self.give_up(describe_failed_load(error, config))
             return False
         # The collector would touch every object, and so copy every page into every worker.
         gc.freeze()
@@ -91,6 +90,10 @@ class Zygote:
                     self._reap()
                 elif not self._fork():
                     return
+
+    def give_up(self, failure: bytes) -> None:
+        self._write_report(failure)
+        self._tell(protocol.LOAD_FAILED)
 
     def kill_strays(self, *, workers_too: bool = False) -> None:
         spared = () if workers_too else self._workers
@@ -188,7 +191,7 @@ def main() -> None:
     message = control.recv(2 * protocol.MAX_DATAGRAM_BYTES)
     if not message:
         return
-    zygote = Zygote(control, marshal.loads(message))
+    zygote = Zygote(control, config := marshal.loads(message))
     try:
         if zygote.load():
             # From here on it notices for itself, and must live to kill its workers.
@@ -197,8 +200,10 @@ def main() -> None:
             zygote.serve()
     except ConnectionError:
         pass
-    except BaseException:
+    except BaseException as error:
         sys.excepthook(*sys.exc_info())
+        if isinstance(error, Exception) and not failures.passed_through(error, config["root"]):
+            zygote.give_up(failures.describe_internal(error))
     finally:
         zygote.kill_strays(workers_too=True)
         # Threads that the import started must not keep the process alive.

@@ -16,6 +16,7 @@ from typing import Any, Literal, cast
 
 import msgspec
 
+from roost.bus.supervision import chore
 from roost.controller.journal import Journal
 from roost.controller.profiles import Key
 from roost.controller.schedules import until_due_s
@@ -67,11 +68,23 @@ class Alarms:
     async def run(self, firings: Firings) -> None:
         while True:
             now = time.time()
-            for name in [name for name, due in self._due.items() if due <= now]:
-                # If it cannot be accepted now, the firing stays due.
-                with suppress(Busy, Unavailable):
-                    await self._fire(name, firings, now)
+            with chore("controller", "firing alarms"):
+                await self._fire_due(firings, now)
             await asyncio.sleep(until_due_s(self._due.values(), now))
+
+    async def _fire_due(self, firings: Firings, now: float) -> None:
+        """Raises an unexpected error only once every other alarm has had its turn."""
+        unexpected = None
+        for name in [name for name, due in self._due.items() if due <= now]:
+            try:
+                await self._fire(name, firings, now)
+            except (Busy, Unavailable):
+                # It cannot be accepted now, so the firing stays due.
+                pass
+            except Exception as error:
+                unexpected = error
+        if unexpected is not None:
+            raise unexpected
 
     def functions_due(self) -> Iterator[tuple[Key, float]]:
         """Those that firings are about to call, and when."""

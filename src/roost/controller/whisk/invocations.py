@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw
 
+from roost.bus.supervision import report
 from roost.controller.calls import Calls
 from roost.controller.cluster import Cluster
 from roost.controller.journal import Journal
@@ -180,9 +181,11 @@ class Invocations:
             failure = Failure("exception", str(error), APPLICATION_ERROR)
             self._calls.close(call, Payload("json", len(value), value), failure)
             return
-        if not isinstance(error, RoostError):
-            events.error("invocation_failed", repr(error), function=call.record.function)
-        self._calls.close(call, None, Failure("node_lost", str(error)))
+        if isinstance(error, RoostError):
+            self._calls.close(call, None, Failure("node_lost", str(error)))
+            return
+        events.error("invocation_failed", repr(error), function=call.record.function)
+        self._calls.close(call, None, report("controller", error))
 
     async def _feed(self, call: LiveCall, invocation: Invocation) -> None:
         try:

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from roost.bus.supervision import report
 from roost.host.docker.engine import EngineError
 from roost.host.libc import memory_file
 from roost.invoker.docker.actions.network import ApiRelay, first_url
@@ -192,9 +193,11 @@ class Container:
                 attached.set_result(None)
                 async for stream, data in output:
                     self._take_output(stream, data)
-        except EngineError as error:
+        except Exception as error:
             if not attached.done():
                 attached.set_exception(error)
+            elif not isinstance(error, EngineError):
+                report("invoker", error)
 
     async def _wait_for_engine(self) -> int | None:
         try:

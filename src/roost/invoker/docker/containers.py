@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from roost.bus import supervision
 from roost.bus.messages import Load, Loaded, WorkerSpec
 from roost.formats.images import named_images
 from roost.host.docker.engine import EngineError
@@ -86,7 +87,7 @@ class Containers:
         self._retired.discard(worker.spec.code.version)
         worker.start_reason = "no container for it was idle on this node"
         self._workers[worker] = None
-        self._site.start_task(self._run_worker(worker))
+        self._site.start_task(self._run_worker(worker), worker.abort)
 
     def describe(self, load: Load) -> None:
         self._imports[load.code.version] = asyncio.Event()
@@ -117,7 +118,7 @@ class Containers:
         for unwanted in self._imports.values():
             unwanted.set()
         for worker in self._workers:
-            worker.end(NODE_STOPPED)
+            worker.guarded(worker.end, NODE_STOPPED)
 
     def preload(self, spec: WorkerSpec) -> None:
         pass
@@ -145,18 +146,25 @@ class Containers:
     async def _run_worker(self, worker: Worker) -> None:
         sandbox = worker.sandbox
         assert isinstance(sandbox, ContainerSandbox)
-        async with sandbox.container:
-            try:
-                if isinstance(worker, ActionWorker) and isinstance(sandbox, ActionSandbox):
-                    await self._run_action(worker, sandbox)
-                else:
-                    await self._start_worker(worker, sandbox)
-                    await self._watch_worker(worker, sandbox)
-            except (OSError, RoostError) as error:
-                worker.end(await self._account_for(error))
-            finally:
-                worker.end(Failure("crash", "the worker's container was lost"))
-        del self._workers[worker]
+        try:
+            async with sandbox.container:
+                await self._use_container(worker, sandbox)
+        finally:
+            del self._workers[worker]
+
+    async def _use_container(self, worker: Worker, sandbox: ContainerSandbox) -> None:
+        try:
+            if isinstance(worker, ActionWorker) and isinstance(sandbox, ActionSandbox):
+                await self._run_action(worker, sandbox)
+            else:
+                await self._start_worker(worker, sandbox)
+                await self._watch_worker(worker, sandbox)
+        except (OSError, RoostError) as error:
+            worker.guarded(worker.end, await self._account_for(error))
+        except Exception as error:
+            worker.abort(supervision.report("invoker", error))
+        finally:
+            worker.guarded(worker.end, Failure("crash", "the worker's container was lost"))
 
     async def _start_worker(self, worker: Worker, sandbox: ContainerSandbox) -> None:
         spec = worker.spec
@@ -238,6 +246,8 @@ class Containers:
             loaded = await self._import_in_some_image(load, self._imports[version])
         except (OSError, RoostError) as error:
             loaded = Loaded(version, failure=_failure(error))
+        except Exception as error:
+            loaded = Loaded(version, failure=supervision.report("invoker", error))
         finally:
             del self._imports[version]
         self._site.send(loaded)
