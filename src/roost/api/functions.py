@@ -9,6 +9,7 @@ from roost.api.views import Json, instant, profile_view
 from roost.controller.controller import Controller
 from roost.controller.fleet import worker_kind
 from roost.model.apps import FunctionSpec, Version
+from roost.model.calls import DOCTOR_FUNCTION
 from roost.policy.nodes.state import NodeState, WorkerKind
 
 _NOT_OPTIONS = ("name", "signature", "summary", "setup_is_async")
@@ -31,7 +32,7 @@ def function_states(controller: Controller, namespace: str, only: str | None = N
     found: dict[str, tuple[Version | None, FunctionSpec | None]] = {
         name: (None, None)
         for (space, name), profile in controller.profiles.by_key.items()
-        if space == namespace and profile.calls
+        if space == namespace and profile.calls and name != DOCTOR_FUNCTION
     }
     for lane in controller.dispatcher.turns.lanes.values():
         version = controller.catalog.versions.get(lane.kind.version)

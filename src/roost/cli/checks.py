@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from roost import __version__
 from roost.cli.connection import get
 from roost.cli.printing import size
+from roost.cli.trial import try_a_call
 from roost.host.cgroups import Cgroups, cpu_limit_cores, total_memory_bytes
 from roost.host.docker.engine import Engine
 from roost.host.machine import MachineProbe, allowed_cpus
@@ -34,7 +35,7 @@ class Check(NamedTuple):
     detail: str
 
 
-def run_checks() -> list[Check]:
+def run_checks(call_timeout_s: float) -> list[Check]:
     cpus, quota = allowed_cpus(), cpu_limit_cores()
     machine = f"CPUs {format_cpuset(cpus)}, {size(total_memory_bytes())} of memory"
     software = f"{__version__} on Python {platform.python_version()}, Linux {platform.release()}"
@@ -50,6 +51,7 @@ def run_checks() -> list[Check]:
             "failed",
         ),
         _server(),
+        _call(call_timeout_s),
         _either(
             "CPU time",
             os.path.exists("/proc/self/stat"),
@@ -117,6 +119,7 @@ def _server() -> Check:
     except RoostError:
         return Check("server", "ok", "none is running; `roost run` starts its own")
     try:
+        get("/healthz")
         nodes = get("/v1/nodes")["nodes"]
     except Forbidden:
         return Check("server", "ok", f"{url}; this token cannot see its nodes")
@@ -126,6 +129,17 @@ def _server() -> Check:
     limits = f", memory limits by {ready[0]['memory_limits_by']}" if ready else ""
     detail = f"{url}, {len(ready)} of {len(nodes)} nodes ready{limits}"
     return Check("server", "ok" if ready and ready == nodes else "limited", detail)
+
+
+def _call(timeout_s: float) -> Check:
+    # Beside the home if possible, since its file system may be what stops calls.
+    folder = _nearest_folder()
+    scratch = folder if folder.is_dir() and os.access(folder, os.W_OK | os.X_OK) else None
+    try:
+        worked, detail = try_a_call(timeout_s, scratch)
+    except OSError as error:
+        return Check("call", "failed", f"could not be tried: {error}")
+    return Check("call", "ok" if worked else "failed", detail)
 
 
 def _disk() -> Check:

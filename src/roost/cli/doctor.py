@@ -1,14 +1,22 @@
 """`roost doctor`"""
 
-from typer import Exit
+from typing import Annotated
+
+from typer import Exit, Option
 
 from roost.cli.printing import JsonFlag, print_json, print_table
 
 
-def doctor(as_json: JsonFlag = False) -> None:
-    """Say what this host lets Roost measure and enforce.
+def doctor(
+    timeout: Annotated[
+        int, Option(help="How long the trial call may take.", metavar="SECONDS", min=1, max=3600)
+    ] = 60,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a real call, and say what this host lets Roost measure and enforce.
 
-    Exits with 1 only if Roost cannot run here at all.
+    The call goes to the running server if this token may run apps there, and else to an embedded
+    one. Exits with 1 if it fails or hangs, or if Roost cannot run here at all.
 
     \b
     Example:
@@ -16,7 +24,7 @@ def doctor(as_json: JsonFlag = False) -> None:
     """
     from roost.cli.checks import run_checks
 
-    checks = run_checks()
+    checks = run_checks(timeout)
     if as_json:
         print_json({"checks": [check._asdict() for check in checks]})
     else:

@@ -94,7 +94,7 @@ def run_main(
         if nodes is not None and not server.is_own:
             print("roost: a server is running, so --nodes has no effect", file=sys.stderr)
         _check_sites(orders)
-        with _ephemeral_version(app) as version:
+        with ephemeral_version(app) as version:
             value = _run(runner, launch, version)
         document = {"app": version["app"], "version": version["version"], "result": value}
         return {**document, "functions": _learned(version)} if learns else document
@@ -215,7 +215,7 @@ def _has_the_terminal() -> bool:
 
 
 @contextmanager
-def _ephemeral_version(app: PackedApp) -> Iterator[dict[str, Any]]:
+def ephemeral_version(app: PackedApp) -> Iterator[dict[str, Any]]:
     """Leaving cancels whatever it still runs."""
     from roost.sdk.transport import request_json
 

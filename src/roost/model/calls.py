@@ -15,6 +15,8 @@ Encoding = Literal["pickle", "json", "bytes", "plain"]
 Stream = Literal["stdout", "stderr"]
 
 DEFAULT_NAMESPACE = "default"
+# What `roost doctor` runs. It is not listed among the user's functions.
+DOCTOR_FUNCTION = "roost_doctor.echo"
 
 
 class Payload(NamedTuple):
