@@ -93,7 +93,7 @@ def test_a_change_to_a_package_within_the_app_is_seen(server, pip):
 def test_an_app_may_pin_older_packages_than_roosts_own(server):
     source = """
         # /// script
-        # dependencies = ["numpy==2.1.3", "msgspec==0.19.0"]
+        # dependencies = ["numpy==2.3.2", "msgspec==0.20.0"]
         # ///
         import importlib.util
         import msgspec, numpy, roost
@@ -108,4 +108,4 @@ def test_an_app_may_pin_older_packages_than_roosts_own(server):
             return numpy.__version__, msgspec.__version__, leaked, double.remote(numpy.arange(3))
     """
     server.deploy(source, "old")
-    assert server.call("old.report")["result"] == ["2.1.3", "0.19.0", False, [0, 2, 4]]
+    assert server.call("old.report")["result"] == ["2.3.2", "0.20.0", False, [0, 2, 4]]
