@@ -22,6 +22,7 @@ x-controller: &controller
     ROOST_STORE: postgresql://roost@postgres/roost
     PGPASSWORD: ${POSTGRES_PASSWORD:?set it in deploy/.env}
     ROOST_TOKEN: ${ROOST_TOKEN:?set it in deploy/.env}
+    ROOST_KEY: ${ROOST_KEY:?set it in deploy/.env, to what `openssl rand -hex 24` prints}
   networks: [default, store]
   depends_on:
     nats: {condition: service_healthy}

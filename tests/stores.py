@@ -1,10 +1,12 @@
 """Records for the stores' tests, and a way to call a store without `await`."""
 
 from roost.model.calls import LogChunk, Payload
+from roost.store.key import StoreKey
 from roost.store.records import CallFilter, Record, StoredCall
 
 ARGUMENTS = Payload("json", 2, b"{}")
 PLENTY = 10**12
+KEY = StoreKey("made-up-key-of-every-store-in-the-tests", "the tests")
 
 
 class Blocking:

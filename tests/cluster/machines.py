@@ -5,6 +5,7 @@ import signal
 
 from harness import User, wait_for
 
+KEY = "made-up-key-of-every-cluster-in-the-tests"
 APP = """
     @roost.function
     def echo(value=None):
@@ -37,6 +38,7 @@ class Machines:
         if name not in self._users:
             (self._folder / name).mkdir(exist_ok=True)
             self._users[name] = User(self._folder / name)
+            self._users[name].env["ROOST_KEY"] = KEY
         return self._users[name]
 
     def serve(self, name, *flags, **options):

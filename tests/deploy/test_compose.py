@@ -18,13 +18,15 @@ ROOT = Path(__file__).parents[2]
 URLS = ("http://127.0.0.1:7667", "http://127.0.0.1:7668")
 # NATS would take the first for a number, and the second is no valid part of a URL.
 PASSWORDS = {"NATS_PASSWORD": "12e4ab", "POSTGRES_PASSWORD": "p@ss/word", "ROOST_TOKEN": "token"}
+PASSWORDS["ROOST_KEY"] = "0123456789abcdef" * 3
 APP = """
-    import os, socket, roost
+    import os, re, socket, roost
 
-    @roost.function
+    @roost.function(secrets=["WORD"])
     def whoami():
         with open("/proc/1/environ") as environment:
-            sees_token = "ROOST_TOKEN" in environment.read()
+            sees_token = bool(re.search("ROOST_(TOKEN|KEY)", environment.read()))
+        assert os.environ["WORD"] == "sesame"
         return {"uid": os.getuid(), "host": socket.gethostname(), "sees_token": sees_token}
 """
 
@@ -92,6 +94,7 @@ def test_the_cluster_serves_and_comes_back_from_a_backup(project, compose, user)
     (project / "deploy/.env").write_text("".join(f"{k}={v}\n" for k, v in PASSWORDS.items()))
     compose("build")
     up(nodes=2)
+    roost("secret", "set", "WORD", "sesame")
     roost("deploy", user.write("app.py", APP))
     for url in URLS:
         record = roost("call", "app.whoami", url=url)

@@ -27,6 +27,7 @@ from roost.model.nodes import NodeInfo
 from roost.store.blobs import Blobs
 from roost.store.sqlite import SqliteStore
 from runtime.support import MB, WORK
+from stores import KEY
 
 
 def in_event_loop(test):
@@ -107,6 +108,7 @@ class Rig:
 
     async def __aenter__(self):
         self.store = SqliteStore(self.home / "roost.db")
+        await self.store.unlock(KEY)
         self.blobs = Blobs(self.home / "blobs")
         self.bus = LocalBus()
         self.controller = Controller(self._settings, self.store, self.blobs, self.bus, b"key")

@@ -6,7 +6,7 @@ import uvloop
 
 from roost.store.postgres import open_postgres
 from roost.store.sqlite import SqliteStore
-from stores import Blocking
+from stores import KEY, Blocking
 
 
 @pytest.fixture
@@ -31,6 +31,7 @@ def standby(postgres, admin, run):
 
     def open_one(url=postgres.url, alone=False):
         opened.append(Blocking(run(open_postgres(url, alone=alone)), run))
+        opened[-1].unlock(KEY)
         return opened[-1]
 
     yield open_one
@@ -56,6 +57,7 @@ def open_store(request, tmp_path, run):
     def open_sqlite():
         store = Blocking(SqliteStore(tmp_path / "roost.db", durable=True), run)
         request.addfinalizer(store.close)
+        store.unlock(KEY)
         return store
 
     return open_sqlite

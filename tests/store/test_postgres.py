@@ -18,7 +18,7 @@ from roost.store.postgres import open_postgres
 from roost.store.postgres_lane import Session
 from roost.store.postgres_schema import MIGRATIONS, migrate
 from roost.store.records import Batch, CallFilter
-from stores import PLENTY, call, chunk, ids, listed
+from stores import KEY, PLENTY, call, chunk, ids, listed
 
 ADDED = ("ALTER TABLE apps ADD COLUMN owner text",)
 
@@ -169,6 +169,7 @@ def test_servers_can_start_together_beside_other_tables(postgres, admin, run):
     async def start(name):
         store = await open_postgres(postgres.url, alone=False)
         try:
+            await store.unlock(KEY)
             return await store.identity(Identity(name, "", ""))
         finally:
             await store.close()

@@ -75,7 +75,7 @@ def list_secrets(as_json: JsonFlag = False) -> None:
 
 
 def delete_secret(name: Name, as_json: JsonFlag = False) -> None:
-    """Delete a secret that no deployed function needs.
+    """Delete a secret that no deployed function, unfinished call, job or run needs.
 
     \b
     Example:
@@ -88,6 +88,39 @@ def delete_secret(name: Name, as_json: JsonFlag = False) -> None:
         print_json(reply)
     else:
         print(f"Deleted {name}.")
+
+
+def forget_key(
+    key_id: Annotated[
+        str, Argument(help="As named by a server that lacks the key.", metavar="KEY_ID")
+    ],
+    store: Annotated[
+        str | None,
+        Option(envvar="ROOST_STORE", help="postgresql://… [default: SQLite in ROOST_HOME]"),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Delete all that a lost key encrypted, so that the server starts with a new one.
+
+    Stop every controller first. This deletes secrets, apps' environment variables and index
+    settings, OpenWhisk's entities and the cluster's credentials. Records, logs and tokens stay.
+
+    \b
+    Example:
+      roost secret forget-key 3f9a1c0b5d7e2f48
+    """
+    # Imported late, since the other subcommands need no part of the server.
+    import asyncio
+
+    from roost.sdk.home import home_path
+    from roost.server.key import forget_key
+    from roost.server.settings import Settings, take_key
+
+    asyncio.run(forget_key(Settings(home_path(), key=take_key(), store=store), key_id))
+    if as_json:
+        print_json({"forgotten": key_id})
+    else:
+        print("Forgot the key. Start the server, set the secrets again, and deploy the apps again.")
 
 
 def _read_value(name: str, file: Path | None) -> str:
@@ -117,4 +150,5 @@ secret = group(
     list_secrets,
     set=set_secret,
     delete=delete_secret,
+    **{"forget-key": forget_key},
 )

@@ -8,7 +8,7 @@ from typer import Option
 from roost import __version__
 from roost.cli import hosting
 from roost.cli.printing import JsonFlag, print_json
-from roost.server.settings import DEFAULT_PORT, Settings
+from roost.server.settings import DEFAULT_PORT, Settings, take_key
 
 
 def serve(
@@ -91,8 +91,9 @@ def serve(
 ) -> None:
     """Run the controller, the nodes and the store in one process.
 
-    State lives in ROOST_HOME. ROOST_TOKEN, if set, is the token that clients must send. With
-    --bus other machines can join, and with --store too a second server stands by for the first.
+    State lives in ROOST_HOME. ROOST_TOKEN, if set, is the token that clients must send.
+    ROOST_KEY, or else the file `key` in the home, is what secrets are encrypted with. With --bus
+    other machines can join, and with --store too a second server with the same key stands by.
 
     \b
     Example:
@@ -105,7 +106,8 @@ def serve(
     from roost.server.logs import log_to_stderr
 
     log_to_stderr(log_format, log_level)
-    settings = hosting.settings_of(options, token=os.environ.get("ROOST_TOKEN", "").strip() or None)
+    token = os.environ.get("ROOST_TOKEN", "").strip() or None
+    settings = hosting.settings_of(options, token=token, key=take_key())
 
     def on_ready(url: str) -> None:
         events.info("started", release=__version__, url=url)

@@ -10,7 +10,7 @@ from roost.model.errors import RoostError
 from roost.server.home import HOME_IN_USE_STATUS, HomeInUse
 from roost.server.logs import log_to_stderr
 from roost.server.main import serve
-from roost.server.settings import Settings
+from roost.server.settings import Settings, take_key
 
 
 def main(home: str, nodes: str) -> None:
@@ -18,7 +18,8 @@ def main(home: str, nodes: str) -> None:
     # The command that started it shows the last line, which is then the exception's.
     sys.excepthook = sys.__excepthook__
     try:
-        serve(Settings(home, port=0, nodes=int(nodes), embedded=True), lambda _: None)
+        settings = Settings(home, port=0, key=take_key(), nodes=int(nodes), embedded=True)
+        serve(settings, lambda _: None)
     except HomeInUse:
         sys.exit(HOME_IN_USE_STATUS)
     except RoostError as error:

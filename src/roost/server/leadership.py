@@ -31,6 +31,7 @@ from roost.server.agent import Agent, host_name
 from roost.server.front import Front
 from roost.server.home import Home
 from roost.server.http import HttpServer
+from roost.server.key import unlock
 from roost.server.listener import Listener
 from roost.server.nodes import slice_machine
 from roost.server.parts import open_blobs, open_store
@@ -201,6 +202,7 @@ async def run_in_cluster(
     async with AsyncExitStack() as stack:
         store = await open_store(settings)
         stack.push_async_callback(store.close)
+        await unlock(store, settings)
         identity = await store.identity(
             Identity(os.urandom(6).hex(), secrets.token_hex(32), home.token())
         )

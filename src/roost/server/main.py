@@ -23,6 +23,7 @@ from roost.model import events
 from roost.model.errors import Unavailable
 from roost.server.home import CLIENTS_LOCK, Home, open_lock
 from roost.server.http import HttpServer
+from roost.server.key import unlock
 from roost.server.listener import Listener
 from roost.server.nodes import (
     machine_topology,
@@ -57,7 +58,7 @@ def serve(settings: Settings, on_ready: Callable[[str], None]) -> None:
 def _serve(settings: Settings, on_ready: Callable[[str], None]) -> None:
     run = _run_alone
     if settings.bus is not None:
-        need_cluster_extra("--bus", "nats", "cryptography")
+        need_cluster_extra("--bus", "nats")
         from roost.server.leadership import run_in_cluster as run
     # A bad one is refused before anything has begun.
     machine_topology(settings.topology)
@@ -88,6 +89,7 @@ async def _run_alone(
     async with AsyncExitStack() as stack:
         store = await open_store(settings)
         stack.push_async_callback(store.close)
+        await unlock(store, settings)
         await store.take_over()
         blobs, bus = open_blobs(settings), LocalBus()
         controller = Controller(controller_settings, store, blobs, bus, os.urandom(32))

@@ -32,6 +32,8 @@ class Settings:
     # None for DEFAULT_PORT, or any free port if that is taken.
     port: int | None = None
     token: str | None = None
+    # The store's key, if it is not to come from the home.
+    key: str | None = field(default=None, repr=False)
     nodes: int = 1
     labels: tuple[str, ...] = ()
     node_policy: str = "happiness"
@@ -113,6 +115,11 @@ class Settings:
             )
         if self.tls_key is not None and self.tls_cert is None:
             raise InvalidInput("--tls-key needs --tls-cert")
+
+
+def take_key() -> str | None:
+    """Take the store's key out of the environment, which the builds of apps' packages inherit."""
+    return os.environ.pop("ROOST_KEY", "").strip() or None
 
 
 def check_token(token: str) -> str:

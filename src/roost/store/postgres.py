@@ -23,7 +23,8 @@ from roost.store.postgres_batch import array, encode_batch
 from roost.store.postgres_lane import Lane, Lock, Session, cause, parse_url
 from roost.store.postgres_schema import migrate
 from roost.store.records import Batch, Store, StoredCall
-from roost.store.rows import Where, to_json, to_text, with_result
+from roost.store.rows import Where, to_text, with_result
+from roost.store.sealing import Sealing
 from roost.store.sql import CALL_BYTES, MAX_LOG_BYTES_PER_READ, SqlStore
 
 # The session of a server that has just been killed takes a moment to end.
@@ -59,6 +60,7 @@ class PostgresStore(SqlStore):
     def __init__(self, conninfo: str, alone: bool) -> None:
         self._conninfo = conninfo
         self._alone = alone
+        self._sealing = Sealing()
         self._epoch: int | None = None
         lane = partial(Lane, conninfo)
         self._writes = lane("write to", quick=True, admit=partial(self._fence, Lock.WRITE))
@@ -89,7 +91,7 @@ class PostgresStore(SqlStore):
         return int(epoch)
 
     async def write(self, batch: Batch) -> None:
-        statement, arrays = encode_batch(batch)
+        statement, arrays = encode_batch(batch, self._sealing)
         await self._fenced(self._writes, statement, *arrays)
 
     async def find_calls(self, namespace: str, function: str, key: str) -> list[StoredCall]:
@@ -111,7 +113,7 @@ class PostgresStore(SqlStore):
 
     async def add_version(self, version: Version) -> None:
         add = "INSERT INTO versions VALUES (?, ?) ON CONFLICT DO NOTHING"
-        values = [version.id, to_json(version)]
+        values = [version.id, self._sealing.version_row(version)]
         if not version.ephemeral:
             add = (
                 f"WITH added AS ({add}) INSERT INTO apps VALUES (?, ?, ?) "
@@ -158,8 +160,11 @@ class PostgresStore(SqlStore):
     async def _change(self, statement: str, *values: object) -> None:
         await self._fenced(self._writes, statement, *values)
 
-    async def _offer_identity(self, identity: str) -> None:
-        await self._look_ups.run("UPDATE cluster SET identity = ? WHERE identity IS NULL", identity)
+    async def _prepare(self, statement: str, *values: object) -> None:
+        await self._scans.run(statement, *values)
+
+    async def _erase_replaced_rows(self) -> None:
+        """They would stay in the write-ahead log and in replicas, whatever was done here."""
 
     async def _scan_logs(self, where: Where, order: str, limit: int) -> list[LogChunk]:
         query = (

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from roost.store.postgres_lane import Encoded
 from roost.store.records import Batch
 from roost.store.rows import batch_rows
+from roost.store.sealing import Sealing
 
 _OIDS = {"bytea": 17, "int8": 20, "float8": 701}
 # Dimensions, whether there are nulls, the elements' type, their number, the first one's index.
@@ -46,8 +47,8 @@ _TABLES = {
 }
 
 
-def encode_batch(batch: Batch) -> tuple[str, list[Encoded]]:
-    tables = batch_rows(batch)
+def encode_batch(batch: Batch, sealing: Sealing) -> tuple[str, list[Encoded]]:
+    tables = batch_rows(batch, sealing)
     arrays: list[Encoded] = []
     for name, rows in tables.items():
         table = _TABLES[name]

@@ -89,6 +89,11 @@ MIGRATIONS: Sequence[Migration] = (
             PRIMARY KEY (namespace, function)
         )""",
     ),
+    (
+        # The rows themselves are sealed once the key is at hand: see keying.py.
+        "ALTER TABLE cluster ADD COLUMN key_id bytea",
+        "ALTER TABLE cluster ADD COLUMN all_sealed int4 NOT NULL DEFAULT 0",
+    ),
 )
 
 

@@ -15,6 +15,7 @@ from roost.model.shares import Share
 from roost.model.usage import Usage
 from roost.policy.nodes.profile import Profile
 from roost.store.entities import Entity, Identity, Job
+from roost.store.key import StoreKey
 from roost.store.whisk import Activation
 from roost.store.windows import Sieve, Window
 
@@ -166,6 +167,18 @@ class Store(Protocol):
     A write that failed because the database stopped answering may have happened, but never lands
     after a later one.
     """
+
+    async def key_id(self) -> str | None:
+        """The id of the key that its secrets are sealed with. None until it is first unlocked."""
+
+    async def unlock(self, key: StoreKey) -> bool:
+        """Seal and open with this key from now on. False, with nothing changed, if it has another.
+
+        Call it first. What an earlier release stored in plain text is sealed before it returns.
+        """
+
+    async def forget_key(self) -> None:
+        """Delete all that is sealed, so that it takes a new key. No server may be using it."""
 
     async def identity(self, new: Identity) -> Identity:
         """The cluster's, which is `new` if it had none. Any controller may ask."""

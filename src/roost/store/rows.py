@@ -6,6 +6,7 @@ from roost.model.actions import APP_PREFIX
 from roost.model.calls import Payload
 from roost.store.entities import KINDS, Entity
 from roost.store.records import ActivationFilter, Batch, Record, StoredCall
+from roost.store.sealing import Sealing
 
 Row = tuple[object, ...]
 
@@ -14,11 +15,11 @@ _decode_record = msgspec.msgpack.Decoder(Record).decode
 _decode_payload = msgspec.msgpack.Decoder(Payload).decode
 
 
-def batch_rows(batch: Batch) -> dict[str, list[Row]]:
+def batch_rows(batch: Batch, sealing: Sealing) -> dict[str, list[Row]]:
     """By table, leaving out those that it does not touch."""
     tables: dict[str, list[Row]] = {}
     if batch.calls:
-        tables["calls"] = [call_row(call) for call in batch.calls]
+        tables["calls"] = [call_row(call, sealing) for call in batch.calls]
     if batch.logs:
         tables["logs"] = list(batch.logs)
     if batch.profiles:
@@ -26,14 +27,21 @@ def batch_rows(batch: Batch) -> dict[str, list[Row]]:
     if batch.jobs:
         tables["jobs"] = [(j.namespace, j.id, j.created_at, to_json(j)) for j in batch.jobs]
     if batch.entities:
-        tables["entities"] = [(*entity_key(each), to_json(each)) for each in batch.entities]
+        tables["entities"] = [
+            (*entity_key(each), sealing.entity_row(*entity_key(each), to_json(each)))
+            for each in batch.entities
+        ]
     return tables
 
 
-def call_row(call: StoredCall) -> Row:
+def call_row(call: StoredCall, sealing: Sealing) -> Row:
     record, arguments, value = call.record, call.arguments, call.value
-    if record.secret_arguments:
+    # An action's arguments include its bound parameters, and no finished activation runs again.
+    if record.secret_arguments or (record.activation and record.is_final):
         arguments = None
+    encoded = _encode(arguments) if arguments else None
+    if encoded and record.activation:
+        encoded = sealing.arguments_column(record.id, encoded)
     arguments_blob = arguments.blob if arguments else None
     value_blob = value.blob if value else None
     blob_bytes = arguments.size_bytes if arguments and arguments_blob else 0
@@ -54,7 +62,7 @@ def call_row(call: StoredCall) -> Row:
         _encode(record),
         value and _encode(value),
         call.view,
-        arguments and _encode(arguments),
+        encoded,
     )
 
 

@@ -1,7 +1,7 @@
 """The part of a store that is the same SQL in SQLite and in PostgreSQL: most reads, and pruning."""
 
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +12,8 @@ from roost.model.apps import Version
 from roost.model.calls import LogChunk
 from roost.model.limits import MB
 from roost.policy.nodes.profile import Profile
-from roost.store.entities import KINDS, Entity, Identity, Job
+from roost.store.entities import KINDS, Entity, Job
+from roost.store.keying import KeyedStore
 from roost.store.records import (
     LISTED_RESULT_BYTES,
     ActivationFilter,
@@ -26,7 +27,6 @@ from roost.store.rows import (
     Where,
     activations_where,
     entity_key,
-    to_json,
     to_text,
     with_arguments,
     with_result,
@@ -45,7 +45,7 @@ CALL_BYTES = (
 _UNFINISHED = "status != 'succeeded' AND status IN ('queued', 'running')"
 
 
-class SqlStore(ABC):
+class SqlStore(KeyedStore):
     """Queries mark their parameters with `?`."""
 
     # Whether `record` has the parameter's bytes within it.
@@ -54,10 +54,6 @@ class SqlStore(ABC):
     @abstractmethod
     async def _look_up(self, query: str, *values: object) -> list[Any]:
         """A quick read, which never waits for a scan."""
-
-    @abstractmethod
-    async def _scan(self, query: str, *values: object) -> list[Any]:
-        """A read that may take long."""
 
     @abstractmethod
     async def _browse(self, query: str, *values: object) -> list[Any]:
@@ -88,15 +84,6 @@ class SqlStore(ABC):
 
     @abstractmethod
     async def _delete_jobs(self, keys: Sequence[tuple[str, str]]) -> None: ...
-
-    @abstractmethod
-    async def _offer_identity(self, identity: str) -> None:
-        """Keep it if there is none."""
-
-    async def identity(self, new: Identity) -> Identity:
-        await self._offer_identity(to_json(new))
-        ((text,),) = await self._look_up("SELECT identity FROM cluster")
-        return msgspec.json.decode(text, type=Identity)
 
     async def last_id(self) -> int:
         rows = await self._look_up("SELECT max(id) FROM calls UNION ALL SELECT max(id) FROM logs")
@@ -167,8 +154,11 @@ class SqlStore(ABC):
         return int(count)
 
     async def unfinished_calls(self) -> list[StoredCall]:
-        rows = await self._scan(f"SELECT record, arguments FROM calls WHERE {_UNFINISHED}")
-        return sorted((with_arguments(*row) for row in rows), key=lambda call: call.record.id)
+        rows = await self._scan(f"SELECT id, record, arguments FROM calls WHERE {_UNFINISHED}")
+        return [
+            with_arguments(record, arguments and self._sealing.arguments(call_id, arguments))
+            for call_id, record, arguments in sorted(rows)
+        ]
 
     async def read_logs(self, which: LogFilter, after: int | None, limit: int) -> list[LogChunk]:
         where = Where(which.namespace, which.function)
@@ -203,9 +193,9 @@ class SqlStore(ABC):
         return [with_arguments(*row) for row in rows]
 
     async def load_entities(self, kind: type[E]) -> list[E]:
-        query = "SELECT entity FROM entities WHERE kind = ? ORDER BY rowid"
-        rows = await self._scan(query, KINDS[kind])
-        return [msgspec.json.decode(text, type=kind) for (text,) in rows]
+        query = "SELECT kind, namespace, name, entity FROM entities WHERE kind = ? ORDER BY rowid"
+        rows = await self._texts(query, KINDS[kind])
+        return [msgspec.json.decode(self._sealing.entity_text(*row), type=kind) for row in rows]
 
     async def delete_entity(self, entity: Entity) -> None:
         statement = "DELETE FROM entities WHERE kind = ? AND namespace = ? AND name = ?"
@@ -225,9 +215,9 @@ class SqlStore(ABC):
         await self._change(statement, namespace, function)
 
     async def load_versions(self) -> tuple[list[Version], set[str]]:
-        rows = await self._look_up("SELECT version FROM versions ORDER BY rowid")
+        rows = await self._texts("SELECT id, version FROM versions ORDER BY rowid")
         current = {to_text(each) for (each,) in await self._look_up("SELECT version FROM apps")}
-        return [msgspec.json.decode(text, type=Version) for (text,) in rows], current
+        return [self._sealing.version(*row) for row in rows], current
 
     async def versions_with_calls(self) -> set[str]:
         return {to_text(each) for (each,) in await self._scan("SELECT DISTINCT version FROM calls")}

@@ -20,6 +20,7 @@ from roost.model.limits import MB
 from roost.store.entities import Entity
 from roost.store.records import Batch, StoredCall
 from roost.store.rows import Where, batch_rows, call_row, to_json, with_result
+from roost.store.sealing import Sealing
 from roost.store.sql import MAX_LOG_BYTES_PER_READ, SqlStore
 from roost.store.sqlite_schema import migrate
 
@@ -52,6 +53,7 @@ class SqliteStore(SqlStore):
     def __init__(self, path: Path, *, durable: bool = False) -> None:
         """With `durable`, a commit waits for the disk and so survives a loss of power."""
         self._path = path
+        self._sealing = Sealing()
         try:
             # It holds secrets, and SQLite gives its other files the same permissions.
             path.touch(0o600)
@@ -90,11 +92,11 @@ class SqliteStore(SqlStore):
             # One statement is a transaction by itself, and a quarter quicker.
             self._written = True
             try:
-                self._db.execute(_SAVE["calls"], call_row(batch.calls[0]))
+                self._db.execute(_SAVE["calls"], call_row(batch.calls[0], self._sealing))
             except sqlite3.DatabaseError as error:
                 raise _unavailable("write to", error) from None
             return
-        tables = batch_rows(batch)
+        tables = batch_rows(batch, self._sealing)
         with self._transaction() as db:
             for table, rows in tables.items():
                 db.executemany(_SAVE[table], rows)
@@ -130,9 +132,8 @@ class SqliteStore(SqlStore):
 
     async def add_version(self, version: Version) -> None:
         with self._transaction() as db:
-            db.execute(
-                "INSERT OR IGNORE INTO versions VALUES (?,?)", (version.id, to_json(version))
-            )
+            text = self._sealing.version_row(version)
+            db.execute("INSERT OR IGNORE INTO versions VALUES (?,?)", (version.id, text))
             if not version.ephemeral:
                 row = (version.namespace, version.app, version.id)
                 db.execute("INSERT OR REPLACE INTO apps VALUES (?,?,?)", row)
@@ -178,8 +179,19 @@ class SqliteStore(SqlStore):
         with self._transaction() as db:
             db.execute(statement, values)
 
-    async def _offer_identity(self, identity: str) -> None:
-        await self._change("UPDATE cluster SET identity = coalesce(identity, ?)", identity)
+    async def _prepare(self, statement: str, *values: object) -> None:
+        await self._change(statement, *values)
+
+    async def _erase_replaced_rows(self) -> None:
+        # Rows that moved between pages leave copies, but an emptied table's pages are overwritten.
+        with self._transaction() as db:
+            for table in ("entities", "versions", "cluster"):
+                rows = db.execute(f"SELECT * FROM {table} ORDER BY rowid").fetchall()
+                db.execute(f"DELETE FROM {table}")
+                for row in rows:
+                    db.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", row)
+        # If a reader is in the way, the checkpointer tries again.
+        ((self._scrub, *_),) = await self._look_up("PRAGMA wal_checkpoint(TRUNCATE)")
 
     async def _scan_logs(self, where: Where, order: str, limit: int) -> list[LogChunk]:
         query = f"SELECT * FROM logs WHERE {where} ORDER BY id {order} LIMIT ?"

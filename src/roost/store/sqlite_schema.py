@@ -86,6 +86,11 @@ MIGRATIONS: Sequence[Migration] = (
             PRIMARY KEY (namespace, function)
         )""",
     ),
+    (
+        # The rows themselves are sealed once the key is at hand: see keying.py.
+        "ALTER TABLE cluster ADD COLUMN key_id TEXT",
+        "ALTER TABLE cluster ADD COLUMN all_sealed INTEGER NOT NULL DEFAULT 0",
+    ),
 )
 
 
