@@ -26,7 +26,7 @@ from roost.api.sdk import SdkRoutes
 from roost.bus.supervision import failing_chores
 from roost.controller.controller import Controller
 from roost.controller.counts import Counts
-from roost.model.errors import RoostError, Unauthorized, Unavailable
+from roost.model.errors import Busy, RoostError, Stopping, Unauthorized, Unavailable
 from roost.wire.sdk_protocol import OWN_PROTOCOL, PRIVATE_PATHS, PROTOCOL_HEADER, check_client
 
 Handler = Callable[[Request], Awaitable[Response]]
@@ -41,7 +41,7 @@ _SLOW_PATHS = ("/v1/sdk/deploys", "/v1/sdk/runs", "/v1/apps/{app}", "/v1/apps/{a
 class ServerRoutes(Routes):
     async def health(self, request: Request) -> Response:
         if self.controller.calls.draining:
-            raise Unavailable("the server is stopping")
+            raise Stopping
         if self.controller.journal.error is not None:
             raise Unavailable("the server cannot write to its store")
         if request.query_params.get("background") != "0" and (failing := failing_chores()):
@@ -163,6 +163,9 @@ class _Endpoint:
                 check_client(stated.decode("latin-1"), self._path)
             return await handler(request)
         except RoostError as error:
+            if isinstance(error, Stopping) and self._path == "/v1/sdk/submit":
+                # A map that meets back-pressure goes on collecting the results of the drain.
+                error = Busy(str(error))
             response = error_response(error)
             self._counts.refusals[response.status_code] += 1
             if self._in_cluster and response.status_code == 503:

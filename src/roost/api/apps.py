@@ -19,7 +19,7 @@ from roost.host.packages.indexes import is_index_variable
 from roost.model.apps import Code, Naming, Requirements, Version
 from roost.model.calls import format_id
 from roost.model.components import HOST_FUNCTION
-from roost.model.errors import InvalidInput, NotFound, Unavailable
+from roost.model.errors import InvalidInput, NotFound, Stopping, Unavailable
 from roost.model.limits import KB
 from roost.model.variables import Variables
 from roost.sdk.loading import DETACHED_MAIN
@@ -117,7 +117,7 @@ class AppRoutes(Routes):
         return json_response(
             {
                 "unfinished": len(controller.calls_of(version.id)),
-                "log_cursor": format_id(controller.logs.run_cursors.get(version.id, 0)),
+                "log_cursor": format_id(await controller.logs.run_cursor(version)),
             }
         )
 
@@ -174,7 +174,7 @@ class AppRoutes(Routes):
         for folder in filter(None, (upload.folder, built_in, *upload.import_paths)):
             check_paths([folder])
         if self.controller.calls.draining:
-            raise Unavailable("the server is stopping")
+            raise Stopping
         await self.controller.blobs.fetch(upload.archive)
         self.controller.blobs.claim(upload.archive)
         cwd, origin, entry = (upload.cwd, upload.origin, upload.entry) if ephemeral else (None,) * 3

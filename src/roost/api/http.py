@@ -18,6 +18,7 @@ from roost.model.errors import (
     InvalidInput,
     RoostError,
     SloRefused,
+    Stopping,
     TooLarge,
     Unavailable,
 )
@@ -87,9 +88,15 @@ def internal_error(error: BaseException) -> Response:
 
 
 def error_response(error: RoostError) -> Response:
+    body: dict[str, object]
     if isinstance(error, SloRefused):
         body = {"code": _CODES[412], "message": str(error), "would_fit": error.would_fit}
         return json_response({"error": body}, 412)
+    if isinstance(error, Stopping):
+        body = {"code": _CODES[503], "message": str(error), "stopping": True}
+        response = json_response({"error": body}, 503)
+        response.headers["Retry-After"] = "1"
+        return response
     return refusal(status_of(error), str(error))
 
 

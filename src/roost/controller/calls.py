@@ -20,7 +20,7 @@ from roost.controller.submission import Submission
 from roost.controller.unkept import Unkept
 from roost.model.apps import FunctionSpec, Version
 from roost.model.calls import Payload
-from roost.model.errors import Unavailable
+from roost.model.errors import Stopping, Unavailable
 from roost.model.latest import Latest
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.store.records import Record, StoredCall
@@ -193,7 +193,7 @@ class Calls(Lifecycle):
         if self._journal.error is not None:
             raise Unavailable(str(self._journal.error))
         if self._dispatcher.stopped or (self.draining and not nested):
-            raise Unavailable("the server is stopping")
+            raise Stopping
 
     def _adopt(self, parent: LiveCall, calls: list[LiveCall]) -> None:
         if not parent.in_store:

@@ -18,7 +18,7 @@ from roost.controller.variables import VariableStore
 from roost.model.apps import Code, FunctionSpec, Manifest, Version
 from roost.model.calls import DEFAULT_NAMESPACE, Failure
 from roost.model.components import HOST_FUNCTION
-from roost.model.errors import InvalidInput, LoadFailed, NotFound, TooLarge, Unavailable
+from roost.model.errors import InvalidInput, LoadFailed, NotFound, Stopping, TooLarge, Unavailable
 from roost.model.limits import MAX_FUNCTIONS_PER_APP
 from roost.model.options import (
     FUNCTION_OPTIONS,
@@ -193,6 +193,9 @@ class Catalog:
         self.supersede(version_id)
         self._ended_runs.add(version_id)
 
+    def has_ended(self, run: Version) -> bool:
+        return run.id in self._ended_runs
+
     def finished_runs(self, created_before: float) -> set[str]:
         """The runs that have ended, and those so old that their command must have been killed."""
         return {
@@ -233,10 +236,10 @@ class Catalog:
         await self._store.delete_versions(list(ids))
         await self.variables.delete(self.variables.by_version.keys() - self.versions.keys())
 
-    def abandon_imports(self, why: str, node: str | None = None) -> None:
+    def abandon_imports(self, error: Unavailable, node: str | None = None) -> None:
         for asked, reply in self._replies.values():
             if node in (None, asked) and not reply.done():
-                reply.set_exception(Unavailable(why))
+                reply.set_exception(error)
 
     async def _describe(
         self, code: Code, variables: Variables, *, ephemeral: bool
@@ -259,6 +262,8 @@ class Catalog:
             del self._replies[code.version]
         if loaded.failure is not None or loaded.manifest is None:
             failure = loaded.failure or Failure("crash", "its node described nothing")
+            if failure.kind == "node_lost":
+                raise Stopping(f"{node.info.name} was stopped while it imported {code.app}")
             raise LoadFailed(
                 f"importing {code.app} failed:\n{describe_failure(failure)}{_hint(failure)}"
             )

@@ -54,7 +54,7 @@ from roost.controller.vault import Vault
 from roost.controller.warming import Warmer
 from roost.controller.warmth import Warmth
 from roost.controller.whisk.whisk import Whisk
-from roost.model.errors import Unavailable
+from roost.model.errors import Stopping, Unavailable
 from roost.model.limits import MAX_FUNCTIONS_PER_APP
 from roost.model.nodes import WorkerReport
 from roost.policy.nodes.state import WorkerState
@@ -166,7 +166,7 @@ class Controller:
                 break
             await asyncio.sleep(DRAIN_POLL_S)
         self.dispatcher.stopped = True
-        self.catalog.abandon_imports("the server is stopping")
+        self.catalog.abandon_imports(Stopping())
 
     async def stop(self) -> None:
         """Store what is left and answer everyone who waits. Call it once the nodes have stopped."""

@@ -8,6 +8,7 @@ from roost.bus.messages import Output
 from roost.controller.catalog import Catalog
 from roost.controller.journal import Journal
 from roost.controller.live import Ids, LiveCall
+from roost.model.apps import Version
 from roost.model.calls import LogChunk
 from roost.model.errors import Unavailable
 from roost.store.records import LogFilter, Store
@@ -34,7 +35,8 @@ class Logs:
             output.stream, output.text,
         )  # fmt: skip
         self._journal.add_log(chunk)
-        if version.id in self.run_cursors:
+        # A run that began under an earlier server has no cursor yet.
+        if version.ephemeral and not self._catalog.has_ended(version):
             self.run_cursors[version.id] = chunk.id
         for arrived, which in self._followers.items():
             if (
@@ -43,6 +45,13 @@ class Logs:
                 and which.function in (None, function, version.app)
             ):
                 arrived.set()
+
+    async def run_cursor(self, run: Version) -> int:
+        """The id of a run's latest chunk of output, which an earlier server may have stored."""
+        if run.id in self.run_cursors:
+            return self.run_cursors[run.id]
+        latest = await self._store.read_logs(LogFilter(run.namespace, version=run.id), None, 1)
+        return latest[-1].id if latest else 0
 
     async def read(
         self,

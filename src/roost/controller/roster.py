@@ -13,7 +13,7 @@ from roost.controller.members import Members
 from roost.controller.recovery import Recovery
 from roost.controller.warming import Warmer
 from roost.model import events
-from roost.model.errors import InvalidInput, NotFound
+from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.policy.nodes.state import NodeState
 
 # How long a new controller waits for the nodes that were running calls, in its one-second ticks.
@@ -55,7 +55,9 @@ class Roster:
         name = hello.info.name
         if (known := self._cluster.by_name.get(name)) and known.life != hello.life:
             self.lose(known, "was restarted")
-        self._catalog.abandon_imports(f"the link to {name} was broken; try again", name)
+        self._catalog.abandon_imports(
+            Unavailable(f"the link to {name} was broken; try again"), name
+        )
         node = self._cluster.add(hello.info)
         node.life, node.draining = hello.life, self.members.by_name[name].draining
         self._recovery.adopt_orphans(node)
@@ -90,7 +92,7 @@ class Roster:
         self._cluster.remove(name)
         self._calls.on_node_lost(node, f"{name} {how}")
         self._warmer.on_node_lost(node)
-        self._catalog.abandon_imports(f"{name} {how}", name)
+        self._catalog.abandon_imports(Unavailable(f"{name} {how}"), name)
         self._dispatcher.schedule()
 
     def tick(self) -> None:

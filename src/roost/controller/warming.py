@@ -17,7 +17,7 @@ from roost.model import events
 from roost.model.apps import FunctionSpec, Version
 from roost.model.calls import Failure, Start
 from roost.model.components import HOST_FUNCTION
-from roost.model.errors import LoadFailed
+from roost.model.errors import LoadFailed, Stopping
 from roost.model.limits import MB
 from roost.policy.nodes.admission import Room
 from roost.policy.nodes.place import place
@@ -93,6 +93,8 @@ class Warmer:
             for start in done:
                 name = f"{version.app}.{under_way.pop(start).name}"
                 if (failure := start.result()) is not None:
+                    if failure.kind == "node_lost":
+                        raise Stopping(f"a node was stopped while it started {name}")
                     raise LoadFailed(f"starting {name} failed:\n{describe_failure(failure)}")
         return sorted(
             {f"{version.app}.{spec.name}" for spec, _ in wanted if spec.name not in started}

@@ -33,6 +33,7 @@ from roost.invoker.arrivals import Arrivals, ForWorker
 from roost.invoker.components import Adviser
 from roost.invoker.compute import ComputeController
 from roost.invoker.failures import (
+    NODE_STOPPED,
     no_worker,
 )
 from roost.invoker.fusible_worker import FusibleWorker
@@ -68,6 +69,7 @@ class Invoker:
         self._adviser = Adviser(site, self._workers)
         self._beat_at_s = 0.0
         self._active = True
+        self._stopped = False
 
     @property
     def is_busy(self) -> bool:
@@ -79,8 +81,11 @@ class Invoker:
         self._tick()
 
     async def stop(self) -> None:
-        """Kill every worker. Calls that were running end as `node_lost`."""
+        """Kill every worker. Calls that had begun end as `node_lost`, and others are returned."""
         self._ticker.cancel()
+        self._stopped = self.leaving = True
+        # Or the calls that it gives back would be sent here again.
+        self.beat()
         for worker_id in list(self._arrivals.waiting):
             self._arrivals.drop(worker_id)
         self._source.stop()
@@ -133,6 +138,13 @@ class Invoker:
 
     def _handle(self, message: ToNode) -> None:
         match message:
+            case Dispatch() if self._stopped:
+                calls = [attempt.call for attempt in message.attempts]
+                self._site.send(Progress(self._site.info.name, message.worker, [], calls, True))
+            case Load() if self._stopped:
+                self._site.send(Loaded(message.code.version, failure=NODE_STOPPED))
+            case _ if self._stopped:
+                pass
             case Dispatch() | Cancel() | Evict():
                 self._arrivals.take(message)
                 self._claim_early(message)

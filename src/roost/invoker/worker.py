@@ -339,7 +339,10 @@ class Worker(ABC):
         # A worker that dies before its first call would do so again for the next attempt, unless
         # it was its node that stopped.
         cannot_start = last_started == 0 and failure.kind != "node_lost"
-        if cannot_start or last_started == self._pending[0].attempt.call:
+        if cannot_start:
+            self._fail_first(failure)
+        # A worker that was killed a moment ago may have gone on to the next call of its batch.
+        while any(each.attempt.call == last_started for each in self._pending):
             self._fail_first(failure)
 
     def _fail_first(self, failure: Failure) -> None:

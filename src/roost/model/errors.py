@@ -44,6 +44,13 @@ class Unavailable(RoostError):
     """The server cannot be reached, is stopping, or cannot store anything."""
 
 
+class Stopping(Unavailable):
+    """The server is stopping. The request had no effect, and can be sent to the next server."""
+
+    def __init__(self, message: str = "the server is stopping") -> None:
+        super().__init__(message)
+
+
 class Deposed(Unavailable):
     """Another controller has taken the store over, so this one can no longer write."""
 

@@ -76,6 +76,8 @@ class ConnectionLost(Unavailable):
         self.expected_back = expected_back
         # A controller is there, and is itself waiting, as for its store.
         self.answered = answered
+        # It is letting its running calls finish, and the wait for its successor has yet to begin.
+        self.stopping = False
 
 
 @cache
@@ -122,6 +124,8 @@ class _Link:
     turn = 0
     # A server has answered this process, so one that is missing is probably restarting.
     has_met_server = False
+    # A wait for the server has ended in vain, so cleaning up after that error does not wait again.
+    has_given_up = False
 
     def __init__(self, address: Address) -> None:
         self.urls = [url.strip().rstrip("/") for url in address.url.split(",") if url.strip()]
@@ -218,8 +222,9 @@ def request(
 ) -> bytes:
     """Send one request, to whichever of the server's URLs takes it.
 
-    A `patient` one is repeated while the server restarts. So is a `repeatable` one, unless there
-    seems never to have been a server. `wait_s` is how long it asks the server to take at most.
+    A `patient` one is repeated while the server restarts. So is a `repeatable` one, a GET, and one
+    that has had no effect, unless there seems never to have been a server. `wait_s` is how long it
+    asks the server to take at most.
     """
     if path in CHANGED_IN:
         _check_server()
@@ -284,18 +289,26 @@ def _patiently(
         except ConnectionLost as lost:
             now_s, failures = time.monotonic(), failures + 1
             first_s = first_s or now_s
-            if failures == 1 or (lost.answered and (patient or repeatable)):
+            if failures == 1 or lost.stopping or (lost.answered and (patient or repeatable)):
                 deadline_s = min(now_s + RECONNECT_S, first_s + OUTAGE_S)
             harmless = lost.untouched or repeatable or reads
-            expected_back = lost.expected_back or (repeatable and _Link.has_met_server)
-            if not (patient or (harmless and expected_back)) or now_s > deadline_s:
+            is_restarting = _Link.has_met_server and (repeatable or not _Link.has_given_up)
+            if not (patient or (harmless and (lost.expected_back or is_restarting))):
+                raise
+            if now_s > deadline_s:
+                _Link.has_given_up = True
                 raise
             is_repeat |= not lost.untouched
         except Busy:
             # The first one may yet arrive, so its caller must not send this anew under another key.
             if not is_repeat or wait_s is None:
                 raise
-        time.sleep(min(0.2, 0.02 * failures))
+            deadline_s = time.monotonic() + RECONNECT_S
+        try:
+            time.sleep(min(0.2, 0.02 * failures))
+        except KeyboardInterrupt:
+            _Link.has_given_up = True
+            raise
 
 
 def _new_link() -> _Link:
@@ -320,7 +333,7 @@ def _request_once(
         reply = link.exchange(method, path, body, headers)
     except (OSError, http.client.HTTPException) as error:
         raise _no_reply(link, error, untouched=untouched) from None
-    _Link.has_met_server = not link.address.embedded
+    _Link.has_met_server, _Link.has_given_up = not link.address.embedded, False
     failure = _refused(link, reply) if reply.status >= 300 else None
     if not isinstance(failure, ConnectionLost):
         _local.link = link
@@ -388,9 +401,15 @@ def _refused(link: _Link, reply: Reply) -> RoostError:
         says_to_wait = reply.status == 503 and bool(reply.retry_after)
     else:
         says_to_wait = reply.status in GATEWAY_STATUSES
-    if says_to_wait:
-        return _told_to_wait(link, reply, untouched=b'"code":"standby"' in reply.data)
-    return refusal(reply.status, reply.data, link.url)
+    if not says_to_wait:
+        return refusal(reply.status, reply.data, link.url)
+    stopping = b'"stopping":true' in reply.data
+    if stopping and link.address.embedded:
+        # An embedded server has no successor.
+        return refusal(reply.status, reply.data, link.url)
+    lost = _told_to_wait(link, reply, untouched=stopping or b'"code":"standby"' in reply.data)
+    lost.stopping = stopping
+    return lost
 
 
 def _told_to_wait(link: _Link, reply: Reply, *, untouched: bool) -> ConnectionLost:

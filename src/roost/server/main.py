@@ -118,6 +118,10 @@ async def _run_alone(
         if controller.dispatcher.running and not hurry.is_set():
             events.info("draining", "signal again to stop now", up_to_s=settings.drain_s)
         await controller.drain(settings.drain_s, hurry)
+        # Dispatches that wait for a commit must reach their node, so that it can give them back.
+        with suppress(Unavailable):
+            await controller.journal.commit()
+        await asyncio.sleep(0)
         for invoker in invokers:
             await invoker.stop()
         await asyncio.sleep(0)

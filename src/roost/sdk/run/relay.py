@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from roost.model.errors import RoostError
 from roost.sdk.run.lines import Chunk, LineJoiner
-from roost.sdk.transport import get
+from roost.sdk.transport import ConnectionLost, get
 
 LONG_WAIT_S = 20
 # How long half a line is held back for its other half.
@@ -49,13 +49,16 @@ class Relay:
 
     def _follow(self) -> None:
         flushed_s = time.monotonic()
-        # If the server is gone, the run's own next request says so.
+        # If the server refuses, the run's own next request says why.
         with suppress(RoostError):
             while not self._stopped:
                 wait_s = LINE_WAIT_S if self._joiner.is_holding else LONG_WAIT_S
-                page = get(
-                    "/v1/logs", patient=True, version=self._version, after=self._cursor, wait=wait_s
-                )
+                query = {"version": self._version, "after": self._cursor, "wait": wait_s}
+                try:
+                    page = get("/v1/logs", patient=True, **query)
+                except ConnectionLost:
+                    # `main` may be busy with work of its own until the server is back.
+                    continue
                 with self._changed:
                     if self._stopped:
                         return
