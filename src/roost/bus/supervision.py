@@ -23,6 +23,7 @@ MAX_REMEMBERED_ERRORS = 256
 # One failure may be chance, and should not take a server out of service.
 FAILURES_UNTIL_UNHEALTHY = 2
 RETRY_S = 5.0
+RESTART_S = 0.5
 
 
 @dataclass
@@ -43,11 +44,13 @@ _logged = Latest[tuple[str, ...], _Logged](MAX_REMEMBERED_ERRORS)
 _failing: dict[str, FailingChore] = {}
 
 
-def report(part: str, error: BaseException, event: str = "internal_error") -> Failure:
+def report(
+    part: str, error: BaseException, event: str = "internal_error", **fields: object
+) -> Failure:
     """Log an unexpected error, and give the failure for the calls that it ends."""
     message = describe_internal_error(part, error)
     trace = "".join(format_exception(error))
-    _log((event, place_of(error), type(error).__name__), event, message, trace)
+    _log((event, place_of(error), type(error).__name__), event, message, trace, **fields)
     return Failure("crash", message, None, trace)
 
 
@@ -96,14 +99,37 @@ async def repeat(part: str, name: str, work: Callable[[], Awaitable[None]], ever
         await asyncio.sleep(pause_after(name, every_s))
 
 
+def supervise(part: str, name: str, run: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+    """Start a loop that should never end, and start it again whenever it raises.
+
+    It counts as failing until it has run for a while.
+    """
+
+    async def keep_running() -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            recovery = loop.call_later(RETRY_S, _failing.pop, name, None)
+            try:
+                with chore(part, name):
+                    await run()
+            finally:
+                recovery.cancel()
+            await asyncio.sleep(RESTART_S)
+
+    return asyncio.create_task(keep_running())
+
+
 def failing_chores() -> list[FailingChore]:
     return [each for each in _failing.values() if each.failures >= FAILURES_UNTIL_UNHEALTHY]
 
 
-def _log(key: tuple[str, ...], event: str, message: str, trace: str | None) -> None:
+def _log(
+    key: tuple[str, ...], event: str, message: str, trace: str | None, **fields: object
+) -> None:
     now_s, last = time.monotonic(), _logged.get(key)
     if last is not None and now_s - last.at_s < REPEAT_AFTER_S:
         last.repeats += 1
         return
     _logged.keep(key, _Logged(now_s))
-    events.error(event, message, repeats=last.repeats if last else 0, traceback=trace)
+    repeats = last.repeats if last else 0
+    events.error(event, message, trace=False, repeats=repeats, traceback=trace, **fields)

@@ -130,12 +130,16 @@ class Worker(ABC):
                 self._return_unbegun()
         with reported("invoker"):
             failure = self._redactor.failure(failure)
-        self._site.send(
-            Progress(
-                self._site.info.name, self.id, self._outcomes, self._returned, True,
-                None if self.is_ready else failure, aborted=failure, begun=self._begun,
-            )
-        )  # fmt: skip
+        name, never_ready = self._site.info.name, None if self.is_ready else failure
+        # Apart, since one of these outcomes may be what cannot be sent.
+        with reported("invoker"):
+            self._site.send(
+                Progress(
+                    name, self.id, self._outcomes, self._returned, True, never_ready,
+                    begun=self._begun,
+                )
+            )  # fmt: skip
+        self._site.send(Progress(name, self.id, [], [], True, never_ready, aborted=failure))
         self._begun, self._outcomes, self._returned = [], [], []
         self._pending.clear()
         self._release()

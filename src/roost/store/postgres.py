@@ -16,6 +16,7 @@ from typing import Any
 
 import psycopg
 
+from roost.bus.supervision import supervise
 from roost.model.apps import Version
 from roost.model.calls import LogChunk
 from roost.model.errors import Deposed, InvalidInput, Unavailable
@@ -77,7 +78,7 @@ class PostgresStore(SqlStore):
         async with session.connection:
             await self._presence.run("SELECT")
             await migrate(session)
-        self._staying = asyncio.create_task(self._stay_present())
+        self._staying = supervise("server", "holding the store's lock", self._stay_present)
 
     async def take_over(self) -> int:
         # What is left of its own last term must not connect as part of the new one.

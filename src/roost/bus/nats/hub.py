@@ -14,12 +14,14 @@ from dataclasses import dataclass
 
 import msgspec
 
-from roost.bus.messages import Heartbeat, Hello, Left, Reset, ToController, ToNode
+from roost.bus.messages import Evict, Heartbeat, Hello, Left, Progress, Reset, ToController, ToNode
 from roost.bus.nats.connection import TROUBLE, Connection
 from roost.bus.nats.frames import Frame, Seal, pack
 from roost.bus.nats.members import Members
 from roost.bus.nats.streams import Reader, Session
+from roost.bus.nats.unreadable import failure_notice
 from roost.bus.releases import mismatch
+from roost.bus.supervision import report, supervise
 from roost.bus.tasks import end_tasks
 from roost.model import events
 from roost.wire.tickets import LINK_VERSION
@@ -63,7 +65,10 @@ class Hub:
 
     def attach_controller(self, receive: Callable[[ToController], None]) -> None:
         self._receive = receive
-        self._tasks = [asyncio.create_task(work) for work in (self._reader.run(), self._watch())]
+        self._tasks = [
+            supervise("controller", "reading from the nodes", self._reader.run),
+            supervise("controller", "watching the nodes", self._watch),
+        ]
 
     def to_node(self, name: str, message: ToNode) -> None:
         """Without a session it is dropped, which the next one's `Sync` makes good."""
@@ -153,8 +158,12 @@ class Hub:
                 message = _decode(data)
                 if _sender(message) in (name, None):
                     self._receive(message)
-            except Exception:
-                events.error("message_failed", source=name, trace=True)
+            except Exception as error:
+                failure = report("controller", error, "message_failed", source=name)
+                if (notice := failure_notice(name, data, failure)) is not None:
+                    self._receive(notice)
+                if isinstance(notice, Progress):
+                    self.to_node(name, Evict(notice.worker))
 
     async def _watch(self) -> None:
         while True:

@@ -9,14 +9,24 @@ from contextlib import suppress
 import msgspec
 
 from roost.bus.ledger import Ledger
-from roost.bus.messages import Dispatch, Heartbeat, Hello, Sync, ToController, ToNode
+from roost.bus.messages import (
+    Dispatch,
+    Evict,
+    Heartbeat,
+    Hello,
+    Progress,
+    Sync,
+    ToController,
+    ToNode,
+)
 from roost.bus.nats.connection import TROUBLE, Connection
 from roost.bus.nats.frames import Frame, Seal, pack
 from roost.bus.nats.layout import MEMBER_S
 from roost.bus.nats.members import Members
 from roost.bus.nats.streams import Reader, Session
+from roost.bus.nats.unreadable import failure_notice
+from roost.bus.supervision import report, supervise
 from roost.bus.tasks import end_tasks
-from roost.model import events
 from roost.model.nodes import NodeInfo
 from roost.wire.tickets import LINK_VERSION
 
@@ -47,7 +57,10 @@ class Spoke:
 
     def attach_node(self, name: str, receive: Callable[[ToNode], None]) -> None:
         self._receive = receive
-        self._tasks = [asyncio.create_task(w) for w in (self._reader.run(), self._stay_member())]
+        self._tasks = [
+            supervise("invoker", f"reading on {name}", self._reader.run),
+            supervise("invoker", f"the membership of {name}", self._stay_member),
+        ]
 
     def to_controller(self, message: ToController) -> None:
         session = self._session
@@ -126,8 +139,12 @@ class Spoke:
                     for progress in self._ledger.never_received(message):
                         self.to_controller(progress)
                 self._receive(message)
-            except Exception:
-                events.error("message_failed", source="controller", trace=True)
+            except Exception as error:
+                failure = report("invoker", error, "message_failed", source="controller")
+                if (notice := failure_notice(self._info.name, data, failure)) is not None:
+                    self.to_controller(notice)
+                if isinstance(notice, Progress):
+                    self._receive(Evict(notice.worker))
 
     async def _stay_member(self) -> None:
         await self._reader.ready.wait()

@@ -13,7 +13,7 @@ from nats.js.errors import BadRequestError
 from roost import __version__
 from roost.bus.nats.connection import REQUEST_S, RETRY_S, TROUBLE, Connection, cause_of
 from roost.bus.nats.frames import Frame, Seal, Unpacker
-from roost.model import events
+from roost.bus.supervision import chore, report
 from roost.model.limits import KB
 from roost.wire.tickets import LINK_VERSION
 
@@ -72,26 +72,29 @@ class Session:
             self._task.cancel()
 
     async def _send_all(self) -> None:
-        client = self._connection.client
         while self._due and not self._ended:
-            size_bytes = min(MAX_FRAME_BYTES, client.max_payload - KB)
-            data = bytes(self._waiting[:size_bytes])
-            del self._waiting[:size_bytes]
-            self._due, self.sent_s = bool(self._waiting), time.monotonic()
-            self._frames += 1
-            frame = Frame(
-                self.life,
-                self.number,
-                self._frames,
-                self.confirmed,
-                data,
-                LINK_VERSION,
-                __version__,
-            )
-            sealed = self._seal.close_frame(frame, self._subject)
-            while not (await self._publish(sealed) or self._ended):
+            self.sent_s, sent = time.monotonic(), False
+            with chore("server", "sending on the bus"):
+                await self._send_frame()
+                sent = True
+            if not sent:
+                # The frame's number is spent, so the other end sees a gap and a new session begins.
+                self._due = True
                 await asyncio.sleep(RETRY_S)
         self._task = None
+
+    async def _send_frame(self) -> None:
+        self._frames += 1
+        size_bytes = min(MAX_FRAME_BYTES, self._connection.client.max_payload - KB)
+        data = bytes(self._waiting[:size_bytes])
+        del self._waiting[:size_bytes]
+        self._due = bool(self._waiting)
+        frame = Frame(
+            self.life, self.number, self._frames, self.confirmed, data, LINK_VERSION, __version__
+        )
+        sealed = self._seal.close_frame(frame, self._subject)
+        while not (await self._publish(sealed) or self._ended):
+            await asyncio.sleep(RETRY_S)
 
     async def _publish(self, sealed: bytes) -> bool:
         client = self._connection.client
@@ -203,8 +206,8 @@ class Reader:
         self._position, self._delivered, self._fed_s = position, delivered, self._heard_s
         try:
             self._take(message.subject, message.data)
-        except Exception:
-            events.error("message_failed", source=message.subject, trace=True)
+        except Exception as error:
+            report("server", error, "message_failed", source=message.subject)
 
     async def _on_sign(self, message: Msg, headers: dict[str, str]) -> None:
         if answer_to := message.reply or headers.get("Nats-Consumer-Stalled"):

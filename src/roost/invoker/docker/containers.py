@@ -229,8 +229,12 @@ class Containers:
         return Failure("node_lost", str(error))
 
     async def _await_engine(self) -> None:
-        while not await self._engine_answers():
-            await asyncio.sleep(ENGINE_RETRY_S)
+        try:
+            while not await self._engine_answers():
+                await asyncio.sleep(ENGINE_RETRY_S)
+        except Exception as error:
+            # The node takes calls again, which then name the error if it is still there.
+            supervision.report("invoker", error)
         self.obstacle = None
 
     async def _engine_answers(self) -> bool:

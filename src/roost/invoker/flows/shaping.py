@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from roost.bus.supervision import RETRY_S, report
 from roost.host.docker.engine import Engine, EngineError
 from roost.host.uplink import uplink_bytes
 from roost.model import events
@@ -73,6 +74,14 @@ class Shaping:
         return any(each._replace(min_cores=0.0) != BEST_EFFORT for each in self._claims.values())
 
     async def _run(self) -> None:
+        try:
+            await self._shape_while_needed()
+        except Exception as error:
+            report("invoker", error)
+            await asyncio.sleep(RETRY_S)
+        self._task = asyncio.create_task(self._run()) if self._is_needed() else None
+
+    async def _shape_while_needed(self) -> None:
         loop = asyncio.get_running_loop()
         with ThreadPoolExecutor(1, thread_name_prefix="roost-shape") as thread:
             try:
@@ -85,7 +94,6 @@ class Shaping:
                     await asyncio.sleep(STEP_S)
             finally:
                 await loop.run_in_executor(thread, self._follow, {})
-        self._task = asyncio.create_task(self._run()) if self._is_needed() else None
 
     async def _look_up(self, container: str) -> None:
         """Its first process, which is 0 once it has ended."""
