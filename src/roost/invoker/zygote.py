@@ -286,6 +286,10 @@ class Zygote:
     def _died(self) -> None:
         if self.ended or self._interpreter is None:
             return
+        if self.loaded and (account := self._take_report()):
+            # It gave up with a request unread, which resets its socket and loses its last event.
+            self._on_failed(read_failure(account))
+            return
         self._on_output()
         process = self._interpreter.process
         if process.returncode is None:
