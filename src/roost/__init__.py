@@ -16,15 +16,18 @@ from roost.model.errors import (
 )
 from roost.model.release import __version__ as __version__
 from roost.sdk.call import Call
+from roost.sdk.current import current_call
 from roost.sdk.decorator import function
 from roost.sdk.function import Function
 from roost.sdk.inline import inline
+from roost.sdk.job import Job
 
 __all__ = [
     "Call",
     "Cancelled",
     "Function",
     "InvalidInput",
+    "Job",
     "Node",
     "NotFound",
     "RemoteError",
@@ -33,6 +36,7 @@ __all__ = [
     "Unauthorized",
     "Unavailable",
     "component",
+    "current_call",
     "free",
     "function",
     "inline",

@@ -27,7 +27,8 @@ from roost.api.openwhisk.app import route_table
 from roost.cli.main import build_app
 from roost.components.spawning import Spawned
 from roost.sdk.function import MapOptions
-from roost.sdk.mapping import Job, MapResults
+from roost.sdk.inputs import Inputs
+from roost.sdk.mapping import Mapper, MapResults
 from roost.worker.actions.runner import _NAMED
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
@@ -61,7 +62,7 @@ def python_lines():
     yield from _signature_lines("COMPONENT.METHOD.spawn(...).result", Spawned.result)
     options = roost.component(type("Sample", (), {})).options
     yield from _signature_lines("COMPONENT_CLASS.options", options)
-    defaults = inspect.signature(Job).parameters
+    defaults = {**inspect.signature(Mapper).parameters, **inspect.signature(Inputs).parameters}
     for name in ("return_exceptions", *MapOptions.__annotations__):
         yield f"python roost.Function.map and its kin take {name} = {defaults[name].default!r}"
 

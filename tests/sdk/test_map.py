@@ -15,7 +15,7 @@ import pytest
 
 import roost
 from harness import wait_for
-from roost.sdk import mapping
+from roost.sdk import inputs, mapping
 
 HOLD = """
 import sys, roost
@@ -106,7 +106,7 @@ def test_a_map_that_is_never_read_warns(shop):
 @pytest.fixture
 def one_batch(monkeypatch):
     """However slow the machine, all inputs are sent before the first result."""
-    monkeypatch.setattr(mapping, "BATCH_GATHER_S", 600)
+    monkeypatch.setattr(inputs, "BATCH_GATHER_S", 600)
 
 
 def test_leaving_the_loop_cancels_the_rest(shop, deployed, one_batch):

@@ -178,7 +178,8 @@ def test_jobs_are_counted_and_go_with_their_last_call(store):
     assert (store.get_job("default", "j"), store.get_job("other", "j")) == (old, None)
     assert store.list_jobs("default", 9) == [new, old]
     assert store.count_calls(old) == {"succeeded": 2, "failed": 1}
-    assert store.unsuccessful_calls(old, 9) == [calls[1]]
+    store.prune(0.0, 1, PLENTY)
+    assert store.count_calls(old) == {"succeeded": 2, "failed": 1}
     store.prune(0.0, 0, PLENTY)
     assert store.list_jobs("default", 9) == [new]
 

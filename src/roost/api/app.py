@@ -76,6 +76,9 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
         "/v1/functions/{name}/calls": {"POST": calls.create},
         "/v1/functions/{name}/invoke": {"POST": calls.invoke},
         "/v1/sdk/submit": {"POST": sdk.submit},
+        # The same, for what a server of the first protocol would silently take for something else.
+        "/v1/sdk/submit-kept": {"POST": sdk.submit},
+        "/v1/sdk/jobs/{id}/calls": {"GET": jobs.calls},
         "/v1/sdk/outcomes": {"POST": sdk.outcomes},
         "/v1/sdk/cancel": {"POST": sdk.cancel},
         "/v1/sdk/blobs": {"POST": sdk.upload},

@@ -1,6 +1,7 @@
 """The routes for apps, runs, functions and nodes."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -23,6 +24,7 @@ from roost.model.errors import InvalidInput, NotFound, Stopping, Unavailable
 from roost.model.limits import KB
 from roost.model.variables import Variables
 from roost.sdk.loading import DETACHED_MAIN
+from roost.store.entities import Job
 
 # The names go to a zygote in one datagram.
 MAX_MODULE_NAMES_BYTES = 64 * KB
@@ -112,23 +114,29 @@ class AppRoutes(Routes):
 
     async def get_run(self, request: Request) -> Response:
         controller, version = self.controller, self._run(request)
-        if calls := controller.calls_of(version.id):
+        # An embedded server ends with its run, so there a stored job is waited for too.
+        unfinished = partial(controller.calls_of, version.id, detached=controller.settings.embedded)
+        if calls := unfinished():
             await controller.queries.wait_for_any(calls[-1:], wait_s(request, 0.0))
+        feeding = self._feeding(version) if controller.settings.embedded else []
         return json_response(
             {
-                "unfinished": len(controller.calls_of(version.id)),
+                "unfinished": len(unfinished()) + sum(job.waiting for job in feeding),
                 "log_cursor": format_id(await controller.logs.run_cursor(version)),
             }
         )
 
     async def end_run(self, request: Request) -> Response:
         version = self._run(request)
-        cancelled = len(self.controller.calls_of(version.id))
+        cancelled = len(self.controller.calls_of(version.id, detached=False))
         self.controller.end_run(version.id)
+        records = (call.record for call in self.controller.calls_of(version.id, detached=True))
+        going_on = {record.job for record in records if record.detached and not record.parent}
+        going_on |= {job.id for job in self._feeding(version)}
         # Now, since an embedded server is about to stop. Otherwise the next sweep does it.
         with suppress(Unavailable):
             await self.controller.retention.forget_variables()
-        return json_response({"cancelled": cancelled})
+        return json_response({"cancelled": cancelled, "jobs": sorted(filter(None, going_on))})
 
     async def functions(self, request: Request) -> Response:
         namespace = self.owner(request).namespace
@@ -196,6 +204,10 @@ class AppRoutes(Routes):
             controller.catalog.end_run(version.id)
         await controller.queries.acknowledge(call)
         return format_id(call.record.id)
+
+    def _feeding(self, version: Version) -> list[Job]:
+        jobs = self.controller.jobs.feeder.jobs.values()
+        return [job for job in jobs if job.version == version.id and job.is_feeding]
 
     def _run(self, request: Request) -> Version:
         caller, version_id = self.owner(request), request.path_params["version"]

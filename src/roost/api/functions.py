@@ -72,6 +72,8 @@ def _function_view(
 ) -> Json:
     profile = controller.profiles.by_key.get((namespace, name))
     options = spec and {k: v for k, v in asdict(spec).items() if k not in _NOT_OPTIONS}
+    if options:
+        options["env"] = [variable for variable, _ in options["env"]]
     return {
         "name": name,
         "namespace": namespace,

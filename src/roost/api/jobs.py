@@ -1,5 +1,6 @@
 """The routes for jobs and schedules."""
 
+import asyncio
 import time
 from itertools import islice
 
@@ -9,12 +10,12 @@ from starlette.responses import Response
 from roost.api.callers import Routes
 from roost.api.http import json_response, query_count, query_flag, wait_s
 from roost.api.views import Json, instant
-from roost.controller.jobs import JobSummary
+from roost.controller.job_status import JobSummary
 from roost.controller.whisk.alarm_times import alarm_firings, describe
 from roost.controller.whisk.firings import TRIGGER
 from roost.controller.whisk.names import Name
 from roost.model.calls import format_id
-from roost.model.errors import NotFound
+from roost.model.errors import Forbidden, NotFound
 from roost.policy.schedules import firings
 from roost.store.entities import ScheduleState
 from roost.store.whisk import Alarm
@@ -22,6 +23,7 @@ from roost.store.whisk import Alarm
 MAX_LISTED_JOBS = 1000
 MAX_LISTED_FIRINGS = 1000
 CANCEL_WAIT_S = 5.0
+NO_CALL_YET_S = 0.1
 
 
 class JobRoutes(Routes):
@@ -32,16 +34,33 @@ class JobRoutes(Routes):
         return json_response({"jobs": [job_view(each) for each in summaries]})
 
     async def job(self, request: Request) -> Response:
-        namespace = self.owner(request).namespace
+        namespace = await self._reaching(request)
         return await self._settled(namespace, request.path_params["id"], wait_s(request, 0.0))
 
+    async def calls(self, request: Request) -> Response:
+        """The ids of the calls that serve a job's inputs, from the `from`th input on."""
+        namespace, jobs = await self._reaching(request), self.controller.jobs
+        start = query_count(request, "from", 1, 2**62) - 1
+        attempts = await jobs.attempts(namespace, request.path_params["id"])
+        if (ids := await jobs.serving_calls(attempts, start)) == []:
+            # Or its caller would ask again at once.
+            await asyncio.sleep(NO_CALL_YET_S)
+        return json_response(
+            {
+                "ids": None if ids is None else [each and format_id(each) for each in ids],
+                "from_older_code": sum(job.from_older_code for job in attempts),
+            }
+        )
+
     async def cancel(self, request: Request) -> Response:
-        namespace, job_id = self.owner(request).namespace, request.path_params["id"]
+        namespace, job_id = await self._reaching(request), request.path_params["id"]
         await self.controller.jobs.cancel(namespace, job_id)
         return await self._settled(namespace, job_id, CANCEL_WAIT_S)
 
     async def retry(self, request: Request) -> Response:
-        namespace, jobs = self.owner(request).namespace, self.controller.jobs
+        namespace, jobs = await self._reaching(request), self.controller.jobs
+        if request.query_params.keys() & {"version", "same_version"}:
+            self.owner(request)
         job = await jobs.retry(
             namespace,
             request.path_params["id"],
@@ -61,15 +80,23 @@ class JobRoutes(Routes):
         views += [await self._alarm_view(alarm, count) for alarm in alarms]
         return json_response({"schedules": sorted(views, key=lambda view: view["function"])})
 
+    async def _reaching(self, request: Request) -> str:
+        """The caller's namespace. Raises unless the job is one that the caller may reach."""
+        caller = self.caller(request)
+        if caller.role in ("invoke", "worker"):
+            try:
+                job = await self.controller.jobs.job(caller.namespace, request.path_params["id"])
+            except NotFound:
+                job = None
+            if job is None or (caller.role == "invoke" and job.caller != caller.token):
+                raise Forbidden("this token can reach only the jobs that it made")
+            caller.check_function(job.function)
+        return caller.namespace
+
     async def _settled(self, namespace: str, job_id: str, timeout_s: float | None) -> Response:
-        """The job, once it has no unfinished call or the time is up."""
-        controller = self.controller
-        job = (await controller.jobs.get(namespace, job_id)).job
-        began_s = time.monotonic()
-        for call in controller.jobs.live_calls(job):
-            left_s = timeout_s and max(0.0, timeout_s - (time.monotonic() - began_s))
-            await controller.queries.wait_for_any([call], left_s)
-        return json_response(job_view(await controller.jobs.get(namespace, job_id)))
+        return json_response(
+            job_view(await self.controller.jobs.wait(namespace, job_id, timeout_s))
+        )
 
     async def _schedule_view(self, state: ScheduleState, count: int) -> Json:
         coming = islice(firings(state.expression, state.timezone, time.time()), count)
@@ -105,15 +132,7 @@ class JobRoutes(Routes):
 
 
 def job_view(summary: JobSummary) -> Json:
-    job, counts = summary
-    if counts["queued"] or counts["running"]:
-        status = "running"
-    elif counts["failed"]:
-        status = "failed"
-    elif counts["cancelled"] or (job.cancelled and counts.total() < (job.total or 0)):
-        status = "cancelled"
-    else:
-        status = "incomplete" if counts.total() < (job.total or 1) else "succeeded"
+    job, status, counts, missing = summary
     return {
         "id": job.id,
         "function": job.function,
@@ -125,6 +144,7 @@ def job_view(summary: JobSummary) -> Json:
         **{
             name: counts[name] for name in ("queued", "running", "succeeded", "failed", "cancelled")
         },
+        "missing": missing,
         "max_concurrency": job.max_concurrency,
         "retry_of": job.retry_of,
         "retried_as": job.retried_as,

@@ -18,15 +18,16 @@ from roost.api.http import (
     receive_blob,
 )
 from roost.api.views import failure_view
+from roost.controller.keyed import Served, input_key
 from roost.controller.submission import Submission
 from roost.model.calls import Encoding, Payload, format_id, parse_id
 from roost.model.components import HOST_FUNCTION
 from roost.model.errors import Busy, Forbidden, InvalidInput, NotFound, TooLarge, Unavailable
 from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PICKLE_BYTES, MB, over_limit
-from roost.model.options import CALL_OPTIONS, check_option
+from roost.model.options import CALL_OPTIONS, check_key, check_option
 from roost.sdk.transport import REPEAT_HEADER
 from roost.store.entities import Job
-from roost.store.records import StoredCall
+from roost.store.records import JobInput, StoredCall
 from roost.wire import frames
 
 # Larger arguments are uploaded first.
@@ -34,6 +35,7 @@ MAX_SUBMIT_BYTES = 16 * MB
 
 Key = Annotated[str, Meta(pattern="^[0-9a-f]{16,64}$")]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
+Digest = Annotated[str, Meta(pattern="^[0-9a-f-]{1,64}$")]
 WaitS = Annotated[float, Meta(ge=0, le=60)]
 
 
@@ -43,6 +45,14 @@ class _Job(Struct):
     # Where the total is not known: how many inputs have been read.
     fanout: Count | None = None
     max_concurrency: int | None = None
+    # With `last`, these are its last inputs and `total` is exact. Without it, `total` is a guess.
+    # From an SDK that does not say, the input at `total` less one is the last.
+    last: bool | None = None
+    # The inputs are only stored, and the controller makes their calls.
+    stored: bool = False
+    # The job's key, and what tells each input from the others under it.
+    key: str | None = None
+    digests: list[Digest] = []
 
 
 class _Submit(Struct):
@@ -51,6 +61,8 @@ class _Submit(Struct):
     version: str | None = None
     # New for each submission, and the same when that is sent again.
     idempotency_key: Key | None = None
+    # A key of the caller's own, under which the call runs once, and a digest of its arguments.
+    once: tuple[str, Digest] | None = None
     # From the last reply that its sender had.
     term: str | None = None
     # Given if the key also names a job.
@@ -84,14 +96,16 @@ class SdkRoutes(Routes):
     async def submit(self, request: Request) -> Response:
         controller, caller = self.controller, self.caller(request)
         parts = frames.unpack(await read_body(request, MAX_SUBMIT_BYTES), MAX_CALLS_PER_REQUEST + 1)
-        if len(parts) < 2:
-            raise InvalidInput("a submission needs a header and at least one call's arguments")
-        header = decode_json(parts[0], _Submit, "the submission's header")
+        header = decode_json(parts[0] if parts else b"", _Submit, "the submission's header")
+        if len(parts) < 2 and not (header.job and header.job.last):
+            raise InvalidInput("a submission needs at least one call's arguments")
         caller.check_function(header.function)
         if caller.role == "invoke" and not header.plain:
             raise Forbidden("this token cannot send pickles, which could run any code in a worker")
         if header.job is not None and len(header.job.indexes) != len(parts) - 1:
             raise InvalidInput("a job's submission needs an index for each call")
+        if header.job and len(header.job.digests) != (len(parts) - 1 if header.job.key else 0):
+            raise InvalidInput("a job with a key needs a digest for each call, and no other does")
         for name in CALL_OPTIONS:
             check_option(name, getattr(header, name))
         encoding: Encoding = "plain" if header.plain else "pickle"
@@ -102,8 +116,14 @@ class SdkRoutes(Routes):
             for index, data in enumerate(parts[1:])
         ]
         submission, job = await self._submission(caller, header)
+        if job is not None and (job.stored or job.key or not batch):
+            return await self._take_inputs(caller, header, submission, job, batch)
+        if header.once is not None:
+            submission.idempotency_key = f"{check_key(header.once[0])} {caller.token or ''} pickle"
+            submission.fingerprint = header.once[1]
+            calls = await controller.repeats.submit(submission, batch[:1])
         # An embedded server has no successor to which a submission could be sent again.
-        if header.idempotency_key is None or controller.settings.embedded:
+        elif header.idempotency_key is None or controller.settings.embedded:
             calls = controller.calls.submit(submission, batch)
         else:
             submission.idempotency_key = f"{header.idempotency_key} {caller.token or ''}"
@@ -112,7 +132,7 @@ class SdkRoutes(Routes):
             else:
                 calls = await controller.repeats.submit_first(submission, batch, header.term)
         if job is not None:
-            controller.jobs.open(job)
+            controller.jobs.note_sent(job, _exact_total(header, len(calls)))
         await controller.queries.wait_for_any(calls, header.wait_s)
         if header.job is not None:
             await controller.dispatcher.let_tiny_ones_start(calls[-1])
@@ -121,7 +141,7 @@ class SdkRoutes(Routes):
                 await controller.journal.commit()
         except Unavailable:
             # In a cluster the client will ask for these very calls again.
-            for call in () if controller.settings.meeting else calls:
+            for call in () if controller.settings.meeting or header.once else calls:
                 controller.calls.cancel(call)
             raise
         finished = [call.stored for call in calls if call.settled] if header.wait_s else []
@@ -154,6 +174,7 @@ class SdkRoutes(Routes):
         for call in calls:
             caller.check_call(call.record)
             self.controller.calls.cancel(call)
+        self.controller.jobs.note_abandoned(caller.namespace, key)
         if not calls and caller.role == "worker":
             self.controller.fusion.expect_cancelled(key)
         return json_response({"cancelled": len(calls)})
@@ -162,8 +183,33 @@ class SdkRoutes(Routes):
         self.caller(request)
         return json_response({"blob": await receive_blob(request, self.controller.blobs)})
 
+    async def _take_inputs(
+        self, caller: Caller, header: _Submit, what: Submission, job: Job, batch: list[Payload]
+    ) -> Response:
+        """For a job that is stored or has a key, whose inputs can safely be sent twice."""
+        jobs, sent = self.controller.jobs, header.job
+        assert sent is not None
+        keys: list[str | None] = [input_key(job, digest) for digest in sent.digests]
+        inputs = [
+            JobInput(job.namespace, job.id, index, arguments, key)
+            for index, arguments, key in zip(
+                sent.indexes, batch, keys or [None] * len(batch), strict=True
+            )
+        ]
+        served = Served([], [])
+        if job.stored:
+            jobs.store_inputs(job, inputs)
+        elif inputs:
+            served = await jobs.keyed.submit(job, what, inputs)
+        jobs.note_sent(job, _exact_total(header, len(batch if job.stored else served.ids)))
+        await self.controller.journal.commit()
+        return self._reply(
+            caller, [], ids=[*map(format_id, served.ids)], version=job.version,
+            term=self.controller.repeats.term, from_older_code=served.from_older_code,
+        )  # fmt: skip
+
     async def _submission(self, caller: Caller, header: _Submit) -> tuple[Submission, Job | None]:
-        """Also the job, if this is its first submission."""
+        """Also the job, if these are a job's inputs."""
         catalog, job = self.controller.catalog, header.job
         parent = parse_id(header.parent) if header.parent and caller.role == "worker" else None
         is_unknown = parent not in self.controller.calls.live
@@ -185,11 +231,18 @@ class SdkRoutes(Routes):
         check_option("max_concurrency", job.max_concurrency)
         what.job, what.max_concurrency, what.indexes = header.key, job.max_concurrency, job.indexes
         what.fanout = job.total or job.fanout
+        if job.key is not None and not spec.keep_payloads:
+            raise InvalidInput(
+                f"{header.function} has keep_payloads=False, so no key finds results"
+            )
         new = Job(
             caller.namespace, header.key, header.function, version.id, time.time(), parent,
-            job.total, job.max_concurrency,
+            job.total, job.max_concurrency, open=True, key=job.key and check_key(job.key),
+            caller=caller.token, stored=job.stored,
         )  # fmt: skip
-        return what, new if await self.controller.jobs.is_new(new) else None
+        if job.stored:
+            new.options = {name: value for name, value in options.items() if value is not None}
+        return what, await self.controller.jobs.sending_to(new)
 
     async def _uploaded(self, digest: str, encoding: Encoding) -> Payload:
         await self.controller.blobs.fetch(digest)
@@ -217,3 +270,12 @@ class SdkRoutes(Routes):
         cursor = finished and self.controller.logs.run_cursors.get(finished[0].record.version)
         header = {"outcomes": outcomes, "log_cursor": format_id(cursor) if cursor else None, **more}
         return BytesResponse(frames.pack([encode_json(header), *values]), frames.MEDIA_TYPE)
+
+
+def _exact_total(header: _Submit, accepted: int) -> int | None:
+    """How many inputs the job has, if they have now all been accepted."""
+    job = header.job
+    if job is None or accepted < len(job.indexes):
+        return None
+    is_last = job.indexes[-1] + 1 == job.total if job.last is None else job.last
+    return job.total if is_last else None

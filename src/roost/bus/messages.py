@@ -38,6 +38,10 @@ class Attempt(Struct, frozen=True):
     timeout_s: float | None
     # The function whose call made it.
     caller: str | None = None
+    # Counted from 1.
+    number: int = 1
+    job: str | None = None
+    job_index: int | None = None
 
 
 class Begun(Struct, frozen=True):

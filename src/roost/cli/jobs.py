@@ -10,6 +10,7 @@ from roost.cli.connection import any_server, get, need_running_server, segment, 
 from roost.cli.printing import JsonFlag, age, print_json, print_table
 from roost.model.errors import InvalidInput
 from roost.model.text import counted, one_line
+from roost.sdk.home import find_address
 
 SHOWN_FAILURES = 20
 _COUNTS = ("queued", "running", "succeeded", "failed", "cancelled")
@@ -75,6 +76,12 @@ def retry(
         need_running_server()
     with any_server():
         old, query = get(path), f"same_version={same_version}"
+        if find_address().embedded and (latest := _latest(old))["status"] == "running":
+            # No server has run since its caller left, so the rest of it comes first.
+            print(f"Finishing job {latest['id']} first.", file=sys.stderr)
+            if (latest := _finished(latest))["status"] == "succeeded":
+                _print_job(latest, as_json=as_json)
+                return
         if app is not None:
             mended = PackedApp(app, old["function"].partition(".")[0])
             run = mended.send("/v1/sdk/runs", local=True, mends=old["version"])["version"]
@@ -83,15 +90,14 @@ def retry(
         if no_wait:
             print_json(job) if as_json else print(job["id"])
             return
-        calls = counted(job["total"], "call")
+        calls = counted(job["total"] - (job["missing"] or 0), "call")
         code = "the same code as before" if job["version"] == old["version"] else "other code"
         print(
             f"Running {calls} again as job {job['id']}, with {code} (version {job['version']}).",
             file=sys.stderr,
         )
         try:
-            while job["status"] == "running":
-                job = get(f"/v1/jobs/{job['id']}", patient=True, wait=20)
+            job = _finished(job)
         except KeyboardInterrupt:
             send("POST", f"/v1/jobs/{job['id']}/cancel")
             raise
@@ -99,6 +105,19 @@ def retry(
             send("DELETE", f"/v1/sdk/runs/{run}")
         _print_job(job, as_json=as_json)
     raise Exit(job["status"] != "succeeded")
+
+
+def _latest(job: Json) -> Json:
+    """The job's latest retry, or else the job itself."""
+    while job["retried_as"]:
+        job = get(f"/v1/jobs/{job['retried_as']}")
+    return job
+
+
+def _finished(job: Json) -> Json:
+    while job["status"] == "running":
+        job = get(f"/v1/jobs/{job['id']}", patient=True, wait=20)
+    return job
 
 
 def _print_job(job: Json, *, as_json: bool) -> None:
@@ -112,9 +131,14 @@ def _print_job(job: Json, *, as_json: bool) -> None:
         print_table(["FAILED CALL", ">INPUT", "ERROR"], map(_failure_row, reversed(failed)))
     if job["failed"] > len(failed):
         print(f"and more: `roost calls --job {job['id']} --status failed`")
+    if job["status"] != "running" and job["missing"] != 0:
+        lacking = counted(job["missing"], "input") if job["missing"] else "some inputs"
+        print(
+            f"\nIts caller stopped before it had sent {lacking}, which no retry can run. Run the "
+            "map again; with key=, it skips what has succeeded."
+        )
     if job["retried_as"]:
-        while job["retried_as"]:
-            job = get(f"/v1/jobs/{job['retried_as']}")
+        job = _latest(job)
         print(f"\nLast retried as job {job['id']}: {job['status']}.")
 
 

@@ -23,7 +23,7 @@ from roost.host.packages.bundle import METADATA_FOLDER
 from roost.model.components import CLIENT
 from roost.model.errors import InvalidInput, LoadFailed, NotFound, RoostError
 from roost.model.orders import Orders
-from roost.sdk.home import home_path
+from roost.sdk.home import find_address, home_path
 from roost.sdk.run.program import AppFailed, Launch, Program
 from roost.server.settings import Settings
 
@@ -227,6 +227,9 @@ def ephemeral_version(app: PackedApp) -> Iterator[dict[str, Any]]:
             ended = request_json("DELETE", f"/v1/sdk/runs/{version['version']}")
             if ended["cancelled"]:
                 print(f"roost: cancelled {ended['cancelled']:,} unfinished calls", file=sys.stderr)
+            when = " once `roost serve` runs" if find_address().embedded else ""
+            for job_id in ended["jobs"]:
+                print(f"roost: job {job_id} goes on{when}; see `roost jobs`", file=sys.stderr)
 
 
 def _learned(version: dict[str, Any]) -> list[dict[str, Any]]:

@@ -86,10 +86,14 @@ class Calls(Lifecycle):
                 keep_payloads=spec.keep_payloads,
                 job_index=what.indexes[index] if what.indexes else None,
                 caller=what.caller,
-                idempotency_key=what.idempotency_key,
+                idempotency_key=what.input_keys[index] if what.input_keys else what.idempotency_key,
                 fingerprint=what.fingerprint,
+                detached=what.from_store,
+                kept=what.from_store or bool(what.input_keys),
             )
             call = LiveCall(StoredCall(record, arguments), record, kind, what.key, enqueued_s=now_s)
+            # A restart would make it again of its input, so it is stored before it may begin.
+            call.in_store = what.from_store
             if ticket is not None:
                 self._shares.enter(call, ticket)
             if parent is not None and what.fusable:
@@ -113,6 +117,10 @@ class Calls(Lifecycle):
         self._check_open(nested=False)
         kind = self._kind(what.version, what.function, what.function.memory_mb)
         self._limits.room(what, kind, 0, 1)
+
+    def check_accepting(self, namespace: str) -> None:
+        """Raise unless this namespace may store more inputs for later."""
+        self._check_open(nested=False)
 
     def open(self, namespace: str, function: str, parent_id: int | None) -> LiveCall:
         """A record of something that the controller itself carries out, until `close`."""
@@ -203,6 +211,7 @@ class Calls(Lifecycle):
         parent.children.update(calls)
         for call in calls:
             call.caller = call.record.called_by = parent.kind.function
+            call.record.detached = parent.record.detached
         # Every time: a retried parent has a new worker, though it may have children from before.
         self._dispatcher.note_children(parent, waiting=True)
         if parent.cancelling:

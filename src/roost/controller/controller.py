@@ -106,7 +106,7 @@ class Controller:
         self.logs = Logs(catalog, journal, store, self.ids)
         self.components = Components(journal, bus, self.ids, counts)
         self.holders = Holders(catalog, calls, self.dispatcher, fleet, bus)
-        self.jobs = Jobs(calls, catalog, journal, store)
+        self.jobs = Jobs(calls, catalog, self.queries, journal, store, self._recovery.wake)
         self.schedules = Schedules(catalog, calls, journal, store)
         self.releases = Releases(catalog, self.vault, self._warmer, self.schedules)
         self.repeats = Repeats(calls, journal, store, unkept)
@@ -148,6 +148,7 @@ class Controller:
         self._tasks.append(asyncio.create_task(deleting))
         self._tasks.append(asyncio.create_task(self.retention.run()))
         if not self.settings.embedded:
+            await self.jobs.restore()
             self._tasks.append(asyncio.create_task(self.schedules.run()))
             self._tasks.append(asyncio.create_task(self.whisk.alarms.run(self.whisk.firings)))
             self._planning = asyncio.create_task(self.warmth.run())
@@ -170,7 +171,14 @@ class Controller:
 
     async def stop(self) -> None:
         """Store what is left and answer everyone who waits. Call it once the nodes have stopped."""
-        await end_tasks([*self._tasks, *self._resent.tasks, *self.whisk.invocations.tasks])
+        await end_tasks(
+            [
+                *self._tasks,
+                *self._resent.tasks,
+                *self.jobs.feeder.tasks,
+                *self.whisk.invocations.tasks,
+            ]
+        )
         self.warmth.forecasts.stop()
         with reported("controller"):
             self.profiles.save_changed()
@@ -181,14 +189,23 @@ class Controller:
         self.logs.release_followers()
         self.counts.report_suppressed()
 
-    def calls_of(self, version_id: str) -> list[LiveCall]:
-        """Without the hosts of components, which do not finish by being waited for."""
-        live = self.calls.live.values()
-        return [call for call in live if call.record.version == version_id and not call.kind.node]
+    def calls_of(self, version_id: str, *, detached: bool) -> list[LiveCall]:
+        """A run's unfinished calls, with or without those of jobs that outlast it.
+
+        The hosts of components are left out, since they do not finish by being waited for.
+        """
+        return [
+            call
+            for call in self.calls.live.values()
+            if call.record.version == version_id
+            and not call.kind.node
+            and (detached or not call.record.detached)
+        ]
 
     def end_run(self, version_id: str) -> None:
         for call in [c for c in self.calls.live.values() if c.record.version == version_id]:
-            self.calls.cancel(call)
+            if call.kind.node or not call.record.detached:
+                self.calls.cancel(call)
         self.catalog.end_run(version_id)
         self.logs.run_cursors.pop(version_id, None)
 
@@ -316,7 +333,8 @@ class Controller:
             self.queries.release_stuck_waiters()
 
     def _retire_versions(self) -> None:
-        self.catalog.retire_superseded(self.dispatcher.versions_in_use())
+        in_use = self.dispatcher.versions_in_use() | self.jobs.versions_in_use()
+        self.catalog.retire_superseded(in_use)
 
     async def _delete_unkept(self) -> None:
         with suppress(Unavailable):

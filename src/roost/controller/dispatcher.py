@@ -303,9 +303,10 @@ class Dispatcher:
             assert call.stored.arguments is not None
             attempts.append(
                 Attempt(
-                    record.id, call.stored.arguments, record.reply, record.timeout_s, call.caller
+                    record.id, call.stored.arguments, record.reply, record.timeout_s, call.caller,
+                    record.attempts, record.job, record.job_index,
                 )
-            )
+            )  # fmt: skip
         self._journal.save_all(calls, untold=not in_store)
         message = Dispatch(worker, attempts, spec, victims, room.unload, dispatch, claim)
         # After a crash, a record that still said `queued` would run the call a second time, as

@@ -1,133 +1,282 @@
-"""Jobs: listing them, cancelling them, and running again what failed."""
+"""Jobs: taking their inputs, following them, cancelling them, and running again what failed."""
 
+import asyncio
 import os
 import time
 from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import replace
+from weakref import WeakValueDictionary
 
 from roost.controller.calls import Calls
 from roost.controller.catalog import Catalog
+from roost.controller.feeder import Feeder
+from roost.controller.job_status import JobSummary, summarise
 from roost.controller.journal import Journal
+from roost.controller.keyed import KeyedInputs
 from roost.controller.live import LiveCall
-from roost.controller.submission import Submission
+from roost.controller.queries import Queries
 from roost.model.errors import Cancelled, InvalidInput, NotFound, Unavailable
 from roost.model.latest import Latest
+from roost.model.text import counted
 from roost.store.entities import Job
-from roost.store.records import Store
+from roost.store.records import JobInput, Store
 
 # A job's caller sends its inputs bit by bit, so the latest jobs are kept at hand.
 MAX_RECENT = 10_000
-MAX_RETRIED_CALLS = 100_000
-
-
-class JobSummary(NamedTuple):
-    job: Job
-    counts: Counter[str]
+# A job with nothing to run counts as running for this long after its caller last sent inputs.
+SENDING_S = 1.0
+POLL_S = 0.05
+RESULTS_A_PAGE = 512
 
 
 class Jobs:
-    def __init__(self, calls: Calls, catalog: Catalog, journal: Journal, store: Store) -> None:
+    def __init__(
+        self,
+        calls: Calls,
+        catalog: Catalog,
+        queries: Queries,
+        journal: Journal,
+        store: Store,
+        wake: Callable[[str], None],
+    ) -> None:
+        """`wake` queues the calls of a job that an embedded server has left alone."""
+        self.keyed = KeyedInputs(calls, catalog, journal, store, wake)
+        self.feeder = Feeder(self.keyed, catalog, queries, journal, store)
         self._calls = calls
         self._catalog = catalog
+        self._queries = queries
         self._journal = journal
         self._store = store
+        self._wake = wake
         self._recent: Latest[tuple[str, str], Job] = Latest(MAX_RECENT)
+        self._sent_s: Latest[tuple[str, str], float] = Latest(MAX_RECENT)
+        self._retrying: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
-    async def is_new(self, job: Job) -> bool:
-        """Raises if it is known, and can take no more calls."""
-        known = await self._find(job.namespace, job.id)
-        if known is not None and known.cancelled:
-            raise Cancelled(f"job {job.id} was cancelled")
-        if known is not None and known.function != job.function:
-            raise InvalidInput(f"job {job.id} is another function's")
-        return known is None
+    async def restore(self) -> None:
+        for job in await self._store.feeding_jobs():
+            self.feeder.feed(job, self.live_calls(job))
 
-    def open(self, job: Job) -> None:
-        """Once its first calls have been accepted, so that a refusal leaves nothing behind."""
-        if (job.namespace, job.id) not in self._recent:
+    def versions_in_use(self) -> set[str]:
+        """The versions that have stored inputs yet to run."""
+        return {job.version for job in self.feeder.jobs.values()}
+
+    # Taking inputs.
+
+    async def sending_to(self, new: Job) -> Job:
+        """The known job of this one's id, or else this one. Raises if it takes no more."""
+        known = await self._find(new.namespace, new.id)
+        if known is None:
+            return new
+        if known.cancelled:
+            raise Cancelled(f"job {new.id} was cancelled")
+        if any(
+            getattr(known, n) != getattr(new, n) for n in ("function", "caller", "key", "stored")
+        ):
+            raise InvalidInput(f"job {new.id} is another map's")
+        return known
+
+    def note_sent(self, job: Job, total: int | None) -> None:
+        """Record that inputs were accepted. With `total`, they were its last."""
+        key = (job.namespace, job.id)
+        self._sent_s.keep(key, time.monotonic())
+        if total is not None and job.open:
+            job.open, job.total = False, total
+            self._save(job)
+        elif key not in self._recent:
+            # Only now, so that a refusal leaves nothing behind.
             self._save(job)
 
-    async def get(self, namespace: str, job_id: str) -> JobSummary:
-        job = await self._find(namespace, job_id)
-        if job is None:
+    def note_abandoned(self, namespace: str, job_id: str) -> None:
+        self._sent_s.pop((namespace, job_id), None)
+
+    def store_inputs(self, job: Job, inputs: Sequence[JobInput]) -> None:
+        """Keep a stored job's next inputs, less those that it has. Commit before saying so."""
+        # A repeat of this request may have made the job meanwhile.
+        if self._recent.get((job.namespace, job.id), job) is not job:
+            raise Unavailable("these inputs were overtaken by their own repeat")
+        received = job.next_index + job.waiting
+        new = [each for each in inputs if each.place >= received]
+        if [each.place for each in new] != list(range(received, received + len(new))):
+            raise InvalidInput(f"job {job.id} has {received:,} inputs, and takes the next in order")
+        if new and not job.open:
+            raise InvalidInput(f"job {job.id} has all its inputs")
+        self._calls.check_accepting(job.namespace)
+        job.waiting += len(new)
+        self._journal.save_inputs(new)
+        self._save(job)
+        self.feeder.feed(
+            job, [] if (job.namespace, job.id) in self.feeder.jobs else self.live_calls(job)
+        )
+
+    # Following.
+
+    async def job(self, namespace: str, job_id: str) -> Job:
+        if (job := await self._find(namespace, job_id)) is None:
             raise NotFound(f"no job {job_id!r:.80}; `roost jobs` lists them")
+        return job
+
+    async def get(self, namespace: str, job_id: str) -> JobSummary:
+        # A copy, since the count must not be older than what it says of its waiting inputs.
+        job = replace(await self.job(namespace, job_id))
         with suppress(Unavailable):
             await self._journal.commit()
-        return JobSummary(job, await self._store.count_calls(job))
+        return self.summary(job, await self._store.count_calls(job))
 
     async def latest(self, namespace: str, limit: int) -> list[JobSummary]:
         with suppress(Unavailable):
             await self._journal.commit()
         jobs = await self._store.list_jobs(namespace, limit)
-        return [JobSummary(job, await self._store.count_calls(job)) for job in jobs]
+        return [self.summary(job, await self._store.count_calls(job)) for job in jobs]
+
+    def summary(self, job: Job, counts: Counter[str]) -> JobSummary:
+        return summarise(job, counts, is_being_sent=self._is_being_sent(job))
+
+    async def wait(self, namespace: str, job_id: str, timeout_s: float | None) -> JobSummary:
+        """The job, once it is not running or the time is up."""
+        job = await self.job(namespace, job_id)
+        deadline_s = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
+        if timeout_s != 0:
+            self._resume(job)
+        while (left_s := deadline_s - time.monotonic()) > 0 and not self._calls.draining:
+            # Counting reads all of its records, so that waits until none is known to be unfinished.
+            if live := self.live_calls(job):
+                await self._queries.wait_for_any(live[-1:], min(left_s, 1.0))
+            elif job.is_feeding or self._is_being_sent(job):
+                await asyncio.sleep(POLL_S)
+            elif (summary := await self.get(namespace, job_id)).status != "running":
+                return summary
+            else:
+                await asyncio.sleep(10 * POLL_S)
+        if timeout_s and self._calls.draining:
+            # Or its caller would ask again at once, for as long as the server takes to stop.
+            await asyncio.sleep(10 * POLL_S)
+        return await self.get(namespace, job_id)
+
+    async def attempts(self, namespace: str, job_id: str) -> list[Job]:
+        """The job with those that it retries and those that retry it, oldest first."""
+        jobs = [await self.job(namespace, job_id)]
+        while jobs[0].retry_of and (earlier := await self._find(namespace, jobs[0].retry_of)):
+            jobs.insert(0, earlier)
+        while jobs[-1].retried_as and (later := await self._find(namespace, jobs[-1].retried_as)):
+            jobs.append(later)
+        return jobs
+
+    async def serving_calls(self, jobs: list[Job], start: int) -> list[int | None] | None:
+        """For inputs from `start` on, the latest call of each among a job's `attempts`.
+
+        An input that was cancelled before it had a call has None. The list ends before the first
+        that has none yet. It is None if the job has no more inputs.
+        """
+        first, last = jobs[0], jobs[-1]
+        self._resume(last)
+        if not first.open and first.total is not None and start >= first.total:
+            return None
+        is_growing = self._is_being_sent(first)
+        await self._journal.commit()
+        found: dict[int, int | None] = {}
+        for job in jobs:
+            found |= await self._store.inputs.calls_by_index(job, start, start + RESULTS_A_PAGE)
+        ids: list[int | None] = []
+        while (index := start + len(ids)) in found and (found[index] or last.cancelled):
+            ids.append(found[index])
+        if ids or start in found or is_growing:
+            return ids
+        if not first.open and first.total is None:
+            return None
+        raise NotFound(
+            f"job {first.id} lacks input {start:,}: its caller never sent it, or its record expired"
+        )
 
     def live_calls(self, job: Job) -> list[LiveCall]:
         calls = self._calls.live.values()
-        return [c for c in calls if (c.record.namespace, c.record.job) == (job.namespace, job.id)]
+        return [c for c in calls if c.record.job == job.id and c.record.namespace == job.namespace]
+
+    # Changing.
 
     async def cancel(self, namespace: str, job_id: str) -> None:
-        """Its calls and their children, and whatever its caller has yet to send."""
-        job, counts = await self.get(namespace, job_id)
-        live = self.live_calls(job)
-        if live or counts.total() != job.total:
+        """Its calls and their children, its waiting inputs, and whatever is yet to be sent."""
+        status = (await self.get(namespace, job_id)).status
+        job = await self.job(namespace, job_id)
+        if status in ("running", "incomplete"):
             job.cancelled = True
             self._save(job)
-        for call in live:
+        for call in self.live_calls(job):
             self._calls.cancel(call)
+        version = self._catalog.versions.get(job.version)
+        spec = version.functions[job.function.partition(".")[2]] if version else None
+        if job.waiting and spec and not spec.keep_payloads:
+            await self._journal.commit()
+            await self._store.inputs.delete_waiting(job, 0, 2**62)
 
     async def retry(
         self, namespace: str, job_id: str, *, same_version: bool, version_id: str | None = None
     ) -> Job:
-        """A new job of the calls that failed or were cancelled, the last time that they ran."""
-        job = (await self.get(namespace, job_id)).job
-        while job.retried_as and (later := await self._find(namespace, job.retried_as)):
-            job = later
-        if self.live_calls(job):
-            raise InvalidInput(f"job {job.id} is still running; wait for it, or cancel it")
-        failed = await self._store.unsuccessful_calls(job, MAX_RETRIED_CALLS + 1)
-        if job.retried_as in {key for _, key in self._recent}:
-            raise InvalidInput(f"job {job.id} has just been retried as {job.retried_as}")
-        if not failed:
-            raise InvalidInput(f"job {job.id} has no failed or cancelled call")
-        if len(failed) > MAX_RETRIED_CALLS:
-            raise InvalidInput(f"more than {MAX_RETRIED_CALLS:,} calls failed; run the map again")
-        arguments = [call.arguments for call in failed if call.arguments is not None]
-        if len(arguments) < len(failed):
-            raise InvalidInput(f"{job.function} has keep_payloads=False, so its arguments are gone")
+        """A new job of the inputs that did not succeed, the last time that they were tried."""
+        first = (await self.attempts(namespace, job_id))[0]
+        async with self._retrying.setdefault((namespace, first.id), asyncio.Lock()):
+            job = (await self.attempts(namespace, job_id))[-1]
+            summary = await self.get(namespace, job.id)
+            _check_retriable(summary)
+            self._calls.check_accepting(namespace)
+            again = await self._successor(summary, same_version=same_version, version_id=version_id)
+            # First, so that the inputs of a retry that is cut short expire with a job.
+            self._save(again)
+            await self._journal.commit()
+            if not (count := await self._store.inputs.copy_unsuccessful(job, again)):
+                raise InvalidInput(f"the inputs of job {job.id} have expired; run the map again")
+            again.waiting, again.retry_of, job.retried_as = count, job.id, again.id
+            self._save(job)
+            self._save(again)
+            self.feeder.feed(again, [])
+            if again.version not in {each.id for each in self._catalog.current.values()}:
+                self._catalog.supersede(again.version)
+            await self._journal.commit()
+        return again
 
+    async def _successor(
+        self, summary: JobSummary, *, same_version: bool, version_id: str | None
+    ) -> Job:
+        job, counts = summary.job, summary.counts
         # The usual reason to retry is a mended function, so a deployed app's latest code is used.
         ran = self._catalog.versions.get(job.version)
+        old_spec = ran.functions[job.function.partition(".")[2]] if ran else None
+        if old_spec is not None and not old_spec.keep_payloads:
+            raise InvalidInput(f"{job.function} has keep_payloads=False, so its arguments are gone")
         pinned = same_version or (ran is not None and ran.ephemeral)
-        version, spec = self._catalog.resolve(
-            namespace, job.function, version_id or (job.version if pinned else None)
-        )
-        again = Job(
-            namespace, os.urandom(8).hex(), job.function, version.id, time.time(), None,
-            len(failed), job.max_concurrency, retry_of=job.id,
-        )  # fmt: skip
-        what = Submission(version, spec, "pickle", job=again.id, past_queue_limit=True)
-        what.may_refuse = False
-        what.max_concurrency, what.indexes = (
-            job.max_concurrency,
-            [c.record.job_index for c in failed],
+        version, _ = self._catalog.resolve(
+            job.namespace, job.function, version_id or (job.version if pinned else None)
         )
         # Settings that were given for the map are given again; the function's own follow its code.
-        first, old_spec = failed[0].record, ran and ran.functions[spec.name]
-        for name in ("memory_mb", "timeout_s", "retries", "retry_backoff_s"):
-            if getattr(first, name) != getattr(old_spec, name, None):
-                setattr(what, name, getattr(first, name))
-        self._calls.submit(what, arguments)
-        job.retried_as = again.id
-        self._save(job)
-        self._save(again)
-        if version.id not in {each.id for each in self._catalog.current.values()}:
-            self._catalog.supersede(version.id)
-        await self._journal.commit()
-        return again
+        options = dict(job.options)
+        record = await self._store.inputs.first_unsuccessful(job)
+        for name in ("memory_mb", "timeout_s", "retries", "retry_backoff_s") if record else ():
+            if (given := getattr(record, name)) not in (None, getattr(old_spec, name, None)):
+                options[name] = given
+        # It counts the inputs that are missing too, so that it cannot succeed without them.
+        total = counts["failed"] + counts["cancelled"] + (summary.missing or 0)
+        return Job(
+            job.namespace, os.urandom(8).hex(), job.function, version.id, time.time(), None, total,
+            job.max_concurrency, open=summary.missing is None, key=job.key, caller=job.caller,
+            stored=True, options=options,
+        )  # fmt: skip
+
+    def _resume(self, job: Job) -> None:
+        """An embedded server runs an earlier server's job only once someone waits for it."""
+        self._wake(job.id)
+        if job.is_feeding and (job.namespace, job.id) not in self.feeder.jobs:
+            self.feeder.feed(job, self.live_calls(job))
+
+    def _is_being_sent(self, job: Job) -> bool:
+        sent_s = self._sent_s.get((job.namespace, job.id))
+        is_recent = sent_s is not None and time.monotonic() < sent_s + SENDING_S
+        return job.open and not job.cancelled and is_recent
 
     async def _find(self, namespace: str, job_id: str) -> Job | None:
         key = (namespace, job_id)
+        if key in self.feeder.jobs:
+            return self._recent.keep(key, self.feeder.jobs[key])
         if key not in self._recent and (stored := await self._store.get_job(*key)) is not None:
             self._recent.keep(key, self._recent.get(key, stored))
         return self._recent.get(key)
@@ -135,3 +284,14 @@ class Jobs:
     def _save(self, job: Job) -> None:
         self._recent.keep((job.namespace, job.id), job)
         self._journal.save_job(job)
+
+
+def _check_retriable(summary: JobSummary) -> None:
+    job, status, counts, missing = summary
+    if status == "running":
+        raise InvalidInput(f"job {job.id} is still running; wait for it, or cancel it")
+    if counts["failed"] or counts["cancelled"]:
+        return
+    lacks = "some of its inputs" if missing is None else counted(missing, "input")
+    more = "" if missing == 0 else f", but lacks {lacks}; run the map again"
+    raise InvalidInput(f"job {job.id} has no failed or cancelled call{more}")

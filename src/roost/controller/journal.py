@@ -7,6 +7,7 @@ lazily, and a quick one only once. Whatever tells anyone of a call commits first
 import asyncio
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from roost.bus.supervision import report
 from roost.controller.live import LiveCall
@@ -16,7 +17,7 @@ from roost.model.errors import Deposed, Unavailable
 from roost.model.limits import KB, MB
 from roost.policy.nodes.profile import Profile
 from roost.store.entities import Entity, Job
-from roost.store.records import Batch, Store, StoredCall
+from roost.store.records import Batch, JobInput, Store, StoredCall
 
 LAZY_S = 0.1
 # For calls that have run and been answered, whose records a crash would lose.
@@ -48,6 +49,7 @@ class Journal:
         self._doubtful_log_id = 0
         self._profiles: dict[tuple[str, str], Profile] = {}
         self._jobs: dict[tuple[str, str], Job] = {}
+        self._inputs: list[JobInput] = []
         self._entities: dict[tuple[type, str, str], Entity] = {}
         self._actions: list[Callable[[], None]] = []
         self._waiters: list[asyncio.Future[None]] = []
@@ -77,7 +79,12 @@ class Journal:
         self._write_later()
 
     def save_job(self, job: Job) -> None:
-        self._jobs[job.namespace, job.id] = job
+        # A copy, which must agree with the calls and inputs of the same commit.
+        self._jobs[job.namespace, job.id] = replace(job)
+        self._write_later()
+
+    def save_inputs(self, inputs: Iterable[JobInput]) -> None:
+        self._inputs += inputs
         self._write_later()
 
     def save_entity(self, entity: Entity) -> None:
@@ -127,7 +134,7 @@ class Journal:
                 waiter.set_exception(Unavailable(str(self.error)))
 
     def _has_others(self) -> bool:
-        return bool(self._logs or self._profiles or self._jobs or self._entities)
+        return bool(self._logs or self._profiles or self._jobs or self._entities or self._inputs)
 
     def _write_later(self) -> None:
         if self._timer is None:
@@ -196,12 +203,14 @@ class Journal:
         profiles, jobs = list(self._profiles.items()), list(self._jobs.values())
         batch = Batch((), self._logs, profiles, jobs, list(self._entities.values()))
         self._logs, self._profiles, self._jobs, self._entities = [], {}, {}, {}
+        batch, self._inputs = batch._replace(inputs=self._inputs), []
         return batch
 
     def _put_back(self, batch: Batch) -> None:
         """Behind whatever has changed again meanwhile."""
         self._doubtful_log_id = batch.logs[-1].id if batch.logs else 0
         self._logs = [*batch.logs, *self._logs]
+        self._inputs = [*batch.inputs, *self._inputs]
         self._profiles = dict(batch.profiles) | self._profiles
         for job in batch.jobs:
             self._jobs.setdefault((job.namespace, job.id), job)

@@ -35,6 +35,8 @@ class Recovery:
         self._ids = ids
         # By node: those that an earlier controller left running there, until it says hello.
         self._orphans: dict[str, list[LiveCall]] = {}
+        # By job: the queued calls that an embedded server leaves alone.
+        self._parked: dict[str, list[LiveCall]] = {}
 
     def recover(self, unfinished: list[StoredCall]) -> None:
         cut_short: set[int] = set()
@@ -58,7 +60,7 @@ class Recovery:
                 deadline = deadline_s if record.share.slo else None
                 self._shares.enter(call, Ticket(record.share, deadline_s=deadline))
             # Nobody is waiting for what an embedded run left behind, so it is not started again.
-            call.cancelling = version.embedded or record.cancelling
+            call.cancelling = (version.embedded and not record.detached) or record.cancelling
             # Nor for a program's host, whose link went through the controller that has gone.
             call.cancelling |= spec.name == HOST_FUNCTION
             # Nor for the calls of a caller that the stop cut short.
@@ -77,6 +79,14 @@ class Recovery:
                 self._calls.enqueue_when_due(call)
             if self._settings.embedded and not record.is_final:
                 self._calls.withdraw(call)
+                if record.job and record.status == "queued":
+                    self._parked.setdefault(record.job, []).append(call)
+
+    def wake(self, job_id: str) -> None:
+        """Queue the calls of a job that an embedded server has left for `roost serve`."""
+        for call in self._parked.pop(job_id, ()):
+            if not call.record.is_final:
+                self._calls.enqueue_when_due(call)
 
     def adopt_orphans(self, node: NodeState) -> None:
         for call in self._orphans.pop(node.info.name, ()):

@@ -27,6 +27,10 @@ class Submission:
     caller: str | None = None
     idempotency_key: str | None = None
     fingerprint: str | None = None
+    # Each call's own idempotency key, in a job that has a key.
+    input_keys: Sequence[str | None] = ()
+    # The arguments are a job's stored inputs, which were accepted before.
+    from_store: bool = False
     # For calls that nobody could send again later.
     past_queue_limit: bool = False
     fusable: bool = False

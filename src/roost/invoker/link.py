@@ -81,7 +81,7 @@ class Link:
 
     def post_line(self, end: socket.socket) -> None:
         """To an idle worker. Raises OSError, after which it must be stopped."""
-        self._inbox.send(CALL.pack(0, protocol.SERVE, 0, False, 0))
+        self._inbox.send(CALL.pack(0, protocol.SERVE, 0, False, 0, *protocol.FIRST_ALONE))
         socket.send_fds(self._inbox, [b"."], [end.fileno()])
 
     def post(self, attempt: Attempt, path: bytes | None) -> bool:
@@ -93,6 +93,9 @@ class Link:
             _CODES[attempt.reply],
             bool(path),
             attempt.timeout_s or 0,
+            attempt.number,
+            -1 if attempt.job_index is None else attempt.job_index,
+            attempt.job.encode() if attempt.job else b"",
         )
         try:
             self._inbox.send(header + (path or arguments.data))
@@ -103,7 +106,7 @@ class Link:
     def post_cancel(self, call: int) -> None:
         # If the inbox is full the worker is stuck, and will be killed for that.
         with suppress(BlockingIOError):
-            self._inbox.send(CALL.pack(call, protocol.CANCEL, 0, False, 0))
+            self._inbox.send(CALL.pack(call, protocol.CANCEL, 0, False, 0, *protocol.FIRST_ALONE))
 
     def take_back(self) -> list[int]:
         """Empty the inbox. Each call in it goes either to the worker or into this list."""

@@ -82,8 +82,13 @@ def check_secret_names(names: object) -> tuple[str, ...]:
     return tuple(sorted(set(map(check_secret_name, names))))
 
 
-def check_key(key: str) -> str:
-    if not (0 < len(key.strip()) <= MAX_KEY_CHARS and key.isascii() and key.isprintable()):
+def check_key(key: object) -> str:
+    if not (
+        isinstance(key, str)
+        and 0 < len(key.strip()) <= MAX_KEY_CHARS
+        and key.isascii()
+        and key.isprintable()
+    ):
         raise InvalidInput(f"an idempotency key is 1 to {MAX_KEY_CHARS} printable ASCII characters")
     return key.strip()
 

@@ -17,7 +17,7 @@ from typing import Any
 from roost.model.errors import Busy, Forbidden, NotFound, RoostError
 from roost.model.limits import KB, MAX_CALLS_PER_REQUEST
 from roost.sdk import client
-from roost.sdk.mapping import Job
+from roost.sdk.mapping import Mapper
 from roost.sdk.outcome import Outcome
 from roost.sdk.transport import request
 
@@ -128,7 +128,7 @@ async def submit(target: client.Target, data: bytes, *, fusable: bool = False) -
 
 
 async def remote(target: client.Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    data = client.encode_arguments(target, args, kwargs)
+    target, data = client.prepare(target, args, kwargs)
     if target.inline is not None:
         return client.submit_one(target, data, wait=True).outcomes[0].result()
     if fusable := client.is_fusable(target, data):
@@ -164,7 +164,7 @@ async def map_results(
         each if isinstance(each, Iterable) else _bridged(each, loop, reads, lambda: job.abandoned)
         for each in inputs
     ]
-    job: Job = Job(target, tuple(plain), star=star, **how)
+    job: Mapper = Mapper(target, tuple(plain), star=star, **how)
     results, caller = job.results(), contextvars.copy_context()
     thread = ThreadPoolExecutor(1)
 

@@ -32,6 +32,7 @@ class _Inheritance:
             "version": context.version,
             "address": address and address._replace(url=context.urls() or address.url),
             "call_id": context.task_call_id.get() or context.call_id,
+            "attempt": context.task_attempt.get() or context.attempt,
             "relay": context.relay,
         }
         return _inherit, (fields, context.inline is not None)

@@ -3,18 +3,22 @@
 import json
 import os
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from roost.model.calls import format_id
-from roost.model.errors import Busy, InvalidInput, RoostError, TooLarge
+from roost.model.errors import Busy, InvalidInput, NotFound, RoostError, TooLarge
 from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PAYLOAD_BYTES, MB, over_limit
+from roost.model.release import __version__
 from roost.sdk.context import context
 from roost.sdk.function import Function
+from roost.sdk.inline import InlineCalls
 from roost.sdk.outcome import Outcome
 from roost.sdk.transport import request, request_json
 from roost.wire import frames, values
 from roost.wire.line import MAX_ARGUMENT_BYTES as MAX_FUSED_BYTES
+from roost.wire.sdk_protocol import FIRST_RELEASE, server_too_old
 
 # A call that ends within this time needs one request and one write to the store.
 FIRST_WAIT_S = 0.25
@@ -36,6 +40,8 @@ class Target(NamedTuple):
     json_only: bool = False
     # Under `roost.inline()`, the function itself.
     inline: Function[..., Any] | None = None
+    # The caller's key for one call, and the digest of that call's arguments.
+    once: tuple[str, str] | None = None
 
 
 class Accepted(NamedTuple):
@@ -44,11 +50,26 @@ class Accepted(NamedTuple):
     ids: list[str]
     version: str
     outcomes: list[Outcome]
+    # How many of them a map's key found done by other code.
+    from_older_code: int = 0
 
 
 def new_key() -> str:
     """Names a submission before the server has answered, so that Ctrl-C can cancel it."""
     return os.urandom(8).hex()
+
+
+def prepare(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Target, bytes]:
+    """The target of a single call, and its encoded arguments."""
+    data = encode_arguments(target, args, kwargs)
+    if "key" not in target.options:
+        return target, data
+    from roost.sdk.digests import digest_of
+
+    options = dict(target.options)
+    return target._replace(
+        once=(options.pop("key"), digest_of((args, kwargs))), options=options
+    ), data
 
 
 def encode_arguments(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
@@ -88,6 +109,7 @@ def is_fusable(target: Target, arguments: bytes) -> bool:
         and target.version is not None
         and len(arguments) <= MAX_FUSED_BYTES
         and "memory_mb" not in target.options
+        and target.once is None
         and "slo" not in target.options
     )
 
@@ -122,7 +144,7 @@ def submit(
     if target.inline is not None:
         if context.inline is None:
             raise RoostError(f"{target.function}.map must be iterated within `with roost.inline()`")
-        ran = [context.inline.run(target, each) for each in batch if isinstance(each, bytes)]
+        ran = list(_run_inline(context.inline, target, batch, key, job))
         return Accepted([outcome.id for outcome in ran], "", ran)
     parent = context.task_call_id.get() or context.call_id
     header = {
@@ -139,13 +161,33 @@ def submit(
         "blobs": {index: each for index, each in enumerate(batch) if isinstance(each, str)},
         **target.options,
     }
+    path = "/v1/sdk/submit"
+    if target.once or (job and (job.get("key") or job.get("stored"))):
+        path, header["once"] = "/v1/sdk/submit-kept", target.once
     if context.offers is not None:
         header["fusable"] = fusable
     parts = [json.dumps(header).encode(), *(b"" if isinstance(e, str) else e for e in batch)]
-    body = request("POST", "/v1/sdk/submit", frames.pack(parts), repeatable=True, wait_s=wait_s)
+    try:
+        body = request("POST", path, frames.pack(parts), repeatable=True, wait_s=wait_s)
+    except NotFound as error:
+        if str(error).startswith("no route"):
+            raise server_too_old(client=__version__, server=FIRST_RELEASE) from None
+        raise
     reply, outcomes = _read_reply(body)
     context.term = reply["term"]
-    return Accepted(reply["ids"], reply["version"], outcomes)
+    return Accepted(reply["ids"], reply["version"], outcomes, reply.get("from_older_code", 0))
+
+
+def _run_inline(
+    calls: InlineCalls, target: Target, batch: list[Arguments], key: str, job: dict[str, Any] | None
+) -> Iterator[Outcome]:
+    for number, data in enumerate(batch):
+        assert isinstance(data, bytes)
+        if job is None:
+            yield calls.run_once(target, data, target.once)
+        else:
+            input_key = (job["key"], job["digests"][number]) if job.get("key") else None
+            yield calls.run_once(target, data, input_key, key, job["indexes"][number])
 
 
 def submit_one(target: Target, arguments: bytes, *, wait: bool, fusable: bool = False) -> Accepted:

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from roost.sdk.home import Address
     from roost.sdk.inline import InlineCalls
 
+# Of a call, as its worker is told: which attempt this is, its index in its job, and that job's id.
+Attempt = tuple[int, int, bytes]
+
 
 class Context:
     def __init__(self) -> None:
@@ -25,6 +28,7 @@ class Context:
         # In a worker: its credential, and the call that it is running.
         self.address: Address | None = None
         self.call_id: int | None = None
+        self.attempt: Attempt = (1, -1, b"")
         # In a worker: the controllers' URLs as they are now, or nothing.
         self.urls: Callable[[], str] = str
         # In a worker: its pid, and the socket on which it is offered lines to fused workers.
@@ -41,6 +45,7 @@ class Context:
         self.relay: str | None = None
         # In a worker that runs several calls at once, each task has its own.
         self.task_call_id: ContextVar[int | None] = ContextVar("call", default=None)
+        self.task_attempt: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
         self.inline: InlineCalls | None = None
         # From the controller that took the last submission, for the next one.
         self.term: str | None = None

@@ -29,9 +29,10 @@ from typing import (
 )
 
 from roost.model.errors import InvalidInput, RoostError
-from roost.model.options import checked_options
+from roost.model.options import check_key, checked_options
 from roost.sdk.call import Call
 from roost.sdk.context import context
+from roost.sdk.job import Job
 
 if TYPE_CHECKING:
     from roost.sdk.client import Target
@@ -46,10 +47,14 @@ Inputs = Iterable[Any]
 AnyInputs = Iterable[Any] | AsyncIterable[Any]
 
 
-class MapOptions(TypedDict, total=False):
+class JobOptions(TypedDict, total=False):
     kwargs: Mapping[str, Any]
-    ordered: bool
     max_concurrency: int | None
+    key: str | None
+
+
+class MapOptions(JobOptions, total=False):
+    ordered: bool
     progress: bool | None
 
 
@@ -101,8 +106,12 @@ class Function(Generic[P, R]):
         retries: int | None = None,
         retry_backoff_s: float | None = None,
         slo: str | None = None,
+        key: str | None = None,
     ) -> Function[P, R]:
-        """The same function with other settings for its calls: `f.options(retries=2).remote(x)`."""
+        """The same function with other settings for its calls: `f.options(retries=2).remote(x)`.
+
+        key: a call with this key runs once. Making it again gives the first one's outcome.
+        """
         given = checked_options(
             memory_mb=memory_mb,
             timeout_s=timeout_s,
@@ -110,6 +119,8 @@ class Function(Generic[P, R]):
             retry_backoff_s=retry_backoff_s,
             slo=slo,
         )
+        if key is not None:
+            given["key"] = check_key(key)
         changed = Function(self._local, self._name, self._settings, self._app, self._setup)
         changed._options = {**self._options, **given}
         return changed
@@ -122,8 +133,7 @@ class Function(Generic[P, R]):
         """Run it on Roost and wait. Raises the function's own exception where it can."""
         from roost.sdk import client
 
-        target = self._target()
-        arguments = client.encode_arguments(target, args, kwargs)
+        target, arguments = client.prepare(self._target(), args, kwargs)
         return client.call(target, arguments).result()
 
     @overload
@@ -134,8 +144,7 @@ class Function(Generic[P, R]):
         """Start it on Roost. The call is stored by the time this returns."""
         from roost.sdk import client
 
-        target = self._target()
-        arguments = client.encode_arguments(target, args, kwargs)
+        target, arguments = client.prepare(self._target(), args, kwargs)
         return _spawned(*client.submit_one(target, arguments, wait=False).ids)
 
     # fmt: off
@@ -165,11 +174,29 @@ class Function(Generic[P, R]):
         return_exceptions: yield errors instead of raising them.
         ordered: False yields results as they finish.
         max_concurrency: the most calls that run at once.
+        key: run again with this key, it skips the inputs that succeeded and yields their results.
         progress: False hides the progress that a long map shows on standard error.
         """
-        from roost.sdk.mapping import Job, MapResults
+        from roost.sdk.mapping import Mapper, MapResults
 
-        return MapResults(Job(self._target(), inputs, star=False, **how))
+        return MapResults(Mapper(self._target(), inputs, star=False, **how))
+
+    # fmt: off
+    @overload
+    def spawn_map(self: Function[..., Async[T]], /, *inputs: Inputs, **how: Unpack[JobOptions]
+                  ) -> Job[T]: ...
+    @overload
+    def spawn_map(self, /, *inputs: Inputs, **how: Unpack[JobOptions]) -> Job[R]: ...
+    # fmt: on
+    def spawn_map(self, /, *inputs: Inputs, **how: Any) -> Job[Any]:
+        """Start it on each input. All are stored by the time this returns.
+
+        The job outlasts its caller and a restart of the server. `kwargs`, `max_concurrency` and
+        `key` are as for `map`.
+        """
+        from roost.sdk.spawning import spawn_map
+
+        return spawn_map(self._target(), inputs, **how)
 
     # fmt: off
     @overload
@@ -186,9 +213,9 @@ class Function(Generic[P, R]):
     # fmt: on
     def starmap(self, inputs: Iterable[Inputs], /, **how: Any) -> Iterator[Any]:
         """Like `map`, but each input is a tuple of one call's arguments."""
-        from roost.sdk.mapping import Job, MapResults
+        from roost.sdk.mapping import Mapper, MapResults
 
-        return MapResults(Job(self._target(), (inputs,), star=True, **how))
+        return MapResults(Mapper(self._target(), (inputs,), star=True, **how))
 
     # fmt: off
     @overload
@@ -214,8 +241,7 @@ class Function(Generic[P, R]):
         """`spawn`, to await."""
         from roost.sdk import awaiting, client
 
-        target = self._target()
-        arguments = client.encode_arguments(target, args, kwargs)
+        target, arguments = client.prepare(self._target(), args, kwargs)
         return _spawned(await awaiting.submit(target, arguments))
 
     # fmt: off

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 from roost.model.errors import RemoteError
@@ -31,9 +32,21 @@ def inline() -> Iterator[None]:
 class InlineCalls:
     def __init__(self) -> None:
         self.outcomes: dict[str, Outcome] = {}
+        self.jobs: dict[str, list[Outcome]] = {}
+        self._by_key: dict[tuple[str, object], Outcome] = {}
         self._set_up: set[object] = set()
 
-    def run(self, target: Target, arguments: bytes) -> Outcome:
+    def run_once(self, target: Target, arguments: bytes, key: object, *place: Any) -> Outcome:
+        """Like `run`, unless a call under this key has run. None is no key."""
+        if key is None or (target.function, key) not in self._by_key:
+            self._by_key[target.function, key] = self.run(target, arguments, *place)
+        outcome = self._by_key[target.function, key]
+        if place and outcome.status != "succeeded":
+            # A map tries again what has failed.
+            del self._by_key[target.function, key]
+        return outcome
+
+    def run(self, target: Target, arguments: bytes, job: str = "", index: int = -1) -> Outcome:
         from roost.model.calls import format_id
         from roost.sdk.client import new_key
         from roost.sdk.outcome import Outcome
@@ -44,11 +57,14 @@ class InlineCalls:
         if function._setup is not None and function._setup not in self._set_up:
             _finished(function._setup())
             self._set_up.add(function._setup)
-        call_id = format_id(int(new_key(), 16) >> 1)
-        for _ in range(1 + int(target.options.get("retries", function._settings["retries"]))):
+        call_id = format_id(number := int(new_key(), 16) >> 1)
+        for retry in range(1 + int(target.options.get("retries", function._settings["retries"]))):
             decoded: Any = values.loads(arguments)
+            own = copy_context()
+            own.run(context.task_call_id.set, number)
+            own.run(context.task_attempt.set, (retry + 1, index, job.encode()))
             try:
-                value = _finished(function(*decoded[0], **decoded[1]))
+                value = own.run(_finished, own.run(function, *decoded[0], **decoded[1]))
             except Exception as error:
                 outcome = Outcome(call_id, "failed", None, None, b"", error)
                 continue
@@ -70,4 +86,4 @@ def _finished(value: Any) -> Any:
         return value
     # In a thread, since a notebook's own event loop is already running.
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, value).result()
+        return thread.submit(copy_context().run, asyncio.run, value).result()

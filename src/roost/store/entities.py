@@ -126,12 +126,33 @@ class Job:
     version: str
     created_at: float
     parent: int | None = None
-    # How many inputs it has, where its caller knew.
+    # How many inputs it has. While it is open, that is its caller's guess, if there is one.
     total: int | None = None
     max_concurrency: int | None = None
     cancelled: bool = False
     retry_of: str | None = None
     retried_as: str | None = None
+    # Its caller has yet to say that it has sent all its inputs.
+    open: bool = False
+    # Under this key it skips the inputs that have succeeded before.
+    key: str | None = None
+    # The id of the invoke-only token that made it.
+    caller: str | None = None
+    # Its inputs are stored, and the controller makes its calls: `spawn_map`, or a retry. It goes
+    # on when the run that made it ends.
+    stored: bool = False
+    # If it is stored: how many of its inputs have yet to become calls, the least index that those
+    # can have, and the settings for those calls.
+    waiting: int = 0
+    next_index: int = 0
+    options: dict[str, float | int | str | bool] = field(default_factory=dict)
+    # Likewise: how many of its results an earlier job made with other code.
+    from_older_code: int = 0
+
+    @property
+    def is_feeding(self) -> bool:
+        """Whether more of its stored inputs are to become calls."""
+        return self.waiting > 0 and not self.cancelled
 
 
 # Each has a namespace, and a name that is unique among its kind there. Those of the whole

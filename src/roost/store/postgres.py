@@ -191,15 +191,22 @@ class PostgresStore(SqlStore):
 
     async def _delete_calls(self, ids: Sequence[int]) -> None:
         statement = (
-            "WITH gone AS (DELETE FROM calls WHERE id = ANY (?::int8[])) "
+            "WITH gone AS (DELETE FROM calls WHERE id = ANY (?::int8[]) "
+            "  RETURNING namespace, job, status), "
+            "counted AS (INSERT INTO expired_calls SELECT namespace, job, status, count(*) "
+            "  FROM gone WHERE job IS NOT NULL GROUP BY 1, 2, 3 "
+            "  ON CONFLICT (namespace, job, status) "
+            "  DO UPDATE SET calls = expired_calls.calls + excluded.calls) "
             "DELETE FROM logs WHERE call = ANY ($1)"
         )
         await self._fenced(self._prunes, statement, array("int8", ids))
 
     async def _delete_jobs(self, keys: Sequence[tuple[str, str]]) -> None:
         statement = (
-            "DELETE FROM jobs WHERE (namespace, id) IN "
-            "(SELECT * FROM unnest(?::bytea[], ?::bytea[]))"
+            "WITH keys AS (SELECT * FROM unnest(?::bytea[], ?::bytea[])), "
+            "inputs AS (DELETE FROM job_inputs WHERE (namespace, job) IN (TABLE keys)), "
+            "counts AS (DELETE FROM expired_calls WHERE (namespace, job) IN (TABLE keys)) "
+            "DELETE FROM jobs WHERE (namespace, id) IN (TABLE keys)"
         )
         columns = (array("bytea", [key[n] for key in keys]) for n in (0, 1))
         await self._fenced(self._prunes, statement, *columns)

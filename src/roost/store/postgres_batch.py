@@ -38,7 +38,13 @@ _TABLES = {
     "calls": _table(
         1,
         "id:int8 namespace function version status job parent:int8 finished_at:float8 "
-        "arguments_blob value_blob blob_bytes:int8 idempotency_key record value view arguments",
+        "arguments_blob value_blob blob_bytes:int8 idempotency_key record value view arguments "
+        "job_index:int8",
+    ),
+    "job_inputs": _table(
+        3,
+        "namespace job job_index:int8 call:int8 status idempotency_key arguments_blob "
+        "blob_bytes:int8 arguments",
     ),
     "logs": _table(1, "id:int8 call:int8 namespace function version stream text"),
     "profiles": _table(2, "namespace function profile"),

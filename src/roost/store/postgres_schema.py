@@ -7,12 +7,29 @@ The tables are SQLite's, with all text kept as UTF-8 in `bytea`: that holds NUL,
 under every encoding and collation. In psql, read it with `convert_from(function, 'UTF8')`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from roost.model.errors import InvalidInput
+from roost.store.postgres_batch import array
 from roost.store.postgres_lane import Lock, Session
+from roost.store.rows import job_index_of
 
-Migration = Sequence[str]
+# Its steps are statements, or functions for what SQL cannot do.
+Migration = Sequence[str | Callable[[Session], Awaitable[None]]]
+
+
+async def _fill_job_indexes(session: Session) -> None:
+    after = 0
+    query = "SELECT id, record FROM calls WHERE id > ? AND job IS NOT NULL ORDER BY id LIMIT 500"
+    while rows := await session.run(query, after):
+        after = rows[-1][0]
+        await session.run(
+            "UPDATE calls SET job_index = found.place "
+            "FROM unnest(?::int8[], ?::int8[]) AS found (id, place) WHERE calls.id = found.id",
+            array("int8", [call_id for call_id, _ in rows]),
+            array("int8", [job_index_of(record) for _, record in rows]),
+        )
+
 
 MIGRATIONS: Sequence[Migration] = (
     (
@@ -94,6 +111,34 @@ MIGRATIONS: Sequence[Migration] = (
         "ALTER TABLE cluster ADD COLUMN key_id bytea",
         "ALTER TABLE cluster ADD COLUMN all_sealed int4 NOT NULL DEFAULT 0",
     ),
+    (
+        "ALTER TABLE calls ADD COLUMN job_index int8",
+        _fill_job_indexes,
+        """CREATE INDEX calls_by_input ON calls (namespace, job, job_index)
+            WHERE job_index IS NOT NULL""",
+        """CREATE TABLE job_inputs (
+            namespace bytea NOT NULL,
+            job bytea NOT NULL,
+            job_index int8 NOT NULL,
+            call int8,
+            status bytea,
+            idempotency_key bytea,
+            arguments_blob bytea,
+            blob_bytes int8 NOT NULL,
+            arguments bytea,
+            PRIMARY KEY (namespace, job, job_index)
+        )""",
+        "CREATE INDEX inputs_with_calls ON job_inputs (namespace, job) WHERE call IS NOT NULL",
+        """CREATE INDEX inputs_with_blobs ON job_inputs (arguments_blob, blob_bytes)
+            WHERE blob_bytes > 0""",
+        """CREATE TABLE expired_calls (
+            namespace bytea NOT NULL,
+            job bytea NOT NULL,
+            status bytea NOT NULL,
+            calls int8 NOT NULL,
+            PRIMARY KEY (namespace, job, status)
+        )""",
+    ),
 )
 
 
@@ -112,6 +157,6 @@ async def migrate(session: Session, migrations: Sequence[Migration] = MIGRATIONS
                 "upgrade Roost"
             )
         for version, migration in enumerate(migrations[found:], found + 1):
-            for statement in migration:
-                await session.run(statement)
+            for step in migration:
+                await (session.run(step) if isinstance(step, str) else step(session))
             await session.run("INSERT INTO migrations VALUES (?)", version)

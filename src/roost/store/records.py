@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -18,6 +18,9 @@ from roost.store.entities import Entity, Identity, Job
 from roost.store.key import StoreKey
 from roost.store.whisk import Activation
 from roost.store.windows import Sieve, Window
+
+if TYPE_CHECKING:
+    from roost.store.inputs import JobInputs
 
 LISTED_RESULT_BYTES = 4096
 
@@ -102,6 +105,10 @@ class Record(Struct, omit_defaults=True):
     # Its arguments may hold a key, and so stay in memory.
     secret_arguments: bool = False
     activation: Activation | None = None
+    # It belongs to a job that outlasts its run, or was made by a call that does.
+    detached: bool = False
+    # It belongs to a job of `spawn_map` or with a key, which a full store does not cut into.
+    kept: bool = False
 
     @property
     def is_final(self) -> bool:
@@ -117,6 +124,20 @@ class StoredCall(Struct):
     value: Payload | None = None
     # The JSON view of a pickled result.
     view: bytes | None = None
+
+
+class JobInput(NamedTuple):
+    """An input of a job that is no call of that job: it waits, or another job's call serves it."""
+
+    namespace: str
+    job: str
+    place: int
+    # With the idempotency key that its call is to have.
+    arguments: Payload | None = None
+    key: str | None = None
+    call: int | None = None
+    # That call's, if it was final.
+    status: Status | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,6 +180,7 @@ class Batch(NamedTuple):
     entities: Sequence[Entity] = ()
     # It replaces something that should leave no trace in the store's files.
     scrub: bool = False
+    inputs: Sequence[JobInput] = ()
 
 
 class Store(Protocol):
@@ -179,6 +201,9 @@ class Store(Protocol):
 
     async def forget_key(self) -> None:
         """Delete all that is sealed, so that it takes a new key. No server may be using it."""
+
+    @property
+    def inputs(self) -> "JobInputs": ...
 
     async def identity(self, new: Identity) -> Identity:
         """The cluster's, which is `new` if it had none. Any controller may ask."""
@@ -231,10 +256,10 @@ class Store(Protocol):
         """Newest first."""
 
     async def count_calls(self, job: Job) -> Counter[str]:
-        """By status."""
+        """By status, with those that have expired and those of other jobs that serve it."""
 
-    async def unsuccessful_calls(self, job: Job, limit: int) -> list[StoredCall]:
-        """Those that failed or were cancelled, oldest first, with their arguments."""
+    async def feeding_jobs(self) -> list[Job]:
+        """Those with stored inputs that are yet to become calls."""
 
     async def load_entities(self, kind: type[E]) -> list[E]: ...
 

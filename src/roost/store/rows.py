@@ -5,7 +5,7 @@ import msgspec
 from roost.model.actions import APP_PREFIX
 from roost.model.calls import Payload
 from roost.store.entities import KINDS, Entity
-from roost.store.records import ActivationFilter, Batch, Record, StoredCall
+from roost.store.records import ActivationFilter, Batch, JobInput, Record, StoredCall
 from roost.store.sealing import Sealing
 
 Row = tuple[object, ...]
@@ -31,7 +31,19 @@ def batch_rows(batch: Batch, sealing: Sealing) -> dict[str, list[Row]]:
             (*entity_key(each), sealing.entity_row(*entity_key(each), to_json(each)))
             for each in batch.entities
         ]
+    if batch.inputs:
+        tables["job_inputs"] = [input_row(each) for each in batch.inputs]
     return tables
+
+
+def input_row(given: JobInput) -> Row:
+    arguments = given.arguments
+    blob = arguments.blob if arguments else None
+    blob_bytes = arguments.size_bytes if arguments and blob else 0
+    return (
+        *(given.namespace, given.job, given.place, given.call, given.status, given.key),
+        *(blob, blob_bytes, arguments and _encode(arguments)),
+    )
 
 
 def call_row(call: StoredCall, sealing: Sealing) -> Row:
@@ -63,6 +75,7 @@ def call_row(call: StoredCall, sealing: Sealing) -> Row:
         value and _encode(value),
         call.view,
         encoded,
+        record.job_index,
     )
 
 
@@ -72,6 +85,14 @@ def with_result(record: bytes, value: bytes | None, view: bytes | None) -> Store
 
 def with_arguments(record: bytes, arguments: bytes | None) -> StoredCall:
     return StoredCall(_decode_record(record), _decode_payload(arguments) if arguments else None)
+
+
+def to_payload(column: bytes) -> Payload:
+    return _decode_payload(column)
+
+
+def job_index_of(record: bytes) -> int | None:
+    return _decode_record(record).job_index
 
 
 def entity_key(entity: Entity) -> tuple[str, str, str]:

@@ -13,6 +13,7 @@ from roost.model.calls import LogChunk
 from roost.model.limits import MB
 from roost.policy.nodes.profile import Profile
 from roost.store.entities import KINDS, Entity, Job
+from roost.store.inputs import JobInputs
 from roost.store.keying import KeyedStore
 from roost.store.records import (
     LISTED_RESULT_BYTES,
@@ -43,6 +44,10 @@ CALL_BYTES = (
 )
 # Spelled so that SQLite sees that the partial index applies.
 _UNFINISHED = "status != 'succeeded' AND status IN ('queued', 'running')"
+_HAS_INPUTS = (
+    "EXISTS (SELECT 1 FROM job_inputs AS own WHERE own.namespace = jobs.namespace "
+    "AND own.job = jobs.id)"
+)
 
 
 class SqlStore(KeyedStore):
@@ -80,10 +85,15 @@ class SqlStore(KeyedStore):
 
     @abstractmethod
     async def _delete_calls(self, ids: Sequence[int]) -> None:
-        """With their logs."""
+        """With their logs. Those of jobs are counted in `expired_calls`."""
 
     @abstractmethod
-    async def _delete_jobs(self, keys: Sequence[tuple[str, str]]) -> None: ...
+    async def _delete_jobs(self, keys: Sequence[tuple[str, str]]) -> None:
+        """With their inputs and counts."""
+
+    @property
+    def inputs(self) -> JobInputs:
+        return JobInputs(self._scan, self._change)
 
     async def last_id(self) -> int:
         rows = await self._look_up("SELECT max(id) FROM calls UNION ALL SELECT max(id) FROM logs")
@@ -178,19 +188,24 @@ class SqlStore(KeyedStore):
         return [msgspec.json.decode(text, type=Job) for (text,) in rows]
 
     async def count_calls(self, job: Job) -> Counter[str]:
-        query = "SELECT status, count(*) FROM calls WHERE job = ? AND namespace = ? GROUP BY status"
-        rows = await self._scan(query, job.id, job.namespace)
-        return Counter({to_text(status): count for status, count in rows})
-
-    async def unsuccessful_calls(self, job: Job, limit: int) -> list[StoredCall]:
         rows = await self._scan(
-            "SELECT record, arguments FROM calls WHERE job = ? AND namespace = ? "
-            "AND status IN ('failed', 'cancelled') ORDER BY id LIMIT ?",
-            job.id,
-            job.namespace,
-            limit,
+            "SELECT status, count(*) FROM calls WHERE job = ? AND namespace = ? GROUP BY status "
+            "UNION ALL SELECT status, calls FROM expired_calls WHERE job = ? AND namespace = ? "
+            "UNION ALL SELECT coalesce(calls.status, own.status), count(*) "
+            "  FROM job_inputs AS own LEFT JOIN calls ON calls.id = own.call "
+            "  WHERE own.job = ? AND own.namespace = ? AND own.call IS NOT NULL GROUP BY 1",
+            *(job.id, job.namespace) * 3,
         )
-        return [with_arguments(*row) for row in rows]
+        counts: Counter[str] = Counter()
+        for status, count in rows:
+            if status is not None:
+                counts[to_text(status)] += count
+        return counts
+
+    async def feeding_jobs(self) -> list[Job]:
+        rows = await self._scan(f"SELECT job FROM jobs WHERE {_HAS_INPUTS} ORDER BY created_at")
+        jobs = (msgspec.json.decode(text, type=Job) for (text,) in rows)
+        return [job for job in jobs if job.is_feeding]
 
     async def load_entities(self, kind: type[E]) -> list[E]:
         query = "SELECT kind, namespace, name, entity FROM entities WHERE kind = ? ORDER BY rowid"
@@ -220,14 +235,20 @@ class SqlStore(KeyedStore):
         return [self._sealing.version(*row) for row in rows], current
 
     async def versions_with_calls(self) -> set[str]:
-        return {to_text(each) for (each,) in await self._scan("SELECT DISTINCT version FROM calls")}
+        rows = await self._scan("SELECT DISTINCT version FROM calls")
+        return {to_text(each) for (each,) in rows} | await self._versions_with_inputs()
+
+    async def _versions_with_inputs(self) -> set[str]:
+        rows = await self._scan(f"SELECT job FROM jobs WHERE {_HAS_INPUTS}")
+        jobs = (msgspec.json.decode(text, type=Job) for (text,) in rows)
+        return {job.version for job in jobs if job.waiting and not job.retried_as}
 
     async def versions_that_may_run(self) -> set[str]:
         rows = await self._scan(
             "SELECT DISTINCT version, namespace, job FROM calls WHERE status != 'succeeded' "
             "AND (job IS NOT NULL OR status IN ('queued', 'running'))"
         )
-        found = set()
+        found = await self._versions_with_inputs()
         for version, namespace, job_id in rows:
             job = job_id and await self.get_job(to_text(namespace), to_text(job_id))
             if not (job and job.retried_as):
@@ -235,7 +256,10 @@ class SqlStore(KeyedStore):
         return found
 
     async def referenced_blobs(self) -> set[str]:
-        rows = await self._scan("SELECT arguments_blob, value_blob FROM calls WHERE blob_bytes > 0")
+        rows = await self._scan(
+            "SELECT arguments_blob, value_blob FROM calls WHERE blob_bytes > 0 "
+            "UNION ALL SELECT arguments_blob, NULL FROM job_inputs WHERE blob_bytes > 0"
+        )
         return {to_text(digest) for row in rows for digest in row if digest}
 
     async def prune(self, finished_before: float, max_records: int, max_bytes: int) -> None:
@@ -271,10 +295,14 @@ class SqlStore(KeyedStore):
                     blobs_left_bytes -= call_blob_bytes
                     excess_bytes -= call_blob_bytes + row_bytes
             await self._delete_calls(doomed)
+        await self._prune_jobs(finished_before)
+
+    async def _prune_jobs(self, finished_before: float) -> None:
         # Not the newest, whose first calls may still be waiting for room in the queue.
-        empty = await self._scan(
-            "SELECT namespace, id FROM jobs WHERE created_at < ? "
+        rows = await self._scan(
+            f"SELECT job FROM jobs WHERE created_at < ? AND (created_at < ? OR NOT {_HAS_INPUTS}) "
             "AND NOT EXISTS (SELECT 1 FROM calls WHERE calls.job = jobs.id)",
-            time.time() - EMPTY_JOB_KEPT_S,
+            *(time.time() - EMPTY_JOB_KEPT_S, finished_before),
         )
-        await self._delete_jobs([(to_text(namespace), to_text(job)) for namespace, job in empty])
+        empty = (msgspec.json.decode(text, type=Job) for (text,) in rows)
+        await self._delete_jobs([(job.namespace, job.id) for job in empty if not job.is_feeding])

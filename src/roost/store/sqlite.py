@@ -33,12 +33,18 @@ _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 _SAVE = {
     table: f"INSERT OR REPLACE INTO {table} VALUES ({','.join('?' * columns)})"
-    for table, columns in {"logs": 7, "profiles": 3, "jobs": 4, "entities": 4}.items()
+    for table, columns in {
+        "logs": 7,
+        "profiles": 3,
+        "jobs": 4,
+        "entities": 4,
+        "job_inputs": 9,
+    }.items()
 }
 # Replacing a call would take it out of every index and put it back.
 _CHANGING = "status finished_at arguments_blob value_blob blob_bytes record value view arguments"
 _SAVE["calls"] = (
-    f"INSERT INTO calls VALUES ({','.join('?' * 16)}) ON CONFLICT (id) DO UPDATE SET "
+    f"INSERT INTO calls VALUES ({','.join('?' * 17)}) ON CONFLICT (id) DO UPDATE SET "
     + ", ".join(f"{column} = excluded.{column}" for column in _CHANGING.split())
 )
 
@@ -214,6 +220,13 @@ class SqliteStore(SqlStore):
     async def _delete_calls(self, ids: Sequence[int]) -> None:
         doomed = [(each,) for each in ids]
         with self._transaction() as db:
+            db.execute(
+                "INSERT INTO expired_calls SELECT namespace, job, status, count(*) FROM calls "
+                "WHERE id IN (SELECT value FROM json_each(?)) AND +job IS NOT NULL "
+                "GROUP BY 1, 2, 3 "
+                "ON CONFLICT (namespace, job, status) DO UPDATE SET calls = calls + excluded.calls",
+                (to_json(ids),),
+            )
             db.executemany("DELETE FROM calls WHERE id = ?", doomed)
             db.executemany("DELETE FROM logs WHERE call = ?", doomed)
 
@@ -221,6 +234,8 @@ class SqliteStore(SqlStore):
         if keys:
             with self._transaction() as db:
                 db.executemany("DELETE FROM jobs WHERE namespace = ? AND id = ?", keys)
+                for table in ("job_inputs", "expired_calls"):
+                    db.executemany(f"DELETE FROM {table} WHERE namespace = ? AND job = ?", keys)
 
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self._path, timeout=2, isolation_level=None, check_same_thread=False)

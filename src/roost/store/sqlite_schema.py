@@ -8,6 +8,7 @@ import sqlite3
 from collections.abc import Sequence
 
 from roost.model.errors import InvalidInput
+from roost.store.rows import job_index_of
 
 # "Rost", in `PRAGMA application_id`.
 APPLICATION_ID = 0x526F7374
@@ -91,6 +92,34 @@ MIGRATIONS: Sequence[Migration] = (
         "ALTER TABLE cluster ADD COLUMN key_id TEXT",
         "ALTER TABLE cluster ADD COLUMN all_sealed INTEGER NOT NULL DEFAULT 0",
     ),
+    (
+        "ALTER TABLE calls ADD COLUMN job_index INTEGER",
+        "UPDATE calls SET job_index = job_index_of(record) WHERE job IS NOT NULL",
+        """CREATE INDEX calls_by_input ON calls (namespace, job, job_index)
+            WHERE job_index IS NOT NULL""",
+        """CREATE TABLE job_inputs (
+            namespace TEXT NOT NULL,
+            job TEXT NOT NULL,
+            job_index INTEGER NOT NULL,
+            call INTEGER,
+            status TEXT,
+            idempotency_key TEXT,
+            arguments_blob TEXT,
+            blob_bytes INTEGER NOT NULL,
+            arguments BLOB,
+            PRIMARY KEY (namespace, job, job_index)
+        )""",
+        "CREATE INDEX inputs_with_calls ON job_inputs (namespace, job) WHERE call IS NOT NULL",
+        """CREATE INDEX inputs_with_blobs ON job_inputs (arguments_blob, blob_bytes)
+            WHERE blob_bytes > 0""",
+        """CREATE TABLE expired_calls (
+            namespace TEXT NOT NULL,
+            job TEXT NOT NULL,
+            status TEXT NOT NULL,
+            calls INTEGER NOT NULL,
+            PRIMARY KEY (namespace, job, status)
+        )""",
+    ),
 )
 
 
@@ -109,6 +138,7 @@ def migrate(
         )
     if found == len(migrations):
         return
+    db.create_function("job_index_of", 1, job_index_of)
     with db:
         db.execute("BEGIN IMMEDIATE")
         for migration in migrations[found:]:

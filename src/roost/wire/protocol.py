@@ -26,9 +26,12 @@ WORKER_DESCRIPTORS = 6
 MAX_DATAGRAM_BYTES = 128 * 1024
 
 # Invoker to worker: (call, the arguments' encoding, the result's encoding, whether what follows is
-# the path of the arguments instead of the arguments, the timeout or 0). A result asked for as BYTES
-# is sent as JSON unless the function returned bytes.
-CALL = struct.Struct("<qBB?d")
+# the path of the arguments instead of the arguments, the timeout or 0, the attempt, the index in
+# its job or -1, the job's id padded with zeros). A result asked for as BYTES is sent as JSON unless
+# the function returned bytes.
+CALL = struct.Struct("<qBB?diq64s")
+# The last three of a first attempt outside any job.
+FIRST_ALONE = (1, -1, b"")
 
 # Worker to invoker: (call, event, flags, the value's encoding, a Reading, then the lengths of the
 # value and of the note that follow). The note is a JSON view of a pickled result, or the failure.

@@ -53,7 +53,8 @@ class Lent:
             )
             number = request.number.to_bytes(8, "little")
             self._channel.tell(protocol.BEGUN, call_id, arguments, number + options)
-            goes_on, result = self._run(CALL.pack(call_id, PICKLE, PICKLE, False, 0) + arguments)
+            header = CALL.pack(call_id, PICKLE, PICKLE, False, 0, *protocol.FIRST_ALONE)
+            goes_on, result = self._run(header + arguments)
             if not goes_on:
                 return False
             kind = line.ELSEWHERE if result is None else line.RESULT

@@ -74,10 +74,10 @@ class Runner:
         return goes_on, result
 
     def _run(self, message: bytes, flags: int = 0) -> bool:
-        call_id, encoding, reply, is_path, _ = CALL.unpack_from(message)
+        call_id, encoding, reply, is_path, _, attempt, index, job = CALL.unpack_from(message)
         if encoding == protocol.SERVE:
             return self._serve_line()
-        context.call_id = call_id
+        context.call_id, context.attempt = call_id, (attempt, index, job)
         # Unpickling can run user code, so the call has begun before it.
         self._meter.begin(call_id)
         try:

@@ -115,8 +115,11 @@ class SharedRunner(Runner):
             self._give_up(error)
 
     async def _run_task(self, message: bytes) -> None:
-        call_id, encoding, reply, is_path, timeout_s = CALL.unpack_from(message)
+        call_id, encoding, reply, is_path, timeout_s, attempt, index, job = CALL.unpack_from(
+            message
+        )
         context.task_call_id.set(call_id)
+        context.task_attempt.set((attempt, index, job))
         self._end_stretch()
         share = self._shares[call_id] = _Share()
         self._meter.begin(call_id)

@@ -25,7 +25,6 @@ from roost.api.http import json_response, number
 from roost.api.jobs import job_view
 from roost.api.prefix import stated_prefix
 from roost.api.views import Json, instant
-from roost.controller.jobs import JobSummary
 from roost.model.calls import Start, Status, format_id, parse_id
 from roost.model.errors import InvalidInput, NotFound, Unauthorized, Unavailable
 from roost.store.entities import Job
@@ -172,7 +171,7 @@ class DashboardRoutes(Routes):
     async def _job_views(self, jobs: list[Job]) -> list[Json]:
         """One that has not been counted yet has no status."""
         return [
-            job_view(JobSummary(job, counts or Counter()))
+            job_view(self.controller.jobs.summary(job, counts or Counter()))
             | ({"status": None} if counts is None else {})
             for job, counts in zip(jobs, await self._tallies.counts(jobs), strict=True)
         ]

@@ -36,7 +36,11 @@ class Keys:
         action = version and version.code.action
         given = version and action and action.provides_key and version.id == user
         # An action's key ends with it.
-        if version and given and (catalog.is_current(version) or self._controller.calls_of(user)):
+        if (
+            version
+            and given
+            and (catalog.is_current(version) or self._controller.calls_of(user, detached=True))
+        ):
             return version.namespace
         raise Unauthorized("the key is not this server's, or has been revoked")
 

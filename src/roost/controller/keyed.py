@@ -1,0 +1,103 @@
+"""The inputs of a job with a key, which an earlier call under that key may already serve."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from roost.controller.calls import Calls
+from roost.controller.catalog import Catalog
+from roost.controller.journal import Journal
+from roost.controller.live import LiveCall
+from roost.controller.submission import Submission
+from roost.model.calls import Status
+from roost.model.errors import Cancelled
+from roost.store.entities import Job
+from roost.store.inputs import KeyedCall
+from roost.store.records import JobInput, Store
+
+
+class Served(NamedTuple):
+    """The first of some inputs, as many as there was room for."""
+
+    ids: list[int]
+    # The calls that had to be made for them.
+    new: list[LiveCall]
+    # How many are served by calls of other code.
+    from_older_code: int = 0
+
+
+def input_key(job: Job, digest: str) -> str:
+    """The idempotency key of one input's call. No key of a single call holds a line break."""
+    return f"{job.key}\n{digest}\n{job.caller or ''}"
+
+
+class KeyedInputs:
+    def __init__(
+        self,
+        calls: Calls,
+        catalog: Catalog,
+        journal: Journal,
+        store: Store,
+        wake: Callable[[str], None],
+    ) -> None:
+        """`wake` queues the calls of a job that an embedded server has left alone."""
+        self._wake = wake
+        self._calls = calls
+        self._catalog = catalog
+        self._journal = journal
+        self._store = store
+        self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+
+    async def submit(self, job: Job, what: Submission, inputs: Sequence[JobInput]) -> Served:
+        """Make a call of each input that no call serves yet. Sending them again makes none."""
+        if job.key is None:
+            return self._submit(job, what, inputs, {})
+        async with self._locks.setdefault((job.namespace, job.function, job.key), asyncio.Lock()):
+            await self._journal.commit()
+            keys = [each.key or "" for each in inputs]
+            found = await self._store.inputs.keyed_calls(job.namespace, job.function, keys)
+            ranked = sorted(
+                found, key=lambda call: (call.job == job.id, call.status == "succeeded")
+            )
+            serving = {call.key: call for call in ranked if self._serves(call, job)}
+            return self._submit(job, what, inputs, serving)
+
+    def _serves(self, call: KeyedCall, job: Job) -> bool:
+        """One that is still under way does too: its caller may have been killed."""
+        return call.job == job.id or call.status in ("succeeded", "queued", "running")
+
+    def _submit(
+        self, job: Job, what: Submission, inputs: Sequence[JobInput], serving: dict[str, KeyedCall]
+    ) -> Served:
+        if job.cancelled:
+            raise Cancelled(f"job {job.id} was cancelled")
+        fresh = [each for each in inputs if each.key not in serving]
+        what = replace(
+            what,
+            indexes=[each.place for each in fresh],
+            input_keys=[each.key for each in fresh] if job.key else (),
+        )
+        batch = [each.arguments for each in fresh if each.arguments is not None]
+        new = self._calls.submit(what, batch) if fresh else []
+        made, ids, links, from_older_code = iter(new), [], [], 0
+        for each in inputs:
+            if (call := serving.get(each.key or "")) is None:
+                if (live := next(made, None)) is None:
+                    break
+                ids.append(live.record.id)
+                continue
+            ids.append(call.id)
+            if call.job != job.id:
+                if call.job and call.status == "queued":
+                    self._wake(call.job)
+                status: Status | None = "succeeded" if call.status == "succeeded" else None
+                links.append(
+                    JobInput(job.namespace, job.id, each.place, None, None, call.id, status)
+                )
+                ran = self._catalog.versions.get(call.version)
+                from_older_code += ran is None or ran.code.archive != what.version.code.archive
+        if links:
+            self._journal.save_inputs(links)
+        return Served(ids, new, from_older_code)

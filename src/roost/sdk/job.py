@@ -1,0 +1,141 @@
+"""A handle on a job, which any process can wait for, read, cancel and retry."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+
+from roost.model.errors import Cancelled, InvalidInput
+from roost.sdk.context import context
+
+if TYPE_CHECKING:
+    from roost.sdk.outcome import Outcome
+
+R_co = TypeVar("R_co", covariant=True)
+
+# Finished calls that are fetched ahead of the one that is wanted. Each may bring 1 MB.
+POLLED_CALLS = 128
+
+
+class Job(Generic[R_co]):
+    """What `Function.spawn_map` returns. It can be pickled, and found again by its `id`.
+
+    It stands for the job together with its retries.
+    """
+
+    def __init__(self, job_id: str) -> None:
+        self.id = job_id
+        # Under `roost.inline()`, where it has run already.
+        self._outcomes = context.inline.jobs.get(job_id) if context.inline else None
+
+    @staticmethod
+    def from_id(job_id: str) -> Job[Any]:
+        """Find a job, from any process. Raises `roost.NotFound` if there is none."""
+        job: Job[Any] = Job(str(job_id).strip())
+        if not (job.id.isascii() and job.id.isalnum()):
+            raise InvalidInput(f"a job's id is hexadecimal digits, not {job_id!r:.60}")
+        job.status()
+        return job
+
+    def status(self) -> str:
+        """`running`, `succeeded`, `failed`, `cancelled`, or `incomplete` if it lacks inputs."""
+        return str(self._latest(0)["status"])
+
+    def wait(self, timeout_s: float | None = None) -> str:
+        """Wait until it is not running, and return its status.
+
+        After `timeout_s` seconds it raises `TimeoutError`, and the job goes on.
+        """
+        from roost.sdk.client import POLL_WAIT_S
+
+        deadline_s = float("inf") if timeout_s is None else time.monotonic() + timeout_s
+        while True:
+            wait_s = min(POLL_WAIT_S, max(0.0, deadline_s - time.monotonic()))
+            if (status := str(self._latest(wait_s)["status"])) != "running":
+                return status
+            if time.monotonic() >= deadline_s:
+                raise TimeoutError(f"job {self.id} has not finished after {timeout_s:g} s")
+
+    def cancel(self) -> bool:
+        """Stop its calls, and run no more inputs. False if it had already ended otherwise."""
+        from roost.sdk.transport import request_json
+
+        if self._outcomes is not None:
+            return False
+        ended = request_json("POST", f"/v1/jobs/{self._latest(0)['id']}/cancel", patient=True)
+        return ended["status"] in ("cancelled", "running")
+
+    def retry(self) -> None:
+        """Run again the inputs that failed or were cancelled, as `roost retry` does."""
+        from roost.sdk.transport import request_json
+
+        if self._outcomes is not None:
+            raise InvalidInput("a job cannot be retried under roost.inline(); map again with a key")
+        request_json("POST", f"/v1/jobs/{self.id}/retry")
+
+    @overload
+    def results(self, *, return_exceptions: Literal[False] = False) -> Iterator[R_co]: ...
+    @overload
+    def results(self, *, return_exceptions: bool) -> Iterator[R_co | Exception]: ...
+    def results(self, *, return_exceptions: bool = False) -> Iterator[Any]:
+        """Yield each input's result in order, waiting for it if need be.
+
+        The first error is raised, with `roost_index` and `roost_job`, unless `return_exceptions`
+        yields it in its place. Neither that nor leaving the loop cancels anything.
+        """
+        from roost.sdk.inputs import annotate
+        from roost.sdk.transport import ConnectionLost
+
+        outcomes = self._fetched() if self._outcomes is None else self._outcomes
+        for index, outcome in enumerate(outcomes):
+            try:
+                if outcome is None:
+                    raise Cancelled(f"job {self.id} was cancelled")
+                value = outcome.result()
+            except ConnectionLost:
+                raise
+            except Exception as error:
+                note = f"from job {self.id}, input {index}"
+                annotate(error, note, roost_index=index, roost_job=self.id)
+                if not return_exceptions:
+                    raise
+                value = error
+            yield value
+
+    def _fetched(self) -> Iterator[Outcome | None]:
+        """None stands for an input that was cancelled before it had a call."""
+        from roost.sdk import client
+        from roost.sdk.inputs import say_from_older_code
+        from roost.sdk.transport import get
+
+        count, path = 0, f"/v1/sdk/jobs/{self.id}/calls"
+        while (page := get(path, patient=True, **{"from": count + 1}))["ids"] is not None:
+            ids: list[str | None] = page["ids"]
+            arrived: dict[str, Outcome] = {}
+            for place, call_id in enumerate(ids):
+                while call_id is not None and call_id not in arrived:
+                    ahead = ids[place : place + POLLED_CALLS]
+                    wanted = [each for each in ahead if each and each not in arrived]
+                    arrived.update((o.id, o) for o in client.poll(wanted, client.POLL_WAIT_S))
+                yield None if call_id is None else arrived.pop(call_id)
+            count += len(ids)
+        say_from_older_code(page["from_older_code"])
+
+    def _latest(self, wait_s: float) -> dict[str, Any]:
+        """Its latest retry, or else itself."""
+        from roost.sdk.transport import get
+
+        if self._outcomes is not None:
+            failed = any(outcome.status != "succeeded" for outcome in self._outcomes)
+            return {"status": "failed" if failed else "succeeded"}
+        job: dict[str, Any] = {"retried_as": self.id}
+        while job["retried_as"]:
+            job = get(f"/v1/jobs/{job['retried_as']}", patient=wait_s > 0, wait=wait_s)
+        return job
+
+    def __reduce__(self) -> tuple[type[Job[Any]], tuple[str]]:
+        return Job, (self.id,)
+
+    def __repr__(self) -> str:
+        return f"<roost.Job {self.id}>"
