@@ -33,11 +33,8 @@ def job_latencies_s(slo: str | None, count: int) -> list[float]:
         # New bytes each time, or the node would have them already.
         payloads = [os.urandom(TASK_BYTES) for _ in range(FANOUT)]
         began_s = time.perf_counter()
-        try:
-            list(task.map([TASK_LOOPS] * FANOUT, payloads, progress=False))
-            latencies_s.append(time.perf_counter() - began_s)
-        except roost.SloRefused:
-            latencies_s.append(float("inf"))
+        list(task.map([TASK_LOOPS] * FANOUT, payloads, progress=False))
+        latencies_s.append(time.perf_counter() - began_s)
     return latencies_s
 
 

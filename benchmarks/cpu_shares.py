@@ -42,11 +42,8 @@ def job_latencies_s(slo: str | None, count: int, options: argparse.Namespace) ->
     for _ in range(count):
         time.sleep(rng.expovariate(1000 / options.pause_ms))
         began_s = time.perf_counter()
-        try:
-            list(task.map([options.loops] * options.fanout, progress=False))
-            latencies_s.append(time.perf_counter() - began_s)
-        except roost.SloRefused:
-            latencies_s.append(float("inf"))
+        list(task.map([options.loops] * options.fanout, progress=False))
+        latencies_s.append(time.perf_counter() - began_s)
     return latencies_s
 
 

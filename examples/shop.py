@@ -123,15 +123,12 @@ def bestsellers(blocks: int = 50) -> dict[str, object]:
 
 
 def customers(quoting: roost.Function[..., int], until_s: float) -> str:
-    rng, answered, refused = Random(1), 0, 0
+    rng, answered = Random(1), 0
     while not answered or time.monotonic() < until_s:
-        try:
-            quoting.remote([(rng.randrange(PRODUCTS), rng.randint(1, 12)) for _ in range(8)])
-            answered += 1
-        except roost.SloRefused:
-            refused += 1
+        quoting.remote([(rng.randrange(PRODUCTS), rng.randint(1, 12)) for _ in range(8)])
+        answered += 1
         time.sleep(rng.expovariate(20))
-    return f"{answered:,} baskets were quoted, and {refused:,} refused."
+    return f"{answered:,} baskets were quoted."
 
 
 def buyers(restocking: roost.Function[..., int], until_s: float) -> str:

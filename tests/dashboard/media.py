@@ -114,7 +114,7 @@ def main(seconds: float = 60) -> None:
     def every(period_s, name, act):
         function = roost.Function.lookup(f"media.{name}")
         for n in count(1):
-            with suppress(KeyError, roost.SloRefused):
+            with suppress(KeyError):
                 act(function, n)
             if n * period_s > seconds:
                 return

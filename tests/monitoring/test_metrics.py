@@ -19,7 +19,7 @@ APP = """
     def žába():
         pass
 
-    @roost.function
+    @roost.function(refuse_late=True)
     def nap():
         time.sleep(0.05)
 

@@ -95,6 +95,12 @@ def test_one_stall_gets_nobody_refused_but_a_lasting_change_does(usual_calls):
     assert "cannot be met" in verdict(log_of(*usual, *[(2.0, True)] * 20)).refusal.reason
 
 
+def test_one_quick_task_ends_the_refusals_and_a_slow_one_brings_them_back():
+    slow, quick = (0.3, True), (0.005, True)
+    assert verdict(log_of(*[slow] * 100, quick)).refusal is None
+    assert verdict(log_of(*[slow] * 100, quick, slow)).refusal is not None
+
+
 @pytest.mark.parametrize(
     ("crowd", "reason"),
     [

@@ -10,9 +10,12 @@ from harness import User, wait_for
 from runtime.support import Gate, cancel, deploy_app, explain, result, write_app
 
 APP = """
-    @roost.function
-    def nap(seconds=0.0):
+    def sleep(seconds=0.0):
         time.sleep(seconds)
+
+    nap = roost.function(name="nap", refuse_late=True)(sleep)
+    lenient = roost.function(name="lenient", slo="p99<40ms")(sleep)
+    strict = roost.function(name="strict", slo="p99<250ms", refuse_late=True)(sleep)
 
     @roost.function(slo="p99<10s")
     def promised(gate=None):
@@ -88,6 +91,27 @@ def test_an_impossible_slo_is_refused_with_one_that_is_then_accepted(app):
     assert (slos["p90<20ms"]["refused"], slos["p90<20ms"]["jobs"]) == (2, 0)
 
 
+def test_a_call_that_will_miss_its_target_is_served_and_counted_as_a_miss(app):
+    for _ in range(5):
+        result(app.call("app.lenient", seconds=0.05))
+    assert ask(app, "app.lenient", "p99<1us").json["status"] == "succeeded"
+    slos = {each["slo"]: each for each in app.get("/v1/functions/app.lenient")["slos"]}
+    assert [slos["p99<40ms"][key] for key in ("jobs", "refused", "percent_in_time")] == [5, 0, 0]
+
+
+@pytest.mark.long
+def test_refusals_end_with_the_first_quick_call(app):
+    def status(seconds):
+        return app.request("POST", "/v1/functions/app.strict/calls", {"seconds": seconds}).status
+
+    wait_for(lambda: status(0.3) == 412)
+    # A trial that is still slow opens nothing.
+    wait_for(lambda: status(0.3) == 200, timeout_s=10)
+    assert status(0) == 412
+    wait_for(lambda: status(0) == 200, timeout_s=10)
+    assert {status(0) for _ in range(40)} == {200}
+
+
 def test_the_commands_show_target_attainment_budget_and_grant(app):
     last = [app.call("app.promised") for _ in range(3)][-1]
     text = app.user.roost("explain", last["id"]).stdout
@@ -157,7 +181,7 @@ def test_a_caller_is_not_refused_for_being_slow_before_it_has_been_fused(user):
             from roost.sdk.context import context
             time.sleep(0 if context.is_lent else 0.015)
 
-        @roost.function(slo="p50<40ms")
+        @roost.function(slo="p50<40ms", refuse_late=True)
         def outer():
             return [inner.remote() for _ in range(4)]
     """

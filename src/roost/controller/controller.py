@@ -80,7 +80,7 @@ class Controller:
         self.counts = counts = Counts(catalog)
         rng = Random(settings.seed)
         self.profiles = Profiles({}, journal, rng)
-        turns: Turns[LiveCall] = Turns(settings.policy, rng, attrgetter("deadline_s"))
+        turns: Turns[LiveCall] = Turns(settings.policy, rng, attrgetter("priority_deadline_s"))
         self.access, self.vault = Access(store), Vault(store)
         self.fleet = fleet = Fleet(settings, self.cluster, catalog, self.vault, bus, counts)
         self._activities = Activities(journal, store, settings.clock_min)

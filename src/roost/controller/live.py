@@ -48,6 +48,8 @@ class Ticket:
     arrived_s: float = 0.0
     unfinished: int = 0
     finished: int = 0
+    # It is expected to miss its SLO, so it yields to the jobs that can still meet theirs.
+    is_late: bool = False
 
     @property
     def reserved(self) -> Rates:
@@ -90,6 +92,11 @@ class LiveCall:
     @property
     def deadline_s(self) -> float | None:
         return self.ticket.deadline_s if self.ticket else None
+
+    @property
+    def priority_deadline_s(self) -> float | None:
+        """The deadline by which it goes before other functions' calls. A late job has none."""
+        return self.ticket.deadline_s if self.ticket and not self.ticket.is_late else None
 
     def spoil(self, failure: Failure) -> None:
         """Make its record say that it failed through an error in Roost, and drop its result."""

@@ -6,7 +6,7 @@ first call to the end of its last.
 
 import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -55,8 +55,10 @@ class Shares:
         self._counts = counts
         self._known: dict[Key, _Known] = defaultdict(_Known)
         self._jobs: Latest[tuple[str, str], Ticket] = Latest(MAX_OPEN_JOBS)
-        # Those with an SLO of their own and unfinished calls.
+        # Those with a reservation and unfinished calls.
         self._running: set[Ticket] = set()
+        # Unfinished calls with an SLO of their own, by function.
+        self._unfinished: Counter[Key] = Counter()
 
     @property
     def reserved(self) -> Rates:
@@ -79,7 +81,10 @@ class Shares:
         *,
         may_refuse: bool,
     ) -> Ticket | None:
-        """What the calls of one job share. None for best effort. Raises SloRefused."""
+        """What the calls of one job share. None for best effort.
+
+        Raises SloRefused, but only for a function with `refuse_late`.
+        """
         if job and (ticket := self._jobs.get((version.namespace, job))) is not None:
             return ticket
         own = Rates(spec.min_cores or 0.0, (spec.min_mb_per_s or 0.0) * MB)
@@ -102,7 +107,7 @@ class Shares:
         if parent is None or parent.ticket is None or (share := parent.ticket.share).slo is None:
             return None
         own = Share(share.slo, 1, float(spec.cpu_cores), share.min_bytes_per_s, basis="inherited")
-        return Ticket(own, deadline_s=parent.ticket.deadline_s)
+        return Ticket(own, deadline_s=parent.ticket.deadline_s, is_late=parent.ticket.is_late)
 
     def for_fused(self, version: Version, spec: FunctionSpec, began_s: float) -> Ticket | None:
         """It has begun, under the claim that its worker had, so it is only counted."""
@@ -117,7 +122,9 @@ class Shares:
         call.ticket, call.record.share = ticket, ticket.share
         ticket.unfinished += 1
         if ticket.function is not None:
-            self._running.add(ticket)
+            self._unfinished[ticket.function] += 1
+            if ticket.at_once:
+                self._running.add(ticket)
 
     def leave(self, call: LiveCall) -> None:
         """It is final."""
@@ -125,6 +132,10 @@ class Shares:
         assert ticket is not None
         ticket.unfinished -= 1
         ticket.finished += 1
+        if ticket.function is not None:
+            self._unfinished[ticket.function] -= 1
+            if not self._unfinished[ticket.function]:
+                del self._unfinished[ticket.function]
         latency_s, attainment = time.monotonic() - ticket.arrived_s, ticket.attainment
         # A job that failed or was cancelled is not in time, however soon that was.
         if attainment and record.status != "succeeded" and latency_s <= attainment.slo.latency_s:
@@ -144,14 +155,14 @@ class Shares:
             key = (namespace, call.kind.function)
             share = self._share_on(node, call.ticket, key, call.kind.version, spec)
             call.record.share = share
-        return self._claim_for(namespace, spec, share)
+        return self._claim_for(namespace, spec, share, call.ticket)
 
     def fused_claim(self, version: Version, spec: FunctionSpec, node: NodeState) -> Claim:
         """What its next call would claim, if fused calls passed admission as others do."""
         ticket = self.ticket(version, spec, None, None, 1, None, may_refuse=False)
         key = (version.namespace, f"{version.app}.{spec.name}")
         share = self._share_on(node, ticket, key, version.id, spec) if ticket else None
-        return self._claim_for(version.namespace, spec, share)
+        return self._claim_for(version.namespace, spec, share, ticket)
 
     def learn(self, call: LiveCall, node: NodeState, outcome: Outcome, now_s: float) -> None:
         """From a call that has succeeded, or has run out of time."""
@@ -186,12 +197,15 @@ class Shares:
         cores = max(budget.rates_for(there).cores, spec.min_cores or LEAST_CORES)
         return ticket.share._replace(min_cores=cores)
 
-    def _claim_for(self, namespace: str, spec: FunctionSpec, share: Share | None) -> Claim:
+    def _claim_for(
+        self, namespace: str, spec: FunctionSpec, share: Share | None, ticket: Ticket | None
+    ) -> Claim:
         tenant = self._access.namespaces.get(namespace)
         weights = (1.0 if tenant is None else tenant.weight, weight_of(spec.utility))
-        if share is None:
+        if share is None or ticket is None:
             return Claim(namespace, *weights)
-        return Claim(namespace, *weights, share.min_cores, share.min_bytes_per_s, bool(share.slo))
+        is_reserved = bool(share.slo) and not ticket.is_late
+        return Claim(namespace, *weights, share.min_cores, share.min_bytes_per_s, is_reserved)
 
     def _admit(
         self,
@@ -215,11 +229,13 @@ class Shares:
             _total(Rates(node.cores, node.net_bytes_per_s) for node in nodes),
             self.reserved,
             min(slots or math.inf, spec.concurrency * sum(node.max_workers for node in nodes) or 1),
-            sum(each.unfinished for each in self._running if each.function == key),
+            self._unfinished[key],
         )
         profile = self._profiles.by_key.get(key)
         verdict = judge(slo, fanout, own, room, log, profile, attainment.correction.factor, now_s)
-        if verdict.refusal is not None and may_refuse and nodes:
+        is_trial = not room.calls_ahead and log.is_due_for_trial(now_s)
+        if verdict.refusal and spec.refuse_late and may_refuse and nodes and not is_trial:
+            log.note_refusal(now_s)
             attainment.refused += 1
             self._counts.note_slo(version_id, key, slo, "refused")
             would_fit = verdict.refusal.would_fit
@@ -230,6 +246,7 @@ class Shares:
         ticket = Ticket(
             Share(str(slo), fanout, cores, bytes_per_s), verdict.reserved, verdict.at_once,
             now_s, attainment=attainment, function=key, arrived_s=now_s,
+            is_late=verdict.refusal is not None,
         )  # fmt: skip
         if (given := verdict.budget) is not None:
             ticket.deadline_s = start_by_s(now_s, slo, given.unloaded_tail_s)

@@ -48,6 +48,8 @@ class FunctionSpec:
     # The label of the nodes where its input lives.
     input_at: str | None = None
     input_mb: float | None = None
+    # A job that would miss its SLO is refused, rather than served late.
+    refuse_late: bool = False
 
 
 def image_name(version: str, variables: Iterable[str], setup_of: str | None) -> str:

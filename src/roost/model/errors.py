@@ -30,7 +30,7 @@ class Busy(RoostError):
 
 
 class SloRefused(RoostError):
-    """The job cannot meet its SLO, so none of it was run.
+    """The job cannot meet its SLO and its function has `refuse_late=True`, so none of it was run.
 
     `would_fit` is an SLO that would have been accepted, or None.
     """

@@ -56,6 +56,7 @@ def function(
     fork: bool = True,
     fuse: bool = True,
     slo: str | None = None,
+    refuse_late: bool = False,
     utility: str | Sequence[tuple[float, float]] = "elastic",
     min_cores: float | None = None,
     min_mb_per_s: float | None = None,
@@ -90,6 +91,7 @@ def function(
     fork: bool = True,
     fuse: bool = True,
     slo: str | None = None,
+    refuse_late: bool = False,
     utility: str | Sequence[tuple[float, float]] = "elastic",
     min_cores: float | None = None,
     min_mb_per_s: float | None = None,
@@ -119,6 +121,7 @@ def function(
     fork: False makes each worker import the app for itself.
     fuse: False keeps its workers from being fused with those of its callers and callees.
     slo: a target for the latency of its calls and maps, such as "p99<250ms".
+    refuse_late: True refuses a call or map that would miss its target, rather than serve it late.
     utility: its class of service, "elastic", "rate-adaptive" or "real-time"; or its own curve, as
         points of (share of a resource from 0 to 1, utility).
     min_cores, min_mb_per_s: rates that each running call keeps under contention.
@@ -143,6 +146,7 @@ def function(
     for option, value, kind, wanted in (
         ("fork", fork, bool, "True or False"),
         ("fuse", fuse, bool, "True or False"),
+        ("refuse_late", refuse_late, bool, "True or False"),
         ("keep_payloads", keep_payloads, bool, "True or False"),
         ("schedule", schedule, str | None, 'a cron expression such as "0 3 * * *"'),
         ("timezone", timezone, str, 'a name such as "Europe/Berlin"'),

@@ -1,5 +1,6 @@
-"""A live job's admission: what is reserved for it, what its calls claim, or why it is refused.
+"""A live job's admission: what is reserved for it, what its calls claim, or why it will be late.
 
+A job with a refusal is still served, with nothing reserved, unless its function has `refuse_late`.
 Refusals and reservations go by the function's usual task, so that one stall shuts nobody out.
 Claims go by its whole tail and the correction, since others get what a call does not use.
 """
@@ -54,6 +55,10 @@ def judge(
     if isinstance(least, Refusal):
         crowded = isinstance(admit(slo, fanout, usual, room.capacity, slots=slots), Budget)
         is_sure = log.justifies_refusal(slo, now_s, for_lack_of_room=crowded)
+        if is_sure and not crowded:
+            # The usual task lags behind a function that has become fast again.
+            latest = admit(slo, fanout, log.latest(usual), room.capacity, slots=slots)
+            is_sure = isinstance(latest, Refusal)
         return Verdict(task, _with_margin(least) if is_sure else None)
     tail_s = least.unloaded_tail_s + room.calls_ahead // room.slots * alone_s(usual)
     if tail_s > slo.latency_s and log.justifies_refusal(slo, now_s, for_lack_of_room=True):

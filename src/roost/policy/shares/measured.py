@@ -21,8 +21,10 @@ SMOOTHING = 0.05
 MAX_SURPRISE = 4.0
 # With fewer, claims are for the variation of an exponential, which errs towards more CPU.
 TRUSTED_TASKS = 10
-# A refused function has no calls by which to show that it has become faster.
+# Older measurements do not show that a function is still slow.
 TRUSTED_FOR_S = 30.0
+# A refused function has no calls by which to show that it has become faster, so one is tried.
+TRIAL_AFTER_S = 1.0
 # The model leaves out the waits between a job's stages, so the correction does not start at 1.
 FIRST_CORRECTION = 1.5
 KEPT_JOBS = 1000
@@ -55,6 +57,9 @@ class TaskLog:
         self._on_node: dict[str, tuple[int, float]] = {}
         self._cold_tasks = self._unfused_tasks = 0
         self._last_s = -math.inf
+        self._last_time_s: float | None = None
+        # The first refusal since the last task was measured.
+        self._refused_s = math.inf
 
     def excuses(self, *, unfused: bool, fused: bool) -> bool:
         """Whether to leave out a task whose calls went the slow way, and may soon be fused.
@@ -68,14 +73,15 @@ class TaskLog:
         return unfused and self._unfused_tasks <= EXCUSED_UNFUSED_TASKS
 
     def add(self, seen: Seen, cores: float, node: str, *, warm: bool, now_s: float) -> None:
-        self._last_s = now_s
+        self._last_s, self._refused_s = now_s, math.inf
+        self._last_time_s = time_s = seen.time_s(cores) + OVERHEAD_S
         if not warm and self._cold_tasks < TRUSTED_TASKS:
             # A worker's first call pays for lazy imports and for copying pages.
             self._cold_tasks += 1
             return
         self.count += 1
         weight, old = max(SMOOTHING, 1 / self.count), self._mean
-        self._times_s.append(time_s := seen.time_s(cores) + OVERHEAD_S)
+        self._times_s.append(time_s)
         if self.count > 2:
             kept = min(1.0, MAX_SURPRISE * (old.time_s(cores) + OVERHEAD_S) / time_s)
             seen = Seen(kept * seen.cpu_s, kept * seen.idle_s, kept * seen.moved_bytes, seen[3])
@@ -124,6 +130,21 @@ class TaskLog:
         return task._replace(
             cpu_s=task.cpu_s * scale, idle_s=task.idle_s * scale, cv=deviation_s / mean_s
         )
+
+    def latest(self, task: Task) -> Task:
+        """The task at the speed of the last one measured."""
+        scale = self._last_time_s / alone_s(task) if self._last_time_s else 1.0
+        return task._replace(
+            cpu_s=task.cpu_s * scale, idle_s=task.idle_s * scale,
+            moved_bytes=task.moved_bytes * scale, cv=0.0,
+        )  # fmt: skip
+
+    def note_refusal(self, now_s: float) -> None:
+        self._refused_s = min(self._refused_s, now_s)
+
+    def is_due_for_trial(self, now_s: float) -> bool:
+        """Whether jobs have been refused for so long that one should run and be measured."""
+        return now_s - self._refused_s >= TRIAL_AFTER_S
 
     def on(self, node: str, task: Task) -> Task:
         count, cpu_s = self._on_node.get(node, (0, 0.0))
