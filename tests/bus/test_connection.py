@@ -1,6 +1,7 @@
 """The link to NATS is encrypted exactly if its URL says so."""
 
-from contextlib import ExitStack, asynccontextmanager
+import asyncio
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 
 import pytest
 
@@ -120,3 +121,20 @@ async def test_a_discovered_server_without_tls_is_not_used(nats_server, pem, tmp
 def test_plain_and_secure_urls_cannot_be_mixed():
     with pytest.raises(InvalidInput, match="all be nats://, or all tls://"):
         parse_servers("tls://127.0.0.1:1,nats://127.0.0.1:2")
+
+
+@pytest.mark.long
+@in_event_loop
+async def test_closing_ends_the_attempts_to_reconnect(nats_server, pem, tmp_path, monkeypatch):
+    # With no pause between them, a close often meets an attempt just as that ends.
+    monkeypatch.setattr("roost.bus.nats.connection.RETRY_S", 0.001)
+    before = asyncio.all_tasks()
+    with Nats(tmp_path, *GUARDED, server=nats_server, config=tls_config(pem)) as nats:
+        async with AsyncExitStack() as stack:
+            url, ca = url_of(nats, "tls"), pem[0].read_text()
+            connections = [await stack.enter_async_context(connected(url, ca)) for _ in range(40)]
+            nats.stop()
+            nats.config = None
+            nats.start()
+            await until(lambda: all("offers no TLS" in each.cause for each in connections))
+        await until(lambda: asyncio.all_tasks() == before)

@@ -13,6 +13,7 @@ import nats.errors
 from nats.aio.client import Client
 from nats.js.errors import APIError
 
+from roost.bus.tasks import end_tasks
 from roost.model import events
 from roost.model.errors import InvalidInput, Unavailable
 from roost.sdk.transport import trusting
@@ -85,6 +86,7 @@ class Connection:
         self.closed = asyncio.Event()
         self.cause = "no answer"
         self._id = cluster_id
+        self._given_up = False
         self._complained_s = -COMPLAIN_EVERY_S
 
     def name(self, what: str) -> str:
@@ -107,6 +109,10 @@ class Connection:
         opened: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
         async def on_error(error: Exception) -> None:
+            if self._given_up:
+                # The library's attempts to reconnect can swallow the cancel that should end them,
+                # and would then keep the process from exiting. Each one that fails comes here.
+                raise asyncio.CancelledError
             self.cause = cause_of(error)
             if tls is None and isinstance(error, ssl.SSLError):
                 self.cause = "it demands TLS; name it as tls://"
@@ -140,9 +146,10 @@ class Connection:
             where = ", ".join(map(_bare, servers))
             raise Unavailable(f"cannot connect to NATS at {where}: {cause}") from None
         finally:
-            connecting.cancel()
+            await end_tasks([connecting])
 
     async def close(self) -> None:
         with suppress(*TROUBLE):
             async with asyncio.timeout(REQUEST_S):
                 await self.client.close()
+        self._given_up = True
