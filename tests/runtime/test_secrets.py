@@ -1,11 +1,13 @@
 """Secrets reach the workers of their own function, and nothing else."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from harness import is_alive, wait_for
-from runtime.support import deploy_app, failure, output, refusal, refused_deploy, result
+from runtime.support import deploy_app, failure, output, refusal, refused_deploy, result, write_app
 
 APP = """
     def seen():
@@ -117,3 +119,119 @@ def test_a_missing_secret_refuses_the_deploy(server):
     version = deploy_app(server, "needy", source.format([]))
     assert "roost secret set UNSET" in refused_deploy(server, "needy", source.format(["UNSET"]))
     assert server.call("needy.f")["version"] == version
+
+
+@pytest.mark.parametrize("options", ["", "concurrency=2"])
+def test_a_value_is_masked_when_escaped_or_split_and_other_output_is_prompt(server, gate, options):
+    set_secret(server, "SPLIT", 'hunter2 "é/&\nhunter3')
+    deploy_app(
+        server,
+        "split",
+        f"""
+        import json, urllib.parse
+
+        @roost.function(secrets=["SPLIT"], {options})
+        async def leak(gate):
+            value = os.environ["SPLIT"]
+            print(json.dumps([value]), urllib.parse.urlencode(dict(key=value)))
+            print("hunt", "for h", end="", flush=True)
+            print(value[:5], end="", file=sys.stderr, flush=True)
+            wait_at(gate)
+            print(value[5:], file=sys.stderr)
+            print("ours: hunte", end="")
+        """,
+    )
+    call = server.spawn("split.leak", gate=gate)
+    shown = '["[secret SPLIT]"] key=[secret SPLIT]\nhunt for h'
+    wait_for(lambda: output(server, call) == shown)
+    gate.open()
+    result(server.final(call))
+    assert output(server, call, "stdout") == shown + "ours: hunte"
+    assert output(server, call, "stderr") == "[secret SPLIT]\n"
+
+
+def test_a_value_is_masked_across_a_pipes_chunks_and_the_cut_in_a_long_log(server):
+    set_secret(server, "FLOOD", "QUIET-" + "SECRET-" * 8)
+    source = """
+        @roost.function(secrets=["FLOOD"])
+        def flood():
+            print((os.environ["FLOOD"] + "." * 41) * 30_000)
+    """
+    deploy_app(server, "flood", source)
+    chunks, cursor = [], ""
+    path = f"/v1/calls/{server.call('flood.flood')['id']}/logs"
+    while (page := server.get(path + cursor))["logs"]:
+        chunks += (chunk["text"] for chunk in page["logs"])
+        cursor = f"?after={page['cursor']}"
+    assert "bytes of output cut" in (text := "".join(chunks))
+    assert "[secret FLOOD]" in text and "-" not in text
+
+
+NEEDY = """
+    @roost.function(secrets={})
+    def read():
+        return os.environ.get("NEEDED")
+
+    @roost.function
+    def later(gate):
+        wait_at(gate)
+        return read.remote()
+
+    def main(gate):
+        wait_at(gate)
+        print(read.remote())
+"""
+
+
+def delete(server):
+    return server.request("DELETE", "/v1/secrets/NEEDED")
+
+
+def test_a_secret_stays_while_an_old_version_has_calls_and_then_that_is_refused(server, gate):
+    set_secret(server, "NEEDED", "value")
+    old = deploy_app(server, "old", NEEDY.format(["NEEDED"]))
+    call = server.spawn("old.later", gate=gate)
+    deploy_app(server, "old", NEEDY.format([]))
+    assert f"old.read needs NEEDED in version {old}, which has unfin" in refusal(delete(server))
+    gate.open()
+    assert result(server.final(call)) == "value"
+    assert delete(server).status == 200
+    assert "roost secret set NEEDED" in refusal(server.request("POST", "/v1/apps/old/rollback"))
+
+
+@pytest.mark.long
+def test_a_secret_stays_for_a_run_and_a_retry_is_refused_without_it(server, gate):
+    user = server.user
+    set_secret(server, "NEEDED", "value")
+    run = user.start("run", write_app(user, "running", NEEDY.format(["NEEDED"])), gate)
+    gate.reached()
+    assert "is being run" in refusal(delete(server))
+    gate.open()
+    assert run.communicate()[0] == "value\n"
+
+    source = "@roost.function(secrets={})\ndef f(x): return 1 / x"
+    deploy_app(server, "retried", source.format(["NEEDED"]))
+    user.python("import roost; [*roost.Function.lookup('retried.f').map([0])]", status=1)
+    deploy_app(server, "retried", source.format([]))
+    assert delete(server).status == 200
+    job = server.get("/v1/jobs")["jobs"][0]["id"]
+    assert "roost secret set NEEDED" in user.roost("retry", job, "--same-version", status=2).stderr
+
+
+@pytest.mark.long
+def test_a_queued_call_keeps_its_secret_through_a_restart_and_never_runs_without(user):
+    server = user.serve()
+    set_secret(server, "NEEDED", "value")
+    source = "@roost.function(secrets={}, labels={})\ndef f(): return os.environ.get('NEEDED')"
+    deploy_app(server, "app", source.format(["NEEDED"], ["absent"]))
+    call = server.spawn("app.f")
+    deploy_app(server, "app", source.format([], []))
+    server.stop()
+    assert "has unfinished calls" in user.roost("secret", "delete", "NEEDED", status=2).stderr
+
+    # As an earlier release allowed.
+    wait_for(lambda: not (user.home / "server.json").exists())
+    with closing(sqlite3.connect(user.home / "roost.db")) as db, db:
+        db.execute("DELETE FROM entities WHERE kind = 'secret'")
+    server = user.serve("--label", "absent")
+    assert "roost secret set NEEDED" in failure(server.final(call))["message"]

@@ -1,5 +1,8 @@
 """Which environment variables functions get, and how long they are kept."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 import roost
@@ -43,7 +46,9 @@ APP = """
 
 
 def stored(user):
-    return b"".join(file.read_bytes() for file in user.home.glob("roost.db*"))
+    """How many versions have variables in the store."""
+    with closing(sqlite3.connect(user.home / "roost.db")) as db:
+        return db.execute("SELECT count(*) FROM entities WHERE kind = 'variables'").fetchone()[0]
 
 
 def test_a_runs_functions_see_its_environment_and_nothing_is_kept(user):
@@ -53,7 +58,7 @@ def test_a_runs_functions_see_its_environment_and_nothing_is_kept(user):
     _, theirs, own = user.json("run", "app.py", "ROOST_HOME", env=env)["result"]
     assert theirs == ["prod-bucket", None]
     assert own == ["own", "own", "3", "s"]
-    assert b"PYTHONHASHSEED" not in stored(user)
+    assert stored(user) == 0
 
 
 @pytest.mark.long
@@ -89,13 +94,14 @@ def test_a_server_gives_its_proxy_and_caches_and_a_deploy_what_it_names(user, tm
 @pytest.mark.long
 @pytest.mark.parametrize("mended_code", [(), ("app.py",)])
 def test_a_retry_has_the_runs_variables_which_go_once_it_has_succeeded(user, mended_code):
-    user.roost("run", user.write("app.py", APP), "map", env={"BUCKET": "b", "MARK_OF_RUN": "1"})
+    user.roost("run", user.write("app.py", APP), "map", env={"BUCKET": "b"})
     (job,) = user.json("jobs")["jobs"]
+    assert stored(user) == 1
     user.write("mended", "")
     user.roost("retry", job["id"], *mended_code)
     assert user.roost("logs", "app.picky").stdout.count("bucket b") == 2
     user.serve()
-    wait_for(lambda: b"MARK_OF_RUN" not in stored(user))
+    wait_for(lambda: stored(user) == 0)
 
 
 @pytest.mark.parametrize(

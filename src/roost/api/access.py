@@ -10,7 +10,6 @@ from starlette.responses import Response
 from roost.api.callers import Routes
 from roost.api.http import json_response, read_json
 from roost.api.views import Json, instant
-from roost.model.errors import InvalidInput
 from roost.sdk.home import TOKEN_PREFIX
 from roost.store.entities import Scope, Token
 
@@ -96,10 +95,7 @@ class AccessRoutes(Routes):
 
     async def delete_secret(self, request: Request) -> Response:
         namespace, name = self.owner(request).namespace, request.path_params["name"]
-        if users := self._users(namespace, name):
-            raise InvalidInput(f"{users[0]} needs {name}; deploy it without that first")
-        await self.controller.vault.delete(namespace, name)
-        self.controller.fleet.outdate(namespace, name)
+        await self.controller.delete_secret(namespace, name)
         return json_response({"name": name, "used_by": []})
 
     def _namespace_view(self, name: str) -> Json:

@@ -29,6 +29,8 @@ class WorkerSpec(Struct, frozen=True):
     # Its version's, and its function's `env=`.
     variables: Variables = Variables()
     env: dict[str, bytes] = {}
+    # Why it may not start, such as a secret that is not set. Its calls fail with this.
+    obstacle: str | None = None
 
 
 class Attempt(Struct, frozen=True):

@@ -15,6 +15,7 @@ from roost.bus.transport import Bus
 from roost.controller.cluster import Cluster
 from roost.controller.settings import ControllerSettings
 from roost.controller.variables import VariableStore
+from roost.controller.vault import Vault
 from roost.model.apps import Code, FunctionSpec, Manifest, Version
 from roost.model.calls import DEFAULT_NAMESPACE, Failure
 from roost.model.components import HOST_FUNCTION
@@ -48,6 +49,7 @@ class Catalog:
         # When each version became current, if that was under this controller.
         self.released_at: dict[str, float] = {}
         self.variables = VariableStore(store)
+        self.vault = Vault(store)
         self._settings = settings
         self._store = store
         self._bus = bus
@@ -141,8 +143,11 @@ class Catalog:
                 raise NotFound(f"the app {app!r:.80} has no version {version_id!r:.40}")
         if version is not None and function in version.functions:
             if version.has_variables and version.id not in self.variables.by_version:
-                raise NotFound(f"that run of {app} has ended, and its environment is not kept")
-            return version, version.functions[function]
+                raise NotFound(_lacks_variables(version))
+            spec = version.functions[function]
+            if spec.secrets and (missing := self.vault.missing(version, spec)):
+                raise InvalidInput(missing)
+            return version, spec
         if version_id is not None:
             raise NotFound(f"importing {app} does not define a function {function!r:.140}")
         known = [full_name for full_name, _, _ in self.deployed(namespace)]
@@ -150,6 +155,12 @@ class Catalog:
         close = close or difflib.get_close_matches(name[:200], known, 1)
         hint = f"did you mean {close[0]}?" if close else "`roost functions` lists them"
         raise NotFound(f"no function {name!r:.200} is deployed; {hint}")
+
+    def obstacle(self, version: Version, spec: FunctionSpec) -> str | None:
+        """Why a function may not run: it would lack its environment variables, or a secret."""
+        if version.has_variables and version.id not in self.variables.by_version:
+            return _lacks_variables(version)
+        return self.vault.missing(version, spec)
 
     def current_function(self, namespace: str, name: str) -> tuple[Version, FunctionSpec] | None:
         app, _, function = name.partition(".")
@@ -280,6 +291,15 @@ def describe_failure(failure: Failure) -> str:
     if failure.type is not None and failure.traceback is not None:
         return failure.traceback.rstrip()
     return "\n".join(filter(None, (failure.traceback, failure.message)))
+
+
+def _lacks_variables(version: Version) -> str:
+    if version.ephemeral:
+        return f"that run of {version.app} has ended, and its environment is not kept"
+    return (
+        f"the environment variables or index settings of this version of {version.app} were lost "
+        "with the store's key; deploy it again"
+    )
 
 
 def _hint(failure: Failure) -> str:

@@ -47,10 +47,10 @@ from roost.controller.resent import Resent
 from roost.controller.retention import Retention
 from roost.controller.roster import Roster
 from roost.controller.schedules import Schedules
+from roost.controller.secret_users import why_needed
 from roost.controller.settings import ControllerSettings
 from roost.controller.shares import Shares
 from roost.controller.unkept import Unkept
-from roost.controller.vault import Vault
 from roost.controller.warming import Warmer
 from roost.controller.warmth import Warmth
 from roost.controller.whisk.whisk import Whisk
@@ -81,7 +81,7 @@ class Controller:
         rng = Random(settings.seed)
         self.profiles = Profiles({}, journal, rng)
         turns: Turns[LiveCall] = Turns(settings.policy, rng, attrgetter("priority_deadline_s"))
-        self.access, self.vault = Access(store), Vault(store)
+        self.access, self.vault = Access(store), catalog.vault
         self.fleet = fleet = Fleet(settings, self.cluster, catalog, self.vault, bus, counts)
         self._activities = Activities(journal, store, settings.clock_min)
         causes = Causes(catalog, self.cluster, self._activities)
@@ -214,6 +214,23 @@ class Controller:
             self.fleet.outdate(namespace, name)
             self.fusion.review()
             self._keep_warm()
+
+    async def delete_secret(self, namespace: str, name: str) -> None:
+        await self.vault.delete(namespace, name, lambda: self._why_needed(namespace, name))
+        self.fleet.outdate(namespace, name)
+        self.fusion.review()
+
+    def _why_needed(self, namespace: str, secret: str) -> str | None:
+        catalog = self.catalog
+        records = (call.record for call in self.calls.live.values())
+        return why_needed(
+            secret,
+            (version for version in catalog.versions.values() if version.namespace == namespace),
+            deployed={version.id for version in catalog.current.values()},
+            with_calls={record.version for record in records if not record.is_final},
+            with_jobs=self.jobs.versions_in_use(),
+            under_way=catalog.staged_versions() | self.logs.followed_runs(),
+        )
 
     def _firings(self) -> Iterator[tuple[Key, float | None]]:
         yield from self.schedules.due.items()

@@ -73,6 +73,7 @@ class Fleet:
             version.namespace,
             self._catalog.variables.shared(version.id),
             self._catalog.variables.own(version.id, function.name),
+            self._catalog.obstacle(version, function),
         )
 
     def keep_alive_s(self, version: Version, function: FunctionSpec) -> float | None:

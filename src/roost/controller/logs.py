@@ -11,7 +11,12 @@ from roost.controller.live import Ids, LiveCall
 from roost.model.apps import Version
 from roost.model.calls import LogChunk
 from roost.model.errors import Unavailable
+from roost.model.latest import Latest
 from roost.store.records import LogFilter, Store
+
+# `roost run` asks for its output at least every 20 s, so one that has not for this long was killed.
+RUN_SILENT_S = 30.0
+MAX_HEARD_RUNS = 10_000
 
 
 class Logs:
@@ -23,6 +28,7 @@ class Logs:
         self._store = store
         self._ids = ids
         self._followers: dict[asyncio.Event, LogFilter] = {}
+        self._heard_at = Latest[str, float](MAX_HEARD_RUNS)
         self._released = False
 
     def add(self, output: Output) -> None:
@@ -65,6 +71,8 @@ class Logs:
         deadline_s = time.monotonic() + timeout_s
         arrived = asyncio.Event()
         self._followers[arrived] = which
+        if which.version is not None and which.version in self._catalog.versions:
+            self._heard_at.keep(which.version, time.time())
         ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         ended.add_done_callback(lambda _: arrived.set())
         if call is not None:
@@ -83,6 +91,18 @@ class Logs:
             del self._followers[arrived]
             if call is not None:
                 call.waiters.remove(ended)
+
+    def followed_runs(self) -> set[str]:
+        """The runs whose command is still there. That may be all that shows one is in progress."""
+        since, catalog = time.time() - RUN_SILENT_S, self._catalog
+        heard = {version_id for version_id, at in self._heard_at.items() if at > since}
+        heard.update(which.version for which in self._followers.values() if which.version)
+        runs = [version for version in catalog.versions.values() if version.ephemeral]
+        return {
+            run.id
+            for run in runs
+            if run.id in heard or (run.id in self.run_cursors and run.created_at > since)
+        } - catalog.finished_runs(0.0)
 
     def release_followers(self) -> None:
         self._released = True

@@ -117,6 +117,9 @@ class Releases:
 
     async def _switch_to(self, version: Version, event: str) -> tuple[str, ...]:
         self._vault.check(version)
+        for spec in version.functions.values():
+            if obstacle := self._catalog.obstacle(version, spec):
+                raise InvalidInput(obstacle)
         old = self._catalog.current.get((version.namespace, version.app))
         not_warmed = await self._warmer.warm(version, old)
         await self._catalog.commit(version)

@@ -1,6 +1,8 @@
 """Secrets. Their values leave here only for the workers of the functions that name them."""
 
+import asyncio
 import time
+from collections.abc import Callable
 
 from roost.model.apps import FunctionSpec, Version
 from roost.model.errors import InvalidInput, NotFound, TooLarge
@@ -18,6 +20,8 @@ class Vault:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._secrets: dict[tuple[str, str], Secret] = {}
+        # Held across a write, so that memory and the store see changes in the same order.
+        self._changing = asyncio.Lock()
 
     async def restore(self) -> None:
         self._secrets = {(s.namespace, s.name): s for s in await self._store.load_entities(Secret)}
@@ -32,15 +36,21 @@ class Vault:
         found = (self._secrets.get((namespace, name)) for name in function.secrets)
         return {secret.name: secret.value for secret in found if secret is not None}
 
+    def missing(self, version: Version, function: FunctionSpec) -> str | None:
+        """Say which secret the function names that is not set, if there is one."""
+        for name in function.secrets:
+            if (version.namespace, name) not in self._secrets:
+                return (
+                    f"{version.app}.{function.name} needs the secret {name}; "
+                    f"set it with `roost secret set {name}`"
+                )
+        return None
+
     def check(self, version: Version) -> None:
         for function in version.functions.values():
+            if missing := self.missing(version, function):
+                raise InvalidInput(missing)
             values = self.values(version.namespace, function)
-            for name in function.secrets:
-                if name not in values:
-                    raise InvalidInput(
-                        f"{version.app}.{function.name} needs the secret {name}; "
-                        f"set it with `roost secret set {name}`"
-                    )
             if sum(len(value.encode()) for value in values.values()) > MAX_BYTES_PER_FUNCTION:
                 raise TooLarge(f"{function.name}'s secrets are over the limit of 64 KB together")
 
@@ -51,19 +61,27 @@ class Vault:
             raise InvalidInput(f"the value for {name} is empty or not text")
         if len(value.encode()) > MAX_SECRET_BYTES:
             raise TooLarge(f"the value for {name} is over the limit of {MAX_SECRET_BYTES // KB} KB")
-        old = self._secrets.get((namespace, name))
-        if old is None and len(self.names(namespace)) >= MAX_SECRETS_PER_NAMESPACE:
-            raise InvalidInput(
-                f"{namespace} has its limit of {MAX_SECRETS_PER_NAMESPACE:,} secrets"
-            )
-        secret = Secret(namespace, name, value, time.time())
-        await self._store.write(Batch(entities=[secret], scrub=old is not None))
-        self._secrets[namespace, name] = secret
+        async with self._changing:
+            old = self._secrets.get((namespace, name))
+            if old is None and len(self.names(namespace)) >= MAX_SECRETS_PER_NAMESPACE:
+                raise InvalidInput(
+                    f"{namespace} has its limit of {MAX_SECRETS_PER_NAMESPACE:,} secrets"
+                )
+            secret = Secret(namespace, name, value, time.time())
+            await self._store.write(Batch(entities=[secret], scrub=old is not None))
+            self._secrets[namespace, name] = secret
         return old is None or old.value != value
 
-    async def delete(self, namespace: str, name: str) -> None:
-        secret = self._secrets.get((namespace, name))
-        if secret is None:
-            raise NotFound(f"no secret {name!r:.140}")
-        await self._store.delete_entity(secret)
-        self._secrets.pop((namespace, name), None)
+    async def delete(self, namespace: str, name: str, why_needed: Callable[[], str | None]) -> None:
+        async with self._changing:
+            if (namespace, name) not in self._secrets:
+                raise NotFound(f"no secret {name!r:.140}")
+            if why := why_needed():
+                raise InvalidInput(why)
+            # Out of sight first, so that no call that needs it is accepted while the store works.
+            secret = self._secrets.pop((namespace, name))
+            try:
+                await self._store.delete_entity(secret)
+            except BaseException:
+                self._secrets[namespace, name] = secret
+                raise

@@ -125,6 +125,8 @@ class Warmer:
 
     def preload(self, version: Version, spec: FunctionSpec) -> bool:
         """Have the function's zygote on some node. False if none has room to spare."""
+        if self._catalog.obstacle(version, spec) is not None:
+            return False
         kind = worker_kind(version, spec, spec.memory_mb)
         if any(n.has_loaded(kind) or version.id in n.loading for n in self._cluster.nodes):
             return True

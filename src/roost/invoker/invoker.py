@@ -242,6 +242,11 @@ class Invoker:
             # It was unloaded while the calls were on their way.
             self._site.send(Progress(name, message.worker, returned=calls, worker_gone=True))
             return
+        if message.spec.obstacle is not None:
+            failure = Failure("crash", f"it was not started: {message.spec.obstacle}")
+            failed = [Outcome(call, "cold", 0.0, 0.0, failure=failure) for call in calls]
+            self._site.send(Progress(name, message.worker, failed, [], True, failure))
+            return
         usual = SharedWorker if message.spec.function.concurrency > 1 else FusibleWorker
         kind = self._source.worker_type(message.spec) or usual
         sandbox = self._source.sandbox(message.worker, message.spec)

@@ -10,12 +10,15 @@ import termios
 from collections import deque
 from collections.abc import Callable
 
+from roost.invoker.redaction import Redactor, StreamRedactor
 from roost.model.calls import Stream
 from roost.model.limits import MAX_LOG_BYTES
 
 # How a call began and how it ended both matter, so a long log loses its middle.
 TAIL_BYTES = MAX_LOG_BYTES // 4
 HEAD_BYTES = MAX_LOG_BYTES - TAIL_BYTES
+# How long a few bytes that may begin a secret wait for the rest.
+HOLD_S = 0.3
 
 _Decoder = codecs.getincrementaldecoder("utf-8")
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
@@ -66,6 +69,40 @@ class CallLog:
     def _write(self, stream: Stream, data: bytes, *, final: bool = False) -> None:
         if text := self._decoders[stream].decode(data, final):
             self._emit(self.call, stream, text)
+
+
+class MaskedLog(CallLog):
+    """That of a function with secrets, which are masked before the log is decoded or cut."""
+
+    def __init__(
+        self, call: int, emit: Callable[[int, Stream, str], None], redactor: Redactor
+    ) -> None:
+        super().__init__(call, emit)
+        self._streams: dict[Stream, StreamRedactor] = {
+            "stdout": StreamRedactor(redactor),
+            "stderr": StreamRedactor(redactor),
+        }
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(self, stream: Stream, data: bytes) -> None:
+        super().add(stream, self._streams[stream].feed(data))
+        self._stop_timer()
+        if any(each.is_holding for each in self._streams.values()):
+            self._timer = asyncio.get_running_loop().call_later(HOLD_S, self._release, True)
+
+    def flush(self) -> None:
+        self._release(only_harmless=False)
+        super().flush()
+
+    def _release(self, only_harmless: bool) -> None:
+        self._stop_timer()
+        for stream, redactor in self._streams.items():
+            super().add(stream, redactor.release(only_harmless=only_harmless))
+
+    def _stop_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
 
 
 class ActionLog(CallLog):

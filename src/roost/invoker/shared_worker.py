@@ -54,7 +54,7 @@ class SharedWorker(LimitedWorker):
     def _take(self, frame: Frame) -> None:
         if frame.event == protocol.OUTPUT:
             if frame.call not in self._logs:
-                self._logs[frame.call] = CallLog(frame.call, self._emit)
+                self._logs[frame.call] = self._new_log(frame.call)
             self._logs[frame.call].add(
                 "stdout" if frame.encoding == "pickle" else "stderr", frame.value
             )

@@ -22,7 +22,7 @@ from roost.bus.supervision import is_internal, report, report_relayed, reported
 from roost.host.boards import new_board
 from roost.invoker.failures import describe_exit
 from roost.invoker.link import Frame, Garbled, Link, read_failure
-from roost.invoker.output import CallLog, OutputPipes
+from roost.invoker.output import CallLog, MaskedLog, OutputPipes
 from roost.invoker.pinning import Pinner
 from roost.invoker.redaction import Redactor
 from roost.invoker.sandbox import Probe, Sandbox
@@ -403,12 +403,14 @@ class Worker(ABC):
         return self._pending[0].attempt.call if self._pending else self._last_call
 
     def _new_log(self, call: int) -> CallLog:
+        if self.spec.secrets:
+            return MaskedLog(call, self._emit, self._redactor)
         return CallLog(call, self._emit)
 
     def _emit(self, call: int, stream: Stream, text: str) -> None:
         if call:
             version, name = self.spec.code.version, self.spec.function.name
-            self._site.send(Output(call, version, name, stream, self._redactor.text(text)))
+            self._site.send(Output(call, version, name, stream, text))
 
     @abstractmethod
     def _watch(self, now_s: float) -> None:
