@@ -60,4 +60,8 @@ def planned(server):
 
 def talk_until_pinned(server, timeout_s=60):
     """Until all four are in the plan, and are where it says."""
-    return wait_for(lambda: (seen := talk(server)) == planned(server) and seen, timeout_s)
+
+    def cpus(places):
+        return {name: where[0] for name, where in places.items()}
+
+    return wait_for(lambda: cpus(seen := talk(server)) == cpus(planned(server)) and seen, timeout_s)

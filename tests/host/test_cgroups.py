@@ -324,7 +324,7 @@ def test_doctor_says_what_is_not_enforced_without_delegation(host):
     host("0::/a", [("/", "cg", "cgroup2", "")], {"cg/a/cgroup.controllers": "pids"})
     found = {check.name: check for check in checks._enforcement()}
     assert {check.status for check in found.values()} == {"limited"}
-    assert "memory nodes are not enforced" in found["pinning"].detail
+    assert "CPUs are set by affinity" in found["pinning"].detail
     assert "the cpuset controller is not delegated" in found["pinning"].detail
     assert "the cpu controller is not delegated" in found["CPU weights"].detail
 

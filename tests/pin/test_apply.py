@@ -6,10 +6,12 @@ import signal
 
 import pytest
 
+from roost.host.docker import kernel
 from roost.pin.files import existing_pins, history_path, save_plan
 
 PLAN = {"db": ("0-3", "0"), "web": ("4-7", "1")}
-FREE = ("0-7", "0-1")
+FREE = ("0-7", "")
+PINNED = {"db1": ("0-3", ""), "web1": ("4-7", ""), "web2": ("4-7", "")}
 
 
 def plan(services=PLAN, project="shop"):
@@ -39,10 +41,9 @@ def test_all_replicas_are_pinned_and_read_back(shop, roost_pin):
     shop.add("other", "blog", "web")
     plan()
     done = roost_pin("apply", "--json").json
-    web = PLAN["web"]
-    assert shop.cpusets() == {"db1": PLAN["db"], "web1": web, "web2": web, "other": ("", "")}
+    assert shop.cpusets() == PINNED | {"other": ("", "")}
     effective = [each["effective"] for each in done["containers"]]
-    assert effective == [{"cpus": "0-3", "mems": "0"}, {"cpus": "4-7", "mems": "1"}, None]
+    assert effective == [{"cpus": "0-3", "mems": "0-1"}, {"cpus": "4-7", "mems": "0-1"}, None]
     assert "Only Docker, not the kernel, confirms web2" in done["notes"][0]
     assert set(statuses(roost_pin("apply", "--json")).values()) == {"unchanged"}
 
@@ -62,14 +63,34 @@ def test_undo_goes_back_to_before_the_first_apply_with_full_lists(shop, roost_pi
     roost_pin("apply", plan({"web": ("1", "")}))
     roost_pin("apply", plan())
     roost_pin("undo")
-    assert shop.cpusets() == {"db1": ("6", "0-1"), "web1": FREE, "web2": FREE}
+    assert shop.cpusets() == {"db1": ("6", ""), "web1": FREE, "web2": FREE}
     assert "nothing to undo" in roost_pin("undo").err
 
 
-def test_memory_does_not_stay_where_an_earlier_plan_had_it(shop, roost_pin):
+def test_memory_nodes_that_the_first_release_narrowed_are_opened(shop, roost_pin, pin_home):
     roost_pin("apply", plan())
-    roost_pin("apply", plan({"web": ("0-1", "")}))
-    assert shop.cpusets()["web1"] == ("0-1", "0-1")
+    journal = json.loads((pin_home / "journal.json").read_text())
+    entry = journal["containers"][key := shop.named("web1")["Id"]]
+    entry["restore"]["mems"], entry["written"][1]["mems"] = "0-1", "1"
+    (pin_home / "journal.json").write_text(json.dumps(journal))
+    shop.update(key, {"CpusetMems": "1"})
+    roost_pin("apply")
+    assert shop.cpusets()["web1"] == ("4-7", "0-1")
+
+
+def test_pages_are_moved_to_the_plans_nodes_or_it_says_why_not(shop, roost_pin, monkeypatch):
+    moved = {}
+
+    def move_pages(pid, allowed, preferred):
+        moved[pid] = set(preferred)
+        if preferred == {1}:
+            raise PermissionError
+
+    monkeypatch.setattr(kernel, "move_pages", move_pages)
+    roost_pin("apply", plan(), "--dry-run")
+    assert not moved
+    assert "The memory that web1 already had stays put" in roost_pin("apply").err
+    assert [moved[shop.named(name)["State"]["Pid"]] for name in ("db1", "web1")] == [{0}, {1}]
 
 
 @pytest.mark.parametrize(
@@ -103,17 +124,17 @@ def test_it_stays_inside_the_allowed_cpus_and_says_what_is_not_enforced(fake, ro
     fake.add("b", running=False)
     assert "allowed only 2,4-5" in roost_pin("apply", plan({"a": ("0-1", "")}, None), status=2).err
     done = roost_pin("apply", plan({"a": ("0-3", "0-1"), "b": ("4-7", "")}, None))
-    assert fake.cpusets() == {"a": ("2", "0"), "b": ("4-5", "")}
+    assert fake.cpusets() == {"a": ("2", ""), "b": ("4-5", "")}
     assert "Not enforced: CPUs 0-1,3 for a. Only 2,4-5 are allowed, so it gets 2." in done.err
     assert "Not enforced: memory nodes 1 for a" in done.err
     roost_pin("undo")
-    assert fake.cpusets() == {"a": ("2,4-5", "0"), "b": ("2,4-5", "")}
+    assert fake.cpusets() == {"a": ("2,4-5", ""), "b": ("2,4-5", "")}
 
 
 def test_on_another_machine_memory_nodes_are_left_alone(fake, roost_pin):
     fake.add("a", seen=False)
     done = roost_pin("apply", plan({"a": ("2", "1")}, None))
-    assert "Not enforced: memory nodes for a" in done.err and "Only Docker" in done.err
+    assert "Only Docker" in done.err
     roost_pin("undo")
     assert [body for _, body in fake.updates] == [{"CpusetCpus": "2"}, {"CpusetCpus": "0-7"}]
 
@@ -130,7 +151,7 @@ def test_a_partial_failure_is_rolled_back(shop, roost_pin, fault, complaint, lef
     shop.on_update = fail("web1", fault)
     said = roost_pin("apply", plan(), status=1).err
     assert complaint in said and "back where it was" in said
-    assert shop.cpusets() == {"db1": ("6", "0-1"), "web1": left, "web2": ("", "")}
+    assert shop.cpusets() == {"db1": ("6", ""), "web1": left, "web2": ("", "")}
     assert statuses(roost_pin("undo", "--json")) == {}
 
 
@@ -138,16 +159,16 @@ def test_a_roll_back_returns_to_the_earlier_plan_which_can_still_be_undone(shop,
     roost_pin("apply", plan())
     shop.on_update = fail("web2", "refuse")
     roost_pin("apply", plan({"db": ("7", "1"), "web": ("0", "0")}), status=1)
-    assert shop.cpusets() == {"db1": PLAN["db"], "web1": PLAN["web"], "web2": PLAN["web"]}
+    assert shop.cpusets() == PINNED
     roost_pin("undo")
-    assert shop.cpusets() == {"db1": ("6", "0-1"), "web1": FREE, "web2": FREE}
+    assert shop.cpusets() == {"db1": ("6", ""), "web1": FREE, "web2": FREE}
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_rolls_back(shop, roost_pin, number):
     shop.on_update = lambda name: os.kill(os.getpid(), number)
     assert "interrupted" in roost_pin("apply", plan(), status=130).err
-    assert shop.cpusets() == {"db1": ("6", "0-1"), "web1": ("", ""), "web2": ("", "")}
+    assert shop.cpusets() == {"db1": ("6", ""), "web1": ("", ""), "web2": ("", "")}
 
 
 def test_an_update_that_got_no_answer_stays_in_the_journal(shop, roost_pin):

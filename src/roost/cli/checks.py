@@ -198,9 +198,8 @@ def _pinning(cgroups: Cgroups) -> Check:
     return _either(
         "pinning",
         reason is None,
-        f"{where}; CPUs and memory nodes are set by cgroup v{cgroups.version('cpuset')}",
-        f"{where}; CPUs are set by affinity, which a function can change, and memory nodes are "
-        f"not enforced: private pages are moved once. No cpusets: {reason}",
+        f"{where}; CPUs are set by cgroup v{cgroups.version('cpuset')}",
+        f"{where}; CPUs are set by affinity, which a function can change. No cpusets: {reason}",
     )
 
 

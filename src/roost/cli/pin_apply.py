@@ -29,7 +29,7 @@ def apply(
     dry_run: DryRun = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Give containers the CPUs and memory nodes of a plan, without restarting them.
+    """Give containers the CPUs of a plan, and move their memory, without restarting them.
 
     \b
     Example:

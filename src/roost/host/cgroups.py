@@ -156,7 +156,7 @@ class Cgroups:
                 cgroup.limit_memory(limit_bytes)
             # Whatever it is for: before Linux 6.2, joining it replaces the worker's affinity.
             if controller == "cpuset" or (path / "cpuset.cpus").exists():
-                cgroup.confine(cpus or allowed_cpus(), ())
+                cgroup.confine(cpus or allowed_cpus())
         except OSError:
             cgroup.remove()
             raise

@@ -23,15 +23,12 @@ class WorkerCgroup:
     def limit_memory(self, limit_bytes: int) -> None:
         (_limit_v1 if self._version == 1 else _limit_v2)(self._path, limit_bytes)
 
-    def confine(self, cpus: Collection[int], mems: Collection[int]) -> None:
-        """Blocks while pages move. Without `mems`, every node that Roost may use is open."""
-        nodes = format_cpuset(mems)
-        if self._version == 1:
-            # v2 always moves pages, and takes an empty list for its parent's.
-            write(self._path / "cpuset.memory_migrate", 1)
-            nodes = nodes or read(self._path.parent / "cpuset.mems")
+    def confine(self, cpus: Collection[int]) -> None:
+        """Every memory node that Roost may use stays open to it."""
         write(self._path / "cpuset.cpus", format_cpuset(cpus))
-        write(self._path / "cpuset.mems", nodes + "\n")
+        if self._version == 1:
+            # It takes no process until it has some. v2 has its parent's by itself.
+            write(self._path / "cpuset.mems", read(self._path.parent / "cpuset.mems") + "\n")
 
     def weigh(self, weight: float) -> None:
         """Takes microseconds. An ordinary process weighs 1."""

@@ -6,7 +6,6 @@ what is started later inherits it.
 
 import math
 import os
-import platform
 import resource
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -14,6 +13,7 @@ from typing import Literal
 
 from roost.host.cgroups import Cgroups
 from roost.host.cgroups_worker import WorkerCgroup
+from roost.host.pages import move_pages
 from roost.model.cpusets import parse_cpuset
 from roost.worker import procfs
 from roost.worker.proctree import descendants
@@ -24,7 +24,6 @@ LEAST_NICE, MOST_NICE = -20, 19
 # A pass misses only what is born of those that it has yet to reach, so the second is nearly always
 # the last. A tree that never stops growing must not hold the thread.
 _MAX_PASSES = 8
-_MIGRATE_PAGES = {"x86_64": 256, "aarch64": 238, "riscv64": 238, "ppc64le": 258, "s390x": 287}
 _CAP_SYS_NICE = 23
 
 
@@ -45,11 +44,10 @@ class SteeredTree:
         self._nice: int | None = None
 
     def pin(self, cpus: Collection[int], mems: Collection[int]) -> None:
-        if not self._by_cgroup("cpuset", lambda cgroup: cgroup.confine(cpus, mems)):
+        if not self._by_cgroup("cpuset", lambda cgroup: cgroup.confine(cpus)):
             self._each(self._threads, lambda thread: os.sched_setaffinity(thread, cpus))
-            # New pages come from the node of the CPU that first touches them.
-            if mems and (others := set(allowed_mems()).difference(mems)):
-                self._each(self._processes, lambda pid: _migrate_pages(pid, others, mems))
+        if mems and not set(allowed := allowed_mems()) <= set(mems):
+            self._each(self._processes, lambda pid: move_pages(pid, allowed, mems))
 
     def weigh(self, weight: float) -> None:
         if self._by_cgroup("cpu", lambda cgroup: cgroup.weigh(weight)):
@@ -165,19 +163,3 @@ def _birth(pid: int) -> bytes | None:
     """Its start time, which tells it from a later process with the same id."""
     fields = procfs.read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 20)
     return fields[19] if fields else None
-
-
-def _migrate_pages(pid: int, sources: Collection[int], targets: Collection[int]) -> None:
-    import ctypes
-
-    if (number := _MIGRATE_PAGES.get(platform.machine())) is None:
-        return
-    words = max(*sources, *targets) // 64 + 1
-
-    def mask(nodes: Collection[int]) -> object:
-        bits = sum(1 << node for node in nodes)
-        return (ctypes.c_uint64 * words)(*(bits >> 64 * word for word in range(words)))
-
-    # The kernel reads one bit fewer than it is told.
-    arguments = map(ctypes.c_long, (number, pid, words * 64 + 1))
-    ctypes.CDLL(None).syscall(*arguments, mask(sources), mask(targets))

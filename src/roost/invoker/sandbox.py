@@ -45,7 +45,7 @@ class Sandbox(Protocol):
         """The worker and its descendants. The worker hears of their end later."""
 
     def pin(self, cpus: Collection[int], mems: Collection[int]) -> None:
-        """Keep the worker and its descendants to these CPUs and memory nodes.
+        """Keep the worker and its descendants to these CPUs, and prefer these memory nodes.
 
         Only those of the node count, and a list with none of them means all. Like `weigh`, this
         returns at once, never fails, and if the worker is yet to start, acts as soon as it has.

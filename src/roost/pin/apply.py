@@ -61,6 +61,8 @@ class _Change(NamedTuple):
     container: Container
     allowed: Sets
     wanted: Cpusets
+    # The memory nodes to which its pages are moved. Its cpuset is not narrowed to them.
+    preferred: frozenset[int]
 
     @property
     def back(self) -> Cpusets:
@@ -101,6 +103,7 @@ async def apply(engine: Engine, plan: Plan, *, dry_run: bool) -> Outcome:
             return Outcome(steps, notes)
         with stop_requests() as stop:
             await _carry_out(engine, journal, changes, steps, stop)
+        notes += _move_pages(changes)
     return Outcome(steps, notes + kernel_notes(steps, ("pinned", "unchanged")))
 
 
@@ -119,21 +122,30 @@ async def _prepare(engine: Engine, plan: Plan, journal: Journal) -> tuple[list[_
             for kind, asked, host, most in zip(
                 _KINDS, plan.services[service], room.host, allowed, strict=True
             ):
-                fitted.append(format_cpuset(_fit(service, kind, frozenset(asked), host, most)))
-                if outside := set(asked) - most:
+                fitted.append(_fit(service, kind, frozenset(asked), host, most))
+                if most and (outside := set(asked) - most):
                     notes[service, kind] = (
                         f"Not enforced: {kind} {format_cpuset(outside)} for {service}. "
-                        f"Only {format_cpuset(most)} are allowed, so it gets {fitted[-1]}."
-                        if most
-                        else f"Not enforced: {kind} for {service}. The engine does not say which "
-                        "it has, so they could not be given back."
+                        f"Only {format_cpuset(most)} are allowed, "
+                        f"so it gets {format_cpuset(fitted[-1])}."
                     )
-            cpus, mems = fitted
-            # Memory must not stay where an earlier plan had the service.
-            if not mems and (entry := _standing_entry(journal, container)):
-                mems = entry.restore.mems
-            changes.append(_Change(service, container, allowed, Cpusets(cpus, mems)))
+            cpus, preferred = fitted
+            # An apply of the first release narrowed the memory nodes, and this one undoes that.
+            entry = _standing_entry(journal, container)
+            wanted = Cpusets(format_cpuset(cpus), entry.restore.mems if entry else "")
+            changes.append(_Change(service, container, allowed, wanted, preferred))
     return changes, list(notes.values())
+
+
+def _move_pages(changes: list[_Change]) -> list[str]:
+    """Returns a note if some could not be moved."""
+    stuck = [
+        each.container.listed.name
+        for each in changes
+        if (process := each.container.process()) and not process.move_pages(each.preferred)
+    ]
+    why = "since moving it needs root. Their new memory comes from the plan's nodes"
+    return [f"The memory that {name_some(stuck)} already had stays put, {why}."] if stuck else []
 
 
 def _fit(

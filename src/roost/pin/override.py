@@ -15,7 +15,7 @@ _SERVICE_NAME = re.compile(r"[a-zA-Z0-9._-]+")
 _MARK = "# Written by `roost pin plan`."
 _HEADER = f"""\
 {_MARK} Give it after your own file: docker compose -f YOURS -f THIS up
-# Compose has no key for memory nodes, which only `roost pin apply` sets.
+# Memory needs no key: it comes from the node of the CPU that first touches it.
 """
 
 

@@ -6,11 +6,12 @@ here. So a pid is believed only if its cgroup bears the container's id.
 
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from roost.host.pages import move_pages
 from roost.model.cpusets import parse_cpuset
 from roost.worker import procfs
 from roost.worker.proctree import descendants
@@ -84,6 +85,18 @@ class MainProcess:
         if procfs.io_bytes(self._pid) is None:
             return None
         return sum(procfs.io_bytes(pid) or 0 for pid in (self._pid, *descendants(self._pid)))
+
+    def move_pages(self, preferred: Collection[int]) -> bool:
+        """Move its processes' memory to these nodes. Blocks. False if that is not permitted."""
+        sets, is_permitted = self.effective_sets(), True
+        if sets is None or sets.mems <= set(preferred):
+            return True
+        for pid in (self._pid, *descendants(self._pid)):
+            try:
+                move_pages(pid, sets.mems, preferred)
+            except OSError as error:
+                is_permitted &= not isinstance(error, PermissionError)
+        return is_permitted
 
     def effective_sets(self) -> Sets | None:
         """Where the kernel lets it run."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from roost.host.docker.engine import EngineError
+from roost.host.docker.kernel import MainProcess
 from roost.host.docker.profiles import ContainerProfile, Interval
 from roost.host.sockets import SocketTable
 from roost.invoker.docker.actions.container import ActionContainer
@@ -71,10 +72,17 @@ class ContainerSteering(Steering):
             with suppress(EngineError):
                 await dock.weigher.weigh(running.id, weight, running.counters.cpu_weight)
         if cpuset is not None and dock.sets_cpusets:
-            # Full lists, since the engine takes an empty one for "leave it as it is".
-            cpus, mems = map(format_cpuset, cpuset)
+            cpus, mems = cpuset
             with suppress(EngineError):
-                await dock.engine.update(running.id, {"CpusetCpus": cpus, "CpusetMems": mems})
+                await dock.engine.update(running.id, {"CpusetCpus": format_cpuset(cpus)})
+                if mems != dock.crew.everywhere[1]:
+                    await self._move_pages(mems)
+
+    async def _move_pages(self, mems: Collection[int]) -> None:
+        dock, key = self._dock, self._container.id
+        details = await dock.engine.container(key)
+        if details and (process := MainProcess.find(key, details["State"]["Pid"])):
+            await dock.site.loop.run_in_executor(dock.crew.threads, process.move_pages, mems)
 
 
 class ContainerSandbox:

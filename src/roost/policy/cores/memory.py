@@ -1,4 +1,4 @@
-"""Memory nodes. The kernel kills a process whose nodes are full, though others have room."""
+"""The memory nodes that each cpuset prefers."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -29,7 +29,7 @@ DWELL_S = 30.0
 # Wake-ups cause some waiting on any CPU. A pin must cost this many cores, or this much of its own.
 LOST_CORES, LOST_FRACTION = 0.3, 0.05
 STARVED_BEATS = 2
-# The kernel kills a process whose memory nodes are full, though others have room.
+# Past this their memory spills to other nodes, and the pin keeps them far from it.
 FULL_MEMORY = 0.8
 # Doubled with each release, so that a function with regular bursts is soon left alone.
 HOLD_OFF_S, MAX_HOLD_OFF_S = 30.0, 960.0
