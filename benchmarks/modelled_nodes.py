@@ -97,7 +97,8 @@ class Node:
 
 async def main(ticket: str, count: int) -> None:
     invitation = read_ticket(ticket)
-    port = DataPort(Controllers(",".join(invitation.urls)), invitation.secret)
+    controllers = Controllers(",".join(invitation.urls), invitation.ca, invitation.certificate)
+    port = DataPort(controllers, invitation.secret)
     nodes, beats = [], []
     for _ in range(count):
         seat = msgspec.convert(

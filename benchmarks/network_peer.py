@@ -108,7 +108,7 @@ class Peer:
 
 async def main(ticket: str, folder: str) -> None:
     invitation = read_ticket(ticket)
-    controllers = Controllers(",".join(invitation.urls), invitation.ca)
+    controllers = Controllers(",".join(invitation.urls), invitation.ca, invitation.certificate)
     body = {"name": "peer", "link_version": LINK_VERSION}
     seat = await DataPort(controllers, invitation.secret).join(body, 30)
     peer = Peer(Path(folder), controllers, seat["credential"])

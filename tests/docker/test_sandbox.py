@@ -160,6 +160,18 @@ def test_a_worker_is_confined(server, engine):
     assert json.loads(inspected)[0]["HostConfig"]["PidsLimit"] == 4096
 
 
+def test_containers_cannot_reach_each_other(server, engine):
+    run(server, "ready.append(socket.create_server(('', 8080)))")
+    (details,) = json.loads(engine.docker("inspect", *containers(engine, "app.run")))
+    (address,) = (each["IPAddress"] for each in details["NetworkSettings"]["Networks"].values())
+    reach = f"socket.create_connection(({address!r}, 8080), 0.5).close()"
+    run(server, reach)
+    source = f"import socket, roost\n@roost.function\ndef f(): {reach}\ndef main(): f.remote()"
+    neighbour = server.user.write("neighbour.py", source)
+    assert "TimeoutError" in server.user.roost("run", neighbour, status=1).stderr
+    run(server, "ready.pop().close()")
+
+
 def test_nested_calls_large_values_and_logs(server):
     code = (
         "print('hello'); result = [len(twice.remote(b'x' * 3_000_000)), os.listdir('/roost/link')]"
@@ -310,10 +322,14 @@ def test_requirements_are_built_in_a_container_and_kept(server, engine, tap):
     """
     user.write("shop/tiny/backend.py", backend)
     del tap.requests[:]
+    since = time.time()
     user.roost("deploy", "shop")
     assert server.call("shop.by")["result"] == 65534
     # The build, the import and the worker.
     assert sum("/containers/create" in line for line in tap.requests) == 3
+    connections = ("--filter", "event=connect", "--format", "{{.Actor.Attributes.name}}")
+    networks = engine.docker("events", "--since", since, "--until", time.time(), *connections)
+    assert networks.split() == ["roost-isolated"] * 3
 
 
 def test_no_stats_request_is_on_a_calls_path_with_30_containers(server, engine, tap):
@@ -335,6 +351,24 @@ def test_a_normal_stop_removes_every_container(server, engine):
     assert containers(engine)
     assert server.stop() == 0
     assert not containers(engine)
+
+
+def test_no_container_starts_on_a_network_that_does_not_isolate(engine, user):
+    user.env |= engine.env
+    engine.docker("network", "rm", "roost-isolated", check=False)
+    engine.docker("network", "create", "roost-isolated")
+    server = user.serve("--sandbox", "docker")
+    app = user.write("small.py", "import roost\n@roost.function\ndef f(): pass")
+    try:
+        said = user.roost("deploy", app, status=1).stderr
+    finally:
+        engine.docker("network", "rm", "roost-isolated")
+    assert (
+        "`docker network rm roost-isolated`" in said
+        and "isolation_failed" in server.log.read_text()
+    )
+    user.roost("deploy", app)
+    assert server.call("small.f")["status"] == "succeeded"
 
 
 def test_an_app_brings_its_own_image_and_a_crash_leaves_no_container(engine, user):

@@ -23,6 +23,8 @@ from roost.invoker.flows.paths import NetworkPath, read_paths
 from roost.invoker.site import Controllers
 from roost.model.errors import InvalidInput, NotFound, TooLarge, Unauthorized, Unavailable
 from roost.model.shares import BEST_EFFORT, Claim
+from roost.sdk.transport import trusting_only
+from roost.server.certificate import ClusterCertificate
 from roost.server.http import HttpServer
 from roost.server.listener import Listener
 from roost.server.settings import Settings
@@ -31,6 +33,7 @@ from roost.store.blobs import Blobs
 from roost.wire.flows import read_flow
 
 CREDENTIAL = "node.a.secret"
+CERTIFICATE = ClusterCertificate(b"secret")
 ADDRESSES = ["127.0.0.2", "127.0.0.3"]
 URGENT = Claim(weight=4.0, min_bytes_per_s=1e6)
 
@@ -66,7 +69,7 @@ class Head:
 @asynccontextmanager
 async def serving(folder, **tls):
     head = Head(folder, **tls)
-    server = HttpServer(head, head.listener)
+    server = HttpServer(head, head.listener, cluster_tls=CERTIFICATE.server_tls)
     task = asyncio.create_task(server.serve())
     try:
         yield head
@@ -115,7 +118,9 @@ def content(size_bytes, seed=0):
 
 
 def node(folder, url, addresses=(), credential=CREDENTIAL, ca=None, **options):
-    port = DataPort(Controllers(url, ca), credential, read_paths(addresses), **options)
+    port = DataPort(
+        Controllers(url, ca, CERTIFICATE.pem), credential, read_paths(addresses), **options
+    )
     return Blobs(folder / "node", remote=port)
 
 
@@ -294,7 +299,7 @@ def test_the_routes_refuse_what_no_node_would_send(run, monkeypatch):
     async def body(head):
         async def ask(method, path, sent=b"", **headers):
             connection = Connection(head.url, CREDENTIAL, 30, 30)
-            await connection.open(None, None)
+            await connection.open(trusting_only(CERTIFICATE.pem), None)
             try:
                 connection.ask(method, f"/v1/data/{path}", {"Content-Length": len(sent), **headers})
                 await connection.write(sent)

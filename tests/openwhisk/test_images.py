@@ -204,7 +204,7 @@ def main(args):
         direct.open(urllib.request.Request(f"{seen['api']}/healthz"), timeout=30)
     (details,) = json.loads(engine.docker("inspect", seen["host"]))
     assert not details["Mounts"] and details["HostConfig"]["CapDrop"] == ["ALL"]
-    own = {"do": "@reach " + details["NetworkSettings"]["Networks"]["roost-actions"]["IPAddress"]}
+    own = {"do": "@reach " + details["NetworkSettings"]["Networks"]["roost-isolated"]["IPAddress"]}
     blackbox(wsk, "neighbour")
     assert [wsk.result(name, own)["reached"] for name in ("echo", "neighbour")] == [1, 0]
 

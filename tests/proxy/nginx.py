@@ -21,10 +21,11 @@ _TEMPORARY = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
 class Nginx(Daemon):
     """With `block` as its one server's settings, and otherwise its defaults."""
 
-    def __init__(self, folder, upstream, block=PREFIXED):
+    def __init__(self, folder, upstream, block=PREFIXED, pem=None):
         self.port = free_port()
         self.folder = Path(folder, f"nginx-{self.port}")
-        self.origin = f"http://127.0.0.1:{self.port}"
+        self.origin = f"http{'s' if pem else ''}://127.0.0.1:{self.port}"
+        self._tls = " ssl; ssl_certificate {}; ssl_certificate_key {}".format(*pem) if pem else ""
         self.url = self.origin + ("/roost" if "location /roost/" in block else "")
         self._block = block.replace(UPSTREAM, upstream)
 
@@ -37,7 +38,7 @@ class Nginx(Daemon):
                 {temporary}
                 log_format brief '$status $request_method $uri';
                 access_log access.log brief;
-                server {{ listen 127.0.0.1:{self.port}; {self._block} }}
+                server {{ listen 127.0.0.1:{self.port}{self._tls}; {self._block} }}
             }}
         """)
         command = [program("nginx"), "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"]

@@ -259,10 +259,10 @@ def test_a_call_whose_reply_the_proxy_replaced_is_not_made_twice(server, tmp_pat
 
 
 @pytest.mark.parametrize("block", [PREFIXED, DOCUMENTED], ids=["prefixed", "documented"])
-def test_a_node_joins_and_moves_large_values_through_it(machines, tmp_path, block):
+def test_a_node_joins_and_moves_large_values_through_it(machines, tmp_path, pem, block):
     port = free_port()
-    with Nginx(tmp_path, f"http://127.0.0.1:{port}", block) as nginx:
-        head = machines.serve("head", "--port", port, "--advertise", nginx.url)
+    with Nginx(tmp_path, f"http://127.0.0.1:{port}", block, pem) as nginx:
+        head = machines.serve("head", "--port", port, "--advertise", nginx.url, "--tls-ca", pem[0])
         machines.join(head, "far")
         wait_until_ready(head, "far")
         deploy_app(head, "app", "@roost.function\ndef twice(data):\n    return data * 2")
@@ -276,12 +276,19 @@ def test_a_node_joins_and_moves_large_values_through_it(machines, tmp_path, bloc
         assert any(line.startswith("206 GET /roost/v1/data/blobs/") for line in nginx.answered)
 
 
-def test_a_standby_sends_clients_on_to_a_leader_under_a_prefix(machines, tmp_path):
+def test_a_proxy_without_tls_is_not_offered_to_nodes(user):
+    serve = ("serve", "--port", 0, "--bus", "nats://127.0.0.1:1")
+    said = user.roost(*serve, "--advertise", "http://127.0.0.1:2/roost", status=2).stderr
+    assert "give --advertise its https:// URL" in said
+
+
+def test_a_standby_sends_clients_on_to_a_leader_under_a_prefix(machines, tmp_path, pem):
     port = free_port()
-    with Nginx(tmp_path, f"http://127.0.0.1:{port}") as nginx:
-        head = machines.serve("head", "--port", port, "--advertise", nginx.url)
+    with Nginx(tmp_path, f"http://127.0.0.1:{port}", pem=pem) as nginx:
+        head = machines.serve("head", "--port", port, "--advertise", nginx.url, "--tls-ca", pem[0])
         standby = machines.serve("standby", env={"ROOST_TOKEN": head.token})
         wait_for(lambda: len(head.get("/v1/nodes")["controllers"]) == 2)
         assert standby.request("GET", "/v1/nodes").json["error"]["code"] == "standby"
         env = {"ROOST_URL": f"{standby.url},{nginx.url}", "ROOST_TOKEN": head.token}
+        env["ROOST_CA_FILE"] = str(pem[0])
         assert machines.user("client").json("apps", env=env) == {"apps": []}

@@ -39,4 +39,4 @@ def test_the_home_does_not_stand_in_the_way_of_another_server(tmp_path, monkeypa
 
 def test_a_ticket():
     with pytest.raises(InvalidInput, match="later release"):
-        read_ticket("roost2-abcd")
+        read_ticket("roost3-abcd")

@@ -117,6 +117,7 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
         "/v1/nodes/{name}/drain": {"PUT": nodes.drain, "DELETE": nodes.drain},
         "/v1/tickets": {"GET": nodes.tickets, "POST": nodes.create_ticket},
         "/v1/tickets/{id}": {"DELETE": nodes.revoke_ticket},
+        "/v1/data/certificate": {"GET": nodes.certificate},
         "/v1/data/join": {"POST": nodes.join},
         "/v1/data/blobs": {"POST": data.put_blob},
         "/v1/data/blobs/{digest}": {"GET": data.get_blob},

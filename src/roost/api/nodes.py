@@ -10,6 +10,7 @@ from roost.api.callers import Routes, bearer
 from roost.api.http import json_response, read_json
 from roost.api.views import Json, instant, node_view
 from roost.bus.releases import FIRST_RELEASE, mismatch
+from roost.controller.members import NO_MEMBER
 from roost.controller.settings import Meeting
 from roost.model import events
 from roost.model.errors import InvalidInput, Unauthorized
@@ -59,7 +60,7 @@ class NodeRoutes(Routes):
         meeting, roster = self._meeting(), self.controller.roster
         asked = await read_json(request, _NewTicket)
         ticket, secret = await roster.members.create_ticket(asked.valid_s)
-        text = write_ticket(Invitation(roster.urls, secret, meeting.ca))
+        text = write_ticket(Invitation(roster.urls, secret, meeting.ca, meeting.certificate))
         return json_response({**_ticket_view(ticket), "ticket": text}, 201)
 
     async def tickets(self, request: Request) -> Response:
@@ -77,7 +78,7 @@ class NodeRoutes(Routes):
         members, given = self.controller.roster.members, bearer(request)
         member = members.member_of(given)
         if member is None and given.startswith("node."):
-            raise Unauthorized("this node is not a member, or has been removed; it needs a ticket")
+            raise Unauthorized(NO_MEMBER)
         ticket_id = None if member else members.check_ticket(given)
         meeting, asked = self._meeting(), await read_json(request, _Join)
         if asked.link_version != LINK_VERSION:
@@ -95,8 +96,15 @@ class NodeRoutes(Routes):
                 "bus": meeting.bus,
                 "urls": self.controller.roster.urls,
                 "ca": meeting.ca,
+                "certificate": meeting.certificate,
             }
         )
+
+    async def certificate(self, request: Request) -> Response:
+        """For a node whose seat or ticket lacks it. `wire.vouching` has the exchange."""
+        certificate = self._meeting().certificate
+        signature = self.controller.roster.members.vouch(bearer(request), certificate)
+        return json_response({"certificate": certificate, "signature": signature})
 
     def _meeting(self) -> Meeting:
         if (meeting := self.controller.settings.meeting) is None:

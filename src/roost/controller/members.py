@@ -1,6 +1,5 @@
 """Which machines may be nodes: tickets, and the credentials and keys of those that have joined."""
 
-import hashlib
 import hmac
 import itertools
 import re
@@ -11,10 +10,14 @@ from dataclasses import replace
 from roost.model.errors import InvalidInput, NotFound, Unauthorized
 from roost.store.entities import Member, Ticket
 from roost.store.records import Batch, Store
+from roost.wire.vouching import REQUEST, is_signed, secret_digest, sign
 
 MAX_MEMBERS = 10_000
 MAX_TICKETS = 1000
 MAX_NAME_CHARS = 48
+
+NO_MEMBER = "this node is not a member, or has been removed; it needs a ticket"
+_NO_TICKET = "the ticket has been revoked, or is not this cluster's"
 
 
 def derive(secret: bytes, *words: str) -> bytes:
@@ -47,7 +50,7 @@ class Members:
             raise InvalidInput(f"there are {MAX_TICKETS:,} tickets, the limit; revoke one")
         ticket_id = secrets.token_hex(6)
         secret = f"{ticket_id}.{secrets.token_hex(20)}"
-        ticket = Ticket(ticket_id, _digest(secret), now, now + valid_s)
+        ticket = Ticket(ticket_id, secret_digest(secret), now, now + valid_s)
         await self._store.write(Batch(entities=[ticket]))
         self.tickets[ticket.name] = ticket
         return ticket, secret
@@ -100,16 +103,25 @@ class Members:
 
     def check_ticket(self, secret: str) -> str | None:
         """Gives its id; None for that of a server's own nodes."""
-        digest = _digest(secret)
-        if hmac.compare_digest(digest, _digest(servers_ticket(self._secret))):
+        digest = secret_digest(secret)
+        if hmac.compare_digest(digest, secret_digest(servers_ticket(self._secret))):
             return None
         ticket = self.tickets.get(secret.partition(".")[0])
         if ticket is None or ticket.sha256 != digest:
-            raise Unauthorized("the ticket has been revoked, or is not this cluster's")
+            raise Unauthorized(_NO_TICKET)
         if ticket.expires_at < time.time():
             raise Unauthorized("the ticket has expired; `roost nodes ticket` makes a new one")
         return ticket.name
 
-
-def _digest(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+    def vouch(self, blinded: str, certificate: str) -> str:
+        """Sign the certificate for the node or the ticket's holder who asks for it."""
+        who, _, signature = blinded.rpartition(".")
+        if who.startswith("node."):
+            member = self.by_name.get(who.removeprefix("node."))
+            digest, refusal = secret_digest(self.credential(member)) if member else "", NO_MEMBER
+        else:
+            ticket = self.tickets.get(who)
+            digest, refusal = ticket.sha256 if ticket else "", _NO_TICKET
+        if not digest or not is_signed(digest, REQUEST, signature):
+            raise Unauthorized(refusal)
+        return sign(digest, certificate)

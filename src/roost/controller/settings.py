@@ -19,6 +19,8 @@ class Meeting:
     bus: tuple[str, ...] = field(repr=False)
     # The certificates that vouch for the controllers and for NATS, in PEM.
     ca: str | None
+    # The cluster's own, in PEM.
+    certificate: str
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,12 @@ import json
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
+
+import msgspec
 
 from roost.host.pacing import Pacer
 from roost.invoker.flows.connection import Connection
@@ -19,6 +21,8 @@ from roost.invoker.site import Controllers
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.policy.shares.flows import best_of
+from roost.sdk.transport import tls_for
+from roost.wire.vouching import blinded, is_signed, secret_digest
 
 T = TypeVar("T")
 
@@ -43,6 +47,13 @@ class _Errand(Generic[T]):
     silence_s: float
     progress: Callable[[], int] = int
     uses_spares: bool = False
+    # Nothing in it is secret, so it may go in plain text.
+    is_public: bool = False
+
+
+class _Vouched(msgspec.Struct):
+    certificate: str
+    signature: str
 
 
 class DataPort:
@@ -109,6 +120,20 @@ class DataPort:
 
         return await self._patiently(NetworkPath(), _Errand(ask, patience_s, JOIN_SILENCE_S))
 
+    async def learn_certificate(self, patience_s: float) -> str:
+        """Get the cluster's certificate from a controller, which proves that it is one."""
+
+        async def ask(connection: Connection) -> str:
+            connection.ask("GET", "/v1/data/certificate", {})
+            with suppress(msgspec.DecodeError):
+                said = msgspec.json.decode(await connection.reply(), type=_Vouched)
+                if is_signed(secret_digest(self._credential), said.certificate, said.signature):
+                    return said.certificate
+            raise Unavailable("it cannot prove that it is a controller of this cluster")
+
+        errand = _Errand(ask, patience_s, JOIN_SILENCE_S, is_public=True)
+        return await self._patiently(NetworkPath(), errand)
+
     def _claim(self, digest: str) -> Claim:
         return best_of(self._claims.get(digest, [BEST_EFFORT]))
 
@@ -171,11 +196,15 @@ class DataPort:
 
     async def _once(self, path: NetworkPath, url: str, errand: _Errand[T]) -> T:
         gap_s = DEAD_PATH_S if len(self._paths) > 1 else DEAD_ONLY_PATH_S
+        tls = tls_for(url, self._controllers.ca, self._controllers.certificate)
+        if tls is None and not errand.is_public:
+            raise Unavailable("this node lacks the cluster's certificate")
+        credential = blinded(self._credential) if errand.is_public else self._credential
         while True:
             spare = self._spares.take((path, url)) if errand.uses_spares else None
-            connection = spare or Connection(url, self._credential, errand.silence_s, gap_s)
+            connection = spare or Connection(url, credential, errand.silence_s, gap_s)
             if spare is None:
-                await connection.open(self._controllers.ca, path.address)
+                await connection.open(tls, path.address)
             try:
                 return await errand.work(connection)
             except Reconnect:

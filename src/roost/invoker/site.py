@@ -29,6 +29,10 @@ class Controllers:
     url: str
     # The certificates that vouch for them, in PEM, if the system's own do not.
     ca: str | None = None
+    # The cluster's own certificate, in PEM, which they show at their http:// URLs.
+    certificate: str | None = None
+    # A port of this node's loopback that leads to them, for actions that run as processes.
+    relay_url: str | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,8 @@ class Site:
             "is_action": code.action is not None,
             "url": self.controllers.url,
             "ca": self.controllers.ca,
+            "certificate": self.controllers.certificate,
+            "relay_url": self.controllers.relay_url,
             "credential": credential,
             "cpus": self.info.cpus,
         }

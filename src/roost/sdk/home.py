@@ -20,6 +20,8 @@ class Address(NamedTuple):
     embedded: bool = False
     # The certificates that vouch for the server, in PEM, if the system's own do not.
     ca: str | None = None
+    # In a cluster's worker: the cluster's own certificate. With it, http:// URLs get TLS too.
+    certificate: str | None = None
 
 
 def home_path() -> str:

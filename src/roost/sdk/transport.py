@@ -97,7 +97,28 @@ def trusting(ca: str | None) -> "ssl.SSLContext":
     return tls
 
 
-def open_connection(url: str, ca: str | None) -> tuple[http.client.HTTPConnection, str]:
+@cache
+def trusting_only(certificate: str) -> "ssl.SSLContext":
+    """Trusts a cluster's own certificate, at whatever host, and no other."""
+    import ssl
+
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.check_hostname = False
+    try:
+        tls.load_verify_locations(cadata=certificate)
+    except (ssl.SSLError, TypeError, ValueError):
+        raise InvalidInput("the cluster's certificate is damaged; join with a new ticket") from None
+    return tls
+
+
+def tls_for(url: str, ca: str | None, certificate: str | None) -> "ssl.SSLContext | None":
+    """How to reach a server. None is plain text, and never comes with a cluster's certificate."""
+    if urlsplit(url).scheme == "https":
+        return trusting(ca)
+    return None if certificate is None else trusting_only(certificate)
+
+
+def open_connection(url: str, address: Address) -> tuple[http.client.HTTPConnection, str]:
     """Not yet connected. Also gives the path that comes before every route."""
     try:
         parts = urlsplit(url)
@@ -106,12 +127,11 @@ def open_connection(url: str, ca: str | None) -> tuple[http.client.HTTPConnectio
         host = None
     if not host or parts.scheme not in ("http", "https"):
         raise InvalidInput(f"ROOST_URL must be like http://host:port, not {url!r:.80}")
-    if parts.scheme == "http":
+    if (tls := tls_for(url, address.ca, address.certificate)) is None:
         connection = http.client.HTTPConnection(host, port, CONNECT_TIMEOUT_S)
     else:
-        connection = http.client.HTTPSConnection(
-            host, port, timeout=CONNECT_TIMEOUT_S, context=trusting(ca)
-        )
+        port = port or (443 if parts.scheme == "https" else 80)
+        connection = http.client.HTTPSConnection(host, port, timeout=CONNECT_TIMEOUT_S, context=tls)
     if context.relay is not None:
         from roost.sdk.relayed import use_relay
 
@@ -131,7 +151,7 @@ class _Link:
         self.urls = [url.strip().rstrip("/") for url in address.url.split(",") if url.strip()]
         self.turn = _Link.turn
         self.url = self.urls[self.turn % len(self.urls)] if self.urls else address.url
-        self.connection, self.prefix = open_connection(self.url, address.ca)
+        self.connection, self.prefix = open_connection(self.url, address)
         if not (address.token.isascii() and address.token.isprintable()):
             raise Unauthorized("ROOST_TOKEN must be printable ASCII")
         self.address = address
@@ -380,7 +400,8 @@ def _is_healthy() -> bool:
 
 
 def _no_reply(link: _Link, error: Exception, *, untouched: bool) -> RoostError:
-    if (why := getattr(error, "verify_message", None)) is not None:
+    # At an http:// URL it is a stranger that has a former controller's address.
+    if (why := getattr(error, "verify_message", None)) and not link.url.startswith("http:"):
         return Unauthorized(
             f"the certificate of {link.url} is not trusted ({why}); "
             "ROOST_CA_FILE names one that vouches for it"

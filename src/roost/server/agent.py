@@ -25,9 +25,10 @@ from roost.host.locks import try_lock
 from roost.invoker.dataport import DataPort
 from roost.invoker.flows.paths import read_paths
 from roost.invoker.invoker import BUSY_HEARTBEAT_S, Invoker
+from roost.invoker.relay import ApiRelay, needs_encrypting
 from roost.invoker.site import Controllers, Site
 from roost.model import events
-from roost.model.errors import InvalidInput, Unauthorized, Unavailable
+from roost.model.errors import InvalidInput, NotFound, Unauthorized, Unavailable
 from roost.model.nodes import NodeInfo
 from roost.server.home import make_home, open_lock
 from roost.server.nodes import make_site, slice_machine, start_invoker
@@ -46,9 +47,6 @@ TIDY_EVERY_S = 60.0
 CACHED_S = 900.0
 MAX_CACHE_BYTES = 4 * 2**30
 
-# How the first release refuses a node, naming neither release.
-_FIRST_RELEASES_REFUSAL = "this node and the controller are of different releases of Roost"
-
 
 class Seat(msgspec.Struct):
     """What joining gave. It is kept, so that a restart needs no ticket."""
@@ -60,6 +58,8 @@ class Seat(msgspec.Struct):
     bus: list[str]
     urls: list[str]
     ca: str | None
+    # The first release kept none.
+    certificate: str | None = None
     format: int = SEAT_FORMAT
 
 
@@ -96,7 +96,11 @@ class Agent:
             stack.push_async_callback(connection.close)
             await connection.open(seat.bus, seat.ca)
             spoke = Spoke(connection, self.info, seat.link_key)
-            controllers = Controllers(",".join(seat.urls), seat.ca)
+            controllers = Controllers(",".join(seat.urls), seat.ca, seat.certificate)
+            if needs_encrypting(controllers):
+                relay = ApiRelay("127.0.0.1", controllers, peer="127.0.0.1")
+                stack.callback(relay.close)
+                controllers.relay_url = relay.url
             port = DataPort(
                 controllers, seat.credential, self._paths, paced=self._settings.shares_network
             )
@@ -132,9 +136,8 @@ class Agent:
         invitation = self._invitation
         if kept is not None:
             # A ticket names the controllers of today, and may be for another cluster.
-            where = Controllers(",".join(kept.urls), kept.ca)
-            if invitation is not None:
-                where = Controllers(",".join(invitation.urls), invitation.ca)
+            known = invitation or kept
+            where = Controllers(",".join(known.urls), known.ca, known.certificate)
             try:
                 return await self._ask(where, kept.credential, forever=True)
             except Unauthorized:
@@ -142,7 +145,7 @@ class Agent:
                     raise
         if invitation is None:
             raise InvalidInput("this machine has not joined a cluster; give --join TICKET")
-        where = Controllers(",".join(invitation.urls), invitation.ca)
+        where = Controllers(",".join(invitation.urls), invitation.ca, invitation.certificate)
         return await self._ask(where, invitation.secret, forever=self._settings.bus is not None)
 
     async def _ask(self, where: Controllers, credential: str, *, forever: bool) -> Seat:
@@ -197,10 +200,13 @@ class Agent:
 
 async def _ask_to_join(where: Controllers, credential: str, name: str, patience_s: float) -> object:
     body = {"name": name, "link_version": LINK_VERSION, "release": __version__}
+    port = DataPort(where, credential)
     try:
-        return await DataPort(where, credential).join(body, patience_s)
-    except InvalidInput as error:
-        if _FIRST_RELEASES_REFUSAL in str(error):
+        where.certificate = where.certificate or await port.learn_certificate(patience_s)
+        return await port.join(body, patience_s)
+    except NotFound as error:
+        # Only the first release has none for its certificate.
+        if str(error).startswith("no route"):
             raise InvalidInput(mismatch("this node", "the controller", FIRST_RELEASE)) from None
         raise
 

@@ -1,7 +1,7 @@
 """What answers on a controller's port in a cluster, whether or not that controller leads.
 
-A standby passes each connection on to the leader, byte for byte, so any controller's URL will do.
-With no leader to reach that way, it answers 503.
+A standby passes each connection on to the leader, unread and under TLS, so any controller's URL
+will do. With no leader to reach that way, it answers 503.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from roost.api.http import refusal
 from roost.host.splice import Half
-from roost.sdk.transport import trusting
+from roost.sdk.transport import tls_for
 
 CONNECT_S = 2.0
 # Two standbys that briefly take each other for the leader would pass a connection round for ever.
@@ -20,12 +20,13 @@ MAX_RELAYS = 4096
 
 
 class Front:
-    def __init__(self, ca: str | None) -> None:
+    def __init__(self, ca: str | None, certificate: str) -> None:
         # This controller's, while it leads.
         self.app: ASGIApp | None = None
         self.leader_url: str | None = None
         self.relays: set[_Relay] = set()
         self.ca = ca
+        self.certificate = certificate
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self.app is not None:
@@ -87,7 +88,7 @@ class _Relay(Half):
                     Half,
                     self._url.hostname or "",
                     self._url.port or (443 if secure else 80),
-                    ssl=trusting(self._front.ca) if secure else None,
+                    ssl=tls_for(self._url.geturl(), self._front.ca, self._front.certificate),
                 )
             self.other, leader.other = leader, self
             if self.transport.is_closing():

@@ -5,6 +5,7 @@ transport, a bound on its headers, and a prompt stop.
 """
 
 import asyncio
+import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -13,6 +14,7 @@ from starlette.types import ASGIApp
 
 from roost.server.connection import Connection
 from roost.server.crowds import check_crowd
+from roost.server.dual_port import DualPort
 from roost.server.listener import BACKLOG, Listener
 
 KEEP_ALIVE_S = 75
@@ -35,8 +37,13 @@ class HttpServer:
         app: ASGIApp,
         listener: Listener,
         choose: Callable[[Accept], asyncio.Protocol] | None = None,
+        cluster_tls: ssl.SSLContext | None = None,
     ) -> None:
-        """`choose` can give a new connection to something other than HTTP."""
+        """`choose` can give a new connection to something other than HTTP.
+
+        A listener without a certificate of its own offers `cluster_tls` beside plain text.
+        """
+        self._cluster_tls = cluster_tls
         self._listener = listener
         self._connections: set[Connection] = set()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -45,9 +52,13 @@ class HttpServer:
 
     async def serve(self) -> None:
         """Until it is given to `close`."""
-        server = await asyncio.get_running_loop().create_server(
-            self._accept, sock=self._listener.socket, ssl=self._listener.tls, backlog=BACKLOG
-        )
+        server: asyncio.Server | DualPort
+        if self._cluster_tls is not None and self._listener.tls is None:
+            server = DualPort(self._listener.socket, self._cluster_tls, self._accept)
+        else:
+            server = await asyncio.get_running_loop().create_server(
+                self._accept, sock=self._listener.socket, ssl=self._listener.tls, backlog=BACKLOG
+            )
         try:
             while True:
                 await asyncio.sleep(LOOK_EVERY_S)

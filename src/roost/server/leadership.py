@@ -12,6 +12,7 @@ from pathlib import Path
 
 from roost import __version__
 from roost.api.app import make_app
+from roost.bus.nats.blob_cipher import BlobCipher
 from roost.bus.nats.connection import TROUBLE, Connection, cause_of, parse_servers
 from roost.bus.nats.frames import Seal
 from roost.bus.nats.hub import Hub
@@ -28,6 +29,7 @@ from roost.host.cgroups import Cgroups
 from roost.model import events
 from roost.model.errors import InvalidInput, Unavailable
 from roost.server.agent import Agent, host_name
+from roost.server.certificate import ClusterCertificate
 from roost.server.front import Front
 from roost.server.home import Home
 from roost.server.http import HttpServer
@@ -99,12 +101,15 @@ class Candidate:
     async def _lead(self, holding: asyncio.Task[None], stop: asyncio.Event) -> None:
         self._front.follow(None)
         epoch = await self._store.take_over()
-        remote = Objects(self._connection) if self._settings.blobs_in_bus else None
+        cipher = BlobCipher(derive(self._secret, "blob names"), derive(self._secret, "blobs"))
+        remote = Objects(self._connection, cipher) if self._settings.blobs_in_bus else None
         hub = Hub(self._connection, epoch, lambda name: controller.roster.members.link_key(name))
         controller: Controller = Controller(
             self._controller_settings, self._store, open_blobs(self._settings, remote), hub,
             self._secret,
         )  # fmt: skip
+        scratch = controller.blobs.incoming
+        encrypting = [asyncio.create_task(remote.encrypt_old(scratch))] if remote else []
         try:
             controller.roster.urls = self._urls
             await controller.start()
@@ -117,6 +122,7 @@ class Candidate:
                 events.warning("leadership_lost", epoch=epoch)
         finally:
             self._controller = self._front.app = None
+            await end_tasks(encrypting)
             # Running calls go on, and the next controller takes them over.
             await controller.drain(0.0, stop)
             await hub.close()
@@ -213,21 +219,22 @@ async def run_in_cluster(
         await set_up(connection, with_blobs=settings.blobs_in_bus)
 
         url = listener.advertised_url(towards=servers[0])
-        meeting = Meeting(identity.id, tuple(servers), listener.ca)
-        front = Front(listener.ca)
+        certificate = ClusterCertificate(secret)
+        meeting = Meeting(identity.id, tuple(servers), listener.ca, certificate.pem)
+        front = Front(listener.ca, certificate.pem)
         own = Holder(home.id(), os.urandom(6).hex(), url, LINK_VERSION, __version__)
         candidate = Candidate(
             settings, replace(controller_settings, meeting=meeting), store, connection, secret,
             own, front, token,
         )  # fmt: skip
-        http = HttpServer(front, listener, front.protocol)
+        http = HttpServer(front, listener, front.protocol, certificate.server_tls)
         stack.push_async_callback(http.close, asyncio.create_task(http.serve()))
         stack.callback(front.follow, None)
         step_down = asyncio.Event()
         leading = asyncio.create_task(candidate.run(step_down))
         await first_of(leading, candidate.settled.wait(), stop.wait())
 
-        invitation = Invitation((url,), servers_ticket(secret), listener.ca)
+        invitation = Invitation((url,), servers_ticket(secret), listener.ca, certificate.pem)
         agents = [
             Agent(
                 settings, Path(settings.home, "members", f"own-{number}"),

@@ -29,6 +29,8 @@ class Listener:
         self._advertise = settings.advertise and settings.advertise.strip().rstrip("/")
         if self._advertise and not _URL.fullmatch(self._advertise):
             raise InvalidInput(f"--advertise is like http://host:port, not {self._advertise!r:.80}")
+        if settings.bus is not None and self._advertise:
+            _check_encrypted(self._advertise, has_tls=self.tls is not None)
         self.socket = _bind(settings.host, settings.port)
         self._address, self._port = self.socket.getsockname()[:2]
         loopback = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._address, self._address)
@@ -48,6 +50,16 @@ class Listener:
     def _url_at(self, host: str) -> str:
         return (
             f"http{'s' if self.tls else ''}://{f'[{host}]' if ':' in host else host}:{self._port}"
+        )
+
+
+def _check_encrypted(advertised: str, *, has_tls: bool) -> None:
+    """Refuse a URL that can only be a proxy's, if that would be sent plain text."""
+    parts = urlsplit(advertised)
+    if parts.scheme == "http" and (parts.path or has_tls):
+        raise InvalidInput(
+            f"nodes send nothing in plain text, so they cannot use the proxy at {advertised}; "
+            "give --advertise its https:// URL, or an address of this server itself"
         )
 
 

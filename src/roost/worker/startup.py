@@ -25,7 +25,12 @@ Functions = dict[str, Function[..., Any]]
 
 
 def enter_app(config: dict[str, Any]) -> None:
-    context.address = Address(config["url"], config["credential"], ca=config["ca"])
+    context.address = Address(
+        config["url"], config["credential"], ca=config["ca"], certificate=config["certificate"]
+    )
+    if config["is_action"] and config["relay_url"]:
+        # A container has been given a relay of its own.
+        os.environ.setdefault("__OW_API_HOST", config["relay_url"])
     context.app, context.version = config["app"], config["version"]
     sys.argv = [config["app"]]
     os.environ.update(config["secrets"])

@@ -30,6 +30,8 @@ PULL_SILENCE_S = 60.0
 
 _CHUNK_BYTES = 64 * KB
 _FRAME_HEADER_BYTES = 8
+# Whether a bridge's containers can reach each other.
+_ICC = "com.docker.network.bridge.enable_icc"
 
 
 class EngineError(Unavailable):
@@ -44,6 +46,8 @@ class Network(NamedTuple):
     id: str
     # The host's IPv4 address on it. Empty if the engine does not say.
     gateway: str
+    # Its containers cannot reach each other.
+    is_isolated: bool
 
 
 class Reply:
@@ -180,16 +184,25 @@ class Engine:
 
     async def isolated_network(self, name: str) -> Network:
         """A bridge whose containers cannot reach each other, made if it is missing."""
-        if (found := await self.network(name)) is not None:
-            return found
-        options = {"com.docker.network.bridge.enable_icc": "false"}
+        found = await self.network(name) or await self._make_isolated_network(name)
+        if not found.is_isolated:
+            raise EngineError(
+                f"containers on the network {name} can reach each other; "
+                f"`docker network rm {name}` lets Roost make it anew",
+                409,
+            )
+        return found
+
+    async def _make_isolated_network(self, name: str) -> Network:
+        options = {_ICC: "false"}
         body = {"Name": name, "CheckDuplicate": True, "Driver": "bridge", "Options": options}
         try:
             made = await self.request("POST", "/networks/create", body=body)
-        except EngineError:
+        except EngineError as error:
             # Another node may have made it meanwhile.
             if (found := await self.network(name)) is None:
-                raise
+                why = f"cannot make the network {name}, which keeps containers apart: {error}"
+                raise EngineError(why, error.status) from None
             return found
         return _read_network(await self.request("GET", f"/networks/{made['Id']}"))
 
@@ -337,7 +350,8 @@ def _version_numbers(version: str) -> list[int]:
 def _read_network(details: dict[str, Any]) -> Network:
     subnets = (details.get("IPAM") or {}).get("Config") or ()
     gateways = (str(each.get("Gateway") or "") for each in subnets)
-    return Network(str(details["Id"]), next((each for each in gateways if "." in each), ""))
+    gateway = next((each for each in gateways if "." in each), "")
+    return Network(str(details["Id"]), gateway, (details.get("Options") or {}).get(_ICC) == "false")
 
 
 def _complaint(data: bytes) -> str:

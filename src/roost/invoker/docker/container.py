@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, TypeVar
 from roost.bus.supervision import report
 from roost.host.docker.engine import EngineError
 from roost.host.libc import memory_file
-from roost.invoker.docker.actions.network import ApiRelay, first_url
+from roost.invoker.docker.actions.network import way_back
 from roost.invoker.docker.dock import Dock, UnusableImage
 from roost.invoker.docker.files import listen, make_folder, remove_tree
-from roost.invoker.docker.relay import Relay
+from roost.invoker.relay import ApiRelay, Relay
 from roost.model.calls import Stream
 from roost.model.errors import LoadFailed
 from roost.model.limits import KB
@@ -140,8 +140,7 @@ class Container:
         config = dock.config(
             launch.image_id, [*own, *launch.mounts], launch.memory_mb, launch.labels
         )
-        if launch.is_action:
-            await self._connect_as_action(config)
+        await self._connect(config, is_action=launch.is_action)
         await self._create_attached(config)
         self._exit = self._task(self._wait_for_engine())
         try:
@@ -156,15 +155,14 @@ class Container:
         if launch.is_action:
             await self._locate()
 
-    async def _connect_as_action(self, config: dict[str, Any]) -> None:
-        network, controllers = await self._dock.action_network(), self._dock.site.controllers
-        url = first_url(controllers)
-        self._api = ApiRelay.open(network.gateway, controllers)
-        if self._api is not None:
-            self._stack.callback(self._api.close)
-            url = self._api.url
+    async def _connect(self, config: dict[str, Any], *, is_action: bool) -> None:
+        network = await self._dock.network()
         config["HostConfig"]["NetworkMode"] = network.id
-        config["Env"] = [f"__OW_API_HOST={url}"]
+        if is_action:
+            url, self._api = way_back(network.gateway, self._dock.site.controllers)
+            if self._api is not None:
+                self._stack.callback(self._api.close)
+            config["Env"] = [f"__OW_API_HOST={url}"]
 
     async def _locate(self) -> int:
         """Learn its addresses. Returns its first process, or 0 if it has stopped already."""

@@ -12,10 +12,10 @@ from roost.host.docker.mounts import MountRules
 from roost.host.docker.users import container_user
 from roost.host.docker.weights import Weigher
 from roost.invoker.docker.actions.janitor import Janitor
-from roost.invoker.docker.actions.network import ActionNetwork
 from roost.invoker.flows.shaping import Shaping
 from roost.invoker.site import Site
 from roost.invoker.steering import Crew
+from roost.model import events
 from roost.model.errors import LoadFailed, Unavailable
 from roost.model.limits import MB
 from roost.model.options import Mount
@@ -24,6 +24,8 @@ from roost.wire import container
 T = TypeVar("T")
 
 NODE_LABEL = "roost.node"
+# Every container is on it, and none can reach another there.
+NETWORK = "roost-isolated"
 MAX_PIDS = 4096
 # `memory_mb` does not count the interpreter, which a fork shares and a container has to itself.
 INTERPRETER_MB = 16
@@ -59,7 +61,6 @@ class Dock:
         self.starts = asyncio.Semaphore(STARTS_AT_ONCE)
         self._info = info
         self._janitor = Janitor(engine)
-        self._network = ActionNetwork(engine)
         self._unremoved: set[str] = set()
         self._shared: dict[str, asyncio.Task[Any]] = {}
 
@@ -131,8 +132,14 @@ class Dock:
         labels = labels | self._janitor.labels
         return self._confined(image_id, memory_mb, labels, {"CapAdd": ACTION_CAPABILITIES})
 
-    async def action_network(self) -> Network:
-        return await self.once("network", self._network.provide)
+    async def network(self) -> Network:
+        """Looked up each time, since `docker network prune` removes it."""
+        try:
+            return await self.once("network", lambda: self.engine.isolated_network(NETWORK))
+        except EngineError as error:
+            if error.status is not None:
+                events.error("isolation_failed", str(error))
+            raise
 
     def _confined(
         self,

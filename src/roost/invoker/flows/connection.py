@@ -1,6 +1,7 @@
 """One HTTP connection to a controller, whose socket a pacer can watch."""
 
 import asyncio
+import ssl
 from collections.abc import Callable, Mapping
 from typing import cast
 from urllib.parse import urlsplit
@@ -11,10 +12,15 @@ from roost.host.pacing import Outlet
 from roost.model.errors import RoostError
 from roost.model.limits import MB
 from roost.sdk.refusals import is_roosts, refusal
-from roost.sdk.transport import CONNECT_TIMEOUT_S, trusting
+from roost.sdk.transport import CONNECT_TIMEOUT_S
 from roost.wire.sockets import fail_when_silent
 
 MAX_REPLY_BYTES = 4 * MB
+
+_NO_TLS = (
+    "it does not speak TLS, and a node sends nothing in plain text; if it is a proxy, give the "
+    "controller --advertise with its https:// URL, or an address of the controller itself"
+)
 
 
 class Connection(asyncio.Protocol):
@@ -40,7 +46,7 @@ class Connection(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._heard_s = 0.0
 
-    async def open(self, ca: str | None, address: str | None) -> None:
+    async def open(self, tls: ssl.SSLContext | None, address: str | None) -> None:
         secure = self._parts.scheme == "https"
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
@@ -48,11 +54,19 @@ class Connection(asyncio.Protocol):
                     lambda: self,
                     self._parts.hostname or "",
                     self._parts.port or (443 if secure else 80),
-                    ssl=trusting(ca) if secure else None,
+                    ssl=tls,
                     local_addr=(address, 0) if address else None,
                 )
         except TimeoutError:
             raise TimeoutError("timed out") from None
+        except ssl.SSLError as error:
+            if secure:
+                raise
+            raise OSError(
+                "it belongs to another cluster; `roost nodes ticket` there makes a ticket for it"
+                if isinstance(error, ssl.SSLCertVerificationError)
+                else _NO_TLS
+            ) from None
         if not self.transport.is_closing():
             fail_when_silent(self.transport.get_extra_info("socket"), self._gap_s)
 

@@ -96,7 +96,7 @@ def _load(code: ActionCode, root: str) -> Runtime:
 def _platform_variables(code: ActionCode) -> dict[str, str]:
     assert context.address is not None
     variables = {
-        # A container has been given an address that it can reach.
+        # The invoker has set it where the action must go through a relay.
         "__OW_API_HOST": os.environ.get("__OW_API_HOST") or context.address.url.partition(",")[0],
         "__OW_NAMESPACE": code.name.split("/")[1],
         "__OW_ACTION_NAME": code.name,

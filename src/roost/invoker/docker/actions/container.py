@@ -32,7 +32,7 @@ class ActionContainer(Container):
         """Returns once its first process has started."""
         dock, self._on_output = self._dock, on_output
         config = dock.action_config(launch.image_id, launch.memory_mb, launch.labels)
-        await self._connect_as_action(config)
+        await self._connect(config, is_action=True)
         async with dock.starts:
             self._check_wanted()
             try:

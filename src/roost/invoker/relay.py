@@ -1,4 +1,4 @@
-"""Carries one container's connections to the controllers, and to nowhere else."""
+"""Carries workers' connections to the controllers, and to nowhere else."""
 
 import asyncio
 import socket
@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from roost.invoker.site import Controllers
 from roost.model.limits import KB
+from roost.sdk.transport import tls_for
 
 # Each takes two of the node's descriptors. The SDK keeps one for each thread.
 MAX_CONNECTIONS = 1024
@@ -62,6 +63,46 @@ class Relay:
         if not to_client.is_closing():
             to_client.write(b".")
         return connection
+
+
+class ApiRelay(Relay):
+    """A port of the node at which OpenWhisk actions reach the server.
+
+    They call it with any HTTP client, which knows neither the SDK's Unix socket nor the cluster's
+    certificate. So the relay adds the TLS, unless the server's URL already has them use it.
+    """
+
+    def __init__(self, host: str, controllers: Controllers, peer: str = "") -> None:
+        super().__init__(socket.create_server((host, 0)), controllers)
+        # The only address that is let through.
+        self.peer = peer
+        self._is_https = first_url(controllers).startswith("https:")
+
+    @property
+    def url(self) -> str:
+        host, port = self._listener.getsockname()
+        return f"{'https' if self._is_https else 'http'}://{host}:{port}"
+
+    def _admits(self, client: socket.socket) -> bool:
+        with suppress(OSError):
+            return client.getpeername()[0] == self.peer and super()._admits(client)
+        return False
+
+    async def _connect(
+        self, from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter
+    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        known, url = self._controllers, first_url(self._controllers)
+        tls = None if self._is_https else tls_for(url, known.ca, known.certificate)
+        return await asyncio.open_connection(*address_of(url), ssl=tls)
+
+
+def first_url(controllers: Controllers) -> str:
+    return controllers.url.partition(",")[0]
+
+
+def needs_encrypting(controllers: Controllers) -> bool:
+    """Whether an ordinary HTTP client would send plain text from a cluster's node."""
+    return controllers.certificate is not None and first_url(controllers).startswith("http:")
 
 
 def address_of(url: str) -> tuple[str | None, int]:
