@@ -390,7 +390,8 @@ def test_an_app_brings_its_own_image_and_a_crash_leaves_no_container(engine, use
     others = engine.docker("create", "--label", "roost.node=other", DEFAULT_IMAGE, "true")
     user.serve(*flags)
     assert containers(engine) == [others[:12]]
-    checks = {each["name"]: each for each in user.json("doctor")["checks"]}
+    checks = {each["name"]: each for each in user.json("doctor", status=1)["checks"]}
+    assert checks["call"]["status"] == "failed" and MISSING_IMAGE in checks["call"]["detail"]
     assert "--sandbox docker can be used" in checks["docker"]["detail"]
 
 

@@ -29,9 +29,10 @@ APP = """
         time.sleep(0.1)
         return 1
 
-    @roost.function(timeout_s=30, memory_mb=200)
-    def limited():
-        time.sleep(0.4)
+    @roost.function(timeout_s=30, memory_mb=200, keep_alive_s=0)
+    def outlasts():
+        while any(":" in name for name in os.listdir(os.environ["PYTHONPATH"])):
+            time.sleep(0.01)
         return 1
 
     @roost.function
@@ -59,7 +60,8 @@ APP = """
         return group.remote()
 """
 
-# The function to call, and the function of Roost's that raises.
+# The function to call, and the function of Roost's that raises. `outlasts` runs for as long as a
+# bug is planted, since a quick call may be over before the invoker comes to the place.
 ON_A_CALLS_PATH = [
     ("warm", "worker.meter:Meter.begin"),
     ("warm", "worker.meter:Meter.end"),
@@ -78,9 +80,9 @@ ON_A_CALLS_PATH = [
     ("shared", "invoker.shared_worker:SharedWorker._bring_forward"),
     ("fresh", "host.boards:new_board"),
     ("fresh", "invoker.zygotes:Zygotes.provide"),
-    ("fresh", "invoker.sandbox:ProcessSandbox.on_forked"),
+    ("outlasts", "invoker.sandbox:ProcessSandbox.on_forked"),
     ("chatty", "invoker.output:OutputPipes._read"),
-    ("limited", "invoker.limited_worker:LimitedWorker._enforce"),
+    ("outlasts", "invoker.limited_worker:LimitedWorker._enforce"),
     ("large", "invoker.sandbox:ProcessSandbox.store_result"),
     ("warm", "controller.dispatcher:Dispatcher.enqueue_all"),
     ("warm", "controller.profiles:Profiles.predict"),
@@ -121,7 +123,7 @@ def planted(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("function", "place"), [*ON_A_CALLS_PATH, *(("fresh", place) for place in IN_A_ZYGOTE)]
+    ("function", "place"), [*ON_A_CALLS_PATH, *(("outlasts", place) for place in IN_A_ZYGOTE)]
 )
 def test_a_bug_fails_each_call_that_meets_it_and_no_later_one(planted, function, place):
     server, bugs = planted

@@ -13,6 +13,7 @@ from roost.host.environments import Environments
 from roost.invoker.variables import sets_threads
 from roost.model.apps import Code
 from roost.model.calls import Failure
+from roost.model.errors import RoostError
 from roost.model.nodes import NodeInfo
 from roost.model.variables import Variables
 from roost.policy.cores.topology import Topology
@@ -86,10 +87,13 @@ class Site:
 
         def ended(task: asyncio.Task[T]) -> None:
             self.tasks.discard(task)
-            if not task.cancelled() and (error := task.exception()) is not None:
-                failure = report("invoker", error)
-                if on_error is not None:
-                    on_error(failure)
+            if task.cancelled() or (error := task.exception()) is None:
+                return
+            if on_error is not None:
+                on_error(report("invoker", error))
+            elif not isinstance(error, RoostError):
+                # A RoostError, as of a pull that fails, is the answer to whoever awaits the task.
+                report("invoker", error)
 
         task = self.loop.create_task(work)
         self.tasks.add(task)
