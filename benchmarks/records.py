@@ -44,7 +44,8 @@ async def fill(home: Path, url: str | None, total: int) -> str:
 
         store = await open_postgres(url, alone=True)
     await store.take_over()
-    samples = await store.list_calls(CallFilter("default"), FUNCTIONS)
+    pages = await store.call_pages(CallFilter("default"), FUNCTIONS)
+    samples = await store.list_calls([call_id for page in pages for call_id in page])
     end = samples[-1].record.created_at - 1
     for first in range(0, total, BATCH_RECORDS):
         numbers = range(first, min(total, first + BATCH_RECORDS))

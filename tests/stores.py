@@ -37,4 +37,5 @@ def ids(calls):
 
 
 def listed(store, limit=10_000, **which):
-    return ids(store.list_calls(CallFilter("default", **which), limit))
+    pages = store.call_pages(CallFilter("default", **which), limit)
+    return [call_id for page in pages for call_id in ids(store.list_calls(page))]

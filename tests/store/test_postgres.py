@@ -132,7 +132,7 @@ def test_commits_and_look_ups_pass_slow_scans_and_cancellations(leader, admin, r
             for scan in scans:
                 assert scan.cancel()
             await asyncio.wait(scans)
-        assert ids(await store.list_calls(CallFilter("default", status="succeeded"), 9)) == [1]
+        assert [*(await store.call_pages(CallFilter("default", status="succeeded"), 9))[0]] == [1]
 
     run(meanwhile())
 

@@ -9,7 +9,8 @@ from roost.model.nodes import Candidate, Placement
 from roost.model.usage import Usage
 from roost.policy.nodes.profile import Profile
 from roost.store.entities import Identity, Job, Secret, Ticket
-from roost.store.records import Batch, CallFilter, LogFilter
+from roost.store.records import ActivationFilter, Batch, CallFilter, LogFilter
+from roost.store.windows import Sieve
 from stores import PLENTY, call, chunk, ids, inline, listed
 
 
@@ -75,7 +76,7 @@ def test_reads_of_large_values_are_bounded(store):
     store.write(Batch([call(n, value=inline(n * 3 * KB)) for n in (1, 2, 3)]))
     assert ids(store.get_calls([3, 2, 1], 5 * KB)) == [1, 2]
     assert ids(store.get_calls([3], 1)) == [3]
-    values = [each.value for each in store.list_calls(CallFilter("default"), 9)]
+    values = [each.value for each in store.list_calls(listed(store))]
     assert values == [None, None, inline(3 * KB)]
 
 
@@ -190,9 +191,9 @@ def test_any_text_is_kept_and_matched_exactly(store):
     stored = call(1, f"{odd}.f", namespace=odd, job=odd, idempotency_key=odd)
     logged = LogChunk(2, 1, odd, f"{odd}.f", odd, "stderr", odd)
     store.write(Batch([stored], [logged], [((odd, odd), Profile())], [job], [secret]))
-    assert ids(store.list_calls(CallFilter(odd, odd, job=odd), 9)) == [1]
+    assert [*store.call_pages(CallFilter(odd, odd, job=odd), 9)[0]] == [1]
     assert ids(store.find_calls(odd, f"{odd}.f", odd)) == [1]
-    assert store.list_calls(CallFilter("a"), 9) == listed(store, function="\0") == []
+    assert store.call_pages(CallFilter("a"), 9) == listed(store, function="\0") == []
     assert store.read_logs(LogFilter(odd, 1, odd, odd), None, 9) == [logged]
     assert (store.get_job(odd, odd), store.load_entities(Secret)) == (job, [secret])
     assert list(store.load_profiles()) == [(odd, odd)]
@@ -211,3 +212,18 @@ def test_pruning_by_size_stops_once_enough_has_gone(store):
     for _ in range(2):
         store.prune(0.0, PLENTY, 2 * MB)
         assert 400 < len(listed(store)) < 512
+
+
+def test_large_errors_are_read_a_page_at_a_time(store):
+    failure = Failure("exception", "x" * 60_000 + " the end", "ValueError", "y" * 60_000)
+    calls = [call(n, "wsk:a.main", "failed", failure=failure) for n in range(1, 21)]
+    store.write(Batch([*calls, call(21, "wsk:a.main")]))
+    newest_first = list(range(21, 0, -1))
+    assert [len(page) for page in store.call_pages(CallFilter("default"), 99)] == [5, 4, 4, 4, 4]
+    assert listed(store) == newest_first
+    assert ids(store.get_calls(newest_first, 300 * KB)) == [1, 2, 3]
+    activations = store.list_activations(ActivationFilter("default"), 0, 99)
+    briefs = store.call_window(Sieve("default", error="the end"), None, 99, 99).calls
+    assert [each.id for each in activations] == newest_first
+    assert [each.id for each in briefs] == newest_first[1:]
+    assert {len(each.failure.message) for each in activations[1:] + briefs} == {1000}

@@ -10,7 +10,6 @@ import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -20,6 +19,7 @@ from harness import User, wait_for
 from roost.api.bodies import MAX_HELD_BYTES
 from roost.policy.nodes.backlog import LONG_QUEUE_CALLS, expected_wait_s
 from runtime.support import MB, deploy_app, result
+from stress.limited import memory_bytes
 
 QUEUE = 20
 APP = """
@@ -81,11 +81,6 @@ def post(server, function, body, route="calls"):
 def answer(connection):
     with closing(connection), connection.getresponse() as reply:
         return reply.status, json.load(reply)
-
-
-def memory_bytes(server, field):
-    lines = Path(f"/proc/{server.process.pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
 
 @pytest.mark.parametrize(
@@ -223,16 +218,19 @@ def test_connections_leave_descriptors_for_workers(user, gate):
     server = user.serve(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)))
     deploy_app(server, "app", APP)
     body = json.dumps({"gate": gate}).encode()
+    server.request("POST", "/v1/namespaces", {"name": "other"})
     parent = post(server, "app.nest", body)
     gate.reached()
     address = urlsplit(server.url)
     with ExitStack() as stack:
         for _ in range(127):
-            stack.enter_context(socket.create_connection((address.hostname, address.port)))
+            stack.enter_context(closing(post(server, "app.echo", b"{}"))).getresponse().read()
         for _ in range(500):
             status, refusal = answer(post(server, "app.echo", b"{}"))
             assert status == 503
             assert "limit of 128 connections" in refusal["error"]["message"]
+        headers = {"Roost-Namespace": "other"}
+        assert server.request("GET", "/v1/calls", None, headers).status == 200
         # More than it has descriptors. They are dropped, at once or when they stay silent.
         for sock in [
             socket.create_connection((address.hostname, address.port)) for _ in range(300)

@@ -23,6 +23,7 @@ from roost.api.links import LinkRoutes
 from roost.api.nodes import NodeRoutes
 from roost.api.padding import PREFERS_PADDED, send_padded
 from roost.api.sdk import SdkRoutes
+from roost.api.slow_readers import slow_readers
 from roost.bus.supervision import failing_chores
 from roost.controller.controller import Controller
 from roost.controller.counts import Counts
@@ -51,6 +52,9 @@ class ServerRoutes(Routes):
                 self.admin(request)
                 causes = [f"{each.name} keeps failing: {each.message}" for each in failing]
             raise Unavailable("; ".join(causes))
+        # Such clients harm nobody else, so they do not take the server out of service.
+        if slow_readers.stalled:
+            return json_response({"status": "ok", "slow_readers": slow_readers.stalled})
         return json_response({"status": "ok"})
 
     async def openapi(self, request: Request) -> Response:

@@ -1,4 +1,4 @@
-"""Bounds the memory that all requests' bodies take together.
+"""Bounds the memory that requests' bodies take, and gives each tenant its part.
 
 A body is charged as it arrives, and not by what it declares. So a client that stalls holds only
 what it has sent, and of several that do not fit together, the last one left always gets through.
@@ -9,8 +9,10 @@ import io
 
 from starlette.requests import ClientDisconnect, Request
 
+from roost.api.tenancy import tenant_of
 from roost.model.errors import Busy, TooLarge
 from roost.model.limits import KB, MAX_PAYLOAD_BYTES, MB, over_limit
+from roost.policy.allotment import Allotment
 
 MAX_HELD_BYTES = 2 * MAX_PAYLOAD_BYTES
 # About what a connection buffers anyway. Small calls go on while large ones are refused.
@@ -21,24 +23,26 @@ class _Held:
     """By the task that serves the request, until that ends or lets go."""
 
     def __init__(self) -> None:
-        self._by_task: dict[object, int] = {}
-        self._total_bytes = 0
+        self._by_task: dict[object, tuple[str, int]] = {}
+        self._allotment = Allotment(MAX_HELD_BYTES)
 
-    def charge(self, size_bytes: int) -> bool:
+    def charge(self, tenant: str, size_bytes: int) -> bool:
         """The whole of its body so far. False if that does not fit."""
         task = asyncio.current_task()
         assert task is not None
         if task not in self._by_task:
             task.add_done_callback(self.release)
         self.release(task)
-        if self._total_bytes + size_bytes > MAX_HELD_BYTES:
+        if size_bytes > self._allotment.room(tenant):
             return False
-        self._by_task[task] = size_bytes
-        self._total_bytes += size_bytes
+        self._by_task[task] = (tenant, size_bytes)
+        self._allotment.add(tenant, size_bytes)
         return True
 
     def release(self, task: object) -> None:
-        self._total_bytes -= self._by_task.pop(task, 0)
+        if task in self._by_task:
+            tenant, size_bytes = self._by_task.pop(task)
+            self._allotment.add(tenant, -size_bytes)
 
 
 # Memory is the process's, however many controllers it runs one after another.
@@ -52,7 +56,7 @@ async def read_large_body(request: Request, begun: bytes, more: bool, limit_byte
         while True:
             if (size_bytes := buffer.tell()) > limit_bytes:
                 raise TooLarge(over_limit("the body has at least", size_bytes, limit_bytes))
-            if size_bytes > UNCHARGED_BYTES and not _held.charge(size_bytes):
+            if size_bytes > UNCHARGED_BYTES and not _held.charge(tenant_of(request), size_bytes):
                 break
             if not more:
                 return buffer.getvalue()
@@ -64,7 +68,8 @@ async def read_large_body(request: Request, begun: bytes, more: bool, limit_byte
     # Such a connection closes with the reply, and a client that is still sending would not see it.
     while more and request.headers.get("connection", "").lower() == "close":
         more = (await request.receive()).get("more_body", False)
-    raise Busy(f"the server holds its limit of {MAX_HELD_BYTES // MB} MB of request bodies")
+    limit = f"the server's limit of {MAX_HELD_BYTES // MB} MB of request bodies"
+    raise Busy(f"{tenant_of(request)} has used its part of {limit}")
 
 
 def release_body() -> None:

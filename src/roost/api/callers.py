@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from starlette.requests import Request
 
 from roost.api.http import raw_headers
+from roost.api.tenancy import charge_to
 from roost.controller.controller import Controller
 from roost.controller.submission import Submission
 from roost.model.calls import DEFAULT_NAMESPACE, format_id
@@ -74,13 +75,14 @@ class Routes:
         value, namespace = headers.get(b"authorization", b""), headers.get(NAMESPACE_HEADER)
         given = value[7:].strip() if value[:7].lower() == b"bearer " else b""
         caller = _ADMIN if hmac.compare_digest(given, self._token) else self._identify(given)
-        if not namespace or (wanted := unquote(namespace)) == caller.namespace:
-            return caller
-        if caller.role != "admin":
-            raise Forbidden(f"this token is for the namespace {caller.namespace} alone")
-        if wanted not in self.controller.access.namespaces:
-            raise NotFound(f"no namespace {wanted!r:.80}; `roost namespace list` shows them")
-        return caller._replace(namespace=wanted)
+        if namespace and (wanted := unquote(namespace)) != caller.namespace:
+            if caller.role != "admin":
+                raise Forbidden(f"this token is for the namespace {caller.namespace} alone")
+            if wanted not in self.controller.access.namespaces:
+                raise NotFound(f"no namespace {wanted!r:.80}; `roost namespace list` shows them")
+            caller = caller._replace(namespace=wanted)
+        charge_to(request, caller.namespace, caller.role == "worker")
+        return caller
 
     def owner(self, request: Request) -> Caller:
         caller = self.caller(request)

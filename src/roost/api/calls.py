@@ -1,6 +1,7 @@
 """The routes that make calls and read them."""
 
 import hashlib
+from collections.abc import Iterator, Sequence
 from typing import cast, get_args
 
 from starlette.requests import Request
@@ -13,7 +14,6 @@ from roost.api.explain import explain_view
 from roost.api.http import (
     MAX_WAIT_S,
     BytesResponse,
-    blob_response,
     json_response,
     query_count,
     raw_headers,
@@ -21,7 +21,8 @@ from roost.api.http import (
     wait_s,
 )
 from roost.api.prefix import location, stated_prefix
-from roost.api.views import call_view, chunk_view, failure_view
+from roost.api.streaming import BlobResponse, paged_json
+from roost.api.views import Json, call_view, chunk_view, failure_view
 from roost.controller.submission import Submission
 from roost.model.calls import Encoding, Payload, Status, format_id, parse_id
 from roost.model.errors import InvalidInput, NotFound, Unavailable
@@ -113,9 +114,12 @@ class CallRoutes(Routes):
             _optional_id(request, "before"),
         )
         limit = query_count(request, "limit", 50, MAX_LISTED)
-        calls = await self.controller.queries.latest(which, limit)
-        prefix = stated_prefix(request)
-        return json_response({"calls": [call_view(call, prefix) for call in calls]})
+        queries, prefix = self.controller.queries, stated_prefix(request)
+
+        async def views(page: Sequence[int]) -> Iterator[Json]:
+            return (call_view(call, prefix) for call in await queries.listed(which, page))
+
+        return await paged_json(await queries.pages(which, limit), views, b'{"calls":', b"}")
 
     async def logs(self, request: Request) -> Response:
         """One call's output by its path, or that of a function, an app or a version by query."""
@@ -196,7 +200,7 @@ class CallRoutes(Routes):
         media_type = _MEDIA_TYPES[value.encoding]
         if value.blob is None:
             return BytesResponse(value.data, media_type.encode())
-        return blob_response(await self.controller.blobs.fetch(value.blob), media_type)
+        return BlobResponse(await self.controller.blobs.fetch(value.blob), media_type=media_type)
 
 
 def _record_response(

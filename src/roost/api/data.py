@@ -21,6 +21,7 @@ from roost.api.http import (
     receive_blob,
     transport_of,
 )
+from roost.api.tenancy import NODES, charge_to
 from roost.controller.controller import Controller
 from roost.host.pacing import Outlet, Pacer
 from roost.model.errors import InvalidInput, NotFound, TooLarge, Unauthorized
@@ -142,6 +143,7 @@ class DataRoutes(Routes):
         """Its name. From here on the connection is watched for the death of its path."""
         if (member := self.controller.roster.members.member_of(bearer(request))) is None:
             raise Unauthorized("the data port is for the cluster's nodes alone")
+        charge_to(request, NODES)
         if not (transport := transport_of(request.receive)).is_closing():
             fail_when_silent(transport.get_extra_info("socket"), SILENCE_S)
         return member.name

@@ -3,12 +3,11 @@
 import asyncio
 import codecs
 import math
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import FileResponse, Response
+from starlette.responses import Response
 from starlette.types import Receive
 
 from roost.api.bodies import UNCHARGED_BYTES, read_large_body
@@ -159,12 +158,6 @@ async def receive_blob(request: Request, blobs: Blobs) -> str:
         digest = await asyncio.to_thread(writer.finish)
     await blobs.share(digest)
     return digest
-
-
-def blob_response(path: Path, media_type: str) -> Response:
-    response = FileResponse(path, media_type=media_type)
-    response.chunk_size = MB
-    return response
 
 
 def number(text: str, name: str, least: float, most: float) -> float:

@@ -15,6 +15,7 @@ from roost.model.abacus import Move
 from roost.model.calls import FailureKind, Start, format_id
 from roost.model.components import CLIENT
 from roost.model.nodes import Pinned, Placement
+from roost.policy.allotment import Allotment
 from roost.policy.nodes.state import NodeState, WorkerState
 from roost.store.records import Record
 
@@ -63,6 +64,7 @@ class Counts:
         self.plans = self.failed_moves = self.migrated_bytes = 0
         self.migrations = dict.fromkeys(("node", "client"), 0)
         self._catalog = catalog
+        self._labels = Allotment(MAX_FUNCTIONS)
         # By version and function, since the last tick: one look-up, also past the limit.
         self._recent: dict[tuple[str, str], FunctionCounts] = {}
         self._events: Counter[str] = Counter()
@@ -166,7 +168,9 @@ class Counts:
         self._events.clear()
 
     def _add(self, key: tuple[str, str]) -> FunctionCounts:
-        if len(self.functions) - ((OTHER, OTHER) in self.functions) >= MAX_FUNCTIONS:
+        if key[0] != OTHER and self._labels.room(key[0]):
+            self._labels.add(key[0], 1)
+        else:
             key = (OTHER, OTHER)
         return self.functions.get(key) or self.functions.setdefault(key, FunctionCounts())
 
@@ -177,6 +181,7 @@ class Counts:
             is_unused = calls == own.calls_at_last_look and key != (OTHER, OTHER)
             if is_unused and self._catalog.current_function(*key) is None:
                 del self.functions[key]
+                self._labels.add(key[0], -1)
             own.calls_at_last_look = calls
 
     def _log(self, level: int, event: str, **fields: object) -> None:

@@ -15,6 +15,7 @@ from roost.model import events
 from roost.model.calls import LogChunk
 from roost.model.errors import Deposed, Unavailable
 from roost.model.limits import KB, MB
+from roost.policy.allotment import Allotment
 from roost.policy.nodes.profile import Profile
 from roost.store.entities import Entity, Job
 from roost.store.records import Batch, JobInput, Store, StoredCall
@@ -24,7 +25,7 @@ LAZY_S = 0.1
 SOON_S = 0.01
 RETRY_S = 0.5
 MAX_CHUNK_CHARS = 64 * KB
-# Logs gather in memory while the store cannot be written. Past this they are dropped.
+# Logs gather in memory while the store cannot be written. Past its part, a tenant's are dropped.
 MAX_UNWRITTEN_LOG_CHARS = 64 * MB
 
 
@@ -44,7 +45,7 @@ class Journal:
         self._untold: dict[int, LiveCall] = {}
         self._is_overdue = False
         self._logs: list[LogChunk] = []
-        self._log_chars = 0
+        self._log_chars = Allotment(MAX_UNWRITTEN_LOG_CHARS)
         # The last chunk of a write that failed, and yet may have been stored.
         self._doubtful_log_id = 0
         self._profiles: dict[tuple[str, str], Profile] = {}
@@ -92,11 +93,11 @@ class Journal:
         self._write_later()
 
     def add_log(self, chunk: LogChunk) -> None:
-        if self._log_chars > MAX_UNWRITTEN_LOG_CHARS:
+        if len(chunk.text) > self._log_chars.room(chunk.namespace):
             chunk = chunk._replace(text="\n[roost: output cut while the store was full]\n")
-            if self._logs[-1].text.endswith(chunk.text):
+            if self._logs and self._logs[-1].text.endswith(chunk.text):
                 return
-        self._log_chars += len(chunk.text)
+        self._log_chars.add(chunk.namespace, len(chunk.text))
         last = self._logs[-1] if self._logs else None
         if (
             last is not None
@@ -188,7 +189,9 @@ class Journal:
             self._writing = False
         if self.failing_since_s is not None:
             events.info("store_recovered")
-        self.error, self.failing_since_s, self._log_chars = None, None, 0
+        self.error, self.failing_since_s = None, None
+        if self._log_chars.total:
+            self._log_chars = Allotment(MAX_UNWRITTEN_LOG_CHARS)
         for action in actions:
             try:
                 action()

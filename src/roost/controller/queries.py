@@ -103,10 +103,16 @@ class Queries:
             raise _no_such_call(done[0])
         return at_hand + list(map(self._unkept.with_result, found))
 
-    async def latest(self, which: CallFilter, limit: int) -> list[StoredCall]:
+    async def pages(self, which: CallFilter, limit: int) -> list[Sequence[int]]:
+        """The ids of the latest calls, in groups that are small enough to read at once."""
         with suppress(Unavailable):
             await self._journal.commit()
-        return await self._store.list_calls(which, limit)
+        return await self._store.call_pages(which, limit)
+
+    async def listed(self, which: CallFilter, page: Sequence[int]) -> list[StoredCall]:
+        """Without the calls that have expired or left the filter's status since `pages`."""
+        calls = await self._store.list_calls(page)
+        return [call for call in calls if which.status in (None, call.record.status)]
 
     async def activations(self, which: ActivationFilter, skip: int, limit: int) -> list[Record]:
         return await self._store.list_activations(which, skip, limit)

@@ -9,6 +9,7 @@ from roost.controller.settings import ControllerSettings
 from roost.controller.submission import Submission
 from roost.model.errors import Busy, InvalidInput
 from roost.model.limits import MAX_NESTING_DEPTH
+from roost.policy.allotment import Allotment
 from roost.policy.nodes.backlog import LONG_QUEUE_CALLS, MAX_WAIT_S, expected_wait_s
 from roost.policy.nodes.state import WorkerKind
 from roost.policy.nodes.turns import Urgency
@@ -46,11 +47,23 @@ class QueueLimits:
         if room <= 0:
             raise Busy(f"{kind.function} has its limit of {settings.max_queue:,} calls waiting")
         # Nested calls are exempt, or a server full of waiting parents would never empty.
-        if not depth:
-            room = min(room, settings.max_queue_total - self._dispatcher.queued)
+        if not depth and most > settings.max_queue_total:
+            room = min(room, self._tenants_room(what.version.namespace))
         if room <= 0:
-            raise Busy(f"the server has its limit of {settings.max_queue_total:,} calls waiting")
+            limit = f"the server's limit of {settings.max_queue_total:,} calls waiting"
+            raise Busy(f"{what.version.namespace} has used its part of {limit}")
         return room
+
+    def _tenants_room(self, namespace: str) -> int:
+        """Count the queues by tenant. Below the server's limit there is no need to."""
+        allotment = Allotment(limit := self._settings.max_queue_total)
+        for lane in self._dispatcher.turns.lanes.values():
+            if lane.calls:
+                # Nested calls can take a tenant past the limit, which must not cost the others.
+                tenant = lane.calls[0].record.namespace
+                allotment.add(tenant, min(len(lane.calls), limit - allotment.held[tenant]))
+        # However many tenants are full, each other one can still have a call waiting.
+        return max(allotment.room(namespace), 1 - allotment.held[namespace])
 
     def _check_wait(self, namespace: str, kind: WorkerKind, waiting: int) -> None:
         found = (self._dispatcher.turns.lanes.get((kind, 0, None, each)) for each in Urgency)

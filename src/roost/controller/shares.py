@@ -6,7 +6,7 @@ first call to the end of its last.
 
 import math
 import time
-from collections import Counter, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -22,6 +22,7 @@ from roost.model.latest import Latest
 from roost.model.limits import MB
 from roost.model.shares import Claim, Share
 from roost.model.slo import Slo, parse_slo
+from roost.policy.allotment import Allotment
 from roost.policy.nodes.state import NodeState
 from roost.policy.shares.admission import Room, judge
 from roost.policy.shares.budget import Rates
@@ -54,7 +55,9 @@ class Shares:
         self._access = access
         self._counts = counts
         self._known: dict[Key, _Known] = defaultdict(_Known)
-        self._jobs: Latest[tuple[str, str], Ticket] = Latest(MAX_OPEN_JOBS)
+        # By tenant and job.
+        self._jobs: dict[str, OrderedDict[str, Ticket]] = defaultdict(OrderedDict)
+        self._open_jobs = Allotment(MAX_OPEN_JOBS)
         # Those with a reservation and unfinished calls.
         self._running: set[Ticket] = set()
         # Unfinished calls with an SLO of their own, by function.
@@ -85,7 +88,7 @@ class Shares:
 
         Raises SloRefused, but only for a function with `refuse_late`.
         """
-        if job and (ticket := self._jobs.get((version.namespace, job))) is not None:
+        if job and (ticket := self._jobs[version.namespace].get(job)) is not None:
             return ticket
         own = Rates(spec.min_cores or 0.0, (spec.min_mb_per_s or 0.0) * MB)
         if (slo_text := slo_text or spec.slo) is not None:
@@ -99,7 +102,7 @@ class Shares:
         else:
             return None
         if job:
-            self._jobs.keep((version.namespace, job), ticket)
+            self._remember(version.namespace, job, ticket)
         return ticket
 
     def inherited(self, parent: LiveCall | None, spec: FunctionSpec) -> Ticket | None:
@@ -185,6 +188,15 @@ class Shares:
         if (fused or call.awaits_fusion) and log.excuses(unfused=call.awaits_fusion, fused=fused):
             return
         log.add(seen, cores, node.info.name, warm=outcome.start == "warm", now_s=now_s)
+
+    def _remember(self, tenant: str, job: str, ticket: Ticket) -> None:
+        """Keep a job's ticket for its later calls. Only its tenant's own older jobs make room."""
+        own = self._jobs[tenant]
+        while own and not self._open_jobs.room(tenant):
+            own.popitem(last=False)
+            self._open_jobs.add(tenant, -1)
+        own[job] = ticket
+        self._open_jobs.add(tenant, 1)
 
     def _share_on(
         self, node: NodeState, ticket: Ticket, key: Key, version_id: str, spec: FunctionSpec

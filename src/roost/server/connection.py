@@ -10,21 +10,29 @@ import httptools
 from starlette.types import ASGIApp
 
 from roost.api.http import internal_error, refusal
+from roost.api.tenancy import ON_TENANT
 from roost.bus.supervision import report
 from roost.model.limits import MB
 from roost.server.exchange import Exchange
+from roost.server.readers import Reader, Readers
 
 MAX_HEAD_BYTES = MB
 
 
 class Connection(asyncio.Protocol):
     transport: asyncio.Transport
+    reader: Reader
 
     def __init__(
-        self, app: ASGIApp, connections: set["Connection"], tasks: set[asyncio.Task[None]]
+        self,
+        app: ASGIApp,
+        connections: set["Connection"],
+        tasks: set[asyncio.Task[None]],
+        readers: Readers,
     ) -> None:
         self.app = app
         self.connections = connections
+        self.readers = readers
         self.writable = asyncio.Event()
         # Since the last reply or piece of a body. The pieces of a head do not count.
         self.quiet_since_s = time.monotonic()
@@ -56,10 +64,15 @@ class Connection(asyncio.Protocol):
         elif self.exchanges[0].starved_since_s < since_s:
             self._refuse(f"no more of the body came for {for_s:g} s")
 
+    def on_tenant(self, tenant: str, is_worker: bool) -> None:
+        """A route has found out whose request it serves."""
+        self.reader.tenant = tenant
+
     # The transport's side.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        self.reader = Reader(self.transport)
         self._client = transport.get_extra_info("peername")
         self.connections.add(self)
         self.writable.set()
@@ -120,6 +133,7 @@ class Connection(asyncio.Protocol):
             "query_string": url.query or b"",
             "headers": self._headers,
             "client": self._client,
+            ON_TENANT: self.on_tenant,
         }
         keep_alive = version == "1.1" and parser.should_keep_alive()
         self._reading = exchange = Exchange(self, scope, keep_alive=keep_alive)
@@ -205,11 +219,14 @@ async def _answer(exchange: Exchange, app: ASGIApp) -> None:
     scope, receive, send = exchange.scope, exchange.receive, exchange.send
     try:
         await app(scope, receive, send)
+        if exchange.unsent is not None:
+            await exchange.flush()
     except Exception as error:
         report("server", error, "uncaught_exception")
         if not exchange.started:
             exchange.keep_alive = False
             await internal_error(error)(scope, receive, send)
     finally:
+        exchange.discard_unsent()
         if not (exchange.replied or exchange.gone):
             exchange.transport.close()

@@ -1,7 +1,8 @@
 """Keeps connections from taking the descriptors that workers and the store need.
 
-Past half of the process's descriptors a new connection is refused with a reply, and past three
-quarters without one.
+Past half of the process's descriptors, a new connection is a surplus one. It is kept if its request
+is from a tenant that has not used its part, and is otherwise refused with a reply. Past three
+quarters, the surplus connection that has waited longest is closed without one.
 """
 
 import asyncio
@@ -10,49 +11,89 @@ import resource
 from starlette.types import Receive, Scope, Send
 
 from roost.api.http import refusal
+from roost.api.tenancy import ANONYMOUS, NODES, ON_TENANT
+from roost.policy.allotment import Allotment
 from roost.server.connection import Connection
 
 # For a surplus connection to send its request.
 PATIENCE_S = 2.0
 
 
-def check_crowd(connection: Connection) -> None:
-    """Call it for each new connection."""
-    descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if len(connection.connections) > descriptors * 3 // 4:
-        connection.transport.abort()
-    elif len(connection.connections) > descriptors // 2:
-        connection.app = _Surplus(connection, descriptors // 2)
+class Crowd:
+    """The connections of one server, by tenant."""
+
+    def __init__(self) -> None:
+        descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        # The last sixteenth below three quarters is for those that have yet to say whose they are.
+        self.allotment = Allotment(descriptors // 2, descriptors * 3 // 16)
+        self._most = descriptors * 3 // 4
+        self._parties: dict[Connection, str] = {}
+        # Oldest first, each with the timer that ends it.
+        self._surplus: dict[Connection, asyncio.TimerHandle] = {}
+
+    def enter(self, connection: Connection) -> None:
+        if self.allotment.total < self.allotment.limit:
+            self.admit(connection, ANONYMOUS)
+        else:
+            connection.app = _Surplus(self, connection)
+            loop = asyncio.get_running_loop()
+            self._surplus[connection] = loop.call_later(PATIENCE_S, connection.transport.abort)
+        if self.allotment.total + len(self._surplus) > self._most:
+            self.leave(oldest := next(iter(self._surplus)))
+            oldest.transport.abort()
+
+    def admit(self, connection: Connection, party: str) -> None:
+        """Count the connection for that party, and for no other."""
+        if self._parties.get(connection) != party and connection in connection.connections:
+            self.leave(connection)
+            self._parties[connection] = party
+            self.allotment.add(party, 1)
+
+    def leave(self, connection: Connection) -> None:
+        if (timer := self._surplus.pop(connection, None)) is not None:
+            timer.cancel()
+        if (party := self._parties.pop(connection, None)) is not None:
+            self.allotment.add(party, -1)
+
+
+def party_of(tenant: str, is_worker: bool) -> str:
+    """A tenant's workers have a part of their own, since its clients may be waiting for them."""
+    return f"{tenant}'s workers" if is_worker else tenant
+
+
+class _NoRoom(Exception):
+    """It passes through the routes, which would not close the connection."""
 
 
 class _Surplus:
-    """Stands in for the app on one connection."""
+    """Stands in for the app on one connection, until a request has shown whose it is."""
 
-    def __init__(self, connection: Connection, limit: int) -> None:
+    def __init__(self, crowd: Crowd, connection: Connection) -> None:
+        self._crowd = crowd
         self._connection = connection
         self._app = connection.app
-        self._limit = limit
-        self._timer = asyncio.get_running_loop().call_later(PATIENCE_S, connection.transport.abort)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        connection = self._connection
-        if len(connection.connections) <= self._limit or _serves_accepted_calls(scope):
-            self._timer.cancel()
-            connection.app = self._app
-        elif scope["path"] == "/healthz":
-            connection.shut()
-        else:
+        crowd, connection = self._crowd, self._connection
+        exchange = connection.exchanges[0]
+        # A request that shows no credential, such as for /healthz, gets one reply.
+        keep_alive, exchange.keep_alive = exchange.keep_alive, False
+
+        def on_tenant(tenant: str, is_worker: bool) -> None:
+            party = party_of(tenant, is_worker)
+            if connection.app is self and tenant != NODES and not crowd.allotment.room(party):
+                raise _NoRoom(party)
+            connection.app, exchange.keep_alive = self._app, keep_alive
+            connection.on_tenant(tenant, is_worker)
+
+        scope[ON_TENANT] = on_tenant
+        try:
+            await self._app(scope, receive, send)
+        except _NoRoom as full:
             # A client that is still sending would see a reset, and not the reason.
             while (await receive()).get("more_body"):
                 pass
-            response = refusal(503, f"the server has its limit of {self._limit:,} connections")
-            response.headers.update({"Retry-After": "1", "Connection": "close"})
+            limit = f"the server's limit of {crowd.allotment.limit:,} connections"
+            response = refusal(503, f"there is no room for {full} in {limit}")
+            response.headers["Retry-After"] = "1"
             await response(scope, receive, send)
-            return
-        await self._app(scope, receive, send)
-
-
-def _serves_accepted_calls(scope: Scope) -> bool:
-    """Workers and nodes, for which the crowd is waiting. The routes check their credentials."""
-    credential = dict(scope["headers"]).get(b"authorization", b"")
-    return bool(scope["path"].startswith("/v1/data/") or credential.startswith(b"Bearer worker."))

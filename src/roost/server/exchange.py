@@ -11,6 +11,8 @@ from typing import Protocol
 from starlette.types import Message, Scope
 
 from roost.model.limits import KB
+from roost.server.readers import Reader, Readers, Unsent
+from roost.server.spool import PIECE_BYTES
 
 # Past this much of a body that the app has yet to take, the connection is no longer read.
 MAX_UNREAD_BYTES = 64 * KB
@@ -26,6 +28,8 @@ class Wire(Protocol):
     transport: asyncio.Transport
     # Unset while the transport's buffer is full.
     writable: asyncio.Event
+    reader: Reader
+    readers: Readers
 
     def read(self, *, on: bool) -> None: ...
 
@@ -38,7 +42,9 @@ class Exchange:
     # Since when the app has been waiting for more of the body.
     starved_since_s = math.inf
     received = started = replied = gone = False
-    _delivered = _chunked = False
+    _delivered = _chunked = _is_whole = False
+    # What the client has yet to take of a large body, which the app no longer holds.
+    unsent: Unsent | None = None
     _unread_bytes = 0
     _head = b""
     # Of the length that the reply declares.
@@ -85,12 +91,16 @@ class Exchange:
         if not self.started:
             self._start(message["status"], message["headers"])
             return
-        if not self._wire.writable.is_set():
+        if self.unsent is not None:
+            await self.flush()
+        body, more = message.get("body", b""), message.get("more_body", False)
+        # An app that sends a declared length in parts, such as a file, bounds those itself.
+        is_large = len(body) > PIECE_BYTES and (not more or self._unsent_bytes is None)
+        if not (is_large or self._wire.writable.is_set()):
             await self._wire.writable.wait()
         if self.gone or self.transport.is_closing():
             self.gone = True
             return
-        body, more = message.get("body", b""), message.get("more_body", False)
         if self._unsent_bytes is not None:
             self._unsent_bytes -= len(body)
             if self._unsent_bytes < 0 or (self._unsent_bytes and not more):
@@ -100,11 +110,51 @@ class Exchange:
             body += b"" if more else b"0\r\n\r\n"
         elif self.scope["http_version"] != "1.0" or self.scope["method"] == "HEAD":
             body = b""
-        self._write(body)
-        if not more:
-            self.replied = True
-            self._unread = []
-            self.wake()
+        if is_large and body:
+            self._is_whole = not more
+            self._write_what_fits(memoryview(body))
+        else:
+            self._write(body)
+        if not more and self.unsent is None:
+            self._finish()
+
+    async def flush(self) -> None:
+        """Send the rest of a large body as the client takes it."""
+        wire, unsent = self._wire, self.unsent
+        assert unsent is not None
+        try:
+            while unsent.pieces and not self.transport.is_closing():
+                if wire.writable.is_set():
+                    self._write(unsent.take())
+                else:
+                    await wire.writable.wait()
+        finally:
+            self.discard_unsent()
+        if self.gone or self.transport.is_closing():
+            self.gone = True
+        elif self._is_whole:
+            self._finish()
+
+    def discard_unsent(self) -> None:
+        if self.unsent is not None:
+            self.unsent = None
+            self._wire.readers.release(self._wire.reader)
+
+    def _write_what_fits(self, rest: memoryview) -> None:
+        wire = self._wire
+        # The transport then holds one piece at most. Pieces are copies, or it would keep the whole.
+        self.transport.set_write_buffer_limits(high=1, low=0)
+        while rest and wire.writable.is_set() and not self.transport.is_closing():
+            self._write(bytes(rest[:PIECE_BYTES]))
+            rest = rest[PIECE_BYTES:]
+        if rest:
+            self.unsent = wire.readers.keep(wire.reader, rest)
+
+    def _finish(self) -> None:
+        self.replied = True
+        self._unread = []
+        self.wake()
+        if not self.gone:
             self._wire.on_replied(self)
 
     def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
@@ -130,6 +180,7 @@ class Exchange:
 
     def _write(self, body: bytes) -> None:
         head, self._head = self._head, b""
+        self._wire.reader.writes += 1
         if head and len(body) <= JOINED_BYTES:
             self.transport.write(head + body)
         else:

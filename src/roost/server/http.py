@@ -9,13 +9,15 @@ import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from starlette.types import ASGIApp
 
 from roost.server.connection import Connection
-from roost.server.crowds import check_crowd
+from roost.server.crowds import Crowd, party_of
 from roost.server.dual_port import DualPort
 from roost.server.listener import BACKLOG, Listener
+from roost.server.readers import Readers
 
 KEEP_ALIVE_S = 75
 LOOK_EVERY_S = 5
@@ -26,9 +28,19 @@ Accept = Callable[[], asyncio.Protocol]
 
 
 class _Counted(Connection):
+    crowd: Crowd
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        check_crowd(self)
+        self.crowd.enter(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.crowd.leave(self)
+        super().connection_lost(exc)
+
+    def on_tenant(self, tenant: str, is_worker: bool) -> None:
+        self.reader.tenant = tenant
+        self.crowd.admit(self, party_of(tenant, is_worker))
 
 
 class HttpServer:
@@ -38,6 +50,8 @@ class HttpServer:
         listener: Listener,
         choose: Callable[[Accept], asyncio.Protocol] | None = None,
         cluster_tls: ssl.SSLContext | None = None,
+        *,
+        spool_folder: Path | None = None,
     ) -> None:
         """`choose` can give a new connection to something other than HTTP.
 
@@ -47,7 +61,14 @@ class HttpServer:
         self._listener = listener
         self._connections: set[Connection] = set()
         self._tasks: set[asyncio.Task[None]] = set()
-        own = partial(_Counted, app, self._connections, self._tasks)
+        self._readers = Readers(spool_folder)
+        crowd = Crowd()
+
+        def own() -> asyncio.Protocol:
+            connection = _Counted(app, self._connections, self._tasks, self._readers)
+            connection.crowd = crowd
+            return connection
+
         self._accept: Accept = own if choose is None else partial(choose, own)
 
     async def serve(self) -> None:
@@ -62,6 +83,7 @@ class HttpServer:
         try:
             while True:
                 await asyncio.sleep(LOOK_EVERY_S)
+                self._readers.look([each.reader for each in self._connections])
                 for connection in list(self._connections):
                     connection.end_if_silent(KEEP_ALIVE_S)
         finally:

@@ -227,7 +227,9 @@ async def run_in_cluster(
             settings, replace(controller_settings, meeting=meeting), store, connection, secret,
             own, front, token,
         )  # fmt: skip
-        http = HttpServer(front, listener, front.protocol, certificate.server_tls)
+        http = HttpServer(
+            front, listener, front.protocol, certificate.server_tls, spool_folder=home.path
+        )
         stack.push_async_callback(http.close, asyncio.create_task(http.serve()))
         stack.callback(front.follow, None)
         step_down = asyncio.Event()

@@ -106,7 +106,7 @@ async def _run_alone(
             )
             invokers.append(invoker := await start_invoker(settings, site))
             bus.attach_node(info.name, invoker.receive)
-        http = HttpServer(make_app(controller, token), listener)
+        http = HttpServer(make_app(controller, token), listener, spool_folder=home.path)
         serving = asyncio.create_task(http.serve())
         # By the loop's next turn the first heartbeats have arrived.
         await asyncio.sleep(0)

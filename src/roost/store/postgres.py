@@ -104,9 +104,10 @@ class PostgresStore(SqlStore):
         return [with_result(*row) for row in await self._look_up(query, key, namespace, function)]
 
     async def get_calls(self, ids: Sequence[int], max_bytes: int) -> list[StoredCall]:
+        size = "length(record) + coalesce(length(value), 0)"
         query = (
             "SELECT record, value, view FROM ("
-            f"  SELECT *, {_bytes_before('value', 'ASC')} FROM calls WHERE id = ANY (?::int8[])"
+            f"  SELECT *, {_bytes_before(size, 'ASC')} FROM calls WHERE id = ANY (?::int8[])"
             ") AS found WHERE bytes_before <= ?::int8 ORDER BY id"
         )
         rows = await self._look_up(query, array("int8", ids), max(max_bytes, 0))
@@ -142,6 +143,9 @@ class PostgresStore(SqlStore):
     async def _browse(self, query: str, *values: object) -> list[Any]:
         return await self._browses.run(query, *values)
 
+    def _among(self, ids: Sequence[int]) -> tuple[str, object]:
+        return "id = ANY (?::int8[])", array("int8", ids)
+
     def _walk(self, key: dict[str, object], before: int) -> tuple[str, list[object]]:
         if not key:
             return "FROM calls WHERE id < ? ORDER BY id DESC", [before]
@@ -170,7 +174,7 @@ class PostgresStore(SqlStore):
     async def _scan_logs(self, where: Where, order: str, limit: int) -> list[LogChunk]:
         query = (
             "SELECT id, call, namespace, function, version, stream, text FROM ("
-            f"  SELECT *, {_bytes_before('text', order)} FROM logs WHERE {where}"
+            f"  SELECT *, {_bytes_before('length(text)', order)} FROM logs WHERE {where}"
             f"  ORDER BY id {order} LIMIT ?"
             f") AS found WHERE bytes_before <= {MAX_LOG_BYTES_PER_READ}"
         )
@@ -267,8 +271,8 @@ async def _keep_to_indexes(session: Session) -> None:
         await session.run(f"SET enable_{way} = off")
 
 
-def _bytes_before(column: str, order: str) -> str:
+def _bytes_before(size: str, order: str) -> str:
     return (
-        f"coalesce(sum(length({column})) OVER (ORDER BY id {order} "
+        f"coalesce(sum({size}) OVER (ORDER BY id {order} "
         "ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), 0) AS bytes_before"
     )

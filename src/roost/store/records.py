@@ -223,9 +223,12 @@ class Store(Protocol):
         """The highest id of any call or log chunk."""
 
     async def get_calls(self, ids: Sequence[int], max_bytes: int) -> list[StoredCall]:
-        """Those that exist, in the order of their ids, until their values pass `max_bytes`."""
+        """Those that exist, in the order of their ids, until together they pass `max_bytes`."""
 
-    async def list_calls(self, which: CallFilter, limit: int) -> list[StoredCall]:
+    async def call_pages(self, which: CallFilter, limit: int) -> list[Sequence[int]]:
+        """Ids for `list_calls`, newest first, in pages of about PAGE_BYTES."""
+
+    async def list_calls(self, page: Sequence[int]) -> list[StoredCall]:
         """Newest first, with only the results of at most LISTED_RESULT_BYTES."""
 
     async def call_window(self, sieve: Sieve, before: int | None, rows: int, limit: int) -> Window:
@@ -240,7 +243,7 @@ class Store(Protocol):
     async def list_activations(
         self, which: ActivationFilter, skip: int, limit: int
     ) -> list[Record]:
-        """Newest first."""
+        """Newest first, with their errors cut short."""
 
     async def count_activations(self, which: ActivationFilter) -> int: ...
 

@@ -3,7 +3,7 @@
 import time
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -15,6 +15,7 @@ from roost.policy.nodes.profile import Profile
 from roost.store.entities import KINDS, Entity, Job
 from roost.store.inputs import JobInputs
 from roost.store.keying import KeyedStore
+from roost.store.pages import SMALL_RECORD_BYTES, paged, shortened
 from roost.store.records import (
     LISTED_RESULT_BYTES,
     ActivationFilter,
@@ -42,6 +43,18 @@ CALL_BYTES = (
     "length(record) + coalesce(length(value), 0) + coalesce(length(view), 0) "
     "+ coalesce(length(arguments), 0)"
 )
+# For `_records`.
+_SIZED_RECORD = (
+    f"id, length(record), CASE WHEN length(record) <= {SMALL_RECORD_BYTES} THEN record END"
+)
+_LISTED_RESULTS = [
+    f"CASE WHEN length({column}) <= {LISTED_RESULT_BYTES} THEN {column} END"
+    for column in ("value", "view")
+]
+_LISTED_BYTES = "length(record)" + "".join(
+    f" + CASE WHEN length({column}) <= {LISTED_RESULT_BYTES} THEN length({column}) ELSE 0 END"
+    for column in ("value", "view")
+)
 # Spelled so that SQLite sees that the partial index applies.
 _UNFINISHED = "status != 'succeeded' AND status IN ('queued', 'running')"
 _HAS_INPUTS = (
@@ -67,6 +80,10 @@ class SqlStore(KeyedStore):
     @abstractmethod
     def _walk(self, key: dict[str, object], before: int) -> tuple[str, list[object]]:
         """From FROM to ORDER BY: the calls with this key and a lower id, by way of its index."""
+
+    @abstractmethod
+    def _among(self, ids: Sequence[int]) -> tuple[str, object]:
+        """The condition that `id` is one of these, and its one parameter."""
 
     @abstractmethod
     async def _change(self, statement: str, *values: object) -> None:
@@ -99,7 +116,7 @@ class SqlStore(KeyedStore):
         rows = await self._look_up("SELECT max(id) FROM calls UNION ALL SELECT max(id) FROM logs")
         return max(int(highest or 0) for (highest,) in rows)
 
-    async def list_calls(self, which: CallFilter, limit: int) -> list[StoredCall]:
+    async def call_pages(self, which: CallFilter, limit: int) -> list[Sequence[int]]:
         where = Where(which.namespace, which.function)
         where.add("status = ?", which.status)
         if which.status not in (None, "succeeded"):
@@ -107,29 +124,47 @@ class SqlStore(KeyedStore):
         where.add("job = ?", which.job)
         where.add("parent = ?", which.parent)
         where.add("id < ?", which.before)
-        small = ", ".join(
-            f"CASE WHEN length({column}) <= {LISTED_RESULT_BYTES} THEN {column} END"
-            for column in ("value", "view")
-        )
-        query = f"SELECT record, {small} FROM calls WHERE {where} ORDER BY id DESC LIMIT ?"
-        return [with_result(*row) for row in await self._scan(query, *where.values, limit)]
+        query = f"SELECT id, {_LISTED_BYTES} FROM calls WHERE {where} ORDER BY id DESC LIMIT ?"
+        return paged(await self._scan(query, *where.values, limit))
+
+    async def list_calls(self, page: Sequence[int]) -> list[StoredCall]:
+        among, ids = self._among(page)
+        columns = ", ".join(_LISTED_RESULTS)
+        query = f"SELECT record, {columns} FROM calls WHERE {among} ORDER BY id DESC"
+        return [with_result(*row) for row in await self._scan(query, ids)]
+
+    async def _records(
+        self, rows: list[Any], read: Callable[..., Awaitable[list[Any]]]
+    ) -> AsyncIterator[bytes]:
+        """The records of rows of _SIZED_RECORD, in no order. Large ones are read by pages."""
+        for _, _, record in rows:
+            if record is not None:
+                yield record
+        for page in paged((call_id, size) for call_id, size, record in rows if record is None):
+            among, ids = self._among(page)
+            for (record,) in await read(f"SELECT record FROM calls WHERE {among}", ids):
+                yield record
 
     async def call_window(self, sieve: Sieve, before: int | None, rows: int, limit: int) -> Window:
         walk, key = self._walk(index_key(sieve), 2**63 - 1 if before is None else before)
         clauses, values = zip(*conditions(sieve, self._RECORD_HOLDS), strict=True)
         # Both databases keep the inner order, and SQLite would read all of it to sort it again.
         found = await self._browse(
-            "SELECT record FROM ("
+            f"SELECT {_SIZED_RECORD} FROM ("
             f"  SELECT id, namespace, function, status, parent, finished_at, record {walk} LIMIT ?"
             f") AS run WHERE {' AND '.join(clauses)} LIMIT ?",
             *(*key, rows, *values, limit),
         )
-        calls = [decode_brief(record) for (record,) in found]
-        edge = calls[-1].id if len(calls) == limit else None
+        calls = []
+        async for record in self._records(found, self._browse):
+            if admits(sieve, call := decode_brief(record)):
+                call.failure = shortened(call.failure)
+                calls.append(call)
+        edge = found[-1][0] if len(found) == limit else None
         if edge is None:
             last = await self._browse(f"SELECT id {walk} LIMIT 1 OFFSET ?", *key, rows - 1)
             edge = last[0][0] if last else None
-        return Window([call for call in calls if admits(sieve, call)], edge)
+        return Window(sorted(calls, key=lambda call: -call.id), edge)
 
     async def called_functions(self, limit: int) -> list[str]:
         rows = await self._browse(
@@ -154,9 +189,12 @@ class SqlStore(KeyedStore):
         self, which: ActivationFilter, skip: int, limit: int
     ) -> list[Record]:
         where = activations_where(which)
-        query = f"SELECT record FROM calls WHERE {where} ORDER BY id DESC LIMIT ? OFFSET ?"
-        rows = await self._scan(query, *where.values, limit, skip)
-        return [with_arguments(record, None).record for (record,) in rows]
+        query = f"SELECT {_SIZED_RECORD} FROM calls WHERE {where} ORDER BY id DESC LIMIT ? OFFSET ?"
+        rows, records = await self._scan(query, *where.values, limit, skip), []
+        async for encoded in self._records(rows, self._scan):
+            records.append(record := with_arguments(encoded, None).record)
+            record.failure = shortened(record.failure)
+        return sorted(records, key=lambda record: -record.id)
 
     async def count_activations(self, which: ActivationFilter) -> int:
         where = activations_where(which)

@@ -127,7 +127,7 @@ class SqliteStore(SqlStore):
         with _reading(), closing(self._db.execute(query, (to_json(ids),))) as rows:
             for record, value, view in rows:
                 calls.append(with_result(record, value, view))
-                max_bytes -= len(value or b"")
+                max_bytes -= len(record) + len(value or b"")
                 if max_bytes < 0:
                     break
         return calls
@@ -180,6 +180,9 @@ class SqliteStore(SqlStore):
             clauses.append("status != 'succeeded'")
         walk = f"FROM calls {index} WHERE {' AND '.join(clauses)} ORDER BY id DESC"
         return walk, [*key.values(), before]
+
+    def _among(self, ids: Sequence[int]) -> tuple[str, object]:
+        return "id IN (SELECT value FROM json_each(?))", to_json(list(ids))
 
     async def _change(self, statement: str, *values: object) -> None:
         with self._transaction() as db:

@@ -24,6 +24,7 @@ class Brief(Struct):
     attempts: int = 0
     started_at: float | None = None
     finished_at: float | None = None
+    # Cut short, and without its traceback.
     failure: Failure | None = None
     node: str | None = None
     start: Start | None = None
@@ -49,6 +50,8 @@ class Sieve:
     start: Start | None = None
     # From creation to end. It lets through unfinished calls, and some that were a little quicker.
     min_s: float | None = None
+    # A piece of its error's kind, type or message, casefolded.
+    error: str = ""
 
 
 class Window(NamedTuple):
@@ -97,4 +100,8 @@ def conditions(sieve: Sieve, holds: str) -> list[tuple[str, object]]:
 
 
 def admits(sieve: Sieve, call: Brief) -> bool:
+    if sieve.error:
+        kind, message, name, _ = call.failure or ("", "", "", "")
+        if not kind or sieve.error not in f"{kind} {name or kind}: {message}".casefold():
+            return False
     return sieve.node in (None, call.node) and sieve.start in (None, call.start)

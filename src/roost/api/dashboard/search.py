@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple, get_args
 
-from roost.api.dashboard.briefs import error_text, latency_s
+from roost.api.dashboard.briefs import latency_s
 from roost.model.calls import Status
 from roost.store.records import Store
 from roost.store.windows import Brief, Sieve, Window, index_key
@@ -28,7 +28,7 @@ async def find_calls(store: Store, search: Search, before: int | None, limit: in
     if error:
         if sieve.status not in (None, "failed"):
             return Window([], None)
-        sieve = replace(sieve, status="failed")
+        sieve = replace(sieve, status="failed", error=error)
     sieves = await _by_function(store, sieve, name) if name else None
     sifts_here = bool(error or (name and sieves is None))
     if sieves is None:
@@ -47,7 +47,6 @@ async def find_calls(store: Store, search: Search, before: int | None, limit: in
         for call in sorted(calls, key=lambda call: -call.id)
         if call.id >= (edge or 0)
         and name in call.function.casefold()
-        and (not error or _has_error(call, error))
         and latency_s(call) >= (sieve.min_s or 0)
     ]
     return Window(found[:limit], found[limit - 1].id if len(found) > limit else edge)
@@ -62,8 +61,3 @@ async def _by_function(store: Store, sieve: Sieve, name: str) -> list[Sieve] | N
     if len(names) == MAX_FUNCTION_NAMES or len(matching) > MAX_INDEXED_FUNCTIONS:
         return None
     return [replace(sieve, function=each) for each in matching]
-
-
-def _has_error(call: Brief, piece: str) -> bool:
-    failure = call.failure
-    return failure is not None and piece in f"{failure.kind} {error_text(call)}".casefold()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from roost import __version__
 from roost.api.metrics.text import by, family, labels
+from roost.api.slow_readers import slow_readers
 from roost.controller.controller import Controller
 
 
@@ -26,4 +27,7 @@ def pieces(controller: Controller) -> Iterator[str]:
     yield family("store_commits_total", "Commits that succeeded.", journal.commits)
     yield family("store_commit_seconds_total", "The time that those took.", journal.commit_s)
     yield family("store_failures_total", "Commits that failed.", journal.failed_commits)
+    yield family("slow_readers", "Clients that have stopped reading.", slow_readers.stalled)
+    yield family("slow_readers_dropped_total", "Those that were cut off.", slow_readers.dropped)
+    yield family("unsent_reply_bytes", "What waits for slow clients.", slow_readers.unsent_bytes)
     yield family("refusals_total", "Requests refused, by HTTP status.", by("code", counts.refusals))

@@ -20,6 +20,8 @@ from roost.api.openwhisk.records import (
     status_code,
 )
 from roost.api.openwhisk.requests import Asked
+from roost.api.streaming import paged_json
+from roost.api.views import Json
 from roost.controller.controller import Controller
 from roost.controller.whisk.invocations import Invocation, Origin
 from roost.controller.whisk.names import (
@@ -32,8 +34,7 @@ from roost.controller.whisk.names import (
 )
 from roost.model.actions import APP_PREFIX, activation_id
 from roost.model.calls import parse_id
-from roost.model.errors import InvalidInput, NotFound, TooLarge, Unavailable
-from roost.model.limits import MB
+from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.store.records import ActivationFilter, LogFilter, Record, StoredCall
 from roost.store.whisk import Action, Package
 
@@ -41,7 +42,6 @@ MAX_WAIT_MS = 60_000
 # The 202 must reach a proxy before its own timeout of a minute, or the activation's id is lost.
 _REPLY_WITHIN_MS = 59_000
 MAX_LOG_CHUNKS = 1_000_000
-MAX_LISTED_BYTES = 64 * MB
 ID_HEADER = "x-openwhisk-activation-id"
 
 _HTTP_STATUS = {SUCCESS: 200, APPLICATION: 502, DEVELOPER: 502, INTERNAL: 500}
@@ -150,21 +150,15 @@ class Activations:
             records = await self._started_between(which, since_ms, upto_ms, skip, limit)
         if not asked.flag("docs"):
             return json_response([activation_summary(record) for record in records])
-        views, size_bytes = [], 0
-        for record in records:
-            try:
-                value = await self.value(await queries.get(record.id))
-            except NotFound:
-                # It has just passed the retention.
-                continue
-            logs = await self._logs(record)
-            if (
-                size_bytes := size_bytes + len(value or b"") + sum(map(len, logs))
-            ) > MAX_LISTED_BYTES:
-                most = f"{MAX_LISTED_BYTES // MB} MB"
-                raise TooLarge(f"these activations take more than {most}; ask for a lower limit")
-            views.append(activation_view(record, value, logs))
-        return json_response(views)
+        return await paged_json([record.id for record in records], self._in_full)
+
+    async def _in_full(self, call_id: int) -> list[Json]:
+        try:
+            call = await self._controller.queries.get(call_id)
+        except NotFound:
+            # It has just passed the retention.
+            return []
+        return [activation_view(call.record, await self.value(call), await self._logs(call.record))]
 
     async def _started_between(
         self,

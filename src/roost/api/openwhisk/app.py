@@ -19,6 +19,7 @@ from roost.api.openwhisk.replies import NotAllowed, allow_any_origin, refused
 from roost.api.openwhisk.requests import Asked
 from roost.api.openwhisk.web import NO_GATEWAY, Web
 from roost.api.prefix import stated_prefix
+from roost.api.tenancy import charge_to
 from roost.controller.controller import Controller
 from roost.controller.whisk.errors import Unsupported
 from roost.controller.whisk.names import SYSTEM_NAMESPACE
@@ -107,6 +108,8 @@ class OpenWhisk:
             return Response()
         method = "GET" if request.method == "HEAD" else request.method
         own = self._keys.namespace(request) if parts else ""
+        if own:
+            charge_to(request, own)
         match parts:
             case [] | ["namespaces"] if method != "GET":
                 raise NotAllowed(method, ["GET"])

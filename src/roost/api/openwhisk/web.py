@@ -14,6 +14,7 @@ from roost.api.openwhisk.records import APPLICATION, INTERNAL, SUCCESS, status_c
 from roost.api.openwhisk.replies import NotAllowed, allow_any_origin, error_reply, refused
 from roost.api.openwhisk.web_arguments import header_arguments, web_arguments
 from roost.api.openwhisk.web_replies import RENDERERS
+from roost.api.tenancy import charge_to
 from roost.controller.controller import Controller
 from roost.controller.whisk.errors import Unsupported
 from roost.controller.whisk.invocations import MAX_PAYLOAD_BYTES, Origin
@@ -47,7 +48,7 @@ class Web:
     async def serve(self, request: Request, parts: list[str], transaction: str) -> Response:
         """The `parts` of the path after /web are as they were sent, with their escapes."""
         named = [unquote(each) for each in parts[:3]]
-        self._exported(named)
+        charge_to(request, self._exported(named)[0].action.namespace)
         if request.method not in _METHODS:
             raise NotAllowed(request.method, _METHODS)
         body = await read_body(request, MAX_PAYLOAD_BYTES)
