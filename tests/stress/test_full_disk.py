@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 from wsk import Wsk
 
+from cluster.machines import Machines, statuses, ticket, wait_until_ready
+from daemons import Nats
 from harness import COMMAND, wait_for
-from runtime.support import MB, deploy_app, output, result, write_app
+from runtime.support import MB, deploy_app, output, result, status, write_app
 
 pytestmark = pytest.mark.long
 
@@ -25,18 +27,18 @@ ACTION = "def main(args): return {{'n': {}}}"
 
 
 class Disk:
-    def __init__(self, user):
+    def __init__(self, user, size_mb=32):
         self.user = user
         self.inside = user.folder / "disk"
         self.inside.mkdir()
-        script = 'mount -t tmpfs -o size=32m tmpfs "$0" && echo mounted && exec cat'
+        script = f'mount -t tmpfs -o size={size_mb}m tmpfs "$0" && echo mounted && exec cat'
         holder = user.start(
             "-c", script, self.inside, command=["unshare", "--map-root-user", "--mount", "sh"],
             stdin=subprocess.PIPE,
         )  # fmt: skip
         if not holder.stdout.readline():
             pytest.skip(f"no tmpfs can be mounted here: {holder.stderr.read()}")
-        self._enter = ["nsenter", f"-t{holder.pid}", "--user", "--mount", "--preserve-credentials"]
+        self.enter = ["nsenter", f"-t{holder.pid}", "--user", "--mount", "--preserve-credentials"]
         self.path = Path(f"/proc/{holder.pid}/root{self.inside}")
         user.home = self.path / "home"
         user.env["ROOST_HOME"] = str(user.home)
@@ -45,10 +47,16 @@ class Disk:
         """Options for a command that sees the tmpfs, and perhaps writes its log there."""
         shell = ["sh", "-c", 'exec "$@" 2>>"$0"', str(self.inside / log)] if log else []
         env = {"ROOST_HOME": str(self.inside / "home")}
-        return {"command": [*self._enter, *shell, *COMMAND], "env": env}
+        return {"command": [*self.enter, *shell, *COMMAND], "env": env}
 
     def serve(self, *flags, log=None):
         return self.user.serve(*flags, **self.within(log=log))
+
+    def keep_nodes_elsewhere(self):
+        """So that it is the store that runs out of room, and not the server's own node."""
+        self.user.home.mkdir(mode=0o700)
+        (self.user.folder / "nodes").mkdir()
+        (self.user.home / "nodes").symlink_to(self.user.folder / "nodes")
 
     def fill(self, but_bytes=0):
         with (self.path / "filler").open("ab", buffering=0) as filler:
@@ -90,6 +98,7 @@ def wait_until_healthy(server):
 
 
 def test_what_was_accepted_finishes_with_its_logs_when_room_returns(disk, gate):
+    disk.keep_nodes_elsewhere()
     server = disk.serve()
     deploy_app(server, "app", APP)
     deploy_app(server, "held", APP)
@@ -119,6 +128,7 @@ def test_what_was_accepted_finishes_with_its_logs_when_room_returns(disk, gate):
 
 @pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_server_that_ends_on_a_full_disk_loses_nothing(disk, gate, signal_number):
+    disk.keep_nodes_elsewhere()
     server = disk.serve("--drain-s", 0)
     deploy_app(server, "app", APP)
     deploy_app(server, "held", APP)
@@ -219,6 +229,7 @@ def test_openwhisk_keeps_each_entity_as_it_was_last_acknowledged(disk):
 
 @pytest.mark.parametrize("log_format", ["text", "json"])
 def test_the_servers_own_log_may_be_on_the_full_disk(disk, log_format):
+    disk.keep_nodes_elsewhere()
     server = disk.serve("--log-format", log_format, log="server.log")
     deploy_app(server, "app", APP)
     log = disk.path / "server.log"
@@ -232,3 +243,78 @@ def test_the_servers_own_log_may_be_on_the_full_disk(disk, log_format):
     assert "store_recovered" in log.read_text()
     assert "Traceback" not in log.read_text()
     assert server.stop() == 0
+
+
+def health(server):
+    reply = server.request("GET", "/healthz")
+    return "" if reply.status == 200 else reply.json["error"]["message"]
+
+
+def test_a_single_server_refuses_calls_while_its_node_has_no_room(disk):
+    server = disk.serve()
+    deploy_app(server, "app", APP)
+    disk.fill()
+    wait_for(lambda: statuses(server) == {"node-1": "disk_full"})
+    reply = server.request("POST", "/v1/functions/app.work/calls", {})
+    assert reply.status == 503 and names_the_cause(reply.json["error"]["message"])
+    disk.free()
+    wait_until_healthy(server)
+    assert result(server.call("app.work", text="again")) == "again"
+
+
+def test_a_node_with_a_full_disk_takes_no_calls_and_says_why(machines):
+    server = machines.serve("server")
+    disk = Disk(machines.user("full"))
+    node = machines.start_node("full", "--join", ticket(server), **disk.within())
+    machines.joined("full", node)
+    deploy_app(server, "app", APP)
+    disk.fill()
+    # It is sent before the node has noticed.
+    waiting = server.spawn("app.work", text="x" * 2 * MB)
+    wait_for(lambda: statuses(server) == {"full": "disk_full"})
+    assert names_the_cause(health(server))
+    assert "full: its disk is full" in server.user.roost("nodes").stdout
+    wait_for(lambda: status(server, waiting) == "queued")
+    assert names_the_cause(server.user.roost("explain", waiting).stdout)
+
+    disk.free()
+    record = server.final(waiting)
+    assert (record["status"], record["attempts"]) == ("succeeded", 1)
+    assert statuses(server) == {"full": "ready"} and not health(server)
+
+
+def test_a_full_disk_under_nats_shows_in_healthz(nats_server, user, gate, tmp_path):
+    disk = Disk(user, size_mb=128)
+    nats = Nats(
+        tmp_path / "nats",
+        "-js",
+        "-sd",
+        disk.inside,
+        jetstream=False,
+        prefix=disk.enter,
+        server=nats_server,
+    )
+    with nats:
+        machines = Machines(tmp_path, "--bus", nats.url)
+        try:
+            server = machines.serve("server")
+            machines.join(server, "node")
+            deploy_app(server, "app", APP)
+            running = server.spawn("app.work", gate=gate, text="kept")
+            gate.reached()
+            disk.fill()
+            assert "disk is full" in wait_for(lambda: health(server))
+            print(health(server))
+            waiting = server.spawn("app.work", text="later")
+            gate.open()
+
+            disk.free()
+            print((nats.folder / "log").read_text()[-1500:])
+            if "DISABLED" in (nats.folder / "log").read_text():
+                nats.stop()
+                nats.start()
+            wait_until_healthy(server)
+            wait_until_ready(server, "node")
+            assert [result(server.final(call)) for call in (running, waiting)] == ["kept", "later"]
+        finally:
+            machines.close()

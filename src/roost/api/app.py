@@ -45,7 +45,11 @@ class ServerRoutes(Routes):
             raise Stopping
         if self.controller.journal.error is not None:
             raise Unavailable("the server cannot write to its store")
-        if request.query_params.get("background") != "0" and (failing := failing_chores()):
+        if request.query_params.get("background") == "0":
+            return json_response({"status": "ok"})
+        if outage := self.controller.bus_outage or self.controller.cluster.why_full:
+            raise Unavailable(outage)
+        if failing := failing_chores():
             # An error's text may name a user's files, so only the server's own token gets it.
             causes = [f"{each.name} keeps failing: {each.error_type}" for each in failing]
             with suppress(Unauthorized):

@@ -15,6 +15,8 @@ from roost.bus.messages import Dispatch, Output, Progress, Sync, ToController
 
 class Ledger:
     def __init__(self, node: str) -> None:
+        # The highest id among the dispatches that have arrived.
+        self.last_dispatch = 0
         self._node = node
         # The dispatch, by worker and call.
         self._open: dict[tuple[int, int], int] = {}
@@ -26,6 +28,7 @@ class Ledger:
         return bool(self._unconfirmed)
 
     def note_dispatch(self, dispatch: Dispatch) -> None:
+        self.last_dispatch = max(self.last_dispatch, dispatch.id)
         for attempt in dispatch.attempts:
             self._open[dispatch.worker, attempt.call] = dispatch.id
 

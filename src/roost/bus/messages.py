@@ -223,6 +223,8 @@ class Hello(Message, frozen=True):
 class Left(Message, frozen=True):
     node: str
     how: str
+    # Dispatches with this id or a higher one are known not to have reached it.
+    undelivered_from: int | None = None
 
 
 class Heartbeat(Message, frozen=True):

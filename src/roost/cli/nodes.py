@@ -49,6 +49,9 @@ def list_nodes(as_json: JsonFlag = False) -> None:
     if rows := [row for node in listing["nodes"] for row in _domain_rows(node)]:
         print()
         print_table(["NODE", "DOMAIN'S CPUS", "MEMORY NODES", "PINNED"], rows)
+    for node in listing["nodes"]:
+        if node.get("obstacle"):
+            print(f"{node['name']}: {node['obstacle']}")
     if listing["absent"]:
         print(f"Absent: {', '.join(listing['absent'])}")
     if urls := listing["controllers"]:

@@ -44,6 +44,7 @@ class Calls(Lifecycle):
     ) -> None:
         super().__init__(settings, dispatcher, profiles, journal, unkept, fusion, shares, counts)
         self.draining = False
+        self._in_cluster = settings.meeting is not None
         self._catalog = catalog
         self._ids = ids
         self._limits = QueueLimits(settings, dispatcher, profiles, self.resting)
@@ -202,6 +203,9 @@ class Calls(Lifecycle):
             raise Unavailable(str(self._journal.error))
         if self._dispatcher.stopped or (self.draining and not nested):
             raise Stopping
+        # A cluster's calls wait instead, as they do while it has no node.
+        if not (nested or self._in_cluster):
+            self._dispatcher.check_disks()
 
     def _adopt(self, parent: LiveCall, calls: list[LiveCall]) -> None:
         if not parent.in_store:

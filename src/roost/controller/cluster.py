@@ -19,6 +19,8 @@ class Cluster:
     def __init__(self) -> None:
         self.nodes: list[NodeState] = []
         self.by_name: dict[str, NodeState] = {}
+        # Set while no node takes calls, because all their disks are full.
+        self.why_full: str | None = None
         self._silent_ticks: dict[str, int] = {}
 
     def add(self, info: NodeInfo) -> NodeState:
@@ -33,12 +35,21 @@ class Cluster:
     def remove(self, name: str) -> None:
         del self.by_name[name], self._silent_ticks[name]
         self.nodes[:] = self.by_name.values()
+        self._note_disks()
 
     def hear(self, heartbeat: Heartbeat, now_s: float) -> list[tuple[WorkerState, WorkerReport]]:
         """Returns the running calls that it measured."""
         node = self.add(heartbeat.info)
         node.draining |= heartbeat.leaving
-        return node.observe(heartbeat.report, now_s)
+        was_full, is_full = node.report.disk_full, heartbeat.report.disk_full
+        if is_full and not was_full:
+            events.warning("node_disk_full", is_full, node=node.info.name)
+        elif was_full and not is_full:
+            events.info("node_disk_recovered", node=node.info.name)
+        measured = node.observe(heartbeat.report, now_s)
+        if is_full or self.why_full:
+            self._note_disks()
+        return measured
 
     def tick(self) -> list[NodeState]:
         """Returns the nodes that have been silent for too long."""
@@ -57,7 +68,14 @@ class Cluster:
             raise Unavailable("the server has no node to import the app on; see `roost nodes`")
         if confined and any(node.info.sandbox == "docker" for node in heard):
             heard = [node for node in heard if node.info.sandbox == "docker"]
+        heard = [node for node in heard if not node.report.disk_full] or heard
         return min(heard, key=lambda node: (node.draining, len(node.busy), len(node.loaded)))
+
+    def _note_disks(self) -> None:
+        self.why_full = None
+        if self.nodes and all(node.report.disk_full for node in self.nodes):
+            first = self.nodes[0]
+            self.why_full = f"no node takes calls; on {first.info.name}, {first.report.disk_full}"
 
     def _heard(self) -> list[NodeState]:
         now_s = time.monotonic()

@@ -72,6 +72,8 @@ class Controller:
     ) -> None:
         """`secret` signs the credentials of workers and nodes."""
         self.settings = settings
+        # Why the bus carries no messages, while that is so.
+        self.bus_outage: str | None = None
         self.blobs = blobs
         self.ids = Ids()
         self.journal = journal = Journal(store)
@@ -276,7 +278,7 @@ class Controller:
                 self.components.on_advice(message)
             case Left():
                 if (node := self.cluster.by_name.get(message.node)) is not None:
-                    self.roster.lose(node, message.how)
+                    self.roster.lose(node, message.how, message.undelivered_from)
 
     def _on_progress(self, message: Progress) -> None:
         if (node := self.cluster.by_name.get(message.node)) is None:

@@ -33,7 +33,7 @@ EVENTS_EVERY_TICKS = 10
 BUCKETS_S = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 600.0)
 SLO_OUTCOMES = ("met", "missed", "failed", "refused")
 # These rule a node out, and so say less about a wait than the limits of the nodes that remain.
-_RULED_OUT = frozenset({None, "anchor", "labels", "sandbox", "draining", "silent"})
+_RULED_OUT = frozenset({None, "anchor", "labels", "sandbox", "draining", "silent", "disk_full"})
 
 
 class FunctionCounts:

@@ -17,6 +17,7 @@ from roost.controller.journal import Journal
 from roost.controller.live import Ids, LiveCall
 from roost.controller.profiles import Profiles
 from roost.controller.shares import Shares
+from roost.model.errors import Unavailable
 from roost.model.limits import KB
 from roost.policy.nodes.line import Line
 from roost.policy.nodes.profile import TINY_RUN_S, UNKNOWN_RUN_S, expected_run_s
@@ -72,6 +73,11 @@ class Dispatcher:
     def waiting(self, kind: WorkerKind, depth: int, cap: Cap | None) -> int:
         lanes = (self.turns.lanes.get((kind, depth, cap, urgency)) for urgency in Urgency)
         return sum(len(lane.calls) for lane in lanes if lane)
+
+    def check_disks(self) -> None:
+        """Raise Unavailable if no node takes calls, because all their disks are full."""
+        if self._cluster.why_full is not None:
+            raise Unavailable(self._cluster.why_full)
 
     def versions_in_use(self) -> set[str]:
         return {lane.kind.version for lane in self.turns.lanes.values()}

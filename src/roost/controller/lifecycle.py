@@ -22,7 +22,7 @@ from roost.model.calls import Failure, Payload, Status, Timing
 from roost.model.latest import Latest
 from roost.model.limits import KB
 from roost.policy.nodes.state import NodeState, WorkerKind
-from roost.policy.retries import backoff_s
+from roost.policy.retries import backoff_s, longest_backoff_s
 from roost.store.records import StoredCall
 
 MAX_EARLIER_MESSAGE_CHARS = 200
@@ -109,13 +109,18 @@ class Lifecycle:
             self.finalize(call, "failed")
         self._dispatcher.schedule()
 
-    def on_node_lost(self, node: NodeState, why: str) -> None:
+    def on_node_lost(self, node: NodeState, why: str, undelivered_from: int | None) -> None:
+        """Calls whose dispatch has the id `undelivered_from`, or a higher one, never reached it."""
         held = [call for call in self.live.values() if call.node is node]
         try:
             self._fusion.on_node_lost(node)
             for call in held:
                 self._dispatcher.release(call, time.monotonic())
-                self.fail(call, Failure("node_lost", why))
+                if undelivered_from is not None and call.dispatch >= undelivered_from:
+                    call.record.attempts -= 1
+                    self._requeue(call, first=True)
+                else:
+                    self.fail(call, Failure("node_lost", why))
         except Exception as error:
             self.crash(held, error)
         for call in [call for call in self.live.values() if call.kind.node == node.info.name]:
@@ -167,7 +172,12 @@ class Lifecycle:
         self._requeue(call, first=False)
 
     def enqueue_when_due(self, call: LiveCall, *, first: bool = False) -> None:
-        wait_s = (call.record.not_before or 0.0) - time.time()
+        record, now = call.record, time.time()
+        if record.not_before and record.attempts and record.retry_backoff_s:
+            # The clock may have been set back since the attempt failed.
+            longest_s = longest_backoff_s(record.retry_backoff_s, record.attempts)
+            record.not_before = min(record.not_before, now + longest_s)
+        wait_s = (record.not_before or 0.0) - now
         if call.stored.arguments is None:
             why = "the server stopped before it ran, and its arguments were too secret to store"
             self.close(call, None, Failure("node_lost", why))

@@ -8,6 +8,7 @@ import time
 from dataclasses import replace
 
 from roost.model.errors import InvalidInput, NotFound, Unauthorized
+from roost.policy.clocks import was_ahead
 from roost.store.entities import Member, Ticket
 from roost.store.records import Batch, Store
 from roost.wire.vouching import REQUEST, is_signed, secret_digest, sign
@@ -111,6 +112,9 @@ class Members:
             raise Unauthorized(_NO_TICKET)
         if ticket.expires_at < time.time():
             raise Unauthorized("the ticket has expired; `roost nodes ticket` makes a new one")
+        if was_ahead(ticket.created_at, time.time()):
+            # It would otherwise stay valid for longer than was asked.
+            raise Unauthorized("the ticket was made while the clock was wrong; make a new one")
         return ticket.name
 
     def vouch(self, blinded: str, certificate: str) -> str:

@@ -82,7 +82,7 @@ class Roster:
             for name in self._cluster.by_name:
                 self._bus.to_node(name, Addresses(urls))
 
-    def lose(self, node: NodeState, how: str) -> None:
+    def lose(self, node: NodeState, how: str, undelivered_from: int | None = None) -> None:
         name = node.info.name
         if how in ("has stopped", "was removed"):
             events.info("node_left", f"{name} {how}", node=name)
@@ -90,7 +90,7 @@ class Roster:
             self._counts.nodes_lost += 1
             events.warning("node_lost", f"{name} {how}", node=name)
         self._cluster.remove(name)
-        self._calls.on_node_lost(node, f"{name} {how}")
+        self._calls.on_node_lost(node, f"{name} {how}", undelivered_from)
         self._warmer.on_node_lost(node)
         self._catalog.abandon_imports(Unavailable(f"{name} {how}"), name)
         self._dispatcher.schedule()

@@ -18,6 +18,7 @@ from roost.controller.submission import Submission
 from roost.model import events
 from roost.model.calls import Payload
 from roost.model.errors import Busy, Unavailable
+from roost.policy.clocks import must_count_anew
 from roost.policy.schedules import next_firing
 from roost.store.entities import ScheduleState
 from roost.store.records import Store
@@ -85,6 +86,11 @@ class Schedules:
     def fire_due(self, now: float) -> None:
         """Raises an unexpected error only once every other schedule has had its turn."""
         unexpected = None
+        for key, state in self.states.items():
+            if must_count_anew(state.expression, state.through, now):
+                state.through = now
+                self.due[key] = self._next(state)
+                self._journal.save_entity(state)
         for key, due in self.due.items():
             if due is not None and due <= now:
                 try:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from roost.bus.messages import Cancel, Dispatch, Evict, Outcome, Progress
+from roost.invoker.disk import why_full
 from roost.invoker.site import Site
 from roost.model.calls import Failure
 from roost.model.errors import RoostError
@@ -57,7 +58,8 @@ class Arrivals:
             if self.waiting.get(worker) is not line:
                 return
             line.popleft()
-            if failed and isinstance(message, Dispatch):
+            # On a full disk, the invoker gives the calls back.
+            if failed and isinstance(message, Dispatch) and not why_full(self._site.scratch):
                 message.attempts[:] = [each for each in message.attempts if each.call not in failed]
                 outcomes = [Outcome(c, "warm", 0.0, 0.0, failure=why) for c, why in failed.items()]
                 self._site.send(Progress(self._site.info.name, worker, outcomes))

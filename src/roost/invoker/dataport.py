@@ -1,6 +1,7 @@
 """A node's requests to the controllers: joining, and moving blobs through the data port."""
 
 import asyncio
+import errno
 import json
 import time
 from collections import Counter
@@ -187,6 +188,9 @@ class DataPort:
                 try:
                     return await self._once(path, url, errand)
                 except (OSError, Unavailable) as error:
+                    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                        # It is this node's disk that is at fault, and no controller.
+                        raise
                     cause = f"{url}: {getattr(error, 'strerror', None) or error}"
             if moved != errand.progress():
                 deadline_s, moved = time.monotonic() + errand.patience_s, errand.progress()

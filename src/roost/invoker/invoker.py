@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import time
+from dataclasses import replace
 
 from roost.bus.messages import (
     Addresses,
@@ -32,6 +33,7 @@ from roost.bus.supervision import chore, report, reported
 from roost.invoker.arrivals import Arrivals, ForWorker
 from roost.invoker.components import Adviser
 from roost.invoker.compute import ComputeController
+from roost.invoker.disk import why_full
 from roost.invoker.failures import (
     NODE_STOPPED,
     no_worker,
@@ -111,6 +113,8 @@ class Invoker:
             figures = self._pinner.observe(self._workers.values(), figures, fused)
             self._compute.observe(figures)
             self._adviser.observe(figures)
+        if disk_full := why_full(self._site.scratch):
+            figures = replace(figures, disk_full=disk_full)
         self._site.send(Heartbeat(self._site.info, figures, self.leaving))
 
     def requirements_in_use(self) -> list[Requirements]:
@@ -233,11 +237,17 @@ class Invoker:
         if message.unload:
             self._source.unload(message.unload)
         worker = self._workers.get(message.worker)
+        calls = [attempt.call for attempt in message.attempts]
+        needs_disk = worker is None or any(each.arguments.blob for each in message.attempts)
+        if calls and needs_disk and why_full(self._site.scratch):
+            # The heartbeat goes first, or the calls would be sent here again.
+            self.beat()
+            self._site.send(Progress(name, message.worker, [], calls, worker is None))
+            return
         if worker is not None:
             worker.assign(message.attempts)
             self._compute.claim(worker, message.claim)
             return
-        calls = [attempt.call for attempt in message.attempts]
         if message.spec is None:
             # It was unloaded while the calls were on their way.
             self._site.send(Progress(name, message.worker, returned=calls, worker_gone=True))

@@ -58,6 +58,8 @@ class NodeReport:
     pins: tuple[Pinned, ...] = ()
     # Why it can start no worker for now.
     obstacle: str | None = None
+    # How its disk is too full for it to take calls.
+    disk_full: str | None = None
 
 
 class Candidate(NamedTuple):

@@ -15,7 +15,7 @@ import msgspec
 import uvloop
 
 from roost import __version__
-from roost.bus.messages import Left, Sync, ToNode
+from roost.bus.messages import Sync, ToNode
 from roost.bus.nats.connection import Connection
 from roost.bus.nats.spoke import Spoke
 from roost.bus.releases import FIRST_RELEASE, mismatch
@@ -23,6 +23,7 @@ from roost.bus.supervision import repeat
 from roost.host.cgroups import Cgroups
 from roost.host.locks import try_lock
 from roost.invoker.dataport import DataPort
+from roost.invoker.disk import why_full
 from roost.invoker.flows.paths import read_paths
 from roost.invoker.invoker import BUSY_HEARTBEAT_S, Invoker
 from roost.invoker.relay import ApiRelay, needs_encrypting
@@ -123,7 +124,7 @@ class Agent:
                 port.giving_up = True
                 await invoker.stop()
                 await spoke.flush(0.0 if hurry.is_set() else FLUSH_S)
-                await spoke.close(Left(seat.name, "has stopped"))
+                await spoke.close(spoke.farewell())
 
     def _receive(self, invoker: Invoker, message: ToNode) -> None:
         invoker.receive(message)
@@ -182,7 +183,8 @@ class Agent:
         async def tidy() -> None:
             now = time.time()
             await asyncio.to_thread(site.blobs.collect, set(), now - CACHED_S)
-            await asyncio.to_thread(site.blobs.trim, MAX_CACHE_BYTES, now - TIDY_EVERY_S)
+            cache_bytes = 0 if why_full(site.scratch) else MAX_CACHE_BYTES
+            await asyncio.to_thread(site.blobs.trim, cache_bytes, now - TIDY_EVERY_S)
             await asyncio.to_thread(site.environments.collect, invoker.requirements_in_use())
 
         await repeat("invoker", f"tidying {site.info.name}", tidy, TIDY_EVERY_S)
@@ -192,7 +194,12 @@ class Agent:
         while True:
             await asyncio.sleep(UNHEARD_S / 4)
             if not set(urls := controllers.url.split(",")) <= set(seat.urls):
-                write_stamped(self._seat_file, seat := msgspec.structs.replace(seat, urls=urls))
+                # On a full disk it is tried again at the next look.
+                with suppress(OSError):
+                    write_stamped(
+                        self._seat_file, newer := msgspec.structs.replace(seat, urls=urls)
+                    )
+                    seat = newer
             if time.monotonic() - spoke.heard_s > UNHEARD_S:
                 with suppress(Unavailable):
                     await _ask_to_join(controllers, seat.credential, seat.name, 0.0)

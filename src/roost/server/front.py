@@ -27,6 +27,8 @@ class Front:
         self.relays: set[_Relay] = set()
         self.ca = ca
         self.certificate = certificate
+        # Why the bus carries no messages, while that is so.
+        self.bus_outage: str | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self.app is not None:
@@ -35,7 +37,8 @@ class Front:
         # A client that is still sending would see a reset, and not know that it may try again.
         while (await receive()).get("more_body"):
             pass
-        response = refusal(503, "no controller leads at the moment; try again", "standby")
+        why = self.bus_outage or "try again"
+        response = refusal(503, f"no controller leads at the moment; {why}", "standby")
         response.headers.update({"Retry-After": "1", "Connection": "close"})
         await response(scope, receive, send)
 

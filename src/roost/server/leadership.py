@@ -13,10 +13,10 @@ from pathlib import Path
 from roost import __version__
 from roost.api.app import make_app
 from roost.bus.nats.blob_cipher import BlobCipher
-from roost.bus.nats.connection import TROUBLE, Connection, cause_of, parse_servers
+from roost.bus.nats.connection import TROUBLE, Connection, cause_of, describe_outage, parse_servers
 from roost.bus.nats.frames import Seal
 from roost.bus.nats.hub import Hub
-from roost.bus.nats.layout import MEMBER_S, make_missing, set_up
+from roost.bus.nats.layout import MEMBER_S, make_missing, probe, set_up
 from roost.bus.nats.lease import LOOK_EVERY_S, Holder, Lease
 from roost.bus.nats.members import Members
 from roost.bus.nats.objects import Objects
@@ -143,11 +143,16 @@ class Candidate:
             try:
                 await self._members.renew_controller(own, self._seal)
                 self._note_controllers(await self._members.controllers(self._seal))
-                failures = 0
+                await probe(self._connection)
+                failures, self._connection.outage = 0, None
             except TROUBLE as error:
-                if (failures := failures + 1) == 3:
+                if (failures := failures + 1) >= 2:
+                    self._connection.outage = describe_outage(self._connection, error)
+                if failures == 3:
                     events.warning("bus_failed", f"JetStream does not answer: {cause_of(error)}")
+            self._front.bus_outage = self._connection.outage
             if self._controller is not None:
+                self._controller.bus_outage = self._connection.outage
                 self._controller.roster.set_urls(self._urls)
             await asyncio.sleep(ANNOUNCE_EVERY_S)
         raise Unavailable(f"NATS has closed the connection: {self._connection.cause}")

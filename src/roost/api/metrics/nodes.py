@@ -40,7 +40,9 @@ def pieces(controller: Controller) -> Iterator[str]:
         if number % NODES_IN_A_PIECE == 0:
             yield ""
     figures += [{"name": name, "status": "absent", "up": 0} for name in sorted(absent)]
-    statuses = Counter(dict.fromkeys(("ready", "draining", "drained", "silent", "absent"), 0))
+    statuses = Counter(
+        dict.fromkeys(("ready", "draining", "drained", "disk_full", "silent", "absent"), 0)
+    )
     statuses.update(each["status"] for each in figures)
     yield family("nodes", "Nodes, by status.", by("status", statuses))
     yield family("nodes_lost_total", "Nodes that went unannounced.", controller.counts.nodes_lost)

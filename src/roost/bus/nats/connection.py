@@ -85,6 +85,8 @@ class Connection:
         # Set if NATS has refused this client for good. A mere outage is waited out.
         self.closed = asyncio.Event()
         self.cause = "no answer"
+        # Why JetStream stores nothing, if a controller has found that it does not.
+        self.outage: str | None = None
         self._id = cluster_id
         self._given_up = False
         self._complained_s = -COMPLAIN_EVERY_S
@@ -153,3 +155,11 @@ class Connection:
             async with asyncio.timeout(REQUEST_S):
                 await self.client.close()
         self._given_up = True
+
+
+def describe_outage(connection: Connection, error: Exception) -> str:
+    """Say why JetStream has failed to store a message."""
+    if not connection.client.is_connected:
+        return "NATS cannot be reached"
+    # On a full disk NATS may turn JetStream off, and then tells its clients no more than that.
+    return f"NATS stores no messages ({cause_of(error):.200}); see whether its disk is full"

@@ -34,6 +34,8 @@ class Frame(msgspec.Struct, array_like=True):
     # The sender's.
     link_version: int = FIRST_LINK_VERSION
     release: str = FIRST_RELEASE
+    # From a node: the JetStream consumer through which it reads, or is about to.
+    consumer: str = ""
 
 
 _encode = msgspec.msgpack.Encoder().encode

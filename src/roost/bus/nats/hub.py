@@ -8,20 +8,33 @@ told so.
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
-from roost.bus.messages import Evict, Heartbeat, Hello, Left, Progress, Reset, ToController, ToNode
+from roost.bus.messages import (
+    Dispatch,
+    Evict,
+    Heartbeat,
+    Hello,
+    Left,
+    Progress,
+    Reset,
+    ToController,
+    ToNode,
+)
 from roost.bus.nats.connection import TROUBLE, Connection
+from roost.bus.nats.deliveries import first_unread_frame, last_consumer
 from roost.bus.nats.frames import Frame, Seal, pack
+from roost.bus.nats.layout import MEMBER_S
 from roost.bus.nats.members import Members
 from roost.bus.nats.streams import Reader, Session
 from roost.bus.nats.unreadable import failure_notice
 from roost.bus.releases import mismatch
-from roost.bus.supervision import report, supervise
+from roost.bus.supervision import report, reported, supervise
 from roost.bus.tasks import end_tasks
 from roost.model import events
 from roost.wire.tickets import LINK_VERSION
@@ -33,7 +46,10 @@ REOPEN_AFTER_S = 1.5
 QUIET_S = 5.0
 # After an outage of NATS every membership has lapsed, and the nodes need a moment to renew theirs.
 ABSENT_LOOKS = 4
+# For each node. It gets fewer than these between its death and its silence being noticed.
+MAX_REMEMBERED_DISPATCHES = 1024
 
+_SILENT = "stopped answering"
 _decode = msgspec.msgpack.Decoder(ToController).decode
 
 
@@ -45,6 +61,15 @@ class _Link:
     # The number of the last message that was handed over.
     taken: int = 0
     absent_looks: int = 0
+    heard_s: float = 0.0
+    # The consumer that the last frame from the session's node named.
+    consumer: str = ""
+    # The session's latest dispatches: the earliest frame that can hold each, and its id.
+    dispatches: deque[tuple[int, int]] = field(
+        default_factory=lambda: deque(maxlen=MAX_REMEMBERED_DISPATCHES)
+    )
+    # JetStream is being asked what its node, which has gone, was never given.
+    is_ending: bool = False
 
 
 class Hub:
@@ -62,6 +87,7 @@ class Hub:
         self._members = Members(connection)
         self._reader = Reader(connection, "up", "*", self._on_frame)
         self._tasks: list[asyncio.Task[None]] = []
+        self._endings: set[asyncio.Task[None]] = set()
 
     def attach_controller(self, receive: Callable[[ToController], None]) -> None:
         self._receive = receive
@@ -73,6 +99,8 @@ class Hub:
     def to_node(self, name: str, message: ToNode) -> None:
         """Without a session it is dropped, which the next one's `Sync` makes good."""
         if (link := self._links.get(name)) is not None and link.session is not None:
+            if isinstance(message, Dispatch) and message.attempts:
+                link.dispatches.append((link.session.sent_frames + 1, message.id))
             link.session.write(pack(message))
 
     def checkpoint(self) -> Callable[[], None]:
@@ -95,7 +123,7 @@ class Hub:
             asyncio.get_running_loop().call_later(REOPEN_AFTER_S, link.session.end)
 
     async def close(self) -> None:
-        await end_tasks(self._tasks)
+        await end_tasks([*self._tasks, *self._endings])
         for refusal in self._refusals.values():
             refusal.end()
         while self._links:
@@ -115,6 +143,13 @@ class Hub:
             self._refuse(name, link.seal, frame)
             return
         self._links[name], link.absent_looks, session = link, 0, link.session
+        link.heard_s = time.monotonic()
+        if session is not None and frame.life == session.life:
+            link.consumer = frame.consumer
+        elif session is not None and session.heard_frames and not frame.session:
+            self._end_link(name, link, "was restarted")
+        if link.is_ending:
+            return
         if session is None or (frame.life, frame.session) != (session.life, session.number):
             if session is None or time.monotonic() - session.began_s > REOPEN_AFTER_S:
                 self._open(name, link, frame.life)
@@ -143,9 +178,42 @@ class Hub:
         if link.session is not None:
             link.session.end()
         self._last_session += 1
+        link.dispatches.clear()
         subject = self._connection.subject("down", name)
         link.session = Session(self._connection, subject, link.seal, life, self._last_session)
         link.session.write()
+
+    def _end_link(self, name: str, link: _Link, how: str) -> None:
+        """Report the node as gone, with the dispatches that are known not to have reached it."""
+
+        async def end() -> None:
+            first = None
+            with reported("controller"):
+                first = await self._first_undelivered(name, link, is_silent=how == _SILENT)
+            if self._links.get(name) is link:
+                self.disconnect(name)
+                with reported("controller"):
+                    self._receive(Left(name, how, first))
+
+        if not link.is_ending:
+            link.is_ending = True
+            self._endings.add(task := asyncio.create_task(end()))
+            task.add_done_callback(self._endings.discard)
+
+    async def _first_undelivered(self, name: str, link: _Link, *, is_silent: bool) -> int | None:
+        session, consumer = link.session, link.consumer
+        # A node that is only cut off could still begin a session, though not go on with one.
+        if session is None or not session.heard_frames or not link.dispatches:
+            return None
+        if is_silent:
+            # Frames of its own may be unread here, whereas those of a next life come after them.
+            consumer = await last_consumer(self._connection, name, link.seal, session.life)
+        if not consumer:
+            return None
+        unread = await first_unread_frame(self._connection, name, link.seal, session, consumer)
+        if unread is None or (is_silent and time.monotonic() - link.heard_s < MEMBER_S):
+            return None
+        return next((dispatch for frame, dispatch in link.dispatches if frame >= unread), None)
 
     def _hand_over(self, name: str, link: _Link, session: Session, frame: Frame) -> None:
         if link.life != frame.life:
@@ -175,13 +243,15 @@ class Hub:
             present = None
             with suppress(*TROUBLE):
                 present = await self._members.nodes()
+            if self._connection.outage is not None:
+                # No node could renew its membership.
+                present = None
             for name, link in list(self._links.items()):
                 link.absent_looks = (
                     0 if present is None or name in present else link.absent_looks + 1
                 )
                 if link.absent_looks >= ABSENT_LOOKS:
-                    self.disconnect(name)
-                    self._receive(Left(name, "stopped answering"))
+                    self._end_link(name, link, _SILENT)
 
 
 def _sender(message: ToController) -> str | None:

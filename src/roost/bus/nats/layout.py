@@ -16,7 +16,7 @@ from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 
 from roost.bus.nats.connection import RETRY_S, TROUBLE, Connection, cause_of
 from roost.model.errors import InvalidInput, Unavailable
-from roost.model.limits import MB
+from roost.model.limits import KB, MB
 
 SET_UP_S = 30.0
 REPLICAS = 3
@@ -28,6 +28,11 @@ STREAM_BYTES = (32 * MB, 128 * MB, 512 * MB)
 BUCKET_BYTES = 4 * MB
 LEASE_S = 5.0
 MEMBER_S = 7.0
+
+# No node can have this name.
+_NOBODY = "~"
+# More than a block of a disk, so that storing it takes a new one.
+_PROBE = bytes(8 * KB)
 
 # JetStream's error codes.
 _NO_PEERS = 10005
@@ -60,6 +65,12 @@ async def make_missing(connection: Connection, *, with_blobs: bool) -> None:
         if (reason := _refusal(error, with_blobs)) is not None:
             raise InvalidInput(reason) from None
         raise
+
+
+async def probe(connection: Connection) -> None:
+    """Have both streams of frames store a message. Raises one of TROUBLE if either does not."""
+    for direction in ("up", "down"):
+        await connection.js.publish(connection.subject(direction, _NOBODY), _PROBE)
 
 
 async def _make_missing(connection: Connection, with_blobs: bool) -> None:

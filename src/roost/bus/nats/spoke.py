@@ -14,6 +14,7 @@ from roost.bus.messages import (
     Evict,
     Heartbeat,
     Hello,
+    Left,
     Progress,
     Sync,
     ToController,
@@ -49,7 +50,8 @@ class Spoke:
         self._life = os.urandom(8).hex()
         self._ledger = Ledger(info.name)
         self._members = Members(connection)
-        self._reader = Reader(connection, "down", info.name, self._on_frame)
+        self._reader = Reader(connection, "down", info.name, self._on_frame, self._announce)
+        self._consumer = ""
         self._session = self._new_session(0)
         self._highest_session = 0
         self._member_until_s = 0.0
@@ -73,6 +75,10 @@ class Spoke:
         if session.number:
             session.write(pack(message, number))
 
+    def farewell(self) -> Left:
+        """Its last word, once its invoker has stopped and so begins nothing more."""
+        return Left(self._info.name, "has stopped", self._ledger.last_dispatch + 1)
+
     async def flush(self, timeout_s: float) -> None:
         """Wait until the controller has stored all that it was told."""
         with suppress(TimeoutError):
@@ -90,7 +96,19 @@ class Spoke:
 
     def _new_session(self, number: int) -> Session:
         subject = self._connection.subject("up", self._info.name)
-        return Session(self._connection, subject, self._seal, self._life, number)
+        session = Session(self._connection, subject, self._seal, self._life, number)
+        session.consumer = self._consumer
+        return session
+
+    async def _announce(self, consumer: str) -> None:
+        """Return once JetStream has a frame that names the consumer. `deliveries` says why."""
+        session = self._session
+        self._consumer = session.consumer = consumer
+        # Without a session it has been given no call, and asks for one only once it can read.
+        if session.number or self._highest_session:
+            session.write()
+            while self._session.stored_consumer != consumer:
+                await asyncio.sleep(FLUSH_POLL_S)
 
     def _drop_session(self) -> None:
         if self._session.number:
@@ -153,6 +171,9 @@ class Spoke:
             if (now_s := time.monotonic()) - renewed_s >= RENEW_EVERY_S - ASK_EVERY_S / 2:
                 with suppress(*TROUBLE):
                     await self._members.renew_node(self._info.name)
+                    if time.monotonic() > self._member_until_s:
+                        # Its calls may have been given to others meanwhile.
+                        self._drop_session()
                     # From before the request, so that it lapses here no later than in NATS.
                     renewed_s, self._member_until_s = now_s, now_s + MEMBER_S
             is_member = time.monotonic() < self._member_until_s

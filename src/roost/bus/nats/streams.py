@@ -2,8 +2,9 @@
 
 import asyncio
 import json
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from nats.aio.msg import Msg
@@ -21,7 +22,8 @@ MAX_FRAME_BYTES = 256 * KB
 # NATS says this often that a reader with nothing to read is still being served.
 IDLE_SIGN_S = 1.0
 DEAF_AFTER_S = 2.5
-FORGOTTEN_AFTER_S = 10.0
+# A dead node's consumer must outlast its membership, to say what the node was never given.
+FORGOTTEN_AFTER_S = 20.0
 # A live link is never quiet for this long. Its consumer may be on a replica that has fallen behind,
 # or have come back with a store that has, and NATS then still says that it is being served.
 STARVED_AFTER_S = 8.0
@@ -42,11 +44,14 @@ class Session:
         self.confirmed = 0
         self.unpacker = Unpacker()
         self.heard_frames = 0
+        self.sent_frames = 0
+        self.last_repeated_frame = 0
+        # What its frames name as their sender's consumer, and what the last stored one did.
+        self.consumer = self.stored_consumer = ""
         self.began_s = self.sent_s = time.monotonic()
         self._connection = connection
         self._subject = subject
         self._seal = seal
-        self._frames = 0
         self._waiting = bytearray()
         self._due = self._ended = False
         self._task: asyncio.Task[None] | None = None
@@ -84,17 +89,20 @@ class Session:
         self._task = None
 
     async def _send_frame(self) -> None:
-        self._frames += 1
+        self.sent_frames += 1
         size_bytes = min(MAX_FRAME_BYTES, self._connection.client.max_payload - KB)
         data = bytes(self._waiting[:size_bytes])
         del self._waiting[:size_bytes]
         self._due = bool(self._waiting)
         frame = Frame(
-            self.life, self.number, self._frames, self.confirmed, data, LINK_VERSION, __version__
-        )
+            self.life, self.number, self.sent_frames, self.confirmed, data, LINK_VERSION,
+            __version__, self.consumer,
+        )  # fmt: skip
         sealed = self._seal.close_frame(frame, self._subject)
         while not (await self._publish(sealed) or self._ended):
+            self.last_repeated_frame = frame.number
             await asyncio.sleep(RETRY_S)
+        self.stored_consumer = frame.consumer
 
     async def _publish(self, sealed: bytes) -> bool:
         client = self._connection.client
@@ -116,14 +124,21 @@ class Reader:
     """Hands over a stream's messages from now on. Its consumer is made anew whenever it falters."""
 
     def __init__(
-        self, connection: Connection, direction: str, node: str, take: Callable[[str, bytes], None]
+        self,
+        connection: Connection,
+        direction: str,
+        node: str,
+        take: Callable[[str, bytes], None],
+        announce: Callable[[str], Awaitable[None]] | None = None,
     ) -> None:
+        """`announce` is given the name of each consumer before that is made."""
         # Set once it is being served.
         self.ready = asyncio.Event()
         self._connection = connection
         self._stream = connection.name(direction)
         self._subject = connection.subject(direction, node)
         self._take = take
+        self._announce = announce
         # The last message read. At first it is past any stream's end, where `_rewind` moves it.
         self._position = 2**64
         self._delivered = 0
@@ -153,7 +168,10 @@ class Reader:
         subscription = await client.subscribe(inbox, cb=on_message)
         try:
             await self._rewind()
-            await self._connection.js.add_consumer(self._stream, self._config(inbox))
+            name = os.urandom(8).hex()
+            if self._announce is not None:
+                await self._announce(name)
+            await self._connection.js.add_consumer(self._stream, self._config(name, inbox))
             self._heard_s = self._fed_s = time.monotonic()
             self.ready.set()
             while self._is_served():
@@ -179,8 +197,9 @@ class Reader:
         info = await self._connection.js.stream_info(self._stream)
         self._position = min(self._position, info.state.last_seq)
 
-    def _config(self, inbox: str) -> ConsumerConfig:
+    def _config(self, name: str, inbox: str) -> ConsumerConfig:
         return ConsumerConfig(
+            name=name,
             deliver_subject=inbox,
             filter_subject=self._subject,
             deliver_policy=DeliverPolicy.BY_START_SEQUENCE,

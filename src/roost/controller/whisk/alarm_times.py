@@ -7,6 +7,7 @@ from itertools import count, takewhile
 from typing import Any
 
 from roost.model.errors import InvalidInput
+from roost.policy.clocks import must_count_anew, was_ahead
 from roost.policy.schedules import check_schedule, firings
 from roost.store.whisk import Alarm
 
@@ -84,6 +85,13 @@ def alarm_firings(alarm: Alarm, after: float) -> Iterator[datetime]:
         at = _instant(settings, "date") or 0.0
         times = iter([datetime.fromtimestamp(at, UTC)] if at > after else [])
     return takewhile(lambda each: each.timestamp() <= stop, times)
+
+
+def counts_anew(alarm: Alarm, now: float) -> bool:
+    """Whether the clock has been set back so far that the alarm should count from `now`."""
+    if alarm.feed == "alarm":
+        return must_count_anew(alarm.settings["cron"], alarm.through, now)
+    return alarm.feed == "interval" and was_ahead(alarm.through, now)
 
 
 def describe(alarm: Alarm) -> str:

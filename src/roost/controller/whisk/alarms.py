@@ -23,6 +23,7 @@ from roost.controller.schedules import until_due_s
 from roost.controller.whisk.alarm_times import (
     alarm_firings,
     check_alarm,
+    counts_anew,
     deletes,
     given_settings,
     payload,
@@ -75,6 +76,8 @@ class Alarms:
     async def _fire_due(self, firings: Firings, now: float) -> None:
         """Raises an unexpected error only once every other alarm has had its turn."""
         unexpected = None
+        for alarm in [each for each in self.by_trigger.values() if counts_anew(each, now)]:
+            self._save(replace(alarm, through=now, created_at=min(alarm.created_at, now)))
         for name in [name for name, due in self._due.items() if due <= now]:
             try:
                 await self._fire(name, firings, now)

@@ -66,4 +66,5 @@ def why_apart(caller: FunctionSpec, callee: FunctionSpec) -> str | None:
 def has_room(node: NodeState, kind: WorkerKind) -> bool:
     """Fused calls pass no CPU gate, so a function has only as many lines as that has slots."""
     lent = sum(worker.request.kind == kind for worker in node.lent.values())
-    return node.free_bytes >= 0 and not node.draining and lent < SLOTS_PER_CORE * node.info.cores
+    takes_calls = not (node.draining or node.report.disk_full)
+    return node.free_bytes >= 0 and takes_calls and lent < SLOTS_PER_CORE * node.info.cores

@@ -40,6 +40,8 @@ def admit(
     silent_s = now_s - node.heard_at_s
     if silent_s > SILENT_AFTER_S:
         return Refusal("silent", f"no heartbeat for {silent_s:.0f} s")
+    if node.report.disk_full is not None:
+        return Refusal("disk_full", f"takes no calls, since {node.report.disk_full}")
     kind = request.kind
     if (node.draining or kind.labels or kind.needs_docker or kind.node) and (
         unfit := _unfit(node, request)
