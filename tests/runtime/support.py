@@ -1,5 +1,6 @@
 """What the runtime's tests share beyond the harness."""
 
+import os
 import textwrap
 from contextlib import suppress
 from pathlib import Path
@@ -157,7 +158,8 @@ def worker_states(server, function):
 
 def files_holding(folder, text):
     found = []
-    for path in folder.rglob("*"):
+    # Unlike `rglob`, this passes over a folder that is deleted meanwhile.
+    for path in (Path(top, name) for top, _, names in os.walk(folder) for name in names):
         with suppress(FileNotFoundError):
             if path.is_file() and text.encode() in path.read_bytes():
                 found.append(path)

@@ -304,15 +304,12 @@ def test_a_full_disk_under_nats_shows_in_healthz(nats_server, user, gate, tmp_pa
             gate.reached()
             disk.fill()
             assert "disk is full" in wait_for(lambda: health(server))
-            print(health(server))
             waiting = server.spawn("app.work", text="later")
             gate.open()
 
             disk.free()
-            print((nats.folder / "log").read_text()[-1500:])
-            if "DISABLED" in (nats.folder / "log").read_text():
-                nats.stop()
-                nats.start()
+            nats.stop(signal.SIGKILL)
+            nats.start()
             wait_until_healthy(server)
             wait_until_ready(server, "node")
             assert [result(server.final(call)) for call in (running, waiting)] == ["kept", "later"]

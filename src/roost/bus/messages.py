@@ -31,6 +31,8 @@ class WorkerSpec(Struct, frozen=True):
     env: dict[str, bytes] = {}
     # Why it may not start, such as a secret that is not set. Its calls fail with this.
     obstacle: str | None = None
+    # What it writes in its working directory is kept.
+    is_deployed: bool = False
 
 
 class Attempt(Struct, frozen=True):
@@ -90,6 +92,7 @@ class Load(Message, frozen=True):
     keep_alive_s: float | None = None
     namespace: str = DEFAULT_NAMESPACE
     variables: Variables = Variables()
+    is_deployed: bool = False
 
 
 class Preload(Message, frozen=True):
@@ -174,6 +177,12 @@ class Retire(Message, frozen=True):
     """Unload a version as soon as its workers are idle."""
 
     version: str
+
+
+class Deployed(Message, frozen=True):
+    """Every deployed app, by namespace and name. What others' functions wrote is deleted."""
+
+    apps: frozenset[tuple[str, str]]
 
 
 class Reset(Message, frozen=True):
@@ -295,6 +304,7 @@ ToNode = (
     | Part
     | Outdate
     | Retire
+    | Deployed
     | Reset
     | Sync
     | Addresses

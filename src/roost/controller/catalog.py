@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 
-from roost.bus.messages import Load, Loaded, Retire
+from roost.bus.messages import Deployed, Load, Loaded, Retire
 from roost.bus.transport import Bus
 from roost.controller.cluster import Cluster
 from roost.controller.settings import ControllerSettings
@@ -125,6 +125,14 @@ class Catalog:
         await self._store.delete_app(version.namespace, version.app)
         del self.current[version.namespace, version.app]
         self.supersede(version.id)
+        for name in self._cluster.by_name:
+            self.tell_deployed(name)
+
+    def tell_deployed(self, node: str) -> None:
+        """Have a node delete the files of the apps that are no longer deployed."""
+        staged = [self.versions[each] for each in self._staged if each in self.versions]
+        coming = {(each.namespace, each.app) for each in staged if not each.ephemeral}
+        self._bus.to_node(node, Deployed(frozenset(self.current.keys() | coming)))
 
     def on_loaded(self, message: Loaded) -> None:
         _, reply = self._replies.get(message.version, (None, None))
@@ -263,7 +271,9 @@ class Catalog:
         reply: asyncio.Future[Loaded] = asyncio.get_running_loop().create_future()
         self._replies[code.version] = (node.info.name, reply)
         keep_alive_s = self._settings.default_keep_alive_s(ephemeral=ephemeral)
-        load = Load(code, self.credential(code.version), keep_alive_s, namespace, variables)
+        load = Load(
+            code, self.credential(code.version), keep_alive_s, namespace, variables, not ephemeral
+        )
         self._bus.to_node(node.info.name, load)
         try:
             loaded = await asyncio.wait_for(reply, LOAD_TIMEOUT_S)

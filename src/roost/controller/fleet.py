@@ -74,6 +74,7 @@ class Fleet:
             self._catalog.variables.shared(version.id),
             self._catalog.variables.own(version.id, function.name),
             self._catalog.obstacle(version, function),
+            not version.ephemeral,
         )
 
     def keep_alive_s(self, version: Version, function: FunctionSpec) -> float | None:

@@ -72,6 +72,7 @@ class Roster:
         # By way of the journal, so that it follows every dispatch that it lists.
         self._journal.after_commit(sync)
         self._bus.to_node(name, Addresses(self.urls))
+        self._catalog.tell_deployed(name)
         for call in running:
             if call.cancelling:
                 self._dispatcher.cancel(call)

@@ -12,21 +12,31 @@ import msgspec
 from roost.formats.actions import unpack_action
 from roost.formats.archive import unpack
 from roost.invoker.site import Site
+from roost.invoker.workdirs import Workdirs
 from roost.model.actions import SETTINGS_FILE, ActionCode
 from roost.model.apps import Code
 from roost.model.errors import RoostError
 
 
 class AppFolders:
-    def __init__(self, site: Site, finish: Callable[[Path], None] | None = None) -> None:
-        """`finish` is given each new folder, on another thread."""
+    def __init__(
+        self,
+        site: Site,
+        finish: Callable[[Path], None] | None = None,
+        workdirs: Workdirs | None = None,
+    ) -> None:
+        """`finish` is given each new folder, on another thread. `workdirs` keeps deployed apps'."""
+        self._workdirs = workdirs
         self._site = site
         self._finish = finish
         self._folders: dict[str, asyncio.Future[Path]] = {}
 
-    async def provide(self, code: Code) -> Path:
+    async def provide(self, code: Code, place: Path | None = None) -> Path:
+        """The version's folder, which is made in `place` or else in the node's scratch folder."""
         if code.version not in self._folders:
-            self._folders[code.version] = self._site.loop.create_task(self._fetch(code))
+            self._folders[code.version] = self._site.loop.create_task(
+                self._fetch(code, place or self._site.scratch / "apps")
+            )
         try:
             return await asyncio.shield(self._folders[code.version])
         except Exception:
@@ -36,15 +46,18 @@ class AppFolders:
     def forget(self, version: str) -> None:
         with suppress(KeyError, asyncio.InvalidStateError, OSError, RoostError):
             root = self._folders.pop(version).result()
-            self._site.loop.run_in_executor(None, shutil.rmtree, root, True)
+            if self._workdirs is not None:
+                self._site.start_task(self._workdirs.close(root))
+            else:
+                self._site.loop.run_in_executor(None, shutil.rmtree, root, True)
 
-    async def _fetch(self, code: Code) -> Path:
+    async def _fetch(self, code: Code, place: Path) -> Path:
         await self._site.blobs.fetch(code.archive)
-        return await asyncio.to_thread(self._unpack, code)
+        return await asyncio.to_thread(self._unpack, code, place)
 
-    def _unpack(self, code: Code) -> Path:
+    def _unpack(self, code: Code, place: Path) -> Path:
         # Named afresh each time, since the last one may still be being deleted.
-        root = self._site.scratch / "apps" / f"{code.version}-{time.monotonic_ns():x}"
+        root = place / f"{code.version}-{time.monotonic_ns():x}"
         try:
             archive = self._site.blobs.path(code.archive)
             if code.action is None:

@@ -9,6 +9,7 @@ from roost.bus.messages import (
     Addresses,
     Cancel,
     Consider,
+    Deployed,
     Dispatch,
     Evict,
     Fuse,
@@ -178,6 +179,8 @@ class Invoker:
             case Retire():
                 self._source.retire(message.version)
                 self._unload()
+            case Deployed():
+                self._source.keep_files_of(message.apps)
             case Reset():
                 self._source.stop()
 

@@ -56,6 +56,11 @@ class Site:
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
 
     @property
+    def files(self) -> Path:
+        """Where the files that deployed functions write are kept."""
+        return self.scratch.parent / "files" / self.info.name
+
+    @property
     def spool(self) -> Path:
         """Where zygotes and workers leave what is too large for a message."""
         return self.scratch / "spool"

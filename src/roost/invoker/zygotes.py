@@ -16,6 +16,7 @@ from roost.invoker.node_client import install_client, lacks_client
 from roost.invoker.sandbox import ProcessSandbox
 from roost.invoker.site import Site
 from roost.invoker.steering import Crew
+from roost.invoker.workdirs import Workdirs
 from roost.invoker.worker import Worker
 from roost.invoker.zygote import Recipe, Zygote
 from roost.model.apps import Requirements
@@ -37,7 +38,8 @@ class Zygotes:
         self._site = site
         self._beat = beat
         self._zygotes: dict[Recipe, Zygote] = {}
-        self._folders = AppFolders(site)
+        self._workdirs = Workdirs(site)
+        self._folders = AppFolders(site, workdirs=self._workdirs)
         self._crew = Crew(site)
         # The recipes after which forking turned out to be unsafe, and why.
         self._hazards: dict[Recipe, str] = {}
@@ -119,6 +121,9 @@ class Zygotes:
     def retire(self, version: str) -> None:
         self._retired.add(version)
 
+    def keep_files_of(self, apps: frozenset[tuple[str, str]]) -> None:
+        self._workdirs.keep_only(apps)
+
     def is_retired(self, version: str) -> bool:
         return version in self._retired
 
@@ -146,6 +151,7 @@ class Zygotes:
         for version in self._retired - {zygote.code.version for zygote in self}:
             self._forget(version)
         self._crew.sweep()
+        self._workdirs.sweep()
         # Not while an import is under way, which it would slow down.
         if all(zygote.loaded for zygote in self):
             self.spare.replenish()
@@ -176,13 +182,14 @@ class Zygotes:
         zygote = self._zygotes[recipe] = kind(
             self._site, recipe, asked.code, asked.credential, asked.variables, self._on_change
         )
-        self._site.start_task(self._launch(zygote, isinstance(asked, Load)), zygote.abort)
+        self._site.start_task(self._launch(zygote, asked), zygote.abort)
         return zygote
 
-    async def _launch(self, zygote: Zygote, describe: bool) -> None:
+    async def _launch(self, zygote: Zygote, asked: Load | WorkerSpec) -> None:
         site, code = self._site, zygote.code
+        app = (asked.namespace, code.app) if asked.is_deployed and not code.action else None
         try:
-            root = await self._folders.provide(code)
+            root = await self._folders.provide(code, self._workdirs.place(app) if app else None)
             is_node = code.action is not None and code.action.kind.startswith("nodejs")
             if is_node and await asyncio.to_thread(lacks_client, root):
                 await site.loop.run_in_executor(self._builders, install_client, root)
@@ -191,13 +198,15 @@ class Zygotes:
                 environment, zygote.built = await site.loop.run_in_executor(
                     self._builders, site.environments.provide, code.requirements, lambda: root
                 )
+            if app is not None and not zygote.ended:
+                await self._workdirs.open(app, root, code.folder)
             if not zygote.ended:
                 # Python and the loader read some variables only as the process starts.
                 is_plain = environment is None and not zygote.variables
                 interpreter = (
                     self.spare.take() if is_plain else Interpreter(environment, zygote.variables)
                 )
-                zygote.launch(interpreter, root, describe=describe)
+                zygote.launch(interpreter, root, describe=isinstance(asked, Load))
         except LoadFailed as error:
             zygote.end(Failure("crash", str(error)))
         except (OSError, RoostError) as error:

@@ -5,13 +5,15 @@ JSON, then a worker's. It answers STARTED, with the names and descriptors of its
 later EXITED with the job's exit code. When the invoker hangs up, it ends everything.
 """
 
-# Read-only, except the spool, and the environment while it is being built.
+# Read-only, except the spool, WORK, and the environment while it is being built.
 LIBRARY = "/roost/lib"
 APP = "/roost/app"
 ENVIRONMENT = "/roost/env"
 LINK = "/roost/link"
 SPOOL = "/roost/spool"
 UV = "/roost/uv"
+# A deployed function's working directory.
+WORK = "/roost/work"
 
 # In LINK. A client of the relay sends "HOST PORT\n" and is sent one byte once it is through.
 CONTROL = "control"

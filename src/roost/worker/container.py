@@ -137,6 +137,9 @@ def _settle(config: dict[str, Any], scratch: str) -> None:
         site.addsitedir(container.ENVIRONMENT)
         os.environ["PATH"] = f"{container.ENVIRONMENT}/bin:{os.environ.get('PATH', os.defpath)}"
     os.environ["PYTHONPATH"] = ":".join(filter(None, [*paths, os.environ.get("PYTHONPATH")]))
+    if os.path.isdir(container.WORK):
+        os.chdir(container.WORK)
+        return
     # The app's folder is read-only. In this one, relative paths can be both read and written.
     # Its name is new each time, since a function may have mounted a shared folder at /tmp.
     cwd = f"{scratch}/roost-{os.urandom(4).hex()}"

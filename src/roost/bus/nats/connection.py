@@ -160,6 +160,9 @@ class Connection:
 def describe_outage(connection: Connection, error: Exception) -> str:
     """Say why JetStream has failed to store a message."""
     if not connection.client.is_connected:
-        return "NATS cannot be reached"
-    # On a full disk NATS may turn JetStream off, and then tells its clients no more than that.
-    return f"NATS stores no messages ({cause_of(error):.200}); see whether its disk is full"
+        return connection.outage or "NATS cannot be reached"
+    # On a full disk NATS hangs or stops answering writes, and tells its clients nothing.
+    return (
+        f"NATS stores no messages ({cause_of(error):.200}); "
+        "if its disk is full, free some room and restart NATS"
+    )

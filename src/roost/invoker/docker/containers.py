@@ -26,6 +26,7 @@ from roost.invoker.docker.dock import Dock, UnusableImage
 from roost.invoker.docker.environments import ImageEnvironments
 from roost.invoker.docker.files import make_readable, take_file
 from roost.invoker.docker.sandbox import ActionSandbox, ContainerSandbox
+from roost.invoker.docker.workdirs import SharedWorkdirs
 from roost.invoker.failures import (
     IMPORT_TIMEOUT_S,
     NODE_STOPPED,
@@ -41,7 +42,7 @@ from roost.model.apps import Code, Manifest, Requirements
 from roost.model.calls import DEFAULT_NAMESPACE, Failure
 from roost.model.errors import Forbidden, LoadFailed, RoostError
 from roost.model.limits import MB
-from roost.model.options import read_mount
+from roost.model.options import Mount, read_mount
 from roost.model.variables import decoded
 from roost.wire import container
 
@@ -62,6 +63,7 @@ class Containers:
         self._site = dock.site
         self._default_image = default_image
         self._folders = AppFolders(dock.site, make_readable)
+        self._workdirs = SharedWorkdirs(dock.site)
         self._environments = ImageEnvironments(dock, environments)
         # Until their containers are gone, each with its environment.
         self._workers: dict[Worker, Path | None] = {}
@@ -96,6 +98,9 @@ class Containers:
     def retire(self, version: str) -> None:
         self._retired.add(version)
 
+    def keep_files_of(self, apps: frozenset[tuple[str, str]]) -> None:
+        self._workdirs.keep_only(apps)
+
     def is_retired(self, version: str) -> bool:
         return version in self._retired
 
@@ -104,6 +109,7 @@ class Containers:
         for version in self._retired - in_use:
             self._retired.discard(version)
             self._folders.forget(version)
+            self._workdirs.forget(version)
             self._variables.pop(version, None)
         if self._dock.has_leftovers and time.monotonic() - self._cleared_s > LEFTOVERS_EVERY_S:
             self._cleared_s = time.monotonic()
@@ -176,6 +182,10 @@ class Containers:
         preparing = self._prepare(spec.code, spec.namespace, image)
         launch, self._workers[worker], _ = await _unless(sandbox.unwanted, preparing)
         launch.labels.update(_labels(spec))
+        if spec.is_deployed and spec.code.action is None:
+            root = await self._folders.provide(spec.code)
+            workdir = await self._workdirs.provide(spec.namespace, spec.code, root)
+            own.append(Mount(str(workdir), container.WORK, True))
 
         def job() -> tuple[dict[str, object], list[int]]:
             settings, fds = worker.fork_request()
