@@ -154,3 +154,22 @@ def test_ignore_files_follow_git_and_roosts_own_replaces_gits(read):
     kept = {"keep.log", "lib/out/x", "lib/b.log", "c.tmp"}
     assert sent(dict.fromkeys(names, "") | ignores) == kept
     assert sent({".roostignore": "out\n!.env"}) == {"a.log", "keep.log", "lib/b.log", "c.tmp"}
+
+
+def test_pips_constraints_apply_to_a_list(read, user, monkeypatch):
+    monkeypatch.setenv("PIP_CONSTRAINT", str(user.write("pins.txt", "b<2")))
+    assert read({"requirements.txt": "a"})[1].constraints == ("b<2",)
+
+
+@pytest.mark.parametrize("listed", ["requirements/base.txt", "deps/core.in"])
+def test_what_is_remembered_of_a_project_follows_the_lists_that_it_names(user, listed):
+    user.write("shop/pyproject.toml", f'[tool.setuptools.dynamic]\ndependencies.file = "{listed}"')
+    cache = Cache(user.folder / "cache")
+
+    def remembered(text):
+        return cache.get("key", lambda: (text, [user.folder / "shop"]))
+
+    user.write(f"shop/{listed}", "a==1")
+    assert remembered("first") == remembered("second") == "first"
+    user.write(f"shop/{listed}", "a==2")
+    assert remembered("third") == "third"

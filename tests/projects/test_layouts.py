@@ -154,8 +154,12 @@ def test_a_folder_that_is_deployed_under_its_old_name_is_refused(dev, server, ol
     assert dev.json("deploy", "checkout", "--name", old)["app"] == old
 
     dev.write("other/checkout/pyproject.toml", '[project]\nname = "unrelated"')
-    dev.write("other/checkout/app.py", "import roost\n@roost.function\ndef other(): pass")
+    dev.write("other/checkout/app.py", nightly)
     assert dev.json("deploy", "other/checkout")["app"] == "unrelated"
+    dev.roost("undeploy", "unrelated")
+    dev.roost("deploy", "other/checkout", "--name", "mine")
+    assert "deployed as mine" in dev.roost("deploy", "other/checkout", status=2).stderr
+    dev.roost("undeploy", "mine")
 
     dev.roost("undeploy", old)
     assert dev.json("deploy", "checkout")["app"] == "acme-shop"

@@ -131,6 +131,14 @@ CASES = {
         {"requirements.txt": "--extra-index-url {private_with_password}\ncorp\ntiny>1,<50"},
         {"corp": 1, "tiny": 2},
     ),
+    "a list with both indexes, as pip has it": (
+        {"requirements.txt": "-i {private_with_password}\n--extra-index-url {public}\ntiny"},
+        {"tiny": 50},
+    ),
+    "Poetry's source beside a list": (
+        {"requirements.txt": "corp", "pyproject.toml": POETRY.replace("{tiny}", "*")},
+        {"corp": 1},
+    ),
     "a wheel outside the project": (
         {
             "pyproject.toml": PROJECT + 'dependencies = ["fresh"]\n[tool.uv.sources]\n'
@@ -235,3 +243,33 @@ def test_a_failure_names_the_package_and_no_password(dev, indexes):
     said = dev.roost("deploy", "shop", status=1).stderr
     assert "corp==5" in said
     assert PASSWORD not in said
+
+
+def test_the_nodes_private_index_stays_ahead_of_a_users_unrelated_settings(dev, user, indexes):
+    user.write("config/uv/uv.toml", f'[[index]]\nurl = "{indexes.private_with_password}"')
+    own = user.folder / "own"
+    server = user.serve(env={"XDG_CONFIG_HOME": str(user.folder / "config")})
+    dev.env |= {"ROOST_URL": server.url, "ROOST_TOKEN": server.token, "XDG_CONFIG_HOME": str(own)}
+    dev.write("shop/app.py", APP)
+    dev.write("shop/requirements.txt", "corp")
+    assert deployed(dev, server) == {"corp": 1}
+    dev.write("own/uv/uv.toml", 'prerelease = "allow"')
+    assert deployed(dev, server) == {"corp": 1}
+
+
+def test_constraints_and_extras_count_against_a_pylock(dev, server):
+    add_wheel(index := dev.folder / "index", "fresh", 1, 'tiny; extra == "more"')
+    dev.write("shop/app.py", APP)
+    dev.write("shop/requirements.txt", "fresh")
+    words = ["pip", "compile", "requirements.txt", "-o", "pylock.toml", "--index", index.as_uri()]
+    dev.roost(*words, command=UV)
+    dev.write("shop/pins.txt", "fresh>1\nabsent==1")
+    for text, status in (("fresh[more]", 1), ("fresh\n-c pins.txt", 2)):
+        dev.write("shop/requirements.txt", text)
+        assert "pylock.toml is out of date" in dev.roost("deploy", "shop", status=status).stderr
+
+
+def test_an_app_gets_roosts_own_python_if_that_fits(dev):
+    dev.write("shop/pyproject.toml", PROJECT + "dependencies = []")
+    dev.write("shop/app.py", "import sys\ndef main(): return sys.version")
+    assert dev.json("run", "shop")["result"] == sys.version

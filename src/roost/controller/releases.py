@@ -56,7 +56,6 @@ class Releases:
         variables: Variables | None = None,
         naming: Naming | None = None,
     ) -> Release:
-        """Without `naming`, the app's name is one that its user chose."""
         variables = variables or Variables()
         async with (
             self._alone(namespace, code.app),
@@ -65,7 +64,7 @@ class Releases:
             for spec in version.functions.values():
                 if spec.schedule is not None:
                     check_schedule(spec.name, spec.schedule, spec.timezone, time.time())
-            if naming is not None:
+            if naming is not None and naming.former_names:
                 self._check_not_renamed(version, naming)
             old = self._catalog.current.get((namespace, code.app))
             place = naming.place if naming else None
@@ -105,14 +104,18 @@ class Releases:
             if (
                 old.namespace == version.namespace
                 and old.app != version.app
-                and (old.app in naming.former_names or old.place == naming.place)
                 # Unrelated projects have folders of the same name, such as `src` or `backend`.
+                and (
+                    old.place == naming.place
+                    or (old.app in naming.former_names and _files(old) & _files(version))
+                )
                 and _functions_and_schedules(old) & _functions_and_schedules(version)
             ):
                 raise InvalidInput(
                     f"this folder is deployed as {old.app}, but its project is named "
                     f"{version.app}, and both would run. Deploy it with --name {old.app} to keep "
-                    f"that name, or run `roost undeploy {old.app}` first"
+                    f"that name, or run `roost undeploy {old.app}` first. To have both, deploy "
+                    f"it with --name {version.app}"
                 )
 
     async def _switch_to(self, version: Version, event: str) -> tuple[str, ...]:
@@ -144,3 +147,7 @@ class Releases:
 def _functions_and_schedules(version: Version) -> set[str]:
     schedules = {spec.schedule for spec in version.functions.values() if spec.schedule}
     return {*version.functions, *schedules} - {HOST_FUNCTION}
+
+
+def _files(version: Version) -> set[str]:
+    return {module.rpartition(".")[2] for module in version.code.modules}

@@ -36,6 +36,13 @@ def pip_settings(environ: Mapping[str, str]) -> dict[str, str]:
     return settings
 
 
+def constraint_files(environ: Mapping[str, str]) -> list[Path]:
+    """The files of constraints that pip's settings, or uv's variable, apply to every install."""
+    given = environ.get("UV_CONSTRAINT") or environ.get("PIP_CONSTRAINT")
+    names = (given or _read_files(environ).get("constraint", "")).split()
+    return [Path(name) for name in names if os.path.isfile(name)]
+
+
 def absolute(link: str) -> str:
     """A folder of wheels as it is found from any other folder. A URL stays as it is."""
     return link if "://" in link else os.path.abspath(link)

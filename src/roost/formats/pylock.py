@@ -58,17 +58,23 @@ class Pylock:
             if self._travels(package, place, path)
         ]
 
-    def first_unmet(self, requirements: list[str]) -> str | None:
-        """A requirement that applies on this machine, and that no locked package satisfies."""
-        for line in requirements:
-            # Options, paths and URLs say nothing that a version could be held against.
-            with suppress(ValueError):
-                wanted = Requirement(line.partition(" --")[0])
-                if (wanted.marker is None or wanted.marker.evaluate()) and not any(
-                    _satisfies(package, wanted) for package in self._packages
-                ):
-                    return str(wanted)
+    def first_unmet(self, requirements: list[str], constraints: list[str]) -> str | None:
+        """One that applies on this machine, and that no locked package satisfies."""
+        names = {canonicalize_name(package["name"]) for package in self._packages}
+        binding = [each for each in _parsed(constraints) if canonicalize_name(each.name) in names]
+        for wanted in (*_parsed(requirements), *binding):
+            if not any(_satisfies(package, wanted) for package in self._packages):
+                return str(wanted)
         return None
+
+    def with_extras(self, requirements: list[str]) -> tuple[str, ...]:
+        """Those that name extras of installed packages. A lock does not say what they need."""
+        local = {canonicalize_name(p["name"]) for p in self._packages if "directory" in p}
+        return tuple(
+            str(each)
+            for each in _parsed(requirements)
+            if each.extras and not each.url and canonicalize_name(each.name) not in local
+        )
 
     def for_archive(self, folder: Path) -> bytes:
         """The lock as it is installed from `folder`, without the editable packages."""
@@ -101,6 +107,15 @@ class Pylock:
             or (place is package.get("archive") and is_relative)
             or path.is_relative_to(self._folder)
         )
+
+
+def _parsed(lines: list[str]) -> Iterator[Requirement]:
+    """The requirements that apply on this machine, without options and paths."""
+    for line in lines:
+        with suppress(ValueError):
+            wanted = Requirement(line.partition(" --")[0])
+            if wanted.marker is None or wanted.marker.evaluate():
+                yield wanted
 
 
 def _places(package: Table) -> Iterator[Table]:

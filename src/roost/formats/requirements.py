@@ -109,9 +109,18 @@ def read_dependencies(table: Table, folder: Path, where: str) -> RequirementList
     wanted, python = table.get("dependencies", []), table.get("requires-python")
     if not isinstance(wanted, list) or not all(isinstance(each, str) for each in wanted):
         raise InvalidInput(f"{where}: dependencies must be a list of strings")
-    if not isinstance(python, str | None):
-        raise InvalidInput(f"{where}: requires-python must be a string")
+    if python is not None and not _is_range(python):
+        raise InvalidInput(f'{where}: requires-python must be a range, such as ">=3.11"')
     listed = RequirementList(folder, python=python)
     for line in wanted:
         listed.add(line, where)
     return listed
+
+
+def _is_range(text: object) -> bool:
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    try:
+        return isinstance(text, str) and SpecifierSet(text) is not None
+    except InvalidSpecifier:
+        return False

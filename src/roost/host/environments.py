@@ -20,10 +20,12 @@ from roost.host.packages.indexes import (
     build_settings,
     index_settings,
     is_index_variable,
+    own_indexes,
+    user_settings,
 )
 from roost.host.packages.uv import URL_PASSWORD, abort_uv, python_request, run_uv
 from roost.model.apps import Requirements
-from roost.worker.installing import uv_install_words
+from roost.worker.installing import STALE_LOCK, uv_check_words, uv_install_words
 
 # Part of every name, so that a change in how environments are built rebuilds them.
 FORMAT = 1
@@ -52,6 +54,8 @@ def environment_name(requirements: Requirements) -> str:
 
 def _without_passwords(requirements: Requirements) -> list[str]:
     settings = [f"{name}={value}" for name, value in sorted(requirements.index.items())]
+    # A command and a server share a home, but may each fill in another index.
+    settings += own_indexes(os.environ)
     kept = [each for each in settings if not re.match(r"UV_INDEX_\w+_(USERNAME|PASSWORD)=", each)]
     return [URL_PASSWORD.sub("", each) for each in (*kept, requirements.uv_config or "")]
 
@@ -109,18 +113,21 @@ class Environments:
 
     def _build(self, folder: Path, requirements: Requirements, app_root: Path) -> None:
         env = {name: value for name, value in os.environ.items() if not is_index_variable(name)}
-        env |= build_settings(index_settings(os.environ, self._root), requirements)
+        own_file = user_settings(os.environ)
+        env |= build_settings(index_settings(os.environ, self._root), own_file, requirements)
         if not os.path.exists(env.get("SSL_CERT_FILE", "/")):
             del env["SSL_CERT_FILE"]
         words = ["venv", "--no-project", python_request(requirements.python), str(folder)]
         run_uv(words, env, self._root, FAILURE)
         has_packages = any(not each.startswith("-") or "://" in each for each in requirements.lines)
         if requirements.locked or has_packages:
-            job = {**asdict(requirements), "uv_config": build_config(os.environ, requirements)}
+            job = {**asdict(requirements), "uv_config": build_config(own_file, requirements)}
             (cwd := app_root / requirements.folder).mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix="roost-") as scratch:
-                words = uv_install_words(job, env, scratch)
-                run_uv([*words, f"--python={folder / 'bin' / 'python'}"], env, cwd, FAILURE)
+                python = f"--python={folder / 'bin' / 'python'}"
+                run_uv([*uv_install_words(job, env, scratch), python], env, cwd, FAILURE)
+                if words := uv_check_words(job):
+                    run_uv([*words, python], env, cwd, f"{FAILURE}, since {STALE_LOCK}")
 
 
 @contextmanager

@@ -81,7 +81,7 @@ class Requirements:
     uv_config: str | None = field(default=None, repr=False)
     # The folder within the archive in which uv runs.
     folder: str = ""
-    # That folder's pylock.toml is installed as it is, in place of lines.
+    # That folder's pylock.toml is installed as it is, and must turn out to meet the lines.
     locked: bool = False
 
 
@@ -109,11 +109,12 @@ class Code:
 
 @dataclass(frozen=True, slots=True)
 class Naming:
-    """How to recognise an app that is named after its project, among those of other names."""
+    """How to recognise a project among the apps of other names."""
 
     # A digest of the deploying machine's name and the project's path there.
     place: str
-    # The names of its folders, which are an app's name where there is no project.
+    # The names of its folders, which are an app's name where there is no project. Empty if its
+    # user has chosen a name.
     former_names: tuple[str, ...]
 
 
@@ -131,7 +132,7 @@ class Version:
     embedded: bool = False
     # The version that it replaced, to which a rollback returns.
     previous: str | None = None
-    # That of its `Naming`, if it has its project's name.
+    # That of its `Naming`, if it is a project.
     place: str | None = None
 
     @property

@@ -10,6 +10,8 @@ from typing import Any
 from roost.model.apps import LOCK_FILE
 from roost.wire import container
 
+STALE_LOCK = "pylock.toml is out of date: it lacks a package that an extra needs"
+
 # pip's names for uv's variables.
 _PIP_VARIABLES = {
     "UV_INDEX_URL": "PIP_INDEX_URL",
@@ -35,6 +37,13 @@ def uv_install_words(job: dict[str, Any], env: dict[str, str], scratch: str) -> 
     return words
 
 
+def uv_check_words(job: dict[str, Any]) -> list[str]:
+    """uv's arguments that fail unless an installed lock meets the job's lines. Perhaps none."""
+    if not (job["locked"] and job["lines"]):
+        return []
+    return ["pip", "install", "--no-index", "--no-config", *job["lines"]]
+
+
 def install(config: dict[str, Any], scratch: str) -> int:
     """Install into the container's environment, and return the installer's exit code."""
     # Building a local package writes into its folder.
@@ -57,6 +66,10 @@ def install(config: dict[str, Any], scratch: str) -> int:
         command = [sys.executable, "-m", "pip", *_install_words(config, scratch)]
     command.append(f"--target={container.ENVIRONMENT}")
     code = subprocess.run(command, env=env, check=False).returncode
+    if code == 0 and command[0] == container.UV and (check := uv_check_words(config)):
+        check += command[-2:]
+        if code := subprocess.run([container.UV, *check], env=env, check=False).returncode:
+            print(STALE_LOCK)
     if code == 0:
         # The environment is read-only from now on, so each start would compile it afresh.
         compiling = [sys.executable, "-m", "compileall", "-qq", container.ENVIRONMENT]

@@ -33,7 +33,7 @@ class Bundle(NamedTuple):
     source: AppSource
     # None if the app declares none, and so runs in the server's own environment.
     requirements: Requirements | None = None
-    # None unless the app has its project's name.
+    # None unless the app is a whole project.
     naming: Naming | None = None
 
 
@@ -59,8 +59,9 @@ def _read_in_project(path: Path, name: str | None, project: Project, cache: Cach
         built = [_editable_at(folder, cache) for folder in (project.folder, *inner)]
     else:
         built = [unbuilt(folder) for folder in (project.folder, *inner)]
-    if name is None and path.resolve() in (project.folder, project.folder / "src"):
-        name, naming = _name_after(project, built[0], path)
+    if path.resolve() in (project.folder, project.folder / "src"):
+        own, naming = _name_after(project, built[0], path)
+        name, naming = (own, naming) if name is None else (name, Naming(naming.place, ()))
     source = read_app(path, name, [each for one in built for each in one.import_paths])
     needs = Needs(source, project, members, cache).find(built[0])
     return Bundle(*_with_needs(source, needs, built, cache, {project.folder, *inner}), naming)
@@ -82,7 +83,8 @@ def _name_after(project: Project, built: Editable, path: Path) -> tuple[str, Nam
     given = project.name or next(iter(built.headers("Name")), project.folder.name)
     name = re.sub(r"[^\w-]+", "-", given)[:MAX_NAME_CHARACTERS]
     place = hashlib.sha256(os.fsencode(f"{socket.gethostname()}:{project.folder}")).hexdigest()
-    folders = {Path(os.path.abspath(path)).name, project.folder.name, "src"}
+    folders = {Path(os.path.abspath(path)).name, project.folder.name}
+    folders |= {"src"} if (project.folder / "src").is_dir() else set()
     return name, Naming(place[:32], tuple(sorted(filter(str.isprintable, folders))))
 
 
@@ -132,7 +134,14 @@ def _requirements(needs: Listed | Locked, source: AppSource, digest: str) -> Req
     if isinstance(needs, Locked):
         config = portable_config(user, *needs.settings) or ""
         return Requirements(
-            (), (), needs.python, digest, needs.index, config, GENERATED_FOLDER, locked=True
+            needs.to_check,
+            (),
+            needs.python,
+            digest,
+            needs.index,
+            config,
+            GENERATED_FOLDER,
+            locked=True,
         )
     listed = needs.requirements
     folder = relative(listed.folder, source.root) if listed.local_paths else ""

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterable
@@ -16,7 +17,9 @@ T = TypeVar("T")
 FORMAT = 1
 UNUSED_KEPT_S = 7 * 86400
 
-_DECLARATIONS = ("pyproject.toml", "setup.*", "uv.toml", "poetry.*", "requirements*.*")
+_DECLARATIONS = ("pyproject.toml", "setup.*", "uv.toml", "poetry.*", "req*.*", "req*/*")
+# A project may also take its dependencies from any list that it names.
+_LIST = re.compile(rb"\w[\w./-]{0,200}\.(?:txt|in|pip)\b")
 
 
 class Cache:
@@ -59,6 +62,11 @@ class Cache:
 def _digest(path: Path) -> str:
     """Of a file, or of the files in which a folder declares its project."""
     files = [path] if path.is_file() else [f for each in _DECLARATIONS for f in path.glob(each)]
+    for name in ("pyproject.toml", "setup.py", "setup.cfg"):
+        with suppress(OSError):
+            files += (
+                path / os.fsdecode(each) for each in _LIST.findall((path / name).read_bytes())
+            )
     digest = hashlib.sha256()
     for file in sorted(filter(os.path.isfile, files)):
         with file.open("rb") as opened:

@@ -17,6 +17,7 @@ from roost.host.packages.indexes import index_settings
 from roost.host.packages.uv import python_request, run_uv
 from roost.model.errors import LoadFailed
 
+SHOWN_LINES = 12
 # What `importlib.metadata` reads.
 _METADATA_FILES = ("METADATA", "entry_points.txt", "top_level.txt")
 
@@ -46,9 +47,20 @@ def editable(project: Project, cache: Cache) -> Editable:
         )
     except LoadFailed as error:
         # Many an app's pyproject.toml has never been built, and its code needs none of this.
-        print(f"roost: {error}\nIts code is used without its metadata.", file=sys.stderr)
+        first, *lines = str(error).split("\n")
+        said = "\n".join([first, *lines[-SHOWN_LINES:]])
+        print(f"roost: {said}\nIts code is used without its metadata.", file=sys.stderr)
         return unbuilt(project.folder)
-    return Editable([*map(Path, paths)] or [usual_import_path(project.folder)], metadata)
+    built = Editable([*map(Path, paths)] or [usual_import_path(project.folder)], metadata)
+    listed = (text for file, text in metadata.items() if file.endswith("/top_level.txt"))
+    for name in next(listed, "").split():
+        if not any(next(each.glob(f"{name}*"), None) for each in built.import_paths):
+            print(
+                f"roost: the package {name} cannot be imported, since its folder has another "
+                "name; rename that, in place of `package-dir`",
+                file=sys.stderr,
+            )
+    return built
 
 
 def _build(project: Project) -> tuple[list[str], dict[str, str]]:

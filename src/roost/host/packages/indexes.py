@@ -63,12 +63,31 @@ def with_main_index(settings: Mapping[str, str], url: str) -> dict[str, str]:
     return _beneath(settings, has_main=True, has_more=True) | {"UV_DEFAULT_INDEX": url}
 
 
-def build_settings(node: Mapping[str, str], requirements: Requirements) -> dict[str, str]:
+def build_settings(
+    node: Mapping[str, str], node_file: Table, requirements: Requirements
+) -> dict[str, str]:
     """uv's variables for a build: the app's, and the node's where those fill in."""
-    given, in_file = requirements.index, "index" in (requirements.uv_config or "")
+    given, in_file = requirements.index, _names_an_index(requirements)
     has_main = in_file or bool(given.keys() & _MAIN_INDEX)
     has_more = requirements.locked or bool(given.keys() & _MORE_INDEXES)
-    return _beneath(node, has_main=has_main, has_more=has_more) | given
+    settings = _beneath(node, has_main=has_main, has_more=has_more) | given
+    # What the node's uv asks before the main index is probably private, so it stays before it.
+    ahead = [
+        f"{index['name']}={index['url']}" if "name" in index else index["url"]
+        for index in node_file.get("index", ())
+        if not (index.get("default") or index.get("explicit"))
+    ]
+    if not in_file and (ahead := [*node.get("UV_INDEX", "").split(), *ahead]):
+        settings["UV_INDEX"] = " ".join(dict.fromkeys([*given.get("UV_INDEX", "").split(), *ahead]))
+        if given.get(_STRATEGY) == "unsafe-best-match":
+            settings[_STRATEGY] = "unsafe-first-match"
+    return settings
+
+
+def own_indexes(environ: Mapping[str, str]) -> list[str]:
+    """All that this process's settings say of indexes, in order to tell them from others'."""
+    own = pip_settings(environ) | {k: v for k, v in environ.items() if is_index_variable(k)}
+    return [*map("=".join, sorted(own.items())), portable_config(user_settings(environ)) or ""]
 
 
 def user_settings(environ: Mapping[str, str]) -> Table:
@@ -89,12 +108,17 @@ def portable_config(*layers: Table) -> str | None:
     return tomli_w.dumps(merged | ({"index": [*indexes.values()]} if indexes else {})) or None
 
 
-def build_config(environ: Mapping[str, str], requirements: Requirements) -> str | None:
-    """The uv.toml for a build: the app's, with what the node's says of its own machine."""
+def build_config(node_file: Table, requirements: Requirements) -> str | None:
+    """The uv.toml for a build: the app's over the node's, with the indexes of only one."""
     if requirements.uv_config is None:
         return None
-    local = {k: v for k, v in user_settings(environ).items() if not _PORTABLE.fullmatch(k)}
-    return tomli_w.dumps(local | parse_toml(requirements.uv_config, "uv.toml"))
+    if _names_an_index(requirements):
+        node_file = {k: v for k, v in node_file.items() if not _PORTABLE.fullmatch(k)}
+    return tomli_w.dumps(node_file | parse_toml(requirements.uv_config, "uv.toml"))
+
+
+def _names_an_index(requirements: Requirements) -> bool:
+    return "index" in (requirements.uv_config or "")
 
 
 def project_settings(folder: Path) -> Table | None:

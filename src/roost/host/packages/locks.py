@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import tomli_w
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from roost.formats.projects import Project, Table, read_project, table_at
@@ -206,10 +206,7 @@ def _compile(
 
 def _oldest_minor(requires_python: str | None) -> int:
     """The oldest 3.N that both Roost and the app can run on."""
-    try:
-        wanted = SpecifierSet(requires_python or "")
-    except InvalidSpecifier:
-        raise InvalidInput(f"requires-python is not a range: {requires_python!r:.80}") from None
+    wanted = SpecifierSet(requires_python or "")
     for minor in range(OLDEST_MINOR, NEWEST_MINOR):
         if any(f"3.{minor}.{patch}" in wanted for patch in range(100)):
             return minor

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from roost.formats.apps import AppSource
+from roost.formats.pip_settings import constraint_files
 from roost.formats.projects import Project, Table, read_project, requirements_file, table_at
 from roost.formats.requirements import (
     RequirementList,
@@ -38,6 +39,8 @@ class Locked:
     # uv's settings and variables, for the indexes' passwords and for building source packages.
     settings: list[Table]
     index: dict[str, str]
+    # Requirements that only the installed packages can show the lock to meet.
+    to_check: tuple[str, ...] = ()
 
 
 class Needs:
@@ -63,7 +66,11 @@ class Needs:
         folder = project.folder if project else self._folder
         if (listing := requirements_file(folder)) is not None:
             listed = read_requirements_file(listing)
-            return self._of_pylock(listed, listing.name) or self._of_list(listed)
+            if locked := self._of_pylock(listed, listing.name):
+                return locked
+            for file in constraint_files(os.environ):
+                listed.constraints += read_requirements_file(file).lines
+            return self._of_list(listed)
         if project is None:
             return self._of_pylock(RequirementList(folder), "")
         return self._of_project(project, own)
@@ -82,18 +89,35 @@ class Needs:
         if listed.index_url is not None:
             index = with_main_index(index, listed.index_url)
         if listed.extra_index_urls:
-            # As in pip, a version that the extra index lacks comes from the main one. Unlike in
-            # pip, a stranger's later version there does not replace a private package.
+            # As in pip, a version that one index lacks comes from the other. Unlike in pip, a
+            # stranger's later version on the usual index does not replace a private package. If
+            # the file names both, either may be the private one.
+            strategy = "unsafe-best-match" if listed.index_url else "unsafe-first-match"
             urls = [*map(os.path.expandvars, listed.extra_index_urls), index.get("UV_INDEX", "")]
             index["UV_INDEX"] = " ".join(urls).strip()
-            index["UV_INDEX_STRATEGY"] = os.environ.get("UV_INDEX_STRATEGY", "unsafe-first-match")
-        settings = project_settings(listed.folder)
+            index["UV_INDEX_STRATEGY"] = os.environ.get("UV_INDEX_STRATEGY", strategy)
+        settings = project_settings(listed.folder) or self._poetry_sources(listed)
         if settings is None and listed.folder not in listed.local_paths:
             return Listed(listed, index)
         from roost.host.packages.locks import lock_list
 
         lock = lock_list(listed, settings or {}, index, self._cache)
-        return replace(self._locked(lock, listed), index=index)
+        return replace(self._locked(lock, listed, settings), index=index)
+
+    def _poetry_sources(self, listed: RequirementList) -> Table | None:
+        """Poetry's bindings of names to indexes as uv's, for a list that names no index itself."""
+        if self._project is None or listed.index_url or listed.extra_index_urls:
+            return None
+        poetry = self._project.table("tool", "poetry")
+        urls = {each.get("name"): each.get("url") for each in poetry.get("source", ())}
+        sources = {
+            name: {"index": wanted["source"]}
+            for name, wanted in table_at(poetry, "dependencies").items()
+            if isinstance(wanted, dict) and urls.get(wanted.get("source"))
+        }
+        names = sorted({each["index"] for each in sources.values()})
+        indexes = [{"name": name, "url": urls[name], "explicit": True} for name in names]
+        return {"sources": sources, "index": indexes} if sources else None
 
     def _of_project(self, project: Project, own: Editable | None) -> Listed | Locked | None:
         from roost.host.packages import locks
@@ -126,16 +150,17 @@ class Needs:
         from roost.formats.pylock import MAX_LOCK_BYTES, Pylock
 
         lock = Pylock(read_text(file, MAX_LOCK_BYTES), listed.folder, file.name)
-        if unmet := lock.first_unmet(listed.lines):
+        if unmet := lock.first_unmet(listed.lines, listed.constraints):
             raise InvalidInput(
                 f"pylock.toml is out of date: {declared_in} asks for {unmet}, and it has no such "
                 "package; lock again"
             )
         urls = filter(None, (listed.index_url, *map(os.path.expandvars, listed.extra_index_urls)))
-        return _with_indexes(self._locked(lock, listed), list(urls))
+        locked = replace(self._locked(lock, listed), to_check=lock.with_extras(listed.lines))
+        return _with_indexes(locked, list(urls))
 
     def _locked(self, lock: "Pylock", listed: RequirementList, own: Table | None = None) -> Locked:
-        """`own` are a script's settings for uv."""
+        """`own` are further settings for uv, such as a script's."""
         in_workspace = self._project is not None and listed.folder == self._project.folder
         tables = [
             project_settings(self._members[0]) if in_workspace else None,

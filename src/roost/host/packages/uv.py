@@ -1,13 +1,12 @@
 """Running uv."""
 
-import os
 import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from roost.model.errors import LoadFailed
+from roost.model.errors import InvalidInput, LoadFailed
 
 BUILD_TIMEOUT_S = 1800
 URL_PASSWORD = re.compile(r"(?<=://)[^/\s@]+@")
@@ -21,11 +20,9 @@ def run_uv(
     """Run uv and return its output. If it fails, raise LoadFailed with `failure` and its words."""
     from uv import find_uv_bin
 
-    # uv takes the first Python that fits, so this one is tried before any other.
-    path = f"{os.path.dirname(sys.executable)}:{env.get('PATH', os.defpath)}"
     with subprocess.Popen(
         [find_uv_bin(), *words],
-        env={"UV_PYTHON_PREFERENCE": "system", **env, "PATH": path, "NO_COLOR": "1"},
+        env={"UV_PYTHON_PREFERENCE": "system", **env, "NO_COLOR": "1"},
         cwd=cwd,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -53,6 +50,12 @@ def abort_uv() -> None:
 
 
 def python_request(requires_python: str | None) -> str:
-    """uv's option for a Python that both Roost and the app can run on."""
-    wanted = sys.executable if requires_python is None else f">=3.11,{requires_python}"
-    return f"--python={wanted}"
+    """uv's option for a Python that both Roost and the app can run on: this one, if it fits."""
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    try:
+        wanted = SpecifierSet(requires_python or "")
+    except InvalidSpecifier:
+        raise InvalidInput(f"requires-python is not a range: {requires_python!r:.80}") from None
+    fits = ".".join(map(str, sys.version_info[:3])) in wanted
+    return f"--python={sys.executable if fits else f'>=3.11,{wanted}'}"

@@ -6,17 +6,21 @@ import json
 import os
 import re
 import time
+import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import IO
 
+import tomli_w
 from uv import find_uv_bin
 
+from roost.formats.projects import Table
 from roost.host.environments import FAILURE, UNUSED_KEPT_S
 from roost.host.locks import try_lock
 from roost.host.packages.indexes import (
+    build_config,
     build_settings,
     index_settings,
     portable_config,
@@ -96,12 +100,13 @@ class ImageEnvironments:
         packages: Path,
     ) -> None:
         trusted = namespace == DEFAULT_NAMESPACE
-        if requirements.uv_config is None:
-            own = portable_config(user_settings(os.environ))
-            if own and (trusted or not URL_PASSWORD.search(own)):
-                requirements = replace(requirements, uv_config=own)
-        variables, local = await asyncio.to_thread(self._index, requirements, app, trusted=trusted)
+        own = portable_config(user_settings(os.environ)) or ""
+        own_file = tomllib.loads(own if trusted or not URL_PASSWORD.search(own) else "")
+        variables, local = await asyncio.to_thread(
+            self._index, requirements, own_file, app, trusted=trusted
+        )
         job = {**asdict(requirements), "job": "install", "variables": variables}
+        job["uv_config"] = build_config(own_file, requirements) or (own if own_file else None)
         mounts = [
             *app_mounts(app, None),
             Mount(str(packages), container.ENVIRONMENT, True),
@@ -120,7 +125,7 @@ class ImageEnvironments:
         raise LoadFailed(f"{FAILURE} in {image}:\n{said}")
 
     def _index(
-        self, requirements: Requirements, app: Path, *, trusted: bool
+        self, requirements: Requirements, own_file: Table, app: Path, *, trusted: bool
     ) -> tuple[dict[str, str], list[Mount]]:
         """The installer's variables, and the wheels and certificates on this node that it needs."""
         proxies = {k: v for k, v in os.environ.items() if k.lower() in _PROXY_VARIABLES}
@@ -130,7 +135,7 @@ class ImageEnvironments:
             if trusted or not (name.endswith("_PASSWORD") or URL_PASSWORD.search(value))
         }
         mounts = {}
-        for path in _local_paths(own.values()):
+        for path in _local_paths([*own.values(), tomli_w.dumps(own_file)]):
             with suppress(RoostError):
                 mounts[path] = self._dock.rules.resolve_own(read_mount(path))
         texts = [*requirements.index.values(), *requirements.lines, requirements.uv_config or ""]
@@ -140,7 +145,7 @@ class ImageEnvironments:
             # If the installer turns out to need it, it will name the path.
             with suppress(RoostError):
                 mounts[path] = self._dock.rules.resolve(read_mount(path), trusted=trusted)
-        variables = build_settings(own, requirements)
+        variables = build_settings(own, own_file, requirements)
         for source in (variables, own):
             if source.get("SSL_CERT_FILE") in mounts:
                 variables["SSL_CERT_FILE"] = source["SSL_CERT_FILE"]
