@@ -28,6 +28,10 @@ APP = """
         print("y" * 900_000)
         return "".join(f"{n:09} " for n in range(size // 10))
 
+    @roost.function(keep_payloads=False)
+    def private():
+        return "x" * 900_000
+
     @roost.function
     def fail(number):
         raise ValueError(f"{number} " + "x" * 60_000 + " the end")
@@ -125,6 +129,23 @@ def test_with_no_room_on_the_disk_a_tenant_loses_only_its_own_readers(user):
         wait_for(lambda: scrape(server)("slow_readers_dropped_total") >= 10)
         assert scrape(server)("unsent_reply_bytes") < 8 * MB
         assert json.load(reply) == {"text": "x" * 900_000}
+
+
+def test_a_reply_of_outcomes_is_cut_short_also_where_results_are_not_stored(impatient):
+    ids = [impatient.call("app.private")["id"] for _ in range(20)]
+    reply = impatient.request("POST", "/v1/sdk/outcomes", {"ids": ids})
+    assert reply.status == 200 and 8 * MB < len(reply.body) < 10 * MB
+
+
+def test_activations_with_large_errors_take_little_memory(impatient):
+    wsk = Wsk(impatient, "failing")
+    wsk.action("fail", "def main(args): return {'error': 'x' * 900_000}")
+    for _ in range(30):
+        wsk.request("POST", "actions/fail?blocking=true", {})
+    before_bytes = forget_peak_memory(impatient)
+    listed = wsk.get("activations?limit=200&docs=true")
+    assert [len(each["response"]["result"]["error"]) for each in listed] == [900_000] * 30
+    assert memory_bytes(impatient, "VmHWM") - before_bytes < 20 * MB
 
 
 def test_listings_of_large_errors_are_whole_and_take_little_memory(impatient):

@@ -8,6 +8,7 @@ from roost.bus.messages import Output
 from roost.controller.catalog import Catalog
 from roost.controller.journal import Journal
 from roost.controller.live import Ids, LiveCall
+from roost.controller.queries import MAX_READS_AT_ONCE
 from roost.model.apps import Version
 from roost.model.calls import LogChunk
 from roost.model.errors import Unavailable
@@ -30,6 +31,7 @@ class Logs:
         self._followers: dict[asyncio.Event, LogFilter] = {}
         self._heard_at = Latest[str, float](MAX_HEARD_RUNS)
         self._released = False
+        self._reading = asyncio.Semaphore(MAX_READS_AT_ONCE)
 
     def add(self, output: Output) -> None:
         version = self._catalog.versions.get(output.version)
@@ -46,7 +48,8 @@ class Logs:
             self.run_cursors[version.id] = chunk.id
         for arrived, which in self._followers.items():
             if (
-                which.call in (None, chunk.call)
+                which.namespace == version.namespace
+                and which.call in (None, chunk.call)
                 and which.version in (None, version.id)
                 and which.function in (None, function, version.app)
             ):
@@ -82,7 +85,8 @@ class Logs:
                 arrived.clear()
                 with suppress(Unavailable):
                     await self._journal.commit()
-                chunks = await self._store.read_logs(which, after, limit)
+                async with self._reading:
+                    chunks = await self._store.read_logs(which, after, limit)
                 if chunks or ended.done() or self._released or time.monotonic() >= deadline_s:
                     return chunks
                 with suppress(TimeoutError):

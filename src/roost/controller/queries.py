@@ -1,7 +1,7 @@
 """Waiting for calls and reading them. Nothing is shown before the store has it."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from roost.controller.calls import Calls
@@ -14,6 +14,8 @@ from roost.model.limits import MB
 from roost.store.records import ActivationFilter, CallFilter, Record, Store, StoredCall
 
 MAX_REPLY_BYTES = 8 * MB
+# Pages are read faster than replies are made of them, and would pile up in memory.
+MAX_READS_AT_ONCE = 4
 # A store that fails for less than this is only a pause to those who wait.
 STORE_PATIENCE_S = 1.0
 
@@ -27,6 +29,7 @@ class Queries:
         self._store = store
         self._loop = asyncio.get_running_loop()
         self._released = False
+        self._reading = asyncio.Semaphore(MAX_READS_AT_ONCE)
 
     async def wait_for_any(self, calls: Sequence[LiveCall], timeout_s: float | None) -> None:
         """Return when one has settled, the time is up, or the server stops."""
@@ -101,17 +104,19 @@ class Queries:
         found = await self._store.get_calls(to_read, MAX_REPLY_BYTES) if to_read else []
         if done and not found and not at_hand:
             raise _no_such_call(done[0])
-        return at_hand + list(map(self._unkept.with_result, found))
+        return at_hand + _within_reply(map(self._unkept.with_result, found))
 
     async def pages(self, which: CallFilter, limit: int) -> list[Sequence[int]]:
         """The ids of the latest calls, in groups that are small enough to read at once."""
         with suppress(Unavailable):
             await self._journal.commit()
-        return await self._store.call_pages(which, limit)
+        async with self._reading:
+            return await self._store.call_pages(which, limit)
 
     async def listed(self, which: CallFilter, page: Sequence[int]) -> list[StoredCall]:
         """Without the calls that have expired or left the filter's status since `pages`."""
-        calls = await self._store.list_calls(page)
+        async with self._reading:
+            calls = await self._store.list_calls(page)
         return [call for call in calls if which.status in (None, call.record.status)]
 
     async def activations(self, which: ActivationFilter, skip: int, limit: int) -> list[Record]:
@@ -119,6 +124,17 @@ class Queries:
 
     async def count_activations(self, which: ActivationFilter) -> int:
         return await self._store.count_activations(which)
+
+
+def _within_reply(calls: Iterable[StoredCall]) -> list[StoredCall]:
+    """The first calls, up to a reply's size. The store does not count results that it lacks."""
+    kept: list[StoredCall] = []
+    left_bytes = MAX_REPLY_BYTES
+    for call in calls:
+        kept.append(call)
+        if (left_bytes := left_bytes - len(call.value.data if call.value else b"")) < 0:
+            break
+    return kept
 
 
 def _wake(waiter: asyncio.Future[None]) -> None:
