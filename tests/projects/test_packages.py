@@ -76,6 +76,7 @@ def deployed(dev, server, path="shop", **options):
     name = dev.json("deploy", path, "--name", "it", **options)["app"]
     record = server.call(f"{name}.versions")
     assert record["status"] == "succeeded", record
+    assert not any(PASSWORD.encode() in f.read_bytes() for f in server.user.home.glob("roost.db*"))
     return record["result"]
 
 
