@@ -7,6 +7,7 @@ import pytest
 
 from projects.packages import PASSWORD, USERNAME, add_wheel, make_wheel
 from roost.host.packages.locks import POETRY as TOOL
+from runtime.support import files_holding
 
 pytestmark = pytest.mark.long
 
@@ -77,6 +78,7 @@ def deployed(dev, server, path="shop", **options):
     record = server.call(f"{name}.versions")
     assert record["status"] == "succeeded", record
     assert not any(PASSWORD.encode() in f.read_bytes() for f in server.user.home.glob("roost.db*"))
+    assert files_holding(dev.home, PASSWORD) == []
     return record["result"]
 
 

@@ -4,6 +4,7 @@ Each answer is a pylock.toml that holds for any platform, and names every file b
 that installs from it looks up no package by name.
 """
 
+import functools
 import os
 import re
 import sys
@@ -123,35 +124,40 @@ def export_poetry_lock(project: Project, cache: Cache) -> tuple[Pylock, list[str
     """Also gives the URLs, with their passwords, of the sources that have one."""
     folder, lock = project.folder, project.folder / "poetry.lock"
 
-    def export(scratch: str, *options: str) -> str:
-        words = ["tool", "run", "--quiet", python_request(None), f"--from={POETRY[0]}"]
-        words += [f"--with={POETRY[1]}", "poetry", f"--project={folder}", "export", *options]
-        env = {**os.environ, **index_settings(os.environ, Path(scratch))}
-        # Poetry makes an environment even for this.
-        env |= {"POETRY_VIRTUALENVS_PATH": scratch, "POETRY_VIRTUALENVS_IN_PROJECT": "false"}
-        stale = "poetry.lock is out of date, or could not be exported; run `poetry lock`"
-        return run_uv(words, env, Path(scratch), stale if lock.exists() else _UNSOLVED)
-
-    def make() -> tuple[tuple[str, list[str]], list[Path]]:
-        print(f"Asking Poetry for the requirements of {folder.name}...", file=sys.stderr)
+    def export(*options: str) -> str:
         had_lock = lock.exists()
+        stale = "poetry.lock is out of date, or could not be exported; run `poetry lock`"
         with tempfile.TemporaryDirectory(prefix="roost-") as scratch:
+            words = ["tool", "run", "--quiet", python_request(None), f"--from={POETRY[0]}"]
+            words += [f"--with={POETRY[1]}", "poetry", f"--project={folder}", "export", *options]
+            # To a file, since Poetry also prints its progress.
+            words.append(f"--output={scratch}/pylock.toml")
+            env = {**os.environ, **index_settings(os.environ, Path(scratch))}
+            # Poetry makes an environment even for this.
+            env |= {"POETRY_VIRTUALENVS_PATH": scratch, "POETRY_VIRTUALENVS_IN_PROJECT": "false"}
             try:
-                # To a file, since Poetry also prints its progress.
-                export(scratch, "--format=pylock.toml", f"--output={scratch}/pylock.toml")
-                text, urls = Path(scratch, "pylock.toml").read_text("utf-8"), []
-                if project.table("tool", "poetry").get("source"):
-                    listing = export(scratch, "--with-credentials", "--without-hashes")
-                    urls = re.findall(r"index-url (\S+://[^/\s]+@\S+)", listing)
+                run_uv(words, env, Path(scratch), stale if had_lock else _UNSOLVED)
             finally:
                 if not had_lock:
                     lock.unlink(missing_ok=True)
+            return Path(scratch, "pylock.toml").read_text("utf-8")
+
+    # Asked for each time, since the cache is a plain file and must hold no password.
+    @functools.cache
+    def urls_with_passwords() -> list[str]:
+        listing = export("--with-credentials", "--without-hashes")
+        return re.findall(r"index-url (\S+://[^/\s]+@\S+)", listing)
+
+    def make() -> tuple[tuple[str, bool], list[Path]]:
+        print(f"Asking Poetry for the requirements of {folder.name}...", file=sys.stderr)
+        text = export("--format=pylock.toml")
+        has_passwords = project.table("tool", "poetry").get("source") and urls_with_passwords()
         local = Pylock(text, folder, lock.name).local_packages()
-        return (text, urls), [folder, *(each.path for each in local)]
+        return (text, bool(has_passwords)), [folder, *(each.path for each in local)]
 
     own = {name: value for name, value in os.environ.items() if name.startswith("POETRY_")}
-    text, urls = cache.get(("poetry", folder, sorted(own.items())), make)
-    return Pylock(text, folder, lock.name), urls
+    text, has_passwords = cache.get(("poetry", folder, sorted(own.items())), make)
+    return Pylock(text, folder, lock.name), urls_with_passwords() if has_passwords else []
 
 
 def _export_locked(words: list[str], folder: Path, name: str, command: str) -> Pylock:
