@@ -59,12 +59,15 @@ def running(
 
 @contextmanager
 def roost_server(
-    *flags: object, user: str | None = None, home: Path | None = None
+    *flags: object,
+    user: str | None = None,
+    home: Path | None = None,
+    program: Sequence[str] = ("-m", "roost"),
 ) -> Iterator[Roost]:
     # /var/tmp is on a disk, and /tmp may be memory.
     with tempfile.TemporaryDirectory(prefix="roost-bench-", dir="/var/tmp") as folder:
         env = environment() | {"ROOST_HOME": str(home or f"{folder}/home"), "ROOST_TOKEN": TOKEN}
-        command = [sys.executable, "-m", "roost", "serve", "--port", "0", "--json"]
+        command = [sys.executable, *program, "serve", "--port", "0", "--json"]
         if user is not None:
             shutil.chown(folder, user)
             # This Python may be in a home that the user cannot enter. The system's must match it.

@@ -149,7 +149,7 @@ def test_active_minutes_can_be_read(release, tmp_path):
     """From the store itself, since a server rightly forgets them after 15 days."""
 
     async def load():
-        store = SqliteStore(tmp_path / "home/roost.db", durable=False)
+        store = SqliteStore(tmp_path / "home/roost.db")
         try:
             return {each.name: each for each in await store.load_entities(Activity)}
         finally:

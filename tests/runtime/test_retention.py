@@ -10,7 +10,10 @@ from runtime.support import MB, output, result, serve_work, status
 
 def make_calls(server, count):
     """Each leaves a log, and a result in the blob store."""
-    return [server.call("work.text", size=2 * MB, fill=str(n))["id"] for n in range(count)]
+    ids = [server.call("work.text", size=2 * MB, fill=str(n))["id"] for n in range(count)]
+    for call_id in ids:
+        server.get(f"/v1/calls/{call_id}/result")
+    return ids
 
 
 def age_blobs(user):

@@ -55,7 +55,7 @@ def open_store(request, tmp_path, run):
         return request.getfixturevalue("leader")
 
     def open_sqlite():
-        store = Blocking(SqliteStore(tmp_path / "roost.db", durable=True), run)
+        store = Blocking(SqliteStore(tmp_path / "roost.db"), run)
         request.addfinalizer(store.close)
         store.unlock(KEY)
         return store

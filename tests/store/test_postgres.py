@@ -17,7 +17,7 @@ from roost.store.entities import Identity, Secret
 from roost.store.postgres import open_postgres
 from roost.store.postgres_lane import Session
 from roost.store.postgres_schema import MIGRATIONS, migrate
-from roost.store.records import Batch, CallFilter
+from roost.store.records import Batch, CallFilter, Pruning
 from stores import KEY, PLENTY, call, chunk, ids, listed
 
 ADDED = ("ALTER TABLE apps ADD COLUMN owner text",)
@@ -40,7 +40,7 @@ def test_a_deposed_controller_changes_nothing_until_it_takes_over_again(leader):
         lambda: old.delete_entity(secret),
         lambda: old.delete_app("default", "app"),
         lambda: old.delete_versions(["v1"]),
-        lambda: old.prune(0.0, 0, 0),
+        lambda: old.prune(Pruning(0.0, 0, 0)),
     ):
         with pytest.raises(Deposed):
             change()
@@ -159,7 +159,7 @@ def test_a_crash_of_postgres_is_a_pause_and_a_long_one_an_error(leader, postgres
         finally:
             threads.submit(postgres.start)
         store.write(Batch([call(3)]))
-        store.prune(0.0, PLENTY, PLENTY)
+        store.prune(Pruning(0.0, PLENTY, PLENTY))
     assert listed(store) == ids(store.get_calls([1, 2, 3], MB))[::-1] == [3, 1]
 
 

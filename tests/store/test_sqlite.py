@@ -48,4 +48,4 @@ def test_queries_use_their_indexes(store, query, index):
         connection.set_trace_callback(statements.append)
     query(store)
     plan = store.inner._db.execute(f"EXPLAIN QUERY PLAN {statements[0]}").fetchall()
-    assert index in plan[0][-1], plan
+    assert index in next(s[-1] for s in plan if s[-1].startswith(("SCAN", "SEARCH"))), plan

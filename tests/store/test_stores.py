@@ -1,6 +1,9 @@
 """What a store keeps, finds and prunes, in SQLite and in PostgreSQL alike."""
 
 import asyncio
+import time
+
+import pytest
 
 from roost.model.apps import Code, FunctionSpec, Version
 from roost.model.calls import Failure, LogChunk, Payload, Timing
@@ -9,7 +12,7 @@ from roost.model.nodes import Candidate, Placement
 from roost.model.usage import Usage
 from roost.policy.nodes.profile import Profile
 from roost.store.entities import Identity, Job, Secret, Ticket
-from roost.store.records import ActivationFilter, Batch, CallFilter, LogFilter
+from roost.store.records import ActivationFilter, Batch, CallFilter, Hold, LogFilter, Pruning
 from roost.store.windows import Sieve
 from stores import PLENTY, call, chunk, ids, inline, listed
 
@@ -96,24 +99,80 @@ def test_logs_are_read_from_the_end_or_after_a_cursor(store):
 def test_pruning_by_age_goes_by_the_end_of_a_call_and_takes_its_logs(store):
     calls = [call(1, status="running"), call(2, finished_at=10.0), call(3, finished_at=90.0)]
     store.write(Batch(calls, [chunk(10 + n, n) for n in (1, 2, 3)]))
-    store.prune(50.0, PLENTY, PLENTY)
+    store.prune(Pruning(50.0, PLENTY, PLENTY))
     assert listed(store) == [3, 1]
     assert [each.call for each in store.read_logs(LogFilter("default"), 0, 9)] == [1, 3]
 
 
 def test_pruning_by_count_keeps_the_newest_and_the_unfinished(store):
     store.write(Batch([call(1, status="queued"), *map(call, range(2, 1301))]))
-    store.prune(0.0, 3, PLENTY)
+    store.prune(Pruning(0.0, 3, PLENTY))
     assert listed(store) == [1300, 1299, 1298, 1]
 
 
 def test_pruning_by_size_counts_rows_and_blobs(store):
     blobs = [call(n, value=Payload("bytes", 10 * MB, b"", f"blob{n}")) for n in (1, 2, 3)]
     store.write(Batch([*blobs, *(call(n, value=inline(MB)) for n in range(4, 9))]))
-    store.prune(0.0, PLENTY, 16 * MB)
+    store.prune(Pruning(0.0, PLENTY, 16 * MB))
     assert store.referenced_blobs() == {"blob3"}
-    store.prune(0.0, PLENTY, 5 * MB // 2)
+    store.prune(Pruning(0.0, PLENTY, 5 * MB // 2))
     assert (listed(store), store.referenced_blobs()) == ([8, 7], set())
+
+
+def blob(name, size_mb=10):
+    return Payload("bytes", size_mb * MB, b"", name)
+
+
+def test_a_blob_counts_once_however_many_calls_have_it(store):
+    calls = [call(n, value=blob("result", 1)) for n in range(1, 26)]
+    for each in calls:
+        each.arguments = blob("shared")
+    store.write(Batch(calls))
+    assert store.prune(Pruning(0.0, PLENTY, 12 * MB)).tenants["default"].total_bytes // MB == 11
+    assert len(listed(store)) == 25
+
+
+def test_the_record_that_ended_last_goes_last(store):
+    store.write(Batch([call(n, finished_at=100.0 - n, value=blob(str(n))) for n in range(1, 5)]))
+    store.prune(Pruning(0.0, 3, PLENTY))
+    assert listed(store) == [3, 2, 1]
+    store.prune(Pruning(0.0, PLENTY, 15 * MB))
+    assert listed(store) == [1]
+
+
+def test_a_hold_lasts_until_its_time_or_its_reading_and_while_its_job_or_parent_is_in_use(store):
+    later = time.time() + 1000
+    holds = [
+        Hold(1, None, False), Hold(2, later, False), Hold(3, later, True), Hold(4, later, True),
+        Hold(5, 1.0, False), Hold(6, 1.0, True), Hold(7, 1.0, True),
+    ]  # fmt: skip
+    calls = [*map(call, (1, 2, 3, 4, 5, 8)), call(6, job="j"), call(7, parent=99)]
+    store.write(Batch(calls, holds=holds))
+    store.note_read([1, 2, 3])
+    store.prune(Pruning(0.0, 0, 0, unfinished={99}, jobs_in_use={"j"}))
+    assert listed(store) == [7, 6, 4, 2, 1]
+    store.prune(Pruning(200.0, PLENTY, PLENTY, jobs_in_use={"j"}))
+    assert listed(store) == [6]
+
+
+def test_a_full_store_drops_only_the_arguments_that_no_retry_needs(store):
+    calls = [call(1, value=blob("result")), call(2, status="failed")]
+    calls[0].arguments, calls[1].arguments = blob("spare"), blob("input")
+    store.write(Batch(calls, holds=[Hold(n, None, False) for n in (1, 2)]))
+    for _ in range(2):
+        assert (
+            store.prune(Pruning(0.0, PLENTY, MB)).tenants["default"].needed.size_bytes // MB == 20
+        )
+    assert (listed(store), store.referenced_blobs()) == ([2, 1], {"result", "input"})
+
+
+@pytest.mark.parametrize("limits", [(8, PLENTY), (PLENTY, 81 * MB)], ids=["records", "bytes"])
+def test_tenants_share_each_limit_by_weight_and_lend_what_they_do_not_use(store, limits):
+    names = ["quiet"] * 2 + ["default"] * 9 + ["heavy"] * 9
+    store.write(Batch([call(n, namespace=t, value=blob(str(n))) for n, t in enumerate(names, 1)]))
+    store.prune(Pruning(0.0, *limits, weights={"heavy": 2.0, "quiet": 2.0}))
+    left = {name: sum(map(len, store.call_pages(CallFilter(name), 99))) for name in names}
+    assert left == {"quiet": 2, "default": 2, "heavy": 4}
 
 
 def test_the_first_identity_stays_and_epochs_rise(store):
@@ -175,13 +234,13 @@ def test_jobs_are_counted_and_go_with_their_last_call(store):
     old, new = (Job("default", name, "app.f", "v1", at) for name, at in (("j", 1.0), ("k", 4e9)))
     calls = [call(1, job="j"), call(2, status="failed", job="j"), call(3, job="j")]
     store.write(Batch(calls, jobs=[old, new]))
-    store.prune(0.0, PLENTY, PLENTY)
+    store.prune(Pruning(0.0, PLENTY, PLENTY))
     assert (store.get_job("default", "j"), store.get_job("other", "j")) == (old, None)
     assert store.list_jobs("default", 9) == [new, old]
     assert store.count_calls(old) == {"succeeded": 2, "failed": 1}
-    store.prune(0.0, 1, PLENTY)
+    store.prune(Pruning(0.0, 1, PLENTY))
     assert store.count_calls(old) == {"succeeded": 2, "failed": 1}
-    store.prune(0.0, 0, PLENTY)
+    store.prune(Pruning(0.0, 0, PLENTY))
     assert store.list_jobs("default", 9) == [new]
 
 
@@ -210,7 +269,7 @@ def test_a_read_of_logs_is_bounded(store):
 def test_pruning_by_size_stops_once_enough_has_gone(store):
     store.write(Batch([call(n, value=inline(4 * KB)) for n in range(1, 2001)]))
     for _ in range(2):
-        store.prune(0.0, PLENTY, 2 * MB)
+        store.prune(Pruning(0.0, PLENTY, 2 * MB))
         assert 400 < len(listed(store)) < 512
 
 

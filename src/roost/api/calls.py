@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from typing import cast, get_args
 
+from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -14,6 +15,7 @@ from roost.api.explain import explain_view
 from roost.api.http import (
     MAX_WAIT_S,
     BytesResponse,
+    has_replied,
     json_response,
     query_count,
     raw_headers,
@@ -27,7 +29,7 @@ from roost.controller.submission import Submission
 from roost.model.calls import Encoding, Payload, Status, format_id, parse_id
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.model.limits import INLINE_ARGUMENT_BYTES, MAX_PAYLOAD_BYTES
-from roost.store.records import CallFilter, LogFilter, StoredCall
+from roost.store.records import CallFilter, LogFilter, Record, StoredCall
 
 MAX_LISTED = 10_000
 CANCEL_WAIT_S = 5.0
@@ -59,7 +61,7 @@ class CallRoutes(Routes):
         call = await self._call(request, caller, "bytes")
         record, call_id = call.record, format_id(call.record.id)
         if record.status == "succeeded" and call.value is not None:
-            response = await self._value_response(call.value)
+            response = await self._value_response(request, call, call.value)
         elif record.failure is not None:
             status = _FAILURE_STATUS.get(record.failure.kind, 500)
             response = json_response(
@@ -76,6 +78,10 @@ class CallRoutes(Routes):
         call, timeout_s = await self._find(request), wait_s(request, 0.0)
         if not call.record.is_final and timeout_s != 0:
             call = await self.controller.queries.get(call.record.id, timeout_s)
+        # A pickle's caller is an SDK, which asks here only for the status.
+        record, value = call.record, call.value
+        if record.is_final and record.reply != "pickle" and not (value and value.blob):
+            self.controller.room.note_read(record)
         return _record_response(request, self.caller(request), call)
 
     async def result(self, request: Request) -> Response:
@@ -85,7 +91,7 @@ class CallRoutes(Routes):
             raise NotFound(f"call {call_id}'s result is gone: its function has keep_payloads=False")
         if call.record.status != "succeeded" or call.value is None:
             raise NotFound(f"call {call_id} has no result: its status is {call.record.status}")
-        return await self._value_response(call.value)
+        return await self._value_response(request, call, call.value)
 
     async def cancel(self, request: Request) -> Response:
         call_id = (await self._find(request)).record.id
@@ -182,7 +188,7 @@ class CallRoutes(Routes):
                 :16
             ]
             calls = await controller.repeats.submit(submission, [arguments])
-        await controller.queries.wait_for_any(calls, timeout_s)
+        await controller.queries.wait_to_reply(calls[0], timeout_s)
         try:
             return await controller.queries.acknowledge(calls[0])
         except Unavailable:
@@ -196,11 +202,21 @@ class CallRoutes(Routes):
         caller.check_call(call.record)
         return call
 
-    async def _value_response(self, value: Payload) -> Response:
+    async def _value_response(self, request: Request, call: StoredCall, value: Payload) -> Response:
         media_type = _MEDIA_TYPES[value.encoding]
         if value.blob is None:
+            if not call.awaited and request.method != "HEAD":
+                self.controller.room.note_read(call.record)
             return BytesResponse(value.data, media_type.encode())
-        return BlobResponse(await self.controller.blobs.fetch(value.blob), media_type=media_type)
+        response = BlobResponse(
+            await self.controller.blobs.fetch(value.blob), media_type=media_type
+        )
+        response.background = BackgroundTask(self._note_sent, request, call.record)
+        return response
+
+    async def _note_sent(self, request: Request, record: Record) -> None:
+        if has_replied(request) and request.method != "HEAD" and "range" not in request.headers:
+            self.controller.room.note_read(record)
 
 
 def _record_response(

@@ -46,6 +46,7 @@ _CODES = {
     422: "load_failed",
     429: "busy",
     503: "unavailable",
+    507: "store_full",
 }
 _EXTRA_HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
@@ -100,12 +101,17 @@ def error_response(error: RoostError) -> Response:
 
 
 def status_of(error: RoostError) -> int:
-    return 503 if isinstance(error, Unavailable) else _STATUS.get(type(error), 500)
+    return _STATUS.get(type(error), 503 if isinstance(error, Unavailable) else 500)
 
 
 def transport_of(receive: Receive) -> Any:
     """ASGI does not offer it, but the server's `receive` is a method of the object that has it."""
     return cast(Any, receive).__self__.transport
+
+
+def has_replied(request: Request) -> bool:
+    """Whether the last byte of the reply went to a client that was still there."""
+    return bool(cast(Any, request.receive).__self__.replied)
 
 
 def raw_headers(request: Request) -> dict[bytes, bytes]:

@@ -133,7 +133,10 @@ class SdkRoutes(Routes):
                 calls = await controller.repeats.submit_first(submission, batch, header.term)
         if job is not None:
             controller.jobs.note_sent(job, _exact_total(header, len(calls)))
-        await controller.queries.wait_for_any(calls, header.wait_s)
+        if job is None and len(calls) == 1:
+            await controller.queries.wait_to_reply(calls[0], header.wait_s)
+        else:
+            await controller.queries.wait_for_any(calls, header.wait_s)
         if header.job is not None:
             await controller.dispatcher.let_tiny_ones_start(calls[-1])
         try:
@@ -227,6 +230,7 @@ class SdkRoutes(Routes):
             what.node = header.node
         caller.check_options(what)
         if job is None:
+            what.awaited = header.wait_s > 0
             return what, None
         check_option("max_concurrency", job.max_concurrency)
         what.job, what.max_concurrency, what.indexes = header.key, job.max_concurrency, job.indexes
@@ -256,6 +260,8 @@ class SdkRoutes(Routes):
         for call in finished:
             record, value = call.record, call.value
             caller.check_call(record)
+            if not (call.awaited or (value and value.blob and record.status == "succeeded")):
+                self.controller.room.note_read(record)
             outcomes.append(
                 (
                     format_id(record.id),

@@ -71,14 +71,18 @@ def serve(
         float, Option(help="How long finished calls and their logs are kept.")
     ] = Settings.retention_days,
     max_records: Annotated[
-        int, Option(help="Past this many records the oldest go early.")
+        int, Option(help="Past this many records, the oldest that nobody needs go early.")
     ] = Settings.max_records,
     max_store_gb: Annotated[
-        float, Option(help="Past this size the oldest records go early.")
+        float, Option(help="Past this size, the oldest records that nobody needs go early.")
     ] = Settings.max_store_gb,
     drain_s: hosting.DrainS = Settings.drain_s,
     fsync: Annotated[
-        bool, Option("--fsync", help="Wait for the disk at each commit, to survive power loss.")
+        bool,
+        Option(
+            "--fsync",
+            help="Also sync the record of a call before its waiting caller gets the result.",
+        ),
     ] = False,
     no_cgroups: hosting.NoCgroups = False,
     topology: hosting.TopologySource = None,

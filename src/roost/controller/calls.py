@@ -14,6 +14,7 @@ from roost.controller.lifecycle import Lifecycle
 from roost.controller.live import Ids, LiveCall, Ticket
 from roost.controller.profiles import Profiles
 from roost.controller.queue_limits import QueueLimits
+from roost.controller.room import Asking, Room
 from roost.controller.settings import ControllerSettings
 from roost.controller.shares import Shares
 from roost.controller.submission import Submission
@@ -41,12 +42,14 @@ class Calls(Lifecycle):
         fusion: Fusion,
         shares: Shares,
         counts: Counts,
+        store_room: Room,
     ) -> None:
         super().__init__(settings, dispatcher, profiles, journal, unkept, fusion, shares, counts)
         self.draining = False
         self._in_cluster = settings.meeting is not None
         self._catalog = catalog
         self._ids = ids
+        self._store_room = store_room
         self._limits = QueueLimits(settings, dispatcher, profiles, self.resting)
         self._kinds = Latest[tuple[str, str, int | None], WorkerKind](MAX_REMEMBERED_KINDS)
 
@@ -61,6 +64,8 @@ class Calls(Lifecycle):
         if what.node is not None:
             kind = kind._replace(node=what.node)
         self._check_open(nested=parent is not None)
+        if version.namespace in self._store_room.tight:
+            self._check_store(what, batch, parent)
         room = self._limits.room(what, kind, depth, len(batch))
         ticket = self._ticket(what, parent, len(batch))
         first_backoff_s = (
@@ -115,17 +120,23 @@ class Calls(Lifecycle):
 
     def check_room(self, what: Submission) -> None:
         """Raises if a call with no parent would be refused now."""
-        self._check_open(nested=False)
+        self.check_accepting(what.version.namespace, (), Asking())
         kind = self._kind(what.version, what.function, what.function.memory_mb)
         self._limits.room(what, kind, 0, 1)
 
-    def check_accepting(self, namespace: str) -> None:
-        """Raise unless this namespace may store more inputs for later."""
+    def check_accepting(
+        self, namespace: str, inputs: Sequence[Payload] = (), asking: Asking | None = None
+    ) -> None:
+        """Raise unless this namespace may store more. Without `asking`, they are stored already."""
         self._check_open(nested=False)
+        if asking is not None:
+            self._store_room.check(namespace, inputs, asking)
 
     def open(self, namespace: str, function: str, parent_id: int | None) -> LiveCall:
         """A record of something that the controller itself carries out, until `close`."""
         self._check_open(nested=parent_id is not None)
+        if parent_id is None:
+            self._store_room.check(namespace, (), Asking())
         now = time.time()
         record = Record(
             self._ids.next(), namespace, function, "", now, "json", "running", parent=parent_id,
@@ -197,6 +208,19 @@ class Calls(Lifecycle):
             what.version, spec, what.slo, what.job, max(what.fanout or 0, count), slots,
             may_refuse=may_refuse,
         ) or self._shares.inherited(parent, spec)  # fmt: skip
+
+    def _check_store(
+        self, what: Submission, batch: Sequence[Payload], parent: LiveCall | None
+    ) -> None:
+        """Work that has been accepted goes on however full the store is, with its nested calls."""
+        ancestor = parent
+        while ancestor is not None and not ancestor.record.kept:
+            ancestor = self.live.get(ancestor.record.parent or 0)
+        is_awaited_child = parent is not None and what.awaited
+        if not (what.from_store or what.past_queue_limit or ancestor or is_awaited_child):
+            is_begun = bool(what.indexes and what.indexes[0])
+            asking = Asking(what.job, what.job_key, is_begun, parent is not None)
+            self._store_room.check(what.version.namespace, batch, asking)
 
     def _check_open(self, *, nested: bool) -> None:
         if self._journal.error is not None:

@@ -38,6 +38,7 @@ from roost.controller.journal import Journal
 from roost.controller.live import Ids, LiveCall
 from roost.controller.logs import Logs
 from roost.controller.members import Members
+from roost.controller.paused_maps import PausedMaps
 from roost.controller.profiles import Key, Profiles
 from roost.controller.queries import Queries
 from roost.controller.recovery import Recovery
@@ -45,6 +46,7 @@ from roost.controller.releases import Releases
 from roost.controller.repeats import Repeats
 from roost.controller.resent import Resent
 from roost.controller.retention import Retention
+from roost.controller.room import Room
 from roost.controller.roster import Roster
 from roost.controller.schedules import Schedules
 from roost.controller.secret_users import why_needed
@@ -76,7 +78,9 @@ class Controller:
         self.bus_outage: str | None = None
         self.blobs = blobs
         self.ids = Ids()
-        self.journal = journal = Journal(store)
+        # Another machine forgets an outcome once it is committed.
+        sync_all = settings.fsync or settings.meeting is not None
+        self.journal = journal = Journal(store, sync_all=sync_all)
         self.cluster = Cluster()
         self.catalog = catalog = Catalog(settings, store, bus, self.cluster, secret)
         self.counts = counts = Counts(catalog)
@@ -98,10 +102,15 @@ class Controller:
             catalog, self.dispatcher, fleet, self._warmer, self.shares, journal, bus, self.ids,
             counts,
         )  # fmt: skip
+        self.room = room = Room(
+            settings.max_store_bytes, settings.max_records, blobs, self.access.namespaces
+        )
+        journal.on_written = room.note_written
         self.calls = calls = Calls(
             settings, catalog, self.dispatcher, self.profiles, journal, self.ids, unkept,
-            self.fusion, self.shares, counts,
+            self.fusion, self.shares, counts, room,
         )  # fmt: skip
+        room.on_change = PausedMaps(calls, room).review
         self._recovery = Recovery(settings, calls, catalog, self.dispatcher, self.shares, self.ids)
         self._resent = Resent(store, self._on_progress)
         self.queries = Queries(calls, journal, store, unkept)
@@ -125,6 +134,7 @@ class Controller:
         )  # fmt: skip
         self.retention = Retention(
             settings, store, journal, blobs, catalog, lambda: list(calls.live.values()), unkept,
+            room, lambda: {job_id for _, job_id in self.jobs.feeder.jobs},
             self.logs, self.profiles, (causes.forget, self.shares.forget),
         )  # fmt: skip
         self.store = store
@@ -187,6 +197,7 @@ class Controller:
         with reported("controller"), suppress(Unavailable):
             await self.journal.commit()
             await self._unkept.sweep(self.retention.blobs_in_memory, everything=True)
+            await self.retention.save_reads()
         self.queries.release_waiters()
         self.logs.release_followers()
         self.counts.report_suppressed()

@@ -17,6 +17,7 @@ from roost.controller.journal import Journal
 from roost.controller.keyed import KeyedInputs
 from roost.controller.live import LiveCall
 from roost.controller.queries import Queries
+from roost.controller.room import Asking
 from roost.model.errors import Cancelled, InvalidInput, NotFound, Unavailable
 from roost.model.latest import Latest
 from roost.model.text import counted
@@ -102,7 +103,9 @@ class Jobs:
             raise InvalidInput(f"job {job.id} has {received:,} inputs, and takes the next in order")
         if new and not job.open:
             raise InvalidInput(f"job {job.id} has all its inputs")
-        self._calls.check_accepting(job.namespace)
+        asking = Asking(job.id, job.key, received > 0, job.parent is not None) if new else None
+        arguments = [each.arguments for each in new if each.arguments]
+        self._calls.check_accepting(job.namespace, arguments, asking)
         job.waiting += len(new)
         self._journal.save_inputs(new)
         self._save(job)

@@ -2,6 +2,7 @@
 
 A caller who waits for its call is told nothing until the call ends, so such a call is written
 lazily, and a quick one only once. Whatever tells anyone of a call commits first.
+A commit waits for the disk, unless `keeping.may_stay_unsynced` holds for all its calls.
 """
 
 import asyncio
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from roost.bus.supervision import report
+from roost.controller.keeping import hold_for, may_stay_unsynced
 from roost.controller.live import LiveCall
 from roost.model import events
 from roost.model.calls import LogChunk
@@ -30,7 +32,9 @@ MAX_UNWRITTEN_LOG_CHARS = 64 * MB
 
 
 class Journal:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, *, sync_all: bool) -> None:
+        # Told of each commit, and of the calls that it stored for the first time.
+        self.on_written: Callable[[Batch, list[StoredCall]], None] = lambda *_: None
         # Why the last commit failed, until one succeeds.
         self.error: Unavailable | None = None
         # Since when no commit has succeeded.
@@ -39,6 +43,7 @@ class Journal:
         self.commits = self.failed_commits = 0
         self.commit_s = 0.0
         self._store = store
+        self._sync_all = sync_all
         self._loop = asyncio.get_running_loop()
         self._calls: dict[int, LiveCall] = {}
         # Nobody has heard of these, so they wait for the timer, or for a call of `commit`.
@@ -159,22 +164,31 @@ class Journal:
         others = self._take_others() if self._has_others() else None
         if others or waiters or self._is_overdue:
             calls, self._untold, self._is_overdue = self._untold | calls, {}, False
-        stored, scrub = [], False
+        stored, new, holds, scrub = [], [], [], False
+        # After a failure, it is not known which state of a call the store has.
+        sync = self._sync_all or self.error is not None
+        sync |= others is not None and bool(others.jobs or others.entities or others.inputs)
         for call in calls.values():
+            sync = sync or not may_stay_unsynced(call)
+            if not call.in_store:
+                new.append(call.stored)
+            if call.record.is_final and (hold := hold_for(call)) is not None:
+                holds.append(hold)
             if call.record.keep_payloads or not call.record.is_final:
                 stored.append(call.stored)
             else:
                 stored.append(StoredCall(call.record))
                 scrub |= call.in_store
             call.in_store = True
+        if others is None:
+            batch = Batch(stored, scrub=scrub, holds=holds)
+        else:
+            batch = others._replace(calls=stored, scrub=scrub, holds=holds)
         self._writing, self._being_answered = True, waiters
         try:
             if stored or others:
                 began_s = time.monotonic()
-                if others is None:
-                    await self._store.write(Batch(stored, scrub=scrub))
-                else:
-                    await self._store.write(others._replace(calls=stored, scrub=scrub))
+                await self._store.write(batch, sync)
                 self.commits += 1
                 self.commit_s += time.monotonic() - began_s
         except Exception as error:
@@ -192,6 +206,10 @@ class Journal:
         self.error, self.failing_since_s = None, None
         if self._log_chars.total:
             self._log_chars = Allotment(MAX_UNWRITTEN_LOG_CHARS)
+        try:
+            self.on_written(batch, new)
+        except Exception as error:
+            report("controller", error)
         for action in actions:
             try:
                 action()

@@ -77,6 +77,7 @@ class KeyedInputs:
         what = replace(
             what,
             indexes=[each.place for each in fresh],
+            job_key=job.key,
             input_keys=[each.key for each in fresh] if job.key else (),
         )
         batch = [each.arguments for each in fresh if each.arguments is not None]

@@ -53,6 +53,16 @@ class Queries:
             for call in calls:
                 call.waiters.remove(waiter)
 
+    async def wait_to_reply(self, call: LiveCall, timeout_s: float | None) -> None:
+        """Wait, for a request that replies with the result if the call has ended by then."""
+        if timeout_s == 0 or call.record.is_final:
+            return await self.wait_for_any([call], timeout_s)
+        call.stored.awaited = True
+        try:
+            await self.wait_for_any([call], timeout_s)
+        finally:
+            call.stored.awaited = call.record.is_final
+
     def release_waiters(self) -> None:
         self._released = True
         for call in self._live.values():

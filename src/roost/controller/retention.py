@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from roost.bus.supervision import chore, pause_after
 from roost.controller.catalog import Catalog
@@ -10,20 +11,28 @@ from roost.controller.journal import Journal
 from roost.controller.live import LiveCall
 from roost.controller.logs import Logs
 from roost.controller.profiles import Key, Profiles
+from roost.controller.room import Room
 from roost.controller.settings import ControllerSettings
 from roost.controller.unkept import Unkept
 from roost.model import events
 from roost.model.errors import Unavailable
 from roost.store.blobs import Blobs
-from roost.store.records import Store
+from roost.store.records import Pruning, Store
 
 # An embedded server may live for a second, and must still get its turn.
 FIRST_AFTER_S = 0.5
 EVERY_S = 30.0
+# Growth asks for sweeps sooner. They take no more than a fifth of the time.
+MIN_PAUSE_S = 0.2
+PAUSE_PER_SWEEP_S = 4
+# By then, what a sweep had to spare as too fresh can go.
+FOLLOW_UP_S = 1.5
 # Finding unused versions reads every record.
 VERSIONS_EVERY_S = 3600.0
 # Time for an upload to be submitted, or for a result to reach its record.
 BLOB_GRACE_S = 600.0
+# For a blob whose records have come and gone.
+USED_BLOB_GRACE_S = 1.0
 
 
 class Retention:
@@ -36,6 +45,8 @@ class Retention:
         catalog: Catalog,
         live_calls: Callable[[], list[LiveCall]],
         unkept: Unkept,
+        room: Room,
+        feeding_jobs: Callable[[], set[str]],
         logs: Logs,
         profiles: Profiles,
         forgetters: Sequence[Callable[[Key], None]],
@@ -48,6 +59,8 @@ class Retention:
         self._catalog = catalog
         self._live_calls = live_calls
         self._unkept = unkept
+        self._room = room
+        self._feeding_jobs = feeding_jobs
         self._logs = logs
         self._profiles = profiles
         self._forgetters = (profiles.forget, *forgetters)
@@ -56,8 +69,11 @@ class Retention:
     async def run(self) -> None:
         await asyncio.sleep(FIRST_AFTER_S)
         versions_due_s, retention_s = 0.0, self._settings.retention_s
+        wanted = self._room.wants_sweep
         while True:
-            with_versions = time.monotonic() >= versions_due_s
+            began_s, was_wanted = time.monotonic(), wanted.is_set()
+            wanted.clear()
+            with_versions = began_s >= versions_due_s
             with chore("controller", "retention", "retention_failed"):
                 try:
                     await self.sweep(with_versions=with_versions)
@@ -65,7 +81,14 @@ class Retention:
                     events.error("retention_failed", f"old records could not be deleted: {error}")
                 if with_versions:
                     versions_due_s = time.monotonic() + min(VERSIONS_EVERY_S, retention_s)
-            await asyncio.sleep(pause_after("retention", min(EVERY_S, max(1.0, retention_s / 2))))
+            every_s = FOLLOW_UP_S if was_wanted else min(EVERY_S, max(1.0, retention_s / 2))
+            least_s = max(MIN_PAUSE_S, PAUSE_PER_SWEEP_S * (time.monotonic() - began_s))
+            await asyncio.sleep(least_s := min(least_s, EVERY_S))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(wanted.wait(), pause_after("retention", every_s) - least_s)
+
+    async def save_reads(self) -> None:
+        await self._store.note_read(self._room.take_reads())
 
     async def sweep(self, *, with_versions: bool = True) -> None:
         try:
@@ -95,7 +118,7 @@ class Retention:
     async def _prune(self, *, with_versions: bool) -> None:
         settings, catalog = self._settings, self._catalog
         cutoff = time.time() - settings.retention_s
-        await self._store.prune(cutoff, settings.max_records, settings.max_store_bytes)
+        await self._prune_calls(cutoff)
         await self.forget_variables()
         if with_versions and (unused := catalog.expendable(self._abandoned_before())):
             unused -= await self._store.versions_with_calls()
@@ -105,12 +128,29 @@ class Retention:
         if with_versions:
             await self._forget_what_has_no_version()
 
+    async def _prune_calls(self, cutoff: float) -> None:
+        settings, room, census = self._settings, self._room, None
+        await self.save_reads()
+        records = [call.record for call in self._live_calls()]
+        jobs = {record.job for record in records if record.job} | self._feeding_jobs()
+        rules = Pruning(
+            cutoff, settings.max_records, settings.max_store_bytes, room.weights,
+            {record.id for record in records}, jobs | room.jobs_being_read(), room.just_read(),
+        )  # fmt: skip
+        room.begin_census()
+        try:
+            census = await self._store.prune(rules)
+        finally:
+            room.end_census(census)
+
     async def _collect_blobs(self) -> None:
-        untouched_since = time.time() - BLOB_GRACE_S
+        now = time.time()
         # Taken before the store is asked, since a call leaves memory only once it is stored.
         referenced = self.blobs_in_memory() | self._unkept.held_blobs()
         referenced |= await self._store.referenced_blobs()
-        await asyncio.to_thread(self._blobs.collect, referenced, untouched_since)
+        await asyncio.to_thread(
+            self._blobs.collect, referenced, now - BLOB_GRACE_S, now - USED_BLOB_GRACE_S
+        )
         # Not at once: an earlier controller's uploads may be about to be referred to.
         await self._blobs.tidy_remote(referenced, deleting=time.monotonic() > self._remote_due_s)
 

@@ -38,6 +38,8 @@ class ControllerSettings:
     retention_s: float = 7 * 86400
     max_records: int = 1_000_000
     max_store_bytes: int = 20 * 2**30
+    # Every commit waits for the disk, also one that only records results already delivered.
+    fsync: bool = False
     seed: int | None = None
     # None unless other machines can join.
     meeting: Meeting | None = None

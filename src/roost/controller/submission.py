@@ -29,11 +29,14 @@ class Submission:
     fingerprint: str | None = None
     # Each call's own idempotency key, in a job that has a key.
     input_keys: Sequence[str | None] = ()
+    job_key: str | None = None
     # The arguments are a job's stored inputs, which were accepted before.
     from_store: bool = False
     # For calls that nobody could send again later.
     past_queue_limit: bool = False
     fusable: bool = False
+    # It is one call, whose caller waits for the result.
+    awaited: bool = False
     slo: str | None = None
     # The only node on which it may run.
     node: str | None = None

@@ -51,6 +51,10 @@ class Stopping(Unavailable):
         super().__init__(message)
 
 
+class StoreFull(Unavailable):
+    """The namespace's part of the store is full of what cannot be deleted. Nothing was run."""
+
+
 class Deposed(Unavailable):
     """Another controller has taken the store over, so this one can no longer write."""
 
@@ -95,4 +99,5 @@ ERRORS_BY_STATUS: dict[int, type[RoostError]] = {
     422: LoadFailed,
     429: Busy,
     503: Unavailable,
+    507: StoreFull,
 }

@@ -63,6 +63,7 @@ def controller_settings(settings: Settings) -> ControllerSettings:
         retention_s=settings.retention_days * 86400,
         max_records=settings.max_records,
         max_store_bytes=int(settings.max_store_gb * 2**30),
+        fsync=settings.fsync,
         seed=settings.seed,
         embedded=settings.embedded,
     )
@@ -70,7 +71,7 @@ def controller_settings(settings: Settings) -> ControllerSettings:
 
 async def open_store(settings: Settings) -> Store:
     if settings.store is None:
-        return SqliteStore(Path(settings.home, "roost.db"), durable=settings.fsync)
+        return SqliteStore(Path(settings.home, "roost.db"))
     need_cluster_extra("--store", "psycopg")
     from roost.store.postgres import open_postgres
 
@@ -81,6 +82,6 @@ async def open_store(settings: Settings) -> Store:
 def open_blobs(settings: Settings, remote: Remote | None = None) -> Blobs:
     folder = Path(settings.blobs or Path(settings.home, "blobs")).absolute()
     try:
-        return Blobs(folder, durable=settings.fsync, remote=remote)
+        return Blobs(folder, durable=True, remote=remote)
     except OSError as error:
         raise InvalidInput(f"cannot keep blobs in {folder}: {error.strerror}") from None

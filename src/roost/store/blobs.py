@@ -6,7 +6,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -94,6 +95,11 @@ class Blobs:
         self.incoming = root / "incoming"
         shutil.rmtree(self.incoming, ignore_errors=True)
         self.incoming.mkdir(parents=True)
+        if durable:
+            sync_path(root.parent)
+        # For each blob that has come in since the start: how many records are yet to refer to it.
+        self._expected: dict[str, int] = {}
+        self._lock = threading.Lock()
 
     def path(self, digest: str) -> Path:
         if not _DIGEST.fullmatch(digest):
@@ -174,23 +180,41 @@ class Blobs:
         """Shield a blob from collection until a record can refer to it. Returns its size."""
         path = self.path(digest)
         try:
-            os.utime(path)
+            with self._lock:
+                os.utime(path)
+                if self._durable:
+                    self._expected[digest] = self._expected.get(digest) or 1
             return path.stat().st_size
         except FileNotFoundError:
             raise InvalidInput(f"there is no blob {digest}; upload it again") from None
 
     def install(self, file: Path, digest: str) -> str:
-        if self._durable:
-            _sync(file)
+        if not self._durable:
+            file.replace(self._root / digest)
+            return digest
+        sync_path(file)
+        # From here on it is not collected, so the slow part needs no lock.
+        with self._lock:
+            self._expected[digest] = self._expected.get(digest, 0) + 1
+            os.utime(file)
+            with suppress(FileNotFoundError):
+                os.utime(self._root / digest)
         file.replace(self._root / digest)
-        if self._durable:
-            _sync(self._root)
+        sync_path(self._root)
         return digest
+
+    def note_used(self, digests: Iterable[str]) -> None:
+        """What each of these was stored for now has a record, or has been refused."""
+        with self._lock:
+            for digest in digests:
+                if self._expected.get(digest):
+                    self._expected[digest] -= 1
 
     def delete(self, digest: str, untouched_since: float) -> None:
         with suppress(FileNotFoundError):
             if self.path(digest).stat().st_mtime <= untouched_since:
                 self.path(digest).unlink()
+                self._expected.pop(digest, None)
 
     def trim(self, max_bytes: int, untouched_since: float) -> None:
         """Shrink a cache, oldest first, sparing what has been used since then."""
@@ -204,16 +228,26 @@ class Blobs:
             if max_bytes < 0:
                 self.delete(digest, untouched_since)
 
-    def collect(self, referenced: set[str], untouched_since: float) -> None:
-        """Delete the blobs that nothing refers to, except those new enough to be about to be."""
+    def collect(
+        self, referenced: set[str], untouched_since: float, used_before: float = 0.0
+    ) -> None:
+        """Delete the blobs that nothing refers to, except those new enough to be about to be.
+
+        One for which no more records are expected need only be older than `used_before`.
+        """
         for entry in os.scandir(self._root):
-            if _DIGEST.fullmatch(entry.name) and entry.name not in referenced:
-                with suppress(FileNotFoundError):
-                    if entry.stat().st_mtime < untouched_since:
+            if _DIGEST.fullmatch(name := entry.name) and name not in referenced:
+                # Freeing a large file's blocks takes time, and happens when it is closed.
+                with suppress(FileNotFoundError), open(entry.path, "rb"), self._lock:
+                    is_used = self._expected.get(name) == 0
+                    before = max(used_before, untouched_since) if is_used else untouched_since
+                    if entry.stat().st_mtime < before:
                         os.unlink(entry.path)
+                        self._expected.pop(name, None)
 
 
-def _sync(path: Path) -> None:
+def sync_path(path: Path) -> None:
+    """Wait until the disk has a file's bytes, or a folder's entries."""
     fd = os.open(path, os.O_RDONLY)
     try:
         os.fsync(fd)

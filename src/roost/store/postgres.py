@@ -9,7 +9,7 @@ In the same way, a commit that is stuck on a lost connection cannot overtake its
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -26,7 +26,7 @@ from roost.store.postgres_schema import migrate
 from roost.store.records import Batch, Store, StoredCall
 from roost.store.rows import Where, to_text, with_result
 from roost.store.sealing import Sealing
-from roost.store.sql import CALL_BYTES, MAX_LOG_BYTES_PER_READ, SqlStore
+from roost.store.sql import MAX_LOG_BYTES_PER_READ, SqlStore
 
 # The session of a server that has just been killed takes a moment to end.
 PRESENCE_WAIT_S = 0.5
@@ -56,7 +56,8 @@ async def open_postgres(url: str, *, alone: bool) -> Store:
 
 
 class PostgresStore(SqlStore):
-    _RECORD_HOLDS = "position(?::bytea IN record) > 0"
+    _CONTAINS = "position(?::bytea IN {}) > 0"
+    _SIZE_IS_EXACT = False
 
     def __init__(self, conninfo: str, alone: bool) -> None:
         self._conninfo = conninfo
@@ -91,7 +92,7 @@ class PostgresStore(SqlStore):
             await lane.do(lambda session: session.run("SELECT"), afresh=True)
         return int(epoch)
 
-    async def write(self, batch: Batch) -> None:
+    async def write(self, batch: Batch, sync: bool = True) -> None:
         statement, arrays = encode_batch(batch, self._sealing)
         await self._fenced(self._writes, statement, *arrays)
 
@@ -143,8 +144,8 @@ class PostgresStore(SqlStore):
     async def _browse(self, query: str, *values: object) -> list[Any]:
         return await self._browses.run(query, *values)
 
-    def _among(self, ids: Sequence[int]) -> tuple[str, object]:
-        return "id = ANY (?::int8[])", array("int8", ids)
+    def _among(self, ids: Sequence[int], column: str = "id") -> tuple[str, object]:
+        return f"{column} = ANY (?::int8[])", array("int8", ids)
 
     def _walk(self, key: dict[str, object], before: int) -> tuple[str, list[object]]:
         if not key:
@@ -181,17 +182,12 @@ class PostgresStore(SqlStore):
         rows = await self._scan(query, *where.values, limit)
         return [LogChunk._make((*row[:2], *map(to_text, row[2:]))) for row in rows]
 
-    async def _gauge(self, allowed_bytes: int) -> Callable[[int], int]:
-        # Files do not shrink when rows are deleted, so their size can only show that all is well.
-        ((used_bytes,),) = await self._scan(
-            "SELECT pg_total_relation_size('calls') + pg_total_relation_size('logs')"
-        )
-        if used_bytes > allowed_bytes:
-            ((used_bytes,),) = await self._scan(
-                f"SELECT (SELECT coalesce(sum({CALL_BYTES}), 0) FROM calls) "
-                "+ (SELECT coalesce(sum(length(text)), 0) FROM logs)"
-            )
-        return lambda deleted_bytes: int(used_bytes) - deleted_bytes
+    async def _tidy(self, statement: str, *values: object) -> None:
+        await self._fenced(self._prunes, statement, *values)
+
+    async def _size_bytes(self) -> int:
+        sizes = (f"pg_total_relation_size('{each}')" for each in ("calls", "logs", "job_inputs"))
+        return int((await self._scan(f"SELECT {' + '.join(sizes)}"))[0][0])
 
     async def _delete_calls(self, ids: Sequence[int]) -> None:
         statement = (
@@ -200,7 +196,8 @@ class PostgresStore(SqlStore):
             "counted AS (INSERT INTO expired_calls SELECT namespace, job, status, count(*) "
             "  FROM gone WHERE job IS NOT NULL GROUP BY 1, 2, 3 "
             "  ON CONFLICT (namespace, job, status) "
-            "  DO UPDATE SET calls = expired_calls.calls + excluded.calls) "
+            "  DO UPDATE SET calls = expired_calls.calls + excluded.calls), "
+            "unheld AS (DELETE FROM holds WHERE call = ANY ($1)) "
             "DELETE FROM logs WHERE call = ANY ($1)"
         )
         await self._fenced(self._prunes, statement, array("int8", ids))

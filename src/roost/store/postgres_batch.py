@@ -46,6 +46,7 @@ _TABLES = {
         "namespace job job_index:int8 call:int8 status idempotency_key arguments_blob "
         "blob_bytes:int8 arguments",
     ),
+    "holds": _table(1, "call:int8 until:float8 until_read:int8"),
     "logs": _table(1, "id:int8 call:int8 namespace function version stream text"),
     "profiles": _table(2, "namespace function profile"),
     "jobs": _table(2, "namespace id created_at:float8 job"),

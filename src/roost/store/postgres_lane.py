@@ -39,6 +39,8 @@ _SETTINGS = """
     SET search_path = roost; SET default_transaction_isolation = 'read committed'; SET jit = off;
     SET idle_in_transaction_session_timeout = '10s';
     SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 5;
+    SELECT set_config('synchronous_commit', 'local', false)
+        WHERE current_setting('synchronous_commit') = 'off';
 """
 # A prepared statement keeps its plan, which must not be the one that suited an empty table.
 _QUICK_SETTINGS = "SET enable_seqscan = off; SET plan_cache_mode = force_generic_plan"

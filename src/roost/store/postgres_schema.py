@@ -139,6 +139,12 @@ MIGRATIONS: Sequence[Migration] = (
             PRIMARY KEY (namespace, job, status)
         )""",
     ),
+    (
+        "CREATE TABLE holds (call int8 PRIMARY KEY, until float8, until_read int8 NOT NULL)",
+        # Nothing says which results of the last day have been read, or which keys are callers' own.
+        """INSERT INTO holds SELECT id, finished_at + 86400, 0 FROM calls
+            WHERE finished_at > extract(epoch FROM now()) - 86400""",
+    ),
 )
 
 

@@ -1,8 +1,8 @@
 """A call as it is stored, and the interface of a store."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
@@ -20,6 +20,7 @@ from roost.store.whisk import Activation
 from roost.store.windows import Sieve, Window
 
 if TYPE_CHECKING:
+    from roost.store.census import Census
     from roost.store.inputs import JobInputs
 
 LISTED_RESULT_BYTES = 4096
@@ -124,6 +125,33 @@ class StoredCall(Struct):
     value: Payload | None = None
     # The JSON view of a pickled result.
     view: bytes | None = None
+    # Not stored: the request that made it is waiting to reply with its result.
+    awaited: bool = False
+
+
+class Hold(NamedTuple):
+    """Keeps a finished call from being deleted to make room."""
+
+    call: int
+    # None for as long as its age allows. It lasts on while its job or its parent is in use.
+    until: float | None
+    # It also ends when the result has been read.
+    until_read: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Pruning:
+    """The limits of a store, and what is in use."""
+
+    finished_before: float
+    max_records: int
+    max_bytes: int
+    # Tenants', by which they share the limits.
+    weights: Mapping[str, float] = field(default_factory=dict)
+    # Ids.
+    unfinished: Container[int | None] = ()
+    jobs_in_use: Container[str] = ()
+    just_read: Container[int] = ()
 
 
 class JobInput(NamedTuple):
@@ -181,6 +209,7 @@ class Batch(NamedTuple):
     # It replaces something that should leave no trace in the store's files.
     scrub: bool = False
     inputs: Sequence[JobInput] = ()
+    holds: Sequence[Hold] = ()
 
 
 class Store(Protocol):
@@ -214,7 +243,8 @@ class Store(Protocol):
         Call it before writing. Returns an epoch that is higher than every earlier one.
         """
 
-    async def write(self, batch: Batch) -> None: ...
+    async def write(self, batch: Batch, sync: bool = True) -> None:
+        """Without `sync`, a loss of power within a second may undo it."""
 
     async def find_calls(self, namespace: str, function: str, key: str) -> list[StoredCall]:
         """Those with this idempotency key, oldest first, with their results."""
@@ -289,8 +319,14 @@ class Store(Protocol):
 
     async def delete_versions(self, ids: Sequence[str]) -> None: ...
 
-    async def prune(self, finished_before: float, max_records: int, max_bytes: int) -> None:
-        """Delete finished calls and their logs, oldest first, until all three limits hold."""
+    async def note_read(self, ids: Sequence[int]) -> None:
+        """End these calls' holds, where they last until the result has been read."""
+
+    async def prune(self, rules: Pruning) -> "Census":
+        """Delete finished calls and their logs, earliest end first, as far as holds allow.
+
+        Returns what is left, which is left uncounted while the store is far from full.
+        """
 
     async def referenced_blobs(self) -> set[str]: ...
 

@@ -33,6 +33,8 @@ def batch_rows(batch: Batch, sealing: Sealing) -> dict[str, list[Row]]:
         ]
     if batch.inputs:
         tables["job_inputs"] = [input_row(each) for each in batch.inputs]
+    if batch.holds:
+        tables["holds"] = [(each.call, each.until, int(each.until_read)) for each in batch.holds]
     return tables
 
 

@@ -1,6 +1,5 @@
-"""The part of a store that is the same SQL in SQLite and in PostgreSQL: most reads, and pruning."""
+"""The part of a store that is the same SQL in SQLite and in PostgreSQL: most reads."""
 
-import time
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -14,8 +13,8 @@ from roost.model.limits import MB
 from roost.policy.nodes.profile import Profile
 from roost.store.entities import KINDS, Entity, Job
 from roost.store.inputs import JobInputs
-from roost.store.keying import KeyedStore
 from roost.store.pages import SMALL_RECORD_BYTES, paged, shortened
+from roost.store.pruning import HAS_INPUTS, PrunedStore
 from roost.store.records import (
     LISTED_RESULT_BYTES,
     ActivationFilter,
@@ -35,14 +34,8 @@ from roost.store.rows import (
 )
 from roost.store.windows import Sieve, Window, admits, conditions, decode_brief, index_key
 
-PRUNE_CALLS_PER_COMMIT = 500
-EMPTY_JOB_KEPT_S = 3600
 MAX_LOG_BYTES_PER_READ = 4 * MB
 
-CALL_BYTES = (
-    "length(record) + coalesce(length(value), 0) + coalesce(length(view), 0) "
-    "+ coalesce(length(arguments), 0)"
-)
 # For `_records`.
 _SIZED_RECORD = (
     f"id, length(record), CASE WHEN length(record) <= {SMALL_RECORD_BYTES} THEN record END"
@@ -57,17 +50,10 @@ _LISTED_BYTES = "length(record)" + "".join(
 )
 # Spelled so that SQLite sees that the partial index applies.
 _UNFINISHED = "status != 'succeeded' AND status IN ('queued', 'running')"
-_HAS_INPUTS = (
-    "EXISTS (SELECT 1 FROM job_inputs AS own WHERE own.namespace = jobs.namespace "
-    "AND own.job = jobs.id)"
-)
 
 
-class SqlStore(KeyedStore):
+class SqlStore(PrunedStore):
     """Queries mark their parameters with `?`."""
-
-    # Whether `record` has the parameter's bytes within it.
-    _RECORD_HOLDS: str
 
     @abstractmethod
     async def _look_up(self, query: str, *values: object) -> list[Any]:
@@ -82,31 +68,12 @@ class SqlStore(KeyedStore):
         """From FROM to ORDER BY: the calls with this key and a lower id, by way of its index."""
 
     @abstractmethod
-    def _among(self, ids: Sequence[int]) -> tuple[str, object]:
-        """The condition that `id` is one of these, and its one parameter."""
-
-    @abstractmethod
     async def _change(self, statement: str, *values: object) -> None:
         """A small write, for the controller that has taken over."""
 
     @abstractmethod
     async def _scan_logs(self, where: Where, order: str, limit: int) -> list[LogChunk]:
         """In this order of ids, until their texts pass MAX_LOG_BYTES_PER_READ."""
-
-    @abstractmethod
-    async def _gauge(self, allowed_bytes: int) -> Callable[[int], int]:
-        """Gives the bytes in use, once calls and logs of so many bytes have been deleted.
-
-        It may overstate a size that is within `allowed_bytes`, though not beyond that.
-        """
-
-    @abstractmethod
-    async def _delete_calls(self, ids: Sequence[int]) -> None:
-        """With their logs. Those of jobs are counted in `expired_calls`."""
-
-    @abstractmethod
-    async def _delete_jobs(self, keys: Sequence[tuple[str, str]]) -> None:
-        """With their inputs and counts."""
 
     @property
     def inputs(self) -> JobInputs:
@@ -147,7 +114,7 @@ class SqlStore(KeyedStore):
 
     async def call_window(self, sieve: Sieve, before: int | None, rows: int, limit: int) -> Window:
         walk, key = self._walk(index_key(sieve), 2**63 - 1 if before is None else before)
-        clauses, values = zip(*conditions(sieve, self._RECORD_HOLDS), strict=True)
+        clauses, values = zip(*conditions(sieve, self._CONTAINS.format("record")), strict=True)
         # Both databases keep the inner order, and SQLite would read all of it to sort it again.
         found = await self._browse(
             f"SELECT {_SIZED_RECORD} FROM ("
@@ -241,7 +208,7 @@ class SqlStore(KeyedStore):
         return counts
 
     async def feeding_jobs(self) -> list[Job]:
-        rows = await self._scan(f"SELECT job FROM jobs WHERE {_HAS_INPUTS} ORDER BY created_at")
+        rows = await self._scan(f"SELECT job FROM jobs WHERE {HAS_INPUTS} ORDER BY created_at")
         jobs = (msgspec.json.decode(text, type=Job) for (text,) in rows)
         return [job for job in jobs if job.is_feeding]
 
@@ -277,7 +244,7 @@ class SqlStore(KeyedStore):
         return {to_text(each) for (each,) in rows} | await self._versions_with_inputs()
 
     async def _versions_with_inputs(self) -> set[str]:
-        rows = await self._scan(f"SELECT job FROM jobs WHERE {_HAS_INPUTS}")
+        rows = await self._scan(f"SELECT job FROM jobs WHERE {HAS_INPUTS}")
         jobs = (msgspec.json.decode(text, type=Job) for (text,) in rows)
         return {job.version for job in jobs if job.waiting and not job.retried_as}
 
@@ -299,48 +266,3 @@ class SqlStore(KeyedStore):
             "UNION ALL SELECT arguments_blob, NULL FROM job_inputs WHERE blob_bytes > 0"
         )
         return {to_text(digest) for row in rows for digest in row if digest}
-
-    async def prune(self, finished_before: float, max_records: int, max_bytes: int) -> None:
-        beyond = await self._scan(
-            "SELECT id FROM calls ORDER BY id DESC LIMIT 1 OFFSET ?", max_records
-        )
-        last_surplus_id = beyond[0][0] if beyond else 0
-        blob_bytes = await self._scan("SELECT sum(blob_bytes) FROM calls WHERE blob_bytes > 0")
-        blobs_left_bytes = int(blob_bytes[0][0] or 0)
-        used_bytes = await self._gauge(max_bytes - blobs_left_bytes)
-        after = deleted_bytes = 0
-        # An id is the time of creation in nanoseconds, and no call finishes before that.
-        last_old_id = int(finished_before * 1e9)
-        while True:
-            excess_bytes = used_bytes(deleted_bytes) + blobs_left_bytes - max_bytes
-            rows = await self._scan(
-                f"SELECT id, finished_at, blob_bytes, {CALL_BYTES} "
-                "  + (SELECT coalesce(sum(length(text)), 0) FROM logs WHERE call = calls.id) "
-                "FROM calls WHERE id > ? AND id <= ? AND finished_at IS NOT NULL "
-                "ORDER BY id LIMIT ?",
-                after,
-                2**63 - 1 if excess_bytes > 0 else max(last_surplus_id, last_old_id),
-                PRUNE_CALLS_PER_COMMIT,
-            )
-            if not rows:
-                break
-            after = rows[-1][0]
-            doomed = []
-            for call_id, finished_at, call_blob_bytes, row_bytes in rows:
-                if excess_bytes > 0 or call_id <= last_surplus_id or finished_at < finished_before:
-                    doomed.append(call_id)
-                    deleted_bytes += row_bytes
-                    blobs_left_bytes -= call_blob_bytes
-                    excess_bytes -= call_blob_bytes + row_bytes
-            await self._delete_calls(doomed)
-        await self._prune_jobs(finished_before)
-
-    async def _prune_jobs(self, finished_before: float) -> None:
-        # Not the newest, whose first calls may still be waiting for room in the queue.
-        rows = await self._scan(
-            f"SELECT job FROM jobs WHERE created_at < ? AND (created_at < ? OR NOT {_HAS_INPUTS}) "
-            "AND NOT EXISTS (SELECT 1 FROM calls WHERE calls.job = jobs.id)",
-            *(time.time() - EMPTY_JOB_KEPT_S, finished_before),
-        )
-        empty = (msgspec.json.decode(text, type=Job) for (text,) in rows)
-        await self._delete_jobs([(job.namespace, job.id) for job in empty if not job.is_feeding])

@@ -2,12 +2,16 @@
 
 Commits and look-ups by id run on the event loop: in WAL mode they take microseconds, less than
 handing them to a thread would. Whatever may scan or sync runs in threads, on other connections.
+
+SQLite's own syncing would hold up the loop, so a commit is made durable as `synchronous = FULL`
+does it, by syncing the write-ahead log, but afterwards and in a thread.
 """
 
 import asyncio
+import os
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -17,14 +21,20 @@ from roost.model.apps import Version
 from roost.model.calls import LogChunk
 from roost.model.errors import InvalidInput, Unavailable
 from roost.model.limits import MB
+from roost.store.blobs import sync_path
+from roost.store.census import Census
 from roost.store.entities import Entity
-from roost.store.records import Batch, StoredCall
+from roost.store.records import Batch, Pruning, StoredCall
 from roost.store.rows import Where, batch_rows, call_row, to_json, with_result
 from roost.store.sealing import Sealing
 from roost.store.sql import MAX_LOG_BYTES_PER_READ, SqlStore
 from roost.store.sqlite_schema import migrate
 
 CHECKPOINT_EVERY_S = 1.0
+SYNC_EVERY_S = 0.5
+# The file gives back its free pages past this part of the store's limit, so many to a commit.
+MAX_FREE_FRACTION = 0.1
+FREED_PAGES_PER_COMMIT = 500
 # Under constant writes the background checkpoint never quite catches up, so at this size a commit
 # finishes the job, which lets the log start over.
 MAX_WAL_PAGES = 16_000
@@ -39,6 +49,7 @@ _SAVE = {
         "jobs": 4,
         "entities": 4,
         "job_inputs": 9,
+        "holds": 3,
     }.items()
 }
 # Replacing a call would take it out of every index and put it back.
@@ -54,26 +65,32 @@ sqlite3.register_adapter(type(None), {None: None}.get)
 
 
 class SqliteStore(SqlStore):
-    _RECORD_HOLDS = "instr(record, ?) > 0"
+    _CONTAINS = "instr({}, ?) > 0"
+    _SIZE_IS_EXACT = True
 
-    def __init__(self, path: Path, *, durable: bool = False) -> None:
-        """With `durable`, a commit waits for the disk and so survives a loss of power."""
+    def __init__(self, path: Path) -> None:
         self._path = path
         self._sealing = Sealing()
         try:
             # It holds secrets, and SQLite gives its other files the same permissions.
             path.touch(0o600)
             self._db = self._connect()
+            if not path.stat().st_size:
+                self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
             migrate(self._db, str(path))
             # Finds gross damage now. A full check would read the whole file at every start.
             for table in ("calls", "logs", "versions", "apps", "profiles"):
                 self._db.execute(f"SELECT max(rowid) FROM {table}").fetchall()
             self._db.execute("PRAGMA journal_mode = WAL")
+            # The first read makes the log, which then stays for as long as a connection is open.
+            self._db.execute("SELECT * FROM cluster").fetchall()
+            self._wal = open(f"{path.resolve()}-wal", "rb")  # noqa: SIM115 - closed by close
+            sync_path(path.resolve().parent)
         except (sqlite3.Error, OSError) as error:
             if getattr(error, "sqlite_errorname", None) in _NO_ROOM:
                 raise Unavailable(f"cannot open the store {path}: the disk is full") from None
             raise InvalidInput(f"cannot open the store {path}: {error}") from None
-        self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+        self._db.execute("PRAGMA synchronous = NORMAL")
         self._db.execute(f"PRAGMA wal_autocheckpoint = {MAX_WAL_PAGES}")
         self._db.execute(f"PRAGMA journal_size_limit = {80 * MB}")
         # Deleted secrets and payloads are overwritten, not just unlinked.
@@ -82,6 +99,8 @@ class SqliteStore(SqlStore):
         self._read_thread = ThreadPoolExecutor(1, thread_name_prefix="roost-read")
         self._browser = self._connect()
         self._browse_thread = ThreadPoolExecutor(1, thread_name_prefix="roost-browse")
+        self._sync_thread = ThreadPoolExecutor(1, thread_name_prefix="roost-sync")
+        self._sync_timer: asyncio.TimerHandle | None = None
         self._closing = threading.Event()
         self._written = self._scrub = False
         self._checkpointer = threading.Thread(target=self._checkpoint, daemon=True)
@@ -91,9 +110,18 @@ class SqliteStore(SqlStore):
         # The lock on the home keeps other writers away.
         with self._transaction() as db:
             db.execute("UPDATE cluster SET epoch = epoch + 1")
-            return int(db.execute("SELECT epoch FROM cluster").fetchone()[0])
+            epoch = int(db.execute("SELECT epoch FROM cluster").fetchone()[0])
+        await self._sync()
+        return epoch
 
-    async def write(self, batch: Batch) -> None:
+    async def write(self, batch: Batch, sync: bool = True) -> None:
+        self._write(batch)
+        if sync:
+            await self._sync()
+        elif self._sync_timer is None:
+            self._sync_timer = asyncio.get_running_loop().call_later(SYNC_EVERY_S, self._sync_late)
+
+    def _write(self, batch: Batch) -> None:
         if len(batch.calls) == 1 and not any(batch[1:]):
             # One statement is a transaction by itself, and a quarter quicker.
             self._written = True
@@ -143,12 +171,30 @@ class SqliteStore(SqlStore):
             if not version.ephemeral:
                 row = (version.namespace, version.app, version.id)
                 db.execute("INSERT OR REPLACE INTO apps VALUES (?,?,?)", row)
+        await self._sync()
 
     async def delete_versions(self, ids: Sequence[str]) -> None:
         with self._transaction() as db:
             db.executemany("DELETE FROM versions WHERE id = ?", [(each,) for each in ids])
 
+    async def prune(self, rules: Pruning) -> Census:
+        census = await super().prune(rules)
+        # Or large values could fill the store again beside a file that is mostly empty.
+        spare_pages = MAX_FREE_FRACTION * rules.max_bytes / self._pragma("page_size")
+        while self._pragma("auto_vacuum") and self._pragma("freelist_count") > spare_pages:
+            self._written = True
+            try:
+                self._db.executescript(f"PRAGMA incremental_vacuum({FREED_PAGES_PER_COMMIT})")
+            except sqlite3.DatabaseError as error:
+                raise _unavailable("write to", error) from None
+            await self._sync()
+        return census
+
     async def close(self) -> None:
+        if self._sync_timer is not None:
+            self._sync_timer.cancel()
+        self._sync_thread.shutdown()
+        self._wal.close()
         self._closing.set()
         self._checkpointer.join()
         self._read_thread.shutdown()
@@ -181,12 +227,26 @@ class SqliteStore(SqlStore):
         walk = f"FROM calls {index} WHERE {' AND '.join(clauses)} ORDER BY id DESC"
         return walk, [*key.values(), before]
 
-    def _among(self, ids: Sequence[int]) -> tuple[str, object]:
-        return "id IN (SELECT value FROM json_each(?))", to_json(list(ids))
+    def _among(self, ids: Sequence[int], column: str = "id") -> tuple[str, object]:
+        return f"{column} IN (SELECT value FROM json_each(?))", to_json(list(ids))
 
     async def _change(self, statement: str, *values: object) -> None:
         with self._transaction() as db:
             db.execute(statement, values)
+        await self._sync()
+
+    async def _sync(self) -> None:
+        """Return once all that has been committed is on the disk."""
+        try:
+            await asyncio.get_running_loop().run_in_executor(
+                self._sync_thread, os.fdatasync, self._wal
+            )
+        except OSError as error:
+            raise Unavailable(f"the server cannot sync its store: {error.strerror}") from None
+
+    def _sync_late(self) -> None:
+        self._sync_timer = None
+        self._sync_thread.submit(os.fdatasync, self._wal)
 
     async def _prepare(self, statement: str, *values: object) -> None:
         await self._change(statement, *values)
@@ -217,8 +277,12 @@ class SqliteStore(SqlStore):
 
         return await asyncio.get_running_loop().run_in_executor(self._read_thread, read)
 
-    async def _gauge(self, allowed_bytes: int) -> Callable[[int], int]:
-        return lambda _: self._used_bytes()
+    async def _tidy(self, statement: str, *values: object) -> None:
+        await self._change(statement, *values)
+
+    async def _size_bytes(self) -> int:
+        pages = self._pragma("page_count") - self._pragma("freelist_count")
+        return pages * self._pragma("page_size")
 
     async def _delete_calls(self, ids: Sequence[int]) -> None:
         doomed = [(each,) for each in ids]
@@ -232,6 +296,9 @@ class SqliteStore(SqlStore):
             )
             db.executemany("DELETE FROM calls WHERE id = ?", doomed)
             db.executemany("DELETE FROM logs WHERE call = ?", doomed)
+            db.executemany("DELETE FROM holds WHERE call = ?", doomed)
+        # Before their blobs are deleted. Calls get their turn meanwhile.
+        await self._sync()
 
     async def _delete_jobs(self, keys: Sequence[tuple[str, str]]) -> None:
         if keys:
@@ -254,12 +321,9 @@ class SqliteStore(SqlStore):
         finally:
             self._written = True
 
-    def _used_bytes(self) -> int:
-        pages, free_pages, page_bytes = (
-            self._db.execute(f"PRAGMA {name}").fetchone()[0]
-            for name in ("page_count", "freelist_count", "page_size")
-        )
-        return int((pages - free_pages) * page_bytes)
+    def _pragma(self, name: str) -> int:
+        with _reading():
+            return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
 
     def _checkpoint(self) -> None:
         with closing(self._connect()) as db:

@@ -120,6 +120,13 @@ MIGRATIONS: Sequence[Migration] = (
             PRIMARY KEY (namespace, job, status)
         )""",
     ),
+    (
+        # A table of their own, so that reading a result does not rewrite the row that has it.
+        "CREATE TABLE holds (call INTEGER PRIMARY KEY, until REAL, until_read INTEGER NOT NULL)",
+        # Nothing says which results of the last day have been read, or which keys are callers' own.
+        """INSERT INTO holds SELECT id, finished_at + 86400, 0 FROM calls
+            WHERE finished_at > strftime('%s', 'now') - 86400""",
+    ),
 )
 
 

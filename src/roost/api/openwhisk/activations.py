@@ -118,6 +118,8 @@ class Activations:
             raise missing
         if not record.is_final or part not in ([], ["logs"], ["result"]):
             raise missing
+        if part != ["logs"]:
+            self._controller.room.note_read(record)
         if part == ["logs"]:
             return json_response({"logs": await self._logs(record)})
         value = await self.value(call)

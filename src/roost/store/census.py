@@ -1,0 +1,150 @@
+"""What each tenant has in a store, and how much of that may not be deleted to make room."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+from roost.model.limits import KB
+from roost.store.rows import to_payload, to_text
+
+# A row's other columns, and its entries in indexes.
+ROW_BYTES = 150
+# A call that has succeeded needs no arguments. Smaller ones are not worth rewriting its row.
+SPARE_ABOVE_BYTES = KB
+
+CALL_BYTES = (
+    f"{ROW_BYTES} + length(record) + coalesce(length(value), 0) + coalesce(length(view), 0) "
+    "+ coalesce(length(arguments), 0)"
+)
+# The columns that `blobs_of` reads.
+BLOB_COLUMNS = "arguments_blob, blob_bytes, CASE WHEN value_blob IS NOT NULL THEN value END"
+WITH_HOLDS = "calls LEFT JOIN holds ON holds.call = calls.id"
+
+
+class State(IntEnum):
+    FREE = 0
+    HELD = 1
+    UNREAD = 2
+    UNFINISHED = 3
+
+
+_STATE = (
+    "CASE WHEN finished_at IS NULL THEN 3 WHEN holds.call IS NULL THEN 0 "
+    "ELSE 1 + holds.until_read END"
+)
+_JOB = "CASE WHEN finished_at IS NULL OR holds.call IS NOT NULL THEN job END"
+_GROUP = f"calls.namespace, {_JOB}, {_STATE}"
+# Each row: tenant, job, state, calls, bytes, and how many of those are spare arguments.
+ROWS_QUERY = (
+    f"SELECT {_GROUP}, count(*), sum({CALL_BYTES}), sum(CASE WHEN status = 'succeeded' "
+    f"  AND length(arguments) > {SPARE_ABOVE_BYTES} THEN length(arguments) ELSE 0 END) "
+    f"FROM {WITH_HOLDS} GROUP BY 1, 2, 3 "
+    f"UNION ALL SELECT {_GROUP}, 0, sum({ROW_BYTES} + length(text)), 0 "
+    f"FROM {WITH_HOLDS} JOIN logs ON logs.call = calls.id GROUP BY 1, 2, 3 "
+    "UNION ALL SELECT namespace, job, CASE WHEN call IS NULL THEN 3 ELSE 1 END, count(*), "
+    f"  sum({ROW_BYTES} + coalesce(length(arguments), 0)), 0 FROM job_inputs GROUP BY 1, 2, 3"
+)
+BLOBS_QUERY = (
+    f"SELECT {_GROUP}, status, {BLOB_COLUMNS} FROM {WITH_HOLDS} WHERE blob_bytes > 0 "
+    "UNION ALL SELECT namespace, job, 3, NULL, arguments_blob, blob_bytes, NULL FROM job_inputs "
+    "WHERE blob_bytes > 0"
+)
+
+
+@dataclass(slots=True)
+class Load:
+    """What may not be deleted, of one tenant or one job."""
+
+    calls: int = 0
+    size_bytes: int = 0
+    # The parts that go when results are read, and when calls have run.
+    unread_bytes: int = 0
+    unfinished_bytes: int = 0
+
+    def add(self, state: int, calls: int, size_bytes: int) -> None:
+        self.calls += calls
+        self.size_bytes += size_bytes
+        if state == State.UNREAD:
+            self.unread_bytes += size_bytes
+        elif state == State.UNFINISHED:
+            self.unfinished_bytes += size_bytes
+
+
+@dataclass(slots=True)
+class Tenant:
+    total_bytes: int = 0
+    # How many rows refer to each of its blobs.
+    references: Counter[str] = field(default_factory=Counter)
+    needed: Load = field(default_factory=Load)
+    needed_blobs: set[str] = field(default_factory=set)
+    by_job: defaultdict[str, Load] = field(default_factory=lambda: defaultdict(Load))
+
+    def need(self, job: str | None, state: int, calls: int, size_bytes: int) -> None:
+        self.needed.add(state, calls, size_bytes)
+        if job is not None:
+            self.by_job[job].add(state, calls, size_bytes)
+
+    def need_blob(self, job: str | None, state: int, digest: str, size_bytes: int) -> None:
+        if digest not in self.needed_blobs:
+            self.needed_blobs.add(digest)
+            self.need(job, state, 0, size_bytes)
+
+
+@dataclass(slots=True)
+class Census:
+    tenants: defaultdict[str, Tenant] = field(default_factory=lambda: defaultdict(Tenant))
+    # What counts towards more than one tenant, and is stored once.
+    shared_bytes: int = 0
+    # The room that rows take on the disk for each of their bytes.
+    row_scale: float = 1.0
+
+
+def key_group(key: str) -> str:
+    """The name under which all jobs with this key are counted. No job's id has a space."""
+    return f"key {key}"
+
+
+def blobs_of(
+    arguments: Any, blob_bytes: int, value: bytes | None
+) -> Iterator[tuple[str, int, bool]]:
+    """Each blob of a row: its digest, its size, and whether it holds the arguments."""
+    if value is not None and (result := to_payload(value)).blob:
+        yield result.blob, result.size_bytes, False
+        blob_bytes -= result.size_bytes
+    if arguments is not None:
+        yield to_text(arguments), blob_bytes, True
+
+
+def add_up(
+    rows: list[Any], blobs: Iterable[Any], keys: Mapping[tuple[str, str], str], file_bytes: int
+) -> Census:
+    """From the two queries' rows, jobs' keys by tenant and id, and the database's size, or 0."""
+
+    def group(namespace: str, job: Any) -> str | None:
+        key = keys.get((namespace, to_text(job))) if job else None
+        return key_group(key) if key else job and to_text(job)
+
+    census = Census()
+    # Pages are seldom less than half full, so a larger difference is other tables'.
+    scale = min(2.0, max(1.0, file_bytes / (sum(int(row[4]) for row in rows) or 1)))
+    census.row_scale = scale
+    for name, job, state, calls, size_bytes, spare_bytes in rows:
+        tenant = census.tenants[name := to_text(name)]
+        tenant.total_bytes += int(scale * int(size_bytes))
+        if state != State.FREE:
+            tenant.need(group(name, job), state, calls, int(scale * int(size_bytes - spare_bytes)))
+    seen = set()
+    for name, job, state, status, *columns in blobs:
+        tenant = census.tenants[name := to_text(name)]
+        for digest, size_bytes, is_arguments in blobs_of(*columns):
+            if not tenant.references[digest]:
+                tenant.total_bytes += size_bytes
+                census.shared_bytes += size_bytes if digest in seen else 0
+                seen.add(digest)
+            tenant.references[digest] += 1
+            is_spare = is_arguments and status and to_text(status) == "succeeded"
+            if state != State.FREE and not is_spare:
+                tenant.need_blob(group(name, job), state, digest, size_bytes)
+    return census

@@ -1,0 +1,221 @@
+"""Deleting records by age, by count and by size. Only age deletes one that has a hold."""
+
+import asyncio
+import time
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from roost.policy.store_parts import fair_parts
+from roost.store import census as counting
+from roost.store.census import BLOB_COLUMNS, CALL_BYTES, ROW_BYTES, WITH_HOLDS, Census, Tenant
+from roost.store.entities import Job
+from roost.store.keying import KeyedStore
+from roost.store.records import Pruning
+from roost.store.rows import to_text
+
+CALLS_PER_COMMIT = 500
+CALLS_PER_SCAN = 20_000
+EMPTY_JOB_KEPT_S = 3600
+# A reply may still be on its way for this long after a call has ended.
+REPLY_S = 1.0
+# And for this long the SDK may send a call again, whose record keeps that from running twice.
+RESEND_S = 30.0
+# While the store is emptier than this, no tenant is near its limit.
+COUNTED_FROM_FRACTION = 0.4
+
+HAS_INPUTS = (
+    "EXISTS (SELECT 1 FROM job_inputs AS own WHERE own.namespace = jobs.namespace "
+    "AND own.job = jobs.id)"
+)
+_FREE = "NOT EXISTS (SELECT 1 FROM holds WHERE holds.call = calls.id)"
+_DROP_ARGUMENTS = (
+    "UPDATE calls SET arguments = NULL, arguments_blob = NULL, "
+    "blob_bytes = CASE WHEN value_blob IS NULL THEN 0 ELSE blob_bytes END WHERE"
+)
+
+
+class PrunedStore(KeyedStore):
+    # Whether a column has the parameter's bytes within it.
+    _CONTAINS: str
+    # Whether `_size_bytes` falls when rows are deleted.
+    _SIZE_IS_EXACT: bool
+
+    @abstractmethod
+    def _among(self, ids: Sequence[int], column: str = "id") -> tuple[str, object]:
+        """The condition that the column is one of these, and its one parameter."""
+
+    @abstractmethod
+    async def _tidy(self, statement: str, *values: object) -> None:
+        """A write of the pruning's."""
+
+    @abstractmethod
+    async def _size_bytes(self) -> int:
+        """No less than the calls, logs and inputs take in the database."""
+
+    @abstractmethod
+    async def _delete_calls(self, ids: Sequence[int]) -> None:
+        """With their logs and holds. Those of jobs are counted in `expired_calls`."""
+
+    @abstractmethod
+    async def _delete_jobs(self, keys: Sequence[tuple[str, str]]) -> None:
+        """With their inputs and counts."""
+
+    async def note_read(self, ids: Sequence[int]) -> None:
+        await self._tidy_each("DELETE FROM holds WHERE until_read = 1 AND", "call", ids)
+
+    async def prune(self, rules: Pruning) -> Census:
+        await self._end_holds(rules)
+        await self._prune_by_age(rules)
+        await self._prune_by_count(rules)
+        census = await self._prune_by_size(rules)
+        await self._prune_jobs(rules)
+        return census
+
+    async def _end_holds(self, rules: Pruning) -> None:
+        now, after = time.time(), 0
+        while rows := await self._scan(
+            "SELECT id, job, parent FROM holds CROSS JOIN calls WHERE calls.id = holds.call "
+            "AND holds.call > ? AND until < ? ORDER BY holds.call LIMIT ?",
+            *(after, now, CALLS_PER_SCAN),
+        ):
+            after = rows[-1][0]
+            ended = [call_id for call_id, job, parent in rows if not _in_use(rules, job, parent)]
+            await self._tidy_each("DELETE FROM holds WHERE", "call", ended)
+
+    async def _prune_by_age(self, rules: Pruning) -> None:
+        # An id is the time of creation in nanoseconds, and no call finishes before that.
+        after, last_id = 0, max(0, int(rules.finished_before * 1e9))
+        while rows := await self._scan(
+            f"SELECT id, holds.call, job, parent FROM {WITH_HOLDS} "
+            "WHERE id > ? AND id <= ? AND finished_at < ? ORDER BY id LIMIT ?",
+            *(after, last_id, rules.finished_before, CALLS_PER_SCAN),
+        ):
+            after = rows[-1][0]
+            await self._delete(
+                [row[0] for row in rows if not (row[1] and _in_use(rules, *row[2:]))]
+            )
+
+    async def _prune_by_count(self, rules: Pruning) -> None:
+        if not await self._scan("SELECT id FROM calls LIMIT 1 OFFSET ?", rules.max_records):
+            return
+        rows = await self._scan("SELECT namespace, count(finished_at) FROM calls GROUP BY 1")
+        counts = {to_text(name): count for name, count in rows}
+        for name, part in fair_parts(counts, rules.weights, rules.max_records).items():
+            if part == counts[name]:
+                continue
+            # Held records are among the oldest, so that they push no newer ones out.
+            ((last_at, last_id),) = await self._scan(
+                "SELECT finished_at, id FROM calls WHERE namespace = ? AND finished_at IS NOT NULL "
+                "ORDER BY finished_at, id LIMIT 1 OFFSET ?",
+                *(name, counts[name] - part - 1),
+            )
+            now, after = time.time(), 0
+            while rows := await self._scan(
+                "SELECT id FROM calls WHERE id > ? AND namespace = ? "
+                "AND (finished_at, id) <= (?, ?) AND finished_at < ? "
+                f"AND (idempotency_key IS NULL OR finished_at < ?) AND {_FREE} ORDER BY id LIMIT ?",
+                *(after, name, last_at, last_id, now - REPLY_S, now - RESEND_S, CALLS_PER_SCAN),
+            ):
+                after = rows[-1][0]
+                await self._delete([each for (each,) in rows if each not in rules.just_read])
+
+    async def _prune_by_size(self, rules: Pruning) -> Census:
+        file_bytes = await self._size_bytes()
+        blob_sums = await self._scan(
+            "SELECT sum(blob_bytes) FROM calls WHERE blob_bytes > 0 "
+            "UNION ALL SELECT sum(blob_bytes) FROM job_inputs WHERE blob_bytes > 0"
+        )
+        at_most_bytes = file_bytes + sum(int(each or 0) for (each,) in blob_sums)
+        if at_most_bytes < COUNTED_FROM_FRACTION * rules.max_bytes:
+            return Census()
+        query = f"SELECT job FROM jobs WHERE {self._CONTAINS.format('job')}"
+        jobs = [msgspec.json.decode(row[0], type=Job) for row in await self._scan(query, '"key":"')]
+        census = await asyncio.to_thread(
+            counting.add_up,
+            await self._scan(counting.ROWS_QUERY),
+            await self._scan(counting.BLOBS_QUERY),
+            {(job.namespace, job.id): job.key for job in jobs if job.key},
+            file_bytes if self._SIZE_IS_EXACT else 0,
+        )
+        sizes = {name: tenant.total_bytes for name, tenant in census.tenants.items()}
+        parts = fair_parts(sizes, rules.weights, rules.max_bytes + census.shared_bytes)
+        for name, tenant in census.tenants.items():
+            await self._shrink(name, tenant, parts[name], census.row_scale, rules)
+        return census
+
+    async def _shrink(
+        self, name: str, tenant: Tenant, part_bytes: int, row_scale: float, rules: Pruning
+    ) -> None:
+        """Delete a tenant's free records, and then the spare arguments of its held ones."""
+
+        async def oldest(size: str, which: str) -> list[Any]:
+            if tenant.total_bytes <= part_bytes:
+                return []
+            return await self._scan(
+                f"SELECT id, {size}, {BLOB_COLUMNS} FROM calls WHERE id IN ("
+                f"  SELECT id FROM calls WHERE namespace = ? AND finished_at < ? AND {which} "
+                "  ORDER BY finished_at, id LIMIT ?"
+                ") ORDER BY finished_at, id",
+                *(name, time.time() - REPLY_S, CALLS_PER_SCAN),
+            )
+
+        def enough(rows: list[Any], *, only_arguments: bool) -> list[int]:
+            ids = []
+            for call_id, row_bytes, *columns in rows:
+                if tenant.total_bytes > part_bytes and call_id not in rules.just_read:
+                    ids.append(call_id)
+                    tenant.total_bytes -= int(row_scale * int(row_bytes))
+                    for digest, size_bytes, is_arguments in counting.blobs_of(*columns):
+                        if is_arguments or not only_arguments:
+                            tenant.references[digest] -= 1
+                            tenant.total_bytes -= 0 if tenant.references[digest] else size_bytes
+            return ids
+
+        logs = (
+            f"SELECT coalesce(sum({ROW_BYTES} + length(text)), 0) FROM logs WHERE call = calls.id"
+        )
+        while ids := enough(await oldest(f"{CALL_BYTES} + ({logs})", _FREE), only_arguments=False):
+            await self._delete(ids)
+        spare = (
+            "status = 'succeeded' AND "
+            f"(arguments_blob IS NOT NULL OR length(arguments) > {counting.SPARE_ABOVE_BYTES})"
+        )
+        while ids := enough(await oldest("length(arguments)", spare), only_arguments=True):
+            await self._tidy_each(_DROP_ARGUMENTS, "id", ids)
+
+    async def _prune_jobs(self, rules: Pruning) -> None:
+        # Not the newest, whose first calls may still be waiting for room in the queue.
+        rows = await self._scan(
+            f"SELECT job FROM jobs WHERE created_at < ? AND (created_at < ? OR NOT {HAS_INPUTS}) "
+            "AND NOT EXISTS (SELECT 1 FROM calls WHERE calls.job = jobs.id)",
+            *(time.time() - EMPTY_JOB_KEPT_S, rules.finished_before),
+        )
+        empty = (msgspec.json.decode(text, type=Job) for (text,) in rows)
+        doomed = [
+            (job.namespace, job.id)
+            for job in empty
+            if not (job.is_feeding or job.id in rules.jobs_in_use)
+            and not (job.open and job.created_at >= rules.finished_before)
+        ]
+        await self._delete_jobs(doomed)
+
+    async def _tidy_each(self, statement: str, column: str, ids: Sequence[int]) -> None:
+        """Run a statement that lacks its last condition, for the rows with these ids."""
+        for step in _steps(ids):
+            among, listed = self._among(step, column)
+            await self._tidy(f"{statement} {among}", listed)
+
+    async def _delete(self, ids: Sequence[int]) -> None:
+        for step in _steps(ids):
+            await self._delete_calls(step)
+
+
+def _in_use(rules: Pruning, job: str | bytes | None, parent: int | None) -> bool:
+    return parent in rules.unfinished or (job is not None and to_text(job) in rules.jobs_in_use)
+
+
+def _steps(ids: Sequence[int]) -> list[Sequence[int]]:
+    return [ids[at : at + CALLS_PER_COMMIT] for at in range(0, len(ids), CALLS_PER_COMMIT)]

@@ -1,0 +1,149 @@
+"""What a store at its limits keeps, waits for and refuses."""
+
+import os
+import sys
+from base64 import b64decode
+from contextlib import suppress
+from subprocess import PIPE
+
+import pytest
+
+from harness import wait_for
+from jobs.rig import client, effects, once_each, script, source
+
+MB = 2**20
+
+MORE = """
+    @roost.function
+    def make(size):
+        return os.urandom(size)
+
+    @roost.function
+    def drop(_=None):
+        pass
+"""
+LOOKUPS = 'make, drop = (roost.Function.lookup(f"app.{name}") for name in ("make", "drop"))\n'
+
+pytestmark = pytest.mark.long
+
+
+@pytest.fixture
+def serve(user, flags):
+    def start(*limits):
+        server = user.serve(*flags(), *limits)
+        server.deploy(source(user) + MORE)
+        return server
+
+    return start
+
+
+def blob_bytes(user):
+    total = 0
+    for entry in os.scandir(user.home / "blobs"):
+        with suppress(FileNotFoundError):
+            total += entry.stat().st_size
+    return total
+
+
+def is_gone(server, call_id):
+    return server.request("GET", f"/v1/calls/{call_id}/logs").status == 404
+
+
+def test_a_count_of_records_takes_only_what_nobody_needs_and_refuses_nothing(user, serve):
+    server = serve("--max-records", 20)
+
+    def pay():
+        body, key = {"value": 1, "tag": "paid"}, {"Idempotency-Key": "order-17"}
+        return server.request("POST", "/v1/functions/app.note/calls", body, key).json["result"]
+
+    receipt = pay()
+    long_call = server.spawn("app.work", number=1, tag="long", gated=True)
+    unread = client(user, 'show([work.spawn(n, "unread").id for n in range(30)])')
+    read = server.spawn("app.work", number=1, tag="read")
+    server.final(read)
+    forgotten = [server.spawn("app.drop") for _ in range(120)]
+    wait_for(lambda: all(is_gone(server, each) for each in (read, *forgotten[:90])))
+
+    (user.folder / "long.open").touch()
+    server.final(long_call)
+    forgotten += [server.spawn("app.drop") for _ in range(10)]
+    results = client(user, f"show([roost.Call.from_id(each).result() for each in {unread}])")
+    assert results == [2 * n for n in range(30)]
+    assert (pay(), effects(user, "paid")) == (receipt, {"x": 1})
+    assert not is_gone(server, long_call)
+
+
+def test_a_shared_argument_counts_once_and_a_map_waits_for_its_reader(user, serve):
+    server = serve("--max-store-gb", 40 / 1024)
+    first = server.call("app.drop")["id"]
+    code = """
+data = os.urandom(8 * 2**20)
+show([call.result() for call in [note.spawn(data, "shared") for _ in range(12)]])
+"""
+    assert len(client(user, code)) == 12
+    assert not is_gone(server, first)
+
+    code = """
+results = make.map([2 * 2**20] * 60)
+show(len(next(results)))
+input()
+show(sum(map(len, results)))
+"""
+    reader = user.start("-c", script(LOOKUPS + code), command=[sys.executable], stdin=PIPE)
+    assert int(reader.stdout.readline()) == 2 * MB
+
+    def is_paused():
+        job = server.get("/v1/jobs?limit=1")["jobs"][0]
+        return job["succeeded"] >= 15 and not job["running"] and job
+
+    assert wait_for(is_paused)["queued"] > 15
+    wait_for(lambda: blob_bytes(user) < 60 * MB)
+    assert int(reader.communicate("\n", timeout=100)[0]) == 59 * 2 * MB
+    wait_for(lambda: blob_bytes(user) <= 40 * MB)
+
+
+def test_a_tenant_that_is_full_is_slowed_then_refused_and_no_other_is(user, serve):
+    server = serve("--max-store-gb", 6 / 1024)
+    token = server.request("POST", "/v1/namespaces", {"name": "other"}).json["token"]
+    user.roost("deploy", user.folder / "app.py", env={"ROOST_NAMESPACE": "other"})
+    path, theirs = "/v1/functions/app.drop/calls", {"Authorization": f"Bearer {token}"}
+    their_first = server.request("POST", path, {}, theirs).json["id"]
+    unread = [server.call("app.make", size=3 * MB)["id"] for _ in range(2)]
+
+    assert server.request("POST", path, {}).status == 429
+    refusal = user.python(script(LOOKUPS + "drop.spawn()"), status=1).stderr
+    assert "the namespace default may keep 6.0 MB" in refusal
+    assert "8.0 MB of unread results" in refusal
+    reply = server.request("POST", path, {})
+    assert (reply.status, reply.json["error"]["code"]) == (507, "store_full")
+    assert server.request("POST", path, {}, theirs).status == 200
+    assert server.request("GET", f"/v1/calls/{their_first}", None, theirs).status == 200
+
+    for call_id in unread:
+        assert len(b64decode(server.get(f"/v1/calls/{call_id}/result"))) == 3 * MB
+    wait_for(lambda: server.request("POST", path, {}).status == 200)
+
+
+@pytest.mark.parametrize(
+    "begin",
+    ["work.spawn_map(*what, **how).wait()", "list(work.map(*what, **how, **keyed))"],
+    ids=["spawn_map", "key"],
+)
+def test_a_job_of_small_calls_and_its_retry_end_although_they_alone_overfill_the_store(
+    user, serve, begin
+):
+    server = serve("--max-store-gb", 0.001, "--max-records", 10)
+    code = f"""
+what, how = [range(3000)], dict(kwargs=dict(tag="job", every=100))
+keyed = dict(key="nightly", return_exceptions=True)
+{begin}
+show(None)
+"""
+    client(user, code)
+    (job,) = server.get("/v1/jobs")["jobs"]
+    assert (job["succeeded"], job["failed"]) == (2970, 30)
+    wait_for(lambda: server.request("POST", "/v1/functions/app.drop/calls", {}).status == 429)
+    (user.folder / "job.mended").touch()
+    user.roost("retry", job["id"])
+    assert client(user, f"show(sum(roost.Job.from_id({job['id']!r}).results()))") == 2999 * 3000
+    assert effects(user, "job") == once_each(3000)
