@@ -10,7 +10,8 @@ ROUTES = [
     (method, re.sub(r"\{\w+\}", "0" * 16, path))
     for path, handlers in route_table(None, "").items()
     for method in handlers
-    if path not in ("/healthz", "/v1/dashboard/static/{name}")
+    # A node asks for the certificate before it dares to send its credential.
+    if path not in ("/healthz", "/v1/dashboard/static/{name}", "/v1/data/certificate")
 ]
 
 

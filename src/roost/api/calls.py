@@ -71,7 +71,7 @@ class CallRoutes(Routes):
             why = "was cancelled" if record.is_final else "will run when the server is back"
             error = {"kind": record.status, "message": f"call {call_id} {why}"}
             response = json_response({"id": call_id, "error": error}, 503)
-        response.raw_headers.append((b"roost-call-id", call_id.encode()))
+        response.headers.append("roost-call-id", call_id)
         return response
 
     async def get(self, request: Request) -> Response:

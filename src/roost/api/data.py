@@ -79,7 +79,8 @@ class _Piece(Response):
             await send({"type": "http.response.body", "body": data, "more_body": True})
 
         with self._file:
-            start = {"status": self.status_code, "headers": self.raw_headers}
+            headers = [(name.encode(), value.encode()) for name, value in self.headers.items()]
+            start = {"status": self.status_code, "headers": headers}
             await send({"type": "http.response.start", **start})
             try:
                 if scope["method"] != "HEAD":

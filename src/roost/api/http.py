@@ -6,9 +6,10 @@ import math
 from typing import Any, TypeVar, cast
 
 import msgspec
+from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Receive
+from starlette.types import Message, Receive, Scope, Send
 
 from roost.api.bodies import UNCHARGED_BYTES, read_large_body
 from roost.api.encodings import UnsupportedEncoding, unpacked
@@ -60,12 +61,20 @@ encode_json = msgspec.json.Encoder().encode
 class BytesResponse(Response):
     """Skips the general handling of headers, which a warm call would notice."""
 
-    background = None
-
     def __init__(self, body: bytes, media_type: bytes, status: int = 200) -> None:
         self.status_code = status
         self.body = body
-        self.raw_headers = [(b"content-length", b"%d" % len(body)), (b"content-type", media_type)]
+        headers = [(b"content-length", b"%d" % len(body)), (b"content-type", media_type)]
+        self._start: Message = {"type": "http.response.start", "headers": headers}
+
+    @property
+    def headers(self) -> MutableHeaders:
+        return MutableHeaders(scope=self._start)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._start["status"] = self.status_code
+        await send(self._start)
+        await send({"type": "http.response.body", "body": self.body})
 
 
 def json_response(value: object, status: int = 200) -> Response:

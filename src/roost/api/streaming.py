@@ -41,13 +41,14 @@ class _PagedJson(Response, Generic[P]):
         before: bytes,
         after: bytes,
     ) -> None:
-        self.status_code = 200
-        self.raw_headers = [(b"content-type", b"application/json")]
+        super().__init__(media_type="application/json")
+        del self.headers["content-length"]
         self._pages, self._read = pages, read
         self._before, self._after = before + b"[", b"]" + after
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        headers = [(name.encode(), value.encode()) for name, value in self.headers.items()]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": _BODY, "body": self._before, "more_body": True})
         comma = b""
         for page in self._pages:

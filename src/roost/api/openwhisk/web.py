@@ -67,7 +67,7 @@ class Web:
                 self._counts.refusals[response.status_code] += 1
         if not custom:
             allow_any_origin(request, response)
-        response.raw_headers.append((b"content-security-policy", SANDBOX.encode()))
+        response.headers.append("content-security-policy", SANDBOX)
         return response
 
     def _exported(self, parts: list[str]) -> tuple[Target, str]:

@@ -68,7 +68,9 @@ def _as_http(result: Any) -> Response:
     headers = [(name, value) for name, value in headers if name != "content-type"]
     if body:
         headers.append(("content-type", content_type))
-    response.raw_headers += [(name.encode(), value.encode()) for name, value in headers]
+    for name, value in headers:
+        # Starlette writes Latin-1, and OpenWhisk UTF-8.
+        response.headers.append(name, value.encode().decode("latin-1"))
     return response
 
 
