@@ -19,13 +19,14 @@ from rig import Measure, Roost, describe_machine, roost_server
 SHORT_TURNS = 15
 LONG_TURNS = 5
 MAPPED = 20_000
+QUIET = ("--log-level", "error")
 
 # No option turns syncing off.
 NEVER_SYNCING = """
 import runpy
 from roost.store import blobs, sqlite
 
-async def skip(store): pass
+async def skip(store, on_loop=False): pass
 sqlite.SqliteStore._sync = skip
 blobs.sync_path = lambda path: None
 runpy.run_module("roost", run_name="__main__")
@@ -62,9 +63,9 @@ async def main() -> None:
     print(f"| Measure | Never synced | Default | `--fsync` |\n{'|---' * 4}|")
     with ExitStack() as stack:
         starts = (
-            roost_server(program=("-c", NEVER_SYNCING)),
-            roost_server(),
-            roost_server("--fsync"),
+            roost_server(*QUIET, program=("-c", NEVER_SYNCING)),
+            roost_server(*QUIET),
+            roost_server(*QUIET, "--fsync"),
         )
         servers = [stack.enter_context(each) for each in starts]
         for server in servers:

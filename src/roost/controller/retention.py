@@ -11,7 +11,7 @@ from roost.controller.journal import Journal
 from roost.controller.live import LiveCall
 from roost.controller.logs import Logs
 from roost.controller.profiles import Key, Profiles
-from roost.controller.room import Room
+from roost.controller.room import TIGHT_FRACTION, Room
 from roost.controller.settings import ControllerSettings
 from roost.controller.unkept import Unkept
 from roost.model import events
@@ -133,8 +133,10 @@ class Retention:
         await self.save_reads()
         records = [call.record for call in self._live_calls()]
         jobs = {record.job for record in records if record.job} | self._feeding_jobs()
+        # What running calls are about to return has to fit too.
+        max_bytes = int(settings.max_store_bytes * (TIGHT_FRACTION if room.tight else 1))
         rules = Pruning(
-            cutoff, settings.max_records, settings.max_store_bytes, room.weights,
+            cutoff, settings.max_records, max_bytes, room.weights,
             {record.id for record in records}, jobs | room.jobs_being_read(), room.just_read(),
         )  # fmt: skip
         room.begin_census()

@@ -23,6 +23,7 @@ RECORD_BYTES = KB
 TIGHT_FRACTION = 0.75
 # So much growth asks for a sweep.
 SWEEP_FRACTION = 0.05
+SWEEP_RECORDS_FRACTION = 0.25
 MIN_SWEEP_CALLS = 100
 # A tenant's store has to stay full for this long before work is refused.
 PATIENCE_S = 5.0
@@ -68,7 +69,7 @@ class Room:
         # Told when the jobs that `has_backlog` may have changed.
         self.on_change: Callable[[], None] = lambda: None
         self._max_bytes = max_bytes
-        self._sweep_calls = max(MIN_SWEEP_CALLS, SWEEP_FRACTION * max_records)
+        self._sweep_calls = max(MIN_SWEEP_CALLS, SWEEP_RECORDS_FRACTION * max_records)
         self._blobs = blobs
         self._namespaces = namespaces
         self._census = Census()

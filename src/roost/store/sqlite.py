@@ -4,13 +4,14 @@ Commits and look-ups by id run on the event loop: in WAL mode they take microsec
 handing them to a thread would. Whatever may scan or sync runs in threads, on other connections.
 
 SQLite's own syncing would hold up the loop, so a commit is made durable as `synchronous = FULL`
-does it, by syncing the write-ahead log, but afterwards and in a thread.
+does it, by syncing the write-ahead log, but afterwards, and in a thread unless the disk is quick.
 """
 
 import asyncio
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -32,6 +33,8 @@ from roost.store.sqlite_schema import migrate
 
 CHECKPOINT_EVERY_S = 1.0
 SYNC_EVERY_S = 0.5
+# Up to this, a sync takes no longer than handing it to a thread and back.
+QUICK_SYNC_S = 0.0005
 # The file gives back its free pages past this part of the store's limit, so many to a commit.
 MAX_FREE_FRACTION = 0.1
 FREED_PAGES_PER_COMMIT = 500
@@ -101,6 +104,7 @@ class SqliteStore(SqlStore):
         self._browse_thread = ThreadPoolExecutor(1, thread_name_prefix="roost-browse")
         self._sync_thread = ThreadPoolExecutor(1, thread_name_prefix="roost-sync")
         self._sync_timer: asyncio.TimerHandle | None = None
+        self._slowest_sync_s = 0.0
         self._closing = threading.Event()
         self._written = self._scrub = False
         self._checkpointer = threading.Thread(target=self._checkpoint, daemon=True)
@@ -117,7 +121,7 @@ class SqliteStore(SqlStore):
     async def write(self, batch: Batch, sync: bool = True) -> None:
         self._write(batch)
         if sync:
-            await self._sync()
+            await self._sync(on_loop=self._slowest_sync_s < QUICK_SYNC_S)
         elif self._sync_timer is None:
             self._sync_timer = asyncio.get_running_loop().call_later(SYNC_EVERY_S, self._sync_late)
 
@@ -235,18 +239,25 @@ class SqliteStore(SqlStore):
             db.execute(statement, values)
         await self._sync()
 
-    async def _sync(self) -> None:
+    async def _sync(self, *, on_loop: bool = False) -> None:
         """Return once all that has been committed is on the disk."""
+        if on_loop:
+            self._sync_wal()
+        else:
+            await asyncio.get_running_loop().run_in_executor(self._sync_thread, self._sync_wal)
+
+    def _sync_wal(self) -> None:
+        began_s = time.monotonic()
         try:
-            await asyncio.get_running_loop().run_in_executor(
-                self._sync_thread, os.fdatasync, self._wal
-            )
+            os.fdatasync(self._wal)
         except OSError as error:
             raise Unavailable(f"the server cannot sync its store: {error.strerror}") from None
+        # A slow one is forgotten gradually, since a busy disk has more of them.
+        self._slowest_sync_s = max(time.monotonic() - began_s, self._slowest_sync_s / 2)
 
     def _sync_late(self) -> None:
         self._sync_timer = None
-        self._sync_thread.submit(os.fdatasync, self._wal)
+        self._sync_thread.submit(self._sync_wal)
 
     async def _prepare(self, statement: str, *values: object) -> None:
         await self._change(statement, *values)
