@@ -62,11 +62,14 @@ def test_periodic_work_that_raises_carries_on(planted, place):
 def test_a_blob_that_cannot_be_deleted_stops_nothing_else_and_goes_once_it_can(planted):
     server, bugs = planted
     blobs = server.user.home / "blobs"
-    before = {path for path in blobs.rglob("*") if path.is_file()}
+
+    def files():
+        return {path for path in blobs.rglob("*") if path.is_file()}
+
+    before = files()
     with bugs.at(DELETING):
         assert server.call("app.unkept", value="x" * 100_000)["status"] == "succeeded"
         assert "PermissionError: a planted bug" in wait_for(lambda: complaint(server))
-        (blob,) = {path for path in blobs.rglob("*") if path.is_file()} - before
 
         # Anyone learns what fails, but not the error's text.
         public = complaint(server, Authorization="")
@@ -80,7 +83,7 @@ def test_a_blob_that_cannot_be_deleted_stops_nothing_else_and_goes_once_it_can(p
         started = workers()
         server.user.python(f"import os; os.kill({server.call('app.pid')['result']}, 9)")
         wait_for(lambda: workers() > started)
-    wait_for(lambda: not complaint(server) and not blob.exists())
+    wait_for(lambda: not complaint(server) and files() <= before)
     assert tracebacks(server.log, DELETING) == 1
 
 

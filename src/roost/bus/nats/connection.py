@@ -151,9 +151,14 @@ class Connection:
             await end_tasks([connecting])
 
     async def close(self) -> None:
-        with suppress(*TROUBLE):
-            async with asyncio.timeout(REQUEST_S):
+        async def close() -> None:
+            with suppress(*TROUBLE):
                 await self.client.close()
+
+        # In a task, since the library lets out the cancel with which it ends its own reconnecting.
+        closing = asyncio.create_task(close())
+        await asyncio.wait([closing], timeout=REQUEST_S)
+        closing.cancel()
         self._given_up = True
 
 
