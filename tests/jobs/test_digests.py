@@ -45,7 +45,8 @@ def test_how_a_value_lies_in_memory_does_not_count():
         (defaultdict(int, a=1, b=2), defaultdict(int, b=2, a=1)),
         (grid, np.asfortranarray(grid)),
         (loop, copy.deepcopy(loop)),
-        (pd.DataFrame({"a": [1], "b": ["x"]}), pd.DataFrame({"a": [1], "b": ["x"]})),
+        (pd.DataFrame({"a": [1], "b": [2]}), pd.DataFrame({"a": [1]}, [0]).assign(b=[2])),
+        (pd.Series(["x", "y"]), pd.concat([pd.Series(["x"]), pd.Series(["y"], [1])])),
     ):
         assert digest_of(one) == digest_of(other)
 
@@ -56,6 +57,7 @@ def test_values_that_a_function_can_tell_apart_differ():
         *(OrderedDict(a=1, b=2), OrderedDict(b=2, a=1), Order({1}), Order({2}), len, max, Order),
         *(np.zeros(2), np.zeros((1, 2)), np.zeros(2, int), np.float32(1), np.float32(2)),
         *(pd.Series([1]), pd.Series([2]), pd.Series(["a"]), pd.Series(["b"])),
+        *(pd.DataFrame({"a": [1]}), pd.DataFrame({"b": [1]}), pd.DataFrame({"a": [1]}, [7])),
         *(re.compile("a"), re.compile("b"), datetime.date.min, datetime.date.max),
     ]
     assert len(set(map(digest_of, values))) == len(values)

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from textwrap import dedent
 
 import pytest
 
@@ -103,6 +104,47 @@ def test_a_map_with_a_key_skips_what_succeeded_also_after_new_code(shop):
     assert effects(user, "k") == once_each(40)
     job = latest_job(shop)
     assert (job["status"], job["succeeded"]) == ("succeeded", 40)
+
+
+@pytest.mark.long
+def test_a_mended_map_does_not_wait_for_what_a_killed_one_left_queued(shop):
+    user = shop.user
+    code = """
+        how = dict(kwargs=dict(tag="m", gated=True), key="killed", max_concurrency=1)
+        show(list(work.map(range(30), **how)))
+    """
+    killed = user.start("-c", script(code), command=[sys.executable])
+    wait_for(lambda: (job := latest_job(shop)) and (job["queued"], job["running"]) == (29, 1))
+    killed.kill()
+    old = latest_job(shop)["id"]
+    shop.deploy(source(user, factor=3))
+    try:
+        mended = user.start("-c", script(code), command=[sys.executable])
+        wait_for(lambda: shop.get(f"/v1/jobs/{old}")["cancelled"] == 29)
+        user.write("m.open", "")
+        assert mended.communicate(timeout=60)[0] == f"{[3 * n for n in range(30)]}\n"
+    finally:
+        shop.deploy(source(user))
+    assert effects(user, "m") == once_each(30)
+
+
+@pytest.mark.long
+def test_cancelling_follows_a_retry_and_spares_another_job_with_the_key(shop):
+    code = """
+        how = dict(kwargs=dict(tag="two", gated=True), key="shared", max_concurrency=1)
+        first = work.spawn_map(range(20), **how)
+        while not get(f"/v1/jobs/{first.id}")["running"]:
+            pass
+        second = work.spawn_map(range(20), **how)
+        first.cancel(), first.wait(), first.retry()
+        show([first.id, second.id])
+    """
+    first, second = client(shop.user, "from roost.sdk.transport import get\n" + dedent(code))
+    shop.user.roost("cancel", first)
+    shop.user.write("two.open", "")
+    statuses = f"show([roost.Job.from_id(each).wait() for each in {[first, second]}])"
+    assert client(shop.user, statuses) == ["cancelled", "succeeded"]
+    assert effects(shop.user, "two") == once_each(20)
 
 
 def test_a_key_matches_inputs_by_value_and_equal_inputs_each_run(shop):

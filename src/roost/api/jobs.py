@@ -54,6 +54,8 @@ class JobRoutes(Routes):
 
     async def cancel(self, request: Request) -> Response:
         namespace, job_id = await self._reaching(request), request.path_params["id"]
+        # If it has been retried, only its latest retry can be running.
+        job_id = (await self.controller.jobs.attempts(namespace, job_id))[-1].id
         await self.controller.jobs.cancel(namespace, job_id)
         return await self._settled(namespace, job_id, CANCEL_WAIT_S)
 

@@ -235,9 +235,10 @@ class SdkRoutes(Routes):
         check_option("max_concurrency", job.max_concurrency)
         what.job, what.max_concurrency, what.indexes = header.key, job.max_concurrency, job.indexes
         what.fanout = job.total or job.fanout
-        if job.key is not None and not spec.keep_payloads:
+        if (job.key is not None or job.stored) and not spec.keep_payloads:
             raise InvalidInput(
-                f"{header.function} has keep_payloads=False, so no key finds results"
+                f"{header.function} has keep_payloads=False, and spawn_map and key= need its "
+                "inputs and results stored; use a plain map"
             )
         new = Job(
             caller.namespace, header.key, header.function, version.id, time.time(), parent,

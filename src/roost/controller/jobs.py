@@ -207,11 +207,6 @@ class Jobs:
             self._save(job)
         for call in self.live_calls(job):
             self._calls.cancel(call)
-        version = self._catalog.versions.get(job.version)
-        spec = version.functions[job.function.partition(".")[2]] if version else None
-        if job.waiting and spec and not spec.keep_payloads:
-            await self._journal.commit()
-            await self._store.inputs.delete_waiting(job, 0, 2**62)
 
     async def retry(
         self, namespace: str, job_id: str, *, same_version: bool, version_id: str | None = None

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -11,8 +12,8 @@ from roost.controller.catalog import Catalog
 from roost.controller.journal import Journal
 from roost.controller.live import LiveCall
 from roost.controller.submission import Submission
-from roost.model.calls import Status
-from roost.model.errors import Cancelled
+from roost.model.apps import Version
+from roost.model.errors import Busy, Cancelled
 from roost.store.entities import Job
 from roost.store.inputs import KeyedCall
 from roost.store.records import JobInput, Store
@@ -58,15 +59,44 @@ class KeyedInputs:
             await self._journal.commit()
             keys = [each.key or "" for each in inputs]
             found = await self._store.inputs.keyed_calls(job.namespace, job.function, keys)
-            ranked = sorted(
-                found, key=lambda call: (call.job == job.id, call.status == "succeeded")
-            )
-            serving = {call.key: call for call in ranked if self._serves(call, job)}
-            return self._submit(job, what, inputs, serving)
+            ranked = sorted(found, key=lambda call: call.job == job.id)
+            serving = {c.key: c for c in ranked if c.job == job.id or c.status == "succeeded"}
+            # Whether one of another job will succeed is not known yet, so its input waits for it.
+            undecided = {
+                call.key
+                for call in found
+                if call.key not in serving and self._may_yet_succeed(call, what.version)
+            }
+            if not (ready := list(takewhile(lambda each: each.key not in undecided, inputs))):
+                raise Busy("another job with this key is still running this input")
+            return self._submit(job, what, ready, serving)
 
-    def _serves(self, call: KeyedCall, job: Job) -> bool:
-        """One that is still under way does too: its caller may have been killed."""
-        return call.job == job.id or call.status in ("succeeded", "queued", "running")
+    def _may_yet_succeed(self, call: KeyedCall, version: Version) -> bool:
+        """Also cancels what a killed map has left queued for older code, which may be at fault."""
+        if call.status not in ("queued", "running"):
+            return False
+        live = self._calls.live.get(call.id)
+        if live is None or call.job is None:
+            return True
+        if (
+            live.record.status == "queued"
+            and not live.record.detached
+            and self._is_older(call, version)
+        ):
+            for each in list(self._calls.live.values()):
+                record = each.record
+                if (record.namespace, record.job, record.status) == (
+                    version.namespace,
+                    call.job,
+                    "queued",
+                ):
+                    self._calls.cancel(each)
+        self._wake(call.job)
+        return live.record.status not in ("failed", "cancelled")
+
+    def _is_older(self, call: KeyedCall, version: Version) -> bool:
+        ran = self._catalog.versions.get(call.version)
+        return ran is None or ran.code.archive != version.code.archive
 
     def _submit(
         self, job: Job, what: Submission, inputs: Sequence[JobInput], serving: dict[str, KeyedCall]
@@ -91,14 +121,9 @@ class KeyedInputs:
                 continue
             ids.append(call.id)
             if call.job != job.id:
-                if call.job and call.status == "queued":
-                    self._wake(call.job)
-                status: Status | None = "succeeded" if call.status == "succeeded" else None
-                links.append(
-                    JobInput(job.namespace, job.id, each.place, None, None, call.id, status)
-                )
-                ran = self._catalog.versions.get(call.version)
-                from_older_code += ran is None or ran.code.archive != what.version.code.archive
+                link = JobInput(job.namespace, job.id, each.place, None, None, call.id, "succeeded")
+                links.append(link)
+                from_older_code += self._is_older(call, what.version)
         if links:
             self._journal.save_inputs(links)
         return Served(ids, new, from_older_code)

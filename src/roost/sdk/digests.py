@@ -6,6 +6,7 @@ A pickle will not do: its bytes depend on the order of a set, and on which objec
 import copyreg
 import hashlib
 import sqlite3
+import sys
 from collections import OrderedDict
 from collections.abc import Iterable
 from pathlib import PurePath
@@ -98,6 +99,8 @@ class _Digester:
             # Its pickle also tells how it lies in memory.
             content = value.tolist() if value.dtype.hasobject else value.tobytes()
             return _hash(kind, map(self.digest, (str(value.dtype), value.shape, content)))
+        if kind.__module__.startswith("pandas") and (content := _pandas_content(value)):
+            return _hash(None, map(self.digest, content))
         if kind.__module__.startswith("torch") and hasattr(value, "tolist"):
             # Its pickle holds its address.
             return _hash(kind, map(self.digest, (str(value.dtype), value.shape, value.tolist())))
@@ -113,6 +116,22 @@ class _Digester:
     def _of_pairs(self, pairs: Iterable[tuple[Any, Any]], *, ordered: bool) -> list[bytes]:
         digests = [self.digest(key) + self.digest(value) for key, value in pairs]
         return digests if ordered else sorted(digests)
+
+
+def _pandas_content(value: Any) -> tuple[object, ...]:
+    """What a frame, series or index holds. Its pickle also tells how it was put together."""
+    pandas = sys.modules["pandas"]
+    if isinstance(value, pandas.DataFrame):
+        columns = [_cells(column) for _, column in value.items()]
+        return ("DataFrame", value.columns, value.index, columns, value.attrs)
+    if isinstance(value, pandas.Series):
+        return ("Series", value.name, value.index, _cells(value), value.attrs)
+    return ("Index", [*value.names], _cells(value)) if isinstance(value, pandas.Index) else ()
+
+
+def _cells(column: Any) -> tuple[str, object]:
+    is_plain = type(column.dtype).__module__.startswith("numpy")
+    return repr(column.dtype), column.to_numpy() if is_plain else column.tolist()
 
 
 def _hash(named: Any, parts: Iterable[bytes]) -> bytes:

@@ -63,7 +63,7 @@ class Job(Generic[R_co]):
 
         if self._outcomes is not None:
             return False
-        ended = request_json("POST", f"/v1/jobs/{self._latest(0)['id']}/cancel", patient=True)
+        ended = request_json("POST", f"/v1/jobs/{self.id}/cancel", patient=True)
         return ended["status"] in ("cancelled", "running")
 
     def retry(self) -> None:

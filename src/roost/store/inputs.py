@@ -14,7 +14,6 @@ STEP = 500
 
 _OF_JOB = "namespace = ? AND job = ?"
 _UNSUCCESSFUL = "calls.status IN ('failed', 'cancelled')"
-_SERVED = "job_inputs AS own JOIN calls ON calls.id = own.call"
 _IN_STEP = "job_index >= ? AND job_index < ?"
 
 
@@ -92,23 +91,15 @@ class JobInputs:
         copy = (
             "INSERT INTO job_inputs "
             "(namespace, job, job_index, idempotency_key, arguments_blob, blob_bytes, arguments) "
-            "SELECT own.namespace, ?, own.job_index, {key}, {0}.arguments_blob, "
-            "  CASE WHEN {0}.arguments_blob IS NULL THEN 0 ELSE {0}.blob_bytes END, {0}.arguments "
-            "FROM {source} WHERE own.namespace = ? AND own.job = ? AND own.job_index >= ? "
-            "AND own.job_index < ? AND {0}.arguments IS NOT NULL AND {which} ON CONFLICT DO NOTHING"
+            f"SELECT namespace, ?, job_index, {'idempotency_key' if old.key else 'NULL'}, "
+            "  arguments_blob, CASE WHEN arguments_blob IS NULL THEN 0 ELSE blob_bytes END, "
+            f"  arguments FROM {{}} WHERE {_OF_JOB} AND {_IN_STEP} AND arguments IS NOT NULL "
+            "AND {} ON CONFLICT DO NOTHING"
         )
-        failed = "{}.status IN ('failed', 'cancelled')"
         statements = [
-            copy.format(
-                table, source=source, which=which,
-                key=f"{table}.idempotency_key" if old.key else "NULL",
-            )
-            for table, source, which in (
-                ("own", "calls AS own", failed.format("own")),
-                ("own", "job_inputs AS own", f"own.job_index >= {old.next_index:d}"),
-                ("calls", _SERVED, failed.format("calls")),
-            )
-        ]  # fmt: skip
+            copy.format("calls", _UNSUCCESSFUL),
+            copy.format("job_inputs", f"job_index >= {old.next_index:d}"),
+        ]
         stop = 0
         while (start := await self._first_index(old, stop)) is not None:
             stop = start + STEP

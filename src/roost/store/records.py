@@ -164,7 +164,7 @@ class JobInput(NamedTuple):
     arguments: Payload | None = None
     key: str | None = None
     call: int | None = None
-    # That call's, if it was final.
+    # That call's, which outlasts its record.
     status: Status | None = None
 
 

@@ -196,15 +196,13 @@ class SqlStore(PrunedStore):
         rows = await self._scan(
             "SELECT status, count(*) FROM calls WHERE job = ? AND namespace = ? GROUP BY status "
             "UNION ALL SELECT status, calls FROM expired_calls WHERE job = ? AND namespace = ? "
-            "UNION ALL SELECT coalesce(calls.status, own.status), count(*) "
-            "  FROM job_inputs AS own LEFT JOIN calls ON calls.id = own.call "
-            "  WHERE own.job = ? AND own.namespace = ? AND own.call IS NOT NULL GROUP BY 1",
+            "UNION ALL SELECT status, count(*) FROM job_inputs "
+            "  WHERE job = ? AND namespace = ? AND call IS NOT NULL GROUP BY status",
             *(job.id, job.namespace) * 3,
         )
         counts: Counter[str] = Counter()
         for status, count in rows:
-            if status is not None:
-                counts[to_text(status)] += count
+            counts[to_text(status)] += count
         return counts
 
     async def feeding_jobs(self) -> list[Job]:

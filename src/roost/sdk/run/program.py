@@ -175,7 +175,8 @@ def _await_calls(path: str) -> None:
     from roost.sdk.transport import get
 
     if unfinished := get(path, patient=True, wait=1)["unfinished"]:
-        print(f"roost: waiting for {unfinished:,} calls; Ctrl-C cancels them", file=sys.stderr)
+        said = f"waiting for {unfinished:,} calls; Ctrl-C cancels them, unless spawn_map made them"
+        print(f"roost: {said}", file=sys.stderr)
     while unfinished:
         unfinished = get(path, patient=True, wait=POLL_WAIT_S)["unfinished"]
     unseen, failed = context.unseen or set(), []
