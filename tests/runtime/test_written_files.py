@@ -1,8 +1,10 @@
 """What a deployed function writes in its working directory stays on its node until `undeploy`."""
 
 import signal
+import sqlite3
 import sys
 import textwrap
+from contextlib import closing
 
 import pytest
 
@@ -80,10 +82,52 @@ def test_written_files_outlast_deploys_rollbacks_and_restarts(user, flags):
     wait_for(lambda: not files_holding(user.home / "nodes", "WRITTEN"))
 
 
+def test_changes_to_shipped_files_stay_unless_a_version_ships_other_content(user):
+    def ship(number, **files):
+        folder = write_version(user, **files)
+        (folder / "db").unlink(missing_ok=True)
+        with closing(sqlite3.connect(folder / "db")) as db:
+            db.executescript(f"pragma journal_mode=wal; create table t as select {number} n")
+        deploy(server, folder)
+
+    def state():
+        code = "result = [n for n, in sqlite3.connect('db').execute('select n from t')]"
+        return texts(server), run(server, code)
+
+    # The connection stays open, so the row is only in the database's journal.
+    change = """
+        with open('seed.txt', 'a') as seed: seed.write('+')
+        sys.db = sqlite3.connect('db', isolation_level=None)
+        sys.db.execute('insert into t values (0)')
+    """
+    server = user.serve()
+    ship(1, seed="a", used="a")
+    run(server, change)
+    run(server, "os.remove('used.txt')")
+    server.stop(signal.SIGKILL)
+    server = user.serve()
+    assert state() == ({"seed.txt": "a+"}, [1, 0])
+    ship(1, seed="a", used="a", new="a")
+    assert state() == ({"seed.txt": "a+", "new.txt": "a"}, [1, 0])
+    ship(1)
+    assert state() == ({"seed.txt": "a+"}, [1, 0])
+
+    ship(2, seed="b")
+    assert state() == ({"seed.txt": "b"}, [2])
+    run(server, change)
+    server.stop()
+    server = user.serve()
+    assert state() == ({"seed.txt": "b+"}, [2, 0])
+    ship(1, seed="a")
+    assert state() == ({"seed.txt": "a+"}, [1, 0])
+    assert server.request("POST", "/v1/apps/app/rollback").status == 200
+    assert state() == ({"seed.txt": "b+"}, [2, 0])
+
+
 def test_two_versions_at_once_share_what_they_write_and_read_their_own(user, gate):
     server = user.serve()
     deploy(server, write_version(user, own="first"))
-    run(server, "for name in ('log', 'gone', 'moved'): Path(name + '.txt').write_text('a')")
+    run(server, "for name in 'log gone moved out'.split(): Path(name + '.txt').write_text('a')")
     run(server, "sqlite3.connect('db', isolation_level=None).execute('create table t (n)')")
     code = f"""
         wait_at({gate!r})
@@ -93,7 +137,9 @@ def test_two_versions_at_once_share_what_they_write_and_read_their_own(user, gat
     old = server.spawn("app.run", code=textwrap.dedent(code))
     gate.reached()
     deploy(server, write_version(user, own="second"))
-    code = """
+    outside = user.folder / "outside.txt"
+    code = f"""
+        shutil.move('out.txt', {str(outside)!r})
         with open('log.txt', 'a') as log: log.write('b')
         os.remove('gone.txt')
         os.rename('moved.txt', 'renamed.txt')
@@ -109,6 +155,7 @@ def test_two_versions_at_once_share_what_they_write_and_read_their_own(user, gat
     wait_for(lambda: texts(server) == expected)
     code = "result = sys.db.execute('insert into t values (2) returning n').fetchall()"
     assert run(server, code) == [[2]]
+    assert outside.read_text() == "a" and not outside.is_symlink()
 
 
 def test_a_node_that_was_away_at_an_undeploy_deletes_the_files_when_it_returns(machines):

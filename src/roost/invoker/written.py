@@ -1,14 +1,18 @@
 """The files that one app's functions have written, as they pass from version to version.
 
-Each version has a folder of its own, so that a call reads its own version's files. A written file
-is in one folder at a time. While several versions are loaded, the others have a symbolic link to
-it, and when its version goes it is renamed into the newest. A hard link would not do: SQLite, for
-one, would keep a journal beside each name.
+Each version has a folder of its own, so that a call reads its own version's files. While several
+versions are loaded, each has a hard link to a written file, so a function can move it as any other.
+An SQLite database is in one folder at a time, and the others have a symbolic link to it, since
+SQLite would keep a journal beside each hard link.
+
+A file that a version shipped counts as written once a function changes it. Its base is the hash of
+what was shipped, and it passes only to versions that ship the same, or nothing by that name.
 
 A folder that no version uses stays for as long as it has a written file that no other can take,
-because none is loaded or because each has a file of its own by that name. Everything here blocks.
+because none is loaded or because each ships another file by that name. Everything here blocks.
 """
 
+import hashlib
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -21,6 +25,10 @@ import msgspec
 
 # In a link's target, between the folder and the file. It tells Roost's links from a function's.
 _MARK = "/././"
+_JOURNAL_SUFFIXES = ("-wal", "-shm", "-journal")
+_SQLITE_HEADER = b"SQLite format 3\0"
+# The coarsest step of any file system's clock.
+_TICK_NS = 2 * 10**9
 
 
 class Listing(msgspec.Struct):
@@ -30,14 +38,23 @@ class Listing(msgspec.Struct):
     cwd: str
     # By path from there: when each file was last changed, in nanoseconds. Directories have 0.
     own: dict[bytes, int]
+    # By path: the base of each of those, and of each changed file that it took from another.
+    bases: dict[bytes, bytes] = {}
+
+
+class _File(NamedTuple):
+    changed_ns: int
+    inode: int
 
 
 class _Contents(NamedTuple):
-    # Written files, with when each was last changed.
-    files: dict[str, int]
+    # Written files. A database's journals count as part of it.
+    files: dict[str, _File]
     directories: list[str]
-    # Roost's links, with their targets.
+    # Roost's symbolic links, with their targets.
     links: dict[str, str]
+    # The version's own files that are no longer there.
+    deleted: set[str]
 
 
 @dataclass(eq=False)
@@ -45,45 +62,82 @@ class Folder:
     root: Path
     cwd: Path
     own: dict[str, int]
-    # What it has been given a link to or a directory for, with when that file was last changed.
-    given: dict[str, int] = field(default_factory=dict)
+    bases: dict[str, bytes]
+    # The files that it shares by hard links, as they were at the last pass.
+    shared: dict[str, _File] = field(default_factory=dict)
+    known_directories: set[str] = field(default_factory=set)
 
     @classmethod
     def record(cls, root: Path, cwd: str) -> "Folder":
         """Note that all that is in the folder now is the version's own."""
-        own = {
-            path: 0 if entry.is_dir(follow_symlinks=False) else _changed_ns(entry)
-            for path, entry in _walk(root / cwd)
-        }
-        listing = Listing(cwd, {os.fsencode(path): ns for path, ns in own.items()})
-        with listing_file(root).open("wb") as file:
-            file.write(msgspec.msgpack.encode(listing))
-            # Without it, a loss of power would leave no way to tell what was written.
-            file.flush()
-            os.fsync(file.fileno())
-        return cls(root, root / cwd, own)
+        folder = cls(root, root / cwd, {}, {})
+        for path, entry in _walk(folder.cwd):
+            folder.own[path] = 0 if entry.is_dir(follow_symlinks=False) else _file(entry).changed_ns
+            folder.bases[path] = _base(entry)
+        folder.save()
+        return folder
 
     @classmethod
     def read(cls, root: Path) -> "Folder":
         listing = msgspec.msgpack.decode(listing_file(root).read_bytes(), type=Listing)
-        return cls(root, root / listing.cwd, {os.fsdecode(p): ns for p, ns in listing.own.items()})
+        own = {os.fsdecode(path): ns for path, ns in listing.own.items()}
+        bases = {os.fsdecode(path): base for path, base in listing.bases.items()}
+        return cls(root, root / listing.cwd, own, bases)
+
+    def save(self) -> None:
+        listing = Listing(
+            str(self.cwd.relative_to(self.root)),
+            {os.fsencode(path): ns for path, ns in self.own.items()},
+            {os.fsencode(path): base for path, base in self.bases.items() if base},
+        )
+        draft = self.root.with_name(f"{self.root.name}.draft")
+        with draft.open("wb") as file:
+            file.write(msgspec.msgpack.encode(listing))
+            # Without it, a loss of power would leave no way to tell what was written.
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(listing_file(self.root))
 
     def delete(self) -> None:
         listing_file(self.root).unlink(missing_ok=True)
         shutil.rmtree(self.root, ignore_errors=True)
 
     def contents(self) -> _Contents:
-        found = _Contents({}, [], {})
+        found = _Contents({}, [], {}, {path for path, ns in self.own.items() if ns})
         for path, entry in _walk(self.cwd):
+            found.deleted.discard(path)
             # A function may delete a file at any moment.
             with suppress(FileNotFoundError):
                 if entry.is_dir(follow_symlinks=False):
                     found.directories.extend([] if path in self.own else [path])
                 elif entry.is_symlink() and _MARK in (target := os.readlink(entry)):
                     found.links[path] = target
-                elif (changed_ns := _changed_ns(entry)) != self.own.get(path):
-                    found.files[path] = changed_ns
+                elif (file := _file(entry)).changed_ns != self.own.get(path):
+                    found.files[path] = file
+        for journal in [path for path in found.files if path.endswith(_JOURNAL_SUFFIXES)]:
+            with suppress(FileNotFoundError):
+                self._fold_journal(journal, found.files)
         return found
+
+    def _fold_journal(self, journal: str, files: dict[str, _File]) -> None:
+        path = journal.rpartition("-")[0]
+        if not _is_database(self.cwd / path):
+            return
+        changed_ns = files.pop(journal).changed_ns
+        file = _file(self.cwd / path)
+        if file.changed_ns == self.own.get(path):
+            # All its changes are in the journal so far. It must count as written from now on.
+            os.utime(self.cwd / path, ns=(file.changed_ns - _TICK_NS,) * 2)
+        files[path] = file._replace(changed_ns=max(changed_ns, files.get(path, file).changed_ns))
+
+    def has_deleted(self, path: str, file: _File) -> bool:
+        """Whether its missing link was to this file, which nobody has written to since it went."""
+        if (shared := self.shared.get(path)) is None or shared.inode != file.inode:
+            return False
+        try:
+            return shared == file or _file((self.cwd / path).parent).changed_ns >= file.changed_ns
+        except FileNotFoundError:
+            return True
 
 
 def listing_file(root: Path) -> Path:
@@ -101,20 +155,27 @@ def pass_on(loaded: Sequence[Folder], unused: Sequence[Folder]) -> list[Folder]:
         contents = {folder: folder.contents() for folder in folders}
     for source in folders:
         for path in contents[source].directories:
-            source.given.setdefault(path, 0)
+            source.known_directories.add(path)
             for folder in loaded:
-                if path not in folder.given:
-                    folder.given[path] = 0
+                if path not in folder.known_directories:
+                    folder.known_directories.add(path)
                     with suppress(OSError):
                         (folder.cwd / path).mkdir()
-    for path in {path for each in contents.values() for path in (*each.files, *each.links)}:
+    _adopt_bases(contents, loaded)
+    for path, base in {
+        (path, folder.bases.get(path, b""))
+        for folder, each in contents.items()
+        for path in (*each.files, *each.links, *each.deleted)
+    }:
+        alike = {f: each for f, each in contents.items() if f.bases.get(path, b"") == base}
         # What cannot be moved stays where it is, as when a version has a file for its directory.
         with suppress(OSError):
-            _pass_on_file(path, contents, loaded)
+            _pass_on_file(path, alike, [folder for folder in loaded if folder in alike])
     kept = []
     for folder in unused:
-        folder.given.clear()
-        if contents[folder].files or (contents[folder].directories and not loaded):
+        folder.shared.clear()
+        left = contents[folder]
+        if left.files or ((left.directories or left.deleted) and not loaded):
             kept.append(folder)
             continue
         folder.delete()
@@ -125,38 +186,71 @@ def pass_on(loaded: Sequence[Folder], unused: Sequence[Folder]) -> list[Folder]:
     return kept
 
 
-def _pass_on_file(path: str, contents: dict[Folder, _Contents], loaded: Sequence[Folder]) -> None:
-    holders = [folder for folder, each in contents.items() if path in each.files]
-    holder = max(reversed(holders), key=lambda folder: contents[folder].files[path], default=None)
-    changed_ns = contents[holder].files[path] if holder else 0
-    if holder is None or any(
-        path not in each.files and path not in each.links and folder.given.get(path) == changed_ns
+def _adopt_bases(contents: dict[Folder, _Contents], loaded: Sequence[Folder]) -> None:
+    """Where a version has nothing by a written file's name, give it the last changed one's base."""
+    written = sorted(
+        (file.changed_ns, path, folder.bases.get(path, b""))
         for folder, each in contents.items()
+        for path, file in each.files.items()
+    )
+    latest = {path: base for _, path, base in written}
+    for folder in loaded:
+        adopted = {
+            path: b"" if path in contents[folder].files else base
+            for path, base in latest.items()
+            if path not in folder.bases
+        }
+        folder.bases |= adopted
+        if any(adopted.values()):
+            folder.save()
+
+
+def _pass_on_file(path: str, contents: dict[Folder, _Contents], loaded: Sequence[Folder]) -> None:
+    """Pass a file on among the folders that have the same base for it."""
+    copies = {folder: each.files[path] for folder, each in contents.items() if path in each.files}
+    holder = max(copies, key=lambda folder: copies[folder].changed_ns, default=None)
+    if holder is None or any(
+        folder.has_deleted(path, copies[holder]) and not os.path.lexists(folder.cwd / path)
+        for folder in contents
     ):
-        # A function has deleted the file, or a link to it.
+        # A function has deleted the file or moved it away.
         for folder, each in contents.items():
-            folder.given.pop(path, None)
-            if path in each.files or path in each.links:
+            folder.shared.pop(path, None)
+            is_own = bool(folder.own.get(path)) and path not in each.deleted
+            if is_own or path in each.files or path in each.links:
                 (folder.cwd / path).unlink(missing_ok=True)
                 each.files.pop(path, None)
         return
-    takers = [folder for folder in loaded if path not in folder.own or folder in holders]
-    if holder not in loaded and takers:
-        (takers[-1].cwd / path).parent.mkdir(parents=True, exist_ok=True)
-        (holder.cwd / path).replace(takers[-1].cwd / path)
-        del contents[holder].files[path]
-        holder = takers[-1]
-    holder.given.pop(path, None)
-    target = f"{holder.cwd}{_MARK}{path}"
-    for folder, each in contents.items():
-        if folder is not holder and folder in takers:
-            if each.links.get(path) != target:
-                _link(folder.cwd / path, target, replacing=path in each.files or path in each.links)
-            folder.given[path] = changed_ns
-        elif folder is not holder and path in each.files:
-            # An older copy.
+    file, is_database = copies[holder], _is_database(holder.cwd / path)
+    journals = [path + suffix for suffix in _JOURNAL_SUFFIXES if is_database]
+    for folder in copies.keys() - {holder}:
+        # Another copy's journals would corrupt this one.
+        for journal in journals:
+            (folder.cwd / journal).unlink(missing_ok=True)
+        if folder not in loaded:
             (folder.cwd / path).unlink(missing_ok=True)
-            del each.files[path]
+            del contents[folder].files[path]
+    if holder not in loaded and loaded:
+        (loaded[-1].cwd / path).parent.mkdir(parents=True, exist_ok=True)
+        for name in (path, *(each for each in journals if (holder.cwd / each).exists())):
+            (holder.cwd / name).replace(loaded[-1].cwd / name)
+            # Renaming one hard link over another leaves both.
+            (holder.cwd / name).unlink(missing_ok=True)
+        del contents[holder].files[path]
+        holder = loaded[-1]
+    target = f"{holder.cwd}{_MARK}{path}"
+    for folder in loaded:
+        each = contents[folder]
+        is_linked = each.links.get(path) == target if is_database else copies.get(folder) == file
+        if folder is not holder and not is_linked:
+            is_own = path in folder.own and path not in each.deleted
+            replacing = is_own or path in each.files or path in each.links
+            _link(folder.cwd / path, target, is_symbolic=is_database, replacing=replacing)
+        # A symbolic link that is gone may have been moved away, so the database must stay.
+        if is_database:
+            folder.shared.pop(path, None)
+        else:
+            folder.shared[path] = file
 
 
 def _finish_renames(folder: Folder, contents: _Contents) -> int:
@@ -173,14 +267,36 @@ def _finish_renames(folder: Folder, contents: _Contents) -> int:
     return len(renamed)
 
 
-def _link(path: Path, target: str, *, replacing: bool) -> None:
+def _link(path: Path, target: str, *, is_symbolic: bool, replacing: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    if not replacing:
-        path.symlink_to(target)
-        return
-    draft = path.with_name(f".roost-{os.urandom(4).hex()}")
-    draft.symlink_to(target)
-    draft.replace(path)
+    draft = path.with_name(f".roost-{os.urandom(4).hex()}") if replacing else path
+    if is_symbolic:
+        draft.symlink_to(target)
+    else:
+        os.link(target, draft, follow_symlinks=False)
+    if replacing:
+        try:
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _is_database(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file() and not path.is_symlink():
+            with path.open("rb") as file:
+                header = file.read(len(_SQLITE_HEADER))
+            # A new database is empty until its first commit.
+            is_new = not header and path.suffix in (".db", ".sqlite", ".sqlite3")
+            return is_new or header == _SQLITE_HEADER
+    return False
+
+
+def _base(entry: os.DirEntry[str]) -> bytes:
+    if not entry.is_file(follow_symlinks=False):
+        return b"/" + (os.fsencode(os.readlink(entry)) if entry.is_symlink() else b"")
+    with open(entry, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _walk(top: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -196,5 +312,6 @@ def _walk(top: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
                         waiting.append(f"{prefix}{entry.name}/")
 
 
-def _changed_ns(entry: os.DirEntry[str]) -> int:
-    return entry.stat(follow_symlinks=False).st_mtime_ns
+def _file(path: os.PathLike[str]) -> _File:
+    status = os.lstat(path)
+    return _File(status.st_mtime_ns, status.st_ino)
