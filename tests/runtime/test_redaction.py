@@ -62,6 +62,18 @@ def test_each_line_of_a_value_is_masked(write):
     assert "Zq9" not in Redactor({"KEY": value}).text(write(value))
 
 
+@pytest.mark.parametrize("width", [1, 30, 50])
+@pytest.mark.parametrize("hold", [str, str.encode, lambda value: {"key": [f"it is {value}."]}])
+def test_a_value_that_pprint_wraps_is_masked_whole_and_in_a_stream(hold, width):
+    value = "Zq Zq9 Zq'8 Zq777 Zq6 Zq55555 Zq4  Zq3 Zq22 Zq1 Zq0000 Zq"
+    redactor, printed = Redactor({"KEY": value}), pprint.pformat(hold(value), width=width)
+    masked = redactor.text(printed)
+    assert "\n" in printed and not set("Zq") & set(masked) and masked.count("[secret KEY]") == 1
+    stream = StreamRedactor(redactor)
+    shown = b"".join(stream.feed(bytes([byte])) for byte in printed.encode())
+    assert (shown + stream.release(only_harmless=False)).decode() == masked
+
+
 def test_a_urls_password_and_most_of_a_cut_value_are_masked_but_not_its_other_words():
     token = "".join(f"{n:03}x" for n in range(100))
     redactor = Redactor({"URL": "postgresql://app:p%40ssword@db/shop", "TOKEN": token, "PIN": "12"})

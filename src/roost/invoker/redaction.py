@@ -1,11 +1,33 @@
 """Keeps a function's secrets out of its logs and errors."""
 
+import re
+from bisect import bisect_right
 from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 from roost.invoker.secret_forms import MIN_HIDDEN_CHARS, masks_by_form
 from roost.model.calls import Failure
+
+# What `pprint` puts between the quoted pieces of a long string, and the start of that.
+_SEAM = re.compile(rb"""['"]\r?\n {1,1000}b?['"]""")
+_OPEN_SEAM = re.compile(rb"""['"]\r?(\n {0,1000}b?)?\Z""")
+
+
+class _Unwrapped:
+    """Output with the pieces of each wrapped string joined again."""
+
+    def __init__(self, wrapped: bytes) -> None:
+        self.data = _SEAM.sub(b"", wrapped)
+        # For each piece: where it starts in `data`, and how many bytes were taken out before it.
+        self._starts, self._removed_bytes = [0], [0]
+        for seam in _SEAM.finditer(wrapped) if len(self.data) < len(wrapped) else ():
+            self._starts.append(seam.start() - self._removed_bytes[-1])
+            self._removed_bytes.append(seam.end() - self._starts[-1])
+
+    def origin(self, at: int) -> int:
+        """Where a byte of `data` was in the wrapped output."""
+        return at + self._removed_bytes[bisect_right(self._starts, at) - 1]
 
 
 class _Match(NamedTuple):
@@ -39,15 +61,33 @@ class Redactor:
 
     def matches(self, data: bytes) -> list[_Match]:
         """In the order of their starts, and the longest first. They may overlap."""
+        found = self._find(data)
+        if self._masks and len((unwrapped := _Unwrapped(data)).data) < len(data):
+            found += (
+                _Match(unwrapped.origin(start), unwrapped.origin(end - 1) + 1, mask)
+                for start, end, mask in self._find(unwrapped.data)
+            )
+        return sorted(found, key=lambda match: (match.start, -match.end))
+
+    def undecided_from(self, data: bytes) -> int:
+        """Where the longest end of the data starts that more data could make into a secret."""
+        first = self._prefix_from(data)
+        if self._masks:
+            unwrapped = _Unwrapped(data)
+            joined = _OPEN_SEAM.sub(b"", unwrapped.data)
+            if len(joined) < len(data) and (start := self._prefix_from(joined)) < len(joined):
+                first = min(first, unwrapped.origin(start))
+        return first
+
+    def _find(self, data: bytes) -> list[_Match]:
         found = []
         for form, mask in self._masks.items():
             end = 0
             while (start := data.find(form, end)) >= 0:
                 found.append(_Match(start, end := start + len(form), mask))
-        return sorted(found, key=lambda match: (match.start, -match.end))
+        return found
 
-    def undecided_from(self, data: bytes) -> int:
-        """Where the longest end of the data starts that more data could make into a secret."""
+    def _prefix_from(self, data: bytes) -> int:
         first, view = len(data), memoryview(data)
         for form in self._masks:
             start = max(0, len(data) - len(form) + 1)
