@@ -12,13 +12,15 @@ from roost.model.calls import Failure
 # What `pprint` puts between the quoted pieces of a long string, and the start of that.
 _SEAM = re.compile(rb"""['"]\r?\n {1,1000}b?['"]""")
 _OPEN_SEAM = re.compile(rb"""['"]\r?(\n {0,1000}b?)?\Z""")
+_MAX_SEAM_BYTES = 1005
 
 
 class _Unwrapped:
     """Output with the pieces of each wrapped string joined again."""
 
     def __init__(self, wrapped: bytes) -> None:
-        self.data = _SEAM.sub(b"", wrapped)
+        # The plain search is many times faster than the pattern's.
+        self.data = _SEAM.sub(b"", wrapped) if b"\n " in wrapped else wrapped
         # For each piece: where it starts in `data`, and how many bytes were taken out before it.
         self._starts, self._removed_bytes = [0], [0]
         for seam in _SEAM.finditer(wrapped) if len(self.data) < len(wrapped) else ():
@@ -74,7 +76,8 @@ class Redactor:
         first = self._prefix_from(data)
         if self._masks:
             unwrapped = _Unwrapped(data)
-            joined = _OPEN_SEAM.sub(b"", unwrapped.data)
+            seam = _OPEN_SEAM.search(unwrapped.data, len(unwrapped.data) - _MAX_SEAM_BYTES)
+            joined = unwrapped.data[: seam.start()] if seam else unwrapped.data
             if len(joined) < len(data) and (start := self._prefix_from(joined)) < len(joined):
                 first = min(first, unwrapped.origin(start))
         return first
