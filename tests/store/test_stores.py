@@ -104,6 +104,15 @@ def test_pruning_by_age_goes_by_the_end_of_a_call_and_takes_its_logs(store):
     assert [each.call for each in store.read_logs(LogFilter("default"), 0, 9)] == [1, 3]
 
 
+def test_pruning_goes_on_while_ids_are_ahead_of_the_clock(store):
+    ahead = 2**62
+    store.write(Batch([call(ahead + n, finished_at=10.0 * n) for n in (1, 2, 3)]))
+    store.prune(Pruning(15.0, PLENTY, PLENTY))
+    assert listed(store) == [ahead + 3, ahead + 2]
+    store.prune(Pruning(0.0, 1, PLENTY))
+    assert listed(store) == [ahead + 3]
+
+
 def test_pruning_by_count_keeps_the_newest_and_the_unfinished(store):
     store.write(Batch([call(1, status="queued"), *map(call, range(2, 1301))]))
     store.prune(Pruning(0.0, 3, PLENTY))

@@ -86,11 +86,12 @@ class PrunedStore(KeyedStore):
             await self._tidy_each("DELETE FROM holds WHERE", "call", ended)
 
     async def _prune_by_age(self, rules: Pruning) -> None:
-        after, last_id = 0, _last_id(rules.finished_before)
+        # An id says nothing of age: after a clock has run ahead, ids stay ahead.
+        after = 0
         while rows := await self._scan(
             f"SELECT id, holds.call, job, parent FROM {WITH_HOLDS} "
-            "WHERE id > ? AND id <= ? AND finished_at < ? ORDER BY id LIMIT ?",
-            *(after, last_id, rules.finished_before, CALLS_PER_SCAN),
+            "WHERE id > ? AND finished_at < ? ORDER BY id LIMIT ?",
+            *(after, rules.finished_before, CALLS_PER_SCAN),
         ):
             after = rows[-1][0]
             await self._delete(
@@ -113,10 +114,10 @@ class PrunedStore(KeyedStore):
             )
             now, after = time.time(), 0
             while rows := await self._scan(
-                "SELECT id FROM calls WHERE id > ? AND id <= ? AND namespace = ? "
+                "SELECT id FROM calls WHERE id > ? AND namespace = ? "
                 "AND (finished_at, id) <= (?, ?) AND finished_at < ? "
                 f"AND (idempotency_key IS NULL OR finished_at < ?) AND {_FREE} ORDER BY id LIMIT ?",
-                *(after, _last_id(last_at), name, last_at, last_id),
+                *(after, name, last_at, last_id),
                 *(now - REPLY_S, now - RESEND_S, CALLS_PER_SCAN),
             ):
                 after = rows[-1][0]
@@ -211,11 +212,6 @@ class PrunedStore(KeyedStore):
     async def _delete(self, ids: Sequence[int]) -> None:
         for step in _steps(ids):
             await self._delete_calls(step)
-
-
-def _last_id(finished_at: float) -> int:
-    """An id is the time of creation in nanoseconds, and no call finishes before that."""
-    return max(0, int(finished_at * 1e9))
 
 
 def _in_use(rules: Pruning, job: str | bytes | None, parent: int | None) -> bool:
