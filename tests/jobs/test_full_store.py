@@ -1,5 +1,6 @@
 """What a store at its limits keeps, waits for and refuses."""
 
+import json
 import os
 import sys
 from base64 import b64decode
@@ -147,3 +148,57 @@ show(None)
     user.roost("retry", job["id"])
     assert client(user, f"show(sum(roost.Job.from_id({job['id']!r}).results()))") == 2999 * 3000
     assert effects(user, "job") == once_each(3000)
+
+
+def test_a_job_of_large_results_pauses_says_why_and_goes_on_once_another_is_deleted(user, serve):
+    server = serve("--max-store-gb", 24 / 1024)
+    code = """
+old = make.spawn_map([2**19] * 40)
+old.wait()
+new = make.spawn_map([2**19] * 40, max_concurrency=1)
+show([old.id, new.id])
+new.wait()
+show(sum(map(len, new.results())))
+"""
+    waiter = user.start("-c", script(LOOKUPS + code), command=[sys.executable], stderr=PIPE)
+    old, new = json.loads(waiter.stdout.readline())
+    assert f"job {new} is paused, since the store is full" in waiter.stderr.readline()
+    job = server.get(f"/v1/jobs/{new}")
+    assert (job["status"], job["queued"] > 0) == ("running", True)
+    assert f"largest jobs: {old} (20." in job["paused"]
+    assert "unread" not in job["paused"]
+    assert "It is paused" in user.roost("jobs", new).stdout
+    assert server.request("DELETE", f"/v1/jobs/{new}").status == 400
+
+    user.roost("jobs", old, "--delete")
+    assert server.request("GET", f"/v1/jobs/{old}").status == 404
+    assert server.get(f"/v1/calls?job={old}")["calls"] == []
+    assert waiter.communicate(timeout=60) == (f"{20 * MB}\n", "")
+
+
+def test_a_map_that_was_left_frees_its_results_and_a_key_gives_all_of_its_own(user):
+    user.serve("--max-store-gb", 8 / 1024).deploy(source(user) + MORE)
+    code = """
+from roost.sdk.transport import get
+def latest():
+    return get("/v1/jobs", limit=1)["jobs"][0]
+results = make.map([2 * 2**20] * 3)
+next(results)
+roost.Job(latest()["id"]).wait()
+results.close()
+first = make.spawn_map([2**19] * 10, key="k")
+first.wait()
+counts = []
+for _ in range(2):
+    counts.append(0)
+    try:
+        for _ in make.map([2**19] * 300, key="k", max_concurrency=1):
+            counts[-1] += 1
+    except roost.Unavailable as error:
+        assert "--delete" in str(error)
+first.delete()
+drop.remote()
+show(counts)
+"""
+    once, again = client(user, LOOKUPS + code)
+    assert 15 <= once == again < 40

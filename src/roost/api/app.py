@@ -107,7 +107,7 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
         "/v1/functions": {"GET": apps.functions},
         "/v1/functions/{name}": {"GET": apps.function},
         "/v1/jobs": {"GET": jobs.jobs},
-        "/v1/jobs/{id}": {"GET": jobs.job},
+        "/v1/jobs/{id}": {"GET": jobs.job, "DELETE": jobs.delete},
         "/v1/jobs/{id}/cancel": {"POST": jobs.cancel},
         "/v1/jobs/{id}/retry": {"POST": jobs.retry},
         "/v1/schedules": {"GET": jobs.schedules},

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from itertools import islice
 
 from starlette.requests import Request
@@ -15,7 +16,7 @@ from roost.controller.whisk.alarm_times import alarm_firings, describe
 from roost.controller.whisk.firings import TRIGGER
 from roost.controller.whisk.names import Name
 from roost.model.calls import format_id
-from roost.model.errors import Forbidden, NotFound
+from roost.model.errors import Forbidden, NotFound, Unavailable
 from roost.policy.schedules import firings
 from roost.store.entities import ScheduleState
 from roost.store.whisk import Alarm
@@ -49,6 +50,7 @@ class JobRoutes(Routes):
             {
                 "ids": None if ids is None else [each and format_id(each) for each in ids],
                 "from_older_code": sum(job.from_older_code for job in attempts),
+                "paused": jobs.why_paused(attempts[-1]),
             }
         )
 
@@ -58,6 +60,14 @@ class JobRoutes(Routes):
         job_id = (await self.controller.jobs.attempts(namespace, job_id))[-1].id
         await self.controller.jobs.cancel(namespace, job_id)
         return await self._settled(namespace, job_id, CANCEL_WAIT_S)
+
+    async def delete(self, request: Request) -> Response:
+        namespace = await self._reaching(request)
+        deleted = await self.controller.jobs.delete(namespace, request.path_params["id"])
+        # So that the caller's next request finds the room.
+        with suppress(Unavailable):
+            await self.controller.retention.sweep(with_versions=False)
+        return json_response({"deleted": [job.id for job in deleted]})
 
     async def retry(self, request: Request) -> Response:
         namespace, jobs = await self._reaching(request), self.controller.jobs
@@ -134,13 +144,14 @@ class JobRoutes(Routes):
 
 
 def job_view(summary: JobSummary) -> Json:
-    job, status, counts, missing = summary
+    job, status, counts, missing, paused = summary
     return {
         "id": job.id,
         "function": job.function,
         "version": job.version,
         "parent": job.parent and format_id(job.parent),
         "status": status,
+        "paused": paused,
         "created_at": instant(job.created_at),
         "total": job.total,
         **{

@@ -167,7 +167,9 @@ class SdkRoutes(Routes):
         caller = self.caller(request)
         asked = await read_json(request, _Outcomes)
         ids = [parse_id(text) for text in asked.ids]
-        return self._reply(caller, await self.controller.queries.finished(ids, asked.wait_s))
+        if not (finished := await self.controller.queries.finished(ids, asked.wait_s)):
+            self.controller.calls.refuse_if_paused(ids)
+        return self._reply(caller, finished)
 
     async def cancel(self, request: Request) -> Response:
         caller = self.caller(request)
@@ -177,9 +179,9 @@ class SdkRoutes(Routes):
         for call in calls:
             caller.check_call(call.record)
             self.controller.calls.cancel(call)
-        self.controller.jobs.note_abandoned(caller.namespace, key)
         if not calls and caller.role == "worker":
             self.controller.fusion.expect_cancelled(key)
+        await self.controller.jobs.note_abandoned(caller.namespace, key, caller.token)
         return json_response({"cancelled": len(calls)})
 
     async def upload(self, request: Request) -> Response:

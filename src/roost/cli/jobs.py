@@ -23,6 +23,9 @@ def jobs(
         str | None, Argument(help="Show this job, with its failures.", metavar="ID")
     ] = None,
     limit: Annotated[int, Option(help="At most 1,000.")] = 20,
+    delete: Annotated[
+        bool, Option("--delete", help="Delete the job, with its retries, calls and results.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """List jobs, newest first. A job is the calls of one map.
@@ -31,7 +34,13 @@ def jobs(
     Example:
       roost jobs --limit 5
     """
+    if delete and job_id is None:
+        raise InvalidInput("--delete needs a job's id; `roost jobs` lists them")
     with any_server():
+        if job_id is not None and delete:
+            reply = send("DELETE", f"/v1/jobs/{segment(job_id.strip())}")
+            print_json(reply) if as_json else print(f"Deleted job {', '.join(reply['deleted'])}.")
+            return
         if job_id is not None:
             _print_job(get(f"/v1/jobs/{segment(job_id.strip())}"), as_json=as_json)
             return
@@ -115,8 +124,13 @@ def _latest(job: Json) -> Json:
 
 
 def _finished(job: Json) -> Json:
+    wait_s, has_said_paused = 1, False
     while job["status"] == "running":
-        job = get(f"/v1/jobs/{job['id']}", patient=True, wait=20)
+        if job.get("paused") and not has_said_paused:
+            has_said_paused = True
+            print(f"Job {job['id']} is paused, since {job['paused']}.", file=sys.stderr)
+        job = get(f"/v1/jobs/{job['id']}", patient=True, wait=wait_s)
+        wait_s = min(20, 2 * wait_s)
     return job
 
 
@@ -125,6 +139,8 @@ def _print_job(job: Json, *, as_json: bool) -> None:
         print_json(job)
         return
     _print_jobs([job])
+    if job.get("paused"):
+        print(f"\nIt is paused, since {job['paused']}.")
     failed = get("/v1/calls", job=job["id"], status="failed", limit=SHOWN_FAILURES)["calls"]
     if failed:
         print()

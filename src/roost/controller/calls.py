@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from roost.bus.messages import Begun, Progress
 from roost.controller.catalog import Catalog
@@ -21,7 +22,7 @@ from roost.controller.submission import Submission
 from roost.controller.unkept import Unkept
 from roost.model.apps import FunctionSpec, Version
 from roost.model.calls import Payload
-from roost.model.errors import Stopping, Unavailable
+from roost.model.errors import Busy, Stopping, Unavailable
 from roost.model.latest import Latest
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.store.records import Record, StoredCall
@@ -132,6 +133,18 @@ class Calls(Lifecycle):
         if asking is not None:
             self._store_room.check(namespace, inputs, asking)
 
+    def refuse_if_paused(self, ids: Sequence[int], *, stored_too: bool = False) -> None:
+        """Raise StoreFull if all these calls are paused, so that a map does not wait for them."""
+        for call_id in ids:
+            record = call.record if (call := self.live.get(call_id)) else None
+            if record is None or record.status != "queued" or (record.detached and not stored_too):
+                return
+            if not self._store_room.is_paused(record):
+                return
+        if ids:
+            with suppress(Busy):
+                self._store_room.check(self.live[ids[0]].record.namespace, (), Asking())
+
     def open(self, namespace: str, function: str, parent_id: int | None) -> LiveCall:
         """A record of something that the controller itself carries out, until `close`."""
         self._check_open(nested=parent_id is not None)
@@ -212,7 +225,11 @@ class Calls(Lifecycle):
     def _check_store(
         self, what: Submission, batch: Sequence[Payload], parent: LiveCall | None
     ) -> None:
-        """Work that has been accepted goes on however full the store is, with its nested calls."""
+        """Work that has been accepted is not refused however full the store is, but may pause."""
+        if what.from_store and what.job:
+            namespace = what.version.namespace
+            if reason := self._store_room.why_paused(namespace, what.job, what.job_key):
+                raise Busy(reason)
         ancestor = parent
         while ancestor is not None and not ancestor.record.kept:
             ancestor = self.live.get(ancestor.record.parent or 0)

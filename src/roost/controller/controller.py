@@ -117,7 +117,7 @@ class Controller:
         self.logs = Logs(catalog, journal, store, self.ids)
         self.components = Components(journal, bus, self.ids, counts)
         self.holders = Holders(catalog, calls, self.dispatcher, fleet, bus)
-        self.jobs = Jobs(calls, catalog, self.queries, journal, store, self._recovery.wake)
+        self.jobs = Jobs(calls, catalog, self.queries, journal, store, room, self._recovery.wake)
         self.schedules = Schedules(catalog, calls, journal, store)
         self.releases = Releases(catalog, self.vault, self._warmer, self.schedules)
         self.repeats = Repeats(calls, journal, store, unkept)

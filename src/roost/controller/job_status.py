@@ -15,6 +15,8 @@ class JobSummary(NamedTuple):
     counts: Counter[str]
     # How many inputs it lacks: never sent, or lost to the retention. None if that is not known.
     missing: int | None
+    # Why it starts no calls for now, although it is running.
+    paused: str | None = None
 
 
 def summarise(job: Job, calls: Counter[str], *, is_being_sent: bool) -> JobSummary:

@@ -17,7 +17,7 @@ from roost.controller.journal import Journal
 from roost.controller.keyed import KeyedInputs
 from roost.controller.live import LiveCall
 from roost.controller.queries import Queries
-from roost.controller.room import Asking
+from roost.controller.room import Asking, Room
 from roost.model.errors import Cancelled, InvalidInput, NotFound, Unavailable
 from roost.model.latest import Latest
 from roost.model.text import counted
@@ -40,6 +40,7 @@ class Jobs:
         queries: Queries,
         journal: Journal,
         store: Store,
+        room: Room,
         wake: Callable[[str], None],
     ) -> None:
         """`wake` queues the calls of a job that an embedded server has left alone."""
@@ -50,6 +51,7 @@ class Jobs:
         self._queries = queries
         self._journal = journal
         self._store = store
+        self._room = room
         self._wake = wake
         self._recent: Latest[tuple[str, str], Job] = Latest(MAX_RECENT)
         self._sent_s: Latest[tuple[str, str], float] = Latest(MAX_RECENT)
@@ -89,8 +91,15 @@ class Jobs:
             # Only now, so that a refusal leaves nothing behind.
             self._save(job)
 
-    def note_abandoned(self, namespace: str, job_id: str) -> None:
+    async def note_abandoned(self, namespace: str, job_id: str, caller: str | None) -> None:
+        """If the job's own caller has left it, nobody is waiting for its unread results."""
         self._sent_s.pop((namespace, job_id), None)
+        with suppress(Unavailable):
+            if (job := await self._find(namespace, job_id)) and job.caller == caller:
+                await self._journal.commit()
+                await self._store.release_results(job)
+                if namespace in self._room.tight:
+                    self._room.wants_sweep.set()
 
     def store_inputs(self, job: Job, inputs: Sequence[JobInput]) -> None:
         """Keep a stored job's next inputs, less those that it has. Commit before saying so."""
@@ -134,7 +143,12 @@ class Jobs:
         return [self.summary(job, await self._store.count_calls(job)) for job in jobs]
 
     def summary(self, job: Job, counts: Counter[str]) -> JobSummary:
-        return summarise(job, counts, is_being_sent=self._is_being_sent(job))
+        summary = summarise(job, counts, is_being_sent=self._is_being_sent(job))
+        return summary._replace(paused=self.why_paused(job) if summary.counts["queued"] else None)
+
+    def why_paused(self, job: Job) -> str | None:
+        is_kept = job.stored or (job.key is not None and job.parent is None)
+        return self._room.why_paused(job.namespace, job.id, job.key) if is_kept else None
 
     async def wait(self, namespace: str, job_id: str, timeout_s: float | None) -> JobSummary:
         """The job, once it is not running or the time is up."""
@@ -233,6 +247,25 @@ class Jobs:
             await self._journal.commit()
         return again
 
+    async def delete(self, namespace: str, job_id: str) -> list[Job]:
+        """Delete and return the job's `attempts`, with their inputs, calls and results."""
+        first = (await self.attempts(namespace, job_id))[0]
+        async with self._retrying.setdefault((namespace, first.id), asyncio.Lock()):
+            jobs = await self.attempts(namespace, job_id)
+            await self._journal.commit()
+            for job in jobs:
+                borrowers = await self._store.inputs.borrowers(job) if job.key else []
+                for each in (job.id, *borrowers):
+                    if (await self.get(namespace, each)).status == "running":
+                        uses = "" if each == job.id else f" with results of job {job.id}"
+                        raise InvalidInput(
+                            f"job {each} is still running{uses}; wait for it, or cancel it"
+                        )
+            await self._store.delete_jobs(jobs)
+            for job in jobs:
+                self._recent.pop((namespace, job.id), None)
+        return jobs
+
     async def _successor(
         self, summary: JobSummary, *, same_version: bool, version_id: str | None
     ) -> Job:
@@ -285,9 +318,10 @@ class Jobs:
 
 
 def _check_retriable(summary: JobSummary) -> None:
-    job, status, counts, missing = summary
+    job, status, counts, missing, paused = summary
     if status == "running":
-        raise InvalidInput(f"job {job.id} is still running; wait for it, or cancel it")
+        why = f". It is paused, since {paused}" if paused else ""
+        raise InvalidInput(f"job {job.id} is still running; wait for it, or cancel it{why}")
     if counts["failed"] or counts["cancelled"]:
         return
     lacks = "some of its inputs" if missing is None else counted(missing, "input")

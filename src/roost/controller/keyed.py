@@ -13,7 +13,7 @@ from roost.controller.journal import Journal
 from roost.controller.live import LiveCall
 from roost.controller.submission import Submission
 from roost.model.apps import Version
-from roost.model.errors import Busy, Cancelled
+from roost.model.errors import Busy, Cancelled, StoreFull
 from roost.store.entities import Job
 from roost.store.inputs import KeyedCall
 from roost.store.records import JobInput, Store
@@ -68,6 +68,9 @@ class KeyedInputs:
                 if call.key not in serving and self._may_yet_succeed(call, what.version)
             }
             if not (ready := list(takewhile(lambda each: each.key not in undecided, inputs))):
+                if not what.from_store:
+                    rivals = [c.id for c in found if c.key == keys[0] and c.status == "queued"]
+                    self._calls.refuse_if_paused(rivals, stored_too=True)
                 raise Busy("another job with this key is still running this input")
             return self._submit(job, what, ready, serving)
 
@@ -111,7 +114,13 @@ class KeyedInputs:
             input_keys=[each.key for each in fresh] if job.key else (),
         )
         batch = [each.arguments for each in fresh if each.arguments is not None]
-        new = self._calls.submit(what, batch) if fresh else []
+        try:
+            new = self._calls.submit(what, batch) if fresh else []
+        except (Busy, StoreFull):
+            # The inputs before the first new one need no room.
+            if fresh[0] is inputs[0]:
+                raise
+            new = []
         made, ids, links, from_older_code = iter(new), [], [], 0
         for each in inputs:
             if (call := serving.get(each.key or "")) is None:

@@ -1,4 +1,4 @@
-"""Keeps a map's calls out of the queue while its unread results fill the tenant's store."""
+"""Keeps a map's calls out of the queue while its unread or kept results fill the tenant's store."""
 
 import asyncio
 
@@ -29,10 +29,14 @@ class PausedMaps:
 
     def _pause_and_resume(self) -> None:
         by_job: dict[str | None, list[LiveCall]] = {}
+        held_up: dict[tuple[str, str | None], bool] = {}
         for call in self._calls.live.values():
+            record = call.record
+            if (job := (record.namespace, record.job)) not in held_up:
+                held_up[job] = self._room.has_backlog(record) or self._room.is_paused(record)
             if call.record.is_final:
                 self._paused.discard(call)
-            if self._room.has_backlog(call.record):
+            if held_up[job]:
                 by_job.setdefault(call.record.job, []).append(call)
             elif call in self._paused:
                 self._resume(call)
@@ -41,7 +45,8 @@ class PausedMaps:
             queued = [c for c in calls if c.record.status == "queued" and c.timer is None]
             # A reader that waits for a call with none under way cannot read on until one runs.
             is_starved = len(queued) == len(calls) and any(call.waiters for call in queued)
-            if is_starved and (first := queued.pop(0)) in self._paused:
+            # Reading results that are kept makes no room.
+            if is_starved and not calls[0].record.kept and (first := queued.pop(0)) in self._paused:
                 self._resume(first)
             for call in queued:
                 if call.lane is not None:

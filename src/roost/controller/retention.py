@@ -65,6 +65,7 @@ class Retention:
         self._profiles = profiles
         self._forgetters = (profiles.forget, *forgetters)
         self._remote_due_s = time.monotonic() + BLOB_GRACE_S
+        self._counting = asyncio.Lock()
 
     async def run(self) -> None:
         await asyncio.sleep(FIRST_AFTER_S)
@@ -118,7 +119,8 @@ class Retention:
     async def _prune(self, *, with_versions: bool) -> None:
         settings, catalog = self._settings, self._catalog
         cutoff = time.time() - settings.retention_s
-        await self._prune_calls(cutoff)
+        async with self._counting:
+            await self._prune_calls(cutoff)
         await self.forget_variables()
         if with_versions and (unused := catalog.expendable(self._abandoned_before())):
             unused -= await self._store.versions_with_calls()

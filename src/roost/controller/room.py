@@ -9,12 +9,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from roost.controller.full_store import why_full
 from roost.model.calls import Payload
 from roost.model.errors import Busy, StoreFull
 from roost.model.limits import KB, MB
 from roost.policy.store_parts import needed_limit_bytes
 from roost.store.blobs import Blobs
-from roost.store.census import Census, Load, State, key_group
+from roost.store.census import Census, State
 from roost.store.entities import Namespace
 from roost.store.records import Batch, Record, StoredCall
 
@@ -32,6 +33,8 @@ DRAINING_PATIENCE_S = 600.0
 # A job of calls this small is not cut short by its own records, until they take this much.
 SMALL_CALL_BYTES = 4 * KB
 MAX_SMALL_JOB_BYTES = 2048 * MB
+# So that a long traceback among its first calls does not make a job large.
+SMALL_JOB_SLACK_BYTES = 256 * KB
 # A result that has been sent may not have arrived, and be asked for again.
 JUST_READ_S = 1.0
 MAX_UNSAVED_READS = 50_000
@@ -66,7 +69,7 @@ class Room:
         self.wants_sweep = asyncio.Event()
         # The tenants that are close to their limit.
         self.tight: set[str] = set()
-        # Told when the jobs that `has_backlog` may have changed.
+        # Told when the jobs that are paused or have a backlog may have changed.
         self.on_change: Callable[[], None] = lambda: None
         self._max_bytes = max_bytes
         self._sweep_calls = max(MIN_SWEEP_CALLS, SWEEP_RECORDS_FRACTION * max_records)
@@ -94,33 +97,34 @@ class Room:
         needed = tenant.needed
         if needed.size_bytes < limit_bytes:
             return
-        own = Load()
-        for name in (asking.job, asking.job_key and key_group(asking.job_key)):
-            if load := tenant.by_job.get(name or ""):
-                own.add(State.HELD, load.calls, load.size_bytes)
-                own.unread_bytes += load.unread_bytes
+        own = tenant.load_of(asking.job, asking.job_key)
         with_batch_bytes = own.size_bytes + sum(each.size_bytes for each in batch)
         allowed_bytes = min(SMALL_CALL_BYTES * (own.calls + len(batch)), MAX_SMALL_JOB_BYTES)
         if (asking.is_begun or own.calls) and with_batch_bytes <= allowed_bytes:
             return
-        cause = (
-            f"the store is full: the namespace {namespace} may keep {limit_bytes / MB:,.1f} MB, "
-            f"and has {needed.size_bytes / MB:,.1f} MB that cannot be deleted yet "
-            f"({needed.unread_bytes / MB:,.1f} MB of unread results, "
-            f"{needed.unfinished_bytes / MB:,.1f} MB of unfinished calls, and the rest for keys, "
-            "jobs and retries)"
-        )
+        cause = why_full(namespace, tenant, limit_bytes)
         now_s = time.monotonic()
-        is_draining = needed.size_bytes - needed.unfinished_bytes < limit_bytes
+        is_draining = needed.finished_bytes < limit_bytes
         patience_s = DRAINING_PATIENCE_S if is_draining and not asking.is_nested else PATIENCE_S
         # A map makes room itself, however slowly it is read.
         if now_s < self._full_since_s.setdefault(namespace, now_s) + patience_s or own.unread_bytes:
             raise Busy(cause)
         self._blobs.note_used(each.blob for each in batch if each.blob)
         self.wants_sweep.set()
-        raise StoreFull(
-            f"{cause}; read the results, or raise --max-store-gb or lower --retention-days"
-        )
+        raise StoreFull(cause)
+
+    def why_paused(self, namespace: str, job: str, key: str | None) -> str | None:
+        """The reason why a job whose results are kept may start no more calls, if there is one."""
+        if not self._outgrows(namespace, job, key):
+            return None
+        return why_full(namespace, self._census.tenants[namespace], self._limit_bytes(namespace))
+
+    def is_paused(self, record: Record) -> bool:
+        """Whether this call's job is. A nested call belongs to work that has begun, and goes on."""
+        if not record.kept or record.job is None or record.parent is not None:
+            return False
+        key = record.idempotency_key and record.idempotency_key.partition("\n")[0]
+        return self._outgrows(record.namespace, record.job, key)
 
     def has_backlog(self, record: Record) -> bool:
         """Whether this call's map should wait until its large results have been read."""
@@ -155,7 +159,7 @@ class Room:
                 if holds and (hold := holds.get(record.id)):
                     state = State.UNREAD if hold.until_read else State.HELD
                     self._need(_Growth(record.namespace, record.job, state, 0, call.value))
-                    has_backlog = has_backlog or self.has_backlog(record)
+                    has_backlog = has_backlog or self.has_backlog(record) or self.is_paused(record)
                 elif record.namespace in self.tight:
                     self.wants_sweep.set()
         if has_backlog:
@@ -215,6 +219,16 @@ class Room:
         }
         self.on_change()
 
+    def _outgrows(self, namespace: str, job: str, key: str | None) -> bool:
+        if namespace not in self.tight:
+            return False
+        tenant = self._census.tenants[namespace]
+        # Waiting inputs do not count, since only running them makes room.
+        if tenant.needed.finished_bytes < self._limit_bytes(namespace):
+            return False
+        own = tenant.load_of(job, key)
+        return own.finished_bytes > SMALL_CALL_BYTES * own.finished_calls + SMALL_JOB_SLACK_BYTES
+
     def _note_payload(self, payload: Payload | None, more_bytes: int) -> None:
         self._grown_bytes += more_bytes + (payload.size_bytes if payload else 0)
         if payload and payload.blob:
@@ -226,6 +240,8 @@ class Room:
         namespace, job, state, calls, payload = growth
         tenant = self._census.tenants[namespace]
         tenant.need(job, state, calls, calls * RECORD_BYTES + (len(payload.data) if payload else 0))
+        if job is not None and state != State.UNFINISHED:
+            tenant.by_job[job].finished_calls += 1
         if payload and payload.blob:
             tenant.need_blob(job, state, payload.blob, payload.size_bytes)
         if self._review(namespace) and self._meanwhile is None:

@@ -1,7 +1,8 @@
-"""A handle on a job, which any process can wait for, read, cancel and retry."""
+"""A handle on a job, which any process can wait for, read, cancel, retry and delete."""
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
@@ -16,6 +17,8 @@ R_co = TypeVar("R_co", covariant=True)
 
 # Finished calls that are fetched ahead of the one that is wanted. Each may bring 1 MB.
 POLLED_CALLS = 128
+# After this long without a result, it asks whether the job is paused.
+RESULT_WAIT_S = 3.0
 
 
 class Job(Generic[R_co]):
@@ -26,6 +29,7 @@ class Job(Generic[R_co]):
 
     def __init__(self, job_id: str) -> None:
         self.id = job_id
+        self._has_said_paused = False
         # Under `roost.inline()`, where it has run already.
         self._outcomes = context.inline.jobs.get(job_id) if context.inline else None
 
@@ -49,11 +53,15 @@ class Job(Generic[R_co]):
         """
         from roost.sdk.client import POLL_WAIT_S
 
-        deadline_s = float("inf") if timeout_s is None else time.monotonic() + timeout_s
+        began_s = time.monotonic()
+        deadline_s = float("inf") if timeout_s is None else began_s + timeout_s
         while True:
-            wait_s = min(POLL_WAIT_S, max(0.0, deadline_s - time.monotonic()))
-            if (status := str(self._latest(wait_s)["status"])) != "running":
-                return status
+            # Briefly at first, to hear soon of a pause.
+            now_s = time.monotonic()
+            job = self._latest(min(POLL_WAIT_S, 1 + now_s - began_s, max(0.0, deadline_s - now_s)))
+            if job["status"] != "running":
+                return str(job["status"])
+            self._say_if_paused(job)
             if time.monotonic() >= deadline_s:
                 raise TimeoutError(f"job {self.id} has not finished after {timeout_s:g} s")
 
@@ -73,6 +81,15 @@ class Job(Generic[R_co]):
         if self._outcomes is not None:
             raise InvalidInput("a job cannot be retried under roost.inline(); map again with a key")
         request_json("POST", f"/v1/jobs/{self.id}/retry")
+
+    def delete(self) -> None:
+        """Delete it with its retries, inputs and results. It must not be running."""
+        from roost.sdk.transport import request_json
+
+        if self._outcomes is None:
+            request_json("DELETE", f"/v1/jobs/{self.id}")
+        elif context.inline is not None:
+            context.inline.jobs.pop(self.id, None)
 
     @overload
     def results(self, *, return_exceptions: Literal[False] = False) -> Iterator[R_co]: ...
@@ -112,15 +129,25 @@ class Job(Generic[R_co]):
         count, path = 0, f"/v1/sdk/jobs/{self.id}/calls"
         while (page := get(path, patient=True, **{"from": count + 1}))["ids"] is not None:
             ids: list[str | None] = page["ids"]
+            if not ids:
+                self._say_if_paused(page)
             arrived: dict[str, Outcome] = {}
             for place, call_id in enumerate(ids):
                 while call_id is not None and call_id not in arrived:
                     ahead = ids[place : place + POLLED_CALLS]
                     wanted = [each for each in ahead if each and each not in arrived]
-                    arrived.update((o.id, o) for o in client.poll(wanted, client.POLL_WAIT_S))
+                    outcomes = client.poll(wanted, RESULT_WAIT_S)
+                    arrived.update((each.id, each) for each in outcomes)
+                    if not (outcomes or self._has_said_paused):
+                        self._say_if_paused(get(path, patient=True, **{"from": count + 1}))
                 yield None if call_id is None else arrived.pop(call_id)
             count += len(ids)
         say_from_older_code(page["from_older_code"])
+
+    def _say_if_paused(self, reply: dict[str, Any]) -> None:
+        if reply.get("paused") and not self._has_said_paused:
+            self._has_said_paused = True
+            print(f"roost: job {self.id} is paused, since {reply['paused']}", file=sys.stderr)
 
     def _latest(self, wait_s: float) -> dict[str, Any]:
         """Its latest retry, or else itself."""

@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from roost.model.errors import Busy, InvalidInput
+from roost.model.errors import Busy, InvalidInput, StoreFull
 from roost.model.limits import MB
 from roost.sdk import client
 from roost.sdk.inputs import Inputs, Item, say_from_older_code
@@ -93,7 +93,9 @@ class Mapper:
             inputs.close()
             say_from_older_code(inputs.from_older_code)
             is_cut_short = self._unfinished or (inputs.is_begun and not inputs.is_complete)
-            if is_cut_short and inputs.target.inline is None:
+            # A large result is read only when it is yielded.
+            has_unread = any(isinstance(i.outcome, Outcome) and not i.outcome.data for i in window)
+            if (is_cut_short or has_unread) and inputs.target.inline is None:
                 client.cancel_submitted(inputs.job_id)
         if inputs.error is not None:
             # The inputs before it have had their results.
@@ -135,11 +137,16 @@ class Mapper:
                 inputs.send(0)
 
     def _send(self) -> bool:
-        """False if the queue is full."""
+        """False if the queue or the store is full."""
         try:
             items, accepted = self._inputs.send(self._batch_calls)
         except Busy:
             self._batch_calls = max(1, self._batch_calls // 2)
+            return False
+        except StoreFull:
+            # What has been accepted comes first, such as the results that its key has found.
+            if not self._unfinished:
+                raise
             return False
         self._unfinished.update(zip(accepted.ids, items, strict=False))
         self._batch_calls = min(BATCH_CALLS, max(2 * len(accepted.ids), self._batch_calls // 2))

@@ -62,9 +62,15 @@ class Load:
     # The parts that go when results are read, and when calls have run.
     unread_bytes: int = 0
     unfinished_bytes: int = 0
+    finished_calls: int = 0
+
+    @property
+    def finished_bytes(self) -> int:
+        return self.size_bytes - self.unfinished_bytes
 
     def add(self, state: int, calls: int, size_bytes: int) -> None:
         self.calls += calls
+        self.finished_calls += 0 if state == State.UNFINISHED else calls
         self.size_bytes += size_bytes
         if state == State.UNREAD:
             self.unread_bytes += size_bytes
@@ -80,6 +86,20 @@ class Tenant:
     needed: Load = field(default_factory=Load)
     needed_blobs: set[str] = field(default_factory=set)
     by_job: defaultdict[str, Load] = field(default_factory=lambda: defaultdict(Load))
+    # The ids of its jobs that have each key.
+    keyed_jobs: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def load_of(self, job: str | None, key: str | None) -> Load:
+        """That of a job together with the others that have its key."""
+        total = Load()
+        for name in {job or "", *self.keyed_jobs.get(key or "", ())}:
+            if load := self.by_job.get(name):
+                total.calls += load.calls
+                total.size_bytes += load.size_bytes
+                total.unread_bytes += load.unread_bytes
+                total.unfinished_bytes += load.unfinished_bytes
+                total.finished_calls += load.finished_calls
+        return total
 
     def need(self, job: str | None, state: int, calls: int, size_bytes: int) -> None:
         self.needed.add(state, calls, size_bytes)
@@ -101,11 +121,6 @@ class Census:
     row_scale: float = 1.0
 
 
-def key_group(key: str) -> str:
-    """The name under which all jobs with this key are counted. No job's id has a space."""
-    return f"key {key}"
-
-
 def blobs_of(
     arguments: Any, blob_bytes: int, value: bytes | None
 ) -> Iterator[tuple[str, int, bool]]:
@@ -121,11 +136,6 @@ def add_up(
     rows: list[Any], blobs: Iterable[Any], keys: Mapping[tuple[str, str], str], file_bytes: int
 ) -> Census:
     """From the two queries' rows, jobs' keys by tenant and id, and the database's size, or 0."""
-
-    def group(namespace: str, job: Any) -> str | None:
-        key = keys.get((namespace, to_text(job))) if job else None
-        return key_group(key) if key else job and to_text(job)
-
     census = Census()
     # Pages are seldom less than half full, so a larger difference is other tables'.
     scale = min(2.0, max(1.0, file_bytes / (sum(int(row[4]) for row in rows) or 1)))
@@ -134,7 +144,8 @@ def add_up(
         tenant = census.tenants[name := to_text(name)]
         tenant.total_bytes += int(scale * int(size_bytes))
         if state != State.FREE:
-            tenant.need(group(name, job), state, calls, int(scale * int(size_bytes - spare_bytes)))
+            needed_bytes = int(scale * int(size_bytes - spare_bytes))
+            tenant.need(job and to_text(job), state, calls, needed_bytes)
     seen = set()
     for name, job, state, status, *columns in blobs:
         tenant = census.tenants[name := to_text(name)]
@@ -146,5 +157,8 @@ def add_up(
             tenant.references[digest] += 1
             is_spare = is_arguments and status and to_text(status) == "succeeded"
             if state != State.FREE and not is_spare:
-                tenant.need_blob(group(name, job), state, digest, size_bytes)
+                tenant.need_blob(job and to_text(job), state, digest, size_bytes)
+    for (name, job), key in keys.items():
+        if name in census.tenants and job in census.tenants[name].by_job:
+            census.tenants[name].keyed_jobs[key].append(job)
     return census

@@ -78,6 +78,14 @@ class JobInputs:
         own = [row for row in rows if (to_text(row[5]), to_text(row[6])) == (namespace, function)]
         return sorted(KeyedCall(row[0], *(t and to_text(t) for t in row[1:5])) for row in own)
 
+    async def borrowers(self, job: Job) -> list[str]:
+        """The ids of the jobs with inputs that this job's calls serve."""
+        query = (
+            "SELECT DISTINCT own.job FROM job_inputs AS own JOIN calls ON calls.id = own.call "
+            "WHERE own.namespace = ? AND calls.job = ?"
+        )
+        return [to_text(each) for (each,) in await self._scan(query, job.namespace, job.id)]
+
     async def first_unsuccessful(self, job: Job) -> Record | None:
         query = f"SELECT record FROM calls WHERE {_OF_JOB} AND {_UNSUCCESSFUL} LIMIT 1"
         rows = await self._scan(query, job.namespace, job.id)

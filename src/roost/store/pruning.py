@@ -66,6 +66,19 @@ class PrunedStore(KeyedStore):
     async def note_read(self, ids: Sequence[int]) -> None:
         await self._tidy_each("DELETE FROM holds WHERE until_read = 1 AND", "call", ids)
 
+    async def release_results(self, job: Job) -> None:
+        await self.note_read(await self._calls_of(job))
+
+    async def delete_jobs(self, jobs: Sequence[Job]) -> None:
+        # The jobs go last, so that a deletion that is cut short can be repeated.
+        for job in jobs:
+            await self._delete(await self._calls_of(job))
+        await self._delete_jobs([(job.namespace, job.id) for job in jobs])
+
+    async def _calls_of(self, job: Job) -> list[int]:
+        query = "SELECT id FROM calls WHERE job = ? AND namespace = ? AND finished_at IS NOT NULL"
+        return [each for (each,) in await self._scan(query, job.id, job.namespace)]
+
     async def prune(self, rules: Pruning) -> Census:
         await self._end_holds(rules)
         await self._prune_by_age(rules)

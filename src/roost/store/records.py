@@ -322,6 +322,12 @@ class Store(Protocol):
     async def note_read(self, ids: Sequence[int]) -> None:
         """End these calls' holds, where they last until the result has been read."""
 
+    async def release_results(self, job: Job) -> None:
+        """Count all of a job's results as read."""
+
+    async def delete_jobs(self, jobs: Sequence[Job]) -> None:
+        """With their inputs and finished calls, whatever holds those have."""
+
     async def prune(self, rules: Pruning) -> "Census":
         """Delete finished calls and their logs, earliest end first, as far as holds allow.
 
