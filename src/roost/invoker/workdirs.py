@@ -70,6 +70,7 @@ class Workdirs:
             else:
                 app.unused += closed
                 await self._pass_on(app)
+            await asyncio.to_thread(_tidy, root.parent, is_undeployed=app.is_undeployed)
 
     def sweep(self) -> None:
         """Let the loaded versions of each app see what the others have written since."""
@@ -85,18 +86,19 @@ class Workdirs:
         for name in self._apps.keys() - deployed:
             app = self._apps.pop(name)
             app.is_undeployed = True
-            self._site.start_task(self._discard(app))
+            self._site.start_task(self._discard(app, self.place(name)))
 
     async def _refresh(self, app: _App) -> None:
         async with app.lock:
             await self._pass_on(app)
 
-    async def _discard(self, app: _App) -> None:
+    async def _discard(self, app: _App, place: Path) -> None:
         """A loaded folder stays for its last calls, but no later version gets its files."""
         async with app.lock:
             unused = [*app.unread, *(folder.root for folder in app.unused)]
             listings = map(listing_file, [*unused, *(folder.root for folder in app.loaded)])
             await asyncio.to_thread(_delete, [*listings, *unused])
+            await asyncio.to_thread(_tidy, place, is_undeployed=True)
 
     async def _pass_on(self, app: _App) -> None:
         def work() -> None:
@@ -109,6 +111,15 @@ class Workdirs:
         began_s = time.monotonic()
         await asyncio.to_thread(work)
         app.pass_on_at_s = began_s + (time.monotonic() - began_s) / PASSING_SHARE
+
+
+def _tidy(place: Path, *, is_undeployed: bool) -> None:
+    """Delete the links to folders that have gone since, and an undeployed app's empty place."""
+    with suppress(OSError):
+        links = [each for each in place.iterdir() if each.is_symlink()]
+        _delete([link for link in links if link.readlink() in links or not link.exists()])
+        if is_undeployed:
+            place.rmdir()
 
 
 def _delete(paths: Collection[Path]) -> None:
