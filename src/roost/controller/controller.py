@@ -153,7 +153,12 @@ class Controller:
         await self.whisk.restore()
         await self.schedules.restore()
         await self._activities.restore()
-        self._recovery.recover(await self.store.unfinished_calls())
+        unfinished, census = await self.store.unfinished_calls(), None
+        if any(call.record.kept for call in unfinished):
+            # Or a job that was paused would run until the first sweep.
+            census = await self.store.count(self.settings.max_store_bytes)
+        self._recovery.recover(unfinished)
+        self.room.end_census(census)
         self._bus.attach_controller(self._receive)
         self._tasks.append(asyncio.create_task(self._tick_forever()))
         deleting = repeat("controller", "deleting unkept payloads", self._delete_unkept, TICK_S)

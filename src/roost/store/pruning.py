@@ -136,24 +136,27 @@ class PrunedStore(KeyedStore):
                 after = rows[-1][0]
                 await self._delete([each for (each,) in rows if each not in rules.just_read])
 
-    async def _prune_by_size(self, rules: Pruning) -> Census:
+    async def count(self, max_bytes: int) -> Census:
         file_bytes = await self._size_bytes()
         blob_sums = await self._scan(
             "SELECT sum(blob_bytes) FROM calls WHERE blob_bytes > 0 "
             "UNION ALL SELECT sum(blob_bytes) FROM job_inputs WHERE blob_bytes > 0"
         )
         at_most_bytes = file_bytes + sum(int(each or 0) for (each,) in blob_sums)
-        if at_most_bytes < COUNTED_FROM_FRACTION * rules.max_bytes:
+        if at_most_bytes < COUNTED_FROM_FRACTION * max_bytes:
             return Census()
         query = f"SELECT job FROM jobs WHERE {self._CONTAINS.format('job')}"
         jobs = [msgspec.json.decode(row[0], type=Job) for row in await self._scan(query, '"key":"')]
-        census = await asyncio.to_thread(
+        return await asyncio.to_thread(
             counting.add_up,
             await self._scan(counting.ROWS_QUERY),
             await self._scan(counting.BLOBS_QUERY),
             {(job.namespace, job.id): job.key for job in jobs if job.key},
             file_bytes if self._SIZE_IS_EXACT else 0,
         )
+
+    async def _prune_by_size(self, rules: Pruning) -> Census:
+        census = await self.count(rules.max_bytes)
         sizes = {name: tenant.total_bytes for name, tenant in census.tenants.items()}
         parts = fair_parts(sizes, rules.weights, rules.max_bytes + census.shared_bytes)
         for name, tenant in census.tenants.items():

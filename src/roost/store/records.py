@@ -328,6 +328,9 @@ class Store(Protocol):
     async def delete_jobs(self, jobs: Sequence[Job]) -> None:
         """With their inputs and finished calls, whatever holds those have."""
 
+    async def count(self, max_bytes: int) -> "Census":
+        """What each tenant has. It is empty while the store is far from `max_bytes`."""
+
     async def prune(self, rules: Pruning) -> "Census":
         """Delete finished calls and their logs, earliest end first, as far as holds allow.
 
