@@ -2,9 +2,11 @@
 
 import os
 import sqlite3
+import time
 from contextlib import closing
 
 from harness import wait_for
+from roost.store.pruning import REPLY_S
 from runtime.support import MB, output, result, serve_work, status
 
 
@@ -20,6 +22,12 @@ def age_blobs(user):
     """New blobs are spared, in case a record is about to refer to them."""
     for blob in (user.home / "blobs").iterdir():
         os.utime(blob, (0, 0))
+
+
+def wait_until_deletable(user):
+    """A sweep spares a call whose reply may still be on its way, and the next comes much later."""
+    ((latest,),) = query(user, "SELECT max(finished_at) FROM calls")
+    wait_for(lambda: time.time() > latest + REPLY_S)
 
 
 def large_blobs(user):
@@ -61,6 +69,7 @@ def restart_with_five_calls(user, *flags):
     ids = make_calls(server, 5)
     server.stop()
     age_blobs(user)
+    wait_until_deletable(user)
     return user.serve(*flags), ids
 
 
@@ -90,12 +99,14 @@ def test_an_embedded_server_keeps_what_serve_was_told_to_keep(user, gate):
     server = serve_work(user)
     ids = [server.call("work.echo")["id"] for _ in range(5)]
     server.stop()
+    wait_until_deletable(user)
     # Once it has swept, the calls that follow are left for the next server to sweep.
     server = user.serve("--max-records", 2)
     wait_for(lambda: stored_ids(user) == ids[3:])
     ids = [server.call("work.echo")["id"] for _ in range(3)]
     server.stop()
     assert len(stored_ids(user)) == 5
+    wait_until_deletable(user)
 
     source = f"""
         import os, time
