@@ -101,7 +101,8 @@ class LimitedWorker(Worker):
 
     def _is_over_memory_limit(self) -> bool:
         if not self.sandbox.polled_memory_mb or self.probe is None:
-            return self._ran_out_of_memory()
+            # The kill stays uncounted, since the call's result may arrive before it is stopped.
+            return self.sandbox.oom_kills() > self._oom_kills
         return (self.probe.private_bytes() or 0) > self.sandbox.polled_memory_mb * MB
 
     def _slow_start_failure(self) -> Failure:

@@ -51,8 +51,10 @@ class NodeAction:
         self._net_bytes = 0
 
     def run(self, value: object, variables: dict[str, str | None]) -> object:
-        if self._process.poll() is not None:
+        # It cannot be reaped until its last thread has gone, which is a moment after its first.
+        if self._process.poll() is not None or _is_zombie(self._process.pid):
             # Something that an earlier call left running has ended it.
+            self._process.wait()
             self._replies.close()
             self._socket.close()
             try:
@@ -108,6 +110,10 @@ class NodeAction:
         if code >= 0:
             return f"exited with status {code}"
         return f"was ended by signal {-code} ({signal.strsignal(-code)})"
+
+
+def _is_zombie(pid: int) -> bool:
+    return (stat := procfs.stat(pid)) is not None and stat.state == "Z"
 
 
 def module_folders(node: str) -> str:
