@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import pwd
+import random
 import shutil
 import signal
 import socket
@@ -25,6 +26,7 @@ _PATH = os.pathsep.join(
 # Debian 12's, and the one that .ci/install-nats gets. NATS_SERVER names another for all the tests
 # that do not run on both.
 NATS_SERVERS = ("nats-server", "nats-server-current")
+_ports = iter(random.SystemRandom().sample(range(10_000, 32_000), 22_000))
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -54,8 +56,11 @@ def own_network():
 
 
 def free_port():
-    with socket.create_server(("", 0)) as probe:
-        return probe.getsockname()[1]
+    """One below the range of outgoing connections, which could take it before its server starts."""
+    while True:
+        port = next(_ports)
+        with suppress(OSError), socket.create_server(("", port)):
+            return port
 
 
 def listens(host, port):
