@@ -12,6 +12,7 @@ from roost.host.locks import try_lock
 from roost.model.errors import InvalidInput, RoostError
 from roost.model.limits import MB
 from roost.sdk.home import home_path
+from roost.store.blobs import sync_path
 
 MAX_FILE_BYTES = 64 * MB
 LOCK_WAIT_S = 60.0
@@ -70,11 +71,7 @@ def replace_file(path: Path, data: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
-        fd = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(fd)
-        finally:
-            os.close(fd)
+        sync_path(target.parent)
     except OSError as error:
         with suppress(OSError):
             draft.unlink()

@@ -8,6 +8,7 @@ from roost.model.errors import InvalidInput
 from roost.server.home import Home
 from roost.server.parts import open_store
 from roost.server.settings import Settings
+from roost.store.blobs import sync_path
 from roost.store.key import MAX_KEY_CHARS, StoreKey, new_key_text
 from roost.store.records import Store
 
@@ -79,9 +80,5 @@ def _make_key(file: Path) -> StoreKey:
         print(text, file=opened, flush=True)
         os.fsync(opened)
     draft.replace(file)
-    folder = os.open(file.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    sync_path(file.parent)
     return StoreKey(text, str(file))
