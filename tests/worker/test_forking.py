@@ -6,12 +6,14 @@ import sys
 
 import pytest
 
-from roost.worker.forking import THREAD_VARIABLES, open_descriptors
+from roost.worker.forking import open_descriptors
+from roost.worker.thread_pools import THREAD_VARIABLES
 
 
 def run(code, folder):
     """The lines that `code` prints, in an environment like the zygote's."""
-    script = f"import os\nfrom roost.worker.forking import *\n{code}\nos._exit(0)"
+    script = "import os\nfrom roost.worker.forking import *\n"
+    script += f"from roost.worker.thread_pools import *\n{code}\nos._exit(0)"
     done = subprocess.run(
         [sys.executable, "-u", "-c", script],
         cwd=folder,

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from roost.host.packages.uv import URL_PASSWORD
 from roost.model.variables import Variables, decoded
-from roost.worker.forking import THREAD_VARIABLES
+from roost.worker.thread_pools import THREAD_VARIABLES
 
 # Users' code gets only the following from the node, since the rest may hold the server's secrets.
 # These say where Python, libraries and GPUs are.

@@ -44,6 +44,7 @@ def function(
     schedule: str | None = None,
     timezone: str = "UTC",
     setup: Callable[[], object] | None = None,
+    teardown: Callable[[], object] | None = None,
     min_warm: int = 0,
     keep_alive_s: float | None = None,
     max_workers: int | None = None,
@@ -79,6 +80,7 @@ def function(
     schedule: str | None = None,
     timezone: str = "UTC",
     setup: Callable[[], object] | None = None,
+    teardown: Callable[[], object] | None = None,
     min_warm: int = 0,
     keep_alive_s: float | None = None,
     max_workers: int | None = None,
@@ -109,6 +111,7 @@ def function(
     env: environment variables that it gets, also while its app is imported.
     schedule: a cron expression, such as "0 3 * * *", by the clocks of `timezone`.
     setup: called before a worker's first call; once for all workers where forking is safe.
+    teardown: called in each worker when it is retired.
     min_warm: how many workers stay loaded however long they are idle.
     keep_alive_s: how long an idle worker stays. None leaves that to the forecast.
     max_workers: the most workers that it may have at once.
@@ -164,8 +167,9 @@ def function(
         raise InvalidInput("input_mb needs input_at, the label of the nodes that have the input")
     settings["image"] = check_image(image)
     settings["mounts"] = check_mounts(mounts)
-    if setup is not None and not callable(setup):
-        raise InvalidInput(f"setup must be the function itself, not {setup!r:.60}")
+    for option, hook in (("setup", setup), ("teardown", teardown)):
+        if hook is not None and not callable(hook):
+            raise InvalidInput(f"{option} must be the function itself, not {hook!r:.60}")
     if min_cores is not None and min_cores > cpu_cores:
         raise InvalidInput(f"min_cores={min_cores:g} is more than a call can use; raise cpu_cores")
     if max_workers is not None and min_warm > max_workers:
@@ -182,7 +186,7 @@ def function(
                 f"concurrency needs `async def {chosen}`; other functions get a worker for each "
                 "call, up to max_workers"
             )
-        made: Function[..., Any] = Function(local, chosen, settings, None, setup)
+        made: Function[..., Any] = Function(local, chosen, settings, None, setup, teardown)
         context.functions.append(made)
         return made
 

@@ -68,6 +68,7 @@ class Function(Generic[P, R]):
         settings: dict[str, Any],
         app: str | None,
         setup: Callable[[], object] | None = None,
+        teardown: Callable[[], object] | None = None,
     ) -> None:
         if local is not None:
             functools.update_wrapper(self, local, updated=())
@@ -77,6 +78,7 @@ class Function(Generic[P, R]):
         # Set for a looked-up function. A decorated one belongs to the app that is running.
         self._app = app
         self._setup = setup
+        self._teardown = teardown
         self._options: dict[str, Any] = {}
 
     @staticmethod
@@ -121,7 +123,9 @@ class Function(Generic[P, R]):
         )
         if key is not None:
             given["key"] = check_key(key)
-        changed = Function(self._local, self._name, self._settings, self._app, self._setup)
+        changed = Function(
+            self._local, self._name, self._settings, self._app, self._setup, self._teardown
+        )
         changed._options = {**self._options, **given}
         return changed
 

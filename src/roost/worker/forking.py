@@ -17,32 +17,6 @@ import time
 from roost.worker import procfs
 from roost.worker.proctree import children
 
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-)
-
-# A part of a library's file name, and the names under which it may export its setter. The
-# OpenBLAS builds in NumPy's and SciPy's wheels rename their symbols.
-_OPENBLAS_SETTERS = tuple(
-    f"{prefix}openblas_set_num_threads{suffix}"
-    for prefix in ("", "scipy_")
-    for suffix in ("", "64_", "_64")
-)
-_POOL_SETTERS = {
-    "openblas": _OPENBLAS_SETTERS,
-    "libblas": (*_OPENBLAS_SETTERS, "bli_thread_set_num_threads"),
-    "libblis": ("bli_thread_set_num_threads",),
-    "libflexiblas": ("flexiblas_set_num_threads",),
-    "libmkl_rt": ("MKL_Set_Num_Threads",),
-    "libgomp": ("omp_set_num_threads",),
-    "libiomp": ("omp_set_num_threads",),
-    "libomp": ("omp_set_num_threads",),
-}
-
 # PyArrow, which pandas imports if it can, starts jemalloc's thread; jemalloc handles forks.
 _FORK_AWARE_THREADS = ("jemalloc_bg_thd",)
 _STATELESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom", "/dev/tty")
@@ -84,36 +58,6 @@ def reseed() -> None:
         generator.manual_seed(int.from_bytes(os.urandom(8), "little") >> 1)
 
 
-def size_thread_pools(threads: int) -> None:
-    """Make numerical libraries use `threads` threads, whether they are loaded yet or not."""
-    wanted = str(max(threads, 1))
-    if wanted == "1" and all(os.environ.get(name) == "1" for name in THREAD_VARIABLES):
-        return
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, wanted))
-    # A library reads its variable once, when it is loaded.
-    for path in _mapped_files():
-        for part, setters in _POOL_SETTERS.items():
-            if part in os.path.basename(path):
-                _call_setter(path, setters, int(wanted))
-    for name in ("torch", "numexpr"):
-        if setter := getattr(sys.modules.get(name), "set_num_threads", None):
-            setter(int(wanted))
-
-
-def _call_setter(path: str, setters: tuple[str, ...], threads: int) -> None:
-    try:
-        import ctypes
-
-        library = ctypes.CDLL(path, mode=os.RTLD_NOLOAD)
-    except (ImportError, OSError):
-        return
-    for name in setters:
-        if setter := getattr(library, name, None):
-            # BLIS takes 64 bits; the others read the low half of the same register.
-            setter(ctypes.c_long(threads))
-            return
-
-
 def _child_processes() -> str | None:
     try:
         # On some kernels listing them means reading all of /proc.
@@ -131,7 +75,7 @@ def _python_threads() -> str | None:
 def _native_threads() -> str | None:
     if not _count_other_threads():
         return None
-    if any("blas" in os.path.basename(path) for path in _mapped_files()):
+    if any("blas" in os.path.basename(path) for path in procfs.mapped_files()):
         # OpenBLAS's threads look like any others, but it stops them ahead of every fork.
         _fork_and_exit()
     deadline_s = time.monotonic() + _THREAD_EXIT_WAIT_S
@@ -201,7 +145,7 @@ def _descriptor_hazard(fd: int, target: str) -> str | None:
             return f"a database open ({name})"
         # `mmap` keeps a descriptor that it never reads through. Large arrays are opened this
         # way, and they are what gains most from a fork.
-        if access == os.O_RDONLY and target in _mapped_files() and not _has_file_object(fd):
+        if access == os.O_RDONLY and target in procfs.mapped_files() and not _has_file_object(fd):
             return None
     return f"a file open ({name})"
 
@@ -233,10 +177,6 @@ def _has_sqlite_connection() -> bool:
             except sqlite.ProgrammingError:  # It is closed.
                 continue
     return False
-
-
-def _mapped_files() -> set[str]:
-    return {line[line.index("/") :] for line in _read("/proc/self/maps").split("\n") if "/" in line}
 
 
 def _target(fd: int) -> str:

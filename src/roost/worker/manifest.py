@@ -30,8 +30,11 @@ def describe_function(function: Function[..., Any]) -> dict[str, Any]:
     setup = function._setup
     if function._settings.get("schedule"):
         _check_needs_no_arguments(function, f"{function._name} has a schedule")
-    if setup is not None:
-        _check_needs_no_arguments(setup, f"{function._name}'s setup is called with no arguments")
+    for option, hook in (("setup", setup), ("teardown", function._teardown)):
+        if hook is not None:
+            _check_needs_no_arguments(
+                hook, f"{function._name}'s {option} is called with no arguments"
+            )
     summary = (inspect.getdoc(function._local) or "").partition("\n")[0]
     return {
         "name": function._name,

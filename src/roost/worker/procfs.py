@@ -129,3 +129,9 @@ def sockets(pid: int) -> dict[int, int]:
         if target.startswith("socket:["):
             inodes[fd] = int(target[8:-1])
     return inodes
+
+
+def mapped_files() -> set[str]:
+    """The paths of the files that this process has mapped into its memory."""
+    lines = os.fsdecode(read("/proc/self/maps")).split("\n")
+    return {line[line.index("/") :] for line in lines if "/" in line}

@@ -17,9 +17,9 @@ from roost.wire import protocol
 from roost.wire.board import Board
 from roost.worker import failures, prctl
 from roost.worker.channel import Channel
-from roost.worker.forking import reseed, size_thread_pools
 from roost.worker.meter import Meter
 from roost.worker.runner import Runner, finished
+from roost.worker.thread_pools import size_thread_pools
 
 Functions = dict[str, Function[..., Any]]
 
@@ -77,8 +77,6 @@ def run_worker(
             size_thread_pools(config["threads"])
         if functions is None:
             functions = load_app(config)
-        else:
-            reseed()
         function, local = _find_function(config, functions)
         if config["setup_of"] is None:
             set_up(function)

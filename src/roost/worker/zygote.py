@@ -24,7 +24,7 @@ from typing import Any
 
 from roost.wire import protocol
 from roost.worker import failures, prctl
-from roost.worker.forking import fork_hazard, open_descriptors
+from roost.worker.forking import fork_hazard, open_descriptors, reseed
 from roost.worker.meter import install_hooks
 from roost.worker.proctree import children, kill_tree
 from roost.worker.startup import (
@@ -135,6 +135,8 @@ class Zygote:
             self._control.close()
             os.close(self._wake)
             os.close(self._waker)
+            if self._functions is not None:
+                reseed()
             run_worker(config, fds, self._functions)
             code = 0
         except BaseException:
