@@ -111,15 +111,17 @@ def test_a_mended_map_does_not_wait_for_what_a_killed_one_left_queued(shop):
     user = shop.user
     code = """
         how = dict(kwargs=dict(tag="m", gated=True), key="killed", max_concurrency=1)
-        show(list(work.map(range(30), **how)))
+        show(list(work.map({}, **how)))
     """
-    killed = user.start("-c", script(code), command=[sys.executable])
+    killed = user.start("-c", script(code.format("range(30)")), command=[sys.executable])
     wait_for(lambda: (job := latest_job(shop)) and (job["queued"], job["running"]) == (29, 1))
     killed.kill()
     old = latest_job(shop)["id"]
     shop.deploy(source(user, factor=3))
     try:
-        mended = user.start("-c", script(code), command=[sys.executable])
+        # Its first batch has only the input that the killed map is still running.
+        slowly = "(n if n else time.sleep(0.1) or n for n in range(30))"
+        mended = user.start("-c", script(code.format(slowly)), command=[sys.executable])
         wait_for(lambda: shop.get(f"/v1/jobs/{old}")["cancelled"] == 29)
         user.write("m.open", "")
         assert mended.communicate(timeout=60)[0] == f"{[3 * n for n in range(30)]}\n"

@@ -97,7 +97,7 @@ def test_pickles_load_and_queued_calls_run(old):
 def test_a_job_is_retried_with_its_stored_arguments(old):
     (job,) = (j for j in old.replies["server"]["/v1/jobs"]["jobs"] if "invert" in j["function"])
     again = old.server.request("POST", f"/v1/jobs/{job['id']}/retry", {}).json
-    (call,) = old.server.get(f"/v1/calls?job={again['id']}")["calls"]
+    (call,) = wait_for(lambda: old.server.get(f"/v1/calls?job={again['id']}")["calls"])
     assert old.server.final(call["id"])["error"]["type"].endswith("ZeroDivisionError")
 
 

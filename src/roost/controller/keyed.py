@@ -18,6 +18,8 @@ from roost.store.entities import Job
 from roost.store.inputs import KeyedCall
 from roost.store.records import JobInput, Store
 
+UNFINISHED = ("queued", "running")
+
 
 class Served(NamedTuple):
     """The first of some inputs, as many as there was room for."""
@@ -61,39 +63,30 @@ class KeyedInputs:
             found = await self._store.inputs.keyed_calls(job.namespace, job.function, keys)
             ranked = sorted(found, key=lambda call: call.job == job.id)
             serving = {c.key: c for c in ranked if c.job == job.id or c.status == "succeeded"}
+            rivals = [c for c in found if c.key not in serving and c.status in UNFINISHED]
+            self._cancel_older(rivals, what.version)
             # Whether one of another job will succeed is not known yet, so its input waits for it.
-            undecided = {
-                call.key
-                for call in found
-                if call.key not in serving and self._may_yet_succeed(call, what.version)
-            }
+            undecided = {call.key for call in rivals if self._may_yet_succeed(call)}
             if not (ready := list(takewhile(lambda each: each.key not in undecided, inputs))):
                 if not what.from_store:
-                    rivals = [c.id for c in found if c.key == keys[0] and c.status == "queued"]
-                    self._calls.refuse_if_paused(rivals, stored_too=True)
+                    queued = [c.id for c in rivals if c.key == keys[0] and c.status == "queued"]
+                    self._calls.refuse_if_paused(queued, stored_too=True)
                 raise Busy("another job with this key is still running this input")
             return self._submit(job, what, ready, serving)
 
-    def _may_yet_succeed(self, call: KeyedCall, version: Version) -> bool:
-        """Also cancels what a killed map has left queued for older code, which may be at fault."""
-        if call.status not in ("queued", "running"):
-            return False
+    def _cancel_older(self, rivals: list[KeyedCall], version: Version) -> None:
+        """Cancel what the rivals' maps have left queued for older code, which may be at fault."""
+        jobs = {call.job for call in rivals if call.job and self._is_older(call, version)}
+        for call in list(self._calls.live.values()) if jobs else ():
+            record = call.record
+            is_rival = record.namespace == version.namespace and record.job in jobs
+            if is_rival and record.status == "queued" and not record.detached:
+                self._calls.cancel(call)
+
+    def _may_yet_succeed(self, call: KeyedCall) -> bool:
         live = self._calls.live.get(call.id)
         if live is None or call.job is None:
             return True
-        if (
-            live.record.status == "queued"
-            and not live.record.detached
-            and self._is_older(call, version)
-        ):
-            for each in list(self._calls.live.values()):
-                record = each.record
-                if (record.namespace, record.job, record.status) == (
-                    version.namespace,
-                    call.job,
-                    "queued",
-                ):
-                    self._calls.cancel(each)
         self._wake(call.job)
         return live.record.status not in ("failed", "cancelled")
 
