@@ -65,6 +65,8 @@ class Folder:
     bases: dict[str, bytes]
     # The files that it shares by hard links, as they were at the last pass.
     shared: dict[str, _File] = field(default_factory=dict)
+    # The paths at which it has had the same file as the others, so that a change there replaces it.
+    agreed: set[str] = field(default_factory=set)
     known_directories: set[str] = field(default_factory=set)
 
     @classmethod
@@ -130,6 +132,13 @@ class Folder:
             os.utime(self.cwd / path, ns=(file.changed_ns - _TICK_NS,) * 2)
         files[path] = file._replace(changed_ns=max(changed_ns, files.get(path, file).changed_ns))
 
+    def set_aside(self, path: str) -> None:
+        """Keep a written file under a new name, since another version has made one by this name."""
+        aside = f"{path}.conflict-{os.urandom(4).hex()}"
+        for suffix in ("", *_JOURNAL_SUFFIXES) if _is_database(self.cwd / path) else ("",):
+            with suppress(FileNotFoundError):
+                (self.cwd / (path + suffix)).rename(self.cwd / (aside + suffix))
+
     def has_deleted(self, path: str, file: _File) -> bool:
         """Whether its missing link was to this file, which nobody has written to since it went."""
         if (shared := self.shared.get(path)) is None or shared.inode != file.inode:
@@ -152,6 +161,8 @@ def pass_on(loaded: Sequence[Folder], unused: Sequence[Folder]) -> list[Folder]:
     folders = [*unused, *loaded]
     contents = {folder: folder.contents() for folder in folders}
     if sum(_finish_renames(folder, contents[folder]) for folder in folders):
+        contents = {folder: folder.contents() for folder in folders}
+    if _set_conflicts_aside(contents):
         contents = {folder: folder.contents() for folder in folders}
     for source in folders:
         for path in contents[source].directories:
@@ -186,6 +197,22 @@ def pass_on(loaded: Sequence[Folder], unused: Sequence[Folder]) -> list[Folder]:
     return kept
 
 
+def _set_conflicts_aside(contents: dict[Folder, _Contents]) -> bool:
+    """Where versions have each written their own file by one name, leave it to the latest."""
+    copies: dict[tuple[str, bytes], list[tuple[_File, Folder]]] = {}
+    for folder, each in contents.items():
+        for path, file in each.files.items():
+            copies.setdefault((path, folder.bases.get(path, b"")), []).append((file, folder))
+    found = False
+    for (path, _), rivals in copies.items():
+        latest = max(file for file, _ in rivals)
+        for file, folder in rivals:
+            if file.inode != latest.inode and path not in folder.agreed:
+                folder.set_aside(path)
+                found = True
+    return found
+
+
 def _adopt_bases(contents: dict[Folder, _Contents], loaded: Sequence[Folder]) -> None:
     """Where a version has nothing by a written file's name, give it the last changed one's base."""
     written = sorted(
@@ -216,6 +243,7 @@ def _pass_on_file(path: str, contents: dict[Folder, _Contents], loaded: Sequence
         # A function has deleted the file or moved it away.
         for folder, each in contents.items():
             folder.shared.pop(path, None)
+            folder.agreed.discard(path)
             is_own = bool(folder.own.get(path)) and path not in each.deleted
             if is_own or path in each.files or path in each.links:
                 (folder.cwd / path).unlink(missing_ok=True)
@@ -246,6 +274,7 @@ def _pass_on_file(path: str, contents: dict[Folder, _Contents], loaded: Sequence
             is_own = path in folder.own and path not in each.deleted
             replacing = is_own or path in each.files or path in each.links
             _link(folder.cwd / path, target, is_symbolic=is_database, replacing=replacing)
+        folder.agreed.add(path)
         # A symbolic link that is gone may have been moved away, so the database must stay.
         if is_database:
             folder.shared.pop(path, None)
