@@ -230,6 +230,10 @@ class Worker(ABC):
 
     def dismiss(self) -> None:
         """Stop a worker that has no call, as far as the controller knows."""
+        self.retire()
+
+    def retire(self) -> None:
+        """End a worker that is no longer wanted."""
         self.stop()
 
     def stop(self) -> None:
