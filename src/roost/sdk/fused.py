@@ -28,6 +28,8 @@ class _Line:
 
 
 _lines: dict[str, _Line] = {}
+# By function: the latest call that was answered on a line, and when.
+_answered: dict[str, tuple[str, float]] = {}
 _taking_offers = threading.Lock()
 # A function's own forks must not talk on its lines.
 os.register_at_fork(after_in_child=_lines.clear)
@@ -60,6 +62,26 @@ async def call_async(target: client.Target, arguments: bytes) -> Outcome | None:
             return answer
         known = await asyncio.to_thread(_await_known, answer)
         return known[0] if known else await awaiting.outcome_of(answer)
+
+
+def await_records() -> None:
+    """Wait until the fused calls whose results this worker has are in the store.
+
+    Work that outlasts the caller's attempt must not rest on calls that a node's end would erase.
+    """
+    for function, (call_id, at_s) in list(_answered.items()):
+        while not _is_stored(call_id, at_s):
+            time.sleep(0.01)
+        if _answered.get(function) == (call_id, at_s):
+            _answered.pop(function, None)
+
+
+def _is_stored(call_id: str, answered_s: float) -> bool:
+    try:
+        return bool(client.poll([call_id], client.POLL_WAIT_S))
+    except NotFound:
+        # The node's report may be on its way. Later than this, the record has been pruned.
+        return time.monotonic() > answered_s + client.POLL_WAIT_S
 
 
 @contextmanager
@@ -104,7 +126,9 @@ def _answer(target: client.Target, sent: _Line) -> Outcome | str | None:
     if answer.kind == line.REFUSED or answer.number != sent.number:
         return None
     if answer.kind == line.RESULT:
-        return Outcome(format_id(answer.call), "succeeded", None, "pickle", answer.body)
+        outcome = Outcome(format_id(answer.call), "succeeded", None, "pickle", answer.body)
+        _answered[target.function] = outcome.id, time.monotonic()
+        return outcome
     return format_id(answer.call)
 
 
