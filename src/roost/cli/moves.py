@@ -1,5 +1,6 @@
 """The moves of a program's components, as `roost explain` shows them."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -9,7 +10,11 @@ from roost.model.text import one_line
 Json = dict[str, Any]
 
 
-def print_moves(moves: list[Json]) -> None:
+def print_moves(moves: list[Json], staying: Sequence[Json] = ()) -> None:
+    if staying:
+        print()
+    for each in staying:
+        print(one_line(f"{each['name']} does not move by itself: {each['reason']}", 1000))
     for move in moves:
         predicted, measured = move["predicted"], move["measured"]
         at = datetime.fromisoformat(move["at"]).astimezone().strftime("%H:%M:%S")
