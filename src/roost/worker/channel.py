@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import _socket
 import fcntl
-import os
 import sys
 import termios
 from _thread import RLock
+from contextlib import suppress
+
+# Not those of `os`, which an app may replace, as eventlet and mocks do.
+from posix import read, write
 from time import monotonic
 
 from roost.wire import protocol
@@ -15,6 +18,25 @@ from roost.wire.protocol import PICKLE, RESULT
 
 _NO_READING = (0.0, 0.0, 0.0, 0.0, 0, 0, 0, 0)
 _ZERO = bytes(4)
+# On both of a zygote's streams: what follows is its setup's, and belongs in a call's log.
+SETUP_MARK = b"\0roost: setup\0"
+
+
+def mark_setup_output() -> None:
+    """Separate what a zygote's setup prints from what its import has printed."""
+    _flush_streams()
+    for fd in (1, 2):
+        with suppress(OSError):
+            write(fd, SETUP_MARK)
+
+
+def _flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        # The app may have replaced it with one that buffers, or closed it.
+        try:  # noqa: SIM105 - suppress() would cost more than the flush
+            stream.flush()
+        except Exception:
+            pass
 
 
 class Channel:
@@ -28,7 +50,7 @@ class Channel:
 
     def receive(self) -> bytes:
         """Empty once the invoker has gone."""
-        return os.read(self.inbox, protocol.MAX_DATAGRAM_BYTES // 2)
+        return read(self.inbox, protocol.MAX_DATAGRAM_BYTES // 2)
 
     def receive_descriptor(self) -> int | None:
         """None if this process has no room for it."""
@@ -71,22 +93,17 @@ class Channel:
         header = RESULT.pack(call_id, event, flags, encoding, *reading, len(value), len(note))
         self._write(b"".join((header, value, note)))
         if flags & (protocol.OUTPUT_PENDING | protocol.UNCONFIRMED):
-            return os.read(self._results, 1) == protocol.ACKNOWLEDGED
+            return read(self._results, 1) == protocol.ACKNOWLEDGED
         return True
 
     def _write(self, data: bytes) -> None:
         unsent = memoryview(data)
         with self._writing:
             while unsent:
-                unsent = unsent[os.write(self._results, unsent) :]
+                unsent = unsent[write(self._results, unsent) :]
 
     def _has_unread_output(self) -> bool:
-        for stream in (sys.stdout, sys.stderr):
-            # The app may have replaced it with one that buffers, or closed it.
-            try:  # noqa: SIM105 - suppress() would cost more than the flush
-                stream.flush()
-            except Exception:
-                pass
+        _flush_streams()
         stdout, stderr = self._pipes
         return (
             fcntl.ioctl(stdout, termios.FIONREAD, _ZERO) != _ZERO
