@@ -43,7 +43,7 @@ _TABLES = {
     ),
     "job_inputs": _table(
         3,
-        "namespace job job_index:int8 call:int8 status idempotency_key arguments_blob "
+        "namespace job job_index:int8 call:int8 idempotency_key arguments_blob "
         "blob_bytes:int8 arguments",
     ),
     "holds": _table(1, "call:int8 until:float8 until_read:int8"),

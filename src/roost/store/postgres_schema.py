@@ -121,7 +121,6 @@ MIGRATIONS: Sequence[Migration] = (
             job bytea NOT NULL,
             job_index int8 NOT NULL,
             call int8,
-            status bytea,
             idempotency_key bytea,
             arguments_blob bytea,
             blob_bytes int8 NOT NULL,

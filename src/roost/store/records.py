@@ -163,8 +163,8 @@ class JobInput(NamedTuple):
     # With the idempotency key that its call is to have.
     arguments: Payload | None = None
     key: str | None = None
+    # The other job's call, which has succeeded.
     call: int | None = None
-    # That call's, which outlasts its record.
     status: Status | None = None
 
 

@@ -43,7 +43,7 @@ def input_row(given: JobInput) -> Row:
     blob = arguments.blob if arguments else None
     blob_bytes = arguments.size_bytes if arguments and blob else 0
     return (
-        *(given.namespace, given.job, given.place, given.call, given.status, given.key),
+        *(given.namespace, given.job, given.place, given.call, given.key),
         *(blob, blob_bytes, arguments and _encode(arguments)),
     )
 

@@ -196,14 +196,14 @@ class SqlStore(PrunedStore):
         rows = await self._scan(
             "SELECT status, count(*) FROM calls WHERE job = ? AND namespace = ? GROUP BY status "
             "UNION ALL SELECT status, calls FROM expired_calls WHERE job = ? AND namespace = ? "
-            "UNION ALL SELECT status, count(*) FROM job_inputs "
-            "  WHERE job = ? AND namespace = ? AND call IS NOT NULL GROUP BY status",
+            "UNION ALL SELECT 'succeeded', count(*) FROM job_inputs "
+            "  WHERE job = ? AND namespace = ? AND call IS NOT NULL",
             *(job.id, job.namespace) * 3,
         )
         counts: Counter[str] = Counter()
         for status, count in rows:
             counts[to_text(status)] += count
-        return counts
+        return +counts
 
     async def feeding_jobs(self) -> list[Job]:
         rows = await self._scan(f"SELECT job FROM jobs WHERE {HAS_INPUTS} ORDER BY created_at")

@@ -51,7 +51,7 @@ _SAVE = {
         "profiles": 3,
         "jobs": 4,
         "entities": 4,
-        "job_inputs": 9,
+        "job_inputs": 8,
         "holds": 3,
     }.items()
 }

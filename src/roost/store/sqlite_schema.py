@@ -102,7 +102,6 @@ MIGRATIONS: Sequence[Migration] = (
             job TEXT NOT NULL,
             job_index INTEGER NOT NULL,
             call INTEGER,
-            status TEXT,
             idempotency_key TEXT,
             arguments_blob TEXT,
             blob_bytes INTEGER NOT NULL,
