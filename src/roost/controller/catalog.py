@@ -157,7 +157,11 @@ class Catalog:
                 raise InvalidInput(missing)
             return version, spec
         if version_id is not None:
-            raise NotFound(f"importing {app} does not define a function {function!r:.140}")
+            raise NotFound(
+                f"importing {app} does not define a function {function!r:.140}, so its workers "
+                "lack it. Define it at the top of a module that the app imports, and pass what it "
+                "takes from around it as arguments"
+            )
         known = [full_name for full_name, _, _ in self.deployed(namespace)]
         close = [each for each in known if each.endswith(f".{name}")]
         close = close or difflib.get_close_matches(name[:200], known, 1)

@@ -50,6 +50,8 @@ class FunctionSpec:
     input_mb: float | None = None
     # A job that would miss its SLO is refused, rather than served late.
     refuse_late: bool = False
+    # The names of the exception classes that are retried, or None for all. Its workers decide.
+    retry_on: tuple[str, ...] | None = None
 
 
 def image_name(version: str, variables: Iterable[str], setup_of: str | None) -> str:

@@ -18,7 +18,7 @@ from roost.model.errors import Busy, Forbidden, NotFound, RoostError
 from roost.model.limits import KB, MAX_CALLS_PER_REQUEST
 from roost.sdk import client
 from roost.sdk.mapping import Mapper
-from roost.sdk.outcome import Outcome
+from roost.sdk.outcome import Outcome, raise_remote
 from roost.sdk.transport import request
 
 MAX_POLLERS = 8
@@ -100,7 +100,9 @@ async def outcome_of(call_id: str) -> Outcome:
 
 
 async def value_of(outcome: Outcome) -> Any:
-    if outcome.data is not None and len(outcome.data) <= INLINE_DECODE_BYTES:
+    # An exception is raised from here, since asyncio replaces some that come from a thread.
+    is_small = outcome.data is not None and len(outcome.data) <= INLINE_DECODE_BYTES
+    if is_small or outcome.status != "succeeded":
         return outcome.result()
     return await asyncio.to_thread(outcome.result)
 
@@ -168,12 +170,21 @@ async def map_results(
     results, caller = job.results(), contextvars.copy_context()
     thread = ThreadPoolExecutor(1)
 
+    # An error is handed over apart, since asyncio would replace a TimeoutError with a bare one.
+    errors: list[Exception] = []
+
     def step() -> Any:
-        return caller.run(lambda: next(results, _END))
+        try:
+            return caller.run(lambda: next(results, _END))
+        except Exception as error:
+            errors.append(error)
+            return _END
 
     try:
         while (item := await loop.run_in_executor(thread, step)) is not _END:
             yield item
+        if errors:
+            raise_remote(errors.pop(), None)
     finally:
         job.abandoned = True
         for read in filter(None, reads):

@@ -18,6 +18,7 @@ from roost.sdk.outcome import Outcome
 from roost.sdk.transport import request, request_json
 from roost.wire import frames, values
 from roost.wire.line import MAX_ARGUMENT_BYTES as MAX_FUSED_BYTES
+from roost.wire.plain import dumps_plain
 from roost.wire.sdk_protocol import FIRST_RELEASE, server_too_old
 
 # A call that ends within this time needs one request and one write to the store.
@@ -42,6 +43,8 @@ class Target(NamedTuple):
     inline: Function[..., Any] | None = None
     # The caller's key for one call, and the digest of that call's arguments.
     once: tuple[str, str] | None = None
+    # A method's instance or class, which goes before each call's arguments.
+    bound: tuple[object, ...] = ()
 
 
 class Accepted(NamedTuple):
@@ -67,27 +70,26 @@ def prepare(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tu
     from roost.sdk.digests import digest_of
 
     options = dict(target.options)
-    return target._replace(
-        once=(options.pop("key"), digest_of((args, kwargs))), options=options
-    ), data
+    once = (options.pop("key"), digest_of((target.bound + args, kwargs)))
+    return target._replace(once=once, options=options), data
 
 
 def encode_arguments(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
     function = target.function
     if target.json_only:
         try:
-            return values.dumps_plain(args, kwargs)
-        except (TypeError, ValueError) as error:
+            return dumps_plain(args, kwargs)
+        except (TypeError, ValueError, RecursionError) as error:
             raise InvalidInput(
                 f"a token that can only invoke sends only JSON values and bytes: {error}"
             ) from None
     try:
-        data = values.dumps((args, kwargs))
+        data = values.dumps((target.bound + args, kwargs))
     except Exception as error:
         from roost.wire.jsonview import unpicklable_field
 
         named = [(f"args[{index}]", value) for index, value in enumerate(args)]
-        for name, value in [*named, *kwargs.items()]:
+        for name, value in [*(("self", each) for each in target.bound), *named, *kwargs.items()]:
             try:
                 values.dumps(value)
             except Exception:
@@ -166,6 +168,10 @@ def submit(
         path, header["once"] = "/v1/sdk/submit-kept", target.once
     if context.offers is not None:
         header["fusable"] = fusable
+        if not wait_s:
+            from roost.sdk import fused
+
+            fused.await_records()
     parts = [json.dumps(header).encode(), *(b"" if isinstance(e, str) else e for e in batch)]
     try:
         body = request("POST", path, frames.pack(parts), repeatable=True, wait_s=wait_s)

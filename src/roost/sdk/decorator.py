@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
 from roost.model.errors import InvalidInput
 from roost.model.options import (
+    FUNCTION_OPTIONS,
     check_function_name,
     check_image,
     check_labels,
@@ -14,58 +15,38 @@ from roost.model.options import (
     check_secret_names,
     checked_options,
 )
+from roost.model.retry_on import check_retry_on
 from roost.model.slo import check_utility
 from roost.model.variables import check_env
-from roost.sdk.context import context
+from roost.sdk.definitions import note_definition
 from roost.sdk.function import Function
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Options = ParamSpec("Options")
 
 # Of a code object. `inspect` has them too, but takes long to import.
 _COROUTINE_FLAG = 0x80
 _GENERATOR_FLAGS = 0x20 | 0x200
 
 
-@overload
-def function(local: Callable[P, R], /) -> Function[P, R]: ...
+class _Decorator(Protocol[Options]):
+    @overload
+    def __call__(self, local: Callable[P, R], /) -> Function[P, R]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(
+        self, *args: Options.args, **kwargs: Options.kwargs
+    ) -> Callable[[Callable[P, R]], Function[P, R]]: ...
 
 
-@overload
-def function(
-    *,
-    name: str | None = None,
-    memory_mb: int | None = None,
-    timeout_s: float | None = None,
-    retries: int = 0,
-    retry_backoff_s: float = 0.2,
-    secrets: Sequence[str] = (),
-    env: Mapping[str, str] | None = None,
-    schedule: str | None = None,
-    timezone: str = "UTC",
-    setup: Callable[[], object] | None = None,
-    teardown: Callable[[], object] | None = None,
-    min_warm: int = 0,
-    keep_alive_s: float | None = None,
-    max_workers: int | None = None,
-    concurrency: int = 1,
-    keep_payloads: bool = True,
-    labels: Sequence[str] = (),
-    image: str | None = None,
-    mounts: Sequence[str] | Mapping[str, str] = (),
-    cpu_cores: int = 1,
-    fork: bool = True,
-    fuse: bool = True,
-    slo: str | None = None,
-    refuse_late: bool = False,
-    utility: str | Sequence[tuple[float, float]] = "elastic",
-    min_cores: float | None = None,
-    min_mb_per_s: float | None = None,
-    input_at: str | None = None,
-    input_mb: float | None = None,
-) -> Callable[[Callable[P, R]], Function[P, R]]: ...
+def _bare_or_with_options(
+    decorator: Callable[Concatenate[Any, Options], Any],
+) -> _Decorator[Options]:
+    """Tells type checkers of both uses, without a second list of the options."""
+    return cast("_Decorator[Options]", decorator)
 
 
+@_bare_or_with_options
 def function(
     local: Callable[..., Any] | None = None,
     /,
@@ -75,6 +56,7 @@ def function(
     timeout_s: float | None = None,
     retries: int = 0,
     retry_backoff_s: float = 0.2,
+    retry_on: type[BaseException] | Sequence[type[BaseException]] | None = None,
     secrets: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
     schedule: str | None = None,
@@ -107,6 +89,8 @@ def function(
     timeout_s: how long one attempt may run. None for no limit.
     retries: how often a failed call is tried again.
     retry_backoff_s: the wait before the first retry. It doubles for each one after.
+    retry_on: the exceptions that are retried, with their subclasses. None for all. A timeout, a
+        crash, a lack of memory or a lost node is retried whatever this says.
     secrets: the names of the secrets that it gets as environment variables.
     env: environment variables that it gets, also while its app is imported.
     schedule: a cron expression, such as "0 3 * * *", by the clocks of `timezone`.
@@ -131,21 +115,8 @@ def function(
     input_at: the label of the nodes where its input lives. It runs elsewhere only when moving the
         bytes is quicker than waiting. input_mb gives their size, which is otherwise measured.
     """
-    settings = checked_options(
-        memory_mb=memory_mb,
-        timeout_s=timeout_s,
-        retries=retries,
-        retry_backoff_s=retry_backoff_s,
-        min_warm=min_warm,
-        keep_alive_s=keep_alive_s,
-        max_workers=max_workers,
-        concurrency=concurrency,
-        cpu_cores=cpu_cores,
-        slo=slo,
-        min_cores=min_cores,
-        min_mb_per_s=min_mb_per_s,
-        input_mb=input_mb,
-    )
+    given = dict(locals())
+    settings = checked_options(**{option: given[option] for option in FUNCTION_OPTIONS})
     for option, value, kind, wanted in (
         ("fork", fork, bool, "True or False"),
         ("fuse", fuse, bool, "True or False"),
@@ -157,6 +128,8 @@ def function(
         if not isinstance(value, kind):
             raise InvalidInput(f"{option} must be {wanted}, not {value!r:.60}")
         settings[option] = value
+    if (retried := check_retry_on(retry_on)) is not None:
+        settings["retry_on"] = [kind.__qualname__ for kind in retried]
     settings["secrets"] = check_secret_names(secrets)
     settings["env"] = check_env({} if env is None else env)
     settings["utility"] = check_utility(utility)
@@ -175,7 +148,8 @@ def function(
     if max_workers is not None and min_warm > max_workers:
         raise InvalidInput(f"min_warm={min_warm} is more than max_workers={max_workers}")
 
-    def decorate(local: Callable[..., Any]) -> Function[..., Any]:
+    def decorate(written: Any) -> Function[..., Any]:
+        local = written.__func__ if isinstance(written, classmethod | staticmethod) else written
         if not callable(local) or isinstance(local, type):
             raise InvalidInput(f"@roost.function goes on a function, not on {local!r:.60}")
         chosen = check_function_name(getattr(local, "__name__", None) if name is None else name)
@@ -187,7 +161,8 @@ def function(
                 "call, up to max_workers"
             )
         made: Function[..., Any] = Function(local, chosen, settings, None, setup, teardown)
-        context.functions.append(made)
+        made._retry_on = retried
+        note_definition(made, written)
         return made
 
     return decorate if local is None else decorate(local)

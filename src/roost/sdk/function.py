@@ -7,6 +7,7 @@ longer to import than the interpreter takes to start.
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import (
     AsyncIterable,
     AsyncIterator,
@@ -16,9 +17,13 @@ from collections.abc import (
     Iterator,
     Mapping,
 )
+from contextlib import suppress
+from itertools import takewhile
+from types import MethodType
 from typing import (
     TYPE_CHECKING,
     Any,
+    Concatenate,
     Generic,
     Literal,
     ParamSpec,
@@ -32,9 +37,11 @@ from roost.model.errors import InvalidInput, RoostError
 from roost.model.options import check_key, checked_options
 from roost.sdk.call import Call
 from roost.sdk.context import context
+from roost.sdk.definitions import check_is_known_to_workers, check_is_outermost, is_closure
 from roost.sdk.job import Job
 
 if TYPE_CHECKING:
+    from roost.model.retry_on import RetryOn
     from roost.sdk.client import Target
 
 P = ParamSpec("P")
@@ -80,6 +87,14 @@ class Function(Generic[P, R]):
         self._setup = setup
         self._teardown = teardown
         self._options: dict[str, Any] = {}
+        self._retry_on: RetryOn | None = None
+        # The module whose import made it.
+        self._home: str | None = None
+        # In a class, what its first parameter is given. As with `def`, but not a builtin.
+        self._binds: Literal["instance", "class"] | None = None
+        self._bound: tuple[object, ...] = ()
+        # What the decorator returned, of which `options` and binding make copies.
+        self._original = self
 
     @staticmethod
     def lookup(name: str) -> Function[..., Any]:
@@ -98,7 +113,32 @@ class Function(Generic[P, R]):
         """Run it here, as an ordinary function. Its `setup` is not called."""
         if self._local is None:
             raise TypeError(f"{self._app}.{self._name} has no code here; call it with .remote()")
-        return self._local(*args, **kwargs)
+        return self._local(*self._bound, *args, **kwargs)  # type: ignore[arg-type]
+
+    # fmt: off
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Function[..., R]: ...
+    @overload
+    def __get__(self: Function[Concatenate[Any, Q], T], instance: object,
+                owner: type | None = None) -> Function[Q, T]: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Function[P, R]: ...
+    # fmt: on
+    def __get__(self, instance: object, owner: type | None = None) -> Function[..., Any]:
+        """Bind it as a method. A remote call takes a copy of the instance, as of any argument."""
+        if self._binds == "class":
+            instance = type(instance) if owner is None else owner
+        return self if instance is None or self._binds is None else self._bound_to(instance)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """Those of its function, such as `__code__` for `inspect`, or a cache's methods."""
+            local = vars(self).get("__wrapped__")
+            # Frameworks take an object with `func` or `__func__` for a wrapper, and bypass it.
+            if local is None or name in ("func", "__func__") or not hasattr(local, name):
+                raise AttributeError(f"a roost.Function has no attribute {name!r}", name=name)
+            return getattr(local, name)
 
     def options(
         self,
@@ -123,11 +163,7 @@ class Function(Generic[P, R]):
         )
         if key is not None:
             given["key"] = check_key(key)
-        changed = Function(
-            self._local, self._name, self._settings, self._app, self._setup, self._teardown
-        )
-        changed._options = {**self._options, **given}
-        return changed
+        return self._with(_options={**self._options, **given})
 
     @overload
     def remote(self: Function[Q, Async[T]], /, *args: Q.args, **kwargs: Q.kwargs) -> T: ...
@@ -276,6 +312,16 @@ class Function(Generic[P, R]):
         options = {"return_exceptions": return_exceptions, **how}
         return awaiting.map_results(self._target(), (inputs,), star=True, how=options)
 
+    def _with(self, **changes: object) -> Function[P, R]:
+        changed: Function[P, R] = object.__new__(Function)
+        vars(changed).update(vars(self), **changes)
+        return changed
+
+    def _bound_to(self, instance: object) -> Function[..., R]:
+        assert self._local is not None
+        method = MethodType(self._local, instance)
+        return self._with(_binds=None, _bound=(instance,), __wrapped__=method)
+
     def _target(self) -> Target:
         from roost.sdk.client import Target
 
@@ -288,7 +334,8 @@ class Function(Generic[P, R]):
                 "every worker does that, so move the call into main() or into a function"
             )
         if context.inline is not None:
-            return Target(self._name, None, self._options, inline=self)
+            check_is_outermost(self)
+            return Target(self._name, None, self._options, inline=self._original, bound=self._bound)
         if context.version is None:
             raise RoostError(
                 f"{self._name} can be called remotely only in a running app. Put the call in "
@@ -296,10 +343,41 @@ class Function(Generic[P, R]):
                 f'roost.Function.lookup("APP.{self._name}"); or, in a test or a notebook, run it '
                 "in this process under `with roost.inline():`"
             )
-        return Target(f"{context.app}.{self._name}", context.version, self._options)
+        check_is_known_to_workers(self)
+        name = f"{context.app}.{self._name}"
+        return Target(name, context.version, self._options, bound=self._bound)
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
-        return _unpickle, (self._app, self._name, self._options)
+        named = (self._app, self._name, self._options)
+        if self._app is not None:
+            return _unpickle, (*named, True) if self._settings.get("json_only") else named
+        number = None
+        if is_closure(self):
+            earlier = takewhile(lambda each: each is not self._original, context.functions)
+            number = sum((each._name, each._home) == (self._name, self._home) for each in earlier)
+        return _unpickle, (*named, False, self._home, number, self._bound)
+
+    def __copy__(self) -> Function[P, R]:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Function[..., R]:
+        """As for a function or a method, only the instance is copied."""
+        from copy import deepcopy
+
+        return self._bound_to(*deepcopy(self._bound, memo)) if self._bound else self
+
+    def __eq__(self, other: object) -> bool:
+        """As with methods, each binding to one instance is equal to the others."""
+        if not isinstance(other, Function):
+            return NotImplemented
+        return (
+            self._original is other._original
+            and self._options == other._options
+            and [*map(id, self._bound)] == [*map(id, other._bound)]
+        )
+
+    def __hash__(self) -> int:
+        return id(self._original)
 
     def __repr__(self) -> str:
         return f"<roost.Function {'.'.join(filter(None, (self._app, self._name)))}>"
@@ -312,13 +390,41 @@ def _spawned(call_id: str) -> Call[Any]:
     return call
 
 
-def _unpickle(app: str | None, name: str, options: dict[str, Any]) -> Function[..., Any]:
-    """Stored pickles refer to this function by name, so it must stay here."""
+def _unpickle(
+    app: str | None,
+    name: str,
+    options: dict[str, Any],
+    json_only: bool = False,
+    home: str | None = None,
+    number: int | None = None,
+    bound: tuple[object, ...] = (),
+) -> Function[..., Any]:
+    """Stored pickles refer to this function by name, so it must stay here.
+
+    `number` tells apart the closures of one name and home.
+    """
+    found: Function[..., Any]
     if app is not None:
-        found: Function[..., Any] = Function(None, name, {}, app)
-        found._options = options
-        return found
-    for each in context.functions[::-1]:
-        if each._name == name:
-            return each.options(**options) if options else each
-    raise RoostError(f"the function {name} is not defined in this process")
+        found = Function(None, name, {"json_only": json_only}, app)
+    else:
+        found = _find(name, home, number)
+    found = found._bound_to(*bound) if bound else found
+    return found._with(_options=options) if options else found
+
+
+def _find(name: str, home: str | None, number: int | None) -> Function[..., Any]:
+    if home is not None and all(each._name != name for each in context.functions):
+        # A process that `multiprocessing` or joblib has started has yet to import the app.
+        with suppress(ModuleNotFoundError):
+            importlib.import_module(home)
+    named = [each for each in context.functions if each._name == name]
+    same_home = [each for each in named if each._home == home]
+    if number is None and named:
+        # A script's functions are in `__main__` there, and in a module of its name in a worker.
+        return (same_home or named)[-1]
+    if number is not None and number < len(same_home):
+        return same_home[number]
+    raise RoostError(
+        f"the function {name} is not defined in this process; to pass it to another, define it at "
+        "the top of a module that both can import"
+    )

@@ -147,7 +147,10 @@ class Inputs:
 
     def blame(self, error: Exception, item: Item) -> None:
         given = item.args[0] if len(item.args) == 1 and not self._star else item.args
-        note = f"from {self.target.function}.map, input {item.index}: {_short.repr(given)}"
+        note = f"from {self.target.function}.map, input {item.index}"
+        # Python refuses to write out an integer of thousands of digits.
+        with suppress(ValueError):
+            note += f": {_short.repr(given)}"
         annotate(error, note, roost_index=item.index, roost_input=given, roost_job=self.job_id)
 
     def close(self) -> None:
@@ -159,14 +162,13 @@ class Inputs:
             from roost.sdk.digests import InputDigests
 
             self._digests = InputDigests(self._kwargs)
-        return self._digests.next(args)
+        return self._digests.next(self.target.bound + args)
 
 
 def annotate(error: Exception, note: str, **attributes: object) -> None:
-    # An exception that refuses attributes is still the one to raise.
-    with suppress(Exception):
-        vars(error).update(attributes)
-        error.add_note(note)
+    # Not by assignment or `add_note`, which a frozen dataclass refuses.
+    notes = vars(error).get("__notes__")
+    vars(error).update(attributes, __notes__=[*(notes if type(notes) is list else ()), note])
 
 
 def say_from_older_code(count: int) -> None:

@@ -2,18 +2,64 @@
 
 import json
 import sys
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from roost.model.errors import Cancelled, RemoteError
 from roost.sdk.transport import request
 from roost.wire import values
+from roost.wire.exceptions import name_of, text_of
 
 # Raised in the caller, these would end its program or its loop without a word.
 _NOT_RERAISED = (StopIteration, StopAsyncIteration)
+_ERROR_FIELDS = ("kind", "type", "message", "traceback")
 
 
 class RemoteTraceback(Exception):
-    """The cause of a remote exception, so that Python prints the remote frames above it."""
+    """The last cause of a remote exception, so that Python prints the remote frames above it."""
+
+
+def raise_remote(error: BaseException, trace: str | None) -> NoReturn:
+    """Raise an exception from another process with its own causes and context, and a traceback."""
+    if trace:
+        _add_traceback(error, trace)
+    context = error.__context__
+    try:
+        raise error
+    finally:
+        if context is not None and error.__context__ is not context:
+            # Raising has put there what the caller is handling, which a local call puts last.
+            handled = error.__context__
+            _link(error, "__context__", context)
+            chain = _chain(error, "__context__")
+            if chain[-1].__context__ is None and all(each is not handled for each in chain):
+                _link(chain[-1], "__context__", handled)
+        # Or this frame and the exception would keep each other, and the caller's frames, alive.
+        del error
+
+
+def _add_traceback(error: BaseException, trace: str) -> None:
+    # That of a nested call gives way, since the new one has its text.
+    chain = [each for each in _chain(error, "__cause__") if type(each) is not RemoteTraceback]
+    last = chain[-1] if chain else error
+    if last.__cause__ is None or type(last.__cause__) is RemoteTraceback:
+        suppressed = last.__suppress_context__
+        _link(last, "__cause__", RemoteTraceback(trace.rstrip()))
+        _link(last, "__suppress_context__", suppressed)
+    else:
+        # Its causes form a circle.
+        vars(error).setdefault("__notes__", []).append(trace.rstrip())
+
+
+def _chain(error: BaseException, link: str) -> list[BaseException]:
+    found = {id(error): error}
+    while (error := getattr(error, link)) is not None and id(error) not in found:
+        found[id(error)] = error
+    return list(found.values())
+
+
+def _link(error: BaseException, name: str, value: object) -> None:
+    # Not by assignment, which a frozen dataclass refuses.
+    vars(BaseException)[name].__set__(error, value)
 
 
 class Outcome(NamedTuple):
@@ -24,11 +70,12 @@ class Outcome(NamedTuple):
     # None for a large value, which is fetched only when it is needed.
     data: bytes | None
     # What a call under `roost.inline()` raised.
-    raised: Exception | None = None
+    raised: BaseException | None = None
 
     def result(self) -> Any:
         if self.status != "succeeded":
-            raise self.raised or self._exception()
+            trace = self.error["traceback"] if self.error else None
+            raise_remote(self._exception(), trace and f"in call {self.id}\n{trace}")
         data = self._fetch()
         try:
             return self._decode(data)
@@ -49,29 +96,32 @@ class Outcome(NamedTuple):
         return json.loads(data) if self.encoding == "json" else data
 
     def _exception(self) -> Exception:
-        if self.error is None:
+        found: object
+        if self.raised is not None:
+            found, kind, trace = self.raised, "exception", None
+            name, message = name_of(type(self.raised)), text_of(self.raised)
+        elif self.error is None:
             return Cancelled(f"call {self.id} was cancelled")
-        kind, name, message = self.error["kind"], self.error["type"], self.error["message"]
-        try:
-            exception = self._original(name, message) if kind == "exception" else None
-        except values.OtherPython as failure:
-            exception, message = None, f"{message} ({failure})"
-        except Exception:
-            exception = None
-        if exception is None:
-            text = f"{name}: {message}" if name else message
-            exception = RemoteError(text, kind, name, self.error["traceback"])
-        if self.error["traceback"]:
-            remote = RemoteTraceback(f"in call {self.id}\n{self.error['traceback'].rstrip()}")
-            # Not by assignment, which a frozen dataclass refuses.
-            object.__setattr__(exception, "__cause__", remote)
-        return exception
-
-    def _original(self, name: str | None, message: str) -> Exception | None:
-        found = values.loads(self.data) if self.data else _rebuild(name or "", message)
+        else:
+            kind, name, message, trace = map(self.error.get, _ERROR_FIELDS)  # type: ignore[assignment]
+            try:
+                found = self._original(name, message) if kind == "exception" else None
+            except values.OtherPython as failure:
+                found, message = None, f"{message} ({failure})"
+            except Exception:
+                found = None
+        if isinstance(found, RemoteError) and found.type == name:
+            # It stands in for an exception whose class is unknown here.
+            found.traceback = trace
         if isinstance(found, Exception) and not isinstance(found, _NOT_RERAISED):
             return found
-        return None
+        exception = RemoteError(f"{name}: {message}" if name else message, kind, name, trace)
+        if isinstance(found, BaseException):
+            exception.__cause__ = found
+        return exception
+
+    def _original(self, name: str | None, message: str) -> object:
+        return values.loads_raised(self.data) if self.data else _rebuild(name or "", message)
 
 
 def _rebuild(name: str, message: str) -> Exception | None:

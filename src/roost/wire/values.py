@@ -8,40 +8,46 @@ from __future__ import annotations
 
 import io
 import pickle
-import sys
-from collections.abc import Callable
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from roost.model.errors import InvalidInput
-from roost.model.limits import INLINE_RESULT_BYTES
-from roost.wire import frames
+from roost.model.limits import INLINE_RESULT_BYTES, KB
+from roost.wire import exceptions
+from roost.wire.portable import PYTHON, PortableUnpickler
 
 # "RST", then the envelope's version.
 HEADER = b"RST\x01"
-PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"
 STAMP = PYTHON.encode()
-_MAX_PLAIN_FRAMES = 1024
 
-# Pickle names a class by where it is defined, which for these differs between Pythons.
-_PUBLIC_MODULES = {"pathlib._local": "pathlib", "pathlib._abc": "pathlib"}
-_PUBLIC_NAMES = {("re", "PatternError"): "error"}
+# It follows a raised exception's table and that table's length. A stamp never ends so.
+_TABLE_MARK = b"RSX"
+# For a raised exception, tried in turn until it fits: the bytes of a part, and how many exceptions.
+_EXCEPTION_LIMITS = (
+    (INLINE_RESULT_BYTES, 10_000),
+    (256 * KB, 10_000),
+    (16 * KB, 10_000),
+    (16 * KB, 1000),
+    (KB, 100),
+    (KB, 10),
+)
 
 
 class OtherPython(pickle.UnpicklingError):
     """A value that another version of Python pickled cannot be loaded by this one."""
 
 
-class _PortableUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        name = _PUBLIC_NAMES.get((module, name), name)
-        return super().find_class(_PUBLIC_MODULES.get(module, module), name)
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        return reduce_exception(value) if issubclass(type(value), BaseException) else NotImplemented
 
 
 def dumps(value: object) -> bytes:
     # Writing to a buffer spares a copy of large values.
     buffer = io.BytesIO()
     buffer.write(HEADER)
-    pickle.dump(value, buffer, protocol=5)
+    _Pickler(buffer, 5).dump(value)
     buffer.write(STAMP)
     return buffer.getvalue()
 
@@ -62,7 +68,7 @@ def unpickle(data: bytes, offset: int = 0) -> Any:
     file = io.BytesIO(data)
     file.seek(offset)
     try:
-        return _PortableUnpickler(file).load()
+        return PortableUnpickler(file).load()
     except Exception as error:
         # A pickle ends with a full stop, and a stamp with a digit.
         if isinstance(error, MemoryError) or not data[-1:].isdigit():
@@ -76,27 +82,50 @@ def counted_bytes(value: object, data: bytes) -> int:
     return len(value) if type(value) in (bytes, bytearray) else len(data)  # type: ignore[arg-type]
 
 
-def pickle_exception(
-    error: BaseException,
-    dumps: Callable[[object], bytes] = dumps,
-    loads: Callable[[bytes], object] = loads,
-) -> bytes:
-    """Empty if it cannot be pickled; the caller then has the description alone."""
-    for form in (error, _WithoutInit(error)):
-        try:
-            data = dumps(form)
-            if len(data) <= INLINE_RESULT_BYTES and str(loads(data)) == str(error):
-                return data
-        except Exception:
-            continue
+def reduce_exception(
+    error: BaseException, make_pickler: exceptions.MakePickler | None = None
+) -> tuple[object, ...]:
+    """How to pickle an exception that is, or is in, a value."""
+    if exceptions.is_simple(error):
+        return _WithoutInit(error).__reduce__()
+    return exceptions.unpack, (exceptions.pack(error, None, make_pickler),)
+
+
+def dumps_raised(error: BaseException, secrets: Collection[bytes] = ()) -> bytes:
+    """A failed call's exception, cut to fit beside its record, or else nothing.
+
+    It is an ordinary value, which clients of the first protocol read, and then the whole table.
+    """
+    for part_bytes, count in _EXCEPTION_LIMITS:
+        with suppress(Exception):
+            limits = exceptions.Limits(part_bytes, INLINE_RESULT_BYTES, count, secrets)
+            table = pickle.dumps(exceptions.pack(error, limits), 5)
+            ending = table + len(table).to_bytes(4) + _TABLE_MARK
+            if (left_bytes := INLINE_RESULT_BYTES - len(ending)) >= len(HEADER):
+                first = _as_one_pickle(error, left_bytes)
+                return (HEADER if any(each in first for each in secrets) else first) + ending
     return b""
 
 
-class _WithoutInit:
-    """Pickles an exception whose `__init__` takes other arguments than it passes to its base.
+def loads_raised(data: bytes) -> object:
+    if not data.endswith(_TABLE_MARK):
+        return loads(data)
+    end = -len(_TABLE_MARK) - 4
+    size_bytes = int.from_bytes(data[end : -len(_TABLE_MARK)])
+    return exceptions.unpack(pickle.loads(data[end - size_bytes : end]))
 
-    Plain pickle calls such a class with the wrong arguments, which fails or garbles the message.
-    """
+
+def _as_one_pickle(error: BaseException, most_bytes: int) -> bytes:
+    for form in (error, _WithoutInit(error)):
+        with suppress(Exception):
+            pickle.dump(form, buffer := exceptions.Buffer(most_bytes - len(HEADER)), 5)
+            if str(pickle.loads(buffer.getvalue())) == str(error):
+                return HEADER + buffer.getvalue()
+    return HEADER
+
+
+class _WithoutInit:
+    """Pickles an exception whose `__init__` takes other arguments than it passes to its base."""
 
     def __init__(self, error: BaseException) -> None:
         self._error = error
@@ -105,34 +134,17 @@ class _WithoutInit:
         return restore_exception, (type(self._error), self._error.args, vars(self._error))
 
 
+def pickle_exception(error: BaseException, dumps: Any = dumps, loads: Any = loads) -> bytes:
+    with suppress(Exception):
+        return data if len(data := bytes(dumps(error))) <= INLINE_RESULT_BYTES else b""
+    return b""
+
+
 def restore_exception(
     kind: type[BaseException], args: tuple[object, ...], attributes: dict[str, object]
 ) -> BaseException:
     """Stored pickles refer to this function by name, so it must stay here."""
-    error = kind.__new__(kind)
+    error = exceptions.blank(kind)
     object.__setattr__(error, "args", args)
     vars(error).update(attributes)
     return error
-
-
-def dumps_plain(args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:
-    """Arguments in a form that runs no code as it is read.
-
-    The first frame is JSON: the arguments, and the places of those that are bytes, which follow.
-    """
-    import json
-
-    given: dict[int | str, object] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
-    binary = {place: value for place, value in given.items() if isinstance(value, bytes)}
-    plain = [(place, None if place in binary else value) for place, value in given.items()]
-    return frames.pack([json.dumps([plain, list(binary)]).encode(), *binary.values()])
-
-
-def loads_plain(data: bytes) -> tuple[tuple[object, ...], dict[str, object]]:
-    import json
-
-    header, *binary = frames.unpack(data, _MAX_PLAIN_FRAMES)
-    plain, places = json.loads(header)
-    given = dict(plain) | dict(zip(places, binary, strict=True))
-    args = tuple(value for place, value in given.items() if isinstance(place, int))
-    return args, {place: value for place, value in given.items() if isinstance(place, str)}

@@ -3,41 +3,63 @@
 from __future__ import annotations
 
 import json
+import os
+from typing import Any
 
 from roost.model.errors import RoostError
 from roost.model.internal_errors import PACKAGE_FOLDER, describe_internal_error, frames_of
 from roost.model.limits import MAX_ERROR_CHARS
+from roost.model.retry_on import is_retried
+from roost.wire import values
+from roost.wire.exceptions import clipped, name_of, text_of
 
 _OWN_FOLDERS = tuple(f"{PACKAGE_FOLDER}{name}/" for name in ("worker", "wire", "model"))
 _ACTIONS_FOLDER = f"{PACKAGE_FOLDER}worker/actions/"
 # What is raised in these with no frame of the app's is still the app's: arguments that do not fit
 # its function, a pickle of a class that it lacks, a function that it did not define.
 _ACTING_FOR_THE_APP = {"_call", "_run_task", "set_up", "_find_function"}
-_UNPICKLING = {"unpickle", "loads_plain"}
+_UNPICKLING = {"_unpickle_arguments", "loads_plain"}
+# Shorter ones are not masked.
+_MIN_SECRET_CHARS = 4
 
 
-def describe(kind: str, message: str, name: str | None = None, trace: str | None = None) -> bytes:
+def describe(
+    kind: str,
+    message: str,
+    name: str | None = None,
+    trace: str | None = None,
+    is_retryable: bool = True,
+) -> bytes:
+    """The fields of a `Failure`, as JSON."""
     fields = (kind, _clip(message), name and _clip(name), trace and _clip(trace))
-    return json.dumps(fields, ensure_ascii=False).encode()
+    return json.dumps(fields if is_retryable else (*fields, False), ensure_ascii=False).encode()
 
 
-def describe_exception(error: BaseException, root: str, origin: str | None) -> bytes:
+def encode_exception(
+    error: BaseException, config: dict[str, Any], *, pickled: bool
+) -> tuple[bytes, bytes]:
+    """What a call raised: the exception itself if its caller takes pickles, and its description."""
+    is_retryable = is_retried(error, config.get("retry_on"))
+    note = describe_exception(error, config["root"], config["origin"], is_retryable=is_retryable)
+    # The invoker would drop a whole pickle that holds a secret, where here only a part is lost.
+    given = config["secrets"].values()
+    secrets = [os.fsencode(each) for each in given if len(each) >= _MIN_SECRET_CHARS]
+    return values.dumps_raised(error, secrets) if pickled else b"", note
+
+
+def describe_exception(
+    error: BaseException, root: str, origin: str | None, *, is_retryable: bool = True
+) -> bytes:
     """`root` is where the app was unpacked; tracebacks name the user's own files instead."""
     from roost.sdk.tracebacks import format_traceback
 
     if _is_internal(error):
         return describe_internal(error)
     trace = format_traceback(error).replace(f"{root}/", f"{origin}/" if origin else "")
-    name = type(error).__qualname__
-    if type(error).__module__ != "builtins":
-        name = f"{type(error).__module__}.{name}"
-    try:
-        message = str(error)
-    except Exception:
-        message = "(its text could not be read)"
-    return describe(
-        "memory" if isinstance(error, MemoryError) else "exception", message, name, trace
-    )
+    message, name = text_of(error), name_of(type(error))
+    if isinstance(error, MemoryError):
+        return describe("memory", message, name, trace)
+    return describe("exception", message, name, trace, is_retryable)
 
 
 def describe_internal(error: BaseException) -> bytes:
@@ -71,8 +93,6 @@ def _is_internal(error: BaseException) -> bool:
 
 
 def _clip(text: str) -> str:
-    if len(text) > MAX_ERROR_CHARS:
-        half = MAX_ERROR_CHARS // 2
-        text = f"{text[:half]}\n[roost: {len(text) - 2 * half:,} characters cut]\n{text[-half:]}"
+    text = clipped(text, MAX_ERROR_CHARS)
     # A file name that is not UTF-8 leaves lone surrogates, which JSON cannot carry.
     return text.encode(errors="backslashreplace").decode()

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+from pickle import UnpicklingError
 from typing import Any
 
 from roost.model.limits import INLINE_RESULT_BYTES, KB, MAX_PAYLOAD_BYTES, over_limit
 from roost.wire import jsonview, values
+from roost.wire.plain import loads_plain
 from roost.wire.protocol import BYTES, JSON, PICKLE, PLAIN
 
 # An SDK caller does not need the JSON view in the call's record, and should not wait for a large
@@ -22,11 +24,11 @@ class BadResult(Exception):
 
 def decode_arguments(encoding: int, data: bytes) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if encoding == PICKLE:
-        return values.loads(data)  # type: ignore[return-value]
+        return _unpickle_arguments(data)
     if encoding == JSON:
         # The server has checked that this is one object, in UTF-8.
         return (), _decode_json(data.lstrip().decode())[0]
-    return values.loads_plain(data) if encoding == PLAIN else ((data,), {})
+    return loads_plain(data) if encoding == PLAIN else ((data,), {})
 
 
 def encode_result(value: object, reply: int) -> tuple[int, bytes, bytes]:
@@ -44,6 +46,17 @@ def encode_result(value: object, reply: int) -> tuple[int, bytes, bytes]:
             raise BadResult(str(error)) from None
     _check_size(len(data))
     return encoding, data, b""
+
+
+def _unpickle_arguments(data: bytes) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    try:
+        return values.loads(data)  # type: ignore[return-value]
+    except (AttributeError, ImportError) as error:
+        # As it is, it would pass for an error of the function's own code.
+        raise UnpicklingError(
+            f"the worker cannot load the call's arguments: {error}. Their classes must be in the "
+            "app's modules or packages, not in the caller's own script"
+        ) from error
 
 
 def _pickle(value: object) -> bytes:
