@@ -68,7 +68,7 @@ ON_A_CALLS_PATH = [
     ("warm", "worker.payloads:decode_arguments"),
     ("warm", "worker.payloads:encode_result"),
     ("warm", "worker.runner:Runner._send"),
-    ("fresh", "worker.forking:reseed"),
+    ("fresh", "worker.forking.watch:ImportWatch.reseed"),
     ("fresh", "worker.channel:Channel.receive"),
     ("shared", "worker.shared_runner:SharedRunner._end_stretch"),
     ("shared", "worker.meter:Meter.end"),
@@ -95,7 +95,7 @@ ON_A_CALLS_PATH = [
 # These end the zygote, and so all its workers.
 IN_A_ZYGOTE = ["worker.zygote:Zygote._fork", "invoker.zygote:Zygote._on_event"]
 ON_AN_IMPORTS_PATH = [
-    "worker.forking:fork_hazard",
+    "worker.forking.watch:ImportWatch.hazard",
     "worker.startup:enter_app",
     "invoker.zygotes:Zygotes.describe",
     "invoker.folders:AppFolders._unpack",

@@ -9,7 +9,8 @@ APP = """
 
     {define} load():
         visit({setups!r})
-        loaded.append(os.getpid())
+        # Keeping what os.getpid() gives would rule out a fork.
+        loaded.append(int(os.readlink("/proc/self")))
         {more}
 
     @roost.function(setup=load)

@@ -50,7 +50,7 @@ def explain(
             f"{seconds(placement['expected_run_s'])}. The highest score wins."
         )
         _print_candidates(placement["candidates"])
-    print_moves(explanation["moves"])
+    print_moves(explanation["moves"], explanation.get("staying", []))
 
 
 def _print_summary(explanation: Json) -> None:

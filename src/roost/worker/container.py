@@ -22,7 +22,6 @@ from roost.sdk.context import context
 from roost.wire import container, protocol
 from roost.worker import failures
 from roost.worker.counters import ContainerMeter, Counters
-from roost.worker.forking import fork_hazard, open_descriptors
 from roost.worker.meter import install_hooks
 from roost.worker.startup import enter_app, load_app, run_worker
 
@@ -94,17 +93,20 @@ def _run_job(config: dict[str, Any], fds: list[int]) -> None:
             from roost.worker.installing import install
 
             code = install(config, scratch)
-            return
-        _settle(config, scratch)
-        if config["job"] == "describe":
+        elif config["job"] == "describe":
+            _settle(config, scratch)
             code = _describe(config)
         else:
+            _settle(config, scratch)
             run_worker(config, fds, None, lambda board: ContainerMeter(board, config["own_cgroup"]))
             code = 0
-    except BaseException:
-        sys.excepthook(*sys.exc_info())
-    finally:
-        os._exit(code)
+    except BaseException as error:
+        if isinstance(error, SystemExit) and config["job"] == "work":
+            # A worker retires, and ends as any Python process does.
+            raise
+        with suppress(BaseException):
+            sys.excepthook(*sys.exc_info())
+    os._exit(code)
 
 
 def _choose_scratch() -> str:
@@ -150,16 +152,19 @@ def _settle(config: dict[str, Any], scratch: str) -> None:
 
 
 def _describe(config: dict[str, Any]) -> int:
+    from roost.worker.forking.watch import ImportWatch
     from roost.worker.manifest import describe_app
 
+    watch = ImportWatch(config["root"])
     try:
-        before = open_descriptors()
-        functions = load_app(config)
+        functions = load_app(config).values()
         # Nothing is forked here, but the cluster's other nodes may want to.
-        report, code = describe_app(functions.values(), fork_hazard(before)), 0
+        report, code = describe_app(functions, watch.hazard(functions)), 0
     except BaseException as error:
         report = failures.describe_exception(error, config["root"], config["origin"])
         code = container.IMPORT_FAILED_CODE
     with open(f"{container.SPOOL}/{container.REPORT}", "wb") as file:
         file.write(report)
+    watch.end()
+    watch.discard_import()
     return code

@@ -15,16 +15,21 @@ import gc
 import importlib
 import marshal
 import os
-import select
 import signal
 import struct
 import sys
 from contextlib import suppress
+
+# By name, since gevent and eventlet replace these in `os`, `select` and `signal`.
+from posix import close, fork, read, wait4, waitpid
+from select import POLLIN, poll
+from signal import signal as set_handler
 from typing import Any
 
 from roost.wire import protocol
 from roost.worker import failures, prctl
-from roost.worker.forking import fork_hazard, open_descriptors, reseed
+from roost.worker.channel import mark_setup_output
+from roost.worker.forking.watch import ImportWatch
 from roost.worker.meter import install_hooks
 from roost.worker.proctree import children, kill_tree
 from roost.worker.startup import (
@@ -44,6 +49,7 @@ class Zygote:
         self._control = control
         self._config = config
         self._functions: Functions | None = None
+        self._watch: ImportWatch | None = None
         self._workers: dict[int, int] = {}
 
     def load(self) -> bool:
@@ -57,18 +63,17 @@ class Zygote:
             os.sched_setaffinity(0, config["cpus"])
             os.chdir(config["cwd"])
             if config["preload"]:
-                before = open_descriptors()
-                self._functions = load_app(config)
-                hazard = fork_hazard(before)
-                if config["setup_of"] and not hazard:
-                    set_up(self._functions[config["setup_of"]])
-                    hazard = fork_hazard(before)
-                    hazard = hazard and hazard.replace("importing it", "its setup")
+                self._watch = ImportWatch(config["root"])
+                hazard = self._preload(self._watch)
             if hazard or config["describe"]:
                 self._write_report(self._manifest(hazard))
         except BaseException as error:
-            self.give_up(describe_failed_load(error, config))
+            failure = describe_failed_load(error, config)
+            self._discard_import()
+            self.give_up(failure)
             return False
+        if hazard:
+            self._discard_import()
         # The collector would touch every object, and so copy every page into every worker.
         gc.freeze()
         with open("/proc/self/statm", "rb") as statm:
@@ -76,17 +81,40 @@ class Zygote:
         self._tell(protocol.LOADED, number=resident_bytes)
         return hazard is None
 
+    def _preload(self, watch: ImportWatch) -> str | None:
+        """Import the app, and perhaps call a setup. Returns why forking is then unsafe, if so."""
+        try:
+            self._functions = load_app(self._config)
+            hazard = watch.hazard(self._functions.values())
+            if hazard or not self._config["setup_of"]:
+                return hazard
+            function = self._functions[self._config["setup_of"]]
+            if function._teardown is not None:
+                # The first worker to end would undo the setup for them all.
+                return "it has a teardown"
+            mark_setup_output()
+            set_up(function)
+            return watch.hazard(setup=function._setup)
+        finally:
+            watch.end()
+
+    def _discard_import(self) -> None:
+        """Call this before telling the invoker, which then kills this process."""
+        if self._watch is not None:
+            self._watch.discard_import()
+
     def serve(self) -> None:
         self._wake, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
-        self._app_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
-        poll = select.poll()
-        poll.register(self._control, select.POLLIN)
-        poll.register(self._wake, select.POLLIN)
+        self._app_handler = set_handler(signal.SIGCHLD, lambda *_: None)
+        self._app_mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+        events = poll()
+        events.register(self._control, POLLIN)
+        events.register(self._wake, POLLIN)
         while True:
-            for fd, _ in poll.poll():
+            for fd, _ in events.poll():
                 if fd == self._wake:
-                    os.read(fd, 4096)
+                    read(fd, 4096)
                     self._reap()
                 elif not self._fork():
                     return
@@ -102,7 +130,7 @@ class Zygote:
                 kill_tree(pid)
             for pid in strays:
                 with suppress(ChildProcessError):
-                    os.waitpid(pid, 0)
+                    waitpid(pid, 0)
 
     def _fork(self) -> bool:
         message, ancillary, _, _ = self._control.recvmsg(
@@ -115,7 +143,7 @@ class Zygote:
         config = {**self._config, **marshal.loads(message)}
         fds = list(_DESCRIPTORS.unpack(ancillary[0][2]))
         try:
-            pid = os.fork()
+            pid = fork()
         except OSError as error:
             self._tell(protocol.FORK_FAILED, config["worker"], error.errno or 0)
         else:
@@ -124,31 +152,34 @@ class Zygote:
             self._workers[pid] = config["worker"]
             self._tell(protocol.FORKED, config["worker"], pid)
         for fd in fds:
-            os.close(fd)
+            close(fd)
         return True
 
     def _become_worker(self, config: dict[str, Any], fds: list[int]) -> None:
         code = 1
         try:
             signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, self._app_handler or signal.SIG_DFL)
+            set_handler(signal.SIGCHLD, self._app_handler or signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, self._app_mask)
             self._control.close()
-            os.close(self._wake)
-            os.close(self._waker)
-            if self._functions is not None:
-                reseed()
+            close(self._wake)
+            close(self._waker)
+            if self._watch is not None:
+                self._watch.reseed()
             run_worker(config, fds, self._functions)
             code = 0
+        except SystemExit:
+            # It retires, and ends as any Python process does.
+            raise
         except BaseException:
-            sys.excepthook(*sys.exc_info())
-        finally:
-            # The exit handlers are the zygote's, and would delete what its other workers use.
-            os._exit(code)
+            with suppress(BaseException):
+                sys.excepthook(*sys.exc_info())
+        os._exit(code)
 
     def _reap(self) -> None:
         exits = []
         with suppress(ChildProcessError):
-            while (ended := os.wait4(-1, os.WNOHANG))[0]:
+            while (ended := wait4(-1, os.WNOHANG))[0]:
                 pid, status, used = ended
                 if pid in self._workers:
                     exits.append((self._workers.pop(pid), status, used.ru_utime + used.ru_stime))
@@ -194,19 +225,23 @@ def main() -> None:
     if not message:
         return
     zygote = Zygote(control, config := marshal.loads(message))
+    pid = os.getpid()
     try:
         if zygote.load():
             # From here on it notices for itself, and must live to kill its workers.
             fcntl.fcntl(lifeline, fcntl.F_SETFL, 0)
-            os.close(lifeline)
+            close(lifeline)
             zygote.serve()
     except ConnectionError:
         pass
     except BaseException as error:
+        if os.getpid() != pid:
+            raise
         sys.excepthook(*sys.exc_info())
         if isinstance(error, Exception) and not failures.passed_through(error, config["root"]):
             zygote.give_up(failures.describe_internal(error))
     finally:
-        zygote.kill_strays(workers_too=True)
-        # Threads that the import started must not keep the process alive.
-        os._exit(0)
+        if os.getpid() == pid:
+            zygote.kill_strays(workers_too=True)
+            # Threads that the import started must not keep the process alive.
+            os._exit(0)

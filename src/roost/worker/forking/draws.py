@@ -1,0 +1,81 @@
+"""Notices the app's code taking a value that each process should have for itself."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from types import FrameType
+from typing import Any
+
+from roost.worker import procfs
+from roost.worker.forking.app_code import AppCode
+from roost.worker.forking.spies import Call, Spies
+
+# A module's functions that give something new at each call, and what that is.
+_SOURCES = {
+    "os": {"urandom": "random bytes", "getrandom": "random bytes"},
+    # It is behind `secrets` and SystemRandom.
+    "random": {"_urandom": "random bytes"},
+    "ssl": {"RAND_bytes": "random bytes"},
+    "tempfile": {"mktemp": "a temporary name"},
+    "uuid": dict.fromkeys(("uuid1", "uuid4", "uuid6", "uuid7", "uuid8"), "a UUID"),
+}
+_ID_SOURCES = {"os": ("getpid",), "threading": ("get_native_id",)}
+# These hand the pid to the app. Other libraries ask for it to log it, or to notice a fork.
+_PID_GIVERS = {("psutil", "_init"), ("psutil", "__init__"), ("multiprocessing.process", "ident")}
+# joblib names each of its loops by a UUID, and scikit-learn runs one in most fits.
+_KEEP_NO_DRAW = ("joblib.",)
+_OUTPUT_FUNCTIONS = (b"print", b"debug", b"info", b"warning", b"error")
+
+
+class Draws:
+    def __init__(self, app: AppCode, spies: Spies) -> None:
+        self.hazard: str | None = None
+        self._app = app
+        self._spies = spies
+
+    def on_import(self, name: str, module: Any) -> None:
+        for function, what in _SOURCES.get(name, {}).items():
+            self._spies.place(module, function, before=partial(self._on_draw, what))
+        for function in _ID_SOURCES.get(name, ()):
+            self._spies.place(module, function, before=self._on_id)
+        if name == "os":
+            self._spies.place(os, "register_at_fork", before=self._on_fork_hook)
+
+    def _on_draw(self, what: str, call: Call) -> None:
+        frame = self._app.behind(call.caller)
+        if frame and call.caller and not _function(call.caller)[0].startswith(_KEEP_NO_DRAW):
+            self._note(f"drew {what}", frame)
+
+    def _on_id(self, call: Call) -> None:
+        frame = call.caller
+        while frame and _function(frame) in _PID_GIVERS:
+            frame = frame.f_back
+        if frame and self._app.owns(frame.f_code.co_filename) and not _only_prints(frame):
+            self._note("took the id of its process", frame)
+
+    def _on_fork_hook(self, call: Call) -> None:
+        # A library's hook mends the library. What the app's does is unknown.
+        if (frame := self._app.behind(call.caller)) and frame is call.caller:
+            self._note("registered a function to run at each fork", frame)
+
+    def _note(self, deed: str, frame: FrameType) -> None:
+        self.hazard = self.hazard or f"{deed} ({self._app.place(frame)})"
+
+
+def _function(frame: FrameType) -> tuple[str, str]:
+    return str(frame.f_globals.get("__name__")), frame.f_code.co_name
+
+
+def _only_prints(frame: FrameType) -> bool:
+    """Whether the frame's present line is a call of `print` or of a logger, and keeps nothing."""
+    lines = procfs.read(frame.f_code.co_filename).splitlines()
+    line = b"".join(lines[frame.f_lineno - 1 : frame.f_lineno]).strip()
+    callee = line.partition(b"(")[0]
+    return (
+        callee.rpartition(b".")[2] in _OUTPUT_FUNCTIONS
+        and b"=" not in callee
+        and b" " not in callee
+        and b";" not in line
+        and b":=" not in line
+    )
