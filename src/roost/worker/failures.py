@@ -42,7 +42,7 @@ def encode_exception(
     is_retryable = is_retried(error, config.get("retry_on"))
     note = describe_exception(error, config["root"], config["origin"], is_retryable=is_retryable)
     # The invoker would drop a whole pickle that holds a secret, where here only a part is lost.
-    given = config["secrets"].values()
+    given = dict(config["secrets"]).values()
     secrets = [os.fsencode(each) for each in given if len(each) >= _MIN_SECRET_CHARS]
     return values.dumps_raised(error, secrets) if pickled else b"", note
 
