@@ -71,7 +71,7 @@ SAFE = {
     "a BLAS pool": "os.environ['OPENBLAS_NUM_THREADS'] = '2'; import numpy",
     "a loop of joblib's": "import joblib; joblib.Parallel()([joblib.delayed(int)()])",
     "a log file": "import logging; logging.basicConfig(filename='app.log')",
-    "urandom": "f = open('/dev/urandom', 'rb')",
+    "urandom": "f = open('/dev/urandom', 'rb', buffering=0)",
     "a copy of stderr": "os.dup(2)",
     "a joined thread": "import threading; t = threading.Thread(); t.start(); t.join()",
     "an unused pool": "import concurrent.futures as c; pool = c.ThreadPoolExecutor()",
@@ -133,6 +133,8 @@ UNSAFE = [
         "import mmap; f = open('data.txt'); m = mmap.mmap(f.fileno(), 0, 1, 1)",
         "a file open (data.txt)",
     ),
+    ("f = open('/dev/urandom', 'rb'); f.read(1)", "a device open (urandom)"),
+    ("import gc, sqlite3; db = sqlite3.connect(':memory:'); gc.freeze()", "a database open (in memory)"),
     ("import gzip; f = gzip.open('x.gz', 'at')", "a compressed or encoded file open (x.gz)"),
     ("f = open('x.csv', 'a', encoding='utf-8-sig')", "a compressed or encoded file open (x.csv)"),
     ("import ctypes; ctypes.CDLL(None).fopen(b'c.log', b'a')", "a file open (c.log)"),
@@ -219,11 +221,12 @@ def test_so_does_what_it_drew_from_numpy(code, deed, tmp_path):
 
 def test_unseeded_generators_differ_between_forks_wherever_they_are_held(tmp_path):
     library = """
-        import random, uuid, numpy as np
+        import random, time, uuid, numpy as np
         own, legacy = random.Random(), np.random.RandomState()
         # Each of the normal draws leaves a second number cached.
         USED = own.gauss(), random.gauss(), legacy.normal(), np.random.normal()
         ID = uuid.uuid4(), os.getpid()
+        by_chance = random.Random(os.urandom(8)), random.Random(time.time_ns())
     """
     code = """
         import copy, random, numpy as np, library
@@ -242,7 +245,7 @@ def test_unseeded_generators_differ_between_forks_wherever_they_are_held(tmp_pat
         def draw():
             yield from (library.own.gauss(), library.legacy.normal())
             yield from (random.gauss(), np.random.normal(), dice.random(), hidden())
-            yield from (each.random() for each in (*children, *in_an_array))
+            yield from (each.random() for each in (*children, *in_an_array, *library.by_chance))
             yield np.random.default_rng(root.spawn(1)[0]).random()
             yield children[0].spawn(1)[0].random()
             for one, twin in pairs:
@@ -250,7 +253,7 @@ def test_unseeded_generators_differ_between_forks_wherever_they_are_held(tmp_pat
                 assert twin.random() == value
     """
     first, second = draws_of_two_forks(code, tmp_path, library)
-    assert len({*first, *second}) == 2 * 14
+    assert len({*first, *second}) == 2 * 16
 
 
 def test_seeded_generators_go_on_as_in_a_plain_process(tmp_path):

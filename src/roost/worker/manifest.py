@@ -9,6 +9,7 @@ from roost.model.components import HOST_FUNCTION
 from roost.model.errors import InvalidInput
 from roost.sdk.context import context
 from roost.sdk.decorator import is_async
+from roost.sdk.definitions import check_is_outermost
 from roost.sdk.function import Function
 from roost.sdk.signatures import signature_of
 
@@ -23,6 +24,7 @@ def describe_app(functions: Iterable[Function[..., Any]], fork_hazard: str | Non
 
 
 def describe_function(function: Function[..., Any]) -> dict[str, Any]:
+    check_is_outermost(function)
     try:
         signature = str(signature_of(function))
     except Exception:

@@ -72,7 +72,10 @@ def close_files(before: frozenset[int]) -> None:
 
 
 def _descriptor_hazard(fd: int, target: str, heap: Heap) -> str | None:
-    if target in _STATELESS_DEVICES:
+    files = [each for each in heap.instances(io.FileIO) if _number(each) == fd]
+    # Every fork would get the random bytes that a buffer has read ahead.
+    reads_ahead = "random" in target and _holders(files, heap.instances(io.BufferedReader))
+    if target in _STATELESS_DEVICES and not reads_ahead:
         return None
     try:
         mode, flags = os.fstat(fd).st_mode, fcntl.fcntl(fd, fcntl.F_GETFL)
@@ -91,7 +94,6 @@ def _descriptor_hazard(fd: int, target: str, heap: Heap) -> str | None:
             return f"a database open ({name})"
         if b"\nlock:" in procfs.read(f"/proc/self/fdinfo/{fd}"):
             return f"a file locked ({name})"
-        files = [each for each in heap.instances(io.FileIO) if _number(each) == fd]
         # Without a file object it may be a stream of C's, whose buffer is out of reach.
         if access == os.O_WRONLY and flags & os.O_APPEND and files:
             return (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from functools import partial
+from time import time
 from types import FrameType
 from typing import Any
 
@@ -23,8 +24,9 @@ _SOURCES = {
 _ID_SOURCES = {"os": ("getpid",), "threading": ("get_native_id",)}
 # These hand the pid to the app. Other libraries ask for it to log it, or to notice a fork.
 _PID_GIVERS = {("psutil", "_init"), ("psutil", "__init__"), ("multiprocessing.process", "ident")}
-# joblib names each of its loops by a UUID, and scikit-learn runs one in most fits.
-_KEEP_NO_DRAW = ("joblib.",)
+# These draw UUIDs only to name things of their own: joblib the loops of scikit-learn's fits, and
+# Numba what it compiles.
+_KEEP_NO_DRAW = ("joblib.", "numba.")
 _OUTPUT_FUNCTIONS = (b"print", b"debug", b"info", b"warning", b"error")
 
 
@@ -33,14 +35,32 @@ class Draws:
         self.hazard: str | None = None
         self._app = app
         self._spies = spies
+        self._last_bytes = b""
 
     def on_import(self, name: str, module: Any) -> None:
         for function, what in _SOURCES.get(name, {}).items():
-            self._spies.place(module, function, before=partial(self._on_draw, what))
+            on_draw = partial(self._on_draw, what)
+            self._spies.place(module, function, before=on_draw, after=self._on_drawn)
         for function in _ID_SOURCES.get(name, ()):
             self._spies.place(module, function, before=self._on_id)
         if name == "os":
             self._spies.place(os, "register_at_fork", before=self._on_fork_hook)
+
+    def is_by_chance(self, seed: object) -> bool:
+        """Whether a seed is the latest random bytes, or the time in any usual unit."""
+        if type(seed) is bytes:
+            return bool(seed) and seed == self._last_bytes
+        if type(seed) is not int and type(seed) is not float:
+            return False
+        drawn = self._last_bytes
+        if len(drawn) >= 4 and seed in (int.from_bytes(drawn), int.from_bytes(drawn, "little")):
+            return True
+        now_s = time()
+        return any((now_s - 2) * 10**unit < seed <= now_s * 10**unit for unit in (0, 3, 6, 9))
+
+    def _on_drawn(self, _: Call, value: object) -> None:
+        if type(value) is bytes:
+            self._last_bytes = value
 
     def _on_draw(self, what: str, call: Call) -> None:
         frame = self._app.behind(call.caller)
@@ -48,7 +68,7 @@ class Draws:
             self._note(f"drew {what}", frame)
 
     def _on_id(self, call: Call) -> None:
-        frame = call.caller
+        frame = None if self.hazard else call.caller
         while frame and _function(frame) in _PID_GIVERS:
             frame = frame.f_back
         if frame and self._app.owns(frame.f_code.co_filename) and not _only_prints(frame):

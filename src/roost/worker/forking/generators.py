@@ -38,7 +38,8 @@ class Stream:
 
 
 class Generators:
-    def __init__(self, app: AppCode, spies: Spies) -> None:
+    def __init__(self, app: AppCode, spies: Spies, is_by_chance: Callable[[object], bool]) -> None:
+        self._is_by_chance = is_by_chance
         self._app = app
         self._spies = spies
         self._streams: dict[int, Stream] = {}
@@ -56,8 +57,6 @@ class Generators:
             self.follow_seeding(module.Random, "seed", "setstate", kind)
             self.follow_seeding(module, "seed", "setstate", kind, lambda: module.random.__self__)
             self.add(kind(module.random.__self__, object()))
-        elif name == "torch":
-            self._follow_torch(module)
 
     def add(self, stream: Stream) -> None:
         self._streams[id(stream.generator)] = stream
@@ -84,13 +83,13 @@ class Generators:
 
         def before(call: Call) -> None:
             if stream := self._streams.get(id(subject(call))):
-                frame = self._app.behind(call.caller)
-                self._compare(stream, frame and self._app.file(frame.f_code.co_filename))
+                self.compare_before(stream, call)
 
         def after_seeding(call: Call, _: object) -> None:
             self._drop(generator := subject(call))
             seeds = [*call.args[0 if shared else 1 :], *map(call.kwargs.get, ("a", "seed"))]
-            if all(seed is None for seed in seeds) and not _is_for_tempfile(call.caller):
+            seed = next((each for each in seeds if each is not None), None)
+            if (seed is None or self._is_by_chance(seed)) and not _is_for_tempfile(call.caller):
                 frame = self._app.behind(call.caller)
                 self.add(kind(generator, object(), frame and self._app.place(frame)))
 
@@ -108,6 +107,11 @@ class Generators:
         """Put the draws since the last comparison down to a file of the app's, or to a library."""
         for stream in list(self._streams.values()):
             self._compare(stream, blamed)
+
+    def compare_before(self, stream: Stream, call: Call) -> None:
+        """Put one generator's latest draws down to whoever makes this call."""
+        frame = self._app.behind(call.caller)
+        self._compare(stream, frame and self._app.file(frame.f_code.co_filename))
 
     def hazard(self) -> str | None:
         for stream in (*self._spent, *self._streams.values()):
@@ -141,23 +145,6 @@ class Generators:
         if (stream := self._streams.pop(id(generator), None)) and stream.drawn_in:
             self._spent.append(stream)
 
-    def _follow_torch(self, torch: Any) -> None:
-        stream = _TorchStream(torch.default_generator)
-        self.add(stream)
-
-        def before_seeding(call: Call) -> None:
-            frame = self._app.behind(call.caller)
-            self._compare(stream, frame and self._app.file(frame.f_code.co_filename))
-
-        def after_loading(_: Call, result: Any) -> None:
-            # A model is made with random weights, which the loaded ones replace.
-            if not result.missing_keys:
-                self._compare(stream, None)
-                stream.drawn_in = None
-
-        self._spies.place(torch, "manual_seed", before=before_seeding)
-        self._spies.place(torch.nn.Module, "load_state_dict", after=after_loading)
-
 
 def _is_for_tempfile(frame: FrameType | None) -> bool:
     """tempfile makes itself a new generator in each process, and its names are followed apart."""
@@ -176,20 +163,3 @@ class _PythonStream(Stream):
 
     def reseed(self, seed: int) -> None:
         self._base.seed(self.generator, seed)
-
-
-class _TorchStream(Stream):
-    """The default generator. Any other starts from a fixed seed."""
-
-    def __init__(self, generator: Any) -> None:
-        self._first_seed = generator.initial_seed()
-        super().__init__(generator, object())
-
-    def state(self) -> int | None:
-        if self.generator.initial_seed() != self._first_seed:
-            return None
-        return hash(bytes(self.generator.get_state().tolist()))
-
-    def reseed(self, seed: int) -> None:
-        # Not torch.seed(), which also reaches for every GPU.
-        self.generator.manual_seed(seed % 2**63)

@@ -22,6 +22,7 @@ from roost.worker.forking.generators import Generators
 from roost.worker.forking.heap import Heap
 from roost.worker.forking.numpy_generators import NumpyGenerators
 from roost.worker.forking.spies import Call, Spies
+from roost.worker.forking.torch_generator import TorchGenerator
 
 # An exit handler may wait for a thread or a child that nothing tells to end.
 _EXIT_HANDLERS_LIMIT_S = 5.0
@@ -33,6 +34,8 @@ class ImportWatch:
     """Make it just before the import, and `end` it before the first fork."""
 
     def __init__(self, root: str) -> None:
+        # Frozen objects are left out of searches, which then take little time for a small app.
+        gc.freeze()
         self._app = app = AppCode(root)
         self._descriptors = descriptors.open_descriptors()
         self._shared_memory = process_state.shared_memory()
@@ -41,8 +44,9 @@ class ImportWatch:
         self._spies = spies = Spies()
         self._draws = Draws(app, spies)
         self._exits = Exits(app, spies)
-        self._generators = Generators(app, spies)
+        self._generators = Generators(app, spies, self._draws.is_by_chance)
         self._numpy = NumpyGenerators(app, spies, self._generators)
+        self._torch = TorchGenerator(spies, self._generators)
         for name in list(sys.modules):
             self._on_import(name)
         # Every import takes this lock. A wrapper of `__import__` or of a loader would stay on
@@ -50,6 +54,8 @@ class ImportWatch:
         lock = importlib._bootstrap._ModuleLockManager  # type: ignore[attr-defined]
         spies.place(lock, "__enter__", before=self._before_import)
         spies.place(lock, "__exit__", after=self._after_import)
+        spies.place(gc, "freeze", after=self._on_freeze)
+        self._app_has_frozen = False
 
     def hazard(
         self,
@@ -62,8 +68,8 @@ class ImportWatch:
         """
         # One with a setup undoes that, and each worker then calls both.
         teardowns = [each._teardown for each in functions if each._setup is None]
-        # Frozen objects are hidden from every search.
-        gc.unfreeze()
+        if self._app_has_frozen:
+            gc.unfreeze()
         deed = self._find_hazard(setup, teardowns)
         if deed and deed.startswith("left"):
             # An unreachable connection, file or temporary folder goes when it is collected.
@@ -83,6 +89,7 @@ class ImportWatch:
 
     def discard_import(self) -> None:
         """Do what the end of a plain process would, in one that is about to be killed."""
+        gc.unfreeze()
         # Some apps leave by a handler, so as not to wait for their threads.
         atexit.unregister(leave := os._exit)
         os._exit = _interrupt
@@ -129,6 +136,9 @@ class ImportWatch:
             setup = setup.func  # type: ignore[union-attr]
         return varying_seed(sources, getattr(setup, "__name__", None))
 
+    def _on_freeze(self, *_: object) -> None:
+        self._app_has_frozen = True
+
     def _before_import(self, _: Call) -> None:
         if frame := self._app.importer():
             self._compare_generators(self._app.file(frame.f_code.co_filename))
@@ -152,7 +162,7 @@ class ImportWatch:
         if self._app.owns(path := names.get("__file__")):
             self._files += [path] if path.endswith(".py") else []
             return str(path)
-        for part in (self._draws, self._exits, self._generators, self._numpy):
+        for part in (self._draws, self._exits, self._generators, self._numpy, self._torch):
             part.on_import(name, module)
         return None
 
