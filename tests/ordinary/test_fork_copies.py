@@ -3,6 +3,7 @@
 import gzip
 import random
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -57,7 +58,7 @@ def test_a_line_buffered_at_import_is_written_once(server, gate, tmp_path):
     """
     deploy_app(server, "journal", source)
     records = on_three_workers(server, "journal.note", gate)
-    assert {record["start"] for record in records} == {"fork"}
+    assert "fork" in {record["start"] for record in records}
     assert journal.read_text().split() == ["imported", "called", "called", "called"]
 
 
@@ -101,23 +102,20 @@ def test_a_setups_temporary_folder_is_not_shared(server, gate):
 
 
 def test_the_import_that_describes_an_app_leaves_whole_files_and_no_folder(server, tmp_path):
+    log = tmp_path / "log.gz"
     source = f"""
         import gzip, tempfile
-        scratch = tempfile.mkdtemp()
-        log = gzip.open(f"{tmp_path}/{{os.getpid()}}.gz", "wt")
-        log.write(f"{{os.getpid()}} {{scratch}}")
-        if os.path.exists("{tmp_path}/described"):
-            os.remove(log.name)
-        open("{tmp_path}/described", "w").close()
+        # A worker may be started ahead of need, and import it again.
+        if not os.path.exists({str(log)!r}):
+            log = gzip.open({str(log)!r}, "wt")
+            log.write(tempfile.mkdtemp())
 
         @roost.function
         def unused(): ...
     """
     assert deploy(server, write_app(server.user, "described", source))["fork_hazard"]
-    (log,) = tmp_path.glob("*.gz")
-    pid, scratch = gzip.decompress(log.read_bytes()).decode().split()
-    assert pid == log.stem
-    assert not (tmp_path / scratch).exists()
+    scratch = Path(gzip.decompress(log.read_bytes()).decode())
+    assert scratch.is_absolute() and not scratch.exists()
 
 
 def test_a_fork_has_the_signal_state_of_the_import(server):

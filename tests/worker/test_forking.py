@@ -134,7 +134,10 @@ UNSAFE = [
         "a file open (data.txt)",
     ),
     ("f = open('/dev/urandom', 'rb'); f.read(1)", "a device open (urandom)"),
-    ("import gc, sqlite3; db = sqlite3.connect(':memory:'); gc.freeze()", "a database open (in memory)"),
+    (
+        "import gc, sqlite3; db = sqlite3.connect(':memory:'); gc.freeze()",
+        "a database open (in memory)",
+    ),
     ("import gzip; f = gzip.open('x.gz', 'at')", "a compressed or encoded file open (x.gz)"),
     ("f = open('x.csv', 'a', encoding='utf-8-sig')", "a compressed or encoded file open (x.csv)"),
     ("import ctypes; ctypes.CDLL(None).fopen(b'c.log', b'a')", "a file open (c.log)"),
@@ -219,6 +222,7 @@ def test_so_does_what_it_drew_from_numpy(code, deed, tmp_path):
     assert hazard_of(f"import numpy as np; {code}", tmp_path) == f"importing it {deed}"
 
 
+@pytest.mark.long
 def test_unseeded_generators_differ_between_forks_wherever_they_are_held(tmp_path):
     library = """
         import random, time, uuid, numpy as np
@@ -256,6 +260,7 @@ def test_unseeded_generators_differ_between_forks_wherever_they_are_held(tmp_pat
     assert len({*first, *second}) == 2 * 16
 
 
+@pytest.mark.long
 def test_seeded_generators_go_on_as_in_a_plain_process(tmp_path):
     code = """
         import pickle, random, numpy as np
