@@ -28,7 +28,7 @@ from typing import Any
 
 from roost.wire import protocol
 from roost.worker import failures, prctl
-from roost.worker.channel import mark_setup_output
+from roost.worker.channel import Channel, mark_setup_output
 from roost.worker.forking.watch import ImportWatch
 from roost.worker.meter import install_hooks
 from roost.worker.proctree import children, kill_tree
@@ -164,9 +164,8 @@ class Zygote:
             self._control.close()
             close(self._wake)
             close(self._waker)
-            if self._watch is not None:
-                self._watch.reseed()
-            run_worker(config, fds, self._functions)
+            if self._reseed(config, fds):
+                run_worker(config, fds, self._functions)
             code = 0
         except SystemExit:
             # It retires, and ends as any Python process does.
@@ -175,6 +174,17 @@ class Zygote:
             with suppress(BaseException):
                 sys.excepthook(*sys.exc_info())
         os._exit(code)
+
+    def _reseed(self, config: dict[str, Any], fds: list[int]) -> bool:
+        """False if that failed, which the new worker has then told the invoker."""
+        try:
+            if self._watch is not None:
+                self._watch.reseed()
+        except Exception as error:
+            inbox, results, stdout, stderr, *_ = fds
+            Channel(inbox, results, (stdout, stderr)).announce(describe_failed_load(error, config))
+            return False
+        return True
 
     def _reap(self) -> None:
         exits = []
