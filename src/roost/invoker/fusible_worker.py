@@ -57,7 +57,7 @@ class FusibleWorker(LimitedWorker):
 
     def dismiss(self) -> None:
         if self.line is None:
-            self.stop()
+            self.retire()
         else:
             # A call may be beginning at this moment.
             self.line.is_last = True
@@ -181,7 +181,7 @@ class FusibleWorker(LimitedWorker):
         self.used_at_s = time.monotonic()
         self._show_loan()
         if line.is_last:
-            self.stop()
+            self.retire()
         else:
             self._site.send(Progress(self._site.info.name, self.id, parted=line.id))
 
