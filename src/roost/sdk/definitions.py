@@ -70,7 +70,9 @@ def check_is_outermost(function: Function[..., Any]) -> None:
     for name in getattr(function, "__qualname__", "").split("."):
         found = getattr(found, "__dict__", {}).get(name)
     found = found.__func__ if isinstance(found, staticmethod | classmethod) else found
-    is_wrapper = callable(found) and type(found) is not type(function)
+    # A test's spy is no decorator.
+    is_spy = type(found).__module__ == "unittest.mock"
+    is_wrapper = callable(found) and type(found) is not type(function) and not is_spy
     if is_wrapper and _holds(found, function._original):
         raise InvalidInput(
             f"{_place(function)} has a decorator above @roost.function, which its workers would "

@@ -30,7 +30,7 @@ Field = Any
 MakePickler = Callable[[io.BytesIO], pickle.Pickler]
 
 MAX_SHORT_CHARS = 200
-_ATOMS = (type(None), bool, int, float, str, bytes)
+ATOMS = (type(None), bool, int, float, str, bytes)
 _CONTAINERS = (tuple, list, dict, set, frozenset)
 _NOT_FIELDS = {"__class__", "__dict__", "__weakref__", "__traceback__", "args"}
 
@@ -104,7 +104,7 @@ def is_simple(error: BaseException) -> bool:
         and not isinstance(error, BaseExceptionGroup)
         and "<locals>" not in type(error).__qualname__
         and _slots_of(error) == {"__suppress_context__": False}
-        and all(type(each) in _ATOMS for each in (*error.args, *vars(error).values()))
+        and all(type(each) in ATOMS for each in (*error.args, *vars(error).values()))
     )
 
 
@@ -162,6 +162,9 @@ def _slots_of(error: BaseException) -> dict[str, object]:
             # A built-in field reads as None while it is unset, but prints differently once set.
             if value is not None or member.__objclass__.__module__ != "builtins":
                 found[name] = value
+    if isinstance(error, AttributeError) and type(found.get("obj")) not in ATOMS:
+        # Any object at all, which nobody chose to send. Loading a copy may import or delete things.
+        found["obj"] = Omitted(name_of(type(found["obj"])), "it stays where the error was raised")
     return found
 
 
@@ -299,7 +302,7 @@ class _Packer:
     def _is_short(self, value: Any) -> bool:
         if type(value) is str or type(value) is bytes:
             return len(value) <= MAX_SHORT_CHARS and not self._has_secret(value)
-        return value.bit_length() <= KB if type(value) is int else type(value) in _ATOMS
+        return value.bit_length() <= KB if type(value) is int else type(value) in ATOMS
 
     def _shown(self, text: str, otherwise: str) -> str:
         return otherwise if self._has_secret(text) else text

@@ -87,51 +87,60 @@ def reduce_exception(
 ) -> tuple[object, ...]:
     """How to pickle an exception that is, or is in, a value."""
     if exceptions.is_simple(error):
-        return _WithoutInit(error).__reduce__()
+        return restore_exception, (type(error), error.args, vars(error))
     return exceptions.unpack, (exceptions.pack(error, None, make_pickler),)
 
 
 def dumps_raised(error: BaseException, secrets: Collection[bytes] = ()) -> bytes:
     """A failed call's exception, cut to fit beside its record, or else nothing.
 
-    It is an ordinary value, which clients of the first protocol read, and then the whole table.
+    First comes an ordinary value, with as much as one pickle keeps. That is all that clients of
+    the first protocol read, and all that invoke-only tokens are given. Then comes the whole table.
     """
     for part_bytes, count in _EXCEPTION_LIMITS:
         with suppress(Exception):
             limits = exceptions.Limits(part_bytes, INLINE_RESULT_BYTES, count, secrets)
             table = pickle.dumps(exceptions.pack(error, limits), 5)
             ending = table + len(table).to_bytes(4) + _TABLE_MARK
-            if (left_bytes := INLINE_RESULT_BYTES - len(ending)) >= len(HEADER):
+            if (left_bytes := INLINE_RESULT_BYTES - len(ending)) >= 0:
                 first = _as_one_pickle(error, left_bytes)
-                return (HEADER if any(each in first for each in secrets) else first) + ending
+                return (b"" if any(each in first for each in secrets) else first) + ending
     return b""
 
 
 def loads_raised(data: bytes) -> object:
+    first = without_table(data)
+    if len(first) < len(data):
+        return exceptions.unpack(pickle.loads(data[len(first) :]))
+    return loads(data)
+
+
+def without_table(data: bytes) -> bytes:
+    """A raised exception without its causes, for a caller who may not see its traceback."""
     if not data.endswith(_TABLE_MARK):
-        return loads(data)
+        return data
     end = -len(_TABLE_MARK) - 4
-    size_bytes = int.from_bytes(data[end : -len(_TABLE_MARK)])
-    return exceptions.unpack(pickle.loads(data[end - size_bytes : end]))
+    return data[: end - int.from_bytes(data[end : -len(_TABLE_MARK)])]
 
 
 def _as_one_pickle(error: BaseException, most_bytes: int) -> bytes:
-    for form in (error, _WithoutInit(error)):
+    atoms = {name: each for name, each in vars(error).items() if type(each) in exceptions.ATOMS}
+    for form in (error, _WithoutInit(error, vars(error)), _WithoutInit(error, atoms)):
         with suppress(Exception):
             pickle.dump(form, buffer := exceptions.Buffer(most_bytes - len(HEADER)), 5)
             if str(pickle.loads(buffer.getvalue())) == str(error):
                 return HEADER + buffer.getvalue()
-    return HEADER
+    return b""
 
 
 class _WithoutInit:
     """Pickles an exception whose `__init__` takes other arguments than it passes to its base."""
 
-    def __init__(self, error: BaseException) -> None:
-        self._error = error
+    def __init__(self, error: BaseException, attributes: dict[str, object]) -> None:
+        self._reduced = restore_exception, (type(error), error.args, attributes)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return restore_exception, (type(self._error), self._error.args, vars(self._error))
+        return self._reduced
 
 
 def pickle_exception(error: BaseException, dumps: Any = dumps, loads: Any = loads) -> bytes:
