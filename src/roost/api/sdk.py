@@ -29,6 +29,7 @@ from roost.sdk.transport import REPEAT_HEADER
 from roost.store.entities import Job
 from roost.store.records import JobInput, StoredCall
 from roost.wire import frames
+from roost.wire.values import without_table
 
 # Larger arguments are uploaded first.
 MAX_SUBMIT_BYTES = 16 * MB
@@ -275,7 +276,8 @@ class SdkRoutes(Routes):
                     bool(value.blob) if value else record.status == "succeeded",
                 )
             )
-            values.append(value.data if value else b"")
+            data = value.data if value else b""
+            values.append(without_table(data) if record.failure and not caller.sees_code else data)
         cursor = finished and self.controller.logs.run_cursors.get(finished[0].record.version)
         header = {"outcomes": outcomes, "log_cursor": format_id(cursor) if cursor else None, **more}
         return BytesResponse(frames.pack([encode_json(header), *values]), frames.MEDIA_TYPE)
