@@ -155,11 +155,23 @@ class Job:
         return self.waiting > 0 and not self.cancelled
 
 
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """A worker that keeps components between its calls. If it ends, they are lost."""
+
+    namespace: str
+    # The worker's id.
+    name: str
+    version: str
+    # APP.FUNCTION
+    function: str
+
+
 # Each has a namespace, and a name that is unique among its kind there. Those of the whole
 # cluster have an empty namespace.
 Entity = (
     Namespace | Token | Secret | VersionVariables | ScheduleState | Activity | Ticket | Member
-    | Action | Package | Trigger | Rule | Alarm
+    | Action | Package | Trigger | Rule | Alarm | Holding
 )  # fmt: skip
 
 KINDS: dict[type, str] = {
@@ -176,4 +188,5 @@ KINDS: dict[type, str] = {
     Trigger: "trigger",
     Rule: "rule",
     Alarm: "alarm",
+    Holding: "holding",
 }

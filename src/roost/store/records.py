@@ -110,6 +110,8 @@ class Record(Struct, omit_defaults=True):
     detached: bool = False
     # It belongs to a job of `spawn_map` or with a key, which a full store does not cut into.
     kept: bool = False
+    # If it hosts components: its program's classes that do not move by themselves, and why.
+    staying: tuple[tuple[str, str], ...] = ()
 
     @property
     def is_final(self) -> bool:

@@ -101,7 +101,7 @@ def conditions(sieve: Sieve, holds: str) -> list[tuple[str, object]]:
 
 def admits(sieve: Sieve, call: Brief) -> bool:
     if sieve.error:
-        kind, message, name, _ = call.failure or ("", "", "", "")
+        kind, message, name, *_ = call.failure or ("", "", "")
         if not kind or sieve.error not in f"{kind} {name or kind}: {message}".casefold():
             return False
     return sieve.node in (None, call.node) and sieve.start in (None, call.start)
