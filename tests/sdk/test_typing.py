@@ -14,6 +14,16 @@ def count(path: str, *, limit: int = 0) -> int: return 0
 @roost.function(retries=2)
 async def fetch(url: str) -> bytes: return b""
 
+class Till:
+    @roost.function(retry_on=(OSError, KeyError))
+    def total(self, price: int) -> float: return 0
+
+    @roost.function
+    async def later(self, price: int) -> float: return 0
+
+assert_type(Till().total(1), float)
+assert_type(Till().total.remote(1), float)
+assert_type(Till().later.remote(1), float)
 assert_type(count("a"), int)
 assert_type(count.remote("a", limit=1), int)
 assert_type(count.options(timeout_s=1).spawn("a"), roost.Call[int])
@@ -40,6 +50,9 @@ with roost.inline():
     assert_type(count.starmap([("a",)], max_concurrency=2), Iterator[int])
 
 count(1)  # wrong
+Till().total.remote("1")  # wrong
+roost.function(retries="2")  # wrong
+roost.function(retry_on=int)  # wrong
 count.remote(1)  # wrong
 count.remote()  # wrong
 count.spawn("a", limt=1)  # wrong
