@@ -4,12 +4,17 @@ import os
 import signal
 
 from roost.model.calls import Failure
+from roost.model.limits import RETIRE_GRACE_S
 
 # An import that loads a large model can take minutes; one that takes longer has hung.
 IMPORT_TIMEOUT_S = 600
 
 SLOW_IMPORT = Failure("timeout", f"importing the app took more than {IMPORT_TIMEOUT_S} s")
 NODE_STOPPED = Failure("node_lost", "its node was stopped")
+SLOW_RETIRING = (
+    f"[roost: the worker was killed {RETIRE_GRACE_S} s after it began to retire; its teardown, an "
+    "atexit handler or a thread that is not a daemon had not ended]\n"
+)
 
 
 def timed_out(timeout_s: float) -> Failure:

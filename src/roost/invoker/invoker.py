@@ -3,6 +3,8 @@
 import asyncio
 import shutil
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from roost.bus.messages import (
@@ -49,6 +51,7 @@ from roost.invoker.worker import Worker
 from roost.invoker.zygotes import Zygotes
 from roost.model.apps import Requirements
 from roost.model.calls import Failure
+from roost.model.limits import RETIRE_GRACE_S
 from roost.model.nodes import NodeReport
 
 BUSY_HEARTBEAT_S = 0.2
@@ -65,6 +68,8 @@ class Invoker:
         self._site = site
         self._arrivals = Arrivals(site, self._act, self._abort)
         self._workers: dict[int, Worker] = {}
+        # New workers that start once these others, whose place they take, have retired.
+        self._successors: dict[Worker, list[Worker]] = {}
         self._source = source or Zygotes(site, self.beat)
         self._profiler = Profiler(site)
         self._pinner = Pinner(site)
@@ -83,19 +88,49 @@ class Invoker:
         self._site.spool.mkdir(parents=True)
         self._tick()
 
-    async def stop(self) -> None:
-        """Kill every worker. Calls that had begun end as `node_lost`, and others are returned."""
+    async def stop(self, hurry: asyncio.Event | None = None) -> None:
+        """Retire the idle workers, unless hurried, and kill the rest.
+
+        Calls that had begun end as `node_lost`, and others are returned.
+        """
         self._ticker.cancel()
         self._stopped = self.leaving = True
         # Or the calls that it gives back would be sent here again.
         self.beat()
         for worker_id in list(self._arrivals.waiting):
             self._arrivals.drop(worker_id)
+        self._drop_successors()
+        hurry = hurry or asyncio.Event()
+        if not hurry.is_set():
+            waits = [asyncio.create_task(each) for each in (self._retire_all(), hurry.wait())]
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            for each in waits:
+                each.cancel()
         self._source.stop()
         self._site.environments.abort_builds()
         while self._site.tasks:
             await asyncio.wait(self._site.tasks)
         shutil.rmtree(self._site.scratch, ignore_errors=True)
+
+    async def _retire_all(self, is_chosen: Callable[[Worker], bool] = lambda _: True) -> None:
+        """Retire idle workers, and those that become idle meanwhile. Returns when they are gone."""
+        with suppress(TimeoutError):
+            # Each has a timer of its own, which is to come first.
+            async with asyncio.timeout(RETIRE_GRACE_S + 1):
+                while leaving := [
+                    worker
+                    for worker in self._workers.values()
+                    if is_chosen(worker) and worker.is_ready and (worker.is_idle or worker.ending)
+                ]:
+                    for worker in leaving:
+                        worker.guarded(worker.dismiss)
+                    for worker in leaving:
+                        await worker.gone.wait()
+
+    def _drop_successors(self) -> None:
+        while self._successors:
+            worker, _ = self._successors.popitem()
+            worker.guarded(worker.end, NODE_STOPPED)
 
     def beat(self) -> None:
         self._beat_at_s = time.monotonic()
@@ -182,6 +217,7 @@ class Invoker:
             case Deployed():
                 self._source.keep_files_of(message.apps)
             case Reset():
+                self._drop_successors()
                 self._source.stop()
 
     def _act(self, message: ForWorker) -> None:
@@ -236,7 +272,7 @@ class Invoker:
         name = self._site.info.name
         for victim in message.evict:
             if victim in self._workers:
-                self._workers[victim].stop()
+                self._workers[victim].dismiss()
         if message.unload:
             self._source.unload(message.unload)
         worker = self._workers.get(message.worker)
@@ -280,13 +316,21 @@ class Invoker:
         self._workers[worker.id] = worker
         self._pinner.admit(worker)
         worker.assign(message.attempts)
-        self._source.provide(worker)
+        if before := [each for each in self._workers.values() if _precedes(each, message)]:
+            self._successors[worker] = before
+        else:
+            self._source.provide(worker)
         self._compute.claim(worker, message.claim)
 
     def _on_worker_end(self, worker: Worker) -> None:
         if self._workers.pop(worker.id, None) is None:
             return
         self._profiler.forget(worker)
+        self._successors.pop(worker, None)
+        for successor, before in list(self._successors.items()):
+            if successor in self._successors and all(each.has_ended for each in before):
+                del self._successors[successor]
+                successor.guarded(self._source.provide, successor)
         self._active = True
         if self._source.obstacle is not None:
             # Or the calls that it gave back would be sent here again.
@@ -317,5 +361,14 @@ class Invoker:
                 and now_s - worker.used_at_s > keep_alive_s
             )
             if worker.is_idle and not (worker.ending or worker.is_lent) and (retired or expired):
-                worker.stop()
+                worker.retire()
         self._source.sweep()
+
+
+def _precedes(worker: Worker, start: Dispatch) -> bool:
+    """Whether a retiring worker still holds the memory, or the place, that a new one was given."""
+    assert start.spec is not None
+    old, new = worker.spec, start.spec
+    is_same = (old.code.version, old.function.name) == (new.code.version, new.function.name)
+    is_capped = is_same and new.function.max_workers is not None
+    return worker.is_retiring and (is_capped or worker.id in start.evict)

@@ -6,7 +6,6 @@ hits a bystander.
 
 import asyncio
 import time
-from collections import deque
 from functools import cached_property
 
 from roost.invoker.failures import (
@@ -16,7 +15,7 @@ from roost.invoker.failures import (
 )
 from roost.invoker.sandbox import measure_running
 from roost.invoker.worker import Verdict, Worker
-from roost.model.calls import Failure
+from roost.model.calls import Failure, Start
 from roost.model.limits import MB
 
 # Without cgroups a limit is overshot by what the call can allocate in this time, some 40 MB.
@@ -25,11 +24,17 @@ MEMORY_POLL_S = 0.01
 OOM_POLL_S = 0.25
 # A batch is a few milliseconds of work. If it takes this long, the rest are better off elsewhere.
 SLOW_BATCH_S = 0.05
+# How long a worker may take to pick up a call or to send its result, beyond the call's timeout.
+STALL_S = 2.0
+# Without cgroups, how often an idle worker is looked at. A thread that a call left may be growing.
+IDLE_MEMORY_POLL_S = 1.0
 
 
 class LimitedWorker(Worker):
     _timer: asyncio.TimerHandle | None = None
     _checked_s = 0.0
+    # The call last seen running, and when it was first seen so.
+    _seen = (0, 0.0)
 
     @cached_property
     def _ready_by_s(self) -> float:
@@ -48,6 +53,8 @@ class LimitedWorker(Worker):
             delay_s = self._ready_by_s - now_s
         elif self._pending:
             delay_s = self._calls_due_s(now_s)
+        elif self.sandbox.polled_memory_mb:
+            delay_s = IDLE_MEMORY_POLL_S
         if self.spec.memory_mb and not self.ending and (self._pending or not self.is_ready):
             # From the last look, or a stream of results would put the next one off for ever.
             every_s = MEMORY_POLL_S if self.sandbox.polled_memory_mb else OOM_POLL_S
@@ -58,11 +65,27 @@ class LimitedWorker(Worker):
     def _calls_due_s(self, now_s: float) -> float | None:
         attempt, delay_s = self._pending[0].attempt, None
         if attempt.timeout_s is not None:
-            running, started_s = self.board.running()
-            delay_s = attempt.timeout_s - (now_s - started_s if running == attempt.call else 0)
+            delay_s = attempt.timeout_s - max(0.0, now_s - self._started_s(now_s))
         if len(self._pending) > 1:
             delay_s = SLOW_BATCH_S if delay_s is None else min(delay_s, SLOW_BATCH_S)
         return delay_s
+
+    def _started_s(self, now_s: float) -> float:
+        """When the first call's time began to count. The worker's word holds only within reason."""
+        attempt, received_s, _ = self._pending[0]
+        running, started_s = self.board.running()
+        if running == attempt.call and self._seen[0] != running:
+            self._seen = (running, now_s)
+        if self._seen[0] != attempt.call:
+            return self.used_at_s + STALL_S
+        if running != attempt.call:
+            return self._seen[1] + STALL_S
+        return min(started_s, self._seen[1]) if started_s >= received_s else self._seen[1]
+
+    def _pop_first(self, started_s: float) -> tuple[Start, float, float, str | None]:
+        # A retry has the same id.
+        self._seen = (0, 0.0)
+        return super()._pop_first(started_s)
 
     def _set_timer(self, delay_s: float | None) -> None:
         if self._timer is not None:
@@ -87,16 +110,21 @@ class LimitedWorker(Worker):
             self._kill_call(self._pending[0].attempt.call, self._memory_failure())
         elif self._pending:
             self._enforce_calls(now_s)
+        elif self.sandbox.polled_memory_mb and self._is_over_memory_limit():
+            self.stop()
         self._report()
 
     def _enforce_calls(self, now_s: float) -> None:
         attempt = self._pending[0].attempt
-        running, started_s = self.board.running()
-        if running != attempt.call:
-            return
-        if attempt.timeout_s is not None and now_s - started_s >= attempt.timeout_s:
-            self._kill_call(attempt.call, timed_out(attempt.timeout_s))
-        elif len(self._pending) > 1 and now_s - started_s >= SLOW_BATCH_S / 2:
+        ran_s = now_s - self._started_s(now_s)
+        if attempt.timeout_s is not None and ran_s >= attempt.timeout_s:
+            self._take_back()
+            if attempt.call in self._returned:
+                # It never took the call, which has gone back and must not come here again.
+                self.stop()
+            else:
+                self._kill_call(attempt.call, timed_out(attempt.timeout_s))
+        elif len(self._pending) > 1 and ran_s >= SLOW_BATCH_S / 2:
             self._take_back()
 
     def _is_over_memory_limit(self) -> bool:
@@ -110,11 +138,7 @@ class LimitedWorker(Worker):
 
     def _take_back(self) -> None:
         """Afterwards at most one call is pending, and the worker has it."""
-        taken = set(self._link.take_back())
-        for each in self._pending:
-            if each.attempt.call in taken:
-                self._give_back(each.attempt)
-        self._pending = deque(e for e in self._pending if e.attempt.call not in taken)
+        self._return_inbox()
         self._take_results()
 
     def _kill_call(self, call: int, failure: Failure | None) -> None:

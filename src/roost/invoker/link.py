@@ -108,6 +108,10 @@ class Link:
         with suppress(BlockingIOError):
             self._inbox.send(CALL.pack(call, protocol.CANCEL, 0, False, 0, *protocol.FIRST_ALONE))
 
+    def hang_up(self) -> None:
+        """The worker finds its inbox at an end, and retires."""
+        self._inbox.shutdown(socket.SHUT_WR)
+
     def take_back(self) -> list[int]:
         """Empty the inbox. Each call in it goes either to the worker or into this list."""
         calls = []

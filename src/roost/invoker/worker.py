@@ -7,6 +7,7 @@ The event loop and the zygote enter a worker through `guarded`. After an unexpec
 worker's own lists cannot be trusted, so `abort` has the controller fail whatever is unreported.
 """
 
+import asyncio
 import os
 import time
 from abc import ABC, abstractmethod
@@ -20,16 +21,19 @@ from msgspec.structs import replace
 from roost.bus.messages import Attempt, Begun, Outcome, Output, Progress, Ready, WorkerSpec
 from roost.bus.supervision import is_internal, report, report_relayed, reported
 from roost.host.boards import new_board
-from roost.invoker.failures import describe_exit
+from roost.invoker.failures import SLOW_RETIRING, describe_exit
 from roost.invoker.link import Frame, Garbled, Link, read_failure
 from roost.invoker.output import CallLog, MaskedLog, OutputPipes
 from roost.invoker.pinning import Pinner
 from roost.invoker.redaction import Redactor
 from roost.invoker.sandbox import Probe, Sandbox
 from roost.invoker.site import Site
+from roost.model import events
 from roost.model.calls import Failure, Payload, Start, Stream
 from roost.model.errors import RoostError
+from roost.model.limits import RETIRE_GRACE_S
 from roost.model.shares import BEST_EFFORT
+from roost.model.text import one_line
 from roost.model.usage import Usage
 from roost.wire import protocol
 
@@ -76,6 +80,8 @@ class Worker(ABC):
         self.ending = False
         self.had_calls = False
         self.holds_components = False
+        # Set once its process is gone.
+        self.gone = asyncio.Event()
         self._site = site
         self._pinner = pinner
         self._on_end = on_end
@@ -88,6 +94,11 @@ class Worker(ABC):
         self._verdict: Verdict | None = None
         self._ended = self._aborted = False
         self._oom_kills = 0
+        # While it retires: the timer that kills it, and the end of what it has printed.
+        self._grace: asyncio.TimerHandle | None = None
+        self._last_words = ""
+        # Printed before it had any call. The first call's log gets it.
+        self._early_output: list[tuple[Stream, str]] = []
         self._redactor = Redactor(spec.secrets)
         self._open_descriptors()
 
@@ -102,6 +113,10 @@ class Worker(ABC):
     @property
     def is_lent(self) -> bool:
         return False
+
+    @property
+    def is_retiring(self) -> bool:
+        return self._grace is not None and not self._ended
 
     @property
     def has_ended(self) -> bool:
@@ -143,6 +158,7 @@ class Worker(ABC):
         self._begun, self._outcomes, self._returned = [], [], []
         self._pending.clear()
         self._release()
+        self.gone.set()
         with reported("invoker"):
             self._on_end(self)
 
@@ -187,9 +203,15 @@ class Worker(ABC):
         if self.ending:
             self.sandbox.kill()
 
+    def add_output(self, stream: Stream, data: bytes) -> None:
+        """Log what its zygote's setup printed, as if this worker had."""
+        self._output.add(stream, data)
+
     def on_exit(self, code: int, cpu_s: float | None) -> None:
         self.exit_cpu_s = cpu_s
         self.end(Failure("crash", f"the worker {describe_exit(code)}"))
+        if code > 0 and self._grace is not None:
+            self._warn_of_retiring(describe_exit(code))
 
     def end(self, failure: Failure) -> None:
         """The process is gone, or never came to be. `failure` is for the call that it was on."""
@@ -209,6 +231,7 @@ class Worker(ABC):
         if self._ready_s is None:
             failure = (self._verdict and self._verdict.failure) or failure
         self._report(gone_with=self._redactor.failure(failure))
+        self.gone.set()
         self._on_end(self)
 
     # What the controller asks.
@@ -222,6 +245,10 @@ class Worker(ABC):
                 self._pending.append(Pending(attempt, now_s, first))
             else:
                 self._give_back(attempt)
+        if self._early_output and self._pending:
+            early, self._early_output = self._early_output, []
+            for stream, text in early:
+                self._emit(self._pending[0].attempt.call, stream, text)
         self._watch(now_s)
         self._report()
 
@@ -233,10 +260,37 @@ class Worker(ABC):
         self.retire()
 
     def retire(self) -> None:
-        """End a worker that is no longer wanted."""
+        """Let it end as a Python process does. One that is still starting or busy is killed."""
+        if self._grace is not None:
+            return
+        if self.ending or self._pending or not self.is_ready:
+            self.stop()
+        else:
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        self.ending = True
+        self._link.hang_up()
+        self._grace = self._site.loop.call_later(RETIRE_GRACE_S, self.guarded, self._end_grace)
+        self._closers.append(self._grace.cancel)
+
+    def _end_grace(self) -> None:
+        self._warn_of_retiring(f"was killed after {RETIRE_GRACE_S} s")
+        self._output.add("stderr", SLOW_RETIRING.encode())
         self.stop()
 
+    def _warn_of_retiring(self, how: str) -> None:
+        """In the node's log too, since a worker that never had a call has no log of its own."""
+        said = one_line(self._last_words.strip().rpartition("\n")[2], 200)
+        events.warning(
+            "retiring_failed",
+            f"a retiring worker {how}" + (f"; its last output was: {said}" if said else ""),
+            function=f"{self.spec.code.app}.{self.spec.function.name}",
+            node=self._site.info.name,
+        )
+
     def stop(self) -> None:
+        """Kill it."""
         self.ending = True
         if not self._ended:
             self.sandbox.kill()
@@ -307,8 +361,6 @@ class Worker(ABC):
             frame = frame._replace(
                 event=protocol.FAILED, flags=frame.flags & protocol.LAST, value=b""
             )
-        if frame.flags & protocol.LAST:
-            self.ending = True
         value = None
         masked = failure and self._redactor.failure(failure)
         if failure is not None and (masked != failure or self._redactor.is_in(frame.value)):
@@ -329,7 +381,21 @@ class Worker(ABC):
             self._site.start_task(self._store_spooled(outcome, frame), self.abort)
         else:
             self._outcomes.append(outcome)
+        if frame.flags & protocol.LAST:
+            self._after_last_call()
         return failure is None
+
+    def _after_last_call(self) -> None:
+        """It retires by its own choice. The calls in its inbox need not wait for its exit."""
+        self._return_inbox()
+        self._hang_up()
+
+    def _return_inbox(self) -> None:
+        taken = set(self._link.take_back())
+        for each in self._pending:
+            if each.attempt.call in taken:
+                self._give_back(each.attempt)
+        self._pending = deque(e for e in self._pending if e.attempt.call not in taken)
 
     async def _store_spooled(self, outcome: Outcome, frame: Frame) -> None:
         try:
@@ -412,9 +478,13 @@ class Worker(ABC):
         return CallLog(call, self._emit)
 
     def _emit(self, call: int, stream: Stream, text: str) -> None:
+        if self._grace is not None:
+            self._last_words = (self._last_words + text)[-1024:]
         if call:
             version, name = self.spec.code.version, self.spec.function.name
             self._site.send(Output(call, version, name, stream, text))
+        else:
+            self._early_output.append((stream, text))
 
     @abstractmethod
     def _watch(self, now_s: float) -> None:

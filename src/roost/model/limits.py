@@ -17,6 +17,8 @@ MAX_LOG_BYTES = MB
 MAX_CALLS_PER_REQUEST = 1024
 MAX_FUNCTIONS_PER_APP = 1000
 MAX_NESTING_DEPTH = 32
+# How long a retiring worker has for its teardown, its threads and its exit handlers.
+RETIRE_GRACE_S = 10
 
 
 def over_limit(what: str, size_bytes: int, limit_bytes: int = MAX_PAYLOAD_BYTES) -> str:

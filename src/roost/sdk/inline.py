@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
@@ -19,12 +19,14 @@ if TYPE_CHECKING:
 def inline() -> Iterator[None]:
     """Within the block, `remote`, `spawn` and `map` run in this process, with no server.
 
-    Values are still pickled, each `setup` is called once, and `retries` apply, without waiting.
+    Values are still pickled, and `retries` apply, without waiting. Each `setup` is called once, and
+    at the block's end so is the `teardown` of each function that ran.
     Limits, schedules and secrets do not; set the environment variables yourself.
     """
     before, context.inline = context.inline, InlineCalls()
     try:
-        yield
+        with context.inline.teardowns:
+            yield
     finally:
         context.inline = before
 
@@ -35,6 +37,8 @@ class InlineCalls:
         self.jobs: dict[str, list[Outcome]] = {}
         self._by_key: dict[tuple[str, object], Outcome] = {}
         self._set_up: set[object] = set()
+        self._to_tear_down: set[object] = set()
+        self.teardowns = ExitStack()
 
     def run_once(self, target: Target, arguments: bytes, key: object, *place: Any) -> Outcome:
         """Like `run`, unless a call under this key has run. None is no key."""
@@ -57,6 +61,9 @@ class InlineCalls:
         if function._setup is not None and function._setup not in self._set_up:
             _finished(function._setup())
             self._set_up.add(function._setup)
+        if (teardown := function._teardown) is not None and teardown not in self._to_tear_down:
+            self._to_tear_down.add(teardown)
+            self.teardowns.callback(lambda: _finished(teardown()))
         call_id = format_id(number := int(new_key(), 16) >> 1)
         for retry in range(1 + int(target.options.get("retries", function._settings["retries"]))):
             decoded: Any = values.loads(arguments)

@@ -122,7 +122,7 @@ class Agent:
                 )
             finally:
                 port.giving_up = True
-                await invoker.stop()
+                await invoker.stop(hurry)
                 await spoke.flush(0.0 if hurry.is_set() else FLUSH_S)
                 await spoke.close(spoke.farewell())
 

@@ -122,8 +122,10 @@ async def _run_alone(
         with suppress(Unavailable):
             await controller.journal.commit()
         await asyncio.sleep(0)
-        for invoker in invokers:
-            await invoker.stop()
+        # An embedded server never waits for calls, but its workers still retire.
+        await asyncio.gather(
+            *(each.stop(None if settings.embedded else hurry) for each in invokers)
+        )
         await asyncio.sleep(0)
         await controller.stop()
         await http.close(serving)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _socket
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -44,7 +45,7 @@ class Lent:
             self._lease = self._next_id = lease
         if group != self._group:
             self._join(group)
-        answer = line.Message(line.REFUSED, request.number)
+        answer, goes_on = line.Message(line.REFUSED, request.number), True
         if self._next_id < lease + line.LEASED_IDS:
             call_id, self._next_id = self._next_id, self._next_id + 1
             options, arguments = (
@@ -56,15 +57,24 @@ class Lent:
             header = CALL.pack(call_id, PICKLE, PICKLE, False, 0, *protocol.FIRST_ALONE)
             goes_on, result = self._run(header + arguments)
             if not goes_on:
-                return False
+                # The caller need not wait for this worker's exit, with this call or its next.
+                _shut(fd)
             kind = line.ELSEWHERE if result is None else line.RESULT
             answer = line.Message(kind, request.number, call_id, result or b"")
         with suppress(OSError):
             line.send(fd, answer)
-        return True
+        return goes_on
 
     def _join(self, group: int) -> None:
         self._group = group
         # The group is gone if its first worker has just died.
         with suppress(OSError):
             os.setpgid(0, group)
+
+
+def _shut(fd: int) -> None:
+    end = _socket.socket(fileno=fd)
+    try:
+        end.shutdown(_socket.SHUT_RD)
+    finally:
+        end.detach()

@@ -5,41 +5,24 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from types import CoroutineType
-from typing import TYPE_CHECKING, Any
+from time import monotonic
+from typing import Any
 
 from roost.model.limits import INLINE_RESULT_BYTES, MB
+from roost.sdk import hooks
 from roost.sdk.context import context
 from roost.wire import protocol, values
 from roost.wire.protocol import CALL, FAILED, PICKLE, SUCCEEDED
 from roost.wire.reading import Reading
 from roost.worker import failures
 from roost.worker.channel import Channel
+from roost.worker.event_loop import finished
 from roost.worker.meter import Meter
+from roost.worker.open_files import open_files
 from roost.worker.payloads import BadResult, decode_arguments, encode_result
-
-if TYPE_CHECKING:
-    import asyncio
 
 # The event, the value's encoding, the value and the note.
 Ending = tuple[int, int, bytes, bytes]
-
-_loop: asyncio.AbstractEventLoop | None = None
-
-
-def event_loop() -> asyncio.AbstractEventLoop:
-    """One for the worker's life, so that clients kept between calls stay usable."""
-    global _loop
-    if _loop is None:
-        import asyncio
-
-        _loop = asyncio.new_event_loop()
-        asyncio.set_event_loop(_loop)
-    return _loop
-
-
-def finished(value: object) -> object:
-    return event_loop().run_until_complete(value) if type(value) is CoroutineType else value
 
 
 class Runner:
@@ -57,6 +40,7 @@ class Runner:
         self._result: bytes | None = None
 
     def serve(self) -> None:
+        """Returns when the worker is to retire."""
         self._channel.announce()
         while (message := self._channel.receive()) and self._run(message):
             pass
@@ -80,6 +64,7 @@ class Runner:
         context.call_id, context.attempt = call_id, (attempt, index, job)
         # Unpickling can run user code, so the call has begun before it.
         self._meter.begin(call_id)
+        began_s = monotonic()
         try:
             result = finished(self._call(message, encoding, is_path))
             ending = (SUCCEEDED, *self._encode(result, reply))
@@ -88,10 +73,17 @@ class Runner:
             ending = self._failed(error, reply)
         if os.getpid() != self._pid:
             # The function forked, and this is the copy.
-            return False
+            os._exit(0)
+        self._tidy(began_s)
         reading = self._meter.end()
         context.call_id = None
         return self._send(call_id, ending, reading, flags)
+
+    def _tidy(self, began_s: float) -> None:
+        """Do what must be done between a call's end and the sending of its outcome."""
+        for hook in hooks.after_call:
+            hook()
+        open_files.flush(began_s)
 
     def _call(self, message: bytes, encoding: int, is_path: bool) -> Any:
         data = message[CALL.size :]

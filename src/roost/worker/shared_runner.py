@@ -17,9 +17,9 @@ from roost.sdk.context import context
 from roost.wire import protocol
 from roost.wire.protocol import CALL, FAILED, PICKLE, SUCCEEDED
 from roost.wire.reading import UNKNOWN, Reading
-from roost.worker import failures
+from roost.worker import event_loop, failures
 from roost.worker.payloads import encode_result
-from roost.worker.runner import Ending, Runner, event_loop
+from roost.worker.runner import Ending, Runner
 
 
 class _Share:
@@ -59,15 +59,23 @@ class SharedRunner(Runner):
             self._tag_writes(stream, file)
         # An error in this class's own code, which the event loop would only print.
         self._error: Exception | None = None
-        event_loop().add_reader(self._channel.inbox, self._on_inbox)
+        event_loop.get().add_reader(self._channel.inbox, self._on_inbox)
         self._channel.announce()
-        event_loop().run_forever()
+        event_loop.get().run_forever()
         if self._error is not None:
             raise self._error
+        if self._tasks:
+            # It passed its memory limit or lost its invoker, and those calls end as if killed.
+            os._exit(1)
+
+    def _stop(self) -> None:
+        # At once, or this turn of the loop could still begin another call.
+        event_loop.get().remove_reader(self._channel.inbox)
+        event_loop.get().stop()
 
     def _give_up(self, error: Exception) -> None:
         self._error = self._error or error
-        event_loop().stop()
+        event_loop.get().stop()
 
     def _tag_writes(self, stream: int, file: Any) -> None:
         """A pipe cannot say which task wrote to it, so prints go with the results instead.
@@ -98,12 +106,12 @@ class SharedRunner(Runner):
         except BlockingIOError:
             return
         if not message:
-            event_loop().stop()
+            self._stop()
             return
         call_id, encoding, *_ = CALL.unpack_from(message)
         if encoding != protocol.CANCEL:
             # The task takes its first step before the next message is read.
-            self._tasks[call_id] = event_loop().create_task(self._run_guarded(message))
+            self._tasks[call_id] = event_loop.get().create_task(self._run_guarded(message))
         elif call_id in self._tasks:
             self._cancelled.add(call_id)
             self._tasks[call_id].cancel()
@@ -129,6 +137,7 @@ class SharedRunner(Runner):
             async with limit:
                 result = await self._call(message, encoding, is_path)
             ending = (SUCCEEDED, *encode_result(result, reply))
+            del result
         except BaseException as error:
             if call_id in self._cancelled:
                 ending = (protocol.CANCELLED, PICKLE, b"", b"")
@@ -137,13 +146,14 @@ class SharedRunner(Runner):
                 ending = (FAILED, PICKLE, b"", failures.describe("timeout", text))
             else:
                 ending = self._failed(error, reply)
+        self._tidy(share.started_s)
         self._end_stretch()
         del self._shares[call_id], self._tasks[call_id]
         self._cancelled.discard(call_id)
         if self._shares:
             self._meter.begin(next(iter(self._shares)))
         if not self._send(call_id, ending, share.reading(), protocol.SHARED * share.shared):
-            event_loop().stop()
+            self._stop()
 
     def _end_stretch(self) -> None:
         if self._shares:

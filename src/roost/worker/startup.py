@@ -17,8 +17,10 @@ from roost.wire import protocol
 from roost.wire.board import Board
 from roost.worker import failures, prctl
 from roost.worker.channel import Channel
+from roost.worker.event_loop import finished
 from roost.worker.meter import Meter
-from roost.worker.runner import Runner, finished
+from roost.worker.retiring import note_loaded, retire
+from roost.worker.runner import Runner
 from roost.worker.thread_pools import size_thread_pools
 
 Functions = dict[str, Function[..., Any]]
@@ -39,11 +41,14 @@ def enter_app(config: dict[str, Any]) -> None:
 def load_app(config: dict[str, Any]) -> Functions:
     if not config.get("is_action"):
         paths = [f"{config['root']}/{path}".rstrip("/") for path in config["import_paths"]]
-        return import_app(paths, config["modules"], config["entry"])
-    from roost.model.actions import ACTION_FUNCTION
-    from roost.worker.actions.runner import Action
+        functions = import_app(paths, config["modules"], config["entry"])
+    else:
+        from roost.model.actions import ACTION_FUNCTION
+        from roost.worker.actions.runner import Action
 
-    return {ACTION_FUNCTION: Function(Action(config["root"]), ACTION_FUNCTION, {}, None)}
+        functions = {ACTION_FUNCTION: Function(Action(config["root"]), ACTION_FUNCTION, {}, None)}
+    note_loaded()
+    return functions
 
 
 def describe_failed_load(error: BaseException, config: dict[str, Any]) -> bytes:
@@ -60,7 +65,10 @@ def run_worker(
     functions: Functions | None,
     meter_kind: Callable[[Board], Meter] = Meter,
 ) -> None:
-    """Serve calls until the invoker hangs up. `functions` is None if the app is yet to import."""
+    """Serve calls, and then retire by raising SystemExit. It returns if it cannot serve.
+
+    `functions` is None if the app is yet to import.
+    """
     inbox, results, stdout, stderr, board_fd, offers = fds
     context.offers = (os.getpid(), offers)
     os.dup2(stdout, 1)
@@ -95,6 +103,15 @@ def run_worker(
         if isinstance(error, OSError) or failures.passed_through(error, config["root"]):
             raise
         channel.tell(protocol.NOT_READY, note=failures.describe_internal(error))
+        return
+    retire(function._teardown, partial(_format_error, config))
+
+
+def _format_error(config: dict[str, Any], error: BaseException) -> str:
+    from roost.sdk.tracebacks import format_traceback
+
+    origin = config["origin"]
+    return format_traceback(error).replace(f"{config['root']}/", f"{origin}/" if origin else "")
 
 
 def _find_function(
@@ -143,6 +160,7 @@ def set_up(function: Function[..., Any]) -> None:
             finished(function._setup())
         finally:
             context.importing = False
+        note_loaded()
 
 
 def _join_cgroup(path: str) -> None:

@@ -12,7 +12,7 @@ from roost.model.actions import CODE_FILE, ActionCode
 from roost.sdk.tracebacks import format_traceback
 from roost.wire.reading import Reading
 from roost.worker.actions.results import ActionFailed, ApplicationError
-from roost.worker.runner import finished
+from roost.worker.event_loop import finished
 
 # As in OpenWhisk, so that a `__name__ == "__main__"` block does not run.
 _ENTRY_MODULE = "main__"

@@ -240,6 +240,14 @@ class ActionWorker(LimitedWorker):
     def _has_begun_a_call(self) -> bool:
         return bool(self._pending) and self._pending[0].attempt.call == self.board.last_started()
 
+    def _hang_up(self) -> None:
+        """An action's own image has no way to be told that it retires."""
+        self.stop()
+
+    def _after_last_call(self) -> None:
+        """`_serve` then stops it."""
+        self.ending = True
+
     def _post(self, attempt: Attempt) -> bool:
         self._inbox.put_nowait(attempt)
         return True
