@@ -96,7 +96,11 @@ def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handl
         "/v1/sdk/components": {"POST": components.report},
         "/v1/sdk/deploys": {"POST": apps.deploy},
         "/v1/sdk/runs": {"POST": apps.start_run},
-        "/v1/sdk/runs/{version}": {"GET": apps.get_run, "DELETE": apps.end_run},
+        "/v1/sdk/runs/{version}": {
+            "GET": apps.get_run,
+            "POST": apps.vacate_run,
+            "DELETE": apps.end_run,
+        },
         "/v1/calls": {"GET": calls.list},
         "/v1/calls/{id}": {"GET": calls.get},
         "/v1/calls/{id}/result": {"GET": calls.result},

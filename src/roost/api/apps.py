@@ -1,5 +1,6 @@
 """The routes for apps, runs, functions and nodes."""
 
+import time
 from contextlib import suppress
 from functools import partial
 from typing import Annotated
@@ -27,6 +28,8 @@ from roost.sdk.loading import DETACHED_MAIN
 from roost.store.entities import Job
 
 # The names go to a zygote in one datagram.
+# A call that shares its worker is killed 2 s after a cancel that it ignores.
+CANCEL_WAIT_S = 3.0
 MAX_MODULE_NAMES_BYTES = 64 * KB
 
 Folder = Annotated[str, Meta(max_length=4096, pattern="^/[^\0]*$")]
@@ -126,9 +129,16 @@ class AppRoutes(Routes):
             }
         )
 
+    async def vacate_run(self, request: Request) -> Response:
+        """Retire the run's idle workers, while its command still shows what they print."""
+        version = self._run(request)
+        await self.controller.fleet.vacate(version.id)
+        cursor = await self.controller.logs.run_cursor(version)
+        return json_response({"log_cursor": format_id(cursor)})
+
     async def end_run(self, request: Request) -> Response:
         version = self._run(request)
-        cancelled = len(self.controller.calls_of(version.id, detached=False))
+        cancelled = self.controller.calls_of(version.id, detached=False)
         self.controller.end_run(version.id)
         records = (call.record for call in self.controller.calls_of(version.id, detached=True))
         going_on = {record.job for record in records if record.detached and not record.parent}
@@ -136,7 +146,12 @@ class AppRoutes(Routes):
         # Now, since an embedded server is about to stop. Otherwise the next sweep does it.
         with suppress(Unavailable):
             await self.controller.retention.forget_variables()
-        return json_response({"cancelled": cancelled, "jobs": sorted(filter(None, going_on))})
+        # Their workers may be left idle by the cancel, and have files to write too.
+        until_s = time.monotonic() + CANCEL_WAIT_S
+        for call in cancelled:
+            await self.controller.queries.wait_for_any([call], max(0, until_s - time.monotonic()))
+        await self.controller.fleet.vacate(version.id)
+        return json_response({"cancelled": len(cancelled), "jobs": sorted(filter(None, going_on))})
 
     async def functions(self, request: Request) -> Response:
         namespace = self.owner(request).namespace

@@ -179,6 +179,12 @@ class Retire(Message, frozen=True):
     version: str
 
 
+class Vacate(Message, frozen=True):
+    """Retire a version's idle workers now, and answer `Vacated` once they have exited."""
+
+    version: str
+
+
 class Deployed(Message, frozen=True):
     """Every deployed app, by namespace and name. What others' functions wrote is deleted."""
 
@@ -258,6 +264,11 @@ class Ready(Message, frozen=True):
     worker: int
 
 
+class Vacated(Message, frozen=True):
+    node: str
+    version: str
+
+
 class Progress(Message, frozen=True):
     """What became of calls sent to a worker. `returned` calls are known not to have begun."""
 
@@ -304,10 +315,11 @@ ToNode = (
     | Part
     | Outdate
     | Retire
+    | Vacate
     | Deployed
     | Reset
     | Sync
     | Addresses
     | Consider
 )
-ToController = Hello | Left | Heartbeat | Loaded | Ready | Progress | Output | Advice
+ToController = Hello | Left | Heartbeat | Loaded | Ready | Progress | Output | Advice | Vacated

@@ -17,6 +17,7 @@ from roost.bus.messages import (
     Progress,
     Ready,
     ToController,
+    Vacated,
 )
 from roost.bus.supervision import chore, repeat, report, reported
 from roost.bus.tasks import end_tasks
@@ -290,6 +291,8 @@ class Controller:
                 self.roster.on_hello(message)
                 self.fusion.on_new_session(self.cluster.by_name[message.info.name])
                 self.holders.on_new_session(self.cluster.by_name[message.info.name])
+            case Vacated():
+                self.fleet.on_vacated(message)
             case Advice():
                 self.components.on_advice(message)
             case Left():

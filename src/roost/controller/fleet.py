@@ -1,9 +1,11 @@
 """Workers apart from their calls: what a new one is told, and which must go."""
 
+import asyncio
 import time
+from contextlib import suppress
 from dataclasses import replace
 
-from roost.bus.messages import Evict, Outdate, Release, Unload, WorkerSpec
+from roost.bus.messages import Evict, Outdate, Release, Unload, Vacate, Vacated, WorkerSpec
 from roost.bus.transport import Bus
 from roost.controller.catalog import Catalog
 from roost.controller.cluster import Cluster
@@ -11,10 +13,14 @@ from roost.controller.counts import Counts
 from roost.controller.settings import ControllerSettings
 from roost.controller.vault import Vault
 from roost.model.apps import FunctionSpec, Version, image_name
-from roost.model.limits import MB
+from roost.model.limits import MB, RETIRE_GRACE_S
 from roost.policy.nodes.admission import Room
 from roost.policy.nodes.eviction import free_up
 from roost.policy.nodes.state import NodeState, WorkerKind, WorkerState, workers_of
+
+# A node answers a moment after the grace at the latest.
+VACATE_WITHIN_S = RETIRE_GRACE_S + 5
+LOST_NODE_POLL_S = 0.25
 
 
 def worker_kind(version: Version, spec: FunctionSpec, memory_mb: int | None) -> WorkerKind:
@@ -56,6 +62,8 @@ class Fleet:
         self._vault = vault
         self._bus = bus
         self._counts = counts
+        # For each wait for a version's workers: the version, and the nodes yet to answer.
+        self._vacating: dict[asyncio.Event, tuple[str, set[str]]] = {}
 
     def function(self, kind: WorkerKind) -> FunctionSpec:
         return self._catalog.versions[kind.version].functions[kind.function.partition(".")[2]]
@@ -149,6 +157,27 @@ class Fleet:
                     if not worker.calls:
                         self.evict(node, worker)
             self._bus.to_node(node.info.name, Outdate(tuple({v for v, _ in users}), secret))
+
+    async def vacate(self, version: str) -> None:
+        """Retire a version's idle workers on every node, and wait until they have exited."""
+        answered, asked = asyncio.Event(), set(self._cluster.by_name)
+        self._vacating[answered] = version, asked
+        until_s = time.monotonic() + VACATE_WITHIN_S
+        try:
+            for name in list(asked):
+                self._bus.to_node(name, Vacate(version))
+            while asked & self._cluster.by_name.keys() and time.monotonic() < until_s:
+                answered.clear()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(answered.wait(), LOST_NODE_POLL_S)
+        finally:
+            del self._vacating[answered]
+
+    def on_vacated(self, message: Vacated) -> None:
+        for answered, (version, asked) in self._vacating.items():
+            if version == message.version:
+                asked.discard(message.node)
+                answered.set()
 
     def evict(self, node: NodeState, worker: WorkerState) -> None:
         node.forget(worker.id)

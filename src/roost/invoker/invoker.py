@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -31,6 +32,9 @@ from roost.bus.messages import (
     Sync,
     ToNode,
     Unload,
+    Vacate,
+    Vacated,
+    WorkerSpec,
 )
 from roost.bus.supervision import chore, report, reported
 from roost.invoker.arrivals import Arrivals, ForWorker
@@ -47,12 +51,14 @@ from roost.invoker.profiler import Profiler
 from roost.invoker.sandbox import Source
 from roost.invoker.shared_worker import SharedWorker
 from roost.invoker.site import Site
+from roost.invoker.temporary_files import clear_temporary_files
 from roost.invoker.worker import Worker
 from roost.invoker.zygotes import Zygotes
 from roost.model.apps import Requirements
 from roost.model.calls import Failure
 from roost.model.limits import RETIRE_GRACE_S
 from roost.model.nodes import NodeReport
+from roost.wire import temporary
 
 BUSY_HEARTBEAT_S = 0.2
 IDLE_HEARTBEAT_S = 1.0
@@ -70,6 +76,8 @@ class Invoker:
         self._workers: dict[int, Worker] = {}
         # New workers that start once these others, whose place they take, have retired.
         self._successors: dict[Worker, list[Worker]] = {}
+        # The latest workers to have ended because a call had spoiled them.
+        self._spoiled: deque[Worker] = deque(maxlen=16)
         self._source = source or Zygotes(site, self.beat)
         self._profiler = Profiler(site)
         self._pinner = Pinner(site)
@@ -84,6 +92,9 @@ class Invoker:
         return bool(self._arrivals.waiting) or not all(w.is_idle for w in self._workers.values())
 
     def start(self) -> None:
+        # The calls of a node that was killed were killed with it.
+        for notes in self._site.spool.glob(f"*{temporary.SUFFIX}"):
+            clear_temporary_files(notes, was_killed=True)
         shutil.rmtree(self._site.scratch, ignore_errors=True)
         self._site.spool.mkdir(parents=True)
         self._tick()
@@ -126,6 +137,10 @@ class Invoker:
                         worker.guarded(worker.dismiss)
                     for worker in leaving:
                         await worker.gone.wait()
+
+    async def _vacate(self, version: str) -> None:
+        await self._retire_all(lambda worker: worker.spec.code.version == version)
+        self._site.send(Vacated(self._site.info.name, version))
 
     def _drop_successors(self) -> None:
         while self._successors:
@@ -183,6 +198,8 @@ class Invoker:
                 self._site.send(Progress(self._site.info.name, message.worker, [], calls, True))
             case Load() if self._stopped:
                 self._site.send(Loaded(message.code.version, failure=NODE_STOPPED))
+            case Vacate():
+                self._site.start_task(self._vacate(message.version))
             case _ if self._stopped:
                 pass
             case Dispatch() | Cancel() | Evict():
@@ -319,18 +336,28 @@ class Invoker:
         if before := [each for each in self._workers.values() if _precedes(each, message)]:
             self._successors[worker] = before
         else:
-            self._source.provide(worker)
+            self._provide(worker)
         self._compute.claim(worker, message.claim)
+
+    def _provide(self, worker: Worker) -> None:
+        self._source.provide(worker)
+        for other in (*self._spoiled, *self._workers.values()):
+            if other.spoiled_by is not None and _is_alike(other.spec, worker.spec):
+                worker.start_reason = f"a call spoiled the worker before it: it {other.spoiled_by}"
+                other.spoiled_by = None
+                return
 
     def _on_worker_end(self, worker: Worker) -> None:
         if self._workers.pop(worker.id, None) is None:
             return
         self._profiler.forget(worker)
         self._successors.pop(worker, None)
+        if worker.spoiled_by is not None:
+            self._spoiled.append(worker)
         for successor, before in list(self._successors.items()):
             if successor in self._successors and all(each.has_ended for each in before):
                 del self._successors[successor]
-                successor.guarded(self._source.provide, successor)
+                successor.guarded(self._provide, successor)
         self._active = True
         if self._source.obstacle is not None:
             # Or the calls that it gave back would be sent here again.
@@ -365,10 +392,12 @@ class Invoker:
         self._source.sweep()
 
 
+def _is_alike(one: WorkerSpec, other: WorkerSpec) -> bool:
+    return (one.code.version, one.function.name) == (other.code.version, other.function.name)
+
+
 def _precedes(worker: Worker, start: Dispatch) -> bool:
     """Whether a retiring worker still holds the memory, or the place, that a new one was given."""
     assert start.spec is not None
-    old, new = worker.spec, start.spec
-    is_same = (old.code.version, old.function.name) == (new.code.version, new.function.name)
-    is_capped = is_same and new.function.max_workers is not None
+    is_capped = start.spec.function.max_workers is not None and _is_alike(worker.spec, start.spec)
     return worker.is_retiring and (is_capped or worker.id in start.evict)

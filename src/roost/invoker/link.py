@@ -162,7 +162,7 @@ class Link:
         (call, event, flags, encoding, started_s, run_s, cpu_s, wait_s, io, net, peak, partial,
          value_bytes, note_bytes) = RESULT.unpack_from(buffer)  # fmt: skip
         if (
-            event > protocol.PARTED
+            event > protocol.SPOILED
             or encoding >= len(_ENCODINGS)
             or value_bytes > INLINE_RESULT_BYTES
             or note_bytes > 2 * INLINE_RESULT_BYTES

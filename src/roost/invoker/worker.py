@@ -28,6 +28,7 @@ from roost.invoker.pinning import Pinner
 from roost.invoker.redaction import Redactor
 from roost.invoker.sandbox import Probe, Sandbox
 from roost.invoker.site import Site
+from roost.invoker.temporary_files import clear_temporary_files
 from roost.model import events
 from roost.model.calls import Failure, Payload, Start, Stream
 from roost.model.errors import RoostError
@@ -35,7 +36,7 @@ from roost.model.limits import RETIRE_GRACE_S
 from roost.model.shares import BEST_EFFORT
 from roost.model.text import one_line
 from roost.model.usage import Usage
-from roost.wire import protocol
+from roost.wire import protocol, temporary
 
 
 class Pending(NamedTuple):
@@ -80,6 +81,8 @@ class Worker(ABC):
         self.ending = False
         self.had_calls = False
         self.holds_components = False
+        # What a call did to it that could not be undone, until a successor's start has said so.
+        self.spoiled_by: str | None = None
         # Set once its process is gone.
         self.gone = asyncio.Event()
         self._site = site
@@ -100,6 +103,9 @@ class Worker(ABC):
         # Printed before it had any call. The first call's log gets it.
         self._early_output: list[tuple[Stream, str]] = []
         self._redactor = Redactor(spec.secrets)
+        # A container's temporary files go with it.
+        is_process = site.info.sandbox == "process"
+        self._temporary_notes = site.spool / temporary.file_name(worker_id) if is_process else None
         self._open_descriptors()
 
     @property
@@ -191,6 +197,7 @@ class Worker(ABC):
             "cgroup": self.sandbox.join_path,
             "memory_mb": self.spec.memory_mb,
             "polled_memory_mb": self.sandbox.polled_memory_mb,
+            "temporary_notes": self._temporary_notes and str(self._temporary_notes),
         }
         return config, self._their_fds
 
@@ -341,6 +348,10 @@ class Worker(ABC):
         elif frame.event == protocol.NOT_READY:
             self.ending = True
             self._verdict = Verdict(self._read_failure(frame.note), None, None)
+        elif frame.event == protocol.SPOILED:
+            self.spoiled_by = one_line(
+                self._redactor.text(frame.note.decode(errors="replace")), 200
+            )
         elif self._pending and frame.call == self._pending[0].attempt.call:
             stands = self._finish_first(frame)
         else:
@@ -520,9 +531,19 @@ class Worker(ABC):
         self._closers: list[Callable[[], object]] = [
             self.sandbox.close,
             self.board.close,
+            self._clear_temporary_files,
             self._close_descriptors,
             partial(loop.remove_reader, self._link.results_fd),
         ]
+
+    def _clear_temporary_files(self) -> None:
+        if self._temporary_notes is None:
+            return
+        if self.board.running()[0]:
+            clear = partial(clear_temporary_files, self._temporary_notes, was_killed=True)
+            self._site.start_task(asyncio.to_thread(clear))
+        else:
+            clear_temporary_files(self._temporary_notes, was_killed=False)
 
     def _close_descriptors(self) -> None:
         self._link.close()

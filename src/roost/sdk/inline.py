@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ContextDecorator, ExitStack
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
@@ -15,20 +14,32 @@ if TYPE_CHECKING:
     from roost.sdk.outcome import Outcome
 
 
-@contextmanager
-def inline() -> Iterator[None]:
+def inline() -> _Block:
     """Within the block, `remote`, `spawn` and `map` run in this process, with no server.
 
-    Values are still pickled, and `retries` apply, without waiting. Each `setup` is called once, and
-    at the block's end so is the `teardown` of each function that ran.
-    Limits, schedules and secrets do not; set the environment variables yourself.
+    Values are still pickled, and `retries` and `retry_on` apply, without waiting. Limits, schedules
+    and secrets do not; set the environment variables yourself. Each `setup` is called once, and at
+    the block's end so is the `teardown` of each function that ran.
     """
-    before, context.inline = context.inline, InlineCalls()
-    try:
-        with context.inline.teardowns:
-            yield
-    finally:
-        context.inline = before
+    return _Block()
+
+
+class _Block(ContextDecorator):
+    """Not a generator's, which assigns to an exception that passes, and fails if that is frozen."""
+
+    def __init__(self) -> None:
+        self._outer: list[InlineCalls | None] = []
+
+    def __enter__(self) -> None:
+        self._outer.append(context.inline)
+        context.inline = InlineCalls()
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if context.inline is not None:
+                context.inline.teardowns.close()
+        finally:
+            context.inline = self._outer.pop()
 
 
 class InlineCalls:
@@ -52,6 +63,7 @@ class InlineCalls:
 
     def run(self, target: Target, arguments: bytes, job: str = "", index: int = -1) -> Outcome:
         from roost.model.calls import format_id
+        from roost.model.retry_on import is_retried
         from roost.sdk.client import new_key
         from roost.sdk.outcome import Outcome
         from roost.wire import values
@@ -72,9 +84,13 @@ class InlineCalls:
             own.run(context.task_attempt.set, (retry + 1, index, job.encode()))
             try:
                 value = own.run(_finished, own.run(function, *decoded[0], **decoded[1]))
-            except Exception as error:
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
                 outcome = Outcome(call_id, "failed", None, None, b"", error)
-                continue
+                if is_retried(error, function._retry_on):
+                    continue
+                break
             try:
                 outcome = Outcome(call_id, "succeeded", None, "pickle", values.dumps(value))
             except Exception as error:

@@ -38,15 +38,16 @@ FIRST_ALONE = (1, -1, b"")
 RESULT = struct.Struct("<qBBB" + "ddddqqqB" + "II")
 # For OUTPUT the value is what the call printed, and the encoding's place names the stream.
 # BEGUN is for a call that came by a line: the value is its arguments, and the note the request's
-# number and options. PARTED says that the worker is back at its inbox.
-READY, NOT_READY, SUCCEEDED, FAILED, CANCELLED, OUTPUT, BEGUN, PARTED = range(8)
+# number and options. PARTED says that the worker is back at its inbox. SPOILED comes before a
+# LAST result, and its note says what the call did that cannot be undone.
+READY, NOT_READY, SUCCEEDED, FAILED, CANCELLED, OUTPUT, BEGUN, PARTED, SPOILED = range(9)
 
 # The call's output is still in the pipes. The worker waits for one byte before it goes on, so that
 # the next call's output cannot mix with it.
 OUTPUT_PENDING = 1
 # The value is in the spool file that `spool_name` gives.
 SPOOLED = 2
-# The worker exits after this result.
+# The worker retires after this result.
 LAST = 4
 # Other calls ran meanwhile.
 SHARED = 8

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from contextvars import Context, copy_context
 from time import monotonic
 from typing import Any
 
 from roost.model.limits import INLINE_RESULT_BYTES, MB
 from roost.sdk import hooks
 from roost.sdk.context import context
-from roost.wire import protocol, values
+from roost.wire import protocol
 from roost.wire.protocol import CALL, FAILED, PICKLE, SUCCEEDED
 from roost.wire.reading import Reading
 from roost.worker import failures
 from roost.worker.channel import Channel
 from roost.worker.event_loop import finished
+from roost.worker.leftovers import Leftovers, Spoiled
 from roost.worker.meter import Meter
 from roost.worker.open_files import open_files
 from roost.worker.payloads import BadResult, decode_arguments, encode_result
+from roost.worker.temporary_files import TemporaryFiles
 
 # The event, the value's encoding, the value and the note.
 Ending = tuple[int, int, bytes, bytes]
@@ -38,6 +41,15 @@ class Runner:
         self._pid = os.getpid()
         # Of the last call, if nothing can now turn it into a failure.
         self._result: bytes | None = None
+        self._temporary: TemporaryFiles | None = None
+        if config["temporary_notes"]:
+            # On a full disk calls still run.
+            with suppress(OSError):
+                self._temporary = TemporaryFiles(config["temporary_notes"])
+        # An OpenWhisk action may count on finding its process as it left it.
+        self._leftovers = (
+            None if config["is_action"] else Leftovers(has_one_call=config["concurrency"] == 1)
+        )
 
     def serve(self) -> None:
         """Returns when the worker is to retire."""
@@ -65,8 +77,9 @@ class Runner:
         # Unpickling can run user code, so the call has begun before it.
         self._meter.begin(call_id)
         began_s = monotonic()
+        variables = self._new_context()
         try:
-            result = finished(self._call(message, encoding, is_path))
+            result = variables.run(finished, variables.run(self._call, message, encoding, is_path))
             ending = (SUCCEEDED, *self._encode(result, reply))
             del result
         except BaseException as error:
@@ -74,16 +87,27 @@ class Runner:
         if os.getpid() != self._pid:
             # The function forked, and this is the copy.
             os._exit(0)
-        self._tidy(began_s)
+        self._tidy(began_s, variables)
         reading = self._meter.end()
         context.call_id = None
         return self._send(call_id, ending, reading, flags)
 
-    def _tidy(self, began_s: float) -> None:
-        """Do what must be done between a call's end and the sending of its outcome."""
+    def _new_context(self) -> Context:
+        return self._leftovers.variables.copy() if self._leftovers else copy_context()
+
+    def _tidy(self, began_s: float, variables: Context, others: Collection[int] = ()) -> None:
+        """Clear up after a call, before its outcome is sent. `others` are still running."""
         for hook in hooks.after_call:
             hook()
+        if self._leftovers is not None and not others:
+            try:
+                self._leftovers.clear(began_s, variables)
+            except Spoiled as spoiled:
+                context.is_last_call = True
+                self._channel.tell(protocol.SPOILED, note=str(spoiled).encode(errors="replace"))
         open_files.flush(began_s)
+        if self._temporary is not None:
+            self._temporary.keep(others)
 
     def _call(self, message: bytes, encoding: int, is_path: bool) -> Any:
         data = message[CALL.size :]
@@ -97,8 +121,8 @@ class Runner:
     def _failed(self, error: BaseException, reply: int) -> Ending:
         if isinstance(error, BadResult):
             return FAILED, PICKLE, b"", failures.describe("bad_result", str(error))
-        note = failures.describe_exception(error, self._config["root"], self._config["origin"])
-        return FAILED, PICKLE, values.pickle_exception(error) if reply == PICKLE else b"", note
+        described = failures.encode_exception(error, self._config, pickled=reply == PICKLE)
+        return FAILED, PICKLE, *described
 
     def _send(self, call_id: int, ending: Ending, reading: Reading, flags: int = 0) -> bool:
         """False if this worker must not run another call."""

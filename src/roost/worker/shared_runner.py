@@ -11,6 +11,7 @@ import asyncio
 import os
 import sys
 import time
+from contextvars import copy_context
 from typing import Any
 
 from roost.sdk.context import context
@@ -111,7 +112,9 @@ class SharedRunner(Runner):
         call_id, encoding, *_ = CALL.unpack_from(message)
         if encoding != protocol.CANCEL:
             # The task takes its first step before the next message is read.
-            self._tasks[call_id] = event_loop.get().create_task(self._run_guarded(message))
+            self._tasks[call_id] = event_loop.get().create_task(
+                self._run_guarded(message), context=self._new_context()
+            )
         elif call_id in self._tasks:
             self._cancelled.add(call_id)
             self._tasks[call_id].cancel()
@@ -146,7 +149,7 @@ class SharedRunner(Runner):
                 ending = (FAILED, PICKLE, b"", failures.describe("timeout", text))
             else:
                 ending = self._failed(error, reply)
-        self._tidy(share.started_s)
+        self._tidy(share.started_s, copy_context(), self._tasks.keys() - {call_id})
         self._end_stretch()
         del self._shares[call_id], self._tasks[call_id]
         self._cancelled.discard(call_id)

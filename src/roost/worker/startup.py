@@ -16,11 +16,14 @@ from roost.sdk.loading import DETACHED_MAIN, import_app
 from roost.wire import protocol
 from roost.wire.board import Board
 from roost.worker import failures, prctl
+from roost.worker.app_globals import app_globals
 from roost.worker.channel import Channel
 from roost.worker.event_loop import finished
+from roost.worker.leftovers import watch_setters
 from roost.worker.meter import Meter
 from roost.worker.retiring import note_loaded, retire
 from roost.worker.runner import Runner
+from roost.worker.temporary_files import watch_tempfile
 from roost.worker.thread_pools import size_thread_pools
 
 Functions = dict[str, Function[..., Any]]
@@ -36,6 +39,9 @@ def enter_app(config: dict[str, Any]) -> None:
     context.app, context.version = config["app"], config["version"]
     sys.argv = [config["app"]]
     os.environ.update(config["secrets"])
+    app_globals.root = f"{config['root']}/"
+    watch_setters()
+    watch_tempfile()
 
 
 def load_app(config: dict[str, Any]) -> Functions:
@@ -47,6 +53,7 @@ def load_app(config: dict[str, Any]) -> Functions:
         from roost.worker.actions.runner import Action
 
         functions = {ACTION_FUNCTION: Function(Action(config["root"]), ACTION_FUNCTION, {}, None)}
+    app_globals.find_modules()
     note_loaded()
     return functions
 
@@ -86,6 +93,7 @@ def run_worker(
         if functions is None:
             functions = load_app(config)
         function, local = _find_function(config, functions)
+        config["retry_on"] = function._retry_on
         if config["setup_of"] is None:
             set_up(function)
         runner = _prepare_runner(local, config)
