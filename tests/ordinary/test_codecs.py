@@ -64,7 +64,7 @@ def module(monkeypatch):
 
 
 def test_any_value_arrives_as_it_was():
-    for seed in range(80):
+    for seed in range(200):
         value = value_of(seed)
         assert described(as_arguments(PICKLE, value)[0][0]) == described(value), seed
         data = payloads.encode_result(value, PICKLE)[1]
@@ -73,7 +73,7 @@ def test_any_value_arrives_as_it_was():
 
 
 def test_any_exception_arrives_as_it_was_also_through_a_nested_call():
-    for seed in range(80):
+    for seed in range(200):
         error = error_of(seed)
         assert described(once := carried(error)) == described(error), seed
         assert described(carried(once)) == described(error), seed

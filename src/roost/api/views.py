@@ -30,7 +30,7 @@ def instant(at: float | None) -> datetime | None:
 def failure_view(failure: Failure | None, with_traceback: bool = True) -> Json | None:
     if failure is None:
         return None
-    kind, message, name, traceback = failure
+    kind, message, name, traceback, _ = failure
     return {
         "kind": kind,
         "type": name,

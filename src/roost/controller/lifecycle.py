@@ -156,7 +156,8 @@ class Lifecycle:
             # It was cut short, so it could not cancel what it was waiting for.
             self._cancel_children(call)
         # A result that cannot be sent would be the same next time.
-        if record.attempts > record.retries or call.cancelling or failure.kind == "bad_result":
+        is_retryable = failure.is_retryable and failure.kind != "bad_result"
+        if record.attempts > record.retries or call.cancelling or not is_retryable:
             record.failure = failure
             self.finalize(call, "failed")
             return

@@ -33,6 +33,8 @@ class Failure(NamedTuple):
     message: str
     type: str | None = None
     traceback: str | None = None
+    # False for an exception that its function's `retry_on` does not name.
+    is_retryable: bool = True
 
 
 class Timing(NamedTuple):
