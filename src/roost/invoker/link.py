@@ -24,8 +24,19 @@ _CODES = {name: code for code, name in enumerate(_ENCODINGS)}
 _PARTIAL = [
     tuple(name for bit, name in enumerate(USAGE_FIELDS) if mask >> bit & 1) for mask in range(256)
 ]
-_Kind = Literal["exception", "memory", "timeout", "bad_result", "crash"]
-_decode_failure = msgspec.json.Decoder(tuple[_Kind, str, str | None, str | None]).decode
+
+
+class _Note(NamedTuple):
+    """A `Failure`, of the kinds that a worker can know of."""
+
+    kind: Literal["exception", "memory", "timeout", "bad_result", "crash"]
+    message: str
+    type: str | None
+    traceback: str | None
+    is_retryable: bool = True
+
+
+_decode_failure = msgspec.json.Decoder(_Note).decode
 
 
 class Garbled(Exception):
