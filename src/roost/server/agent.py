@@ -31,12 +31,13 @@ from roost.invoker.site import Controllers, Site
 from roost.model import events
 from roost.model.errors import InvalidInput, NotFound, Unauthorized, Unavailable
 from roost.model.nodes import NodeInfo
+from roost.server.cached_values import CachedValues
 from roost.server.home import make_home, open_lock
 from roost.server.nodes import make_site, slice_machine, start_invoker
 from roost.server.process import first_of, prepare_for_workers, stop_events
 from roost.server.settings import Settings
 from roost.server.stamped import read_stamped, write_stamped
-from roost.store.blobs import Blobs
+from roost.store.blob_cache import BlobCache
 from roost.wire.tickets import LINK_VERSION, Invitation
 
 SEAT_FORMAT = 1
@@ -105,13 +106,14 @@ class Agent:
             port = DataPort(
                 controllers, seat.credential, self._paths, paced=self._settings.shares_network
             )
-            blobs = Blobs(self._folder / "blobs", remote=port)
+            blobs = BlobCache(self._folder / "blobs", port)
+            cached = CachedValues(blobs, spoke.to_controller)
             site = make_site(
-                self._settings, self.info, spoke.to_controller, blobs, self._cgroups,
+                self._settings, self.info, cached.send, blobs, self._cgroups,
                 self._folder / "scratch", controllers,
             )  # fmt: skip
             invoker = await start_invoker(self._settings, site)
-            spoke.attach_node(seat.name, partial(self._receive, invoker))
+            spoke.attach_node(seat.name, partial(self._receive, invoker, cached))
             try:
                 await first_of(
                     self._drain(invoker, stop, hurry),
@@ -126,7 +128,8 @@ class Agent:
                 await spoke.flush(0.0 if hurry.is_set() else FLUSH_S)
                 await spoke.close(spoke.farewell())
 
-    def _receive(self, invoker: Invoker, message: ToNode) -> None:
+    def _receive(self, invoker: Invoker, cached: CachedValues, message: ToNode) -> None:
+        cached.note_received(message)
         invoker.receive(message)
         if isinstance(message, Sync):
             invoker.beat()

@@ -1,0 +1,50 @@
+"""Takes the large values of functions with `keep_payloads=False` out of a node's cache."""
+
+from collections.abc import Callable
+
+from roost.bus.messages import Dispatch, Progress, ToController, ToNode
+from roost.model.latest import Latest
+from roost.store.blob_cache import BlobCache
+
+# Far more than a node has at once. A worker's last outcome can come after the news of its end.
+MAX_REMEMBERED_WORKERS = 65_536
+
+
+class CachedValues:
+    """Follows the node's messages, which say when each call begins and ends there."""
+
+    def __init__(self, cache: BlobCache, send: Callable[[ToController], None]) -> None:
+        self._cache = cache
+        self._send = send
+        self._unkept_workers: Latest[int, None] = Latest(MAX_REMEMBERED_WORKERS)
+        # The digests of large arguments, by worker and call.
+        self._arguments: dict[tuple[int, int], str] = {}
+
+    def note_received(self, message: ToNode) -> None:
+        if not isinstance(message, Dispatch):
+            return
+        worker, spec = message.worker, message.spec
+        if worker in self._unkept_workers or (spec and not spec.function.keep_payloads):
+            self._unkept_workers.keep(worker, None)
+        for attempt in message.attempts:
+            if (digest := attempt.arguments.blob) and (worker, attempt.call) not in self._arguments:
+                self._arguments[worker, attempt.call] = digest
+                self._cache.use(digest)
+
+    def send(self, message: ToController) -> None:
+        self._send(message)
+        if isinstance(message, Progress):
+            self._end_calls(message)
+
+    def _end_calls(self, message: Progress) -> None:
+        is_unkept = message.worker in self._unkept_workers
+        ended = [*message.returned, *(outcome.call for outcome in message.outcomes)]
+        if message.aborted is not None:
+            ended += [call for worker, call in self._arguments if worker == message.worker]
+        for call in ended:
+            if digest := self._arguments.pop((message.worker, call), None):
+                self._cache.release(digest, discard=is_unkept)
+        for outcome in message.outcomes if is_unkept else ():
+            if outcome.value and outcome.value.blob:
+                self._cache.use(outcome.value.blob)
+                self._cache.release(outcome.value.blob, discard=True)
