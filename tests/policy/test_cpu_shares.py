@@ -4,7 +4,7 @@ import pytest
 
 from roost.model.shares import Claim
 from roost.model.slo import Slo
-from roost.policy.shares.admission import Room, judge
+from roost.policy.shares.admission import Room, judge, reserved_against
 from roost.policy.shares.budget import NOTHING, Rates
 from roost.policy.shares.cpu import CpuShares, demand_of
 from roost.policy.shares.measured import TRUSTED_FOR_S, Attainment, Seen, TaskLog
@@ -114,6 +114,16 @@ def test_a_job_that_others_leave_no_room_is_told_what_would_fit(crowd, reason):
     refusal = verdict(log, **crowd).refusal
     assert reason in refusal.reason
     assert verdict(log, refusal.would_fit.latency_s, **crowd).refusal is None
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "weight", "taken"),
+    [(0, 19, 1, 9.5), (0, 19, 3, 4.75), (0, 2, 1, 2), (17, 2, 1, 19), (19, 5, 1, 24)],
+)
+def test_others_reservations_count_only_up_to_their_parts(own, other, weight, taken):
+    reserved = {"own": Rates(own, 0), "other": Rates(other, 0)}
+    found = reserved_against("own", reserved, {"own": weight}, Rates(20, 0))
+    assert found == pytest.approx((taken, 0), abs=1e-3)
 
 
 def test_a_functions_own_minimum_must_fit_too():

@@ -35,6 +35,10 @@ APP = """
     def private():
         return "x" * 300_000
 
+    @roost.function(slo="p99<60s", min_cores=0.2, refuse_late=True)
+    def urgent(gate):
+        wait_at(gate)
+
     @roost.function
     def say(gate, lines):
         wait_at(gate)
@@ -105,7 +109,25 @@ def test_held_results_make_room_only_within_their_tenant(shared):
     others, first = spawn(shared, "private", OTHER), spawn(shared, "private")
     assert (fetch(others, OTHER), fetch(first)) == (200, 200)
     assert {fetch(spawn(shared, "private")) for _ in range(8)} == {200}
-    assert (fetch(others, OTHER), fetch(first)) == (200, 404)
+    wait_for(lambda: fetch(first) == 404)
+    assert fetch(others, OTHER) == 200
+
+
+def test_a_tenant_that_has_reserved_all_cpus_leaves_another_its_part(shared, gate):
+    def fill(headers):
+        accepted = []
+        while (reply := spawn(shared, "urgent", headers, gate=gate)).status == 202:
+            accepted.append(reply.json["id"])
+        assert reply.status == 412
+        return accepted
+
+    cores = sum(node["cores"] for node in shared.get("/v1/nodes")["nodes"])
+    first, second = fill(None), fill(OTHER)
+    assert 0.75 * cores < 0.2 * len(first) <= 0.95 * cores + 0.2
+    assert len(first) // 2 - 1 <= len(second) <= len(first) // 2 + 1 and second
+    for headers, accepted in ((None, first), (OTHER, second)):
+        for call_id in accepted:
+            shared.request("POST", f"/v1/calls/{call_id}/cancel", None, headers)
 
 
 def test_unwritten_output_is_cut_only_for_the_tenant_with_too_much(shared, gate):

@@ -24,7 +24,7 @@ from roost.model.shares import Claim, Share
 from roost.model.slo import Slo, parse_slo
 from roost.policy.allotment import Allotment
 from roost.policy.nodes.state import NodeState
-from roost.policy.shares.admission import Room, judge
+from roost.policy.shares.admission import Room, judge, reserved_against
 from roost.policy.shares.budget import Rates
 from roost.policy.shares.deadlines import start_by_s
 from roost.policy.shares.measured import Attainment, Seen, TaskLog
@@ -237,9 +237,10 @@ class Shares:
             for node in self._cluster.nodes
             if not node.draining and all(label in node.info.labels for label in spec.labels)
         ]
+        capacity = _total(Rates(node.cores, node.net_bytes_per_s) for node in nodes)
         room = Room(
-            _total(Rates(node.cores, node.net_bytes_per_s) for node in nodes),
-            self.reserved,
+            capacity,
+            self._reserved_against(key[0], capacity),
             min(slots or math.inf, spec.concurrency * sum(node.max_workers for node in nodes) or 1),
             self._unfinished[key],
         )
@@ -271,6 +272,18 @@ class Shares:
             )  # fmt: skip
         attainment.last = ticket.share
         return ticket
+
+    def _reserved_against(self, tenant: str, capacity: Rates) -> Rates:
+        rates: dict[str, list[Rates]] = defaultdict(list)
+        for ticket in self._running:
+            assert ticket.function is not None
+            rates[ticket.function[0]].append(ticket.reserved)
+        if rates.keys() <= {tenant}:
+            return _total(rates[tenant])
+        known = self._access.namespaces
+        weights = {name: known[name].weight for name in (tenant, *rates) if name in known}
+        reserved = {name: _total(each) for name, each in rates.items()}
+        return reserved_against(tenant, reserved, weights, capacity)
 
     def _count(self, call: LiveCall, ticket: Ticket, outcome: str) -> None:
         # A map of unknown length can seem to be over more than once.

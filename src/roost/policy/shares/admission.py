@@ -5,15 +5,19 @@ Refusals and reservations go by the function's usual task, so that one stall shu
 Claims go by its whole tail and the correction, since others get what a call does not use.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from roost.model.slo import MAX_LATENCY_S, Slo
 from roost.policy.nodes.profile import Profile
 from roost.policy.shares.budget import NOTHING, RESERVABLE, Budget, Rates, Refusal, Task, admit
 from roost.policy.shares.measured import OVERHEAD_S, TaskLog, alone_s
+from roost.policy.store_parts import fair_parts
 
 # A target that the usual task only just meets would often be missed, so a looser one is offered.
 OFFER_MARGIN = 1.25
+# Parts are whole numbers, so rates are divided in millionths.
+_UNITS = 10**6
 
 
 class Room(NamedTuple):
@@ -32,6 +36,25 @@ class Verdict(NamedTuple):
     at_once: int = 0
     # None if its calls are to get all that they can use.
     budget: Budget | None = None
+
+
+def reserved_against(
+    tenant: str, reserved: Mapping[str, Rates], weights: Mapping[str, float], capacity: Rates
+) -> Rates:
+    """What a tenant's new job finds taken: its own reservations, and others' up to their parts.
+
+    CPUs have no spare to set aside, so a tenant that has reserved more than its part only borrows.
+    Until those jobs end, nodes scale all minimums down to fit.
+    """
+
+    def taken(resource: int) -> float:
+        limit = int(RESERVABLE * capacity[resource] * _UNITS)
+        wanted = {name: int(rates[resource] * _UNITS) for name, rates in reserved.items()}
+        parts = fair_parts(wanted | {tenant: limit}, weights, limit)
+        others = sum(part for name, part in parts.items() if name != tenant)
+        return reserved.get(tenant, NOTHING)[resource] + others / _UNITS
+
+    return Rates(taken(0), taken(1))
 
 
 def judge(
