@@ -11,6 +11,7 @@ import pytest
 
 from harness import wait_for
 from jobs.rig import client, effects, once_each, script, source
+from stress.limited import serve_with
 
 MB = 2**20
 
@@ -22,8 +23,27 @@ MORE = """
     @roost.function
     def drop(_=None):
         pass
+
+    def wait_for_gate(tag):
+        while not os.path.exists(f"{FOLDER}/{tag}.open"):
+            time.sleep(0.01)
+
+    @roost.function
+    def grow(data):
+        wait_for_gate("grow")
+        time.sleep(0.02)
+        return data + data[:50_000]
+
+    @roost.function(max_workers=1)
+    def late(size, tag):
+        wait_for_gate(tag)
+        time.sleep(0.001 + size / 2e7)
+        return os.urandom(size)
 """
-LOOKUPS = 'make, drop = (roost.Function.lookup(f"app.{name}") for name in ("make", "drop"))\n'
+LOOKUPS = """
+names = ("make", "drop", "grow", "late")
+make, drop, grow, late = (roost.Function.lookup(f"app.{name}") for name in names)
+"""
 
 pytestmark = pytest.mark.long
 
@@ -44,6 +64,11 @@ def blob_bytes(user):
         with suppress(FileNotFoundError):
             total += entry.stat().st_size
     return total
+
+
+def paused(server, job_id):
+    job = server.get(f"/v1/jobs/{job_id}")
+    return job["paused"] and not job["running"] and job
 
 
 def is_gone(server, call_id):
@@ -163,17 +188,52 @@ show(sum(map(len, new.results())))
     waiter = user.start("-c", script(LOOKUPS + code), command=[sys.executable], stderr=PIPE)
     old, new = json.loads(waiter.stdout.readline())
     assert f"job {new} is paused, since the store is full" in waiter.stderr.readline()
-    job = server.get(f"/v1/jobs/{new}")
+
+    def is_paused():
+        # Between two counts of the store, the sizes are estimates.
+        job = server.get(f"/v1/jobs/{new}")
+        return f"largest jobs: {old} (20." in (job["paused"] or "") and job
+
+    job = wait_for(is_paused)
     assert (job["status"], job["queued"] > 0) == ("running", True)
-    assert f"largest jobs: {old} (20." in job["paused"]
     assert "unread" not in job["paused"]
-    assert "It is paused" in user.roost("jobs", new).stdout
+    wait_for(lambda: "It is paused" in user.roost("jobs", new).stdout)
     assert server.request("DELETE", f"/v1/jobs/{new}").status == 400
 
     user.roost("jobs", old, "--delete")
     assert server.request("GET", f"/v1/jobs/{old}").status == 404
     assert server.get(f"/v1/calls?job={old}")["calls"] == []
     assert waiter.communicate(timeout=60) == (f"{20 * MB}\n", "")
+
+
+def test_waiting_inputs_count_for_a_job_whose_results_are_larger(user):
+    server = user.serve("--max-store-gb", 16 / 1024)
+    server.deploy(source(user) + MORE)
+    code = "show(grow.spawn_map((os.urandom(100_000) for _ in range(140)), max_concurrency=1).id)"
+    job = client(user, LOOKUPS + code)
+    user.write("grow.open", "")
+    assert wait_for(lambda: paused(server, job))["succeeded"] < 100
+
+
+def test_small_calls_and_accepted_ones_pause_at_the_end_of_the_overdraft(user):
+    lowering = "from roost.policy import store_parts; store_parts.MAX_OVERDRAFT_BYTES = 2 * 2**20"
+    server = serve_with(user, lowering, "--max-store-gb", 0.001)
+    server.deploy(source(user) + MORE)
+    calls = [server.spawn("app.late", size=MB, tag="single") for _ in range(20)]
+    user.write("single.open", "")
+
+    def count(status):
+        return len(server.get(f"/v1/calls?status={status}")["calls"])
+
+    wait_for(lambda: count("succeeded") >= 2 and not count("running"))
+    assert count("queued") > 0
+    for call_id in calls:
+        assert len(b64decode(server.get(server.final(call_id)["result_url"]))) == MB
+
+    wait_for(lambda: server.request("POST", "/v1/functions/app.drop/calls", {}).status == 200)
+    job = client(user, LOOKUPS + 'show(late.spawn_map([2500] * 2000, kwargs=dict(tag="job")).id)')
+    user.write("job.open", "")
+    assert wait_for(lambda: paused(server, job))["succeeded"] < 1800
 
 
 def test_a_map_that_was_left_frees_its_results_and_a_key_gives_all_of_its_own(user):

@@ -113,6 +113,14 @@ def test_pruning_goes_on_while_ids_are_ahead_of_the_clock(store):
     assert listed(store) == [ahead + 3]
 
 
+def test_pruning_the_oldest_reads_only_the_ids_from_before_the_cutoff(store):
+    second = 10**9
+    calls = [call(10 * second, finished_at=11.0), call(20 * second, finished_at=90.0)]
+    store.write(Batch([*calls, call(60 * second, finished_at=12.0)]))
+    store.prune_oldest(Pruning(50.0, 0, 0))
+    assert listed(store) == [60 * second, 20 * second]
+
+
 def test_pruning_by_count_keeps_the_newest_and_the_unfinished(store):
     store.write(Batch([call(1, status="queued"), *map(call, range(2, 1301))]))
     store.prune(Pruning(0.0, 3, PLENTY))

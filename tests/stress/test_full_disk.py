@@ -154,6 +154,34 @@ def test_a_server_that_ends_on_a_full_disk_loses_nothing(disk, gate, signal_numb
     assert len(gate.visits) == 2
 
 
+def test_a_disk_that_is_smaller_than_the_cap_takes_its_place(user):
+    disk = Disk(user, size_mb=64)
+    server = disk.serve()
+    deploy_app(server, "app", APP)
+
+    def make(number):
+        body = {"text": f"{number:04}", "times": MB // 2}
+        return server.request("POST", "/v1/functions/app.work/calls", body)
+
+    def read(record):
+        return server.get(record["result_url"])[:4]
+
+    # Results that have been read make room, for more than the disk holds.
+    for number in range(36):
+        record = wait_for(lambda: (reply := make(number)).status == 200 and reply.json)  # noqa: B023
+        assert read(record) == f"{number:04}"
+
+    unread = []
+
+    def is_refused():
+        if (reply := make(len(unread))).status == 200:
+            unread.append(reply.json)
+        return reply.status == 507 and reply.json["error"]["message"]
+
+    assert "make room on the server's disk" in wait_for(is_refused, 90)
+    assert [read(each) for each in unread] == [f"{number:04}" for number in range(len(unread))]
+
+
 def test_a_first_start_on_a_full_disk_says_so(disk):
     disk.fill()
     refused = disk.user.roost("serve", "--port", 0, status=1, **disk.within()).stderr

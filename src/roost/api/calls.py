@@ -80,7 +80,8 @@ class CallRoutes(Routes):
             call = await self.controller.queries.get(call.record.id, timeout_s)
         # A pickle's caller is an SDK, which asks here only for the status.
         record, value = call.record, call.value
-        if record.is_final and record.reply != "pickle" and not (value and value.blob):
+        is_shown = not (value and (value.blob or not record.keep_payloads))
+        if record.is_final and record.reply != "pickle" and is_shown:
             self.controller.room.note_read(record)
         return _record_response(request, self.caller(request), call)
 
@@ -88,7 +89,10 @@ class CallRoutes(Routes):
         call = await self._find(request)
         call_id = format_id(call.record.id)
         if call.record.status == "succeeded" and call.value is None:
-            raise NotFound(f"call {call_id}'s result is gone: its function has keep_payloads=False")
+            raise NotFound(
+                f"call {call_id} succeeded, but its result is gone: with keep_payloads=False a "
+                "result is held for a limited time, and not through a restart of the server"
+            )
         if call.record.status != "succeeded" or call.value is None:
             raise NotFound(f"call {call_id} has no result: its status is {call.record.status}")
         return await self._value_response(request, call, call.value)

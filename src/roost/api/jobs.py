@@ -66,7 +66,7 @@ class JobRoutes(Routes):
         deleted = await self.controller.jobs.delete(namespace, request.path_params["id"])
         # So that the caller's next request finds the room.
         with suppress(Unavailable):
-            await self.controller.retention.sweep(with_versions=False)
+            await self.controller.retention.sweep(is_thorough=False, is_wanted=True)
         return json_response({"deleted": [job.id for job in deleted]})
 
     async def retry(self, request: Request) -> Response:

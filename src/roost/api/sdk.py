@@ -168,6 +168,9 @@ class SdkRoutes(Routes):
         caller = self.caller(request)
         asked = await read_json(request, _Outcomes)
         ids = [parse_id(text) for text in asked.ids]
+        waited = self.controller.calls.live.get(ids[0])
+        if waited is not None and waited.record.namespace == caller.namespace:
+            self.controller.unkept.note_waiting(waited.record)
         if not (finished := await self.controller.queries.finished(ids, asked.wait_s)):
             self.controller.calls.refuse_if_paused(ids)
         return self._reply(caller, finished)
@@ -183,6 +186,7 @@ class SdkRoutes(Routes):
         if not calls and caller.role == "worker":
             self.controller.fusion.expect_cancelled(key)
         await self.controller.jobs.note_abandoned(caller.namespace, key, caller.token)
+        self.controller.unkept.note_abandoned(caller.namespace, key, caller.token)
         return json_response({"cancelled": len(calls)})
 
     async def upload(self, request: Request) -> Response:

@@ -1,6 +1,7 @@
 """The ways in which a call comes to be: submitted, begun by a fused worker, or opened here."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -47,6 +48,9 @@ class Calls(Lifecycle):
     ) -> None:
         super().__init__(settings, dispatcher, profiles, journal, unkept, fusion, shares, counts)
         self.draining = False
+        # By tenant, the queued calls that are in no lane until there is room for their results.
+        self.paused: defaultdict[str, set[LiveCall]] = defaultdict(set)
+        self._max_paused = settings.max_queue
         self._in_cluster = settings.meeting is not None
         self._catalog = catalog
         self._ids = ids
@@ -67,6 +71,9 @@ class Calls(Lifecycle):
         self._check_open(nested=parent is not None)
         if version.namespace in self._store_room.tight:
             self._check_store(what, batch, parent)
+        if self._store_room.is_behind and not (parent or what.past_queue_limit):
+            raise Busy("the server's disk is nearly full, and old records are being deleted")
+        is_held_up = version.namespace in self._unkept.full and self._check_unkept(what)
         room = self._limits.room(what, kind, depth, len(batch))
         ticket = self._ticket(what, parent, len(batch))
         first_backoff_s = (
@@ -112,7 +119,10 @@ class Calls(Lifecycle):
             self.live[call.record.id] = call
         try:
             self._journal.save_all(calls, untold=parent is None)
-            self._dispatcher.enqueue_all(calls)
+            if is_held_up:
+                self.paused[version.namespace].update(calls)
+            else:
+                self._dispatcher.enqueue_all(calls)
             if parent is not None:
                 self._adopt(parent, calls)
         except Exception as error:
@@ -238,6 +248,17 @@ class Calls(Lifecycle):
             is_begun = bool(what.indexes and what.indexes[0])
             asking = Asking(what.job, what.job_key, is_begun, parent is not None)
             self._store_room.check(what.version.namespace, batch, asking)
+
+    def _check_unkept(self, what: Submission) -> bool:
+        """For a tenant that is full of unread results. Returns whether the calls begin paused."""
+        if what.function.keep_payloads or what.past_queue_limit:
+            return False
+        namespace = what.version.namespace
+        is_held_up = self._unkept.is_held_up(namespace, what.job)
+        is_held_up &= not (what.awaited or what.held_open)
+        can_pause = not is_held_up or len(self.paused.get(namespace, ())) < self._max_paused
+        self._unkept.check(namespace, what.job, can_pause=can_pause)
+        return is_held_up
 
     def _check_open(self, *, nested: bool) -> None:
         if self._journal.error is not None:

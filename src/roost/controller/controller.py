@@ -39,7 +39,7 @@ from roost.controller.journal import Journal
 from roost.controller.live import Ids, LiveCall
 from roost.controller.logs import Logs
 from roost.controller.members import Members
-from roost.controller.paused_maps import PausedMaps
+from roost.controller.paused_calls import PausedCalls
 from roost.controller.profiles import Key, Profiles
 from roost.controller.queries import Queries
 from roost.controller.recovery import Recovery
@@ -97,7 +97,7 @@ class Controller:
             turns, self.cluster, fleet, self.profiles, causes, self.shares, journal, bus, self.ids,
             counts,
         )  # fmt: skip
-        self._unkept = unkept = Unkept(store, blobs)
+        self.unkept = unkept = Unkept(store, blobs)
         self._warmer = Warmer(self.cluster, catalog, fleet, self.profiles, bus, self.ids, counts)
         self.fusion = Fusion(
             catalog, self.dispatcher, fleet, self._warmer, self.shares, journal, bus, self.ids,
@@ -111,7 +111,8 @@ class Controller:
             settings, catalog, self.dispatcher, self.profiles, journal, self.ids, unkept,
             self.fusion, self.shares, counts, room,
         )  # fmt: skip
-        room.on_change = PausedMaps(calls, room).review
+        room.on_change = unkept.on_full = PausedCalls(calls, room, unkept).review
+        room.on_read = unkept.note_read
         self._recovery = Recovery(settings, calls, catalog, self.dispatcher, self.shares, self.ids)
         self._resent = Resent(store, self._on_progress)
         self.queries = Queries(calls, journal, store, unkept)
@@ -202,7 +203,7 @@ class Controller:
             self.profiles.save_changed()
         with reported("controller"), suppress(Unavailable):
             await self.journal.commit()
-            await self._unkept.sweep(self.retention.blobs_in_memory, everything=True)
+            await self.unkept.sweep(self.retention.blobs_in_memory, (), everything=True)
             await self.retention.save_reads()
         self.queries.release_waiters()
         self.logs.release_followers()
@@ -376,4 +377,4 @@ class Controller:
 
     async def _delete_unkept(self) -> None:
         with suppress(Unavailable):
-            await self._unkept.sweep(self.retention.blobs_in_memory)
+            await self.unkept.sweep(self.retention.blobs_in_memory, self.calls.live)

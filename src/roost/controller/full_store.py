@@ -10,7 +10,7 @@ NAMED_JOBS = 3
 NAMED_FRACTION = 0.05
 
 
-def why_full(namespace: str, tenant: Tenant, limit_bytes: int) -> str:
+def why_full(namespace: str, tenant: Tenant, limit_bytes: int, *, by_disk: bool) -> str:
     """What takes the room, and what would make some."""
     needed = tenant.needed
     least_bytes = NAMED_FRACTION * needed.size_bytes
@@ -36,7 +36,8 @@ def why_full(namespace: str, tenant: Tenant, limit_bytes: int) -> str:
         advice.append("delete a job that has ended with `roost jobs ID --delete`")
     elif kept_bytes >= least_bytes:
         advice.append("wait for keys to expire")
-    return f"{cause}; {', '.join(advice)}, or raise --max-store-gb"
+    more = "make room on the server's disk" if by_disk else "raise --max-store-gb"
+    return f"{cause}; {', '.join(advice)}, or {more}"
 
 
 def _mb(size_bytes: int) -> str:

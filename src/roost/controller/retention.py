@@ -16,6 +16,7 @@ from roost.controller.settings import ControllerSettings
 from roost.controller.unkept import Unkept
 from roost.model import events
 from roost.model.errors import Unavailable
+from roost.policy.store_parts import MAX_MARGIN_BYTES
 from roost.store.blobs import Blobs
 from roost.store.records import Pruning, Store
 
@@ -27,8 +28,12 @@ MIN_PAUSE_S = 0.2
 PAUSE_PER_SWEEP_S = 4
 # By then, what a sweep had to spare as too fresh can go.
 FOLLOW_UP_S = 1.5
-# Finding unused versions reads every record.
-VERSIONS_EVERY_S = 3600.0
+# A thorough sweep reads every record, whether or not anything has changed.
+THOROUGH_EVERY_S = 3600.0
+# Every sweep counts a store that has no more records than this, which takes milliseconds.
+SMALL_STORE_CALLS = 20_000
+# The rest of the cap is for what is written until the next sweep, and for SQLite's free pages.
+PRUNED_TO_FRACTION = 0.9
 # Time for an upload to be submitted, or for a result to reach its record.
 BLOB_GRACE_S = 600.0
 # For a blob whose records have come and gone.
@@ -69,19 +74,19 @@ class Retention:
 
     async def run(self) -> None:
         await asyncio.sleep(FIRST_AFTER_S)
-        versions_due_s, retention_s = 0.0, self._settings.retention_s
+        thorough_due_s, retention_s = 0.0, self._settings.retention_s
         wanted = self._room.wants_sweep
         while True:
             began_s, was_wanted = time.monotonic(), wanted.is_set()
             wanted.clear()
-            with_versions = began_s >= versions_due_s
+            is_thorough = began_s >= thorough_due_s
             with chore("controller", "retention", "retention_failed"):
                 try:
-                    await self.sweep(with_versions=with_versions)
+                    await self.sweep(is_thorough=is_thorough, is_wanted=was_wanted)
                 except Unavailable as error:
                     events.error("retention_failed", f"old records could not be deleted: {error}")
-                if with_versions:
-                    versions_due_s = time.monotonic() + min(VERSIONS_EVERY_S, retention_s)
+                if is_thorough:
+                    thorough_due_s = time.monotonic() + min(THOROUGH_EVERY_S, retention_s)
             every_s = FOLLOW_UP_S if was_wanted else min(EVERY_S, max(1.0, retention_s / 2))
             least_s = max(MIN_PAUSE_S, PAUSE_PER_SWEEP_S * (time.monotonic() - began_s))
             await asyncio.sleep(least_s := min(least_s, EVERY_S))
@@ -91,9 +96,9 @@ class Retention:
     async def save_reads(self) -> None:
         await self._store.note_read(self._room.take_reads())
 
-    async def sweep(self, *, with_versions: bool = True) -> None:
+    async def sweep(self, *, is_thorough: bool, is_wanted: bool) -> None:
         try:
-            await self._prune(with_versions=with_versions)
+            await self._prune(is_thorough=is_thorough, is_wanted=is_wanted)
         except Unavailable:
             # Deleting a record takes room on a full disk, and deleting a blob makes some.
             await self._collect_blobs()
@@ -116,36 +121,52 @@ class Retention:
     def _versions_with_live_calls(self) -> set[str]:
         return {call.record.version for call in self._live_calls()}
 
-    async def _prune(self, *, with_versions: bool) -> None:
+    async def _prune(self, *, is_thorough: bool, is_wanted: bool) -> None:
         settings, catalog = self._settings, self._catalog
         cutoff = time.time() - settings.retention_s
         async with self._counting:
-            await self._prune_calls(cutoff)
+            await self._prune_calls(cutoff, must_count=is_thorough or is_wanted)
         await self.forget_variables()
-        if with_versions and (unused := catalog.expendable(self._abandoned_before())):
+        if is_thorough and (unused := catalog.expendable(self._abandoned_before())):
             unused -= await self._store.versions_with_calls()
             # A rollback may have revived one meanwhile.
             unused &= catalog.expendable(cutoff)
             await catalog.delete(unused - self._versions_with_live_calls())
-        if with_versions:
+        if is_thorough:
             await self._forget_what_has_no_version()
 
-    async def _prune_calls(self, cutoff: float) -> None:
+    async def _prune_calls(self, cutoff: float, *, must_count: bool) -> None:
         settings, room, census = self._settings, self._room, None
+        await self._measure_disk()
         await self.save_reads()
+        must_count = must_count or bool(room.tight) or room.has_grown
+        must_count = must_count or not await self._store.has_more_calls_than(SMALL_STORE_CALLS)
         records = [call.record for call in self._live_calls()]
         jobs = {record.job for record in records if record.job} | self._feeding_jobs()
         # What running calls are about to return has to fit too.
-        max_bytes = int(settings.max_store_bytes * (TIGHT_FRACTION if room.tight else 1))
+        max_bytes = int(
+            room.capacity.cap_bytes * (TIGHT_FRACTION if room.tight else PRUNED_TO_FRACTION)
+        )
         rules = Pruning(
             cutoff, settings.max_records, max_bytes, room.weights,
             {record.id for record in records}, jobs | room.jobs_being_read(), room.just_read(),
         )  # fmt: skip
+        if not must_count:
+            await self._store.prune_oldest(rules)
+            return
         room.begin_census()
         try:
             census = await self._store.prune(rules)
         finally:
             room.end_census(census)
+
+    async def _measure_disk(self) -> None:
+        blobs, ample_bytes = self._blobs, 2 * (self._settings.max_store_bytes + MAX_MARGIN_BYTES)
+        is_ample = self._room.capacity.disk_bytes is None and blobs.free_bytes() > ample_bytes
+        # With a remote, this disk has only a cache.
+        if blobs.remote is None and not is_ample:
+            used_bytes = await self._store.size_bytes() + await asyncio.to_thread(blobs.size_bytes)
+            self._room.note_disk(used_bytes, blobs.free_bytes())
 
     async def _collect_blobs(self) -> None:
         now = time.time()

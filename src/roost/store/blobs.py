@@ -216,6 +216,17 @@ class Blobs:
                 self.path(digest).unlink()
                 self._expected.pop(digest, None)
 
+    def free_bytes(self) -> int:
+        """On their disk."""
+        return shutil.disk_usage(self._root).free
+
+    def size_bytes(self) -> int:
+        total = 0
+        for entry in (*os.scandir(self._root), *os.scandir(self.incoming)):
+            with suppress(FileNotFoundError):
+                total += entry.stat().st_size
+        return total
+
     def trim(self, max_bytes: int, untouched_since: float) -> None:
         """Shrink a cache, oldest first, sparing what has been used since then."""
         files = []

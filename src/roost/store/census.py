@@ -14,9 +14,11 @@ ROW_BYTES = 150
 # A call that has succeeded needs no arguments. Smaller ones are not worth rewriting its row.
 SPARE_ABOVE_BYTES = KB
 
+# A job's call is in two more indexes, and has a hold. A key is in its column and in an index.
 CALL_BYTES = (
     f"{ROW_BYTES} + length(record) + coalesce(length(value), 0) + coalesce(length(view), 0) "
-    "+ coalesce(length(arguments), 0)"
+    "+ coalesce(length(arguments), 0) + 2 * coalesce(length(idempotency_key), 0) "
+    f"+ CASE WHEN job IS NULL THEN 0 ELSE {ROW_BYTES} END"
 )
 # The columns that `blobs_of` reads.
 BLOB_COLUMNS = "arguments_blob, blob_bytes, CASE WHEN value_blob IS NOT NULL THEN value END"
@@ -44,7 +46,8 @@ ROWS_QUERY = (
     f"UNION ALL SELECT {_GROUP}, 0, sum({ROW_BYTES} + length(text)), 0 "
     f"FROM {WITH_HOLDS} JOIN logs ON logs.call = calls.id GROUP BY 1, 2, 3 "
     "UNION ALL SELECT namespace, job, CASE WHEN call IS NULL THEN 3 ELSE 1 END, count(*), "
-    f"  sum({ROW_BYTES} + coalesce(length(arguments), 0)), 0 FROM job_inputs GROUP BY 1, 2, 3"
+    f"  sum({ROW_BYTES} + coalesce(length(arguments), 0) + coalesce(length(idempotency_key), 0)), "
+    "  0 FROM job_inputs GROUP BY 1, 2, 3"
 )
 BLOBS_QUERY = (
     f"SELECT {_GROUP}, status, {BLOB_COLUMNS} FROM {WITH_HOLDS} WHERE blob_bytes > 0 "
@@ -67,6 +70,15 @@ class Load:
     @property
     def finished_bytes(self) -> int:
         return self.size_bytes - self.unfinished_bytes
+
+    @property
+    def grows(self) -> bool:
+        """Whether a job's finished calls keep more, on average, than its unfinished ones take."""
+        kept_bytes, unfinished_calls = (
+            self.finished_bytes - self.unread_bytes,
+            self.calls - self.finished_calls,
+        )
+        return kept_bytes * unfinished_calls > self.unfinished_bytes * self.finished_calls
 
     def add(self, state: int, calls: int, size_bytes: int) -> None:
         self.calls += calls

@@ -185,7 +185,7 @@ class PostgresStore(SqlStore):
     async def _tidy(self, statement: str, *values: object) -> None:
         await self._fenced(self._prunes, statement, *values)
 
-    async def _size_bytes(self) -> int:
+    async def size_bytes(self) -> int:
         sizes = (f"pg_total_relation_size('{each}')" for each in ("calls", "logs", "job_inputs"))
         return int((await self._scan(f"SELECT {' + '.join(sizes)}"))[0][0])
 

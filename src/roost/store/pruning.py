@@ -16,6 +16,7 @@ from roost.store.keying import KeyedStore
 from roost.store.records import Pruning
 from roost.store.rows import to_text
 
+MAX_ID = 2**63 - 1
 CALLS_PER_COMMIT = 500
 CALLS_PER_SCAN = 20_000
 EMPTY_JOB_KEPT_S = 3600
@@ -40,7 +41,7 @@ _DROP_ARGUMENTS = (
 class PrunedStore(KeyedStore):
     # Whether a column has the parameter's bytes within it.
     _CONTAINS: str
-    # Whether `_size_bytes` falls when rows are deleted.
+    # Whether `size_bytes` falls when rows are deleted.
     _SIZE_IS_EXACT: bool
 
     @abstractmethod
@@ -52,7 +53,7 @@ class PrunedStore(KeyedStore):
         """A write of the pruning's."""
 
     @abstractmethod
-    async def _size_bytes(self) -> int:
+    async def size_bytes(self) -> int:
         """No less than the calls, logs and inputs take in the database."""
 
     @abstractmethod
@@ -81,11 +82,18 @@ class PrunedStore(KeyedStore):
 
     async def prune(self, rules: Pruning) -> Census:
         await self._end_holds(rules)
-        await self._prune_by_age(rules)
+        # An id says nothing sure of age: after a clock has run ahead, ids stay ahead.
+        await self._prune_by_age(rules, MAX_ID)
         await self._prune_by_count(rules)
         census = await self._prune_by_size(rules)
         await self._prune_jobs(rules)
         return census
+
+    async def prune_oldest(self, rules: Pruning) -> None:
+        await self._prune_by_age(rules, max(0, int(rules.finished_before * 1e9)))
+
+    async def has_more_calls_than(self, count: int) -> bool:
+        return bool(await self._scan("SELECT id FROM calls LIMIT 1 OFFSET ?", count))
 
     async def _end_holds(self, rules: Pruning) -> None:
         now, after = time.time(), 0
@@ -98,13 +106,12 @@ class PrunedStore(KeyedStore):
             ended = [call_id for call_id, job, parent in rows if not _in_use(rules, job, parent)]
             await self._tidy_each("DELETE FROM holds WHERE", "call", ended)
 
-    async def _prune_by_age(self, rules: Pruning) -> None:
-        # An id says nothing of age: after a clock has run ahead, ids stay ahead.
+    async def _prune_by_age(self, rules: Pruning, last_id: int) -> None:
         after = 0
         while rows := await self._scan(
             f"SELECT id, holds.call, job, parent FROM {WITH_HOLDS} "
-            "WHERE id > ? AND finished_at < ? ORDER BY id LIMIT ?",
-            *(after, rules.finished_before, CALLS_PER_SCAN),
+            "WHERE id > ? AND id <= ? AND finished_at < ? ORDER BY id LIMIT ?",
+            *(after, last_id, rules.finished_before, CALLS_PER_SCAN),
         ):
             after = rows[-1][0]
             await self._delete(
@@ -112,7 +119,7 @@ class PrunedStore(KeyedStore):
             )
 
     async def _prune_by_count(self, rules: Pruning) -> None:
-        if not await self._scan("SELECT id FROM calls LIMIT 1 OFFSET ?", rules.max_records):
+        if not await self.has_more_calls_than(rules.max_records):
             return
         rows = await self._scan("SELECT namespace, count(finished_at) FROM calls GROUP BY 1")
         counts = {to_text(name): count for name, count in rows}
@@ -137,7 +144,7 @@ class PrunedStore(KeyedStore):
                 await self._delete([each for (each,) in rows if each not in rules.just_read])
 
     async def count(self, max_bytes: int) -> Census:
-        file_bytes = await self._size_bytes()
+        file_bytes = await self.size_bytes()
         blob_sums = await self._scan(
             "SELECT sum(blob_bytes) FROM calls WHERE blob_bytes > 0 "
             "UNION ALL SELECT sum(blob_bytes) FROM job_inputs WHERE blob_bytes > 0"

@@ -339,6 +339,17 @@ class Store(Protocol):
         Returns what is left, which is left uncounted while the store is far from full.
         """
 
+    async def prune_oldest(self, rules: Pruning) -> None:
+        """Delete only by age, without reading the records that are younger.
+
+        It goes by ids, and so misses calls that were given theirs after a clock had run ahead.
+        """
+
+    async def has_more_calls_than(self, count: int) -> bool: ...
+
+    async def size_bytes(self) -> int:
+        """What its records take in the database, with their indexes."""
+
     async def referenced_blobs(self) -> set[str]: ...
 
     async def close(self) -> None: ...

@@ -21,7 +21,6 @@ from typing import Any
 from roost.model.apps import Version
 from roost.model.calls import LogChunk
 from roost.model.errors import InvalidInput, Unavailable
-from roost.model.limits import MB
 from roost.store.blobs import sync_path
 from roost.store.census import Census
 from roost.store.entities import Entity
@@ -36,11 +35,14 @@ SYNC_EVERY_S = 0.5
 # Up to this, a sync takes no longer than handing it to a thread and back.
 QUICK_SYNC_S = 0.0005
 # The file gives back its free pages past this part of the store's limit, so many to a commit.
-MAX_FREE_FRACTION = 0.1
+MAX_FREE_FRACTION = 0.05
 FREED_PAGES_PER_COMMIT = 500
 # Under constant writes the background checkpoint never quite catches up, so at this size a commit
 # finishes the job, which lets the log start over.
 MAX_WAL_PAGES = 16_000
+# A small store has a log of this part of its limit, down to SQLite's own default.
+WAL_FRACTION = 0.1
+MIN_WAL_PAGES = 1000
 # The second is a failure to grow the log's index, which SQLite calls an I/O error.
 _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
@@ -94,8 +96,7 @@ class SqliteStore(SqlStore):
                 raise Unavailable(f"cannot open the store {path}: the disk is full") from None
             raise InvalidInput(f"cannot open the store {path}: {error}") from None
         self._db.execute("PRAGMA synchronous = NORMAL")
-        self._db.execute(f"PRAGMA wal_autocheckpoint = {MAX_WAL_PAGES}")
-        self._db.execute(f"PRAGMA journal_size_limit = {80 * MB}")
+        self._limit_wal(MAX_WAL_PAGES)
         # Deleted secrets and payloads are overwritten, not just unlinked.
         self._db.execute("PRAGMA secure_delete = ON")
         self._reader = self._connect()
@@ -182,9 +183,11 @@ class SqliteStore(SqlStore):
             db.executemany("DELETE FROM versions WHERE id = ?", [(each,) for each in ids])
 
     async def prune(self, rules: Pruning) -> Census:
+        max_pages = rules.max_bytes / self._pragma("page_size")
+        self._limit_wal(min(max(MIN_WAL_PAGES, int(WAL_FRACTION * max_pages)), MAX_WAL_PAGES))
         census = await super().prune(rules)
         # Or large values could fill the store again beside a file that is mostly empty.
-        spare_pages = MAX_FREE_FRACTION * rules.max_bytes / self._pragma("page_size")
+        spare_pages = MAX_FREE_FRACTION * max_pages
         while self._pragma("auto_vacuum") and self._pragma("freelist_count") > spare_pages:
             self._written = True
             try:
@@ -291,7 +294,7 @@ class SqliteStore(SqlStore):
     async def _tidy(self, statement: str, *values: object) -> None:
         await self._change(statement, *values)
 
-    async def _size_bytes(self) -> int:
+    async def size_bytes(self) -> int:
         pages = self._pragma("page_count") - self._pragma("freelist_count")
         return pages * self._pragma("page_size")
 
@@ -317,6 +320,11 @@ class SqliteStore(SqlStore):
                 db.executemany("DELETE FROM jobs WHERE namespace = ? AND id = ?", keys)
                 for table in ("job_inputs", "expired_calls"):
                     db.executemany(f"DELETE FROM {table} WHERE namespace = ? AND job = ?", keys)
+
+    def _limit_wal(self, pages: int) -> None:
+        self._pragma(f"wal_autocheckpoint = {pages}")
+        # With some to spare, or the file would be cut and extended on every round.
+        self._pragma(f"journal_size_limit = {pages * self._pragma('page_size') * 5 // 4}")
 
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self._path, timeout=2, isolation_level=None, check_same_thread=False)
