@@ -1,6 +1,7 @@
 """Lends workers to the workers that keep calling them, and takes them back."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from roost.bus.messages import Fuse, Part, Renew
@@ -122,8 +123,13 @@ class Fusion:
             for first in loan.leases
         )
 
+    def awaits_outcome(self, call_id: int, live: Mapping[int, LiveCall]) -> bool:
+        """Whether the node has yet to report a fused call whose caller has its result."""
+        call = live.get(call_id)
+        return self.has_yet_to_hear_of(call_id) if call is None else not call.record.is_final
+
     def expect_cancelled(self, key: str) -> None:
-        """So can its caller's."""
+        """A caller's cancellation can overtake the node's report of the call."""
         self._cancelled.keep(key, None)
 
     def was_cancelled(self, key: str) -> bool:

@@ -28,8 +28,8 @@ class _Line:
 
 
 _lines: dict[str, _Line] = {}
-# By function: the latest call that was answered on a line, and when.
-_answered: dict[str, tuple[str, float]] = {}
+# By function: the latest call that was answered on a line.
+_answered: dict[str, str] = {}
 _taking_offers = threading.Lock()
 # A function's own forks must not talk on its lines.
 os.register_at_fork(after_in_child=_lines.clear)
@@ -65,23 +65,16 @@ async def call_async(target: client.Target, arguments: bytes) -> Outcome | None:
 
 
 def await_records() -> None:
-    """Wait until the fused calls whose results this worker has are in the store.
+    """Nothing, now that `answered_ids` goes with each submission."""
 
-    Work that outlasts the caller's attempt must not rest on calls that a node's end would erase.
+
+def answered_ids() -> list[str]:
+    """The latest call of each function whose result came by a line.
+
+    The controller accepts a submission only once it knows their outcomes. Otherwise the node's end
+    could erase calls on whose results that work rests.
     """
-    for function, (call_id, at_s) in list(_answered.items()):
-        while not _is_stored(call_id, at_s):
-            time.sleep(0.01)
-        if _answered.get(function) == (call_id, at_s):
-            _answered.pop(function, None)
-
-
-def _is_stored(call_id: str, answered_s: float) -> bool:
-    try:
-        return bool(client.poll([call_id], client.POLL_WAIT_S))
-    except NotFound:
-        # The node's report may be on its way. Later than this, the record has been pruned.
-        return time.monotonic() > answered_s + client.POLL_WAIT_S
+    return list(_answered.values())[-line.MAX_ANSWERED_IDS :]
 
 
 @contextmanager
@@ -127,7 +120,8 @@ def _answer(target: client.Target, sent: _Line) -> Outcome | str | None:
         return None
     if answer.kind == line.RESULT:
         outcome = Outcome(format_id(answer.call), "succeeded", None, "pickle", answer.body)
-        _answered[target.function] = outcome.id, time.monotonic()
+        _answered.pop(target.function, None)
+        _answered[target.function] = outcome.id
         return outcome
     return format_id(answer.call)
 

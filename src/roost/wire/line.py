@@ -32,6 +32,8 @@ OFFER = struct.Struct("<h")
 
 # A callee numbers its calls from a block of ids that the controller has set aside.
 LEASED_IDS = 2**14
+# Of the calls that a submission must not overtake. No worker has more lines at once.
+MAX_ANSWERED_IDS = 16
 
 
 class Message(NamedTuple):
