@@ -1,7 +1,14 @@
 """Roost runs Python functions on your own Linux machines and places them by what they use."""
 
+import sys
+
+# `python -m roost` must not take the files in the working directory for modules that it needs.
+if sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)] == "roost" and not sys.flags.safe_path:
+    del sys.path[0]
+
 from roost.components.classes import component
 from roost.components.nodes import nodes
+from roost.components.prefetching import prefetch
 from roost.components.steering import free, move, where
 from roost.model.components import Node
 from roost.model.errors import (
@@ -42,5 +49,6 @@ __all__ = [
     "inline",
     "move",
     "nodes",
+    "prefetch",
     "where",
 ]

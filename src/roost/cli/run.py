@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from roost.cli.printing import JsonFlag
 from roost.cli.variables import Env, EnvFiles, named_variables
@@ -66,7 +66,4 @@ def run(
         if detach:
             detach_app(app, packed, words, orders, as_json=as_json)
             return
-        status = run_app(
-            app, packed, words, orders, nodes=nodes, profiles=profiles, as_json=as_json
-        )
-    raise Exit(status)
+        run_app(app, packed, words, orders, nodes=nodes, profiles=profiles, as_json=as_json)

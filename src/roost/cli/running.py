@@ -1,9 +1,7 @@
 """One `roost run`: an ephemeral version on a server, and the app's `main` beside this command."""
 
-import json
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -13,6 +11,7 @@ from typing import Any
 
 from roost.cli.connection import AnyServer, need_running_server
 from roost.cli.functions import print_functions
+from roost.cli.main_process import MainProcess
 from roost.cli.printing import print_json
 from roost.cli.uploading import PackedApp
 from roost.components.nodes import nodes as list_nodes
@@ -24,7 +23,7 @@ from roost.model.components import CLIENT
 from roost.model.errors import InvalidInput, LoadFailed, NotFound, RoostError
 from roost.model.orders import Orders
 from roost.sdk.home import find_address, home_path
-from roost.sdk.run.program import AppFailed, Launch, Program
+from roost.sdk.run.program import Launch
 from roost.server.settings import Settings
 
 
@@ -51,17 +50,13 @@ def run_app(
     nodes: int | None,
     profiles: bool,
     as_json: bool,
-) -> int:
-    try:
-        document = run_main(path, app, words, orders, as_json=as_json, nodes=nodes, learns=profiles)
-    except AppFailed:
-        return 1
+) -> None:
+    document = run_main(path, app, words, orders, as_json=as_json, nodes=nodes, learns=profiles)
     if as_json:
         print_json(document)
     elif document.get("functions"):
         print("\nWhat Roost has learned:")
         print_functions(document["functions"], live=False)
-    return 0
 
 
 def run_main(
@@ -76,7 +71,10 @@ def run_main(
     alone: bool = False,
     wants_value: bool = True,
 ) -> dict[str, Any]:
-    """Returns what `--json` prints. A run that is `alone` uses no server. Raises AppFailed."""
+    """Returns what `--json` prints. A run that is `alone` uses no server.
+
+    Raises SystemExit if the process of `main` ends with any status but 0.
+    """
     source = app.source
     assert source.main_module is not None
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -84,20 +82,29 @@ def run_main(
         server = None if alone else stack.enter_context(AnyServer(nodes or 1))
         launch = Launch(
             _import_paths(app, stack), [*source.modules], source.main_module, [str(path), *words],
-            as_json, orders, wants_value, app.variables,
+            as_json, orders, wants_value,
         )  # fmt: skip
-        # Either of these goes on while an embedded server starts.
-        runner = _program(launch) if app.requirements is None else _environment(app)
-        if server is None:
-            return {"result": _run(runner, launch, None)}
-        server.wait_until_ready()
-        if nodes is not None and not server.is_own:
-            print("roost: a server is running, so --nodes has no effect", file=sys.stderr)
-        _check_sites(orders)
-        with ephemeral_version(app) as version:
-            value = _run(runner, launch, version)
-        document = {"app": version["app"], "version": version["version"], "result": value}
+        # The environment is built and the app imported while an embedded server starts.
+        new_version = None if server is None else _ready_version(server, app, orders, nodes)
+        process = MainProcess(launch, *_python_and_variables(app), new_version)
+        if status := process.run():
+            raise SystemExit(status)
+        if (version := process.version) is None:
+            return {"result": process.result}
+        document = {"app": version["app"], "version": version["version"], "result": process.result}
         return {**document, "functions": _learned(version)} if learns else document
+
+
+@contextmanager
+def _ready_version(
+    server: AnyServer, app: PackedApp, orders: Orders | None, nodes: int | None
+) -> Iterator[dict[str, Any]]:
+    server.wait_until_ready()
+    if nodes is not None and not server.is_own:
+        print("roost: a server is running, so --nodes has no effect", file=sys.stderr)
+    _check_sites(orders)
+    with ephemeral_version(app) as version:
+        yield version
 
 
 def detach_app(
@@ -128,16 +135,16 @@ def _check_sites(orders: Orders | None) -> None:
             )
 
 
-def _program(launch: Launch) -> Program:
-    if launch.orders is None:
-        return Program(launch)
-    from roost.components.coign.launching import prepare
-
-    return Program(launch, prepare)
-
-
-def _run(runner: Program | Path, launch: Launch, version: dict[str, Any] | None) -> object:
-    return runner.run(version) if isinstance(runner, Program) else _run_in(runner, launch, version)
+def _python_and_variables(app: PackedApp) -> tuple[Path, dict[str, str]]:
+    python, variables = Path(sys.executable), dict(os.environ)
+    if app.requirements is not None:
+        environment = _environment(app)
+        python, variables = environment / "bin" / "python", activated(environment, variables)
+    given = dict(app.variables)
+    if "PYTHONPATH" in given and variables.get("PYTHONPATH"):
+        # The command's own may be how its Python finds Roost.
+        given["PYTHONPATH"] += os.pathsep + variables["PYTHONPATH"]
+    return python, variables | given
 
 
 def _import_paths(app: PackedApp, stack: ExitStack) -> list[str]:
@@ -172,46 +179,6 @@ def _environment(app: PackedApp) -> Path:
             return environments.provide(app.requirements, lambda: _unpacked(app, stack))[0]
     except LoadFailed as error:
         raise LoadFailed(f"{app.source.name} cannot run, since {error}") from None
-
-
-def _run_in(environment: Path, launch: Launch, version: dict[str, Any] | None) -> object:
-    with tempfile.NamedTemporaryFile("w+", prefix="roost-") as exchange:
-        json.dump([launch, version], exchange)
-        exchange.flush()
-        module = "sdk.run.program" if launch.orders is None else "components.coign.launching"
-        code = f"import sys, roost.{module} as p; p.run_in_environment(sys.argv[1])"
-        child = subprocess.Popen(
-            [environment / "bin" / "python", "-P", "-c", code, exchange.name],
-            env=activated(environment, os.environ),
-        )
-        status = _wait(child)
-        if status:
-            raise SystemExit(status if status > 0 else 128 - status)
-        exchange.seek(0)
-        reply = json.load(exchange)
-    # After sys.exit(0) the file still holds the job.
-    return reply["value"] if isinstance(reply, dict) else None
-
-
-def _wait(child: subprocess.Popen[bytes]) -> int:
-    signal.signal(signal.SIGTERM, lambda *_: child.terminate())
-    while True:
-        try:
-            return child.wait()
-        except KeyboardInterrupt:
-            # A terminal has interrupted the child too, and a second interrupt would cut short its
-            # cleaning up. A signal sent to this process alone has to be passed on.
-            if not _has_the_terminal():
-                with suppress(subprocess.TimeoutExpired):
-                    return child.wait(1)
-                child.terminate()
-
-
-def _has_the_terminal() -> bool:
-    for fd in (0, 1, 2):
-        with suppress(OSError):
-            return os.tcgetpgrp(fd) == os.getpgrp()
-    return False
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from roost.cli.outputs import check_outputs
 from roost.cli.printing import JsonFlag, print_json, print_table
@@ -34,7 +34,6 @@ def network(
     from roost.formats.splits import encode
     from roost.policy.split.network import Network, fit_link
     from roost.policy.split.plans import MAX_SITES
-    from roost.sdk.run.program import AppFailed
 
     names = [name for name in names_in(sites) if name != CLIENT]
     if not 0 < len(names) < MAX_SITES:
@@ -45,10 +44,7 @@ def network(
     with tempfile.TemporaryDirectory(prefix="roost-") as folder:
         (path := Path(folder, "split_probe.py")).write_text(_PROBE)
         orders = Orders(adapts=False, class_sites={name: name for name in names})
-        try:
-            sampled: Any = run_main(path, read_main(path), names, orders, as_json=True)["result"]
-        except AppFailed:
-            raise Exit(1) from None
+        sampled: Any = run_main(path, read_main(path), names, orders, as_json=True)["result"]
     links = [(a, b, fit_link([*map(tuple, samples)])) for a, b, samples in sampled]
     save(
         out, encode(Network(min((link for *_, link in links), key=lambda x: x.bytes_per_s), links))

@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from typer import Exit
-
 from roost.cli.running import run_main
 from roost.cli.split_options import save, say
 from roost.cli.uploading import PackedApp
@@ -24,7 +22,6 @@ from roost.pin.storage import locked, replace_file
 from roost.policy.split.plans import Review, review
 from roost.policy.split.profiles import Profile, Run
 from roost.sdk.home import find_address
-from roost.sdk.run.program import AppFailed
 
 # The latest are kept.
 MAX_PERIODIC_RUNS = 10
@@ -44,13 +41,7 @@ def record_run(
     with tempfile.NamedTemporaryFile(prefix="roost-") as file:
         orders = orders._replace(adapts=False, modules=_modules(app), record_to=file.name)
         alone = not orders.class_sites and not _server_is_running()
-        try:
-            run_main(path, app, words, orders, as_json=as_json, alone=alone, wants_value=False)
-        except AppFailed:
-            raise Exit(1) from None
-        except SystemExit as exit:
-            if exit.code:
-                raise
+        run_main(path, app, words, orders, as_json=as_json, alone=alone, wants_value=False)
         return _recorded(file.name, app, words)
 
 

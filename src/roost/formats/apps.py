@@ -8,12 +8,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from importlib.machinery import EXTENSION_SUFFIXES, FrozenImporter
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from roost.formats.ignoring import IgnoreRules
 from roost.formats.pysource import DECORATORS, Outline, outline
 from roost.model.errors import InvalidInput, TooLarge
+from roost.sdk import shadowing
 
 MAX_NAME_CHARACTERS = 64
 MAX_FILES = 20_000
@@ -65,7 +66,10 @@ class AppSource:
         inner = _within(file, self.import_paths)
         if inner == "__main__.py":
             return MAIN_ALIAS
-        return inner.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        # Beside a package of its name, a file is known by its whole name.
+        if not os.path.isfile(self.root / file.removesuffix(".py") / "__init__.py"):
+            inner = inner.removesuffix(".py").removesuffix("/__init__")
+        return shadowing.module_name(inner.split("/"))
 
     def file_of(self, module: str) -> str:
         """The file of one of `modules`, or of `main_module`."""
@@ -103,7 +107,7 @@ def check_app_name(name: str) -> str:
             f"the app name {name[:20]!r}… has {len(name)} characters; "
             f"the limit is {MAX_NAME_CHARACTERS}"
         )
-    if not name or not all(c in "_-" or c.isalnum() or _is_accent(c) for c in name):
+    if not name or not all(map(_fits_a_name, name)):
         raise InvalidInput(f"{name!r} cannot be an app's name: use only letters, digits, _ and -")
     return name
 
@@ -129,7 +133,7 @@ def read_app(path: Path, name: str | None = None, packages: Sequence[Path] = ())
         folder, named = app_folder(path), Path(os.path.abspath(path))
         if path.is_dir():
             return _read_folder(folder, _app_name(name, named.name), packages)
-        _check_importable(path.name)
+        _check_text(path.name)
         return _read_file(_script(path), _app_name(name, named.stem), packages)
 
 
@@ -151,11 +155,15 @@ def importable_files(folder: Path) -> list[Path]:
     return [folder / file for file in sorted({*files, *imported})]
 
 
-def _is_accent(character: str) -> bool:
-    return unicodedata.category(character) in ("Mn", "Mc")
+def _fits_a_name(character: str) -> bool:
+    return (
+        character in "_-" or character.isalnum() or unicodedata.category(character) in ("Mn", "Mc")
+    )
 
 
 def _app_name(given: str | None, default: str) -> str:
+    default = unicodedata.normalize("NFC", default)[:MAX_NAME_CHARACTERS]
+    default = "".join(each if _fits_a_name(each) else "-" for each in default)
     try:
         return check_app_name(default if given is None else given)
     except InvalidInput as error:
@@ -167,7 +175,7 @@ def _app_name(given: str | None, default: str) -> str:
 def _script(path: Path) -> Path:
     """Python looks for a linked script's siblings beside its target, and so does Roost."""
     target = path.resolve()
-    if target.suffix == ".py" and "." not in target.stem:
+    if target.suffix == ".py":
         return target
     return path.parent.resolve() / path.name
 
@@ -177,7 +185,7 @@ def _read_file(path: Path, name: str, packages: Sequence[Path]) -> AppSource:
         raise InvalidInput(f"{path.name} cannot be an app by itself; give its folder instead")
     tree = _Tree(path.parent, packages, [path])
     own = relative(path, tree.root)
-    _check_importable(tree.within_import_path(own))
+    _check_text(own)
     imported = tree.follow([own])
     files = set(imported)
     # A package goes whole, for its data files and the modules that it loads by name.
@@ -204,15 +212,13 @@ def _read_folder(folder: Path, name: str, packages: Sequence[Path]) -> AppSource
     tree = _Tree(folder, packages, [folder / file for file in candidates])
     prefix = tree.folder and f"{tree.folder}/"
     importable = {tree.within_import_path(prefix + file) for file in sources}
-    if shadow := {"roost.py", "roost/__init__.py", MAIN_ALIAS + ".py"} & importable:
-        raise InvalidInput(f"{min(shadow)} would hide a module of Roost's own; rename it")
+    if f"{MAIN_ALIAS}.py" in importable:
+        raise InvalidInput(f"{MAIN_ALIAS}.py would hide a module of Roost's own; rename it")
     with_functions = [file for file in candidates if tree.has_functions(prefix + file)]
     main_file = _find_main(tree, prefix, candidates, with_functions)
     with_functions = [prefix + file for file in with_functions]
     main_file = main_file and prefix + main_file
     entries = with_functions + ([main_file] if main_file else [])
-    for file in entries:
-        _check_importable(tree.within_import_path(file))
     # A module that the app imports goes with it, whatever an ignore file says.
     files = {*(prefix + file for file in own), *tree.follow(entries)}
     for package in {tree.package_of(file) for file in files if not file.startswith(prefix)} - {""}:
@@ -355,7 +361,7 @@ class _Tree:
 def _resolve(name: str, root: Path) -> Iterator[str]:
     """The files that `import name` would run, in the order in which Python prefers them."""
     parts = name.split(".")
-    if parts[0] in ("roost", "__main__") or _is_built_in(parts[0]):
+    if shadowing.is_never_shadowed(parts[0]):
         return
     for end in range(1, len(parts) + 1):
         stem = "/".join(parts[:end])
@@ -366,25 +372,9 @@ def _resolve(name: str, root: Path) -> Iterator[str]:
             if parts[0] in sys.stdlib_module_names or not os.path.isdir(root / stem):
                 return
             continue
-        _check_importable(file)
         yield file
         if file != options[0]:
             return
-
-
-def _is_built_in(name: str) -> bool:
-    """Whether Python finds this module before it looks at any folder."""
-    return name in sys.builtin_module_names or FrozenImporter.find_spec(name) is not None
-
-
-def _check_importable(file: str) -> None:
-    _check_text(file)
-    top = file.partition("/")[0].partition(".")[0]
-    if file.endswith(".py") and "." in file.removesuffix(".py"):
-        raise InvalidInput(f"{file} cannot be imported because of the dot in its name; rename it")
-    if top == "roost" or top in sys.stdlib_module_names:
-        owner = "Roost's" if top == "roost" else "the standard library's"
-        raise InvalidInput(f"{file} has the name of {owner} module {top!r}; rename it")
 
 
 def _check_text(file: str) -> None:

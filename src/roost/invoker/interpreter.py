@@ -11,6 +11,7 @@ from pathlib import Path
 from roost.host.environments import activated
 from roost.invoker.variables import worker_environment
 from roost.model.variables import Variables
+from roost.sdk import boot
 
 
 class Interpreter:
@@ -33,12 +34,8 @@ class Interpreter:
                     environment / "bin" / "python" if environment else sys.executable,
                     # Unbuffered, so that a worker that dies loses no output.
                     "-u",
-                    # The working directory is not a place to import from.
-                    "-P",
-                    # Text is UTF-8 whatever the locale.
-                    "-Xutf8",
-                    "-c",
-                    "from roost.worker.zygote import main; main()",
+                    boot.__file__,
+                    "roost.worker.entry",
                     str(theirs.fileno()),
                     str(their_lifeline.fileno()),
                 ],

@@ -10,6 +10,7 @@ from typing import Any
 
 from roost.sdk.context import context
 from roost.sdk.patching import patch_on_import
+from roost.sdk.shadowing import aliased_paths, install_aliases
 
 
 def share_context_with_children() -> None:
@@ -34,11 +35,14 @@ class _Inheritance:
             "call_id": context.task_call_id.get() or context.call_id,
             "attempt": context.task_attempt.get() or context.attempt,
             "relay": context.relay,
+            "await_output": context.await_output,
         }
-        return _inherit, (fields, context.inline is not None)
+        return _inherit, (fields, context.inline is not None, aliased_paths)
 
 
-def _inherit(fields: dict[str, object], is_inline: bool) -> _Inheritance:
+def _inherit(fields: dict[str, object], is_inline: bool, aliased: list[str]) -> _Inheritance:
+    if aliased:
+        install_aliases(aliased)
     vars(context).update(fields)
     if is_inline:
         from roost.sdk.inline import InlineCalls

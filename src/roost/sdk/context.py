@@ -49,6 +49,10 @@ class Context:
         self.inline: InlineCalls | None = None
         # From the controller that took the last submission, for the next one.
         self.term: str | None = None
+        # A server has answered this process, so one that is missing is probably restarting.
+        self.has_met_server = False
+        # A wait for the server has ended in vain, so cleaning up after that does not wait again.
+        self.has_given_up = False
         # Under `roost run`: returns once output is shown up to a cursor, and these calls' in full.
         self.await_output: Callable[[str, list[str]], None] | None = None
         # Under `roost run`: the spawned calls whose outcome nobody has asked for.

@@ -8,32 +8,46 @@ from functools import partial
 from typing import Any
 
 from roost.model.errors import InvalidInput
+from roost.sdk import hooks
 from roost.sdk.children import share_context_with_children
 from roost.sdk.context import context
 from roost.sdk.function import Function
+from roost.sdk.main_module import show_in_main
+from roost.sdk.shadowing import allow_any_name, taken_names
 
 DETACHED_MAIN = "__main__"
 
 
 def import_app(
-    paths: Sequence[str], modules: Iterable[str], entry: str | None = None
+    paths: Sequence[str],
+    modules: Iterable[str],
+    entry: str | None = None,
+    *,
+    main: str | None = None,
 ) -> dict[str, Function[..., Any]]:
     """Import the modules under their own names, never as `__main__`. Returns the functions.
 
-    For a detached run, the `main` of the module `entry` becomes one of them.
+    For a detached run, the `main` of the module `entry` becomes one of them. `main` is the
+    module whose `main` this process will call.
     """
+    script = [*filter(None, [entry or main])]
+    names = [*modules, *script]
+    allow_any_name(paths, names)
+    show_in_main([*script, *names])
     sys.path[:0] = paths
     if len(paths) > 1:
         # A project's packages are not installed, and a Python that the app starts needs them too.
-        given = [*filter(_hides_no_standard_module, paths), os.environ.get("PYTHONPATH")]
+        given = [*(path for path in paths if not taken_names(path)), os.environ.get("PYTHONPATH")]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, given))
     share_context_with_children()
     context.importing = True
     try:
-        for module in (*modules, *filter(None, [entry])):
+        for module in names:
             importlib.import_module(module)
     finally:
         context.importing = False
+    while hooks.after_import:
+        hooks.after_import.pop()()
     functions: dict[str, Function[..., Any]] = {}
     for each in context.functions:
         other = functions.setdefault(each._name, each)
@@ -47,8 +61,3 @@ def import_app(
 
         functions[DETACHED_MAIN] = Function(partial(run_detached, entry), DETACHED_MAIN, {}, None)
     return functions
-
-
-def _hides_no_standard_module(folder: str) -> bool:
-    names = os.listdir(folder) if os.path.isdir(folder) else ()
-    return sys.stdlib_module_names.isdisjoint(name.removesuffix(".py") for name in names)

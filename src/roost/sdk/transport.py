@@ -1,14 +1,16 @@
 """HTTP to the server: one kept connection a thread, failover, and waiting out restarts."""
 
+import _socket
 import http.client
 import json
 import os
 import re
-import select
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import quote, urlencode, urlsplit
@@ -142,10 +144,6 @@ def open_connection(url: str, address: Address) -> tuple[http.client.HTTPConnect
 class _Link:
     # Which of several URLs to try: the one after the last that failed.
     turn = 0
-    # A server has answered this process, so one that is missing is probably restarting.
-    has_met_server = False
-    # A wait for the server has ended in vain, so cleaning up after that error does not wait again.
-    has_given_up = False
 
     def __init__(self, address: Address) -> None:
         self.urls = [url.strip().rstrip("/") for url in address.url.split(",") if url.strip()]
@@ -168,12 +166,8 @@ class _Link:
     def is_reusable(self) -> bool:
         if self.pid != os.getpid() or time.monotonic() - self.used_at_s > IDLE_REUSE_S:
             return False
-        if self.connection.sock is None:
-            return False
         # Between requests there is nothing to read but the server's hanging up.
-        poll = select.poll()
-        poll.register(self.connection.sock, select.POLLIN)
-        return not poll.poll(0)
+        return self.connection.sock is not None and not _is_readable(self.connection.sock)
 
     def connect(self, wait_s: float | None) -> None:
         connection = self.connection
@@ -227,6 +221,24 @@ class _Link:
         return headers
 
 
+def _is_readable(connection: socket.socket) -> bool:
+    # Past TLS and green sockets, and without `select.poll`, which eventlet removes. Claiming
+    # SOCK_NONBLOCK keeps Python from changing the descriptor's mode.
+    kind = _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK
+    try:
+        borrowed = _socket.socket(_socket.AF_INET, kind, 0, connection.fileno())
+    except OSError:
+        # The app has closed the descriptor.
+        return True
+    try:
+        borrowed.recv(1, _socket.MSG_PEEK | _socket.MSG_DONTWAIT)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    finally:
+        borrowed.detach()
+    return True
+
+
 _local = threading.local()
 
 
@@ -248,6 +260,10 @@ def request(
     """
     if path in CHANGED_IN:
         _check_server()
+    if context.await_output is not None:
+        # The command prints for the functions, and what `main` has printed must come first.
+        with suppress(Exception):
+            sys.stdout.flush()
 
     def send(is_repeat: bool) -> bytes:
         sent = {**(headers or {}), REPEAT_HEADER: "1"} if is_repeat else headers
@@ -312,11 +328,11 @@ def _patiently(
             if failures == 1 or lost.stopping or (lost.answered and (patient or repeatable)):
                 deadline_s = min(now_s + RECONNECT_S, first_s + OUTAGE_S)
             harmless = lost.untouched or repeatable or reads
-            is_restarting = _Link.has_met_server and (repeatable or not _Link.has_given_up)
+            is_restarting = context.has_met_server and (repeatable or not context.has_given_up)
             if not (patient or (harmless and (lost.expected_back or is_restarting))):
                 raise
             if now_s > deadline_s:
-                _Link.has_given_up = True
+                context.has_given_up = True
                 raise
             is_repeat |= not lost.untouched
         except Busy:
@@ -327,7 +343,7 @@ def _patiently(
         try:
             time.sleep(min(0.2, 0.02 * failures))
         except KeyboardInterrupt:
-            _Link.has_given_up = True
+            context.has_given_up = True
             raise
 
 
@@ -353,7 +369,7 @@ def _request_once(
         reply = link.exchange(method, path, body, headers)
     except (OSError, http.client.HTTPException) as error:
         raise _no_reply(link, error, untouched=untouched) from None
-    _Link.has_met_server, _Link.has_given_up = not link.address.embedded, False
+    context.has_met_server, context.has_given_up = not link.address.embedded, False
     failure = _refused(link, reply) if reply.status >= 300 else None
     if not isinstance(failure, ConnectionLost):
         _local.link = link
@@ -407,7 +423,7 @@ def _no_reply(link: _Link, error: Exception, *, untouched: bool) -> RoostError:
             "ROOST_CA_FILE names one that vouches for it"
         )
     _Link.turn = link.turn + 1
-    _Link.has_met_server |= not (untouched or link.address.embedded)
+    context.has_met_server |= not (untouched or link.address.embedded)
     cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return ConnectionLost(
         f"no answer from the server at {link.address.url} ({cause:.100}); "

@@ -25,6 +25,7 @@ from roost.wire.reading import (
     Reading,
 )
 from roost.worker import procfs
+from roost.worker.debugger import patch_pdb
 from roost.worker.memory import DescendantMemory, Inheritance, parse_statm
 from roost.worker.native import NativeCode
 from roost.worker.proctree import descendants
@@ -69,6 +70,7 @@ class _Hooks:
         patch_on_import(
             {
                 "ctypes": self.native.patch_ctypes,
+                "pdb": patch_pdb,
                 "socket": self.traffic.patch_socket,
                 "threading": self._patch_threading,
             }

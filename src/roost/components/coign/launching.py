@@ -43,8 +43,9 @@ def prepare(fields: Sequence[Any]) -> AbstractContextManager[None]:
     return _observed(placer, left_out)
 
 
-def run_in_environment(exchange: str) -> None:
-    program.run_in_environment(exchange, prepare)
+def main() -> None:
+    """What `roost run` starts for a run that has orders."""
+    program.main(prepare)
 
 
 def run_detached(module: str, argv: list[str], orders: Sequence[Any] | None = None) -> object:

@@ -1,38 +1,33 @@
 """An app's `main`, from its import to the end of the calls that it made."""
 
+import atexit
 import inspect
 import json
 import os
-import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import (
-    AbstractContextManager,
-    contextmanager,
-    nullcontext,
-    redirect_stdout,
-    suppress,
-)
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from itertools import islice
+from select import POLLERR
+from select import poll as poll_descriptors
 from typing import Any, NamedTuple
 
-from roost.model.errors import InvalidInput, RoostError
+from roost.model.errors import InvalidInput, NotFound, RoostError, Unauthorized
 from roost.model.limits import MAX_CALLS_PER_REQUEST
 from roost.model.text import one_line
 from roost.sdk.context import context
 from roost.sdk.inline import inline
 from roost.sdk.loading import import_app
+from roost.sdk.main_module import pickle_as_a_script
+from roost.sdk.run.command import CANCEL, LAUNCH, RESULT, START, Command
 from roost.sdk.run.entry import bind_arguments
-from roost.sdk.run.relay import Relay
 
 MAX_REPORTED_FAILURES = 5
+# The modules whose frames come before the app's in a traceback.
+_MACHINERY = ("roost.", "contextlib", "importlib")
 
 # Is given a run's orders once the app is imported, and returns what `main` is to run within.
 Prepare = Callable[[Sequence[Any]], AbstractContextManager[None]]
-
-
-class AppFailed(Exception):
-    """The app's own code raised, and its traceback has been printed."""
 
 
 class Launch(NamedTuple):
@@ -46,42 +41,138 @@ class Launch(NamedTuple):
     orders: Sequence[Any] | None = None
     # If not, a value that has no JSON view is no failure.
     wants_value: bool = True
-    # Those of `--env` and `--env-file`.
-    variables: dict[str, str] | None = None
 
 
 class Program:
-    def __init__(self, launch: Launch, prepare: Prepare | None = None) -> None:
-        """Imports the app and checks the arguments."""
-        self._launch = launch
+    """The life of the process that `roost run` starts for `main`."""
+
+    def __init__(self, command: Command, prepare: Prepare | None) -> None:
+        self._command = command
+        self._prepare = prepare
+        self._launch = Launch(*command.ask(LAUNCH))
+        self._pid = os.getpid()
+        self._excepthook = sys.excepthook
+        self._inline = ExitStack()
+        self._value: object = None
+        # Whether calls are waited for. After a failure they are cancelled instead.
+        self._goes_on = False
+
+    def run(self) -> None:
+        """Import the app and call its `main`. Raises SystemExit for any status but 0."""
+        launch = self._launch
+        # Registered first, it comes after the app's own threads and exit handlers.
+        atexit.register(self._at_exit)
         sys.argv = list(launch.argv)
-        os.environ.update(launch.variables or {})
-        with self._output(), _users_code():
-            import_app(launch.import_paths, [*launch.modules, launch.main_module])
-        self._main = find_main(launch.main_module)
-        self._arguments = bind_arguments(self._main, launch.argv[1:])
-        with self._output():
-            self._around = prepare(launch.orders) if prepare and launch.orders else nullcontext()
+        with self._ending_on_failure():
+            with self._users_code():
+                import_app(launch.import_paths, launch.modules, main=launch.main_module)
+            pickle_as_a_script(launch.main_module)
+            main = find_main(launch.main_module)
+            arguments = bind_arguments(main, launch.argv[1:])
+            prepare = self._prepare
+            around = prepare(launch.orders) if prepare and launch.orders else nullcontext()
+            self._start()
+            with _exit_0_as_return(), around, self._users_code():
+                self._value = call_main(main, arguments)
+            # Components stay for as long as the app's threads and exit handlers can use them.
+            if not context.endings:
+                self._conclude()
 
-    def run(self, version: dict[str, Any] | None) -> object:
-        """Prints main's value, or else returns its JSON view. No version means no server."""
-        setting = _inline() if version is None else _relayed(version)
-        with self._output(), setting, self._around, _users_code():
-            value = call_main(self._main, self._arguments)
-        if not (self._launch.as_json and self._launch.wants_value):
-            if value is not None:
-                with self._output():
-                    print(value)
-            return None
-        from roost.wire import jsonview
-
+    def _start(self) -> None:
         try:
-            return json.loads(jsonview.encode(value))
-        except jsonview.Unencodable as error:
-            raise RoostError(f"main's {error}") from None
+            version, context.has_met_server = self._command.ask(START)
+        except ConnectionError:
+            # The command says why.
+            sys.exit(1)
+        self._goes_on = True
+        if version is None:
+            self._inline.enter_context(inline())
+        else:
+            context.app, context.version = version["app"], version["version"]
+            context.await_output, context.unseen = self._command.await_output, set()
 
-    def _output(self) -> Any:
-        return redirect_stdout(sys.stderr) if self._launch.as_json else nullcontext()
+    def _conclude(self) -> None:
+        """Wait for what is still running, and then give main's value if that is yet to be done."""
+        if os.getpid() != self._pid:
+            return
+        _run_endings()
+        if context.version is not None:
+            _await_calls(f"/v1/sdk/runs/{context.version}", self._command)
+        value, self._value = self._value, None
+        if value is None:
+            return
+        if self._launch.as_json and self._launch.wants_value:
+            self._command.ask(RESULT, _json_view(value))
+        else:
+            print(value)
+
+    def _at_exit(self) -> None:
+        try:
+            with self._ending_on_failure(), self._inline:
+                if self._goes_on:
+                    self._conclude()
+                    with suppress(AttributeError, ValueError):
+                        sys.stdout.flush()
+        except SystemExit as exit:
+            # An exit handler has no other way to set the status.
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(Exception):
+                    stream.flush()
+            os._exit(exit.code if isinstance(exit.code, int) else 1)
+
+    @contextmanager
+    def _users_code(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, BrokenPipeError) and _is_output_closed():
+                raise
+            self._show(error)
+            sys.exit(1)
+
+    def _show(self, error: Exception) -> None:
+        from roost.sdk.tracebacks import format_traceback
+
+        with suppress(Exception):
+            sys.stdout.flush()
+        if sys.excepthook is self._excepthook:
+            print(format_traceback(error), end="", file=sys.stderr)
+            return
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_MACHINERY):
+            frames = frames.tb_next
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+
+    @contextmanager
+    def _ending_on_failure(self) -> Iterator[None]:
+        """Turn a failure into an exit status, and cancel the calls that threads may wait for."""
+        try:
+            yield
+        except BaseException as error:
+            if os.getpid() == self._pid:
+                self._cancel(is_interrupted=isinstance(error, KeyboardInterrupt))
+            if isinstance(error, KeyboardInterrupt):
+                sys.exit(130)
+            if isinstance(error, BrokenPipeError) and _is_output_closed():
+                # The reader, such as `head`, has seen enough. Python would try to flush again.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+                sys.exit(0)
+            if isinstance(error, RoostError):
+                print(f"roost: {one_line(str(error))}", file=sys.stderr)
+                sys.exit(2 if isinstance(error, InvalidInput | NotFound | Unauthorized) else 1)
+            raise
+
+    def _cancel(self, *, is_interrupted: bool) -> None:
+        self._goes_on = False
+        with suppress(Exception, KeyboardInterrupt):
+            _run_endings()
+        with suppress(ConnectionError, KeyboardInterrupt):
+            self._command.ask(CANCEL, context.has_given_up or is_interrupted)
+
+
+def main(prepare: Prepare | None = None) -> None:
+    """What `roost run` starts. The one argument is the command's address."""
+    Program(Command(sys.argv[1]), prepare).run()
 
 
 def find_main(module: str) -> Callable[..., Any]:
@@ -107,78 +198,54 @@ def run_detached(
     sys.argv = list(argv)
     main = find_main(module)
     try:
-        with _endings(), around or nullcontext():
+        with _exit_0_as_return(), around or nullcontext():
             return call_main(main, bind_arguments(main, argv[1:]))
-    except SystemExit as exit:
-        if exit.code:
-            raise
         return None
+    finally:
+        _run_endings()
 
 
 @contextmanager
-def _users_code() -> Iterator[None]:
+def _exit_0_as_return() -> Iterator[None]:
     try:
         yield
-    except BrokenPipeError:
-        raise
-    except Exception as error:
-        from roost.sdk.tracebacks import format_traceback
-
-        with suppress(OSError):
-            sys.stdout.flush()
-        print(format_traceback(error), end="", file=sys.stderr)
-        raise AppFailed from None
-
-
-@contextmanager
-def _relayed(version: dict[str, Any]) -> Iterator[None]:
-    """Shows the functions' prints. Leaving normally waits for the run's calls."""
-    from roost.sdk.transport import get
-
-    path = f"/v1/sdk/runs/{version['version']}"
-    relay = Relay(version["version"], version["log_cursor"])
-    context.app, context.version = version["app"], version["version"]
-    context.await_output, context.unseen = relay.catch_up, set()
-    try:
-        try:
-            with _endings():
-                yield
-        except SystemExit as exit:
-            if not exit.code:
-                _await_calls(path)
+    except SystemExit as exit:
+        if exit.code not in (None, 0):
             raise
-        _await_calls(path)
-    finally:
-        with suppress(RoostError):
-            relay.catch_up(get(path)["log_cursor"], None)
-        relay.stop()
 
 
-@contextmanager
-def _inline() -> Iterator[None]:
-    with inline(), _endings():
-        yield
+def _run_endings() -> None:
+    while context.endings:
+        context.endings.pop()()
 
 
-@contextmanager
-def _endings() -> Iterator[None]:
+def _is_output_closed() -> bool:
+    output = poll_descriptors()
+    output.register(1, POLLERR)
+    return bool(output.poll(0))
+
+
+def _json_view(value: object) -> object:
+    from roost.wire import jsonview
+
     try:
-        yield
-    finally:
-        while context.endings:
-            context.endings.pop()()
+        return json.loads(jsonview.encode(value))
+    except jsonview.Unencodable as error:
+        raise RoostError(f"main's {error}") from None
 
 
-def _await_calls(path: str) -> None:
+def _await_calls(path: str, command: Command) -> None:
     """Let calls that were spawned and never awaited finish, and mention those that fail."""
     from roost.sdk.client import POLL_WAIT_S, poll
     from roost.sdk.transport import get
 
-    if unfinished := get(path, patient=True, wait=1)["unfinished"]:
+    run = get(path, patient=True, wait=1)
+    if unfinished := run["unfinished"]:
         said = f"waiting for {unfinished:,} calls; Ctrl-C cancels them, unless spawn_map made them"
         print(f"roost: {said}", file=sys.stderr)
-    while unfinished:
-        unfinished = get(path, patient=True, wait=POLL_WAIT_S)["unfinished"]
+    while run["unfinished"]:
+        run = get(path, patient=True, wait=POLL_WAIT_S)
+    command.await_output(run["log_cursor"], None)
     unseen, failed = context.unseen or set(), []
     with suppress(RoostError):
         while outcomes := unseen and poll(list(islice(unseen, MAX_CALLS_PER_REQUEST)), 0):
@@ -189,22 +256,3 @@ def _await_calls(path: str) -> None:
         print(f"roost: the spawned call {call_id} failed: {cause}", file=sys.stderr)
     if len(failed) > MAX_REPORTED_FAILURES:
         print(f"roost: {len(failed):,} spawned calls failed in all", file=sys.stderr)
-
-
-def run_in_environment(exchange: str, prepare: Prepare | None = None) -> None:
-    """What `roost run` starts in an app's environment. The file holds the job, then the value."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with open(exchange) as file:
-        launch, version = json.load(file)
-    try:
-        value = Program(Launch(*launch), prepare).run(version)
-        sys.stdout.flush()
-    except AppFailed:
-        sys.exit(1)
-    except RoostError as error:
-        print(f"roost: {one_line(str(error))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InvalidInput) else 1)
-    except KeyboardInterrupt:
-        sys.exit(130)
-    with open(exchange, "w") as file:
-        json.dump({"value": value}, file)

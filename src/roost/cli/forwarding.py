@@ -1,0 +1,59 @@
+"""Passes the signals that this command gets on to its child, unless the child got them too."""
+
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+_FORWARDED = (
+    signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2,
+    signal.SIGALRM,
+)  # fmt: skip
+# A terminal signals the whole process group, and `kill` may signal this process alone. Nothing in
+# the signal tells which, and a second Ctrl-C would cut short the child's cleaning up. So a third
+# process of the group keeps the signals blocked, and is asked whether it has got one as well.
+_WITNESS = """
+import _signal, posix
+while number := posix.read(0, 1):
+    posix.write(1, b"y" if _signal.sigtimedwait(number, 0) else b"n")
+"""
+
+
+@contextmanager
+def signals_forwarded(
+    child: subprocess.Popen[bytes], then: Callable[[int], None]
+) -> Iterator[None]:
+    """`then` is called with each signal's number, once the child has that signal."""
+    numbers = [each for each in _FORWARDED if signal.getsignal(each) is not signal.SIG_IGN]
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    try:
+        witness = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _WITNESS],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def forward(number: int, _: object) -> None:
+        if not _has_got(witness, number):
+            child.send_signal(number)
+        then(number)
+
+    with witness:
+        former = {number: signal.signal(number, forward) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in former.items():
+                signal.signal(number, handler)
+
+
+def _has_got(witness: subprocess.Popen[bytes], number: int) -> bool:
+    assert witness.stdin is not None and witness.stdout is not None
+    with suppress(OSError):
+        witness.stdin.write(bytes([number]))
+        return witness.stdout.read(1) == b"y"
+    return False
