@@ -7,6 +7,7 @@ from hypothesis import settings
 from cluster.machines import Machines
 from daemons import NATS_SERVERS, Nats, Postgres, own_network, program
 from harness import User
+from runtime.support import Gate
 
 # A shell's background job ignores Ctrl-C, and the processes that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -20,6 +21,23 @@ def user(tmp_path):
     user = User(tmp_path)
     yield user
     user.close()
+
+
+def _gate(path):
+    gate = Gate(path)
+    yield gate
+    # A failed test must not leave calls running on a shared server.
+    gate.open()
+
+
+@pytest.fixture
+def gate(tmp_path):
+    yield from _gate(tmp_path / "gate")
+
+
+@pytest.fixture
+def other_gate(tmp_path):
+    yield from _gate(tmp_path / "other-gate")
 
 
 @pytest.fixture(scope="module")

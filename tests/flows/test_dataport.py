@@ -167,7 +167,7 @@ def test_paths_are_paced_through_tls_to_a_controller_that_is_vouched_for(tmp_pat
     async def body():
         async with serving(tmp_path, tls_cert=cert, tls_key=key) as head:
             doubter = node(tmp_path, head.url, ADDRESSES)
-            doubter.remote.giving_up = True
+            doubter.remote.give_up(pytest.fail)
             with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
                 await doubter.fetch(head.blobs.put(b"x"))
             blobs = node(tmp_path, head.url, ADDRESSES, ca=head.listener.ca)
@@ -286,7 +286,7 @@ def test_refusals_reach_the_caller_and_a_dead_controller_is_passed_over(run, tmp
         gone.socket.close()
         await there_and_back(head, node(tmp_path, f"{gone.url},{head.url}", ADDRESSES), 300_000)
         alone = node(tmp_path, gone.url, ADDRESSES)
-        alone.remote.giving_up = True
+        alone.remote.give_up(pytest.fail)
         with pytest.raises(Unavailable, match="no controller answers"):
             await alone.fetch("1" * 64)
 

@@ -1,24 +1,7 @@
 import pytest
 
 from harness import User
-from runtime.support import Gate, deploy, serve_work
-
-
-def _gate(path):
-    gate = Gate(path)
-    yield gate
-    # A failed test must not leave calls running on a shared server.
-    gate.open()
-
-
-@pytest.fixture
-def gate(tmp_path):
-    yield from _gate(tmp_path / "gate")
-
-
-@pytest.fixture
-def other_gate(tmp_path):
-    yield from _gate(tmp_path / "other-gate")
+from runtime.support import deploy, serve_work
 
 
 @pytest.fixture(scope="module")

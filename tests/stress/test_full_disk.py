@@ -311,6 +311,24 @@ def test_a_node_with_a_full_disk_takes_no_calls_and_says_why(machines):
     assert statuses(server) == {"full": "ready"} and not health(server)
 
 
+def test_a_node_does_not_fill_its_own_small_disk_and_starts_on_a_full_one(machines):
+    server = machines.serve("server")
+    disk = Disk(machines.user("small"))
+    node = machines.start_node("small", "--join", ticket(server), **disk.within())
+    machines.joined("small", node)
+    deploy_app(server, "app", APP)
+    for letter in "abcdefg":
+        assert server.call("app.work", text=letter * 3 * MB, times=2)["status"] == "succeeded"
+
+    node.terminate()
+    node.wait(60)
+    disk.fill()
+    machines.joined("small", machines.start_node("small", **disk.within()))
+    wait_for(lambda: statuses(server) == {"small": "disk_full"})
+    disk.free()
+    assert result(server.call("app.work", text="again")) == "again"
+
+
 def test_a_full_disk_under_nats_shows_in_healthz(nats_server, user, gate, tmp_path):
     disk = Disk(user, size_mb=128)
     nats = Nats(

@@ -5,27 +5,49 @@ until a controller confirms that it is stored. So an attempt that the store stil
 and that is neither open nor answered here, never arrived.
 """
 
+import os
 from collections import defaultdict, deque
 from collections.abc import Iterator
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from roost.bus.messages import Dispatch, Output, Progress, Sync, ToController
 
 
+class Handover(Struct):
+    """What a stopped node still had to tell, for its next run to pass on."""
+
+    life: str
+    last_dispatch: int
+    unconfirmed: list[tuple[int, Progress | Output]]
+
+
 class Ledger:
-    def __init__(self, node: str) -> None:
+    def __init__(self, node: str, handover: Handover | None = None) -> None:
+        # Names one run of the node's process.
+        self.life = handover.life if handover else os.urandom(8).hex()
         # The highest id among the dispatches that have arrived.
-        self.last_dispatch = 0
+        self.last_dispatch = handover.last_dispatch if handover else 0
         self._node = node
         # The dispatch, by worker and call.
         self._open: dict[tuple[int, int], int] = {}
         self._unconfirmed: deque[tuple[int, ToController]] = deque()
         self._last_number = 0
+        if handover:
+            self._unconfirmed += handover.unconfirmed
+            self._last_number = handover.unconfirmed[-1][0]
 
     @property
     def has_unconfirmed(self) -> bool:
         return bool(self._unconfirmed)
+
+    def handover(self) -> Handover | None:
+        """None if a controller has stored all that concerns calls."""
+        kept = [(n, each) for n, each in self._unconfirmed if isinstance(each, Progress | Output)]
+        if not any(isinstance(each, Output) or each.dispatches or each.aborted for _, each in kept):
+            return None
+        return Handover(self.life, self.last_dispatch, kept)
 
     def note_dispatch(self, dispatch: Dispatch) -> None:
         self.last_dispatch = max(self.last_dispatch, dispatch.id)

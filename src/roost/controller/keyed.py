@@ -123,8 +123,7 @@ class KeyedInputs:
                 continue
             ids.append(call.id)
             if call.job != job.id:
-                link = JobInput(job.namespace, job.id, each.place, None, None, call.id, "succeeded")
-                links.append(link)
+                links.append(JobInput(job.namespace, job.id, each.place, call=call.id))
                 from_older_code += self._is_older(call, what.version)
         if links:
             self._journal.save_inputs(links)

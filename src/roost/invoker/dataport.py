@@ -80,8 +80,11 @@ class DataPort:
         self._moving: dict[Download | Upload, str] = {}
         self._places: Counter[tuple[type, str, bool]] = Counter()
         self._changed = asyncio.Event()
-        # Its node is stopping, so what fails is not tried again.
-        self.giving_up = False
+        self._on_upload_left: Callable[[str], None] | None = None
+
+    def give_up(self, on_upload_left: Callable[[str], None]) -> None:
+        """Try nothing again, since the node is stopping. Its next run redoes a failed upload."""
+        self._on_upload_left = on_upload_left
 
     @contextmanager
     def claiming(self, digest: str, claim: Claim) -> Iterator[None]:
@@ -105,6 +108,10 @@ class DataPort:
                     return await self._move(digest, upload)
                 except NotFound as error:
                     cause = error
+                except Unavailable:
+                    if self._on_upload_left is None:
+                        raise
+                    return self._on_upload_left(digest)
         raise Unavailable(f"the controller did not get a whole value: {cause}")
 
     async def get(self, digest: str, file: Path) -> None:
@@ -194,7 +201,7 @@ class DataPort:
                     cause = f"{url}: {getattr(error, 'strerror', None) or error}"
             if moved != errand.progress():
                 deadline_s, moved = time.monotonic() + errand.patience_s, errand.progress()
-            if self.giving_up or time.monotonic() > deadline_s:
+            if self._on_upload_left or time.monotonic() > deadline_s:
                 raise Unavailable(f"no controller answers ({cause})")
             await asyncio.sleep(RETRY_S)
 

@@ -23,7 +23,6 @@ from roost.bus.supervision import repeat
 from roost.host.cgroups import Cgroups
 from roost.host.locks import try_lock
 from roost.invoker.dataport import DataPort
-from roost.invoker.disk import why_full
 from roost.invoker.flows.paths import read_paths
 from roost.invoker.invoker import BUSY_HEARTBEAT_S, Invoker
 from roost.invoker.relay import ApiRelay, needs_encrypting
@@ -32,6 +31,7 @@ from roost.model import events
 from roost.model.errors import InvalidInput, NotFound, Unauthorized, Unavailable
 from roost.model.nodes import NodeInfo
 from roost.server.cached_values import CachedValues
+from roost.server.handover import HandoverFile
 from roost.server.home import make_home, open_lock
 from roost.server.nodes import make_site, slice_machine, start_invoker
 from roost.server.process import first_of, prepare_for_workers, stop_events
@@ -108,6 +108,10 @@ class Agent:
             )
             blobs = BlobCache(self._folder / "blobs", port)
             cached = CachedValues(blobs, spoke.to_controller)
+            handover = HandoverFile(self._folder / "handover", seat.link_key)
+            await first_of(handover.deliver(connection, self.info, blobs), stop.wait())
+            if stop.is_set():
+                return
             site = make_site(
                 self._settings, self.info, cached.send, blobs, self._cgroups,
                 self._folder / "scratch", controllers,
@@ -117,15 +121,16 @@ class Agent:
             try:
                 await first_of(
                     self._drain(invoker, stop, hurry),
-                    self._tidy(site, invoker),
+                    self._tidy(site, blobs, invoker),
                     self._check_membership(seat, spoke, controllers),
                     _fail_when_closed(connection),
                     _fail_on_other_release(spoke),
                 )
             finally:
-                port.giving_up = True
+                port.give_up(partial(_keep_for_handover, spoke, blobs))
                 await invoker.stop(hurry)
                 await spoke.flush(0.0 if hurry.is_set() else FLUSH_S)
+                handover.save(spoke.handover())
                 await spoke.close(spoke.farewell())
 
     def _receive(self, invoker: Invoker, cached: CachedValues, message: ToNode) -> None:
@@ -164,8 +169,13 @@ class Agent:
         seat = msgspec.convert(reply, Seat)
         # The way by which it got here works, whatever the controllers call themselves.
         seat.urls = list(dict.fromkeys([*seat.urls, *where.url.split(",")]))
-        self._folder.mkdir(parents=True, exist_ok=True)
-        write_stamped(self._seat_file, seat)
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            write_stamped(self._seat_file, seat)
+        except OSError as error:
+            # On a full disk the one that it has will do.
+            if not (credential == seat.credential and self._seat_file.exists()):
+                raise Unavailable(f"cannot write {self._seat_file}: {error.strerror}") from None
         return seat
 
     async def _drain(self, invoker: Invoker, stop: asyncio.Event, hurry: asyncio.Event) -> None:
@@ -182,12 +192,12 @@ class Agent:
 
         await first_of(finish_calls(), hurry.wait(), asyncio.sleep(self._settings.drain_s))
 
-    async def _tidy(self, site: Site, invoker: Invoker) -> None:
+    async def _tidy(self, site: Site, blobs: BlobCache, invoker: Invoker) -> None:
         async def tidy() -> None:
             now = time.time()
-            await asyncio.to_thread(site.blobs.collect, set(), now - CACHED_S)
-            cache_bytes = 0 if why_full(site.scratch) else MAX_CACHE_BYTES
-            await asyncio.to_thread(site.blobs.trim, cache_bytes, now - TIDY_EVERY_S)
+            await asyncio.to_thread(blobs.collect, set(), now - CACHED_S)
+            cache_bytes = 0 if blobs.is_short_of_room() else MAX_CACHE_BYTES
+            await asyncio.to_thread(blobs.trim, cache_bytes, now - TIDY_EVERY_S)
             await asyncio.to_thread(site.environments.collect, invoker.requirements_in_use())
 
         await repeat("invoker", f"tidying {site.info.name}", tidy, TIDY_EVERY_S)
@@ -219,6 +229,12 @@ async def _ask_to_join(where: Controllers, credential: str, name: str, patience_
         if str(error).startswith("no route"):
             raise InvalidInput(mismatch("this node", "the controller", FIRST_RELEASE)) from None
         raise
+
+
+def _keep_for_handover(spoke: Spoke, blobs: BlobCache, digest: str) -> None:
+    """A result could not be uploaded, so no controller may hear of its call's end yet."""
+    blobs.use(digest)
+    spoke.hang_up()
 
 
 async def _fail_on_other_release(spoke: Spoke) -> None:

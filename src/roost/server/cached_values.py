@@ -1,4 +1,4 @@
-"""Takes the large values of functions with `keep_payloads=False` out of a node's cache."""
+"""Takes a call's large values out of its node's cache, for `keep_payloads=False` or for room."""
 
 from collections.abc import Callable
 
@@ -37,14 +37,16 @@ class CachedValues:
             self._end_calls(message)
 
     def _end_calls(self, message: Progress) -> None:
-        is_unkept = message.worker in self._unkept_workers
         ended = [*message.returned, *(outcome.call for outcome in message.outcomes)]
         if message.aborted is not None:
             ended += [call for worker, call in self._arguments if worker == message.worker]
-        for call in ended:
-            if digest := self._arguments.pop((message.worker, call), None):
-                self._cache.release(digest, discard=is_unkept)
-        for outcome in message.outcomes if is_unkept else ():
-            if outcome.value and outcome.value.blob:
-                self._cache.use(outcome.value.blob)
-                self._cache.release(outcome.value.blob, discard=True)
+        arguments = [self._arguments.pop((message.worker, call), None) for call in ended]
+        results = [each.value.blob for each in message.outcomes if each.value and each.value.blob]
+        if not (results or any(arguments)):
+            return
+        discard = message.worker in self._unkept_workers or self._cache.is_short_of_room()
+        for digest in filter(None, arguments):
+            self._cache.release(digest, discard=discard)
+        for digest in results if discard else ():
+            self._cache.use(digest)
+            self._cache.release(digest, discard=True)

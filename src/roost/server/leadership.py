@@ -22,10 +22,11 @@ from roost.bus.nats.members import Members
 from roost.bus.nats.objects import Objects
 from roost.bus.releases import mismatch
 from roost.bus.tasks import end_tasks
-from roost.controller.controller import Controller
+from roost.controller.controller import DRAIN_POLL_S, Controller
 from roost.controller.members import derive, servers_ticket
 from roost.controller.settings import ControllerSettings, Meeting
 from roost.host.cgroups import Cgroups
+from roost.invoker.invoker import BUSY_HEARTBEAT_S
 from roost.model import events
 from roost.model.errors import InvalidInput, Unavailable
 from roost.server.agent import Agent, host_name
@@ -83,6 +84,16 @@ class Candidate:
 
     async def run(self, stop: asyncio.Event) -> None:
         await first_of(self._take_turns(stop), self._announce(), self._repair(), self._follow())
+
+    async def outlast_leaving_nodes(self) -> None:
+        """Return once no node that is stopping has calls whose end this controller should hear."""
+        if self._controller is not None and self._controller.dispatcher.running:
+            # A node that got the same signal says so in its next heartbeat.
+            await asyncio.sleep(2 * BUSY_HEARTBEAT_S)
+        while self._controller is not None and any(
+            node.draining and node.busy for node in self._controller.cluster.nodes
+        ):
+            await asyncio.sleep(DRAIN_POLL_S)
 
     async def _take_turns(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
@@ -259,7 +270,13 @@ async def run_in_cluster(
         finally:
             # Its nodes go first, so that it can still hear how their calls end.
             stop.set()
-            await asyncio.gather(*running, return_exceptions=True)
+            await asyncio.gather(
+                *running,
+                first_of(
+                    candidate.outlast_leaving_nodes(), hurry.wait(), asyncio.sleep(settings.drain_s)
+                ),
+                return_exceptions=True,
+            )
             step_down.set()
             with suppress(Unavailable):
                 await leading

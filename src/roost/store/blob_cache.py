@@ -3,8 +3,12 @@
 from collections import Counter
 from pathlib import Path
 
+from roost.model.limits import MAX_PAYLOAD_BYTES
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.store.blobs import Blobs, Remote
+
+# The cache gives way, so that the disk has room for one call's largest argument and result.
+SPARED_BYTES = 2 * MAX_PAYLOAD_BYTES
 
 
 class BlobCache(Blobs):
@@ -42,6 +46,14 @@ class BlobCache(Blobs):
             is_shared = True
         finally:
             self.release(digest, discard=not is_shared)
+
+    async def share_and_discard(self, digest: str) -> None:
+        """For a blob that an earlier run of the node left."""
+        await super().share(digest)
+        self.release(digest, discard=True)
+
+    def is_short_of_room(self) -> bool:
+        return self.free_bytes() < SPARED_BYTES
 
     async def _fetch(self, remote: Remote, digest: str) -> None:
         self.use(digest)

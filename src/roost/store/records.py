@@ -167,7 +167,6 @@ class JobInput(NamedTuple):
     key: str | None = None
     # The other job's call, which has succeeded.
     call: int | None = None
-    status: Status | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,14 +1,13 @@
 """A node's end of its link to whichever controller leads. `hub` describes the sessions."""
 
 import asyncio
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
 
-from roost.bus.ledger import Ledger
+from roost.bus.ledger import Handover, Ledger
 from roost.bus.messages import (
     Dispatch,
     Evict,
@@ -39,7 +38,10 @@ _decode = msgspec.msgpack.Decoder(ToNode).decode
 
 
 class Spoke:
-    def __init__(self, connection: Connection, info: NodeInfo, key: bytes) -> None:
+    def __init__(
+        self, connection: Connection, info: NodeInfo, key: bytes, handover: Handover | None = None
+    ) -> None:
+        """With a `handover` it speaks for that earlier run of the node."""
         # When it last heard from a controller.
         self.heard_s = time.monotonic()
         # Gets the release of a controller that this node cannot work with.
@@ -47,8 +49,9 @@ class Spoke:
         self._connection = connection
         self._info = info
         self._seal = Seal(key)
-        self._life = os.urandom(8).hex()
-        self._ledger = Ledger(info.name)
+        self._ledger = Ledger(info.name, handover)
+        self._life = self._ledger.life
+        self._is_hung_up = False
         self._members = Members(connection)
         self._reader = Reader(connection, "down", info.name, self._on_frame, self._announce)
         self._consumer = ""
@@ -79,11 +82,22 @@ class Spoke:
         """Its last word, once its invoker has stopped and so begins nothing more."""
         return Left(self._info.name, "has stopped", self._ledger.last_dispatch + 1)
 
+    def handover(self) -> Handover | None:
+        return self._ledger.handover()
+
+    def hang_up(self) -> None:
+        """Tell no controller anything more, so that the rest goes into the handover."""
+        self._is_hung_up = True
+        for task in self._tasks:
+            task.cancel()
+        self._session.end()
+        self._session = self._new_session(0)
+
     async def flush(self, timeout_s: float) -> None:
         """Wait until the controller has stored all that it was told."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
-                while self._ledger.has_unconfirmed and not self.other_release.done():
+                while self._ledger.has_unconfirmed and not self._is_deaf:
                     await asyncio.sleep(FLUSH_POLL_S)
 
     async def close(self, last_word: ToController | None = None) -> None:
@@ -93,6 +107,10 @@ class Spoke:
                 await asyncio.sleep(FLUSH_POLL_S)
         await end_tasks(self._tasks)
         self._session.end()
+
+    @property
+    def _is_deaf(self) -> bool:
+        return self._is_hung_up or self.other_release.done()
 
     def _new_session(self, number: int) -> Session:
         subject = self._connection.subject("up", self._info.name)
@@ -118,7 +136,7 @@ class Spoke:
 
     def _on_frame(self, subject: str, sealed: bytes) -> None:
         frame = self._seal.open_frame(sealed, subject)
-        if frame is None or frame.life != self._life or self.other_release.done():
+        if frame is None or frame.life != self._life or self._is_deaf:
             return
         # A deposed controller's sessions have lower numbers than its successor's.
         if 0 < frame.session < self._highest_session:
