@@ -344,3 +344,11 @@ watch = ImportWatch("/none"); watch.hazard(); watch.end(); watch.reseed(); size_
 print({"ctypes", "json", "numpy", "random"} & set(sys.modules))
 """
     assert run(code, tmp_path) == ["set()"]
+
+
+def test_a_library_that_cannot_be_followed_imports_as_usual_and_is_not_forked(tmp_path):
+    for name in ("__init__", "random/__init__", "random/bit_generator"):
+        (path := tmp_path / f"other/numpy/{name}.py").parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    code = "import sys; sys.path.insert(0, 'other'); import numpy.random.bit_generator"
+    assert hazard_of(code, tmp_path).startswith("importing it could not be followed")

@@ -38,6 +38,8 @@ class NumpyGenerators:
     def on_import(self, name: str, module: Any) -> None:
         if name == "numpy.random.bit_generator":
             self._core = module
+            if "randbits" not in vars(module):
+                raise LookupError("this NumPy takes its entropy in an unknown way")
             self._spies.place(module, "randbits", after=self._on_entropy)
         elif name == "numpy.random":
             shared = module.random_sample.__self__

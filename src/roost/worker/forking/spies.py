@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -83,6 +84,8 @@ class Spies:
     def __init__(self) -> None:
         self._placed: list[_Spy] = []
         self._older_modules = set(sys.modules)
+        # The first that a report has raised, as for a release of a library that is laid out anew.
+        self.error: Exception | None = None
 
     def place(
         self, owner: Any, name: str, *, before: Before | None = None, after: After | None = None
@@ -90,8 +93,16 @@ class Spies:
         """Report calls of a module's or a class's own function, if this release has it."""
         function = vars(owner).get(name)
         if function is not None and type(function) is not _Spy:
-            setattr(owner, name, spy := _Spy(_Spied(owner, name, function, before, after)))
+            reports = (each and partial(self.attempt, each) for each in (before, after))
+            setattr(owner, name, spy := _Spy(_Spied(owner, name, function, *reports)))
             self._placed.append(spy)
+
+    def attempt(self, report: Callable[..., None], *args: object) -> None:
+        """Keep a report's error from the app, whose import must go on as it would unwatched."""
+        try:
+            report(*args)
+        except Exception as error:
+            self.error = self.error or error
 
     def remove(self) -> None:
         while self._placed:

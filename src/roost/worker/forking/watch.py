@@ -70,18 +70,25 @@ class ImportWatch:
         teardowns = [each._teardown for each in functions if each._setup is None]
         if self._app_has_frozen:
             gc.unfreeze()
-        deed = self._find_hazard(setup, teardowns)
-        if deed and deed.startswith("left"):
-            # An unreachable connection, file or temporary folder goes when it is collected.
-            gc.collect()
+        try:
             deed = self._find_hazard(setup, teardowns)
+            if deed and deed.startswith("left"):
+                # An unreachable connection, file or temporary folder goes when it is collected.
+                gc.collect()
+                deed = self._find_hazard(setup, teardowns)
+            if self._spies.error is not None and not deed:
+                raise self._spies.error
+        except Exception as error:
+            self._spies.error = error
+            deed = f"could not be followed ({error!r:.200})"
         return deed and f"{'its setup' if setup else 'importing it'} {deed}"
 
     def end(self) -> None:
         """Undo the watching."""
         self._spies.remove()
-        self._generators.prepare_for_forks()
-        self._numpy.drop_cached_normals()
+        if self._spies.error is None:
+            self._generators.prepare_for_forks()
+            self._numpy.drop_cached_normals()
 
     def reseed(self) -> None:
         """In a fork, give each unseeded random generator a stream of its own."""
