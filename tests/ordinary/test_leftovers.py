@@ -137,6 +137,15 @@ def test_a_spoiled_worker_retires_at_no_cost_to_the_calls_behind(server, tmp_pat
     assert any("a call spoiled the worker before it" in str(each) for each in reasons), reasons
 
 
+def test_a_stream_that_cannot_be_reopened_retires_the_worker(server, tmp_path):
+    (tmp_path / "logs.py").write_text("import os, sys; sys.stdout = open(os.devnull, 'w')")
+    value(server, "look", code=f"sys.path.append({str(tmp_path)!r}); import logs")
+    pid = value(server, "look", code="sys.stdout.close()")["pid"]
+    record = server.call("app.look")
+    assert (record["status"], record["attempts"]) == ("succeeded", 1)
+    assert record["result"]["pid"] != pid
+
+
 def test_overlapping_calls_keep_their_changes_until_the_last_has_ended(server, tmp_path):
     home = value(server, "look_shared")["directory"]
     call = server.spawn("app.look_shared", code="os.chdir('/')", gate=str(tmp_path / "gate"))

@@ -352,6 +352,8 @@ class Worker(ABC):
             self.spoiled_by = one_line(
                 self._redactor.text(frame.note.decode(errors="replace")), 200
             )
+            if not frame.call:
+                self._after_last_call()
         elif self._pending and frame.call == self._pending[0].attempt.call:
             stands = self._finish_first(frame)
         else:
@@ -398,8 +400,9 @@ class Worker(ABC):
 
     def _after_last_call(self) -> None:
         """It retires by its own choice. The calls in its inbox need not wait for its exit."""
-        self._return_inbox()
-        self._hang_up()
+        if self._grace is None:
+            self._return_inbox()
+            self._hang_up()
 
     def _return_inbox(self) -> None:
         taken = set(self._link.take_back())

@@ -38,8 +38,9 @@ FIRST_ALONE = (1, -1, b"")
 RESULT = struct.Struct("<qBBB" + "ddddqqqB" + "II")
 # For OUTPUT the value is what the call printed, and the encoding's place names the stream.
 # BEGUN is for a call that came by a line: the value is its arguments, and the note the request's
-# number and options. PARTED says that the worker is back at its inbox. SPOILED comes before a
-# LAST result, and its note says what the call did that cannot be undone.
+# number and options. PARTED says that the worker is back at its inbox.
+# SPOILED says in its note what a call did that cannot be undone, and that the worker retires. If it
+# names the call, that call's result is still to come.
 READY, NOT_READY, SUCCEEDED, FAILED, CANCELLED, OUTPUT, BEGUN, PARTED, SPOILED = range(9)
 
 # The call's output is still in the pipes. The worker waits for one byte before it goes on, so that

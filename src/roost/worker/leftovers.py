@@ -19,9 +19,9 @@ from roost.sdk.patching import patch_on_import
 from roost.worker import event_loop
 from roost.worker.app_globals import app_globals
 from roost.worker.importlib_bootstrap import surround_imports
-from roost.worker.process_state import SETTERS, STATE, Setter
+from roost.worker.process_state import DESCRIPTORS, SETTERS, STATE, Setter
 
-_READS = [part.read for part in STATE]
+_DESCRIPTORS_AT = STATE.index(DESCRIPTORS)
 # After its first, a worker's calls are taken to have filled no cache if they are shorter than this
 # and change nothing else. A mistake keeps a setting that could have been undone.
 _LOADING_S = 0.001
@@ -73,6 +73,8 @@ class Leftovers:
         for part, value in zip(STATE, self._expected, strict=True):
             if part.hold is not None:
                 part.hold(value)
+        self._quick_reads = [part.read for part in STATE]
+        self._quick_reads[_DESCRIPTORS_AT] = partial(self._expected.__getitem__, _DESCRIPTORS_AT)
         self._tasks = _tasks()
         self._open_loop: Any = None
         if "asyncio.events" in sys.modules:
@@ -81,10 +83,21 @@ class Leftovers:
         app_globals.were_filled()
         surround_imports(self._keeping)
 
+    def is_urgent(self) -> bool:
+        """Whether clearing must come before the call's outcome is sent.
+
+        A limit or a umask could hinder the sending, and cancelling a task runs the call's own code.
+        """
+        return bool(_undo) or (event_loop.current is not None and not _tasks() <= self._tasks)
+
     def clear(self, began_s: float, variables: Context) -> None:
         """Raises Spoiled. The call began then, on the monotonic clock, and ran in that context."""
         try:
-            is_changed = bool(_undo) or self.variables.copy().run(_read) != self._expected
+            DESCRIPTORS.write(self._expected[_DESCRIPTORS_AT])
+            # The readings are not kept: a stream among them must go when it is replaced.
+            is_changed = bool(_undo) or (
+                self.variables.copy().run(list, map(call, self._quick_reads)) != self._expected
+            )
         except Exception:
             is_changed = True
         new_tasks = set()
@@ -174,7 +187,7 @@ class Leftovers:
 
 
 def _read() -> list[Any]:
-    return list(map(call, _READS))
+    return [part.read() for part in STATE]
 
 
 def _merged(expected: Any, before: Any, after: Any) -> Any:

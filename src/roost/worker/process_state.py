@@ -26,7 +26,6 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 _SIGNALS = sorted(_signal.valid_signals())
-_TIMERS = (_signal.ITIMER_REAL, _signal.ITIMER_VIRTUAL, _signal.ITIMER_PROF)
 _LIMITS = [number for name, number in vars(resource).items() if name.startswith("RLIMIT_")]
 _DECIMAL = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
 _STREAMS = ("stdin", "stdout", "stderr")
@@ -130,11 +129,12 @@ def _reopen_streams(closed: tuple[bool, ...]) -> None:
 
 
 def _armed_timers() -> tuple[bool, ...]:
-    return tuple([_signal.getitimer(timer)[0] > 0 for timer in _TIMERS])
+    read = _signal.getitimer
+    return read(0)[0] > 0, read(1)[0] > 0, read(2)[0] > 0
 
 
 def _disarm_timers(armed: tuple[bool, ...]) -> None:
-    for timer, stays in zip(_TIMERS, armed, strict=True):
+    for timer, stays in enumerate(armed):
         if not stays:
             _signal.setitimer(timer, 0)
 
@@ -172,7 +172,7 @@ def _set_argv(argv: list[str]) -> None:
     sys.argv = argv.copy()
 
 
-def _set_identity(ids: tuple[int, int]) -> None:
+def _set_identity(_: object, ids: tuple[int, int]) -> None:
     posix.seteuid(ids[0])
     posix.setegid(ids[1])
 
@@ -270,13 +270,15 @@ def _set_priority(_: object, niceness: int) -> None:
 
 _setrlimit = resource.setrlimit
 
+# Writing this one is cheaper than reading it, so it is written after every call.
+DESCRIPTORS = Part("descriptors 0 to 2", _inodes, _set_descriptors, False, _hold_descriptors)
+
 # They are restored in this order. Dropping a stream that the call made can close what it wraps.
 STATE = (
     Part("timers", _armed_timers, _disarm_timers, False),
-    Part("user and group", lambda: (posix.geteuid(), posix.getegid()), _set_identity, False),
     Part("working directory", _directory, posix.chdir, False),
     Part("standard streams", lambda: tuple(map(_of_sys, _STREAMS)), _set_streams, False),
-    Part("descriptors 0 to 2", _inodes, _set_descriptors, False, _hold_descriptors),
+    DESCRIPTORS,
     Part(
         "blocking mode of its output",
         lambda: (posix.get_blocking(1), posix.get_blocking(2)),
@@ -296,11 +298,6 @@ STATE = (
     ),
     Part("profiler", _profiler, _stop_profiler),
     Part("interpreter settings", _interpreter, _set_interpreter),
-    Part(
-        "locale",
-        lambda: _locale.setlocale(_locale.LC_ALL),
-        lambda name: _locale.setlocale(_locale.LC_ALL, name),
-    ),
     Part("default timeout of sockets", _socket.getdefaulttimeout, _socket.setdefaulttimeout),
     _of_module("warnings filters", "warnings", lambda m: (list(m.filters),), _set_filters),
     _of_module("decimal context", "decimal", _decimal, _set_decimal),
@@ -320,6 +317,29 @@ STATE = (
 
 # The invoker also changes priority and affinity, so for those a comparison would not do anyway.
 SETTERS = (
+    Setter(
+        "user and group",
+        "os",
+        (
+            "setuid",
+            "seteuid",
+            "setreuid",
+            "setresuid",
+            "setgid",
+            "setegid",
+            "setregid",
+            "setresgid",
+        ),
+        lambda _: (posix.geteuid(), posix.getegid()),
+        _set_identity,
+    ),
+    Setter(
+        "locale",
+        "locale",
+        ("setlocale",),
+        lambda m: _locale.setlocale(m.LC_ALL),
+        lambda m, name: _locale.setlocale(m.LC_ALL, name),
+    ),
     Setter("umask", "os", ("umask",), _umask, lambda _, mask: posix.umask(mask)),
     Setter(
         "priority",

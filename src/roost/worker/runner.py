@@ -22,7 +22,7 @@ from roost.worker.leftovers import Leftovers, Spoiled
 from roost.worker.meter import Meter
 from roost.worker.open_files import open_files
 from roost.worker.payloads import BadResult, decode_arguments, encode_result
-from roost.worker.temporary_files import TemporaryFiles
+from roost.worker.temporary_files import temporary_files
 
 # The event, the value's encoding, the value and the note.
 Ending = tuple[int, int, bytes, bytes]
@@ -41,11 +41,8 @@ class Runner:
         self._pid = os.getpid()
         # Of the last call, if nothing can now turn it into a failure.
         self._result: bytes | None = None
-        self._temporary: TemporaryFiles | None = None
         if config["temporary_notes"]:
-            # On a full disk calls still run.
-            with suppress(OSError):
-                self._temporary = TemporaryFiles(config["temporary_notes"])
+            temporary_files.begin(config["temporary_notes"])
         # An OpenWhisk action may count on finding its process as it left it.
         self._leftovers = (
             None if config["is_action"] else Leftovers(has_one_call=config["concurrency"] == 1)
@@ -87,27 +84,35 @@ class Runner:
         if os.getpid() != self._pid:
             # The function forked, and this is the copy.
             os._exit(0)
-        self._tidy(began_s, variables)
+        self._save(began_s)
+        # As a rule the caller need not wait for that, but a fused one is answered only after this.
+        is_early = context.is_lent or (self._leftovers is not None and self._leftovers.is_urgent())
+        if is_early and not self._clear(began_s, variables, call_id):
+            context.is_last_call = True
         reading = self._meter.end()
         context.call_id = None
-        return self._send(call_id, ending, reading, flags)
+        goes_on = self._send(call_id, ending, reading, flags)
+        return (is_early or self._clear(began_s, variables)) and goes_on
 
     def _new_context(self) -> Context:
         return self._leftovers.variables.copy() if self._leftovers else copy_context()
 
-    def _tidy(self, began_s: float, variables: Context, others: Collection[int] = ()) -> None:
-        """Clear up after a call, before its outcome is sent. `others` are still running."""
+    def _save(self, began_s: float, others: Collection[int] = ()) -> None:
+        """Put a call's work out of reach of a later kill. `others` are still running."""
         for hook in hooks.after_call:
             hook()
-        if self._leftovers is not None and not others:
-            try:
-                self._leftovers.clear(began_s, variables)
-            except Spoiled as spoiled:
-                context.is_last_call = True
-                self._channel.tell(protocol.SPOILED, note=str(spoiled).encode(errors="replace"))
         open_files.flush(began_s)
-        if self._temporary is not None:
-            self._temporary.keep(others)
+        temporary_files.keep(others)
+
+    def _clear(self, began_s: float, variables: Context, unsent: int = 0) -> bool:
+        """False if the worker is spoiled. `unsent` is the call, if its outcome is yet to go."""
+        try:
+            if self._leftovers is not None:
+                self._leftovers.clear(began_s, variables)
+        except Spoiled as spoiled:
+            self._channel.tell(protocol.SPOILED, unsent, note=str(spoiled).encode(errors="replace"))
+            return False
+        return True
 
     def _call(self, message: bytes, encoding: int, is_path: bool) -> Any:
         data = message[CALL.size :]

@@ -149,7 +149,9 @@ class SharedRunner(Runner):
                 ending = (FAILED, PICKLE, b"", failures.describe("timeout", text))
             else:
                 ending = self._failed(error, reply)
-        self._tidy(share.started_s, copy_context(), self._tasks.keys() - {call_id})
+        self._save(share.started_s, others := self._tasks.keys() - {call_id})
+        if not others and not self._clear(share.started_s, copy_context(), call_id):
+            context.is_last_call = True
         self._end_stretch()
         del self._shares[call_id], self._tasks[call_id]
         self._cancelled.discard(call_id)

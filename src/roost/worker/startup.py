@@ -23,7 +23,7 @@ from roost.worker.leftovers import watch_setters
 from roost.worker.meter import Meter
 from roost.worker.retiring import note_loaded, retire
 from roost.worker.runner import Runner
-from roost.worker.temporary_files import watch_tempfile
+from roost.worker.temporary_files import temporary_files
 from roost.worker.thread_pools import size_thread_pools
 
 Functions = dict[str, Function[..., Any]]
@@ -41,7 +41,7 @@ def enter_app(config: dict[str, Any]) -> None:
     os.environ.update(config["secrets"])
     app_globals.root = f"{config['root']}/"
     watch_setters()
-    watch_tempfile()
+    temporary_files.watch()
 
 
 def load_app(config: dict[str, Any]) -> Functions:
