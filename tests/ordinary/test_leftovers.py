@@ -36,7 +36,7 @@ CHANGES = [
     "socket.setdefaulttimeout(0.001); warnings.simplefilter('error')",
     "multiprocessing.set_start_method('spawn'); tempfile.tempdir = '/nowhere'",
     "random.seed(1); random.random()",
-    "asyncio.get_event_loop_policy().get_event_loop().close()",
+    "asyncio.set_event_loop(loop := asyncio.new_event_loop()); loop.close()",
     "asyncio.run(asyncio.sleep(0))",
 ]
 SPOILS = "os.setuid(os.getuid() or 1); resource.setrlimit(7, (99, 99))"

@@ -119,7 +119,7 @@ def steps(folder, pid):
 
 def value(server, function, **arguments):
     record = server.call(function, **arguments)
-    assert record["status"] == "succeeded", record
+    assert record["status"] == "succeeded", record["error"]
     return record["result"]
 
 
