@@ -83,30 +83,27 @@ SETUP = """
         print("loading")
         logging.info("loaded")
 
-    def fail():
-        print("about to fail")
-        raise ValueError
-
     @roost.function(setup=load)
-    def on_demand():
+    def work():
         logging.info("called")
 
-    @roost.function(setup=load, min_warm=1)
-    def ahead():
-        logging.info("called")
-
-    @roost.function(setup=fail)
-    def broken(): ...
+    def main():
+        work.remote()
 """
 
 
 def test_what_setup_prints_is_in_the_log_of_the_first_call(server):
-    server.deploy(SETUP.replace("setup=load, min_warm=1", "setup=load"), "setups")
-    assert output(server, server.call("setups.on_demand")) == ("loading\n", "loaded\ncalled\n")
-    assert output(server, server.call("setups.on_demand")) == ("", "called\n")
-    assert output(server, server.call("setups.broken")) == ("about to fail\n", "")
     server.deploy(SETUP, "setups")
-    assert output(server, server.call("setups.ahead")) == ("loading\n", "loaded\ncalled\n")
+    assert output(server, server.call("setups.work")) == ("loading\n", "loaded\ncalled\n")
+    assert output(server, server.call("setups.work")) == ("", "called\n")
+    ran = server.user.roost("run", "setups.py")
+    assert (ran.stdout, ran.stderr) == ("importing\nloading\n", "loaded\ncalled\n")
+
+
+def test_what_a_failing_setup_prints_is_shown_by_the_run_and_the_deploy(server):
+    server.user.write("unready.py", SETUP.replace('logging.info("loaded")', "raise ValueError"))
+    assert server.user.roost("run", "unready.py", status=1).stdout == "importing\nloading\n"
+    assert "loading\nTraceback" in server.user.roost("deploy", "unready.py", status=1).stderr
 
 
 GREEN = """
@@ -152,6 +149,7 @@ UNRULY = """
     import roost
 
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+    signal.signal(signal.SIGUSR2, lambda *_: time.sleep(600))
 
     class Endless:
         def write(self, text): ...
@@ -171,6 +169,8 @@ UNRULY = """
             os.kill(os.getpid(), signal.SIGSTOP)
         if how == "stops its parent":
             os.kill(os.getppid(), signal.SIGSTOP)
+        if how == "stalls its parent":
+            os.kill(os.getppid(), signal.SIGUSR2)
         if how == "closes its descriptors":
             os.closerange(0, 1024)
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
@@ -211,6 +211,7 @@ def test_a_timeout_holds_whatever_a_function_does(server):
     os.kill(stopped, signal.SIGSTOP)
     assert server.call("unruly.pid_in_time")["result"] not in (None, stopped)
     wait_for(lambda: not is_alive(stopped))
+    assert server.call("unruly.misbehave", how="stalls its parent")["error"]["kind"] == "timeout"
 
 
 def test_a_timeout_holds_in_an_app_that_has_frozen_every_clock(server):

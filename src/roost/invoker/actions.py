@@ -84,7 +84,7 @@ class ActionZygote(Zygote):
         if self._poll is not None:
             self._poll.cancel()
         if failure is not None and self._interpreter is not None and not self.loaded:
-            self._on_output()
+            self._output.read()
             for worker in self.waiting:
                 self._pass_output(worker)
         super().end(failure)
@@ -96,7 +96,7 @@ class ActionZygote(Zygote):
             self.end(failure)
             return
         first = list(self.waiting)
-        self._on_output()
+        self._output.read()
         super()._on_loaded(resident_bytes)
         # Otherwise it cannot be forked, and each worker loads the code, and prints, for itself.
         if self.loaded:
@@ -127,7 +127,7 @@ class ActionZygote(Zygote):
 
     def _pass_output(self, worker: Worker) -> None:
         assert isinstance(worker, ActionFork)
-        worker.log_init(self._output)
+        worker.log_init(self._output.tail)
 
     def _last_words(self) -> None:
         """They are in the call's log."""

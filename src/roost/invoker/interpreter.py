@@ -7,9 +7,11 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from roost.host.environments import activated
 from roost.invoker.variables import worker_environment
+from roost.model.calls import Stream
 from roost.model.variables import Variables
 from roost.sdk import boot
 
@@ -41,21 +43,24 @@ class Interpreter:
                 ],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
+                stderr=subprocess.PIPE,
                 env=variables,
                 pass_fds=[theirs.fileno(), their_lifeline.fileno()],
                 # Ctrl-C at the server's terminal asks it to drain, and must not reach the calls.
                 process_group=0,
             )
-        assert self.process.stdout is not None
-        self.output = self.process.stdout
-        os.set_blocking(self.output.fileno(), False)
+        stdout, stderr = self.process.stdout, self.process.stderr
+        assert stdout is not None and stderr is not None
+        self.pipes: dict[Stream, IO[bytes]] = {"stdout": stdout, "stderr": stderr}
+        for pipe in self.pipes.values():
+            os.set_blocking(pipe.fileno(), False)
         self.control.setblocking(False)
 
     def close(self) -> None:
         self.control.close()
         self._lifeline.close()
-        self.output.close()
+        for pipe in self.pipes.values():
+            pipe.close()
 
     def discard(self) -> None:
         """End one that was never given an app."""

@@ -3,6 +3,7 @@
 import asyncio
 import marshal
 import os
+import signal
 import socket
 import time
 from collections import deque
@@ -26,12 +27,17 @@ from roost.invoker.link import read_failure
 from roost.invoker.redaction import Redactor
 from roost.invoker.site import Site
 from roost.invoker.worker import Worker
+from roost.invoker.zygote_output import ZygoteOutput
 from roost.model.apps import Code, Manifest, image_name
 from roost.model.calls import Failure
 from roost.model.limits import KB
 from roost.model.variables import Variables
 from roost.wire import protocol
+from roost.worker import procfs
 from roost.worker.proctree import kill_tree
+
+# A zygote that has not told of a worker's death by then is taken to have hung.
+REPORT_WITHIN_S = 3.0
 
 
 class Recipe(NamedTuple):
@@ -90,7 +96,9 @@ class Zygote:
         self._on_change = on_change
         self._interpreter: Interpreter | None = None
         self._report = site.spool / f"load-{os.urandom(8).hex()}"
-        self._output = b""
+        self._output = ZygoteOutput(self.KEPT_OUTPUT_BYTES, dict(recipe.secrets))
+        # When each worker that it has yet to report was first seen dead.
+        self._dead_since_s: dict[int, float] = {}
         self._timeout: asyncio.TimerHandle | None = None
         self._killed = False
 
@@ -111,7 +119,7 @@ class Zygote:
         self._interpreter = interpreter
         self._launched_s = time.monotonic()
         site.loop.add_reader(interpreter.control.fileno(), self.guarded, self._on_events)
-        site.loop.add_reader(interpreter.output.fileno(), self.guarded, self._on_output)
+        self._output.follow(interpreter.pipes, self.guarded)
         self._timeout = site.loop.call_later(IMPORT_TIMEOUT_S, self.guarded, self.end, SLOW_IMPORT)
         config = {
             **site.app_settings(code, self.credential, self.variables),
@@ -135,12 +143,31 @@ class Zygote:
         if self._interpreter is not None and self._interpreter.process.poll() is not None:
             self._on_events()
             self._died()
+        elif self.pid is not None and self.workers:
+            self._check_reports(self.pid)
+
+    def _check_reports(self, pid: int) -> None:
+        """End the calls of dead workers, even if the app has stopped or stalled the zygote."""
+        if _state(pid) == "T":
+            os.kill(pid, signal.SIGCONT)
+        now_s = time.monotonic()
+        self._dead_since_s = {
+            worker.id: self._dead_since_s.get(worker.id, now_s)
+            for worker in self.workers.values()
+            if worker.ending and worker.pid and _state(worker.pid) == "Z"
+        }
+        for worker_id, since_s in self._dead_since_s.items():
+            if now_s - since_s > REPORT_WITHIN_S and (worker := self.workers.pop(worker_id, None)):
+                self.outdated = True
+                worker.guarded(worker.end, Failure("crash", "the worker has ended"))
 
     def end(self, failure: Failure | None = None) -> None:
         """Kill it with all its workers. Those still waiting are `on_change`'s to deal with."""
         if self.ended:
             return
         self.ended = True
+        if failure is not None and self.waiting:
+            failure = self._with_setup_output(failure, self.waiting[0])
         self.failure = failure
         self._kill()
         for worker in list(self.workers.values()):
@@ -177,7 +204,7 @@ class Zygote:
         self._cancel_timeout()
         self._site.loop.remove_reader(interpreter.control.fileno())
         self._site.loop.remove_writer(interpreter.control.fileno())
-        self._site.loop.remove_reader(interpreter.output.fileno())
+        self._output.stop()
         try:
             if interpreter.process.returncode is None:
                 kill_tree(interpreter.process.pid)
@@ -198,6 +225,7 @@ class Zygote:
             if worker.has_ended:
                 self.waiting.popleft()
                 continue
+            self._pass_setup_output(worker)
             config, fds = worker.fork_request()
             try:
                 socket.send_fds(control, [marshal.dumps(config)], fds)
@@ -267,21 +295,27 @@ class Zygote:
         if self.manifest is not None and self.manifest.fork_hazard:
             self.end()
             return
+        self._output.read()
         self.loaded = True
         self.resident_bytes = resident_bytes
         self.used_at_s = time.monotonic()
         self._send_forks()
         self._on_change(self)
 
-    def _on_output(self) -> None:
-        assert self._interpreter is not None
-        try:
-            data = os.read(self._interpreter.output.fileno(), 64 * KB)
-        except BlockingIOError:
-            return
-        if not data:
-            self._site.loop.remove_reader(self._interpreter.output.fileno())
-        self._output = (self._output + data)[-self.KEPT_OUTPUT_BYTES :]
+    def _with_setup_output(self, failure: Failure, worker: Worker) -> Failure:
+        """What a failed setup printed goes to the call's log or, as at a deploy, with the error."""
+        self._output.read()
+        if not worker.is_idle:
+            self._pass_setup_output(worker)
+        elif failure.traceback and (parts := self._output.take_setups()):
+            printed = b"".join(data for _, data in parts)[-self.KEPT_OUTPUT_BYTES :]
+            text = f"{printed.decode(errors='ignore').rstrip()}\n{failure.traceback}"
+            return failure._replace(traceback=text)
+        return failure
+
+    def _pass_setup_output(self, worker: Worker) -> None:
+        for stream, data in self._output.take_setups():
+            worker.guarded(worker.add_output, stream, data)
 
     def _died(self) -> None:
         if self.ended or self._interpreter is None:
@@ -290,7 +324,7 @@ class Zygote:
             # It gave up with a request unread, which resets its socket and loses its last event.
             self._on_failed(read_failure(account))
             return
-        self._on_output()
+        self._output.read()
         process = self._interpreter.process
         if process.returncode is None:
             # It closed its socket, so it is dying; this keeps the wait short if it is not.
@@ -300,7 +334,7 @@ class Zygote:
         self.end(Failure("crash", f"{who} {how}", None, self._last_words()))
 
     def _last_words(self) -> str | None:
-        return self._output.decode(errors="replace").strip() or None
+        return self._output.tail.decode(errors="replace").strip() or None
 
     def _take_report(self) -> bytes:
         try:
@@ -309,3 +343,8 @@ class Zygote:
             return b""
         finally:
             self._report.unlink(missing_ok=True)
+
+
+def _state(pid: int) -> str:
+    """The letter that /proc has for a process, and a zombie's for one that is gone."""
+    return stat.state if (stat := procfs.stat(pid)) else "Z"

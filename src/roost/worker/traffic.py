@@ -11,6 +11,7 @@ import _socket
 import os
 import struct
 from _thread import RLock
+from posix import fstat
 
 from roost.worker import procfs
 
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 # and bytes_retrans (4.19).
 _OLD_TCP_INFO = struct.Struct("=120xQQ8xI")
 _TCP_INFO = struct.Struct("=120xQQ8xI52xQQ")
+
+# Bound now, so that the app's subclasses and mocks never see Roost's use of them.
+_Socket, _fileno = _socket.socket, _socket.socket.fileno
 
 _LOCAL_FAMILIES = (_socket.AF_UNIX, _socket.AF_NETLINK)
 
@@ -92,14 +96,14 @@ class Traffic:
 
         def __init__(sock: Any, *args: Any, **kwargs: Any) -> None:
             initialise(sock, *args, **kwargs)
-            self._opened(sock.fileno())
+            self._opened(_fileno(sock))
 
         def _real_close(sock: Any, *args: Any) -> None:
-            self._closing(sock.fileno())
+            self._closing(_fileno(sock))
             close(sock, *args)
 
         def __del__(sock: Any) -> None:
-            self._closing(sock.fileno())
+            self._closing(_fileno(sock))
             finalise(sock)
 
         __init__.__wrapped__ = initialise  # type: ignore[attr-defined]
@@ -107,7 +111,7 @@ class Traffic:
 
     def _opened(self, fd: int) -> None:
         try:
-            inode = os.fstat(fd).st_ino
+            inode = fstat(fd).st_ino
             family = _option(fd, _socket.SOL_SOCKET, _socket.SO_DOMAIN, 4)
         except OSError:
             return
@@ -133,7 +137,7 @@ class Traffic:
     def _refresh(self, fd: int, watched: _Watched) -> bool:
         """Read a socket's count, and say whether the descriptor is still that socket's."""
         try:
-            still_open = os.fstat(fd).st_ino == watched.inode
+            still_open = fstat(fd).st_ino == watched.inode
         except OSError:
             still_open = False
         moved_bytes = _read_tcp_bytes(fd) if still_open else None
@@ -167,7 +171,7 @@ def _read_tcp_bytes(fd: int) -> int | None:
 def _option(fd: int, level: int, option: int, size_bytes: int) -> bytes:
     # Python takes the family and type on trust. Claiming SOCK_NONBLOCK stops it from applying
     # the default timeout, which would make the app's descriptor non-blocking.
-    borrowed = _socket.socket(_socket.AF_INET, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK, 0, fd)
+    borrowed = _Socket(_socket.AF_INET, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK, 0, fd)
     try:
         return borrowed.getsockopt(level, option, size_bytes)
     finally:
