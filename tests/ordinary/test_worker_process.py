@@ -144,6 +144,43 @@ def test_an_app_that_gevent_has_patched_runs_and_is_held_to_its_timeout(server):
     assert server.call("green.slow")["error"]["kind"] == "timeout"
 
 
+FUSED = """
+    from gevent import monkey
+
+    monkey.patch_all()
+
+    import os, socket, time
+    import gevent, roost
+    from roost.sdk.context import context
+
+    socket.setdefaulttimeout(600)
+
+    @roost.function
+    def is_fused(awaited=None):
+        while awaited and not os.path.exists(awaited):
+            time.sleep(0.01)
+        return context.is_lent
+
+    @roost.function(timeout_s=60)
+    def caller(path):
+        while not is_fused.remote():
+            pass
+        # Only another greenlet of the caller's can end this call.
+        gevent.spawn(lambda: open(path, "w").close())
+        return is_fused.remote(path)
+
+    @roost.function(concurrency=2)
+    async def shared():
+        return socket.getdefaulttimeout()
+"""
+
+
+def test_green_sockets_and_a_default_timeout_leave_a_workers_links_alone(server, tmp_path):
+    server.deploy(FUSED, "fusing")
+    assert server.call("fusing.caller", path=str(tmp_path / "go"))["result"] is True
+    assert [server.call("fusing.shared")["result"] for _ in range(2)] == [600, 600]
+
+
 UNRULY = """
     import os, signal, sys, time
     import roost

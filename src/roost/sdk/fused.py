@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from roost.sdk.context import context
 from roost.sdk.outcome import Outcome
 from roost.sdk.transport import OUTAGE_S
 from roost.wire import line
+from roost.wire.borrowing import borrow
 
 
 class _Line:
@@ -38,7 +40,10 @@ os.register_at_fork(after_in_child=_lines.clear)
 def call(target: client.Target, arguments: bytes) -> Outcome | None:
     """None if the call has not begun, and must go by the controller."""
     with _request(target, arguments) as sent:
-        if sent is None or (answer := _answer(target, sent)) is None:
+        if sent is None:
+            return None
+        _let_greenlets_run(sent.fd)
+        if (answer := _answer(target, sent)) is None:
             return None
         return answer if isinstance(answer, Outcome) else _await_record(answer)
 
@@ -109,6 +114,16 @@ def _request(target: client.Target, arguments: bytes) -> Iterator[_Line | None]:
         found.in_use.release()
 
 
+def _let_greenlets_run(fd: int) -> None:
+    """With gevent or eventlet, wait for the answer their way, as a call by HTTP would."""
+    if "greenlet" in sys.modules:
+        import selectors
+
+        with selectors.DefaultSelector() as selector:
+            selector.register(fd, selectors.EVENT_READ)
+            selector.select()
+
+
 def _answer(target: client.Target, sent: _Line) -> Outcome | str | None:
     """The outcome; or the id under which the controller has it; or None if it never began."""
     answer = line.receive(sent.fd)
@@ -148,7 +163,7 @@ def _take_offers(function: str) -> _Line | None:
     if context.offers is None or context.offers[0] != os.getpid():
         return None
     with _taking_offers:
-        offers = socket.SocketType(fileno=context.offers[1])
+        offers = borrow(context.offers[1])
         try:
             while offer := _next_offer(offers):
                 name, offered = offer

@@ -29,6 +29,7 @@ from roost.sdk.context import context
 from roost.sdk.home import Address, find_address
 from roost.sdk.posting import HUNG_UP, Reply, post, read_reply, read_upgrade_reply
 from roost.sdk.refusals import GATEWAY_STATUSES, is_roosts, no_tunnel, refusal
+from roost.wire.borrowing import borrow
 from roost.wire.padding import PADDED
 from roost.wire.sdk_protocol import (
     CHANGED_IN,
@@ -222,11 +223,9 @@ class _Link:
 
 
 def _is_readable(connection: socket.socket) -> bool:
-    # Past TLS and green sockets, and without `select.poll`, which eventlet removes. Claiming
-    # SOCK_NONBLOCK keeps Python from changing the descriptor's mode.
-    kind = _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK
+    # Past TLS and green sockets, and without `select.poll`, which eventlet removes.
     try:
-        borrowed = _socket.socket(_socket.AF_INET, kind, 0, connection.fileno())
+        borrowed = borrow(connection.fileno())
     except OSError:
         # The app has closed the descriptor.
         return True

@@ -14,6 +14,7 @@ from posix import read, write
 from time import monotonic
 
 from roost.wire import protocol
+from roost.wire.borrowing import borrow
 from roost.wire.protocol import PICKLE, RESULT
 
 _NO_READING = (0.0, 0.0, 0.0, 0.0, 0, 0, 0, 0)
@@ -54,7 +55,7 @@ class Channel:
 
     def receive_descriptor(self) -> int | None:
         """None if this process has no room for it."""
-        inbox = _socket.socket(fileno=self.inbox)
+        inbox = borrow(self.inbox)
         try:
             ancillary = inbox.recvmsg(1, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC)[1]
         finally:

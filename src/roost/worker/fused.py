@@ -10,6 +10,7 @@ from contextlib import suppress
 from roost.sdk.context import context
 from roost.wire import line, protocol
 from roost.wire.board import Board
+from roost.wire.borrowing import borrow
 from roost.wire.protocol import CALL, PICKLE
 from roost.worker.channel import Channel
 
@@ -73,7 +74,7 @@ class Lent:
 
 
 def _shut(fd: int) -> None:
-    end = _socket.socket(fileno=fd)
+    end = borrow(fd)
     try:
         end.shutdown(_socket.SHUT_RD)
     finally:

@@ -16,6 +16,7 @@ from typing import Any
 
 from roost.sdk.context import context
 from roost.wire import protocol
+from roost.wire.borrowing import borrow
 from roost.wire.protocol import CALL, FAILED, PICKLE, SUCCEEDED
 from roost.wire.reading import UNKNOWN, Reading
 from roost.worker import event_loop, failures
@@ -55,7 +56,7 @@ class SharedRunner(Runner):
         self._shares: dict[int, _Share] = {}
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._cancelled: set[int] = set()
-        self._socket = _socket.socket(fileno=self._channel.inbox)
+        self._socket = borrow(self._channel.inbox)
         for stream, file in enumerate((sys.stdout, sys.stderr)):
             self._tag_writes(stream, file)
         # An error in this class's own code, which the event loop would only print.

@@ -13,6 +13,7 @@ import struct
 from _thread import RLock
 from posix import fstat
 
+from roost.wire.borrowing import borrow
 from roost.worker import procfs
 
 TYPE_CHECKING = False
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
 _OLD_TCP_INFO = struct.Struct("=120xQQ8xI")
 _TCP_INFO = struct.Struct("=120xQQ8xI52xQQ")
 
-# Bound now, so that the app's subclasses and mocks never see Roost's use of them.
-_Socket, _fileno = _socket.socket, _socket.socket.fileno
+# Bound now, so that the app's subclasses and mocks never see Roost's use of it.
+_fileno = _socket.socket.fileno
 
 _LOCAL_FAMILIES = (_socket.AF_UNIX, _socket.AF_NETLINK)
 
@@ -169,9 +170,7 @@ def _read_tcp_bytes(fd: int) -> int | None:
 
 
 def _option(fd: int, level: int, option: int, size_bytes: int) -> bytes:
-    # Python takes the family and type on trust. Claiming SOCK_NONBLOCK stops it from applying
-    # the default timeout, which would make the app's descriptor non-blocking.
-    borrowed = _Socket(_socket.AF_INET, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK, 0, fd)
+    borrowed = borrow(fd)
     try:
         return borrowed.getsockopt(level, option, size_bytes)
     finally:
