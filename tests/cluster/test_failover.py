@@ -67,13 +67,13 @@ FUSED = """
         with open(gate + ".steps", "a") as steps:
             print(n, file=steps)
         time.sleep(0.002)
-        return os.getpgid(0)
+        return roost.sdk.context.context.is_lent
 
     @roost.function
     def walk(gate):
         n = 0
         while not os.path.exists(gate + ".open"):
-            if step.remote(gate, n) == os.getpgid(0):
+            if step.remote(gate, n):
                 visit(gate)
             n += 1
         return n

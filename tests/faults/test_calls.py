@@ -49,15 +49,15 @@ APP = """
         return 1
 
     @roost.function
-    def group():
-        return os.getpgid(0)
+    def is_fused():
+        return roost.sdk.context.context.is_lent
 
     @roost.function
     def fuses(gate):
-        while group.remote() != os.getpgid(0):
+        while not is_fused.remote():
             pass
         wait_at(gate)
-        return group.remote()
+        return is_fused.remote()
 """
 
 # The function to call, and the function of Roost's that raises. `outlasts` runs for as long as a

@@ -28,12 +28,12 @@ APP = """
         wait_at(gate)
 
     @roost.function
-    def group():
-        return os.getpgid(0)
+    def is_fused():
+        return roost.sdk.context.context.is_lent
 
     @roost.function
     def until_fused():
-        while group.remote() != os.getpgid(0):
+        while not is_fused.remote():
             pass
 """
 

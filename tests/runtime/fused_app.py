@@ -10,6 +10,7 @@ import threading
 import time
 
 import roost
+from roost.sdk.context import context
 
 
 def wait_at(gate):
@@ -28,8 +29,13 @@ def from_a_fork():
 
 def act(how, value=None):
     match how:
-        case "group":
-            return os.getpgid(0)
+        case "is fused":
+            return context.is_lent
+        case "whoami":
+            call = roost.current_call()
+            return [call.attempt, call.job, call.job_index, os.getpgid(0) == os.getpid()]
+        case "signal":
+            os.killpg(0, signal.SIGTERM)
         case "print":
             print(value)
         case "raise":
@@ -58,6 +64,8 @@ def act(how, value=None):
             return pools[0].apply(from_a_fork)
         case "secret":
             return os.environ.get("KEY")
+        case "environment":
+            return sorted(os.environ)
         case "fail once" if not os.path.exists(value):
             open(value, "w").close()
             os._exit(1)
@@ -70,7 +78,7 @@ keyed = roost.function(name="keyed", secrets=["KEY"])(act)
 
 
 def fuse(callee):
-    while callee.remote("group") != os.getpgid(0):
+    while not callee.remote("is fused"):
         pass
 
 
@@ -93,7 +101,7 @@ def caller(callee, how, value=None, options=None, send_bytes=0):
 
 @roost.function
 def insistent():
-    return {apart.remote("group") == os.getpgid(0) for _ in range(100)} == {False}
+    return {apart.remote("is fused") for _ in range(100)} == {False}
 
 
 @roost.function
@@ -123,7 +131,7 @@ def interrupted(gate):
 
 @roost.function
 async def awaiting():
-    while await near.remote_async("group") != os.getpgid(0):
+    while not await near.remote_async("is fused"):
         pass
     failed = await asyncio.gather(near.remote_async("raise", "k"), return_exceptions=True)
     return [repr(*failed), *await asyncio.gather(*(near.remote_async("echo", n) for n in (1, 2)))]
@@ -147,23 +155,23 @@ async def impatient(gate):
 
 @roost.function
 def first(n):
-    return [os.getpgid(0), *second.remote(n)]
+    return [context.is_lent, *second.remote(n)]
 
 
 @roost.function
 def second(n):
-    return [os.getpgid(0), *third.remote(n)]
+    return [context.is_lent, *third.remote(n)]
 
 
 @roost.function
 def third(n):
     print("third", n)
-    return [os.getpgid(0)]
+    return [context.is_lent]
 
 
 @roost.function
 def chain(rounds):
-    while set(first.remote(-1)) != {os.getpgid(0)}:
+    while not all(first.remote(-1)):
         pass
     for n in range(rounds):
         first.remote(n)

@@ -45,6 +45,10 @@ def cores(server, call):
         {"how": "grow"},
         {"how": "child grows"},
         {"how": "unpicklable"},
+        {"how": "whoami"},
+        {"how": "signal"},
+        {"how": "secret"},
+        {"how": "environment"},
     ],
     ids=lambda asked: asked["how"],
 )

@@ -38,7 +38,7 @@ class FusibleWorker(LimitedWorker):
             return False
         self.line, self._early = line, deque()
         caller.callees += (self,)
-        self._show_loan()
+        self.board.set_lease(line.lease)
         try:
             self._link.post_line(line.callees_end)
         except OSError:
@@ -53,7 +53,7 @@ class FusibleWorker(LimitedWorker):
     def renew(self, lease: int) -> None:
         if self.line is not None:
             self.line.renew(lease)
-            self._show_loan()
+            self.board.set_lease(lease)
 
     def dismiss(self) -> None:
         if self.line is None:
@@ -103,15 +103,6 @@ class FusibleWorker(LimitedWorker):
         yield self
         for callee in self.callees:
             yield from callee._with_callees()
-
-    def _show_loan(self) -> None:
-        """A fused group is one process group. A container is its own, for it holds the limits."""
-        if self.line is not None:
-            top = self._top()
-            group = top.pid if self._site.info.sandbox == "process" and top is not self else 0
-            self.board.set_loan(self.line.lease, group)
-        for callee in self.callees:
-            callee._show_loan()
 
     def _top(self) -> "FusibleWorker":
         top = self
@@ -172,6 +163,9 @@ class FusibleWorker(LimitedWorker):
         attempt = Attempt(begun.call, begun.arguments, "pickle", begun.timeout_s, line.caller_name)
         self._pending.append(Pending(attempt, now_s - begun.age_s, False))
         self._begun.append(begun)
+        if line.caller is None:
+            # Its caller was killed before this worker had read the request, so nothing cancels it.
+            self._site.loop.call_soon(self.guarded, self.cancel, begun.call)
 
     def _take_parted(self, line: Line) -> None:
         self._report()
@@ -179,7 +173,6 @@ class FusibleWorker(LimitedWorker):
         line.close()
         self.line = self._early = None
         self.used_at_s = time.monotonic()
-        self._show_loan()
         if line.is_last:
             self.retire()
         else:

@@ -16,8 +16,8 @@ _COUNTED, _CPU_S, _CPU_WAIT_S, _IO_BYTES, _NET_BYTES = 3, 4, 5, 6, 7
 _CLOSED_SOCKET_BYTES = 8
 # Stored plus one, so that a fresh page reads as unknown.
 _INHERITED_BYTES = 9
-# The only fields that the invoker writes.
-_LEASE, _GROUP = 10, 11
+# The invoker writes only this and the URLs.
+_LEASE = 10
 # From this byte on, ended by a zero.
 _URLS_AT = 128
 
@@ -73,9 +73,9 @@ class Board:
     def set_inherited_bytes(self, inherited_bytes: int) -> None:
         self._ints[_INHERITED_BYTES] = inherited_bytes + 1
 
-    def loan(self) -> tuple[int, int]:
-        """While it is lent: the first id for its calls, and the process group to be in."""
-        return self._ints[_LEASE], self._ints[_GROUP]
+    def lease(self) -> int:
+        """While it is lent: the first id for its calls."""
+        return self._ints[_LEASE]
 
     def urls(self) -> str:
         """The controllers', which can have changed since the worker's zygote was told of them."""
@@ -90,8 +90,8 @@ class Board:
         data = data if len(data) <= SIZE_BYTES - _URLS_AT else b"\0"
         self._ints.cast("B")[_URLS_AT : _URLS_AT + len(data)] = data
 
-    def set_loan(self, lease: int, group: int) -> None:
-        self._ints[_LEASE], self._ints[_GROUP] = lease, group
+    def set_lease(self, lease: int) -> None:
+        self._ints[_LEASE] = lease
 
     def running(self) -> tuple[int, float]:
         """The running call's id and its start on time.monotonic(), or (0, 0.0) when idle."""

@@ -24,7 +24,7 @@ class Lent:
         self._channel = channel
         self._board = board
         self._run = run
-        self._lease = self._next_id = self._group = 0
+        self._lease = self._next_id = 0
 
     def serve(self) -> bool:
         """Until the line is shut. False if this worker must not run another call."""
@@ -36,16 +36,13 @@ class Lent:
                     return False
             context.is_lent = False
             os.close(fd)
-            self._join(0)
         self._channel.tell(protocol.PARTED)
         return True
 
     def _answer(self, fd: int, request: line.Message) -> bool:
-        lease, group = self._board.loan()
+        lease = self._board.lease()
         if lease != self._lease:
             self._lease = self._next_id = lease
-        if group != self._group:
-            self._join(group)
         answer, goes_on = line.Message(line.REFUSED, request.number), True
         if self._next_id < lease + line.LEASED_IDS:
             call_id, self._next_id = self._next_id, self._next_id + 1
@@ -65,12 +62,6 @@ class Lent:
         with suppress(OSError):
             line.send(fd, answer)
         return goes_on
-
-    def _join(self, group: int) -> None:
-        self._group = group
-        # The group is gone if its first worker has just died.
-        with suppress(OSError):
-            os.setpgid(0, group)
 
 
 def _shut(fd: int) -> None:
