@@ -99,3 +99,32 @@ def test_fused_calls_run_once_and_are_all_recorded_through_a_failover(machines, 
     assert (tmp_path / "gate.steps").read_text().split() == [str(n) for n in range(count)]
     steps = second.get(f"/v1/calls?parent={walk}&limit=10000")["calls"]
     assert [(call["status"], call["attempts"]) for call in steps] == [("succeeded", 1)] * count
+
+
+RESTING = """
+    @roost.function
+    def step():
+        return roost.sdk.context.context.is_lent and roost.current_call().id
+
+    @roost.function
+    def follow_up(step_id):
+        pass
+
+    @roost.function
+    def walk():
+        pairs = []
+        while len(pairs) < 30:
+            if step_id := step.remote():
+                pairs.append((step_id, follow_up.spawn(step_id).id))
+        return pairs
+"""
+
+
+@pytest.mark.slow
+def test_no_work_is_accepted_before_the_fused_calls_that_it_rests_on(machines):
+    server = machines.serve("first")
+    machines.join(server, "node")
+    deploy_app(server, "app", RESTING)
+    # A node's reports go by NATS, and its workers' requests straight to the controller.
+    for step, follow_up in result(server.call("app.walk")):
+        assert server.final(step)["finished_at"] <= server.final(follow_up)["created_at"]

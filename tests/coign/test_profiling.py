@@ -73,12 +73,12 @@ def test_the_code_and_the_files_opened_tie_classes_to_sites(habits):
     assert opened == {"habits:Zipper": str(habits.data)}
 
 
-def test_messages_are_counted_by_size_and_streams_by_batch(habits):
+def test_messages_are_counted_by_size_and_streams_by_item(habits):
     buckets = {(habits.names[a], habits.names[b]): each for a, b, each in habits.run.traffic}
     count, size_bytes = buckets["Source", "Listener"][13]
     assert count == 1 and 5000 < size_bytes < 5100
-    # Its creation, the call, and batches of 1, 2, 4, ..., 256, 256 and the rest.
-    assert sum(count for count, _ in buckets["main", "Streamer"].values()) == 4 + 2 + 2 * 11
+    # Its creation, the call, each item and the end.
+    assert sum(count for count, _ in buckets["main", "Streamer"].values()) == 4 + 2 + 2 * 1001
 
 
 @pytest.mark.parametrize("misuse", ["copies", "unpickles"])

@@ -215,7 +215,7 @@ def behave_alike(place):
     thing.produced, thing.closed = 0, False
     stream = thing.count(10**9)
     assert [next(stream) for _ in range(1000)][-1] == [999]
-    assert 1000 <= thing.produced <= 1256
+    assert thing.produced == 1000
     stream.close()
     assert thing.closed
 

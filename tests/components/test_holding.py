@@ -5,7 +5,7 @@ import time
 import pytest
 
 from harness import wait_for
-from runtime.support import deploy_app, result, worker_states, workers, write_app
+from runtime.support import deploy_app, failure, result, worker_states, workers, write_app
 
 pytestmark = pytest.mark.long
 
@@ -76,6 +76,7 @@ def test_a_new_release_a_drain_and_a_stop_each_let_it_go(user):
     server.request("PUT", "/v1/nodes/node-1/drain")
     wait_for(lambda: not workers(server))
     server.request("DELETE", "/v1/nodes/node-1/drain")
+    assert "were lost" in failure(server.call("app.count"))["message"]
     assert result(server.call("app.count")) == 1
     assert server.stop() == 0
 

@@ -8,6 +8,7 @@ import pytest
 import roost
 from roost.components import resources_links, resources_load, resources_site
 from roost.components.monitor import Edge
+from roost.components.prefetching import prefetch
 from roost.components.resources_graph import Graph, History
 from roost.components.resources_links import Links
 from roost.components.resources_load import Gauge, Reading, others_cores, quota_cores
@@ -58,6 +59,7 @@ def test_a_sample_has_exclusive_cpu_memory_and_the_flows(monkeypatch):
                 pass
             return bytes(1000)
 
+        @prefetch
         def items(self):
             yield from range(1000)
 

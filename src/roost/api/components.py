@@ -8,17 +8,16 @@ from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from roost.api.callers import Routes
+from roost.api.callers import Caller, Routes
 from roost.api.http import json_response, read_json
 from roost.api.views import Json, instant
 from roost.controller.live import LiveCall
 from roost.model import abacus
-from roost.model.abacus import Move, Pace, Report
+from roost.model.abacus import MAX_TEXT_CHARS, Move, Pace, Report
 from roost.model.calls import parse_id
 from roost.model.components import CLIENT
-from roost.model.errors import Forbidden, InvalidInput
+from roost.model.errors import Busy, Forbidden, InvalidInput
 
-MAX_TEXT_CHARS = 256
 # Far from what a machine can do, and from where products of a few of them would overflow.
 MAX_FIGURE = 1e15
 LEAST_DIVISOR = 1e-6
@@ -33,8 +32,13 @@ class _Told(Struct):
     hosts: Annotated[list[str], Meta(max_length=abacus.MAX_SITES)]
     report: Report | None = None
     moves: Annotated[list[Move], Meta(max_length=abacus.MAX_KEPT_MOVES)] = []
-    # From a worker: whether it can still reach any component.
-    in_use: bool | None = None
+    # Classes, and the state outside them that keeps each from moving.
+    staying: Annotated[list[tuple[str, str]], Meta(max_length=abacus.MAX_STAYING)] = []
+    # From a worker: it has just started these hosts.
+    is_new: bool = False
+    # From a worker: its running call. At the call's end, also whether it still has components.
+    call: str | None = None
+    holds: bool | None = None
 
 
 class ComponentRoutes(Routes):
@@ -43,6 +47,9 @@ class ComponentRoutes(Routes):
         if caller.role == "invoke":
             raise Forbidden("this token can only invoke functions")
         told = await read_json(request, _Told)
+        if told.call is not None:
+            return json_response({"lost": await self._hear_worker(caller, told.call, told.holds)})
+        _check_values(tuple(told.staying), "a class that stays")
         for move in told.moves:
             _check_move(move)
         if told.report is not None:
@@ -57,11 +64,25 @@ class ComponentRoutes(Routes):
                 if call.node is not None:
                     hosts[call.kind.node] = call
         components, running = self.controller.components, list(hosts.values())
-        if told.in_use is not None:
-            self.controller.holders.note_use(running, in_use=told.in_use)
+        if told.is_new:
+            self.controller.holders.note_hosts(running)
+        if told.staying:
+            components.keep_staying(running, told.staying)
         components.keep(running, told.moves)
         plans = await components.consult(running, told.report) if told.report else []
         return json_response({"plans": plans})
+
+    async def _hear_worker(self, caller: Caller, call_id: str, holds: bool | None) -> str | None:
+        controller, number = self.controller, parse_id(call_id)
+        if (call := controller.calls.live.get(number)) is None:
+            if controller.fusion.has_yet_to_hear_of(number):
+                raise Busy("its node has yet to report this call")
+            return None
+        caller.check_call(call.record)
+        if holds is None:
+            return await controller.holders.take_loss(call)
+        await controller.holders.note_holding(call, holds=holds)
+        return None
 
 
 def move_view(move: Move) -> Json:

@@ -33,6 +33,7 @@ def explain_view(controller: Controller, call: StoredCall, prefix: str) -> Json:
         },
         "shares": call_shares(controller, record),
         "moves": [move_view(move) for move in record.moves],
+        "staying": [{"name": name, "reason": reason} for name, reason in record.staying],
         "placement": _placement_view(record.placement, record.node),
         "held": _placement_view(held, None),
         "queue": None

@@ -9,30 +9,40 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 from time import monotonic, thread_time
 from types import FrameType, GeneratorType
-from typing import Any
+from typing import Any, NamedTuple
 
-from roost.components import copying, sites
+from roost.components import copying, holding, sites
 from roost.components.cell import Cell
-from roost.components.classes import rules_of
 from roost.components.errors import Unsent, capture, gone, raise_captured
+from roost.components.outside.ledger import Diverged, News
+from roost.components.outside.parts import parts_of
+from roost.components.rules import rules_of
 from roost.components.site import FREED, site
 from roost.components.sizes import message_bytes
+from roost.model.components import CLIENT
+from roost.model.errors import RoostError
 
 # In place of a method's name. None is an identifier.
-GET, SET, DELETE, PULL, CLOSE = ".get", ".set", ".delete", ".pull", ".close"
+GET, SET, DELETE = ".get", ".set", ".delete"
+# Of a generator: resume it once, fetch a batch of its items, and close it.
+STEP, PULL, CLOSE = ".step", ".pull", ".close"
 
-# Arguments up to this size are checked for changes by a class that was not written for Roost.
-MAX_CHECKED_BYTES = 256 * 1024
-
-_MOVED, _RETURNED, _RAISED = range(3)
+_MOVED, _RETURNED, _RAISED, _DIVERGED = range(4)
 _ELSEWHERE = object()
 _serving = threading.local()
 
 # Is told a call's CPU time on this thread, its bytes, how many it stands for, and its stall.
 Note = Callable[[float, int, int, float], None]
+
+
+class _Changes(NamedTuple):
+    """What a site has changed outside its components, as each call and reply carries it."""
+
+    variables: News
+    shared_values: object
 
 
 def call(
@@ -57,6 +67,7 @@ def call_from(
     is_nested: bool = True,
 ) -> Any:
     """A call that `is_nested` runs on its caller's thread, and so within its caller's CPU time."""
+    holding.before_use()
     note = partial(site.monitor.called, caller, cell, is_nested, name == PULL)
 
     def run() -> Any:
@@ -111,16 +122,16 @@ def execute(cell: Cell, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     """With the lock held. `running_cell` looks for this frame."""
     if name[0] != ".":
         return getattr(cell.obj, name)(*args, **kwargs)
-    if name in (PULL, CLOSE):
+    if name in (STEP, PULL, CLOSE):
         from roost.components import streams
 
-        return streams.pull(cell, *args) if name == PULL else streams.close(cell, *args)
+        return getattr(streams, name[1:])(cell, *args)
     return {GET: getattr, SET: setattr, DELETE: delattr}[name](cell.obj, *args)  # type: ignore[operator]
 
 
-def hand_out(cell: Cell, result: Any) -> Any:
+def hand_out(cell: Cell, name: str, result: Any) -> Any:
     """For the code that `quick` compiles."""
-    return result if copying.is_immutable(result) else _out(cell, result, "a method")[0]
+    return result if copying.is_immutable(result) else _out(cell, result, name)[0]
 
 
 def arguments_by_value(
@@ -151,21 +162,12 @@ def _is_plain_iterator(value: object) -> bool:
     return isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools")
 
 
-@cache
-def _warn_of_change(cls: type, name: str) -> None:
-    print(
-        f"roost: {cls.__name__}.{name} changed an argument, which its caller on another site will "
-        "not see; profile this scenario and plan again",
-        file=sys.stderr,
-    )
-
-
 def _out(cell: Cell, result: Any, name: str) -> tuple[Any, int]:
     if type(result) is GeneratorType or (_is_plain_iterator(result) and not _is_adopted(cell)):
         from roost.components.streams import open_stream
 
-        return open_stream(cell, result), 0
-    if name == PULL:
+        return open_stream(cell, name, result), 0
+    if name in (STEP, PULL):
         # Each of its items has been copied as it came.
         return result, result.size_bytes
     return by_value(cell, result, f"the result of {name}")
@@ -180,15 +182,25 @@ def _call_there(
     if where in (FREED, site.name):
         raise gone(cell, where)
     began_s, cpu_s = monotonic(), thread_time()
-    data = copying.dumps((args, kwargs), f"the arguments of {name}")
-    sent_trail = site.observer and site.observer.trail()
+    sent = list(parts_of((args, tuple(kwargs.values())))) if _is_adopted(cell) else []
+    data = copying.dumps((args, kwargs, sent), f"the arguments of {name}")
+    sent_trail, changes = site.observer and site.observer.trail(), _changes_for(where)
     try:
-        how, answer, served_s = sites.run_at(where, serve_call, cell.id, name, data, sent_trail)
+        how, answer, served_s, their_changes = sites.run_at(
+            where, serve_call, site.name, cell.id, name, data, sent_trail, changes
+        )
     except Unsent as error:
         # It may have left that site before the site was lost.
         sites.locate(cell)
         if cell.epoch == epoch:
             raise gone(cell, where, str(error)) from None
+        return _ELSEWHERE
+    copying.ledger.note_delivery(where, changes[0] if changes else [])
+    _take_changes(where, their_changes)
+    if their_changes and (caller := caller_at(sys._getframe())) is not None:
+        copying.ledger.check(caller.cls, is_strict=caller.is_auto_placed)
+    if how == _DIVERGED:
+        _bring_home(cell, answer)
         return _ELSEWHERE
     if how == _MOVED:
         if answer is None:
@@ -197,40 +209,87 @@ def _call_there(
             cell.redirect(*answer)
         return _ELSEWHERE
     try:
-        return copying.loads(answer) if how == _RETURNED else raise_captured(answer, where)
+        result, kept = copying.loads(answer) if how == _RETURNED else raise_captured(answer, where)
+        if kept is not None and site.observer is not None:
+            site.observer.note_kept(where, cell, name, sent, kept)
+        return result
     finally:
         size_bytes = len(data) + (len(answer) if how == _RETURNED else 0)
         stall_s = max(0.0, monotonic() - began_s - served_s)
         note(thread_time() - cpu_s, size_bytes, 1, stall_s)
 
 
-def serve_call(cell_id: str, name: str, data: bytes, sent_trail: object) -> tuple[int, Any, float]:
+def _changes_for(where: str) -> _Changes | None:
+    changes = copying.ledger.news_for(where), site.observer and site.observer.changes_for(where)
+    return _Changes(*changes) if any(changes) else None
+
+
+def _take_changes(where: str, changes: _Changes | None) -> None:
+    if changes is not None:
+        copying.ledger.take(where, changes.variables)
+        if changes.shared_values and site.observer is not None:
+            site.observer.take_changes(where, changes.shared_values)
+
+
+def _bring_home(cell: Cell, why: str) -> None:
+    """Undo an automatic move, since a variable that the component uses cannot follow it."""
+    from roost.components.moving import relocate
+
+    try:
+        sites.run_at(CLIENT, relocate, site.export(cell), CLIENT)
+    except RoostError as error:
+        raise Diverged(why) from error
+
+
+def serve_call(
+    caller: str, cell_id: str, name: str, data: bytes, sent_trail: object, changes: _Changes | None
+) -> tuple[int, Any, float, _Changes | None]:
     began_s = monotonic()
+    try:
+        _take_changes(caller, changes)
+        how, answer = _serve_call(caller, cell_id, name, data, sent_trail)
+    except BaseException as error:
+        how, answer = _RAISED, capture(error)
+    return how, answer, monotonic() - began_s, _changes_for(caller)
+
+
+def _serve_call(
+    caller: str, cell_id: str, name: str, data: bytes, sent_trail: object
+) -> tuple[int, Any]:
     if (cell := site.cells.get(cell_id)) is None:
-        return _MOVED, None, 0.0
+        return _MOVED, None
     while not cell.enter():
         where, epoch = cell.whereabouts()
         if where is not None:
-            return _MOVED, None if where == site.name else (where, epoch), 0.0
+            return _MOVED, None if where == site.name else (where, epoch)
     outer_trail, _serving.trail = trail(), sent_trail
     try:
-        args, kwargs = copying.loads(data)
-        is_checked = _is_adopted(cell) and len(data) < MAX_CHECKED_BYTES and name != "__init__"
-        before = copying.fingerprint((args, kwargs)) if is_checked else None
-        cpu_s = thread_time()
         try:
-            result = execute(cell, name, args, kwargs)
-        finally:
-            site.monitor.ran(cell, thread_time() - cpu_s, 1)
-        if _is_plain_iterator(result):
-            from roost.components.streams import open_stream
-
-            result = open_stream(cell, result)
-        if before is not None and before != copying.fingerprint((args, kwargs)):
-            _warn_of_change(cell.cls, name)
-        return _RETURNED, copying.dumps(result, f"the result of {name}"), monotonic() - began_s
-    except BaseException as error:
-        return _RAISED, capture(error), monotonic() - began_s
+            copying.ledger.check(cell.cls, is_strict=cell.is_auto_placed)
+        except Diverged as error:
+            if not cell.is_auto_placed:
+                raise
+            return _DIVERGED, str(error)
+        args, kwargs, sent = copying.loads(data)
+        run = partial(_run_for_peer, cell, name, args, kwargs)
+        if _is_adopted(cell) and site.observer is not None:
+            reply = site.observer.serve(caller, cell, name, [*args, *kwargs.values()], sent, run)
+        else:
+            reply = run(), None
+        return _RETURNED, copying.dumps(reply, f"the result of {name}")
     finally:
         _serving.trail = outer_trail
         cell.lock.release()
+
+
+def _run_for_peer(cell: Cell, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    cpu_s = thread_time()
+    try:
+        result = execute(cell, name, args, kwargs)
+    finally:
+        site.monitor.ran(cell, thread_time() - cpu_s, 1)
+    if _is_plain_iterator(result):
+        from roost.components.streams import open_stream
+
+        return open_stream(cell, name, result)
+    return result

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 class Cell:
     __slots__ = (
         "__weakref__", "anchor", "cls", "countdown", "epoch", "fast", "gate", "id", "interval",
-        "is_watched", "lock", "mover", "obj", "proxy", "spawner", "streams", "stuck", "tag",
-        "where",
+        "is_auto_placed", "is_watched", "lock", "mover", "obj", "proxy", "spawner", "streams",
+        "stuck", "tag", "where",
     )  # fmt: skip
 
     def __init__(self, cls: type, cell_id: str | None = None) -> None:
@@ -37,10 +37,12 @@ class Cell:
         # The chain of calls that is moving it.
         self.mover: bytes | None = None
         self.spawner: Spawner | None = None
-        self.streams: dict[int, Generator[Any, None, None]] = {}
+        self.streams: dict[str, Generator[Any, Any, Any]] = {}
         self.anchor: str | None = None
         # Why it cannot move, though it has no anchor.
         self.stuck: str | None = None
+        # Roost brought it to this node, and nobody asked for that.
+        self.is_auto_placed = False
         # Its classification, in a run that has an observer.
         self.tag: str | None = None
         self.is_watched = False

@@ -4,26 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, TypeVar, overload
 
+from roost.components.rules import RULES, Rules, rules_of
 from roost.model.components import Node
 from roost.model.errors import InvalidInput
 from roost.model.options import check_image, check_labels, check_mounts, check_secret_names
 from roost.model.slo import check_utility
+from roost.sdk import hooks
 from roost.sdk.context import context
 from roost.sdk.decorator import is_async
 
 T = TypeVar("T")
-
-_RULES = "__roost_rules__"
-
-
-class Rules(NamedTuple):
-    # The `__new__` that it had.
-    new: Callable[..., Any]
-    anchor: str | Node | None = None
-    # It was not written for Roost, so calls within one site share their arguments as they did.
-    is_adopted: bool = False
 
 
 @overload
@@ -73,6 +65,8 @@ def component(
             raise InvalidInput(f"{cls.__name__} cannot be a component: {reason}")
         _take_over(cls, anchor, is_adopted=False)
         context.components.append(needs)
+        if context.importing and _remember_import not in hooks.after_import:
+            hooks.after_import.append(_remember_import)
         if not hasattr(cls, "options"):
             cls.options = classmethod(_options)  # type: ignore[attr-defined]
         return cls
@@ -96,10 +90,6 @@ def cannot_be_adopted(name: str, verb: str) -> InvalidInput:
     )
 
 
-def rules_of(cls: type) -> Rules | None:
-    return getattr(cls, _RULES, None)
-
-
 def why_not_a_component(cls: type) -> str | None:
     if issubclass(cls, BaseException | tuple | str | bytes | int | float | frozenset | type):
         return "its instances are values"
@@ -110,6 +100,12 @@ def why_not_a_component(cls: type) -> str | None:
             if callable(member) and is_async(member):
                 return f"{name} is `async def`; write it as an ordinary method, and spawn that"
     return None
+
+
+def _remember_import() -> None:
+    from roost.components.outside.variables import remember_import
+
+    remember_import()
 
 
 def _check_anchor(anchor: object) -> None:
@@ -124,7 +120,7 @@ def _check_anchor(anchor: object) -> None:
 def _take_over(cls: type, anchor: str | None, *, is_adopted: bool) -> None:
     inherited = rules_of(cls)
     new = inherited.new if inherited and "__new__" not in vars(cls) else cls.__new__
-    setattr(cls, _RULES, Rules(new, anchor, is_adopted))
+    setattr(cls, RULES, Rules(new, anchor, is_adopted))
     cls.__new__ = staticmethod(_new)  # type: ignore[method-assign]
 
 

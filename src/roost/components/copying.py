@@ -6,17 +6,18 @@ import copyreg
 import io
 import pickle
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType
 from typing import Any
 
 from roost.components.cell import Cell
-from roost.components.classes import rules_of
+from roost.components.outside import passed, variables
+from roost.components.outside.ledger import Ledger
+from roost.components.rules import rules_of
 from roost.components.site import site
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import MAX_PICKLE_BYTES, over_limit
-from roost.wire.values import STAMP, restore_exception, unpickle
+from roost.wire.values import STAMP, reduce_exception, unpickle
 
 # Types whose instances need no copy. Each proxy class is added.
 ATOMS: set[type] = {type(None), bool, int, float, complex, str, bytes, range}
@@ -56,18 +57,40 @@ class Pickler(pickle.Pickler):
         if rules_of(kind) is not None:
             # A method's own `self`.
             return (_being_restored, ()) if value is self.own else self._refer(site.cell_of(value))
+        if callable(value):
+            passed.note(value)
         if kind in _VIEWS:
             return list, (list(value),)
-        if _has_own_init(kind):
-            return restore_exception, (kind, value.args, vars(value))
+        if issubclass(kind, BaseException):
+            return reduce_exception(value, self._for_part)
         if self.gives_away and hasattr(kind, "give_away") and kind.__module__ == _STREAMS:
             value.give_away()
         return NotImplemented
 
+    def _for_part(self, file: io.BytesIO) -> Pickler:
+        pickler = Pickler(file, self._refer)
+        pickler.own, pickler.gives_away = self.own, self.gives_away
+        return pickler
 
-def dumps(value: object, what: str, own: object = None) -> bytes:
+
+class _StandInPickler(Pickler):
+    # By the id of an object that the other site has too: what to send in its place.
+    stand_ins: Mapping[int, object]
+
+    def persistent_id(self, value: object) -> object:
+        return self.stand_ins.get(id(value))
+
+
+class _StandInUnpickler(pickle.Unpickler):
+    resolve: Callable[[Any], object]
+
+    def persistent_load(self, stand_in: Any) -> object:
+        return self.resolve(stand_in)
+
+
+def dumps(value: object, what: str) -> bytes:
     """For another site. The components in it are kept from now on."""
-    return _dumps(value, what, lambda cell: (_look_up, site.export(cell)), own)
+    return _dumps(Pickler, value, what, _export, gives_away=True)[0]
 
 
 def loads(data: bytes) -> Any:
@@ -83,15 +106,8 @@ def copy(value: object, what: str) -> tuple[Any, int]:
         cells.append(cell)
         return _look_up_here, (cell.id,)
 
-    data = _dumps(value, what, refer)
+    data = _dumps(Pickler, value, what, refer, gives_away=True)[0]
     return pickle.loads(data), len(data)
-
-
-def fingerprint(value: object) -> bytes:
-    """Differs once the value has changed."""
-    with suppress(Exception):
-        Pickler(buffer := io.BytesIO(), lambda cell: (str, (cell.id,))).dump(value)
-    return buffer.getvalue()
 
 
 def as_reference(value: Any) -> Any:
@@ -106,25 +122,36 @@ def as_reference(value: Any) -> Any:
     return proxy_of(site.cell_of(value))
 
 
-def checkpoint(cell: Cell) -> bytes:
-    """Raises InvalidInput if its state cannot travel."""
+def checkpoint(cell: Cell) -> tuple[bytes, list[variables.Variable]]:
+    """Its state, and the variables that share parts of it. InvalidInput if it cannot travel."""
+    state, what = _state_of(cell)
+    data, pickler = _dumps(Pickler, state, what, _export, own=cell.obj)
+    if not (aliases := ledger.aliases(set(pickler.memo.copy()))):
+        return data, []
+    # As after `self.settings = SETTINGS`. Those parts stay the variable's at the new site.
+    stand_ins = {key: (variable.key, token) for key, (variable, token) in aliases.items()}
+    data = _dumps(_StandInPickler, state, what, _export, own=cell.obj, stand_ins=stand_ins)[0]
+    return data, [variable for variable, _ in aliases.values()]
+
+
+def _state_of(cell: Cell) -> tuple[object, str]:
     obj, what = cell.obj, "its state"
     if has_own_checkpoint(cell.cls):
-        return dumps((obj.checkpoint(), None, None), "what checkpoint() returned", obj)
+        return (obj.checkpoint(), None, None), "what checkpoint() returned"
     try:
         make, args, state, items, pairs = (*obj.__reduce_ex__(5), None, None, None)[:5]
     except Exception as error:
         raise InvalidInput(f"{what} cannot be sent: {error}") from None
     if (make, args) != (copyreg.__newobj__, (cell.cls,)):  # type: ignore[attr-defined]
         raise InvalidInput("its class has a way of its own to be pickled")
-    return dumps((state, items and list(items), pairs and list(pairs)), what, obj)
+    return (state, items and list(items), pairs and list(pairs)), what
 
 
-def restore(obj: Any, data: bytes) -> None:
+def restore(obj: Any, data: bytes, *, has_aliases: bool) -> None:
     """Into an instance whose `__init__` has not run."""
     _restoring.obj = obj
     try:
-        state, items, pairs = loads(data)
+        state, items, pairs = _load_with(data, _part_of_variable) if has_aliases else loads(data)
     finally:
         _restoring.obj = None
     if has_own_checkpoint(type(obj)):
@@ -147,24 +174,41 @@ def has_own_checkpoint(cls: type) -> bool:
     return is_annotated and hasattr(cls, "checkpoint") and hasattr(cls, "restore")
 
 
-def _has_own_init(kind: type) -> bool:
-    """Pickle would call such an exception's class with the arguments that it gave its base."""
-    return (
-        issubclass(kind, BaseException)
-        and isinstance(kind.__init__, FunctionType)
-        and kind.__reduce__ is BaseException.__reduce__
-    )
-
-
 def _being_restored() -> Any:
     return _restoring.obj
 
 
+def _part_of_variable(stand_in: tuple[variables.Key, variables.Token | None]) -> object:
+    key, token = stand_in
+    variable = variables.find(key)
+    if variable is None or not (token is None or token in variable.parts):
+        raise InvalidInput(f"its state holds a part of {'.'.join(key[:2])}, which differs here")
+    return variable.get() if token is None else variable.parts[token]
+
+
+def _dump_variable(value: object, stand_ins: Mapping[int, object]) -> bytes:
+    return _dumps(_StandInPickler, value, "it", _export, stand_ins=stand_ins)[0]
+
+
+def _load_with(data: bytes, resolve: Callable[[Any], object]) -> Any:
+    unpickler = _StandInUnpickler(io.BytesIO(data))
+    unpickler.resolve = resolve
+    return unpickler.load()
+
+
+def _export(cell: Cell) -> tuple[Any, ...]:
+    return _look_up, site.export(cell)
+
+
 def _dumps(
-    value: object, what: str, refer: Callable[[Cell], tuple[Any, ...]], own: object = None
-) -> bytes:
-    pickler = Pickler(buffer := io.BytesIO(), refer)
-    pickler.own, pickler.gives_away = own, own is None
+    kind: type[Pickler],
+    value: object,
+    what: str,
+    refer: Callable[[Cell], tuple[Any, ...]],
+    **settings: object,
+) -> tuple[bytes, Pickler]:
+    pickler = kind(buffer := io.BytesIO(), refer)
+    vars(pickler).update(settings)
     try:
         pickler.dump(value)
     except (MemoryError, RecursionError):
@@ -174,7 +218,7 @@ def _dumps(
     if buffer.tell() > MAX_PICKLE_BYTES:
         raise TooLarge(over_limit(f"{what} would take", buffer.tell()))
     buffer.write(STAMP)
-    return buffer.getvalue()
+    return buffer.getvalue(), pickler
 
 
 def _look_up(*reference: Any) -> Any:
@@ -187,3 +231,6 @@ def _look_up_here(cell_id: str) -> Any:
     from roost.components.proxy import proxy_of
 
     return proxy_of(site.cells[cell_id])
+
+
+ledger = Ledger(_dump_variable, _load_with, site.resident_classes)

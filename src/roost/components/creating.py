@@ -6,16 +6,16 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from roost.components import calling, sites
+from roost.components import calling, copying, sites
 from roost.components.cell import Cell
-from roost.components.classes import rules_of
 from roost.components.errors import Unsent, gone
 from roost.components.nodes import site_for
 from roost.components.proxy import proxy_of
+from roost.components.rules import rules_of
 from roost.components.site import site
 from roost.components.steering import free
 from roost.model.components import Node
-from roost.model.errors import RoostError
+from roost.model.errors import InvalidInput, RoostError
 
 
 def create(
@@ -32,13 +32,13 @@ def create(
         _make_blank(cell)
     else:
         sites.ensure(where)
+        copying.ledger.watch(cls)
         cell.where = where
         try:
             sites.run_at(where, _make_blank_there, site.export(cell), cell.stuck)
         except Unsent as error:
             raise gone(cell, where, str(error)) from None
     proxy = proxy_of(cell)
-    sites.note_use()
     try:
         calling.call_from(caller, cell, "__init__", args, kwargs)
     except Exception:
@@ -50,8 +50,11 @@ def create(
 
 
 def blank(cls: type) -> Any:
-    rules = rules_of(cls)
-    assert rules is not None
+    if (rules := rules_of(cls)) is None:
+        raise InvalidInput(
+            f"{cls.__name__} is no component on {site.name}; @roost.component must be applied "
+            "while the app is imported"
+        )
     return rules.new(cls)
 
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple, NoReturn
 
 from roost.components import copying
 from roost.components.cell import Cell
 from roost.components.site import FREED
 from roost.model.errors import NotFound, RemoteError, RoostError
-from roost.sdk.outcome import RemoteTraceback
+from roost.sdk.outcome import raise_remote
 from roost.sdk.tracebacks import format_traceback
-from roost.wire.values import OtherPython, pickle_exception, restore_exception
+from roost.wire.exceptions import text_of
+from roost.wire.values import OtherPython
 
 
 class Unsent(Exception):
@@ -28,17 +28,16 @@ class Captured(NamedTuple):
 
 
 def capture(error: BaseException) -> Captured:
-    try:
-        message = str(error)
-    except Exception:
-        message = "(its text could not be read)"
-    dumps = partial(copying.dumps, what="the error")
-    data = pickle_exception(error, dumps, copying.loads)
-    if not data:
-        # Something in it cannot travel, but `except` should still find its type.
-        with suppress(Exception):
-            data = dumps(restore_exception(type(error), (message,), {}))
-    return Captured(data, type(error).__qualname__, message, format_traceback(error))
+    data = b""
+    with suppress(Exception):
+        data = copying.dumps(error, "the error")
+    return Captured(data, type(error).__qualname__, text_of(error), format_traceback(error))
+
+
+def sendable(error: BaseException) -> BaseException:
+    """A copy of an exception that can be an argument, whatever the original holds."""
+    captured = capture(error)
+    return copying.loads(captured.data) if captured.data else Exception(captured.message)
 
 
 def raise_captured(captured: Captured, where: str) -> NoReturn:
@@ -48,9 +47,10 @@ def raise_captured(captured: Captured, where: str) -> NoReturn:
     except Exception as failure:
         why = f" ({failure})" if isinstance(failure, OtherPython) else ""
         error = RemoteError(f"{name}: {message}{why}", "exception", name, trace)
-    # Not by assignment, which a frozen dataclass refuses.
-    object.__setattr__(error, "__cause__", RemoteTraceback(f"on {where}\n{trace.rstrip()}"))
-    raise error
+    if isinstance(error, RemoteError) and error.traceback is None and error.type:
+        # It stands in for a class that is unknown here.
+        error.traceback = trace
+    raise_remote(error, f"on {where}\n{trace}")
 
 
 def gone(cell: Cell, where: str, cause: str = "its worker there has ended") -> RoostError:

@@ -27,14 +27,11 @@ class Host:
     link: Link
     ended: threading.Event = field(default_factory=threading.Event)
     cause: str = "the link to it broke"
-    # As the controller last heard.
-    in_use: bool = False
 
 
 # By node, the latest of each.
 hosts: dict[str, Host] = {}
 _starting: dict[str, threading.Lock] = {}
-_telling = threading.Lock()
 os.register_at_fork(after_in_child=hosts.clear)
 
 
@@ -62,17 +59,13 @@ def start(node: str) -> None:
             raise
         if is_first:
             context.endings.append(end_all)
-        with _telling:
-            _tell_use(host, in_use=True)
+        if context.offers is not None:
+            # The controller finds this worker by the call that has started the host.
+            with suppress(RoostError):
+                request_json(
+                    "POST", "/v1/sdk/components", {"hosts": [host.call_id], "is_new": True}
+                )
         resources.on_host(node, host.call_id)
-
-
-def review_use() -> None:
-    """A worker is kept loaded while it can reach a component, and not for those it has dropped."""
-    with _telling:
-        in_use = bool(site.handles) or any(cell.spawner for cell in list(site.kept.values()))
-        for host in list(hosts.values()):
-            _tell_use(host, in_use=in_use)
 
 
 def why_lost(node: str) -> str:
@@ -97,6 +90,7 @@ def serve(node: str, link_name: str, observer: bytes) -> None:
     """The whole of a host's call. Its worker then ends, which frees all that it held."""
     context.is_last_call = True
     site.become(node)
+    copying.ledger.become(node)
     # This window began in the zygote.
     site.monitor.take()
     site.observer = copying.loads(observer)
@@ -115,20 +109,11 @@ def serve(node: str, link_name: str, observer: bytes) -> None:
     peer.ended.wait()
 
 
-def _tell_use(host: Host, *, in_use: bool) -> None:
-    is_worker = context.address is not None
-    if is_worker and host.in_use != in_use and not host.link.is_closed:
-        # If it fails, the next review tries again.
-        with suppress(RoostError):
-            request_json("POST", "/v1/sdk/components", {"hosts": [host.call_id], "in_use": in_use})
-            host.in_use = in_use
-
-
 def _watch(host: Host) -> None:
     """A node that loses its power closes no link, and only the controller notices."""
     with suppress(RoostError):
         while not (outcomes := client.poll([host.call_id], client.POLL_WAIT_S)):
-            review_use()
+            pass
         if (error := outcomes[0].error) is not None:
             host.cause = ": ".join(filter(None, (error["type"], error["message"])))
         elif outcomes[0].status == "cancelled":

@@ -32,7 +32,7 @@ class Edge:
     size_bytes: float = 0.0
     # Spent waiting for the network, and not for the callee.
     stall_s: float = 0.0
-    # Those of the calls that asked a stream for more.
+    # Those of the calls that asked a prefetching stream for more.
     steps: float = 0.0
 
     def add(self, other: Edge, times: float) -> None:

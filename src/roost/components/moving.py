@@ -22,6 +22,8 @@ from roost.components.cell import Cell
 from roost.components.creating import blank
 from roost.components.errors import Unsent, gone
 from roost.components.exchange import current_chain, in_a_thread, within_chain
+from roost.components.outside import holds
+from roost.components.outside.variables import Key
 from roost.components.site import FREED, Reference, site
 from roost.model.components import CLIENT
 from roost.model.errors import InvalidInput, RoostError
@@ -36,10 +38,23 @@ _taken: dict[str, Any] = {}
 _reported: set[tuple[type, str]] = set()
 # By component: when `roost.move` was last done with it.
 by_hand_s: dict[str, float] = {}
+# By component: its class, and the state outside it that stopped an automatic move.
+held: dict[str, tuple[str, str]] = {}
 
 
 class Immovable(InvalidInput):
     """Not now, and not later."""
+
+
+class Held(RoostError):
+    """It uses state outside itself, so only its program may move it."""
+
+
+class _Checkpoint(NamedTuple):
+    state: bytes = b""
+    has_aliases: bool = False
+    # For an automatic move to a node: the variables that it uses, which must be equal there.
+    digests: dict[Key, bytes] | None = None
 
 
 class Moved(NamedTuple):
@@ -49,14 +64,21 @@ class Moved(NamedTuple):
     held_s: float
 
 
-def relocate(reference: Reference, target: str, drain_s: float = DRAIN_S) -> Moved:
+def relocate(
+    reference: Reference, target: str, drain_s: float = DRAIN_S, *, is_automatic: bool = False
+) -> Moved:
     """At the client. On a thread of its own, which neither Ctrl-C nor a held lock can disturb."""
     done: Future[Moved] = Future()
 
     def run() -> None:
         try:
             with _one_at_a_time, within_chain(os.urandom(8)):
-                done.set_result(_relocate(site.look_up(*reference), target, drain_s))
+                cell = site.look_up(*reference)
+                try:
+                    done.set_result(_relocate(cell, target, drain_s, is_automatic))
+                except Held as error:
+                    held[cell.id] = cell.cls.__name__, str(error)
+                    raise RoostError(f"{cell.name} stays: {error}") from None
         except BaseException as error:
             done.set_exception(error)
 
@@ -80,12 +102,12 @@ def weigh(reference: Reference, drain_s: float) -> int:
 
 
 def _weigh(cell_id: str, drain_s: float) -> int:
-    state = _take(cell_id, drain_s, True)
+    taken = _take(cell_id, drain_s, CLIENT, False)
     _release(cell_id, None, 0)
-    return len(state)
+    return len(taken.state)
 
 
-def _relocate(cell: Cell, target: str, drain_s: float) -> Moved:
+def _relocate(cell: Cell, target: str, drain_s: float, is_automatic: bool) -> Moved:
     source = CLIENT if cell.where is None else cell.where
     if source == target:
         return Moved(source, 0, 0.0)
@@ -95,13 +117,16 @@ def _relocate(cell: Cell, target: str, drain_s: float) -> Moved:
         raise Immovable(f"{cell.name} stays on {source}, where it is anchored")
     if target != FREED:
         sites.ensure(target)
+        copying.ledger.watch(cell.cls)
     began_s, epoch = monotonic(), cell.epoch + 1
     try:
-        state = sites.run_at(source, _take, cell.id, drain_s, target != FREED)
+        taken = sites.run_at(source, _take, cell.id, drain_s, target, is_automatic)
     except Unsent as error:
         if target != FREED:
             raise gone(cell, source, str(error)) from None
-        state = b""
+        taken = _Checkpoint()
+    except Held:
+        raise
     except Immovable as error:
         cell.stuck = str(error)
         _report(cell)
@@ -110,19 +135,24 @@ def _relocate(cell: Cell, target: str, drain_s: float) -> Moved:
         raise RoostError(f"{cell.name} stays on {source}: {error}") from None
     try:
         if target != FREED:
-            sites.run_at(target, _install, site.export(cell), epoch, state)
+            sites.share_variables(source)
+            sites.share_variables(target)
+            sites.run_at(target, _install, site.export(cell), epoch, taken)
     except BaseException as error:
         _tell(source, _release, cell.id, None, 0)
+        if isinstance(error, Held):
+            raise
         cause = str(error) if isinstance(error, Unsent | RoostError) else repr(error)
         raise RoostError(
             f"{cell.name} stays on {source}, as it could not be restored on {target}: {cause}"
         ) from error
+    copying.ledger.insist_on(list(taken.digests or ()))
     if target != CLIENT:
         cell.redirect(target, epoch)
     _tell(source, _release, cell.id, target, epoch)
     if target == FREED:
         site.kept.pop(cell.id, None)
-    moved = Moved(source, len(state), monotonic() - began_s)
+    moved = Moved(source, len(taken.state), monotonic() - began_s)
     if source != CLIENT and target != FREED:
         # A call that went by the old site would fail if that were lost just then.
         for other in set(sites.peers) - {source, target}:
@@ -141,11 +171,11 @@ def _tell(source: str, *request: Any) -> None:
         sites.run_at(source, *request)
 
 
-def _take(cell_id: str, drain_s: float, needs_state: bool) -> bytes:
+def _take(cell_id: str, drain_s: float, target: str, is_automatic: bool) -> _Checkpoint:
     cell = site.cells.get(cell_id)
     if cell is None or cell.where is not None:
         raise RoostError("its worker there has ended")
-    if cell.stuck and needs_state:
+    if cell.stuck and target != FREED:
         raise Immovable(cell.stuck)
     cell.mover, cell.gate = current_chain(), threading.Event()
     cell.refresh()
@@ -153,27 +183,37 @@ def _take(cell_id: str, drain_s: float, needs_state: bool) -> bytes:
         if not cell.lock.acquire(timeout=drain_s):
             raise RoostError(f"a call of it was still running after {drain_s:g} s")
         try:
-            state = _checkpoint(cell) if needs_state else b""
+            taken = _Checkpoint() if target == FREED else _checkpoint(cell, target, is_automatic)
             _taken[cell.id], cell.obj = cell.obj, None
         finally:
             cell.lock.release()
     except BaseException:
         _open(cell)
         raise
-    return state
+    return taken
 
 
-def _checkpoint(cell: Cell) -> bytes:
+def _checkpoint(cell: Cell, target: str, is_automatic: bool) -> _Checkpoint:
     if cell.streams:
         raise RoostError("one of its generators is still open")
     if _is_on_another_thread(cell.obj):
         raise RoostError("a thread that it started is still running")
+    if site.observer is not None and site.observer.shares_state(cell):
+        raise Held("it shares a mutable value with other code")
     try:
-        return copying.checkpoint(cell)
+        state, aliases = copying.checkpoint(cell)
     except InvalidInput as error:
         raise Immovable(f"{error}; give its class checkpoint() and restore(state)") from None
     except Exception as error:
         raise RoostError(f"its checkpoint() raised {error!r}") from None
+    # What Roost has put on a node may always return.
+    if not is_automatic or (cell.is_auto_placed and target == CLIENT):
+        return _Checkpoint(state, bool(aliases))
+    with copying.ledger.lock:
+        reach = holds.reach_of(cell.cls, site.name, aliases)
+        if (reason := holds.why_held(reach)) is not None:
+            raise Held(reason)
+        return _Checkpoint(state, bool(aliases), holds.digests(reach))
 
 
 def _is_on_another_thread(obj: object) -> bool:
@@ -189,7 +229,10 @@ def _is_on_another_thread(obj: object) -> bool:
     return False
 
 
-def _install(reference: Reference, epoch: int, state: bytes) -> None:
+def _install(reference: Reference, epoch: int, taken: _Checkpoint) -> None:
+    with copying.ledger.lock:
+        if (reason := holds.why_unlike(taken.digests or {}, site.name)) is not None:
+            raise Held(reason)
     cell, obj = site.look_up(*reference), blank(reference[1])
     site.bind(cell, obj)
     chain = current_chain()
@@ -198,7 +241,7 @@ def _install(reference: Reference, epoch: int, state: bytes) -> None:
     def restore() -> None:
         try:
             with within_chain(chain):
-                copying.restore(obj, state)
+                copying.restore(obj, taken.state, has_aliases=taken.has_aliases)
             restored.set_result(None)
         except BaseException as error:
             restored.set_exception(error)
@@ -208,6 +251,7 @@ def _install(reference: Reference, epoch: int, state: bytes) -> None:
         raise RoostError(f"that took more than {RESTORE_S:g} s")
     restored.result()
     with cell.lock:
+        cell.is_auto_placed = taken.digests is not None and site.name != CLIENT
         cell.settle(obj, None, epoch)
 
 

@@ -35,3 +35,28 @@ class Observer(Protocol):
         run: Callable[[], Any],
     ) -> Any:
         """At the caller's site, around each call, `__init__` and step of a stream."""
+
+    # Instances of adopted classes share values, which calls between sites copy.
+
+    def serve(
+        self,
+        where: str,
+        cell: Cell,
+        name: str,
+        given: list[Any],
+        sent: list[Any],
+        run: Callable[[], Any],
+    ) -> tuple[Any, object]:
+        """Around a call from that site. Returns its result, and what the callee has kept."""
+
+    def note_kept(self, where: str, cell: Cell, name: str, sent: list[Any], kept: Any) -> None:
+        """At the caller's site. `sent` are the mutable parts of the arguments."""
+
+    def changes_for(self, where: str) -> object:
+        """Sent with each call and reply to that site."""
+
+    def take_changes(self, where: str, changes: Any) -> None:
+        """Raises if the program's result would now be wrong."""
+
+    def shares_state(self, cell: Cell) -> bool:
+        """Whether moving it would part it from a value that something else here has too."""

@@ -16,7 +16,8 @@ def prefetch(method: F, /) -> F:
     """Let a component's generator method run ahead of a consumer at another site.
 
     Its items then come in batches of up to 256 items, 1 MB or 10 ms, and not one a round trip.
-    Use it where making an item that nobody takes does no harm. Such a generator has no `send`.
+    Use it where making an item that nobody takes does no harm. It cannot be sent values,
+    and `throw` closes it.
     """
     if isinstance(method, type) or not (callable(method) and hasattr(method, "__dict__")):
         raise InvalidInput(f"@roost.prefetch goes on a component's method, not on {method!r:.60}")

@@ -11,9 +11,10 @@ from typing import Any
 
 from roost.components import calling, quick
 from roost.components.cell import Cell
-from roost.components.classes import cannot_be_adopted, rules_of
-from roost.components.copying import ATOMS, loads
-from roost.components.errors import capture
+from roost.components.classes import cannot_be_adopted
+from roost.components.copying import ATOMS
+from roost.components.errors import sendable
+from roost.components.rules import rules_of
 from roost.components.site import site
 
 # Python looks these up on the type, so the proxy's class needs those that the component's has.
@@ -123,21 +124,13 @@ def _spawn(cell: Cell, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return spawn(cell, name, args, kwargs)
 
 
-def _sendable(error: BaseException | None) -> BaseException | None:
-    if error is None:
-        return None
-    captured = capture(error)
-    found: BaseException = loads(captured.data) if captured.data else Exception(captured.message)
-    return found
-
-
 @cache
 def _proxy_class(cls: type) -> type:
     def forward(name: str) -> Callable[..., Any]:
         def special(self: Proxy, /, *args: Any, **kwargs: Any) -> Any:
             if name == "__exit__":
                 # A traceback cannot travel, and no error may keep the exit from running.
-                args = (args[0], _sendable(args[1]), None)
+                args = (args[0], None if args[1] is None else sendable(args[1]), None)
             return (vars(self).get(name) or self.__getattr__(name))(*args, **kwargs)
 
         return special

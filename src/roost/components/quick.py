@@ -37,7 +37,7 @@ def make(roost_cell, roost_name, roost_function):
                     roost_result = roost_function(roost_obj, {parameters})
                     if roost_type(roost_result) in roost_atoms:
                         return roost_result
-                    return roost_calling.hand_out(roost_cell, roost_result)
+                    return roost_calling.hand_out(roost_cell, roost_name, roost_result)
             finally:
                 try:
                     roost_release()

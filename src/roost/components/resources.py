@@ -23,7 +23,15 @@ from roost.components.resources_links import Links, ping_s
 from roost.components.resources_moves import Mover
 from roost.components.resources_site import Sample
 from roost.components.site import site
-from roost.model.abacus import MAX_KEPT_MOVES, MAX_SITES, Plan, Report, Step
+from roost.model.abacus import (
+    MAX_KEPT_MOVES,
+    MAX_SITES,
+    MAX_STAYING,
+    MAX_TEXT_CHARS,
+    Plan,
+    Report,
+    Step,
+)
 from roost.model.components import CLIENT
 from roost.model.errors import RoostError
 from roost.model.text import one_line
@@ -45,6 +53,9 @@ class Manager:
         self._hosts: dict[str, str] = {}
         self._stopping = threading.Event()
         self._moving = threading.Lock()
+        # By class: the state that holds it. And whether the hosts' records lack some of that.
+        self._staying: dict[str, str] = {}
+        self._has_untold = False
         self._history = History()
         self._links = Links()
         self._mover = Mover(self._stopping)
@@ -60,6 +71,7 @@ class Manager:
             with suppress(RoostError, Unsent):
                 self._links.bound_latency((CLIENT, node), ping_s(node))
             self._hosts[node] = call_id
+            self._has_untold |= bool(self._staying)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -97,6 +109,7 @@ class Manager:
         if not (is_due or site.monitor.has_seen_mobile):
             return
         since_s, samples = self._sampled_s, self._sample()
+        self._tell_staying(samples)
         if max(list(moving.by_hand_s.values()), default=0.0) >= since_s:
             self._history.clear()
             return
@@ -123,6 +136,22 @@ class Manager:
         for node, future in asked.items():
             in_a_thread(partial(_ask, node, future))
         return {CLIENT: resources_site.sample()} | {n: f.result() for n, f in asked.items()}
+
+    def _tell_staying(self, samples: Round) -> None:
+        found = [pair for sample in samples.values() for pair in sample.staying]
+        for name, reason in (*found, *list(moving.held.values())):
+            if name not in self._staying and len(self._staying) < MAX_STAYING:
+                self._staying[name], self._has_untold = reason, True
+        if self._has_untold:
+            # Cleared first, since a host may be added meanwhile.
+            self._has_untold = False
+            staying = [[text[:MAX_TEXT_CHARS] for text in each] for each in self._staying.items()]
+            try:
+                body = {"hosts": list(self._hosts.values()), "staying": staying}
+                request_json("POST", "/v1/sdk/components", body)
+            except RoostError:
+                self._has_untold = True
+                raise
 
     def _report(self, graph: Graph) -> Report | None:
         """None if no node has anything to decide."""

@@ -80,7 +80,8 @@ class Mover:
 
     def _move(self, step: Step, graph: Graph) -> moving.Moved:
         reference = self._reference(step.id, step.source)
-        moved = moving.relocate(reference, step.target, max(LEAST_DRAIN_S, graph.window_s))
+        drain_s = max(LEAST_DRAIN_S, graph.window_s)
+        moved = moving.relocate(reference, step.target, drain_s, is_automatic=True)
         self._retries.pop(step.id, None)
         self._weighed[step.id] = graph.mobile[step.id]._replace(state_bytes=moved.state_bytes)
         return moved
@@ -111,7 +112,8 @@ class Mover:
     def _is_free(self, part_id: str) -> bool:
         by_hand_s = moving.by_hand_s.get(part_id, -BY_HAND_S)
         retry_at_s = self._retries.get(part_id, (0.0, 0.0))[1]
-        return time.monotonic() >= max(by_hand_s + BY_HAND_S, retry_at_s)
+        is_due = time.monotonic() >= max(by_hand_s + BY_HAND_S, retry_at_s)
+        return is_due and part_id not in moving.held
 
     def _rest(self, part_id: str) -> None:
         wait_s = min(MAX_RETRY_S, max(RETRY_S, 2 * self._retries.get(part_id, (0.0, 0.0))[0]))

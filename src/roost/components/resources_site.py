@@ -12,6 +12,7 @@ from typing import NamedTuple
 from roost.components import copying, sizes
 from roost.components.cell import Cell
 from roost.components.monitor import Edge, Window
+from roost.components.outside import holds
 from roost.components.resources_load import Gauge, Reading
 from roost.components.site import Reference, site
 from roost.model.abacus import MAX_FLOWS, MAX_PARTS
@@ -38,6 +39,8 @@ class Sample(NamedTuple):
     # The sites of the edges' ends.
     places: dict[str, str]
     reading: Reading
+    # The classes of its components that state outside them keeps from moving, and that state.
+    staying: tuple[tuple[str, str], ...] = ()
 
 
 _sizes: dict[str, tuple[float, sizes.Sizes | None]] = {}
@@ -53,7 +56,12 @@ def sample() -> Sample:
     window = site.monitor.take()
     duration_s = monotonic() - window.began_s
     cells = _residents(window)
-    _update_sizes([cell for cell in cells if cell.anchor is None and cell.stuck is None])
+    free = [cell for cell in cells if cell.anchor is None and cell.stuck is None]
+    with copying.ledger.lock:
+        classes = {cell.cls for cell in free if not cell.is_auto_placed}
+        reasons = {cls: holds.why_class_held(cls, site.name) for cls in classes}
+    _update_sizes([cell for cell in free if cell.is_auto_placed or not reasons[cell.cls]])
+    staying = tuple((cls.__name__, reason) for cls, reason in reasons.items() if reason)
     residents = {
         cell.id: Resident(
             cell.name[-MAX_NAME_CHARS:],
@@ -69,7 +77,7 @@ def sample() -> Sample:
         for ends in edges
         for end in ends
     }
-    return Sample(duration_s, residents, edges, places, _gauge().read())
+    return Sample(duration_s, residents, edges, places, _gauge().read(), staying)
 
 
 def reference_to(cell_id: str) -> Reference | None:

@@ -58,6 +58,9 @@ class Site:
                 self.bind(cell, obj)
             return cell
 
+    def resident_classes(self) -> set[type]:
+        return {cell.cls for cell in list(self.cells.values()) if cell.where is None}
+
     def export(self, cell: Cell) -> Reference:
         if cell.where != FREED:
             self.kept[cell.id] = cell

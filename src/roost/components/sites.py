@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from roost.components import copying
 from roost.components.cell import Cell
 from roost.components.errors import Unsent, capture, raise_captured
+from roost.components.outside.ledger import News
 from roost.components.site import site
 from roost.model.components import CLIENT
 from roost.model.errors import RemoteError, RoostError
@@ -39,20 +40,24 @@ def run_at(where: str, function: Callable[..., T], *args: Any) -> T:
     return value if succeeded else raise_captured(value, where)  # type: ignore[no-any-return]
 
 
+def share_variables(where: str) -> None:
+    """Exchange the changes to the app's variables with that site, as a call does."""
+    if where != site.name:
+        news = copying.ledger.news_for(where)
+        copying.ledger.take(where, run_at(where, _answer_news, site.name, news))
+
+
+def _answer_news(where: str, news: News) -> News:
+    copying.ledger.take(where, news)
+    return copying.ledger.news_for(where)
+
+
 def ensure(where: str) -> None:
     """Have a host on that node."""
     if where not in (CLIENT, site.name, *peers):
         from roost.components import hosts
 
         run_at(CLIENT, hosts.start, where)
-
-
-def note_use() -> None:
-    """A component has been made, so a client that had none left must be kept again."""
-    if peers and site.name == CLIENT:
-        from roost.components import hosts
-
-        hosts.review_use()
 
 
 def locate(cell: Cell) -> None:
@@ -82,6 +87,7 @@ def attach(where: str, link: Link) -> Peer:
             del peers[where]
 
     link.wait_for_peer()
+    copying.ledger.forget(where)
     peer = peers[where] = Peer(link, _serve, on_end)
     peer.start()
     return peer

@@ -9,7 +9,7 @@ from itertools import islice
 from types import FunctionType, MethodType, ModuleType
 from typing import NamedTuple
 
-from roost.components.classes import rules_of
+from roost.components.rules import rules_of
 
 # Of a larger container, these stand for the rest.
 SAMPLED_ITEMS = 24

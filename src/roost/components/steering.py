@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from roost.components.classes import rules_of
 from roost.components.nodes import site_for
+from roost.components.rules import rules_of
 from roost.model.components import CLIENT, Node
 from roost.model.errors import InvalidInput
 

@@ -1,21 +1,24 @@
-"""A method that is a generator. It runs only when its consumer asks, so that one sets the pace.
+"""A method that is a generator. It runs only when its consumer asks, one step at a time.
 
-From another site it is asked for several items at a time, as long as they come quickly.
+One that is marked with `roost.prefetch` gives another site several items at a time, as long as
+they come quickly.
 """
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from itertools import count
 from time import monotonic
+from types import FrameType
 from typing import Any, NamedTuple
 
 from roost.components import calling
-from roost.components.cell import Cell
-from roost.components.errors import Captured, capture, raise_captured
+from roost.components.cell import Cell, new_id
+from roost.components.errors import Captured, capture, raise_captured, sendable
+from roost.components.prefetching import may_run_ahead
 from roost.components.proxy import proxy_of
 from roost.components.site import site
 from roost.model.errors import InvalidInput, RoostError
@@ -25,23 +28,26 @@ MAX_AHEAD_ITEMS = 256
 MAX_AHEAD_BYTES = MB
 MAX_AHEAD_S = 0.01
 
-_numbers = count(1)
-
 
 class Batch(NamedTuple):
     items: list[Any]
     size_bytes: int
     is_last: bool = False
-    # What came after the items.
+    # What came after the items: an exception, or the generator's return value.
     error: Captured | None = None
+    value: Any = None
 
 
-class Stream(Iterator[Any]):
+_ENDED = Batch([], 0, True)
+
+
+class Stream(Generator[Any, Any, Any]):
     def __init__(
-        self, owner: Any, number: int, items: list[Any], ending: Batch | None = None
+        self, owner: Any, key: str, runs_ahead: bool, items: list[Any], ending: Batch | None = None
     ) -> None:
         self._cell: Cell = owner._roost_cell
-        self._number = number
+        self._key = key
+        self._runs_ahead = runs_ahead
         self._items = deque(items)
         self._ending = ending
         self._ahead = 1
@@ -50,82 +56,140 @@ class Stream(Iterator[Any]):
     def give_away(self) -> None:
         self._is_given = True
 
-    def __next__(self) -> Any:
+    def send(self, value: Any) -> Any:
+        self._check_owner()
+        if self._runs_ahead and value is not None:
+            raise InvalidInput("a generator with @roost.prefetch cannot be sent values")
+        if not self._items and self._ending is None:
+            if self._runs_ahead:
+                ahead = 1 if self._cell.where is None else self._ahead
+                self._ahead = min(MAX_AHEAD_ITEMS, 2 * ahead)
+                self._ask(calling.PULL, ahead)
+            else:
+                self._ask(calling.STEP, "send", value)
+        return self._give()
+
+    def throw(self, kind: Any, value: Any = None, trace: Any = None, /) -> Any:
+        self._check_owner()
+        error = kind if value is None else value
+        if not isinstance(error, BaseException):
+            error = kind() if value is None else kind(value)
+        if self._runs_ahead or self._ending is not None:
+            self.close()
+            raise error
+        self._ask(calling.STEP, "throw", sendable(error))
+        return self._give()
+
+    def close(self) -> Any:
+        self._items.clear()
+        ending, self._ending = self._ending, _ENDED
+        if ending is None and not self._is_given:
+            return calling.call(self._cell, calling.CLOSE, (self._key,), {})
+        return None
+
+    def _check_owner(self) -> None:
         if self._is_given:
             raise InvalidInput("this generator was passed to another component, which now has it")
-        while not self._items:
-            if (ending := self._ending) is not None:
-                self._ending = Batch([], 0, True)
-                if ending.error is not None:
-                    raise_captured(ending.error, self._cell.where or site.name)
-                raise StopIteration
-            self._pull()
-        return self._items.popleft()
 
-    def close(self) -> None:
-        self._items.clear()
-        ending, self._ending = self._ending, Batch([], 0, True)
-        if ending is None and not self._is_given:
-            calling.call(self._cell, calling.CLOSE, (self._number,), {})
-
-    def _pull(self) -> None:
-        ahead = 1 if self._cell.where is None else self._ahead
-        self._ahead = min(MAX_AHEAD_ITEMS, 2 * ahead)
+    def _ask(self, name: str, *args: Any) -> None:
         try:
-            batch: Batch = calling.call(self._cell, calling.PULL, (self._number, ahead), {})
+            batch: Batch = calling.call(self._cell, name, (self._key, *args), {})
         except KeyboardInterrupt:
             # Items may be on their way, so it must not go on without them.
-            self.__del__()
-            self._ending = Batch([], 0, True)
+            self._close_on_a_thread()
             raise
         self._items += batch.items
         if batch.is_last:
             self._ending = batch._replace(items=[])
 
+    def _give(self) -> Any:
+        if self._items:
+            return self._items.popleft()
+        ending, self._ending = self._ending or _ENDED, _ENDED
+        if ending.error is not None:
+            raise_captured(ending.error, self._cell.where or site.name)
+        raise StopIteration if ending.value is None else StopIteration(ending.value)
+
     def __reduce__(self) -> tuple[Any, ...]:
         self._is_owner = False
-        return Stream, (self._cell, self._number, list(self._items), self._ending)
+        return Stream, (self._cell, self._key, self._runs_ahead, list(self._items), self._ending)
 
     def __del__(self) -> None:
-        if self._is_owner and self._ending is None:
-            # The collector can run this anywhere, also with a link's lock held.
-            with suppress(RuntimeError):
-                args = (self._cell, self._number)
-                threading.Thread(target=_close_quietly, args=args, daemon=True).start()
+        if not self._is_owner or self._ending is not None or sys.is_finalizing():
+            return
+        if _is_in_runtime(sys._getframe().f_back):
+            self._close_on_a_thread()
+        else:
+            # Its `finally` has then run when the consumer goes on, as after a `break`.
+            _close_quietly(self._cell, self._key)
+
+    def _close_on_a_thread(self) -> None:
+        self._ending = _ENDED
+        with suppress(RuntimeError):
+            args = (self._cell, self._key)
+            threading.Thread(target=_close_quietly, args=args, daemon=True).start()
 
 
-def open_stream(cell: Cell, items: Iterator[Any]) -> Stream:
+def open_stream(cell: Cell, method: str, items: Iterator[Any]) -> Stream:
     generator = items if isinstance(items, Generator) else (item for item in items)
-    cell.streams[number := next(_numbers)] = generator
-    return Stream(proxy_of(cell), number, [])
+    cell.streams[key := new_id()] = generator
+    return Stream(proxy_of(cell), key, may_run_ahead(cell.cls, method), [])
 
 
-def pull(cell: Cell, number: int, most_items: int) -> Batch:
-    generator = cell.streams.get(number)
+def step(cell: Cell, key: str, verb: str, value: Any) -> Batch:
+    """Resume the generator once, by `send` or `throw`."""
+    if (generator := cell.streams.get(key)) is None:
+        if verb == "throw":
+            raise value
+        return _ENDED
+    try:
+        item, is_last = getattr(generator, verb)(value), False
+    except StopIteration as stop:
+        item, is_last = stop.value, True
+    finally:
+        if getattr(generator, "gi_frame", None) is None:
+            cell.streams.pop(key, None)
+    try:
+        # Now, since a generator may fill the same buffer again.
+        item, size_bytes = calling.by_value(cell, item, "an item of the stream")
+    except Exception:
+        close(cell, key)
+        raise
+    return Batch([], size_bytes, True, None, item) if is_last else Batch([item], size_bytes)
+
+
+def pull(cell: Cell, key: str, most_items: int) -> Batch:
     items: list[Any] = []
     size_bytes, until_s = 0, monotonic() + MAX_AHEAD_S
-    try:
-        for item in generator or ():
-            # Now, since a generator may fill the same buffer again.
-            item, item_bytes = calling.by_value(cell, item, "an item of the stream")
-            items.append(item)
-            size_bytes += item_bytes
-            if len(items) >= most_items or size_bytes > MAX_AHEAD_BYTES or monotonic() > until_s:
-                return Batch(items, size_bytes)
-    except Exception as error:
-        close(cell, number)
-        if not items:
-            raise
-        return Batch(items, size_bytes, True, capture(error))
-    close(cell, number)
-    return Batch(items, size_bytes, True)
+    while True:
+        try:
+            last = step(cell, key, "send", None)
+        except Exception as error:
+            if not items:
+                raise
+            return Batch(items, size_bytes, True, capture(error))
+        items += last.items
+        size_bytes += last.size_bytes
+        is_full = len(items) >= most_items or size_bytes > MAX_AHEAD_BYTES
+        if last.is_last or is_full or monotonic() > until_s:
+            return last._replace(items=items, size_bytes=size_bytes)
 
 
-def close(cell: Cell, number: int) -> None:
-    if (generator := cell.streams.pop(number, None)) is not None:
-        generator.close()
+def close(cell: Cell, key: str) -> Any:
+    generator: Any = cell.streams.pop(key, None)
+    return None if generator is None else generator.close()
 
 
-def _close_quietly(cell: Cell, number: int) -> None:
+def _close_quietly(cell: Cell, key: str) -> None:
     with suppress(RoostError):
-        calling.call(cell, calling.CLOSE, (number,), {})
+        calling.call(cell, calling.CLOSE, (key,), {})
+
+
+def _is_in_runtime(frame: FrameType | None) -> bool:
+    """The collector can run a finalizer within Roost's own code, with a link's lock held."""
+    while frame is not None:
+        module = frame.f_globals.get("__name__", "")
+        if module.partition(".")[0] not in sys.stdlib_module_names:
+            return module.startswith("roost.") and module not in (__name__, calling.__name__)
+        frame = frame.f_back
+    return True

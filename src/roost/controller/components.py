@@ -53,6 +53,11 @@ class Components:
         if answer is not None and question == advice.question and not answer.done():
             answer.set_result(advice.plan)
 
+    def keep_staying(self, hosts: Sequence[LiveCall], staying: Sequence[tuple[str, str]]) -> None:
+        for host in hosts:
+            host.record.staying = tuple(staying)
+            self._journal.save(host)
+
     def keep(self, hosts: Sequence[LiveCall], moves: Sequence[Move]) -> None:
         """Each in the record of the host whose node decided it."""
         for host in hosts:

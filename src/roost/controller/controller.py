@@ -118,7 +118,9 @@ class Controller:
         self.queries = Queries(calls, journal, store, unkept)
         self.logs = Logs(catalog, journal, store, self.ids)
         self.components = Components(journal, bus, self.ids, counts)
-        self.holders = Holders(catalog, calls, self.dispatcher, fleet, bus)
+        self.holders = Holders(
+            catalog, calls, self.cluster, self.dispatcher, fleet, journal, store, bus
+        )
         self.jobs = Jobs(calls, catalog, self.queries, journal, store, room, self._recovery.wake)
         self.schedules = Schedules(catalog, calls, journal, store)
         self.releases = Releases(catalog, self.vault, self._warmer, self.schedules)
@@ -154,6 +156,7 @@ class Controller:
         await self.roster.members.restore()
         await self.whisk.restore()
         await self.schedules.restore()
+        await self.holders.restore()
         await self._activities.restore()
         unfinished, census = await self.store.unfinished_calls(), None
         if any(call.record.kept for call in unfinished):
@@ -165,6 +168,8 @@ class Controller:
         self._tasks.append(asyncio.create_task(self._tick_forever()))
         deleting = repeat("controller", "deleting unkept payloads", self._delete_unkept, TICK_S)
         self._tasks.append(asyncio.create_task(deleting))
+        ended = repeat("controller", "forgetting components", self.holders.forget_ended, TICK_S)
+        self._tasks.append(asyncio.create_task(ended))
         self._tasks.append(asyncio.create_task(self.retention.run()))
         if not self.settings.embedded:
             await self.jobs.restore()

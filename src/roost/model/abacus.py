@@ -14,6 +14,9 @@ MAX_LINKS = 256
 # In one plan.
 MAX_STEPS = 48
 MAX_KEPT_MOVES = 100
+# Classes that are named as held by state outside them.
+MAX_STAYING = 100
+MAX_TEXT_CHARS = 256
 
 
 @dataclass(frozen=True, slots=True)

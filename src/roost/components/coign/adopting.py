@@ -13,8 +13,9 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from types import FunctionType, ModuleType
 
-from roost.components.classes import rules_of, why_not_a_component
+from roost.components.classes import why_not_a_component
 from roost.components.coign.uses import members_of, names_used
+from roost.components.rules import rules_of
 from roost.model.errors import InvalidInput
 from roost.model.orders import Orders, is_named, kind_of, short_name
 from roost.sdk.context import context
@@ -179,7 +180,6 @@ def _why_not_its_code(cls: type) -> str | None:
     """Within its methods `self` is the object, and everywhere else it is a proxy."""
     if (tree := _parse(cls)) is None:
         return None
-    statements = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
     for node in ast.walk(tree):
         match node:
             case ast.Compare(left=left, comparators=others) if any(
@@ -195,8 +195,6 @@ def _why_not_its_code(cls: type) -> str | None:
                 return f"`{ast.unparse(node):.60}` depends on the identity of self"
             case ast.Attribute(attr="__new__"):
                 return "it calls __new__ itself"
-            case ast.Yield() if id(node) not in statements:
-                return "one of its generators is sent values, and a stream only gives them"
     return None
 
 

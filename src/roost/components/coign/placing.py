@@ -10,11 +10,14 @@ from typing import Any
 
 from roost.components import sites
 from roost.components.cell import Cell
-from roost.components.classes import adopt, rules_of
+from roost.components.classes import adopt
 from roost.components.coign.adopting import class_of
 from roost.components.coign.recording import Birth, Record, Recorder
 from roost.components.coign.stacks import current_stack
+from roost.components.coign.twins import Twins, shares_state
 from roost.components.coign.uses import fingerprints
+from roost.components.outside.variables import remember_import
+from roost.components.rules import rules_of
 from roost.components.site import site
 from roost.model.classifiers import Frame, classification_of, describe, needed_of
 from roost.model.components import CLIENT, Node
@@ -33,6 +36,7 @@ class Placer:
         self.modules = {*orders.modules, *(kind.partition(":")[0] for kind in adopted)}
         self.watches_calls = orders.record_to is not None
         self._recorder = Recorder(set(adopted))
+        self._twins = Twins()
         # By class, the instances that the plan has no classification for.
         self._unseen: Counter[str] = Counter()
 
@@ -42,6 +46,8 @@ class Placer:
     def install(self) -> None:
         for kind in self.adopted:
             adopt(class_of(kind))
+        if self.adopted and site.name == CLIENT:
+            remember_import()
         if self.adopted:
             sys.setrecursionlimit(FRAMES_PER_CALL * sys.getrecursionlimit())
         context.adapts = self.orders.adapts
@@ -98,6 +104,29 @@ class Placer:
     ) -> Any:
         return self._recorder.call(caller, cell, name, args, kwargs, run)
 
+    def serve(
+        self,
+        where: str,
+        cell: Cell,
+        name: str,
+        given: list[Any],
+        sent: list[Any],
+        run: Callable[[], Any],
+    ) -> tuple[Any, object]:
+        return self._twins.serve(where, _method(cell, name), given, sent, run)
+
+    def note_kept(self, where: str, cell: Cell, name: str, sent: list[Any], kept: Any) -> None:
+        self._twins.note(where, _method(cell, name), sent, kept)
+
+    def changes_for(self, where: str) -> object:
+        return self._twins.news_for(where)
+
+    def take_changes(self, where: str, changes: Any) -> None:
+        self._twins.take(where, changes)
+
+    def shares_state(self, cell: Cell) -> bool:
+        return kind_of(cell.cls) in self.adopted and shares_state(cell.obj)
+
     def findings(self) -> tuple[Record, Counter[str]]:
         record = self._recorder.finish()
         if self.watches_calls:
@@ -109,6 +138,10 @@ class Placer:
 def findings_here() -> tuple[Record, Counter[str]]:
     assert isinstance(site.observer, Placer)
     return site.observer.findings()
+
+
+def _method(cell: Cell, name: str) -> str:
+    return cell.cls.__name__ + ("" if name.startswith(".") else f".{name}")
 
 
 def _next_birth() -> int:

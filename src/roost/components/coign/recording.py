@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 from roost.components import calling, copying, streams
 from roost.components.cell import Cell
-from roost.components.classes import cannot_be_adopted, rules_of
+from roost.components.classes import cannot_be_adopted
 from roost.components.coign.sharing import Sharing, pickled
 from roost.components.coign.stacks import instance_of
 from roost.components.coign.uses import Global
+from roost.components.rules import rules_of
 from roost.model.orders import MAX_INSTANCES, kind_of
 from roost.wire import values
 
@@ -66,7 +67,7 @@ class Recorder:
         self.record = Record()
         self._adopted = adopted
         self._sharing = Sharing()
-        self._batches: dict[tuple[str, int], _Batch] = {}
+        self._batches: dict[tuple[str, str], _Batch] = {}
         self._lock = threading.RLock()
 
     def born(self, cell: Cell, birth: Birth) -> None:
@@ -113,7 +114,8 @@ class Recorder:
             return run()
         rules = rules_of(cell.cls)
         shares = cell.where is None and rules is not None and rules.is_adopted
-        member = args[0] if name in (calling.GET, calling.SET) else name.replace(".pull", "<yield>")
+        member = args[0] if name in (calling.GET, calling.SET) else name
+        member = "<yield>" if name in (calling.STEP, calling.PULL) else member
         method = f"{kind_of(cell.cls).rpartition(':')[2]}.{member}"
         given: list[object] = [*args, *kwargs.values()]
         with self._lock:

@@ -18,7 +18,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from roost.components import copying
-from roost.components.classes import rules_of
+from roost.components.rules import rules_of
 from roost.components.streams import Stream
 
 MAX_PARTS = 20_000
@@ -43,7 +43,8 @@ def pickled(value: object) -> bytes:
     return buffer.getvalue()
 
 
-def _state(value: object) -> int | None:
+def state_of(value: object) -> int | None:
+    """Differs once the value has changed."""
     try:
         return hash(pickled(value))
     except Exception:
@@ -102,7 +103,7 @@ class Sharing:
         if not parts:
             return
         watches = self._watches[keeper] = self._watches.pop(keeper, deque())
-        watches.append(_Watch(parts, (keeper, other), what, kept, _state(parts)))
+        watches.append(_Watch(parts, (keeper, other), what, kept, state_of(parts)))
         self._held.update(map(id, parts))
         if len(watches) > MAX_WATCHES_EACH:
             self._release(watches.popleft())
@@ -113,7 +114,7 @@ class Sharing:
     def check(self, keeper: str, *, has_run: bool) -> Iterator[tuple[tuple[str, str], str]]:
         """Whenever the keeper begins or ceases to run: pairs that must stay together, and why."""
         for watch in list(watches := self._watches.get(keeper, deque())):
-            state, watch.checks = _state(watch.parts), watch.checks + 1
+            state, watch.checks = state_of(watch.parts), watch.checks + 1
             is_shared = self._references(watch) > watch.kept
             is_changed = state != watch.state
             if is_changed and (is_shared or not has_run):

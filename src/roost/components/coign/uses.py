@@ -15,41 +15,11 @@ from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
-from roost.components.classes import rules_of
-from roost.model.orders import FILES, GUI, PROCESS, TERMINAL
+from roost.components.outside.libraries import tie_of
+from roost.components.outside.origins import attribute, name_of
+from roost.components.rules import rules_of
+from roost.model.orders import PROCESS
 
-# A name also stands for all that is within it.
-_TIES = {
-    FILES: """
-        open io.open os.open os.listdir os.scandir os.walk os.stat os.remove os.unlink os.rename
-        os.replace os.mkdir os.makedirs os.path.exists os.path.isfile os.path.isdir os.path.getsize
-        os.path.getmtime glob.glob glob.iglob shutil.copy shutil.copyfile shutil.copytree
-        shutil.move shutil.rmtree gzip.open bz2.open lzma.open tarfile.open sqlite3.connect
-        shelve.open dbm fileinput .read_text .read_bytes .write_text .write_bytes .iterdir .rglob
-    """,
-    GUI: """
-        tkinter turtle PyQt5 PyQt6 PySide2 PySide6 wx gi.repository pygame pyglet kivy webbrowser
-        matplotlib.pyplot cv2.imshow
-    """,
-    TERMINAL: """
-        print input breakpoint sys.stdin sys.stdout sys.stderr pprint.pprint pprint.pp getpass
-        curses readline termios tty rich tqdm prompt_toolkit click.echo click.prompt typer.echo
-    """,
-    PROCESS: """
-        sys.argv sys.exit os.environ os._Environ os.getenv os.getcwd os.chdir signal atexit
-        random.seed random.random random.randint random.randrange random.choice random.choices
-        random.shuffle random.sample random.uniform random.gauss numpy.random.seed
-    """,
-}
-_TIE_OF = {name: tie for tie, names in _TIES.items() for name in names.split()}
-# Where functions say that they are from, and what people call that.
-_MODULES = {
-    "posix": "os",
-    "genericpath": "os.path",
-    "posixpath": "os.path",
-    "_sqlite3": "sqlite3",
-    "_io": "io",
-}
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
@@ -68,10 +38,8 @@ def ties_of(cls: type, modules: Collection[str], changed: Collection[Global]) ->
             if used in changed:
                 ties.setdefault(PROCESS, f"{function} uses {used.name}, which the program changes")
             continue
-        parts = used.split(".")
-        for within in (".".join(parts[:length]) for length in range(1, len(parts) + 1)):
-            if within in _TIE_OF:
-                ties.setdefault(_TIE_OF[within], f"{function} uses {used.lstrip('.')}")
+        if (tie := tie_of(used)) is not None:
+            ties.setdefault(tie, f"{function} uses {used.lstrip('.')}")
     return ties
 
 
@@ -125,16 +93,8 @@ def _functions(member: object) -> list[object]:
     if isinstance(member, property):
         return [member.fget, member.fset, member.fdel]
     found = [member] if isinstance(member, FunctionType) else []
-    inner = (_attribute(member, name) for name in ("__wrapped__", "__func__", "func"))
+    inner = (attribute(member, name) for name in ("__wrapped__", "__func__", "func"))
     return [*found, *(each for each in inner if isinstance(each, FunctionType))]
-
-
-def _attribute(value: object, name: str) -> object:
-    """Runs none of the object's own `__getattr__`."""
-    try:
-        return object.__getattribute__(value, name)
-    except Exception:
-        return None
 
 
 def _loads(code: CodeType, function: FunctionType) -> Iterator[tuple[str | Global, object]]:
@@ -153,31 +113,18 @@ def _loads(code: CodeType, function: FunctionType) -> Iterator[tuple[str | Globa
                 yield name, None
             elif isinstance(value, ModuleType):
                 module = value
-            elif origin := _origin(value):
-                yield origin, None
+            else:
+                yield name_of(value), None
         elif step.opname in (*_ATTRIBUTE_LOADS, "STORE_ATTR") and holder is not None:
             value = vars(holder).get(name)
             yield Global(holder.__name__, name), value
-            yield f"{_MODULES.get(holder.__name__, holder.__name__)}.{name}", None
+            yield f"{name_of(holder)}.{name}", None
             module = value if isinstance(value, ModuleType) else None
         elif step.opname in _ATTRIBUTE_LOADS:
             yield f".{name}", None
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _loads(constant, function)
-
-
-def _origin(value: object) -> str | None:
-    """The name of what `from module import name` brought."""
-    for name in ("stdin", "stdout", "stderr", "argv"):
-        if value is getattr(sys, name) and value is not None:
-            return f"sys.{name}"
-    if type(owner := _attribute(value, "__self__")).__module__ == "random":
-        return f"{type(owner).__module__}.{_attribute(value, '__name__')}"
-    if isinstance(value, type):
-        return f"{value.__module__}.{value.__name__}"
-    module = str(_attribute(value, "__module__"))
-    return f"{_MODULES.get(module, module)}.{_attribute(value, '__name__') or type(value).__name__}"
 
 
 def _is_data(name: str, value: object) -> bool:

@@ -34,3 +34,6 @@ export const moveList = (moves) =>
         ["Calls a second", change(measured, (pace) => count(pace.calls_per_s))],
         ["Data handled", change(measured, (pace) => size(pace.bytes_per_s, "/s"))],
       ]))));
+
+export const stayingList = (staying) =>
+  h("ul.moves", staying.map(({ name, reason }) => h("li", h("strong", name), h("p.muted", reason))));

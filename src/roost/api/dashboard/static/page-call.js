@@ -3,7 +3,7 @@
 import { callLegend, callTable } from "./call-table.js";
 import { h } from "./dom.js";
 import { count, moment, seconds, size } from "./format.js";
-import { moveList } from "./moves.js";
+import { moveList, stayingList } from "./moves.js";
 import { Log, errorCard, resultCard } from "./output.js";
 import { PHASES, phaseBar, phaseLegend, swatch, totalOf } from "./phases.js";
 import { reasonsCard } from "./placement.js";
@@ -31,6 +31,7 @@ export function open({ name: id }, api) {
       usageCard(explanation)),
     reasonsCard(explanation, explanation.queue ? "Why it waits" : "Why it ran where it did"),
     explanation.moves.length > 0 && card("Migrations", null, moveList(explanation.moves.toReversed())),
+    explanation.staying.length > 0 && card("Components that stay", null, stayingList(explanation.staying)),
   ];
   return { load, view };
 }

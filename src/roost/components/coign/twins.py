@@ -1,0 +1,139 @@
+"""Notices when a plan has split a value that the program shares, and one of the copies changes.
+
+Instances of an adopted class share their arguments and results, but between sites those are copied.
+A mutable part that both ends of such a call keep is a *twin*. Each site watches its own, and says
+with its next message which it has changed or dropped.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from roost.components.coign.sharing import Sharing, state_of
+from roost.components.outside.parts import parts_of
+from roost.model.errors import RoostError
+
+_REMEDY = "profile this scenario and plan again"
+
+# The tokens of the twins that were changed, and of those that were dropped.
+News = tuple[list[bytes], list[bytes]]
+# The tokens of what the callee has kept: by place among the arguments' parts, and of its result.
+Kept = tuple[dict[int, bytes], list[tuple[bytes, object]]]
+
+
+@dataclass(slots=True)
+class _Twin:
+    part: object
+    state: int | None
+    what: str
+    # By token: the site of the other copy.
+    others: dict[bytes, str] = field(default_factory=dict)
+
+    @property
+    def is_held(self) -> bool:
+        """By the program here, or by two other sites that know of each other only through this."""
+        # Its own reference, and that of the argument.
+        return sys.getrefcount(self.part) > 2 or len(self.others) > 1
+
+
+class Twins:
+    def __init__(self) -> None:
+        # By the id of the part, containers before their contents.
+        self._twins: dict[int, _Twin] = {}
+        self._by_token: dict[bytes, _Twin] = {}
+        self._unsent: dict[str, News] = {}
+        self._lock = threading.RLock()
+
+    def serve(
+        self, where: str, method: str, given: list[Any], sent: list[Any], run: Callable[[], Any]
+    ) -> tuple[Any, Kept]:
+        """Run a call from that site. `sent` are the parts of the arguments that it was `given`."""
+        census = Sharing().counts
+        before, state = (census(given), state_of(given)) if sent else ({}, None)
+        try:
+            # In a list, so that this function has no other reference to it.
+            result = [run()]
+        finally:
+            if sent and state_of(given) != state:
+                raise RoostError(
+                    f"{method} changed an argument, which the plan has made a copy; {_REMEDY}"
+                )
+        returned = {id(part) for part in parts_of(result[0])}
+        counts = census([*given, *result]) if sent or returned else {}
+        # The boxes count as references from outside: once for each that has the value.
+        boxed = [id(each) for each in (*given, *result)]
+        kept = {
+            key for key, count in counts.items() if count - boxed.count(key) > before.get(key, 0)
+        }
+        held = {id(p): p for p in parts_of([*given, *result]) if id(p) in kept}
+        held = {id(p): p for p in parts_of(tuple(held.values()))}
+        places = {n: os.urandom(8) for n, part in enumerate(sent) if id(part) in held}
+        results = [(os.urandom(8), part) for key, part in held.items() if key in returned]
+        self.note(where, method, sent, (places, results))
+        return result[0], (places, results)
+
+    def note(self, where: str, method: str, sent: list[Any], kept: Kept) -> None:
+        """At each end of a call, once it is known what the callee has kept."""
+        arguments = ((token, sent[place]) for place, token in kept[0].items())
+        self._add(where, f"an argument of {method}", arguments)
+        self._add(where, f"the result of {method}", kept[1])
+
+    def news_for(self, where: str) -> News | None:
+        with self._lock:
+            for key in list(self._twins):
+                is_changed = state_of(self._twins[key].part) != self._twins[key].state
+                if is_changed or not self._twins[key].is_held:
+                    self._end(key, is_changed=is_changed)
+            return self._unsent.pop(where, None)
+
+    def take(self, where: str, news: News) -> None:
+        """Raises if the program still has a value here that has been changed there."""
+        changed, dropped = news
+        stale = None
+        with self._lock:
+            for token in dropped:
+                self._remove(token)
+            # What only a dropped container held goes with it.
+            for key in list(self._twins) if changed else ():
+                if not self._twins[key].is_held:
+                    self._end(key, is_changed=False)
+            for token in changed:
+                if token in self._by_token and self._by_token[token].is_held:
+                    stale = self._by_token[token].what
+                self._remove(token)
+        if stale is not None:
+            raise RoostError(
+                f"{stale} was changed on {where}, but the plan has put a copy of it at another "
+                f"site, which is still in use; {_REMEDY}"
+            )
+
+    def _add(self, where: str, what: str, parts: Iterable[tuple[bytes, object]]) -> None:
+        with self._lock:
+            for token, part in parts:
+                twin = self._twins.get(id(part)) or _Twin(part, state_of(part), what)
+                self._twins[id(part)] = self._by_token[token] = twin
+                twin.others[token] = where
+
+    def _end(self, key: int, *, is_changed: bool) -> None:
+        for token, other in self._twins.pop(key).others.items():
+            del self._by_token[token]
+            changed, dropped = self._unsent.setdefault(other, ([], []))
+            (changed if is_changed else dropped).append(token)
+
+    def _remove(self, token: bytes) -> None:
+        if (twin := self._by_token.pop(token, None)) is not None:
+            del twin.others[token]
+            if not twin.others:
+                del self._twins[id(twin.part)]
+
+
+def shares_state(obj: object) -> bool:
+    """Whether something else also refers to a mutable part of an instance's attributes."""
+    attributes = getattr(obj, "__dict__", {})
+    own = {id(part) for part in parts_of(attributes)} - {id(attributes)}
+    return any(count > 0 for key, count in Sharing().counts([attributes]).items() if key in own)

@@ -1,0 +1,115 @@
+"""Why a component must not be moved automatically: the state outside it that its code uses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from roost.components.outside import libraries, passed, variables
+from roost.components.outside.bytecode import names_of
+from roost.components.outside.origins import apps_modules, is_apps_code, name_of
+from roost.components.outside.reach import Reach
+from roost.components.outside.readings import has_cache, portable_digest
+from roost.components.outside.variables import Key, Variable
+from roost.model.orders import FILES
+
+_PASSED = "a value that it may be given"
+
+_reasons: dict[type, str] = {}
+# With how much code had been passed by then.
+_reaches: dict[type, tuple[Reach, int]] = {}
+# By module: the names in its code.
+_mentioned: dict[str, frozenset[str]] = {}
+
+
+def reach_of(cls: type, here: str, more: Iterable[Variable] = ()) -> Reach:
+    """What a component that exists can use from now on. One that it makes starts beside it."""
+    reach = Reach(here, lambda rules: rules.anchor is None)
+    reach.add_component(cls, is_made=True)
+    for variable in more:
+        reach.add_variable(variable, "its state")
+    reach.add(filter(_may_hold, list(passed.code.values())), _PASSED)
+    return reach
+
+
+def why_class_held(cls: type, here: str) -> str | None:
+    """As `why_held`, for asking often. A class that was held once stays so."""
+    if cls not in _reasons:
+        reach, passed_count = _reaches.get(cls, (None, 0))
+        if reach is None or reach.has_grown or passed_count != len(passed.code):
+            passed_count = len(passed.code)
+            _reaches[cls] = (reach := reach_of(cls, here)), passed_count
+        for variable in reach.variables:
+            variable.look(here)
+        if (reason := why_held(reach)) is not None:
+            _reasons[cls] = reason
+    return _reasons.get(cls)
+
+
+def why_held(reach: Reach) -> str | None:
+    for variable, user in reach.written.items():
+        return f"{user} changes {variable.label}"
+    for variable, user in reach.variables.items():
+        if variable.versions:
+            return f"{user} uses {variable.label}, which the program changes"
+    for function, user in reach.caches.items():
+        return f"{user} uses the cache of {function}"
+    for name, user in reach.libraries.items():
+        if libraries.depends_on_site(name):
+            name = name.removeprefix("builtins.").replace("os._Environ", "os.environ")
+            return f"{user} uses {name}, and so {_what_is_used(name)}"
+    for variable, user in reach.variables.items():
+        if why := variable.reading.blind_spot:
+            return f"{user} uses {variable.label}, whose changes cannot be followed: {why}"
+    packages = {libraries.package_of(name) for name in reach.libraries}
+    packages |= {libraries.package_of(name_of(each)) for each in list(passed.code.values())}
+    for name, user in reach.names.items():
+        if libraries.tie_of(f".{name}") or name in libraries.file_methods(packages):
+            return f"{user} uses .{name}, and so {FILES}"
+    for package in sorted(packages & libraries.SETTERS.keys()):
+        if app_mentions(*libraries.SETTERS[package]):
+            return f"it may use the settings of {package}, which the program changes"
+    return None
+
+
+def digests(reach: Reach) -> dict[Key, bytes]:
+    """Of the values that it uses, for the site that it would move to."""
+    return {each.key: portable_digest(each.get()) for each in reach.variables if each.key}
+
+
+def why_unlike(expected: dict[Key, bytes], where: str) -> str | None:
+    """At that site. An import that reads the clock, a file or the environment can differ."""
+    for key, digest in expected.items():
+        variable = variables.find(key)
+        if variable is None or portable_digest(variable.get()) != digest:
+            label = variable.label if variable else ".".join(key[:2])
+            return f"it uses {label}, which has another value on {where}"
+    return None
+
+
+def app_mentions(*names: str) -> bool:
+    """Whether any of the app's code has one of these names, also what only its import runs."""
+    for module in apps_modules():
+        if module.__name__ not in _mentioned:
+            _mentioned[module.__name__] = frozenset()
+            with suppress(AttributeError, ImportError, OSError, SyntaxError):
+                code = module.__spec__.loader.get_code(module.__name__)  # type: ignore[union-attr]
+                _mentioned[module.__name__] = names_of(code)
+    return any(not each.isdisjoint(names) for each in list(_mentioned.values()))
+
+
+def _may_hold(code: object) -> bool:
+    """Pickles name many harmless functions of the standard library, which rebuild values."""
+    name = name_of(code)
+    is_plain = is_apps_code(code) or has_cache(code) or not libraries.is_standard(name)
+    return is_plain or libraries.tie_of(name.removeprefix("builtins.")) is not None
+
+
+def _what_is_used(name: str) -> str:
+    if name.startswith(("random.", "numpy.random.")):
+        return "the shared random generator"
+    if name.startswith(("os.getcwd", "os.chdir", "os.path.abspath")):
+        return "the working directory"
+    if name.startswith(("os.environ", "os.getenv")):
+        return "the environment"
+    return libraries.tie_of(name) or "perhaps the state of its process or machine"

@@ -1,0 +1,279 @@
+"""Keeps the variables that remote components use the same at all sites.
+
+Each call between sites, and each reply, carries the variables that have changed since the other
+site last showed which versions it has. So code sees every change that came before it, as it would
+in one process. Two changes of which neither came before the other are a conflict.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from roost.components.outside import parts, passed, variables
+from roost.components.outside.origins import apps_modules, is_apps_code
+from roost.components.outside.variables import Key, Token, Variable
+from roost.components.rules import rules_of
+from roost.model.components import CLIENT
+from roost.model.errors import RoostError
+from roost.model.text import one_line
+from roost.sdk.context import context
+
+if TYPE_CHECKING:
+    from roost.components.outside.reach import Reach
+
+Versions = dict[str, int]
+# Pickles a value, with stand-ins for the objects of these ids; and its reverse.
+Dumps = Callable[[object, Mapping[int, object]], bytes]
+Loads = Callable[[bytes, Callable[[Any], object]], Any]
+
+_AT_ONCE = "at once"
+_BY_LIBRARY = {
+    "os.environ": "os.environ",
+    "os._Environ": "os.environ",
+    "os.getenv": "os.environ",
+    "sys.argv": "sys.argv",
+}
+
+
+class Entry(NamedTuple):
+    key: Key
+    versions: Versions
+    # None if the other site has these versions. A string says why the value cannot be sent.
+    value: bytes | str | None = None
+
+
+News = list[Entry]
+
+
+class Diverged(RoostError):
+    """Two sites have different values of one of the app's variables."""
+
+
+class Ledger:
+    def __init__(self, dumps: Dumps, loads: Loads, residents: Callable[[], set[type]]) -> None:
+        """`residents` gives the classes of the components at this site."""
+        self.here = CLIENT
+        self._dumps, self._loads, self._residents = dumps, loads, residents
+        # Held by whatever reads the app's variables.
+        self.lock = threading.RLock()
+        # The classes of the components that are, or have been, on a node.
+        self._classes: set[type] = set()
+        self._reach: Reach | None = None
+        self._passed_count = 0
+        self._watched: dict[Variable, None] = {}
+        # By site: the versions that it has shown that it has.
+        self._theirs: dict[str, dict[Variable, Versions]] = {}
+        # Those that a component uses which nobody asked to move.
+        self._strict: set[Variable] = set()
+        self._mentioned: set[Variable] = set()
+        self._harmless: set[tuple[type, Variable, bool]] = set()
+
+    def become(self, name: str) -> None:
+        """At the start of a host."""
+        self.here = name
+        variables.start_afresh()
+
+    def forget(self, where: str) -> None:
+        """That site has ended. A new host there starts from the import."""
+        self._theirs.pop(where, None)
+
+    def watch(self, cls: type) -> None:
+        """From now on, keep what this class uses in step."""
+        if cls not in self._classes:
+            with self.lock:
+                self._classes.add(cls)
+                self._reach = None
+
+    def insist_on(self, keys: list[Key]) -> None:
+        """Make any difference in these an error, since Roost itself has moved their user."""
+        with self.lock:
+            self._strict.update(filter(None, map(variables.find, keys)))
+
+    def news_for(self, where: str) -> News:
+        if not (self._classes or self._watched):
+            return []
+        with self.lock:
+            self._look()
+            theirs, news = self._theirs.setdefault(where, {}), []
+            for variable in self._watched:
+                if variable.versions and not _includes(theirs.get(variable, {}), variable.versions):
+                    news.append(Entry(variable.key, variable.versions, self._pack(variable)))
+                elif variable.versions or variable not in theirs:
+                    news.append(Entry(variable.key, variable.versions))
+            return news
+
+    def note_delivery(self, where: str, news: News) -> None:
+        """The site has answered the message that carried this."""
+        for entry in news:
+            if not entry.versions and (variable := variables.find(entry.key)) is not None:
+                self._theirs.setdefault(where, {}).setdefault(variable, {})
+
+    def take(self, where: str, news: News) -> None:
+        """Raises Diverged at the client, if the program would go on with a wrong value."""
+        if not news:
+            return
+        troubled = []
+        with self.lock:
+            theirs = self._theirs.setdefault(where, {})
+            for entry in news:
+                if (variable := variables.find(entry.key)) is None:
+                    continue
+                self._watched.setdefault(variable)
+                theirs[variable] = _merged(theirs.get(variable, {}), entry.versions)
+                if entry.value is not None and not _includes(variable.versions, entry.versions):
+                    self._apply(where, variable, entry)
+                    troubled += [variable] * (variable.problem is not None)
+                    self._reach = None if variable.reading.code else self._reach
+            if self.here == CLIENT:
+                for variable in troubled:
+                    if variable not in self._mentioned or variable in self._strict:
+                        self._complain(variable, is_strict=variable in self._strict)
+
+    def check(self, cls: type, *, is_strict: bool) -> None:
+        """Raises Diverged at a host, if a component of that class would use a wrong value."""
+        troubled = [each for each in list(self._watched) if each.problem and self.here != CLIENT]
+        for variable in troubled:
+            with self.lock:
+                if (cls, variable, is_strict) not in self._harmless:
+                    if variable in self._reach_of({cls}).variables:
+                        self._complain(variable, is_strict=is_strict)
+                    self._harmless.add((cls, variable, is_strict))
+
+    def aliases(self, ids: set[int]) -> dict[int, tuple[Variable, Token | None]]:
+        """Those of these objects that are a mutable part of a variable, which is then watched."""
+        found: dict[int, tuple[Variable, Token | None]] = {}
+        with self.lock:
+            self._look()
+            for variable in variables.known():
+                variable.look(self.here)
+                if variable.key:
+                    inside: list[tuple[Token | None, Any]] = [*variable.parts.items()]
+                    if variable.reading.blind_spot:
+                        inside.append((None, variable.get()))
+                    found |= {id(p): (variable, t) for t, p in inside if id(p) in ids}
+            for variable, _ in found.values():
+                self._start_watching(variable)
+        return found
+
+    def _look(self) -> None:
+        for variable in list(self._watched):
+            code = variable.reading.code
+            if variable.look(self.here) and variable.reading.code != code:
+                self._reach = None
+        is_current = self._reach and len(passed.code) == self._passed_count
+        if self._classes and not (is_current and self._reach and not self._reach.has_grown):
+            self._passed_count = len(passed.code)
+            self._reach = self._reach_of(self._classes)
+            for variable in self._reach.variables:
+                self._start_watching(variable)
+
+    def _reach_of(self, classes: set[type]) -> Reach:
+        from roost.components.outside.reach import Reach
+
+        reach = Reach(self.here, lambda rules: rules.anchor != CLIENT)
+        for cls in classes:
+            reach.add_component(cls)
+        reach.add(list(passed.code.values()), "")
+        _add_process_state(reach)
+        return reach
+
+    def _start_watching(self, variable: Variable) -> None:
+        if variable in self._watched or not variable.key:
+            return
+        self._watched[variable] = None
+        reading = variable.reading
+        # Its module was imported late, so the program may have changed it unseen.
+        is_unknown = not (variable.has_baseline or reading.blind_spot or reading.code)
+        is_unknown |= not variable.has_baseline and bool(variable.parts)
+        # Each site's import has made a component of its own, and the client's is the program's.
+        if self.here == CLIENT and (is_unknown or reading.has_component):
+            variable.versions = variable.versions or {CLIENT: 1}
+
+    def _pack(self, variable: Variable) -> bytes | str:
+        if variable.problem:
+            return variable.problem
+        why = variable.reading.blind_spot
+        if why is None:
+            try:
+                own = variable.parts.items()
+                contents = [(part, parts.contents_of(part)) for _, part in own]
+                stand_ins = {id(part): (token, parts.blank_of(part)) for token, part in own}
+                return self._dumps((variable.get(), contents), stand_ins)
+            except Exception as error:
+                why = one_line(str(error.__context__ or error), 100)
+        return f"{variable.label} was changed on {self.here}, and cannot be sent: {why}"
+
+    def _apply(self, where: str, variable: Variable, entry: Entry) -> None:
+        variable.look(self.here)
+        if not _includes(entry.versions, variable.versions):
+            variable.problem = f"{variable.label} was changed on {self.here} and {where} {_AT_ONCE}"
+            # One more, so that the other site hears of it.
+            variable.versions = _merged(variable.versions, entry.versions)
+            variable.versions[self.here] = variable.versions.get(self.here, 0) + 1
+            return
+        variable.versions, variable.problem = dict(entry.versions), None
+        if not isinstance(entry.value, bytes):
+            variable.problem = entry.value
+            return
+        found: dict[Token, Any] = {}
+
+        def resolve(stand_in: tuple[Token, object]) -> object:
+            token, blank = stand_in
+            own = variable.parts.get(token)
+            return found.setdefault(token, own if type(own) is type(blank) else blank)
+
+        try:
+            value, contents = self._loads(entry.value, resolve)
+            for part, inside in contents:
+                parts.fill(part, inside)
+            variable.accept(value, found)
+        except Exception as error:
+            why = one_line(repr(error), 100)
+            variable.problem = f"{variable.label} was changed on {where}, but not here: {why}"
+
+    def _complain(self, variable: Variable, *, is_strict: bool) -> None:
+        """One that only anchored components use, such as a connection, can be each site's own."""
+        if is_strict or variable in self._used_by_the_program():
+            raise Diverged(f"{variable.problem}. Keep that state in a component")
+        if variable not in self._mentioned:
+            self._mentioned.add(variable)
+            is_used_here = variable in self._reach_of(self._residents()).variables
+            if is_used_here or _AT_ONCE in str(variable.problem):
+                print(f"roost: {variable.problem}, so each site has its own", file=sys.stderr)
+
+    def _used_by_the_program(self) -> Mapping[Variable, str]:
+        """By `main`, the app's functions, and whatever else no component calls."""
+        from roost.components.outside.reach import Reach
+
+        values = [each for module in apps_modules() for each in list(vars(module).values())]
+        code = list(filter(is_apps_code, values))
+        theirs = self._reach_of({c for c in code if isinstance(c, type) and rules_of(c)})
+        reach = Reach(self.here, lambda rules: False)
+        reach.add((each for each in code if not theirs.includes(each)), "")
+        reach.add(filter(None, (each._local for each in context.functions)), "")
+        _add_process_state(reach)
+        return reach.variables
+
+
+def _add_process_state(reach: Reach) -> None:
+    from roost.components.outside.holds import app_mentions
+
+    for name, user in list(reach.libraries.items()):
+        state = _BY_LIBRARY.get(".".join(name.split(".")[:2]))
+        module, _, function = name.rpartition(".")
+        # Unseeded, any numbers will do, and sites that draw at once must not draw the same.
+        if module in ("random", "numpy.random") and function.islower() and app_mentions("seed"):
+            state = module if function != "default_rng" else None
+        if state is not None:
+            reach.add_variable(variables.in_process(state), user)
+
+
+def _includes(versions: Versions, others: Versions) -> bool:
+    return all(versions.get(site, 0) >= count for site, count in others.items())
+
+
+def _merged(versions: Versions, others: Versions) -> Versions:
+    return {site: max(versions.get(site, 0), others.get(site, 0)) for site in versions | others}

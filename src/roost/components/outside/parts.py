@@ -1,0 +1,100 @@
+"""The mutable parts of a value, and how one is changed in place so that all its aliases see it."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterator
+from enum import Enum
+from types import SimpleNamespace
+from typing import Any
+
+from roost.components.outside.origins import is_apps_code, name_of
+from roost.components.rules import rules_of
+
+_MAPPINGS = (dict, OrderedDict, defaultdict, Counter)
+_SEQUENCES = (list, deque)
+_RANDOM, _ARRAY, _NUMPY_ARRAY = "random.Random", "array.array", "numpy.ndarray"
+
+
+def parts_of(value: object) -> Iterator[Any]:
+    """Each once, in an order that is the same for equal values."""
+    waiting: list[Any] = [value]
+    seen: set[int] = set()
+    while waiting:
+        each = waiting.pop()
+        kind = type(each)
+        if kind in (str, int, float) or id(each) in seen:
+            continue
+        seen.add(id(each))
+        if kind in _MAPPINGS or _is_plain_object(kind):
+            yield each
+            waiting += (each if kind in _MAPPINGS else vars(each)).values()
+        elif kind in _SEQUENCES:
+            yield each
+            waiting += each
+        elif issubclass(kind, tuple):
+            waiting += each
+        elif kind in (set, bytearray) or name_of(kind) in (_RANDOM, _ARRAY, _NUMPY_ARRAY):
+            yield each
+
+
+def contents_of(part: Any) -> Any:
+    kind = type(part)
+    if kind in _MAPPINGS:
+        return list(part.items())
+    if kind in (*_SEQUENCES, set):
+        return list(part)
+    if _is_plain_object(kind):
+        return dict(vars(part))
+    return part.getstate() if name_of(kind) == _RANDOM else copy.copy(part)
+
+
+def blank_of(part: Any) -> Any:
+    """A new object that `fill` can make equal to the part."""
+    if _is_plain_object(kind := type(part)):
+        return kind() if kind is SimpleNamespace else object.__new__(kind)
+    blank = copy.copy(part)
+    if kind in (*_MAPPINGS, *_SEQUENCES, set, bytearray):
+        blank.clear()
+    return blank
+
+
+def fill(part: Any, contents: Any) -> None:
+    kind = type(part)
+    if kind in _MAPPINGS or _is_plain_object(kind):
+        _fill_mapping(part if kind in _MAPPINGS else vars(part), dict(contents))
+    elif kind is set:
+        part.intersection_update(contents)
+        part.update(contents)
+    elif kind is deque:
+        part.clear()
+        part.extend(contents)
+    elif name_of(kind) == _RANDOM:
+        part.setstate(contents)
+    elif name_of(kind) != _NUMPY_ARRAY:
+        part[:] = contents
+    elif part.flags.writeable:
+        part[...] = contents
+
+
+def _fill_mapping(mapping: Any, contents: dict[Any, Any]) -> None:
+    # Emptied only if keys went or changed places, since a loop over it may be under way.
+    if list(mapping) != list(contents)[: len(mapping)]:
+        mapping.clear()
+    for key, value in contents.items():
+        mapping[key] = value
+
+
+def _is_plain_object(kind: type) -> bool:
+    """Whether all the state of its instances is in their `__dict__`."""
+    if kind is SimpleNamespace:
+        return True
+    own = [base for base in kind.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
+    return (
+        bool(own)
+        and all(is_apps_code(base) and "__slots__" not in vars(base) for base in own)
+        and not issubclass(kind, Enum)
+        and rules_of(kind) is None
+        and not any("__getstate__" in vars(base) or "__reduce__" in vars(base) for base in own)
+    )

@@ -1,0 +1,177 @@
+"""A value boiled down, so that a later reading, or another site's, shows whether it differs."""
+
+from __future__ import annotations
+
+import pickle
+import struct
+from collections.abc import Sized
+from functools import cached_property
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    GetSetDescriptorType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any, NamedTuple
+
+from roost.components.outside.origins import attribute, is_apps_code, is_shared_generator, name_of
+from roost.components.rules import rules_of
+from roost.model.limits import KB
+from roost.model.text import one_line
+
+# A mutable value is pickled at each call between sites, which takes about 1 ms at this size.
+MAX_WATCHED_BYTES = 256 * KB
+
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range})
+_CODE = (type, FunctionType, ModuleType, MemberDescriptorType, GetSetDescriptorType)
+_WRAPPERS = (property, staticmethod, classmethod, cached_property)
+_WRAPPED = ("fget", "fset", "fdel", "__func__", "func", "__wrapped__", "registry")
+# Their instances never change, or in no way that shows in a result.
+_CONSTANT_CLASSES = ("re.Pattern", "logging.Logger", "logging.RootLogger")
+_TRIES = 3
+
+
+class Reading(NamedTuple):
+    # Equal for as long as the value is unchanged in this process.
+    mark: object
+    # The modules, classes and functions within it, in a fixed order.
+    code: tuple[object, ...] = ()
+    # It cannot change but by being replaced, so the same object needs no second reading.
+    is_fixed: bool = False
+    # Why a change within it would not be seen.
+    blind_spot: str | None = None
+    has_component: bool = False
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class _Sink:
+    def __init__(self) -> None:
+        self.mark = self._size_bytes = 0
+
+    def write(self, data: Any) -> None:
+        self._size_bytes += memoryview(data).nbytes
+        if self._size_bytes > MAX_WATCHED_BYTES:
+            raise _TooLarge
+        self.mark = hash((self.mark, bytes(data)))
+
+
+class _Reader(pickle.Pickler):
+    """Its pickles are never loaded, so it can stand in a name for whatever is code."""
+
+    def __init__(self, file: Any) -> None:
+        super().__init__(file, 5)
+        self.code: list[object] = []
+        self.has_component = False
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if value is tuple:
+            return NotImplemented
+        if hasattr(kind, "_roost_cell") or rules_of(kind) is not None:
+            self.has_component = True
+            return tuple, (id(value),)
+        if kind is FunctionType and "_roost_method" in vars(value):
+            self.has_component = True
+            return tuple, (id(value),)
+        if _is_code(value):
+            self.code.append(value)
+            return tuple, (self._name(value), *_wrapped(value))
+        if issubclass(kind, _WRAPPERS) or kind.__module__.startswith("roost.sdk."):
+            return tuple, _wrapped(value)
+        if kind is MethodType:
+            return tuple, (value.__func__, value.__self__)
+        if kind is MappingProxyType:
+            return tuple, (dict(value),)
+        if kind is struct.Struct:
+            return tuple, (value.format,)
+        if kind.__module__ == "itertools":
+            # Python is dropping their pickles. Only `count` shows its state in another way.
+            if kind.__name__ != "count":
+                raise TypeError(f"cannot pickle {kind.__name__!r} object")
+            return tuple, (repr(value),)
+        return NotImplemented
+
+    def _name(self, code: object) -> object:
+        return id(code)
+
+
+class _PortableReader(_Reader):
+    """Leaves out what differs between processes: addresses, and the order of sets."""
+
+    def _name(self, code: object) -> object:
+        return name_of(code)
+
+    def persistent_id(self, value: Any) -> bytes | None:
+        if type(value) is set or type(value) is frozenset:
+            return b"".join(sorted(map(portable_digest, value)))
+        # Equal strings may be one object here and two there, which pickle would tell apart.
+        if type(value) is str:
+            return b"s" + value.encode(errors="surrogatepass")
+        return b"b" + value if type(value) is bytes else None
+
+
+def read(value: object) -> Reading:
+    if is_constant(value):
+        # A large one is not held, since the program may drop it to free the memory.
+        is_large = isinstance(value, str | bytes) and len(value) > MAX_WATCHED_BYTES
+        return Reading(_outline(value) if is_large else (type(value), value), is_fixed=True)
+    if name_of(type(value)) in _CONSTANT_CLASSES:
+        return Reading((type(value), value), is_fixed=True)
+    is_fixed = _is_code(value) or issubclass(type(value), _WRAPPERS)
+    for _ in range(_TRIES):
+        reader = _Reader(sink := _Sink())
+        try:
+            reader.dump(value)
+            return Reading(sink.mark, tuple(reader.code), is_fixed, None, reader.has_component)
+        except _TooLarge:
+            why = f"it is mutable and takes over {MAX_WATCHED_BYTES // KB} KB"
+            break
+        except Exception as error:
+            # Another thread may have changed it meanwhile.
+            why = one_line(str(error), 80)
+    return Reading(_outline(value), tuple(reader.code), False, why)
+
+
+def portable_digest(value: object) -> bytes:
+    """Equal in two processes that made the value in the same way. Raises what pickle does."""
+    import hashlib
+    import io
+
+    _PortableReader(buffer := io.BytesIO()).dump(value)
+    return hashlib.blake2b(buffer.getbuffer(), digest_size=16).digest()
+
+
+def is_constant(value: Any) -> bool:
+    if type(value) is tuple or type(value) is frozenset:
+        return _ATOMS.issuperset(map(type, value)) or all(map(is_constant, value))
+    return type(value) in _ATOMS
+
+
+def has_cache(code: object) -> bool:
+    return not issubclass(type(code), _CODE) and attribute(code, "cache_info") is not None
+
+
+def _outline(value: Any) -> tuple[int, int | None]:
+    is_sized = type(value).__module__ in ("builtins", "collections") and isinstance(value, Sized)
+    return id(value), len(value) if is_sized else None
+
+
+def _is_code(value: object) -> bool:
+    kind = type(value)
+    if kind is BuiltinFunctionType or kind.__name__ in ("method", "cython_function_or_method"):
+        owner = attribute(value, "__self__")
+        return owner is None or isinstance(owner, ModuleType) or is_shared_generator(owner)
+    return issubclass(kind, _CODE) or has_cache(value) or kind.__name__ == "ufunc"
+
+
+def _wrapped(value: object) -> tuple[object, ...]:
+    """The functions within a wrapper. Those of the app's own wrappers are in their variables."""
+    if issubclass(type(value), type | ModuleType) or is_apps_code(value):
+        return ()
+    return tuple(each for name in _WRAPPED if (each := attribute(value, name)) is not None)
