@@ -29,6 +29,7 @@ from roost.sdk.transport import REPEAT_HEADER
 from roost.store.entities import Job
 from roost.store.records import JobInput, StoredCall
 from roost.wire import frames
+from roost.wire.line import MAX_ANSWERED_IDS
 from roost.wire.values import without_table
 
 # Larger arguments are uploaded first.
@@ -72,6 +73,8 @@ class _Submit(Struct):
     plain: bool = False
     parent: str | None = None
     fusable: bool = False
+    # From a worker: fused calls whose results it has.
+    after: Annotated[list[str], Meta(max_length=MAX_ANSWERED_IDS)] = []
     wait_s: WaitS = 0.0
     # The digests of uploaded arguments, by their place in the batch.
     blobs: dict[int, str] = {}
@@ -222,9 +225,11 @@ class SdkRoutes(Routes):
         """Also the job, if these are a job's inputs."""
         catalog, job = self.controller.catalog, header.job
         parent = parse_id(header.parent) if header.parent and caller.role == "worker" else None
-        is_unknown = parent not in self.controller.calls.live
-        if parent and is_unknown and self.controller.fusion.has_yet_to_hear_of(parent):
+        fusion, live = self.controller.fusion, self.controller.calls.live
+        if parent and parent not in live and fusion.has_yet_to_hear_of(parent):
             raise Busy("its node has yet to report the call that makes this one")
+        if parent and any(fusion.awaits_outcome(parse_id(each), live) for each in header.after):
+            raise Busy("its node has yet to report the fused calls that came before this one")
         version, spec = catalog.resolve(caller.namespace, header.function, header.version)
         if caller.role == "invoke" and version.ephemeral:
             raise Forbidden("this token can invoke only deployed functions")

@@ -171,7 +171,7 @@ def submit(
         if not wait_s:
             from roost.sdk import fused
 
-            fused.await_records()
+            header["after"] = fused.answered_ids()
     parts = [json.dumps(header).encode(), *(b"" if isinstance(e, str) else e for e in batch)]
     try:
         body = request("POST", path, frames.pack(parts), repeatable=True, wait_s=wait_s)

@@ -69,10 +69,6 @@ async def call_async(target: client.Target, arguments: bytes) -> Outcome | None:
         return known[0] if known else await awaiting.outcome_of(answer)
 
 
-def await_records() -> None:
-    """Nothing, now that `answered_ids` goes with each submission."""
-
-
 def answered_ids() -> list[str]:
     """The latest call of each function whose result came by a line.
 
