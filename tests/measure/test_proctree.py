@@ -10,7 +10,7 @@ from roost.worker import proctree
 # The alarms clear up after a failure.
 PRELUDE = """
 import ctypes, os, signal, threading, time
-ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER, as a worker is
+ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER, as a zygote is
 def stay():
     signal.alarm(60)
     threading.Event().wait()

@@ -132,7 +132,7 @@ class Meter:
         self._ran_s = self._live_wait_s = self._wait_s = 0.0
         self._other_threads_cpu_s = 0.0
         self._descendants: list[int] = []
-        self._children_cpu_s = 0.0
+        self._children_cpu_s = self._reaped_cpu_s = 0.0
         self._children_io_bytes = self._largest_child_bytes = 0
         self._children_io_complete = True
 
@@ -244,20 +244,23 @@ class Meter:
 
     def _count_children(self, main_thread_only: bool) -> None:
         reaped = getrusage(RUSAGE_CHILDREN)
-        self._children_cpu_s = reaped[0] + reaped[1]
+        # A child that has ended may have left orphans, which are not this process's children.
+        may_have_orphans = self._descendants or reaped[0] + reaped[1] != self._reaped_cpu_s
+        self._children_cpu_s = self._reaped_cpu_s = reaped[0] + reaped[1]
         self._children_io_bytes = (reaped.ru_inblock + reaped.ru_oublock) * _BLOCK_BYTES
         self._largest_child_bytes = reaped.ru_maxrss * 1024
         if main_thread_only and self._children_fd >= 0:
             has_children = bool(procfs.reread(self._children_fd))
         else:
             has_children = _has_children()
-        if not has_children:
+        below = descendants(self._pid) if has_children or may_have_orphans else []
+        if not below:
             self._children_io_complete = True
             if self._descendants:
                 self._descendants = []
                 self._waits.update([self._pid], without_thread=self._pid)
             return
-        self._descendants = descendants(self._pid)
+        self._descendants = below
         cpu_s, io_bytes, self._children_io_complete = procfs.totals(self._descendants)
         self._children_cpu_s += cpu_s
         self._children_io_bytes += io_bytes

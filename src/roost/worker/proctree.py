@@ -6,6 +6,7 @@ import os
 import time
 
 from roost.worker import procfs
+from roost.worker.lineage import worker_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def children(pid: int) -> list[int]:
 
 
 def descendants(pid: int) -> list[int]:
-    """Everything below a process, each parent before its children."""
+    """Everything below a process, each parent before its children. A worker's orphans count."""
     return list(_walk(pid, _child_finder({}), set()))
 
 
@@ -47,7 +48,7 @@ def kill_tree(pid: int) -> None:
     finally:
         for member in members - {pid, caller}:
             _send(member, SIGKILL)
-        # The root goes last because, as a subreaper, it collects whatever slipped through.
+        # The root goes last, since whatever slipped through is found by way of it.
         for member in descendants(pid):
             if member != caller:
                 _send(member, SIGKILL)
@@ -107,12 +108,22 @@ def _send(pid: int, signal_number: int) -> bool:
 def _walk(pid: int, find_children: Callable[[int], list[int]], skip: set[int]) -> Iterator[int]:
     seen, parents = {pid}, [pid]
     while parents:
+        found = find_children(parent := parents.pop())
+        if parent == pid:
+            found = found + _orphans(pid, find_children)
         # Newest first: in a tree that keeps forking, that is the one about to fork.
-        for child in reversed(find_children(parents.pop())):
+        for child in reversed(found):
             if child not in seen and child not in skip:
                 seen.add(child)
                 parents.append(child)
                 yield child
+
+
+def _orphans(pid: int, find_children: Callable[[int], list[int]]) -> list[int]:
+    """Those descendants of a worker that its own parent has adopted."""
+    if worker_of(pid) != pid or (known := procfs.stat(pid)) is None:
+        return []
+    return [each for each in find_children(known.parent) if worker_of(each) == pid]
 
 
 def _child_finder(parent_of: dict[int, int]) -> Callable[[int], list[int]]:

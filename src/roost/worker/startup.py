@@ -20,6 +20,7 @@ from roost.worker.app_globals import app_globals
 from roost.worker.channel import Channel
 from roost.worker.event_loop import finished
 from roost.worker.leftovers import watch_setters
+from roost.worker.lineage import mark_descendants
 from roost.worker.meter import Meter
 from roost.worker.retiring import note_loaded, retire
 from roost.worker.runner import Runner
@@ -84,8 +85,9 @@ def run_worker(
     try:
         # Not setsid: a new session is scheduled as a group of its own, whatever its priority.
         os.setpgid(0, 0)
-        # A daemon that a function starts stays in this worker's tree, to be measured and killed.
-        prctl.adopt_orphans()
+        # A daemon that a function starts stays this worker's, to be measured and killed.
+        if not mark_descendants():
+            prctl.adopt_orphans()
         if config["cgroup"]:
             _join_cgroup(config["cgroup"])
         if config["threads"] > 1 or not config["sets_threads"]:

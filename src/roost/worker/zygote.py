@@ -1,7 +1,8 @@
 """The process that imports one version of an app, perhaps calls a setup, and forks workers.
 
-It adopts every orphan beneath it and kills those that no worker owns. When the invoker hangs up,
-by choice or by dying, it kills everything beneath it. So nothing outlives Roost, cgroups or not.
+It adopts and reaps every orphan beneath it, and kills those whose worker has ended. When the
+invoker hangs up, by choice or by dying, it kills everything beneath it. So nothing outlives Roost,
+cgroups or not.
 
 If forking after the import is unsafe, the invoker starts a zygote that does not import. Each of
 its forks then imports the app for itself, as a new interpreter would.
@@ -30,6 +31,7 @@ from roost.wire import protocol
 from roost.worker import failures, prctl
 from roost.worker.channel import Channel, mark_setup_output
 from roost.worker.forking.watch import ImportWatch
+from roost.worker.lineage import worker_of
 from roost.worker.meter import install_hooks
 from roost.worker.proctree import children, kill_tree
 from roost.worker.startup import (
@@ -124,8 +126,13 @@ class Zygote:
         self._tell(protocol.LOAD_FAILED)
 
     def kill_strays(self, *, workers_too: bool = False) -> None:
-        spared = () if workers_too else self._workers
-        while strays := [pid for pid in children(os.getpid()) if pid not in spared]:
+        spared: set[int | None] = set() if workers_too else set(self._workers)
+        if spared:
+            # An orphan that has lost its mark may be any worker's.
+            spared.add(None)
+        while strays := [
+            pid for pid in children(os.getpid()) if spared.isdisjoint((pid, worker_of(pid)))
+        ]:
             for pid in strays:
                 kill_tree(pid)
             for pid in strays:
