@@ -195,6 +195,32 @@ def test_a_server_hides_values_refuses_without_its_key_and_can_go_on_if_it_is_lo
 
 
 @pytest.mark.long
+def test_an_actions_parameters_are_in_no_file_however_large_its_arguments(user, gate):
+    server = user.serve()
+    wsk = Wsk(server, "team")
+    code = f"""
+import os, time
+def main(args):
+    print(os.getpid(), file=open({gate + ".visits"!r}, "a"), flush=True)
+    while not os.path.exists({gate + ".open"!r}):
+        time.sleep(0.01)
+    return {{"got": (args["key"] + os.environ["EARLY"])[::-1], "size": len(args["pad"])}}
+"""
+    bound = [*pairs({"key": "hush-bound"}), {"key": "EARLY", "value": "hush-init", "init": True}]
+    wsk.action("act", code, params=bound)
+    sizes = (40_000, 900_000)
+    replies = [wsk.request("POST", "actions/act", {"pad": "x" * size}) for size in sizes]
+    gate.reached()
+    assert files_holding(user.home, "hush") == []
+    gate.open()
+    for size, reply in zip(sizes, replies, strict=True):
+        path = f"activations/{reply.json['activationId']}/result"
+        wait_for(lambda: wsk.request("GET", path).status == 200)  # noqa: B023
+        assert wsk.get(path)["result"] == {"got": "tini-hsuhdnuob-hsuh", "size": size}
+    assert files_holding(user.home, "hush") == []
+
+
+@pytest.mark.long
 def test_a_standby_needs_the_key_to_start_and_a_cluster_can_go_on_without(nats, postgres, tmp_path):
     url, unset = postgres.new_database(), {"ROOST_KEY": ""}
     with closing(Machines(tmp_path, "--bus", nats.url, "--store", url)) as machines:

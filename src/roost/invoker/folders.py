@@ -7,13 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-
 from roost.formats.actions import unpack_action
 from roost.formats.archive import unpack
 from roost.invoker.site import Site
 from roost.invoker.workdirs import Workdirs
-from roost.model.actions import SETTINGS_FILE, ActionCode
+from roost.model.actions import ActionCode
 from roost.model.apps import Code
 from roost.model.errors import RoostError
 
@@ -74,9 +72,6 @@ class AppFolders:
 
 def _unpack_action(archive: Path, action: ActionCode, root: Path) -> None:
     unpack_action(archive.read_bytes(), root)
-    # The zip may have a link of that name.
-    (root / SETTINGS_FILE).unlink(missing_ok=True)
-    (root / SETTINGS_FILE).write_bytes(msgspec.json.encode(action))
     if action.kind.startswith("nodejs") and not (root / "package.json").exists():
         # Or Node would go by whichever one it finds above Roost's home.
         (root / "package.json").write_text("{}")

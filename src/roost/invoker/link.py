@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from roost.bus.messages import Attempt
+from roost.invoker.memory_files import file_in_memory
 from roost.model.apps import FunctionSpec
 from roost.model.calls import Encoding, Failure
 from roost.model.limits import INLINE_RESULT_BYTES, KB
@@ -62,6 +63,19 @@ def read_failure(note: bytes) -> Failure:
         return Failure("crash", "the worker's account of its failure could not be read")
 
 
+def _header(attempt: Attempt, is_path: bool) -> bytes:
+    return CALL.pack(
+        attempt.call,
+        _CODES[attempt.arguments.encoding],
+        _CODES[attempt.reply],
+        is_path,
+        attempt.timeout_s or 0,
+        attempt.number,
+        -1 if attempt.job_index is None else attempt.job_index,
+        attempt.job.encode() if attempt.job else b"",
+    )
+
+
 class Link:
     def __init__(self) -> None:
         self._inbox, self._their_inbox = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -97,21 +111,19 @@ class Link:
 
     def post(self, attempt: Attempt, path: bytes | None) -> bool:
         """False if the inbox is full. `path` is that of its arguments, if they are a blob."""
-        arguments = attempt.arguments
-        header = CALL.pack(
-            attempt.call,
-            _CODES[arguments.encoding],
-            _CODES[attempt.reply],
-            bool(path),
-            attempt.timeout_s or 0,
-            attempt.number,
-            -1 if attempt.job_index is None else attempt.job_index,
-            attempt.job.encode() if attempt.job else b"",
-        )
         try:
-            self._inbox.send(header + (path or arguments.data))
+            self._inbox.send(_header(attempt, bool(path)) + (path or attempt.arguments.data))
         except BlockingIOError:
             return False
+        return True
+
+    def post_in_memory(self, attempt: Attempt, arguments: bytes) -> bool:
+        """Like `post`, for an action's large arguments, which belong on no disk."""
+        with file_in_memory("roost-arguments", arguments) as fd:
+            try:
+                socket.send_fds(self._inbox, [_header(attempt, False)], [fd])
+            except BlockingIOError:
+                return False
         return True
 
     def post_cancel(self, call: int) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -77,6 +77,7 @@ class Site:
             "entry": code.entry,
             "origin": code.origin,
             "is_action": code.action is not None,
+            "action": code.action and asdict(code.action),
             "url": self.controllers.url,
             "ca": self.controllers.ca,
             "certificate": self.controllers.certificate,

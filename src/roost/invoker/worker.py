@@ -36,6 +36,7 @@ from roost.model.limits import RETIRE_GRACE_S
 from roost.model.shares import BEST_EFFORT
 from roost.model.text import one_line
 from roost.model.usage import Usage
+from roost.store.encrypted_arguments import read_arguments
 from roost.wire import protocol, temporary
 
 
@@ -303,6 +304,9 @@ class Worker(ABC):
             self.sandbox.kill()
 
     def _post(self, attempt: Attempt) -> bool:
+        if attempt.arguments.is_encrypted:
+            plain = read_arguments(self._site.blobs, attempt.arguments)
+            return self._link.post_in_memory(attempt, plain)
         blob = attempt.arguments.blob
         path = self.sandbox.offer_arguments(attempt.call, blob) if blob else None
         return self._link.post(attempt, path)

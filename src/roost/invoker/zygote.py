@@ -24,6 +24,7 @@ from roost.invoker.failures import (
 )
 from roost.invoker.interpreter import Interpreter
 from roost.invoker.link import read_failure
+from roost.invoker.memory_files import file_in_memory
 from roost.invoker.redaction import Redactor
 from roost.invoker.site import Site
 from roost.invoker.worker import Worker
@@ -132,7 +133,9 @@ class Zygote:
             "setup_of": self.recipe.setup_of,
             "describe": describe,
         }
-        interpreter.control.send(marshal.dumps(config))
+        # An action's settings can outgrow a message.
+        with file_in_memory("roost-config", marshal.dumps(config)) as fd:
+            socket.send_fds(interpreter.control, [b"."], [fd])
 
     def fork(self, worker: Worker) -> None:
         self.waiting.append(worker)

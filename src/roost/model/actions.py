@@ -16,8 +16,6 @@ ACTION_FUNCTION = "main"
 APPLICATION_ERROR = "ApplicationError"
 # The one file of an archive that Roost made itself.
 CODE_FILE = "code"
-# Where a node leaves the ActionCode, as JSON, in the unpacked folder. It can outgrow a message.
-SETTINGS_FILE = ".roost-action.json"
 MAX_RESULT_BYTES = MB
 
 Packing = Literal["zip", "text", "bytes", "none"]

@@ -24,8 +24,13 @@ class Payload(NamedTuple):
 
     encoding: Encoding
     size_bytes: int
+    # With a blob, this is the key that it is encrypted with, if any.
     data: bytes = b""
     blob: str | None = None
+
+    @property
+    def is_encrypted(self) -> bool:
+        return bool(self.blob and self.data)
 
 
 class Failure(NamedTuple):

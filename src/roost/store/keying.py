@@ -14,7 +14,7 @@ import msgspec
 from roost.model.actions import APP_PREFIX
 from roost.store.entities import KINDS, Identity, Member
 from roost.store.key import StoreKey
-from roost.store.rows import to_text
+from roost.store.rows import DROP_ARGUMENTS, to_text
 from roost.store.sealing import (
     SEALED_KINDS,
     Sealing,
@@ -26,7 +26,7 @@ from roost.store.sealing import (
 # The range of the names of actions' functions: ";" follows ":" in ASCII.
 _ACTIONS = (APP_PREFIX, APP_PREFIX.replace(":", ";"))
 _OF_ACTIONS = "function > ? AND function < ? AND arguments IS NOT NULL"
-_DROP_ARGUMENTS = f"UPDATE calls SET arguments = NULL WHERE {_OF_ACTIONS}"
+_DROP_ARGUMENTS = f"{DROP_ARGUMENTS} {_OF_ACTIONS}"
 
 
 class _Named(msgspec.Struct):

@@ -14,7 +14,7 @@ from roost.store.census import BLOB_COLUMNS, CALL_BYTES, ROW_BYTES, WITH_HOLDS, 
 from roost.store.entities import Job
 from roost.store.keying import KeyedStore
 from roost.store.records import Pruning
-from roost.store.rows import to_text
+from roost.store.rows import DROP_ARGUMENTS, to_text
 
 MAX_ID = 2**63 - 1
 CALLS_PER_COMMIT = 500
@@ -32,10 +32,6 @@ HAS_INPUTS = (
     "AND own.job = jobs.id)"
 )
 _FREE = "NOT EXISTS (SELECT 1 FROM holds WHERE holds.call = calls.id)"
-_DROP_ARGUMENTS = (
-    "UPDATE calls SET arguments = NULL, arguments_blob = NULL, "
-    "blob_bytes = CASE WHEN value_blob IS NULL THEN 0 ELSE blob_bytes END WHERE"
-)
 
 
 class PrunedStore(KeyedStore):
@@ -208,7 +204,7 @@ class PrunedStore(KeyedStore):
             f"(arguments_blob IS NOT NULL OR length(arguments) > {counting.SPARE_ABOVE_BYTES})"
         )
         while ids := enough(await oldest("length(arguments)", spare), only_arguments=True):
-            await self._tidy_each(_DROP_ARGUMENTS, "id", ids)
+            await self._tidy_each(DROP_ARGUMENTS, "id", ids)
 
     async def _prune_jobs(self, rules: Pruning) -> None:
         # Not the newest, whose first calls may still be waiting for room in the queue.

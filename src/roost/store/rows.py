@@ -10,6 +10,12 @@ from roost.store.sealing import Sealing
 
 Row = tuple[object, ...]
 
+# To be followed by a condition.
+DROP_ARGUMENTS = (
+    "UPDATE calls SET arguments = NULL, arguments_blob = NULL, "
+    "blob_bytes = CASE WHEN value_blob IS NULL THEN 0 ELSE blob_bytes END WHERE"
+)
+
 _encode = msgspec.msgpack.Encoder().encode
 _decode_record = msgspec.msgpack.Decoder(Record).decode
 _decode_payload = msgspec.msgpack.Decoder(Payload).decode

@@ -55,12 +55,25 @@ class Channel:
 
     def receive_descriptor(self) -> int | None:
         """None if this process has no room for it."""
+        return self._receive_with_descriptor(1)[1]
+
+    def receive_with_file(self) -> bytes:
+        """Like `receive`, followed by the contents of the file that came with it, if one did."""
+        message, fd = self._receive_with_descriptor(protocol.MAX_DATAGRAM_BYTES // 2)
+        if fd is None:
+            return message
+        with open(fd, "rb") as file:
+            return message + file.read()
+
+    def _receive_with_descriptor(self, max_bytes: int) -> tuple[bytes, int | None]:
         inbox = borrow(self.inbox)
         try:
-            ancillary = inbox.recvmsg(1, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC)[1]
+            message, ancillary, _, _ = inbox.recvmsg(
+                max_bytes, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC
+            )
         finally:
             inbox.detach()
-        return memoryview(ancillary[0][2]).cast("i")[0] if ancillary else None
+        return message, memoryview(ancillary[0][2]).cast("i")[0] if ancillary else None
 
     def tell(self, event: int, call_id: int = 0, value: bytes = b"", note: bytes = b"") -> None:
         reading = (monotonic(), *_NO_READING[1:])

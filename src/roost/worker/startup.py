@@ -53,7 +53,8 @@ def load_app(config: dict[str, Any]) -> Functions:
         from roost.model.actions import ACTION_FUNCTION
         from roost.worker.actions.runner import Action
 
-        functions = {ACTION_FUNCTION: Function(Action(config["root"]), ACTION_FUNCTION, {}, None)}
+        action = Action(config["root"], config["action"])
+        functions = {ACTION_FUNCTION: Function(action, ACTION_FUNCTION, {}, None)}
     app_globals.find_modules()
     note_loaded()
     return functions

@@ -238,10 +238,10 @@ def main() -> None:
     # While the app imports, nothing here is watching the invoker.
     _kill_group_on_hangup(lifeline)
     install_hooks()
-    message = control.recv(2 * protocol.MAX_DATAGRAM_BYTES)
-    if not message:
+    if not (ancillary := control.recvmsg(1, _socket.CMSG_SPACE(4))[1]):
         return
-    zygote = Zygote(control, config := marshal.loads(message))
+    with open(struct.unpack("i", ancillary[0][2])[0], "rb") as file:
+        zygote = Zygote(control, config := marshal.loads(file.read()))
     pid = os.getpid()
     try:
         if zygote.load():

@@ -30,6 +30,7 @@ from roost.model.errors import Busy, InvalidInput, RoostError, TooLarge, Unavail
 from roost.model.limits import MB, over_limit
 from roost.model.usage import total_usage
 from roost.store.blobs import Blobs
+from roost.store.encrypted_arguments import encrypted_payload
 from roost.store.whisk import Activation
 
 MAX_PAYLOAD_BYTES = MB
@@ -130,7 +131,8 @@ class Invocations:
         }
         if target.name.package and (inherited := variables(target.parameters)):
             call["variables"] = inherited
-        return Invocation(target, origin, await self._blobs.payload("json", _encode(call)), version)
+        arguments = await encrypted_payload(self._blobs, "json", _encode(call))
+        return Invocation(target, origin, arguments, version)
 
     def start(self, invocation: Invocation) -> LiveCall:
         """Commit before telling anyone its id."""

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from roost.bus.supervision import report
 from roost.host.docker.engine import EngineError
-from roost.host.libc import memory_file
 from roost.invoker.docker.actions.network import way_back
 from roost.invoker.docker.dock import Dock, UnusableImage
 from roost.invoker.docker.files import listen, make_folder, remove_tree
+from roost.invoker.memory_files import file_in_memory
 from roost.invoker.relay import ApiRelay, Relay
 from roost.model.calls import Stream
 from roost.model.errors import LoadFailed
@@ -249,9 +249,5 @@ def app_mounts(root: Path, environment: Path | None) -> list[Mount]:
 
 
 def _send_job(control: socket.socket, settings: object, fds: list[int]) -> None:
-    # As a file in memory, since secrets can be too large for a message and belong on no disk.
-    job = json.dumps(settings).encode()
-    with open(memory_file("roost-job", len(job)), "r+b") as file:
-        file.write(job)
-        file.seek(0)
-        socket.send_fds(control, [b"."], [file.fileno(), *fds])
+    with file_in_memory("roost-job", json.dumps(settings).encode()) as fd:
+        socket.send_fds(control, [b"."], [fd, *fds])

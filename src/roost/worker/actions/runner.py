@@ -1,11 +1,10 @@
 """An action as a worker's one function: its loading, its variables and its calls."""
 
-import json
 import os
 import time
 from typing import Any, Protocol
 
-from roost.model.actions import APPLICATION_ERROR, SETTINGS_FILE, ActionCode, activation_id
+from roost.model.actions import APPLICATION_ERROR, ActionCode, activation_id
 from roost.sdk.context import context
 from roost.wire.protocol import FAILED, JSON, PICKLE
 from roost.wire.reading import Reading
@@ -31,9 +30,8 @@ class Runtime(Protocol):
 class Action:
     """Making one does all that can be done before a fork."""
 
-    def __init__(self, root: str) -> None:
-        with open(os.path.join(root, SETTINGS_FILE), "rb") as file:
-            code = ActionCode(**json.load(file))
+    def __init__(self, root: str, fields: dict[str, Any]) -> None:
+        code = ActionCode(**fields)
         self._own = _settable(code.variables) | _platform_variables(code)
         self._changed: dict[str, str | None] = {}
         os.environ.update(self._own)
@@ -59,6 +57,11 @@ class Action:
 
 
 class ActionRunner(Runner):
+    def serve(self) -> None:
+        self._channel.announce()
+        while (message := self._channel.receive_with_file()) and self._run(message):
+            pass
+
     @staticmethod
     def _encode(value: object, reply: int) -> tuple[int, bytes, bytes]:
         return JSON, results.encode(value), b""

@@ -27,6 +27,7 @@ from roost.model.actions import ActionCode
 from roost.model.calls import Failure
 from roost.model.errors import Unavailable
 from roost.model.usage import Usage
+from roost.store.encrypted_arguments import read_arguments
 from roost.wire import protocol
 from roost.worker import failures
 
@@ -208,9 +209,8 @@ class ActionWorker(LimitedWorker):
         return started_s
 
     def _arguments(self, attempt: Attempt) -> Arguments | None:
-        given = attempt.arguments
         try:
-            data = self._site.blobs.path(given.blob).read_bytes() if given.blob else given.data
+            data = read_arguments(self._site.blobs, attempt.arguments)
         except OSError as error:
             raise Unavailable(f"a call's arguments cannot be read: {error.strerror}") from None
         return requests.read_arguments(data)
