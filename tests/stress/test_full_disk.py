@@ -1,8 +1,10 @@
 """A home on a small tmpfs, in a mount namespace of the test's own, which is then filled."""
 
 import errno
+import re
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -309,6 +311,46 @@ def test_a_node_with_a_full_disk_takes_no_calls_and_says_why(machines):
     record = server.final(waiting)
     assert (record["status"], record["attempts"]) == ("succeeded", 1)
     assert statuses(server) == {"full": "ready"} and not health(server)
+
+
+def test_arguments_that_do_not_fit_a_node_wait_for_room_or_go_to_another(machines):
+    server = machines.serve("server")
+    disk = Disk(machines.user("tight"))
+    node = machines.start_node("tight", "--join", ticket(server), **disk.within())
+    machines.joined("tight", node)
+    deploy_app(server, "app", APP)
+
+    def spawn(letter, size_mb):
+        return server.spawn("app.work", text=letter * size_mb * MB, times=0)
+
+    def placements():
+        text = server.request("GET", "/metrics").body.decode()
+        return float(re.search(r"^roost_placements_total (.*)", text, re.M)[1])
+
+    disk.fill(but_bytes=4 * MB)
+    began_s, waiting = time.monotonic(), spawn("a", 8)
+    wait_for(lambda: statuses(server) == {"tight": "disk_full"})
+    cause = "too little for a call's 8.0 MB of arguments"
+    assert cause in server.get("/healthz")["disk_full"]
+    assert cause in server.user.roost("nodes").stdout
+    wait_for(lambda: cause in server.user.roost("explain", waiting).stdout)
+    assert result(server.call("app.work", text="small")) == "small"
+    assert placements() <= 3 + 2 * (time.monotonic() - began_s)
+    disk.free()
+    record = server.final(waiting)
+    assert (record["status"], record["attempts"]) == ("succeeded", 1)
+    wait_for(lambda: server.get("/healthz") == {"status": "ok"})
+
+    record = server.final(spawn("b", 33))
+    assert (record["status"], record["attempts"]) == ("failed", 0)
+    assert "on tight, its disk of 32 MB is too small" in record["error"]["message"]
+
+    # The function's one worker is on the node that has no room.
+    machines.join(server, "roomy")
+    disk.fill(but_bytes=4 * MB)
+    for call in (spawn("c", 8), spawn("d", 33)):
+        record = server.final(call)
+        assert (record["status"], record["node"], record["attempts"]) == ("succeeded", "roomy", 1)
 
 
 def test_a_node_does_not_fill_its_own_small_disk_and_starts_on_a_full_one(machines):

@@ -56,10 +56,12 @@ class ServerRoutes(Routes):
                 self.admin(request)
                 causes = [f"{each.name} keeps failing: {each.message}" for each in failing]
             raise Unavailable("; ".join(causes))
-        # Such clients harm nobody else, so they do not take the server out of service.
-        if slow_readers.stalled:
-            return json_response({"status": "ok", "slow_readers": slow_readers.stalled})
-        return json_response({"status": "ok"})
+        # Other calls are served meanwhile, so these do not take the server out of service.
+        notes = {
+            "slow_readers": slow_readers.stalled,
+            "disk_full": self.controller.cluster.full_disk(),
+        }
+        return json_response({"status": "ok"} | {k: note for k, note in notes.items() if note})
 
     async def openapi(self, request: Request) -> Response:
         self.caller(request)

@@ -98,7 +98,7 @@ def profile_view(profile: Profile | None) -> Json | None:
 
 
 def _status(node: NodeState) -> str:
-    if node.report.disk_full and not node.draining:
+    if node.report.disk_trouble and not node.draining:
         return "disk_full"
     return "ready" if not node.draining else "draining" if node.workers else "drained"
 
@@ -120,7 +120,7 @@ def node_load_view(node: NodeState) -> Json:
     return {
         "name": node.info.name,
         "status": "silent" if silent_s > SILENT_AFTER_S else _status(node),
-        "obstacle": node.report.disk_full or node.report.obstacle,
+        "obstacle": node.report.disk_trouble or node.report.obstacle,
         "sandbox": node.info.sandbox,
         "labels": node.info.labels,
         "cpus": node.info.cpus,

@@ -269,6 +269,14 @@ class Vacated(Message, frozen=True):
     version: str
 
 
+class NoRoom(Struct, frozen=True):
+    """A call's arguments do not fit a node's disk."""
+
+    reason: str
+    # They would not fit if the disk were empty.
+    is_for_good: bool = False
+
+
 class Progress(Message, frozen=True):
     """What became of calls sent to a worker. `returned` calls are known not to have begun."""
 
@@ -289,6 +297,8 @@ class Progress(Message, frozen=True):
     parted: int | None = None
     # An earlier controller may have stored it.
     resent: bool = False
+    # By call: why it is among the `returned`, if that is for want of disk space.
+    no_room: dict[int, NoRoom] | None = None
 
 
 class Output(Message, frozen=True):

@@ -41,7 +41,7 @@ class Cluster:
         """Returns the running calls that it measured."""
         node = self.add(heartbeat.info)
         node.draining |= heartbeat.leaving
-        was_full, is_full = node.report.disk_full, heartbeat.report.disk_full
+        was_full, is_full = node.report.disk_trouble, heartbeat.report.disk_trouble
         if is_full and not was_full:
             events.warning("node_disk_full", is_full, node=node.info.name)
         elif was_full and not is_full:
@@ -70,6 +70,13 @@ class Cluster:
             heard = [node for node in heard if node.info.sandbox == "docker"]
         heard = [node for node in heard if not node.report.disk_full] or heard
         return min(heard, key=lambda node: (node.draining, len(node.busy), len(node.loaded)))
+
+    def full_disk(self) -> str | None:
+        """What is wrong with the disk of one node, if any is too full for all calls or for some."""
+        for node in self.nodes:
+            if node.report.disk_trouble:
+                return f"on {node.info.name}, {node.report.disk_trouble}"
+        return None
 
     def _note_disks(self) -> None:
         self.why_full = None

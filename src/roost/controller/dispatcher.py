@@ -74,6 +74,10 @@ class Dispatcher:
         lanes = (self.turns.lanes.get((kind, depth, cap, urgency)) for urgency in Urgency)
         return sum(len(lane.calls) for lane in lanes if lane)
 
+    @property
+    def nodes(self) -> list[NodeState]:
+        return self._cluster.nodes
+
     def check_disks(self) -> None:
         """Raise Unavailable if no node takes calls, because all their disks are full."""
         if self._cluster.why_full is not None:
@@ -225,6 +229,8 @@ class Dispatcher:
         if lane.running and self._gathers(namespace, lane):
             return None
         request = self._profiles.predict(namespace, lane.kind, self._now_s, nested=lane.depth > 0)
+        if (search := lane.calls[0].room_search) is not None:
+            request.no_room_on = search.avoided(self._now_s)
         if self.start_until_s != math.inf and not request.nested:
             known = request.run_s != UNKNOWN_RUN_S
             if not known or self._now_s + 2 * request.run_s > self.start_until_s:
@@ -350,4 +356,7 @@ def _take_batch(lane: Lane[LiveCall], max_calls: int) -> list[LiveCall]:
 
 
 def _inline_bytes(call: LiveCall) -> int:
-    return len(call.stored.arguments.data) if call.stored.arguments else 0
+    if (arguments := call.stored.arguments) is None:
+        return 0
+    # Encrypted ones wait in the worker's inbox too, as a file in memory.
+    return arguments.size_bytes if arguments.is_encrypted else len(arguments.data)

@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from functools import partial
 from random import Random
 
-from roost.bus.messages import Outcome, Progress
+from roost.bus.messages import NoRoom, Outcome, Progress
 from roost.bus.supervision import report, reported
 from roost.controller.counts import Counts
 from roost.controller.dispatcher import Dispatcher
 from roost.controller.fusion import Fusion
 from roost.controller.journal import Journal
 from roost.controller.live import LiveCall
+from roost.controller.no_room import FIRST_REST_S, PATIENCE_S, RoomSearch
 from roost.controller.profiles import Profiles
 from roost.controller.settings import ControllerSettings
 from roost.controller.shares import Shares
@@ -66,7 +67,10 @@ class Lifecycle:
                 self._dispatcher.release(call, now_s)
                 call.record.attempts -= 1
                 call.alone = not message.worker_gone
-                self._requeue(call, first=True)
+                if message.no_room and call_id in message.no_room:
+                    self._seek_room(call, node.info.name, message.no_room[call_id], now_s)
+                else:
+                    self._requeue(call, first=True)
         if message.aborted is not None:
             for call in [call for call in self.live.values() if call.worker == message.worker]:
                 self._dispatcher.release(call, now_s)
@@ -174,7 +178,12 @@ class Lifecycle:
 
     def enqueue_when_due(self, call: LiveCall, *, first: bool = False) -> None:
         record, now = call.record, time.time()
-        if record.not_before and record.attempts and record.retry_backoff_s:
+        if (
+            record.not_before
+            and record.attempts
+            and record.retry_backoff_s
+            and not call.room_search
+        ):
             # The clock may have been set back since the attempt failed.
             longest_s = longest_backoff_s(record.retry_backoff_s, record.attempts)
             record.not_before = min(record.not_before, now + longest_s)
@@ -238,7 +247,7 @@ class Lifecycle:
         )
 
     def _end_attempt(self, call: LiveCall, outcome: Outcome, now_s: float) -> None:
-        record = call.record
+        record, call.room_search = call.record, None
         key = (record.namespace, record.function)
         queue_s = call.dispatched_s - call.enqueued_s + outcome.delay_s - outcome.start_s
         if call.ticket is not None or not self._profiles.passes_over(key, outcome, now_s):
@@ -265,6 +274,26 @@ class Lifecycle:
             call.node.note_peak(call.worker, outcome.usage.peak_memory_bytes or 0)
             if not outcome.cancelled and (not outcome.failure or outcome.failure.kind == "timeout"):
                 self._shares.learn(call, call.node, outcome, now_s)
+
+    def _seek_room(self, call: LiveCall, node: str, refusal: NoRoom, now_s: float) -> None:
+        """Queue a call again whose arguments did not fit that node's disk, or give up on it."""
+        search = call.room_search = call.room_search or RoomSearch(now_s)
+        search.note(node, refusal, now_s)
+        nodes, call.alone = self._dispatcher.nodes, True
+        is_overdue = now_s > search.since_s + PATIENCE_S
+        if is_overdue and any(_takes_disk(each, now_s) for each in self.live.values()):
+            # The end of those calls will make room.
+            search.since_s, is_overdue = now_s, False
+        if (is_overdue or search.is_hopeless(nodes, call.kind)) and not call.cancelling:
+            call.record.started_at = call.record.node = call.record.placement = None
+            self.fail(call, search.failure(node))
+            return
+        if rest_s := search.next_rest_s(nodes, call.kind):
+            # So that calls which did not fit together do not all come back together.
+            call.record.not_before = time.time() + backoff_s(rest_s, 1, self._rng)
+        if call.record.placement is not None:
+            call.record.held = call.record.placement._replace(candidates=search.candidates())
+        self._requeue(call, first=False)
 
     def _requeue(self, call: LiveCall, *, first: bool) -> None:
         record = call.record
@@ -297,6 +326,13 @@ class Lifecycle:
             self._unkept.drop_arguments(call)
         elif call.record.job and _is_small(call.stored):
             self.uncollected.keep(call.record.id, call.stored)
+
+
+def _takes_disk(call: LiveCall, now_s: float) -> bool:
+    """Whether a node holds the call's large arguments, and is not just about to refuse them."""
+    arguments = call.stored.arguments
+    may_return = call.room_search is not None and now_s < call.dispatched_s + FIRST_REST_S
+    return call.node is not None and not may_return and bool(arguments and arguments.blob)
 
 
 def _is_small(call: StoredCall) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from dataclasses import dataclass, field
 
+from roost.controller.no_room import RoomSearch
 from roost.model.calls import Failure
 from roost.model.shares import Share
 from roost.policy.nodes.state import NodeState, WorkerKind
@@ -70,6 +71,8 @@ class LiveCall:
     cancelling: bool = False
     # It came back from a batch that was slower than expected, so it now travels by itself.
     alone: bool = False
+    # Set once a node's disk has had no room for its arguments.
+    room_search: RoomSearch | None = None
     # Its parent's function.
     caller: str | None = None
     # Its caller waits for it, and could have made it by a line.

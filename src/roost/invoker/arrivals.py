@@ -4,11 +4,12 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from roost.bus.messages import Cancel, Dispatch, Evict, Outcome, Progress
-from roost.invoker.disk import why_full
+from roost.bus.messages import Cancel, Dispatch, Evict, NoRoom, Outcome, Progress
+from roost.invoker.disk import ArgumentRoom, why_full
 from roost.invoker.site import Site
 from roost.model.calls import Failure
-from roost.model.errors import RoostError
+from roost.model.errors import DiskFull, RoostError
+from roost.model.shares import Claim
 
 ForWorker = Dispatch | Cancel | Evict
 
@@ -18,6 +19,9 @@ class Arrivals:
         self, site: Site, act: Callable[[ForWorker], None], abort: Callable[[int, Failure], None]
     ) -> None:
         self.waiting: dict[int, deque[ForWorker]] = {}
+        self.room = ArgumentRoom(site.blobs.incoming)
+        # The sizes of the blobs that are being fetched, by digest.
+        self._arriving: dict[str, int] = {}
         self._site = site
         self._act = act
         self._abort = abort
@@ -38,30 +42,56 @@ class Arrivals:
                 calls = [attempt.call for attempt in message.attempts]
                 self._site.send(Progress(self._site.info.name, worker, returned=calls))
 
-    def _missing(self, message: ForWorker) -> list[tuple[int, str]]:
+    def _missing(self, message: ForWorker) -> list[tuple[int, str, int]]:
+        """The calls whose arguments are not here, each with their digest and size."""
         if self._site.blobs.remote is None or not isinstance(message, Dispatch):
             return []
-        blobs = ((attempt.call, attempt.arguments.blob) for attempt in message.attempts)
-        return [(call, blob) for call, blob in blobs if blob and not self._site.blobs.is_here(blob)]
+        return [
+            (attempt.call, digest, attempt.arguments.size_bytes)
+            for attempt in message.attempts
+            if (digest := attempt.arguments.blob) and not self._site.blobs.is_here(digest)
+        ]
 
     async def _fetch(self, worker: int, line: deque[ForWorker]) -> None:
         while line:
-            failed = {}
-            for call, digest in self._missing(message := line[0]):
+            failed, no_room = [], {}
+            for call, digest, size_bytes in self._missing(message := line[0]):
                 assert isinstance(message, Dispatch)
                 try:
-                    await self._site.blobs.fetch(digest, message.claim)
+                    if refusal := await self._fetch_one(digest, size_bytes, message.claim):
+                        no_room[call] = refusal
                 except RoostError as error:
-                    failed[call] = Failure(
-                        "crash", f"its arguments did not reach its node: {error}"
-                    )
+                    why = Failure("crash", f"its arguments did not reach its node: {error}")
+                    failed.append(Outcome(call, "warm", 0.0, 0.0, failure=why))
             if self.waiting.get(worker) is not line:
                 return
             line.popleft()
-            # On a full disk, the invoker gives the calls back.
-            if failed and isinstance(message, Dispatch) and not why_full(self._site.scratch):
-                message.attempts[:] = [each for each in message.attempts if each.call not in failed]
-                outcomes = [Outcome(c, "warm", 0.0, 0.0, failure=why) for c, why in failed.items()]
-                self._site.send(Progress(self._site.info.name, worker, outcomes))
+            # On a disk that is full for any call, the invoker gives them all back.
+            if (
+                isinstance(message, Dispatch)
+                and (failed or no_room)
+                and not why_full(self._site.scratch)
+            ):
+                ended = {*no_room, *(outcome.call for outcome in failed)}
+                message.attempts[:] = [each for each in message.attempts if each.call not in ended]
+                name = self._site.info.name
+                self._site.send(Progress(name, worker, failed, list(no_room), no_room=no_room))
             self._act(message)
         del self.waiting[worker]
+
+    async def _fetch_one(self, digest: str, size_bytes: int, claim: Claim) -> NoRoom | None:
+        # A fetch that cannot fit is not begun, since it would fill the disk under other calls.
+        is_first = digest not in self._arriving and not self._site.blobs.is_here(digest)
+        if is_first:
+            if refusal := self.room.check(size_bytes, sum(self._arriving.values())):
+                return refusal
+            self._arriving[digest] = size_bytes
+        try:
+            await self._site.blobs.fetch(digest, claim)
+        except DiskFull:
+            return self.room.refuse(size_bytes)
+        finally:
+            if is_first:
+                del self._arriving[digest]
+        self.room.note_stored(size_bytes)
+        return None

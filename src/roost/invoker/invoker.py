@@ -164,8 +164,9 @@ class Invoker:
             figures = self._pinner.observe(self._workers.values(), figures, fused)
             self._compute.observe(figures)
             self._adviser.observe(figures)
-        if disk_full := why_full(self._site.scratch):
-            figures = replace(figures, disk_full=disk_full)
+        disk_full, disk_short = why_full(self._site.scratch), self._arrivals.room.why_short()
+        if disk_full or disk_short:
+            figures = replace(figures, disk_full=disk_full, disk_short=disk_short)
         self._site.send(Heartbeat(self._site.info, figures, self.leaving))
 
     def requirements_in_use(self) -> list[Requirements]:

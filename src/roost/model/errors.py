@@ -55,6 +55,10 @@ class StoreFull(Unavailable):
     """The namespace's part of the store is full of what cannot be deleted. Nothing was run."""
 
 
+class DiskFull(Unavailable):
+    """A value does not fit this machine's disk."""
+
+
 class Deposed(Unavailable):
     """Another controller has taken the store over, so this one can no longer write."""
 

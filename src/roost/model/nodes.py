@@ -60,6 +60,12 @@ class NodeReport:
     obstacle: str | None = None
     # How its disk is too full for it to take calls.
     disk_full: str | None = None
+    # How it is too full for a call's large arguments. The node still takes other calls.
+    disk_short: str | None = None
+
+    @property
+    def disk_trouble(self) -> str | None:
+        return self.disk_full or self.disk_short
 
 
 class Candidate(NamedTuple):

@@ -195,7 +195,7 @@ class Agent:
     async def _tidy(self, site: Site, blobs: BlobCache, invoker: Invoker) -> None:
         async def tidy() -> None:
             now = time.time()
-            await asyncio.to_thread(blobs.collect, set(), now - CACHED_S)
+            await asyncio.to_thread(blobs.collect, blobs.in_use(), now - CACHED_S)
             cache_bytes = 0 if blobs.is_short_of_room() else MAX_CACHE_BYTES
             await asyncio.to_thread(blobs.trim, cache_bytes, now - TIDY_EVERY_S)
             await asyncio.to_thread(site.environments.collect, invoker.requirements_in_use())

@@ -52,6 +52,15 @@ class BlobCache(Blobs):
         await super().share(digest)
         self.release(digest, discard=True)
 
+    def delete(self, digest: str, untouched_since: float) -> None:
+        with self._lock:
+            if digest not in self._uses:
+                super().delete(digest, untouched_since)
+
+    def in_use(self) -> set[str]:
+        with self._lock:
+            return set(self._uses)
+
     def is_short_of_room(self) -> bool:
         return self.free_bytes() < SPARED_BYTES
 

@@ -1,6 +1,7 @@
 """Large values and apps' archives, as files named by their SHA-256."""
 
 import asyncio
+import errno
 import hashlib
 import os
 import re
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from roost.model.calls import Encoding, Payload
-from roost.model.errors import InvalidInput, NotFound, Unavailable
+from roost.model.errors import DiskFull, InvalidInput, NotFound, Unavailable
 from roost.model.limits import INLINE_ARGUMENT_BYTES
 from roost.model.shares import BEST_EFFORT, Claim
 
@@ -25,7 +26,8 @@ def storing() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Unavailable(f"the server cannot store a value: {error.strerror}") from None
+        kind = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else Unavailable
+        raise kind(f"a value cannot be stored: {error.strerror}") from None
 
 
 class Remote(Protocol):

@@ -42,11 +42,13 @@ def admit(
         return Refusal("silent", f"no heartbeat for {silent_s:.0f} s")
     if node.report.disk_full is not None:
         return Refusal("disk_full", f"takes no calls, since {node.report.disk_full}")
+    if request.no_room_on and (reason := request.no_room_on.get(node.info.name)):
+        return Refusal("disk_full", reason)
     kind = request.kind
     if (node.draining or kind.labels or kind.needs_docker or kind.node) and (
-        unfit := _unfit(node, request)
+        refusal := unfit(node, request)
     ):
-        return unfit
+        return refusal
     if reserved_for is not None and not request.nested and _would_delay(node, request, now_s):
         return Refusal("turn", f"is making room for {reserved_for}, which has waited longer")
     worker = None if request.ahead_of_need else node.warm_worker(request.kind, request.urgent)
@@ -71,7 +73,8 @@ def admit(
     return _make_room(node, request, worker, now_s)
 
 
-def _unfit(node: NodeState, request: Request) -> Refusal | None:
+def unfit(node: NodeState, request: Request) -> Refusal | None:
+    """Why the node may not run such a call, however idle it is."""
     if request.kind.node not in (None, node.info.name):
         return Refusal("anchor", f"its components are on {request.kind.node}")
     if missing := [label for label in request.kind.labels if label not in node.info.labels]:

@@ -71,6 +71,8 @@ class Request:
     # How many calls like it are waiting, itself included.
     backlog: int = 1
     namespace: str = ""
+    # The nodes whose disks have just had no room for its arguments, each with its reason.
+    no_room_on: dict[str, str] | None = None
 
     @property
     def assumed_cores(self) -> float:

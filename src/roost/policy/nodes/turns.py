@@ -200,9 +200,14 @@ def _may_start(nodes: Sequence[NodeState], request: Request) -> bool:
     if request.nested and all(worker.has_children for worker in workers):
         # They may all be waiting for this very call.
         return True
-    # An idle one with another memory limit or class cannot take the call, and makes way.
-    idle = [worker for worker in workers if not worker.calls]
-    fit = (each.request.kind == request.kind and each.serves(request.urgent) for each in idle)
+    # An idle one with another memory limit or class, or on a full disk, cannot take the call, and
+    # makes way.
+    idle = [(node, worker) for node, worker in workers_of(nodes, request.kind) if not worker.calls]
+    fit = (
+        worker.request.kind == request.kind and worker.serves(request.urgent)
+        for node, worker in idle
+        if not (node.report.disk_full or node.info.name in (request.no_room_on or ()))
+    )
     return bool(idle) and not any(fit)
 
 
