@@ -45,7 +45,8 @@ def test_stored_arguments_are_overwritten_when_the_call_ends(private, gate, mark
     text = marker * (size_bytes // len(marker))
     call = private.spawn("app.echo", text=text, gate=gate)
     gate.reached()
-    assert files_holding(private.user.home, marker)
+    # Small ones are in the store, which encrypts them.
+    assert bool(files_holding(private.user.home, marker)) == (size_bytes > 32)
     gate.open()
     record = private.final(call)
     assert result(record) is None

@@ -119,14 +119,23 @@ def test_an_earlier_store_is_sealed_and_opens_whole_with_its_key_alone(old):
     assert store.identity(Identity("new", "a", "b")) == Identity("cluster", "a", "b")
 
 
-def test_an_unfinished_activation_keeps_its_arguments_sealed(old):
+@pytest.mark.parametrize(
+    ("function", "fields"),
+    [
+        ("wsk:b.main", {"activation": Activation("a/b", "0", "python:3")}),
+        ("app.private", {"keep_payloads": False}),
+    ],
+)
+def test_an_unfinished_call_keeps_secret_arguments_sealed(old, function, fields):
     (store := old.open()).unlock(KEY)
     store.take_over()
-    queued = call(1, "wsk:b.main", "queued", activation=Activation("a/b", "0", "python:3"))
+    queued = call(1, function, "queued", **fields)
     queued.arguments = queued.arguments._replace(data=b"hush")
     store.write(Batch([queued]))
     assert b"hush" not in old.contents()
     assert store.unfinished_calls() == [queued]
+    store.forget_key()
+    assert [each.arguments for each in store.unfinished_calls()] == [None]
 
 
 def test_keys_and_sealed_values_say_their_format_and_open_only_in_their_place():

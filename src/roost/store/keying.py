@@ -77,6 +77,10 @@ class KeyedStore(ABC):
         if (identity := await self._identity_row()) is not None:
             await self._replace_identity(identity, readable_part(identity))
         await self._prepare(_DROP_ARGUMENTS, *_ACTIONS)
+        query = "SELECT id, arguments FROM calls WHERE finished_at IS NULL"
+        for call_id, column in await self._scan(query):
+            if column and has_sealed_arguments(column):
+                await self._prepare(f"{DROP_ARGUMENTS} id = ?", call_id)
         await self._prepare("UPDATE cluster SET key_id = NULL")
 
     async def identity(self, new: Identity) -> Identity:

@@ -60,7 +60,8 @@ def call_row(call: StoredCall, sealing: Sealing) -> Row:
     if record.secret_arguments or (record.activation and record.is_final):
         arguments = None
     encoded = _encode(arguments) if arguments else None
-    if encoded and record.activation:
+    # PostgreSQL overwrites nothing, so arguments that are not to be kept never reach it in plain.
+    if encoded and (record.activation or not record.keep_payloads):
         encoded = sealing.arguments_column(record.id, encoded)
     arguments_blob = arguments.blob if arguments else None
     value_blob = value.blob if value else None
