@@ -317,6 +317,37 @@ def by_hand(how):
     print(seen, SETTINGS, component.apply(late_needle))
 
 
+@dataclass(slots=True)
+class Account:
+    entries: list
+    balance: int = 0
+
+
+ACCOUNTS = {"first": Account([]), "second": Account([])}
+FIRST = CURRENT = ACCOUNTS["first"]
+
+
+@roost.component
+class Teller:
+    def pay(self, amount):
+        CURRENT.balance += amount
+        CURRENT.entries.append(amount)
+        return FIRST.balance, [each.balance for each in ACCOUNTS.values()]
+
+
+def aliased(how):
+    """Several variables share their parts."""
+    global CURRENT
+    teller, mine = on_a_node(Teller)() if how == "anchored" else Teller(), CURRENT
+    print(teller.pay(1), mine)
+    mine.balance += 10
+    print(teller.pay(2), mine)
+    CURRENT = ACCOUNTS["second"]
+    print(teller.pay(3))
+    CURRENT = ACCOUNTS["third"] = Account([])
+    print(teller.pay(4), ACCOUNTS)
+
+
 @roost.component
 class Racer:
     def add(self, folder):

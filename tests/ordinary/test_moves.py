@@ -70,6 +70,12 @@ def test_a_component_placed_by_hand_sees_and_makes_the_programs_changes(server):
     assert run(server, "by_hand", "moved") == run(server, "by_hand", "anchored") == at_the_client
 
 
+def test_variables_that_share_their_parts_do_so_at_every_site(server):
+    at_the_client = run(server, "aliased", "local")
+    assert "(13, [13, 3, 4])" in at_the_client[0]
+    assert run(server, "aliased", "anchored") == at_the_client
+
+
 def test_a_change_that_cannot_follow_is_an_error_that_names_the_variable(server, tmp_path):
     stdout, stderr = run(server, "cannot_follow", tmp_path)
     own, unsent, sent, raced = stdout.splitlines()

@@ -115,22 +115,28 @@ class Ledger:
         """Raises Diverged at the client, if the program would go on with a wrong value."""
         if not news:
             return
-        troubled = []
         with self.lock:
-            theirs = self._theirs.setdefault(where, {})
+            theirs, changed = self._theirs.setdefault(where, {}), []
             for entry in news:
                 if (variable := variables.find(entry.key)) is None:
                     continue
                 self._watched.setdefault(variable)
                 theirs[variable] = _merged(theirs.get(variable, {}), entry.versions)
                 if entry.value is not None and not _includes(variable.versions, entry.versions):
-                    self._apply(where, variable, entry)
-                    troubled += [variable] * (variable.problem is not None)
-                    self._reach = None if variable.reading.code else self._reach
-            if self.here == CLIENT:
-                for variable in troubled:
-                    if variable not in self._mentioned or variable in self._strict:
-                        self._complain(variable, is_strict=variable in self._strict)
+                    changed.append((variable, entry))
+            # Variables can share parts, so that applying one changes another. Hence this site's own
+            # changes are counted before any is applied, and all are read anew only after the last.
+            for variable, _ in changed:
+                variable.look(self.here)
+            for variable, entry in changed:
+                self._apply(where, variable, entry)
+            for variable, _ in changed:
+                variable.reread()
+                self._reach = None if variable.reading.code else self._reach
+            for variable, _ in changed if self.here == CLIENT else ():
+                is_strict = variable in self._strict
+                if variable.problem and (is_strict or variable not in self._mentioned):
+                    self._complain(variable, is_strict=is_strict)
 
     def check(self, cls: type, *, is_strict: bool) -> None:
         """Raises Diverged at a host, if a component of that class would use a wrong value."""
@@ -200,14 +206,27 @@ class Ledger:
             try:
                 own = variable.parts.items()
                 contents = [(part, parts.contents_of(part)) for _, part in own]
-                stand_ins = {id(part): (token, parts.blank_of(part)) for token, part in own}
+                others = self._other_names(variable)
+                stand_ins = {
+                    id(part): (token, parts.blank_of(part), others.get(id(part), ()))
+                    for token, part in own
+                }
                 return self._dumps((variable.get(), contents), stand_ins)
             except Exception as error:
                 why = one_line(str(error.__context__ or error), 100)
         return f"{variable.label} was changed on {self.here}, and cannot be sent: {why}"
 
+    def _other_names(self, variable: Variable) -> dict[int, list[tuple[Key, Token]]]:
+        """By id: the parts that it shares with other variables, and their tokens in those."""
+        ids = set(map(id, variable.parts.values()))
+        names: dict[int, list[tuple[Key, Token]]] = {}
+        for other in self._watched.keys() - {variable}:
+            for token, part in other.parts.items():
+                if id(part) in ids:
+                    names.setdefault(id(part), []).append((other.key, token))
+        return names
+
     def _apply(self, where: str, variable: Variable, entry: Entry) -> None:
-        variable.look(self.here)
         if not _includes(entry.versions, variable.versions):
             variable.problem = f"{variable.label} was changed on {self.here} and {where} {_AT_ONCE}"
             # One more, so that the other site hears of it.
@@ -220,10 +239,11 @@ class Ledger:
             return
         found: dict[Token, Any] = {}
 
-        def resolve(stand_in: tuple[Token, object]) -> object:
-            token, blank = stand_in
-            own = variable.parts.get(token)
-            return found.setdefault(token, own if type(own) is type(blank) else blank)
+        def resolve(stand_in: tuple[Token, object, list[tuple[Key, Token]]]) -> object:
+            token, blank, names = stand_in
+            shared = (other.parts.get(t) for key, t in names if (other := variables.find(key)))
+            own = (p for p in (variable.parts.get(token), *shared) if type(p) is type(blank))
+            return found.setdefault(token, next(own, blank))
 
         try:
             value, contents = self._loads(entry.value, resolve)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum
-from types import SimpleNamespace
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 from roost.components.outside.origins import is_apps_code, name_of
@@ -29,7 +30,7 @@ def parts_of(value: object) -> Iterator[Any]:
         seen.add(id(each))
         if kind in _MAPPINGS or _is_plain_object(kind):
             yield each
-            waiting += (each if kind in _MAPPINGS else vars(each)).values()
+            waiting += (each if kind in _MAPPINGS else _attributes(each)).values()
         elif kind in _SEQUENCES:
             yield each
             waiting += each
@@ -46,7 +47,7 @@ def contents_of(part: Any) -> Any:
     if kind in (*_SEQUENCES, set):
         return list(part)
     if _is_plain_object(kind):
-        return dict(vars(part))
+        return _attributes(part)
     return part.getstate() if name_of(kind) == _RANDOM else copy.copy(part)
 
 
@@ -62,8 +63,10 @@ def blank_of(part: Any) -> Any:
 
 def fill(part: Any, contents: Any) -> None:
     kind = type(part)
-    if kind in _MAPPINGS or _is_plain_object(kind):
-        _fill_mapping(part if kind in _MAPPINGS else vars(part), dict(contents))
+    if kind in _MAPPINGS:
+        _fill_mapping(part, dict(contents))
+    elif _is_plain_object(kind):
+        _fill_object(part, dict(contents))
     elif kind is set:
         part.intersection_update(contents)
         part.update(contents)
@@ -86,14 +89,39 @@ def _fill_mapping(mapping: Any, contents: dict[Any, Any]) -> None:
         mapping[key] = value
 
 
+def _fill_object(obj: object, attributes: dict[str, Any]) -> None:
+    for name, slot in _slots(type(obj)):
+        if name in attributes:
+            slot.__set__(obj, attributes.pop(name))
+        else:
+            with suppress(AttributeError):
+                slot.__delete__(obj)
+    if type(obj).__dictoffset__:
+        _fill_mapping(vars(obj), attributes)
+
+
+def _attributes(obj: object) -> dict[str, Any]:
+    found = dict(vars(obj)) if type(obj).__dictoffset__ else {}
+    for name, slot in _slots(type(obj)):
+        with suppress(AttributeError):
+            found[name] = slot.__get__(obj)
+    return found
+
+
+def _slots(kind: type) -> Iterator[tuple[str, MemberDescriptorType]]:
+    for base in kind.__mro__:
+        if "__slots__" in vars(base):
+            yield from (each for each in vars(base).items() if type(each[1]) is MemberDescriptorType)
+
+
 def _is_plain_object(kind: type) -> bool:
-    """Whether all the state of its instances is in their `__dict__`."""
+    """Whether all the state of its instances is in their attributes."""
     if kind is SimpleNamespace:
         return True
     own = [base for base in kind.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
     return (
         bool(own)
-        and all(is_apps_code(base) and "__slots__" not in vars(base) for base in own)
+        and all(map(is_apps_code, own))
         and not issubclass(kind, Enum)
         and rules_of(kind) is None
         and not any("__getstate__" in vars(base) or "__reduce__" in vars(base) for base in own)

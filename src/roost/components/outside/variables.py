@@ -66,10 +66,14 @@ class Variable:
         return True
 
     def accept(self, value: object, parts: dict[Token, Any]) -> None:
-        """Take on the value that another site gave it."""
+        """Take on the value that another site gave it. `reread` must follow."""
         if value is not self.get():
             self.put(value)
-        self.reading, self.parts, self._fixed = read(self.get()), parts, Missing
+        self.parts = parts
+
+    def reread(self) -> None:
+        """Take a new reading, and count no change."""
+        self.reading, self._fixed = read(self.get()), Missing
 
     def _parts_of(self, value: object) -> Iterator[Any]:
         is_plain = self.reading.is_fixed or self.reading.blind_spot
