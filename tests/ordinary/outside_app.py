@@ -115,8 +115,10 @@ class Pure(Reader):
     def __init__(self, store):
         super().__init__(store)
         self.weights, self.user = WEIGHTS, os.environ.get("USER")
+        self.last, self.colour, self.log = UNSET, Colour.RED, LOG
 
     def more(self):
+        assert self.last is UNSET
         self.calls += 1
         LOG.debug("call %d", self.calls)
         return Pair(Scale().of(weigh(b"ab")), HEADER.size), Colour.RED, os.path.join("a", "b")
@@ -218,6 +220,21 @@ class Unlike(Reader):
         return IMPORTED_BY
 
 
+class Options(dict):
+    pass
+
+
+OPTIONS = Options(level=1)
+UNSET = object()
+
+
+@roost.component
+class Sharer(Reader):
+    def __init__(self, store):
+        super().__init__(store)
+        self.options = OPTIONS
+
+
 HELD = (
     Mutated, Rebound, RareWriter, ClassCount, Closure, Default, Cached, Environment, Files, Dice,
     Printer, Locked, Importer,
@@ -247,10 +264,10 @@ def held():
     assert {roost.where(each) for each in components} == {"client"}
 
 
-def unlike():
+def unlike(name):
     from roost.components import moving
 
-    component = Unlike(on_a_node(Store)())
+    component = globals()[name](on_a_node(Store)())
     work_until([component], lambda: moving.held)
     print(roost.where(component), *moving.held.popitem()[1])
 

@@ -56,8 +56,35 @@ def test_state_outside_a_component_holds_it_and_explain_names_that_state(server)
 
 
 def test_a_value_that_each_import_makes_anew_holds_it(server):
-    said = run(server, "unlike")[0]
+    said = run(server, "unlike", "Unlike")[0]
     assert said.startswith("client Unlike it uses outside_app.IMPORTED_BY, which has another value")
+
+
+def test_an_object_that_a_move_would_part_from_its_variable_holds_it(server):
+    said = run(server, "unlike", "Sharer")[0]
+    assert said.startswith("client Sharer its state shares an object with outside_app.OPTIONS")
+
+
+LOGGING = """
+    import logging, roost
+    from roost.components.outside.holds import why_class_held
+
+    log = logging.getLogger("app")
+
+    @roost.component
+    class Talker:
+        def talk(self):
+            log.info("said")
+
+    def main():
+        logging.basicConfig(filename="app.log", level=logging.INFO)
+        print(why_class_held(Talker, "client"))
+"""
+
+
+def test_a_logger_holds_it_if_the_program_configures_logging(server):
+    said = server.user.roost("run", server.user.write("talks/talks.py", LOGGING)).stdout
+    assert said == "it may use the settings of logging, which the program changes\n"
 
 
 def test_constants_hold_nothing_and_a_change_after_the_move_is_seen(server):

@@ -8,7 +8,7 @@ import pickle
 import threading
 from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 from roost.components.cell import Cell
 from roost.components.outside import passed, variables
@@ -88,6 +88,13 @@ class _StandInUnpickler(pickle.Unpickler):
         return self.resolve(stand_in)
 
 
+class State(NamedTuple):
+    data: bytes
+    # The variables whose parts it refers to, and by id the objects that it copies.
+    aliases: list[variables.Variable]
+    copied: dict[int, object]
+
+
 def dumps(value: object, what: str) -> bytes:
     """For another site. The components in it are kept from now on."""
     return _dumps(Pickler, value, what, _export, gives_away=True)[0]
@@ -122,16 +129,16 @@ def as_reference(value: Any) -> Any:
     return proxy_of(site.cell_of(value))
 
 
-def checkpoint(cell: Cell) -> tuple[bytes, list[variables.Variable]]:
-    """Its state, and the variables that share parts of it. InvalidInput if it cannot travel."""
+def checkpoint(cell: Cell) -> State:
+    """Raises InvalidInput if its state cannot travel."""
     state, what = _state_of(cell)
     data, pickler = _dumps(Pickler, state, what, _export, own=cell.obj)
-    if not (aliases := ledger.aliases(set(pickler.memo.copy()))):
-        return data, []
-    # As after `self.settings = SETTINGS`. Those parts stay the variable's at the new site.
-    stand_ins = {key: (variable.key, token) for key, (variable, token) in aliases.items()}
-    data = _dumps(_StandInPickler, state, what, _export, own=cell.obj, stand_ins=stand_ins)[0]
-    return data, [variable for variable, _ in aliases.values()]
+    if aliases := ledger.aliases(set(pickler.memo.copy())):
+        # As after `self.settings = SETTINGS`. Those parts stay the variable's at the new site.
+        names = {key: (variable.key, token) for key, (variable, token) in aliases.items()}
+        data, pickler = _dumps(_StandInPickler, state, what, _export, own=cell.obj, stand_ins=names)
+    copied = {key: each for key, (_, each) in pickler.memo.copy().items()}
+    return State(data, [variable for variable, _ in aliases.values()], copied)
 
 
 def _state_of(cell: Cell) -> tuple[object, str]:

@@ -201,7 +201,7 @@ def _checkpoint(cell: Cell, target: str, is_automatic: bool) -> _Checkpoint:
     if site.observer is not None and site.observer.shares_state(cell):
         raise Held("it shares a mutable value with other code")
     try:
-        state, aliases = copying.checkpoint(cell)
+        state, aliases, copied = copying.checkpoint(cell)
     except InvalidInput as error:
         raise Immovable(f"{error}; give its class checkpoint() and restore(state)") from None
     except Exception as error:
@@ -211,7 +211,7 @@ def _checkpoint(cell: Cell, target: str, is_automatic: bool) -> _Checkpoint:
         return _Checkpoint(state, bool(aliases))
     with copying.ledger.lock:
         reach = holds.reach_of(cell.cls, site.name, aliases)
-        if (reason := holds.why_held(reach)) is not None:
+        if (reason := holds.why_held(reach) or holds.why_copied(copied)) is not None:
             raise Held(reason)
         return _Checkpoint(state, bool(aliases), holds.digests(reach))
 

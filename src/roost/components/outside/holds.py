@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from roost.components.outside import libraries, passed, variables
 from roost.components.outside.bytecode import names_of
 from roost.components.outside.origins import apps_modules, is_apps_code, name_of
 from roost.components.outside.reach import Reach
-from roost.components.outside.readings import has_cache, portable_digest
+from roost.components.outside.readings import has_any, has_cache, portable_digest
 from roost.components.outside.variables import Key, Variable
 from roost.model.orders import FILES
 
@@ -69,6 +69,15 @@ def why_held(reach: Reach) -> str | None:
     for package in sorted(packages & libraries.SETTERS.keys()):
         if app_mentions(*libraries.SETTERS[package]):
             return f"it may use the settings of {package}, which the program changes"
+    return None
+
+
+def why_copied(objects: Mapping[int, object]) -> str | None:
+    """If one of these objects of its state, which a move copies, is also a variable's."""
+    for variable in variables.known():
+        is_plain = variable.reading.is_fixed or variable.reading.blind_spot
+        if not is_plain and has_any(variable.get(), objects):
+            return f"its state shares an object with {variable.label}, and a move would copy that"
     return None
 
 

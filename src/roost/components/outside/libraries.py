@@ -86,6 +86,7 @@ _FILE_METHODS = {
 SETTERS = {
     "decimal": ("getcontext", "setcontext", "localcontext"),
     "csv": ("field_size_limit", "register_dialect"),
+    "logging": ("basicConfig", "dictConfig", "fileConfig", "addHandler", "setLevel"),
     "numpy": ("seterr", "errstate", "set_printoptions"),
     "pandas": ("set_option", "option_context"),
 }

@@ -111,12 +111,15 @@ def _attributes(obj: object) -> dict[str, Any]:
 def _slots(kind: type) -> Iterator[tuple[str, MemberDescriptorType]]:
     for base in kind.__mro__:
         if "__slots__" in vars(base):
-            yield from (each for each in vars(base).items() if type(each[1]) is MemberDescriptorType)
+            yield from (
+                each for each in vars(base).items() if type(each[1]) is MemberDescriptorType
+            )
 
 
 def _is_plain_object(kind: type) -> bool:
     """Whether all the state of its instances is in their attributes."""
-    if kind is SimpleNamespace:
+    # A bare `object()` has no state, but its identity matters.
+    if kind in (SimpleNamespace, object):
         return True
     own = [base for base in kind.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
     return (

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import pickle
 import struct
-from collections.abc import Sized
+from collections.abc import Mapping, Sized
+from contextlib import suppress
 from functools import cached_property
 from types import (
     BuiltinFunctionType,
@@ -73,10 +74,7 @@ class _Reader(pickle.Pickler):
         kind = type(value)
         if value is tuple:
             return NotImplemented
-        if hasattr(kind, "_roost_cell") or rules_of(kind) is not None:
-            self.has_component = True
-            return tuple, (id(value),)
-        if kind is FunctionType and "_roost_method" in vars(value):
+        if _is_component(value):
             self.has_component = True
             return tuple, (id(value),)
         if _is_code(value):
@@ -122,7 +120,7 @@ def read(value: object) -> Reading:
         is_large = isinstance(value, str | bytes) and len(value) > MAX_WATCHED_BYTES
         return Reading(_outline(value) if is_large else (type(value), value), is_fixed=True)
     if name_of(type(value)) in _CONSTANT_CLASSES:
-        return Reading((type(value), value), is_fixed=True)
+        return Reading((type(value), value), (type(value),), is_fixed=True)
     is_fixed = _is_code(value) or issubclass(type(value), _WRAPPERS)
     for _ in range(_TRIES):
         reader = _Reader(sink := _Sink())
@@ -147,6 +145,14 @@ def portable_digest(value: object) -> bytes:
     return hashlib.blake2b(buffer.getbuffer(), digest_size=16).digest()
 
 
+def has_any(value: object, objects: Mapping[int, object]) -> bool:
+    """Whether one of these objects, by id, is within the value and may be mutable."""
+    reader = _Reader(_Sink())
+    with suppress(Exception):
+        reader.dump(value)
+    return any(_may_change(objects[key]) for key in reader.memo.copy().keys() & objects.keys())
+
+
 def is_constant(value: Any) -> bool:
     if type(value) is tuple or type(value) is frozenset:
         return _ATOMS.issuperset(map(type, value)) or all(map(is_constant, value))
@@ -155,6 +161,20 @@ def is_constant(value: Any) -> bool:
 
 def has_cache(code: object) -> bool:
     return not issubclass(type(code), _CODE) and attribute(code, "cache_info") is not None
+
+
+def _may_change(value: object) -> bool:
+    """A class that hashes its instances by value makes them immutable."""
+    kind = type(value)
+    if _is_code(value) or _is_component(value) or name_of(kind) in _CONSTANT_CLASSES:
+        return False
+    return kind.__hash__ is None or kind.__hash__ is object.__hash__
+
+
+def _is_component(value: object) -> bool:
+    kind = type(value)
+    is_method = kind is FunctionType and "_roost_method" in vars(value)
+    return is_method or hasattr(kind, "_roost_cell") or rules_of(kind) is not None
 
 
 def _outline(value: Any) -> tuple[int, int | None]:
