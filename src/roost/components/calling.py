@@ -24,6 +24,7 @@ from roost.components.site import FREED, site
 from roost.components.sizes import message_bytes
 from roost.model.components import CLIENT
 from roost.model.errors import RoostError
+from roost.sdk.transport import flush_main_output
 
 # In place of a method's name. None is an identifier.
 GET, SET, DELETE = ".get", ".set", ".delete"
@@ -181,6 +182,7 @@ def _call_there(
         return _ELSEWHERE
     if where in (FREED, site.name):
         raise gone(cell, where)
+    flush_main_output()
     began_s, cpu_s = monotonic(), thread_time()
     sent = list(parts_of((args, tuple(kwargs.values())))) if _is_adopted(cell) else []
     data = copying.dumps((args, kwargs, sent), f"the arguments of {name}")

@@ -241,6 +241,13 @@ def _is_readable(connection: socket.socket) -> bool:
 _local = threading.local()
 
 
+def flush_main_output() -> None:
+    """Write out what `main` has printed, which must precede what `roost run` prints for workers."""
+    if context.await_output is not None:
+        with suppress(Exception):
+            sys.stdout.flush()
+
+
 def request(
     method: str,
     path: str,
@@ -259,10 +266,7 @@ def request(
     """
     if path in CHANGED_IN:
         _check_server()
-    if context.await_output is not None:
-        # The command prints for the functions, and what `main` has printed must come first.
-        with suppress(Exception):
-            sys.stdout.flush()
+    flush_main_output()
 
     def send(is_repeat: bool) -> bytes:
         sent = {**(headers or {}), REPEAT_HEADER: "1"} if is_repeat else headers
