@@ -9,8 +9,8 @@ To add one, put a file in programs/. It does not import Roost, and it defines:
   is that which moves;
 - `IS_A_SCRIPT = True` if a call leaves its process unfit for another. Plain Python then starts anew
   for each call, also where Roost reuses a worker;
-- `MAY_NOT_BE`, a list of the ways that Roost may decline: "forked" and "moved" if `explain` says why,
-  and "reused" if it retires the worker after every call.
+- `MAY_NOT_BE`, a list of the ways that Roost may decline: "forked" and "moved" if `explain` says
+  why, and "reused" if it retires the worker after every call.
 """
 
 import ast
@@ -48,7 +48,7 @@ class Run:
 
     def execute(self, *command):
         done = subprocess.run(
-            list(map(str, command)), cwd=self._folder, env=self._env, input=b"", capture_output=True, timeout=100
+            list(map(str, command)), cwd=self._folder, env=self._env, input=b"", capture_output=True
         )
         assert done.returncode == 0, done.stderr.decode()
         self._stdout += done.stdout

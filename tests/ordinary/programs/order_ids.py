@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 INPUTS = [2, 2, 2]
-MAY_NOT_BE = ["moved"]
 
 
 class Ids:

@@ -5,7 +5,6 @@ import random
 import numpy as np
 
 INPUTS = [3, 0, 4]
-MAY_NOT_BE = ["moved"]
 
 random.seed(7)
 np.random.seed(7)
