@@ -43,8 +43,8 @@ class ActionFork(LimitedWorker):
         self.log_init(self._init_output)
 
     def log_init(self, output: bytes) -> None:
-        self._init_output = b"" if self._pending else output
-        if output and self._pending:
+        self._init_output = b"" if self._calls.pending else output
+        if output and self._calls.pending:
             self._output.add("stdout", output)
 
     def _new_log(self, call: int) -> CallLog:

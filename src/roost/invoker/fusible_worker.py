@@ -11,10 +11,10 @@ from collections.abc import Iterator
 
 from roost.bus.messages import Attempt, Begun, Fuse, Progress
 from roost.bus.supervision import reported
+from roost.invoker.ledger import Pending
 from roost.invoker.limited_worker import LimitedWorker
 from roost.invoker.line import Line
 from roost.invoker.link import Frame, Garbled
-from roost.invoker.worker import Pending
 from roost.model.calls import Failure
 from roost.wire import protocol
 
@@ -161,8 +161,8 @@ class FusibleWorker(LimitedWorker):
         now_s = self.used_at_s = time.monotonic()
         begun: Begun = line.begin(frame, self.spec, now_s)
         attempt = Attempt(begun.call, begun.arguments, "pickle", begun.timeout_s, line.caller_name)
-        self._pending.append(Pending(attempt, now_s - begun.age_s, False))
-        self._begun.append(begun)
+        self._calls.pending.append(Pending(attempt, now_s - begun.age_s, False))
+        self._calls.begun.append(begun)
         if line.caller is None:
             # Its caller was killed before this worker had read the request, so nothing cancels it.
             self._site.loop.call_soon(self.guarded, self.cancel, begun.call)

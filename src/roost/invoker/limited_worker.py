@@ -13,9 +13,10 @@ from roost.invoker.failures import (
     SLOW_IMPORT,
     timed_out,
 )
+from roost.invoker.ledger import Verdict
 from roost.invoker.sandbox import measure_running
-from roost.invoker.worker import Verdict, Worker
-from roost.model.calls import Failure, Start
+from roost.invoker.worker import Worker
+from roost.model.calls import Failure
 from roost.model.limits import MB
 
 # Without cgroups a limit is overshot by what the call can allocate in this time, some 40 MB.
@@ -33,15 +34,16 @@ IDLE_MEMORY_POLL_S = 1.0
 class LimitedWorker(Worker):
     _timer: asyncio.TimerHandle | None = None
     _checked_s = 0.0
-    # The call last seen running, and when it was first seen so.
+    # The call last seen running, with its arrival since a retry has the same id, and since when.
     _seen = (0, 0.0)
+    _seen_s = 0.0
 
     @cached_property
     def _ready_by_s(self) -> float:
         return self.created_s + IMPORT_TIMEOUT_S
 
     def cancel(self, call: int) -> None:
-        if any(each.attempt.call == call for each in self._pending):
+        if self._calls.has(call):
             self._kill_call(call, None)
 
     def _watch(self, now_s: float) -> None:
@@ -51,11 +53,11 @@ class LimitedWorker(Worker):
             pass
         elif self._ready_s is None:
             delay_s = self._ready_by_s - now_s
-        elif self._pending:
+        elif self._calls.pending:
             delay_s = self._calls_due_s(now_s)
         elif self.sandbox.polled_memory_mb:
             delay_s = IDLE_MEMORY_POLL_S
-        if self.spec.memory_mb and not self.ending and (self._pending or not self.is_ready):
+        if self.spec.memory_mb and not self.ending and (self._calls.pending or not self.is_ready):
             # From the last look, or a stream of results would put the next one off for ever.
             every_s = MEMORY_POLL_S if self.sandbox.polled_memory_mb else OOM_POLL_S
             poll_s = max(self._checked_s + every_s - now_s, MEMORY_POLL_S / 2)
@@ -63,29 +65,24 @@ class LimitedWorker(Worker):
         self._set_timer(delay_s)
 
     def _calls_due_s(self, now_s: float) -> float | None:
-        attempt, delay_s = self._pending[0].attempt, None
+        attempt, delay_s = self._calls.first, None
         if attempt.timeout_s is not None:
             delay_s = attempt.timeout_s - max(0.0, now_s - self._started_s(now_s))
-        if len(self._pending) > 1:
+        if len(self._calls.pending) > 1:
             delay_s = SLOW_BATCH_S if delay_s is None else min(delay_s, SLOW_BATCH_S)
         return delay_s
 
     def _started_s(self, now_s: float) -> float:
         """When the first call's time began to count. The worker's word holds only within reason."""
-        attempt, received_s, _ = self._pending[0]
+        attempt, received_s, _ = self._calls.pending[0]
         running, started_s = self.board.running()
-        if running == attempt.call and self._seen[0] != running:
-            self._seen = (running, now_s)
-        if self._seen[0] != attempt.call:
-            return self.used_at_s + STALL_S
+        if self._seen != (attempt.call, received_s):
+            if running != attempt.call:
+                return self.used_at_s + STALL_S
+            self._seen, self._seen_s = (attempt.call, received_s), now_s
         if running != attempt.call:
-            return self._seen[1] + STALL_S
-        return min(started_s, self._seen[1]) if started_s >= received_s else self._seen[1]
-
-    def _pop_first(self, started_s: float) -> tuple[Start, float, float, str | None]:
-        # A retry has the same id.
-        self._seen = (0, 0.0)
-        return super()._pop_first(started_s)
+            return self._seen_s + STALL_S
+        return min(started_s, self._seen_s) if started_s >= received_s else self._seen_s
 
     def _set_timer(self, delay_s: float | None) -> None:
         if self._timer is not None:
@@ -106,25 +103,25 @@ class LimitedWorker(Worker):
                 self._kill_starting(self._memory_failure())
             elif now_s >= self._ready_by_s:
                 self._kill_starting(self._slow_start_failure())
-        elif self._pending and self._is_over_memory_limit():
-            self._kill_call(self._pending[0].attempt.call, self._memory_failure())
-        elif self._pending:
+        elif self._calls.pending and self._is_over_memory_limit():
+            self._kill_call(self._calls.first.call, self._memory_failure())
+        elif self._calls.pending:
             self._enforce_calls(now_s)
         elif self.sandbox.polled_memory_mb and self._is_over_memory_limit():
             self.stop()
         self._report()
 
     def _enforce_calls(self, now_s: float) -> None:
-        attempt = self._pending[0].attempt
+        attempt = self._calls.first
         ran_s = now_s - self._started_s(now_s)
         if attempt.timeout_s is not None and ran_s >= attempt.timeout_s:
             self._take_back()
-            if attempt.call in self._returned:
+            if attempt.call in self._calls.returned:
                 # It never took the call, which has gone back and must not come here again.
                 self.stop()
             else:
                 self._kill_call(attempt.call, timed_out(attempt.timeout_s))
-        elif len(self._pending) > 1 and ran_s >= SLOW_BATCH_S / 2:
+        elif len(self._calls.pending) > 1 and ran_s >= SLOW_BATCH_S / 2:
             self._take_back()
 
     def _is_over_memory_limit(self) -> bool:
@@ -143,7 +140,7 @@ class LimitedWorker(Worker):
 
     def _kill_call(self, call: int, failure: Failure | None) -> None:
         self._take_back()
-        if self._pending and self._pending[0].attempt.call == call and self._verdict is None:
+        if self._calls.is_first(call) and self._verdict is None:
             self._verdict = Verdict(failure, *measure_running(self.probe, self.sandbox.partial))
             self.stop()
         self._report()

@@ -12,13 +12,14 @@ from roost.bus.messages import WorkerSpec
 from roost.invoker.failures import (
     timed_out,
 )
+from roost.invoker.ledger import Verdict
 from roost.invoker.limited_worker import LimitedWorker
 from roost.invoker.link import Frame
 from roost.invoker.output import CallLog
 from roost.invoker.pinning import Pinner
 from roost.invoker.sandbox import Sandbox
 from roost.invoker.site import Site
-from roost.invoker.worker import Verdict, Worker
+from roost.invoker.worker import Worker
 from roost.model.calls import Failure
 from roost.wire import protocol
 
@@ -46,7 +47,7 @@ class SharedWorker(LimitedWorker):
     def cancel(self, call: int) -> None:
         if self._ready_s is None:
             super().cancel(call)
-        elif any(each.attempt.call == call for each in self._pending):
+        elif self._calls.has(call):
             self._cancelled_s.setdefault(call, time.monotonic())
             self._link.post_cancel(call)
             self._watch(time.monotonic())
@@ -68,7 +69,7 @@ class SharedWorker(LimitedWorker):
             super()._fail_begun(failure)
             return
         unbegun, verdict = set(self._link.take_back()), self._verdict
-        for call in [e.attempt.call for e in self._pending if e.attempt.call not in unbegun]:
+        for call in [e.attempt.call for e in self._calls.pending if e.attempt.call not in unbegun]:
             self._bring_forward(call)
             if self._culprit:
                 self._verdict = verdict if call == self._culprit else None
@@ -76,10 +77,10 @@ class SharedWorker(LimitedWorker):
 
     def _bring_forward(self, call: int) -> None:
         """Calls end in any order, and the one that ends is expected first in line."""
-        for each in self._pending:
+        for each in self._calls.pending:
             if each.attempt.call == call:
-                self._pending.remove(each)
-                self._pending.appendleft(each)
+                self._calls.pending.remove(each)
+                self._calls.pending.appendleft(each)
                 self._cancelled_s.pop(call, None)
                 if call in self._logs:
                     self._logs.pop(call).flush()
@@ -87,11 +88,11 @@ class SharedWorker(LimitedWorker):
 
     def _calls_due_s(self, now_s: float) -> float | None:
         # Looking now and then is enough, since this is only the second line of defence.
-        limited = self._cancelled_s or any(each.attempt.timeout_s for each in self._pending)
+        limited = self._cancelled_s or any(each.attempt.timeout_s for each in self._calls.pending)
         return max(0.0, self._checked_s + CHECK_EVERY_S - now_s) if limited else None
 
     def _enforce_calls(self, now_s: float) -> None:
-        for attempt, received_s, _ in self._pending:
+        for attempt, received_s, _ in self._calls.pending:
             began_s = max(received_s, self._ready_s or now_s)
             if now_s - self._cancelled_s.get(attempt.call, now_s) > GRACE_S:
                 self._kill_for(attempt.call, None)

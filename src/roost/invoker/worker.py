@@ -1,7 +1,6 @@
-"""One worker process, as its invoker runs it: calls in, outcomes out.
+"""One worker process, as its invoker runs it: its start, its links, and its end.
 
-Every call that `assign` is given is reported exactly once: with an outcome, or as returned if it
-is known not to have begun. `limited_worker` adds what stops a call.
+`ledger` keeps account of its calls, and `limited_worker` adds what stops one.
 
 The event loop and the zygote enter a worker through `guarded`. After an unexpected error the
 worker's own lists cannot be trusted, so `abort` has the controller fail whatever is unreported.
@@ -11,17 +10,14 @@ import asyncio
 import os
 import time
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from roost.bus.messages import Attempt, Begun, Outcome, Output, Progress, Ready, WorkerSpec
+from roost.bus.messages import Attempt, Outcome, Output, Ready, WorkerSpec
 from roost.bus.supervision import is_internal, report, report_relayed, reported
 from roost.host.boards import new_board
 from roost.invoker.failures import SLOW_RETIRING, describe_exit
+from roost.invoker.ledger import Ledger, Pending, Verdict
 from roost.invoker.link import Frame, Garbled, Link, read_failure
 from roost.invoker.output import CallLog, MaskedLog, OutputPipes
 from roost.invoker.pinning import Pinner
@@ -30,29 +26,13 @@ from roost.invoker.sandbox import Probe, Sandbox
 from roost.invoker.site import Site
 from roost.invoker.temporary_files import clear_temporary_files
 from roost.model import events
-from roost.model.calls import Failure, Payload, Start, Stream
-from roost.model.errors import RoostError
+from roost.model.calls import Failure, Start, Stream
 from roost.model.limits import RETIRE_GRACE_S
 from roost.model.shares import BEST_EFFORT
 from roost.model.text import one_line
 from roost.model.usage import Usage
 from roost.store.encrypted_arguments import read_arguments
 from roost.wire import protocol, temporary
-
-
-class Pending(NamedTuple):
-    attempt: Attempt
-    received_s: float
-    # Whether it is the call that the worker was started for.
-    paid_for_start: bool
-
-
-class Verdict(NamedTuple):
-    """Why a call's worker was killed: for a failure, or if that is None, to cancel it."""
-
-    failure: Failure | None
-    usage: Usage | None
-    run_s: float | None
 
 
 class Worker(ABC):
@@ -90,11 +70,6 @@ class Worker(ABC):
         self._pinner = pinner
         self._on_end = on_end
         self._ready_s: float | None = None
-        self._pending: deque[Pending] = deque()
-        self._begun: list[Begun] = []
-        self._outcomes: list[Outcome] = []
-        self._returned: list[int] = []
-        self._last_call = 0
         self._verdict: Verdict | None = None
         self._ended = self._aborted = False
         self._oom_kills = 0
@@ -104,6 +79,7 @@ class Worker(ABC):
         # Printed before it had any call. The first call's log gets it.
         self._early_output: list[tuple[Stream, str]] = []
         self._redactor = Redactor(spec.secrets)
+        self._calls = Ledger(site, worker_id, sandbox, self._redactor)
         # A container's temporary files go with it.
         is_process = site.info.sandbox == "process"
         self._temporary_notes = site.spool / temporary.file_name(worker_id) if is_process else None
@@ -111,7 +87,7 @@ class Worker(ABC):
 
     @property
     def is_idle(self) -> bool:
-        return not self._pending
+        return not self._calls.pending
 
     @property
     def is_ready(self) -> bool:
@@ -152,18 +128,7 @@ class Worker(ABC):
                 self._return_unbegun()
         with reported("invoker"):
             failure = self._redactor.failure(failure)
-        name, never_ready = self._site.info.name, None if self.is_ready else failure
-        # Apart, since one of these outcomes may be what cannot be sent.
-        with reported("invoker"):
-            self._site.send(
-                Progress(
-                    name, self.id, self._outcomes, self._returned, True, never_ready,
-                    begun=self._begun,
-                )
-            )  # fmt: skip
-        self._site.send(Progress(name, self.id, [], [], True, never_ready, aborted=failure))
-        self._begun, self._outcomes, self._returned = [], [], []
-        self._pending.clear()
+        self._calls.abort(failure, None if self.is_ready else failure)
         self._release()
         self.gone.set()
         with reported("invoker"):
@@ -172,8 +137,8 @@ class Worker(ABC):
     def _return_unbegun(self) -> None:
         """All but the first, or an error that every worker meets would pass calls on for ever."""
         unbegun = set(self._link.take_back())
-        calls = [each.attempt.call for each in self._pending]
-        self._returned += (call for call in calls[1:] if call in unbegun)
+        calls = [each.attempt.call for each in self._calls.pending]
+        self._calls.returned += (call for call in calls[1:] if call in unbegun)
 
     def _release(self) -> None:
         """Close what it holds, each thing once."""
@@ -231,10 +196,10 @@ class Worker(ABC):
         self._output.drain()
         if self._ran_out_of_memory():
             failure = self._memory_failure()
-        if self._pending:
+        if self._calls.pending:
             self._fail_begun(failure)
-        self._returned += (each.attempt.call for each in self._pending)
-        self._pending.clear()
+        self._calls.returned += (each.attempt.call for each in self._calls.pending)
+        self._calls.pending.clear()
         self._release()
         if self._ready_s is None:
             failure = (self._verdict and self._verdict.failure) or failure
@@ -249,14 +214,14 @@ class Worker(ABC):
         self.had_calls |= bool(attempts)
         for attempt in attempts:
             if not self.ending and self._post(attempt):
-                first = self._ready_s is None and not self._pending
-                self._pending.append(Pending(attempt, now_s, first))
+                first = self._ready_s is None and not self._calls.pending
+                self._calls.pending.append(Pending(attempt, now_s, first))
             else:
-                self._give_back(attempt)
-        if self._early_output and self._pending:
+                self._calls.give_back(attempt)
+        if self._early_output and self._calls.pending:
             early, self._early_output = self._early_output, []
             for stream, text in early:
-                self._emit(self._pending[0].attempt.call, stream, text)
+                self._emit(self._calls.first.call, stream, text)
         self._watch(now_s)
         self._report()
 
@@ -271,7 +236,7 @@ class Worker(ABC):
         """Let it end as a Python process does. One that is still starting or busy is killed."""
         if self._grace is not None:
             return
-        if self.ending or self._pending or not self.is_ready:
+        if self.ending or self._calls.pending or not self.is_ready:
             self.stop()
         else:
             self._hang_up()
@@ -310,11 +275,6 @@ class Worker(ABC):
         blob = attempt.arguments.blob
         path = self.sandbox.offer_arguments(attempt.call, blob) if blob else None
         return self._link.post(attempt, path)
-
-    def _give_back(self, attempt: Attempt) -> None:
-        self._returned.append(attempt.call)
-        if attempt.arguments.blob:
-            self.sandbox.withdraw_arguments(attempt.call)
 
     # Results.
 
@@ -358,7 +318,7 @@ class Worker(ABC):
             )
             if not frame.call:
                 self._after_last_call()
-        elif self._pending and frame.call == self._pending[0].attempt.call:
+        elif self._calls.is_first(frame.call):
             stands = self._finish_first(frame)
         else:
             raise Garbled
@@ -378,26 +338,16 @@ class Worker(ABC):
             frame = frame._replace(
                 event=protocol.FAILED, flags=frame.flags & protocol.LAST, value=b""
             )
-        value = None
-        masked = failure and self._redactor.failure(failure)
-        if failure is not None and (masked != failure or self._redactor.is_in(frame.value)):
-            # A pickled exception cannot be masked, so it is left out.
-            failure = masked
-        elif frame.value or frame.event == protocol.SUCCEEDED:
-            value = Payload(frame.encoding, len(frame.value), frame.value)
-        if (attempt := self._pending[0].attempt).caller is not None:
+        if (attempt := self._calls.first).caller is not None:
             size_bytes = attempt.arguments.size_bytes + len(frame.value)
             self._pinner.note_call(f"{self.spec.namespace}/{attempt.caller}", self, size_bytes)
-        start, delay_s, start_s, reason = self._pop_first(frame.started_s)
-        view = frame.note if failure is None and frame.note else None
-        outcome = Outcome(
-            frame.call, start, delay_s, start_s, frame.run_s, frame.usage, value, view, failure,
-            frame.event == protocol.CANCELLED, reason, self._pinner.pin_of(self), self.cpu_weight,
-        )  # fmt: skip
+        origin, pin = (self.start, self.start_reason), self._pinner.pin_of(self)
+        outcome = self._calls.finish_first(frame, failure, origin, pin, self.cpu_weight)
+        self.used_at_s = time.monotonic()
         if frame.flags & protocol.SPOOLED:
             self._site.start_task(self._store_spooled(outcome, frame), self.abort)
         else:
-            self._outcomes.append(outcome)
+            self._calls.outcomes.append(outcome)
         if frame.flags & protocol.LAST:
             self._after_last_call()
         return failure is None
@@ -409,21 +359,10 @@ class Worker(ABC):
             self._hang_up()
 
     def _return_inbox(self) -> None:
-        taken = set(self._link.take_back())
-        for each in self._pending:
-            if each.attempt.call in taken:
-                self._give_back(each.attempt)
-        self._pending = deque(e for e in self._pending if e.attempt.call not in taken)
+        self._calls.give_back_pending(set(self._link.take_back()))
 
     async def _store_spooled(self, outcome: Outcome, frame: Frame) -> None:
-        try:
-            digest, size_bytes = await self.sandbox.store_result(frame.call)
-            await self._site.blobs.share(digest, self.claim)
-            outcome = replace(outcome, value=Payload(frame.encoding, size_bytes, b"", digest))
-        except RoostError as error:
-            self.sandbox.discard_result(frame.call)
-            outcome = replace(outcome, value=None, failure=Failure("bad_result", str(error)))
-        self._outcomes.append(outcome)
+        await self._calls.add_spooled(outcome, frame, self.claim)
         self._report()
 
     def _fail_begun(self, failure: Failure) -> None:
@@ -434,11 +373,11 @@ class Worker(ABC):
         if cannot_start:
             self._fail_first(failure)
         # A worker that was killed a moment ago may have gone on to the next call of its batch.
-        while any(each.attempt.call == last_started for each in self._pending):
+        while self._calls.has(last_started):
             self._fail_first(failure)
 
     def _fail_first(self, failure: Failure) -> None:
-        call = self._pending[0].attempt.call
+        call = self._calls.first.call
         running, started_s = self.board.running()
         verdict = self._verdict or Verdict(failure, None, None)
         usage, run_s = verdict.usage, verdict.run_s
@@ -447,27 +386,9 @@ class Worker(ABC):
             usage = usage or self._usage_at_exit(call)
         else:
             started_s = time.monotonic()
-        self.sandbox.discard_result(call)
-        start, delay_s, start_s, reason = self._pop_first(started_s)
-        self._outcomes.append(
-            Outcome(
-                call, start, delay_s, start_s, run_s, usage,
-                failure=verdict.failure and self._redactor.failure(verdict.failure),
-                cancelled=verdict.failure is None, start_reason=reason,
-            )
-        )  # fmt: skip
-
-    def _pop_first(self, started_s: float) -> tuple[Start, float, float, str | None]:
-        """Returns how the call started, its delay on this node, and the start's part in that."""
-        attempt, received_s, paid_for_start = self._pending.popleft()
-        if attempt.arguments.blob:
-            self.sandbox.withdraw_arguments(attempt.call)
-        self._last_call = attempt.call
+        verdict = verdict._replace(usage=usage, run_s=run_s)
+        self._calls.fail_first(verdict, started_s, (self.start, self.start_reason))
         self.used_at_s = time.monotonic()
-        delay_s = max(0.0, started_s - received_s)
-        if paid_for_start:
-            return self.start, delay_s, delay_s, self.start_reason
-        return "warm", delay_s, 0.0, None
 
     def _usage_at_exit(self, call: int) -> Usage | None:
         before_s = (self.board.start_counters(call) or (None,))[0]
@@ -476,19 +397,8 @@ class Worker(ABC):
         return Usage(max(0.0, self.exit_cpu_s - before_s), None, None, None, None, ("cpu_s",))
 
     def _report(self, gone_with: Failure | None = None) -> None:
-        if self._outcomes or self._begun or self._returned or gone_with:
-            failure = gone_with if self._ready_s is None else None
-            name = self._site.info.name
-            self._site.send(
-                Progress(
-                    name, self.id, self._outcomes, self._returned, self.ending, failure,
-                    begun=self._begun,
-                )
-            )  # fmt: skip
-            self._begun, self._outcomes, self._returned = [], [], []
-
-    def _current_call(self) -> int:
-        return self._pending[0].attempt.call if self._pending else self._last_call
+        if self._calls.has_news or gone_with:
+            self._calls.report(self.ending, None if self.is_ready else gone_with)
 
     def _new_log(self, call: int) -> CallLog:
         if self.spec.secrets:
@@ -520,7 +430,7 @@ class Worker(ABC):
         loop = self._site.loop
         self._link = Link()
         self._output = OutputPipes(
-            loop, self.guarded, self._on_results, self._current_call, self._new_log
+            loop, self.guarded, self._on_results, self._calls.current_call, self._new_log
         )
         self._their_fds: list[int] = []
         try:

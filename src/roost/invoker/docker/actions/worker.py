@@ -57,7 +57,7 @@ class ActionWorker(LimitedWorker):
 
     @cached_property
     def _logs(self) -> ActionLogs:
-        return ActionLogs(self._action.log_bytes, self._current_call, self._emit)
+        return ActionLogs(self._action.log_bytes, self._calls.current_call, self._emit)
 
     @property
     def _action(self) -> ActionCode:
@@ -142,7 +142,7 @@ class ActionWorker(LimitedWorker):
             async with asyncio.timeout(limit_s):
                 connection = await _connect_once_it_listens(container)
                 omission = "answer /init"
-                if self._pending and (first := self._arguments(self._pending[0].attempt)):
+                if self._calls.pending and (first := self._arguments(self._calls.first)):
                     latest.clear()
                     latest.update(first.variables or {})
                 self._variables = dict(latest)
@@ -235,10 +235,10 @@ class ActionWorker(LimitedWorker):
 
     def _is_next(self, attempt: Attempt) -> bool:
         """Not if it has been taken back."""
-        return not self.ending and bool(self._pending) and self._pending[0].attempt is attempt
+        return not self.ending and bool(self._calls.pending) and self._calls.first is attempt
 
     def _has_begun_a_call(self) -> bool:
-        return bool(self._pending) and self._pending[0].attempt.call == self.board.last_started()
+        return self._calls.is_first(self.board.last_started())
 
     def _hang_up(self) -> None:
         """An action's own image has no way to be told that it retires."""
@@ -257,10 +257,8 @@ class ActionWorker(LimitedWorker):
             yield self._outbox.popleft()
 
     def _take_back(self) -> None:
-        begun = [self._pending.popleft()] if self._has_begun_a_call() else []
-        for each in self._pending:
-            self._give_back(each.attempt)
-        self._pending = deque(begun)
+        calls = [each.attempt.call for each in self._calls.pending]
+        self._calls.give_back_pending(calls[1:] if self._has_begun_a_call() else calls)
 
 
 async def _connect_once_it_listens(container: ActionContainer) -> Connection:
