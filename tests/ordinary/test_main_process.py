@@ -84,9 +84,8 @@ def test_threads_and_exit_handlers_outlast_main_and_can_make_calls(server):
             threading.main_thread().join()
             show(1)
 
-        atexit.register(show, 2)
-
         def main():
+            atexit.register(show, 2)
             threading.Thread(target=after_main).start()
             sys.exit(0)
     """

@@ -227,6 +227,29 @@ def test_a_run_returns_once_its_workers_have_retired(server, user, is_embedded):
     assert (user.folder / f"{pid}.steps").read_text().split() == STEPS
 
 
+@pytest.mark.long
+def test_a_teardown_can_make_calls_and_an_exit_handler_starts_no_chain_of_workers(server):
+    app = """
+        import atexit
+        import roost
+
+        @roost.function
+        def report(who):
+            print("from", who)
+
+        @roost.function(teardown=lambda: report.remote("teardown"))
+        def work(): ...
+
+        atexit.register(lambda: report.remote("a handler"))
+
+        def main():
+            work.remote()
+    """
+    ran = server.user.roost("run", server.user.write("chain.py", app))
+    assert sorted(ran.stdout.splitlines()) == ["from a handler", "from teardown"]
+    assert "report was called remotely from a worker's exit handler" in ran.stderr
+
+
 def test_inline_calls_each_teardown_once_at_its_end():
     events = []
 

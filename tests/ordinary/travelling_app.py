@@ -9,6 +9,7 @@ import sys
 import travellers
 
 import roost
+from roost.sdk.context import context
 
 SEEDS = range(12)
 
@@ -101,8 +102,8 @@ def apply(function, value):
 @roost.function
 def act(how, given=None):
     match how:
-        case "group":
-            return os.getpgid(0)
+        case "is fused":
+            return context.is_lent
         case "echo":
             return given
         case "seed":
@@ -116,8 +117,8 @@ def act(how, given=None):
 
 @roost.function(retries=2, retry_backoff_s=0, retry_on=(ConnectionError, TimeoutError))
 def flaky(error, seen=()):
-    if error == "group":
-        return os.getpgid(0)
+    if error == "is fused":
+        return context.is_lent
     if roost.current_call().attempt == 3:
         return "third time", seen
     if seen:
@@ -210,7 +211,7 @@ def check_functions():
 @roost.function
 def fused(check):
     callee = {"check_values_and_exceptions": act, "check_retries": flaky}[check]
-    while callee.remote("group") != os.getpgid(0):
+    while not callee.remote("is fused"):
         pass
     globals()[check]()
 

@@ -37,6 +37,8 @@ class Context:
         self.is_lent = False
         # The worker is to end with the call that it is running.
         self.is_last_call = False
+        # The worker is running its exit handlers.
+        self.is_exiting = False
         # Components move by themselves to where they run best.
         self.adapts = True
         # Called, latest first, once `main` is over.

@@ -333,6 +333,11 @@ class Function(Generic[P, R]):
                 f"{self._name} was called remotely while its app was being imported or set up; "
                 "every worker does that, so move the call into main() or into a function"
             )
+        if context.is_exiting:
+            raise RoostError(
+                f"{self._name} was called remotely from a worker's exit handler, and would start "
+                "a worker that does the same; register the handler in main(), or use teardown="
+            )
         if context.inline is not None:
             check_is_outermost(self)
             return Target(self._name, None, self._options, inline=self._original, bound=self._bound)

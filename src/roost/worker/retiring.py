@@ -17,6 +17,7 @@ from contextlib import suppress
 from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType
 from typing import NoReturn
 
+from roost.sdk.context import context
 from roost.worker import event_loop
 from roost.worker.open_files import open_files, written_files
 
@@ -47,6 +48,8 @@ def retire(teardown: Callable[[], object] | None, format_error: Callable[..., st
     open_files.flush()
     # Python drops the handlers' arguments once it has called the last of them.
     atexit.register(id, _AfterHandlers(code))
+    # The last to be registered is the first to be called.
+    atexit.register(setattr, context, "is_exiting", True)
     raise SystemExit(code)
 
 
