@@ -133,11 +133,12 @@ def checkpoint(cell: Cell) -> State:
     """Raises InvalidInput if its state cannot travel."""
     state, what = _state_of(cell)
     data, pickler = _dumps(Pickler, state, what, _export, own=cell.obj)
-    if aliases := ledger.aliases(set(pickler.memo.copy())):
+    if aliases := ledger.aliases(memo := pickler.memo.copy()):
         # As after `self.settings = SETTINGS`. Those parts stay the variable's at the new site.
         names = {key: (variable.key, token) for key, (variable, token) in aliases.items()}
         data, pickler = _dumps(_StandInPickler, state, what, _export, own=cell.obj, stand_ins=names)
-    copied = {key: each for key, (_, each) in pickler.memo.copy().items()}
+        memo = pickler.memo.copy()
+    copied = {key: each for key, (_, each) in memo.items()}
     return State(data, [variable for variable, _ in aliases.values()], copied)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from roost.components.outside import parts, passed, variables
@@ -148,7 +148,7 @@ class Ledger:
                         self._complain(variable, is_strict=is_strict)
                     self._harmless.add((cls, variable, is_strict))
 
-    def aliases(self, ids: set[int]) -> dict[int, tuple[Variable, Token | None]]:
+    def aliases(self, ids: Container[int]) -> dict[int, tuple[Variable, Token | None]]:
         """Those of these objects that are a mutable part of a variable, which is then watched."""
         found: dict[int, tuple[Variable, Token | None]] = {}
         with self.lock:
