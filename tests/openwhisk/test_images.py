@@ -223,6 +223,12 @@ def test_a_python_action_keeps_its_limits_in_a_container(wsk):
     assert wsk.result("/whisk.system/utils/echo", {"a": 1}) == {"a": 1}
 
 
+def test_large_arguments_reach_a_container_decrypted(wsk):
+    code = "def main(args): return {'size': len(args['pad'])}"
+    wsk.action("padded", code, params={"pad": "x" * 100_000})
+    assert wsk.result("padded") == {"size": 100_000}
+
+
 def test_without_a_docker_node_the_caller_is_told(network, user):
     wsk = Wsk(user.serve(), "team")
     blackbox(wsk, "echo")

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
 import pytest
+from wsk import Wsk
 
 from cluster.machines import leads, wait_until_ready
 from harness import wait_for
@@ -66,3 +67,15 @@ def test_a_node_keeps_no_large_value_of_a_function_that_keeps_no_payloads(machin
         assert server.get(server.final(call)["result_url"]) == private * 50_000
     wait_for(lambda: not files_holding(home, private))
     assert files_holding(home, public)
+
+
+def test_a_node_runs_an_activation_whose_large_arguments_no_machine_has_in_plain(
+    machines, tmp_path
+):
+    server = machines.serve("server")
+    machines.join(server, "node")
+    code = "def main(args): return {'got': args['key'][::-1], 'size': len(args['pad'])}"
+    (wsk := Wsk(server, "team")).action("act", code, params={"key": "hush", "pad": "x" * 100_000})
+    assert wsk.result("act") == {"got": "hsuh", "size": 100_000}
+    homes = list(tmp_path.glob("*/home"))
+    assert len(homes) == 2 and not any(files_holding(home, '"hush"') for home in homes)

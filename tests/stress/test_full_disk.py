@@ -14,6 +14,7 @@ from cluster.machines import Machines, statuses, ticket, wait_until_ready
 from daemons import Nats
 from harness import COMMAND, wait_for
 from runtime.support import MB, deploy_app, output, result, status, write_app
+from stress.limited import serve_with
 
 pytestmark = pytest.mark.long
 
@@ -351,6 +352,18 @@ def test_arguments_that_do_not_fit_a_node_wait_for_room_or_go_to_another(machine
     for call in (spawn("c", 8), spawn("d", 33)):
         record = server.final(call)
         assert (record["status"], record["node"], record["attempts"]) == ("succeeded", "roomy", 1)
+
+
+def test_a_call_for_which_no_room_comes_fails_at_last_with_the_cause(machines):
+    lowering = "from roost.controller import no_room; no_room.PATIENCE_S = 1"
+    server = serve_with(machines.user("server"), lowering, "--nodes", 0, *machines.flags)
+    disk = Disk(machines.user("tight"))
+    node = machines.start_node("tight", "--join", ticket(server), **disk.within())
+    machines.joined("tight", node)
+    deploy_app(server, "app", APP)
+    disk.fill(but_bytes=4 * MB)
+    error = server.call("app.work", text="x" * 8 * MB)["error"]
+    assert "no node has room" in error["message"] and names_the_cause(error["message"])
 
 
 def test_a_node_does_not_fill_its_own_small_disk_and_starts_on_a_full_one(machines):
