@@ -8,6 +8,11 @@ from types import FrameType
 
 _ROOST = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/"
 _IMPORT_SYSTEM = "<frozen importlib"
+# These wrap functions of the standard library, and so run on behalf of whoever calls those.
+_WRAPPERS = tuple(
+    f"{_ROOST}worker/{name}"
+    for name in ("child_site/", "leftovers.py", "temporary_files.py", "traffic.py")
+)
 
 
 class AppCode:
@@ -29,7 +34,7 @@ class AppCode:
         """
         while frame is not None:
             path = frame.f_code.co_filename
-            if path.startswith((_IMPORT_SYSTEM, _ROOST)):
+            if path.startswith((_IMPORT_SYSTEM, _ROOST)) and not path.startswith(_WRAPPERS):
                 return None
             if self.owns(path):
                 return frame
