@@ -66,10 +66,30 @@ class _AfterHandlers:
             gc.unfreeze()
             _close_archives()
             return
-        for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-            with suppress(Exception):
-                stream.flush()  # type: ignore[union-attr]
-        os._exit(self._code)
+        _exit(self._code)
+
+
+def end_copy(error: BaseException | None) -> NoReturn:
+    """End a process that the function forked, with the exit status that Python would give it."""
+    code = int(error is not None)
+    try:
+        if not isinstance(error, SystemExit):
+            if error is not None:
+                sys.excepthook(type(error), error, error.__traceback__)
+        elif isinstance(error.code, int | None):
+            code = (error.code or 0) & 0xFF
+        else:
+            print(error.code, file=sys.stderr)
+        open_files.flush()
+    finally:
+        _exit(code)
+
+
+def _exit(code: int) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with suppress(Exception):
+            stream.flush()  # type: ignore[union-attr]
+    os._exit(code)
 
 
 def _has_finalizers() -> bool:

@@ -22,6 +22,7 @@ from roost.worker.leftovers import Leftovers, Spoiled
 from roost.worker.meter import Meter
 from roost.worker.open_files import open_files
 from roost.worker.payloads import BadResult, decode_arguments, encode_result
+from roost.worker.retiring import end_copy
 from roost.worker.temporary_files import temporary_files
 
 # The event, the value's encoding, the value and the note.
@@ -80,10 +81,9 @@ class Runner:
             ending = (SUCCEEDED, *self._encode(result, reply))
             del result
         except BaseException as error:
+            self._end_if_copy(error)
             ending = self._failed(error, reply)
-        if os.getpid() != self._pid:
-            # The function forked, and this is the copy.
-            os._exit(0)
+        self._end_if_copy(None)
         self._save(began_s)
         # As a rule the caller need not wait for that, but a fused one is answered only after this.
         is_early = context.is_lent or (self._leftovers is not None and self._leftovers.is_urgent())
@@ -93,6 +93,11 @@ class Runner:
         context.call_id = None
         goes_on = self._send(call_id, ending, reading, flags)
         return (is_early or self._clear(began_s, variables)) and goes_on
+
+    def _end_if_copy(self, error: BaseException | None) -> None:
+        """If the function forked, only the original process answers the call."""
+        if os.getpid() != self._pid:
+            end_copy(error)
 
     def _new_context(self) -> Context:
         return self._leftovers.variables.copy() if self._leftovers else copy_context()

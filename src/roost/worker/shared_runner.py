@@ -140,9 +140,11 @@ class SharedRunner(Runner):
         try:
             async with limit:
                 result = await self._call(message, encoding, is_path)
+            self._end_if_copy(None)
             ending = (SUCCEEDED, *encode_result(result, reply))
             del result
         except BaseException as error:
+            self._end_if_copy(error)
             if call_id in self._cancelled:
                 ending = (protocol.CANCELLED, PICKLE, b"", b"")
             elif limit.expired():
