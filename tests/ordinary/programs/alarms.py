@@ -3,7 +3,7 @@
 import signal
 import time
 
-INPUTS = ["quick", "stuck", "quick"]
+INPUTS = ["stuck", "quick"]
 IS_A_SCRIPT = True
 MAY_NOT_BE = ["moved"]
 

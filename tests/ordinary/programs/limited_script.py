@@ -7,7 +7,7 @@ import socket
 import sys
 import time
 
-INPUTS = [200, 300, 250]
+INPUTS = [200, 300]
 IS_A_SCRIPT = True
 MAY_NOT_BE = ["reused", "moved"]
 

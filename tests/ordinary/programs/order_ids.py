@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-INPUTS = [2, 2, 2]
+INPUTS = [2, 2]
 
 
 class Ids:

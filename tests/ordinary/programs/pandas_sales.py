@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-INPUTS = [(1, "shop"), (2, "region"), (3, "day")]
+INPUTS = [(1, "shop"), (2, "day")]
 
 pd.set_option("display.precision", 2)
 

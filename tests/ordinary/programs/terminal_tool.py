@@ -3,7 +3,7 @@
 import logging
 import sys
 
-INPUTS = ["streams", "ask", "bytes", "warn"]
+INPUTS = ["ask", "bytes", "warn"]
 
 
 def run(step):

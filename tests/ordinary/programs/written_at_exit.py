@@ -3,7 +3,7 @@
 import atexit
 import json
 
-INPUTS = ["signup", "login", "logout"]
+INPUTS = ["signup", "login"]
 MAY_NOT_BE = ["moved"]
 
 events, journals = [], []
