@@ -5,9 +5,9 @@ import timeit
 from functools import partial
 from types import SimpleNamespace
 
-from roost.controller.counts import MAX_FUNCTIONS, Counts
+from roost.controller.metrics import MAX_FUNCTIONS, Counts
 from roost.model.calls import Timing
-from roost.store.records import Record
+from roost.records.calls import Record
 
 CALLS = 1000
 ROUNDS = 500

@@ -14,9 +14,9 @@ from peers.turns import serve_turns
 from roost.bus.transport import LocalBus
 from roost.controller.controller import Controller
 from roost.controller.settings import ControllerSettings
-from roost.controller.submission import Submission
 from roost.model.apps import Code
 from roost.model.calls import Payload
+from roost.scheduler.calls.submission import Submission
 from roost.store.blobs import Blobs
 from roost.store.sqlite import SqliteStore
 
@@ -55,7 +55,7 @@ async def main(folder: Path, count: int) -> None:
     for beat in beats:
         beat.cancel()
     await controller.stop()
-    controller.journal.close()
+    controller.close()
     await store.close()
 
 

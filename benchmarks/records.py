@@ -8,8 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from roost.model.calls import Failure, format_id
-from roost.store.entities import Job
-from roost.store.records import Batch, CallFilter, StoredCall
+from roost.records.calls import Batch, StoredCall
+from roost.records.entities import Job
+from roost.store.interface import CallFilter
 from roost.store.sqlite import SqliteStore
 
 FUNCTIONS = 50

@@ -15,7 +15,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from rig import Roost, describe_machine, roost_server
-from roost.controller.retention import BLOB_GRACE_S
+from roost.controller.records.retention import BLOB_GRACE_S
 from roost.host.cgroups import CONTROLLERS
 from roost.host.cgroups_files import own_cgroup
 from roost.server.process import name_after

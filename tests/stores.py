@@ -1,8 +1,9 @@
 """Records for the stores' tests, and a way to call a store without `await`."""
 
 from roost.model.calls import LogChunk, Payload
+from roost.records.calls import Record, StoredCall
+from roost.store.interface import CallFilter
 from roost.store.key import StoreKey
-from roost.store.records import CallFilter, Record, StoredCall
 
 ARGUMENTS = Payload("json", 2, b"{}")
 PLENTY = 10**12

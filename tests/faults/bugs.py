@@ -32,6 +32,11 @@ class Bugs:
             log.rename(log.with_name(f"faulty-{log.name}"))
 
 
+def part_of(place):
+    package = place.partition(".")[0]
+    return {"host": "invoker", "scheduler": "controller"}.get(package, package)
+
+
 def names(message, part, place):
     function = place.partition(":")[2]
     return (

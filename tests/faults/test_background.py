@@ -2,18 +2,18 @@
 
 import pytest
 
-from faults.bugs import Bugs, names, tracebacks
+from faults.bugs import Bugs, names, part_of, tracebacks
 from harness import User, wait_for
 from runtime.support import deploy_app
 
 pytestmark = pytest.mark.long
 
 PERIODIC = [
-    "controller.fusion:Fusion.review",
-    "controller.cluster:Cluster.hear",
-    "controller.retention:Retention.sweep",
-    "controller.schedules:Schedules.fire_due",
-    "controller.warmth:Warmth._look",
+    "scheduler.workers.fusion:review",
+    "scheduler.workers.nodes:on_heartbeat",
+    "controller.records.retention:Retention.sweep",
+    "controller.apps.schedules:Schedules.fire_due",
+    "scheduler.workers.warmth:look_ahead",
     "controller.whisk.alarms:Alarms._fire_due",
     "invoker.zygotes:Zygotes.sweep",
     "invoker.profiler:Profiler.report",
@@ -53,7 +53,7 @@ def complaint(server, **headers):
 def test_periodic_work_that_raises_carries_on(planted, place):
     server, bugs = planted
     with bugs.at(place):
-        assert names(wait_for(lambda: complaint(server)), place.partition(".")[0], place)
+        assert names(wait_for(lambda: complaint(server)), part_of(place), place)
         assert server.call("app.pid")["status"] == "succeeded"
     wait_for(lambda: not complaint(server))
     assert tracebacks(server.log, place) == 1

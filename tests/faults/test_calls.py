@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from faults.bugs import Bugs, check_crashed, names, tracebacks, wait_until_nothing_runs
+from faults.bugs import Bugs, check_crashed, names, part_of, tracebacks, wait_until_nothing_runs
 from harness import User, is_alive, needs_two_cores, wait_for
 from runtime.support import Gate, deploy_app, write_app
 
@@ -84,13 +84,12 @@ ON_A_CALLS_PATH = [
     ("chatty", "invoker.output:OutputPipes._read"),
     ("outlasts", "invoker.limited_worker:LimitedWorker._enforce"),
     ("large", "invoker.sandbox:ProcessSandbox.store_result"),
-    ("warm", "controller.dispatcher:Dispatcher.enqueue_all"),
-    ("warm", "controller.profiles:Profiles.predict"),
-    ("warm", "controller.shares:Shares.claim"),
-    ("fresh", "controller.fleet:Fleet.spec"),
-    ("warm", "controller.calls:Calls.on_progress"),
-    ("warm", "controller.profiles:Profiles.passes_over"),
-    ("warm", "controller.counts:Counts.note_final"),
+    ("warm", "scheduler.calls.queues:enqueue"),
+    ("warm", "scheduler.profiles:Profiles.predict"),
+    ("warm", "scheduler.shares:Shares.claim"),
+    ("fresh", "scheduler.workers.pool:worker_spec"),
+    ("warm", "scheduler.calls.progress:_take"),
+    ("warm", "scheduler.profiles:Profiles.passes_over"),
 ]
 # These end the zygote, and so all its workers.
 IN_A_ZYGOTE = ["worker.zygote:Zygote._fork", "invoker.zygote:Zygote._on_event"]
@@ -100,14 +99,10 @@ ON_AN_IMPORTS_PATH = [
     "invoker.zygotes:Zygotes.describe",
     "invoker.folders:AppFolders._unpack",
     "invoker.zygote:Zygote._on_loaded",
-    "controller.controller:Controller._learn_import",
+    "scheduler.workers.nodes:on_imported",
 ]
 IN_A_FUSED_CALL = ["worker.fused:Lent._answer", "invoker.line:Line.begin"]
-STORING = "store.sqlite:SqliteStore.write"
-
-
-def part_of(place):
-    return place.partition(".")[0].replace("host", "invoker")
+STORING = "store.sqlite:SqliteStore.start_write"
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +133,7 @@ def test_a_bug_fails_each_call_that_meets_it_and_no_later_one(planted, function,
 
 @pytest.mark.parametrize(
     "place",
-    ["invoker.link:Link.post", "invoker.link:Link.frames", "controller.profiles:Profiles.predict"],
+    ["invoker.link:Link.post", "invoker.link:Link.frames", "scheduler.profiles:Profiles.predict"],
 )
 def test_a_queue_of_calls_that_all_meet_a_bug_ends_without_filling_the_log(planted, place):
     server, bugs = planted

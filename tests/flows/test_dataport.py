@@ -56,7 +56,7 @@ class Head:
             roster=SimpleNamespace(members=members),
             settings=SimpleNamespace(meeting=True),
         )
-        controller.counts = SimpleNamespace(refusals=Counter())
+        controller.metrics = SimpleNamespace(refusals=Counter())
         self._app = make_app(controller, "token")
 
     async def __call__(self, scope, receive, send):

@@ -9,16 +9,16 @@ import pytest
 import uvloop
 from starlette.responses import JSONResponse
 
-from roost.controller.members import Members
+from roost.controller.members.members import Members
 from roost.invoker.dataport import DataPort
 from roost.invoker.site import Controllers
 from roost.model.errors import Unauthorized, Unavailable
+from roost.records.entities import Member
 from roost.server import dual_port
 from roost.server.certificate import ClusterCertificate
 from roost.server.http import HttpServer
 from roost.server.listener import Listener
 from roost.server.settings import Settings
-from roost.store.entities import Member
 from roost.wire.vouching import blinded, is_signed, secret_digest
 
 OWN, OTHER = ClusterCertificate(b"own"), ClusterCertificate(b"other")

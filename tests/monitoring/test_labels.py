@@ -2,7 +2,7 @@
 
 from monitoring.reading import MANUAL, Scrape
 from roost.api.metrics import nodes, render_metrics
-from roost.controller import counts
+from roost.controller import metrics
 from runtime.rig import Rig, in_event_loop
 from runtime.support import write_app
 
@@ -31,7 +31,7 @@ def calls_by_function(served):
 
 @in_event_loop
 async def test_functions_past_the_limit_are_counted_together(user):
-    limit = counts.MAX_FUNCTIONS
+    limit = metrics.MAX_FUNCTIONS
     assert f"The first {limit:,} functions" in MANUAL
     async with rig_with(user, limit + 20, "node") as rig:
         names = [f"app.f{n}" for n in range(limit + 20)]
@@ -45,14 +45,14 @@ async def test_functions_past_the_limit_are_counted_together(user):
 
 @in_event_loop
 async def test_a_removed_function_gives_up_its_place(user, monkeypatch):
-    monkeypatch.setattr(counts, "MAX_FUNCTIONS", 2)
+    monkeypatch.setattr(metrics, "MAX_FUNCTIONS", 2)
     async with rig_with(user, 2, "node") as rig:
         await call_and_cancel(rig, "app.f0", "app.f1")
         source = "@roost.function\ndef f0(): pass\n@roost.function\ndef new(): pass"
         await rig.deploy(write_app(user, "app", source))
         await call_and_cancel(rig, "app.new")
-        for _ in range(2 * counts.FORGET_EVERY_TICKS):
-            rig.controller.counts.tick()
+        for _ in range(2 * metrics.FORGET_EVERY_TICKS):
+            rig.controller.metrics.tick()
         served = await call_and_cancel(rig, "app.new")
     assert calls_by_function(served) == {"app.f0": 1, "app.new": 1, "(other)": 1}
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from monitoring.reading import entries
-from roost.controller.counts import MAX_EVENTS
+from roost.controller.metrics import MAX_EVENTS
 from runtime.support import deploy_app, failure
 
 TOKEN = "the-servers-own-token-0123456789"

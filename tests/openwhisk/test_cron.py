@@ -11,7 +11,7 @@ import pytest
 from daemons import program
 from roost.controller.whisk.alarm_times import alarm_firings, check_alarm
 from roost.model.errors import InvalidInput
-from roost.store.whisk import Alarm
+from roost.records.whisk import Alarm
 
 pytestmark = pytest.mark.long
 

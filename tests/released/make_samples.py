@@ -25,7 +25,7 @@ from released.filling import fill, queue_calls
 from released.samples import CLUSTER_PORT, ENGINE, KEEP_ALL, SAMPLES, pinning
 from roost.formats.graphs.history import Edge, Run, Service
 from roost.pin.files import add_run, home_history
-from roost.store.entities import KINDS
+from roost.records.entities import KINDS
 
 # `roost run` stores its folder, so this one says nothing of the machine or its user.
 WORKSHOP = Path("/tmp/roost-sample")

@@ -13,7 +13,7 @@ from cluster.machines import Machines
 from daemons import Nats, Postgres, own_network, program
 from harness import User, wait_for
 from released.samples import CLUSTER_PORT, KEEP_ALL, RELEASES, ask, losses, unpack
-from roost.store.entities import Activity
+from roost.records.entities import Activity
 from roost.store.sqlite import SqliteStore
 
 KINDS = ["sqlite", pytest.param("postgres", marks=pytest.mark.long)]

@@ -14,7 +14,6 @@ import uvloop
 from roost.bus.transport import LocalBus
 from roost.controller.controller import Controller
 from roost.controller.settings import ControllerSettings
-from roost.controller.submission import Submission
 from roost.formats.apps import read_app
 from roost.formats.archive import pack
 from roost.host.cgroups import Cgroups
@@ -24,6 +23,7 @@ from roost.invoker.site import Controllers, Site
 from roost.model.apps import Code
 from roost.model.calls import Payload
 from roost.model.nodes import NodeInfo
+from roost.scheduler.calls.submission import Submission
 from roost.store.blobs import Blobs
 from roost.store.sqlite import SqliteStore
 from runtime.support import MB, WORK
@@ -125,7 +125,7 @@ class Rig:
             await node.invoker.stop()
         await asyncio.sleep(0)
         await self.controller.stop()
-        self.controller.journal.close()
+        self.controller.close()
         await self.store.close()
 
     async def deploy(self, path):
@@ -135,7 +135,7 @@ class Rig:
 
     async def join(self, name):
         self.nodes[name] = Node(self, name, self._max_workers)
-        await until(lambda: name in self.controller.cluster.by_name)
+        await until(lambda: name in self.controller.view.nodes_by_name)
 
     def submit(self, function, *calls, **options):
         """Each of `calls` is a dict of arguments."""
@@ -145,6 +145,6 @@ class Rig:
 
     async def finals(self, calls):
         """The records, as the store has them."""
-        await until(lambda: all(call.settled for call in calls))
+        await until(lambda: all(call.is_done for call in calls))
         stored = await self.store.get_calls([call.record.id for call in calls], 64 * MB)
         return [each.record for each in stored]

@@ -22,7 +22,7 @@ async def send_batch(rig, gate, then, **options):
     lesson = {"gate": Gate(rig.home / "lesson"), "name": 0}
     for _ in range(100):
         await rig.finals(rig.submit("work.step", *[lesson] * 20))
-        if expected_run_s(rig.controller.profiles.by_key["default", "work.step"]) < BATCH_S / SIZE:
+        if expected_run_s(rig.controller.view.profiles["default", "work.step"]) < BATCH_S / SIZE:
             break
     received = rig.nodes["a"].received
     received.clear()

@@ -33,8 +33,8 @@ async def test_a_burst_between_two_heartbeats_spreads_and_its_starts_are_capped(
         # Known to sleep, so that the CPU gate does not hold the burst back.
         await rig.finals(rig.submit("work.nap", {"seconds": 0.2}))
         calls = rig.submit("work.nap", *[{"seconds": 0.2}] * 100)
-        rig.controller.dispatcher.dispatch()
-        for node in rig.controller.cluster.nodes:
+        rig.controller._shell.wake()
+        for node in rig.controller.view.nodes:
             starting = sum(worker.starting for worker in node.workers.values())
             assert starting == VERSION_STARTS_PER_CORE
         records = await rig.finals(calls)
@@ -46,9 +46,9 @@ async def test_a_burst_between_two_heartbeats_spreads_and_its_starts_are_capped(
 @in_event_loop
 async def test_memory_that_a_call_took_counts_before_the_next_heartbeat(tmp_path, monkeypatch):
     async with Rig(tmp_path, "a") as rig:
-        monkeypatch.setattr(rig.controller.cluster, "hear", lambda *_: [])
+        monkeypatch.setattr("roost.policy.nodes.state.NodeState.observe", lambda *_: [])
         monkeypatch.setattr("roost.policy.nodes.admission.SILENT_AFTER_S", 600)
-        (node,) = rig.controller.cluster.nodes
+        (node,) = rig.controller.view.nodes
         before_bytes = node.free_bytes
         await rig.finals(rig.submit("work.hoard_a", {"mb": 100}))
         assert before_bytes - node.free_bytes >= 100 * MB

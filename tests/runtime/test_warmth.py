@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 from harness import is_alive, wait_for
+from roost.bus.messages import Evict
 from roost.formats.traces.events import trace_of_calls
 from roost.policy.warmth.choice import parse_warmth
 from roost.sim.replay import decisions
@@ -32,7 +33,7 @@ PIDS = """
 
 @pytest.fixture(autouse=True)
 def quick_looks(monkeypatch):
-    monkeypatch.setattr("roost.controller.warmth.LOOK_EVERY_MIN", 0.002 / MINUTE_S)
+    monkeypatch.setattr("roost.controller.warmth.warmth.LOOK_EVERY_MIN", 0.002 / MINUTE_S)
 
 
 class Days(Rig):
@@ -54,7 +55,7 @@ class Days(Rig):
 
     @property
     def workers(self):
-        return list(self.controller.cluster.nodes[0].workers.values())
+        return list(self.controller.view.nodes[0].workers.values())
 
     async def go_to(self, minute):
         """Through every minute until then, each left once its loading and unloading is done."""
@@ -266,7 +267,7 @@ async def test_a_zygote_is_charged_once_it_has_loaded_without_waiting_for_a_tick
     async with Days(user, "fixed:2", deploy=False) as days:
         days.nodes["node"].invoker._ticker.cancel()
         await days.deploy(write_app(user, "app", PIDS.format("")))
-        (node,), (zygote,) = days.controller.cluster.nodes, days.zygotes
+        (node,), (zygote,) = days.controller.view.nodes, days.zygotes
         assert node.zygote_bytes == zygote.resident_bytes > MB
 
 
@@ -274,8 +275,9 @@ async def test_a_zygote_is_charged_once_it_has_loaded_without_waiting_for_a_tick
 async def test_a_zygote_that_stays_for_its_keep_alive_stays_charged(user):
     async with Days(user, "fixed:2", "keep_alive_s=600") as days:
         await days.call()
-        (node,), (worker,) = days.controller.cluster.nodes, days.workers
-        days.controller.fleet.evict(node, worker)
+        (node,), (worker,) = days.controller.view.nodes, days.workers
+        days.bus.to_node(node.info.name, Evict(worker.id))
+        await until(lambda: not node.workers)
         await until(lambda: days.zygotes[0].is_unused)
         days.nodes["node"].fall_silent()
         await days.go_to(1)
@@ -284,7 +286,7 @@ async def test_a_zygote_that_stays_for_its_keep_alive_stays_charged(user):
 
 @in_event_loop
 async def test_apps_of_unknown_size_are_not_all_loaded_ahead_at_once(user, monkeypatch):
-    monkeypatch.setattr("roost.controller.warming.UNKNOWN_ZYGOTE_BYTES", 8192 * MB)
+    monkeypatch.setattr("roost.scheduler.workers.prewarm.UNKNOWN_ZYGOTE_BYTES", 8192 * MB)
     async with Days(user, "fixed:9", deploy=False) as days:
         for name in "abc":
             await days.deploy(write_app(user, name, PIDS.format("")))

@@ -11,13 +11,14 @@ from harness import wait_for
 from roost.model.apps import Code, Version
 from roost.model.errors import Deposed, InvalidInput, Unavailable
 from roost.model.limits import MB
+from roost.records.calls import Batch
+from roost.records.entities import Identity, Secret
 from roost.store import postgres as module
 from roost.store import postgres_lane
-from roost.store.entities import Identity, Secret
+from roost.store.interface import CallFilter, Pruning
 from roost.store.postgres import open_postgres
 from roost.store.postgres_lane import Session
 from roost.store.postgres_schema import MIGRATIONS, migrate
-from roost.store.records import Batch, CallFilter, Pruning
 from stores import KEY, PLENTY, call, chunk, ids, listed
 
 ADDED = ("ALTER TABLE apps ADD COLUMN owner text",)

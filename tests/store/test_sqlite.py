@@ -4,7 +4,8 @@ import pytest
 
 from roost.model.errors import Unavailable
 from roost.model.limits import MB
-from roost.store.records import Batch, CallFilter, LogFilter
+from roost.records.calls import Batch
+from roost.store.interface import CallFilter, LogFilter
 from roost.store.sqlite import SqliteStore
 from stores import Blocking, call, inline, listed
 

@@ -11,8 +11,9 @@ from roost.model.limits import KB, MB
 from roost.model.nodes import Candidate, Placement
 from roost.model.usage import Usage
 from roost.policy.nodes.profile import Profile
-from roost.store.entities import Identity, Job, Secret, Ticket
-from roost.store.records import ActivationFilter, Batch, CallFilter, Hold, LogFilter, Pruning
+from roost.records.calls import Batch, Hold
+from roost.records.entities import Identity, Job, Secret, Ticket
+from roost.store.interface import ActivationFilter, CallFilter, LogFilter, Pruning
 from roost.store.windows import Sieve
 from stores import PLENTY, call, chunk, ids, inline, listed
 

@@ -8,8 +8,8 @@ import pytest
 from roost.api.dashboard import search
 from roost.api.dashboard.search import Search, find_calls
 from roost.model.calls import Failure
-from roost.store.entities import Job
-from roost.store.records import Batch
+from roost.records.calls import Batch
+from roost.records.entities import Job
 from roost.store.sqlite import SqliteStore
 from roost.store.windows import Sieve
 from stores import call

@@ -355,7 +355,7 @@ def test_arguments_that_do_not_fit_a_node_wait_for_room_or_go_to_another(machine
 
 
 def test_a_call_for_which_no_room_comes_fails_at_last_with_the_cause(machines):
-    lowering = "from roost.controller import no_room; no_room.PATIENCE_S = 1"
+    lowering = "from roost.scheduler.calls import progress; progress.PATIENCE_S = 1"
     server = serve_with(machines.user("server"), lowering, "--nodes", 0, *machines.flags)
     disk = Disk(machines.user("tight"))
     node = machines.start_node("tight", "--join", ticket(server), **disk.within())

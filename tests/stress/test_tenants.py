@@ -17,11 +17,13 @@ pytestmark = pytest.mark.long
 OTHER = {"Roost-Namespace": "other"}
 LOWERING = """
     from roost.api import bodies
-    from roost.controller import journal, settings, unkept
+    from roost.controller import settings
+    from roost.controller.records import transient_payloads
+    from roost.scheduler import journal
     settings.ControllerSettings.max_queue_total = 30
     bodies.MAX_HELD_BYTES = 4 * 2**20
     bodies._held = bodies._Held()
-    unkept.MAX_HELD_BYTES = 2**20
+    transient_payloads.MAX_HELD_BYTES = 2**20
     journal.MAX_UNWRITTEN_LOG_CHARS = 100_000
 """
 APP = """

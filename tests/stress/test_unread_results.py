@@ -16,10 +16,10 @@ from stress.limited import serve_with
 pytestmark = pytest.mark.long
 
 LOWERING = """
-    from roost.controller import unkept
-    unkept.MAX_HELD_BYTES = 2**20
-    unkept.MAX_HELD_FILE_BYTES = 20 * 2**20
-    unkept.PATIENCE_S = 0.5
+    from roost.controller.records import transient_payloads
+    transient_payloads.MAX_HELD_BYTES = 2**20
+    transient_payloads.MAX_HELD_FILE_BYTES = 20 * 2**20
+    transient_payloads.PATIENCE_S = 0.5
 """
 APP = """
     import os
@@ -122,7 +122,8 @@ def test_a_caller_that_only_spawns_is_refused_at_last_and_has_lost_nothing(small
 
 
 def test_only_a_result_that_no_map_or_parent_needs_expires_and_it_says_so(user, gate):
-    server = serve_with(user, "from roost.controller import unkept; unkept.HELD_S = 1.0")
+    lowering = "from roost.controller.records import transient_payloads as t; t.HELD_S = 1.0"
+    server = serve_with(user, lowering)
     deploy_app(server, "app", APP)
     code = f"""
         results = make.map([{2 * MB}] * 3)

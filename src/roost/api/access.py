@@ -10,8 +10,8 @@ from starlette.responses import Response
 from roost.api.callers import Routes
 from roost.api.http import json_response, read_json
 from roost.api.views import Json, instant
+from roost.records.entities import Scope, Token
 from roost.sdk.home import TOKEN_PREFIX
-from roost.store.entities import Scope, Token
 
 
 class _NewNamespace(Struct, forbid_unknown_fields=True):
@@ -82,7 +82,7 @@ class AccessRoutes(Routes):
         namespace = self.owner(request).namespace
         views = [
             {"name": name, "updated_at": instant(at), "used_by": self._users(namespace, name)}
-            for name, at in self.controller.vault.names(namespace)
+            for name, at in self.controller.catalog.vault.names(namespace)
         ]
         return json_response({"secrets": views})
 

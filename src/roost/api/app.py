@@ -26,7 +26,7 @@ from roost.api.sdk import SdkRoutes
 from roost.api.slow_readers import slow_readers
 from roost.bus.supervision import failing_chores
 from roost.controller.controller import Controller
-from roost.controller.counts import Counts
+from roost.controller.metrics import Metrics
 from roost.model.errors import Busy, RoostError, Stopping, Unauthorized, Unavailable
 from roost.wire.sdk_protocol import OWN_PROTOCOL, PRIVATE_PATHS, PROTOCOL_HEADER, check_client
 
@@ -41,13 +41,13 @@ _SLOW_PATHS = ("/v1/sdk/deploys", "/v1/sdk/runs", "/v1/apps/{app}", "/v1/apps/{a
 
 class ServerRoutes(Routes):
     async def health(self, request: Request) -> Response:
-        if self.controller.calls.draining:
+        if self.controller.view.is_draining:
             raise Stopping
-        if self.controller.journal.error is not None:
+        if self.controller.view.store_error is not None:
             raise Unavailable("the server cannot write to its store")
         if request.query_params.get("background") == "0":
             return json_response({"status": "ok"})
-        if outage := self.controller.bus_outage or self.controller.cluster.why_full:
+        if outage := self.controller.bus_outage or self.controller.view.why_full:
             raise Unavailable(outage)
         if failing := failing_chores():
             # An error's text may name a user's files, so only the server's own token gets it.
@@ -59,7 +59,7 @@ class ServerRoutes(Routes):
         # Other calls are served meanwhile, so these do not take the server out of service.
         notes = {
             "slow_readers": slow_readers.stalled,
-            "disk_full": self.controller.cluster.full_disk(),
+            "disk_full": self.controller.view.disk_trouble(),
         }
         return json_response({"status": "ok"} | {k: note for k, note in notes.items() if note})
 
@@ -148,7 +148,7 @@ class _Endpoint:
     """One path. Every refusal leaves it in the same JSON shape."""
 
     def __init__(
-        self, path: str, handlers: dict[str, Handler], counts: Counts, *, in_cluster: bool
+        self, path: str, handlers: dict[str, Handler], counts: Metrics, *, in_cluster: bool
     ) -> None:
         self._path = path
         self._counts = counts
@@ -201,7 +201,7 @@ def make_app(controller: Controller, token: str) -> ASGIApp:
     table = route_table(controller, token)
     in_cluster = controller.settings.meeting is not None
     endpoints = {
-        path: _Endpoint(path, handlers, controller.counts, in_cluster=in_cluster)
+        path: _Endpoint(path, handlers, controller.metrics, in_cluster=in_cluster)
         for path, handlers in table.items()
     }
     routes = [Route(path, endpoint) for path, endpoint in endpoints.items()]

@@ -13,8 +13,7 @@ from roost.api.callers import Routes
 from roost.api.functions import function_views
 from roost.api.http import encode_json, json_response, read_json, wait_s
 from roost.api.views import Json, instant
-from roost.controller.releases import Release
-from roost.controller.submission import Submission
+from roost.controller.apps.releases import Release
 from roost.formats.apps import check_app_name
 from roost.formats.archive import MAX_PATH_BYTES, check_paths
 from roost.host.packages.indexes import is_index_variable
@@ -24,8 +23,9 @@ from roost.model.components import HOST_FUNCTION
 from roost.model.errors import InvalidInput, NotFound, Stopping, Unavailable
 from roost.model.limits import KB
 from roost.model.variables import Variables
+from roost.records.entities import Job
+from roost.scheduler.calls.submission import Submission
 from roost.sdk.loading import DETACHED_MAIN
-from roost.store.entities import Job
 
 # The names go to a zygote in one datagram.
 # A call that shares its worker is killed 2 s after a cancel that it ignores.
@@ -99,7 +99,7 @@ class AppRoutes(Routes):
 
     async def start_run(self, request: Request) -> Response:
         controller, namespace = self.controller, self.owner(request).namespace
-        upload, cursor = await read_json(request, _Upload), controller.ids.next()
+        upload, cursor = await read_json(request, _Upload), controller.logs.next_cursor()
         variables = self._run_variables(namespace, upload)
         release = await controller.releases.start_run(
             namespace,
@@ -118,7 +118,9 @@ class AppRoutes(Routes):
     async def get_run(self, request: Request) -> Response:
         controller, version = self.controller, self._run(request)
         # An embedded server ends with its run, so there a stored job is waited for too.
-        unfinished = partial(controller.calls_of, version.id, detached=controller.settings.embedded)
+        unfinished = partial(
+            controller.runs.calls_of, version.id, detached=controller.settings.embedded
+        )
         if calls := unfinished():
             await controller.queries.wait_for_any(calls[-1:], wait_s(request, 0.0))
         feeding = self._feeding(version) if controller.settings.embedded else []
@@ -132,15 +134,15 @@ class AppRoutes(Routes):
     async def vacate_run(self, request: Request) -> Response:
         """Retire the run's idle workers, while its command still shows what they print."""
         version = self._run(request)
-        await self.controller.fleet.vacate(version.id)
+        await self.controller.runs.vacate(version.id)
         cursor = await self.controller.logs.run_cursor(version)
         return json_response({"log_cursor": format_id(cursor)})
 
     async def end_run(self, request: Request) -> Response:
         version = self._run(request)
-        cancelled = self.controller.calls_of(version.id, detached=False)
-        self.controller.end_run(version.id)
-        records = (call.record for call in self.controller.calls_of(version.id, detached=True))
+        cancelled = self.controller.runs.calls_of(version.id, detached=False)
+        self.controller.runs.end(version.id)
+        records = (call.record for call in self.controller.runs.calls_of(version.id, detached=True))
         going_on = {record.job for record in records if record.detached and not record.parent}
         going_on |= {job.id for job in self._feeding(version)}
         # Now, since an embedded server is about to stop. Otherwise the next sweep does it.
@@ -150,7 +152,7 @@ class AppRoutes(Routes):
         until_s = time.monotonic() + CANCEL_WAIT_S
         for call in cancelled:
             await self.controller.queries.wait_for_any([call], max(0, until_s - time.monotonic()))
-        await self.controller.fleet.vacate(version.id)
+        await self.controller.runs.vacate(version.id)
         return json_response({"cancelled": len(cancelled), "jobs": sorted(filter(None, going_on))})
 
     async def functions(self, request: Request) -> Response:
@@ -196,7 +198,7 @@ class AppRoutes(Routes):
         built_in = upload.requirements.folder if upload.requirements else ""
         for folder in filter(None, (upload.folder, built_in, *upload.import_paths)):
             check_paths([folder])
-        if self.controller.calls.draining:
+        if self.controller.view.is_draining:
             raise Stopping
         await self.controller.blobs.fetch(upload.archive)
         self.controller.blobs.claim(upload.archive)

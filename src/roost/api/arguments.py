@@ -10,10 +10,10 @@ import msgspec
 
 from roost.api import media
 from roost.api.callers import NAMESPACE_HEADER
-from roost.controller.submission import Submission
 from roost.model.errors import InvalidInput
 from roost.model.limits import MB
 from roost.model.options import CALL_OPTIONS, check_key, check_option
+from roost.scheduler.calls.submission import Submission
 from roost.sdk.transport import REPEAT_HEADER
 
 _HEADERS = {f"roost-{name.replace('_', '-')}".encode(): name for name in CALL_OPTIONS}

@@ -9,10 +9,10 @@ from starlette.requests import Request
 from roost.api.http import raw_headers
 from roost.api.tenancy import charge_to
 from roost.controller.controller import Controller
-from roost.controller.submission import Submission
 from roost.model.calls import DEFAULT_NAMESPACE, format_id
 from roost.model.errors import Forbidden, InvalidInput, NotFound, Unauthorized
-from roost.store.records import Record
+from roost.records.calls import Record
+from roost.scheduler.calls.submission import Submission
 
 NAMESPACE_HEADER = b"roost-namespace"
 

@@ -25,11 +25,12 @@ from roost.api.http import (
 from roost.api.prefix import location, stated_prefix
 from roost.api.streaming import BlobResponse, paged_json
 from roost.api.views import Json, call_view, chunk_view, failure_view
-from roost.controller.submission import Submission
 from roost.model.calls import Encoding, Payload, Status, format_id, parse_id
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.model.limits import INLINE_ARGUMENT_BYTES, MAX_PAYLOAD_BYTES
-from roost.store.records import CallFilter, LogFilter, Record, StoredCall
+from roost.records.calls import Record, StoredCall
+from roost.scheduler.calls.submission import Submission
+from roost.store.interface import CallFilter, LogFilter
 
 MAX_LISTED = 10_000
 CANCEL_WAIT_S = 5.0
@@ -82,7 +83,7 @@ class CallRoutes(Routes):
         record, value = call.record, call.value
         is_shown = not (value and (value.blob or not record.keep_payloads))
         if record.is_final and record.reply != "pickle" and is_shown:
-            self.controller.room.note_read(record)
+            self.controller.calls.note_read(record)
         return _record_response(request, self.caller(request), call)
 
     async def result(self, request: Request) -> Response:
@@ -100,7 +101,7 @@ class CallRoutes(Routes):
     async def cancel(self, request: Request) -> Response:
         call_id = (await self._find(request)).record.id
         timeout_s = wait_s(request, CANCEL_WAIT_S)
-        if (live := self.controller.calls.live.get(call_id)) is not None:
+        if (live := self.controller.view.calls.get(call_id)) is not None:
             self.controller.calls.cancel(live)
         call = await self.controller.queries.get(call_id, timeout_s)
         return _record_response(request, self.caller(request), call)
@@ -145,7 +146,7 @@ class CallRoutes(Routes):
             which, after = LogFilter(record.namespace, call=record.id), after or 0
             # Asked first: all that a finished call wrote is in the store.
             finished = record.is_final
-            live = self.controller.calls.live.get(record.id)
+            live = self.controller.view.calls.get(record.id)
             timeout_s = timeout_s if live else 0.0
         else:
             namespace = self.owner(request).namespace
@@ -191,7 +192,7 @@ class CallRoutes(Routes):
             submission.fingerprint = (arguments.blob or hashlib.sha256(arguments.data).hexdigest())[
                 :16
             ]
-            calls = await controller.repeats.submit(submission, [arguments])
+            calls = await controller.idempotency.submit(submission, [arguments])
         await controller.queries.wait_to_reply(calls[0], timeout_s)
         try:
             return await controller.queries.acknowledge(calls[0])
@@ -210,7 +211,7 @@ class CallRoutes(Routes):
         media_type = _MEDIA_TYPES[value.encoding]
         if value.blob is None:
             if not call.awaited and request.method != "HEAD":
-                self.controller.room.note_read(call.record)
+                self.controller.calls.note_read(call.record)
             return BytesResponse(value.data, media_type.encode())
         response = BlobResponse(
             await self.controller.blobs.fetch(value.blob), media_type=media_type
@@ -220,7 +221,7 @@ class CallRoutes(Routes):
 
     async def _note_sent(self, request: Request, record: Record) -> None:
         if has_replied(request) and request.method != "HEAD" and "range" not in request.headers:
-            self.controller.room.note_read(record)
+            self.controller.calls.note_read(record)
 
 
 def _record_response(

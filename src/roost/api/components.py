@@ -11,12 +11,12 @@ from starlette.responses import Response
 from roost.api.callers import Caller, Routes
 from roost.api.http import json_response, read_json
 from roost.api.views import Json, instant
-from roost.controller.live import LiveCall
 from roost.model import abacus
 from roost.model.abacus import MAX_TEXT_CHARS, Move, Pace, Report
 from roost.model.calls import parse_id
 from roost.model.components import CLIENT
 from roost.model.errors import Busy, Forbidden, InvalidInput
+from roost.scheduler.calls.call import LiveCall
 
 # Far from what a machine can do, and from where products of a few of them would overflow.
 MAX_FIGURE = 1e15
@@ -57,7 +57,7 @@ class ComponentRoutes(Routes):
         hosts: dict[str, LiveCall] = {}
         for call_id in told.hosts:
             # One that has ended is no fault of the program's.
-            if (call := self.controller.calls.live.get(parse_id(call_id))) is not None:
+            if (call := self.controller.view.calls.get(parse_id(call_id))) is not None:
                 caller.check_call(call.record)
                 if call.kind.node is None:
                     raise InvalidInput(f"the call {call_id} hosts no components")
@@ -65,7 +65,7 @@ class ComponentRoutes(Routes):
                     hosts[call.kind.node] = call
         components, running = self.controller.components, list(hosts.values())
         if told.is_new:
-            self.controller.holders.note_hosts(running)
+            self.controller.holdings.note_hosts(running)
         if told.staying:
             components.keep_staying(running, told.staying)
         components.keep(running, told.moves)
@@ -74,14 +74,14 @@ class ComponentRoutes(Routes):
 
     async def _hear_worker(self, caller: Caller, call_id: str, holds: bool | None) -> str | None:
         controller, number = self.controller, parse_id(call_id)
-        if (call := controller.calls.live.get(number)) is None:
-            if controller.fusion.has_yet_to_hear_of(number):
+        if (call := controller.view.calls.get(number)) is None:
+            if controller.view.is_unreported(number):
                 raise Busy("its node has yet to report this call")
             return None
         caller.check_call(call.record)
         if holds is None:
-            return await controller.holders.take_loss(call)
-        await controller.holders.note_holding(call, holds=holds)
+            return await controller.holdings.take_loss(call)
+        await controller.holdings.note_holding(call, holds=holds)
         return None
 
 

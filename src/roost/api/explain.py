@@ -7,14 +7,14 @@ from roost.api.shares import call_shares
 from roost.api.views import Json, call_view, instant, profile_view
 from roost.controller.controller import Controller
 from roost.model.nodes import Placement
-from roost.store.records import StoredCall
+from roost.records.calls import StoredCall
 
 
 def explain_view(controller: Controller, call: StoredCall, prefix: str) -> Json:
     record = call.record
-    profile = controller.profiles.by_key.get((record.namespace, record.function))
+    profile = controller.view.profiles.get((record.namespace, record.function))
     held, ahead, waited_s = record.held, None, None
-    live = controller.calls.live.get(record.id)
+    live = controller.view.calls.get(record.id)
     if live is not None and record.status == "queued":
         waited_s = time.monotonic() - live.enqueued_s
         if live.lane is not None:

@@ -7,10 +7,10 @@ from dataclasses import asdict
 from roost.api.shares import function_slos
 from roost.api.views import Json, instant, profile_view
 from roost.controller.controller import Controller
-from roost.controller.fleet import worker_kind
 from roost.model.apps import FunctionSpec, Version
 from roost.model.calls import DOCTOR_FUNCTION
 from roost.policy.nodes.state import NodeState, WorkerKind
+from roost.scheduler.apps import worker_kind
 
 _NOT_OPTIONS = ("name", "signature", "summary", "setup_is_async")
 
@@ -31,10 +31,10 @@ def function_states(controller: Controller, namespace: str, only: str | None = N
     """Deployed functions, and those that only `roost run` runs. It waits for no forecast."""
     found: dict[str, tuple[Version | None, FunctionSpec | None]] = {
         name: (None, None)
-        for (space, name), profile in controller.profiles.by_key.items()
+        for (space, name), profile in controller.view.profiles.items()
         if space == namespace and profile.calls and name != DOCTOR_FUNCTION
     }
-    for lane in controller.dispatcher.turns.lanes.values():
+    for lane in controller.view.lanes:
         version = controller.catalog.versions.get(lane.kind.version)
         if version and version.namespace == namespace and (lane.calls or lane.running):
             found[lane.kind.function] = (None, None)
@@ -49,11 +49,11 @@ def function_states(controller: Controller, namespace: str, only: str | None = N
         version = controller.catalog.versions.get(kind.version)
         return views.get(kind.function) if version and version.namespace == namespace else None
 
-    for lane in controller.dispatcher.turns.lanes.values():
+    for lane in controller.view.lanes:
         if (view := view_of(lane.kind)) is not None:
             view["queued"] += len(lane.calls)
             view["running"] += lane.running
-    for node in controller.cluster.nodes:
+    for node in controller.view.nodes:
         for kind, workers in node.idle_by_kind.items():
             if (view := view_of(kind)) is not None:
                 view["warm_workers"] += len(workers)
@@ -70,7 +70,7 @@ def _function_view(
     version: Version | None,
     spec: FunctionSpec | None,
 ) -> Json:
-    profile = controller.profiles.by_key.get((namespace, name))
+    profile = controller.view.profiles.get((namespace, name))
     options = spec and {k: v for k, v in asdict(spec).items() if k not in _NOT_OPTIONS}
     if options:
         options["env"] = [variable for variable, _ in options["env"]]

@@ -11,15 +11,15 @@ from starlette.responses import Response
 from roost.api.callers import Routes
 from roost.api.http import json_response, query_count, query_flag, wait_s
 from roost.api.views import Json, instant
-from roost.controller.job_status import JobSummary
+from roost.controller.jobs.status import JobSummary
 from roost.controller.whisk.alarm_times import alarm_firings, describe
 from roost.controller.whisk.firings import TRIGGER
 from roost.controller.whisk.names import Name
 from roost.model.calls import format_id
 from roost.model.errors import Forbidden, NotFound, Unavailable
 from roost.policy.schedules import firings
-from roost.store.entities import ScheduleState
-from roost.store.whisk import Alarm
+from roost.records.entities import ScheduleState
+from roost.records.whisk import Alarm
 
 MAX_LISTED_JOBS = 1000
 MAX_LISTED_FIRINGS = 1000

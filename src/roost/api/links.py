@@ -89,7 +89,7 @@ class LinkRoutes(Routes):
 
     async def nodes(self, request: Request) -> Response:
         self._namespace(request)
-        ready = (node.info for node in self.controller.cluster.nodes if not node.draining)
+        ready = (node.info for node in self.controller.view.nodes if not node.draining)
         views = [{"name": each.name, "labels": each.labels, "cores": each.cores} for each in ready]
         return json_response({"nodes": views})
 

@@ -10,11 +10,11 @@ from roost.api.callers import Routes, bearer
 from roost.api.http import json_response, read_json
 from roost.api.views import Json, instant, node_view
 from roost.bus.releases import FIRST_RELEASE, mismatch
-from roost.controller.members import NO_MEMBER
+from roost.controller.members.members import NO_MEMBER
 from roost.controller.settings import Meeting
 from roost.model import events
 from roost.model.errors import InvalidInput, Unauthorized
-from roost.store.entities import Ticket
+from roost.records.entities import Ticket
 from roost.wire.tickets import LINK_VERSION, Invitation, write_ticket
 
 MAX_TICKET_S = 365 * 86400
@@ -34,11 +34,11 @@ class NodeRoutes(Routes):
     async def nodes(self, request: Request) -> Response:
         self.admin(request)
         controller = self.controller
-        absent = controller.roster.members.by_name.keys() - controller.cluster.by_name.keys()
+        absent = controller.roster.absent
         return json_response(
             {
                 "policy": controller.settings.policy.name,
-                "nodes": [node_view(node) for node in controller.cluster.nodes],
+                "nodes": [node_view(node) for node in controller.view.nodes],
                 "absent": sorted(absent),
                 "controllers": controller.roster.urls,
             }

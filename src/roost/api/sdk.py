@@ -18,16 +18,17 @@ from roost.api.http import (
     receive_blob,
 )
 from roost.api.views import failure_view
-from roost.controller.keyed import Served, input_key
-from roost.controller.submission import Submission
+from roost.controller.jobs.keyed import input_key
 from roost.model.calls import Encoding, Payload, format_id, parse_id
 from roost.model.components import HOST_FUNCTION
 from roost.model.errors import Busy, Forbidden, InvalidInput, NotFound, TooLarge, Unavailable
 from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PICKLE_BYTES, MB, over_limit
 from roost.model.options import CALL_OPTIONS, check_key, check_option
+from roost.records.calls import JobInput, StoredCall
+from roost.records.entities import Job
+from roost.scheduler.calls.jobs import Served
+from roost.scheduler.calls.submission import Submission
 from roost.sdk.transport import REPEAT_HEADER
-from roost.store.entities import Job
-from roost.store.records import JobInput, StoredCall
 from roost.wire import frames
 from roost.wire.line import MAX_ANSWERED_IDS
 from roost.wire.values import without_table
@@ -125,16 +126,16 @@ class SdkRoutes(Routes):
         if header.once is not None:
             submission.idempotency_key = f"{check_key(header.once[0])} {caller.token or ''} pickle"
             submission.fingerprint = header.once[1]
-            calls = await controller.repeats.submit(submission, batch[:1])
+            calls = await controller.idempotency.submit(submission, batch[:1])
         # An embedded server has no successor to which a submission could be sent again.
         elif header.idempotency_key is None or controller.settings.embedded:
             calls = controller.calls.submit(submission, batch)
         else:
             submission.idempotency_key = f"{header.idempotency_key} {caller.token or ''}"
             if REPEAT_HEADER in request.headers:
-                calls = await controller.repeats.submit_repeat(submission, batch)
+                calls = await controller.idempotency.submit_repeat(submission, batch)
             else:
-                calls = await controller.repeats.submit_first(submission, batch, header.term)
+                calls = await controller.idempotency.submit_first(submission, batch, header.term)
         if job is not None:
             controller.jobs.note_sent(job, _exact_total(header, len(calls)))
         if job is None and len(calls) == 1:
@@ -142,18 +143,18 @@ class SdkRoutes(Routes):
         else:
             await controller.queries.wait_for_any(calls, header.wait_s)
         if header.job is not None:
-            await controller.dispatcher.let_tiny_ones_start(calls[-1])
+            await controller.queries.let_tiny_ones_start(calls[-1])
         try:
-            if not all(call.settled for call in calls):
-                await controller.journal.commit()
+            if not all(call.is_done for call in calls):
+                await controller.commit()
         except Unavailable:
             # In a cluster the client will ask for these very calls again.
             for call in () if controller.settings.meeting or header.once else calls:
                 controller.calls.cancel(call)
             raise
-        finished = [call.stored for call in calls if call.settled] if header.wait_s else []
+        finished = [call.stored for call in calls if call.is_done] if header.wait_s else []
         ids = [format_id(call.record.id) for call in calls]
-        version, term = calls[0].record.version, controller.repeats.term
+        version, term = calls[0].record.version, controller.idempotency.term
         return self._reply(caller, finished, ids=ids, version=version, term=term)
 
     async def protocol(self, request: Request) -> Response:
@@ -171,9 +172,9 @@ class SdkRoutes(Routes):
         caller = self.caller(request)
         asked = await read_json(request, _Outcomes)
         ids = [parse_id(text) for text in asked.ids]
-        waited = self.controller.calls.live.get(ids[0])
+        waited = self.controller.view.calls.get(ids[0])
         if waited is not None and waited.record.namespace == caller.namespace:
-            self.controller.unkept.note_waiting(waited.record)
+            self.controller.calls.note_waiting(waited.record)
         if not (finished := await self.controller.queries.finished(ids, asked.wait_s)):
             self.controller.calls.refuse_if_paused(ids)
         return self._reply(caller, finished)
@@ -181,15 +182,15 @@ class SdkRoutes(Routes):
     async def cancel(self, request: Request) -> Response:
         caller = self.caller(request)
         key = (await read_json(request, _Cancel)).key
-        live = self.controller.calls.live.values()
+        live = self.controller.view.calls.values()
         calls = [call for call in live if key in (call.key, call.record.job)]
         for call in calls:
             caller.check_call(call.record)
             self.controller.calls.cancel(call)
         if not calls and caller.role == "worker":
-            self.controller.fusion.expect_cancelled(key)
+            self.controller.calls.expect_cancelled(key)
         await self.controller.jobs.note_abandoned(caller.namespace, key, caller.token)
-        self.controller.unkept.note_abandoned(caller.namespace, key, caller.token)
+        self.controller.calls.note_abandoned(caller.namespace, key, caller.token)
         return json_response({"cancelled": len(calls)})
 
     async def upload(self, request: Request) -> Response:
@@ -215,20 +216,20 @@ class SdkRoutes(Routes):
         elif inputs:
             served = await jobs.keyed.submit(job, what, inputs)
         jobs.note_sent(job, _exact_total(header, len(batch if job.stored else served.ids)))
-        await self.controller.journal.commit()
+        await self.controller.commit()
         return self._reply(
             caller, [], ids=[*map(format_id, served.ids)], version=job.version,
-            term=self.controller.repeats.term, from_older_code=served.from_older_code,
+            term=self.controller.idempotency.term, from_older_code=served.from_older_code,
         )  # fmt: skip
 
     async def _submission(self, caller: Caller, header: _Submit) -> tuple[Submission, Job | None]:
         """Also the job, if these are a job's inputs."""
         catalog, job = self.controller.catalog, header.job
         parent = parse_id(header.parent) if header.parent and caller.role == "worker" else None
-        fusion, live = self.controller.fusion, self.controller.calls.live
-        if parent and parent not in live and fusion.has_yet_to_hear_of(parent):
+        view = self.controller.view
+        if parent and view.is_unreported(parent):
             raise Busy("its node has yet to report the call that makes this one")
-        if parent and any(fusion.awaits_outcome(parse_id(each), live) for each in header.after):
+        if parent and any(view.awaits_outcome(parse_id(each)) for each in header.after):
             raise Busy("its node has yet to report the fused calls that came before this one")
         version, spec = catalog.resolve(caller.namespace, header.function, header.version)
         if caller.role == "invoke" and version.ephemeral:
@@ -237,7 +238,7 @@ class SdkRoutes(Routes):
         what = Submission(version, spec, "pickle", **options, key=header.key, parent=parent)
         what.caller, what.fusable = caller.token, header.fusable
         if spec.name == HOST_FUNCTION:
-            if header.node not in self.controller.cluster.by_name:
+            if header.node not in self.controller.view.nodes_by_name:
                 raise NotFound(f"no node {header.node!r:.80}; `roost nodes` lists them")
             what.node = header.node
         caller.check_options(what)
@@ -274,7 +275,7 @@ class SdkRoutes(Routes):
             record, value = call.record, call.value
             caller.check_call(record)
             if not (call.awaited or (value and value.blob and record.status == "succeeded")):
-                self.controller.room.note_read(record)
+                self.controller.calls.note_read(record)
             outcomes.append(
                 (
                     format_id(record.id),

@@ -4,18 +4,18 @@ from roost.api.views import Json
 from roost.controller.controller import Controller
 from roost.model.shares import Share
 from roost.policy.shares.measured import Attainment
-from roost.store.records import Record
+from roost.records.calls import Record
 
 
 def function_slos(controller: Controller, namespace: str, name: str) -> list[Json]:
     """Those that its jobs have had since this controller started, the latest first."""
-    found = controller.shares.attainments((namespace, name))
+    found = controller.view.attainments((namespace, name))
     return [_attainment_view(each) | {"grant": _share_view(each.last)} for each in reversed(found)]
 
 
 def call_shares(controller: Controller, record: Record) -> Json:
     slo = record.share and record.share.slo
-    found = controller.shares.attainments((record.namespace, record.function))
+    found = controller.view.attainments((record.namespace, record.function))
     return {
         "grant": _share_view(record.share),
         "cpu_weight": record.cpu_weight,

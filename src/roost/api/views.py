@@ -15,7 +15,7 @@ from roost.policy.nodes.admission import SILENT_AFTER_S
 from roost.policy.nodes.happiness import pinned_happiness
 from roost.policy.nodes.profile import Profile
 from roost.policy.nodes.state import NodeState
-from roost.store.records import StoredCall
+from roost.records.calls import StoredCall
 
 Json = dict[str, Any]
 

@@ -10,10 +10,8 @@ from roost.bus.messages import Reset, ToController, ToNode
 class Bus(Protocol):
     """The controller's end."""
 
-    # It says `Left` when a node is gone. Otherwise the controller goes by heartbeats.
-    watches_members: bool
-
-    def attach_controller(self, receive: Callable[[ToController], None]) -> None: ...
+    def attach_controller(self, receive: Callable[[ToController], None]) -> None:
+        """`receive` only queues a message. Between machines, `Left` says that a node is gone."""
 
     def to_node(self, name: str, message: ToNode) -> None: ...
 
@@ -25,8 +23,6 @@ class Bus(Protocol):
 
 class LocalBus:
     """Both ends, within one event loop. Delivery waits for its next turn, as over a network."""
-
-    watches_members = False
 
     def __init__(self) -> None:
         self._call_soon = asyncio.get_running_loop().call_soon
@@ -41,7 +37,7 @@ class LocalBus:
 
     def to_controller(self, message: ToController) -> None:
         if self._controller is not None:
-            self._call_soon(self._controller, message)
+            self._controller(message)
 
     def to_node(self, name: str, message: ToNode) -> None:
         self._call_soon(self._nodes[name], message)

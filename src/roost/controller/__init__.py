@@ -1,1 +1,1 @@
-"""Admits, queues and places calls, and keeps their records."""
+"""The scheduler's shell: the clock, the bus, the store and the callers who wait."""

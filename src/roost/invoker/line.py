@@ -12,7 +12,7 @@ from roost.bus.messages import Begun, WorkerSpec
 from roost.invoker.link import Frame, Garbled
 from roost.model.calls import Payload
 from roost.model.errors import InvalidInput
-from roost.model.limits import INLINE_ARGUMENT_BYTES, MB
+from roost.model.limits import INLINE_ARGUMENT_BYTES, LEASED_IDS, MB
 from roost.model.options import check_option
 from roost.wire import line, protocol
 
@@ -74,7 +74,7 @@ class Line:
         while len(self._leases) > 1 and frame.call >= self._leases[1]:
             del self._leases[0]
         first = max(self._leases[0], self.last_call + 1)
-        if not first <= frame.call < self._leases[0] + line.LEASED_IDS:
+        if not first <= frame.call < self._leases[0] + LEASED_IDS:
             raise Garbled
         spec = callee.function
         try:

@@ -60,6 +60,12 @@ class LogChunk(NamedTuple):
     text: str
 
 
+def describe_failure(failure: Failure) -> str:
+    if failure.type is not None and failure.traceback is not None:
+        return failure.traceback.rstrip()
+    return "\n".join(filter(None, (failure.traceback, failure.message)))
+
+
 def format_id(call_id: int) -> str:
     return f"{call_id:016x}"
 

@@ -17,6 +17,8 @@ MAX_LOG_BYTES = MB
 MAX_CALLS_PER_REQUEST = 1024
 MAX_FUNCTIONS_PER_APP = 1000
 MAX_NESTING_DEPTH = 32
+# A fused callee numbers its calls from a block of ids that the controller has set aside.
+LEASED_IDS = 2**14
 # How long a retiring worker has for its teardown, its threads and its exit handlers.
 RETIRE_GRACE_S = 10
 

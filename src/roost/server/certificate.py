@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from roost.controller.members import derive
+from roost.controller.members.members import derive
 from roost.host.libc import memory_file
 
 _NAME = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "Roost controllers")])

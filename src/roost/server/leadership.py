@@ -23,12 +23,13 @@ from roost.bus.nats.objects import Objects
 from roost.bus.releases import mismatch
 from roost.bus.tasks import end_tasks
 from roost.controller.controller import DRAIN_POLL_S, Controller
-from roost.controller.members import derive, servers_ticket
+from roost.controller.members.members import derive, servers_ticket
 from roost.controller.settings import ControllerSettings, Meeting
 from roost.host.cgroups import Cgroups
 from roost.invoker.invoker import BUSY_HEARTBEAT_S
 from roost.model import events
 from roost.model.errors import InvalidInput, Unavailable
+from roost.records.entities import Identity
 from roost.server.agent import Agent, host_name
 from roost.server.certificate import ClusterCertificate
 from roost.server.front import Front
@@ -40,8 +41,7 @@ from roost.server.nodes import slice_machine
 from roost.server.parts import open_blobs, open_store
 from roost.server.process import first_of, settle_memory, stop_events
 from roost.server.settings import Settings
-from roost.store.entities import Identity
-from roost.store.records import Store
+from roost.store.interface import Store
 from roost.wire.tickets import LINK_VERSION, Invitation
 
 ANNOUNCE_EVERY_S = 1.5
@@ -87,11 +87,11 @@ class Candidate:
 
     async def outlast_leaving_nodes(self) -> None:
         """Return once no node that is stopping has calls whose end this controller should hear."""
-        if self._controller is not None and self._controller.dispatcher.running:
+        if self._controller is not None and self._controller.view.running:
             # A node that got the same signal says so in its next heartbeat.
             await asyncio.sleep(2 * BUSY_HEARTBEAT_S)
         while self._controller is not None and any(
-            node.draining and node.busy for node in self._controller.cluster.nodes
+            node.draining and node.busy for node in self._controller.view.nodes
         ):
             await asyncio.sleep(DRAIN_POLL_S)
 
@@ -127,7 +127,7 @@ class Candidate:
             self._controller, self._front.app = controller, make_app(controller, self._token)
             events.info("leading", epoch=epoch)
             self.settled.set()
-            deposed = controller.journal.deposed
+            deposed = controller.deposed
             await first_of(holding, stop.wait(), deposed.wait(), self._fails_for_long(controller))
             if not stop.is_set():
                 events.warning("leadership_lost", epoch=epoch)
@@ -138,13 +138,12 @@ class Candidate:
             await controller.drain(0.0, stop)
             await hub.close()
             await controller.stop()
-            controller.journal.close()
+            controller.close()
 
     async def _fails_for_long(self, controller: Controller) -> None:
-        loop, journal = asyncio.get_running_loop(), controller.journal
         while True:
             await asyncio.sleep(1.0)
-            failing_s = loop.time() - (journal.failing_since_s or loop.time())
+            failing_s = time.monotonic() - (controller.view.store_failing_since_s or math.inf)
             if failing_s > GIVE_WAY_AFTER_S and len(self._urls) > 1:
                 return
 

@@ -93,7 +93,7 @@ async def _run_alone(
         await store.take_over()
         blobs, bus = open_blobs(settings), LocalBus()
         controller = Controller(controller_settings, store, blobs, bus, os.urandom(32))
-        stack.callback(controller.journal.close)
+        stack.callback(controller.close)
         await controller.start()
         stack.callback(
             asyncio.create_task(_collect(open_environments(settings), controller)).cancel
@@ -114,13 +114,13 @@ async def _run_alone(
         home.announce(listener.url, token, ca=listener.ca, embedded=settings.embedded)
         on_ready(listener.url)
 
-        await first_of(serving, stop.wait(), controller.journal.deposed.wait())
-        if controller.dispatcher.running and not hurry.is_set():
+        await first_of(serving, stop.wait(), controller.deposed.wait())
+        if controller.view.running and not hurry.is_set():
             events.info("draining", "signal again to stop now", up_to_s=settings.drain_s)
         await controller.drain(settings.drain_s, hurry)
         # Dispatches that wait for a commit must reach their node, so that it can give them back.
         with suppress(Unavailable):
-            await controller.journal.commit()
+            await controller.commit()
         await asyncio.sleep(0)
         # An embedded server never waits for calls, but its workers still retire.
         await asyncio.gather(
@@ -129,8 +129,8 @@ async def _run_alone(
         await asyncio.sleep(0)
         await controller.stop()
         await http.close(serving)
-        if controller.journal.deposed.is_set() and controller.journal.error is not None:
-            raise controller.journal.error
+        if controller.deposed.is_set() and controller.view.store_error is not None:
+            raise controller.view.store_error
 
 
 async def _collect(environments: Environments, controller: Controller) -> None:

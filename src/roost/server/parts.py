@@ -13,7 +13,7 @@ from roost.server.process import need_cluster_extra
 from roost.server.settings import Settings
 from roost.server.stamped import read_stamped, write_stamped
 from roost.store.blobs import Blobs, Remote
-from roost.store.records import Store
+from roost.store.interface import Store
 from roost.store.sqlite import SqliteStore
 
 RETENTION_FORMAT = 1

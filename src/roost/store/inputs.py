@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
-from roost.store.entities import Job
-from roost.store.records import JobInput, Record
+from roost.records.calls import JobInput, Record
+from roost.records.entities import Job
 from roost.store.rows import to_payload, to_text, with_arguments
 
 Query = Callable[..., Awaitable[list[Any]]]

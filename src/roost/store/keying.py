@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from roost.model.actions import APP_PREFIX
-from roost.store.entities import KINDS, Identity, Member
+from roost.records.entities import KINDS, Identity, Member
 from roost.store.key import StoreKey
 from roost.store.rows import DROP_ARGUMENTS, to_text
 from roost.store.sealing import (

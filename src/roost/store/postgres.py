@@ -9,7 +9,7 @@ In the same way, a commit that is stuck on a lost connection cannot overtake its
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -20,10 +20,11 @@ from roost.bus.supervision import supervise
 from roost.model.apps import Version
 from roost.model.calls import LogChunk
 from roost.model.errors import Deposed, InvalidInput, Unavailable
+from roost.records.calls import Batch, StoredCall
+from roost.store.interface import Store
 from roost.store.postgres_batch import array, encode_batch
 from roost.store.postgres_lane import Lane, Lock, Session, cause, parse_url
 from roost.store.postgres_schema import migrate
-from roost.store.records import Batch, Store, StoredCall
 from roost.store.rows import Where, to_text, with_result
 from roost.store.sealing import Sealing
 from roost.store.sql import MAX_LOG_BYTES_PER_READ, SqlStore
@@ -92,9 +93,9 @@ class PostgresStore(SqlStore):
             await lane.do(lambda session: session.run("SELECT"), afresh=True)
         return int(epoch)
 
-    async def write(self, batch: Batch, sync: bool = True) -> None:
+    def start_write(self, batch: Batch, sync: bool) -> Awaitable[object]:
         statement, arrays = encode_batch(batch, self._sealing)
-        await self._fenced(self._writes, statement, *arrays)
+        return self._fenced(self._writes, statement, *arrays)
 
     async def find_calls(self, namespace: str, function: str, key: str) -> list[StoredCall]:
         # The subquery keeps a plan made without statistics from reading all the function's calls.

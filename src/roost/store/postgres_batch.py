@@ -9,8 +9,8 @@ from functools import cache
 from struct import Struct
 from typing import Any, NamedTuple
 
+from roost.records.calls import Batch
 from roost.store.postgres_lane import Encoded
-from roost.store.records import Batch
 from roost.store.rows import batch_rows
 from roost.store.sealing import Sealing
 

@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 
 from roost.policy.store_parts import fair_parts
+from roost.records.entities import Job
 from roost.store import census as counting
 from roost.store.census import BLOB_COLUMNS, CALL_BYTES, ROW_BYTES, WITH_HOLDS, Census, Tenant
-from roost.store.entities import Job
+from roost.store.interface import Pruning
 from roost.store.keying import KeyedStore
-from roost.store.records import Pruning
 from roost.store.rows import DROP_ARGUMENTS, to_text
 
 MAX_ID = 2**63 - 1

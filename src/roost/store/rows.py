@@ -4,8 +4,9 @@ import msgspec
 
 from roost.model.actions import APP_PREFIX
 from roost.model.calls import Payload
-from roost.store.entities import KINDS, Entity
-from roost.store.records import ActivationFilter, Batch, JobInput, Record, StoredCall
+from roost.records.calls import Batch, JobInput, Record, StoredCall
+from roost.records.entities import KINDS, Entity
+from roost.store.interface import ActivationFilter
 from roost.store.sealing import Sealing
 
 Row = tuple[object, ...]

@@ -9,9 +9,9 @@ from dataclasses import replace
 import msgspec
 
 from roost.model.apps import Version
-from roost.store.entities import KINDS, Identity, Secret, VersionVariables
+from roost.records.entities import KINDS, Identity, Secret, VersionVariables
+from roost.records.whisk import Action, Alarm, Package, Rule, Trigger
 from roost.store.key import StoreKey
-from roost.store.whisk import Action, Alarm, Package, Rule, Trigger
 
 # OpenWhisk's users keep credentials in parameters, annotations and alarms' payloads.
 SEALED_KINDS = tuple(

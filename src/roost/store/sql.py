@@ -11,19 +11,12 @@ from roost.model.apps import Version
 from roost.model.calls import LogChunk
 from roost.model.limits import MB
 from roost.policy.nodes.profile import Profile
-from roost.store.entities import KINDS, Entity, Job
+from roost.records.calls import Batch, Record, StoredCall
+from roost.records.entities import KINDS, Entity, Job
 from roost.store.inputs import JobInputs
+from roost.store.interface import LISTED_RESULT_BYTES, ActivationFilter, CallFilter, E, LogFilter
 from roost.store.pages import SMALL_RECORD_BYTES, paged, shortened
 from roost.store.pruning import HAS_INPUTS, PrunedStore
-from roost.store.records import (
-    LISTED_RESULT_BYTES,
-    ActivationFilter,
-    CallFilter,
-    E,
-    LogFilter,
-    Record,
-    StoredCall,
-)
 from roost.store.rows import (
     Where,
     activations_where,
@@ -74,6 +67,13 @@ class SqlStore(PrunedStore):
     @abstractmethod
     async def _scan_logs(self, where: Where, order: str, limit: int) -> list[LogChunk]:
         """In this order of ids, until their texts pass MAX_LOG_BYTES_PER_READ."""
+
+    @abstractmethod
+    def start_write(self, batch: Batch, sync: bool) -> Awaitable[object] | None: ...
+
+    async def write(self, batch: Batch, sync: bool = True) -> None:
+        if (rest := self.start_write(batch, sync)) is not None:
+            await rest
 
     @property
     def inputs(self) -> JobInputs:

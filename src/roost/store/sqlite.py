@@ -12,7 +12,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -21,10 +21,11 @@ from typing import Any
 from roost.model.apps import Version
 from roost.model.calls import LogChunk
 from roost.model.errors import InvalidInput, Unavailable
+from roost.records.calls import Batch, StoredCall
+from roost.records.entities import Entity
 from roost.store.blobs import sync_path
 from roost.store.census import Census
-from roost.store.entities import Entity
-from roost.store.records import Batch, Pruning, StoredCall
+from roost.store.interface import Pruning
 from roost.store.rows import Where, batch_rows, call_row, to_json, with_result
 from roost.store.sealing import Sealing
 from roost.store.sql import MAX_LOG_BYTES_PER_READ, SqlStore
@@ -119,12 +120,15 @@ class SqliteStore(SqlStore):
         await self._sync()
         return epoch
 
-    async def write(self, batch: Batch, sync: bool = True) -> None:
+    def start_write(self, batch: Batch, sync: bool) -> Awaitable[None] | None:
         self._write(batch)
+        if sync and self._slowest_sync_s >= QUICK_SYNC_S:
+            return self._sync()
         if sync:
-            await self._sync(on_loop=self._slowest_sync_s < QUICK_SYNC_S)
+            self._sync_wal()
         elif self._sync_timer is None:
             self._sync_timer = asyncio.get_running_loop().call_later(SYNC_EVERY_S, self._sync_late)
+        return None
 
     def _write(self, batch: Batch) -> None:
         if len(batch.calls) == 1 and not any(batch[1:]):
@@ -242,12 +246,9 @@ class SqliteStore(SqlStore):
             db.execute(statement, values)
         await self._sync()
 
-    async def _sync(self, *, on_loop: bool = False) -> None:
+    async def _sync(self) -> None:
         """Return once all that has been committed is on the disk."""
-        if on_loop:
-            self._sync_wal()
-        else:
-            await asyncio.get_running_loop().run_in_executor(self._sync_thread, self._sync_wal)
+        await asyncio.get_running_loop().run_in_executor(self._sync_thread, self._sync_wal)
 
     def _sync_wal(self) -> None:
         began_s = time.monotonic()

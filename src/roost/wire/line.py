@@ -30,8 +30,6 @@ MAX_ARGUMENT_BYTES = INLINE_RESULT_BYTES
 # Sent to the caller with its end, before the callee's name: the callee's own `retries`.
 OFFER = struct.Struct("<h")
 
-# A callee numbers its calls from a block of ids that the controller has set aside.
-LEASED_IDS = 2**14
 # Of the calls that a submission must not overtake. No worker has more lines at once.
 MAX_ANSWERED_IDS = 16
 

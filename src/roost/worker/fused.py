@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
+from roost.model.limits import LEASED_IDS
 from roost.sdk.context import context
 from roost.wire import line, protocol
 from roost.wire.board import Board
@@ -44,7 +45,7 @@ class Lent:
         if lease != self._lease:
             self._lease = self._next_id = lease
         answer, goes_on = line.Message(line.REFUSED, request.number), True
-        if self._next_id < lease + line.LEASED_IDS:
+        if self._next_id < lease + LEASED_IDS:
             call_id, self._next_id = self._next_id, self._next_id + 1
             options, arguments = (
                 request.body[: line.OPTIONS.size],

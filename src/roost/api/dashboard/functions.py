@@ -74,7 +74,7 @@ def _heads(controller: Controller, namespace: str) -> dict[str, _Head]:
     """By function. One function can have several queues."""
     heads: dict[str, _Head] = {}
     now_s = time.monotonic()
-    for lane in controller.dispatcher.turns.lanes.values():
+    for lane in controller.view.lanes:
         if lane.calls and (record := lane.calls[0].record).namespace == namespace:
             waited_s = now_s - lane.calls[0].enqueued_s
             if record.function not in heads or waited_s > heads[record.function].waited_s:
@@ -92,7 +92,7 @@ def _fused(controller: Controller, namespace: str) -> list[Json]:
     versions = controller.catalog.versions
     pairs = {
         (caller.function, callee.function)
-        for caller, callee in controller.fusion.pairs()
+        for caller, callee in controller.view.fused_pairs()
         if callee.version in versions and versions[callee.version].namespace == namespace
     }
     return [{"caller": caller, "callee": callee} for caller, callee in sorted(pairs)]
@@ -100,7 +100,7 @@ def _fused(controller: Controller, namespace: str) -> list[Json]:
 
 def _minutes(controller: Controller, namespace: str, name: str) -> list[Json]:
     key, settings = (namespace, name), controller.settings
-    if (profile := controller.profiles.by_key.get(key)) is None:
+    if (profile := controller.view.profiles.get(key)) is None:
         return []
     # The other policies rank workers by a stand-in, which is no forecast.
     forecasts = isinstance(settings.warmth, Forecast)
@@ -108,5 +108,5 @@ def _minutes(controller: Controller, namespace: str, name: str) -> list[Json]:
         minute._asdict()
         | {"at": instant(minute.number * settings.minute_s)}
         | ({} if forecasts else {"chance": None})
-        for minute in controller.warmth.hindsight.minutes(key, profile)
+        for minute in controller.warmth.history.minutes(key, profile)
     ]

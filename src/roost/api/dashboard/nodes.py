@@ -14,11 +14,11 @@ MAX_FUNCTIONS_OF_A_NODE = 100
 
 
 def nodes_view(controller: Controller, caller: Caller, name: str) -> Json:
-    nodes = controller.cluster.nodes
+    nodes = controller.view.nodes
     happiness = {node.info.name: node_happiness(node) for node in nodes}
     matching = [node for node in nodes if name.casefold() in node.info.name.casefold()]
     shown = sorted(matching, key=lambda node: happiness[node.info.name])[:MAX_NODES]
-    absent = controller.roster.members.by_name.keys() - controller.cluster.by_name.keys()
+    absent = controller.roster.absent
     return {
         "policy": controller.settings.policy.name,
         "count": len(nodes),

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from roost.api.components import move_view
 from roost.api.dashboard.briefs import brief_view, latency_s, phases
 from roost.api.views import Json, instant
-from roost.controller.profiles import Key
 from roost.model.calls import format_id
 from roost.model.latest import Latest
-from roost.store.records import Store
+from roost.scheduler.events import Key
+from roost.store.interface import Store
 from roost.store.windows import Brief, Sieve
 
 RECENT_CALLS = 200

@@ -27,7 +27,7 @@ from roost.api.prefix import stated_prefix
 from roost.api.views import Json, instant
 from roost.model.calls import Start, Status, format_id, parse_id
 from roost.model.errors import InvalidInput, NotFound, Unauthorized, Unavailable
-from roost.store.entities import Job
+from roost.records.entities import Job
 from roost.store.windows import Brief, Sieve
 
 CALLS_A_PAGE = 50
@@ -119,7 +119,7 @@ class DashboardRoutes(Routes):
         call = await controller.queries.get(parse_id(_text(request, "id")))
         caller.check_call(record := call.record)
         brief = msgspec.convert(record, Brief, from_attributes=True)
-        profile = controller.profiles.by_key.get((record.namespace, record.function))
+        profile = controller.view.profiles.get((record.namespace, record.function))
         times = {
             "latency_s": latency_s(brief),
             "phases": phases(brief),
@@ -165,7 +165,7 @@ class DashboardRoutes(Routes):
         """The caller's, once the store has the calls that it otherwise gets only as they end."""
         namespace = self.owner(request).namespace
         with suppress(Unavailable):
-            await self.controller.journal.commit()
+            await self.controller.commit()
         return namespace
 
     async def _job_views(self, jobs: list[Job]) -> list[Json]:

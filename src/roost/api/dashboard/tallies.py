@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from roost.model.errors import Unavailable
 from roost.model.latest import Latest
-from roost.store.entities import Job
-from roost.store.records import Store
+from roost.records.entities import Job
+from roost.store.interface import Store
 
 WAIT_S = 0.05
 MAX_KEPT = 2000

@@ -6,25 +6,27 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from roost.api.metrics.text import Samples, by, family, histogram, labels
 from roost.controller.controller import Controller
-from roost.controller.counts import BUCKETS_S, FunctionCounts, limit_of
+from roost.controller.metrics import BUCKETS_S, FunctionCounts
+from roost.policy.nodes.place import limit_of
 
 
 def pieces(controller: Controller) -> Iterator[str]:
-    counts, now_s = controller.counts, time.monotonic()
+    counts, now_s = controller.metrics, time.monotonic()
     queued: Counter[FunctionCounts] = Counter()
-    held = Counter(dict.fromkeys(counts.holds, 0))
+    held = Counter(dict.fromkeys(controller.view.counters.holds, 0))
     oldest_s = now_s
-    for lane in controller.dispatcher.turns.lanes.values():
+    for lane in controller.view.lanes:
         if lane.calls:
             queued[counts.of(lane.kind.version, lane.kind.function)] += len(lane.calls)
             oldest_s = min(oldest_s, lane.calls[0].enqueued_s)
             if lane.held is not None:
                 held[limit_of(lane.held)] += len(lane.calls)
-    yield family("running_calls", "Calls on a node.", controller.dispatcher.running)
+    yield family("running_calls", "Calls on a node.", controller.view.running)
     yield family("queue_oldest_seconds", "The longest wait at a queue's head.", now_s - oldest_s)
     yield family("held_calls", "Waiting calls, by what holds them.", by("limit", held))
     yield family("call_errors_total", "Failed calls, by kind.", by("kind", counts.errors))
-    yield family("retries_total", "Failed attempts that were tried again.", counts.retries)
+    retries = controller.view.counters.retries
+    yield family("retries_total", "Failed attempts that were tried again.", retries)
 
     each = {
         labels(namespace=namespace, function=function): own

@@ -7,7 +7,7 @@ from roost.controller.controller import Controller
 
 
 def pieces(controller: Controller) -> Iterator[str]:
-    counts = controller.counts
+    counts, moves = controller.view.counters, controller.metrics
     yield family("placements_total", "Attempts given to a node.", counts.placements)
     yield family("holds_total", "Those that had been held, by limit.", by("limit", counts.holds))
 
@@ -21,11 +21,11 @@ def pieces(controller: Controller) -> Iterator[str]:
     yield family("fused_calls_total", "Calls made from worker to worker.", counts.fused_calls)
     yield family("repins_total", "Changes of a node's pins.", counts.repins)
 
-    cores, bytes_per_s = controller.shares.reserved
+    cores, bytes_per_s = controller.view.reserved
     yield family("slo_reserved_cores", "CPU reserved for running jobs.", cores)
     yield family("slo_reserved_bytes_per_second", "Bandwidth reserved for them.", bytes_per_s)
 
-    yield family("move_plans_total", "Plans given to programs.", counts.plans)
-    yield family("move_failures_total", "Plans that could not be finished.", counts.failed_moves)
-    yield family("migrations_total", "Components moved by plans.", by("to", counts.migrations))
-    yield family("migrated_bytes_total", "The state that moved with them.", counts.migrated_bytes)
+    yield family("move_plans_total", "Plans given to programs.", moves.plans)
+    yield family("move_failures_total", "Plans that could not be finished.", moves.failed_moves)
+    yield family("migrations_total", "Components moved by plans.", by("to", moves.migrations))
+    yield family("migrated_bytes_total", "The state that moved with them.", moves.migrated_bytes)

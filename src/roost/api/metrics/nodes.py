@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from roost.api.metrics.text import by, family, labels
 from roost.api.views import Json, node_view
 from roost.controller.controller import Controller
-from roost.controller.counts import OTHER
+from roost.controller.metrics import OTHER
 from roost.policy.nodes.state import NodeState
 
 MAX_NODES = 1000
@@ -30,11 +30,10 @@ _GAUGES: dict[str, tuple[str, str, Callable[[list[float]], float]]] = {
 
 
 def pieces(controller: Controller) -> Iterator[str]:
-    cluster = controller.cluster
-    absent = controller.roster.members.by_name.keys() - cluster.by_name.keys()
+    nodes, absent = controller.view.nodes, controller.roster.absent
     figures: list[Json] = []
     workers = Counter(dict.fromkeys(("busy", "idle", "fused"), 0))
-    for number, node in enumerate(sorted(cluster.nodes, key=lambda each: each.info.name), 1):
+    for number, node in enumerate(sorted(nodes, key=lambda each: each.info.name), 1):
         figures.append(_figures(node))
         workers.update(busy=len(node.busy), idle=len(node.idle), fused=len(node.lent))
         if number % NODES_IN_A_PIECE == 0:
@@ -45,7 +44,9 @@ def pieces(controller: Controller) -> Iterator[str]:
     )
     statuses.update(each["status"] for each in figures)
     yield family("nodes", "Nodes, by status.", by("status", statuses))
-    yield family("nodes_lost_total", "Nodes that went unannounced.", controller.counts.nodes_lost)
+    yield family(
+        "nodes_lost_total", "Nodes that went unannounced.", controller.view.counters.nodes_lost
+    )
     yield family("workers", "Loaded workers, by state.", by("state", workers))
 
     named = [(labels(node=each["name"]), each) for each in figures[:MAX_NODES]]

@@ -17,16 +17,17 @@ def process_metrics() -> bytes:
 
 
 def pieces(controller: Controller) -> Iterator[str]:
-    counts, journal, urls = controller.counts, controller.journal, controller.roster.urls
+    counts, urls = controller.metrics, controller.roster.urls
+    is_up, (commits, failures, commit_s) = controller.view.store_error is None, counts.commits
     build = labels(version=__version__, node_policy=controller.settings.policy.name)
     yield family("build_info", "The release and the node policy.", [(build, 1)])
     yield family("controllers", "The leader and its standbys.", len(urls) or 1)
     yield family("leader_info", "The cluster's leader.", by("url", dict.fromkeys(urls[:1], 1)))
     yield family("leader_start_time_seconds", "When it began to lead and to count.", counts.since)
-    yield family("store_up", "Whether the last commit succeeded.", int(journal.error is None))
-    yield family("store_commits_total", "Commits that succeeded.", journal.commits)
-    yield family("store_commit_seconds_total", "The time that those took.", journal.commit_s)
-    yield family("store_failures_total", "Commits that failed.", journal.failed_commits)
+    yield family("store_up", "Whether the last commit succeeded.", int(is_up))
+    yield family("store_commits_total", "Commits that succeeded.", commits)
+    yield family("store_commit_seconds_total", "The time that those took.", commit_s)
+    yield family("store_failures_total", "Commits that failed.", failures)
     yield family("slow_readers", "Clients that have stopped reading.", slow_readers.stalled)
     yield family("slow_readers_dropped_total", "Those that were cut off.", slow_readers.dropped)
     yield family("unsent_reply_bytes", "What waits for slow clients.", slow_readers.unsent_bytes)

@@ -35,8 +35,9 @@ from roost.controller.whisk.names import (
 from roost.model.actions import APP_PREFIX, activation_id
 from roost.model.calls import parse_id
 from roost.model.errors import InvalidInput, NotFound, Unavailable
-from roost.store.records import ActivationFilter, LogFilter, Record, StoredCall
-from roost.store.whisk import Action, Package
+from roost.records.calls import Record, StoredCall
+from roost.records.whisk import Action, Package
+from roost.store.interface import ActivationFilter, LogFilter
 
 MAX_WAIT_MS = 60_000
 # The 202 must reach a proxy before its own timeout of a minute, or the activation's id is lost.
@@ -119,7 +120,7 @@ class Activations:
         if not record.is_final or part not in ([], ["logs"], ["result"]):
             raise missing
         if part != ["logs"]:
-            self._controller.room.note_read(record)
+            self._controller.calls.note_read(record)
         if part == ["logs"]:
             return json_response({"logs": await self._logs(record)})
         value = await self.value(call)

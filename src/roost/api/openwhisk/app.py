@@ -24,7 +24,7 @@ from roost.controller.controller import Controller
 from roost.controller.whisk.errors import Unsupported
 from roost.controller.whisk.names import SYSTEM_NAMESPACE
 from roost.model.errors import NotFound, RoostError
-from roost.store.whisk import Action, Package, Rule, Trigger
+from roost.records.whisk import Action, Package, Rule, Trigger
 
 Handlers = dict[str, Callable[[Asked], Awaitable[Response]]]
 
@@ -69,7 +69,7 @@ def route_table(entities: Entities, activations: Activations) -> dict[str, Handl
 
 class OpenWhisk:
     def __init__(self, controller: Controller, token: str) -> None:
-        self._counts = controller.counts
+        self._counts = controller.metrics
         self._keys = Keys(controller, token)
         activations = Activations(controller)
         self._web = Web(controller, self._keys, activations)

@@ -20,8 +20,8 @@ from roost.controller.whisk.names import (
     readable,
     writable,
 )
-from roost.store.entities import KINDS
-from roost.store.whisk import Action, Named, Package, Rule, Trigger
+from roost.records.entities import KINDS
+from roost.records.whisk import Action, Named, Package, Rule, Trigger
 
 
 class _Switch(Struct):

@@ -39,7 +39,7 @@ class Keys:
         if (
             version
             and given
-            and (catalog.is_current(version) or self._controller.calls_of(user, detached=True))
+            and (catalog.is_current(version) or self._controller.runs.calls_of(user, detached=True))
         ):
             return version.namespace
         raise Unauthorized("the key is not this server's, or has been revoked")

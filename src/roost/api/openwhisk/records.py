@@ -12,8 +12,8 @@ from roost.controller.whisk.actions import SEQUENCE
 from roost.controller.whisk.firings import TRIGGER
 from roost.model.actions import APPLICATION_ERROR, activation_id
 from roost.model.calls import LogChunk, Timing
-from roost.store.records import Record
-from roost.store.whisk import Activation
+from roost.records.calls import Record
+from roost.records.whisk import Activation
 
 SUCCESS, APPLICATION, DEVELOPER, INTERNAL = range(4)
 

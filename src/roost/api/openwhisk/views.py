@@ -7,7 +7,7 @@ from roost.controller.whisk.actions import SEQUENCE, limit_ranges
 from roost.controller.whisk.drafts import MAX_PARAMETER_BYTES
 from roost.controller.whisk.invocations import MAX_PAYLOAD_BYTES
 from roost.model.limits import MB
-from roost.store.whisk import Action, ActionLimits, Named, Package, Pair, Quota, Rule, Trigger
+from roost.records.whisk import Action, ActionLimits, Named, Package, Pair, Quota, Rule, Trigger
 
 
 def summary(entity: Named) -> Json:

@@ -23,7 +23,7 @@ from roost.controller.whisk.packages import NO_PACKAGE
 from roost.controller.whisk.registry import Target
 from roost.model.actions import activation_id
 from roost.model.errors import Forbidden, NotFound, RoostError, Unauthorized
-from roost.store.records import StoredCall
+from roost.records.calls import StoredCall
 
 # Without `allow-same-origin` a page has an origin of its own, and so cannot read the dashboard's
 # storage, where its login is, or that of another namespace's pages.
@@ -41,7 +41,7 @@ _MAX_ARGUMENT_BYTES = 2 * MAX_PAYLOAD_BYTES
 class Web:
     def __init__(self, controller: Controller, keys: Keys, activations: Activations) -> None:
         self._whisk = controller.whisk
-        self._counts = controller.counts
+        self._counts = controller.metrics
         self._keys = keys
         self._activations = activations
 

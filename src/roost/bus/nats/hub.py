@@ -73,8 +73,6 @@ class _Link:
 
 
 class Hub:
-    watches_members = True
-
     def __init__(
         self, connection: Connection, epoch: int, key_of: Callable[[str], bytes | None]
     ) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from roost.controller.access import Access
+from roost.controller.members.access import Access
 from roost.controller.whisk.drafts import ActionDraft, ExecDraft, LimitsDraft, merged, revised
 from roost.controller.whisk.names import Name, parse_name
 from roost.controller.whisk.registry import Registry
@@ -11,7 +11,7 @@ from roost.model.action_kinds import KINDS, resolve_kind
 from roost.model.apps import Requirements
 from roost.model.errors import InvalidInput, NotFound
 from roost.model.options import check_image
-from roost.store.whisk import Action, ActionLimits, Exec, Package, Pair, Quota
+from roost.records.whisk import Action, ActionLimits, Exec, Package, Pair, Quota
 
 SEQUENCE = "sequence"
 MAX_SEQUENCE_LENGTH = 50

@@ -9,7 +9,7 @@ from typing import Any
 from roost.model.errors import InvalidInput
 from roost.policy.clocks import must_count_anew, was_ahead
 from roost.policy.schedules import check_schedule, firings
-from roost.store.whisk import Alarm
+from roost.records.whisk import Alarm
 
 _COMMON = ("trigger_payload",)
 SETTINGS = {

@@ -17,9 +17,8 @@ from typing import Any, Literal, cast
 import msgspec
 
 from roost.bus.supervision import chore
-from roost.controller.journal import Journal
-from roost.controller.profiles import Key
-from roost.controller.schedules import until_due_s
+from roost.controller.apps.schedules import until_due_s
+from roost.controller.shell import Shell
 from roost.controller.whisk.alarm_times import (
     alarm_firings,
     check_alarm,
@@ -37,8 +36,9 @@ from roost.model import events
 from roost.model.actions import ACTION_FUNCTION
 from roost.model.errors import Busy, InvalidInput, NotFound, RoostError, TooLarge, Unavailable
 from roost.model.limits import MB, over_limit
-from roost.store.records import Store
-from roost.store.whisk import Alarm, Trigger
+from roost.records.whisk import Alarm, Trigger
+from roost.scheduler.events import Key, Save
+from roost.store.interface import Store
 
 # No action is loaded earlier than this for a firing.
 FORESEEN_S = 120.0
@@ -49,11 +49,11 @@ _EVENTS = ("CREATE", "READ", "UPDATE", "DELETE", "PAUSE", "UNPAUSE")
 
 
 class Alarms:
-    def __init__(self, registry: Registry, rules: Rules, journal: Journal, store: Store) -> None:
+    def __init__(self, registry: Registry, rules: Rules, shell: Shell, store: Store) -> None:
         self.by_trigger: dict[Name, Alarm] = {}
         self._registry = registry
         self._rules = rules
-        self._journal = journal
+        self._shell = shell
         self._store = store
         self._due: dict[Name, float] = {}
         # Of their settings, by namespace and trigger.
@@ -141,7 +141,7 @@ class Alarms:
         del self._bytes[name.namespace][name.path]
         try:
             # Or a firing that is yet to be written would bring it back.
-            await self._journal.commit()
+            await self._shell.commit()
             await self._store.delete_entity(alarm)
         except Unavailable:
             self._save(self.by_trigger.get(name, alarm))
@@ -160,8 +160,8 @@ class Alarms:
             firing = None
         if self.by_trigger.get(name) is not alarm:
             return
-        if firing is not None and (call := firings.start(firing)) is not None:
-            call.record.scheduled_at, alarm.last_call = due, call.record.id
+        if firing is not None and (call := firings.start(firing, due)) is not None:
+            alarm.last_call = call.record.id
         alarm.fired, alarm.through = alarm.fired + 1, now
         self._save(alarm)
         if deletes(alarm) != "false":
@@ -180,7 +180,7 @@ class Alarms:
 
     def _save(self, alarm: Alarm) -> None:
         self._enter(alarm)
-        self._journal.save_entity(alarm)
+        self._shell.ask(Save(alarm))
 
     def _enter(self, alarm: Alarm) -> None:
         name = Name(alarm.namespace, alarm.name)

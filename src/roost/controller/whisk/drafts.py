@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import KB, MB, over_limit
-from roost.store.whisk import Named, Pair
+from roost.records.whisk import Named, Pair
 
 MAX_PARAMETER_BYTES = MB
 MAX_KEY_CHARS = KB

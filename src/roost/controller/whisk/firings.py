@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from roost.controller.calls import Calls
-from roost.controller.live import LiveCall
+from roost.controller.calls.calls import Calls
 from roost.controller.whisk.invocations import MAX_PAYLOAD_BYTES, Invocation, Invocations, Origin
 from roost.controller.whisk.names import Name, parse_name
 from roost.controller.whisk.registry import Registry
@@ -15,7 +14,8 @@ from roost.model.actions import activation_id
 from roost.model.calls import Payload
 from roost.model.errors import RoostError, TooLarge, Unavailable
 from roost.model.limits import over_limit
-from roost.store.whisk import Activation, Rule, Trigger
+from roost.records.whisk import Activation, Rule, Trigger
+from roost.scheduler.calls.call import LiveCall
 
 TRIGGER = "trigger"
 
@@ -56,7 +56,7 @@ class Firings:
                     rules.append((rule, error))
         return Firing(trigger, Payload("json", len(data), data), rules)
 
-    def start(self, firing: Firing) -> LiveCall | None:
+    def start(self, firing: Firing, scheduled_at: float | None = None) -> LiveCall | None:
         """None if it has no active rule. All of it is one commit, before which nothing runs."""
         trigger = firing.trigger
         name = Name(trigger.namespace, trigger.name)
@@ -66,7 +66,8 @@ class Firings:
         call = self._calls.open(name.namespace, f"{name.app}.{TRIGGER}", None)
         outcomes = tuple(self._apply(*each, call.record.id) for each in firing.rules)
         path = f"{name.namespace}/{name.path}"
-        call.record.activation = Activation(path, trigger.version, TRIGGER, logs=outcomes)
+        activation = Activation(path, trigger.version, TRIGGER, logs=outcomes)
+        self._calls.annotate(call, activation=activation, scheduled_at=scheduled_at)
         self._calls.close(call, firing.payload)
         return call
 
@@ -75,9 +76,8 @@ class Firings:
         try:
             if isinstance(prepared, RoostError):
                 raise prepared
-            origin = prepared.origin._replace(cause=cause)
+            origin = prepared.origin._replace(cause=cause, stored_first=True)
             call = self._invocations.start(prepared._replace(origin=origin))
-            call.in_store = True
             outcome = {
                 "statusCode": 0,
                 "success": True,

@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from roost.bus.supervision import report
-from roost.controller.calls import Calls
-from roost.controller.cluster import Cluster
-from roost.controller.journal import Journal
-from roost.controller.live import LiveCall
-from roost.controller.queries import Queries
-from roost.controller.submission import Submission
+from roost.controller.calls.calls import Calls
+from roost.controller.calls.queries import Queries
+from roost.controller.shell import Shell
 from roost.controller.whisk.actions import MAX_SEQUENCE_LENGTH, SEQUENCE
 from roost.controller.whisk.errors import Unsupported
 from roost.controller.whisk.names import parse_name
@@ -29,9 +27,11 @@ from roost.model.calls import Failure, Payload, Timing
 from roost.model.errors import Busy, InvalidInput, RoostError, TooLarge, Unavailable
 from roost.model.limits import MB, over_limit
 from roost.model.usage import total_usage
+from roost.records.whisk import Activation
+from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.calls.submission import Submission
 from roost.store.blobs import Blobs
 from roost.store.encrypted_arguments import encrypted_payload
-from roost.store.whisk import Activation
 
 MAX_PAYLOAD_BYTES = MB
 
@@ -52,6 +52,8 @@ class Origin(NamedTuple):
     # The sequence or firing that it is a part of.
     cause: int | None = None
     in_sequence: bool = False
+    # A restart would fire it again, so it is stored before anything of it runs.
+    stored_first: bool = False
 
 
 class Invocation(NamedTuple):
@@ -81,8 +83,7 @@ class Invocations:
         feeds: Feeds,
         calls: Calls,
         queries: Queries,
-        journal: Journal,
-        cluster: Cluster,
+        shell: Shell,
         blobs: Blobs,
     ) -> None:
         self.tasks: set[asyncio.Task[None]] = set()
@@ -92,8 +93,7 @@ class Invocations:
         self._feeds = feeds
         self._calls = calls
         self._queries = queries
-        self._journal = journal
-        self._cluster = cluster
+        self._shell = shell
         self._blobs = blobs
 
     async def prepare(
@@ -149,23 +149,24 @@ class Invocations:
     def _begin(self, invocation: Invocation, budget: _Budget) -> LiveCall:
         target, origin, arguments, version = invocation
         action = target.action
+        activation = Activation(
+            f"{action.namespace}/{action.name}", action.version, action.exec.kind, action.limits,
+            target.binding, origin.in_sequence,
+        )  # fmt: skip
         if version is not None:
             what = Submission(
                 version, version.functions[ACTION_FUNCTION], "json", parent=origin.cause,
-                past_queue_limit=origin.in_sequence,
+                past_queue_limit=origin.in_sequence, stored_first=origin.stored_first,
+                activation=activation, secret_arguments=origin.secret,
             )  # fmt: skip
-            (call,) = self._calls.submit(what, [arguments])
-            call.record.secret_arguments = origin.secret
-        elif is_feed(action):
+            return self._calls.submit(what, [arguments])[0]
+        if is_feed(action):
             call = self._calls.open(origin.namespace, f"{target.name.app}.feed", origin.cause)
             self._carry_out(call, self._feed(call, invocation))
         else:
             call = self._calls.open(origin.namespace, f"{target.name.app}.{SEQUENCE}", origin.cause)
             self._carry_out(call, self._sequence(call, invocation, budget))
-        call.record.activation = Activation(
-            f"{action.namespace}/{action.name}", action.version, action.exec.kind, action.limits,
-            target.binding, origin.in_sequence,
-        )  # fmt: skip
+        self._calls.annotate(call, activation=activation)
         return call
 
     def _carry_out(self, call: LiveCall, run: Coroutine[None, None, None]) -> None:
@@ -201,10 +202,9 @@ class Invocations:
     async def _sequence(self, call: LiveCall, invocation: Invocation, budget: _Budget) -> None:
         record, value = call.record, invocation.arguments
         assert record.activation is not None
-        origin = invocation.origin._replace(cause=record.id, in_sequence=True)
-        if call.in_store:
-            # An alarm's firing is stored before anything of it runs.
-            await self._journal.commit()
+        origin = invocation.origin._replace(cause=record.id, in_sequence=True, stored_first=False)
+        if invocation.origin.stored_first:
+            await self._shell.commit()
         run_s, usages = 0.0, []
         for component in invocation.target.action.exec.components:
             target = self._registry.resolve(parse_name(component, origin.namespace))
@@ -215,19 +215,19 @@ class Invocations:
             data = await self.result(value)
             given = _decode_object(data) if data.lstrip().startswith(b"{") else Raw(data)
             prepared = await self.prepare(target, given, origin, max(len(data), MAX_PAYLOAD_BYTES))
-            if call.cancelling:
+            if record.cancelling:
                 self._calls.close(call, None)
                 return
             step = self._begin(prepared, budget)
-            record.activation.logs += (activation_id(step.record.id),)
-            self._journal.save(call)
+            steps = (*record.activation.logs, activation_id(step.record.id))
+            self._calls.annotate(call, activation=replace(record.activation, logs=steps))
             await self._queries.wait_for_any([step], None)
             if not step.record.is_final:
                 raise Unavailable("the server stopped while it was running")
             timing = step.record.timing or Timing()
             run_s += (timing.run_s or 0.0) + (timing.start_s or 0.0)
             usages += [step.record.usage] if step.record.usage else []
-            record.timing, record.usage = Timing(0.0, None, run_s), total_usage(usages)
+            self._calls.annotate(call, timing=Timing(0.0, None, run_s), usage=total_usage(usages))
             if step.record.status != "succeeded" or step.stored.value is None:
                 self._calls.close(call, step.stored.value, step.record.failure)
                 return
@@ -235,7 +235,7 @@ class Invocations:
         self._calls.close(call, value)
 
     def _check_sandbox(self, target: Target, version: Version) -> None:
-        nodes, image = self._cluster.nodes, version.functions[ACTION_FUNCTION].image
+        nodes, image = self._shell.view.nodes, version.functions[ACTION_FUNCTION].image
         if image and nodes and all(node.info.sandbox != "docker" for node in nodes):
             raise Unavailable(
                 f"{target.name} runs in the image {image}, and no node has the Docker sandbox; "

@@ -9,7 +9,7 @@ from roost.controller.whisk.names import OWN_NAMESPACE, Name, check_name, readab
 from roost.controller.whisk.registry import Registry
 from roost.controller.whisk.versions import variables
 from roost.model.errors import Forbidden, InvalidInput
-from roost.store.whisk import Package, Pair
+from roost.records.whisk import Package, Pair
 
 # In a web action's URL it stands for no package.
 NO_PACKAGE = "default"

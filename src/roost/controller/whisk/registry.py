@@ -12,9 +12,10 @@ from roost.controller.whisk.names import Name
 from roost.controller.whisk.system import system_entities
 from roost.model.errors import NotFound, TooLarge
 from roost.model.limits import MB, over_limit
-from roost.store.entities import KINDS, Entity
-from roost.store.records import Batch, Store
-from roost.store.whisk import Action, Named, Package, Pair, Rule, Trigger
+from roost.records.calls import Batch
+from roost.records.entities import KINDS, Entity
+from roost.records.whisk import Action, Named, Package, Pair, Rule, Trigger
+from roost.store.interface import Store
 
 MAX_ENTITIES_PER_KIND = 10_000
 # Without code, which is not kept in memory.

@@ -6,7 +6,7 @@ from roost.controller.whisk.drafts import Draft, Reference, RuleDraft, revised
 from roost.controller.whisk.names import Name, parse_name, writable
 from roost.controller.whisk.registry import Registry
 from roost.model.errors import InvalidInput, TooLarge
-from roost.store.whisk import Rule, Trigger
+from roost.records.whisk import Rule, Trigger
 
 MAX_RULES_PER_TRIGGER = 1000
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from roost.controller.whisk import utilities
 from roost.controller.whisk.names import SYSTEM_NAMESPACE
-from roost.store.whisk import Action, Exec, Named, Package, Pair
+from roost.records.whisk import Action, Exec, Named, Package, Pair
 
 FEED_PACKAGE = "alarms"
 

@@ -3,18 +3,18 @@
 import time
 from collections import Counter, defaultdict
 
-from roost.controller.access import Access
-from roost.controller.calls import Calls
-from roost.controller.live import LiveCall
+from roost.controller.members.access import Access
 from roost.model.errors import Busy
+from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.view import View
 
 _REMEDY = "`roost namespace limit` changes it"
 
 
 class Throttle:
-    def __init__(self, access: Access, calls: Calls) -> None:
+    def __init__(self, access: Access, view: View) -> None:
         self._access = access
-        self._live = calls.live
+        self._live = view.calls
         self._minute = 0
         self._this_minute: Counter[tuple[str, str]] = Counter()
         # Those that have finished leave only once there seems to be no room.

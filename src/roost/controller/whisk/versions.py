@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import msgspec
 
-from roost.controller.catalog import Catalog
+from roost.controller.apps.catalog import Catalog
 from roost.controller.whisk.names import SYSTEM_NAMESPACE, Name
 from roost.controller.whisk.system import utility_code
 from roost.model import events
@@ -22,8 +22,8 @@ from roost.model.actions import APP_PREFIX, ActionCode, Packing, action_function
 from roost.model.apps import Code, Requirements, Version
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import KB, MB, over_limit
+from roost.records.whisk import Action, Exec, Pair
 from roost.store.blobs import Blobs
-from roost.store.whisk import Action, Exec, Pair
 
 MAX_CODE_BYTES = 48 * MB
 # Linux takes no variable over 128 KB.

@@ -1,11 +1,10 @@
 """The parts that speak OpenWhisk, joined together."""
 
-from roost.controller.access import Access
-from roost.controller.calls import Calls
-from roost.controller.catalog import Catalog
-from roost.controller.cluster import Cluster
-from roost.controller.journal import Journal
-from roost.controller.queries import Queries
+from roost.controller.apps.catalog import Catalog
+from roost.controller.calls.calls import Calls
+from roost.controller.calls.queries import Queries
+from roost.controller.members.access import Access
+from roost.controller.shell import Shell
 from roost.controller.whisk.actions import Actions
 from roost.controller.whisk.alarms import Alarms
 from roost.controller.whisk.firings import Firings
@@ -16,7 +15,7 @@ from roost.controller.whisk.rules import Rules
 from roost.controller.whisk.throttle import Throttle
 from roost.controller.whisk.versions import Versions
 from roost.store.blobs import Blobs
-from roost.store.records import Store
+from roost.store.interface import Store
 
 
 class Whisk:
@@ -26,8 +25,7 @@ class Whisk:
         access: Access,
         calls: Calls,
         queries: Queries,
-        journal: Journal,
-        cluster: Cluster,
+        shell: Shell,
         store: Store,
         blobs: Blobs,
     ) -> None:
@@ -36,10 +34,10 @@ class Whisk:
         self.actions = Actions(registry, self.versions, access)
         self.packages = Packages(registry, self.actions)
         self.rules = Rules(registry)
-        self.alarms = Alarms(registry, self.rules, journal, store)
-        throttle = Throttle(access, calls)
+        self.alarms = Alarms(registry, self.rules, shell, store)
+        throttle = Throttle(access, shell.view)
         self.invocations = Invocations(
-            registry, self.versions, throttle, self.alarms.feed, calls, queries, journal, cluster,
+            registry, self.versions, throttle, self.alarms.feed, calls, queries, shell,
             blobs,
         )  # fmt: skip
         self.firings = Firings(registry, self.invocations, throttle, calls)

@@ -18,6 +18,8 @@ MAX_KEPT_CANDIDATES = 16
 # and all are still tried before a call is made to wait.
 SHORTLISTED_WARM, SHORTLISTED_LOADED, SHORTLISTED_ANY = 10, 6, 16
 SHORTLIST_ABOVE_NODES = SHORTLISTED_WARM + SHORTLISTED_LOADED + SHORTLISTED_ANY
+# These rule a node out, and so say less about a wait than the limits of the nodes that remain.
+_RULED_OUT = frozenset({None, "anchor", "labels", "sandbox", "draining", "silent", "disk_full"})
 
 
 class Decision(NamedTuple):
@@ -76,6 +78,14 @@ def place(
         policy.name, candidates, request.assumed_cores, request.run_s, request.explore
     )
     return Decision(placement, chosen)
+
+
+def limit_of(held: Placement) -> str:
+    """What kept a call waiting, in one word."""
+    for candidate in held.candidates:
+        if candidate.limit not in _RULED_OUT:
+            return str(candidate.limit)
+    return (held.candidates and held.candidates[0].limit) or "no_node"
 
 
 def _is_worth_leaving(

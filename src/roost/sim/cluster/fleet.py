@@ -11,12 +11,13 @@ from random import Random
 from typing import cast
 
 from roost.bus.messages import Outcome
-from roost.controller.journal import Journal
-from roost.controller.profiles import Key, Profiles
 from roost.model.limits import MB
 from roost.model.nodes import WorkerReport
 from roost.policy.nodes.admission import Room
 from roost.policy.nodes.state import NodeState, Request, WorkerKind, WorkerState
+from roost.scheduler.events import Key
+from roost.scheduler.journal import Journal
+from roost.scheduler.profiles import Profiles
 from roost.sim.cluster.clock import Clock, Device
 from roost.sim.cluster.machine import STEADY_S, Ledger, Machine, Worker, Zygote
 from roost.sim.cluster.settings import Cluster
@@ -58,7 +59,7 @@ class Fleet:
         self._clock = clock
         self._ids = itertools.count(1)
         # The journal is only for saving profiles, which nothing here does.
-        self._profiles = Profiles({}, cast(Journal, None), rng)
+        self._profiles = Profiles(cast(Journal, None), rng)
 
     def predict(self, kind: WorkerKind) -> Request:
         return self._profiles.predict(NAMESPACE, kind, self._clock.now_s, nested=False)

@@ -1,0 +1,1 @@
+"""Apps with their versions, secrets, schedules and components."""

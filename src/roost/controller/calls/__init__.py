@@ -1,0 +1,1 @@
+"""Making calls, waiting for them and reading them."""

@@ -1,0 +1,95 @@
+"""Making and cancelling calls, behind the back-pressure of the store."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from roost.controller.records.back_pressure import BackPressure
+from roost.controller.records.room import Asking, Room
+from roost.controller.records.transient_payloads import TransientPayloads
+from roost.controller.shell import Shell
+from roost.model.calls import Failure, Payload
+from roost.model.errors import Busy
+from roost.records.calls import Record
+from roost.scheduler import events
+from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.calls.submission import Submission
+from roost.scheduler.events import WAKE, Submit
+
+
+class Calls:
+    def __init__(
+        self, shell: Shell, pressure: BackPressure, room: Room, transient: TransientPayloads
+    ) -> None:
+        self._shell = shell
+        self._view = shell.view
+        self._pressure = pressure
+        self._room = room
+        self._transient = transient
+
+    def submit(self, what: Submission, batch: Sequence[Payload]) -> list[LiveCall]:
+        """Accept as many as there is room for, in order. Commit before telling anyone their ids."""
+        event = Submit(what, batch, self._pressure.admit(what, batch))
+        # On an idle server there is nothing to batch a waiting caller's call with.
+        at_once = (what.awaited or what.held_open) and not self._view.running
+        calls: list[LiveCall] = self._shell.handle((event, WAKE) if at_once else (event,), event)
+        return calls
+
+    def cancel(self, *calls: LiveCall) -> None:
+        """A running call is final once its node has stopped it, or if it finishes first."""
+        self._shell.ask(events.CancelCalls(calls))
+
+    def expect_cancelled(self, key: str) -> None:
+        """A worker's cancellation of a fused call can overtake its node's report of that call."""
+        self._shell.ask(events.ExpectCancelled(key))
+
+    def open(self, namespace: str, function: str, parent_id: int | None) -> LiveCall:
+        """A record of something that the controller itself carries out, until `close`."""
+        if parent_id is None:
+            self._check_accepting(namespace)
+        call: LiveCall = self._shell.ask(events.Open(namespace, function, parent_id))
+        return call
+
+    def close(self, call: LiveCall, value: Payload | None, failure: Failure | None = None) -> None:
+        """With neither a value nor a failure, it was cancelled."""
+        self._shell.ask(events.Close(call, value, failure))
+
+    def annotate(self, call: LiveCall, **fields: Any) -> None:
+        """Set fields of an unfinished call's record that no decision reads."""
+        self._shell.ask(events.Annotate(call, fields))
+
+    def check_room(self, what: Submission) -> None:
+        """Raise if a call with no parent would be refused now."""
+        self._check_accepting(what.version.namespace)
+        self._view.check_queue(what)
+
+    def refuse_if_paused(self, ids: Sequence[int], *, stored_too: bool = False) -> None:
+        """Raise StoreFull if all these calls are paused, so that a map does not wait for them."""
+        live = self._view.calls
+        for call_id in ids:
+            record = call.record if (call := live.get(call_id)) else None
+            if record is None or record.status != "queued" or (record.detached and not stored_too):
+                return
+            if not self._room.is_paused(record):
+                return
+        if ids:
+            with suppress(Busy):
+                self._room.check(live[ids[0]].record.namespace, (), Asking())
+
+    def note_waiting(self, record: Record) -> None:
+        """This call's reader is still there, and will come to its other results."""
+        self._transient.note_waiting(record)
+
+    def note_read(self, record: Record) -> None:
+        """A caller has been sent this finished call's whole result."""
+        self._room.note_read(record)
+        if not record.keep_payloads:
+            self._transient.note_read(record)
+
+    def note_abandoned(self, namespace: str, job: str, caller: str | None) -> None:
+        """If a job's own caller has left it, nobody needs the results that are not stored."""
+        self._transient.note_abandoned(namespace, job, caller)
+
+    def _check_accepting(self, namespace: str) -> None:
+        self._view.check_open()
+        self._room.check(namespace, (), Asking())

@@ -1,0 +1,76 @@
+"""Idempotency: a submission that is sent again finds the calls that it made the first time."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from weakref import WeakValueDictionary
+
+from roost.controller.calls.calls import Calls
+from roost.controller.records.transient_payloads import TransientPayloads
+from roost.controller.shell import Shell
+from roost.model.calls import Payload
+from roost.model.errors import InvalidInput, Unavailable
+from roost.records.calls import StoredCall
+from roost.scheduler.apps import worker_kind
+from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.calls.states import DONE
+from roost.scheduler.calls.submission import Submission
+from roost.store.interface import Store
+
+MAX_REMEMBERED_REPEATS = 10_000
+
+
+class Idempotency:
+    def __init__(
+        self, calls: Calls, shell: Shell, store: Store, transient: TransientPayloads
+    ) -> None:
+        self._calls = calls
+        self._shell = shell
+        self._live = shell.view.calls
+        self._store = store
+        self._transient = transient
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        # Names the time for which `_repeated` is complete.
+        self.term = os.urandom(8).hex()
+        self._repeated: set[str | None] = set()
+
+    async def submit_first(
+        self, what: Submission, batch: Sequence[Payload], term: str | None
+    ) -> list[LiveCall]:
+        """For a key that was new when it was sent. It may have been held up and repeated since.
+
+        A sender that knew this term can have repeated it only here, which spares a look-up.
+        """
+        if what.idempotency_key in self._repeated:
+            raise Unavailable("this submission was overtaken by its own repeat")
+        if term == self.term:
+            return self._calls.submit(what, batch)
+        return await self.submit(what, batch)
+
+    async def submit_repeat(self, what: Submission, batch: Sequence[Payload]) -> list[LiveCall]:
+        if len(self._repeated) >= MAX_REMEMBERED_REPEATS:
+            self.term, self._repeated = os.urandom(8).hex(), set()
+        self._repeated.add(what.idempotency_key)
+        return await self.submit(what, batch)
+
+    async def submit(self, what: Submission, batch: Sequence[Payload]) -> list[LiveCall]:
+        key, version = what.idempotency_key, what.version
+        assert key is not None
+        async with self._locks.setdefault(key, asyncio.Lock()):
+            await self._shell.commit()
+            function = f"{version.app}.{what.function.name}"
+            found = await self._store.find_calls(version.namespace, function, key)
+            if not found:
+                return self._calls.submit(what, batch)
+        if found[0].record.fingerprint != what.fingerprint:
+            raise InvalidInput("that idempotency key was used for a call with other arguments")
+        # One that was running when the store was asked may have ended since.
+        while ended := [c for c in found if not (c.record.is_final or c.record.id in self._live)]:
+            found = await self._store.find_calls(version.namespace, function, key)
+            if any(c.record.id == ended[0].record.id and not c.record.is_final for c in found):
+                raise Unavailable("the call is another controller's")
+        return [self._live.get(call.record.id) or self._settled(what, call) for call in found]
+
+    def _settled(self, what: Submission, call: StoredCall) -> LiveCall:
+        kind = worker_kind(what.version, what.function, None)
+        return LiveCall(self._transient.with_result(call), call.record, kind, state=DONE)

@@ -1,0 +1,201 @@
+"""Waiting for calls and reading them. Nothing is shown before the store has it."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from roost.controller.metrics import Metrics
+from roost.controller.records.transient_payloads import TransientPayloads
+from roost.controller.shell import Shell
+from roost.model.calls import format_id
+from roost.model.errors import NotFound, Unavailable
+from roost.model.latest import Latest
+from roost.model.limits import KB, MB
+from roost.policy.nodes.profile import TINY_RUN_S
+from roost.records.calls import Record, StoredCall
+from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.calls.states import COMMITTING, DONE, QUEUED
+from roost.scheduler.effects import Settle
+from roost.scheduler.events import Flush
+from roost.store.interface import ActivationFilter, CallFilter, Store
+
+MAX_REPLY_BYTES = 8 * MB
+# Pages are read faster than replies are made of them, and would pile up in memory.
+MAX_READS_AT_ONCE = 4
+# A store that fails for less than this is only a pause to those who wait.
+STORE_PATIENCE_S = 1.0
+# A map's small results stay in memory for its next request, which spares reading them back.
+MAX_UNCOLLECTED = 4096
+TINY_WAIT_S = 0.05
+
+
+class Queries:
+    def __init__(
+        self, shell: Shell, store: Store, transient: TransientPayloads, metrics: Metrics
+    ) -> None:
+        self._shell = shell
+        self._live = shell.view.calls
+        self._store = store
+        self._transient = transient
+        self._metrics = metrics
+        self._uncollected = Latest[int, StoredCall](MAX_UNCOLLECTED)
+        self._loop = asyncio.get_running_loop()
+        self._released = False
+        self._reading = asyncio.Semaphore(MAX_READS_AT_ONCE)
+        shell.performers[Settle] = self._settle
+
+    async def wait_for_any(self, calls: Sequence[LiveCall], timeout_s: float | None) -> None:
+        """Return when one is done, the time is up, or the server stops."""
+        if timeout_s == 0 or self._released:
+            return
+        for call in calls:
+            if call.state is DONE:
+                return
+            if call.state is COMMITTING and call.record.fused_into:
+                # It is being written lazily.
+                self._shell.post(Flush())
+        waiter = self._loop.create_future()
+        for call in calls:
+            call.waiters.append(waiter)
+        timer = None if timeout_s is None else self._loop.call_later(timeout_s, _wake, waiter)
+        try:
+            await waiter
+        finally:
+            if timer is not None:
+                timer.cancel()
+            for call in calls:
+                call.waiters.remove(waiter)
+
+    async def wait_to_reply(self, call: LiveCall, timeout_s: float | None) -> None:
+        """Wait, for a request that replies with the result if the call has ended by then."""
+        if timeout_s == 0 or call.record.is_final:
+            return await self.wait_for_any([call], timeout_s)
+        call.stored.awaited = True
+        try:
+            await self.wait_for_any([call], timeout_s)
+        finally:
+            call.stored.awaited = call.record.is_final
+
+    async def let_tiny_ones_start(self, last: LiveCall) -> None:
+        """Wait briefly for tiny calls to start, so that each is written once instead of twice."""
+        profile = self._shell.view.profiles.get((last.record.namespace, last.record.function))
+        if profile is not None and profile.run_s is not None and profile.run_s < TINY_RUN_S:
+            until_s = time.monotonic() + TINY_WAIT_S
+            await asyncio.sleep(0)
+            while last.state is QUEUED and time.monotonic() < until_s:
+                await asyncio.sleep(0.001)
+
+    def release_waiters(self) -> None:
+        self._released = True
+        for call in self._live.values():
+            _wake(*call.waiters)
+
+    def release_stuck_waiters(self) -> None:
+        """Those whose calls can neither start nor end until the store can be written again."""
+        since_s = self._shell.view.store_failing_since_s
+        if since_s is None or time.monotonic() < since_s + STORE_PATIENCE_S:
+            return
+        for call in self._live.values():
+            # One that was dispatched as the store failed has not reached its node.
+            runs = call.record.status == "running" and call.dispatched_s < since_s - 1
+            # A sequence waits for its steps however long they take.
+            if call.waiters and not runs and call.record.parent is None:
+                _wake(*call.waiters)
+
+    async def acknowledge(self, call: LiveCall) -> StoredCall:
+        """The call as the store now has it, or in a later state that is not final."""
+        if call.state is not DONE:
+            await self._shell.commit()
+        while call.state is COMMITTING:
+            await self._shell.commit()
+            await asyncio.sleep(0)
+        return call.stored
+
+    async def get(self, call_id: int, timeout_s: float | None = 0) -> StoredCall:
+        call = self._live.get(call_id)
+        if call is not None:
+            await self.wait_for_any([call], timeout_s)
+            # While the store cannot be written, it can still say what it has.
+            with suppress(Unavailable):
+                return await self.acknowledge(call)
+        for stored in await self._store.get_calls([call_id], MAX_REPLY_BYTES):
+            return self._transient.with_result(stored)
+        raise _no_such_call(call_id)
+
+    async def finished(self, ids: Sequence[int], timeout_s: float) -> list[StoredCall]:
+        """Those of the calls that have finished, once any has. Large replies are cut short."""
+        live = [self._live[call_id] for call_id in ids if call_id in self._live]
+        if len(live) == len(ids):
+            await self.wait_for_any(live, timeout_s)
+            if self._released and not any(call.is_done for call in live):
+                # A client would ask again at once, for as long as the server takes to close.
+                await asyncio.sleep(0.1)
+        done = [call_id for call_id in ids if call_id not in self._live]
+        to_read = [each for each in done if each not in self._uncollected]
+        at_hand = [self._uncollected.pop(each) for each in done if each in self._uncollected]
+        found = await self._store.get_calls(to_read, MAX_REPLY_BYTES) if to_read else []
+        if done and not found and not at_hand:
+            raise _no_such_call(done[0])
+        return at_hand + _within_reply(map(self._transient.with_result, found))
+
+    async def pages(self, which: CallFilter, limit: int) -> list[Sequence[int]]:
+        """The ids of the latest calls, in groups that are small enough to read at once."""
+        with suppress(Unavailable):
+            await self._shell.commit()
+        async with self._reading:
+            return await self._store.call_pages(which, limit)
+
+    async def listed(self, which: CallFilter, page: Sequence[int]) -> list[StoredCall]:
+        """Without the calls that have expired or left the filter's status since `pages`."""
+        async with self._reading:
+            calls = await self._store.list_calls(page)
+        return [call for call in calls if which.status in (None, call.record.status)]
+
+    async def activations(self, which: ActivationFilter, skip: int, limit: int) -> list[Record]:
+        return await self._store.list_activations(which, skip, limit)
+
+    async def count_activations(self, which: ActivationFilter) -> int:
+        return await self._store.count_activations(which)
+
+    def _settle(self, effect: Settle) -> None:
+        # They run on a later turn of the loop, and so see the rest done.
+        for call in effect.calls:
+            for waiter in call.waiters:
+                if not waiter.done():
+                    waiter.set_result(None)
+        self._metrics.note_done(effect.calls)
+        for call in effect.calls:
+            if not call.record.keep_payloads:
+                self._transient.hold(call)
+            elif call.record.secret_arguments:
+                self._transient.drop_arguments(call)
+            elif call.record.job and _is_small(call.stored):
+                self._uncollected.keep(call.record.id, call.stored)
+
+
+def _is_small(call: StoredCall) -> bool:
+    arguments, value = call.arguments, call.value
+    size_bytes = len(arguments.data if arguments else b"") + len(value.data if value else b"")
+    return call.record.failure is None and size_bytes + len(call.view or b"") < KB
+
+
+def _within_reply(calls: Iterable[StoredCall]) -> list[StoredCall]:
+    """The first calls, up to a reply's size. The store does not count results that it lacks."""
+    kept: list[StoredCall] = []
+    left_bytes = MAX_REPLY_BYTES
+    for call in calls:
+        kept.append(call)
+        if (left_bytes := left_bytes - len(call.value.data if call.value else b"")) < 0:
+            break
+    return kept
+
+
+def _wake(*waiters: asyncio.Future[None]) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(None)
+
+
+def _no_such_call(call_id: int) -> NotFound:
+    return NotFound(f"no call {format_id(call_id)}; the id is wrong, or its record has expired")

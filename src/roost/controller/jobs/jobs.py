@@ -1,0 +1,305 @@
+"""Jobs: taking their inputs, following them, cancelling them, and running again what failed."""
+
+import asyncio
+import os
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from weakref import WeakValueDictionary
+
+from roost.controller.apps.catalog import Catalog
+from roost.controller.calls.queries import Queries
+from roost.controller.jobs.feeder import Feeder
+from roost.controller.jobs.keyed import KeyedInputs
+from roost.controller.jobs.status import JobSummary, summarise
+from roost.controller.records.room import Asking, Room
+from roost.controller.shell import Shell
+from roost.model.errors import Cancelled, InvalidInput, NotFound, Unavailable
+from roost.model.latest import Latest
+from roost.model.text import counted
+from roost.records.calls import JobInput
+from roost.records.entities import Job
+from roost.scheduler import events
+from roost.scheduler.calls.jobs import unreceived
+from roost.store.interface import Store
+
+# A job's caller sends its inputs bit by bit, so the latest jobs are kept at hand.
+MAX_RECENT = 10_000
+# A job with nothing to run counts as running for this long after its caller last sent inputs.
+SENDING_S = 1.0
+POLL_S = 0.05
+RESULTS_A_PAGE = 512
+
+
+class Jobs:
+    def __init__(
+        self,
+        shell: Shell,
+        keyed: KeyedInputs,
+        catalog: Catalog,
+        queries: Queries,
+        store: Store,
+        room: Room,
+    ) -> None:
+        self.keyed = keyed
+        self.feeder = Feeder(keyed, catalog, queries, shell, store)
+        self._view = shell.view
+        self._catalog = catalog
+        self._queries = queries
+        self._shell = shell
+        self._store = store
+        self._room = room
+        self._recent: Latest[tuple[str, str], Job] = Latest(MAX_RECENT)
+        self._sent_s: Latest[tuple[str, str], float] = Latest(MAX_RECENT)
+        self._retrying: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+
+    async def restore(self) -> None:
+        for job in await self._store.feeding_jobs():
+            self.feeder.feed(job)
+
+    def versions_in_use(self) -> set[str]:
+        """The versions that have stored inputs yet to run."""
+        return {job.version for job in self.feeder.jobs.values()}
+
+    # Taking inputs.
+
+    async def sending_to(self, new: Job) -> Job:
+        """The known job of this one's id, or else this one. Raises if it takes no more."""
+        known = await self._find(new.namespace, new.id)
+        if known is None:
+            return new
+        if known.cancelled:
+            raise Cancelled(f"job {new.id} was cancelled")
+        if any(
+            getattr(known, n) != getattr(new, n) for n in ("function", "caller", "key", "stored")
+        ):
+            raise InvalidInput(f"job {new.id} is another map's")
+        return known
+
+    def note_sent(self, job: Job, total: int | None) -> None:
+        """Record that inputs were accepted. With `total`, they were its last."""
+        key = (job.namespace, job.id)
+        self._sent_s.keep(key, time.monotonic())
+        # A new job is saved only now, so that a refusal leaves nothing behind.
+        if (total is not None and job.open) or key not in self._recent:
+            self._change(events.InputsSent(job, total), job)
+
+    async def note_abandoned(self, namespace: str, job_id: str, caller: str | None) -> None:
+        """If the job's own caller has left it, nobody is waiting for its unread results."""
+        self._sent_s.pop((namespace, job_id), None)
+        with suppress(Unavailable):
+            if (job := await self._find(namespace, job_id)) and job.caller == caller:
+                await self._shell.commit()
+                await self._store.release_results(job)
+                if namespace in self._room.tight:
+                    self._room.wants_sweep.set()
+
+    def store_inputs(self, job: Job, inputs: Sequence[JobInput]) -> None:
+        """Keep a stored job's next inputs, less those that it has. Commit before saying so."""
+        # A repeat of this request may have made the job meanwhile.
+        if self._recent.get((job.namespace, job.id), job) is not job:
+            raise Unavailable("these inputs were overtaken by their own repeat")
+        if new := unreceived(job, inputs):
+            self._view.check_open()
+            asking = Asking(job.id, job.key, new[0].place > 0, job.parent is not None)
+            self._room.check(job.namespace, [i.arguments for i in new if i.arguments], asking)
+        self._change(events.StoreInputs(job, new), job)
+        self.feeder.feed(job)
+
+    # Following.
+
+    async def job(self, namespace: str, job_id: str) -> Job:
+        if (job := await self._find(namespace, job_id)) is None:
+            raise NotFound(f"no job {job_id!r:.80}; `roost jobs` lists them")
+        return job
+
+    async def get(self, namespace: str, job_id: str) -> JobSummary:
+        # A copy, since the count must not be older than what it says of its waiting inputs.
+        job = replace(await self.job(namespace, job_id))
+        with suppress(Unavailable):
+            await self._shell.commit()
+        return self.summary(job, await self._store.count_calls(job))
+
+    async def latest(self, namespace: str, limit: int) -> list[JobSummary]:
+        with suppress(Unavailable):
+            await self._shell.commit()
+        jobs = await self._store.list_jobs(namespace, limit)
+        return [self.summary(job, await self._store.count_calls(job)) for job in jobs]
+
+    def summary(self, job: Job, counts: Counter[str]) -> JobSummary:
+        summary = summarise(job, counts, is_being_sent=self._is_being_sent(job))
+        return summary._replace(paused=self.why_paused(job) if summary.counts["queued"] else None)
+
+    def why_paused(self, job: Job) -> str | None:
+        is_kept = job.stored or (job.key is not None and job.parent is None)
+        return self._room.why_paused(job.namespace, job.id, job.key) if is_kept else None
+
+    async def wait(self, namespace: str, job_id: str, timeout_s: float | None) -> JobSummary:
+        """The job, once it is not running or the time is up."""
+        job = await self.job(namespace, job_id)
+        deadline_s = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
+        if timeout_s != 0:
+            self._resume(job)
+        while (left_s := deadline_s - time.monotonic()) > 0 and not self._view.is_draining:
+            # Counting reads all of its records, so that waits until none is known to be unfinished.
+            if live := self._view.calls_of(job):
+                await self._queries.wait_for_any(live[-1:], min(left_s, 1.0))
+            elif job.is_feeding or self._is_being_sent(job):
+                await asyncio.sleep(POLL_S)
+            elif (summary := await self.get(namespace, job_id)).status != "running":
+                return summary
+            else:
+                await asyncio.sleep(10 * POLL_S)
+        if timeout_s and self._view.is_draining:
+            # Or its caller would ask again at once, for as long as the server takes to stop.
+            await asyncio.sleep(10 * POLL_S)
+        return await self.get(namespace, job_id)
+
+    async def attempts(self, namespace: str, job_id: str) -> list[Job]:
+        """The job with those that it retries and those that retry it, oldest first."""
+        jobs = [await self.job(namespace, job_id)]
+        while jobs[0].retry_of and (earlier := await self._find(namespace, jobs[0].retry_of)):
+            jobs.insert(0, earlier)
+        while jobs[-1].retried_as and (later := await self._find(namespace, jobs[-1].retried_as)):
+            jobs.append(later)
+        return jobs
+
+    async def serving_calls(self, jobs: list[Job], start: int) -> list[int | None] | None:
+        """For inputs from `start` on, the latest call of each among a job's `attempts`.
+
+        An input that was cancelled before it had a call has None. The list ends before the first
+        that has none yet. It is None if the job has no more inputs.
+        """
+        first, last = jobs[0], jobs[-1]
+        self._resume(last)
+        if not first.open and first.total is not None and start >= first.total:
+            return None
+        is_growing = self._is_being_sent(first)
+        await self._shell.commit()
+        found: dict[int, int | None] = {}
+        for job in jobs:
+            found |= await self._store.inputs.calls_by_index(job, start, start + RESULTS_A_PAGE)
+        ids: list[int | None] = []
+        while (index := start + len(ids)) in found and (found[index] or last.cancelled):
+            ids.append(found[index])
+        if ids or start in found or is_growing:
+            return ids
+        if not first.open and first.total is None:
+            return None
+        raise NotFound(
+            f"job {first.id} lacks input {start:,}: its caller never sent it, or its record expired"
+        )
+
+    # Changing.
+
+    async def cancel(self, namespace: str, job_id: str) -> None:
+        """Its calls and their children, its waiting inputs, and whatever is yet to be sent."""
+        status = (await self.get(namespace, job_id)).status
+        job = await self.job(namespace, job_id)
+        self._change(events.CancelJob(job, status in ("running", "incomplete")), job)
+
+    async def retry(
+        self, namespace: str, job_id: str, *, same_version: bool, version_id: str | None = None
+    ) -> Job:
+        """A new job of the inputs that did not succeed, the last time that they were tried."""
+        first = (await self.attempts(namespace, job_id))[0]
+        async with self._retrying.setdefault((namespace, first.id), asyncio.Lock()):
+            job = (await self.attempts(namespace, job_id))[-1]
+            summary = await self.get(namespace, job.id)
+            _check_retriable(summary)
+            self._view.check_open()
+            again = await self._successor(summary, same_version=same_version, version_id=version_id)
+            # First, so that the inputs of a retry that is cut short expire with a job.
+            self._change(events.Save(again), again)
+            await self._shell.commit()
+            if not (count := await self._store.inputs.copy_unsuccessful(job, again)):
+                raise InvalidInput(f"the inputs of job {job.id} have expired; run the map again")
+            self._change(events.RetryJob(job, again, count), job, again)
+            self.feeder.feed(again)
+            if again.version not in {each.id for each in self._catalog.current.values()}:
+                self._catalog.supersede(again.version)
+            await self._shell.commit()
+        return again
+
+    async def delete(self, namespace: str, job_id: str) -> list[Job]:
+        """Delete and return the job's `attempts`, with their inputs, calls and results."""
+        first = (await self.attempts(namespace, job_id))[0]
+        async with self._retrying.setdefault((namespace, first.id), asyncio.Lock()):
+            jobs = await self.attempts(namespace, job_id)
+            await self._shell.commit()
+            for job in jobs:
+                borrowers = await self._store.inputs.borrowers(job) if job.key else []
+                for each in (job.id, *borrowers):
+                    if (await self.get(namespace, each)).status == "running":
+                        uses = "" if each == job.id else f" with results of job {job.id}"
+                        raise InvalidInput(
+                            f"job {each} is still running{uses}; wait for it, or cancel it"
+                        )
+            await self._store.delete_jobs(jobs)
+            for job in jobs:
+                self._recent.pop((namespace, job.id), None)
+        return jobs
+
+    async def _successor(
+        self, summary: JobSummary, *, same_version: bool, version_id: str | None
+    ) -> Job:
+        job, counts = summary.job, summary.counts
+        # The usual reason to retry is a mended function, so a deployed app's latest code is used.
+        ran = self._catalog.versions.get(job.version)
+        old_spec = ran.functions[job.function.partition(".")[2]] if ran else None
+        if old_spec is not None and not old_spec.keep_payloads:
+            raise InvalidInput(f"{job.function} has keep_payloads=False, so its arguments are gone")
+        pinned = same_version or (ran is not None and ran.ephemeral)
+        version, _ = self._catalog.resolve(
+            job.namespace, job.function, version_id or (job.version if pinned else None)
+        )
+        # Settings that were given for the map are given again; the function's own follow its code.
+        options = dict(job.options)
+        record = await self._store.inputs.first_unsuccessful(job)
+        for name in ("memory_mb", "timeout_s", "retries", "retry_backoff_s") if record else ():
+            if (given := getattr(record, name)) not in (None, getattr(old_spec, name, None)):
+                options[name] = given
+        # It counts the inputs that are missing too, so that it cannot succeed without them.
+        total = counts["failed"] + counts["cancelled"] + (summary.missing or 0)
+        return Job(
+            job.namespace, os.urandom(8).hex(), job.function, version.id, time.time(), None, total,
+            job.max_concurrency, open=summary.missing is None, key=job.key, caller=job.caller,
+            stored=True, options=options,
+        )  # fmt: skip
+
+    def _resume(self, job: Job) -> None:
+        """An embedded server runs an earlier server's job only once someone waits for it."""
+        self._shell.ask(events.ResumeJob(job.id))
+        self.feeder.feed(job)
+
+    def _is_being_sent(self, job: Job) -> bool:
+        sent_s = self._sent_s.get((job.namespace, job.id))
+        is_recent = sent_s is not None and time.monotonic() < sent_s + SENDING_S
+        return job.open and not job.cancelled and is_recent
+
+    async def _find(self, namespace: str, job_id: str) -> Job | None:
+        key = (namespace, job_id)
+        if key in self.feeder.jobs:
+            return self._recent.keep(key, self.feeder.jobs[key])
+        if key not in self._recent and (stored := await self._store.get_job(*key)) is not None:
+            self._recent.keep(key, self._recent.get(key, stored))
+        return self._recent.get(key)
+
+    def _change(self, event: events.Event, *jobs: Job) -> None:
+        self._shell.ask(event)
+        for job in jobs:
+            self._recent.keep((job.namespace, job.id), job)
+
+
+def _check_retriable(summary: JobSummary) -> None:
+    job, status, counts, missing, paused = summary
+    if status == "running":
+        why = f". It is paused, since {paused}" if paused else ""
+        raise InvalidInput(f"job {job.id} is still running; wait for it, or cancel it{why}")
+    if counts["failed"] or counts["cancelled"]:
+        return
+    lacks = "some of its inputs" if missing is None else counted(missing, "input")
+    more = "" if missing == 0 else f", but lacks {lacks}; run the map again"
+    raise InvalidInput(f"job {job.id} has no failed or cancelled call{more}")

@@ -1,0 +1,94 @@
+"""Refuses or pauses calls while there is no room for their results."""
+
+import asyncio
+from collections.abc import Sequence
+
+from roost.bus.supervision import chore
+from roost.controller.records.room import Asking, Room
+from roost.controller.records.transient_payloads import TransientPayloads
+from roost.controller.shell import Shell
+from roost.model.calls import Payload
+from roost.model.errors import Busy
+from roost.records.calls import Record
+from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.calls.submission import Submission
+from roost.scheduler.events import HoldBack
+
+REVIEW_EVERY_S = 0.1
+
+
+class BackPressure:
+    def __init__(
+        self, shell: Shell, room: Room, transient: TransientPayloads, max_paused: int
+    ) -> None:
+        self._shell = shell
+        self._view = shell.view
+        self._room = room
+        self._transient = transient
+        self._max_paused = max_paused
+        self._timer: asyncio.Handle | None = None
+        room.on_change = transient.on_full = self._review_soon
+
+    def admit(self, what: Submission, batch: Sequence[Payload]) -> bool:
+        """Raise if these calls are refused. Returns whether they begin paused."""
+        namespace, room = what.version.namespace, self._room
+        if not (room.tight or self._transient.full or room.behind_since_s):
+            return False
+        parent = self._view.parent_of(what)
+        self._view.check_open(nested=parent is not None)
+        if namespace in room.tight:
+            self._check_store(what, batch, parent)
+        if room.is_behind and not (parent or what.past_queue_limit):
+            raise Busy("the server's disk is nearly full, and old records are being deleted")
+        return namespace in self._transient.full and self._check_transient(what)
+
+    def _check_store(
+        self, what: Submission, batch: Sequence[Payload], parent: LiveCall | None
+    ) -> None:
+        """Work that has been accepted is not refused however full the store is, but may pause."""
+        namespace, ancestor = what.version.namespace, parent
+        is_fed = what.from_store and what.job is not None
+        if is_fed and (reason := self._room.why_paused(namespace, what.job or "", what.job_key)):
+            raise Busy(reason)
+        while ancestor is not None and not ancestor.record.kept:
+            ancestor = self._view.calls.get(ancestor.record.parent or 0)
+        is_awaited_child = parent is not None and what.awaited
+        if not (what.from_store or what.past_queue_limit or ancestor or is_awaited_child):
+            is_begun = bool(what.indexes and what.indexes[0])
+            asking = Asking(what.job, what.job_key, is_begun, parent is not None)
+            self._room.check(namespace, batch, asking)
+
+    def _check_transient(self, what: Submission) -> bool:
+        """For a tenant that is full of unread results. Returns whether the calls begin paused."""
+        if what.function.keep_payloads or what.past_queue_limit:
+            return False
+        namespace = what.version.namespace
+        is_held_up = self._transient.is_held_up(namespace, what.job)
+        is_held_up &= not (what.awaited or what.held_open)
+        can_pause = not is_held_up or len(self._view.paused.get(namespace, ())) < self._max_paused
+        self._transient.check(namespace, what.job, can_pause=can_pause)
+        return is_held_up
+
+    def _review_soon(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_soon(self._review)
+
+    def _review(self) -> None:
+        self._timer, view, room = None, self._view, self._room
+        if view.paused or room.tight or self._transient.full or room.is_behind:
+            with chore("controller", "pausing calls"):
+                records = (call.record for call in view.calls.values())
+                groups = {(r.namespace, r.job, r.keep_payloads): r for r in records}
+                self._shell.ask(HoldBack({g for g, r in groups.items() if self._is_held_up(r)}))
+        if view.paused or self._transient.full or room.is_behind:
+            self._timer = asyncio.get_running_loop().call_later(REVIEW_EVERY_S, self._review)
+
+    def _is_held_up(self, record: Record) -> bool:
+        if self._room.is_behind:
+            return True
+        if not record.keep_payloads:
+            return self._transient.is_held_up(record.namespace, record.job)
+        if record.job is None:
+            return self._room.is_overdrawn(record.namespace)
+        return self._room.has_backlog(record) or self._room.is_paused(record)

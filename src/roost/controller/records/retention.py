@@ -1,0 +1,192 @@
+"""Deletes what has passed the retention: records with their logs, versions, profiles and blobs."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from roost.bus.supervision import chore, pause_after
+from roost.controller.apps.catalog import Catalog
+from roost.controller.calls.logs import Logs
+from roost.controller.records.room import TIGHT_FRACTION, Room
+from roost.controller.records.transient_payloads import TransientPayloads
+from roost.controller.settings import ControllerSettings
+from roost.controller.shell import Shell
+from roost.model import events
+from roost.model.errors import Unavailable
+from roost.policy.store_parts import MAX_MARGIN_BYTES
+from roost.scheduler.events import ForgetFunction
+from roost.store.blobs import Blobs
+from roost.store.interface import Pruning, Store
+
+# An embedded server may live for a second, and must still get its turn.
+FIRST_AFTER_S = 0.5
+EVERY_S = 30.0
+# Growth asks for sweeps sooner. They take no more than a fifth of the time.
+MIN_PAUSE_S = 0.2
+PAUSE_PER_SWEEP_S = 4
+# By then, what a sweep had to spare as too fresh can go.
+FOLLOW_UP_S = 1.5
+# A thorough sweep reads every record, whether or not anything has changed.
+THOROUGH_EVERY_S = 3600.0
+# Every sweep counts a store that has no more records than this, which takes milliseconds.
+SMALL_STORE_CALLS = 20_000
+# The rest of the cap is for what is written until the next sweep, and for SQLite's free pages.
+PRUNED_TO_FRACTION = 0.9
+# Time for an upload to be submitted, or for a result to reach its record.
+BLOB_GRACE_S = 600.0
+# For a blob whose records have come and gone.
+USED_BLOB_GRACE_S = 1.0
+
+
+class Retention:
+    def __init__(
+        self,
+        settings: ControllerSettings,
+        store: Store,
+        shell: Shell,
+        blobs: Blobs,
+        catalog: Catalog,
+        transient: TransientPayloads,
+        room: Room,
+        feeding_jobs: Callable[[], set[str]],
+        logs: Logs,
+    ) -> None:
+        self._settings = settings
+        self._store = store
+        self._shell = shell
+        self._blobs = blobs
+        self._catalog = catalog
+        self._live_calls = shell.view.calls.values
+        self._transient = transient
+        self._room = room
+        self._feeding_jobs = feeding_jobs
+        self._logs = logs
+        self._remote_due_s = time.monotonic() + BLOB_GRACE_S
+        self._counting = asyncio.Lock()
+
+    async def run(self) -> None:
+        await asyncio.sleep(FIRST_AFTER_S)
+        thorough_due_s, retention_s = 0.0, self._settings.retention_s
+        wanted = self._room.wants_sweep
+        while True:
+            began_s, was_wanted = time.monotonic(), wanted.is_set()
+            wanted.clear()
+            is_thorough = began_s >= thorough_due_s
+            with chore("controller", "retention", "retention_failed"):
+                try:
+                    await self.sweep(is_thorough=is_thorough, is_wanted=was_wanted)
+                except Unavailable as error:
+                    events.error("retention_failed", f"old records could not be deleted: {error}")
+                if is_thorough:
+                    thorough_due_s = time.monotonic() + min(THOROUGH_EVERY_S, retention_s)
+            every_s = FOLLOW_UP_S if was_wanted else min(EVERY_S, max(1.0, retention_s / 2))
+            least_s = max(MIN_PAUSE_S, PAUSE_PER_SWEEP_S * (time.monotonic() - began_s))
+            await asyncio.sleep(least_s := min(least_s, EVERY_S))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(wanted.wait(), pause_after("retention", every_s) - least_s)
+
+    async def save_reads(self) -> None:
+        await self._store.note_read(self._room.take_reads())
+
+    async def sweep(self, *, is_thorough: bool, is_wanted: bool) -> None:
+        try:
+            await self._prune(is_thorough=is_thorough, is_wanted=is_wanted)
+        except Unavailable:
+            # Deleting a record takes room on a full disk, and deleting a blob makes some.
+            await self._collect_blobs()
+            raise
+        await self._collect_blobs()
+
+    async def forget_variables(self) -> None:
+        """Delete the environment variables of runs that have no call left to run or to retry."""
+        catalog = self._catalog
+        runs = catalog.finished_runs(self._abandoned_before()) & catalog.variables.by_version.keys()
+        if runs := runs - self._versions_with_live_calls():
+            await self._shell.commit()
+            runs -= await self._store.versions_that_may_run()
+            await catalog.variables.delete(runs - self._versions_with_live_calls())
+
+    def _abandoned_before(self) -> float:
+        """However short the retention, a run keeps its code for a day without calls."""
+        return time.time() - max(self._settings.retention_s, 86400)
+
+    def _versions_with_live_calls(self) -> set[str]:
+        return {call.record.version for call in self._live_calls()}
+
+    async def _prune(self, *, is_thorough: bool, is_wanted: bool) -> None:
+        settings, catalog = self._settings, self._catalog
+        cutoff = time.time() - settings.retention_s
+        async with self._counting:
+            await self._prune_calls(cutoff, must_count=is_thorough or is_wanted)
+        await self.forget_variables()
+        if is_thorough and (unused := catalog.expendable(self._abandoned_before())):
+            unused -= await self._store.versions_with_calls()
+            # A rollback may have revived one meanwhile.
+            unused &= catalog.expendable(cutoff)
+            await catalog.delete(unused - self._versions_with_live_calls())
+        if is_thorough:
+            await self._forget_what_has_no_version()
+
+    async def _prune_calls(self, cutoff: float, *, must_count: bool) -> None:
+        settings, room, census = self._settings, self._room, None
+        await self._measure_disk()
+        await self.save_reads()
+        must_count = must_count or bool(room.tight) or room.has_grown
+        must_count = must_count or not await self._store.has_more_calls_than(SMALL_STORE_CALLS)
+        records = [call.record for call in self._live_calls()]
+        jobs = {record.job for record in records if record.job} | self._feeding_jobs()
+        # What running calls are about to return has to fit too.
+        max_bytes = int(
+            room.capacity.cap_bytes * (TIGHT_FRACTION if room.tight else PRUNED_TO_FRACTION)
+        )
+        rules = Pruning(
+            cutoff, settings.max_records, max_bytes, room.weights,
+            {record.id for record in records}, jobs | room.jobs_being_read(), room.just_read(),
+        )  # fmt: skip
+        if not must_count:
+            await self._store.prune_oldest(rules)
+            return
+        room.begin_census()
+        try:
+            census = await self._store.prune(rules)
+        finally:
+            room.end_census(census)
+
+    async def _measure_disk(self) -> None:
+        blobs, ample_bytes = self._blobs, 2 * (self._settings.max_store_bytes + MAX_MARGIN_BYTES)
+        is_ample = self._room.capacity.disk_bytes is None and blobs.free_bytes() > ample_bytes
+        # With a remote, this disk has only a cache.
+        if blobs.remote is None and not is_ample:
+            used_bytes = await self._store.size_bytes() + await asyncio.to_thread(blobs.size_bytes)
+            self._room.note_disk(used_bytes, blobs.free_bytes())
+
+    async def _collect_blobs(self) -> None:
+        now = time.time()
+        # Taken before the store is asked, since a call leaves memory only once it is stored.
+        referenced = self.blobs_in_memory() | self._transient.held_blobs()
+        referenced |= await self._store.referenced_blobs()
+        await asyncio.to_thread(
+            self._blobs.collect, referenced, now - BLOB_GRACE_S, now - USED_BLOB_GRACE_S
+        )
+        # Not at once: an earlier controller's uploads may be about to be referred to.
+        await self._blobs.tidy_remote(referenced, deleting=time.monotonic() > self._remote_due_s)
+
+    def blobs_in_memory(self) -> set[str]:
+        payloads = [p for c in self._live_calls() for p in (c.stored.arguments, c.stored.value)]
+        archives = {version.code.archive for version in self._catalog.versions.values()}
+        return archives | {payload.blob for payload in payloads if payload and payload.blob}
+
+    async def _forget_what_has_no_version(self) -> None:
+        versions, cursors = self._catalog.versions, self._logs.run_cursors
+        # Of runs whose command was killed.
+        for version_id in cursors.keys() - versions.keys():
+            del cursors[version_id]
+        kept = {(v.namespace, f"{v.app}.{name}") for v in versions.values() for name in v.functions}
+        gone = self._shell.view.profiles.keys() - kept
+        for key in gone:
+            self._shell.ask(ForgetFunction(key))
+        for key in gone:
+            await self._store.delete_profile(*key)
+            # SQLite commits on the loop, and calls must get their turn.
+            await asyncio.sleep(0)

@@ -1,0 +1,347 @@
+"""Back-pressure from the store: which tenants have filled their part with what cannot be deleted.
+
+The retention's census gives true figures now and then. Between two, each commit adds an estimate.
+"""
+
+import asyncio
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from roost.controller.records.full_store import why_full
+from roost.model.calls import Payload
+from roost.model.errors import Busy, StoreFull
+from roost.model.limits import KB
+from roost.policy.store_parts import fair_parts, fit_to_disk, needed_limit_bytes, on_large_disk
+from roost.records.calls import Record
+from roost.records.entities import Namespace
+from roost.scheduler.effects import Commit
+from roost.store.blobs import Blobs
+from roost.store.census import Census, State
+
+RECORD_BYTES = KB
+# From here on maps wait for their readers, which leaves room for the calls that are running.
+TIGHT_FRACTION = 0.75
+# So much growth asks for a sweep.
+SWEEP_FRACTION = 0.05
+SWEEP_RECORDS_FRACTION = 0.25
+# With less than this part of that, a large store is not counted again.
+RECOUNT_FRACTION = 0.2
+MIN_SWEEP_CALLS = 100
+# A tenant's store has to stay full for this long before work is refused.
+PATIENCE_S = 5.0
+# Or for this long, if the end of its unfinished calls would make room.
+DRAINING_PATIENCE_S = 600.0
+# On a small disk, work waits this long at most for a sweep to make room.
+SWEEP_PATIENCE_S = 30.0
+# A job of calls this small is not cut short by its own records, as long as the overdraft lasts.
+SMALL_CALL_BYTES = 4 * KB
+# So that a long traceback among its first calls does not make a job large.
+SMALL_JOB_SLACK_BYTES = 256 * KB
+# A result that has been sent may not have arrived, and be asked for again.
+JUST_READ_S = 1.0
+MAX_UNSAVED_READS = 50_000
+# A job whose results were read within this time may be read on.
+READER_PATIENCE_S = 86_400.0
+MAX_READ_JOBS = 10_000
+
+
+class Asking(NamedTuple):
+    """Who asks for room, beyond the tenant."""
+
+    job: str | None = None
+    job_key: str | None = None
+    # The job has had inputs before these.
+    is_begun: bool = False
+    # Its parent takes room until it has been answered.
+    is_nested: bool = False
+
+
+class _Limits(NamedTuple):
+    """A tenant's, as of the last census."""
+
+    needed_bytes: int
+    with_overdraft_bytes: int
+    # Its waiting calls and inputs whose running will make no room.
+    growing_bytes: int
+
+
+class _Growth(NamedTuple):
+    namespace: str
+    job: str | None
+    state: State
+    calls: int
+    payload: Payload | None
+
+
+class Room:
+    def __init__(
+        self, max_bytes: int, max_records: int, blobs: Blobs, namespaces: Mapping[str, Namespace]
+    ) -> None:
+        self.wants_sweep = asyncio.Event()
+        # The tenants that are close to their limit.
+        self.tight: set[str] = set()
+        # Told when the jobs that are paused or have a backlog may have changed.
+        self.on_change: Callable[[], None] = lambda: None
+        # A change takes effect with the next census.
+        self.capacity = on_large_disk(max_bytes)
+        self._max_bytes = max_bytes
+        # What the store's files take, as last measured and with what has been written since.
+        self._used_bytes = 0
+        self.behind_since_s: float | None = None
+        self._sweep_calls = max(MIN_SWEEP_CALLS, SWEEP_RECORDS_FRACTION * max_records)
+        self._blobs = blobs
+        self._namespaces = namespaces
+        self._census = Census()
+        self._known_limits: dict[str, _Limits] = {}
+        # What the census that is under way may not see.
+        self._meanwhile: list[_Growth] | None = None
+        self._grown_bytes = self._grown_calls = 0
+        self._full_since_s: dict[str, float] = {}
+        self._unsaved_reads: list[int] = []
+        self._recent_reads: deque[tuple[float, int]] = deque()
+        # By tenant and job, the latest last.
+        self._read_jobs: defaultdict[str, dict[str, float]] = defaultdict(dict)
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {name: each.weight for name, each in self._namespaces.items()}
+
+    @property
+    def has_grown(self) -> bool:
+        """Whether enough has been written since the last census to be worth another."""
+        return self._has_grown(RECOUNT_FRACTION)
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether a small disk is being written faster than sweeps make room on it."""
+        since_s = self.behind_since_s
+        return since_s is not None and time.monotonic() < since_s + SWEEP_PATIENCE_S
+
+    # Admission.
+
+    def check(self, namespace: str, batch: Sequence[Payload], asking: Asking) -> None:
+        """Raise Busy while room may come, and then StoreFull."""
+        tenant, limit_bytes = self._census.tenants[namespace], self._limit_bytes(namespace)
+        needed = tenant.needed
+        if needed.size_bytes < limit_bytes:
+            return
+        own = tenant.load_of(asking.job, asking.job_key)
+        with_batch_bytes = own.size_bytes + sum(each.size_bytes for each in batch)
+        allowed_bytes = SMALL_CALL_BYTES * (own.calls + len(batch))
+        is_small = (asking.is_begun or own.calls) and with_batch_bytes <= allowed_bytes
+        most_bytes = self._limits(namespace).with_overdraft_bytes
+        if is_small and needed.size_bytes < most_bytes:
+            return
+        cause = self._why_full(namespace)
+        now_s = time.monotonic()
+        is_draining = self._lasting_bytes(namespace) < (most_bytes if is_small else limit_bytes)
+        patience_s = DRAINING_PATIENCE_S if is_draining and not asking.is_nested else PATIENCE_S
+        # A map makes room itself, however slowly it is read.
+        if now_s < self._full_since_s.setdefault(namespace, now_s) + patience_s or own.unread_bytes:
+            raise Busy(cause)
+        self._blobs.note_used(each.blob for each in batch if each.blob)
+        self.wants_sweep.set()
+        raise StoreFull(cause)
+
+    def why_paused(self, namespace: str, job: str, key: str | None) -> str | None:
+        """The reason why a job whose results are kept may start no more calls, if there is one."""
+        if not self._outgrows(namespace, job, key):
+            return None
+        return self._why_full(namespace)
+
+    def is_paused(self, record: Record) -> bool:
+        """Whether this call's job is. A nested call belongs to work that has begun, and goes on."""
+        if not record.kept or record.job is None or record.parent is not None:
+            return False
+        key = record.idempotency_key and record.idempotency_key.partition("\n")[0]
+        return self._outgrows(record.namespace, record.job, key)
+
+    def is_overdrawn(self, namespace: str) -> bool:
+        """Whether the tenant has used its overdraft too, so that all its calls should wait."""
+        if namespace not in self.tight:
+            return False
+        return self._lasting_bytes(namespace) >= self._limits(namespace).with_overdraft_bytes
+
+    def has_backlog(self, record: Record) -> bool:
+        """Whether this call's map should wait until its large results have been read."""
+        if record.namespace not in self.tight or record.job is None or record.kept:
+            return False
+        load = self._census.tenants[record.namespace].by_job.get(record.job)
+        return load is not None and load.unread_bytes > SMALL_CALL_BYTES * load.calls
+
+    # What happens.
+
+    def note_written(self, commit: Commit) -> None:
+        batch = commit.batch
+        for call in commit.new:
+            self._grown_calls += 1
+            if call.record.finished_at is None:
+                record = call.record
+                self._need(
+                    _Growth(record.namespace, record.job, State.UNFINISHED, 1, call.arguments)
+                )
+            self._note_payload(call.arguments, RECORD_BYTES)
+        for each in batch.inputs:
+            self._need(_Growth(each.namespace, each.job, State.UNFINISHED, 1, each.arguments))
+            self._note_payload(each.arguments, RECORD_BYTES)
+        for chunk in batch.logs:
+            self._grown_bytes += len(chunk.text)
+        holds = {hold.call: hold for hold in batch.holds} if batch.holds else None
+        has_backlog = False
+        for call in batch.calls:
+            record = call.record
+            if record.finished_at is not None:
+                self._note_payload(call.value, 0)
+                if holds and (hold := holds.get(record.id)):
+                    state = State.UNREAD if hold.until_read else State.HELD
+                    self._need(_Growth(record.namespace, record.job, state, 0, call.value))
+                    has_backlog = has_backlog or self.has_backlog(record) or self.is_paused(record)
+                    has_backlog = has_backlog or self.is_overdrawn(record.namespace)
+                elif record.namespace in self.tight:
+                    self.wants_sweep.set()
+        self._review_disk()
+        if has_backlog:
+            self.on_change()
+        if self._has_grown(1.0):
+            self.wants_sweep.set()
+
+    def note_read(self, record: Record) -> None:
+        """A caller has been sent this finished call's whole result."""
+        now_s = time.monotonic()
+        self._unsaved_reads.append(record.id)
+        self._recent_reads.append((now_s, record.id))
+        if record.job is not None:
+            self._read_jobs[record.namespace].pop(record.job, None)
+            self._read_jobs[record.namespace][record.job] = now_s
+        if record.namespace in self.tight or len(self._unsaved_reads) > MAX_UNSAVED_READS:
+            self.wants_sweep.set()
+
+    # For the retention.
+
+    def note_disk(self, used_bytes: int, free_bytes: int) -> None:
+        fitting = fit_to_disk(self._max_bytes, used_bytes, free_bytes, len(self._namespaces))
+        self.capacity, self._used_bytes = fitting or self.capacity, used_bytes
+        self._review_disk()
+
+    def take_reads(self) -> list[int]:
+        """The calls read since it was last asked. Losing them only keeps records for longer."""
+        reads, self._unsaved_reads = self._unsaved_reads, []
+        return reads
+
+    def just_read(self) -> set[int]:
+        recent, since_s = self._recent_reads, time.monotonic() - JUST_READ_S
+        while recent and recent[0][0] < since_s:
+            recent.popleft()
+        return {call_id for _, call_id in recent}
+
+    def jobs_being_read(self) -> set[str]:
+        since_s = time.monotonic() - READER_PATIENCE_S
+        counts = {name: len(jobs) for name, jobs in self._read_jobs.items()}
+        for name, part in fair_parts(counts, {}, MAX_READ_JOBS).items():
+            latest = list(self._read_jobs[name].items())[counts[name] - part :]
+            self._read_jobs[name] = {job: at_s for job, at_s in latest if at_s > since_s}
+        return {job for jobs in self._read_jobs.values() for job in jobs}
+
+    def begin_census(self) -> None:
+        self._meanwhile, self._grown_bytes, self._grown_calls = [], 0, 0
+
+    def end_census(self, census: Census | None) -> None:
+        """With None, it has failed, and the estimates stand."""
+        meanwhile, self._meanwhile = self._meanwhile or [], None
+        if census is None:
+            return
+        self._census, self._known_limits = census, {}
+        self.tight.clear()
+        for growth in meanwhile:
+            self._need(growth)
+        for namespace in census.tenants:
+            self._review(namespace)
+        self._full_since_s = {
+            name: since_s
+            for name, since_s in self._full_since_s.items()
+            if census.tenants[name].needed.size_bytes >= self._limit_bytes(name)
+        }
+        self.on_change()
+
+    def _outgrows(self, namespace: str, job: str, key: str | None) -> bool:
+        if namespace not in self.tight:
+            return False
+        if self._lasting_bytes(namespace) < self._limit_bytes(namespace):
+            return False
+        own = self._census.tenants[namespace].load_of(job, key)
+        small_bytes = SMALL_CALL_BYTES * own.finished_calls + SMALL_JOB_SLACK_BYTES
+        return own.finished_bytes > small_bytes or self.is_overdrawn(namespace)
+
+    def _lasting_bytes(self, namespace: str) -> int:
+        """What the tenant will still need, at the least, when its unfinished calls have run."""
+        finished_bytes = self._census.tenants[namespace].needed.finished_bytes
+        limits = self._limits(namespace)
+        # A job's first few results say too little of the rest.
+        is_known = finished_bytes >= min(limits.needed_bytes // 4, self.capacity.overdraft_bytes)
+        return finished_bytes + (limits.growing_bytes if is_known else 0)
+
+    def _why_full(self, namespace: str) -> str:
+        tenant, limit_bytes = self._census.tenants[namespace], self._limit_bytes(namespace)
+        return why_full(
+            namespace, tenant, limit_bytes, by_disk=self.capacity.disk_bytes is not None
+        )
+
+    def _review_disk(self) -> None:
+        if self.capacity.disk_bytes is None or self._used_bytes <= self.capacity.disk_bytes:
+            self.behind_since_s = None
+        elif self.behind_since_s is None:
+            self.behind_since_s = time.monotonic()
+            self.on_change()
+        if self.is_behind:
+            self.wants_sweep.set()
+
+    def _has_grown(self, fraction: float) -> bool:
+        return (
+            self._grown_bytes > fraction * SWEEP_FRACTION * self.capacity.cap_bytes
+            or self._grown_calls > fraction * self._sweep_calls
+        )
+
+    def _note_payload(self, payload: Payload | None, more_bytes: int) -> None:
+        more_bytes += payload.size_bytes if payload else 0
+        self._grown_bytes += more_bytes
+        self._used_bytes += more_bytes
+        if payload and payload.blob:
+            self._blobs.note_used([payload.blob])
+
+    def _need(self, growth: _Growth) -> None:
+        if self._meanwhile is not None:
+            self._meanwhile.append(growth)
+        namespace, job, state, calls, payload = growth
+        tenant = self._census.tenants[namespace]
+        tenant.need(job, state, calls, calls * RECORD_BYTES + (len(payload.data) if payload else 0))
+        if job is not None and state != State.UNFINISHED:
+            tenant.by_job[job].finished_calls += 1
+        if payload and payload.blob:
+            tenant.need_blob(job, state, payload.blob, payload.size_bytes)
+        if self._review(namespace) and self._meanwhile is None:
+            self.wants_sweep.set()
+
+    def _review(self, namespace: str) -> bool:
+        """Note whether the tenant is close to its limit."""
+        needed_bytes = self._census.tenants[namespace].needed.size_bytes
+        if is_tight := needed_bytes >= TIGHT_FRACTION * self._limit_bytes(namespace):
+            self.tight.add(namespace)
+        return is_tight
+
+    def _limit_bytes(self, namespace: str) -> int:
+        return self._limits(namespace).needed_bytes
+
+    def _limits(self, namespace: str) -> _Limits:
+        if namespace not in self._known_limits:
+            tenants, (cap_bytes, overdraft_bytes, _) = self._census.tenants, self.capacity
+            needed = {name: each.needed.size_bytes for name, each in tenants.items()}
+            self._known_limits[namespace] = _Limits(
+                needed_limit_bytes(namespace, needed, self.weights, cap_bytes),
+                needed_limit_bytes(namespace, needed, self.weights, cap_bytes + overdraft_bytes),
+                sum(
+                    job.unfinished_bytes for job in tenants[namespace].by_job.values() if job.grows
+                ),
+            )
+        return self._known_limits[namespace]

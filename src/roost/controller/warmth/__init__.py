@@ -1,0 +1,1 @@
+"""The warmth policy's clock and forecasts."""

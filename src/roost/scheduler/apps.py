@@ -1,0 +1,67 @@
+"""Apps and their versions, as the scheduler reads them. Its shell keeps them up to date."""
+
+from roost.bus.messages import WorkerSpec
+from roost.model.apps import FunctionSpec, Version, image_name
+from roost.model.limits import MB
+from roost.policy.nodes.state import WorkerKind
+
+
+class Apps:
+    def __init__(self) -> None:
+        self.versions: dict[str, Version] = {}
+        # By namespace and app.
+        self.current: dict[tuple[str, str], Version] = {}
+        # When each version became current, if that was under this controller.
+        self.released_at: dict[str, float] = {}
+        # Those being imported or warmed. They may not be stored yet, and must not be deleted.
+        self.staged: set[str] = set()
+        # No longer wanted, but perhaps still loaded for calls that have not finished.
+        self.superseded: set[str] = set()
+
+    def function(self, kind: WorkerKind) -> FunctionSpec:
+        return self.versions[kind.version].functions[kind.function.partition(".")[2]]
+
+    def current_function(self, namespace: str, name: str) -> tuple[Version, FunctionSpec] | None:
+        app, _, function = name.partition(".")
+        version = self.current.get((namespace, app))
+        spec = version.functions.get(function) if version else None
+        return (version, spec) if version and spec else None
+
+    def is_current(self, version: Version) -> bool:
+        current = self.current.get((version.namespace, version.app))
+        return current is not None and current.id == version.id
+
+    def is_superseded(self, version: Version) -> bool:
+        return version.id in self.superseded and not self.is_current(version)
+
+    def worker_spec(self, kind: WorkerKind, keep_alive_s: float | None) -> WorkerSpec:
+        """What a node needs to start a worker. A shell with secrets and variables adds those."""
+        version, function = self.versions[kind.version], self.function(kind)
+        hazard = version.fork_hazard if function.fork else "it has fork=False"
+        return WorkerSpec(
+            version.code, "", function, kind.memory_mb, hazard, keep_alive_s=keep_alive_s,
+            namespace=version.namespace, is_deployed=not version.ephemeral,
+        )  # fmt: skip
+
+
+def worker_kind(version: Version, spec: FunctionSpec, memory_mb: int | None) -> WorkerKind:
+    return WorkerKind(
+        version.id,
+        f"{version.app}.{spec.name}",
+        memory_mb,
+        spec.cpu_cores,
+        spec.fork and version.fork_hazard is None,
+        image_name(version.id, (*spec.secrets, *dict(spec.env)), spec.setup and spec.name),
+        spec.concurrency,
+        spec.max_workers,
+        spec.labels,
+        bool(spec.image or spec.mounts),
+        input_at=spec.input_at,
+        input_bytes=spec.input_mb and spec.input_mb * MB,
+    )
+
+
+def shares_zygote(version: Version, spec: FunctionSpec) -> bool:
+    """With secrets, `env=` or a setup it has a zygote of its own, which follows its workers."""
+    kind = worker_kind(version, spec, None)
+    return kind.forks and kind.image == version.id

@@ -1,0 +1,1 @@
+"""Calls and jobs, from their admission to their final records."""

@@ -1,0 +1,190 @@
+"""The ways in which a call comes to be: submitted, begun by a fused worker, or opened."""
+
+from roost.bus.messages import Begun
+from roost.model.apps import FunctionSpec, Version
+from roost.model.errors import Stopping, Unavailable
+from roost.policy.nodes.state import NodeState, WorkerKind
+from roost.records.calls import Holder, Record, StoredCall
+from roost.scheduler.apps import worker_kind
+from roost.scheduler.calls import lifecycle, queue_limits, queues
+from roost.scheduler.calls.call import LiveCall, Reservation
+from roost.scheduler.calls.states import OPEN, RUNNING
+from roost.scheduler.calls.submission import Submission
+from roost.scheduler.events import Open, Submit
+from roost.scheduler.state import State
+from roost.scheduler.workers import cold_start_reasons, fusion
+
+
+def submit(state: State, event: Submit) -> list[LiveCall]:
+    """Accept as many of the calls as there is room for, in order."""
+    what = event.what
+    version, spec = what.version, what.function
+    parent = parent_of(state, what) if what.parent else None
+    # A parent that holds no worker cannot be what its children wait for.
+    depth = parent.record.depth + 1 if parent and parent.record.version else 0
+    kind = kind_of(state, version, spec, what.memory_mb or spec.memory_mb)
+    if what.node is not None:
+        kind = kind._replace(node=what.node)
+    check_open(state, nested=parent is not None)
+    count = queue_limits.room(state, what, kind, depth, len(event.batch))
+    reservation = None
+    if parent or what.slo or spec.slo or spec.min_cores or spec.min_mb_per_s:
+        reservation = _reserve(state, what, parent, len(event.batch))
+    calls = _new_calls(state, event, kind, depth, count)
+    try:
+        if reservation is not None:
+            for call in calls:
+                state.shares.enter(call, reservation)
+        state.journal.save_all(calls, untold=parent is None)
+        if event.paused:
+            for call in calls:
+                queues.pause(state, call)
+        else:
+            queues.enqueue(state, calls)
+        if parent is not None:
+            for call in calls if what.fusable else ():
+                call.record.apart_reason = fusion.why_apart(state, parent, call)
+                call.fusable = call.record.apart_reason is None
+            _adopt(state, parent, calls)
+    except Exception as error:
+        lifecycle.crash(state, calls, error)
+    return calls
+
+
+def open_call(state: State, event: Open) -> LiveCall:
+    check_open(state, nested=event.parent is not None)
+    now = state.now.wall_s
+    record = Record(
+        state.take_ids(), event.namespace, event.function, "", now, "json", parent=event.parent,
+        attempts=1, started_at=now,
+    )  # fmt: skip
+    call = LiveCall(StoredCall(record), record, WorkerKind("", event.function))
+    call.move(OPEN)
+    state.calls[record.id] = call
+    state.journal.save(call)
+    if (parent := state.calls.get(event.parent or 0)) is not None:
+        _adopt(state, parent, [call])
+    return call
+
+
+def record_fused(state: State, begun: Begun, node: NodeState, worker: int) -> None:
+    """Take in a call that has begun on that worker without a dispatch."""
+    version = state.apps.versions.get(begun.version)
+    if version is None or begun.call in state.calls:
+        return
+    spec = version.functions[begun.function]
+    kind = kind_of(state, version, spec, spec.memory_mb)
+    parent = state.calls.get(begun.parent)
+    if parent is not None and parent.kind.version != version.id:
+        parent = None
+    began_at = state.now.wall_s - begun.age_s
+    record = Record(
+        begun.call, version.namespace, kind.function, version.id, began_at, "pickle",
+        parent=begun.parent, depth=parent.record.depth + 1 if parent else 1,
+        memory_mb=spec.memory_mb, timeout_s=begun.timeout_s, retries=begun.retries,
+        retry_backoff_s=begun.retry_backoff_s, keep_payloads=spec.keep_payloads, attempts=1,
+        holder=None if node.life is None else Holder(node.life, worker, 0), started_at=began_at,
+        node=node.info.name, fused_into=parent.kind.function if parent else version.app,
+    )  # fmt: skip
+    call = state.calls[record.id] = LiveCall(
+        StoredCall(record, begun.arguments), record, kind, begun.key, state.now_s, fusable=True,
+        node=node, worker=worker, dispatched_s=state.now_s,
+    )  # fmt: skip
+    call.move(RUNNING)
+    state.running += 1
+    state.counters.fused_calls += 1
+    state.journal.save(call)
+    reservation = state.shares.for_fused(version, spec, state.now_s - begun.age_s)
+    if reservation := reservation or state.shares.inherited(parent, spec):
+        state.shares.enter(call, reservation)
+    cold_start_reasons.note_use(state, kind, worker, 1)
+    fusion.note_begun(state, worker, record.id)
+    if parent is not None:
+        if kind.function not in parent.record.fused_callees and not parent.record.is_final:
+            parent.record.fused_callees += (kind.function,)
+        _adopt(state, parent, [call])
+    if begun.key in state.early_cancels:
+        lifecycle.cancel(state, call)
+
+
+def check_open(state: State, *, nested: bool) -> None:
+    """Raise unless new calls are taken at all."""
+    if state.journal.error is not None:
+        raise Unavailable(str(state.journal.error))
+    if state.stopped or (state.draining and not nested):
+        raise Stopping
+    # A cluster's calls wait instead, as they do while it has no node.
+    if state.why_full is not None and not (nested or state.in_cluster):
+        raise Unavailable(state.why_full)
+
+
+def parent_of(state: State, what: Submission) -> LiveCall | None:
+    parent = state.calls.get(what.parent or 0)
+    return parent if parent and parent.record.namespace == what.version.namespace else None
+
+
+def kind_of(
+    state: State, version: Version, spec: FunctionSpec, memory_mb: int | None
+) -> WorkerKind:
+    key = (version.code.version, spec.name, memory_mb)
+    return state.kinds.get(key) or state.kinds.keep(key, worker_kind(version, spec, memory_mb))
+
+
+def _new_calls(
+    state: State, event: Submit, kind: WorkerKind, depth: int, count: int
+) -> list[LiveCall]:
+    what, spec = event.what, event.what.function
+    retries = spec.retries if what.retries is None else what.retries
+    backoff_s = spec.retry_backoff_s if what.retry_backoff_s is None else what.retry_backoff_s
+    # A restart would make it again, so it is stored before it may begin.
+    in_store = what.from_store or what.stored_first
+    first_id, calls = state.take_ids(count), []
+    for index in range(count):
+        record = Record(
+            first_id + index, what.version.namespace, kind.function, kind.version,
+            state.now.wall_s, what.reply, "queued", what.job, what.parent, depth, kind.memory_mb,
+            what.timeout_s or spec.timeout_s, retries, backoff_s, what.max_concurrency,
+            spec.keep_payloads, what.indexes[index] if what.indexes else None, what.scheduled_at,
+            what.caller, what.input_keys[index] if what.input_keys else what.idempotency_key,
+            what.fingerprint,
+        )  # fmt: skip
+        if what.activation is not None:
+            record.activation, record.secret_arguments = what.activation, what.secret_arguments
+        if what.from_store or what.input_keys:
+            record.detached, record.kept = what.from_store, True
+        stored = StoredCall(record, event.batch[index])
+        calls.append(LiveCall(stored, record, kind, what.key, state.now_s, in_store))
+    # Only now, so that an error above leaves no call that nothing will run.
+    for call in calls:
+        state.calls[call.record.id] = call
+    return calls
+
+
+def _reserve(
+    state: State, what: Submission, parent: LiveCall | None, count: int
+) -> Reservation | None:
+    spec = what.function
+    limits = (what.max_concurrency, spec.max_workers and spec.max_workers * spec.concurrency)
+    slots = min(filter(None, limits), default=None)
+    # A job that has been admitted is not cut short by a refusal of its children.
+    may_refuse = what.may_refuse and not (parent and parent.deadline_s is not None)
+    return state.shares.reserve(
+        what.version, spec, what.slo, what.job, max(what.fanout or 0, count), slots, state.now_s,
+        may_refuse=may_refuse,
+    ) or state.shares.inherited(parent, spec)  # fmt: skip
+
+
+def _adopt(state: State, parent: LiveCall, calls: list[LiveCall]) -> None:
+    if not parent.in_store:
+        state.journal.save(parent)
+    if not parent.children:
+        parent.children = set()
+    parent.children.update(calls)
+    for call in calls:
+        call.record.called_by = parent.kind.function
+        call.record.detached = parent.record.detached
+    # Every time: a retried parent has a new worker, though it may have children from before.
+    queues.note_children(state, parent, waiting=True)
+    if parent.record.cancelling or parent.record.status == "cancelled":
+        for call in calls:
+            lifecycle.cancel(state, call)

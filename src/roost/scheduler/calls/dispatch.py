@@ -1,0 +1,169 @@
+"""Carries out the node policy: turns its grants into dispatches."""
+
+import math
+from functools import partial
+
+from roost.bus.messages import Attempt, Dispatch, WorkerSpec
+from roost.model.limits import KB
+from roost.policy.nodes.place import limit_of
+from roost.policy.nodes.profile import UNKNOWN_RUN_S, expected_run_s
+from roost.policy.nodes.state import Request
+from roost.policy.nodes.turns import BATCH_S, Grant, Lane, gathers
+from roost.records.calls import Holder
+from roost.scheduler.calls import lifecycle
+from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.calls.states import RUNNING
+from roost.scheduler.effects import Send
+from roost.scheduler.events import SendFailed
+from roost.scheduler.state import State
+from roost.scheduler.workers import cold_start_reasons, pool, prewarm
+
+# A whole batch must fit in a worker's inbox.
+MAX_BATCH_BYTES = 64 * KB
+
+
+def place_calls(state: State) -> None:
+    """Dispatch every queued call for which there is room."""
+    now_s = state.tried_s = state.now_s
+    more, state.last_tried = True, None
+    try:
+        while more:
+            lanes = state.line.to_try(state.turns.lanes.values(), now_s)
+            for grant in state.turns.grants(state.nodes, partial(_predict, state), now_s, lanes):
+                _grant(state, grant)
+            more = state.line.note(lanes, now_s)
+    except Exception as error:
+        # Each try that raises ends one call, so the queue behind it moves on.
+        suspects = (state.last_tried, *state.turns.lanes.values())
+        lifecycle.crash(
+            state, [lane.calls[0] for lane in suspects if lane and lane.calls][:1], error
+        )
+
+
+def on_send_failed(state: State, event: SendFailed) -> None:
+    if not isinstance(message := event.message, Dispatch):
+        raise event.error
+    calls = [state.calls.get(attempt.call) for attempt in message.attempts]
+    lifecycle.crash(state, [c for c in calls if c and c.worker == message.worker], event.error)
+    if message.spec is not None and (node := state.by_name.get(event.node)) is not None:
+        node.forget(message.worker)
+        prewarm.on_gone(state, message.worker, state.report(event.error))
+
+
+def _predict(state: State, lane: Lane[LiveCall]) -> Request | None:
+    state.last_tried = lane
+    namespace = lane.calls[0].record.namespace
+    if lane.running and _gathers(state, namespace, lane):
+        return None
+    request = state.profiles.predict(namespace, lane.kind, state.now_s, nested=lane.depth > 0)
+    if (search := lane.calls[0].room_search) is not None:
+        request.no_room_on = search.avoided(state.now_s)
+    if state.draining and not request.nested:
+        is_known = request.run_s != UNKNOWN_RUN_S
+        if not is_known or state.now_s + 2 * request.run_s > state.start_until_s:
+            return None
+    return request
+
+
+def _gathers(state: State, namespace: str, lane: Lane[LiveCall]) -> bool:
+    profile = state.profiles.by_key.get((namespace, lane.kind.function))
+    if not gathers(lane, expected_run_s(profile) if profile else None, state.now_s):
+        return False
+    # That batch may be slower than its like, so the wait for it has an end.
+    state.line.stirred[lane] = None
+    if state.gathering_until_s == math.inf:
+        state.gathering_until_s = state.now_s + BATCH_S
+    return True
+
+
+def _grant(state: State, grant: Grant[LiveCall]) -> None:
+    lane, request, node, room, _, max_calls = grant
+    # What can raise comes first, while the calls are still in their lane.
+    spec: WorkerSpec | None = None
+    victims: tuple[int, ...] = ()
+    claim = state.shares.claim(lane.calls[0], state.apps.function(lane.kind), node)
+    if room.worker is None:
+        spec = pool.worker_spec(state, lane.kind)
+        why = cold_start_reasons.why_not_warm(state, lane.kind, spec, request.urgent)
+        lane.calls[0].record.warmth_reason = why
+    elif room.worker.request.ahead_of_need:
+        state.counters.prewarm_hits += 1
+    if room.evict or room.unload:
+        cold_start_reasons.note_evictions(state, room, lane.kind)
+        victims = pool.make_room(state, node, room)
+
+    calls = [lane.calls.popleft()] if max_calls == 1 else _take_batch(lane, max_calls)
+    worker_id = room.worker.id if room.worker else state.take_ids()
+    worker = node.occupy(worker_id, request, len(calls), state.now_s)
+    worker.single_use |= spec is not None and spec.keep_alive_s == 0
+    dispatch_id = 0 if node.life is None else state.take_ids()
+    attempts = _begin_attempts(state, grant, calls, worker_id, dispatch_id)
+    message = Dispatch(worker_id, attempts, spec, victims, room.unload, dispatch_id, claim)
+    _send(state, Send(node.info.name, message), calls, is_remote=node.life is not None)
+    if lane.kind.max_workers is not None:
+        pool.trim(state, lane.kind)
+    cold_start_reasons.note_use(state, lane.kind, worker_id, lane.running)
+
+
+def _begin_attempts(
+    state: State, grant: Grant[LiveCall], calls: list[LiveCall], worker: int, dispatch: int
+) -> list[Attempt]:
+    lane, node, count = grant.lane, grant.node, len(calls)
+    state.queued -= count
+    state.running += count
+    lane.running += count
+    state.counters.placements += count
+    holder = None if node.life is None else Holder(node.life, worker, dispatch)
+    attempts = []
+    for call in calls:
+        call.move(RUNNING)
+        call.node, call.worker, call.dispatch = node, worker, dispatch
+        call.dispatched_s = state.now_s
+        record = call.record
+        record.attempts += 1
+        record.started_at, record.node = state.now.wall_s, node.info.name
+        record.holder, record.placement = holder, grant.placement
+        if lane.held_at_s >= call.enqueued_s and lane.held is not None:
+            record.held = lane.held
+            state.counters.holds[limit_of(lane.held)] += 1
+        assert call.stored.arguments is not None
+        attempts.append(
+            Attempt(
+                record.id, call.stored.arguments, record.reply, record.timeout_s, record.called_by,
+                record.attempts, record.job, record.job_index,
+            )
+        )  # fmt: skip
+    return attempts
+
+
+def _send(state: State, send: Send, calls: list[LiveCall], *, is_remote: bool) -> None:
+    # A node that outlives this controller gets nothing that the next one will not know of. And
+    # after a crash, a record that still said `queued` would run the call a second time, as would
+    # a client that sends it again and finds no record.
+    stored_first = is_remote
+    for call in calls:
+        stored_first = stored_first or call.in_store or call.record.idempotency_key is not None
+    state.journal.save_all(calls, untold=not stored_first)
+    # Calls that join a worker must not overtake the message that starts it.
+    if stored_first or calls[0].kind.concurrency > 1:
+        state.journal.after_commit(send)
+    else:
+        state.effects.append(send)
+
+
+def _take_batch(lane: Lane[LiveCall], max_calls: int) -> list[LiveCall]:
+    calls = [lane.calls.popleft()]
+    size_bytes = _inline_bytes(calls[0])
+    while len(calls) < max_calls and not (calls[0].alone or lane.calls[0].alone):
+        size_bytes += _inline_bytes(lane.calls[0])
+        if size_bytes > MAX_BATCH_BYTES:
+            break
+        calls.append(lane.calls.popleft())
+    return calls
+
+
+def _inline_bytes(call: LiveCall) -> int:
+    if (arguments := call.stored.arguments) is None:
+        return 0
+    # Encrypted ones wait in the worker's inbox too, as a file in memory.
+    return arguments.size_bytes if arguments.is_encrypted else len(arguments.data)

@@ -1,0 +1,59 @@
+"""How long a full store keeps a finished call's record, and whether its commit is synced."""
+
+from roost.model.calls import Payload
+from roost.records.calls import Hold, StoredCall
+from roost.scheduler.calls.call import LiveCall
+
+HELD_S = 86_400.0
+# A caller that waits for a result of None fetches it well within this.
+WAITED_FOR_S = 60.0
+
+# The Python release that made it follows.
+_PICKLED_NONE = b"RST\x01\x80\x05N."
+
+
+def hold_for(call: LiveCall) -> Hold | None:
+    """None if this final record may be deleted to make room. A hold outlasts a job or a parent."""
+    record = call.record
+    end = record.finished_at or 0.0
+    if record.kept:
+        return Hold(record.id, None, until_read=False)
+    # `roost retry` needs the input of a job's call that did not succeed.
+    if record.fingerprint is not None or (record.job and record.status != "succeeded"):
+        return Hold(record.id, end + HELD_S, until_read=False)
+    if is_delivered(call.stored) or record.scheduled_at is not None:
+        return None
+    # OpenWhisk's API reads a blocking invocation's result, or a step's, as soon as it has ended.
+    is_taken = record.activation is not None and (call.waiters or record.parent)
+    # A map has to hear how each call ended, even with None.
+    if record.job or not (is_taken or record.status == "cancelled" or _is_none(call.stored.value)):
+        return Hold(record.id, end + HELD_S, until_read=True)
+    if record.activation is None and (call.waiters or record.parent):
+        return Hold(record.id, end + WAITED_FOR_S, until_read=True)
+    return None
+
+
+def is_delivered(call: StoredCall) -> bool:
+    """Whether the whole result goes to a caller that is waiting for it."""
+    value, record = call.value, call.record
+    is_direct = record.fused_into is not None and record.status == "succeeded"
+    return (call.awaited or is_direct) and not (value and value.blob)
+
+
+def may_stay_unsynced(call: LiveCall) -> bool:
+    """Whether a loss of power may take this change: nobody misses it, and nothing runs again."""
+    record = call.record
+    return (
+        record.status in ("succeeded", "failed")
+        and record.started_at is not None
+        and record.fingerprint is None
+        and is_delivered(call.stored)
+        # A restart would find it running, and retry it.
+        and not (call.in_store and record.attempts <= record.retries)
+    )
+
+
+def _is_none(value: Payload | None) -> bool:
+    if value is not None and value.encoding == "pickle":
+        return value.data.startswith(_PICKLED_NONE)
+    return value is not None and value.encoding == "json" and value.data == b"null"

@@ -1,0 +1,191 @@
+"""How an accepted call is tried again, cancelled or failed, and becomes final exactly once."""
+
+from collections.abc import Iterable
+from heapq import heappop
+
+from roost.bus.messages import Cancel
+from roost.model.calls import Failure, Payload, Status, Timing, format_id
+from roost.policy.nodes.state import NodeState
+from roost.policy.retries import backoff_s, longest_backoff_s
+from roost.scheduler.calls import queues
+from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.calls.states import CANCELLING, COMMITTING, RUNNING
+from roost.scheduler.effects import Send
+from roost.scheduler.journal import SOON_S
+from roost.scheduler.state import State
+from roost.scheduler.workers import fusion
+
+MAX_EARLIER_MESSAGE_CHARS = 200
+
+
+def finalize(state: State, call: LiveCall, status: Status) -> None:
+    """Give a call its final record. Its callers hear of that after the commit."""
+    record, journal = call.record, state.journal
+    call.move(COMMITTING)
+    record.status = status
+    record.finished_at = max(state.now.wall_s, record.started_at or record.created_at)
+    if record.timing is None and record.started_at is None:
+        record.timing = Timing(state.now_s - call.enqueued_s)
+    try:
+        if call.reservation is not None:
+            state.shares.leave(call, state.now_s)
+        if record.parent and (parent := state.calls.get(record.parent)) and parent.children:
+            parent.children.discard(call)
+            if not parent.children:
+                queues.note_children(state, parent, waiting=False)
+    except Exception as error:
+        call.spoil(state.report(error))
+    if record.failure is not None and record.version:
+        # Not its message, which may quote arguments that were never meant for operators.
+        state.log_rationed(
+            "warning", "call_failed", call=format_id(record.id), namespace=record.namespace,
+            function=record.function, node=record.node, kind=record.failure.kind,
+            type=record.failure.type, attempts=record.attempts,
+        )  # fmt: skip
+    journal.save(call)
+    value = call.stored.value
+    if record.fused_into and status == "succeeded" and value and not (value.blob or call.waiters):
+        # Its caller has the result already, so one commit can serve a whole chain.
+        journal.deferred.append(call)
+        journal.soon_s = min(journal.soon_s, state.now_s + SOON_S)
+    else:
+        journal.after_commit(call)
+
+
+def close(state: State, call: LiveCall, value: Payload | None, failure: Failure | None) -> None:
+    """End a call that no worker runs. With neither a value nor a failure, it was cancelled."""
+    call.stored.value, call.record.failure = value, failure
+    finalize(state, call, "failed" if failure else "succeeded" if value else "cancelled")
+
+
+def cancel(state: State, call: LiveCall) -> None:
+    """A running call is final once its node has stopped it, or if it finishes first."""
+    if call.state >= CANCELLING:
+        return
+    if call.state < RUNNING:
+        queues.withdraw(state, call)
+        finalize(state, call, "cancelled")
+    else:
+        call.move(CANCELLING)
+        call.record.cancelling = True
+        state.journal.save(call)
+        # An orphan has no node yet, and is stopped once that says hello.
+        if call.node is not None:
+            # After the commit, so that it cannot overtake the call's dispatch.
+            message = Cancel(call.worker, call.record.id)
+            state.journal.after_commit(Send(call.node.info.name, message))
+    _cancel_children(state, call)
+
+
+def fail(state: State, call: LiveCall, failure: Failure) -> None:
+    """End an attempt that has no node any more, and try again if the call has retries left."""
+    record = call.record
+    record.holder = None
+    if failure.kind not in ("exception", "bad_result"):
+        # It was cut short, so it could not cancel what it was waiting for.
+        _cancel_children(state, call)
+    # A result that cannot be sent would be the same next time.
+    is_retryable = failure.is_retryable and failure.kind != "bad_result"
+    if record.attempts > record.retries or record.cancelling or not is_retryable:
+        record.failure = failure
+        finalize(state, call, "failed")
+        return
+    message = f"{failure.type}: {failure.message}" if failure.type else failure.message
+    state.counters.retries += 1
+    record.earlier += ((record.node, failure.kind, message[:MAX_EARLIER_MESSAGE_CHARS]),)
+    record.start = record.start_reason = record.timing = record.usage = record.held = None
+    call.stored.value = None
+    call.enqueued_s = state.now_s
+    if record.retry_backoff_s:
+        wait_s = backoff_s(record.retry_backoff_s, record.attempts, state.rng)
+        record.not_before = state.now.wall_s + wait_s
+    _requeue(state, call, first=False)
+
+
+def give_back(state: State, call: LiveCall, *, first: bool = True) -> None:
+    """Queue a call again that is known not to have begun, without spending a retry."""
+    queues.release(state, call)
+    call.record.attempts -= 1
+    _requeue(state, call, first=first)
+
+
+def enqueue_when_due(state: State, call: LiveCall, *, first: bool = False) -> None:
+    record, now = call.record, state.now.wall_s
+    if record.not_before and record.attempts and record.retry_backoff_s and not call.room_search:
+        # The clock may have been set back since the attempt failed.
+        longest_s = longest_backoff_s(record.retry_backoff_s, record.attempts)
+        record.not_before = min(record.not_before, now + longest_s)
+    if call.stored.arguments is None:
+        why = "the server stopped before it ran, and its arguments were too secret to store"
+        close(state, call, None, Failure("node_lost", why))
+    elif record.not_before is not None and record.not_before > now:
+        queues.back_off(state, call, record.not_before - now)
+    else:
+        record.not_before = None
+        queues.enqueue(state, [call], first=first)
+
+
+def end_backoffs(state: State) -> None:
+    while state.retries_due and state.retries_due[0][0] <= state.now_s:
+        due_s, call_id = heappop(state.retries_due)
+        if (call := state.calls.get(call_id)) is not None and call.due_s == due_s:
+            try:
+                queues.withdraw(state, call)
+                call.record.not_before, call.enqueued_s = None, state.now_s
+                queues.enqueue(state, [call])
+            except Exception as error:
+                crash(state, [call], error)
+
+
+def on_node_lost(state: State, node: NodeState, why: str, undelivered_from: int | None) -> None:
+    """Calls whose dispatch has the id `undelivered_from`, or a higher one, never reached it."""
+    held = [call for call in state.calls.values() if call.node is node]
+    try:
+        fusion.on_node_lost(state, node)
+        for call in held:
+            if undelivered_from is not None and call.dispatch >= undelivered_from:
+                give_back(state, call)
+            else:
+                queues.release(state, call)
+                fail(state, call, Failure("node_lost", why))
+    except Exception as error:
+        crash(state, held, error)
+    # A host of components can run nowhere else.
+    for call in [call for call in state.calls.values() if call.kind.node == node.info.name]:
+        if call.state < RUNNING:
+            queues.withdraw(state, call)
+            close(state, call, None, Failure("node_lost", why))
+
+
+def crash(state: State, calls: Iterable[LiveCall], error: Exception) -> None:
+    """Fail calls for good after an error in the scheduler, whatever state that left."""
+    failure = state.report(error)
+    for call in calls:
+        if call.state >= COMMITTING:
+            continue
+        leave = queues.withdraw if call.node is None else queues.release
+        for step in (leave, _cancel_children):
+            try:
+                step(state, call)
+            except Exception as further:
+                state.report(further)
+        call.node, call.worker, call.lane, call.record.holder = None, 0, None, None
+        call.spoil(failure)
+        finalize(state, call, "failed")
+    state.may_place = True
+
+
+def _cancel_children(state: State, call: LiveCall) -> None:
+    for child in sorted(call.children or (), key=lambda each: each.record.id):
+        cancel(state, child)
+
+
+def _requeue(state: State, call: LiveCall, *, first: bool) -> None:
+    record = call.record
+    record.started_at = record.node = record.placement = record.warmth_reason = None
+    record.pin, record.fused_into, record.fused_callees = None, None, ()
+    if record.cancelling:
+        finalize(state, call, "cancelled")
+    else:
+        state.journal.save(call)
+        enqueue_when_due(state, call, first=first)

@@ -1,0 +1,132 @@
+"""What a node says of the calls that it was sent, or that its fused workers began."""
+
+from roost.bus.messages import NoRoom, Outcome, Progress
+from roost.model.calls import Timing
+from roost.policy.nodes.state import NodeState
+from roost.policy.retries import backoff_s
+from roost.scheduler.calls import admission, lifecycle, queues
+from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.calls.room_search import FIRST_REST_S, PATIENCE_S, RoomSearch
+from roost.scheduler.calls.states import CANCELLING, RUNNING
+from roost.scheduler.state import State
+from roost.scheduler.workers import fusion, prewarm
+
+
+def on_progress(state: State, message: Progress) -> None:
+    if (node := state.by_name.get(message.node)) is None:
+        return
+    state.may_place = True
+    try:
+        _take(state, message, node)
+    except Exception as error:
+        _crash_named(state, message, error)
+    if message.worker_gone:
+        node.forget(message.worker)
+        fusion.on_parted(state, message.worker, None)
+        prewarm.on_gone(state, message.worker, message.failure)
+    elif message.parted:
+        fusion.on_parted(state, message.worker, message.parted)
+
+
+def _take(state: State, message: Progress, node: NodeState) -> None:
+    for begun in message.begun:
+        admission.record_fused(state, begun, node, message.worker)
+    for outcome in message.outcomes:
+        if (call := _attempted(state, outcome.call, message)) is not None:
+            _end_attempt(state, call, outcome)
+    for call_id in reversed(message.returned):
+        if (call := _attempted(state, call_id, message)) is not None:
+            call.alone = not message.worker_gone
+            if message.no_room and call_id in message.no_room:
+                _seek_room(state, call, node.info.name, message.no_room[call_id])
+            else:
+                lifecycle.give_back(state, call)
+    if message.aborted is not None:
+        for call in [call for call in state.calls.values() if call.worker == message.worker]:
+            queues.release(state, call)
+            lifecycle.fail(state, call, message.aborted)
+
+
+def _attempted(state: State, call_id: int, message: Progress) -> LiveCall | None:
+    """The call, unless that worker's attempt is stale and so may change nothing."""
+    call = state.calls.get(call_id)
+    if call is None or call.worker != message.worker:
+        return None
+    is_current = message.dispatches is None or message.dispatches[call_id] == call.dispatch
+    return call if is_current else None
+
+
+def _end_attempt(state: State, call: LiveCall, outcome: Outcome) -> None:
+    record, call.room_search = call.record, None
+    key = (record.namespace, record.function)
+    queue_s = call.dispatched_s - call.enqueued_s + outcome.delay_s - outcome.start_s
+    if call.reservation is not None or not state.profiles.passes_over(key, outcome, state.now_s):
+        _learn(state, call, outcome)
+        state.profiles.learn(key, outcome, queue_s, state.now_s)
+    queues.release(state, call)
+    if record.started_at is not None:
+        record.started_at += outcome.delay_s
+    record.start, record.start_reason = outcome.start, outcome.start_reason
+    record.timing = Timing(queue_s, outcome.start_s, outcome.run_s)
+    record.usage, record.pin, record.cpu_weight = outcome.usage, outcome.pin, outcome.cpu_weight
+    call.stored.value, call.stored.view = outcome.value, outcome.view
+    if outcome.failure is not None:
+        lifecycle.fail(state, call, outcome.failure)
+    elif outcome.cancelled:
+        lifecycle.finalize(state, call, "cancelled")
+    else:
+        if call.fusable and (parent := state.calls.get(record.parent or 0)) is not None:
+            fusion.note_success(state, parent, call, outcome.run_s or 0.0)
+        lifecycle.finalize(state, call, "succeeded")
+
+
+def _learn(state: State, call: LiveCall, outcome: Outcome) -> None:
+    if call.node is not None and outcome.usage is not None:
+        call.node.note_peak(call.worker, outcome.usage.peak_memory_bytes or 0)
+        if not outcome.cancelled and (not outcome.failure or outcome.failure.kind == "timeout"):
+            state.shares.learn(call, call.node, outcome, state.now_s)
+
+
+def _seek_room(state: State, call: LiveCall, node: str, refusal: NoRoom) -> None:
+    """Queue a call again whose arguments did not fit that node's disk, or give up on it."""
+    record, now_s, call.alone = call.record, state.now_s, True
+    search = call.room_search = call.room_search or RoomSearch(now_s)
+    search.note(node, refusal, now_s)
+    is_overdue = now_s > search.since_s + PATIENCE_S
+    others = (each for each in state.calls.values() if each is not call)
+    if is_overdue and any(_takes_disk(each, now_s) for each in others):
+        # The end of those calls will make room.
+        search.since_s, is_overdue = now_s, False
+    if (is_overdue or search.is_hopeless(state.nodes, call.kind)) and not record.cancelling:
+        queues.release(state, call)
+        record.attempts -= 1
+        record.started_at = record.node = record.placement = None
+        lifecycle.fail(state, call, search.failure(node))
+        return
+    if rest_s := search.next_rest_s(state.nodes, call.kind):
+        # So that calls which did not fit together do not all come back together.
+        record.not_before = state.now.wall_s + backoff_s(rest_s, 1, state.rng)
+    if record.placement is not None:
+        record.held = record.placement._replace(candidates=search.candidates())
+    lifecycle.give_back(state, call, first=False)
+
+
+def _takes_disk(call: LiveCall, now_s: float) -> bool:
+    """Whether a node holds the call's large arguments, and is not just about to refuse them."""
+    arguments = call.stored.arguments
+    may_return = call.room_search is not None and now_s < call.dispatched_s + FIRST_REST_S
+    return call.node is not None and not may_return and bool(arguments and arguments.blob)
+
+
+def _crash_named(state: State, message: Progress, error: Exception) -> None:
+    """End the calls of a message whose handling has raised, but for those already seen to."""
+    named = {each.call for each in message.outcomes} | {each.call for each in message.begun}
+    named.update(message.returned)
+    calls = [
+        call
+        for call_id, call in state.calls.items()
+        if (call.worker == message.worker and (call_id in named or message.aborted))
+        # It was between its worker and its next state.
+        or (call_id in named and call.state in (RUNNING, CANCELLING) and call.node is None)
+    ]
+    lifecycle.crash(state, calls, error)

@@ -1,0 +1,97 @@
+"""Where an unfinished call is kept: in a lane, on a timer or on a node. These keep the counts."""
+
+import math
+from bisect import insort
+from heapq import heappush
+
+from roost.policy.nodes.turns import Cap, Lane, Urgency
+from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.calls.states import BACKING_OFF, PAUSED, QUEUED
+from roost.scheduler.state import State
+from roost.scheduler.workers import pool
+
+
+def job_cap(job: str | None, max_concurrency: int | None) -> Cap | None:
+    return (job, max_concurrency) if job and max_concurrency else None
+
+
+def lane_of(state: State, call: LiveCall) -> Lane[LiveCall]:
+    record, urgency = call.record, Urgency.BEST_EFFORT
+    if call.reservation is not None:
+        urgency = Urgency.MINIMUM if call.deadline_s is None else Urgency.DEADLINE
+    cap = job_cap(record.job, record.max_concurrency) if record.job else None
+    lane = state.turns.lane(call.kind, record.depth, state.now_s, cap, urgency=urgency)
+    state.line.stirred[lane] = None
+    return lane
+
+
+def enqueue(state: State, calls: list[LiveCall], *, first: bool = False) -> None:
+    """Put calls in their lane, which must be the same for all."""
+    lane, deadline_s = lane_of(state, calls[0]), calls[0].reservation and calls[0].deadline_s
+    state.may_place = True
+    for call in calls:
+        call.move(QUEUED)
+        call.lane = lane
+        state.queued += 1
+        if deadline_s is not None:
+            insort(lane.calls, call, key=lambda each: each.deadline_s or math.inf)
+        elif first:
+            lane.calls.appendleft(call)
+        else:
+            lane.calls.append(call)
+
+
+def back_off(state: State, call: LiveCall, wait_s: float) -> None:
+    call.move(BACKING_OFF)
+    call.due_s = state.now_s + wait_s
+    state.backing_off[call.kind] += 1
+    heappush(state.retries_due, (call.due_s, call.record.id))
+
+
+def pause(state: State, call: LiveCall) -> None:
+    call.move(PAUSED)
+    state.paused[call.record.namespace].add(call)
+
+
+def withdraw(state: State, call: LiveCall) -> None:
+    """Take a waiting call from wherever it waits, before it is moved to its next state."""
+    if call.state is QUEUED and call.lane is not None:
+        call.lane.calls.remove(call)
+        state.queued -= 1
+        state.turns.settle(call.lane, 0, state.now_s)
+        call.lane = None
+    elif call.due_s is not None:
+        call.due_s = None
+        state.backing_off[call.kind] -= 1
+        if not state.backing_off[call.kind]:
+            del state.backing_off[call.kind]
+    elif call.state is PAUSED:
+        state.paused[call.record.namespace].discard(call)
+        if not state.paused[call.record.namespace]:
+            del state.paused[call.record.namespace]
+
+
+def release(state: State, call: LiveCall) -> None:
+    """Free the worker's slot and the place in its lane that a running call held."""
+    assert call.node is not None
+    if call.children:
+        note_children(state, call, waiting=False)
+    node, worker, lane = call.node, call.worker, call.lane
+    state.running -= 1
+    call.node, call.worker, call.lane, call.record.holder = None, 0, None, None
+    # A fused call has no lane, and its worker stays lent.
+    if lane is not None:
+        state.turns.settle(lane, 1, state.now_s)
+        if lane.calls:
+            state.line.stirred[lane] = None
+        pool.release(state, node, worker, awaited=bool(lane.calls))
+
+
+def note_children(state: State, call: LiveCall, *, waiting: bool) -> None:
+    """Note whether a call's worker is waiting for the call's children."""
+    # A worker that runs several calls can have several parents among them.
+    parents = state.parents.pop(call.worker, set()) - {call} | ({call} if waiting else set())
+    if parents and call.node is not None:
+        state.parents[call.worker] = parents
+    if call.node is not None and (worker := call.node.busy.get(call.worker)) is not None:
+        worker.has_children, worker.used_cores = bool(parents), None

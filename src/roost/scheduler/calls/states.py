@@ -1,0 +1,83 @@
+"""The states of a call, and the table of its legal transitions."""
+
+from enum import IntEnum
+
+from roost.model.calls import Status
+
+
+class CallState(IntEnum):
+    # Just made, or just read from the store. No call stays so from one event to the next.
+    NEW = 0
+    # In a lane.
+    QUEUED = 1
+    # It waits for the time of its next attempt.
+    BACKING_OFF = 2
+    # There is no room for its result.
+    PAUSED = 3
+    # An embedded server leaves it for `roost serve`.
+    PARKED = 4
+    # A node has been chosen, so it may have begun.
+    RUNNING = 5
+    # An earlier controller left it running on a node that has yet to say hello.
+    ORPHANED = 6
+    # No worker runs it: the controller carries it out, as it does an OpenWhisk sequence.
+    OPEN = 7
+    # It has been asked to stop, and gets no further attempt.
+    CANCELLING = 8
+    # Its record is final, and nobody may hear of that until it is stored.
+    COMMITTING = 9
+    DONE = 10
+
+
+# Looking a member up in its class costs as much as a function call.
+NEW, QUEUED, BACKING_OFF, PAUSED, PARKED = tuple(CallState)[:5]
+RUNNING, ORPHANED, OPEN, CANCELLING, COMMITTING, DONE = tuple(CallState)[5:]
+
+# From each state: the next ones, and what leads there.
+TRANSITIONS: dict[CallState, dict[CallState, str]] = {
+    NEW: {
+        QUEUED: "submitted",
+        BACKING_OFF: "recovered",
+        PAUSED: "submitted",
+        RUNNING: "fused",
+        ORPHANED: "recovered",
+        OPEN: "opened",
+        COMMITTING: "ended",
+    },
+    QUEUED: {RUNNING: "placed", PAUSED: "no room", PARKED: "embedded", COMMITTING: "ended"},
+    BACKING_OFF: {QUEUED: "due", PARKED: "embedded", COMMITTING: "ended"},
+    PAUSED: {QUEUED: "room", COMMITTING: "ended"},
+    PARKED: {QUEUED: "awaited", BACKING_OFF: "awaited", COMMITTING: "ended"},
+    RUNNING: {QUEUED: "returned", BACKING_OFF: "retry", CANCELLING: "cancel", COMMITTING: "ended"},
+    ORPHANED: {
+        RUNNING: "hello",
+        QUEUED: "retry",
+        BACKING_OFF: "retry",
+        CANCELLING: "cancel",
+        COMMITTING: "ended",
+    },
+    OPEN: {CANCELLING: "cancel", COMMITTING: "ended"},
+    CANCELLING: {COMMITTING: "ended"},
+    COMMITTING: {DONE: "committed"},
+    DONE: {},
+}
+
+# What the record of an unfinished call says.
+STATUS: dict[CallState, Status] = {
+    state: "queued" if state < RUNNING else "running" for state in CallState if state < COMMITTING
+}
+
+
+class IllegalTransition(Exception):
+    """A call was moved in a way that the table lacks, which is an error in Roost."""
+
+
+def diagram() -> str:
+    """The table in Mermaid's syntax. Every state in the box may end."""
+    lines = ["stateDiagram-v2", "  direction LR", "  state unfinished {"]
+    for state, following in TRANSITIONS.items():
+        source = "[*]" if state is NEW else state.name.lower()
+        edges = [(to, why) for to, why in following.items() if to < COMMITTING]
+        lines += [f"    {source} --> {to.name.lower()}: {why}" for to, why in edges]
+    lines += ["  }", f"  unfinished --> committing: {TRANSITIONS[RUNNING][COMMITTING]}"]
+    return "\n".join([*lines, f"  committing --> done: {TRANSITIONS[COMMITTING][DONE]}"])

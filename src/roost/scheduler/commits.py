@@ -1,0 +1,62 @@
+"""When a commit begins, and what follows from its end."""
+
+from msgspec.structs import replace
+
+from roost.bus.messages import Sync
+from roost.model.errors import Unavailable
+from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.calls.states import DONE
+from roost.scheduler.effects import Answer, Send, Settle
+from roost.scheduler.events import COMMITTED, Committed, Flush
+from roost.scheduler.state import State
+
+
+def flush(state: State, event: Flush) -> None:
+    if state.journal.error is not None:
+        raise Unavailable(str(state.journal.error))
+    state.journal.after_commit(event)
+
+
+def begin(state: State) -> None:
+    if (commit := state.journal.begin(state.now_s)) is None:
+        on_committed(state, COMMITTED)
+    else:
+        state.effects.append(commit)
+
+
+def on_committed(state: State, event: Committed) -> None:
+    if event.error is not None:
+        _on_failed(state, event.error)
+        return
+    if state.journal.error is not None:
+        state.log("info", "store_recovered")
+    settled, answers = [], []
+    for deferred in state.journal.end():
+        if isinstance(deferred, LiveCall):
+            deferred.move(DONE)
+            del state.calls[deferred.record.id]
+            settled.append(deferred)
+        elif isinstance(deferred, Flush):
+            answers.append(Answer(deferred))
+        else:
+            state.effects.append(_up_to_date(state, deferred))
+    if settled:
+        state.effects.append(Settle(settled))
+    state.effects += answers
+
+
+def _on_failed(state: State, error: Exception) -> None:
+    bug = None if isinstance(error, Unavailable) else state.report(error)
+    cause = bug.message if bug else str(error)
+    if state.journal.error is None:
+        state.log("error", "store_failed", cause)
+    for flushed in state.journal.fail(cause, bug, state.now_s):
+        state.effects.append(Answer(flushed, error=Unavailable(cause)))
+
+
+def _up_to_date(state: State, send: Send) -> Send:
+    """A `Sync` also names the workers that were asked for while it waited."""
+    if isinstance(send.message, Sync) and (node := state.by_name.get(send.node)) is not None:
+        newer = tuple(node.workers.keys() - send.message.workers)
+        return Send(send.node, replace(send.message, newer=newer))
+    return send

@@ -1,0 +1,110 @@
+"""What holds of the scheduler's state between any two events. Tests check it after every step."""
+
+from collections import Counter
+from itertools import chain
+
+from roost.policy.nodes.state import NodeState
+from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.calls.states import (
+    BACKING_OFF,
+    CANCELLING,
+    COMMITTING,
+    DONE,
+    NEW,
+    ORPHANED,
+    PAUSED,
+    QUEUED,
+    RUNNING,
+    STATUS,
+)
+from roost.scheduler.state import State
+
+
+def check(state: State) -> None:
+    """Raise AssertionError, with what is wrong, if the state contradicts itself."""
+    calls = list(state.calls.values())
+    for call in calls:
+        _check_call(state, call)
+    _check_places(state, calls)
+    _check_counts(state, calls)
+    # A fused call has no lane, and takes no slot of its lent worker.
+    slots = Counter(call.worker for call in calls if call.node is not None and call.lane)
+    for node in state.nodes:
+        _check_node(state, node, slots)
+    assert list(state.by_name.values()) == state.nodes, "the nodes' two lists differ"
+
+
+def _check_call(state: State, call: LiveCall) -> None:
+    record, name = call.record, f"{call.state.name} call {call.record.id}"
+    assert call.state not in (NEW, DONE), f"{name} is live"
+    assert record.is_final == (call.state is COMMITTING), f"{name} has the status {record.status}"
+    assert STATUS.get(call.state, record.status) == record.status, f"{name} is {record.status}"
+    assert record.attempts <= record.retries + 1, f"{name} has had too many attempts"
+    if call.state < COMMITTING:
+        assert record.cancelling == (call.state is CANCELLING), f"{name} has a stray cancel"
+    if call.node is not None:
+        assert call.state in (RUNNING, CANCELLING), f"{name} is on a node"
+        assert state.by_name.get(call.node.info.name) is call.node, f"{name} is on a lost node"
+    else:
+        assert call.state is not RUNNING, f"{name} has no node"
+        assert (call.lane is not None) == (call.state is QUEUED), f"{name} and its lane disagree"
+    for child in call.children or ():
+        assert child.state < COMMITTING, f"{name} waits for a child that has ended"
+
+
+def _check_places(state: State, calls: list[LiveCall]) -> None:
+    """Each call is where its state says, once, and so something will move it on."""
+    journal, timed = state.journal, set(state.retries_due)
+    deferred = chain(journal.deferred, journal.writing[1] if journal.writing else ())
+    orphans = list(chain(*state.orphans.values()))
+    places = {
+        QUEUED: [call for lane in state.turns.lanes.values() for call in lane.calls],
+        BACKING_OFF: [call for call in calls if (call.due_s, call.record.id) in timed],
+        PAUSED: list(chain(*state.paused.values())),
+        ORPHANED: [call for call in orphans if call.state is not CANCELLING],
+        COMMITTING: [each for each in deferred if isinstance(each, LiveCall)],
+    }
+    for expected, found in places.items():
+        in_state = sorted(call.record.id for call in calls if call.state is expected)
+        there = sorted(call.record.id for call in found)
+        assert in_state == there, f"{in_state} are {expected.name}, but {there} are kept so"
+    for call in calls:
+        if call.state is CANCELLING and call.node is None and call.record.version:
+            assert call in orphans, f"nothing will stop call {call.record.id}"
+
+
+def _check_counts(state: State, calls: list[LiveCall]) -> None:
+    running = [call for call in calls if call.node is not None]
+    assert state.queued == sum(call.state is QUEUED for call in calls), "`queued` is wrong"
+    assert state.running == len(running), "`running` is wrong"
+    backing_off = Counter(call.kind for call in calls if call.state is BACKING_OFF)
+    assert state.backing_off == backing_off, "`backing_off` is wrong"
+    by_lane = Counter(call.lane for call in running if call.lane is not None)
+    assert by_lane.keys() <= set(state.turns.lanes.values()), "a running call's lane is gone"
+    for lane in state.turns.lanes.values():
+        assert lane.running == by_lane[lane], f"a lane of {lane.kind.function} has leaked a place"
+        assert lane.running or lane.calls, f"an empty lane of {lane.kind.function} is kept"
+        assert lane.cap is None or lane.running <= lane.cap[1], "a job is past its max_concurrency"
+    reserved = Counter(c.reservation for c in calls if c.reservation and c.state < COMMITTING)
+    for reservation, count in reserved.items():
+        assert reservation.unfinished == count, "a reservation has lost count of its calls"
+    assert reserved or not any(state.shares.reserved), "rates are reserved for no call"
+    for worker, parents in state.parents.items():
+        assert all(call.worker == worker for call in parents), "a parent has left its worker"
+
+
+def _check_node(state: State, node: NodeState, slots: Counter[int]) -> None:
+    name, workers = node.info.name, node.workers.values()
+    parts = sorted(chain(node.busy, node.idle, node.lent))
+    assert parts == sorted(node.workers), f"a worker of {name} is not just one of busy, idle, lent"
+    assert sorted(chain(*node.idle_by_kind.values())) == sorted(node.idle), "idle lists differ"
+    assert node.worker_bytes == sum(w.memory_bytes for w in workers), f"{name} has leaked memory"
+    starting = Counter(worker.request.kind.version for worker in workers if worker.starting)
+    assert node.starts_by_version == starting, f"{name} has lost count of its starts"
+    for worker in workers:
+        loan = state.loans.get(worker.id)
+        assert (loan is not None) == (worker.id in node.lent), f"{worker.id} and its loan disagree"
+        ahead = worker.request.kind.concurrency if worker.id in state.prewarms else 0
+        expected = 1 if loan else ahead + slots[worker.id]
+        assert worker.calls == expected, f"{worker.id} has {worker.calls} slots, not {expected}"
+        assert bool(worker.calls) != (worker.id in node.idle), f"{worker.id} is wrongly idle"

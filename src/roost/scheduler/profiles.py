@@ -1,0 +1,113 @@
+"""Each function's profile: fed by finished calls and heartbeats, and saved now and then."""
+
+from collections.abc import Container
+from random import Random
+
+from roost.bus.messages import Outcome
+from roost.model.calls import Start
+from roost.model.nodes import WorkerReport
+from roost.policy.nodes.profile import (
+    TINY_RUN_S,
+    UNKNOWN_COLD_S,
+    Glimpse,
+    Profile,
+    is_sampled,
+    is_surprising,
+    learn,
+    learn_start,
+    learn_waits,
+    predict,
+)
+from roost.policy.nodes.state import Request, WorkerKind, WorkerState
+from roost.scheduler.events import Key
+from roost.scheduler.journal import Journal
+
+# A glimpse is renewed by every heartbeat for as long as its call runs.
+GLIMPSE_VALID_S = 1.5
+
+
+class Profiles:
+    def __init__(self, journal: Journal, rng: Random) -> None:
+        self.by_key: dict[Key, Profile] = {}
+        # By image, as last reported by any node.
+        self.zygote_bytes: dict[str, int] = {}
+        self._journal = journal
+        self._rng = rng
+        self._changed: set[Key] = set()
+        self._glimpses: dict[Key, tuple[float, Glimpse]] = {}
+        self._finished_s: dict[Key, float] = {}
+
+    def predict(self, namespace: str, kind: WorkerKind, now_s: float, *, nested: bool) -> Request:
+        key = (namespace, kind.function)
+        seen_s, glimpse = self._glimpses.get(key) or (now_s, None)
+        glimpse = glimpse if now_s - seen_s < GLIMPSE_VALID_S else None
+        request = predict(
+            kind, self.by_key.get(key) or Profile(), glimpse, self._rng, nested=nested
+        )
+        request.namespace, sizes = namespace, self.zygote_bytes
+        request.zygote_bytes = sizes.get(kind.image or "") or sizes.get(kind.version, 0)
+        return request
+
+    def cold_s(self, key: Key) -> float:
+        profile = self.by_key.get(key)
+        return (profile and profile.cold_s) or UNKNOWN_COLD_S
+
+    def passes_over(self, key: Key, outcome: Outcome, now_s: float) -> bool:
+        """Whether counting the call is enough, since it says nothing new."""
+        profile, usage = self.by_key.get(key), outcome.usage
+        if profile is None or usage is None or is_sampled(profile) or outcome.start != "warm":
+            return False
+        # A function that turns slow or large must be placed as such at once.
+        if (outcome.run_s or 0.0) >= 10 * TINY_RUN_S:
+            return False
+        if (usage.peak_memory_bytes or 0) > (profile.peak_memory_bytes or 0):
+            return False
+        profile.calls += 1
+        self._finished_s[key] = now_s
+        self._changed.add(key)
+        return True
+
+    def learn(self, key: Key, outcome: Outcome, queue_s: float, now_s: float) -> None:
+        if outcome.cancelled or outcome.usage is None or outcome.run_s is None:
+            return
+        profile = self.by_key.get(key) or self.by_key.setdefault(key, Profile())
+        learn(profile, outcome.usage, outcome.run_s, self._rng)
+        learn_waits(profile, queue_s, outcome.start, outcome.start_s)
+        self._glimpses.pop(key, None)
+        self._finished_s[key] = now_s
+        self._changed.add(key)
+
+    def learn_start(self, key: Key, start: Start, start_s: float) -> None:
+        """Of a worker that was started ahead of its calls."""
+        learn_start(self.by_key.setdefault(key, Profile()), start, start_s)
+        self._changed.add(key)
+
+    def glimpse(
+        self, key: Key, calls: list[tuple[WorkerState, WorkerReport]], now_s: float
+    ) -> None:
+        """Let a function's running calls stand in for a profile that is missing or out of date.
+
+        The hungriest speaks for all, and not if others have finished meanwhile: one stuck call
+        must not pass a queue of CPU-bound ones off as sleepers.
+        """
+        worker, seen = max(calls, key=lambda call: call[0].request.cpu_cores)
+        assert seen.running_s is not None and seen.rates is not None
+        undisputed = self._finished_s.get(key, 0.0) < now_s - seen.running_s
+        if undisputed and is_surprising(self.by_key.get(key) or Profile(), seen.running_s):
+            glimpse = Glimpse(seen.running_s, worker.request.cpu_cores, seen.rates)
+            self._glimpses[key] = (now_s, glimpse)
+
+    def forget_zygotes(self, versions: Container[str]) -> None:
+        """Keep the sizes of only these versions'."""
+        sizes = self.zygote_bytes.items()
+        self.zygote_bytes = {image: b for image, b in sizes if image.partition(":")[0] in versions}
+
+    def forget(self, key: Key) -> None:
+        self._changed.discard(key)
+        for by_key in (self.by_key, self._glimpses, self._finished_s):
+            by_key.pop(key, None)
+
+    def save_changed(self) -> None:
+        for key in sorted(self._changed):
+            self._journal.save_profile(key, self.by_key[key])
+        self._changed.clear()

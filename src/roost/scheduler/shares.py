@@ -1,0 +1,327 @@
+"""The job scheduler: admits a job by its SLO, gives its calls their claims, and learns from them.
+
+A call that belongs to no map is a job of fanout 1. A job's latency runs from the arrival of its
+first call to the end of its last.
+"""
+
+import math
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from roost.bus.messages import Outcome
+from roost.model.apps import FunctionSpec, Version
+from roost.model.errors import SloRefused
+from roost.model.latest import Latest
+from roost.model.limits import MB
+from roost.model.shares import Claim, Share
+from roost.model.slo import Slo, parse_slo
+from roost.policy.allotment import Allotment
+from roost.policy.nodes.state import NodeState
+from roost.policy.shares.admission import Room, judge, reserved_against
+from roost.policy.shares.budget import Rates
+from roost.policy.shares.deadlines import start_by_s
+from roost.policy.shares.measured import Attainment, Seen, TaskLog
+from roost.policy.shares.utility import weight_of
+from roost.records.entities import Namespace
+from roost.scheduler.calls.call import LiveCall, Reservation
+from roost.scheduler.effects import Effect, SloJudged
+from roost.scheduler.events import Key
+from roost.scheduler.profiles import Profiles
+
+# Of a function whose callers choose their own.
+MAX_SLOS = 16
+MAX_VERSIONS = 4
+# A map sends its inputs bit by bit, and may have nothing running in between.
+MAX_OPEN_JOBS = 10_000
+# Marks a call that mostly sleeps as one that has a target.
+LEAST_CORES = 0.01
+
+
+@dataclass(slots=True)
+class _Known:
+    # By version, since a run of a file goes on beside its deployed self.
+    logs: Latest[str, TaskLog] = field(default_factory=lambda: Latest(MAX_VERSIONS))
+    attainments: Latest[Slo, Attainment] = field(default_factory=lambda: Latest(MAX_SLOS))
+
+
+class Shares:
+    def __init__(
+        self,
+        nodes: Sequence[NodeState],
+        profiles: Profiles,
+        tenants: Mapping[str, Namespace],
+        effects: list[Effect],
+    ) -> None:
+        self._nodes = nodes
+        self._profiles = profiles
+        self._tenants = tenants
+        self._effects = effects
+        self._known: dict[Key, _Known] = defaultdict(_Known)
+        # By tenant and job.
+        self._jobs: dict[str, OrderedDict[str, Reservation]] = defaultdict(OrderedDict)
+        self._open_jobs = Allotment(MAX_OPEN_JOBS)
+        # Those with a reservation and unfinished calls.
+        self._running: dict[Reservation, None] = {}
+        # Unfinished calls with an SLO of their own, by function.
+        self._unfinished: Counter[Key] = Counter()
+
+    @property
+    def reserved(self) -> Rates:
+        return _total(reservation.reserved for reservation in self._running)
+
+    def attainments(self, key: Key) -> list[Attainment]:
+        return list(self._known[key].attainments.values()) if key in self._known else []
+
+    def forget(self, key: Key) -> None:
+        self._known.pop(key, None)
+
+    def reserve(
+        self,
+        version: Version,
+        spec: FunctionSpec,
+        slo_text: str | None,
+        job: str | None,
+        fanout: int,
+        slots: int | None,
+        now_s: float,
+        *,
+        may_refuse: bool,
+    ) -> Reservation | None:
+        """What the calls of one job share. None for best effort.
+
+        Raises SloRefused, but only for a function with `refuse_late`.
+        """
+        if job and (reservation := self._jobs[version.namespace].get(job)) is not None:
+            return reservation
+        own = Rates(spec.min_cores or 0.0, (spec.min_mb_per_s or 0.0) * MB)
+        if (slo_text := slo_text or spec.slo) is not None:
+            key = (version.namespace, f"{version.app}.{spec.name}")
+            slo = parse_slo(slo_text)
+            reservation = self._admit(
+                key, version.id, spec, slo, fanout, slots, own, may_refuse, now_s
+            )
+        elif any(own):
+            cores = max(own.cores, LEAST_CORES)
+            # Nothing is reserved: on a node, such minimums get what those of SLOs leave.
+            reservation = Reservation(Share(None, fanout, cores, own.bytes_per_s))
+        else:
+            return None
+        if job:
+            self._remember(version.namespace, job, reservation)
+        return reservation
+
+    def inherited(self, parent: LiveCall | None, spec: FunctionSpec) -> Reservation | None:
+        """A parent's budget counts its wait for children as fixed, so they go at full speed."""
+        if (
+            parent is None
+            or parent.reservation is None
+            or (share := parent.reservation.share).slo is None
+        ):
+            return None
+        own = Share(share.slo, 1, float(spec.cpu_cores), share.min_bytes_per_s, basis="inherited")
+        return Reservation(
+            own, deadline_s=parent.reservation.deadline_s, is_late=parent.reservation.is_late
+        )
+
+    def for_fused(self, version: Version, spec: FunctionSpec, began_s: float) -> Reservation | None:
+        """It has begun, under the claim that its worker had, so it is only counted."""
+        if spec.slo is None:
+            return None
+        key = (version.namespace, f"{version.app}.{spec.name}")
+        attainment = self._attainment(key, parse_slo(spec.slo))
+        share = attainment.last or Share(str(attainment.slo), 1, 0.0, 0.0)
+        return Reservation(share._replace(fanout=1), attainment=attainment, arrived_s=began_s)
+
+    def enter(self, call: LiveCall, reservation: Reservation) -> None:
+        call.reservation, call.record.share = reservation, reservation.share
+        reservation.unfinished += 1
+        if reservation.function is not None:
+            self._unfinished[reservation.function] += 1
+            if reservation.at_once:
+                self._running[reservation] = None
+
+    def leave(self, call: LiveCall, now_s: float) -> None:
+        """Take a final call out of its reservation, and judge its job if that is over."""
+        reservation, record = call.reservation, call.record
+        assert reservation is not None
+        reservation.unfinished -= 1
+        reservation.finished += 1
+        if reservation.function is not None:
+            self._unfinished[reservation.function] -= 1
+            if not self._unfinished[reservation.function]:
+                del self._unfinished[reservation.function]
+        latency_s, attainment = now_s - reservation.arrived_s, reservation.attainment
+        # A job that failed or was cancelled is not in time, however soon that was.
+        if attainment and record.status != "succeeded" and latency_s <= attainment.slo.latency_s:
+            self._count(call, reservation, "failed")
+            reservation.attainment = None
+        if reservation.unfinished:
+            return
+        self._running.pop(reservation, None)
+        if reservation.finished >= reservation.share.fanout and reservation.attainment is not None:
+            in_time = latency_s <= reservation.attainment.slo.latency_s
+            self._count(call, reservation, "met" if in_time else "missed")
+            reservation.latency = reservation.attainment.add(latency_s, reservation.latency)
+
+    def claim(self, call: LiveCall, spec: FunctionSpec, node: NodeState) -> Claim:
+        namespace, share = call.record.namespace, None
+        if call.reservation is not None:
+            key = (namespace, call.kind.function)
+            share = self._share_on(node, call.reservation, key, call.kind.version, spec)
+            call.record.share = share
+        return self._claim_for(namespace, spec, share, call.reservation)
+
+    def fused_claim(
+        self, version: Version, spec: FunctionSpec, node: NodeState, now_s: float
+    ) -> Claim:
+        """What its next call would claim, if fused calls passed admission as others do."""
+        reservation = self.reserve(version, spec, None, None, 1, None, now_s, may_refuse=False)
+        key = (version.namespace, f"{version.app}.{spec.name}")
+        share = self._share_on(node, reservation, key, version.id, spec) if reservation else None
+        return self._claim_for(version.namespace, spec, share, reservation)
+
+    def learn(self, call: LiveCall, node: NodeState, outcome: Outcome, now_s: float) -> None:
+        """From a call that has succeeded, or has run out of time."""
+        usage, run_s = outcome.usage, outcome.run_s
+        if usage is None or usage.cpu_s is None or not run_s:
+            return
+        wanted_s = usage.cpu_s + (usage.cpu_wait_s or 0.0)
+        cores = max(1.0, wanted_s / run_s)
+        idle_s, moved_bytes = max(0.0, run_s - wanted_s / cores), 0
+        if node.life is not None:
+            payloads = (call.stored.arguments, outcome.value)
+            moved_bytes = sum(each.size_bytes for each in payloads if each and each.blob)
+        if node.info.sandbox == "docker" and usage.net_bytes:
+            # Only a container's own traffic can be given a rate.
+            moved_bytes += usage.net_bytes
+            idle_s = max(0.0, idle_s - usage.net_bytes / node.info.net_bytes_per_s)
+        seen = Seen(usage.cpu_s, idle_s, moved_bytes, node.info.net_bytes_per_s)
+        log = self._log((call.record.namespace, call.kind.function), call.kind.version)
+        fused = bool(call.record.fused_callees)
+        if (fused or call.awaits_fusion) and log.excuses(unfused=call.awaits_fusion, fused=fused):
+            return
+        log.add(seen, cores, node.info.name, warm=outcome.start == "warm", now_s=now_s)
+
+    def _remember(self, tenant: str, job: str, reservation: Reservation) -> None:
+        """Keep a job's reservation for its later calls. Only its tenant's older jobs make room."""
+        own = self._jobs[tenant]
+        while own and not self._open_jobs.room(tenant):
+            own.popitem(last=False)
+            self._open_jobs.add(tenant, -1)
+        own[job] = reservation
+        self._open_jobs.add(tenant, 1)
+
+    def _share_on(
+        self,
+        node: NodeState,
+        reservation: Reservation,
+        key: Key,
+        version_id: str,
+        spec: FunctionSpec,
+    ) -> Share:
+        """The budget is the slowest node's, and a faster one meets it with less."""
+        if reservation.budget is None:
+            return reservation.share
+        budget, task = reservation.budget
+        there = self._log(key, version_id).on(node.info.name, task)
+        cores = max(budget.rates_for(there).cores, spec.min_cores or LEAST_CORES)
+        return reservation.share._replace(min_cores=cores)
+
+    def _claim_for(
+        self,
+        namespace: str,
+        spec: FunctionSpec,
+        share: Share | None,
+        reservation: Reservation | None,
+    ) -> Claim:
+        tenant = self._tenants.get(namespace)
+        weights = (1.0 if tenant is None else tenant.weight, weight_of(spec.utility))
+        if share is None or reservation is None:
+            return Claim(namespace, *weights)
+        is_reserved = bool(share.slo) and not reservation.is_late
+        return Claim(namespace, *weights, share.min_cores, share.min_bytes_per_s, is_reserved)
+
+    def _admit(
+        self,
+        key: Key,
+        version_id: str,
+        spec: FunctionSpec,
+        slo: Slo,
+        fanout: int,
+        slots: int | None,
+        own: Rates,
+        may_refuse: bool,
+        now_s: float,
+    ) -> Reservation:
+        log = self._log(key, version_id)
+        attainment = self._attainment(key, slo)
+        nodes = [
+            node.info
+            for node in self._nodes
+            if not node.draining and all(label in node.info.labels for label in spec.labels)
+        ]
+        capacity = _total(Rates(node.cores, node.net_bytes_per_s) for node in nodes)
+        room = Room(
+            capacity,
+            self._reserved_against(key[0], capacity),
+            min(slots or math.inf, spec.concurrency * sum(node.max_workers for node in nodes) or 1),
+            self._unfinished[key],
+        )
+        profile = self._profiles.by_key.get(key)
+        verdict = judge(slo, fanout, own, room, log, profile, attainment.correction.factor, now_s)
+        is_trial = not room.calls_ahead and log.is_due_for_trial(now_s)
+        if verdict.refusal and spec.refuse_late and may_refuse and nodes and not is_trial:
+            log.note_refusal(now_s)
+            attainment.refused += 1
+            self._effects.append(SloJudged(version_id, key, slo, "refused"))
+            would_fit = verdict.refusal.would_fit
+            raise SloRefused(f"{key[1]}: {verdict.refusal}", would_fit and str(would_fit))
+        moves_bytes = verdict.task.moved_bytes and room.capacity.bytes_per_s
+        most = Rates(spec.cpu_cores, verdict.task.link_bytes_per_s / fanout if moves_bytes else 0.0)
+        cores, bytes_per_s = map(max, most, own)
+        reservation = Reservation(
+            Share(str(slo), fanout, cores, bytes_per_s), verdict.reserved, verdict.at_once,
+            now_s, attainment=attainment, function=key, arrived_s=now_s,
+            is_late=verdict.refusal is not None,
+        )  # fmt: skip
+        if (given := verdict.budget) is not None:
+            reservation.deadline_s = start_by_s(now_s, slo, given.unloaded_tail_s)
+            reservation.budget = (given, verdict.task)
+            cores, bytes_per_s = map(max, given.task_rates, own)
+            reservation.share = Share(
+                str(slo), fanout, max(cores, LEAST_CORES), bytes_per_s, given.basis,
+                given.task_mean_s, given.task_variance_s2, given.network_s, given.compute_s,
+                reservation.deadline_s - now_s, attainment.correction.factor,
+            )  # fmt: skip
+        attainment.last = reservation.share
+        return reservation
+
+    def _reserved_against(self, tenant: str, capacity: Rates) -> Rates:
+        rates: dict[str, list[Rates]] = defaultdict(list)
+        for reservation in self._running:
+            assert reservation.function is not None
+            rates[reservation.function[0]].append(reservation.reserved)
+        if rates.keys() <= {tenant}:
+            return _total(rates[tenant])
+        known = self._tenants
+        weights = {name: known[name].weight for name in (tenant, *rates) if name in known}
+        reserved = {name: _total(each) for name, each in rates.items()}
+        return reserved_against(tenant, reserved, weights, capacity)
+
+    def _count(self, call: LiveCall, reservation: Reservation, outcome: str) -> None:
+        # A map of unknown length can seem to be over more than once.
+        if reservation.latency is None:
+            key = (call.record.namespace, call.record.function)
+            slo = reservation.share.slo
+            self._effects.append(SloJudged(call.record.version, key, slo, outcome))
+
+    def _log(self, key: Key, version_id: str) -> TaskLog:
+        return self._known[key].logs.renew(version_id, TaskLog)
+
+    def _attainment(self, key: Key, slo: Slo) -> Attainment:
+        return self._known[key].attainments.renew(slo, lambda: Attainment(slo))
+
+
+def _total(rates: Iterable[Rates]) -> Rates:
+    return Rates(*map(sum, zip(Rates(), *rates, strict=True)))

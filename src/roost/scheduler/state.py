@@ -1,0 +1,220 @@
+"""All that the scheduler knows, with the time of the events at hand and their effects so far."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from operator import attrgetter
+from random import Random
+from traceback import format_exception
+from typing import TYPE_CHECKING
+
+from roost.bus.messages import ToNode
+from roost.model.apps import FunctionSpec
+from roost.model.calls import Failure, Start
+from roost.model.internal_errors import describe_internal_error
+from roost.model.latest import Latest
+from roost.model.shares import Claim
+from roost.policy.cores.fusion import Heat
+from roost.policy.nodes.line import Line
+from roost.policy.nodes.state import NodeState, WorkerKind, WorkerState
+from roost.policy.nodes.turns import Lane, Turns
+from roost.records.entities import Namespace
+from roost.scheduler.apps import Apps
+from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.effects import Effect, Level, Log, Report, Send
+from roost.scheduler.events import Key, Now, WarmVersion
+from roost.scheduler.journal import Journal
+from roost.scheduler.profiles import Profiles
+from roost.scheduler.settings import SchedulerSettings
+from roost.scheduler.shares import Shares
+from roost.scheduler.workers.activity import Activities
+
+if TYPE_CHECKING:
+    from roost.policy.warmth.plan import Want
+
+MAX_REMEMBERED_KINDS = 4096
+MAX_EARLY_CANCELS = 1024
+
+# A caller's worker, and what it calls.
+Pair = tuple[int, WorkerKind]
+
+
+@dataclass(slots=True)
+class Counters:
+    """How often each decision was made, for /metrics."""
+
+    placements: int = 0
+    retries: int = 0
+    nodes_lost: int = 0
+    # Calls that had to wait, by what they lacked.
+    holds: Counter[str] = field(default_factory=lambda: Counter(cpu=0, memory=0, workers=0))
+    prewarms: Counter[str] = field(default_factory=lambda: Counter(worker=0, zygote=0))
+    prewarm_hits: int = 0
+    unloads: int = 0
+    evictions: int = 0
+    fusions: int = 0
+    partings: int = 0
+    fused_calls: int = 0
+    repins: int = 0
+
+
+@dataclass(slots=True)
+class Loan:
+    """A worker that is fused with its caller."""
+
+    id: int
+    node: NodeState
+    pair: Pair
+    worker: WorkerState
+    renewed_s: float
+    # The first ids of the leases that may still be drawn on, and the last id that was.
+    leases: list[int]
+    claim: Claim
+    last_call: int = 0
+    parting: bool = False
+
+
+@dataclass(slots=True)
+class Rollout:
+    """The start of the workers that a version should begin with."""
+
+    asked: WarmVersion
+    # Those yet to start: each one's function, and whether it is for `min_warm`.
+    wanted: list[tuple[FunctionSpec, bool]]
+    starting: int = 0
+    # The functions that have got a worker.
+    started: set[str] = field(default_factory=set)
+    is_over: bool = False
+
+
+@dataclass(slots=True)
+class Prewarm:
+    """A worker that is starting, with no call to run."""
+
+    node: NodeState
+    kind: WorkerKind
+    how: Start
+    began_s: float
+    rollout: Rollout | None = None
+
+
+@dataclass(slots=True)
+class WarmthPlan:
+    # The policy's own words for what it has unloaded in this minute.
+    why_unloaded: dict[Key, str] = field(default_factory=dict)
+    # What is still to be loaded: from which minute on, and for which function.
+    coming: "list[tuple[float, Key, Want]]" = field(default_factory=list)
+    warmed_firings: dict[Key, float] = field(default_factory=dict)
+    # For whom a function's worker was evicted, until its next call.
+    evicted_for: dict[Key, str] = field(default_factory=dict)
+    last_kinds: dict[Key, WorkerKind] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class ComponentClient:
+    """A worker that uses components."""
+
+    node: NodeState
+    worker: WorkerState
+    busy_s: float
+    hosts: set[LiveCall] = field(default_factory=set)
+
+
+class State:
+    def __init__(
+        self,
+        settings: SchedulerSettings,
+        apps: Apps,
+        tenants: Mapping[str, Namespace],
+        in_cluster: bool,
+    ) -> None:
+        self.settings, self.apps, self.in_cluster = settings, apps, in_cluster
+        self.rng = Random(settings.seed)
+        self.now = Now(0.0, 0.0, 0.0)
+        self.now_s = 0.0
+        self.effects: list[Effect] = []
+        self.counters = Counters()
+        # Another machine forgets an outcome once it is committed.
+        self.journal = Journal(sync_all=settings.fsync or in_cluster)
+        self.last_id = 0
+
+        self.calls: dict[int, LiveCall] = {}
+        self.turns: Turns[LiveCall] = Turns(
+            settings.policy, self.rng, attrgetter("priority_deadline_s")
+        )
+        self.line: Line[LiveCall] = Line()
+        self.kinds = Latest[tuple[str, str, int | None], WorkerKind](MAX_REMEMBERED_KINDS)
+        self.queued = self.running = 0
+        # The calls that back off: how many there are, and a heap of their times and ids.
+        self.backing_off: Counter[WorkerKind] = Counter()
+        self.retries_due: list[tuple[float, int]] = []
+        # By tenant, by job and by node.
+        self.paused: defaultdict[str, set[LiveCall]] = defaultdict(set)
+        self.parked: dict[str, list[LiveCall]] = {}
+        self.orphans: dict[str, list[LiveCall]] = {}
+        # By worker: its calls that have unfinished children.
+        self.parents: dict[int, set[LiveCall]] = {}
+
+        # Whether anything has happened that may let a queued call start, and when it was tried.
+        self.may_place = False
+        self.tried_s = -math.inf
+        self.last_tried: Lane[LiveCall] | None = None
+        self.gathering_until_s = math.inf
+        # While the server drains, only calls that should be over by then may start.
+        self.start_until_s = math.inf
+        self.draining = self.stopped = False
+
+        self.nodes: list[NodeState] = []
+        self.by_name: dict[str, NodeState] = {}
+        # In the controller's one-second ticks.
+        self.ticks = 0
+        self.silent_ticks: dict[str, int] = {}
+        # Those that were given up for their silence, and do not know it yet.
+        self.lost: set[str] = set()
+        # Set while no node takes calls, because all their disks are full.
+        self.why_full: str | None = None
+
+        self.profiles = Profiles(self.journal, self.rng)
+        self.shares = Shares(self.nodes, self.profiles, tenants, self.effects)
+        self.activities = Activities(self.journal)
+        self.warmth = WarmthPlan()
+        # By worker.
+        self.prewarms: dict[int, Prewarm] = {}
+        self.prewarm_failed_s: dict[WorkerKind, float] = {}
+        self.component_clients: dict[int, ComponentClient] = {}
+
+        self.heat: dict[Pair, Heat] = {}
+        # When a worker was last started for each pair.
+        self.pair_started_s: dict[Pair, float] = {}
+        # By the worker that is lent, and by pair.
+        self.loans: dict[int, Loan] = {}
+        self.pair_loans: dict[Pair, Loan] = {}
+        # The keys of submissions that were cancelled before they were heard of.
+        self.early_cancels: Latest[str, None] = Latest(MAX_EARLY_CANCELS)
+
+    @property
+    def now_min(self) -> float:
+        """The time in the warmth policy's minutes."""
+        return self.now.warmth_s / self.settings.minute_s
+
+    def take_ids(self, count: int = 1) -> int:
+        """The first of so many ids for calls or workers: the time in ns, never repeated."""
+        first = max(self.last_id + 1, int(self.now.wall_s * 1e9))
+        self.last_id = first + count - 1
+        return first
+
+    def send(self, node: NodeState, message: ToNode) -> None:
+        self.effects.append(Send(node.info.name, message))
+
+    def log(self, level: Level, event: str, message: str = "", /, **fields: object) -> None:
+        self.effects.append(Log(level, event, message, fields))
+
+    def log_rationed(self, level: Level, event: str, /, **fields: object) -> None:
+        self.effects.append(Log(level, event, "", fields, is_rationed=True))
+
+    def report(self, error: Exception) -> Failure:
+        """Have an unexpected error logged, and give the failure for the calls that it ends."""
+        self.effects.append(Report(error))
+        message = describe_internal_error("controller", error)
+        return Failure("crash", message, None, "".join(format_exception(error)))

@@ -1,0 +1,1 @@
+"""Nodes and their workers: which exist, which start ahead of need, and which are fused."""

@@ -1,0 +1,199 @@
+"""Starts workers ahead of their calls: for a release, for `min_warm` and for the warmth policy."""
+
+from roost.bus.messages import Dispatch, Preload
+from roost.model.apps import FunctionSpec, Version
+from roost.model.calls import Failure, Start, describe_failure
+from roost.model.components import HOST_FUNCTION
+from roost.model.errors import LoadFailed, Stopping
+from roost.model.limits import MB
+from roost.policy.nodes.admission import Room
+from roost.policy.nodes.place import place
+from roost.policy.nodes.scoring import Happiness
+from roost.policy.nodes.state import NodeState, Request, WorkerKind, WorkerState, workers_of
+from roost.scheduler.apps import worker_kind
+from roost.scheduler.effects import Answer
+from roost.scheduler.events import WarmVersion
+from roost.scheduler.state import Prewarm, Rollout, State
+from roost.scheduler.workers import pool
+
+# After a start has failed, `min_warm` leaves the function alone for this long.
+RETRY_AFTER_S = 10.0
+# A release replaces this many of a function's warm workers at most; more follow on demand.
+MAX_CARRIED_OVER = 8
+# An app of unknown size, as after a restart, is loaded ahead beside others that are loading only
+# if there is this much room for each of those.
+UNKNOWN_ZYGOTE_BYTES = 1024 * MB
+
+
+def warm_version(state: State, event: WarmVersion) -> None:
+    wanted = [
+        (spec, pinned)
+        for spec in event.version.functions.values()
+        for pinned in _missing_workers(state, event.version, spec, event.old)
+    ]
+    _roll_out(state, Rollout(event, wanted))
+
+
+def keep_minimums(state: State) -> None:
+    if state.settings.embedded or state.draining:
+        return
+    failed = state.prewarm_failed_s.items()
+    state.prewarm_failed_s = {k: at_s for k, at_s in failed if state.now_s - at_s < RETRY_AFTER_S}
+    for version in state.apps.current.values():
+        for spec in version.functions.values():
+            if spec.min_warm:
+                _keep_minimum(state, version, spec)
+
+
+def start_ahead(
+    state: State, kind: WorkerKind, among: list[NodeState] | None = None
+) -> tuple[NodeState, WorkerState] | None:
+    """Start a worker for a call that is expected, if there is room to spare."""
+    if kind in state.prewarm_failed_s or (found := _spare_room(state, kind, among)) is None:
+        return None
+    return found[0], _launch(state, *found, Room("cold"), pinned=False)
+
+
+def preload(state: State, version: Version, spec: FunctionSpec) -> bool:
+    """Have the function's zygote on some node. False if none has room to spare."""
+    kind = worker_kind(version, spec, spec.memory_mb)
+    if any(node.has_loaded(kind) or version.id in node.loading for node in state.nodes):
+        return True
+    if (found := _spare_room(state, kind)) is None:
+        return False
+    node, request = found
+    if (worker_spec := pool.worker_spec(state, kind)).obstacle is not None:
+        return False
+    if node.has_zygotes:
+        _count(state, "zygote", node, kind)
+        node.expect_zygote(request, state.now_s)
+        state.send(node, Preload(worker_spec))
+    return True
+
+
+def on_ready(state: State, worker_id: int) -> None:
+    if (start := state.prewarms.get(worker_id)) is None:
+        return
+    if version := state.apps.versions.get(start.kind.version):
+        key = (version.namespace, start.kind.function)
+        state.profiles.learn_start(key, start.how, state.now_s - start.began_s)
+    start.node.release(worker_id, start.kind.concurrency - 1)
+    pool.release(state, start.node, worker_id)
+    if start.rollout is not None:
+        start.rollout.starting -= 1
+        _roll_out(state, start.rollout)
+    del state.prewarms[worker_id]
+
+
+def on_gone(state: State, worker_id: int, failure: Failure | None) -> None:
+    if (start := state.prewarms.pop(worker_id, None)) is None:
+        return
+    failure = failure or Failure("crash", "its worker ended before it was ready")
+    name = start.kind.function
+    if any(version.id == start.kind.version for version in state.apps.current.values()):
+        state.log("warning", "prewarm_failed", failure.message, function=name)
+    state.prewarm_failed_s[start.kind] = state.now_s
+    if (rollout := start.rollout) is not None and not rollout.is_over:
+        rollout.is_over = True
+        error: Exception = LoadFailed(f"starting {name} failed:\n{describe_failure(failure)}")
+        if failure.kind == "node_lost":
+            error = Stopping(f"a node was stopped while it started {name}")
+        state.effects.append(Answer(rollout.asked, error=error))
+
+
+def on_node_lost(state: State, node: NodeState) -> None:
+    for worker_id in [key for key, start in state.prewarms.items() if start.node is node]:
+        on_gone(state, worker_id, Failure("node_lost", f"{node.info.name} was lost"))
+
+
+def _roll_out(state: State, rollout: Rollout) -> None:
+    """Start as many of its workers as the nodes take now, and answer once none is starting."""
+    version = rollout.asked.version
+    # A deploy that is given up takes its version with it.
+    if rollout.is_over or version.id not in state.apps.staged:
+        return
+    wanted, rollout.wanted = rollout.wanted, []
+    for spec, pinned in wanted:
+        if (found := _place(state, worker_kind(version, spec, spec.memory_mb))) is None:
+            rollout.wanted.append((spec, pinned))
+        else:
+            state.prewarms[_launch(state, *found, pinned=pinned).id].rollout = rollout
+            rollout.starting += 1
+            rollout.started.add(spec.name)
+    if not rollout.starting:
+        rollout.is_over = True
+        names = {spec.name for spec, _ in rollout.wanted} - rollout.started
+        state.effects.append(Answer(rollout.asked, sorted(f"{version.app}.{n}" for n in names)))
+
+
+def _missing_workers(
+    state: State, version: Version, spec: FunctionSpec, old: Version | None
+) -> list[bool]:
+    """For each, whether it is for `min_warm`. A rollback may find some still there."""
+    found = workers_of(state.nodes, worker_kind(version, spec, None))
+    usable = [each for _, each in found if not each.outdated]
+    pinned = max(0, spec.min_warm - sum(each.pinned for each in usable))
+    in_use = 0
+    if old is not None and spec.name in old.functions and spec.name != HOST_FUNCTION:
+        in_use = len(workers_of(state.nodes, worker_kind(old, spec, None)))
+    # One for a setup, so that a broken one is found before the switch.
+    count = max(spec.min_warm, min(in_use, MAX_CARRIED_OVER), int(spec.setup is not None))
+    others = min(count, spec.max_workers or count) - len(usable) - pinned
+    return [True] * pinned + [False] * others
+
+
+def _keep_minimum(state: State, version: Version, spec: FunctionSpec) -> None:
+    kind = worker_kind(version, spec, spec.memory_mb)
+    workers = workers_of(state.nodes, kind)
+    missing = spec.min_warm - sum(each.pinned and not each.outdated for _, each in workers)
+    if spec.max_workers is not None:
+        missing = min(missing, spec.max_workers - len(workers))
+    for _ in range(0 if kind in state.prewarm_failed_s else missing):
+        # Evicting for this could go round in circles with the function that was evicted.
+        if (found := _place(state, kind)) is None or found[2].evict or found[2].unload:
+            return
+        _launch(state, *found, pinned=True)
+
+
+def _spare_room(
+    state: State, kind: WorkerKind, among: list[NodeState] | None = None
+) -> tuple[NodeState, Request] | None:
+    if (found := _place(state, kind, among)) is None:
+        return None
+    node, request, room = found
+    need_bytes = request.memory_bytes + node.missing_zygote_bytes(request)
+    if node.lacks_zygote(kind) and not request.zygote_bytes:
+        need_bytes += len(node.loading) * UNKNOWN_ZYGOTE_BYTES
+    return None if room.evict or node.free_bytes < need_bytes else (node, request)
+
+
+def _place(
+    state: State, kind: WorkerKind, among: list[NodeState] | None = None
+) -> tuple[NodeState, Request, Room] | None:
+    nodes, namespace = among or state.nodes, state.apps.versions[kind.version].namespace
+    request = state.profiles.predict(namespace, kind, state.now_s, nested=False)
+    request.ahead_of_need = True
+    # The node policy in force is for calls only.
+    chosen = place(Happiness(), nodes, request, state.now_s, state.rng).chosen
+    return None if chosen is None else (nodes[chosen[0]], request, chosen[1])
+
+
+def _launch(
+    state: State, node: NodeState, request: Request, room: Room, *, pinned: bool
+) -> WorkerState:
+    kind = request.kind
+    how: Start = "fork" if node.has_loaded(kind) else "cold"
+    spec = pool.worker_spec(state, kind, pinned=pinned)
+    victims = pool.make_room(state, node, room)
+    # It counts as full until it is ready, so that no call waits on it that need not.
+    worker = node.occupy(state.take_ids(), request, kind.concurrency, state.now_s)
+    worker.pinned, worker.single_use = pinned, spec.keep_alive_s == 0
+    _count(state, "worker", node, kind)
+    state.prewarms[worker.id] = Prewarm(node, kind, how, state.now_s)
+    state.send(node, Dispatch(worker.id, [], spec, victims, room.unload))
+    return worker
+
+
+def _count(state: State, what: str, node: NodeState, kind: WorkerKind) -> None:
+    state.counters.prewarms[what] += 1
+    state.log("debug", "prewarmed", function=kind.function, node=node.info.name, what=what)
