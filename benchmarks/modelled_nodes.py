@@ -26,9 +26,9 @@ from roost.bus.messages import (
 from roost.bus.nats.connection import Connection
 from roost.bus.nats.spoke import Spoke
 from roost.bus.transport import LocalBus
-from roost.invoker.dataport import DataPort
+from roost.invoker.context import Controllers
 from roost.invoker.invoker import BUSY_HEARTBEAT_S, IDLE_HEARTBEAT_S
-from roost.invoker.site import Controllers
+from roost.invoker.values.dataport import DataPort
 from roost.model.apps import FunctionSpec, Manifest
 from roost.model.calls import Payload
 from roost.model.nodes import NodeInfo, NodeReport, WorkerReport

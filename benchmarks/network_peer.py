@@ -18,9 +18,9 @@ from urllib.parse import urlsplit
 
 import uvloop
 
-from roost.invoker.dataport import DataPort
-from roost.invoker.flows.paths import read_paths
-from roost.invoker.site import Controllers
+from roost.invoker.context import Controllers
+from roost.invoker.values.dataport import DataPort
+from roost.invoker.values.paths import read_paths
 from roost.model.shares import Claim
 from roost.store.blobs import Blobs
 from roost.wire.tickets import LINK_VERSION, read_ticket

@@ -15,8 +15,8 @@ PERIODIC = [
     "controller.apps.schedules:Schedules.fire_due",
     "scheduler.workers.warmth:look_ahead",
     "controller.whisk.alarms:Alarms._fire_due",
-    "invoker.zygotes:Zygotes.sweep",
-    "invoker.profiler:Profiler.report",
+    "invoker.process.zygotes:Zygotes.sweep",
+    "invoker.decisions.profiler:Profiler.report",
 ]
 DELETING = "store.blobs:Blobs.delete"
 COLLECTING = "host.environments:Environments.collect"

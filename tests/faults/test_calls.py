@@ -73,17 +73,17 @@ ON_A_CALLS_PATH = [
     ("shared", "worker.shared_runner:SharedRunner._end_stretch"),
     ("shared", "worker.meter:Meter.end"),
     ("warm", "invoker.invoker:Invoker._dispatch"),
-    ("warm", "invoker.link:Link.post"),
-    ("warm", "invoker.link:Link.frames"),
-    ("warm", "invoker.pinning:Pinner.pin_of"),
-    ("warm", "invoker.worker:Worker._report"),
-    ("shared", "invoker.shared_worker:SharedWorker._bring_forward"),
+    ("warm", "invoker.workers.link:Link.post"),
+    ("warm", "invoker.workers.link:Link.frames"),
+    ("warm", "invoker.decisions.pinning:Pinner.pin_of"),
+    ("warm", "invoker.workers.worker:Worker._report"),
+    ("shared", "invoker.workers.shared:SharedWorker._bring_forward"),
     ("fresh", "host.boards:new_board"),
-    ("fresh", "invoker.zygotes:Zygotes.provide"),
-    ("outlasts", "invoker.sandbox:ProcessSandbox.on_forked"),
-    ("chatty", "invoker.output:OutputPipes._read"),
-    ("outlasts", "invoker.limited_worker:LimitedWorker._enforce"),
-    ("large", "invoker.sandbox:ProcessSandbox.store_result"),
+    ("fresh", "invoker.process.zygotes:Zygotes.provide"),
+    ("outlasts", "invoker.process.sandbox:ProcessSandbox.on_forked"),
+    ("chatty", "invoker.workers.output:OutputPipes._read"),
+    ("outlasts", "invoker.workers.limited:LimitedWorker._enforce"),
+    ("large", "invoker.process.sandbox:ProcessSandbox.store_result"),
     ("warm", "scheduler.calls.queues:enqueue"),
     ("warm", "scheduler.profiles:Profiles.predict"),
     ("warm", "scheduler.shares:Shares.claim"),
@@ -92,16 +92,16 @@ ON_A_CALLS_PATH = [
     ("warm", "scheduler.profiles:Profiles.passes_over"),
 ]
 # These end the zygote, and so all its workers.
-IN_A_ZYGOTE = ["worker.zygote:Zygote._fork", "invoker.zygote:Zygote._on_event"]
+IN_A_ZYGOTE = ["worker.zygote:Zygote._fork", "invoker.process.zygote:Zygote._on_event"]
 ON_AN_IMPORTS_PATH = [
     "worker.forking.watch:ImportWatch.hazard",
     "worker.startup:enter_app",
-    "invoker.zygotes:Zygotes.describe",
-    "invoker.folders:AppFolders._unpack",
-    "invoker.zygote:Zygote._on_loaded",
+    "invoker.process.zygotes:Zygotes.describe",
+    "invoker.apps.folders:AppFolders._unpack",
+    "invoker.process.zygote:Zygote._on_loaded",
     "scheduler.workers.nodes:on_imported",
 ]
-IN_A_FUSED_CALL = ["worker.fused:Lent._answer", "invoker.line:Line.begin"]
+IN_A_FUSED_CALL = ["worker.fused:Lent._answer", "invoker.workers.loan:Loan.begin"]
 STORING = "store.sqlite:SqliteStore.start_write"
 
 
@@ -133,7 +133,11 @@ def test_a_bug_fails_each_call_that_meets_it_and_no_later_one(planted, function,
 
 @pytest.mark.parametrize(
     "place",
-    ["invoker.link:Link.post", "invoker.link:Link.frames", "scheduler.profiles:Profiles.predict"],
+    [
+        "invoker.workers.link:Link.post",
+        "invoker.workers.link:Link.frames",
+        "scheduler.profiles:Profiles.predict",
+    ],
 )
 def test_a_queue_of_calls_that_all_meet_a_bug_ends_without_filling_the_log(planted, place):
     server, bugs = planted
@@ -147,7 +151,7 @@ def test_a_queue_of_calls_that_all_meet_a_bug_ends_without_filling_the_log(plant
 
 
 @needs_two_cores
-@pytest.mark.parametrize("place", ["worker.meter:Meter.end", "invoker.link:Link.post"])
+@pytest.mark.parametrize("place", ["worker.meter:Meter.end", "invoker.workers.link:Link.post"])
 def test_a_call_with_retries_gets_past_a_bug_and_a_running_one_is_left_alone(
     planted, place, tmp_path
 ):
@@ -167,13 +171,13 @@ def test_a_worker_that_the_invoker_gives_up_is_killed_and_its_descriptors_are_cl
     server, bugs = planted
     held = server.spawn("app.hold", gate=(gate := Gate(tmp_path / "gate")))
     (pid,) = gate.reached()
-    with bugs.at(place := "invoker.link:Link.frames"):
+    with bugs.at(place := "invoker.workers.link:Link.frames"):
         gate.open()
         check_crashed(server.final(held), "invoker", place)
         wait_for(lambda: not is_alive(pid))
     descriptors = f"/proc/{server.process.pid}/fd"
     before = len(os.listdir(descriptors))
-    for place in ("host.boards:new_board", "invoker.link:Link.frames"):
+    for place in ("host.boards:new_board", "invoker.workers.link:Link.frames"):
         with bugs.at(place):
             for _ in range(10):
                 check_crashed(server.call("app.fresh"), "invoker", place)

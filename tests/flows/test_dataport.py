@@ -16,11 +16,11 @@ from daemons import own_network, program
 from roost.api import data
 from roost.api.app import make_app
 from roost.host.pacing import Pacer
-from roost.invoker import dataport
-from roost.invoker.dataport import DataPort
-from roost.invoker.flows.connection import Connection
-from roost.invoker.flows.paths import NetworkPath, read_paths
-from roost.invoker.site import Controllers
+from roost.invoker.context import Controllers
+from roost.invoker.values import dataport
+from roost.invoker.values.connection import Connection
+from roost.invoker.values.dataport import DataPort
+from roost.invoker.values.paths import NetworkPath, read_paths
 from roost.model.errors import InvalidInput, NotFound, TooLarge, Unauthorized, Unavailable
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.sdk.transport import trusting_only

@@ -11,7 +11,7 @@ from daemons import own_network, program
 from dockerd import Dockerd
 from roost.host import tc
 from roost.host.docker.engine import Engine
-from roost.invoker.flows.shaping import Shaping
+from roost.invoker.decisions.shaping import Shaping
 from roost.model.shares import BEST_EFFORT, Claim
 
 pytestmark = pytest.mark.slow

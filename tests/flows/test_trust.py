@@ -10,8 +10,8 @@ import uvloop
 from starlette.responses import JSONResponse
 
 from roost.controller.members.members import Members
-from roost.invoker.dataport import DataPort
-from roost.invoker.site import Controllers
+from roost.invoker.context import Controllers
+from roost.invoker.values.dataport import DataPort
 from roost.model.errors import Unauthorized, Unavailable
 from roost.records.entities import Member
 from roost.server import dual_port

@@ -15,9 +15,9 @@ from roost.host.cgroups import CONTROLLERS, Cgroups
 from roost.host.cgroups_files import own_cgroup
 from roost.host.processes import process_cpu_s
 from roost.host.steering import SteeredTree, allowed_mems, nice_for
-from roost.invoker.sandbox import ProcessSandbox
-from roost.invoker.site import Site
-from roost.invoker.steering import Crew
+from roost.invoker.context import NodeContext
+from roost.invoker.process.sandbox import ProcessSandbox
+from roost.invoker.workers.steering import Crew
 from roost.model.nodes import NodeInfo
 from roost.worker.proctree import descendants, kill_tree
 from runtime.rig import in_event_loop, until
@@ -88,7 +88,7 @@ def made_by(name):
 
 def crew_of(cgroups, cpus=CPUS):
     info = NodeInfo("node", cpus, len(cpus), 2**30, 8, 1.0, 1.0)
-    return Crew(Site(info, None, None, cgroups, None, Path(), None))
+    return Crew(NodeContext(info, None, None, cgroups, None, Path(), None))
 
 
 def sandbox_of(crew, process, memory_mb=None):
@@ -98,7 +98,7 @@ def sandbox_of(crew, process, memory_mb=None):
 
 
 async def settled(crew):
-    await until(lambda: not crew.site.tasks)
+    await until(lambda: not crew.node.tasks)
 
 
 def grow(process):
@@ -132,7 +132,7 @@ async def test_a_pin_holds_the_whole_tree_and_can_be_moved_and_undone(cgroups, s
         assert affinities(process) == {cpus}
     assert len(threads(process)) == 9
     sandbox.pin(CPUS, allowed_mems()[:1])
-    assert not crew.site.tasks
+    assert not crew.node.tasks
 
 
 @in_event_loop
@@ -152,7 +152,7 @@ async def test_wishes_wait_for_the_fork_and_the_last_one_counts(cgroups, start):
     sandbox = ProcessSandbox(crew, 1, None)
     sandbox.pin(CPUS[:1], ())
     sandbox.pin(CPUS[1:2], ())
-    assert not crew.site.tasks
+    assert not crew.node.tasks
     process = start(FAMILY)
     sandbox.on_forked(process.pid, None, ()).close()
     await settled(crew)
@@ -203,7 +203,7 @@ async def test_a_worker_that_has_died_is_no_error(cgroups, name, start):
     process.wait()
     sandbox.pin(CPUS[:1], ())
     sandbox.weigh(0.1)
-    await asyncio.gather(*crew.site.tasks)
+    await asyncio.gather(*crew.node.tasks)
     sandbox.close()
     sandbox.weigh(0.2)
     await settled(crew)

@@ -18,8 +18,8 @@ from roost.formats.apps import read_app
 from roost.formats.archive import pack
 from roost.host.cgroups import Cgroups
 from roost.host.environments import Environments
+from roost.invoker.context import Controllers, NodeContext
 from roost.invoker.invoker import Invoker
-from roost.invoker.site import Controllers, Site
 from roost.model.apps import Code
 from roost.model.calls import Payload
 from roost.model.nodes import NodeInfo
@@ -68,10 +68,10 @@ class Node:
         info = NodeInfo(name, cpus, 1.0, 4096 * MB, max_workers, 200.0 * MB, 125.0 * MB)
         cgroups = Cgroups.disabled("the test needs none")
         environments = Environments(rig.home / "envs")
-        site = Site(
+        context = NodeContext(
             info, self._send, rig.blobs, cgroups, environments, rig.home / name, Controllers("")
         )
-        self.invoker = Invoker(site)
+        self.invoker = Invoker(context)
         rig.bus.attach_node(name, self._receive)
         self.invoker.start()
 

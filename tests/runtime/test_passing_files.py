@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from roost.invoker.written import Folder, pass_on
+from roost.invoker.apps.written import Folder, pass_on
 
 
 @pytest.fixture

@@ -13,10 +13,10 @@ from dockerd import Dockerd
 from harness import needs_two_cores, wait_for
 from roost.formats.topologies import read_topology
 from roost.host.docker.engine import Engine
-from roost.invoker import pinning
+from roost.invoker.context import NodeContext
+from roost.invoker.decisions import pinning
 from roost.invoker.docker.dock import Dock
 from roost.invoker.docker.sandbox import ContainerSandbox
-from roost.invoker.site import Site
 from roost.model.cpusets import format_cpuset
 from roost.model.errors import InvalidInput
 from roost.model.nodes import NodeInfo, NodeReport
@@ -46,10 +46,10 @@ def serve(user, *flags):
     return server
 
 
-def site_in(folder):
+def node_in(folder):
     info = NodeInfo("node", tuple(CPUS), 2, 2**30, 8, 1.0, 1.0)
     topology = read_topology(describe(folder / "lscpu.txt", CPUS))
-    return Site(info, None, None, None, None, folder, None, topology=topology)
+    return NodeContext(info, None, None, None, None, folder, None, topology=topology)
 
 
 def check_pins_and_release(server):
@@ -87,23 +87,23 @@ def test_containers_are_pinned_and_released(dockerd, user):
 @pytest.mark.slow
 @in_event_loop
 async def test_a_container_is_weighed_once_it_runs(dockerd, tmp_path):
-    engine, site = Engine(str(dockerd.socket)), site_in(tmp_path)
-    sandbox = ContainerSandbox(Dock(site, engine, await engine.info(), "node", None), 1, None)
+    engine, node = Engine(str(dockerd.socket)), node_in(tmp_path)
+    sandbox = ContainerSandbox(Dock(node, engine, await engine.info(), "node", None), 1, None)
     sandbox.weigh(0.25)
     command = ["python3", "-c", "import time; time.sleep(600)"]
     sandbox.container.id = dockerd.docker("run", "-d", "--network=none", IMAGE, *command).strip()
     sandbox.on_forked(0, None, ())
-    await until(lambda: not site.tasks)
+    await until(lambda: not node.tasks)
     assert (await engine.container(sandbox.container.id))["HostConfig"]["CpuShares"] == 256
     await engine.remove(sandbox.container.id)
     sandbox.weigh(2)
-    await until(lambda: not site.tasks)
+    await until(lambda: not node.tasks)
 
 
 @in_event_loop
 async def test_a_failing_planner_costs_one_warning(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(pinning, "propose", lambda *_: 1 / 0)
-    pinner, report = pinning.Pinner(site_in(tmp_path)), NodeReport()
+    pinner, report = pinning.Pinner(node_in(tmp_path)), NodeReport()
     probe = Some(sample=lambda _: Sample.zero(0.0))
     specs = [Some(namespace="n", code=Some(app="app"), function=Some(name=name)) for name in "ab"]
     workers = [Some(id=id(spec), spec=spec, probe=probe, created_s=0.0) for spec in specs]

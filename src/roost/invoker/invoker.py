@@ -37,23 +37,23 @@ from roost.bus.messages import (
     WorkerSpec,
 )
 from roost.bus.supervision import chore, report, reported
-from roost.invoker.arrivals import Arrivals, ForWorker
-from roost.invoker.components import Adviser
-from roost.invoker.compute import ComputeController
-from roost.invoker.disk import why_full
-from roost.invoker.failures import (
+from roost.invoker.context import NodeContext
+from roost.invoker.decisions.components import Adviser
+from roost.invoker.decisions.compute import ComputeController
+from roost.invoker.decisions.pinning import Pinner
+from roost.invoker.decisions.profiler import Profiler
+from roost.invoker.process.zygotes import Zygotes
+from roost.invoker.values.argument_prefetch import ArgumentPrefetch, ForWorker
+from roost.invoker.values.disk import why_full
+from roost.invoker.workers.failures import (
     NODE_STOPPED,
     no_worker,
 )
-from roost.invoker.fusible_worker import FusibleWorker
-from roost.invoker.pinning import Pinner
-from roost.invoker.profiler import Profiler
-from roost.invoker.sandbox import Source
-from roost.invoker.shared_worker import SharedWorker
-from roost.invoker.site import Site
-from roost.invoker.temporary_files import clear_temporary_files
-from roost.invoker.worker import Worker
-from roost.invoker.zygotes import Zygotes
+from roost.invoker.workers.fusible import FusibleWorker
+from roost.invoker.workers.shared import SharedWorker
+from roost.invoker.workers.source import Source
+from roost.invoker.workers.temporary_files import clear_temporary_files
+from roost.invoker.workers.worker import Worker
 from roost.model.apps import Requirements
 from roost.model.calls import Failure
 from roost.model.limits import RETIRE_GRACE_S
@@ -67,36 +67,36 @@ SAMPLING_SHARE = 0.05
 
 
 class Invoker:
-    def __init__(self, site: Site, source: Source | None = None) -> None:
+    def __init__(self, node: NodeContext, source: Source | None = None) -> None:
         """Workers are forks of zygotes, unless another source is given."""
         # It wants no more calls, and its heartbeats say so.
         self.leaving = False
-        self._site = site
-        self._arrivals = Arrivals(site, self._act, self._abort)
+        self._node = node
+        self._prefetch = ArgumentPrefetch(node, self._act, self._abort)
         self._workers: dict[int, Worker] = {}
         # New workers that start once these others, whose place they take, have retired.
         self._successors: dict[Worker, list[Worker]] = {}
         # The latest workers to have ended because a call had spoiled them.
         self._spoiled: deque[Worker] = deque(maxlen=16)
-        self._source = source or Zygotes(site, self.beat)
-        self._profiler = Profiler(site)
-        self._pinner = Pinner(site)
-        self._compute = ComputeController(site, self._workers.values())
-        self._adviser = Adviser(site, self._workers)
+        self._source = source or Zygotes(node, self.beat)
+        self._profiler = Profiler(node)
+        self._pinner = Pinner(node)
+        self._compute = ComputeController(node, self._workers.values())
+        self._adviser = Adviser(node, self._workers)
         self._beat_at_s = 0.0
         self._active = True
         self._stopped = False
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._arrivals.waiting) or not all(w.is_idle for w in self._workers.values())
+        return bool(self._prefetch.waiting) or not all(w.is_idle for w in self._workers.values())
 
     def start(self) -> None:
         # The calls of a node that was killed were killed with it.
-        for notes in self._site.spool.glob(f"*{temporary.SUFFIX}"):
+        for notes in self._node.spool.glob(f"*{temporary.SUFFIX}"):
             clear_temporary_files(notes, was_killed=True)
-        shutil.rmtree(self._site.scratch, ignore_errors=True)
-        self._site.spool.mkdir(parents=True)
+        shutil.rmtree(self._node.scratch, ignore_errors=True)
+        self._node.spool.mkdir(parents=True)
         self._tick()
 
     async def stop(self, hurry: asyncio.Event | None = None) -> None:
@@ -108,8 +108,8 @@ class Invoker:
         self._stopped = self.leaving = True
         # Or the calls that it gives back would be sent here again.
         self.beat()
-        for worker_id in list(self._arrivals.waiting):
-            self._arrivals.drop(worker_id)
+        for worker_id in list(self._prefetch.waiting):
+            self._prefetch.drop(worker_id)
         self._drop_successors()
         hurry = hurry or asyncio.Event()
         if not hurry.is_set():
@@ -118,10 +118,10 @@ class Invoker:
             for each in waits:
                 each.cancel()
         self._source.stop()
-        self._site.environments.abort_builds()
-        while self._site.tasks:
-            await asyncio.wait(self._site.tasks)
-        shutil.rmtree(self._site.scratch, ignore_errors=True)
+        self._node.environments.abort_builds()
+        while self._node.tasks:
+            await asyncio.wait(self._node.tasks)
+        shutil.rmtree(self._node.scratch, ignore_errors=True)
 
     async def _retire_all(self, is_chosen: Callable[[Worker], bool] = lambda _: True) -> None:
         """Retire idle workers, and those that become idle meanwhile. Returns when they are gone."""
@@ -140,7 +140,7 @@ class Invoker:
 
     async def _vacate(self, version: str) -> None:
         await self._retire_all(lambda worker: worker.spec.code.version == version)
-        self._site.send(Vacated(self._site.info.name, version))
+        self._node.send(Vacated(self._node.info.name, version))
 
     def _drop_successors(self) -> None:
         while self._successors:
@@ -151,7 +151,7 @@ class Invoker:
         self._beat_at_s = time.monotonic()
         # If measuring fails the figures are unknown, but the node is still there for its calls.
         figures = NodeReport(obstacle=self._source.obstacle)
-        with chore("invoker", f"measuring {self._site.info.name}"):
+        with chore("invoker", f"measuring {self._node.info.name}"):
             figures = self._profiler.report(self._workers.values(), self._source)
             fused = [
                 (worker, callee)
@@ -164,10 +164,10 @@ class Invoker:
             figures = self._pinner.observe(self._workers.values(), figures, fused)
             self._compute.observe(figures)
             self._adviser.observe(figures)
-        disk_full, disk_short = why_full(self._site.scratch), self._arrivals.room.why_short()
+        disk_full, disk_short = why_full(self._node.scratch), self._prefetch.room.why_short()
         if disk_full or disk_short:
             figures = replace(figures, disk_full=disk_full, disk_short=disk_short)
-        self._site.send(Heartbeat(self._site.info, figures, self.leaving))
+        self._node.send(Heartbeat(self._node.info, figures, self.leaving))
 
     def requirements_in_use(self) -> list[Requirements]:
         return self._source.requirements_in_use()
@@ -181,30 +181,30 @@ class Invoker:
             if isinstance(message, Dispatch | Cancel | Evict | Fuse | Renew | Part):
                 self._abort(message.worker, failure)
             elif isinstance(message, Load):
-                self._site.send(Loaded(message.code.version, failure=failure))
+                self._node.send(Loaded(message.code.version, failure=failure))
 
     def _abort(self, worker_id: int, failure: Failure) -> None:
         """End a worker and its calls, however far its start has come."""
-        self._arrivals.waiting.pop(worker_id, None)
+        self._prefetch.waiting.pop(worker_id, None)
         if (worker := self._workers.get(worker_id)) is not None:
             worker.abort(failure)
         else:
-            name = self._site.info.name
-            self._site.send(Progress(name, worker_id, [], [], True, failure, aborted=failure))
+            name = self._node.info.name
+            self._node.send(Progress(name, worker_id, [], [], True, failure, aborted=failure))
 
     def _handle(self, message: ToNode) -> None:
         match message:
             case Dispatch() if self._stopped:
                 calls = [attempt.call for attempt in message.attempts]
-                self._site.send(Progress(self._site.info.name, message.worker, [], calls, True))
+                self._node.send(Progress(self._node.info.name, message.worker, [], calls, True))
             case Load() if self._stopped:
-                self._site.send(Loaded(message.code.version, failure=NODE_STOPPED))
+                self._node.send(Loaded(message.code.version, failure=NODE_STOPPED))
             case Vacate():
-                self._site.start_task(self._vacate(message.version))
+                self._node.start_task(self._vacate(message.version))
             case _ if self._stopped:
                 pass
             case Dispatch() | Cancel() | Evict():
-                self._arrivals.take(message)
+                self._prefetch.take(message)
                 self._claim_early(message)
             case Fuse() | Renew() | Part():
                 self._change_loan(message)
@@ -216,9 +216,9 @@ class Invoker:
             case Consider():
                 self._adviser.consider(message)
             case Addresses():
-                self._site.controllers.url = ",".join(message.urls) or self._site.controllers.url
+                self._node.controllers.url = ",".join(message.urls) or self._node.controllers.url
                 for worker in self._workers.values():
-                    worker.board.set_urls(self._site.controllers.url)
+                    worker.board.set_urls(self._node.controllers.url)
             case Outdate():
                 self._source.outdate(message.versions, message.secret)
             case Load():
@@ -252,7 +252,7 @@ class Invoker:
         """Fetching a call's arguments takes CPU too, for which batch work should already yield."""
         if (
             isinstance(message, Dispatch)
-            and message.worker in self._arrivals.waiting
+            and message.worker in self._prefetch.waiting
             and (worker := self._workers.get(message.worker)) is not None
         ):
             worker.used_at_s = time.monotonic()
@@ -276,18 +276,18 @@ class Invoker:
         ):
             self._compute.claim(worker, message.claim)
         else:
-            self._site.send(Progress(self._site.info.name, worker.id, parted=message.loan))
+            self._node.send(Progress(self._node.info.name, worker.id, parted=message.loan))
 
     def _sync(self, expected: set[int], known: set[int]) -> None:
-        for worker_id in self._arrivals.waiting.keys() - known:
-            self._arrivals.drop(worker_id)
+        for worker_id in self._prefetch.waiting.keys() - known:
+            self._prefetch.drop(worker_id)
         for worker_id in self._workers.keys() - known:
             self._workers[worker_id].dismiss()
-        for worker_id in expected - self._workers.keys() - self._arrivals.waiting.keys():
-            self._site.send(Progress(self._site.info.name, worker_id, worker_gone=True))
+        for worker_id in expected - self._workers.keys() - self._prefetch.waiting.keys():
+            self._node.send(Progress(self._node.info.name, worker_id, worker_gone=True))
 
     def _dispatch(self, message: Dispatch) -> None:
-        name = self._site.info.name
+        name = self._node.info.name
         for victim in message.evict:
             if victim in self._workers:
                 self._workers[victim].dismiss()
@@ -296,10 +296,10 @@ class Invoker:
         worker = self._workers.get(message.worker)
         calls = [attempt.call for attempt in message.attempts]
         needs_disk = worker is None or any(each.arguments.blob for each in message.attempts)
-        if calls and needs_disk and why_full(self._site.scratch):
+        if calls and needs_disk and why_full(self._node.scratch):
             # The heartbeat goes first, or the calls would be sent here again.
             self.beat()
-            self._site.send(Progress(name, message.worker, [], calls, worker is None))
+            self._node.send(Progress(name, message.worker, [], calls, worker is None))
             return
         if worker is not None:
             worker.assign(message.attempts)
@@ -307,25 +307,25 @@ class Invoker:
             return
         if message.spec is None:
             # It was unloaded while the calls were on their way.
-            self._site.send(Progress(name, message.worker, returned=calls, worker_gone=True))
+            self._node.send(Progress(name, message.worker, returned=calls, worker_gone=True))
             return
         if message.spec.obstacle is not None:
             failure = Failure("crash", f"it was not started: {message.spec.obstacle}")
             failed = [Outcome(call, "cold", 0.0, 0.0, failure=failure) for call in calls]
-            self._site.send(Progress(name, message.worker, failed, [], True, failure))
+            self._node.send(Progress(name, message.worker, failed, [], True, failure))
             return
         usual = SharedWorker if message.spec.function.concurrency > 1 else FusibleWorker
         kind = self._source.worker_type(message.spec) or usual
         sandbox = self._source.sandbox(message.worker, message.spec)
         try:
             worker = kind(
-                self._site, message.worker, message.spec, sandbox, self._pinner, self._on_worker_end
+                self._node, message.worker, message.spec, sandbox, self._pinner, self._on_worker_end
             )
         except OSError as error:
             sandbox.close()
             failure = no_worker(error.errno)
             failed = [Outcome(call, "cold", 0.0, 0.0, failure=failure) for call in calls[:1]]
-            self._site.send(Progress(name, message.worker, failed, calls[1:], True, failure))
+            self._node.send(Progress(name, message.worker, failed, calls[1:], True, failure))
             return
         except Exception:
             with reported("invoker"):
@@ -365,7 +365,7 @@ class Invoker:
             self.beat()
 
     def _tick(self) -> None:
-        began_s, name = time.monotonic(), self._site.info.name
+        began_s, name = time.monotonic(), self._node.info.name
         with chore("invoker", f"unloading on {name}"):
             self._unload()
         with chore("invoker", f"the heartbeat of {name}"):
@@ -375,7 +375,7 @@ class Invoker:
                 self.beat()
         rest_s = (time.monotonic() - began_s) / SAMPLING_SHARE
         delay_s = min(IDLE_HEARTBEAT_S, max(BUSY_HEARTBEAT_S, rest_s))
-        self._ticker = self._site.loop.call_later(delay_s, self._tick)
+        self._ticker = self._node.loop.call_later(delay_s, self._tick)
 
     def _unload(self) -> None:
         now_s = time.monotonic()

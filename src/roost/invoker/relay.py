@@ -5,7 +5,7 @@ import socket
 from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
-from roost.invoker.site import Controllers
+from roost.invoker.context import Controllers
 from roost.model.limits import KB
 from roost.sdk.transport import tls_for
 

@@ -22,18 +22,18 @@ from roost.bus.releases import FIRST_RELEASE, mismatch
 from roost.bus.supervision import repeat
 from roost.host.cgroups import Cgroups
 from roost.host.locks import try_lock
-from roost.invoker.dataport import DataPort
-from roost.invoker.flows.paths import read_paths
+from roost.invoker.context import Controllers, NodeContext
 from roost.invoker.invoker import BUSY_HEARTBEAT_S, Invoker
 from roost.invoker.relay import ApiRelay, needs_encrypting
-from roost.invoker.site import Controllers, Site
+from roost.invoker.values.dataport import DataPort
+from roost.invoker.values.paths import read_paths
 from roost.model import events
 from roost.model.errors import InvalidInput, NotFound, Unauthorized, Unavailable
 from roost.model.nodes import NodeInfo
 from roost.server.cached_values import CachedValues
 from roost.server.handover import HandoverFile
 from roost.server.home import make_home, open_lock
-from roost.server.nodes import make_site, slice_machine, start_invoker
+from roost.server.nodes import make_context, slice_machine, start_invoker
 from roost.server.process import first_of, prepare_for_workers, stop_events
 from roost.server.settings import Settings
 from roost.server.stamped import read_stamped, write_stamped
@@ -112,16 +112,16 @@ class Agent:
             await first_of(handover.deliver(connection, self.info, blobs), stop.wait())
             if stop.is_set():
                 return
-            site = make_site(
+            context = make_context(
                 self._settings, self.info, cached.send, blobs, self._cgroups,
                 self._folder / "scratch", controllers,
             )  # fmt: skip
-            invoker = await start_invoker(self._settings, site)
+            invoker = await start_invoker(self._settings, context)
             spoke.attach_node(seat.name, partial(self._receive, invoker, cached))
             try:
                 await first_of(
                     self._drain(invoker, stop, hurry),
-                    self._tidy(site, blobs, invoker),
+                    self._tidy(context, blobs, invoker),
                     self._check_membership(seat, spoke, controllers),
                     _fail_when_closed(connection),
                     _fail_on_other_release(spoke),
@@ -192,15 +192,15 @@ class Agent:
 
         await first_of(finish_calls(), hurry.wait(), asyncio.sleep(self._settings.drain_s))
 
-    async def _tidy(self, site: Site, blobs: BlobCache, invoker: Invoker) -> None:
+    async def _tidy(self, context: NodeContext, blobs: BlobCache, invoker: Invoker) -> None:
         async def tidy() -> None:
             now = time.time()
             await asyncio.to_thread(blobs.collect, blobs.in_use(), now - CACHED_S)
             cache_bytes = 0 if blobs.is_short_of_room() else MAX_CACHE_BYTES
             await asyncio.to_thread(blobs.trim, cache_bytes, now - TIDY_EVERY_S)
-            await asyncio.to_thread(site.environments.collect, invoker.requirements_in_use())
+            await asyncio.to_thread(context.environments.collect, invoker.requirements_in_use())
 
-        await repeat("invoker", f"tidying {site.info.name}", tidy, TIDY_EVERY_S)
+        await repeat("invoker", f"tidying {context.info.name}", tidy, TIDY_EVERY_S)
 
     async def _check_membership(self, seat: Seat, spoke: Spoke, controllers: Controllers) -> None:
         """Raises Unauthorized once it is removed, and InvalidInput if its release is refused."""

@@ -18,7 +18,7 @@ from roost.controller.controller import Controller
 from roost.controller.settings import ControllerSettings
 from roost.host.cgroups import Cgroups
 from roost.host.environments import Environments
-from roost.invoker.site import Controllers
+from roost.invoker.context import Controllers
 from roost.model import events
 from roost.model.errors import Unavailable
 from roost.server.home import CLIENTS_LOCK, Home, open_lock
@@ -27,7 +27,7 @@ from roost.server.key import unlock
 from roost.server.listener import Listener
 from roost.server.nodes import (
     machine_topology,
-    make_site,
+    make_context,
     open_environments,
     slice_machine,
     start_invoker,
@@ -101,10 +101,10 @@ async def _run_alone(
         invokers, controllers = [], Controllers(listener.url, listener.ca)
         for info in slice_machine(settings, cgroups):
             scratch = home.path / "nodes" / info.name
-            site = make_site(
+            context = make_context(
                 settings, info, bus.to_controller, blobs, cgroups, scratch, controllers
             )
-            invokers.append(invoker := await start_invoker(settings, site))
+            invokers.append(invoker := await start_invoker(settings, context))
             bus.attach_node(info.name, invoker.receive)
         http = HttpServer(make_app(controller, token), listener, spool_folder=home.path)
         serving = asyncio.create_task(http.serve())

@@ -13,8 +13,8 @@ from roost.host.environments import Environments
 from roost.host.machine import allowed_cpus
 from roost.host.steering import allowed_mems
 from roost.host.topology import this_machine
+from roost.invoker.context import Controllers, NodeContext
 from roost.invoker.invoker import Invoker
-from roost.invoker.site import Controllers, Site
 from roost.model.cpusets import format_cpuset
 from roost.model.errors import InvalidInput
 from roost.model.limits import MB
@@ -74,7 +74,7 @@ def open_environments(settings: Settings) -> Environments:
     return Environments(Path(settings.home, "envs"))
 
 
-def make_site(
+def make_context(
     settings: Settings,
     info: NodeInfo,
     send: Callable[[ToController], None],
@@ -82,29 +82,29 @@ def make_site(
     cgroups: Cgroups,
     scratch: Path,
     controllers: Controllers,
-) -> Site:
+) -> NodeContext:
     topology = None if settings.no_pin else machine_topology(settings.topology).within(info.cpus)
-    return Site(
+    return NodeContext(
         info, send, blobs, cgroups, open_environments(settings), scratch, controllers,
         overhead_share=1 / settings.nodes, topology=topology, shares_cpu=settings.shares_cpu,
     )  # fmt: skip
 
 
-async def start_invoker(settings: Settings, site: Site) -> Invoker:
+async def start_invoker(settings: Settings, context: NodeContext) -> Invoker:
     if settings.sandbox == "docker":
-        return await _start_with_docker(settings, site)
-    invoker = Invoker(site)
+        return await _start_with_docker(settings, context)
+    invoker = Invoker(context)
     invoker.start()
     return invoker
 
 
-async def _start_with_docker(settings: Settings, site: Site) -> Invoker:
+async def _start_with_docker(settings: Settings, context: NodeContext) -> Invoker:
     from roost.host.docker.engine import DEFAULT_SOCKET, Engine, EngineError
     from roost.host.docker.mounts import MountRules
+    from roost.invoker.decisions.shaping import Shaping
     from roost.invoker.docker.containers import Containers
     from roost.invoker.docker.dock import Dock
     from roost.invoker.docker.files import copy_library, remove_tree
-    from roost.invoker.flows.shaping import Shaping
 
     engine = Engine.from_environment()
     try:
@@ -114,7 +114,7 @@ async def _start_with_docker(settings: Settings, site: Site) -> Invoker:
             f"--sandbox docker needs an engine: {error}; start it, or set DOCKER_HOST"
         ) from None
     if not info.get("CPUSet"):
-        site = replace(site, topology=None)
+        context = replace(context, topology=None)
     private = [
         (settings.home, "Roost's home"),
         (settings.blobs, "Roost's blobs"),
@@ -124,16 +124,16 @@ async def _start_with_docker(settings: Settings, site: Site) -> Invoker:
         (info.get("DockerRootDir"), "other containers' files"),
     ]
     rules = MountRules(settings.allow_mounts, {path: what for path, what in private if path})
-    dock = Dock(site, engine, info, name_after(site.scratch), rules)
+    dock = Dock(context, engine, info, name_after(context.scratch), rules)
     if settings.shares_network:
-        dock.shaping = Shaping(site.info.net_bytes_per_s, engine)
+        dock.shaping = Shaping(context.info.net_bytes_per_s, engine)
     # What a crash left.
     await dock.remove_containers()
-    remove_tree(site.scratch)
+    remove_tree(context.scratch)
     image = settings.image or "python:{}.{}-slim".format(*sys.version_info)
-    invoker = Invoker(site, Containers(dock, image, Path(settings.home, "image-envs")))
+    invoker = Invoker(context, Containers(dock, image, Path(settings.home, "image-envs")))
     invoker.start()
     # Containers' folders are open to all, so that a container's user can reach them.
-    site.scratch.chmod(0o700)
+    context.scratch.chmod(0o700)
     copy_library(dock.library)
     return invoker

@@ -14,8 +14,8 @@ from roost.host.docker.engine import EngineError
 from roost.invoker.docker.actions.network import way_back
 from roost.invoker.docker.dock import Dock, UnusableImage
 from roost.invoker.docker.files import listen, make_folder, remove_tree
-from roost.invoker.memory_files import file_in_memory
 from roost.invoker.relay import ApiRelay, Relay
+from roost.invoker.workers.memory_files import file_in_memory
 from roost.model.calls import Stream
 from roost.model.errors import LoadFailed
 from roost.model.limits import KB
@@ -52,7 +52,7 @@ class Container:
         self.output = b""
         self.counters = Counters({})
         self._dock = dock
-        self._loop = dock.site.loop
+        self._loop = dock.node.loop
         self._folder = dock.new_folder()
         self.link, self.spool = self._folder / "link", self._folder / "spool"
         self._stack = AsyncExitStack()
@@ -84,7 +84,7 @@ class Container:
         listener = listen(self.link / container.CONTROL, socket.SOCK_SEQPACKET)
         self._stack.enter_context(listener)
         relayed = listen(self.link / container.RELAY, socket.SOCK_STREAM)
-        self._stack.callback(Relay(relayed, self._dock.site.controllers).close)
+        self._stack.callback(Relay(relayed, self._dock.node.controllers).close)
         async with self._dock.starts:
             self._check_wanted()
             await self._create(launch)
@@ -159,7 +159,7 @@ class Container:
         network = await self._dock.network()
         config["HostConfig"]["NetworkMode"] = network.id
         if is_action:
-            url, self._api = way_back(network.gateway, self._dock.site.controllers)
+            url, self._api = way_back(network.gateway, self._dock.node.controllers)
             if self._api is not None:
                 self._stack.callback(self._api.close)
             config["Env"] = [f"__OW_API_HOST={url}"]

@@ -19,7 +19,7 @@ from roost.bus.messages import Load, Loaded, WorkerSpec
 from roost.formats.images import named_images
 from roost.host.docker.engine import EngineError
 from roost.host.docker.profiles import ContainerProfile
-from roost.invoker.actions import ActionFork
+from roost.invoker.apps.folders import AppFolders
 from roost.invoker.docker.actions.worker import ActionWorker
 from roost.invoker.docker.container import Container, Launch, app_mounts
 from roost.invoker.docker.dock import Dock, UnusableImage
@@ -27,16 +27,16 @@ from roost.invoker.docker.environments import ImageEnvironments
 from roost.invoker.docker.files import make_readable, take_file
 from roost.invoker.docker.sandbox import ActionSandbox, ContainerSandbox
 from roost.invoker.docker.workdirs import SharedWorkdirs
-from roost.invoker.failures import (
+from roost.invoker.process.actions import ActionFork
+from roost.invoker.variables import container_defaults
+from roost.invoker.workers.failures import (
     IMPORT_TIMEOUT_S,
     NODE_STOPPED,
     SLOW_IMPORT,
     describe_exit,
 )
-from roost.invoker.folders import AppFolders
-from roost.invoker.link import read_failure
-from roost.invoker.variables import container_defaults
-from roost.invoker.worker import Worker
+from roost.invoker.workers.link import read_failure
+from roost.invoker.workers.worker import Worker
 from roost.model.action_kinds import language, runtime_image
 from roost.model.apps import Code, Manifest, Requirements
 from roost.model.calls import DEFAULT_NAMESPACE, Failure
@@ -60,10 +60,10 @@ class Containers:
     def __init__(self, dock: Dock, default_image: str, environments: Path) -> None:
         self.obstacle: str | None = None
         self._dock = dock
-        self._site = dock.site
+        self._node = dock.node
         self._default_image = default_image
-        self._folders = AppFolders(dock.site, make_readable)
-        self._workdirs = SharedWorkdirs(dock.site)
+        self._folders = AppFolders(dock.node, make_readable)
+        self._workdirs = SharedWorkdirs(dock.node)
         self._environments = ImageEnvironments(dock, environments)
         # Until their containers are gone, each with its environment.
         self._workers: dict[Worker, Path | None] = {}
@@ -73,7 +73,7 @@ class Containers:
         self._retired: set[str] = set()
         self._collected_s = -float(COLLECT_EVERY_S)
         self._cleared_s = 0.0
-        # Held since the loop would not. Not among the site's tasks, for which a stop waits.
+        # Held since the loop would not. Not among the node's tasks, for which a stop waits.
         self._awaiting_engine: asyncio.Task[None] | None = None
 
     def worker_type(self, spec: WorkerSpec) -> type[Worker] | None:
@@ -89,11 +89,11 @@ class Containers:
         self._retired.discard(worker.spec.code.version)
         worker.start_reason = "no container for it was idle on this node"
         self._workers[worker] = None
-        self._site.start_task(self._run_worker(worker), worker.abort)
+        self._node.start_task(self._run_worker(worker), worker.abort)
 
     def describe(self, load: Load) -> None:
         self._imports[load.code.version] = asyncio.Event()
-        self._site.start_task(self._describe(load))
+        self._node.start_task(self._describe(load))
 
     def retire(self, version: str) -> None:
         self._retired.add(version)
@@ -113,11 +113,11 @@ class Containers:
             self._variables.pop(version, None)
         if self._dock.has_leftovers and time.monotonic() - self._cleared_s > LEFTOVERS_EVERY_S:
             self._cleared_s = time.monotonic()
-            self._site.start_task(self._dock.remove_leftovers())
+            self._node.start_task(self._dock.remove_leftovers())
         if time.monotonic() - self._collected_s > COLLECT_EVERY_S:
             self._collected_s = time.monotonic()
             used = list(filter(None, self._workers.values()))
-            self._site.start_task(asyncio.to_thread(self._environments.collect, used))
+            self._node.start_task(asyncio.to_thread(self._environments.collect, used))
 
     def stop(self) -> None:
         self._dock.abandon_shared_work()
@@ -223,7 +223,7 @@ class Containers:
             yield
             return
         sandbox.profile = ContainerProfile(self._dock.engine, sandbox.container.id)
-        following = self._site.loop.create_task(sandbox.profile.follow())
+        following = self._node.loop.create_task(sandbox.profile.follow())
         try:
             yield
         finally:
@@ -235,7 +235,7 @@ class Containers:
             return _failure(error)
         if self.obstacle is None:
             self.obstacle = str(error)
-            self._awaiting_engine = self._site.loop.create_task(self._await_engine())
+            self._awaiting_engine = self._node.loop.create_task(self._await_engine())
         return Failure("node_lost", str(error))
 
     async def _await_engine(self) -> None:
@@ -264,7 +264,7 @@ class Containers:
             loaded = Loaded(version, failure=supervision.report("invoker", error))
         finally:
             del self._imports[version]
-        self._site.send(loaded)
+        self._node.send(loaded)
 
     async def _import_in_some_image(self, load: Load, unwanted: asyncio.Event) -> Loaded:
         """Which images its functions name is certain only after an import, which needs one."""
@@ -336,7 +336,7 @@ class Containers:
         given = replace(asked.variables, named=asked.variables.named | env)
         trusted = asked.namespace == DEFAULT_NAMESPACE
         return {
-            **self._site.app_settings(asked.code, asked.credential, given),
+            **self._node.app_settings(asked.code, asked.credential, given),
             "default_variables": container_defaults(os.environ, given, trusted=trusted),
             "variables": decoded(given.named),
             "job": job,

@@ -11,10 +11,10 @@ from roost.host.docker.engine import Engine, EngineError, Network, makes_cgroups
 from roost.host.docker.mounts import MountRules
 from roost.host.docker.users import container_user
 from roost.host.docker.weights import Weigher
+from roost.invoker.context import NodeContext
+from roost.invoker.decisions.shaping import Shaping
 from roost.invoker.docker.actions.janitor import Janitor
-from roost.invoker.flows.shaping import Shaping
-from roost.invoker.site import Site
-from roost.invoker.steering import Crew
+from roost.invoker.workers.steering import Crew
 from roost.model import events
 from roost.model.errors import LoadFailed, Unavailable
 from roost.model.limits import MB
@@ -41,10 +41,10 @@ class UnusableImage(LoadFailed):
 
 class Dock:
     def __init__(
-        self, site: Site, engine: Engine, info: dict[str, Any], name: str, rules: MountRules
+        self, node: NodeContext, engine: Engine, info: dict[str, Any], name: str, rules: MountRules
     ) -> None:
         """`info` is the engine's. `name` labels this node's containers, in every run of it."""
-        self.site = site
+        self.node = node
         self.engine = engine
         self.name = name
         self.rules = rules
@@ -54,10 +54,10 @@ class Dock:
         self.sets_shares = bool(info.get("CPUShares"))
         self._is_cgroup_v2 = str(info.get("CgroupVersion")) == "2"
         self.weigher = Weigher(engine, is_cgroup_v2=self._is_cgroup_v2)
-        self.crew = Crew(site)
+        self.crew = Crew(node)
         # None where the network is not shared by claims.
         self.shaping: Shaping | None = None
-        self.library = site.scratch / "library"
+        self.library = node.scratch / "library"
         self.starts = asyncio.Semaphore(STARTS_AT_ONCE)
         self._info = info
         self._janitor = Janitor(engine)
@@ -84,7 +84,7 @@ class Dock:
                 raise EngineError("the engine does not list it", 404)
         except EngineError as error:
             raise UnusableImage(
-                f"the image {name} is not on {self.site.info.name} and could not be pulled: "
+                f"the image {name} is not on {self.node.info.name} and could not be pulled: "
                 f"{error}. Pull or build it there{remedy}"
             ) from None
         return str(image["Id"])
@@ -92,7 +92,7 @@ class Dock:
     async def once(self, key: str, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Do the work, or join those who are waiting for the same."""
         if key not in self._shared:
-            self._shared[key] = self.site.start_task(work())
+            self._shared[key] = self.node.start_task(work())
             self._shared[key].add_done_callback(partial(self._forget, key))
         task: asyncio.Task[T] = self._shared[key]
         await asyncio.wait([task])
@@ -148,7 +148,7 @@ class Dock:
         labels: dict[str, str],
         own: Mapping[str, object],
     ) -> dict[str, object]:
-        info = self.site.info
+        info = self.node.info
         host: dict[str, object] = {
             **own,
             "CapDrop": ["ALL"],
@@ -176,7 +176,7 @@ class Dock:
         }
 
     def new_folder(self) -> Path:
-        return self.site.scratch / "containers" / os.urandom(6).hex()
+        return self.node.scratch / "containers" / os.urandom(6).hex()
 
     async def remove(self, container_id: str) -> None:
         try:

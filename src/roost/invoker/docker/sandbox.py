@@ -16,7 +16,7 @@ from roost.invoker.docker.actions.container import ActionContainer
 from roost.invoker.docker.container import Container
 from roost.invoker.docker.dock import INTERPRETER_MB, Dock
 from roost.invoker.docker.files import remove_file, take_file
-from roost.invoker.steering import Cpuset, Steering
+from roost.invoker.workers.steering import Cpuset, Steering
 from roost.model.cpusets import format_cpuset
 from roost.model.errors import TooLarge, Unavailable
 from roost.model.limits import MAX_PICKLE_BYTES, MB, over_limit
@@ -82,7 +82,7 @@ class ContainerSteering(Steering):
         dock, key = self._dock, self._container.id
         details = await dock.engine.container(key)
         if details and (process := MainProcess.find(key, details["State"]["Pid"])):
-            await dock.site.loop.run_in_executor(dock.crew.threads, process.move_pages, mems)
+            await dock.node.loop.run_in_executor(dock.crew.threads, process.move_pages, mems)
 
 
 class ContainerSandbox:
@@ -98,7 +98,7 @@ class ContainerSandbox:
         self.polled_memory_mb = None if dock.limits_memory else memory_mb
         # Set when it is killed, and when its worker has ended.
         self.unwanted = asyncio.Event()
-        self._blobs = dock.site.blobs
+        self._blobs = dock.node.blobs
         self._worker_id = worker_id
         self._steering = ContainerSteering(dock, self.container)
         self._is_limited = memory_mb is not None

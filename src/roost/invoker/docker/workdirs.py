@@ -13,17 +13,17 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from roost.invoker.apps.workdirs import AppName
+from roost.invoker.context import NodeContext
 from roost.invoker.docker.files import remove_tree
-from roost.invoker.site import Site
-from roost.invoker.workdirs import AppName
 from roost.model.apps import Code
 from roost.wire.container import APP
 
 
 class SharedWorkdirs:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._top = site.files / "containers"
+    def __init__(self, node: NodeContext) -> None:
+        self._node = node
+        self._top = node.files / "containers"
         # For each loaded version: its app, and the targets of the links that it needs, by name.
         self._loaded: dict[str, tuple[AppName, dict[str, str]]] = {}
         # Those of undeployed apps, with the versions that may still have calls running there.
@@ -41,7 +41,7 @@ class SharedWorkdirs:
 
     def forget(self, version: str) -> None:
         if (loaded := self._loaded.pop(version, None)) is not None:
-            self._site.start_task(asyncio.to_thread(self._arrange, loaded[0]))
+            self._node.start_task(asyncio.to_thread(self._arrange, loaded[0]))
         self._delete_discarded(version)
 
     def keep_only(self, deployed: Collection[AppName]) -> None:
@@ -50,7 +50,7 @@ class SharedWorkdirs:
                 versions = {version for version, each in self._loaded.items() if each[0] == app}
                 for version in versions:
                     del self._loaded[version]
-                discarded = self._site.scratch / f"undeployed-{time.monotonic_ns():x}"
+                discarded = self._node.scratch / f"undeployed-{time.monotonic_ns():x}"
                 self._discarded[place.rename(discarded)] = versions
         self._delete_discarded("")
 
@@ -59,7 +59,7 @@ class SharedWorkdirs:
             versions.discard(gone_version)
             if not versions:
                 del self._discarded[place]
-                self._site.start_task(asyncio.to_thread(remove_tree, place))
+                self._node.start_task(asyncio.to_thread(remove_tree, place))
 
     def _arrange(self, app: AppName) -> None:
         """Link what the loaded versions own. A written file of such a name waits aside."""
@@ -69,7 +69,7 @@ class SharedWorkdirs:
                 return
             wanted = {name: target for links in owned for name, target in links.items()}
             work, aside = (self._top.joinpath(*app, name) for name in ("work", "aside"))
-            self._site.files.mkdir(0o700, parents=True, exist_ok=True)
+            self._node.files.mkdir(0o700, parents=True, exist_ok=True)
             work.mkdir(parents=True, exist_ok=True)
             work.chmod(0o777)
             aside.mkdir(exist_ok=True)

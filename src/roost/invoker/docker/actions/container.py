@@ -48,7 +48,7 @@ class ActionContainer(Container):
         # Or the action's code would be sent to whichever machine has that address.
         if self.gateway and not is_own_address(self.gateway):
             raise LoadFailed(
-                f"{dock.site.info.name} cannot reach its containers' ports, as actions in images "
+                f"{dock.node.info.name} cannot reach its containers' ports, as actions in images "
                 "need: its Docker is rootless, or has a network other than the node's"
             )
 

@@ -5,8 +5,8 @@ import socket
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+from roost.invoker.context import Controllers
 from roost.invoker.relay import ApiRelay, address_of, first_url, needs_encrypting
-from roost.invoker.site import Controllers
 
 
 def way_back(gateway: str, controllers: Controllers) -> tuple[str, ApiRelay | None]:

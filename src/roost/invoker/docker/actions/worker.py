@@ -17,12 +17,12 @@ from roost.invoker.docker.actions.container import ActionContainer
 from roost.invoker.docker.actions.logs import ActionLogs
 from roost.invoker.docker.actions.requests import PORT, Arguments, Connection, Ending, NoReply
 from roost.invoker.docker.container import KILL_S, Launch
-from roost.invoker.failures import (
+from roost.invoker.workers.failures import (
     describe_exit,
 )
-from roost.invoker.limited_worker import LimitedWorker
-from roost.invoker.link import Frame
-from roost.invoker.sandbox import measure_running
+from roost.invoker.workers.limited import LimitedWorker
+from roost.invoker.workers.link import Frame
+from roost.invoker.workers.sandbox import measure_running
 from roost.model.actions import ActionCode
 from roost.model.calls import Failure
 from roost.model.errors import Unavailable
@@ -66,7 +66,7 @@ class ActionWorker(LimitedWorker):
 
     async def prepare(self) -> None:
         if self._action.packing != "none":
-            blobs, archive = self._site.blobs, self.spec.code.archive
+            blobs, archive = self._node.blobs, self.spec.code.archive
             await blobs.fetch(archive)
             path = blobs.path(archive)
             self._code = await asyncio.to_thread(requests.read_code, self._action, path)
@@ -75,7 +75,7 @@ class ActionWorker(LimitedWorker):
         await container.open(launch, self._logs.take)
         if not self._ended:
             # Nobody is at the link's other end.
-            self._site.loop.remove_reader(self._link.results_fd)
+            self._node.loop.remove_reader(self._link.results_fd)
 
     async def run(self, container: ActionContainer, latest: dict[str, str]) -> None:
         """Until it has ended.
@@ -83,8 +83,8 @@ class ActionWorker(LimitedWorker):
         `latest` holds the last `variables` that this version was started with. A worker that
         has no call yet takes them, and one that has a call replaces them.
         """
-        stopping = self._site.loop.create_task(container.wait())
-        serving = self._site.loop.create_task(self._serve(container, latest))
+        stopping = self._node.loop.create_task(container.wait())
+        serving = self._node.loop.create_task(self._serve(container, latest))
         try:
             await asyncio.wait([stopping, serving], return_when=asyncio.FIRST_COMPLETED)
             if not stopping.done():
@@ -172,7 +172,7 @@ class ActionWorker(LimitedWorker):
             connection[1].transport.abort()
             return
         started_s = self._begin(attempt.call, container)
-        watching = self._site.loop.create_task(_keep_reading(container))
+        watching = self._node.loop.create_task(_keep_reading(container))
         try:
             ending = await self._call(container, connection, attempt, given)
         finally:
@@ -210,7 +210,7 @@ class ActionWorker(LimitedWorker):
 
     def _arguments(self, attempt: Attempt) -> Arguments | None:
         try:
-            data = read_arguments(self._site.blobs, attempt.arguments)
+            data = read_arguments(self._node.blobs, attempt.arguments)
         except OSError as error:
             raise Unavailable(f"a call's arguments cannot be read: {error.strerror}") from None
         return requests.read_arguments(data)

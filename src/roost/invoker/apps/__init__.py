@@ -1,0 +1,1 @@
+"""Apps' files on a node: their unpacked versions, and what their functions have written."""

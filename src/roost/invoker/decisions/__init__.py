@@ -1,0 +1,1 @@
+"""A node's part in Roost's decisions: measuring, pins, CPU weights, rates and components."""

@@ -1,1 +1,0 @@
-"""A node's side of the network: its paths to the controllers, and the transfers on them."""

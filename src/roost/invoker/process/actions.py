@@ -1,0 +1,143 @@
+"""The zygote and workers of an OpenWhisk action.
+
+In OpenWhisk, loading an action's code is part of a call: it has the action's limits, and what it
+prints is in that call's log. Python is loaded in the zygote and Node in each worker, so both hold
+those limits.
+"""
+
+import asyncio
+import time
+from pathlib import Path
+
+from roost.bus.messages import Attempt, WorkerSpec
+from roost.invoker.process.interpreter import Interpreter
+from roost.invoker.process.zygote import Zygote
+from roost.invoker.workers.limited import MEMORY_POLL_S, LimitedWorker
+from roost.invoker.workers.output import ActionLog, CallLog
+from roost.invoker.workers.worker import Worker
+from roost.model.calls import Failure
+from roost.model.limits import KB, MB
+from roost.worker.memory import DescendantMemory
+from roost.worker.proctree import descendants
+
+# The timeout may be as short as 100 ms, and starting Python or Node is not the action's doing.
+INIT_GRACE_S = 2.0
+
+
+class ActionFork(LimitedWorker):
+    # What the action printed in the zygote, until there is a call whose log can take it.
+    _init_output = b""
+
+    def fork_request(self) -> tuple[dict[str, object], list[int]]:
+        config, fds = super().fork_request()
+        return {**config, "timeout_s": self.spec.function.timeout_s}, fds
+
+    def on_forked(self, pid: int) -> None:
+        super().on_forked(pid)
+        now_s = time.monotonic()
+        self._ready_by_s = now_s + _init_limit_s(self.spec)
+        self._watch(now_s)
+
+    def assign(self, attempts: list[Attempt]) -> None:
+        super().assign(attempts)
+        self.log_init(self._init_output)
+
+    def log_init(self, output: bytes) -> None:
+        self._init_output = b"" if self._calls.pending else output
+        if output and self._calls.pending:
+            self._output.add("stdout", output)
+
+    def _new_log(self, call: int) -> CallLog:
+        assert self.spec.code.action is not None
+        return ActionLog(call, self._emit, self.spec.code.action.log_bytes)
+
+    def _fail_begun(self, failure: Failure) -> None:
+        if failure.kind == "memory" and not self.is_ready:
+            # The kernel killed Node, and the worker's own account is only of a signal.
+            self._verdict = None
+        trace = ((self._verdict and self._verdict.failure) or failure).traceback
+        if trace and not self.is_ready:
+            self._output.add("stderr", trace.encode())
+        super()._fail_begun(failure)
+
+    def _slow_start_failure(self) -> Failure:
+        return _timed_out(self.spec) if self.probe else super()._slow_start_failure()
+
+
+class ActionZygote(Zygote):
+    KEPT_OUTPUT_BYTES = 64 * KB
+    _poll: asyncio.TimerHandle | None = None
+
+    def launch(self, interpreter: Interpreter, root: Path, *, describe: bool) -> None:
+        super().launch(interpreter, root, describe=describe)
+        self._memory = DescendantMemory()
+        self._watch_init()
+
+    def fork(self, worker: Worker) -> None:
+        if self.loaded:
+            self._pass_output(worker)
+        super().fork(worker)
+
+    def end(self, failure: Failure | None = None) -> None:
+        if self.ended:
+            return
+        if self._poll is not None:
+            self._poll.cancel()
+        if failure is not None and self._interpreter is not None and not self.loaded:
+            self._output.read()
+            for worker in self.waiting:
+                self._pass_output(worker)
+        super().end(failure)
+
+    def _on_loaded(self, resident_bytes: int) -> None:
+        if self._poll is not None:
+            self._poll.cancel()
+        if (failure := self._over_memory()) is not None:
+            self.end(failure)
+            return
+        first = list(self.waiting)
+        self._output.read()
+        super()._on_loaded(resident_bytes)
+        # Otherwise it cannot be forked, and each worker loads the code, and prints, for itself.
+        if self.loaded:
+            for worker in first:
+                self._pass_output(worker)
+
+    def _watch_init(self) -> None:
+        """The limits come with its workers, so they hold once there is one."""
+        failure = self._over_memory()
+        if self.waiting and time.monotonic() - self._launched_s > _init_limit_s(self._spec):
+            failure = _timed_out(self._spec)
+        if failure is not None:
+            self.end(failure)
+        else:
+            self._poll = self._node.loop.call_later(MEMORY_POLL_S, self.guarded, self._watch_init)
+
+    @property
+    def _spec(self) -> WorkerSpec:
+        return self.waiting[0].spec
+
+    def _over_memory(self) -> Failure | None:
+        if not self.waiting or self.pid is None or not (limit_mb := self._spec.memory_mb):
+            return None
+        if self._memory.private_bytes([self.pid, *descendants(self.pid)]) <= limit_mb * MB:
+            return None
+        limit = f"its limit of {limit_mb:,} MB"
+        return Failure("memory", f"the action's initialisation needed more than {limit}")
+
+    def _pass_output(self, worker: Worker) -> None:
+        assert isinstance(worker, ActionFork)
+        worker.log_init(self._output.tail)
+
+    def _last_words(self) -> None:
+        """They are in the call's log."""
+
+
+def _init_limit_s(spec: WorkerSpec) -> float:
+    assert spec.function.timeout_s is not None
+    return spec.function.timeout_s + INIT_GRACE_S
+
+
+def _timed_out(spec: WorkerSpec) -> Failure:
+    limit = f"its timeout of {spec.function.timeout_s:g} s"
+    return Failure("timeout", f"the action's initialisation took more than {limit}")

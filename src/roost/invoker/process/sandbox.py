@@ -1,0 +1,74 @@
+"""The sandbox of a worker that is a plain process."""
+
+import asyncio
+from collections.abc import Collection
+
+from roost.host.docker.profiles import Interval
+from roost.host.processes import WorkerProbe
+from roost.invoker.workers.sandbox import Probe
+from roost.invoker.workers.steering import Crew, ProcessSteering
+from roost.model.limits import MB
+from roost.model.shares import Claim
+from roost.wire import protocol
+from roost.wire.board import Board
+from roost.worker.proctree import kill_tree
+
+
+class ProcessSandbox:
+    # From outside, threads and sockets that came and went between two samples cannot be seen.
+    partial: tuple[str, ...] = ("cpu_wait_s", "net_bytes")
+
+    def __init__(self, crew: Crew, worker_id: int, memory_mb: int | None) -> None:
+        self._node = node = crew.node
+        self._crew = crew
+        self._worker_id = worker_id
+        self._steering = ProcessSteering(crew)
+        self._pid: int | None = None
+        self._cgroup = None
+        if memory_mb is not None:
+            self._cgroup = node.cgroups.create(f"{worker_id:x}", memory_mb * MB, node.info.cpus)
+        self.join_path = self._cgroup.join_path if self._cgroup else None
+        self.polled_memory_mb = None if self._cgroup else memory_mb
+
+    def on_forked(self, pid: int, board: Board, own_sockets: Collection[int]) -> Probe:
+        self._pid = pid
+        self._steering.begin_with(pid, f"{self._worker_id:x}")
+        return WorkerProbe(pid, board, own_sockets)
+
+    def kill(self) -> None:
+        if self._pid is not None:
+            kill_tree(self._pid)
+
+    def pin(self, cpus: Collection[int], mems: Collection[int]) -> None:
+        self._steering.pin(cpus, mems)
+
+    def weigh(self, weight: float) -> None:
+        self._steering.weigh(weight)
+
+    def shape(self, claim: Claim) -> None:
+        pass
+
+    def oom_kills(self) -> int:
+        return self._cgroup.oom_kills() if self._cgroup else 0
+
+    def interval(self) -> Interval | None:
+        return None
+
+    def offer_arguments(self, call: int, digest: str) -> bytes:
+        return bytes(self._node.blobs.path(digest))
+
+    def withdraw_arguments(self, call: int) -> None:
+        pass
+
+    async def store_result(self, call: int) -> tuple[str, int]:
+        file = self._node.spool / protocol.spool_name(self._worker_id, call)
+        return await asyncio.to_thread(self._node.blobs.adopt, file)
+
+    def discard_result(self, call: int) -> None:
+        (self._node.spool / protocol.spool_name(self._worker_id, call)).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self._steering.close()
+        if self._cgroup is not None:
+            self._cgroup.kill()
+            self._crew.spent.append(self._cgroup)

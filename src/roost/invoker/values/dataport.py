@@ -1,0 +1,231 @@
+"""A node's requests to the controllers: joining, and moving blobs through the data port."""
+
+import asyncio
+import errno
+import json
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from roost.host.pacing import Pacer
+from roost.invoker.context import Controllers
+from roost.invoker.values.connection import Connection
+from roost.invoker.values.paths import NetworkPath
+from roost.invoker.values.spares import Spares
+from roost.invoker.values.transfers import Download, Reconnect, Upload
+from roost.model.errors import InvalidInput, NotFound, Unavailable
+from roost.model.shares import BEST_EFFORT, Claim
+from roost.policy.shares.flows import best_of
+from roost.sdk.transport import tls_for
+from roost.wire.vouching import blinded, is_signed, secret_digest
+
+T = TypeVar("T")
+
+# Through a change of controller and a restart of the store.
+PATIENCE_S = 120.0
+RETRY_S = 0.3
+# The controller may have to move the whole blob to or from its own storage first.
+SILENCE_S = 150.0
+JOIN_SILENCE_S = 10.0
+# A path whose packets vanish is given up after this: where there is another, and where not.
+DEAD_PATH_S, DEAD_ONLY_PATH_S = 2.0, 20.0
+UPLOAD_TRIES = 3
+# In each direction, for each tenant, with a minimum rate and without. More would only all end late.
+MAX_TRANSFERS = 16
+
+
+@dataclass(frozen=True)
+class _Errand(Generic[T]):
+    work: Callable[[Connection], Awaitable[T]]
+    # Each controller is tried in turn, until `progress` has stood still for this long.
+    patience_s: float
+    silence_s: float
+    progress: Callable[[], int] = int
+    uses_spares: bool = False
+    # Nothing in it is secret, so it may go in plain text.
+    is_public: bool = False
+
+
+class _Vouched(msgspec.Struct):
+    certificate: str
+    signature: str
+
+
+class DataPort:
+    def __init__(
+        self,
+        controllers: Controllers,
+        credential: str,
+        paths: Sequence[NetworkPath] = (),
+        *,
+        paced: bool = True,
+    ) -> None:
+        """`paths` come from `read_paths`. Transfers that are not `paced` share as TCP has it."""
+        for url in (url for path in paths for url in path.urls):
+            if controllers.url.startswith("https:") and not url.startswith("https:"):
+                raise InvalidInput(f"the controllers use TLS, so --address cannot name {url}")
+        self._controllers = controllers
+        self._credential = credential
+        self._paths = paths or [NetworkPath()]
+        self._paced = paced
+        self._pacer = Pacer()
+        self._spares = Spares()
+        self._claims: dict[str, list[Claim]] = {}
+        self._moving: dict[Download | Upload, str] = {}
+        self._places: Counter[tuple[type, str, bool]] = Counter()
+        self._changed = asyncio.Event()
+        self._on_upload_left: Callable[[str], None] | None = None
+
+    def give_up(self, on_upload_left: Callable[[str], None]) -> None:
+        """Try nothing again, since the node is stopping. Its next run redoes a failed upload."""
+        self._on_upload_left = on_upload_left
+
+    @contextmanager
+    def claiming(self, digest: str, claim: Claim) -> Iterator[None]:
+        claims = self._claims.setdefault(digest, [])
+        claims.append(claim)
+        self._reclaim(digest)
+        try:
+            yield
+        finally:
+            claims.remove(claim)
+            if not claims:
+                del self._claims[digest]
+            self._reclaim(digest)
+
+    async def put(self, digest: str, file: Path) -> None:
+        with file.open("rb") as opened:
+            for _ in range(UPLOAD_TRIES):
+                claim = self._claim(digest) if self._paced else None
+                upload = Upload(digest, opened.fileno(), len(self._paths), claim, self._pacer)
+                try:
+                    return await self._move(digest, upload)
+                except NotFound as error:
+                    cause = error
+                except Unavailable:
+                    if self._on_upload_left is None:
+                        raise
+                    return self._on_upload_left(digest)
+        raise Unavailable(f"the controller did not get a whole value: {cause}")
+
+    async def get(self, digest: str, file: Path) -> None:
+        with file.open("wb") as opened:
+            claim = self._claim(digest) if self._paced else None
+            await self._move(digest, Download(digest, opened.fileno(), len(self._paths), claim))
+
+    async def join(self, body: object, patience_s: float) -> Any:
+        async def ask(connection: Connection) -> Any:
+            data = json.dumps(body).encode()
+            connection.ask("POST", "/v1/data/join", {"Content-Length": len(data)})
+            await connection.write(data)
+            return json.loads(await connection.reply())
+
+        return await self._patiently(NetworkPath(), _Errand(ask, patience_s, JOIN_SILENCE_S))
+
+    async def learn_certificate(self, patience_s: float) -> str:
+        """Get the cluster's certificate from a controller, which proves that it is one."""
+
+        async def ask(connection: Connection) -> str:
+            connection.ask("GET", "/v1/data/certificate", {})
+            with suppress(msgspec.DecodeError):
+                said = msgspec.json.decode(await connection.reply(), type=_Vouched)
+                if is_signed(secret_digest(self._credential), said.certificate, said.signature):
+                    return said.certificate
+            raise Unavailable("it cannot prove that it is a controller of this cluster")
+
+        errand = _Errand(ask, patience_s, JOIN_SILENCE_S, is_public=True)
+        return await self._patiently(NetworkPath(), errand)
+
+    def _claim(self, digest: str) -> Claim:
+        return best_of(self._claims.get(digest, [BEST_EFFORT]))
+
+    def _reclaim(self, digest: str) -> None:
+        for transfer, moved in self._moving.items():
+            if moved == digest:
+                transfer.reclaim(self._claim(digest))
+        self._changed.set()
+
+    async def _move(self, digest: str, transfer: Download | Upload) -> None:
+        while True:
+            claim = self._claim(digest)
+            place = type(transfer), claim.tenant, claim.min_bytes_per_s > 0
+            if self._places[place] < MAX_TRANSFERS:
+                break
+            self._changed.clear()
+            await self._changed.wait()
+        self._places[place] += 1
+        self._moving[transfer] = digest
+        transfer.reclaim(claim)
+        errand = _Errand(
+            transfer.move, PATIENCE_S, SILENCE_S, lambda: transfer.pieces.moved_bytes,
+            uses_spares=self._paced and claim.min_bytes_per_s > 0,
+        )  # fmt: skip
+        try:
+            await self._on_every_path(errand)
+        finally:
+            del self._moving[transfer]
+            self._places[place] -= 1
+            self._changed.set()
+
+    async def _on_every_path(self, errand: _Errand[None]) -> None:
+        """Until one sees it through or is refused, or all have given up."""
+        tasks = [asyncio.create_task(self._patiently(path, errand)) for path in self._paths]
+        try:
+            for ended in asyncio.as_completed(tasks):
+                try:
+                    return await ended
+                except Unavailable as error:
+                    cause = error
+            raise cause
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _patiently(self, path: NetworkPath, errand: _Errand[T]) -> T:
+        deadline_s, moved = time.monotonic() + errand.patience_s, errand.progress()
+        while True:
+            for url in dict.fromkeys([*path.urls, *self._controllers.url.split(",")]):
+                try:
+                    return await self._once(path, url, errand)
+                except (OSError, Unavailable) as error:
+                    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                        # It is this node's disk that is at fault, and no controller.
+                        raise
+                    cause = f"{url}: {getattr(error, 'strerror', None) or error}"
+            if moved != errand.progress():
+                deadline_s, moved = time.monotonic() + errand.patience_s, errand.progress()
+            if self._on_upload_left or time.monotonic() > deadline_s:
+                raise Unavailable(f"no controller answers ({cause})")
+            await asyncio.sleep(RETRY_S)
+
+    async def _once(self, path: NetworkPath, url: str, errand: _Errand[T]) -> T:
+        gap_s = DEAD_PATH_S if len(self._paths) > 1 else DEAD_ONLY_PATH_S
+        tls = tls_for(url, self._controllers.ca, self._controllers.certificate)
+        if tls is None and not errand.is_public:
+            raise Unavailable("this node lacks the cluster's certificate")
+        credential = blinded(self._credential) if errand.is_public else self._credential
+        while True:
+            spare = self._spares.take((path, url)) if errand.uses_spares else None
+            connection = spare or Connection(url, credential, errand.silence_s, gap_s)
+            if spare is None:
+                await connection.open(tls, path.address)
+            try:
+                return await errand.work(connection)
+            except Reconnect:
+                pass
+            except ConnectionResetError:
+                # The controller may have closed a spare just as it was taken.
+                if spare is None:
+                    raise
+            finally:
+                if errand.uses_spares:
+                    self._spares.keep((path, url), connection)
+                else:
+                    connection.close()

@@ -1,0 +1,173 @@
+"""The calls that one worker has been given, from their arrival until each is reported.
+
+Every call is reported exactly once: with an outcome, or as returned if it is known not to have
+begun.
+"""
+
+from collections import deque
+from collections.abc import Container
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from roost.bus.messages import Attempt, Begun, Outcome, Progress
+from roost.bus.supervision import reported
+from roost.invoker.context import NodeContext
+from roost.invoker.workers.link import Frame
+from roost.invoker.workers.redaction import Redactor
+from roost.invoker.workers.sandbox import Sandbox
+from roost.model.calls import Failure, Payload, Start
+from roost.model.errors import RoostError
+from roost.model.shares import Claim
+from roost.model.usage import Usage
+from roost.wire import protocol
+
+# How a worker was started, and why so.
+Origin = tuple[Start, str | None]
+
+
+class Pending(NamedTuple):
+    attempt: Attempt
+    received_s: float
+    # Whether it is the call that the worker was started for.
+    paid_for_start: bool
+
+
+class Verdict(NamedTuple):
+    """Why a call's worker was killed: for a failure, or if that is None, to cancel it."""
+
+    failure: Failure | None
+    usage: Usage | None
+    run_s: float | None
+
+
+class WorkerCalls:
+    def __init__(
+        self, node: NodeContext, worker_id: int, sandbox: Sandbox, redactor: Redactor
+    ) -> None:
+        # Not yet ended, in the order in which they are expected to end.
+        self.pending: deque[Pending] = deque()
+        # For the next report.
+        self.begun: list[Begun] = []
+        self.outcomes: list[Outcome] = []
+        self.returned: list[int] = []
+        self._node = node
+        self._worker_id = worker_id
+        self._sandbox = sandbox
+        self._redactor = redactor
+        self._last_call = 0
+
+    @property
+    def first(self) -> Attempt:
+        return self.pending[0].attempt
+
+    def is_first(self, call: int) -> bool:
+        return bool(self.pending) and self.first.call == call
+
+    def has(self, call: int) -> bool:
+        return any(each.attempt.call == call for each in self.pending)
+
+    def current_call(self) -> int:
+        """The call that the worker's output belongs to, or 0 if it never had one."""
+        return self.first.call if self.pending else self._last_call
+
+    # Calls that have not begun.
+
+    def give_back(self, attempt: Attempt) -> None:
+        self.returned.append(attempt.call)
+        if attempt.arguments.blob:
+            self._sandbox.withdraw_arguments(attempt.call)
+
+    def give_back_pending(self, calls: Container[int]) -> None:
+        for each in self.pending:
+            if each.attempt.call in calls:
+                self.give_back(each.attempt)
+        self.pending = deque(each for each in self.pending if each.attempt.call not in calls)
+
+    # Calls that have ended.
+
+    def finish_first(
+        self,
+        frame: Frame,
+        failure: Failure | None,
+        origin: Origin,
+        pin: tuple[str, str] | None,
+        weight: float | None,
+    ) -> Outcome:
+        """The outcome that the worker has sent, which the caller adds to `outcomes`."""
+        value = None
+        masked = failure and self._redactor.failure(failure)
+        if failure is not None and (masked != failure or self._redactor.is_in(frame.value)):
+            # A pickled exception cannot be masked, so it is left out.
+            failure = masked
+        elif frame.value or frame.event == protocol.SUCCEEDED:
+            value = Payload(frame.encoding, len(frame.value), frame.value)
+        start, delay_s, start_s, reason = self._pop_first(frame.started_s, origin)
+        view = frame.note if failure is None and frame.note else None
+        return Outcome(
+            frame.call, start, delay_s, start_s, frame.run_s, frame.usage, value, view, failure,
+            frame.event == protocol.CANCELLED, reason, pin, weight,
+        )  # fmt: skip
+
+    async def add_spooled(self, outcome: Outcome, frame: Frame, claim: Claim) -> None:
+        """Add an outcome whose value is in a file, once that has become a blob."""
+        try:
+            digest, size_bytes = await self._sandbox.store_result(frame.call)
+            await self._node.blobs.share(digest, claim)
+            outcome = replace(outcome, value=Payload(frame.encoding, size_bytes, b"", digest))
+        except RoostError as error:
+            self._sandbox.discard_result(frame.call)
+            outcome = replace(outcome, value=None, failure=Failure("bad_result", str(error)))
+        self.outcomes.append(outcome)
+
+    def fail_first(self, verdict: Verdict, started_s: float, origin: Origin) -> None:
+        """End the call that its worker did not live to finish."""
+        call = self.first.call
+        self._sandbox.discard_result(call)
+        start, delay_s, start_s, reason = self._pop_first(started_s, origin)
+        self.outcomes.append(
+            Outcome(
+                call, start, delay_s, start_s, verdict.run_s, verdict.usage,
+                failure=verdict.failure and self._redactor.failure(verdict.failure),
+                cancelled=verdict.failure is None, start_reason=reason,
+            )
+        )  # fmt: skip
+
+    def _pop_first(
+        self, started_s: float, origin: Origin
+    ) -> tuple[Start, float, float, str | None]:
+        """Returns how the call started, its delay on this node, and the start's part in that."""
+        attempt, received_s, paid_for_start = self.pending.popleft()
+        if attempt.arguments.blob:
+            self._sandbox.withdraw_arguments(attempt.call)
+        self._last_call = attempt.call
+        delay_s = max(0.0, started_s - received_s)
+        if paid_for_start:
+            return origin[0], delay_s, delay_s, origin[1]
+        return "warm", delay_s, 0.0, None
+
+    # Reports to the controller.
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self.outcomes or self.begun or self.returned)
+
+    def report(self, is_ending: bool, never_ready: Failure | None) -> None:
+        name = self._node.info.name
+        self._node.send(
+            Progress(
+                name, self._worker_id, self.outcomes, self.returned, is_ending, never_ready,
+                begun=self.begun,
+            )
+        )  # fmt: skip
+        self.begun, self.outcomes, self.returned = [], [], []
+
+    def abort(self, failure: Failure, never_ready: Failure | None) -> None:
+        """Report what can be, and have the controller fail the rest."""
+        # Apart, since one of these outcomes may be what cannot be sent.
+        with reported("invoker"):
+            self.report(True, never_ready)
+        name = self._node.info.name
+        self._node.send(Progress(name, self._worker_id, [], [], True, never_ready, aborted=failure))
+        self.begun, self.outcomes, self.returned = [], [], []
+        self.pending.clear()

@@ -1,0 +1,110 @@
+"""The invoker's hold on the line by which one worker calls another. `wire.line` has the protocol.
+
+It never carries a call. It can shut the line, and has the last word if the callee cannot.
+"""
+
+import socket
+import struct
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from roost.bus.messages import Begun, WorkerSpec
+from roost.invoker.workers.link import Frame, Garbled
+from roost.model.calls import Payload
+from roost.model.errors import InvalidInput
+from roost.model.limits import INLINE_ARGUMENT_BYTES, LEASED_IDS, MB
+from roost.model.options import check_option
+from roost.wire import line, protocol
+
+if TYPE_CHECKING:
+    from roost.invoker.workers.fusible import FusibleWorker
+
+# The node keeps what the controller has not confirmed. One that stops renewing the lease is away.
+MAX_BYTES_PER_LEASE = 64 * MB
+
+
+class Loan:
+    def __init__(self, line_id: int, caller: "FusibleWorker", lease: int) -> None:
+        """Raises OSError if descriptors have run out."""
+        self.id = line_id
+        # None once it has ended.
+        self.caller: FusibleWorker | None = caller
+        self.caller_name = f"{caller.spec.code.app}.{caller.spec.function.name}"
+        self.callers_end, self.callees_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        # The callee is to end once it is back.
+        self.is_last = False
+        self.last_call = 0
+        self._last_number = 0
+        self._leases = [lease]
+        self._carried_bytes = 0
+
+    @property
+    def lease(self) -> int:
+        return self._leases[-1]
+
+    def renew(self, lease: int) -> None:
+        self._leases.append(lease)
+        self._carried_bytes = 0
+
+    def shut(self) -> None:
+        """The caller can send no more. The callee answers what it has, and then comes back."""
+        with suppress(OSError):
+            self.callees_end.shutdown(socket.SHUT_RD)
+
+    def close(self) -> None:
+        self.shut()
+        with suppress(OSError):
+            # Closing with anything unread would reset the line, and the last word would be lost.
+            while self.callees_end.recv(1, socket.MSG_DONTWAIT):
+                pass
+        with suppress(OSError):
+            # The buffer may be full of an answer that the callee did not finish.
+            self.callees_end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, MB)
+            self.callees_end.send(line.gone(self._last_number, self.last_call), socket.MSG_DONTWAIT)
+        self.callees_end.close()
+        self.callers_end.close()
+
+    def count(self, size_bytes: int) -> None:
+        self._carried_bytes += size_bytes
+        if self._carried_bytes > MAX_BYTES_PER_LEASE:
+            self.shut()
+
+    def begin(self, frame: Frame, callee: WorkerSpec, now_s: float) -> Begun:
+        """Raises Garbled, so that no worker can write over another call's record."""
+        while len(self._leases) > 1 and frame.call >= self._leases[1]:
+            del self._leases[0]
+        first = max(self._leases[0], self.last_call + 1)
+        if not first <= frame.call < self._leases[0] + LEASED_IDS:
+            raise Garbled
+        spec = callee.function
+        try:
+            parent, *asked, key = line.OPTIONS.unpack(frame.note[8:])
+            own = (spec.timeout_s, spec.retries, spec.retry_backoff_s)
+            timeout_s, retries, backoff_s = (
+                o if a < 0 else a for a, o in zip(asked, own, strict=True)
+            )
+            if asked != [-1, -1, -1]:
+                check_option("timeout_s", timeout_s)
+                check_option("retries", retries)
+                check_option("retry_backoff_s", backoff_s)
+        except (struct.error, InvalidInput):
+            raise Garbled from None
+        assert isinstance(retries, int) and backoff_s is not None
+        if retries and len(frame.value) > INLINE_ARGUMENT_BYTES:
+            raise Garbled
+        self.last_call = frame.call
+        self._last_number = int.from_bytes(frame.note[:8], "little", signed=True)
+        self.count(len(frame.value))
+        return Begun(
+            frame.call, parent, callee.code.version, spec.name,
+            Payload("pickle", len(frame.value), frame.value), timeout_s, retries, backoff_s,
+            key.hex(), min(max(0.0, now_s - frame.started_s), 3600.0),
+        )  # fmt: skip
+
+    def is_early(self, frame: Frame) -> bool:
+        """Whether it begins a call whose parent has yet to be heard of, on its caller's link."""
+        caller = self.caller
+        if frame.event != protocol.BEGUN or caller is None or caller.line is None:
+            return False
+        parent = int.from_bytes(frame.note[8:16], "little")
+        return parent > caller.line.last_call and caller.has_unheard()

@@ -1,0 +1,81 @@
+"""What confines and measures one worker, be it a process or a container."""
+
+from collections.abc import Collection
+from typing import Protocol
+
+from roost.host.docker.profiles import Interval
+from roost.host.sockets import SocketTable
+from roost.model.shares import Claim
+from roost.model.usage import Sample, Usage, usage_between
+from roost.wire.board import Board
+
+
+class Probe(Protocol):
+    """Measures a worker from outside. `WorkerProbe` says what each method gives."""
+
+    def sample(self, sockets: SocketTable) -> Sample | None: ...
+    def call_start(self) -> Sample | None: ...
+    def private_bytes(self) -> int | None: ...
+    def peak_bytes(self) -> int | None: ...
+    def close(self) -> None: ...
+
+
+class Sandbox(Protocol):
+    # A cgroup that the worker is to join.
+    join_path: str | None
+    # Its limit, if no cgroup holds that.
+    polled_memory_mb: int | None
+    # The figures that may fall short when its probe takes them.
+    partial: tuple[str, ...]
+
+    def on_forked(self, pid: int, board: Board, own_sockets: Collection[int]) -> Probe: ...
+
+    def kill(self) -> None:
+        """The worker and its descendants. The worker hears of their end later."""
+
+    def pin(self, cpus: Collection[int], mems: Collection[int]) -> None:
+        """Keep the worker and its descendants to these CPUs, and prefer these memory nodes.
+
+        Only those of the node count, and a list with none of them means all. Like `weigh`, this
+        returns at once, never fails, and if the worker is yet to start, acts as soon as it has.
+        """
+
+    def weigh(self, weight: float) -> None:
+        """Its CPU weight, from 0.002 to 100, where an ordinary process has 1.
+
+        The first call joins a cgroup in the background, and later ones take microseconds. Without
+        cgroups or privileges a weight can only fall.
+        """
+
+    def shape(self, claim: Claim) -> None:
+        """Limit its own traffic to what that claim gets, if it has a network of its own."""
+
+    def oom_kills(self) -> int: ...
+
+    def interval(self) -> Interval | None:
+        """Its latest use according to a container engine."""
+
+    def offer_arguments(self, call: int, digest: str) -> bytes:
+        """The path at which the worker finds this blob."""
+
+    def withdraw_arguments(self, call: int) -> None: ...
+
+    async def store_result(self, call: int) -> tuple[str, int]:
+        """Move a spooled result into the blobs. Returns its digest and size."""
+
+    def discard_result(self, call: int) -> None: ...
+
+    def close(self) -> None:
+        """The worker has ended."""
+
+
+def measure_running(
+    probe: Probe | None, partial: tuple[str, ...]
+) -> tuple[Usage | None, float | None]:
+    """The usage and run time of a call whose worker is about to lose its chance to say."""
+    if probe is None:
+        return None, None
+    before, after = probe.call_start(), probe.sample(SocketTable())
+    if before is None or after is None:
+        return None, None
+    return usage_between(before, after, probe.peak_bytes(), partial), after.at_s - before.at_s

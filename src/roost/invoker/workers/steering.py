@@ -1,0 +1,147 @@
+"""What a worker's pin and CPU weight should be, and bringing it there without holding up the loop.
+
+Only the latest wish counts, so those that arrive while an earlier one is being applied are merged.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+
+from roost.host.cgroups_worker import WorkerCgroup
+from roost.host.steering import SteeredTree, allowed_mems
+from roost.invoker.context import NodeContext
+
+# The range of cgroup v1's cpu.shares reaches down to this, and that of v2's cpu.weight up to this.
+MIN_WEIGHT, MAX_WEIGHT = 2 / 1024, 100.0
+# Moving one worker's pages can take seconds, which should not hold up the others.
+THREADS = 3
+
+# CPUs and memory nodes.
+Cpuset = tuple[tuple[int, ...], tuple[int, ...]]
+
+
+class Crew:
+    """One node's workers.
+
+    While any has been weighed, the others are weighed too, at 1. Left alone they may share one
+    weight with the server, as a v2 cgroup or as a session under the kernel's autogroup.
+    """
+
+    def __init__(self, node: NodeContext) -> None:
+        self.node = node
+        self.everywhere: Cpuset = (tuple(sorted(node.info.cpus)), allowed_mems())
+        self.members: set[Steering] = set()
+        self.weighed: set[Steering] = set()
+        self.threads = ThreadPoolExecutor(THREADS, thread_name_prefix="roost-steer")
+        # Ended workers' cgroups, to be removed once they are empty.
+        self.spent: list[WorkerCgroup] = []
+
+    def sweep(self) -> None:
+        self.spent = [each for each in self.spent if not each.remove()]
+
+
+class Steering(ABC):
+    def __init__(self, crew: Crew) -> None:
+        self._crew = crew
+        self._cpuset = self._applied_cpuset = crew.everywhere
+        self._weight = 1.0 if crew.weighed else None
+        self._applied_weight: float | None = None
+        self._is_running = False
+        self._task: asyncio.Task[None] | None = None
+        crew.members.add(self)
+
+    def pin(self, cpus: Collection[int], mems: Collection[int]) -> None:
+        all_cpus, all_mems = self._crew.everywhere
+        self._cpuset = (_inside(all_cpus, cpus), _inside(all_mems, mems))
+        self._follow()
+
+    def weigh(self, weight: float) -> None:
+        crew = self._crew
+        if self not in crew.members:
+            return
+        self._weight = min(MAX_WEIGHT, max(MIN_WEIGHT, weight))
+        self._follow()
+        if not crew.weighed:
+            for other in crew.members:
+                other._weight = other._weight or 1.0
+                other._follow()
+        crew.weighed.add(self)
+
+    def close(self) -> None:
+        self._is_running = False
+        self._crew.members.discard(self)
+        self._crew.weighed.discard(self)
+
+    def begin(self) -> None:
+        """The worker exists."""
+        self._is_running = self in self._crew.members
+        self._follow()
+
+    def _follow(self) -> None:
+        if not self._is_running or self._task is not None:
+            return
+        if self._weight and self._weight != self._applied_weight and self._weigh_now(self._weight):
+            self._applied_weight = self._weight
+        if self._is_behind:
+            self._task = self._crew.node.start_task(self._catch_up())
+
+    @property
+    def _is_behind(self) -> bool:
+        return (self._cpuset, self._weight) != (self._applied_cpuset, self._applied_weight)
+
+    async def _catch_up(self) -> None:
+        try:
+            while self._is_running and self._is_behind:
+                cpuset = None if self._cpuset == self._applied_cpuset else self._cpuset
+                weight = None if self._weight == self._applied_weight else self._weight
+                self._applied_cpuset, self._applied_weight = self._cpuset, self._weight
+                await self._apply(cpuset, weight)
+        finally:
+            self._task = None
+
+    def _weigh_now(self, weight: float) -> bool:
+        """Do it if that takes no time."""
+        return False
+
+    @abstractmethod
+    async def _apply(self, cpuset: Cpuset | None, weight: float | None) -> None:
+        """None stays as it is."""
+
+
+class ProcessSteering(Steering):
+    _tree: SteeredTree | None = None
+
+    def begin_with(self, pid: int, name: str) -> None:
+        """`name` is that of its memory cgroup, if it has one."""
+        node = self._crew.node
+        self._tree = SteeredTree(pid, node.cgroups, name, node.info.cpus)
+        self.begin()
+
+    def close(self) -> None:
+        super().close()
+        if self._tree is not None and (self._task or self._tree.has_cgroups):
+            self._crew.node.start_task(self._tidy(self._tree))
+
+    def _weigh_now(self, weight: float) -> bool:
+        return self._tree is not None and self._tree.weigh_at_once(weight)
+
+    async def _apply(self, cpuset: Cpuset | None, weight: float | None) -> None:
+        def apply() -> None:
+            assert self._tree is not None
+            if weight is not None:
+                self._tree.weigh(weight)
+            if cpuset is not None:
+                self._tree.pin(*cpuset)
+
+        await self._crew.node.loop.run_in_executor(self._crew.threads, apply)
+
+    async def _tidy(self, tree: SteeredTree) -> None:
+        if self._task is not None:
+            await asyncio.wait([self._task])
+        left = await self._crew.node.loop.run_in_executor(self._crew.threads, tree.remove_cgroups)
+        self._crew.spent += left
+
+
+def _inside(allowed: tuple[int, ...], wanted: Collection[int]) -> tuple[int, ...]:
+    return tuple(sorted(set(wanted).intersection(allowed))) or allowed
