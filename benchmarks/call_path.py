@@ -1,8 +1,8 @@
 """Counts Roost's functions that a warm HTTP call passes through in the server's process.
 
 A function counts if at least half of 400 calls in a row enter it, as `sys.setprofile` sees that:
-so do methods, properties, lambdas and comprehensions. To count another commit, give the `src`
-folder of a checkout of it.
+so do methods, properties, lambdas and comprehensions. To count another commit, run this with
+the Python of that checkout's `.venv`.
 """
 
 import argparse
@@ -25,12 +25,9 @@ import collections, json, os, signal, sys
 import roost.cli.main
 
 entered, package = collections.Counter(), os.path.dirname(roost.__file__) + "/"
-# Resuming a coroutine is a call too, and must count once.
-running = set()
 
 def note(frame, event, _):
-    if event == "call" and frame not in running:
-        running.add(frame)
+    if event == "call":
         entered[frame.f_code] += 1
 
 def end(*_):
@@ -72,11 +69,8 @@ async def count(server: Roost, counts: Path) -> list[tuple[str, str, int]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("src", nargs="?", help="another checkout's src folder")
     parser.add_argument("--list", action="store_true", help="name them, in the order of entry")
     arguments = parser.parse_args()
-    if arguments.src:
-        os.environ["PYTHONPATH"] = os.path.abspath(arguments.src)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["COUNTS"] = str(counts := Path(folder, "counts"))
         with roost_server(program=("-c", COUNTING_SERVER)) as server:
@@ -84,8 +78,7 @@ def main() -> None:
             found = asyncio.run(count(server, counts))
     for file, name, times in found if arguments.list else ():
         print(f"{times / CALLS:4.1f}  {file}  {name}")
-    files, entries = {file for file, _, _ in found}, sum(times for _, _, times in found) / CALLS
-    print(f"{len(found)} functions in {len(files)} files, entered {entries:.0f} times a call")
+    print(f"{len(found)} functions in {len({file for file, _, _ in found})} files")
 
 
 if __name__ == "__main__":
