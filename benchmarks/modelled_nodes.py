@@ -33,7 +33,7 @@ from roost.model.apps import FunctionSpec, Manifest
 from roost.model.calls import Payload
 from roost.model.nodes import NodeInfo, NodeReport, WorkerReport
 from roost.model.usage import Usage
-from roost.server.agent import Seat
+from roost.server.node.agent import Seat
 from roost.wire.tickets import LINK_VERSION, read_ticket
 
 RUN_S = 0.1

@@ -12,7 +12,7 @@ import pytest
 from starlette.requests import Request
 from wsk import Wsk
 
-from roost.api.encodings import unpacked
+from roost.api.http.encodings import unpacked
 from roost.model.errors import TooLarge
 from roost.model.limits import MB
 

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from roost.api import padding
-from roost.api.http import refusal
+from roost.api.http import padding
+from roost.api.http.handling import refusal
 from roost.wire.padding import pack_ending, unpack_ending
 
 

@@ -13,8 +13,8 @@ import pytest
 import uvloop
 
 from daemons import own_network, program
-from roost.api import data
 from roost.api.app import make_app
+from roost.api.routes import data
 from roost.host.pacing import Pacer
 from roost.invoker.context import Controllers
 from roost.invoker.values import dataport
@@ -25,8 +25,8 @@ from roost.model.errors import InvalidInput, NotFound, TooLarge, Unauthorized, U
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.sdk.transport import trusting_only
 from roost.server.certificate import ClusterCertificate
-from roost.server.http import HttpServer
-from roost.server.listener import Listener
+from roost.server.http.listener import Listener
+from roost.server.http.serving import HttpServer
 from roost.server.settings import Settings
 from roost.store import uploads
 from roost.store.blobs import Blobs

@@ -14,10 +14,10 @@ from roost.invoker.context import Controllers
 from roost.invoker.values.dataport import DataPort
 from roost.model.errors import Unauthorized, Unavailable
 from roost.records.entities import Member
-from roost.server import dual_port
 from roost.server.certificate import ClusterCertificate
-from roost.server.http import HttpServer
-from roost.server.listener import Listener
+from roost.server.http import dual_port
+from roost.server.http.listener import Listener
+from roost.server.http.serving import HttpServer
 from roost.server.settings import Settings
 from roost.wire.vouching import blinded, is_signed, secret_digest
 

@@ -21,7 +21,7 @@ from roost.model.cpusets import format_cpuset
 from roost.model.errors import InvalidInput
 from roost.model.nodes import NodeInfo, NodeReport
 from roost.model.usage import Sample
-from roost.server.nodes import machine_topology
+from roost.server.node.slicing import machine_topology
 from runtime.rig import in_event_loop, until
 
 pytestmark = needs_two_cores

@@ -16,7 +16,7 @@ import pytest
 from wsk import Wsk
 
 from harness import User, wait_for
-from roost.api.bodies import MAX_HELD_BYTES
+from roost.api.http.bodies import MAX_HELD_BYTES
 from roost.policy.nodes.backlog import LONG_QUEUE_CALLS, expected_wait_s
 from runtime.support import MB, deploy_app, result
 from stress.limited import memory_bytes

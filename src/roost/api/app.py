@@ -10,20 +10,20 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from roost.api.access import AccessRoutes
-from roost.api.apps import AppRoutes
-from roost.api.callers import Routes
-from roost.api.calls import CallRoutes
-from roost.api.components import ComponentRoutes
 from roost.api.dashboard.routes import DashboardRoutes
-from roost.api.data import DataRoutes
-from roost.api.http import error_response, json_response, raw_headers, refusal
-from roost.api.jobs import JobRoutes
-from roost.api.links import LinkRoutes
-from roost.api.nodes import NodeRoutes
-from roost.api.padding import PREFERS_PADDED, send_padded
-from roost.api.sdk import SdkRoutes
-from roost.api.slow_readers import slow_readers
+from roost.api.http.callers import Routes
+from roost.api.http.handling import error_response, json_response, raw_headers, refusal
+from roost.api.http.padding import PREFERS_PADDED, send_padded
+from roost.api.http.slow_readers import slow_readers
+from roost.api.routes.access import AccessRoutes
+from roost.api.routes.apps import AppRoutes
+from roost.api.routes.calls import CallRoutes
+from roost.api.routes.components import ComponentRoutes
+from roost.api.routes.data import DataRoutes
+from roost.api.routes.jobs import JobRoutes
+from roost.api.routes.links import LinkRoutes
+from roost.api.routes.nodes import NodeRoutes
+from roost.api.routes.sdk import SdkRoutes
 from roost.bus.supervision import failing_chores
 from roost.controller.controller import Controller
 from roost.controller.metrics import Metrics

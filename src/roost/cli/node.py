@@ -75,7 +75,7 @@ def node(
     from roost.server.process import need_cluster_extra
 
     need_cluster_extra("roost node", "nats")
-    from roost.server.agent import run_node
+    from roost.server.node.agent import run_node
 
     run_node(settings, invitation, name, on_ready)
     events.info("stopped")

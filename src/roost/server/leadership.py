@@ -30,17 +30,17 @@ from roost.invoker.invoker import BUSY_HEARTBEAT_S
 from roost.model import events
 from roost.model.errors import InvalidInput, Unavailable
 from roost.records.entities import Identity
-from roost.server.agent import Agent, host_name
 from roost.server.certificate import ClusterCertificate
-from roost.server.front import Front
 from roost.server.home import Home
-from roost.server.http import HttpServer
+from roost.server.http.listener import Listener
+from roost.server.http.serving import HttpServer
 from roost.server.key import unlock
-from roost.server.listener import Listener
-from roost.server.nodes import slice_machine
+from roost.server.node.agent import Agent, host_name
+from roost.server.node.slicing import slice_machine
 from roost.server.parts import open_blobs, open_store
 from roost.server.process import first_of, settle_memory, stop_events
 from roost.server.settings import Settings
+from roost.server.standby_proxy import StandbyProxy
 from roost.store.interface import Store
 from roost.wire.tickets import LINK_VERSION, Invitation
 
@@ -61,7 +61,7 @@ class Candidate:
         connection: Connection,
         secret: bytes,
         own: Holder,
-        front: Front,
+        front: StandbyProxy,
         token: str,
     ) -> None:
         # Set once it leads, or knows who does.
@@ -236,7 +236,7 @@ async def run_in_cluster(
         url = listener.advertised_url(towards=servers[0])
         certificate = ClusterCertificate(secret)
         meeting = Meeting(identity.id, tuple(servers), listener.ca, certificate.pem)
-        front = Front(listener.ca, certificate.pem)
+        front = StandbyProxy(listener.ca, certificate.pem)
         own = Holder(home.id(), os.urandom(6).hex(), url, LINK_VERSION, __version__)
         candidate = Candidate(
             settings, replace(controller_settings, meeting=meeting), store, connection, secret,

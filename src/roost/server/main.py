@@ -22,10 +22,10 @@ from roost.invoker.context import Controllers
 from roost.model import events
 from roost.model.errors import Unavailable
 from roost.server.home import CLIENTS_LOCK, Home, open_lock
-from roost.server.http import HttpServer
+from roost.server.http.listener import Listener
+from roost.server.http.serving import HttpServer
 from roost.server.key import unlock
-from roost.server.listener import Listener
-from roost.server.nodes import (
+from roost.server.node.slicing import (
     machine_topology,
     make_context,
     open_environments,

@@ -11,7 +11,7 @@ from roost.policy.nodes.scoring import parse_policy
 from roost.policy.warmth.choice import parse_warmth
 from roost.server.process import need_cluster_extra
 from roost.server.settings import Settings
-from roost.server.stamped import read_stamped, write_stamped
+from roost.server.versioned_json import read_stamped, write_stamped
 from roost.store.blobs import Blobs, Remote
 from roost.store.interface import Store
 from roost.store.sqlite import SqliteStore

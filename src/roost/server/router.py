@@ -20,7 +20,7 @@ from roost.model.errors import InvalidInput, NotFound, RoostError
 from roost.policy.shares.flows_queues import queue_mark, whole_weights
 from roost.policy.shares.hops import rebalance
 from roost.server.home import open_lock
-from roost.server.stamped import read_stamped, write_stamped
+from roost.server.versioned_json import read_stamped, write_stamped
 
 JOURNAL_FORMAT = 1
 SAMPLE_S, SAMPLES_A_STEP = 0.05, 5

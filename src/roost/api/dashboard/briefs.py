@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from roost.api.views import Json, instant
+from roost.api.views.records import Json, instant
 from roost.model.calls import Timing, format_id
 from roost.model.text import one_line
 from roost.policy.nodes.profile import Profile

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from roost.api.dashboard.briefs import brief_view
 from roost.api.dashboard.recent import Recent, summarize
-from roost.api.functions import function_states, function_views
-from roost.api.views import Json, instant
+from roost.api.views.functions import function_states, function_views
+from roost.api.views.records import Json, instant
 from roost.controller.controller import Controller
 from roost.model.calls import format_id
 from roost.model.errors import NotFound

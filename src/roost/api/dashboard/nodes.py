@@ -3,8 +3,8 @@
 from collections import Counter
 from statistics import fmean
 
-from roost.api.callers import Caller
-from roost.api.views import Json, node_happiness, node_load_view
+from roost.api.http.callers import Caller
+from roost.api.views.records import Json, node_happiness, node_load_view
 from roost.controller.controller import Controller
 from roost.policy.nodes.state import NodeState
 

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from roost.api.components import move_view
 from roost.api.dashboard.briefs import brief_view, latency_s, phases
-from roost.api.views import Json, instant
+from roost.api.routes.components import move_view
+from roost.api.views.records import Json, instant
 from roost.model.calls import format_id
 from roost.model.latest import Latest
 from roost.scheduler.events import Key

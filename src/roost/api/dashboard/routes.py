@@ -12,7 +12,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from roost import __version__
-from roost.api.callers import Routes
 from roost.api.dashboard.assets import asset, page_response
 from roost.api.dashboard.briefs import brief_view, latency_s, phases, span_s, usual_phases
 from roost.api.dashboard.functions import function_view, functions_view
@@ -20,11 +19,12 @@ from roost.api.dashboard.nodes import nodes_view
 from roost.api.dashboard.recent import Recent
 from roost.api.dashboard.search import Search, find_calls
 from roost.api.dashboard.tallies import Tallies
-from roost.api.explain import explain_view
-from roost.api.http import json_response, number
-from roost.api.jobs import job_view
-from roost.api.prefix import stated_prefix
-from roost.api.views import Json, instant
+from roost.api.http.callers import Routes
+from roost.api.http.handling import json_response, number
+from roost.api.http.prefix import stated_prefix
+from roost.api.routes.jobs import job_view
+from roost.api.views.explain import explain_view
+from roost.api.views.records import Json, instant
 from roost.model.calls import Start, Status, format_id, parse_id
 from roost.model.errors import InvalidInput, NotFound, Unauthorized, Unavailable
 from roost.records.entities import Job

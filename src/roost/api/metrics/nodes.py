@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from roost.api.metrics.text import by, family, labels
-from roost.api.views import Json, node_view
+from roost.api.views.records import Json, node_view
 from roost.controller.controller import Controller
 from roost.controller.metrics import OTHER
 from roost.policy.nodes.state import NodeState

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from roost import __version__
+from roost.api.http.slow_readers import slow_readers
 from roost.api.metrics.text import by, family, labels
-from roost.api.slow_readers import slow_readers
 from roost.controller.controller import Controller
 
 

@@ -1,7 +1,7 @@
 """What the server says of itself, to anyone."""
 
 from roost import __version__
-from roost.api.views import Json
+from roost.api.views.records import Json
 from roost.model.action_kinds import NAMED_KINDS, language, resolve_kind
 
 _DESCRIPTION = "Roost, speaking OpenWhisk's API"

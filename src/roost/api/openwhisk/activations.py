@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from starlette.responses import Response
 
-from roost.api.http import json_response
+from roost.api.http.handling import json_response
+from roost.api.http.streaming import paged_json
 from roost.api.openwhisk.records import (
     APPLICATION,
     DEVELOPER,
@@ -20,8 +21,7 @@ from roost.api.openwhisk.records import (
     status_code,
 )
 from roost.api.openwhisk.requests import Asked
-from roost.api.streaming import paged_json
-from roost.api.views import Json
+from roost.api.views.records import Json
 from roost.controller.controller import Controller
 from roost.controller.whisk.invocations import Invocation, Origin
 from roost.controller.whisk.names import (

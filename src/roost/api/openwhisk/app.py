@@ -10,7 +10,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from roost.api.http import json_response
+from roost.api.http.handling import json_response
+from roost.api.http.prefix import stated_prefix
+from roost.api.http.tenancy import charge_to
 from roost.api.openwhisk.about import API, host_view
 from roost.api.openwhisk.activations import Activations
 from roost.api.openwhisk.entities import Entities
@@ -18,8 +20,6 @@ from roost.api.openwhisk.keys import Keys
 from roost.api.openwhisk.replies import NotAllowed, allow_any_origin, refused
 from roost.api.openwhisk.requests import Asked
 from roost.api.openwhisk.web import NO_GATEWAY, Web
-from roost.api.prefix import stated_prefix
-from roost.api.tenancy import charge_to
 from roost.controller.controller import Controller
 from roost.controller.whisk.errors import Unsupported
 from roost.controller.whisk.names import SYSTEM_NAMESPACE

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from starlette.responses import Response
 
-from roost.api.http import json_response
+from roost.api.http.handling import json_response
 from roost.api.openwhisk import views
 from roost.api.openwhisk.requests import MAX_ACTION_BODY_BYTES, Asked
 from roost.controller.controller import Controller

@@ -7,7 +7,7 @@ from io import StringIO
 from msgspec import Raw
 
 from roost.api.openwhisk.views import limits_view
-from roost.api.views import Json
+from roost.api.views.records import Json
 from roost.controller.whisk.actions import SEQUENCE
 from roost.controller.whisk.firings import TRIGGER
 from roost.model.actions import APPLICATION_ERROR, activation_id

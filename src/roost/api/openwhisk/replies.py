@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from starlette.requests import Request
 from starlette.responses import Response
 
-from roost.api.http import json_response, status_of
+from roost.api.http.handling import json_response, status_of
 from roost.controller.whisk.errors import Conflict, Unsupported
 from roost.model.errors import RoostError
 

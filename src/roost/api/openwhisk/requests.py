@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec import Raw
 from starlette.requests import Request
 
-from roost.api.http import decode_json, read_body
+from roost.api.http.handling import decode_json, read_body
 from roost.controller.whisk.invocations import MAX_PAYLOAD_BYTES
 from roost.model.errors import InvalidInput
 from roost.model.limits import MB

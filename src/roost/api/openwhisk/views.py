@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from roost.api.views import Json
+from roost.api.views.records import Json
 from roost.controller.whisk.actions import SEQUENCE, limit_ranges
 from roost.controller.whisk.drafts import MAX_PARAMETER_BYTES
 from roost.controller.whisk.invocations import MAX_PAYLOAD_BYTES

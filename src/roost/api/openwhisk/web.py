@@ -7,14 +7,14 @@ from urllib.parse import unquote
 from starlette.requests import Request
 from starlette.responses import Response
 
-from roost.api.http import decode_json, encode_json, read_body
+from roost.api.http.handling import decode_json, encode_json, read_body
+from roost.api.http.tenancy import charge_to
 from roost.api.openwhisk.activations import ID_HEADER, MAX_WAIT_MS, Activations, accepted
 from roost.api.openwhisk.keys import Keys
 from roost.api.openwhisk.records import APPLICATION, INTERNAL, SUCCESS, status_code
 from roost.api.openwhisk.replies import NotAllowed, allow_any_origin, error_reply, refused
 from roost.api.openwhisk.web_arguments import header_arguments, web_arguments
 from roost.api.openwhisk.web_replies import RENDERERS
-from roost.api.tenancy import charge_to
 from roost.controller.controller import Controller
 from roost.controller.whisk.errors import Unsupported
 from roost.controller.whisk.invocations import MAX_PAYLOAD_BYTES, Origin

@@ -8,8 +8,8 @@ from urllib.parse import parse_qsl
 from msgspec import Raw
 from starlette.requests import Request
 
-from roost.api.http import decode_json
-from roost.api.media import is_json, is_text, media_type
+from roost.api.http.handling import decode_json
+from roost.api.http.media import is_json, is_text, media_type
 from roost.model.errors import InvalidInput
 
 MAX_FIELDS = 10_000

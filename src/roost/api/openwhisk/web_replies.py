@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
-from roost.api.http import BytesResponse, encode_json
-from roost.api.media import is_json, is_text, media_type
+from roost.api.http.handling import BytesResponse, encode_json
+from roost.api.http.media import is_json, is_text, media_type
 from roost.model.errors import InvalidInput, NotFound
 from roost.model.limits import KB
 

@@ -9,7 +9,7 @@ import io
 
 from starlette.requests import ClientDisconnect, Request
 
-from roost.api.tenancy import tenant_of
+from roost.api.http.tenancy import tenant_of
 from roost.model.errors import Busy, TooLarge
 from roost.model.limits import KB, MAX_PAYLOAD_BYTES, MB, over_limit
 from roost.policy.allotment import Allotment

@@ -6,8 +6,8 @@ from urllib.parse import unquote
 
 from starlette.requests import Request
 
-from roost.api.http import raw_headers
-from roost.api.tenancy import charge_to
+from roost.api.http.handling import raw_headers
+from roost.api.http.tenancy import charge_to
 from roost.controller.controller import Controller
 from roost.model.calls import DEFAULT_NAMESPACE, format_id
 from roost.model.errors import Forbidden, InvalidInput, NotFound, Unauthorized

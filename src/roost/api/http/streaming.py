@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 from starlette.responses import FileResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from roost.api.http import BytesResponse, encode_json, transport_of
+from roost.api.http.handling import BytesResponse, encode_json, transport_of
 from roost.model.errors import RoostError
 from roost.model.limits import KB, MB
 

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from starlette.types import ASGIApp
 
-from roost.server.connection import Connection
-from roost.server.crowds import Crowd, party_of
-from roost.server.dual_port import DualPort
-from roost.server.listener import BACKLOG, Listener
-from roost.server.readers import Readers
+from roost.server.http.connection import Connection
+from roost.server.http.connection_limit import ConnectionLimit, party_of
+from roost.server.http.dual_port import DualPort
+from roost.server.http.listener import BACKLOG, Listener
+from roost.server.http.slow_readers import Readers
 
 KEEP_ALIVE_S = 75
 LOOK_EVERY_S = 5
@@ -28,19 +28,19 @@ Accept = Callable[[], asyncio.Protocol]
 
 
 class _Counted(Connection):
-    crowd: Crowd
+    connection_limit: ConnectionLimit
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self.crowd.enter(self)
+        self.connection_limit.enter(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.crowd.leave(self)
+        self.connection_limit.leave(self)
         super().connection_lost(exc)
 
     def on_tenant(self, tenant: str, is_worker: bool) -> None:
         self.reader.tenant = tenant
-        self.crowd.admit(self, party_of(tenant, is_worker))
+        self.connection_limit.admit(self, party_of(tenant, is_worker))
 
 
 class HttpServer:
@@ -62,11 +62,11 @@ class HttpServer:
         self._connections: set[Connection] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._readers = Readers(spool_folder)
-        crowd = Crowd()
+        connection_limit = ConnectionLimit()
 
         def own() -> asyncio.Protocol:
             connection = _Counted(app, self._connections, self._tasks, self._readers)
-            connection.crowd = crowd
+            connection.connection_limit = connection_limit
             return connection
 
         self._accept: Accept = own if choose is None else partial(choose, own)

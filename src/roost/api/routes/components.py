@@ -8,9 +8,9 @@ from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from roost.api.callers import Caller, Routes
-from roost.api.http import json_response, read_json
-from roost.api.views import Json, instant
+from roost.api.http.callers import Caller, Routes
+from roost.api.http.handling import json_response, read_json
+from roost.api.views.records import Json, instant
 from roost.model import abacus
 from roost.model.abacus import MAX_TEXT_CHARS, Move, Pace, Report
 from roost.model.calls import parse_id

@@ -4,7 +4,7 @@ import re
 
 from starlette.requests import Request
 
-from roost.api.http import raw_headers
+from roost.api.http.handling import raw_headers
 
 # Never with two slashes in a row, with which a reference would name another host.
 _PREFIX = re.compile(rb"((?:/[\w.~%!$&'()*+;=:@-]+)+)/?")

@@ -1,6 +1,6 @@
 """The JSON that the API shows of SLOs, budgets and grants."""
 
-from roost.api.views import Json
+from roost.api.views.records import Json
 from roost.controller.controller import Controller
 from roost.model.shares import Share
 from roost.policy.shares.measured import Attainment

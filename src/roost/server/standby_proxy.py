@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from roost.api.http import refusal
+from roost.api.http.handling import refusal
 from roost.host.splice import Half
 from roost.policy.allotment import Allotment
 from roost.sdk.transport import tls_for
@@ -22,7 +22,7 @@ CONNECT_S = 2.0
 MAX_RELAYS = 4096
 
 
-class Front:
+class StandbyProxy:
     def __init__(self, ca: str | None, certificate: str) -> None:
         # This controller's, while it leads.
         self.app: ASGIApp | None = None
@@ -77,7 +77,7 @@ class Front:
 
 
 class _Relay(Half):
-    def __init__(self, front: Front, url: str, own: Callable[[], asyncio.Protocol]) -> None:
+    def __init__(self, front: StandbyProxy, url: str, own: Callable[[], asyncio.Protocol]) -> None:
         self._front = front
         self._url = urlsplit(url)
         self._own = own

@@ -7,8 +7,8 @@ from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from roost.api.callers import Caller, Routes
-from roost.api.http import (
+from roost.api.http.callers import Caller, Routes
+from roost.api.http.handling import (
     BytesResponse,
     decode_json,
     encode_json,
@@ -17,7 +17,7 @@ from roost.api.http import (
     read_json,
     receive_blob,
 )
-from roost.api.views import failure_view
+from roost.api.views.records import failure_view
 from roost.controller.jobs.keyed import input_key
 from roost.model.calls import Encoding, Payload, format_id, parse_id
 from roost.model.components import HOST_FUNCTION

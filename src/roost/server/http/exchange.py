@@ -11,8 +11,8 @@ from typing import Protocol
 from starlette.types import Message, Scope
 
 from roost.model.limits import KB
-from roost.server.readers import Reader, Readers, Unsent
-from roost.server.spool import PIECE_BYTES
+from roost.server.http.slow_readers import Reader, Readers, Unsent
+from roost.server.http.spool import PIECE_BYTES
 
 # Past this much of a body that the app has yet to take, the connection is no longer read.
 MAX_UNREAD_BYTES = 64 * KB

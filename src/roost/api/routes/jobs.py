@@ -8,9 +8,9 @@ from itertools import islice
 from starlette.requests import Request
 from starlette.responses import Response
 
-from roost.api.callers import Routes
-from roost.api.http import json_response, query_count, query_flag, wait_s
-from roost.api.views import Json, instant
+from roost.api.http.callers import Routes
+from roost.api.http.handling import json_response, query_count, query_flag, wait_s
+from roost.api.views.records import Json, instant
 from roost.controller.jobs.status import JobSummary
 from roost.controller.whisk.alarm_times import alarm_firings, describe
 from roost.controller.whisk.firings import TRIGGER

@@ -7,9 +7,9 @@ from msgspec.structs import asdict
 from starlette.requests import Request
 from starlette.responses import Response
 
-from roost.api.callers import Routes
-from roost.api.http import json_response, read_json
-from roost.api.views import Json, instant
+from roost.api.http.callers import Routes
+from roost.api.http.handling import json_response, read_json
+from roost.api.views.records import Json, instant
 from roost.records.entities import Scope, Token
 from roost.sdk.home import TOKEN_PREFIX
 

@@ -11,8 +11,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from roost.api.bodies import UNCHARGED_BYTES, read_large_body
-from roost.api.encodings import UnsupportedEncoding, unpacked
+from roost.api.http.bodies import UNCHARGED_BYTES, read_large_body
+from roost.api.http.encodings import UnsupportedEncoding, unpacked
 from roost.model.errors import (
     ERRORS_BY_STATUS,
     InvalidInput,

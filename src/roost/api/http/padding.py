@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from roost.api.http import internal_error
+from roost.api.http.handling import internal_error
 from roost.wire.padding import HEARTBEAT_S, PADDED, pack_ending
 
 PREFERS_PADDED = (b"prefer", PADDED.encode())

@@ -6,9 +6,9 @@ from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from roost.api.callers import Routes, bearer
-from roost.api.http import json_response, read_json
-from roost.api.views import Json, instant, node_view
+from roost.api.http.callers import Routes, bearer
+from roost.api.http.handling import json_response, read_json
+from roost.api.views.records import Json, instant, node_view
 from roost.bus.releases import FIRST_RELEASE, mismatch
 from roost.controller.members.members import NO_MEMBER
 from roost.controller.settings import Meeting

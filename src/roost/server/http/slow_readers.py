@@ -14,12 +14,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from roost.api.slow_readers import slow_readers
-from roost.api.tenancy import ANONYMOUS
+from roost.api.http.slow_readers import slow_readers
+from roost.api.http.tenancy import ANONYMOUS
 from roost.model import events
 from roost.model.limits import MB
 from roost.policy.allotment import Allotment
-from roost.server.spool import PIECE_BYTES, Slot, Spool
+from roost.server.http.spool import PIECE_BYTES, Slot, Spool
 
 MAX_MEMORY_BYTES = 16 * MB
 MAX_SPOOLED_BYTES = 1024 * MB

@@ -8,11 +8,15 @@ from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import Response
 
-from roost.api.arguments import apply_option_headers, checked_keywords, idempotency_key, is_json
-from roost.api.bodies import release_body
-from roost.api.callers import Caller, Routes
-from roost.api.explain import explain_view
-from roost.api.http import (
+from roost.api.http.arguments import (
+    apply_option_headers,
+    checked_keywords,
+    idempotency_key,
+    is_json,
+)
+from roost.api.http.bodies import release_body
+from roost.api.http.callers import Caller, Routes
+from roost.api.http.handling import (
     MAX_WAIT_S,
     BytesResponse,
     has_replied,
@@ -22,9 +26,10 @@ from roost.api.http import (
     read_body,
     wait_s,
 )
-from roost.api.prefix import location, stated_prefix
-from roost.api.streaming import BlobResponse, paged_json
-from roost.api.views import Json, call_view, chunk_view, failure_view
+from roost.api.http.prefix import location, stated_prefix
+from roost.api.http.streaming import BlobResponse, paged_json
+from roost.api.views.explain import explain_view
+from roost.api.views.records import Json, call_view, chunk_view, failure_view
 from roost.model.calls import Encoding, Payload, Status, format_id, parse_id
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.model.limits import INLINE_ARGUMENT_BYTES, MAX_PAYLOAD_BYTES

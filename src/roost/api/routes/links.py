@@ -7,8 +7,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from roost.api.callers import Routes
-from roost.api.http import json_response, transport_of
+from roost.api.http.callers import Routes
+from roost.api.http.handling import json_response, transport_of
 from roost.controller.controller import Controller
 from roost.host.splice import Half
 from roost.model.components import LINK_PAIRED, LINK_PROBE, LINK_SILENCE_S, LINK_UPGRADE

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from roost.api import media
-from roost.api.callers import NAMESPACE_HEADER
+from roost.api.http import media
+from roost.api.http.callers import NAMESPACE_HEADER
 from roost.model.errors import InvalidInput
 from roost.model.limits import MB
 from roost.model.options import CALL_OPTIONS, check_key, check_option

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
 
-from roost.api.shares import function_slos
-from roost.api.views import Json, instant, profile_view
+from roost.api.views.records import Json, instant, profile_view
+from roost.api.views.shares import function_slos
 from roost.controller.controller import Controller
 from roost.model.apps import FunctionSpec, Version
 from roost.model.calls import DOCTOR_FUNCTION

@@ -10,16 +10,16 @@ import resource
 
 from starlette.types import Receive, Scope, Send
 
-from roost.api.http import refusal
-from roost.api.tenancy import ANONYMOUS, NODES, ON_TENANT
+from roost.api.http.handling import refusal
+from roost.api.http.tenancy import ANONYMOUS, NODES, ON_TENANT
 from roost.policy.allotment import Allotment
-from roost.server.connection import Connection
+from roost.server.http.connection import Connection
 
 # For a surplus connection to send its request.
 PATIENCE_S = 2.0
 
 
-class Crowd:
+class ConnectionLimit:
     """The connections of one server, by tenant."""
 
     def __init__(self) -> None:
@@ -68,20 +68,24 @@ class _NoRoom(Exception):
 class _Surplus:
     """Stands in for the app on one connection, until a request has shown whose it is."""
 
-    def __init__(self, crowd: Crowd, connection: Connection) -> None:
-        self._crowd = crowd
+    def __init__(self, connection_limit: ConnectionLimit, connection: Connection) -> None:
+        self._limit = connection_limit
         self._connection = connection
         self._app = connection.app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        crowd, connection = self._crowd, self._connection
+        connection_limit, connection = self._limit, self._connection
         exchange = connection.exchanges[0]
         # A request that shows no credential, such as for /healthz, gets one reply.
         keep_alive, exchange.keep_alive = exchange.keep_alive, False
 
         def on_tenant(tenant: str, is_worker: bool) -> None:
             party = party_of(tenant, is_worker)
-            if connection.app is self and tenant != NODES and not crowd.allotment.room(party):
+            if (
+                connection.app is self
+                and tenant != NODES
+                and not connection_limit.allotment.room(party)
+            ):
                 raise _NoRoom(party)
             connection.app, exchange.keep_alive = self._app, keep_alive
             connection.on_tenant(tenant, is_worker)
@@ -93,7 +97,7 @@ class _Surplus:
             # A client that is still sending would see a reset, and not the reason.
             while (await receive()).get("more_body"):
                 pass
-            limit = f"the server's limit of {crowd.allotment.limit:,} connections"
+            limit = f"the server's limit of {connection_limit.allotment.limit:,} connections"
             response = refusal(503, f"there is no room for {full} in {limit}")
             response.headers["Retry-After"] = "1"
             await response(scope, receive, send)

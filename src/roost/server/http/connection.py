@@ -9,12 +9,12 @@ from urllib.parse import unquote
 import httptools
 from starlette.types import ASGIApp
 
-from roost.api.http import internal_error, refusal
-from roost.api.tenancy import ON_TENANT
+from roost.api.http.handling import internal_error, refusal
+from roost.api.http.tenancy import ON_TENANT
 from roost.bus.supervision import report
 from roost.model.limits import MB
-from roost.server.exchange import Exchange
-from roost.server.readers import Reader, Readers
+from roost.server.http.exchange import Exchange
+from roost.server.http.slow_readers import Reader, Readers
 
 MAX_HEAD_BYTES = MB
 

@@ -30,13 +30,13 @@ from roost.invoker.values.paths import read_paths
 from roost.model import events
 from roost.model.errors import InvalidInput, NotFound, Unauthorized, Unavailable
 from roost.model.nodes import NodeInfo
-from roost.server.cached_values import CachedValues
-from roost.server.handover import HandoverFile
 from roost.server.home import make_home, open_lock
-from roost.server.nodes import make_context, slice_machine, start_invoker
+from roost.server.node.cached_values import CachedValues
+from roost.server.node.handover import HandoverFile
+from roost.server.node.slicing import make_context, slice_machine, start_invoker
 from roost.server.process import first_of, prepare_for_workers, stop_events
 from roost.server.settings import Settings
-from roost.server.stamped import read_stamped, write_stamped
+from roost.server.versioned_json import read_stamped, write_stamped
 from roost.store.blob_cache import BlobCache
 from roost.wire.tickets import LINK_VERSION, Invitation
 

@@ -9,10 +9,10 @@ from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from roost.api.callers import Routes
-from roost.api.functions import function_views
-from roost.api.http import encode_json, json_response, read_json, wait_s
-from roost.api.views import Json, instant
+from roost.api.http.callers import Routes
+from roost.api.http.handling import encode_json, json_response, read_json, wait_s
+from roost.api.views.functions import function_views
+from roost.api.views.records import Json, instant
 from roost.controller.apps.releases import Release
 from roost.formats.apps import check_app_name
 from roost.formats.archive import MAX_PATH_BYTES, check_paths

@@ -2,9 +2,9 @@
 
 import time
 
-from roost.api.components import move_view
-from roost.api.shares import call_shares
-from roost.api.views import Json, call_view, instant, profile_view
+from roost.api.routes.components import move_view
+from roost.api.views.records import Json, call_view, instant, profile_view
+from roost.api.views.shares import call_shares
 from roost.controller.controller import Controller
 from roost.model.nodes import Placement
 from roost.records.calls import StoredCall

@@ -12,8 +12,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from roost.api.callers import Routes, bearer
-from roost.api.http import (
+from roost.api.http.callers import Routes, bearer
+from roost.api.http.handling import (
     MAX_UPLOAD_BYTES,
     json_response,
     number,
@@ -21,7 +21,7 @@ from roost.api.http import (
     receive_blob,
     transport_of,
 )
-from roost.api.tenancy import NODES, charge_to
+from roost.api.http.tenancy import NODES, charge_to
 from roost.controller.controller import Controller
 from roost.host.pacing import Outlet, Pacer
 from roost.model.errors import InvalidInput, NotFound, TooLarge, Unauthorized

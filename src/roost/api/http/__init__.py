@@ -1,0 +1,1 @@
+"""What routes share: who is asking, bounded requests, and replies."""

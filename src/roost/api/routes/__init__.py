@@ -1,0 +1,1 @@
+"""Roost's own routes, a module for each kind of resource."""

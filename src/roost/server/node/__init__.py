@@ -1,0 +1,1 @@
+"""A node's process: joining a cluster, starting its invokers, and leaving."""
