@@ -21,7 +21,7 @@ from statistics import fmean
 
 from network_rig import ROOST, Network, program
 from rig import APPS, describe_machine
-from roost.host.cgroups_files import own_cgroup, remove_when_empty
+from roost.host.cgroups.files import own_cgroup, remove_when_empty
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CLIENT_CPU, *_, NODE_CPU = sorted(os.sched_getaffinity(0)) * 2

@@ -18,7 +18,7 @@ from rig import APPS, describe_machine, environment
 from roost.cli.printing import print_table
 from roost.formats.splits import read_plan, read_profile
 from roost.model.classifiers import CLASSIFIERS
-from roost.policy.split.plans import predict_s
+from roost.policy.split.coign.plans import predict_s
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "weblog.py"
 APP = "timed_weblog.py"

@@ -17,8 +17,8 @@ from roost.controller.settings import ControllerSettings
 from roost.model.apps import Code
 from roost.model.calls import Payload
 from roost.scheduler.calls.submission import Submission
-from roost.store.blobs import Blobs
-from roost.store.sqlite import SqliteStore
+from roost.store.blobs.files import Blobs
+from roost.store.sqlite.store import SqliteStore
 
 # Few enough for the smaller cluster to have room.
 CALLERS = 200

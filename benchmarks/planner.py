@@ -20,7 +20,7 @@ from statistics import geometric_mean
 from rig import describe_machine
 from roost.pin.planning import propose
 from roost.policy.cores.graph import Graph, Traffic, Use
-from roost.policy.cores.plans import Plan, Wishes
+from roost.policy.cores.plans import PinPlan, Wishes
 from roost.policy.cores.topology import Cpu, Topology
 
 KB, MB, GB = 2**10, 2**20, 2**30
@@ -86,7 +86,7 @@ def shop(store_payload_bytes: int = KB, load: float = 1.0) -> Graph:
     return Graph(services, edges)
 
 
-def beside_their_store(graph: Graph, plan: Plan) -> str:
+def beside_their_store(graph: Graph, plan: PinPlan) -> str:
     reads = [(name, store) for name, store in graph.edges if store.startswith("db")]
     return f"{sum(plan.services[a] == plan.services[b] for a, b in reads)} of {len(reads)}"
 

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from roost.model.calls import Failure, format_id
 from roost.records.calls import Batch, StoredCall
 from roost.records.entities import Job
-from roost.store.interface import CallFilter
-from roost.store.sqlite import SqliteStore
+from roost.store.filters import CallFilter
+from roost.store.sqlite.store import SqliteStore
 
 FUNCTIONS = 50
 BATCH_RECORDS = 5000
@@ -41,7 +41,7 @@ async def fill(home: Path, url: str | None, total: int) -> str:
     if url is None:
         store = SqliteStore(home / "roost.db")
     else:
-        from roost.store.postgres import open_postgres
+        from roost.store.postgres.store import open_postgres
 
         store = await open_postgres(url, alone=True)
     await store.take_over()

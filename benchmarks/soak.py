@@ -16,8 +16,8 @@ from pathlib import Path
 
 from rig import Roost, describe_machine, roost_server
 from roost.controller.records.retention import BLOB_GRACE_S
-from roost.host.cgroups import CONTROLLERS
-from roost.host.cgroups_files import own_cgroup
+from roost.host.cgroups.files import own_cgroup
+from roost.host.cgroups.manager import CONTROLLERS
 from roost.server.process import name_after
 from roost.worker.proctree import descendants
 from soak_load import Load

@@ -2,7 +2,7 @@
 
 from roost.model.calls import LogChunk, Payload
 from roost.records.calls import Record, StoredCall
-from roost.store.interface import CallFilter
+from roost.store.filters import CallFilter
 from roost.store.key import StoreKey
 
 ARGUMENTS = Payload("json", 2, b"{}")

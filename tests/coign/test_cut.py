@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import maximum_flow
 
-from roost.policy.split.constraints import Group
-from roost.policy.split.cutting import at_the_client, communication_s, cut
-from roost.policy.split.graph import Graph
-from roost.policy.split.mincut import minimum_cut
-from roost.policy.split.network import Link, Load, Network, fit_link, parse_link
+from roost.policy.split.coign.constraints import Group
+from roost.policy.split.coign.cutting import at_the_client, communication_s, cut
+from roost.policy.split.coign.graph import Graph
+from roost.policy.split.coign.mincut import minimum_cut
+from roost.policy.split.coign.network import Link, Load, Network, fit_link, parse_link
 
 quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 

@@ -6,16 +6,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from roost.cli.split_picture import render_picture
+from roost.cli.split.picture import render_picture
 from roost.formats.splits import PlanFile, encode, read_plan, read_profile
 from roost.model.classifiers import CLASSIFIERS, Frame, describe, needed_of
 from roost.model.errors import InvalidInput
 from roost.model.orders import FILES, TERMINAL
-from roost.policy.split.constraints import Conflict, Wishes
-from roost.policy.split.correlation import correlation, score
-from roost.policy.split.network import GIGABIT
-from roost.policy.split.plans import graph_of, make_plan, predict_s, review
-from roost.policy.split.profiles import Bond, Instance, Profile, Run, Traffic
+from roost.policy.split.coign.constraints import Conflict, Wishes
+from roost.policy.split.coign.correlation import correlation, score
+from roost.policy.split.coign.network import GIGABIT
+from roost.policy.split.coign.plans import graph_of, make_plan, predict_s, review
+from roost.policy.split.coign.profiles import Bond, Instance, Profile, Run, Traffic
 
 # a.V calls a.W, which calls b1.X, then b2.Y, then c.Z, which creates a D.
 STACK = [

@@ -18,7 +18,7 @@ PERIODIC = [
     "invoker.process.zygotes:Zygotes.sweep",
     "invoker.decisions.profiler:Profiler.report",
 ]
-DELETING = "store.blobs:Blobs.delete"
+DELETING = "store.blobs.files:Blobs.delete"
 COLLECTING = "host.environments:Environments.collect"
 
 APP = """

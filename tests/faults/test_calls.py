@@ -102,7 +102,7 @@ ON_AN_IMPORTS_PATH = [
     "scheduler.workers.nodes:on_imported",
 ]
 IN_A_FUSED_CALL = ["worker.fused:Lent._answer", "invoker.workers.loan:Loan.begin"]
-STORING = "store.sqlite:SqliteStore.start_write"
+STORING = "store.sqlite.store:SqliteStore.start_write"
 
 
 @pytest.fixture(scope="module")

@@ -21,7 +21,7 @@ APP = """
 
 ON_THE_NODE = {
     "invoker.invoker:Invoker._dispatch": "invoker",
-    "store.blobs:Blobs.fetch": "invoker",
+    "store.blobs.files:Blobs.fetch": "invoker",
     "bus.ledger:Ledger.note_dispatch": "invoker",
     "worker.meter:Meter.end": "worker",
 }

@@ -15,7 +15,7 @@ import uvloop
 from daemons import own_network, program
 from roost.api.app import make_app
 from roost.api.routes import data
-from roost.host.pacing import Pacer
+from roost.host.network.pacing import Pacer
 from roost.invoker.context import Controllers
 from roost.invoker.values import dataport
 from roost.invoker.values.connection import Connection
@@ -28,8 +28,8 @@ from roost.server.certificate import ClusterCertificate
 from roost.server.http.listener import Listener
 from roost.server.http.serving import HttpServer
 from roost.server.settings import Settings
-from roost.store import uploads
-from roost.store.blobs import Blobs
+from roost.store.blobs import uploads
+from roost.store.blobs.files import Blobs
 from roost.wire.flows import read_flow
 
 CREDENTIAL = "node.a.secret"

@@ -12,8 +12,8 @@ from ipaddress import ip_network
 import pytest
 
 from daemons import own_network, program
-from roost.cli.router import router
-from roost.host.routes import Route
+from roost.cli.cluster.router import router
+from roost.host.network.routes import Route
 from roost.model.errors import InvalidInput, NotFound
 
 NETWORK = "10.9.0.0/16"

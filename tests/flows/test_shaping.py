@@ -9,8 +9,8 @@ import pytest
 
 from daemons import own_network, program
 from dockerd import Dockerd
-from roost.host import tc
 from roost.host.docker.engine import Engine
+from roost.host.network import tc
 from roost.invoker.decisions.shaping import Shaping
 from roost.model.shares import BEST_EFFORT, Claim
 

@@ -9,8 +9,8 @@ import zipfile
 
 import pytest
 
-from roost.formats import actions
-from roost.formats.actions import (
+from roost.formats.apps import actions
+from roost.formats.apps.actions import (
     MAX_ACTION_UNPACKED_BYTES,
     check_action_source,
     check_action_zip,

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from roost.formats import apps
-from roost.formats.apps import check_app_name, read_app
-from roost.formats.archive import pack, unpack
-from roost.formats.pysource import outline
+from roost.formats.apps import files as apps
+from roost.formats.apps.archive import pack, unpack
+from roost.formats.apps.files import check_app_name, read_app
+from roost.formats.apps.pysource import outline
 from roost.model.errors import InvalidInput, TooLarge
 
 quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from roost.formats.apps import AppSource
-from roost.formats.archive import MAX_UNPACKED_BYTES, pack, unpack
+from roost.formats.apps.archive import MAX_UNPACKED_BYTES, pack, unpack
+from roost.formats.apps.files import AppSource
 from roost.model.errors import InvalidInput, TooLarge
 
 quick = settings(max_examples=25, derandomize=True, deadline=None, database=None)
@@ -132,10 +132,10 @@ def test_one_byte_too_many_names_the_largest_files(tmp_path):
 
 
 def test_the_limits_hold_for_unpacking(tmp_path, monkeypatch):
-    monkeypatch.setattr("roost.formats.archive.MAX_FILES", 2)
+    monkeypatch.setattr("roost.formats.apps.archive.MAX_FILES", 2)
     with pytest.raises(TooLarge, match="3 files; the limit is 2"):
         unpacked(zip_of("a", "b", "c"), tmp_path)
-    monkeypatch.setattr("roost.formats.archive.MAX_UNPACKED_BYTES", 999)
+    monkeypatch.setattr("roost.formats.apps.archive.MAX_UNPACKED_BYTES", 999)
     with pytest.raises(TooLarge, match="'zeros'"):
         unpacked(zip_of("zeros", content=bytes(1000)), tmp_path)
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from roost.cli import checks
-from roost.host import cgroups_files
-from roost.host.cgroups import (
+from roost.cli.cluster import checks
+from roost.host.cgroups import files as cgroups_files
+from roost.host.cgroups.manager import (
     CONTROLLERS,
     Cgroups,
     cpu_limit_cores,
@@ -25,7 +25,7 @@ from roost.host.cgroups import (
 
 MB = 2**20
 JOIN = "import os, sys, time\nwith open(sys.argv[1], 'w') as f: f.write('0')\n"
-IMPORTS = "from roost.host.cgroups import *\n"
+IMPORTS = "from roost.host.cgroups.manager import *\n"
 
 
 def wait_until(condition):

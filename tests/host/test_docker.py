@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import roost
-from roost.formats.images import named_images
+from roost.formats.apps.images import named_images
 from roost.host.docker.engine import Engine
 from roost.host.docker.mounts import MountRules
 from roost.invoker.docker.files import take_file

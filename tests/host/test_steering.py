@@ -11,8 +11,8 @@ import pytest
 
 from harness import needs_two_cores
 from roost.host import steering
-from roost.host.cgroups import CONTROLLERS, Cgroups
-from roost.host.cgroups_files import own_cgroup
+from roost.host.cgroups.files import own_cgroup
+from roost.host.cgroups.manager import CONTROLLERS, Cgroups
 from roost.host.processes import process_cpu_s
 from roost.host.steering import SteeredTree, allowed_mems, nice_for
 from roost.invoker.context import NodeContext
@@ -253,7 +253,7 @@ def test_nice_values(weight, own, nice):
 def test_cgroups_for_steering_are_made_on_need_and_cleared_after_a_crash(real, name):
     real.close()
     code = f"""
-from roost.host.cgroups import Cgroups
+from roost.host.cgroups.manager import Cgroups
 cgroups = Cgroups.open({name!r})
 assert cgroups.provide("cpu", "w", ()) and cgroups.provide("cpuset", "w", ())
 """

@@ -35,8 +35,8 @@ def main():
     import workloads
 
     from roost.host.boards import new_board
+    from roost.host.network.sockets import SocketTable
     from roost.host.processes import WorkerProbe
-    from roost.host.sockets import SocketTable
     from roost.worker.proctree import kill_tree
 
     for name, *args in json.loads(sys.argv[1]):

@@ -8,8 +8,8 @@ import time
 import pytest
 
 from roost.host.boards import new_board
+from roost.host.network.sockets import SocketTable
 from roost.host.processes import WorkerProbe, process_cpu_s
-from roost.host.sockets import SocketTable
 from roost.model.usage import Sample, rates_between, usage_between
 
 MB = 1 << 20

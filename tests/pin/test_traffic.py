@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from roost.formats.graphs.history import Edge
-from roost.host.packets import address_key, port_key, read_packets
-from roost.host.tap import KEPT_BYTES, NETWORK_AT
+from roost.host.network.packets import address_key, port_key, read_packets
+from roost.host.network.tap import KEPT_BYTES, NETWORK_AT
 from roost.pin.traffic import Tally
 
 A, B = "10.0.0.1", "fd00::2"

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from roost.model.abacus import Flow, LinkSpeed, Part, Plan, Report, SiteLoad, Step
-from roost.policy.split.abacus import COOLDOWN_S, PATIENCE_S, Decider, is_worthwhile
-from roost.policy.split.abacus_choice import Capacity, Client, best_choice
-from roost.policy.split.abacus_claims import part_for, settle
-from roost.policy.split.abacus_options import options
-from roost.policy.split.abacus_times import Program
+from roost.model.abacus import Flow, LinkSpeed, MovePlan, Part, Report, SiteLoad, Step
+from roost.policy.split.abacus.choice import Capacity, Client, best_choice
+from roost.policy.split.abacus.claims import part_for, settle
+from roost.policy.split.abacus.moves import COOLDOWN_S, PATIENCE_S, Decider, is_worthwhile
+from roost.policy.split.abacus.options import options
+from roost.policy.split.abacus.times import Program
 
 MB = 1e6
 ROOMY = Capacity(cores=1)
@@ -251,7 +251,7 @@ def test_a_node_is_shown_only_what_reaches_it():
 
 def test_of_two_claims_on_a_part_or_its_neighbour_the_better_stands():
     def claim(node, part_id, gain):
-        return Plan(node, (Step(part_id, part_id, "client", node),), gain, 0, 0.1, 2, "")
+        return MovePlan(node, (Step(part_id, part_id, "client", node),), gain, 0, 0.1, 2, "")
 
     plans = [claim("a", "f0", 0.4), claim("b", "f0", 0.6), claim("c", "f1", 0.5)]
     plans.append(claim("d", "f2", 0.3))

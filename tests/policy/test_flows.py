@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from roost.model.shares import Claim
-from roost.policy.shares.flows import best_of, node_weights, resting_delay_s
-from roost.policy.shares.flows_routes import Route
-from roost.policy.shares.flows_sending import PACKET_BYTES, Signal, Transfer
+from roost.policy.shares.flows.rates import best_of, node_weights, resting_delay_s
+from roost.policy.shares.flows.routes import Route
+from roost.policy.shares.flows.sending import PACKET_BYTES, Signal, Transfer
 
 TICK_S = 0.002
 

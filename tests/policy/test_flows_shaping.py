@@ -3,8 +3,8 @@ import math
 import pytest
 
 from roost.model.shares import Claim
-from roost.policy.shares.flows_queues import queue_mark, whole_weights
-from roost.policy.shares.flows_shaping import USABLE, LinkShares, Use
+from roost.policy.shares.flows.queues import queue_mark, whole_weights
+from roost.policy.shares.flows.shaping import USABLE, LinkShares, Use
 
 LINK = 1e7
 

@@ -11,9 +11,9 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from roost.model.errors import InvalidInput
-from roost.policy.cores.distances import distance_matrix
 from roost.policy.cores.graph import Graph, Traffic, Use
 from roost.policy.cores.groups import is_store
+from roost.policy.cores.mapping.distances import distance_matrix
 from roost.policy.cores.planner import plan, score
 from roost.policy.cores.plans import Distances, Wishes, parse_distances
 from roost.policy.cores.topology import Cpu, Topology

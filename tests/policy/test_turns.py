@@ -6,9 +6,9 @@ from random import Random
 
 import pytest
 
-from roost.policy.nodes import line
-from roost.policy.nodes.line import Line
+from roost.policy.nodes import shortlist as line
 from roost.policy.nodes.scoring import parse_policy
+from roost.policy.nodes.shortlist import Shortlist
 from roost.policy.nodes.turns import BATCH_S, MAX_BATCH_CALLS, Turns, gathers
 
 TICK_S = 0.05
@@ -20,7 +20,7 @@ class Simulation:
     def __init__(self, make, nodes, functions, policy="happiness", seed=0):
         self.make, self.nodes, self.functions = make, nodes, functions
         self.turns = Turns(parse_policy(policy), Random(seed))
-        self.line, self.tries = Line(), 0
+        self.shortlist, self.tries = Shortlist(), 0
         self.now_s = 0.0
         self.ends = []
         # (when, function, how many calls)
@@ -32,7 +32,7 @@ class Simulation:
     def top_up(self, name, backlog, depth=0):
         lane = self.turns.lane(self.request(name).kind, depth, self.now_s)
         if len(lane.calls) < backlog:
-            self.line.stirred[lane] = None
+            self.shortlist.dirty[lane] = None
         lane.calls.extend(range(backlog - len(lane.calls)))
 
     def tick(self):
@@ -41,14 +41,14 @@ class Simulation:
             _, worker, node, lane, calls = heapq.heappop(self.ends)
             node.release(worker, calls)
             self.turns.settle(lane, calls, self.now_s)
-            self.line.stirred[lane] = None
+            self.shortlist.dirty[lane] = None
         for node in self.nodes:
             node.heard_at_s = self.now_s
         more = True
         while more:
-            lanes = self.line.to_try(self.turns.lanes.values(), self.now_s)
+            lanes = self.shortlist.to_try(self.turns.lanes.values(), self.now_s)
             self.start(lanes)
-            more = self.line.note(lanes, self.now_s)
+            more = self.shortlist.note(lanes, self.now_s)
 
     def predict(self, lane):
         self.tries += 1

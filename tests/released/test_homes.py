@@ -14,7 +14,7 @@ from daemons import Nats, Postgres, own_network, program
 from harness import User, wait_for
 from released.samples import CLUSTER_PORT, KEEP_ALL, RELEASES, ask, losses, unpack
 from roost.records.entities import Activity
-from roost.store.sqlite import SqliteStore
+from roost.store.sqlite.store import SqliteStore
 
 KINDS = ["sqlite", pytest.param("postgres", marks=pytest.mark.long)]
 

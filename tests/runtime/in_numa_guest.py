@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from chatter import APP, planned, talk_until_pinned
-from roost.host.cgroups import Cgroups
+from roost.host.cgroups.manager import Cgroups
 from roost.host.steering import SteeredTree
 
 NODES = [["0-1", "0"], ["2-3", "1"]]

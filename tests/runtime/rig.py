@@ -14,9 +14,9 @@ import uvloop
 from roost.bus.transport import LocalBus
 from roost.controller.controller import Controller
 from roost.controller.settings import ControllerSettings
-from roost.formats.apps import read_app
-from roost.formats.archive import pack
-from roost.host.cgroups import Cgroups
+from roost.formats.apps.archive import pack
+from roost.formats.apps.files import read_app
+from roost.host.cgroups.manager import Cgroups
 from roost.host.environments import Environments
 from roost.invoker.context import Controllers, NodeContext
 from roost.invoker.invoker import Invoker
@@ -24,8 +24,8 @@ from roost.model.apps import Code
 from roost.model.calls import Payload
 from roost.model.nodes import NodeInfo
 from roost.scheduler.calls.submission import Submission
-from roost.store.blobs import Blobs
-from roost.store.sqlite import SqliteStore
+from roost.store.blobs.files import Blobs
+from roost.store.sqlite.store import SqliteStore
 from runtime.support import MB, WORK
 from stores import KEY
 

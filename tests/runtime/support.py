@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness import wait_for
-from roost.formats.apps import read_app
-from roost.formats.archive import pack
+from roost.formats.apps.archive import pack
+from roost.formats.apps.files import read_app
 
 MB = 2**20
 WORK = Path(__file__).with_name("work.py")

@@ -86,5 +86,5 @@ def test_importing_roost_or_its_command_loads_no_server(user):
     """
     sdk, call, command = (set(line.split()) for line in user.python(source).stdout.splitlines())
     assert not sdk & {"typer", "http.client", "asyncio"}
-    assert not call & {"roost.cli.serve", "roost.server", "roost.policy"}
+    assert not call & {"roost.cli.cluster.serve", "roost.server", "roost.policy"}
     assert not command & {"numpy", "starlette", "roost.controller", "roost.store"}

@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from roost.cli import traces
-from roost.cli.replay import replay
+from roost.cli.simulate import traces
+from roost.cli.simulate.replay import replay
 from roost.model.errors import InvalidInput
 from roost.sdk import transport
 

@@ -4,8 +4,8 @@ import psycopg
 import pytest
 import uvloop
 
-from roost.store.postgres import open_postgres
-from roost.store.sqlite import SqliteStore
+from roost.store.postgres.store import open_postgres
+from roost.store.sqlite.store import SqliteStore
 from stores import KEY, Blocking
 
 

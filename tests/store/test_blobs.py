@@ -7,7 +7,7 @@ import os
 import pytest
 
 from roost.model.errors import InvalidInput, NotFound, Unavailable
-from roost.store.blobs import Blobs, BlobWriter
+from roost.store.blobs.files import Blobs, BlobWriter
 
 
 @pytest.fixture(params=[False, True], ids=["plain", "durable"])

@@ -21,11 +21,12 @@ from roost.model.variables import Variables
 from roost.records.calls import Batch
 from roost.records.entities import Identity, Secret, VersionVariables
 from roost.records.whisk import Activation, Alarm, Package, Pair
-from roost.store import postgres_schema, sqlite_schema
 from roost.store.key import StoreKey, new_key_text
-from roost.store.postgres import open_postgres
+from roost.store.postgres import schema as postgres_schema
+from roost.store.postgres.store import open_postgres
 from roost.store.rows import entity_key, to_json
-from roost.store.sqlite import SqliteStore
+from roost.store.sqlite import schema as sqlite_schema
+from roost.store.sqlite.store import SqliteStore
 from runtime.support import deploy_app, files_holding, refusal, result, write_app
 from stores import KEY, Blocking, call
 

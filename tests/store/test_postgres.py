@@ -13,12 +13,13 @@ from roost.model.errors import Deposed, InvalidInput, Unavailable
 from roost.model.limits import MB
 from roost.records.calls import Batch
 from roost.records.entities import Identity, Secret
-from roost.store import postgres as module
-from roost.store import postgres_lane
-from roost.store.interface import CallFilter, Pruning
-from roost.store.postgres import open_postgres
-from roost.store.postgres_lane import Session
-from roost.store.postgres_schema import MIGRATIONS, migrate
+from roost.store.filters import CallFilter
+from roost.store.interface import Pruning
+from roost.store.postgres import lane as postgres_lane
+from roost.store.postgres import store as module
+from roost.store.postgres.lane import Session
+from roost.store.postgres.schema import MIGRATIONS, migrate
+from roost.store.postgres.store import open_postgres
 from stores import KEY, PLENTY, call, chunk, ids, listed
 
 ADDED = ("ALTER TABLE apps ADD COLUMN owner text",)

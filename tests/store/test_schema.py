@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 
 from roost.model.errors import InvalidInput
-from roost.store.sqlite import SqliteStore
-from roost.store.sqlite_schema import MIGRATIONS, migrate
+from roost.store.sqlite.schema import MIGRATIONS, migrate
+from roost.store.sqlite.store import SqliteStore
 
 ADDED = ("ALTER TABLE apps ADD COLUMN owner TEXT DEFAULT 'nobody'", "CREATE TABLE notes (text)")
 

@@ -5,8 +5,8 @@ import pytest
 from roost.model.errors import Unavailable
 from roost.model.limits import MB
 from roost.records.calls import Batch
-from roost.store.interface import CallFilter, LogFilter
-from roost.store.sqlite import SqliteStore
+from roost.store.filters import CallFilter, LogFilter
+from roost.store.sqlite.store import SqliteStore
 from stores import Blocking, call, inline, listed
 
 

@@ -13,7 +13,8 @@ from roost.model.usage import Usage
 from roost.policy.nodes.profile import Profile
 from roost.records.calls import Batch, Hold
 from roost.records.entities import Identity, Job, Secret, Ticket
-from roost.store.interface import ActivationFilter, CallFilter, LogFilter, Pruning
+from roost.store.filters import ActivationFilter, CallFilter, LogFilter
+from roost.store.interface import Pruning
 from roost.store.windows import Sieve
 from stores import PLENTY, call, chunk, ids, inline, listed
 

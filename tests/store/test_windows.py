@@ -10,7 +10,7 @@ from roost.api.dashboard.search import Search, find_calls
 from roost.model.calls import Failure
 from roost.records.calls import Batch
 from roost.records.entities import Job
-from roost.store.sqlite import SqliteStore
+from roost.store.sqlite.store import SqliteStore
 from roost.store.windows import Sieve
 from stores import call
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from roost.model.abacus import Plan, Report
+from roost.model.abacus import MovePlan, Report
 from roost.model.apps import Code, FunctionSpec, Manifest
 from roost.model.calls import DEFAULT_NAMESPACE, Encoding, Failure, Payload, Start, Stream
 from roost.model.nodes import NodeInfo, NodeReport
@@ -224,7 +224,7 @@ class Advice(Message, frozen=True):
     node: str
     question: int
     call: int
-    plan: Plan | None
+    plan: MovePlan | None
 
 
 class Hello(Message, frozen=True):

@@ -12,20 +12,37 @@ from roost import __version__
 from roost.model.errors import InvalidInput, LoadFailed, NotFound, RoostError, Unauthorized
 from roost.model.text import one_line
 
-# In the order of the help.
-_NAMES = """
-    run serve node deploy rollback undeploy apps call calls jobs retry cancel logs functions
-    schedules explain dashboard doctor simulate replay budget topology router nodes pin split secret
-    token namespace
-""".split()  # noqa: SIM905 - as a list it would take a line for each
-# The others are in a module of their own name.
+# Each command's module, in the order of the help.
 _MODULES = {
-    "rollback": "deploy",
-    "undeploy": "deploy",
-    "apps": "deploy",
-    "retry": "jobs",
-    "token": "access",
-    "namespace": "access",
+    "run": "apps.run",
+    "serve": "cluster.serve",
+    "node": "cluster.node",
+    "deploy": "apps.deploy",
+    "rollback": "apps.deploy",
+    "undeploy": "apps.deploy",
+    "apps": "apps.deploy",
+    "call": "calls.call",
+    "calls": "calls.listing",
+    "jobs": "calls.jobs",
+    "retry": "calls.jobs",
+    "cancel": "calls.cancel",
+    "logs": "calls.logs",
+    "functions": "apps.functions",
+    "schedules": "apps.schedules",
+    "explain": "calls.explain",
+    "dashboard": "cluster.dashboard",
+    "doctor": "cluster.doctor",
+    "simulate": "simulate.group",
+    "replay": "simulate.replay",
+    "budget": "simulate.budget",
+    "topology": "cluster.topology",
+    "router": "cluster.router",
+    "nodes": "cluster.nodes",
+    "pin": "pin.group",
+    "split": "split.group",
+    "secret": "apps.secret",
+    "token": "cluster.access",
+    "namespace": "cluster.access",
 }
 
 
@@ -39,8 +56,8 @@ def build_app(first_word: str | None = None) -> typer.Typer:
     app.callback(invoke_without_command=True, context_settings=settings)(roost)
     if first_word == "--version":
         return app
-    for name in [first_word] if first_word in _NAMES else _NAMES:
-        found = getattr(import_module(f"roost.cli.{_MODULES.get(name, name)}"), name)
+    for name in [first_word] if first_word in _MODULES else _MODULES:
+        found = getattr(import_module(f"roost.cli.{_MODULES[name]}"), name)
         if isinstance(found, typer.Typer):
             app.add_typer(found, name=name)
         else:

@@ -28,7 +28,7 @@ from roost.model.abacus import (
     MAX_SITES,
     MAX_STAYING,
     MAX_TEXT_CHARS,
-    Plan,
+    MovePlan,
     Report,
     Step,
 )
@@ -173,7 +173,7 @@ class Manager:
             tuple(self._links.speeds(wanted)),
         )
 
-    def _tell(self, report: Report | None) -> list[Plan]:
+    def _tell(self, report: Report | None) -> list[MovePlan]:
         moves = list(self._mover.unsent.values())[-MAX_KEPT_MOVES:]
         if report is None and not moves:
             return []
@@ -212,6 +212,6 @@ def _ask(node: str, future: Future[Sample]) -> None:
         future.set_exception(error)
 
 
-def _read_plan(fields: dict[str, Any]) -> Plan:
+def _read_plan(fields: dict[str, Any]) -> MovePlan:
     steps = tuple(Step(**step) for step in fields.pop("steps"))
-    return Plan(steps=steps, **fields)
+    return MovePlan(steps=steps, **fields)

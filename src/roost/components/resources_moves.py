@@ -12,7 +12,7 @@ from roost.components.resources_graph import Graph
 from roost.components.resources_site import reference_to
 from roost.components.site import Reference
 from roost.components.sizes import Sizes
-from roost.model.abacus import Move, Plan, Step
+from roost.model.abacus import Move, MovePlan, Step
 from roost.model.errors import RoostError
 from roost.model.limits import MB
 from roost.model.text import one_line
@@ -50,7 +50,7 @@ class Mover:
             if self._is_free(part_id)
         }
 
-    def carry_out(self, plan: Plan, graph: Graph) -> None:
+    def carry_out(self, plan: MovePlan, graph: Graph) -> None:
         at, made, error = time.time(), [], None
         for step in plan.steps:
             if self._stopping.is_set():

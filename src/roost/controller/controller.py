@@ -42,7 +42,7 @@ from roost.records.entities import Activity
 from roost.scheduler import events
 from roost.scheduler.effects import Commit
 from roost.scheduler.scheduler import CHORES, Scheduler
-from roost.store.blobs import Blobs
+from roost.store.blobs.files import Blobs
 from roost.store.interface import Store
 
 TICK_S = 1.0

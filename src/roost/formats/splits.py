@@ -7,14 +7,14 @@ from typing import TypeVar
 
 import msgspec
 
-from roost.formats.apps import AppSource
+from roost.formats.apps.files import AppSource
 from roost.formats.documents import blaming, json_values, read_document, shaped
 from roost.model.classifiers import MAX_DEPTH
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import MB
-from roost.policy.split.network import Network
-from roost.policy.split.plans import Plan
-from roost.policy.split.profiles import Profile, Run
+from roost.policy.split.coign.network import Network
+from roost.policy.split.coign.plans import SplitPlan
+from roost.policy.split.coign.profiles import Profile, Run
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ class PlanFile:
     # A run is profiled when it has been this long since `reviewed_at`, in Unix time.
     reprofile_s: float | None
     reviewed_at: float
-    plan: Plan
+    plan: SplitPlan
 
 
 _NAMES: dict[type, str] = {Profile: "profile", Network: "network", PlanFile: "plan"}

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection
 from typing import TypeVar
 
-from roost.host.sockets import SocketTable
+from roost.host.network.sockets import SocketTable
 from roost.model.usage import Sample
 from roost.wire.board import Board
 from roost.worker import procfs

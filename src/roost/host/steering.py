@@ -11,8 +11,8 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Literal
 
-from roost.host.cgroups import Cgroups
-from roost.host.cgroups_worker import WorkerCgroup
+from roost.host.cgroups.manager import Cgroups
+from roost.host.cgroups.worker import WorkerCgroup
 from roost.host.pages import move_pages
 from roost.model.cpusets import parse_cpuset
 from roost.worker import procfs

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from roost.bus.messages import ToController
 from roost.bus.supervision import report
-from roost.host.cgroups import Cgroups
+from roost.host.cgroups.manager import Cgroups
 from roost.host.environments import Environments
 from roost.invoker.variables import sets_threads
 from roost.model.apps import Code
@@ -17,7 +17,7 @@ from roost.model.errors import RoostError
 from roost.model.nodes import NodeInfo
 from roost.model.variables import Variables
 from roost.policy.cores.topology import Topology
-from roost.store.blobs import Blobs
+from roost.store.blobs.files import Blobs
 
 T = TypeVar("T")
 

@@ -79,7 +79,7 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class MovePlan:
     """The components of one program that one node wants moved together."""
 
     node: str
@@ -111,7 +111,7 @@ class Move:
     # Counts the program's moves. A later account of one replaces the earlier.
     number: int
     at: float
-    plan: Plan
+    plan: MovePlan
     # How many of the plan's steps were made, and why the next was not.
     steps_made: int
     error: str | None

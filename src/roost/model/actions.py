@@ -1,12 +1,9 @@
 """An OpenWhisk action as a node sees it: an app with one function, which Roost itself supplies."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from roost.model.limits import MB
-
-if TYPE_CHECKING:
-    from roost.model.apps import FunctionSpec
 
 # Begins the name of each action's app. A deployed app's name cannot have a colon.
 APP_PREFIX = "wsk:"
@@ -40,11 +37,3 @@ class ActionCode:
 
 def activation_id(call_id: int) -> str:
     return f"{call_id:032x}"
-
-
-def action_function(action: ActionCode, memory_mb: int, timeout_s: float) -> "FunctionSpec":
-    # That module imports this one.
-    from roost.model.apps import FunctionSpec
-
-    summary = f"The OpenWhisk action {action.name} ({action.kind})."
-    return FunctionSpec(ACTION_FUNCTION, "(value)", summary, memory_mb, timeout_s, fuse=False)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from roost.model.actions import ActionCode
+from roost.model.actions import ACTION_FUNCTION, ActionCode
 
 # In an app's archive: the folder of the files that Roost adds, and the lock in it.
 GENERATED_FOLDER = ".roost"
@@ -144,3 +144,8 @@ class Version:
     @property
     def app(self) -> str:
         return self.code.app
+
+
+def action_function(action: ActionCode, memory_mb: int, timeout_s: float) -> FunctionSpec:
+    summary = f"The OpenWhisk action {action.name} ({action.kind})."
+    return FunctionSpec(ACTION_FUNCTION, "(value)", summary, memory_mb, timeout_s, fuse=False)

@@ -15,7 +15,7 @@ from roost.model.errors import InvalidInput, NotFound, RoostError
 from roost.model.text import name_some
 from roost.pin.containers import Container, Listed, inspect, inspect_all, list_containers, match
 from roost.pin.cpusets import find_room, set_cpusets
-from roost.pin.files import Plan
+from roost.pin.files import SavedPinPlan
 from roost.pin.journal import (
     Cpusets,
     Entry,
@@ -94,7 +94,7 @@ def kernel_notes(steps: Iterable[Step], done: tuple[str, ...]) -> list[str]:
     return [f"Only Docker, not the kernel, confirms {name_some(unseen)}: {why}."] if unseen else []
 
 
-async def apply(engine: Engine, plan: Plan, *, dry_run: bool) -> Outcome:
+async def apply(engine: Engine, plan: SavedPinPlan, *, dry_run: bool) -> Outcome:
     with nullcontext() if dry_run else locked(journal_path()):
         journal = read_journal()
         changes, notes = await _prepare(engine, plan, journal)
@@ -107,7 +107,9 @@ async def apply(engine: Engine, plan: Plan, *, dry_run: bool) -> Outcome:
     return Outcome(steps, notes + kernel_notes(steps, ("pinned", "unchanged")))
 
 
-async def _prepare(engine: Engine, plan: Plan, journal: Journal) -> tuple[list[_Change], list[str]]:
+async def _prepare(
+    engine: Engine, plan: SavedPinPlan, journal: Journal
+) -> tuple[list[_Change], list[str]]:
     """Every check that can be made beforehand."""
     await engine.info()
     matched = match(await list_containers(engine), plan.project, plan.services)

@@ -30,7 +30,7 @@ _PROJECT_PREFIX = "project-"
 Placements = dict[str, tuple[tuple[int, ...], tuple[int, ...]]]
 
 
-class Plan(NamedTuple):
+class SavedPinPlan(NamedTuple):
     project: str | None
     services: Placements
 
@@ -161,7 +161,7 @@ def save_plan(document: dict[str, Any]) -> Path:
     return path
 
 
-def load_plan(path: Path) -> Plan:
+def load_plan(path: Path) -> SavedPinPlan:
     document = read_json(path)
     if (
         not isinstance(document, dict)
@@ -185,7 +185,7 @@ def load_plan(path: Path) -> Plan:
             services[name] = _placement(placement)
         except InvalidInput as error:
             raise InvalidInput(f"{path}, service {name!r:.80}: {error}") from None
-    return Plan(project or None, services)
+    return SavedPinPlan(project or None, services)
 
 
 def _placement(given: object) -> tuple[tuple[int, ...], tuple[int, ...]]:

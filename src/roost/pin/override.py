@@ -9,7 +9,7 @@ import yaml
 
 from roost.model.cpusets import format_cpuset
 from roost.model.errors import InvalidInput
-from roost.policy.cores.plans import Plan
+from roost.policy.cores.plans import PinPlan
 
 _SERVICE_NAME = re.compile(r"[a-zA-Z0-9._-]+")
 _MARK = "# Written by `roost pin plan`."
@@ -36,7 +36,7 @@ def unfit_names(names: Iterable[str]) -> list[str]:
     return sorted(name for name in names if not _SERVICE_NAME.fullmatch(name))
 
 
-def render_override(plan: Plan) -> str:
+def render_override(plan: PinPlan) -> str:
     """Without `version`, which v2 warns of and 1.27 and later do not need."""
     unfit = set(unfit_names(plan.services))
     services = {

@@ -12,7 +12,7 @@ from roost.model.cpusets import format_cpuset
 from roost.pin.files import PLAN_FORMAT, PLAN_VERSION, history_at
 from roost.policy.cores.graph import Graph
 from roost.policy.cores.planner import Planner, score
-from roost.policy.cores.plans import Method, Plan, Score, Wishes
+from roost.policy.cores.plans import Method, PinPlan, Score, Wishes
 from roost.policy.cores.topology import Topology
 
 METHODS: tuple[Method, ...] = ("hierarchical", "flat", "round-robin")
@@ -23,7 +23,7 @@ class Proposal:
     graph: Graph
     topology: Topology
     wishes: Wishes
-    plan: Plan
+    plan: PinPlan
     # By method, and "previous" where services are pinned already.
     scores: dict[str, Score]
     notes: tuple[str, ...]

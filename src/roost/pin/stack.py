@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from roost.formats.graphs.history import Run, Service
 from roost.host.docker.engine import Engine
 from roost.host.docker.kernel import MainProcess
-from roost.host.tap import Tap
+from roost.host.network.tap import Tap
 from roost.model.cpusets import format_cpuset, parse_cpuset
 from roost.model.limits import KB, MB
 from roost.model.text import name_some

@@ -12,7 +12,7 @@ from roost.host.locks import try_lock
 from roost.model.errors import InvalidInput, RoostError
 from roost.model.limits import MB
 from roost.sdk.home import home_path
-from roost.store.blobs import sync_path
+from roost.store.blobs.files import sync_path
 
 MAX_FILE_BYTES = 64 * MB
 LOCK_WAIT_S = 60.0

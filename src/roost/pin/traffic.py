@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roost.formats.graphs.history import Edge
-from roost.host.packets import Packets, address_key, port_key, read_packets
-from roost.host.tap import Frames
+from roost.host.network.packets import Packets, address_key, port_key, read_packets
+from roost.host.network.tap import Frames
 
 # Leaves room for `port_key` beside a service's number.
 _PORT_BITS = 24

@@ -16,7 +16,7 @@ from roost.model.internal_errors import describe_internal_error
 from roost.model.latest import Latest
 from roost.model.shares import Claim
 from roost.policy.cores.fusion import Heat
-from roost.policy.nodes.line import Line
+from roost.policy.nodes.shortlist import Shortlist
 from roost.policy.nodes.state import NodeState, WorkerKind, WorkerState
 from roost.policy.nodes.turns import Lane, Turns
 from roost.records.entities import Namespace
@@ -143,7 +143,7 @@ class State:
         self.turns: Turns[LiveCall] = Turns(
             settings.policy, self.rng, attrgetter("priority_deadline_s")
         )
-        self.line: Line[LiveCall] = Line()
+        self.shortlist: Shortlist[LiveCall] = Shortlist()
         self.kinds = Latest[tuple[str, str, int | None], WorkerKind](MAX_REMEMBERED_KINDS)
         self.queued = self.running = 0
         # The calls that back off: how many there are, and a heap of their times and ids.

@@ -25,7 +25,7 @@ from roost.bus.tasks import end_tasks
 from roost.controller.controller import DRAIN_POLL_S, Controller
 from roost.controller.members.members import derive, servers_ticket
 from roost.controller.settings import ControllerSettings, Meeting
-from roost.host.cgroups import Cgroups
+from roost.host.cgroups.manager import Cgroups
 from roost.invoker.invoker import BUSY_HEARTBEAT_S
 from roost.model import events
 from roost.model.errors import InvalidInput, Unavailable

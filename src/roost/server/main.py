@@ -16,7 +16,7 @@ from roost.bus.supervision import repeat
 from roost.bus.transport import LocalBus
 from roost.controller.controller import Controller
 from roost.controller.settings import ControllerSettings
-from roost.host.cgroups import Cgroups
+from roost.host.cgroups.manager import Cgroups
 from roost.host.environments import Environments
 from roost.invoker.context import Controllers
 from roost.model import events

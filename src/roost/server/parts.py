@@ -11,10 +11,10 @@ from roost.policy.nodes.scoring import parse_policy
 from roost.policy.warmth.choice import parse_warmth
 from roost.server.process import need_cluster_extra
 from roost.server.settings import Settings
-from roost.server.versioned_json import read_stamped, write_stamped
-from roost.store.blobs import Blobs, Remote
+from roost.server.versioned_json import read_versioned, write_versioned
+from roost.store.blobs.files import Blobs, Remote
 from roost.store.interface import Store
-from roost.store.sqlite import SqliteStore
+from roost.store.sqlite.store import SqliteStore
 
 RETENTION_FORMAT = 1
 
@@ -33,9 +33,9 @@ def share_retention(settings: Settings) -> Settings:
     if not settings.embedded:
         limits = settings.retention_days, settings.max_records, settings.max_store_gb
         elsewhere = settings.store is not None or settings.blobs is not None
-        write_stamped(file, _Retention(*limits, elsewhere))
+        write_versioned(file, _Retention(*limits, elsewhere))
         return settings
-    kept = read_stamped(file, _Retention, RETENTION_FORMAT, "`roost serve` writes it afresh")
+    kept = read_versioned(file, _Retention, RETENTION_FORMAT, "`roost serve` writes it afresh")
     if kept is None:
         return settings
     if kept.store_elsewhere:
@@ -73,7 +73,7 @@ async def open_store(settings: Settings) -> Store:
     if settings.store is None:
         return SqliteStore(Path(settings.home, "roost.db"))
     need_cluster_extra("--store", "psycopg")
-    from roost.store.postgres import open_postgres
+    from roost.store.postgres.store import open_postgres
 
     # Without a bus there is no lease by which two servers could take turns.
     return await open_postgres(settings.store, alone=settings.bus is None)

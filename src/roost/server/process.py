@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from roost.bus.tasks import end_tasks
-from roost.host.cgroups import Cgroups
+from roost.host.cgroups.manager import Cgroups
 from roost.model.errors import InvalidInput
 from roost.server.settings import Settings
 

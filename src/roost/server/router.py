@@ -14,13 +14,13 @@ import msgspec
 from pyroute2 import IPRoute
 
 from roost.host.locks import try_lock
-from roost.host.routes import Hop, Network, Route
-from roost.host.tc import NO_QUEUE, Queue, read_queues
+from roost.host.network.routes import Hop, Network, Route
+from roost.host.network.tc import NO_QUEUE, Queue, read_queues
 from roost.model.errors import InvalidInput, NotFound, RoostError
-from roost.policy.shares.flows_queues import queue_mark, whole_weights
+from roost.policy.shares.flows.queues import queue_mark, whole_weights
 from roost.policy.shares.hops import rebalance
 from roost.server.home import open_lock
-from roost.server.versioned_json import read_stamped, write_stamped
+from roost.server.versioned_json import read_versioned, write_versioned
 
 JOURNAL_FORMAT = 1
 SAMPLE_S, SAMPLES_A_STEP = 0.05, 5
@@ -143,14 +143,14 @@ class Router:
             self._parts = _parts(route.weights)
         elif (weights := whole_weights(self._parts)) != route.weights:
             journal = Journal(route.hops, self._original, [route.weights, weights])
-            write_stamped(self._journal, journal)
+            write_versioned(self._journal, journal)
             route.set_weights(weights)
             self._weights = weights
             self._tell("moved", route, marks)
 
     def _read_journal(self) -> Journal | None:
         remedy = "check the route, and delete it"
-        journal = read_stamped(self._journal, Journal, JOURNAL_FORMAT, remedy)
+        journal = read_versioned(self._journal, Journal, JOURNAL_FORMAT, remedy)
         if journal is not None and len(journal.original) != len(journal.hops):
             raise InvalidInput(f"{self._journal} is damaged; {remedy}")
         return journal

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from roost.api.http.handling import refusal
-from roost.host.splice import Half
+from roost.host.network.splice import Half
 from roost.policy.allotment import Allotment
 from roost.sdk.transport import tls_for
 

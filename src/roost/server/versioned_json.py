@@ -12,7 +12,7 @@ from roost.server.home import write_private
 S = TypeVar("S", bound=msgspec.Struct)
 
 
-def read_stamped(file: Path, kind: type[S], known_format: int, remedy: str) -> S | None:
+def read_versioned(file: Path, kind: type[S], known_format: int, remedy: str) -> S | None:
     """None if there is no such file. `remedy` is for a damaged one."""
     try:
         document = msgspec.json.decode(file.read_bytes())
@@ -24,5 +24,5 @@ def read_stamped(file: Path, kind: type[S], known_format: int, remedy: str) -> S
         raise InvalidInput(f"{file} is damaged; {remedy}") from None
 
 
-def write_stamped(file: Path, content: msgspec.Struct) -> None:
+def write_versioned(file: Path, content: msgspec.Struct) -> None:
     write_private(file, msgspec.json.encode(content).decode() + "\n")

@@ -1,21 +1,20 @@
-"""The interface of a store, and the filters of its queries."""
+"""The interface of a store."""
 
 from collections import Counter
 from collections.abc import Awaitable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from roost.model.apps import Version
-from roost.model.calls import LogChunk, Status
+from roost.model.calls import LogChunk
 from roost.policy.nodes.profile import Profile
 from roost.records.calls import Batch, Record, StoredCall
 from roost.records.entities import Entity, Identity, Job
+from roost.store.census import Census
+from roost.store.filters import ActivationFilter, CallFilter, LogFilter
+from roost.store.inputs import JobInputs
 from roost.store.key import StoreKey
 from roost.store.windows import Sieve, Window
-
-if TYPE_CHECKING:
-    from roost.store.census import Census
-    from roost.store.inputs import JobInputs
 
 LISTED_RESULT_BYTES = 4096
 
@@ -35,36 +34,6 @@ class Pruning:
     unfinished: Container[int | None] = ()
     jobs_in_use: Container[str] = ()
     just_read: Container[int] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class CallFilter:
-    namespace: str
-    # APP.FUNCTION, or APP for all its functions.
-    function: str | None = None
-    status: Status | None = None
-    job: str | None = None
-    parent: int | None = None
-    before: int | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class ActivationFilter:
-    """Finished calls of OpenWhisk's actions and triggers."""
-
-    namespace: str
-    app: str | None = None
-    first_id: int | None = None
-    last_id: int | None = None
-    finished_since: float | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class LogFilter:
-    namespace: str
-    call: int | None = None
-    function: str | None = None
-    version: str | None = None
 
 
 class Store(Protocol):
@@ -87,7 +56,7 @@ class Store(Protocol):
         """Delete all that is sealed, so that it takes a new key. No server may be using it."""
 
     @property
-    def inputs(self) -> "JobInputs": ...
+    def inputs(self) -> JobInputs: ...
 
     async def identity(self, new: Identity) -> Identity:
         """The cluster's, which is `new` if it had none. Any controller may ask."""
@@ -186,10 +155,10 @@ class Store(Protocol):
     async def delete_jobs(self, jobs: Sequence[Job]) -> None:
         """With their inputs and finished calls, whatever holds those have."""
 
-    async def count(self, max_bytes: int) -> "Census":
+    async def count(self, max_bytes: int) -> Census:
         """What each tenant has. It is empty while the store is far from `max_bytes`."""
 
-    async def prune(self, rules: Pruning) -> "Census":
+    async def prune(self, rules: Pruning) -> Census:
         """Delete finished calls and their logs, earliest end first, as far as holds allow.
 
         Returns what is left, which is left uncounted while the store is far from full.

@@ -6,7 +6,7 @@ from roost.model.actions import APP_PREFIX
 from roost.model.calls import Payload
 from roost.records.calls import Batch, JobInput, Record, StoredCall
 from roost.records.entities import KINDS, Entity
-from roost.store.interface import ActivationFilter
+from roost.store.filters import ActivationFilter
 from roost.store.sealing import Sealing
 
 Row = tuple[object, ...]

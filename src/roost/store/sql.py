@@ -13,8 +13,9 @@ from roost.model.limits import MB
 from roost.policy.nodes.profile import Profile
 from roost.records.calls import Batch, Record, StoredCall
 from roost.records.entities import KINDS, Entity, Job
+from roost.store.filters import ActivationFilter, CallFilter, LogFilter
 from roost.store.inputs import JobInputs
-from roost.store.interface import LISTED_RESULT_BYTES, ActivationFilter, CallFilter, E, LogFilter
+from roost.store.interface import LISTED_RESULT_BYTES, E
 from roost.store.pages import SMALL_RECORD_BYTES, paged, shortened
 from roost.store.pruning import HAS_INPUTS, PrunedStore
 from roost.store.rows import (

@@ -24,7 +24,7 @@ from roost.model.errors import (
 )
 from roost.model.internal_errors import PREFIX, place_of
 from roost.model.limits import MAX_PICKLE_BYTES, MB, over_limit
-from roost.store.blobs import Blobs, BlobWriter
+from roost.store.blobs.files import Blobs, BlobWriter
 
 T = TypeVar("T")
 

@@ -37,7 +37,7 @@ from roost.model.calls import parse_id
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.records.calls import Record, StoredCall
 from roost.records.whisk import Action, Package
-from roost.store.interface import ActivationFilter, LogFilter
+from roost.store.filters import ActivationFilter, LogFilter
 
 MAX_WAIT_MS = 60_000
 # The 202 must reach a proxy before its own timeout of a minute, or the activation's id is lost.

@@ -14,8 +14,8 @@ from roost.api.http.handling import encode_json, json_response, read_json, wait_
 from roost.api.views.functions import function_views
 from roost.api.views.records import Json, instant
 from roost.controller.apps.releases import Release
-from roost.formats.apps import check_app_name
-from roost.formats.archive import MAX_PATH_BYTES, check_paths
+from roost.formats.apps.archive import MAX_PATH_BYTES, check_paths
+from roost.formats.apps.files import check_app_name
 from roost.host.packages.indexes import is_index_variable
 from roost.model.apps import Code, Naming, Requirements, Version
 from roost.model.calls import format_id

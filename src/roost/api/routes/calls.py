@@ -35,7 +35,7 @@ from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.model.limits import INLINE_ARGUMENT_BYTES, MAX_PAYLOAD_BYTES
 from roost.records.calls import Record, StoredCall
 from roost.scheduler.calls.submission import Submission
-from roost.store.interface import CallFilter, LogFilter
+from roost.store.filters import CallFilter, LogFilter
 
 MAX_LISTED = 10_000
 CANCEL_WAIT_S = 5.0

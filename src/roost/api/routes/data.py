@@ -23,12 +23,12 @@ from roost.api.http.handling import (
 )
 from roost.api.http.tenancy import NODES, charge_to
 from roost.controller.controller import Controller
-from roost.host.pacing import Outlet, Pacer
+from roost.host.network.pacing import Outlet, Pacer
 from roost.model.errors import InvalidInput, NotFound, TooLarge, Unauthorized
 from roost.model.latest import Latest
 from roost.model.limits import over_limit
-from roost.policy.shares.flows_sending import Transfer
-from roost.store.uploads import Uploads
+from roost.policy.shares.flows.sending import Transfer
+from roost.store.blobs.uploads import Uploads
 from roost.wire.flows import FLOW_HEADER, read_flow
 from roost.wire.sockets import fail_when_silent
 

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 from roost.api.http.callers import Routes
 from roost.api.http.handling import json_response, transport_of
 from roost.controller.controller import Controller
-from roost.host.splice import Half
+from roost.host.network.splice import Half
 from roost.model.components import LINK_PAIRED, LINK_PROBE, LINK_SILENCE_S, LINK_UPGRADE
 from roost.model.errors import Busy, InvalidInput
 from roost.wire.sockets import fail_when_silent

@@ -9,9 +9,9 @@ from roost.bus.messages import Advice, Consider
 from roost.bus.transport import Bus
 from roost.controller.metrics import Metrics
 from roost.controller.shell import Shell
-from roost.model.abacus import MAX_KEPT_MOVES, Move, Plan, Report
+from roost.model.abacus import MAX_KEPT_MOVES, Move, MovePlan, Report
 from roost.model.errors import Busy
-from roost.policy.split.abacus_claims import part_for, settle
+from roost.policy.split.abacus.claims import part_for, settle
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.events import Annotate
 
@@ -26,10 +26,10 @@ class Components:
         self._questions = itertools.count(time.time_ns())
         self._metrics = metrics
         # By host call: the question that its node has yet to answer.
-        self._asked: dict[int, tuple[int, asyncio.Future[Plan | None]]] = {}
+        self._asked: dict[int, tuple[int, asyncio.Future[MovePlan | None]]] = {}
         shell.takers[Advice] = self._on_advice
 
-    async def consult(self, hosts: Sequence[LiveCall], report: Report) -> list[Plan]:
+    async def consult(self, hosts: Sequence[LiveCall], report: Report) -> list[MovePlan]:
         if any(host.record.id in self._asked for host in hosts):
             raise Busy("its nodes have yet to answer this program's last report")
         sites, asked = {site.name for site in report.sites}, {}

@@ -14,7 +14,8 @@ from roost.model.errors import Unavailable
 from roost.model.latest import Latest
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.events import Save
-from roost.store.interface import LogFilter, Store
+from roost.store.filters import LogFilter
+from roost.store.interface import Store
 
 # `roost run` asks for its output at least every 20 s, so one that has not for this long was killed.
 RUN_SILENT_S = 30.0

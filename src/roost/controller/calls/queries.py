@@ -18,7 +18,8 @@ from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import COMMITTING, DONE, QUEUED
 from roost.scheduler.effects import Settle
 from roost.scheduler.events import Flush
-from roost.store.interface import ActivationFilter, CallFilter, Store
+from roost.store.filters import ActivationFilter, CallFilter
+from roost.store.interface import Store
 
 MAX_REPLY_BYTES = 8 * MB
 # Pages are read faster than replies are made of them, and would pile up in memory.

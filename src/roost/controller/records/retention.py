@@ -16,7 +16,7 @@ from roost.model import events
 from roost.model.errors import Unavailable
 from roost.policy.store_parts import MAX_MARGIN_BYTES
 from roost.scheduler.events import ForgetFunction
-from roost.store.blobs import Blobs
+from roost.store.blobs.files import Blobs
 from roost.store.interface import Pruning, Store
 
 # An embedded server may live for a second, and must still get its turn.

@@ -17,7 +17,7 @@ from roost.policy.store_parts import fair_parts, fit_to_disk, needed_limit_bytes
 from roost.records.calls import Record
 from roost.records.entities import Namespace
 from roost.scheduler.effects import Commit
-from roost.store.blobs import Blobs
+from roost.store.blobs.files import Blobs
 from roost.store.census import Census, State
 
 RECORD_BYTES = KB

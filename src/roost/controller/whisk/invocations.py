@@ -30,8 +30,8 @@ from roost.model.usage import total_usage
 from roost.records.whisk import Activation
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.submission import Submission
-from roost.store.blobs import Blobs
-from roost.store.encrypted_arguments import encrypted_payload
+from roost.store.blobs.encrypted_arguments import encrypted_payload
+from roost.store.blobs.files import Blobs
 
 MAX_PAYLOAD_BYTES = MB
 

@@ -18,12 +18,12 @@ from roost.controller.whisk.names import SYSTEM_NAMESPACE, Name
 from roost.controller.whisk.system import utility_code
 from roost.model import events
 from roost.model.action_kinds import runs_in_process, runtime_image
-from roost.model.actions import APP_PREFIX, ActionCode, Packing, action_function
-from roost.model.apps import Code, Requirements, Version
+from roost.model.actions import APP_PREFIX, ActionCode, Packing
+from roost.model.apps import Code, Requirements, Version, action_function
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import KB, MB, over_limit
 from roost.records.whisk import Action, Exec, Pair
-from roost.store.blobs import Blobs
+from roost.store.blobs.files import Blobs
 
 MAX_CODE_BYTES = 48 * MB
 # Linux takes no variable over 128 KB.
@@ -143,7 +143,7 @@ def _pack(
     code: str, kind: str, *, binary: bool | None
 ) -> tuple[bytes, Packing, Requirements | None]:
     # Imported late, since most servers get no action and all should start quickly.
-    from roost.formats.actions import check_action_source, check_action_zip, pack_code
+    from roost.formats.apps.actions import check_action_source, check_action_zip, pack_code
 
     data = None
     # The JavaScript client never says `binary`, and source can look like base64: `main`, say.
@@ -164,7 +164,7 @@ def _pack(
 
 
 def _unpack(archive: bytes, packing: Packing) -> str:
-    from roost.formats.actions import unpack_code
+    from roost.formats.apps.actions import unpack_code
 
     data = archive if packing == "zip" else unpack_code(archive)
     return (data if packing == "text" else b64encode(data)).decode()

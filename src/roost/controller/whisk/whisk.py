@@ -14,7 +14,7 @@ from roost.controller.whisk.registry import Registry
 from roost.controller.whisk.rules import Rules
 from roost.controller.whisk.throttle import Throttle
 from roost.controller.whisk.versions import Versions
-from roost.store.blobs import Blobs
+from roost.store.blobs.files import Blobs
 from roost.store.interface import Store
 
 

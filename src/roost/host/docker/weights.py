@@ -10,7 +10,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable
 
-from roost.host.cgroups_worker import cpu_shares, cpu_weight
+from roost.host.cgroups.worker import cpu_shares, cpu_weight
 from roost.host.docker.engine import Engine
 
 _SHARES = range(2, 262_145)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from roost.formats.apps import (
+from roost.formats.apps.files import (
     MAX_NAME_CHARACTERS,
     AppSource,
     app_folder,
@@ -18,7 +18,7 @@ from roost.formats.apps import (
     unreadable_reported,
     walk,
 )
-from roost.formats.projects import Project, find_project, read_project
+from roost.formats.apps.projects import Project, find_project, read_project
 from roost.host.packages.cache import Cache
 from roost.host.packages.editable import Editable, editable, unbuilt
 from roost.host.packages.indexes import portable_config, user_settings

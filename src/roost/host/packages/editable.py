@@ -11,7 +11,7 @@ from email.parser import HeaderParser
 from pathlib import Path
 from typing import NamedTuple
 
-from roost.formats.projects import Project, usual_import_path
+from roost.formats.apps.projects import Project, usual_import_path
 from roost.host.packages.cache import Cache
 from roost.host.packages.indexes import index_settings
 from roost.host.packages.uv import python_request, run_uv

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import tomli_w
 
-from roost.formats.pip_settings import absolute, pip_settings
-from roost.formats.projects import Table, parse_toml, read_toml, table_at
+from roost.formats.apps.pip_settings import absolute, pip_settings
+from roost.formats.apps.projects import Table, parse_toml, read_toml, table_at
 from roost.host.packages.uv import python_request, run_uv
 from roost.model.apps import Requirements
 from roost.model.errors import InvalidInput

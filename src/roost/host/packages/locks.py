@@ -17,9 +17,9 @@ import tomli_w
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from roost.formats.projects import Project, Table, read_project, table_at
-from roost.formats.pylock import Pylock
-from roost.formats.requirements import RequirementList, names_roost
+from roost.formats.apps.projects import Project, Table, read_project, table_at
+from roost.formats.apps.pylock import Pylock
+from roost.formats.apps.requirements import RequirementList, names_roost
 from roost.host.packages.cache import Cache
 from roost.host.packages.indexes import index_settings, is_index_variable, user_settings
 from roost.host.packages.uv import python_request, run_uv

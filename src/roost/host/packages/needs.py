@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from roost.formats.apps import AppSource
-from roost.formats.pip_settings import constraint_files
-from roost.formats.projects import Project, Table, read_project, requirements_file, table_at
-from roost.formats.requirements import (
+from roost.formats.apps.files import AppSource
+from roost.formats.apps.pip_settings import constraint_files
+from roost.formats.apps.projects import Project, Table, read_project, requirements_file, table_at
+from roost.formats.apps.requirements import (
     RequirementList,
     read_dependencies,
     read_requirements_file,
@@ -21,7 +21,7 @@ from roost.host.packages.indexes import index_settings, project_settings, with_m
 from roost.model.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from roost.formats.pylock import Pylock
+    from roost.formats.apps.pylock import Pylock
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class Needs:
     def _of_pylock(self, listed: RequirementList, declared_in: str) -> Locked | None:
         if not (file := listed.folder / "pylock.toml").is_file():
             return None
-        from roost.formats.pylock import MAX_LOCK_BYTES, Pylock
+        from roost.formats.apps.pylock import MAX_LOCK_BYTES, Pylock
 
         lock = Pylock(read_text(file, MAX_LOCK_BYTES), listed.folder, file.name)
         if unmet := lock.first_unmet(listed.lines, listed.constraints):

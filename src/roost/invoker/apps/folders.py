@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from roost.formats.actions import unpack_action
-from roost.formats.archive import unpack
+from roost.formats.apps.actions import unpack_action
+from roost.formats.apps.archive import unpack
 from roost.invoker.apps.workdirs import Workdirs
 from roost.invoker.context import NodeContext
 from roost.model.actions import ActionCode

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from roost.bus.messages import Advice, Consider
 from roost.invoker.context import NodeContext
 from roost.invoker.workers.worker import Worker
-from roost.model.abacus import Plan
+from roost.model.abacus import MovePlan
 from roost.model.nodes import NodeReport
-from roost.policy.split.abacus import Decider
-from roost.policy.split.abacus_choice import Capacity
+from roost.policy.split.abacus.choice import Capacity
+from roost.policy.split.abacus.moves import Decider
 
 
 class Adviser:
@@ -43,7 +43,7 @@ class Adviser:
             plan = await asyncio.to_thread(self._decide, message, self._report, busy)
         self._node.send(Advice(self._node.info.name, message.question, message.call, plan))
 
-    def _decide(self, message: Consider, report: NodeReport, busy: set[int]) -> Plan | None:
+    def _decide(self, message: Consider, report: NodeReport, busy: set[int]) -> MovePlan | None:
         now_s, host = time.monotonic(), message.worker
         self._decider.keep_only(busy)
         self._decider.hear(host, message.report, now_s)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from roost.host.sockets import SocketTable
+from roost.host.network.sockets import SocketTable
 from roost.host.steering import idle_s_by_cpu
 from roost.invoker.context import NodeContext
 from roost.model import events

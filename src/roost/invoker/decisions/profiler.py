@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterable
 
 from roost.host.machine import MachineProbe
+from roost.host.network.sockets import SocketTable
 from roost.host.processes import process_cpu_s
-from roost.host.sockets import SocketTable
 from roost.invoker.context import NodeContext
 from roost.invoker.workers.source import Source
 from roost.invoker.workers.worker import Worker

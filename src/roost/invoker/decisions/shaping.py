@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 from roost.bus.supervision import RETRY_S, report
 from roost.host.docker.engine import Engine, EngineError
-from roost.host.uplink import uplink_bytes
+from roost.host.network.uplink import uplink_bytes
 from roost.model import events
 from roost.model.shares import BEST_EFFORT, Claim
-from roost.policy.shares.flows_shaping import LinkShares, Use
+from roost.policy.shares.flows.shaping import LinkShares, Use
 
 if TYPE_CHECKING:
-    from roost.host.tc import Shaper
+    from roost.host.network.tc import Shaper
 
 STEP_S = 0.2
 # Smaller changes are not worth a message to the kernel.
@@ -144,7 +144,7 @@ class Shaping:
                     self._say_why_not(error)
 
     def _open(self, container: str, pid: int) -> "Shaper":
-        from roost.host.tc import Shaper
+        from roost.host.network.tc import Shaper
 
         # The engine's pids mean other processes to a node that is itself in a container.
         if container not in Path(f"/proc/{pid}/cgroup").read_text():

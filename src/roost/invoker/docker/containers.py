@@ -16,7 +16,7 @@ import msgspec
 
 from roost.bus import supervision
 from roost.bus.messages import Load, Loaded, WorkerSpec
-from roost.formats.images import named_images
+from roost.formats.apps.images import named_images
 from roost.host.docker.engine import EngineError
 from roost.host.docker.profiles import ContainerProfile
 from roost.invoker.apps.folders import AppFolders

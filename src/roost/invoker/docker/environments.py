@@ -16,7 +16,7 @@ from typing import IO
 import tomli_w
 from uv import find_uv_bin
 
-from roost.formats.projects import Table
+from roost.formats.apps.projects import Table
 from roost.host.environments import FAILURE, UNUSED_KEPT_S
 from roost.host.locks import try_lock
 from roost.host.packages.indexes import (

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from roost.host.docker.engine import EngineError
 from roost.host.docker.kernel import MainProcess
 from roost.host.docker.profiles import ContainerProfile, Interval
-from roost.host.sockets import SocketTable
+from roost.host.network.sockets import SocketTable
 from roost.invoker.docker.actions.container import ActionContainer
 from roost.invoker.docker.container import Container
 from roost.invoker.docker.dock import INTERPRETER_MB, Dock
@@ -22,7 +22,7 @@ from roost.model.errors import TooLarge, Unavailable
 from roost.model.limits import MAX_PICKLE_BYTES, MB, over_limit
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.model.usage import Sample
-from roost.store.blobs import BlobWriter
+from roost.store.blobs.files import BlobWriter
 from roost.wire import container, protocol
 from roost.wire.board import Board
 from roost.worker.counters import Counters

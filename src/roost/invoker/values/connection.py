@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import httptools
 
-from roost.host.pacing import Outlet
+from roost.host.network.pacing import Outlet
 from roost.model.errors import RoostError
 from roost.model.limits import MB
 from roost.sdk.refusals import is_roosts, refusal

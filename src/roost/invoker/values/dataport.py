@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from roost.host.pacing import Pacer
+from roost.host.network.pacing import Pacer
 from roost.invoker.context import Controllers
 from roost.invoker.values.connection import Connection
 from roost.invoker.values.paths import NetworkPath
@@ -21,7 +21,7 @@ from roost.invoker.values.spares import Spares
 from roost.invoker.values.transfers import Download, Reconnect, Upload
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.model.shares import BEST_EFFORT, Claim
-from roost.policy.shares.flows import best_of
+from roost.policy.shares.flows.rates import best_of
 from roost.sdk.transport import tls_for
 from roost.wire.vouching import blinded, is_signed, secret_digest
 

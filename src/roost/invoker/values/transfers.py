@@ -5,13 +5,13 @@ import os
 import re
 import secrets
 
-from roost.host.pacing import Pacer
+from roost.host.network.pacing import Pacer
 from roost.invoker.values.connection import Connection
 from roost.invoker.values.pieces import LEAST_PIECE_BYTES, UNKNOWN_SIZE, Piece, Pieces
 from roost.model.errors import TooLarge
 from roost.model.limits import MB
 from roost.model.shares import Claim
-from roost.policy.shares.flows_sending import Transfer
+from roost.policy.shares.flows.sending import Transfer
 from roost.wire.flows import FLOW_HEADER, write_flow
 
 # What nginx takes unless it is told otherwise.

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Protocol
 
 from roost.host.docker.profiles import Interval
-from roost.host.sockets import SocketTable
+from roost.host.network.sockets import SocketTable
 from roost.model.shares import Claim
 from roost.model.usage import Sample, Usage, usage_between
 from roost.wire.board import Board

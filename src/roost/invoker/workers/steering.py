@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 
-from roost.host.cgroups_worker import WorkerCgroup
+from roost.host.cgroups.worker import WorkerCgroup
 from roost.host.steering import SteeredTree, allowed_mems
 from roost.invoker.context import NodeContext
 

@@ -31,7 +31,7 @@ from roost.model.limits import RETIRE_GRACE_S
 from roost.model.shares import BEST_EFFORT
 from roost.model.text import one_line
 from roost.model.usage import Usage
-from roost.store.encrypted_arguments import read_arguments
+from roost.store.blobs.encrypted_arguments import read_arguments
 from roost.wire import protocol, temporary
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from roost.model.limits import MB
 from roost.policy.cores.graph import MESSAGE_BYTES, Graph
-from roost.policy.cores.problem import Edges, Floats, Ints
+from roost.policy.cores.mapping.problem import Edges, Floats, Ints
 
 CPU, MEMORY, DISK = "CPU", "memory", "disk"
 # Stands in for CPU use where that is unknown.

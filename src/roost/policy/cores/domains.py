@@ -7,8 +7,8 @@ import numpy as np
 
 from roost.policy.cores.demand import MEMORY
 from roost.policy.cores.layout import Layout
+from roost.policy.cores.mapping.problem import Floats, Ints
 from roost.policy.cores.plans import FILL
-from roost.policy.cores.problem import Floats, Ints
 from roost.policy.cores.scoring import cpu_counts
 from roost.policy.cores.topology import Topology
 

@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 from roost.policy.cores.demand import Demand
+from roost.policy.cores.mapping.problem import Ints, sums
 from roost.policy.cores.plans import FILL, Group
-from roost.policy.cores.problem import Ints, sums
 from roost.policy.cores.scoring import cpu_counts
 from roost.policy.cores.topology import Topology
 from roost.policy.cores.units import Units

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from roost.policy.cores.demand import CPU, Demand
+from roost.policy.cores.mapping.problem import Edges, Floats, Ints, product, row_sums, sums
 from roost.policy.cores.plans import FILL, Wishes
-from roost.policy.cores.problem import Edges, Floats, Ints, product, row_sums, sums
 from roost.policy.cores.scoring import cpu_counts, score_of, shares_of
 from roost.policy.cores.topology import Topology
 from roost.policy.cores.units import Units

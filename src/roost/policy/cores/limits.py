@@ -10,11 +10,11 @@ from roost.model.limits import MB
 from roost.model.text import counted
 from roost.policy.cores.demand import COUNT, CPU, DISK, MEMORY
 from roost.policy.cores.domains import Chooser
-from roost.policy.cores.effort import Effort
 from roost.policy.cores.layout import Layout
-from roost.policy.cores.packing import keeps_rules, pack
+from roost.policy.cores.mapping.effort import Effort
+from roost.policy.cores.mapping.packing import keeps_rules, pack
+from roost.policy.cores.mapping.problem import Floats, Ints, Problem, labels_of, row_sums
 from roost.policy.cores.plans import FILL, TOLERANCE
-from roost.policy.cores.problem import Floats, Ints, Problem, labels_of, row_sums
 
 # No domain has a disk of its own, so disk use is only spread. Less than this is not worth it.
 DISK_BYTES_PER_S = 100 * MB

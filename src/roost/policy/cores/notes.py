@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from roost.model.cpusets import format_cpuset
 from roost.model.text import some
 from roost.policy.cores.demand import CPU, Demand
-from roost.policy.cores.plans import FILL, TOLERANCE, Plan, Wishes
+from roost.policy.cores.plans import FILL, TOLERANCE, PinPlan, Wishes
 from roost.policy.cores.topology import Topology
 
 
 def notes_on(
-    plan: Plan,
+    plan: PinPlan,
     demand: Demand,
     topology: Topology,
     wishes: Wishes,
@@ -46,7 +46,7 @@ def _on_gain(topology: Topology) -> Iterator[str]:
 
 
 def _on_load(
-    plan: Plan, demand: Demand, topology: Topology, wishes: Wishes, aim: str | None
+    plan: PinPlan, demand: Demand, topology: Topology, wishes: Wishes, aim: str | None
 ) -> Iterator[str]:
     score, total = plan.score, len(topology.domains)
     if score.fullest_cpu is not None and score.fullest_cpu > FILL + 1e-6:

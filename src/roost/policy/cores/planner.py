@@ -15,21 +15,21 @@ import numpy as np
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.text import counted
 from roost.policy.cores.demand import demand_of
-from roost.policy.cores.distances import distance_matrix
 from roost.policy.cores.domains import Chooser
-from roost.policy.cores.effort import QUICK, THOROUGH, Meter
 from roost.policy.cores.graph import Graph
 from roost.policy.cores.groups import propose_groups
 from roost.policy.cores.layout import Layout, layout_of
 from roost.policy.cores.limits import Setting, settle
+from roost.policy.cores.mapping.distances import distance_matrix
+from roost.policy.cores.mapping.effort import QUICK, THOROUGH, Meter
+from roost.policy.cores.mapping.multisection import flat
+from roost.policy.cores.mapping.packing import keeps_rules, repair
+from roost.policy.cores.mapping.problem import Ints
+from roost.policy.cores.mapping.search import search
 from roost.policy.cores.memory import memory_nodes
-from roost.policy.cores.multisection import flat
 from roost.policy.cores.notes import notes_on
-from roost.policy.cores.packing import keeps_rules, repair
-from roost.policy.cores.plans import Distances, Method, Pin, Plan, Score, Wishes
-from roost.policy.cores.problem import Ints
+from roost.policy.cores.plans import Distances, Method, Pin, PinPlan, Score, Wishes
 from roost.policy.cores.scoring import score_of
-from roost.policy.cores.search import search
 from roost.policy.cores.topology import Topology
 from roost.policy.cores.units import units_of
 
@@ -40,7 +40,7 @@ MAX_CELLS = 20_000_000
 _NO_WISHES = Wishes()
 
 
-def plan(graph: Graph, topology: Topology, wishes: Wishes = _NO_WISHES) -> Plan:
+def plan(graph: Graph, topology: Topology, wishes: Wishes = _NO_WISHES) -> PinPlan:
     """Raises InvalidInput only for wishes that cannot be met, never because of the load."""
     return Planner(graph, topology, wishes).plan(wishes.method)
 
@@ -76,14 +76,14 @@ class Planner:
             chooser = Chooser(topology, self.distances, self.layout)
             self.setting = settle(chooser, wishes.domains, self.effort)
 
-    def plan(self, method: Method) -> Plan:
+    def plan(self, method: Method) -> PinPlan:
         demand, previous = self.demand, self.wishes.previous
         cpusets = self._cpusets(method)
         mems, crowded = memory_nodes(self.topology, cpusets, demand.memory_bytes.tolist())
         pins = {n: Pin(cpus, mems[cpus]) for n, cpus in zip(demand.names, cpusets, strict=True)}
         moved = (n for n in pins if previous.get(n) and set(previous[n]) != set(pins[n].cpus))
         scored = score_of(demand, self.topology, self.distances, cpusets)
-        made = Plan(pins, scored, self.groups, tuple(moved), ())
+        made = PinPlan(pins, scored, self.groups, tuple(moved), ())
         aim = self.setting.aim if self.setting else None
         notes = notes_on(made, demand, self.topology, self.wishes, aim, crowded)
         return replace(made, notes=(*demand.notes, *notes))

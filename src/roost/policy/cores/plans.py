@@ -87,7 +87,7 @@ class Group(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class PinPlan:
     services: Mapping[str, Pin]
     score: Score
     groups: tuple[Group, ...]

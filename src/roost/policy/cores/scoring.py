@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from roost.policy.cores.demand import CPU, Demand
+from roost.policy.cores.mapping.problem import Floats, product, sums
 from roost.policy.cores.plans import Score
-from roost.policy.cores.problem import Floats, product, sums
 from roost.policy.cores.topology import Topology
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from roost.model.cpusets import format_cpuset
 from roost.model.errors import InvalidInput, TooLarge
 from roost.policy.cores.demand import Demand
+from roost.policy.cores.mapping.problem import Ints
 from roost.policy.cores.plans import Wishes
-from roost.policy.cores.problem import Ints
 from roost.policy.cores.scoring import shares_of
 from roost.policy.cores.topology import Topology
 

@@ -28,10 +28,10 @@ def place_calls(state: State) -> None:
     more, state.last_tried = True, None
     try:
         while more:
-            lanes = state.line.to_try(state.turns.lanes.values(), now_s)
+            lanes = state.shortlist.to_try(state.turns.lanes.values(), now_s)
             for grant in state.turns.grants(state.nodes, partial(_predict, state), now_s, lanes):
                 _grant(state, grant)
-            more = state.line.note(lanes, now_s)
+            more = state.shortlist.note(lanes, now_s)
     except Exception as error:
         # Each try that raises ends one call, so the queue behind it moves on.
         suspects = (state.last_tried, *state.turns.lanes.values())
@@ -70,7 +70,7 @@ def _gathers(state: State, namespace: str, lane: Lane[LiveCall]) -> bool:
     if not gathers(lane, expected_run_s(profile) if profile else None, state.now_s):
         return False
     # That batch may be slower than its like, so the wait for it has an end.
-    state.line.stirred[lane] = None
+    state.shortlist.dirty[lane] = None
     if state.gathering_until_s == math.inf:
         state.gathering_until_s = state.now_s + BATCH_S
     return True

@@ -21,7 +21,7 @@ def lane_of(state: State, call: LiveCall) -> Lane[LiveCall]:
         urgency = Urgency.MINIMUM if call.deadline_s is None else Urgency.DEADLINE
     cap = job_cap(record.job, record.max_concurrency) if record.job else None
     lane = state.turns.lane(call.kind, record.depth, state.now_s, cap, urgency=urgency)
-    state.line.stirred[lane] = None
+    state.shortlist.dirty[lane] = None
     return lane
 
 
@@ -83,7 +83,7 @@ def release(state: State, call: LiveCall) -> None:
     if lane is not None:
         state.turns.settle(lane, 1, state.now_s)
         if lane.calls:
-            state.line.stirred[lane] = None
+            state.shortlist.dirty[lane] = None
         pool.release(state, node, worker, awaited=bool(lane.calls))
 
 

@@ -9,7 +9,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-# The requests, in their order. `cli/main_process.py` answers them.
+# The requests, in their order. `cli/apps/main_process.py` answers them.
 LAUNCH, START, SHOW_OUTPUT, RESULT, CANCEL = "launch", "start", "show_output", "result", "cancel"
 
 

@@ -20,7 +20,7 @@ from roost.bus.nats.connection import Connection
 from roost.bus.nats.spoke import Spoke
 from roost.bus.releases import FIRST_RELEASE, mismatch
 from roost.bus.supervision import repeat
-from roost.host.cgroups import Cgroups
+from roost.host.cgroups.manager import Cgroups
 from roost.host.locks import try_lock
 from roost.invoker.context import Controllers, NodeContext
 from roost.invoker.invoker import BUSY_HEARTBEAT_S, Invoker
@@ -36,8 +36,8 @@ from roost.server.node.handover import HandoverFile
 from roost.server.node.slicing import make_context, slice_machine, start_invoker
 from roost.server.process import first_of, prepare_for_workers, stop_events
 from roost.server.settings import Settings
-from roost.server.versioned_json import read_stamped, write_stamped
-from roost.store.blob_cache import BlobCache
+from roost.server.versioned_json import read_versioned, write_versioned
+from roost.store.blobs.cache import BlobCache
 from roost.wire.tickets import LINK_VERSION, Invitation
 
 SEAT_FORMAT = 1
@@ -141,7 +141,7 @@ class Agent:
             self.joined.set()
 
     async def _join(self) -> Seat:
-        kept = read_stamped(self._seat_file, Seat, SEAT_FORMAT, "delete it and join again")
+        kept = read_versioned(self._seat_file, Seat, SEAT_FORMAT, "delete it and join again")
         invitation = self._invitation
         if kept is not None:
             # A ticket names the controllers of today, and may be for another cluster.
@@ -171,7 +171,7 @@ class Agent:
         seat.urls = list(dict.fromkeys([*seat.urls, *where.url.split(",")]))
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            write_stamped(self._seat_file, seat)
+            write_versioned(self._seat_file, seat)
         except OSError as error:
             # On a full disk the one that it has will do.
             if not (credential == seat.credential and self._seat_file.exists()):
@@ -209,7 +209,7 @@ class Agent:
             if not set(urls := controllers.url.split(",")) <= set(seat.urls):
                 # On a full disk it is tried again at the next look.
                 with suppress(OSError):
-                    write_stamped(
+                    write_versioned(
                         self._seat_file, newer := msgspec.structs.replace(seat, urls=urls)
                     )
                     seat = newer

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from roost.bus.messages import Dispatch, Progress, ToController, ToNode
 from roost.model.latest import Latest
-from roost.store.blob_cache import BlobCache
+from roost.store.blobs.cache import BlobCache
 
 # Far more than a node has at once. A worker's last outcome can come after the news of its end.
 MAX_REMEMBERED_WORKERS = 65_536

@@ -18,7 +18,7 @@ from roost.model import events
 from roost.model.calls import Failure
 from roost.model.errors import RoostError
 from roost.model.nodes import NodeInfo
-from roost.store.blob_cache import BlobCache
+from roost.store.blobs.cache import BlobCache
 from roost.wire.tickets import LINK_VERSION
 
 # A controller has just answered the node, so this is reached only if the cluster fails again.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from roost.bus.messages import ToController
 from roost.formats.topologies import read_topology
-from roost.host.cgroups import Cgroups, cpu_limit_cores, total_memory_bytes
+from roost.host.cgroups.manager import Cgroups, cpu_limit_cores, total_memory_bytes
 from roost.host.environments import Environments
 from roost.host.machine import allowed_cpus
 from roost.host.steering import allowed_mems
@@ -23,7 +23,7 @@ from roost.policy.cores.slices import slice_cpus
 from roost.policy.cores.topology import Topology
 from roost.server.process import name_after
 from roost.server.settings import Settings
-from roost.store.blobs import Blobs
+from roost.store.blobs.files import Blobs
 
 # The rest is for the kernel, the page cache and Roost itself.
 WORKER_MEMORY_FRACTION = 0.8

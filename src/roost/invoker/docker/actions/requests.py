@@ -10,7 +10,7 @@ import httptools
 import msgspec
 
 from roost.bus.messages import Attempt, WorkerSpec
-from roost.formats.actions import unpack_code
+from roost.formats.apps.actions import unpack_code
 from roost.model.actions import APPLICATION_ERROR, MAX_RESULT_BYTES, ActionCode, activation_id
 from roost.model.calls import Failure
 from roost.model.limits import KB

@@ -27,7 +27,7 @@ from roost.model.actions import ActionCode
 from roost.model.calls import Failure
 from roost.model.errors import Unavailable
 from roost.model.usage import Usage
-from roost.store.encrypted_arguments import read_arguments
+from roost.store.blobs.encrypted_arguments import read_arguments
 from roost.wire import protocol
 from roost.worker import failures
 

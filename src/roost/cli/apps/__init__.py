@@ -1,0 +1,1 @@
+"""The commands that run, deploy and describe apps."""

@@ -1,0 +1,206 @@
+"""One `roost run`: an ephemeral version on a server, and the app's `main` beside this command."""
+
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from roost.cli.apps.functions import print_functions
+from roost.cli.apps.main_process import MainProcess
+from roost.cli.apps.uploading import PackedApp
+from roost.cli.connection import AnyServer, need_running_server
+from roost.cli.printing import print_json
+from roost.components.nodes import nodes as list_nodes
+from roost.formats.apps.archive import unpack
+from roost.formats.apps.files import MAIN_ALIAS
+from roost.host.environments import Environments, activated
+from roost.host.packages.bundle import METADATA_FOLDER
+from roost.model.components import CLIENT
+from roost.model.errors import InvalidInput, LoadFailed, NotFound, RoostError
+from roost.model.orders import Orders
+from roost.sdk.home import find_address, home_path
+from roost.sdk.run.program import Launch
+from roost.server.settings import Settings
+
+
+def check_nodes(nodes: int | None) -> None:
+    if nodes is not None and Settings(home_path(), nodes=nodes).nodes == 0:
+        raise InvalidInput("a run needs at least one node")
+
+
+def read_main(path: Path, variables: dict[str, str] | None = None) -> PackedApp:
+    app = PackedApp(path, variables=variables)
+    if app.source.main_module is None:
+        raise InvalidInput(
+            f"{path} has no main() to run; define exactly one, or use `roost deploy`"
+        )
+    return app
+
+
+def run_app(
+    path: Path,
+    app: PackedApp,
+    words: list[str],
+    orders: Orders | None,
+    *,
+    nodes: int | None,
+    profiles: bool,
+    as_json: bool,
+) -> None:
+    document = run_main(path, app, words, orders, as_json=as_json, nodes=nodes, learns=profiles)
+    if as_json:
+        print_json(document)
+    elif document.get("functions"):
+        print("\nWhat Roost has learned:")
+        print_functions(document["functions"], live=False)
+
+
+def run_main(
+    path: Path,
+    app: PackedApp,
+    words: list[str],
+    orders: Orders | None,
+    *,
+    as_json: bool,
+    nodes: int | None = None,
+    learns: bool = False,
+    alone: bool = False,
+    wants_value: bool = True,
+) -> dict[str, Any]:
+    """Returns what `--json` prints. A run that is `alone` uses no server.
+
+    Raises SystemExit if the process of `main` ends with any status but 0.
+    """
+    source = app.source
+    assert source.main_module is not None
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as stack:
+        server = None if alone else stack.enter_context(AnyServer(nodes or 1))
+        launch = Launch(
+            _import_paths(app, stack), [*source.modules], source.main_module, [str(path), *words],
+            as_json, orders, wants_value,
+        )  # fmt: skip
+        # The environment is built and the app imported while an embedded server starts.
+        new_version = None if server is None else _ready_version(server, app, orders, nodes)
+        process = MainProcess(launch, *_python_and_variables(app), new_version)
+        if status := process.run():
+            raise SystemExit(status)
+        if (version := process.version) is None:
+            return {"result": process.result}
+        document = {"app": version["app"], "version": version["version"], "result": process.result}
+        return {**document, "functions": _learned(version)} if learns else document
+
+
+@contextmanager
+def _ready_version(
+    server: AnyServer, app: PackedApp, orders: Orders | None, nodes: int | None
+) -> Iterator[dict[str, Any]]:
+    server.wait_until_ready()
+    if nodes is not None and not server.is_own:
+        print("roost: a server is running, so --nodes has no effect", file=sys.stderr)
+    _check_sites(orders)
+    with ephemeral_version(app) as version:
+        yield version
+
+
+def detach_app(
+    path: Path, app: PackedApp, words: list[str], orders: Orders | None, *, as_json: bool
+) -> None:
+    need_running_server()
+    _check_sites(orders)
+    argv = [word.encode(errors="replace").decode() for word in (str(path), *words)]
+    entry = app.source.main_module
+    version = app.send("/v1/sdk/runs", local=True, entry=entry, argv=argv, orders=orders)
+    if as_json:
+        print_json({"app": version["app"], "version": version["version"], "id": version["call"]})
+        return
+    print(f"Follow it with `roost logs -f {version['call']}`.", file=sys.stderr)
+    print(version["call"])
+
+
+def _check_sites(orders: Orders | None) -> None:
+    """Now, and not halfway through the program."""
+    if orders is None:
+        return
+    wanted = {*orders.class_sites.values(), *(site for site, _ in orders.placements.values())}
+    if wanted := wanted - {CLIENT}:
+        known = {name for node in list_nodes() for name in (node.name, *node.labels)}
+        if missing := wanted - known:
+            raise NotFound(
+                f"no node has the label or name {min(missing)!r:.80}; `roost nodes` lists them"
+            )
+
+
+def _python_and_variables(app: PackedApp) -> tuple[Path, dict[str, str]]:
+    python, variables = Path(sys.executable), dict(os.environ)
+    if app.requirements is not None:
+        environment = _environment(app)
+        python, variables = environment / "bin" / "python", activated(environment, variables)
+    given = dict(app.variables)
+    if "PYTHONPATH" in given and variables.get("PYTHONPATH"):
+        # The command's own may be how its Python finds Roost.
+        given["PYTHONPATH"] += os.pathsep + variables["PYTHONPATH"]
+    return python, variables | given
+
+
+def _import_paths(app: PackedApp, stack: ExitStack) -> list[str]:
+    source = app.source
+    if MAIN_ALIAS in (*source.modules, source.main_module):
+        # Only the archive has `__main__.py` under a name by which workers can import it too.
+        root = _unpacked(app, stack)
+        return [str(root / path) for path in source.import_paths]
+    paths = [source.root / path for path in source.import_paths if path != METADATA_FOLDER]
+    if METADATA_FOLDER in source.import_paths:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="roost-")))
+        for file, content in source.generated.items():
+            (scratch / file).parent.mkdir(parents=True, exist_ok=True)
+            (scratch / file).write_bytes(content)
+        paths.append(scratch / METADATA_FOLDER)
+    return [*map(str, paths)]
+
+
+def _unpacked(app: PackedApp, stack: ExitStack) -> Path:
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="roost-")))
+    (folder / "app.zip").write_bytes(app.archive)
+    unpack(folder / "app.zip", folder / app.source.name)
+    return folder / app.source.name
+
+
+def _environment(app: PackedApp) -> Path:
+    assert app.requirements is not None
+    app.announce_build()
+    environments = Environments(Path(home_path(), "envs"))
+    try:
+        with ExitStack() as stack, app.building():
+            return environments.provide(app.requirements, lambda: _unpacked(app, stack))[0]
+    except LoadFailed as error:
+        raise LoadFailed(f"{app.source.name} cannot run, since {error}") from None
+
+
+@contextmanager
+def ephemeral_version(app: PackedApp) -> Iterator[dict[str, Any]]:
+    """Leaving cancels whatever it still runs."""
+    from roost.sdk.transport import request_json
+
+    version = app.send("/v1/sdk/runs", local=True)
+    try:
+        yield version
+    finally:
+        with suppress(RoostError):
+            ended = request_json("DELETE", f"/v1/sdk/runs/{version['version']}")
+            if ended["cancelled"]:
+                print(f"roost: cancelled {ended['cancelled']:,} unfinished calls", file=sys.stderr)
+            when = " once `roost serve` runs" if find_address().embedded else ""
+            for job_id in ended["jobs"]:
+                print(f"roost: job {job_id} goes on{when}; see `roost jobs`", file=sys.stderr)
+
+
+def _learned(version: dict[str, Any]) -> list[dict[str, Any]]:
+    from roost.sdk.transport import get
+
+    functions = get("/v1/functions")["functions"]
+    return [each for each in functions if each["name"] in version["functions"]]

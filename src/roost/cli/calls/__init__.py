@@ -1,0 +1,1 @@
+"""The commands that make calls and jobs, and look into them."""

@@ -1,0 +1,112 @@
+"""`roost call`"""
+
+import json
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from roost.cli.calls.logs import call_log, print_failure
+from roost.cli.connection import call_path, function_path, get, need_running_server
+from roost.cli.printing import JsonFlag, print_json
+from roost.formats.text import open_input
+from roost.model.errors import Forbidden, InvalidInput, TooLarge
+from roost.model.limits import MAX_PAYLOAD_BYTES, MB, over_limit
+from roost.model.options import check_key, check_option
+
+
+def call(
+    function: Annotated[str, Argument(help="A deployed function.", metavar="APP.FUNCTION")],
+    arguments: Annotated[
+        str,
+        Argument(help="Keyword arguments; @FILE or - reads them from there.", metavar="JSON"),
+    ] = "{}",
+    data_file: Annotated[
+        Path | None, Option(help="Pass this file's bytes as the one argument, in place of JSON.")
+    ] = None,
+    no_wait: Annotated[bool, Option("--no-wait", help="Print the call's id and return.")] = False,
+    timeout_s: Annotated[float | None, Option(help="How long an attempt may run.")] = None,
+    memory_mb: Annotated[int | None, Option(help="The worker's memory limit.")] = None,
+    retries: Annotated[int | None, Option(help="How often to try again after a failure.")] = None,
+    idempotency_key: Annotated[
+        str | None, Option(help="Calling again with the same key gives the same call.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Call a deployed function and print its result as JSON.
+
+    What the function prints goes to standard error. With --json the whole record is printed.
+
+    \b
+    Example:
+      roost call app.count '{"path": "a.txt"}'
+    """
+    from roost.sdk.transport import request
+
+    key = os.urandom(16).hex() if idempotency_key is None else check_key(idempotency_key)
+    headers = {"Content-Type": "application/json", "Idempotency-Key": key}
+    for name, value in {"timeout_s": timeout_s, "memory_mb": memory_mb, "retries": retries}.items():
+        check_option(name, value)
+        if value is not None:
+            headers[f"Roost-{name.replace('_', '-')}"] = str(value)
+    if data_file is not None and arguments != "{}":
+        raise InvalidInput("give JSON or --data-file, not both")
+    if data_file is not None:
+        headers["Content-Type"] = "application/octet-stream"
+    body = _read_arguments(arguments if data_file is None else f"@{data_file}")
+    need_running_server()
+    path = f"{function_path(function)}/calls?wait=0"
+    # A large body takes its time.
+    wait_s = None if len(body) > MB else 0.0
+    record = json.loads(
+        request("POST", path, body, headers=headers, repeatable=True, wait_s=wait_s)
+    )
+    if no_wait:
+        print_json(record) if as_json else print(record["id"])
+        return
+    record = _follow(record["id"])
+    if as_json:
+        print_json(record)
+    elif record["result_url"]:
+        result = request("GET", f"{call_path(record['id'])}/result", patient=True)
+        sys.stdout.buffer.write(result + b"\n")
+    elif record["status"] == "succeeded":
+        print_json(record["result"], indent=2 if sys.stdout.isatty() else None)
+    if record["status"] != "succeeded":
+        print_failure(record)
+        raise Exit(1)
+
+
+def _read_arguments(given: str) -> bytes:
+    if given != "-" and not given.startswith("@"):
+        return os.fsencode(given)
+    try:
+        with sys.stdin.buffer if given == "-" else open_input(given[1:]) as file:
+            data = file.read(MAX_PAYLOAD_BYTES + 1)
+    except OSError as error:
+        raise InvalidInput(f"cannot read {given[1:]!r}: {error.strerror}") from None
+    if not data.strip():
+        raise InvalidInput(f"{given[1:] or 'standard input'} is empty; for no arguments use {{}}")
+    if len(data) > MAX_PAYLOAD_BYTES:
+        raise TooLarge(over_limit("the arguments take at least", len(data)))
+    return data
+
+
+def _follow(call_id: str) -> Any:
+    from roost.sdk.transport import request
+
+    try:
+        # A token that can only invoke gets no logs.
+        with suppress(Forbidden):
+            for chunk in call_log(call_id, follow=True):
+                print(chunk["text"], end="", file=sys.stderr, flush=True)
+        while not (record := get(call_path(call_id), patient=True, wait=20))["finished_at"]:
+            pass
+    except KeyboardInterrupt:
+        request("POST", f"{call_path(call_id)}/cancel")
+        print(f"roost: cancelled call {call_id}", file=sys.stderr)
+        raise
+    return record

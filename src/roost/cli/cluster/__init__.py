@@ -1,0 +1,1 @@
+"""The commands that start, examine and administer servers and nodes."""

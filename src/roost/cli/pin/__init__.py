@@ -1,0 +1,1 @@
+"""`roost pin` and its subcommands."""

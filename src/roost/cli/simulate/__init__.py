@@ -1,0 +1,1 @@
+"""The commands that work on traces and models, without running a function."""

@@ -1,0 +1,1 @@
+"""`roost split` and its subcommands."""

@@ -1,0 +1,20 @@
+"""`roost split`: the commands that partition a program ahead of time."""
+
+import typer
+
+from roost.cli.split import network as split_network
+from roost.cli.split import planning as split_plan
+from roost.cli.split import profiling as split_profile
+
+split = typer.Typer(
+    rich_markup_mode=None,
+    no_args_is_help=True,
+    help="Plan which of a program's objects run next to its data. Each takes --json.\n\n\b\n"
+    "Example:\n  roost split profile app.py && roost split plan --storage disks\n"
+    "  roost run --plan split-plan.json app.py",
+)
+# What follows APP belongs to the app's main.
+for scenario in (split_profile.profile, split_profile.classifiers):
+    split.command(context_settings={"allow_interspersed_args": False})(scenario)
+for command in (split_network.network, split_plan.plan, split_plan.refresh):
+    split.command()(command)

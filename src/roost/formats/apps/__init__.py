@@ -1,0 +1,1 @@
+"""Readers for an app's source, its project and its requirements."""

@@ -1,0 +1,1 @@
+"""Linux's network: sockets' counters, pacing, routes, packet taps and traffic control."""

@@ -1,0 +1,1 @@
+"""Sharing a real network between transfers."""

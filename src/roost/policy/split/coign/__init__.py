@@ -1,0 +1,1 @@
+"""Coign: partitioning a program ahead of time, from profiled runs."""

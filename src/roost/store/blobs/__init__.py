@@ -1,0 +1,1 @@
+"""Large values and apps' archives, which are kept beside the database."""

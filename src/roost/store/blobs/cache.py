@@ -1,0 +1,73 @@
+"""A node's cache of the controllers' blobs."""
+
+from collections import Counter
+from pathlib import Path
+
+from roost.model.limits import MAX_PAYLOAD_BYTES
+from roost.model.shares import BEST_EFFORT, Claim
+from roost.store.blobs.files import Blobs, Remote
+
+# The cache gives way, so that the disk has room for one call's largest argument and result.
+SPARED_BYTES = 2 * MAX_PAYLOAD_BYTES
+
+
+class BlobCache(Blobs):
+    """A blob that has been discarded is deleted as soon as no call or transfer is using it."""
+
+    def __init__(self, root: Path, remote: Remote) -> None:
+        super().__init__(root, remote=remote)
+        self._uses: Counter[str] = Counter()
+        self._discarded: set[str] = set()
+
+    def use(self, digest: str) -> None:
+        with self._lock:
+            self._uses[digest] += 1
+
+    def release(self, digest: str, *, discard: bool = False) -> None:
+        with self._lock:
+            if discard:
+                self._discarded.add(digest)
+            self._uses[digest] -= 1
+            if self._uses[digest] <= 0:
+                del self._uses[digest]
+                if digest in self._discarded:
+                    self._discarded.remove(digest)
+                    self.path(digest).unlink(missing_ok=True)
+
+    def install(self, file: Path, digest: str) -> str:
+        """It is in use until it has been shared, or its fetch has ended."""
+        self.use(digest)
+        return super().install(file, digest)
+
+    async def share(self, digest: str, claim: Claim = BEST_EFFORT) -> None:
+        is_shared = False
+        try:
+            await super().share(digest, claim)
+            is_shared = True
+        finally:
+            self.release(digest, discard=not is_shared)
+
+    async def share_and_discard(self, digest: str) -> None:
+        """For a blob that an earlier run of the node left."""
+        await super().share(digest)
+        self.release(digest, discard=True)
+
+    def delete(self, digest: str, untouched_since: float) -> None:
+        with self._lock:
+            if digest not in self._uses:
+                super().delete(digest, untouched_since)
+
+    def in_use(self) -> set[str]:
+        with self._lock:
+            return set(self._uses)
+
+    def is_short_of_room(self) -> bool:
+        return self.free_bytes() < SPARED_BYTES
+
+    async def _fetch(self, remote: Remote, digest: str) -> None:
+        self.use(digest)
+        try:
+            await super()._fetch(remote, digest)
+            self.release(digest)
+        finally:
+            self.release(digest)

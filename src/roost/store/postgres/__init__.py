@@ -1,0 +1,1 @@
+"""The store in PostgreSQL. It needs the `cluster` extra."""
