@@ -33,7 +33,7 @@ def render_picture(proposal: Proposal) -> str:
     ]
     if proposal.plan.groups:
         body += ["<h2>Groups on the hottest call paths</h2>", html_table(*group_table(proposal))]
-    styles = files("roost.pin.picture.page").joinpath("page.css").read_text(encoding="utf-8")
+    styles = files("roost.pin.picture").joinpath("page.css").read_text(encoding="utf-8")
     return html_page("Roost pin plan", body, styles)
 
 
