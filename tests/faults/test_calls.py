@@ -88,7 +88,7 @@ ON_A_CALLS_PATH = [
     ("warm", "scheduler.profiles:Profiles.predict"),
     ("warm", "scheduler.shares:Shares.claim"),
     ("fresh", "scheduler.workers.pool:worker_spec"),
-    ("warm", "scheduler.calls.progress:_take"),
+    ("warm", "scheduler.calls.progress:_end_attempt"),
     ("warm", "scheduler.profiles:Profiles.passes_over"),
 ]
 # These end the zygote, and so all its workers.

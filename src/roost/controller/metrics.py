@@ -7,6 +7,7 @@ import logging
 import time
 from bisect import bisect_left
 from collections import Counter
+from operator import attrgetter
 from typing import get_args
 
 from roost.controller.shell import Shell
@@ -17,7 +18,6 @@ from roost.model.components import CLIENT
 from roost.policy.allotment import Allotment
 from roost.records.calls import Record
 from roost.scheduler.apps import Apps
-from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.effects import Log, SloJudged
 
 MAX_FUNCTIONS = 500
@@ -33,7 +33,6 @@ EVENTS_EVERY_TICKS = 10
 
 BUCKETS_S = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 600.0)
 SLO_OUTCOMES = ("met", "missed", "failed", "refused")
-MAX_UNCOUNTED_CALLS = 256
 _LEVELS = logging.getLevelNamesMapping()
 
 
@@ -55,11 +54,12 @@ class Metrics:
         self.refusals = Counter(dict.fromkeys((401, 412, 429, 503), 0))
         self.plans = self.failed_moves = self.migrated_bytes = 0
         self.migrations = dict.fromkeys(("node", "client"), 0)
+        # The records of calls that are done, until `count` takes them.
+        self.uncounted: list[Record] = []
         self._catalog = catalog
         self._shell = shell
         self._functions: dict[tuple[str, str], FunctionCounts] = {}
         self._errors = Counter(dict.fromkeys(get_args(FailureKind), 0))
-        self._uncounted: list[Record] = []
         self._labels = Allotment(MAX_FUNCTIONS)
         # By version and function, since the last tick: one look-up, also past the limit.
         self._recent: dict[tuple[str, str], FunctionCounts] = {}
@@ -70,12 +70,12 @@ class Metrics:
     @property
     def functions(self) -> dict[tuple[str, str], FunctionCounts]:
         """By namespace and function."""
-        self._count()
+        self.count()
         return self._functions
 
     @property
     def errors(self) -> Counter[FailureKind]:
-        self._count()
+        self.count()
         return self._errors
 
     @property
@@ -83,42 +83,16 @@ class Metrics:
         """How many have succeeded and failed, and how long the former took."""
         return self._shell.commits, self._shell.failed_commits, self._shell.commit_s
 
-    def note_done(self, calls: list[LiveCall]) -> None:
-        for call in calls:
-            if call.record.version:
-                self._uncounted.append(call.record)
-        if len(self._uncounted) > MAX_UNCOUNTED_CALLS:
-            self._count()
+    def of(self, version_id: str, function: str) -> FunctionCounts:
+        if (version := self._catalog.versions.get(version_id)) is None:
+            return self._add((OTHER, OTHER))
+        key = (version.namespace, RUNS if version.ephemeral else function)
+        return self._functions.get(key) or self._add(key)
 
-    def note_move(self, host: Record, move: Move) -> None:
-        for step in move.plan.steps[: move.steps_made]:
-            self.migrations["client" if step.target == CLIENT else "node"] += 1
-        self.failed_moves += move.error is not None
-        self.migrated_bytes += move.state_bytes if move.steps_made else 0
-        fields: dict[str, object] = {
-            "call": format_id(host.id), "node": move.plan.node, "planned": len(move.plan.steps),
-            "made": move.steps_made, "reason": move.plan.reason,
-        }  # fmt: skip
-        self._log(Log("info", "moved", "", fields, is_rationed=True))
-
-    def tick(self) -> None:
-        self._ticks += 1
-        self._count()
-        self._recent.clear()
-        if self._ticks % EVENTS_EVERY_TICKS == 0:
-            self.report_suppressed()
-        if self._ticks % FORGET_EVERY_TICKS == 0:
-            self._forget_removed()
-
-    def report_suppressed(self) -> None:
-        for event, count in self._events.items():
-            if count > MAX_EVENTS:
-                events.warning("suppressed", of=event, count=count - MAX_EVENTS)
-        self._events.clear()
-
-    def _count(self) -> None:
-        records, self._uncounted = self._uncounted, []
-        for record in records:
+    def count(self) -> None:
+        records, self.uncounted = self.uncounted, []
+        # The controller itself has carried out those that have no version.
+        for record in filter(attrgetter("version"), records):
             key = (record.version, record.function)
             if (own := self._recent.get(key)) is None:
                 own = self._recent[key] = self.of(*key)
@@ -134,6 +108,32 @@ class Metrics:
             if record.failure is not None:
                 self._errors[record.failure.kind] += 1
 
+    def note_move(self, host: Record, move: Move) -> None:
+        for step in move.plan.steps[: move.steps_made]:
+            self.migrations["client" if step.target == CLIENT else "node"] += 1
+        self.failed_moves += move.error is not None
+        self.migrated_bytes += move.state_bytes if move.steps_made else 0
+        fields: dict[str, object] = {
+            "call": format_id(host.id), "node": move.plan.node, "planned": len(move.plan.steps),
+            "made": move.steps_made, "reason": move.plan.reason,
+        }  # fmt: skip
+        self._log(Log("info", "moved", "", fields, is_rationed=True))
+
+    def tick(self) -> None:
+        self._ticks += 1
+        self.count()
+        self._recent.clear()
+        if self._ticks % EVENTS_EVERY_TICKS == 0:
+            self.report_suppressed()
+        if self._ticks % FORGET_EVERY_TICKS == 0:
+            self._forget_removed()
+
+    def report_suppressed(self) -> None:
+        for event, count in self._events.items():
+            if count > MAX_EVENTS:
+                events.warning("suppressed", of=event, count=count - MAX_EVENTS)
+        self._events.clear()
+
     def _note_slo(self, judged: SloJudged) -> None:
         namespace, function = judged.key
         own = self.of(judged.version, function)
@@ -142,12 +142,6 @@ class Metrics:
         if judged.outcome in ("missed", "refused"):
             fields = {"namespace": namespace, "function": function, "slo": judged.slo}
             self._log(Log("info", f"slo_{judged.outcome}", "", fields, is_rationed=True))
-
-    def of(self, version_id: str, function: str) -> FunctionCounts:
-        if (version := self._catalog.versions.get(version_id)) is None:
-            return self._add((OTHER, OTHER))
-        key = (version.namespace, RUNS if version.ephemeral else function)
-        return self._functions.get(key) or self._add(key)
 
     def _add(self, key: tuple[str, str]) -> FunctionCounts:
         if key[0] != OTHER and self._labels.room(key[0]):

@@ -1,4 +1,4 @@
-"""When a commit begins, and what follows from its end."""
+"""What follows from the end of a commit."""
 
 from msgspec.structs import replace
 
@@ -7,7 +7,7 @@ from roost.model.errors import Unavailable
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import DONE
 from roost.scheduler.effects import Answer, Send, Settle
-from roost.scheduler.events import COMMITTED, Committed, Flush
+from roost.scheduler.events import Committed, Flush
 from roost.scheduler.state import State
 
 
@@ -15,13 +15,6 @@ def flush(state: State, event: Flush) -> None:
     if state.journal.error is not None:
         raise Unavailable(str(state.journal.error))
     state.journal.after_commit(event)
-
-
-def begin(state: State) -> None:
-    if (commit := state.journal.begin(state.now_s)) is None:
-        on_committed(state, COMMITTED)
-    else:
-        state.effects.append(commit)
 
 
 def on_committed(state: State, event: Committed) -> None:
@@ -46,6 +39,7 @@ def on_committed(state: State, event: Committed) -> None:
 
 
 def _on_failed(state: State, error: Exception) -> None:
+    state.standing_grants.clear()
     bug = None if isinstance(error, Unavailable) else state.report(error)
     cause = bug.message if bug else str(error)
     if state.journal.error is None:

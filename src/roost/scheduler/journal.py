@@ -69,6 +69,16 @@ class Journal:
         self.changed[call.record.id] = call
         self.untold.pop(call.record.id, None)
 
+    def finish(self, call: LiveCall, by_s: float | None = None) -> None:
+        """Write a final record now, or by that time, and then settle its call."""
+        self.changed[call.record.id] = call
+        self.untold.pop(call.record.id, None)
+        self.deferred.append(call)
+        if by_s is None:
+            self.is_wanted = True
+        else:
+            self.soon_s = min(self.soon_s, by_s)
+
     def save_all(self, calls: Iterable[LiveCall], *, untold: bool) -> None:
         """Those that are `untold` are not in the store, and no other record needs them there."""
         changed = self.untold if untold else self.changed
@@ -109,8 +119,8 @@ class Journal:
             self._logs.append(chunk)
         self.has_others = True
 
-    def after_commit(self, deferred: Deferred) -> None:
-        """Commit now, and then send, settle or answer that."""
+    def after_commit(self, deferred: Send | Flush) -> None:
+        """Commit now, and then send or answer that."""
         self.deferred.append(deferred)
         self.is_wanted = True
         self._is_flushed |= type(deferred) is Flush
@@ -126,12 +136,14 @@ class Journal:
         sync = self._sync_all or self.error is not None
         sync |= batch is not None and bool(batch.jobs or batch.entities or batch.inputs)
         for call in calls.values():
-            sync = sync or not may_stay_unsynced(call)
             if not call.in_store:
                 new.append(call.stored)
             is_final = call.state >= COMMITTING
-            if is_final and (hold := hold_for(call)) is not None:
-                holds.append(hold)
+            # A result that nobody would miss needs no hold either.
+            if sync or not may_stay_unsynced(call):
+                sync = True
+                if is_final and (hold := hold_for(call)) is not None:
+                    holds.append(hold)
             if call.record.keep_payloads or not is_final:
                 stored.append(call.stored)
             else:

@@ -8,10 +8,11 @@ from roost.model.calls import Start
 from roost.model.nodes import WorkerReport
 from roost.policy.nodes.profile import (
     TINY_RUN_S,
+    TINY_SAMPLED_EVERY,
     UNKNOWN_COLD_S,
+    WELL_KNOWN_CALLS,
     Glimpse,
     Profile,
-    is_sampled,
     is_surprising,
     learn,
     learn_start,
@@ -55,7 +56,10 @@ class Profiles:
     def passes_over(self, key: Key, outcome: Outcome, now_s: float) -> bool:
         """Whether counting the call is enough, since it says nothing new."""
         profile, usage = self.by_key.get(key), outcome.usage
-        if profile is None or usage is None or is_sampled(profile) or outcome.start != "warm":
+        if profile is None or usage is None or outcome.start != "warm":
+            return False
+        is_tiny = profile.calls >= WELL_KNOWN_CALLS and (profile.run_s or 0.0) < TINY_RUN_S
+        if not is_tiny or profile.calls % TINY_SAMPLED_EVERY == 0:
             return False
         # A function that turns slow or large must be placed as such at once.
         if (outcome.run_s or 0.0) >= 10 * TINY_RUN_S:

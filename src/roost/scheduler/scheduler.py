@@ -49,7 +49,9 @@ class Scheduler:
         state.now, state.now_s = now, now.monotonic_s
         effects = state.effects
         for event in happened:
-            if type(event) is Wake:
+            if type(event) not in _ROUTINE:
+                state.standing_grants.clear()
+            elif type(event) is Wake:
                 self._has_asked_to_wake = False
                 if event.by_timer:
                     self._timer_s = math.inf
@@ -101,7 +103,10 @@ def _wake(state: State, _: Wake) -> None:
     # A store that has failed is left alone until `lazy_s`.
     is_wanted = journal.error is None and (journal.is_wanted or now_s >= journal.soon_s)
     if journal.writing is None and (is_wanted or now_s >= journal.lazy_s):
-        commits.begin(state)
+        if (commit := journal.begin(now_s)) is not None:
+            state.effects.append(commit)
+        else:
+            commits.on_committed(state, events.COMMITTED)
 
 
 def _try_again(state: State) -> None:
@@ -148,6 +153,9 @@ def _forget_function(state: State, event: events.ForgetFunction) -> None:
     state.warmth.evicted_for.pop(event.key, None)
     state.warmth.last_kinds.pop(event.key, None)
 
+
+# Any other event may change what the node policy would choose. These see to that themselves.
+_ROUTINE = frozenset({Wake, events.Submit, Progress, events.Committed, events.Flush, events.Save})
 
 # By the names under which /healthz tells of one that keeps failing.
 CHORES: dict[str, Callable[[State], None]] = {

@@ -18,7 +18,7 @@ from roost.model.shares import Claim
 from roost.policy.cores.fusion import Heat
 from roost.policy.nodes.shortlist import Shortlist
 from roost.policy.nodes.state import NodeState, WorkerKind, WorkerState
-from roost.policy.nodes.turns import Lane, Turns
+from roost.policy.nodes.turns import Grant, Lane, Turns
 from roost.records.entities import Namespace
 from roost.scheduler.apps import Apps
 from roost.scheduler.calls.call import LiveCall
@@ -57,6 +57,16 @@ class Counters:
     partings: int = 0
     fused_calls: int = 0
     repins: int = 0
+
+
+@dataclass(slots=True)
+class StandingGrant:
+    """The node policy's last choice for a function's lone call. It holds while nothing changes."""
+
+    grant: Grant[LiveCall]
+    claim: Claim
+    # By the warmth policy's clock, the end of the minute for which its use has been noted.
+    until_s: float
 
 
 @dataclass(slots=True)
@@ -161,6 +171,8 @@ class State:
         self.tried_s = -math.inf
         self.last_tried: Lane[LiveCall] | None = None
         self.gathering_until_s = math.inf
+        # By version and function's name.
+        self.standing_grants: dict[tuple[str, str], StandingGrant] = {}
         # While the server drains, only calls that should be over by then may start.
         self.start_until_s = math.inf
         self.draining = self.stopped = False

@@ -14,7 +14,7 @@ from roost.records.calls import Record
 from roost.scheduler import events
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.submission import Submission
-from roost.scheduler.events import WAKE, Submit
+from roost.scheduler.events import Submit
 
 
 class Calls:
@@ -29,10 +29,9 @@ class Calls:
 
     def submit(self, what: Submission, batch: Sequence[Payload]) -> list[LiveCall]:
         """Accept as many as there is room for, in order. Commit before telling anyone their ids."""
-        event = Submit(what, batch, self._pressure.admit(what, batch))
-        # On an idle server there is nothing to batch a waiting caller's call with.
-        at_once = (what.awaited or what.held_open) and not self._view.running
-        calls: list[LiveCall] = self._shell.handle((event, WAKE) if at_once else (event,), event)
+        is_tight = self._room.tight or self._room.behind_since_s or self._transient.full
+        event = Submit(what, batch, bool(is_tight) and self._pressure.admit(what, batch))
+        calls: list[LiveCall] = self._shell.handle((event,), event)
         return calls
 
     def cancel(self, *calls: LiveCall) -> None:

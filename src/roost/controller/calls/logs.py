@@ -84,25 +84,24 @@ class Logs:
         self._followers[arrived] = which
         if which.version is not None and which.version in self._catalog.versions:
             self._heard_at.keep(which.version, time.time())
-        ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        ended.add_done_callback(lambda _: arrived.set())
         if call is not None:
-            call.waiters.append(ended)
+            call.waiters.append(arrived.set)
         try:
             while True:
                 arrived.clear()
+                has_ended = call is not None and call.is_done
                 with suppress(Unavailable):
                     await self._shell.commit()
                 async with self._reading:
                     chunks = await self._store.read_logs(which, after, limit)
-                if chunks or ended.done() or self._released or time.monotonic() >= deadline_s:
+                if chunks or has_ended or self._released or time.monotonic() >= deadline_s:
                     return chunks
                 with suppress(TimeoutError):
                     await asyncio.wait_for(arrived.wait(), deadline_s - time.monotonic())
         finally:
             del self._followers[arrived]
             if call is not None:
-                call.waiters.remove(ended)
+                call.waiters.remove(arrived.set)
 
     def followed_runs(self) -> set[str]:
         """The runs whose command is still there. That may be all that shows one is in progress."""

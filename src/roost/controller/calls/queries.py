@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from roost.controller.metrics import Metrics
 from roost.controller.records.transient_payloads import TransientPayloads
@@ -29,6 +30,7 @@ STORE_PATIENCE_S = 1.0
 # A map's small results stay in memory for its next request, which spares reading them back.
 MAX_UNCOLLECTED = 4096
 TINY_WAIT_S = 0.05
+MAX_UNCOUNTED_CALLS = 256
 
 
 class Queries:
@@ -57,16 +59,17 @@ class Queries:
                 # It is being written lazily.
                 self._shell.post(Flush())
         waiter = self._loop.create_future()
+        wake = partial(_resolve, waiter)
         for call in calls:
-            call.waiters.append(waiter)
-        timer = None if timeout_s is None else self._loop.call_later(timeout_s, _wake, waiter)
+            call.waiters.append(wake)
+        timer = None if timeout_s is None else self._loop.call_later(timeout_s, wake)
         try:
             await waiter
         finally:
             if timer is not None:
                 timer.cancel()
             for call in calls:
-                call.waiters.remove(waiter)
+                call.waiters.remove(wake)
 
     async def wait_to_reply(self, call: LiveCall, timeout_s: float | None) -> None:
         """Wait, for a request that replies with the result if the call has ended by then."""
@@ -90,7 +93,7 @@ class Queries:
     def release_waiters(self) -> None:
         self._released = True
         for call in self._live.values():
-            _wake(*call.waiters)
+            _wake_waiters(call)
 
     def release_stuck_waiters(self) -> None:
         """Those whose calls can neither start nor end until the store can be written again."""
@@ -102,7 +105,7 @@ class Queries:
             runs = call.record.status == "running" and call.dispatched_s < since_s - 1
             # A sequence waits for its steps however long they take.
             if call.waiters and not runs and call.record.parent is None:
-                _wake(*call.waiters)
+                _wake_waiters(call)
 
     async def acknowledge(self, call: LiveCall) -> StoredCall:
         """The call as the store now has it, or in a later state that is not final."""
@@ -160,19 +163,18 @@ class Queries:
         return await self._store.count_activations(which)
 
     def _settle(self, effect: Settle) -> None:
-        # They run on a later turn of the loop, and so see the rest done.
         for call in effect.calls:
-            for waiter in call.waiters:
-                if not waiter.done():
-                    waiter.set_result(None)
-        self._metrics.note_done(effect.calls)
-        for call in effect.calls:
+            self._metrics.uncounted.append(call.record)
+            for wake in call.waiters:
+                wake()
             if not call.record.keep_payloads:
                 self._transient.hold(call)
             elif call.record.secret_arguments:
                 self._transient.drop_arguments(call)
             elif call.record.job and _is_small(call.stored):
                 self._uncollected.keep(call.record.id, call.stored)
+        if len(self._metrics.uncounted) > MAX_UNCOUNTED_CALLS:
+            self._metrics.count()
 
 
 def _is_small(call: StoredCall) -> bool:
@@ -192,10 +194,15 @@ def _within_reply(calls: Iterable[StoredCall]) -> list[StoredCall]:
     return kept
 
 
-def _wake(*waiters: asyncio.Future[None]) -> None:
-    for waiter in waiters:
-        if not waiter.done():
-            waiter.set_result(None)
+def _resolve(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+def _wake_waiters(call: LiveCall) -> None:
+    # A waiter may take itself off the list.
+    for wake in call.waiters.copy():
+        wake()
 
 
 def _no_such_call(call_id: int) -> NotFound:

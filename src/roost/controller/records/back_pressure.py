@@ -32,8 +32,6 @@ class BackPressure:
     def admit(self, what: Submission, batch: Sequence[Payload]) -> bool:
         """Raise if these calls are refused. Returns whether they begin paused."""
         namespace, room = what.version.namespace, self._room
-        if not (room.tight or self._transient.full or room.behind_since_s):
-            return False
         parent = self._view.parent_of(what)
         self._view.check_open(nested=parent is not None)
         if namespace in room.tight:

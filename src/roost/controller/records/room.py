@@ -67,12 +67,16 @@ class _Limits(NamedTuple):
     growing_bytes: int
 
 
+# A tenant, a job and why its calls are needed.
+_Group = tuple[str, str | None, State]
+
+
 class _Growth(NamedTuple):
-    namespace: str
-    job: str | None
-    state: State
-    calls: int
-    payload: Payload | None
+    group: _Group
+    new_calls: int
+    finished_calls: int
+    inline_bytes: int
+    blobs: list[Payload]
 
 
 class Room:
@@ -111,7 +115,10 @@ class Room:
     @property
     def has_grown(self) -> bool:
         """Whether enough has been written since the last census to be worth another."""
-        return self._has_grown(RECOUNT_FRACTION)
+        return (
+            self._grown_bytes > RECOUNT_FRACTION * SWEEP_FRACTION * self.capacity.cap_bytes
+            or self._grown_calls > RECOUNT_FRACTION * self._sweep_calls
+        )
 
     @property
     def is_behind(self) -> bool:
@@ -174,37 +181,30 @@ class Room:
     # What happens.
 
     def note_written(self, commit: Commit) -> None:
-        batch = commit.batch
+        """Add what a commit has stored to the estimates."""
+        batch, self._grown_calls = commit.batch, self._grown_calls + len(commit.new)
+        payloads, size_bytes = [], RECORD_BYTES * len(commit.new)
         for call in commit.new:
-            self._grown_calls += 1
-            if call.record.finished_at is None:
-                record = call.record
-                self._need(
-                    _Growth(record.namespace, record.job, State.UNFINISHED, 1, call.arguments)
-                )
-            self._note_payload(call.arguments, RECORD_BYTES)
-        for each in batch.inputs:
-            self._need(_Growth(each.namespace, each.job, State.UNFINISHED, 1, each.arguments))
-            self._note_payload(each.arguments, RECORD_BYTES)
-        for chunk in batch.logs:
-            self._grown_bytes += len(chunk.text)
-        holds = {hold.call: hold for hold in batch.holds} if batch.holds else None
-        has_backlog = False
+            payloads.append(call.arguments)
         for call in batch.calls:
-            record = call.record
-            if record.finished_at is not None:
-                self._note_payload(call.value, 0)
-                if holds and (hold := holds.get(record.id)):
-                    state = State.UNREAD if hold.until_read else State.HELD
-                    self._need(_Growth(record.namespace, record.job, state, 0, call.value))
-                    has_backlog = has_backlog or self.has_backlog(record) or self.is_paused(record)
-                    has_backlog = has_backlog or self.is_overdrawn(record.namespace)
-                elif record.namespace in self.tight:
-                    self.wants_sweep.set()
-        self._review_disk()
-        if has_backlog:
-            self.on_change()
-        if self._has_grown(1.0):
+            payloads.append(call.value)
+        if batch.inputs or batch.logs:
+            payloads += (each.arguments for each in batch.inputs)
+            size_bytes += RECORD_BYTES * len(batch.inputs)
+            self._grown_bytes += sum(len(chunk.text) for chunk in batch.logs)
+        for payload in filter(None, payloads):
+            size_bytes += payload.size_bytes
+            if payload.blob:
+                self._blobs.note_used([payload.blob])
+        self._grown_bytes += size_bytes
+        self._used_bytes += size_bytes
+        # A commit that does not wait for the disk has only results that nobody needs.
+        if commit.sync or self.tight:
+            self._note_needed(commit)
+        if self.capacity.disk_bytes is not None:
+            self._review_disk()
+        most_bytes = SWEEP_FRACTION * self.capacity.cap_bytes
+        if self._grown_bytes > most_bytes or self._grown_calls > self._sweep_calls:
             self.wants_sweep.set()
 
     def note_read(self, record: Record) -> None:
@@ -255,7 +255,7 @@ class Room:
         self._census, self._known_limits = census, {}
         self.tight.clear()
         for growth in meanwhile:
-            self._need(growth)
+            self._grow(growth)
         for namespace in census.tenants:
             self._review(namespace)
         self._full_since_s = {
@@ -297,29 +297,52 @@ class Room:
         if self.is_behind:
             self.wants_sweep.set()
 
-    def _has_grown(self, fraction: float) -> bool:
-        return (
-            self._grown_bytes > fraction * SWEEP_FRACTION * self.capacity.cap_bytes
-            or self._grown_calls > fraction * self._sweep_calls
-        )
+    def _note_needed(self, commit: Commit) -> None:
+        """Count what the commit has stored that may not be deleted."""
+        batch = commit.batch
+        groups: defaultdict[_Group, list[Payload | None]] = defaultdict(list)
+        for call in commit.new:
+            if (record := call.record).finished_at is None:
+                groups[record.namespace, record.job, State.UNFINISHED].append(call.arguments)
+        for each in batch.inputs:
+            groups[each.namespace, each.job, State.UNFINISHED].append(each.arguments)
+        held = {hold.call: State.UNREAD if hold.until_read else State.HELD for hold in batch.holds}
+        samples = {}
+        for call in batch.calls:
+            if (state := held.get((record := call.record).id)) is not None:
+                groups[record.namespace, record.job, state].append(call.value)
+                samples[record.namespace, record.job] = record
+            elif record.finished_at is not None and record.namespace in self.tight:
+                self.wants_sweep.set()
+        for group, payloads in groups.items():
+            self._need(group, payloads)
+        if self.tight and any(
+            self.has_backlog(record) or self.is_paused(record) or self.is_overdrawn(namespace)
+            for (namespace, _), record in samples.items()
+        ):
+            self.on_change()
 
-    def _note_payload(self, payload: Payload | None, more_bytes: int) -> None:
-        more_bytes += payload.size_bytes if payload else 0
-        self._grown_bytes += more_bytes
-        self._used_bytes += more_bytes
-        if payload and payload.blob:
-            self._blobs.note_used([payload.blob])
-
-    def _need(self, growth: _Growth) -> None:
+    def _need(self, group: _Group, payloads: list[Payload | None]) -> None:
+        """Count the arguments of so many new calls, or the results of so many finished ones."""
+        given = list(filter(None, payloads))
+        calls = len(payloads) if group[2] == State.UNFINISHED else 0
+        growth = _Growth(
+            group, calls, len(payloads) - calls,
+            calls * RECORD_BYTES + sum([len(payload.data) for payload in given]),
+            [payload for payload in given if payload.blob],
+        )  # fmt: skip
         if self._meanwhile is not None:
             self._meanwhile.append(growth)
-        namespace, job, state, calls, payload = growth
+        self._grow(growth)
+
+    def _grow(self, growth: _Growth) -> None:
+        namespace, job, state = growth.group
         tenant = self._census.tenants[namespace]
-        tenant.need(job, state, calls, calls * RECORD_BYTES + (len(payload.data) if payload else 0))
-        if job is not None and state != State.UNFINISHED:
-            tenant.by_job[job].finished_calls += 1
-        if payload and payload.blob:
-            tenant.need_blob(job, state, payload.blob, payload.size_bytes)
+        tenant.need(job, state, growth.new_calls, growth.inline_bytes)
+        if job is not None:
+            tenant.by_job[job].finished_calls += growth.finished_calls
+        for payload in growth.blobs:
+            tenant.need_blob(job, state, payload.blob or "", payload.size_bytes)
         if self._review(namespace) and self._meanwhile is None:
             self.wants_sweep.set()
 

@@ -1,6 +1,7 @@
 """One choice of node: filter, then score, and keep the reasons."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
 from random import Random
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ MAX_KEPT_CANDIDATES = 16
 # Scoring hundreds of nodes would take longer than a warm call. The best of a few is nearly as good,
 # and all are still tried before a call is made to wait.
 SHORTLISTED_WARM, SHORTLISTED_LOADED, SHORTLISTED_ANY = 10, 6, 16
+FIRST_TRIED_WARM = 2
 SHORTLIST_ABOVE_NODES = SHORTLISTED_WARM + SHORTLISTED_LOADED + SHORTLISTED_ANY
 # These rule a node out, and so say less about a wait than the limits of the nodes that remain.
 _RULED_OUT = frozenset({None, "anchor", "labels", "sandbox", "draining", "silent", "disk_full"})
@@ -39,12 +41,13 @@ def place(
 ) -> Decision:
     """Choose among `nodes`, changing none. `reservations` maps a node to the function it awaits."""
     if len(nodes) > SHORTLIST_ABOVE_NODES and policy.shortlists and not request.kind.input_at:
-        few = _shortlist(nodes, request, rng)
-        placement, found = place(
-            policy, [nodes[i] for i in few], request, now_s, rng, -1, reservations
-        )
-        if found is not None:
-            return Decision(placement, (few[found[0]], found[1]))
+        for few in _shortlists(nodes, request, rng):
+            placement, found = place(
+                policy, [nodes[i] for i in few], request, now_s, rng, -1, reservations
+            )
+            # Scores are slowdowns, so no node can beat one of 0.
+            if found and (len(few) > FIRST_TRIED_WARM or placement.candidates[found[0]].score == 0):
+                return Decision(placement, (few[found[0]], found[1]))
     candidates = []
     best: list[tuple[int, Room]] = []
     best_score = float("-inf")
@@ -112,15 +115,17 @@ def _is_worth_leaving(
     return False
 
 
-def _shortlist(nodes: Sequence[NodeState], request: Request, rng: Random) -> list[int]:
-    kind = request.kind
+def _shortlists(nodes: Sequence[NodeState], request: Request, rng: Random) -> Iterator[list[int]]:
+    """A few nodes with a warm worker, and then those with some others."""
+    kind, count = request.kind, len(nodes)
+    # From a random place on, so that a busy function's nodes are found without a look at all.
+    order = chain(range(start := rng.randrange(count), count), range(start))
+    may_be_warm = (i for i in order if nodes[i].idle or kind.concurrency > 1)
+    warm = (i for i in may_be_warm if nodes[i].warm_worker(kind, request.urgent))
+    if (few := list(islice(warm, FIRST_TRIED_WARM))) and not request.ahead_of_need:
+        yield few
     image = kind.image or kind.version
-    near = [i for i, node in enumerate(nodes) if image in node.loaded or node.workers]
-    warm = [i for i in near if nodes[i].warm_worker(kind, request.urgent)]
-    loaded = [i for i in near if image in nodes[i].loaded]
-    pools = (
-        (warm, SHORTLISTED_WARM),
-        (loaded, SHORTLISTED_LOADED),
-        (range(len(nodes)), SHORTLISTED_ANY),
-    )
-    return sorted({i for pool, most in pools for i in rng.sample(pool, min(most, len(pool)))})
+    loaded = [i for i, node in enumerate(nodes) if image in node.loaded]
+    few += islice(warm, SHORTLISTED_WARM - FIRST_TRIED_WARM)
+    few += rng.sample(loaded, min(SHORTLISTED_LOADED, len(loaded)))
+    yield sorted({*few, *rng.sample(range(count), SHORTLISTED_ANY)})

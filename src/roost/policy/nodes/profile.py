@@ -27,7 +27,7 @@ WORKER_BYTES = 4 * MB
 TINY_RUN_S = 0.0005
 # Learning from such a call costs more than running it, so once a function of them is well known,
 # only one in this many is learned from.
-WELL_KNOWN_CALLS, TINY_SAMPLED_EVERY = 200, 8
+WELL_KNOWN_CALLS, TINY_SAMPLED_EVERY = 200, 32
 # A call this many times older than usual says more about the next call than the profile does.
 OUTLIVED_FACTOR = 4
 
@@ -70,13 +70,6 @@ def _average(old: float | None, new: float | None, weight: float) -> float | Non
     if old is None or new is None:
         return old if new is None else new
     return old + weight * (new - old)
-
-
-def is_sampled(profile: Profile) -> bool:
-    """Whether to learn from its next call, even if that is like the others."""
-    if profile.calls < WELL_KNOWN_CALLS or (profile.run_s or 0.0) >= TINY_RUN_S:
-        return True
-    return profile.calls % TINY_SAMPLED_EVERY == 0
 
 
 def learn(profile: Profile, usage: Usage, run_s: float, rng: Random) -> None:

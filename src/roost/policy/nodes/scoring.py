@@ -36,6 +36,8 @@ class Policy:
     gates_cpu = False
     # Whether a large cluster may offer it only some of its nodes.
     shortlists = False
+    # Whether it would choose the same warm worker again for as long as nothing else changes.
+    repeats = False
 
     def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
         raise NotImplementedError
@@ -49,7 +51,7 @@ class Happiness(Policy):
     """ΔΣ ln h − marginal disk and network cost − ln(1 + start / run): all are log slowdowns."""
 
     name = "happiness"
-    gates_cpu = shortlists = True
+    gates_cpu = shortlists = repeats = True
 
     def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
         wanted_cores = min(request.assumed_cores, len(node.info.cpus))

@@ -242,7 +242,8 @@ class NodeState:
         worker.since_s = now_s
         worker.used_cores = worker.chance = None
         worker.has_children = False
-        self._charge(worker, max(worker.memory_bytes, request.memory_bytes))
+        if request.memory_bytes > worker.memory_bytes:
+            self._charge(worker, request.memory_bytes)
         self.busy[worker_id] = worker
         return worker
 
@@ -254,15 +255,17 @@ class NodeState:
             if kind.forks and self.has_zygotes:
                 self.loaded.setdefault(kind.image or kind.version, 0)
 
-    def release(self, worker_id: int, calls: int = 1) -> None:
-        worker = self.busy.get(worker_id)
-        if worker is None:
-            return
+    def release(self, worker_id: int, calls: int = 1) -> WorkerState | None:
+        """Take so many calls off a busy worker. Returns it if that leaves it idle."""
+        if (worker := self.busy.get(worker_id)) is None:
+            return None
         worker.calls -= calls
-        if worker.calls <= 0:
-            del self.busy[worker_id]
-            self.idle[worker_id] = worker
-            self.idle_by_kind.setdefault(worker.request.kind, {})[worker_id] = worker
+        if worker.calls > 0:
+            return None
+        del self.busy[worker_id]
+        self.idle[worker_id] = worker
+        self.idle_by_kind.setdefault(worker.request.kind, {})[worker_id] = worker
+        return worker
 
     def lend(self, worker_id: int, *, urgent: bool) -> None:
         worker = self.lent[worker_id] = self.idle[worker_id]
@@ -271,9 +274,10 @@ class NodeState:
         worker.request.urgent, worker.request.ahead_of_need = urgent, False
 
     def take_back(self, worker_id: int) -> bool:
-        """It is busy until it is released. False if it was not lent."""
+        """Make a lent worker idle. False if it was not lent."""
         if (worker := self.lent.pop(worker_id, None)) is not None:
             self.busy[worker_id] = worker
+            self.release(worker_id)
         return worker is not None
 
     def note_peak(self, worker_id: int, peak_bytes: int) -> None:

@@ -6,7 +6,7 @@ from roost.model.errors import Stopping, Unavailable
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.records.calls import Holder, Record, StoredCall
 from roost.scheduler.apps import worker_kind
-from roost.scheduler.calls import lifecycle, queue_limits, queues
+from roost.scheduler.calls import dispatch, lifecycle, queue_limits, queues
 from roost.scheduler.calls.call import LiveCall, Reservation
 from roost.scheduler.calls.states import OPEN, RUNNING
 from roost.scheduler.calls.submission import Submission
@@ -18,34 +18,17 @@ from roost.scheduler.workers import cold_start_reasons, fusion
 def submit(state: State, event: Submit) -> list[LiveCall]:
     """Accept as many of the calls as there is room for, in order."""
     what = event.what
-    version, spec = what.version, what.function
-    parent = parent_of(state, what) if what.parent else None
-    # A parent that holds no worker cannot be what its children wait for.
-    depth = parent.record.depth + 1 if parent and parent.record.version else 0
-    kind = kind_of(state, version, spec, what.memory_mb or spec.memory_mb)
-    if what.node is not None:
-        kind = kind._replace(node=what.node)
-    check_open(state, nested=parent is not None)
-    count = queue_limits.room(state, what, kind, depth, len(event.batch))
-    reservation = None
-    if parent or what.slo or spec.slo or spec.min_cores or spec.min_mb_per_s:
-        reservation = _reserve(state, what, parent, len(event.batch))
-    calls = _new_calls(state, event, kind, depth, count)
+    standing = state.standing_grants.get((what.version.code.version, what.function.name))
+    if (
+        standing is None
+        or (state.running or state.queued or state.backing_off or event.paused)
+        or (what.job or what.parent or what.slo or what.memory_mb or len(event.batch) > 1)
+        or state.now.warmth_s >= standing.until_s
+    ):
+        return _queue(state, event)
+    calls = _new_calls(state, event, standing.grant.lane.kind, 0, 1)
     try:
-        if reservation is not None:
-            for call in calls:
-                state.shares.enter(call, reservation)
-        state.journal.save_all(calls, untold=parent is None)
-        if event.paused:
-            for call in calls:
-                queues.pause(state, call)
-        else:
-            queues.enqueue(state, calls)
-        if parent is not None:
-            for call in calls if what.fusable else ():
-                call.record.apart_reason = fusion.why_apart(state, parent, call)
-                call.fusable = call.record.apart_reason is None
-            _adopt(state, parent, calls)
+        dispatch.repeat(state, standing, calls)
     except Exception as error:
         lifecycle.crash(state, calls, error)
     return calls
@@ -128,6 +111,41 @@ def kind_of(
 ) -> WorkerKind:
     key = (version.code.version, spec.name, memory_mb)
     return state.kinds.get(key) or state.kinds.keep(key, worker_kind(version, spec, memory_mb))
+
+
+def _queue(state: State, event: Submit) -> list[LiveCall]:
+    what = event.what
+    version, spec = what.version, what.function
+    parent = parent_of(state, what) if what.parent else None
+    # A parent that holds no worker cannot be what its children wait for.
+    depth = parent.record.depth + 1 if parent and parent.record.version else 0
+    kind = kind_of(state, version, spec, what.memory_mb or spec.memory_mb)
+    if what.node is not None:
+        kind = kind._replace(node=what.node)
+    check_open(state, nested=parent is not None)
+    count = queue_limits.room(state, what, kind, depth, len(event.batch))
+    reservation = None
+    if parent or what.slo or spec.slo or spec.min_cores or spec.min_mb_per_s:
+        reservation = _reserve(state, what, parent, len(event.batch))
+    calls = _new_calls(state, event, kind, depth, count)
+    try:
+        if reservation is not None:
+            for call in calls:
+                state.shares.enter(call, reservation)
+        state.journal.save_all(calls, untold=parent is None)
+        if event.paused:
+            for call in calls:
+                queues.pause(state, call)
+        else:
+            queues.enqueue(state, calls)
+        if parent is not None:
+            for call in calls if what.fusable else ():
+                call.record.apart_reason = fusion.why_apart(state, parent, call)
+                call.fusable = call.record.apart_reason is None
+            _adopt(state, parent, calls)
+    except Exception as error:
+        lifecycle.crash(state, calls, error)
+    return calls
 
 
 def _new_calls(

@@ -1,7 +1,7 @@
 """A call from its acceptance until its final record has been committed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from roost.model.calls import Failure, format_id
 from roost.model.shares import Share
@@ -77,8 +77,8 @@ class LiveCall:
     dispatch: int = 0
     dispatched_s: float = 0.0
     children: "set[LiveCall] | None" = None
-    # The shell's own: whoever waits for its end. The scheduler sees only whether there is anyone.
-    waiters: list[Any] = field(default_factory=list)
+    # The shell's own: what wakes those who wait for it. The scheduler sees only whether any do.
+    waiters: list[Callable[[], object]] = field(default_factory=list)
 
     def move(self, to: CallState) -> None:
         """Change its state, and with it the status in its record unless that is to be final."""

@@ -5,6 +5,7 @@ from functools import partial
 
 from roost.bus.messages import Attempt, Dispatch, WorkerSpec
 from roost.model.limits import KB
+from roost.model.shares import Claim
 from roost.policy.nodes.place import limit_of
 from roost.policy.nodes.profile import UNKNOWN_RUN_S, expected_run_s
 from roost.policy.nodes.state import Request
@@ -15,7 +16,7 @@ from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import RUNNING
 from roost.scheduler.effects import Send
 from roost.scheduler.events import SendFailed
-from roost.scheduler.state import State
+from roost.scheduler.state import StandingGrant, State
 from roost.scheduler.workers import cold_start_reasons, pool, prewarm
 
 # A whole batch must fit in a worker's inbox.
@@ -38,6 +39,15 @@ def place_calls(state: State) -> None:
         lifecycle.crash(
             state, [lane.calls[0] for lane in suspects if lane and lane.calls][:1], error
         )
+
+
+def repeat(state: State, standing: StandingGrant, calls: list[LiveCall]) -> None:
+    """Dispatch a new call as the one before it was, without queueing it."""
+    lane = calls[0].lane = standing.grant.lane
+    state.turns.lanes[lane.kind, 0, None, lane.urgency] = lane
+    if standing.grant.node.life is None:
+        lane.sent_nearby_s = state.now_s
+    _send(state, standing.grant, calls, standing.claim, None)
 
 
 def on_send_failed(state: State, event: SendFailed) -> None:
@@ -80,7 +90,6 @@ def _grant(state: State, grant: Grant[LiveCall]) -> None:
     lane, request, node, room, _, max_calls = grant
     # What can raise comes first, while the calls are still in their lane.
     spec: WorkerSpec | None = None
-    victims: tuple[int, ...] = ()
     claim = state.shares.claim(lane.calls[0], state.apps.function(lane.kind), node)
     if room.worker is None:
         spec = pool.worker_spec(state, lane.kind)
@@ -90,31 +99,70 @@ def _grant(state: State, grant: Grant[LiveCall]) -> None:
         state.counters.prewarm_hits += 1
     if room.evict or room.unload:
         cold_start_reasons.note_evictions(state, room, lane.kind)
-        victims = pool.make_room(state, node, room)
+        pool.make_room(state, node, room)
+    elif state.queued == 1 and not state.running and room.worker is not None:
+        _let_stand(state, grant, claim)
 
     calls = [lane.calls.popleft()] if max_calls == 1 else _take_batch(lane, max_calls)
-    worker_id = room.worker.id if room.worker else state.take_ids()
-    worker = node.occupy(worker_id, request, len(calls), state.now_s)
-    worker.single_use |= spec is not None and spec.keep_alive_s == 0
-    dispatch_id = 0 if node.life is None else state.take_ids()
-    attempts = _begin_attempts(state, grant, calls, worker_id, dispatch_id)
-    message = Dispatch(worker_id, attempts, spec, victims, room.unload, dispatch_id, claim)
-    _send(state, Send(node.info.name, message), calls, is_remote=node.life is not None)
+    state.queued -= len(calls)
+    worker_id = _send(state, grant, calls, claim, spec)
     if lane.kind.max_workers is not None:
         pool.trim(state, lane.kind)
     cold_start_reasons.note_use(state, lane.kind, worker_id, lane.running)
 
 
+def _let_stand(state: State, grant: Grant[LiveCall], claim: Claim) -> None:
+    """Keep the choice of a warm worker on an idle cluster, if any plain call would get the same."""
+    lane, call = grant.lane, grant.lane.calls[0]
+    spec = state.apps.function(lane.kind)
+    is_plain = not (lane.depth or lane.cap or lane.urgency or lane.kind.node or call.room_search)
+    is_open = not (state.draining or state.journal.error)
+    if (
+        is_plain
+        and is_open
+        and lane.kind.memory_mb == spec.memory_mb
+        and state.turns.policy.repeats
+    ):
+        until_s = (state.now_min // 1 + 1) * state.settings.minute_s
+        state.standing_grants[lane.kind.version, spec.name] = StandingGrant(grant, claim, until_s)
+
+
+def _send(
+    state: State,
+    grant: Grant[LiveCall],
+    calls: list[LiveCall],
+    claim: Claim,
+    spec: WorkerSpec | None,
+) -> int:
+    """Give calls that are in no queue to the granted worker, and return its id."""
+    lane, request, node, room, _, _ = grant
+    worker_id = room.worker.id if room.worker else state.take_ids()
+    worker = node.occupy(worker_id, request, len(calls), state.now_s)
+    worker.single_use |= spec is not None and spec.keep_alive_s == 0
+    dispatch_id = 0 if node.life is None else state.take_ids()
+    attempts, stored_first = _begin_attempts(state, grant, calls, worker_id, dispatch_id)
+    victims = tuple([victim.id for victim in room.evict]) if room.evict else ()
+    message = Dispatch(worker_id, attempts, spec, victims, room.unload, dispatch_id, claim)
+    state.journal.save_all(calls, untold=not stored_first)
+    # Calls that join a worker must not overtake the message that starts it.
+    if stored_first or lane.kind.concurrency > 1:
+        state.journal.after_commit(Send(node.info.name, message))
+    else:
+        state.effects.append(Send(node.info.name, message))
+    return worker_id
+
+
 def _begin_attempts(
     state: State, grant: Grant[LiveCall], calls: list[LiveCall], worker: int, dispatch: int
-) -> list[Attempt]:
+) -> tuple[list[Attempt], bool]:
+    """Also returns whether the calls must be stored as running before their node gets them."""
     lane, node, count = grant.lane, grant.node, len(calls)
-    state.queued -= count
     state.running += count
     lane.running += count
     state.counters.placements += count
     holder = None if node.life is None else Holder(node.life, worker, dispatch)
-    attempts = []
+    # A node that outlives this controller gets nothing that the next one will not know of.
+    attempts, stored_first = [], holder is not None
     for call in calls:
         call.move(RUNNING)
         call.node, call.worker, call.dispatch = node, worker, dispatch
@@ -126,6 +174,9 @@ def _begin_attempts(
         if lane.held_at_s >= call.enqueued_s and lane.held is not None:
             record.held = lane.held
             state.counters.holds[limit_of(lane.held)] += 1
+        # After a crash, a record that still said `queued` would run the call a second time, as
+        # would a client that sends it again and finds no record.
+        stored_first = stored_first or call.in_store or record.idempotency_key is not None
         assert call.stored.arguments is not None
         attempts.append(
             Attempt(
@@ -133,22 +184,7 @@ def _begin_attempts(
                 record.attempts, record.job, record.job_index,
             )
         )  # fmt: skip
-    return attempts
-
-
-def _send(state: State, send: Send, calls: list[LiveCall], *, is_remote: bool) -> None:
-    # A node that outlives this controller gets nothing that the next one will not know of. And
-    # after a crash, a record that still said `queued` would run the call a second time, as would
-    # a client that sends it again and finds no record.
-    stored_first = is_remote
-    for call in calls:
-        stored_first = stored_first or call.in_store or call.record.idempotency_key is not None
-    state.journal.save_all(calls, untold=not stored_first)
-    # Calls that join a worker must not overtake the message that starts it.
-    if stored_first or calls[0].kind.concurrency > 1:
-        state.journal.after_commit(send)
-    else:
-        state.effects.append(send)
+    return attempts, stored_first
 
 
 def _take_batch(lane: Lane[LiveCall], max_calls: int) -> list[LiveCall]:

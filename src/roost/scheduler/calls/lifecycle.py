@@ -20,7 +20,7 @@ MAX_EARLIER_MESSAGE_CHARS = 200
 
 def finalize(state: State, call: LiveCall, status: Status) -> None:
     """Give a call its final record. Its callers hear of that after the commit."""
-    record, journal = call.record, state.journal
+    record = call.record
     call.move(COMMITTING)
     record.status = status
     record.finished_at = max(state.now.wall_s, record.started_at or record.created_at)
@@ -42,14 +42,12 @@ def finalize(state: State, call: LiveCall, status: Status) -> None:
             function=record.function, node=record.node, kind=record.failure.kind,
             type=record.failure.type, attempts=record.attempts,
         )  # fmt: skip
-    journal.save(call)
     value = call.stored.value
+    # The caller of a fused call has the result already, so one commit can serve a whole chain.
     if record.fused_into and status == "succeeded" and value and not (value.blob or call.waiters):
-        # Its caller has the result already, so one commit can serve a whole chain.
-        journal.deferred.append(call)
-        journal.soon_s = min(journal.soon_s, state.now_s + SOON_S)
+        state.journal.finish(call, by_s=state.now_s + SOON_S)
     else:
-        journal.after_commit(call)
+        state.journal.finish(call)
 
 
 def close(state: State, call: LiveCall, value: Payload | None, failure: Failure | None) -> None:
@@ -160,6 +158,7 @@ def on_node_lost(state: State, node: NodeState, why: str, undelivered_from: int 
 def crash(state: State, calls: Iterable[LiveCall], error: Exception) -> None:
     """Fail calls for good after an error in the scheduler, whatever state that left."""
     failure = state.report(error)
+    state.standing_grants.clear()
     for call in calls:
         if call.state >= COMMITTING:
             continue

@@ -2,7 +2,6 @@
 
 from roost.bus.messages import NoRoom, Outcome, Progress
 from roost.model.calls import Timing
-from roost.policy.nodes.state import NodeState
 from roost.policy.retries import backoff_s
 from roost.scheduler.calls import admission, lifecycle, queues
 from roost.scheduler.calls.call import LiveCall
@@ -17,10 +16,17 @@ def on_progress(state: State, message: Progress) -> None:
         return
     state.may_place = True
     try:
-        _take(state, message, node)
+        for begun in message.begun:
+            admission.record_fused(state, begun, node, message.worker)
+        for outcome in message.outcomes:
+            if (call := _attempted(state, outcome.call, message)) is not None:
+                _end_attempt(state, call, outcome)
+        if message.returned or message.aborted:
+            _take_back(state, message)
     except Exception as error:
         _crash_named(state, message, error)
     if message.worker_gone:
+        state.standing_grants.clear()
         node.forget(message.worker)
         fusion.on_parted(state, message.worker, None)
         prewarm.on_gone(state, message.worker, message.failure)
@@ -28,17 +34,14 @@ def on_progress(state: State, message: Progress) -> None:
         fusion.on_parted(state, message.worker, message.parted)
 
 
-def _take(state: State, message: Progress, node: NodeState) -> None:
-    for begun in message.begun:
-        admission.record_fused(state, begun, node, message.worker)
-    for outcome in message.outcomes:
-        if (call := _attempted(state, outcome.call, message)) is not None:
-            _end_attempt(state, call, outcome)
+def _take_back(state: State, message: Progress) -> None:
+    """Take the calls off a worker that it has returned, or that its invoker has given up."""
+    state.standing_grants.clear()
     for call_id in reversed(message.returned):
         if (call := _attempted(state, call_id, message)) is not None:
             call.alone = not message.worker_gone
             if message.no_room and call_id in message.no_room:
-                _seek_room(state, call, node.info.name, message.no_room[call_id])
+                _seek_room(state, call, message.node, message.no_room[call_id])
             else:
                 lifecycle.give_back(state, call)
     if message.aborted is not None:
@@ -81,6 +84,7 @@ def _end_attempt(state: State, call: LiveCall, outcome: Outcome) -> None:
 
 
 def _learn(state: State, call: LiveCall, outcome: Outcome) -> None:
+    state.standing_grants.clear()
     if call.node is not None and outcome.usage is not None:
         call.node.note_peak(call.worker, outcome.usage.peak_memory_bytes or 0)
         if not outcome.cancelled and (not outcome.failure or outcome.failure.kind == "timeout"):

@@ -84,7 +84,9 @@ def release(state: State, call: LiveCall) -> None:
         state.turns.settle(lane, 1, state.now_s)
         if lane.calls:
             state.shortlist.dirty[lane] = None
-        pool.release(state, node, worker, awaited=bool(lane.calls))
+        idle = node.release(worker)
+        if idle is not None and (idle.outdated or idle.single_use or lane.kind.max_workers):
+            pool.tidy(state, node, idle, awaited=bool(lane.calls))
 
 
 def note_children(state: State, call: LiveCall, *, waiting: bool) -> None:

@@ -39,7 +39,7 @@ TRANSITIONS: dict[CallState, dict[CallState, str]] = {
         QUEUED: "submitted",
         BACKING_OFF: "recovered",
         PAUSED: "submitted",
-        RUNNING: "fused",
+        RUNNING: "fused, or placed at once",
         ORPHANED: "recovered",
         OPEN: "opened",
         COMMITTING: "ended",

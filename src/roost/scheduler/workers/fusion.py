@@ -75,7 +75,7 @@ def on_parted(state: State, worker_id: int, loan_id: int | None) -> None:
         function = loan.worker.request.kind.function
         state.log_rationed("info", "parted", function=function, node=loan.node.info.name)
         if loan_id is not None and loan.node.take_back(worker_id):
-            pool.release(state, loan.node, worker_id)
+            pool.tidy(state, loan.node, loan.worker)
 
 
 def on_new_session(state: State, node: NodeState) -> None:
@@ -129,6 +129,7 @@ def _lend(state: State, node: NodeState, pair: Pair, call: LiveCall) -> None:
     if worker.id in group or len(group | _group_of(state, worker.id)) > fusion.MAX_GROUP_WORKERS:
         return
     claim = state.shares.claim(call, state.apps.function(kind), node)
+    state.standing_grants.clear()
     node.lend(worker.id, urgent=urgent)
     state.counters.fusions += 1
     by = node.workers[caller].request.kind.function

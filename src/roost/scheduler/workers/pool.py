@@ -23,21 +23,18 @@ def keep_alive_s(state: State, version: Version, function: FunctionSpec) -> floa
     return state.settings.default_keep_alive_s(ephemeral=version.ephemeral)
 
 
-def make_room(state: State, node: NodeState, room: Room) -> tuple[int, ...]:
-    """Take what must go out of the picture. Returns the workers, for the dispatch to name."""
+def make_room(state: State, node: NodeState, room: Room) -> None:
+    """Take what must go out of the picture. The dispatch that needs the room tells the node."""
+    state.standing_grants.clear()
     for victim in room.evict:
         _count_eviction(state, node, victim)
         node.forget(victim.id)
     for image in room.unload:
         node.unload(image)
-    return tuple([victim.id for victim in room.evict])
 
 
-def release(state: State, node: NodeState, worker_id: int, *, awaited: bool = False) -> None:
-    """Note that one of a worker's calls is over. The worker is `awaited` if more are queued."""
-    node.release(worker_id)
-    if (worker := node.idle.get(worker_id)) is None:
-        return
+def tidy(state: State, node: NodeState, worker: WorkerState, *, awaited: bool = False) -> None:
+    """Evict a newly idle worker if it may not stay. It is `awaited` if calls are queued."""
     if worker.outdated or (worker.single_use and not awaited):
         evict(state, node, worker)
     elif worker.request.kind.max_workers is not None:
@@ -103,6 +100,7 @@ def retire(state: State, node: NodeState, worker: WorkerState) -> None:
 
 
 def evict(state: State, node: NodeState, worker: WorkerState) -> None:
+    state.standing_grants.clear()
     node.forget(worker.id)
     state.send(node, Evict(worker.id))
 

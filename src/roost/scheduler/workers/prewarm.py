@@ -77,8 +77,8 @@ def on_ready(state: State, worker_id: int) -> None:
     if version := state.apps.versions.get(start.kind.version):
         key = (version.namespace, start.kind.function)
         state.profiles.learn_start(key, start.how, state.now_s - start.began_s)
-    start.node.release(worker_id, start.kind.concurrency - 1)
-    pool.release(state, start.node, worker_id)
+    if (idle := start.node.release(worker_id, start.kind.concurrency)) is not None:
+        pool.tidy(state, start.node, idle)
     if start.rollout is not None:
         start.rollout.starting -= 1
         _roll_out(state, start.rollout)
@@ -184,7 +184,8 @@ def _launch(
     kind = request.kind
     how: Start = "fork" if node.has_loaded(kind) else "cold"
     spec = pool.worker_spec(state, kind, pinned=pinned)
-    victims = pool.make_room(state, node, room)
+    pool.make_room(state, node, room)
+    victims = tuple(victim.id for victim in room.evict)
     # It counts as full until it is ready, so that no call waits on it that need not.
     worker = node.occupy(state.take_ids(), request, kind.concurrency, state.now_s)
     worker.pinned, worker.single_use = pinned, spec.keep_alive_s == 0
