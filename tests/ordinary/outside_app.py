@@ -235,6 +235,16 @@ class Sharer(Reader):
         self.options = OPTIONS
 
 
+TABLE = [[number] for number in range(100_000)]
+
+
+@roost.component
+class RowSharer(Reader):
+    def __init__(self, store):
+        super().__init__(store)
+        self.row = TABLE[5]
+
+
 HELD = (
     Mutated, Rebound, RareWriter, ClassCount, Closure, Default, Cached, Environment, Files, Dice,
     Printer, Locked, Importer,

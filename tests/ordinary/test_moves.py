@@ -2,11 +2,14 @@
 
 import signal
 import subprocess
+import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from harness import User, needs_two_cores, wait_for
+from roost.components.outside.readings import has_any, mutable_ids
 from runtime.support import deploy_app, explain, failure, result, workers
 
 APP = Path(__file__).with_name("outside_app.py")
@@ -60,9 +63,18 @@ def test_a_value_that_each_import_makes_anew_holds_it(server):
     assert said.startswith("client Unlike it uses outside_app.IMPORTED_BY, which has another value")
 
 
-def test_an_object_that_a_move_would_part_from_its_variable_holds_it(server):
-    said = run(server, "unlike", "Sharer")[0]
-    assert said.startswith("client Sharer its state shares an object with outside_app.OPTIONS")
+@pytest.mark.parametrize(("name", "variable"), [("Sharer", "OPTIONS"), ("RowSharer", "TABLE")])
+def test_an_object_that_a_move_would_part_from_its_variable_holds_it(server, name, variable):
+    said = run(server, "unlike", name)[0]
+    assert said.startswith(f"client {name} its state shares an object with outside_app.{variable}")
+
+
+def test_sharing_is_seen_in_views_and_beside_what_cannot_be_pickled():
+    grid, row = np.arange(12).reshape(3, 4), [1]
+    cells = np.array([None, row], dtype=object)
+    for value, part in [(grid, grid[1]), (cells, row), ({"a": (threading.Lock(), row)}, row)]:
+        assert has_any(value, mutable_ids([part]))
+        assert not has_any(value, mutable_ids([part.copy(), grid.dtype, "a"]))
 
 
 LOGGING = """

@@ -9,7 +9,7 @@ from roost.components.outside import libraries, passed, variables
 from roost.components.outside.bytecode import names_of
 from roost.components.outside.origins import apps_modules, is_apps_code, name_of
 from roost.components.outside.reach import Reach
-from roost.components.outside.readings import has_any, has_cache, portable_digest
+from roost.components.outside.readings import has_any, has_cache, mutable_ids, portable_digest
 from roost.components.outside.variables import Key, Variable
 from roost.model.orders import FILES
 
@@ -74,9 +74,12 @@ def why_held(reach: Reach) -> str | None:
 
 def why_copied(objects: Mapping[int, object]) -> str | None:
     """If one of these objects of its state, which a move copies, is also a variable's."""
-    for variable in variables.known():
-        is_plain = variable.reading.is_fixed or variable.reading.blind_spot
-        if not is_plain and has_any(variable.get(), objects):
+    ids = mutable_ids(objects.values())
+    # Also the globals that the program has made since its import.
+    modules = apps_modules()
+    latest = [variables.in_module(vars(m), name) for m in modules for name in variables.names_in(m)]
+    for variable in dict.fromkeys((*variables.known(), *latest)):
+        if has_any(variable.get(), ids):
             return f"its state shares an object with {variable.label}, and a move would copy that"
     return None
 

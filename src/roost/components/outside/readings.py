@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import gc
 import pickle
 import struct
-from collections.abc import Mapping, Sized
-from contextlib import suppress
+import sys
+from collections.abc import Iterable, Set, Sized
 from functools import cached_property
 from types import (
     BuiltinFunctionType,
+    FrameType,
     FunctionType,
     GetSetDescriptorType,
     MappingProxyType,
@@ -145,12 +147,34 @@ def portable_digest(value: object) -> bytes:
     return hashlib.blake2b(buffer.getbuffer(), digest_size=16).digest()
 
 
-def has_any(value: object, objects: Mapping[int, object]) -> bool:
-    """Whether one of these objects, by id, is within the value and may be mutable."""
-    reader = _Reader(_Sink())
-    with suppress(Exception):
-        reader.dump(value)
-    return any(_may_change(objects[key]) for key in reader.memo.copy().keys() & objects.keys())
+def mutable_ids(objects: Iterable[object]) -> set[int]:
+    """The ids of those objects that may change, and of the arrays of which any is a view."""
+    found = set()
+    for each in filter(_may_change, objects):
+        while each is not None:
+            found.add(id(each))
+            each = attribute(each, "base") if _is_array(type(each)) else None
+    return found
+
+
+def has_any(value: object, ids: Set[int]) -> bool:
+    """Whether an object with one of these ids is within the value, which may be of any size."""
+    level: list[Any] = [value]
+    seen: set[int] = set()
+    while level:
+        if not ids.isdisjoint(map(id, level)):
+            return True
+        # Decided once for each class, since a table can have millions of rows.
+        kinds = {id(type(each)): each for each in level}
+        entered = {key for key, each in kinds.items() if _is_entered(each)}
+        arrays = {key for key in entered if _is_array(type(kinds[key]))}
+        new = {id(e): e for e in level if id(type(e)) in entered and id(e) not in seen}
+        seen.update(new)
+        level = gc.get_referents(*new.values())
+        # The collector does not look into arrays.
+        for array in (each for each in new.values() if id(type(each)) in arrays):
+            level += (array.base, *(array.flat if array.dtype.kind == "O" else ()))
+    return False
 
 
 def is_constant(value: Any) -> bool:
@@ -169,6 +193,19 @@ def _may_change(value: object) -> bool:
     if _is_code(value) or _is_component(value) or name_of(kind) in _CONSTANT_CLASSES:
         return False
     return kind.__hash__ is None or kind.__hash__ is object.__hash__
+
+
+def _is_entered(value: object) -> bool:
+    """Whether what objects of its class refer to is part of their value."""
+    kind = type(value)
+    if issubclass(kind, (*_CODE, FrameType, str, bytes, int, float)) or _is_component(value):
+        return False
+    name = name_of(kind)
+    return name not in _CONSTANT_CLASSES and not name.startswith("roost.")
+
+
+def _is_array(kind: type) -> bool:
+    return issubclass(kind, getattr(sys.modules.get("numpy"), "ndarray", ()))
 
 
 def _is_component(value: object) -> bool:
