@@ -33,6 +33,7 @@ VARIABLE = contextvars.ContextVar("variable", default="unset")
 LOG = logging.Logger("own")
 LOG.addHandler(logging.StreamHandler(sys.__stderr__))
 KEPT = {}
+TASKS = [None]
 MODEL = None
 
 
@@ -117,8 +118,9 @@ async def tick(name):
 
 @roost.function(max_workers=1)
 async def start_tasks():
-    if "task" not in KEPT:
-        KEPT["task"] = asyncio.create_task(tick("kept"))
+    # Not in `KEPT`: a call that fills a cache keeps all of its tasks.
+    if len(TASKS) == 1:
+        TASKS.append(asyncio.create_task(tick("kept")))
         asyncio.create_task(tick("stray"))
     await asyncio.sleep(0)
     return [len(asyncio.all_tasks()), KEPT.get("ended", [])]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Mapping
-from functools import cache
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
-_CACHED = type(cache(print))
+from roost.worker.caches import Caches
+
 # The search for a task gives up after this many objects, and takes it to be kept.
 _MAX_SEARCHED = 20_000
 
@@ -19,41 +19,28 @@ class AppGlobals:
         self.root = "\0"
         self._seen: set[str] = set()
         self._namespaces: list[Mapping[str, Any]] = []
-        # The globals and class attributes that are None or False, and the caches that are empty.
-        self._unset: list[tuple[Mapping[str, Any], str]] = []
-        self._empty: list[Any] = []
+        self.caches = Caches()
 
     def find_modules(self) -> None:
         """Take in those of the app's modules that were imported since the last time."""
+        found = {}
         for name in sys.modules.keys() - self._seen:
             self._seen.add(name)
             # Asking a lazy module for anything would load it.
             if type(module := sys.modules.get(name)) is not ModuleType:
                 continue
             if str(vars(module).get("__file__")).startswith(self.root):
-                self._add(vars(module))
-                for each in list(vars(module).values()):
-                    if issubclass(type(each), type) and vars(each).get("__module__") == name:
-                        self._add(vars(each))
+                found[name] = vars(module)
+        self.caches.add_modules(found)
+        for name, namespace in found.items():
+            self._add(namespace)
+            for each in list(namespace.values()):
+                if issubclass(type(each), type) and vars(each).get("__module__") == name:
+                    self._add(vars(each))
 
     def _add(self, namespace: Mapping[str, Any]) -> None:
         self._namespaces.append(namespace)
-        for name, value in list(namespace.items()):
-            if (value is None or value is False) and not name.startswith("__"):
-                self._unset.append((namespace, name))
-            elif type(value) is _CACHED and not value.cache_info().currsize:
-                self._empty.append(value)
-
-    def were_filled(self) -> bool:
-        """Whether one that was unset, or an empty cache, has got a value since the last asking."""
-        before = len(self._unset) + len(self._empty)
-        self._unset = [
-            (namespace, name)
-            for namespace, name in self._unset
-            if (value := namespace.get(name)) is None or value is False
-        ]
-        self._empty = [each for each in self._empty if not each.cache_info().currsize]
-        return len(self._unset) + len(self._empty) < before
+        self.caches.add(namespace)
 
     def unreachable(self, wanted: set[Any], barrier: object) -> set[Any]:
         """Those of these objects to which no global leads, other than by code or the barrier."""

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from contextvars import Context, copy_context
 from functools import partial, wraps
 from operator import call
-from time import monotonic
+from time import monotonic, thread_time
 from typing import Any
 
 from roost.sdk.patching import patch_on_import
@@ -25,6 +25,8 @@ _DESCRIPTORS_AT = STATE.index(DESCRIPTORS)
 # After its first, a worker's calls are taken to have filled no cache if they are shorter than this
 # and change nothing else. A mistake keeps a setting that could have been undone.
 _LOADING_S = 0.001
+# Or shorter than this many times what it takes to look, which bounds the cost in a large app.
+_LOOKING_FACTOR = 50
 
 # For each setter that the call has used: how to put its part back.
 _undo: dict[str, Callable[[], object]] = {}
@@ -80,7 +82,7 @@ class Leftovers:
         if "asyncio.events" in sys.modules:
             self._mend_current_loop()
         self._is_first = _is_watching = True
-        app_globals.were_filled()
+        self._has_loaded()
         surround_imports(self._keeping)
 
     def is_urgent(self) -> bool:
@@ -106,9 +108,9 @@ class Leftovers:
                 raise Spoiled("closed its event loop")
             if self._has_one_call:
                 new_tasks = _tasks() - self._tasks
-        if is_changed or new_tasks or self._is_first or monotonic() - began_s > _LOADING_S:
+        if is_changed or new_tasks or self._is_first or monotonic() - began_s > self._loading_s:
             self._is_first = False
-            has_loaded = app_globals.were_filled()
+            has_loaded = self._has_loaded()
             # Where calls overlap, their variables also say which call each is.
             if has_loaded and self._has_one_call:
                 self.variables = variables
@@ -120,6 +122,13 @@ class Leftovers:
                 self.variables.copy().run(self._restore, keeps_settings=has_loaded)
         if "asyncio.events" in sys.modules:
             self._mend_current_loop()
+
+    def _has_loaded(self) -> bool:
+        """Whether one of the app's caches was filled since the last asking."""
+        began_s = thread_time()
+        were_filled = app_globals.caches.were_filled()
+        self._loading_s = max(_LOADING_S, _LOOKING_FACTOR * (thread_time() - began_s))
+        return were_filled
 
     def _mend_current_loop(self) -> None:
         """After `asyncio.run`, or a loop that was closed, `asyncio.get_event_loop` is of no use."""
