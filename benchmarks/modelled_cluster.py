@@ -25,12 +25,12 @@ CALLERS = 200
 
 
 async def cpu_us_per_call(controller: Controller, calls: int) -> float:
-    what = Submission(*controller.catalog.resolve("default", "echo.echo"), "json")
+    what = Submission(*controller.facade.catalog.resolve("default", "echo.echo"), "json")
 
     async def call_often() -> None:
         for _ in range(calls // CALLERS):
-            made = controller.calls.submit(what, [Payload("json", 2, b"{}")])
-            await controller.queries.wait_for_any(made, None)
+            made = controller.facade.calls.submit(what, [Payload("json", 2, b"{}")])
+            await controller.facade.queries.wait_for_any(made, None)
 
     began_s = time.process_time()
     await asyncio.gather(*(call_often() for _ in range(CALLERS)))
@@ -43,7 +43,7 @@ async def main(folder: Path, count: int) -> None:
     await controller.start()
     beats = [asyncio.create_task(Node(node_info(f"n{n}"), bus).beat()) for n in range(count)]
     await controller.cluster.wait_for_a_node(10)
-    await controller.releases.deploy("default", Code("", "echo", blobs.put(b""), ()))
+    await controller.facade.releases.deploy("default", Code("", "echo", blobs.put(b""), ()))
     gc.freeze()
     loop = asyncio.get_running_loop()
 

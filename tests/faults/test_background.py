@@ -14,7 +14,7 @@ PERIODIC = [
     "controller.records.retention:Retention.sweep",
     "controller.apps.schedules:Schedules.fire_due",
     "scheduler.workers.warmth:look_ahead",
-    "controller.whisk.alarms:Alarms._fire_due",
+    "openwhisk.activations.alarms:Alarms._fire_due",
     "invoker.process.zygotes:Zygotes.sweep",
     "invoker.decisions.profiler:Profiler.report",
 ]

@@ -20,9 +20,9 @@ async def call_and_cancel(rig, *functions):
     calls = []
     for function in functions:
         calls += rig.submit(function, {})
-        rig.controller.calls.cancel(calls[-1])
+        rig.controller.facade.calls.cancel(calls[-1])
     await rig.finals(calls)
-    return Scrape(await render_metrics(rig.controller))
+    return Scrape(await render_metrics(rig.controller.facade))
 
 
 def calls_by_function(served):
@@ -52,7 +52,7 @@ async def test_a_removed_function_gives_up_its_place(user, monkeypatch):
         await rig.deploy(write_app(user, "app", source))
         await call_and_cancel(rig, "app.new")
         for _ in range(2 * metrics.FORGET_EVERY_TICKS):
-            rig.controller.metrics.tick()
+            rig.controller.facade.metrics.tick()
         served = await call_and_cancel(rig, "app.new")
     assert calls_by_function(served) == {"app.f0": 1, "app.new": 1, "(other)": 1}
 
@@ -63,7 +63,7 @@ async def test_nodes_past_the_limit_are_taken_together_and_names_are_escaped(use
     monkeypatch.setattr(nodes, "MAX_NODES", 1)
     user.home.mkdir()
     async with Rig(user.home, ODD_NAME, "b", "c", app=None) as rig:
-        served = Scrape(await render_metrics(rig.controller))
+        served = Scrape(await render_metrics(rig.controller.facade))
     assert {s.labels["node"]: s.value for s in served.of("node_cores")} == {
         ODD_NAME: 1,
         "(other)": 2,

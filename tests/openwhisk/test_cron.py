@@ -9,8 +9,8 @@ from random import Random
 import pytest
 
 from daemons import program
-from roost.controller.whisk.alarm_times import alarm_firings, check_alarm
 from roost.model.errors import InvalidInput
+from roost.openwhisk.activations.alarm_times import alarm_firings, check_alarm
 from roost.records.whisk import Alarm
 
 pytestmark = pytest.mark.long

@@ -23,9 +23,9 @@ import typer
 
 import roost
 from monitoring.reading import documented
-from roost.api.openwhisk.app import route_table
 from roost.cli.main import build_app
 from roost.components.spawning import Spawned
+from roost.openwhisk.routes.app import route_table
 from roost.sdk.function import MapOptions
 from roost.sdk.inputs import Inputs
 from roost.sdk.mapping import Mapper, MapResults

@@ -131,7 +131,7 @@ class Rig:
     async def deploy(self, path):
         source = read_app(path)
         code = Code("", source.name, self.blobs.put(pack(source)), source.modules)
-        await self.controller.releases.deploy("default", code)
+        await self.controller.facade.releases.deploy("default", code)
 
     async def join(self, name):
         self.nodes[name] = Node(self, name, self._max_workers)
@@ -139,9 +139,13 @@ class Rig:
 
     def submit(self, function, *calls, **options):
         """Each of `calls` is a dict of arguments."""
-        what = Submission(*self.controller.catalog.resolve("default", function), "json", **options)
+        what = Submission(
+            *self.controller.facade.catalog.resolve("default", function), "json", **options
+        )
         bodies = [json.dumps(arguments).encode() for arguments in calls]
-        return self.controller.calls.submit(what, [Payload("json", len(b), b) for b in bodies])
+        return self.controller.facade.calls.submit(
+            what, [Payload("json", len(b), b) for b in bodies]
+        )
 
     async def finals(self, calls):
         """The records, as the store has them."""

@@ -61,7 +61,7 @@ async def test_cancelling_the_running_call_spares_those_behind_it(tmp_path, gate
     async with Rig(tmp_path, "a") as rig:
         calls = await send_batch(rig, gate, "wait")
         await until(lambda: MIDDLE in gate.visits)
-        rig.controller.calls.cancel(calls[MIDDLE])
+        rig.controller.facade.calls.cancel(calls[MIDDLE])
         records = await rig.finals(calls)
     assert statuses(records) == {MIDDLE: "cancelled"}
     assert [record.attempts for record in records] == [1] * SIZE
@@ -73,7 +73,7 @@ async def test_cancelling_a_call_further_back_spares_the_running_one(tmp_path, g
     async with Rig(tmp_path, "a") as rig:
         calls = await send_batch(rig, gate, "wait")
         await until(lambda: MIDDLE in gate.visits)
-        rig.controller.calls.cancel(calls[MIDDLE + 2])
+        rig.controller.facade.calls.cancel(calls[MIDDLE + 2])
         await rig.finals([calls[MIDDLE + 2]])
         gate.open()
         records = await rig.finals(calls)

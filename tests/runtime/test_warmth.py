@@ -60,7 +60,9 @@ class Days(Rig):
     async def go_to(self, minute):
         """Through every minute until then, each left once its loading and unloading is done."""
         while True:
-            await until(lambda: self.controller.warmth.minute == FIRST_MINUTE + int(self.minute))
+            await until(
+                lambda: self.controller.facade.warmth.minute == FIRST_MINUTE + int(self.minute)
+            )
             await asyncio.sleep(0)
             await until(self._is_still)
             if self.minute >= minute:
@@ -147,7 +149,7 @@ async def test_what_was_learned_survives_a_restart_and_a_change_of_policy(user):
     async with Days(user, "forecast:20", minute=52, deploy=False) as days:
         await days.go_to(53)
         assert not days.zygotes
-        next_calls = await days.controller.warmth.forecasts.next_calls()
+        next_calls = await days.controller.facade.warmth.forecasts.next_calls()
         assert next_calls == {("default", "app.f"): pytest.approx((FIRST_MINUTE + 56) * MINUTE_S)}
         # Loading begins before the minute does, for a call in its first instant.
         await days.go_to(55)

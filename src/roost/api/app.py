@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import cache
 from importlib import resources
 
 from starlette.requests import ClientDisconnect, Request
@@ -15,6 +14,7 @@ from roost.api.http.callers import Routes
 from roost.api.http.handling import error_response, json_response, raw_headers, refusal
 from roost.api.http.padding import PREFERS_PADDED, send_padded
 from roost.api.http.slow_readers import slow_readers
+from roost.api.mount import Mount
 from roost.api.routes.access import AccessRoutes
 from roost.api.routes.apps import AppRoutes
 from roost.api.routes.calls import CallRoutes
@@ -25,15 +25,13 @@ from roost.api.routes.links import LinkRoutes
 from roost.api.routes.nodes import NodeRoutes
 from roost.api.routes.sdk import SdkRoutes
 from roost.bus.supervision import failing_chores
-from roost.controller.controller import Controller
+from roost.controller.facade import Facade
 from roost.controller.metrics import Metrics
 from roost.model.errors import Busy, RoostError, Stopping, Unauthorized, Unavailable
 from roost.wire.sdk_protocol import OWN_PROTOCOL, PRIVATE_PATHS, PROTOCOL_HEADER, check_client
 
 Handler = Callable[[Request], Awaitable[Response]]
 
-# Only by this can its question for OpenWhisk's runtimes be told from a visit to the dashboard.
-_WSKDEPLOY = (b"content-type", b"application/json; charset=UTF-8")
 _OWN_PROTOCOL = (PROTOCOL_HEADER.encode(), OWN_PROTOCOL.encode())
 # They build environments and import apps, or wait for a request that does.
 _SLOW_PATHS = ("/v1/sdk/deploys", "/v1/sdk/runs", "/v1/apps/{app}", "/v1/apps/{app}/rollback")
@@ -47,7 +45,7 @@ class ServerRoutes(Routes):
             raise Unavailable("the server cannot write to its store")
         if request.query_params.get("background") == "0":
             return json_response({"status": "ok"})
-        if outage := self.controller.bus_outage or self.controller.view.why_full:
+        if outage := self.controller.roster.bus_outage or self.controller.view.why_full:
             raise Unavailable(outage)
         if failing := failing_chores():
             # An error's text may name a user's files, so only the server's own token gets it.
@@ -76,10 +74,12 @@ class ServerRoutes(Routes):
         return Response(await render_metrics(self.controller), media_type=MEDIA_TYPE)
 
 
-def route_table(controller: Controller, token: str) -> dict[str, dict[str, Handler]]:
+def route_table(
+    controller: Facade, token: str, mount: Mount | None = None
+) -> dict[str, dict[str, Handler]]:
     calls, sdk = CallRoutes(controller, token), SdkRoutes(controller, token)
     apps, server = AppRoutes(controller, token), ServerRoutes(controller, token)
-    access, jobs = AccessRoutes(controller, token), JobRoutes(controller, token)
+    access, jobs = AccessRoutes(controller, token), JobRoutes(controller, token, mount)
     nodes, data = NodeRoutes(controller, token), DataRoutes(controller, token)
     links, components = LinkRoutes(controller, token), ComponentRoutes(controller, token)
     return {
@@ -197,8 +197,8 @@ async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
     await refusal(404, message)(scope, receive, send)
 
 
-def make_app(controller: Controller, token: str) -> ASGIApp:
-    table = route_table(controller, token)
+def make_app(controller: Facade, token: str, mount: Mount | None = None) -> ASGIApp:
+    table = route_table(controller, token, mount)
     in_cluster = controller.settings.meeting is not None
     endpoints = {
         path: _Endpoint(path, handlers, controller.metrics, in_cluster=in_cluster)
@@ -207,26 +207,17 @@ def make_app(controller: Controller, token: str) -> ASGIApp:
     routes = [Route(path, endpoint) for path, endpoint in endpoints.items()]
     router = Router(routes, redirect_slashes=False, default=_no_route)
 
-    @cache
-    def openwhisk() -> ASGIApp:
-        # Imported late, since most servers are never asked and all should start quickly.
-        from roost.api.openwhisk.app import OpenWhisk
-
-        return OpenWhisk(controller, token)
-
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         # The routes that make calls are found by look-up, sparing them the router's patterns.
         path, name = scope["path"], None
         if path.startswith("/v1/functions/"):
             name, _, verb = path.removeprefix("/v1/functions/").partition("/")
             path = name and f"/v1/functions/{{name}}/{verb}"
-        if path == "/" and _WSKDEPLOY in scope["headers"]:
-            await openwhisk()(scope, receive, send)
-        elif path in endpoints and (name or "{" not in path):
+        if path in endpoints and path != "/" and (name or "{" not in path):
             scope["path_params"] = {"name": name}
             await endpoints[path](scope, receive, send)
-        elif f"{path}/".startswith("/api/v1/"):
-            await openwhisk()(scope, receive, send)
+        elif mount is not None and mount.serves(scope):
+            await mount(scope, receive, send)
         else:
             await router(scope, receive, send)
 

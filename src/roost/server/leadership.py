@@ -11,7 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from roost import __version__
-from roost.api.app import make_app
 from roost.bus.nats.blob_cipher import BlobCipher
 from roost.bus.nats.connection import TROUBLE, Connection, cause_of, describe_outage, parse_servers
 from roost.bus.nats.frames import Seal
@@ -24,6 +23,7 @@ from roost.bus.releases import mismatch
 from roost.bus.tasks import end_tasks
 from roost.controller.controller import DRAIN_POLL_S, Controller
 from roost.controller.members.members import derive, servers_ticket
+from roost.controller.members.roster import Roster
 from roost.controller.settings import ControllerSettings, Meeting
 from roost.host.cgroups.manager import Cgroups
 from roost.invoker.invoker import BUSY_HEARTBEAT_S
@@ -41,6 +41,7 @@ from roost.server.parts import open_blobs, open_store
 from roost.server.process import first_of, settle_memory, stop_events
 from roost.server.settings import Settings
 from roost.server.standby_proxy import StandbyProxy
+from roost.server.wiring import start_controller
 from roost.store.interface import Store
 from roost.wire.tickets import LINK_VERSION, Invitation
 
@@ -114,17 +115,18 @@ class Candidate:
         epoch = await self._store.take_over()
         cipher = BlobCipher(derive(self._secret, "blob names"), derive(self._secret, "blobs"))
         remote = Objects(self._connection, cipher) if self._settings.blobs_in_bus else None
-        hub = Hub(self._connection, epoch, lambda name: controller.roster.members.link_key(name))
+        hub = Hub(self._connection, epoch, lambda name: roster.members.link_key(name))
         controller: Controller = Controller(
             self._controller_settings, self._store, open_blobs(self._settings, remote), hub,
             self._secret,
         )  # fmt: skip
-        scratch = controller.blobs.incoming
+        roster: Roster = controller.facade.roster
+        scratch = controller.facade.blobs.incoming
         encrypting = [asyncio.create_task(remote.encrypt_old(scratch))] if remote else []
         try:
-            controller.roster.urls = self._urls
-            await controller.start()
-            self._controller, self._front.app = controller, make_app(controller, self._token)
+            roster.urls = self._urls
+            self._front.app = await start_controller(controller, self._token)
+            self._controller = controller
             events.info("leading", epoch=epoch)
             self.settled.set()
             deposed = controller.deposed
@@ -162,8 +164,8 @@ class Candidate:
                     events.warning("bus_failed", f"JetStream does not answer: {cause_of(error)}")
             self._front.bus_outage = self._connection.outage
             if self._controller is not None:
-                self._controller.bus_outage = self._connection.outage
-                self._controller.roster.set_urls(self._urls)
+                self._controller.facade.roster.bus_outage = self._connection.outage
+                self._controller.facade.roster.set_urls(self._urls)
             await asyncio.sleep(ANNOUNCE_EVERY_S)
         raise Unavailable(f"NATS has closed the connection: {self._connection.cause}")
 

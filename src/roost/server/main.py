@@ -11,7 +11,6 @@ from pathlib import Path
 
 import uvloop
 
-from roost.api.app import make_app
 from roost.bus.supervision import repeat
 from roost.bus.transport import LocalBus
 from roost.controller.controller import Controller
@@ -41,6 +40,7 @@ from roost.server.process import (
     stop_events,
 )
 from roost.server.settings import Settings
+from roost.server.wiring import start_controller
 
 COLLECT_ENVIRONMENTS_EVERY_S = 3600
 
@@ -94,7 +94,7 @@ async def _run_alone(
         blobs, bus = open_blobs(settings), LocalBus()
         controller = Controller(controller_settings, store, blobs, bus, os.urandom(32))
         stack.callback(controller.close)
-        await controller.start()
+        app = await start_controller(controller, token)
         stack.callback(
             asyncio.create_task(_collect(open_environments(settings), controller)).cancel
         )
@@ -106,7 +106,7 @@ async def _run_alone(
             )
             invokers.append(invoker := await start_invoker(settings, context))
             bus.attach_node(info.name, invoker.receive)
-        http = HttpServer(make_app(controller, token), listener, spool_folder=home.path)
+        http = HttpServer(app, listener, spool_folder=home.path)
         serving = asyncio.create_task(http.serve())
         # By the loop's next turn the first heartbeats have arrived.
         await asyncio.sleep(0)
@@ -135,7 +135,7 @@ async def _run_alone(
 
 async def _collect(environments: Environments, controller: Controller) -> None:
     async def collect() -> None:
-        codes = [version.code for version in controller.catalog.versions.values()]
+        codes = [version.code for version in controller.facade.catalog.versions.values()]
         await asyncio.to_thread(
             environments.collect, [c.requirements for c in codes if c.requirements]
         )

@@ -36,7 +36,25 @@ class Pruning:
     just_read: Container[int] = ()
 
 
-class Store(Protocol):
+class StoreReader(Protocol):
+    """What routes may ask of a store by themselves. None of it writes."""
+
+    async def call_window(self, sieve: Sieve, before: int | None, rows: int, limit: int) -> Window:
+        """Looks at no more than `rows` calls below the id `before`, and gives up to `limit`."""
+
+    async def called_functions(self, limit: int) -> list[str]:
+        """The names that have records in any namespace, for one step in an index each."""
+
+    async def job_window(self, namespace: str, before_at: float, limit: int) -> list[Job]:
+        """The newest of those that were created before then."""
+
+    async def get_job(self, namespace: str, job_id: str) -> Job | None: ...
+
+    async def count_calls(self, job: Job) -> Counter[str]:
+        """By status, with those that have expired and those of other jobs that serve it."""
+
+
+class Store(StoreReader, Protocol):
     """A write happens whole or not at all, and can be repeated. A failure raises Unavailable.
 
     A write that failed because the database stopped answering may have happened, but never lands
@@ -88,15 +106,6 @@ class Store(Protocol):
     async def list_calls(self, page: Sequence[int]) -> list[StoredCall]:
         """Newest first, with only the results of at most LISTED_RESULT_BYTES."""
 
-    async def call_window(self, sieve: Sieve, before: int | None, rows: int, limit: int) -> Window:
-        """Looks at no more than `rows` calls below the id `before`, and gives up to `limit`."""
-
-    async def called_functions(self, limit: int) -> list[str]:
-        """The names that have records in any namespace, for one step in an index each."""
-
-    async def job_window(self, namespace: str, before_at: float, limit: int) -> list[Job]:
-        """The newest of those that were created before then."""
-
     async def list_activations(
         self, which: ActivationFilter, skip: int, limit: int
     ) -> list[Record]:
@@ -110,13 +119,8 @@ class Store(Protocol):
     async def read_logs(self, which: LogFilter, after: int | None, limit: int) -> list[LogChunk]:
         """Oldest first: the first `limit` after the cursor, or without one the last `limit`."""
 
-    async def get_job(self, namespace: str, job_id: str) -> Job | None: ...
-
     async def list_jobs(self, namespace: str, limit: int) -> list[Job]:
         """Newest first."""
-
-    async def count_calls(self, job: Job) -> Counter[str]:
-        """By status, with those that have expired and those of other jobs that serve it."""
 
     async def feeding_jobs(self) -> list[Job]:
         """Those with stored inputs that are yet to become calls."""

@@ -7,7 +7,7 @@ from roost.api.dashboard.briefs import brief_view
 from roost.api.dashboard.recent import Recent, summarize
 from roost.api.views.functions import function_states, function_views
 from roost.api.views.records import Json, instant
-from roost.controller.controller import Controller
+from roost.controller.facade import Facade
 from roost.model.calls import format_id
 from roost.model.errors import NotFound
 from roost.policy.warmth.choice import Forecast
@@ -24,7 +24,7 @@ class _Head(NamedTuple):
     limits: list[str]
 
 
-async def functions_view(controller: Controller, recent: Recent, namespace: str, name: str) -> Json:
+async def functions_view(controller: Facade, recent: Recent, namespace: str, name: str) -> Json:
     views = function_states(controller, namespace)
     matching = [view for view in views if name.casefold() in view["name"].casefold()]
     matching.sort(key=lambda view: (not view["queued"] + view["running"], -_calls(view)))
@@ -48,7 +48,7 @@ async def functions_view(controller: Controller, recent: Recent, namespace: str,
     }
 
 
-async def function_view(controller: Controller, recent: Recent, namespace: str, name: str) -> Json:
+async def function_view(controller: Facade, recent: Recent, namespace: str, name: str) -> Json:
     views = await function_views(controller, namespace, only=name)
     head = _heads(controller, namespace).get(name)
     calls = await recent.calls(namespace, name, head.call if head else None)
@@ -70,7 +70,7 @@ def _calls(view: Json) -> int:
     return int(view["profile"]["calls"]) if view["profile"] else 0
 
 
-def _heads(controller: Controller, namespace: str) -> dict[str, _Head]:
+def _heads(controller: Facade, namespace: str) -> dict[str, _Head]:
     """By function. One function can have several queues."""
     heads: dict[str, _Head] = {}
     now_s = time.monotonic()
@@ -88,7 +88,7 @@ def _head_view(head: _Head | None) -> Json | None:
     return head._asdict() | {"call": format_id(head.call)} if head else None
 
 
-def _fused(controller: Controller, namespace: str) -> list[Json]:
+def _fused(controller: Facade, namespace: str) -> list[Json]:
     versions = controller.catalog.versions
     pairs = {
         (caller.function, callee.function)
@@ -98,7 +98,7 @@ def _fused(controller: Controller, namespace: str) -> list[Json]:
     return [{"caller": caller, "callee": callee} for caller, callee in sorted(pairs)]
 
 
-def _minutes(controller: Controller, namespace: str, name: str) -> list[Json]:
+def _minutes(controller: Facade, namespace: str, name: str) -> list[Json]:
     key, settings = (namespace, name), controller.settings
     if (profile := controller.view.profiles.get(key)) is None:
         return []

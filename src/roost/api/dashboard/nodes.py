@@ -5,7 +5,7 @@ from statistics import fmean
 
 from roost.api.http.callers import Caller
 from roost.api.views.records import Json, node_happiness, node_load_view
-from roost.controller.controller import Controller
+from roost.controller.facade import Facade
 from roost.policy.nodes.state import NodeState
 
 # Of a larger cluster, the least happy are shown.
@@ -13,7 +13,7 @@ MAX_NODES = 48
 MAX_FUNCTIONS_OF_A_NODE = 100
 
 
-def nodes_view(controller: Controller, caller: Caller, name: str) -> Json:
+def nodes_view(controller: Facade, caller: Caller, name: str) -> Json:
     nodes = controller.view.nodes
     happiness = {node.info.name: node_happiness(node) for node in nodes}
     matching = [node for node in nodes if name.casefold() in node.info.name.casefold()]
@@ -29,7 +29,7 @@ def nodes_view(controller: Controller, caller: Caller, name: str) -> Json:
     }
 
 
-def _node_view(controller: Controller, caller: Caller, node: NodeState) -> Json:
+def _node_view(controller: Facade, caller: Caller, node: NodeState) -> Json:
     pins = {pin.service: pin.cpus for pin in node.report.pins}
     workers: Counter[tuple[str, str] | None] = Counter()
     busy, fused = workers.copy(), workers.copy()

@@ -12,8 +12,7 @@ from roost.api.routes.components import move_view
 from roost.api.views.records import Json, instant
 from roost.model.calls import format_id
 from roost.model.latest import Latest
-from roost.scheduler.events import Key
-from roost.store.interface import Store
+from roost.store.interface import StoreReader
 from roost.store.windows import Brief, Sieve
 
 RECENT_CALLS = 200
@@ -37,9 +36,10 @@ class _Kept(NamedTuple):
 
 
 class Recent:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: StoreReader) -> None:
         self._store = store
-        self._kept: Latest[Key, _Kept] = Latest(MAX_KEPT)
+        # By namespace and function.
+        self._kept: Latest[tuple[str, str], _Kept] = Latest(MAX_KEPT)
         self._turn = asyncio.Lock()
 
     async def calls(self, namespace: str, name: str, first_queued: int | None) -> list[Brief]:

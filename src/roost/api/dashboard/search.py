@@ -5,7 +5,7 @@ from typing import NamedTuple, get_args
 
 from roost.api.dashboard.briefs import latency_s
 from roost.model.calls import Status
-from roost.store.interface import Store
+from roost.store.interface import StoreReader
 from roost.store.windows import Brief, Sieve, Window, index_key
 
 # What one step may look at in the database, and how many of those rows it may decode.
@@ -23,7 +23,7 @@ class Search(NamedTuple):
     error: str = ""
 
 
-async def find_calls(store: Store, search: Search, before: int | None, limit: int) -> Window:
+async def find_calls(store: StoreReader, search: Search, before: int | None, limit: int) -> Window:
     sieve, name, error = search.sieve, search.name.casefold(), search.error.casefold()
     if error:
         if sieve.status not in (None, "failed"):
@@ -52,7 +52,7 @@ async def find_calls(store: Store, search: Search, before: int | None, limit: in
     return Window(found[:limit], found[limit - 1].id if len(found) > limit else edge)
 
 
-async def _by_function(store: Store, sieve: Sieve, name: str) -> list[Sieve] | None:
+async def _by_function(store: StoreReader, sieve: Sieve, name: str) -> list[Sieve] | None:
     """None if another index is better, or the name narrows too little."""
     if index_key(sieve):
         return None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from roost.model.errors import Unavailable
 from roost.model.latest import Latest
 from roost.records.entities import Job
-from roost.store.interface import Store
+from roost.store.interface import StoreReader
 
 WAIT_S = 0.05
 MAX_KEPT = 2000
@@ -27,7 +27,7 @@ class _Tally:
 
 
 class Tallies:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: StoreReader) -> None:
         self._store = store
         self._kept: Latest[tuple[str, str], _Tally] = Latest(MAX_KEPT)
         self._counting: set[asyncio.Task[None]] = set()

@@ -8,7 +8,7 @@ from starlette.requests import Request
 
 from roost.api.http.handling import raw_headers
 from roost.api.http.tenancy import charge_to
-from roost.controller.controller import Controller
+from roost.controller.facade import Facade
 from roost.model.calls import DEFAULT_NAMESPACE, format_id
 from roost.model.errors import Forbidden, InvalidInput, NotFound, Unauthorized
 from roost.records.calls import Record
@@ -66,7 +66,7 @@ def bearer(request: Request) -> str:
 class Routes:
     """A group of routes over one controller."""
 
-    def __init__(self, controller: Controller, token: str) -> None:
+    def __init__(self, controller: Facade, token: str) -> None:
         self.controller = controller
         self._token = token.encode()
 

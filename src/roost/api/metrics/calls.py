@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from roost.api.metrics.text import Samples, by, family, histogram, labels
-from roost.controller.controller import Controller
+from roost.controller.facade import Facade
 from roost.controller.metrics import BUCKETS_S, FunctionCounts
 from roost.policy.nodes.place import limit_of
 
 
-def pieces(controller: Controller) -> Iterator[str]:
+def pieces(controller: Facade) -> Iterator[str]:
     counts, now_s = controller.metrics, time.monotonic()
     queued: Counter[FunctionCounts] = Counter()
     held = Counter(dict.fromkeys(controller.view.counters.holds, 0))

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from roost.api.metrics.text import by, family
-from roost.controller.controller import Controller
+from roost.controller.facade import Facade
 
 
-def pieces(controller: Controller) -> Iterator[str]:
+def pieces(controller: Facade) -> Iterator[str]:
     counts, moves = controller.view.counters, controller.metrics
     yield family("placements_total", "Attempts given to a node.", counts.placements)
     yield family("holds_total", "Those that had been held, by limit.", by("limit", counts.holds))

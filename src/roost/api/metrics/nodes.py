@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from roost.api.metrics.text import by, family, labels
 from roost.api.views.records import Json, node_view
-from roost.controller.controller import Controller
+from roost.controller.facade import Facade
 from roost.controller.metrics import OTHER
 from roost.policy.nodes.state import NodeState
 
@@ -29,7 +29,7 @@ _GAUGES: dict[str, tuple[str, str, Callable[[list[float]], float]]] = {
 }
 
 
-def pieces(controller: Controller) -> Iterator[str]:
+def pieces(controller: Facade) -> Iterator[str]:
     nodes, absent = controller.view.nodes, controller.roster.absent
     figures: list[Json] = []
     workers = Counter(dict.fromkeys(("busy", "idle", "fused"), 0))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from roost import __version__
 from roost.api.http.slow_readers import slow_readers
 from roost.api.metrics.text import by, family, labels
-from roost.controller.controller import Controller
+from roost.controller.facade import Facade
 
 
 def process_metrics() -> bytes:
@@ -16,7 +16,7 @@ def process_metrics() -> bytes:
     return generate_latest(registry)
 
 
-def pieces(controller: Controller) -> Iterator[str]:
+def pieces(controller: Facade) -> Iterator[str]:
     counts, urls = controller.metrics, controller.roster.urls
     is_up, (commits, failures, commit_s) = controller.view.store_error is None, counts.commits
     build = labels(version=__version__, node_policy=controller.settings.policy.name)

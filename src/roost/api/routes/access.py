@@ -88,14 +88,14 @@ class AccessRoutes(Routes):
 
     async def set_secret(self, request: Request) -> Response:
         namespace, name = self.owner(request).namespace, request.path_params["name"]
-        await self.controller.set_secret(
+        await self.controller.secrets.set(
             namespace, name, (await read_json(request, _SecretValue)).value
         )
         return json_response({"name": name, "used_by": self._users(namespace, name)})
 
     async def delete_secret(self, request: Request) -> Response:
         namespace, name = self.owner(request).namespace, request.path_params["name"]
-        await self.controller.delete_secret(namespace, name)
+        await self.controller.secrets.delete(namespace, name)
         return json_response({"name": name, "used_by": []})
 
     def _namespace_view(self, name: str) -> Json:

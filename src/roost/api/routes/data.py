@@ -22,7 +22,7 @@ from roost.api.http.handling import (
     transport_of,
 )
 from roost.api.http.tenancy import NODES, charge_to
-from roost.controller.controller import Controller
+from roost.controller.facade import Facade
 from roost.host.network.pacing import Outlet, Pacer
 from roost.model.errors import InvalidInput, NotFound, TooLarge, Unauthorized
 from roost.model.latest import Latest
@@ -96,7 +96,7 @@ class _Piece(Response):
 
 
 class DataRoutes(Routes):
-    def __init__(self, controller: Controller, token: str) -> None:
+    def __init__(self, controller: Facade, token: str) -> None:
         super().__init__(controller, token)
         self._downloads: dict[str, _Downloads] = defaultdict(_Downloads)
 

@@ -10,16 +10,13 @@ from starlette.responses import Response
 
 from roost.api.http.callers import Routes
 from roost.api.http.handling import json_response, query_count, query_flag, wait_s
+from roost.api.mount import ListedSchedule, Mount
 from roost.api.views.records import Json, instant
+from roost.controller.facade import Facade
 from roost.controller.jobs.status import JobSummary
-from roost.controller.whisk.alarm_times import alarm_firings, describe
-from roost.controller.whisk.firings import TRIGGER
-from roost.controller.whisk.names import Name
 from roost.model.calls import format_id
 from roost.model.errors import Forbidden, NotFound, Unavailable
 from roost.policy.schedules import firings
-from roost.records.entities import ScheduleState
-from roost.records.whisk import Alarm
 
 MAX_LISTED_JOBS = 1000
 MAX_LISTED_FIRINGS = 1000
@@ -28,6 +25,10 @@ NO_CALL_YET_S = 0.1
 
 
 class JobRoutes(Routes):
+    def __init__(self, controller: Facade, token: str, mount: Mount | None) -> None:
+        super().__init__(controller, token)
+        self._mount = mount
+
     async def jobs(self, request: Request) -> Response:
         namespace = self.owner(request).namespace
         limit = query_count(request, "limit", 20, MAX_LISTED_JOBS)
@@ -84,13 +85,18 @@ class JobRoutes(Routes):
     async def schedules(self, request: Request) -> Response:
         namespace = self.owner(request).namespace
         count = query_count(request, "next", 3, MAX_LISTED_FIRINGS)
-        states = [s for s in self.controller.schedules.states.values() if s.namespace == namespace]
-        views = [await self._schedule_view(state, count) for state in states]
-        alarms = [
-            a for a in self.controller.whisk.alarms.by_trigger.values() if a.namespace == namespace
-        ]
-        views += [await self._alarm_view(alarm, count) for alarm in alarms]
-        return json_response({"schedules": sorted(views, key=lambda view: view["function"])})
+        now = time.time()
+        listed = [
+            ListedSchedule(
+                s.name, s.expression, s.timezone, firings(s.expression, s.timezone, now),
+                s.last_call, s.skipped,
+            )
+            for s in self.controller.schedules.states.values()
+            if s.namespace == namespace
+        ]  # fmt: skip
+        listed += self._mount.schedules(namespace) if self._mount else []
+        listed.sort(key=lambda each: each.function)
+        return json_response({"schedules": [await self._schedule_view(s, count) for s in listed]})
 
     async def _reaching(self, request: Request) -> str:
         """The caller's namespace. Raises unless the job is one that the caller may reach."""
@@ -110,25 +116,14 @@ class JobRoutes(Routes):
             job_view(await self.controller.jobs.wait(namespace, job_id, timeout_s))
         )
 
-    async def _schedule_view(self, state: ScheduleState, count: int) -> Json:
-        coming = islice(firings(state.expression, state.timezone, time.time()), count)
+    async def _schedule_view(self, schedule: ListedSchedule, count: int) -> Json:
         return {
-            "function": state.name,
-            "schedule": state.expression,
-            "timezone": state.timezone,
-            "next": [at.isoformat() for at in coming],
-            "last_call": await self._last_call_view(state.last_call),
-            "skipped": state.skipped,
-        }
-
-    async def _alarm_view(self, alarm: Alarm, count: int) -> Json:
-        return {
-            "function": f"{Name(alarm.namespace, alarm.name).app}.{TRIGGER}",
-            "schedule": describe(alarm),
-            "timezone": alarm.settings.get("timezone", "UTC"),
-            "next": [at.isoformat() for at in islice(alarm_firings(alarm, time.time()), count)],
-            "last_call": await self._last_call_view(alarm.last_call),
-            "skipped": 0,
+            "function": schedule.function,
+            "schedule": schedule.expression,
+            "timezone": schedule.timezone,
+            "next": [at.isoformat() for at in islice(schedule.coming, count)],
+            "last_call": await self._last_call_view(schedule.last_call),
+            "skipped": schedule.skipped,
         }
 
     async def _last_call_view(self, call_id: int | None) -> Json | None:

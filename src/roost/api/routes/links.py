@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 
 from roost.api.http.callers import Routes
 from roost.api.http.handling import json_response, transport_of
-from roost.controller.controller import Controller
+from roost.controller.facade import Facade
 from roost.host.network.splice import Half
 from roost.model.components import LINK_PAIRED, LINK_PROBE, LINK_SILENCE_S, LINK_UPGRADE
 from roost.model.errors import Busy, InvalidInput
@@ -74,7 +74,7 @@ class _TakenOver(Response):
 
 
 class LinkRoutes(Routes):
-    def __init__(self, controller: Controller, token: str) -> None:
+    def __init__(self, controller: Facade, token: str) -> None:
         super().__init__(controller, token)
         self.unpaired: dict[Key, _End] = {}
         self.ends: dict[str, set[_End]] = {}

@@ -5,12 +5,12 @@ import time
 from roost.api.routes.components import move_view
 from roost.api.views.records import Json, call_view, instant, profile_view
 from roost.api.views.shares import call_shares
-from roost.controller.controller import Controller
+from roost.controller.facade import Facade
 from roost.model.nodes import Placement
 from roost.records.calls import StoredCall
 
 
-def explain_view(controller: Controller, call: StoredCall, prefix: str) -> Json:
+def explain_view(controller: Facade, call: StoredCall, prefix: str) -> Json:
     record = call.record
     profile = controller.view.profiles.get((record.namespace, record.function))
     held, ahead, waited_s = record.held, None, None

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from roost.api.views.records import Json, instant, profile_view
 from roost.api.views.shares import function_slos
-from roost.controller.controller import Controller
+from roost.controller.facade import Facade
 from roost.model.apps import FunctionSpec, Version
 from roost.model.calls import DOCTOR_FUNCTION
 from roost.policy.nodes.state import NodeState, WorkerKind
@@ -15,9 +15,7 @@ from roost.scheduler.apps import worker_kind
 _NOT_OPTIONS = ("name", "signature", "summary", "setup_is_async")
 
 
-async def function_views(
-    controller: Controller, namespace: str, only: str | None = None
-) -> list[Json]:
+async def function_views(controller: Facade, namespace: str, only: str | None = None) -> list[Json]:
     next_calls = await controller.warmth.forecasts.next_calls()
     views = function_states(controller, namespace, only)
     for view in views:
@@ -27,7 +25,7 @@ async def function_views(
     return views
 
 
-def function_states(controller: Controller, namespace: str, only: str | None = None) -> list[Json]:
+def function_states(controller: Facade, namespace: str, only: str | None = None) -> list[Json]:
     """Deployed functions, and those that only `roost run` runs. It waits for no forecast."""
     found: dict[str, tuple[Version | None, FunctionSpec | None]] = {
         name: (None, None)
@@ -64,7 +62,7 @@ def function_states(controller: Controller, namespace: str, only: str | None = N
 
 
 def _function_view(
-    controller: Controller,
+    controller: Facade,
     namespace: str,
     name: str,
     version: Version | None,

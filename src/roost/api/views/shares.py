@@ -1,19 +1,19 @@
 """The JSON that the API shows of SLOs, budgets and grants."""
 
 from roost.api.views.records import Json
-from roost.controller.controller import Controller
+from roost.controller.facade import Facade
 from roost.model.shares import Share
 from roost.policy.shares.measured import Attainment
 from roost.records.calls import Record
 
 
-def function_slos(controller: Controller, namespace: str, name: str) -> list[Json]:
+def function_slos(controller: Facade, namespace: str, name: str) -> list[Json]:
     """Those that its jobs have had since this controller started, the latest first."""
     found = controller.view.attainments((namespace, name))
     return [_attainment_view(each) | {"grant": _share_view(each.last)} for each in reversed(found)]
 
 
-def call_shares(controller: Controller, record: Record) -> Json:
+def call_shares(controller: Facade, record: Record) -> Json:
     slo = record.share and record.share.slo
     found = controller.view.attainments((record.namespace, record.function))
     return {

@@ -18,6 +18,8 @@ class Roster:
         self.members = members
         # Those of all controllers, the leader's first.
         self.urls: tuple[str, ...] = ()
+        # Why the bus carries no messages, while that is so.
+        self.bus_outage: str | None = None
         self._shell = shell
         self._present = shell.view.nodes_by_name
         self._catalog = catalog

@@ -8,11 +8,9 @@ from msgspec import Struct
 from starlette.responses import Response
 
 from roost.api.http.handling import json_response
-from roost.api.openwhisk import views
-from roost.api.openwhisk.requests import MAX_ACTION_BODY_BYTES, Asked
-from roost.controller.controller import Controller
-from roost.controller.whisk.drafts import ActionDraft, Draft, PackageDraft, RuleDraft, merged
-from roost.controller.whisk.names import (
+from roost.controller.facade import Facade
+from roost.openwhisk.entities.drafts import ActionDraft, Draft, PackageDraft, RuleDraft, merged
+from roost.openwhisk.names import (
     SYSTEM_NAMESPACE,
     Name,
     check_name,
@@ -20,6 +18,9 @@ from roost.controller.whisk.names import (
     readable,
     writable,
 )
+from roost.openwhisk.routes import views
+from roost.openwhisk.routes.requests import MAX_ACTION_BODY_BYTES, Asked
+from roost.openwhisk.whisk import Whisk
 from roost.records.entities import KINDS
 from roost.records.whisk import Action, Named, Package, Rule, Trigger
 
@@ -29,10 +30,10 @@ class _Switch(Struct):
 
 
 class Entities:
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, controller: Facade, whisk: Whisk) -> None:
         self._access = controller.access
-        self._whisk = controller.whisk
-        self._registry = controller.whisk.registry
+        self._whisk = whisk
+        self._registry = whisk.registry
 
     async def limits(self, asked: Asked) -> Response:
         namespace = self._access.namespaces[writable(asked.namespace, asked.own)]

@@ -13,17 +13,18 @@ from starlette.types import Receive, Scope, Send
 from roost.api.http.handling import json_response
 from roost.api.http.prefix import stated_prefix
 from roost.api.http.tenancy import charge_to
-from roost.api.openwhisk.about import API, host_view
-from roost.api.openwhisk.activations import Activations
-from roost.api.openwhisk.entities import Entities
-from roost.api.openwhisk.keys import Keys
-from roost.api.openwhisk.replies import NotAllowed, allow_any_origin, refused
-from roost.api.openwhisk.requests import Asked
-from roost.api.openwhisk.web import NO_GATEWAY, Web
-from roost.controller.controller import Controller
-from roost.controller.whisk.errors import Unsupported
-from roost.controller.whisk.names import SYSTEM_NAMESPACE
+from roost.controller.facade import Facade
 from roost.model.errors import NotFound, RoostError
+from roost.openwhisk.errors import Unsupported
+from roost.openwhisk.names import SYSTEM_NAMESPACE
+from roost.openwhisk.routes.about import API, host_view
+from roost.openwhisk.routes.activations import Activations
+from roost.openwhisk.routes.entities import Entities
+from roost.openwhisk.routes.keys import Keys
+from roost.openwhisk.routes.replies import NotAllowed, allow_any_origin, refused
+from roost.openwhisk.routes.requests import Asked
+from roost.openwhisk.routes.web import NO_GATEWAY, Web
+from roost.openwhisk.whisk import Whisk
 from roost.records.whisk import Action, Package, Rule, Trigger
 
 Handlers = dict[str, Callable[[Asked], Awaitable[Response]]]
@@ -68,12 +69,12 @@ def route_table(entities: Entities, activations: Activations) -> dict[str, Handl
 
 
 class OpenWhisk:
-    def __init__(self, controller: Controller, token: str) -> None:
+    def __init__(self, controller: Facade, whisk: Whisk, token: str) -> None:
         self._counts = controller.metrics
         self._keys = Keys(controller, token)
-        activations = Activations(controller)
-        self._web = Web(controller, self._keys, activations)
-        self._routes = route_table(Entities(controller), activations)
+        activations = Activations(controller, whisk)
+        self._web = Web(controller, whisk, self._keys, activations)
+        self._routes = route_table(Entities(controller, whisk), activations)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)

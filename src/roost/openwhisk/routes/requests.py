@@ -8,9 +8,9 @@ from msgspec import Raw
 from starlette.requests import Request
 
 from roost.api.http.handling import decode_json, read_body
-from roost.controller.whisk.invocations import MAX_PAYLOAD_BYTES
 from roost.model.errors import InvalidInput
 from roost.model.limits import MB
+from roost.openwhisk.activations.invocations import MAX_PAYLOAD_BYTES
 
 T = TypeVar("T")
 

@@ -6,12 +6,12 @@ from io import StringIO
 
 from msgspec import Raw
 
-from roost.api.openwhisk.views import limits_view
 from roost.api.views.records import Json
-from roost.controller.whisk.actions import SEQUENCE
-from roost.controller.whisk.firings import TRIGGER
 from roost.model.actions import APPLICATION_ERROR, activation_id
 from roost.model.calls import LogChunk, Timing
+from roost.openwhisk.activations.firings import TRIGGER
+from roost.openwhisk.entities.actions import SEQUENCE
+from roost.openwhisk.routes.views import limits_view
 from roost.records.calls import Record
 from roost.records.whisk import Activation
 

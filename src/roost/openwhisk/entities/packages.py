@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from roost.controller.whisk.actions import Actions
-from roost.controller.whisk.drafts import BindingDraft, PackageDraft, merged, revised
-from roost.controller.whisk.errors import Conflict
-from roost.controller.whisk.names import OWN_NAMESPACE, Name, check_name, readable
-from roost.controller.whisk.registry import Registry
-from roost.controller.whisk.versions import variables
 from roost.model.errors import Forbidden, InvalidInput
+from roost.openwhisk.entities.actions import Actions
+from roost.openwhisk.entities.drafts import BindingDraft, PackageDraft, merged, revised
+from roost.openwhisk.entities.registry import Registry
+from roost.openwhisk.entities.versions import variables
+from roost.openwhisk.errors import Conflict
+from roost.openwhisk.names import OWN_NAMESPACE, Name, check_name, readable
 from roost.records.whisk import Package, Pair
 
 # In a web action's URL it stands for no package.

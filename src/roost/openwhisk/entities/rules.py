@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from roost.controller.whisk.drafts import Draft, Reference, RuleDraft, revised
-from roost.controller.whisk.names import Name, parse_name, writable
-from roost.controller.whisk.registry import Registry
 from roost.model.errors import InvalidInput, TooLarge
+from roost.openwhisk.entities.drafts import Draft, Reference, RuleDraft, revised
+from roost.openwhisk.entities.registry import Registry
+from roost.openwhisk.names import Name, parse_name, writable
 from roost.records.whisk import Rule, Trigger
 
 MAX_RULES_PER_TRIGGER = 1000

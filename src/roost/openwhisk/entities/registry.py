@@ -6,16 +6,15 @@ from typing import NamedTuple, cast
 
 import msgspec
 
-from roost.controller.whisk.drafts import N, merged
-from roost.controller.whisk.errors import Conflict
-from roost.controller.whisk.names import Name
-from roost.controller.whisk.system import system_entities
+from roost.controller.extension import EntityStore
 from roost.model.errors import NotFound, TooLarge
 from roost.model.limits import MB, over_limit
-from roost.records.calls import Batch
+from roost.openwhisk.entities.drafts import N, merged
+from roost.openwhisk.entities.system import system_entities
+from roost.openwhisk.errors import Conflict
+from roost.openwhisk.names import Name
 from roost.records.entities import KINDS, Entity
 from roost.records.whisk import Action, Named, Package, Pair, Rule, Trigger
-from roost.store.interface import Store
 
 MAX_ENTITIES_PER_KIND = 10_000
 # Without code, which is not kept in memory.
@@ -37,7 +36,7 @@ class Target(NamedTuple):
 
 
 class Registry:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: EntityStore) -> None:
         # Held for each change, so that what it has checked still holds when it is stored.
         self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._store = store
@@ -49,7 +48,7 @@ class Registry:
         for entity in system_entities():
             self._enter(entity)
         for kind in (Action, Package, Trigger, Rule):
-            for stored in await self._store.load_entities(kind):
+            for stored in await self._store.load(kind):
                 self._enter(cast(Named, stored))
 
     def find(self, kind: type[N], name: Name) -> N | None:
@@ -112,13 +111,13 @@ class Registry:
             raise TooLarge(over_limit(what, size_bytes, MAX_NAMESPACE_BYTES))
 
     async def save(self, *entities: Named) -> None:
-        await self._store.write(Batch(entities=cast(tuple[Entity, ...], entities)))
+        await self._store.write(*cast(tuple[Entity, ...], entities))
         for entity in entities:
             self._leave(entity)
             self._enter(entity)
 
     async def delete(self, entity: Named) -> None:
-        await self._store.delete_entity(cast(Entity, entity))
+        await self._store.delete(cast(Entity, entity))
         self._leave(entity)
 
     def _enter(self, entity: Named) -> None:

@@ -6,7 +6,21 @@ from starlette.responses import Response
 
 from roost.api.http.handling import json_response
 from roost.api.http.streaming import paged_json
-from roost.api.openwhisk.records import (
+from roost.api.views.records import Json
+from roost.controller.facade import Facade
+from roost.model.actions import APP_PREFIX, activation_id
+from roost.model.calls import parse_id
+from roost.model.errors import InvalidInput, NotFound, Unavailable
+from roost.openwhisk.activations.invocations import Invocation, Origin
+from roost.openwhisk.names import (
+    SYSTEM_NAMESPACE,
+    Name,
+    check_name,
+    check_path,
+    readable,
+    writable,
+)
+from roost.openwhisk.routes.records import (
     APPLICATION,
     DEVELOPER,
     INTERNAL,
@@ -20,21 +34,8 @@ from roost.api.openwhisk.records import (
     start_ms,
     status_code,
 )
-from roost.api.openwhisk.requests import Asked
-from roost.api.views.records import Json
-from roost.controller.controller import Controller
-from roost.controller.whisk.invocations import Invocation, Origin
-from roost.controller.whisk.names import (
-    SYSTEM_NAMESPACE,
-    Name,
-    check_name,
-    check_path,
-    readable,
-    writable,
-)
-from roost.model.actions import APP_PREFIX, activation_id
-from roost.model.calls import parse_id
-from roost.model.errors import InvalidInput, NotFound, Unavailable
+from roost.openwhisk.routes.requests import Asked
+from roost.openwhisk.whisk import Whisk
 from roost.records.calls import Record, StoredCall
 from roost.records.whisk import Action, Package
 from roost.store.filters import ActivationFilter, LogFilter
@@ -52,9 +53,9 @@ _SCANNED_AT_ONCE = 500
 
 
 class Activations:
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, controller: Facade, whisk: Whisk) -> None:
         self._controller = controller
-        self._whisk = controller.whisk
+        self._whisk = whisk
 
     async def invoke(self, asked: Asked) -> Response:
         name = Name(readable(asked.namespace, asked.own), check_path("/".join(asked.rest)))

@@ -9,20 +9,21 @@ from starlette.responses import Response
 
 from roost.api.http.handling import decode_json, encode_json, read_body
 from roost.api.http.tenancy import charge_to
-from roost.api.openwhisk.activations import ID_HEADER, MAX_WAIT_MS, Activations, accepted
-from roost.api.openwhisk.keys import Keys
-from roost.api.openwhisk.records import APPLICATION, INTERNAL, SUCCESS, status_code
-from roost.api.openwhisk.replies import NotAllowed, allow_any_origin, error_reply, refused
-from roost.api.openwhisk.web_arguments import header_arguments, web_arguments
-from roost.api.openwhisk.web_replies import RENDERERS
-from roost.controller.controller import Controller
-from roost.controller.whisk.errors import Unsupported
-from roost.controller.whisk.invocations import MAX_PAYLOAD_BYTES, Origin
-from roost.controller.whisk.names import SYSTEM_NAMESPACE, Name
-from roost.controller.whisk.packages import NO_PACKAGE
-from roost.controller.whisk.registry import Target
+from roost.controller.facade import Facade
 from roost.model.actions import activation_id
 from roost.model.errors import Forbidden, NotFound, RoostError, Unauthorized
+from roost.openwhisk.activations.invocations import MAX_PAYLOAD_BYTES, Origin
+from roost.openwhisk.entities.packages import NO_PACKAGE
+from roost.openwhisk.entities.registry import Target
+from roost.openwhisk.errors import Unsupported
+from roost.openwhisk.names import SYSTEM_NAMESPACE, Name
+from roost.openwhisk.routes.activations import ID_HEADER, MAX_WAIT_MS, Activations, accepted
+from roost.openwhisk.routes.keys import Keys
+from roost.openwhisk.routes.records import APPLICATION, INTERNAL, SUCCESS, status_code
+from roost.openwhisk.routes.replies import NotAllowed, allow_any_origin, error_reply, refused
+from roost.openwhisk.routes.web_arguments import header_arguments, web_arguments
+from roost.openwhisk.routes.web_replies import RENDERERS
+from roost.openwhisk.whisk import Whisk
 from roost.records.calls import StoredCall
 
 # Without `allow-same-origin` a page has an origin of its own, and so cannot read the dashboard's
@@ -39,8 +40,10 @@ _MAX_ARGUMENT_BYTES = 2 * MAX_PAYLOAD_BYTES
 
 
 class Web:
-    def __init__(self, controller: Controller, keys: Keys, activations: Activations) -> None:
-        self._whisk = controller.whisk
+    def __init__(
+        self, controller: Facade, whisk: Whisk, keys: Keys, activations: Activations
+    ) -> None:
+        self._whisk = whisk
         self._counts = controller.metrics
         self._keys = keys
         self._activations = activations

@@ -6,8 +6,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from roost.api.http.handling import json_response, status_of
-from roost.controller.whisk.errors import Conflict, Unsupported
 from roost.model.errors import RoostError
+from roost.openwhisk.errors import Conflict, Unsupported
 
 _ALLOWED_HEADERS = "Authorization, Origin, X-Requested-With, Content-Type, Accept, User-Agent"
 

@@ -6,14 +6,19 @@ from typing import Any, NamedTuple
 import msgspec
 
 from roost.controller.calls.calls import Calls
-from roost.controller.whisk.invocations import MAX_PAYLOAD_BYTES, Invocation, Invocations, Origin
-from roost.controller.whisk.names import Name, parse_name
-from roost.controller.whisk.registry import Registry
-from roost.controller.whisk.throttle import Throttle
 from roost.model.actions import activation_id
 from roost.model.calls import Payload
 from roost.model.errors import RoostError, TooLarge, Unavailable
 from roost.model.limits import over_limit
+from roost.openwhisk.activations.invocations import (
+    MAX_PAYLOAD_BYTES,
+    Invocation,
+    Invocations,
+    Origin,
+)
+from roost.openwhisk.activations.throttle import Throttle
+from roost.openwhisk.entities.registry import Registry
+from roost.openwhisk.names import Name, parse_name
 from roost.records.whisk import Activation, Rule, Trigger
 from roost.scheduler.calls.call import LiveCall
 

@@ -10,16 +10,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from roost.bus.supervision import report
-from roost.controller.calls.calls import Calls
-from roost.controller.calls.queries import Queries
-from roost.controller.shell import Shell
-from roost.controller.whisk.actions import MAX_SEQUENCE_LENGTH, SEQUENCE
-from roost.controller.whisk.errors import Unsupported
-from roost.controller.whisk.names import parse_name
-from roost.controller.whisk.registry import Registry, Target
-from roost.controller.whisk.system import is_feed
-from roost.controller.whisk.throttle import Throttle
-from roost.controller.whisk.versions import Versions, variables
+from roost.controller.facade import Facade
 from roost.model import events
 from roost.model.actions import ACTION_FUNCTION, APPLICATION_ERROR, activation_id
 from roost.model.apps import Version
@@ -27,11 +18,17 @@ from roost.model.calls import Failure, Payload, Timing
 from roost.model.errors import Busy, InvalidInput, RoostError, TooLarge, Unavailable
 from roost.model.limits import MB, over_limit
 from roost.model.usage import total_usage
+from roost.openwhisk.activations.throttle import Throttle
+from roost.openwhisk.entities.actions import MAX_SEQUENCE_LENGTH, SEQUENCE
+from roost.openwhisk.entities.registry import Registry, Target
+from roost.openwhisk.entities.system import is_feed
+from roost.openwhisk.entities.versions import Versions, variables
+from roost.openwhisk.errors import Unsupported
+from roost.openwhisk.names import parse_name
 from roost.records.whisk import Activation
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.submission import Submission
 from roost.store.blobs.encrypted_arguments import encrypted_payload
-from roost.store.blobs.files import Blobs
 
 MAX_PAYLOAD_BYTES = MB
 
@@ -81,20 +78,17 @@ class Invocations:
         versions: Versions,
         throttle: Throttle,
         feeds: Feeds,
-        calls: Calls,
-        queries: Queries,
-        shell: Shell,
-        blobs: Blobs,
+        controller: Facade,
     ) -> None:
         self.tasks: set[asyncio.Task[None]] = set()
         self._registry = registry
         self._versions = versions
         self._throttle = throttle
         self._feeds = feeds
-        self._calls = calls
-        self._queries = queries
-        self._shell = shell
-        self._blobs = blobs
+        self._calls = controller.calls
+        self._queries = controller.queries
+        self._controller = controller
+        self._blobs = controller.blobs
 
     async def prepare(
         self, target: Target, given: Arguments, origin: Origin, limit_bytes: int = MAX_PAYLOAD_BYTES
@@ -204,7 +198,7 @@ class Invocations:
         assert record.activation is not None
         origin = invocation.origin._replace(cause=record.id, in_sequence=True, stored_first=False)
         if invocation.origin.stored_first:
-            await self._shell.commit()
+            await self._controller.commit()
         run_s, usages = 0.0, []
         for component in invocation.target.action.exec.components:
             target = self._registry.resolve(parse_name(component, origin.namespace))
@@ -235,7 +229,7 @@ class Invocations:
         self._calls.close(call, value)
 
     def _check_sandbox(self, target: Target, version: Version) -> None:
-        nodes, image = self._shell.view.nodes, version.functions[ACTION_FUNCTION].image
+        nodes, image = self._controller.view.nodes, version.functions[ACTION_FUNCTION].image
         if image and nodes and all(node.info.sandbox != "docker" for node in nodes):
             raise Unavailable(
                 f"{target.name} runs in the image {image}, and no node has the Docker sandbox; "

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from roost.controller.members.access import Access
-from roost.controller.whisk.drafts import ActionDraft, ExecDraft, LimitsDraft, merged, revised
-from roost.controller.whisk.names import Name, parse_name
-from roost.controller.whisk.registry import Registry
-from roost.controller.whisk.versions import Versions
 from roost.model.action_kinds import KINDS, resolve_kind
 from roost.model.apps import Requirements
 from roost.model.errors import InvalidInput, NotFound
 from roost.model.options import check_image
+from roost.openwhisk.entities.drafts import ActionDraft, ExecDraft, LimitsDraft, merged, revised
+from roost.openwhisk.entities.registry import Registry
+from roost.openwhisk.entities.versions import Versions
+from roost.openwhisk.names import Name, parse_name
 from roost.records.whisk import Action, ActionLimits, Exec, Package, Pair, Quota
 
 SEQUENCE = "sequence"

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from roost.api.views.records import Json
-from roost.controller.whisk.actions import SEQUENCE, limit_ranges
-from roost.controller.whisk.drafts import MAX_PARAMETER_BYTES
-from roost.controller.whisk.invocations import MAX_PAYLOAD_BYTES
 from roost.model.limits import MB
+from roost.openwhisk.activations.invocations import MAX_PAYLOAD_BYTES
+from roost.openwhisk.entities.actions import SEQUENCE, limit_ranges
+from roost.openwhisk.entities.drafts import MAX_PARAMETER_BYTES
 from roost.records.whisk import Action, ActionLimits, Named, Package, Pair, Quota, Rule, Trigger
 
 

@@ -8,7 +8,7 @@ import asyncio
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -18,8 +18,12 @@ import msgspec
 
 from roost.bus.supervision import chore
 from roost.controller.apps.schedules import until_due_s
-from roost.controller.shell import Shell
-from roost.controller.whisk.alarm_times import (
+from roost.controller.extension import EntityStore
+from roost.model import events
+from roost.model.actions import ACTION_FUNCTION
+from roost.model.errors import Busy, InvalidInput, NotFound, RoostError, TooLarge, Unavailable
+from roost.model.limits import MB, over_limit
+from roost.openwhisk.activations.alarm_times import (
     alarm_firings,
     check_alarm,
     counts_anew,
@@ -27,18 +31,12 @@ from roost.controller.whisk.alarm_times import (
     given_settings,
     payload,
 )
-from roost.controller.whisk.drafts import check_depth
-from roost.controller.whisk.firings import Firings
-from roost.controller.whisk.names import Name, parse_name, writable
-from roost.controller.whisk.registry import Registry
-from roost.controller.whisk.rules import Rules
-from roost.model import events
-from roost.model.actions import ACTION_FUNCTION
-from roost.model.errors import Busy, InvalidInput, NotFound, RoostError, TooLarge, Unavailable
-from roost.model.limits import MB, over_limit
+from roost.openwhisk.activations.firings import Firings
+from roost.openwhisk.entities.drafts import check_depth
+from roost.openwhisk.entities.registry import Registry
+from roost.openwhisk.entities.rules import Rules
+from roost.openwhisk.names import Name, parse_name, writable
 from roost.records.whisk import Alarm, Trigger
-from roost.scheduler.events import Key, Save
-from roost.store.interface import Store
 
 # No action is loaded earlier than this for a firing.
 FORESEEN_S = 120.0
@@ -49,20 +47,26 @@ _EVENTS = ("CREATE", "READ", "UPDATE", "DELETE", "PAUSE", "UNPAUSE")
 
 
 class Alarms:
-    def __init__(self, registry: Registry, rules: Rules, shell: Shell, store: Store) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        rules: Rules,
+        store: EntityStore,
+        commit: Callable[[], Awaitable[None]],
+    ) -> None:
         self.by_trigger: dict[Name, Alarm] = {}
         self._registry = registry
         self._rules = rules
-        self._shell = shell
+        self._commit = commit
         self._store = store
         self._due: dict[Name, float] = {}
         # Of their settings, by namespace and trigger.
         self._bytes: defaultdict[str, dict[str, int]] = defaultdict(dict)
 
     async def restore(self) -> None:
-        for alarm in await self._store.load_entities(Alarm):
+        for alarm in await self._store.load(Alarm):
             if self._registry.find(Trigger, Name(alarm.namespace, alarm.name)) is None:
-                await self._store.delete_entity(alarm)
+                await self._store.delete(alarm)
             else:
                 self._enter(alarm)
 
@@ -89,7 +93,7 @@ class Alarms:
         if unexpected is not None:
             raise unexpected
 
-    def functions_due(self) -> Iterator[tuple[Key, float]]:
+    def functions_due(self) -> Iterator[tuple[tuple[str, str], float]]:
         """Those that firings are about to call, and when."""
         soon = time.time() + FORESEEN_S
         for name, due in self._due.items():
@@ -141,8 +145,8 @@ class Alarms:
         del self._bytes[name.namespace][name.path]
         try:
             # Or a firing that is yet to be written would bring it back.
-            await self._shell.commit()
-            await self._store.delete_entity(alarm)
+            await self._commit()
+            await self._store.delete(alarm)
         except Unavailable:
             self._save(self.by_trigger.get(name, alarm))
             raise
@@ -180,7 +184,7 @@ class Alarms:
 
     def _save(self, alarm: Alarm) -> None:
         self._enter(alarm)
-        self._shell.ask(Save(alarm))
+        self._store.write_with_calls(alarm)
 
     def _enter(self, alarm: Alarm) -> None:
         name = Name(alarm.namespace, alarm.name)

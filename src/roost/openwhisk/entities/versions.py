@@ -14,14 +14,14 @@ from dataclasses import replace
 import msgspec
 
 from roost.controller.apps.catalog import Catalog
-from roost.controller.whisk.names import SYSTEM_NAMESPACE, Name
-from roost.controller.whisk.system import utility_code
 from roost.model import events
 from roost.model.action_kinds import runs_in_process, runtime_image
 from roost.model.actions import APP_PREFIX, ActionCode, Packing
 from roost.model.apps import Code, Requirements, Version, action_function
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import KB, MB, over_limit
+from roost.openwhisk.entities.system import utility_code
+from roost.openwhisk.names import SYSTEM_NAMESPACE, Name
 from roost.records.whisk import Action, Exec, Pair
 from roost.store.blobs.files import Blobs
 

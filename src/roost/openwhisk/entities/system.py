@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from roost.controller.whisk import utilities
-from roost.controller.whisk.names import SYSTEM_NAMESPACE
+from roost.openwhisk.entities import utilities
+from roost.openwhisk.names import SYSTEM_NAMESPACE
 from roost.records.whisk import Action, Exec, Named, Package, Pair
 
 FEED_PACKAGE = "alarms"

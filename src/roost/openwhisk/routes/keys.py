@@ -6,14 +6,14 @@ from base64 import b64decode
 
 from starlette.requests import Request
 
-from roost.controller.controller import Controller
+from roost.controller.facade import Facade
 from roost.model.calls import DEFAULT_NAMESPACE
 from roost.model.errors import Forbidden, Unauthorized
 from roost.sdk.home import TOKEN_PREFIX
 
 
 class Keys:
-    def __init__(self, controller: Controller, token: str) -> None:
+    def __init__(self, controller: Facade, token: str) -> None:
         self._controller = controller
         self._token = token.encode()
 

@@ -1,1 +1,0 @@
-"""Apache OpenWhisk's API, at /api/v1."""

@@ -1,0 +1,1 @@
+"""Apache OpenWhisk's API and entities, built on the controller's facade."""

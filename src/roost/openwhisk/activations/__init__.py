@@ -1,0 +1,1 @@
+"""What invoking an action or firing a trigger comes to in Roost's own calls."""

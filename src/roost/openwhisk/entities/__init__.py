@@ -1,0 +1,1 @@
+"""Actions, packages, triggers and rules: checking them and keeping them."""
