@@ -49,10 +49,12 @@ from roost.invoker.workers.failures import (
     NODE_STOPPED,
     no_worker,
 )
-from roost.invoker.workers.fusible import FusibleWorker
-from roost.invoker.workers.shared import SharedWorker
+from roost.invoker.workers.fusion import Fusion, fusion_of, is_fusible
+from roost.invoker.workers.overlapping import Overlapping
+from roost.invoker.workers.serial import Serial
 from roost.invoker.workers.source import Source
 from roost.invoker.workers.temporary_files import clear_temporary_files
+from roost.invoker.workers.watchdog import Watchdog
 from roost.invoker.workers.worker import Worker
 from roost.model.apps import Requirements
 from roost.model.calls import Failure
@@ -154,10 +156,10 @@ class Invoker:
         with chore("invoker", f"measuring {self._node.info.name}"):
             figures = self._profiler.report(self._workers.values(), self._source)
             fused = [
-                (worker, callee)
+                (worker, callee.worker)
                 for worker in self._workers.values()
-                if isinstance(worker, FusibleWorker)
-                for callee in worker.callees
+                if isinstance(worker.fusion, Fusion)
+                for callee in worker.fusion.callees
             ]
             # Their calls come with no message that would keep the heartbeats quick.
             self._active |= bool(fused)
@@ -175,7 +177,12 @@ class Invoker:
     def receive(self, message: ToNode) -> None:
         self._active = True
         try:
-            self._handle(message)
+            if type(message) is not Dispatch or self._stopped:
+                self._handle(message)
+            elif self._prefetch.holds(message):
+                self._claim_early(message)
+            else:
+                self._dispatch(message)
         except Exception as error:
             failure = report("invoker", error)
             if isinstance(message, Dispatch | Cancel | Evict | Fuse | Renew | Part):
@@ -194,7 +201,7 @@ class Invoker:
 
     def _handle(self, message: ToNode) -> None:
         match message:
-            case Dispatch() if self._stopped:
+            case Dispatch():  # while it stops
                 calls = [attempt.call for attempt in message.attempts]
                 self._node.send(Progress(self._node.info.name, message.worker, [], calls, True))
             case Load() if self._stopped:
@@ -203,9 +210,9 @@ class Invoker:
                 self._node.start_task(self._vacate(message.version))
             case _ if self._stopped:
                 pass
-            case Dispatch() | Cancel() | Evict():
-                self._prefetch.take(message)
-                self._claim_early(message)
+            case Cancel() | Evict():
+                if not self._prefetch.holds(message):
+                    self._act(message)
             case Fuse() | Renew() | Part():
                 self._change_loan(message)
             case Keep():
@@ -244,35 +251,33 @@ class Invoker:
         elif (worker := self._workers.get(message.worker)) is None:
             return
         elif isinstance(message, Cancel):
-            worker.cancel(message.call)
+            worker.mode.cancel(message.call)
         else:
             worker.dismiss()
 
-    def _claim_early(self, message: ForWorker) -> None:
+    def _claim_early(self, message: Dispatch) -> None:
         """Fetching a call's arguments takes CPU too, for which batch work should already yield."""
-        if (
-            isinstance(message, Dispatch)
-            and message.worker in self._prefetch.waiting
-            and (worker := self._workers.get(message.worker)) is not None
-        ):
+        if (worker := self._workers.get(message.worker)) is not None:
             worker.used_at_s = time.monotonic()
             self._compute.claim(worker, message.claim)
 
     def _change_loan(self, message: Fuse | Renew | Part) -> None:
         worker = self._workers.get(message.worker)
-        if not isinstance(worker, FusibleWorker):
+        if worker is None or not is_fusible(worker):
             # The controller is told of its end.
             return
+        fusion = fusion_of(worker)
         if isinstance(message, Renew):
-            worker.renew(message.lease)
-            if worker.is_lent:
+            fusion.renew(message.lease)
+            if fusion.is_lent:
                 self._compute.claim(worker, message.claim)
-        elif isinstance(message, Part) and worker.line is not None:
-            worker.line.shut()
+        elif isinstance(message, Part) and fusion.is_lent:
+            fusion.shut()
         elif (
             isinstance(message, Fuse)
-            and isinstance(caller := self._workers.get(message.caller), FusibleWorker)
-            and worker.lend(message, caller)
+            and (caller := self._workers.get(message.caller)) is not None
+            and is_fusible(caller)
+            and fusion.lend(message, fusion_of(caller))
         ):
             self._compute.claim(worker, message.claim)
         else:
@@ -287,24 +292,32 @@ class Invoker:
             self._node.send(Progress(self._node.info.name, worker_id, worker_gone=True))
 
     def _dispatch(self, message: Dispatch) -> None:
-        name = self._node.info.name
         for victim in message.evict:
             if victim in self._workers:
                 self._workers[victim].dismiss()
         if message.unload:
             self._source.unload(message.unload)
         worker = self._workers.get(message.worker)
-        calls = [attempt.call for attempt in message.attempts]
-        needs_disk = worker is None or any(each.arguments.blob for each in message.attempts)
-        if calls and needs_disk and why_full(self._node.scratch):
-            # The heartbeat goes first, or the calls would be sent here again.
-            self.beat()
-            self._node.send(Progress(name, message.worker, [], calls, worker is None))
-            return
-        if worker is not None:
+        for attempt in message.attempts:
+            if worker is None or attempt.arguments.blob:
+                if why_full(self._node.scratch):
+                    self._refuse(message, is_gone=worker is None)
+                    return
+                break
+        if worker is None:
+            self._start_worker(message)
+        else:
             worker.assign(message.attempts)
             self._compute.claim(worker, message.claim)
-            return
+
+    def _refuse(self, message: Dispatch, *, is_gone: bool) -> None:
+        # The heartbeat goes first, or the calls would be sent here again.
+        self.beat()
+        calls = [attempt.call for attempt in message.attempts]
+        self._node.send(Progress(self._node.info.name, message.worker, [], calls, is_gone))
+
+    def _start_worker(self, message: Dispatch) -> None:
+        name, calls = self._node.info.name, [attempt.call for attempt in message.attempts]
         if message.spec is None:
             # It was unloaded while the calls were on their way.
             self._node.send(Progress(name, message.worker, returned=calls, worker_gone=True))
@@ -314,23 +327,13 @@ class Invoker:
             failed = [Outcome(call, "cold", 0.0, 0.0, failure=failure) for call in calls]
             self._node.send(Progress(name, message.worker, failed, [], True, failure))
             return
-        usual = SharedWorker if message.spec.function.concurrency > 1 else FusibleWorker
-        kind = self._source.worker_type(message.spec) or usual
-        sandbox = self._source.sandbox(message.worker, message.spec)
         try:
-            worker = kind(
-                self._node, message.worker, message.spec, sandbox, self._pinner, self._on_worker_end
-            )
+            worker = self._new_worker(message.worker, message.spec)
         except OSError as error:
-            sandbox.close()
             failure = no_worker(error.errno)
             failed = [Outcome(call, "cold", 0.0, 0.0, failure=failure) for call in calls[:1]]
             self._node.send(Progress(name, message.worker, failed, calls[1:], True, failure))
             return
-        except Exception:
-            with reported("invoker"):
-                sandbox.close()
-            raise
         self._workers[worker.id] = worker
         self._pinner.admit(worker)
         worker.assign(message.attempts)
@@ -339,6 +342,21 @@ class Invoker:
         else:
             self._provide(worker)
         self._compute.claim(worker, message.claim)
+
+    def _new_worker(self, worker_id: int, spec: WorkerSpec) -> Worker:
+        """Raises OSError if descriptors have run out."""
+        sandbox, note_call = self._source.sandbox(worker_id, spec), self._pinner.note_call
+        try:
+            worker = Worker(self._node, worker_id, spec, sandbox, note_call, self._on_worker_end)
+        except Exception:
+            with reported("invoker"):
+                sandbox.close()
+            raise
+        worker.mode = Overlapping(worker) if spec.function.concurrency > 1 else Serial(worker)
+        worker.watch = Watchdog(worker).watch
+        if spec.code.action is not None:
+            self._source.equip(worker)
+        return worker
 
     def _provide(self, worker: Worker) -> None:
         self._source.provide(worker)

@@ -4,11 +4,11 @@ import asyncio
 import time
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from roost.host.network.sockets import SocketTable
 from roost.host.steering import idle_s_by_cpu
 from roost.invoker.context import NodeContext
+from roost.invoker.workers.worker import Worker
 from roost.model import events
 from roost.model.cpusets import format_cpuset
 from roost.model.nodes import NodeReport, Pinned
@@ -16,9 +16,6 @@ from roost.model.usage import Sample, usage_between
 from roost.policy.cores.graph import Graph, Traffic
 from roost.policy.cores.plans import Pin
 from roost.policy.cores.repin import PLAN_EVERY_S, Edge, Load, Proposal, Repinner, propose
-
-if TYPE_CHECKING:
-    from roost.invoker.workers.worker import Worker
 
 # The planner shares the interpreter with the event loop, and gets about this much of it.
 PLANNING_SHARE = 0.05
@@ -45,28 +42,27 @@ class Pinner:
         self._planning: asyncio.Task[None] | None = None
         self._last_plan_cpu_s = 0.0
 
-    def note_call(self, caller: str, callee: "Worker", size_bytes: int) -> None:
+    def note_call(self, caller: str, callee: Worker, size_bytes: int) -> None:
         """A nested call has finished. `caller` is NAMESPACE/APP.FUNCTION."""
         if self._policy is not None:
             totals = self._calls.setdefault((caller, _service(callee)), [0, 0])
             totals[0] += size_bytes
             totals[1] += 1
 
-    def admit(self, worker: "Worker") -> None:
+    def admit(self, worker: Worker) -> None:
         if self._pins and (pin := self._pins.get(_service(worker))):
             worker.sandbox.pin(*pin)
+            worker.pin = self._pin_of(worker)
 
-    def pin_of(self, worker: "Worker") -> tuple[str, str] | None:
-        """Its CPUs and memory nodes in cpuset syntax."""
-        if self._shown and (shown := self._shown.get(_service(worker))):
-            return shown.cpus, shown.mems
-        return None
+    def _pin_of(self, worker: Worker) -> tuple[str, str] | None:
+        shown = self._shown.get(_service(worker))
+        return None if shown is None else (shown.cpus, shown.mems)
 
     def observe(
         self,
-        workers: Iterable["Worker"],
+        workers: Iterable[Worker],
         report: NodeReport,
-        fused: Iterable[tuple["Worker", "Worker"]],
+        fused: Iterable[tuple[Worker, Worker]],
     ) -> NodeReport:
         """At each heartbeat. Returns the report with the present pins."""
         if (policy := self._policy) is None:
@@ -87,7 +83,7 @@ class Pinner:
         return replace(report, pins=tuple(self._shown.values())) if self._shown else report
 
     def _loads(
-        self, workers: list["Worker"], wanted: set[str], report: NodeReport, interval_s: float
+        self, workers: list[Worker], wanted: set[str], report: NodeReport, interval_s: float
     ) -> dict[str, Load]:
         """The report's rates are of the running call alone, which may be a millisecond old."""
         stirring, sockets = {each.worker for each in report.workers}, SocketTable()
@@ -117,7 +113,7 @@ class Pinner:
         known = before.keys() & self._idle_s.keys() & set(self._node.info.cpus)
         return {cpu: (self._idle_s[cpu] - before[cpu]) / interval_s for cpu in known}
 
-    def _enforce(self, workers: list["Worker"], pins: dict[str, Pin]) -> None:
+    def _enforce(self, workers: list[Worker], pins: dict[str, Pin]) -> None:
         if pins == self._pins:
             return
         self._pins = dict(pins)
@@ -128,6 +124,7 @@ class Pinner:
         everywhere = Pin(self._node.info.cpus, ())
         for worker in workers:
             worker.sandbox.pin(*pins.get(_service(worker), everywhere))
+            worker.pin = self._pin_of(worker)
 
     async def _plan(self, policy: Repinner, graph: Graph, fused: list[Edge]) -> None:
         topology, pins = self._node.topology, dict(policy.pins)
@@ -150,6 +147,6 @@ class Pinner:
         self._planning, self._plan_at_s = None, time.monotonic() + rest_s
 
 
-def _service(worker: "Worker") -> str:
+def _service(worker: Worker) -> str:
     spec = worker.spec
     return f"{spec.namespace}/{spec.code.app}.{spec.function.name}"

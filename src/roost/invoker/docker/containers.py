@@ -20,14 +20,14 @@ from roost.formats.apps.images import named_images
 from roost.host.docker.engine import EngineError
 from roost.host.docker.profiles import ContainerProfile
 from roost.invoker.apps.folders import AppFolders
-from roost.invoker.docker.actions.worker import ActionWorker
+from roost.invoker.docker.actions.driver import ActionDriver
 from roost.invoker.docker.container import Container, Launch, app_mounts
 from roost.invoker.docker.dock import Dock, UnusableImage
 from roost.invoker.docker.environments import ImageEnvironments
 from roost.invoker.docker.files import make_readable, take_file
 from roost.invoker.docker.sandbox import ActionSandbox, ContainerSandbox
 from roost.invoker.docker.workdirs import SharedWorkdirs
-from roost.invoker.process.actions import ActionFork
+from roost.invoker.process.actions import ForkedAction
 from roost.invoker.variables import container_defaults
 from roost.invoker.workers.failures import (
     IMPORT_TIMEOUT_S,
@@ -76,10 +76,11 @@ class Containers:
         # Held since the loop would not. Not among the node's tasks, for which a stop waits.
         self._awaiting_engine: asyncio.Task[None] | None = None
 
-    def worker_type(self, spec: WorkerSpec) -> type[Worker] | None:
-        if spec.code.action is None:
-            return None
-        return ActionWorker if _action_image(spec) else ActionFork
+    def equip(self, worker: Worker) -> None:
+        if _action_image(worker.spec):
+            worker.carrier = ActionDriver(worker)
+        else:
+            worker.mode = ForkedAction(worker)
 
     def sandbox(self, worker_id: int, spec: WorkerSpec) -> ContainerSandbox:
         kind = ActionSandbox if _action_image(spec) else ContainerSandbox
@@ -160,8 +161,8 @@ class Containers:
 
     async def _use_container(self, worker: Worker, sandbox: ContainerSandbox) -> None:
         try:
-            if isinstance(worker, ActionWorker) and isinstance(sandbox, ActionSandbox):
-                await self._run_action(worker, sandbox)
+            if isinstance(worker.carrier, ActionDriver) and isinstance(sandbox, ActionSandbox):
+                await self._run_action(worker, worker.carrier, sandbox)
             else:
                 await self._start_worker(worker, sandbox)
                 await self._watch_worker(worker, sandbox)
@@ -205,15 +206,17 @@ class Containers:
             if (code := await running.wait()) is not None:
                 worker.on_exit(code, running.counters.cpu_s())
 
-    async def _run_action(self, worker: ActionWorker, sandbox: ActionSandbox) -> None:
+    async def _run_action(
+        self, worker: Worker, driver: ActionDriver, sandbox: ActionSandbox
+    ) -> None:
         spec, image = worker.spec, _action_image(worker.spec)
         assert image is not None
         image_id = await _unless(sandbox.unwanted, self._dock.image_id(image, remedy=""))
-        await _unless(sandbox.unwanted, worker.prepare())
+        await _unless(sandbox.unwanted, driver.prepare())
         launch = Launch(image, image_id, (), _labels(spec), spec.memory_mb)
-        await worker.open(sandbox.container, launch)
+        await driver.open(sandbox.container, launch)
         with self._measured(worker, sandbox):
-            await worker.run(sandbox.container, self._variables.setdefault(spec.code.version, {}))
+            await driver.run(sandbox.container, self._variables.setdefault(spec.code.version, {}))
 
     @contextmanager
     def _measured(self, worker: Worker, sandbox: ContainerSandbox) -> Iterator[None]:

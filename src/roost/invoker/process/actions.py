@@ -9,11 +9,11 @@ import asyncio
 import time
 from pathlib import Path
 
-from roost.bus.messages import Attempt, WorkerSpec
+from roost.bus.messages import WorkerSpec
 from roost.invoker.process.interpreter import Interpreter
 from roost.invoker.process.zygote import Zygote
-from roost.invoker.workers.limited import MEMORY_POLL_S, LimitedWorker
-from roost.invoker.workers.output import ActionLog, CallLog
+from roost.invoker.workers.serial import Serial
+from roost.invoker.workers.watchdog import MEMORY_POLL_S
 from roost.invoker.workers.worker import Worker
 from roost.model.calls import Failure
 from roost.model.limits import KB, MB
@@ -24,44 +24,24 @@ from roost.worker.proctree import descendants
 INIT_GRACE_S = 2.0
 
 
-class ActionFork(LimitedWorker):
-    # What the action printed in the zygote, until there is a call whose log can take it.
-    _init_output = b""
+class ForkedAction(Serial):
+    """The mode of an action's worker that runs Roost's own code, whose start is part of a call."""
 
-    def fork_request(self) -> tuple[dict[str, object], list[int]]:
-        config, fds = super().fork_request()
-        return {**config, "timeout_s": self.spec.function.timeout_s}, fds
+    def start_limit(self) -> tuple[float, Failure]:
+        worker = self.worker
+        if worker.forked_s is None:
+            return super().start_limit()
+        return worker.forked_s + _init_limit_s(worker.spec), _timed_out(worker.spec)
 
-    def on_forked(self, pid: int) -> None:
-        super().on_forked(pid)
-        now_s = time.monotonic()
-        self._ready_by_s = now_s + _init_limit_s(self.spec)
-        self._watch(now_s)
-
-    def assign(self, attempts: list[Attempt]) -> None:
-        super().assign(attempts)
-        self.log_init(self._init_output)
-
-    def log_init(self, output: bytes) -> None:
-        self._init_output = b"" if self._calls.pending else output
-        if output and self._calls.pending:
-            self._output.add("stdout", output)
-
-    def _new_log(self, call: int) -> CallLog:
-        assert self.spec.code.action is not None
-        return ActionLog(call, self._emit, self.spec.code.action.log_bytes)
-
-    def _fail_begun(self, failure: Failure) -> None:
-        if failure.kind == "memory" and not self.is_ready:
+    def fail_begun(self, failure: Failure) -> None:
+        worker = self.worker
+        if failure.kind == "memory" and not worker.is_ready:
             # The kernel killed Node, and the worker's own account is only of a signal.
-            self._verdict = None
-        trace = ((self._verdict and self._verdict.failure) or failure).traceback
-        if trace and not self.is_ready:
-            self._output.add("stderr", trace.encode())
-        super()._fail_begun(failure)
-
-    def _slow_start_failure(self) -> Failure:
-        return _timed_out(self.spec) if self.probe else super()._slow_start_failure()
+            worker.verdict = None
+        trace = ((worker.verdict and worker.verdict.failure) or failure).traceback
+        if trace and not worker.is_ready:
+            worker.output.add("stderr", trace.encode())
+        super().fail_begun(failure)
 
 
 class ActionZygote(Zygote):
@@ -126,7 +106,6 @@ class ActionZygote(Zygote):
         return Failure("memory", f"the action's initialisation needed more than {limit}")
 
     def _pass_output(self, worker: Worker) -> None:
-        assert isinstance(worker, ActionFork)
         worker.log_init(self._output.tail)
 
     def _last_words(self) -> None:

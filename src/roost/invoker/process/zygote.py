@@ -318,7 +318,7 @@ class Zygote:
 
     def _pass_setup_output(self, worker: Worker) -> None:
         for stream, data in self._output.take_setups():
-            worker.guarded(worker.add_output, stream, data)
+            worker.guarded(worker.output.add, stream, data)
 
     def _died(self) -> None:
         if self.ended or self._interpreter is None:

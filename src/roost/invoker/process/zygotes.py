@@ -9,7 +9,7 @@ from roost.bus.messages import Load, Loaded, WorkerSpec
 from roost.invoker.apps.folders import AppFolders
 from roost.invoker.apps.workdirs import Workdirs
 from roost.invoker.context import NodeContext
-from roost.invoker.process.actions import ActionFork, ActionZygote
+from roost.invoker.process.actions import ActionZygote, ForkedAction
 from roost.invoker.process.interpreter import Interpreter, Spare
 from roost.invoker.process.node_client import install_client, lacks_client
 from roost.invoker.process.sandbox import ProcessSandbox
@@ -65,8 +65,8 @@ class Zygotes:
     def requirements_in_use(self) -> list[Requirements]:
         return [each.code.requirements for each in self if each.code.requirements]
 
-    def worker_type(self, spec: WorkerSpec) -> type[Worker] | None:
-        return ActionFork if spec.code.action else None
+    def equip(self, worker: Worker) -> None:
+        worker.mode = ForkedAction(worker)
 
     def sandbox(self, worker_id: int, spec: WorkerSpec) -> ProcessSandbox:
         return ProcessSandbox(self._crew, worker_id, spec.memory_mb)

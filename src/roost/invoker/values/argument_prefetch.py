@@ -29,15 +29,18 @@ class ArgumentPrefetch:
         self._act = act
         self._abort = abort
 
-    def take(self, message: ForWorker) -> None:
-        if (line := self.waiting.get(message.worker)) is not None:
-            line.append(message)
-        elif self._missing(message):
-            self.waiting[message.worker] = line = deque([message])
-            on_error = partial(self._abort, message.worker)
-            self._node.start_task(self._fetch(message.worker, line), on_error)
-        else:
-            self._act(message)
+    def holds(self, message: ForWorker) -> bool:
+        """Whether the message must wait. If so it is acted on when its turn comes."""
+        if message.worker in self.waiting:
+            self.waiting[message.worker].append(message)
+            return True
+        if self._node.blobs.remote is None or not self._missing(message):
+            return False
+        self.waiting[message.worker] = queue = deque([message])
+        self._node.start_task(
+            self._fetch(message.worker, queue), partial(self._abort, message.worker)
+        )
+        return True
 
     def drop(self, worker: int) -> None:
         for message in self.waiting.pop(worker, ()):
@@ -47,7 +50,7 @@ class ArgumentPrefetch:
 
     def _missing(self, message: ForWorker) -> list[tuple[int, str, int]]:
         """The calls whose arguments are not here, each with their digest and size."""
-        if self._node.blobs.remote is None or not isinstance(message, Dispatch):
+        if not isinstance(message, Dispatch):
             return []
         return [
             (attempt.call, digest, attempt.arguments.size_bytes)
@@ -55,10 +58,10 @@ class ArgumentPrefetch:
             if (digest := attempt.arguments.blob) and not self._node.blobs.is_here(digest)
         ]
 
-    async def _fetch(self, worker: int, line: deque[ForWorker]) -> None:
-        while line:
+    async def _fetch(self, worker: int, queue: deque[ForWorker]) -> None:
+        while queue:
             failed, no_room = [], {}
-            for call, digest, size_bytes in self._missing(message := line[0]):
+            for call, digest, size_bytes in self._missing(message := queue[0]):
                 assert isinstance(message, Dispatch)
                 try:
                     if refusal := await self._fetch_one(digest, size_bytes, message.claim):
@@ -66,9 +69,9 @@ class ArgumentPrefetch:
                 except RoostError as error:
                     why = Failure("crash", f"its arguments did not reach its node: {error}")
                     failed.append(Outcome(call, "warm", 0.0, 0.0, failure=why))
-            if self.waiting.get(worker) is not line:
+            if self.waiting.get(worker) is not queue:
                 return
-            line.popleft()
+            queue.popleft()
             # On a disk that is full for any call, the invoker gives them all back.
             if (
                 isinstance(message, Dispatch)

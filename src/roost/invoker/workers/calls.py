@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Container
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from roost.bus.messages import Attempt, Begun, Outcome, Progress
@@ -26,7 +27,7 @@ from roost.wire import protocol
 Origin = tuple[Start, str | None]
 
 
-class Pending(NamedTuple):
+class Pending(Struct, gc=False):
     attempt: Attempt
     received_s: float
     # Whether it is the call that the worker was started for.
@@ -95,15 +96,17 @@ class WorkerCalls:
         weight: float | None,
     ) -> Outcome:
         """The outcome that the worker has sent, which the caller adds to `outcomes`."""
-        value = None
-        masked = failure and self._redactor.failure(failure)
-        if failure is not None and (masked != failure or self._redactor.is_in(frame.value)):
+        value = view = None
+        if failure is None:
+            view = frame.note or None
+        elif (masked := self._redactor.failure(failure)) != failure or self._redactor.is_in(
+            frame.value
+        ):
             # A pickled exception cannot be masked, so it is left out.
-            failure = masked
-        elif frame.value or frame.event == protocol.SUCCEEDED:
+            failure, frame.value = masked, b""
+        if frame.value or frame.event == protocol.SUCCEEDED:
             value = Payload(frame.encoding, len(frame.value), frame.value)
         start, delay_s, start_s, reason = self._pop_first(frame.started_s, origin)
-        view = frame.note if failure is None and frame.note else None
         return Outcome(
             frame.call, start, delay_s, start_s, frame.run_s, frame.usage, value, view, failure,
             frame.event == protocol.CANCELLED, reason, pin, weight,
@@ -137,20 +140,16 @@ class WorkerCalls:
         self, started_s: float, origin: Origin
     ) -> tuple[Start, float, float, str | None]:
         """Returns how the call started, its delay on this node, and the start's part in that."""
-        attempt, received_s, paid_for_start = self.pending.popleft()
-        if attempt.arguments.blob:
-            self._sandbox.withdraw_arguments(attempt.call)
-        self._last_call = attempt.call
-        delay_s = max(0.0, started_s - received_s)
-        if paid_for_start:
+        first = self.pending.popleft()
+        self._last_call = first.attempt.call
+        if first.attempt.arguments.blob:
+            self._sandbox.withdraw_arguments(first.attempt.call)
+        delay_s = started_s - first.received_s if started_s > first.received_s else 0.0
+        if first.paid_for_start:
             return origin[0], delay_s, delay_s, origin[1]
         return "warm", delay_s, 0.0, None
 
     # Reports to the controller.
-
-    @property
-    def has_news(self) -> bool:
-        return bool(self.outcomes or self.begun or self.returned)
 
     def report(self, is_ending: bool, never_ready: Failure | None) -> None:
         name = self._node.info.name

@@ -1,25 +1,30 @@
 """The invoker's ends of a worker's inbox and result stream. It trusts nothing that it reads."""
 
-import math
 import os
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
+from math import isfinite
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from roost.bus.messages import Attempt
 from roost.invoker.workers.memory_files import file_in_memory
+from roost.invoker.workers.sandbox import Sandbox
 from roost.model.apps import FunctionSpec
 from roost.model.calls import Encoding, Failure
 from roost.model.limits import INLINE_RESULT_BYTES, KB
 from roost.model.usage import Usage
+from roost.store.blobs.encrypted_arguments import read_arguments
+from roost.store.blobs.files import Blobs
 from roost.wire import line, protocol
 from roost.wire.protocol import CALL, RESULT
 from roost.wire.reading import USAGE_FIELDS
 
 _READ_BYTES = 64 * KB
+_HEADER_BYTES = RESULT.size
+_MAX_NOTE_BYTES = 2 * INLINE_RESULT_BYTES
 _ENCODINGS: tuple[Encoding, ...] = ("pickle", "json", "bytes", "plain")
 _CODES = {name: code for code, name in enumerate(_ENCODINGS)}
 _PARTIAL = [
@@ -44,7 +49,7 @@ class Garbled(Exception):
     """The worker sent something that no worker sends, as when user code writes to its socket."""
 
 
-class Frame(NamedTuple):
+class Frame(msgspec.Struct, gc=False):
     call: int
     event: int
     flags: int
@@ -63,28 +68,18 @@ def read_failure(note: bytes) -> Failure:
         return Failure("crash", "the worker's account of its failure could not be read")
 
 
-def _header(attempt: Attempt, is_path: bool) -> bytes:
-    return CALL.pack(
-        attempt.call,
-        _CODES[attempt.arguments.encoding],
-        _CODES[attempt.reply],
-        is_path,
-        attempt.timeout_s or 0,
-        attempt.number,
-        -1 if attempt.job_index is None else attempt.job_index,
-        attempt.job.encode() if attempt.job else b"",
-    )
-
-
 class Link:
-    def __init__(self) -> None:
+    def __init__(self, sandbox: Sandbox, blobs: Blobs) -> None:
+        self._sandbox = sandbox
+        self._blobs = blobs
         self._inbox, self._their_inbox = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._results, self._their_results = socket.socketpair()
         self._offers, self._their_offers = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._offers.setblocking(False)
         self._inbox.setblocking(False)
         self._results.setblocking(False)
-        self._buffer = bytearray()
+        # The beginning of a frame.
+        self._rest = b""
         self.results_fd = self._results.fileno()
         self.at_end = False
         self.their_inodes = [
@@ -109,21 +104,31 @@ class Link:
         self._inbox.send(CALL.pack(0, protocol.SERVE, 0, False, 0, *protocol.FIRST_ALONE))
         socket.send_fds(self._inbox, [b"."], [end.fileno()])
 
-    def post(self, attempt: Attempt, path: bytes | None) -> bool:
-        """False if the inbox is full. `path` is that of its arguments, if they are a blob."""
+    def post(self, attempt: Attempt) -> bool:
+        """False if the inbox is full."""
+        encoding, _, data, blob = arguments = attempt.arguments
+        header = CALL.pack(
+            attempt.call,
+            _CODES[encoding],
+            _CODES[attempt.reply],
+            blob and not data,
+            attempt.timeout_s or 0,
+            attempt.number,
+            -1 if attempt.job_index is None else attempt.job_index,
+            attempt.job.encode() if attempt.job else b"",
+        )
         try:
-            self._inbox.send(_header(attempt, bool(path)) + (path or attempt.arguments.data))
+            if not blob:
+                self._inbox.send(header + data)
+            elif arguments.is_encrypted:
+                # An action's large arguments belong on no disk.
+                plain = read_arguments(self._blobs, arguments)
+                with file_in_memory("roost-arguments", plain) as fd:
+                    socket.send_fds(self._inbox, [header], [fd])
+            else:
+                self._inbox.send(header + self._sandbox.offer_arguments(attempt.call, blob))
         except BlockingIOError:
             return False
-        return True
-
-    def post_in_memory(self, attempt: Attempt, arguments: bytes) -> bool:
-        """Like `post`, for an action's large arguments, which belong on no disk."""
-        with file_in_memory("roost-arguments", arguments) as fd:
-            try:
-                socket.send_fds(self._inbox, [_header(attempt, False)], [fd])
-            except BlockingIOError:
-                return False
         return True
 
     def post_cancel(self, call: int) -> None:
@@ -131,9 +136,10 @@ class Link:
         with suppress(BlockingIOError):
             self._inbox.send(CALL.pack(call, protocol.CANCEL, 0, False, 0, *protocol.FIRST_ALONE))
 
-    def hang_up(self) -> None:
-        """The worker finds its inbox at an end, and retires."""
+    def hang_up(self) -> bool:
+        """The worker finds its inbox at an end, and retires. Returns whether it could be told."""
         self._inbox.shutdown(socket.SHUT_WR)
+        return True
 
     def take_back(self) -> list[int]:
         """Empty the inbox. Each call in it goes either to the worker or into this list."""
@@ -159,8 +165,7 @@ class Link:
             return False
 
     def frames(self) -> Iterator[Frame]:
-        """The results that have arrived whole."""
-        buffer = self._buffer
+        """The results that have arrived whole. Raises Garbled."""
         more = True
         while more:
             try:
@@ -169,42 +174,37 @@ class Link:
                 return
             except OSError:
                 data = b""
-            self.at_end = not data
-            more = len(data) == _READ_BYTES
-            buffer += data
-            while len(buffer) >= RESULT.size and (frame := self._cut_frame()) is not None:
-                yield frame
+            self.at_end, more = not data, len(data) == _READ_BYTES
+            data, self._rest = self._rest + data, b""
+            at, size_bytes = 0, len(data)
+            while (value_at := at + _HEADER_BYTES) <= size_bytes:
+                (call, event, flags, encoding, started_s, run_s, cpu_s, wait_s, io, net, peak,
+                 partial, value_bytes, note_bytes) = RESULT.unpack_from(data, at)  # fmt: skip
+                if (
+                    event > protocol.SPOILED
+                    or encoding >= len(_ENCODINGS)
+                    or value_bytes > INLINE_RESULT_BYTES
+                    or note_bytes > _MAX_NOTE_BYTES
+                    or not isfinite(started_s + run_s + cpu_s + wait_s)
+                ):
+                    self._rest = data[at:value_at]
+                    raise Garbled
+                note_at = value_at + value_bytes
+                if note_at + note_bytes > size_bytes:
+                    break
+                at = note_at + note_bytes
+                usage = Usage(
+                    cpu_s if cpu_s >= 0.0 else None, wait_s if wait_s >= 0.0 else None,
+                    io if io >= 0 else None, net if net >= 0 else None, peak if peak >= 0 else None,
+                    _PARTIAL[partial], flags & protocol.SHARED != 0,
+                )  # fmt: skip
+                yield Frame(
+                    call, event, flags, _ENCODINGS[encoding], started_s, run_s, usage,
+                    data[value_at:note_at], data[note_at:at],
+                )  # fmt: skip
+            self._rest = data[at:]
 
     def close(self) -> None:
         own = (self._inbox, self._results, self._offers)
         for end in (*own, self._their_inbox, self._their_results, self._their_offers):
             end.close()
-
-    def _cut_frame(self) -> Frame | None:
-        buffer = self._buffer
-        (call, event, flags, encoding, started_s, run_s, cpu_s, wait_s, io, net, peak, partial,
-         value_bytes, note_bytes) = RESULT.unpack_from(buffer)  # fmt: skip
-        if (
-            event > protocol.SPOILED
-            or encoding >= len(_ENCODINGS)
-            or value_bytes > INLINE_RESULT_BYTES
-            or note_bytes > 2 * INLINE_RESULT_BYTES
-            or not math.isfinite(started_s + run_s + cpu_s + wait_s)
-        ):
-            raise Garbled
-        value_end = RESULT.size + value_bytes
-        if len(buffer) < value_end + note_bytes:
-            return None
-        value = bytes(buffer[RESULT.size : value_end])
-        note = bytes(buffer[value_end : value_end + note_bytes])
-        del buffer[: value_end + note_bytes]
-        usage = Usage(
-            cpu_s if cpu_s >= 0 else None,
-            wait_s if wait_s >= 0 else None,
-            io if io >= 0 else None,
-            net if net >= 0 else None,
-            peak if peak >= 0 else None,
-            _PARTIAL[partial],
-            bool(flags & protocol.SHARED),
-        )
-        return Frame(call, event, flags, _ENCODINGS[encoding], started_s, run_s, usage, value, note)

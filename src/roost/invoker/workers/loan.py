@@ -6,7 +6,6 @@ It never carries a call. It can shut the line, and has the last word if the call
 import socket
 import struct
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from roost.bus.messages import Begun, WorkerSpec
 from roost.invoker.workers.link import Frame, Garbled
@@ -14,22 +13,17 @@ from roost.model.calls import Payload
 from roost.model.errors import InvalidInput
 from roost.model.limits import INLINE_ARGUMENT_BYTES, LEASED_IDS, MB
 from roost.model.options import check_option
-from roost.wire import line, protocol
-
-if TYPE_CHECKING:
-    from roost.invoker.workers.fusible import FusibleWorker
+from roost.wire import line
 
 # The node keeps what the controller has not confirmed. One that stops renewing the lease is away.
 MAX_BYTES_PER_LEASE = 64 * MB
 
 
 class Loan:
-    def __init__(self, line_id: int, caller: "FusibleWorker", lease: int) -> None:
+    def __init__(self, loan_id: int, caller: WorkerSpec, lease: int) -> None:
         """Raises OSError if descriptors have run out."""
-        self.id = line_id
-        # None once it has ended.
-        self.caller: FusibleWorker | None = caller
-        self.caller_name = f"{caller.spec.code.app}.{caller.spec.function.name}"
+        self.id = loan_id
+        self.caller_name = f"{caller.code.app}.{caller.function.name}"
         self.callers_end, self.callees_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         # The callee is to end once it is back.
         self.is_last = False
@@ -100,11 +94,3 @@ class Loan:
             Payload("pickle", len(frame.value), frame.value), timeout_s, retries, backoff_s,
             key.hex(), min(max(0.0, now_s - frame.started_s), 3600.0),
         )  # fmt: skip
-
-    def is_early(self, frame: Frame) -> bool:
-        """Whether it begins a call whose parent has yet to be heard of, on its caller's link."""
-        caller = self.caller
-        if frame.event != protocol.BEGUN or caller is None or caller.line is None:
-            return False
-        parent = int.from_bytes(frame.note[8:16], "little")
-        return parent > caller.line.last_call and caller.has_unheard()

@@ -154,6 +154,8 @@ class OutputPipes:
         self._current_call = current_call
         self._new_log = new_log
         self._log: CallLog | None = None
+        # Whether anything has been logged since `end_call`.
+        self.is_unflushed = False
         self._drains = 0
         self._fds: dict[Stream, int] = {}
 
@@ -175,9 +177,11 @@ class OutputPipes:
             self.end_call()
             self._log = self._new_log(call)
         self._log.add(stream, data)
+        self.is_unflushed = True
 
     def end_call(self) -> None:
         # The log stays open for what the call's threads and children write later.
+        self.is_unflushed = False
         if self._log is not None:
             self._log.flush()
 

@@ -14,8 +14,8 @@ class Source(Protocol):
     # Why it can start no worker for now.
     obstacle: str | None
 
-    def worker_type(self, spec: WorkerSpec) -> type[Worker] | None:
-        """None for the worker of an app's function."""
+    def equip(self, worker: Worker) -> None:
+        """Give an action's worker the parts in which it differs from a function's."""
 
     def sandbox(self, worker_id: int, spec: WorkerSpec) -> Sandbox: ...
     def provide(self, worker: Worker) -> None: ...

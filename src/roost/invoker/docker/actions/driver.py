@@ -1,4 +1,4 @@
-"""A worker with no process of Roost's. The invoker does that process's part, over HTTP.
+"""Drives a worker that has no process of Roost's, by doing that process's part over HTTP.
 
 It keeps the board and makes the frames itself, so limits and reports are those of any worker.
 """
@@ -7,7 +7,6 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Iterator
-from functools import cached_property
 
 import msgspec
 
@@ -20,10 +19,9 @@ from roost.invoker.docker.container import KILL_S, Launch
 from roost.invoker.workers.failures import (
     describe_exit,
 )
-from roost.invoker.workers.limited import LimitedWorker
 from roost.invoker.workers.link import Frame
 from roost.invoker.workers.sandbox import measure_running
-from roost.model.actions import ActionCode
+from roost.invoker.workers.worker import Worker
 from roost.model.calls import Failure
 from roost.model.errors import Unavailable
 from roost.model.usage import Usage
@@ -42,40 +40,51 @@ _MISCALLED = Failure("crash", "this is an OpenWhisk action; invoke it through /a
 _UNMEASURED = Usage(None, None, None, None, None)
 
 
-class ActionWorker(LimitedWorker):
-    # The `variables` of the calls that it can serve.
-    _variables: dict[str, str]
-    _code: msgspec.Raw | None = None
+class ActionDriver:
+    def __init__(self, worker: Worker) -> None:
+        assert worker.spec.code.action is not None
+        self.at_end = False
+        self._worker = worker
+        self._action = worker.spec.code.action
+        self._code: msgspec.Raw | None = None
+        # The `variables` of the calls that it can serve.
+        self._variables: dict[str, str] = {}
+        self._inbox: asyncio.Queue[Attempt] = asyncio.Queue()
+        self._outbox: deque[Frame] = deque()
+        self._logs = ActionLogs(self._action.log_bytes, worker.calls.current_call, worker.logs.emit)
 
-    @cached_property
-    def _inbox(self) -> asyncio.Queue[Attempt]:
-        return asyncio.Queue()
+    # As the worker's carrier.
 
-    @cached_property
-    def _outbox(self) -> deque[Frame]:
-        return deque()
+    def post(self, attempt: Attempt) -> bool:
+        self._inbox.put_nowait(attempt)
+        return True
 
-    @cached_property
-    def _logs(self) -> ActionLogs:
-        return ActionLogs(self._action.log_bytes, self._calls.current_call, self._emit)
+    def frames(self) -> Iterator[Frame]:
+        while self._outbox:
+            yield self._outbox.popleft()
 
-    @property
-    def _action(self) -> ActionCode:
-        assert self.spec.code.action is not None
-        return self.spec.code.action
+    def take_back(self) -> list[int]:
+        calls = [each.attempt.call for each in self._worker.calls.pending]
+        return calls[1:] if self._has_begun_a_call() else calls
+
+    def hang_up(self) -> bool:
+        """An action's own image has no way to be told that it retires."""
+        return False
+
+    # Driving the container.
 
     async def prepare(self) -> None:
         if self._action.packing != "none":
-            blobs, archive = self._node.blobs, self.spec.code.archive
+            blobs, archive = self._worker.node.blobs, self._worker.spec.code.archive
             await blobs.fetch(archive)
             path = blobs.path(archive)
             self._code = await asyncio.to_thread(requests.read_code, self._action, path)
 
     async def open(self, container: ActionContainer, launch: Launch) -> None:
         await container.open(launch, self._logs.take)
-        if not self._ended:
+        if not self._worker.has_ended:
             # Nobody is at the link's other end.
-            self._node.loop.remove_reader(self._link.results_fd)
+            self._worker.node.loop.remove_reader(self._worker.link.results_fd)
 
     async def run(self, container: ActionContainer, latest: dict[str, str]) -> None:
         """Until it has ended.
@@ -83,8 +92,8 @@ class ActionWorker(LimitedWorker):
         `latest` holds the last `variables` that this version was started with. A worker that
         has no call yet takes them, and one that has a call replaces them.
         """
-        stopping = self._node.loop.create_task(container.wait())
-        serving = self._node.loop.create_task(self._serve(container, latest))
+        stopping = self._worker.node.loop.create_task(container.wait())
+        serving = self._worker.node.loop.create_task(self._serve(container, latest))
         try:
             await asyncio.wait([stopping, serving], return_when=asyncio.FIRST_COMPLETED)
             if not stopping.done():
@@ -93,42 +102,42 @@ class ActionWorker(LimitedWorker):
                 await asyncio.wait([stopping], timeout=EXIT_NEWS_S if container.has_died else 0)
             elif self._has_begun_a_call():
                 # It may have answered just before.
-                self.ending = True
+                self._worker.ending = True
                 self._logs.expect_no_more()
                 await asyncio.wait([serving], timeout=KILL_S)
             failure = serving.result() if serving.done() else None
-            self.ending = True
+            self._worker.ending = True
             if not stopping.done():
                 container.counters.cpu_s()
-                self.stop()
+                self._worker.stop()
                 await stopping
             elif (code := stopping.result()) is not None:
-                when = "" if self.is_ready else " before it was ready"
+                when = "" if self._worker.is_ready else " before it was ready"
                 failure = Failure("crash", f"the action's container {describe_exit(code)}{when}")
         finally:
             stopping.cancel()
             serving.cancel()
         self._logs.flush()
-        self.exit_cpu_s = container.counters.last_cpu_s
-        self.end(failure or Failure("crash", "the action's container was lost"))
+        self._worker.exit_cpu_s = container.counters.last_cpu_s
+        self._worker.end(failure or Failure("crash", "the action's container was lost"))
 
     async def _serve(self, container: ActionContainer, latest: dict[str, str]) -> Failure | None:
         """Returns when the container is to take no further call."""
         try:
             if (failure := await self._initialise(container, latest)) is not None:
-                self._kill_starting(failure)
+                self._worker.kill_starting(failure)
                 return failure
             self._deliver(Frame(0, protocol.READY, 0, "json", 0.0, 0.0, _UNMEASURED, b"", b""))
-            while not self.ending:
+            while not self._worker.ending:
                 await self._serve_one(container)
         except NoReply as error:
-            path = "/run" if self.is_ready else "/init"
+            path = "/run" if self._worker.is_ready else "/init"
             return Failure("crash", f"the action {error} instead of answering {path}")
         except Unavailable as error:
             return Failure("crash", str(error))
         except OSError:
             return Failure("crash", f"the action no longer listens on port {PORT}")
-        self.stop()
+        self._worker.stop()
         return None
 
     async def _initialise(
@@ -136,17 +145,21 @@ class ActionWorker(LimitedWorker):
     ) -> Failure | None:
         # Code can be large, and workers last.
         code, self._code = self._code, None
-        limit_s = max(LEAST_START_S, self.spec.function.timeout_s or 0)
+        limit_s = max(LEAST_START_S, self._worker.spec.function.timeout_s or 0)
         omission = f"listen on port {PORT}"
         try:
             async with asyncio.timeout(limit_s):
                 connection = await _connect_once_it_listens(container)
                 omission = "answer /init"
-                if self._calls.pending and (first := self._arguments(self._calls.first)):
+                if self._worker.calls.pending and (
+                    first := self._arguments(self._worker.calls.first)
+                ):
                     latest.clear()
                     latest.update(first.variables or {})
                 self._variables = dict(latest)
-                request = requests.init_request(self.spec, self._action, code, self._variables)
+                request = requests.init_request(
+                    self._worker.spec, self._action, code, self._variables
+                )
                 reply = await _post(container, connection, "/init", request)
         except TimeoutError:
             return Failure("timeout", f"the action did not {omission} within {limit_s:g} s")
@@ -162,9 +175,9 @@ class ActionWorker(LimitedWorker):
         given = self._arguments(attempt)
         if given is not None and (given.variables or {}) != self._variables:
             # A container's variables are set once. The call goes back, and gets a new one.
-            self.ending = True
-            self._take_back()
-            self._report()
+            self._worker.ending = True
+            self._worker.take_back()
+            self._worker.report()
             return
         # A call has not begun until there is a connection, and so can still run elsewhere.
         connection = await container.connect()
@@ -172,14 +185,14 @@ class ActionWorker(LimitedWorker):
             connection[1].transport.abort()
             return
         started_s = self._begin(attempt.call, container)
-        watching = self._node.loop.create_task(_keep_reading(container))
+        watching = self._worker.node.loop.create_task(_keep_reading(container))
         try:
             ending = await self._call(container, connection, attempt, given)
         finally:
             watching.cancel()
-        usage, run_s = measure_running(self.probe, self.sandbox.partial)
+        usage, run_s = measure_running(self._worker.probe, self._worker.sandbox.partial)
         run_s = run_s or time.monotonic() - started_s
-        self.board.end()
+        self._worker.board.end()
         await self._logs.await_end()
         self._logs.flush()
         value, failure = ending
@@ -187,7 +200,7 @@ class ActionWorker(LimitedWorker):
         if failure is not None:
             event, note = protocol.FAILED, failures.describe(*failure)
         # As in OpenWhisk, only a result or an application error leaves a container fit for more.
-        flags = 0 if value and not self.sandbox.oom_kills() else protocol.LAST
+        flags = 0 if value and not self._worker.sandbox.oom_kills() else protocol.LAST
         usage = usage or _UNMEASURED
         self._deliver(
             Frame(attempt.call, event, flags, "json", started_s, run_s, usage, value, note)
@@ -198,8 +211,8 @@ class ActionWorker(LimitedWorker):
         read.forget_peak()
         cpu_s, io_bytes, net_bytes = read.cpu_s(), read.io_bytes(), read.net_bytes()
         self._logs.begin_call()
-        self.board.begin(call, started_s := time.monotonic())
-        self.board.set_start_counters(
+        self._worker.board.begin(call, started_s := time.monotonic())
+        self._worker.board.set_start_counters(
             call,
             -1.0 if cpu_s is None else cpu_s,
             -1.0,
@@ -210,7 +223,7 @@ class ActionWorker(LimitedWorker):
 
     def _arguments(self, attempt: Attempt) -> Arguments | None:
         try:
-            data = read_arguments(self._node.blobs, attempt.arguments)
+            data = read_arguments(self._worker.node.blobs, attempt.arguments)
         except OSError as error:
             raise Unavailable(f"a call's arguments cannot be read: {error.strerror}") from None
         return requests.read_arguments(data)
@@ -225,40 +238,24 @@ class ActionWorker(LimitedWorker):
         if given is None:
             connection[1].transport.abort()
             return Ending(failure=_MISCALLED)
-        request = requests.run_request(self.spec, self._action, attempt, given)
+        request = requests.run_request(self._worker.spec, self._action, attempt, given)
         return requests.read_run_reply(await _post(container, connection, "/run", request))
 
     def _deliver(self, frame: Frame) -> None:
-        if self._verdict is None and not self._ended:
+        if self._worker.verdict is None and not self._worker.has_ended:
             self._outbox.append(frame)
-            self._on_results()
+            self._worker.hear()
 
     def _is_next(self, attempt: Attempt) -> bool:
         """Not if it has been taken back."""
-        return not self.ending and bool(self._calls.pending) and self._calls.first is attempt
+        return (
+            not self._worker.ending
+            and bool(self._worker.calls.pending)
+            and self._worker.calls.first is attempt
+        )
 
     def _has_begun_a_call(self) -> bool:
-        return self._calls.is_first(self.board.last_started())
-
-    def _hang_up(self) -> None:
-        """An action's own image has no way to be told that it retires."""
-        self.stop()
-
-    def _after_last_call(self) -> None:
-        """`_serve` then stops it."""
-        self.ending = True
-
-    def _post(self, attempt: Attempt) -> bool:
-        self._inbox.put_nowait(attempt)
-        return True
-
-    def _frames(self) -> Iterator[Frame]:
-        while self._outbox:
-            yield self._outbox.popleft()
-
-    def _take_back(self) -> None:
-        calls = [each.attempt.call for each in self._calls.pending]
-        self._calls.give_back_pending(calls[1:] if self._has_begun_a_call() else calls)
+        return self._worker.calls.is_first(self._worker.board.last_started())
 
 
 async def _connect_once_it_listens(container: ActionContainer) -> Connection:

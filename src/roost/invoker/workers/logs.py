@@ -1,0 +1,39 @@
+"""Makes the log of each of a worker's calls, and sends what is logged to the controller."""
+
+from roost.bus.messages import Output, WorkerSpec
+from roost.invoker.context import NodeContext
+from roost.invoker.workers.output import ActionLog, CallLog, MaskedLog
+from roost.invoker.workers.redaction import Redactor
+from roost.model.calls import Stream
+
+
+class WorkerLogs:
+    def __init__(self, node: NodeContext, spec: WorkerSpec, redactor: Redactor) -> None:
+        # Printed before the worker had any call. The first call's log gets it.
+        self.early: list[tuple[Stream, str]] = []
+        # The end of what the worker has printed since it began to retire, or None before that.
+        self.last_words: str | None = None
+        self._node = node
+        self._spec = spec
+        self._redactor = redactor
+
+    def new_log(self, call: int) -> CallLog:
+        if (action := self._spec.code.action) is not None:
+            return ActionLog(call, self.emit, action.log_bytes)
+        if self._spec.secrets:
+            return MaskedLog(call, self.emit, self._redactor)
+        return CallLog(call, self.emit)
+
+    def emit(self, call: int, stream: Stream, text: str) -> None:
+        if self.last_words is not None:
+            self.last_words = (self.last_words + text)[-1024:]
+        if call:
+            version, name = self._spec.code.version, self._spec.function.name
+            self._node.send(Output(call, version, name, stream, text))
+        else:
+            self.early.append((stream, text))
+
+    def emit_early(self, call: int) -> None:
+        early, self.early = self.early, []
+        for stream, text in early:
+            self.emit(call, stream, text)

@@ -1,0 +1,107 @@
+"""The mode of a worker that runs several calls at once.
+
+Killing it would end them all, so it is asked to stop a call, and holds timeouts itself. It is
+killed only if a call ignores that for a while, by blocking the event loop or catching its
+cancellation.
+"""
+
+import time
+
+from roost.invoker.workers.calls import Verdict
+from roost.invoker.workers.failures import timed_out
+from roost.invoker.workers.link import Frame
+from roost.invoker.workers.output import CallLog
+from roost.invoker.workers.serial import Serial
+from roost.invoker.workers.worker import Worker
+from roost.model.calls import Failure
+from roost.wire import protocol
+
+GRACE_S = 2.0
+CHECK_EVERY_S = 0.25
+
+_BYSTANDER = Failure("crash", "its worker was killed to stop another call, which would not yield")
+
+
+class Overlapping:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        # Until the worker is ready no call has begun, so there are no bystanders to spare.
+        self._starting = Serial(worker)
+        self._logs: dict[int, CallLog] = {}
+        self._cancelled_s: dict[int, float] = {}
+        self._checked_s = 0.0
+        self._culprit = 0
+
+    def take(self, frame: Frame) -> None:
+        if frame.event == protocol.OUTPUT:
+            if frame.call not in self._logs:
+                self._logs[frame.call] = self._worker.logs.new_log(frame.call)
+            self._logs[frame.call].add(
+                "stdout" if frame.encoding == "pickle" else "stderr", frame.value
+            )
+            return
+        self._bring_forward(frame.call)
+        self._worker.take(frame)
+
+    def start_limit(self) -> tuple[float, Failure]:
+        return self._starting.start_limit()
+
+    def due_s(self, now_s: float) -> float | None:
+        # Looking now and then is enough, since this is only the second line of defence.
+        pending = self._worker.calls.pending
+        limited = self._cancelled_s or any(each.attempt.timeout_s for each in pending)
+        since_s = max(self._checked_s, pending[0].received_s)
+        return max(0.0, since_s + CHECK_EVERY_S - now_s) if limited else None
+
+    def enforce(self, now_s: float) -> None:
+        worker, self._checked_s = self._worker, now_s
+        for each in worker.calls.pending:
+            attempt, began_s = each.attempt, max(each.received_s, worker.ready_s or now_s)
+            if now_s - self._cancelled_s.get(attempt.call, now_s) > GRACE_S:
+                self._kill_for(attempt.call, None)
+            elif attempt.timeout_s and now_s - began_s > attempt.timeout_s + GRACE_S:
+                self._kill_for(attempt.call, timed_out(attempt.timeout_s))
+        worker.watch(now_s)
+
+    def cancel(self, call: int) -> None:
+        worker = self._worker
+        if not worker.is_ready:
+            self._starting.cancel(call)
+        elif worker.calls.has(call):
+            self._cancelled_s.setdefault(call, time.monotonic())
+            worker.link.post_cancel(call)
+            worker.watch(time.monotonic())
+
+    def kill_call(self, call: int, failure: Failure) -> None:
+        # The memory limit is the worker's, and all its calls have passed it together.
+        self._kill_for(0, failure)
+
+    def fail_begun(self, failure: Failure) -> None:
+        """The board names one call, so every call that has left the inbox counts as begun."""
+        worker = self._worker
+        if not worker.is_ready:
+            self._starting.fail_begun(failure)
+            return
+        unbegun, verdict = set(worker.link.take_back()), worker.verdict
+        for call in [e.attempt.call for e in worker.calls.pending if e.attempt.call not in unbegun]:
+            self._bring_forward(call)
+            if self._culprit:
+                worker.verdict = verdict if call == self._culprit else None
+            worker.fail_first(_BYSTANDER if self._culprit else failure)
+
+    def _bring_forward(self, call: int) -> None:
+        """Calls end in any order, and the one that ends is expected first in line."""
+        pending = self._worker.calls.pending
+        for place, each in enumerate(pending):
+            if each.attempt.call == call:
+                del pending[place]
+                pending.appendleft(each)
+                self._cancelled_s.pop(call, None)
+                if call in self._logs:
+                    self._logs.pop(call).flush()
+                return
+
+    def _kill_for(self, culprit: int, failure: Failure | None) -> None:
+        if not self._worker.ending:
+            self._culprit, self._worker.verdict = culprit, Verdict(failure, None, None)
+            self._worker.stop()
