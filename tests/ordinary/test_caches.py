@@ -11,7 +11,8 @@ import collections, dataclasses, functools, logging, pickle, threading, warnings
 from os import environ
 
 MODEL, IS_READY, MODELS, STATE, LOADED = None, False, {"a": 1}, {"model": None}, set()
-LOCAL, WRAPPED, LINES, COUNT = threading.local(), collections.UserDict(), ["first"], 0
+LOCAL, WRAPPED, LINES, COUNT = threading.local(), collections.UserDict(), ["first"], 1
+IS_FIRST, CALLS, PATH, UNSET, READY = True, 0, "", object(), threading.Event()
 LOG = logging.Logger("app")
 
 class Model: ...
@@ -50,6 +51,11 @@ FILLS = [
     "LOCAL.model = 1",
     "WRAPPED['a'] = 1",
     "NEW = 1",
+    "IS_FIRST = False",
+    "CALLS += 1",
+    "PATH = '/models'",
+    "UNSET = Model()",
+    "READY.set()",
     "LAZY.model = 1",
     "LAZY.models['a'] = 1",
     "LAZY.loaded",

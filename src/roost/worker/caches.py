@@ -14,7 +14,8 @@ from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 _CACHED = type(cache(print))
-_CONSTANTS = frozenset({bool, int, float, str, bytes, tuple, frozenset, ModuleType})
+_CONSTANTS = (bool, int, float, str, bytes, tuple, frozenset, ModuleType)
+_EVENTS = (("threading", "Event"), ("asyncio.locks", "Event"))
 # Python adds these to a module or class when it warns, pickles or is asked for annotations.
 _BOOKKEEPING = ("__warningregistry__", "__slotnames__", "__annotations__", "__annotations_cache__")
 # Enough for an object's dict of models. A container that is deeper or larger is only measured.
@@ -32,6 +33,8 @@ class Caches:
         self._attribute_count = 0
         self._variables: list[tuple[Mapping[str, Any], str]] = []
         self._counts: list[int] = []
+        # Those that are True, as `IS_FIRST` is until the first call.
+        self._flags: list[tuple[Mapping[str, Any], str]] = []
 
     def add_modules(self, names: Collection[str]) -> None:
         """Name the app's modules before their namespaces are added."""
@@ -45,25 +48,34 @@ class Caches:
             kind = type(value)
             if kind is FunctionType and not (value.__closure__ or _defaults(value) or vars(value)):
                 self._attributes.append(vars(value))
-            elif kind is FunctionType or not name.startswith("__"):
-                is_constant = issubclass(kind, type) or (type(kind) is type and kind in _CONSTANTS)
-                if value is False or not is_constant:
-                    self._variables.append((namespace, name))
-                    self._counts.append(self._count(value, _DEPTH))
+            elif kind is not FunctionType and (name.startswith("__") or issubclass(kind, type)):
+                continue
+            elif value is True:
+                self._flags.append((namespace, name))
+            elif not (kind in _CONSTANTS and value):
+                self._variables.append((namespace, name))
+                self._counts.append(self._count(value, _DEPTH))
 
     def were_filled(self) -> bool:
         """Whether any has more in it than at the last asking."""
-        before = [self._attribute_count, *self._sizes, *self._counts]
+        before = self._reading()
         self._attribute_count = sum(map(len, self._attributes))
+        self._flags = [(where, name) for where, name in self._flags if where.get(name) is True]
         self._sizes = list(map(_size, self._namespaces))
         self._counts = [self._count(where.get(name), _DEPTH) for where, name in self._variables]
-        return any(map(gt, [self._attribute_count, *self._sizes, *self._counts], before))
+        return any(map(gt, self._reading(), before))
+
+    def _reading(self) -> list[int]:
+        return [self._attribute_count, -len(self._flags), *self._sizes, *self._counts]
 
     def _count(self, value: Any, depth: int) -> int:
         """A number that rises when something is stored in the value, or takes its place."""
-        if value is None or value is False:
-            return 0
         kind = type(value)
+        # A bare object is a sentinel, such as `UNSET`.
+        if value is None or kind is object:
+            return 0
+        if kind in _CONSTANTS:
+            return int(bool(value))
         if kind is _CACHED:
             return 1 + int(value.cache_info().misses)
         if kind is list:
@@ -102,6 +114,8 @@ class Caches:
             state: Any = None if value is os.environ else object.__getstate__(value)
             parts = state if type(state) is tuple else (state,)
             return [each for part in parts if part for each in part.values()]
+        if (kind.__module__, kind.__name__) in _EVENTS:
+            return [True] if value.is_set() else []
         if kind.__module__ == "roost.sdk.function":
             return [each for name, each in vars(value).items() if not name.startswith("_")]
         return ()
