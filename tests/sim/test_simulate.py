@@ -187,20 +187,22 @@ def test_nothing_is_lost_or_made_up(seed):
     cluster = Cluster(nodes=3, cores=1 + seed % 2, memory_mb=(700, 8000)[seed // 5], max_workers=12)
     warmth = ("fixed:1", "hybrid", "forecast")[seed % 3]
     simulated = simulation(calls, cluster, NODE_POLICIES[seed % 5], warmth, seed)
-    result, fleet = simulated.run(), simulated.fleet
+    result, ledger = simulated.run(), simulated.ledger
+    simulated.scheduler.check()
 
     assert (result.latency_s >= calls.alone_s(cluster) - 1e-9).all()
     assert 0 < result.idle_byte_s < result.held_byte_s <= result.peak_bytes * 240
-    assert fleet.ledger.working_bytes == 0
-    workers = [worker for each in fleet.workers for worker in each.values()]
-    held_bytes = sum(worker.memory_bytes for worker in workers)
-    for machine, node in fleet.states.items():
+    assert ledger.working_bytes == 0
+    held_bytes = 0
+    for node in simulated.scheduler.view.nodes:
+        machine = simulated.machines[node.info.name]
+        held_bytes += sum(worker.memory_bytes for worker in machine.workers.values())
         held_bytes += sum(zygote.app.zygote_bytes for zygote in machine.zygotes.values())
-        assert not (node.busy or node.starts_by_version or machine.running)
-        assert set(node.workers) == {worker.id for worker in workers if worker.machine is machine}
+        assert not (node.busy or node.starts_by_version)
+        assert set(node.workers) == set(machine.workers)
         assert set(node.loaded) == set(machine.zygotes)
         assert len(node.workers) <= cluster.max_workers
-    assert fleet.ledger.held_bytes == held_bytes
+    assert ledger.held_bytes == held_bytes
 
 
 def test_a_busy_core_wastes_no_time():

@@ -47,12 +47,7 @@ class ForecastRunner:
     ) -> MinutePlan:
         planner = self._catch_up(pasts, minute)
         planner.apart = apart
-        wants, reasons = [planner.wants()], planner.reasons()
-        twin = planner.fork()
-        for _ in range(ahead_min):
-            twin.observe({})
-            wants.append(twin.wants())
-        return MinutePlan(wants, reasons)
+        return MinutePlan(planner.wants_ahead(ahead_min), planner.reasons())
 
     def next_calls(self, pasts: Mapping[Key, Past], minute: int) -> dict[Key, int | None]:
         """The minute by which each function's next call has become more likely than not."""

@@ -80,6 +80,14 @@ class Planner:
             wants[key] = Want(app_loaded, workers, float(chances[column]))
         return wants
 
+    def wants_ahead(self, ahead_min: int) -> list[dict[Key, Want]]:
+        """For this minute, then for so many after it if nothing is called."""
+        wants, twin = [self.wants()], self.fork()
+        for _ in range(ahead_min):
+            twin.observe({})
+            wants.append(twin.wants())
+        return wants
+
     def reasons(self) -> dict[Key, str]:
         """Why those functions have no workers that `wants` gives none."""
         reasons = {}

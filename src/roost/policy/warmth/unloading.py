@@ -1,4 +1,4 @@
-"""Which workers and zygotes stay as a minute begins, for the server and the simulator alike."""
+"""Which workers and zygotes stay as a minute begins."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,12 +1,17 @@
 """The calls of a simulation, and the truth about them that no policy gets to see."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from roost.model.apps import Code, FunctionSpec, Version
+from roost.model.calls import DEFAULT_NAMESPACE, Payload
 from roost.model.limits import MB
+from roost.scheduler.apps import Apps
+from roost.scheduler.calls.submission import Submission
 from roost.sim.cluster.settings import Cluster
 
 Floats = NDArray[np.float64]
@@ -49,6 +54,22 @@ class Workload:
     history: NDArray[np.uint8] | None = None
     history_min: int = 0
 
+    @cached_property
+    def apps(self) -> dict[str, App]:
+        return {function.app.name: function.app for function in self.functions}
+
+    def deploy(self) -> tuple[Apps, list[Submission]]:
+        """The apps as the scheduler sees them, and the submission that calls each function."""
+        apps, submissions = Apps(), []
+        for name in self.apps:
+            version = Version(DEFAULT_NAMESPACE, Code(name, name, "", ()), 0.0)
+            apps.versions[name] = apps.current[DEFAULT_NAMESPACE, name] = version
+        for app, name in self.functions:
+            version = apps.versions[app.name]
+            spec = version.functions[name] = FunctionSpec(name)
+            submissions.append(Submission(version, spec, "bytes"))
+        return apps, submissions
+
     def alone_s(self, cluster: Cluster) -> Floats:
         """From arrival to reply, on a warm worker of an otherwise empty cluster."""
         return (
@@ -63,3 +84,12 @@ class Workload:
         """The CPU that the calls ask for, starts aside, as a fraction of all there is."""
         cpu_s = float(self.cpu_s.sum()) + len(self.cpu_s) * cluster.call_cpu_s
         return cpu_s / (60 * self.minutes * cluster.nodes * cluster.cores)
+
+
+def arguments_of(number: int) -> Payload:
+    """A call's only argument is its number in the workload."""
+    return Payload("bytes", 4, number.to_bytes(4))
+
+
+def number_of(arguments: Payload) -> int:
+    return int.from_bytes(arguments.data)
