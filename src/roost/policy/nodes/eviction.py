@@ -34,10 +34,11 @@ def free_up(
     """Idle workers, and zygotes that are left without any, until there is enough or no more."""
     users = Counter(_image(node, worker.request.kind) for worker in node.workers.values())
     users[_image(node, request.kind)] += 1
+    positions = {image: position for position, image in enumerate(node.loaded, 1)}
 
     def zygote(image: str) -> tuple[bool, float, int, WorkerState | str]:
         value = node.zygote_savings_s.get(image, request.cold_s) / max(MB, node.loaded[image])
-        return False, value, -list(node.loaded).index(image) - 1, image
+        return False, value, -positions[image], image
 
     # Those kept for `min_warm` go last, and never for a worker that no call needs yet.
     line: list[tuple[bool, float, int, WorkerState | str]] = [

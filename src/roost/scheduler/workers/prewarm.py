@@ -158,21 +158,35 @@ def _keep_minimum(state: State, version: Version, spec: FunctionSpec) -> None:
 def _spare_room(
     state: State, kind: WorkerKind, among: list[NodeState] | None = None
 ) -> tuple[NodeState, Request] | None:
-    if (found := _place(state, kind, among)) is None:
-        return None
-    node, request, room = found
-    need_bytes = request.memory_bytes + node.missing_zygote_bytes(request)
-    if node.lacks_zygote(kind) and not request.zygote_bytes:
-        need_bytes += len(node.loading) * UNKNOWN_ZYGOTE_BYTES
-    return None if room.evict or node.free_bytes < need_bytes else (node, request)
+    request = _predict(state, kind)
+    # Full nodes are left out first. What finds no room is tried again every second, and placing
+    # it would work out on each of them what to evict.
+    nodes = [node for node in among or state.nodes if _has_spare_room(node, request)]
+    found = _choose(state, request, nodes) if nodes else None
+    return None if found is None else found[:2]
 
 
-def _place(
-    state: State, kind: WorkerKind, among: list[NodeState] | None = None
-) -> tuple[NodeState, Request, Room] | None:
-    nodes, namespace = among or state.nodes, state.apps.versions[kind.version].namespace
+def _has_spare_room(node: NodeState, request: Request) -> bool:
+    need_bytes = request.memory_bytes
+    if node.lacks_zygote(request.kind):
+        need_bytes += request.zygote_bytes or len(node.loading) * UNKNOWN_ZYGOTE_BYTES
+    return node.free_bytes >= need_bytes and len(node.workers) < node.info.max_workers
+
+
+def _place(state: State, kind: WorkerKind) -> tuple[NodeState, Request, Room] | None:
+    return _choose(state, _predict(state, kind), state.nodes)
+
+
+def _predict(state: State, kind: WorkerKind) -> Request:
+    namespace = state.apps.versions[kind.version].namespace
     request = state.profiles.predict(namespace, kind, state.now_s, nested=False)
     request.ahead_of_need = True
+    return request
+
+
+def _choose(
+    state: State, request: Request, nodes: list[NodeState]
+) -> tuple[NodeState, Request, Room] | None:
     # The node policy in force is for calls only.
     chosen = place(Happiness(), nodes, request, state.now_s, state.rng).chosen
     return None if chosen is None else (nodes[chosen[0]], request, chosen[1])

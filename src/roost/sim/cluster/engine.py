@@ -26,7 +26,7 @@ STARTS = ("warm", "fork", "cold")
 # Calls that are still waiting this long after the last minute are given up.
 DRAIN_S = 600.0
 
-_EACH_SECOND = (*map(events.Chore, CHORES), events.LookAhead())
+_CHORES = [events.Chore(name) for name in CHORES]
 
 
 @dataclass(frozen=True)
@@ -131,11 +131,13 @@ class Simulation:
 
     def _tick(self, number: int) -> None:
         now_s = self._clock.now_s
-        beats = [machine.beat() for machine in self.machines.values() if machine.is_due(now_s)]
+        due: list[events.Event] = [m.beat() for m in self.machines.values() if m.is_due(now_s)]
         if number % BEATS_PER_S == 0:
-            self._handle(*beats, *_EACH_SECOND)
-        elif beats:
-            self._handle(*beats)
+            due += _CHORES
+            if now_s < self._end_s:
+                due.append(events.LookAhead())
+        if due:
+            self._handle(*due)
         if now_s > self._end_s + DRAIN_S:
             self._handle(events.Stop())
         elif now_s < self._end_s or self.scheduler.view.calls:
