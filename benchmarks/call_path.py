@@ -1,7 +1,7 @@
 """Counts Roost's functions that a warm HTTP call passes through in the server's process.
 
-A function counts if at least half of 400 calls in a row enter it, as `sys.setprofile` sees that:
-so do methods, properties, lambdas and comprehensions. To count another commit, run this with
+A function counts if `sys.setprofile` sees it entered 200 times or more in 400 calls in a row.
+So do methods, properties, lambdas and comprehensions. To count another commit, run this with
 the Python of that checkout's `.venv`.
 """
 

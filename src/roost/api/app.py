@@ -13,6 +13,7 @@ from roost.api.dashboard.routes import DashboardRoutes
 from roost.api.http.callers import Routes
 from roost.api.http.handling import error_response, json_response, raw_headers, refusal
 from roost.api.http.padding import PREFERS_PADDED, send_padded
+from roost.api.http.shortcuts import ENDPOINT
 from roost.api.http.slow_readers import slow_readers
 from roost.api.mount import Mount
 from roost.api.routes.access import AccessRoutes
@@ -174,7 +175,7 @@ class _Endpoint:
             response = refusal(405, f"this path takes {allowed}, not {scope['method']}")
             response.headers["Allow"] = allowed
             return response
-        request = Request(scope, receive)
+        request, scope[ENDPOINT] = Request(scope, receive), self
         try:
             if self._is_private and _OWN_PROTOCOL not in scope["headers"]:
                 stated = raw_headers(request).get(_OWN_PROTOCOL[0], b"")

@@ -18,6 +18,7 @@ from roost.sdk.transport import REPEAT_HEADER
 
 _HEADERS = {f"roost-{name.replace('_', '-')}".encode(): name for name in CALL_OPTIONS}
 _NOT_OPTIONS = (NAMESPACE_HEADER, REPEAT_HEADER.encode())
+_NOT_PLAIN = (b"idempotency-key", b"content-encoding", b"transfer-encoding", b"expect")
 _BINARY_TYPES = ("application/octet-stream", "application/pdf", "audio/", "image/", "video/")
 # With no fields, it checks an object's syntax and builds neither its keys nor its values.
 _check_object = msgspec.json.Decoder(msgspec.defstruct("Keywords", ())).decode
@@ -40,6 +41,14 @@ def apply_option_headers(headers: dict[bytes, bytes], submission: Submission) ->
                     continue
             check_option(name, value)
             setattr(submission, name, value)
+
+
+def is_plain(headers: dict[bytes, bytes]) -> bool:
+    """Whether a call's headers say only who is calling, and that its body is JSON as it stands."""
+    return headers.get(b"content-type") == b"application/json" and not any(
+        name in _NOT_PLAIN or (name.startswith(b"roost-") and name != NAMESPACE_HEADER)
+        for name in headers
+    )
 
 
 def idempotency_key(headers: dict[bytes, bytes]) -> str | None:
@@ -67,10 +76,11 @@ def is_json(headers: dict[bytes, bytes], body: bytes, *, unless_binary: bool) ->
 
 async def checked_keywords(body: bytes) -> bytes:
     """The body as UTF-8 JSON, once it is known to be an object."""
-    return await asyncio.to_thread(_check, body) if len(body) > MB else _check(body)
+    return await asyncio.to_thread(check_keywords, body) if len(body) > MB else check_keywords(body)
 
 
-def _check(body: bytes) -> bytes:
+def check_keywords(body: bytes) -> bytes:
+    """Like `checked_keywords`, on the event loop however large the body is."""
     try:
         # Windows tools save JSON with a byte order mark, or as UTF-16.
         if not body.startswith(b'{"') and (encoding := json.detect_encoding(body)) != "utf-8":

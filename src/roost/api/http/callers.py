@@ -71,17 +71,20 @@ class Routes:
         self._token = token.encode()
 
     def caller(self, request: Request) -> Caller:
-        headers = raw_headers(request)
+        caller = self.identify(raw_headers(request))
+        charge_to(request, caller.namespace, caller.role == "worker")
+        return caller
+
+    def identify(self, headers: dict[bytes, bytes]) -> Caller:
         value, namespace = headers.get(b"authorization", b""), headers.get(NAMESPACE_HEADER)
         given = value[7:].strip() if value[:7].lower() == b"bearer " else b""
-        caller = _ADMIN if hmac.compare_digest(given, self._token) else self._identify(given)
+        caller = _ADMIN if hmac.compare_digest(given, self._token) else self._holder_of(given)
         if namespace and (wanted := unquote(namespace)) != caller.namespace:
             if caller.role != "admin":
                 raise Forbidden(f"this token is for the namespace {caller.namespace} alone")
             if wanted not in self.controller.access.namespaces:
                 raise NotFound(f"no namespace {wanted!r:.80}; `roost namespace list` shows them")
             caller = caller._replace(namespace=wanted)
-        charge_to(request, caller.namespace, caller.role == "worker")
         return caller
 
     def owner(self, request: Request) -> Caller:
@@ -98,7 +101,7 @@ class Routes:
             raise Forbidden("this concerns all namespaces, so it needs the server's own token")
         return caller
 
-    def _identify(self, given: bytes) -> Caller:
+    def _holder_of(self, given: bytes) -> Caller:
         if not given:
             raise Unauthorized("a token is needed: set ROOST_TOKEN, or send Authorization: Bearer")
         if (token := self.controller.access.find(given)) is not None:

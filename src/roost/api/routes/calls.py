@@ -13,6 +13,7 @@ from roost.api.http.arguments import (
     checked_keywords,
     idempotency_key,
     is_json,
+    is_plain,
 )
 from roost.api.http.bodies import release_body
 from roost.api.http.callers import Caller, Routes
@@ -27,13 +28,16 @@ from roost.api.http.handling import (
     wait_s,
 )
 from roost.api.http.prefix import location, stated_prefix
+from roost.api.http.shortcuts import OFFER_SHORTCUT
 from roost.api.http.streaming import BlobResponse, paged_json
+from roost.api.routes.repeated_calls import BEGUN, RepeatedCalls
 from roost.api.views.explain import explain_view
 from roost.api.views.records import Json, call_view, chunk_view, failure_view
 from roost.model.calls import Encoding, Payload, Status, format_id, parse_id
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.model.limits import INLINE_ARGUMENT_BYTES, MAX_PAYLOAD_BYTES
 from roost.records.calls import Record, StoredCall
+from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.submission import Submission
 from roost.store.filters import CallFilter, LogFilter
 
@@ -50,8 +54,7 @@ _FAILURE_STATUS = {"timeout": 504, "node_lost": 502, "crash": 502}
 
 class CallRoutes(Routes):
     async def create(self, request: Request) -> Response:
-        caller = self.caller(request)
-        call = await self._call(request, caller, "json")
+        caller, call = await self._call(request, "json")
         if not call.record.is_final or wait_s(request, None) == 0:
             response = _record_response(request, caller, call, 202)
             response.headers["Location"] = location(
@@ -61,10 +64,7 @@ class CallRoutes(Routes):
         return _record_response(request, caller, call, to_caller=True)
 
     async def invoke(self, request: Request) -> Response:
-        caller = self.caller(request)
-        if request.scope["query_string"]:
-            raise InvalidInput("this route takes no query: arguments go in the body")
-        call = await self._call(request, caller, "bytes")
+        caller, call = await self._call(request, "bytes")
         record, call_id = call.record, format_id(call.record.id)
         if record.status == "succeeded" and call.value is not None:
             response = await self._value_response(request, call, call.value)
@@ -166,11 +166,30 @@ class CallRoutes(Routes):
             }
         )
 
-    async def _call(self, request: Request, caller: Caller, reply: Encoding) -> StoredCall:
+    async def _call(self, request: Request, reply: Encoding) -> tuple[Caller, StoredCall]:
+        """Make the call that a request asks for, and wait for it as long as it says."""
+        controller = self.controller
+        if BEGUN in request.scope:
+            caller, call = request.scope[BEGUN]
+        else:
+            caller = self.caller(request)
+            # A bare result has no form for "not yet".
+            if reply == "bytes" and request.scope["query_string"]:
+                raise InvalidInput("this route takes no query: arguments go in the body")
+            call = await self._submit(request, caller, reply, timeout_s := wait_s(request, None))
+            await controller.queries.wait_to_reply(call, timeout_s)
+        try:
+            return caller, await controller.queries.acknowledge(call)
+        except Unavailable:
+            if call.record.idempotency_key is None or not controller.settings.meeting:
+                controller.calls.cancel(call)
+            raise
+
+    async def _submit(
+        self, request: Request, caller: Caller, reply: Encoding, timeout_s: float | None
+    ) -> LiveCall:
         controller, name = self.controller, request.path_params["name"]
         caller.check_function(name)
-        # A bare result has no form for "not yet".
-        timeout_s = wait_s(request, None) if reply == "json" else None
         body = await read_body(request, MAX_PAYLOAD_BYTES)
         if len(body) > INLINE_ARGUMENT_BYTES and "idempotency-key" not in request.headers:
             # Or each refusal would leave a blob on the disk.
@@ -189,22 +208,14 @@ class CallRoutes(Routes):
         submission.held_open = timeout_s is None
         apply_option_headers(headers, submission)
         caller.check_options(submission)
+        if is_plain(headers) and not request.scope["query_string"]:
+            request.scope[OFFER_SHORTCUT](RepeatedCalls(self, request, caller, reply))
         if (key := idempotency_key(headers)) is None:
-            calls = controller.calls.submit(submission, [arguments])
-        else:
-            # One caller's keys never find another's calls, nor one route's the other's replies.
-            submission.idempotency_key = f"{key} {caller.token or ''} {reply}"
-            submission.fingerprint = (arguments.blob or hashlib.sha256(arguments.data).hexdigest())[
-                :16
-            ]
-            calls = await controller.idempotency.submit(submission, [arguments])
-        await controller.queries.wait_to_reply(calls[0], timeout_s)
-        try:
-            return await controller.queries.acknowledge(calls[0])
-        except Unavailable:
-            if key is None or not controller.settings.meeting:
-                controller.calls.cancel(calls[0])
-            raise
+            return controller.calls.submit(submission, [arguments])[0]
+        # One caller's keys never find another's calls, nor one route's the other's replies.
+        submission.idempotency_key = f"{key} {caller.token or ''} {reply}"
+        submission.fingerprint = (arguments.blob or hashlib.sha256(arguments.data).hexdigest())[:16]
+        return (await controller.idempotency.submit(submission, [arguments]))[0]
 
     async def _find(self, request: Request) -> StoredCall:
         caller = self.caller(request)

@@ -1,6 +1,7 @@
 """One HTTP/1.1 connection: httptools parses it, and its requests go to an ASGI app in turn."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from typing import cast
@@ -10,13 +11,16 @@ import httptools
 from starlette.types import ASGIApp
 
 from roost.api.http.handling import internal_error, refusal
+from roost.api.http.shortcuts import OFFER_SHORTCUT, Shortcut
 from roost.api.http.tenancy import ON_TENANT
 from roost.bus.supervision import report
-from roost.model.limits import MB
+from roost.model.latest import Latest
+from roost.model.limits import INLINE_ARGUMENT_BYTES, MB
 from roost.server.http.exchange import Exchange
 from roost.server.http.slow_readers import Reader, Readers
 
 MAX_HEAD_BYTES = MB
+MAX_SHORTCUTS = 16
 
 
 class Connection(asyncio.Protocol):
@@ -43,6 +47,10 @@ class Connection(asyncio.Protocol):
         self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)
         # The one whose body is arriving.
         self._reading: Exchange | None = None
+        # By path: the names of the headers that it was offered for, and the shortcut.
+        self._shortcuts: Latest[bytes, tuple[set[bytes], Shortcut]] = Latest(MAX_SHORTCUTS)
+        # The one that takes the request whose body is arriving, and that request's headers.
+        self._taking: tuple[Shortcut, dict[bytes, bytes]] | None = None
         self._url = b""
         self._headers: list[tuple[bytes, bytes]] = []
         self._head_bytes = 0
@@ -107,9 +115,6 @@ class Connection(asyncio.Protocol):
 
     # The parser's side.
 
-    def on_message_begin(self) -> None:
-        self._url, self._headers = b"", []
-
     def on_url(self, url: bytes) -> None:
         self._url += url
 
@@ -134,25 +139,45 @@ class Connection(asyncio.Protocol):
             "headers": self._headers,
             "client": self._client,
             ON_TENANT: self.on_tenant,
+            OFFER_SHORTCUT: self._add_shortcut,
         }
         keep_alive = version == "1.1" and parser.should_keep_alive()
         self._reading = exchange = Exchange(self, scope, keep_alive=keep_alive)
-        if b"expect" in dict(self._headers):
-            exchange.awaits_continue = version == "1.1"
-        self._head_bytes = 0
-        self._queue(exchange, self.app)
+        headers, known = dict(self._headers), self._shortcuts.get(self._url)
+        self._url, self._headers, self._head_bytes = b"", [], 0
+        if (
+            known is not None
+            and known[0] == headers.keys()
+            and int(headers[b"content-length"]) <= INLINE_ARGUMENT_BYTES
+            and (keep_alive and scope["method"] == "POST")
+            and not (self.exchanges or self.transport.is_closing())
+        ):
+            self._taking, exchange.starved_since_s = (known[1], headers), time.monotonic()
+            self.exchanges.append(exchange)
+        else:
+            exchange.awaits_continue = b"expect" in headers and version == "1.1"
+            self._queue(exchange, self.app)
 
     def on_body(self, data: bytes) -> None:
         self._head_bytes, self.quiet_since_s = 0, time.monotonic()
-        if self._reading is not None:
+        if self._reading is not None and self._taking is not None:
+            self._reading.unread.append(data)
+            self._reading.starved_since_s = self.quiet_since_s
+        elif self._reading is not None:
             self._reading.feed(data)
 
     def on_message_complete(self) -> None:
-        if (exchange := self._reading) is not None:
-            exchange.received, self._reading = True, None
-            exchange.wake()
-            if exchange.replied and not exchange.keep_alive:
-                self.transport.close()
+        if (exchange := self._reading) is None:
+            return
+        exchange.received, self._reading = True, None
+        if self._taking is not None:
+            (shortcut, headers), self._taking = self._taking, None
+            exchange.starved_since_s = math.inf
+            shortcut.begin(exchange, headers, b"".join(exchange.unread))
+            return
+        exchange.wake()
+        if exchange.replied and not exchange.keep_alive:
+            self.transport.close()
 
     # The exchanges' side.
 
@@ -171,20 +196,27 @@ class Connection(asyncio.Protocol):
             self.transport.close()
             return
         if self.exchanges:
-            self._serve(self.exchanges[0], self.app)
+            self.serve(self.exchanges[0])
         if self._paused:
             self.read(on=True)
+
+    def serve(self, exchange: Exchange, app: ASGIApp | None = None) -> None:
+        self._tasks.add(task := self._loop.create_task(_answer(exchange, app or self.app)))
+        task.add_done_callback(self._tasks.discard)
 
     def _queue(self, exchange: Exchange, app: ASGIApp) -> None:
         self.exchanges.append(exchange)
         if len(self.exchanges) == 1 and not self.transport.is_closing():
-            self._serve(exchange, app)
+            self.serve(exchange, app)
         else:
             self.read(on=False)
 
-    def _serve(self, exchange: Exchange, app: ASGIApp) -> None:
-        self._tasks.add(task := self._loop.create_task(_answer(exchange, app)))
-        task.add_done_callback(self._tasks.discard)
+    def _add_shortcut(self, shortcut: Shortcut) -> None:
+        """Take requests like the one that is being answered to this from now on."""
+        if self.exchanges:
+            scope = self.exchanges[0].scope
+            if b"content-length" in (names := {name for name, _ in scope["headers"]}):
+                self._shortcuts.keep(scope["raw_path"], (names, shortcut))
 
     def _without_upgrade(self) -> bytes:
         """The last head again, to parse anew: the parser skips the body of such a request.
@@ -196,9 +228,10 @@ class Connection(asyncio.Protocol):
             self._refuse("this server is no proxy")
             return b""
         version = self._parser.get_http_version().encode()
-        kept = (b": ".join(each) for each in self._headers if each[0] != b"upgrade")
+        kept = [b": ".join(each) for each in self._headers if each[0] != b"upgrade"]
+        line, self._url, self._headers = b"%b %b HTTP/%b" % (method, self._url, version), b"", []
         self._parser = httptools.HttpRequestParser(self)
-        return b"\r\n".join([b"%b %b HTTP/%b" % (method, self._url, version), *kept, b"", b""])
+        return b"\r\n".join([line, *kept, b"", b""])
 
     def _refuse(self, why: str) -> None:
         """Nothing more of the connection can be understood."""

@@ -8,7 +8,7 @@ from functools import lru_cache
 from http import HTTPStatus
 from typing import Protocol
 
-from starlette.types import Message, Scope
+from starlette.types import ASGIApp, Message, Scope
 
 from roost.model.limits import KB
 from roost.server.http.slow_readers import Reader, Readers, Unsent
@@ -35,6 +35,8 @@ class Wire(Protocol):
 
     def on_replied(self, exchange: "Exchange") -> None: ...
 
+    def serve(self, exchange: "Exchange", app: ASGIApp | None = None) -> None: ...
+
 
 class Exchange:
     # The client waits to be told to send its body.
@@ -56,12 +58,12 @@ class Exchange:
         self.keep_alive = keep_alive
         self.transport = wire.transport
         self._wire = wire
-        self._unread: list[bytes] = []
+        self.unread: list[bytes] = []
 
     def feed(self, data: bytes) -> None:
         self.awaits_continue = False
         if not self.replied:
-            self._unread.append(data)
+            self.unread.append(data)
             self._unread_bytes += len(data)
             if self._unread_bytes > MAX_UNREAD_BYTES:
                 self._wire.read(on=False)
@@ -71,10 +73,26 @@ class Exchange:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
 
+    def serve(self, app: ASGIApp | None = None) -> None:
+        self._wire.serve(self, app)
+
+    def reply(self, headers: bytes, body: bytes) -> bool:
+        """Send a whole 200, unless it is large, would have to wait or is the connection's last."""
+        wire = self._wire
+        if len(body) > JOINED_BYTES or not (self.keep_alive and wire.writable.is_set()):
+            return False
+        self.started = self.replied = True
+        if not (self.gone or self.transport.is_closing()):
+            wire.reader.writes += 1
+            parts = (_opening(200, int(time.time())), len(body), headers, body)
+            self.transport.write(b"%b\r\ncontent-length: %d\r\n%b\r\n%b" % parts)
+            wire.on_replied(self)
+        return True
+
     async def receive(self) -> Message:
         while not (self.gone or self.replied):
-            if self._unread or (self.received and not self._delivered):
-                body, self._unread, self._unread_bytes = b"".join(self._unread), [], 0
+            if self.unread or (self.received and not self._delivered):
+                body, self.unread, self._unread_bytes = b"".join(self.unread), [], 0
                 self._delivered = self.received
                 return {"type": "http.request", "body": body, "more_body": not self.received}
             if self.awaits_continue and not (self.started or self.transport.is_closing()):
@@ -152,7 +170,7 @@ class Exchange:
 
     def _finish(self) -> None:
         self.replied = True
-        self._unread = []
+        self.unread = []
         self.wake()
         if not self.gone:
             self._wire.on_replied(self)

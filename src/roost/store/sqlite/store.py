@@ -121,7 +121,15 @@ class SqliteStore(SqlStore):
         return epoch
 
     def start_write(self, batch: Batch, sync: bool) -> Awaitable[None] | None:
-        self._write(batch)
+        if len(batch.calls) == 1 and not any(batch[1:]):
+            # One statement is a transaction by itself, and a quarter quicker.
+            self._written = True
+            try:
+                self._db.execute(_SAVE["calls"], call_row(batch.calls[0], self._sealing))
+            except sqlite3.DatabaseError as error:
+                raise _unavailable("write to", error) from None
+        else:
+            self._write_tables(batch)
         if sync and self._slowest_sync_s >= QUICK_SYNC_S:
             return self._sync()
         if sync:
@@ -130,15 +138,7 @@ class SqliteStore(SqlStore):
             self._sync_timer = asyncio.get_running_loop().call_later(SYNC_EVERY_S, self._sync_late)
         return None
 
-    def _write(self, batch: Batch) -> None:
-        if len(batch.calls) == 1 and not any(batch[1:]):
-            # One statement is a transaction by itself, and a quarter quicker.
-            self._written = True
-            try:
-                self._db.execute(_SAVE["calls"], call_row(batch.calls[0], self._sealing))
-            except sqlite3.DatabaseError as error:
-                raise _unavailable("write to", error) from None
-            return
+    def _write_tables(self, batch: Batch) -> None:
         tables = batch_rows(batch, self._sealing)
         with self._transaction() as db:
             for table, rows in tables.items():

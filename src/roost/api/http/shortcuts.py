@@ -1,0 +1,30 @@
+"""Repeats of a request, answered straight from the parser with no task and no ASGI.
+
+A route that has served a plain request offers its connection a shortcut. The next small request
+with the same URL and header names goes there, and whatever is not plain about it is handed back.
+"""
+
+from typing import Protocol
+
+from starlette.types import ASGIApp, Scope
+
+# In a request's scope: the server's function that takes a `Shortcut` for requests like it, and
+# the app that serves its path.
+OFFER_SHORTCUT = "roost.offer_shortcut"
+ENDPOINT = "roost.endpoint"
+
+
+class WholeRequest(Protocol):
+    """A request whose body has arrived. It takes one `reply` that succeeds, or one `serve`."""
+
+    scope: Scope
+
+    def reply(self, headers: bytes, body: bytes) -> bool:
+        """Send a 200 with these further header lines. False if that cannot be done at once."""
+
+    def serve(self, app: ASGIApp | None = None) -> None:
+        """Leave it to an ASGI app, by default the server's. That can still read the body."""
+
+
+class Shortcut(Protocol):
+    def begin(self, request: WholeRequest, headers: dict[bytes, bytes], body: bytes) -> None: ...

@@ -1,0 +1,79 @@
+"""The shortcut for a client that keeps calling one function over one connection."""
+
+from functools import partial
+
+from starlette.requests import Request
+
+from roost.api.http.arguments import check_keywords
+from roost.api.http.callers import Caller, Routes
+from roost.api.http.handling import encode_json
+from roost.api.http.shortcuts import ENDPOINT, WholeRequest
+from roost.api.views.records import call_view
+from roost.bus.supervision import report
+from roost.model.calls import Encoding, Payload
+from roost.model.errors import RoostError
+from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.calls.states import DONE
+from roost.scheduler.calls.submission import Submission
+
+# In a request's scope: its caller and its call, which the route has only to answer for.
+BEGUN = "roost.begun"
+
+_JSON = b"content-type: application/json\r\n"
+
+
+class RepeatedCalls:
+    def __init__(self, routes: Routes, first: Request, caller: Caller, reply: Encoding) -> None:
+        """`first` has passed the route's checks, and has JSON arguments and no options."""
+        self._routes = routes
+        self._controller = routes.controller
+        self._caller = caller
+        self._reply = reply
+        self._name = first.path_params["name"]
+        self._endpoint = first.scope[ENDPOINT]
+
+    def begin(self, request: WholeRequest, headers: dict[bytes, bytes], body: bytes) -> None:
+        caller, controller, call = self._caller, self._controller, None
+        try:
+            version, spec = controller.catalog.resolve(caller.namespace, self._name)
+            if (
+                headers.get(b"content-type") == b"application/json"
+                and self._routes.identify(headers) == caller
+                # Its refusals are counted, and the route would make this one a second time.
+                and not spec.refuse_late
+            ):
+                what = Submission(version, spec, self._reply, caller=caller.token, held_open=True)
+                data = check_keywords(body)
+                (call,) = controller.calls.submit(what, [Payload("json", len(data), data)])
+        except RoostError:
+            # The route meets the same refusal, and words it.
+            pass
+        except Exception as error:
+            report("server", error)
+        if call is None:
+            request.serve()
+        else:
+            call.stored.awaited = True
+            call.waiters.append(partial(self._end, request, call))
+
+    def _end(self, request: WholeRequest, call: LiveCall) -> None:
+        """The call is done, or its waiters have been released."""
+        if BEGUN in request.scope:
+            return
+        request.scope[BEGUN] = self._caller, call
+        value = call.stored.value
+        has_succeeded = call.state is DONE and call.record.status == "succeeded"
+        try:
+            if has_succeeded and value is not None and value.encoding == "json" and not value.blob:
+                headers, body = _JSON, value.data
+                if self._reply == "json":
+                    body = encode_json(call_view(call.stored, "", to_caller=True))
+                else:
+                    headers += b"roost-call-id: %016x\r\n" % call.record.id
+                if request.reply(headers, body):
+                    return
+        except Exception as error:
+            report("server", error)
+        call.stored.awaited = call.record.is_final
+        request.scope["path_params"] = {"name": self._name}
+        request.serve(self._endpoint)
