@@ -135,8 +135,8 @@ def test_a_request_before_rubbish_is_still_answered(client):
 
 
 IMPATIENT = """
-from roost.server import http
-http.KEEP_ALIVE_S, http.LOOK_EVERY_S = 0.5, 0.05
+from roost.server.http import serving
+serving.KEEP_ALIVE_S, serving.LOOK_EVERY_S = 0.5, 0.05
 import runpy
 runpy.run_module("roost", run_name="__main__")
 """

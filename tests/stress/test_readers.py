@@ -19,8 +19,8 @@ pytestmark = pytest.mark.long
 
 FAILURES = 300
 LOWERING = """
-    from roost.server import http, readers
-    http.LOOK_EVERY_S, readers.STALLED_FOR_S, readers.MAX_MEMORY_BYTES = 0.1, 1.5, 2**20
+    from roost.server.http import serving, slow_readers
+    serving.LOOK_EVERY_S, slow_readers.STALLED_FOR_S, slow_readers.MAX_MEMORY_BYTES = 0.1, 1.5, 2**20
 """
 APP = """
     @roost.function

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.long
 
 OTHER = {"Roost-Namespace": "other"}
 LOWERING = """
-    from roost.api import bodies
+    from roost.api.http import bodies
     from roost.controller import settings
     from roost.controller.records import transient_payloads
     from roost.scheduler import journal

@@ -280,7 +280,7 @@ class SdkRoutes(Routes):
                 (
                     format_id(record.id),
                     record.status,
-                    failure_view(record.failure, caller.sees_code),
+                    record.failure and failure_view(record.failure, caller.sees_code),
                     value and value.encoding,
                     # If it is gone, fetching it says why.
                     bool(value.blob) if value else record.status == "succeeded",

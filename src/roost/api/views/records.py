@@ -65,7 +65,7 @@ def call_view(
         "finished_at": instant(record.finished_at),
         "result": result,
         "result_url": f"{prefix}/v1/calls/{call_id}/result" if is_elsewhere else None,
-        "error": failure_view(record.failure, with_traceback),
+        "error": record.failure and failure_view(record.failure, with_traceback),
         "node": record.node,
         "start": record.start,
         "timing": {"queue_s": queue_s, "start_s": start_s, "run_s": run_s},

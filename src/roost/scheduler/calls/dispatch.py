@@ -162,7 +162,7 @@ def _begin_attempts(
     state.counters.placements += count
     holder = None if node.life is None else Holder(node.life, worker, dispatch)
     # A node that outlives this controller gets nothing that the next one will not know of.
-    attempts, stored_first = [], holder is not None
+    attempts, stored_first, held = [], holder is not None, 0
     for call in calls:
         call.move(RUNNING)
         call.node, call.worker, call.dispatch = node, worker, dispatch
@@ -173,7 +173,7 @@ def _begin_attempts(
         record.holder, record.placement = holder, grant.placement
         if lane.held_at_s >= call.enqueued_s and lane.held is not None:
             record.held = lane.held
-            state.counters.holds[limit_of(lane.held)] += 1
+            held += 1
         # After a crash, a record that still said `queued` would run the call a second time, as
         # would a client that sends it again and finds no record.
         stored_first = stored_first or call.in_store or record.idempotency_key is not None
@@ -184,6 +184,8 @@ def _begin_attempts(
                 record.attempts, record.job, record.job_index,
             )
         )  # fmt: skip
+    if held and lane.held is not None:
+        state.counters.holds[limit_of(lane.held)] += held
     return attempts, stored_first
 
 
