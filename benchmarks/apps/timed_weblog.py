@@ -10,8 +10,13 @@ from time import perf_counter
 
 import weblog
 
-from roost.components import exchange, sites
-from roost.sdk.context import context
+from roost.components import (
+    exchange,
+    hosts,
+    runtime,  # noqa: F401 - a host is started before any component
+    sites,
+)
+from roost.sdk.inline import InlineCalls
 
 _clock = {"waited_s": 0.0}
 
@@ -40,9 +45,9 @@ def _total_s():
 
 
 def main(folder, *reports):
-    if context.inline is None:
+    if InlineCalls.current is None:
         # Starting the host is no communication.
-        sites.ensure("storage-1")
+        hosts.ensure("storage-1")
     before_s, began_s = _total_s(), perf_counter()
     with redirect_stdout(io.StringIO()) as output:
         weblog.main(folder, *reports)

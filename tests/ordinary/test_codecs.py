@@ -20,6 +20,7 @@ from ordinary.travellers import Box, Refused, described, error_of, value_of
 from roost.model.limits import INLINE_RESULT_BYTES
 from roost.sdk import client
 from roost.sdk.outcome import Outcome
+from roost.sdk.target import Target
 from roost.wire import values
 from roost.wire.protocol import PICKLE, PLAIN
 from roost.worker import failures, payloads
@@ -48,7 +49,7 @@ def carried(error):
 
 
 def as_arguments(encoding, *args, **kwargs):
-    target = client.Target("app.f", None, {}, json_only=encoding == PLAIN)
+    target = Target("app.f", None, {}, json_only=encoding == PLAIN)
     return payloads.decode_arguments(encoding, client.encode_arguments(target, args, kwargs))
 
 

@@ -12,7 +12,6 @@ from unittest.mock import Mock
 import pytest
 
 import roost
-from roost.sdk.context import context
 
 HERE = Path(__file__).parent
 ABOVE = """
@@ -35,7 +34,7 @@ ABOVE = """
 
 @pytest.fixture(autouse=True)
 def own_functions(monkeypatch):
-    monkeypatch.setattr(context, "functions", [])
+    monkeypatch.setattr("roost.Function._decorated", [])
 
 
 @pytest.fixture(scope="module")

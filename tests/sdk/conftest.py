@@ -6,7 +6,6 @@ import pytest
 import roost
 from harness import User
 from roost.sdk import transport
-from roost.sdk.context import context
 
 APP = """
     import asyncio, dataclasses, os, sys, threading, time
@@ -115,6 +114,6 @@ def shop(deployed, monkeypatch):
 def module(deployed, monkeypatch):
     """The app's module, imported here as a client that shares its classes would."""
     monkeypatch.syspath_prepend(deployed.user.folder)
-    monkeypatch.setattr(context, "functions", [])
+    monkeypatch.setattr("roost.Function._decorated", [])
     yield importlib.import_module("shop")
     del sys.modules["shop"]

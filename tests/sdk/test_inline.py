@@ -6,14 +6,13 @@ import threading
 import pytest
 
 import roost
-from roost.sdk.context import context
 
 
 @pytest.fixture(autouse=True)
 def alone(tmp_path, monkeypatch):
     monkeypatch.delenv("ROOST_URL", raising=False)
     monkeypatch.setenv("ROOST_HOME", str(tmp_path))
-    monkeypatch.setattr(context, "functions", [])
+    monkeypatch.setattr("roost.Function._decorated", [])
 
 
 def test_calls_nest_and_values_are_copies():

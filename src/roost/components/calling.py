@@ -6,6 +6,7 @@ it is pointed to. So a call runs once, and a thread's calls run in its order.
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -14,14 +15,15 @@ from time import monotonic, thread_time
 from types import FrameType, GeneratorType
 from typing import Any, NamedTuple
 
-from roost.components import copying, holding, sites
+from roost.components import copying, generators, holding, sites
 from roost.components.cell import Cell
 from roost.components.errors import Unsent, capture, gone, raise_captured
 from roost.components.outside.ledger import Diverged, News
 from roost.components.outside.parts import parts_of
-from roost.components.rules import rules_of
+from roost.components.rules import is_adopted
 from roost.components.site import FREED, site
 from roost.components.sizes import message_bytes
+from roost.components.upcalls import upcalls
 from roost.model.components import CLIENT
 from roost.model.errors import RoostError
 from roost.sdk.transport import flush_main_output
@@ -30,6 +32,8 @@ from roost.sdk.transport import flush_main_output
 GET, SET, DELETE = ".get", ".set", ".delete"
 # Of a generator: resume it once, fetch a batch of its items, and close it.
 STEP, PULL, CLOSE = ".step", ".pull", ".close"
+# Of the code that `quick` compiles. Within Roost's folder, so that tracebacks leave it out.
+QUICK_FILE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "<quick>")
 
 _MOVED, _RETURNED, _RAISED, _DIVERGED = range(4)
 _ELSEWHERE = object()
@@ -83,10 +87,15 @@ def call_from(
     return run()
 
 
-def caller_at(frame: FrameType | None) -> Cell | None:
-    from roost.components.proxy import running_cell
-
-    return running_cell(frame)
+def caller_at(above: FrameType | None) -> Cell | None:
+    """The component whose method is running at that frame. No quick call keeps a note of it."""
+    while above is not None:
+        is_quick = above.f_code.co_filename == QUICK_FILE
+        if is_quick or above.f_code is execute.__code__:
+            cell: Cell = above.f_locals["roost_cell" if is_quick else "cell"]
+            return cell
+        above = above.f_back
+    return None
 
 
 def trail() -> object:
@@ -120,13 +129,11 @@ def _call_here(
 
 
 def execute(cell: Cell, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """With the lock held. `running_cell` looks for this frame."""
+    """With the lock held. `caller_at` looks for this frame."""
     if name[0] != ".":
         return getattr(cell.obj, name)(*args, **kwargs)
     if name in (STEP, PULL, CLOSE):
-        from roost.components import streams
-
-        return getattr(streams, name[1:])(cell, *args)
+        return getattr(generators, name[1:])(cell, *args)
     return {GET: getattr, SET: setattr, DELETE: delattr}[name](cell.obj, *args)  # type: ignore[operator]
 
 
@@ -141,22 +148,10 @@ def arguments_by_value(
     given = (*args, *kwargs.values())
     if copying.is_immutable(given):
         return (args, kwargs), sum(map(message_bytes, given))
-    if _is_adopted(cell):
+    if is_adopted(cell.cls):
         shared = {key: copying.as_reference(value) for key, value in kwargs.items()}
         return (tuple(map(copying.as_reference, args)), shared), message_bytes(given)
     return copying.copy((args, kwargs), f"the arguments of {name}")
-
-
-def by_value(cell: Cell, value: Any, what: str) -> tuple[Any, int]:
-    """What the other end of a call within this site gets, and its size."""
-    if copying.is_immutable(value) or _is_adopted(cell):
-        return copying.as_reference(value), message_bytes(value)
-    return copying.copy(value, what)
-
-
-def _is_adopted(cell: Cell) -> bool:
-    rules = rules_of(cell.cls)
-    return rules is not None and rules.is_adopted
 
 
 def _is_plain_iterator(value: object) -> bool:
@@ -164,14 +159,12 @@ def _is_plain_iterator(value: object) -> bool:
 
 
 def _out(cell: Cell, result: Any, name: str) -> tuple[Any, int]:
-    if type(result) is GeneratorType or (_is_plain_iterator(result) and not _is_adopted(cell)):
-        from roost.components.streams import open_stream
-
-        return open_stream(cell, name, result), 0
+    if type(result) is GeneratorType or (_is_plain_iterator(result) and not is_adopted(cell.cls)):
+        return upcalls.open_stream(cell, name, result), 0
     if name in (STEP, PULL):
         # Each of its items has been copied as it came.
         return result, result.size_bytes
-    return by_value(cell, result, f"the result of {name}")
+    return copying.by_value(cell, result, f"the result of {name}")
 
 
 def _call_there(
@@ -184,7 +177,7 @@ def _call_there(
         raise gone(cell, where)
     flush_main_output()
     began_s, cpu_s = monotonic(), thread_time()
-    sent = list(parts_of((args, tuple(kwargs.values())))) if _is_adopted(cell) else []
+    sent = list(parts_of((args, tuple(kwargs.values())))) if is_adopted(cell.cls) else []
     data = copying.dumps((args, kwargs, sent), f"the arguments of {name}")
     sent_trail, changes = site.observer and site.observer.trail(), _changes_for(where)
     try:
@@ -274,7 +267,7 @@ def _serve_call(
             return _DIVERGED, str(error)
         args, kwargs, sent = copying.loads(data)
         run = partial(_run_for_peer, cell, name, args, kwargs)
-        if _is_adopted(cell) and site.observer is not None:
+        if is_adopted(cell.cls) and site.observer is not None:
             reply = site.observer.serve(caller, cell, name, [*args, *kwargs.values()], sent, run)
         else:
             reply = run(), None
@@ -291,7 +284,5 @@ def _run_for_peer(cell: Cell, name: str, args: tuple[Any, ...], kwargs: dict[str
     finally:
         site.monitor.ran(cell, thread_time() - cpu_s, 1)
     if _is_plain_iterator(result):
-        from roost.components.streams import open_stream
-
-        return open_stream(cell, name, result)
+        return upcalls.open_stream(cell, name, result)
     return result

@@ -5,14 +5,23 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from roost.model.errors import RoostError
 
 if TYPE_CHECKING:
+    from collections import deque
     from weakref import ref
 
-    from roost.components.spawning import Spawner
+
+class Backlog(Protocol):
+    """A component's spawned calls from this site that have yet to end."""
+
+    waiting: deque[Any]
+    # By thread: the last that it spawned.
+    latest: dict[int, Any]
+
+    def wait_for_this_thread(self) -> None: ...
 
 
 class Cell:
@@ -36,7 +45,7 @@ class Cell:
         self.gate: threading.Event | None = None
         # The chain of calls that is moving it.
         self.mover: bytes | None = None
-        self.spawner: Spawner | None = None
+        self.spawner: Backlog | None = None
         self.streams: dict[str, Generator[Any, Any, Any]] = {}
         self.anchor: str | None = None
         # Why it cannot move, though it has no anchor.

@@ -83,13 +83,6 @@ def adopt(cls: type) -> str | None:
     return None
 
 
-def cannot_be_adopted(name: str, verb: str) -> InvalidInput:
-    return InvalidInput(
-        f"the program {verb} an instance of {name}, which therefore cannot be instrumented; "
-        f"profile with --skip {name}"
-    )
-
-
 def why_not_a_component(cls: type) -> str | None:
     if issubclass(cls, BaseException | tuple | str | bytes | int | float | frozenset | type):
         return "its instances are values"
@@ -134,6 +127,6 @@ def _options(cls: type, *, anchor: str | Node) -> Callable[..., Any]:
 
 
 def _create(cls: type, anchor: str | Node | None, /, *args: Any, **kwargs: Any) -> Any:
-    from roost.components.creating import create
+    from roost.components.runtime import create
 
     return create(cls, anchor, args, kwargs)

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 from roost.components.cell import Cell
 from roost.components.outside import passed, variables
 from roost.components.outside.ledger import Ledger
-from roost.components.rules import rules_of
+from roost.components.rules import is_adopted, rules_of
 from roost.components.site import site
+from roost.components.sizes import message_bytes
+from roost.components.upcalls import upcalls
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import MAX_PICKLE_BYTES, over_limit
 from roost.wire.values import STAMP, reduce_exception, unpickle
@@ -124,9 +126,14 @@ def as_reference(value: Any) -> Any:
         return getattr(as_reference(value.__self__), value.__name__) if is_plain else value
     if rules_of(type(value)) is None:
         return value
-    from roost.components.proxy import proxy_of
+    return upcalls.proxy_of(site.cell_of(value))
 
-    return proxy_of(site.cell_of(value))
+
+def by_value(cell: Cell, value: Any, what: str) -> tuple[Any, int]:
+    """What the other end of a call within this site gets, and its size."""
+    if is_immutable(value) or is_adopted(cell.cls):
+        return as_reference(value), message_bytes(value)
+    return copy(value, what)
 
 
 def checkpoint(cell: Cell) -> State:
@@ -230,15 +237,11 @@ def _dumps(
 
 
 def _look_up(*reference: Any) -> Any:
-    from roost.components.proxy import proxy_of
-
-    return proxy_of(site.look_up(*reference))
+    return upcalls.proxy_of(site.look_up(*reference))
 
 
 def _look_up_here(cell_id: str) -> Any:
-    from roost.components.proxy import proxy_of
-
-    return proxy_of(site.cells[cell_id])
+    return upcalls.proxy_of(site.cells[cell_id])
 
 
 ledger = Ledger(_dump_variable, _load_with, site.resident_classes)

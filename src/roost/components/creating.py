@@ -12,10 +12,9 @@ from roost.components.errors import Unsent, gone
 from roost.components.nodes import site_for
 from roost.components.proxy import proxy_of
 from roost.components.rules import rules_of
-from roost.components.site import site
-from roost.components.steering import free
+from roost.components.site import FREED, site
 from roost.model.components import Node
-from roost.model.errors import InvalidInput, RoostError
+from roost.model.errors import RoostError
 
 
 def create(
@@ -31,7 +30,9 @@ def create(
     if where == site.name:
         _make_blank(cell)
     else:
-        sites.ensure(where)
+        from roost.components import hosts
+
+        hosts.ensure(where)
         copying.ledger.watch(cls)
         cell.where = where
         try:
@@ -43,23 +44,16 @@ def create(
         calling.call_from(caller, cell, "__init__", args, kwargs)
     except Exception:
         if where != site.name:
+            from roost.components import moving
+
             with suppress(RoostError):
-                free(proxy)
+                moving.ask_to_relocate(cell, FREED)
         raise
     return proxy
 
 
-def blank(cls: type) -> Any:
-    if (rules := rules_of(cls)) is None:
-        raise InvalidInput(
-            f"{cls.__name__} is no component on {site.name}; @roost.component must be applied "
-            "while the app is imported"
-        )
-    return rules.new(cls)
-
-
 def _make_blank(cell: Cell) -> None:
-    obj = blank(cell.cls)
+    obj = site.blank(cell.cls)
     site.bind(cell, obj)
     cell.settle(obj, None, 0)
 

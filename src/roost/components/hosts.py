@@ -1,49 +1,42 @@
-"""A program's hosts, as its client starts and ends them; and a host's own life."""
+"""A program's hosts, as its client starts and ends them."""
 
 from __future__ import annotations
 
 import os
 import threading
 from contextlib import suppress
-from dataclasses import dataclass, field
 
-from roost.components import copying, sites, spawning
+from roost.components import copying, sites
+from roost.components.host_calls import EXPLAIN_WITHIN_S, Host, hosts
 from roost.components.link import Link
 from roost.components.site import site
+from roost.components.upcalls import upcalls
 from roost.model.components import CLIENT, HOST_FUNCTION
 from roost.model.errors import RemoteError, RoostError, Unavailable
 from roost.sdk import client
 from roost.sdk.context import context
+from roost.sdk.target import Target
 from roost.sdk.transport import request_json
 
-# The link breaks a moment before the controller can say why.
-EXPLAIN_WITHIN_S = 3.0
 END_WITHIN_S = 5.0
 
 
-@dataclass
-class Host:
-    call_id: str
-    link: Link
-    ended: threading.Event = field(default_factory=threading.Event)
-    cause: str = "the link to it broke"
-
-
-# By node, the latest of each.
-hosts: dict[str, Host] = {}
 _starting: dict[str, threading.Lock] = {}
-os.register_at_fork(after_in_child=hosts.clear)
+
+
+def ensure(where: str) -> None:
+    """Have a host on that node."""
+    if where not in (CLIENT, site.name, *sites.peers):
+        sites.run_at(CLIENT, start, where)
 
 
 def start(node: str) -> None:
-    from roost.components import resources
-
     with _starting.setdefault(node, threading.Lock()):
         if node in sites.peers:
             return
         name = os.urandom(16).hex()
         link = Link(name)
-        target = client.Target(f"{context.app}.{HOST_FUNCTION}", context.version, {"node": node})
+        target = Target(f"{context.app}.{HOST_FUNCTION}", context.version, {"node": node})
         observer = copying.dumps(site.observer, "the observer")
         arguments = client.encode_arguments(target, (node, name, observer), {})
         host = Host(client.submit_one(target, arguments, wait=False).ids[0], link)
@@ -65,48 +58,15 @@ def start(node: str) -> None:
                 request_json(
                     "POST", "/v1/sdk/components", {"hosts": [host.call_id], "is_new": True}
                 )
-        resources.on_host(node, host.call_id)
-
-
-def why_lost(node: str) -> str:
-    if (host := hosts.get(node)) is None:
-        return "it has no host of this program's"
-    host.ended.wait(EXPLAIN_WITHIN_S)
-    return host.cause
+        upcalls.after_host_starts(node, host.call_id)
 
 
 def end_all() -> None:
-    from roost.components import resources
-
-    spawning.wait_for_all()
-    resources.stop()
+    upcalls.before_hosts_end()
     for host in hosts.values():
         host.link.close()
     for host in hosts.values():
         host.ended.wait(END_WITHIN_S)
-
-
-def serve(node: str, link_name: str, observer: bytes) -> None:
-    """The whole of a host's call. Its worker then ends, which frees all that it held."""
-    context.is_last_call = True
-    site.become(node)
-    copying.ledger.become(node)
-    # This window began in the zygote.
-    site.monitor.take()
-    site.observer = copying.loads(observer)
-    if site.observer is not None:
-        site.observer.install()
-    link = Link(link_name)
-    # The client was there first, unless it has gone.
-    waiting = threading.Timer(END_WITHIN_S, link.close)
-    waiting.start()
-    try:
-        peer = sites.attach(CLIENT, link)
-    except Unavailable:
-        return
-    finally:
-        waiting.cancel()
-    peer.ended.wait()
 
 
 def _watch(host: Host) -> None:

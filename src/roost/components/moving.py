@@ -17,9 +17,8 @@ from time import monotonic
 from types import FrameType
 from typing import Any, NamedTuple
 
-from roost.components import copying, sites
+from roost.components import copying, hosts, sites
 from roost.components.cell import Cell
-from roost.components.creating import blank
 from roost.components.errors import Unsent, gone
 from roost.components.exchange import current_chain, in_a_thread, within_chain
 from roost.components.outside import holds
@@ -86,7 +85,14 @@ def relocate(
     return done.result()
 
 
-def relocate_by_hand(reference: Reference, target: str) -> None:
+def ask_to_relocate(cell: Cell, target: str) -> None:
+    """From any site, for the program itself. The target may be FREED."""
+    sites.run_at(
+        CLIENT, relocate if target == FREED else _relocate_by_hand, site.export(cell), target
+    )
+
+
+def _relocate_by_hand(reference: Reference, target: str) -> None:
     by_hand_s[reference[0]] = math.inf
     try:
         relocate(reference, target)
@@ -116,7 +122,7 @@ def _relocate(cell: Cell, target: str, drain_s: float, is_automatic: bool) -> Mo
     if cell.anchor is not None and target != FREED:
         raise Immovable(f"{cell.name} stays on {source}, where it is anchored")
     if target != FREED:
-        sites.ensure(target)
+        hosts.ensure(target)
         copying.ledger.watch(cell.cls)
     began_s, epoch = monotonic(), cell.epoch + 1
     try:
@@ -233,7 +239,7 @@ def _install(reference: Reference, epoch: int, taken: _Checkpoint) -> None:
     with copying.ledger.lock:
         if (reason := holds.why_unlike(taken.digests or {}, site.name)) is not None:
             raise Held(reason)
-    cell, obj = site.look_up(*reference), blank(reference[1])
+    cell, obj = site.look_up(*reference), site.blank(reference[1])
     site.bind(cell, obj)
     chain = current_chain()
     restored: Future[None] = Future()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from roost.model.components import CLIENT, Node
 from roost.model.errors import NotFound, RoostError
 from roost.sdk.context import context
+from roost.sdk.inline import InlineCalls
 
 # What each label and name has stood for, so that one anchor always means one node.
 _sites: dict[str, str] = {}
@@ -15,7 +16,7 @@ def nodes(label: str | None = None) -> list[Node]:
 
     Under `roost.inline()` there is one, which is this process.
     """
-    if context.inline is not None:
+    if InlineCalls.current is not None:
         return [Node(CLIENT, () if label is None else (label,), 1.0)]
     from roost.sdk.transport import get
 
@@ -27,7 +28,7 @@ def nodes(label: str | None = None) -> list[Node]:
 def site_for(anchor: str | Node) -> str:
     """Of several nodes with a label, the first."""
     name = anchor.name if isinstance(anchor, Node) else anchor
-    if name == CLIENT or context.inline is not None:
+    if name == CLIENT or InlineCalls.current is not None:
         return CLIENT
     if context.importing or context.version is None:
         raise RoostError(

@@ -6,15 +6,14 @@ import threading
 import weakref
 from collections.abc import Callable
 from functools import cache, partial
-from types import FrameType, FunctionType
+from types import FunctionType
 from typing import Any
 
 from roost.components import calling, quick
 from roost.components.cell import Cell
-from roost.components.classes import cannot_be_adopted
 from roost.components.copying import ATOMS
 from roost.components.errors import sendable
-from roost.components.rules import rules_of
+from roost.components.rules import cannot_be_adopted, is_adopted
 from roost.components.site import site
 
 # Python looks these up on the type, so the proxy's class needs those that the component's has.
@@ -78,7 +77,7 @@ class Proxy:
 
 def _refuse_if_adopted(cls: type, verb: str) -> None:
     """Its program expects another instance to come of that."""
-    if (rules := rules_of(cls)) is not None and rules.is_adopted:
+    if is_adopted(cls):
         raise cannot_be_adopted(cls.__name__, verb)
 
 
@@ -91,17 +90,6 @@ def proxy_of(cell: Cell) -> Any:
             cell.proxy = weakref.ref(proxy)
             site.handles[id(proxy)] = proxy
         return proxy
-
-
-def running_cell(above: FrameType | None) -> Cell | None:
-    """The component whose method is running at that frame. No quick call keeps a note of it."""
-    while above is not None:
-        is_quick = above.f_code.co_filename == quick.FILE
-        if is_quick or above.f_code is calling.execute.__code__:
-            cell: Cell = above.f_locals["roost_cell" if is_quick else "cell"]
-            return cell
-        above = above.f_back
-    return None
 
 
 def _bind(cell: Cell, name: str, member: Any) -> Callable[..., Any]:

@@ -6,7 +6,6 @@ parameters a function with those very parameters is compiled, as `dataclasses` d
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -16,9 +15,6 @@ from typing import Any
 from roost.components import calling
 from roost.components.cell import Cell
 from roost.components.copying import ATOMS, is_immutable
-
-# Within Roost's folder, so that tracebacks leave its frames out.
-FILE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "<quick>")
 
 # Of a code object: it takes *args, or **kwargs.
 _VARIADIC_FLAGS = 0x04 | 0x08
@@ -93,6 +89,6 @@ def _maker(names: tuple[str, ...] | None) -> Callable[..., Any]:
         "roost_calling": calling,
         "roost_frame": sys._getframe,
     }
-    exec(compile(source, FILE, "exec"), scope)
+    exec(compile(source, calling.QUICK_FILE, "exec"), scope)
     make: Callable[..., Any] = scope["make"]
     return make

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from heapq import nlargest
 from itertools import combinations
 
-from roost.components import streams
+from roost.components import generators, streams
 from roost.components.monitor import Edge
 from roost.components.resources_links import Ends, ends_of
 from roost.components.resources_load import others_cores
@@ -200,7 +200,7 @@ class Graph:
             return edge.calls
         batches = max(
             edge.steps / streams.MAX_AHEAD_ITEMS,
-            edge.size_bytes / streams.MAX_AHEAD_BYTES,
-            self.cpu_cores[ends[1]] / streams.MAX_AHEAD_S,
+            edge.size_bytes / generators.MAX_AHEAD_BYTES,
+            self.cpu_cores[ends[1]] / generators.MAX_AHEAD_S,
         )
         return max(0.0, edge.calls - edge.steps) + min(edge.steps, batches)

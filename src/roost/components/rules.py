@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from roost.model.components import Node
+from roost.model.errors import InvalidInput
 
 RULES = "__roost_rules__"
 
@@ -20,3 +21,14 @@ class Rules(NamedTuple):
 
 def rules_of(cls: type) -> Rules | None:
     return getattr(cls, RULES, None)
+
+
+def is_adopted(cls: type) -> bool:
+    return (rules := rules_of(cls)) is not None and rules.is_adopted
+
+
+def cannot_be_adopted(name: str, verb: str) -> InvalidInput:
+    return InvalidInput(
+        f"the program {verb} an instance of {name}, which therefore cannot be instrumented; "
+        f"profile with --skip {name}"
+    )

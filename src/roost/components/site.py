@@ -8,7 +8,9 @@ from weakref import WeakValueDictionary
 
 from roost.components.cell import Cell, new_id
 from roost.components.monitor import Monitor
+from roost.components.rules import rules_of
 from roost.model.components import CLIENT
+from roost.model.errors import InvalidInput
 
 if TYPE_CHECKING:
     from roost.components.observer import Observer
@@ -44,6 +46,15 @@ class Site:
         cell.is_watched = self.observer is not None and self.observer.watches_calls
         self.cells[cell.id] = cell
         return cell
+
+    def blank(self, cls: type) -> Any:
+        """An instance whose `__init__` has not run."""
+        if (rules := rules_of(cls)) is None:
+            raise InvalidInput(
+                f"{cls.__name__} is no component on {self.name}; @roost.component must be applied "
+                "while the app is imported"
+            )
+        return rules.new(cls)
 
     def bind(self, cell: Cell, obj: object) -> None:
         self._by_object[id(obj)] = cell

@@ -1,4 +1,4 @@
-"""The program's other sites: starting them, linking to them, and running a function at one."""
+"""The program's other sites: linking to them, and running a function at one."""
 
 from __future__ import annotations
 
@@ -52,14 +52,6 @@ def _answer_news(where: str, news: News) -> News:
     return copying.ledger.news_for(where)
 
 
-def ensure(where: str) -> None:
-    """Have a host on that node."""
-    if where not in (CLIENT, site.name, *peers):
-        from roost.components import hosts
-
-        run_at(CLIENT, hosts.start, where)
-
-
 def locate(cell: Cell) -> None:
     """Ask the client, which makes every move."""
     if site.name != CLIENT:
@@ -71,10 +63,10 @@ def locate(cell: Cell) -> None:
 def why_lost(where: str) -> str:
     if where == CLIENT:
         return "the program has ended"
-    from roost.components import hosts
+    from roost.components import host_calls
 
     try:
-        return run_at(CLIENT, hosts.why_lost, where)
+        return run_at(CLIENT, host_calls.why_lost, where)
     except (Unsent, RoostError):
         return "the link to it broke"
 

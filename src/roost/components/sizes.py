@@ -86,5 +86,5 @@ def _is_reference(kind: type) -> bool:
         issubclass(kind, type | ModuleType | FunctionType | MethodType)
         or hasattr(kind, "_roost_cell")
         or rules_of(kind) is not None
-        or kind.__module__ == "roost.components.streams"
+        or kind.__module__ in ("roost.components.streams", "roost.components.generators")
     )

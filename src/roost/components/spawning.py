@@ -99,12 +99,12 @@ def spawn(cell: Cell, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) 
             )
         )
         if (spawner := cell.spawner) is None:
-            spawner = cell.spawner = Spawner(cell)
+            spawner = cell.spawner = new = Spawner(cell)
             cell.refresh()
-            _unfinished.add(spawner)
+            _unfinished.add(new)
             if wait_for_all not in context.endings:
                 context.endings.insert(0, wait_for_all)
-            in_a_thread(spawner.run)
+            in_a_thread(new.run)
         run = partial(calling.call_from, caller, cell, name, args, kwargs, is_nested=False)
         _spawned_calls += 1
         spawner.waiting.append((future, run))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from roost.components.nodes import site_for
 from roost.components.rules import rules_of
-from roost.model.components import CLIENT, Node
+from roost.model.components import Node
 from roost.model.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -42,11 +42,9 @@ def where(component: object) -> str:
 
 
 def _relocate(cell: Cell, target: str) -> None:
-    from roost.components import moving, sites
-    from roost.components.site import FREED, site
+    from roost.components import runtime
 
-    relocate = moving.relocate if target == FREED else moving.relocate_by_hand
-    sites.run_at(CLIENT, relocate, site.export(cell), target)
+    runtime.relocate(cell, target)
 
 
 def _cell_behind(component: object) -> Cell:

@@ -11,34 +11,19 @@ import threading
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from time import monotonic
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
-from roost.components import calling
+from roost.components import calling, generators
 from roost.components.cell import Cell, new_id
-from roost.components.errors import Captured, capture, raise_captured, sendable
+from roost.components.errors import raise_captured, sendable
+from roost.components.generators import ENDED, Batch
 from roost.components.prefetching import may_run_ahead
 from roost.components.proxy import proxy_of
 from roost.components.site import site
 from roost.model.errors import InvalidInput, RoostError
-from roost.model.limits import MB
 
 MAX_AHEAD_ITEMS = 256
-MAX_AHEAD_BYTES = MB
-MAX_AHEAD_S = 0.01
-
-
-class Batch(NamedTuple):
-    items: list[Any]
-    size_bytes: int
-    is_last: bool = False
-    # What came after the items: an exception, or the generator's return value.
-    error: Captured | None = None
-    value: Any = None
-
-
-_ENDED = Batch([], 0, True)
 
 
 class Stream(Generator[Any, Any, Any]):
@@ -82,7 +67,7 @@ class Stream(Generator[Any, Any, Any]):
 
     def close(self) -> Any:
         self._items.clear()
-        ending, self._ending = self._ending, _ENDED
+        ending, self._ending = self._ending, ENDED
         if ending is None and not self._is_given:
             return calling.call(self._cell, calling.CLOSE, (self._key,), {})
         return None
@@ -105,7 +90,7 @@ class Stream(Generator[Any, Any, Any]):
     def _give(self) -> Any:
         if self._items:
             return self._items.popleft()
-        ending, self._ending = self._ending or _ENDED, _ENDED
+        ending, self._ending = self._ending or ENDED, ENDED
         if ending.error is not None:
             raise_captured(ending.error, self._cell.where or site.name)
         raise StopIteration if ending.value is None else StopIteration(ending.value)
@@ -124,7 +109,7 @@ class Stream(Generator[Any, Any, Any]):
             _close_quietly(self._cell, self._key)
 
     def _close_on_a_thread(self) -> None:
-        self._ending = _ENDED
+        self._ending = ENDED
         with suppress(RuntimeError):
             args = (self._cell, self._key)
             threading.Thread(target=_close_quietly, args=args, daemon=True).start()
@@ -134,50 +119,6 @@ def open_stream(cell: Cell, method: str, items: Iterator[Any]) -> Stream:
     generator = items if isinstance(items, Generator) else (item for item in items)
     cell.streams[key := new_id()] = generator
     return Stream(proxy_of(cell), key, may_run_ahead(cell.cls, method), [])
-
-
-def step(cell: Cell, key: str, verb: str, value: Any) -> Batch:
-    """Resume the generator once, by `send` or `throw`."""
-    if (generator := cell.streams.get(key)) is None:
-        if verb == "throw":
-            raise value
-        return _ENDED
-    try:
-        item, is_last = getattr(generator, verb)(value), False
-    except StopIteration as stop:
-        item, is_last = stop.value, True
-    finally:
-        if getattr(generator, "gi_frame", None) is None:
-            cell.streams.pop(key, None)
-    try:
-        # Now, since a generator may fill the same buffer again.
-        item, size_bytes = calling.by_value(cell, item, "an item of the stream")
-    except Exception:
-        close(cell, key)
-        raise
-    return Batch([], size_bytes, True, None, item) if is_last else Batch([item], size_bytes)
-
-
-def pull(cell: Cell, key: str, most_items: int) -> Batch:
-    items: list[Any] = []
-    size_bytes, until_s = 0, monotonic() + MAX_AHEAD_S
-    while True:
-        try:
-            last = step(cell, key, "send", None)
-        except Exception as error:
-            if not items:
-                raise
-            return Batch(items, size_bytes, True, capture(error))
-        items += last.items
-        size_bytes += last.size_bytes
-        is_full = len(items) >= most_items or size_bytes > MAX_AHEAD_BYTES
-        if last.is_last or is_full or monotonic() > until_s:
-            return last._replace(items=items, size_bytes=size_bytes)
-
-
-def close(cell: Cell, key: str) -> Any:
-    generator: Any = cell.streams.pop(key, None)
-    return None if generator is None else generator.close()
 
 
 def _close_quietly(cell: Cell, key: str) -> None:
@@ -190,6 +131,7 @@ def _is_in_runtime(frame: FrameType | None) -> bool:
     while frame is not None:
         module = frame.f_globals.get("__name__", "")
         if module.partition(".")[0] not in sys.stdlib_module_names:
-            return module.startswith("roost.") and module not in (__name__, calling.__name__)
+            own = (__name__, generators.__name__, calling.__name__)
+            return module.startswith("roost.") and module not in own
         frame = frame.f_back
     return True

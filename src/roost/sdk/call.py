@@ -6,6 +6,7 @@ import time
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from roost.sdk.context import context
+from roost.sdk.inline import InlineCalls
 
 if TYPE_CHECKING:
     from roost.sdk.outcome import Outcome
@@ -19,7 +20,7 @@ class Call(Generic[R_co]):
     def __init__(self, call_id: str) -> None:
         self.id = call_id
         self._outcome: Outcome | None = (
-            context.inline.outcomes.get(call_id) if context.inline else None
+            InlineCalls.current.outcomes.get(call_id) if InlineCalls.current else None
         )
 
     @staticmethod
@@ -52,14 +53,14 @@ class Call(Generic[R_co]):
         """`result`, to await. Cancelling the task leaves the call running."""
         import asyncio
 
-        from roost.sdk import awaiting, client
+        from roost.sdk import awaiting, client, pollers
 
         if self._outcome is None and timeout_s is not None:
             # However short the timeout, a call that has finished gives its result.
             self._outcome = next(iter(await asyncio.to_thread(client.poll, [self.id], 0.0)), None)
         if self._outcome is None:
             try:
-                self._outcome = await asyncio.wait_for(awaiting.outcome_of(self.id), timeout_s)
+                self._outcome = await asyncio.wait_for(pollers.outcome_of(self.id), timeout_s)
             except TimeoutError:
                 raise TimeoutError(f"call {self.id} has not finished after {timeout_s} s") from None
         if context.unseen is not None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from roost.sdk.context import context
+from roost.sdk.inline import InlineCalls
 from roost.sdk.patching import patch_on_import
 from roost.sdk.shadowing import aliased_paths, install_aliases
 
@@ -37,7 +38,7 @@ class _Inheritance:
             "relay": context.relay,
             "await_output": context.await_output,
         }
-        return _inherit, (fields, context.inline is not None, aliased_paths)
+        return _inherit, (fields, InlineCalls.current is not None, aliased_paths)
 
 
 def _inherit(fields: dict[str, object], is_inline: bool, aliased: list[str]) -> _Inheritance:
@@ -45,7 +46,5 @@ def _inherit(fields: dict[str, object], is_inline: bool, aliased: list[str]) -> 
         install_aliases(aliased)
     vars(context).update(fields)
     if is_inline:
-        from roost.sdk.inline import InlineCalls
-
-        context.inline = InlineCalls()
+        InlineCalls.current = InlineCalls()
     return _Inheritance()

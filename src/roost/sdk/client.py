@@ -1,7 +1,6 @@
 """The SDK's side of the routes that submit calls and collect their outcomes."""
 
 import json
-import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,11 +11,12 @@ from roost.model.errors import Busy, InvalidInput, NotFound, RoostError, TooLarg
 from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PAYLOAD_BYTES, MB, over_limit
 from roost.model.release import __version__
 from roost.sdk.context import context
-from roost.sdk.function import Function
 from roost.sdk.inline import InlineCalls
 from roost.sdk.outcome import Outcome
+from roost.sdk.target import Target, new_key
 from roost.sdk.transport import request, request_json
 from roost.wire import frames, values
+from roost.wire.line import MAX_ANSWERED_IDS
 from roost.wire.line import MAX_ARGUMENT_BYTES as MAX_FUSED_BYTES
 from roost.wire.plain import dumps_plain
 from roost.wire.sdk_protocol import FIRST_RELEASE, server_too_old
@@ -32,21 +32,6 @@ MAX_BACKOFF_S = 0.2
 Arguments = bytes | str
 
 
-class Target(NamedTuple):
-    function: str
-    # None for whichever version is current.
-    version: str | None
-    options: dict[str, Any]
-    # The token may not send pickles, which could run any code in a worker.
-    json_only: bool = False
-    # Under `roost.inline()`, the function itself.
-    inline: Function[..., Any] | None = None
-    # The caller's key for one call, and the digest of that call's arguments.
-    once: tuple[str, str] | None = None
-    # A method's instance or class, which goes before each call's arguments.
-    bound: tuple[object, ...] = ()
-
-
 class Accepted(NamedTuple):
     """Calls are accepted in order, as many as the queue has room for."""
 
@@ -55,11 +40,6 @@ class Accepted(NamedTuple):
     outcomes: list[Outcome]
     # How many of them a map's key found done by other code.
     from_older_code: int = 0
-
-
-def new_key() -> str:
-    """Names a submission before the server has answered, so that Ctrl-C can cancel it."""
-    return os.urandom(8).hex()
 
 
 def prepare(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Target, bytes]:
@@ -116,15 +96,6 @@ def is_fusable(target: Target, arguments: bytes) -> bool:
     )
 
 
-def call(target: Target, arguments: bytes) -> Outcome:
-    if fusable := is_fusable(target, arguments):
-        from roost.sdk import fused
-
-        if (outcome := fused.call(target, arguments)) is not None:
-            return outcome
-    return submit_one(target, arguments, wait=True, fusable=fusable).outcomes[0]
-
-
 def upload_if_large(target: Target, data: bytes) -> Arguments:
     return upload(data) if len(data) > UPLOAD_ABOVE_BYTES and target.inline is None else data
 
@@ -144,9 +115,9 @@ def submit(
 ) -> Accepted:
     """Raises Busy if the queue has room for none of them."""
     if target.inline is not None:
-        if context.inline is None:
+        if InlineCalls.current is None:
             raise RoostError(f"{target.function}.map must be iterated within `with roost.inline()`")
-        ran = list(_run_inline(context.inline, target, batch, key, job))
+        ran = list(_run_inline(InlineCalls.current, target, batch, key, job))
         return Accepted([outcome.id for outcome in ran], "", ran)
     parent = context.task_call_id.get() or context.call_id
     header = {
@@ -169,9 +140,9 @@ def submit(
     if context.offers is not None:
         header["fusable"] = fusable
         if not wait_s:
-            from roost.sdk import fused
-
-            header["after"] = fused.answered_ids()
+            # The controller accepts it only once it knows these calls' outcomes. Otherwise the
+            # node's end could erase calls on whose results this work rests.
+            header["after"] = list(context.answered.values())[-MAX_ANSWERED_IDS:]
     parts = [json.dumps(header).encode(), *(b"" if isinstance(e, str) else e for e in batch)]
     try:
         body = request("POST", path, frames.pack(parts), repeatable=True, wait_s=wait_s)

@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from roost.sdk.function import Function
     from roost.sdk.home import Address
-    from roost.sdk.inline import InlineCalls
 
 # Of a call, as its worker is told: which attempt this is, its index in its job, and that job's id.
 Attempt = tuple[int, int, bytes]
@@ -18,8 +16,6 @@ Attempt = tuple[int, int, bytes]
 
 class Context:
     def __init__(self) -> None:
-        # Every function that has been decorated, in order.
-        self.functions: list[Function[..., Any]] = []
         # What each class that was decorated as a component needs of its worker.
         self.components: list[dict[str, Any]] = []
         self.importing = False
@@ -33,6 +29,8 @@ class Context:
         self.urls: Callable[[], str] = str
         # In a worker: its pid, and the socket on which it is offered lines to fused workers.
         self.offers: tuple[int, int] | None = None
+        # By function: the latest call that was answered on a line.
+        self.answered: dict[str, str] = {}
         # Its calls come by a line.
         self.is_lent = False
         # The worker is to end with the call that it is running.
@@ -48,7 +46,6 @@ class Context:
         # In a worker that runs several calls at once, each task has its own.
         self.task_call_id: ContextVar[int | None] = ContextVar("call", default=None)
         self.task_attempt: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
-        self.inline: InlineCalls | None = None
         # From the controller that took the last submission, for the next one.
         self.term: str | None = None
         # A server has answered this process, so one that is missing is probably restarting.

@@ -163,6 +163,7 @@ def function(
         made: Function[..., Any] = Function(local, chosen, settings, None, setup, teardown)
         made._retry_on = retried
         note_definition(made, written)
+        Function._decorated.append(made)
         return made
 
     return decorate if local is None else decorate(local)

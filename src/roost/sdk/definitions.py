@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import gc
 import sys
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import FrameType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from roost.model.errors import InvalidInput
-from roost.sdk.context import context
 
 if TYPE_CHECKING:
-    from roost.sdk.function import Function
+    from roost.model.retry_on import RetryOn
 
 # Through how many objects a decorator's result is searched for the function that it wraps.
 _MAX_WRAPPER_DEPTH = 6
@@ -24,8 +24,25 @@ _MAX_WRAPPER_DEPTH = 6
 _FUNCTION_FLAG = 0x1
 
 
-def note_definition(function: Function[..., Any], written: object) -> None:
-    """Register a function that has just been decorated. `written` is what was below the `@`."""
+class Defined(Protocol):
+    """A `roost.Function` as its definition, without the ways to call it remotely."""
+
+    _name: str
+    _home: str | None
+    _binds: Literal["instance", "class"] | None
+    _settings: dict[str, Any]
+    _retry_on: RetryOn | None
+    _setup: Callable[[], object] | None
+    _teardown: Callable[[], object] | None
+
+    @property
+    def _original(self) -> object: ...
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
+
+def note_definition(function: Defined, written: object) -> None:
+    """Note how a newly decorated function binds, and its module. `written` is below the `@`."""
     if isinstance(written, classmethod):
         function._binds = "class"
     elif hasattr(type(written), "__get__") and not isinstance(written, staticmethod | partial):
@@ -39,7 +56,6 @@ def note_definition(function: Function[..., Any], written: object) -> None:
     home = frame.f_globals.get("__name__") if frame else None
     # The name under which `multiprocessing` imports a script again.
     function._home = "__main__" if home == "__mp_main__" else home
-    context.functions.append(function)
 
 
 class _ClassMethodBinder:
@@ -48,7 +64,7 @@ class _ClassMethodBinder:
     From Python 3.13 that binds only plain calls, and `.remote` would go without the class.
     """
 
-    def __init__(self, function: Function[..., Any]) -> None:
+    def __init__(self, function: Defined) -> None:
         self._function = function
 
     def __set_name__(self, owner: type, own_name: str) -> None:
@@ -59,12 +75,12 @@ class _ClassMethodBinder:
                 setattr(owner, name, self._function)
 
 
-def is_closure(function: Function[..., Any]) -> bool:
+def is_closure(function: Defined) -> bool:
     """Whether one line of code may have made several that differ: also a lambda or a partial."""
     return "<" in getattr(function, "__qualname__", "<")
 
 
-def check_is_outermost(function: Function[..., Any]) -> None:
+def check_is_outermost(function: Defined) -> None:
     """Raise InvalidInput if the name that it was written under is a decorator's around it."""
     found: Any = sys.modules.get(getattr(function, "__module__", None) or "")
     for name in getattr(function, "__qualname__", "").split("."):
@@ -81,9 +97,9 @@ def check_is_outermost(function: Function[..., Any]) -> None:
         )
 
 
-def check_is_known_to_workers(function: Function[..., Any]) -> None:
+def check_is_known_to_workers(function: Defined, decorated: Iterable[Defined]) -> None:
     """Raise InvalidInput if they would run an earlier function of the same name instead."""
-    first = next((each for each in context.functions if each._name == function._name), None)
+    first = next((each for each in decorated if each._name == function._name), None)
     if first is None or first is function._original:
         return
     # A module that has been imported a second time defines the same again.
@@ -116,7 +132,7 @@ def _held_by(wrapper: Any) -> list[object]:
     return [inner for each in held for inner in (each.values() if type(each) is dict else [each])]
 
 
-def _place(function: Function[..., Any]) -> str:
+def _place(function: Defined) -> str:
     from inspect import unwrap
 
     if (code := getattr(unwrap(function), "__code__", None)) is None:

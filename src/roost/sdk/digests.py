@@ -14,7 +14,6 @@ from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from roost.model.errors import InvalidInput
-from roost.sdk.function import Function
 
 _DIGEST_BYTES = 16
 
@@ -110,9 +109,8 @@ class _Digester:
         if isinstance(reduced, str):
             return _hash(kind, [reduced.encode()])
         maker, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
-        if kind is Function:
-            # Its name and options, and a method's instance. Where it was imported may differ.
-            arguments = (*reduced[1][:3], *value._bound)
+        if hasattr(kind, "_roost_identity"):
+            arguments = value._roost_identity()
         parts = [self.digest(each) for each in (maker, arguments, state, [*(items or ())])]
         ordered = isinstance(value, OrderedDict)
         return _hash(kind, [*parts, *self._of_pairs(pairs or (), ordered=ordered)])

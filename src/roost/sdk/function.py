@@ -23,6 +23,7 @@ from types import MethodType
 from typing import (
     TYPE_CHECKING,
     Any,
+    ClassVar,
     Concatenate,
     Generic,
     Literal,
@@ -38,11 +39,12 @@ from roost.model.options import check_key, checked_options
 from roost.sdk.call import Call
 from roost.sdk.context import context
 from roost.sdk.definitions import check_is_known_to_workers, check_is_outermost, is_closure
+from roost.sdk.inline import InlineCalls
 from roost.sdk.job import Job
 
 if TYPE_CHECKING:
     from roost.model.retry_on import RetryOn
-    from roost.sdk.client import Target
+    from roost.sdk.target import Target
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -67,6 +69,9 @@ class MapOptions(JobOptions, total=False):
 
 class Function(Generic[P, R]):
     """Make one with `@roost.function` or `Function.lookup`."""
+
+    # Every function that has been decorated, in order.
+    _decorated: ClassVar[list[Function[..., Any]]] = []
 
     def __init__(
         self,
@@ -174,7 +179,12 @@ class Function(Generic[P, R]):
         from roost.sdk import client
 
         target, arguments = client.prepare(self._target(), args, kwargs)
-        return client.call(target, arguments).result()
+        if fusable := client.is_fusable(target, arguments):
+            from roost.sdk import fused
+
+            if (outcome := fused.call(target, arguments)) is not None:
+                return outcome.result()
+        return client.submit_one(target, arguments, wait=True, fusable=fusable).outcomes[0].result()
 
     @overload
     def spawn(self: Function[Q, Async[T]], /, *args: Q.args, **kwargs: Q.kwargs) -> Call[T]: ...
@@ -323,7 +333,7 @@ class Function(Generic[P, R]):
         return self._with(_binds=None, _bound=(instance,), __wrapped__=method)
 
     def _target(self) -> Target:
-        from roost.sdk.client import Target
+        from roost.sdk.target import Target
 
         if self._app is not None:
             json_only = bool(self._settings.get("json_only"))
@@ -338,7 +348,7 @@ class Function(Generic[P, R]):
                 f"{self._name} was called remotely from a worker's exit handler, and would start "
                 "a worker that does the same; register the handler in main(), or use teardown="
             )
-        if context.inline is not None:
+        if InlineCalls.current is not None:
             check_is_outermost(self)
             return Target(self._name, None, self._options, inline=self._original, bound=self._bound)
         if context.version is None:
@@ -348,7 +358,7 @@ class Function(Generic[P, R]):
                 f'roost.Function.lookup("APP.{self._name}"); or, in a test or a notebook, run it '
                 "in this process under `with roost.inline():`"
             )
-        check_is_known_to_workers(self)
+        check_is_known_to_workers(self, self._decorated)
         name = f"{context.app}.{self._name}"
         return Target(name, context.version, self._options, bound=self._bound)
 
@@ -358,9 +368,13 @@ class Function(Generic[P, R]):
             return _unpickle, (*named, True) if self._settings.get("json_only") else named
         number = None
         if is_closure(self):
-            earlier = takewhile(lambda each: each is not self._original, context.functions)
+            earlier = takewhile(lambda each: each is not self._original, self._decorated)
             number = sum((each._name, each._home) == (self._name, self._home) for each in earlier)
         return _unpickle, (*named, False, self._home, number, self._bound)
+
+    def _roost_identity(self) -> tuple[object, ...]:
+        """What its digest is of. That leaves out where it was imported, which may differ."""
+        return (self._app, self._name, self._options, *self._bound)
 
     def __copy__(self) -> Function[P, R]:
         return self
@@ -418,11 +432,11 @@ def _unpickle(
 
 
 def _find(name: str, home: str | None, number: int | None) -> Function[..., Any]:
-    if home is not None and all(each._name != name for each in context.functions):
+    if home is not None and all(each._name != name for each in Function._decorated):
         # A process that `multiprocessing` or joblib has started has yet to import the app.
         with suppress(ModuleNotFoundError):
             importlib.import_module(home)
-    named = [each for each in context.functions if each._name == name]
+    named = [each for each in Function._decorated if each._name == name]
     same_home = [each for each in named if each._home == home]
     if number is None and named:
         # A script's functions are in `__main__` there, and in a module of its name in a worker.

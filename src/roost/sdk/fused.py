@@ -16,6 +16,7 @@ from roost.model.limits import INLINE_ARGUMENT_BYTES, KB
 from roost.sdk import client
 from roost.sdk.context import context
 from roost.sdk.outcome import Outcome
+from roost.sdk.target import Target, new_key
 from roost.sdk.transport import OUTAGE_S
 from roost.wire import line
 from roost.wire.borrowing import borrow
@@ -30,14 +31,12 @@ class _Line:
 
 
 _lines: dict[str, _Line] = {}
-# By function: the latest call that was answered on a line.
-_answered: dict[str, str] = {}
 _taking_offers = threading.Lock()
 # A function's own forks must not talk on its lines.
 os.register_at_fork(after_in_child=_lines.clear)
 
 
-def call(target: client.Target, arguments: bytes) -> Outcome | None:
+def call(target: Target, arguments: bytes) -> Outcome | None:
     """None if the call has not begun, and must go by the controller."""
     with _request(target, arguments) as sent:
         if sent is None:
@@ -48,10 +47,10 @@ def call(target: client.Target, arguments: bytes) -> Outcome | None:
         return answer if isinstance(answer, Outcome) else _await_record(answer)
 
 
-async def call_async(target: client.Target, arguments: bytes) -> Outcome | None:
+async def call_async(target: Target, arguments: bytes) -> Outcome | None:
     import asyncio
 
-    from roost.sdk import awaiting
+    from roost.sdk.pollers import outcome_of
 
     loop = asyncio.get_running_loop()
     with _request(target, arguments) as sent:
@@ -66,20 +65,11 @@ async def call_async(target: client.Target, arguments: bytes) -> Outcome | None:
         if not isinstance(answer := _answer(target, sent), str):
             return answer
         known = await asyncio.to_thread(_await_known, answer)
-        return known[0] if known else await awaiting.outcome_of(answer)
-
-
-def answered_ids() -> list[str]:
-    """The latest call of each function whose result came by a line.
-
-    The controller accepts a submission only once it knows their outcomes. Otherwise the node's end
-    could erase calls on whose results that work rests.
-    """
-    return list(_answered.values())[-line.MAX_ANSWERED_IDS :]
+        return known[0] if known else await outcome_of(answer)
 
 
 @contextmanager
-def _request(target: client.Target, arguments: bytes) -> Iterator[_Line | None]:
+def _request(target: Target, arguments: bytes) -> Iterator[_Line | None]:
     """Gives the line on which it was sent. If waiting is interrupted, the call is cancelled."""
     found = _lines.get(target.function) or _take_offers(target.function)
     parent, options = context.call_id, target.options
@@ -92,7 +82,7 @@ def _request(target: client.Target, arguments: bytes) -> Iterator[_Line | None]:
     ):
         yield None
         return
-    key = client.new_key()
+    key = new_key()
     settings = (options.get(name, -1) for name in ("timeout_s", "retries", "retry_backoff_s"))
     body = line.OPTIONS.pack(parent, *settings, bytes.fromhex(key)) + arguments
     found.number += 1
@@ -120,7 +110,7 @@ def _let_greenlets_run(fd: int) -> None:
             selector.select()
 
 
-def _answer(target: client.Target, sent: _Line) -> Outcome | str | None:
+def _answer(target: Target, sent: _Line) -> Outcome | str | None:
     """The outcome; or the id under which the controller has it; or None if it never began."""
     answer = line.receive(sent.fd)
     if answer is None:
@@ -131,8 +121,8 @@ def _answer(target: client.Target, sent: _Line) -> Outcome | str | None:
         return None
     if answer.kind == line.RESULT:
         outcome = Outcome(format_id(answer.call), "succeeded", None, "pickle", answer.body)
-        _answered.pop(target.function, None)
-        _answered[target.function] = outcome.id
+        context.answered.pop(target.function, None)
+        context.answered[target.function] = outcome.id
         return outcome
     return format_id(answer.call)
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from contextlib import ContextDecorator, ExitStack
 from contextvars import copy_context
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from roost.model.errors import RemoteError
 from roost.sdk.context import context
 
 if TYPE_CHECKING:
-    from roost.sdk.client import Target
     from roost.sdk.outcome import Outcome
+    from roost.sdk.target import Target
 
 
 def inline() -> _Block:
@@ -31,18 +31,21 @@ class _Block(ContextDecorator):
         self._outer: list[InlineCalls | None] = []
 
     def __enter__(self) -> None:
-        self._outer.append(context.inline)
-        context.inline = InlineCalls()
+        self._outer.append(InlineCalls.current)
+        InlineCalls.current = InlineCalls()
 
     def __exit__(self, *_: object) -> None:
         try:
-            if context.inline is not None:
-                context.inline.teardowns.close()
+            if InlineCalls.current is not None:
+                InlineCalls.current.teardowns.close()
         finally:
-            context.inline = self._outer.pop()
+            InlineCalls.current = self._outer.pop()
 
 
 class InlineCalls:
+    # Those of the innermost `with roost.inline()`, if any.
+    current: ClassVar[InlineCalls | None] = None
+
     def __init__(self) -> None:
         self.outcomes: dict[str, Outcome] = {}
         self.jobs: dict[str, list[Outcome]] = {}
@@ -64,8 +67,8 @@ class InlineCalls:
     def run(self, target: Target, arguments: bytes, job: str = "", index: int = -1) -> Outcome:
         from roost.model.calls import format_id
         from roost.model.retry_on import is_retried
-        from roost.sdk.client import new_key
         from roost.sdk.outcome import Outcome
+        from roost.sdk.target import new_key
         from roost.wire import values
 
         function = target.inline

@@ -17,6 +17,7 @@ from roost.model.options import check_key, check_option
 from roost.model.text import counted
 from roost.sdk import client
 from roost.sdk.outcome import Outcome
+from roost.sdk.target import Target, new_key
 
 if TYPE_CHECKING:
     from roost.sdk.digests import InputDigests
@@ -47,7 +48,7 @@ class Inputs:
 
     def __init__(
         self,
-        target: client.Target,
+        target: Target,
         iterables: tuple[Iterable[Any], ...],
         /,
         *,
@@ -68,7 +69,7 @@ class Inputs:
         if "key" in target.options:
             raise InvalidInput("options(key=) is for one call; give a map its key with map(key=)")
         check_option("max_concurrency", max_concurrency)
-        self.job_id = client.new_key()
+        self.job_id = new_key()
         self.target = target
         self.key = None if key is None else check_key(key)
         hint = min(operator.length_hint(each, -1) for each in iterables)

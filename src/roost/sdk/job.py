@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
 from roost.model.errors import Cancelled, InvalidInput
-from roost.sdk.context import context
+from roost.sdk.inline import InlineCalls
 
 if TYPE_CHECKING:
     from roost.sdk.outcome import Outcome
@@ -31,7 +31,7 @@ class Job(Generic[R_co]):
         self.id = job_id
         self._has_said_paused = False
         # Under `roost.inline()`, where it has run already.
-        self._outcomes = context.inline.jobs.get(job_id) if context.inline else None
+        self._outcomes = InlineCalls.current.jobs.get(job_id) if InlineCalls.current else None
 
     @staticmethod
     def from_id(job_id: str) -> Job[Any]:
@@ -88,8 +88,8 @@ class Job(Generic[R_co]):
 
         if self._outcomes is None:
             request_json("DELETE", f"/v1/jobs/{self.id}")
-        elif context.inline is not None:
-            context.inline.jobs.pop(self.id, None)
+        elif InlineCalls.current is not None:
+            InlineCalls.current.jobs.pop(self.id, None)
 
     @overload
     def results(self, *, return_exceptions: Literal[False] = False) -> Iterator[R_co]: ...

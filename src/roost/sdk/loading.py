@@ -49,7 +49,7 @@ def import_app(
     while hooks.after_import:
         hooks.after_import.pop()()
     functions: dict[str, Function[..., Any]] = {}
-    for each in context.functions:
+    for each in Function._decorated:
         other = functions.setdefault(each._name, each)
         if other is not each:
             raise InvalidInput(
@@ -57,7 +57,7 @@ def import_app(
                 f"{each.__module__}; rename one, or use @roost.function(name=...)"
             )
     if entry is not None:
-        from roost.sdk.run.program import run_detached
+        from roost.sdk.run.calling import run_detached
 
         functions[DETACHED_MAIN] = Function(partial(run_detached, entry), DETACHED_MAIN, {}, None)
     return functions

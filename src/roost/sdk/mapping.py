@@ -17,6 +17,7 @@ from roost.sdk import client
 from roost.sdk.inputs import Inputs, Item, say_from_older_code
 from roost.sdk.outcome import Outcome
 from roost.sdk.progress import Progress
+from roost.sdk.target import Target
 from roost.sdk.transport import ConnectionLost
 
 MAX_UNFINISHED = 1024
@@ -54,7 +55,7 @@ class MapResults(Iterator[Any]):
 class Mapper:
     def __init__(
         self,
-        target: client.Target,
+        target: Target,
         inputs: tuple[Iterable[Any], ...],
         /,
         *,

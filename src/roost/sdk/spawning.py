@@ -8,12 +8,13 @@ from typing import Any
 from roost.model.errors import Busy, RoostError
 from roost.model.limits import MAX_CALLS_PER_REQUEST
 from roost.sdk import client
-from roost.sdk.context import context
+from roost.sdk.inline import InlineCalls
 from roost.sdk.inputs import Inputs
 from roost.sdk.job import Job
+from roost.sdk.target import Target
 
 
-def spawn_map(target: client.Target, iterables: tuple[Iterable[Any], ...], **how: Any) -> Job[Any]:
+def spawn_map(target: Target, iterables: tuple[Iterable[Any], ...], **how: Any) -> Job[Any]:
     inputs, outcomes = Inputs(target, iterables, star=False, stored=True, **how), []
     try:
         while not inputs.is_complete:
@@ -31,8 +32,8 @@ def spawn_map(target: client.Target, iterables: tuple[Iterable[Any], ...], **how
         raise
     finally:
         inputs.close()
-    if context.inline is not None and target.inline is not None:
-        context.inline.jobs[inputs.job_id] = outcomes
+    if InlineCalls.current is not None and target.inline is not None:
+        InlineCalls.current.jobs[inputs.job_id] = outcomes
     return Job(inputs.job_id)
 
 

@@ -152,7 +152,7 @@ def _prepare_runner(function: object, config: dict[str, Any]) -> type[Runner]:
 
 
 def _host() -> Function[..., Any]:
-    from roost.components.hosts import serve
+    from roost.components.hosting import serve
 
     return Function(serve, HOST_FUNCTION, {}, None)
 

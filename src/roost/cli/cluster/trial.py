@@ -19,6 +19,7 @@ from roost.model.calls import DOCTOR_FUNCTION
 from roost.model.errors import RoostError, Unauthorized
 from roost.sdk import client
 from roost.sdk.home import find_address
+from roost.sdk.target import Target
 from roost.sdk.transport import get
 
 APP, FUNCTION = DOCTOR_FUNCTION.split(".")
@@ -85,7 +86,7 @@ def main() -> None:
             (file := Path(folder, f"{APP}.py")).write_text(SOURCE)
             stage, began_s = "the app was still being imported", time.monotonic()
             with ephemeral_version(PackedApp(file)) as version:
-                target = client.Target(DOCTOR_FUNCTION, version["version"], {})
+                target = Target(DOCTOR_FUNCTION, version["version"], {})
                 arguments = client.encode_arguments(target, (APP,), {})
                 (call,) = client.submit_one(target, arguments, wait=False).ids
                 record = get(f"/v1/calls/{call}")

@@ -21,7 +21,7 @@ from roost.model.errors import InvalidInput, RoostError
 from roost.model.orders import Orders, kind_of, short_name
 from roost.model.text import one_line
 from roost.sdk.context import context
-from roost.sdk.run import program
+from roost.sdk.run import calling, program
 
 
 def prepare(fields: Sequence[Any]) -> AbstractContextManager[None]:
@@ -49,7 +49,7 @@ def main() -> None:
 
 
 def run_detached(module: str, argv: list[str], orders: Sequence[Any] | None = None) -> object:
-    return program.run_detached(module, argv, prepare(orders) if orders else None)
+    return calling.run_detached(module, argv, prepare(orders) if orders else None)
 
 
 @contextmanager

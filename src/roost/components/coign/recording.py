@@ -10,13 +10,12 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from roost.components import calling, copying, streams
+from roost.components import calling, copying, generators, streams
 from roost.components.cell import Cell
-from roost.components.classes import cannot_be_adopted
 from roost.components.coign.sharing import Sharing, pickled
 from roost.components.coign.stacks import instance_of
 from roost.components.coign.uses import Global
-from roost.components.rules import rules_of
+from roost.components.rules import cannot_be_adopted, rules_of
 from roost.model.orders import MAX_INSTANCES, kind_of
 from roost.wire import values
 
@@ -171,7 +170,7 @@ class Recorder:
             batch = self._batches.setdefault((cell.id, args[0]), _Batch(pair))
             batch.items += 1
             batch.size_bytes += len(self._pickled(pair, result[0].items, "an item"))
-            is_full = batch.items >= batch.ahead or batch.size_bytes > streams.MAX_AHEAD_BYTES
+            is_full = batch.items >= batch.ahead or batch.size_bytes > generators.MAX_AHEAD_BYTES
             if result[0].is_last:
                 self._send(self._batches.pop((cell.id, args[0])))
             elif is_full:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Container
 from types import FrameType
 
-from roost.components import calling, quick
+from roost.components import calling
 from roost.components.cell import Cell
 from roost.model.classifiers import MAX_DEPTH, Frame
 from roost.model.components import MAIN
@@ -26,7 +26,7 @@ def current_stack(modules: Container[str]) -> list[Frame]:
         if code is calling.serve_call.__code__:
             sent = calling.trail()
             return [*stack, *map(Frame._make, sent if isinstance(sent, list) else ())][:MAX_DEPTH]
-        is_quick = code.co_filename == quick.FILE
+        is_quick = code.co_filename == calling.QUICK_FILE
         if code is calling.execute.__code__:
             stack += _frames(frame.f_locals["cell"], functions or [""])
             functions = []

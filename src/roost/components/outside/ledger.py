@@ -19,7 +19,7 @@ from roost.components.rules import rules_of
 from roost.model.components import CLIENT
 from roost.model.errors import RoostError
 from roost.model.text import one_line
-from roost.sdk.context import context
+from roost.sdk.function import Function
 
 if TYPE_CHECKING:
     from roost.components.outside.reach import Reach
@@ -273,7 +273,7 @@ class Ledger:
         theirs = self._reach_of({c for c in code if isinstance(c, type) and rules_of(c)})
         reach = Reach(self.here, lambda rules: False)
         reach.add((each for each in code if not theirs.includes(each)), "")
-        reach.add(filter(None, (each._local for each in context.functions)), "")
+        reach.add(filter(None, (each._local for each in Function._decorated)), "")
         _add_process_state(reach)
         return reach.variables
 

@@ -1,7 +1,6 @@
 """An app's `main`, from its import to the end of the calls that it made."""
 
 import atexit
-import inspect
 import json
 import os
 import sys
@@ -19,6 +18,7 @@ from roost.sdk.context import context
 from roost.sdk.inline import inline
 from roost.sdk.loading import import_app
 from roost.sdk.main_module import pickle_as_a_script
+from roost.sdk.run.calling import call_main, exit_0_as_return, find_main, run_endings
 from roost.sdk.run.command import CANCEL, LAUNCH, RESULT, START, Command
 from roost.sdk.run.entry import bind_arguments
 
@@ -72,7 +72,7 @@ class Program:
             prepare = self._prepare
             around = prepare(launch.orders) if prepare and launch.orders else nullcontext()
             self._start()
-            with _exit_0_as_return(), around, self._users_code():
+            with exit_0_as_return(), around, self._users_code():
                 self._value = call_main(main, arguments)
             # Components stay for as long as the app's threads and exit handlers can use them.
             if not context.endings:
@@ -95,7 +95,7 @@ class Program:
         """Wait for what is still running, and then give main's value if that is yet to be done."""
         if os.getpid() != self._pid:
             return
-        _run_endings()
+        run_endings()
         if context.version is not None:
             _await_calls(f"/v1/sdk/runs/{context.version}", self._command)
         value, self._value = self._value, None
@@ -165,7 +165,7 @@ class Program:
     def _cancel(self, *, is_interrupted: bool) -> None:
         self._goes_on = False
         with suppress(Exception, KeyboardInterrupt):
-            _run_endings()
+            run_endings()
         with suppress(ConnectionError, KeyboardInterrupt):
             self._command.ask(CANCEL, context.has_given_up or is_interrupted)
 
@@ -173,50 +173,6 @@ class Program:
 def main(prepare: Prepare | None = None) -> None:
     """What `roost run` starts. The one argument is the command's address."""
     Program(Command(sys.argv[1]), prepare).run()
-
-
-def find_main(module: str) -> Callable[..., Any]:
-    main: Callable[..., Any] | None = getattr(sys.modules[module], "main", None)
-    if not callable(main):
-        raise InvalidInput(f"{module} has no main() to run once it is imported")
-    return main
-
-
-def call_main(main: Callable[..., Any], arguments: inspect.BoundArguments) -> object:
-    value = main(*arguments.args, **arguments.kwargs)
-    if inspect.iscoroutine(value):
-        import asyncio
-
-        value = asyncio.run(value)
-    return value
-
-
-def run_detached(
-    module: str, argv: list[str], around: AbstractContextManager[None] | None = None
-) -> object:
-    """`main` as a call of its own."""
-    sys.argv = list(argv)
-    main = find_main(module)
-    try:
-        with _exit_0_as_return(), around or nullcontext():
-            return call_main(main, bind_arguments(main, argv[1:]))
-        return None
-    finally:
-        _run_endings()
-
-
-@contextmanager
-def _exit_0_as_return() -> Iterator[None]:
-    try:
-        yield
-    except SystemExit as exit:
-        if exit.code not in (None, 0):
-            raise
-
-
-def _run_endings() -> None:
-    while context.endings:
-        context.endings.pop()()
 
 
 def _is_output_closed() -> bool:
