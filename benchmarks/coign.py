@@ -17,7 +17,7 @@ from network_rig import ROOST, Network
 from rig import APPS, describe_machine, environment
 from roost.cli.printing import print_table
 from roost.formats.splits import read_plan, read_profile
-from roost.model.classifiers import CLASSIFIERS
+from roost.model.split.classifiers import CLASSIFIERS
 from roost.policy.split.coign.plans import predict_s
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "weblog.py"

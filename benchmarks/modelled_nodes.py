@@ -34,7 +34,7 @@ from roost.model.calls import Payload
 from roost.model.nodes import NodeInfo, NodeReport, WorkerReport
 from roost.model.usage import Usage
 from roost.server.node.agent import Seat
-from roost.wire.tickets import LINK_VERSION, read_ticket
+from roost.wire.cluster.tickets import LINK_VERSION, read_ticket
 
 RUN_S = 0.1
 WORKER_BYTES = 32 * 2**20

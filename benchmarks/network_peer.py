@@ -23,7 +23,7 @@ from roost.invoker.values.dataport import DataPort
 from roost.invoker.values.paths import read_paths
 from roost.model.shares import Claim
 from roost.store.blobs.files import Blobs
-from roost.wire.tickets import LINK_VERSION, read_ticket
+from roost.wire.cluster.tickets import LINK_VERSION, read_ticket
 
 # bytes_acked and bytes_received of struct tcp_info.
 _DELIVERED = struct.Struct("=120xQQ")

@@ -19,7 +19,7 @@ from roost.controller.records.retention import BLOB_GRACE_S
 from roost.host.cgroups.files import own_cgroup
 from roost.host.cgroups.manager import CONTROLLERS
 from roost.server.process import name_after
-from roost.worker.proctree import descendants
+from roost.worker.linux.proctree import descendants
 from soak_load import Load
 
 WARM_UP_SHARE = 0.2

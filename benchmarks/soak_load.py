@@ -18,7 +18,7 @@ from typing import Any
 
 import roost
 from rig import APPS, TOKEN, Roost
-from roost.worker.proctree import descendants
+from roost.worker.linux.proctree import descendants
 
 ACTIONS = "/api/v1/namespaces/_/actions"
 # How each of `act`'s ways ends, unless a kill comes first.

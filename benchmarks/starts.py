@@ -16,7 +16,7 @@ import aiohttp
 
 from rig import APPS, Roost, compare, environment, roost_server
 from roost.invoker.variables import worker_environment
-from roost.worker.proctree import descendants
+from roost.worker.linux.proctree import descendants
 
 # Before each start, Roost's or the peer's, so that both find the machine at rest.
 SETTLE_S = 0.5

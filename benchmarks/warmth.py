@@ -26,9 +26,9 @@ from rig import describe_machine, environment
 from roost.cli.printing import print_table
 from roost.formats.traces.read import read_trace
 from roost.policy.warmth.choice import parse_warmth
-from roost.sim.replay import replay
-from roost.sim.replay_figures import policy_figures, policy_table
-from roost.sim.replay_units import units_of
+from roost.sim.replay.figures import policy_figures, policy_table
+from roost.sim.replay.replaying import replay
+from roost.sim.replay.units import units_of
 
 REPLAY = [sys.executable, "-m", "roost", "replay"]
 COMPARED = ["fixed:10", "fixed:60", "hybrid", "forecast", "forecast:30", "forecast:300"]

@@ -10,12 +10,8 @@ from time import perf_counter
 
 import weblog
 
-from roost.components import (
-    exchange,
-    hosts,
-    runtime,  # noqa: F401 - a host is started before any component
-    sites,
-)
+from roost.components import runtime  # noqa: F401 - a host is started before any component
+from roost.components.sites import exchange, hosts, sites
 from roost.sdk.inline import InlineCalls
 
 _clock = {"waited_s": 0.0}

@@ -15,7 +15,7 @@ from cluster.machines import Machines, ticket, wait_until_ready
 from cluster.wiretap import Wiretap
 from daemons import free_port
 from harness import wait_for
-from roost.wire.tickets import read_ticket
+from roost.wire.cluster.tickets import read_ticket
 from runtime.support import deploy_app, write_app
 
 pytestmark = pytest.mark.long

@@ -7,7 +7,7 @@ import pytest
 
 from cluster.machines import APP, Machines, statuses, ticket, wait_until_ready
 from harness import is_alive, wait_for
-from roost.wire.tickets import LINK_VERSION
+from roost.wire.cluster.tickets import LINK_VERSION
 from runtime.support import Gate, deploy_app, failure, limits_holding, output, result, spawn_with
 
 pytestmark = pytest.mark.long

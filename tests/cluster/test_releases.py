@@ -8,7 +8,7 @@ import pytest
 from cluster.machines import APP, leads, statuses, ticket
 from harness import wait_for
 from roost import __version__
-from roost.wire.tickets import read_ticket
+from roost.wire.cluster.tickets import read_ticket
 from runtime.support import Gate, deploy_app
 
 pytestmark = pytest.mark.long
@@ -17,9 +17,9 @@ LATER = [
     sys.executable,
     "-c",
     """
-import roost, roost.wire.tickets
+import roost, roost.wire.cluster.tickets
 roost.__version__ = "99.0.0"
-roost.wire.tickets.LINK_VERSION += 1
+roost.wire.cluster.tickets.LINK_VERSION += 1
 from roost.cli.main import main
 main()
 """,

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from roost.cli.split.picture import render_picture
 from roost.formats.splits import PlanFile, encode, read_plan, read_profile
-from roost.model.classifiers import CLASSIFIERS, Frame, describe, needed_of
 from roost.model.errors import InvalidInput
-from roost.model.orders import FILES, TERMINAL
+from roost.model.split.classifiers import CLASSIFIERS, Frame, describe, needed_of
+from roost.model.split.orders import FILES, TERMINAL
 from roost.policy.split.coign.constraints import Conflict, Wishes
 from roost.policy.split.coign.correlation import correlation, score
 from roost.policy.split.coign.network import GIGABIT

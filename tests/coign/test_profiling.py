@@ -8,7 +8,7 @@ import pytest
 
 from harness import User
 from roost.formats.splits import read_profile
-from roost.model.orders import FILES, GUI, PROCESS, TERMINAL, short_name
+from roost.model.split.orders import FILES, GUI, PROCESS, TERMINAL, short_name
 
 HABITS = Path(__file__).with_name("habits.py")
 

@@ -4,7 +4,7 @@ import threading
 import time
 
 import roost
-from roost.components import resources
+from roost.components.abacus import manager
 from roost.sdk.context import context
 
 BLOCK = bytes(512 * 1024)
@@ -72,7 +72,7 @@ def turned_off():
 
 def broken_manager():
     failures = []
-    resources.Manager._report = lambda *_: failures.append(1) or 1 / 0
+    manager.Manager._report = lambda *_: failures.append(1) or 1 / 0
     work([new_filter()], until=lambda: len(failures) >= 2)
 
 

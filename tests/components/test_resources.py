@@ -6,16 +6,17 @@ import time
 import pytest
 
 import roost
-from roost.components import resources_links, resources_load, resources_site
-from roost.components.monitor import Edge
+from roost.components.abacus import links as resources_links
+from roost.components.abacus import load, sampling
+from roost.components.abacus.graph import Graph, History
+from roost.components.abacus.links import Links
+from roost.components.abacus.load import Gauge, Reading, others_cores, quota_cores
+from roost.components.abacus.sampling import Resident, Sample
+from roost.components.objects.monitor import Edge
+from roost.components.objects.sizes import Sizes
 from roost.components.prefetching import prefetch
-from roost.components.resources_graph import Graph, History
-from roost.components.resources_links import Links
-from roost.components.resources_load import Gauge, Reading, others_cores, quota_cores
-from roost.components.resources_site import Resident, Sample
-from roost.components.sizes import Sizes
-from roost.model.abacus import MAX_PARTS
 from roost.model.limits import KB, MB
+from roost.model.split.abacus import MAX_PARTS
 from roost.sdk.context import context
 
 READING = Reading(1.0, "machine", frozenset({0}), 1.0, 0.0, 0.0, 1.0)
@@ -65,11 +66,11 @@ def test_a_sample_has_exclusive_cpu_memory_and_the_flows(monkeypatch):
 
     lower = Layer(None, MB)
     upper = Layer(lower, 0)
-    resources_site.sample()
+    sampling.sample()
     for _ in range(3):
         upper.read(0.01)
     assert sum(upper.items()) > 0
-    taken = resources_site.sample()
+    taken = sampling.sample()
 
     up, low = upper._roost_cell.id, lower._roost_cell.id
     assert taken.residents[low].cpu_s >= 0.03
@@ -162,8 +163,8 @@ def test_load_is_what_others_want_of_a_full_cpu(
         stat = f"cpu 0\ncpu0 {100 * seconds} 0 0 0 0 0 0 0\nprocs_running {runnable}\n"
         own = f"{int(own_s * seconds * 1e9)} {int(waited_s * seconds * 1e9)} 1"
         write(tmp_path, {"proc/stat": stat, "proc/self/task/1/schedstat": own})
-        monkeypatch.setattr(resources_load, "monotonic", lambda: seconds)
-        monkeypatch.setattr(resources_load, "process_time", lambda: own_s * seconds)
+        monkeypatch.setattr(load, "monotonic", lambda: seconds)
+        monkeypatch.setattr(load, "process_time", lambda: own_s * seconds)
 
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
     after(0)

@@ -63,15 +63,15 @@ APP = """
 # The function to call, and the function of Roost's that raises. `outlasts` runs for as long as a
 # bug is planted, since a quick call may be over before the invoker comes to the place.
 ON_A_CALLS_PATH = [
-    ("warm", "worker.meter:Meter.begin"),
-    ("warm", "worker.meter:Meter.end"),
+    ("warm", "worker.measuring.meter:Meter.begin"),
+    ("warm", "worker.measuring.meter:Meter.end"),
     ("warm", "worker.payloads:decode_arguments"),
     ("warm", "worker.payloads:encode_result"),
     ("warm", "worker.runner:Runner._send"),
     ("fresh", "worker.forking.watch:ImportWatch.reseed"),
     ("fresh", "worker.channel:Channel.receive"),
     ("shared", "worker.shared_runner:SharedRunner._end_stretch"),
-    ("shared", "worker.meter:Meter.end"),
+    ("shared", "worker.measuring.meter:Meter.end"),
     ("warm", "invoker.invoker:Invoker._dispatch"),
     ("warm", "invoker.workers.link:Link.post"),
     ("warm", "invoker.workers.link:Link.frames"),
@@ -92,10 +92,10 @@ ON_A_CALLS_PATH = [
     ("warm", "scheduler.profiles:Profiles.passes_over"),
 ]
 # These end the zygote, and so all its workers.
-IN_A_ZYGOTE = ["worker.zygote:Zygote._fork", "invoker.process.zygote:Zygote._on_event"]
+IN_A_ZYGOTE = ["worker.starting.zygote:Zygote._fork", "invoker.process.zygote:Zygote._on_event"]
 ON_AN_IMPORTS_PATH = [
     "worker.forking.watch:ImportWatch.hazard",
-    "worker.startup:enter_app",
+    "worker.starting.startup:enter_app",
     "invoker.process.zygotes:Zygotes.describe",
     "invoker.apps.folders:AppFolders._unpack",
     "invoker.process.zygote:Zygote._on_loaded",
@@ -151,7 +151,9 @@ def test_a_queue_of_calls_that_all_meet_a_bug_ends_without_filling_the_log(plant
 
 
 @needs_two_cores
-@pytest.mark.parametrize("place", ["worker.meter:Meter.end", "invoker.workers.link:Link.post"])
+@pytest.mark.parametrize(
+    "place", ["worker.measuring.meter:Meter.end", "invoker.workers.link:Link.post"]
+)
 def test_a_call_with_retries_gets_past_a_bug_and_a_running_one_is_left_alone(
     planted, place, tmp_path
 ):

@@ -23,7 +23,7 @@ ON_THE_NODE = {
     "invoker.invoker:Invoker._dispatch": "invoker",
     "store.blobs.files:Blobs.fetch": "invoker",
     "bus.ledger:Ledger.note_dispatch": "invoker",
-    "worker.meter:Meter.end": "worker",
+    "worker.measuring.meter:Meter.end": "worker",
 }
 SEALING = "bus.nats.frames:Seal.close_frame"
 SENDING = "bus.nats.hub:Hub.to_node"

@@ -30,7 +30,7 @@ from roost.server.http.serving import HttpServer
 from roost.server.settings import Settings
 from roost.store.blobs import uploads
 from roost.store.blobs.files import Blobs
-from roost.wire.flows import read_flow
+from roost.wire.cluster.flows import read_flow
 
 CREDENTIAL = "node.a.secret"
 CERTIFICATE = ClusterCertificate(b"secret")

@@ -19,7 +19,7 @@ from roost.server.http import dual_port
 from roost.server.http.listener import Listener
 from roost.server.http.serving import HttpServer
 from roost.server.settings import Settings
-from roost.wire.vouching import blinded, is_signed, secret_digest
+from roost.wire.cluster.vouching import blinded, is_signed, secret_digest
 
 OWN, OTHER = ClusterCertificate(b"own"), ClusterCertificate(b"other")
 CREDENTIAL = "node.a.hidden"

@@ -12,9 +12,9 @@ from roost.host.docker.engine import Engine
 from roost.host.docker.mounts import MountRules
 from roost.invoker.docker.files import take_file
 from roost.model.errors import Forbidden, InvalidInput
-from roost.model.options import check_mounts, read_mount
-from roost.wire.container import BOOT
-from roost.worker.counters import Counters
+from roost.model.settings.options import check_mounts, read_mount
+from roost.wire.workers.container import BOOT
+from roost.worker.measuring.counters import Counters
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from roost.invoker.context import NodeContext
 from roost.invoker.process.sandbox import ProcessSandbox
 from roost.invoker.workers.steering import Crew
 from roost.model.nodes import NodeInfo
-from roost.worker.proctree import descendants, kill_tree
+from roost.worker.linux.proctree import descendants, kill_tree
 from runtime.rig import in_event_loop, until
 
 pytestmark = needs_two_cores

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import roost
-from roost.sdk.digests import digest_of
+from roost.sdk.calls.digests import digest_of
 
 ATOMS = st.none() | st.integers() | st.text(max_size=3) | st.binary(max_size=3)
 VALUES = st.recursive(

@@ -15,7 +15,7 @@ import pytest
 import roost
 from measure.workloads import anonymous_tls
 from roost.model.usage import Sample
-from roost.wire.reading import USAGE_FIELDS
+from roost.wire.workers.reading import USAGE_FIELDS
 
 NOBODY = 65534
 # The suite's own interpreter may be in a folder that only root can enter.

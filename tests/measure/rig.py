@@ -8,13 +8,13 @@ import json
 import os
 import sys
 
-from roost.worker.meter import Meter, install_hooks
+from roost.worker.measuring.meter import Meter, install_hooks
 
 
 def work(board_fd, requests, replies):
     import workloads
 
-    from roost.wire.board import Board
+    from roost.wire.workers.board import Board
 
     meter = Meter(Board(board_fd))
     workloads.say = lambda message: print(json.dumps(message), file=replies, flush=True)
@@ -37,7 +37,7 @@ def main():
     from roost.host.boards import new_board
     from roost.host.network.sockets import SocketTable
     from roost.host.processes import WorkerProbe
-    from roost.worker.proctree import kill_tree
+    from roost.worker.linux.proctree import kill_tree
 
     for name, *args in json.loads(sys.argv[1]):
         getattr(workloads, name)(*args)

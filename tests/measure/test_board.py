@@ -6,7 +6,7 @@ import time
 import pytest
 
 from roost.host.boards import new_board
-from roost.wire.board import Board
+from roost.wire.workers.board import Board
 
 
 @pytest.fixture

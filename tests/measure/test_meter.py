@@ -167,8 +167,8 @@ def test_the_meter_imports_nothing_slow():
     code = """
 import sys, roost.wire, roost.worker
 before = set(sys.modules)
-import roost.wire.board, roost.worker.meter
-roost.worker.meter.install_hooks()
+import roost.wire.workers.board, roost.worker.measuring.meter
+roost.worker.measuring.meter.install_hooks()
 print(*set(sys.modules) - before)
 """
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
@@ -178,5 +178,6 @@ print(*set(sys.modules) - before)
 
 def test_hooks_leave_an_apps_own_module_of_the_same_name_alone(tmp_path):
     (tmp_path / "ctypes.py").write_text("MINE = True")
-    code = "import roost.worker.meter as m; m.install_hooks(); import ctypes; assert ctypes.MINE"
+    code = "import roost.worker.measuring.meter as m; m.install_hooks()\n"
+    code += "import ctypes; assert ctypes.MINE"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from roost.worker import proctree
+from roost.worker.linux import proctree
 
 # Every process in a tree holds its standard output, so the end of that pipe proves all are dead.
 # The alarms clear up after a failure.
@@ -82,7 +82,7 @@ def test_a_tree_that_keeps_forking_is_killed(start_tree, then):
 
 def test_a_process_can_kill_its_own_tree():
     code = f"""{PRELUDE}
-from roost.worker.proctree import kill_tree
+from roost.worker.linux.proctree import kill_tree
 if not os.fork():
     stay()
 kill_tree(os.getpid())

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from roost.invoker.docker.actions.logs import SENTINEL, ActionLogs
 from roost.invoker.docker.actions.requests import NoReply, Reply, post, read_run_reply
-from roost.model.action_kinds import KINDS, resolve_kind, runs_in_process, runtime_image
-from roost.model.actions import APPLICATION_ERROR, MAX_RESULT_BYTES
+from roost.model.actions.code import APPLICATION_ERROR, MAX_RESULT_BYTES
+from roost.model.actions.kinds import KINDS, resolve_kind, runs_in_process, runtime_image
 
 OK = b"HTTP/1.1 200 OK\r\n"
 

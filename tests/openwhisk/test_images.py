@@ -17,7 +17,7 @@ from wsk import Wsk, notes, zipped
 from daemons import program
 from dockerd import Dockerd
 from harness import User, wait_for
-from roost.model.action_kinds import runtime_image
+from roost.model.actions.kinds import runtime_image
 
 pytestmark = pytest.mark.long
 

@@ -4,7 +4,7 @@ import weakref
 
 import pytest
 
-from roost.worker.caches import Caches
+from roost.worker.resetting.caches import Caches
 
 APP = """
 import collections, dataclasses, functools, logging, pickle, threading, warnings

@@ -18,11 +18,11 @@ import roost
 from ordinary import travellers
 from ordinary.travellers import Box, Refused, described, error_of, value_of
 from roost.model.limits import INLINE_RESULT_BYTES
-from roost.sdk import client
+from roost.sdk.calls import client
+from roost.sdk.calls.target import Target
 from roost.sdk.outcome import Outcome
-from roost.sdk.target import Target
 from roost.wire import values
-from roost.wire.protocol import PICKLE, PLAIN
+from roost.wire.workers.protocol import PICKLE, PLAIN
 from roost.worker import failures, payloads
 
 CONFIG = {"root": "/app", "origin": None, "secrets": {"KEY": "hunter2"}}

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from roost.model.abacus import Flow, LinkSpeed, MovePlan, Part, Report, SiteLoad, Step
+from roost.model.split.abacus import Flow, LinkSpeed, MovePlan, Part, Report, SiteLoad, Step
 from roost.policy.split.abacus.choice import Capacity, Client, best_choice
 from roost.policy.split.abacus.claims import part_for, settle
 from roost.policy.split.abacus.moves import COOLDOWN_S, PATIENCE_S, Decider, is_worthwhile

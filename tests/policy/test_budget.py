@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from roost.model.slo import Slo, parse_slo
+from roost.model.settings.slo import Slo, parse_slo
 from roost.policy.shares.budget import RESERVABLE, Budget, Rates, Refusal, Task, admit, combined_cv
 from roost.policy.shares.deadlines import queue_key, start_by_s
 from roost.policy.shares.forktail import Tasks, crossing, fit, tail, tail_of_unlike

@@ -2,8 +2,8 @@ from random import Random
 
 import pytest
 
+from roost.model.settings.slo import Slo
 from roost.model.shares import Claim
-from roost.model.slo import Slo
 from roost.policy.shares.admission import Room, judge, reserved_against
 from roost.policy.shares.budget import NOTHING, Rates
 from roost.policy.shares.cpu import CpuShares, demand_of

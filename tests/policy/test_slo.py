@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from roost.model.errors import InvalidInput
+from roost.model.settings.slo import CLASSES, Slo, check_utility, parse_slo
 from roost.model.shares import Claim
-from roost.model.slo import CLASSES, Slo, check_utility, parse_slo
 from roost.policy.shares.utility import MIN_WEIGHT, centre, weight_of, weights_of
 
 

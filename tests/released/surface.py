@@ -24,11 +24,11 @@ import typer
 import roost
 from monitoring.reading import documented
 from roost.cli.main import build_app
-from roost.components.spawning import Spawned
+from roost.components.calls.spawning import Spawned
 from roost.openwhisk.routes.app import route_table
+from roost.sdk.calls.inputs import Inputs
+from roost.sdk.calls.mapping import Mapper, MapResults
 from roost.sdk.function import MapOptions
-from roost.sdk.inputs import Inputs
-from roost.sdk.mapping import Mapper, MapResults
 from roost.worker.actions.runner import _NAMED
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")

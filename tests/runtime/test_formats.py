@@ -3,8 +3,8 @@
 import pytest
 
 from roost.model.errors import InvalidInput
-from roost.sdk.home import find_address
-from roost.wire.tickets import read_ticket
+from roost.sdk.connection.home import find_address
+from roost.wire.cluster.tickets import read_ticket
 
 LATER = '{"format": 2, "laid out": "otherwise"}'
 

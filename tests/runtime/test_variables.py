@@ -8,7 +8,7 @@ import pytest
 import roost
 from harness import User, wait_for
 from roost.invoker.variables import container_defaults, worker_environment
-from roost.model.variables import Variables, encoded
+from roost.model.settings.variables import Variables, encoded
 
 APP = """
     import os, subprocess

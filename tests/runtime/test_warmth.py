@@ -10,8 +10,8 @@ from harness import is_alive, wait_for
 from roost.bus.messages import Evict
 from roost.formats.traces.events import trace_of_calls
 from roost.policy.warmth.choice import parse_warmth
-from roost.sim.replay import decisions
-from roost.sim.replay_units import units_of
+from roost.sim.replay.replaying import decisions
+from roost.sim.replay.units import units_of
 from runtime.rig import Rig, in_event_loop, until
 from runtime.support import MB, deploy_app, explain, result, worker_states, write_app
 

@@ -15,7 +15,7 @@ import pytest
 
 import roost
 from harness import wait_for
-from roost.sdk import inputs, mapping
+from roost.sdk.calls import inputs, mapping
 
 HOLD = """
 import sys, roost
@@ -173,7 +173,7 @@ def test_progress_on_a_terminal_is_one_line_that_prints_do_not_join(deployed, tm
 
 
 def test_progress_can_be_forced_or_silenced(shop, monkeypatch):
-    monkeypatch.setattr("roost.sdk.progress.PLAIN_AFTER_S", 0)
+    monkeypatch.setattr("roost.sdk.calls.progress.PLAIN_AFTER_S", 0)
     monkeypatch.setattr(sys, "stderr", io.StringIO())
     assert list(shop("later").map([1], [0.1], progress=False)) == [1]
     assert sys.stderr.getvalue() == ""

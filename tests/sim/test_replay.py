@@ -14,11 +14,11 @@ from roost.formats.traces.trace import Trace
 from roost.model.errors import RoostError
 from roost.policy.warmth.choice import Fixed, Forecast, Hybrid
 from roost.policy.warmth.keepers import make_keepers
-from roost.sim import replay as replaying
 from roost.sim.pool import run_jobs
-from roost.sim.replay import decisions, replay
-from roost.sim.replay_figures import policy_figures
-from roost.sim.replay_units import units_of
+from roost.sim.replay import replaying
+from roost.sim.replay.figures import policy_figures
+from roost.sim.replay.replaying import decisions, replay
+from roost.sim.replay.units import units_of
 
 REAL = Path(__file__).parents[3] / "shared/data/azure2019/12day-active-minutes.tar.xz"
 # Small enough for all three of its modes to appear in a short trace.

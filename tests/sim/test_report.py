@@ -5,10 +5,10 @@ import pytest
 
 from roost.formats.traces.events import trace_of_calls
 from roost.policy.warmth.choice import Fixed, Hybrid
-from roost.sim.replay import replay
-from roost.sim.replay_units import units_of
-from roost.sim.report import SWEEP, render_report
-from roost.sim.report_charts import HEIGHT, WIDTH, linear_axis
+from roost.sim.charts import HEIGHT, WIDTH, linear_axis
+from roost.sim.replay.replaying import replay
+from roost.sim.replay.report import SWEEP, render_report
+from roost.sim.replay.units import units_of
 
 ODD = "<b>&"
 ASKED = [(f"{ODD}ten", Fixed(10)), ("hybrid:min_cv=1", Hybrid(min_cv=1)), ("again", Fixed(10))]

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from roost.cli.main import build_app
 from roost.model.errors import InvalidInput
-from roost.model.slo import Slo
+from roost.model.settings.slo import Slo
 from roost.policy.shares.forktail import tail
 from roost.sim.shares.forkjoin import Jobs, Order, Scenario, default_fanouts, default_slos, serve
 

@@ -14,10 +14,10 @@ from cluster.machines import Machines, leads, wait_until_ready
 from daemons import program
 from harness import wait_for
 from released.samples import KEEP_ALL, unpack
-from roost.model.actions import ActionCode
+from roost.model.actions.code import ActionCode
 from roost.model.apps import Code, Requirements, Version
 from roost.model.errors import InvalidInput
-from roost.model.variables import Variables
+from roost.model.settings.variables import Variables
 from roost.records.calls import Batch
 from roost.records.entities import Identity, Secret, VersionVariables
 from roost.records.whisk import Activation, Alarm, Package, Pair

@@ -15,7 +15,7 @@ from roost.records.calls import Batch
 from roost.records.entities import Identity, Secret
 from roost.store.filters import CallFilter
 from roost.store.interface import Pruning
-from roost.store.postgres import lane as postgres_lane
+from roost.store.postgres import lane
 from roost.store.postgres import store as module
 from roost.store.postgres.lane import Session
 from roost.store.postgres.schema import MIGRATIONS, migrate
@@ -155,7 +155,7 @@ def test_a_crash_of_postgres_is_a_pause_and_a_long_one_an_error(leader, postgres
     with ThreadPoolExecutor() as threads:
         try:
             with monkeypatch.context() as patch:
-                patch.setattr(postgres_lane, "PATIENCE_S", 0.15)
+                patch.setattr(lane, "PATIENCE_S", 0.15)
                 with pytest.raises(Unavailable, match=r"cannot write.*refused"):
                     store.write(Batch([call(2)]))
         finally:

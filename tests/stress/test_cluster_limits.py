@@ -30,7 +30,7 @@ APP = """
 
 def test_one_client_cannot_take_all_of_a_standbys_connections(machines):
     assert leads(machines.serve("first"))
-    lowering = "from roost.server import front; front.MAX_RELAYS = 8"
+    lowering = "from roost.server import standby_proxy; standby_proxy.MAX_RELAYS = 8"
     standby = serve_with(machines.user("second"), lowering, "--nodes", 0, *machines.flags)
 
     def ask(stack, address):

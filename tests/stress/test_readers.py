@@ -20,7 +20,8 @@ pytestmark = pytest.mark.long
 FAILURES = 300
 LOWERING = """
     from roost.server.http import serving, slow_readers
-    serving.LOOK_EVERY_S, slow_readers.STALLED_FOR_S, slow_readers.MAX_MEMORY_BYTES = 0.1, 1.5, 2**20
+    serving.LOOK_EVERY_S = 0.1
+    slow_readers.STALLED_FOR_S, slow_readers.MAX_MEMORY_BYTES = 1.5, 2**20
 """
 APP = """
     @roost.function
@@ -112,7 +113,8 @@ def test_slow_but_steady_readers_get_everything_also_from_the_disk(impatient):
 
 def test_with_no_room_on_the_disk_a_tenant_loses_only_its_own_readers(user):
     lowering = (
-        "from roost.server import readers as r; r.MAX_MEMORY_BYTES = r.MAX_SPOOLED_BYTES = 2**21"
+        "from roost.server.http import slow_readers as r\n"
+        "r.MAX_MEMORY_BYTES = r.MAX_SPOOLED_BYTES = 2**21"
     )
     server = serve_with(user, lowering)
     deploy_app(server, "app", APP)

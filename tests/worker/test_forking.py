@@ -8,13 +8,13 @@ import textwrap
 import pytest
 
 from roost.worker.forking.descriptors import open_descriptors
-from roost.worker.thread_pools import THREAD_VARIABLES
+from roost.worker.starting.thread_pools import THREAD_VARIABLES
 
 
 def run(code, folder):
     """The lines that `code` prints, in an environment like the zygote's."""
     script = "import os\nfrom roost.worker.forking.watch import ImportWatch\n"
-    script += f"from roost.worker.thread_pools import *\n{code}\nos._exit(0)"
+    script += f"from roost.worker.starting.thread_pools import *\n{code}\nos._exit(0)"
     done = subprocess.run(
         [sys.executable, "-u", "-c", script],
         cwd=folder,

@@ -2,13 +2,13 @@
 
 from msgspec import Struct
 
-from roost.model.abacus import MovePlan, Report
 from roost.model.apps import Code, FunctionSpec, Manifest
 from roost.model.calls import DEFAULT_NAMESPACE, Encoding, Failure, Payload, Start, Stream
 from roost.model.nodes import NodeInfo, NodeReport
+from roost.model.settings.variables import Variables
 from roost.model.shares import BEST_EFFORT, Claim
+from roost.model.split.abacus import MovePlan, Report
 from roost.model.usage import Usage
-from roost.model.variables import Variables
 
 
 class Message(Struct, tag=True, frozen=True):

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from roost.model.calls import format_id, parse_id
 from roost.model.errors import InvalidInput, Unavailable
-from roost.sdk.home import find_address, home_path, local_address
+from roost.sdk.connection.home import find_address, home_path, local_address
 
 START_TIMEOUT_S = 120
 STOP_TIMEOUT_S = 5

@@ -9,8 +9,8 @@ from typing import Any, TypeVar, overload
 from roost.components.rules import RULES, Rules, rules_of
 from roost.model.components import Node
 from roost.model.errors import InvalidInput
-from roost.model.options import check_image, check_labels, check_mounts, check_secret_names
-from roost.model.slo import check_utility
+from roost.model.settings.options import check_image, check_labels, check_mounts, check_secret_names
+from roost.model.settings.slo import check_utility
 from roost.sdk import hooks
 from roost.sdk.context import context
 from roost.sdk.decorator import is_async

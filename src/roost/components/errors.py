@@ -5,9 +5,9 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
-from roost.components import copying
-from roost.components.cell import Cell
-from roost.components.site import FREED
+from roost.components.objects import copying
+from roost.components.objects.cell import Cell
+from roost.components.objects.site import FREED
 from roost.model.errors import NotFound, RemoteError, RoostError
 from roost.sdk.outcome import raise_remote
 from roost.sdk.tracebacks import format_traceback

@@ -17,13 +17,14 @@ from time import monotonic
 from types import FrameType
 from typing import Any, NamedTuple
 
-from roost.components import copying, hosts, sites
-from roost.components.cell import Cell
 from roost.components.errors import Unsent, gone
-from roost.components.exchange import current_chain, in_a_thread, within_chain
+from roost.components.objects import copying
+from roost.components.objects.cell import Cell
+from roost.components.objects.site import FREED, Reference, site
 from roost.components.outside import holds
 from roost.components.outside.variables import Key
-from roost.components.site import FREED, Reference, site
+from roost.components.sites import hosts, sites
+from roost.components.sites.exchange import current_chain, in_a_thread, within_chain
 from roost.model.components import CLIENT
 from roost.model.errors import InvalidInput, RoostError
 

@@ -3,11 +3,11 @@
 What only a program with hosts needs is imported when it first has one.
 """
 
-from roost.components.cell import Cell
-from roost.components.creating import create as create
-from roost.components.proxy import proxy_of
-from roost.components.streams import open_stream
-from roost.components.upcalls import upcalls
+from roost.components.calls.creating import create as create
+from roost.components.calls.proxy import proxy_of
+from roost.components.calls.streams import open_stream
+from roost.components.objects.cell import Cell
+from roost.components.objects.upcalls import upcalls
 
 
 def relocate(cell: Cell, target: str) -> None:
@@ -16,17 +16,25 @@ def relocate(cell: Cell, target: str) -> None:
     moving.ask_to_relocate(cell, target)
 
 
-def _after_host_starts(node: str, call_id: str) -> None:
-    from roost.components import resources
+def serve(node: str, link_name: str, observer: bytes) -> None:
+    """Be a program's host on this node."""
+    from roost.components.sites import hosting
 
-    resources.on_host(node, call_id)
+    hosting.serve(node, link_name, observer)
+
+
+def _after_host_starts(node: str, call_id: str) -> None:
+    from roost.components.abacus import manager
+
+    manager.on_host(node, call_id)
 
 
 def _before_hosts_end() -> None:
-    from roost.components import resources, spawning
+    from roost.components.abacus import manager
+    from roost.components.calls import spawning
 
     spawning.wait_for_all()
-    resources.stop()
+    manager.stop()
 
 
 upcalls.proxy_of, upcalls.open_stream = proxy_of, open_stream

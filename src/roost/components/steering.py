@@ -10,7 +10,7 @@ from roost.model.components import Node
 from roost.model.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from roost.components.cell import Cell
+    from roost.components.objects.cell import Cell
 
 
 def move(component: object, to: str | Node) -> None:
@@ -25,15 +25,16 @@ def move(component: object, to: str | Node) -> None:
 
 def free(component: object) -> None:
     """Drop a component now. One that another site has known of otherwise lasts with its program."""
-    from roost.components.site import FREED
+    from roost.components.objects.site import FREED
 
     _relocate(_cell_behind(component), FREED)
 
 
 def where(component: object) -> str:
     """The name of the node that it is on, or "client"."""
-    from roost.components import errors, sites
-    from roost.components.site import FREED, site
+    from roost.components import errors
+    from roost.components.objects.site import FREED, site
+    from roost.components.sites import sites
 
     sites.locate(cell := _cell_behind(component))
     if cell.where == FREED:
@@ -48,7 +49,7 @@ def _relocate(cell: Cell, target: str) -> None:
 
 
 def _cell_behind(component: object) -> Cell:
-    from roost.components.site import site
+    from roost.components.objects.site import site
 
     if hasattr(type(component), "_roost_cell"):
         cell: Cell = component._roost_cell  # type: ignore[attr-defined]

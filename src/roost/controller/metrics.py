@@ -12,9 +12,9 @@ from typing import get_args
 
 from roost.controller.shell import Shell
 from roost.model import events
-from roost.model.abacus import Move
 from roost.model.calls import FailureKind, Start, format_id
 from roost.model.components import CLIENT
+from roost.model.split.abacus import Move
 from roost.policy.allotment import Allotment
 from roost.records.calls import Record
 from roost.scheduler.apps import Apps

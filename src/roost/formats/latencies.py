@@ -22,7 +22,7 @@ from roost.formats.graphs.tables import (
 )
 from roost.model.errors import InvalidInput
 from roost.model.limits import MB
-from roost.model.slo import MAX_LATENCY_S, SECONDS_BY_UNIT
+from roost.model.settings.slo import MAX_LATENCY_S, SECONDS_BY_UNIT
 
 MAX_FILE_BYTES = 128 * MB
 MAX_NODES = 10_000

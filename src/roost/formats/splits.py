@@ -9,9 +9,9 @@ import msgspec
 
 from roost.formats.apps.files import AppSource
 from roost.formats.documents import blaming, json_values, read_document, shaped
-from roost.model.classifiers import MAX_DEPTH
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import MB
+from roost.model.split.classifiers import MAX_DEPTH
 from roost.policy.split.coign.network import Network
 from roost.policy.split.coign.plans import SplitPlan
 from roost.policy.split.coign.profiles import Profile, Run

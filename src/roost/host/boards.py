@@ -3,7 +3,7 @@
 import os
 
 from roost.host.libc import memory_file
-from roost.wire.board import SIZE_BYTES, Board
+from roost.wire.workers.board import SIZE_BYTES, Board
 
 
 def new_board() -> tuple[Board, int]:

@@ -25,7 +25,7 @@ from roost.host.packages.indexes import (
 )
 from roost.host.packages.uv import URL_PASSWORD, abort_uv, python_request, run_uv
 from roost.model.apps import Requirements
-from roost.worker.installing import STALE_LOCK, uv_check_words, uv_install_words
+from roost.worker.starting.installing import STALE_LOCK, uv_check_words, uv_install_words
 
 # Part of every name, so that a change in how environments are built rebuilds them.
 FORMAT = 1

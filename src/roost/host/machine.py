@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from roost.model.usage import Sample
-from roost.worker.procfs import TICK_S
+from roost.worker.linux.procfs import TICK_S
 
 # The unit of /sys/block/*/stat, whatever the disk's own sector size.
 _SECTOR_BYTES = 512

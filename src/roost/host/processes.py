@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from roost.host.network.sockets import SocketTable
 from roost.model.usage import Sample
-from roost.wire.board import Board
-from roost.worker import procfs
-from roost.worker.memory import DescendantMemory, Inheritance, parse_statm
-from roost.worker.proctree import descendants
-from roost.worker.waits import Waits
+from roost.wire.workers.board import Board
+from roost.worker.linux import procfs
+from roost.worker.linux.proctree import descendants
+from roost.worker.measuring.memory import DescendantMemory, Inheritance, parse_statm
+from roost.worker.measuring.waits import Waits
 
 _Count = TypeVar("_Count", int, float)
 

@@ -15,8 +15,8 @@ from roost.host.cgroups.manager import Cgroups
 from roost.host.cgroups.worker import WorkerCgroup
 from roost.host.pages import move_pages
 from roost.model.cpusets import parse_cpuset
-from roost.worker import procfs
-from roost.worker.proctree import descendants
+from roost.worker.linux import procfs
+from roost.worker.linux.proctree import descendants
 
 # Each step of nice divides a thread's weight by this.
 NICE_STEP = 1.25

@@ -15,7 +15,7 @@ from roost.model.apps import Code
 from roost.model.calls import Failure
 from roost.model.errors import RoostError
 from roost.model.nodes import NodeInfo
-from roost.model.variables import Variables
+from roost.model.settings.variables import Variables
 from roost.policy.cores.topology import Topology
 from roost.store.blobs.files import Blobs
 

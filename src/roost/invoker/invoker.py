@@ -60,7 +60,7 @@ from roost.model.apps import Requirements
 from roost.model.calls import Failure
 from roost.model.limits import RETIRE_GRACE_S
 from roost.model.nodes import NodeReport
-from roost.wire import temporary
+from roost.wire.workers import temporary
 
 BUSY_HEARTBEAT_S = 0.2
 IDLE_HEARTBEAT_S = 1.0

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from roost.host.packages.uv import URL_PASSWORD
-from roost.model.variables import Variables, decoded
-from roost.worker.thread_pools import THREAD_VARIABLES
+from roost.model.settings.variables import Variables, decoded
+from roost.worker.starting.thread_pools import THREAD_VARIABLES
 
 # Users' code gets only the following from the node, since the rest may hold the server's secrets.
 # These say where Python, libraries and GPUs are.

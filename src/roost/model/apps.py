@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from roost.model.actions import ACTION_FUNCTION, ActionCode
+from roost.model.actions.code import ACTION_FUNCTION, ActionCode
 
 # In an app's archive: the folder of the files that Roost adds, and the lock in it.
 GENERATED_FOLDER = ".roost"

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from roost.model.actions import APP_PREFIX
+from roost.model.actions.code import APP_PREFIX
 from roost.model.errors import Forbidden, InvalidInput
 
 OWN_NAMESPACE = "_"

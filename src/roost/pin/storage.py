@@ -11,7 +11,7 @@ from roost.formats.documents import blaming, read_document
 from roost.host.locks import try_lock
 from roost.model.errors import InvalidInput, RoostError
 from roost.model.limits import MB
-from roost.sdk.home import home_path
+from roost.sdk.connection.home import home_path
 from roost.store.blobs.files import sync_path
 
 MAX_FILE_BYTES = 64 * MB

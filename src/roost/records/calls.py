@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from roost.model.abacus import Move
 from roost.model.calls import Encoding, Failure, LogChunk, Payload, Start, Status, Timing
 from roost.model.nodes import Placement
 from roost.model.shares import Share
+from roost.model.split.abacus import Move
 from roost.model.usage import Usage
 from roost.policy.nodes.profile import Profile
 from roost.records.entities import Entity, Job

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from roost.model.variables import Variables
+from roost.model.settings.variables import Variables
 from roost.records.whisk import Action, Alarm, Package, Quota, Rule, Trigger
 
 Scope = Literal["invoke", "full"]

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from roost.model.actions import Packing
+from roost.model.actions.code import Packing
 
 
 class Pair(Struct, omit_defaults=True):

@@ -14,8 +14,8 @@ from roost.model.apps import FunctionSpec, Version
 from roost.model.errors import SloRefused
 from roost.model.latest import Latest
 from roost.model.limits import MB
+from roost.model.settings.slo import Slo, parse_slo
 from roost.model.shares import Claim, Share
-from roost.model.slo import Slo, parse_slo
 from roost.policy.allotment import Allotment
 from roost.policy.nodes.state import NodeState
 from roost.policy.shares.admission import Room, judge, reserved_against

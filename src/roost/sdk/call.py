@@ -37,7 +37,7 @@ class Call(Generic[R_co]):
 
         After `timeout_s` seconds it raises `TimeoutError`, and the call goes on.
         """
-        from roost.sdk import client
+        from roost.sdk.calls import client
 
         deadline_s = float("inf") if timeout_s is None else time.monotonic() + timeout_s
         while self._outcome is None:
@@ -53,7 +53,7 @@ class Call(Generic[R_co]):
         """`result`, to await. Cancelling the task leaves the call running."""
         import asyncio
 
-        from roost.sdk import awaiting, client, pollers
+        from roost.sdk.calls import awaiting, client, pollers
 
         if self._outcome is None and timeout_s is not None:
             # However short the timeout, a call that has finished gives its result.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from roost.sdk.home import Address
+    from roost.sdk.connection.home import Address
 
 # Of a call, as its worker is told: which attempt this is, its index in its job, and that job's id.
 Attempt = tuple[int, int, bytes]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
 from roost.model.errors import InvalidInput
-from roost.model.options import (
+from roost.model.settings.options import (
     FUNCTION_OPTIONS,
     check_function_name,
     check_image,
@@ -15,9 +15,9 @@ from roost.model.options import (
     check_secret_names,
     checked_options,
 )
-from roost.model.retry_on import check_retry_on
-from roost.model.slo import check_utility
-from roost.model.variables import check_env
+from roost.model.settings.retry_on import check_retry_on
+from roost.model.settings.slo import check_utility
+from roost.model.settings.variables import check_env
 from roost.sdk.definitions import note_definition
 from roost.sdk.function import Function
 

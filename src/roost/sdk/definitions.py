@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from roost.model.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from roost.model.retry_on import RetryOn
+    from roost.model.settings.retry_on import RetryOn
 
 # Through how many objects a decorator's result is searched for the function that it wraps.
 _MAX_WRAPPER_DEPTH = 6

@@ -35,7 +35,7 @@ from typing import (
 )
 
 from roost.model.errors import InvalidInput, RoostError
-from roost.model.options import check_key, checked_options
+from roost.model.settings.options import check_key, checked_options
 from roost.sdk.call import Call
 from roost.sdk.context import context
 from roost.sdk.definitions import check_is_known_to_workers, check_is_outermost, is_closure
@@ -43,8 +43,8 @@ from roost.sdk.inline import InlineCalls
 from roost.sdk.job import Job
 
 if TYPE_CHECKING:
-    from roost.model.retry_on import RetryOn
-    from roost.sdk.target import Target
+    from roost.model.settings.retry_on import RetryOn
+    from roost.sdk.calls.target import Target
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -176,11 +176,11 @@ class Function(Generic[P, R]):
     def remote(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
     def remote(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run it on Roost and wait. Raises the function's own exception where it can."""
-        from roost.sdk import client
+        from roost.sdk.calls import client
 
         target, arguments = client.prepare(self._target(), args, kwargs)
         if fusable := client.is_fusable(target, arguments):
-            from roost.sdk import fused
+            from roost.sdk.calls import fused
 
             if (outcome := fused.call(target, arguments)) is not None:
                 return outcome.result()
@@ -192,7 +192,7 @@ class Function(Generic[P, R]):
     def spawn(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]: ...
     def spawn(self, /, *args: Any, **kwargs: Any) -> Call[Any]:
         """Start it on Roost. The call is stored by the time this returns."""
-        from roost.sdk import client
+        from roost.sdk.calls import client
 
         target, arguments = client.prepare(self._target(), args, kwargs)
         return _spawned(*client.submit_one(target, arguments, wait=False).ids)
@@ -227,7 +227,7 @@ class Function(Generic[P, R]):
         key: run again with this key, it skips the inputs that succeeded and yields their results.
         progress: False hides the progress that a long map shows on standard error.
         """
-        from roost.sdk.mapping import Mapper, MapResults
+        from roost.sdk.calls.mapping import Mapper, MapResults
 
         return MapResults(Mapper(self._target(), inputs, star=False, **how))
 
@@ -244,7 +244,7 @@ class Function(Generic[P, R]):
         The job outlasts its caller and a restart of the server. `kwargs`, `max_concurrency` and
         `key` are as for `map`.
         """
-        from roost.sdk.spawning import spawn_map
+        from roost.sdk.calls.spawning import spawn_map
 
         return spawn_map(self._target(), inputs, **how)
 
@@ -263,7 +263,7 @@ class Function(Generic[P, R]):
     # fmt: on
     def starmap(self, inputs: Iterable[Inputs], /, **how: Any) -> Iterator[Any]:
         """Like `map`, but each input is a tuple of one call's arguments."""
-        from roost.sdk.mapping import Mapper, MapResults
+        from roost.sdk.calls.mapping import Mapper, MapResults
 
         return MapResults(Mapper(self._target(), (inputs,), star=True, **how))
 
@@ -276,7 +276,7 @@ class Function(Generic[P, R]):
     # fmt: on
     async def remote_async(self, /, *args: Any, **kwargs: Any) -> Any:
         """`remote`, to await. Cancelling the task cancels the call."""
-        from roost.sdk import awaiting
+        from roost.sdk.calls import awaiting
 
         return await awaiting.remote(self._target(), args, kwargs)
 
@@ -289,7 +289,7 @@ class Function(Generic[P, R]):
     # fmt: on
     async def spawn_async(self, /, *args: Any, **kwargs: Any) -> Call[Any]:
         """`spawn`, to await."""
-        from roost.sdk import awaiting, client
+        from roost.sdk.calls import awaiting, client
 
         target, arguments = client.prepare(self._target(), args, kwargs)
         return _spawned(await awaiting.submit(target, arguments))
@@ -309,7 +309,7 @@ class Function(Generic[P, R]):
     # fmt: on
     def map_async(self, /, *inputs: AnyInputs, **how: Any) -> AsyncIterator[Any]:
         """`map`, for `async for`. Its inputs may be asynchronous too."""
-        from roost.sdk import awaiting
+        from roost.sdk.calls import awaiting
 
         return awaiting.map_results(self._target(), inputs, star=False, how=how)
 
@@ -317,7 +317,7 @@ class Function(Generic[P, R]):
         self, inputs: AnyInputs, /, *, return_exceptions: bool = False, **how: Unpack[MapOptions]
     ) -> AsyncIterator[Any]:
         """`starmap`, for `async for`."""
-        from roost.sdk import awaiting
+        from roost.sdk.calls import awaiting
 
         options = {"return_exceptions": return_exceptions, **how}
         return awaiting.map_results(self._target(), (inputs,), star=True, how=options)
@@ -333,7 +333,7 @@ class Function(Generic[P, R]):
         return self._with(_binds=None, _bound=(instance,), __wrapped__=method)
 
     def _target(self) -> Target:
-        from roost.sdk.target import Target
+        from roost.sdk.calls.target import Target
 
         if self._app is not None:
             json_only = bool(self._settings.get("json_only"))

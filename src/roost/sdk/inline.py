@@ -10,8 +10,8 @@ from roost.model.errors import RemoteError
 from roost.sdk.context import context
 
 if TYPE_CHECKING:
+    from roost.sdk.calls.target import Target
     from roost.sdk.outcome import Outcome
-    from roost.sdk.target import Target
 
 
 def inline() -> _Block:
@@ -66,9 +66,9 @@ class InlineCalls:
 
     def run(self, target: Target, arguments: bytes, job: str = "", index: int = -1) -> Outcome:
         from roost.model.calls import format_id
-        from roost.model.retry_on import is_retried
+        from roost.model.settings.retry_on import is_retried
+        from roost.sdk.calls.target import new_key
         from roost.sdk.outcome import Outcome
-        from roost.sdk.target import new_key
         from roost.wire import values
 
         function = target.inline

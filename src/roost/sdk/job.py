@@ -51,7 +51,7 @@ class Job(Generic[R_co]):
 
         After `timeout_s` seconds it raises `TimeoutError`, and the job goes on.
         """
-        from roost.sdk.client import POLL_WAIT_S
+        from roost.sdk.calls.client import POLL_WAIT_S
 
         began_s = time.monotonic()
         deadline_s = float("inf") if timeout_s is None else began_s + timeout_s
@@ -101,7 +101,7 @@ class Job(Generic[R_co]):
         The first error is raised, with `roost_index` and `roost_job`, unless `return_exceptions`
         yields it in its place. Neither that nor leaving the loop cancels anything.
         """
-        from roost.sdk.inputs import annotate
+        from roost.sdk.calls.inputs import annotate
         from roost.sdk.transport import ConnectionLost
 
         outcomes = self._fetched() if self._outcomes is None else self._outcomes
@@ -122,8 +122,8 @@ class Job(Generic[R_co]):
 
     def _fetched(self) -> Iterator[Outcome | None]:
         """None stands for an input that was cancelled before it had a call."""
-        from roost.sdk import client
-        from roost.sdk.inputs import say_from_older_code
+        from roost.sdk.calls import client
+        from roost.sdk.calls.inputs import say_from_older_code
         from roost.sdk.transport import get
 
         count, path = 0, f"/v1/sdk/jobs/{self.id}/calls"

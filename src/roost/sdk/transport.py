@@ -25,10 +25,10 @@ from roost.model.errors import (
     Unavailable,
 )
 from roost.model.release import __version__
+from roost.sdk.connection.home import Address, find_address
+from roost.sdk.connection.posting import HUNG_UP, Reply, post, read_reply, read_upgrade_reply
+from roost.sdk.connection.refusals import GATEWAY_STATUSES, is_roosts, no_tunnel, refusal
 from roost.sdk.context import context
-from roost.sdk.home import Address, find_address
-from roost.sdk.posting import HUNG_UP, Reply, post, read_reply, read_upgrade_reply
-from roost.sdk.refusals import GATEWAY_STATUSES, is_roosts, no_tunnel, refusal
 from roost.wire.borrowing import borrow
 from roost.wire.padding import PADDED
 from roost.wire.sdk_protocol import (
@@ -136,7 +136,7 @@ def open_connection(url: str, address: Address) -> tuple[http.client.HTTPConnect
         port = port or (443 if parts.scheme == "https" else 80)
         connection = http.client.HTTPSConnection(host, port, timeout=CONNECT_TIMEOUT_S, context=tls)
     if context.relay is not None:
-        from roost.sdk.relayed import use_relay
+        from roost.sdk.connection.relayed import use_relay
 
         use_relay(connection, context.relay)
     return connection, parts.path

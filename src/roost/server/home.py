@@ -8,7 +8,7 @@ from pathlib import Path
 
 from roost.host.locks import try_lock
 from roost.model.errors import InvalidInput
-from roost.sdk.home import SERVER_FILE, SERVER_FILE_FORMAT, local_address
+from roost.sdk.connection.home import SERVER_FILE, SERVER_FILE_FORMAT, local_address
 from roost.server.settings import check_token
 
 SERVER_LOCK = "server.lock"

@@ -43,7 +43,7 @@ from roost.server.settings import Settings
 from roost.server.standby_proxy import StandbyProxy
 from roost.server.wiring import start_controller
 from roost.store.interface import Store
-from roost.wire.tickets import LINK_VERSION, Invitation
+from roost.wire.cluster.tickets import LINK_VERSION, Invitation
 
 ANNOUNCE_EVERY_S = 1.5
 REPAIR_EVERY_S = 2.0

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 
 from roost.model.errors import InvalidInput
-from roost.model.options import check_image, check_labels
+from roost.model.settings.options import check_image, check_labels
 
 DEFAULT_PORT = 7667
 MAX_TOKEN_CHARS = 1024

@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from roost.model.errors import InvalidInput
-from roost.sdk.home import check_format
+from roost.sdk.connection.home import check_format
 from roost.server.home import write_private
 
 S = TypeVar("S", bound=msgspec.Struct)

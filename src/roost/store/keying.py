@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from roost.model.actions import APP_PREFIX
+from roost.model.actions.code import APP_PREFIX
 from roost.records.entities import KINDS, Identity, Member
 from roost.store.key import StoreKey
 from roost.store.rows import DROP_ARGUMENTS, to_text

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from roost.model.actions import APP_PREFIX
+from roost.model.actions.code import APP_PREFIX
 from roost.model.calls import Payload
 from roost.records.calls import Batch, JobInput, Record, StoredCall
 from roost.records.entities import KINDS, Entity

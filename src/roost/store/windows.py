@@ -6,9 +6,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from roost.model.abacus import Move
 from roost.model.calls import Failure, Start, Status, Timing
 from roost.model.shares import Share
+from roost.model.split.abacus import Move
 from roost.model.usage import Usage
 
 

@@ -13,9 +13,9 @@ from contextlib import suppress
 from posix import read, write
 from time import monotonic
 
-from roost.wire import protocol
 from roost.wire.borrowing import borrow
-from roost.wire.protocol import PICKLE, RESULT
+from roost.wire.workers import protocol
+from roost.wire.workers.protocol import PICKLE, RESULT
 
 _NO_READING = (0.0, 0.0, 0.0, 0.0, 0, 0, 0, 0)
 _ZERO = bytes(4)

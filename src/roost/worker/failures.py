@@ -9,7 +9,7 @@ from typing import Any
 from roost.model.errors import RoostError
 from roost.model.internal_errors import PACKAGE_FOLDER, describe_internal_error, frames_of
 from roost.model.limits import MAX_ERROR_CHARS
-from roost.model.retry_on import is_retried
+from roost.model.settings.retry_on import is_retried
 from roost.wire import values
 from roost.wire.exceptions import clipped, name_of, text_of
 

@@ -1,4 +1,4 @@
-"""A worker's loop while it is lent to a caller. `wire.line` has the protocol."""
+"""A worker's loop while it is lent to a caller. `wire.workers.line` has the protocol."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from contextlib import suppress
 
 from roost.model.limits import LEASED_IDS
 from roost.sdk.context import context
-from roost.wire import line, protocol
-from roost.wire.board import Board
 from roost.wire.borrowing import borrow
-from roost.wire.protocol import CALL, PICKLE
+from roost.wire.workers import line, protocol
+from roost.wire.workers.board import Board
+from roost.wire.workers.protocol import CALL, PICKLE
 from roost.worker.channel import Channel
 
 # Runs a call as if from the inbox. Gives whether the worker may go on, and the result if the

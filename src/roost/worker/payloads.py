@@ -9,7 +9,7 @@ from typing import Any
 from roost.model.limits import INLINE_RESULT_BYTES, KB, MAX_PAYLOAD_BYTES, over_limit
 from roost.wire import jsonview, values
 from roost.wire.plain import loads_plain
-from roost.wire.protocol import BYTES, JSON, PICKLE, PLAIN
+from roost.wire.workers.protocol import BYTES, JSON, PICKLE, PLAIN
 
 # An SDK caller does not need the JSON view in the call's record, and should not wait for a large
 # array to be spelled out. Past this size only plain JSON values get one.

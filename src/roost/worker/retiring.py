@@ -19,7 +19,7 @@ from typing import NoReturn
 
 from roost.sdk.context import context
 from roost.worker import event_loop
-from roost.worker.open_files import open_files, written_files
+from roost.worker.resetting.open_files import open_files, written_files
 
 # One that is suspended runs its `finally` blocks as it is destroyed.
 _SUSPENDED = (GeneratorType, AsyncGeneratorType, CoroutineType)

@@ -12,18 +12,18 @@ from typing import Any
 from roost.model.limits import INLINE_RESULT_BYTES, MB
 from roost.sdk import hooks
 from roost.sdk.context import context
-from roost.wire import protocol
-from roost.wire.protocol import CALL, FAILED, PICKLE, SUCCEEDED
-from roost.wire.reading import Reading
+from roost.wire.workers import protocol
+from roost.wire.workers.protocol import CALL, FAILED, PICKLE, SUCCEEDED
+from roost.wire.workers.reading import Reading
 from roost.worker import failures
 from roost.worker.channel import Channel
 from roost.worker.event_loop import finished
-from roost.worker.leftovers import Leftovers, Spoiled
-from roost.worker.meter import Meter
-from roost.worker.open_files import open_files
+from roost.worker.measuring.meter import Meter
 from roost.worker.payloads import BadResult, decode_arguments, encode_result
+from roost.worker.resetting.leftovers import Leftovers, Spoiled
+from roost.worker.resetting.open_files import open_files
+from roost.worker.resetting.temporary_files import temporary_files
 from roost.worker.retiring import end_copy
-from roost.worker.temporary_files import temporary_files
 
 # The event, the value's encoding, the value and the note.
 Ending = tuple[int, int, bytes, bytes]

@@ -15,10 +15,10 @@ from contextvars import copy_context
 from typing import Any
 
 from roost.sdk.context import context
-from roost.wire import protocol
 from roost.wire.borrowing import borrow
-from roost.wire.protocol import CALL, FAILED, PICKLE, SUCCEEDED
-from roost.wire.reading import UNKNOWN, Reading
+from roost.wire.workers import protocol
+from roost.wire.workers.protocol import CALL, FAILED, PICKLE, SUCCEEDED
+from roost.wire.workers.reading import UNKNOWN, Reading
 from roost.worker import event_loop, failures
 from roost.worker.payloads import encode_result
 from roost.worker.runner import Ending, Runner

@@ -12,7 +12,7 @@ from roost.api.http import media
 from roost.api.http.callers import NAMESPACE_HEADER
 from roost.model.errors import InvalidInput
 from roost.model.limits import MB
-from roost.model.options import CALL_OPTIONS, check_key, check_option
+from roost.model.settings.options import CALL_OPTIONS, check_key, check_option
 from roost.scheduler.calls.submission import Submission
 from roost.sdk.transport import REPEAT_HEADER
 

@@ -11,7 +11,7 @@ from roost.api.http.callers import Routes
 from roost.api.http.handling import json_response, read_json
 from roost.api.views.records import Json, instant
 from roost.records.entities import Scope, Token
-from roost.sdk.home import TOKEN_PREFIX
+from roost.sdk.connection.home import TOKEN_PREFIX
 
 
 class _NewNamespace(Struct, forbid_unknown_fields=True):

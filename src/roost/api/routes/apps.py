@@ -22,10 +22,10 @@ from roost.model.calls import format_id
 from roost.model.components import HOST_FUNCTION
 from roost.model.errors import InvalidInput, NotFound, Stopping, Unavailable
 from roost.model.limits import KB
-from roost.model.variables import Variables
+from roost.model.settings.variables import Variables
 from roost.records.entities import Job
 from roost.scheduler.calls.submission import Submission
-from roost.sdk.loading import DETACHED_MAIN
+from roost.sdk.loading.importing import DETACHED_MAIN
 
 # The names go to a zygote in one datagram.
 # A call that shares its worker is killed 2 s after a cancel that it ignores.

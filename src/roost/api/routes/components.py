@@ -11,11 +11,11 @@ from starlette.responses import Response
 from roost.api.http.callers import Caller, Routes
 from roost.api.http.handling import json_response, read_json
 from roost.api.views.records import Json, instant
-from roost.model import abacus
-from roost.model.abacus import MAX_TEXT_CHARS, Move, Pace, Report
 from roost.model.calls import parse_id
 from roost.model.components import CLIENT
 from roost.model.errors import Busy, Forbidden, InvalidInput
+from roost.model.split import abacus
+from roost.model.split.abacus import MAX_TEXT_CHARS, Move, Pace, Report
 from roost.scheduler.calls.call import LiveCall
 
 # Far from what a machine can do, and from where products of a few of them would overflow.

@@ -29,7 +29,7 @@ from roost.model.latest import Latest
 from roost.model.limits import over_limit
 from roost.policy.shares.flows.sending import Transfer
 from roost.store.blobs.uploads import Uploads
-from roost.wire.flows import FLOW_HEADER, read_flow
+from roost.wire.cluster.flows import FLOW_HEADER, read_flow
 from roost.wire.sockets import fail_when_silent
 
 # A node whose path has died cannot say so. One that was only slow asks for the rest.

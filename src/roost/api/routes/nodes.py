@@ -15,7 +15,7 @@ from roost.controller.settings import Meeting
 from roost.model import events
 from roost.model.errors import InvalidInput, Unauthorized
 from roost.records.entities import Ticket
-from roost.wire.tickets import LINK_VERSION, Invitation, write_ticket
+from roost.wire.cluster.tickets import LINK_VERSION, Invitation, write_ticket
 
 MAX_TICKET_S = 365 * 86400
 
@@ -101,7 +101,7 @@ class NodeRoutes(Routes):
         )
 
     async def certificate(self, request: Request) -> Response:
-        """For a node whose seat or ticket lacks it. `wire.vouching` has the exchange."""
+        """For a node whose seat or ticket lacks it. `wire.cluster.vouching` has the exchange."""
         certificate = self._meeting().certificate
         signature = self.controller.roster.members.vouch(bearer(request), certificate)
         return json_response({"certificate": certificate, "signature": signature})

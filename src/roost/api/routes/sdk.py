@@ -23,15 +23,15 @@ from roost.model.calls import Encoding, Payload, format_id, parse_id
 from roost.model.components import HOST_FUNCTION
 from roost.model.errors import Busy, Forbidden, InvalidInput, NotFound, TooLarge, Unavailable
 from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PICKLE_BYTES, MB, over_limit
-from roost.model.options import CALL_OPTIONS, check_key, check_option
+from roost.model.settings.options import CALL_OPTIONS, check_key, check_option
 from roost.records.calls import JobInput, StoredCall
 from roost.records.entities import Job
 from roost.scheduler.calls.jobs import Served
 from roost.scheduler.calls.submission import Submission
 from roost.sdk.transport import REPEAT_HEADER
 from roost.wire import frames
-from roost.wire.line import MAX_ANSWERED_IDS
 from roost.wire.values import without_table
+from roost.wire.workers.line import MAX_ANSWERED_IDS
 
 # Larger arguments are uploaded first.
 MAX_SUBMIT_BYTES = 16 * MB

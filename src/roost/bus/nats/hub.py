@@ -37,7 +37,7 @@ from roost.bus.releases import mismatch
 from roost.bus.supervision import report, reported, supervise
 from roost.bus.tasks import end_tasks
 from roost.model import events
-from roost.wire.tickets import LINK_VERSION
+from roost.wire.cluster.tickets import LINK_VERSION
 
 LOOK_EVERY_S = 1.0
 # Frames of the old session may still be on their way for this long after a new one is opened.

@@ -28,7 +28,7 @@ from roost.bus.nats.unreadable import failure_notice
 from roost.bus.supervision import report, supervise
 from roost.bus.tasks import end_tasks
 from roost.model.nodes import NodeInfo
-from roost.wire.tickets import LINK_VERSION
+from roost.wire.cluster.tickets import LINK_VERSION
 
 RENEW_EVERY_S = 1.5
 ASK_EVERY_S = 0.5

@@ -16,7 +16,7 @@ from roost.bus.nats.connection import REQUEST_S, RETRY_S, TROUBLE, Connection, c
 from roost.bus.nats.frames import Frame, Seal, Unpacker
 from roost.bus.supervision import chore, report
 from roost.model.limits import KB
-from roost.wire.tickets import LINK_VERSION
+from roost.wire.cluster.tickets import LINK_VERSION
 
 MAX_FRAME_BYTES = 256 * KB
 # NATS says this often that a reader with nothing to read is still being served.

@@ -24,7 +24,7 @@ from roost.sdk import boot
 from roost.sdk.context import context
 from roost.sdk.run import command
 from roost.sdk.run.program import Launch
-from roost.worker import prctl
+from roost.worker.linux import prctl
 
 Version = dict[str, Any]
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from roost.cli.apps.variables import Env, EnvFiles, named_variables
 from roost.cli.printing import JsonFlag
 from roost.model.errors import InvalidInput
-from roost.model.orders import Orders
+from roost.model.split.orders import Orders
 
 
 def run(

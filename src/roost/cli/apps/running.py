@@ -21,8 +21,8 @@ from roost.host.environments import Environments, activated
 from roost.host.packages.bundle import METADATA_FOLDER
 from roost.model.components import CLIENT
 from roost.model.errors import InvalidInput, LoadFailed, NotFound, RoostError
-from roost.model.orders import Orders
-from roost.sdk.home import find_address, home_path
+from roost.model.split.orders import Orders
+from roost.sdk.connection.home import find_address, home_path
 from roost.sdk.run.program import Launch
 from roost.server.settings import Settings
 

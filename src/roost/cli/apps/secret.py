@@ -14,7 +14,7 @@ from roost.cli.printing import JsonFlag, age, print_json, print_table
 from roost.formats.text import decode_text, open_input
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import KB, MAX_SECRET_BYTES
-from roost.model.options import check_secret_name
+from roost.model.settings.options import check_secret_name
 
 Name = Annotated[str, Argument(help="The environment variable's name.", metavar="NAME")]
 
@@ -112,7 +112,7 @@ def forget_key(
     # Imported late, since the other subcommands need no part of the server.
     import asyncio
 
-    from roost.sdk.home import home_path
+    from roost.sdk.connection.home import home_path
     from roost.server.key import forget_key
     from roost.server.settings import Settings, take_key
 

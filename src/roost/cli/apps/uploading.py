@@ -15,9 +15,9 @@ from roost.host.environments import FAILURE, Environments
 from roost.host.packages.bundle import read_bundle
 from roost.host.packages.cache import Cache
 from roost.model.errors import LoadFailed
+from roost.model.settings.variables import Variables, encoded
 from roost.model.text import one_line, some
-from roost.model.variables import Variables, encoded
-from roost.sdk.home import home_path
+from roost.sdk.connection.home import home_path
 
 SHOWN_IGNORED = 5
 
@@ -56,7 +56,7 @@ class PackedApp:
 
     def send(self, route: str, *, local: bool = False, **more: object) -> dict[str, Any]:
         """Returns the new version. A `local` one has this command's folder and environment."""
-        from roost.sdk.client import upload
+        from roost.sdk.calls.client import upload
         from roost.sdk.transport import request_json
 
         if not self._announced:

@@ -9,8 +9,8 @@ from typer import Option
 
 from roost.formats.text import read_text
 from roost.model.errors import InvalidInput
-from roost.model.variables import OWN_PREFIX, Variables, encoded
-from roost.sdk.home import find_address, home_path, local_address
+from roost.model.settings.variables import OWN_PREFIX, Variables, encoded
+from roost.sdk.connection.home import find_address, home_path, local_address
 
 Env = Annotated[
     list[str] | None,

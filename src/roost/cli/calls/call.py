@@ -15,7 +15,7 @@ from roost.cli.printing import JsonFlag, print_json
 from roost.formats.text import open_input
 from roost.model.errors import Forbidden, InvalidInput, TooLarge
 from roost.model.limits import MAX_PAYLOAD_BYTES, MB, over_limit
-from roost.model.options import check_key, check_option
+from roost.model.settings.options import check_key, check_option
 
 
 def call(

@@ -10,7 +10,7 @@ from roost.cli.calls.moves import print_moves
 from roost.cli.connection import any_server, call_path, get
 from roost.cli.printing import JsonFlag, print_json, print_table, seconds, size
 from roost.cli.shares import print_shares
-from roost.model.actions import APP_PREFIX
+from roost.model.actions.code import APP_PREFIX
 from roost.model.text import one_line
 
 Json = dict[str, Any]

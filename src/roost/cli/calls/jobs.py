@@ -10,7 +10,7 @@ from roost.cli.connection import any_server, get, need_running_server, segment, 
 from roost.cli.printing import JsonFlag, age, print_json, print_table
 from roost.model.errors import InvalidInput
 from roost.model.text import counted, one_line
-from roost.sdk.home import find_address
+from roost.sdk.connection.home import find_address
 
 SHOWN_FAILURES = 20
 _COUNTS = ("queued", "running", "succeeded", "failed", "cancelled")

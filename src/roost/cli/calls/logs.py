@@ -11,7 +11,7 @@ from roost.cli.connection import any_server, call_path, get
 from roost.cli.lines import LineJoiner
 from roost.cli.printing import JsonFlag, print_json
 from roost.model.errors import NotFound
-from roost.sdk.loading import DETACHED_MAIN
+from roost.sdk.loading.importing import DETACHED_MAIN
 
 FOLLOW_WAIT_S = 20
 RUN_POLL_S = 0.3

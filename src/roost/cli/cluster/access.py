@@ -9,8 +9,8 @@ from roost.cli.connection import AnyServer, any_server, get, segment, send
 from roost.cli.groups import group
 from roost.cli.printing import JsonFlag, age, print_json, print_table
 from roost.model.errors import InvalidInput
-from roost.model.options import check_option
-from roost.sdk.home import find_address
+from roost.model.settings.options import check_option
+from roost.sdk.connection.home import find_address
 
 _SHOWN_ONCE = "The token is shown only now."
 

@@ -22,7 +22,7 @@ from roost.host.steering import least_nice
 from roost.host.topology import this_machine
 from roost.model.cpusets import format_cpuset
 from roost.model.errors import Forbidden, RoostError
-from roost.sdk.home import find_address, home_path
+from roost.sdk.connection.home import find_address, home_path
 
 MIN_SQLITE = (3, 32)
 # Their locks and shared memory do not hold across machines, which SQLite's log relies on.

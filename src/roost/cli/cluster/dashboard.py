@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from roost.cli.connection import get, need_running_server
 from roost.cli.printing import JsonFlag, print_json
-from roost.sdk.home import find_address
+from roost.sdk.connection.home import find_address
 
 # Without one of these, Python would start a text browser in this terminal.
 _SIGNS_OF_A_BROWSER = ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from roost.sdk.home import home_path
+from roost.sdk.connection.home import home_path
 from roost.server.settings import Settings
 
 Labels = Annotated[

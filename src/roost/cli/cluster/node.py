@@ -10,7 +10,7 @@ from roost.cli.cluster import hosting
 from roost.cli.printing import JsonFlag, print_json
 from roost.model.errors import InvalidInput
 from roost.server.settings import Settings
-from roost.wire.tickets import read_ticket
+from roost.wire.cluster.tickets import read_ticket
 
 
 def node(

@@ -13,7 +13,7 @@ from roost.cli.printing import JsonFlag, cores, print_json, print_table, size
 from roost.model.calls import DEFAULT_NAMESPACE
 from roost.model.cpusets import format_cpuset, parse_cpuset
 from roost.model.errors import InvalidInput
-from roost.wire.tickets import read_ticket
+from roost.wire.cluster.tickets import read_ticket
 
 MAX_TICKET_HOURS = 365 * 24
 POLL_S = 0.2

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from roost.cli.printing import JsonFlag, print_json
 from roost.model.errors import InvalidInput
-from roost.sdk.home import home_path
+from roost.sdk.connection.home import home_path
 
 if TYPE_CHECKING:
     from roost.server.router import HopReport

@@ -17,9 +17,9 @@ from roost.cli.apps.uploading import PackedApp
 from roost.cli.connection import any_server
 from roost.model.calls import DOCTOR_FUNCTION
 from roost.model.errors import RoostError, Unauthorized
-from roost.sdk import client
-from roost.sdk.home import find_address
-from roost.sdk.target import Target
+from roost.sdk.calls import client
+from roost.sdk.calls.target import Target
+from roost.sdk.connection.home import find_address
 from roost.sdk.transport import get
 
 APP, FUNCTION = DOCTOR_FUNCTION.split(".")

@@ -2,9 +2,7 @@
 
 import typer
 
-from roost.cli.pin import applying as pin_apply
-from roost.cli.pin import planning as pin_plan
-from roost.cli.pin import watching as pin_watch
+from roost.cli.pin import applying, planning, watching
 
 pin = typer.Typer(
     rich_markup_mode=None,
@@ -12,5 +10,5 @@ pin = typer.Typer(
     help="Put containers that talk to each other on the same cache. Each takes --json.\n\n\b\n"
     "Example:\n  roost pin watch && roost pin plan && roost pin apply",
 )
-for command in (pin_watch.watch, pin_plan.plan, pin_apply.apply, pin_apply.undo):
+for command in (watching.watch, planning.plan, applying.apply, applying.undo):
     pin.command()(command)

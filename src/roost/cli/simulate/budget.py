@@ -9,9 +9,9 @@ from typer import Argument, Option
 from roost.cli.printing import JsonFlag, print_json, print_table, size
 from roost.cli.simulate.fanouts import FANOUT_HELP, parse_fanouts
 from roost.model.errors import InvalidInput, RoostError
-from roost.model.flags import check_ranges, flag_of
 from roost.model.limits import MB
-from roost.model.slo import SECONDS_BY_UNIT, Slo, parse_slo
+from roost.model.settings.flags import check_ranges, flag_of
+from roost.model.settings.slo import SECONDS_BY_UNIT, Slo, parse_slo
 from roost.model.text import one_line
 from roost.policy.shares.budget import Budget, Rates, Refusal, Task, admit, combined_cv
 from roost.policy.shares.forktail import MAX_CV, Fanout, Tasks

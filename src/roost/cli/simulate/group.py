@@ -7,10 +7,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from roost.cli.printing import JsonFlag
-from roost.cli.simulate import shares as shares
+from roost.cli.simulate import shares
 from roost.cli.simulate.fanouts import FANOUT_HELP
 from roost.model.errors import InvalidInput
-from roost.model.flags import flag_of
+from roost.model.settings.flags import flag_of
 from roost.sim.cluster.settings import (
     DEFAULT_NODE_POLICIES,
     DEFAULT_WARMTH,

@@ -58,10 +58,10 @@ def replay(
         check_report(report, sources)
 
     # Imported late, so that --help and bad input are answered without NumPy.
-    from roost.sim.replay import replay as run_replay
-    from roost.sim.replay_figures import policy_figures, trace_figures
-    from roost.sim.replay_units import units_of
-    from roost.sim.report import SWEEP, render_report
+    from roost.sim.replay.figures import policy_figures, trace_figures
+    from roost.sim.replay.replaying import replay as run_replay
+    from roost.sim.replay.report import SWEEP, render_report
+    from roost.sim.replay.units import units_of
 
     trace = load_trace(sources)
     units = units_of(trace, by)
@@ -85,7 +85,7 @@ def replay(
 
 
 def _print_figures(figures: dict[str, Any]) -> None:
-    from roost.sim.replay_figures import describe_trace, policy_table, trigger_table
+    from roost.sim.replay.figures import describe_trace, policy_table, trigger_table
 
     print(one_line(describe_trace(figures["trace"])), end="\n\n")
     print_table(*policy_table(figures["policies"]))

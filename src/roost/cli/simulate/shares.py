@@ -9,8 +9,8 @@ from roost.cli.printing import print_json, print_table
 from roost.cli.simulate.fanouts import parse_fanouts
 from roost.cli.simulate.traces import progress_bar
 from roost.model.errors import InvalidInput
-from roost.model.flags import check_ranges
-from roost.model.slo import CLASSES, parse_slo
+from roost.model.settings.flags import check_ranges
+from roost.model.settings.slo import CLASSES, parse_slo
 
 FORK_JOIN, LEAF_SPINE = "fork-join", "leaf-spine"
 # The parameters of `roost simulate` that each scenario takes.

@@ -2,9 +2,7 @@
 
 import typer
 
-from roost.cli.split import network as split_network
-from roost.cli.split import planning as split_plan
-from roost.cli.split import profiling as split_profile
+from roost.cli.split import network, planning, profiling
 
 split = typer.Typer(
     rich_markup_mode=None,
@@ -14,7 +12,7 @@ split = typer.Typer(
     "  roost run --plan split-plan.json app.py",
 )
 # What follows APP belongs to the app's main.
-for scenario in (split_profile.profile, split_profile.classifiers):
+for scenario in (profiling.profile, profiling.classifiers):
     split.command(context_settings={"allow_interspersed_args": False})(scenario)
-for command in (split_network.network, split_plan.plan, split_plan.refresh):
+for command in (network.network, planning.plan, planning.refresh):
     split.command()(command)

@@ -11,7 +11,7 @@ from roost.cli.printing import JsonFlag, print_json, print_table
 from roost.cli.split.options import NETWORK, names_in, save, say
 from roost.model.components import CLIENT
 from roost.model.errors import InvalidInput
-from roost.model.orders import Orders
+from roost.model.split.orders import Orders
 
 _PROBE = "from roost.components.coign.probe import main\n"
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from roost.model.classifiers import MAX_DEPTH
 from roost.model.errors import InvalidInput
-from roost.model.options import check_labels
+from roost.model.settings.options import check_labels
+from roost.model.split.classifiers import MAX_DEPTH
 from roost.model.text import one_line
 
 if TYPE_CHECKING:

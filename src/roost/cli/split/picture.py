@@ -7,7 +7,7 @@ from math import sqrt
 
 from roost.cli.printing import seconds, size
 from roost.model.components import CLIENT, MAIN
-from roost.model.orders import short_name
+from roost.model.split.orders import short_name
 from roost.model.text import one_line
 from roost.policy.split.coign.graph import Graph
 from roost.policy.split.coign.plans import SplitPlan

@@ -23,10 +23,10 @@ from roost.cli.split.options import (
     save,
     say,
 )
-from roost.model.classifiers import DEFAULT_CLASSIFIER, DEFAULT_DEPTH, Classifier
 from roost.model.components import CLIENT
 from roost.model.errors import InvalidInput
-from roost.model.options import check_labels
+from roost.model.settings.options import check_labels
+from roost.model.split.classifiers import DEFAULT_CLASSIFIER, DEFAULT_DEPTH, Classifier
 from roost.model.text import one_line
 
 if TYPE_CHECKING:

@@ -20,8 +20,8 @@ from roost.cli.split.options import (
     parse_sites,
     say,
 )
-from roost.model.classifiers import CLASSIFIERS, DEFAULT_DEPTH
-from roost.model.orders import Orders, short_name
+from roost.model.split.classifiers import CLASSIFIERS, DEFAULT_DEPTH
+from roost.model.split.orders import Orders, short_name
 
 App = Annotated[Path, Argument(help="A Python file or a folder.", metavar="APP")]
 Words = Annotated[list[str] | None, Argument(help="The scenario: main's arguments.", metavar="ARG")]

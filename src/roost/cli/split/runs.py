@@ -17,11 +17,11 @@ from roost.formats.apps.files import read_app
 from roost.formats.documents import shaped
 from roost.formats.splits import PlanFile, encode, read_plan, read_profile, source_digest
 from roost.model.errors import InvalidInput, RoostError, TooLarge, Unavailable
-from roost.model.orders import MAX_INSTANCES, Orders, short_name
+from roost.model.split.orders import MAX_INSTANCES, Orders, short_name
 from roost.pin.storage import locked, replace_file
 from roost.policy.split.coign.plans import Review, review
 from roost.policy.split.coign.profiles import Profile, Run
-from roost.sdk.home import find_address
+from roost.sdk.connection.home import find_address
 
 # The latest are kept.
 MAX_PERIODIC_RUNS = 10

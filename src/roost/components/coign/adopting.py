@@ -17,7 +17,7 @@ from roost.components.classes import why_not_a_component
 from roost.components.coign.uses import members_of, names_used
 from roost.components.rules import rules_of
 from roost.model.errors import InvalidInput
-from roost.model.orders import Orders, is_named, kind_of, short_name
+from roost.model.split.orders import Orders, is_named, kind_of, short_name
 from roost.sdk.context import context
 
 # Their subclasses are ordinary objects.

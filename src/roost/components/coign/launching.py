@@ -9,16 +9,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
-from roost.components import sites, spawning
+from roost.components.calls import spawning
 from roost.components.coign import adopting
 from roost.components.coign.placing import Placer, findings_here
 from roost.components.coign.recording import Record
 from roost.components.coign.uses import ties_of
 from roost.components.errors import Unsent
-from roost.components.site import site
+from roost.components.objects.site import site
+from roost.components.sites import sites
 from roost.model.components import CLIENT, MAIN
 from roost.model.errors import InvalidInput, RoostError
-from roost.model.orders import Orders, kind_of, short_name
+from roost.model.split.orders import Orders, kind_of, short_name
 from roost.model.text import one_line
 from roost.sdk.context import context
 from roost.sdk.run import calling, program

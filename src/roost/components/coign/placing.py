@@ -8,20 +8,20 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
-from roost.components import sites
-from roost.components.cell import Cell
 from roost.components.classes import adopt
 from roost.components.coign.adopting import class_of
 from roost.components.coign.recording import Birth, Record, Recorder
 from roost.components.coign.stacks import current_stack
 from roost.components.coign.twins import Twins, shares_state
 from roost.components.coign.uses import fingerprints
+from roost.components.objects.cell import Cell
+from roost.components.objects.site import site
 from roost.components.outside.variables import remember_import
 from roost.components.rules import rules_of
-from roost.components.site import site
-from roost.model.classifiers import Frame, classification_of, describe, needed_of
+from roost.components.sites import sites
 from roost.model.components import CLIENT, Node
-from roost.model.orders import Orders, is_named, kind_of, short_name
+from roost.model.split.classifiers import Frame, classification_of, describe, needed_of
+from roost.model.split.orders import Orders, is_named, kind_of, short_name
 from roost.sdk.context import context
 
 # That a call through the runtime takes, at most, where the program had one.

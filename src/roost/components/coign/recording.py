@@ -10,13 +10,14 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from roost.components import calling, copying, generators, streams
-from roost.components.cell import Cell
+from roost.components.calls import calling, generators, streams
 from roost.components.coign.sharing import Sharing, pickled
 from roost.components.coign.stacks import instance_of
 from roost.components.coign.uses import Global
+from roost.components.objects import copying
+from roost.components.objects.cell import Cell
 from roost.components.rules import cannot_be_adopted, rules_of
-from roost.model.orders import MAX_INSTANCES, kind_of
+from roost.model.split.orders import MAX_INSTANCES, kind_of
 from roost.wire import values
 
 _FILE_EVENTS = {"open", "os.listdir", "os.scandir", "sqlite3.connect"}

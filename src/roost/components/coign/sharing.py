@@ -17,9 +17,9 @@ from enum import Enum
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from roost.components import copying
+from roost.components.calls.streams import Stream
+from roost.components.objects import copying
 from roost.components.rules import rules_of
-from roost.components.streams import Stream
 
 MAX_PARTS = 20_000
 # Each check pickles the value. What was shared longer ago than these allow is no longer watched.

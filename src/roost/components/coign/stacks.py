@@ -9,11 +9,11 @@ import sys
 from collections.abc import Container
 from types import FrameType
 
-from roost.components import calling
-from roost.components.cell import Cell
-from roost.model.classifiers import MAX_DEPTH, Frame
+from roost.components.calls import calling
+from roost.components.objects.cell import Cell
 from roost.model.components import MAIN
-from roost.model.orders import kind_of
+from roost.model.split.classifiers import MAX_DEPTH, Frame
+from roost.model.split.orders import kind_of
 
 
 def current_stack(modules: Container[str]) -> list[Frame]:

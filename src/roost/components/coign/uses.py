@@ -18,7 +18,7 @@ from typing import NamedTuple
 from roost.components.outside.libraries import tie_of
 from roost.components.outside.origins import attribute, name_of
 from roost.components.rules import rules_of
-from roost.model.orders import PROCESS
+from roost.model.split.orders import PROCESS
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 

@@ -11,7 +11,7 @@ from roost.components.outside.origins import apps_modules, is_apps_code, name_of
 from roost.components.outside.reach import Reach
 from roost.components.outside.readings import has_any, has_cache, mutable_ids, portable_digest
 from roost.components.outside.variables import Key, Variable
-from roost.model.orders import FILES
+from roost.model.split.orders import FILES
 
 _PASSED = "a value that it may be given"
 

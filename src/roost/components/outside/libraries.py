@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Collection, Iterator
 
-from roost.model.orders import FILES, GUI, PROCESS, TERMINAL
+from roost.model.split.orders import FILES, GUI, PROCESS, TERMINAL
 
 _TIES = {
     FILES: """

@@ -9,8 +9,8 @@ from roost.bus.messages import Advice, Consider
 from roost.bus.transport import Bus
 from roost.controller.metrics import Metrics
 from roost.controller.shell import Shell
-from roost.model.abacus import MAX_KEPT_MOVES, Move, MovePlan, Report
 from roost.model.errors import Busy
+from roost.model.split.abacus import MAX_KEPT_MOVES, Move, MovePlan, Report
 from roost.policy.split.abacus.claims import part_for, settle
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.events import Annotate

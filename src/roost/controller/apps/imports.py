@@ -18,7 +18,7 @@ from roost.model.calls import DEFAULT_NAMESPACE, Failure, describe_failure
 from roost.model.components import HOST_FUNCTION
 from roost.model.errors import InvalidInput, LoadFailed, Stopping, TooLarge, Unavailable
 from roost.model.limits import MAX_FUNCTIONS_PER_APP
-from roost.model.options import (
+from roost.model.settings.options import (
     FUNCTION_OPTIONS,
     check_function_name,
     check_image,
@@ -27,8 +27,8 @@ from roost.model.options import (
     check_option,
     check_secret_names,
 )
-from roost.model.slo import check_utility
-from roost.model.variables import Variables
+from roost.model.settings.slo import check_utility
+from roost.model.settings.variables import Variables
 from roost.policy.nodes.admission import SILENT_AFTER_S
 from roost.policy.nodes.state import NodeState
 from roost.scheduler.events import Imported

@@ -16,7 +16,7 @@ from roost.model import events
 from roost.model.apps import Code, Naming, Version
 from roost.model.components import HOST_FUNCTION
 from roost.model.errors import InvalidInput, NotFound
-from roost.model.variables import Variables
+from roost.model.settings.variables import Variables
 from roost.policy.schedules import check_schedule
 from roost.scheduler.events import WarmVersion
 

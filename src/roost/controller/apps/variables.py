@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from roost.model.apps import Version
-from roost.model.variables import Variables, check_env, encoded
+from roost.model.settings.variables import Variables, check_env, encoded
 from roost.records.calls import Batch
 from roost.records.entities import VersionVariables
 from roost.store.interface import Store

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from roost.model.apps import FunctionSpec, Version
 from roost.model.errors import InvalidInput, NotFound, TooLarge
 from roost.model.limits import KB, MAX_SECRET_BYTES
-from roost.model.options import check_secret_name
+from roost.model.settings.options import check_secret_name
 from roost.records.calls import Batch
 from roost.records.entities import Secret
 from roost.store.interface import Store

@@ -10,10 +10,10 @@ from dataclasses import replace
 from roost.formats.apps.files import check_app_name
 from roost.model.calls import DEFAULT_NAMESPACE
 from roost.model.errors import InvalidInput, NotFound
-from roost.model.options import check_option
+from roost.model.settings.options import check_option
 from roost.records.calls import Batch
 from roost.records.entities import Namespace, Scope, Token
-from roost.sdk.home import TOKEN_PREFIX
+from roost.sdk.connection.home import TOKEN_PREFIX
 from roost.store.interface import Store
 
 MAX_NAMESPACES = 10_000

@@ -12,7 +12,7 @@ from roost.policy.clocks import was_ahead
 from roost.records.calls import Batch
 from roost.records.entities import Member, Ticket
 from roost.store.interface import Store
-from roost.wire.vouching import REQUEST, is_signed, secret_digest, sign
+from roost.wire.cluster.vouching import REQUEST, is_signed, secret_digest, sign
 
 MAX_MEMBERS = 10_000
 MAX_TICKETS = 1000

@@ -14,7 +14,7 @@ from pathlib import Path
 from roost.formats.apps.ignoring import IgnoreRules
 from roost.formats.apps.pysource import DECORATORS, Outline, outline
 from roost.model.errors import InvalidInput, TooLarge
-from roost.sdk import shadowing
+from roost.sdk.loading import shadowing
 
 MAX_NAME_CHARACTERS = 64
 MAX_FILES = 20_000

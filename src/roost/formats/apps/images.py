@@ -8,7 +8,7 @@ from pathlib import Path
 
 from roost.model.errors import InvalidInput
 from roost.model.limits import MB
-from roost.model.options import check_image
+from roost.model.settings.options import check_image
 
 # Larger files are generated, and parsing one takes a hundred times its size in memory.
 MAX_SOURCE_BYTES = MB

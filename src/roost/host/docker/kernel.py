@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from roost.host.pages import move_pages
 from roost.model.cpusets import parse_cpuset
-from roost.worker import procfs
-from roost.worker.proctree import descendants
+from roost.worker.linux import procfs
+from roost.worker.linux.proctree import descendants
 
 PROC = Path("/proc")
 SYS = Path("/sys")

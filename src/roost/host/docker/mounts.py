@@ -7,7 +7,7 @@ from pathlib import Path
 
 import roost
 from roost.model.errors import Forbidden, InvalidInput
-from roost.model.options import Mount
+from roost.model.settings.options import Mount
 
 # Only --allow-mount opens these.
 SYSTEM_FOLDERS = (

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 
 from roost.host.network import netlink
-from roost.worker.traffic import tcp_bytes
+from roost.worker.measuring.traffic import tcp_bytes
 
 _NETLINK_SOCK_DIAG = 4
 _SOCK_DIAG_BY_FAMILY = 20

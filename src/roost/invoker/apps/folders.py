@@ -11,7 +11,7 @@ from roost.formats.apps.actions import unpack_action
 from roost.formats.apps.archive import unpack
 from roost.invoker.apps.workdirs import Workdirs
 from roost.invoker.context import NodeContext
-from roost.model.actions import ActionCode
+from roost.model.actions.code import ActionCode
 from roost.model.apps import Code
 from roost.model.errors import RoostError
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from roost.bus.messages import Advice, Consider
 from roost.invoker.context import NodeContext
 from roost.invoker.workers.worker import Worker
-from roost.model.abacus import MovePlan
 from roost.model.nodes import NodeReport
+from roost.model.split.abacus import MovePlan
 from roost.policy.split.abacus.choice import Capacity
 from roost.policy.split.abacus.moves import Decider
 

@@ -1,4 +1,4 @@
-"""One container, from its creation to its removal. `wire.container` has its protocol."""
+"""One container, from its creation to its removal. `wire.workers.container` has its protocol."""
 
 import asyncio
 import json
@@ -19,9 +19,9 @@ from roost.invoker.workers.memory_files import file_in_memory
 from roost.model.calls import Stream
 from roost.model.errors import LoadFailed
 from roost.model.limits import KB
-from roost.model.options import Mount
-from roost.wire import container
-from roost.worker.counters import FILES, Counters
+from roost.model.settings.options import Mount
+from roost.wire.workers import container
+from roost.worker.measuring.counters import FILES, Counters
 
 T = TypeVar("T")
 

@@ -37,14 +37,14 @@ from roost.invoker.workers.failures import (
 )
 from roost.invoker.workers.link import read_failure
 from roost.invoker.workers.worker import Worker
-from roost.model.action_kinds import language, runtime_image
+from roost.model.actions.kinds import language, runtime_image
 from roost.model.apps import Code, Manifest, Requirements
 from roost.model.calls import DEFAULT_NAMESPACE, Failure
 from roost.model.errors import Forbidden, LoadFailed, RoostError
 from roost.model.limits import MB
-from roost.model.options import Mount, read_mount
-from roost.model.variables import decoded
-from roost.wire import container
+from roost.model.settings.options import Mount, read_mount
+from roost.model.settings.variables import decoded
+from roost.wire.workers import container
 
 T = TypeVar("T")
 

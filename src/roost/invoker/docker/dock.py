@@ -18,8 +18,8 @@ from roost.invoker.workers.steering import Crew
 from roost.model import events
 from roost.model.errors import LoadFailed, Unavailable
 from roost.model.limits import MB
-from roost.model.options import Mount
-from roost.wire import container
+from roost.model.settings.options import Mount
+from roost.wire.workers import container
 
 T = TypeVar("T")
 

@@ -33,8 +33,8 @@ from roost.invoker.docker.files import make_folder, remove_tree
 from roost.model.apps import LOCK_FILE, Requirements
 from roost.model.calls import DEFAULT_NAMESPACE
 from roost.model.errors import LoadFailed, RoostError
-from roost.model.options import Mount, read_mount
-from roost.wire import container
+from roost.model.settings.options import Mount, read_mount
+from roost.wire.workers import container
 
 # Part of every name, so that a change in how environments are built rebuilds them.
 FORMAT = 1

@@ -23,9 +23,9 @@ from roost.model.limits import MAX_PICKLE_BYTES, MB, over_limit
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.model.usage import Sample
 from roost.store.blobs.files import BlobWriter
-from roost.wire import container, protocol
-from roost.wire.board import Board
-from roost.worker.counters import Counters
+from roost.wire.workers import container, protocol
+from roost.wire.workers.board import Board
+from roost.worker.measuring.counters import Counters
 
 LINK_TRIES = 4
 

@@ -17,7 +17,7 @@ from roost.invoker.apps.workdirs import AppName
 from roost.invoker.context import NodeContext
 from roost.invoker.docker.files import remove_tree
 from roost.model.apps import Code
-from roost.wire.container import APP
+from roost.wire.workers.container import APP
 
 
 class SharedWorkdirs:

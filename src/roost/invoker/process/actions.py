@@ -17,8 +17,8 @@ from roost.invoker.workers.watchdog import MEMORY_POLL_S
 from roost.invoker.workers.worker import Worker
 from roost.model.calls import Failure
 from roost.model.limits import KB, MB
-from roost.worker.memory import DescendantMemory
-from roost.worker.proctree import descendants
+from roost.worker.linux.proctree import descendants
+from roost.worker.measuring.memory import DescendantMemory
 
 # The timeout may be as short as 100 ms, and starting Python or Node is not the action's doing.
 INIT_GRACE_S = 2.0

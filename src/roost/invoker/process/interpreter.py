@@ -12,7 +12,7 @@ from typing import IO
 from roost.host.environments import activated
 from roost.invoker.variables import worker_environment
 from roost.model.calls import Stream
-from roost.model.variables import Variables
+from roost.model.settings.variables import Variables
 from roost.sdk import boot
 
 
@@ -37,7 +37,7 @@ class Interpreter:
                     # Unbuffered, so that a worker that dies loses no output.
                     "-u",
                     boot.__file__,
-                    "roost.worker.entry",
+                    "roost.worker.starting.entry",
                     str(theirs.fileno()),
                     str(their_lifeline.fileno()),
                 ],

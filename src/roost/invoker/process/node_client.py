@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 
 from roost.model import events
-from roost.model.actions import CODE_FILE
+from roost.model.actions.code import CODE_FILE
 from roost.model.limits import MB
 from roost.worker.actions.node import module_folders
 

@@ -9,9 +9,9 @@ from roost.invoker.workers.sandbox import Probe
 from roost.invoker.workers.steering import Crew, ProcessSteering
 from roost.model.limits import MB
 from roost.model.shares import Claim
-from roost.wire import protocol
-from roost.wire.board import Board
-from roost.worker.proctree import kill_tree
+from roost.wire.workers import protocol
+from roost.wire.workers.board import Board
+from roost.worker.linux.proctree import kill_tree
 
 
 class ProcessSandbox:

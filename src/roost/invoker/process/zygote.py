@@ -32,10 +32,10 @@ from roost.invoker.workers.worker import Worker
 from roost.model.apps import Code, Manifest, image_name
 from roost.model.calls import Failure
 from roost.model.limits import KB
-from roost.model.variables import Variables
-from roost.wire import protocol
-from roost.worker import procfs
-from roost.worker.proctree import kill_tree
+from roost.model.settings.variables import Variables
+from roost.wire.workers import protocol
+from roost.worker.linux import procfs
+from roost.worker.linux.proctree import kill_tree
 
 # A zygote that has not told of a worker's death by then is taken to have hung.
 REPORT_WITHIN_S = 3.0

@@ -11,7 +11,7 @@ import httptools
 from roost.host.network.pacing import Outlet
 from roost.model.errors import RoostError
 from roost.model.limits import MB
-from roost.sdk.refusals import is_roosts, refusal
+from roost.sdk.connection.refusals import is_roosts, refusal
 from roost.sdk.transport import CONNECT_TIMEOUT_S
 from roost.wire.sockets import fail_when_silent
 

@@ -23,7 +23,7 @@ from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.policy.shares.flows.rates import best_of
 from roost.sdk.transport import tls_for
-from roost.wire.vouching import blinded, is_signed, secret_digest
+from roost.wire.cluster.vouching import blinded, is_signed, secret_digest
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from roost.model.errors import TooLarge
 from roost.model.limits import MB
 from roost.model.shares import Claim
 from roost.policy.shares.flows.sending import Transfer
-from roost.wire.flows import FLOW_HEADER, write_flow
+from roost.wire.cluster.flows import FLOW_HEADER, write_flow
 
 # What nginx takes unless it is told otherwise.
 PROXY_BODY_BYTES = MB

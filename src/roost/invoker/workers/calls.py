@@ -21,7 +21,7 @@ from roost.model.calls import Failure, Payload, Start
 from roost.model.errors import RoostError
 from roost.model.shares import Claim
 from roost.model.usage import Usage
-from roost.wire import protocol
+from roost.wire.workers import protocol
 
 # How a worker was started, and why so.
 Origin = tuple[Start, str | None]

@@ -16,7 +16,7 @@ from roost.invoker.workers.link import Frame, Garbled
 from roost.invoker.workers.loan import Loan
 from roost.invoker.workers.worker import Worker
 from roost.model.calls import Failure
-from roost.wire import protocol
+from roost.wire.workers import protocol
 
 
 def is_fusible(worker: Worker) -> bool:

@@ -18,9 +18,9 @@ from roost.model.limits import INLINE_RESULT_BYTES, KB
 from roost.model.usage import Usage
 from roost.store.blobs.encrypted_arguments import read_arguments
 from roost.store.blobs.files import Blobs
-from roost.wire import line, protocol
-from roost.wire.protocol import CALL, RESULT
-from roost.wire.reading import USAGE_FIELDS
+from roost.wire.workers import line, protocol
+from roost.wire.workers.protocol import CALL, RESULT
+from roost.wire.workers.reading import USAGE_FIELDS
 
 _READ_BYTES = 64 * KB
 _HEADER_BYTES = RESULT.size

@@ -1,4 +1,4 @@
-"""The invoker's hold on the line by which one worker calls another. `wire.line` has the protocol.
+"""The invoker's hold on the line by which one worker calls another (see `wire.workers.line`).
 
 It never carries a call. It can shut the line, and has the last word if the callee cannot.
 """
@@ -12,8 +12,8 @@ from roost.invoker.workers.link import Frame, Garbled
 from roost.model.calls import Payload
 from roost.model.errors import InvalidInput
 from roost.model.limits import INLINE_ARGUMENT_BYTES, LEASED_IDS, MB
-from roost.model.options import check_option
-from roost.wire import line
+from roost.model.settings.options import check_option
+from roost.wire.workers import line
 
 # The node keeps what the controller has not confirmed. One that stops renewing the lease is away.
 MAX_BYTES_PER_LEASE = 64 * MB

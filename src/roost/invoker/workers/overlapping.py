@@ -14,7 +14,7 @@ from roost.invoker.workers.output import CallLog
 from roost.invoker.workers.serial import Serial
 from roost.invoker.workers.worker import Worker
 from roost.model.calls import Failure
-from roost.wire import protocol
+from roost.wire.workers import protocol
 
 GRACE_S = 2.0
 CHECK_EVERY_S = 0.25

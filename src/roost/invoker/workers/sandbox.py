@@ -7,7 +7,7 @@ from roost.host.docker.profiles import Interval
 from roost.host.network.sockets import SocketTable
 from roost.model.shares import Claim
 from roost.model.usage import Sample, Usage, usage_between
-from roost.wire.board import Board
+from roost.wire.workers.board import Board
 
 
 class Probe(Protocol):

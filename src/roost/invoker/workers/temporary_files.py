@@ -5,7 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from roost.wire import temporary
+from roost.wire.workers import temporary
 
 
 def clear_temporary_files(file: Path, *, was_killed: bool) -> None:

@@ -32,7 +32,7 @@ from roost.model.limits import RETIRE_GRACE_S
 from roost.model.shares import BEST_EFFORT
 from roost.model.text import one_line
 from roost.model.usage import Usage
-from roost.wire import protocol, temporary
+from roost.wire.workers import protocol, temporary
 
 _ENDINGS = (protocol.SUCCEEDED, protocol.FAILED, protocol.CANCELLED)
 _AWAITS_ANSWER = protocol.OUTPUT_PENDING | protocol.UNCONFIRMED

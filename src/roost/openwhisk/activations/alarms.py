@@ -20,7 +20,7 @@ from roost.bus.supervision import chore
 from roost.controller.apps.schedules import until_due_s
 from roost.controller.extension import EntityStore
 from roost.model import events
-from roost.model.actions import ACTION_FUNCTION
+from roost.model.actions.code import ACTION_FUNCTION
 from roost.model.errors import Busy, InvalidInput, NotFound, RoostError, TooLarge, Unavailable
 from roost.model.limits import MB, over_limit
 from roost.openwhisk.activations.alarm_times import (

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from roost.controller.calls.calls import Calls
-from roost.model.actions import activation_id
+from roost.model.actions.code import activation_id
 from roost.model.calls import Payload
 from roost.model.errors import RoostError, TooLarge, Unavailable
 from roost.model.limits import over_limit

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from roost.bus.supervision import report
 from roost.controller.facade import Facade
 from roost.model import events
-from roost.model.actions import ACTION_FUNCTION, APPLICATION_ERROR, activation_id
+from roost.model.actions.code import ACTION_FUNCTION, APPLICATION_ERROR, activation_id
 from roost.model.apps import Version
 from roost.model.calls import Failure, Payload, Timing
 from roost.model.errors import Busy, InvalidInput, RoostError, TooLarge, Unavailable

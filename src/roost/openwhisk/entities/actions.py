@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from roost.controller.members.access import Access
-from roost.model.action_kinds import KINDS, resolve_kind
+from roost.model.actions.kinds import KINDS, resolve_kind
 from roost.model.apps import Requirements
 from roost.model.errors import InvalidInput, NotFound
-from roost.model.options import check_image
+from roost.model.settings.options import check_image
 from roost.openwhisk.entities.drafts import ActionDraft, ExecDraft, LimitsDraft, merged, revised
 from roost.openwhisk.entities.registry import Registry
 from roost.openwhisk.entities.versions import Versions

@@ -15,8 +15,8 @@ import msgspec
 
 from roost.controller.apps.catalog import Catalog
 from roost.model import events
-from roost.model.action_kinds import runs_in_process, runtime_image
-from roost.model.actions import APP_PREFIX, ActionCode, Packing
+from roost.model.actions.code import APP_PREFIX, ActionCode, Packing
+from roost.model.actions.kinds import runs_in_process, runtime_image
 from roost.model.apps import Code, Requirements, Version, action_function
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import KB, MB, over_limit

@@ -2,7 +2,7 @@
 
 from roost import __version__
 from roost.api.views.records import Json
-from roost.model.action_kinds import NAMED_KINDS, language, resolve_kind
+from roost.model.actions.kinds import NAMED_KINDS, language, resolve_kind
 
 _DESCRIPTION = "Roost, speaking OpenWhisk's API"
 

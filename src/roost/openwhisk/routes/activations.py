@@ -8,7 +8,7 @@ from roost.api.http.handling import json_response
 from roost.api.http.streaming import paged_json
 from roost.api.views.records import Json
 from roost.controller.facade import Facade
-from roost.model.actions import APP_PREFIX, activation_id
+from roost.model.actions.code import APP_PREFIX, activation_id
 from roost.model.calls import parse_id
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.openwhisk.activations.invocations import Invocation, Origin

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from roost.controller.facade import Facade
 from roost.model.calls import DEFAULT_NAMESPACE
 from roost.model.errors import Forbidden, Unauthorized
-from roost.sdk.home import TOKEN_PREFIX
+from roost.sdk.connection.home import TOKEN_PREFIX
 
 
 class Keys:

@@ -7,7 +7,7 @@ from io import StringIO
 from msgspec import Raw
 
 from roost.api.views.records import Json
-from roost.model.actions import APPLICATION_ERROR, activation_id
+from roost.model.actions.code import APPLICATION_ERROR, activation_id
 from roost.model.calls import LogChunk, Timing
 from roost.openwhisk.activations.firings import TRIGGER
 from roost.openwhisk.entities.actions import SEQUENCE

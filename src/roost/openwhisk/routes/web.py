@@ -10,7 +10,7 @@ from starlette.responses import Response
 from roost.api.http.handling import decode_json, encode_json, read_body
 from roost.api.http.tenancy import charge_to
 from roost.controller.facade import Facade
-from roost.model.actions import activation_id
+from roost.model.actions.code import activation_id
 from roost.model.errors import Forbidden, NotFound, RoostError, Unauthorized
 from roost.openwhisk.activations.invocations import MAX_PAYLOAD_BYTES, Origin
 from roost.openwhisk.entities.packages import NO_PACKAGE

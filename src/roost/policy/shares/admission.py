@@ -8,7 +8,7 @@ Claims go by its whole tail and the correction, since others get what a call doe
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from roost.model.slo import MAX_LATENCY_S, Slo
+from roost.model.settings.slo import MAX_LATENCY_S, Slo
 from roost.policy.nodes.profile import Profile
 from roost.policy.shares.budget import NOTHING, RESERVABLE, Budget, Rates, Refusal, Task, admit
 from roost.policy.shares.measured import OVERHEAD_S, TaskLog, alone_s

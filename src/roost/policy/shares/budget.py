@@ -11,7 +11,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from roost.model.slo import MAX_LATENCY_S, MIN_LATENCY_S, Slo
+from roost.model.settings.slo import MAX_LATENCY_S, MIN_LATENCY_S, Slo
 from roost.policy.shares.forktail import Fanout, Tasks
 from roost.policy.shares.tails import Basis, Samples, job_tail, largest
 

@@ -4,7 +4,7 @@ A job that waits for many tasks has a longer tail even on idle nodes, so it can 
 than a small job with the same SLO.
 """
 
-from roost.model.slo import Slo
+from roost.model.settings.slo import Slo
 
 # Best-effort work that has had no turn for this long gets the next one.
 PATIENCE_S = 1.0

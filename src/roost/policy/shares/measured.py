@@ -6,8 +6,8 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from roost.model.settings.slo import Slo
 from roost.model.shares import Share
-from roost.model.slo import Slo
 from roost.policy.nodes.profile import Profile, expected_run_s
 from roost.policy.shares.budget import Task
 from roost.policy.shares.tails import Correction, Samples

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from roost.model.slo import Slo
+from roost.model.settings.slo import Slo
 from roost.policy.shares.forktail import Fanout, Tasks, tail, tail_of_unlike, task_probability
 
 WINDOW = 8192

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
+from roost.model.settings.slo import ELASTIC, RATE_ADAPTIVE, REAL_TIME, Curve, Utility
 from roost.model.shares import Claim
-from roost.model.slo import ELASTIC, RATE_ADAPTIVE, REAL_TIME, Curve, Utility
 
 CURVES: dict[str, Curve] = {
     # Every bit more helps, each less than the last.

@@ -16,8 +16,8 @@ from roost.model.limits import MAX_CALLS_PER_REQUEST
 from roost.model.text import one_line
 from roost.sdk.context import context
 from roost.sdk.inline import inline
-from roost.sdk.loading import import_app
-from roost.sdk.main_module import pickle_as_a_script
+from roost.sdk.loading.importing import import_app
+from roost.sdk.loading.main_module import pickle_as_a_script
 from roost.sdk.run.calling import call_main, exit_0_as_return, find_main, run_endings
 from roost.sdk.run.command import CANCEL, LAUNCH, RESULT, START, Command
 from roost.sdk.run.entry import bind_arguments
@@ -192,7 +192,7 @@ def _json_view(value: object) -> object:
 
 def _await_calls(path: str, command: Command) -> None:
     """Let calls that were spawned and never awaited finish, and mention those that fail."""
-    from roost.sdk.client import POLL_WAIT_S, poll
+    from roost.sdk.calls.client import POLL_WAIT_S, poll
     from roost.sdk.transport import get
 
     run = get(path, patient=True, wait=1)

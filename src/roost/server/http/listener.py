@@ -9,7 +9,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from roost.model.errors import InvalidInput
-from roost.sdk.home import MAX_CA_BYTES, read_certificates
+from roost.sdk.connection.home import MAX_CA_BYTES, read_certificates
 from roost.server.settings import DEFAULT_PORT, Settings
 
 BACKLOG = 4096

@@ -38,7 +38,7 @@ from roost.server.process import first_of, prepare_for_workers, stop_events
 from roost.server.settings import Settings
 from roost.server.versioned_json import read_versioned, write_versioned
 from roost.store.blobs.cache import BlobCache
-from roost.wire.tickets import LINK_VERSION, Invitation
+from roost.wire.cluster.tickets import LINK_VERSION, Invitation
 
 SEAT_FORMAT = 1
 FIRST_JOIN_S = 20.0

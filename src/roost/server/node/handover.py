@@ -19,7 +19,7 @@ from roost.model.calls import Failure
 from roost.model.errors import RoostError
 from roost.model.nodes import NodeInfo
 from roost.store.blobs.cache import BlobCache
-from roost.wire.tickets import LINK_VERSION
+from roost.wire.cluster.tickets import LINK_VERSION
 
 # A controller has just answered the node, so this is reached only if the cluster fails again.
 DELIVERY_S = 60.0

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from roost.model.errors import InvalidInput
-from roost.model.flags import check_ranges
+from roost.model.settings.flags import check_ranges
 
 MAX_NODES = 1000
 MAX_MINUTES = 14 * 1440

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roost.model.errors import InvalidInput
-from roost.model.slo import Slo
+from roost.model.settings.slo import Slo
 from roost.policy.shares.deadlines import queue_key, start_by_s
 from roost.policy.shares.tails import WINDOW, Samples, job_tail
 

@@ -7,7 +7,7 @@ from random import Random
 from statistics import fmean
 from typing import NamedTuple
 
-from roost.model.slo import CLASSES, REAL_TIME
+from roost.model.settings.slo import CLASSES, REAL_TIME
 from roost.policy.shares.solver import Demand, solve
 from roost.policy.shares.utility import weight_of
 from roost.sim.shares.network import Network

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from html import escape
 
+from roost.sim.charts import Axis, Chart, linear_axis
 from roost.sim.pages import html_legend, html_page, html_table
-from roost.sim.report_charts import Axis, Chart, linear_axis
 from roost.sim.shares.forkjoin import Outcome
 from roost.sim.shares.leafspine import DURATION_S, STEP_S, Fabric, Run
 

@@ -13,11 +13,11 @@ import subprocess
 from contextlib import suppress
 from typing import Any
 
-from roost.model.actions import CODE_FILE, ActionCode
+from roost.model.actions.code import CODE_FILE, ActionCode
 from roost.sdk.context import context
-from roost.wire.reading import UNKNOWN, Reading
-from roost.worker import procfs
+from roost.wire.workers.reading import UNKNOWN, Reading
 from roost.worker.actions.results import ActionFailed, ApplicationError
+from roost.worker.linux import procfs
 from roost.worker.payloads import BadResult
 
 _LAUNCHER = os.path.join(os.path.dirname(__file__), "launcher.cjs")

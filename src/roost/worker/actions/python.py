@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable
 from types import ModuleType
 
-from roost.model.actions import CODE_FILE, ActionCode
+from roost.model.actions.code import CODE_FILE, ActionCode
 from roost.sdk.tracebacks import format_traceback
-from roost.wire.reading import Reading
+from roost.wire.workers.reading import Reading
 from roost.worker.actions.results import ActionFailed, ApplicationError
 from roost.worker.event_loop import finished
 

@@ -2,7 +2,7 @@
 
 import json
 
-from roost.model.actions import MAX_RESULT_BYTES
+from roost.model.actions.code import MAX_RESULT_BYTES
 from roost.model.limits import over_limit
 from roost.worker.payloads import BadResult
 

@@ -4,10 +4,10 @@ import os
 import time
 from typing import Any, Protocol
 
-from roost.model.actions import APPLICATION_ERROR, ActionCode, activation_id
+from roost.model.actions.code import APPLICATION_ERROR, ActionCode, activation_id
 from roost.sdk.context import context
-from roost.wire.protocol import FAILED, JSON, PICKLE
-from roost.wire.reading import Reading
+from roost.wire.workers.protocol import FAILED, JSON, PICKLE
+from roost.wire.workers.reading import Reading
 from roost.worker import failures
 from roost.worker.actions import results
 from roost.worker.actions.results import ActionFailed, ApplicationError

@@ -52,7 +52,7 @@ def patch_tempfile(tempfile: "Any", note: "Callable[[str], None]") -> None:
 
 
 def append_note(notes: str, call: int, path: str) -> None:
-    """`roost.wire.temporary` has the format."""
+    """`roost.wire.workers.temporary` has the format."""
     try:
         fd = os.open(notes, os.O_WRONLY | os.O_APPEND)
         try:

@@ -11,7 +11,12 @@ _IMPORT_SYSTEM = "<frozen importlib"
 # These wrap functions of the standard library, and so run on behalf of whoever calls those.
 _WRAPPERS = tuple(
     f"{_ROOST}worker/{name}"
-    for name in ("child_site/", "leftovers.py", "temporary_files.py", "traffic.py")
+    for name in (
+        "child_site/",
+        "resetting/leftovers.py",
+        "resetting/temporary_files.py",
+        "measuring/traffic.py",
+    )
 )
 
 

@@ -12,8 +12,8 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from roost.worker import procfs
 from roost.worker.forking.heap import Heap
+from roost.worker.linux import procfs
 
 _STATELESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom", "/dev/tty")
 _DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3", ".duckdb")

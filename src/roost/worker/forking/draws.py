@@ -8,9 +8,9 @@ from time import time
 from types import FrameType
 from typing import Any
 
-from roost.worker import procfs
 from roost.worker.forking.app_code import AppCode
 from roost.worker.forking.spies import Call, Spies
+from roost.worker.linux import procfs
 
 # A module's functions that give something new at each call, and what that is.
 _SOURCES = {

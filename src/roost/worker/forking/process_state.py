@@ -11,8 +11,8 @@ from os import fork, waitid, waitpid
 from signal import ITIMER_PROF, ITIMER_REAL, ITIMER_VIRTUAL, getitimer, sigpending
 from time import monotonic, sleep
 
-from roost.worker import procfs
-from roost.worker.proctree import children
+from roost.worker.linux import procfs
+from roost.worker.linux.proctree import children
 
 # PyArrow, which pandas imports if it can, starts jemalloc's thread; jemalloc handles forks.
 _FORK_AWARE_THREADS = (b"jemalloc_bg_thd",)

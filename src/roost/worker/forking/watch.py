@@ -13,7 +13,6 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from roost.sdk.function import Function
-from roost.worker import procfs
 from roost.worker.forking import descriptors, process_state
 from roost.worker.forking.app_code import AppCode
 from roost.worker.forking.draws import Draws
@@ -23,6 +22,7 @@ from roost.worker.forking.heap import Heap
 from roost.worker.forking.numpy_generators import NumpyGenerators
 from roost.worker.forking.spies import Call, Spies
 from roost.worker.forking.torch_generator import TorchGenerator
+from roost.worker.linux import procfs
 
 # An exit handler may wait for a thread or a child that nothing tells to end.
 _EXIT_HANDLERS_LIMIT_S = 5.0

@@ -1,7 +1,7 @@
 """A container's counters, opened from outside. Those that this node may not see are unknown."""
 
 from roost.host.docker.kernel import MainProcess
-from roost.worker.counters import Counters
+from roost.worker.measuring.counters import Counters
 
 
 class OutsideCounters(Counters):

@@ -26,7 +26,7 @@ from roost.model.calls import Failure
 from roost.model.errors import Unavailable
 from roost.model.usage import Usage
 from roost.store.blobs.encrypted_arguments import read_arguments
-from roost.wire import protocol
+from roost.wire.workers import protocol
 from roost.worker import failures
 
 # To listen and answer /init, an action has its timeout, or this if that is shorter.

@@ -11,7 +11,7 @@ import msgspec
 
 from roost.bus.messages import Attempt, WorkerSpec
 from roost.formats.apps.actions import unpack_code
-from roost.model.actions import APPLICATION_ERROR, MAX_RESULT_BYTES, ActionCode, activation_id
+from roost.model.actions.code import APPLICATION_ERROR, MAX_RESULT_BYTES, ActionCode, activation_id
 from roost.model.calls import Failure
 from roost.model.limits import KB
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from roost.model.abacus import MovePlan, Report
+from roost.model.split.abacus import MovePlan, Report
 
 
 def part_for(report: Report, node: str) -> Report:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from roost.model.abacus import MovePlan, Report
+from roost.model.split.abacus import MovePlan, Report
 from roost.policy.split.abacus.choice import Capacity, Choice, Client, best_choice
 from roost.policy.split.abacus.options import MAX_HORIZON_S, options
 from roost.policy.split.abacus.times import Option, Program

@@ -9,8 +9,8 @@ import math
 from collections.abc import Collection, Iterator
 from itertools import combinations
 
-from roost.model.abacus import MAX_STEPS
 from roost.model.components import CLIENT
+from roost.model.split.abacus import MAX_STEPS
 from roost.policy.split.abacus.times import Option, Placement, Program
 
 MAX_EXHAUSTIVE_PARTS = 6

@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from roost.model.abacus import Flow, Report, SiteLoad, Step
+from roost.model.split.abacus import Flow, Report, SiteLoad, Step
 
 Placement = Mapping[str, str]
 

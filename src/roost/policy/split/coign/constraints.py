@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from roost.model.classifiers import DEFAULT_CLASSIFIER, DEFAULT_DEPTH, Classifier
 from roost.model.components import CLIENT, MAIN
 from roost.model.errors import InvalidInput
-from roost.model.orders import FILES, GUI, TERMINAL, is_named, short_name
+from roost.model.split.classifiers import DEFAULT_CLASSIFIER, DEFAULT_DEPTH, Classifier
+from roost.model.split.orders import FILES, GUI, TERMINAL, is_named, short_name
 from roost.policy.split.coign.graph import Graph, Vertex
 from roost.policy.split.coign.network import GIGABIT, Network
 

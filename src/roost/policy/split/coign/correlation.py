@@ -10,7 +10,7 @@ from math import hypot
 from statistics import fmean
 from typing import NamedTuple
 
-from roost.model.classifiers import Classifier
+from roost.model.split.classifiers import Classifier
 from roost.policy.split.coign.graph import classify, load_of
 from roost.policy.split.coign.network import Link
 from roost.policy.split.coign.profiles import Run

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from roost.model.classifiers import Classifier, Frame, classification_of, describe
 from roost.model.components import CLIENT, MAIN
-from roost.model.orders import FILES, short_name
+from roost.model.split.classifiers import Classifier, Frame, classification_of, describe
+from roost.model.split.orders import FILES, short_name
 from roost.policy.split.coign.network import Load
 from roost.policy.split.coign.profiles import Run, Traffic
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from roost.model.components import CLIENT, MAIN
 from roost.model.errors import TooLarge
-from roost.model.orders import is_named
+from roost.model.split.orders import is_named
 from roost.policy.split.coign.constraints import Wishes, constrain
 from roost.policy.split.coign.correlation import score
 from roost.policy.split.coign.cutting import at_the_client, communication_s, cut

@@ -1,0 +1,1 @@
+"""Calls of components: proxies, the quick way, streams and spawned calls."""

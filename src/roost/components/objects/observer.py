@@ -1,0 +1,62 @@
+"""How a profiler, or a plan, takes part in a program's run. Every site has its own copy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from roost.components.objects.cell import Cell
+from roost.model.components import Node
+
+
+class Observer(Protocol):
+    # Whether `call` is used. No call then takes the quick way.
+    watches_calls: bool
+
+    def install(self) -> None:
+        """At each site before its first call. A host's copy is a pickle of the client's."""
+
+    def place(self, cell: Cell, caller: Cell | None, anchor: str | Node | None) -> str | None:
+        """At the creator's site, before `__init__`. It may set the cell's `tag` and `stuck`.
+
+        Returns "client", a label or a node's name; or None for this site. An anchor overrules it.
+        """
+
+    def trail(self) -> object:
+        """Sent with each call to another site, and there found in `calling.trail()`."""
+
+    def call(
+        self,
+        caller: Cell | None,
+        cell: Cell,
+        name: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        run: Callable[[], Any],
+    ) -> Any:
+        """At the caller's site, around each call, `__init__` and step of a stream."""
+
+    # Instances of adopted classes share values, which calls between sites copy.
+
+    def serve(
+        self,
+        where: str,
+        cell: Cell,
+        name: str,
+        given: list[Any],
+        sent: list[Any],
+        run: Callable[[], Any],
+    ) -> tuple[Any, object]:
+        """Around a call from that site. Returns its result, and what the callee has kept."""
+
+    def note_kept(self, where: str, cell: Cell, name: str, sent: list[Any], kept: Any) -> None:
+        """At the caller's site. `sent` are the mutable parts of the arguments."""
+
+    def changes_for(self, where: str) -> object:
+        """Sent with each call and reply to that site."""
+
+    def take_changes(self, where: str, changes: Any) -> None:
+        """Raises if the program's result would now be wrong."""
+
+    def shares_state(self, cell: Cell) -> bool:
+        """Whether moving it would part it from a value that something else here has too."""

@@ -1,0 +1,1 @@
+"""A program's other sites: starting its hosts, and the links between them."""

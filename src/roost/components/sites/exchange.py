@@ -1,0 +1,145 @@
+"""Requests and replies on links.
+
+A *chain* is a call with all that it waits for, at whatever sites. A request of a chain that already
+waits here runs on the thread that is waiting, so it sees the locks and thread-local state that it
+would see if everything were in one process.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import count
+from queue import Empty, SimpleQueue
+
+from roost.components.sites.link import Link
+
+_REQUEST, _REPLY = range(2)
+IDLE_THREAD_S = 30.0
+SPARE_FRAMES = 120
+
+# A reply, a request to serve, or None if the link has ended.
+_Inbox = SimpleQueue[bytes | Callable[[], None] | None]
+
+_numbers = count(1)
+_thread = threading.local()
+_waiting_chains: dict[bytes, _Inbox] = {}
+_idle_threads: list[SimpleQueue[Callable[[], None]]] = []
+
+
+class Peer:
+    """Another site, for as long as the link to it lasts."""
+
+    def __init__(
+        self, link: Link, serve: Callable[[bytes], bytes], on_end: Callable[[Peer], None]
+    ) -> None:
+        self.link = link
+        self.ended = threading.Event()
+        self._serve = serve
+        self._on_end = on_end
+        self._unanswered: dict[int, _Inbox] = {}
+
+    def start(self) -> None:
+        threading.Thread(target=self._read, name="roost-link", daemon=True).start()
+
+    def request(self, body: bytes) -> bytes | None:
+        """None if the link ended before the reply."""
+        _check_stack()
+        chain = current_chain() or os.urandom(8)
+        number, outer = next(_numbers), _waiting_chains.get(chain)
+        inbox: _Inbox = SimpleQueue()
+        self._unanswered[number] = _waiting_chains[chain] = inbox
+        try:
+            if self.ended.is_set():
+                return None
+            with suppress(OSError):
+                # The reader then ends too, and says so.
+                self.link.send(_REQUEST, number, chain, body)
+            while callable(arrived := inbox.get()):
+                arrived()
+            return arrived
+        finally:
+            del self._unanswered[number], _waiting_chains[chain]
+            if outer is not None:
+                _waiting_chains[chain] = outer
+
+    def _read(self) -> None:
+        try:
+            while True:
+                kind, number, chain, body = self.link.receive()
+                if kind == _REPLY:
+                    if (inbox := self._unanswered.get(number)) is not None:
+                        inbox.put(body)
+                elif (inbox := _waiting_chains.get(chain)) is not None:
+                    inbox.put(partial(self._answer, number, chain, body))
+                else:
+                    in_a_thread(partial(self._answer, number, chain, body))
+        except OSError:
+            pass
+        finally:
+            self.link.close()
+            self._on_end(self)
+            self.ended.set()
+            for inbox in list(self._unanswered.values()):
+                inbox.put(None)
+
+    def _answer(self, number: int, chain: bytes, body: bytes) -> None:
+        with within_chain(chain):
+            reply = self._serve(body)
+        with suppress(OSError):
+            self.link.send(_REPLY, number, chain, reply)
+
+
+def current_chain() -> bytes | None:
+    return getattr(_thread, "chain", None)
+
+
+@contextmanager
+def within_chain(chain: bytes | None) -> Iterator[None]:
+    outer, _thread.chain = current_chain(), chain
+    try:
+        yield
+    finally:
+        _thread.chain = outer
+
+
+def _check_stack() -> None:
+    """This thread may have to serve a call back, and must then be able to answer."""
+    try:
+        sys._getframe(sys.getrecursionlimit() - SPARE_FRAMES)
+    except ValueError:
+        return
+    raise RecursionError("maximum recursion depth exceeded in calls between components")
+
+
+def in_a_thread(work: Callable[[], None]) -> None:
+    """A pool of a fixed size could fill up with calls that wait for the next."""
+    try:
+        _idle_threads.pop().put(work)
+    except IndexError:
+        threading.Thread(target=_work, args=([work],), name="roost-call", daemon=True).start()
+
+
+def _work(first: list[Callable[[], None]]) -> None:
+    own: SimpleQueue[Callable[[], None]] = SimpleQueue()
+    first.pop()()
+    while True:
+        _idle_threads.append(own)
+        try:
+            work = own.get(timeout=IDLE_THREAD_S)
+        except Empty:
+            try:
+                _idle_threads.remove(own)
+                return
+            except ValueError:
+                # It has just been taken.
+                work = own.get()
+        work()
+        del work
+
+
+os.register_at_fork(after_in_child=_idle_threads.clear)

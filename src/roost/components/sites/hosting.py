@@ -1,0 +1,37 @@
+"""A host's own life, in the worker whose call it is."""
+
+from __future__ import annotations
+
+import threading
+
+from roost.components.objects import copying
+from roost.components.objects.site import site
+from roost.components.sites import sites
+from roost.components.sites.hosts import END_WITHIN_S
+from roost.components.sites.link import Link
+from roost.model.components import CLIENT
+from roost.model.errors import Unavailable
+from roost.sdk.context import context
+
+
+def serve(node: str, link_name: str, observer: bytes) -> None:
+    """The whole of a host's call. Its worker then ends, which frees all that it held."""
+    context.is_last_call = True
+    site.become(node)
+    copying.ledger.become(node)
+    # This window began in the zygote.
+    site.monitor.take()
+    site.observer = copying.loads(observer)
+    if site.observer is not None:
+        site.observer.install()
+    link = Link(link_name)
+    # The client was there first, unless it has gone.
+    waiting = threading.Timer(END_WITHIN_S, link.close)
+    waiting.start()
+    try:
+        peer = sites.attach(CLIENT, link)
+    except Unavailable:
+        return
+    finally:
+        waiting.cancel()
+    peer.ended.wait()

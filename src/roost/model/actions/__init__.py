@@ -1,0 +1,1 @@
+"""OpenWhisk's actions, as far as nodes and workers know them."""

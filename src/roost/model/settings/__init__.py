@@ -1,0 +1,1 @@
+"""What users set on functions, calls and commands, with its checks."""

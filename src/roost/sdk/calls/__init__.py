@@ -1,0 +1,1 @@
+"""Making calls: one at a time, awaited, fused, mapped and as jobs."""

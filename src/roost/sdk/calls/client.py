@@ -1,0 +1,221 @@
+"""The SDK's side of the routes that submit calls and collect their outcomes."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from roost.model.calls import format_id
+from roost.model.errors import Busy, InvalidInput, NotFound, RoostError, TooLarge
+from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PAYLOAD_BYTES, MB, over_limit
+from roost.model.release import __version__
+from roost.sdk.calls.target import Target, new_key
+from roost.sdk.context import context
+from roost.sdk.inline import InlineCalls
+from roost.sdk.outcome import Outcome
+from roost.sdk.transport import request, request_json
+from roost.wire import frames, values
+from roost.wire.plain import dumps_plain
+from roost.wire.sdk_protocol import FIRST_RELEASE, server_too_old
+from roost.wire.workers.line import MAX_ANSWERED_IDS
+from roost.wire.workers.line import MAX_ARGUMENT_BYTES as MAX_FUSED_BYTES
+
+# A call that ends within this time needs one request and one write to the store.
+FIRST_WAIT_S = 0.25
+# Short enough that a client soon notices a controller that has hung.
+POLL_WAIT_S = 5.0
+UPLOAD_ABOVE_BYTES = MB
+MAX_BACKOFF_S = 0.2
+
+# Pickled arguments, or the digest of the blob that they were uploaded to.
+Arguments = bytes | str
+
+
+class Accepted(NamedTuple):
+    """Calls are accepted in order, as many as the queue has room for."""
+
+    ids: list[str]
+    version: str
+    outcomes: list[Outcome]
+    # How many of them a map's key found done by other code.
+    from_older_code: int = 0
+
+
+def prepare(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Target, bytes]:
+    """The target of a single call, and its encoded arguments."""
+    data = encode_arguments(target, args, kwargs)
+    if "key" not in target.options:
+        return target, data
+    from roost.sdk.calls.digests import digest_of
+
+    options = dict(target.options)
+    once = (options.pop("key"), digest_of((target.bound + args, kwargs)))
+    return target._replace(once=once, options=options), data
+
+
+def encode_arguments(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+    function = target.function
+    if target.json_only:
+        try:
+            return dumps_plain(args, kwargs)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InvalidInput(
+                f"a token that can only invoke sends only JSON values and bytes: {error}"
+            ) from None
+    try:
+        data = values.dumps((target.bound + args, kwargs))
+    except Exception as error:
+        from roost.wire.jsonview import unpicklable_field
+
+        named = [(f"args[{index}]", value) for index, value in enumerate(args)]
+        for name, value in [*(("self", each) for each in target.bound), *named, *kwargs.items()]:
+            try:
+                values.dumps(value)
+            except Exception:
+                field = unpicklable_field(value, name)
+                raise InvalidInput(f"{function} cannot be sent {field}: {error}") from None
+        raise
+    if len(data) > MAX_PAYLOAD_BYTES:
+        given = [*args, *kwargs.values()]
+        size_bytes = values.counted_bytes(given[0] if len(given) == 1 else given, data)
+        if size_bytes > MAX_PAYLOAD_BYTES:
+            raise TooLarge(over_limit(f"the arguments for {function} take", size_bytes))
+    return data
+
+
+def is_fusable(target: Target, arguments: bytes) -> bool:
+    """Whether a call that is waited for could go straight to a worker fused with this one."""
+    return (
+        context.offers is not None
+        and target.version is not None
+        and len(arguments) <= MAX_FUSED_BYTES
+        and "memory_mb" not in target.options
+        and target.once is None
+        and "slo" not in target.options
+    )
+
+
+def upload_if_large(target: Target, data: bytes) -> Arguments:
+    return upload(data) if len(data) > UPLOAD_ABOVE_BYTES and target.inline is None else data
+
+
+def upload(data: bytes) -> str:
+    return str(json.loads(request("POST", "/v1/sdk/blobs", data, repeatable=True))["blob"])
+
+
+def submit(
+    target: Target,
+    batch: list[Arguments],
+    key: str,
+    *,
+    job: dict[str, Any] | None = None,
+    wait_s: float = 0.0,
+    fusable: bool = False,
+) -> Accepted:
+    """Raises Busy if the queue has room for none of them."""
+    if target.inline is not None:
+        if InlineCalls.current is None:
+            raise RoostError(f"{target.function}.map must be iterated within `with roost.inline()`")
+        ran = list(_run_inline(InlineCalls.current, target, batch, key, job))
+        return Accepted([outcome.id for outcome in ran], "", ran)
+    parent = context.task_call_id.get() or context.call_id
+    header = {
+        "function": target.function,
+        "version": target.version,
+        "key": key,
+        # By time, so that the store's index of them grows at its end.
+        "idempotency_key": f"{time.time_ns():016x}{new_key()}",
+        "term": context.term,
+        "job": job,
+        "parent": parent and format_id(parent),
+        "wait_s": wait_s,
+        "plain": target.json_only,
+        "blobs": {index: each for index, each in enumerate(batch) if isinstance(each, str)},
+        **target.options,
+    }
+    path = "/v1/sdk/submit"
+    if target.once or (job and (job.get("key") or job.get("stored"))):
+        path, header["once"] = "/v1/sdk/submit-kept", target.once
+    if context.offers is not None:
+        header["fusable"] = fusable
+        if not wait_s:
+            # The controller accepts it only once it knows these calls' outcomes. Otherwise the
+            # node's end could erase calls on whose results this work rests.
+            header["after"] = list(context.answered.values())[-MAX_ANSWERED_IDS:]
+    parts = [json.dumps(header).encode(), *(b"" if isinstance(e, str) else e for e in batch)]
+    try:
+        body = request("POST", path, frames.pack(parts), repeatable=True, wait_s=wait_s)
+    except NotFound as error:
+        if str(error).startswith("no route"):
+            raise server_too_old(client=__version__, server=FIRST_RELEASE) from None
+        raise
+    reply, outcomes = _read_reply(body)
+    context.term = reply["term"]
+    return Accepted(reply["ids"], reply["version"], outcomes, reply.get("from_older_code", 0))
+
+
+def _run_inline(
+    calls: InlineCalls, target: Target, batch: list[Arguments], key: str, job: dict[str, Any] | None
+) -> Iterator[Outcome]:
+    for number, data in enumerate(batch):
+        assert isinstance(data, bytes)
+        if job is None:
+            yield calls.run_once(target, data, target.once)
+        else:
+            input_key = (job["key"], job["digests"][number]) if job.get("key") else None
+            yield calls.run_once(target, data, input_key, key, job["indexes"][number])
+
+
+def submit_one(target: Target, arguments: bytes, *, wait: bool, fusable: bool = False) -> Accepted:
+    """Submit a call as soon as its queue has room, and wait for its outcome if asked to.
+
+    If that is interrupted, as by Ctrl-C, the call is cancelled.
+    """
+    key = new_key()
+    batch = [upload_if_large(target, arguments)]
+    backoff_s = 0.005
+    try:
+        while True:
+            try:
+                wait_s = FIRST_WAIT_S if wait else 0.0
+                accepted = submit(target, batch, key, wait_s=wait_s, fusable=fusable)
+                break
+            except Busy:
+                time.sleep(backoff_s)
+                backoff_s = min(2 * backoff_s, MAX_BACKOFF_S)
+        while wait and not accepted.outcomes:
+            accepted.outcomes.extend(poll(accepted.ids, POLL_WAIT_S))
+    except RoostError:
+        raise
+    except BaseException:
+        if target.inline is None:
+            cancel_submitted(key)
+        raise
+    return accepted
+
+
+def poll(ids: list[str], wait_s: float) -> list[Outcome]:
+    """The outcomes of those calls that have finished, waiting up to `wait_s` for the first."""
+    body = json.dumps({"ids": ids, "wait_s": wait_s}).encode()
+    return _read_reply(request("POST", "/v1/sdk/outcomes", body, patient=True, wait_s=wait_s))[1]
+
+
+def cancel_submitted(key: str) -> None:
+    # This runs while another exception is on its way, which says more than a failure here would.
+    with suppress(RoostError):
+        request_json("POST", "/v1/sdk/cancel", {"key": key})
+
+
+def _read_reply(body: bytes) -> tuple[dict[str, Any], list[Outcome]]:
+    header, *data = frames.unpack(body, MAX_CALLS_PER_REQUEST + 1)
+    reply = json.loads(header)
+    if reply["log_cursor"] and context.await_output is not None:
+        # A function's prints come before whatever the caller prints about its result.
+        context.await_output(reply["log_cursor"], [each[0] for each in reply["outcomes"]])
+    return reply, [
+        Outcome(call_id, status, error, encoding, None if elsewhere else value)
+        for (call_id, status, error, encoding, elsewhere), value in zip(
+            reply["outcomes"], data, strict=True
+        )
+    ]

@@ -1,0 +1,1 @@
+"""What `transport` is built from: finding the server, posting, and reading refusals."""

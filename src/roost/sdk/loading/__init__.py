@@ -1,0 +1,1 @@
+"""Importing an app as Python would run it, in `roost run`, in workers and in their children."""

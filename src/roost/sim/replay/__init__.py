@@ -1,0 +1,1 @@
+"""Replaying a trace against the warmth policies."""

@@ -1,0 +1,1 @@
+"""What a node and a controller agree on outside the bus."""

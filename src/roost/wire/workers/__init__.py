@@ -1,0 +1,1 @@
+"""What a worker and its invoker, or two fused workers, agree on."""

@@ -1,0 +1,1 @@
+"""What a call uses, measured from inside its worker."""

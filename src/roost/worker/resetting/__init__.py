@@ -1,0 +1,1 @@
+"""What a call leaves behind in its process, and undoing that."""

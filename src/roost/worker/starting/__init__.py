@@ -1,0 +1,1 @@
+"""From a new process or container to a worker that takes calls."""

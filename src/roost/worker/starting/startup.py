@@ -1,0 +1,183 @@
+"""What turns a fresh fork of the zygote into a worker."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from roost.model.components import HOST_FUNCTION
+from roost.sdk.connection.home import Address
+from roost.sdk.context import context
+from roost.sdk.function import Function
+from roost.sdk.loading.importing import DETACHED_MAIN, import_app
+from roost.wire.workers import protocol
+from roost.wire.workers.board import Board
+from roost.worker import failures
+from roost.worker.channel import Channel
+from roost.worker.event_loop import finished
+from roost.worker.linux import prctl
+from roost.worker.linux.lineage import mark_descendants
+from roost.worker.measuring.meter import Meter
+from roost.worker.resetting.app_globals import app_globals
+from roost.worker.resetting.leftovers import watch_setters
+from roost.worker.resetting.temporary_files import temporary_files
+from roost.worker.retiring import note_loaded, retire
+from roost.worker.runner import Runner
+from roost.worker.starting.thread_pools import size_thread_pools
+
+Functions = dict[str, Function[..., Any]]
+
+
+def enter_app(config: dict[str, Any]) -> None:
+    context.address = Address(
+        config["url"], config["credential"], ca=config["ca"], certificate=config["certificate"]
+    )
+    if config["is_action"] and config["relay_url"]:
+        # A container has been given a relay of its own.
+        os.environ.setdefault("__OW_API_HOST", config["relay_url"])
+    context.app, context.version = config["app"], config["version"]
+    sys.argv = [config["app"]]
+    os.environ.update(config["secrets"])
+    app_globals.root = f"{config['root']}/"
+    watch_setters()
+    temporary_files.watch()
+
+
+def load_app(config: dict[str, Any]) -> Functions:
+    if not config.get("is_action"):
+        paths = [f"{config['root']}/{path}".rstrip("/") for path in config["import_paths"]]
+        functions = import_app(paths, config["modules"], config["entry"])
+    else:
+        from roost.model.actions.code import ACTION_FUNCTION
+        from roost.worker.actions.runner import Action
+
+        action = Action(config["root"], config["action"])
+        functions = {ACTION_FUNCTION: Function(action, ACTION_FUNCTION, {}, None)}
+    app_globals.find_modules()
+    note_loaded()
+    return functions
+
+
+def describe_failed_load(error: BaseException, config: dict[str, Any]) -> bytes:
+    if not config.get("is_action"):
+        return failures.describe_exception(error, config["root"], config["origin"])
+    from roost.worker.actions.runner import describe_failed_init
+
+    return describe_failed_init(error)
+
+
+def run_worker(
+    config: dict[str, Any],
+    fds: list[int],
+    functions: Functions | None,
+    meter_kind: Callable[[Board], Meter] = Meter,
+) -> None:
+    """Serve calls, and then retire by raising SystemExit. It returns if it cannot serve.
+
+    `functions` is None if the app is yet to import.
+    """
+    inbox, results, stdout, stderr, board_fd, offers = fds
+    context.offers = (os.getpid(), offers)
+    os.dup2(stdout, 1)
+    os.dup2(stderr, 2)
+    channel = Channel(inbox, results, (stdout, stderr))
+    try:
+        # Not setsid: a new session is scheduled as a group of its own, whatever its priority.
+        os.setpgid(0, 0)
+        # A daemon that a function starts stays this worker's, to be measured and killed.
+        if not mark_descendants():
+            prctl.adopt_orphans()
+        if config["cgroup"]:
+            _join_cgroup(config["cgroup"])
+        if config["threads"] > 1 or not config["sets_threads"]:
+            size_thread_pools(config["threads"])
+        if functions is None:
+            functions = load_app(config)
+        function, local = _find_function(config, functions)
+        config["retry_on"] = function._retry_on
+        if config["setup_of"] is None:
+            set_up(function)
+        runner = _prepare_runner(local, config)
+        meter = meter_kind(Board(board_fd))
+        context.urls = meter.board.urls
+        os.close(board_fd)
+    except BaseException as error:
+        channel.announce(describe_failed_load(error, config))
+        return
+    try:
+        runner(local, channel, meter, config).serve()
+    except Exception as error:
+        # The runner has caught whatever the function raised. An OSError may be the app's doing,
+        # if it has closed the worker's descriptors, and so may an error of its signal handlers.
+        if isinstance(error, OSError) or failures.passed_through(error, config["root"]):
+            raise
+        channel.tell(protocol.NOT_READY, note=failures.describe_internal(error))
+        return
+    retire(function._teardown, partial(_format_error, config))
+
+
+def _format_error(config: dict[str, Any], error: BaseException) -> str:
+    from roost.sdk.tracebacks import format_traceback
+
+    origin = config["origin"]
+    return format_traceback(error).replace(f"{config['root']}/", f"{origin}/" if origin else "")
+
+
+def _find_function(
+    config: dict[str, Any], functions: Functions
+) -> tuple[Function[..., Any], Callable[..., Any]]:
+    name = config["function"]
+    function = _host() if name == HOST_FUNCTION else functions.get(name)
+    if name == DETACHED_MAIN:
+        function = _detached_main(config["entry"])
+    if function is None or function._local is None:
+        raise LookupError(f"importing the app did not define {name} this time")
+    return function, function._local
+
+
+def _prepare_runner(function: object, config: dict[str, Any]) -> type[Runner]:
+    if config.get("is_action"):
+        from roost.worker.actions.runner import Action, ActionRunner
+
+        assert isinstance(function, Action)
+        function.start(config["memory_mb"], config["timeout_s"])
+        return ActionRunner
+    if config["concurrency"] > 1:
+        from roost.worker.shared_runner import SharedRunner
+
+        return SharedRunner
+    return Runner
+
+
+def _host() -> Function[..., Any]:
+    from roost.components.runtime import serve
+
+    return Function(serve, HOST_FUNCTION, {}, None)
+
+
+def _detached_main(module: str) -> Function[..., Any]:
+    """Unlike the one that the SDK describes, it can follow a plan."""
+    from roost.components.coign.launching import run_detached
+
+    return Function(partial(run_detached, module), DETACHED_MAIN, {}, None)
+
+
+def set_up(function: Function[..., Any]) -> None:
+    if function._setup is not None:
+        context.importing = True
+        try:
+            finished(function._setup())
+        finally:
+            context.importing = False
+        note_loaded()
+
+
+def _join_cgroup(path: str) -> None:
+    fd = os.open(path, os.O_WRONLY)
+    try:
+        os.write(fd, b"0")
+    finally:
+        os.close(fd)
