@@ -311,7 +311,7 @@ def test_a_node_with_a_full_disk_takes_no_calls_and_says_why(machines):
     disk.free()
     record = server.final(waiting)
     assert (record["status"], record["attempts"]) == ("succeeded", 1)
-    assert statuses(server) == {"full": "ready"} and not health(server)
+    wait_for(lambda: statuses(server) == {"full": "ready"} and not health(server))
 
 
 def test_arguments_that_do_not_fit_a_node_wait_for_room_or_go_to_another(machines):

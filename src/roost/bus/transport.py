@@ -26,18 +26,15 @@ class LocalBus:
 
     def __init__(self) -> None:
         self._call_soon = asyncio.get_running_loop().call_soon
-        self._controller: Callable[[ToController], None] | None = None
+        # Nodes take it once the controller is attached.
+        self.to_controller: Callable[[ToController], None] = lambda _: None
         self._nodes: dict[str, Callable[[ToNode], None]] = {}
 
     def attach_controller(self, receive: Callable[[ToController], None]) -> None:
-        self._controller = receive
+        self.to_controller = receive
 
     def attach_node(self, name: str, receive: Callable[[ToNode], None]) -> None:
         self._nodes[name] = receive
-
-    def to_controller(self, message: ToController) -> None:
-        if self._controller is not None:
-            self._controller(message)
 
     def to_node(self, name: str, message: ToNode) -> None:
         self._call_soon(self._nodes[name], message)
