@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from roost.model.limits import MB
-from roost.policy.nodes.scoring import parse_policy
+from roost.policy.nodes import admission
+from roost.policy.nodes.scoring import Happiness, parse_policy
 from roost.policy.warmth.choice import parse_warmth
 from roost.sim.cluster.engine import DRAIN_S, STARTS, Simulation
+from roost.sim.cluster.machine import SLOW_BATCH_S
 from roost.sim.cluster.settings import Cluster
 from roost.sim.cluster.warming import teach
 from roost.sim.cluster.workload import App, Function, Workload
@@ -88,6 +90,38 @@ def test_the_policy_learns_only_by_measuring():
     """Sleepers count as CPU-bound until a heartbeat has seen them sleep."""
     result = run(workload([0.01] * 3 + [20] * 3, wait_s=5), node_policy="happiness")
     assert result.latency_s == pytest.approx([5, 5, 5.19, 5, 5, 5])
+
+
+def test_tiny_calls_go_in_batches_and_a_slow_one_gives_the_rest_back():
+    at_s = [0] + [10] * 9
+    result = run(workload(at_s, wait_s=0.0001))
+    assert starts(result)[1:] == ["warm"] * 9
+    assert result.latency_s[1:] == pytest.approx(0.0001 * np.arange(1, 10))
+    # The first leaves alone, and the second at the head of a batch.
+    result = run(workload(at_s, wait_s=[0.0001] * 2 + [5] + [0.0001] * 7))
+    assert result.latency_s[2] == pytest.approx(5.0001)
+    assert (result.latency_s[3:] > SLOW_BATCH_S).all() and (result.latency_s[3:] < 0.1).all()
+
+
+def test_loading_ahead_works_out_no_evictions_on_a_full_node(monkeypatch):
+    """It is tried again every second, for every function that finds no room."""
+    monkeypatch.setattr(admission, "free_up", lambda *_: pytest.fail("an eviction was planned"))
+    calls = workload([30], apps=[0, 0], wait_s=1)
+    taught = replace(calls, history=np.packbits([[1], [1]], axis=1), history_min=1)
+    simulated = simulation(taught, replace(FREE, max_workers=1))
+    assert starts(simulated.run()) == ["warm"]
+    assert simulated.scheduler.view.counters.prewarms["worker"] == 1
+
+
+def test_an_error_in_the_scheduler_ends_the_run():
+    class Broken(Happiness):
+        def terms(self, *_):
+            raise ZeroDivisionError
+
+    calls = workload([0])
+    with pytest.raises(RuntimeError, match="scheduler failed") as raised:
+        Simulation(calls, FREE, Broken(), teach(parse_warmth("fixed:1"), calls)).run()
+    assert isinstance(raised.value.__cause__, ZeroDivisionError)
 
 
 def test_memory_is_held_until_the_policy_unloads_it():

@@ -55,8 +55,11 @@ class Simulation:
         on_minute: Callable[[], None] = lambda: None,
     ) -> None:
         apps, self._submissions = workload.deploy()
-        limits = {"max_queue": cluster.max_queue, "max_queue_total": cluster.max_queue_total}
-        self.scheduler = Scheduler(SchedulerSettings(node_policy, seed=seed, **limits), apps, {})
+        settings = SchedulerSettings(
+            node_policy, max_queue=cluster.max_queue, max_queue_total=cluster.max_queue_total,
+            seed=seed,
+        )  # fmt: skip
+        self.scheduler = Scheduler(settings, apps, {})
         # The cluster begins empty, so it gets a minute to load what the first one wants.
         self._clock = clock = Clock(-60.0)
         self._end_s = 60.0 * workload.minutes
