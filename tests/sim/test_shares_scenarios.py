@@ -93,6 +93,8 @@ def test_fork_join_prints_and_plots(tmp_path):
     page = tmp_path / "page.html"
     said = simulate("fork-join", "--nodes", 2, "--jobs", 3100, "--schedulers", 2, "--report", page)
     assert said.startswith("Simulated, not measured") and said.count("roost, 2 schedulers") == 2
+    live = [line for line in said.splitlines() if "p99<" in line and "(baseline)" not in line]
+    assert said.count("(baseline)") == 8 and [" roost  " in line for line in live] == [True] * 2
     assert [len(plot.findall("polyline")) for plot in plots(page)] == [6, 6]
 
 
@@ -111,6 +113,7 @@ def test_an_slo_that_no_load_meets_has_no_highest_load():
     )
     policies = json.loads(said)["services"][0]["policies"]
     assert {(each["highest_load"], each["over_fifo"]) for each in policies} == {(None, None)}
+    assert [each["baseline"] for each in policies] == [True, True, True, False, True]
 
 
 def test_leaf_spine_reaches_the_optimum_unless_weights_are_equal(tmp_path):

@@ -105,7 +105,7 @@ def simulate(
         str | None, Option(help="fork-join: exponential or lognormal times. [default: both]")
     ] = None,
     schedulers: Annotated[
-        int, Option(help="fork-join: job schedulers, to compare with one.")
+        int, Option(help="fork-join: job schedulers of a baseline. A server has one.")
     ] = shares.SCHEDULERS,
     leaves: Annotated[int, Option(help="leaf-spine: leaves, of 4 hosts each.")] = shares.LEAVES,
     spines: Annotated[int, Option(help="leaf-spine: spines, one of them slow.")] = shares.SPINES,
@@ -120,8 +120,9 @@ def simulate(
     Every node policy is run with every warmth policy, on the very same calls. A call's slowdown
     is its time from arrival to reply, over what it takes alone on a warm worker.
 
-    fork-join finds the highest load at which each queue order meets every SLO. leaf-spine sets the
-    rates that the distributed law reaches beside the optimum.
+    fork-join finds the highest load at which each queue order meets every SLO. A server runs only
+    `roost`, with one job scheduler: fifo, priority, edf and several schedulers are baselines for
+    comparison. leaf-spine sets the rates that the distributed law reaches beside the optimum.
 
     \b
     Example:

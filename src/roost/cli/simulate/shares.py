@@ -76,7 +76,8 @@ def fork_join(
     ]
     summary = (
         f"Simulated, not measured: {jobs:,} jobs with a fanout of {', '.join(map(str, fanouts))} "
-        f"on {nodes:,} nodes, seed {seed}. The mean task takes 1 ms."
+        f"on {nodes:,} nodes, seed {seed}. The mean task takes 1 ms. Baselines are for comparison, "
+        "and exist only in the simulator."
     )
     rows = [
         [name, " ".join(map(str, targets[name])), str(outcome.order), *_loads(figures)]

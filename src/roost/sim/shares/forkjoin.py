@@ -52,8 +52,14 @@ class Order(NamedTuple):
     # Only for roost.
     schedulers: int | None = None
 
+    @property
+    def is_baseline(self) -> bool:
+        """Whether it is only simulated. A server has one job scheduler, with Roost's order."""
+        return self.schedulers != 1
+
     def __str__(self) -> str:
-        return self.name + (f", {self.schedulers} schedulers" if (self.schedulers or 0) > 1 else "")
+        several = f", {self.schedulers} schedulers" if (self.schedulers or 0) > 1 else ""
+        return self.name + several + " (baseline)" * self.is_baseline
 
 
 class Trial(NamedTuple):
@@ -80,6 +86,7 @@ def figures(outcomes: Sequence[Outcome]) -> list[dict[str, object]]:
     return [
         order._asdict()
         | {
+            "baseline": order.is_baseline,
             "highest_load": load,
             "over_fifo": load / fifo if load and fifo else None,
             "trials": [{"load": t.load, "worst_tail_over_target": t.worst} for t in trials],
