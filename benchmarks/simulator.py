@@ -23,9 +23,9 @@ from roost.policy.warmth.choice import Fixed, parse_warmth
 from roost.sim.cluster.compare import Combination, compare
 from roost.sim.cluster.engine import Simulation
 from roost.sim.cluster.filling import describe, make_workload
+from roost.sim.cluster.pretraining import teach
 from roost.sim.cluster.sampling import sample_calls
 from roost.sim.cluster.settings import Assumptions, Cluster
-from roost.sim.cluster.warming import teach
 from roost.sim.cluster.workload import App, Function, Workload
 
 # Every cost was measured with the live runs, for an app that imports only `roost`. The client and

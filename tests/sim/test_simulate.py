@@ -11,8 +11,8 @@ from roost.policy.nodes.scoring import Happiness, parse_policy
 from roost.policy.warmth.choice import parse_warmth
 from roost.sim.cluster.engine import DRAIN_S, STARTS, Simulation
 from roost.sim.cluster.machine import SLOW_BATCH_S
+from roost.sim.cluster.pretraining import teach
 from roost.sim.cluster.settings import Cluster
-from roost.sim.cluster.warming import teach
 from roost.sim.cluster.workload import App, Function, Workload
 
 # Roost itself costs nothing here, so that the sums can be done by hand.

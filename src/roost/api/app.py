@@ -149,10 +149,10 @@ class _Endpoint:
     """One path. Every refusal leaves it in the same JSON shape."""
 
     def __init__(
-        self, path: str, handlers: dict[str, Handler], counts: Metrics, *, in_cluster: bool
+        self, path: str, handlers: dict[str, Handler], metrics: Metrics, *, in_cluster: bool
     ) -> None:
         self._path = path
-        self._counts = counts
+        self._metrics = metrics
         self._in_cluster = in_cluster
         self._handlers = handlers
         self._is_private = path.startswith(PRIVATE_PATHS)
@@ -186,7 +186,7 @@ class _Endpoint:
                 # A map that meets back-pressure goes on collecting the results of the drain.
                 error = Busy(str(error))
             response = error_response(error)
-            self._counts.refusals[response.status_code] += 1
+            self._metrics.refusals[response.status_code] += 1
             if self._in_cluster and response.status_code == 503:
                 # This controller or another will be back.
                 response.headers["Retry-After"] = "1"

@@ -70,7 +70,7 @@ def route_table(entities: Entities, activations: Activations) -> dict[str, Handl
 
 class OpenWhisk:
     def __init__(self, controller: Facade, whisk: Whisk, token: str) -> None:
-        self._counts = controller.metrics
+        self._metrics = controller.metrics
         self._keys = Keys(controller, token)
         activations = Activations(controller, whisk)
         self._web = Web(controller, whisk, self._keys, activations)
@@ -93,7 +93,7 @@ class OpenWhisk:
                 allow_any_origin(request, response)
         except RoostError as error:
             response = refused(error, transaction)
-            self._counts.refusals[response.status_code] += 1
+            self._metrics.refusals[response.status_code] += 1
             allow_any_origin(request, response)
             if response.status_code == 401:
                 response.headers["WWW-Authenticate"] = 'Basic realm="OpenWhisk"'

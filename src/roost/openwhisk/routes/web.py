@@ -44,7 +44,7 @@ class Web:
         self, controller: Facade, whisk: Whisk, keys: Keys, activations: Activations
     ) -> None:
         self._whisk = whisk
-        self._counts = controller.metrics
+        self._metrics = controller.metrics
         self._keys = keys
         self._activations = activations
 
@@ -67,7 +67,7 @@ class Web:
                 response = await self._reply(call, extension, transaction)
             except RoostError as error:
                 response = refused(error, transaction)
-                self._counts.refusals[response.status_code] += 1
+                self._metrics.refusals[response.status_code] += 1
         if not custom:
             allow_any_origin(request, response)
         response.headers.append("content-security-policy", SANDBOX)

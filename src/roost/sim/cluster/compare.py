@@ -12,8 +12,8 @@ from roost.policy.nodes.scoring import parse_policy
 from roost.policy.warmth.choice import Choice
 from roost.policy.warmth.plan import Planner
 from roost.sim.cluster.engine import STARTS, Run, Simulation
+from roost.sim.cluster.pretraining import teach
 from roost.sim.cluster.settings import Cluster
-from roost.sim.cluster.warming import teach
 from roost.sim.cluster.workload import Workload
 from roost.sim.pool import Advance, run_jobs
 
