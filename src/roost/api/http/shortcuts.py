@@ -12,6 +12,8 @@ from starlette.types import ASGIApp, Scope
 # the app that serves its path.
 OFFER_SHORTCUT = "roost.offer_shortcut"
 ENDPOINT = "roost.endpoint"
+# From a shortcut: the caller and the call, which the route has only to answer for.
+BEGUN = "roost.begun"
 
 
 class WholeRequest(Protocol):

@@ -28,9 +28,9 @@ from roost.api.http.handling import (
     wait_s,
 )
 from roost.api.http.prefix import location, stated_prefix
-from roost.api.http.shortcuts import OFFER_SHORTCUT
+from roost.api.http.shortcuts import BEGUN, OFFER_SHORTCUT
 from roost.api.http.streaming import BlobResponse, paged_json
-from roost.api.routes.repeated_calls import BEGUN, RepeatedCalls
+from roost.api.routes.repeated_calls import RepeatedCalls
 from roost.api.views.explain import explain_view
 from roost.api.views.records import Json, call_view, chunk_view, failure_view
 from roost.model.calls import Encoding, Payload, Status, format_id, parse_id

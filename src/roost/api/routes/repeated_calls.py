@@ -7,7 +7,7 @@ from starlette.requests import Request
 from roost.api.http.arguments import check_keywords
 from roost.api.http.callers import Caller, Routes
 from roost.api.http.handling import encode_json
-from roost.api.http.shortcuts import ENDPOINT, WholeRequest
+from roost.api.http.shortcuts import BEGUN, ENDPOINT, WholeRequest
 from roost.api.views.records import call_view
 from roost.bus.supervision import report
 from roost.model.calls import Encoding, Payload
@@ -15,9 +15,6 @@ from roost.model.errors import RoostError
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import DONE
 from roost.scheduler.calls.submission import Submission
-
-# In a request's scope: its caller and its call, which the route has only to answer for.
-BEGUN = "roost.begun"
 
 _JSON = b"content-type: application/json\r\n"
 

@@ -10,82 +10,38 @@ from starlette.responses import Response
 from roost.api.http.callers import Caller, Routes
 from roost.api.http.handling import (
     BytesResponse,
-    decode_json,
-    encode_json,
     json_response,
+    raw_headers,
     read_body,
     read_json,
     receive_blob,
 )
-from roost.api.views.records import failure_view
+from roost.api.http.shortcuts import BEGUN, OFFER_SHORTCUT
+from roost.api.routes.repeated_submits import RepeatedSubmits
+from roost.api.routes.sdk_messages import (
+    Key,
+    SubmitHeader,
+    WaitS,
+    pack_outcomes,
+    submission_of,
+    unpack_submission,
+)
 from roost.controller.jobs.keyed import input_key
 from roost.model.calls import Encoding, Payload, format_id, parse_id
-from roost.model.components import HOST_FUNCTION
-from roost.model.errors import Busy, Forbidden, InvalidInput, NotFound, TooLarge, Unavailable
+from roost.model.errors import InvalidInput, TooLarge, Unavailable
 from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PICKLE_BYTES, MB, over_limit
 from roost.model.settings.options import CALL_OPTIONS, check_key, check_option
 from roost.records.calls import JobInput, StoredCall
 from roost.records.entities import Job
+from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.jobs import Served
 from roost.scheduler.calls.submission import Submission
 from roost.sdk.transport import REPEAT_HEADER
 from roost.wire import frames
-from roost.wire.values import without_table
-from roost.wire.workers.line import MAX_ANSWERED_IDS
 
 # Larger arguments are uploaded first.
 MAX_SUBMIT_BYTES = 16 * MB
-
-Key = Annotated[str, Meta(pattern="^[0-9a-f]{16,64}$")]
-Count = Annotated[int, Meta(ge=0, le=2**62)]
-Digest = Annotated[str, Meta(pattern="^[0-9a-f-]{1,64}$")]
-WaitS = Annotated[float, Meta(ge=0, le=60)]
-
-
-class _Job(Struct):
-    indexes: list[Count]
-    total: Count | None = None
-    # Where the total is not known: how many inputs have been read.
-    fanout: Count | None = None
-    max_concurrency: int | None = None
-    # With `last`, these are its last inputs and `total` is exact. Without it, `total` is a guess.
-    # From an SDK that does not say, the input at `total` less one is the last.
-    last: bool | None = None
-    # The inputs are only stored, and the controller makes their calls.
-    stored: bool = False
-    # The job's key, and what tells each input from the others under it.
-    key: str | None = None
-    digests: list[Digest] = []
-
-
-class _Submit(Struct):
-    function: str
-    key: Key
-    version: str | None = None
-    # New for each submission, and the same when that is sent again.
-    idempotency_key: Key | None = None
-    # A key of the caller's own, under which the call runs once, and a digest of its arguments.
-    once: tuple[str, Digest] | None = None
-    # From the last reply that its sender had.
-    term: str | None = None
-    # Given if the key also names a job.
-    job: _Job | None = None
-    # The arguments are not pickles.
-    plain: bool = False
-    parent: str | None = None
-    fusable: bool = False
-    # From a worker: fused calls whose results it has.
-    after: Annotated[list[str], Meta(max_length=MAX_ANSWERED_IDS)] = []
-    wait_s: WaitS = 0.0
-    # The digests of uploaded arguments, by their place in the batch.
-    blobs: dict[int, str] = {}
-    memory_mb: int | None = None
-    timeout_s: float | None = None
-    retries: int | None = None
-    retry_backoff_s: float | None = None
-    slo: str | None = None
-    # For a program's host: the only node on which it may run.
-    node: Annotated[str, Meta(max_length=256)] | None = None
+_NOT_PLAIN = (REPEAT_HEADER.encode(), b"content-encoding", b"transfer-encoding", b"expect")
 
 
 class _Outcomes(Struct):
@@ -99,28 +55,21 @@ class _Cancel(Struct):
 
 class SdkRoutes(Routes):
     async def submit(self, request: Request) -> Response:
-        controller, caller = self.controller, self.caller(request)
-        parts = frames.unpack(await read_body(request, MAX_SUBMIT_BYTES), MAX_CALLS_PER_REQUEST + 1)
-        header = decode_json(parts[0] if parts else b"", _Submit, "the submission's header")
-        if len(parts) < 2 and not (header.job and header.job.last):
-            raise InvalidInput("a submission needs at least one call's arguments")
-        caller.check_function(header.function)
-        if caller.role == "invoke" and not header.plain:
-            raise Forbidden("this token cannot send pickles, which could run any code in a worker")
-        if header.job is not None and len(header.job.indexes) != len(parts) - 1:
-            raise InvalidInput("a job's submission needs an index for each call")
-        if header.job and len(header.job.digests) != (len(parts) - 1 if header.job.key else 0):
-            raise InvalidInput("a job with a key needs a digest for each call, and no other does")
-        for name in CALL_OPTIONS:
-            check_option(name, getattr(header, name))
+        controller = self.controller
+        if BEGUN in request.scope:
+            caller, call = request.scope[BEGUN]
+            return await self._acknowledge(caller, [call])
+        caller = self.caller(request)
+        header, parts = unpack_submission(caller, await read_body(request, MAX_SUBMIT_BYTES))
         encoding: Encoding = "plain" if header.plain else "pickle"
         batch = [
             await self._uploaded(header.blobs[index], encoding)
             if index in header.blobs
             else await controller.blobs.payload(encoding, data)
-            for index, data in enumerate(parts[1:])
+            for index, data in enumerate(parts)
         ]
-        submission, job = await self._submission(caller, header)
+        submission = submission_of(controller, caller, header)
+        job = None if header.job is None else await self._job(caller, header, submission)
         if job is not None and (job.stored or job.key or not batch):
             return await self._take_inputs(caller, header, submission, job, batch)
         if header.once is not None:
@@ -134,28 +83,23 @@ class SdkRoutes(Routes):
             submission.idempotency_key = f"{header.idempotency_key} {caller.token or ''}"
             if REPEAT_HEADER in request.headers:
                 calls = await controller.idempotency.submit_repeat(submission, batch)
+            elif controller.idempotency.is_new(submission, header.term):
+                calls = controller.calls.submit(submission, batch)
             else:
-                calls = await controller.idempotency.submit_first(submission, batch, header.term)
+                calls = await controller.idempotency.submit(submission, batch)
         if job is not None:
             controller.jobs.note_sent(job, _exact_total(header, len(calls)))
         if job is None and len(calls) == 1:
+            if header.wait_s and raw_headers(request).keys().isdisjoint(_NOT_PLAIN):
+                request.scope[OFFER_SHORTCUT](RepeatedSubmits(self, request, caller))
             await controller.queries.wait_to_reply(calls[0], header.wait_s)
         else:
             await controller.queries.wait_for_any(calls, header.wait_s)
         if header.job is not None:
             await controller.queries.let_tiny_ones_start(calls[-1])
-        try:
-            if not all(call.is_done for call in calls):
-                await controller.commit()
-        except Unavailable:
-            # In a cluster the client will ask for these very calls again.
-            for call in () if controller.settings.meeting or header.once else calls:
-                controller.calls.cancel(call)
-            raise
-        finished = [call.stored for call in calls if call.is_done] if header.wait_s else []
-        ids = [format_id(call.record.id) for call in calls]
-        version, term = calls[0].record.version, controller.idempotency.term
-        return self._reply(caller, finished, ids=ids, version=version, term=term)
+        return await self._acknowledge(
+            caller, calls, is_awaited=header.wait_s > 0, has_key=header.once is not None
+        )
 
     async def protocol(self, request: Request) -> Response:
         """Answer a client whose protocol has passed the check that every private route makes."""
@@ -198,7 +142,7 @@ class SdkRoutes(Routes):
         return json_response({"blob": await receive_blob(request, self.controller.blobs)})
 
     async def _take_inputs(
-        self, caller: Caller, header: _Submit, what: Submission, job: Job, batch: list[Payload]
+        self, caller: Caller, header: SubmitHeader, what: Submission, job: Job, batch: list[Payload]
     ) -> Response:
         """For a job that is stored or has a key, whose inputs can safely be sent twice."""
         jobs, sent = self.controller.jobs, header.job
@@ -222,29 +166,32 @@ class SdkRoutes(Routes):
             term=self.controller.idempotency.term, from_older_code=served.from_older_code,
         )  # fmt: skip
 
-    async def _submission(self, caller: Caller, header: _Submit) -> tuple[Submission, Job | None]:
-        """Also the job, if these are a job's inputs."""
-        catalog, job = self.controller.catalog, header.job
-        parent = parse_id(header.parent) if header.parent and caller.role == "worker" else None
-        view = self.controller.view
-        if parent and view.is_unreported(parent):
-            raise Busy("its node has yet to report the call that makes this one")
-        if parent and any(view.awaits_outcome(parse_id(each)) for each in header.after):
-            raise Busy("its node has yet to report the fused calls that came before this one")
-        version, spec = catalog.resolve(caller.namespace, header.function, header.version)
-        if caller.role == "invoke" and version.ephemeral:
-            raise Forbidden("this token can invoke only deployed functions")
-        options = {name: getattr(header, name) for name in CALL_OPTIONS}
-        what = Submission(version, spec, "pickle", **options, key=header.key, parent=parent)
-        what.caller, what.fusable = caller.token, header.fusable
-        if spec.name == HOST_FUNCTION:
-            if header.node not in self.controller.view.nodes_by_name:
-                raise NotFound(f"no node {header.node!r:.80}; `roost nodes` lists them")
-            what.node = header.node
-        caller.check_options(what)
-        if job is None:
-            what.awaited = header.wait_s > 0
-            return what, None
+    async def _acknowledge(
+        self,
+        caller: Caller,
+        calls: list[LiveCall],
+        *,
+        is_awaited: bool = True,
+        has_key: bool = False,
+    ) -> Response:
+        controller = self.controller
+        try:
+            if not all(call.is_done for call in calls):
+                await controller.commit()
+        except Unavailable:
+            # In a cluster the client will ask for these very calls again.
+            if not (controller.settings.meeting or has_key):
+                controller.calls.cancel(*calls)
+            raise
+        finished = [call.stored for call in calls if call.is_done] if is_awaited else []
+        ids = [format_id(call.record.id) for call in calls]
+        version, term = calls[0].record.version, controller.idempotency.term
+        return self._reply(caller, finished, ids=ids, version=version, term=term)
+
+    async def _job(self, caller: Caller, header: SubmitHeader, what: Submission) -> Job:
+        """The job whose inputs these are, which also goes into `what`."""
+        job, spec = header.job, what.function
+        assert job is not None
         check_option("max_concurrency", job.max_concurrency)
         what.job, what.max_concurrency, what.indexes = header.key, job.max_concurrency, job.indexes
         what.fanout = job.total or job.fanout
@@ -254,13 +201,14 @@ class SdkRoutes(Routes):
                 "inputs and results stored; use a plain map"
             )
         new = Job(
-            caller.namespace, header.key, header.function, version.id, time.time(), parent,
-            job.total, job.max_concurrency, open=True, key=job.key and check_key(job.key),
-            caller=caller.token, stored=job.stored,
+            caller.namespace, header.key, header.function, what.version.id, time.time(),
+            what.parent, job.total, job.max_concurrency, open=True,
+            key=job.key and check_key(job.key), caller=caller.token, stored=job.stored,
         )  # fmt: skip
         if job.stored:
+            options = {name: getattr(header, name) for name in CALL_OPTIONS}
             new.options = {name: value for name, value in options.items() if value is not None}
-        return what, await self.controller.jobs.sending_to(new)
+        return await self.controller.jobs.sending_to(new)
 
     async def _uploaded(self, digest: str, encoding: Encoding) -> Payload:
         await self.controller.blobs.fetch(digest)
@@ -270,30 +218,11 @@ class SdkRoutes(Routes):
         return Payload(encoding, size_bytes, b"", digest)
 
     def _reply(self, caller: Caller, finished: list[StoredCall], **more: object) -> Response:
-        outcomes, values = [], []
-        for call in finished:
-            record, value = call.record, call.value
-            caller.check_call(record)
-            if not (call.awaited or (value and value.blob and record.status == "succeeded")):
-                self.controller.calls.note_read(record)
-            outcomes.append(
-                (
-                    format_id(record.id),
-                    record.status,
-                    record.failure and failure_view(record.failure, caller.sees_code),
-                    value and value.encoding,
-                    # If it is gone, fetching it says why.
-                    bool(value.blob) if value else record.status == "succeeded",
-                )
-            )
-            data = value.data if value else b""
-            values.append(without_table(data) if record.failure and not caller.sees_code else data)
-        cursor = finished and self.controller.logs.run_cursors.get(finished[0].record.version)
-        header = {"outcomes": outcomes, "log_cursor": format_id(cursor) if cursor else None, **more}
-        return BytesResponse(frames.pack([encode_json(header), *values]), frames.MEDIA_TYPE)
+        body = pack_outcomes(self.controller, caller, finished, **more)
+        return BytesResponse(body, frames.MEDIA_TYPE)
 
 
-def _exact_total(header: _Submit, accepted: int) -> int | None:
+def _exact_total(header: SubmitHeader, accepted: int) -> int | None:
     """How many inputs the job has, if they have now all been accepted."""
     job = header.job
     if job is None or accepted < len(job.indexes):

@@ -34,18 +34,15 @@ class Idempotency:
         self.term = os.urandom(8).hex()
         self._repeated: set[str | None] = set()
 
-    async def submit_first(
-        self, what: Submission, batch: Sequence[Payload], term: str | None
-    ) -> list[LiveCall]:
-        """For a key that was new when it was sent. It may have been held up and repeated since.
+    def is_new(self, what: Submission, term: str | None) -> bool:
+        """Whether a key that was new when it was sent is known to be so still.
 
-        A sender that knew this term can have repeated it only here, which spares a look-up.
+        It may have been held up and repeated since. A sender that knew this term can have repeated
+        it only here, which spares a look-up.
         """
         if what.idempotency_key in self._repeated:
             raise Unavailable("this submission was overtaken by its own repeat")
-        if term == self.term:
-            return self._calls.submit(what, batch)
-        return await self.submit(what, batch)
+        return term == self.term
 
     async def submit_repeat(self, what: Submission, batch: Sequence[Payload]) -> list[LiveCall]:
         if len(self._repeated) >= MAX_REMEMBERED_REPEATS:

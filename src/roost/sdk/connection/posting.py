@@ -4,8 +4,8 @@ import http.client
 import re
 import socket
 from contextlib import suppress
-from io import BufferedReader
-from typing import NamedTuple, cast
+from io import BufferedReader, BytesIO, RawIOBase
+from typing import Any, NamedTuple, cast
 
 from roost.wire.padding import PADDED, unpack_ending
 
@@ -14,7 +14,7 @@ JOINED_BYTES = 64 * 1024
 # Whoever refuses a large body may hang up while it is being sent. The refusal can still be read.
 HUNG_UP = (BrokenPipeError, ConnectionResetError)
 
-# How Roost itself begins a success. Anything else, such as a proxy's reply, is left to the library.
+# How Roost itself begins a success. A proxy's reply, or a long one, is left to the library.
 _PLAIN_HEAD = re.compile(
     rb"HTTP/1\.1 200 OK\r\ndate: [^\r]+\r\ncontent-length: (\d+)\r\ncontent-type: [^\r]+\r\n\r\n"
 )
@@ -36,15 +36,28 @@ def post(connection: socket.socket, head: str, body: bytes) -> Reply:
         with suppress(*HUNG_UP):
             connection.sendall(start)
             connection.sendall(body)
+    begun = connection.recv(JOINED_BYTES)
+    if (plain := _PLAIN_HEAD.match(begun)) and len(begun) == plain.end() + int(plain[1]):
+        return Reply(200, begun[plain.end() :])
     # Left to its finalizer, closing would swallow a Ctrl-C that came at that moment.
     with http.client.HTTPResponse(connection, method="POST") as response:
-        if plain := _PLAIN_HEAD.match(response.fp.peek()):
-            response.fp.read(plain.end())
-            if len(data := response.fp.read(int(plain[1]))) < int(plain[1]):
-                raise http.client.IncompleteRead(data)
-            return Reply(200, data)
+        response.fp.close()
+        response.fp = BufferedReader(_Rest(begun, connection))
         response.begin()
         return read_reply(response)
+
+
+class _Rest(RawIOBase):
+    """A connection's bytes, of which the first have been taken already."""
+
+    def __init__(self, begun: bytes, connection: socket.socket) -> None:
+        self._begun, self._connection = BytesIO(begun), connection
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._begun.readinto(buffer) or self._connection.recv_into(buffer)
 
 
 def read_reply(response: http.client.HTTPResponse) -> Reply:
