@@ -34,7 +34,8 @@ class Bugs:
 
 def part_of(place):
     package = place.partition(".")[0]
-    return {"host": "invoker", "scheduler": "controller"}.get(package, package)
+    parts = {"host": "invoker", "scheduler": "controller", "openwhisk": "controller"}
+    return parts.get(package, package)
 
 
 def names(message, part, place):
