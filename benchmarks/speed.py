@@ -30,7 +30,7 @@ SPUN = 200
 
 async def http() -> None:
     peers = (
-        ("a bare Starlette echo", bare_echo, {median_ms: "≤ 2", calls_per_s: "≥ 0.7"}),
+        ("a bare Starlette echo", bare_echo, {median_ms: "≤ 2; lean ≤ 2.5", calls_per_s: "≥ 0.8"}),
         ("tuned Ray Serve", ray_serve, {calls_per_s: "≥ 2"}),
         ("functions-framework", functions_framework, {calls_per_s: "≥ 2.5"}),
     )
@@ -56,12 +56,12 @@ async def sdk() -> None:
         empty = ours.measure("empty", MAPPED)
         with ray() as peer:
             trips = (each.measure("round_trip", 0.5) for each in (ours, peer))
-            await compare("`remote` beside a Ray task, median ms", *trips, SHORT_TURNS, "≤ 0.25")
+            await compare("`remote` beside a Ray task, median ms", *trips, SHORT_TURNS, "≤ 0.2")
             label = "`map` of empty calls beside Ray, calls/s"
-            await compare(label, empty, peer.measure("empty", PEERS_MAPPED), LONG_TURNS, "≥ 10")
+            await compare(label, empty, peer.measure("empty", PEERS_MAPPED), LONG_TURNS, "≥ 20")
         with process_pool() as peer:
             label = "`map` of empty calls beside `ProcessPoolExecutor`, calls/s"
-            await compare(label, empty, peer.measure("empty", PEERS_MAPPED), LONG_TURNS, "≥ 2")
+            await compare(label, empty, peer.measure("empty", PEERS_MAPPED), LONG_TURNS, "≥ 3")
             spins = (each.measure("spin", SPUN) for each in (ours, peer))
             label = "`map` of 50 ms calls beside `ProcessPoolExecutor`, calls/s"
             await compare(label, *spins, LONG_TURNS, "≥ 0.95")
