@@ -42,7 +42,8 @@ async def main(folder: Path, count: int) -> None:
     controller = Controller(ControllerSettings(), store, blobs, bus, b"key")
     await controller.start()
     beats = [asyncio.create_task(Node(node_info(f"n{n}"), bus).beat()) for n in range(count)]
-    await controller.cluster.wait_for_a_node(10)
+    while len(controller.view.nodes) < count:
+        await asyncio.sleep(0.05)
     await controller.facade.releases.deploy("default", Code("", "echo", blobs.put(b""), ()))
     gc.freeze()
     loop = asyncio.get_running_loop()

@@ -35,7 +35,7 @@ from docs.reading import python_faults, shell_faults
 
 CHECKS = {"python": python_faults, "sh": shell_faults}
 PARSERS = {"json": json.loads, "toml": tomllib.loads, "yaml": yaml.safe_load, "text": str}
-PARSERS["nginx"] = str
+PARSERS |= {"nginx": str, "mermaid": str}
 SERVE = re.compile(r"^(roost serve[^#\n]*)", re.MULTILINE)
 AWAIT_SERVER = "until roost nodes >/dev/null 2>&1; do kill -0 $!; done "
 
