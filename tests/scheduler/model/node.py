@@ -1,0 +1,232 @@
+"""A node that answers as the invoker does. Its workers move only when they are told to `step`."""
+
+from dataclasses import dataclass, field
+
+from roost.bus import messages as m
+from roost.model.calls import Failure
+from roost.model.limits import MB
+from roost.model.nodes import NodeReport, WorkerReport
+from roost.model.usage import Usage
+from scheduler.model.scenario import CALLEES
+
+KILLED = Failure("crash", "the worker was killed")
+NODE_STOPPED = Failure("node_lost", "its node was stopped")
+RAISED = Failure("exception", "raised", "ValueError")
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    """One attempt on one worker."""
+
+    attempt: m.Attempt
+    has_begun: bool = False
+    is_cancelled: bool = False
+    # The functions that it is yet to call, and the call that it waits for.
+    to_call: list = field(default_factory=list)
+    child: "int | Run | None" = None
+    is_over: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Worker:
+    id: int
+    spec: m.WorkerSpec
+    runs: list = field(default_factory=list)
+    is_ready: bool = False
+    # It takes no more calls, and this is for those that it has begun.
+    ending: Failure | None = None
+    # While it is lent.
+    loan: m.Fuse | None = None
+    next_id: int = 0
+    is_parting: bool = False
+    is_dismissed: bool = False
+
+
+class Node:
+    def __init__(self, world, info, send):
+        self.info, self.name, self.send = info, info.name, send
+        self.workers = {}
+        self.disk_full = None
+        self.is_stopped = False
+        self._world, self._witness = world, world.witness
+
+    def beat(self):
+        workers = [
+            WorkerReport(each.id, None, None, (each.spec.memory_mb or 20) * MB)
+            for each in self.workers.values()
+        ]
+        report = NodeReport(tuple(workers), disk_full=self.disk_full)
+        self.send(m.Heartbeat(self.info, report, self.is_stopped))
+
+    def receive(self, message):
+        worker = self.workers.get(getattr(message, "worker", None))
+        match message:
+            case m.Dispatch():
+                self._dispatch(message, worker)
+            case m.Cancel() if worker:
+                self._cancel(worker, message.call)
+            case m.Evict() if worker:
+                self._dismiss(worker)
+            case m.Renew() if worker and worker.loan:
+                worker.next_id = message.lease
+            case m.Part() if worker and worker.loan:
+                worker.is_parting = True
+            case m.Fuse() if worker and self._can_lend(worker, message):
+                worker.loan, worker.next_id, worker.is_parting = message, message.lease, False
+            case m.Fuse() | m.Part() if worker:
+                self.send(m.Progress(self.name, worker.id, parted=message.loan))
+            case m.Sync():
+                for worker_id in sorted(self.workers.keys() - {*message.workers, *message.newer}):
+                    self._dismiss(self.workers[worker_id])
+                for worker_id in sorted(message.workers - self.workers.keys()):
+                    self.send(m.Progress(self.name, worker_id, worker_gone=True))
+            case m.Reset():
+                self.end_all()
+
+    def step(self, worker):
+        """Let a worker do its next thing. Returns False if it has nothing to do, or must wait."""
+        if worker.ending:
+            self.end(worker, worker.ending)
+        elif not worker.is_ready and self._world.strikes("failed_starts", 0.1):
+            self.end(worker, KILLED)
+        elif not worker.is_ready:
+            worker.is_ready = True
+            self.send(m.Ready(self.name, worker.id))
+        elif worker.loan and worker.is_parting and not worker.runs:
+            loan, worker.loan = worker.loan, None
+            if worker.is_dismissed:
+                worker.ending = KILLED
+            else:
+                self.send(m.Progress(self.name, worker.id, parted=loan.loan))
+        else:
+            runs = worker.runs[: worker.spec.function.concurrency]
+            if len(runs) > 1:
+                self._world.rng.shuffle(runs)
+            return any(self._step_run(worker, run) for run in runs)
+        return True
+
+    def end(self, worker, failure):
+        """Its process is gone."""
+        del self.workers[worker.id]
+        for callee in self._callees(worker):
+            callee.is_parting = True
+        failed = [run for run in worker.runs if run.has_begun or run.is_cancelled]
+        # One that dies before its first call would do so again for the next attempt.
+        if not (failed or worker.is_ready) and failure is not NODE_STOPPED:
+            failed = worker.runs[:1]
+        outcomes = [self._outcome(worker, run, failure) for run in failed]
+        returned = [run.attempt.call for run in worker.runs]
+        never_ready = None if worker.is_ready else failure
+        self.send(m.Progress(self.name, worker.id, outcomes, returned, True, never_ready))
+
+    def end_all(self):
+        for worker in list(self.workers.values()):
+            self.end(worker, NODE_STOPPED)
+
+    def return_batch(self, worker):
+        """The first call is slow, so those behind it go back."""
+        if returned := [run for run in worker.runs[1:] if not (run.has_begun or worker.ending)]:
+            worker.runs = [run for run in worker.runs if run not in returned]
+            self.send(m.Progress(self.name, worker.id, [], [r.attempt.call for r in returned]))
+
+    def _dispatch(self, message, worker):
+        for victim in message.evict:
+            if victim in self.workers:
+                self._dismiss(self.workers[victim])
+        calls, no_room = [attempt.call for attempt in message.attempts], None
+        if calls and self._world.strikes("no_room", 0.1):
+            no_room = dict.fromkeys(calls, m.NoRoom("its disk has no room"))
+        elif calls and worker is None and self.disk_full:
+            self.beat()
+        elif worker is None and message.spec is not None and not self.is_stopped:
+            worker = self.workers[message.worker] = Worker(message.worker, message.spec)
+        is_gone = worker is None or worker.ending is not None
+        if is_gone or no_room or worker.loan:
+            self.send(m.Progress(self.name, message.worker, [], calls, is_gone, no_room=no_room))
+        else:
+            worker.runs += map(Run, message.attempts)
+
+    def _cancel(self, worker, call_id):
+        for run in [run for run in worker.runs if run.attempt.call == call_id]:
+            run.is_cancelled = True
+            if run.has_begun and worker.spec.function.concurrency == 1:
+                worker.ending = KILLED
+            else:
+                outcomes = [self._outcome(worker, run, None)]
+                self.send(m.Progress(self.name, worker.id, outcomes, [], bool(worker.ending)))
+
+    def _dismiss(self, worker):
+        if worker.loan:
+            worker.is_parting = worker.is_dismissed = True
+        else:
+            worker.ending = KILLED
+
+    def _can_lend(self, worker, loan):
+        caller = self.workers.get(loan.caller)
+        is_free = worker.is_ready and not (worker.loan or worker.ending or worker.runs)
+        return is_free and caller is not None and not caller.ending
+
+    def _callees(self, worker):
+        return [w for w in self.workers.values() if w.loan and w.loan.caller == worker.id]
+
+    def _step_run(self, worker, run):
+        world = self._world
+        if not run.has_begun:
+            self._begin(worker, run, int(worker.spec.secrets.get("key", self._witness.secret)))
+        elif run.child is not None:
+            if not (run.child.is_over if type(run.child) is Run else world.has_ended(run.child)):
+                return False
+            run.child = None
+        elif run.to_call:
+            # Its request waits until the controller has heard of the call that makes it.
+            if world.server.view.is_unreported(run.attempt.call):
+                return False
+            name = run.to_call.pop()
+            run.child = self._call_fused(worker, run, name) or world.users.call_from(
+                run.attempt.call, worker.spec.code.version, name
+            )
+        elif world.never_ends(run.attempt.call):
+            return False
+        else:
+            failure = RAISED if world.strikes("exceptions", 0.3) else None
+            self.send(m.Progress(self.name, worker.id, [self._outcome(worker, run, failure)]))
+        return True
+
+    def _begin(self, worker, run, secret):
+        run.has_begun = True
+        self._witness.on_begun(run.attempt, secret)
+        rng, callees = self._world.rng, CALLEES[worker.spec.function.name]
+        if callees and "nested" in self._world.scenario.traits:
+            run.to_call = [rng.choice(callees)] * rng.choice((0, 1, 4))
+
+    def _call_fused(self, worker, parent, name):
+        for callee in self._callees(worker):
+            spec = callee.spec.function
+            if spec.name == name and not (callee.runs or callee.is_parting or callee.ending):
+                wanted = self._witness.new_input(spec.retries)
+                wanted.is_awaited = wanted.may_be_cancelled = True
+                run = Run(m.Attempt(callee.next_id, wanted.arguments, "pickle", None))
+                callee.next_id += 1
+                callee.runs.append(run)
+                self._begin(callee, run, None)
+                begun = m.Begun(
+                    run.attempt.call, parent.attempt.call, callee.spec.code.version, name,
+                    wanted.arguments, None, spec.retries, spec.retry_backoff_s,
+                    f"key-{wanted.number}", 0.0,
+                )  # fmt: skip
+                self.send(m.Progress(self.name, callee.id, begun=[begun]))
+                return run
+        return None
+
+    def _outcome(self, worker, run, failure):
+        worker.runs.remove(run)
+        run.is_over = True
+        failure = None if run.is_cancelled else failure
+        succeeded = not (failure or run.is_cancelled)
+        self._witness.on_ended(run.attempt, succeeded=succeeded)
+        run_s = 0.0001 if "quick_calls" in self._world.scenario.traits else 0.01
+        usage = Usage(run_s, 0.0, 0, 0, (worker.spec.memory_mb or 20) * MB)
+        value = run.attempt.arguments if succeeded else None
+        return m.Outcome(
+            run.attempt.call, "warm", 0.0, 0.0, run_s, usage, value, None, failure, run.is_cancelled
+        )

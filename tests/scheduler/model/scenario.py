@@ -1,0 +1,83 @@
+"""What a seed stands for: which features and faults are on, the app, the nodes and the actions.
+
+Each seed turns on only some of them, since a fault that strikes all the time hides the others.
+"""
+
+from random import Random
+
+from roost.model.apps import Code, FunctionSpec, Version
+from roost.model.limits import MB
+from roost.model.nodes import NodeInfo
+from roost.policy.nodes.scoring import FewestInFlight, Happiness, RoundRobin
+from roost.scheduler.settings import SchedulerSettings
+
+NAMESPACE = "default"
+# Each function, with those that it may call.
+CALLEES = {"top": ("middle", "leaf"), "middle": ("leaf",), "leaf": (), "other": ()}
+
+# Each action's weight. These are in every history.
+PROGRESS = {"call": 5, "flow": 12, "turn": 6, "up": 4, "down": 4, "work": 8, "commit": 4, "wait": 3}
+OPTIONAL = {
+    "spawn": 4, "keyed": 3, "map": 2, "store_job": 2, "cancel_job": 1, "retry_job": 2, "cancel": 3,
+    "sequence": 1, "deploy": 1, "secret": 1, "minute": 1, "hold_back": 2, "drain_node": 1,
+    "expire": 1, "return_batch": 2, "fill_disk": 1, "kill_worker": 2, "fail_commit": 2,
+    "cut_off": 2, "give_up": 2, "crash_node": 1, "stop_node": 1, "crash": 1, "power_cut": 1,
+    "drain": 0.3, "jump_clock": 1,
+}  # fmt: skip
+TRAITS = (
+    "retries", "backoff", "slo", "max_workers", "concurrency", "memory", "min_warm", "keep_alive",
+    "transient", "nested", "exceptions", "failed_starts", "no_room", "slow_store", "short_queue",
+    "embedded", "quick_calls",
+)  # fmt: skip
+
+
+class Scenario:
+    def __init__(self, seed):
+        rng = Random(seed)
+        self.seed = seed
+        self.in_cluster = rng.random() < 0.55
+        self.traits = {each for each in TRAITS if rng.random() < 0.45}
+        self.policy = rng.choice((Happiness, Happiness, FewestInFlight, RoundRobin))
+        self.nodes = [
+            NodeInfo(f"node-{n}", (0,), rng.choice((1, 2)), 1000 * MB, rng.choice((2, 8)), 1e8, 1e8)
+            for n in range(rng.choice((1, 2, 2, 3)))
+        ]
+        self.functions = {name: self._function(name, rng) for name in CALLEES}
+        self.called = rng.sample(sorted(CALLEES), rng.randint(1, len(CALLEES)))
+        share = rng.choice((0.15, 0.3, 0.6))
+        weights = PROGRESS | {name: w for name, w in OPTIONAL.items() if rng.random() < share}
+        weights["flow"] = rng.choice((2, 12, 30))
+        names = rng.choices(list(weights), list(weights.values()), k=rng.choice((30, 60, 120)))
+        # The number seeds the action's own choices, so that it keeps them when others are left out.
+        self.history = [(name, rng.randrange(1000)) for name in names]
+
+    def settings(self, *, embedded):
+        return SchedulerSettings(
+            policy=self.policy(),
+            max_queue=3 if "short_queue" in self.traits else 10_000,
+            seed=self.seed,
+            embedded=embedded,
+        )
+
+    def version(self, number):
+        return Version(NAMESPACE, Code(f"v{number}", "app", "", ()), 0.0, self.functions)
+
+    def _function(self, name, rng):
+        def pick(trait, usual, *others):
+            chosen = rng.choice((usual, *others))
+            return chosen if trait in self.traits else usual
+
+        return FunctionSpec(
+            name,
+            retries=pick("retries", 0, 1, 2),
+            retry_backoff_s=pick("backoff", 0.0, 0.5, 3.0),
+            slo=pick("slo", None, "p95<20ms", "p95<5s"),
+            refuse_late=pick("slo", False, False, True),
+            max_workers=pick("max_workers", None, 1, 2),
+            concurrency=pick("concurrency", 1, 3),
+            memory_mb=pick("memory", None, 300, 700),
+            min_warm=pick("min_warm", 0, 1),
+            keep_alive_s=pick("keep_alive", None, 0.0, 5.0),
+            keep_payloads=pick("transient", True, False),
+            secrets=rng.choice(((), ("key",))),
+        )
