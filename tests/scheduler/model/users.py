@@ -193,7 +193,10 @@ class Users:
             for record in (self._store.with_key(each.key) if each.key else ())
             if record.status == "succeeded"
         }
-        fresh, version = [i for i in inputs if i.key not in serving], self._apps.versions[job.version]
+        fresh, version = (
+            [i for i in inputs if i.key not in serving],
+            self._apps.versions[job.version],
+        )
         spec = version.functions[job.function.partition(".")[2]]
         what = Submission(
             version, spec, "json", job=job.id, max_concurrency=job.max_concurrency,
@@ -231,7 +234,9 @@ class Users:
             for name in world.scenario.called
             if rng.random() < 0.5
         }
-        self._server.handle([events.MinutePlanned(minute, world.now_s, [wants]), events.LookAhead()])
+        self._server.handle(
+            [events.MinutePlanned(minute, world.now_s, [wants]), events.LookAhead()]
+        )
 
     def drain_node(self):
         name = self._rng.choice(list(self._world.links))
