@@ -47,7 +47,9 @@ def _check_call(state: State, call: LiveCall) -> None:
         assert state.by_name.get(call.node.info.name) is call.node, f"{name} is on a lost node"
     else:
         assert call.state is not RUNNING, f"{name} has no node"
-        assert (call.lane is not None) == (call.state is QUEUED), f"{name} and its lane disagree"
+        is_orphan = call.state in (ORPHANED, CANCELLING) and bool(record.version)
+        has_lane = call.state is QUEUED or is_orphan
+        assert (call.lane is not None) == has_lane, f"{name} and its lane disagree"
     for child in call.children or ():
         assert child.state < COMMITTING, f"{name} waits for a child that has ended"
 
@@ -79,7 +81,7 @@ def _check_counts(state: State, calls: list[LiveCall]) -> None:
     assert state.running == len(running), "`running` is wrong"
     backing_off = Counter(call.kind for call in calls if call.state is BACKING_OFF)
     assert state.backing_off == backing_off, "`backing_off` is wrong"
-    by_lane = Counter(call.lane for call in running if call.lane is not None)
+    by_lane = Counter(call.lane for call in calls if call.lane and call.state is not QUEUED)
     assert by_lane.keys() <= set(state.turns.lanes.values()), "a running call's lane is gone"
     for lane in state.turns.lanes.values():
         assert lane.running == by_lane[lane], f"a lane of {lane.kind.function} has leaked a place"

@@ -125,6 +125,14 @@ class Journal:
         self.is_wanted = True
         self._is_flushed |= type(deferred) is Flush
 
+    def drop_sends(self, node: str) -> list[Send]:
+        """Take out and return the messages for that node that wait for a commit."""
+        dropped: list[Send] = []
+        for deferred in (self.writing[1] if self.writing else [], self.deferred):
+            dropped += [each for each in deferred if type(each) is Send and each.node == node]
+            deferred[:] = [each for each in deferred if type(each) is not Send or each.node != node]
+        return dropped
+
     def begin(self, now_s: float) -> Commit | None:
         """Take what has gathered into `writing`. None if there is nothing in it to write."""
         calls, self.changed = self.changed, {}

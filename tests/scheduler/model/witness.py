@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from roost.model.calls import Payload
-from roost.scheduler.calls.states import QUEUED
 
 
 class BrokenPromise(Exception):
@@ -119,8 +118,12 @@ class Witness:
             if not (node.busy or node.lent or node.draining or node.report.disk_full)
             and now_s - node.heard_at_s < 2
         ]
-        for call in view.calls.values() if free else ():
-            if call.state is not QUEUED or call.room_search or call.record.max_concurrency:
+        # A lane is first come, first served, and a call avoids the disks that had no room for it.
+        for lane in view.lanes if free else ():
+            if not lane.calls or (lane.cap and lane.running >= lane.cap[1]):
+                continue
+            call = lane.calls[0]
+            if call.room_search and call.room_search.avoided(now_s).keys() >= set(free):
                 continue
             workers = (each for node in view.nodes for each in node.workers.values())
             alike = (each for each in workers if each.request.kind[:2] == call.kind[:2])

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from heapq import heappop
 
-from roost.bus.messages import Cancel
+from roost.bus.messages import Cancel, Dispatch
 from roost.model.calls import Failure, Payload, Status, Timing, format_id
 from roost.policy.nodes.state import NodeState
 from roost.policy.retries import backoff_s, longest_backoff_s
 from roost.scheduler.calls import queues
 from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.calls.room_search import LONGEST_REST_S
 from roost.scheduler.calls.states import CANCELLING, COMMITTING, RUNNING
 from roost.scheduler.effects import Send
 from roost.scheduler.journal import SOON_S
@@ -109,9 +110,11 @@ def give_back(state: State, call: LiveCall, *, first: bool = True) -> None:
 
 def enqueue_when_due(state: State, call: LiveCall, *, first: bool = False) -> None:
     record, now = call.record, state.now.wall_s
-    if record.not_before and record.attempts and record.retry_backoff_s and not call.room_search:
-        # The clock may have been set back since the attempt failed.
-        longest_s = longest_backoff_s(record.retry_backoff_s, record.attempts)
+    if record.not_before:
+        # The clock may have been set back since the attempt failed, or found no room on a disk.
+        longest_s = longest_backoff_s(LONGEST_REST_S, 1)
+        if record.attempts and record.retry_backoff_s:
+            longest_s = max(longest_s, longest_backoff_s(record.retry_backoff_s, record.attempts))
         record.not_before = min(record.not_before, now + longest_s)
     if call.stored.arguments is None:
         why = "the server stopped before it ran, and its arguments were too secret to store"
@@ -138,10 +141,18 @@ def end_backoffs(state: State) -> None:
 def on_node_lost(state: State, node: NodeState, why: str, undelivered_from: int | None) -> None:
     """Calls whose dispatch has the id `undelivered_from`, or a higher one, never reached it."""
     held = [call for call in state.calls.values() if call.node is node]
+    # If the node came back before the commit had ended, it would run these calls a second time.
+    unsent = {
+        (send.message.worker, attempt.call)
+        for send in state.journal.drop_sends(node.info.name)
+        if isinstance(send.message, Dispatch)
+        for attempt in send.message.attempts
+    }
     try:
         fusion.on_node_lost(state, node)
         for call in held:
-            if undelivered_from is not None and call.dispatch >= undelivered_from:
+            is_undelivered = undelivered_from is not None and call.dispatch >= undelivered_from
+            if is_undelivered or (call.worker, call.record.id) in unsent:
                 give_back(state, call)
             else:
                 queues.release(state, call)

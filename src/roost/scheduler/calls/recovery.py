@@ -36,6 +36,9 @@ def recover(state: State, event: Recover) -> None:
             state.last_id = max(state.last_id, record.holder.dispatch)
             state.orphans.setdefault(record.node, []).append(call)
             call.move(ORPHANED)
+            # It counts towards its job's `max_concurrency` before its node has said hello.
+            call.lane = queues.lane_of(state, call)
+            call.lane.running += 1
             if record.cancelling:
                 call.move(CANCELLING)
         elif record.status == "running":
@@ -63,15 +66,21 @@ def adopt_orphans(state: State, node: NodeState) -> None:
         if call.record.holder is not None and call.record.holder.life == node.life:
             _take_over(state, call, node)
         else:
-            lifecycle.fail(state, call, Failure("node_lost", f"{node.info.name} was restarted"))
+            _give_up(state, call, f"{node.info.name} was restarted")
 
 
 def give_up_orphans(state: State) -> None:
     while state.orphans and not state.settings.embedded:
         name, calls = state.orphans.popitem()
         for call in calls:
-            why = f"{name} did not return to the new controller"
-            lifecycle.fail(state, call, Failure("node_lost", why))
+            _give_up(state, call, f"{name} did not return to the new controller")
+
+
+def _give_up(state: State, orphan: LiveCall, why: str) -> None:
+    assert orphan.lane is not None
+    state.turns.settle(orphan.lane, 1, state.now_s)
+    orphan.lane, state.may_place = None, True
+    lifecycle.fail(state, orphan, Failure("node_lost", why))
 
 
 def _revive(state: State, stored: StoredCall) -> LiveCall:
@@ -97,11 +106,9 @@ def _revive(state: State, stored: StoredCall) -> LiveCall:
 def _take_over(state: State, call: LiveCall, node: NodeState) -> None:
     """Count a call as running on the node where an earlier controller put it."""
     record, now_s = call.record, state.now_s
-    assert record.holder is not None
+    assert record.holder is not None and call.lane is not None
     if call.state is ORPHANED:
         call.move(RUNNING)
-    call.lane = queues.lane_of(state, call)
-    call.lane.running += 1
     state.running += 1
     call.node, (_, call.worker, call.dispatch) = node, record.holder
     call.dispatched_s = call.enqueued_s + max(0.0, (record.started_at or 0) - record.created_at)
