@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTHONS ?= 3.11 3.12 3.13 3.14
+MINUTES ?= 60
+SEED ?= 0
 
-.PHONY: setup run test test-slow test-pythons test-cgroup2 test-numa lint bench pins
+.PHONY: setup run test test-slow simulate test-pythons test-cgroup2 test-numa lint bench pins
 
 setup: $(VENV)/.installed
 
@@ -27,6 +29,10 @@ test: setup
 test-slow: setup
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "long and not slow"
 	$(BIN)/python -m pytest -m slow
+
+# It uses one core. For a second run beside it, give a far first seed: make simulate SEED=1000000000
+simulate: setup
+	PYTHONPATH=tests $(BIN)/python -m scheduler.simulate --minutes $(MINUTES) --seed $(SEED)
 
 # conda-forge's builds, each with an environment of its own.
 .cache/python-%/bin/python:

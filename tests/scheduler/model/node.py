@@ -7,6 +7,7 @@ from roost.model.calls import Failure
 from roost.model.limits import MB
 from roost.model.nodes import NodeReport, WorkerReport
 from roost.model.usage import Usage
+from roost.scheduler.calls.call import LiveCall
 from scheduler.model.scenario import CALLEES
 
 KILLED = Failure("crash", "the worker was killed")
@@ -23,7 +24,7 @@ class Run:
     is_cancelled: bool = False
     # The functions that it is yet to call, and the call that it waits for.
     to_call: list = field(default_factory=list)
-    child: "int | Run | None" = None
+    child: "LiveCall | Run | None" = None
     is_over: bool = False
 
 

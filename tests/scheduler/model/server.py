@@ -56,8 +56,8 @@ class Server:
         last_id = max(store.calls, default=0)
         self.ask(events.Recover(last_id, store.unfinished(), profiles, activities))
 
-    def ask(self, event, *then):
-        answer = self.handle([event, *then], event)
+    def ask(self, event):
+        answer = self.handle([event], event)
         if answer is not None and answer.error is not None:
             raise answer.error
         return None if answer is None else answer.value

@@ -41,14 +41,14 @@ class Users:
         self._submit(what, [self._witness.new_input(what.function.retries)])
 
     def call_from(self, parent, version_id, name):
-        """A running call makes another. Returns its id, or None if it is refused."""
+        """A running call makes another. Returns that, or None if it is refused."""
         version = self._apps.versions[version_id]
         what = Submission(version, version.functions[name], "json", parent=parent, fusable=True)
         what.awaited = True
         wanted = self._witness.new_input(what.function.retries)
         wanted.may_be_cancelled = True
         with suppress(RoostError):
-            return self._submit(what, [wanted])[0].record.id
+            return self._submit(what, [wanted])[0]
         return None
 
     def spawn(self):
@@ -96,7 +96,7 @@ class Users:
         opened = server.ask(events.Open(NAMESPACE, "app.sequence", None))
         what = self._submission()
         step = self.call_from(opened.record.id, what.version.id, what.function.name)
-        while step in server.view.calls:
+        while step and not step.is_done:
             yield None
         if opened.state < COMMITTING:
             server.ask(events.Close(opened, None))
@@ -255,8 +255,7 @@ class Users:
     def _submit(self, what, inputs):
         server = self._server
         event = events.Submit(what, [each.arguments for each in inputs], self._is_held_back(what))
-        at_once = what.awaited and not server.view.running
-        calls = server.ask(event, events.WAKE) if at_once else server.ask(event)
+        calls = server.ask(event)
         if what.awaited:
             calls[0].stored.awaited = inputs[0].is_awaited = True
             calls[0].waiters.append(what)

@@ -59,9 +59,6 @@ class Witness:
     def input_with(self, arguments):
         return self.inputs[int(arguments.data)]
 
-    def input_of(self, call_id):
-        return self._input_of.get(call_id)
-
     def on_made(self, call_id, arguments):
         self._input_of[call_id] = self.input_with(arguments)
 

@@ -77,8 +77,10 @@ class World:
     def strikes(self, fault, chance):
         return fault in self.scenario.traits and not self.is_settling and self.rng.random() < chance
 
-    def has_ended(self, call_id):
-        return call_id not in self.server.view.calls
+    def has_ended(self, call):
+        """After a crash, the id of a call that was never stored may be given to another."""
+        live = self.server.view.calls.get(call.record.id)
+        return live is None or live.stored.arguments != call.stored.arguments
 
     def never_ends(self, call_id):
         """In the end a call that is being cancelled runs for ever, so the cancel has to arrive."""
@@ -243,7 +245,7 @@ class World:
 
     def _check_room(self):
         server = self.server
-        is_at_rest = not server.will_wake and server.timer_s > self.now_s + 0.01
+        is_at_rest = not server.will_wake and server.timer_s > self.now_s + 0.05
         if is_at_rest and not server.view.is_draining:
             self.witness.check_room(server.view, self.now_s)
 

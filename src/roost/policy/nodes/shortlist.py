@@ -26,22 +26,23 @@ class Shortlist(Generic[T]):
         self.dirty: dict[Lane[T], None] = {}
         # Those that lack only room, in the order of their turns.
         self._front: OrderedDict[Lane[T], None] = OrderedDict()
-        self._all_due_s = 0.0
+        # Until then only some are tried.
+        self.all_due_s = 0.0
 
     def to_try(self, lanes: Collection[Lane[T]], now_s: float) -> Collection[Lane[T]]:
         dirty, self.dirty = self.dirty, {}
         if len(lanes) <= ALWAYS_ALL_UP_TO:
-            self._all_due_s = 0.0
+            self.all_due_s = 0.0
             return lanes
-        if now_s < self._all_due_s:
+        if now_s < self.all_due_s:
             return dict.fromkeys(islice(self._front, TRIED_AT_FRONT)) | dirty
-        self._all_due_s = now_s + len(lanes) * ALL_EVERY_S_PER_LANE
+        self.all_due_s = now_s + len(lanes) * ALL_EVERY_S_PER_LANE
         self._front.clear()
         return lanes
 
     def note(self, tried: Collection[Lane[T]], now_s: float) -> bool:
         """After the try. Returns whether there may be room for others."""
-        if not self._all_due_s:
+        if not self.all_due_s:
             return False
         refused = False
         for lane in sorted(tried, key=lambda each: each.turn):

@@ -1,6 +1,5 @@
 """Carries out the node policy: turns its grants into dispatches."""
 
-import math
 from functools import partial
 
 from roost.bus.messages import Attempt, Dispatch, WorkerSpec
@@ -27,12 +26,16 @@ def place_calls(state: State) -> None:
     """Dispatch every queued call for which there is room."""
     now_s = state.tried_s = state.now_s
     more, state.last_tried = True, None
+    is_partial = now_s < state.shortlist.all_due_s
     try:
         while more:
             lanes = state.shortlist.to_try(state.turns.lanes.values(), now_s)
             for grant in state.turns.grants(state.nodes, partial(_predict, state), now_s, lanes):
                 _grant(state, grant)
             more = state.shortlist.note(lanes, now_s)
+        if is_partial and state.queued:
+            # Those that were passed over may have room too, and no event need follow.
+            state.gathering_until_s = min(state.gathering_until_s, state.shortlist.all_due_s)
     except Exception as error:
         # Each try that raises ends one call, so the queue behind it moves on.
         suspects = (state.last_tried, *state.turns.lanes.values())
@@ -81,8 +84,7 @@ def _gathers(state: State, namespace: str, lane: Lane[LiveCall]) -> bool:
         return False
     # That batch may be slower than its like, so the wait for it has an end.
     state.shortlist.dirty[lane] = None
-    if state.gathering_until_s == math.inf:
-        state.gathering_until_s = state.now_s + BATCH_S
+    state.gathering_until_s = min(state.gathering_until_s, state.now_s + BATCH_S)
     return True
 
 
