@@ -78,6 +78,16 @@ FAULTS = {
         "",
         "no capacity leaked",
     ),
+    "an answer about an earlier dispatch is believed": (
+        "message.dispatches is None or message.dispatches[call_id] == call.dispatch",
+        "True",
+        "at most once",
+    ),
+    "a loan outlasts a broken session": (
+        "        if loan.node is node:\n            _part(state, loan)",
+        "        if loan.node is node:\n            loan.parting = True",
+        "no capacity leaked",
+    ),
     "a deploy waits for a node that is lost": (
         "    prewarm.on_node_lost(state, node)\n",
         "",

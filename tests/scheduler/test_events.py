@@ -114,6 +114,7 @@ def test_a_dispatch_is_not_sent_to_a_node_that_was_lost_during_its_commit():
     call, _ = core.submit()
     core(Left("node", "was restarted"), Hello(NODE, "next life"), WAKE)
     assert (call.record.status, call.record.attempts) == ("queued", 0)
+    core.now_s += 1
     assert kinds(core(COMMITTED, BEAT, WAKE)) == [Commit]
     assert kinds(core(COMMITTED)) == [Sync, Dispatch]
 

@@ -46,7 +46,7 @@ def test_histories_take_every_transition(monkeypatch):
         move(call, to)
 
     monkeypatch.setattr(LiveCall, "move", note)
-    first_failure(seed for seed in range(5000) if untaken)
+    first_failure(seed for seed in range(2000) if untaken)
     assert not untaken
 
 

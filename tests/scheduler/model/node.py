@@ -198,7 +198,7 @@ class Node:
         self._witness.on_begun(run.attempt, secret)
         rng, callees = self._world.rng, CALLEES[worker.spec.function.name]
         if callees and "nested" in self._world.scenario.traits:
-            run.to_call = [rng.choice(callees)] * rng.choice((0, 1, 4))
+            run.to_call = [rng.choice(callees)] * rng.choice((0, 2, 4))
 
     def _call_fused(self, worker, parent, name):
         for callee in self._callees(worker):

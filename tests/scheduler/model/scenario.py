@@ -22,21 +22,33 @@ OPTIONAL = {
     "sequence": 1, "deploy": 1, "secret": 1, "minute": 1, "hold_back": 2, "drain_node": 1,
     "expire": 1, "return_batch": 2, "fill_disk": 1, "kill_worker": 2, "fail_commit": 2,
     "cut_off": 2, "give_up": 2, "crash_node": 1, "stop_node": 1, "crash": 1, "power_cut": 1,
-    "drain": 0.3, "jump_clock": 1,
+    "drain": 0.3, "jump_clock": 1, "reconnect": 2, "await_job": 2, "series": 1,
 }  # fmt: skip
 TRAITS = (
     "retries", "backoff", "slo", "max_workers", "concurrency", "memory", "min_warm", "keep_alive",
     "transient", "nested", "exceptions", "failed_starts", "no_room", "slow_store", "short_queue",
     "embedded", "quick_calls",
 )  # fmt: skip
+# What must all be on for some states to be reached. Most seeds have one of these groups.
+THEMES = (
+    (),
+    (),
+    ("nested", "series", "cancel", "kill_worker"),
+    ("cluster", "nested", "series", "reconnect", "crash", "give_up"),
+    ("cluster", "reconnect", "cut_off", "cancel", "retries", "exceptions", "return_batch"),
+    ("cluster", "crash", "crash_node", "stop_node", "give_up", "retries", "cancel", "map"),
+    ("slow_store", "fail_commit", "power_cut", "keyed", "spawn", "store_job", "series"),
+    ("embedded", "crash", "map", "await_job", "retries", "backoff", "cancel"),
+)
 
 
 class Scenario:
     def __init__(self, seed):
         rng = Random(seed)
         self.seed = seed
-        self.in_cluster = rng.random() < 0.55
-        self.traits = {each for each in TRAITS if rng.random() < 0.45}
+        theme = rng.choice(THEMES)
+        self.in_cluster = "cluster" in theme or ("embedded" not in theme and rng.random() < 0.35)
+        self.traits = {each for each in TRAITS if each in theme or rng.random() < 0.4}
         self.policy = rng.choice((Happiness, Happiness, FewestInFlight, RoundRobin))
         self.nodes = [
             NodeInfo(f"node-{n}", (0,), rng.choice((1, 2)), 1000 * MB, rng.choice((2, 8)), 1e8, 1e8)
@@ -44,10 +56,13 @@ class Scenario:
         ]
         self.functions = {name: self._function(name, rng) for name in CALLEES}
         self.called = rng.sample(sorted(CALLEES), rng.randint(1, len(CALLEES)))
-        share = rng.choice((0.15, 0.3, 0.6))
+        if "nested" in theme:
+            self.called = rng.choice((["top"], ["middle"], ["top", "middle", "leaf"]))
+        share = rng.choice((0.1, 0.25, 0.6))
         weights = PROGRESS | {name: w for name, w in OPTIONAL.items() if rng.random() < share}
+        weights |= {name: OPTIONAL[name] + 1 for name in theme if name in OPTIONAL}
         weights["flow"] = rng.choice((2, 12, 30))
-        names = rng.choices(list(weights), list(weights.values()), k=rng.choice((30, 60, 120)))
+        names = rng.choices(list(weights), list(weights.values()), k=rng.choice((20, 50, 100)))
         # The number seeds the action's own choices, so that it keeps them when others are left out.
         self.history = [(name, rng.randrange(1000)) for name in names]
 

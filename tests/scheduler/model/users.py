@@ -137,11 +137,13 @@ class Users:
             self._witness.cancelled_jobs.add(job.id)
             self._server.ask(events.CancelJob(job))
 
+    def await_job(self):
+        if (job := self._some_job()) is not None:
+            self._server.ask(events.ResumeJob(job.id))
+            self.feed(job)
+
     def retry_job(self):
         server, store, job = self._server, self._store, self._some_job()
-        if job is not None:
-            server.ask(events.ResumeJob(job.id))
-            self.feed(job)
         if job is None or job.is_feeding or job.retried_as or server.view.calls_of(job):
             return
         again = Job(NAMESPACE, self._name("job"), job.function, job.version, 0.0, stored=True)
@@ -256,6 +258,7 @@ class Users:
         server = self._server
         event = events.Submit(what, [each.arguments for each in inputs], self._is_held_back(what))
         calls = server.ask(event)
+        self._witness.on_accepted(calls[0], server.view)
         if what.awaited:
             calls[0].stored.awaited = inputs[0].is_awaited = True
             calls[0].waiters.append(what)

@@ -62,6 +62,13 @@ class Witness:
     def on_made(self, call_id, arguments):
         self._input_of[call_id] = self.input_with(arguments)
 
+    def on_accepted(self, call, view):
+        """Also by a short cut, a call is not taken or placed where the long way would refuse it."""
+        node = call.node
+        is_closed = view.store_error or view.is_draining or (node and node.draining)
+        is_wrong = (is_closed and not call.record.parent) or (node and node.report.disk_full)
+        require(not is_wrong, "refusals", f"{call.record.id} was taken")
+
     def on_acknowledged(self, call_id, store):
         require(call_id in store.calls, "nothing lost", f"{call_id} is acknowledged, not stored")
         self._acknowledged.add((call_id, self._input_of[call_id].number))

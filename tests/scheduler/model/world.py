@@ -93,6 +93,9 @@ class World:
         """Everything takes a step. Returns whether anything could."""
         moved = self.server.turn() | self.server.end_commit()
         for link in self.links.values():
+            if link.is_cut_off and self.rng.random() < 0.2:
+                link.connect()
+                link.beat()
             while link.deliver_down():
                 moved = True
             for worker in list(link.node.workers.values()):
@@ -103,6 +106,13 @@ class World:
             if self.scenario.in_cluster:
                 moved |= link.look_up_resent()
         return self.server.turn() | moved
+
+    def series(self):
+        """Calls one after another, which find warm workers, and get them fused."""
+        for _ in range(3):
+            self.users.call()
+            for _ in range(self.rng.choice((2, 4, 8))):
+                self.flow()
 
     def turn(self):
         self.server.turn()
@@ -153,6 +163,12 @@ class World:
 
     def cut_off(self):
         self._some_link().is_cut_off = True
+
+    def reconnect(self):
+        """A session breaks, and the next begins at once."""
+        link = self._some_link()
+        link.is_cut_off = True
+        link.connect()
 
     def give_up(self):
         """A node is silent for so long that it is taken for lost."""
