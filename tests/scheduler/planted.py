@@ -94,6 +94,16 @@ FAULTS = {
         "every request is answered",
     ),
     "a busy worker keeps an old secret": ("    worker.outdated = True\n", "", "new secrets"),
+    "a dispatch goes to a node that was lost during its commit": (
+        "state.journal.drop_sends(node.info.name)",
+        "()",
+        "at most once",
+    ),
+    "a short cut takes calls while the store fails": (
+        "    state.standing_grants.clear()\n    bug =",
+        "    bug =",
+        "refusals",
+    ),
     "a cancelled call still counts as backing off": (
         "state.backing_off[call.kind] -= 1",
         "pass",

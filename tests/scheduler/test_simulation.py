@@ -21,7 +21,7 @@ from scheduler.simulate import (
 )
 
 QUICK_SEEDS = range(200)
-PLANTED_SEEDS = range(600)
+PLANTED_SEEDS = range(1000)
 
 
 def test_histories_keep_every_promise():

@@ -6,7 +6,6 @@ from roost.bus import messages as m
 from roost.model.calls import Failure
 from roost.model.limits import MB
 from roost.model.nodes import NodeReport, WorkerReport
-from roost.model.usage import Usage
 from roost.scheduler.calls.call import LiveCall
 from scheduler.model.scenario import CALLEES
 
@@ -120,6 +119,14 @@ class Node:
         never_ready = None if worker.is_ready else failure
         self.send(m.Progress(self.name, worker.id, outcomes, returned, True, never_ready))
 
+    def abort(self, worker):
+        """After an error in the invoker, the controller is to fail whatever the worker had."""
+        if not (worker.loan or self._callees(worker)):
+            del self.workers[worker.id]
+            self._witness.has_lost_attempts = True
+            failure = None if worker.is_ready else KILLED
+            self.send(m.Progress(self.name, worker.id, [], [], True, failure, aborted=KILLED))
+
     def end_all(self):
         for worker in list(self.workers.values()):
             self.end(worker, NODE_STOPPED)
@@ -136,7 +143,7 @@ class Node:
                 self._dismiss(self.workers[victim])
         calls, no_room = [attempt.call for attempt in message.attempts], None
         if calls and self._world.strikes("no_room", 0.1):
-            no_room = dict.fromkeys(calls, m.NoRoom("its disk has no room"))
+            no_room = dict.fromkeys(calls, m.NoRoom("no room", self._world.rng.random() < 0.3))
         elif calls and worker is None and self.disk_full:
             self.beat()
         elif worker is None and message.spec is not None and not self.is_stopped:
@@ -225,8 +232,8 @@ class Node:
         failure = None if run.is_cancelled else failure
         succeeded = not (failure or run.is_cancelled)
         self._witness.on_ended(run.attempt, succeeded=succeeded)
-        run_s = 0.0001 if "quick_calls" in self._world.scenario.traits else 0.01
-        usage = Usage(run_s, 0.0, 0, 0, (worker.spec.memory_mb or 20) * MB)
+        usage = self._world.scenario.usage(worker.spec.function)
+        run_s = usage.cpu_s
         value = run.attempt.arguments if succeeded else None
         return m.Outcome(
             run.attempt.call, "warm", 0.0, 0.0, run_s, usage, value, None, failure, run.is_cancelled

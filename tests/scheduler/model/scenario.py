@@ -8,6 +8,8 @@ from random import Random
 from roost.model.apps import Code, FunctionSpec, Version
 from roost.model.limits import MB
 from roost.model.nodes import NodeInfo
+from roost.model.usage import Usage
+from roost.policy.nodes.profile import WELL_KNOWN_CALLS, Profile, learn
 from roost.policy.nodes.scoring import FewestInFlight, Happiness, RoundRobin
 from roost.scheduler.settings import SchedulerSettings
 
@@ -22,7 +24,7 @@ OPTIONAL = {
     "sequence": 1, "deploy": 1, "secret": 1, "minute": 1, "hold_back": 2, "drain_node": 1,
     "expire": 1, "return_batch": 2, "fill_disk": 1, "kill_worker": 2, "fail_commit": 2,
     "cut_off": 2, "give_up": 2, "crash_node": 1, "stop_node": 1, "crash": 1, "power_cut": 1,
-    "drain": 0.3, "jump_clock": 1, "reconnect": 2, "await_job": 2, "series": 1,
+    "drain": 0.3, "jump_clock": 1, "reconnect": 2, "await_job": 2, "series": 1, "abort": 0.5,
 }  # fmt: skip
 TRAITS = (
     "retries", "backoff", "slo", "max_workers", "concurrency", "memory", "min_warm", "keep_alive",
@@ -36,9 +38,10 @@ THEMES = (
     ("nested", "series", "cancel", "kill_worker"),
     ("cluster", "nested", "series", "reconnect", "crash", "give_up"),
     ("cluster", "reconnect", "cut_off", "cancel", "retries", "exceptions", "return_batch"),
-    ("cluster", "crash", "crash_node", "stop_node", "give_up", "retries", "cancel", "map"),
+    ("cluster", "crash", "crash_node", "stop_node", "give_up", "retries", "cancel", "deploy"),
     ("slow_store", "fail_commit", "power_cut", "keyed", "spawn", "store_job", "series"),
-    ("embedded", "crash", "map", "await_job", "retries", "backoff", "cancel"),
+    ("embedded", "crash", "map", "await_job", "retries", "backoff", "exceptions", "cancel"),
+    ("quick_calls", "series"),
 )
 
 
@@ -61,6 +64,10 @@ class Scenario:
         share = rng.choice((0.1, 0.25, 0.6))
         weights = PROGRESS | {name: w for name, w in OPTIONAL.items() if rng.random() < share}
         weights |= {name: OPTIONAL[name] + 1 for name in theme if name in OPTIONAL}
+        if "quick_calls" in theme:
+            # The server must often be idle, since only then does a call skip the queue.
+            weights |= {"series": 10, "call": 1}
+            self.called = ["leaf"]
         weights["flow"] = rng.choice((2, 12, 30))
         names = rng.choices(list(weights), list(weights.values()), k=rng.choice((20, 50, 100)))
         # The number seeds the action's own choices, so that it keeps them when others are left out.
@@ -76,6 +83,20 @@ class Scenario:
 
     def version(self, number):
         return Version(NAMESPACE, Code(f"v{number}", "app", "", ()), 0.0, self.functions)
+
+    def usage(self, spec):
+        """Of each call of the function, which takes as long as it uses the CPU."""
+        cpu_s = 0.0001 if "quick_calls" in self.traits else 0.01
+        return Usage(cpu_s, 0.0, 0, 0, (spec.memory_mb or 20) * MB)
+
+    def profiles(self):
+        """What is known at the start. Quick calls have short cuts once they are well known."""
+        profiles, rng = {}, Random(0)
+        for spec in self.functions.values() if "quick_calls" in self.traits else ():
+            profile = profiles[NAMESPACE, f"app.{spec.name}"] = Profile()
+            learn(profile, usage := self.usage(spec), usage.cpu_s, rng)
+            profile.calls = WELL_KNOWN_CALLS
+        return profiles
 
     def _function(self, name, rng):
         def pick(trait, usual, *others):

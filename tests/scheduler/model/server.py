@@ -174,7 +174,7 @@ class Server:
             case effects.Disconnect():
                 world.links[effect.node].to_node(Reset())
             case effects.NodeLost():
-                world.witness.has_lost_nodes = True
+                world.witness.has_lost_attempts = True
             case effects.Report():
                 require(False, "no error in Roost", _describe(effect.error))
 

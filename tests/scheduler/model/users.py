@@ -63,13 +63,13 @@ class Users:
             self._keyed.append((what, self._witness.new_input(what.function.retries)))
             self._keyed[-1][1].has_key = True
         what, wanted = self._rng.choice(self._keyed)
-        if (lock := what.idempotency_key) in self._server.locks:
+        if (lock := what.idempotency_key) in (locks := self._server.locks):
             return
-        self._server.locks.add(lock)
+        locks.add(lock)
         try:
             yield from self._server.commit()
         finally:
-            self._server.locks.discard(lock)
+            locks.discard(lock)
         if not self._store.with_key(what.idempotency_key):
             calls = self._submit(what, [wanted])
             yield from self._tell([] if what.awaited else calls)

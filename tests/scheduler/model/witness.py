@@ -40,7 +40,7 @@ class Witness:
         self.inputs = []
         self.secret = self.ended_attempts = 0
         # Whether anything has been lost that could leave an attempt's fate unknown.
-        self.has_lost_nodes = False
+        self.has_lost_attempts = False
         self.cancelled_jobs = set()
         # By job: the places of the inputs that a caller was told are stored.
         self.accepted_inputs = defaultdict(set)
@@ -156,7 +156,7 @@ class Witness:
         if key in self._undone:
             return
         require(self._begun[key] <= record.attempts, "nothing false", f"{said}, but began more")
-        if not self.has_lost_nodes:
+        if not self.has_lost_attempts:
             require(self._ended[key] == record.attempts, "no retry spent", f"{said}, but had fewer")
         may_be_cancelled = self.inputs[key[0]].may_be_cancelled or record.job in self.cancelled_jobs
         if not may_be_cancelled:

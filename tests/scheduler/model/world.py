@@ -32,6 +32,7 @@ class World:
         self.is_settling = False
         self.witness = Witness()
         self.store = Store(self.witness)
+        self.store.profiles |= scenario.profiles()
         self.apps = Catalog(self.witness)
         self.apps.versions["v0"] = self.apps.current[APP] = scenario.version(0)
         self.users = Users(self)
@@ -142,6 +143,9 @@ class World:
     def kill_worker(self):
         self._to_some_worker(lambda node, worker: node.end(worker, KILLED))
 
+    def abort(self):
+        self._to_some_worker(lambda node, worker: node.abort(worker))
+
     def expire(self):
         """A node ends an idle worker of its own accord."""
 
@@ -201,7 +205,7 @@ class World:
             self.store.write(self.server.writing[0], sync=self.server.writing[1])
         if loses_power:
             self.store.lose_power(self.rng)
-        self.witness.has_lost_nodes = True
+        self.witness.has_lost_attempts = True
         self.now_s += 1.0
         while self.apps.staged:
             del self.apps.versions[self.apps.staged.pop()]
@@ -224,6 +228,9 @@ class World:
         self.server.recover()
         if not embedded:
             self.users.feed_stored_jobs()
+        elif self.rng.random() < 0.5:
+            # The command that has started it waits for a job.
+            self.users.await_job()
 
     def _connect_all(self):
         for link in self.links.values():
