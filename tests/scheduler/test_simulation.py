@@ -9,8 +9,9 @@ import pytest
 
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import TRANSITIONS
+from roost.scheduler.scheduler import Scheduler
 from scheduler.model.scenario import Scenario
-from scheduler.planted import FAULTS, planted
+from scheduler.planted import FOUND_BY_CHECK, FOUND_FROM_OUTSIDE, planted
 from scheduler.simulate import (
     SELF_CHECK,
     explain,
@@ -21,7 +22,7 @@ from scheduler.simulate import (
 )
 
 QUICK_SEEDS = range(200)
-PLANTED_SEEDS = range(1000)
+PLANTED_SEEDS = range(2000)
 
 
 def test_histories_keep_every_promise():
@@ -51,24 +52,29 @@ def test_histories_take_every_transition(monkeypatch):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", FAULTS)
-def test_a_planted_fault_is_found(name):
-    source, replacement, promise = FAULTS[name]
-    with planted(source, replacement):
-        failures = filter(None, (first_failure([seed]) for seed in PLANTED_SEEDS))
-        assert any(broken.promise == promise for _, broken in failures)
+@pytest.mark.parametrize("name", FOUND_FROM_OUTSIDE)
+def test_a_planted_fault_breaks_a_promise(name, monkeypatch):
+    monkeypatch.setattr(Scheduler, "check", lambda _: None)
+    with planted(*FOUND_FROM_OUTSIDE[name]):
+        seed, _ = first_failure(PLANTED_SEEDS) or pytest.fail("it was not found")
+    assert first_failure([seed]) is None
 
 
-def test_the_planted_faults_fit_the_source_and_most_are_found_from_outside():
-    for source, replacement, _ in FAULTS.values():
-        with planted(source, replacement):
-            pass
-    assert sum(promise != SELF_CHECK for *_, promise in FAULTS.values()) > len(FAULTS) / 2
+@pytest.mark.parametrize("name", FOUND_BY_CHECK)
+def test_a_planted_fault_fails_the_schedulers_own_check(name):
+    with planted(*FOUND_BY_CHECK[name]):
+        failures = filter(None, (first_failure([seed]) for seed in QUICK_SEEDS))
+        assert any(broken.promise == SELF_CHECK for _, broken in failures)
+
+
+def test_the_planted_faults_still_fit_the_source():
+    for source, replacement in FOUND_FROM_OUTSIDE.values():
+        with planted(source, replacement) as changed:
+            assert changed, source
 
 
 def test_a_failure_is_shrunk_and_can_be_replayed():
-    source, replacement, _ = FAULTS["a node is not told of an eviction"]
-    with planted(source, replacement):
+    with planted(*FOUND_FROM_OUTSIDE["a node is not told of an eviction"]):
         seed, broken = first_failure(QUICK_SEEDS)
         said = explain(seed, broken)
         history = parse_history(said.split("'")[-2])
