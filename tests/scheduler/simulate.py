@@ -10,6 +10,7 @@ import time
 from unittest import mock
 
 from roost.policy.cores import fusion
+from roost.policy.nodes import shortlist
 from scheduler.model.scenario import Scenario
 from scheduler.model.trace import Trace
 from scheduler.model.witness import BrokenPromise
@@ -21,8 +22,11 @@ COMMAND = "PYTHONPATH=tests .venv/bin/python -m scheduler.simulate"
 
 def run(scenario, history, trace=None):
     """The first promise that the history breaks, if any."""
-    # So that a few calls are enough for two workers to be fused.
-    with mock.patch.multiple(fusion, FUSE_ABOVE_HEAT=0.9, PART_BELOW_HEAT=0.3):
+    # So that a few calls are enough for workers to be fused, and for only some lanes to be tried.
+    with (
+        mock.patch.multiple(fusion, FUSE_ABOVE_HEAT=0.9, PART_BELOW_HEAT=0.3),
+        mock.patch.multiple(shortlist, ALWAYS_ALL_UP_TO=3, TRIED_AT_FRONT=2),
+    ):
         try:
             world = World(scenario, trace)
             for action, choices in history:

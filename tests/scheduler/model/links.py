@@ -82,6 +82,9 @@ class BusLink:
             return
         if self._life != self.ledger.life and self.world.rng.random() < 0.7:
             self.give_up("was restarted")
+        # No session begins before the controller has taken in that the node has left.
+        if any(type(each) is m.Left for each in self.world.server.inbox):
+            self.world.server.wake()
         if self._life != self.ledger.life:
             self._life, self._taken = self.ledger.life, 0
         self.is_cut_off = False

@@ -47,7 +47,7 @@ class Server:
         self.timer_s = math.inf
         self.will_wake = False
         self._world = world
-        self._inbox = []
+        self.inbox = []
 
     def recover(self):
         store = self._world.store
@@ -63,7 +63,7 @@ class Server:
         return None if answer is None else answer.value
 
     def post(self, event):
-        self._inbox.append(event)
+        self.inbox.append(event)
         self.will_wake = True
 
     def handle(self, happened, asked=None):
@@ -93,7 +93,7 @@ class Server:
 
     def commit(self):
         """For `yield from`. It raises Unavailable if the store fails."""
-        if self._inbox or not self.view.is_stored:
+        if self.inbox or not self.view.is_stored:
             yield events.Flush()
 
     def turn(self):
@@ -110,7 +110,7 @@ class Server:
         return has_work
 
     def wake(self):
-        inbox, self._inbox, self.will_wake = self._inbox, [], False
+        inbox, self.inbox, self.will_wake = self.inbox, [], False
         happened = []
         for each in inbox:
             if type(each) is Progress and self._world.scenario.in_cluster:

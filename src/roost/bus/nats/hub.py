@@ -189,9 +189,13 @@ class Hub:
             with reported("controller"):
                 first = await self._first_undelivered(name, link, is_silent=how == _SILENT)
             if self._links.get(name) is link:
-                self.disconnect(name)
                 with reported("controller"):
                     self._receive(Left(name, how, first))
+                # The controller acts on that in the loop's next turn. A session that began sooner
+                # could carry a call to the node's next run, and the call would be queued again too.
+                await asyncio.sleep(0)
+            if self._links.get(name) is link:
+                self.disconnect(name)
 
         if not link.is_ending:
             link.is_ending = True

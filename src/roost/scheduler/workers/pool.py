@@ -102,6 +102,7 @@ def retire(state: State, node: NodeState, worker: WorkerState) -> None:
 def evict(state: State, node: NodeState, worker: WorkerState) -> None:
     state.standing_grants.clear()
     node.forget(worker.id)
+    state.may_place = True
     state.send(node, Evict(worker.id))
 
 

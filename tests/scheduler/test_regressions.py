@@ -1,0 +1,48 @@
+"""The shrunk histories of faults that the simulation has found."""
+
+import pytest
+
+from scheduler.model.scenario import Scenario
+from scheduler.planted import planted
+from scheduler.simulate import parse_history, replay
+
+# By fault: a seed, a history, and a change of the source that brings the fault back.
+HISTORIES = {
+    "a dispatch reached a node that was lost during its commit": (
+        527,
+        "keyed:45 give_up:167",
+        ("state.journal.drop_sends(node.info.name)", "()"),
+    ),
+    "a job passed its max_concurrency before its calls' node had said hello": (
+        314,
+        "store_job:467 flow:948 crash:590 cut_off:727 flow:328",
+        ("            call.lane.running += 1\n", ""),
+    ),
+    "a call that had found no disk space waited for as long as the clock was set back": (
+        4074,
+        "call:208 flow:375 spawn:411 give_up:869 flow:127 flow:643 flow:210 jump_clock:815 "
+        "crash:604",
+        ("    if record.not_before:\n", "    if record.not_before and record.attempts:\n"),
+    ),
+    "a node stayed idle that had come just after all lanes were tried": (
+        51,
+        "deploy:307 spawn:877 crash_node:310 series:60",
+        ("if is_partial and state.queued:", "if False:"),
+    ),
+    "a call waited for max_workers although a new secret had evicted them": (
+        8715,
+        "cut_off:206 crash:266 call:496 flow:992 series:572 wait:848 reconnect:691 flow:389 "
+        "secret:166",
+        ("forget(worker.id)\n    state.may_place = True\n", "forget(worker.id)\n"),
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", HISTORIES)
+def test_a_mended_fault_stays_away(fault):
+    seed, words, unmended = HISTORIES[fault]
+    text, broken = replay(Scenario(seed), parse_history(words))
+    assert broken is None, text
+    with planted(*unmended):
+        _, broken = replay(Scenario(seed), parse_history(words))
+    assert broken, "the history no longer leads to the fault; plant it, and shrink another"
