@@ -215,9 +215,20 @@ async def test_a_node_whose_membership_lapses_has_left(nats, monkeypatch):
     monkeypatch.setattr("roost.bus.nats.spoke.ASK_EVERY_S", 0.1)
     monkeypatch.setattr("roost.bus.nats.hub.LOOK_EVERY_S", 0.1)
     async with Links(nats.url) as links:
+        # Its next run can get a session once the link is ended, which must wait for the controller.
+        order, disconnect, receive = [], links.hub.disconnect, links.hub._receive
+        links.hub.disconnect = lambda name: (order.append("ended"), disconnect(name))
+
+        def queue(message):
+            receive(message)
+            if isinstance(message, Left):
+                asyncio.get_running_loop().call_soon(order.append, "acted on")
+
+        links.hub._receive = queue
         await links.spokes.pop("b").close()
-        await links.beat_until(lambda: without_heartbeats(links.up))
+        await links.beat_until(lambda: len(order) == 2)
         assert without_heartbeats(links.up) == [Left("b", "stopped answering")]
+        assert order == ["acted on", "ended"]
 
 
 @in_event_loop
