@@ -119,6 +119,8 @@ class WorkerState:
 class NodeState:
     info: NodeInfo
     heard_at_s: float = 0.0
+    # When a worker last had to go to make room.
+    evicted_at_s: float = -math.inf
     # Names one run of its process, if it is on another machine.
     life: str | None = None
     # It finishes what it has and takes nothing more.

@@ -108,5 +108,6 @@ def evict(state: State, node: NodeState, worker: WorkerState) -> None:
 
 def _count_eviction(state: State, node: NodeState, worker: WorkerState) -> None:
     state.counters.evictions += 1
+    node.evicted_at_s = state.now_s
     function = worker.request.kind.function
     state.log_rationed("info", "evicted", function=function, node=node.info.name)

@@ -18,6 +18,8 @@ from roost.scheduler.workers import pool
 
 # After a start has failed, `min_warm` leaves the function alone for this long.
 RETRY_AFTER_S = 10.0
+# For this long after an eviction a node's room is not spare: filling it would bring on the next.
+CROWDED_MIN = 1 / 6
 # A release replaces this many of a function's warm workers at most; more follow on demand.
 MAX_CARRIED_OVER = 8
 # An app of unknown size, as after a restart, is loaded ahead beside others that are loading only
@@ -161,7 +163,9 @@ def _spare_room(
     request = _predict(state, kind)
     # Full nodes are left out first. What finds no room is tried again every second, and placing
     # it would work out on each of them what to evict.
-    nodes = [node for node in among or state.nodes if _has_spare_room(node, request)]
+    since_s = state.now_s - CROWDED_MIN * state.settings.minute_s
+    calm = (node for node in among or state.nodes if node.evicted_at_s < since_s)
+    nodes = [node for node in calm if _has_spare_room(node, request)]
     found = _choose(state, request, nodes) if nodes else None
     return None if found is None else found[:2]
 
