@@ -47,7 +47,7 @@ def encode(value: object) -> bytes:
     try:
         # The C encoder goes first because it finds cycles, on which `_is_plain` would blow up.
         text = dumps(value)
-        plain = _is_plain(value)
+        plain = type(value) in _SCALARS or _is_plain(value)
     except Exception:
         plain = False
     if not plain:

@@ -52,6 +52,11 @@ def dumps(value: object) -> bytes:
     return buffer.getvalue()
 
 
+def dumps_atom(value: object) -> bytes:
+    """What `dumps` gives, but sooner, for a small value that holds no other object."""
+    return HEADER + pickle.dumps(value, 5) + STAMP
+
+
 def loads(data: bytes) -> object:
     if not data.startswith(HEADER):
         raise InvalidInput(

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import _socket
-import fcntl
 import sys
-import termios
 from _thread import RLock
 from contextlib import suppress
+from fcntl import ioctl
 
 # Not those of `os`, which an app may replace, as eventlet and mocks do.
 from posix import read, write
+from termios import FIONREAD
 from time import monotonic
 
 from roost.wire.borrowing import borrow
@@ -19,6 +19,7 @@ from roost.wire.workers.protocol import PICKLE, RESULT
 
 _NO_READING = (0.0, 0.0, 0.0, 0.0, 0, 0, 0, 0)
 _ZERO = bytes(4)
+_MESSAGE_BYTES = protocol.MAX_DATAGRAM_BYTES // 2
 # On both of a zygote's streams: what follows is its setup's, and belongs in a call's log.
 SETUP_MARK = b"\0roost: setup\0"
 
@@ -48,10 +49,12 @@ class Channel:
         self._pipes = pipes
         # Threads may print while a result is on its way.
         self._writing = RLock()
+        # `ioctl` is twice as fast with a buffer that it can write to.
+        self._unread = bytearray(_ZERO)
 
     def receive(self) -> bytes:
         """Empty once the invoker has gone."""
-        return read(self.inbox, protocol.MAX_DATAGRAM_BYTES // 2)
+        return read(self.inbox, _MESSAGE_BYTES)
 
     def receive_descriptor(self) -> int | None:
         """None if this process has no room for it."""
@@ -59,7 +62,7 @@ class Channel:
 
     def receive_with_file(self) -> bytes:
         """Like `receive`, followed by the contents of the file that came with it, if one did."""
-        message, fd = self._receive_with_descriptor(protocol.MAX_DATAGRAM_BYTES // 2)
+        message, fd = self._receive_with_descriptor(_MESSAGE_BYTES)
         if fd is None:
             return message
         with open(fd, "rb") as file:
@@ -102,8 +105,11 @@ class Channel:
         note: bytes,
     ) -> bool:
         """False if the invoker was asked, and does not let the result stand."""
-        if self._has_unread_output():
-            flags |= protocol.OUTPUT_PENDING
+        _flush_streams()
+        for pipe in self._pipes:
+            ioctl(pipe, FIONREAD, self._unread)
+            if self._unread != _ZERO:
+                flags |= protocol.OUTPUT_PENDING
         header = RESULT.pack(call_id, event, flags, encoding, *reading, len(value), len(note))
         self._write(b"".join((header, value, note)))
         if flags & (protocol.OUTPUT_PENDING | protocol.UNCONFIRMED):
@@ -111,15 +117,7 @@ class Channel:
         return True
 
     def _write(self, data: bytes) -> None:
-        unsent = memoryview(data)
         with self._writing:
-            while unsent:
-                unsent = unsent[write(self._results, unsent) :]
-
-    def _has_unread_output(self) -> bool:
-        _flush_streams()
-        stdout, stderr = self._pipes
-        return (
-            fcntl.ioctl(stdout, termios.FIONREAD, _ZERO) != _ZERO
-            or fcntl.ioctl(stderr, termios.FIONREAD, _ZERO) != _ZERO
-        )
+            sent_bytes = write(self._results, data)
+            while sent_bytes < len(data):
+                sent_bytes += write(self._results, memoryview(data)[sent_bytes:])

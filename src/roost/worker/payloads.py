@@ -33,6 +33,8 @@ def decode_arguments(encoding: int, data: bytes) -> tuple[tuple[Any, ...], dict[
 
 def encode_result(value: object, reply: int) -> tuple[int, bytes, bytes]:
     """Returns the encoding used, the value, and the JSON view of a pickled one if it has one."""
+    if reply != BYTES and (text := _literal(value)):
+        return (PICKLE, values.dumps_atom(value), text) if reply == PICKLE else (JSON, text, b"")
     if reply == PICKLE:
         data = _pickle(value)
         _check_size(values.counted_bytes(value, data))
@@ -46,6 +48,15 @@ def encode_result(value: object, reply: int) -> tuple[int, bytes, bytes]:
             raise BadResult(str(error)) from None
     _check_size(len(data))
     return encoding, data, b""
+
+
+def _literal(value: object) -> bytes:
+    """The JSON of the commonest small results, without the cost of an encoder. Otherwise empty."""
+    if value is None:
+        return b"null"
+    if type(value) is int and value.bit_length() <= 64:
+        return b"%d" % value
+    return b"true" if value is True else b"false" if value is False else b""
 
 
 def _unpickle_arguments(data: bytes) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from contextvars import Context, copy_context
 from time import monotonic
+from types import CoroutineType
 from typing import Any
 
 from roost.model.limits import INLINE_RESULT_BYTES, MB
@@ -77,7 +78,9 @@ class Runner:
         began_s = monotonic()
         variables = self._new_context()
         try:
-            result = variables.run(finished, variables.run(self._call, message, encoding, is_path))
+            result = variables.run(self._call, message, encoding, is_path)
+            if type(result) is CoroutineType:
+                result = variables.run(finished, result)
             ending = (SUCCEEDED, *self._encode(result, reply))
             del result
         except BaseException as error:

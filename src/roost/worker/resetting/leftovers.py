@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import Context, copy_context
 from functools import partial, wraps
-from operator import call
 from time import monotonic, thread_time
 from typing import Any
 
@@ -98,7 +97,7 @@ class Leftovers:
             DESCRIPTORS.write(self._expected[_DESCRIPTORS_AT])
             # The readings are not kept: a stream among them must go when it is replaced.
             is_changed = bool(_undo) or (
-                self.variables.copy().run(list, map(call, self._quick_reads)) != self._expected
+                self.variables.copy().run(_call_each, self._quick_reads) != self._expected
             )
         except Exception:
             is_changed = True
@@ -193,6 +192,10 @@ class Leftovers:
                 updated.run(variable.set, value)
         self.variables = updated
         app_globals.find_modules()
+
+
+def _call_each(reads: list[Callable[[], Any]]) -> list[Any]:
+    return [read() for read in reads]
 
 
 def _read() -> list[Any]:

@@ -96,14 +96,6 @@ def _set_blocking(modes: tuple[bool, bool]) -> None:
     posix.set_blocking(2, modes[1])
 
 
-def _closed(streams: tuple[Any, ...]) -> tuple[bool, ...]:
-    try:
-        return tuple([each.closed for each in streams])
-    except (AttributeError, ValueError):
-        # One is detached, or is not a file.
-        return tuple(map(_is_closed, streams))
-
-
 def _is_closed(stream: Any) -> bool:
     try:
         return getattr(stream, "closed", False) is True
@@ -112,7 +104,13 @@ def _is_closed(stream: Any) -> bool:
 
 
 def _streams_closed() -> tuple[bool, ...]:
-    return _closed((sys.__stdin__, sys.__stdout__, sys.__stderr__, sys.stdout, sys.stderr))
+    streams: tuple[Any, ...] = sys.__stdin__, sys.__stdout__, sys.__stderr__, sys.stdout, sys.stderr
+    a, b, c, d, e = streams
+    try:
+        return a.closed, b.closed, c.closed, d.closed, e.closed
+    except (AttributeError, ValueError):
+        # One is detached, or is not a file.
+        return tuple(map(_is_closed, streams))
 
 
 def _reopen_streams(closed: tuple[bool, ...]) -> None:
@@ -130,7 +128,7 @@ def _reopen_streams(closed: tuple[bool, ...]) -> None:
 
 def _armed_timers() -> tuple[bool, ...]:
     read = _signal.getitimer
-    return read(0)[0] > 0, read(1)[0] > 0, read(2)[0] > 0
+    return read(0)[0] > 0.0, read(1)[0] > 0.0, read(2)[0] > 0.0
 
 
 def _disarm_timers(armed: tuple[bool, ...]) -> None:
@@ -277,7 +275,12 @@ DESCRIPTORS = Part("descriptors 0 to 2", _inodes, _set_descriptors, False, _hold
 STATE = (
     Part("timers", _armed_timers, _disarm_timers, False),
     Part("working directory", _directory, posix.chdir, False),
-    Part("standard streams", lambda: tuple(map(_of_sys, _STREAMS)), _set_streams, False),
+    Part(
+        "standard streams",
+        lambda: (_of_sys("stdin"), _of_sys("stdout"), _of_sys("stderr")),
+        _set_streams,
+        False,
+    ),
     DESCRIPTORS,
     Part(
         "blocking mode of its output",
