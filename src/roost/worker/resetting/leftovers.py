@@ -18,7 +18,7 @@ from roost.sdk.loading.patching import patch_on_import
 from roost.worker import event_loop
 from roost.worker.resetting.app_globals import app_globals
 from roost.worker.resetting.importlib_bootstrap import surround_imports
-from roost.worker.resetting.process_state import DESCRIPTORS, SETTERS, STATE, Setter
+from roost.worker.resetting.process_state import DESCRIPTORS, SETTERS, STATE, Setter, watch_handlers
 
 _DESCRIPTORS_AT = STATE.index(DESCRIPTORS)
 # After its first, a worker's calls are taken to have filled no cache if they are shorter than this
@@ -38,6 +38,7 @@ class Spoiled(Exception):
 
 def watch_setters() -> None:
     """Call this before the app is imported, which may take the functions by name."""
+    watch_handlers()
     patch_on_import({each.module: partial(_wrap_setters, each.module) for each in SETTERS})
 
 

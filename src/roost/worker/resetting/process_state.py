@@ -23,6 +23,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, wraps
 from typing import Any, NamedTuple
 
 _SIGNALS = sorted(_signal.valid_signals())
@@ -146,6 +147,26 @@ def _block_signals(blocked: set[int]) -> None:
     while _signal.sigtimedwait(_blocked_signals() - blocked, 0):
         pass
     _signal.pthread_sigmask(_signal.SIG_SETMASK, blocked)
+
+
+def watch_handlers() -> None:
+    """Have the signal handlers read again only after one is set, which only this function does."""
+    set_handler = _signal.signal
+
+    @wraps(set_handler)
+    def signal(*args: object) -> object:
+        try:
+            return set_handler(*args)
+        finally:
+            _handlers.cache_clear()
+
+    _signal.signal = signal
+    _handlers.cache_clear()
+
+
+@cache
+def _handlers() -> tuple[Any, ...]:
+    return tuple(map(_signal.getsignal, _SIGNALS))
 
 
 def _set_handlers(handlers: tuple[Any, ...]) -> None:
@@ -290,7 +311,7 @@ STATE = (
     ),
     Part("standard streams", _streams_closed, _reopen_streams, False),
     Part("signal mask", _blocked_signals, _block_signals),
-    Part("signal handlers", lambda: tuple(map(_signal.getsignal, _SIGNALS)), _set_handlers),
+    Part("signal handlers", _handlers, _set_handlers),
     Part("environment variables", _environment.copy, _set_environment),
     Part("sys.path", lambda: list(sys.path), _set_path),
     Part("sys.argv", lambda: list(sys.argv), _set_argv, False),
