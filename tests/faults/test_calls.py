@@ -98,7 +98,7 @@ ON_AN_IMPORTS_PATH = [
     "worker.starting.startup:enter_app",
     "invoker.process.zygotes:Zygotes.describe",
     "invoker.apps.folders:AppFolders._unpack",
-    "invoker.process.zygote:Zygote._on_loaded",
+    "invoker.process.zygote:Zygote.on_loaded",
     "scheduler.workers.nodes:on_imported",
 ]
 IN_A_FUSED_CALL = ["worker.fused:Lent._answer", "invoker.workers.loan:Loan.begin"]

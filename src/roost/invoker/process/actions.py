@@ -63,21 +63,21 @@ class ActionZygote(Zygote):
             return
         if self._poll is not None:
             self._poll.cancel()
-        if failure is not None and self._interpreter is not None and not self.loaded:
-            self._output.read()
+        if failure is not None and self.pid is not None and not self.loaded:
+            self.output.read()
             for worker in self.waiting:
                 self._pass_output(worker)
         super().end(failure)
 
-    def _on_loaded(self, resident_bytes: int) -> None:
+    def on_loaded(self, resident_bytes: int) -> None:
         if self._poll is not None:
             self._poll.cancel()
         if (failure := self._over_memory()) is not None:
             self.end(failure)
             return
         first = list(self.waiting)
-        self._output.read()
-        super()._on_loaded(resident_bytes)
+        self.output.read()
+        super().on_loaded(resident_bytes)
         # Otherwise it cannot be forked, and each worker loads the code, and prints, for itself.
         if self.loaded:
             for worker in first:
@@ -86,12 +86,12 @@ class ActionZygote(Zygote):
     def _watch_init(self) -> None:
         """The limits come with its workers, so they hold once there is one."""
         failure = self._over_memory()
-        if self.waiting and time.monotonic() - self._launched_s > _init_limit_s(self._spec):
+        if self.waiting and time.monotonic() - self.launched_s > _init_limit_s(self._spec):
             failure = _timed_out(self._spec)
         if failure is not None:
             self.end(failure)
         else:
-            self._poll = self._node.loop.call_later(MEMORY_POLL_S, self.guarded, self._watch_init)
+            self._poll = self.node.loop.call_later(MEMORY_POLL_S, self.guarded, self._watch_init)
 
     @property
     def _spec(self) -> WorkerSpec:
@@ -106,9 +106,9 @@ class ActionZygote(Zygote):
         return Failure("memory", f"the action's initialisation needed more than {limit}")
 
     def _pass_output(self, worker: Worker) -> None:
-        worker.log_init(self._output.tail)
+        worker.log_init(self.output.tail)
 
-    def _last_words(self) -> None:
+    def last_words(self) -> None:
         """They are in the call's log."""
 
 

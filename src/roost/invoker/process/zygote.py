@@ -93,11 +93,11 @@ class Zygote:
         # Those waiting for a fork, and those for which it has been asked.
         self.waiting: deque[Worker] = deque()
         self.workers: dict[int, Worker] = {}
-        self._node = node
+        self.node = node
         self._on_change = on_change
         self._interpreter: Interpreter | None = None
         self._report = node.spool / f"load-{os.urandom(8).hex()}"
-        self._output = ZygoteOutput(self.KEPT_OUTPUT_BYTES, dict(recipe.secrets))
+        self.output = ZygoteOutput(self.KEPT_OUTPUT_BYTES, dict(recipe.secrets))
         # When each worker that it has yet to report was first seen dead.
         self._dead_since_s: dict[int, float] = {}
         self._timeout: asyncio.TimerHandle | None = None
@@ -116,11 +116,11 @@ class Zygote:
         return self.is_unused and not self.held and time.monotonic() >= self.stay_until_s
 
     def launch(self, interpreter: Interpreter, root: Path, *, describe: bool) -> None:
-        code, node = self.code, self._node
+        code, node = self.code, self.node
         self._interpreter = interpreter
-        self._launched_s = time.monotonic()
+        self.launched_s = time.monotonic()
         node.loop.add_reader(interpreter.control.fileno(), self.guarded, self._on_events)
-        self._output.follow(interpreter.pipes, self.guarded)
+        self.output.follow(interpreter.pipes, self.guarded)
         self._timeout = node.loop.call_later(IMPORT_TIMEOUT_S, self.guarded, self.end, SLOW_IMPORT)
         config = {
             **node.app_settings(code, self.credential, self.variables),
@@ -205,15 +205,15 @@ class Zygote:
             return
         self._killed = True
         self._cancel_timeout()
-        self._node.loop.remove_reader(interpreter.control.fileno())
-        self._node.loop.remove_writer(interpreter.control.fileno())
-        self._output.stop()
+        self.node.loop.remove_reader(interpreter.control.fileno())
+        self.node.loop.remove_writer(interpreter.control.fileno())
+        self.output.stop()
         try:
             if interpreter.process.returncode is None:
                 kill_tree(interpreter.process.pid)
         finally:
             interpreter.close()
-            self._node.loop.run_in_executor(None, interpreter.process.wait)
+            self.node.loop.run_in_executor(None, interpreter.process.wait)
 
     def _cancel_timeout(self) -> None:
         if self._timeout is not None:
@@ -233,7 +233,7 @@ class Zygote:
             try:
                 socket.send_fds(control, [marshal.dumps(config)], fds)
             except BlockingIOError:
-                self._node.loop.add_writer(control.fileno(), self.guarded, self._on_writable)
+                self.node.loop.add_writer(control.fileno(), self.guarded, self._on_writable)
                 return
             except OSError as error:
                 self.waiting.popleft()
@@ -243,7 +243,7 @@ class Zygote:
 
     def _on_writable(self) -> None:
         assert self._interpreter is not None
-        self._node.loop.remove_writer(self._interpreter.control.fileno())
+        self.node.loop.remove_writer(self._interpreter.control.fileno())
         self._send_forks()
 
     def _on_events(self) -> None:
@@ -262,7 +262,7 @@ class Zygote:
 
     def _on_event(self, event: int, worker_id: int, number: int, cpu_s: float) -> None:
         if event == protocol.LOADED:
-            self._on_loaded(number)
+            self.on_loaded(number)
         elif event == protocol.LOAD_FAILED:
             self._on_failed(read_failure(self._take_report()))
         elif (worker := self.workers.get(worker_id)) is None:
@@ -286,9 +286,9 @@ class Zygote:
             report_relayed(Redactor(dict(self.recipe.secrets)).failure(failure))
         self.end(failure)
 
-    def _on_loaded(self, resident_bytes: int) -> None:
+    def on_loaded(self, resident_bytes: int) -> None:
         self._cancel_timeout()
-        self.import_s = time.monotonic() - self._launched_s
+        self.import_s = time.monotonic() - self.launched_s
         if described := self._take_report():
             try:
                 self.manifest = msgspec.json.decode(described, type=Manifest)
@@ -298,7 +298,7 @@ class Zygote:
         if self.manifest is not None and self.manifest.fork_hazard:
             self.end()
             return
-        self._output.read()
+        self.output.read()
         self.loaded = True
         self.resident_bytes = resident_bytes
         self.used_at_s = time.monotonic()
@@ -307,17 +307,17 @@ class Zygote:
 
     def _with_setup_output(self, failure: Failure, worker: Worker) -> Failure:
         """What a failed setup printed goes to the call's log or, as at a deploy, with the error."""
-        self._output.read()
+        self.output.read()
         if not worker.is_idle:
             self._pass_setup_output(worker)
-        elif failure.traceback and (parts := self._output.take_setups()):
+        elif failure.traceback and (parts := self.output.take_setups()):
             printed = b"".join(data for _, data in parts)[-self.KEPT_OUTPUT_BYTES :]
             text = f"{printed.decode(errors='ignore').rstrip()}\n{failure.traceback}"
             return failure._replace(traceback=text)
         return failure
 
     def _pass_setup_output(self, worker: Worker) -> None:
-        for stream, data in self._output.take_setups():
+        for stream, data in self.output.take_setups():
             worker.guarded(worker.output.add, stream, data)
 
     def _died(self) -> None:
@@ -327,17 +327,17 @@ class Zygote:
             # It gave up with a request unread, which resets its socket and loses its last event.
             self._on_failed(read_failure(account))
             return
-        self._output.read()
+        self.output.read()
         process = self._interpreter.process
         if process.returncode is None:
             # It closed its socket, so it is dying; this keeps the wait short if it is not.
             kill_tree(process.pid)
         how = describe_exit(process.wait())
         who = "the worker's zygote" if self.loaded else "the process that imports the app"
-        self.end(Failure("crash", f"{who} {how}", None, self._last_words()))
+        self.end(Failure("crash", f"{who} {how}", None, self.last_words()))
 
-    def _last_words(self) -> str | None:
-        return self._output.tail.decode(errors="replace").strip() or None
+    def last_words(self) -> str | None:
+        return self.output.tail.decode(errors="replace").strip() or None
 
     def _take_report(self) -> bytes:
         try:
