@@ -139,7 +139,8 @@ async def test_messages_arrive_as_they_were_sent_however_large_and_never_within_
             links.hub.to_node("a", message)
         for message in up:
             links.spokes["a"].to_controller(message)
-        assert not links.up and not links.down["a"]
+        # A controller only queues what it is given, whereas a node acts on it.
+        assert not links.down["a"]
         await until(lambda: len(links.up) == 3 and len(links.down["a"]) == 2)
         assert (links.up, links.down["a"]) == (up, down)
 

@@ -13,6 +13,7 @@ import roost
 
 # Used only after a check of Python's version.
 LATER_MODULES = {"annotationlib"}
+LATER_NAMES = {("sys", "monitoring")}
 
 
 def names_used(tree):
@@ -40,6 +41,6 @@ def test_the_running_python_has_them_all():
         for path in Path(roost.__file__).parent.rglob("*.py")
         for module, name in names_used(ast.parse(path.read_bytes()))
         if module.partition(".")[0] in sys.stdlib_module_names - LATER_MODULES
-    }
+    } - LATER_NAMES
     assert ("os", "fork") in used
     assert sorted(f"{module}.{name}" for module, name in used if not exists(module, name)) == []

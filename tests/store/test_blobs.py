@@ -54,7 +54,7 @@ def test_only_a_digest_names_a_blob(blobs):
 
 def test_a_failure_to_write_is_unavailable(blobs):
     blobs.incoming.rmdir()
-    with pytest.raises(Unavailable, match="cannot store"):
+    with pytest.raises(Unavailable, match="cannot be stored"):
         blobs.put(b"x")
 
 

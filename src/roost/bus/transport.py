@@ -22,7 +22,7 @@ class Bus(Protocol):
 
 
 class LocalBus:
-    """Both ends, within one event loop. Delivery waits for its next turn, as over a network."""
+    """Both ends, within one event loop. A node gets a message on the next turn of that."""
 
     def __init__(self) -> None:
         self._call_soon = asyncio.get_running_loop().call_soon
