@@ -58,6 +58,9 @@ class RepeatedSubmits:
         header, parts = unpack_submission(caller, body)
         if header.job or header.once or header.blobs or len(parts) != 1 or not header.wait_s:
             return None
+        # Its reply would overtake the offer of a fused worker, which the next call would miss.
+        if header.fusable:
+            return None
         what = submission_of(controller, caller, header)
         # Its refusals are counted, and the route would make this one a second time.
         if what.function.refuse_late:
