@@ -72,5 +72,4 @@ class RepeatedCalls:
         except Exception as error:
             report("server", error)
         call.stored.awaited = call.record.is_final
-        request.scope["path_params"] = {"name": self._name}
         request.serve(self._endpoint)

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import deque
-from typing import cast
+from typing import Any, NamedTuple, cast
 from urllib.parse import unquote
 
 import httptools
@@ -21,6 +21,14 @@ from roost.server.http.slow_readers import Reader, Readers
 
 MAX_HEAD_BYTES = MB
 MAX_SHORTCUTS = 16
+
+
+class _Offer(NamedTuple):
+    """A shortcut, with the request that it was offered for."""
+
+    shortcut: Shortcut
+    header_names: set[bytes]
+    scope: dict[str, Any]
 
 
 class Connection(asyncio.Protocol):
@@ -47,8 +55,8 @@ class Connection(asyncio.Protocol):
         self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)
         # The one whose body is arriving.
         self._reading: Exchange | None = None
-        # By path: the names of the headers that it was offered for, and the shortcut.
-        self._shortcuts: Latest[bytes, tuple[set[bytes], Shortcut]] = Latest(MAX_SHORTCUTS)
+        # By path.
+        self._offers: Latest[bytes, _Offer] = Latest(MAX_SHORTCUTS)
         # The one that takes the request whose body is arriving, and that request's headers.
         self._taking: tuple[Shortcut, dict[bytes, bytes]] | None = None
         self._url = b""
@@ -127,35 +135,25 @@ class Connection(asyncio.Protocol):
         parser = cast(httptools.HttpRequestParser, self._parser)
         if parser.should_upgrade():
             return
-        url, version = httptools.parse_url(self._url), parser.get_http_version()
-        path = (url.path or b"/").decode("ascii")
-        scope = {
-            "type": "http",
-            "http_version": version,
-            "method": parser.get_method().decode(),
-            "path": unquote(path) if "%" in path else path,
-            "raw_path": url.path or b"/",
-            "query_string": url.query or b"",
-            "headers": self._headers,
-            "client": self._client,
-            ON_TENANT: self.on_tenant,
-            OFFER_SHORTCUT: self._add_shortcut,
-        }
-        keep_alive = version == "1.1" and parser.should_keep_alive()
-        self._reading = exchange = Exchange(self, scope, keep_alive=keep_alive)
-        headers, known = dict(self._headers), self._shortcuts.get(self._url)
+        url, pairs, headers = self._url, self._headers, dict(self._headers)
         self._url, self._headers, self._head_bytes = b"", [], 0
+        keep_alive = parser.get_http_version() == "1.1" and parser.should_keep_alive()
+        offer = self._offers.get(url)
         if (
-            known is not None
-            and known[0] == headers.keys()
+            offer is not None
+            and offer.header_names == headers.keys()
             and int(headers[b"content-length"]) <= INLINE_ARGUMENT_BYTES
-            and (keep_alive and scope["method"] == "POST")
+            and (keep_alive and parser.get_method() == b"POST")
             and not (self.exchanges or self.transport.is_closing())
         ):
-            self._taking, exchange.starved_since_s = (known[1], headers), time.monotonic()
+            scope = offer.scope | {"headers": pairs}
+            self._reading = exchange = Exchange(self, scope, keep_alive=True)
+            self._taking, exchange.starved_since_s = (offer.shortcut, headers), time.monotonic()
             self.exchanges.append(exchange)
         else:
-            exchange.awaits_continue = b"expect" in headers and version == "1.1"
+            scope = self._scope_of(parser, url) | {"headers": pairs}
+            self._reading = exchange = Exchange(self, scope, keep_alive=keep_alive)
+            exchange.awaits_continue = b"expect" in headers and scope["http_version"] == "1.1"
             self._queue(exchange, self.app)
 
     def on_body(self, data: bytes) -> None:
@@ -211,12 +209,28 @@ class Connection(asyncio.Protocol):
         else:
             self.read(on=False)
 
+    def _scope_of(self, parser: httptools.HttpRequestParser, target: bytes) -> dict[str, Any]:
+        url = httptools.parse_url(target)
+        path = (url.path or b"/").decode("ascii")
+        return {
+            "type": "http",
+            "http_version": parser.get_http_version(),
+            "method": parser.get_method().decode(),
+            "path": unquote(path) if "%" in path else path,
+            "raw_path": url.path or b"/",
+            "query_string": url.query or b"",
+            "client": self._client,
+            ON_TENANT: self.on_tenant,
+            OFFER_SHORTCUT: self._add_shortcut,
+        }
+
     def _add_shortcut(self, shortcut: Shortcut) -> None:
         """Take requests like the one that is being answered to this from now on."""
-        if self.exchanges:
+        if self.exchanges and self.exchanges[0].keep_alive:
             scope = self.exchanges[0].scope
-            if b"content-length" in (names := {name for name, _ in scope["headers"]}):
-                self._shortcuts.keep(scope["raw_path"], (names, shortcut))
+            names = {name for name, _ in scope["headers"]}
+            if b"content-length" in names and not scope["query_string"]:
+                self._offers.keep(scope["raw_path"], _Offer(shortcut, names, dict(scope)))
 
     def _without_upgrade(self) -> bytes:
         """The last head again, to parse anew: the parser skips the body of such a request.
