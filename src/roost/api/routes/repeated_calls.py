@@ -51,13 +51,12 @@ class RepeatedCalls:
             request.serve()
         else:
             call.stored.awaited = True
-            call.waiters.append(partial(self._end, request, call))
+            call.waiters.append(partial(self._end, request))
 
     def _end(self, request: WholeRequest, call: LiveCall) -> None:
         """The call is done, or its waiters have been released."""
         if BEGUN in request.scope:
             return
-        request.scope[BEGUN] = self._caller, call
         value = call.stored.value
         has_succeeded = call.state is DONE and call.record.status == "succeeded"
         try:
@@ -71,5 +70,5 @@ class RepeatedCalls:
                     return
         except Exception as error:
             report("server", error)
-        call.stored.awaited = call.record.is_final
+        request.scope[BEGUN], call.stored.awaited = (self._caller, call), call.record.is_final
         request.serve(self._endpoint)

@@ -18,8 +18,8 @@ from roost.wire.sdk_protocol import PROTOCOL_HEADER
 
 _FRAMES = b"content-type: %b\r\n" % frames.MEDIA_TYPE
 _PROTOCOL = PROTOCOL_HEADER.encode()
-# In a request's scope: its entry among its call's waiters.
-_WAKE = "roost.wake"
+# In a request's scope, while it waits: its timer, and its entry among its call's waiters.
+_WAIT = "roost.wait"
 
 
 class RepeatedSubmits:
@@ -48,8 +48,8 @@ class RepeatedSubmits:
             return
         call, wait_s = begun
         call.stored.awaited = True
-        timer = self._loop.call_later(wait_s, self._end, request, call, None)
-        request.scope[_WAKE] = wake = partial(self._end, request, call, timer)
+        timer = self._loop.call_later(wait_s, self._end, request, call)
+        request.scope[_WAIT] = timer, (wake := partial(self._end, request))
         call.waiters.append(wake)
 
     def _submit(self, body: bytes) -> tuple[LiveCall, float] | None:
@@ -72,13 +72,10 @@ class RepeatedSubmits:
         arguments = Payload("plain" if header.plain else "pickle", len(parts[0]), parts[0])
         return controller.calls.submit(what, [arguments])[0], header.wait_s
 
-    def _end(
-        self, request: WholeRequest, call: LiveCall, timer: asyncio.TimerHandle | None
-    ) -> None:
+    def _end(self, request: WholeRequest, call: LiveCall) -> None:
         """The call is done, the time is up, or its waiters have been released."""
-        if timer is not None:
-            timer.cancel()
-        request.scope[BEGUN], wake = (self._caller, call), request.scope.pop(_WAKE)
+        timer, wake = request.scope.pop(_WAIT)
+        timer.cancel()
         try:
             if call.state is DONE and call.record.status == "succeeded":
                 controller, record = self._controller, call.record
@@ -92,5 +89,5 @@ class RepeatedSubmits:
             report("server", error)
         if call.state is not DONE:
             call.waiters.remove(wake)
-        call.stored.awaited = call.record.is_final
+        request.scope[BEGUN], call.stored.awaited = (self._caller, call), call.record.is_final
         request.serve(self._endpoint)

@@ -84,8 +84,12 @@ class Logs:
         self._followers[arrived] = which
         if which.version is not None and which.version in self._catalog.versions:
             self._heard_at.keep(which.version, time.time())
+
+        def wake(_: LiveCall) -> None:
+            arrived.set()
+
         if call is not None:
-            call.waiters.append(arrived.set)
+            call.waiters.append(wake)
         try:
             while True:
                 arrived.clear()
@@ -101,7 +105,7 @@ class Logs:
         finally:
             del self._followers[arrived]
             if call is not None:
-                call.waiters.remove(arrived.set)
+                call.waiters.remove(wake)
 
     def followed_runs(self) -> set[str]:
         """The runs whose command is still there. That may be all that shows one is in progress."""

@@ -166,7 +166,7 @@ class Queries:
         for call in effect.calls:
             self._metrics.uncounted.append(call.record)
             for wake in call.waiters:
-                wake()
+                wake(call)
             if not call.record.keep_payloads:
                 self._transient.hold(call)
             elif call.record.secret_arguments:
@@ -194,7 +194,7 @@ def _within_reply(calls: Iterable[StoredCall]) -> list[StoredCall]:
     return kept
 
 
-def _resolve(waiter: asyncio.Future[None]) -> None:
+def _resolve(waiter: asyncio.Future[None], _: LiveCall | None = None) -> None:
     if not waiter.done():
         waiter.set_result(None)
 
@@ -202,7 +202,7 @@ def _resolve(waiter: asyncio.Future[None]) -> None:
 def _wake_waiters(call: LiveCall) -> None:
     # A waiter may take itself off the list.
     for wake in call.waiters.copy():
-        wake()
+        wake(call)
 
 
 def _no_such_call(call_id: int) -> NotFound:

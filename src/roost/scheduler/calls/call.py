@@ -78,7 +78,7 @@ class LiveCall:
     dispatched_s: float = 0.0
     children: "set[LiveCall] | None" = None
     # The shell's own: what wakes those who wait for it. The scheduler sees only whether any do.
-    waiters: list[Callable[[], object]] = field(default_factory=list)
+    waiters: "list[Callable[[LiveCall], object]]" = field(default_factory=list)
 
     def move(self, to: CallState) -> None:
         """Change its state, and with it the status in its record unless that is to be final."""
