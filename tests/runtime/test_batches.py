@@ -90,17 +90,3 @@ async def test_calls_do_not_wait_behind_one_that_turns_out_slow(tmp_path, gate):
         gate.open()
         assert statuses(await rig.finals(calls)) == {}
     assert sorted(gate.visits) == list(range(SIZE))
-
-
-@in_event_loop
-async def test_a_worker_is_heard_again_after_its_results_were_left_to_gather(
-    tmp_path, gate, patient, monkeypatch
-):
-    monkeypatch.setattr("roost.invoker.workers.worker.PAUSE_FROM_CALLS", 1)
-    monkeypatch.setattr("roost.invoker.workers.worker.TINY_CALL_S", 600)
-    async with Rig(tmp_path, "a") as rig:
-        calls = await send_batch(rig, gate, "wait")
-        assert statuses(await rig.finals(calls[:MIDDLE])) == {}
-        gate.open()
-        assert statuses(await rig.finals(calls)) == {}
-    assert gate.visits == list(range(SIZE))

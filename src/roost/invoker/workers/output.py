@@ -7,7 +7,6 @@ import os
 import select
 import sys
 import termios
-import time
 from collections import deque
 from collections.abc import Callable
 
@@ -157,7 +156,6 @@ class OutputPipes:
         self._log: CallLog | None = None
         # Whether anything has been logged since `end_call`.
         self.is_unflushed = False
-        self.logged_s = 0.0
         self._drains = 0
         self._fds: dict[Stream, int] = {}
 
@@ -179,7 +177,7 @@ class OutputPipes:
             self.end_call()
             self._log = self._new_log(call)
         self._log.add(stream, data)
-        self.is_unflushed, self.logged_s = True, time.monotonic()
+        self.is_unflushed = True
 
     def end_call(self) -> None:
         # The log stays open for what the call's threads and children write later.

@@ -28,20 +28,11 @@ from roost.invoker.workers.sandbox import Probe, Sandbox
 from roost.invoker.workers.temporary_files import clear_temporary_files
 from roost.model import events
 from roost.model.calls import Failure, Start
-from roost.model.limits import KB, RETIRE_GRACE_S
+from roost.model.limits import RETIRE_GRACE_S
 from roost.model.shares import BEST_EFFORT
 from roost.model.text import one_line
 from roost.model.usage import Usage
 from roost.wire.workers import protocol, temporary
-
-# Waking the node for a result costs more than a tiny call does. So while this many such calls are
-# still to come, their results gather in the socket for one tick of the event loop.
-PAUSE_FROM_CALLS = 16
-PAUSE_S = 0.001
-TINY_CALL_S = 200e-6
-# Larger ones would fill the socket, and a call that prints waits until its output has been read.
-TINY_RESULT_BYTES = KB
-QUIET_S = 1.0
 
 _ENDINGS = (protocol.SUCCEEDED, protocol.FAILED, protocol.CANCELLED)
 _AWAITS_ANSWER = protocol.OUTPUT_PENDING | protocol.UNCONFIRMED
@@ -96,7 +87,7 @@ class Worker:
         self._init_output = b""
         self._on_nested_call = on_nested_call
         self._on_end = on_end
-        self._aborted = self._is_paused = False
+        self._aborted = False
         # While it retires: the timer that kills it.
         self._grace: asyncio.TimerHandle | None = None
         self._redactor = Redactor(spec.secrets)
@@ -330,35 +321,9 @@ class Worker:
         """Take the results that have arrived, and report them."""
         if self.fusion is None:
             self.take_results()
-            if len(self.calls.pending) >= PAUSE_FROM_CALLS and self._is_brisk():
-                self._pause()
             self.report()
         else:
             self.fusion.hear_all()
-
-    def _is_brisk(self) -> bool:
-        """Whether it is on a batch of tiny calls, and has no need of the invoker between them."""
-        if not self.calls.outcomes or self.spec.function.concurrency > 1:
-            return False
-        last = self.calls.outcomes[-1]
-        return (
-            self.carrier is self.link
-            and (last.run_s or 0.0) < TINY_CALL_S
-            and (last.value is None or last.value.size_bytes < TINY_RESULT_BYTES)
-            and self.used_at_s - self.output.logged_s > QUIET_S
-        )
-
-    def _pause(self) -> None:
-        if not self._is_paused:
-            self._is_paused = True
-            self.node.loop.remove_reader(self.link.results_fd)
-            self.node.loop.call_later(PAUSE_S, self.guarded, self._resume)
-
-    def _resume(self) -> None:
-        self._is_paused = False
-        if not (self.has_ended or self.link.at_end):
-            self.node.loop.add_reader(self.link.results_fd, self.guarded, self.hear)
-            self.hear()
 
     def take_results(self) -> None:
         carrier = self.carrier
