@@ -27,7 +27,7 @@ OVERDUE_AFTER_S = 1.0
 
 # Short calls travel to a worker together, in batches of about this much work.
 BATCH_S = 0.005
-MAX_BATCH_CALLS = 64
+MAX_BATCH_CALLS = 128
 # Sharing less work than this among cores costs more in wake-ups than it saves.
 UNSPLIT_BATCH_S = 0.002
 
