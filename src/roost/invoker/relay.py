@@ -15,23 +15,25 @@ CONNECT_S = 10.0
 
 
 class Relay:
+    """Passes each connection to `listener` on to the one of `controllers` that it names."""
+
     def __init__(self, listener: socket.socket, controllers: Controllers) -> None:
         listener.setblocking(False)
-        self._listener = listener
-        self._controllers = controllers
+        self.listener = listener
+        self.controllers = controllers
         self._loop = asyncio.get_running_loop()
         self._connections: set[asyncio.Task[None]] = set()
-        self._loop.add_reader(self._listener.fileno(), self._accept)
+        self._loop.add_reader(self.listener.fileno(), self._accept)
 
     def close(self) -> None:
-        self._loop.remove_reader(self._listener.fileno())
-        self._listener.close()
+        self._loop.remove_reader(self.listener.fileno())
+        self.listener.close()
         for task in self._connections:
             task.cancel()
 
     def _accept(self) -> None:
         with suppress(OSError):
-            client, _ = self._listener.accept()
+            client, _ = self.listener.accept()
             if not self._admits(client):
                 client.close()
                 return
@@ -57,7 +59,7 @@ class Relay:
         self, from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter
     ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         host, port = (await from_client.readline()).decode().split()
-        if (host, int(port)) not in map(address_of, self._controllers.url.split(",")):
+        if (host, int(port)) not in map(address_of, self.controllers.url.split(",")):
             raise ConnectionRefusedError
         connection = await asyncio.open_connection(host, int(port))
         if not to_client.is_closing():
@@ -80,7 +82,7 @@ class ApiRelay(Relay):
 
     @property
     def url(self) -> str:
-        host, port = self._listener.getsockname()
+        host, port = self.listener.getsockname()
         return f"{'https' if self._is_https else 'http'}://{host}:{port}"
 
     def _admits(self, client: socket.socket) -> bool:
@@ -91,7 +93,7 @@ class ApiRelay(Relay):
     async def _connect(
         self, from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter
     ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        known, url = self._controllers, first_url(self._controllers)
+        known, url = self.controllers, first_url(self.controllers)
         tls = None if self._is_https else tls_for(url, known.ca, known.certificate)
         return await asyncio.open_connection(*address_of(url), ssl=tls)
 

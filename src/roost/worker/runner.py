@@ -31,16 +31,19 @@ Ending = tuple[int, int, bytes, bytes]
 
 
 class Runner:
+    """Runs one call at a time. Its variants share only its public fields, and never set them."""
+
     _encode = staticmethod(encode_result)
 
     def __init__(
         self, function: Callable[..., Any], channel: Channel, meter: Meter, config: dict[str, Any]
     ) -> None:
-        self._function = function
-        self._channel = channel
-        self._meter = meter
+        self.function = function
+        self.channel = channel
+        self.meter = meter
         self._config = config
-        self._pid = os.getpid()
+        # The worker's own, by which a copy that the function has forked knows itself.
+        self.pid = os.getpid()
         # Of the last call, if nothing can now turn it into a failure.
         self._result: bytes | None = None
         if config["temporary_notes"]:
@@ -52,14 +55,14 @@ class Runner:
 
     def serve(self) -> None:
         """Returns when the worker is to retire."""
-        self._channel.announce()
-        while (message := self._channel.receive()) and self._run(message):
+        self.channel.announce()
+        while (message := self.channel.receive()) and self._run(message):
             pass
 
     def _serve_line(self) -> bool:
         from roost.worker.fused import Lent
 
-        return Lent(self._channel, self._meter.board, self._run_fused).serve()
+        return Lent(self.channel, self.meter.board, self._run_fused).serve()
 
     def _run_fused(self, message: bytes) -> tuple[bool, bytes | None]:
         # Only the invoker knows whether a cgroup has killed one of the call's children.
@@ -74,7 +77,7 @@ class Runner:
             return self._serve_line()
         context.call_id, context.attempt = call_id, (attempt, index, job)
         # Unpickling can run user code, so the call has begun before it.
-        self._meter.begin(call_id)
+        self.meter.begin(call_id)
         began_s = monotonic()
         variables = self._new_context()
         try:
@@ -92,14 +95,14 @@ class Runner:
         is_early = context.is_lent or (self._leftovers is not None and self._leftovers.is_urgent())
         if is_early and not self._clear(began_s, variables, call_id):
             context.is_last_call = True
-        reading = self._meter.end()
+        reading = self.meter.end()
         context.call_id = None
         goes_on = self._send(call_id, ending, reading, flags)
         return (is_early or self._clear(began_s, variables)) and goes_on
 
     def _end_if_copy(self, error: BaseException | None) -> None:
         """If the function forked, only the original process answers the call."""
-        if os.getpid() != self._pid:
+        if os.getpid() != self.pid:
             end_copy(error)
 
     def _new_context(self) -> Context:
@@ -118,7 +121,7 @@ class Runner:
             if self._leftovers is not None:
                 self._leftovers.clear(began_s, variables)
         except Spoiled as spoiled:
-            self._channel.tell(protocol.SPOILED, unsent, note=str(spoiled).encode(errors="replace"))
+            self.channel.tell(protocol.SPOILED, unsent, note=str(spoiled).encode(errors="replace"))
             return False
         return True
 
@@ -129,7 +132,7 @@ class Runner:
                 data = file.read()
         args, kwargs = decode_arguments(encoding, data)
         del data
-        return self._function(*args, **kwargs)
+        return self.function(*args, **kwargs)
 
     def _failed(self, error: BaseException, reply: int) -> Ending:
         if isinstance(error, BadResult):
@@ -163,7 +166,7 @@ class Runner:
                 text = f"the result ({len(value):,} bytes) cannot be stored: {error.strerror}"
                 event, note = FAILED, failures.describe("bad_result", text)
             value = b""
-        stands = self._channel.send(call_id, event, flags, encoding, reading, value, note)
+        stands = self.channel.send(call_id, event, flags, encoding, reading, value, note)
         if stands and event == SUCCEEDED and context.is_lent and not flags & protocol.SPOOLED:
             self._result = value
         return not flags & protocol.LAST

@@ -56,13 +56,13 @@ class SharedRunner(Runner):
         self._shares: dict[int, _Share] = {}
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._cancelled: set[int] = set()
-        self._socket = borrow(self._channel.inbox)
+        self._socket = borrow(self.channel.inbox)
         for stream, file in enumerate((sys.stdout, sys.stderr)):
             self._tag_writes(stream, file)
         # An error in this class's own code, which the event loop would only print.
         self._error: Exception | None = None
-        event_loop.get().add_reader(self._channel.inbox, self._on_inbox)
-        self._channel.announce()
+        event_loop.get().add_reader(self.channel.inbox, self._on_inbox)
+        self.channel.announce()
         event_loop.get().run_forever()
         if self._error is not None:
             raise self._error
@@ -72,7 +72,7 @@ class SharedRunner(Runner):
 
     def _stop(self) -> None:
         # At once, or this turn of the loop could still begin another call.
-        event_loop.get().remove_reader(self._channel.inbox)
+        event_loop.get().remove_reader(self.channel.inbox)
         event_loop.get().stop()
 
     def _give_up(self, error: Exception) -> None:
@@ -88,9 +88,9 @@ class SharedRunner(Runner):
 
         def tagged(text: str) -> int:
             call_id = context.task_call_id.get()
-            if call_id is None or call_id not in self._shares or os.getpid() != self._pid:
+            if call_id is None or call_id not in self._shares or os.getpid() != self.pid:
                 return int(write(text))
-            self._channel.send_output(call_id, stream, str.encode(text, errors="backslashreplace"))
+            self.channel.send_output(call_id, stream, str.encode(text, errors="backslashreplace"))
             return len(text)
 
         file.write = tagged
@@ -134,7 +134,7 @@ class SharedRunner(Runner):
         context.task_attempt.set((attempt, index, job))
         self._end_stretch()
         share = self._shares[call_id] = _Share()
-        self._meter.begin(call_id)
+        self.meter.begin(call_id)
         ending: Ending
         limit = asyncio.timeout(timeout_s or None)
         try:
@@ -159,12 +159,12 @@ class SharedRunner(Runner):
         del self._shares[call_id], self._tasks[call_id]
         self._cancelled.discard(call_id)
         if self._shares:
-            self._meter.begin(next(iter(self._shares)))
+            self.meter.begin(next(iter(self._shares)))
         if not self._send(call_id, ending, share.reading(), protocol.SHARED * share.shared):
             self._stop()
 
     def _end_stretch(self) -> None:
         if self._shares:
-            stretch = self._meter.end()
+            stretch = self.meter.end()
             for share in self._shares.values():
                 share.add(stretch, len(self._shares))

@@ -44,6 +44,9 @@ class Launch(NamedTuple):
 class Container:
     """Use it in `async with`, on leaving which it is gone, with all its files."""
 
+    # From its creation on: the task that reads its output, and ends with that.
+    reading: asyncio.Task[None]
+
     def __init__(self, dock: Dock) -> None:
         self.id = ""
         # Known only of an action's.
@@ -51,13 +54,14 @@ class Container:
         # The last of what it wrote, other than to a worker's own pipes.
         self.output = b""
         self.counters = Counters({})
-        self._dock = dock
+        self.dock = dock
         self._loop = dock.node.loop
         self._folder = dock.new_folder()
         self.link, self.spool = self._folder / "link", self._folder / "spool"
         self._stack = AsyncExitStack()
         self._control: socket.socket | None = None
-        self._killed = asyncio.Event()
+        # Set once it has been asked to end.
+        self.killed = asyncio.Event()
         self._api: ApiRelay | None = None
 
     async def __aenter__(self) -> "Container":
@@ -67,7 +71,7 @@ class Container:
         self.counters.close()
         await self._stack.aclose()
         if self.id:
-            await self._dock.remove(self.id)
+            await self.dock.remove(self.id)
         await asyncio.to_thread(remove_tree, self._folder)
 
     def prepare(self) -> None:
@@ -84,8 +88,8 @@ class Container:
         listener = listen(self.link / container.CONTROL, socket.SOCK_SEQPACKET)
         self._stack.enter_context(listener)
         relayed = listen(self.link / container.RELAY, socket.SOCK_STREAM)
-        self._stack.callback(Relay(relayed, self._dock.node.controllers).close)
-        async with self._dock.starts:
+        self._stack.callback(Relay(relayed, self.dock.node.controllers).close)
+        async with self.dock.starts:
             self._check_wanted()
             await self._create(launch)
             connected = await self._until_readable(listener, CONNECT_S)
@@ -96,7 +100,7 @@ class Container:
         control.setblocking(False)
         self._check_wanted()
         settings, given = job()
-        cgroup = "/sys/fs/cgroup" if self._dock.has_cgroups else None
+        cgroup = "/sys/fs/cgroup" if self.dock.has_cgroups else None
         _send_job(control, {**settings, "own_cgroup": cgroup}, given)
         if not await self._until_readable(control, CONNECT_S):
             await self._refuse(launch.image)
@@ -122,20 +126,20 @@ class Container:
     async def last_words(self) -> str:
         """End it, and give the end of its output."""
         self.kill()
-        await asyncio.wait([self._reading], timeout=2 * KILL_S)
+        await asyncio.wait([self.reading], timeout=2 * KILL_S)
         return self.output.decode(errors="replace").strip()
 
     def stop_reading(self) -> None:
-        self._reading.cancel()
+        self.reading.cancel()
 
     def kill(self) -> None:
-        self._killed.set()
+        self.killed.set()
         if self._control is not None:
             with suppress(OSError):
                 self._control.shutdown(socket.SHUT_WR)
 
     async def _create(self, launch: Launch) -> None:
-        dock, engine = self._dock, self._dock.engine
+        dock, engine = self.dock, self.dock.engine
         own = [Mount(str(self.link), container.LINK), Mount(str(self.spool), container.SPOOL, True)]
         config = dock.config(
             launch.image_id, [*own, *launch.mounts], launch.memory_mb, launch.labels
@@ -156,17 +160,17 @@ class Container:
             await self._locate()
 
     async def _connect(self, config: dict[str, Any], *, is_action: bool) -> None:
-        network = await self._dock.network()
+        network = await self.dock.network()
         config["HostConfig"]["NetworkMode"] = network.id
         if is_action:
-            url, self._api = way_back(network.gateway, self._dock.node.controllers)
+            url, self._api = way_back(network.gateway, self.dock.node.controllers)
             if self._api is not None:
                 self._stack.callback(self._api.close)
             config["Env"] = [f"__OW_API_HOST={url}"]
 
     async def _locate(self) -> int:
         """Learn its addresses. Returns its first process, or 0 if it has stopped already."""
-        if (details := await self._dock.engine.container(self.id)) is None:
+        if (details := await self.dock.engine.container(self.id)) is None:
             return 0
         for each in (details["NetworkSettings"]["Networks"] or {}).values():
             self.address, self.gateway = each["IPAddress"], each["Gateway"]
@@ -177,9 +181,9 @@ class Container:
     async def _create_attached(self, config: dict[str, object]) -> None:
         # By its name it can be removed even if the engine's answer never comes.
         self.id = f"roost-{self._folder.name}"
-        self.id = await self._dock.engine.create(config, self.id)
+        self.id = await self.dock.engine.create(config, self.id)
         attached: asyncio.Future[None] = self._loop.create_future()
-        self._reading = self._task(self._read_output(attached))
+        self.reading = self._task(self._read_output(attached))
         await attached
 
     def _take_output(self, stream: Stream, data: bytes) -> None:
@@ -187,7 +191,7 @@ class Container:
 
     async def _read_output(self, attached: asyncio.Future[None]) -> None:
         try:
-            async with self._dock.engine.attached(self.id) as output:
+            async with self.dock.engine.attached(self.id) as output:
                 attached.set_result(None)
                 async for stream, data in output:
                     self._take_output(stream, data)
@@ -199,24 +203,24 @@ class Container:
 
     async def _wait_for_engine(self) -> int | None:
         try:
-            return await self._dock.engine.wait(self.id, "removed")
+            return await self.dock.engine.wait(self.id, "removed")
         except EngineError as error:
             if error.status is None:
                 # Containers can outlast a restart of their engine.
-                await self._killed.wait()
+                await self.killed.wait()
                 await asyncio.sleep(KILL_S)
             return None
 
     async def _kill_by_force(self) -> None:
-        await self._killed.wait()
+        await self.killed.wait()
         await asyncio.sleep(KILL_S)
-        await self._dock.remove(self.id)
+        await self.dock.remove(self.id)
 
     async def _until_readable(self, link: socket.socket, timeout_s: float | None) -> bool:
         """False if the container ends first; or, unless its job has begun, is killed."""
         readable = asyncio.Event()
         self._loop.add_reader(link.fileno(), readable.set)
-        events = [readable] if timeout_s is None else [readable, self._killed]
+        events = [readable] if timeout_s is None else [readable, self.killed]
         waits = [self._loop.create_task(event.wait()) for event in events]
         try:
             await asyncio.wait(
@@ -229,7 +233,7 @@ class Container:
         return readable.is_set()
 
     def _check_wanted(self) -> None:
-        if self._killed.is_set():
+        if self.killed.is_set():
             raise LoadFailed("its container was stopped while it started")
 
     async def _refuse(self, image: str) -> None:

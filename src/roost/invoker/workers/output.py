@@ -27,11 +27,13 @@ _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 class CallLog:
     """Emits the head as it comes, and the tail on `flush`. No cut falls inside a character."""
 
-    def __init__(self, call: int, emit: Callable[[int, Stream, str], None]) -> None:
+    def __init__(
+        self, call: int, emit: Callable[[int, Stream, str], None], head_bytes: int = HEAD_BYTES
+    ) -> None:
         self.call = call
         self._emit = emit
         self._decoders = {"stdout": _Decoder("replace"), "stderr": _Decoder("replace")}
-        self._head_left_bytes = HEAD_BYTES
+        self._head_left_bytes = head_bytes
         self._tail: deque[tuple[Stream, bytes]] = deque()
         self._tail_bytes = self._cut_bytes = 0
 
@@ -53,10 +55,7 @@ class CallLog:
     def flush(self) -> None:
         torn = set(self._decoders) if self._cut_bytes else set()
         if torn:
-            for decoder in self._decoders.values():
-                decoder.reset()
-            stream = self._tail[0][0]
-            self._emit(self.call, stream, f"\n[roost: {self._cut_bytes:,} bytes of output cut]\n")
+            self.mark_cut(self._tail[0][0], f"\n[roost: {self._cut_bytes:,} bytes of output cut]\n")
         for stream, data in self._tail:
             if stream in torn and (data := data.lstrip(_CONTINUATION_BYTES)):
                 torn.discard(stream)
@@ -65,6 +64,12 @@ class CallLog:
         self._tail_bytes = self._cut_bytes = 0
         self._write("stdout", b"", final=True)
         self._write("stderr", b"", final=True)
+
+    def mark_cut(self, stream: Stream, notice: str) -> None:
+        """Emit a notice in place of output that was cut, and drop any character that was torn."""
+        for decoder in self._decoders.values():
+            decoder.reset()
+        self._emit(self.call, stream, notice)
 
     def _write(self, stream: Stream, data: bytes, *, final: bool = False) -> None:
         if text := self._decoders[stream].decode(data, final):
@@ -111,25 +116,24 @@ class ActionLog(CallLog):
     def __init__(
         self, call: int, emit: Callable[[int, Stream, str], None], limit_bytes: int
     ) -> None:
-        super().__init__(call, emit)
-        self._limit_bytes = self._head_left_bytes = limit_bytes
+        super().__init__(call, emit, head_bytes=limit_bytes)
+        self._limit_bytes = self._left_bytes = limit_bytes
         self._is_cut = limit_bytes == 0
         self._stderr_in_line = False
 
     def add(self, stream: Stream, data: bytes) -> None:
         if self._is_cut:
             return
-        self._is_cut = len(data) > self._head_left_bytes
-        kept = data[: self._head_left_bytes]
+        self._is_cut = len(data) > self._left_bytes
+        kept = data[: self._left_bytes]
+        self._left_bytes -= len(kept)
         if kept and stream == "stderr":
             self._stderr_in_line = not kept.endswith(b"\n")
         super().add(stream, kept)
         if self._is_cut:
-            for decoder in self._decoders.values():
-                decoder.reset()
             limit = f"{self._limit_bytes:,} bytes"
             warning = f"Logs were truncated because they exceed the limit of {limit}.\n"
-            self._emit(self.call, "stderr", f"\n{warning}" if self._stderr_in_line else warning)
+            self.mark_cut("stderr", f"\n{warning}" if self._stderr_in_line else warning)
 
 
 class OutputPipes:

@@ -42,22 +42,25 @@ class Crew:
 
 
 class Steering(ABC):
+    """The wishes for one member of `crew`. A subclass applies them to a process or a container."""
+
     def __init__(self, crew: Crew) -> None:
-        self._crew = crew
+        self.crew = crew
         self._cpuset = self._applied_cpuset = crew.everywhere
         self._weight = 1.0 if crew.weighed else None
         self._applied_weight: float | None = None
         self._is_running = False
-        self._task: asyncio.Task[None] | None = None
+        # Set while a wish is being applied.
+        self.applying: asyncio.Task[None] | None = None
         crew.members.add(self)
 
     def pin(self, cpus: Collection[int], mems: Collection[int]) -> None:
-        all_cpus, all_mems = self._crew.everywhere
+        all_cpus, all_mems = self.crew.everywhere
         self._cpuset = (_inside(all_cpus, cpus), _inside(all_mems, mems))
         self._follow()
 
     def weigh(self, weight: float) -> None:
-        crew = self._crew
+        crew = self.crew
         if self not in crew.members:
             return
         self._weight = min(MAX_WEIGHT, max(MIN_WEIGHT, weight))
@@ -70,21 +73,21 @@ class Steering(ABC):
 
     def close(self) -> None:
         self._is_running = False
-        self._crew.members.discard(self)
-        self._crew.weighed.discard(self)
+        self.crew.members.discard(self)
+        self.crew.weighed.discard(self)
 
     def begin(self) -> None:
         """The worker exists."""
-        self._is_running = self in self._crew.members
+        self._is_running = self in self.crew.members
         self._follow()
 
     def _follow(self) -> None:
-        if not self._is_running or self._task is not None:
+        if not self._is_running or self.applying is not None:
             return
         if self._weight and self._weight != self._applied_weight and self._weigh_now(self._weight):
             self._applied_weight = self._weight
         if self._is_behind:
-            self._task = self._crew.node.start_task(self._catch_up())
+            self.applying = self.crew.node.start_task(self._catch_up())
 
     @property
     def _is_behind(self) -> bool:
@@ -98,7 +101,7 @@ class Steering(ABC):
                 self._applied_cpuset, self._applied_weight = self._cpuset, self._weight
                 await self._apply(cpuset, weight)
         finally:
-            self._task = None
+            self.applying = None
 
     def _weigh_now(self, weight: float) -> bool:
         """Do it if that takes no time."""
@@ -114,14 +117,14 @@ class ProcessSteering(Steering):
 
     def begin_with(self, pid: int, name: str) -> None:
         """`name` is that of its memory cgroup, if it has one."""
-        node = self._crew.node
+        node = self.crew.node
         self._tree = SteeredTree(pid, node.cgroups, name, node.info.cpus)
         self.begin()
 
     def close(self) -> None:
         super().close()
-        if self._tree is not None and (self._task or self._tree.has_cgroups):
-            self._crew.node.start_task(self._tidy(self._tree))
+        if self._tree is not None and (self.applying or self._tree.has_cgroups):
+            self.crew.node.start_task(self._tidy(self._tree))
 
     def _weigh_now(self, weight: float) -> bool:
         return self._tree is not None and self._tree.weigh_at_once(weight)
@@ -134,13 +137,13 @@ class ProcessSteering(Steering):
             if cpuset is not None:
                 self._tree.pin(*cpuset)
 
-        await self._crew.node.loop.run_in_executor(self._crew.threads, apply)
+        await self.crew.node.loop.run_in_executor(self.crew.threads, apply)
 
     async def _tidy(self, tree: SteeredTree) -> None:
-        if self._task is not None:
-            await asyncio.wait([self._task])
-        left = await self._crew.node.loop.run_in_executor(self._crew.threads, tree.remove_cgroups)
-        self._crew.spent += left
+        if self.applying is not None:
+            await asyncio.wait([self.applying])
+        left = await self.crew.node.loop.run_in_executor(self.crew.threads, tree.remove_cgroups)
+        self.crew.spent += left
 
 
 def _inside(allowed: tuple[int, ...], wanted: Collection[int]) -> tuple[int, ...]:

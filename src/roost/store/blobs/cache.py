@@ -20,11 +20,11 @@ class BlobCache(Blobs):
         self._discarded: set[str] = set()
 
     def use(self, digest: str) -> None:
-        with self._lock:
+        with self.lock:
             self._uses[digest] += 1
 
     def release(self, digest: str, *, discard: bool = False) -> None:
-        with self._lock:
+        with self.lock:
             if discard:
                 self._discarded.add(digest)
             self._uses[digest] -= 1
@@ -53,12 +53,12 @@ class BlobCache(Blobs):
         self.release(digest, discard=True)
 
     def delete(self, digest: str, untouched_since: float) -> None:
-        with self._lock:
+        with self.lock:
             if digest not in self._uses:
                 super().delete(digest, untouched_since)
 
     def in_use(self) -> set[str]:
-        with self._lock:
+        with self.lock:
             return set(self._uses)
 
     def is_short_of_room(self) -> bool:

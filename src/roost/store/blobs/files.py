@@ -101,7 +101,8 @@ class Blobs:
             sync_path(root.parent)
         # For each blob that has come in since the start: how many records are yet to refer to it.
         self._expected: dict[str, int] = {}
-        self._lock = threading.Lock()
+        # Held while a blob is claimed or deleted, since sweeps run in other threads.
+        self.lock = threading.Lock()
 
     def path(self, digest: str) -> Path:
         if not _DIGEST.fullmatch(digest):
@@ -182,7 +183,7 @@ class Blobs:
         """Shield a blob from collection until a record can refer to it. Returns its size."""
         path = self.path(digest)
         try:
-            with self._lock:
+            with self.lock:
                 os.utime(path)
                 if self._durable:
                     self._expected[digest] = self._expected.get(digest) or 1
@@ -196,7 +197,7 @@ class Blobs:
             return digest
         sync_path(file)
         # From here on it is not collected, so the slow part needs no lock.
-        with self._lock:
+        with self.lock:
             self._expected[digest] = self._expected.get(digest, 0) + 1
             os.utime(file)
             with suppress(FileNotFoundError):
@@ -207,7 +208,7 @@ class Blobs:
 
     def note_used(self, digests: Iterable[str]) -> None:
         """What each of these was stored for now has a record, or has been refused."""
-        with self._lock:
+        with self.lock:
             for digest in digests:
                 if self._expected.get(digest):
                     self._expected[digest] -= 1
@@ -251,7 +252,7 @@ class Blobs:
         for entry in os.scandir(self._root):
             if _DIGEST.fullmatch(name := entry.name) and name not in referenced:
                 # Freeing a large file's blocks takes time, and happens when it is closed.
-                with suppress(FileNotFoundError), open(entry.path, "rb"), self._lock:
+                with suppress(FileNotFoundError), open(entry.path, "rb"), self.lock:
                     is_used = self._expected.get(name) == 0
                     before = max(used_before, untouched_since) if is_used else untouched_since
                     if entry.stat().st_mtime < before:

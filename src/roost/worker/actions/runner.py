@@ -58,8 +58,8 @@ class Action:
 
 class ActionRunner(Runner):
     def serve(self) -> None:
-        self._channel.announce()
-        while (message := self._channel.receive_with_file()) and self._run(message):
+        self.channel.announce()
+        while (message := self.channel.receive_with_file()) and self._run(message):
             pass
 
     @staticmethod
@@ -67,8 +67,8 @@ class ActionRunner(Runner):
         return JSON, results.encode(value), b""
 
     def _send(self, call_id: int, ending: Ending, reading: Reading, flags: int = 0) -> bool:
-        assert isinstance(self._function, Action)
-        return super()._send(call_id, ending, self._function.runtime.complete(reading), flags)
+        assert isinstance(self.function, Action)
+        return super()._send(call_id, ending, self.function.runtime.complete(reading), flags)
 
     def _failed(self, error: BaseException, reply: int) -> Ending:
         if isinstance(error, ApplicationError):

@@ -118,8 +118,8 @@ class ContainerMeter(Meter):
         self.board.set_start_counters(
             call_id,
             -1.0 if cpu_s is None else cpu_s,
-            self._live_wait_s,
-            self._io_bytes,
+            self.live_wait_s,
+            self.io_bytes,
             -1 if net_bytes is None else net_bytes,
         )
 

@@ -128,8 +128,10 @@ class Meter:
 
         # The totals, as of the last `_count`.
         self._events: tuple[float, ...] | None = None
-        self._faults = self._io_bytes = 0
-        self._ran_s = self._live_wait_s = self._wait_s = 0.0
+        # Totals as of the last reading: disk traffic, and live threads' waits for a CPU.
+        self.io_bytes, self.live_wait_s = 0, 0.0
+        self._faults = 0
+        self._ran_s = self._wait_s = 0.0
         self._other_threads_cpu_s = 0.0
         self._descendants: list[int] = []
         self._children_cpu_s = self._reaped_cpu_s = 0.0
@@ -163,13 +165,13 @@ class Meter:
         if not self._is_steady or self._faults != self._status_faults:
             self._reset_peak()
         cpu_s = own[0] + own[1] + self._children_cpu_s
-        self.board.set_start_counters(call_id, cpu_s, self._live_wait_s, self._io_bytes, net_bytes)
+        self.board.set_start_counters(call_id, cpu_s, self.live_wait_s, self.io_bytes, net_bytes)
         self._start = (
             started_s,
             cpu_s,
             self._ran_s,
             self._wait_s,
-            self._io_bytes,
+            self.io_bytes,
             net_bytes,
             self._traffic.gaps,
             self._children_cpu_s,
@@ -206,7 +208,7 @@ class Meter:
                 peak_bytes = self._peak_with_children_bytes(peak_bytes)
 
         wait_s = self._wait_s - wait_s
-        io_bytes = self._io_bytes - io_bytes
+        io_bytes = self.io_bytes - io_bytes
         self.board.end()
         # A total can fall: a child that nobody waits for takes its counters with it.
         return Reading(
@@ -238,9 +240,9 @@ class Meter:
             self._other_threads_cpu_s = other_threads_cpu_s
             waits.update([self._pid, *self._descendants], without_thread=self._pid)
         self._ran_s = main_ran_s + waits.ran_s
-        self._live_wait_s = int(wait_ns) / 1e9 + waits.live_wait_s
-        self._wait_s = self._live_wait_s + waits.ended_wait_s
-        self._io_bytes = (own.ru_inblock + own.ru_oublock) * _BLOCK_BYTES + self._children_io_bytes
+        self.live_wait_s = int(wait_ns) / 1e9 + waits.live_wait_s
+        self._wait_s = self.live_wait_s + waits.ended_wait_s
+        self.io_bytes = (own.ru_inblock + own.ru_oublock) * _BLOCK_BYTES + self._children_io_bytes
 
     def _count_children(self, main_thread_only: bool) -> None:
         reaped = getrusage(RUSAGE_CHILDREN)

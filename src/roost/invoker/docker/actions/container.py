@@ -30,7 +30,7 @@ class ActionContainer(Container):
 
     async def open(self, launch: Launch, on_output: Callable[[Stream, bytes], None]) -> None:
         """Returns once its first process has started."""
-        dock, self._on_output = self._dock, on_output
+        dock, self._on_output = self.dock, on_output
         config = dock.action_config(launch.image_id, launch.memory_mb, launch.labels)
         await self._connect(config, is_action=True)
         async with dock.starts:
@@ -72,20 +72,20 @@ class ActionContainer(Container):
     async def wait(self) -> int | None:
         """Until it has stopped, by itself or for `kill`, and its last output has been read."""
         assert self._stopped is not None
-        killed = self._task(self._killed.wait())
+        killed = self._task(self.killed.wait())
         await asyncio.wait([self._stopped, killed], return_when=asyncio.FIRST_COMPLETED)
         if not self._stopped.done():
-            await self._dock.remove(self.id)
-        await asyncio.wait([self._stopped, self._reading], timeout=KILL_S)
+            await self.dock.remove(self.id)
+        await asyncio.wait([self._stopped, self.reading], timeout=KILL_S)
         return self._stopped.result() if self._stopped.done() else None
 
     async def _wait_for_stop(self) -> int | None:
         try:
-            code = await self._dock.engine.wait(self.id)
+            code = await self.dock.engine.wait(self.id)
         except EngineError:
             return None
         with suppress(EngineError):
-            details = await self._dock.engine.container(self.id)
+            details = await self.dock.engine.container(self.id)
             if details is not None and details["State"].get("OOMKilled"):
                 self.counters.note_oom_kill()
         return code
