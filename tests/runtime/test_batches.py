@@ -14,7 +14,7 @@ SIZE, MIDDLE = 7, 3
 @pytest.fixture
 def patient(monkeypatch):
     """Keeps a batch together behind a slow call, so that the test can act in the middle of it."""
-    monkeypatch.setattr("roost.invoker.workers.serial.SLOW_BATCH_S", 600)
+    monkeypatch.setattr("roost.invoker.workers.modes.serial.SLOW_BATCH_S", 600)
 
 
 async def send_batch(rig, gate, then, **options):

@@ -16,7 +16,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from roost.invoker.workers.redaction import Redactor, StreamRedactor
+from roost.invoker.workers.logs.redaction import Redactor, StreamRedactor
 
 VALUE = "Tr0ub4 \"d'or\\é/<&>+😀=Zq9"
 

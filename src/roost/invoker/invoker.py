@@ -50,8 +50,8 @@ from roost.invoker.workers.failures import (
     no_worker,
 )
 from roost.invoker.workers.fusion import Fusion, fusion_of, is_fusible
-from roost.invoker.workers.overlapping import Overlapping
-from roost.invoker.workers.serial import Serial
+from roost.invoker.workers.modes.overlapping import Overlapping
+from roost.invoker.workers.modes.serial import Serial
 from roost.invoker.workers.source import Source
 from roost.invoker.workers.temporary_files import clear_temporary_files
 from roost.invoker.workers.watchdog import Watchdog

@@ -12,7 +12,7 @@ from pathlib import Path
 from roost.bus.messages import WorkerSpec
 from roost.invoker.process.interpreter import Interpreter
 from roost.invoker.process.zygote import Zygote
-from roost.invoker.workers.serial import Serial
+from roost.invoker.workers.modes.serial import Serial
 from roost.invoker.workers.watchdog import MEMORY_POLL_S
 from roost.invoker.workers.worker import Worker
 from roost.model.calls import Failure

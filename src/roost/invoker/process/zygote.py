@@ -26,8 +26,8 @@ from roost.invoker.workers.failures import (
     no_worker,
 )
 from roost.invoker.workers.link import read_failure
+from roost.invoker.workers.logs.redaction import Redactor
 from roost.invoker.workers.memory_files import file_in_memory
-from roost.invoker.workers.redaction import Redactor
 from roost.invoker.workers.worker import Worker
 from roost.model.apps import Code, Manifest, image_name
 from roost.model.calls import Failure

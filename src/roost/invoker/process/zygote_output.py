@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable, Mapping
 from typing import IO
 
-from roost.invoker.workers.output import CallLog, MaskedLog
-from roost.invoker.workers.redaction import Redactor
+from roost.invoker.workers.logs.output import CallLog, MaskedLog
+from roost.invoker.workers.logs.redaction import Redactor
 from roost.model.calls import Stream
 from roost.model.limits import MB
 from roost.worker.channel import SETUP_MARK

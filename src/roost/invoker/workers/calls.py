@@ -15,7 +15,7 @@ from roost.bus.messages import Attempt, Begun, Outcome, Progress
 from roost.bus.supervision import reported
 from roost.invoker.context import NodeContext
 from roost.invoker.workers.link import Frame
-from roost.invoker.workers.redaction import Redactor
+from roost.invoker.workers.logs.redaction import Redactor
 from roost.invoker.workers.sandbox import Sandbox
 from roost.model.calls import Failure, Payload, Start
 from roost.model.errors import RoostError

@@ -20,10 +20,10 @@ from roost.invoker.context import NodeContext
 from roost.invoker.workers.calls import Pending, Verdict, WorkerCalls
 from roost.invoker.workers.failures import SLOW_RETIRING, describe_exit
 from roost.invoker.workers.link import Frame, Garbled, Link, read_failure
-from roost.invoker.workers.logs import WorkerLogs
-from roost.invoker.workers.output import OutputPipes
+from roost.invoker.workers.logs.output import OutputPipes
+from roost.invoker.workers.logs.redaction import Redactor
+from roost.invoker.workers.logs.sending import WorkerLogs
 from roost.invoker.workers.parts import Carrier, Fused, Mode
-from roost.invoker.workers.redaction import Redactor
 from roost.invoker.workers.sandbox import Probe, Sandbox
 from roost.invoker.workers.temporary_files import clear_temporary_files
 from roost.model import events

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from roost.invoker.workers.output import ActionLog
+from roost.invoker.workers.logs.output import ActionLog
 from roost.model.calls import Stream
 
 SENTINEL = b"XXX_THE_END_OF_A_WHISK_ACTIVATION_XXX\n"

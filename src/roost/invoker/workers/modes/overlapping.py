@@ -10,8 +10,8 @@ import time
 from roost.invoker.workers.calls import Verdict
 from roost.invoker.workers.failures import timed_out
 from roost.invoker.workers.link import Frame
-from roost.invoker.workers.output import CallLog
-from roost.invoker.workers.serial import Serial
+from roost.invoker.workers.logs.output import CallLog
+from roost.invoker.workers.modes.serial import Serial
 from roost.invoker.workers.worker import Worker
 from roost.model.calls import Failure
 from roost.wire.workers import protocol

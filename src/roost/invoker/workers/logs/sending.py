@@ -2,8 +2,8 @@
 
 from roost.bus.messages import Output, WorkerSpec
 from roost.invoker.context import NodeContext
-from roost.invoker.workers.output import ActionLog, CallLog, MaskedLog
-from roost.invoker.workers.redaction import Redactor
+from roost.invoker.workers.logs.output import ActionLog, CallLog, MaskedLog
+from roost.invoker.workers.logs.redaction import Redactor
 from roost.model.calls import Stream
 
 

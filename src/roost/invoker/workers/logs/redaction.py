@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from roost.invoker.workers.secret_forms import MIN_HIDDEN_CHARS, masks_by_form
+from roost.invoker.workers.logs.secret_forms import MIN_HIDDEN_CHARS, masks_by_form
 from roost.model.calls import Failure
 
 # What `pprint` puts between the quoted pieces of a long string, and the start of that.

@@ -10,7 +10,7 @@ import termios
 from collections import deque
 from collections.abc import Callable
 
-from roost.invoker.workers.redaction import Redactor, StreamRedactor
+from roost.invoker.workers.logs.redaction import Redactor, StreamRedactor
 from roost.model.calls import Stream
 from roost.model.limits import MAX_LOG_BYTES
 
