@@ -225,16 +225,10 @@ class _Link:
 def _is_readable(connection: socket.socket) -> bool:
     # Past TLS and green sockets, and without `select.poll`, which eventlet removes.
     try:
-        borrowed = borrow(connection.fileno())
-    except OSError:
-        # The app has closed the descriptor.
-        return True
-    try:
-        borrowed.recv(1, _socket.MSG_PEEK | _socket.MSG_DONTWAIT)
+        borrow(connection.fileno()).recv(1, _socket.MSG_PEEK | _socket.MSG_DONTWAIT)
     except OSError as error:
+        # Another error means that the app has closed the descriptor, or the server its end.
         return not isinstance(error, BlockingIOError)
-    finally:
-        borrowed.detach()
     return True
 
 

@@ -69,13 +69,9 @@ class Channel:
             return message + file.read()
 
     def _receive_with_descriptor(self, max_bytes: int) -> tuple[bytes, int | None]:
-        inbox = borrow(self.inbox)
-        try:
-            message, ancillary, _, _ = inbox.recvmsg(
-                max_bytes, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC
-            )
-        finally:
-            inbox.detach()
+        message, ancillary, _, _ = borrow(self.inbox).recvmsg(
+            max_bytes, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC
+        )
         return message, memoryview(ancillary[0][2]).cast("i")[0] if ancillary else None
 
     def tell(self, event: int, call_id: int = 0, value: bytes = b"", note: bytes = b"") -> None:

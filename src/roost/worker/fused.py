@@ -57,17 +57,9 @@ class Lent:
             goes_on, result = self._run(header + arguments)
             if not goes_on:
                 # The caller need not wait for this worker's exit, with this call or its next.
-                _shut(fd)
+                borrow(fd).shutdown(_socket.SHUT_RD)
             kind = line.ELSEWHERE if result is None else line.RESULT
             answer = line.Message(kind, request.number, call_id, result or b"")
         with suppress(OSError):
             line.send(fd, answer)
         return goes_on
-
-
-def _shut(fd: int) -> None:
-    end = borrow(fd)
-    try:
-        end.shutdown(_socket.SHUT_RD)
-    finally:
-        end.detach()

@@ -150,14 +150,11 @@ def _take_offers(function: str) -> _Line | None:
         return None
     with _taking_offers:
         offers = borrow(context.offers[1])
-        try:
-            while offer := _next_offer(offers):
-                name, offered = offer
-                if (old := _lines.get(name)) is not None and old.in_use.acquire(blocking=False):
-                    _hang_up(name, old)
-                _lines[name] = offered
-        finally:
-            offers.detach()
+        while offer := _next_offer(offers):
+            name, offered = offer
+            if (old := _lines.get(name)) is not None and old.in_use.acquire(blocking=False):
+                _hang_up(name, old)
+            _lines[name] = offered
     return _lines.get(function)
 
 

@@ -170,8 +170,4 @@ def _read_tcp_bytes(fd: int) -> int | None:
 
 
 def _option(fd: int, level: int, option: int, size_bytes: int) -> bytes:
-    borrowed = borrow(fd)
-    try:
-        return borrowed.getsockopt(level, option, size_bytes)
-    finally:
-        borrowed.detach()
+    return borrow(fd).getsockopt(level, option, size_bytes)
