@@ -9,7 +9,7 @@ from roost.model.apps import Code, FunctionSpec, Version
 from roost.model.calls import Failure, Payload
 from roost.model.errors import Unavailable
 from roost.model.nodes import NodeInfo, NodeReport
-from roost.policy.nodes.state import WorkerKind
+from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.records.calls import Record, StoredCall
 from roost.scheduler.apps import Apps
 from roost.scheduler.calls.call import LiveCall
@@ -41,7 +41,7 @@ class Core:
         spec, apps = FunctionSpec("f", **settings), Apps()
         version = apps.versions["v"] = Version("ns", Code("v", "app", "", ()), 0.0, {"f": spec})
         self.now_s = 100.0
-        self._what = Submission(version, spec, "json")
+        self.what = Submission(version, spec, "json")
         self._scheduler = Scheduler(SchedulerSettings(seed=0), apps, {}, in_cluster=in_cluster)
         self(*([Hello(NODE, "life")] if in_cluster else []), BEAT, WAKE)
 
@@ -51,7 +51,7 @@ class Core:
         return [each for each in effects if not isinstance(each, Log | SetTimer | WakeSoon)]
 
     def submit(self):
-        answer, *effects = self(Submit(self._what, [VALUE]), WAKE)
+        answer, *effects = self(Submit(self.what, [VALUE]), WAKE)
         return answer.value[0], effects
 
 
@@ -130,3 +130,18 @@ def test_only_the_transitions_of_the_table_are_accepted():
             with pytest.raises(IllegalTransition, match=f"from {state.name} to {to.name}"):
                 call.move(to)
             assert (call.state, record.status) == (state, "failed")
+
+
+def test_an_error_while_dispatching_fails_that_call_and_no_other(monkeypatch):
+    core = Core()
+
+    def occupy_once(*args):
+        monkeypatch.undo()
+        raise RuntimeError("planted")
+
+    monkeypatch.setattr(NodeState, "occupy", occupy_once)
+    answer, *effects = core(Submit(core.what, [VALUE, VALUE]), WAKE)
+    first, second = answer.value
+    assert (first.record.status, second.record.status) == ("failed", "running")
+    assert "planted" in first.record.failure.message
+    assert Dispatch in kinds(effects)

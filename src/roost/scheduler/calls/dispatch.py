@@ -107,7 +107,14 @@ def _grant(state: State, grant: Grant[LiveCall]) -> None:
 
     calls = [lane.calls.popleft()] if max_calls == 1 else _take_batch(lane, max_calls)
     state.queued -= len(calls)
-    worker_id = _send(state, grant, calls, claim, spec)
+    try:
+        worker_id = _send(state, grant, calls, claim, spec)
+    except Exception as error:
+        # They have left their lane, where `place_calls` would look for them.
+        for call in calls:
+            call.lane = None if call.node is None else lane
+        lifecycle.crash(state, calls, error)
+        return
     if lane.kind.max_workers is not None:
         pool.trim(state, lane.kind)
     cold_start_reasons.note_use(state, lane.kind, worker_id, lane.running)
