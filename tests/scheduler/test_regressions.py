@@ -35,6 +35,12 @@ HISTORIES = {
         "secret:166",
         ("forget(worker.id)\n    state.may_place = True\n", "forget(worker.id)\n"),
     ),
+    "after a failover, a fused call's children waited for the memory that their parents held": (
+        13747,
+        "give_up:689 series:752 series:104 fail_commit:552 spawn:84 series:740 crash:418 "
+        "series:398 crash:230",
+        ("if record.id in state.early_children:", "if False:"),
+    ),
 }
 
 

@@ -91,6 +91,8 @@ def _check_counts(state: State, calls: list[LiveCall]) -> None:
     for reservation, count in reserved.items():
         assert reservation.unfinished == count, "a reservation has lost count of its calls"
     assert reserved or not any(state.shares.reserved), "rates are reserved for no call"
+    for child in chain(*state.early_children.values()):
+        assert child.state < COMMITTING, "a call that has ended is kept for its parent"
     for worker, parents in state.parents.items():
         assert all(call.worker == worker for call in parents), "a parent has left its worker"
 

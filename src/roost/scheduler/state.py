@@ -165,6 +165,9 @@ class State:
         self.orphans: dict[str, list[LiveCall]] = {}
         # By worker: its calls that have unfinished children.
         self.parents: dict[int, set[LiveCall]] = {}
+        # By parent: the calls of one that is not known here. After a failover it may be a fused
+        # call, which its node has yet to report.
+        self.early_children: defaultdict[int, set[LiveCall]] = defaultdict(set)
 
         # Whether anything has happened that may let a queued call start, and when it was tried.
         self.may_place = False

@@ -8,7 +8,7 @@ from roost.records.calls import Holder, Record, StoredCall
 from roost.scheduler.apps import worker_kind
 from roost.scheduler.calls import dispatch, lifecycle, queue_limits, queues
 from roost.scheduler.calls.call import LiveCall, Reservation
-from roost.scheduler.calls.states import OPEN, RUNNING
+from roost.scheduler.calls.states import OPEN, QUEUED, RUNNING
 from roost.scheduler.calls.submission import Submission
 from roost.scheduler.events import Open, Submit
 from roost.scheduler.state import State
@@ -86,6 +86,8 @@ def record_fused(state: State, begun: Begun, node: NodeState, worker: int) -> No
         if kind.function not in parent.record.fused_callees and not parent.record.is_final:
             parent.record.fused_callees += (kind.function,)
         _adopt(state, parent, [call])
+    if record.id in state.early_children:
+        _adopt_early_children(state, call)
     if begun.key in state.early_cancels:
         lifecycle.cancel(state, call)
 
@@ -143,6 +145,8 @@ def _queue(state: State, event: Submit) -> list[LiveCall]:
                 call.record.apart_reason = fusion.why_apart(state, parent, call)
                 call.fusable = call.record.apart_reason is None
             _adopt(state, parent, calls)
+        elif what.parent:
+            state.early_children[what.parent].update(calls)
     except Exception as error:
         lifecycle.crash(state, calls, error)
     return calls
@@ -206,3 +210,20 @@ def _adopt(state: State, parent: LiveCall, calls: list[LiveCall]) -> None:
     if parent.record.cancelling or parent.record.status == "cancelled":
         for call in calls:
             lifecycle.cancel(state, call)
+
+
+def _adopt_early_children(state: State, parent: LiveCall) -> None:
+    """Give a fused call the calls that it made before its node had reported it."""
+    early = sorted(state.early_children.pop(parent.record.id), key=lambda call: call.record.id)
+    if own := [call for call in early if call.record.namespace == parent.record.namespace]:
+        _set_depth(state, own, parent.record.depth + 1)
+        _adopt(state, parent, own)
+
+
+def _set_depth(state: State, calls: list[LiveCall], depth: int) -> None:
+    for call in calls:
+        call.record.depth = depth
+        state.journal.save(call)
+        if call.state is QUEUED:
+            queues.change_lane(state, call)
+        _set_depth(state, sorted(call.children or (), key=lambda each: each.record.id), depth + 1)

@@ -34,6 +34,10 @@ def finalize(state: State, call: LiveCall, status: Status) -> None:
             parent.children.discard(call)
             if not parent.children:
                 queues.note_children(state, parent, waiting=False)
+        if record.parent and record.parent in state.early_children:
+            state.early_children[record.parent].discard(call)
+            if not state.early_children[record.parent]:
+                del state.early_children[record.parent]
     except Exception as error:
         call.spoil(state.report(error))
     if record.failure is not None and record.version:

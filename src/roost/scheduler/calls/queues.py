@@ -27,10 +27,21 @@ def lane_of(state: State, call: LiveCall) -> Lane[LiveCall]:
 
 def enqueue(state: State, calls: list[LiveCall], *, first: bool = False) -> None:
     """Put calls in their lane, which must be the same for all."""
+    for call in calls:
+        call.move(QUEUED)
+    _join_lane(state, calls, first)
+
+
+def change_lane(state: State, call: LiveCall) -> None:
+    """Put a queued call in the lane that its record now calls for."""
+    withdraw(state, call)
+    _join_lane(state, [call], False)
+
+
+def _join_lane(state: State, calls: list[LiveCall], first: bool) -> None:
     lane, deadline_s = lane_of(state, calls[0]), calls[0].reservation and calls[0].deadline_s
     state.may_place = True
     for call in calls:
-        call.move(QUEUED)
         call.lane = lane
         state.queued += 1
         if deadline_s is not None:

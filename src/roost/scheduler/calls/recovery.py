@@ -100,6 +100,8 @@ def _revive(state: State, stored: StoredCall) -> LiveCall:
     if state.in_cluster and (parent := state.calls.get(record.parent or 0)):
         parent.children = parent.children or set()
         parent.children.add(call)
+    elif state.in_cluster and record.parent:
+        state.early_children[record.parent].add(call)
     return call
 
 
