@@ -41,6 +41,11 @@ HISTORIES = {
         "series:398 crash:230",
         ("if record.id in state.early_children:", "if False:"),
     ),
+    "fused calls kept their workers' places while they waited for their children": (
+        1000009947,
+        "call:349 sequence:631 call:680 call:17 series:998 series:188 call:812",
+        ("call.node.workers.get(call.worker)", "call.node.busy.get(call.worker)"),
+    ),
 }
 
 

@@ -112,3 +112,4 @@ def _check_node(state: State, node: NodeState, slots: Counter[int]) -> None:
         expected = 1 if loan else ahead + slots[worker.id]
         assert worker.calls == expected, f"{worker.id} has {worker.calls} slots, not {expected}"
         assert bool(worker.calls) != (worker.id in node.idle), f"{worker.id} is wrongly idle"
+        assert worker.id in state.parents or not worker.has_children, f"{worker.id} has no children"

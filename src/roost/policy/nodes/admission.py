@@ -151,7 +151,7 @@ def _make_room(
         return Room(start, warm)
     if request.nested:
         # Parents give up their places while they wait, or they would wait for ever.
-        free_workers += sum(worker.has_children for worker in node.busy.values())
+        free_workers += sum(worker.has_children for worker in node.workers.values())
     if free_bytes >= need_bytes and free_workers >= need_workers:
         return Room(start, warm)
 

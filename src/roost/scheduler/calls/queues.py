@@ -106,5 +106,5 @@ def note_children(state: State, call: LiveCall, *, waiting: bool) -> None:
     parents = state.parents.pop(call.worker, set()) - {call} | ({call} if waiting else set())
     if parents and call.node is not None:
         state.parents[call.worker] = parents
-    if call.node is not None and (worker := call.node.busy.get(call.worker)) is not None:
+    if call.node is not None and (worker := call.node.workers.get(call.worker)) is not None:
         worker.has_children, worker.used_cores = bool(parents), None
