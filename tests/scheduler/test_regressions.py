@@ -44,7 +44,7 @@ HISTORIES = {
     "fused calls kept their workers' places while they waited for their children": (
         1000009947,
         "call:349 sequence:631 call:680 call:17 series:998 series:188 call:812",
-        ("call.node.workers.get(call.worker)", "call.node.busy.get(call.worker)"),
+        ("None and (worker := call.node.workers", "None and (worker := call.node.busy"),
     ),
 }
 
