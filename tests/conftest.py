@@ -11,6 +11,9 @@ from runtime.support import Gate
 
 # A shell's background job ignores Ctrl-C, and the processes that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Under `nohup` the same goes for SIGHUP. A handler, unlike SIG_IGN, is not inherited.
+if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 settings.register_profile("roost", derandomize=True, deadline=None, database=None)
 settings.load_profile("roost")

@@ -184,7 +184,7 @@ def test_main_gets_each_signal_once_whether_sent_to_the_command_or_its_group(ser
     """
     run = server.user.start("run", server.user.write("counter.py", source), process_group=0)
     assert run.stdout.readline() == "ready\n"
-    for send, number in [(os.killpg, signal.SIGINT), (os.kill, signal.SIGUSR1)] * 2:
+    for send, number in [(os.killpg, signal.SIGINT), (os.kill, signal.SIGUSR1)] * 50:
         send(run.pid, number)
         assert run.stdout.readline() == f"{number.name}\n"
     run.terminate()

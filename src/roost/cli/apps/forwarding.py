@@ -3,6 +3,8 @@
 import signal
 import subprocess
 import sys
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -37,10 +39,21 @@ def signals_forwarded(
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
+    waiting: deque[int] = deque()
+    asking = threading.Lock()
+
     def forward(number: int, _: object) -> None:
-        if not _has_got(witness, number):
-            child.send_signal(number)
-        then(number)
+        # A handler that interrupts another leaves its signal to that one, or it would read the
+        # witness's answer about the other signal.
+        waiting.append(number)
+        while waiting and asking.acquire(blocking=False):
+            try:
+                while waiting:
+                    if not _has_got(witness, number := waiting.popleft()):
+                        child.send_signal(number)
+                    then(number)
+            finally:
+                asking.release()
 
     with witness:
         former = {number: signal.signal(number, forward) for number in numbers}

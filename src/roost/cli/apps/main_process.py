@@ -29,6 +29,8 @@ from roost.worker.linux import prctl
 Version = dict[str, Any]
 
 _CREDENTIALS = struct.Struct("iII")
+# Seconds and microseconds.
+_SIGNAL_DELAY = struct.pack("ll", 0, 200_000)
 
 
 class MainProcess:
@@ -141,7 +143,13 @@ class MainProcess:
 
 def _accept(listener: socket.socket) -> socket.socket | None:
     """None once the listener has been shut down."""
-    try:
-        return listener.accept()[0]
-    except OSError:
-        return None
+    # Python leaves a signal that comes just before a wait unhandled until the wait is over.
+    # With `settimeout`, the shutdown would go unnoticed.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _SIGNAL_DELAY)
+    while True:
+        try:
+            return listener.accept()[0]
+        except BlockingIOError:
+            continue
+        except OSError:
+            return None
