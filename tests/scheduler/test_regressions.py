@@ -46,6 +46,11 @@ HISTORIES = {
         "call:349 sequence:631 call:680 call:17 series:998 series:188 call:812",
         ("None and (worker := call.node.workers", "None and (worker := call.node.busy"),
     ),
+    "a call stayed queued although the one before it, which avoided a node, was cancelled": (
+        46518,
+        "call:306 turn:770 wait:315 call:144 reconnect:601 flow:966 cancel:741",
+        ("        if call.lane.calls:\n", "        if False:\n"),
+    ),
 }
 
 

@@ -69,6 +69,9 @@ def withdraw(state: State, call: LiveCall) -> None:
     if call.state is QUEUED and call.lane is not None:
         call.lane.calls.remove(call)
         state.queued -= 1
+        if call.lane.calls:
+            # The next may be able to go where this one could not.
+            state.shortlist.dirty[call.lane], state.may_place = None, True
         state.turns.settle(call.lane, 0, state.now_s)
         call.lane = None
     elif call.due_s is not None:
