@@ -51,6 +51,11 @@ HISTORIES = {
         "call:306 turn:770 wait:315 call:144 reconnect:601 flow:966 cancel:741",
         ("        if call.lane.calls:\n", "        if False:\n"),
     ),
+    "a new call took a fused call's id after a failover with the clock set back": (
+        56292,
+        "call:288 series:777 reconnect:268 series:724 crash:200 jump_clock:405",
+        ("    state.last_id += _UNSTORED_IDS\n", ""),
+    ),
 }
 
 

@@ -2,6 +2,7 @@
 
 from roost.model.calls import Failure
 from roost.model.components import HOST_FUNCTION
+from roost.model.limits import LEASED_IDS
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.records.calls import StoredCall
 from roost.scheduler.apps import worker_kind
@@ -12,6 +13,9 @@ from roost.scheduler.events import Recover, ResumeJob
 from roost.scheduler.state import State
 
 _SERVER_STOPPED = Failure("node_lost", "the server stopped while it was running")
+# Nodes may yet report fused calls with ids past the last stored one. The clock is normally far
+# past those, but not if it has been set back.
+_UNSTORED_IDS = 1024 * LEASED_IDS
 
 
 def recover(state: State, event: Recover) -> None:
@@ -53,6 +57,7 @@ def recover(state: State, event: Recover) -> None:
             call.move(PARKED)
             if record.job:
                 state.parked.setdefault(record.job, []).append(call)
+    state.last_id += _UNSTORED_IDS
 
 
 def resume_job(state: State, event: ResumeJob) -> None:
