@@ -36,8 +36,8 @@ class BackPressure:
         self._view.check_open(nested=parent is not None)
         if namespace in room.tight:
             self._check_store(what, batch, parent)
-        if room.is_behind and not (parent or what.past_queue_limit):
-            raise Busy("the server's disk is nearly full, and old records are being deleted")
+        if not (parent or what.past_queue_limit):
+            room.check_disk()
         return namespace in self._transient.full and self._check_transient(what)
 
     def _check_store(

@@ -128,6 +128,14 @@ class Room:
 
     # Admission.
 
+    def check_disk(self) -> None:
+        """Raise Busy while a small disk is being written faster than sweeps make room on it."""
+        if self.is_behind:
+            # Something else may have filled it, and have gone since the last sweep.
+            self.note_disk(self._used_bytes, self._blobs.free_bytes())
+        if self.is_behind:
+            raise Busy("the server's disk is nearly full, and old records are being deleted")
+
     def check(self, namespace: str, batch: Sequence[Payload], asking: Asking) -> None:
         """Raise Busy while room may come, and then StoreFull."""
         tenant, limit_bytes = self._census.tenants[namespace], self._limit_bytes(namespace)

@@ -1,0 +1,21 @@
+"""Back-pressure from a small disk."""
+
+import pytest
+
+from roost.controller.records.room import Room
+from roost.model.errors import Busy
+from roost.model.limits import GB, MB
+from roost.store.blobs.files import Blobs
+
+
+def test_a_disk_that_has_been_freed_since_the_last_sweep_refuses_nothing(tmp_path, monkeypatch):
+    blobs = Blobs(tmp_path / "blobs")
+    room = Room(10 * GB, 1000, blobs, {})
+    room.note_disk(used_bytes=80 * MB, free_bytes=20 * MB)
+    monkeypatch.setattr(blobs, "free_bytes", lambda: 20 * MB)
+    with pytest.raises(Busy, match="disk is nearly full"):
+        room.check_disk()
+
+    monkeypatch.setattr(blobs, "free_bytes", lambda: 200 * MB)
+    room.check_disk()
+    assert not room.is_behind
