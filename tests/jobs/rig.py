@@ -18,7 +18,8 @@ APP = """
     def work(number, tag, every=0, gated=False):
         \"\"\"Fails for each `every`th number until the tag is mended.\"\"\"
         while gated and not os.path.exists(f"{{FOLDER}}/{{tag}}.open"):
-            time.sleep(0.01)
+            # Hundreds of workers wait here, and quicker polls would take a whole core.
+            time.sleep(0.2)
         if every and number % every == 5 and not os.path.exists(f"{{FOLDER}}/{{tag}}.mended"):
             raise ValueError(number)
         effect(tag, number)
