@@ -321,7 +321,7 @@ def test_the_routes_refuse_what_no_node_would_send(run, monkeypatch):
         with pytest.raises(InvalidInput, match="offset"):
             await ask("PUT", "uploads/a?offset=-1", b"x")
         with pytest.raises(TooLarge):
-            await ask("PUT", f"uploads/a?offset={data.MAX_UPLOAD_BYTES}", b"x")
+            await ask("PUT", f"uploads/a?offset={data.MAX_VALUE_BYTES}", b"x")
         await ask("PUT", "uploads/b?offset=1", b"x")
         with pytest.raises(NotFound, match="missing"):
             await ask("POST", f"uploads/b?digest={hashlib.sha256(b'xx').hexdigest()}")

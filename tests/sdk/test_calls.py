@@ -5,10 +5,11 @@ import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy
 import pytest
 
 import roost
-from roost.model.limits import MAX_PAYLOAD_BYTES
+from roost.model.limits import MAX_PAYLOAD_BYTES, MAX_VALUE_BYTES
 
 
 def test_all_arguments_are_the_functions_own(shop):
@@ -77,13 +78,18 @@ def test_functions_call_functions(shop, deployed):
     assert shop("apply").remote(shop("factorial"), [1, 3]) == [1, 6]
 
 
-def test_the_largest_argument_and_result_pass_and_one_byte_more_does_not(shop):
-    data = bytes(range(256)) * (MAX_PAYLOAD_BYTES // 256)
+def test_arguments_and_results_may_be_larger_than_a_json_body(shop):
+    data = bytes(range(256)) * (MAX_PAYLOAD_BYTES // 256 + 4096)
     # Not compared in the assertion, which would try to show the difference.
     intact = shop("same").remote(data) == data
     assert intact
-    with pytest.raises(roost.InvalidInput, match="256 MB"):
-        shop("same").remote(data + b"!")
+
+
+def test_an_argument_past_the_limit_is_refused_before_it_is_sent(shop):
+    # Memory that is never touched takes no room.
+    arrays = [numpy.zeros(MAX_VALUE_BYTES // 8, "u1") for _ in range(8)]
+    with pytest.raises(roost.InvalidInput, match=r"an argument for shop\.same takes .*\(16 GB\)"):
+        shop("same").remote(arrays)
 
 
 def test_what_cannot_be_pickled_is_named(shop):

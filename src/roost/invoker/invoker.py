@@ -299,7 +299,7 @@ class Invoker:
             self._source.unload(message.unload)
         worker = self._workers.get(message.worker)
         for attempt in message.attempts:
-            if worker is None or attempt.arguments.blob:
+            if worker is None or attempt.arguments.blob or attempt.arguments.parts:
                 if why_full(self._node.scratch):
                     self._refuse(message, is_gone=worker is None)
                     return

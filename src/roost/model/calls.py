@@ -19,6 +19,13 @@ DEFAULT_NAMESPACE = "default"
 DOCTOR_FUNCTION = "roost_doctor.echo"
 
 
+class Part(NamedTuple):
+    """A blob that a call needs."""
+
+    blob: str
+    size_bytes: int
+
+
 class Payload(NamedTuple):
     """Arguments or a result: the bytes themselves, or the digest of the blob that holds them."""
 
@@ -27,6 +34,13 @@ class Payload(NamedTuple):
     # With a blob, this is the key that it is encrypted with, if any.
     data: bytes = b""
     blob: str | None = None
+    # The arguments that are values of their own. `size_bytes` leaves them out.
+    parts: tuple[Part, ...] = ()
+
+    @property
+    def blobs(self) -> tuple[Part, ...]:
+        """Its own blob, if it has one, and then its parts."""
+        return (Part(self.blob, self.size_bytes), *self.parts) if self.blob else self.parts
 
     @property
     def is_encrypted(self) -> bool:

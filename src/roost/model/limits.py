@@ -2,7 +2,13 @@
 
 KB = 1024
 MB = 1024 * KB
+GB = 1024 * MB
 
+# A pickled argument or result, which is streamed.
+MAX_VALUE_BYTES = 16 * GB
+# So many of a call's arguments are values of their own. Further large ones share one pickle.
+MAX_PARTS = 32
+# What a process holds whole: JSON, the body of an HTTP call, and what components pass.
 MAX_PAYLOAD_BYTES = 256 * MB
 # Pickling adds a few bytes to a value, and a 256 MB `bytes` object should still pass.
 MAX_PICKLE_BYTES = MAX_PAYLOAD_BYTES + KB
@@ -24,6 +30,5 @@ RETIRE_GRACE_S = 10
 
 
 def over_limit(what: str, size_bytes: int, limit_bytes: int = MAX_PAYLOAD_BYTES) -> str:
-    return (
-        f"{what} {size_bytes:,} bytes, over the limit of {limit_bytes:,} ({limit_bytes // MB} MB)"
-    )
+    rounded = f"{limit_bytes // GB} GB" if limit_bytes > GB else f"{limit_bytes // MB} MB"
+    return f"{what} {size_bytes:,} bytes, over the limit of {limit_bytes:,} ({rounded})"

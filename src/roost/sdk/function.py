@@ -182,6 +182,7 @@ class Function(Generic[P, R]):
         if fusable := client.is_fusable(target, arguments):
             from roost.sdk.calls import fused
 
+            assert isinstance(arguments, bytes)
             if (outcome := fused.call(target, arguments)) is not None:
                 return outcome.result()
         return client.submit_one(target, arguments, wait=True, fusable=fusable).outcomes[0].result()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from roost.model.errors import Cancelled, RemoteError
 from roost.sdk.transport import request
-from roost.wire import values
+from roost.wire import large_values, values
 from roost.wire.exceptions import name_of, text_of
 
 # Raised in the caller, these would end its program or its loop without a word.
@@ -92,7 +92,7 @@ class Outcome(NamedTuple):
 
     def _decode(self, data: bytes) -> object:
         if self.encoding == "pickle":
-            return values.loads(data)
+            return large_values.loads(data)
         return json.loads(data) if self.encoding == "json" else data
 
     def _exception(self) -> Exception:

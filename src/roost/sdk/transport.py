@@ -9,7 +9,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -44,6 +44,8 @@ if TYPE_CHECKING:
     import ssl
 
 T = TypeVar("T")
+# One in pieces needs a Content-Length, and is read again if the request is repeated.
+Body = bytes | Iterable[memoryview] | None
 
 CONNECT_TIMEOUT_S = 10
 # Longer than any wait that a request asks of the server, a whole deploy included.
@@ -185,11 +187,9 @@ class _Link:
             cast(socket.socket, connection.sock).settimeout(timeout_s)
             self._timeout_s = timeout_s
 
-    def exchange(
-        self, method: str, path: str, body: bytes | None, headers: dict[str, str] | None
-    ) -> Reply:
+    def exchange(self, method: str, path: str, body: Body, headers: dict[str, str] | None) -> Reply:
         connection = self.connection
-        if path in _FREQUENT_PATHS and self._host and body and connection.sock is not None:
+        if path in _FREQUENT_PATHS and self._host and isinstance(body, bytes) and connection.sock:
             lines = "".join(
                 [f"{name}: {text}\r\n" for name, text in self._headers(path, headers).items()]
             )
@@ -208,9 +208,7 @@ class _Link:
         self.used_at_s = time.monotonic()
         return reply
 
-    def send(
-        self, method: str, path: str, body: bytes | None, headers: dict[str, str] | None
-    ) -> None:
+    def send(self, method: str, path: str, body: Body, headers: dict[str, str] | None) -> None:
         self.connection.request(method, self.prefix + path, body, self._headers(path, headers))
 
     def _headers(self, path: str, more: dict[str, str] | None) -> dict[str, str]:
@@ -245,7 +243,7 @@ def flush_main_output() -> None:
 def request(
     method: str,
     path: str,
-    body: bytes | None = None,
+    body: Body = None,
     *,
     headers: dict[str, str] | None = None,
     patient: bool = False,
@@ -353,7 +351,7 @@ def _new_link() -> _Link:
 
 
 def _request_once(
-    method: str, path: str, body: bytes | None, headers: dict[str, str] | None, wait_s: float | None
+    method: str, path: str, body: Body, headers: dict[str, str] | None, wait_s: float | None
 ) -> bytes:
     # Taken out while in use, so that an interrupted exchange is never continued.
     link: _Link | None = _local.__dict__.pop("link", None)

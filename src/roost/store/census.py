@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import Any
 
 from roost.model.limits import KB
-from roost.store.rows import to_payload, to_text
+from roost.store.rows import to_parts, to_payload, to_text
 
 # A row's other columns, and its entries in indexes.
 ROW_BYTES = 150
@@ -21,7 +21,9 @@ CALL_BYTES = (
     f"+ CASE WHEN job IS NULL THEN 0 ELSE {ROW_BYTES} END"
 )
 # The columns that `blobs_of` reads.
-BLOB_COLUMNS = "arguments_blob, blob_bytes, CASE WHEN value_blob IS NOT NULL THEN value END"
+BLOB_COLUMNS = (
+    "arguments_blob, argument_parts, blob_bytes, CASE WHEN value_blob IS NOT NULL THEN value END"
+)
 WITH_HOLDS = "calls LEFT JOIN holds ON holds.call = calls.id"
 
 
@@ -49,10 +51,12 @@ ROWS_QUERY = (
     f"  sum({ROW_BYTES} + coalesce(length(arguments), 0) + coalesce(length(idempotency_key), 0)), "
     "  0 FROM job_inputs GROUP BY 1, 2, 3"
 )
+# Grouped, since all the calls of a large map may share one argument.
 BLOBS_QUERY = (
-    f"SELECT {_GROUP}, status, {BLOB_COLUMNS} FROM {WITH_HOLDS} WHERE blob_bytes > 0 "
-    "UNION ALL SELECT namespace, job, 3, NULL, arguments_blob, blob_bytes, NULL FROM job_inputs "
-    "WHERE blob_bytes > 0"
+    f"SELECT count(*), {_GROUP}, status, {BLOB_COLUMNS} FROM {WITH_HOLDS} WHERE blob_bytes > 0 "
+    "GROUP BY 2, 3, 4, 5, 6, 7, 8, 9 "
+    "UNION ALL SELECT count(*), namespace, job, 3, NULL, arguments_blob, argument_parts, "
+    "  blob_bytes, NULL FROM job_inputs WHERE blob_bytes > 0 GROUP BY 2, 3, 6, 7, 8"
 )
 
 
@@ -134,12 +138,15 @@ class Census:
 
 
 def blobs_of(
-    arguments: Any, blob_bytes: int, value: bytes | None
+    arguments: Any, parts: bytes | None, blob_bytes: int, value: bytes | None
 ) -> Iterator[tuple[str, int, bool]]:
     """Each blob of a row: its digest, its size, and whether it holds the arguments."""
     if value is not None and (result := to_payload(value)).blob:
         yield result.blob, result.size_bytes, False
         blob_bytes -= result.size_bytes
+    for part in to_parts(parts):
+        yield *part, True
+        blob_bytes -= part.size_bytes
     if arguments is not None:
         yield to_text(arguments), blob_bytes, True
 
@@ -159,14 +166,14 @@ def add_up(
             needed_bytes = int(scale * int(size_bytes - spare_bytes))
             tenant.need(job and to_text(job), state, calls, needed_bytes)
     seen = set()
-    for name, job, state, status, *columns in blobs:
+    for count, name, job, state, status, *columns in blobs:
         tenant = census.tenants[name := to_text(name)]
         for digest, size_bytes, is_arguments in blobs_of(*columns):
             if not tenant.references[digest]:
                 tenant.total_bytes += size_bytes
                 census.shared_bytes += size_bytes if digest in seen else 0
                 seen.add(digest)
-            tenant.references[digest] += 1
+            tenant.references[digest] += count
             is_spare = is_arguments and status and to_text(status) == "succeeded"
             if state != State.FREE and not is_spare:
                 tenant.need_blob(job and to_text(job), state, digest, size_bytes)

@@ -98,9 +98,12 @@ class JobInputs:
         """
         copy = (
             "INSERT INTO job_inputs "
-            "(namespace, job, job_index, idempotency_key, arguments_blob, blob_bytes, arguments) "
+            "(namespace, job, job_index, idempotency_key, arguments_blob, argument_parts, "
+            "  blob_bytes, arguments) "
             f"SELECT namespace, ?, job_index, {'idempotency_key' if old.key else 'NULL'}, "
-            "  arguments_blob, CASE WHEN arguments_blob IS NULL THEN 0 ELSE blob_bytes END, "
+            "  arguments_blob, argument_parts, "
+            "  CASE WHEN arguments_blob IS NULL AND argument_parts IS NULL THEN 0 "
+            "  ELSE blob_bytes END, "
             f"  arguments FROM {{}} WHERE {_OF_JOB} AND {_IN_STEP} AND arguments IS NOT NULL "
             "AND {} ON CONFLICT DO NOTHING"
         )

@@ -201,7 +201,8 @@ class PrunedStore(KeyedStore):
             await self._delete(ids)
         spare = (
             "status = 'succeeded' AND "
-            f"(arguments_blob IS NOT NULL OR length(arguments) > {counting.SPARE_ABOVE_BYTES})"
+            "(arguments_blob IS NOT NULL OR argument_parts IS NOT NULL "
+            f"OR length(arguments) > {counting.SPARE_ABOVE_BYTES})"
         )
         while ids := enough(await oldest("length(arguments)", spare), only_arguments=True):
             await self._tidy_each(DROP_ARGUMENTS, "id", ids)

@@ -3,7 +3,7 @@
 import msgspec
 
 from roost.model.actions.code import APP_PREFIX
-from roost.model.calls import Payload
+from roost.model.calls import Part, Payload
 from roost.records.calls import Batch, JobInput, Record, StoredCall
 from roost.records.entities import KINDS, Entity
 from roost.store.filters import ActivationFilter
@@ -13,13 +13,16 @@ Row = tuple[object, ...]
 
 # To be followed by a condition.
 DROP_ARGUMENTS = (
-    "UPDATE calls SET arguments = NULL, arguments_blob = NULL, "
+    "UPDATE calls SET arguments = NULL, arguments_blob = NULL, argument_parts = NULL, "
     "blob_bytes = CASE WHEN value_blob IS NULL THEN 0 ELSE blob_bytes END WHERE"
 )
+
+_NO_BLOBS = (None, None, 0)
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_record = msgspec.msgpack.Decoder(Record).decode
 _decode_payload = msgspec.msgpack.Decoder(Payload).decode
+_decode_parts = msgspec.msgpack.Decoder(list[Part]).decode
 
 
 def batch_rows(batch: Batch, sealing: Sealing) -> dict[str, list[Row]]:
@@ -47,11 +50,10 @@ def batch_rows(batch: Batch, sealing: Sealing) -> dict[str, list[Row]]:
 
 def input_row(given: JobInput) -> Row:
     arguments = given.arguments
-    blob = arguments.blob if arguments else None
-    blob_bytes = arguments.size_bytes if arguments and blob else 0
+    blob, parts, blob_bytes = _blob_columns(arguments) if arguments else _NO_BLOBS
     return (
         *(given.namespace, given.job, given.place, given.call, given.key),
-        *(blob, blob_bytes, arguments and _encode(arguments)),
+        *(blob, blob_bytes, arguments and _encode(arguments), parts),
     )
 
 
@@ -64,9 +66,10 @@ def call_row(call: StoredCall, sealing: Sealing) -> Row:
     # PostgreSQL overwrites nothing, so arguments that are not to be kept never reach it in plain.
     if encoded and (record.activation or not record.keep_payloads):
         encoded = sealing.arguments_column(record.id, encoded)
-    arguments_blob = arguments.blob if arguments else None
+    arguments_blob, parts, blob_bytes = (
+        _blob_columns(arguments) if arguments and (arguments.blob or arguments.parts) else _NO_BLOBS
+    )
     value_blob = value.blob if value else None
-    blob_bytes = arguments.size_bytes if arguments and arguments_blob else 0
     blob_bytes += value.size_bytes if value and value_blob else 0
     return (
         record.id,
@@ -86,7 +89,14 @@ def call_row(call: StoredCall, sealing: Sealing) -> Row:
         call.view,
         encoded,
         record.job_index,
+        parts,
     )
+
+
+def _blob_columns(arguments: Payload) -> tuple[str | None, bytes | None, int]:
+    """The arguments' own blob, their parts, and the bytes of all of those."""
+    parts = _encode(arguments.parts) if arguments.parts else None
+    return arguments.blob, parts, sum(each.size_bytes for each in arguments.blobs)
 
 
 def with_result(record: bytes, value: bytes | None, view: bytes | None) -> StoredCall:
@@ -99,6 +109,10 @@ def with_arguments(record: bytes, arguments: bytes | None) -> StoredCall:
 
 def to_payload(column: bytes) -> Payload:
     return _decode_payload(column)
+
+
+def to_parts(column: bytes | None) -> list[Part]:
+    return _decode_parts(column) if column else []
 
 
 def job_index_of(record: bytes) -> int | None:

@@ -22,6 +22,7 @@ from roost.store.rows import (
     Where,
     activations_where,
     entity_key,
+    to_parts,
     to_text,
     with_arguments,
     with_result,
@@ -261,7 +262,8 @@ class SqlStore(PrunedStore):
 
     async def referenced_blobs(self) -> set[str]:
         rows = await self._scan(
-            "SELECT arguments_blob, value_blob FROM calls WHERE blob_bytes > 0 "
-            "UNION ALL SELECT arguments_blob, NULL FROM job_inputs WHERE blob_bytes > 0"
+            "SELECT arguments_blob, value_blob, argument_parts FROM calls WHERE blob_bytes > 0 "
+            "UNION SELECT arguments_blob, NULL, argument_parts FROM job_inputs WHERE blob_bytes > 0"
         )
-        return {to_text(digest) for row in rows for digest in row if digest}
+        own = {to_text(digest) for row in rows for digest in row[:2] if digest}
+        return own | {part.blob for row in rows for part in to_parts(row[2])}

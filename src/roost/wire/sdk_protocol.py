@@ -13,6 +13,10 @@ PROTOCOL = 2
 CHANGED_IN = {"/v1/sdk/deploys": 2, "/v1/sdk/runs": 2, "/v1/data/links/{name}": 2}
 PRIVATE_PATHS = ("/v1/sdk/", "/v1/data/links/")
 
+# How the refusal of a submission begins whose uploaded arguments have been deleted since.
+NO_BLOB = "there is no blob"
+
+PICKLE_MEDIA_TYPE = "application/vnd.roost.pickle"
 PROTOCOL_HEADER = "roost-protocol"
 OWN_PROTOCOL = f"{PROTOCOL} {__version__}"
 # The one release that neither states nor checks a number.

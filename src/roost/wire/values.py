@@ -1,14 +1,14 @@
 """The envelope around pickled values. Only SDK clients and workers ever open one.
 
 A value is `HEADER`, a pickle and `STAMP`. Pickle ignores what follows its end, so the stamp is
-optional to readers and writers alike.
+optional to readers and writers alike. `large_values` has version 2, which holds one of these.
 """
 
 from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +16,8 @@ from roost.model.errors import InvalidInput
 from roost.model.limits import INLINE_RESULT_BYTES, KB
 from roost.wire import exceptions
 from roost.wire.portable import PYTHON, PortableUnpickler
+
+Buffer = bytes | bytearray | memoryview
 
 # "RST", then the envelope's version.
 HEADER = b"RST\x01"
@@ -38,7 +40,7 @@ class OtherPython(pickle.UnpicklingError):
     """A value that another version of Python pickled cannot be loaded by this one."""
 
 
-class _Pickler(pickle.Pickler):
+class Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         return reduce_exception(value) if issubclass(type(value), BaseException) else NotImplemented
 
@@ -47,9 +49,40 @@ def dumps(value: object) -> bytes:
     # Writing to a buffer spares a copy of large values.
     buffer = io.BytesIO()
     buffer.write(HEADER)
-    _Pickler(buffer, 5).dump(value)
+    Pickler(buffer, 5).dump(value)
     buffer.write(STAMP)
     return buffer.getvalue()
+
+
+class _TooLarge(BaseException):
+    """Stops a pickler."""
+
+
+class _Bounded(list[Any]):
+    """A file that refuses to grow past its limit."""
+
+    __slots__ = ("left_bytes",)
+    left_bytes: int
+
+    def write(self, data: Any) -> None:
+        if type(data) is not bytes:
+            data = pickle.PickleBuffer(data).raw()
+        self.left_bytes -= len(data)
+        if self.left_bytes < 0:
+            raise _TooLarge
+        self.append(data)
+
+
+def dumps_within(value: object, most_bytes: int) -> bytes:
+    """What `dumps` gives, or nothing, as soon as that is found to take more than `most_bytes`."""
+    file = _Bounded((HEADER,))
+    file.left_bytes = most_bytes - len(HEADER) - len(STAMP)
+    try:
+        Pickler(file, 5).dump(value)
+    except _TooLarge:
+        return b""
+    file.append(STAMP)
+    return b"".join(file)
 
 
 def dumps_atom(value: object) -> bytes:
@@ -57,34 +90,29 @@ def dumps_atom(value: object) -> bytes:
     return HEADER + pickle.dumps(value, 5) + STAMP
 
 
-def loads(data: bytes) -> object:
-    if not data.startswith(HEADER):
+def loads(data: Buffer, buffers: Sequence[memoryview] = ()) -> object:
+    if data[: len(HEADER)] != HEADER:
         raise InvalidInput(
-            f"this Roost reads values that start with {HEADER!r}, not {data[:4]!r}; "
+            f"this Roost cannot read a value that starts with {bytes(data[:4])!r}; "
             "a newer release may have written it"
         )
-    return unpickle(data, len(HEADER))
+    return unpickle(data, len(HEADER), buffers)
 
 
-def unpickle(data: bytes, offset: int = 0) -> Any:
+def unpickle(data: Buffer, offset: int = 0, buffers: Sequence[memoryview] = ()) -> Any:
     """Load the pickle at `offset`, which any version of Python may have written and stamped."""
-    if data.endswith(STAMP):
-        return pickle.loads(memoryview(data)[offset:])
+    if (ending := bytes(data[-len(STAMP) :])) == STAMP:
+        return pickle.loads(memoryview(data)[offset:], buffers=buffers)
     file = io.BytesIO(data)
     file.seek(offset)
     try:
-        return PortableUnpickler(file).load()
+        return PortableUnpickler(file, buffers=buffers).load()
     except Exception as error:
         # A pickle ends with a full stop, and a stamp with a digit.
-        if isinstance(error, MemoryError) or not data[-1:].isdigit():
+        if isinstance(error, MemoryError) or not ending[-1:].isdigit():
             raise
-        writer = data[-len(STAMP) :].decode(errors="replace")
+        writer = ending.decode(errors="replace")
         raise OtherPython(f"{PYTHON} cannot load what {writer} pickled: {error!r}") from error
-
-
-def counted_bytes(value: object, data: bytes) -> int:
-    """The size that limits apply to: a `bytes` value's own length, else that of its pickle."""
-    return len(value) if type(value) in (bytes, bytearray) else len(data)  # type: ignore[arg-type]
 
 
 def reduce_exception(

@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from pickle import UnpicklingError
 from typing import Any
 
-from roost.model.limits import INLINE_RESULT_BYTES, KB, MAX_PAYLOAD_BYTES, over_limit
-from roost.wire import jsonview, values
+from roost.model.limits import (
+    INLINE_RESULT_BYTES,
+    KB,
+    MAX_PAYLOAD_BYTES,
+    MAX_VALUE_BYTES,
+    over_limit,
+)
+from roost.wire import jsonview, large_values, values
+from roost.wire.large_values import Chunks
 from roost.wire.plain import loads_plain
 from roost.wire.workers.protocol import BYTES, JSON, PICKLE, PLAIN
 
 # An SDK caller does not need the JSON view in the call's record, and should not wait for a large
 # array to be spelled out. Past this size only plain JSON values get one.
 FULL_VIEW_BYTES = 16 * KB
+
+Arguments = tuple[Sequence[Any], dict[str, Any]]
 
 _decode_json = json.JSONDecoder().raw_decode
 
@@ -22,23 +32,28 @@ class BadResult(Exception):
     """The function returned something that its caller cannot be given."""
 
 
-def decode_arguments(encoding: int, data: bytes) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def decode_arguments(encoding: int, data: bytes, files: int = 0) -> Arguments:
+    """`data` is what follows the header of a call's message."""
+    *paths, data = data.split(b"\0", files)
     if encoding == PICKLE:
-        return _unpickle_arguments(data)
+        return _unpickle_arguments(data, paths)
+    if paths:
+        with open(paths[0], "rb") as file:
+            data = file.read()
     if encoding == JSON:
         # The server has checked that this is one object, in UTF-8.
         return (), _decode_json(data.lstrip().decode())[0]
     return loads_plain(data) if encoding == PLAIN else ((data,), {})
 
 
-def encode_result(value: object, reply: int) -> tuple[int, bytes, bytes]:
+def encode_result(value: object, reply: int) -> tuple[int, bytes | Chunks, bytes]:
     """Returns the encoding used, the value, and the JSON view of a pickled one if it has one."""
     if reply != BYTES and (text := _literal(value)):
         return (PICKLE, values.dumps_atom(value), text) if reply == PICKLE else (JSON, text, b"")
     if reply == PICKLE:
-        data = _pickle(value)
-        _check_size(values.counted_bytes(value, data))
-        return PICKLE, data, _view(value, len(data))
+        pickled = _pickle(value)
+        _check_size(len(pickled), MAX_VALUE_BYTES)
+        return PICKLE, pickled, _view(value, len(pickled))
     if reply == BYTES and isinstance(value, bytes | bytearray | memoryview):
         encoding, data = BYTES, bytes(value)
     else:
@@ -46,7 +61,7 @@ def encode_result(value: object, reply: int) -> tuple[int, bytes, bytes]:
             encoding, data = JSON, jsonview.encode(value)
         except jsonview.Unencodable as error:
             raise BadResult(str(error)) from None
-    _check_size(len(data))
+    _check_size(len(data), MAX_PAYLOAD_BYTES)
     return encoding, data, b""
 
 
@@ -59,9 +74,14 @@ def _literal(value: object) -> bytes:
     return b"true" if value is True else b"false" if value is False else b""
 
 
-def _unpickle_arguments(data: bytes) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _unpickle_arguments(data: bytes, paths: list[bytes]) -> Arguments:
     try:
-        return values.loads(data)  # type: ignore[return-value]
+        args, kwargs, *places = large_values.loads(data or large_values.read(paths.pop(0)))
+        if places:
+            args, parts = [*args], [large_values.loads(large_values.read(each)) for each in paths]
+            for place, number in places[0].items():
+                (args if type(place) is int else kwargs)[place] = parts[number]
+        return args, kwargs
     except (AttributeError, ImportError) as error:
         # As it is, it would pass for an error of the function's own code.
         raise UnpicklingError(
@@ -70,9 +90,12 @@ def _unpickle_arguments(data: bytes) -> tuple[tuple[Any, ...], dict[str, Any]]:
         ) from error
 
 
-def _pickle(value: object) -> bytes:
+def _pickle(value: object) -> bytes | Chunks:
     try:
-        return values.dumps(value)
+        if data := values.dumps_within(value, INLINE_RESULT_BYTES):
+            return data
+        chunks = large_values.dumps(value)
+        return chunks if len(chunks) > INLINE_RESULT_BYTES else bytes(chunks)
     except MemoryError:
         raise
     except Exception as error:
@@ -95,6 +118,6 @@ def _view(value: object, pickled_bytes: int) -> bytes:
     return view if len(view) <= INLINE_RESULT_BYTES else b""
 
 
-def _check_size(size_bytes: int) -> None:
-    if size_bytes > MAX_PAYLOAD_BYTES:
-        raise BadResult(over_limit("the result takes", size_bytes))
+def _check_size(size_bytes: int, limit_bytes: int) -> None:
+    if size_bytes > limit_bytes:
+        raise BadResult(over_limit("the result takes", size_bytes, limit_bytes))

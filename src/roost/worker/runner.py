@@ -13,6 +13,7 @@ from typing import Any
 from roost.model.limits import INLINE_RESULT_BYTES, MB
 from roost.sdk import hooks
 from roost.sdk.context import context
+from roost.wire.large_values import Chunks
 from roost.wire.workers import protocol
 from roost.wire.workers.protocol import CALL, FAILED, PICKLE, SUCCEEDED
 from roost.wire.workers.reading import Reading
@@ -27,7 +28,7 @@ from roost.worker.resetting.temporary_files import temporary_files
 from roost.worker.retiring import end_copy
 
 # The event, the value's encoding, the value and the note.
-Ending = tuple[int, int, bytes, bytes]
+Ending = tuple[int, int, bytes | Chunks, bytes]
 
 
 class Runner:
@@ -72,7 +73,7 @@ class Runner:
         return goes_on, result
 
     def _run(self, message: bytes, flags: int = 0) -> bool:
-        call_id, encoding, reply, is_path, _, attempt, index, job = CALL.unpack_from(message)
+        call_id, encoding, reply, files, _, attempt, index, job = CALL.unpack_from(message)
         if encoding == protocol.SERVE:
             return self._serve_line()
         context.call_id, context.attempt = call_id, (attempt, index, job)
@@ -81,7 +82,7 @@ class Runner:
         began_s = monotonic()
         variables = self._new_context()
         try:
-            result = variables.run(self._call, message, encoding, is_path)
+            result = variables.run(self._call, message, encoding, files)
             if type(result) is CoroutineType:
                 result = variables.run(finished, result)
             ending = (SUCCEEDED, *self._encode(result, reply))
@@ -125,13 +126,8 @@ class Runner:
             return False
         return True
 
-    def _call(self, message: bytes, encoding: int, is_path: bool) -> Any:
-        data = message[CALL.size :]
-        if is_path:
-            with open(data, "rb") as file:
-                data = file.read()
-        args, kwargs = decode_arguments(encoding, data)
-        del data
+    def _call(self, message: bytes, encoding: int, files: int) -> Any:
+        args, kwargs = decode_arguments(encoding, message[CALL.size :], files)
         return self.function(*args, **kwargs)
 
     def _failed(self, error: BaseException, reply: int) -> Ending:
@@ -152,12 +148,12 @@ class Runner:
             text = f"used {used_mb:,.0f} MB, over its limit of {limit_mb:,} MB"
             event, value, note = FAILED, b"", failures.describe("memory", text)
             flags |= protocol.LAST
-        elif len(value) > INLINE_RESULT_BYTES:
+        elif isinstance(value, Chunks) or len(value) > INLINE_RESULT_BYTES:
             name = protocol.spool_name(self._config["worker"], call_id)
             path = os.path.join(self._config["spool"], name)
             try:
                 with open(path, "wb") as file:
-                    file.write(value)
+                    file.writelines(value if isinstance(value, Chunks) else [value])
                 flags |= protocol.SPOOLED
             except OSError as error:
                 # The part that fitted would keep the disk full.

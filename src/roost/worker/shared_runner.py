@@ -127,9 +127,7 @@ class SharedRunner(Runner):
             self._give_up(error)
 
     async def _run_task(self, message: bytes) -> None:
-        call_id, encoding, reply, is_path, timeout_s, attempt, index, job = CALL.unpack_from(
-            message
-        )
+        call_id, encoding, reply, files, timeout_s, attempt, index, job = CALL.unpack_from(message)
         context.task_call_id.set(call_id)
         context.task_attempt.set((attempt, index, job))
         self._end_stretch()
@@ -139,7 +137,7 @@ class SharedRunner(Runner):
         limit = asyncio.timeout(timeout_s or None)
         try:
             async with limit:
-                result = await self._call(message, encoding, is_path)
+                result = await self._call(message, encoding, files)
             self._end_if_copy(None)
             ending = (SUCCEEDED, *encode_result(result, reply))
             del result

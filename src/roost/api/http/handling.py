@@ -23,7 +23,7 @@ from roost.model.errors import (
     Unavailable,
 )
 from roost.model.internal_errors import PREFIX, place_of
-from roost.model.limits import MAX_PICKLE_BYTES, MB, over_limit
+from roost.model.limits import MAX_VALUE_BYTES, MB, over_limit
 from roost.store.blobs.files import Blobs, BlobWriter
 
 T = TypeVar("T")
@@ -31,7 +31,6 @@ T = TypeVar("T")
 MAX_SMALL_BODY_BYTES = MB
 MAX_WAIT_S = 3600.0
 # Archives come this way too, and one of incompressible files is a little larger than they are.
-MAX_UPLOAD_BYTES = MAX_PICKLE_BYTES + 32 * MB
 
 _STATUS = {error: status for status, error in ERRORS_BY_STATUS.items()} | {UnsupportedEncoding: 415}
 _CODES = {
@@ -161,14 +160,14 @@ async def read_json(request: Request, shape: type[T]) -> T:
     return decode_json(await read_body(request, MAX_SMALL_BODY_BYTES), shape)
 
 
-async def receive_blob(request: Request, blobs: Blobs) -> str:
-    request = plain_body(request, "the upload has", MAX_UPLOAD_BYTES)
+async def receive_blob(request: Request, blobs: Blobs, limit_bytes: int = MAX_VALUE_BYTES) -> str:
+    request = plain_body(request, "the upload has", limit_bytes)
     size_bytes = 0
     with BlobWriter(blobs) as writer:
         async for chunk in request.stream():
             size_bytes += len(chunk)
-            if size_bytes > MAX_UPLOAD_BYTES:
-                raise TooLarge(over_limit("the upload has", size_bytes, MAX_UPLOAD_BYTES))
+            if size_bytes > limit_bytes:
+                raise TooLarge(over_limit("the upload has", size_bytes, limit_bytes))
             writer.write(chunk)
         digest = await asyncio.to_thread(writer.finish)
     await blobs.share(digest)

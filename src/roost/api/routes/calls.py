@@ -40,6 +40,7 @@ from roost.records.calls import Record, StoredCall
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.submission import Submission
 from roost.store.filters import CallFilter, LogFilter
+from roost.wire.sdk_protocol import PICKLE_MEDIA_TYPE
 
 MAX_LISTED = 10_000
 CANCEL_WAIT_S = 5.0
@@ -47,7 +48,7 @@ CANCEL_WAIT_S = 5.0
 _MEDIA_TYPES: dict[Encoding, str] = {
     "json": "application/json",
     "bytes": "application/octet-stream",
-    "pickle": "application/vnd.roost.pickle",
+    "pickle": PICKLE_MEDIA_TYPE,
 }
 _FAILURE_STATUS = {"timeout": 504, "node_lost": 502, "crash": 502}
 

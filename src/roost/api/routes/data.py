@@ -14,7 +14,6 @@ from starlette.types import Receive, Scope, Send
 
 from roost.api.http.callers import Routes, bearer
 from roost.api.http.handling import (
-    MAX_UPLOAD_BYTES,
     json_response,
     number,
     plain_body,
@@ -26,7 +25,7 @@ from roost.controller.facade import Facade
 from roost.host.network.pacing import Outlet, Pacer
 from roost.model.errors import InvalidInput, NotFound, TooLarge, Unauthorized
 from roost.model.latest import Latest
-from roost.model.limits import over_limit
+from roost.model.limits import MAX_VALUE_BYTES, over_limit
 from roost.policy.shares.flows.sending import Transfer
 from roost.store.blobs.uploads import Uploads
 from roost.wire.cluster.flows import FLOW_HEADER, read_flow
@@ -124,12 +123,12 @@ class DataRoutes(Routes):
 
     async def put_piece(self, request: Request) -> Response:
         key = self._node(request), request.path_params["id"]
-        at = int(number(request.query_params.get("offset", ""), "offset", 0, MAX_UPLOAD_BYTES))
-        request = plain_body(request, "the upload has", MAX_UPLOAD_BYTES)
+        at = int(number(request.query_params.get("offset", ""), "offset", 0, MAX_VALUE_BYTES))
+        request = plain_body(request, "the upload has", MAX_VALUE_BYTES)
         self._uploads.begin(key)
         async for chunk in request.stream():
-            if at + len(chunk) > MAX_UPLOAD_BYTES:
-                raise TooLarge(over_limit("the upload has", at + len(chunk), MAX_UPLOAD_BYTES))
+            if at + len(chunk) > MAX_VALUE_BYTES:
+                raise TooLarge(over_limit("the upload has", at + len(chunk), MAX_VALUE_BYTES))
             self._uploads.write(key, at, chunk)
             at += len(chunk)
         return json_response({})

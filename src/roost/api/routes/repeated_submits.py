@@ -56,7 +56,9 @@ class RepeatedSubmits:
         """The call, and how long to wait for it. None if the submission is not plain."""
         controller, caller = self._controller, self._caller
         header, parts = unpack_submission(caller, body)
-        if header.job or header.once or header.blobs or len(parts) != 1 or not header.wait_s:
+        if header.job or header.once or len(parts) != 1 or not header.wait_s:
+            return None
+        if header.blobs or header.parts:
             return None
         # Its reply would overtake the offer of a fused worker, which the next call would miss.
         if header.fusable:

@@ -14,7 +14,6 @@ from roost.api.http.handling import (
     raw_headers,
     read_body,
     read_json,
-    receive_blob,
 )
 from roost.api.http.shortcuts import BEGUN, OFFER_SHORTCUT
 from roost.api.routes.repeated_submits import RepeatedSubmits
@@ -26,10 +25,11 @@ from roost.api.routes.sdk_messages import (
     submission_of,
     unpack_submission,
 )
+from roost.api.routes.sdk_uploads import arguments_of
 from roost.controller.jobs.keyed import input_key
-from roost.model.calls import Encoding, Payload, format_id, parse_id
-from roost.model.errors import InvalidInput, TooLarge, Unavailable
-from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PICKLE_BYTES, MB, over_limit
+from roost.model.calls import Payload, format_id, parse_id
+from roost.model.errors import InvalidInput, Unavailable
+from roost.model.limits import MAX_CALLS_PER_REQUEST, MB
 from roost.model.settings.options import CALL_OPTIONS, check_key, check_option
 from roost.records.calls import JobInput, StoredCall
 from roost.records.entities import Job
@@ -61,13 +61,7 @@ class SdkRoutes(Routes):
             return await self._acknowledge(caller, [call])
         caller = self.caller(request)
         header, parts = unpack_submission(caller, await read_body(request, MAX_SUBMIT_BYTES))
-        encoding: Encoding = "plain" if header.plain else "pickle"
-        batch = [
-            await self._uploaded(header.blobs[index], encoding)
-            if index in header.blobs
-            else await controller.blobs.payload(encoding, data)
-            for index, data in enumerate(parts)
-        ]
+        batch = await arguments_of(controller.blobs, header, parts)
         submission = submission_of(controller, caller, header)
         job = None if header.job is None else await self._job(caller, header, submission)
         if job is not None and (job.stored or job.key or not batch):
@@ -137,10 +131,6 @@ class SdkRoutes(Routes):
         self.controller.calls.note_abandoned(caller.namespace, key, caller.token)
         return json_response({"cancelled": len(calls)})
 
-    async def upload(self, request: Request) -> Response:
-        self.caller(request)
-        return json_response({"blob": await receive_blob(request, self.controller.blobs)})
-
     async def _take_inputs(
         self, caller: Caller, header: SubmitHeader, what: Submission, job: Job, batch: list[Payload]
     ) -> Response:
@@ -209,13 +199,6 @@ class SdkRoutes(Routes):
             options = {name: getattr(header, name) for name in CALL_OPTIONS}
             new.options = {name: value for name, value in options.items() if value is not None}
         return await self.controller.jobs.sending_to(new)
-
-    async def _uploaded(self, digest: str, encoding: Encoding) -> Payload:
-        await self.controller.blobs.fetch(digest)
-        size_bytes = self.controller.blobs.claim(digest)
-        if size_bytes > MAX_PICKLE_BYTES:
-            raise TooLarge(over_limit("the arguments take", size_bytes))
-        return Payload(encoding, size_bytes, b"", digest)
 
     def _reply(self, caller: Caller, finished: list[StoredCall], **more: object) -> Response:
         body = pack_outcomes(self.controller, caller, finished, **more)

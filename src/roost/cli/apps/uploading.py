@@ -56,7 +56,7 @@ class PackedApp:
 
     def send(self, route: str, *, local: bool = False, **more: object) -> dict[str, Any]:
         """Returns the new version. A `local` one has this command's folder and environment."""
-        from roost.sdk.calls.client import upload
+        from roost.sdk.calls.uploads import upload
         from roost.sdk.transport import request_json
 
         if not self._announced:

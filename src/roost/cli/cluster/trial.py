@@ -87,7 +87,7 @@ def main() -> None:
             stage, began_s = "the app was still being imported", time.monotonic()
             with ephemeral_version(PackedApp(file)) as version:
                 target = Target(DOCTOR_FUNCTION, version["version"], {})
-                arguments = client.encode_arguments(target, (APP,), {})
+                arguments = client.prepare(target, (APP,), {})[1]
                 (call,) = client.submit_one(target, arguments, wait=False).ids
                 record = get(f"/v1/calls/{call}")
                 while record["finished_at"] is None:

@@ -39,7 +39,7 @@ def start(node: str) -> None:
         link = Link(name)
         target = Target(f"{context.app}.{HOST_FUNCTION}", context.version, {"node": node})
         observer = copying.dumps(site.observer, "the observer")
-        arguments = client.encode_arguments(target, (node, name, observer), {})
+        arguments = client.prepare(target, (node, name, observer), {})[1]
         host = Host(client.submit_one(target, arguments, wait=False).ids[0], link)
         is_first, hosts[node] = not hosts, host
         threading.Thread(target=_watch, args=(host,), name="roost-host", daemon=True).start()

@@ -175,7 +175,7 @@ class Retention:
     def blobs_in_memory(self) -> set[str]:
         payloads = [p for c in self._live_calls() for p in (c.stored.arguments, c.stored.value)]
         archives = {version.code.archive for version in self._catalog.versions.values()}
-        return archives | {payload.blob for payload in payloads if payload and payload.blob}
+        return archives | {each.blob for payload in payloads if payload for each in payload.blobs}
 
     async def _forget_what_has_no_version(self) -> None:
         versions, cursors = self._catalog.versions, self._logs.run_cursors

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from roost.controller.records.full_store import why_full
-from roost.model.calls import Payload
+from roost.model.calls import Part, Payload
 from roost.model.errors import Busy, StoreFull
 from roost.model.limits import KB
 from roost.policy.store_parts import fair_parts, fit_to_disk, needed_limit_bytes, on_large_disk
@@ -76,7 +76,7 @@ class _Growth(NamedTuple):
     new_calls: int
     finished_calls: int
     inline_bytes: int
-    blobs: list[Payload]
+    blobs: set[Part]
 
 
 class Room:
@@ -102,6 +102,8 @@ class Room:
         # What the census that is under way may not see.
         self._meanwhile: list[_Growth] | None = None
         self._grown_bytes = self._grown_calls = 0
+        # The shared arguments among what has been written since the last census.
+        self._grown_parts: set[Part] = set()
         self._full_since_s: dict[str, float] = {}
         self._unsaved_reads: list[int] = []
         self._recent_reads: deque[tuple[float, int]] = deque()
@@ -143,7 +145,9 @@ class Room:
         if needed.size_bytes < limit_bytes:
             return
         own = tenant.load_of(asking.job, asking.job_key)
+        parts = {part for each in batch for part in each.parts}
         with_batch_bytes = own.size_bytes + sum(each.size_bytes for each in batch)
+        with_batch_bytes += sum(size for blob, size in parts if blob not in tenant.needed_blobs)
         allowed_bytes = SMALL_CALL_BYTES * (own.calls + len(batch))
         is_small = (asking.is_begun or own.calls) and with_batch_bytes <= allowed_bytes
         most_bytes = self._limits(namespace).with_overdraft_bytes
@@ -156,7 +160,7 @@ class Room:
         # A map makes room itself, however slowly it is read.
         if now_s < self._full_since_s.setdefault(namespace, now_s) + patience_s or own.unread_bytes:
             raise Busy(cause)
-        self._blobs.note_used(each.blob for each in batch if each.blob)
+        self._blobs.note_used(each.blob for payload in batch for each in payload.blobs)
         self.wants_sweep.set()
         raise StoreFull(cause)
 
@@ -202,8 +206,10 @@ class Room:
             self._grown_bytes += sum(len(chunk.text) for chunk in batch.logs)
         for payload in filter(None, payloads):
             size_bytes += payload.size_bytes
-            if payload.blob:
-                self._blobs.note_used([payload.blob])
+            if payload.blob or payload.parts:
+                self._blobs.note_used(each.blob for each in payload.blobs)
+                size_bytes += sum(each.size_bytes for each in {*payload.parts} - self._grown_parts)
+                self._grown_parts.update(payload.parts)
         self._grown_bytes += size_bytes
         self._used_bytes += size_bytes
         # A commit that does not wait for the disk has only results that nobody needs.
@@ -254,6 +260,7 @@ class Room:
 
     def begin_census(self) -> None:
         self._meanwhile, self._grown_bytes, self._grown_calls = [], 0, 0
+        self._grown_parts.clear()
 
     def end_census(self, census: Census | None) -> None:
         """With None, it has failed, and the estimates stand."""
@@ -337,7 +344,7 @@ class Room:
         growth = _Growth(
             group, calls, len(payloads) - calls,
             calls * RECORD_BYTES + sum([len(payload.data) for payload in given]),
-            [payload for payload in given if payload.blob],
+            {each for payload in given for each in payload.blobs},
         )  # fmt: skip
         if self._meanwhile is not None:
             self._meanwhile.append(growth)
@@ -349,8 +356,8 @@ class Room:
         tenant.need(job, state, growth.new_calls, growth.inline_bytes)
         if job is not None:
             tenant.by_job[job].finished_calls += growth.finished_calls
-        for payload in growth.blobs:
-            tenant.need_blob(job, state, payload.blob or "", payload.size_bytes)
+        for digest, size_bytes in growth.blobs:
+            tenant.need_blob(job, state, digest, size_bytes)
         if self._review(namespace) and self._meanwhile is None:
             self.wants_sweep.set()
 

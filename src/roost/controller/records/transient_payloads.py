@@ -91,8 +91,8 @@ class TransientPayloads:
         self._drop_spare(name, tenant)
 
     def drop_arguments(self, call: LiveCall) -> None:
-        if (arguments := call.stored.arguments) is not None and arguments.blob:
-            self._doom(arguments.blob, call.record.created_at)
+        for each in call.stored.arguments.blobs if call.stored.arguments else ():
+            self._doom(each.blob, call.record.created_at)
 
     def with_result(self, call: StoredCall) -> StoredCall:
         record = call.record

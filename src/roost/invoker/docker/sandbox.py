@@ -19,7 +19,7 @@ from roost.invoker.docker.files import remove_file, take_file
 from roost.invoker.workers.steering import Cpuset, Steering
 from roost.model.cpusets import format_cpuset
 from roost.model.errors import TooLarge, Unavailable
-from roost.model.limits import MAX_PICKLE_BYTES, MB, over_limit
+from roost.model.limits import MAX_VALUE_BYTES, MB, over_limit
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.model.usage import Sample
 from roost.store.blobs.files import BlobWriter
@@ -140,20 +140,20 @@ class ContainerSandbox:
     def interval(self) -> Interval | None:
         return self.profile.latest if self.profile else None
 
-    def offer_arguments(self, call: int, digest: str) -> bytes:
-        file = self.container.link / f"{call:x}"
-        remove_file(file)
-        try:
+    def offer_arguments(self, call: int, digests: list[str]) -> list[bytes]:
+        files = [self.container.link / f"{call:x}-{number}" for number in range(len(digests))]
+        # The call then fails for want of a file, as it would in a process.
+        with suppress(OSError):
             self.container.prepare()
-            _link(self._blobs.path(digest), file)
-            file.chmod(0o644)
-        except OSError:
-            # The call then fails for want of the file, as it would in a process.
-            pass
-        return f"{container.LINK}/{file.name}".encode()
+            for digest, file in zip(digests, files, strict=True):
+                remove_file(file)
+                _link(self._blobs.path(digest), file)
+                file.chmod(0o644)
+        return [f"{container.LINK}/{file.name}".encode() for file in files]
 
     def withdraw_arguments(self, call: int) -> None:
-        remove_file(self.container.link / f"{call:x}")
+        for file in self.container.link.glob(f"{call:x}-*"):
+            remove_file(file)
 
     async def store_result(self, call: int) -> tuple[str, int]:
         try:
@@ -170,8 +170,10 @@ class ContainerSandbox:
         """Not moved: the container could go on writing to a blob that others then share."""
         with BlobWriter(self._blobs) as writer:
             while data := file.read(MB):
-                if file.tell() > MAX_PICKLE_BYTES:
-                    raise TooLarge(over_limit("the result takes at least", file.tell()))
+                if file.tell() > MAX_VALUE_BYTES:
+                    raise TooLarge(
+                        over_limit("the result takes at least", file.tell(), MAX_VALUE_BYTES)
+                    )
                 writer.write(data)
             return writer.finish(), file.tell()
 

@@ -54,8 +54,8 @@ class ProcessSandbox:
     def interval(self) -> Interval | None:
         return None
 
-    def offer_arguments(self, call: int, digest: str) -> bytes:
-        return bytes(self._node.blobs.path(digest))
+    def offer_arguments(self, call: int, digests: list[str]) -> list[bytes]:
+        return [bytes(self._node.blobs.path(digest)) for digest in digests]
 
     def withdraw_arguments(self, call: int) -> None:
         pass

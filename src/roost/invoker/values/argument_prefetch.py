@@ -49,26 +49,30 @@ class ArgumentPrefetch:
                 self._node.send(Progress(self._node.info.name, worker, returned=calls))
 
     def _missing(self, message: ForWorker) -> list[tuple[int, str, int]]:
-        """The calls whose arguments are not here, each with their digest and size."""
+        """The calls' blobs that are not here, each with its call, digest and size."""
         if not isinstance(message, Dispatch):
             return []
         return [
-            (attempt.call, digest, attempt.arguments.size_bytes)
+            (attempt.call, digest, size_bytes)
             for attempt in message.attempts
-            if (digest := attempt.arguments.blob) and not self._node.blobs.is_here(digest)
+            for digest, size_bytes in attempt.arguments.blobs
+            if not self._node.blobs.is_here(digest)
         ]
 
     async def _fetch(self, worker: int, queue: deque[ForWorker]) -> None:
         while queue:
-            failed, no_room = [], {}
+            failed: dict[int, Outcome] = {}
+            no_room: dict[int, NoRoom] = {}
             for call, digest, size_bytes in self._missing(message := queue[0]):
                 assert isinstance(message, Dispatch)
+                if call in failed or call in no_room:
+                    continue
                 try:
                     if refusal := await self._fetch_one(digest, size_bytes, message.claim):
                         no_room[call] = refusal
                 except RoostError as error:
                     why = Failure("crash", f"its arguments did not reach its node: {error}")
-                    failed.append(Outcome(call, "warm", 0.0, 0.0, failure=why))
+                    failed[call] = Outcome(call, "warm", 0.0, 0.0, failure=why)
             if self.waiting.get(worker) is not queue:
                 return
             queue.popleft()
@@ -78,10 +82,10 @@ class ArgumentPrefetch:
                 and (failed or no_room)
                 and not why_full(self._node.scratch)
             ):
-                ended = {*no_room, *(outcome.call for outcome in failed)}
+                ended = {*no_room, *failed}
                 message.attempts[:] = [each for each in message.attempts if each.call not in ended]
-                name = self._node.info.name
-                self._node.send(Progress(name, worker, failed, list(no_room), no_room=no_room))
+                name, outcomes = self._node.info.name, list(failed.values())
+                self._node.send(Progress(name, worker, outcomes, list(no_room), no_room=no_room))
             self._act(message)
         del self.waiting[worker]
 

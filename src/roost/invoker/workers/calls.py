@@ -76,7 +76,7 @@ class WorkerCalls:
 
     def give_back(self, attempt: Attempt) -> None:
         self.returned.append(attempt.call)
-        if attempt.arguments.blob:
+        if attempt.arguments.blobs:
             self._sandbox.withdraw_arguments(attempt.call)
 
     def give_back_pending(self, calls: Container[int]) -> None:
@@ -142,7 +142,7 @@ class WorkerCalls:
         """Returns how the call started, its delay on this node, and the start's part in that."""
         first = self.pending.popleft()
         self._last_call = first.attempt.call
-        if first.attempt.arguments.blob:
+        if first.attempt.arguments.blob or first.attempt.arguments.parts:
             self._sandbox.withdraw_arguments(first.attempt.call)
         delay_s = started_s - first.received_s if started_s > first.received_s else 0.0
         if first.paid_for_start:

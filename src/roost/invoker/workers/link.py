@@ -106,27 +106,29 @@ class Link:
 
     def post(self, attempt: Attempt) -> bool:
         """False if the inbox is full."""
-        encoding, _, data, blob = arguments = attempt.arguments
+        encoding, _, data, blob, parts = arguments = attempt.arguments
+        files = arguments.blobs if parts or (blob and not data) else ()
         header = CALL.pack(
             attempt.call,
             _CODES[encoding],
             _CODES[attempt.reply],
-            blob and not data,
+            len(files),
             attempt.timeout_s or 0,
             attempt.number,
             -1 if attempt.job_index is None else attempt.job_index,
             attempt.job.encode() if attempt.job else b"",
         )
         try:
-            if not blob:
+            if files:
+                paths = self._sandbox.offer_arguments(attempt.call, [each.blob for each in files])
+                self._inbox.send(header + b"\0".join([*paths, data]))
+            elif not blob:
                 self._inbox.send(header + data)
-            elif arguments.is_encrypted:
+            else:
                 # An action's large arguments belong on no disk.
                 plain = read_arguments(self._blobs, arguments)
                 with file_in_memory("roost-arguments", plain) as fd:
                     socket.send_fds(self._inbox, [header], [fd])
-            else:
-                self._inbox.send(header + self._sandbox.offer_arguments(attempt.call, blob))
         except BlockingIOError:
             return False
         return True

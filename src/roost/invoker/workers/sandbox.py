@@ -55,8 +55,8 @@ class Sandbox(Protocol):
     def interval(self) -> Interval | None:
         """Its latest use according to a container engine."""
 
-    def offer_arguments(self, call: int, digest: str) -> bytes:
-        """The path at which the worker finds this blob."""
+    def offer_arguments(self, call: int, digests: list[str]) -> list[bytes]:
+        """The paths at which the worker finds these blobs."""
 
     def withdraw_arguments(self, call: int) -> None: ...
 

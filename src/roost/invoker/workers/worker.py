@@ -393,6 +393,7 @@ class Worker:
         calls = self.calls
         if (attempt := calls.pending[0].attempt).caller is not None:
             size_bytes = attempt.arguments.size_bytes + len(frame.value)
+            size_bytes += sum(part.size_bytes for part in attempt.arguments.parts)
             self._on_nested_call(f"{self.spec.namespace}/{attempt.caller}", self, size_bytes)
         origin = self.start, self.start_reason
         outcome = calls.finish_first(frame, failure, origin, self.pin, self.cpu_weight)

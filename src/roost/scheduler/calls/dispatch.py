@@ -18,6 +18,8 @@ from roost.scheduler.events import SendFailed
 from roost.scheduler.state import StandingGrant, State
 from roost.scheduler.workers import cold_start_reasons, pool, prewarm
 
+# About what the path of an argument's file takes in a worker's inbox.
+PATH_BYTES = 256
 # A whole batch must fit in a worker's inbox.
 MAX_BATCH_BYTES = 64 * KB
 
@@ -213,4 +215,6 @@ def _inline_bytes(call: LiveCall) -> int:
     if (arguments := call.stored.arguments) is None:
         return 0
     # Encrypted ones wait in the worker's inbox too, as a file in memory.
-    return arguments.size_bytes if arguments.is_encrypted else len(arguments.data)
+    if arguments.is_encrypted:
+        return arguments.size_bytes
+    return len(arguments.data) + PATH_BYTES * len(arguments.parts)

@@ -119,7 +119,7 @@ def _takes_disk(call: LiveCall, now_s: float) -> bool:
     """Whether a node holds the call's large arguments, and is not just about to refuse them."""
     arguments = call.stored.arguments
     may_return = call.room_search is not None and now_s < call.dispatched_s + FIRST_REST_S
-    return call.node is not None and not may_return and bool(arguments and arguments.blob)
+    return call.node is not None and not may_return and bool(arguments and arguments.blobs)
 
 
 def _crash_named(state: State, message: Progress, error: Exception) -> None:

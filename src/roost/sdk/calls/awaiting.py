@@ -10,6 +10,7 @@ from typing import Any
 from roost.model.errors import Busy, RoostError
 from roost.model.limits import KB
 from roost.sdk.calls import client
+from roost.sdk.calls.arguments import Arguments, Split
 from roost.sdk.calls.mapping import Mapper
 from roost.sdk.calls.pollers import outcome_of
 from roost.sdk.calls.target import Target, new_key
@@ -30,12 +31,16 @@ async def value_of(outcome: Outcome) -> Any:
     return await asyncio.to_thread(outcome.result)
 
 
-async def submit(target: Target, data: bytes, *, fusable: bool = False) -> str:
+async def submit(target: Target, data: Arguments, *, fusable: bool = False) -> str:
     if target.inline is not None:
         return client.submit_one(target, data, wait=False).ids[0]
-    batch: list[client.Arguments] = [data]
-    if len(data) > client.UPLOAD_ABOVE_BYTES:
-        batch = [await asyncio.to_thread(client.upload, data)]
+    batch = [data]
+    if isinstance(data, Split):
+        # Other tasks run meanwhile, and may change the arguments.
+        for upload in data.uploads:
+            upload.detach()
+        for upload in data.uploads:
+            await asyncio.to_thread(upload.send)
     key, backoff_s = new_key(), 0.005
     while True:
         sent = asyncio.to_thread(client.submit, target, batch, key, fusable=fusable)
@@ -59,6 +64,7 @@ async def remote(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if fusable := client.is_fusable(target, data):
         from roost.sdk.calls import fused
 
+        assert isinstance(data, bytes)
         if (direct := await fused.call_async(target, data)) is not None:
             return await value_of(direct)
     call_id = await submit(target, data, fusable=fusable)

@@ -4,20 +4,21 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from roost.model.calls import format_id
-from roost.model.errors import Busy, InvalidInput, NotFound, RoostError, TooLarge
-from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PAYLOAD_BYTES, MB, over_limit
+from roost.model.errors import Busy, NotFound, RoostError
+from roost.model.limits import MAX_CALLS_PER_REQUEST
 from roost.model.release import __version__
+from roost.sdk.calls.arguments import Arguments, Encoder, Split, inline_bytes
 from roost.sdk.calls.target import Target, new_key
+from roost.sdk.calls.uploads import Upload
 from roost.sdk.context import context
 from roost.sdk.inline import InlineCalls
 from roost.sdk.outcome import Outcome
 from roost.sdk.transport import request, request_json
-from roost.wire import frames, values
-from roost.wire.plain import dumps_plain
-from roost.wire.sdk_protocol import FIRST_RELEASE, server_too_old
+from roost.wire import frames
+from roost.wire.sdk_protocol import FIRST_RELEASE, NO_BLOB, server_too_old
 from roost.wire.workers.line import MAX_ANSWERED_IDS
 from roost.wire.workers.line import MAX_ARGUMENT_BYTES as MAX_FUSED_BYTES
 
@@ -25,11 +26,7 @@ from roost.wire.workers.line import MAX_ARGUMENT_BYTES as MAX_FUSED_BYTES
 FIRST_WAIT_S = 0.25
 # Short enough that a client soon notices a controller that has hung.
 POLL_WAIT_S = 5.0
-UPLOAD_ABOVE_BYTES = MB
 MAX_BACKOFF_S = 0.2
-
-# Pickled arguments, or the digest of the blob that they were uploaded to.
-Arguments = bytes | str
 
 
 class Accepted(NamedTuple):
@@ -42,9 +39,11 @@ class Accepted(NamedTuple):
     from_older_code: int = 0
 
 
-def prepare(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Target, bytes]:
+def prepare(
+    target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Target, Arguments]:
     """The target of a single call, and its encoded arguments."""
-    data = encode_arguments(target, args, kwargs)
+    data = Encoder(target).encode(args, kwargs)
     if "key" not in target.options:
         return target, data
     from roost.sdk.calls.digests import digest_of
@@ -54,54 +53,17 @@ def prepare(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tu
     return target._replace(once=once, options=options), data
 
 
-def encode_arguments(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
-    function = target.function
-    if target.json_only:
-        try:
-            return dumps_plain(args, kwargs)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise InvalidInput(
-                f"a token that can only invoke sends only JSON values and bytes: {error}"
-            ) from None
-    try:
-        data = values.dumps((target.bound + args, kwargs))
-    except Exception as error:
-        from roost.wire.jsonview import unpicklable_field
-
-        named = [(f"args[{index}]", value) for index, value in enumerate(args)]
-        for name, value in [*(("self", each) for each in target.bound), *named, *kwargs.items()]:
-            try:
-                values.dumps(value)
-            except Exception:
-                field = unpicklable_field(value, name)
-                raise InvalidInput(f"{function} cannot be sent {field}: {error}") from None
-        raise
-    if len(data) > MAX_PAYLOAD_BYTES:
-        given = [*args, *kwargs.values()]
-        size_bytes = values.counted_bytes(given[0] if len(given) == 1 else given, data)
-        if size_bytes > MAX_PAYLOAD_BYTES:
-            raise TooLarge(over_limit(f"the arguments for {function} take", size_bytes))
-    return data
-
-
-def is_fusable(target: Target, arguments: bytes) -> bool:
+def is_fusable(target: Target, arguments: Arguments) -> bool:
     """Whether a call that is waited for could go straight to a worker fused with this one."""
     return (
         context.offers is not None
         and target.version is not None
+        and isinstance(arguments, bytes)
         and len(arguments) <= MAX_FUSED_BYTES
         and "memory_mb" not in target.options
         and target.once is None
         and "slo" not in target.options
     )
-
-
-def upload_if_large(target: Target, data: bytes) -> Arguments:
-    return upload(data) if len(data) > UPLOAD_ABOVE_BYTES and target.inline is None else data
-
-
-def upload(data: bytes) -> str:
-    return str(json.loads(request("POST", "/v1/sdk/blobs", data, repeatable=True))["blob"])
 
 
 def submit(
@@ -131,7 +93,6 @@ def submit(
         "parent": parent and format_id(parent),
         "wait_s": wait_s,
         "plain": target.json_only,
-        "blobs": {index: each for index, each in enumerate(batch) if isinstance(each, str)},
         **target.options,
     }
     path = "/v1/sdk/submit"
@@ -143,9 +104,8 @@ def submit(
             # The controller accepts it only once it knows these calls' outcomes. Otherwise the
             # node's end could erase calls on whose results this work rests.
             header["after"] = list(context.answered.values())[-MAX_ANSWERED_IDS:]
-    parts = [json.dumps(header).encode(), *(b"" if isinstance(e, str) else e for e in batch)]
     try:
-        body = request("POST", path, frames.pack(parts), repeatable=True, wait_s=wait_s)
+        body = _post(path, header, batch, wait_s)
     except NotFound as error:
         if str(error).startswith("no route"):
             raise server_too_old(client=__version__, server=FIRST_RELEASE) from None
@@ -153,6 +113,33 @@ def submit(
     reply, outcomes = _read_reply(body)
     context.term = reply["term"]
     return Accepted(reply["ids"], reply["version"], outcomes, reply.get("from_older_code", 0))
+
+
+def _post(path: str, header: dict[str, Any], batch: list[Arguments], wait_s: float) -> bytes:
+    split = {index: each for index, each in enumerate(batch) if isinstance(each, Split)}
+    if not split:
+        body = frames.pack([json.dumps(header).encode(), *cast(list[bytes], batch)])
+        return request("POST", path, body, repeatable=True, wait_s=wait_s)
+
+    def post() -> bytes:
+        header["blobs"] = {i: s.rest.digest for i, s in split.items() if isinstance(s.rest, Upload)}
+        header["parts"] = {
+            i: [part.digest for part in s.parts] for i, s in split.items() if s.parts
+        }
+        body = frames.pack([json.dumps(header).encode(), *map(inline_bytes, batch)])
+        return request("POST", path, body, repeatable=True, wait_s=wait_s)
+
+    uploads = {upload: None for each in split.values() for upload in each.uploads}
+    for upload in uploads:
+        upload.send()
+    try:
+        return post()
+    except RoostError as error:
+        if not str(error).startswith(NO_BLOB):
+            raise
+    for upload in uploads:
+        upload.send_again()
+    return post()
 
 
 def _run_inline(
@@ -167,13 +154,15 @@ def _run_inline(
             yield calls.run_once(target, data, input_key, key, job["indexes"][number])
 
 
-def submit_one(target: Target, arguments: bytes, *, wait: bool, fusable: bool = False) -> Accepted:
+def submit_one(
+    target: Target, arguments: Arguments, *, wait: bool, fusable: bool = False
+) -> Accepted:
     """Submit a call as soon as its queue has room, and wait for its outcome if asked to.
 
     If that is interrupted, as by Ctrl-C, the call is cancelled.
     """
     key = new_key()
-    batch = [upload_if_large(target, arguments)]
+    batch = [arguments]
     backoff_s = 0.005
     try:
         while True:

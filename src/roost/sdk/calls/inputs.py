@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import accumulate, islice
+from itertools import accumulate, islice, repeat
 from typing import TYPE_CHECKING, Any
 
 from roost.model.errors import InvalidInput
@@ -16,6 +16,7 @@ from roost.model.limits import KB, MB
 from roost.model.settings.options import check_key, check_option
 from roost.model.text import counted
 from roost.sdk.calls import client
+from roost.sdk.calls.arguments import Arguments, Encoder, Split, inline_bytes
 from roost.sdk.calls.target import Target, new_key
 from roost.sdk.outcome import Outcome
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 BATCH_BYTES = 2 * MB
 # The arguments in one request, which then fits the 1 MB that proxies commonly allow.
 REQUEST_BYTES = MB - 96 * KB
+# What an upload's digest takes in a request.
+DIGEST_BYTES = 80
 # Inputs that come slowly are sent as they come.
 BATCH_GATHER_S = 0.02
 
@@ -37,7 +40,7 @@ class Item:
     index: int
     args: tuple[Any, ...]
     size_bytes: int = 0
-    arguments: client.Arguments = b""
+    arguments: Arguments = b""
     # In a job with a key.
     digest: str = ""
     outcome: Outcome | InvalidInput | None = None
@@ -82,6 +85,10 @@ class Inputs:
         self.from_older_code = 0
         self._star = star
         self._kwargs = dict(kwargs or {})
+        # A generator may give one object again and again, and change it in between.
+        are_fixed = all(type(each) in (list, tuple, range, repeat) for each in iterables)
+        shared = [*target.bound, *self._kwargs.values()]
+        self._encoder = Encoder(target, shared, inputs_are_fixed=are_fixed)
         self._about = {"max_concurrency": max_concurrency, "stored": stored, "key": self.key}
         self._read = 0
         self._source: Iterator[tuple[Any, ...]] | None
@@ -106,15 +113,12 @@ class Inputs:
                 break
             self._read += 1
             try:
-                data = client.encode_arguments(self.target, item.args, self._kwargs)
+                item.arguments = self._encoder.encode(item.args, self._kwargs)
                 item.digest = self._digest(item.args) if self.key else ""
             except InvalidInput as error:
                 item.outcome = error
             else:
-                item.arguments, item.size_bytes = (
-                    client.upload_if_large(self.target, data),
-                    len(data),
-                )
+                item.size_bytes = _upload(item.arguments)
                 left_bytes -= item.size_bytes
                 self.unsent.append(item)
         return items
@@ -122,7 +126,7 @@ class Inputs:
     def send(self, most: int) -> tuple[list[Item], client.Accepted]:
         """Offer the first unsent ones, perhaps none, and return those offered. Raises Busy."""
         items = list(islice(self.unsent, most))
-        ends = accumulate(len(item.arguments) for item in items)
+        ends = accumulate(_request_bytes(item.arguments) for item in items)
         del items[max(1, sum(end <= REQUEST_BYTES for end in ends)) :]
         last = not self.has_more and self.error is None and len(items) == len(self.unsent)
         job = {
@@ -164,6 +168,22 @@ class Inputs:
 
             self._digests = InputDigests(self._kwargs)
         return self._digests.next(self.target.bound + args)
+
+
+def _upload(arguments: Arguments) -> int:
+    """Send what is large before the next input is read. Returns the bytes that are this call's."""
+    if not isinstance(arguments, Split):
+        return len(arguments)
+    unsent = [upload for upload in arguments.uploads if not upload.digest]
+    for upload in unsent:
+        upload.send()
+    return _request_bytes(arguments) + sum(upload.size_bytes for upload in unsent)
+
+
+def _request_bytes(arguments: Arguments) -> int:
+    if not isinstance(arguments, Split):
+        return len(arguments)
+    return len(inline_bytes(arguments)) + DIGEST_BYTES * len(arguments.uploads)
 
 
 def annotate(error: Exception, note: str, **attributes: object) -> None:

@@ -8,6 +8,7 @@ from io import BufferedReader, BytesIO, RawIOBase
 from typing import Any, NamedTuple, cast
 
 from roost.wire.padding import PADDED, unpack_ending
+from roost.wire.sdk_protocol import PICKLE_MEDIA_TYPE
 
 # Copying a larger body to send it with the head would cost more than a second packet.
 JOINED_BYTES = 64 * 1024
@@ -64,7 +65,17 @@ def read_reply(response: http.client.HTTPResponse) -> Reply:
     if response.getheader("Preference-Applied") == PADDED:
         return Reply(*unpack_ending(response.read()), response.will_close)
     retry_after = response.getheader("Retry-After")
-    return Reply(response.status, response.read(), retry_after, response.will_close)
+    is_pickle = response.getheader("Content-Type") == PICKLE_MEDIA_TYPE
+    data = _read_writable(response) if is_pickle and response.length else response.read()
+    return Reply(response.status, data, retry_after, response.will_close)
+
+
+def _read_writable(response: http.client.HTTPResponse) -> bytes:
+    """The body in memory that the arrays of a result can use as it is."""
+    data = bytearray(response.length or 0)
+    if (count := response.readinto(data)) < len(data):
+        raise http.client.IncompleteRead(b"", len(data) - count)
+    return cast(bytes, data)
 
 
 def read_upgrade_reply(connection: socket.socket) -> Reply:

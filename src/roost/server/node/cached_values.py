@@ -18,7 +18,7 @@ class CachedValues:
         self._send = send
         self._unkept_workers: Latest[int, None] = Latest(MAX_REMEMBERED_WORKERS)
         # The digests of large arguments, by worker and call.
-        self._arguments: dict[tuple[int, int], str] = {}
+        self._arguments: dict[tuple[int, int], list[str]] = {}
 
     def note_received(self, message: ToNode) -> None:
         if not isinstance(message, Dispatch):
@@ -27,9 +27,10 @@ class CachedValues:
         if worker in self._unkept_workers or (spec and not spec.function.keep_payloads):
             self._unkept_workers.keep(worker, None)
         for attempt in message.attempts:
-            if (digest := attempt.arguments.blob) and (worker, attempt.call) not in self._arguments:
-                self._arguments[worker, attempt.call] = digest
-                self._cache.use(digest)
+            if (blobs := attempt.arguments.blobs) and (worker, attempt.call) not in self._arguments:
+                self._arguments[worker, attempt.call] = [each.blob for each in blobs]
+                for each in blobs:
+                    self._cache.use(each.blob)
 
     def send(self, message: ToController) -> None:
         self._send(message)
@@ -40,12 +41,14 @@ class CachedValues:
         ended = [*message.returned, *(outcome.call for outcome in message.outcomes)]
         if message.aborted is not None:
             ended += [call for worker, call in self._arguments if worker == message.worker]
-        arguments = [self._arguments.pop((message.worker, call), None) for call in ended]
+        arguments = [
+            digest for call in ended for digest in self._arguments.pop((message.worker, call), ())
+        ]
         results = [each.value.blob for each in message.outcomes if each.value and each.value.blob]
-        if not (results or any(arguments)):
+        if not (results or arguments):
             return
         discard = message.worker in self._unkept_workers or self._cache.is_short_of_room()
-        for digest in filter(None, arguments):
+        for digest in arguments:
             self._cache.release(digest, discard=discard)
         for digest in results if discard else ():
             self._cache.use(digest)

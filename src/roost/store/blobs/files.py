@@ -17,6 +17,7 @@ from roost.model.calls import Encoding, Payload
 from roost.model.errors import DiskFull, InvalidInput, NotFound, Unavailable
 from roost.model.limits import INLINE_ARGUMENT_BYTES
 from roost.model.shares import BEST_EFFORT, Claim
+from roost.wire.sdk_protocol import NO_BLOB
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 
@@ -189,7 +190,7 @@ class Blobs:
                     self._expected[digest] = self._expected.get(digest) or 1
             return path.stat().st_size
         except FileNotFoundError:
-            raise InvalidInput(f"there is no blob {digest}; upload it again") from None
+            raise InvalidInput(f"{NO_BLOB} {digest}; upload it again") from None
 
     def install(self, file: Path, digest: str) -> str:
         if not self._durable:

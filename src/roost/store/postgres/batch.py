@@ -39,12 +39,12 @@ _TABLES = {
         1,
         "id:int8 namespace function version status job parent:int8 finished_at:float8 "
         "arguments_blob value_blob blob_bytes:int8 idempotency_key record value view arguments "
-        "job_index:int8",
+        "job_index:int8 argument_parts",
     ),
     "job_inputs": _table(
         3,
         "namespace job job_index:int8 call:int8 idempotency_key arguments_blob "
-        "blob_bytes:int8 arguments",
+        "blob_bytes:int8 arguments argument_parts",
     ),
     "holds": _table(1, "call:int8 until:float8 until_read:int8"),
     "logs": _table(1, "id:int8 call:int8 namespace function version stream text"),

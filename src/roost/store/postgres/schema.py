@@ -144,6 +144,10 @@ MIGRATIONS: Sequence[Migration] = (
         """INSERT INTO holds SELECT id, finished_at + 86400, 0 FROM calls
             WHERE finished_at > extract(epoch FROM now()) - 86400""",
     ),
+    (
+        "ALTER TABLE calls ADD COLUMN argument_parts bytea",
+        "ALTER TABLE job_inputs ADD COLUMN argument_parts bytea",
+    ),
 )
 
 

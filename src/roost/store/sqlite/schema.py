@@ -126,6 +126,10 @@ MIGRATIONS: Sequence[Migration] = (
         """INSERT INTO holds SELECT id, finished_at + 86400, 0 FROM calls
             WHERE finished_at > strftime('%s', 'now') - 86400""",
     ),
+    (
+        "ALTER TABLE calls ADD COLUMN argument_parts BLOB",
+        "ALTER TABLE job_inputs ADD COLUMN argument_parts BLOB",
+    ),
 )
 
 

@@ -54,14 +54,17 @@ _SAVE = {
         "profiles": 3,
         "jobs": 4,
         "entities": 4,
-        "job_inputs": 8,
+        "job_inputs": 9,
         "holds": 3,
     }.items()
 }
 # Replacing a call would take it out of every index and put it back.
-_CHANGING = "status finished_at arguments_blob value_blob blob_bytes record value view arguments"
+_CHANGING = (
+    "status finished_at arguments_blob value_blob blob_bytes record value view arguments "
+    "argument_parts"
+)
 _SAVE["calls"] = (
-    f"INSERT INTO calls VALUES ({','.join('?' * 17)}) ON CONFLICT (id) DO UPDATE SET "
+    f"INSERT INTO calls VALUES ({','.join('?' * 18)}) ON CONFLICT (id) DO UPDATE SET "
     + ", ".join(f"{column} = excluded.{column}" for column in _CHANGING.split())
 )
 

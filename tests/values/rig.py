@@ -1,0 +1,94 @@
+"""An app that takes and gives large values, and clients of it in processes of their own."""
+
+import textwrap
+from typing import NamedTuple
+
+APP = """
+    import os, time
+    import numpy as np
+    import roost
+
+    KEPT = []
+
+    @roost.function
+    def same(*args, **kwargs):
+        return args, kwargs
+
+    @roost.function
+    def lookup(index, table):
+        return float(table[index])
+
+    @roost.function(keep_payloads=False)
+    def unkept(index, table):
+        return float(table[index])
+
+    @roost.function
+    def scribble(index, table):
+        before = float(table.sum())
+        table[:] = -1
+        return before
+
+    @roost.function
+    def is_inside(inner, outer):
+        return inner is outer or inner is outer[0]
+
+    @roost.function
+    def file_behind(value):
+        \"\"\"The name of the file that an array's memory is mapped from, if there is one.\"\"\"
+        address = np.asarray(value).ctypes.data
+        for line in open("/proc/self/maps"):
+            span, *_, name = line.split()
+            start, end = (int(each, 16) for each in span.split("-"))
+            if start <= address < end:
+                return os.path.basename(name) if name.startswith("/") else None
+
+    @roost.function(max_workers=1)
+    def keep(value):
+        KEPT.append(value)
+        return len(os.listdir("/proc/self/fd"))
+
+    @roost.function
+    def picky(index, table, mended):
+        if index % 2 and not os.path.exists(mended):
+            raise ValueError(index)
+        return float(table[index])
+
+    @roost.function
+    def make(value, count=500_000):
+        return np.full(count, value, dtype=float)
+"""
+
+PRELUDE = """
+import asyncio, itertools, os, pickle, time
+import numpy as np
+import roost
+
+class App:
+    def __getattr__(self, name):
+        return roost.Function.lookup(f"app.{name}")
+
+app = App()
+BLOBS = os.path.join(os.environ["ROOST_HOME"], "blobs")
+
+def blobs():
+    \"\"\"Each blob's name with its inode, which changes if it is stored again.\"\"\"
+    return {each.name: each.inode() for each in os.scandir(BLOBS) if each.is_file()}
+
+def raised(function, *args):
+    try:
+        function(*args)
+    except Exception as error:
+        return error
+    raise AssertionError("it raised nothing")
+
+table = np.random.default_rng().random(500_000)
+"""
+
+
+class Rig(NamedTuple):
+    user: object
+    server: object
+
+    def run(self, code, **options):
+        """Run a client, which makes the assertions itself."""
+        return self.user.python(PRELUDE + textwrap.dedent(code), **options).stdout
