@@ -28,6 +28,7 @@ from roost.sdk.decorator import function
 from roost.sdk.function import Function
 from roost.sdk.inline import inline
 from roost.sdk.job import Job
+from roost.sdk.ref import Ref, put
 
 __all__ = [
     "Call",
@@ -37,6 +38,7 @@ __all__ = [
     "Job",
     "Node",
     "NotFound",
+    "Ref",
     "RemoteError",
     "RoostError",
     "SloRefused",
@@ -50,5 +52,6 @@ __all__ = [
     "move",
     "nodes",
     "prefetch",
+    "put",
     "where",
 ]

@@ -65,8 +65,8 @@ APP = """
 ON_A_CALLS_PATH = [
     ("warm", "worker.measuring.meter:Meter.begin"),
     ("warm", "worker.measuring.meter:Meter.end"),
-    ("warm", "worker.payloads:decode_arguments"),
-    ("warm", "worker.payloads:encode_result"),
+    ("warm", "worker.arguments:decode_arguments"),
+    ("warm", "worker.results:encode_result"),
     ("warm", "worker.runner:Runner._send"),
     ("fresh", "worker.forking.watch:ImportWatch.reseed"),
     ("fresh", "worker.channel:Channel.receive"),

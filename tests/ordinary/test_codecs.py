@@ -23,7 +23,9 @@ from roost.sdk.calls.target import Target
 from roost.sdk.outcome import Outcome
 from roost.wire import values
 from roost.wire.workers.protocol import PICKLE, PLAIN
-from roost.worker import failures, payloads
+from roost.worker import failures
+from roost.worker.arguments import decode_arguments
+from roost.worker.results import encode_result
 
 CONFIG = {"root": "/app", "origin": None, "secrets": {"KEY": "hunter2"}}
 
@@ -50,7 +52,7 @@ def carried(error):
 
 def as_arguments(encoding, *args, **kwargs):
     target = Target("app.f", None, {}, json_only=encoding == PLAIN)
-    return payloads.decode_arguments(encoding, client.encode_arguments(target, args, kwargs))
+    return decode_arguments(encoding, client.prepare(target, args, kwargs)[1])
 
 
 @pytest.fixture
@@ -68,7 +70,7 @@ def test_any_value_arrives_as_it_was():
     for seed in range(200):
         value = value_of(seed)
         assert described(as_arguments(PICKLE, value)[0][0]) == described(value), seed
-        data = payloads.encode_result(value, PICKLE)[1]
+        data = encode_result(value, PICKLE)[1]
         result = Outcome("0" * 16, "succeeded", None, "pickle", data).result()
         assert described(result) == described(value), seed
 
@@ -259,7 +261,7 @@ def test_an_argument_whose_class_the_worker_lacks_says_so(module):
     data = values.dumps(((module.Order(),), {}))
     module.forget()
     with pytest.raises(pickle.UnpicklingError, match=r"arguments.*only_in_the_worker.*modules"):
-        payloads.decode_arguments(PICKLE, data)
+        decode_arguments(PICKLE, data)
 
 
 def test_a_caller_without_pickles_sends_values_unchanged_or_not_at_all():

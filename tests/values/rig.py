@@ -56,6 +56,35 @@ APP = """
     @roost.function
     def make(value, count=500_000):
         return np.full(count, value, dtype=float)
+
+    @roost.function
+    def double(array):
+        return array * 2
+
+    @roost.function
+    def total(*arrays):
+        flat = arrays[0] if isinstance(arrays[0], list) else arrays
+        return float(sum(np.sum(each) for each in flat))
+
+    @roost.function
+    def gated(gate, value, count=500_000):
+        while not os.path.exists(gate):
+            time.sleep(0.02)
+        if isinstance(value, Exception):
+            raise value
+        return make(value, count)
+
+    @roost.function(keep_payloads=False)
+    def make_unkept(value):
+        return make(value)
+
+    @roost.function
+    def put_inside(value):
+        return {"ref": roost.put(make(value))}
+
+    @roost.function
+    def get_inside(nested):
+        return float(nested["deep"]["ref"].get()[0])
 """
 
 PRELUDE = """

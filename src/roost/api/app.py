@@ -25,7 +25,7 @@ from roost.api.routes.jobs import JobRoutes
 from roost.api.routes.links import LinkRoutes
 from roost.api.routes.nodes import NodeRoutes
 from roost.api.routes.sdk import SdkRoutes
-from roost.api.routes.sdk_uploads import UploadRoutes
+from roost.api.routes.sdk_values import ValueRoutes
 from roost.bus.supervision import failing_chores
 from roost.controller.facade import Facade
 from roost.controller.metrics import Metrics
@@ -84,7 +84,7 @@ def route_table(
     access, jobs = AccessRoutes(controller, token), JobRoutes(controller, token, mount)
     nodes, data = NodeRoutes(controller, token), DataRoutes(controller, token)
     links, components = LinkRoutes(controller, token), ComponentRoutes(controller, token)
-    uploads = UploadRoutes(controller, token)
+    values = ValueRoutes(controller, token)
     return {
         "/v1/functions/{name}/calls": {"POST": calls.create},
         "/v1/functions/{name}/invoke": {"POST": calls.invoke},
@@ -94,8 +94,10 @@ def route_table(
         "/v1/sdk/jobs/{id}/calls": {"GET": jobs.calls},
         "/v1/sdk/outcomes": {"POST": sdk.outcomes},
         "/v1/sdk/cancel": {"POST": sdk.cancel},
-        "/v1/sdk/blobs": {"POST": uploads.upload},
-        "/v1/sdk/blobs/{digest}/claim": {"POST": uploads.claim},
+        "/v1/sdk/blobs": {"POST": values.upload},
+        "/v1/sdk/blobs/{digest}/claim": {"POST": values.claim},
+        "/v1/sdk/puts": {"POST": values.put},
+        "/v1/sdk/release": {"POST": values.release},
         "/v1/sdk/functions/{name}": {"GET": sdk.lookup},
         "/v1/sdk/protocol": {"GET": sdk.protocol},
         "/v1/sdk/nodes": {"GET": links.nodes},

@@ -22,6 +22,7 @@ from roost.controller.calls.calls import Calls
 from roost.controller.calls.idempotency import Idempotency
 from roost.controller.calls.logs import Logs
 from roost.controller.calls.queries import Queries
+from roost.controller.calls.references import References
 from roost.controller.calls.resent import Resent
 from roost.controller.extension import EntityStore, Extension
 from roost.controller.facade import Facade
@@ -87,6 +88,7 @@ class Controller:
             idempotency=Idempotency(calls, shell, store, transient),
             queries=queries,
             jobs=jobs,
+            references=References(shell, store, blobs, calls, queries, jobs, transient),
             logs=logs,
             blobs=blobs,
             retention=retention,
@@ -160,6 +162,7 @@ class Controller:
     async def stop(self) -> None:
         """Store what is left and answer everyone who waits. Call it once the nodes have stopped."""
         tasks = [*self._tasks, *self._resent.tasks, *self.facade.jobs.feeder.tasks]
+        tasks += self.facade.references.tasks
         await end_tasks(tasks + [task for each in self._extensions for task in each.tasks])
         self.facade.warmth.forecasts.stop()
         self._shell.handle([events.Chore("saving profiles")])

@@ -14,6 +14,7 @@ from roost.controller.calls.calls import Calls
 from roost.controller.calls.idempotency import Idempotency
 from roost.controller.calls.logs import Logs
 from roost.controller.calls.queries import Queries
+from roost.controller.calls.references import References
 from roost.controller.jobs.jobs import Jobs
 from roost.controller.members.access import Access
 from roost.controller.members.roster import Roster
@@ -43,6 +44,7 @@ class Facade:
     idempotency: Idempotency
     queries: Queries
     jobs: Jobs
+    references: References
     logs: Logs
     blobs: Blobs
     retention: Retention

@@ -9,7 +9,7 @@ from roost.model.errors import NotFound
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Start = Literal["warm", "fork", "cold"]
-FailureKind = Literal["exception", "timeout", "memory", "crash", "node_lost", "bad_result"]
+FailureKind = Literal["exception", "timeout", "memory", "crash", "node_lost", "bad_result", "input"]
 # "plain" is for the arguments of an SDK caller who may not send pickles.
 Encoding = Literal["pickle", "json", "bytes", "plain"]
 Stream = Literal["stdout", "stderr"]
@@ -17,6 +17,8 @@ Stream = Literal["stdout", "stderr"]
 DEFAULT_NAMESPACE = "default"
 # What `roost doctor` runs. It is not listed among the user's functions.
 DOCTOR_FUNCTION = "roost_doctor.echo"
+# The name in the record of a `roost.put`. No function can have it.
+PUT_FUNCTION = "roost.put()"
 
 
 class Part(NamedTuple):
@@ -36,6 +38,8 @@ class Payload(NamedTuple):
     blob: str | None = None
     # The arguments that are values of their own. `size_bytes` leaves them out.
     parts: tuple[Part, ...] = ()
+    # The calls whose results the arguments still lack.
+    refs: tuple[int, ...] = ()
 
     @property
     def blobs(self) -> tuple[Part, ...]:

@@ -8,6 +8,8 @@ GB = 1024 * MB
 MAX_VALUE_BYTES = 16 * GB
 # So many of a call's arguments are values of their own. Further large ones share one pickle.
 MAX_PARTS = 32
+# The references among one call's arguments.
+MAX_REFS = 10_000
 # What a process holds whole: JSON, the body of an HTTP call, and what components pass.
 MAX_PAYLOAD_BYTES = 256 * MB
 # Pickling adds a few bytes to a value, and a 256 MB `bytes` object should still pass.

@@ -99,6 +99,10 @@ class Record(Struct, omit_defaults=True):
     kept: bool = False
     # If it hosts components: its program's classes that do not move by themselves, and why.
     staying: tuple[tuple[str, str], ...] = ()
+    # A stored job's input refers to its result.
+    is_referenced: bool = False
+    # Its caller has passed its result on by reference, and no longer holds that.
+    is_released: bool = False
 
     @property
     def is_final(self) -> bool:

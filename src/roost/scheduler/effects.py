@@ -47,6 +47,12 @@ class Settle(Struct):
     calls: list[LiveCall]
 
 
+class Gather(Struct):
+    """Wait for the results that this call refers to. Then say `InputsReady` or `InputFailed`."""
+
+    call: LiveCall
+
+
 class WakeSoon(Struct):
     """Say `WAKE` once what has already arrived has been handed over."""
 
@@ -91,5 +97,5 @@ class Report(Struct):
 
 Effect = (
     Send | Disconnect | Commit | Answer | Settle | WakeSoon | SetTimer | NodeLost | SloJudged | Log
-    | Report
+    | Report | Gather
 )  # fmt: skip

@@ -108,6 +108,19 @@ class Close(ShellEvent):
     failure: Failure | None = None
 
 
+class InputsReady(ShellEvent):
+    call: LiveCall
+    # With the results that they referred to.
+    arguments: Payload
+
+
+class InputFailed(ShellEvent):
+    call: LiveCall
+    failure: Failure
+    # The input's own, pickled.
+    exception: Payload | None = None
+
+
 class Annotate(ShellEvent):
     """Set fields of a record that no decision reads."""
 

@@ -12,10 +12,12 @@ from roost.scheduler.calls.states import (
     DONE,
     NEW,
     ORPHANED,
+    PARKED,
     PAUSED,
     QUEUED,
     RUNNING,
     STATUS,
+    WAITING,
 )
 from roost.scheduler.state import State
 
@@ -50,6 +52,9 @@ def _check_call(state: State, call: LiveCall) -> None:
         is_orphan = call.state in (ORPHANED, CANCELLING) and bool(record.version)
         has_lane = call.state is QUEUED or is_orphan
         assert (call.lane is not None) == has_lane, f"{name} and its lane disagree"
+    if (arguments := call.stored.arguments) is not None and call.state < COMMITTING:
+        assert call.state in (WAITING, PARKED) or not arguments.refs, f"{name} lacks an input"
+        assert call.state is not WAITING or arguments.refs, f"{name} waits for nothing"
     for child in call.children or ():
         assert child.state < COMMITTING, f"{name} waits for a child that has ended"
 
@@ -81,6 +86,8 @@ def _check_counts(state: State, calls: list[LiveCall]) -> None:
     assert state.running == len(running), "`running` is wrong"
     backing_off = Counter(call.kind for call in calls if call.state is BACKING_OFF)
     assert state.backing_off == backing_off, "`backing_off` is wrong"
+    waiting = Counter((call.record.namespace, call.kind) for call in calls if call.state is WAITING)
+    assert state.waiting == waiting, "`waiting` is wrong"
     by_lane = Counter(call.lane for call in calls if call.lane and call.state is not QUEUED)
     assert by_lane.keys() <= set(state.turns.lanes.values()), "a running call's lane is gone"
     for lane in state.turns.lanes.values():

@@ -17,6 +17,7 @@ from roost.scheduler.calls import (
     pausing,
     progress,
     recovery,
+    waiting,
 )
 from roost.scheduler.effects import WAKE_SOON, Answer, Effect, SetTimer
 from roost.scheduler.events import Event, Now, Wake
@@ -179,6 +180,8 @@ _HANDLERS: dict[type, Callable[[State, Any], object]] = {
     events.Submit: admission.submit,
     events.Open: admission.open_call,
     events.Close: lambda state, e: lifecycle.close(state, e.call, e.value, e.failure),
+    events.InputsReady: waiting.on_ready,
+    events.InputFailed: waiting.on_failed,
     events.Annotate: _annotate,
     events.CancelCalls: _cancel_calls,
     events.ExpectCancelled: lambda state, event: state.early_cancels.keep(event.key, None),

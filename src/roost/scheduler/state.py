@@ -159,6 +159,8 @@ class State:
         # The calls that back off: how many there are, and a heap of their times and ids.
         self.backing_off: Counter[WorkerKind] = Counter()
         self.retries_due: list[tuple[float, int]] = []
+        # How many calls wait for their inputs, by tenant and kind.
+        self.waiting: Counter[tuple[str, WorkerKind]] = Counter()
         # By tenant, by job and by node.
         self.paused: defaultdict[str, set[LiveCall]] = defaultdict(set)
         self.parked: dict[str, list[LiveCall]] = {}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from roost.sdk.context import context
 from roost.sdk.inline import InlineCalls
+from roost.sdk.ref import Ref
 
 if TYPE_CHECKING:
     from roost.sdk.outcome import Outcome
@@ -22,6 +23,17 @@ class Call(Generic[R_co]):
         self._outcome: Outcome | None = (
             InlineCalls.current.outcomes.get(call_id) if InlineCalls.current else None
         )
+        self._ref: Ref[R_co] | None = None
+        # Nothing but this object and its reference knows of the call.
+        self._is_sole = False
+
+    @property
+    def ref(self) -> Ref[R_co]:
+        """Its result as an argument for other calls, which then wait for it."""
+        if self._ref is None:
+            self._ref = Ref(self.id)
+            self._ref._is_sole, self._ref._outcome = self._is_sole, self._outcome
+        return self._ref
 
     @staticmethod
     def from_id(call_id: str) -> Call[Any]:
@@ -91,6 +103,9 @@ class Call(Generic[R_co]):
         return await asyncio.to_thread(self.cancel)
 
     def __reduce__(self) -> tuple[type[Call[Any]], tuple[str]]:
+        self._is_sole = False
+        if self._ref is not None:
+            self._ref._is_sole = False
         return Call, (self.id,)
 
     def __repr__(self) -> str:

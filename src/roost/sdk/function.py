@@ -405,6 +405,7 @@ class Function(Generic[P, R]):
 
 def _spawned(call_id: str) -> Call[Any]:
     call: Call[Any] = Call(call_id)
+    call._is_sole = True
     if call._outcome is None and context.unseen is not None:
         context.unseen.add(call_id)
     return call

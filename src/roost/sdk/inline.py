@@ -69,7 +69,7 @@ class InlineCalls:
         from roost.model.settings.retry_on import is_retried
         from roost.sdk.calls.target import new_key
         from roost.sdk.outcome import Outcome
-        from roost.wire import values
+        from roost.wire import inputs, values
 
         function = target.inline
         assert function is not None
@@ -86,7 +86,8 @@ class InlineCalls:
             own.run(context.task_call_id.set, number)
             own.run(context.task_attempt.set, (retry + 1, index, job.encode()))
             try:
-                value = own.run(_finished, own.run(function, *decoded[0], **decoded[1]))
+                args, kwargs = inputs.with_values(decoded[0], decoded[1], self._result_of)
+                value = own.run(_finished, own.run(function, *args, **kwargs))
             except KeyboardInterrupt:
                 raise
             except BaseException as error:
@@ -102,6 +103,13 @@ class InlineCalls:
             break
         self.outcomes[call_id] = outcome
         return outcome
+
+    def _result_of(self, call: int) -> object:
+        from roost.model.calls import format_id
+
+        if (outcome := self.outcomes.get(format_id(call))) is None:
+            raise RemoteError(f"the reference {format_id(call)} is not of this block", "input")
+        return outcome.result()
 
 
 def _finished(value: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
 from roost.model.errors import Cancelled, InvalidInput
 from roost.sdk.inline import InlineCalls
+from roost.sdk.ref import Ref
 
 if TYPE_CHECKING:
     from roost.sdk.outcome import Outcome
@@ -120,17 +121,39 @@ class Job(Generic[R_co]):
                 value = error
             yield value
 
+    def refs(self) -> Iterator[Ref[R_co]]:
+        """Yield a reference to each input's result in order, as soon as that input has its call."""
+        if self._outcomes is not None:
+            yield from (Ref(outcome.id) for outcome in self._outcomes)
+            return
+        for _, ids in self._pages():
+            for call_id in ids:
+                if call_id is None:
+                    raise Cancelled(f"job {self.id} was cancelled")
+                yield Ref(call_id)
+
+    def _pages(self) -> Iterator[tuple[int, list[str | None]]]:
+        """The ids of the inputs' calls, each page with the number of inputs before it."""
+        from roost.sdk.calls.inputs import say_from_older_code
+
+        count = 0
+        while (page := self._page(count))["ids"] is not None:
+            if not page["ids"]:
+                self._say_if_paused(page)
+            yield count, page["ids"]
+            count += len(page["ids"])
+        say_from_older_code(page["from_older_code"])
+
+    def _page(self, start: int) -> Any:
+        from roost.sdk.transport import get
+
+        return get(f"/v1/sdk/jobs/{self.id}/calls", patient=True, **{"from": start + 1})
+
     def _fetched(self) -> Iterator[Outcome | None]:
         """None stands for an input that was cancelled before it had a call."""
         from roost.sdk.calls import client
-        from roost.sdk.calls.inputs import say_from_older_code
-        from roost.sdk.transport import get
 
-        count, path = 0, f"/v1/sdk/jobs/{self.id}/calls"
-        while (page := get(path, patient=True, **{"from": count + 1}))["ids"] is not None:
-            ids: list[str | None] = page["ids"]
-            if not ids:
-                self._say_if_paused(page)
+        for count, ids in self._pages():
             arrived: dict[str, Outcome] = {}
             for place, call_id in enumerate(ids):
                 while call_id is not None and call_id not in arrived:
@@ -139,10 +162,8 @@ class Job(Generic[R_co]):
                     outcomes = client.poll(wanted, RESULT_WAIT_S)
                     arrived.update((each.id, each) for each in outcomes)
                     if not (outcomes or self._has_said_paused):
-                        self._say_if_paused(get(path, patient=True, **{"from": count + 1}))
+                        self._say_if_paused(self._page(count))
                 yield None if call_id is None else arrived.pop(call_id)
-            count += len(ids)
-        say_from_older_code(page["from_older_code"])
 
     def _say_if_paused(self, reply: dict[str, Any]) -> None:
         if reply.get("paused") and not self._has_said_paused:

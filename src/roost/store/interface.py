@@ -34,6 +34,12 @@ class Pruning:
     unfinished: Container[int | None] = ()
     jobs_in_use: Container[str] = ()
     just_read: Container[int] = ()
+    # The calls whose results a waiting call has yet to take.
+    inputs: Container[int] = ()
+
+    def spares(self, call_id: int) -> bool:
+        """Whether a call without a hold must stay for now."""
+        return call_id in self.just_read or call_id in self.inputs
 
 
 class StoreReader(Protocol):

@@ -110,9 +110,8 @@ class PrunedStore(KeyedStore):
             *(after, last_id, rules.finished_before, CALLS_PER_SCAN),
         ):
             after = rows[-1][0]
-            await self._delete(
-                [row[0] for row in rows if not (row[1] and _in_use(rules, *row[2:]))]
-            )
+            old = [row[0] for row in rows if not (row[1] and _in_use(rules, *row[2:]))]
+            await self._delete([each for each in old if each not in rules.inputs])
 
     async def _prune_by_count(self, rules: Pruning) -> None:
         if not await self.has_more_calls_than(rules.max_records):
@@ -137,7 +136,7 @@ class PrunedStore(KeyedStore):
                 *(now - REPLY_S, now - RESEND_S, CALLS_PER_SCAN),
             ):
                 after = rows[-1][0]
-                await self._delete([each for (each,) in rows if each not in rules.just_read])
+                await self._delete([each for (each,) in rows if not rules.spares(each)])
 
     async def count(self, max_bytes: int) -> Census:
         file_bytes = await self.size_bytes()
@@ -185,7 +184,7 @@ class PrunedStore(KeyedStore):
         def enough(rows: list[Any], *, only_arguments: bool) -> list[int]:
             ids = []
             for call_id, row_bytes, *columns in rows:
-                if tenant.total_bytes > part_bytes and call_id not in rules.just_read:
+                if tenant.total_bytes > part_bytes and not rules.spares(call_id):
                     ids.append(call_id)
                     tenant.total_bytes -= int(row_scale * int(row_bytes))
                     for digest, size_bytes, is_arguments in counting.blobs_of(*columns):

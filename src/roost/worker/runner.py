@@ -18,13 +18,14 @@ from roost.wire.workers import protocol
 from roost.wire.workers.protocol import CALL, FAILED, PICKLE, SUCCEEDED
 from roost.wire.workers.reading import Reading
 from roost.worker import failures
+from roost.worker.arguments import decode_arguments
 from roost.worker.channel import Channel
 from roost.worker.event_loop import finished
 from roost.worker.measuring.meter import Meter
-from roost.worker.payloads import BadResult, decode_arguments, encode_result
 from roost.worker.resetting.leftovers import Leftovers, Spoiled
 from roost.worker.resetting.open_files import open_files
 from roost.worker.resetting.temporary_files import temporary_files
+from roost.worker.results import BadResult, encode_result
 from roost.worker.retiring import end_copy
 
 # The event, the value's encoding, the value and the note.

@@ -20,7 +20,7 @@ from roost.wire.workers import protocol
 from roost.wire.workers.protocol import CALL, FAILED, PICKLE, SUCCEEDED
 from roost.wire.workers.reading import UNKNOWN, Reading
 from roost.worker import event_loop, failures
-from roost.worker.payloads import encode_result
+from roost.worker.results import encode_result
 from roost.worker.runner import Ending, Runner
 
 

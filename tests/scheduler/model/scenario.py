@@ -25,6 +25,7 @@ OPTIONAL = {
     "expire": 1, "return_batch": 2, "fill_disk": 1, "kill_worker": 2, "fail_commit": 2,
     "cut_off": 2, "give_up": 2, "crash_node": 1, "stop_node": 1, "crash": 1, "power_cut": 1,
     "drain": 0.3, "jump_clock": 1, "reconnect": 2, "await_job": 2, "series": 1, "abort": 0.5,
+    "chain": 3,
 }  # fmt: skip
 TRAITS = (
     "retries", "backoff", "slo", "max_workers", "concurrency", "memory", "min_warm", "keep_alive",

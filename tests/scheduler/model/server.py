@@ -169,6 +169,8 @@ class Server:
             case effects.Settle():
                 for call in effect.calls:
                     world.witness.on_settled(call, world.store)
+            case effects.Gather():
+                self.ready.append((world.users.gather(effect.call), None))
             case effects.SetTimer():
                 self.timer_s = effect.at_s
             case effects.Disconnect():

@@ -6,12 +6,13 @@ A generator here is a request that runs in the server, and ends with it.
 from contextlib import suppress
 from copy import copy
 
+from roost.model.calls import Failure
 from roost.model.errors import RoostError
 from roost.policy.warmth.plan import Want
 from roost.records.calls import JobInput
 from roost.records.entities import Job
 from roost.scheduler import events
-from roost.scheduler.calls.states import COMMITTING
+from roost.scheduler.calls.states import COMMITTING, WAITING
 from roost.scheduler.calls.submission import Submission
 from scheduler.model.scenario import NAMESPACE
 from scheduler.model.witness import require
@@ -54,6 +55,25 @@ class Users:
     def spawn(self):
         what = self._submission()
         yield from self._tell(self._submit(what, [self._witness.new_input(what.function.retries)]))
+
+    def chain(self):
+        """A call that takes the results of up to three that have been stored."""
+        what, makers = self._submission(), list(self._store.calls)[-6:]
+        wanted = self._witness.new_input(what.function.retries)
+        wanted.refs = tuple(self._rng.sample(makers, min(len(makers), self._rng.choice((1, 3)))))
+        yield from self._tell(self._submit(what, [wanted]))
+
+    def gather(self, call):
+        """The shell's part in a call's wait for its inputs."""
+        server, arguments = self._server, call.stored.arguments
+        for call_id in arguments.refs:
+            while call_id in server.view.calls and call.state is WAITING:
+                yield None
+            maker = self._store.calls.get(call_id)
+            if maker is None or maker.record.status != "succeeded":
+                server.ask(events.InputFailed(call, Failure("input", "it has none")))
+                return
+        server.ask(events.InputsReady(call, arguments._replace(refs=())))
 
     def keyed(self):
         """A call with an idempotency key, or a repeat of an earlier one."""

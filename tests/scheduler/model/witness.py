@@ -29,10 +29,16 @@ class Input:
     # Its caller has waited for it, or was fused with it.
     is_awaited: bool = False
     may_be_cancelled: bool = False
+    # The calls whose results it takes.
+    refs: tuple = ()
+
+    @property
+    def result(self):
+        return Payload("json", 8, b"%d" % self.number)
 
     @property
     def arguments(self):
-        return Payload("json", 8, b"%d" % self.number)
+        return self.result._replace(refs=self.refs)
 
 
 class Witness:
@@ -77,6 +83,7 @@ class Witness:
         """`secret` is the one that its worker has, or None for a fused call."""
         wanted = self.input_with(attempt.arguments)
         key = (wanted.number, attempt.job)
+        require(not attempt.arguments.refs, "inputs first", f"input {key} began without one")
         self._begun[key] += 1
         count = self._begun[key]
         require(count <= wanted.retries + 1, "at most once", f"input {key} began {count} times")
@@ -99,7 +106,7 @@ class Witness:
             wanted = self._input_of[record.id]
             ran = (wanted.number, record.job) in self._succeeded
             require(ran, "nothing false", f"{record.id} succeeded, and never ran to its end")
-            is_its_own = not record.keep_payloads or new.value == wanted.arguments
+            is_its_own = not record.keep_payloads or new.value == wanted.result
             require(is_its_own, "nothing false", f"{record.id} has another call's result")
 
     def on_settled(self, call, store):
@@ -159,7 +166,9 @@ class Witness:
         if not self.has_lost_attempts:
             require(self._ended[key] == record.attempts, "no retry spent", f"{said}, but had fewer")
         may_be_cancelled = self.inputs[key[0]].may_be_cancelled or record.job in self.cancelled_jobs
-        if not may_be_cancelled:
+        if record.failure and record.failure.kind == "input":
+            require(not self._begun[key], "inputs first", f"{said}, and lacked an input")
+        elif not may_be_cancelled:
             require(record.status != "cancelled", "nothing lost", f"{said}, though nobody asked")
             gave_up = record.status == "failed" and record.failure.is_retryable
             require(not gave_up or record.attempts > record.retries, "retries are used", said)

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from roost.api.http.handling import raw_headers
 from roost.api.http.tenancy import charge_to
 from roost.controller.facade import Facade
-from roost.model.calls import DEFAULT_NAMESPACE, format_id
+from roost.model.calls import DEFAULT_NAMESPACE, PUT_FUNCTION, format_id
 from roost.model.errors import Forbidden, InvalidInput, NotFound, Unauthorized
 from roost.records.calls import Record
 from roost.scheduler.calls.submission import Submission
@@ -50,7 +50,8 @@ class Caller(NamedTuple):
     def check_call(self, record: Record) -> None:
         if record.namespace != self.namespace:
             raise NotFound(f"no call {format_id(record.id)} in the namespace {self.namespace}")
-        self.check_function(record.function)
+        if record.function != PUT_FUNCTION:
+            self.check_function(record.function)
         if self.role == "invoke" and record.caller != self.token:
             raise Forbidden("this token can read only the calls that it made")
 

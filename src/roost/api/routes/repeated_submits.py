@@ -58,7 +58,7 @@ class RepeatedSubmits:
         header, parts = unpack_submission(caller, body)
         if header.job or header.once or len(parts) != 1 or not header.wait_s:
             return None
-        if header.blobs or header.parts:
+        if header.blobs or header.parts or header.refs or header.released:
             return None
         # Its reply would overtake the offer of a fused worker, which the next call would miss.
         if header.fusable:

@@ -25,7 +25,7 @@ from roost.api.routes.sdk_messages import (
     submission_of,
     unpack_submission,
 )
-from roost.api.routes.sdk_uploads import arguments_of
+from roost.api.routes.sdk_values import arguments_of, release
 from roost.controller.jobs.keyed import input_key
 from roost.model.calls import Payload, format_id, parse_id
 from roost.model.errors import InvalidInput, Unavailable
@@ -61,7 +61,9 @@ class SdkRoutes(Routes):
             return await self._acknowledge(caller, [call])
         caller = self.caller(request)
         header, parts = unpack_submission(caller, await read_body(request, MAX_SUBMIT_BYTES))
-        batch = await arguments_of(controller.blobs, header, parts)
+        if header.released:
+            await release(controller, caller, header.released)
+        batch = await arguments_of(controller, caller, header, parts)
         submission = submission_of(controller, caller, header)
         job = None if header.job is None else await self._job(caller, header, submission)
         if job is not None and (job.stored or job.key or not batch):

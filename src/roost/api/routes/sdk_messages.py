@@ -14,7 +14,7 @@ from roost.controller.facade import Facade
 from roost.model.calls import format_id, parse_id
 from roost.model.components import HOST_FUNCTION
 from roost.model.errors import Busy, Forbidden, InvalidInput, NotFound
-from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PARTS
+from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PARTS, MAX_REFS
 from roost.model.settings.options import CALL_OPTIONS, check_option
 from roost.records.calls import StoredCall
 from roost.scheduler.calls.submission import Submission
@@ -25,6 +25,8 @@ from roost.wire.workers.line import MAX_ANSWERED_IDS
 Key = Annotated[str, Meta(pattern="^[0-9a-f]{16,64}$")]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Digest = Annotated[str, Meta(pattern="^[0-9a-f-]{1,64}$")]
+# The ids of references that their client no longer holds.
+Released = Annotated[list[str], Meta(max_length=MAX_CALLS_PER_REQUEST)]
 WaitS = Annotated[float, Meta(ge=0, le=60)]
 
 
@@ -67,6 +69,9 @@ class SubmitHeader(Struct):
     blobs: dict[int, str] = {}
     # And of the arguments that are values of their own.
     parts: dict[int, Annotated[list[str], Meta(max_length=MAX_PARTS)]] = {}
+    # The ids of the calls whose results each call takes.
+    refs: dict[int, Annotated[list[str], Meta(max_length=MAX_REFS)]] = {}
+    released: Released = []
     memory_mb: int | None = None
     timeout_s: float | None = None
     retries: int | None = None
@@ -85,8 +90,8 @@ def unpack_submission(caller: Caller, body: bytes) -> tuple[SubmitHeader, list[b
     caller.check_function(header.function)
     if caller.role == "invoke" and not header.plain:
         raise Forbidden("this token cannot send pickles, which could run any code in a worker")
-    if header.plain and header.parts:
-        raise InvalidInput("only pickled arguments have parts")
+    if header.plain and (header.parts or header.refs):
+        raise InvalidInput("only pickled arguments have parts or references")
     if header.job is not None and len(header.job.indexes) != len(parts) - 1:
         raise InvalidInput("a job's submission needs an index for each call")
     if header.job and len(header.job.digests) != (len(parts) - 1 if header.job.key else 0):

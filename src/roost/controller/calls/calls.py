@@ -8,7 +8,7 @@ from roost.controller.records.back_pressure import BackPressure
 from roost.controller.records.room import Asking, Room
 from roost.controller.records.transient_payloads import TransientPayloads
 from roost.controller.shell import Shell
-from roost.model.calls import Failure, Payload
+from roost.model.calls import PUT_FUNCTION, Failure, Payload
 from roost.model.errors import Busy
 from roost.records.calls import Record
 from roost.scheduler import events
@@ -81,9 +81,15 @@ class Calls:
 
     def note_read(self, record: Record) -> None:
         """A caller has been sent this finished call's whole result."""
-        self._room.note_read(record)
+        # What has been put is kept for its reference, however often it is read.
+        if record.function != PUT_FUNCTION:
+            self._room.note_read(record)
         if not record.keep_payloads:
             self._transient.note_read(record)
+
+    def note_released(self, record: Record) -> None:
+        """No client holds a reference to this finished call's result any more."""
+        self._room.note_read(record)
 
     def note_abandoned(self, namespace: str, job: str, caller: str | None) -> None:
         """If a job's own caller has left it, nobody needs the results that are not stored."""

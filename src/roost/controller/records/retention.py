@@ -143,6 +143,7 @@ class Retention:
         rules = Pruning(
             cutoff, settings.max_records, max_bytes, room.weights,
             {record.id for record in records}, jobs | room.jobs_being_read(), room.just_read(),
+            self._awaited_inputs(),
         )  # fmt: skip
         if not must_count:
             await self._store.prune_oldest(rules)
@@ -152,6 +153,10 @@ class Retention:
             census = await self._store.prune(rules)
         finally:
             room.end_census(census)
+
+    def _awaited_inputs(self) -> set[int]:
+        given = filter(None, (call.stored.arguments for call in self._live_calls()))
+        return {call_id for arguments in given for call_id in arguments.refs}
 
     async def _measure_disk(self) -> None:
         blobs, ample_bytes = self._blobs, 2 * (self._settings.max_store_bytes + MAX_MARGIN_BYTES)

@@ -141,7 +141,7 @@ class ContainerSandbox:
         return self.profile.latest if self.profile else None
 
     def offer_arguments(self, call: int, digests: list[str]) -> list[bytes]:
-        files = [self.container.link / f"{call:x}-{number}" for number in range(len(digests))]
+        files = [self.container.link / f"{call:x}-{digest}" for digest in digests]
         # The call then fails for want of a file, as it would in a process.
         with suppress(OSError):
             self.container.prepare()

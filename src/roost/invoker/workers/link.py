@@ -14,7 +14,7 @@ from roost.invoker.workers.memory_files import file_in_memory
 from roost.invoker.workers.sandbox import Sandbox
 from roost.model.apps import FunctionSpec
 from roost.model.calls import Encoding, Failure
-from roost.model.limits import INLINE_RESULT_BYTES, KB
+from roost.model.limits import INLINE_RESULT_BYTES, KB, MAX_PARTS
 from roost.model.usage import Usage
 from roost.store.blobs.encrypted_arguments import read_arguments
 from roost.store.blobs.files import Blobs
@@ -24,6 +24,8 @@ from roost.wire.workers.reading import USAGE_FIELDS
 
 _READ_BYTES = 64 * KB
 _HEADER_BYTES = RESULT.size
+# A call's own blob, and the parts that its client made.
+_NAMED_FILES = 1 + MAX_PARTS
 _MAX_NOTE_BYTES = 2 * INLINE_RESULT_BYTES
 _ENCODINGS: tuple[Encoding, ...] = ("pickle", "json", "bytes", "plain")
 _CODES = {name: code for code, name in enumerate(_ENCODINGS)}
@@ -106,13 +108,13 @@ class Link:
 
     def post(self, attempt: Attempt) -> bool:
         """False if the inbox is full."""
-        encoding, _, data, blob, parts = arguments = attempt.arguments
+        encoding, _, data, blob, parts, _ = arguments = attempt.arguments
         files = arguments.blobs if parts or (blob and not data) else ()
         header = CALL.pack(
             attempt.call,
             _CODES[encoding],
             _CODES[attempt.reply],
-            len(files),
+            min(len(files), _NAMED_FILES),
             attempt.timeout_s or 0,
             attempt.number,
             -1 if attempt.job_index is None else attempt.job_index,
@@ -121,7 +123,7 @@ class Link:
         try:
             if files:
                 paths = self._sandbox.offer_arguments(attempt.call, [each.blob for each in files])
-                self._inbox.send(header + b"\0".join([*paths, data]))
+                self._inbox.send(header + b"\0".join([*paths[:_NAMED_FILES], data]))
             elif not blob:
                 self._inbox.send(header + data)
             else:

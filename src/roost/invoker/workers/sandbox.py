@@ -56,7 +56,7 @@ class Sandbox(Protocol):
         """Its latest use according to a container engine."""
 
     def offer_arguments(self, call: int, digests: list[str]) -> list[bytes]:
-        """The paths at which the worker finds these blobs."""
+        """The paths at which the worker finds these blobs. They differ only in the digests."""
 
     def withdraw_arguments(self, call: int) -> None: ...
 

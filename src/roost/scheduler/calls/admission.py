@@ -24,6 +24,7 @@ def submit(state: State, event: Submit) -> list[LiveCall]:
         or (state.running or state.queued or state.backing_off or event.paused)
         or (what.job or what.parent or what.slo or what.memory_mb or len(event.batch) > 1)
         or state.now.warmth_s >= standing.until_s
+        or event.batch[0].refs
     ):
         return _queue(state, event)
     calls = _new_calls(state, event, standing.grant.lane.kind, 0, 1)
@@ -135,11 +136,16 @@ def _queue(state: State, event: Submit) -> list[LiveCall]:
             for call in calls:
                 state.shares.enter(call, reservation)
         state.journal.save_all(calls, untold=parent is None)
-        if event.paused:
-            for call in calls:
+        ready = []
+        for call, arguments in zip(calls, event.batch, strict=False):
+            if arguments.refs:
+                queues.await_inputs(state, call)
+            elif event.paused:
                 queues.pause(state, call)
-        else:
-            queues.enqueue(state, calls)
+            else:
+                ready.append(call)
+        if ready:
+            queues.enqueue(state, ready)
         if parent is not None:
             for call in calls if what.fusable else ():
                 call.record.apart_reason = fusion.why_apart(state, parent, call)

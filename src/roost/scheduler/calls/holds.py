@@ -21,6 +21,10 @@ def hold_for(call: LiveCall) -> Hold | None:
     # `roost retry` needs the input of a job's call that did not succeed.
     if record.fingerprint is not None or (record.job and record.status != "succeeded"):
         return Hold(record.id, end + HELD_S, until_read=False)
+    if record.is_referenced:
+        return Hold(record.id, end + HELD_S, until_read=False)
+    if record.is_released and record.status == "succeeded":
+        return None
     if is_delivered(call.stored) or record.scheduled_at is not None:
         return None
     # OpenWhisk's API reads a blocking invocation's result, or a step's, as soon as it has ended.

@@ -123,6 +123,8 @@ def enqueue_when_due(state: State, call: LiveCall, *, first: bool = False) -> No
     if call.stored.arguments is None:
         why = "the server stopped before it ran, and its arguments were too secret to store"
         close(state, call, None, Failure("node_lost", why))
+    elif call.stored.arguments.refs:
+        queues.await_inputs(state, call)
     elif record.not_before is not None and record.not_before > now:
         queues.back_off(state, call, record.not_before - now)
     else:

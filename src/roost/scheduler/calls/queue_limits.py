@@ -17,7 +17,7 @@ def room(state: State, what: Submission, kind: WorkerKind, depth: int, wanted: i
     if depth > MAX_NESTING_DEPTH:
         raise InvalidInput(f"calls may be nested {MAX_NESTING_DEPTH} deep, and no deeper")
     settings = state.settings
-    most = state.queued + wanted
+    most = state.queued + wanted + (state.waiting.total() if state.waiting else 0)
     far_from_full = most <= settings.max_queue and most <= settings.max_queue_total
     if most > LONG_QUEUE_CALLS and what.held_open:
         far_from_full = False
@@ -29,6 +29,7 @@ def room(state: State, what: Submission, kind: WorkerKind, depth: int, wanted: i
     if waiting >= LONG_QUEUE_CALLS and what.held_open:
         _check_wait(state, what.version.namespace, lanes, waiting)
     room = settings.max_queue - waiting - state.backing_off[kind]
+    room -= state.waiting[what.version.namespace, kind]
     if room <= 0:
         raise Busy(f"{kind.function} has its limit of {settings.max_queue:,} calls waiting")
     # Nested calls are exempt, or a server full of waiting parents would never empty.
@@ -43,11 +44,11 @@ def room(state: State, what: Submission, kind: WorkerKind, depth: int, wanted: i
 def _tenants_room(state: State, namespace: str) -> int:
     """Count the queues by tenant. Below the server's limit there is no need to."""
     allotment = Allotment(limit := state.settings.max_queue_total)
-    for lane in state.turns.lanes.values():
-        if lane.calls:
-            # Nested calls can take a tenant past the limit, which must not cost the others.
-            tenant = lane.calls[0].record.namespace
-            allotment.add(tenant, min(len(lane.calls), limit - allotment.held[tenant]))
+    lanes = [lane for lane in state.turns.lanes.values() if lane.calls]
+    queued = [(lane.calls[0].record.namespace, len(lane.calls)) for lane in lanes]
+    for tenant, count in (*queued, *((key[0], count) for key, count in state.waiting.items())):
+        # Nested calls can take a tenant past the limit, which must not cost the others.
+        allotment.add(tenant, min(count, limit - allotment.held[tenant]))
     # However many tenants are full, each other one can still have a call waiting.
     return max(allotment.room(namespace), 1 - allotment.held[namespace])
 

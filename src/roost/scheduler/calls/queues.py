@@ -6,7 +6,8 @@ from heapq import heappush
 
 from roost.policy.nodes.turns import Cap, Lane, Urgency
 from roost.scheduler.calls.call import LiveCall
-from roost.scheduler.calls.states import BACKING_OFF, PAUSED, QUEUED
+from roost.scheduler.calls.states import BACKING_OFF, PAUSED, QUEUED, WAITING
+from roost.scheduler.effects import Gather
 from roost.scheduler.state import State
 from roost.scheduler.workers import pool
 
@@ -64,6 +65,12 @@ def pause(state: State, call: LiveCall) -> None:
     state.paused[call.record.namespace].add(call)
 
 
+def await_inputs(state: State, call: LiveCall) -> None:
+    call.move(WAITING)
+    state.waiting[call.record.namespace, call.kind] += 1
+    state.effects.append(Gather(call))
+
+
 def withdraw(state: State, call: LiveCall) -> None:
     """Take a waiting call from wherever it waits, before it is moved to its next state."""
     if call.state is QUEUED and call.lane is not None:
@@ -79,6 +86,10 @@ def withdraw(state: State, call: LiveCall) -> None:
         state.backing_off[call.kind] -= 1
         if not state.backing_off[call.kind]:
             del state.backing_off[call.kind]
+    elif call.state is WAITING:
+        state.waiting[key := (call.record.namespace, call.kind)] -= 1
+        if not state.waiting[key]:
+            del state.waiting[key]
     elif call.state is PAUSED:
         state.paused[call.record.namespace].discard(call)
         if not state.paused[call.record.namespace]:

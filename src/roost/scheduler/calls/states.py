@@ -16,22 +16,24 @@ class CallState(IntEnum):
     PAUSED = 3
     # An embedded server leaves it for `roost serve`.
     PARKED = 4
+    # The results that its arguments refer to do not all exist yet.
+    WAITING = 5
     # A node has been chosen, so it may have begun.
-    RUNNING = 5
+    RUNNING = 6
     # An earlier controller left it running on a node that has yet to say hello.
-    ORPHANED = 6
+    ORPHANED = 7
     # No worker runs it: the controller carries it out, as it does an OpenWhisk sequence.
-    OPEN = 7
+    OPEN = 8
     # It has been asked to stop, and gets no further attempt.
-    CANCELLING = 8
+    CANCELLING = 9
     # Its record is final, and nobody may hear of that until it is stored.
-    COMMITTING = 9
-    DONE = 10
+    COMMITTING = 10
+    DONE = 11
 
 
 # Looking a member up in its class costs as much as a function call.
-NEW, QUEUED, BACKING_OFF, PAUSED, PARKED = tuple(CallState)[:5]
-RUNNING, ORPHANED, OPEN, CANCELLING, COMMITTING, DONE = tuple(CallState)[5:]
+NEW, QUEUED, BACKING_OFF, PAUSED, PARKED, WAITING = tuple(CallState)[:6]
+RUNNING, ORPHANED, OPEN, CANCELLING, COMMITTING, DONE = tuple(CallState)[6:]
 
 # From each state: the next ones, and what leads there.
 TRANSITIONS: dict[CallState, dict[CallState, str]] = {
@@ -39,6 +41,7 @@ TRANSITIONS: dict[CallState, dict[CallState, str]] = {
         QUEUED: "submitted",
         BACKING_OFF: "recovered",
         PAUSED: "submitted",
+        WAITING: "has references",
         RUNNING: "fused, or placed at once",
         ORPHANED: "recovered",
         OPEN: "opened",
@@ -47,7 +50,8 @@ TRANSITIONS: dict[CallState, dict[CallState, str]] = {
     QUEUED: {RUNNING: "placed", PAUSED: "no room", PARKED: "embedded", COMMITTING: "ended"},
     BACKING_OFF: {QUEUED: "due", PARKED: "embedded", COMMITTING: "ended"},
     PAUSED: {QUEUED: "room", COMMITTING: "ended"},
-    PARKED: {QUEUED: "awaited", BACKING_OFF: "awaited", COMMITTING: "ended"},
+    PARKED: {QUEUED: "awaited", BACKING_OFF: "awaited", WAITING: "awaited", COMMITTING: "ended"},
+    WAITING: {QUEUED: "inputs exist", PARKED: "embedded", COMMITTING: "ended"},
     RUNNING: {QUEUED: "returned", BACKING_OFF: "retry", CANCELLING: "cancel", COMMITTING: "ended"},
     ORPHANED: {
         RUNNING: "hello",

@@ -10,9 +10,10 @@ from functools import cached_property
 from types import BuiltinFunctionType, FunctionType, NoneType
 
 from roost.wire import large_values
+from roost.wire.inputs import Input
 
 SCALARS = frozenset({NoneType, bool, int, float, complex})
-_IMMUTABLE = SCALARS | {str, bytes, tuple, frozenset, range, slice}
+_IMMUTABLE = SCALARS | {str, bytes, tuple, frozenset, range, slice, Input}
 _IMMUTABLE_PACKAGES = frozenset({"datetime", "decimal", "pyarrow", "re", "zoneinfo"})
 _PICKLED_BY_NAME = (type, FunctionType, BuiltinFunctionType, Enum)
 

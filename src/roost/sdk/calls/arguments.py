@@ -6,11 +6,13 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
+from roost.model.calls import parse_id
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import (
     INLINE_ARGUMENT_BYTES,
     MAX_PARTS,
     MAX_PICKLE_BYTES,
+    MAX_REFS,
     MAX_VALUE_BYTES,
     MB,
     over_limit,
@@ -18,18 +20,21 @@ from roost.model.limits import (
 from roost.sdk.calls.aliasing import SCALARS, Contents
 from roost.sdk.calls.target import Target
 from roost.sdk.calls.uploads import Upload
+from roost.sdk.ref import Ref
 from roost.wire import large_values, values
+from roost.wire.inputs import Input, replaced
 from roost.wire.plain import dumps_plain
 
 UPLOAD_ABOVE_BYTES = MB
 
 
 class Split(NamedTuple):
-    """Arguments of which something is uploaded before the call is submitted."""
+    """Arguments of which something travels apart: an upload, or another call's result."""
 
     # The small ones, and the places of the others.
     rest: bytes | Upload
     parts: Sequence[Upload] = ()
+    refs: Sequence[Ref[Any]] = ()
 
     @property
     def uploads(self) -> list[Upload]:
@@ -68,11 +73,43 @@ class Encoder:
         # By id: the large arguments of the last call that need not be read again.
         self._known: dict[int, _Pickled] = {}
         self._has_begun = False
+        # By id: each shared argument with an `Input` for each of its references, and those.
+        self._with_inputs: dict[int, tuple[object, list[Ref[Any]]]] = {}
 
     def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        if self._target.json_only:
+            return _encode_plain(self._target, args, kwargs)
+        if not Ref._any_made:
+            return self._pickle(args, kwargs)
+        found = {id(each): self._find_refs(each) for each in (*args, *kwargs.values())}
+        refs = list({ref: None for _, some in found.values() for ref in some})
+        if len(refs) > MAX_REFS:
+            raise TooLarge(f"a call takes up to {MAX_REFS:,} references, not {len(refs):,}")
+        args = tuple(found[id(each)][0] for each in args)
+        arguments = self._pickle(args, {name: found[id(each)][0] for name, each in kwargs.items()})
+        if not refs or self._target.inline is not None:
+            return arguments
+        split = arguments if isinstance(arguments, Split) else Split(arguments)
+        return split._replace(refs=refs)
+
+    def _find_refs(self, argument: object) -> tuple[object, list[Ref[Any]]]:
+        """The argument with an `Input` in the place of each reference, and those references."""
+        if id(argument) in self._with_inputs:
+            return self._with_inputs[id(argument)]
+        refs: list[Ref[Any]] = []
+
+        def replace(ref: Ref[Any]) -> Input:
+            refs.append(ref)
+            return Input(parse_id(ref.id))
+
+        found = argument if id(argument) in self._known else replaced(argument, Ref, replace)
+        if id(argument) in self._shared:
+            self._shared[id(found)] = found
+            self._with_inputs[id(argument)] = (found, refs)
+        return found, refs
+
+    def _pickle(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         target = self._target
-        if target.json_only:
-            return _encode_plain(target, args, kwargs)
         whole = (target.bound + args, kwargs)
         try:
             if target.inline is not None:

@@ -16,6 +16,7 @@ from roost.sdk.calls.uploads import Upload
 from roost.sdk.context import context
 from roost.sdk.inline import InlineCalls
 from roost.sdk.outcome import Outcome
+from roost.sdk.ref import Ref
 from roost.sdk.transport import request, request_json
 from roost.wire import frames
 from roost.wire.sdk_protocol import FIRST_RELEASE, NO_BLOB, server_too_old
@@ -96,7 +97,8 @@ def submit(
         **target.options,
     }
     path = "/v1/sdk/submit"
-    if target.once or (job and (job.get("key") or job.get("stored"))):
+    has_refs = Ref._any_made and any(isinstance(each, Split) and each.refs for each in batch)
+    if has_refs or target.once or (job and (job.get("key") or job.get("stored"))):
         path, header["once"] = "/v1/sdk/submit-kept", target.once
     if context.offers is not None:
         header["fusable"] = fusable
@@ -117,6 +119,8 @@ def submit(
 
 def _post(path: str, header: dict[str, Any], batch: list[Arguments], wait_s: float) -> bytes:
     split = {index: each for index, each in enumerate(batch) if isinstance(each, Split)}
+    if Ref._any_made:
+        _add_references(header, split)
     if not split:
         body = frames.pack([json.dumps(header).encode(), *cast(list[bytes], batch)])
         return request("POST", path, body, repeatable=True, wait_s=wait_s)
@@ -140,6 +144,17 @@ def _post(path: str, header: dict[str, Any], batch: list[Arguments], wait_s: flo
     for upload in uploads:
         upload.send_again()
     return post()
+
+
+def _add_references(header: dict[str, Any], split: dict[int, Split]) -> None:
+    from roost.sdk.calls import references
+
+    header["refs"] = {i: [ref.id for ref in each.refs] for i, each in split.items() if each.refs}
+    header["released"] = references.take_dropped()
+    for ref in (ref for each in split.values() for ref in each.refs):
+        # A stored input may get its call long after this process has gone.
+        ref._is_sole &= not (header["job"] and header["job"].get("stored"))
+        references.note_used(ref)
 
 
 def _run_inline(

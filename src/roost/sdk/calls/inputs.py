@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 BATCH_BYTES = 2 * MB
 # The arguments in one request, which then fits the 1 MB that proxies commonly allow.
 REQUEST_BYTES = MB - 96 * KB
-# What an upload's digest takes in a request.
-DIGEST_BYTES = 80
+# What an upload or a reference takes at most in a request.
+NAME_BYTES = 80
 # Inputs that come slowly are sent as they come.
 BATCH_GATHER_S = 0.02
 
@@ -183,7 +183,8 @@ def _upload(arguments: Arguments) -> int:
 def _request_bytes(arguments: Arguments) -> int:
     if not isinstance(arguments, Split):
         return len(arguments)
-    return len(inline_bytes(arguments)) + DIGEST_BYTES * len(arguments.uploads)
+    names = len(arguments.uploads) + len(arguments.refs)
+    return len(inline_bytes(arguments)) + NAME_BYTES * names
 
 
 def annotate(error: Exception, note: str, **attributes: object) -> None:

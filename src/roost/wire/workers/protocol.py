@@ -28,8 +28,9 @@ MAX_DATAGRAM_BYTES = 128 * 1024
 # Invoker to worker: (call, the arguments' encoding, the result's encoding, the number of files, the
 # timeout or 0, the attempt, the index in its job or -1, the job's id padded with zeros). The files'
 # paths follow, each ended by a zero, and then the arguments. Where those are empty, they are in the
-# first file. The other files are their parts. A result asked for as BYTES is sent as JSON unless
-# the function returned bytes.
+# first file. The other files are their first parts, and a further one has the same path with its
+# own digest at the end. A result asked for as BYTES is sent as JSON unless the function returned
+# bytes.
 CALL = struct.Struct("<qBBHdiq64s")
 # The last three of a first attempt outside any job.
 FIRST_ALONE = (1, -1, b"")

@@ -18,7 +18,7 @@ from roost.sdk.context import context
 from roost.wire.workers.reading import UNKNOWN, Reading
 from roost.worker.actions.results import ActionFailed, ApplicationError
 from roost.worker.linux import procfs
-from roost.worker.payloads import BadResult
+from roost.worker.results import BadResult
 
 _LAUNCHER = os.path.join(os.path.dirname(__file__), "launcher.cjs")
 # Node has said its last words by then, or is stuck in a handler of the action's.

@@ -4,7 +4,7 @@ import json
 
 from roost.model.actions.code import MAX_RESULT_BYTES
 from roost.model.limits import over_limit
-from roost.worker.payloads import BadResult
+from roost.worker.results import BadResult
 
 _SCALARS = {
     type(None): "null",

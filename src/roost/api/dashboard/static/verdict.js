@@ -23,6 +23,7 @@ const FAILURES = {
   memory: () => ["ran out of memory", "Raise its memory_mb, or have it hold less at once."],
   crash: () => ["lost its worker"],
   node_lost: () => ["lost its node"],
+  input: () => ["lacked an input", "The error below names the call that was to make it."],
   bad_result: () => ["gave a result that could not be sent", "The error below says why."],
 };
 

@@ -1,11 +1,8 @@
-"""A call's arguments out of bytes, and its result into them."""
+"""A call's result as bytes."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from pickle import UnpicklingError
-from typing import Any
 
 from roost.model.limits import (
     INLINE_RESULT_BYTES,
@@ -16,34 +13,15 @@ from roost.model.limits import (
 )
 from roost.wire import jsonview, large_values, values
 from roost.wire.large_values import Chunks
-from roost.wire.plain import loads_plain
-from roost.wire.workers.protocol import BYTES, JSON, PICKLE, PLAIN
+from roost.wire.workers.protocol import BYTES, JSON, PICKLE
 
 # An SDK caller does not need the JSON view in the call's record, and should not wait for a large
 # array to be spelled out. Past this size only plain JSON values get one.
 FULL_VIEW_BYTES = 16 * KB
 
-Arguments = tuple[Sequence[Any], dict[str, Any]]
-
-_decode_json = json.JSONDecoder().raw_decode
-
 
 class BadResult(Exception):
     """The function returned something that its caller cannot be given."""
-
-
-def decode_arguments(encoding: int, data: bytes, files: int = 0) -> Arguments:
-    """`data` is what follows the header of a call's message."""
-    *paths, data = data.split(b"\0", files)
-    if encoding == PICKLE:
-        return _unpickle_arguments(data, paths)
-    if paths:
-        with open(paths[0], "rb") as file:
-            data = file.read()
-    if encoding == JSON:
-        # The server has checked that this is one object, in UTF-8.
-        return (), _decode_json(data.lstrip().decode())[0]
-    return loads_plain(data) if encoding == PLAIN else ((data,), {})
 
 
 def encode_result(value: object, reply: int) -> tuple[int, bytes | Chunks, bytes]:
@@ -72,22 +50,6 @@ def _literal(value: object) -> bytes:
     if type(value) is int and value.bit_length() <= 64:
         return b"%d" % value
     return b"true" if value is True else b"false" if value is False else b""
-
-
-def _unpickle_arguments(data: bytes, paths: list[bytes]) -> Arguments:
-    try:
-        args, kwargs, *places = large_values.loads(data or large_values.read(paths.pop(0)))
-        if places:
-            args, parts = [*args], [large_values.loads(large_values.read(each)) for each in paths]
-            for place, number in places[0].items():
-                (args if type(place) is int else kwargs)[place] = parts[number]
-        return args, kwargs
-    except (AttributeError, ImportError) as error:
-        # As it is, it would pass for an error of the function's own code.
-        raise UnpicklingError(
-            f"the worker cannot load the call's arguments: {error}. Their classes must be in the "
-            "app's modules or packages, not in the caller's own script"
-        ) from error
 
 
 def _pickle(value: object) -> bytes | Chunks:

@@ -1,0 +1,80 @@
+"""References to values that stay on the server's side, and `roost.put`, which makes one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, Generic, TypeVar, cast
+
+from roost.model.errors import NotFound
+from roost.sdk.inline import InlineCalls
+
+R_co = TypeVar("R_co", covariant=True)
+T = TypeVar("T")
+
+
+class Ref(Generic[R_co]):
+    """The result of a call, or a value from `roost.put`.
+
+    As an argument of a remote call, or directly inside a list, tuple or dict that is one, it
+    arrives as its value. It can be pickled, and used by any process of its namespace.
+    """
+
+    # Until then, no argument needs to be searched for one.
+    _any_made: ClassVar[bool] = False
+
+    def __init__(self, call_id: str, is_put: bool = False) -> None:
+        self.id = call_id
+        self._is_put = is_put
+        # No other object knows of the value, so the server is told when this one has gone.
+        self._is_sole = False
+        self._outcome = InlineCalls.current.outcomes.get(call_id) if InlineCalls.current else None
+        Ref._any_made = True
+
+    def get(self, timeout_s: float | None = None) -> R_co:
+        """Wait for the value and return a copy of it, or raise its call's exception."""
+        with self._reading() as call:
+            return cast(R_co, call.result(timeout_s))
+
+    async def get_async(self, timeout_s: float | None = None) -> R_co:
+        """`get`, to await."""
+        with self._reading() as call:
+            return cast(R_co, await call.result_async(timeout_s))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Ref) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __reduce__(self) -> tuple[type[Ref[Any]], tuple[str, bool]]:
+        self._is_sole = False
+        return Ref, (self.id, self._is_put)
+
+    def __repr__(self) -> str:
+        return f"<roost.Ref {self.id}>"
+
+    @contextmanager
+    def _reading(self) -> Iterator[Any]:
+        from roost.sdk.call import Call
+
+        call: Call[Any] = Call(self.id)
+        call._outcome = self._outcome
+        try:
+            yield call
+        except NotFound as error:
+            # Unless it is the function's own.
+            if call._outcome is None or call._outcome.status == "succeeded":
+                raise NotFound(f"the reference {self.id} has expired: {error}") from None
+            raise
+
+    def _roost_identity(self) -> tuple[object, ...]:
+        """What a key matches it by. Each `put` of an equal value makes another id."""
+        return (self.get(),) if self._is_put else (self.id,)
+
+
+def put(value: T) -> Ref[T]:
+    """Store a value once, as it is now, for any number of calls to take."""
+    from roost.sdk.calls.references import put
+
+    return put(value)

@@ -1,0 +1,71 @@
+"""A call's arguments out of its message and its files."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pickle import UnpicklingError
+from typing import Any
+
+from roost.model.calls import Payload
+from roost.wire import inputs, large_values
+from roost.wire.plain import loads_plain
+from roost.wire.values import Buffer
+from roost.wire.workers.protocol import JSON, PICKLE, PLAIN
+
+Arguments = tuple[Sequence[Any], dict[str, Any]]
+
+_DIGEST_CHARS = 64
+_decode_json = json.JSONDecoder().raw_decode
+
+
+def decode_arguments(encoding: int, data: bytes, files: int = 0) -> Arguments:
+    """`data` is what follows the header of a call's message."""
+    *paths, data = data.split(b"\0", files)
+    if encoding == PICKLE:
+        try:
+            return _unpickle(data, paths)
+        except (AttributeError, ImportError) as error:
+            # As it is, it would pass for an error of the function's own code.
+            raise UnpicklingError(
+                f"the worker cannot load the call's arguments: {error}. Their classes must be in "
+                "the app's modules or packages, not in the caller's own script"
+            ) from error
+    if paths:
+        with open(paths[0], "rb") as file:
+            data = file.read()
+    if encoding == JSON:
+        # The server has checked that this is one object, in UTF-8.
+        return (), _decode_json(data.lstrip().decode())[0]
+    return loads_plain(data) if encoding == PLAIN else ((data,), {})
+
+
+def _unpickle(inline: bytes, paths: list[bytes]) -> Arguments:
+    # All of a call's files have the same beginning, and end with their blob's digest.
+    prefix = paths[0][:-_DIGEST_CHARS] if paths else b""
+    data: Buffer = inline or large_values.read(paths.pop(0))
+    given: dict[int, Payload] = {}
+    while data[: len(inputs.HEADER)] == inputs.HEADER:
+        wrapped, more = inputs.unpack(bytes(data))
+        data, given = _content(wrapped, prefix), given | more
+    args, kwargs, *places = large_values.loads(data)
+    if places:
+        args = [*args]
+        numbers = {*places[0].values()}
+        parts = {each: large_values.loads(large_values.read(paths[each])) for each in numbers}
+        for place, number in places[0].items():
+            (args if type(place) is int else kwargs)[place] = parts[number]
+    if given:
+        return inputs.with_values(args, kwargs, lambda call: _value(given[call], prefix))
+    return args, kwargs
+
+
+def _content(payload: Payload, prefix: bytes) -> Buffer:
+    return large_values.read(prefix + payload.blob.encode()) if payload.blob else payload.data
+
+
+def _value(result: Payload, prefix: bytes) -> object:
+    data = _content(result, prefix)
+    if result.encoding == "pickle":
+        return large_values.loads(data)
+    return json.loads(bytes(data)) if result.encoding == "json" else bytes(data)
