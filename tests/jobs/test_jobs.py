@@ -36,7 +36,7 @@ def test_a_map_over_a_generator_has_succeeded_only_once_it_has_ended(shop):
     for tag, status in (("killed", "incomplete"), ("ended", "succeeded")):
         mapper = shop.user.start("-c", script(code), tag, command=[sys.executable], stdin=-1)
         wait_for(lambda: len(effects(shop.user, tag)) == 3)  # noqa: B023
-        assert latest_job(shop)["status"] in ("running", "incomplete")
+        assert latest_job(shop)["status"] == "running"
         mapper.kill() if tag == "killed" else mapper.communicate("\n")
         assert shop.get(f"/v1/jobs/{latest_job(shop)['id']}?wait=60")["status"] == status
 
@@ -104,6 +104,20 @@ def test_a_map_with_a_key_skips_what_succeeded_also_after_new_code(shop):
     assert effects(user, "k") == once_each(40)
     job = latest_job(shop)
     assert (job["status"], job["succeeded"]) == ("succeeded", 40)
+
+
+@pytest.mark.parametrize(("rerun", "skipped"), [(20, "2 inputs"), (10, "1 input")])
+def test_a_retry_counts_only_the_calls_that_its_key_does_not_spare(shop, rerun, skipped):
+    user, tag = shop.user, f"rerun{rerun}"
+    how = f"kwargs=dict(tag={tag!r}, every=10), key={tag!r}, return_exceptions=True"
+    user.python(script(f"list(work.map(range(20), {how}))"))
+    first = latest_job(shop)["id"]
+    user.write(f"{tag}.mended", "")
+    user.python(script(f"list(work.map(range({rerun}), {how}))"))
+    said = user.roost("retry", first).stderr
+    assert f"Skipping {skipped} that succeeded under the job's key." in said
+    assert ("No call needs to run again" if rerun == 20 else "Running 1 call again") in said
+    assert effects(user, tag) == once_each(20)
 
 
 @pytest.mark.long

@@ -134,6 +134,8 @@ class Job:
     retried_as: str | None = None
     # Its caller has yet to say that it has sent all its inputs.
     open: bool = False
+    # While it is open: its caller was seen to go, so a restarted server does not wait for it.
+    caller_left: bool = field(default=False, kw_only=True)
     # Under this key it skips the inputs that have succeeded before.
     key: str | None = None
     # The id of the invoke-only token that made it.

@@ -155,6 +155,13 @@ class InputsSent(ShellEvent):
     total: int | None
 
 
+class CallerSeen(ShellEvent):
+    """The caller of an open job has left, or has come back."""
+
+    job: Job
+    has_left: bool
+
+
 class StoreInputs(ShellEvent):
     """Keep a stored job's next inputs, less those that it has. Flush before saying so."""
 

@@ -189,6 +189,7 @@ _HANDLERS: dict[type, Callable[[State, Any], object]] = {
     Progress: progress.on_progress,
     # Jobs.
     events.InputsSent: jobs.note_sent,
+    events.CallerSeen: jobs.note_caller,
     events.StoreInputs: jobs.store_inputs,
     events.SubmitInputs: jobs.submit_inputs,
     events.InputsLost: jobs.lose_inputs,

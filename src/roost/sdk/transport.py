@@ -274,6 +274,19 @@ def open_tunnel(path: str) -> socket.socket:
     return _patiently(lambda _: _open_tunnel_once(path), repeatable=True)
 
 
+def open_request(method: str, path: str, timeout_s: float) -> socket.socket:
+    """Send a request once, on a new connection, and return that with the reply unread."""
+    link = _new_link()
+    try:
+        link.connect(None)
+        link.send(method, path, None, {"Connection": "close"})
+    except (OSError, http.client.HTTPException) as error:
+        raise _no_reply(link, error, untouched=True) from None
+    taken, link.connection.sock = cast(socket.socket, link.connection.sock), None
+    taken.settimeout(timeout_s)
+    return taken
+
+
 def request_json(method: str, path: str, body: object = None, *, patient: bool = False) -> Any:
     data = None if body is None else json.dumps(body).encode()
     return json.loads(request(method, path, data, patient=patient))

@@ -94,6 +94,18 @@ class Load:
             self.unfinished_bytes += size_bytes
 
 
+def passing_load(maps: Iterable[Load], overdraft_bytes: int) -> Load:
+    """What reading these maps will free: all of the largest's, and the overdraft of the others'.
+
+    Each map can overshoot by its running calls' results, so any number of them would have no bound.
+    """
+    unread = [each for each in maps if each.unread_bytes]
+    sizes = [each.unread_bytes + each.unfinished_bytes for each in unread]
+    size_bytes = min(sum(sizes), max(sizes, default=0) + overdraft_bytes)
+    unread_bytes = min(size_bytes, sum(each.unread_bytes for each in unread))
+    return Load(0, size_bytes, unread_bytes, size_bytes - unread_bytes)
+
+
 @dataclass(slots=True)
 class Tenant:
     total_bytes: int = 0

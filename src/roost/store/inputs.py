@@ -78,6 +78,18 @@ class JobInputs:
         own = [row for row in rows if (to_text(row[5]), to_text(row[6])) == (namespace, function)]
         return sorted(KeyedCall(row[0], *(t and to_text(t) for t in row[1:5])) for row in own)
 
+    async def count_succeeded_before(self, job: Job) -> int:
+        """How many of a keyed job's waiting inputs have succeeded under its key."""
+        query = f"SELECT idempotency_key FROM job_inputs WHERE {_OF_JOB} AND {_IN_STEP}"
+        count = stop = 0
+        while (start := await self._first_index(job, stop)) is not None:
+            stop = start + STEP
+            rows = await self._scan(query, job.namespace, job.id, start, stop)
+            if keys := [to_text(key) for (key,) in rows if key]:
+                calls = await self.keyed_calls(job.namespace, job.function, keys)
+                count += len({call.key for call in calls if call.status == "succeeded"})
+        return count
+
     async def borrowers(self, job: Job) -> list[str]:
         """The ids of the jobs with inputs that this job's calls serve."""
         query = (

@@ -16,6 +16,9 @@ PRIVATE_PATHS = ("/v1/sdk/", "/v1/data/links/")
 # How the refusal of a submission begins whose uploaded arguments have been deleted since.
 NO_BLOB = "there is no blob"
 
+# How often the server writes to the connection that a map's caller keeps open.
+PRESENCE_BEAT_S = 2.0
+
 PICKLE_MEDIA_TYPE = "application/vnd.roost.pickle"
 PROTOCOL_HEADER = "roost-protocol"
 OWN_PROTOCOL = f"{PROTOCOL} {__version__}"

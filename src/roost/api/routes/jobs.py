@@ -11,6 +11,7 @@ from starlette.responses import Response
 from roost.api.http.callers import Routes
 from roost.api.http.handling import json_response, query_count, query_flag, wait_s
 from roost.api.mount import ListedSchedule, Mount
+from roost.api.routes.job_callers import HeldOpen
 from roost.api.views.records import Json, instant
 from roost.controller.facade import Facade
 from roost.controller.jobs.status import JobSummary
@@ -55,6 +56,15 @@ class JobRoutes(Routes):
             }
         )
 
+    async def hold_open(self, request: Request) -> Response:
+        """Take the job's caller to be alive for as long as this request lasts."""
+        job = await self.controller.jobs.job(
+            await self._reaching(request), request.path_params["id"]
+        )
+        if job.caller != self.caller(request).token:
+            raise Forbidden(f"job {job.id} is another caller's")
+        return HeldOpen(self.controller, job)
+
     async def cancel(self, request: Request) -> Response:
         namespace, job_id = await self._reaching(request), request.path_params["id"]
         # If it has been retried, only its latest retry can be running.
@@ -74,13 +84,14 @@ class JobRoutes(Routes):
         namespace, jobs = await self._reaching(request), self.controller.jobs
         if request.query_params.keys() & {"version", "same_version"}:
             self.owner(request)
-        job = await jobs.retry(
+        job, skipped = await jobs.retry(
             namespace,
             request.path_params["id"],
             same_version=query_flag(request, "same_version"),
             version_id=request.query_params.get("version"),
         )
-        return json_response(job_view(await jobs.get(namespace, job.id)), 202)
+        view = job_view(await jobs.get(namespace, job.id))
+        return json_response(view | {"already_succeeded": skipped}, 202)
 
     async def schedules(self, request: Request) -> Response:
         namespace = self.owner(request).namespace

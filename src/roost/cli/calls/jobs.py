@@ -99,12 +99,7 @@ def retry(
         if no_wait:
             print_json(job) if as_json else print(job["id"])
             return
-        calls = counted(job["total"] - (job["missing"] or 0), "call")
-        code = "the same code as before" if job["version"] == old["version"] else "other code"
-        print(
-            f"Running {calls} again as job {job['id']}, with {code} (version {job['version']}).",
-            file=sys.stderr,
-        )
+        print(_what_runs(job, old), file=sys.stderr)
         try:
             job = _finished(job)
         except KeyboardInterrupt:
@@ -114,6 +109,22 @@ def retry(
             send("DELETE", f"/v1/sdk/runs/{run}")
         _print_job(job, as_json=as_json)
     raise Exit(job["status"] != "succeeded")
+
+
+def _what_runs(job: Json, old: Json) -> str:
+    """Say how many calls the retry `job` makes, and how many its key spares it."""
+    skipped, lines = job.get("already_succeeded", 0), []
+    if skipped:
+        lines.append(f"Skipping {counted(skipped, 'input')} that succeeded under the job's key.")
+    if count := job["total"] - (job["missing"] or 0) - skipped:
+        code = "the same code as before" if job["version"] == old["version"] else "other code"
+        lines.append(
+            f"Running {counted(count, 'call')} again as job {job['id']}, with {code} "
+            f"(version {job['version']})."
+        )
+    else:
+        lines.append(f"No call needs to run again; job {job['id']} takes those results.")
+    return "\n".join(lines)
 
 
 def _latest(job: Json) -> Json:

@@ -4,8 +4,8 @@ import asyncio
 import os
 import time
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
@@ -13,6 +13,7 @@ from roost.controller.apps.catalog import Catalog
 from roost.controller.calls.queries import Queries
 from roost.controller.jobs.feeder import Feeder
 from roost.controller.jobs.keyed import KeyedInputs
+from roost.controller.jobs.presence import Presence
 from roost.controller.jobs.status import JobSummary, summarise
 from roost.controller.records.room import Asking, Room
 from roost.controller.shell import Shell
@@ -27,8 +28,6 @@ from roost.store.interface import Store
 
 # A job's caller sends its inputs bit by bit, so the latest jobs are kept at hand.
 MAX_RECENT = 10_000
-# A job with nothing to run counts as running for this long after its caller last sent inputs.
-SENDING_S = 1.0
 POLL_S = 0.05
 RESULTS_A_PAGE = 512
 
@@ -52,10 +51,12 @@ class Jobs:
         self._store = store
         self._room = room
         self._recent: Latest[tuple[str, str], Job] = Latest(MAX_RECENT)
-        self._sent_s: Latest[tuple[str, str], float] = Latest(MAX_RECENT)
+        self._presence = Presence()
+        room.maps_with_readers = self._presence.connected_jobs
         self._retrying: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     async def restore(self) -> None:
+        self._presence.expect_returns()
         for job in await self._store.feeding_jobs():
             self.feeder.feed(job)
 
@@ -81,16 +82,32 @@ class Jobs:
     def note_sent(self, job: Job, total: int | None) -> None:
         """Record that inputs were accepted. With `total`, they were its last."""
         key = (job.namespace, job.id)
-        self._sent_s.keep(key, time.monotonic())
+        self._presence.expect(job)
         # A new job is saved only now, so that a refusal leaves nothing behind.
         if (total is not None and job.open) or key not in self._recent:
             self._change(events.InputsSent(job, total), job)
 
+    @asynccontextmanager
+    async def with_caller(self, job: Job) -> AsyncIterator[None]:
+        """Count the job's caller as alive, while its connection is open."""
+        connection = self._presence.connect(job)
+        try:
+            self._note_caller(job)
+            self._room.on_change()
+            yield
+        finally:
+            self._presence.disconnect(job, connection)
+        with suppress(Unavailable):
+            # Looked up again, since it may have been deleted meanwhile.
+            if known := await self._find(job.namespace, job.id):
+                self._note_caller(known)
+
     async def note_abandoned(self, namespace: str, job_id: str, caller: str | None) -> None:
         """If the job's own caller has left it, nobody is waiting for its unread results."""
-        self._sent_s.pop((namespace, job_id), None)
         with suppress(Unavailable):
             if (job := await self._find(namespace, job_id)) and job.caller == caller:
+                self._presence.forget(job)
+                self._note_caller(job)
                 await self._shell.commit()
                 await self._store.release_results(job)
                 if namespace in self._room.tight:
@@ -202,8 +219,11 @@ class Jobs:
 
     async def retry(
         self, namespace: str, job_id: str, *, same_version: bool, version_id: str | None = None
-    ) -> Job:
-        """A new job of the inputs that did not succeed, the last time that they were tried."""
+    ) -> tuple[Job, int]:
+        """A new job of the inputs that did not succeed, the last time that they were tried.
+
+        Also returns how many of them have since succeeded under the job's key, and will not run.
+        """
         first = (await self.attempts(namespace, job_id))[0]
         async with self._retrying.setdefault((namespace, first.id), asyncio.Lock()):
             job = (await self.attempts(namespace, job_id))[-1]
@@ -216,12 +236,13 @@ class Jobs:
             await self._shell.commit()
             if not (count := await self._store.inputs.copy_unsuccessful(job, again)):
                 raise InvalidInput(f"the inputs of job {job.id} have expired; run the map again")
+            skipped = await self._store.inputs.count_succeeded_before(again) if job.key else 0
             self._change(events.RetryJob(job, again, count), job, again)
             self.feeder.feed(again)
             if again.version not in {each.id for each in self._catalog.current.values()}:
                 self._catalog.supersede(again.version)
             await self._shell.commit()
-        return again
+        return again, skipped
 
     async def delete(self, namespace: str, job_id: str) -> list[Job]:
         """Delete and return the job's `attempts`, with their inputs, calls and results."""
@@ -275,9 +296,14 @@ class Jobs:
         self.feeder.feed(job)
 
     def _is_being_sent(self, job: Job) -> bool:
-        sent_s = self._sent_s.get((job.namespace, job.id))
-        is_recent = sent_s is not None and time.monotonic() < sent_s + SENDING_S
-        return job.open and not job.cancelled and is_recent
+        return job.open and not job.cancelled and self._presence.has_caller(job)
+
+    def _note_caller(self, job: Job) -> None:
+        """Store whether an open job's caller has left. A stopping server hangs up by itself."""
+        has_left = not self._presence.is_connected(job)
+        is_news = job.open and not job.cancelled and has_left != job.caller_left
+        if is_news and not self._view.is_draining:
+            self._change(events.CallerSeen(job, has_left), job)
 
     async def _find(self, namespace: str, job_id: str) -> Job | None:
         key = (namespace, job_id)

@@ -6,7 +6,7 @@ The retention's census gives true figures now and then. Between two, each commit
 import asyncio
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from roost.controller.records.full_store import why_full
@@ -18,7 +18,7 @@ from roost.records.calls import Record
 from roost.records.entities import Namespace
 from roost.scheduler.effects import Commit
 from roost.store.blobs.files import Blobs
-from roost.store.census import Census, State
+from roost.store.census import Census, Load, State, passing_load
 
 RECORD_BYTES = KB
 # From here on maps wait for their readers, which leaves room for the calls that are running.
@@ -88,6 +88,8 @@ class Room:
         self.tight: set[str] = set()
         # Told when the jobs that are paused or have a backlog may have changed.
         self.on_change: Callable[[], None] = lambda: None
+        # Gives a tenant's jobs whose callers are known to be alive.
+        self.maps_with_readers: Callable[[str], Iterable[str]] = lambda _: ()
         # A change takes effect with the next census.
         self.capacity = on_large_disk(max_bytes)
         self._max_bytes = max_bytes
@@ -141,8 +143,11 @@ class Room:
     def check(self, namespace: str, batch: Sequence[Payload], asking: Asking) -> None:
         """Raise Busy while room may come, and then StoreFull."""
         tenant, limit_bytes = self._census.tenants[namespace], self._limit_bytes(namespace)
-        needed = tenant.needed
-        if needed.size_bytes < limit_bytes:
+        if (needed_bytes := tenant.needed.size_bytes) < limit_bytes:
+            return
+        needed_bytes -= self._being_read(namespace, but=asking.job).size_bytes
+        if needed_bytes < limit_bytes:
+            self._full_since_s.pop(namespace, None)
             return
         own = tenant.load_of(asking.job, asking.job_key)
         parts = {part for each in batch for part in each.parts}
@@ -151,14 +156,14 @@ class Room:
         allowed_bytes = SMALL_CALL_BYTES * (own.calls + len(batch))
         is_small = (asking.is_begun or own.calls) and with_batch_bytes <= allowed_bytes
         most_bytes = self._limits(namespace).with_overdraft_bytes
-        if is_small and needed.size_bytes < most_bytes:
+        if is_small and needed_bytes < most_bytes:
             return
         cause = self._why_full(namespace)
         now_s = time.monotonic()
         is_draining = self._lasting_bytes(namespace) < (most_bytes if is_small else limit_bytes)
         patience_s = DRAINING_PATIENCE_S if is_draining and not asking.is_nested else PATIENCE_S
         # A map makes room itself, however slowly it is read.
-        if now_s < self._full_since_s.setdefault(namespace, now_s) + patience_s or own.unread_bytes:
+        if own.unread_bytes or now_s < self._full_since_s.setdefault(namespace, now_s) + patience_s:
             raise Busy(cause)
         self._blobs.note_used(each.blob for payload in batch for each in payload.blobs)
         self.wants_sweep.set()
@@ -290,12 +295,22 @@ class Room:
         return own.finished_bytes > small_bytes or self.is_overdrawn(namespace)
 
     def _lasting_bytes(self, namespace: str) -> int:
-        """What the tenant will still need, at the least, when its unfinished calls have run."""
+        """What the tenant will still need, at the least, once calls have run and maps are read."""
         finished_bytes = self._census.tenants[namespace].needed.finished_bytes
+        finished_bytes -= self._being_read(namespace).unread_bytes
         limits = self._limits(namespace)
         # A job's first few results say too little of the rest.
         is_known = finished_bytes >= min(limits.needed_bytes // 4, self.capacity.overdraft_bytes)
         return finished_bytes + (limits.growing_bytes if is_known else 0)
+
+    def _being_read(self, namespace: str, *, but: str | None = None) -> Load:
+        """The unread results and waiting calls of the tenant's maps that have a live reader.
+
+        Other work must not wait for that room, since the reader may be waiting for that work.
+        """
+        by_job, maps = self._census.tenants[namespace].by_job, self.maps_with_readers(namespace)
+        loads = [by_job[job] for job in maps if job != but and job in by_job]
+        return passing_load(loads, self.capacity.overdraft_bytes)
 
     def _why_full(self, namespace: str) -> str:
         tenant, limit_bytes = self._census.tenants[namespace], self._limit_bytes(namespace)

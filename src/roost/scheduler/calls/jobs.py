@@ -9,6 +9,7 @@ from roost.records.entities import Job
 from roost.scheduler.calls import admission, lifecycle
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.events import (
+    CallerSeen,
     CancelJob,
     InputsLost,
     InputsSent,
@@ -49,6 +50,11 @@ def unreceived(job: Job, inputs: Sequence[JobInput]) -> list[JobInput]:
 def note_sent(state: State, event: InputsSent) -> None:
     if event.total is not None and event.job.open:
         event.job.open, event.job.total = False, event.total
+    state.journal.save_job(event.job)
+
+
+def note_caller(state: State, event: CallerSeen) -> None:
+    event.job.caller_left = event.has_left
     state.journal.save_job(event.job)
 
 

@@ -7,10 +7,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 from roost.model.calls import format_id
-from roost.model.errors import Busy, NotFound, RoostError
+from roost.model.errors import Busy, NotFound, RoostError, StoreFull
 from roost.model.limits import MAX_CALLS_PER_REQUEST
 from roost.model.release import __version__
 from roost.sdk.calls.arguments import Arguments, Encoder, Split, inline_bytes
+from roost.sdk.calls.presence import show_all
 from roost.sdk.calls.target import Target, new_key
 from roost.sdk.calls.uploads import Upload
 from roost.sdk.context import context
@@ -111,6 +112,11 @@ def submit(
     except NotFound as error:
         if str(error).startswith("no route"):
             raise server_too_old(client=__version__, server=FIRST_RELEASE) from None
+        raise
+    except (Busy, StoreFull) as error:
+        # What fills the store may be the results of a map in whose loop this call is made.
+        if show_all():
+            raise Busy(str(error)) from None
         raise
     reply, outcomes = _read_reply(body)
     context.term = reply["term"]

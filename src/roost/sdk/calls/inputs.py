@@ -17,6 +17,7 @@ from roost.model.settings.options import check_key, check_option
 from roost.model.text import counted
 from roost.sdk.calls import client
 from roost.sdk.calls.arguments import Arguments, Encoder, Split, inline_bytes
+from roost.sdk.calls.presence import Presence
 from roost.sdk.calls.target import Target, new_key
 from roost.sdk.outcome import Outcome
 
@@ -73,6 +74,7 @@ class Inputs:
             raise InvalidInput("options(key=) is for one call; give a map its key with map(key=)")
         check_option("max_concurrency", max_concurrency)
         self.job_id = new_key()
+        self.presence = Presence(self.job_id)
         self.target = target
         self.key = None if key is None else check_key(key)
         hint = min(operator.length_hint(each, -1) for each in iterables)
@@ -148,6 +150,10 @@ class Inputs:
             self.unsent.popleft().arguments = b""
         self.is_complete = last and count == len(items)
         self.from_older_code += accepted.from_older_code
+        if self.target.inline is None:
+            self.presence.begin()
+        if not self.is_complete:
+            self.presence.show()
         return items, accepted
 
     def blame(self, error: Exception, item: Item) -> None:
@@ -159,6 +165,7 @@ class Inputs:
         annotate(error, note, roost_index=item.index, roost_input=given, roost_job=self.job_id)
 
     def close(self) -> None:
+        self.presence.end()
         if self._digests is not None:
             self._digests.close()
 

@@ -3,6 +3,7 @@
 All of it happens in the caller's thread, so an input may be a generator over a database cursor.
 """
 
+import os
 import time
 import warnings
 from collections import deque
@@ -12,7 +13,7 @@ from itertools import islice
 from typing import Any
 
 from roost.model.errors import Busy, InvalidInput, StoreFull
-from roost.model.limits import MB
+from roost.model.limits import KB, MB
 from roost.sdk.calls import client
 from roost.sdk.calls.inputs import Inputs, Item, say_from_older_code
 from roost.sdk.calls.progress import Progress
@@ -29,6 +30,8 @@ BATCH_CALLS = 256
 POLLED_CALLS = 512
 # Also how often the progress line is redrawn.
 POLL_WAIT_S = 0.5
+# Results of this size can fill a store, which then needs to know whether they have a reader.
+LARGE_RESULT_BYTES = 64 * KB
 
 
 class MapResults(Iterator[Any]):
@@ -77,6 +80,8 @@ class Mapper:
         self._window_bytes = 0
         self._unfinished: dict[str, Item] = {}
         self._batch_calls = BATCH_CALLS
+        # Of the process that last went on with it. A fork that only exits must not cancel it.
+        self._pid = 0
 
     def results(self) -> Generator[Any, None, None]:
         window, inputs = self._window, self._inputs
@@ -96,14 +101,15 @@ class Mapper:
             is_cut_short = self._unfinished or (inputs.is_begun and not inputs.is_complete)
             # A large result is read only when it is yielded.
             has_unread = any(isinstance(i.outcome, Outcome) and not i.outcome.data for i in window)
-            if (is_cut_short or has_unread) and inputs.target.inline is None:
+            is_ours = inputs.target.inline is None and self._pid == os.getpid()
+            if (is_cut_short or has_unread) and is_ours:
                 client.cancel_submitted(inputs.job_id)
         if inputs.error is not None:
             # The inputs before it have had their results.
             raise inputs.error
 
     def _advance(self) -> None:
-        unsent = self._inputs.unsent
+        unsent, self._pid = self._inputs.unsent, os.getpid()
         if not unsent and self._has_room():
             self._gather()
         held = bool(unsent) and not self._send()
@@ -166,6 +172,8 @@ class Mapper:
         if isinstance(outcome, Outcome):
             item.size_bytes += len(outcome.data or b"")
             self._window_bytes += len(outcome.data or b"")
+            if _is_large(outcome):
+                self._inputs.presence.show()
         self._progress.count(failed=isinstance(outcome, Exception) or outcome.status != "succeeded")
 
     def _result(self, item: Item) -> Any:
@@ -180,3 +188,7 @@ class Mapper:
             if self._return_exceptions:
                 return error
             raise
+
+
+def _is_large(outcome: Outcome) -> bool:
+    return outcome.data is None or len(outcome.data) >= LARGE_RESULT_BYTES
