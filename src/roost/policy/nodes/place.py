@@ -1,6 +1,7 @@
 """One choice of node: filter, then score, and keep the reasons."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from heapq import nsmallest
 from itertools import chain, islice
 from random import Random
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from roost.policy.nodes.admission import Refusal, Room, admit
 from roost.policy.nodes.locality import PASSING_LIMITS, has_input, waiting_slowdown
 from roost.policy.nodes.scoring import Policy, Ring
 from roost.policy.nodes.state import NodeState, Request
+from roost.policy.nodes.transfers import held_bytes
 
 # Scores are log slowdowns, so this is a difference of 0.1%.
 SCORE_DIGITS = 3
@@ -18,6 +20,7 @@ MAX_KEPT_CANDIDATES = 16
 # Scoring hundreds of nodes would take longer than a warm call. The best of a few is nearly as good,
 # and all are still tried before a call is made to wait.
 SHORTLISTED_WARM, SHORTLISTED_LOADED, SHORTLISTED_ANY = 10, 6, 16
+SHORTLISTED_HOLDERS = 8
 FIRST_TRIED_WARM = 2
 SHORTLIST_ABOVE_NODES = SHORTLISTED_WARM + SHORTLISTED_LOADED + SHORTLISTED_ANY
 # These rule a node out, and so say less about a wait than the limits of the nodes that remain.
@@ -128,4 +131,17 @@ def _shortlists(nodes: Sequence[NodeState], request: Request, rng: Random) -> It
     loaded = [i for i, node in enumerate(nodes) if image in node.loaded]
     few += islice(warm, SHORTLISTED_WARM - FIRST_TRIED_WARM)
     few += rng.sample(loaded, min(SHORTLISTED_LOADED, len(loaded)))
+    if request.values:
+        few += _best_holders(nodes, request)
     yield sorted({*few, *rng.sample(range(count), SHORTLISTED_ANY)})
+
+
+def _best_holders(nodes: Sequence[NodeState], request: Request) -> list[int]:
+    """The nodes that hold the most of the call's large values, the least busy first."""
+    held = held_bytes(request.values)
+    ranks = (
+        (-held[node.info.name], len(node.busy) / node.info.cores, position)
+        for position, node in enumerate(nodes)
+        if node.info.name in held
+    )
+    return [position for _, _, position in nsmallest(SHORTLISTED_HOLDERS, ranks)]

@@ -18,6 +18,7 @@ from roost.policy.nodes.happiness import (
 )
 from roost.policy.nodes.locality import has_input, moving_slowdown
 from roost.policy.nodes.state import NodeState, Request
+from roost.policy.nodes.transfers import transfer_slowdown
 
 Terms = dict[str, float]
 
@@ -38,6 +39,8 @@ class Policy:
     shortlists = False
     # Whether it would choose the same warm worker again for as long as nothing else changes.
     repeats = False
+    # Whether a call may wait, or be overtaken, to run where its large values are.
+    follows_data = False
 
     def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
         raise NotImplementedError
@@ -48,10 +51,13 @@ class Policy:
 
 
 class Happiness(Policy):
-    """ΔΣ ln h − marginal disk and network cost − ln(1 + start / run): all are log slowdowns."""
+    """ΔΣ ln h − marginal disk and network cost − ln(1 + transfer / run) − ln(1 + start / run).
+
+    All are log slowdowns.
+    """
 
     name = "happiness"
-    gates_cpu = shortlists = repeats = True
+    gates_cpu = shortlists = repeats = follows_data = True
 
     def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
         wanted_cores = min(request.assumed_cores, len(node.info.cpus))
@@ -67,6 +73,8 @@ class Happiness(Policy):
             terms["network"] = -marginal_cost(node.net_load(), net, max(net, node.net_bytes_per_s))
         if request.kind.input_at and not has_input(node, request):
             terms["input"] = -moving_slowdown(node, request)
+        if request.values and (slowdown := transfer_slowdown(node, request)):
+            terms["transfer"] = -slowdown
         if room.start != "warm":
             start_s = request.fork_s if room.start == "fork" else request.cold_s
             terms["start"] = -math.log1p(start_s / request.run_s)

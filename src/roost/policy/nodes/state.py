@@ -6,7 +6,7 @@ measured it. Otherwise a burst would see one stale picture and pile onto one nod
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -42,6 +42,14 @@ class WorkerKind(NamedTuple):
     input_bytes: float | None = None
 
 
+class Value(NamedTuple):
+    """A large value that a call needs."""
+
+    size_bytes: int
+    # By the name of each node that has it or is fetching it: when it should be there.
+    holders: Mapping[str, float]
+
+
 @dataclass(slots=True)
 class Request:
     """What one call is predicted to need."""
@@ -73,6 +81,8 @@ class Request:
     namespace: str = ""
     # The nodes whose disks have just had no room for its arguments, each with its reason.
     no_room_on: dict[str, str] | None = None
+    # Its large values. Empty where all nodes read them from one folder.
+    values: Sequence[Value] = ()
 
     @property
     def assumed_cores(self) -> float:

@@ -3,7 +3,8 @@
 Each kind of worker has a lane of its own, first come first served, and lanes take turns. Nested
 calls have lanes apart and go first, because their parents hold workers until they finish. A lane
 with nothing running becomes overdue: it then passes the CPU gate, and if it lacks memory it
-reserves a node, so that smaller calls cannot overtake it for ever.
+reserves a node, so that smaller calls cannot overtake it for ever. Within a lane, only a call
+whose data is on a node with room overtakes another (`near_data`).
 
 Calls with an SLO have lanes of their own, which go by their deadlines and before best effort.
 """
@@ -18,9 +19,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 from roost.model.nodes import Candidate, Placement
 from roost.policy.nodes.admission import Room
-from roost.policy.nodes.place import place
+from roost.policy.nodes.near_data import NearData
+from roost.policy.nodes.place import Decision, place
 from roost.policy.nodes.scoring import Policy
-from roost.policy.nodes.state import NodeState, Request, WorkerKind, workers_of
+from roost.policy.nodes.state import NodeState, Request, Value, WorkerKind, workers_of
 from roost.policy.shares.deadlines import queue_key
 
 OVERDUE_AFTER_S = 1.0
@@ -60,6 +62,8 @@ class Lane(Generic[T]):
     # The last decision that left its first call waiting.
     held: Placement | None = None
     held_at_s: float = -math.inf
+    # The first call, if it has stayed back for a node that holds its data, and since when.
+    staying: tuple[T, float] | None = None
 
 
 class Grant(NamedTuple, Generic[T]):
@@ -73,11 +77,17 @@ class Grant(NamedTuple, Generic[T]):
 
 class Turns(Generic[T]):
     def __init__(
-        self, policy: Policy, rng: Random, deadline_s: Callable[[T], float | None] = lambda _: None
+        self,
+        policy: Policy,
+        rng: Random,
+        deadline_s: Callable[[T], float | None] = lambda _: None,
+        values_of: Callable[[T], Sequence[Value] | None] = lambda _: None,
     ) -> None:
+        """`values_of` gives a call's large values, or None if the call may not overtake."""
         self.policy = policy
         self.lanes: dict[tuple[WorkerKind, int, Cap | None, Urgency], Lane[T]] = {}
         self._deadline_s = deadline_s
+        self._values_of = values_of
         self._rng = rng
         self._turn = 0
         self._last_chosen = -1
@@ -147,6 +157,10 @@ class Turns(Generic[T]):
             placement, chosen = place(
                 self.policy, nodes, request, now_s, self._rng, self._last_chosen, reservations
             )
+            if request.values and chosen is not None and self.policy.follows_data:
+                request, (placement, chosen) = self._follow_data(
+                    lane, nodes, request, Decision(placement, chosen), now_s, reservations
+                )
             if chosen is None:
                 lane.held, lane.held_at_s = placement, now_s
                 if request.overdue:
@@ -161,6 +175,31 @@ class Turns(Generic[T]):
             yield Grant(lane, request, nodes[self._last_chosen], room, placement, size)
             if lane.calls:
                 line.append(lane)
+
+    def _follow_data(
+        self,
+        lane: Lane[T],
+        nodes: Sequence[NodeState],
+        request: Request,
+        decision: Decision,
+        now_s: float,
+        reservations: dict[str, str],
+    ) -> tuple[Request, Decision]:
+        """Review the choice for a lane's first call. A call that overtakes it is put in front."""
+        first, calls = lane.calls[0], lane.calls
+        since_s = lane.staying[1] if lane.staying and lane.staying[0] is first else now_s
+        position, request, decision = NearData(
+            nodes,
+            now_s,
+            reservations,
+            lambda position: self._values_of(calls[position]),
+            lambda other: place(self.policy, nodes, other, now_s, self._rng, -1, reservations),
+        ).choose(request, decision, since_s)
+        lane.staying = (first, since_s) if position or decision.chosen is None else None
+        if position:
+            calls.appendleft(calls[position])
+            del calls[position + 1]
+        return request, decision
 
     def _rank(self, lane: Lane[T], now_s: float) -> tuple[int, float]:
         return queue_key(self._deadline_s(lane.calls[0]), lane.served_s, now_s)
