@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from roost.model.apps import Code, FunctionSpec, Manifest
-from roost.model.calls import DEFAULT_NAMESPACE, Encoding, Failure, Payload, Start, Stream
+from roost.model.calls import DEFAULT_NAMESPACE, Encoding, Failure, Payload, Start, Stream, Transfer
 from roost.model.nodes import NodeInfo, NodeReport
 from roost.model.settings.variables import Variables
 from roost.model.shares import BEST_EFFORT, Claim
@@ -82,6 +82,8 @@ class Outcome(Struct, frozen=True):
     # The CPUs and memory nodes that its worker was pinned to.
     pin: tuple[str, str] | None = None
     cpu_weight: float | None = None
+    # Set by a node with a cache of its own, for a call with large values.
+    transfer: Transfer | None = None
 
 
 class Load(Message, frozen=True):
@@ -247,6 +249,8 @@ class Heartbeat(Message, frozen=True):
     report: NodeReport
     # It is about to stop, and wants no more calls.
     leaving: bool = False
+    # The digests of the values that have left its cache, or failed to arrive, since the last one.
+    dropped: tuple[str, ...] = ()
 
 
 class Loaded(Message, frozen=True):

@@ -66,6 +66,13 @@ class Timing(NamedTuple):
     run_s: float | None = None
 
 
+class Transfer(NamedTuple):
+    """A call's large values: the bytes fetched for it, and those that its node did not lack."""
+
+    moved_bytes: int
+    avoided_bytes: int
+
+
 class LogChunk(NamedTuple):
     """Text that a call wrote. Ids rise with time, so they serve as a cursor."""
 

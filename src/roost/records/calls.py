@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from roost.model.calls import Encoding, Failure, LogChunk, Payload, Start, Status, Timing
+from roost.model.calls import Encoding, Failure, LogChunk, Payload, Start, Status, Timing, Transfer
 from roost.model.nodes import Placement
 from roost.model.shares import Share
 from roost.model.split.abacus import Move
@@ -73,6 +73,7 @@ class Record(Struct, omit_defaults=True):
     warmth_reason: str | None = None
     timing: Timing | None = None
     usage: Usage | None = None
+    transfer: Transfer | None = None
     placement: Placement | None = None
     # The last decision that kept it, or the call ahead of it, waiting.
     held: Placement | None = None

@@ -34,6 +34,7 @@ def check(state: State) -> None:
     for node in state.nodes:
         _check_node(state, node, slots)
     assert list(state.by_name.values()) == state.nodes, "the nodes' two lists differ"
+    state.whereabouts.check(state.by_name)
 
 
 def _check_call(state: State, call: LiveCall) -> None:

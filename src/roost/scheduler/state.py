@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from operator import attrgetter
 from random import Random
 from traceback import format_exception
@@ -21,6 +22,7 @@ from roost.policy.nodes.state import NodeState, WorkerKind, WorkerState
 from roost.policy.nodes.turns import Grant, Lane, Turns
 from roost.records.entities import Namespace
 from roost.scheduler.apps import Apps
+from roost.scheduler.calls import transfers
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.effects import Effect, Level, Log, Report, Send
 from roost.scheduler.events import Key, Now, WarmVersion
@@ -28,6 +30,7 @@ from roost.scheduler.journal import Journal
 from roost.scheduler.profiles import Profiles
 from roost.scheduler.settings import SchedulerSettings
 from roost.scheduler.shares import Shares
+from roost.scheduler.values import Whereabouts
 from roost.scheduler.workers.activity import Activities
 
 if TYPE_CHECKING:
@@ -150,8 +153,10 @@ class State:
         self.last_id = 0
 
         self.calls: dict[int, LiveCall] = {}
+        self.whereabouts = Whereabouts()
+        values_of = partial(transfers.values_if_free, self.whereabouts)
         self.turns: Turns[LiveCall] = Turns(
-            settings.policy, self.rng, attrgetter("priority_deadline_s")
+            settings.policy, self.rng, attrgetter("priority_deadline_s"), values_of
         )
         self.shortlist: Shortlist[LiveCall] = Shortlist()
         self.kinds = Latest[tuple[str, str, int | None], WorkerKind](MAX_REMEMBERED_KINDS)

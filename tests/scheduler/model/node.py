@@ -8,6 +8,7 @@ from roost.model.limits import MB
 from roost.model.nodes import NodeReport, WorkerReport
 from roost.scheduler.calls.call import LiveCall
 from scheduler.model.scenario import CALLEES
+from scheduler.model.witness import LARGE_VALUES
 
 KILLED = Failure("crash", "the worker was killed")
 NODE_STOPPED = Failure("node_lost", "its node was stopped")
@@ -56,7 +57,9 @@ class Node:
             for each in self.workers.values()
         ]
         report = NodeReport(tuple(workers), disk_full=self.disk_full)
-        self.send(m.Heartbeat(self.info, report, self.is_stopped))
+        # Whether or not it had them, since the scheduler must bear a wrong table.
+        dropped = tuple(part.blob for part in LARGE_VALUES[len(workers) :: 3])
+        self.send(m.Heartbeat(self.info, report, self.is_stopped, dropped))
 
     def receive(self, message):
         worker = self.workers.get(getattr(message, "worker", None))

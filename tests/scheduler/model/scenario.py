@@ -53,6 +53,8 @@ class Scenario:
         theme = rng.choice(THEMES)
         self.in_cluster = "cluster" in theme or ("embedded" not in theme and rng.random() < 0.35)
         self.traits = {each for each in TRAITS if each in theme or rng.random() < 0.4}
+        # Not drawn, so that the recorded histories of other seeds stay as they are.
+        self.has_large_values = seed % 4 == 1
         self.policy = rng.choice((Happiness, Happiness, FewestInFlight, RoundRobin))
         self.nodes = [
             NodeInfo(f"node-{n}", (0,), rng.choice((1, 2)), 1000 * MB, rng.choice((2, 8)), 1e8, 1e8)

@@ -3,7 +3,10 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from roost.model.calls import Payload
+from roost.model.calls import Part, Payload
+
+# At the nodes' speed, from far less than a call's time to far more.
+LARGE_VALUES = [Part(f"blob-{n}", size) for n, size in enumerate((10**5, 10**7, 10**8, 10**9))]
 
 
 class BrokenPromise(Exception):
@@ -31,6 +34,7 @@ class Input:
     may_be_cancelled: bool = False
     # The calls whose results it takes.
     refs: tuple = ()
+    parts: tuple = ()
 
     @property
     def result(self):
@@ -38,11 +42,12 @@ class Input:
 
     @property
     def arguments(self):
-        return self.result._replace(refs=self.refs)
+        return self.result._replace(parts=self.parts, refs=self.refs)
 
 
 class Witness:
-    def __init__(self):
+    def __init__(self, *, has_large_values):
+        self._large_values = LARGE_VALUES if has_large_values else ()
         self.inputs = []
         self.secret = self.ended_attempts = 0
         # Whether anything has been lost that could leave an attempt's fate unknown.
@@ -59,7 +64,10 @@ class Witness:
         self._undone = set()
 
     def new_input(self, retries):
-        self.inputs.append(Input(len(self.inputs), retries, self.secret))
+        # Inputs take each subset in turn, in an order that mixes them.
+        subset = 7 * len(self.inputs)
+        parts = tuple(part for n, part in enumerate(self._large_values) if subset >> n & 1)
+        self.inputs.append(Input(len(self.inputs), retries, self.secret, parts=parts))
         return self.inputs[-1]
 
     def input_with(self, arguments):
@@ -134,6 +142,9 @@ class Witness:
             if not lane.calls or (lane.cap and lane.running >= lane.cap[1]):
                 continue
             call = lane.calls[0]
+            # It may wait for the busy node that holds its data.
+            if lane.staying and lane.staying[0] is call and any(n.busy for n in view.nodes):
+                continue
             if call.room_search and call.room_search.avoided(now_s).keys() >= set(free):
                 continue
             workers = (each for node in view.nodes for each in node.workers.values())

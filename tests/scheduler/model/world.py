@@ -30,7 +30,7 @@ class World:
         self.failing_commits = 0
         self.has_slow_store = "slow_store" in scenario.traits
         self.is_settling = False
-        self.witness = Witness()
+        self.witness = Witness(has_large_values=scenario.has_large_values)
         self.store = Store(self.witness)
         self.store.profiles |= scenario.profiles()
         self.apps = Catalog(self.witness)

@@ -23,6 +23,7 @@ def submit(state: State, event: Submit) -> list[LiveCall]:
         standing is None
         or (state.running or state.queued or state.backing_off or event.paused)
         or (what.job or what.parent or what.slo or what.memory_mb or len(event.batch) > 1)
+        or (state.in_cluster and (event.batch[0].blob or event.batch[0].parts))
         or state.now.warmth_s >= standing.until_s
         or event.batch[0].refs
     ):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from roost.model.calls import Failure, format_id
+from roost.model.calls import Failure, Part, format_id
 from roost.model.shares import Share
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.policy.nodes.turns import Lane
@@ -62,6 +62,8 @@ class LiveCall:
     alone: bool = False
     # Set once a node's disk has had no room for its arguments.
     room_search: RoomSearch | None = None
+    # The large values by which it is placed, once they have been needed.
+    priced: tuple[Part, ...] | None = None
     # Its caller waits for it, and could have made it without the controller if they were fused.
     fusable: bool = False
     # It has made short calls that fusion would have sped up.

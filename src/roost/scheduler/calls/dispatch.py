@@ -10,7 +10,7 @@ from roost.policy.nodes.profile import UNKNOWN_RUN_S, expected_run_s
 from roost.policy.nodes.state import Request
 from roost.policy.nodes.turns import BATCH_S, Grant, Lane, gathers
 from roost.records.calls import Holder
-from roost.scheduler.calls import lifecycle
+from roost.scheduler.calls import lifecycle, transfers
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import RUNNING
 from roost.scheduler.effects import Send
@@ -73,6 +73,10 @@ def _predict(state: State, lane: Lane[LiveCall]) -> Request | None:
     request = state.profiles.predict(namespace, lane.kind, state.now_s, nested=lane.depth > 0)
     if (search := lane.calls[0].room_search) is not None:
         request.no_room_on = search.avoided(state.now_s)
+    # Outside a cluster, all nodes read large values from the controller's own folder.
+    arguments = lane.calls[0].stored.arguments
+    if state.in_cluster and arguments and (arguments.blob or arguments.parts):
+        request.values = transfers.values_of(state.whereabouts, lane.calls[0])
     if state.draining and not request.nested:
         is_known = request.run_s != UNKNOWN_RUN_S
         if not is_known or state.now_s + 2 * request.run_s > state.start_until_s:
@@ -104,10 +108,10 @@ def _grant(state: State, grant: Grant[LiveCall]) -> None:
     if room.evict or room.unload:
         cold_start_reasons.note_evictions(state, room, lane.kind)
         pool.make_room(state, node, room)
-    elif state.queued == 1 and not state.running and room.worker is not None:
+    elif state.queued == 1 and not (state.running or request.values) and room.worker is not None:
         _let_stand(state, grant, claim)
 
-    calls = [lane.calls.popleft()] if max_calls == 1 else _take_batch(lane, max_calls)
+    calls = [lane.calls.popleft()] if max_calls == 1 else _take_batch(state, grant)
     state.queued -= len(calls)
     try:
         worker_id = _send(state, grant, calls, claim, spec)
@@ -188,10 +192,13 @@ def _begin_attempts(
         # After a crash, a record that still said `queued` would run the call a second time, as
         # would a client that sends it again and finds no record.
         stored_first = stored_first or call.in_store or record.idempotency_key is not None
-        assert call.stored.arguments is not None
+        arguments = call.stored.arguments
+        assert arguments is not None
+        if holder is not None and (arguments.blob or arguments.parts):
+            state.whereabouts.expect(node, arguments.blobs, state.now_s)
         attempts.append(
             Attempt(
-                record.id, call.stored.arguments, record.reply, record.timeout_s, record.called_by,
+                record.id, arguments, record.reply, record.timeout_s, record.called_by,
                 record.attempts, record.job, record.job_index,
             )
         )  # fmt: skip
@@ -200,12 +207,17 @@ def _begin_attempts(
     return attempts, stored_first
 
 
-def _take_batch(lane: Lane[LiveCall], max_calls: int) -> list[LiveCall]:
+def _take_batch(state: State, grant: Grant[LiveCall]) -> list[LiveCall]:
+    lane, _, node, _, _, max_calls = grant
     calls = [lane.calls.popleft()]
-    size_bytes = _inline_bytes(calls[0])
+    size_bytes, fetched_bytes = _inline_bytes(calls[0]), 0
     while len(calls) < max_calls and not (calls[0].alone or lane.calls[0].alone):
         size_bytes += _inline_bytes(lane.calls[0])
-        if size_bytes > MAX_BATCH_BYTES:
+        arguments = lane.calls[0].stored.arguments
+        if node.life is not None and arguments and (arguments.blob or arguments.parts):
+            fetched_bytes += transfers.added_bytes(state.whereabouts, node, calls[-1], arguments)
+        # A batch begins once all its values are there, and a call left out gets its own choice.
+        if size_bytes > MAX_BATCH_BYTES or fetched_bytes > BATCH_S * node.net_bytes_per_s:
             break
         calls.append(lane.calls.popleft())
     return calls

@@ -3,7 +3,7 @@
 from roost.bus.messages import NoRoom, Outcome, Progress
 from roost.model.calls import Timing
 from roost.policy.retries import backoff_s
-from roost.scheduler.calls import admission, lifecycle, queues
+from roost.scheduler.calls import admission, lifecycle, queues, transfers
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.room_search import FIRST_REST_S, PATIENCE_S, RoomSearch
 from roost.scheduler.calls.states import CANCELLING, RUNNING
@@ -66,6 +66,9 @@ def _end_attempt(state: State, call: LiveCall, outcome: Outcome) -> None:
     if call.reservation is not None or not state.profiles.passes_over(key, outcome, state.now_s):
         _learn(state, call, outcome)
         state.profiles.learn(key, outcome, queue_s, state.now_s)
+    arguments, value = call.stored.arguments, outcome.value
+    if (arguments and (arguments.blob or arguments.parts)) or (value and value.blob):
+        transfers.note_outcome(state.whereabouts, call, outcome)
     queues.release(state, call)
     if record.started_at is not None:
         record.started_at += outcome.delay_s

@@ -47,6 +47,8 @@ def on_heartbeat(state: State, message: Heartbeat) -> None:
         return
     node = _add(state, message.info)
     node.draining |= message.leaving
+    if message.dropped:
+        state.whereabouts.drop(name, message.dropped)
     _log_changes(state, node, report)
     state.profiles.zygote_bytes.update(report.loaded)
     running: dict[Key, list[tuple[WorkerState, WorkerReport]]] = {}
@@ -134,6 +136,7 @@ def _lose(state: State, node: NodeState, how: str, undelivered_from: int | None 
         state.log("warning", "node_lost", f"{name} {how}", node=name)
     del state.by_name[name], state.silent_ticks[name]
     state.nodes[:] = state.by_name.values()
+    state.whereabouts.forget_node(name)
     _note_disks(state)
     lifecycle.on_node_lost(state, node, f"{name} {how}", undelivered_from)
     prewarm.on_node_lost(state, node)

@@ -1,13 +1,30 @@
-"""Takes a call's large values out of its node's cache, for `keep_payloads=False` or for room."""
+"""Follows calls' large values through their node's cache, and tells the controller of them.
+
+They are taken out as a call ends, for `keep_payloads=False` or for room.
+"""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from roost.bus.messages import Dispatch, Progress, ToController, ToNode
+from msgspec.structs import replace
+
+from roost.bus.messages import Dispatch, Heartbeat, Outcome, Progress, ToController, ToNode
+from roost.model.calls import Part, Transfer
 from roost.model.latest import Latest
 from roost.store.blobs.cache import BlobCache
 
 # Far more than a node has at once. A worker's last outcome can come after the news of its end.
 MAX_REMEMBERED_WORKERS = 65_536
+# 66 KB of a heartbeat. The rest go with the next ones.
+MAX_DROPS_PER_HEARTBEAT = 1024
+
+
+class _Arguments(NamedTuple):
+    """One attempt's distinct large values."""
+
+    parts: list[Part]
+    # Those that were neither here nor being fetched for another call when it came.
+    missing: list[Part]
 
 
 class CachedValues:
@@ -17,8 +34,8 @@ class CachedValues:
         self._cache = cache
         self._send = send
         self._unkept_workers: Latest[int, None] = Latest(MAX_REMEMBERED_WORKERS)
-        # The digests of large arguments, by worker and call.
-        self._arguments: dict[tuple[int, int], list[str]] = {}
+        # By worker and call.
+        self._arguments: dict[tuple[int, int], _Arguments] = {}
 
     def note_received(self, message: ToNode) -> None:
         if not isinstance(message, Dispatch):
@@ -28,21 +45,40 @@ class CachedValues:
             self._unkept_workers.keep(worker, None)
         for attempt in message.attempts:
             if (blobs := attempt.arguments.blobs) and (worker, attempt.call) not in self._arguments:
-                self._arguments[worker, attempt.call] = [each.blob for each in blobs]
-                for each in blobs:
-                    self._cache.use(each.blob)
+                parts, missing = list(dict.fromkeys(blobs)), []
+                for each in parts:
+                    if self._cache.use(each.blob) and not self._cache.is_here(each.blob):
+                        missing.append(each)
+                self._arguments[worker, attempt.call] = _Arguments(parts, missing)
 
     def send(self, message: ToController) -> None:
+        if isinstance(message, Progress) and self._arguments:
+            outcomes = [self._with_transfer(message.worker, each) for each in message.outcomes]
+            message = replace(message, outcomes=outcomes)
+        elif isinstance(message, Heartbeat):
+            message = replace(message, dropped=self._cache.take_dropped(MAX_DROPS_PER_HEARTBEAT))
         self._send(message)
         if isinstance(message, Progress):
             self._end_calls(message)
+
+    def _with_transfer(self, worker: int, outcome: Outcome) -> Outcome:
+        if (arguments := self._arguments.get((worker, outcome.call))) is None:
+            return outcome
+        # A value that never arrived was neither moved nor avoided.
+        here = {each for each in arguments.parts if self._cache.is_here(each.blob)}
+        moved_bytes = sum(each.size_bytes for each in arguments.missing if each in here)
+        avoided_bytes = sum(each.size_bytes for each in here) - moved_bytes
+        return replace(outcome, transfer=Transfer(moved_bytes, avoided_bytes))
 
     def _end_calls(self, message: Progress) -> None:
         ended = [*message.returned, *(outcome.call for outcome in message.outcomes)]
         if message.aborted is not None:
             ended += [call for worker, call in self._arguments if worker == message.worker]
         arguments = [
-            digest for call in ended for digest in self._arguments.pop((message.worker, call), ())
+            part.blob
+            for call in ended
+            if (held := self._arguments.pop((message.worker, call), None)) is not None
+            for part in held.parts
         ]
         results = [each.value.blob for each in message.outcomes if each.value and each.value.blob]
         if not (results or arguments):

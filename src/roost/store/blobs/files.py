@@ -218,7 +218,10 @@ class Blobs:
         with suppress(FileNotFoundError):
             if self.path(digest).stat().st_mtime <= untouched_since:
                 self.path(digest).unlink()
-                self._expected.pop(digest, None)
+                self._note_deleted(digest)
+
+    def _note_deleted(self, digest: str) -> None:
+        self._expected.pop(digest, None)
 
     def free_bytes(self) -> int:
         """On their disk."""
@@ -258,7 +261,7 @@ class Blobs:
                     before = max(used_before, untouched_since) if is_used else untouched_since
                     if entry.stat().st_mtime < before:
                         os.unlink(entry.path)
-                        self._expected.pop(name, None)
+                        self._note_deleted(name)
 
 
 def sync_path(path: Path) -> None:

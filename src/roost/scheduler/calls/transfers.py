@@ -1,0 +1,44 @@
+"""A call's large values: what placement reads of their whereabouts, and what its outcome shows."""
+
+from roost.bus.messages import Outcome
+from roost.model.calls import Payload, Transfer
+from roost.policy.nodes.state import NodeState, Value
+from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.values import Whereabouts, priced
+
+
+def values_of(whereabouts: Whereabouts, call: LiveCall) -> list[Value]:
+    """The large values of a queued call, whose arguments no longer change."""
+    if call.priced is None:
+        call.priced = priced(call.stored.arguments.blobs if call.stored.arguments else ())
+    return whereabouts.locate(call.priced)
+
+
+def values_if_free(whereabouts: Whereabouts, call: LiveCall) -> list[Value] | None:
+    """A call's large values, or None if it avoids certain nodes and so must keep its place."""
+    return values_of(whereabouts, call) if call.room_search is None else None
+
+
+def added_bytes(
+    whereabouts: Whereabouts, node: NodeState, last: LiveCall, arguments: Payload
+) -> int:
+    """What a node must also fetch if a call with these arguments follows `last` in a batch."""
+    shared = last.stored.arguments.blobs if last.stored.arguments else ()
+    return whereabouts.missing_bytes(node.info.name, set(arguments.blobs).difference(shared))
+
+
+def note_outcome(whereabouts: Whereabouts, call: LiveCall, outcome: Outcome) -> None:
+    """Record what an attempt moved, and that its node has the values that it read and made."""
+    node, parts = call.node, call.stored.arguments.blobs if call.stored.arguments else ()
+    assert node is not None
+    if node.life is None:
+        # It read them where the controller keeps them.
+        if parts:
+            call.record.transfer = Transfer(0, sum(part.size_bytes for part in set(parts)))
+        return
+    call.record.transfer = outcome.transfer
+    # An attempt that never ran may have ended before its values came.
+    if outcome.run_s is not None:
+        whereabouts.confirm(node.info.name, (part.blob for part in parts))
+    if outcome.value and outcome.value.blob:
+        whereabouts.confirm(node.info.name, [outcome.value.blob])
