@@ -70,6 +70,7 @@ def call_view(
         "start": record.start,
         "timing": {"queue_s": queue_s, "start_s": start_s, "run_s": run_s},
         "usage": record.usage or _NO_USAGE,
+        "transfer": record.transfer and record.transfer._asdict(),
     }
 
 

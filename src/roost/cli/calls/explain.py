@@ -76,6 +76,9 @@ def _print_summary(explanation: Json) -> None:
         print(f"Start: {call['start']}, because {one_line(reason)}")
     if reason := explanation["warmth_reason"]:
         print(f"No worker was warm, because {one_line(reason)}")
+    if transfer := call.get("transfer"):
+        moved, avoided = size(transfer["moved_bytes"]), size(transfer["avoided_bytes"])
+        print(f"Data: {moved} moved to its node; {avoided} avoided, since the node had it")
     _print_cores(explanation["cores"])
 
 

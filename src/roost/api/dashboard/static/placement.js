@@ -15,6 +15,7 @@ export function reasonsCard(explanation, title) {
   const rows = [
     ["Queue", held && heldReasons(held, queue)],
     ["Node", placement && placementReasons(placement)],
+    ["Data", lines([transferReason(explanation.call.transfer)])],
     ["Warmth", lines(warmthReasons(explanation))],
     ["Cores", lines(coreReasons(explanation.cores))],
     ["Shares", lines(shareReasons(explanation.shares))],
@@ -60,6 +61,9 @@ function candidateTable(candidates) {
     ["Outcome", outcome, "grow.wrap"],
   ], candidates);
 }
+
+const transferReason = (transfer) =>
+  transfer && `${size(transfer.moved_bytes)} moved to its node; ${size(transfer.avoided_bytes)} avoided, since the node had it.`;
 
 const warmthReasons = ({ call, start_reason, warmth_reason }) => [
   call.start && `Start: ${call.start}, because ${start_reason ?? "an idle worker was ready"}.`,

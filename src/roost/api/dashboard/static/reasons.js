@@ -2,6 +2,7 @@
 
 // By the limit that kept a call in its queue: what it waited for, and what follows.
 const LIMITS = {
+  data: ["the node that holds its data", "Roost expects waiting there to be quicker than moving the call's large values. A longer queue spills over."],
   cpu: ["a free CPU", "Roost holds CPU-bound calls back so that those running are not slowed. More cores shorten the queue; an SLO goes ahead of it."],
   memory: ["memory", "Roost evicts idle workers first, and reserves a node for a function that has waited for a second."],
   workers: ["a worker", "The nodes have all the workers that --max-workers allows. Functions take turns at them."],
