@@ -46,8 +46,9 @@ def make_sqlite(folder):
         assert server.stop() == 0
     with closing(sqlite3.connect(user.home / "roost.db")) as db:
         kinds = {kind for (kind,) in db.execute("SELECT kind FROM entities")}
-    # The cluster's sample has those two.
-    assert kinds | {"ticket", "member"} == set(KINDS.values()), f"filling.py stores only {kinds}"
+    # The cluster's sample has the first two, and the third needs S3.
+    elsewhere = {"ticket", "member", "blob_place"}
+    assert kinds | elsewhere == set(KINDS.values()), f"filling.py stores only {kinds}"
     return notes
 
 

@@ -169,11 +169,25 @@ class Holding:
     function: str
 
 
+@dataclass(frozen=True, slots=True)
+class BlobPlace:
+    """Where in S3 the store's blobs are. Only a store that has been given S3 has one."""
+
+    # None while they are not in S3.
+    url: str | None
+    # The store's own, under that URL.
+    folder: str
+    # The latest that it has put into the folder to show that it owns it, newest first.
+    marks: tuple[str, ...] = ()
+    namespace: str = ""
+    name: str = "s3"
+
+
 # Each has a namespace, and a name that is unique among its kind there. Those of the whole
 # cluster have an empty namespace.
 Entity = (
     Namespace | Token | Secret | VersionVariables | ScheduleState | Activity | Ticket | Member
-    | Action | Package | Trigger | Rule | Alarm | Holding
+    | Action | Package | Trigger | Rule | Alarm | Holding | BlobPlace
 )  # fmt: skip
 
 KINDS: dict[type, str] = {
@@ -191,4 +205,5 @@ KINDS: dict[type, str] = {
     Rule: "rule",
     Alarm: "alarm",
     Holding: "holding",
+    BlobPlace: "blob_place",
 }
