@@ -17,6 +17,7 @@ from roost.model.errors import Unavailable
 from roost.policy.store_parts import MAX_MARGIN_BYTES
 from roost.scheduler.events import ForgetFunction
 from roost.store.blobs.files import Blobs
+from roost.store.blobs.outages import WatchedRemote
 from roost.store.interface import Pruning, Store
 
 # An embedded server may live for a second, and must still get its turn.
@@ -161,8 +162,8 @@ class Retention:
     async def _measure_disk(self) -> None:
         blobs, ample_bytes = self._blobs, 2 * (self._settings.max_store_bytes + MAX_MARGIN_BYTES)
         is_ample = self._room.capacity.disk_bytes is None and blobs.free_bytes() > ample_bytes
-        # With a remote, this disk has only a cache.
-        if blobs.remote is None and not is_ample:
+        # With JetStream, this disk has only a cache. With S3, it keeps a copy of each blob.
+        if (blobs.remote is None or isinstance(blobs.remote, WatchedRemote)) and not is_ample:
             used_bytes = await self._store.size_bytes() + await asyncio.to_thread(blobs.size_bytes)
             self._room.note_disk(used_bytes, blobs.free_bytes())
 
