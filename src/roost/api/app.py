@@ -30,6 +30,7 @@ from roost.bus.supervision import failing_chores
 from roost.controller.facade import Facade
 from roost.controller.metrics import Metrics
 from roost.model.errors import Busy, RoostError, Stopping, Unauthorized, Unavailable
+from roost.store.blobs.outages import WatchedRemote
 from roost.wire.sdk_protocol import OWN_PROTOCOL, PRIVATE_PATHS, PROTOCOL_HEADER, check_client
 
 Handler = Callable[[Request], Awaitable[Response]]
@@ -49,6 +50,8 @@ class ServerRoutes(Routes):
             return json_response({"status": "ok"})
         if outage := self.controller.roster.bus_outage or self.controller.view.why_full:
             raise Unavailable(outage)
+        if isinstance(remote := self.controller.blobs.remote, WatchedRemote) and remote.trouble:
+            raise Unavailable(remote.trouble)
         if failing := failing_chores():
             # An error's text may name a user's files, so only the server's own token gets it.
             causes = [f"{each.name} keeps failing: {each.error_type}" for each in failing]

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from roost import __version__
 from roost.bus.nats.blob_cipher import BlobCipher
@@ -30,6 +31,7 @@ from roost.invoker.invoker import BUSY_HEARTBEAT_S
 from roost.model import events
 from roost.model.errors import InvalidInput, Unavailable
 from roost.records.entities import Identity
+from roost.server.blobs.place import check_standby, leaders_blobs, open_bucket
 from roost.server.certificate import ClusterCertificate
 from roost.server.home import Home
 from roost.server.http.listener import Listener
@@ -37,13 +39,17 @@ from roost.server.http.serving import HttpServer
 from roost.server.key import unlock
 from roost.server.node.agent import Agent, host_name
 from roost.server.node.slicing import slice_machine
-from roost.server.parts import open_blobs, open_store
-from roost.server.process import first_of, settle_memory, stop_events
+from roost.server.parts import open_store
+from roost.server.process import first_of, settle_memory, stop_events, unless_ended
 from roost.server.settings import Settings
 from roost.server.standby_proxy import StandbyProxy
 from roost.server.wiring import start_controller
+from roost.store.blobs.files import Blobs
 from roost.store.interface import Store
 from roost.wire.cluster.tickets import LINK_VERSION, Invitation
+
+if TYPE_CHECKING:
+    from roost.store.blobs.s3.bucket import Bucket
 
 ANNOUNCE_EVERY_S = 1.5
 REPAIR_EVERY_S = 2.0
@@ -59,6 +65,7 @@ class Candidate:
         settings: Settings,
         controller_settings: ControllerSettings,
         store: Store,
+        bucket: "Bucket | None",
         connection: Connection,
         secret: bytes,
         own: Holder,
@@ -70,6 +77,7 @@ class Candidate:
         self._settings = settings
         self._controller_settings = controller_settings
         self._store = store
+        self._bucket = bucket
         self._connection = connection
         self._secret = secret
         self._own = own
@@ -114,12 +122,23 @@ class Candidate:
         self._front.follow(None)
         epoch = await self._store.take_over()
         cipher = BlobCipher(derive(self._secret, "blob names"), derive(self._secret, "blobs"))
-        remote = Objects(self._connection, cipher) if self._settings.blobs_in_bus else None
+        objects = Objects(self._connection, cipher) if self._settings.store else None
+        async with AsyncExitStack() as stack:
+            opening = stack.enter_async_context(
+                leaders_blobs(self._settings, self._store, self._bucket, objects)
+            )
+            # Moving the blobs to another place may take long.
+            if (blobs := await unless_ended(opening, holding, stop.wait())) is not None:
+                await self._control(epoch, blobs, holding, stop)
+
+    async def _control(
+        self, epoch: int, blobs: Blobs, holding: asyncio.Task[None], stop: asyncio.Event
+    ) -> None:
+        remote = blobs.remote if isinstance(blobs.remote, Objects) else None
         hub = Hub(self._connection, epoch, lambda name: roster.members.link_key(name))
         controller: Controller = Controller(
-            self._controller_settings, self._store, open_blobs(self._settings, remote), hub,
-            self._secret,
-        )  # fmt: skip
+            self._controller_settings, self._store, blobs, hub, self._secret
+        )
         roster: Roster = controller.facade.roster
         scratch = controller.facade.blobs.incoming
         encrypting = [asyncio.create_task(remote.encrypt_old(scratch))] if remote else []
@@ -222,6 +241,7 @@ async def run_in_cluster(
 ) -> None:
     stop, hurry = stop_events()
     servers = parse_servers(settings.bus or "")
+    bucket = await open_bucket(settings)
     async with AsyncExitStack() as stack:
         store = await open_store(settings)
         stack.push_async_callback(store.close)
@@ -241,8 +261,8 @@ async def run_in_cluster(
         front = StandbyProxy(listener.ca, certificate.pem)
         own = Holder(home.id(), os.urandom(6).hex(), url, LINK_VERSION, __version__)
         candidate = Candidate(
-            settings, replace(controller_settings, meeting=meeting), store, connection, secret,
-            own, front, token,
+            settings, replace(controller_settings, meeting=meeting), store, bucket, connection,
+            secret, own, front, token,
         )  # fmt: skip
         http = HttpServer(
             front, listener, front.protocol, certificate.server_tls, spool_folder=home.path
@@ -252,6 +272,9 @@ async def run_in_cluster(
         step_down = asyncio.Event()
         leading = asyncio.create_task(candidate.run(step_down))
         await first_of(leading, candidate.settled.wait(), stop.wait())
+        stack.push_async_callback(end_tasks, [leading])
+        if not stop.is_set():
+            await check_standby(settings, store)
 
         invitation = Invitation((url,), servers_ticket(secret), listener.ca, certificate.pem)
         agents = [

@@ -20,6 +20,8 @@ from roost.host.environments import Environments
 from roost.invoker.context import Controllers
 from roost.model import events
 from roost.model.errors import Unavailable
+from roost.server.blobs.own_nodes import for_own_nodes
+from roost.server.blobs.place import leaders_blobs, open_bucket
 from roost.server.home import CLIENTS_LOCK, Home, open_lock
 from roost.server.http.listener import Listener
 from roost.server.http.serving import HttpServer
@@ -31,13 +33,14 @@ from roost.server.node.slicing import (
     slice_machine,
     start_invoker,
 )
-from roost.server.parts import controller_settings, open_blobs, open_store, share_retention
+from roost.server.parts import controller_settings, open_store, share_retention
 from roost.server.process import (
     first_of,
     need_cluster_extra,
     prepare_for_workers,
     settle_memory,
     stop_events,
+    unless_ended,
 )
 from roost.server.settings import Settings
 from roost.server.wiring import start_controller
@@ -86,12 +89,18 @@ async def _run_alone(
     if settings.embedded:
         _stop_after_last_client(home, stop, hurry)
     token = settings.token or home.token()
+    bucket = await open_bucket(settings)
     async with AsyncExitStack() as stack:
         store = await open_store(settings)
         stack.push_async_callback(store.close)
         await unlock(store, settings)
         await store.take_over()
-        blobs, bus = open_blobs(settings), LocalBus()
+        opening = stack.enter_async_context(leaders_blobs(settings, store, bucket))
+        # Moving the blobs to another place may take long.
+        if (blobs := await unless_ended(opening, stop.wait())) is None:
+            return
+        bus, drained = LocalBus(), asyncio.Event()
+        nodes_blobs = for_own_nodes(blobs, drained)
         controller = Controller(controller_settings, store, blobs, bus, os.urandom(32))
         stack.callback(controller.close)
         app = await start_controller(controller, token)
@@ -102,7 +111,7 @@ async def _run_alone(
         for info in slice_machine(settings, cgroups):
             scratch = home.path / "nodes" / info.name
             context = make_context(
-                settings, info, bus.to_controller, blobs, cgroups, scratch, controllers
+                settings, info, bus.to_controller, nodes_blobs, cgroups, scratch, controllers
             )
             invokers.append(invoker := await start_invoker(settings, context))
             bus.attach_node(info.name, invoker.receive)
@@ -118,6 +127,7 @@ async def _run_alone(
         if controller.view.running and not hurry.is_set():
             events.info("draining", "signal again to stop now", up_to_s=settings.drain_s)
         await controller.drain(settings.drain_s, hurry)
+        drained.set()
         # Dispatches that wait for a commit must reach their node, so that it can give them back.
         with suppress(Unavailable):
             await controller.commit()

@@ -13,6 +13,7 @@ from roost.server.process import need_cluster_extra
 from roost.server.settings import Settings
 from roost.server.versioned_json import read_versioned, write_versioned
 from roost.store.blobs.files import Blobs, Remote
+from roost.store.blobs.mirror import BlobMirror
 from roost.store.interface import Store
 from roost.store.sqlite.store import SqliteStore
 
@@ -80,8 +81,8 @@ async def open_store(settings: Settings) -> Store:
 
 
 def open_blobs(settings: Settings, remote: Remote | None = None) -> Blobs:
-    folder = Path(settings.blobs or Path(settings.home, "blobs")).absolute()
+    folder = Path(settings.blobs_folder or Path(settings.home, "blobs")).absolute()
     try:
-        return Blobs(folder, durable=True, remote=remote)
+        return (BlobMirror if settings.s3 else Blobs)(folder, durable=True, remote=remote)
     except OSError as error:
         raise InvalidInput(f"cannot keep blobs in {folder}: {error.strerror}") from None

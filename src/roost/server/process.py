@@ -10,11 +10,14 @@ import signal
 from collections.abc import Awaitable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from roost.bus.tasks import end_tasks
 from roost.host.cgroups.manager import Cgroups
 from roost.model.errors import InvalidInput
 from roost.server.settings import Settings
+
+T = TypeVar("T")
 
 YOUNG_OBJECTS = 20_000
 COLLECT_EVERY_S = 30
@@ -72,3 +75,13 @@ async def first_of(*works: Awaitable[object]) -> None:
         await end_tasks([task for task, work in zip(tasks, works, strict=True) if task is not work])
     for task in done:
         task.result()
+
+
+async def unless_ended(work: Awaitable[T], *others: Awaitable[object]) -> T | None:
+    """The work's result, or None if one of the others ends first, which cancels the work."""
+    task = asyncio.ensure_future(work)
+    try:
+        await first_of(task, *others)
+    finally:
+        await end_tasks([task])
+    return None if task.cancelled() else task.result()

@@ -1,10 +1,12 @@
 """What `serve` and `node` can be told. Importing this loads no part of the server."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from roost.model.errors import InvalidInput
 from roost.model.settings.options import check_image, check_labels
+from roost.store.blobs.s3.address import S3Address, parse_address
 
 DEFAULT_PORT = 7667
 MAX_TOKEN_CHARS = 1024
@@ -68,7 +70,10 @@ class Settings:
     # These two may hold passwords.
     bus: str | None = field(default=None, repr=False)
     store: str | None = field(default=None, repr=False)
+    # A folder, or a URL in S3.
     blobs: str | None = None
+    s3_keys: Mapping[str, str] = field(default_factory=dict, repr=False)
+    accept_lost_blobs: bool = False
     advertise: str | None = None
     tls_cert: str | None = None
     tls_key: str | None = None
@@ -78,6 +83,15 @@ class Settings:
     def blobs_in_bus(self) -> bool:
         """Where another controller may need them, and no shared folder was named."""
         return self.bus is not None and self.store is not None and self.blobs is None
+
+    @property
+    def s3(self) -> S3Address | None:
+        return parse_address(self.blobs)
+
+    @property
+    def blobs_folder(self) -> str | None:
+        """The folder that `--blobs` names, if it names one."""
+        return None if self.s3 else self.blobs
 
     @property
     def shares_cpu(self) -> bool:

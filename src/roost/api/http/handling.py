@@ -25,6 +25,7 @@ from roost.model.errors import (
 from roost.model.internal_errors import PREFIX, place_of
 from roost.model.limits import MAX_VALUE_BYTES, MB, over_limit
 from roost.store.blobs.files import Blobs, BlobWriter
+from roost.store.blobs.outages import BlobOutage
 
 T = TypeVar("T")
 
@@ -105,7 +106,10 @@ def error_response(error: RoostError) -> Response:
         response = json_response({"error": body}, 503)
         response.headers["Retry-After"] = "1"
         return response
-    return refusal(status_of(error), str(error))
+    response = refusal(status_of(error), str(error))
+    if isinstance(error, BlobOutage):
+        response.headers["Retry-After"] = "1"
+    return response
 
 
 def status_of(error: RoostError) -> int:
@@ -161,6 +165,12 @@ async def read_json(request: Request, shape: type[T]) -> T:
 
 
 async def receive_blob(request: Request, blobs: Blobs, limit_bytes: int = MAX_VALUE_BYTES) -> str:
+    await blobs.share(digest := await receive_file(request, blobs, limit_bytes))
+    return digest
+
+
+async def receive_file(request: Request, blobs: Blobs, limit_bytes: int = MAX_VALUE_BYTES) -> str:
+    """Store the body as a blob on this machine alone, and return its digest."""
     request = plain_body(request, "the upload has", limit_bytes)
     size_bytes = 0
     with BlobWriter(blobs) as writer:
@@ -169,9 +179,7 @@ async def receive_blob(request: Request, blobs: Blobs, limit_bytes: int = MAX_VA
             if size_bytes > limit_bytes:
                 raise TooLarge(over_limit("the upload has", size_bytes, limit_bytes))
             writer.write(chunk)
-        digest = await asyncio.to_thread(writer.finish)
-    await blobs.share(digest)
-    return digest
+        return await asyncio.to_thread(writer.finish)
 
 
 def number(text: str, name: str, least: float, most: float) -> float:

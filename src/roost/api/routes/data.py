@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -17,24 +17,30 @@ from roost.api.http.handling import (
     json_response,
     number,
     plain_body,
-    receive_blob,
+    receive_file,
     transport_of,
 )
 from roost.api.http.tenancy import NODES, charge_to
 from roost.controller.facade import Facade
 from roost.host.network.pacing import Outlet, Pacer
-from roost.model.errors import InvalidInput, NotFound, TooLarge, Unauthorized
+from roost.model.errors import Busy, InvalidInput, NotFound, TooLarge, Unauthorized
 from roost.model.latest import Latest
 from roost.model.limits import MAX_VALUE_BYTES, over_limit
 from roost.policy.shares.flows.sending import Transfer
+from roost.store.blobs.outages import BlobOutage, WatchedRemote, through_outages
 from roost.store.blobs.uploads import Uploads
 from roost.wire.cluster.flows import FLOW_HEADER, read_flow
 from roost.wire.sockets import fail_when_silent
+
+T = TypeVar("T")
 
 # A node whose path has died cannot say so. One that was only slow asks for the rest.
 SILENCE_S = 20.0
 # How many of a node's downloads keep their rates from one piece to the next.
 MAX_TRANSFERS = 64
+# A node is told to ask again after waiting this long for S3: while that fails, and while it is only
+# slow. The second is less than the silence after which a node gives a controller up.
+OUTAGE_HOLD_S, HOLD_S = 15.0, 120.0
 
 _RANGE = re.compile(r"bytes=([0-9]{1,18})-([0-9]{0,18})")
 
@@ -107,7 +113,7 @@ class DataRoutes(Routes):
         downloads = self._downloads[self._node(request)]
         header, wanted = request.headers.get(FLOW_HEADER), _wanted(request)
         transfer = None if header is None else downloads.transfer(header)
-        path = await self.controller.blobs.fetch(request.path_params["digest"])
+        path = await self._held(self.controller.blobs.fetch, request.path_params["digest"])
         self.controller.blobs.claim(path.name)
         try:
             file = path.open("rb")
@@ -119,7 +125,9 @@ class DataRoutes(Routes):
 
     async def put_blob(self, request: Request) -> Response:
         self._node(request)
-        return json_response({"blob": await receive_blob(request, self.controller.blobs)})
+        digest = await receive_file(request, self.controller.blobs)
+        await self._held(self.controller.blobs.share, digest)
+        return json_response({"blob": digest})
 
     async def put_piece(self, request: Request) -> Response:
         key = self._node(request), request.path_params["id"]
@@ -136,8 +144,18 @@ class DataRoutes(Routes):
     async def finish_upload(self, request: Request) -> Response:
         key = self._node(request), request.path_params["id"]
         await self._uploads.finish(key, digest := request.query_params.get("digest", ""))
-        await self.controller.blobs.share(digest)
+        await self._held(self.controller.blobs.share, digest)
         return json_response({"blob": digest})
+
+    async def _held(self, move: Callable[[str], Awaitable[T]], digest: str) -> T:
+        """Move a blob to or from the remote. Raises Busy, after which a node always asks again."""
+        if not isinstance(self.controller.blobs.remote, WatchedRemote):
+            return await move(digest)
+        try:
+            async with asyncio.timeout(HOLD_S):
+                return await through_outages(partial(move, digest), OUTAGE_HOLD_S)
+        except (BlobOutage, TimeoutError):
+            raise Busy("the controller is waiting for S3") from None
 
     def _node(self, request: Request) -> str:
         """Its name. From here on the connection is watched for the death of its path."""

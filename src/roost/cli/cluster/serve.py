@@ -9,6 +9,7 @@ from roost import __version__
 from roost.cli.cluster import hosting
 from roost.cli.printing import JsonFlag, print_json
 from roost.server.settings import DEFAULT_PORT, Settings, take_key
+from roost.store.blobs.s3.address import parse_address, take_keys
 
 
 def serve(
@@ -33,8 +34,13 @@ def serve(
         Option(envvar="ROOST_STORE", help="postgresql://… [default: SQLite in ROOST_HOME]"),
     ] = None,
     blobs: Annotated[
-        str | None, Option(help="A folder for code and large values, shared by all controllers.")
+        str | None,
+        Option(help="For code and large values: s3://BUCKET/PREFIX, or a folder that is shared."),
     ] = None,
+    accept_lost_blobs: Annotated[
+        bool,
+        Option("--accept-lost-blobs", help="Move to or from S3 although some blobs are missing."),
+    ] = False,
     advertise: Annotated[
         str | None, Option(help="The URL by which other machines reach this server.")
     ] = None,
@@ -98,6 +104,7 @@ def serve(
     State lives in ROOST_HOME. ROOST_TOKEN, if set, is the token that clients must send.
     ROOST_KEY, or else the file `key` in the home, is what secrets are encrypted with. With --bus
     other machines can join, and with --store too a second server with the same key stands by.
+    S3's keys, region and endpoint come from the AWS_* variables.
 
     \b
     Example:
@@ -111,7 +118,8 @@ def serve(
 
     log_to_stderr(log_format, log_level)
     token = os.environ.get("ROOST_TOKEN", "").strip() or None
-    settings = hosting.settings_of(options, token=token, key=take_key())
+    s3_keys = take_keys(os.environ) if parse_address(blobs) else {}
+    settings = hosting.settings_of(options, token=token, key=take_key(), s3_keys=s3_keys)
 
     def on_ready(url: str) -> None:
         events.info("started", release=__version__, url=url)

@@ -33,6 +33,7 @@ from roost.model.nodes import NodeInfo
 from roost.server.home import make_home, open_lock
 from roost.server.node.cached_values import CachedValues
 from roost.server.node.handover import HandoverFile
+from roost.server.node.patient_port import PatientPort
 from roost.server.node.slicing import make_context, slice_machine, start_invoker
 from roost.server.process import first_of, prepare_for_workers, stop_events
 from roost.server.settings import Settings
@@ -103,9 +104,8 @@ class Agent:
                 relay = ApiRelay("127.0.0.1", controllers, peer="127.0.0.1")
                 stack.callback(relay.close)
                 controllers.relay_url = relay.url
-            port = DataPort(
-                controllers, seat.credential, self._paths, paced=self._settings.shares_network
-            )
+            paced = self._settings.shares_network
+            port = PatientPort(DataPort(controllers, seat.credential, self._paths, paced=paced))
             blobs = BlobCache(self._folder / "blobs", port)
             cached = CachedValues(blobs, spoke.to_controller)
             handover = HandoverFile(self._folder / "handover", seat.link_key)

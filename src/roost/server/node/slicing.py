@@ -117,7 +117,7 @@ async def _start_with_docker(settings: Settings, context: NodeContext) -> Invoke
         context = replace(context, topology=None)
     private = [
         (settings.home, "Roost's home"),
-        (settings.blobs, "Roost's blobs"),
+        (settings.blobs_folder, "Roost's blobs"),
         (settings.tls_key or settings.tls_cert, "the server's private key"),
         (engine.socket_path, "Docker's socket"),
         (DEFAULT_SOCKET, "Docker's socket"),
