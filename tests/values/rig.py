@@ -4,7 +4,7 @@ import textwrap
 from typing import NamedTuple
 
 APP = """
-    import os, time
+    import asyncio, os, time
     import numpy as np
     import roost
 
@@ -85,6 +85,18 @@ APP = """
     @roost.function
     def get_inside(nested):
         return float(nested["deep"]["ref"].get()[0])
+
+    @roost.function
+    async def leave_a_task():
+        async def wipe_at_the_end():
+            try:
+                await asyncio.sleep(100)
+            finally:
+                ones[:] = 0
+
+        ones, task = np.ones(500_000), asyncio.create_task(wipe_at_the_end())
+        await asyncio.sleep(0)
+        return ones
 """
 
 PRELUDE = """

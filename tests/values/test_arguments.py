@@ -82,6 +82,10 @@ def test_arrays_and_frames_are_mapped_and_a_write_stays_private(rig):
     """)
 
 
+def test_a_result_is_taken_before_the_calls_tasks_are_cancelled(rig):
+    rig.run("assert all(app.leave_a_task.remote().all() for _ in range(3))")
+
+
 def test_kept_arguments_hold_no_descriptors(rig):
     rig.run("assert len({app.keep.remote(table + number) for number in range(5)}) == 1")
 

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from roost.model.limits import INLINE_RESULT_BYTES, KB, MB
-from roost.wire import values
+from roost.wire import array_reducers, values
 
 HEADER = b"RST\x02"
 # A smaller array is copied, so that keeping it does not keep the whole value in memory.
@@ -58,6 +58,11 @@ class Chunks:
         ]
 
 
+class _Pickler(values.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        return array_reducers.reduce(value, OUT_OF_BAND_BYTES) or super().reducer_override(value)
+
+
 def dumps(value: object, on_object: Callable[[object], None] | None = None) -> Chunks:
     """Encode a value of any size. `on_object` is called with each object that is pickled."""
     stream = Chunks()
@@ -69,7 +74,7 @@ def dumps(value: object, on_object: Callable[[object], None] | None = None) -> C
         return len(raw) < OUT_OF_BAND_BYTES
 
     stream.write(values.HEADER)
-    pickler = values.Pickler(stream, 5, buffer_callback=is_in_band)
+    pickler = _Pickler(stream, 5, buffer_callback=is_in_band)
     if on_object is not None:
         pickler.persistent_id = on_object  # type: ignore[method-assign]
     pickler.dump(value)

@@ -14,7 +14,7 @@ from typing import Any
 
 from roost.model.errors import InvalidInput
 from roost.model.limits import INLINE_RESULT_BYTES, KB
-from roost.wire import exceptions
+from roost.wire import array_reducers, exceptions
 from roost.wire.portable import PYTHON, PortableUnpickler
 
 Buffer = bytes | bytearray | memoryview
@@ -73,12 +73,26 @@ class _Bounded(list[Any]):
         self.append(data)
 
 
+class _BoundedPickler(Pickler):
+    """Stops at a large array before its library has serialised all of it."""
+
+    __slots__ = ("most_bytes",)
+    most_bytes: int
+
+    def reducer_override(self, value: Any) -> Any:
+        if array_reducers.size_bytes(value) > self.most_bytes:
+            raise _TooLarge
+        return reduce_exception(value) if issubclass(type(value), BaseException) else NotImplemented
+
+
 def dumps_within(value: object, most_bytes: int) -> bytes:
     """What `dumps` gives, or nothing, as soon as that is found to take more than `most_bytes`."""
     file = _Bounded((HEADER,))
     file.left_bytes = most_bytes - len(HEADER) - len(STAMP)
+    pickler = _BoundedPickler(file, 5)
+    pickler.most_bytes = most_bytes
     try:
-        Pickler(file, 5).dump(value)
+        pickler.dump(value)
     except _TooLarge:
         return b""
     file.append(STAMP)

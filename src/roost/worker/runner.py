@@ -94,7 +94,11 @@ class Runner:
         self._end_if_copy(None)
         self._save(began_s)
         # As a rule the caller need not wait for that, but a fused one is answered only after this.
-        is_early = context.is_lent or (self._leftovers is not None and self._leftovers.is_urgent())
+        is_urgent = self._leftovers is not None and self._leftovers.is_urgent()
+        is_early = context.is_lent or is_urgent
+        if is_urgent and isinstance(ending[2], Chunks):
+            # Clearing cancels the call's tasks, which may then write to what it has returned.
+            ending[2].detach()
         if is_early and not self._clear(began_s, variables, call_id):
             context.is_last_call = True
         reading = self.meter.end()

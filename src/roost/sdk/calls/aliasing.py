@@ -15,6 +15,16 @@ from roost.wire.inputs import Input
 SCALARS = frozenset({NoneType, bool, int, float, complex})
 _IMMUTABLE = SCALARS | {str, bytes, tuple, frozenset, range, slice, Input}
 _IMMUTABLE_PACKAGES = frozenset({"datetime", "decimal", "pyarrow", "re", "zoneinfo"})
+_IMMUTABLE_CLASSES = (
+    ("numpy", "bool_"),
+    ("numpy", "dtype"),
+    ("numpy", "number"),
+    ("pandas", "Timestamp"),
+    ("pandas.api.typing", "NaTType"),
+    ("torch", "Size"),
+    ("torch", "device"),
+    ("torch", "layout"),
+)
 _PICKLED_BY_NAME = (type, FunctionType, BuiltinFunctionType, Enum)
 
 
@@ -61,6 +71,9 @@ def _is_mutable(kind: type) -> bool:
     return not (
         kind in _IMMUTABLE
         or issubclass(kind, _PICKLED_BY_NAME)
-        or issubclass(kind, getattr(sys.modules.get("numpy"), "dtype", ()))
+        or any(
+            issubclass(kind, getattr(sys.modules.get(module), name, ()))
+            for module, name in _IMMUTABLE_CLASSES
+        )
         or str(kind.__module__).partition(".")[0] in _IMMUTABLE_PACKAGES
     )
