@@ -1,4 +1,4 @@
-"""The values of NumPy, pandas, Arrow, Polars and torch are mapped, and equal their plain pickles."""
+"""NumPy, pandas, Arrow, Polars and torch values are mapped, and equal their plain pickles."""
 
 import pickle
 import subprocess
