@@ -83,7 +83,7 @@ ON_A_CALLS_PATH = [
     ("outlasts", "invoker.process.sandbox:ProcessSandbox.on_forked"),
     ("chatty", "invoker.workers.logs.output:OutputPipes._read"),
     ("outlasts", "invoker.workers.watchdog:Watchdog._enforce"),
-    ("large", "invoker.process.sandbox:ProcessSandbox.store_result"),
+    ("large", "invoker.process.sandbox:ProcessSandbox.take_result"),
     ("warm", "scheduler.calls.queues:enqueue"),
     ("warm", "scheduler.profiles:Profiles.predict"),
     ("warm", "scheduler.shares:Shares.claim"),

@@ -3,7 +3,7 @@
 import pytest
 
 from roost.model.errors import InvalidInput
-from roost.store.blobs.s3.address import parse_address, take_keys
+from roost.model.s3_address import parse_address, take_keys
 
 
 @pytest.mark.parametrize(

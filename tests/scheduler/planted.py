@@ -65,6 +65,15 @@ FOUND_FROM_OUTSIDE = {
         "state.journal.drop_sends(node.info.name)",
         "()",
     ),
+    "a result is dropped though its client holds it": (
+        "elif record.is_released and own.was_taken:",
+        "elif own.was_taken:",
+    ),
+    "a record refers to a provisional input": (
+        "StoredCall(call.record, call.storable_arguments)",
+        "call.stored",
+    ),
+    "a result is dropped though its taker has failed": ("            want(state, maker)\n", ""),
     "a short cut takes calls while the store fails": (
         "    state.standing_grants.clear()\n    bug =",
         "    bug =",

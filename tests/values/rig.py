@@ -79,6 +79,14 @@ APP = """
         return make(value)
 
     @roost.function
+    def gated_total(gate, array):
+        open(f"{gate}.begun", "w").close()
+        gated(gate, 0, 1)
+        if os.path.exists(f"{gate}.fail"):
+            raise ValueError("not yet")
+        return float(array.sum())
+
+    @roost.function
     def put_inside(value):
         return {"ref": roost.put(make(value))}
 

@@ -173,7 +173,8 @@ def test_a_waiting_call_outlasts_a_crash(user, store, request):
     server.deploy(APP)
     call = Rig(user, server).run("""
         slow = app.gated.options(retries=1).spawn(os.path.abspath("gate"), 1)
-        print(app.total.spawn(roost.put(table * 0 + 2), slow.ref, app.make.spawn(4).ref).id)
+        quick = app.make.options(retries=1).spawn(4)
+        print(app.total.spawn(roost.put(table * 0 + 2), slow.ref, quick.ref).id)
     """)
     server.stop(9)
     server = user.serve(*options)
@@ -186,6 +187,7 @@ def test_a_full_store_deletes_dropped_intermediates_and_keeps_what_is_held(user)
     server = user.serve("--max-store-gb", 0.05)
     server.deploy(APP)
     Rig(user, server).run("""
+        from roost.sdk.transport import get
         held, read = roost.put(table), app.make.spawn(-1)
         held.get(), read.result()
         early = app.make.spawn(-2)
@@ -193,7 +195,9 @@ def test_a_full_store_deletes_dropped_intermediates_and_keeps_what_is_held(user)
         waiting = app.total.spawn(app.gated.spawn(os.path.abspath("gate"), 0, 1).ref, early.ref)
         # Five times what the store holds.
         for number in range(32):
-            doubled = app.double.spawn(app.make.spawn(number + 0.1).ref)
+            doubled = app.double.spawn(roost.put(np.full(500_000, number + 0.1)))
+            # It is stored, since it is waited for, but not read.
+            get(f"/v1/calls/{doubled.id}", wait=60)
             assert round(app.total.remote(doubled.ref)) == number * 1_000_000 + 100_000
         deadline_s = time.monotonic() + 30
         while not isinstance(

@@ -32,6 +32,8 @@ class Ledger:
         self._node = node
         # The dispatch, by worker and call.
         self._open: dict[tuple[int, int], int] = {}
+        # The open attempts whose results are provisional, and so outlast their workers.
+        self._provisional: set[tuple[int, int]] = set()
         self._unconfirmed: deque[tuple[int, ToController]] = deque()
         self._last_number = 0
         if handover:
@@ -60,9 +62,18 @@ class Ledger:
             self._open.update({(message.worker, each.call): 0 for each in message.begun})
             calls = [*(outcome.call for outcome in message.outcomes), *message.returned]
             dispatches = {call: self._open.pop((message.worker, call), 0) for call in calls}
+            if self._provisional:
+                self._provisional.difference_update((message.worker, call) for call in calls)
+            for outcome in message.provisional:
+                self._provisional.add(key := (message.worker, outcome.call))
+                dispatches[outcome.call] = self._open.get(key, 0)
             message = replace(message, dispatches=dispatches)
             if message.aborted is not None:
-                self._open = {k: each for k, each in self._open.items() if k[0] != message.worker}
+                self._open = {
+                    key: dispatch
+                    for key, dispatch in self._open.items()
+                    if key[0] != message.worker or key in self._provisional
+                }
         self._last_number += 1
         self._unconfirmed.append((self._last_number, message))
         return self._last_number, message

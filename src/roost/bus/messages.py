@@ -84,6 +84,8 @@ class Outcome(Struct, frozen=True):
     cpu_weight: float | None = None
     # Set by a node with a cache of its own, for a call with large values.
     transfer: Transfer | None = None
+    # The name under which its result was provisional, if it was.
+    provisional: str | None = None
 
 
 class Load(Message, frozen=True):
@@ -134,6 +136,18 @@ class Dispatch(Message, frozen=True):
 class Cancel(Message, frozen=True):
     worker: int
     call: int
+
+
+class SaveResult(Message, frozen=True):
+    """Store the provisional result of this name, and then send its call's outcome."""
+
+    name: str
+
+
+class DropResult(Message, frozen=True):
+    """No call needs this provisional result any more, and its own has ended."""
+
+    name: str
 
 
 class Evict(Message, frozen=True):
@@ -303,6 +317,10 @@ class Progress(Message, frozen=True):
     resent: bool = False
     # By call: why it is among the `returned`, if that is for want of disk space.
     no_room: dict[int, NoRoom] | None = None
+    # These calls have returned large results, which only this node has. Their attempts stay open.
+    provisional: tuple[Outcome, ...] = ()
+    # These are among the `returned` because a provisional input could not be fetched.
+    lacking: tuple[int, ...] = ()
 
 
 class Output(Message, frozen=True):
@@ -322,6 +340,8 @@ ToNode = (
     | Unload
     | Dispatch
     | Cancel
+    | SaveResult
+    | DropResult
     | Evict
     | Keep
     | Fuse

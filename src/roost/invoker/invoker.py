@@ -14,6 +14,7 @@ from roost.bus.messages import (
     Consider,
     Deployed,
     Dispatch,
+    DropResult,
     Evict,
     Fuse,
     Heartbeat,
@@ -29,6 +30,7 @@ from roost.bus.messages import (
     Renew,
     Reset,
     Retire,
+    SaveResult,
     Sync,
     ToNode,
     Unload,
@@ -45,6 +47,7 @@ from roost.invoker.decisions.profiler import Profiler
 from roost.invoker.process.zygotes import Zygotes
 from roost.invoker.values.argument_prefetch import ArgumentPrefetch, ForWorker
 from roost.invoker.values.disk import why_full
+from roost.invoker.values.provisional_results import ProvisionalResults
 from roost.invoker.workers.failures import (
     NODE_STOPPED,
     no_worker,
@@ -75,6 +78,7 @@ class Invoker:
         self.leaving = False
         self._node = node
         self._prefetch = ArgumentPrefetch(node, self._act, self._abort)
+        self._provisional = ProvisionalResults(node)
         self._workers: dict[int, Worker] = {}
         # New workers that start once these others, whose place they take, have retired.
         self._successors: dict[Worker, list[Worker]] = {}
@@ -91,7 +95,8 @@ class Invoker:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._prefetch.waiting) or not all(w.is_idle for w in self._workers.values())
+        has_transfers = bool(self._prefetch.waiting or self._provisional.size_bytes)
+        return has_transfers or not all(worker.is_idle for worker in self._workers.values())
 
     def start(self) -> None:
         # The calls of a node that was killed were killed with it.
@@ -113,6 +118,7 @@ class Invoker:
         for worker_id in list(self._prefetch.waiting):
             self._prefetch.drop(worker_id)
         self._drop_successors()
+        self._provisional.save_all(for_good=True)
         hurry = hurry or asyncio.Event()
         if not hurry.is_set():
             waits = [asyncio.create_task(each) for each in (self._retire_all(), hurry.wait())]
@@ -213,12 +219,17 @@ class Invoker:
             case Cancel() | Evict():
                 if not self._prefetch.holds(message):
                     self._act(message)
+            case SaveResult():
+                self._provisional.save(message.name)
+            case DropResult():
+                self._provisional.drop(message.name)
             case Fuse() | Renew() | Part():
                 self._change_loan(message)
             case Keep():
                 for worker in self._workers.values():
                     worker.holds_components = worker.id in message.workers
             case Sync():
+                self._provisional.save_all()
                 self._sync(set(message.workers), {*message.workers, *message.newer})
             case Consider():
                 self._adviser.consider(message)
@@ -242,6 +253,7 @@ class Invoker:
             case Deployed():
                 self._source.keep_files_of(message.apps)
             case Reset():
+                self._provisional.save_all()
                 self._drop_successors()
                 self._source.stop()
 
@@ -347,7 +359,10 @@ class Invoker:
         """Raises OSError if descriptors have run out."""
         sandbox, note_call = self._source.sandbox(worker_id, spec), self._pinner.note_call
         try:
-            worker = Worker(self._node, worker_id, spec, sandbox, note_call, self._on_worker_end)
+            worker = Worker(
+                self._node, worker_id, spec, sandbox, self._provisional, note_call,
+                self._on_worker_end,
+            )  # fmt: skip
         except Exception:
             with reported("invoker"):
                 sandbox.close()
@@ -386,6 +401,8 @@ class Invoker:
         began_s, name = time.monotonic(), self._node.info.name
         with chore("invoker", f"unloading on {name}"):
             self._unload()
+        if self.leaving:
+            self._provisional.save_all(for_good=True)
         with chore("invoker", f"the heartbeat of {name}"):
             busy = self.is_busy or self.leaving
             if busy or self._active or began_s - self._beat_at_s > IDLE_HEARTBEAT_S - 0.05:

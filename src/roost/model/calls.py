@@ -19,6 +19,8 @@ DEFAULT_NAMESPACE = "default"
 DOCTOR_FUNCTION = "roost_doctor.echo"
 # The name in the record of a `roost.put`. No function can have it.
 PUT_FUNCTION = "roost.put()"
+# A provisional result's blob has a random name that begins so, in place of a digest.
+PROVISIONAL_PREFIX = "0" * 24
 
 
 class Part(NamedTuple):

@@ -14,6 +14,9 @@ from roost.policy.nodes.profile import Profile
 from roost.records.entities import Entity, Job
 from roost.records.whisk import Activation
 
+# What is said of an intermediate result.
+NOT_KEPT = "its result was not kept: it went only to other calls, and its caller had let go of it"
+
 
 class Holder(NamedTuple):
     # Names one run of the node's process.
@@ -104,6 +107,8 @@ class Record(Struct, omit_defaults=True):
     is_referenced: bool = False
     # Its caller has passed its result on by reference, and no longer holds that.
     is_released: bool = False
+    # Its result went only to calls that have succeeded, and was never stored.
+    is_intermediate: bool = False
 
     @property
     def is_final(self) -> bool:

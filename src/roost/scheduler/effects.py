@@ -53,6 +53,12 @@ class Gather(Struct):
     call: LiveCall
 
 
+class Made(Struct):
+    """This call's result is provisional. Say `WantResult` if anyone waits for the call's end."""
+
+    call: LiveCall
+
+
 class WakeSoon(Struct):
     """Say `WAKE` once what has already arrived has been handed over."""
 
@@ -97,5 +103,5 @@ class Report(Struct):
 
 Effect = (
     Send | Disconnect | Commit | Answer | Settle | WakeSoon | SetTimer | NodeLost | SloJudged | Log
-    | Report | Gather
+    | Report | Gather | Made
 )  # fmt: skip

@@ -112,6 +112,15 @@ class InputsReady(ShellEvent):
     call: LiveCall
     # With the results that they referred to.
     arguments: Payload
+    # The provisional ones among those, by call, and the arguments that still refer to them.
+    provisional: dict[int, Payload] = {}
+    storable_arguments: Payload | None = None
+
+
+class WantResult(ShellEvent):
+    """Somebody waits for this call's final record."""
+
+    call: LiveCall
 
 
 class InputFailed(ShellEvent):

@@ -14,6 +14,7 @@ from roost.scheduler.calls.states import (
     ORPHANED,
     PARKED,
     PAUSED,
+    PROVISIONAL,
     QUEUED,
     RUNNING,
     STATUS,
@@ -43,7 +44,7 @@ def _check_call(state: State, call: LiveCall) -> None:
     assert record.is_final == (call.state is COMMITTING), f"{name} has the status {record.status}"
     assert STATUS.get(call.state, record.status) == record.status, f"{name} is {record.status}"
     assert record.attempts <= record.retries + 1, f"{name} has had too many attempts"
-    if call.state < COMMITTING:
+    if call.state < PROVISIONAL:
         assert record.cancelling == (call.state is CANCELLING), f"{name} has a stray cancel"
     if call.node is not None:
         assert call.state in (RUNNING, CANCELLING), f"{name} is on a node"
@@ -54,8 +55,15 @@ def _check_call(state: State, call: LiveCall) -> None:
         has_lane = call.state is QUEUED or is_orphan
         assert (call.lane is not None) == has_lane, f"{name} and its lane disagree"
     if (arguments := call.stored.arguments) is not None and call.state < COMMITTING:
-        assert call.state in (WAITING, PARKED) or not arguments.refs, f"{name} lacks an input"
+        # One that an earlier controller began with a provisional input refers to that.
+        may_refer = call.state in (WAITING, PARKED) or call.state >= RUNNING
+        assert may_refer or not arguments.refs, f"{name} lacks an input"
         assert call.state is not WAITING or arguments.refs, f"{name} waits for nothing"
+    assert (call.provisional is None) != (call.state is PROVISIONAL), f"{name} has a stray result"
+    assert call.provisional is None or call.provisional.node in state.by_name, f"{name} is lost"
+    for maker in call.links.makers if call.links else ():
+        assert maker.links and call in maker.links.takers, f"{name} is unknown to its input"
+        assert max(maker.state, call.state) < COMMITTING, f"{name} has a link that has ended"
     for child in call.children or ():
         assert child.state < COMMITTING, f"{name} waits for a child that has ended"
 
@@ -70,6 +78,7 @@ def _check_places(state: State, calls: list[LiveCall]) -> None:
         BACKING_OFF: [call for call in calls if (call.due_s, call.record.id) in timed],
         PAUSED: list(chain(*state.paused.values())),
         ORPHANED: [call for call in orphans if call.state is not CANCELLING],
+        PROVISIONAL: list(state.provisional.values()),
         COMMITTING: [each for each in deferred if isinstance(each, LiveCall)],
     }
     for expected, found in places.items():

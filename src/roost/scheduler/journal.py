@@ -152,7 +152,9 @@ class Journal:
                 sync = True
                 if is_final and (hold := hold_for(call)) is not None:
                     holds.append(hold)
-            if call.record.keep_payloads or not is_final:
+            if call.links is not None and not is_final:
+                stored.append(StoredCall(call.record, call.storable_arguments))
+            elif call.record.keep_payloads or not is_final:
                 stored.append(call.stored)
             else:
                 stored.append(StoredCall(call.record))

@@ -16,6 +16,7 @@ from roost.scheduler.calls import (
     lifecycle,
     pausing,
     progress,
+    provisional,
     recovery,
     waiting,
 )
@@ -76,6 +77,8 @@ class Scheduler:
         due_s = state.gathering_until_s
         if state.retries_due:
             due_s = min(due_s, state.retries_due[0][0])
+        if state.reviews_due:
+            due_s = min(due_s, state.reviews_due[0][0])
         if journal.lazy_s == math.inf and (journal.changed or journal.untold or journal.has_others):
             journal.lazy_s = state.now_s + LAZY_S
         if journal.writing is None and journal.error is None:
@@ -95,6 +98,8 @@ def _wake(state: State, _: Wake) -> None:
     now_s, journal = state.now_s, state.journal
     if state.retries_due:
         lifecycle.end_backoffs(state)
+    if state.reviews_due:
+        provisional.review(state)
     if now_s >= state.gathering_until_s:
         state.gathering_until_s, state.may_place = math.inf, True
     if state.may_place:
@@ -116,6 +121,7 @@ def _try_again(state: State) -> None:
 
 def _drain(state: State, event: events.Drain) -> None:
     state.draining, state.start_until_s, state.may_place = True, event.until_s, True
+    provisional.want_all(state)
 
 
 def _stop(state: State, _: events.Stop) -> None:
@@ -182,6 +188,7 @@ _HANDLERS: dict[type, Callable[[State, Any], object]] = {
     events.Close: lambda state, e: lifecycle.close(state, e.call, e.value, e.failure),
     events.InputsReady: waiting.on_ready,
     events.InputFailed: waiting.on_failed,
+    events.WantResult: provisional.on_wanted,
     events.Annotate: _annotate,
     events.CancelCalls: _cancel_calls,
     events.ExpectCancelled: lambda state, event: state.early_cancels.keep(event.key, None),

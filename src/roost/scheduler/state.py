@@ -166,6 +166,9 @@ class State:
         self.retries_due: list[tuple[float, int]] = []
         # How many calls wait for their inputs, by tenant and kind.
         self.waiting: Counter[tuple[str, WorkerKind]] = Counter()
+        # The calls whose results are provisional, and a heap of when to look at each again.
+        self.provisional: dict[int, LiveCall] = {}
+        self.reviews_due: list[tuple[float, int]] = []
         # By tenant, by job and by node.
         self.paused: defaultdict[str, set[LiveCall]] = defaultdict(set)
         self.parked: dict[str, list[LiveCall]] = {}

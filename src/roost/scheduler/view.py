@@ -35,7 +35,7 @@ class View:
 
     @property
     def running(self) -> int:
-        return self._state.running
+        return self._state.running + len(self._state.provisional)
 
     @property
     def is_draining(self) -> bool:

@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-import time
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import Any, TypeVar
 
-from roost.sdk.context import context
-from roost.sdk.inline import InlineCalls
+from roost.sdk.pending import Pending
 from roost.sdk.ref import Ref
-
-if TYPE_CHECKING:
-    from roost.sdk.outcome import Outcome
 
 R_co = TypeVar("R_co", covariant=True)
 
 
-class Call(Generic[R_co]):
+class Call(Pending[R_co]):
     """What `Function.spawn` returns. It can be pickled, and found again by its `id`."""
 
     def __init__(self, call_id: str) -> None:
-        self.id = call_id
-        self._outcome: Outcome | None = (
-            InlineCalls.current.outcomes.get(call_id) if InlineCalls.current else None
-        )
+        super().__init__(call_id)
         self._ref: Ref[R_co] | None = None
         # Nothing but this object and its reference knows of the call.
         self._is_sole = False
@@ -43,41 +35,6 @@ class Call(Generic[R_co]):
         call: Call[Any] = Call(format_id(parse_id(str(call_id).strip())))
         call.status()
         return call
-
-    def result(self, timeout_s: float | None = None) -> R_co:
-        """Wait for the call, and return its value or raise its exception.
-
-        After `timeout_s` seconds it raises `TimeoutError`, and the call goes on.
-        """
-        from roost.sdk.calls import client
-
-        deadline_s = float("inf") if timeout_s is None else time.monotonic() + timeout_s
-        while self._outcome is None:
-            wait_s = min(client.POLL_WAIT_S, max(0.0, deadline_s - time.monotonic()))
-            self._outcome = next(iter(client.poll([self.id], wait_s)), None)
-            if self._outcome is None and time.monotonic() >= deadline_s:
-                raise TimeoutError(f"call {self.id} has not finished after {timeout_s:g} s")
-        if context.unseen is not None:
-            context.unseen.discard(self.id)
-        return cast(R_co, self._outcome.result())
-
-    async def result_async(self, timeout_s: float | None = None) -> R_co:
-        """`result`, to await. Cancelling the task leaves the call running."""
-        import asyncio
-
-        from roost.sdk.calls import awaiting, client, pollers
-
-        if self._outcome is None and timeout_s is not None:
-            # However short the timeout, a call that has finished gives its result.
-            self._outcome = next(iter(await asyncio.to_thread(client.poll, [self.id], 0.0)), None)
-        if self._outcome is None:
-            try:
-                self._outcome = await asyncio.wait_for(pollers.outcome_of(self.id), timeout_s)
-            except TimeoutError:
-                raise TimeoutError(f"call {self.id} has not finished after {timeout_s} s") from None
-        if context.unseen is not None:
-            context.unseen.discard(self.id)
-        return cast(R_co, await awaiting.value_of(self._outcome))
 
     def status(self) -> str:
         """`queued`, `running`, `succeeded`, `failed` or `cancelled`."""

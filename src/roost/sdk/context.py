@@ -56,6 +56,8 @@ class Context:
         self.await_output: Callable[[str, list[str]], None] | None = None
         # Under `roost run`: the spawned calls whose outcome nobody has asked for.
         self.unseen: set[str] | None = None
+        # `roost.Ref`, once one has been made. Until then no argument needs to be searched for one.
+        self.ref_type: type | None = None
 
 
 context = Context()

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 from roost.model.errors import NotFound
+from roost.sdk.context import context
 from roost.sdk.inline import InlineCalls
+from roost.sdk.pending import Pending
 
 R_co = TypeVar("R_co", covariant=True)
 T = TypeVar("T")
@@ -20,26 +22,23 @@ class Ref(Generic[R_co]):
     arrives as its value. It can be pickled, and used by any process of its namespace.
     """
 
-    # Until then, no argument needs to be searched for one.
-    _any_made: ClassVar[bool] = False
-
     def __init__(self, call_id: str, is_put: bool = False) -> None:
         self.id = call_id
         self._is_put = is_put
         # No other object knows of the value, so the server is told when this one has gone.
         self._is_sole = False
         self._outcome = InlineCalls.current.outcomes.get(call_id) if InlineCalls.current else None
-        Ref._any_made = True
+        context.ref_type = Ref
 
     def get(self, timeout_s: float | None = None) -> R_co:
         """Wait for the value and return a copy of it, or raise its call's exception."""
         with self._reading() as call:
-            return cast(R_co, call.result(timeout_s))
+            return call.result(timeout_s)
 
     async def get_async(self, timeout_s: float | None = None) -> R_co:
         """`get`, to await."""
         with self._reading() as call:
-            return cast(R_co, await call.result_async(timeout_s))
+            return await call.result_async(timeout_s)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Ref) and other.id == self.id
@@ -55,10 +54,8 @@ class Ref(Generic[R_co]):
         return f"<roost.Ref {self.id}>"
 
     @contextmanager
-    def _reading(self) -> Iterator[Any]:
-        from roost.sdk.call import Call
-
-        call: Call[Any] = Call(self.id)
+    def _reading(self) -> Iterator[Pending[R_co]]:
+        call: Pending[R_co] = Pending(self.id)
         call._outcome = self._outcome
         try:
             yield call
@@ -75,6 +72,9 @@ class Ref(Generic[R_co]):
 
 def put(value: T) -> Ref[T]:
     """Store a value once, as it is now, for any number of calls to take."""
-    from roost.sdk.calls.references import put
+    from roost.sdk.calls import references
 
-    return put(value)
+    ref: Ref[T] = Ref(references.put(value), is_put=True)
+    ref._is_sole = InlineCalls.current is None
+    references.note_used(ref)
+    return ref

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from roost.model.errors import InvalidInput
+from roost.model.s3_address import S3Address, parse_address
 from roost.model.settings.options import check_image, check_labels
-from roost.store.blobs.s3.address import S3Address, parse_address
 
 DEFAULT_PORT = 7667
 MAX_TOKEN_CHARS = 1024

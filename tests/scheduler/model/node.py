@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from roost.bus import messages as m
-from roost.model.calls import Failure
+from roost.model.calls import PROVISIONAL_PREFIX, Failure
 from roost.model.limits import MB
 from roost.model.nodes import NodeReport, WorkerReport
 from roost.scheduler.calls.call import LiveCall
@@ -12,6 +14,7 @@ from scheduler.model.witness import LARGE_VALUES
 
 KILLED = Failure("crash", "the worker was killed")
 NODE_STOPPED = Failure("node_lost", "its node was stopped")
+NOT_STORED = Failure("bad_result", "it was not stored", is_retryable=False)
 RAISED = Failure("exception", "raised", "ValueError")
 
 
@@ -47,6 +50,8 @@ class Node:
     def __init__(self, world, info, send):
         self.info, self.name, self.send = info, info.name, send
         self.workers = {}
+        # By name: the worker and the outcome of each result that is neither saved nor dropped.
+        self.provisional = {}
         self.disk_full = None
         self.is_stopped = False
         self._world, self._witness = world, world.witness
@@ -78,7 +83,12 @@ class Node:
                 worker.loan, worker.next_id, worker.is_parting = message, message.lease, False
             case m.Fuse() | m.Part() if worker:
                 self.send(m.Progress(self.name, worker.id, parted=message.loan))
+            case m.SaveResult():
+                self._settle(message.name, is_saved=True)
+            case m.DropResult():
+                self._settle(message.name, is_saved=False)
             case m.Sync():
+                self._save_all()
                 for worker_id in sorted(self.workers.keys() - {*message.workers, *message.newer}):
                     self._dismiss(self.workers[worker_id])
                 for worker_id in sorted(message.workers - self.workers.keys()):
@@ -131,6 +141,7 @@ class Node:
             self.send(m.Progress(self.name, worker.id, [], [], True, failure, aborted=KILLED))
 
     def end_all(self):
+        self._save_all()
         for worker in list(self.workers.values()):
             self.end(worker, NODE_STOPPED)
 
@@ -140,7 +151,34 @@ class Node:
             worker.runs = [run for run in worker.runs if run not in returned]
             self.send(m.Progress(self.name, worker.id, [], [r.attempt.call for r in returned]))
 
+    def _save_all(self):
+        for name in list(self.provisional):
+            self._settle(name, is_saved=True)
+
+    def _settle(self, name, *, is_saved):
+        if name in self.provisional:
+            worker_id, outcome = self.provisional.pop(name)
+            if is_saved and not self._world.strikes("no_room", 0.1):
+                self._witness.stored_blobs.add(digest := f"digest-of-{name}")
+                outcome = replace(outcome, value=outcome.value._replace(blob=digest))
+            else:
+                outcome = replace(outcome, value=None, failure=NOT_STORED)
+            self.send(m.Progress(self.name, worker_id, [outcome]))
+
+    def _lacks_input(self, attempt):
+        """Only the maker has a provisional result, and another node may not reach that one."""
+        nodes = [link.node for link in self._world.links.values()]
+        return any(
+            blob not in self.provisional
+            and not (any(blob in n.provisional for n in nodes) and self._world.rng.random() < 0.7)
+            for blob, _ in attempt.arguments.parts
+            if blob.startswith(PROVISIONAL_PREFIX)
+        )
+
     def _dispatch(self, message, worker):
+        if lacking := tuple(each.call for each in message.attempts if self._lacks_input(each)):
+            self.send(m.Progress(self.name, message.worker, [], list(lacking), lacking=lacking))
+            message.attempts[:] = [each for each in message.attempts if each.call not in lacking]
         for victim in message.evict:
             if victim in self.workers:
                 self._dismiss(self.workers[victim])
@@ -200,8 +238,19 @@ class Node:
             return False
         else:
             failure = RAISED if world.strikes("exceptions", 0.3) else None
-            self.send(m.Progress(self.name, worker.id, [self._outcome(worker, run, failure)]))
+            self._report(worker, run, self._outcome(worker, run, failure))
         return True
+
+    def _report(self, worker, run, outcome):
+        world, value = self._world, outcome.value
+        may_pass_on = value and not (run.attempt.job or worker.loan or self.is_stopped)
+        if world.scenario.has_large_values and may_pass_on and world.rng.random() < 0.8:
+            name = f"{PROVISIONAL_PREFIX}{self._witness.ended_attempts}"
+            outcome = replace(outcome, value=value._replace(blob=name), provisional=name)
+            self.provisional[name] = worker.id, outcome
+            self.send(m.Progress(self.name, worker.id, provisional=(outcome,)))
+        else:
+            self.send(m.Progress(self.name, worker.id, [outcome]))
 
     def _begin(self, worker, run, secret):
         run.has_begun = True
@@ -237,7 +286,7 @@ class Node:
         self._witness.on_ended(run.attempt, succeeded=succeeded)
         usage = self._world.scenario.usage(worker.spec.function)
         run_s = usage.cpu_s
-        value = run.attempt.arguments if succeeded else None
+        value = run.attempt.arguments._replace(parts=()) if succeeded else None
         return m.Outcome(
             run.attempt.call, "warm", 0.0, 0.0, run_s, usage, value, None, failure, run.is_cancelled
         )

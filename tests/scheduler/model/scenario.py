@@ -71,6 +71,8 @@ class Scenario:
             # The server must often be idle, since only then does a call skip the queue.
             weights |= {"series": 10, "call": 1}
             self.called = ["leaf"]
+        if self.has_large_values:
+            weights |= {"pipeline": 6, "want": 1}
         weights["flow"] = rng.choice((2, 12, 30))
         names = rng.choices(list(weights), list(weights.values()), k=rng.choice((20, 50, 100)))
         # The number seeds the action's own choices, so that it keeps them when others are left out.

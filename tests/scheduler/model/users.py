@@ -6,7 +6,7 @@ A generator here is a request that runs in the server, and ends with it.
 from contextlib import suppress
 from copy import copy
 
-from roost.model.calls import Failure
+from roost.model.calls import Failure, Part
 from roost.model.errors import RoostError
 from roost.policy.warmth.plan import Want
 from roost.records.calls import JobInput
@@ -58,22 +58,56 @@ class Users:
 
     def chain(self):
         """A call that takes the results of up to three that have been stored."""
-        what, makers = self._submission(), list(self._store.calls)[-6:]
+        makers = [each for each in self._store.calls if each not in self._witness.released][-6:]
+        yield from self._take(self._rng.sample(makers, min(len(makers), self._rng.choice((1, 3)))))
+
+    def pipeline(self):
+        """Each call takes the result of the one before it, which its caller then lets go of."""
+        makers = []
+        for _ in range(self._rng.choice((2, 3))):
+            call = yield from self._take([each.record.id for each in makers])
+            for maker in makers:
+                self._witness.released.add(maker.record.id)
+                if not maker.record.is_final:
+                    self._server.ask(events.Annotate(maker, {"is_released": True}))
+            makers = [call]
+
+    def want(self):
+        if calls := [each for each in self._server.view.calls.values() if each.provisional]:
+            self._server.ask(events.WantResult(self._rng.choice(calls)))
+
+    def _take(self, refs):
+        what = self._submission()
         wanted = self._witness.new_input(what.function.retries)
-        wanted.refs = tuple(self._rng.sample(makers, min(len(makers), self._rng.choice((1, 3)))))
-        yield from self._tell(self._submit(what, [wanted]))
+        wanted.refs = tuple(refs)
+        yield from self._tell(calls := self._submit(what, [wanted]))
+        return calls[0]
 
     def gather(self, call):
         """The shell's part in a call's wait for its inputs."""
-        server, arguments = self._server, call.stored.arguments
+        while call.state is WAITING:
+            yield from self._try_to_gather(self._server, call)
+
+    def _try_to_gather(self, server, call):
+        arguments, provisional = call.stored.arguments, {}
         for call_id in arguments.refs:
-            while call_id in server.view.calls and call.state is WAITING:
+            while (live := server.view.calls.get(call_id)) and call.state is WAITING:
+                if live.provisional and not call.links.needs_stored_inputs:
+                    provisional[call_id] = live.provisional.value
+                    break
                 yield None
             maker = self._store.calls.get(call_id)
-            if maker is None or maker.record.status != "succeeded":
+            has_value = maker and maker.record.status == "succeeded"
+            if not (call_id in provisional or (has_value and not maker.record.is_intermediate)):
                 server.ask(events.InputFailed(call, Failure("input", "it has none")))
                 return
-        server.ask(events.InputsReady(call, arguments._replace(refs=())))
+        # The real one reads the store meanwhile.
+        if provisional and self._rng.random() < 0.3:
+            yield None
+        parts = (*arguments.parts, *(Part(each.blob, 10**7) for each in provisional.values()))
+        ready = arguments._replace(parts=parts, refs=())
+        storable = arguments._replace(refs=tuple(provisional))
+        server.ask(events.InputsReady(call, ready, provisional, storable))
 
     def keyed(self):
         """A call with an idempotency key, or a repeat of an earlier one."""

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from roost.model.calls import Part, Payload
+from roost.model.calls import PROVISIONAL_PREFIX, Part, Payload
 
 # At the nodes' speed, from far less than a call's time to far more.
 LARGE_VALUES = [Part(f"blob-{n}", size) for n, size in enumerate((10**5, 10**7, 10**8, 10**9))]
@@ -37,12 +37,8 @@ class Input:
     parts: tuple = ()
 
     @property
-    def result(self):
-        return Payload("json", 8, b"%d" % self.number)
-
-    @property
     def arguments(self):
-        return self.result._replace(parts=self.parts, refs=self.refs)
+        return Payload("json", 8, b"%d" % self.number, None, self.parts, self.refs)
 
 
 class Witness:
@@ -55,6 +51,9 @@ class Witness:
         self.cancelled_jobs = set()
         # By job: the places of the inputs that a caller was told are stored.
         self.accepted_inputs = defaultdict(set)
+        # The blobs that nodes have stored, and the calls that no client holds a reference to.
+        self.stored_blobs, self.released = set(), set()
+        self.ended_before_restart = set()
         # By call.
         self._input_of = {}
         self._acknowledged = set()
@@ -110,11 +109,18 @@ class Witness:
         if old is not None and old.record.is_final:
             change = f"{record.id} was {old.record.status} and is {record.status}"
             require(_result(old) == _result(new), "one final record", change)
+        for blob, _ in new.arguments.blobs if new.arguments else ():
+            require(
+                not blob.startswith(PROVISIONAL_PREFIX), "nothing lost", f"{record.id} needs it"
+            )
+        if new.value and new.value.blob:
+            require(new.value.blob in self.stored_blobs, "nothing lost", f"{record.id}'s result")
         if record.status == "succeeded" and record.version:
             wanted = self._input_of[record.id]
             ran = (wanted.number, record.job) in self._succeeded
             require(ran, "nothing false", f"{record.id} succeeded, and never ran to its end")
-            is_its_own = not record.keep_payloads or new.value == wanted.result
+            is_unkept = not record.keep_payloads or record.is_intermediate
+            is_its_own = is_unkept or new.value.data == wanted.arguments.data
             require(is_its_own, "nothing false", f"{record.id} has another call's result")
 
     def on_settled(self, call, store):
@@ -166,8 +172,18 @@ class Witness:
                 require(key not in seen, "one final record", f"input {key} has two calls")
                 seen.add(key)
                 self._check_attempts(record, key)
+                self._check_inputs(record, store)
         for job_id, places in self.accepted_inputs.items():
             self._check_job(store, job_id, places)
+
+    def _check_inputs(self, record, store):
+        is_allowed = record.id in self.released or not record.is_intermediate
+        require(is_allowed, "nothing lost", f"{record.id} lost a result that a client holds")
+        for call_id in self._input_of[record.id].refs:
+            is_gone = call_id in store.calls and store.calls[call_id].record.is_intermediate
+            # A new controller does not know of takers that had ended before its time.
+            may_be_gone = record.status == "succeeded" or record.id in self.ended_before_restart
+            require(may_be_gone or not is_gone, "nothing lost", f"{record.id} needed {call_id}")
 
     def _check_attempts(self, record, key):
         said = f"{record.id} is {record.status} after {record.attempts} attempts"
@@ -178,7 +194,8 @@ class Witness:
             require(self._ended[key] == record.attempts, "no retry spent", f"{said}, but had fewer")
         may_be_cancelled = self.inputs[key[0]].may_be_cancelled or record.job in self.cancelled_jobs
         if record.failure and record.failure.kind == "input":
-            require(not self._begun[key], "inputs first", f"{said}, and lacked an input")
+            # An earlier attempt may have had a provisional input.
+            require(self._begun[key] <= record.retries, "inputs first", f"{said}, without an input")
         elif not may_be_cancelled:
             require(record.status != "cancelled", "nothing lost", f"{said}, though nobody asked")
             gave_up = record.status == "failed" and record.failure.is_retryable

@@ -225,6 +225,8 @@ class World:
 
     def _start_server(self, *, embedded):
         self.server = Server(self, embedded=embedded)
+        ended = (call_id for call_id, call in self.store.calls.items() if call.record.is_final)
+        self.witness.ended_before_restart.update(ended)
         self.server.recover()
         if not embedded:
             self.users.feed_stored_jobs()
@@ -286,6 +288,8 @@ class World:
                 return "no capacity leaked", f"{name} has a worker that is busy or lent"
             if (known := sorted(node.workers)) != (there := sorted(link.node.workers)):
                 return "no capacity leaked", f"{name} has the workers {there}, not {known}"
+            if link.node.provisional:
+                return "no capacity leaked", f"{name} keeps a provisional result"
         if view.running or view.lanes or view.paused or any(view.reserved) or view.fused_pairs():
             return "no capacity leaked", "a lane, a reservation or a loan is left"
         return None

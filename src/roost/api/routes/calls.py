@@ -36,7 +36,7 @@ from roost.api.views.records import Json, call_view, chunk_view, failure_view
 from roost.model.calls import Encoding, Payload, Status, format_id, parse_id
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.model.limits import INLINE_ARGUMENT_BYTES, MAX_PAYLOAD_BYTES
-from roost.records.calls import Record, StoredCall
+from roost.records.calls import NOT_KEPT, Record, StoredCall
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.submission import Submission
 from roost.store.filters import CallFilter, LogFilter
@@ -95,6 +95,8 @@ class CallRoutes(Routes):
     async def result(self, request: Request) -> Response:
         call = await self._find(request)
         call_id = format_id(call.record.id)
+        if call.record.is_intermediate:
+            raise NotFound(f"call {call_id} succeeded, but {NOT_KEPT}")
         if call.record.status == "succeeded" and call.value is None:
             raise NotFound(
                 f"call {call_id} succeeded, but its result is gone: with keep_payloads=False a "

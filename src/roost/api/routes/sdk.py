@@ -19,6 +19,7 @@ from roost.api.http.shortcuts import BEGUN, OFFER_SHORTCUT
 from roost.api.routes.repeated_submits import RepeatedSubmits
 from roost.api.routes.sdk_messages import (
     Key,
+    Released,
     SubmitHeader,
     WaitS,
     pack_outcomes,
@@ -47,6 +48,7 @@ _NOT_PLAIN = (REPEAT_HEADER.encode(), b"content-encoding", b"transfer-encoding",
 class _Outcomes(Struct):
     ids: Annotated[list[str], Meta(min_length=1, max_length=MAX_CALLS_PER_REQUEST)]
     wait_s: WaitS = 0.0
+    released: Released = []
 
 
 class _Cancel(Struct):
@@ -111,6 +113,8 @@ class SdkRoutes(Routes):
     async def outcomes(self, request: Request) -> Response:
         caller = self.caller(request)
         asked = await read_json(request, _Outcomes)
+        if asked.released:
+            await release(self.controller, caller, asked.released)
         ids = [parse_id(text) for text in asked.ids]
         waited = self.controller.view.calls.get(ids[0])
         if waited is not None and waited.record.namespace == caller.namespace:

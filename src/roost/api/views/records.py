@@ -47,7 +47,7 @@ def call_view(
     succeeded = record.status == "succeeded"
     result = _inline_result(call) if succeeded and (record.keep_payloads or to_caller) else None
     fetchable = succeeded and (record.keep_payloads or call.value is not None)
-    is_elsewhere = fetchable and result is None
+    is_elsewhere = fetchable and result is None and not record.is_intermediate
     queue_s, start_s, run_s = record.timing or _NO_TIMING
     return {
         "id": call_id,
@@ -65,6 +65,7 @@ def call_view(
         "finished_at": instant(record.finished_at),
         "result": result,
         "result_url": f"{prefix}/v1/calls/{call_id}/result" if is_elsewhere else None,
+        "intermediate": record.is_intermediate,
         "error": record.failure and failure_view(record.failure, with_traceback),
         "node": record.node,
         "start": record.start,

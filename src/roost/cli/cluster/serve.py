@@ -8,8 +8,8 @@ from typer import Option
 from roost import __version__
 from roost.cli.cluster import hosting
 from roost.cli.printing import JsonFlag, print_json
+from roost.model.s3_address import parse_address, take_keys
 from roost.server.settings import DEFAULT_PORT, Settings, take_key
-from roost.store.blobs.s3.address import parse_address, take_keys
 
 
 def serve(

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -16,9 +16,9 @@ from roost.model.limits import KB, MB
 from roost.policy.nodes.profile import TINY_RUN_S
 from roost.records.calls import Record, StoredCall
 from roost.scheduler.calls.call import LiveCall
-from roost.scheduler.calls.states import COMMITTING, DONE, QUEUED
-from roost.scheduler.effects import Settle
-from roost.scheduler.events import Flush
+from roost.scheduler.calls.states import COMMITTING, DONE, PROVISIONAL, QUEUED
+from roost.scheduler.effects import Made, Settle
+from roost.scheduler.events import Flush, WantResult
 from roost.store.filters import ActivationFilter, CallFilter
 from roost.store.interface import Store
 
@@ -46,7 +46,10 @@ class Queries:
         self._loop = asyncio.get_running_loop()
         self._released = False
         self._reading = asyncio.Semaphore(MAX_READS_AT_ONCE)
+        # By call: those of its waiters for which a provisional result will do.
+        self._takers: dict[int, set[Callable[[LiveCall], object]]] = {}
         shell.performers[Settle] = self._settle
+        shell.performers[Made] = self._tell_takers
 
     async def wait_for_any(self, calls: Sequence[LiveCall], timeout_s: float | None) -> None:
         """Return when one is done, the time is up, or the server stops."""
@@ -58,6 +61,8 @@ class Queries:
             if call.state is COMMITTING and call.record.fused_into:
                 # It is being written lazily.
                 self._shell.post(Flush())
+            elif call.state is PROVISIONAL:
+                self._shell.post(WantResult(call))
         waiter = self._loop.create_future()
         wake = partial(_resolve, waiter)
         for call in calls:
@@ -70,6 +75,25 @@ class Queries:
                 timer.cancel()
             for call in calls:
                 call.waiters.remove(wake)
+
+    async def wait_for_input(self, maker: LiveCall, taker: LiveCall) -> None:
+        """Return when either is done, the maker has a provisional result, or the server stops."""
+        if self._released or maker.is_done or taker.is_done:
+            return None
+        if maker.state is COMMITTING:
+            return await self.wait_for_any([maker, taker], None)
+        wake = partial(_resolve, waiter := self._loop.create_future())
+        (takers := self._takers.setdefault(maker.record.id, set())).add(wake)
+        maker.waiters.append(wake)
+        taker.waiters.append(wake)
+        try:
+            await waiter
+        finally:
+            maker.waiters.remove(wake)
+            taker.waiters.remove(wake)
+            takers.remove(wake)
+            if not takers:
+                del self._takers[maker.record.id]
 
     async def wait_to_reply(self, call: LiveCall, timeout_s: float | None) -> None:
         """Wait, for a request that replies with the result if the call has ended by then."""
@@ -161,6 +185,14 @@ class Queries:
 
     async def count_activations(self, which: ActivationFilter) -> int:
         return await self._store.count_activations(which)
+
+    def _tell_takers(self, effect: Made) -> None:
+        takers = self._takers.get(effect.call.record.id, ())
+        for wake in effect.call.waiters:
+            if wake in takers:
+                wake(effect.call)
+        if len(effect.call.waiters) > len(takers):
+            self._shell.post(WantResult(effect.call))
 
     def _settle(self, effect: Settle) -> None:
         for call in effect.calls:

@@ -15,7 +15,7 @@ from roost.model.calls import PUT_FUNCTION, Failure, Payload, format_id
 from roost.model.errors import InvalidInput, NotFound, RoostError, Unavailable
 from roost.model.internal_errors import describe_internal_error
 from roost.model.limits import INLINE_ARGUMENT_BYTES, MAX_CALLS_PER_REQUEST
-from roost.records.calls import Record, StoredCall
+from roost.records.calls import NOT_KEPT, Record, StoredCall
 from roost.scheduler import events
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import PARKED, WAITING
@@ -27,6 +27,7 @@ from roost.wire import inputs
 # Between tries while the store is away, or while a retried input has no call yet.
 RETRY_S = 0.2
 _INPUT = "its input, call "
+_NOT_STORED = "its value is not stored"
 
 # Raises if a caller may not read this call.
 Check = Callable[[Record], None]
@@ -104,9 +105,11 @@ class References:
         task.add_done_callback(self.tasks.discard)
 
     async def _gather(self, call: LiveCall) -> None:
+        # By the call that it refers to: the call that has stored that result.
+        makers: dict[int, int] = {}
         while call.state is WAITING:
             try:
-                await self._try_to_gather(call)
+                await self._try_to_gather(call, makers)
             except Unavailable:
                 await asyncio.sleep(RETRY_S)
             except NotFound as error:
@@ -116,35 +119,47 @@ class References:
                 failure = Failure("crash", describe_internal_error("controller", error))
                 self._shell.ask(events.InputFailed(call, failure))
 
-    async def _try_to_gather(self, call: LiveCall) -> None:
+    async def _try_to_gather(self, call: LiveCall, makers: dict[int, int]) -> None:
         """Take the inputs in their order, so that the first to have failed is the cause."""
-        arguments, makers = call.stored.arguments, {}
+        arguments, provisional = call.stored.arguments, {}
         assert arguments is not None
-        for call_id in arguments.refs:
-            if (maker := await self._final(call_id, call)) is None:
+        for call_id in [each for each in arguments.refs if each not in makers]:
+            if (maker := await self._made(call_id, call)) is None:
                 return
-            if maker.record.status != "succeeded":
+            if isinstance(maker, Payload):
+                provisional[call_id] = maker
+            elif maker.record.status == "succeeded":
+                makers[call_id] = maker.record.id
+            else:
                 self._shell.ask(_failure_of(call, maker))
                 return
-            makers[call_id] = maker.record.id
         # Only now, so that a long wait holds no value in memory.
         values = {
             m.record.id: await self._as_input(m) async for m in self._read({*makers.values()})
         }
         ready = {call_id: values[maker_id] for call_id, maker_id in makers.items()}
-        arguments = await self._attach(arguments, ready)
-        self._shell.ask(events.InputsReady(call, arguments))
+        storable = await self._attach(arguments, ready)
+        arguments = await self._attach(storable, provisional)
+        self._shell.ask(events.InputsReady(call, arguments, provisional, storable))
         self._blobs.note_used(each.blob for each in arguments.blobs)
 
-    async def _final(self, call_id: int, waiter: LiveCall) -> StoredCall | None:
-        """The call once it has ended, or its job's retry of it. None if the waiter ends first."""
+    async def _made(self, call_id: int, waiter: LiveCall) -> StoredCall | Payload | None:
+        """The call once it has ended, or its job's retry of it, or else its provisional result.
+
+        None if the waiter ends first.
+        """
+        needs_stored = waiter.links is not None and waiter.links.needs_stored_inputs
         while waiter.state is WAITING:
             if (live := self._live.get(call_id)) is not None:
+                if live.provisional is not None and not needs_stored:
+                    return live.provisional.value
                 if live.state is PARKED and live.record.job:
                     self._shell.ask(events.ResumeJob(live.record.job))
-                await self._queries.wait_for_any([live, waiter], None)
+                await self._queries.wait_for_input(live, waiter)
                 if not live.is_done:
-                    await asyncio.sleep(RETRY_S)
+                    # A stopping server lets no one wait.
+                    if live.provisional is None or needs_stored:
+                        await asyncio.sleep(RETRY_S)
                     continue
             maker = self._transient.with_result(live.stored) if live else await self._one(call_id)
             if (latest := await self._latest_attempt(maker.record)) == call_id:
@@ -188,7 +203,7 @@ class References:
         """The result in a form that many calls can share, with its blob kept from collection."""
         record, value = maker.record, maker.value
         if value is None:
-            raise _expired(record.id)
+            raise _expired(record.id, NOT_KEPT if record.is_intermediate else _NOT_STORED)
         if not record.keep_payloads:
             # Unread ones hold up their function's further calls.
             self._calls.note_read(record)
@@ -216,8 +231,8 @@ class References:
         )
 
 
-def _expired(call_id: int) -> NotFound:
-    return NotFound(f"the reference {format_id(call_id)} has expired: its value is not stored")
+def _expired(call_id: int, why: str = _NOT_STORED) -> NotFound:
+    return NotFound(f"the reference {format_id(call_id)} has expired: {why}")
 
 
 def _failure_of(call: LiveCall, maker: StoredCall) -> events.InputFailed:

@@ -156,7 +156,7 @@ class Retention:
             room.end_census(census)
 
     def _awaited_inputs(self) -> set[int]:
-        given = filter(None, (call.stored.arguments for call in self._live_calls()))
+        given = filter(None, (call.storable_arguments for call in self._live_calls()))
         return {call_id for arguments in given for call_id in arguments.refs}
 
     async def _measure_disk(self) -> None:
@@ -180,6 +180,7 @@ class Retention:
 
     def blobs_in_memory(self) -> set[str]:
         payloads = [p for c in self._live_calls() for p in (c.stored.arguments, c.stored.value)]
+        payloads += [call.provisional.value for call in self._live_calls() if call.provisional]
         archives = {version.code.archive for version in self._catalog.versions.values()}
         return archives | {each.blob for payload in payloads if payload for each in payload.blobs}
 

@@ -22,7 +22,7 @@ from roost.model.errors import TooLarge, Unavailable
 from roost.model.limits import MAX_VALUE_BYTES, MB, over_limit
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.model.usage import Sample
-from roost.store.blobs.files import BlobWriter
+from roost.store.blobs.files import storing
 from roost.wire.workers import container, protocol
 from roost.wire.workers.board import Board
 from roost.worker.measuring.counters import Counters
@@ -155,27 +155,28 @@ class ContainerSandbox:
         for file in self.container.link.glob(f"{call:x}-*"):
             remove_file(file)
 
-    async def store_result(self, call: int) -> tuple[str, int]:
+    async def take_result(self, call: int) -> Path:
         try:
             name = protocol.spool_name(self._worker_id, call)
             with take_file(self.container.spool / name) as file:
-                return await asyncio.to_thread(self._copy_to_blobs, file)
+                return await asyncio.to_thread(self._copy_out, file, name)
         except OSError as error:
             raise Unavailable(f"the result cannot be read: {error.strerror}") from None
 
     def discard_result(self, call: int) -> None:
-        remove_file(self.container.spool / protocol.spool_name(self._worker_id, call))
+        remove_file(self.container.spool / (name := protocol.spool_name(self._worker_id, call)))
+        (self._blobs.incoming / name).unlink(missing_ok=True)
 
-    def _copy_to_blobs(self, file: BinaryIO) -> tuple[str, int]:
+    def _copy_out(self, file: BinaryIO, name: str) -> Path:
         """Not moved: the container could go on writing to a blob that others then share."""
-        with BlobWriter(self._blobs) as writer:
+        with storing(), (path := self._blobs.incoming / name).open("wb") as copy:
             while data := file.read(MB):
                 if file.tell() > MAX_VALUE_BYTES:
                     raise TooLarge(
                         over_limit("the result takes at least", file.tell(), MAX_VALUE_BYTES)
                     )
-                writer.write(data)
-            return writer.finish(), file.tell()
+                copy.write(data)
+        return path
 
 
 class ActionSandbox(ContainerSandbox):

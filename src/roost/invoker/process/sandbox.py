@@ -1,7 +1,7 @@
 """The sandbox of a worker that is a plain process."""
 
-import asyncio
 from collections.abc import Collection
+from pathlib import Path
 
 from roost.host.docker.profiles import Interval
 from roost.host.processes import WorkerProbe
@@ -60,9 +60,8 @@ class ProcessSandbox:
     def withdraw_arguments(self, call: int) -> None:
         pass
 
-    async def store_result(self, call: int) -> tuple[str, int]:
-        file = self._node.spool / protocol.spool_name(self._worker_id, call)
-        return await asyncio.to_thread(self._node.blobs.adopt, file)
+    async def take_result(self, call: int) -> Path:
+        return self._node.spool / protocol.spool_name(self._worker_id, call)
 
     def discard_result(self, call: int) -> None:
         (self._node.spool / protocol.spool_name(self._worker_id, call)).unlink(missing_ok=True)

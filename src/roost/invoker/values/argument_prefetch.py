@@ -7,7 +7,7 @@ from functools import partial
 from roost.bus.messages import Cancel, Dispatch, Evict, NoRoom, Outcome, Progress
 from roost.invoker.context import NodeContext
 from roost.invoker.values.disk import ArgumentRoom, why_full
-from roost.model.calls import Failure
+from roost.model.calls import PROVISIONAL_PREFIX, Failure
 from roost.model.errors import DiskFull, RoostError
 from roost.model.shares import Claim
 
@@ -63,29 +63,37 @@ class ArgumentPrefetch:
         while queue:
             failed: dict[int, Outcome] = {}
             no_room: dict[int, NoRoom] = {}
+            lacking: list[int] = []
             for call, digest, size_bytes in self._missing(message := queue[0]):
                 assert isinstance(message, Dispatch)
-                if call in failed or call in no_room:
+                if call in failed or call in no_room or call in lacking:
                     continue
                 try:
                     if refusal := await self._fetch_one(digest, size_bytes, message.claim):
                         no_room[call] = refusal
                 except RoostError as error:
                     why = Failure("crash", f"its arguments did not reach its node: {error}")
-                    failed[call] = Outcome(call, "warm", 0.0, 0.0, failure=why)
+                    if digest.startswith(PROVISIONAL_PREFIX):
+                        lacking.append(call)
+                    else:
+                        failed[call] = Outcome(call, "warm", 0.0, 0.0, failure=why)
             if self.waiting.get(worker) is not queue:
                 return
             queue.popleft()
             # On a disk that is full for any call, the invoker gives them all back.
             if (
                 isinstance(message, Dispatch)
-                and (failed or no_room)
+                and (failed or no_room or lacking)
                 and not why_full(self._node.scratch)
             ):
-                ended = {*no_room, *failed}
+                ended = {*no_room, *failed, *lacking}
                 message.attempts[:] = [each for each in message.attempts if each.call not in ended]
-                name, outcomes = self._node.info.name, list(failed.values())
-                self._node.send(Progress(name, worker, outcomes, list(no_room), no_room=no_room))
+                self._node.send(
+                    Progress(
+                        self._node.info.name, worker, list(failed.values()), [*no_room, *lacking],
+                        no_room=no_room, lacking=tuple(lacking),
+                    )
+                )  # fmt: skip
             self._act(message)
         del self.waiting[worker]
 

@@ -4,6 +4,7 @@ Every call is reported exactly once: with an outcome, or as returned if it is kn
 begun.
 """
 
+import asyncio
 from collections import deque
 from collections.abc import Container
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 from roost.bus.messages import Attempt, Begun, Outcome, Progress
 from roost.bus.supervision import reported
 from roost.invoker.context import NodeContext
+from roost.invoker.values.provisional_results import ProvisionalResults
 from roost.invoker.workers.link import Frame
 from roost.invoker.workers.logs.redaction import Redactor
 from roost.invoker.workers.sandbox import Sandbox
@@ -112,10 +114,15 @@ class WorkerCalls:
             frame.event == protocol.CANCELLED, reason, pin, weight,
         )  # fmt: skip
 
-    async def add_spooled(self, outcome: Outcome, frame: Frame, claim: Claim) -> None:
-        """Add an outcome whose value is in a file, once that has become a blob."""
+    async def add_spooled(
+        self, outcome: Outcome, frame: Frame, claim: Claim, keeper: ProvisionalResults | None
+    ) -> None:
+        """Add an outcome whose value is in a file, once that is a blob, or pass it to `keeper`."""
         try:
-            digest, size_bytes = await self._sandbox.store_result(frame.call)
+            file = await self._sandbox.take_result(frame.call)
+            if keeper and keeper.offer(self._worker_id, outcome, frame.encoding, file, claim):
+                return
+            digest, size_bytes = await asyncio.to_thread(self._node.blobs.adopt, file)
             await self._node.blobs.share(digest, claim)
             outcome = replace(outcome, value=Payload(frame.encoding, size_bytes, b"", digest))
         except RoostError as error:

@@ -1,6 +1,7 @@
 """What confines and measures one worker, be it a process or a container."""
 
 from collections.abc import Collection
+from pathlib import Path
 from typing import Protocol
 
 from roost.host.docker.profiles import Interval
@@ -60,8 +61,8 @@ class Sandbox(Protocol):
 
     def withdraw_arguments(self, call: int) -> None: ...
 
-    async def store_result(self, call: int) -> tuple[str, int]:
-        """Move a spooled result into the blobs. Returns its digest and size."""
+    async def take_result(self, call: int) -> Path:
+        """A spooled result as a file that can be moved into the blobs."""
 
     def discard_result(self, call: int) -> None: ...
 

@@ -17,6 +17,7 @@ from roost.bus.messages import Attempt, Outcome, Ready, WorkerSpec
 from roost.bus.supervision import is_internal, report, report_relayed, reported
 from roost.host.boards import new_board
 from roost.invoker.context import NodeContext
+from roost.invoker.values.provisional_results import ProvisionalResults
 from roost.invoker.workers.calls import Pending, Verdict, WorkerCalls
 from roost.invoker.workers.failures import SLOW_RETIRING, describe_exit
 from roost.invoker.workers.link import Frame, Garbled, Link, read_failure
@@ -49,6 +50,7 @@ class Worker:
         worker_id: int,
         spec: WorkerSpec,
         sandbox: Sandbox,
+        provisional: ProvisionalResults,
         on_nested_call: Callable[[str, "Worker", int], None],
         on_end: Callable[["Worker"], None],
     ) -> None:
@@ -87,6 +89,7 @@ class Worker:
         self._init_output = b""
         self._on_nested_call = on_nested_call
         self._on_end = on_end
+        self._provisional = provisional
         self._aborted = False
         # While it retires: the timer that kills it.
         self._grace: asyncio.TimerHandle | None = None
@@ -399,7 +402,12 @@ class Worker:
         outcome = calls.finish_first(frame, failure, origin, self.pin, self.cpu_weight)
         self.used_at_s = time.monotonic()
         if frame.flags & protocol.SPOOLED:
-            self.node.start_task(self._store_spooled(outcome, frame), self.abort)
+            # A job's results are all stored, and only the SDK can pass a result on.
+            may_pass_on = attempt.job is None and attempt.reply == "pickle" and not self.is_lent
+            keeper = (
+                self._provisional if may_pass_on and frame.event == protocol.SUCCEEDED else None
+            )
+            self.node.start_task(self._store_spooled(outcome, frame, keeper), self.abort)
         else:
             calls.outcomes.append(outcome)
         if frame.flags & protocol.LAST:
@@ -412,8 +420,10 @@ class Worker:
             self._return_inbox()
             self._hang_up()
 
-    async def _store_spooled(self, outcome: Outcome, frame: Frame) -> None:
-        await self.calls.add_spooled(outcome, frame, self.claim)
+    async def _store_spooled(
+        self, outcome: Outcome, frame: Frame, keeper: ProvisionalResults | None
+    ) -> None:
+        await self.calls.add_spooled(outcome, frame, self.claim, keeper)
         self.report()
 
     def fail_first(self, failure: Failure) -> None:

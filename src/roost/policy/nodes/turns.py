@@ -109,6 +109,13 @@ class Turns(Generic[T]):
             lane.served_s = now_s
         return lane
 
+    def follow_up(self, lane: Lane[T]) -> None:
+        """Give the next turn to a lane whose call takes a result that has just been made.
+
+        A chain then runs depth first. It is one turn, so a long lane cannot starve the others.
+        """
+        lane.turn = -1
+
     def settle(self, lane: Lane[T], stopped: int, now_s: float) -> None:
         """Note that some of a lane's calls have stopped running or waiting."""
         lane.running -= stopped

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from roost.model.calls import Failure, Part, format_id
+from roost.model.calls import Failure, Part, Payload, format_id
 from roost.model.shares import Share
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.policy.nodes.turns import Lane
@@ -48,6 +48,35 @@ class Reservation:
 
 
 @dataclass(slots=True, eq=False)
+class Provisional:
+    """A result that only the node that made it has, under a name that no record refers to."""
+
+    node: str
+    name: str
+    value: Payload
+    made_s: float
+    is_being_saved: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Links:
+    """A call's part in a pipeline."""
+
+    # The unfinished calls whose results it takes, and those that take its own, in their order.
+    makers: "dict[LiveCall, None]" = field(default_factory=dict)
+    takers: "dict[LiveCall, None]" = field(default_factory=dict)
+    was_taken: bool = False
+    # Somebody needs its result stored.
+    is_wanted: bool = False
+    provisional: Provisional | None = None
+    was_provisional: bool = False
+    # While its arguments hold provisional inputs: the same with references, for the store.
+    storable_arguments: Payload | None = None
+    # A provisional input has failed to reach its node, so it takes no more such.
+    needs_stored_inputs: bool = False
+
+
+@dataclass(slots=True, eq=False)
 class LiveCall:
     stored: StoredCall
     record: Record
@@ -79,6 +108,7 @@ class LiveCall:
     dispatch: int = 0
     dispatched_s: float = 0.0
     children: "set[LiveCall] | None" = None
+    links: Links | None = None
     # The shell's own: what wakes those who wait for it. The scheduler sees only whether any do.
     waiters: "list[Callable[[LiveCall], object]]" = field(default_factory=list)
 
@@ -94,6 +124,14 @@ class LiveCall:
     @property
     def is_done(self) -> bool:
         return self.state is DONE
+
+    @property
+    def provisional(self) -> Provisional | None:
+        return self.links.provisional if self.links else None
+
+    @property
+    def storable_arguments(self) -> Payload | None:
+        return (self.links and self.links.storable_arguments) or self.stored.arguments
 
     @property
     def deadline_s(self) -> float | None:

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from heapq import heappop
 
-from roost.bus.messages import Cancel, Dispatch
+from roost.bus.messages import Cancel, Dispatch, SaveResult
 from roost.model.calls import Failure, Payload, Status, Timing, format_id
 from roost.policy.nodes.state import NodeState
 from roost.policy.retries import backoff_s, longest_backoff_s
-from roost.scheduler.calls import queues
+from roost.scheduler.calls import links, queues
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.room_search import LONGEST_REST_S
-from roost.scheduler.calls.states import CANCELLING, COMMITTING, RUNNING
+from roost.scheduler.calls.states import CANCELLING, COMMITTING, PROVISIONAL, RUNNING
 from roost.scheduler.effects import Send
 from roost.scheduler.journal import SOON_S
 from roost.scheduler.state import State
@@ -30,6 +30,8 @@ def finalize(state: State, call: LiveCall, status: Status) -> None:
     try:
         if call.reservation is not None:
             state.shares.leave(call, state.now_s)
+        if call.links is not None:
+            links.leave(state, call)
         if record.parent and (parent := state.calls.get(record.parent)) and parent.children:
             parent.children.discard(call)
             if not parent.children:
@@ -63,9 +65,13 @@ def close(state: State, call: LiveCall, value: Payload | None, failure: Failure 
 
 def cancel(state: State, call: LiveCall) -> None:
     """A running call is final once its node has stopped it, or if it finishes first."""
-    if call.state >= CANCELLING:
+    if call.state is PROVISIONAL:
+        # It has finished first, but gets no further attempt if its result is lost.
+        call.record.cancelling = True
+        state.journal.save(call)
+    elif call.state >= CANCELLING:
         return
-    if call.state < RUNNING:
+    elif call.state < RUNNING:
         queues.withdraw(state, call)
         finalize(state, call, "cancelled")
     else:
@@ -186,6 +192,11 @@ def crash(state: State, calls: Iterable[LiveCall], error: Exception) -> None:
             except Exception as further:
                 state.report(further)
         call.node, call.worker, call.lane, call.record.holder = None, 0, None, None
+        if (result := call.provisional) is not None:
+            # Its node has to let go of it, and its takers may be reading it.
+            state.effects.append(Send(result.node, SaveResult(result.name)))
+            links.of(call).provisional = None
+        state.provisional.pop(call.record.id, None)
         call.spoil(failure)
         finalize(state, call, "failed")
     state.may_place = True
@@ -203,5 +214,7 @@ def _requeue(state: State, call: LiveCall, *, first: bool) -> None:
     if record.cancelling:
         finalize(state, call, "cancelled")
     else:
+        if call.links is not None:
+            links.restore_references(call)
         state.journal.save(call)
         enqueue_when_due(state, call, first=first)

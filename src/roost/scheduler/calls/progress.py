@@ -1,9 +1,9 @@
 """What a node says of the calls that it was sent, or that its fused workers began."""
 
-from roost.bus.messages import NoRoom, Outcome, Progress
+from roost.bus.messages import NoRoom, Outcome, Progress, SaveResult
 from roost.model.calls import Timing
 from roost.policy.retries import backoff_s
-from roost.scheduler.calls import admission, lifecycle, queues, transfers
+from roost.scheduler.calls import admission, lifecycle, links, provisional, queues, transfers
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.room_search import FIRST_REST_S, PATIENCE_S, RoomSearch
 from roost.scheduler.calls.states import CANCELLING, RUNNING
@@ -21,6 +21,15 @@ def on_progress(state: State, message: Progress) -> None:
         for outcome in message.outcomes:
             if (call := _attempted(state, outcome.call, message)) is not None:
                 _end_attempt(state, call, outcome)
+            elif outcome.provisional is not None:
+                provisional.on_outcome(state, outcome)
+        for outcome in message.provisional:
+            call = _attempted(state, outcome.call, message)
+            # An earlier controller may have known of takers that have failed.
+            if call is not None and call.state is RUNNING and not message.resent:
+                _end_attempt(state, call, outcome, is_provisional=True)
+            elif outcome.provisional is not None:
+                state.send(node, SaveResult(outcome.provisional))
         if message.returned or message.aborted:
             _take_back(state, message)
     except Exception as error:
@@ -40,6 +49,10 @@ def _take_back(state: State, message: Progress) -> None:
     for call_id in reversed(message.returned):
         if (call := _attempted(state, call_id, message)) is not None:
             call.alone = not message.worker_gone
+            if call_id in message.lacking:
+                links.of(call).needs_stored_inputs = True
+                for maker in links.of(call).makers:
+                    links.want(state, maker)
             if message.no_room and call_id in message.no_room:
                 _seek_room(state, call, message.node, message.no_room[call_id])
             else:
@@ -59,8 +72,11 @@ def _attempted(state: State, call_id: int, message: Progress) -> LiveCall | None
     return call if is_current else None
 
 
-def _end_attempt(state: State, call: LiveCall, outcome: Outcome) -> None:
+def _end_attempt(
+    state: State, call: LiveCall, outcome: Outcome, *, is_provisional: bool = False
+) -> None:
     record, call.room_search = call.record, None
+    holder = record.holder
     key = (record.namespace, record.function)
     queue_s = call.dispatched_s - call.enqueued_s + outcome.delay_s - outcome.start_s
     if call.reservation is not None or not state.profiles.passes_over(key, outcome, state.now_s):
@@ -75,7 +91,13 @@ def _end_attempt(state: State, call: LiveCall, outcome: Outcome) -> None:
     record.start, record.start_reason = outcome.start, outcome.start_reason
     record.timing = Timing(queue_s, outcome.start_s, outcome.run_s)
     record.usage, record.pin, record.cpu_weight = outcome.usage, outcome.pin, outcome.cpu_weight
-    call.stored.value, call.stored.view = outcome.value, outcome.view
+    if is_provisional:
+        assert record.node is not None and value is not None
+        # The next controller would take the attempt over.
+        record.holder = holder
+        provisional.begin(state, call, record.node, value)
+        return
+    call.stored.value, call.stored.view = value, outcome.view
     if outcome.failure is not None:
         lifecycle.fail(state, call, outcome.failure)
     elif outcome.cancelled:
@@ -128,7 +150,7 @@ def _takes_disk(call: LiveCall, now_s: float) -> bool:
 def _crash_named(state: State, message: Progress, error: Exception) -> None:
     """End the calls of a message whose handling has raised, but for those already seen to."""
     named = {each.call for each in message.outcomes} | {each.call for each in message.begun}
-    named.update(message.returned)
+    named.update(message.returned, (each.call for each in message.provisional))
     calls = [
         call
         for call_id, call in state.calls.items()

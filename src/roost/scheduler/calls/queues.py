@@ -5,6 +5,7 @@ from bisect import insort
 from heapq import heappush
 
 from roost.policy.nodes.turns import Cap, Lane, Urgency
+from roost.scheduler.calls import links
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import BACKING_OFF, PAUSED, QUEUED, WAITING
 from roost.scheduler.effects import Gather
@@ -67,6 +68,7 @@ def pause(state: State, call: LiveCall) -> None:
 
 def await_inputs(state: State, call: LiveCall) -> None:
     call.move(WAITING)
+    links.join(state, call)
     state.waiting[call.record.namespace, call.kind] += 1
     state.effects.append(Gather(call))
 

@@ -6,9 +6,9 @@ from roost.model.limits import LEASED_IDS
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.records.calls import StoredCall
 from roost.scheduler.apps import worker_kind
-from roost.scheduler.calls import lifecycle, queues
+from roost.scheduler.calls import lifecycle, links, queues
 from roost.scheduler.calls.call import LiveCall, Reservation
-from roost.scheduler.calls.states import CANCELLING, ORPHANED, PARKED, RUNNING
+from roost.scheduler.calls.states import CANCELLING, COMMITTING, ORPHANED, PARKED, RUNNING
 from roost.scheduler.events import Recover, ResumeJob
 from roost.scheduler.state import State
 
@@ -57,6 +57,10 @@ def recover(state: State, event: Recover) -> None:
             call.move(PARKED)
             if record.job:
                 state.parked.setdefault(record.job, []).append(call)
+    for call in state.calls.values():
+        # One that began with a provisional input needs it again if it is retried.
+        if call.state < COMMITTING:
+            links.join(state, call)
     state.last_id += _UNSTORED_IDS
 
 

@@ -26,14 +26,16 @@ class CallState(IntEnum):
     OPEN = 8
     # It has been asked to stop, and gets no further attempt.
     CANCELLING = 9
+    # It has returned a large result, which other calls may take, and which is not stored yet.
+    PROVISIONAL = 10
     # Its record is final, and nobody may hear of that until it is stored.
-    COMMITTING = 10
-    DONE = 11
+    COMMITTING = 11
+    DONE = 12
 
 
 # Looking a member up in its class costs as much as a function call.
 NEW, QUEUED, BACKING_OFF, PAUSED, PARKED, WAITING = tuple(CallState)[:6]
-RUNNING, ORPHANED, OPEN, CANCELLING, COMMITTING, DONE = tuple(CallState)[6:]
+RUNNING, ORPHANED, OPEN, CANCELLING, PROVISIONAL, COMMITTING, DONE = tuple(CallState)[6:]
 
 # From each state: the next ones, and what leads there.
 TRANSITIONS: dict[CallState, dict[CallState, str]] = {
@@ -47,21 +49,41 @@ TRANSITIONS: dict[CallState, dict[CallState, str]] = {
         OPEN: "opened",
         COMMITTING: "ended",
     },
-    QUEUED: {RUNNING: "placed", PAUSED: "no room", PARKED: "embedded", COMMITTING: "ended"},
-    BACKING_OFF: {QUEUED: "due", PARKED: "embedded", COMMITTING: "ended"},
-    PAUSED: {QUEUED: "room", COMMITTING: "ended"},
+    QUEUED: {
+        RUNNING: "placed",
+        PAUSED: "no room",
+        PARKED: "embedded",
+        WAITING: "input lost",
+        COMMITTING: "ended",
+    },
+    BACKING_OFF: {QUEUED: "due", PARKED: "embedded", WAITING: "input lost", COMMITTING: "ended"},
+    PAUSED: {QUEUED: "room", WAITING: "input lost", COMMITTING: "ended"},
     PARKED: {QUEUED: "awaited", BACKING_OFF: "awaited", WAITING: "awaited", COMMITTING: "ended"},
-    WAITING: {QUEUED: "inputs exist", PARKED: "embedded", COMMITTING: "ended"},
-    RUNNING: {QUEUED: "returned", BACKING_OFF: "retry", CANCELLING: "cancel", COMMITTING: "ended"},
+    WAITING: {
+        QUEUED: "inputs exist",
+        BACKING_OFF: "retry",
+        PARKED: "embedded",
+        COMMITTING: "ended",
+    },
+    RUNNING: {
+        QUEUED: "returned",
+        BACKING_OFF: "retry",
+        WAITING: "retry",
+        CANCELLING: "cancel",
+        PROVISIONAL: "large result",
+        COMMITTING: "ended",
+    },
     ORPHANED: {
         RUNNING: "hello",
         QUEUED: "retry",
         BACKING_OFF: "retry",
+        WAITING: "retry",
         CANCELLING: "cancel",
         COMMITTING: "ended",
     },
     OPEN: {CANCELLING: "cancel", COMMITTING: "ended"},
     CANCELLING: {COMMITTING: "ended"},
+    PROVISIONAL: {QUEUED: "retry", BACKING_OFF: "retry", WAITING: "retry", COMMITTING: "ended"},
     COMMITTING: {DONE: "committed"},
     DONE: {},
 }

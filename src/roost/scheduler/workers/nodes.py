@@ -4,7 +4,7 @@ from roost.bus.messages import Cancel, Heartbeat, Hello, Left, Ready, Sync
 from roost.model.limits import MAX_FUNCTIONS_PER_APP
 from roost.model.nodes import NodeInfo, NodeReport, WorkerReport
 from roost.policy.nodes.state import NodeState, WorkerState
-from roost.scheduler.calls import lifecycle, recovery
+from roost.scheduler.calls import lifecycle, provisional, recovery
 from roost.scheduler.calls.states import CANCELLING
 from roost.scheduler.effects import Disconnect, NodeLost, Send
 from roost.scheduler.events import DrainNode, Imported, Key
@@ -97,6 +97,7 @@ def drain(state: State, event: DrainNode) -> None:
         node.draining, state.may_place = event.draining, True
         if event.draining:
             pool.empty(state, node)
+            provisional.want_all(state, event.name)
 
 
 def tend(state: State) -> None:
@@ -139,6 +140,7 @@ def _lose(state: State, node: NodeState, how: str, undelivered_from: int | None 
     state.whereabouts.forget_node(name)
     _note_disks(state)
     lifecycle.on_node_lost(state, node, f"{name} {how}", undelivered_from)
+    provisional.on_node_lost(state, name, f"{name} {how}")
     prewarm.on_node_lost(state, node)
     state.effects.append(NodeLost(name, f"{name} {how}"))
     state.may_place = True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from roost.model.calls import parse_id
 from roost.model.errors import InvalidInput, TooLarge
@@ -20,12 +20,19 @@ from roost.model.limits import (
 from roost.sdk.calls.aliasing import SCALARS, Contents
 from roost.sdk.calls.target import Target
 from roost.sdk.calls.uploads import Upload
-from roost.sdk.ref import Ref
+from roost.sdk.context import context
 from roost.wire import large_values, values
 from roost.wire.inputs import Input, replaced
 from roost.wire.plain import dumps_plain
 
 UPLOAD_ABOVE_BYTES = MB
+
+
+class Reference(Protocol):
+    """A `roost.Ref`, whose own module needs this one."""
+
+    id: str
+    _is_sole: bool
 
 
 class Split(NamedTuple):
@@ -34,7 +41,7 @@ class Split(NamedTuple):
     # The small ones, and the places of the others.
     rest: bytes | Upload
     parts: Sequence[Upload] = ()
-    refs: Sequence[Ref[Any]] = ()
+    refs: Sequence[Reference] = ()
 
     @property
     def uploads(self) -> list[Upload]:
@@ -74,12 +81,12 @@ class Encoder:
         self._known: dict[int, _Pickled] = {}
         self._has_begun = False
         # By id: each shared argument with an `Input` for each of its references, and those.
-        self._with_inputs: dict[int, tuple[object, list[Ref[Any]]]] = {}
+        self._with_inputs: dict[int, tuple[object, list[Reference]]] = {}
 
     def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         if self._target.json_only:
             return _encode_plain(self._target, args, kwargs)
-        if not Ref._any_made:
+        if context.ref_type is None:
             return self._pickle(args, kwargs)
         found = {id(each): self._find_refs(each) for each in (*args, *kwargs.values())}
         refs = list({ref: None for _, some in found.values() for ref in some})
@@ -92,17 +99,20 @@ class Encoder:
         split = arguments if isinstance(arguments, Split) else Split(arguments)
         return split._replace(refs=refs)
 
-    def _find_refs(self, argument: object) -> tuple[object, list[Ref[Any]]]:
+    def _find_refs(self, argument: object) -> tuple[object, list[Reference]]:
         """The argument with an `Input` in the place of each reference, and those references."""
         if id(argument) in self._with_inputs:
             return self._with_inputs[id(argument)]
-        refs: list[Ref[Any]] = []
+        refs: list[Reference] = []
 
-        def replace(ref: Ref[Any]) -> Input:
+        kind = context.ref_type
+        assert kind is not None
+
+        def replace(ref: Reference) -> Input:
             refs.append(ref)
             return Input(parse_id(ref.id))
 
-        found = argument if id(argument) in self._known else replaced(argument, Ref, replace)
+        found = argument if id(argument) in self._known else replaced(argument, kind, replace)
         if id(argument) in self._shared:
             self._shared[id(found)] = found
             self._with_inputs[id(argument)] = (found, refs)

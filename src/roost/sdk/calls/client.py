@@ -17,7 +17,6 @@ from roost.sdk.calls.uploads import Upload
 from roost.sdk.context import context
 from roost.sdk.inline import InlineCalls
 from roost.sdk.outcome import Outcome
-from roost.sdk.ref import Ref
 from roost.sdk.transport import request, request_json
 from roost.wire import frames
 from roost.wire.sdk_protocol import FIRST_RELEASE, NO_BLOB, server_too_old
@@ -98,7 +97,7 @@ def submit(
         **target.options,
     }
     path = "/v1/sdk/submit"
-    has_refs = Ref._any_made and any(isinstance(each, Split) and each.refs for each in batch)
+    has_refs = context.ref_type and any(isinstance(each, Split) and each.refs for each in batch)
     if has_refs or target.once or (job and (job.get("key") or job.get("stored"))):
         path, header["once"] = "/v1/sdk/submit-kept", target.once
     if context.offers is not None:
@@ -125,7 +124,7 @@ def submit(
 
 def _post(path: str, header: dict[str, Any], batch: list[Arguments], wait_s: float) -> bytes:
     split = {index: each for index, each in enumerate(batch) if isinstance(each, Split)}
-    if Ref._any_made:
+    if context.ref_type:
         _add_references(header, split)
     if not split:
         body = frames.pack([json.dumps(header).encode(), *cast(list[bytes], batch)])
@@ -207,7 +206,12 @@ def submit_one(
 
 def poll(ids: list[str], wait_s: float) -> list[Outcome]:
     """The outcomes of those calls that have finished, waiting up to `wait_s` for the first."""
-    body = json.dumps({"ids": ids, "wait_s": wait_s}).encode()
+    asked = {"ids": ids, "wait_s": wait_s}
+    if context.ref_type:
+        from roost.sdk.calls import references
+
+        asked["released"] = references.take_dropped()
+    body = json.dumps(asked).encode()
     return _read_reply(request("POST", "/v1/sdk/outcomes", body, patient=True, wait_s=wait_s))[1]
 
 

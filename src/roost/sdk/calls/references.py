@@ -13,12 +13,12 @@ from roost.model.calls import format_id
 from roost.model.errors import Busy, InvalidInput, NotFound, RoostError, TooLarge
 from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_VALUE_BYTES, MB, over_limit
 from roost.model.release import __version__
+from roost.sdk.calls.arguments import Reference
 from roost.sdk.calls.target import new_key
 from roost.sdk.calls.uploads import Upload
 from roost.sdk.context import context
 from roost.sdk.inline import InlineCalls
 from roost.sdk.outcome import Outcome
-from roost.sdk.ref import Ref
 from roost.sdk.transport import request
 from roost.wire import frames, large_values
 from roost.wire.sdk_protocol import FIRST_RELEASE, server_too_old
@@ -30,7 +30,8 @@ _watched: dict[str, dict[str, Any]] = {}
 _dropped: deque[str] = deque()
 
 
-def put(value: object) -> Ref[Any]:
+def put(value: object) -> str:
+    """Store a value, and return the id of the call that has it as its result."""
     try:
         chunks = large_values.dumps(value)
     except Exception as error:
@@ -43,12 +44,9 @@ def put(value: object) -> Ref[Any]:
         call_id = format_id(int(new_key(), 16) >> 1)
         outcome = Outcome(call_id, "succeeded", None, "pickle", bytes(chunks))
         InlineCalls.current.outcomes[call_id] = outcome
-        return Ref(call_id, is_put=True)
+        return call_id
     upload = Upload(chunks, lambda: chunks) if len(chunks) > MB else None
-    ref: Ref[Any] = Ref(_post(b"" if upload else bytes(chunks), upload), is_put=True)
-    ref._is_sole = True
-    note_used(ref)
-    return ref
+    return _post(b"" if upload else bytes(chunks), upload)
 
 
 def _post(data: bytes, upload: Upload | None) -> str:
@@ -70,7 +68,7 @@ def _post(data: bytes, upload: Upload | None) -> str:
             time.sleep(BUSY_WAIT_S)
 
 
-def note_used(ref: Ref[Any]) -> None:
+def note_used(ref: Reference) -> None:
     """From now on its value is not needed once the reference has gone."""
     if context.unseen is not None:
         # Its failure would be that of the call that takes it.

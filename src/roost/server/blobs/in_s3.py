@@ -7,12 +7,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from roost.bus.supervision import repeat
 from roost.bus.tasks import end_tasks
+from roost.model.s3_address import parse_address
 from roost.records.entities import BlobPlace
 from roost.server.blobs.moving import gather_blobs, upload_blobs
 from roost.server.parts import open_blobs
 from roost.server.settings import Settings
 from roost.store.blobs.files import Blobs, OwnedRemote
-from roost.store.blobs.s3.address import parse_address
 from roost.store.blobs.s3.bucket import Bucket
 from roost.store.blobs.s3.failures import S3Failure
 from roost.store.blobs.s3.objects import S3Objects

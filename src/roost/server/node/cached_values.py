@@ -54,7 +54,8 @@ class CachedValues:
     def send(self, message: ToController) -> None:
         if isinstance(message, Progress) and self._arguments:
             outcomes = [self._with_transfer(message.worker, each) for each in message.outcomes]
-            message = replace(message, outcomes=outcomes)
+            made = [self._with_transfer(message.worker, each) for each in message.provisional]
+            message = replace(message, outcomes=outcomes, provisional=tuple(made))
         elif isinstance(message, Heartbeat):
             message = replace(message, dropped=self._cache.take_dropped(MAX_DROPS_PER_HEARTBEAT))
         self._send(message)
@@ -71,7 +72,7 @@ class CachedValues:
         return replace(outcome, transfer=Transfer(moved_bytes, avoided_bytes))
 
     def _end_calls(self, message: Progress) -> None:
-        ended = [*message.returned, *(outcome.call for outcome in message.outcomes)]
+        ended = [each.call for each in (*message.outcomes, *message.provisional)] + message.returned
         if message.aborted is not None:
             ended += [call for worker, call in self._arguments if worker == message.worker]
         arguments = [
@@ -81,6 +82,7 @@ class CachedValues:
             for part in held.parts
         ]
         results = [each.value.blob for each in message.outcomes if each.value and each.value.blob]
+        results += [each.provisional for each in message.outcomes if each.provisional]
         if not (results or arguments):
             return
         discard = message.worker in self._unkept_workers or self._cache.is_short_of_room()

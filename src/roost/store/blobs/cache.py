@@ -54,6 +54,9 @@ class BlobCache(Blobs):
         self.use(digest)
         return super().install(file, digest)
 
+    def end_provisional(self, name: str) -> None:
+        self.release(name)
+
     async def share(self, digest: str, claim: Claim = BEST_EFFORT) -> None:
         is_shared = False
         try:

@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from roost.model.calls import Encoding, Payload
+from roost.model.calls import PROVISIONAL_PREFIX, Encoding, Payload
 from roost.model.errors import DiskFull, InvalidInput, NotFound, Unavailable
 from roost.model.limits import INLINE_ARGUMENT_BYTES
 from roost.model.shares import BEST_EFFORT, Claim
@@ -154,7 +154,7 @@ class Blobs:
         if isinstance(self.remote, OwnedRemote):
             there = await self.remote.digests()
             for digest in referenced - there:
-                if self.path(digest).exists():
+                if self.path(digest).exists() and not digest.startswith(PROVISIONAL_PREFIX):
                     await self.share(digest)
             for digest in filter(_DIGEST.fullmatch, there - referenced) if deleting else ():
                 await self.delete_remote(digest)
@@ -164,7 +164,11 @@ class Blobs:
         try:
             with storing():
                 await remote.get(digest, file)
-            if (await asyncio.to_thread(self.adopt, file))[0] != digest:
+            if digest.startswith(PROVISIONAL_PREFIX):
+                # It has no digest yet. TLS has kept it whole on its way from the node that has it.
+                with storing():
+                    self.install(file, digest)
+            elif (await asyncio.to_thread(self.adopt, file))[0] != digest:
                 raise NotFound(f"the blob {digest} was damaged on its way")
         finally:
             file.unlink(missing_ok=True)
@@ -179,6 +183,26 @@ class Blobs:
         with storing(), file.open("rb") as opened:
             digest = hashlib.file_digest(opened, "sha256").hexdigest()
             return self.install(file, digest), opened.tell()
+
+    def adopt_provisional(self, file: Path) -> tuple[str, int]:
+        """Move in a file without reading or syncing it. Returns its new name and its size."""
+        name = PROVISIONAL_PREFIX + os.urandom(32).hex()[len(PROVISIONAL_PREFIX) :]
+        with storing():
+            size_bytes = file.stat().st_size
+            return self.install(file, name), size_bytes
+
+    def adopt_copy(self, name: str) -> str:
+        """Give a provisional blob its digest as a second name, and return that."""
+        with storing():
+            os.link(self.path(name), link := self.incoming / name)
+        try:
+            return self.adopt(link)[0]
+        finally:
+            link.unlink(missing_ok=True)
+
+    def end_provisional(self, name: str) -> None:
+        """From now on a provisional blob is collected like any other."""
+        self.note_used([name])
 
     def claim(self, digest: str) -> int:
         """Shield a blob from collection until a record can refer to it. Returns its size."""
@@ -196,7 +220,10 @@ class Blobs:
         if not self._durable:
             file.replace(self._root / digest)
             return digest
-        sync_path(file)
+        # No record refers to a provisional one, so it need not outlast a loss of power.
+        is_synced = not digest.startswith(PROVISIONAL_PREFIX)
+        if is_synced:
+            sync_path(file)
         # From here on it is not collected, so the slow part needs no lock.
         with self.lock:
             self._expected[digest] = self._expected.get(digest, 0) + 1
@@ -204,7 +231,8 @@ class Blobs:
             with suppress(FileNotFoundError):
                 os.utime(self._root / digest)
         file.replace(self._root / digest)
-        sync_path(self._root)
+        if is_synced:
+            sync_path(self._root)
         return digest
 
     def note_used(self, digests: Iterable[str]) -> None:

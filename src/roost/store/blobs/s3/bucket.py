@@ -16,7 +16,7 @@ from obstore.store import S3Store
 
 from roost.model.errors import InvalidInput, Unavailable
 from roost.model.limits import MB
-from roost.store.blobs.s3.address import S3Address
+from roost.model.s3_address import S3Address
 from roost.store.blobs.s3.failures import S3Failure, cause_of, is_missing_object
 
 if TYPE_CHECKING:

@@ -1,0 +1,64 @@
+"""Which unfinished calls take which others' results."""
+
+from heapq import heappush
+
+from roost.scheduler.calls.call import Links, LiveCall
+from roost.scheduler.calls.states import COMMITTING
+from roost.scheduler.state import State
+
+
+def of(call: LiveCall) -> Links:
+    if call.links is None:
+        call.links = Links()
+    return call.links
+
+
+def join(state: State, taker: LiveCall) -> None:
+    """Link a call with the unfinished ones that its arguments refer to."""
+    for call_id in taker.stored.arguments.refs if taker.stored.arguments else ():
+        if (maker := state.calls.get(call_id)) is not None and maker.state < COMMITTING:
+            of(taker).makers[maker] = of(maker).takers[taker] = None
+            of(maker).was_taken = True
+
+
+def leave(state: State, call: LiveCall) -> None:
+    """Unlink a call whose record has become final."""
+    links = of(call)
+    for maker in links.makers:
+        del of(maker).takers[call]
+        if call.record.status == "succeeded":
+            review_at(state, maker, state.now_s)
+        else:
+            want(state, maker)
+            keep_for_retry(state, maker, call)
+    for taker in links.takers:
+        del of(taker).makers[call]
+        if links.was_provisional:
+            keep_for_retry(state, call, taker)
+    links.makers, links.takers = {}, {}
+    restore_references(call)
+
+
+def want(state: State, call: LiveCall) -> None:
+    """Have a call's result stored as soon as it exists."""
+    of(call).is_wanted = True
+    review_at(state, call, state.now_s)
+
+
+def review_at(state: State, call: LiveCall, at_s: float) -> None:
+    """Have `provisional.review` look at the call's result then, if that is provisional."""
+    if call.provisional is not None:
+        heappush(state.reviews_due, (at_s, call.record.id))
+
+
+def restore_references(call: LiveCall) -> None:
+    """Take the provisional inputs out of a call's arguments."""
+    call.stored.arguments, call.priced = call.storable_arguments, None
+    of(call).storable_arguments = None
+
+
+def keep_for_retry(state: State, maker: LiveCall, taker: LiveCall) -> None:
+    """The stored arguments of a job's call may only refer to the result that its retry needs."""
+    if taker.record.job is not None:
+        maker.record.is_referenced = True
+        state.journal.save(maker)
