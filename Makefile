@@ -5,7 +5,7 @@ PYTHONS ?= 3.11 3.12 3.13 3.14
 MINUTES ?= 60
 SEED ?= 0
 
-.PHONY: setup run test test-slow simulate test-pythons test-cgroup2 test-numa lint bench pins
+.PHONY: setup run test test-slow simulate test-pythons test-cgroup2 test-numa lint bench bench-values pins
 
 setup: $(VENV)/.installed
 
@@ -66,8 +66,14 @@ $(VENV)/peers/.installed: benchmarks/peers/requirements.txt | setup
 	touch $@
 
 # In a network namespace with only loopback, since Ray would ask clouds' metadata services.
+CONFINED := unshare --net $$(test $$(id -u) = 0 || echo --map-root-user)
+
 bench: $(VENV)/peers/.installed
-	unshare --net $$(test $$(id -u) = 0 || echo --map-root-user) $(BIN)/python benchmarks/speed.py $(ONLY)
+	$(CONFINED) $(BIN)/python benchmarks/speed.py $(ONLY)
+
+# Apart from `bench`, since it needs nats-server and 16 GB of disk.
+bench-values: $(VENV)/peers/.installed
+	$(CONFINED) $(BIN)/python benchmarks/values.py $(ONLY)
 
 pins: setup
 	$(BIN)/uv pip compile --quiet --upgrade pyproject.toml --all-extras --universal --python-version 3.11 --no-header --no-annotate -o requirements-dev.txt

@@ -1,6 +1,7 @@
 """Starting Roost's peers, and a client of Roost's that takes turns as they do."""
 
 import asyncio
+import json
 import socket
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from rig import Measure, Roost, environment, running
+from rig import APPS, Measure, Roost, deploy, environment, running
 
 PEERS = Path(__file__).with_name("peers")
 # `make bench` makes it.
@@ -26,11 +27,20 @@ class Contender:
         assert process.stdout.readline(), f"{process.args} did not start"
 
     def ask(self, name: str, size: float = 0) -> float:
-        print(name, size, file=self._process.stdin, flush=True)
-        return float(self._process.stdout.readline())
+        return float(self._turn(name, size))
+
+    def figures(self, name: str, size: float) -> dict[str, float]:
+        """Take a turn that gives several figures."""
+        return json.loads(self._turn(name, size))
 
     def measure(self, name: str, size: float) -> Measure:
         return lambda: asyncio.to_thread(self.ask, name, size)
+
+    def _turn(self, name: str, size: float) -> str:
+        print(name, size, file=self._process.stdin, flush=True)
+        answer = self._process.stdout.readline()
+        assert answer, f"{self._process.args} ended in its turn {name}"
+        return answer
 
 
 @contextmanager
@@ -48,14 +58,22 @@ def roost_client(server: Roost) -> Iterator[Contender]:
 
 
 @contextmanager
+def roost_arrays(env: dict[str, str], prefix: Sequence[str] = ()) -> Iterator[Contender]:
+    """`prefix` is a command that enters the client's network namespace."""
+    deploy("arrays.py", "arrays", env, prefix)
+    with contender([*prefix, sys.executable, PEERS / "roost_arrays.py"], env) as client:
+        yield client
+
+
+@contextmanager
 def process_pool() -> Iterator[Contender]:
     with contender([sys.executable, PEERS / "pool.py"], environment()) as pool:
         yield pool
 
 
 @contextmanager
-def ray() -> Iterator[Contender]:
-    assert {name for _, name in socket.if_nameindex()} == {"lo"}, "Ray runs only on loopback"
+def ray(script: str = "ray_core.py", **variables: str) -> Iterator[Contender]:
+    _require_only_loopback()
     with tempfile.TemporaryDirectory() as home:
         # With these, Ray does not ask clouds' metadata services where it is.
         Path(home, "ray_bootstrap_config.yaml").write_text(
@@ -68,8 +86,23 @@ def ray() -> Iterator[Contender]:
             "HOME": home,
             "RAY_TMPDIR": home,
         }
-        command = [PEERS_BIN / "python", PEERS / "ray_core.py"]
-        with contender(command, environment() | settings) as peer:
+        command = [PEERS_BIN / "python", PEERS / script]
+        with contender(command, environment() | settings | variables) as peer:
+            yield peer
+
+
+@contextmanager
+def ray_arrays() -> Iterator[Contender]:
+    with ray("ray_arrays.py", PYTHONPATH=str(APPS)) as peer:
+        yield peer
+
+
+@contextmanager
+def dask_arrays() -> Iterator[Contender]:
+    _require_only_loopback()
+    with tempfile.TemporaryDirectory() as home:
+        env = environment() | {"HOME": home, "TMPDIR": home, "PYTHONPATH": str(APPS)}
+        with contender([PEERS_BIN / "python", PEERS / "dask_arrays.py"], env) as peer:
             yield peer
 
 
@@ -98,6 +131,11 @@ def functions_framework() -> Iterator[str]:
             yield f"http://{host}:{port}/echo"
         finally:
             process.terminate()
+
+
+def _require_only_loopback() -> None:
+    devices = {name for _, name in socket.if_nameindex()}
+    assert devices == {"lo"}, "Ray and Dask run only in a network namespace with only loopback"
 
 
 def _listens(host: str, port: int) -> bool:

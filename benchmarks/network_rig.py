@@ -81,6 +81,7 @@ class Cluster(NamedTuple):
     url: str
     ticket: str
     folder: Path
+    controller_pid: int = 0
 
     def env_of(self, name: str) -> dict[str, str]:
         """For a client or a node, with a home of its own."""
@@ -119,10 +120,10 @@ class Network(ExitStack):
                 machine.limit(end, bytes_per_s)
         return ends[0], ends[1]
 
-    def behind(self, router: Machine) -> Machine:
+    def behind(self, router: Machine, bytes_per_s: float | None = None) -> Machine:
         """A new machine that sends everything through that router."""
         machine = self.machine()
-        gateway, _ = self.cable(router, machine)
+        gateway, _ = self.cable(router, machine, bytes_per_s)
         machine.ip(f"route add default via {gateway.address}")
         return machine
 
@@ -150,4 +151,4 @@ class Network(ExitStack):
         if not server.stdout.readline():
             sys.exit(f"the controller did not start: {(folder / 'head.log').read_text()}")
         ticket = json.loads(head.run(*ROOST, "nodes", "ticket", "--json", env=env))["ticket"]
-        return cluster._replace(ticket=ticket)
+        return cluster._replace(ticket=ticket, controller_pid=server.pid)

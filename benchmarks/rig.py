@@ -32,13 +32,17 @@ class Roost:
         return {"Authorization": f"Bearer {TOKEN}"}
 
     def deploy(self, file: str, name: str) -> None:
-        command = [sys.executable, "-m", "roost", "deploy", str(APPS / file), "--name", name]
-        subprocess.run(command, env=self.env, check=True, stdout=subprocess.DEVNULL)
+        deploy(file, name, self.env)
+
+
+def deploy(file: str, name: str, env: dict[str, str], prefix: Sequence[str] = ()) -> None:
+    command = [*prefix, sys.executable, "-m", "roost", "deploy", str(APPS / file), "--name", name]
+    subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
 
 
 def environment() -> dict[str, str]:
-    """Every contender may cache its bytecode, as an installed program does."""
-    dropped = ("ROOST_URL", "PYTHONDONTWRITEBYTECODE")
+    """Every contender may cache its bytecode, as an installed program does, and tune its BLAS."""
+    dropped = ("ROOST_URL", "PYTHONDONTWRITEBYTECODE", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
     return {name: value for name, value in os.environ.items() if name not in dropped}
 
 

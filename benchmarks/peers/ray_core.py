@@ -4,6 +4,7 @@ import time
 from functools import partial
 
 import ray
+from ray_local import start_ray
 from turns import median_ms, per_s, serve_turns
 
 # The first replica's own, so that requests pass no proxy.
@@ -33,10 +34,7 @@ def start_serve(_):
 
 
 began_s = time.perf_counter()
-ray.init(
-    address="local", num_gpus=0, resources={"TPU": 0}, include_dashboard=False,
-    _node_ip_address="127.0.0.1", log_to_driver=False,
-)  # fmt: skip
+start_ray()
 init_s = time.perf_counter() - began_s
 serve_turns(
     init=lambda _: init_s,

@@ -1,17 +1,18 @@
 """A contender in a process of its own, which takes a turn for each line of its input."""
 
+import json
 import statistics
 import sys
 import time
 from collections.abc import Callable
 
 
-def serve_turns(**measures: Callable[[float], float]) -> None:
-    """A line is the name of a measure and its size. The answer is a line with the figure."""
+def serve_turns(**measures: Callable[[float], float | dict[str, float]]) -> None:
+    """A line is the name of a measure and its size. The answer is a line of JSON."""
     print("ready", flush=True)
     for line in sys.stdin:
         name, size = line.split()
-        print(measures[name](float(size)), flush=True)
+        print(json.dumps(measures[name](float(size))), flush=True)
 
 
 def median_ms(call: Callable[[], object], for_s: float) -> float:
