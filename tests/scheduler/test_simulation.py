@@ -38,6 +38,7 @@ def test_a_minute_of_histories_keeps_every_promise():
 
 
 @pytest.mark.long
+@pytest.mark.timeout(300)
 def test_histories_take_every_transition(monkeypatch):
     untaken = {(state, to) for state, following in TRANSITIONS.items() for to in following}
     move = LiveCall.move
@@ -47,7 +48,8 @@ def test_histories_take_every_transition(monkeypatch):
         move(call, to)
 
     monkeypatch.setattr(LiveCall, "move", note)
-    first_failure(seed for seed in range(2000) if untaken)
+    # The rarest need a pipeline among faults, which every eighth seed has.
+    first_failure(seed for seed in (*range(600), *range(601, 20_000, 8)) if untaken)
     assert not untaken
 
 

@@ -55,6 +55,8 @@ class Scenario:
         self.traits = {each for each in TRAITS if each in theme or rng.random() < 0.4}
         # Not drawn, so that the recorded histories of other seeds stay as they are.
         self.has_large_values = seed % 4 == 1
+        if has_faulty_pipelines := seed % 8 == 1:
+            self.traits |= {"retries", "backoff", "exceptions"}
         self.policy = rng.choice((Happiness, Happiness, FewestInFlight, RoundRobin))
         self.nodes = [
             NodeInfo(f"node-{n}", (0,), rng.choice((1, 2)), 1000 * MB, rng.choice((2, 8)), 1e8, 1e8)
@@ -73,6 +75,8 @@ class Scenario:
             self.called = ["leaf"]
         if self.has_large_values:
             weights |= {"pipeline": 6, "want": 1}
+        if has_faulty_pipelines:
+            weights |= {"pipeline": 12, "crash": 1, "crash_node": 2, "hold_back": 3, "map": 2}
         weights["flow"] = rng.choice((2, 12, 30))
         names = rng.choices(list(weights), list(weights.values()), k=rng.choice((20, 50, 100)))
         # The number seeds the action's own choices, so that it keeps them when others are left out.

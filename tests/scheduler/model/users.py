@@ -58,7 +58,7 @@ class Users:
 
     def chain(self):
         """A call that takes the results of up to three that have been stored."""
-        makers = [each for each in self._store.calls if each not in self._witness.released][-6:]
+        makers = self._held_calls()[-6:]
         yield from self._take(self._rng.sample(makers, min(len(makers), self._rng.choice((1, 3)))))
 
     def pipeline(self):
@@ -75,6 +75,9 @@ class Users:
     def want(self):
         if calls := [each for each in self._server.view.calls.values() if each.provisional]:
             self._server.ask(events.WantResult(self._rng.choice(calls)))
+
+    def _held_calls(self):
+        return [each for each in self._store.calls if each not in self._witness.released]
 
     def _take(self, refs):
         what = self._submission()
@@ -131,6 +134,8 @@ class Users:
     def map(self):
         what = self._submission(job=self._name("map"), max_concurrency=self._limit())
         inputs = [self._witness.new_input(what.function.retries) for _ in range(self._count())]
+        if self._world.scenario.has_large_values:
+            inputs[0].refs = tuple(self._held_calls()[-1:])
         what.indexes, what.fanout = range(len(inputs)), len(inputs)
         calls = self._submit(what, inputs)
         job = self._server.jobs[what.job] = self._new_job(what, what.job, stored=False)
