@@ -99,7 +99,8 @@ def test_a_large_blob_moves_in_parts_with_flat_memory(user, place):
     grown = user.python(f"""
         import asyncio, os, resource
         from pathlib import Path
-        from roost.store.blobs.s3 import address, bucket, objects, watch
+        from roost.model import s3_address as address
+        from roost.store.blobs.s3 import bucket, objects, watch
         bucket.PART_BYTES = objects.PART_BYTES = 5 * 2**20
         bucket.PARTS_AT_ONCE = objects.PARTS_AT_ONCE = 2
 
