@@ -46,7 +46,18 @@ def test_separate_calls_see_a_change_and_do_not_send_equal_bytes_again(rig):
         assert blobs() == before
         table[1] = 7
         assert app.lookup.remote(1, table) == 7
+        # Far from any byte of the sample by which a new value is told from a known one.
+        table[250_000] = 8
+        assert app.lookup.remote(250_000, table) == 8
     """)
+
+
+def test_a_new_value_is_not_hashed_by_its_client_and_no_client_sends_it_again(rig):
+    seeded = "table = np.random.default_rng(41).random(500_000)\n"
+    rig.run(
+        seeded + "from roost.sdk.calls import uploads; uploads._is_there = None; roost.put(table)"
+    )
+    rig.run(seeded + "before = blobs(); roost.put(table); assert blobs() == before")
 
 
 def test_a_generator_may_reuse_its_buffer(rig):
@@ -147,11 +158,14 @@ def test_a_shared_argument_that_the_server_deleted_is_sent_again(rig):
 
 def test_another_namespace_is_not_told_what_is_stored(rig):
     digest = rig.server.request("POST", "/v1/sdk/blobs", b"private").json["blob"]
+    rig.server.request("POST", f"/v1/sdk/samples/{digest}", b"")
     rig.user.roost("namespace", "create", "other")
     for namespace, is_there in (("default", True), ("other", False)):
         headers = {"Roost-Namespace": namespace}
         reply = rig.server.request("POST", f"/v1/sdk/blobs/{digest}/claim", b"", headers)
         assert reply.json == {"is_there": is_there}
+        reply = rig.server.request("POST", f"/v1/sdk/samples/{digest}", b"", headers)
+        assert reply.json == {"is_known": is_there}
 
 
 @pytest.mark.parametrize("store", ["sqlite", pytest.param("postgres", marks=pytest.mark.long)])

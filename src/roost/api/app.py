@@ -100,6 +100,7 @@ def route_table(
         "/v1/sdk/cancel": {"POST": sdk.cancel},
         "/v1/sdk/blobs": {"POST": values.upload},
         "/v1/sdk/blobs/{digest}/claim": {"POST": values.claim},
+        "/v1/sdk/samples/{digest}": {"POST": values.sample},
         "/v1/sdk/puts": {"POST": values.put},
         "/v1/sdk/release": {"POST": values.release},
         "/v1/sdk/functions/{name}": {"GET": sdk.lookup},

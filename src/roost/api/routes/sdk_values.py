@@ -19,6 +19,7 @@ from roost.wire import frames
 from roost.wire.sdk_protocol import NO_BLOB
 
 MAX_REMEMBERED_UPLOADS = 16_384
+DIGEST_CHARACTERS = 64
 
 
 class _Release(Struct):
@@ -36,6 +37,21 @@ class ValueRoutes(Routes):
     def _uploaded(self) -> Latest[tuple[str, str], None]:
         """By namespace and digest, so that a claim tells nothing of other tenants' values."""
         return Latest(MAX_REMEMBERED_UPLOADS)
+
+    @cached_property
+    def _samples(self) -> Latest[tuple[str, str], None]:
+        """By namespace and the digest of a few of a value's bytes."""
+        return Latest(MAX_REMEMBERED_UPLOADS)
+
+    async def sample(self, request: Request) -> Response:
+        """Remember a sample, and say whether it was known. If not, its value is new here."""
+        caller = self.caller(request)
+        key = (caller.namespace, request.path_params["digest"][:DIGEST_CHARACTERS])
+        if caller.role == "invoke":
+            return json_response({"is_known": False})
+        is_known = key in self._samples
+        self._samples.keep(key, None)
+        return json_response({"is_known": is_known})
 
     async def upload(self, request: Request) -> Response:
         caller = self.caller(request)

@@ -2,13 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from roost.model.errors import NotFound, Unavailable
+from roost.model.limits import MB
 from roost.model.release import __version__
 from roost.sdk.transport import request
 from roost.wire.large_values import Chunks
 from roost.wire.sdk_protocol import FIRST_RELEASE, server_too_old
+
+# A smaller value is hashed in about the time that one more request takes.
+SAMPLED_ABOVE_BYTES = 2 * MB
+SAMPLE_BYTES_A_CHUNK = 256
 
 
 class Upload:
@@ -63,17 +68,33 @@ def upload(data: bytes | Chunks) -> str:
 
 
 def _send(chunks: Chunks) -> str:
-    hashed = hashlib.sha256()
-    for chunk in chunks:
-        hashed.update(chunk)
-    if _is_there(digest := hashed.hexdigest()):
+    # The server hashes what it gets, so hashing here pays only if it may have the bytes already.
+    may_be_there = len(chunks) <= SAMPLED_ABOVE_BYTES or _is_sample_known(chunks)
+    if may_be_there and _is_there(digest := _digest(chunks)):
         return digest
     return upload(chunks)
 
 
+def _digest(pieces: Iterable[bytes | memoryview]) -> str:
+    hashed = hashlib.sha256()
+    for piece in pieces:
+        hashed.update(piece)
+    return hashed.hexdigest()
+
+
+def _is_sample_known(chunks: Chunks) -> bool:
+    """Tell the server of a few of the value's bytes, and say whether it had been told of them."""
+    sample = _digest([b"%d " % len(chunks), *(each[:SAMPLE_BYTES_A_CHUNK] for each in chunks)])
+    return _ask(f"/v1/sdk/samples/{sample}", "is_known")
+
+
 def _is_there(digest: str) -> bool:
+    return _ask(f"/v1/sdk/blobs/{digest}/claim", "is_there")
+
+
+def _ask(path: str, field: str) -> bool:
     try:
-        reply = request("POST", f"/v1/sdk/blobs/{digest}/claim", repeatable=True)
+        reply = request("POST", path, repeatable=True)
     except NotFound:
         raise server_too_old(client=__version__, server=FIRST_RELEASE) from None
-    return bool(json.loads(reply)["is_there"])
+    return bool(json.loads(reply)[field])
