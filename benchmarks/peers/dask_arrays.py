@@ -14,8 +14,9 @@ def look_up(client: Client, table: Future, indexes: list[int]) -> list[float]:
 
 
 def by_futures(client: Client, fills: list[int], length: int) -> list[float]:
-    submit = client.submit
-    return client.gather([submit(total, submit(double, submit(make, n, length))) for n in fills])
+    # Quicker than a `submit` for each call.
+    made = client.map(make, fills, length=length)
+    return client.gather(client.map(total, client.map(double, made)))
 
 
 def secede_and_hold(reader: int, array: np.ndarray, gate: str) -> float:
@@ -31,8 +32,10 @@ def read(client: Client, array: Future, gate: str, readers: range) -> list[float
 if __name__ == "__main__":
     with Client(dashboard_address=None, host="127.0.0.1") as client:
         readers = Readers(client.scatter, partial(read, client))
+        # Quicker than leaving the other workers to fetch the table.
+        broadcast = partial(client.scatter, broadcast=True)
         serve_turns(
-            lookups=partial(lookups, client.scatter, partial(look_up, client)),
+            lookups=partial(lookups, broadcast, partial(look_up, client)),
             pipeline=partial(pipeline, partial(by_futures, client)),
             gather=readers.gather,
             release=readers.release,
