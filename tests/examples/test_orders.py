@@ -44,6 +44,8 @@ def plain_report(folder):
 def test_three_nodes_give_the_report_that_plain_pandas_does(head, tmp_path):
     # Without its requirements, so that it runs on the pandas and pyarrow that are installed.
     app = shutil.copytree(EXAMPLE, tmp_path / "orders", ignore=shutil.ignore_patterns("*.txt"))
+    with (app / "samples.py").open("a") as samples:
+        print("ORDERS_A_MONTH = 30_000", file=samples)
 
     printed = head.user.roost("run", app, "--folder", tmp_path / "data").stdout
 
