@@ -42,6 +42,14 @@ def combine(parts: list[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(parts).groupby(["quarter", "region"]).sum()
 
 
+def summarise(path: Path, customers: roost.Ref[pd.DataFrame]) -> roost.Ref[pd.DataFrame]:
+    """Start the stages for one file. The tables between them stay on their node, unstored."""
+    raw = read.spawn(path)
+    cleaned = clean.spawn(raw.ref)
+    joined = join.spawn(cleaned.ref, customers)
+    return aggregate.spawn(joined.ref).ref
+
+
 def main(folder: str = DEFAULT_FOLDER) -> None:
     """Print the report. Every node must see the folder, under the same path."""
     root = Path(folder).resolve()
@@ -54,8 +62,5 @@ def main(folder: str = DEFAULT_FOLDER) -> None:
 
     # Each stage gets references to the last one's tables, so only the report comes back here.
     customers = read.spawn(root / "customers.parquet").ref
-    raw = read.spawn_map(paths)
-    cleaned = clean.spawn_map(raw.refs())
-    joined = join.spawn_map(cleaned.refs(), kwargs={"customers": customers})
-    parts = aggregate.spawn_map(joined.refs())
-    print(combine.remote(list(parts.refs())).reset_index().to_string(index=False))
+    parts = [summarise(path, customers) for path in paths]
+    print(combine.remote(parts).reset_index().to_string(index=False))

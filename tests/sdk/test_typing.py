@@ -33,6 +33,8 @@ assert_type(count.map(["a"], return_exceptions=True), Iterator[int | Exception])
 assert_type(fetch.remote("a"), bytes)
 assert_type(fetch.spawn(url="a").result(), bytes)
 assert_type(fetch.map(["a"]), Iterator[bytes])
+assert_type(count.remote("a", limit=count.spawn(roost.put("a")).ref), int)
+assert_type(count.spawn("a").ref.get(), int)
 roost.Function.lookup("app.count").remote(1, anything=2)
 
 async def locally() -> None:

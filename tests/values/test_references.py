@@ -5,6 +5,8 @@ import pytest
 from harness import wait_for
 from values.rig import APP, Rig
 
+pytestmark = pytest.mark.long
+
 
 def test_a_put_value_is_stored_once_as_it_was(rig):
     rig.run("""
@@ -54,7 +56,6 @@ def test_stages_of_jobs_follow_each_other_in_order(rig):
     """)
 
 
-@pytest.mark.long
 def test_a_call_takes_hundreds_of_results_of_every_size(rig):
     rig.run("""
         counts = [(1, 3_000, 10_000, 140_000)[n % 4] for n in range(600)]
@@ -182,7 +183,6 @@ def test_a_waiting_call_outlasts_a_crash(user, store, request):
     assert server.final(call.strip())["result"] == 7 * 500_000
 
 
-@pytest.mark.long
 def test_a_full_store_deletes_dropped_intermediates_and_keeps_what_is_held(user):
     server = user.serve("--max-store-gb", 0.05)
     server.deploy(APP)
@@ -211,7 +211,6 @@ def test_a_full_store_deletes_dropped_intermediates_and_keeps_what_is_held(user)
     """)
 
 
-@pytest.mark.long
 def test_what_a_program_has_put_is_released_when_it_ends(user):
     server = user.serve("--max-store-gb", 0.02)
     server.deploy(APP)

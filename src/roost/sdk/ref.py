@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from roost.model.errors import NotFound
 from roost.sdk.context import context
@@ -14,8 +14,14 @@ from roost.sdk.pending import Pending
 R_co = TypeVar("R_co", covariant=True)
 T = TypeVar("T")
 
+# A signature cannot say "this type or a reference to it", so type checkers take a Ref anywhere.
+if TYPE_CHECKING:
+    _Anywhere: Any = object
+else:
+    _Anywhere = type("_Anywhere", (), {})
 
-class Ref(Generic[R_co]):
+
+class Ref(_Anywhere, Generic[R_co]):  # type: ignore[misc]
     """The result of a call, or a value from `roost.put`.
 
     As an argument of a remote call, or directly inside a list, tuple or dict that is one, it
