@@ -53,7 +53,7 @@ class Head:
         members = SimpleNamespace(member_of={CREDENTIAL: SimpleNamespace(name="a")}.get)
         controller = SimpleNamespace(
             blobs=self.blobs,
-            roster=SimpleNamespace(members=members),
+            roster=SimpleNamespace(members=members, find_source=lambda *of: self.find_source(*of)),
             settings=SimpleNamespace(meeting=True),
         )
         controller.metrics = SimpleNamespace(refusals=Counter())

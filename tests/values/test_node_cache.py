@@ -1,6 +1,7 @@
 """What a node tells the controller of the values that enter and leave its cache."""
 
 import hashlib
+import os
 import time
 
 import pytest
@@ -83,3 +84,65 @@ async def test_a_value_that_is_wanted_again_is_not_reported_as_dropped(node):
     node.cache.trim(0, time.time() + 1)
     node.dispatch(1, LARGE)
     assert node.dropped() == ()
+
+
+class Stream:
+    """A controller that has any number of values of 100 bytes."""
+
+    def __init__(self, count):
+        values = [bytes([number]) * 100 for number in range(count)]
+        self.values = {hashlib.sha256(data).hexdigest(): data for data in values}
+
+    async def get(self, digest, file):
+        file.write_bytes(self.values[digest])
+
+    async def put(self, digest, file):
+        pass
+
+
+def cached(folder):
+    return {file.name for file in folder.iterdir() if file.is_file()}
+
+
+async def test_a_stream_of_arguments_and_results_keeps_to_the_budget_and_spares_what_is_in_use(
+    tmp_path,
+):
+    cache = BlobCache(tmp_path, stream := Stream(30), 350)
+    held, often, *others = stream.values
+    cache.use(held, 100)
+    for digest in (held, often):
+        await cache.fetch(digest)
+    for number, digest in enumerate(others):
+        with cache.using(often):
+            pass
+        if number % 2:
+            await cache.fetch(digest)
+        else:
+            await cache.share(cache.put(stream.values[digest]))
+        assert cached(tmp_path) == {held, often, digest}
+    assert set(cache.take_dropped(100)) == set(others[:-1])
+
+
+async def test_room_is_made_before_a_value_comes(tmp_path):
+    cache = BlobCache(tmp_path, stream := Stream(2), 150)
+    (old, new), get, seen = stream.values, stream.get, []
+    await cache.fetch(old)
+    stream.get = lambda *what: seen.append(cached(tmp_path)) or get(*what)
+    cache.use(new, 100)
+    await cache.fetch(new)
+    assert seen == [set()]
+
+
+async def test_a_value_over_the_budget_stays_until_another_comes(tmp_path):
+    cache = BlobCache(tmp_path, stream := Stream(2), 50)
+    for digest in stream.values:
+        await cache.fetch(digest)
+        assert cached(tmp_path) == {digest}
+
+
+def test_what_an_earlier_run_left_counts(tmp_path):
+    for number, (digest, data) in enumerate((stream := Stream(5)).values.items()):
+        (tmp_path / digest).write_bytes(data)
+        os.utime(tmp_path / digest, (number, number))
+    BlobCache(tmp_path, stream, 250).take_stock()
+    assert cached(tmp_path) == set(list(stream.values)[-2:])

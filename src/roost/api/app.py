@@ -146,6 +146,7 @@ def route_table(
         "/v1/data/join": {"POST": nodes.join},
         "/v1/data/blobs": {"POST": data.put_blob},
         "/v1/data/blobs/{digest}": {"GET": data.get_blob},
+        "/v1/data/sources/{digest}": {"POST": data.find_source},
         "/v1/data/uploads/{id}": {"PUT": data.put_piece, "POST": data.finish_upload},
         "/v1/data/links/{name}": {"POST": links.join},
         "/healthz": {"GET": server.health},

@@ -9,6 +9,7 @@ from roost.model.settings.variables import Variables
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.model.split.abacus import MovePlan, Report
 from roost.model.usage import Usage
+from roost.wire.cluster.peers import PeerPort
 
 
 class Message(Struct, tag=True, frozen=True):
@@ -227,6 +228,12 @@ class Addresses(Message, frozen=True):
     urls: tuple[str, ...]
 
 
+class GrantKey(Message, frozen=True):
+    """From now on the node serves its values only for grants that are signed with this key."""
+
+    key: bytes
+
+
 class Consider(Message, frozen=True):
     """A program's report. The call hosts its components on this node, in that worker."""
 
@@ -249,6 +256,8 @@ class Hello(Message, frozen=True):
     info: NodeInfo
     # Names one run of the node's process.
     life: str
+    # None if it serves no values to other nodes.
+    peer_port: PeerPort | None = None
 
 
 class Left(Message, frozen=True):
@@ -354,6 +363,7 @@ ToNode = (
     | Reset
     | Sync
     | Addresses
+    | GrantKey
     | Consider
 )
 ToController = Hello | Left | Heartbeat | Loaded | Ready | Progress | Output | Advice | Vacated

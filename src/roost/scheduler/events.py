@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from roost.bus.messages import Heartbeat, Hello, Left, Progress, Ready
 from roost.model.apps import Manifest, Version
-from roost.model.calls import Failure, LogChunk, Payload
+from roost.model.calls import Failure, LogChunk, Part, Payload
 from roost.policy.nodes.profile import Profile
 from roost.records.calls import JobInput, StoredCall
 from roost.records.entities import Activity, Entity, Job
@@ -251,6 +251,15 @@ class SendFailed(ShellEvent):
 class DrainNode(ShellEvent):
     name: str
     draining: bool
+
+
+class FindSource(ShellEvent):
+    """A node begins to fetch a value. Answered with the name and port of its source, if any."""
+
+    node: str
+    value: Part
+    # The peers that it will not fetch from.
+    shunned: Set[str]
 
 
 class Imported(ShellEvent):

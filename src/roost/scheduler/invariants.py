@@ -36,6 +36,7 @@ def check(state: State) -> None:
         _check_node(state, node, slots)
     assert list(state.by_name.values()) == state.nodes, "the nodes' two lists differ"
     state.whereabouts.check(state.by_name)
+    state.sources.check()
 
 
 def _check_call(state: State, call: LiveCall) -> None:

@@ -213,6 +213,7 @@ _HANDLERS: dict[type, Callable[[State, Any], object]] = {
     Ready: nodes.on_ready,
     Left: nodes.on_left,
     events.SendFailed: dispatch.on_send_failed,
+    events.FindSource: nodes.find_source,
     events.DrainNode: nodes.drain,
     events.Imported: nodes.on_imported,
     events.WarmVersion: prewarm.warm_version,

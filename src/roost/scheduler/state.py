@@ -30,6 +30,7 @@ from roost.scheduler.journal import Journal
 from roost.scheduler.profiles import Profiles
 from roost.scheduler.settings import SchedulerSettings
 from roost.scheduler.shares import Shares
+from roost.scheduler.sources import Sources
 from roost.scheduler.values import Whereabouts
 from roost.scheduler.workers.activity import Activities
 
@@ -192,6 +193,7 @@ class State:
 
         self.nodes: list[NodeState] = []
         self.by_name: dict[str, NodeState] = {}
+        self.sources = Sources(self.whereabouts, self.by_name)
         # In the controller's one-second ticks.
         self.ticks = 0
         self.silent_ticks: dict[str, int] = {}

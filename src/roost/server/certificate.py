@@ -1,7 +1,8 @@
-"""The certificate by which nodes know their cluster's controllers.
+"""The certificates by which nodes know their cluster's controllers, and each other.
 
-Key and certificate follow from the cluster's secret alone. Every controller therefore has the same,
-also after a restore, and there is nothing to store, copy or renew.
+Key and certificate follow from a secret alone: the cluster's, or a node's link key. Every
+controller therefore has the same, also after a restore, and there is nothing to store, copy or
+renew.
 """
 
 import ssl
@@ -14,18 +15,18 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from roost.controller.members.members import derive
 from roost.host.libc import memory_file
 
-_NAME = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "Roost controllers")])
 # Machines' clocks need not agree. The end is RFC 5280's way of saying that there is none.
 _VALID = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
 
 
 class ClusterCertificate:
-    def __init__(self, secret: bytes) -> None:
+    def __init__(self, secret: bytes, whose: str = "Roost controllers") -> None:
+        name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, whose)])
         key = Ed25519PrivateKey.from_private_bytes(derive(secret, "certificate"))
         certificate = (
             x509.CertificateBuilder()
-            .subject_name(_NAME)
-            .issuer_name(_NAME)
+            .subject_name(name)
+            .issuer_name(name)
             .public_key(key.public_key())
             .serial_number(1)
             .not_valid_before(_VALID[0])

@@ -279,7 +279,7 @@ async def run_in_cluster(
         invitation = Invitation((url,), servers_ticket(secret), listener.ca, certificate.pem)
         agents = [
             Agent(
-                settings, Path(settings.home, "members", f"own-{number}"),
+                _for_own_node(settings, number), Path(settings.home, "members", f"own-{number}"),
                 replace(info, name=host_name()), cgroups, invitation,
             )
             for number, info in enumerate(slice_machine(settings, cgroups), 1)
@@ -304,6 +304,12 @@ async def run_in_cluster(
             step_down.set()
             with suppress(Unavailable):
                 await leading
+
+
+def _for_own_node(settings: Settings, number: int) -> Settings:
+    """A fixed peer port is the first node's, and the others take those after it."""
+    peer_port = settings.peer_port and settings.peer_port + number - 1
+    return replace(settings, peer_port=peer_port)
 
 
 async def _all_joined(agents: list[Agent]) -> None:

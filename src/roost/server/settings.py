@@ -1,6 +1,7 @@
 """What `serve` and `node` can be told. Importing this loads no part of the server."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -19,6 +20,8 @@ _RANGES: dict[str, tuple[float, float]] = {
     "memory_mb": (16, 2**26),
     "disk_mb_per_s": (0.001, 10**6),
     "net_mb_per_s": (0.001, 10**6),
+    "cache_gb": (0, 10**6),
+    "peer_port": (0, 65535),
     "max_queue": (1, 10**7),
     "retention_days": (0.00001, 36500),
     "max_records": (1, 10**10),
@@ -61,6 +64,11 @@ class Settings:
     shares: str = "both"
     # A node's paths to the controllers, as `--address` takes them.
     addresses: tuple[str, ...] = ()
+    # For each node of a cluster: the large values that it keeps, and where it serves them.
+    cache_gb: float = 4.0
+    peer_port: int = 0
+    peer_address: str | None = None
+    no_peers: bool = False
     seed: int | None = None
     embedded: bool = False
     sandbox: str = "process"
@@ -127,8 +135,20 @@ class Settings:
             raise InvalidInput(
                 "--store takes postgresql://…; leave it out for SQLite in ROOST_HOME"
             )
+        if self.no_peers and (self.peer_port or self.peer_address):
+            raise InvalidInput("--no-peers cannot go with --peer-port or --peer-address")
+        if self.peer_address is not None:
+            split_peer_address(self.peer_address)
         if self.tls_key is not None and self.tls_cert is None:
             raise InvalidInput("--tls-key needs --tls-cert")
+
+
+def split_peer_address(text: str) -> tuple[str, int | None]:
+    """The host, as it stands in a URL, and the port if one is given."""
+    match = re.fullmatch(r"([A-Za-z0-9_.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\])(?::([0-9]{1,5}))?", text)
+    if match is None or not 0 < int(match[2] or 1) < 2**16:
+        raise InvalidInput(f"--peer-address is like 10.0.0.7 or host:7700, not {text!r:.80}")
+    return match[1], int(match[2]) if match[2] else None
 
 
 def take_key() -> str | None:

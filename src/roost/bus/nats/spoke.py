@@ -28,6 +28,7 @@ from roost.bus.nats.unreadable import failure_notice
 from roost.bus.supervision import report, supervise
 from roost.bus.tasks import end_tasks
 from roost.model.nodes import NodeInfo
+from roost.wire.cluster.peers import PeerPort
 from roost.wire.cluster.tickets import LINK_VERSION
 
 RENEW_EVERY_S = 1.5
@@ -44,6 +45,8 @@ class Spoke:
         """With a `handover` it speaks for that earlier run of the node."""
         # When it last heard from a controller.
         self.heard_s = time.monotonic()
+        # What each session announces.
+        self.peer_port: PeerPort | None = None
         # Gets the release of a controller that this node cannot work with.
         self.other_release: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._connection = connection
@@ -158,7 +161,7 @@ class Spoke:
     def _begin(self, frame: Frame) -> None:
         self._session.end()
         self._session = self._new_session(frame.session)
-        self._session.write(pack(Hello(self._info, self._life)))
+        self._session.write(pack(Hello(self._info, self._life, self.peer_port)))
         for number, message in self._ledger.unconfirmed():
             self._session.write(pack(message, number))
 

@@ -39,6 +39,13 @@ TopologySource = Annotated[
 ]
 Shares = Annotated[str, Option(help="What is shared by calls' claims: cpu, network, both or off.")]
 NoPin = Annotated[bool, Option("--no-pin", help="Never pin functions that talk to a domain.")]
+CacheGb = Annotated[float, Option(help="For the large values that each node of a cluster keeps.")]
+PeerPort = Annotated[
+    int, Option(help="Where other nodes of a cluster fetch large values; 0 for any free port.")
+]
+NoPeers = Annotated[
+    bool, Option("--no-peers", help="Move large values only through the controller.")
+]
 LogFormat = Annotated[str, Option(help="Of the log on standard error: text or json.")]
 LogLevel = Annotated[str, Option(help="The least that is logged: debug, info, warning or error.")]
 

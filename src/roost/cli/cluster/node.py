@@ -41,6 +41,13 @@ def node(
     topology: hosting.TopologySource = None,
     no_pin: hosting.NoPin = False,
     shares: hosting.Shares = Settings.shares,
+    cache_gb: hosting.CacheGb = Settings.cache_gb,
+    peer_port: hosting.PeerPort = Settings.peer_port,
+    peer_address: Annotated[
+        str | None,
+        Option(metavar="HOST[:PORT]", help="How other nodes reach that port, if through NAT."),
+    ] = None,
+    no_peers: hosting.NoPeers = False,
     log_format: hosting.LogFormat = "text",
     log_level: hosting.LogLevel = "info",
     as_json: JsonFlag = False,

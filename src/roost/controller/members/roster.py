@@ -1,14 +1,19 @@
-"""Nodes as members: their sessions, the controllers' addresses, draining and removal."""
+"""Nodes as members: their sessions, the controllers' addresses, grants, draining and removal."""
 
-from roost.bus.messages import Addresses, Hello, Left
+import os
+from collections.abc import Set
+
+from roost.bus.messages import Addresses, GrantKey, Hello, Left
 from roost.bus.transport import Bus
 from roost.controller.apps.catalog import Catalog
 from roost.controller.apps.imports import Imports
-from roost.controller.members.members import Members
+from roost.controller.members.members import Members, derive
 from roost.controller.shell import Shell
+from roost.model.calls import Part
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.scheduler.effects import NodeLost
-from roost.scheduler.events import DrainNode
+from roost.scheduler.events import DrainNode, FindSource
+from roost.wire.cluster.peers import Source, write_grant
 
 
 class Roster:
@@ -25,6 +30,7 @@ class Roster:
         self._catalog = catalog
         self._imports = imports
         self._bus = bus
+        self._grants_secret = os.urandom(32)
         shell.takers[Hello] = self._on_hello
         shell.performers[NodeLost] = lambda lost: imports.abandon(Unavailable(lost.why), lost.node)
 
@@ -38,6 +44,13 @@ class Roster:
             self.urls = urls
             for name in self._present:
                 self._bus.to_node(name, Addresses(urls))
+
+    def find_source(self, asker: str, value: Part, shunned: Set[str]) -> Source | None:
+        """The peer from which a node is to fetch a value, or None for the controller."""
+        if (found := self._shell.ask(FindSource(asker, value, shunned))) is None:
+            return None
+        name, port = found
+        return Source(name, port, write_grant(self._grant_key(name), asker, value.blob))
 
     async def drain(self, name: str, draining: bool) -> None:
         if name not in self._present and name not in self.members.by_name:
@@ -54,9 +67,17 @@ class Roster:
         # Behind its last messages, or a heartbeat among them would bring it back.
         self._shell.post(Left(name, "was removed"))
         self._shell.wake()
+        # That voids its grants. The other nodes ask for new ones.
+        self._grants_secret = os.urandom(32)
+        for other in self._present.keys() & self.members.by_name.keys():
+            self._bus.to_node(other, GrantKey(self._grant_key(other)))
+
+    def _grant_key(self, name: str) -> bytes:
+        return derive(self._grants_secret, "grants", name)
 
     def _on_hello(self, hello: Hello) -> None:
         name = hello.info.name
+        self._bus.to_node(name, GrantKey(self._grant_key(name)))
         self._shell.handle([hello, DrainNode(name, self.members.by_name[name].draining)])
         self._imports.abandon(Unavailable(f"the link to {name} was broken; try again"), name)
         self._bus.to_node(name, Addresses(self.urls))

@@ -50,8 +50,9 @@ class AppFolders:
                 self._node.loop.run_in_executor(None, shutil.rmtree, root, True)
 
     async def _fetch(self, code: Code, place: Path) -> Path:
-        await self._node.blobs.fetch(code.archive)
-        return await asyncio.to_thread(self._unpack, code, place)
+        with self._node.blobs.using(code.archive):
+            await self._node.blobs.fetch(code.archive)
+            return await asyncio.to_thread(self._unpack, code, place)
 
     def _unpack(self, code: Code, place: Path) -> Path:
         # Named afresh each time, since the last one may still be being deleted.

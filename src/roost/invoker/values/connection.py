@@ -1,4 +1,4 @@
-"""One HTTP connection to a controller, whose socket a pacer can watch."""
+"""One HTTP connection to a controller or a peer, whose socket a pacer can watch."""
 
 import asyncio
 import ssl
@@ -31,11 +31,11 @@ class Connection(asyncio.Protocol):
     def __init__(self, url: str, credential: str, silence_s: float, gap_s: float) -> None:
         """A reply may take `silence_s` to begin, and the path may be dead for `gap_s`."""
         self.url = url
+        self.credential = credential
         self.status = 0
         self.headers: dict[str, str] = {}
         self._parts = urlsplit(url)
-        self._credential = credential
-        self._silence_s = silence_s
+        self.silence_s = silence_s
         self._gap_s = gap_s
         self._parser = httptools.HttpResponseParser(self)
         self._sink: Callable[[bytes], None] | None = None
@@ -46,10 +46,12 @@ class Connection(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._heard_s = 0.0
 
-    async def open(self, tls: ssl.SSLContext | None, address: str | None) -> None:
+    async def open(
+        self, tls: ssl.SSLContext | None, address: str | None, timeout_s: float = CONNECT_TIMEOUT_S
+    ) -> None:
         secure = self._parts.scheme == "https"
         try:
-            async with asyncio.timeout(CONNECT_TIMEOUT_S):
+            async with asyncio.timeout(timeout_s):
                 await self._loop.create_connection(
                     lambda: self,
                     self._parts.hostname or "",
@@ -98,7 +100,7 @@ class Connection(asyncio.Protocol):
         self._check_open()
         self.status, self.headers, self._body = 0, {}, bytearray()
         self._sink, self._is_complete = sink, False
-        own = {"Host": self._parts.netloc, "Authorization": f"Bearer {self._credential}"}
+        own = {"Host": self._parts.netloc, "Authorization": f"Bearer {self.credential}"}
         lines = "".join(f"{name}: {value}\r\n" for name, value in {**own, **headers}.items())
         self.transport.write(f"{method} {self._parts.path}{path} HTTP/1.1\r\n{lines}\r\n".encode())
 
@@ -129,7 +131,7 @@ class Connection(asyncio.Protocol):
             if self._error is not None:
                 raise self._error
             self._changed.clear()
-            allowed_s = self._gap_s if self.status else self._silence_s
+            allowed_s = self._gap_s if self.status else self.silence_s
             left_s = self._heard_s + allowed_s - self._loop.time()
             if left_s <= 0:
                 raise TimeoutError("timed out")

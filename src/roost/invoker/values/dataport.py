@@ -1,13 +1,15 @@
-"""A node's requests to the controllers: joining, and moving blobs through the data port."""
+"""A node's requests: joining, and moving blobs through the controllers' data port or from peers."""
 
 import asyncio
 import errno
 import json
+import ssl
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -16,13 +18,15 @@ import msgspec
 from roost.host.network.pacing import Pacer
 from roost.invoker.context import Controllers
 from roost.invoker.values.connection import Connection
-from roost.invoker.values.paths import NetworkPath
+from roost.invoker.values.paths import NetworkPath, nearest_first
+from roost.invoker.values.peers import PeerFetch
 from roost.invoker.values.spares import Spares
 from roost.invoker.values.transfers import Download, Reconnect, Upload
-from roost.model.errors import InvalidInput, NotFound, Unavailable
+from roost.model.errors import Busy, InvalidInput, NotFound, RoostError, Unavailable
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.policy.shares.flows.rates import best_of
-from roost.sdk.transport import tls_for
+from roost.sdk.transport import CONNECT_TIMEOUT_S, tls_for, trusting_only
+from roost.wire.cluster.peers import Source
 from roost.wire.cluster.vouching import blinded, is_signed, secret_digest
 
 T = TypeVar("T")
@@ -38,6 +42,12 @@ DEAD_PATH_S, DEAD_ONLY_PATH_S = 2.0, 20.0
 UPLOAD_TRIES = 3
 # In each direction, for each tenant, with a minimum rate and without. More would only all end late.
 MAX_TRANSFERS = 16
+# These are short, since the controller can send what a peer does not. The first has room for one
+# lost SYN. A peer that is itself waiting for the value says so well within the second.
+PEER_CONNECT_S, PEER_SILENCE_S = 2.0, 5.0
+# For a peer that keeps saying so.
+PEER_PATIENCE_S = 30.0
+PEER_TRIES = 3
 
 
 @dataclass(frozen=True)
@@ -50,11 +60,16 @@ class _Errand(Generic[T]):
     uses_spares: bool = False
     # Nothing in it is secret, so it may go in plain text.
     is_public: bool = False
+    # Whom it goes to, if not a controller.
+    peer: Source | None = None
 
 
 class _Vouched(msgspec.Struct):
     certificate: str
     signature: str
+
+
+_decode_source: Callable[[bytes], Source | None] = msgspec.json.Decoder(Source | None).decode
 
 
 class DataPort:
@@ -70,6 +85,8 @@ class DataPort:
         for url in (url for path in paths for url in path.urls):
             if controllers.url.startswith("https:") and not url.startswith("https:"):
                 raise InvalidInput(f"the controllers use TLS, so --address cannot name {url}")
+        # By digest: the fetches that may go to peers.
+        self.peer_fetches: dict[str, PeerFetch] = {}
         self._controllers = controllers
         self._credential = credential
         self._paths = paths or [NetworkPath()]
@@ -115,9 +132,14 @@ class DataPort:
         raise Unavailable(f"the controller did not get a whole value: {cause}")
 
     async def get(self, digest: str, file: Path) -> None:
+        # A peer may still be reading what an earlier try left, so that is not overwritten.
+        file.unlink(missing_ok=True)
         with file.open("wb") as opened:
             claim = self._claim(digest) if self._paced else None
-            await self._move(digest, Download(digest, opened.fileno(), len(self._paths), claim))
+            download = Download(digest, opened.fileno(), len(self._paths), claim)
+            if (fetch := self.peer_fetches.get(digest)) is not None:
+                fetch.follow(download, file)
+            await self._move(digest, download, fetch)
 
     async def join(self, body: object, patience_s: float) -> Any:
         async def ask(connection: Connection) -> Any:
@@ -151,7 +173,9 @@ class DataPort:
                 transfer.reclaim(self._claim(digest))
         self._changed.set()
 
-    async def _move(self, digest: str, transfer: Download | Upload) -> None:
+    async def _move(
+        self, digest: str, transfer: Download | Upload, fetch: PeerFetch | None = None
+    ) -> None:
         while True:
             claim = self._claim(digest)
             place = type(transfer), claim.tenant, claim.min_bytes_per_s > 0
@@ -167,15 +191,57 @@ class DataPort:
             uses_spares=self._paced and claim.min_bytes_per_s > 0,
         )  # fmt: skip
         try:
-            await self._on_every_path(errand)
+            # Asking makes this node a source, so it comes after the wait for a place. Otherwise
+            # two nodes could fill their places with fetches that wait for each other.
+            if fetch is None or not await self._from_peers(digest, fetch, errand):
+                await self._on_every_path(partial(self._patiently, errand=errand))
         finally:
             del self._moving[transfer]
             self._places[place] -= 1
             self._changed.set()
 
-    async def _on_every_path(self, errand: _Errand[None]) -> None:
+    async def _from_peers(self, digest: str, fetch: PeerFetch, errand: _Errand[None]) -> bool:
+        """Whether peers have sent all of the blob. What they did send is kept in any case."""
+        for _ in range(PEER_TRIES):
+            if not fetch.wants_peer or (source := await self._find_source(digest, fetch)) is None:
+                break
+            work = partial(_while_it_arrives, errand)
+            to_peer = replace(errand, work=work, silence_s=PEER_SILENCE_S, peer=source)
+            moved_bytes = errand.progress()
+            try:
+                await self._on_every_path(partial(self._from_peer, source, to_peer))
+            except RoostError as error:
+                fetch.note_try(source.node, errand.progress() - moved_bytes, error)
+            else:
+                fetch.note_try(source.node, errand.progress() - moved_bytes, None)
+                return True
+        return False
+
+    async def _find_source(self, digest: str, fetch: PeerFetch) -> Source | None:
+        async def ask(connection: Connection) -> Source | None:
+            data = json.dumps({"size_bytes": fetch.size_bytes, "shunned": fetch.shunned}).encode()
+            connection.ask("POST", f"/v1/data/sources/{digest}", {"Content-Length": len(data)})
+            await connection.write(data)
+            return _decode_source(await connection.reply())
+
+        # The fetch from the controller that follows has the patience, and reports the cause.
+        with suppress(RoostError, msgspec.DecodeError):
+            errand = _Errand(ask, 0.0, JOIN_SILENCE_S, uses_spares=True)
+            return await self._patiently(self._paths[0], errand)
+        return None
+
+    async def _from_peer(self, source: Source, errand: _Errand[None], path: NetworkPath) -> None:
+        cause = "it has no address"
+        for url in nearest_first(path, source.port.urls):
+            try:
+                return await self._once(path, url, errand)
+            except OSError as error:
+                cause = _blame(url, error)
+        raise Unavailable(cause)
+
+    async def _on_every_path(self, run: Callable[[NetworkPath], Coroutine[Any, Any, None]]) -> None:
         """Until one sees it through or is refused, or all have given up."""
-        tasks = [asyncio.create_task(self._patiently(path, errand)) for path in self._paths]
+        tasks = [asyncio.create_task(run(path)) for path in self._paths]
         try:
             for ended in asyncio.as_completed(tasks):
                 try:
@@ -195,10 +261,7 @@ class DataPort:
                 try:
                     return await self._once(path, url, errand)
                 except (OSError, Unavailable) as error:
-                    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-                        # It is this node's disk that is at fault, and no controller.
-                        raise
-                    cause = f"{url}: {getattr(error, 'strerror', None) or error}"
+                    cause = _blame(url, error)
             if moved != errand.progress():
                 deadline_s, moved = time.monotonic() + errand.patience_s, errand.progress()
             if self._on_upload_left or time.monotonic() > deadline_s:
@@ -207,25 +270,56 @@ class DataPort:
 
     async def _once(self, path: NetworkPath, url: str, errand: _Errand[T]) -> T:
         gap_s = DEAD_PATH_S if len(self._paths) > 1 else DEAD_ONLY_PATH_S
-        tls = tls_for(url, self._controllers.ca, self._controllers.certificate)
-        if tls is None and not errand.is_public:
-            raise Unavailable("this node lacks the cluster's certificate")
-        credential = blinded(self._credential) if errand.is_public else self._credential
+        tls, credential = self._proofs(url, errand)
+        gap_s = gap_s if errand.peer is None else min(gap_s, PEER_SILENCE_S)
+        connect_s = CONNECT_TIMEOUT_S if errand.peer is None else PEER_CONNECT_S
         while True:
-            spare = self._spares.take((path, url)) if errand.uses_spares else None
+            spare = self._spares.take((path, url, tls)) if errand.uses_spares else None
             connection = spare or Connection(url, credential, errand.silence_s, gap_s)
             if spare is None:
-                await connection.open(tls, path.address)
+                await connection.open(tls, path.address, connect_s)
+            else:
+                spare.credential, spare.silence_s = credential, errand.silence_s
             try:
                 return await errand.work(connection)
             except Reconnect:
                 pass
             except ConnectionResetError:
-                # The controller may have closed a spare just as it was taken.
+                # The other end may have closed a spare just as it was taken.
                 if spare is None:
                     raise
             finally:
                 if errand.uses_spares:
-                    self._spares.keep((path, url), connection)
+                    self._spares.keep((path, url, tls), connection)
                 else:
                     connection.close()
+
+    def _proofs(self, url: str, errand: _Errand[T]) -> tuple[ssl.SSLContext | None, str]:
+        """What the other end must prove itself to, and what this node shows it."""
+        if errand.peer is not None:
+            # The node's own credential would let the peer pass for it.
+            return trusting_only(errand.peer.port.certificate), errand.peer.grant
+        tls = tls_for(url, self._controllers.ca, self._controllers.certificate)
+        if tls is None and not errand.is_public:
+            raise Unavailable("this node lacks the cluster's certificate")
+        return tls, blinded(self._credential) if errand.is_public else self._credential
+
+
+async def _while_it_arrives(errand: _Errand[None], connection: Connection) -> None:
+    """Ask a peer again while it says that it has yet to receive the next bytes itself."""
+    deadline_s, moved = time.monotonic() + PEER_PATIENCE_S, errand.progress()
+    while True:
+        try:
+            return await errand.work(connection)
+        except Busy:
+            if moved != errand.progress():
+                deadline_s, moved = time.monotonic() + PEER_PATIENCE_S, errand.progress()
+            if time.monotonic() > deadline_s:
+                raise
+
+
+def _blame(url: str, error: Exception) -> str:
+    """Say how the other end failed. Raises the error if this node's own disk is at fault."""
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        raise error
+    return f"{url}: {getattr(error, 'strerror', None) or error}"

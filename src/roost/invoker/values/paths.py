@@ -1,10 +1,12 @@
 """The addresses of a node, each of which is a path to the controllers."""
 
 import ipaddress
+import math
 import re
 import socket
 from collections.abc import Sequence
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from roost.model.errors import InvalidInput
 
@@ -23,6 +25,21 @@ def read_paths(texts: Sequence[str]) -> tuple[NetworkPath, ...]:
     if len(texts) > MAX_PATHS:
         raise InvalidInput(f"--address can be given {MAX_PATHS} times, not {len(texts)}")
     return tuple(dict.fromkeys(map(_read_path, texts)))
+
+
+def nearest_first(path: NetworkPath, urls: Sequence[str]) -> list[str]:
+    """A peer's URLs, beginning with the address that is most like the path's own."""
+
+    def distance(url: str) -> float:
+        try:
+            own, other = map(
+                ipaddress.ip_address, (path.address or "", urlsplit(url).hostname or "")
+            )
+        except ValueError:
+            return math.inf
+        return int(own) ^ int(other) if own.version == other.version else math.inf
+
+    return sorted(urls[: MAX_PATHS + 1], key=distance)
 
 
 def _read_path(text: str) -> NetworkPath:

@@ -35,6 +35,12 @@ class Pieces:
         self._last_bytes: dict[Hashable, int] = {}
         self._settled = asyncio.Event()
 
+    @property
+    def unbroken_bytes(self) -> int:
+        """How much has moved from the start on, without a gap."""
+        gaps = [*self._left, *(piece.span[piece.moved_bytes :] for piece in self._out)]
+        return min([self.size_bytes, *(gap.start for gap in gaps if gap)])
+
     async def take(self, path: Hashable) -> Piece | None:
         """None once every byte has moved. Each piece must be given to `settle`."""
         while not (left := [s for each in self._left if (s := self._within(each))]):

@@ -1,4 +1,4 @@
-"""Connections kept between transfers with a minimum rate.
+"""Connections kept between requests for a source, and between transfers with a minimum rate.
 
 A short one would otherwise spend much of its time on handshakes and TCP's slow start.
 """

@@ -1,21 +1,27 @@
-"""A blob on its way from a controller or to one. Each path runs `move` on its connection."""
+"""A blob on its way from a controller or a peer, or to a controller.
+
+Each path runs `move` on its connection.
+"""
 
 import asyncio
 import os
 import re
 import secrets
+from collections.abc import Callable
 
 from roost.host.network.pacing import Pacer
 from roost.invoker.values.connection import Connection
 from roost.invoker.values.pieces import LEAST_PIECE_BYTES, UNKNOWN_SIZE, Piece, Pieces
 from roost.model.errors import TooLarge
-from roost.model.limits import MB
+from roost.model.limits import MAX_VALUE_BYTES, MB
 from roost.model.shares import Claim
 from roost.policy.shares.flows.sending import Transfer
 from roost.wire.cluster.flows import FLOW_HEADER, write_flow
 
 # What nginx takes unless it is told otherwise.
 PROXY_BODY_BYTES = MB
+# With room for what encryption adds.
+MAX_BLOB_BYTES = MAX_VALUE_BYTES + MAX_VALUE_BYTES // 16
 
 
 class Reconnect(Exception):
@@ -23,10 +29,12 @@ class Reconnect(Exception):
 
 
 class Download:
-    """The controller paces it, by the claim that each request states; None is for no pacing."""
+    """The sender paces it, by the claim that each request states; None is for no pacing."""
 
     def __init__(self, digest: str, fd: int, paths: int, claim: Claim | None) -> None:
         self.pieces = Pieces(paths)
+        # Called whenever the file has more bytes.
+        self.on_saved: Callable[[], None] = lambda: None
         self._digest = digest
         self._fd = fd
         self._claim = claim
@@ -59,6 +67,8 @@ class Download:
             match = re.fullmatch(rf"bytes (?:\*|{piece.span.start}-\d+)/(\d{{1,18}})", stated)
             if match is None:
                 raise OSError("it did not send the bytes that were asked for")
+            if int(match[1]) > MAX_BLOB_BYTES:
+                raise OSError("it offers more bytes than a value can have")
             self.pieces.size_bytes = int(match[1])
 
         def save(data: bytes) -> None:
@@ -69,6 +79,7 @@ class Download:
                 size_bytes = os.pwrite(self._fd, rest, piece.span.start + piece.moved_bytes)
                 piece.moved_bytes += size_bytes
                 rest = rest[size_bytes:]
+            self.on_saved()
 
         last = "" if piece.span.stop == UNKNOWN_SIZE else piece.span[-1]
         headers = {"Range": f"bytes={piece.span.start}-{last}"}

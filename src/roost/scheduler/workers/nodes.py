@@ -7,9 +7,10 @@ from roost.policy.nodes.state import NodeState, WorkerState
 from roost.scheduler.calls import lifecycle, provisional, recovery
 from roost.scheduler.calls.states import CANCELLING
 from roost.scheduler.effects import Disconnect, NodeLost, Send
-from roost.scheduler.events import DrainNode, Imported, Key
+from roost.scheduler.events import DrainNode, FindSource, Imported, Key
 from roost.scheduler.state import State
 from roost.scheduler.workers import component_keepalive, fusion, pool, prewarm
+from roost.wire.cluster.peers import PeerPort
 
 # In the controller's one-second ticks, not by the clock: if the controller itself was paused, as
 # on a laptop that slept, the silence is not the node's.
@@ -27,6 +28,7 @@ def on_hello(state: State, hello: Hello) -> None:
         _lose(state, known, "was restarted")
     node = _add(state, hello.info)
     node.life = hello.life
+    state.sources.note_port(name, hello.peer_port)
     recovery.adopt_orphans(state, node)
     running = [call for call in state.calls.values() if call.node is node]
     attempts = [(call.worker, call.record.id, call.dispatch) for call in running]
@@ -100,6 +102,11 @@ def drain(state: State, event: DrainNode) -> None:
             provisional.want_all(state, event.name)
 
 
+def find_source(state: State, event: FindSource) -> tuple[str, PeerPort] | None:
+    name = state.sources.choose(event.node, event.value, event.shunned, state.now_s)
+    return None if name is None else (name, state.sources.ports[name])
+
+
 def tend(state: State) -> None:
     state.ticks += 1
     if state.ticks == ORPHANS_WAIT_TICKS:
@@ -138,6 +145,7 @@ def _lose(state: State, node: NodeState, how: str, undelivered_from: int | None 
     del state.by_name[name], state.silent_ticks[name]
     state.nodes[:] = state.by_name.values()
     state.whereabouts.forget_node(name)
+    state.sources.note_port(name, None)
     _note_disks(state)
     lifecycle.on_node_lost(state, node, f"{name} {how}", undelivered_from)
     provisional.on_node_lost(state, name, f"{name} {how}")

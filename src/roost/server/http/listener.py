@@ -41,16 +41,21 @@ class Listener:
         """By which other machines reach it, if they are on the way to that URL's host."""
         if self._advertise or self._address not in ("0.0.0.0", "::"):
             return self._advertise or self.url
-        with suppress(OSError), socket.socket(self.socket.family, socket.SOCK_DGRAM) as probe:
-            # This sends nothing. It only has the kernel choose a route.
-            probe.connect((urlsplit(towards).hostname, 9))
-            return self._url_at(probe.getsockname()[0])
-        return self._url_at(socket.gethostname())
+        return self._url_at(own_address(towards, self.socket.family) or socket.gethostname())
 
     def _url_at(self, host: str) -> str:
         return (
             f"http{'s' if self.tls else ''}://{f'[{host}]' if ':' in host else host}:{self._port}"
         )
+
+
+def own_address(towards: str, family: socket.AddressFamily) -> str | None:
+    """The address from which this machine would reach a URL's host."""
+    with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
+        # This sends nothing. It only has the kernel choose a route.
+        probe.connect((urlsplit(towards).hostname, 9))
+        return str(probe.getsockname()[0])
+    return None
 
 
 def _check_encrypted(advertised: str, *, has_tls: bool) -> None:

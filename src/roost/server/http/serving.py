@@ -5,18 +5,20 @@ transport, a bound on its headers, and a prompt stop.
 """
 
 import asyncio
+import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 from starlette.types import ASGIApp
 
 from roost.server.http.connection import Connection
 from roost.server.http.connection_limit import ConnectionLimit, party_of
 from roost.server.http.dual_port import DualPort
-from roost.server.http.listener import BACKLOG, Listener
+from roost.server.http.listener import BACKLOG
 from roost.server.http.slow_readers import Readers
 
 KEEP_ALIVE_S = 75
@@ -25,6 +27,14 @@ LOOK_EVERY_S = 5
 CLOSE_TIMEOUT_S = 5
 
 Accept = Callable[[], asyncio.Protocol]
+
+
+class Listening(Protocol):
+    @property
+    def socket(self) -> socket.socket: ...
+
+    @property
+    def tls(self) -> ssl.SSLContext | None: ...
 
 
 class _Counted(Connection):
@@ -47,7 +57,7 @@ class HttpServer:
     def __init__(
         self,
         app: ASGIApp,
-        listener: Listener,
+        listener: Listening,
         choose: Callable[[Accept], asyncio.Protocol] | None = None,
         cluster_tls: ssl.SSLContext | None = None,
         *,

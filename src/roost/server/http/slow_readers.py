@@ -109,6 +109,7 @@ class Readers:
         self._memory = Allotment(MAX_MEMORY_BYTES)
         self._disk = Allotment(MAX_SPOOLED_BYTES)
         self._spool = Spool(spool_folder)
+        self._stalled = 0
         # Oldest first.
         self._unsent: dict[Reader, Unsent] = {}
         # By tenant, since the last look.
@@ -144,7 +145,9 @@ class Readers:
                 stalled += 1
         if stalled and not slow_readers.stalled:
             events.warning("readers_stalled", "clients do not read their replies", count=stalled)
-        slow_readers.stalled = stalled
+        # A process has several servers if it has nodes of a cluster.
+        slow_readers.stalled += stalled - self._stalled
+        self._stalled = stalled
         for tenant, count in self._dropped.items():
             events.warning("readers_dropped", namespace=tenant, count=count)
         self._dropped.clear()

@@ -15,7 +15,7 @@ import msgspec
 import uvloop
 
 from roost import __version__
-from roost.bus.messages import Sync, ToNode
+from roost.bus.messages import GrantKey, Sync, ToNode
 from roost.bus.nats.connection import Connection
 from roost.bus.nats.spoke import Spoke
 from roost.bus.releases import FIRST_RELEASE, mismatch
@@ -29,16 +29,22 @@ from roost.invoker.values.dataport import DataPort
 from roost.invoker.values.paths import read_paths
 from roost.model import events
 from roost.model.errors import InvalidInput, NotFound, Unauthorized, Unavailable
+from roost.model.limits import GB
 from roost.model.nodes import NodeInfo
 from roost.server.home import make_home, open_lock
+from roost.server.http.serving import HttpServer
 from roost.server.node.cached_values import CachedValues
 from roost.server.node.handover import HandoverFile
 from roost.server.node.patient_port import PatientPort
+from roost.server.node.peer_cache import PeerCache
+from roost.server.node.peer_listener import PeerListener
+from roost.server.node.peer_server import PeerServer
 from roost.server.node.slicing import make_context, slice_machine, start_invoker
 from roost.server.process import first_of, prepare_for_workers, stop_events
 from roost.server.settings import Settings
 from roost.server.versioned_json import read_versioned, write_versioned
 from roost.store.blobs.cache import BlobCache
+from roost.wire.cluster.peers import PeerPort
 from roost.wire.cluster.tickets import LINK_VERSION, Invitation
 
 SEAT_FORMAT = 1
@@ -48,7 +54,6 @@ FLUSH_S = 5.0
 UNHEARD_S = 20.0
 TIDY_EVERY_S = 60.0
 CACHED_S = 900.0
-MAX_CACHE_BYTES = 4 * 2**30
 
 
 class Seat(msgspec.Struct):
@@ -85,6 +90,7 @@ class Agent:
         self._cgroups = cgroups
         self._invitation = invitation
         self._paths = read_paths(settings.addresses)
+        self._cache_bytes = int(settings.cache_gb * GB)
 
     async def run(self, stop: asyncio.Event, hurry: asyncio.Event) -> None:
         joining = asyncio.create_task(self._join())
@@ -105,19 +111,26 @@ class Agent:
                 stack.callback(relay.close)
                 controllers.relay_url = relay.url
             paced = self._settings.shares_network
-            port = PatientPort(DataPort(controllers, seat.credential, self._paths, paced=paced))
-            blobs = BlobCache(self._folder / "blobs", port)
+            data_port = DataPort(controllers, seat.credential, self._paths, paced=paced)
+            port = PatientPort(data_port)
+            fetches = None if self._settings.no_peers else data_port.peer_fetches
+            blobs = PeerCache(self._folder / "blobs", port, self._cache_bytes, fetches)
             cached = CachedValues(blobs, spoke.to_controller)
             handover = HandoverFile(self._folder / "handover", seat.link_key)
             await first_of(handover.deliver(connection, self.info, blobs), stop.wait())
             if stop.is_set():
                 return
+            # After the handover, whose results must not be evicted.
+            await asyncio.to_thread(blobs.take_stock)
+            peers = PeerServer(blobs, data_port)
+            if not self._settings.no_peers:
+                spoke.peer_port = await self._serve_peers(peers, seat, stack)
             context = make_context(
                 self._settings, self.info, cached.send, blobs, self._cgroups,
                 self._folder / "scratch", controllers,
             )  # fmt: skip
             invoker = await start_invoker(self._settings, context)
-            spoke.attach_node(seat.name, partial(self._receive, invoker, cached))
+            spoke.attach_node(seat.name, partial(self._receive, invoker, cached, peers))
             try:
                 await first_of(
                     self._drain(invoker, stop, hurry),
@@ -133,7 +146,23 @@ class Agent:
                 handover.save(spoke.handover())
                 await spoke.close(spoke.farewell())
 
-    def _receive(self, invoker: Invoker, cached: CachedValues, message: ToNode) -> None:
+    async def _serve_peers(self, peers: PeerServer, seat: Seat, stack: AsyncExitStack) -> PeerPort:
+        # In a thread, since it may look up names.
+        listener = await asyncio.to_thread(
+            PeerListener, self._settings, self._paths, [*seat.urls, *seat.bus], seat.link_key
+        )
+        stack.callback(listener.socket.close)
+        http = HttpServer(peers, listener)
+        stack.push_async_callback(http.close, asyncio.create_task(http.serve()))
+        events.info("serving_peers", node=seat.name, urls=" ".join(listener.port.urls))
+        return listener.port
+
+    def _receive(
+        self, invoker: Invoker, cached: CachedValues, peers: PeerServer, message: ToNode
+    ) -> None:
+        if isinstance(message, GrantKey):
+            peers.grant_key = message.key
+            return
         cached.note_received(message)
         invoker.receive(message)
         if isinstance(message, Sync):
@@ -196,7 +225,7 @@ class Agent:
         async def tidy() -> None:
             now = time.time()
             await asyncio.to_thread(blobs.collect, blobs.in_use(), now - CACHED_S)
-            cache_bytes = 0 if blobs.is_short_of_room() else MAX_CACHE_BYTES
+            cache_bytes = 0 if blobs.is_short_of_room() else self._cache_bytes
             await asyncio.to_thread(blobs.trim, cache_bytes, now - TIDY_EVERY_S)
             await asyncio.to_thread(context.environments.collect, invoker.requirements_in_use())
 

@@ -47,7 +47,7 @@ class CachedValues:
             if (blobs := attempt.arguments.blobs) and (worker, attempt.call) not in self._arguments:
                 parts, missing = list(dict.fromkeys(blobs)), []
                 for each in parts:
-                    if self._cache.use(each.blob) and not self._cache.is_here(each.blob):
+                    if self._cache.use(*each) and not self._cache.is_here(each.blob):
                         missing.append(each)
                 self._arguments[worker, attempt.call] = _Arguments(parts, missing)
 

@@ -1,8 +1,13 @@
 """A node's cache of the controllers' blobs."""
 
-from collections import Counter
+import math
+import os
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from roost.model.errors import InvalidInput
 from roost.model.latest import Latest
 from roost.model.limits import MAX_PAYLOAD_BYTES
 from roost.model.shares import BEST_EFFORT, Claim
@@ -15,17 +20,36 @@ MAX_UNTOLD_DROPS = 65_536
 
 
 class BlobCache(Blobs):
-    """A blob that has been discarded is deleted as soon as no call or transfer is using it."""
+    """A blob that has been discarded is deleted as soon as no call or transfer is using it.
 
-    def __init__(self, root: Path, remote: Remote) -> None:
+    Before a blob comes in, those that were used longest ago make room for it within the budget.
+    Only blobs that are in use can take the cache past that.
+    """
+
+    def __init__(self, root: Path, remote: Remote, budget_bytes: float = math.inf) -> None:
         super().__init__(root, remote=remote)
+        self._budget_bytes = budget_bytes
+        # Of the blobs that are here or about to come, the one that was used longest ago first.
+        self._sizes: OrderedDict[str, int] = OrderedDict()
+        self._total_bytes = 0
         self._uses: Counter[str] = Counter()
         self._discarded: set[str] = set()
         self._dropped: Latest[str, None] = Latest(MAX_UNTOLD_DROPS)
 
-    def use(self, digest: str) -> bool:
+    def take_stock(self) -> None:
+        """Count the blobs that an earlier run left. Until then none of them is evicted."""
+        with self.lock:
+            files = [(each.stat(), each.name) for each in os.scandir(self._root) if each.is_file()]
+            for stat, name in sorted(files, key=lambda file: file[0].st_mtime):
+                with suppress(InvalidInput):
+                    self._count(self.path(name).name, stat.st_size)
+        self._make_room()
+
+    def use(self, digest: str, size_bytes: int | None = None) -> bool:
         """Keep a blob until it is released. Returns whether nothing else was using it."""
         with self.lock:
+            if (size_bytes := self._sizes.get(digest, size_bytes)) is not None:
+                self._count(digest, size_bytes)
             self._dropped.pop(digest, None)
             self._uses[digest] += 1
             return self._uses[digest] == 1
@@ -43,6 +67,16 @@ class BlobCache(Blobs):
                 # Or its fetch has failed, or was never begun.
                 if not self.path(digest).exists():
                     self._note_deleted(digest)
+                elif digest in self._sizes:
+                    self._sizes.move_to_end(digest)
+
+    @contextmanager
+    def using(self, digest: str) -> Iterator[None]:
+        self.use(digest)
+        try:
+            yield
+        finally:
+            self.release(digest)
 
     def take_dropped(self, most: int) -> tuple[str, ...]:
         """Up to `most` digests of blobs that have gone or failed to arrive. Each is given once."""
@@ -51,7 +85,11 @@ class BlobCache(Blobs):
 
     def install(self, file: Path, digest: str) -> str:
         """It is in use until it has been shared, or its fetch has ended."""
+        size_bytes = file.stat().st_size
         self.use(digest)
+        with self.lock:
+            self._count(digest, size_bytes)
+        self._make_room()
         return super().install(file, digest)
 
     def end_provisional(self, name: str) -> None:
@@ -84,11 +122,31 @@ class BlobCache(Blobs):
 
     def _note_deleted(self, digest: str) -> None:
         self._dropped.keep(digest, None)
+        self._total_bytes -= self._sizes.pop(digest, 0)
+
+    def _note_damaged(self, digest: str) -> None:
+        self.release(digest, discard=True)
+
+    def _count(self, digest: str, size_bytes: int) -> None:
+        self._total_bytes += size_bytes - self._sizes.pop(digest, 0)
+        self._sizes[digest] = size_bytes
+
+    def _make_room(self) -> None:
+        """Not done at a release, or a value over the budget would be fetched for every call."""
+        with self.lock:
+            excess_bytes, evicted = self._total_bytes - self._budget_bytes, []
+            for digest, size_bytes in self._sizes.items():
+                if excess_bytes <= 0:
+                    break
+                if digest not in self._uses:
+                    evicted.append(digest)
+                    excess_bytes -= size_bytes
+            for digest in evicted:
+                self.path(digest).unlink(missing_ok=True)
+                self._note_deleted(digest)
 
     async def _fetch(self, remote: Remote, digest: str) -> None:
-        self.use(digest)
-        try:
+        with self.using(digest):
+            self._make_room()
             await super()._fetch(remote, digest)
-            self.release(digest)
-        finally:
             self.release(digest)

@@ -141,6 +141,10 @@ class Blobs:
                 await asyncio.shield(self._fetches[digest])
         return self.path(digest)
 
+    def using(self, digest: str) -> AbstractContextManager[None]:
+        """Keep a blob from being evicted, where the folder has a budget."""
+        return nullcontext()
+
     def _claiming(self, digest: str, claim: Claim) -> AbstractContextManager[None]:
         return self._paced.claiming(digest, claim) if self._paced else nullcontext()
 
@@ -168,10 +172,14 @@ class Blobs:
                 # It has no digest yet. TLS has kept it whole on its way from the node that has it.
                 with storing():
                     self.install(file, digest)
-            elif (await asyncio.to_thread(self.adopt, file))[0] != digest:
+            elif (arrived := (await asyncio.to_thread(self.adopt, file))[0]) != digest:
+                self._note_damaged(arrived)
                 raise NotFound(f"the blob {digest} was damaged on its way")
         finally:
             file.unlink(missing_ok=True)
+
+    def _note_damaged(self, digest: str) -> None:
+        """A fetch has installed other bytes than were asked for. Nothing refers to them."""
 
     def put(self, data: bytes) -> str:
         with BlobWriter(self) as writer:

@@ -76,9 +76,9 @@ class ActionDriver:
     async def prepare(self) -> None:
         if self._action.packing != "none":
             blobs, archive = self._worker.node.blobs, self._worker.spec.code.archive
-            await blobs.fetch(archive)
-            path = blobs.path(archive)
-            self._code = await asyncio.to_thread(requests.read_code, self._action, path)
+            with blobs.using(archive):
+                path = await blobs.fetch(archive)
+                self._code = await asyncio.to_thread(requests.read_code, self._action, path)
 
     async def open(self, container: ActionContainer, launch: Launch) -> None:
         await container.open(launch, self._logs.take)
