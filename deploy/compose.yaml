@@ -105,6 +105,7 @@ services:
       test: find /ticket/current -mmin -1440 | grep -q .
 
   # Each has a volume of its own from the image, with what joining gave and apps' environments.
+  # They fetch large values from each other on the default network, so no port is published.
   node:
     <<: *roost
     entrypoint: [sh, /opt/roost/join.sh]
