@@ -20,6 +20,7 @@ MARKER = b"a-marker-in-the-clear"
 SIZE_BYTES = 8_000_000
 NODES = ("a", "b", "c", "d")
 APP = f"""
+import os, time
 import roost
 
 def made(seed):
@@ -27,7 +28,9 @@ def made(seed):
 """ + "".join(
     f"""
 @roost.function(labels=["{name}"])
-def make_{name}(seed):
+def make_{name}(seed, gate=None):
+    while gate and not os.path.exists(gate):
+        time.sleep(0.01)
     return made(seed)
 
 @roost.function(labels=["{name}"])
@@ -37,15 +40,25 @@ def check_{name}(seed, data):
     for name in (*NODES, "deaf", "off")
 )
 CLIENT = """
+import os
 import roost
 from app import made
 
 def make(node, seed):
-    return roost.Function.lookup(f"app.make_{node}").spawn(seed).ref
+    # A job's result is stored before it is passed on.
+    (ref,) = roost.Function.lookup(f"app.make_{node}").spawn_map([seed]).refs()
+    return ref
 
-def check(nodes, seed, ref):
+def check(nodes, seed, ref, then=list):
     calls = [roost.Function.lookup(f"app.check_{node}").spawn(seed, ref) for node in nodes]
+    then()
     assert all(call.result() for call in calls)
+
+def pass_on(maker, nodes, seed):
+    # The takers are waiting when it is made, so they get it as a provisional result.
+    gate = os.path.abspath(f"gate-{seed}")
+    ref = roost.Function.lookup(f"app.make_{maker}").spawn(seed, gate).ref
+    check(nodes, seed, ref, lambda: open(gate, "w").close())
 """
 
 
@@ -131,6 +144,12 @@ def test_the_controller_relays_for_a_node_that_cannot_be_reached_and_it_is_tried
     cluster.deaf.accept()[0].close()
     with pytest.raises(BlockingIOError):
         cluster.deaf.accept()
+
+
+def test_a_provisional_result_spreads_too_and_is_relayed_where_it_cannot(cluster):
+    sent = cluster.copies_sent("pass_on('a', 'bcd', 30)")
+    assert (sent.pop("a"), list(sent.values()), "head" in sent) == (1, [1, 1], False)
+    assert cluster.copies_sent("pass_on('deaf', 'b', 31)") == {"head": 1}
 
 
 def test_a_node_without_peers_neither_serves_nor_asks_them(cluster):

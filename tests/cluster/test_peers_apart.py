@@ -28,7 +28,7 @@ def last_{name}(data):
 )
 CLIENT = """
 import roost
-ref = roost.Function.lookup("app.make").spawn({seed}).ref
+(ref,) = roost.Function.lookup("app.make").spawn_map([{seed}]).refs()
 calls = [roost.Function.lookup(f"app.last_{{name}}").spawn(ref) for name in {names!r}]
 assert {{call.result() for call in calls}} == {{{seed}}}
 """

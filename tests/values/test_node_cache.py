@@ -133,11 +133,24 @@ async def test_room_is_made_before_a_value_comes(tmp_path):
     assert seen == [set()]
 
 
-async def test_a_value_over_the_budget_stays_until_another_comes(tmp_path):
+@pytest.mark.parametrize("slow_bytes", [1, 1000])
+async def test_a_value_over_the_budget_stays_until_another_comes(tmp_path, monkeypatch, slow_bytes):
+    monkeypatch.setattr("roost.store.blobs.cache.SLOW_TO_FREE_BYTES", slow_bytes)
     cache = BlobCache(tmp_path, stream := Stream(2), 50)
     for digest in stream.values:
         await cache.fetch(digest)
         assert cached(tmp_path) == {digest}
+
+
+async def test_a_provisional_result_is_not_evicted_until_it_has_ended(tmp_path):
+    cache = BlobCache(tmp_path, stream := Stream(2), 50)
+    (file := cache.incoming / "result").write_bytes(b"x" * 100)
+    (name, _), (first, second) = cache.adopt_provisional(file), stream.values
+    await cache.fetch(first)
+    assert cached(tmp_path) == {name, first}
+    cache.end_provisional(name)
+    await cache.fetch(second)
+    assert cached(tmp_path) == {second}
 
 
 def test_what_an_earlier_run_left_counts(tmp_path):

@@ -39,7 +39,7 @@ def nearest_first(path: NetworkPath, urls: Sequence[str]) -> list[str]:
             return math.inf
         return int(own) ^ int(other) if own.version == other.version else math.inf
 
-    return sorted(urls[: MAX_PATHS], key=distance)
+    return sorted(urls[:MAX_PATHS], key=distance)
 
 
 def _read_path(text: str) -> NetworkPath:

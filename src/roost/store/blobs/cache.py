@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from roost.model.errors import InvalidInput
 from roost.model.latest import Latest
-from roost.model.limits import MAX_PAYLOAD_BYTES
+from roost.model.limits import MAX_PAYLOAD_BYTES, MB
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.store.blobs.files import Blobs, Remote
 
@@ -17,6 +18,8 @@ from roost.store.blobs.files import Blobs, Remote
 SPARED_BYTES = 2 * MAX_PAYLOAD_BYTES
 # As many as the scheduler remembers of all nodes together.
 MAX_UNTOLD_DROPS = 65_536
+# Freeing a file of this size takes too long for the event loop.
+SLOW_TO_FREE_BYTES = 64 * MB
 
 
 class BlobCache(Blobs):
@@ -142,8 +145,18 @@ class BlobCache(Blobs):
                     evicted.append(digest)
                     excess_bytes -= size_bytes
             for digest in evicted:
-                self.path(digest).unlink(missing_ok=True)
-                self._note_deleted(digest)
+                self._evict(digest)
+
+    def _evict(self, digest: str) -> None:
+        path, fd = self.path(digest), None
+        if self._sizes[digest] >= SLOW_TO_FREE_BYTES:
+            with suppress(OSError):
+                fd = os.open(path, os.O_RDONLY)
+        path.unlink(missing_ok=True)
+        self._note_deleted(digest)
+        if fd is not None:
+            # Its blocks are freed when it is closed.
+            threading.Thread(target=os.close, args=[fd], daemon=True).start()
 
     async def _fetch(self, remote: Remote, digest: str) -> None:
         with self.using(digest):
