@@ -243,6 +243,55 @@ def test_unreachable_peers_are_shunned_for_a_while_and_then_all_are(run, monkeyp
     run(body)
 
 
+def test_a_peer_that_falls_silent_is_shunned_and_what_it_sent_is_kept(run, monkeypatch):
+    monkeypatch.setattr(dataport, "PEER_SILENCE_S", 0.5)
+    monkeypatch.setattr(peer_server, "MOST_REPLY_BYTES", 2**20)
+
+    async def body(rig):
+        holder, go_on = rig.node("holder", DATA), asyncio.Event()
+        server = holder.server
+
+        async def once(scope, receive, send):
+            if len(holder.requests) > 1:
+                await go_on.wait()
+            await server(scope, receive, send)
+
+        holder.server, rig.sources = (
+            once,
+            [holder.source(), (other := rig.node("b", DATA)).source()],
+        )
+        assert await rig.node("asker").fetch()
+        go_on.set()
+        assert (rig.shunned, other.requests[0][b"range"]) == (
+            [set(), {"holder"}],
+            b"bytes=1048576-2999999",
+        )
+
+    run(body)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"peer_port": 65536}, "--peer-port must be"),
+        ({"cache_gb": -1}, "--cache-gb must be"),
+        ({"peer_address": "http://host"}, "--peer-address is like"),
+        ({"peer_address": "host:0"}, "--peer-address is like"),
+        ({"peer_port": 7700, "no_peers": True}, "cannot go with"),
+    ],
+)
+def test_bad_options_are_refused(options, cause):
+    with pytest.raises(InvalidInput, match=cause):
+        Settings("home", **options)
+
+
+def test_a_port_that_is_taken_is_refused():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        settings = Settings("home", peer_port=taken.getsockname()[1])
+        with pytest.raises(InvalidInput, match="it is in use; give another --peer-port"):
+            PeerListener(settings, (), [], b"key")
+
+
 def test_a_port_with_another_certificate_is_told_nothing(run):
     async def body(rig):
         source, other = rig.node("holder", DATA).source(), rig.node("other", DATA)
