@@ -40,7 +40,7 @@ from roost.controller.settings import ControllerSettings
 from roost.controller.shell import Shell
 from roost.controller.warmth.warmth import Warmth
 from roost.model.errors import Stopping, Unavailable
-from roost.records.entities import Activity
+from roost.records.entities import Activity, RecentBegins
 from roost.scheduler import events
 from roost.scheduler.effects import Commit
 from roost.scheduler.scheduler import CHORES, Scheduler
@@ -129,7 +129,8 @@ class Controller:
             # Or a job that was paused would run until the first sweep.
             census = await store.count(parts.settings.max_store_bytes)
         self._room.end_census(census)
-        self._shell.ask(events.Recover(last_id, unfinished, profiles, activities))
+        begins = await store.load_entities(RecentBegins)
+        self._shell.ask(events.Recover(last_id, unfinished, profiles, activities, begins))
         self._bus.attach_controller(self._shell.post)
         self._supervise("periodic work", self._tick_forever)
         self._supervise("deleting records", parts.retention.run)

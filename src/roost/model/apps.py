@@ -52,6 +52,7 @@ class FunctionSpec:
     refuse_late: bool = False
     # The names of the exception classes that are retried, or None for all. Its workers decide.
     retry_on: tuple[str, ...] | None = None
+    rate_limit: str | None = None
 
 
 def image_name(version: str, variables: Iterable[str], setup_of: str | None) -> str:

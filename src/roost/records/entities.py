@@ -84,6 +84,19 @@ class Activity:
 
 
 @dataclass(frozen=True, slots=True)
+class RecentBegins:
+    """The attempts that count towards a function's rate limit."""
+
+    namespace: str
+    # APP.FUNCTION
+    name: str
+    # Times since the Unix epoch, each with the number of attempts that had just begun by then.
+    begun: tuple[tuple[float, int], ...]
+    # These had been sent to a node, and may begin at any time.
+    sent: int
+
+
+@dataclass(frozen=True, slots=True)
 class Identity:
     """What all of a cluster's controllers share."""
 
@@ -187,7 +200,7 @@ class BlobPlace:
 # cluster have an empty namespace.
 Entity = (
     Namespace | Token | Secret | VersionVariables | ScheduleState | Activity | Ticket | Member
-    | Action | Package | Trigger | Rule | Alarm | Holding | BlobPlace
+    | Action | Package | Trigger | Rule | Alarm | Holding | BlobPlace | RecentBegins
 )  # fmt: skip
 
 KINDS: dict[type, str] = {
@@ -197,6 +210,7 @@ KINDS: dict[type, str] = {
     VersionVariables: "variables",
     ScheduleState: "schedule",
     Activity: "activity",
+    RecentBegins: "begins",
     Ticket: "ticket",
     Member: "member",
     Action: "action",

@@ -3,6 +3,7 @@
 from roost.bus.messages import WorkerSpec
 from roost.model.apps import FunctionSpec, Version, image_name
 from roost.model.limits import MB
+from roost.model.settings.rate_limit import parse_rate_limit
 from roost.policy.nodes.state import WorkerKind
 
 
@@ -58,6 +59,7 @@ def worker_kind(version: Version, spec: FunctionSpec, memory_mb: int | None) -> 
         bool(spec.image or spec.mounts),
         input_at=spec.input_at,
         input_bytes=spec.input_mb and spec.input_mb * MB,
+        rate_limit=parse_rate_limit(spec.rate_limit) if spec.rate_limit else None,
     )
 
 

@@ -14,7 +14,7 @@ from roost.model.apps import Manifest, Version
 from roost.model.calls import Failure, LogChunk, Part, Payload
 from roost.policy.nodes.profile import Profile
 from roost.records.calls import JobInput, StoredCall
-from roost.records.entities import Activity, Entity, Job
+from roost.records.entities import Activity, Entity, Job, RecentBegins
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.submission import Submission
 
@@ -68,6 +68,7 @@ class Recover(ShellEvent):
     unfinished: Sequence[StoredCall] = ()
     profiles: Mapping[Key, Profile] = {}
     activities: Sequence[Activity] = ()
+    begins: Sequence[RecentBegins] = ()
 
 
 class Drain(ShellEvent):

@@ -35,6 +35,7 @@ def check(state: State) -> None:
     for node in state.nodes:
         _check_node(state, node, slots)
     assert list(state.by_name.values()) == state.nodes, "the nodes' two lists differ"
+    state.rate_limits.check()
     state.whereabouts.check(state.by_name)
     state.sources.check()
 

@@ -157,6 +157,7 @@ def _replace_secret(state: State, event: events.SecretChanged) -> None:
 def _forget_function(state: State, event: events.ForgetFunction) -> None:
     state.profiles.forget(event.key)
     state.shares.forget(event.key)
+    state.rate_limits.forget(event.key)
     state.warmth.evicted_for.pop(event.key, None)
     state.warmth.last_kinds.pop(event.key, None)
 

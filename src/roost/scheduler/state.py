@@ -28,6 +28,7 @@ from roost.scheduler.effects import Effect, Level, Log, Report, Send
 from roost.scheduler.events import Key, Now, WarmVersion
 from roost.scheduler.journal import Journal
 from roost.scheduler.profiles import Profiles
+from roost.scheduler.rate_limits import RateLimits
 from roost.scheduler.settings import SchedulerSettings
 from roost.scheduler.shares import Shares
 from roost.scheduler.sources import Sources
@@ -205,6 +206,7 @@ class State:
         self.profiles = Profiles(self.journal, self.rng)
         self.shares = Shares(self.nodes, self.profiles, tenants, self.effects)
         self.activities = Activities(self.journal)
+        self.rate_limits = RateLimits(self.journal)
         self.warmth = WarmthPlan()
         # By worker.
         self.prewarms: dict[int, Prewarm] = {}

@@ -67,6 +67,7 @@ def function(
     keep_alive_s: float | None = None,
     max_workers: int | None = None,
     concurrency: int = 1,
+    rate_limit: str | None = None,
     keep_payloads: bool = True,
     labels: Sequence[str] = (),
     image: str | None = None,
@@ -100,6 +101,7 @@ def function(
     keep_alive_s: how long an idle worker stays. None leaves that to the forecast.
     max_workers: the most workers that it may have at once.
     concurrency: how many calls of an `async def` function one worker runs at once.
+    rate_limit: how many of its attempts may begin in any period, on all nodes, such as "10/s".
     keep_payloads: False keeps arguments and results out of the store once a call has ended.
     labels: it runs only on nodes that have all of these.
     image: the Docker image that it runs in, which needs Python 3.11 or later.

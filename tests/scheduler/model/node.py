@@ -255,6 +255,8 @@ class Node:
     def _begin(self, worker, run, secret):
         run.has_begun = True
         self._witness.on_begun(run.attempt, secret)
+        if worker.spec.function.rate_limit:
+            self._witness.on_rate_limited_begun(worker.spec.function.name, self._world.now_s)
         rng, callees = self._world.rng, CALLEES[worker.spec.function.name]
         if callees and "nested" in self._world.scenario.traits:
             run.to_call = [rng.choice(callees)] * rng.choice((0, 2, 4))

@@ -124,5 +124,7 @@ class Scenario:
             min_warm=pick("min_warm", 0, 1),
             keep_alive_s=pick("keep_alive", None, 0.0, 5.0),
             keep_payloads=pick("transient", True, False),
+            # Not drawn either.
+            rate_limit="3/s" if self.seed % 8 == 2 and name != "top" else None,
             secrets=rng.choice(((), ("key",))),
         )

@@ -54,7 +54,8 @@ class Server:
         profiles = {key: copy(profile) for key, profile in store.profiles.items()}
         activities = list(store.activities.values())
         last_id = max(store.calls, default=0)
-        self.ask(events.Recover(last_id, store.unfinished(), profiles, activities))
+        begins = list(store.begins.values())
+        self.ask(events.Recover(last_id, store.unfinished(), profiles, activities, begins))
 
     def ask(self, event):
         answer = self.handle([event], event)

@@ -3,6 +3,7 @@
 from copy import copy
 
 from roost.records.calls import StoredCall
+from roost.records.entities import Activity, RecentBegins
 
 
 def snapshot(call):
@@ -12,18 +13,20 @@ def snapshot(call):
 class Store:
     def __init__(self, witness):
         self.calls, self.jobs, self.inputs, self.profiles, self.activities = {}, {}, {}, {}, {}
+        self.begins = {}
         self._witness = witness
         # For each commit since the last that was synced: the rows that it replaced.
         self._unsynced = []
 
     def read_batch(self, batch):
         """The rows of a commit, as they are at this moment."""
+        tables = {Activity: self.activities, RecentBegins: self.begins}
         return [
             *((self.calls, call.record.id, snapshot(call)) for call in batch.calls),
             *((self.jobs, job.id, copy(job)) for job in batch.jobs),
             *((self.inputs, (each.job, each.place), each) for each in batch.inputs),
             *((self.profiles, key, copy(profile)) for key, profile in batch.profiles),
-            *((self.activities, each.name, each) for each in batch.entities),
+            *((tables[type(each)], each.name, each) for each in batch.entities),
         ]
 
     def write(self, rows, *, sync):

@@ -54,6 +54,8 @@ class Witness:
         # The blobs that nodes have stored, and the calls that no client holds a reference to.
         self.stored_blobs, self.released = set(), set()
         self.ended_before_restart = set()
+        # By function: when its last attempts began.
+        self._limited_begins = defaultdict(list)
         # By call.
         self._input_of = {}
         self._acknowledged = set()
@@ -96,6 +98,12 @@ class Witness:
         require(count <= wanted.retries + 1, "at most once", f"input {key} began {count} times")
         require(key not in self._undone, "at most once", f"input {key} began after a power cut")
         require(secret is None or secret >= wanted.secret, "new secrets", f"input {key}")
+
+    def on_rate_limited_begun(self, function, now_s):
+        recent = self._limited_begins[function] = [*self._limited_begins[function][-3:], now_s]
+        # A lost node may go on to begin what it was sent.
+        is_within = len(recent) < 4 or now_s - recent[0] >= 1 or self.has_lost_attempts
+        require(is_within, "rate limit", f"{function} began at {recent}")
 
     def on_ended(self, attempt, *, succeeded):
         key = (int(attempt.arguments.data), attempt.job)
@@ -146,6 +154,8 @@ class Witness:
         # A lane is first come, first served, and a call avoids the disks that had no room for it.
         for lane in view.lanes if free else ():
             if not lane.calls or (lane.cap and lane.running >= lane.cap[1]):
+                continue
+            if lane.held and lane.held.candidates and lane.held.candidates[0].limit == "rate_limit":
                 continue
             call = lane.calls[0]
             # It may wait for the busy node that holds its data.

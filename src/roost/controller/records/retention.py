@@ -15,6 +15,7 @@ from roost.controller.shell import Shell
 from roost.model import events
 from roost.model.errors import Unavailable
 from roost.policy.store_parts import MAX_MARGIN_BYTES
+from roost.records.entities import RecentBegins
 from roost.scheduler.events import ForgetFunction
 from roost.store.blobs.files import Blobs
 from roost.store.blobs.outages import WatchedRemote
@@ -195,5 +196,6 @@ class Retention:
             self._shell.ask(ForgetFunction(key))
         for key in gone:
             await self._store.delete_profile(*key)
+            await self._store.delete_entity(RecentBegins(*key, (), 0))
             # SQLite commits on the loop, and calls must get their turn.
             await asyncio.sleep(0)

@@ -5,6 +5,7 @@ from posixpath import normpath
 from typing import Any, NamedTuple
 
 from roost.model.errors import InvalidInput
+from roost.model.settings.rate_limit import parse_rate_limit
 from roost.model.settings.slo import parse_slo
 
 CALL_OPTIONS = ("memory_mb", "timeout_s", "retries", "retry_backoff_s", "slo")
@@ -34,15 +35,16 @@ _RANGES: dict[str, tuple[bool, float, float]] = {
     "max_concurrency": (True, 1, 1_000_000),
     "weight": (False, 0.01, 100),
 }
-FUNCTION_OPTIONS = ("slo", *(n for n in _RANGES if n not in ("max_concurrency", "weight")))
+_PARSERS = {"slo": parse_slo, "rate_limit": parse_rate_limit}
+FUNCTION_OPTIONS = (*_PARSERS, *(n for n in _RANGES if n not in ("max_concurrency", "weight")))
 
 
 def check_option(name: str, value: object) -> None:
     """Raise InvalidInput unless `value` is None or within the option's range."""
     if value is None:
         return
-    if name == "slo":
-        parse_slo(value)
+    if name in _PARSERS:
+        _PARSERS[name](value)
         return
     whole, least, most = _RANGES[name]
     if (

@@ -60,6 +60,8 @@ def why_apart(caller: FunctionSpec, callee: FunctionSpec) -> str | None:
         return f"{callee.name} is placed by its input"
     if callee.max_workers is not None:
         return f"{callee.name} has max_workers, so none of them is set aside"
+    if callee.rate_limit is not None:
+        return f"{callee.name} has a rate_limit, which the controller keeps"
     return None
 
 

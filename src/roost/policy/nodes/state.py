@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from roost.model.cpusets import parse_cpuset
 from roost.model.nodes import NodeInfo, NodeReport, WorkerReport
+from roost.model.settings.rate_limit import RateLimit
 from roost.policy.nodes.happiness import Job, desired_cores, isolated_cores
 
 # Shorter stretches are dominated by the granularity of the kernel's counters.
@@ -40,6 +41,7 @@ class WorkerKind(NamedTuple):
     # The label of the nodes where its input lives, and its size if that was declared.
     input_at: str | None = None
     input_bytes: float | None = None
+    rate_limit: RateLimit | None = None
 
 
 class Value(NamedTuple):

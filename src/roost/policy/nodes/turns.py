@@ -258,7 +258,8 @@ def _may_start(nodes: Sequence[NodeState], request: Request) -> bool:
 
 
 def _batch_size(lane: Lane[T], run_s: float, room: Room, nodes: Sequence[NodeState]) -> int:
-    backlog = len(lane.calls)
+    # Under a rate limit each call is let through by itself.
+    backlog = 1 if lane.kind.rate_limit else len(lane.calls)
     if lane.cap is not None:
         # A batch's calls count as running while they wait for each other.
         backlog = min(backlog, lane.cap[1] - lane.running, 1 + lane.cap[1] // MAX_BATCH_CALLS)

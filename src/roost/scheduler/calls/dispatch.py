@@ -4,6 +4,7 @@ from functools import partial
 
 from roost.bus.messages import Attempt, Dispatch, WorkerSpec
 from roost.model.limits import KB
+from roost.model.nodes import Candidate, Placement
 from roost.model.shares import Claim
 from roost.policy.nodes.place import limit_of
 from roost.policy.nodes.profile import UNKNOWN_RUN_S, expected_run_s
@@ -71,6 +72,8 @@ def _predict(state: State, lane: Lane[LiveCall]) -> Request | None:
     if lane.running and _gathers(state, namespace, lane):
         return None
     request = state.profiles.predict(namespace, lane.kind, state.now_s, nested=lane.depth > 0)
+    if lane.kind.rate_limit and _is_at_rate_limit(state, namespace, lane, request):
+        return None
     if (search := lane.calls[0].room_search) is not None:
         request.no_room_on = search.avoided(state.now_s)
     # Outside a cluster, all nodes read large values from the controller's own folder.
@@ -82,6 +85,20 @@ def _predict(state: State, lane: Lane[LiveCall]) -> Request | None:
         if not is_known or state.now_s + 2 * request.run_s > state.start_until_s:
             return None
     return request
+
+
+def _is_at_rate_limit(state: State, namespace: str, lane: Lane[LiveCall], request: Request) -> bool:
+    limit, now_s = lane.kind.rate_limit, state.now_s
+    assert limit is not None
+    at_s = state.rate_limits.free_at_s((namespace, lane.kind.function), limit, now_s)
+    if at_s <= now_s:
+        return False
+    why = f"{limit.calls:,} of its calls may begin in {limit.period_s:g} s"
+    full = Candidate("its function", limit="rate_limit", reason=why)
+    lane.held = Placement(state.turns.policy.name, [full], request.cpu_cores, request.run_s)
+    lane.held_at_s, state.shortlist.dirty[lane] = now_s, None
+    state.gathering_until_s = min(state.gathering_until_s, at_s)
+    return True
 
 
 def _gathers(state: State, namespace: str, lane: Lane[LiveCall]) -> bool:
@@ -131,7 +148,7 @@ def _let_stand(state: State, grant: Grant[LiveCall], claim: Claim) -> None:
     lane, call = grant.lane, grant.lane.calls[0]
     spec = state.apps.function(lane.kind)
     is_plain = not (lane.depth or lane.cap or lane.urgency or lane.kind.node or call.room_search)
-    is_open = not (state.draining or state.journal.error)
+    is_open = not (state.draining or state.journal.error or lane.kind.rate_limit)
     if (
         is_plain
         and is_open
@@ -192,6 +209,10 @@ def _begin_attempts(
         # After a crash, a record that still said `queued` would run the call a second time, as
         # would a client that sends it again and finds no record.
         stored_first = stored_first or call.in_store or record.idempotency_key is not None
+        if lane.kind.rate_limit:
+            # The next controller has to count it too.
+            state.rate_limits.note_sent(call, state.now)
+            stored_first = True
         arguments = call.stored.arguments
         assert arguments is not None
         if holder is not None and (arguments.blob or arguments.parts):

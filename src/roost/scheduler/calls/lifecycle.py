@@ -113,6 +113,7 @@ def fail(state: State, call: LiveCall, failure: Failure) -> None:
 
 def give_back(state: State, call: LiveCall, *, first: bool = True) -> None:
     """Queue a call again that is known not to have begun, without spending a retry."""
+    state.rate_limits.settle(call, None, state.now)
     queues.release(state, call)
     call.record.attempts -= 1
     _requeue(state, call, first=first)

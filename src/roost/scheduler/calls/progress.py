@@ -85,6 +85,8 @@ def _end_attempt(
     arguments, value = call.stored.arguments, outcome.value
     if (arguments and (arguments.blob or arguments.parts)) or (value and value.blob):
         transfers.note_outcome(state.whereabouts, call, outcome)
+    if call.kind.rate_limit:
+        state.rate_limits.settle(call, state.now_s - (outcome.run_s or 0.0), state.now)
     queues.release(state, call)
     if record.started_at is not None:
         record.started_at += outcome.delay_s

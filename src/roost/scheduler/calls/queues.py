@@ -103,6 +103,8 @@ def release(state: State, call: LiveCall) -> None:
     assert call.node is not None
     if call.children:
         note_children(state, call, waiting=False)
+    if call.kind.rate_limit:
+        state.rate_limits.settle(call, state.now_s, state.now)
     node, worker, lane = call.node, call.worker, call.lane
     state.running -= 1
     call.node, call.worker, call.lane, call.record.holder = None, 0, None, None

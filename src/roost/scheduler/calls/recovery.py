@@ -22,6 +22,7 @@ def recover(state: State, event: Recover) -> None:
     state.last_id = event.last_id
     state.profiles.by_key.update(event.profiles)
     state.activities.restore(event.activities)
+    state.rate_limits.restore(event.begins, state.now)
     cut_short: set[int] = set()
     # Nodes on other machines run on, and return to the next server that has a bus.
     may_return = state.in_cluster or state.settings.embedded

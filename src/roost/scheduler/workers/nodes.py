@@ -61,6 +61,9 @@ def on_heartbeat(state: State, message: Heartbeat) -> None:
             running.setdefault((version.namespace, kind.function), []).append((worker, seen))
     for key, calls in running.items():
         state.profiles.glimpse(key, calls, now_s)
+    if state.rate_limits.sent:
+        state.rate_limits.observe(node, report, state.now)
+        state.may_place = True
     if report.disk_full or state.why_full:
         _note_disks(state)
     if now_s - state.tried_s > len(state.nodes) * RECONSIDER_S_PER_NODE:

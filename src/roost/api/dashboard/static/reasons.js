@@ -8,6 +8,7 @@ const LIMITS = {
   workers: ["a worker", "The nodes have all the workers that --max-workers allows. Functions take turns at them."],
   starts: ["other workers to start", "A node starts only a few workers at once, so that each is ready sooner."],
   max_workers: ["one of its max_workers", "The limit is the function's own. Raise max_workers to run more at once."],
+  rate_limit: ["its function's rate_limit", "The limit is the function's own, and counts every attempt on every node."],
   max_concurrency: ["its job's max_concurrency", "The limit is the map's own. Raise max_concurrency to run more at once."],
   labels: ["a node with its labels", "It starts as soon as a node that has them is free, or joins."],
   sandbox: ["a node with the Docker sandbox", "It starts as soon as such a node is free, or joins."],
