@@ -87,6 +87,15 @@ APP = """
         return float(array.sum())
 
     @roost.function
+    def use_a_put(value):
+        return total.remote(roost.put(make(value, 4_000_000)))
+
+    @roost.function
+    def total_after(gate):
+        gated(gate, 0, 1)
+        return total.remote(5)
+
+    @roost.function
     def put_inside(value):
         return {"ref": roost.put(make(value))}
 

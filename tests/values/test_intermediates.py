@@ -61,6 +61,25 @@ def test_a_result_that_its_caller_holds_or_has_pickled_is_stored(rig):
     """)
 
 
+def test_a_result_that_another_handle_or_a_fork_may_read_is_stored(rig):
+    rig.run("""
+        gate = os.path.abspath("other.gate")
+        forked = app.gated.spawn(gate, 1)
+        if (child := os.fork()) == 0:
+            while not os.path.exists("other.done"):
+                time.sleep(0.02)
+            os._exit(int(forked.ref.get()[0]) + 6)
+        found = app.gated.spawn(gate, 2)
+        again, total = roost.Call.from_id(found.id), app.total.spawn(forked.ref, found.ref)
+        del forked, found
+        app.same.remote()
+        open(gate, "w").close()
+        assert total.result() == 1_500_000
+        open("other.done", "w").close()
+        assert again.result()[0] == 2 and os.waitstatus_to_exitcode(os.wait()[1]) == 7
+    """)
+
+
 def test_a_taker_starts_before_its_input_is_final_and_a_wait_has_that_stored(rig):
     made, taker = begin(rig, "early")
     assert rig.server.final(made)["intermediate"] is False

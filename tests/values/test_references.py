@@ -3,6 +3,7 @@
 import pytest
 
 from harness import wait_for
+from stress.limited import serve_with
 from values.rig import APP, Rig
 
 pytestmark = pytest.mark.long
@@ -44,6 +45,7 @@ def test_a_call_waits_for_its_input_without_a_worker(rig):
     """)
     record = rig.server.get(f"/v1/calls/{ids.strip()}")
     assert (record["status"], record["attempts"], record["node"]) == ("queued", 0, None)
+    assert "it waits for the result of call" in rig.user.roost("explain", ids.strip()).stdout
     rig.user.write("waits.gate", "")
     assert rig.server.final(ids.strip())["result"] == 7 * 500_000
 
@@ -189,7 +191,8 @@ def test_a_full_store_deletes_dropped_intermediates_and_keeps_what_is_held(user)
     Rig(user, server).run("""
         from roost.sdk.transport import get
         held, read = roost.put(table), app.make.spawn(-1)
-        held.get(), read.result()
+        peeked, reused = app.make.spawn(-3).ref, app.make.spawn(-4)
+        held.get(), read.result(), peeked.get(), reused.result(), app.total.remote(reused.ref)
         early = app.make.spawn(-2)
         early.result()
         waiting = app.total.spawn(app.gated.spawn(os.path.abspath("gate"), 0, 1).ref, early.ref)
@@ -201,13 +204,47 @@ def test_a_full_store_deletes_dropped_intermediates_and_keeps_what_is_held(user)
             assert round(app.total.remote(doubled.ref)) == number * 1_000_000 + 100_000
         deadline_s = time.monotonic() + 30
         while not isinstance(
-            error := raised(lambda: (read.ref.get(), 1 / 0)), roost.NotFound
+            error := raised(lambda: (roost.Ref(read.id).get(), 1 / 0)), roost.NotFound
         ):
             assert time.monotonic() < deadline_s
         for each in (error, raised(app.double.remote, read.ref)):
             assert f"the reference {read.id} has expired" in str(each)
         open("gate", "w").close()
         assert waiting.result() == -1_000_000 and (held.get() == table).all()
+        assert app.total.remote(peeked, reused.ref) == -3_500_000
+    """)
+
+
+def test_dropped_values_make_room_while_their_client_or_worker_is_idle(user):
+    server = user.serve("--max-store-gb", 0.02)
+    server.deploy(APP)
+    Rig(user, server).run("""
+        import collections
+        from roost.sdk.transport import get
+        def stored():
+            return collections.Counter(call["function"] for call in get("/v1/calls")["calls"])
+        def wait_until_deleted(most):
+            deadline_s = time.monotonic() + 60
+            while stored()["roost.put()"] > most:
+                assert time.monotonic() < deadline_s
+                time.sleep(0.1)
+
+        refs = [roost.put(np.full(4_000_000, 1.0))]
+        del refs
+        wait_until_deleted(0)
+        assert app.use_a_put.remote(2) == 8_000_000
+        wait_until_deleted(0)
+    """)
+
+
+def test_waiting_calls_leave_room_for_the_calls_that_their_input_makes(user):
+    server = user.serve("--max-queue", 3)
+    server.deploy(APP)
+    Rig(user, server).run("""
+        first = app.total_after.spawn(os.path.abspath("gate"))
+        waiting = [app.total.spawn(first.ref) for _ in range(3)]
+        open("gate", "w").close()
+        assert [each.result(60) for each in waiting] == [5] * 3
     """)
 
 
@@ -219,3 +256,21 @@ def test_what_a_program_has_put_is_released_when_it_ends(user):
             "ref = roost.put(table); assert app.lookup.remote(0, ref) == table[0]"
         )
     wait_for(lambda: len(list((user.home / "blobs").iterdir())) < 8)
+
+
+def test_a_result_that_is_not_kept_lasts_while_a_call_waits_for_it(user):
+    lowering = "from roost.controller.records import transient_payloads as t; t.HELD_S = 2.0"
+    server = serve_with(user, lowering)
+    server.deploy(APP)
+    Rig(user, server).run("""
+        from roost.sdk.transport import get
+        slow, held = app.gated.spawn(os.path.abspath("gate"), 1), app.make_unkept.spawn(2)
+        total = app.total.spawn(slow.ref, held.ref)
+        get(f"/v1/calls/{held.id}", wait=60)
+        # It ends later, so once it has expired the other's own time is over too.
+        idle = app.make_unkept.spawn(3)
+        while get(f"/v1/calls/{idle.id}", wait=60)["result_url"]:
+            time.sleep(0.1)
+        open("gate", "w").close()
+        assert total.result() == 1_500_000
+    """)

@@ -229,5 +229,6 @@ class Controller:
                 confirm()
 
     async def _delete_transient(self) -> None:
+        self._transient.renew(self.facade.retention.awaited_inputs)
         with suppress(Unavailable):
             await self._transient.sweep(self.facade.retention.blobs_in_memory, self.view.calls)

@@ -107,6 +107,8 @@ class Record(Struct, omit_defaults=True):
     is_referenced: bool = False
     # Its caller has passed its result on by reference, and no longer holds that.
     is_released: bool = False
+    # Another client has found it by its id, so its caller's letting go does not count.
+    is_found: bool = False
     # Its result went only to calls that have succeeded, and was never stored.
     is_intermediate: bool = False
 

@@ -5,6 +5,7 @@ from itertools import chain
 
 from roost.policy.nodes.state import NodeState
 from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.calls.queues import waiting_key
 from roost.scheduler.calls.states import (
     BACKING_OFF,
     CANCELLING,
@@ -98,7 +99,7 @@ def _check_counts(state: State, calls: list[LiveCall]) -> None:
     assert state.running == len(running), "`running` is wrong"
     backing_off = Counter(call.kind for call in calls if call.state is BACKING_OFF)
     assert state.backing_off == backing_off, "`backing_off` is wrong"
-    waiting = Counter((call.record.namespace, call.kind) for call in calls if call.state is WAITING)
+    waiting = Counter(waiting_key(call) for call in calls if call.state is WAITING)
     assert state.waiting == waiting, "`waiting` is wrong"
     by_lane = Counter(call.lane for call in calls if call.lane and call.state is not QUEUED)
     assert by_lane.keys() <= set(state.turns.lanes.values()), "a running call's lane is gone"

@@ -166,8 +166,8 @@ class State:
         # The calls that back off: how many there are, and a heap of their times and ids.
         self.backing_off: Counter[WorkerKind] = Counter()
         self.retries_due: list[tuple[float, int]] = []
-        # How many calls wait for their inputs, by tenant and kind.
-        self.waiting: Counter[tuple[str, WorkerKind]] = Counter()
+        # How many calls wait for their inputs, by tenant, kind and depth.
+        self.waiting: Counter[tuple[str, WorkerKind, int]] = Counter()
         # The calls whose results are provisional, and a heap of when to look at each again.
         self.provisional: dict[int, LiveCall] = {}
         self.reviews_due: list[tuple[float, int]] = []

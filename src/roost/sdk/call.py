@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
+from roost.sdk.context import context
+from roost.sdk.inline import InlineCalls
 from roost.sdk.pending import Pending
 from roost.sdk.ref import Ref
 
@@ -18,6 +20,7 @@ class Call(Pending[R_co]):
         self._ref: Ref[R_co] | None = None
         # Nothing but this object and its reference knows of the call.
         self._is_sole = False
+        self._forks = context.forks
 
     @property
     def ref(self) -> Ref[R_co]:
@@ -25,6 +28,8 @@ class Call(Pending[R_co]):
         if self._ref is None:
             self._ref = Ref(self.id)
             self._ref._is_sole, self._ref._outcome = self._is_sole, self._outcome
+            self._ref._forks = self._forks
+            self._ref._was_read = self._outcome is not None and InlineCalls.current is None
         return self._ref
 
     @staticmethod
@@ -33,8 +38,30 @@ class Call(Pending[R_co]):
         from roost.model.calls import format_id, parse_id
 
         call: Call[Any] = Call(format_id(parse_id(str(call_id).strip())))
-        call.status()
+        if call.status() in ("queued", "running"):
+            from roost.sdk.calls import releasing
+
+            releasing.keep(call.id)
         return call
+
+    def result(self, timeout_s: float | None = None) -> R_co:
+        """Wait for the call, and return its value or raise its exception.
+
+        After `timeout_s` seconds it raises `TimeoutError`, and the call goes on.
+        """
+        value = super().result(timeout_s)
+        if self._ref is not None:
+            self._ref._note_read()
+        return value
+
+    async def result_async(self, timeout_s: float | None = None) -> R_co:
+        """`result`, to await. Cancelling the task leaves the call running."""
+        import asyncio
+
+        value = await super().result_async(timeout_s)
+        if self._ref is not None:
+            await asyncio.to_thread(self._ref._note_read)
+        return value
 
     def status(self) -> str:
         """`queued`, `running`, `succeeded`, `failed` or `cancelled`."""

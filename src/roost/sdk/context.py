@@ -58,6 +58,8 @@ class Context:
         self.unseen: set[str] | None = None
         # `roost.Ref`, once one has been made. Until then no argument needs to be searched for one.
         self.ref_type: type | None = None
+        # How often this process has forked, those before it included.
+        self.forks = 0
 
 
 context = Context()

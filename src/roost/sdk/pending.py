@@ -22,10 +22,6 @@ class Pending(Generic[R_co]):
         )
 
     def result(self, timeout_s: float | None = None) -> R_co:
-        """Wait for the call, and return its value or raise its exception.
-
-        After `timeout_s` seconds it raises `TimeoutError`, and the call goes on.
-        """
         from roost.sdk.calls import client
 
         deadline_s = float("inf") if timeout_s is None else time.monotonic() + timeout_s
@@ -39,7 +35,6 @@ class Pending(Generic[R_co]):
         return cast(R_co, self._outcome.result())
 
     async def result_async(self, timeout_s: float | None = None) -> R_co:
-        """`result`, to await. Cancelling the task leaves the call running."""
         import asyncio
 
         from roost.sdk.calls import awaiting, client, pollers

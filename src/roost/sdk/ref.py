@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -33,18 +34,27 @@ class Ref(_Anywhere, Generic[R_co]):  # type: ignore[misc]
         self._is_put = is_put
         # No other object knows of the value, so the server is told when this one has gone.
         self._is_sole = False
+        self._forks = context.forks
+        # A full store would now delete its value.
+        self._was_read = False
         self._outcome = InlineCalls.current.outcomes.get(call_id) if InlineCalls.current else None
         context.ref_type = Ref
 
     def get(self, timeout_s: float | None = None) -> R_co:
         """Wait for the value and return a copy of it, or raise its call's exception."""
         with self._reading() as call:
-            return call.result(timeout_s)
+            value = call.result(timeout_s)
+        self._note_read()
+        return value
 
     async def get_async(self, timeout_s: float | None = None) -> R_co:
         """`get`, to await."""
+        import asyncio
+
         with self._reading() as call:
-            return await call.result_async(timeout_s)
+            value = await call.result_async(timeout_s)
+        await asyncio.to_thread(self._note_read)
+        return value
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Ref) and other.id == self.id
@@ -58,6 +68,14 @@ class Ref(_Anywhere, Generic[R_co]):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return f"<roost.Ref {self.id}>"
+
+    def _note_read(self) -> None:
+        """Keep the value while this is held. Without word of its end, only if it is used again."""
+        from roost.sdk.calls import releasing
+
+        self._was_read = not self._is_put and InlineCalls.current is None
+        if self._was_read and self._is_sole:
+            releasing.note_used(self)
 
     @contextmanager
     def _reading(self) -> Iterator[Pending[R_co]]:
@@ -78,9 +96,16 @@ class Ref(_Anywhere, Generic[R_co]):  # type: ignore[misc]
 
 def put(value: T) -> Ref[T]:
     """Store a value once, as it is now, for any number of calls to take."""
-    from roost.sdk.calls import references
+    from roost.sdk.calls import putting, releasing
 
-    ref: Ref[T] = Ref(references.put(value), is_put=True)
+    ref: Ref[T] = Ref(putting.put(value), is_put=True)
     ref._is_sole = InlineCalls.current is None
-    references.note_used(ref)
+    releasing.note_used(ref)
     return ref
+
+
+def _note_fork() -> None:
+    context.forks += 1
+
+
+os.register_at_fork(before=_note_fork)

@@ -26,6 +26,10 @@ class _Release(Struct):
     released: Released = []
 
 
+class _News(_Release):
+    kept: Released = []
+
+
 class _Put(_Release):
     # The digest of an uploaded value.
     blob: str | None = None
@@ -91,7 +95,9 @@ class ValueRoutes(Routes):
 
     async def release(self, request: Request) -> Response:
         caller = self.caller(request)
-        await release(self.controller, caller, (await read_json(request, _Release)).released)
+        news = await read_json(request, _News)
+        await self.controller.references.keep([*map(parse_id, news.kept)], caller.check_call)
+        await release(self.controller, caller, news.released)
         return json_response({})
 
 

@@ -6,6 +6,7 @@ from roost.api.routes.components import move_view
 from roost.api.views.records import Json, call_view, instant, profile_view
 from roost.api.views.shares import call_shares
 from roost.controller.facade import Facade
+from roost.model.calls import format_id
 from roost.model.nodes import Placement
 from roost.records.calls import StoredCall
 
@@ -13,12 +14,20 @@ from roost.records.calls import StoredCall
 def explain_view(controller: Facade, call: StoredCall, prefix: str) -> Json:
     record = call.record
     profile = controller.view.profiles.get((record.namespace, record.function))
-    held, ahead, waited_s = record.held, None, None
+    held, ahead, queue = record.held, None, None
     live = controller.view.calls.get(record.id)
     if live is not None and record.status == "queued":
-        waited_s = time.monotonic() - live.enqueued_s
         if live.lane is not None:
             held, ahead = live.lane.held, live.lane.calls.index(live)
+        refs = live.stored.arguments.refs if live.stored.arguments else ()
+        # One that has ended is awaited only through its job's retry.
+        awaited = [each for each in refs if each in controller.view.calls] or refs
+        queue = {
+            "waited_s": time.monotonic() - live.enqueued_s,
+            "calls_ahead": ahead,
+            "retry_at": instant(record.not_before),
+            "input": format_id(awaited[0]) if awaited else None,
+        }
     return {
         "call": call_view(call, prefix),
         "usual": profile_view(profile),
@@ -36,9 +45,7 @@ def explain_view(controller: Facade, call: StoredCall, prefix: str) -> Json:
         "staying": [{"name": name, "reason": reason} for name, reason in record.staying],
         "placement": _placement_view(record.placement, record.node),
         "held": _placement_view(held, None),
-        "queue": None
-        if waited_s is None
-        else {"waited_s": waited_s, "calls_ahead": ahead, "retry_at": instant(record.not_before)},
+        "queue": queue,
         "earlier_attempts": [
             {"node": node, "kind": kind, "message": message}
             for node, kind, message in record.earlier

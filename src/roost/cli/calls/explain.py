@@ -59,11 +59,15 @@ def _print_summary(explanation: Json) -> None:
     print(f"Call {call['id']} of {call['function']}: {call['status']}{where}")
     if call["function"].startswith(APP_PREFIX) and not call["version"]:
         print(f"The controller carries it out; `roost calls --parent {call['id']}` lists its calls")
+    if call.get("intermediate"):
+        print("Its result went only to other calls, and was not kept")
     if queue := explanation["queue"]:
         ahead = queue["calls_ahead"]
         why = "it needs `roost serve`" if ahead is None else f"{ahead:,} calls are ahead of it"
         if queue["retry_at"]:
             why = f"its next attempt is due at {queue['retry_at']}"
+        if queue.get("input"):
+            why = f"it waits for the result of call {queue['input']}"
         print(f"Queued for {seconds(queue['waited_s'])}; {why}")
     for number, attempt in enumerate(explanation["earlier_attempts"], 1):
         cause = one_line(f"({attempt['kind']}) {attempt['message']}")

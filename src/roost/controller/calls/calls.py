@@ -89,7 +89,11 @@ class Calls:
 
     def note_released(self, record: Record) -> None:
         """No client holds a reference to this finished call's result any more."""
-        self._room.note_read(record)
+        if not record.is_found:
+            self._room.note_released(record)
+
+    def note_unread(self, record: Record) -> None:
+        self._room.note_unread(record)
 
     def note_abandoned(self, namespace: str, job: str, caller: str | None) -> None:
         """If a job's own caller has left it, nobody needs the results that are not stored."""

@@ -15,9 +15,10 @@ from roost.model.calls import PUT_FUNCTION, Failure, Payload, format_id
 from roost.model.errors import InvalidInput, NotFound, RoostError, Unavailable
 from roost.model.internal_errors import describe_internal_error
 from roost.model.limits import INLINE_ARGUMENT_BYTES, MAX_CALLS_PER_REQUEST
-from roost.records.calls import NOT_KEPT, Record, StoredCall
+from roost.records.calls import NOT_KEPT, Batch, Record, StoredCall
 from roost.scheduler import events
 from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.calls.holds import hold_after_reading
 from roost.scheduler.calls.states import PARKED, WAITING
 from roost.scheduler.effects import Gather
 from roost.store.blobs.files import Blobs
@@ -27,7 +28,7 @@ from roost.wire import inputs
 # Between tries while the store is away, or while a retried input has no call yet.
 RETRY_S = 0.2
 _INPUT = "its input, call "
-_NOT_STORED = "its value is not stored"
+_NOT_STORED = "its value has been deleted, for its age or to make room, or was not to be kept"
 
 # Raises if a caller may not read this call.
 Check = Callable[[Record], None]
@@ -91,12 +92,28 @@ class References:
                 check(call.record)
                 if call.record.is_final:
                     self._calls.note_released(call.record)
-                else:
+                elif not call.record.is_found:
                     self._calls.annotate(call, is_released=True)
         for stored in await self._store.list_calls(ended) if ended else ():
             with suppress(RoostError):
                 check(stored.record)
                 self._calls.note_released(stored.record)
+
+    async def keep(self, ids: Sequence[int], check: Check) -> None:
+        """A client holds these calls, whatever has been read or let go of."""
+        ended = [each for each in ids if each not in self._live]
+        for call in [self._live[each] for each in ids if each in self._live]:
+            check(call.record)
+            if not (call.record.is_final or call.record.is_found):
+                self._calls.annotate(call, is_found=True, is_released=False)
+        holds = []
+        for stored in await self._store.list_calls(ended) if ended else ():
+            check(record := stored.record)
+            self._calls.note_unread(record)
+            if (hold := hold_after_reading(record)) is not None:
+                holds.append(hold)
+        if holds:
+            await self._store.write(Batch(holds=holds))
 
     # Calls that wait.
 

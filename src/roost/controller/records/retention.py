@@ -145,7 +145,7 @@ class Retention:
         rules = Pruning(
             cutoff, settings.max_records, max_bytes, room.weights,
             {record.id for record in records}, jobs | room.jobs_being_read(), room.just_read(),
-            self._awaited_inputs(),
+            self.awaited_inputs(),
         )  # fmt: skip
         if not must_count:
             await self._store.prune_oldest(rules)
@@ -156,7 +156,7 @@ class Retention:
         finally:
             room.end_census(census)
 
-    def _awaited_inputs(self) -> set[int]:
+    def awaited_inputs(self) -> set[int]:
         given = filter(None, (call.storable_arguments for call in self._live_calls()))
         return {call_id for arguments in given for call_id in arguments.refs}
 

@@ -237,6 +237,15 @@ class Room:
         if record.namespace in self.tight or len(self._unsaved_reads) > MAX_UNSAVED_READS:
             self.wants_sweep.set()
 
+    def note_released(self, record: Record) -> None:
+        """As for a read. Work that finds the store full waits for the room that this makes."""
+        self.note_read(record)
+        self._full_since_s.pop(record.namespace, None)
+
+    def note_unread(self, record: Record) -> None:
+        """The result is still needed, though it has been read."""
+        self._unsaved_reads = [each for each in self._unsaved_reads if each != record.id]
+
     # For the retention.
 
     def note_disk(self, used_bytes: int, free_bytes: int) -> None:

@@ -103,12 +103,15 @@ class TransientPayloads:
         return call
 
     def held_blobs(self) -> set[str]:
-        tables = [
+        results = (each for table in self._tables() for each in table.values())
+        return {each.value.blob for each in results if each.value.blob}
+
+    def _tables(self) -> list[OrderedDict[int, _Result]]:
+        return [
             table
             for tenant in self._tenants.values()
             for table in (tenant.spare, *(reader.unread for reader in tenant.readers.values()))
         ]
-        return {each.value.blob for table in tables for each in table.values() if each.value.blob}
 
     # Readers.
 
@@ -157,6 +160,14 @@ class TransientPayloads:
         raise StoreFull(cause)
 
     # Deleting.
+
+    def renew(self, awaited: Callable[[], set[int]]) -> None:
+        """Begin the time of those results again that waiting calls have yet to take."""
+        if tables := [table for table in self._tables() if table]:
+            ids = awaited()
+            for table in tables:
+                for call_id in ids & table.keys():
+                    table[call_id] = table.pop(call_id)._replace(since_s=time.monotonic())
 
     async def sweep(
         self, live_blobs: Callable[[], set[str]], live: Container[int], *, everything: bool = False

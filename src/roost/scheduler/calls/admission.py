@@ -8,7 +8,7 @@ from roost.records.calls import Holder, Record, StoredCall
 from roost.scheduler.apps import worker_kind
 from roost.scheduler.calls import dispatch, lifecycle, queue_limits, queues
 from roost.scheduler.calls.call import LiveCall, Reservation
-from roost.scheduler.calls.states import OPEN, QUEUED, RUNNING
+from roost.scheduler.calls.states import OPEN, RUNNING
 from roost.scheduler.calls.submission import Submission
 from roost.scheduler.events import Open, Submit
 from roost.scheduler.state import State
@@ -229,8 +229,6 @@ def _adopt_early_children(state: State, parent: LiveCall) -> None:
 
 def _set_depth(state: State, calls: list[LiveCall], depth: int) -> None:
     for call in calls:
-        call.record.depth = depth
+        queues.change_depth(state, call, depth)
         state.journal.save(call)
-        if call.state is QUEUED:
-            queues.change_lane(state, call)
         _set_depth(state, sorted(call.children or (), key=lambda each: each.record.id), depth + 1)

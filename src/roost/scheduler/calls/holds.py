@@ -1,7 +1,7 @@
 """How long a full store keeps a finished call's record, and whether its commit is synced."""
 
 from roost.model.calls import Payload
-from roost.records.calls import Hold, StoredCall
+from roost.records.calls import Hold, Record, StoredCall
 from roost.scheduler.calls.call import LiveCall
 
 HELD_S = 86_400.0
@@ -35,6 +35,13 @@ def hold_for(call: LiveCall) -> Hold | None:
     if record.activation is None and (call.waiters or record.parent):
         return Hold(record.id, end + WAITED_FOR_S, until_read=True)
     return None
+
+
+def hold_after_reading(record: Record) -> Hold | None:
+    """For a result that has been read and is still referred to. None if reading ended no hold."""
+    if record.kept or record.is_referenced or record.fingerprint or record.status != "succeeded":
+        return None
+    return Hold(record.id, (record.finished_at or 0.0) + HELD_S, until_read=True)
 
 
 def is_delivered(call: StoredCall) -> bool:

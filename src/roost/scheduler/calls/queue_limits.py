@@ -29,7 +29,7 @@ def room(state: State, what: Submission, kind: WorkerKind, depth: int, wanted: i
     if waiting >= LONG_QUEUE_CALLS and what.held_open:
         _check_wait(state, what.version.namespace, lanes, waiting)
     room = settings.max_queue - waiting - state.backing_off[kind]
-    room -= state.waiting[what.version.namespace, kind]
+    room -= state.waiting[what.version.namespace, kind, depth]
     if room <= 0:
         raise Busy(f"{kind.function} has its limit of {settings.max_queue:,} calls waiting")
     # Nested calls are exempt, or a server full of waiting parents would never empty.

@@ -4,6 +4,7 @@ import math
 from bisect import insort
 from heapq import heappush
 
+from roost.policy.nodes.state import WorkerKind
 from roost.policy.nodes.turns import Cap, Lane, Urgency
 from roost.scheduler.calls import links
 from roost.scheduler.calls.call import LiveCall
@@ -34,10 +35,15 @@ def enqueue(state: State, calls: list[LiveCall], *, first: bool = False) -> None
     _join_lane(state, calls, first)
 
 
-def change_lane(state: State, call: LiveCall) -> None:
-    """Put a queued call in the lane that its record now calls for."""
-    withdraw(state, call)
-    _join_lane(state, [call], False)
+def change_depth(state: State, call: LiveCall, depth: int) -> None:
+    """A call that waits then does so with others of that depth."""
+    if call.state in (QUEUED, WAITING):
+        withdraw(state, call)
+    call.record.depth = depth
+    if call.state is QUEUED:
+        _join_lane(state, [call], False)
+    elif call.state is WAITING:
+        state.waiting[waiting_key(call)] += 1
 
 
 def _join_lane(state: State, calls: list[LiveCall], first: bool) -> None:
@@ -69,8 +75,13 @@ def pause(state: State, call: LiveCall) -> None:
 def await_inputs(state: State, call: LiveCall) -> None:
     call.move(WAITING)
     links.join(state, call)
-    state.waiting[call.record.namespace, call.kind] += 1
+    state.waiting[waiting_key(call)] += 1
     state.effects.append(Gather(call))
+
+
+def waiting_key(call: LiveCall) -> tuple[str, WorkerKind, int]:
+    """Each depth has its own limit, or waiting calls could shut out what their input calls."""
+    return call.record.namespace, call.kind, call.record.depth
 
 
 def withdraw(state: State, call: LiveCall) -> None:
@@ -89,7 +100,7 @@ def withdraw(state: State, call: LiveCall) -> None:
         if not state.backing_off[call.kind]:
             del state.backing_off[call.kind]
     elif call.state is WAITING:
-        state.waiting[key := (call.record.namespace, call.kind)] -= 1
+        state.waiting[key := waiting_key(call)] -= 1
         if not state.waiting[key]:
             del state.waiting[key]
     elif call.state is PAUSED:

@@ -33,6 +33,7 @@ class Reference(Protocol):
 
     id: str
     _is_sole: bool
+    _was_read: bool
 
 
 class Split(NamedTuple):

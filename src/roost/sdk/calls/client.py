@@ -152,14 +152,14 @@ def _post(path: str, header: dict[str, Any], batch: list[Arguments], wait_s: flo
 
 
 def _add_references(header: dict[str, Any], split: dict[int, Split]) -> None:
-    from roost.sdk.calls import references
+    from roost.sdk.calls import releasing
 
     header["refs"] = {i: [ref.id for ref in each.refs] for i, each in split.items() if each.refs}
-    header["released"] = references.take_dropped()
+    header["released"] = releasing.take_dropped()
     for ref in (ref for each in split.values() for ref in each.refs):
         # A stored input may get its call long after this process has gone.
         ref._is_sole &= not (header["job"] and header["job"].get("stored"))
-        references.note_used(ref)
+        releasing.note_used(ref)
 
 
 def _run_inline(
@@ -208,9 +208,9 @@ def poll(ids: list[str], wait_s: float) -> list[Outcome]:
     """The outcomes of those calls that have finished, waiting up to `wait_s` for the first."""
     asked = {"ids": ids, "wait_s": wait_s}
     if context.ref_type:
-        from roost.sdk.calls import references
+        from roost.sdk.calls import releasing
 
-        asked["released"] = references.take_dropped()
+        asked["released"] = releasing.take_dropped()
     body = json.dumps(asked).encode()
     return _read_reply(request("POST", "/v1/sdk/outcomes", body, patient=True, wait_s=wait_s))[1]
 

@@ -12,6 +12,7 @@ const limitsOf = (held) => held?.candidates.map((each) => each.limit).filter(Boo
 
 function ofQueued({ queue, held }) {
   if (queue?.retry_at) return [`Its next attempt is due ${until(queue.retry_at)}.`, REMEDIES.earlier];
+  if (queue?.input) return [`It has waited ${seconds(queue.waited_s)} for the result of call ${queue.input}.`, "It holds no worker meanwhile."];
   const { what, remedy } = explainLimits(limitsOf(held));
   const ahead = queue?.calls_ahead ? `, behind ${count(queue.calls_ahead)} of its own` : "";
   return [`It has waited ${seconds(queue?.waited_s)} for ${what}${ahead}.`, remedy];

@@ -1,19 +1,13 @@
-"""Making references, and telling the server when this process no longer holds one."""
+"""Stores the value of a `roost.put`."""
 
-import atexit
 import json
-import os
 import time
-import weakref
-from collections import deque
-from contextlib import suppress
-from typing import Any
 
 from roost.model.calls import format_id
-from roost.model.errors import Busy, InvalidInput, NotFound, RoostError, TooLarge
-from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_VALUE_BYTES, MB, over_limit
+from roost.model.errors import Busy, InvalidInput, NotFound, TooLarge
+from roost.model.limits import MAX_VALUE_BYTES, MB, over_limit
 from roost.model.release import __version__
-from roost.sdk.calls.arguments import Reference
+from roost.sdk.calls.releasing import take_dropped
 from roost.sdk.calls.target import new_key
 from roost.sdk.calls.uploads import Upload
 from roost.sdk.context import context
@@ -24,10 +18,6 @@ from roost.wire import frames, large_values
 from roost.wire.sdk_protocol import FIRST_RELEASE, server_too_old
 
 BUSY_WAIT_S = 0.1
-
-# By id, the state of each reference that is to be released. It outlives the reference.
-_watched: dict[str, dict[str, Any]] = {}
-_dropped: deque[str] = deque()
 
 
 def put(value: object) -> str:
@@ -66,46 +56,3 @@ def _post(data: bytes, upload: Upload | None) -> str:
             raise server_too_old(client=__version__, server=FIRST_RELEASE) from None
         except Busy:
             time.sleep(BUSY_WAIT_S)
-
-
-def note_used(ref: Reference) -> None:
-    """From now on its value is not needed once the reference has gone."""
-    if context.unseen is not None:
-        # Its failure would be that of the call that takes it.
-        context.unseen.discard(ref.id)
-    if ref._is_sole and ref.id not in _watched:
-        _watched[ref.id] = vars(ref)
-        weakref.finalize(ref, _drop, ref.id).atexit = False
-
-
-def take_dropped() -> list[str]:
-    """The ids of references that have gone, for the next request to carry."""
-    taken: list[str] = []
-    with suppress(IndexError):
-        while _dropped and len(taken) < MAX_CALLS_PER_REQUEST:
-            taken.append(_dropped.popleft())
-    return taken
-
-
-def _drop(call_id: str) -> None:
-    if (state := _watched.pop(call_id, None)) is not None and state["_is_sole"]:
-        _dropped.append(call_id)
-
-
-@atexit.register
-def _release_all() -> None:
-    for call_id in list(_watched):
-        _drop(call_id)
-    # A server that is away is not waited for. It then keeps the values for a day.
-    context.has_given_up = context.has_given_up or bool(_dropped)
-    with suppress(RoostError):
-        while released := take_dropped():
-            request("POST", "/v1/sdk/release", json.dumps({"released": released}).encode())
-
-
-def _forget_all() -> None:
-    _watched.clear()
-    _dropped.clear()
-
-
-os.register_at_fork(after_in_child=_forget_all)
