@@ -45,6 +45,11 @@ class Rig:
         self.ask("send", name, args)
         return self._reading()
 
+    def call_watched(self, name, *args):
+        self.ask("send", name, args)
+        self.ask("watch")
+        return self._reading()
+
     def run_and_pause(self, *steps):
         self.ask("send", "steps", [*steps, ["pause"]])
         assert self.ask("receive") == "paused"

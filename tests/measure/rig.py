@@ -30,6 +30,7 @@ def work(board_fd, requests, replies):
 def main():
     install_hooks()
     import dataclasses
+    import select
     import traceback
 
     import workloads
@@ -61,7 +62,14 @@ def main():
         kill_tree(pid)
         os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
 
+    def watch():
+        """Look at the call's children, as an invoker does, until the worker speaks."""
+        while not select.select([from_worker], [], [], 0.01)[0]:
+            probe.look_at_children()
+
     commands = {
+        "watch": watch,
+        "look_at_children": probe.look_at_children,
         "send": lambda *message: print(json.dumps(message), file=to_worker, flush=True),
         "receive": lambda: json.loads(from_worker.readline()),
         "sample": lambda: probe.sample(SocketTable()),

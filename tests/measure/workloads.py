@@ -62,6 +62,27 @@ def in_live_fork(name, *args):
     kept["child"] = pid
 
 
+def in_forks_on_one_cpu(count, name, *args):
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    for _ in range(count):
+        if not os.fork():
+            globals()[name](*args)
+            os._exit(0)
+    for _ in range(count):
+        os.wait()
+
+
+def in_forks_until_resumed(count, name, *args):
+    """Run a workload in children, pause while all of them are alive, and then reap them."""
+    pids = []
+    for _ in range(count):
+        in_live_fork(name, *args)
+        pids.append(kept["child"])
+    pause()
+    for kept["child"] in pids:
+        reap_live_fork()
+
+
 def reap_live_fork():
     os.kill(kept["child"], 9)
     os.waitpid(kept["child"], 0)
@@ -69,6 +90,13 @@ def reap_live_fork():
 
 def run_python(code):
     subprocess.run([sys.executable, "-S", "-c", code], check=True)
+
+
+def start_python(code):
+    """Start a program that stays, and wait for its first line."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    kept["program"] = subprocess.Popen([sys.executable, "-S", "-c", code], **pipes)
+    kept["program"].stdout.readline()
 
 
 def spawn_programs(count):
@@ -125,6 +153,10 @@ def read(path):
 def hold(size_bytes):
     kept["memory"] = mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE)
     overwrite()
+
+
+def keep(size_bytes):
+    kept["bytes"] = b"x" * size_bytes
 
 
 def overwrite():

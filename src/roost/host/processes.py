@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection
 from typing import TypeVar
 
+from roost.host.call_watch import CallWatch, count_ready_threads
 from roost.host.network.sockets import SocketTable
 from roost.model.usage import Sample
 from roost.wire.workers.board import Board
@@ -40,7 +41,11 @@ class WorkerProbe:
         self._inheritance = Inheritance(pid)
         self._descendant_memory = DescendantMemory()
         self._not_private_bytes = 0
-        self._waits = Waits()
+        self._waits, self._child_waits = Waits(), Waits()
+        self._watch = CallWatch(0.0, self._waits, self._child_waits)
+        self._has_had_children = False
+        # Estimates for children that ended between looks: in earlier calls, and in the latest.
+        self._earlier_missed_wait_s = self._missed_wait_s = 0.0
         self._last = Sample.zero(0.0)
         # The call to which each of these figures belongs, then the figure.
         self._ended_wait_s_before = (0, 0.0)
@@ -51,43 +56,54 @@ class WorkerProbe:
         with self._lock:
             if self._stat() is None:
                 return None
-            call_id, _ = self._board.running()
+            call_id = self._follow_call()
             start = self._board.start_counters(call_id) or (None, None, None, None)
             below = descendants(self._pid)
             tree = [self._pid, *below]
             at_s = time.monotonic()
             cpu_s, io_bytes, io_complete = procfs.totals(tree)
             knows_io = io_complete or procfs.io_bytes(self._pid) is not None
-            cpu_wait_s = self._wait_s(tree, call_id)
+            cpu_wait_s = self._wait_s(below, call_id)
             net_bytes = self._net_bytes(tree, sockets)
             memory_bytes = self._private_bytes(below)
             if memory_bytes is None:
                 return None
+            if call_id and self._has_had_children and cpu_wait_s is not None:
+                self._note_look(tree, memory_bytes)
+                if began := self._call_start():
+                    self._missed_wait_s = self._watch.missed_wait_s(began, cpu_s, cpu_wait_s)
+                cpu_wait_s += self._missed_wait_s
             # The true totals never fall, but these do when a child or a socket goes in the middle
             # of the reading, and they count reaped children in coarser ticks than the worker does.
             self._last = Sample(
                 at_s,
                 _at_least(cpu_s, start[0], self._last.cpu_s),
-                cpu_wait_s,
+                _at_least(cpu_wait_s, self._last.cpu_wait_s),
                 _at_least(io_bytes if knows_io else None, start[2], self._last.io_bytes),
                 _at_least(net_bytes, start[3], self._last.net_bytes),
                 memory_bytes,
             )
             return self._last
 
+    def look_at_children(self) -> None:
+        """Note on the board what the running call's children would take with them if they ended."""
+        pid = self._pid
+        with self._lock:
+            if not (call_id := self._follow_call()) or (stat := self._stat()) is None:
+                return
+            # Other threads' children are dearer to find, so the first of those is left to `sample`.
+            if self._has_had_children or procfs.read(f"/proc/{pid}/task/{pid}/children"):
+                below = descendants(pid)
+                self._wait_s(below, call_id)
+                self._note_look([pid, *below], (self._private_bytes(below) or 0) if below else 0)
+            else:
+                self._watch.note(time.monotonic(), stat.state == "R")
+
     def call_start(self) -> Sample | None:
         """The totals when the call now on the board began, or None if there is no such call."""
         with self._lock:
-            call_id, started_s = self._board.running()
-            counters = self._board.start_counters(call_id)
-            if counters is None:
-                return None
-            cpu_s, cpu_wait_s, io_bytes, net_bytes = counters
-            if self._ended_wait_s_before[0] != call_id and self._stat() is not None:
-                self._wait_s([self._pid, *descendants(self._pid)], call_id)
-            if cpu_wait_s is not None:
-                cpu_wait_s += self._ended_wait_s_before[1]
-            return Sample(started_s, cpu_s, cpu_wait_s, io_bytes, net_bytes, None)
+            self._follow_call()
+            return self._call_start()
 
     def private_bytes(self) -> int | None:
         """The tree's memory now, less what it shares with the zygote. None if it is gone."""
@@ -123,13 +139,42 @@ class WorkerProbe:
         stat = procfs.Stat(text) if text else None
         return None if stat is None or stat.state in "ZX" else stat
 
-    def _wait_s(self, tree: list[int], call_id: int) -> float | None:
-        if not self._waits.update(tree):
+    def _follow_call(self) -> int:
+        """Begin a new watch if the worker has moved on. Returns the running call's id, or 0."""
+        call_id, started_s = self._board.running()
+        if started_s != self._watch.started_s:
+            self._watch = CallWatch(started_s, self._waits, self._child_waits)
+            self._earlier_missed_wait_s += self._missed_wait_s
+            self._missed_wait_s = 0.0
+        return call_id
+
+    def _note_look(self, tree: list[int], memory_bytes: int) -> None:
+        self._watch.note(time.monotonic(), count_ready_threads(tree), memory_bytes)
+        self._board.set_seen(self._watch.started_s, self._watch.seen())
+
+    def _call_start(self) -> Sample | None:
+        call_id, started_s = self._board.running()
+        counters = self._board.start_counters(call_id)
+        if counters is None:
             return None
+        cpu_s, cpu_wait_s, io_bytes, net_bytes = counters
+        if self._ended_wait_s_before[0] != call_id and self._stat() is not None:
+            self._wait_s(descendants(self._pid), call_id)
+        if cpu_wait_s is not None:
+            cpu_wait_s += self._ended_wait_s_before[1]
+        return Sample(started_s, cpu_s, cpu_wait_s, io_bytes, net_bytes, None)
+
+    def _wait_s(self, below: list[int], call_id: int) -> float | None:
+        """Without the estimate for the latest call."""
+        own, children = self._waits, self._child_waits
+        self._has_had_children |= children.update(below)
+        if not own.update([self._pid]):
+            return None
+        ended_s = own.ended_wait_s + children.ended_wait_s + self._earlier_missed_wait_s
         if self._ended_wait_s_before[0] != call_id:
             # The board's figure covers only the threads that were alive as the call began.
-            self._ended_wait_s_before = (call_id, self._waits.ended_wait_s)
-        return self._waits.live_wait_s + self._waits.ended_wait_s
+            self._ended_wait_s_before = (call_id, ended_s)
+        return own.live_wait_s + children.live_wait_s + ended_s
 
     def _net_bytes(self, tree: list[int], sockets: SocketTable) -> int | None:
         # In this order a socket that closes meanwhile is missed once, not counted twice.

@@ -40,6 +40,7 @@ from roost.bus.messages import (
 )
 from roost.bus.supervision import chore, report, reported
 from roost.invoker.context import NodeContext
+from roost.invoker.decisions.child_watch import ChildWatch
 from roost.invoker.decisions.components import Adviser
 from roost.invoker.decisions.compute import ComputeController
 from roost.invoker.decisions.pinning import Pinner
@@ -86,6 +87,7 @@ class Invoker:
         self._spoiled: deque[Worker] = deque(maxlen=16)
         self._source = source or Zygotes(node, self.beat)
         self._profiler = Profiler(node)
+        self._child_watch = ChildWatch(node, self._workers.values())
         self._pinner = Pinner(node)
         self._compute = ComputeController(node, self._workers.values())
         self._adviser = Adviser(node, self._workers)
@@ -321,6 +323,8 @@ class Invoker:
         else:
             worker.assign(message.attempts)
             self._compute.claim(worker, message.claim)
+        if not self._child_watch.is_on:
+            self._child_watch.start()
 
     def _refuse(self, message: Dispatch, *, is_gone: bool) -> None:
         # The heartbeat goes first, or the calls would be sent here again.

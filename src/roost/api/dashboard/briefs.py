@@ -35,7 +35,7 @@ def phases(call: Brief) -> dict[str, float]:
         queue_s = max(0.0, call.started_at - call.created_at) if call.started_at else total_s
         return _split(Timing(queue_s, None, total_s - queue_s), None, None)
     cpu_s, wait_s = (usage.cpu_s, usage.cpu_wait_s) if usage else (None, None)
-    found = _split(call.timing, cpu_s, wait_s)
+    found = _split(call.timing, cpu_s, wait_s, usage.partial if usage else ())
     if (rest_s := total_s - sum(found.values())) > ROUNDING_S:
         found["earlier" if call.attempts > 1 else "transit"] = rest_s
     return found
@@ -43,17 +43,20 @@ def phases(call: Brief) -> dict[str, float]:
 
 def usual_phases(profile: Profile) -> dict[str, float]:
     timing = Timing(profile.queue_s, profile.start_s, profile.run_s)
-    return _split(timing, profile.cpu_s, profile.cpu_wait_s)
+    return _split(timing, profile.cpu_s, profile.cpu_wait_s, profile.partial)
 
 
-def _split(timing: Timing, cpu_s: float | None, wait_s: float | None) -> dict[str, float]:
+def _split(
+    timing: Timing, cpu_s: float | None, wait_s: float | None, partial: tuple[str, ...] = ()
+) -> dict[str, float]:
     queue_s, start_s, run_s = timing
     found = {"queued": queue_s, "starting": start_s, "running": run_s}
     if run_s and cpu_s is not None and wait_s is not None:
         # Threads run and wait side by side, so together they can exceed the call's length.
         scale = run_s / max(run_s, cpu_s + wait_s)
         found |= {"running": None, "cpu": cpu_s * scale, "cpu_wait": wait_s * scale}
-        found["asleep"] = max(0.0, run_s - cpu_s - wait_s)
+        # If some of the wait for a CPU went unseen, the rest need not have been sleep.
+        found["running" if "cpu_wait_s" in partial else "asleep"] = max(0.0, run_s - cpu_s - wait_s)
     return {name: value_s for name, value_s in found.items() if value_s and value_s > 0}
 
 

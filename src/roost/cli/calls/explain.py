@@ -131,6 +131,9 @@ def _print_time(call: Json, profile: Json | None) -> None:
 def _blocked_s(figures: Json) -> float | None:
     if any(figures[key] is None for key in ("run_s", "cpu_s", "cpu_wait_s")):
         return None
+    if "cpu_wait_s" in (figures["partial"] or ()):
+        # The rest may as well be a wait for a CPU that nobody saw.
+        return None
     return float(max(0.0, figures["run_s"] - figures["cpu_s"] - figures["cpu_wait_s"]))
 
 

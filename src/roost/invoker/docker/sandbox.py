@@ -25,6 +25,7 @@ from roost.model.usage import Sample
 from roost.store.blobs.files import storing
 from roost.wire.workers import container, protocol
 from roost.wire.workers.board import Board
+from roost.wire.workers.reading import Seen
 from roost.worker.measuring.counters import Counters
 
 LINK_TRIES = 4
@@ -34,6 +35,8 @@ class ContainerProbe:
     def __init__(self, counters: Counters, board: Board) -> None:
         self._counters = counters
         self._board = board
+        # The start of the call last looked at, and the most memory seen in it.
+        self._peak = (0.0, 0)
 
     def sample(self, sockets: SocketTable) -> Sample | None:
         read = self._counters
@@ -41,6 +44,14 @@ class ContainerProbe:
             time.monotonic(), read.cpu_s(), read.cpu_wait_s(), read.io_bytes(), read.net_bytes(),
             read.memory_bytes(),
         )  # fmt: skip
+
+    def look_at_children(self) -> None:
+        """Of a container's processes only their joint memory can be seen."""
+        call_id, started_s = self._board.running()
+        if call_id and (used_bytes := self.private_bytes()) is not None:
+            if started_s != self._peak[0] or used_bytes > self._peak[1]:
+                self._peak = (started_s, used_bytes)
+            self._board.set_seen(started_s, Seen(0.0, 0.0, 0.0, self._peak[1]))
 
     def call_start(self) -> Sample | None:
         call_id, started_s = self._board.running()

@@ -10,14 +10,19 @@ from __future__ import annotations
 import mmap
 from time import monotonic
 
+from roost.wire.workers.reading import Seen
+
 _RUNNING, _STARTED_S, _LAST_STARTED = 0, 1, 2
 # The id of the call to which the four counters after it belong.
 _COUNTED, _CPU_S, _CPU_WAIT_S, _IO_BYTES, _NET_BYTES = 3, 4, 5, 6, 7
 _CLOSED_SOCKET_BYTES = 8
 # Stored plus one, so that a fresh page reads as unknown.
 _INHERITED_BYTES = 9
-# The invoker writes only this and the URLs.
+# The invoker writes only from here on.
 _LEASE = 10
+# The start of the call to which the four figures after it belong. Calls that overlap in a worker
+# are measured in stretches, which an id would not tell apart.
+_SEEN_SINCE_S, _SEEN_RAN_S, _SEEN_WAIT_S, _SEEN_READY, _SEEN_PEAK_BYTES = 11, 12, 13, 14, 15
 # From this byte on, ended by a zero.
 _URLS_AT = 128
 
@@ -77,6 +82,14 @@ class Board:
         """While it is lent: the first id for its calls."""
         return self._ints[_LEASE]
 
+    def seen(self, started_s: float) -> Seen:
+        """What the invoker has seen so far of the call that began then."""
+        floats = self._floats
+        if floats[_SEEN_SINCE_S] != started_s:
+            return Seen(0.0, 0.0, 0.0, 0)
+        peak_bytes = self._ints[_SEEN_PEAK_BYTES]
+        return Seen(floats[_SEEN_RAN_S], floats[_SEEN_WAIT_S], floats[_SEEN_READY], peak_bytes)
+
     def urls(self) -> str:
         """The controllers', which can have changed since the worker's zygote was told of them."""
         text = self._ints.cast("B")[_URLS_AT:].tobytes().partition(b"\0")[0]
@@ -92,6 +105,13 @@ class Board:
 
     def set_lease(self, lease: int) -> None:
         self._ints[_LEASE] = lease
+
+    def set_seen(self, started_s: float, seen: Seen) -> None:
+        floats, ints = self._floats, self._ints
+        floats[_SEEN_RAN_S], floats[_SEEN_WAIT_S], floats[_SEEN_READY], ints[_SEEN_PEAK_BYTES] = (
+            seen
+        )
+        floats[_SEEN_SINCE_S] = started_s
 
     def running(self) -> tuple[int, float]:
         """The running call's id and its start on time.monotonic(), or (0, 0.0) when idle."""

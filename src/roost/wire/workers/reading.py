@@ -25,8 +25,20 @@ if TYPE_CHECKING:
         peak_memory_bytes: int
         partial: int
 
+    class Seen(NamedTuple):
+        """What an invoker has seen of a running call, which its worker cannot see at the end."""
+
+        # Of its child processes: the time on a CPU, and waiting for one.
+        ran_s: float
+        wait_s: float
+        # Of those and the worker: the mean number of threads that wanted a CPU, and the most
+        # memory at once.
+        ready_threads: float
+        peak_bytes: int
+
 else:
     # Importing `typing` would add milliseconds to every cold start.
     from collections import namedtuple
 
     Reading = namedtuple("Reading", ("started_s", "run_s", *USAGE_FIELDS, "partial"))
+    Seen = namedtuple("Seen", ("ran_s", "wait_s", "ready_threads", "peak_bytes"))

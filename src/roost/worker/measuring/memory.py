@@ -22,6 +22,8 @@ _REST_FACTOR = 50
 _URGENT_SHARE = 1 / 16
 # The wait before the first walk, which keeps it out of a new worker's first short call.
 _FIRST_REST_S = 0.05
+# More than a child has between vfork and exec, and fewer than a fork of Python has at once.
+_VFORK_FAULTS = 32
 
 
 def parse_statm(text: bytes) -> tuple[int, int]:
@@ -96,11 +98,13 @@ class DescendantMemory:
         for pid in pids:
             stat = procfs.stat(pid)
             # Between vfork and exec a child shows all its parent's memory as its own. One that
-            # has not yet run for a tick can have little, so leaving it out is safe.
-            if stat is None or not (stat.has_execed or stat.cpu_s):
+            # has hardly run or faulted can have little, so leaving it out is safe.
+            if stat is None or not (stat.has_execed or stat.cpu_s or stat.faults > _VFORK_FAULTS):
                 continue
             if statm := procfs.read(f"/proc/{pid}/statm"):
-                inheritance = self._known[pid] = known.get(pid) or Inheritance(pid)
+                # A new program inherits nothing, so what it shares is with its own children.
+                inheritance = Inheritance(pid, 0) if stat.has_execed else known.get(pid)
+                inheritance = self._known[pid] = inheritance or Inheritance(pid)
                 anonymous_bytes, _ = parse_statm(statm)
                 inherited_bytes = inheritance.update(anonymous_bytes, stat.faults)
                 total_bytes += max(anonymous_bytes - inherited_bytes, 0)

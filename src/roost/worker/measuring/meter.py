@@ -6,6 +6,9 @@ dear ones are needed:
 
 - With no page fault and no context switch, nothing has waited, forked or grown.
 - If the main thread accounts for all the CPU time, no other thread has run.
+
+A child that ends takes its wait for a CPU and its memory with it. The worker has no thread to watch
+its children, since that would make its forks unsafe. So the invoker watches, and tells the board.
 """
 
 from __future__ import annotations
@@ -27,6 +30,7 @@ from roost.wire.workers.reading import (
 from roost.worker.debugger import patch_pdb
 from roost.worker.linux import procfs
 from roost.worker.linux.proctree import descendants
+from roost.worker.measuring.ended_children import missed_wait_s
 from roost.worker.measuring.memory import DescendantMemory, Inheritance, parse_statm
 from roost.worker.measuring.native import NativeCode
 from roost.worker.measuring.traffic import Traffic
@@ -150,6 +154,9 @@ class Meter:
         statm = procfs.reread(self._statm_fd)
         just_forked = statm and _hooks.installed_in_pid != self._pid
         self._inheritance = Inheritance(self._pid, parse_statm(statm)[0] if just_forked else None)
+        if self._inheritance.inherited_bytes is not None:
+            # Or the invoker would take what the first call shares with its forks for the zygote's.
+            board.set_inherited_bytes(self._inheritance.inherited_bytes)
 
         self._count(getrusage(RUSAGE_SELF), look_for_children=True)
 
@@ -196,18 +203,27 @@ class Meter:
         if self._traffic.gaps != gaps:
             partial |= PARTIAL_NET
 
+        wait_s = self._wait_s - wait_s
         if eventful:
-            if cpu_s - (self._ran_s - ran_s) > max(_UNSEEN_CPU_S, cpu_s * _UNSEEN_CPU_SHARE):
+            unseen_cpu_s = cpu_s - (self._ran_s - ran_s)
+            if unseen_cpu_s > max(_UNSEEN_CPU_S, cpu_s * _UNSEEN_CPU_SHARE):
                 partial |= PARTIAL_CPU_WAIT
+            seen_bytes = 0
             if self._children_cpu_s != children_cpu_s:
-                # Their sockets are out of sight, and so is the moment of their joint peak.
+                # Their sockets are out of sight, and their joint peak can fall between two looks.
                 partial |= PARTIAL_NET | PARTIAL_MEMORY
                 if not self._children_io_complete:
                     partial |= PARTIAL_IO
+                seen = self.board.seen(started_s)
+                seen_bytes = seen.peak_bytes
+                if seen.ran_s > 0:
+                    # Children that are still alive were seen too, but are already counted.
+                    wait_s += seen.wait_s * max(0.0, min(1.0, unseen_cpu_s / seen.ran_s))
+                missed_cpu_s = unseen_cpu_s - seen.ran_s
+                wait_s += missed_wait_s(seen, missed_cpu_s, ended_s - started_s, cpu_s, wait_s)
             if peak_bytes != UNKNOWN:
-                peak_bytes = self._peak_with_children_bytes(peak_bytes)
+                peak_bytes = max(self._peak_with_children_bytes(peak_bytes), seen_bytes)
 
-        wait_s = self._wait_s - wait_s
         io_bytes = self.io_bytes - io_bytes
         self.board.end()
         # A total can fall: a child that nobody waits for takes its counters with it.

@@ -19,6 +19,10 @@ class Waits:
         self._ended_ran_s = 0.0
         self.ran_s = self.live_wait_s = self.ended_wait_s = 0.0
 
+    @property
+    def wait_s(self) -> float:
+        return self.live_wait_s + self.ended_wait_s
+
     def note(self, pid: int, thread: int) -> bool:
         """Record one thread's figures, if it is there. Any thread may call this."""
         fields = procfs.read(f"/proc/{pid}/task/{thread}/schedstat").split()
