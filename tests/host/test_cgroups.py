@@ -18,10 +18,10 @@ from roost.host.cgroups import files as cgroups_files
 from roost.host.cgroups.manager import (
     CONTROLLERS,
     Cgroups,
-    cpu_limit_cores,
     memory_limit_bytes,
     total_memory_bytes,
 )
+from roost.host.cgroups.quota import cpu_limit_cores, cpu_quota
 
 MB = 2**20
 JOIN = "import os, sys, time\nwith open(sys.argv[1], 'w') as f: f.write('0')\n"
@@ -307,6 +307,32 @@ def test_v1_limits_in_a_container_that_sees_only_its_own_cgroup(host):
     host("4:memory:/docker/1\n2:cpu,cpuacct:/docker/1\n0::/", mounts, files)
     assert (memory_limit_bytes(), cpu_limit_cores()) == (256 * MB, 0.5)
     assert total_memory_bytes() == 256 * MB
+
+
+def test_v2_counts_the_use_of_the_cgroup_that_has_the_quota(host):
+    files = {
+        "cg/a/cpu.max": "200000 100000",
+        "cg/a/cpu.stat": "usage_usec 7000000\nuser_usec 1",
+        "cg/a/b/cpu.max": "200000 100000",
+        "cg/a/b/cpu.stat": "usage_usec 1000000",
+    }
+    host("0::/a/b", [("/", "cg", "cgroup2", "nsdelegate")], files)
+    assert (cpu_quota().cores, cpu_quota().used_s()) == (2, 7)
+
+
+@pytest.mark.parametrize(("counted_in", "used_s"), [("/a/b", 7), ("/", None)])
+def test_v1_counts_a_quotas_use_only_in_a_cgroup_of_the_same_name(host, counted_in, used_s):
+    files = {
+        "cpu/a/cpu.cfs_quota_us": 200000,
+        "cpu/a/cpu.cfs_period_us": 100000,
+        "cpu/a/b/cpu.cfs_quota_us": -1,
+        "acct/cpuacct.usage": 9 * 10**9,
+        "acct/a/cpuacct.usage": 7 * 10**9,
+        "acct/a/b/cpuacct.usage": 10**9,
+    }
+    mounts = [("/", "cpu", "cgroup", "cpu"), ("/", "acct", "cgroup", "cpuacct")]
+    host(f"2:cpuacct:{counted_in}\n1:cpu:/a/b", mounts, files)
+    assert (cpu_quota().cores, cpu_quota().used_s()) == (2, used_s)
 
 
 def test_v1_without_limits(host):

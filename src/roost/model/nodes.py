@@ -52,6 +52,7 @@ class NodeReport:
     # The memory of each zygote, by the name of its image.
     loaded: tuple[tuple[str, int], ...] = ()
     overhead_cores: float | None = None
+    # What other processes take of the node's `cores`, which under a quota is not all that they use.
     foreign_cores: float | None = None
     foreign_io_bytes_per_s: float | None = None
     foreign_net_bytes_per_s: float | None = None

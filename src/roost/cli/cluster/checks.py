@@ -14,7 +14,8 @@ from roost import __version__
 from roost.cli.cluster.trial import try_a_call
 from roost.cli.connection import get
 from roost.cli.printing import size
-from roost.host.cgroups.manager import Cgroups, cpu_limit_cores, total_memory_bytes
+from roost.host.cgroups.manager import Cgroups, total_memory_bytes
+from roost.host.cgroups.quota import cpu_limit_cores
 from roost.host.docker.engine import Engine
 from roost.host.machine import MachineProbe, allowed_cpus
 from roost.host.network.sockets import SocketTable

@@ -180,20 +180,3 @@ def memory_limit_bytes() -> int | None:
         # This one also covers the ancestors that a container cannot see.
         limits.append(counter(own.path / "memory.stat", "hierarchical_memory_limit"))
     return min((n for n in limits if n is not None and n < _UNLIMITED_BYTES), default=None)
-
-
-def cpu_limit_cores() -> float | None:
-    """The tightest CPU quota on this process's cgroup and its ancestors. Cpusets do not count."""
-    own = own_cgroup("cpu")
-    if own is None:
-        return None
-    limits_cores = []
-    for folder in own.lineage():
-        if own.version == 1:
-            quota, period = read(folder / "cpu.cfs_quota_us"), read(folder / "cpu.cfs_period_us")
-        else:
-            quota, _, period = read(folder / "cpu.max").partition(" ")
-        quota_us, period_us = number(quota), number(period)
-        if quota_us and period_us:
-            limits_cores.append(quota_us / period_us)
-    return min(limits_cores, default=None)

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterable
 
+from roost.host.cgroups.quota import cpu_quota
 from roost.host.machine import MachineProbe
 from roost.host.network.sockets import SocketTable
 from roost.host.processes import process_cpu_s
@@ -12,6 +13,7 @@ from roost.invoker.workers.source import Source
 from roost.invoker.workers.worker import Worker
 from roost.model.nodes import NodeReport, WorkerReport
 from roost.model.usage import Sample, rates_between
+from roost.policy.nodes.quota import taken_cores
 
 # A worker without a call can still have threads and children at work.
 IDLE_SAMPLE_EVERY_S = 2.0
@@ -24,6 +26,8 @@ class Profiler:
         self._node = node
         self._machine = MachineProbe(node.info.cpus)
         self._last_machine = self._machine.sample()
+        self._quota = cpu_quota() if node.info.cores < len(node.info.cpus) else None
+        self._last_quota_s = self._quota.used_s() if self._quota else None
         self._last_own_cpu_s = time.process_time()
         self._last_zygote_cpu_s: dict[int, float] = {}
         self._samples: dict[int, Sample] = {}
@@ -104,17 +108,34 @@ class Profiler:
             old = self._smoothed.get(name, 0.0)
             # Errors of timing cancel only if a negative figure is kept, but only for a moment:
             # loopback traffic, which the machine's counters leave out, would build up a debt.
-            floor = -0.25 if name == "foreign" else 0.0
+            floor = -0.25 if name in ("foreign", "in quota") else 0.0
             weight = 1 - math.exp(-total.interval_s / SMOOTHING_S)
             self._smoothed[name] = max(floor, old + weight * (new - old))
             return max(0.0, self._smoothed[name])
 
+        info = self._node.info
+        foreign_cores = smooth("foreign", total.cpu_cores, cpu_s + overhead_s)
+        in_quota_cores = smooth("in quota", self._quota_cores(total.interval_s), cpu_s + overhead_s)
+        if foreign_cores is None:
+            foreign_cores = in_quota_cores
+        else:
+            foreign_cores = taken_cores(len(info.cpus), info.cores, foreign_cores, in_quota_cores)
         return [
             smooth("overhead", overhead_s / total.interval_s),
-            smooth("foreign", total.cpu_cores, cpu_s + overhead_s),
+            foreign_cores,
             smooth("io", total.io_bytes_per_s, io_bytes),
             smooth("net", total.net_bytes_per_s, net_bytes),
         ]
+
+    def _quota_cores(self, interval_s: float) -> float | None:
+        """What was used of this node's part of the quota. The rest is the server's other nodes'."""
+        if self._quota is None:
+            return None
+        before_s, self._last_quota_s = self._last_quota_s, self._quota.used_s()
+        if before_s is None or self._last_quota_s is None:
+            return None
+        other_nodes_cores = max(0.0, self._quota.cores - self._node.info.cores)
+        return (self._last_quota_s - before_s) / interval_s - other_nodes_cores
 
     def _zygote_cpu_s(self, source: Source) -> float:
         before = self._last_zygote_cpu_s

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from roost.bus.messages import ToController
 from roost.formats.topologies import read_topology
-from roost.host.cgroups.manager import Cgroups, cpu_limit_cores, total_memory_bytes
+from roost.host.cgroups.manager import Cgroups, total_memory_bytes
+from roost.host.cgroups.quota import cpu_limit_cores
 from roost.host.environments import Environments
 from roost.host.machine import allowed_cpus
 from roost.host.steering import allowed_mems
