@@ -65,7 +65,7 @@ class Node:
         self.held = None
         self._bus = rig.bus
         cpus = tuple(sorted(os.sched_getaffinity(0)))
-        info = NodeInfo(name, cpus, 1.0, 4096 * MB, max_workers, 200.0 * MB, 125.0 * MB)
+        info = NodeInfo(name, cpus, rig.cores, 4096 * MB, max_workers, 200.0 * MB, 125.0 * MB)
         cgroups = Cgroups.disabled("the test needs none")
         environments = Environments(rig.home / "envs")
         context = NodeContext(
@@ -98,7 +98,8 @@ class Node:
 class Rig:
     """Starts with an app deployed and the named nodes."""
 
-    def __init__(self, home, *names, max_workers=256, app=WORK, **settings):
+    def __init__(self, home, *names, max_workers=256, app=WORK, cores=1.0, **settings):
+        self.cores = cores
         self.home = home
         self.nodes = {}
         self._names = names

@@ -92,7 +92,7 @@ def test_numpy_workers_get_their_grant_of_threads_and_their_own_random_stream(se
             pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
             return pools, len(os.listdir("/proc/self/task")), numpy.random.random()
 
-        @roost.function
+        @roost.function(cpu_cores=1)
         def one(gate):
             with open(gate + ".visits", "a") as visits:
                 print(os.getpid(), file=visits)

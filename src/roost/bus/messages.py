@@ -47,6 +47,8 @@ class Attempt(Struct, frozen=True):
     number: int = 1
     job: str | None = None
     job_index: int | None = None
+    # For BLAS and OpenMP, unless its function or its user fixes their number.
+    threads: int = 1
 
 
 class Begun(Struct, frozen=True):
@@ -83,6 +85,8 @@ class Outcome(Struct, frozen=True):
     # The CPUs and memory nodes that its worker was pinned to.
     pin: tuple[str, str] | None = None
     cpu_weight: float | None = None
+    # It ran on several granted threads, so its usage overstates what it needs.
+    was_wide: bool = False
     # Set by a node with a cache of its own, for a call with large values.
     transfer: Transfer | None = None
     # The name under which its result was provisional, if it was.

@@ -56,7 +56,7 @@ def worker_environment(node: Mapping[str, str], given: Variables | None = None) 
         or (_is_login(name) and not given.inherited)
     }
     if not sets_threads(given):
-        # Pools sized for the whole host would fight each other. Larger workers resize theirs.
+        # Pools sized for the whole host would fight each other. Workers resize theirs.
         variables |= dict.fromkeys(THREAD_VARIABLES, "1")
     theirs = decoded(given.inherited | given.named)
     # The command's Python may be another, and the node's may need its own path to find Roost.

@@ -20,6 +20,8 @@ class FunctionSpec:
     retries: int = 0
     retry_backoff_s: float = 0.0
     cpu_cores: int = 1
+    # Its `cpu_cores` was not given, so its threads follow the free cores.
+    follows_free_cores: bool = False
     fork: bool = True
     secrets: tuple[str, ...] = ()
     # Names and values. A stored version has only the names: the values are kept as secrets are.

@@ -17,6 +17,7 @@ from roost.policy.nodes.profile import (
     learn,
     learn_start,
     learn_waits,
+    narrowed_cores,
     predict,
 )
 from roost.policy.nodes.state import Request, WorkerKind, WorkerState
@@ -75,7 +76,7 @@ class Profiles:
         if outcome.cancelled or outcome.usage is None or outcome.run_s is None:
             return
         profile = self.by_key.get(key) or self.by_key.setdefault(key, Profile())
-        learn(profile, outcome.usage, outcome.run_s, self._rng)
+        learn(profile, outcome.usage, outcome.run_s, self._rng, was_wide=outcome.was_wide)
         learn_waits(profile, queue_s, outcome.start, outcome.start_s)
         self._glimpses.pop(key, None)
         self._finished_s[key] = now_s
@@ -97,9 +98,11 @@ class Profiles:
         worker, seen = max(calls, key=lambda call: call[0].request.cpu_cores)
         assert seen.running_s is not None and seen.rates is not None
         undisputed = self._finished_s.get(key, 0.0) < now_s - seen.running_s
-        if undisputed and is_surprising(self.by_key.get(key) or Profile(), seen.running_s):
-            glimpse = Glimpse(seen.running_s, worker.request.cpu_cores, seen.rates)
-            self._glimpses[key] = (now_s, glimpse)
+        profile, cores = self.by_key.get(key) or Profile(), worker.request.cpu_cores
+        if undisputed and is_surprising(profile, seen.running_s):
+            if worker.request.threads > 1:
+                cores = narrowed_cores(profile, cores)
+            self._glimpses[key] = (now_s, Glimpse(seen.running_s, cores, seen.rates))
 
     def forget_zygotes(self, versions: Container[str]) -> None:
         """Keep the sizes of only these versions'."""

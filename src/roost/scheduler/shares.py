@@ -189,6 +189,9 @@ class Shares:
         wanted_s = usage.cpu_s + (usage.cpu_wait_s or 0.0)
         cores = max(1.0, wanted_s / run_s)
         idle_s, moved_bytes = max(0.0, run_s - wanted_s / cores), 0
+        if outcome.was_wide:
+            # A promise cannot count on threads that only an idle node grants.
+            cores = 1.0
         if node.life is not None:
             payloads = (call.stored.arguments, outcome.value)
             moved_bytes = sum(each.size_bytes for each in payloads if each and each.blob)

@@ -30,6 +30,13 @@ _COROUTINE_FLAG = 0x80
 _GENERATOR_FLAGS = 0x20 | 0x200
 
 
+class _Unsaid(int):
+    """A default that can be told from the same number given on purpose."""
+
+
+_UNSAID_CORES = _Unsaid(1)
+
+
 class _Decorator(Protocol[Options]):
     @overload
     def __call__(self, local: Callable[P, R], /) -> Function[P, R]: ...  # type: ignore[overload-overlap]
@@ -72,7 +79,7 @@ def function(
     labels: Sequence[str] = (),
     image: str | None = None,
     mounts: Sequence[str] | Mapping[str, str] = (),
-    cpu_cores: int = 1,
+    cpu_cores: int = _UNSAID_CORES,
     fork: bool = True,
     fuse: bool = True,
     slo: str | None = None,
@@ -106,7 +113,8 @@ def function(
     labels: it runs only on nodes that have all of these.
     image: the Docker image that it runs in, which needs Python 3.11 or later.
     mounts: folders of its node, as "HOST:CONTAINER"; read-only unless ":rw" follows.
-    cpu_cores: how many threads BLAS and OpenMP get.
+    cpu_cores: how many threads BLAS and OpenMP get. If it is not given, they get the cores that are
+        free when a call starts.
     fork: False makes each worker import the app for itself.
     fuse: False keeps its workers from being fused with those of its callers and callees.
     slo: a target for the latency of its calls and maps, such as "p99<250ms".
@@ -130,6 +138,8 @@ def function(
         if not isinstance(value, kind):
             raise InvalidInput(f"{option} must be {wanted}, not {value!r:.60}")
         settings[option] = value
+    if cpu_cores is _UNSAID_CORES:
+        settings |= {"cpu_cores": 1, "follows_free_cores": True}
     if (retried := check_retry_on(retry_on)) is not None:
         settings["retry_on"] = [kind.__qualname__ for kind in retried]
     settings["secrets"] = check_secret_names(secrets)

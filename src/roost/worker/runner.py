@@ -21,6 +21,7 @@ from roost.worker import failures
 from roost.worker.arguments import decode_arguments
 from roost.worker.channel import Channel
 from roost.worker.event_loop import finished
+from roost.worker.granted_threads import GrantedThreads
 from roost.worker.measuring.meter import Meter
 from roost.worker.resetting.leftovers import Leftovers, Spoiled
 from roost.worker.resetting.open_files import open_files
@@ -48,6 +49,7 @@ class Runner:
         self.pid = os.getpid()
         # Of the last call, if nothing can now turn it into a failure.
         self._result: bytes | None = None
+        self._granted = GrantedThreads()
         if config["temporary_notes"]:
             temporary_files.begin(config["temporary_notes"])
         # An OpenWhisk action may count on finding its process as it left it.
@@ -74,12 +76,14 @@ class Runner:
         return goes_on, result
 
     def _run(self, message: bytes, flags: int = 0) -> bool:
-        call_id, encoding, reply, files, _, attempt, index, job = CALL.unpack_from(message)
+        call_id, encoding, reply, files, _, attempt, index, job, threads = CALL.unpack_from(message)
         if encoding == protocol.SERVE:
             return self._serve_line()
         context.call_id, context.attempt = call_id, (attempt, index, job)
         # Unpickling can run user code, so the call has begun before it.
         self.meter.begin(call_id)
+        if threads != self._granted.threads:
+            self._granted.grant(threads)
         began_s = monotonic()
         variables = self._new_context()
         try:
@@ -102,6 +106,9 @@ class Runner:
         if is_early and not self._clear(began_s, variables, call_id):
             context.is_last_call = True
         reading = self.meter.end()
+        # Child processes have no part in the grant, so what they use is the call's own demand.
+        if self._granted.was_wide and self.meter.children_cpu_s() < reading.cpu_s / 2:
+            flags |= protocol.WIDE
         context.call_id = None
         goes_on = self._send(call_id, ending, reading, flags)
         return (is_early or self._clear(began_s, variables)) and goes_on

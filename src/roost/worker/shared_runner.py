@@ -127,7 +127,8 @@ class SharedRunner(Runner):
             self._give_up(error)
 
     async def _run_task(self, message: bytes) -> None:
-        call_id, encoding, reply, files, timeout_s, attempt, index, job = CALL.unpack_from(message)
+        call_id, encoding, reply, files, timeout_s, *rest = CALL.unpack_from(message)
+        attempt, index, job, _ = rest
         context.task_call_id.set(call_id)
         context.task_attempt.set((attempt, index, job))
         self._end_stretch()

@@ -112,6 +112,7 @@ class WorkerCalls:
         return Outcome(
             frame.call, start, delay_s, start_s, frame.run_s, frame.usage, value, view, failure,
             frame.event == protocol.CANCELLED, reason, pin, weight,
+            frame.flags & protocol.WIDE != 0,
         )  # fmt: skip
 
     async def add_spooled(

@@ -119,6 +119,7 @@ class Link:
             attempt.number,
             -1 if attempt.job_index is None else attempt.job_index,
             attempt.job.encode() if attempt.job else b"",
+            attempt.threads,
         )
         try:
             if files:

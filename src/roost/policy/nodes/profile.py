@@ -72,7 +72,17 @@ def _average(old: float | None, new: float | None, weight: float) -> float | Non
     return old + weight * (new - old)
 
 
-def learn(profile: Profile, usage: Usage, run_s: float, rng: Random) -> None:
+def narrowed_cores(profile: Profile, cores: float) -> float:
+    """What a call that wanted `cores` on several granted threads would have wanted on one.
+
+    That cannot be seen. It is one core at most, unless the function is known to want more anyway.
+    """
+    return min(cores, max(1.0, profile.mean_cpu_cores or 1.0))
+
+
+def learn(
+    profile: Profile, usage: Usage, run_s: float, rng: Random, *, was_wide: bool = False
+) -> None:
     profile.calls += 1
     weight = max(SMOOTHING, 1 / profile.calls)
     discard = rng.random() < DISCARD_PROBABILITY
@@ -83,6 +93,8 @@ def learn(profile: Profile, usage: Usage, run_s: float, rng: Random) -> None:
     profile.partial = usage.partial
     if usage.cpu_s is not None:
         cores = 1.0 if run_s < TINY_RUN_S else isolated_cores(usage.cpu_s, usage.cpu_wait_s, run_s)
+        if was_wide:
+            cores = narrowed_cores(profile, cores)
         profile.cpu_cores = cores if discard else max(profile.cpu_cores or 0.0, cores)
         profile.mean_cpu_cores = _average(profile.mean_cpu_cores, cores, weight)
     if usage.io_bytes is not None:

@@ -42,6 +42,8 @@ class WorkerKind(NamedTuple):
     input_at: str | None = None
     input_bytes: float | None = None
     rate_limit: RateLimit | None = None
+    # Each of its calls is granted threads by the cores that are free.
+    follows_free_cores: bool = False
 
 
 class Value(NamedTuple):
@@ -85,6 +87,8 @@ class Request:
     no_room_on: dict[str, str] | None = None
     # Its large values. Empty where all nodes read them from one folder.
     values: Sequence[Value] = ()
+    # Those that it is granted, once it has a node.
+    threads: int = 1
 
     @property
     def assumed_cores(self) -> float:

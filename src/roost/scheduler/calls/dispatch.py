@@ -1,5 +1,6 @@
 """Carries out the node policy: turns its grants into dispatches."""
 
+import math
 from functools import partial
 
 from roost.bus.messages import Attempt, Dispatch, WorkerSpec
@@ -8,7 +9,8 @@ from roost.model.nodes import Candidate, Placement
 from roost.model.shares import Claim
 from roost.policy.nodes.place import limit_of
 from roost.policy.nodes.profile import UNKNOWN_RUN_S, expected_run_s
-from roost.policy.nodes.state import Request
+from roost.policy.nodes.state import NodeState, Request
+from roost.policy.nodes.threads import granted_threads
 from roost.policy.nodes.turns import BATCH_S, Grant, Lane, gathers
 from roost.records.calls import Holder
 from roost.scheduler.calls import lifecycle, transfers
@@ -116,6 +118,8 @@ def _grant(state: State, grant: Grant[LiveCall]) -> None:
     # What can raise comes first, while the calls are still in their lane.
     spec: WorkerSpec | None = None
     claim = state.shares.claim(lane.calls[0], state.apps.function(lane.kind), node)
+    if lane.kind.follows_free_cores:
+        request.threads = granted_threads(node, request, _waiting_for(state, lane, node))
     if room.worker is None:
         spec = pool.worker_spec(state, lane.kind)
         why = cold_start_reasons.why_not_warm(state, lane.kind, spec, request.urgent)
@@ -141,6 +145,21 @@ def _grant(state: State, grant: Grant[LiveCall]) -> None:
     if lane.kind.max_workers is not None:
         pool.trim(state, lane.kind)
     cold_start_reasons.note_use(state, lane.kind, worker_id, lane.running)
+
+
+def _waiting_for(state: State, lane: Lane[LiveCall], node: NodeState) -> int:
+    """How many queued calls are likely to start on the node now, with the lane's first one."""
+    kind, waiting = lane.kind, state.queued
+    if waiting == 1:
+        return 1
+    most = min(lane.cap[1] if lane.cap else math.inf, kind.max_workers or math.inf)
+    if len(lane.calls) > most - lane.running:
+        waiting -= len(lane.calls) - int(max(1, most - lane.running))
+    # With a long queue the answer makes no difference, and a large cluster is not gone through.
+    if kind.labels or kind.needs_docker or waiting > node.info.cores * len(state.nodes):
+        return waiting
+    # Other nodes take their part only if they have nothing to do.
+    return math.ceil(waiting / max(1, sum(not each.busy for each in state.nodes)))
 
 
 def _let_stand(state: State, grant: Grant[LiveCall], claim: Claim) -> None:
@@ -220,7 +239,7 @@ def _begin_attempts(
         attempts.append(
             Attempt(
                 record.id, arguments, record.reply, record.timeout_s, record.called_by,
-                record.attempts, record.job, record.job_index,
+                record.attempts, record.job, record.job_index, grant.request.threads,
             )
         )  # fmt: skip
     if held and lane.held is not None:

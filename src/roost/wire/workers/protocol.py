@@ -26,14 +26,14 @@ WORKER_DESCRIPTORS = 6
 MAX_DATAGRAM_BYTES = 128 * 1024
 
 # Invoker to worker: (call, the arguments' encoding, the result's encoding, the number of files, the
-# timeout or 0, the attempt, the index in its job or -1, the job's id padded with zeros). The files'
-# paths follow, each ended by a zero, and then the arguments. Where those are empty, they are in the
-# first file. The other files are their first parts, and a further one has the same path with its
-# own digest at the end. A result asked for as BYTES is sent as JSON unless the function returned
-# bytes.
-CALL = struct.Struct("<qBBHdiq64s")
-# The last three of a first attempt outside any job.
-FIRST_ALONE = (1, -1, b"")
+# timeout or 0, the attempt, the index in its job or -1, the job's id padded with zeros, the threads
+# that it is granted). The files' paths follow, each ended by a zero, and then the arguments. Where
+# those are empty, they are in the first file. The other files are their first parts, and a further
+# one has the same path with its own digest at the end. A result asked for as BYTES is sent as JSON
+# unless the function returned bytes.
+CALL = struct.Struct("<qBBHdiq64sH")
+# The last four of a first attempt outside any job, on one thread.
+FIRST_ALONE = (1, -1, b"", 1)
 
 # Worker to invoker: (call, event, flags, the value's encoding, a Reading, then the lengths of the
 # value and of the note that follow). The note is a JSON view of a pickled result, or the failure.
@@ -56,6 +56,8 @@ LAST = 4
 SHARED = 8
 # The worker waits to hear whether the invoker lets the result stand.
 UNCONFIRMED = 16
+# Its use of CPU is that of the several threads that it was granted.
+WIDE = 32
 ACKNOWLEDGED, OVERRULED = b".", b"!"
 
 

@@ -238,6 +238,10 @@ class Meter:
             partial,
         )
 
+    def children_cpu_s(self) -> float:
+        """The part of the last reading's CPU time that child processes used."""
+        return self._children_cpu_s - self._start[-1]
+
     def _count(self, own: struct_rusage, look_for_children: bool) -> None:
         """Bring the totals up to date."""
         # Faults, blocks and context switches. Some sandboxes report none, ever.

@@ -24,6 +24,7 @@ from roost.worker import failures
 from roost.worker.measuring.counters import ContainerMeter, Counters
 from roost.worker.measuring.meter import install_hooks
 from roost.worker.starting.startup import enter_app, load_app, run_worker
+from roost.worker.starting.thread_pools import THREAD_VARIABLES
 
 
 def main() -> None:
@@ -127,6 +128,8 @@ def _settle(config: dict[str, Any], scratch: str) -> None:
             os.environ.setdefault(name, value)
     os.environ.update(config["variables"])
     time.tzset()
+    # The image may have its own.
+    config["sets_threads"] = any(name in os.environ for name in THREAD_VARIABLES)
     enter_app(config)
     context.relay = f"{container.LINK}/{container.RELAY}"
     with suppress(OSError):

@@ -26,7 +26,7 @@ from roost.worker.resetting.leftovers import watch_setters
 from roost.worker.resetting.temporary_files import temporary_files
 from roost.worker.retiring import note_loaded, retire
 from roost.worker.runner import Runner
-from roost.worker.starting.thread_pools import size_thread_pools
+from roost.worker.starting.thread_pools import size_thread_pools, watch_thread_settings
 
 Functions = dict[str, Function[..., Any]]
 
@@ -40,6 +40,7 @@ def enter_app(config: dict[str, Any]) -> None:
         os.environ.setdefault("__OW_API_HOST", config["relay_url"])
     context.app, context.version = config["app"], config["version"]
     sys.argv = [config["app"]]
+    watch_thread_settings(user_sets_threads=config["sets_threads"])
     os.environ.update(config["secrets"])
     app_globals.root = f"{config['root']}/"
     watch_setters()
@@ -92,7 +93,7 @@ def run_worker(
             prctl.adopt_orphans()
         if config["cgroup"]:
             _join_cgroup(config["cgroup"])
-        if config["threads"] > 1 or not config["sets_threads"]:
+        if config["threads"] > 1:
             size_thread_pools(config["threads"])
         if functions is None:
             functions = load_app(config)

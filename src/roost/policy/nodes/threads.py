@@ -1,0 +1,34 @@
+"""How many threads a call's BLAS and OpenMP get, if its function leaves that to Roost."""
+
+import math
+
+from roost.policy.nodes.admission import CPU_BOUND_CORES
+from roost.policy.nodes.state import NodeState, Request, WorkerState
+
+# What is left of a core still counts as a core, unless this much of it is taken. A thread that
+# shares its core holds up all the others, but a caller's brief bursts should not cost one.
+TAKEN_CORES = 0.75
+
+
+def granted_threads(node: NodeState, request: Request, waiting_calls: int) -> int:
+    """The node's free cores, shared among the calls that wait for it, this one included."""
+    if math.ceil(node.info.cores) < 2 * waiting_calls:
+        return 1
+    taken_cores = sum(map(_held_cores, node.busy.values())) + sum(node.foreign_used)
+    taken_cores += sum(worker.used_cores or 0.0 for worker in node.lent.values())
+    free_cores = math.ceil(node.info.cores - taken_cores - (1 - TAKEN_CORES))
+    if pin := node.pin_of(request):
+        free_cores = min(free_cores, len(pin))
+    return max(1, free_cores // waiting_calls)
+
+
+def _held_cores(worker: WorkerState) -> float:
+    """Until it is measured, a call is taken to use all its threads while it is not asleep."""
+    request = worker.request
+    if worker.used_cores is not None:
+        return request.usual_cores
+    if worker.has_children:
+        return 0.0
+    if request.usual_cores < CPU_BOUND_CORES:
+        return request.usual_cores * request.threads
+    return max(request.usual_cores, request.threads)
