@@ -153,3 +153,15 @@ def test_a_restarted_controller_takes_over_running_calls_and_cancels(machines, h
     assert output(again, child["id"]).endswith("before\nafter\n")
     node.send_signal(signal.SIGCONT)
     assert again.final(stuck)["status"] == "cancelled"
+
+
+def test_a_call_waits_for_a_node_with_a_gpu_and_runs_on_that(machines, head):
+    source = "@roost.function(gpus=64)\ndef f(): return os.environ['CUDA_VISIBLE_DEVICES']"
+    deploy_app(head, "model", f"import os\n{source}")
+    call = head.spawn("model.f")
+    assert wait_for(lambda: limits_holding(head, call)) == {"gpus"}
+    # NVML is not asked about these, so any machine can offer them.
+    devices = [f"MIG-{number}" for number in range(64)]
+    machines.join(head, "second", "--gpus", ",".join(devices))
+    record = head.final(call)
+    assert (record["result"], record["gpu"]["devices"]) == (",".join(devices), devices)

@@ -451,3 +451,14 @@ def test_calls_wait_while_the_engine_is_down(engine, user):
         engine.start()
     records = [server.final(call) for call in calls]
     assert [(each["result"], each["attempts"]) for each in records] == [(1, 1)] * 2
+
+
+def test_the_engine_is_asked_for_a_workers_gpu(engine, tap, user):
+    user.env["DOCKER_HOST"] = f"unix://{tap.path}"
+    user.env.pop("CUDA_VISIBLE_DEVICES", None)
+    server = user.serve("--sandbox", "docker", "--gpus", "0")
+    server.deploy("import roost\n@roost.function(gpus=1)\ndef f(): ...")
+    record = server.call("app.f")
+    assert len(record["gpu"]["devices"]) == 1
+    # An engine without NVIDIA's toolkit says what it was asked for.
+    assert record["status"] == "succeeded" or "[[gpu]]" in record["error"]["message"]

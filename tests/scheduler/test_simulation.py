@@ -31,6 +31,12 @@ def test_histories_keep_every_promise():
 
 
 @pytest.mark.long
+def test_histories_with_gpus_keep_every_promise():
+    failure = first_failure(range(-150, 0))
+    assert failure is None, explain(*failure)
+
+
+@pytest.mark.long
 @pytest.mark.timeout(300)
 def test_a_minute_of_histories_keeps_every_promise():
     failure = first_failure(seeds_for(60, first=QUICK_SEEDS.stop))

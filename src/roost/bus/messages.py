@@ -34,6 +34,9 @@ class WorkerSpec(Struct, frozen=True):
     obstacle: str | None = None
     # What it writes in its working directory is kept.
     is_deployed: bool = False
+    # The ids of its GPUs. A guest uses them beside the workers that wait for its call.
+    gpus: tuple[str, ...] = ()
+    is_gpu_guest: bool = False
 
 
 class Attempt(Struct, frozen=True):

@@ -45,6 +45,7 @@ from roost.invoker.decisions.components import Adviser
 from roost.invoker.decisions.compute import ComputeController
 from roost.invoker.decisions.pinning import Pinner
 from roost.invoker.decisions.profiler import Profiler
+from roost.invoker.gpus import GpuSampler, is_in_the_way
 from roost.invoker.process.zygotes import Zygotes
 from roost.invoker.values.argument_prefetch import ArgumentPrefetch, ForWorker
 from roost.invoker.values.disk import why_full
@@ -88,6 +89,7 @@ class Invoker:
         self._source = source or Zygotes(node, self.beat)
         self._profiler = Profiler(node)
         self._child_watch = ChildWatch(node, self._workers.values())
+        self._gpus = GpuSampler(node, self._workers.values(), self.beat)
         self._pinner = Pinner(node)
         self._compute = ComputeController(node, self._workers.values())
         self._adviser = Adviser(node, self._workers)
@@ -114,6 +116,7 @@ class Invoker:
         Calls that had begun end as `node_lost`, and others are returned.
         """
         self._ticker.cancel()
+        self._gpus.stop()
         self._stopped = self.leaving = True
         # Or the calls that it gives back would be sent here again.
         self.beat()
@@ -174,6 +177,8 @@ class Invoker:
             figures = self._pinner.observe(self._workers.values(), figures, fused)
             self._compute.observe(figures)
             self._adviser.observe(figures)
+        if self._gpus.latest:
+            figures = replace(figures, gpus=self._gpus.latest)
         disk_full, disk_short = why_full(self._node.scratch), self._prefetch.room.why_short()
         if disk_full or disk_short:
             figures = replace(figures, disk_full=disk_full, disk_short=disk_short)
@@ -350,10 +355,16 @@ class Invoker:
             failed = [Outcome(call, "cold", 0.0, 0.0, failure=failure) for call in calls[:1]]
             self._node.send(Progress(name, message.worker, failed, calls[1:], True, failure))
             return
+        in_the_way = [each for each in self._workers.values() if is_in_the_way(each, worker.spec)]
+        for each in in_the_way:
+            # The message that evicts it may have been overtaken, or lost.
+            if each.is_idle and not each.ending:
+                each.guarded(each.dismiss)
         self._workers[worker.id] = worker
         self._pinner.admit(worker)
         worker.assign(message.attempts)
-        if before := [each for each in self._workers.values() if _precedes(each, message)]:
+        others = self._workers.values()
+        if before := [each for each in others if each in in_the_way or _precedes(each, message)]:
             self._successors[worker] = before
         else:
             self._provide(worker)
@@ -409,6 +420,8 @@ class Invoker:
             self._provisional.save_all(for_good=True)
         with chore("invoker", f"the heartbeat of {name}"):
             busy = self.is_busy or self.leaving
+            if self._node.info.gpus:
+                self._gpus.sample()
             if busy or self._active or began_s - self._beat_at_s > IDLE_HEARTBEAT_S - 0.05:
                 self._active = busy
                 self.beat()

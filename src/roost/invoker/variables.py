@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from roost.host.packages.uv import URL_PASSWORD
+from roost.model.gpus import DEVICE_ORDER, VISIBLE_DEVICES
 from roost.model.settings.variables import Variables, decoded
 from roost.worker.starting.thread_pools import THREAD_VARIABLES
 
@@ -82,6 +83,20 @@ def container_defaults(
         and not (_is_cache(name, value) and value.startswith("/"))
         and not (name.lower() in _PROXIES - {"no_proxy"} and _is_on_loopback(value))
     }
+
+
+def gpu_variables(
+    node: Mapping[str, str], devices: tuple[str, ...], *, in_container: bool
+) -> dict[str, bytes]:
+    """What shows a worker its GPUs and no others. Nothing for a worker that was given none."""
+    if not devices:
+        return {}
+    if not any(device.isdecimal() for device in devices):
+        return {VISIBLE_DEVICES: ",".join(devices).encode()}
+    # A container has only its own devices, numbered from 0. A process must count as its node does.
+    numbers = map(str, range(len(devices))) if in_container else devices
+    order = node.get(DEVICE_ORDER, "FASTEST_FIRST")
+    return {VISIBLE_DEVICES: ",".join(numbers).encode(), DEVICE_ORDER: os.fsencode(order)}
 
 
 def sets_threads(given: Variables) -> bool:

@@ -55,6 +55,8 @@ class FunctionSpec:
     # The names of the exception classes that are retried, or None for all. Its workers decide.
     retry_on: tuple[str, ...] | None = None
     rate_limit: str | None = None
+    # Whole devices for each worker, or a fraction of one.
+    gpus: float = 0
 
 
 def image_name(version: str, variables: Iterable[str], setup_of: str | None) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from roost.model.calls import Start
+from roost.model.gpus import Gpu, GpuReport
 from roost.model.usage import Rates
 
 Sandbox = Literal["process", "docker"]
@@ -27,6 +28,7 @@ class NodeInfo:
     sandbox: Sandbox = "process"
     # The CPUs and memory nodes of each, in cpuset syntax.
     domains: tuple[tuple[str, str], ...] = ()
+    gpus: tuple[Gpu, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +65,7 @@ class NodeReport:
     disk_full: str | None = None
     # How it is too full for a call's large arguments. The node still takes other calls.
     disk_short: str | None = None
+    gpus: tuple[GpuReport, ...] = ()
 
     @property
     def disk_trouble(self) -> str | None:

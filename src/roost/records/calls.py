@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from roost.model.calls import Encoding, Failure, LogChunk, Payload, Start, Status, Timing, Transfer
+from roost.model.gpus import GpuUse
 from roost.model.nodes import Placement
 from roost.model.shares import Share
 from roost.model.split.abacus import Move
@@ -111,6 +112,8 @@ class Record(Struct, omit_defaults=True):
     is_found: bool = False
     # Its result went only to calls that have succeeded, and was never stored.
     is_intermediate: bool = False
+    # Set as it is dispatched, so that another controller knows its worker's devices.
+    gpu: GpuUse | None = None
 
     @property
     def is_final(self) -> bool:

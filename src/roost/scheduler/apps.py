@@ -2,6 +2,7 @@
 
 from roost.bus.messages import WorkerSpec
 from roost.model.apps import FunctionSpec, Version, image_name
+from roost.model.gpus import VISIBLE_DEVICES
 from roost.model.limits import MB
 from roost.model.settings.rate_limit import parse_rate_limit
 from roost.policy.nodes.state import WorkerKind
@@ -39,6 +40,9 @@ class Apps:
         """What a node needs to start a worker. A shell with secrets and variables adds those."""
         version, function = self.versions[kind.version], self.function(kind)
         hazard = version.fork_hazard if function.fork else "it has fork=False"
+        if function.gpus:
+            # CUDA does not survive a fork, and reads its devices only once.
+            hazard = "it has gpus="
         return WorkerSpec(
             version.code, "", function, kind.memory_mb, hazard, keep_alive_s=keep_alive_s,
             namespace=version.namespace, is_deployed=not version.ephemeral,
@@ -46,13 +50,14 @@ class Apps:
 
 
 def worker_kind(version: Version, spec: FunctionSpec, memory_mb: int | None) -> WorkerKind:
+    variables = (*spec.secrets, *dict(spec.env), *([VISIBLE_DEVICES] if spec.gpus else []))
     return WorkerKind(
         version.id,
         f"{version.app}.{spec.name}",
         memory_mb,
         spec.cpu_cores,
-        spec.fork and version.fork_hazard is None,
-        image_name(version.id, (*spec.secrets, *dict(spec.env)), spec.setup and spec.name),
+        spec.fork and version.fork_hazard is None and not spec.gpus,
+        image_name(version.id, variables, spec.setup and spec.name),
         spec.concurrency,
         spec.max_workers,
         spec.labels,
@@ -62,6 +67,7 @@ def worker_kind(version: Version, spec: FunctionSpec, memory_mb: int | None) -> 
         input_at=spec.input_at,
         input_bytes=spec.input_mb and spec.input_mb * MB,
         rate_limit=parse_rate_limit(spec.rate_limit) if spec.rate_limit else None,
+        gpus=spec.gpus,
     )
 
 

@@ -1,8 +1,10 @@
 """What holds of the scheduler's state between any two events. Tests check it after every step."""
 
+import math
 from collections import Counter
 from itertools import chain
 
+from roost.policy.nodes.gpus import holders
 from roost.policy.nodes.state import NodeState
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.queues import waiting_key
@@ -35,6 +37,7 @@ def check(state: State) -> None:
     slots = Counter(call.worker for call in calls if call.node is not None and call.lane)
     for node in state.nodes:
         _check_node(state, node, slots)
+        _check_gpus(node)
     assert list(state.by_name.values()) == state.nodes, "the nodes' two lists differ"
     state.rate_limits.check()
     state.whereabouts.check(state.by_name)
@@ -52,6 +55,9 @@ def _check_call(state: State, call: LiveCall) -> None:
     if call.node is not None:
         assert call.state in (RUNNING, CANCELLING), f"{name} is on a node"
         assert state.by_name.get(call.node.info.name) is call.node, f"{name} is on a lost node"
+        if (worker := call.node.workers.get(call.worker)) is not None:
+            held = worker.gpu and worker.gpu.devices
+            assert held == (record.gpu and record.gpu.devices), f"{name} names the wrong GPUs"
     else:
         assert call.state is not RUNNING, f"{name} has no node"
         is_orphan = call.state in (ORPHANED, CANCELLING) and bool(record.version)
@@ -133,3 +139,14 @@ def _check_node(state: State, node: NodeState, slots: Counter[int]) -> None:
         assert worker.calls == expected, f"{worker.id} has {worker.calls} slots, not {expected}"
         assert bool(worker.calls) != (worker.id in node.idle), f"{worker.id} is wrongly idle"
         assert worker.id in state.parents or not worker.has_children, f"{worker.id} has no children"
+
+
+def _check_gpus(node: NodeState) -> None:
+    ids = {gpu.id for gpu in node.info.gpus}
+    for worker in node.workers.values():
+        count = len(ids.intersection(worker.gpu.devices)) if worker.gpu else 0
+        assert count == math.ceil(worker.request.kind.gpus), f"{worker.id} has {count} GPUs"
+    for gpu in node.info.gpus:
+        owners = [each for each in holders(node, gpu) if each.gpu and not each.gpu.is_guest]
+        is_whole = any(each.request.kind.gpus >= 1 for each in owners)
+        assert len(owners) == 1 or not is_whole, f"the GPU {gpu.id} is given away twice"

@@ -33,6 +33,8 @@ class Profiles:
         self.by_key: dict[Key, Profile] = {}
         # By image, as last reported by any node.
         self.zygote_bytes: dict[str, int] = {}
+        # By version and function. A new version may load another model, so it starts unknown.
+        self.gpu_bytes: dict[tuple[str, str], int] = {}
         self._journal = journal
         self._rng = rng
         self._changed: set[Key] = set()
@@ -48,6 +50,8 @@ class Profiles:
         )
         request.namespace, sizes = namespace, self.zygote_bytes
         request.zygote_bytes = sizes.get(kind.image or "") or sizes.get(kind.version, 0)
+        if kind.gpus:
+            request.gpu_bytes = self.gpu_bytes.get(kind[:2])
         return request
 
     def cold_s(self, key: Key) -> float:
@@ -108,6 +112,7 @@ class Profiles:
         """Keep the sizes of only these versions'."""
         sizes = self.zygote_bytes.items()
         self.zygote_bytes = {image: b for image, b in sizes if image.partition(":")[0] in versions}
+        self.gpu_bytes = {key: b for key, b in self.gpu_bytes.items() if key[0] in versions}
 
     def forget(self, key: Key) -> None:
         self._changed.discard(key)

@@ -202,6 +202,8 @@ class State:
         self.lost: set[str] = set()
         # Set while no node takes calls, because all their disks are full.
         self.why_full: str | None = None
+        # Of any node that has ever joined.
+        self.most_gpus = 0
 
         self.profiles = Profiles(self.journal, self.rng)
         self.shares = Shares(self.nodes, self.profiles, tenants, self.effects)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
 from roost.model.errors import InvalidInput
+from roost.model.gpus import VISIBLE_DEVICES
 from roost.model.settings.options import (
     FUNCTION_OPTIONS,
     check_function_name,
@@ -80,6 +81,7 @@ def function(
     image: str | None = None,
     mounts: Sequence[str] | Mapping[str, str] = (),
     cpu_cores: int = _UNSAID_CORES,
+    gpus: float = 0,
     fork: bool = True,
     fuse: bool = True,
     slo: str | None = None,
@@ -115,6 +117,7 @@ def function(
     mounts: folders of its node, as "HOST:CONTAINER"; read-only unless ":rw" follows.
     cpu_cores: how many threads BLAS and OpenMP get. If it is not given, they get the cores that are
         free when a call starts.
+    gpus: how many GPUs each worker has to itself, or the fraction of one that it shares.
     fork: False makes each worker import the app for itself.
     fuse: False keeps its workers from being fused with those of its callers and callees.
     slo: a target for the latency of its calls and maps, such as "p99<250ms".
@@ -144,6 +147,8 @@ def function(
         settings["retry_on"] = [kind.__qualname__ for kind in retried]
     settings["secrets"] = check_secret_names(secrets)
     settings["env"] = check_env({} if env is None else env)
+    if gpus and VISIBLE_DEVICES in (*settings["secrets"], *(env or ())):
+        raise InvalidInput(f"gpus= sets {VISIBLE_DEVICES}, so leave that out of env and secrets")
     settings["utility"] = check_utility(utility)
     settings["labels"] = check_labels(labels)
     if input_at is not None:

@@ -41,6 +41,8 @@ class Settings:
     key: str | None = field(default=None, repr=False)
     nodes: int = 1
     labels: tuple[str, ...] = ()
+    # As `--gpus` takes them. None for all that are found.
+    gpus: str | None = None
     node_policy: str = "happiness"
     warmth: str = "forecast"
     keep_alive_s: float | None = None

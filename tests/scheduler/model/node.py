@@ -1,16 +1,19 @@
 """A node that answers as the invoker does. Its workers move only when they are told to `step`."""
 
+import math
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from roost.bus import messages as m
+from roost.invoker.gpus import is_in_the_way
 from roost.model.calls import PROVISIONAL_PREFIX, Failure
+from roost.model.gpus import GpuReport
 from roost.model.limits import MB
 from roost.model.nodes import NodeReport, WorkerReport
 from roost.scheduler.calls.call import LiveCall
 from scheduler.model.scenario import CALLEES
-from scheduler.model.witness import LARGE_VALUES
+from scheduler.model.witness import LARGE_VALUES, require
 
 KILLED = Failure("crash", "the worker was killed")
 NODE_STOPPED = Failure("node_lost", "its node was stopped")
@@ -44,6 +47,8 @@ class Worker:
     next_id: int = 0
     is_parting: bool = False
     is_dismissed: bool = False
+    # The workers that must leave its GPUs before it starts.
+    successor_of: list = field(default_factory=list)
 
 
 class Node:
@@ -61,7 +66,7 @@ class Node:
             WorkerReport(each.id, None, None, (each.spec.memory_mb or 20) * MB)
             for each in self.workers.values()
         ]
-        report = NodeReport(tuple(workers), disk_full=self.disk_full)
+        report = NodeReport(tuple(workers), disk_full=self.disk_full, gpus=self._gpu_reports())
         # Whether or not it had them, since the scheduler must bear a wrong table.
         dropped = tuple(part.blob for part in LARGE_VALUES[len(workers) :: 3])
         self.send(m.Heartbeat(self.info, report, self.is_stopped, dropped))
@@ -100,6 +105,8 @@ class Node:
         """Let a worker do its next thing. Returns False if it has nothing to do, or must wait."""
         if worker.ending:
             self.end(worker, worker.ending)
+        elif any(each.id in self.workers for each in worker.successor_of):
+            return False
         elif not worker.is_ready and self._world.strikes("failed_starts", 0.1):
             self.end(worker, KILLED)
         elif not worker.is_ready:
@@ -151,6 +158,30 @@ class Node:
             worker.runs = [run for run in worker.runs if run not in returned]
             self.send(m.Progress(self.name, worker.id, [], [r.attempt.call for r in returned]))
 
+    def _gpu_reports(self):
+        reports = []
+        for gpu in self.info.gpus:
+            on_it = [w for w in self.workers.values() if gpu.id in w.spec.gpus and w.is_ready]
+            # Some hold less than their fraction, and some more.
+            sizes = {
+                worker.id: 30 * MB * len(worker.spec.function.name) ** 2 // 2 for worker in on_it
+            }
+            used_bytes = sum(sizes.values())
+            reports.append(GpuReport(gpu.id, used_bytes, 0.5, tuple(sizes.items()), tuple(sizes)))
+        return tuple(reports)
+
+    def _clear_gpus(self, new):
+        given = {gpu.id for gpu in self.info.gpus}.intersection(new.spec.gpus)
+        require(len(given) == math.ceil(new.spec.function.gpus), "GPUs as asked", new.id)
+        for other in self.workers.values():
+            if other is not new and is_in_the_way(other, new.spec):
+                new.successor_of.append(other)
+                if not other.runs:
+                    self._dismiss(other)
+                known = self._world.server.view.nodes_by_name.get(self.name)
+                is_given_twice = known and {other.id, new.id} <= known.workers.keys()
+                require(other.ending or not is_given_twice, "a GPU of its own", new.id)
+
     def _save_all(self):
         for name in list(self.provisional):
             self._settle(name, is_saved=True)
@@ -189,6 +220,7 @@ class Node:
             self.beat()
         elif worker is None and message.spec is not None and not self.is_stopped:
             worker = self.workers[message.worker] = Worker(message.worker, message.spec)
+            self._clear_gpus(worker)
         is_gone = worker is None or worker.ending is not None
         if is_gone or no_room or worker.loan:
             self.send(m.Progress(self.name, message.worker, [], calls, is_gone, no_room=no_room))

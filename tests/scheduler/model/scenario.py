@@ -1,11 +1,14 @@
 """What a seed stands for: which features and faults are on, the app, the nodes and the actions.
 
 Each seed turns on only some of them, since a fault that strikes all the time hides the others.
+A negative seed is its positive twin with GPUs.
 """
 
+from dataclasses import replace
 from random import Random
 
 from roost.model.apps import Code, FunctionSpec, Version
+from roost.model.gpus import Gpu
 from roost.model.limits import MB
 from roost.model.nodes import NodeInfo
 from roost.model.usage import Usage
@@ -81,6 +84,8 @@ class Scenario:
         names = rng.choices(list(weights), list(weights.values()), k=rng.choice((20, 50, 100)))
         # The number seeds the action's own choices, so that it keeps them when others are left out.
         self.history = [(name, rng.randrange(1000)) for name in names]
+        if seed < 0:
+            self._add_gpus(rng)
 
     def settings(self, *, embedded):
         return SchedulerSettings(
@@ -106,6 +111,17 @@ class Scenario:
             learn(profile, usage := self.usage(spec), usage.cpu_s, rng)
             profile.calls = WELL_KNOWN_CALLS
         return profiles
+
+    def _add_gpus(self, rng):
+        most = rng.choice((1, 2, 3))
+        for position, info in enumerate(self.nodes):
+            size_bytes = rng.choice((None, 1000 * MB))
+            # Outside a cluster, calls fail until a node with enough has been heard.
+            count = rng.randint(0, most) if position and self.in_cluster else most
+            gpus = tuple(Gpu(f"GPU-{n}", "model", size_bytes) for n in range(count))
+            self.nodes[position] = replace(info, gpus=gpus)
+        for name, spec in self.functions.items():
+            self.functions[name] = replace(spec, gpus=rng.choice((0, 0.25, 0.5, 1, 1, most)))
 
     def _function(self, name, rng):
         def pick(trait, usual, *others):

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from roost.model.calls import PROVISIONAL_PREFIX, Part, Payload
+from roost.policy.nodes.gpus import has_stay
 
 # At the nodes' speed, from far less than a call's time to far more.
 LARGE_VALUES = [Part(f"blob-{n}", size) for n, size in enumerate((10**5, 10**7, 10**8, 10**9))]
@@ -161,7 +162,8 @@ class Witness:
             # It may wait for the busy node that holds its data.
             if lane.staying and lane.staying[0] is call and any(n.busy for n in view.nodes):
                 continue
-            if call.room_search and call.room_search.avoided(now_s).keys() >= set(free):
+            fit = {name for name in free if _has_gpus_for(view, name, call, now_s)}
+            if not fit or (call.room_search and call.room_search.avoided(now_s).keys() >= fit):
                 continue
             workers = (each for node in view.nodes for each in node.workers.values())
             alike = (each for each in workers if each.request.kind[:2] == call.kind[:2])
@@ -228,3 +230,10 @@ class Witness:
 def _result(call):
     record = call.record
     return record.status, record.failure, record.attempts, record.finished_at, call.value
+
+
+def _has_gpus_for(view, name, call, now_s):
+    node = view.nodes_by_name[name]
+    # The end of a stay is noticed with the next heartbeat.
+    is_kept = any(has_stay(worker, now_s - 2) for worker in node.workers.values())
+    return not call.kind.gpus or (len(node.info.gpus) >= call.kind.gpus and not is_kept)

@@ -9,8 +9,10 @@ from typing import Any
 from msgspec import Raw
 
 from roost.model.calls import Failure, LogChunk, Timing, format_id
+from roost.model.gpus import Gpu, GpuReport
 from roost.model.nodes import Pinned
 from roost.model.usage import Usage
+from roost.policy.nodes import gpus
 from roost.policy.nodes.admission import SILENT_AFTER_S
 from roost.policy.nodes.happiness import pinned_happiness
 from roost.policy.nodes.profile import Profile
@@ -72,6 +74,7 @@ def call_view(
         "timing": {"queue_s": queue_s, "start_s": start_s, "run_s": run_s},
         "usage": record.usage or _NO_USAGE,
         "transfer": record.transfer and record.transfer._asdict(),
+        "gpu": record.gpu and record.gpu._asdict(),
     }
 
 
@@ -110,6 +113,15 @@ def _pin_view(pin: Pinned) -> Json:
     return {"namespace": namespace, "function": function, "cpus": pin.cpus, "mems": pin.mems}
 
 
+def _gpu_view(node: NodeState, gpu: Gpu) -> Json:
+    report = next((each for each in node.report.gpus if each.id == gpu.id), GpuReport(gpu.id))
+    return gpu._asdict() | {
+        "used_bytes": report.used_bytes,
+        "busy_fraction": report.busy_fraction,
+        "taken_fraction": gpus.load(node, gpu),
+    }
+
+
 def node_happiness(node: NodeState) -> float:
     """The geometric mean of its work's."""
     each = pinned_happiness(node.jobs(), node.available_cores)
@@ -127,6 +139,7 @@ def node_load_view(node: NodeState) -> Json:
         "labels": node.info.labels,
         "cpus": node.info.cpus,
         "domains": [{"cpus": cpus, "mems": mems} for cpus, mems in node.info.domains],
+        "gpus": [_gpu_view(node, gpu) for gpu in node.info.gpus],
         "cores": node.info.cores,
         "available_cores": node.available_cores,
         "desired_cores": sum(node.demands()),
@@ -152,6 +165,7 @@ def node_view(node: NodeState) -> Json:
                 "function": worker.request.kind.function,
                 "state": "starting" if worker.starting else "busy" if worker.calls else "idle",
                 "memory_bytes": worker.memory_bytes,
+                "gpus": worker.gpu.devices if worker.gpu else (),
                 "holds_components": worker.holds_components,
                 "usage": next(
                     (s.rates for s in node.report.workers if s.worker == worker.id), None

@@ -83,7 +83,16 @@ def _print_summary(explanation: Json) -> None:
     if transfer := call.get("transfer"):
         moved, avoided = size(transfer["moved_bytes"]), size(transfer["avoided_bytes"])
         print(f"Data: {moved} moved to its node; {avoided} avoided, since the node had it")
+    if gpu := call.get("gpu"):
+        _print_gpu(gpu)
     _print_cores(explanation["cores"])
+
+
+def _print_gpu(gpu: Json) -> None:
+    held, busy = gpu["memory_bytes"], gpu["busy_fraction"]
+    memory = "its memory was not measured" if held is None else f"its worker held {size(held)}"
+    load = "" if busy is None else f"; busy {busy:.0%} of the time"
+    print(f"GPU: {', '.join(gpu['devices'])}; {memory}{load}")
 
 
 def _print_cores(cores: Json) -> None:

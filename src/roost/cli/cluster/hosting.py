@@ -11,6 +11,13 @@ from roost.server.settings import Settings
 Labels = Annotated[
     list[str] | None, Option("--label", help="A label that functions can require. May be repeated.")
 ]
+Gpus = Annotated[
+    str | None,
+    Option(
+        metavar="0,1",
+        help="The GPUs to give to functions, by number or UUID, or `none`. [default: all found]",
+    ),
+]
 Sandbox = Annotated[str, Option(help="What confines workers: process or docker.")]
 Image = Annotated[str | None, Option(help="The Docker image for functions that name none.")]
 AllowMounts = Annotated[

@@ -20,6 +20,7 @@ def node(
     ] = None,
     name: Annotated[str | None, Option(help="[default: this machine's name]")] = None,
     labels: hosting.Labels = None,
+    gpus: hosting.Gpus = None,
     addresses: Annotated[
         list[str] | None,
         Option(
@@ -59,7 +60,7 @@ def node(
 
     \b
     Example:
-      roost node --join TICKET --label gpu
+      roost node --join TICKET --label ssd
     """
     options = dict(locals())
 

@@ -31,7 +31,8 @@ def list_nodes(as_json: JsonFlag = False) -> None:
 
     DESIRED is the cores that all jobs on the node want; ROOST is what Roost itself uses, and
     OTHERS what other processes use. HAPPINESS is 1 when every job gets the CPU it wants. For
-    nodes with several domains, a second table shows which functions are pinned to each.
+    nodes with several domains, a second table shows which functions are pinned to each. Another
+    lists GPUs.
 
     \b
     Example:
@@ -49,6 +50,9 @@ def list_nodes(as_json: JsonFlag = False) -> None:
     if rows := [row for node in listing["nodes"] for row in _domain_rows(node)]:
         print()
         print_table(["NODE", "DOMAIN'S CPUS", "MEMORY NODES", "PINNED"], rows)
+    if rows := [_gpu_row(node, gpu) for node in listing["nodes"] for gpu in node.get("gpus", ())]:
+        print()
+        print_table(["NODE", "GPU", "MODEL", ">MEMORY", ">USED", ">BUSY", ">TAKEN"], rows)
     for node in listing["nodes"]:
         if node.get("obstacle"):
             print(f"{node['name']}: {node['obstacle']}")
@@ -170,6 +174,13 @@ def _domain_rows(node: dict[str, Any]) -> list[list[object]]:
         ]
         rows.append([node["name"], domain["cpus"], domain["mems"] or None, ", ".join(names)])
     return rows if len(rows) > 1 else []
+
+
+def _gpu_row(node: dict[str, Any], gpu: dict[str, Any]) -> list[object]:
+    parts = (gpu["busy_fraction"], gpu["taken_fraction"])
+    sizes = size(gpu["memory_bytes"]), size(gpu["used_bytes"])
+    percents = [None if part is None else f"{part:.0%}" for part in parts]
+    return [node["name"], gpu["id"], gpu["name"], *sizes, *percents]
 
 
 def _row(node: dict[str, Any]) -> list[object]:

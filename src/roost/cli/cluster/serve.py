@@ -22,6 +22,7 @@ def serve(
         int, Option(help="Slice this machine's cores into this many nodes; 0 for none.")
     ] = Settings.nodes,
     labels: hosting.Labels = None,
+    gpus: hosting.Gpus = None,
     sandbox: hosting.Sandbox = Settings.sandbox,
     image: hosting.Image = None,
     allow_mounts: hosting.AllowMounts = None,

@@ -39,6 +39,7 @@ class Launch(NamedTuple):
     labels: dict[str, str]
     memory_mb: int | None = None
     is_action: bool = False
+    gpus: tuple[str, ...] = ()
 
 
 class Container:
@@ -144,6 +145,10 @@ class Container:
         config = dock.config(
             launch.image_id, [*own, *launch.mounts], launch.memory_mb, launch.labels
         )
+        if launch.gpus:
+            # What `docker run --gpus device=…` sends.
+            request = {"DeviceIDs": list(launch.gpus), "Capabilities": [["gpu"]]}
+            config["HostConfig"]["DeviceRequests"] = [request]
         await self._connect(config, is_action=launch.is_action)
         await self._create_attached(config)
         self._exit = self._task(self._wait_for_engine())

@@ -28,7 +28,7 @@ from roost.invoker.docker.files import make_readable, take_file
 from roost.invoker.docker.sandbox import ActionSandbox, ContainerSandbox
 from roost.invoker.docker.workdirs import SharedWorkdirs
 from roost.invoker.process.actions import ForkedAction
-from roost.invoker.variables import container_defaults
+from roost.invoker.variables import container_defaults, gpu_variables
 from roost.invoker.workers.failures import (
     IMPORT_TIMEOUT_S,
     NODE_STOPPED,
@@ -190,12 +190,14 @@ class Containers:
 
         def job() -> tuple[dict[str, object], list[int]]:
             settings, fds = worker.fork_request()
-            return self._job("work", spec, spec.secrets, spec.env) | settings, fds
+            env = spec.env | gpu_variables(os.environ, spec.gpus, in_container=True)
+            return self._job("work", spec, spec.secrets, env) | settings, fds
 
         launch = launch._replace(
             mounts=[*launch.mounts, *own],
             memory_mb=spec.memory_mb,
             is_action=spec.code.action is not None,
+            gpus=spec.gpus,
         )
         await sandbox.container.start(launch, job)
 

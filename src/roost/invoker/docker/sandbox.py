@@ -26,6 +26,7 @@ from roost.store.blobs.files import storing
 from roost.wire.workers import container, protocol
 from roost.wire.workers.board import Board
 from roost.wire.workers.reading import Seen
+from roost.worker.linux import procfs
 from roost.worker.measuring.counters import Counters
 
 LINK_TRIES = 4
@@ -147,6 +148,11 @@ class ContainerSandbox:
 
     def oom_kills(self) -> int:
         return (self.container.counters.oom_kills() or 0) if self._is_limited else 0
+
+    def owned(self, pids: Collection[int]) -> set[int]:
+        # Engines name a container's cgroup after its id.
+        key = self.container.id.encode()
+        return {pid for pid in pids if key and key in procfs.read(f"/proc/{pid}/cgroup")}
 
     def interval(self) -> Interval | None:
         return self.profile.latest if self.profile else None

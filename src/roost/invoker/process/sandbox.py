@@ -11,7 +11,7 @@ from roost.model.limits import MB
 from roost.model.shares import Claim
 from roost.wire.workers import protocol
 from roost.wire.workers.board import Board
-from roost.worker.linux.proctree import kill_tree
+from roost.worker.linux.proctree import descendants, kill_tree
 
 
 class ProcessSandbox:
@@ -50,6 +50,9 @@ class ProcessSandbox:
 
     def oom_kills(self) -> int:
         return self._cgroup.oom_kills() if self._cgroup else 0
+
+    def owned(self, pids: Collection[int]) -> set[int]:
+        return {self._pid, *descendants(self._pid)}.intersection(pids) if self._pid else set()
 
     def interval(self) -> Interval | None:
         return None

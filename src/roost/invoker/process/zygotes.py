@@ -1,6 +1,7 @@
 """A node's zygotes: which one a new worker comes from, and when each is unloaded."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from roost.invoker.process.interpreter import Interpreter, Spare
 from roost.invoker.process.node_client import install_client, lacks_client
 from roost.invoker.process.sandbox import ProcessSandbox
 from roost.invoker.process.zygote import Recipe, Zygote
+from roost.invoker.variables import gpu_variables
 from roost.invoker.workers.failures import (
     NODE_STOPPED,
 )
@@ -164,7 +166,8 @@ class Zygotes:
     def _safe_recipe(self, spec: WorkerSpec) -> tuple[Recipe, str | None]:
         """The zygote that does the most before it forks, and why one that does more will not do."""
         function = spec.function
-        secrets, env = tuple(sorted(spec.secrets.items())), tuple(sorted(spec.env.items()))
+        own = spec.env | gpu_variables(os.environ, spec.gpus, in_container=False)
+        secrets, env = tuple(sorted(spec.secrets.items())), tuple(sorted(own.items()))
         imported = Recipe(spec.code.version, secrets, env=env)
         if hazard := spec.fork_hazard or self._hazards.get(imported):
             return imported._replace(preloads=False), hazard

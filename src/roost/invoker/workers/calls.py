@@ -54,6 +54,7 @@ class WorkerCalls:
         self.begun: list[Begun] = []
         self.outcomes: list[Outcome] = []
         self.returned: list[int] = []
+        self.has_succeeded = False
         self._node = node
         self._worker_id = worker_id
         self._sandbox = sandbox
@@ -101,6 +102,7 @@ class WorkerCalls:
         value = view = None
         if failure is None:
             view = frame.note or None
+            self.has_succeeded |= frame.event == protocol.SUCCEEDED
         elif (masked := self._redactor.failure(failure)) != failure or self._redactor.is_in(
             frame.value
         ):

@@ -54,6 +54,9 @@ class Sandbox(Protocol):
 
     def oom_kills(self) -> int: ...
 
+    def owned(self, pids: Collection[int]) -> set[int]:
+        """Those of the machine's processes that are the worker's. Any thread may ask."""
+
     def interval(self) -> Interval | None:
         """Its latest use according to a container engine."""
 

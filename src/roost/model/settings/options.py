@@ -25,6 +25,7 @@ _RANGES: dict[str, tuple[bool, float, float]] = {
     "retries": (True, 0, 100),
     "retry_backoff_s": (False, 0, 3600),
     "cpu_cores": (True, 1, 1024),
+    "gpus": (False, 0, 64),
     "min_warm": (True, 0, 4096),
     "keep_alive_s": (False, 0, 365 * 86400),
     "max_workers": (True, 1, 1_000_000),
@@ -55,6 +56,8 @@ def check_option(name: str, value: object) -> None:
     ):
         kind = "a whole number" if whole else "a number"
         raise InvalidInput(f"{name} must be {kind} from {least:,} to {most:,}, not {value!r:.60}")
+    if name == "gpus" and value > 1 and value % 1:
+        raise InvalidInput(f"gpus must be a whole number or a fraction below 1, not {value!r}")
 
 
 def checked_options(**options: Any) -> dict[str, Any]:

@@ -58,6 +58,8 @@ def why_apart(caller: FunctionSpec, callee: FunctionSpec) -> str | None:
         return "it calls itself"
     if callee.input_at not in (None, caller.input_at):
         return f"{callee.name} is placed by its input"
+    if callee.gpus:
+        return f"{callee.name} has gpus=, and no GPU is set aside for one caller"
     if callee.max_workers is not None:
         return f"{callee.name} has max_workers, so none of them is set aside"
     if callee.rate_limit is not None:

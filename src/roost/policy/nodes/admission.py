@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from roost.model.calls import Start
 from roost.model.limits import MB
+from roost.policy.nodes import gpus
 from roost.policy.nodes.eviction import free_up
 from roost.policy.nodes.state import NodeState, Request, WorkerState
 
@@ -32,6 +33,8 @@ class Room(NamedTuple):
     evict: tuple[WorkerState, ...] = ()
     # The images of zygotes that go too.
     unload: tuple[str, ...] = ()
+    # For a new worker that needs GPUs. Those that it evicts are among `evict`.
+    gpu: gpus.Assignment | None = None
 
 
 def admit(
@@ -45,7 +48,7 @@ def admit(
     if request.no_room_on and (reason := request.no_room_on.get(node.info.name)):
         return Refusal("disk_full", reason)
     kind = request.kind
-    if (node.draining or kind.labels or kind.needs_docker or kind.node) and (
+    if (node.draining or kind.labels or kind.needs_docker or kind.node or kind.gpus) and (
         refusal := unfit(node, request)
     ):
         return refusal
@@ -70,6 +73,8 @@ def admit(
         refusal = _start_cap(node, request)
         if refusal is not None:
             return refusal
+        if kind.gpus:
+            return _make_room_on_gpus(node, request, now_s)
     return _make_room(node, request, worker, now_s)
 
 
@@ -81,6 +86,9 @@ def unfit(node: NodeState, request: Request) -> Refusal | None:
         return Refusal("labels", f"lacks the label {missing[0]}")
     if request.kind.needs_docker and node.info.sandbox != "docker":
         return Refusal("sandbox", "has no Docker sandbox, which image= and mounts= need")
+    if request.kind.gpus > len(node.info.gpus):
+        wanted, count = request.kind.gpus, len(node.info.gpus)
+        return Refusal("gpus", f"has too few GPUs for gpus={wanted:g}: {count or 'none'}")
     # A parent that is still running there may have no other node for its children.
     if node.draining and not (request.nested and any(w.has_children for w in node.busy.values())):
         return Refusal("draining", "is being drained")
@@ -175,6 +183,16 @@ def _make_room(
     return Room(start, warm, evict, unload)
 
 
+def _make_room_on_gpus(node: NodeState, request: Request, now_s: float) -> Room | Refusal:
+    room = _make_room(node, request, None, now_s)
+    if isinstance(room, Refusal):
+        return room
+    if (found := gpus.assign(node, request, room.evict, now_s)) is None:
+        taken = ", ".join(f"{gpus.load(node, gpu):.0%}" for gpu in node.info.gpus)
+        return Refusal("gpu_room", f"has no room for gpus={request.kind.gpus:g}; taken: {taken}")
+    return room._replace(evict=(*room.evict, *found.evict), gpu=found)
+
+
 def _waits_in_vain(node: NodeState, request: Request) -> bool:
     """Whether components take the room. They may stay for good, so the call gets its try.
 
@@ -191,9 +209,17 @@ def _waits_in_vain(node: NodeState, request: Request) -> bool:
 
 def _would_delay(node: NodeState, request: Request, now_s: float) -> bool:
     """Backfilling: a call may pass a reservation if it should end well before the node is free."""
+    awaited = node.passing()
+    if request.kind.gpus:
+        warm = node.warm_worker(request.kind, request.urgent)
+        if warm is not None and (warm.holds_components or gpus.has_stay(warm, now_s)):
+            # It cannot be evicted yet, so holding its calls back would only leave it idle.
+            return False
+        # A worker of several calls may never fall idle unless it is given no more.
+        awaited = [each for each in awaited if each.gpu and each.request.kind.concurrency == 1]
     # A call that has outlived its expectation is taken to go on for as long again.
     remaining_s = max(
-        (abs(worker.request.run_s - (now_s - worker.since_s)) for worker in node.passing()),
+        (abs(worker.request.run_s - (now_s - worker.since_s)) for worker in awaited),
         default=0.0,
     )
     return 2 * request.run_s > remaining_s

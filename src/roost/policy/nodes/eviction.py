@@ -15,12 +15,17 @@ class Freed(NamedTuple):
 
 
 def worth(node: NodeState, worker: WorkerState, now_s: float) -> float:
-    """Chance of use × start time / size. Without a forecast, the chance falls with idle time."""
+    """Chance of use × start time / size."""
+    return saving_s(node, worker, now_s) / max(MB, worker.memory_bytes)
+
+
+def saving_s(node: NodeState, worker: WorkerState, now_s: float) -> float:
+    """Chance of use × start time. Without a forecast, the chance falls with idle time."""
     chance, request = worker.chance, worker.request
     if chance is None:
         chance = 60 / (60 + max(0.0, now_s - worker.since_s))
     start_s = request.fork_s if node.has_loaded(request.kind) else request.cold_s
-    return chance * start_s / max(MB, worker.memory_bytes)
+    return chance * start_s
 
 
 def free_up(

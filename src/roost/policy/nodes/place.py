@@ -24,7 +24,11 @@ SHORTLISTED_HOLDERS = 8
 FIRST_TRIED_WARM = 2
 SHORTLIST_ABOVE_NODES = SHORTLISTED_WARM + SHORTLISTED_LOADED + SHORTLISTED_ANY
 # These rule a node out, and so say less about a wait than the limits of the nodes that remain.
-_RULED_OUT = frozenset({None, "anchor", "labels", "sandbox", "draining", "silent", "disk_full"})
+_RULED_OUT = frozenset(
+    {None, "anchor", "labels", "sandbox", "gpus", "draining", "silent", "disk_full"}
+)
+# After a node's name, it makes the key of a reservation that holds back only calls with GPUs.
+GPUS_ONLY = "/gpus"
 
 
 class Decision(NamedTuple):
@@ -57,6 +61,8 @@ def place(
     for position, node in enumerate(nodes):
         name = node.info.name
         reserved_for = reservations.get(name) if reservations else None
+        if reservations and request.kind.gpus:
+            reserved_for = reserved_for or reservations.get(name + GPUS_ONLY)
         room = admit(node, request, now_s, gate_cpu=policy.gates_cpu, reserved_for=reserved_for)
         if isinstance(room, Refusal):
             candidates.append(Candidate(name, None, None, None, room.limit, room.reason))
@@ -78,6 +84,9 @@ def place(
         )
     if len(candidates) > MAX_KEPT_CANDIDATES:
         winner = nodes[chosen[0]].info.name if chosen else None
+        if request.kind.gpus:
+            # The few nodes that have GPUs must not be crowded out by those that have none.
+            candidates.sort(key=lambda c: c.limit == "gpus")
         candidates.sort(key=lambda c: (c.node != winner, c.score is None, -(c.score or 0.0)))
         del candidates[MAX_KEPT_CANDIDATES:]
     placement = Placement(

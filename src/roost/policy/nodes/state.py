@@ -44,6 +44,7 @@ class WorkerKind(NamedTuple):
     rate_limit: RateLimit | None = None
     # Each of its calls is granted threads by the cores that are free.
     follows_free_cores: bool = False
+    gpus: float = 0
 
 
 class Value(NamedTuple):
@@ -89,11 +90,33 @@ class Request:
     values: Sequence[Value] = ()
     # Those that it is granted, once it has a node.
     threads: int = 1
+    # The most memory that a worker of its function has held on a GPU, if one has been measured.
+    gpu_bytes: int | None = None
+    # The workers that hold GPUs while they wait for calls that need GPUs.
+    gpu_hosts: frozenset[int] = frozenset()
 
     @property
     def assumed_cores(self) -> float:
         """p* for this one decision. Exploring changes neither the profile nor the node's load."""
         return float(self.kind.cpu_cores) if self.explore else self.cpu_cores
+
+
+@dataclass(slots=True)
+class GpuHold:
+    """A worker's devices, and its memory on all of them together."""
+
+    devices: tuple[str, ...]
+    since_s: float
+    # It shares them with workers that would otherwise have them to themselves.
+    is_guest: bool = False
+    memory_bytes: int | None = None
+    peak_bytes: int | None = None
+    # It has been measured after a call, and so with what it loads.
+    is_loaded: bool = False
+    # Since it last fell idle: its most memory, and the sum and count of its devices' busy parts.
+    call_bytes: int | None = None
+    busy_sum: float = 0.0
+    busy_samples: int = 0
 
 
 @dataclass(slots=True)
@@ -119,6 +142,7 @@ class WorkerState:
     chance: float | None = None
     # Components that it has made would end with it, so it is not unloaded.
     holds_components: bool = False
+    gpu: GpuHold | None = None
 
     @property
     def stays(self) -> bool:

@@ -20,7 +20,7 @@ from typing import Generic, NamedTuple, TypeVar
 from roost.model.nodes import Candidate, Placement
 from roost.policy.nodes.admission import Room
 from roost.policy.nodes.near_data import NearData
-from roost.policy.nodes.place import Decision, place
+from roost.policy.nodes.place import GPUS_ONLY, Decision, place
 from roost.policy.nodes.scoring import Policy
 from roost.policy.nodes.state import NodeState, Request, Value, WorkerKind, workers_of
 from roost.policy.shares.deadlines import queue_key
@@ -237,6 +237,8 @@ def _reserve(
     names = [(node.info.memory_bytes, node.info.name) for node in nodes if node.info.name in full]
     if names:
         reservations.setdefault(max(names)[1], request.kind.function)
+    elif taken := [each.node for each in held.candidates if each.limit == "gpu_room"]:
+        reservations.setdefault(min(taken) + GPUS_ONLY, request.kind.function)
 
 
 def _may_start(nodes: Sequence[NodeState], request: Request) -> bool:

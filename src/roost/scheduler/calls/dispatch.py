@@ -19,7 +19,7 @@ from roost.scheduler.calls.states import RUNNING
 from roost.scheduler.effects import Send
 from roost.scheduler.events import SendFailed
 from roost.scheduler.state import StandingGrant, State
-from roost.scheduler.workers import cold_start_reasons, pool, prewarm
+from roost.scheduler.workers import cold_start_reasons, gpus, pool, prewarm
 
 # About what the path of an argument's file takes in a worker's inbox.
 PATH_BYTES = 256
@@ -76,6 +76,8 @@ def _predict(state: State, lane: Lane[LiveCall]) -> Request | None:
     request = state.profiles.predict(namespace, lane.kind, state.now_s, nested=lane.depth > 0)
     if lane.kind.rate_limit and _is_at_rate_limit(state, namespace, lane, request):
         return None
+    if lane.kind.gpus and lane.depth:
+        request.gpu_hosts = gpus.hosts(state)
     if (search := lane.calls[0].room_search) is not None:
         request.no_room_on = search.avoided(state.now_s)
     # Outside a cluster, all nodes read large values from the controller's own folder.
@@ -190,6 +192,9 @@ def _send(
     worker_id = room.worker.id if room.worker else state.take_ids()
     worker = node.occupy(worker_id, request, len(calls), state.now_s)
     worker.single_use |= spec is not None and spec.keep_alive_s == 0
+    if lane.kind.gpus:
+        spec = spec and gpus.give(state, worker, room, spec)
+        gpus.note_dispatch(worker, calls)
     dispatch_id = 0 if node.life is None else state.take_ids()
     attempts, stored_first = _begin_attempts(state, grant, calls, worker_id, dispatch_id)
     victims = tuple([victim.id for victim in room.evict]) if room.evict else ()

@@ -211,7 +211,7 @@ def _cancel_children(state: State, call: LiveCall) -> None:
 def _requeue(state: State, call: LiveCall, *, first: bool) -> None:
     record = call.record
     record.started_at = record.node = record.placement = record.warmth_reason = None
-    record.pin, record.fused_into, record.fused_callees = None, None, ()
+    record.pin, record.gpu, record.fused_into, record.fused_callees = None, None, None, ()
     if record.cancelling:
         finalize(state, call, "cancelled")
     else:

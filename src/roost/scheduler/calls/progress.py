@@ -8,7 +8,7 @@ from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.room_search import FIRST_REST_S, PATIENCE_S, RoomSearch
 from roost.scheduler.calls.states import CANCELLING, RUNNING
 from roost.scheduler.state import State
-from roost.scheduler.workers import fusion, prewarm
+from roost.scheduler.workers import fusion, gpus, prewarm
 
 
 def on_progress(state: State, message: Progress) -> None:
@@ -87,6 +87,8 @@ def _end_attempt(
         transfers.note_outcome(state.whereabouts, call, outcome)
     if call.kind.rate_limit:
         state.rate_limits.settle(call, state.now_s - (outcome.run_s or 0.0), state.now)
+    if record.gpu is not None:
+        gpus.note_outcome(call)
     queues.release(state, call)
     if record.started_at is not None:
         record.started_at += outcome.delay_s

@@ -11,6 +11,7 @@ from roost.scheduler.calls.call import LiveCall, Reservation
 from roost.scheduler.calls.states import CANCELLING, COMMITTING, ORPHANED, PARKED, RUNNING
 from roost.scheduler.events import Recover, ResumeJob
 from roost.scheduler.state import State
+from roost.scheduler.workers import gpus
 
 _SERVER_STOPPED = Failure("node_lost", "the server stopped while it was running")
 # Nodes may yet report fused calls with ids past the last stored one. The clock is normally far
@@ -129,5 +130,7 @@ def _take_over(state: State, call: LiveCall, node: NodeState) -> None:
     # Which secrets its worker has is not known, so that takes no further call.
     node.occupy(call.worker, request, 1, now_s).outdated = True
     node.started(call.worker)
+    if record.gpu is not None:
+        gpus.take_over(state, node, node.workers[call.worker], record.gpu.devices)
     if call.children:
         queues.note_children(state, call, waiting=True)

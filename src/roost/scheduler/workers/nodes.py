@@ -1,15 +1,16 @@
 """Nodes as they come, report, come back, drain and go."""
 
 from roost.bus.messages import Cancel, Heartbeat, Hello, Left, Ready, Sync
+from roost.model.calls import Failure
 from roost.model.limits import MAX_FUNCTIONS_PER_APP
 from roost.model.nodes import NodeInfo, NodeReport, WorkerReport
 from roost.policy.nodes.state import NodeState, WorkerState
-from roost.scheduler.calls import lifecycle, provisional, recovery
+from roost.scheduler.calls import lifecycle, provisional, queues, recovery
 from roost.scheduler.calls.states import CANCELLING
 from roost.scheduler.effects import Disconnect, NodeLost, Send
 from roost.scheduler.events import DrainNode, FindSource, Imported, Key
 from roost.scheduler.state import State
-from roost.scheduler.workers import component_keepalive, fusion, pool, prewarm
+from roost.scheduler.workers import component_keepalive, fusion, gpus, pool, prewarm
 from roost.wire.cluster.peers import PeerPort
 
 # In the controller's one-second ticks, not by the clock: if the controller itself was paused, as
@@ -64,6 +65,8 @@ def on_heartbeat(state: State, message: Heartbeat) -> None:
     if state.rate_limits.sent:
         state.rate_limits.observe(node, report, state.now)
         state.may_place = True
+    if node.info.gpus:
+        gpus.observe(state, node)
     if report.disk_full or state.why_full:
         _note_disks(state)
     if now_s - state.tried_s > len(state.nodes) * RECONSIDER_S_PER_NODE:
@@ -118,6 +121,22 @@ def tend(state: State) -> None:
         if node.draining:
             pool.empty(state, node)
         pool.relieve(state, node)
+    _refuse_impossible(state)
+
+
+def _refuse_impossible(state: State) -> None:
+    """Fail the calls that want more GPUs than any node has, unless such a node may yet join."""
+    most = max((len(node.info.gpus) for node in state.nodes), default=0)
+    for lane in [each for each in state.turns.lanes.values() if each.kind.gpus > most]:
+        function, wanted = lane.kind.function, lane.kind.gpus
+        if state.in_cluster and lane.calls:
+            state.log_rationed("warning", "too_few_gpus", function=function, gpus=wanted)
+        elif state.nodes and wanted > state.most_gpus:
+            has = f"more than {state.most_gpus}" if state.most_gpus else "a GPU"
+            why = f"{function} has gpus={wanted:g}, but no node has {has}; see `roost nodes`"
+            while lane.calls:
+                queues.withdraw(state, call := lane.calls[0])
+                lifecycle.close(state, call, None, Failure("crash", f"it was not started: {why}"))
 
 
 def lose_silent(state: State) -> None:
@@ -133,6 +152,7 @@ def _add(state: State, info: NodeInfo) -> NodeState:
     if (node := state.by_name.get(info.name)) is None:
         node = state.by_name[info.name] = NodeState(info)
         state.nodes.append(node)
+        state.most_gpus = max(state.most_gpus, len(info.gpus))
         state.log("info", "node_joined", node=info.name, cores=info.cores, sandbox=info.sandbox)
     state.silent_ticks[info.name] = 0
     return node

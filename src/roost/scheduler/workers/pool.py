@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from roost.bus.messages import Evict, Outdate, Release, Unload, WorkerSpec
 from roost.model.apps import FunctionSpec, Version
+from roost.policy.nodes import gpus
 from roost.policy.nodes.admission import Room
 from roost.policy.nodes.eviction import free_up
 from roost.policy.nodes.state import NodeState, WorkerKind, WorkerState, workers_of
@@ -53,6 +54,10 @@ def trim(state: State, kind: WorkerKind) -> None:
 
 def relieve(state: State, node: NodeState) -> None:
     """Unload what is worth least from a node that turns out to hold more than it may."""
+    for gpu in node.info.gpus:
+        for worker in gpus.surplus(node, gpu, state.now_s):
+            _count_eviction(state, node, worker)
+            evict(state, node, worker)
     if node.free_bytes >= 0 or not node.workers:
         return
     # Whatever it was last used for stays, even if that alone is too much.

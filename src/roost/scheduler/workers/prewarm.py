@@ -14,7 +14,7 @@ from roost.scheduler.apps import worker_kind
 from roost.scheduler.effects import Answer
 from roost.scheduler.events import WarmVersion
 from roost.scheduler.state import Prewarm, Rollout, State
-from roost.scheduler.workers import pool
+from roost.scheduler.workers import gpus, pool
 
 # After a start has failed, `min_warm` leaves the function alone for this long.
 RETRY_AFTER_S = 10.0
@@ -53,7 +53,8 @@ def start_ahead(
     """Start a worker for a call that is expected, if there is room to spare."""
     if kind in state.prewarm_failed_s or (found := _spare_room(state, kind, among)) is None:
         return None
-    return found[0], _launch(state, *found, Room("cold"), pinned=False)
+    node, request, room = found
+    return node, _launch(state, node, request, Room("cold", gpu=room.gpu), pinned=False)
 
 
 def preload(state: State, version: Version, spec: FunctionSpec) -> bool:
@@ -63,7 +64,7 @@ def preload(state: State, version: Version, spec: FunctionSpec) -> bool:
         return True
     if (found := _spare_room(state, kind)) is None:
         return False
-    node, request = found
+    node, request, _ = found
     if (worker_spec := pool.worker_spec(state, kind)).obstacle is not None:
         return False
     if node.has_zygotes:
@@ -116,7 +117,9 @@ def _roll_out(state: State, rollout: Rollout) -> None:
         return
     wanted, rollout.wanted = rollout.wanted, []
     for spec, pinned in wanted:
-        if (found := _place(state, worker_kind(version, spec, spec.memory_mb))) is None:
+        found = _place(state, worker_kind(version, spec, spec.memory_mb))
+        # Workers give up their GPUs one at a time, so that the others go on serving.
+        if found is None or (rollout.starting and _takes_gpu(found[2])):
             rollout.wanted.append((spec, pinned))
         else:
             state.prewarms[_launch(state, *found, pinned=pinned).id].rollout = rollout
@@ -159,7 +162,7 @@ def _keep_minimum(state: State, version: Version, spec: FunctionSpec) -> None:
 
 def _spare_room(
     state: State, kind: WorkerKind, among: list[NodeState] | None = None
-) -> tuple[NodeState, Request] | None:
+) -> tuple[NodeState, Request, Room] | None:
     request = _predict(state, kind)
     # Full nodes are left out first. What finds no room is tried again every second, and placing
     # it would work out on each of them what to evict.
@@ -167,7 +170,12 @@ def _spare_room(
     calm = (node for node in among or state.nodes if node.evicted_at_s < since_s)
     nodes = [node for node in calm if _has_spare_room(node, request)]
     found = _choose(state, request, nodes) if nodes else None
-    return None if found is None else found[:2]
+    return None if found is None or _takes_gpu(found[2]) else found
+
+
+def _takes_gpu(room: Room) -> bool:
+    """Whether it is on a GPU that another worker must leave."""
+    return room.gpu is not None and any(victim.gpu for victim in room.evict)
 
 
 def _has_spare_room(node: NodeState, request: Request) -> bool:
@@ -207,6 +215,8 @@ def _launch(
     # It counts as full until it is ready, so that no call waits on it that need not.
     worker = node.occupy(state.take_ids(), request, kind.concurrency, state.now_s)
     worker.pinned, worker.single_use = pinned, spec.keep_alive_s == 0
+    if kind.gpus:
+        spec = gpus.give(state, worker, room, spec)
     _count(state, "worker", node, kind)
     state.prewarms[worker.id] = Prewarm(node, kind, how, state.now_s)
     state.send(node, Dispatch(worker.id, [], spec, victims, room.unload))

@@ -1,5 +1,6 @@
 """Slices this machine into nodes, and starts their invokers."""
 
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,6 +12,8 @@ from roost.formats.topologies import read_topology
 from roost.host.cgroups.manager import Cgroups, total_memory_bytes
 from roost.host.cgroups.quota import cpu_limit_cores
 from roost.host.environments import Environments
+from roost.host.gpus.choice import choose_gpus
+from roost.host.gpus.nvml import find_gpus
 from roost.host.machine import allowed_cpus
 from roost.host.steering import allowed_mems
 from roost.host.topology import this_machine
@@ -47,6 +50,7 @@ def slice_machine(settings: Settings, cgroups: Cgroups) -> list[NodeInfo]:
     cpus, topology = allowed_cpus(), machine_topology(settings.topology)
     quota_share = min(1.0, (cpu_limit_cores() or len(cpus)) / len(cpus))
     nodes = []
+    gpus = choose_gpus(find_gpus, settings.gpus, os.environ) if settings.nodes else ()
     limits_by = f"cgroup v{cgroups.version('memory')}" if cgroups.limits_memory else "/proc"
     for index, own in enumerate(slice_cpus(topology, settings.nodes)):
         fair_bytes = int(total_memory_bytes() * WORKER_MEMORY_FRACTION * len(own) / len(cpus))
@@ -66,6 +70,7 @@ def slice_machine(settings: Settings, cgroups: Cgroups) -> list[NodeInfo]:
                     (format_cpuset(domain.cpus), format_cpuset(domain.mems))
                     for domain in topology.within(own).domains
                 ),
+                gpus=gpus[index :: settings.nodes],
             )
         )
     return nodes

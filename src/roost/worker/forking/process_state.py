@@ -48,6 +48,20 @@ def native_threads() -> str | None:
     return _running(count, "native thread", "native threads")
 
 
+def has_started_cuda() -> bool:
+    """Until `cuInit` has been called, the driver's other functions only return an error."""
+    if b"/libcuda.so" not in procfs.read("/proc/self/maps"):
+        return False
+    import ctypes
+
+    for path in procfs.mapped_files():
+        if os.path.basename(path).startswith("libcuda.so"):
+            with suppress(OSError, AttributeError):
+                if ctypes.CDLL(path).cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0:
+                    return True
+    return False
+
+
 def timers_and_signals() -> str | None:
     timers = (ITIMER_REAL, ITIMER_VIRTUAL, ITIMER_PROF)
     if any(getitimer(each)[0] for each in timers) or procfs.read("/proc/self/timers"):

@@ -115,6 +115,8 @@ class ImportWatch:
     def _find_hazard(
         self, setup: Callable[..., object] | None, teardowns: Sequence[object]
     ) -> str | None:
+        if process_state.has_started_cuda():
+            return "started CUDA, which does not work in a fork"
         if left := process_state.child_processes() or process_state.python_threads():
             return f"left {left}"
         heap = Heap(gc.get_objects())
