@@ -56,6 +56,12 @@ HISTORIES = {
         "call:288 series:777 reconnect:268 series:724 crash:200 jump_clock:405",
         ("    state.last_id += _UNSTORED_IDS\n", ""),
     ),
+    "a result was dropped though a restart had failed a call that took it": (
+        27985,
+        "pipeline:301 flow:683 map:168 flow:312 wait:18 turn:209 flow:215 flow:898 power_cut:749 "
+        "spawn:288",
+        ("if call.state is COMMITTING and call.links is not None:", "if False:"),
+    ),
 }
 
 

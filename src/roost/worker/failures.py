@@ -18,7 +18,7 @@ _ACTIONS_FOLDER = f"{PACKAGE_FOLDER}worker/actions/"
 # What is raised in these with no frame of the app's is still the app's: arguments that do not fit
 # its function, a pickle of a class that it lacks, a function that it did not define.
 _ACTING_FOR_THE_APP = {"_call", "_run_task", "set_up", "_find_function"}
-_UNPICKLING = {"_unpickle_arguments", "loads_plain"}
+_UNPICKLING = {"_unpickle", "loads_plain"}
 # Shorter ones are not masked.
 _MIN_SECRET_CHARS = 4
 

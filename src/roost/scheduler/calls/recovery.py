@@ -61,8 +61,9 @@ def recover(state: State, event: Recover) -> None:
                 state.parked.setdefault(record.job, []).append(call)
     for call in state.calls.values():
         # One that began with a provisional input needs it again if it is retried.
-        if call.state < COMMITTING:
-            links.join(state, call)
+        links.join(state, call)
+        if call.state is COMMITTING and call.links is not None:
+            links.leave(state, call)
     state.last_id += _UNSTORED_IDS
 
 
