@@ -193,21 +193,18 @@ def test_a_full_store_deletes_dropped_intermediates_and_keeps_what_is_held(user)
         held, read = roost.put(table), app.make.spawn(-1)
         peeked, reused = app.make.spawn(-3).ref, app.make.spawn(-4)
         held.get(), read.result(), peeked.get(), reused.result(), app.total.remote(reused.ref)
-        early = app.make.spawn(-2)
+        early, read_path = app.make.spawn(-2), f"/v1/calls/{read.id}"
         early.result()
         waiting = app.total.spawn(app.gated.spawn(os.path.abspath("gate"), 0, 1).ref, early.ref)
-        # Five times what the store holds.
-        for number in range(32):
+        # At least five times what the store holds. What has just been read is spared.
+        for number in itertools.count():
+            if number > 32 and isinstance(raised(lambda: get(read_path) / 0), roost.NotFound):
+                break
             doubled = app.double.spawn(roost.put(np.full(500_000, number + 0.1)))
             # It is stored, since it is waited for, but not read.
             get(f"/v1/calls/{doubled.id}", wait=60)
             assert round(app.total.remote(doubled.ref)) == number * 1_000_000 + 100_000
-        deadline_s = time.monotonic() + 30
-        while not isinstance(
-            error := raised(lambda: (roost.Ref(read.id).get(), 1 / 0)), roost.NotFound
-        ):
-            assert time.monotonic() < deadline_s
-        for each in (error, raised(app.double.remote, read.ref)):
+        for each in (raised(read.ref.get), raised(app.double.remote, read.ref)):
             assert f"the reference {read.id} has expired" in str(each)
         open("gate", "w").close()
         assert waiting.result() == -1_000_000 and (held.get() == table).all()
