@@ -100,7 +100,7 @@ def dumps_within(value: object, most_bytes: int) -> bytes:
 
 
 def dumps_atom(value: object) -> bytes:
-    """What `dumps` gives, but sooner, for a small value that holds no other object."""
+    """What `dumps` gives, but sooner, for a small value of built-in types alone."""
     return HEADER + pickle.dumps(value, 5) + STAMP
 
 

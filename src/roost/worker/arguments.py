@@ -8,7 +8,7 @@ from pickle import UnpicklingError
 from typing import Any
 
 from roost.model.calls import Payload
-from roost.wire import inputs, large_values
+from roost.wire import inputs, large_values, values
 from roost.wire.plain import loads_plain
 from roost.wire.values import Buffer
 from roost.wire.workers.protocol import JSON, PICKLE, PLAIN
@@ -41,6 +41,9 @@ def decode_arguments(encoding: int, data: bytes, files: int = 0) -> Arguments:
 
 
 def _unpickle(inline: bytes, paths: list[bytes]) -> Arguments:
+    if not paths and inline.startswith(values.HEADER):
+        # A small call's, which has neither parts nor inputs.
+        return values.unpickle(inline, len(values.HEADER))  # type: ignore[no-any-return]
     # All of a call's files have the same beginning, and end with their blob's digest.
     prefix = paths[0][:-_DIGEST_CHARS] if paths else b""
     data: Buffer = inline or large_values.read(paths.pop(0))

@@ -87,6 +87,12 @@ class Encoder:
     def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         if self._target.json_only:
             return _encode_plain(self._target, args, kwargs)
+        is_alone = not (kwargs or self._known or self._target.bound)
+        # A pickler that can stop at a large value takes longer to make than numbers do to pickle.
+        if is_alone and SCALARS.issuperset(map(type, args)):
+            data = values.dumps_atom((args, kwargs))
+            if len(data) <= INLINE_ARGUMENT_BYTES:
+                return data
         if context.ref_type is None:
             return self._pickle(args, kwargs)
         found = {id(each): self._find_refs(each) for each in (*args, *kwargs.values())}
