@@ -63,10 +63,9 @@ class Sources:
 
         def rank(name: str) -> tuple[float, int]:
             cost_bytes = (1 + tree[name].times_chosen) * value.size_bytes + hops[name] * HOP_BYTES
+            cost_s = cost_bytes / self._nodes[name].info.net_bytes_per_s
             # Holders of many values take turns.
-            return cost_bytes / self._nodes[name].info.net_bytes_per_s, self._last_choice.get(
-                name, 0
-            )
+            return cost_s, self._last_choice.get(name, 0)
 
         usable = (name for name in hops if name in self.ports and name not in shunned)
         if (source := min(usable, key=rank, default=None)) is not None:

@@ -31,7 +31,6 @@ T = TypeVar("T")
 
 MAX_SMALL_BODY_BYTES = MB
 MAX_WAIT_S = 3600.0
-# Archives come this way too, and one of incompressible files is a little larger than they are.
 
 _STATUS = {error: status for status, error in ERRORS_BY_STATUS.items()} | {UnsupportedEncoding: 415}
 _CODES = {

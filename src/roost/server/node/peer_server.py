@@ -58,10 +58,8 @@ class PeerServer:
         take_as_node(request)
         if request.method != "GET" or not (wanted := wanted_span(request)):
             raise InvalidInput("a node answers only GET with a Range")
-        pace, wanted = (
-            self._downloads.renew(asker, Downloads).pace(request),
-            wanted[:MOST_REPLY_BYTES],
-        )
+        pace = self._downloads.renew(asker, Downloads).pace(request)
+        wanted = wanted[:MOST_REPLY_BYTES]
         if (fetch := self._port.peer_fetches.get(digest)) is not None:
             if (flow := request.headers.get(FLOW_HEADER)) is not None:
                 # Or an urgent call there would wait behind a best-effort fetch here.
