@@ -462,3 +462,22 @@ def test_the_engine_is_asked_for_a_workers_gpu(engine, tap, user):
     assert len(record["gpu"]["devices"]) == 1
     # An engine without NVIDIA's toolkit says what it was asked for.
     assert record["status"] == "succeeded" or "[[gpu]]" in record["error"]["message"]
+
+
+def test_containers_that_outgrow_their_node_are_paused(engine, tap, user):
+    user.env["DOCKER_HOST"] = f"unix://{tap.path}"
+    server = user.serve("--sandbox", "docker", "--memory-mb", 600)
+    server.deploy("""
+        import time, roost
+
+        @roost.function
+        def grow():
+            held = []
+            for _ in range(100):
+                held.append(b"x" * (4 << 20))
+                time.sleep(0.03)
+            return len(held)
+    """)
+    records = [server.final(call) for call in [server.spawn("app.grow") for _ in range(2)]]
+    assert [each["result"] for each in records] == [100, 100]
+    assert max(each["paused_s"] for each in records) > 0

@@ -52,6 +52,10 @@ class Attempt(Struct, frozen=True):
     job_index: int | None = None
     # For BLAS and OpenMP, unless its function or its user fixes their number.
     threads: int = 1
+    # The memory that its node has been charged for it, or 0 for a fused call.
+    charged_bytes: int = 0
+    # For a nested call: the workers on its node that were waiting for calls when it was sent.
+    parents: tuple[int, ...] = ()
 
 
 class Begun(Struct, frozen=True):
@@ -94,6 +98,8 @@ class Outcome(Struct, frozen=True):
     transfer: Transfer | None = None
     # The name under which its result was provisional, if it was.
     provisional: str | None = None
+    # For lack of memory. The other times leave it out.
+    paused_s: float = 0.0
 
 
 class Load(Message, frozen=True):

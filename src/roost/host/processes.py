@@ -40,7 +40,7 @@ class WorkerProbe:
         self._statm_fd = procfs.keep(f"/proc/{pid}/statm")
         self._inheritance = Inheritance(pid)
         self._descendant_memory = DescendantMemory()
-        self._not_private_bytes = 0
+        self._not_private_bytes = self._inherited_bytes = self._below_bytes = 0
         self._waits, self._child_waits = Waits(), Waits()
         self._watch = CallWatch(0.0, self._waits, self._child_waits)
         self._has_had_children = False
@@ -95,6 +95,7 @@ class WorkerProbe:
             if self._has_had_children or procfs.read(f"/proc/{pid}/task/{pid}/children"):
                 below = descendants(pid)
                 self._wait_s(below, call_id)
+                self._below_bytes = 0
                 self._note_look([pid, *below], (self._private_bytes(below) or 0) if below else 0)
             else:
                 self._watch.note(time.monotonic(), stat.state == "R")
@@ -109,6 +110,15 @@ class WorkerProbe:
         """The tree's memory now, less what it shares with the zygote. None if it is gone."""
         with self._lock:
             return self._private_bytes(descendants(self._pid))
+
+    def rough_bytes(self) -> int:
+        """`private_bytes` for one cheap read: what is shared, and descendants, as last seen."""
+        with self._lock:
+            if not (statm := procfs.reread(self._statm_fd)):
+                return 0
+            if self._inheritance.inherited_bytes is None:
+                return self._private_bytes(descendants(self._pid)) or 0
+            return max(0, parse_statm(statm)[0] - self._inherited_bytes) + self._below_bytes
 
     def peak_bytes(self) -> int | None:
         """The most private memory since the latest call began, or None if that is unknown.
@@ -196,8 +206,9 @@ class WorkerProbe:
         if (claimed_bytes := self._board.inherited_bytes()) is not None:
             inherited_bytes = min(inherited_bytes, claimed_bytes)
         self._not_private_bytes = file_bytes + inherited_bytes
-        total_bytes = max(anonymous_bytes - inherited_bytes, 0)
-        total_bytes += self._descendant_memory.private_bytes(below)
+        self._inherited_bytes = inherited_bytes
+        self._below_bytes = self._descendant_memory.private_bytes(below)
+        total_bytes = max(anonymous_bytes - inherited_bytes, 0) + self._below_bytes
         polled_id, polled_bytes = self._polled_peak_bytes
         if polled_id != call_id or total_bytes > polled_bytes:
             self._polled_peak_bytes = (call_id, total_bytes)

@@ -40,9 +40,10 @@ from roost.bus.messages import (
 )
 from roost.bus.supervision import chore, report, reported
 from roost.invoker.context import NodeContext
-from roost.invoker.decisions.child_watch import ChildWatch
 from roost.invoker.decisions.components import Adviser
 from roost.invoker.decisions.compute import ComputeController
+from roost.invoker.decisions.lookout import Lookout
+from roost.invoker.decisions.memory_guard import MemoryGuard
 from roost.invoker.decisions.pinning import Pinner
 from roost.invoker.decisions.profiler import Profiler
 from roost.invoker.gpus import GpuSampler, is_in_the_way
@@ -88,7 +89,9 @@ class Invoker:
         self._spoiled: deque[Worker] = deque(maxlen=16)
         self._source = source or Zygotes(node, self.beat)
         self._profiler = Profiler(node)
-        self._child_watch = ChildWatch(node, self._workers.values())
+        workers = self._workers.values()
+        self._memory = MemoryGuard(node, workers, self._source.loaded_bytes, self.beat)
+        self._lookout = Lookout(node, workers, self._memory)
         self._gpus = GpuSampler(node, self._workers.values(), self.beat)
         self._pinner = Pinner(node)
         self._compute = ComputeController(node, self._workers.values())
@@ -166,6 +169,7 @@ class Invoker:
         figures = NodeReport(obstacle=self._source.obstacle)
         with chore("invoker", f"measuring {self._node.info.name}"):
             figures = self._profiler.report(self._workers.values(), self._source)
+            figures = self._memory.observe(figures)
             fused = [
                 (worker, callee.worker)
                 for worker in self._workers.values()
@@ -328,8 +332,8 @@ class Invoker:
         else:
             worker.assign(message.attempts)
             self._compute.claim(worker, message.claim)
-        if not self._child_watch.is_on:
-            self._child_watch.start()
+        if not self._lookout.is_on:
+            self._lookout.start()
 
     def _refuse(self, message: Dispatch, *, is_gone: bool) -> None:
         # The heartbeat goes first, or the calls would be sent here again.

@@ -39,6 +39,8 @@ class WorkerReport:
     running_s: float | None
     rates: Rates | None
     memory_bytes: int | None
+    # What to keep for its call, if that is outgrowing its charge.
+    wanted_bytes: int = 0
 
 
 class Pinned(NamedTuple):
@@ -66,6 +68,8 @@ class NodeReport:
     # How it is too full for a call's large arguments. The node still takes other calls.
     disk_short: str | None = None
     gpus: tuple[GpuReport, ...] = ()
+    # The workers that it has paused for lack of memory.
+    paused: tuple[int, ...] = ()
 
     @property
     def disk_trouble(self) -> str | None:

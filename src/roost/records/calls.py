@@ -114,6 +114,8 @@ class Record(Struct, omit_defaults=True):
     is_intermediate: bool = False
     # Set as it is dispatched, so that another controller knows its worker's devices.
     gpu: GpuUse | None = None
+    # How long its last attempt was paused for lack of memory.
+    paused_s: float = 0.0
 
     @property
     def is_final(self) -> bool:

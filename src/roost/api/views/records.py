@@ -72,6 +72,7 @@ def call_view(
         "node": record.node,
         "start": record.start,
         "timing": {"queue_s": queue_s, "start_s": start_s, "run_s": run_s},
+        "paused_s": record.paused_s,
         "usage": record.usage or _NO_USAGE,
         "transfer": record.transfer and record.transfer._asdict(),
         "gpu": record.gpu and record.gpu._asdict(),

@@ -80,6 +80,8 @@ def _print_summary(explanation: Json) -> None:
         print(f"Start: {call['start']}, because {one_line(reason)}")
     if reason := explanation["warmth_reason"]:
         print(f"No worker was warm, because {one_line(reason)}")
+    if paused_s := call.get("paused_s"):
+        print(f"Paused for {seconds(paused_s)}: it took more memory than expected, on a full node")
     if transfer := call.get("transfer"):
         moved, avoided = size(transfer["moved_bytes"]), size(transfer["avoided_bytes"])
         print(f"Data: {moved} moved to its node; {avoided} avoided, since the node had it")

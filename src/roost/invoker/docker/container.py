@@ -133,6 +133,12 @@ class Container:
     def stop_reading(self) -> None:
         self.reading.cancel()
 
+    def tell(self, message: bytes) -> None:
+        """Send its first process a message, unless that has gone."""
+        if self._control is not None:
+            with suppress(OSError):
+                self._control.send(message)
+
     def kill(self) -> None:
         self.killed.set()
         if self._control is not None:

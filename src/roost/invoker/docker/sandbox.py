@@ -63,6 +63,9 @@ class ContainerProbe:
         used_bytes = self._counters.memory_bytes()
         return None if used_bytes is None else max(0, used_bytes - INTERPRETER_MB * MB)
 
+    def rough_bytes(self) -> int:
+        return self.private_bytes() or 0
+
     def peak_bytes(self) -> int | None:
         known = (self._counters.peak_bytes(), self.private_bytes())
         return max((each for each in known if each is not None), default=None)
@@ -127,6 +130,12 @@ class ContainerSandbox:
     def kill(self) -> None:
         self.unwanted.set()
         self.container.kill()
+
+    def pause(self) -> None:
+        self.container.tell(container.PAUSE)
+
+    def resume(self) -> None:
+        self.container.tell(container.RESUME)
 
     def pin(self, cpus: Collection[int], mems: Collection[int]) -> None:
         self._steering.pin(cpus, mems)

@@ -11,7 +11,7 @@ from roost.model.limits import MB
 from roost.model.shares import Claim
 from roost.wire.workers import protocol
 from roost.wire.workers.board import Board
-from roost.worker.linux.proctree import descendants, kill_tree
+from roost.worker.linux.proctree import continue_all, descendants, kill_tree, stop_tree
 
 
 class ProcessSandbox:
@@ -24,6 +24,7 @@ class ProcessSandbox:
         self._worker_id = worker_id
         self._steering = ProcessSteering(crew)
         self._pid: int | None = None
+        self._stopped: list[int] = []
         self._cgroup = None
         if memory_mb is not None:
             self._cgroup = node.cgroups.create(f"{worker_id:x}", memory_mb * MB, node.info.cpus)
@@ -38,6 +39,14 @@ class ProcessSandbox:
     def kill(self) -> None:
         if self._pid is not None:
             kill_tree(self._pid)
+
+    def pause(self) -> None:
+        if self._pid is not None:
+            self._stopped += stop_tree(self._pid)
+
+    def resume(self) -> None:
+        continue_all(self._stopped)
+        self._stopped = []
 
     def pin(self, cpus: Collection[int], mems: Collection[int]) -> None:
         self._steering.pin(cpus, mems)

@@ -34,6 +34,13 @@ class Pending(Struct, gc=False):
     received_s: float
     # Whether it is the call that the worker was started for.
     paid_for_start: bool
+    # How long its worker has been paused in it, and the part of that in which it was starting.
+    paused_s: float = 0.0
+    paused_starting_s: float = 0.0
+
+    @property
+    def paused_running_s(self) -> float:
+        return self.paused_s - self.paused_starting_s
 
 
 class Verdict(NamedTuple):
@@ -110,12 +117,14 @@ class WorkerCalls:
             failure, frame.value = masked, b""
         if frame.value or frame.event == protocol.SUCCEEDED:
             value = Payload(frame.encoding, len(frame.value), frame.value)
+        first = self.pending[0]
         start, delay_s, start_s, reason = self._pop_first(frame.started_s, origin)
-        return Outcome(
+        outcome = Outcome(
             frame.call, start, delay_s, start_s, frame.run_s, frame.usage, value, view, failure,
             frame.event == protocol.CANCELLED, reason, pin, weight,
             frame.flags & protocol.WIDE != 0,
         )  # fmt: skip
+        return _without_pause(outcome, first) if first.paused_s else outcome
 
     async def add_spooled(
         self, outcome: Outcome, frame: Frame, claim: Claim, keeper: ProvisionalResults | None
@@ -135,16 +144,15 @@ class WorkerCalls:
 
     def fail_first(self, verdict: Verdict, started_s: float, origin: Origin) -> None:
         """End the call that its worker did not live to finish."""
-        call = self.first.call
+        first, call = self.pending[0], self.first.call
         self._sandbox.discard_result(call)
         start, delay_s, start_s, reason = self._pop_first(started_s, origin)
-        self.outcomes.append(
-            Outcome(
-                call, start, delay_s, start_s, verdict.run_s, verdict.usage,
-                failure=verdict.failure and self._redactor.failure(verdict.failure),
-                cancelled=verdict.failure is None, start_reason=reason,
-            )
+        outcome = Outcome(
+            call, start, delay_s, start_s, verdict.run_s, verdict.usage,
+            failure=verdict.failure and self._redactor.failure(verdict.failure),
+            cancelled=verdict.failure is None, start_reason=reason,
         )  # fmt: skip
+        self.outcomes.append(_without_pause(outcome, first))
 
     def _pop_first(
         self, started_s: float, origin: Origin
@@ -180,3 +188,14 @@ class WorkerCalls:
         self._node.send(Progress(name, self._worker_id, [], [], True, never_ready, aborted=failure))
         self.begun, self.outcomes, self.returned = [], [], []
         self.pending.clear()
+
+
+def _without_pause(outcome: Outcome, call: Pending) -> Outcome:
+    """Profiles must not take a pause for a slow call, or for a slow start."""
+    return replace(
+        outcome,
+        delay_s=max(0.0, outcome.delay_s - call.paused_starting_s),
+        start_s=max(0.0, outcome.start_s - call.paused_starting_s),
+        run_s=outcome.run_s and max(0.0, outcome.run_s - call.paused_running_s),
+        paused_s=call.paused_s,
+    )

@@ -4,7 +4,7 @@ import os
 import signal
 
 from roost.model.calls import Failure
-from roost.model.limits import RETIRE_GRACE_S
+from roost.model.limits import MB, RETIRE_GRACE_S
 
 # An import that loads a large model can take minutes; one that takes longer has hung.
 IMPORT_TIMEOUT_S = 600
@@ -19,6 +19,15 @@ SLOW_RETIRING = (
 
 def timed_out(timeout_s: float) -> Failure:
     return Failure("timeout", f"ran for more than its timeout of {timeout_s:g} s")
+
+
+def over_budget(used_bytes: int, budget_bytes: int) -> Failure:
+    return Failure(
+        "memory",
+        f"took {used_bytes // MB:,} MB and was still growing, on a node that has "
+        f"{budget_bytes // MB:,} MB for all its workers and could free no more; give it smaller "
+        "inputs, or the memory_mb that it needs, or start the node with a larger --memory-mb",
+    )
 
 
 def no_worker(error_number: int | None) -> Failure:

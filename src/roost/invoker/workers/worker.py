@@ -25,6 +25,7 @@ from roost.invoker.workers.logs.output import OutputPipes
 from roost.invoker.workers.logs.redaction import Redactor
 from roost.invoker.workers.logs.sending import WorkerLogs
 from roost.invoker.workers.parts import Carrier, Fused, Mode
+from roost.invoker.workers.pause import Pause
 from roost.invoker.workers.sandbox import Probe, Sandbox
 from roost.invoker.workers.temporary_files import clear_temporary_files
 from roost.model import events
@@ -95,6 +96,7 @@ class Worker:
         self._grace: asyncio.TimerHandle | None = None
         self._redactor = Redactor(spec.secrets)
         self.calls = WorkerCalls(node, worker_id, sandbox, self._redactor)
+        self.pause = Pause(sandbox)
         self.logs = WorkerLogs(node, spec, self._redactor)
         # A container's temporary files go with it.
         is_process = node.info.sandbox == "process"
@@ -303,6 +305,17 @@ class Worker:
         if not self.has_ended:
             self.sandbox.kill()
 
+    def pause_first(self, now_s: float) -> None:
+        """Pause it in its first call, and return those behind that."""
+        self.pause.begin(self.calls.pending[0], now_s, is_starting=not self.is_ready)
+        if len(self.calls.pending) > 1 and self.is_ready:
+            self.take_back()
+            self.report()
+
+    def resume(self, now_s: float) -> None:
+        self.pause.end(now_s)
+        self.watch(now_s)
+
     def kill_starting(self, failure: Failure) -> None:
         self.verdict = Verdict(failure, None, None)
         self.stop()
@@ -428,6 +441,7 @@ class Worker:
 
     def fail_first(self, failure: Failure) -> None:
         call = self.calls.first.call
+        self.pause.count(time.monotonic())
         running, started_s = self.board.running()
         verdict = self.verdict or Verdict(failure, None, None)
         usage, run_s = verdict.usage, verdict.run_s

@@ -54,6 +54,8 @@ def admit(
         return refusal
     if reserved_for is not None and not request.nested and _would_delay(node, request, now_s):
         return Refusal("turn", f"is making room for {reserved_for}, which has waited longer")
+    if node.report.paused and not request.nested and _has_paused(node, request):
+        return Refusal("memory", "has paused calls of this function, which took more than expected")
     worker = None if request.ahead_of_need else node.warm_worker(request.kind, request.urgent)
     if worker is not None and worker.calls:
         # A further call of a worker that is running anyway takes no slot of the node's.
@@ -93,6 +95,11 @@ def unfit(node: NodeState, request: Request) -> Refusal | None:
     if node.draining and not (request.nested and any(w.has_children for w in node.busy.values())):
         return Refusal("draining", "is being drained")
     return None
+
+
+def _has_paused(node: NodeState, request: Request) -> bool:
+    paused = filter(None, map(node.busy.get, node.report.paused))
+    return any(worker.request.kind[:2] == request.kind[:2] for worker in paused)
 
 
 def _cpu_gate(node: NodeState, request: Request, now_s: float) -> Refusal | None:

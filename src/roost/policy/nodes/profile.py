@@ -134,6 +134,11 @@ def expected_run_s(profile: Profile) -> float:
     return max(alone_s, (profile.cpu_s or 0.0) / threads, 1e-5)
 
 
+def charge_for(peak_bytes: int) -> int:
+    """The memory to keep for a call like one that took so much."""
+    return WORKER_BYTES + peak_bytes * 5 // 4
+
+
 def is_surprising(profile: Profile, running_s: float) -> bool:
     return profile.run_s is None or running_s > OUTLIVED_FACTOR * profile.run_s
 
@@ -160,7 +165,7 @@ def predict(
     elif profile.peak_memory_bytes is None:
         memory_bytes = limit_bytes or UNKNOWN_MEMORY_BYTES
     else:
-        memory_bytes = WORKER_BYTES + profile.peak_memory_bytes * 5 // 4
+        memory_bytes = charge_for(profile.peak_memory_bytes)
         memory_bytes = min(memory_bytes, limit_bytes or memory_bytes)
 
     return Request(

@@ -386,7 +386,8 @@ class NodeState:
     def _measure(self, worker: WorkerState, seen: WorkerReport, now_s: float) -> bool:
         request, rates = worker.request, seen.rates
         if seen.memory_bytes is not None:
-            floor_bytes = request.memory_bytes if worker.id in self.busy else 0
+            is_busy = worker.id in self.busy
+            floor_bytes = max(request.memory_bytes, seen.wanted_bytes) if is_busy else 0
             self._charge(worker, max(seen.memory_bytes, floor_bytes))
         if worker.id in self.lent and rates is not None and rates.cpu_cores is not None:
             worker.used_cores = isolated_cores(rates.cpu_cores, rates.cpu_wait_cores, 1.0)

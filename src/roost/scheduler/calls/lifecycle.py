@@ -103,7 +103,7 @@ def fail(state: State, call: LiveCall, failure: Failure) -> None:
     state.counters.retries += 1
     record.earlier += ((record.node, failure.kind, message[:MAX_EARLIER_MESSAGE_CHARS]),)
     record.start = record.start_reason = record.timing = record.usage = record.held = None
-    call.stored.value = record.transfer = None
+    call.stored.value, record.transfer, record.paused_s = None, None, 0.0
     call.enqueued_s = state.now_s
     if record.retry_backoff_s:
         wait_s = backoff_s(record.retry_backoff_s, record.attempts, state.rng)

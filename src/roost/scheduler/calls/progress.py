@@ -79,6 +79,7 @@ def _end_attempt(
     holder = record.holder
     key = (record.namespace, record.function)
     queue_s = call.dispatched_s - call.enqueued_s + outcome.delay_s - outcome.start_s
+    queue_s += outcome.paused_s
     if call.reservation is not None or not state.profiles.passes_over(key, outcome, state.now_s):
         _learn(state, call, outcome)
         state.profiles.learn(key, outcome, queue_s, state.now_s)
@@ -94,6 +95,7 @@ def _end_attempt(
         record.started_at += outcome.delay_s
     record.start, record.start_reason = outcome.start, outcome.start_reason
     record.timing = Timing(queue_s, outcome.start_s, outcome.run_s)
+    record.paused_s = outcome.paused_s
     record.usage, record.pin, record.cpu_weight = outcome.usage, outcome.pin, outcome.cpu_weight
     if is_provisional:
         assert record.node is not None and value is not None

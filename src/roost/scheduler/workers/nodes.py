@@ -65,6 +65,8 @@ def on_heartbeat(state: State, message: Heartbeat) -> None:
     if state.rate_limits.sent:
         state.rate_limits.observe(node, report, state.now)
         state.may_place = True
+    if any(seen.wanted_bytes for seen in report.workers):
+        pool.relieve(state, node)
     if node.info.gpus:
         gpus.observe(state, node)
     if report.disk_full or state.why_full:

@@ -2,7 +2,8 @@
 
 That process connects to CONTROL and is sent one message of descriptors: a file with its job as
 JSON, then a worker's. It answers STARTED, with the names and descriptors of its counters, and
-later EXITED with the job's exit code. When the invoker hangs up, it ends everything.
+later EXITED with the job's exit code. Until then it obeys PAUSE and RESUME. When the invoker hangs
+up, it ends everything.
 """
 
 # Read-only, except the spool, WORK, and the environment while it is being built.
@@ -22,6 +23,7 @@ RELAY = "relay"
 REPORT = "report"
 
 STARTED, EXITED = b"S", b"E"
+PAUSE, RESUME = b"P", b"R"
 IMPORT_FAILED_CODE = 3
 
 # Any Python can run this, if only to say that it is too old.

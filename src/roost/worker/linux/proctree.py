@@ -1,4 +1,4 @@
-"""Finding and killing a process's descendants."""
+"""Finding, pausing and killing a process's descendants."""
 
 from __future__ import annotations
 
@@ -55,6 +55,29 @@ def kill_tree(pid: int) -> None:
         _send(pid, SIGKILL)
         if caller in members:
             _send(caller, SIGKILL)
+
+
+def stop_tree(pid: int) -> list[int]:
+    """SIGSTOP another process and its descendants. Returns those that had not been stopped."""
+    from signal import SIGSTOP
+
+    stopped = []
+
+    def stop(member: int) -> bool:
+        if is_stopped := _state(member) not in "Tt" and _send(member, SIGSTOP):
+            stopped.append(member)
+        return is_stopped
+
+    _stop_tree(pid, set(), stop)
+    return stopped
+
+
+def continue_all(pids: list[int]) -> None:
+    """Undo `stop_tree`. Children go first, so that no parent finds one of them stopped."""
+    from signal import SIGCONT
+
+    for pid in reversed(pids):
+        _send(pid, SIGCONT)
 
 
 def _stop_tree(pid: int, members: set[int], stop: Callable[[int], bool]) -> None:

@@ -26,6 +26,8 @@ from roost.worker.measuring.meter import install_hooks
 from roost.worker.starting.startup import enter_app, load_app, run_worker
 from roost.worker.starting.thread_pools import THREAD_VARIABLES
 
+_SIGNALS = {container.PAUSE: signal.SIGSTOP, container.RESUME: signal.SIGCONT}
+
 
 def main() -> None:
     if os.getpid() != 1:
@@ -51,7 +53,8 @@ def main() -> None:
         socket.send_fds(control, [container.STARTED + names], list(counters.values()))
         control.send(container.EXITED + b"%d" % _supervise(pid, control))
         # The cgroup goes with this process, and the invoker has yet to read it.
-        control.recv(1)
+        while control.recv(1):
+            pass
     os._exit(0)
 
 
@@ -63,14 +66,23 @@ def _supervise(job: int, control: socket.socket) -> int:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
     status = _reap(job, os.WNOHANG)
-    while status is None and select.select([control.fileno(), wake], [], [])[0] == [wake]:
-        os.read(wake, 4096)
-        status = _reap(job, os.WNOHANG)
-    with suppress(ProcessLookupError):
-        # From the first process, this reaches all the others in the container and no more.
-        os.kill(-1, signal.SIGKILL)
+    while status is None:
+        if select.select([control.fileno(), wake], [], [])[0] == [wake]:
+            os.read(wake, 4096)
+            status = _reap(job, os.WNOHANG)
+        elif (number := _SIGNALS.get(control.recv(1))) is not None:
+            _signal_others(number)
+        else:
+            break
+    _signal_others(signal.SIGKILL)
     killed = _reap(job, 0)
     return os.waitstatus_to_exitcode((killed or 0) if status is None else status)
+
+
+def _signal_others(number: int) -> None:
+    with suppress(ProcessLookupError):
+        # From the first process, this reaches all the others in the container and no more.
+        os.kill(-1, number)
 
 
 def _reap(job: int, flags: int) -> int | None:

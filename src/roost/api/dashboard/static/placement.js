@@ -16,6 +16,7 @@ export function reasonsCard(explanation, title) {
     ["Queue", held && heldReasons(held, queue)],
     ["Node", placement && placementReasons(placement)],
     ["Data", lines([transferReason(explanation.call.transfer)])],
+    ["Memory", lines([pauseReason(explanation.call.paused_s)])],
     ["Warmth", lines(warmthReasons(explanation))],
     ["Cores", lines(coreReasons(explanation.cores))],
     ["Shares", lines(shareReasons(explanation.shares))],
@@ -61,6 +62,9 @@ function candidateTable(candidates) {
     ["Outcome", outcome, "grow.wrap"],
   ], candidates);
 }
+
+const pauseReason = (paused_s) =>
+  paused_s > 0 && `Paused for ${seconds(paused_s)}: it took more memory than expected, on a full node.`;
 
 const transferReason = (transfer) =>
   transfer && `${size(transfer.moved_bytes)} moved to its node; ${size(transfer.avoided_bytes)} avoided, since the node had it.`;

@@ -25,22 +25,28 @@ class Serial:
         self._seen_s = 0.0
 
     def start_limit(self) -> tuple[float, Failure]:
-        return self.worker.created_s + IMPORT_TIMEOUT_S, SLOW_IMPORT
+        pending = self.worker.calls.pending
+        paused_s = pending[0].paused_s if pending else 0.0
+        return self.worker.created_s + paused_s + IMPORT_TIMEOUT_S, SLOW_IMPORT
 
     def due_s(self, now_s: float) -> float | None:
         pending = self.worker.calls.pending
         first = pending[0]
+        if self.worker.pause.call is not None:
+            return None
         delay_s = first.attempt.timeout_s
         if delay_s is not None and now_s > first.received_s:
-            delay_s -= max(0.0, now_s - self._started_s(now_s))
+            delay_s -= max(0.0, now_s - self._started_s(now_s) - first.paused_running_s)
         if len(pending) > 1 and (delay_s is None or delay_s > SLOW_BATCH_S):
             return SLOW_BATCH_S
         return delay_s
 
     def enforce(self, now_s: float) -> None:
         worker = self.worker
-        attempt = worker.calls.first
-        ran_s = now_s - self._started_s(now_s)
+        if worker.pause.call is not None:
+            return
+        first = worker.calls.pending[0]
+        attempt, ran_s = first.attempt, now_s - self._started_s(now_s) - first.paused_running_s
         if attempt.timeout_s is not None and ran_s >= attempt.timeout_s:
             worker.take_back()
             if attempt.call in worker.calls.returned:

@@ -1,25 +1,29 @@
-"""Looks at running calls' child processes between heartbeats, since many do not last for one."""
+"""Looks at running calls' children and memory between heartbeats, which are too rare for those."""
 
 import time
 from collections.abc import Iterable
 
 from roost.bus.supervision import chore
 from roost.invoker.context import NodeContext
+from roost.invoker.decisions.memory_guard import MemoryGuard
 from roost.invoker.workers.worker import Worker
 
 # A process takes longer than this to fill 100 MB.
 LOOK_EVERY_S = 0.02
 # With many busy workers, looks become rarer so that they stay near this share of a core.
 LOOKING_SHARE = 0.03
+# Or this one, while a call is outgrowing its charge of memory.
+ALERT_SHARE = 0.2
 
 
-class ChildWatch:
+class Lookout:
     """One timer for the node, which stops when no call runs."""
 
-    def __init__(self, node: NodeContext, workers: Iterable[Worker]) -> None:
+    def __init__(self, node: NodeContext, workers: Iterable[Worker], guard: MemoryGuard) -> None:
         self.is_on = False
         self._node = node
         self._workers = workers
+        self._guard = guard
 
     def start(self, delay_s: float = LOOK_EVERY_S) -> None:
         self.is_on = True
@@ -34,5 +38,8 @@ class ChildWatch:
             for worker in busy:
                 if worker.probe is not None:
                     worker.probe.look_at_children()
-        if busy:
-            self.start(max(LOOK_EVERY_S, (time.thread_time() - began_s) / LOOKING_SHARE))
+        with chore("invoker", f"guarding the memory of {self._node.info.name}"):
+            self._guard.look()
+        if busy or self._guard.is_alert:
+            share = ALERT_SHARE if self._guard.is_alert else LOOKING_SHARE
+            self.start(max(LOOK_EVERY_S, (time.thread_time() - began_s) / share))
