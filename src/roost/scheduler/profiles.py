@@ -5,7 +5,9 @@ from random import Random
 
 from roost.bus.messages import Outcome
 from roost.model.calls import Start
+from roost.model.limits import MB
 from roost.model.nodes import WorkerReport
+from roost.policy.nodes.by_input import Features
 from roost.policy.nodes.profile import (
     TINY_RUN_S,
     TINY_SAMPLED_EVERY,
@@ -15,6 +17,7 @@ from roost.policy.nodes.profile import (
     Profile,
     is_surprising,
     learn,
+    learn_input,
     learn_start,
     learn_waits,
     narrowed_cores,
@@ -41,12 +44,25 @@ class Profiles:
         self._glimpses: dict[Key, tuple[float, Glimpse]] = {}
         self._finished_s: dict[Key, float] = {}
 
-    def predict(self, namespace: str, kind: WorkerKind, now_s: float, *, nested: bool) -> Request:
+    def predict(
+        self,
+        namespace: str,
+        kind: WorkerKind,
+        now_s: float,
+        *,
+        nested: bool,
+        features: Features | None = None,
+    ) -> Request:
         key = (namespace, kind.function)
         seen_s, glimpse = self._glimpses.get(key) or (now_s, None)
         glimpse = glimpse if now_s - seen_s < GLIMPSE_VALID_S else None
         request = predict(
-            kind, self.by_key.get(key) or Profile(), glimpse, self._rng, nested=nested
+            kind,
+            self.by_key.get(key) or Profile(),
+            glimpse,
+            self._rng,
+            nested=nested,
+            features=features,
         )
         request.namespace, sizes = namespace, self.zygote_bytes
         request.zygote_bytes = sizes.get(kind.image or "") or sizes.get(kind.version, 0)
@@ -69,18 +85,27 @@ class Profiles:
         # A function that turns slow or large must be placed as such at once.
         if (outcome.run_s or 0.0) >= 10 * TINY_RUN_S:
             return False
-        if (usage.peak_memory_bytes or 0) > (profile.peak_memory_bytes or 0):
+        if (usage.peak_memory_bytes or 0) > MB + (profile.peak_memory_bytes or 0):
             return False
         profile.calls += 1
         self._finished_s[key] = now_s
         self._changed.add(key)
         return True
 
-    def learn(self, key: Key, outcome: Outcome, queue_s: float, now_s: float) -> None:
+    def learn(
+        self,
+        key: Key,
+        outcome: Outcome,
+        queue_s: float,
+        now_s: float,
+        features: Features | None = None,
+    ) -> None:
         if outcome.cancelled or outcome.usage is None or outcome.run_s is None:
             return
         profile = self.by_key.get(key) or self.by_key.setdefault(key, Profile())
         learn(profile, outcome.usage, outcome.run_s, self._rng, was_wide=outcome.was_wide)
+        if features and outcome.failure is None:
+            learn_input(profile, features, outcome.usage, outcome.run_s)
         learn_waits(profile, queue_s, outcome.start, outcome.start_s)
         self._glimpses.pop(key, None)
         self._finished_s[key] = now_s

@@ -2,6 +2,7 @@
 
 A value is `HEADER`, a pickle and `STAMP`. Pickle ignores what follows its end, so the stamp is
 optional to readers and writers alike. `large_values` has version 2, which holds one of these.
+A call's arguments may have `features` before their stamp.
 """
 
 from __future__ import annotations

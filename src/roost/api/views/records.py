@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import asdict
+from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Any
 
@@ -18,10 +18,12 @@ from roost.policy.nodes.happiness import pinned_happiness
 from roost.policy.nodes.profile import Profile
 from roost.policy.nodes.state import NodeState
 from roost.records.calls import StoredCall
+from roost.wire import features
 
 Json = dict[str, Any]
 
 _NO_TIMING = Timing()
+_MODEL_FIELDS = ("recent_peaks_bytes", "samples", "memory_fit", "time_fit", "refit_at_calls")
 _NO_USAGE = Usage(None, None, None, None, None)
 
 
@@ -100,7 +102,14 @@ def chunk_view(chunk: LogChunk) -> Json:
 
 
 def profile_view(profile: Profile | None) -> Json | None:
-    return None if profile is None or not profile.calls else asdict(profile)
+    if profile is None or not profile.calls:
+        return None
+    view = {each.name: getattr(profile, each.name) for each in fields(profile)}
+    memory, time = profile.memory_fit, profile.time_fit
+    return {name: value for name, value in view.items() if name not in _MODEL_FIELDS} | {
+        "memory_follows": memory and features.describe(memory.feature),
+        "time_follows": time and features.describe(time.feature),
+    }
 
 
 def _status(node: NodeState) -> str:

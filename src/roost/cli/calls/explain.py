@@ -133,6 +133,9 @@ def _print_time(call: Json, profile: Json | None) -> None:
     key = "peak_memory_bytes"
     rows.append(["peak memory", size(usage[key]) + marks[key], size(usual[key])])
     print_table([" ", ">THIS CALL", ">USUAL"], rows)
+    for what in ("time", "memory"):
+        if feature := usual[f"{what}_follows"]:
+            print(f"Its function's {what} is predicted from {one_line(feature)}.")
     if usage["shared"]:
         print("Other calls ran in its worker meanwhile, so its usage is an equal share of theirs.")
     if usage["partial"]:

@@ -122,7 +122,7 @@ class MemoryGuard:
             if worker in before and before[worker].call is call:
                 growth = before.pop(worker)
             else:
-                # One that is expected to be too large is admitted alone, but has no promise of more.
+                # One that is expected to be too large gets its try, but no promise of more.
                 charged_bytes = min(call.attempt.charged_bytes or used_bytes, self._budget_bytes)
                 growth = _Growth(call, charged_bytes, used_bytes)
             growth.note(used_bytes, now_s)

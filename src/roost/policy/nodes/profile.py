@@ -1,11 +1,13 @@
 """What is learned about a function from its calls, and what that predicts for the next one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 
 from roost.model.calls import Start
 from roost.model.limits import MB
 from roost.model.usage import Rates, Usage
+from roost.policy.nodes import by_input
+from roost.policy.nodes.by_input import Features, Fit, Sample
 from roost.policy.nodes.happiness import isolated_cores
 from roost.policy.nodes.state import Request, WorkerKind
 
@@ -30,6 +32,10 @@ TINY_RUN_S = 0.0005
 WELL_KNOWN_CALLS, TINY_SAMPLED_EVERY = 200, 32
 # A call this many times older than usual says more about the next call than the profile does.
 OUTLIVED_FACTOR = 4
+# Where its input does not explain a call's memory, a quantile of so many calls' peaks predicts it.
+RECENT_PEAKS = 20
+# A fit is renewed at once for a call of a new size, and otherwise at most this many calls later.
+MAX_REFIT_CALLS = 64
 
 
 @dataclass(slots=True)
@@ -55,6 +61,11 @@ class Profile:
     # How many calls waited for an import, and for a fork.
     cold_starts: int = 0
     forks: int = 0
+    recent_peaks_bytes: list[int] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)
+    memory_fit: Fit | None = None
+    time_fit: Fit | None = None
+    refit_at_calls: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,9 +113,19 @@ def learn(
     if usage.net_bytes is not None:
         profile.net_bytes_per_s = _average(profile.net_bytes_per_s, usage.net_bytes / run_s, weight)
     if usage.peak_memory_bytes is not None:
-        # Too little memory costs more than too much, so the old peak fades instead of vanishing.
-        faded = int((profile.peak_memory_bytes or 0) * (0.75 if discard else 1))
-        profile.peak_memory_bytes = max(faded, usage.peak_memory_bytes)
+        peaks = profile.recent_peaks_bytes
+        peaks[:] = [*peaks[1 - RECENT_PEAKS :], usage.peak_memory_bytes]
+        profile.peak_memory_bytes = int(by_input.quantile(peaks, by_input.MEMORY_QUANTILE))
+
+
+def learn_input(profile: Profile, features: Features, usage: Usage, run_s: float) -> None:
+    """Learn how a call that has succeeded, and that `learn` has seen, followed its input."""
+    alone_s = _alone_s(run_s, usage.cpu_s, usage.cpu_wait_s, profile.mean_cpu_cores)
+    sample = Sample(dict(features), usage.peak_memory_bytes or 0, alone_s, profile.calls)
+    if by_input.keep(profile.samples, sample) or profile.calls >= profile.refit_at_calls:
+        profile.memory_fit = by_input.fit_memory(profile.samples)
+        profile.time_fit = by_input.fit_time(profile.samples)
+        profile.refit_at_calls = profile.calls + min(MAX_REFIT_CALLS, 1 + profile.calls // 8)
 
 
 def learn_waits(profile: Profile, queue_s: float, start: Start, start_s: float) -> None:
@@ -128,10 +149,13 @@ def expected_run_s(profile: Profile) -> float:
     """How long a call takes when it does not wait for a CPU."""
     if profile.run_s is None:
         return UNKNOWN_RUN_S
+    return _alone_s(profile.run_s, profile.cpu_s, profile.cpu_wait_s, profile.mean_cpu_cores)
+
+
+def _alone_s(run_s: float, cpu_s: float | None, wait_s: float | None, cores: float | None) -> float:
     # The threads of one call wait side by side, so their waits can add up to more than its length.
-    threads = max(1.0, profile.mean_cpu_cores or 1.0)
-    alone_s = profile.run_s - (profile.cpu_wait_s or 0.0) / threads
-    return max(alone_s, (profile.cpu_s or 0.0) / threads, 1e-5)
+    threads = max(1.0, cores or 1.0)
+    return max(run_s - (wait_s or 0.0) / threads, (cpu_s or 0.0) / threads, 1e-5)
 
 
 def charge_for(peak_bytes: int) -> int:
@@ -144,7 +168,13 @@ def is_surprising(profile: Profile, running_s: float) -> bool:
 
 
 def predict(
-    kind: WorkerKind, profile: Profile, glimpse: Glimpse | None, rng: Random, *, nested: bool
+    kind: WorkerKind,
+    profile: Profile,
+    glimpse: Glimpse | None,
+    rng: Random,
+    *,
+    nested: bool,
+    features: Features | None = None,
 ) -> Request:
     """What the next call will need. An unknown function is taken to want its cores and no I/O."""
     whole = float(kind.cpu_cores)
@@ -158,14 +188,21 @@ def predict(
         io, net = profile.io_bytes_per_s, profile.net_bytes_per_s
         run_s = expected_run_s(profile)
 
+    peak_bytes = profile.peak_memory_bytes
+    if features and profile.time_fit and (own_s := profile.time_fit.predict(features)):
+        # A fit cannot tell tiny calls apart, and only those that are usually tiny go in batches.
+        run_s = own_s if own_s > by_input.LEAST_S else min(run_s, own_s)
+    if features and profile.memory_fit and (own_bytes := profile.memory_fit.predict(features)):
+        peak_bytes = int(own_bytes * profile.memory_fit.margin)
+
     limit_bytes = kind.memory_mb and kind.memory_mb * MB
     if kind.node is not None:
         # A host starts empty. Charged with an earlier one's components, it might wait for ever.
         memory_bytes = WORKER_BYTES
-    elif profile.peak_memory_bytes is None:
+    elif peak_bytes is None:
         memory_bytes = limit_bytes or UNKNOWN_MEMORY_BYTES
     else:
-        memory_bytes = charge_for(profile.peak_memory_bytes)
+        memory_bytes = charge_for(peak_bytes)
         memory_bytes = min(memory_bytes, limit_bytes or memory_bytes)
 
     return Request(

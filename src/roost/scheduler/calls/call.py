@@ -93,6 +93,8 @@ class LiveCall:
     room_search: RoomSearch | None = None
     # The large values by which it is placed, once they have been needed.
     priced: tuple[Part, ...] | None = None
+    # What its time and memory are predicted from, likewise.
+    features: dict[str, float] | None = None
     # Its caller waits for it, and could have made it without the controller if they were fused.
     fusable: bool = False
     # It has made short calls that fusion would have sped up.

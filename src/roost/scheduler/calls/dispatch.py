@@ -7,13 +7,14 @@ from roost.bus.messages import Attempt, Dispatch, WorkerSpec
 from roost.model.limits import KB
 from roost.model.nodes import Candidate, Placement
 from roost.model.shares import Claim
+from roost.policy.nodes.by_input import Features
 from roost.policy.nodes.place import limit_of
 from roost.policy.nodes.profile import UNKNOWN_RUN_S, expected_run_s
 from roost.policy.nodes.state import NodeState, Request
 from roost.policy.nodes.threads import granted_threads
 from roost.policy.nodes.turns import BATCH_S, Grant, Lane, gathers
 from roost.records.calls import Holder
-from roost.scheduler.calls import lifecycle, transfers
+from roost.scheduler.calls import by_input, lifecycle, transfers
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import RUNNING
 from roost.scheduler.effects import Send
@@ -73,7 +74,10 @@ def _predict(state: State, lane: Lane[LiveCall]) -> Request | None:
     namespace = lane.calls[0].record.namespace
     if lane.running and _gathers(state, namespace, lane):
         return None
-    request = state.profiles.predict(namespace, lane.kind, state.now_s, nested=lane.depth > 0)
+    features = _features(state, namespace, lane)
+    request = state.profiles.predict(
+        namespace, lane.kind, state.now_s, nested=lane.depth > 0, features=features
+    )
     if lane.kind.rate_limit and _is_at_rate_limit(state, namespace, lane, request):
         return None
     if lane.kind.gpus and lane.depth:
@@ -89,6 +93,17 @@ def _predict(state: State, lane: Lane[LiveCall]) -> Request | None:
         if not is_known or state.now_s + 2 * request.run_s > state.start_until_s:
             return None
     return request
+
+
+def _features(state: State, namespace: str, lane: Lane[LiveCall]) -> Features | None:
+    """Those of the call that is to go next, if they tell anything. It is then the lane's first."""
+    profile = state.profiles.by_key.get((namespace, lane.kind.function))
+    if profile is None or not (profile.time_fit or profile.memory_fit):
+        return None
+    # A call that stays back for its data has its own order.
+    if profile.time_fit and len(lane.calls) > 1 and lane.staying is None:
+        by_input.put_longest_first(lane, profile.time_fit)
+    return by_input.features_of(lane.calls[0])
 
 
 def _is_at_rate_limit(state: State, namespace: str, lane: Lane[LiveCall], request: Request) -> bool:

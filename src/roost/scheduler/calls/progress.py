@@ -4,6 +4,7 @@ from roost.bus.messages import NoRoom, Outcome, Progress, SaveResult
 from roost.model.calls import Timing
 from roost.policy.retries import backoff_s
 from roost.scheduler.calls import admission, lifecycle, links, provisional, queues, transfers
+from roost.scheduler.calls.by_input import features_of
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.room_search import FIRST_REST_S, PATIENCE_S, RoomSearch
 from roost.scheduler.calls.states import CANCELLING, RUNNING
@@ -82,7 +83,9 @@ def _end_attempt(
     queue_s += outcome.paused_s
     if call.reservation is not None or not state.profiles.passes_over(key, outcome, state.now_s):
         _learn(state, call, outcome)
-        state.profiles.learn(key, outcome, queue_s, state.now_s)
+        # The calls of one worker share its peak.
+        features = features_of(call) if call.kind.concurrency == 1 else None
+        state.profiles.learn(key, outcome, queue_s, state.now_s, features)
     arguments, value = call.stored.arguments, outcome.value
     if (arguments and (arguments.blob or arguments.parts)) or (value and value.blob):
         transfers.note_outcome(state.whereabouts, call, outcome)

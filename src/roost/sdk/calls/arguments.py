@@ -18,6 +18,7 @@ from roost.model.limits import (
     over_limit,
 )
 from roost.sdk.calls.aliasing import SCALARS, Contents
+from roost.sdk.calls.measuring import with_features
 from roost.sdk.calls.target import Target
 from roost.sdk.calls.uploads import Upload
 from roost.sdk.context import context
@@ -92,7 +93,7 @@ class Encoder:
         if is_alone and SCALARS.issuperset(map(type, args)):
             data = values.dumps_atom((args, kwargs))
             if len(data) <= INLINE_ARGUMENT_BYTES:
-                return data
+                return with_features(data, args, kwargs)
         if context.ref_type is None:
             return self._pickle(args, kwargs)
         found = {id(each): self._find_refs(each) for each in (*args, *kwargs.values())}
@@ -136,7 +137,7 @@ class Encoder:
                 is_first, self._has_begun = not self._has_begun, True
                 most_bytes = INLINE_ARGUMENT_BYTES if is_first and self._shared else MB
                 if data := values.dumps_within(whole, most_bytes):
-                    return data
+                    return with_features(data, args, kwargs)
             arguments = self._split(*whole)
         except Exception:
             _name_unpicklable(target, args, kwargs)
@@ -145,6 +146,8 @@ class Encoder:
             if upload.size_bytes > MAX_VALUE_BYTES:
                 what = f"an argument for {target.function} takes"
                 raise TooLarge(over_limit(what, upload.size_bytes, MAX_VALUE_BYTES))
+        if isinstance(arguments, Split) and isinstance(arguments.rest, bytes):
+            return arguments._replace(rest=with_features(arguments.rest, args, kwargs))
         return arguments
 
     def _split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
