@@ -105,10 +105,10 @@ def profile_view(profile: Profile | None) -> Json | None:
     if profile is None or not profile.calls:
         return None
     view = {each.name: getattr(profile, each.name) for each in fields(profile)}
-    memory, time = profile.memory_fit, profile.time_fit
+    memory_fit, time_fit = profile.memory_fit, profile.time_fit
     return {name: value for name, value in view.items() if name not in _MODEL_FIELDS} | {
-        "memory_follows": memory and features.describe(memory.feature),
-        "time_follows": time and features.describe(time.feature),
+        "memory_follows": memory_fit and features.describe(memory_fit.feature),
+        "time_follows": time_fit and features.describe(time_fit.feature),
     }
 
 
