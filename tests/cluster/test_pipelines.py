@@ -120,3 +120,18 @@ def test_a_restart_that_spares_the_result_does_not_run_its_call_again(machines, 
     machines.join(head, "right", "--label", "taker")
     assert head.final(taken)["result"] == 2 * SIZE_BYTES
     assert (head.final(made)["status"], head.final(made)["attempts"]) == ("succeeded", 1)
+
+
+def test_arguments_that_nodes_have_fetched_are_deleted_with_their_records(machines):
+    head = machines.serve("head", "--max-store-gb", 0.02)
+    machines.join(head, "right", "--label", "taker")
+    head.deploy(APP)
+    head.user.python(f"""
+        import os, roost
+        open("open", "w").close()
+        add = roost.Function.lookup("app.add_there")
+        for byte in range(16):
+            data = bytes([byte]) * {SIZE_BYTES}
+            add.remote(os.path.abspath("open"), roost.put(data) if byte % 2 else data)
+    """)
+    wait_for(lambda: len(list((head.user.home / "blobs").iterdir())) < 10)

@@ -212,6 +212,25 @@ def test_a_full_store_deletes_dropped_intermediates_and_keeps_what_is_held(user)
     """)
 
 
+def test_a_full_store_keeps_values_that_were_read_through_their_references(user):
+    server = user.serve("--max-store-gb", 0.15)
+    server.deploy(APP)
+    Rig(user, server).run("""
+        import pickle
+        from roost.sdk.transport import get
+        held = [app.make.spawn(n).ref for n in range(12)]
+        held += [pickle.loads(pickle.dumps(app.make.spawn(n).ref)) for n in range(12, 15)]
+        for ref in held:
+            ref.get()
+        (last := app.make.spawn(-1)).result()
+        for number in itertools.count(100):
+            if isinstance(raised(lambda: get(f"/v1/calls/{last.id}") / 0), roost.NotFound):
+                break
+            app.make.remote(number)
+        assert [ref.get()[0] for ref in held] == list(range(15))
+    """)
+
+
 def test_dropped_values_make_room_while_their_client_or_worker_is_idle(user):
     server = user.serve("--max-store-gb", 0.02)
     server.deploy(APP)

@@ -28,7 +28,7 @@ class Call(Pending[R_co]):
         if self._ref is None:
             self._ref = Ref(self.id)
             self._ref._is_sole, self._ref._outcome = self._is_sole, self._outcome
-            self._ref._forks = self._forks
+            self._ref._forks, self._before_reading = self._forks, self._ref._note_read
             self._ref._was_read = self._outcome is not None and InlineCalls.current is None
         return self._ref
 
@@ -49,19 +49,11 @@ class Call(Pending[R_co]):
 
         After `timeout_s` seconds it raises `TimeoutError`, and the call goes on.
         """
-        value = super().result(timeout_s)
-        if self._ref is not None:
-            self._ref._note_read()
-        return value
+        return super().result(timeout_s)
 
     async def result_async(self, timeout_s: float | None = None) -> R_co:
         """`result`, to await. Cancelling the task leaves the call running."""
-        import asyncio
-
-        value = await super().result_async(timeout_s)
-        if self._ref is not None:
-            await asyncio.to_thread(self._ref._note_read)
-        return value
+        return await super().result_async(timeout_s)
 
     def status(self) -> str:
         """`queued`, `running`, `succeeded`, `failed` or `cancelled`."""

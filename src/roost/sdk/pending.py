@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
 from roost.sdk.context import context
@@ -16,6 +17,8 @@ R_co = TypeVar("R_co", covariant=True)
 
 class Pending(Generic[R_co]):
     def __init__(self, call_id: str) -> None:
+        # Called once the call has ended, before a large result is fetched.
+        self._before_reading: Callable[[], None] | None = None
         self.id = call_id
         self._outcome: Outcome | None = (
             InlineCalls.current.outcomes.get(call_id) if InlineCalls.current else None
@@ -32,6 +35,8 @@ class Pending(Generic[R_co]):
                 raise TimeoutError(f"call {self.id} has not finished after {timeout_s:g} s")
         if context.unseen is not None:
             context.unseen.discard(self.id)
+        if self._before_reading is not None and self._outcome.status == "succeeded":
+            self._before_reading()
         return cast(R_co, self._outcome.result())
 
     async def result_async(self, timeout_s: float | None = None) -> R_co:
@@ -49,4 +54,6 @@ class Pending(Generic[R_co]):
                 raise TimeoutError(f"call {self.id} has not finished after {timeout_s} s") from None
         if context.unseen is not None:
             context.unseen.discard(self.id)
+        if self._before_reading is not None and self._outcome.status == "succeeded":
+            await asyncio.to_thread(self._before_reading)
         return cast(R_co, await awaiting.value_of(self._outcome))

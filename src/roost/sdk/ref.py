@@ -43,18 +43,12 @@ class Ref(_Anywhere, Generic[R_co]):  # type: ignore[misc]
     def get(self, timeout_s: float | None = None) -> R_co:
         """Wait for the value and return a copy of it, or raise its call's exception."""
         with self._reading() as call:
-            value = call.result(timeout_s)
-        self._note_read()
-        return value
+            return call.result(timeout_s)
 
     async def get_async(self, timeout_s: float | None = None) -> R_co:
         """`get`, to await."""
-        import asyncio
-
         with self._reading() as call:
-            value = await call.result_async(timeout_s)
-        await asyncio.to_thread(self._note_read)
-        return value
+            return await call.result_async(timeout_s)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Ref) and other.id == self.id
@@ -70,17 +64,17 @@ class Ref(_Anywhere, Generic[R_co]):  # type: ignore[misc]
         return f"<roost.Ref {self.id}>"
 
     def _note_read(self) -> None:
-        """Keep the value while this is held. Without word of its end, only if it is used again."""
+        """Have the value kept although it is read, since this reference may be used again."""
         from roost.sdk.calls import releasing
 
         self._was_read = not self._is_put and InlineCalls.current is None
-        if self._was_read and self._is_sole:
+        if self._was_read:
             releasing.note_used(self)
 
     @contextmanager
     def _reading(self) -> Iterator[Pending[R_co]]:
         call: Pending[R_co] = Pending(self.id)
-        call._outcome = self._outcome
+        call._outcome, call._before_reading = self._outcome, self._note_read
         try:
             yield call
         except NotFound as error:

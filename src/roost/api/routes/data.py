@@ -45,7 +45,7 @@ class DataRoutes(Routes):
     async def get_blob(self, request: Request) -> Response:
         pace, wanted = self._downloads[self._node(request)].pace(request), wanted_span(request)
         path = await self._held(self.controller.blobs.fetch, request.path_params["digest"])
-        self.controller.blobs.claim(path.name)
+        self.controller.blobs.touch(path.name)
         try:
             file = path.open("rb")
         except FileNotFoundError:

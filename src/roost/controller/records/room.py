@@ -12,6 +12,7 @@ from typing import NamedTuple
 from roost.controller.records.full_store import why_full
 from roost.model.calls import Part, Payload
 from roost.model.errors import Busy, StoreFull
+from roost.model.latest import Latest
 from roost.model.limits import KB
 from roost.policy.store_parts import fair_parts, fit_to_disk, needed_limit_bytes, on_large_disk
 from roost.records.calls import Record
@@ -108,6 +109,8 @@ class Room:
         self._grown_parts: set[Part] = set()
         self._full_since_s: dict[str, float] = {}
         self._unsaved_reads: list[int] = []
+        # The calls that references hold. Their reading may be noted after that has been said.
+        self._referred_to: Latest[int, None] = Latest(MAX_UNSAVED_READS)
         self._recent_reads: deque[tuple[float, int]] = deque()
         # By tenant and job, the latest last.
         self._read_jobs: defaultdict[str, dict[str, float]] = defaultdict(dict)
@@ -229,7 +232,8 @@ class Room:
     def note_read(self, record: Record) -> None:
         """A caller has been sent this finished call's whole result."""
         now_s = time.monotonic()
-        self._unsaved_reads.append(record.id)
+        if record.id not in self._referred_to:
+            self._unsaved_reads.append(record.id)
         self._recent_reads.append((now_s, record.id))
         if record.job is not None:
             self._read_jobs[record.namespace].pop(record.job, None)
@@ -239,11 +243,13 @@ class Room:
 
     def note_released(self, record: Record) -> None:
         """As for a read. Work that finds the store full waits for the room that this makes."""
+        self._referred_to.pop(record.id, None)
         self.note_read(record)
         self._full_since_s.pop(record.namespace, None)
 
     def note_unread(self, record: Record) -> None:
-        """The result is still needed, though it has been read."""
+        """The result is still needed, though it has been read or is about to be."""
+        self._referred_to.keep(record.id, None)
         self._unsaved_reads = [each for each in self._unsaved_reads if each != record.id]
 
     # For the retention.

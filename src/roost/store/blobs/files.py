@@ -224,6 +224,11 @@ class Blobs:
         except FileNotFoundError:
             raise InvalidInput(f"{NO_BLOB} {digest}; upload it again") from None
 
+    def touch(self, digest: str) -> None:
+        """Note that a blob has been read. Unlike a claim, that awaits no record."""
+        with suppress(FileNotFoundError), self.lock:
+            os.utime(self.path(digest))
+
     def install(self, file: Path, digest: str) -> str:
         if not self._durable:
             file.replace(self._root / digest)
