@@ -32,7 +32,13 @@ def test_a_call_within_its_charge_is_never_paused():
 
 def test_when_the_oldest_has_settled_the_next_grows_into_what_is_left():
     assert paused(use(0, 500, growing=False), use(1, 300), use(2, 100)) == {2}
+    assert paused(use(0, 500, growing=False), use(1, 600, function="other")) == set()
     assert paused(use(0, 1000, growing=False), use(1, 200), use(2, 100)) == {1, 2}
+
+
+def test_room_is_kept_for_the_next_step_of_a_functions_first_call():
+    assert paused(use(0, 250, growing=False), use(1, 250, growing=False), use(2, 300)) == {2}
+    assert paused(use(0, 250, growing=False, expected_mb=1400), use(1, 300)) == {1}
 
 
 def test_once_their_size_is_known_as_many_go_on_as_fit():
@@ -46,7 +52,6 @@ def test_an_older_call_waits_for_a_younger_one_that_has_its_memory():
 @pytest.mark.parametrize(
     ("holder", "grower"),
     [
-        ({}, {"parents": [0]}),
         ({}, {"paused_at_s": -1.0}),
         ({}, {"may_pause": False}),
         ({"will_end": False}, {}),

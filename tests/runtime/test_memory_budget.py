@@ -58,6 +58,18 @@ APP = """
         held = fill(mb)
         return len(held) * 4 + grow.remote(child_mb, gate)
 
+    @roost.function
+    def fan_out(gate):
+        held = fill(80)
+        return len(held) * 4 + sum(grow.map([200] * 3, kwargs={"gate": gate}))
+
+    @roost.function
+    def in_steps(start):
+        wait_at(start)
+        held = fill(160)
+        time.sleep(1)
+        return len(held + fill(240)) * 4
+
     KEPT = []
 
     @roost.function
@@ -116,12 +128,12 @@ def test_large_first_calls_that_begin_together_end_one_by_one(user, gate, start,
 
 
 def test_calls_that_fit_together_are_full_together(node, gate, start):
-    calls = [node.spawn("big.grow", mb=100, gate=gate, start=start) for _ in range(4)]
+    calls = [node.spawn("big.grow", mb=80, gate=gate, start=start) for _ in range(4)]
     start.reached(4)
     start.open()
     gate.reached(4)
     gate.open()
-    assert [result(node.final(call)) for call in calls] == [100] * 4
+    assert [result(node.final(call)) for call in calls] == [80] * 4
 
 
 def test_a_pause_does_not_count_towards_the_timeout(node, gate, start):
@@ -161,6 +173,19 @@ def test_a_paused_call_goes_on_when_the_other_dies(node, gate, start):
 def test_a_call_is_not_paused_for_its_own_caller(node, gate):
     gate.open()
     assert result(node.call("big.parent", mb=300, child_mb=320, gate=gate)) == 620
+
+
+def test_no_call_waits_for_another_calls_parent(node, gate):
+    gate.open()
+    calls = [node.spawn("big.fan_out", gate=gate) for _ in range(3)]
+    assert [result(node.final(call)) for call in calls] == [680] * 3
+
+
+def test_first_calls_that_grow_in_two_steps_all_end(node, start):
+    calls = [node.spawn("big.in_steps", start=start) for _ in range(3)]
+    start.reached(3)
+    start.open()
+    assert [result(node.final(call)) for call in calls] == [400] * 3
 
 
 def test_an_idle_worker_goes_before_any_call_is_killed(node, gate):

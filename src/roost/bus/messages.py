@@ -54,8 +54,6 @@ class Attempt(Struct, frozen=True):
     threads: int = 1
     # The memory that its node has been charged for it, or 0 for a fused call.
     charged_bytes: int = 0
-    # For a nested call: the workers on its node that were waiting for calls when it was sent.
-    parents: tuple[int, ...] = ()
 
 
 class Begun(Struct, frozen=True):
@@ -150,6 +148,12 @@ class Dispatch(Message, frozen=True):
 class Cancel(Message, frozen=True):
     worker: int
     call: int
+
+
+class Parents(Message, frozen=True):
+    """These workers' calls have unfinished children, so no call is paused to wait for their end."""
+
+    workers: tuple[int, ...]
 
 
 class SaveResult(Message, frozen=True):
@@ -362,6 +366,7 @@ ToNode = (
     | Unload
     | Dispatch
     | Cancel
+    | Parents
     | SaveResult
     | DropResult
     | Evict

@@ -23,6 +23,7 @@ from roost.bus.messages import (
     Loaded,
     Outcome,
     Outdate,
+    Parents,
     Part,
     Preload,
     Progress,
@@ -230,6 +231,8 @@ class Invoker:
             case Cancel() | Evict():
                 if not self._prefetch.holds(message):
                     self._act(message)
+            case Parents():
+                self._memory.note_parents(message.workers)
             case SaveResult():
                 self._provisional.save(message.name)
             case DropResult():

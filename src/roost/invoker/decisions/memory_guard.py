@@ -11,7 +11,7 @@ from roost.invoker.workers.failures import over_budget
 from roost.invoker.workers.worker import Worker
 from roost.model.calls import Failure
 from roost.model.components import HOST_FUNCTION
-from roost.model.limits import MB
+from roost.model.limits import KB, MB
 from roost.model.nodes import NodeReport, WorkerReport
 from roost.policy.nodes.memory_pressure import STALLED_S, Use, relieve
 from roost.policy.nodes.profile import charge_for
@@ -20,8 +20,8 @@ from roost.policy.nodes.profile import charge_for
 GROWTH_FRACTION, RECENT_FRACTION = 1 / 32, 1 / 4
 # or within this time.
 RECENT_S = 0.25
-# Below this a call is only polling, as for a lock.
-WORKING_CORES = 0.02
+# Below these a call is only polling, as for a lock or a result.
+WORKING_CORES, WORKING_BYTES_PER_S = 0.02, 64 * KB
 
 
 @dataclass(slots=True)
@@ -37,6 +37,7 @@ class _Growth:
     grew_s: float = 0.0
     worked_s: float = 0.0
     paused_at_s: float = inf
+    has_children: bool = False
 
     def ran_s(self, now_s: float) -> float:
         return now_s - self.call.received_s - self.call.paused_s
@@ -73,7 +74,7 @@ class MemoryGuard:
         # By worker, for the calls that are outgrowing their charge.
         self._wanted_bytes: dict[int, int] = {}
         # By version and function: the largest call that has ended while others were too large.
-        self._peaks_bytes: dict[tuple[str, str], int] = {}
+        self._peaks_bytes: dict[str, int] = {}
 
     @property
     def is_alert(self) -> bool:
@@ -112,6 +113,10 @@ class MemoryGuard:
         )
         return replace(report, workers=workers, paused=paused)
 
+    def note_parents(self, ids: Collection[int]) -> None:
+        for worker, growth in self._growths.items():
+            growth.has_children = worker.id in ids
+
     def _follow(self, now_s: float) -> None:
         before, self._growths = self._growths, {}
         for worker in self._workers:
@@ -147,28 +152,33 @@ class MemoryGuard:
         _drop(idle, relief.short_bytes)
         for worker, growth in self._growths.items():
             if worker.id == relief.victim and worker.calls.is_first(growth.call.attempt.call):
-                failure = over_budget(growth.used_bytes, self._budget_bytes)
+                rest_bytes = fixed_bytes + sum(each.used_bytes for each in uses) - growth.used_bytes
+                is_shared = worker.spec.function.concurrency > 1
+                failure = over_budget(growth.used_bytes, rest_bytes, self._budget_bytes, is_shared)
                 worker.guarded(_kill, worker, failure)
 
     def _use(self, worker: Worker, growth: _Growth, now_s: float) -> Use:
-        spec, attempt = worker.spec, growth.call.attempt
+        spec, expected_bytes = worker.spec, growth.charged_bytes
         is_host = spec.function.name == HOST_FUNCTION or worker.holds_components
         # The others have calls, or callers, whose clocks could not be stopped.
         is_plain = spec.function.concurrency == 1 and spec.code.action is None
-        peak_bytes = self._peaks_bytes.get(_key(worker))
+        if growth.used_bytes > expected_bytes:
+            peak_bytes = self._peaks_bytes.get(_key(worker))
+            known_bytes = charge_for(peak_bytes) if peak_bytes else (spec.memory_mb or 0) * MB
+            expected_bytes = max(expected_bytes, known_bytes)
         return Use(
             worker.id,
             growth.used_bytes,
             growth.charged_bytes,
-            max(growth.charged_bytes, charge_for(peak_bytes) if peak_bytes else 0),
+            expected_bytes,
             growth.is_growing(now_s),
             growth.call.received_s,
             growth.ran_s(now_s) - growth.worked_s,
             growth.paused_at_s,
-            attempt.parents,
+            _key(worker),
             may_pause=is_plain and not (is_host or worker.is_lent),
             may_kill=spec.memory_mb is None and not is_host,
-            will_end=not is_host,
+            will_end=not (is_host or growth.has_children),
         )
 
     def _set_paused(self, ids: Collection[int], now_s: float) -> None:
@@ -187,8 +197,8 @@ class MemoryGuard:
             self._beat()
 
 
-def _key(worker: Worker) -> tuple[str, str]:
-    return worker.spec.code.version, worker.spec.function.name
+def _key(worker: Worker) -> str:
+    return f"{worker.spec.code.version}:{worker.spec.function.name}"
 
 
 def _held_bytes(worker: Worker) -> int:
@@ -200,7 +210,8 @@ def _is_working(seen: WorkerReport) -> bool:
     if rates is None or rates.cpu_cores is None:
         return False
     wanted_cores = rates.cpu_cores + (rates.cpu_wait_cores or 0.0)
-    return bool(wanted_cores > WORKING_CORES or rates.io_bytes_per_s or rates.net_bytes_per_s)
+    bytes_per_s = (rates.io_bytes_per_s or 0.0) + (rates.net_bytes_per_s or 0.0)
+    return wanted_cores > WORKING_CORES or bytes_per_s > WORKING_BYTES_PER_S
 
 
 def _may_drop(worker: Worker) -> bool:

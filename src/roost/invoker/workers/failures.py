@@ -21,12 +21,17 @@ def timed_out(timeout_s: float) -> Failure:
     return Failure("timeout", f"ran for more than its timeout of {timeout_s:g} s")
 
 
-def over_budget(used_bytes: int, budget_bytes: int) -> Failure:
+def over_budget(used_bytes: int, rest_bytes: int, budget_bytes: int, is_shared: bool) -> Failure:
+    """`is_shared` is for a worker that runs several calls at once."""
+    who = "with the other calls in its worker, it took" if is_shared else "took"
+    fewer = "concurrency" if is_shared else "max_concurrency or max_workers"
+    is_crowded = is_shared or used_bytes <= budget_bytes
     return Failure(
         "memory",
-        f"took {used_bytes // MB:,} MB and was still growing, on a node that has "
-        f"{budget_bytes // MB:,} MB for all its workers and could free no more; give it smaller "
-        "inputs, or the memory_mb that it needs, or start the node with a larger --memory-mb",
+        f"{who} {used_bytes // MB:,} MB and more, on a node that has {budget_bytes // MB:,} MB, "
+        f"of which other calls and apps held {rest_bytes // MB:,}; "
+        + (f"lower its {fewer}, or " if is_crowded else "")
+        + "give it smaller inputs, the memory_mb that it needs, or a node with more --memory-mb",
     )
 
 

@@ -11,6 +11,8 @@ from roost.model.limits import MB
 
 # Calls grow side by side until they have taken this part of the room that was not expected to go.
 THREAT_FRACTION = 0.25
+# A call can grow in steps. Until one has ended, the calls of a function leave the oldest this much.
+FIRST_CALL_FRACTION = 2 / 3
 # Waiting for less than this part of the budget, or killing for it, would not help.
 NOTABLE_FRACTION = 1 / 16
 # A call is killed only this far past the budget: a kill loses work, and pausing takes a moment.
@@ -26,7 +28,7 @@ class Use(NamedTuple):
     worker: int
     used_bytes: int
     charged_bytes: int
-    # Its charge, or more if a call of its function has just turned out to be larger.
+    # Its charge; or, once it is past that, its `memory_mb` or what a call like it has just taken.
     expected_bytes: int
     is_growing: bool
     began_s: float = 0.0
@@ -34,11 +36,10 @@ class Use(NamedTuple):
     stalled_s: float = 0.0
     # When its present growth was first paused. It waits for no call that began later.
     paused_at_s: float = float("inf")
-    # The workers that may be waiting for it.
-    parents: Sequence[int] = ()
+    function: str = ""
     may_pause: bool = True
     may_kill: bool = True
-    # False for one that stays for as long as a program runs.
+    # False for one that waits for calls of its own, or stays for as long as a program runs.
     will_end: bool = True
 
     @property
@@ -91,13 +92,19 @@ def _to_pause(budget_bytes: int, fixed_bytes: int, uses: Sequence[Use]) -> froze
     paused: set[int] = set()
     # Those that are sure to go on.
     running = [use for use in uses if not (use.is_outgrowing and use.may_pause)]
+    # By function: what its younger calls leave for the next step of its oldest.
+    kept_bytes: dict[str, float] = {}
     for use in uses:
         beyond_bytes = use.used_bytes - use.expected_bytes
         if not use.is_outgrowing:
-            # It may grow again.
-            left_bytes -= max(0, beyond_bytes) // 2 if use.stalled_s < STALLED_S else 0
+            if use.used_bytes > use.charged_bytes and use.stalled_s < STALLED_S:
+                # It may grow again.
+                left_bytes -= (reserved_bytes := max(-beyond_bytes, beyond_bytes // 2))
+                if is_threatened and beyond_bytes > 0:
+                    step_bytes = FIRST_CALL_FRACTION * budget_bytes - use.used_bytes
+                    kept_bytes.setdefault(use.function, step_bytes - reserved_bytes)
             continue
-        lacks_room = left_bytes <= max(0, -beyond_bytes)
+        lacks_room = left_bytes <= max(0, -beyond_bytes, kept_bytes.get(use.function, 0))
         if lacks_room and use.may_pause and _has_reason_to_wait(use, running, budget_bytes):
             paused.add(use.worker)
             left_bytes = min(0, left_bytes)
@@ -116,8 +123,7 @@ def _has_reason_to_wait(use: Use, running: Sequence[Use], budget_bytes: int) -> 
     awaited = [
         other
         for other in running
-        if other.will_end and other.worker not in use.parents
-        if other.began_s < use.paused_at_s and other.stalled_s < DEADLOCKED_S
+        if other.will_end and other.began_s < use.paused_at_s and other.stalled_s < DEADLOCKED_S
     ]
     held_bytes = sum(other.used_bytes for other in awaited)
     return held_bytes >= NOTABLE_FRACTION * budget_bytes or any(

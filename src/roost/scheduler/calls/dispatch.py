@@ -234,7 +234,6 @@ def _begin_attempts(
     holder = None if node.life is None else Holder(node.life, worker, dispatch)
     # A node that outlives this controller gets nothing that the next one will not know of.
     attempts, stored_first, held = [], holder is not None, 0
-    parents = tuple([w.id for w in node.busy.values() if w.has_children]) if lane.depth else ()
     for call in calls:
         call.move(RUNNING)
         call.node, call.worker, call.dispatch = node, worker, dispatch
@@ -261,7 +260,7 @@ def _begin_attempts(
             Attempt(
                 record.id, arguments, record.reply, record.timeout_s, record.called_by,
                 record.attempts, record.job, record.job_index, grant.request.threads,
-                grant.request.memory_bytes, parents,
+                grant.request.memory_bytes,
             )
         )  # fmt: skip
     if held and lane.held is not None:

@@ -1,6 +1,6 @@
 """Nodes as they come, report, come back, drain and go."""
 
-from roost.bus.messages import Cancel, Heartbeat, Hello, Left, Ready, Sync
+from roost.bus.messages import Cancel, Heartbeat, Hello, Left, Parents, Ready, Sync
 from roost.model.calls import Failure
 from roost.model.limits import MAX_FUNCTIONS_PER_APP
 from roost.model.nodes import NodeInfo, NodeReport, WorkerReport
@@ -65,8 +65,10 @@ def on_heartbeat(state: State, message: Heartbeat) -> None:
     if state.rate_limits.sent:
         state.rate_limits.observe(node, report, state.now)
         state.may_place = True
-    if any(seen.wanted_bytes for seen in report.workers):
+    if report.paused or any(seen.wanted_bytes for seen in report.workers):
         pool.relieve(state, node)
+        parents = tuple(worker.id for worker in node.busy.values() if worker.has_children)
+        state.send(node, Parents(parents))
     if node.info.gpus:
         gpus.observe(state, node)
     if report.disk_full or state.why_full:
