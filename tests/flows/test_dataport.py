@@ -276,7 +276,7 @@ def test_refusals_reach_the_caller_and_a_dead_controller_is_passed_over(run, tmp
         stranger = node(tmp_path, head.url, ADDRESSES, "node.a.wrong")
         with pytest.raises(Unauthorized):
             await stranger.share(stranger.put(content(500_000)))
-        with pytest.raises(InvalidInput, match="no blob"):
+        with pytest.raises(NotFound, match="no blob"):
             await node(tmp_path, head.url, ADDRESSES).fetch("0" * 64)
         head.blobs.path(digest).write_bytes(b"y")
         with pytest.raises(NotFound, match="damaged"):

@@ -14,7 +14,7 @@ from roost.invoker.values import dataport, peers
 from roost.invoker.values.connection import Connection
 from roost.invoker.values.dataport import DataPort
 from roost.invoker.values.paths import read_paths
-from roost.model.errors import InvalidInput, Unauthorized
+from roost.model.errors import InvalidInput, NotFound, Unauthorized
 from roost.model.shares import BEST_EFFORT
 from roost.sdk.transport import trusting_only
 from roost.server.http.serving import HttpServer
@@ -198,7 +198,7 @@ def test_when_a_sources_own_fetch_fails_its_peer_gets_the_rest_elsewhere(run):
         rig.head.blobs.path(DIGEST).write_bytes(b"")
         rig.head.blobs.path(DIGEST).unlink()
         go_on.set()
-        with pytest.raises(InvalidInput, match="there is no blob"):
+        with pytest.raises(NotFound, match="there is no blob"):
             await failing
         assert await fetching
         assert not holder.requests[0][b"range"].startswith(b"bytes=0-")
