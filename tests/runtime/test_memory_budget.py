@@ -61,14 +61,14 @@ APP = """
     @roost.function
     def fan_out(gate):
         held = fill(80)
-        return len(held) * 4 + sum(grow.map([200] * 3, kwargs={"gate": gate}))
+        return len(held) * 4 + sum(grow.map([200] * 3, kwargs={"gate": gate}, max_concurrency=1))
 
     @roost.function
     def in_steps(start):
         wait_at(start)
-        held = fill(160)
+        held = fill(140)
         time.sleep(1)
-        return len(held + fill(240)) * 4
+        return len(held + fill(260)) * 4
 
     KEPT = []
 
