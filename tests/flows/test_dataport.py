@@ -23,7 +23,7 @@ from roost.invoker.values.dataport import DataPort
 from roost.invoker.values.paths import NetworkPath, read_paths
 from roost.model.errors import InvalidInput, NotFound, TooLarge, Unauthorized, Unavailable
 from roost.model.shares import BEST_EFFORT, Claim
-from roost.sdk.transport import trusting_only
+from roost.sdk.connection.tls import trusting_only
 from roost.server.certificate import ClusterCertificate
 from roost.server.http.listener import Listener
 from roost.server.http.serving import HttpServer

@@ -16,7 +16,7 @@ from roost.invoker.values.dataport import DataPort
 from roost.invoker.values.paths import read_paths
 from roost.model.errors import InvalidInput, NotFound, Unauthorized
 from roost.model.shares import BEST_EFFORT
-from roost.sdk.transport import trusting_only
+from roost.sdk.connection.tls import trusting_only
 from roost.server.http.serving import HttpServer
 from roost.server.node import peer_server
 from roost.server.node.peer_cache import PeerCache

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from roost.invoker.context import Controllers
 from roost.model.limits import KB
-from roost.sdk.transport import tls_for
+from roost.sdk.connection.tls import tls_for
 
 # Each takes two of the node's descriptors. The SDK keeps one for each thread.
 MAX_CONNECTIONS = 1024

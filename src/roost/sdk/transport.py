@@ -11,8 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 from urllib.parse import quote, urlencode, urlsplit
 
 from roost.model.components import LINK_PROBE, LINK_UPGRADE
@@ -28,6 +27,7 @@ from roost.model.release import __version__
 from roost.sdk.connection.home import Address, find_address
 from roost.sdk.connection.posting import HUNG_UP, Reply, post, read_reply, read_upgrade_reply
 from roost.sdk.connection.refusals import GATEWAY_STATUSES, is_roosts, no_tunnel, refusal
+from roost.sdk.connection.tls import tls_for
 from roost.sdk.context import context
 from roost.wire.borrowing import borrow
 from roost.wire.padding import PADDED
@@ -39,9 +39,6 @@ from roost.wire.sdk_protocol import (
     PROTOCOL_HEADER,
     server_too_old,
 )
-
-if TYPE_CHECKING:
-    import ssl
 
 T = TypeVar("T")
 # One in pieces needs a Content-Length, and is read again if the request is repeated.
@@ -83,44 +80,6 @@ class ConnectionLost(Unavailable):
         self.answered = answered
         # It is letting its running calls finish, and the wait for its successor has yet to begin.
         self.stopping = False
-
-
-@cache
-def trusting(ca: str | None) -> "ssl.SSLContext":
-    """Trusts the system's authorities, and these certificates too."""
-    import ssl
-
-    tls = ssl.create_default_context()
-    if ca is not None:
-        # A server's own certificate may stand for it, whoever signed that.
-        tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        try:
-            tls.load_verify_locations(cadata=ca)
-        except (ssl.SSLError, TypeError, ValueError):
-            raise InvalidInput("the CA file holds no certificate in PEM") from None
-    return tls
-
-
-@cache
-def trusting_only(certificate: str) -> "ssl.SSLContext":
-    """Trusts a cluster's own certificate, at whatever host, and no other."""
-    import ssl
-
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    tls.check_hostname = False
-    try:
-        tls.load_verify_locations(cadata=certificate)
-    except (ssl.SSLError, TypeError, ValueError):
-        raise InvalidInput("the cluster's certificate is damaged; join with a new ticket") from None
-    return tls
-
-
-def tls_for(url: str, ca: str | None, certificate: str | None) -> "ssl.SSLContext | None":
-    """How to reach a server. None is plain text, and never comes with a cluster's certificate."""
-    if urlsplit(url).scheme == "https":
-        return trusting(ca)
-    return None if certificate is None else trusting_only(certificate)
 
 
 def open_connection(url: str, address: Address) -> tuple[http.client.HTTPConnection, str]:

@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from roost.api.http.handling import refusal
 from roost.host.network.splice import Half
 from roost.policy.allotment import Allotment
-from roost.sdk.transport import tls_for
+from roost.sdk.connection.tls import tls_for
 
 CONNECT_S = 2.0
 # Two standbys that briefly take each other for the leader would pass a connection round for ever.

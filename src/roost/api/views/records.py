@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Raw
 
 from roost.model.calls import Failure, LogChunk, Timing, format_id
-from roost.model.gpus import Gpu, GpuReport
+from roost.model.gpus import Gpu
 from roost.model.nodes import Pinned
 from roost.model.usage import Usage
 from roost.policy.nodes import gpus
@@ -124,7 +124,7 @@ def _pin_view(pin: Pinned) -> Json:
 
 
 def _gpu_view(node: NodeState, gpu: Gpu) -> Json:
-    report = next((each for each in node.report.gpus if each.id == gpu.id), GpuReport(gpu.id))
+    report = gpus.report_of(node, gpu)
     return gpu._asdict() | {
         "used_bytes": report.used_bytes,
         "busy_fraction": report.busy_fraction,

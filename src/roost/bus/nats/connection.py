@@ -16,7 +16,7 @@ from nats.js.errors import APIError
 from roost.bus.tasks import end_tasks
 from roost.model import events
 from roost.model.errors import InvalidInput, Unavailable
-from roost.sdk.transport import trusting
+from roost.sdk.connection.tls import trusting
 
 # What a request to NATS can raise while a server is down or a leader is being elected.
 TROUBLE = (nats.errors.Error, OSError, TimeoutError)

@@ -108,7 +108,7 @@ class Room:
         # The shared arguments among what has been written since the last census.
         self._grown_parts: set[Part] = set()
         self._full_since_s: dict[str, float] = {}
-        self._unsaved_reads: list[int] = []
+        self._unsaved_reads: set[int] = set()
         # The calls that references hold. Their reading may be noted after that has been said.
         self._referred_to: Latest[int, None] = Latest(MAX_UNSAVED_READS)
         self._recent_reads: deque[tuple[float, int]] = deque()
@@ -233,7 +233,7 @@ class Room:
         """A caller has been sent this finished call's whole result."""
         now_s = time.monotonic()
         if record.id not in self._referred_to:
-            self._unsaved_reads.append(record.id)
+            self._unsaved_reads.add(record.id)
         self._recent_reads.append((now_s, record.id))
         if record.job is not None:
             self._read_jobs[record.namespace].pop(record.job, None)
@@ -250,7 +250,7 @@ class Room:
     def note_unread(self, record: Record) -> None:
         """The result is still needed, though it has been read or is about to be."""
         self._referred_to.keep(record.id, None)
-        self._unsaved_reads = [each for each in self._unsaved_reads if each != record.id]
+        self._unsaved_reads.discard(record.id)
 
     # For the retention.
 
@@ -261,7 +261,7 @@ class Room:
 
     def take_reads(self) -> list[int]:
         """The calls read since it was last asked. Losing them only keeps records for longer."""
-        reads, self._unsaved_reads = self._unsaved_reads, []
+        reads, self._unsaved_reads = list(self._unsaved_reads), set()
         return reads
 
     def just_read(self) -> set[int]:

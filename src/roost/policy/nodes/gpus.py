@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
-from roost.model.gpus import Gpu
+from roost.model.gpus import Gpu, GpuReport
 from roost.policy.nodes.eviction import saving_s
 from roost.policy.nodes.state import GpuHold, NodeState, Request, WorkerState
 
@@ -65,6 +65,11 @@ def share(gpu: Gpu, request: Request, hold: GpuHold | None = None) -> float:
 
 def holders(node: NodeState, gpu: Gpu) -> list[WorkerState]:
     return [each for each in node.workers.values() if each.gpu and gpu.id in each.gpu.devices]
+
+
+def report_of(node: NodeState, gpu: Gpu) -> GpuReport:
+    """The device's latest figures, which are all unknown if the node has sent none."""
+    return next((each for each in node.report.gpus if each.id == gpu.id), GpuReport(gpu.id))
 
 
 def load(node: NodeState, gpu: Gpu) -> float:
@@ -195,8 +200,8 @@ def _shares(gpu: Gpu, workers: list[WorkerState]) -> float:
 
 def _foreign_share(node: NodeState, gpu: Gpu, workers: list[WorkerState]) -> float:
     """What is known to be held by processes that were not given the device."""
-    report = next((each for each in node.report.gpus if each.id == gpu.id), None)
-    if report is None or report.used_bytes is None or not gpu.memory_bytes:
+    report = report_of(node, gpu)
+    if report.used_bytes is None or not gpu.memory_bytes:
         return 0.0
     measured = dict(report.worker_bytes)
     # Where NVML does not show a worker, its memory is among the rest and must not count twice.

@@ -109,7 +109,8 @@ def _to_pause(budget_bytes: int, fixed_bytes: int, uses: Sequence[Use]) -> froze
             paused.add(use.worker)
             left_bytes = min(0, left_bytes)
             continue
-        running += [use] if use.may_pause else []
+        if use.may_pause:
+            running.append(use)
         if beyond_bytes < 0:
             left_bytes += beyond_bytes
         elif is_threatened:

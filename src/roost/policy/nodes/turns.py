@@ -65,6 +65,11 @@ class Lane(Generic[T]):
     # The first call, if it has stayed back for a node that holds its data, and since when.
     staying: tuple[T, float] | None = None
 
+    def bring_forward(self, position: int) -> None:
+        """Make the call at that place the first."""
+        self.calls.appendleft(self.calls[position])
+        del self.calls[position + 1]
+
 
 class Grant(NamedTuple, Generic[T]):
     lane: Lane[T]
@@ -204,8 +209,7 @@ class Turns(Generic[T]):
         ).choose(request, decision, since_s)
         lane.staying = (first, since_s) if position or decision.chosen is None else None
         if position:
-            calls.appendleft(calls[position])
-            del calls[position + 1]
+            lane.bring_forward(position)
         return request, decision
 
     def _rank(self, lane: Lane[T], now_s: float) -> tuple[int, float]:

@@ -40,5 +40,4 @@ def put_longest_first(lane: Lane[LiveCall], fit: Fit) -> None:
             place, largest = position, value
     first_s, longest_s = fit.predict(features_of(first)), fit.predict({fit.feature: largest})
     if first_s and longest_s and longest_s >= max(LONG_S, LONGER_FACTOR * first_s):
-        lane.calls.appendleft(lane.calls[place])
-        del lane.calls[place + 1]
+        lane.bring_forward(place)
