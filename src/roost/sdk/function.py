@@ -23,7 +23,6 @@ from types import MethodType
 from typing import (
     TYPE_CHECKING,
     Any,
-    ClassVar,
     Concatenate,
     Generic,
     Literal,
@@ -70,8 +69,9 @@ class MapOptions(JobOptions, total=False):
 class Function(Generic[P, R]):
     """Make one with `@roost.function` or `Function.lookup`."""
 
-    # Every function that has been decorated, in order.
-    _decorated: ClassVar[list[Function[..., Any]]] = []
+    # Every function that has been decorated, in order. The class must have no annotations: from
+    # Python 3.14 on they would hide those of the function that it wraps.
+    _decorated = list["Function[..., Any]"]()  # noqa: RUF012
 
     def __init__(
         self,
