@@ -90,8 +90,10 @@ class ComputeController:
         # A sleeper that wakes must not outweigh those like it.
         usual = max((w for d, w in weights.items() if not d.claim.min_cores), default=1.0)
         wanted = {worker: weights.get(self._demands[worker.id], usual) for worker in active}
-        if (weights or any(w.cpu_weight for w in active)) and not self._can_raise:
+        if weights and not self._can_raise:
             wanted = _only_lower(wanted)
+        elif any(w.cpu_weight for w in active) and not self._can_raise:
+            wanted = _level_alike(active)
         for worker, weight in wanted.items():
             self._weigh(worker, weight)
         if not weights:
@@ -116,6 +118,17 @@ class ComputeController:
     def _can_raise(self) -> bool:
         node = self._node
         return node.info.sandbox == "docker" or not node.cgroups.lacks("cpu") or least_nice() <= 0
+
+
+def _level_alike(workers: list[Worker]) -> dict[Worker, float]:
+    """Bring workers down to the lowest of their own claim.
+
+    Not to another's: a starved worker can look asleep, and a lowered weight never comes back.
+    """
+    levels: dict[Claim, float] = {}
+    for worker in workers:
+        levels[worker.claim] = min(levels.get(worker.claim, 1.0), worker.cpu_weight or 1.0)
+    return {worker: levels[worker.claim] for worker in workers if not worker.claim.min_cores}
 
 
 def _only_lower(wanted: dict[Worker, float]) -> dict[Worker, float]:
