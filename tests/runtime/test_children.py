@@ -44,7 +44,8 @@ def test_a_pools_memory_is_that_of_all_its_processes(family, gate):
     result(call_with(family, "family.pool", {"memory_mb": 1000}, gate=f"{gate}-first", size_mb=0))
     call = spawn_with(family, "family.pool", {"memory_mb": 999}, gate=gate, size_mb=40)
     gate.reached(4)
-    wait_for(lambda: busy_bytes(family) > 200 * MB)
+    # While it grows, it is shown with the room that is kept for it.
+    wait_for(lambda: 200 * MB < busy_bytes(family) < 999 * MB)
     gate.open()
     result(family.final(call))
     profile = family.get("/v1/functions/family.pool")["profile"]

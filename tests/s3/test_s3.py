@@ -129,7 +129,8 @@ def test_an_outage_shows_and_loses_nothing(user, place):
     for letter, (state, cause) in zip("abc", causes.items(), strict=True):
         place.way.state = state
         waiting = server.spawn("app.make", letter=letter)
-        assert re.search(cause, wait_for(lambda: trouble(server)))
+        # The first request to fail may be a HEAD, whose reply has no body to name the cause.
+        assert wait_for(lambda cause=cause: re.search(cause, trouble(server) or ""))
         refused = server.request("POST", "/v1/functions/app.size/calls", {"text": letter * MB})
         assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
         assert server.call("app.size", text="small")["result"] == 5
