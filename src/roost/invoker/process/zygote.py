@@ -235,6 +235,9 @@ class Zygote:
             except BlockingIOError:
                 self.node.loop.add_writer(control.fileno(), self.guarded, self._on_writable)
                 return
+            except ConnectionError:
+                # It has just died. The end of its socket is read next, which sees to all who wait.
+                return
             except OSError as error:
                 self.waiting.popleft()
                 worker.guarded(worker.end, no_worker(error.errno))
