@@ -31,7 +31,6 @@ def test_a_failed_call_is_a_200_with_its_error(api):
     assert (record["status"], error["type"], error["message"]) == ("failed", "ValueError", "bad é")
     assert "raise ValueError(message)" in error["traceback"]
     assert api.request("GET", f"/v1/calls/{record['id']}/result").status == 404
-    assert "'colour'" in api.call("app.echo", colour=1)["error"]["message"]
     assert "result['handle']" in api.call("app.shapeless")["error"]["message"].replace('"', "'")
 
 

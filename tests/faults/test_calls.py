@@ -65,7 +65,7 @@ APP = """
 ON_A_CALLS_PATH = [
     ("warm", "worker.measuring.meter:Meter.begin"),
     ("warm", "worker.measuring.meter:Meter.end"),
-    ("warm", "worker.arguments:decode_arguments"),
+    ("warm", "worker.arguments:ArgumentDecoder.decode"),
     ("warm", "worker.results:encode_result"),
     ("warm", "worker.runner:Runner._send"),
     ("fresh", "worker.forking.watch:ImportWatch.reseed"),
@@ -232,5 +232,7 @@ def test_a_bug_in_a_commit_is_tried_again_and_is_named_while_it_lasts(planted):
 def test_what_the_app_raises_through_no_frame_of_its_own_is_not_put_on_roost(planted):
     server, _ = planted
     for function in ("warm", "shared"):
-        error = server.call(f"app.{function}", unknown=1)["error"]
+        # As a pickle, since JSON arguments are checked before the function is called.
+        spawn = f"import roost; print(roost.Function.lookup('app.{function}').spawn(unknown=1).id)"
+        error = server.final(server.user.python(spawn).stdout.strip())["error"]
         assert (error["kind"], error["type"]) == ("exception", "TypeError")

@@ -24,7 +24,7 @@ from roost.sdk.outcome import Outcome
 from roost.wire import values
 from roost.wire.workers.protocol import PICKLE, PLAIN
 from roost.worker import failures
-from roost.worker.arguments import decode_arguments
+from roost.worker.arguments import ArgumentDecoder
 from roost.worker.results import encode_result
 
 CONFIG = {"root": "/app", "origin": None, "secrets": {"KEY": "hunter2"}}
@@ -52,7 +52,7 @@ def carried(error):
 
 def as_arguments(encoding, *args, **kwargs):
     target = Target("app.f", None, {}, json_only=encoding == PLAIN)
-    return decode_arguments(encoding, client.prepare(target, args, kwargs)[1])
+    return ArgumentDecoder(None).decode(encoding, client.prepare(target, args, kwargs)[1])
 
 
 @pytest.fixture
@@ -261,7 +261,7 @@ def test_an_argument_whose_class_the_worker_lacks_says_so(module):
     data = values.dumps(((module.Order(),), {}))
     module.forget()
     with pytest.raises(pickle.UnpicklingError, match=r"arguments.*only_in_the_worker.*modules"):
-        decode_arguments(PICKLE, data)
+        ArgumentDecoder(None).decode(PICKLE, data)
 
 
 def test_a_caller_without_pickles_sends_values_unchanged_or_not_at_all():

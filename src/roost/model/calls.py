@@ -9,7 +9,9 @@ from roost.model.errors import NotFound
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Start = Literal["warm", "fork", "cold"]
-FailureKind = Literal["exception", "timeout", "memory", "crash", "node_lost", "bad_result", "input"]
+FailureKind = Literal[
+    "exception", "timeout", "memory", "crash", "node_lost", "bad_result", "input", "bad_arguments"
+]
 # "plain" is for the arguments of an SDK caller who may not send pickles.
 Encoding = Literal["pickle", "json", "bytes", "plain"]
 Stream = Literal["stdout", "stderr"]

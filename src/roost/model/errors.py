@@ -74,8 +74,8 @@ class Cancelled(RoostError):
 class RemoteError(RoostError):
     """A call failed in a way that cannot be raised as the function's own exception.
 
-    `kind` is `exception`, `timeout`, `memory`, `crash`, `node_lost`, `bad_result` or `input`.
-    `type` and `traceback` describe the remote exception, where there was one.
+    `kind` is `exception`, `timeout`, `memory`, `crash`, `node_lost`, `bad_arguments`,
+    `bad_result` or `input`. `type` and `traceback` describe the remote exception, if any.
     """
 
     def __init__(

@@ -25,6 +25,8 @@ MAX_LOG_BYTES = MB
 MAX_CALLS_PER_REQUEST = 1024
 MAX_FUNCTIONS_PER_APP = 1000
 MAX_NESTING_DEPTH = 32
+# Of classes and recursive types within one another, in a checked argument.
+MAX_ARGUMENT_DEPTH = 100
 # A fused callee numbers its calls from a block of ids that the controller has set aside.
 LEASED_IDS = 2**14
 # How long a retiring worker has for its teardown, its threads and its exit handlers.

@@ -54,7 +54,7 @@ def encode(value: object) -> bytes:
         try:
             text = dumps(_view(value, 0, set()))
         except _Refusal as refusal:
-            path = _path("result", refusal.steps[::-1])
+            path = field_path("result", refusal.steps[::-1])
             raise Unencodable(_valid_text(f"{path} {refusal.complaint}")) from None
     try:
         return text.encode()
@@ -100,7 +100,7 @@ def unpicklable_field(value: object, root: str) -> str:
         except Exception:  # No part is to blame, or the value will not show its parts.
             break
         steps.append(step)
-    return _valid_text(_path(root, steps))
+    return _valid_text(field_path(root, steps))
 
 
 def _load_encoder() -> Callable[[object], str]:
@@ -157,7 +157,7 @@ def _view(value: Any, depth: int, ancestors: set[int]) -> object:
         if kind is list or kind is tuple:
             return _array(value, depth, ancestors)
         if kind is dict:
-            return _object(value.items(), _key_step, depth, ancestors)
+            return _object(value.items(), key_step, depth, ancestors)
         return _convert(value, depth, ancestors)
     except (_Refusal, MemoryError):
         raise
@@ -221,14 +221,14 @@ def _convert(value: Any, depth: int, ancestors: set[int]) -> object:
     elif hasattr(kind, "__dataclass_fields__"):
         names = [field.name for field in sys.modules["dataclasses"].fields(value)]
     elif _is(value, "numpy", "void") and value.dtype.names:
-        return _object(((n, value[n]) for n in value.dtype.names), _key_step, depth, ancestors)
+        return _object(((n, value[n]) for n in value.dtype.names), key_step, depth, ancestors)
     elif _is(value, "numpy", "ndarray") and _is_finite_array(value, MAX_DEPTH - depth):
         return value.tolist()
     elif callable(getattr(kind, "model_dump", None)):
         return _model(value, depth, ancestors)
     else:
         return _view(_simpler(value), depth, ancestors)
-    return _object(((n, getattr(value, n)) for n in names), _attribute_step, depth, ancestors)
+    return _object(((n, getattr(value, n)) for n in names), attribute_step, depth, ancestors)
 
 
 def _is_finite_array(array: Any, max_dimensions: int) -> bool:
@@ -241,7 +241,7 @@ def _model(model: Any, depth: int, ancestors: set[int]) -> object:
     fields = model.model_dump()
     try:
         if type(fields) is dict:
-            return _object(fields.items(), _attribute_step, depth, ancestors)
+            return _object(fields.items(), attribute_step, depth, ancestors)
         return _view(fields, depth, ancestors)
     except _Refusal as refusal:
         # Pydantic has JSON forms for types of its own, such as URLs.
@@ -346,11 +346,11 @@ def _pickled_parts(value: Any) -> Iterator[tuple[str, object]]:
     if isinstance(value, type | type(os)):  # Pickled by name, or not at all.
         return
     if isinstance(value, dict) or _is(value, "pandas", "DataFrame", "Series"):
-        yield from ((_key_step(key), item) for key, item in value.items())
+        yield from ((key_step(key), item) for key, item in value.items())
         if not isinstance(value, dict):
             return
     elif isinstance(value, tuple) and hasattr(value, "_fields"):
-        yield from zip(map(_attribute_step, value._fields), value, strict=True)
+        yield from zip(map(attribute_step, value._fields), value, strict=True)
     elif (
         isinstance(value, list | tuple | set | frozenset)
         or _is(value, "collections", "deque")
@@ -363,20 +363,20 @@ def _pickled_parts(value: Any) -> Iterator[tuple[str, object]]:
         if isinstance(fields, dict):
             if _is(value, "pydantic.main", "BaseModel"):
                 fields = fields["__dict__"]
-            yield from ((_attribute_step(name), item) for name, item in fields.items())
+            yield from ((attribute_step(name), item) for name, item in fields.items())
 
 
-def _path(root: str, steps: list[str]) -> str:
+def field_path(root: str, steps: list[str]) -> str:
     if len(steps) > _MAX_PATH_STEPS:
         steps = [*steps[: _MAX_PATH_STEPS // 2], "…", *steps[-_MAX_PATH_STEPS // 2 :]]
     return root + "".join(steps)
 
 
-def _attribute_step(name: object) -> str:
-    return f".{name}" if isinstance(name, str) and name.isidentifier() else _key_step(name)
+def attribute_step(name: object) -> str:
+    return f".{name}" if isinstance(name, str) and name.isidentifier() else key_step(name)
 
 
-def _key_step(key: object) -> str:
+def key_step(key: object) -> str:
     return f"[{_quote(key) if type(key) is str else _shorten(' '.join(repr(key).split()))}]"
 
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pickle import UnpicklingError
 from typing import Any
 
 from roost.model.calls import Payload
+from roost.model.limits import MAX_ARGUMENT_DEPTH
 from roost.wire import inputs, large_values, values
 from roost.wire.plain import loads_plain
 from roost.wire.values import Buffer
 from roost.wire.workers.protocol import JSON, PICKLE, PLAIN
+from roost.worker.annotations.mismatch import Mismatch
+from roost.worker.annotations.parameters import Parameters
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]
 
@@ -19,25 +22,55 @@ _DIGEST_CHARS = 64
 _decode_json = json.JSONDecoder().raw_decode
 
 
-def decode_arguments(encoding: int, data: bytes, files: int = 0) -> Arguments:
-    """`data` is what follows the header of a call's message."""
-    *paths, data = data.split(b"\0", files)
-    if encoding == PICKLE:
+class BadArguments(Exception):
+    """A call's arguments do not fit its function. The message names the field, and no value."""
+
+
+class ArgumentDecoder:
+    """Decodes one function's arguments, and checks and converts all but pickled ones.
+
+    With `per_item` the function takes a list for each parameter, and a call brings one item of
+    each. With no function, nothing is checked.
+    """
+
+    def __init__(self, function: Callable[..., Any] | None, per_item: bool = False) -> None:
+        self._function = function
+        self._per_item = per_item
+        # Read at first need, so that a worker that gets only pickles evaluates no annotation.
+        self._parameters: Parameters | None = None
+
+    def decode(self, encoding: int, data: bytes, files: int = 0) -> Arguments:
+        """`data` is what follows the header of a call's message. Raises `BadArguments`."""
+        *paths, data = data.split(b"\0", files)
+        if encoding == PICKLE:
+            try:
+                return _unpickle(data, paths)
+            except (AttributeError, ImportError) as error:
+                # As it is, it would pass for an error of the function's own code.
+                raise UnpicklingError(
+                    f"the worker cannot load the call's arguments: {error}. Their classes must be "
+                    "in the app's modules or packages, not in the caller's own script"
+                ) from error
+        if paths:
+            with open(paths[0], "rb") as file:
+                data = file.read()
+        arguments: Arguments
+        if encoding == JSON:
+            # The server has checked that this is one object, in UTF-8.
+            arguments = (), _decode_json(data.lstrip().decode())[0]
+        else:
+            arguments = loads_plain(data) if encoding == PLAIN else ((data,), {})
+        if self._function is None:
+            return arguments
+        if self._parameters is None:
+            self._parameters = Parameters(self._function, self._per_item)
         try:
-            return _unpickle(data, paths)
-        except (AttributeError, ImportError) as error:
-            # As it is, it would pass for an error of the function's own code.
-            raise UnpicklingError(
-                f"the worker cannot load the call's arguments: {error}. Their classes must be in "
-                "the app's modules or packages, not in the caller's own script"
-            ) from error
-    if paths:
-        with open(paths[0], "rb") as file:
-            data = file.read()
-    if encoding == JSON:
-        # The server has checked that this is one object, in UTF-8.
-        return (), _decode_json(data.lstrip().decode())[0]
-    return loads_plain(data) if encoding == PLAIN else ((data,), {})
+            return self._parameters.convert(*arguments)
+        except Mismatch as mismatch:
+            raise BadArguments(str(mismatch)) from None
+        except RecursionError:
+            text = f"the arguments are nested too deeply; the limit is {MAX_ARGUMENT_DEPTH} levels"
+            raise BadArguments(text) from None
 
 
 def _unpickle(inline: bytes, paths: list[bytes]) -> Arguments:

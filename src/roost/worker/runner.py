@@ -18,7 +18,7 @@ from roost.wire.workers import protocol
 from roost.wire.workers.protocol import CALL, FAILED, PICKLE, SUCCEEDED
 from roost.wire.workers.reading import Reading
 from roost.worker import failures
-from roost.worker.arguments import decode_arguments
+from roost.worker.arguments import ArgumentDecoder, BadArguments
 from roost.worker.channel import Channel
 from roost.worker.event_loop import finished
 from roost.worker.granted_threads import GrantedThreads
@@ -42,6 +42,7 @@ class Runner:
         self, function: Callable[..., Any], channel: Channel, meter: Meter, config: dict[str, Any]
     ) -> None:
         self.function = function
+        self.decoder = ArgumentDecoder(None if config["is_action"] else function)
         self.channel = channel
         self.meter = meter
         self._config = config
@@ -139,12 +140,15 @@ class Runner:
         return True
 
     def _call(self, message: bytes, encoding: int, files: int) -> Any:
-        args, kwargs = decode_arguments(encoding, message[CALL.size :], files)
+        args, kwargs = self.decoder.decode(encoding, message[CALL.size :], files)
         return self.function(*args, **kwargs)
 
     def _failed(self, error: BaseException, reply: int) -> Ending:
         if isinstance(error, BadResult):
             return FAILED, PICKLE, b"", failures.describe("bad_result", str(error))
+        if isinstance(error, BadArguments):
+            note = failures.describe("bad_arguments", str(error), is_retryable=False)
+            return FAILED, PICKLE, b"", note
         described = failures.encode_exception(error, self._config, pickled=reply == PICKLE)
         return FAILED, PICKLE, *described
 

@@ -50,7 +50,7 @@ _MEDIA_TYPES: dict[Encoding, str] = {
     "bytes": "application/octet-stream",
     "pickle": PICKLE_MEDIA_TYPE,
 }
-_FAILURE_STATUS = {"timeout": 504, "node_lost": 502, "crash": 502}
+_FAILURE_STATUS = {"bad_arguments": 422, "timeout": 504, "node_lost": 502, "crash": 502}
 
 
 class CallRoutes(Routes):
@@ -62,7 +62,9 @@ class CallRoutes(Routes):
                 request, f"/v1/calls/{format_id(call.record.id)}"
             )
             return response
-        return _record_response(request, caller, call, to_caller=True)
+        failure = call.record.failure
+        status = 422 if failure and failure.kind == "bad_arguments" else 200
+        return _record_response(request, caller, call, status, to_caller=True)
 
     async def invoke(self, request: Request) -> Response:
         caller, call = await self._call(request, "bytes")

@@ -37,7 +37,7 @@ _PARTIAL = [
 class _Note(NamedTuple):
     """A `Failure`, of the kinds that a worker can know of."""
 
-    kind: Literal["exception", "memory", "timeout", "bad_result", "crash"]
+    kind: Literal["exception", "memory", "timeout", "bad_arguments", "bad_result", "crash"]
     message: str
     type: str | None
     traceback: str | None

@@ -25,6 +25,7 @@ const FAILURES = {
   crash: () => ["lost its worker"],
   node_lost: () => ["lost its node"],
   input: () => ["lacked an input", "The error below names the call that was to make it."],
+  bad_arguments: () => ["refused its arguments", "The error below names the field."],
   bad_result: () => ["gave a result that could not be sent", "The error below says why."],
 };
 

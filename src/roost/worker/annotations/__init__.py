@@ -1,0 +1,6 @@
+"""Checks and converts JSON arguments by a function's annotations, and gives their JSON Schemas.
+
+An annotation is read once, into a `Shape` that does both, so that the two cannot disagree.
+Libraries are looked up in `sys.modules` and never imported: if one is not loaded, no annotation
+can name its types.
+"""
