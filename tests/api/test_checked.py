@@ -1,6 +1,8 @@
-"""Checked arguments, through a real server."""
+"""Checked arguments and an app's OpenAPI document, through a real server."""
 
 import pytest
+from jsonschema import Draft202012Validator
+from openapi_spec_validator import validate
 
 APP = """
     from __future__ import annotations
@@ -84,3 +86,22 @@ def test_the_command_is_checked_and_a_python_caller_is_not(shop):
     assert "(bad_arguments): day: expected an ISO 8601 date, got a number" in refused.stderr
     calling = "import roost; print(roost.Function.lookup('checked.kind').remote(1))"
     assert shop.user.python(calling).stdout == "int\n"
+
+
+def test_the_apps_document_is_valid_and_describes_real_calls(shop):
+    token = shop.request("POST", "/v1/tokens", {"app": "checked"}).json["token"]
+    headers = {"Authorization": f"Bearer {token}"}
+    document = shop.request("GET", "/v1/apps/checked/openapi.json", None, headers).json
+    validate(document)
+    total = document["paths"]["/v1/functions/checked.total/invoke"]["post"]
+
+    def fits(part, value):
+        schema = part["content"]["application/json"]["schema"]
+        return Draft202012Validator(schema | {"components": document["components"]}).is_valid(value)
+
+    assert total["summary"] == "Adds up an order."
+    assert fits(total["requestBody"], GOOD) and not fits(total["requestBody"], BAD)
+    assert fits(total["responses"]["200"], post(shop, "total/invoke", GOOD).json)
+    assert fits(document["components"]["responses"]["422"], post(shop, "total/invoke", BAD).json)
+    assert shop.request("GET", "/v1/apps/app/openapi.json", None, headers).status == 403
+    assert shop.request("GET", "/v1/apps/nothing/openapi.json").status == 404

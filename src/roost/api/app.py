@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from importlib import resources
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -26,6 +25,7 @@ from roost.api.routes.links import LinkRoutes
 from roost.api.routes.nodes import NodeRoutes
 from roost.api.routes.sdk import SdkRoutes
 from roost.api.routes.sdk_values import ValueRoutes
+from roost.api.views.openapi import own_document
 from roost.bus.supervision import failing_chores
 from roost.controller.facade import Facade
 from roost.controller.metrics import Metrics
@@ -68,8 +68,7 @@ class ServerRoutes(Routes):
 
     async def openapi(self, request: Request) -> Response:
         self.caller(request)
-        document = resources.files("roost.api").joinpath("openapi.json").read_bytes()
-        return Response(document, media_type="application/json")
+        return Response(own_document(), media_type="application/json")
 
     async def metrics(self, request: Request) -> Response:
         # Imported late, since most servers are never asked and all should start quickly.
@@ -130,6 +129,7 @@ def route_table(
         "/v1/schedules": {"GET": jobs.schedules},
         "/v1/apps": {"GET": apps.apps},
         "/v1/apps/{app}": {"DELETE": apps.undeploy},
+        "/v1/apps/{app}/openapi.json": {"GET": apps.openapi},
         "/v1/apps/{app}/rollback": {"POST": apps.rollback},
         "/v1/secrets": {"GET": access.secrets},
         "/v1/secrets/{name}": {"PUT": access.set_secret, "DELETE": access.delete_secret},

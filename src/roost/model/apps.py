@@ -70,6 +70,8 @@ class Manifest:
 
     functions: tuple[FunctionSpec, ...] = ()
     fork_hazard: str | None = None
+    # The JSON Schemas of the functions, as JSON. Not in their specs, which go to every worker.
+    schemas: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +143,8 @@ class Version:
     previous: str | None = None
     # That of its `Naming`, if it is a project.
     place: str | None = None
+    # Those of its `Manifest`.
+    schemas: str = ""
 
     @property
     def id(self) -> str:

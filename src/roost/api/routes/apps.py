@@ -12,6 +12,7 @@ from starlette.responses import Response
 from roost.api.http.callers import Routes
 from roost.api.http.handling import encode_json, json_response, read_json, wait_s
 from roost.api.views.functions import function_views
+from roost.api.views.openapi import app_document
 from roost.api.views.records import Json, instant
 from roost.controller.apps.releases import Release
 from roost.formats.apps.archive import MAX_PATH_BYTES, check_paths
@@ -96,6 +97,15 @@ class AppRoutes(Routes):
                 kept = {"version": version.id, "created_at": instant(version.created_at)}
                 views[version.app]["versions"].append(kept)
         return json_response({"apps": list(views.values())})
+
+    async def openapi(self, request: Request) -> Response:
+        """For all who may call the app, so also for a token that can only invoke."""
+        caller, app = self.caller(request), request.path_params["app"]
+        caller.check_function(app)
+        version = self.controller.catalog.current.get((caller.namespace, app))
+        if version is None or version.code.action is not None:
+            raise NotFound(f"no app {app!r:.80} is deployed; `roost apps` lists them")
+        return json_response(app_document(version))
 
     async def start_run(self, request: Request) -> Response:
         controller, namespace = self.controller, self.owner(request).namespace

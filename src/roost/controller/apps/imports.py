@@ -17,7 +17,7 @@ from roost.model.apps import Code, FunctionSpec, Manifest, Version
 from roost.model.calls import DEFAULT_NAMESPACE, Failure, describe_failure
 from roost.model.components import HOST_FUNCTION
 from roost.model.errors import InvalidInput, LoadFailed, Stopping, TooLarge, Unavailable
-from roost.model.limits import MAX_FUNCTIONS_PER_APP
+from roost.model.limits import MAX_FUNCTIONS_PER_APP, MAX_SCHEMAS_BYTES
 from roost.model.settings.options import (
     FUNCTION_OPTIONS,
     check_function_name,
@@ -71,6 +71,8 @@ class Imports:
                     # A plan can make components of any of its classes.
                     functions.setdefault(HOST_FUNCTION, FunctionSpec(HOST_FUNCTION))
                 version = replace(version, functions=functions, fork_hazard=manifest.fork_hazard)
+                if not ephemeral and len(manifest.schemas.encode()) <= MAX_SCHEMAS_BYTES:
+                    version = replace(version, schemas=manifest.schemas)
                 version = catalog.versions[version.id] = catalog.variables.take(version, variables)
                 yield version, built
         except BaseException:

@@ -92,7 +92,8 @@ class Union(Shape):
         return outcome
 
     def schema(self, definitions: Definitions) -> Schema:
-        return {"anyOf": [each.schema(definitions) for each in self.members]}
+        schemas = [each.schema(definitions) for each in self.members]
+        return schemas[0] if len(schemas) == 1 else {"anyOf": schemas}
 
     def element(self) -> Shape:
         null = {type(None)}

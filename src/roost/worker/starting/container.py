@@ -174,7 +174,8 @@ def _describe(config: dict[str, Any]) -> int:
     try:
         functions = load_app(config).values()
         # Nothing is forked here, but the cluster's other nodes may want to.
-        report, code = describe_app(functions, watch.hazard(functions)), 0
+        hazard = watch.hazard(functions)
+        report, code = describe_app(functions, hazard, with_schemas=not config["origin"]), 0
     except BaseException as error:
         report = failures.describe_exception(error, config["root"], config["origin"])
         code = container.IMPORT_FAILED_CODE

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from roost.model.components import HOST_FUNCTION
@@ -12,15 +12,20 @@ from roost.sdk.decorator import is_async
 from roost.sdk.definitions import check_is_outermost
 from roost.sdk.function import Function
 from roost.sdk.signatures import signature_of
+from roost.worker.starting.schemas import describe_schemas
 
 MAX_TEXT_CHARS = 300
 
 
-def describe_app(functions: Iterable[Function[..., Any]], fork_hazard: str | None) -> bytes:
+def describe_app(
+    functions: Collection[Function[..., Any]], fork_hazard: str | None, *, with_schemas: bool
+) -> bytes:
     described = [describe_function(each) for each in functions]
     if context.components:
         described.append(_describe_host(context.components))
-    return json.dumps({"functions": described, "fork_hazard": fork_hazard}).encode()
+    schemas = describe_schemas(functions) if with_schemas else ""
+    manifest = {"functions": described, "fork_hazard": fork_hazard, "schemas": schemas}
+    return json.dumps(manifest).encode()
 
 
 def describe_function(function: Function[..., Any]) -> dict[str, Any]:

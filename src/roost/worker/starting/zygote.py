@@ -210,7 +210,8 @@ class Zygote:
         from roost.worker.starting.manifest import describe_app
 
         described = {} if self._config["is_action"] else self._functions or {}
-        return describe_app(described.values(), hazard)
+        is_deploy = self._config["describe"] and not self._config["origin"]
+        return describe_app(described.values(), hazard, with_schemas=is_deploy)
 
     def _write_report(self, report: bytes) -> None:
         with open(self._config["report"], "wb") as file:
