@@ -69,6 +69,15 @@ def test_a_mismatch_is_a_422_that_is_not_retried_and_keeps_the_worker(shop):
     assert post(shop, "total/invoke", GOOD).json == before
 
 
+def test_a_refused_call_teaches_nothing_about_the_function(shop):
+    def learned():
+        return shop.get("/v1/functions/checked.total")["profile"]
+
+    before = learned()
+    assert post(shop, "total/invoke", BAD).status == 422
+    assert learned() == before
+
+
 def test_a_worker_with_several_calls_checks_them_too(shop):
     assert post(shop, "kind/invoke", {"day": "2030-01-31"}).json == "date"
     assert post(shop, "kind/invoke", {}).status == 422

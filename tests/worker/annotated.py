@@ -14,6 +14,7 @@ from typing import (
     NamedTuple,
     NewType,
     NotRequired,
+    Self,
     TypedDict,
     TypeVar,
     Union,
@@ -69,7 +70,7 @@ class Account:
 
 @dataclass
 class Tree:
-    children: list[Tree]
+    children: list[Self]
 
 
 @dataclass
@@ -132,6 +133,16 @@ class User(pydantic.BaseModel):
         if "\n" in name:
             raise ValueError(f"a name has one line, unlike {name!r}")
         return name
+
+
+class Card(pydantic.BaseModel):
+    number: str
+    kind: Literal["card"]
+
+
+class Voucher(pydantic.BaseModel):
+    code: int
+    kind: Literal["voucher"]
 
 
 @pydantic.dataclasses.dataclass

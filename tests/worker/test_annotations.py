@@ -6,6 +6,7 @@ import random
 import sys
 import typing
 from collections import abc, deque
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -136,6 +137,8 @@ MISFITS = [
         {"fullName": "Ann", "friends": [{"fullName": f"a\n{SECRET}"}]},
         "x.friends[0].fullName: Value error, a name has one line, unlike '… (got a string)",
     ),
+    (a.Card | a.Voucher, {"kind": "voucher"}, "x.code: expected a value, but it is missing"),
+    (a.Card | a.Voucher, {"kind": SECRET}, "x.kind: expected 'card' or 'voucher', got a string"),
     (a.Legacy, {"days": [SECRET]}, "x.days[0]: invalid date format (got a string)"),
     (pydantic.PositiveInt, 0, "x: Input should be greater than 0 (got a number)"),
 ]
@@ -247,6 +250,13 @@ def test_positional_and_variable_arguments_are_checked():
     assert "given both" in refusal(function, PLAIN, dumps_plain(("a", 1), {"second": 2}))
 
 
+def test_keyword_arguments_may_be_those_of_a_typed_dict():
+    def function(**options: typing.Unpack[a.Options]): ...
+
+    assert decode(function, day=TEXT) == {"day": DAY}
+    assert refusal(function, JSON, b"{}").startswith("day: ")
+
+
 def test_a_raw_body_must_have_a_parameter_that_takes_bytes():
     for annotation in (bytes, str | bytes, Any):
         assert ArgumentDecoder(taking(annotation)).decode(BYTES, b"\xff") == ([b"\xff"], {})
@@ -304,3 +314,25 @@ def test_the_syntax_of_type_parameters():
     names = {"date": date}
     exec("type Tree[T] = T | list[Tree[T]]\ndef f[U](x: Tree[date], y: U): ...", names)
     assert decode(names["f"], x=[[TEXT]], y=1) == {"x": [[DAY]], "y": 1}
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="needs deferred annotations")
+def test_deferred_annotations_may_name_what_is_not_defined():
+    @dataclass
+    class Dated:
+        day: date
+        rest: list[Missing]  # noqa: F821
+
+    class Typed(typing.TypedDict):
+        day: date
+        rest: Missing  # noqa: F821
+
+    class Named(typing.NamedTuple):
+        day: date
+        rest: Missing  # noqa: F821
+
+    def function(dated: Dated, typed: Typed, named: Named, rest: Missing): ...  # noqa: F821
+
+    given = {"day": TEXT, "rest": [1]}
+    found = decode(function, dated=given, typed=given, named=given, rest=1)
+    assert found["dated"].day == found["typed"]["day"] == found["named"].day == DAY

@@ -102,6 +102,9 @@ class Profiles:
     ) -> None:
         if outcome.cancelled or outcome.usage is None or outcome.run_s is None:
             return
+        if outcome.failure is not None and outcome.failure.kind == "bad_arguments":
+            # The function has not run, so this would pass a slow one off as quick.
+            return
         profile = self.by_key.get(key) or self.by_key.setdefault(key, Profile())
         learn(profile, outcome.usage, outcome.run_s, self._rng, was_wide=outcome.was_wide)
         if features and outcome.failure is None:

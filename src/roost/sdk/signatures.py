@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 
 
-def signature_of(function: Callable[..., object], follow_wrapped: bool = True) -> inspect.Signature:
+def signature_of(function: Callable[..., object]) -> inspect.Signature:
     """As `inspect.signature`, but annotations that cannot be evaluated are given as text.
 
     From Python 3.14 they are evaluated only when asked for, so a program that works may well name
@@ -15,9 +15,7 @@ def signature_of(function: Callable[..., object], follow_wrapped: bool = True) -
         from annotationlib import Format
 
         try:
-            return inspect.signature(function, follow_wrapped=follow_wrapped)
+            return inspect.signature(function)
         except Exception:
-            return inspect.signature(
-                function, follow_wrapped=follow_wrapped, annotation_format=Format.STRING
-            )
-    return inspect.signature(function, follow_wrapped=follow_wrapped)
+            return inspect.signature(function, annotation_format=Format.STRING)
+    return inspect.signature(function)

@@ -9,7 +9,7 @@ from roost.worker.annotations.mismatch import Mismatch
 from roost.worker.annotations.reader import Reader, allowing_default
 from roost.worker.annotations.records import Fields
 from roost.worker.annotations.shapes import ANYTHING, Shape, Walk
-from roost.worker.annotations.signatures import declared_signature, real_signature
+from roost.worker.annotations.signatures import Signature, real_signature, scope_of
 
 
 class Parameters:
@@ -18,12 +18,17 @@ class Parameters:
     """
 
     def __init__(self, function: Callable[..., Any], per_item: bool = False) -> None:
-        real, declared = real_signature(function), declared_signature(function)
+        real, declared = real_signature(function), Signature(function, follow_wrapped=True)
         self._declared, self._per_item, self._reader = declared, per_item, Reader()
+        self._scope = scope_of(function)
         names = [*real.keywords, *(declared.keywords if real.var_keyword else ())]
         shapes = {name: self.shape_of(name) for name in names}
         required = [name for name in real.keywords if name not in real.defaults]
         others = self.shape_of(declared.var_keyword) if real.var_keyword else None
+        annotation = declared.annotations.get(declared.var_keyword or "")
+        if real.var_keyword and (unpacked := self._reader.read_unpacked(annotation, self._scope)):
+            shapes = unpacked.shapes | shapes
+            required += [] if hasattr(function, "__wrapped__") else unpacked.required
         self.keywords = Fields(shapes, required, others)
         self._others = others
 
@@ -45,7 +50,7 @@ class Parameters:
         declared = self._declared
         if name not in declared.annotations:
             return ANYTHING
-        shape = self._reader.read(declared.annotations[name], declared.scope, {})
+        shape = self._reader.read(declared.annotations[name], self._scope, {})
         shape = shape.element() if self._per_item else shape
         return allowing_default(shape, name, declared.defaults)
 

@@ -43,7 +43,9 @@ class Validated(Shape):
         try:
             return self._validate(value)
         except self._refusal as refusal:
-            raise _mismatch(refusal.errors()[0], value) from None
+            errors = refusal.errors()
+            # A wrong tag says more than the fields that are then wrong too.
+            raise _mismatch(next(filter(_is_of_tag, errors), errors[0]), value) from None
 
     def schema(self, definitions: Definitions) -> Schema:
         try:
@@ -116,6 +118,11 @@ def _adapted(annotation: object, like: Shape | None, name: str | None) -> Shape 
     return Validated(validate, describe, pydantic.ValidationError, like, name)
 
 
+def _is_of_tag(error: dict[str, Any]) -> bool:
+    is_of_field = error["type"] == "literal_error" and len(error["loc"]) == 1
+    return is_of_field and " or " not in error["ctx"]["expected"]
+
+
 def _mismatch(error: dict[str, Any], value: Any) -> Mismatch:
     path: list[Step] = []
     kind, reason, steps = error["type"], error["msg"], error["loc"]
@@ -128,6 +135,9 @@ def _mismatch(error: dict[str, Any], value: Any) -> Mismatch:
             value = value[step]
         elif number == len(steps) and "missing" in kind:
             return Mismatch(("a value",), "but it is missing", (*path, step))
+    if _is_of_tag(error):
+        expected = error["ctx"]["expected"]
+        return Mismatch((expected,), f"got {json_type(value)}", tuple(path), tag=True)
     if kind == "union_tag_invalid":
         context = error["ctx"]
         reason = f"{context['discriminator']} should be one of {context['expected_tags']}"
@@ -136,7 +146,8 @@ def _mismatch(error: dict[str, Any], value: Any) -> Mismatch:
         reason = reason.partition(", ")[0]
     elif kind not in _ERRORS_OF_CHOICES:
         reason = unquoted(reason, value)
-    return Mismatch((), f"{reason} (got {json_type(value)})", tuple(path))
+    found = "as a key" if steps[-1:] == ("[key]",) else f"got {json_type(value)}"
+    return Mismatch((), f"{reason} ({found})", tuple(path))
 
 
 def _without_defaults(schema: Any, *, is_by_name: bool = False) -> Any:

@@ -36,7 +36,7 @@ _MAPPINGS: dict[object, Callable[[Any], object]] = {
 }
 _QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
 
-# The shapes that type variables stand for.
+# The shapes that type variables and `Self` stand for.
 Bound = dict[object, Shape]
 
 
@@ -63,6 +63,15 @@ class Reader:
         finally:
             self._depth -= 1
 
+    def read_unpacked(self, annotation: Any, scope: Scope) -> Fields | None:
+        """The fields of `Options`, if the annotation is the `Unpack[Options]` of `**kwargs`."""
+        if isinstance(annotation, str):
+            annotation = scope.evaluate(annotation)
+        if not _is_form(get_origin(annotation), "Unpack"):
+            return None
+        shape = self.read(get_args(annotation)[0], scope, {})
+        return shape.fields if isinstance(shape, Record) else None
+
     def _read(self, annotation: Any, scope: Scope, bound: Bound) -> Shape:
         if annotation is None:
             return NULL
@@ -70,7 +79,7 @@ class Reader:
             text, scope = _text_of(annotation, scope)
             key = (text, id(scope.module), *bound.items())
             return self._alias(key, text, lambda: self.read(scope.evaluate(text), scope, bound))
-        if isinstance(annotation, TypeVar):
+        if isinstance(annotation, TypeVar) or annotation is typing.Self:
             return bound.get(annotation, ANYTHING)
         read = partial(self.read, scope=scope, bound=bound)
         if isinstance(annotation, NewType):
@@ -106,7 +115,7 @@ class Reader:
         if origin in _MAPPINGS:
             return Mapping(first, second, _MAPPINGS[origin])
         key = (origin, *arguments)
-        bound = dict(zip(getattr(origin, "__parameters__", ()), arguments, strict=False))
+        bound: Bound = dict(zip(getattr(origin, "__parameters__", ()), arguments, strict=False))
         if _is_instance(origin, "TypeAliasType", "typing", "typing_extensions"):
             scope = Scope.of_module(origin.__module__, type_names(origin))
             return self._alias(
@@ -148,7 +157,7 @@ class Reader:
         # Within the class, the same text may name something else, and is no recursion of an alias.
         self._records[key], outer, self._open = record, self._open, {}
         try:
-            record.fields = read_fields(kind, record, bound)
+            record.fields = read_fields(kind, record, bound | {typing.Self: record})
         finally:
             self._open = outer
         return record

@@ -56,14 +56,10 @@ def type_names(owner: object) -> dict[str, Any]:
     return {each.__name__: each for each in getattr(owner, "__type_params__", ())}
 
 
-def annotations_of(owner: Any) -> dict[str, Any]:
-    """Those of a function, or a class's own. From Python 3.14 on, reading them can raise."""
+def annotations_of(kind: type) -> dict[str, Any]:
+    """A class's own. From Python 3.14 on, reading them in the plain way can raise."""
     if sys.version_info >= (3, 14):
-        try:
-            return dict(owner.__annotations__)
-        except Exception:
-            from annotationlib import Format, get_annotations
+        from annotationlib import Format, get_annotations
 
-            return get_annotations(owner, format=Format.STRING)
-    is_class = isinstance(owner, type)
-    return dict(vars(owner).get("__annotations__", {}) if is_class else owner.__annotations__)
+        return get_annotations(kind, format=Format.FORWARDREF)
+    return dict(vars(kind).get("__annotations__", {}))
