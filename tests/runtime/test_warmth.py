@@ -116,7 +116,7 @@ async def test_a_server_and_a_replay_agree_on_which_calls_were_cold(user, policy
 
 @in_event_loop
 async def test_it_learns_a_call_every_11_minutes_and_each_setting_overrides_that(user):
-    async with Days(user, "forecast") as days:
+    async with Days(user, "forecast:100") as days:
         starts = [(await days.call_at(minute)).start for minute in range(11, 100, 11)]
         assert starts[0] == "cold"
         assert starts[3:] == ["warm"] * 6
@@ -139,6 +139,32 @@ async def test_it_learns_a_call_every_11_minutes_and_each_setting_overrides_that
         assert record.start == "cold"
         assert "keep-alive of 0 s" in record.warmth_reason
         assert (await days.call()).start != "warm"
+
+
+@in_event_loop
+async def test_by_default_spare_memory_keeps_a_rarely_called_app_loaded(user):
+    async with Days(user, "forecast") as days:
+        await days.call()
+        # Later than `hybrid` would wait.
+        days.minute = 300
+        assert (await days.call_at(301)).start == "warm"
+
+
+def test_by_default_idle_apps_give_way_when_memory_is_not_spare(user):
+    server = user.serve("--memory-mb", 400, "--minute-s", 0.05)
+    source = "weights = b'x' * {}\n@roost.function\ndef f(): return os.getppid()"
+    for name, size_mb in [("small", 1), ("large", 352)]:
+        deploy_app(server, name, source.format(size_mb * MB))
+        result(server.call(f"{name}.f"))
+
+    def loaded():
+        functions = server.get("/v1/functions")["functions"]
+        return [each["name"] for each in functions if each["idle_memory_bytes"]]
+
+    # No call needs the room, so only the policy can have ended the large one.
+    wait_for(lambda: loaded() == ["small.f"])
+    reason = explain(server, server.call("large.f")["id"])["warmth_reason"]
+    assert "the nodes' spare memory went to" in reason
 
 
 @in_event_loop

@@ -91,6 +91,7 @@ def test_a_worked_example():
     )
     (apps,) = figures_of(trace, [Fixed(2)])
     assert (apps["units"], apps["calls"], apps["cold_starts"], apps["loads"]) == (2, 9, 4, 4)
+    assert (apps["first_calls"], apps["avoidable_cold_starts"]) == (2, 2)
     assert apps["cold_percent_p75"] == 37.5 + 0.75 * (100 - 37.5)
     assert (apps["always_cold"], apps["wasted_minutes"]) == (1, 5 + 1)
     assert apps["wasted_gb_hours"] == pytest.approx((5 * 1 + 1 * 2) / 60)

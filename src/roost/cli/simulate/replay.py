@@ -8,7 +8,7 @@ from roost.cli.outputs import check_report, write_output
 from roost.cli.printing import JsonFlag, print_json, print_table
 from roost.cli.simulate.traces import load_trace, progress_bar
 from roost.model.errors import InvalidInput
-from roost.model.text import one_line
+from roost.model.text import counted, one_line
 from roost.policy.warmth.choice import parse_warmth
 
 DEFAULT_POLICIES = ("fixed:10", "hybrid", "forecast")
@@ -94,4 +94,6 @@ def _print_figures(figures: dict[str, Any]) -> None:
         print()
         print_table(columns, rows)
     by = figures["by"]
-    print(f"\nCOLD % is the share of one {by}'s calls that were cold, at percentiles of all {by}s.")
+    first_calls = counted(figures["policies"][0]["first_calls"], "first call")
+    print(f"\nAVOIDABLE leaves out the {first_calls}, one for each {by}, which no policy can warm.")
+    print(f"COLD % is the share of one {by}'s calls that were cold, at percentiles of all {by}s.")

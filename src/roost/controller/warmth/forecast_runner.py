@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from roost.policy.warmth.choice import Choice
 from roost.policy.warmth.plan import Key, Planner, Want
+from roost.policy.warmth.spare import Spare
 from roost.scheduler.workers.activity import KEPT_MIN, Past
 
 # Far enough to find tomorrow's call of a daily function.
@@ -43,10 +44,10 @@ class ForecastRunner:
         self._guesses: dict[Key, _Guess] = {}
 
     def plan(
-        self, pasts: Mapping[Key, Past], apart: set[Key], minute: int, ahead_min: int
+        self, pasts: Mapping[Key, Past], apart: set[Key], spare: Spare, minute: int, ahead_min: int
     ) -> MinutePlan:
         planner = self._catch_up(pasts, minute)
-        planner.apart = apart
+        planner.apart, planner.spare = apart, spare
         return MinutePlan(planner.wants_ahead(ahead_min), planner.reasons())
 
     def next_calls(self, pasts: Mapping[Key, Past], minute: int) -> dict[Key, int | None]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from roost.controller.apps.catalog import Catalog
 from roost.controller.settings import ControllerSettings
 from roost.policy.warmth.choice import Forecast
+from roost.policy.warmth.spare import Spare
 from roost.scheduler.apps import shares_zygote
 from roost.scheduler.events import Key
 from roost.scheduler.workers.activity import Past
@@ -31,14 +32,14 @@ class Forecasts:
         self._stopping = threading.Event()
         self._loaded: ForecastRunner | None = None
 
-    async def plan(self, minute: int, ahead_min: int) -> "MinutePlan | None":
+    async def plan(self, minute: int, ahead_min: int, spare: Spare) -> "MinutePlan | None":
         """None while no deployed function has been called."""
         if not (pasts := self._pasts()):
             return None
         found = {key: self._catalog.current_function(*key) for key in pasts}
         apart = {key for key, each in found.items() if each and not shares_zygote(*each)}
         return await asyncio.get_running_loop().run_in_executor(
-            self._thread, lambda: self._runner().plan(pasts, apart, minute, ahead_min)
+            self._thread, lambda: self._runner().plan(pasts, apart, spare, minute, ahead_min)
         )
 
     async def next_calls(self) -> dict[Key, float]:

@@ -46,12 +46,12 @@ class Warmth:
 
     async def _begin(self, minute: int, firings: Firings) -> None:
         began_s = time.monotonic()
-        ahead_min, forgotten = self._shell.ask(MinuteBegan(minute))
+        ahead_min, forgotten, spare = self._shell.ask(MinuteBegan(minute))
         with suppress(Unavailable):
             for key in forgotten:
                 if key not in self._shell.view.activity:
                     await self._store.delete_entity(Activity(key[0], key[1], 0, b"", ()))
-        wants, why_unloaded = await self.forecasts.plan(minute, ahead_min) or ([{}], {})
+        wants, why_unloaded = await self.forecasts.plan(minute, ahead_min, spare) or ([{}], {})
         profiles = self._shell.view.profiles.items()
         deployed = {key: each for key, each in profiles if self._catalog.current_function(*key)}
         self.history.begin(minute, deployed, wants[0])

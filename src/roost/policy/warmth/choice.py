@@ -8,6 +8,9 @@ from roost.model.errors import InvalidInput
 
 MAX_FIXED_MIN = 365 * 1440
 MAX_WORTH_MIN = 10_000
+# A load costs CPU, so a chance that hovers near the threshold must not cause one every minute.
+# Loading takes odds this many times better than 1 to N, and unloading this many times worse.
+HYSTERESIS = 1.7
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Hybrid:
 
 @dataclass(frozen=True)
 class Forecast:
-    # How many idle minutes avoiding one cold start is worth. None leaves it to the default.
+    # How many idle minutes avoiding one cold start is worth. None leaves it to a budget.
     worth_min: float | None = None
 
     @property

@@ -67,6 +67,9 @@ class Keeper(Columns):
         self.silence_min += self.silence_min < NEVER_MIN
         np.copyto(self.silence_min, 1, where=called)
 
+    def stop_learning(self) -> None:
+        """For a selection that tries out minutes: leave alone what it shares with the original."""
+
     def chance(self) -> Floats:
         """Of a call in this minute. Without a forecast, the longer the silence the lower."""
         return (1 / (1 + self.silence_min)).astype(np.float32)

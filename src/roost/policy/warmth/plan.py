@@ -1,18 +1,22 @@
 """What should be loaded in each minute: an app's zygote, and how many workers of each function.
 
 One keeper decides for apps, exactly as in a replay. A second one, of the same policy, decides for
-single functions, so that a busy function does not keep its idle siblings' workers.
+single functions, so that a busy function does not keep its idle siblings' workers. Under plain
+`forecast`, what the two want is then fitted to the nodes' spare memory.
 """
 
+import copy
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from roost.policy.warmth.choice import Choice
+from roost.policy.warmth.choice import Choice, Forecast
+from roost.policy.warmth.forecast.keeper import describe_chance
 from roost.policy.warmth.keeper import NEVER_MIN, Keeper, Mask
-from roost.policy.warmth.keepers import make_keepers
+from roost.policy.warmth.keepers import make_keeper
+from roost.policy.warmth.spare import Spare, fit_to_spare
 from roost.policy.warmth.timing import REMEMBERED_PEAKS
 
 # A namespace, and APP.FUNCTION.
@@ -42,8 +46,11 @@ class Planner:
         self.peaks: dict[Key, deque[int]] = {}
         # Those with a zygote of their own, for which the decision for their app does not count.
         self.apart: Collection[Key] = ()
-        self._apps = _Named(make_keepers([choice], 0, minute)[0], {})
-        self._functions = _Named(make_keepers([choice], 0, minute)[0], {})
+        # None for as much as is wanted.
+        self.spare: Spare | None = None
+        self._follows_spare = choice == Forecast()
+        self._apps = _Named(make_keeper(choice, 0, minute), {})
+        self._functions = _Named(make_keeper(choice, 0, minute), {})
 
     @property
     def minute(self) -> int:
@@ -68,21 +75,11 @@ class Planner:
 
     def wants(self) -> dict[Key, Want]:
         """For this minute, and every function that has been called."""
-        if not self.peaks:
-            return {}
-        apps, functions = self._apps.keeper.decide(), self._functions.keeper.decide()
-        chances = self._functions.keeper.chance()
-        wants = {}
-        for key, column in self._functions.columns.items():
-            app_column = self._apps.columns[app_of(key)]
-            app_loaded = bool(functions[column] if key in self.apart else apps[app_column])
-            workers = expected_workers(self.peaks[key]) if app_loaded and functions[column] else 0
-            wants[key] = Want(app_loaded, workers, float(chances[column]))
-        return wants
+        return self._within_spare(self._unlimited_wants())
 
     def wants_ahead(self, ahead_min: int) -> list[dict[Key, Want]]:
         """For this minute, then for so many after it if nothing is called."""
-        wants, twin = [self.wants()], self.fork()
+        wants, twin = [self.wants()], self._twin()
         for _ in range(ahead_min):
             twin.observe({})
             wants.append(twin.wants())
@@ -90,9 +87,15 @@ class Planner:
 
     def reasons(self) -> dict[Key, str]:
         """Why those functions have no workers that `wants` gives none."""
-        reasons = {}
-        for key, want in self.wants().items():
-            if not want.workers:
+        reasons, unlimited = {}, self._unlimited_wants()
+        fitted = self._within_spare(unlimited)
+        for key, want in unlimited.items():
+            if want.workers and not fitted[key].workers:
+                reasons[key] = (
+                    f"{describe_chance(want.chance)}, "
+                    "and the nodes' spare memory went to what saves more time for its size"
+                )
+            elif not want.workers:
                 own = want.app_loaded or key in self.apart
                 named, name = (self._functions, key) if own else (self._apps, app_of(key))
                 if named.keeper.silence_min[named.columns[name]] < NEVER_MIN:
@@ -106,7 +109,7 @@ class Planner:
 
         `called` are those among them that have been called in this minute.
         """
-        named = self._functions.select(keys)
+        named = self._functions.twin(keys)
         keeper, silent = named.keeper, named.mask(())
         mask = named.mask(called)
         unseen = np.where(mask, 1, 1 - keeper.chance())
@@ -119,12 +122,47 @@ class Planner:
         return {key: None if at < 0 else at for key, at in zip(keys, found.tolist(), strict=True)}
 
     def fork(self) -> "Planner":
-        """A copy, on which to try the next minute before this one is over."""
-        twin = object.__new__(Planner)
+        """A copy that shares nothing with this one."""
+        return copy.deepcopy(self)
+
+    def _unlimited_wants(self) -> dict[Key, Want]:
+        if not self.peaks:
+            return {}
+        apps, functions = self._apps.keeper.decide(), self._functions.keeper.decide()
+        chances = self._functions.keeper.chance()
+        wants = {}
+        for key, column in self._functions.columns.items():
+            app_column = self._apps.columns[app_of(key)]
+            app_loaded = bool(functions[column] if key in self.apart else apps[app_column])
+            workers = expected_workers(self.peaks[key]) if app_loaded and functions[column] else 0
+            wants[key] = Want(app_loaded, workers, float(chances[column]))
+        return wants
+
+    def _within_spare(self, wants: dict[Key, Want]) -> dict[Key, Want]:
+        if self.spare is None or not self._follows_spare or not wants:
+            return wants
+        chances, columns = self._apps.keeper.chance().tolist(), self._apps.columns
+        apps = {app_of(k) for k, want in wants.items() if want.app_loaded and k not in self.apart}
+        loaded, counts = fit_to_spare(
+            self.spare,
+            {app: chances[columns[app]] for app in apps},
+            {key: (want.chance, want.workers) for key, want in wants.items() if want.workers},
+        )
+        return {
+            key: Want(
+                key in counts if key in self.apart else app_of(key) in loaded,
+                counts.get(key, 0),
+                want.chance,
+            )
+            for key, want in wants.items()
+        }
+
+    def _twin(self) -> "Planner":
+        """A copy on which to try the next minute before this one is over."""
+        twin = copy.copy(self)
         twin.peaks = {key: peaks.copy() for key, peaks in self.peaks.items()}
-        twin.apart = self.apart
-        twin._apps = self._apps.select(self._apps.columns)
-        twin._functions = self._functions.select(self._functions.columns)
+        twin._apps = self._apps.twin(self._apps.columns)
+        twin._functions = self._functions.twin(self._functions.columns)
         return twin
 
 
@@ -135,6 +173,12 @@ class _Named(NamedTuple):
     def select(self, keys: Collection[Key]) -> "_Named":
         keeper = self.keeper.select([self.columns.get(key) for key in keys])
         return _Named(keeper, {key: column for column, key in enumerate(keys)})
+
+    def twin(self, keys: Collection[Key]) -> "_Named":
+        """A selection whose made-up minutes teach the original nothing."""
+        twin = self.select(keys)
+        twin.keeper.stop_learning()
+        return twin
 
     def mask(self, keys: Iterable[Key]) -> Mask:
         mask = np.zeros(self.keeper.size, np.bool_)

@@ -12,12 +12,14 @@ from roost.bus.messages import Release
 from roost.model.apps import FunctionSpec, Version
 from roost.model.components import HOST_FUNCTION
 from roost.policy.nodes.state import NodeState, WorkerState
+from roost.policy.warmth.spare import Spare
 from roost.policy.warmth.timing import lead_s, release_stay_min
 from roost.policy.warmth.unloading import keep_zygotes, rank_workers
 from roost.scheduler.apps import shares_zygote, worker_kind
 from roost.scheduler.events import Firings, Key, LookAhead, MinuteBegan, MinutePlanned
 from roost.scheduler.state import State
 from roost.scheduler.workers import pool, prewarm
+from roost.scheduler.workers.spare_memory import measure_spare
 
 if TYPE_CHECKING:
     from roost.policy.warmth.plan import Want
@@ -31,6 +33,7 @@ class Horizon(NamedTuple):
     ahead_min: int
     # The functions whose activity is too old to keep.
     forgotten: list[Key]
+    spare: Spare
 
 
 def begin_minute(state: State, event: MinuteBegan) -> Horizon:
@@ -43,7 +46,7 @@ def begin_minute(state: State, event: MinuteBegan) -> Horizon:
                 key = (version.namespace, name)
                 state.activities.note(key, event.minute, worker.id, len(busy))
     longest_min = max((_lead_min(state, key) for key in state.activities.pasts), default=0.0)
-    return Horizon(math.ceil(longest_min), forgotten)
+    return Horizon(math.ceil(longest_min), forgotten, measure_spare(state))
 
 
 def follow_plan(state: State, event: MinutePlanned) -> None:

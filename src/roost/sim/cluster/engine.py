@@ -150,8 +150,9 @@ class Simulation:
         if (last := self._planner.minute) < minute:
             pasts = self.scheduler.view.activity.items()
             self._planner.observe({k: p.peaks[-1] for k, p in pasts if p.last_minute == last})
+        ahead_min, _, self._planner.spare = self._handle(events.MinuteBegan(minute))
         # Only the planner knows the trace's history, so the scheduler may see no need to look on.
-        wants = self._planner.wants_ahead(self._handle(events.MinuteBegan(minute)).ahead_min or 1)
+        wants = self._planner.wants_ahead(ahead_min or 1)
         self._handle(events.MinutePlanned(minute, self._clock.now_s, wants), events.LookAhead())
         self._on_minute()
 

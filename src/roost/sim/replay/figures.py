@@ -61,6 +61,9 @@ def _figures(units: Units, tally: Tally, among: Mask) -> Json:
         "units": len(calls),
         "calls": int(calls.sum()),
         "cold_starts": int(cold.sum()),
+        # No policy can load a unit before it has heard of it.
+        "first_calls": len(calls),
+        "avoidable_cold_starts": int(cold.sum()) - len(calls),
         "cold_percent": 100 * int(cold.sum()) / int(calls.sum()),
         **{f"cold_percent_p{p}": value for p, value in zip(PERCENTILES, percentiles, strict=True)},
         "always_cold": int((cold == calls).sum()),
@@ -73,6 +76,7 @@ def _figures(units: Units, tally: Tally, among: Mask) -> Json:
 # A column whose name starts with ">" is right-aligned.
 COLUMNS = (
     ">COLD STARTS",
+    ">AVOIDABLE",
     ">COLD % p50",
     ">p75",
     ">p90",
@@ -102,6 +106,7 @@ def _cells(figures: Json) -> list[str]:
     gb_hours = figures["wasted_gb_hours"]
     return [
         f"{figures['cold_starts']:,}",
+        f"{figures['avoidable_cold_starts']:,}",
         *(f"{figures[f'cold_percent_p{p}']:.2f}" for p in (50, 75, 90)),
         f"{figures['always_cold']:,}",
         f"{figures['wasted_minutes']:,}",

@@ -21,8 +21,8 @@ from roost.policy.warmth.keepers import make_keepers
 from roost.sim.pool import Advance, run_jobs
 from roost.sim.replay.units import Units, merged_activity
 
-# The default forecast pools a budget among the units of one keeper, so who is stepped together is
-# part of the result, and must depend neither on the machine nor on units that are yet to come.
+# A forecast learns across the units of one keeper, and pools their budget. So who is stepped
+# together is part of the result, and must depend neither on the machine nor on units yet to come.
 COHORT_UNITS = 2048
 # Counting a day at once costs next to nothing beside deciding it. A multiple of 8, for unpacking.
 BLOCK_MIN = 1440

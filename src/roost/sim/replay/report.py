@@ -56,7 +56,8 @@ def render_report(
     body = [
         f"<h1>Cold starts against idle memory</h1><p>{escape(summary)}.</p>",
         html_table(*policy_table(policies)),
-        f"<p>Cold % is the share of one {by}'s calls that were cold, at percentiles of all {by}s. "
+        f"<p>Avoidable leaves out each {by}'s first call, which no policy can warm. "
+        f"Cold % is the share of one {by}'s calls that were cold, at percentiles of all {by}s. "
         "A wasted minute is loaded and has no call.</p>",
         "<h2>The frontier</h2><p>Lower and further left is better. Lines sweep each policy's "
         "setting; the large dots are the policies above.</p>",

@@ -27,6 +27,7 @@ _DAY_UNIT = 32
 
 _silences = np.arange(LONGEST_SILENCE_MIN + 1)
 _LOG_BIN = (2 * np.log2(np.maximum(_silences, 1))).astype(np.intp)
+LOG_BINS = int(_LOG_BIN[-1]) + 1
 _SILENCE_CLASS = np.searchsorted([3, 15, 90], _silences)
 # How far a silence is from a whole number of the periods that timers usually have.
 _OFF_PERIOD = np.array(
@@ -113,7 +114,7 @@ class Signals(Columns):
         self.expected, self._overdue = zeros(), zeros()
         self._exact = Hazards(EXACT_GAPS_MIN + 2, 0.995, size)
         self._exact_before = zeros()
-        self._log = Hazards(int(_LOG_BIN[-1]) + 1, 0.9997, size)
+        self._log = Hazards(LOG_BINS, 0.9997, size)
         self._situation = Hazards(3 * 3 * 2 * 4, 0.9997, size)
         self._hour, self._hour_lately, self._hours = zeros(60), zeros(60), zeros()
         self._day = np.zeros((DAY_MIN, size), np.uint8)
@@ -124,10 +125,18 @@ class Signals(Columns):
     def blank(self, size: int) -> "Signals":
         return Signals(size, self.minute)
 
-    def read(self) -> Floats:
-        """The logarithms of the signals for this minute: a row for each, a column for each app."""
+    @property
+    def log_bin(self) -> NDArray[np.intp]:
+        """Each app's silence on the logarithmic scale."""
+        return self._log.cell
+
+    def unexpected(self) -> Mask:
+        """The apps that have been called, and for which no timer or habit is due in this minute."""
+        return (self.expected < 0.2) & (self._known > 0)
+
+    def read(self, out: Floats) -> None:
+        """Fill `out` with logarithms: a row for each signal, a column for each app."""
         minute, apps = self.minute, np.arange(len(self._known))
-        out = np.empty((SIGNALS, len(apps)), np.float32)
         silence = np.minimum(self.silence_min, LONGEST_SILENCE_MIN)
         out[_ROWS["silence"]] = silence
         out[_ROWS["lifetime"]] = self.lifetime_min
@@ -155,7 +164,7 @@ class Signals(Columns):
         out[_ROWS["day_surprises"]] = self._day_surprises[minute // 60 % 24]
         out[_ROWS["week"]] = self._week[minute // 60 % len(self._week)]
         out += _FLOOR
-        return np.log(out, out=out)
+        np.log(out, out=out)
 
     def observe(self, mask: Mask) -> None:
         """End this minute, in which these apps had calls."""

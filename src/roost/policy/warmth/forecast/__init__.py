@@ -1,0 +1,1 @@
+"""The forecast policy: the chance of a call in each minute, and what to load for it."""
