@@ -29,6 +29,7 @@ from roost.sdk.function import Function
 from roost.sdk.inline import inline
 from roost.sdk.job import Job
 from roost.sdk.ref import Ref, put
+from roost.sdk.web import web
 
 __all__ = [
     "Call",
@@ -53,5 +54,6 @@ __all__ = [
     "nodes",
     "prefetch",
     "put",
+    "web",
     "where",
 ]

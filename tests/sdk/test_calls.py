@@ -134,7 +134,7 @@ def test_outside_an_app_a_decorated_function_is_local_and_says_how_to_run_it(mod
         (lambda: roost.function("name"), "goes on a function"),
         (lambda: roost.function(dict), "goes on a function"),
         (lambda: roost.function(lambda: 1), "name="),
-        (lambda: roost.function(name="numbers")(lambda: (yield)), "generator"),
+        (lambda: roost.function(name="numbers", batch=2)(lambda n: (yield)), "generator"),
     ],
 )
 def test_a_misused_decorator_says_so_at_once(decorate, complaint):

@@ -24,6 +24,7 @@ from roost.api.routes.jobs import JobRoutes
 from roost.api.routes.links import LinkRoutes
 from roost.api.routes.nodes import NodeRoutes
 from roost.api.routes.sdk import SdkRoutes
+from roost.api.routes.sdk_streams import StreamRoutes
 from roost.api.routes.sdk_values import ValueRoutes
 from roost.api.views.openapi import own_document
 from roost.bus.supervision import failing_chores
@@ -86,7 +87,7 @@ def route_table(
     access, jobs = AccessRoutes(controller, token), JobRoutes(controller, token, mount)
     nodes, data = NodeRoutes(controller, token), DataRoutes(controller, token)
     links, components = LinkRoutes(controller, token), ComponentRoutes(controller, token)
-    values = ValueRoutes(controller, token)
+    values, streams = ValueRoutes(controller, token), StreamRoutes(controller, token)
     return {
         "/v1/functions/{name}/calls": {"POST": calls.create},
         "/v1/functions/{name}/invoke": {"POST": calls.invoke},
@@ -95,6 +96,8 @@ def route_table(
         "/v1/sdk/submit-kept": {"POST": sdk.submit},
         "/v1/sdk/jobs/{id}/caller": {"POST": jobs.hold_open},
         "/v1/sdk/jobs/{id}/calls": {"GET": jobs.calls},
+        "/v1/sdk/streams": {"POST": streams.open},
+        "/v1/sdk/streams/{id}": {"POST": streams.acknowledge},
         "/v1/sdk/outcomes": {"POST": sdk.outcomes},
         "/v1/sdk/cancel": {"POST": sdk.cancel},
         "/v1/sdk/blobs": {"POST": values.upload},

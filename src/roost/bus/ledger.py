@@ -67,6 +67,8 @@ class Ledger:
             for outcome in message.provisional:
                 self._provisional.add(key := (message.worker, outcome.call))
                 dispatches[outcome.call] = self._open.get(key, 0)
+            for piece in message.pieces:
+                dispatches.setdefault(piece.call, self._open.get((message.worker, piece.call), 0))
             message = replace(message, dispatches=dispatches)
             if message.aborted is not None:
                 self._open = {
@@ -75,7 +77,10 @@ class Ledger:
                     if key[0] != message.worker or key in self._provisional
                 }
         self._last_number += 1
-        self._unconfirmed.append((self._last_number, message))
+        # A new session cuts the streams that were running, so nothing of them need be kept.
+        has_pieces = isinstance(message, Progress) and message.pieces
+        kept = replace(message, pieces=[]) if has_pieces else message
+        self._unconfirmed.append((self._last_number, kept))
         return self._last_number, message
 
     def confirm(self, number: int) -> None:

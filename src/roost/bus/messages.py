@@ -54,6 +54,15 @@ class Attempt(Struct, frozen=True):
     threads: int = 1
     # The memory that its node has been charged for it, or 0 for a fused call.
     charged_bytes: int = 0
+    is_streamed: bool = False
+
+
+class Piece(Struct, frozen=True, array_like=True, gc=False):
+    """A piece of a call's stream. `wire.streams` has the kinds."""
+
+    call: int
+    kind: int
+    data: bytes
 
 
 class Begun(Struct, frozen=True):
@@ -148,6 +157,13 @@ class Dispatch(Message, frozen=True):
 class Cancel(Message, frozen=True):
     worker: int
     call: int
+
+
+class Feed(Message, frozen=True):
+    """A piece from a call's reader. It follows one of the call's own, and is never sent again."""
+
+    worker: int
+    piece: Piece
 
 
 class Parents(Message, frozen=True):
@@ -347,6 +363,8 @@ class Progress(Message, frozen=True):
     provisional: tuple[Outcome, ...] = ()
     # These are among the `returned` because a provisional input could not be fetched.
     lacking: tuple[int, ...] = ()
+    # These come before any outcome of their calls, and are never sent again.
+    pieces: list[Piece] = []
 
 
 class Output(Message, frozen=True):
@@ -366,6 +384,7 @@ ToNode = (
     | Unload
     | Dispatch
     | Cancel
+    | Feed
     | Parents
     | SaveResult
     | DropResult

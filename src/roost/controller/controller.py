@@ -14,6 +14,7 @@ from roost.controller.apps.catalog import Catalog
 from roost.controller.apps.components import Components
 from roost.controller.apps.holdings import Holdings
 from roost.controller.apps.imports import Imports
+from roost.controller.apps.origins import Origins
 from roost.controller.apps.releases import Releases
 from roost.controller.apps.runs import Runs
 from roost.controller.apps.schedules import Schedules
@@ -24,6 +25,7 @@ from roost.controller.calls.logs import Logs
 from roost.controller.calls.queries import Queries
 from roost.controller.calls.references import References
 from roost.controller.calls.resent import Resent
+from roost.controller.calls.streams import Streams
 from roost.controller.extension import EntityStore, Extension
 from roost.controller.facade import Facade
 from roost.controller.jobs.jobs import Jobs
@@ -77,6 +79,7 @@ class Controller:
         )  # fmt: skip
         self._imports = imports = Imports(settings, shell, catalog, bus)
         schedules = Schedules(catalog, calls, shell, store)
+        origins = Origins(catalog, self.entities, settings.web_domain)
         self.facade = Facade(
             settings=settings,
             view=shell.view,
@@ -89,12 +92,14 @@ class Controller:
             queries=queries,
             jobs=jobs,
             references=References(shell, store, blobs, calls, queries, jobs, transient),
+            streams=Streams(shell, bus, calls),
             logs=logs,
             blobs=blobs,
             retention=retention,
             commit=shell.commit,
             catalog=catalog,
-            releases=Releases(shell, catalog, imports, schedules),
+            releases=Releases(shell, catalog, imports, schedules, origins),
+            origins=origins,
             runs=Runs(shell, catalog, logs, bus),
             secrets=Secrets(shell, catalog, jobs, logs),
             components=Components(shell, bus, metrics),
@@ -121,6 +126,7 @@ class Controller:
         for extension in extensions:
             await extension.restore()
         await parts.holdings.restore()
+        await parts.origins.restore()
         parts.logs.next_cursor(above=(last_id := await store.last_id()))
         profiles, activities = await store.load_profiles(), await store.load_entities(Activity)
         await parts.schedules.restore()
@@ -152,6 +158,7 @@ class Controller:
             self._planning.cancel()
         began_s = time.monotonic()
         self._shell.ask(drain := events.Drain(began_s + timeout_s / 2))
+        self.facade.streams.wake_all()
         while time.monotonic() < began_s + timeout_s and not hurry.is_set():
             self._shell.handle([drain, events.WAKE])
             if not self.view.running:

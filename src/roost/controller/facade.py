@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from roost.controller.apps.catalog import Catalog
 from roost.controller.apps.components import Components
 from roost.controller.apps.holdings import Holdings
+from roost.controller.apps.origins import Origins
 from roost.controller.apps.releases import Releases
 from roost.controller.apps.runs import Runs
 from roost.controller.apps.schedules import Schedules
@@ -15,6 +16,7 @@ from roost.controller.calls.idempotency import Idempotency
 from roost.controller.calls.logs import Logs
 from roost.controller.calls.queries import Queries
 from roost.controller.calls.references import References
+from roost.controller.calls.streams import Streams
 from roost.controller.jobs.jobs import Jobs
 from roost.controller.members.access import Access
 from roost.controller.members.roster import Roster
@@ -45,6 +47,7 @@ class Facade:
     queries: Queries
     jobs: Jobs
     references: References
+    streams: Streams
     logs: Logs
     blobs: Blobs
     retention: Retention
@@ -54,6 +57,7 @@ class Facade:
     # Apps.
     catalog: Catalog
     releases: Releases
+    origins: Origins
     runs: Runs
     secrets: Secrets
     components: Components

@@ -28,6 +28,8 @@ class ControllerSettings(SchedulerSettings):
     max_store_bytes: int = 20 * 2**30
     # None unless other machines can join.
     meeting: Meeting | None = None
+    # Under which web apps have host names. Without one they have ports.
+    web_domain: str | None = None
 
     def clock_min(self) -> float:
         return self.clock() / self.minute_s

@@ -16,6 +16,7 @@ from roost.bus.messages import (
     Dispatch,
     DropResult,
     Evict,
+    Feed,
     Fuse,
     Heartbeat,
     Keep,
@@ -57,8 +58,7 @@ from roost.invoker.workers.failures import (
     no_worker,
 )
 from roost.invoker.workers.fusion import Fusion, fusion_of, is_fusible
-from roost.invoker.workers.modes.overlapping import Overlapping
-from roost.invoker.workers.modes.serial import Serial
+from roost.invoker.workers.modes.choice import mode_of
 from roost.invoker.workers.source import Source
 from roost.invoker.workers.temporary_files import clear_temporary_files
 from roost.invoker.workers.watchdog import Watchdog
@@ -203,7 +203,7 @@ class Invoker:
                 self._dispatch(message)
         except Exception as error:
             failure = report("invoker", error)
-            if isinstance(message, Dispatch | Cancel | Evict | Fuse | Renew | Part):
+            if isinstance(message, Dispatch | Cancel | Feed | Evict | Fuse | Renew | Part):
                 self._abort(message.worker, failure)
             elif isinstance(message, Load):
                 self._node.send(Loaded(message.code.version, failure=failure))
@@ -228,6 +228,9 @@ class Invoker:
                 self._node.start_task(self._vacate(message.version))
             case _ if self._stopped:
                 pass
+            case Feed():
+                if (fed := self._workers.get(message.worker)) is not None and not fed.has_ended:
+                    fed.link.post_piece(message.piece)
             case Cancel() | Evict():
                 if not self._prefetch.holds(message):
                     self._act(message)
@@ -389,7 +392,7 @@ class Invoker:
             with reported("invoker"):
                 sandbox.close()
             raise
-        worker.mode = Overlapping(worker) if spec.function.concurrency > 1 else Serial(worker)
+        worker.mode = mode_of(worker)
         worker.watch = Watchdog(worker).watch
         if spec.code.action is not None:
             self._source.equip(worker)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from roost.model.actions.code import ACTION_FUNCTION, ActionCode
 
@@ -57,6 +58,20 @@ class FunctionSpec:
     rate_limit: str | None = None
     # Whole devices for each worker, or a fraction of one.
     gpus: float = 0
+    # The most items that it is given at once, and the longest that one may wait for others.
+    batch: int | None = None
+    batch_wait_s: float | None = None
+    # Its calls can send streams. A generator's must, where one under a decorator need not.
+    streams: bool = False
+    generator: bool = False
+    # The interface of a web app, and whether it serves requests that have no token.
+    web: Literal["asgi", "wsgi"] | None = None
+    public: bool = False
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether its calls are tasks in a worker's event loop, and are stopped one by one."""
+        return self.concurrency > 1 or self.web is not None
 
 
 def image_name(version: str, variables: Iterable[str], setup_of: str | None) -> str:

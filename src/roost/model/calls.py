@@ -77,6 +77,21 @@ class Transfer(NamedTuple):
     avoided_bytes: int
 
 
+class HttpRequest(NamedTuple):
+    """A web app's request, without anything that may be secret."""
+
+    method: str
+    path: str
+    status: int | None = None
+
+
+class BatchPlace(NamedTuple):
+    """The batch in which a call ran. Its output and its children are the first call's."""
+
+    size: int
+    first_call: int
+
+
 class LogChunk(NamedTuple):
     """Text that a call wrote. Ids rise with time, so they serve as a cursor."""
 

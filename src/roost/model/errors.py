@@ -105,3 +105,15 @@ ERRORS_BY_STATUS: dict[int, type[RoostError]] = {
     503: Unavailable,
     507: StoreFull,
 }
+
+
+def not_callable(name: str, *, is_web: bool) -> InvalidInput:
+    """The refusal of an ordinary call of a generator or of a web app."""
+    if is_web:
+        return InvalidInput(
+            f"{name} is a web app; send requests to its URL, which `roost apps` shows"
+        )
+    return InvalidInput(
+        f"{name} is a generator, so its items need a reader: use .stream(), .stream_async(), "
+        "`roost call` or its /invoke route"
+    )

@@ -5,7 +5,18 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from roost.model.calls import Encoding, Failure, LogChunk, Payload, Start, Status, Timing, Transfer
+from roost.model.calls import (
+    BatchPlace,
+    Encoding,
+    Failure,
+    HttpRequest,
+    LogChunk,
+    Payload,
+    Start,
+    Status,
+    Timing,
+    Transfer,
+)
 from roost.model.gpus import GpuUse
 from roost.model.nodes import Placement
 from roost.model.shares import Share
@@ -116,6 +127,10 @@ class Record(Struct, omit_defaults=True):
     gpu: GpuUse | None = None
     # How long its last attempt was paused for lack of memory.
     paused_s: float = 0.0
+    # It sends a stream to a reader, and ends if that leaves.
+    is_streamed: bool = False
+    http: HttpRequest | None = None
+    batch: BatchPlace | None = None
 
     @property
     def is_final(self) -> bool:

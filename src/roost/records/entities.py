@@ -196,11 +196,19 @@ class BlobPlace:
     name: str = "s3"
 
 
+@dataclass(frozen=True, slots=True)
+class WebPort:
+    namespace: str
+    # APP.FUNCTION
+    name: str
+    port: int
+
+
 # Each has a namespace, and a name that is unique among its kind there. Those of the whole
 # cluster have an empty namespace.
 Entity = (
     Namespace | Token | Secret | VersionVariables | ScheduleState | Activity | Ticket | Member
-    | Action | Package | Trigger | Rule | Alarm | Holding | BlobPlace | RecentBegins
+    | Action | Package | Trigger | Rule | Alarm | Holding | BlobPlace | RecentBegins | WebPort
 )  # fmt: skip
 
 KINDS: dict[type, str] = {
@@ -220,4 +228,5 @@ KINDS: dict[type, str] = {
     Alarm: "alarm",
     Holding: "holding",
     BlobPlace: "blob_place",
+    WebPort: "web_port",
 }

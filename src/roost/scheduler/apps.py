@@ -63,11 +63,14 @@ def worker_kind(version: Version, spec: FunctionSpec, memory_mb: int | None) -> 
         spec.labels,
         bool(spec.image or spec.mounts),
         # Calls that overlap in a worker share its pools.
-        follows_free_cores=spec.follows_free_cores and spec.concurrency == 1,
+        follows_free_cores=spec.follows_free_cores and not spec.overlaps,
         input_at=spec.input_at,
         input_bytes=spec.input_mb and spec.input_mb * MB,
         rate_limit=parse_rate_limit(spec.rate_limit) if spec.rate_limit else None,
         gpus=spec.gpus,
+        batch=spec.batch,
+        streams=spec.streams,
+        is_web=spec.web is not None,
     )
 
 

@@ -6,7 +6,7 @@ from roost.bus.messages import Sync
 from roost.model.errors import Unavailable
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import DONE
-from roost.scheduler.effects import Answer, Send, Settle
+from roost.scheduler.effects import Answer, Deliver, Send, Settle
 from roost.scheduler.events import Committed, Flush
 from roost.scheduler.state import State
 
@@ -31,6 +31,8 @@ def on_committed(state: State, event: Committed) -> None:
             settled.append(deferred)
         elif isinstance(deferred, Flush):
             answers.append(Answer(deferred))
+        elif isinstance(deferred, Deliver):
+            state.effects.append(deferred)
         else:
             state.effects.append(_up_to_date(state, deferred))
     if settled:

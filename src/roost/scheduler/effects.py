@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from roost.bus.messages import ToNode
+from roost.bus.messages import Piece, ToNode
 from roost.records.calls import Batch, StoredCall
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.events import Event, Key
@@ -45,6 +45,12 @@ class Settle(Struct):
     """These calls' final records are stored, so their callers may hear of them."""
 
     calls: list[LiveCall]
+
+
+class Deliver(Struct):
+    """Give this to its call's reader."""
+
+    piece: Piece
 
 
 class Gather(Struct):
@@ -103,5 +109,5 @@ class Report(Struct):
 
 Effect = (
     Send | Disconnect | Commit | Answer | Settle | WakeSoon | SetTimer | NodeLost | SloJudged | Log
-    | Report | Gather | Made
+    | Report | Gather | Made | Deliver
 )  # fmt: skip

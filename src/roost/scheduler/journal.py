@@ -19,7 +19,7 @@ from roost.records.entities import Entity, Job
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.holds import hold_for, may_stay_unsynced
 from roost.scheduler.calls.states import COMMITTING
-from roost.scheduler.effects import Commit, Send
+from roost.scheduler.effects import Commit, Deliver, Send
 from roost.scheduler.events import Flush, Key
 
 LAZY_S = 0.1
@@ -30,8 +30,8 @@ MAX_CHUNK_CHARS = 64 * KB
 # Logs gather in memory while the store cannot be written. Past its part, a tenant's are dropped.
 MAX_UNWRITTEN_LOG_CHARS = 64 * MB
 
-# A message to send, a call to settle or a question to answer.
-Deferred = Send | LiveCall | Flush
+# A message to send, a piece to deliver, a call to settle or a question to answer.
+Deferred = Send | Deliver | LiveCall | Flush
 
 
 class Journal:
@@ -68,6 +68,10 @@ class Journal:
     def save(self, call: LiveCall) -> None:
         self.changed[call.record.id] = call
         self.untold.pop(call.record.id, None)
+
+    def save_now(self, call: LiveCall) -> None:
+        self.save(call)
+        self.is_wanted = True
 
     def finish(self, call: LiveCall, by_s: float | None = None) -> None:
         """Write a final record now, or by that time, and then settle its call."""
@@ -119,8 +123,8 @@ class Journal:
             self._logs.append(chunk)
         self.has_others = True
 
-    def after_commit(self, deferred: Send | Flush) -> None:
-        """Commit now, and then send or answer that."""
+    def after_commit(self, deferred: Send | Deliver | Flush) -> None:
+        """Commit now, and then send, deliver or answer that."""
         self.deferred.append(deferred)
         self.is_wanted = True
         self._is_flushed |= type(deferred) is Flush

@@ -17,6 +17,7 @@ from roost.policy.nodes.profile import (
     Profile,
     is_surprising,
     learn,
+    learn_batch,
     learn_input,
     learn_start,
     learn_waits,
@@ -113,6 +114,15 @@ class Profiles:
         self._glimpses.pop(key, None)
         self._finished_s[key] = now_s
         self._changed.add(key)
+
+    def learn_batch(self, key: Key, items: int, outcome: Outcome) -> None:
+        """After `learn`, which has counted the batch as one call."""
+        if (profile := self.by_key.get(key)) is None or outcome.cancelled:
+            return
+        profile.calls += items - 1
+        # A worker's first batch often loads what the others use.
+        if outcome.usage and outcome.run_s and outcome.start == "warm" and not outcome.failure:
+            learn_batch(profile, items, outcome.usage, outcome.run_s)
 
     def learn_start(self, key: Key, start: Start, start_s: float) -> None:
         """Of a worker that was started ahead of its calls."""

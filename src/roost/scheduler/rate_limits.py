@@ -59,6 +59,11 @@ class RateLimits:
             return now_s
         return min(window.begun, default=math.inf) + limit.period_s
 
+    def room(self, key: Key, limit: RateLimit) -> int:
+        """How many may be sent at once, when `free_at_s` has just said that one may."""
+        window = self._windows.get(key) or _Window()
+        return limit.calls - window.sent - window.begun.total()
+
     def note_sent(self, call: LiveCall, now: Now) -> None:
         self.sent[call] = None
         self._windows.setdefault(key := _key(call), _Window()).sent += 1

@@ -269,10 +269,11 @@ class Shares:
             capacity,
             self._reserved_against(key[0], capacity),
             min(slots or math.inf, spec.concurrency * sum(node.max_workers for node in nodes) or 1),
-            self._unfinished[key],
+            self._unfinished[key] // (spec.batch or 1),
         )
         profile = self._profiles.by_key.get(key)
-        verdict = judge(slo, fanout, own, room, log, profile, attainment.correction.factor, now_s)
+        tasks = math.ceil(fanout / (spec.batch or 1))
+        verdict = judge(slo, tasks, own, room, log, profile, attainment.correction.factor, now_s)
         is_trial = not room.calls_ahead and log.is_due_for_trial(now_s)
         if verdict.refusal and spec.refuse_late and may_refuse and nodes and not is_trial:
             log.note_refusal(now_s)

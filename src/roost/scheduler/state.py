@@ -17,6 +17,7 @@ from roost.model.internal_errors import describe_internal_error
 from roost.model.latest import Latest
 from roost.model.shares import Claim
 from roost.policy.cores.fusion import Heat
+from roost.policy.nodes.batching import Arrivals
 from roost.policy.nodes.shortlist import Shortlist
 from roost.policy.nodes.state import NodeState, WorkerKind, WorkerState
 from roost.policy.nodes.turns import Grant, Lane, Turns
@@ -161,6 +162,8 @@ class State:
             settings.policy, self.rng, attrgetter("priority_deadline_s"), values_of
         )
         self.shortlist: Shortlist[LiveCall] = Shortlist()
+        # Of the functions that take batches.
+        self.arrivals = Latest[Key, Arrivals](MAX_REMEMBERED_KINDS)
         self.kinds = Latest[tuple[str, str, int | None], WorkerKind](MAX_REMEMBERED_KINDS)
         self.queued = self.running = 0
         # The calls that back off: how many there are, and a heap of their times and ids.

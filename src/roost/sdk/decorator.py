@@ -28,7 +28,8 @@ Options = ParamSpec("Options")
 
 # Of a code object. `inspect` has them too, but takes long to import.
 _COROUTINE_FLAG = 0x80
-_GENERATOR_FLAGS = 0x20 | 0x200
+_ASYNC_GENERATOR_FLAG = 0x200
+_GENERATOR_FLAGS = 0x20 | _ASYNC_GENERATOR_FLAG
 
 
 class _Unsaid(int):
@@ -41,6 +42,10 @@ _UNSAID_CORES = _Unsaid(1)
 class _Decorator(Protocol[Options]):
     @overload
     def __call__(self, local: Callable[P, R], /) -> Function[P, R]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, *, batch: int, **options: Any
+    ) -> Callable[[Callable[..., Any]], Function[..., Any]]: ...
     @overload
     def __call__(
         self, *args: Options.args, **kwargs: Options.kwargs
@@ -75,6 +80,8 @@ def function(
     keep_alive_s: float | None = None,
     max_workers: int | None = None,
     concurrency: int = 1,
+    batch: int | None = None,
+    batch_wait_s: float | None = None,
     rate_limit: str | None = None,
     keep_payloads: bool = True,
     labels: Sequence[str] = (),
@@ -110,6 +117,9 @@ def function(
     keep_alive_s: how long an idle worker stays. None leaves that to the forecast.
     max_workers: the most workers that it may have at once.
     concurrency: how many calls of an `async def` function one worker runs at once.
+    batch: it gets a list of up to so many items for each parameter, and returns a list of their
+        results. Its callers send one item each.
+    batch_wait_s: the longest that an item waits for others. None leaves that to Roost.
     rate_limit: how many of its attempts may begin in any period, on all nodes, such as "10/s".
     keep_payloads: False keeps arguments and results out of the store once a call has ended.
     labels: it runs only on nodes that have all of these.
@@ -164,20 +174,33 @@ def function(
         raise InvalidInput(f"min_cores={min_cores:g} is more than a call can use; raise cpu_cores")
     if max_workers is not None and min_warm > max_workers:
         raise InvalidInput(f"min_warm={min_warm} is more than max_workers={max_workers}")
+    if batch is None and batch_wait_s is not None:
+        raise InvalidInput("batch_wait_s needs batch, the most items in one batch")
+    if batch is not None and concurrency != 1:
+        raise InvalidInput("a worker runs one batch at a time, so batch cannot go with concurrency")
 
     def decorate(written: Any) -> Function[..., Any]:
         local = written.__func__ if isinstance(written, classmethod | staticmethod) else written
         if not callable(local) or isinstance(local, type):
             raise InvalidInput(f"@roost.function goes on a function, not on {local!r:.60}")
         chosen = check_function_name(getattr(local, "__name__", None) if name is None else name)
-        if _flags(local) & _GENERATOR_FLAGS:
-            raise InvalidInput(f"{chosen} is a generator, but a call has one result; return a list")
-        if concurrency != 1 and not is_async(local):
+        own = dict(settings)
+        if _has_flags(local, _GENERATOR_FLAGS):
+            own |= {"streams": True, "generator": _is_generator(local)}
+        if own.get("generator") and (batch or schedule):
+            option = "batch" if batch else "schedule"
+            raise InvalidInput(f"{chosen} is a generator, which needs a reader, and has {option}=")
+        if batch is not None:
+            from roost.sdk.batches import check_takes_lists
+
+            check_takes_lists(local, chosen)
+            own.pop("streams", None)
+        if concurrency != 1 and not _has_flags(local, _COROUTINE_FLAG | _ASYNC_GENERATOR_FLAG):
             raise InvalidInput(
                 f"concurrency needs `async def {chosen}`; other functions get a worker for each "
                 "call, up to max_workers"
             )
-        made: Function[..., Any] = Function(local, chosen, settings, None, setup, teardown)
+        made: Function[..., Any] = Function(local, chosen, own, None, setup, teardown)
         made._retry_on = retried
         note_definition(made, written)
         Function._decorated.append(made)
@@ -188,8 +211,17 @@ def function(
 
 def is_async(function: object) -> bool:
     """Also through decorators and `functools.partial`."""
+    return _has_flags(function, _COROUTINE_FLAG)
+
+
+def _is_generator(function: object) -> bool:
+    """Not through a decorator, which may well turn a generator's items into a list."""
+    return bool(_flags(function) & _GENERATOR_FLAGS)
+
+
+def _has_flags(function: object, flags: int) -> bool:
     inner = getattr(function, "__wrapped__", None) or getattr(function, "func", None)
-    return bool(_flags(function) & _COROUTINE_FLAG) or (inner is not None and is_async(inner))
+    return bool(_flags(function) & flags) or (inner is not None and _has_flags(inner, flags))
 
 
 def _flags(function: object) -> int:

@@ -9,10 +9,12 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import (
+    AsyncGenerator,
     AsyncIterable,
     AsyncIterator,
     Callable,
     Coroutine,
+    Generator,
     Iterable,
     Iterator,
     Mapping,
@@ -322,6 +324,40 @@ class Function(Generic[P, R]):
 
         options = {"return_exceptions": return_exceptions, **how}
         return awaiting.map_results(self._target(), (inputs,), star=True, how=options)
+
+    # fmt: off
+    @overload
+    def stream(self: Function[Q, AsyncIterable[T]], /, *args: Q.args, **kwargs: Q.kwargs
+               ) -> Generator[T, None, None]: ...
+    @overload
+    def stream(self: Function[Q, Iterable[T]], /, *args: Q.args, **kwargs: Q.kwargs
+               ) -> Generator[T, None, None]: ...
+    # fmt: on
+    def stream(self, /, *args: Any, **kwargs: Any) -> Generator[Any, None, None]:
+        """Run a generator function on Roost, and yield its items as they come.
+
+        It runs only a little ahead of the loop, and leaving the loop cancels it. An error is raised
+        after the items before it.
+        """
+        from roost.sdk.calls.streaming import Reading
+
+        return Reading(self._target(), args, kwargs).items()
+
+    # fmt: off
+    @overload
+    def stream_async(self: Function[Q, AsyncIterable[T]], /, *args: Q.args, **kwargs: Q.kwargs
+                     ) -> AsyncGenerator[T, None]: ...
+    @overload
+    def stream_async(self: Function[Q, Iterable[T]], /, *args: Q.args, **kwargs: Q.kwargs
+                     ) -> AsyncGenerator[T, None]: ...
+    # fmt: on
+    def stream_async(self, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
+        """`stream`, for `async for`."""
+        from roost.sdk.calls.awaiting import in_thread
+        from roost.sdk.calls.streaming import Reading
+
+        reading = Reading(self._target(), args, kwargs)
+        return in_thread(reading.items(), reading.interrupt)
 
     def _with(self, **changes: object) -> Function[P, R]:
         changed: Function[P, R] = object.__new__(Function)

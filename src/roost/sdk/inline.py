@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from contextlib import ContextDecorator, ExitStack
+from collections.abc import AsyncGenerator, Coroutine, Generator, Iterator
+from contextlib import ContextDecorator, ExitStack, closing
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from roost.model.errors import RemoteError
+from roost.model.errors import InvalidInput, RemoteError, not_callable
 from roost.sdk.context import context
 
 if TYPE_CHECKING:
     from roost.sdk.calls.target import Target
+    from roost.sdk.definitions import Defined
     from roost.sdk.outcome import Outcome
 
 
@@ -73,12 +75,9 @@ class InlineCalls:
 
         function = target.inline
         assert function is not None
-        if function._setup is not None and function._setup not in self._set_up:
-            _finished(function._setup())
-            self._set_up.add(function._setup)
-        if (teardown := function._teardown) is not None and teardown not in self._to_tear_down:
-            self._to_tear_down.add(teardown)
-            self.teardowns.callback(lambda: _finished(teardown()))
+        if function._settings.get("generator") or function._settings.get("web"):
+            raise not_callable(function._name, is_web=bool(function._settings.get("web")))
+        self.set_up(function)
         call_id = format_id(number := int(new_key(), 16) >> 1)
         for retry in range(1 + int(target.options.get("retries", function._settings["retries"]))):
             decoded: Any = values.loads(arguments)
@@ -87,7 +86,7 @@ class InlineCalls:
             own.run(context.task_attempt.set, (retry + 1, index, job.encode()))
             try:
                 args, kwargs = inputs.with_values(decoded[0], decoded[1], self._result_of)
-                value = own.run(_finished, own.run(function, *args, **kwargs))
+                value = own.run(_call, function, args, kwargs)
             except KeyboardInterrupt:
                 raise
             except BaseException as error:
@@ -104,6 +103,29 @@ class InlineCalls:
         self.outcomes[call_id] = outcome
         return outcome
 
+    def stream(self, target: Target, arguments: bytes) -> Iterator[Any]:
+        """A generator's items, each pickled as a worker would."""
+        from roost.wire import inputs, values
+
+        function = target.inline
+        assert function is not None
+        if not function._settings.get("streams"):
+            raise InvalidInput(f"{function._name} is no generator, so it has no stream")
+        self.set_up(function)
+        decoded: Any = values.loads(arguments)
+        args, kwargs = inputs.with_values(decoded[0], decoded[1], self._result_of)
+        with closing(_items(_finished(function(*args, **kwargs)))) as items:
+            for item in items:
+                yield values.loads(values.dumps(item))
+
+    def set_up(self, function: Defined) -> None:
+        if function._setup is not None and function._setup not in self._set_up:
+            _finished(function._setup())
+            self._set_up.add(function._setup)
+        if (teardown := function._teardown) is not None and teardown not in self._to_tear_down:
+            self._to_tear_down.add(teardown)
+            self.teardowns.callback(lambda: _finished(teardown()))
+
     def _result_of(self, call: int) -> object:
         from roost.model.calls import format_id
 
@@ -112,11 +134,44 @@ class InlineCalls:
         return outcome.result()
 
 
+def _call(function: Defined, args: Any, kwargs: dict[str, Any]) -> object:
+    if not function._settings.get("batch"):
+        return _finished(function(*args, **kwargs))
+    from roost.sdk.batches import Batcher, results_of
+
+    batcher = Batcher(function)
+    (result,) = results_of(_finished(batcher.call([batcher.row(args, kwargs)])), 1)
+    if isinstance(result, BaseException):
+        raise result
+    return result
+
+
+def _items(returned: Any) -> Generator[Any, None, None]:
+    if not isinstance(returned, AsyncGenerator):
+        yield from returned if isinstance(returned, Iterator) else [returned]
+        return
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    async def step() -> list[Any]:
+        async for item in returned:
+            return [item]
+        return []
+
+    runner = asyncio.Runner()
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            while items := thread.submit(runner.run, step()).result():
+                yield from items
+        finally:
+            thread.submit(runner.close).result()
+
+
 def _finished(value: Any) -> Any:
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
-    if not asyncio.iscoroutine(value):
+    if not isinstance(value, Coroutine):
         return value
     # In a thread, since a notebook's own event loop is already running.
     with ThreadPoolExecutor(1) as thread:

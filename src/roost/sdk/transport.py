@@ -9,7 +9,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 from urllib.parse import quote, urlencode, urlsplit
@@ -25,8 +25,16 @@ from roost.model.errors import (
 )
 from roost.model.release import __version__
 from roost.sdk.connection.home import Address, find_address
-from roost.sdk.connection.posting import HUNG_UP, Reply, post, read_reply, read_upgrade_reply
+from roost.sdk.connection.posting import (
+    HUNG_UP,
+    Reply,
+    post,
+    read_reply,
+    read_upgrade_reply,
+    send_request,
+)
 from roost.sdk.connection.refusals import GATEWAY_STATUSES, is_roosts, no_tunnel, refusal
+from roost.sdk.connection.streamed import StreamedBody
 from roost.sdk.connection.tls import tls_for
 from roost.sdk.context import context
 from roost.wire.borrowing import borrow
@@ -43,6 +51,8 @@ from roost.wire.sdk_protocol import (
 T = TypeVar("T")
 # One in pieces needs a Content-Length, and is read again if the request is repeated.
 Body = bytes | Iterable[memoryview] | None
+# Is told the connection on which a reply is awaited, and None once that is no longer so.
+NoteConnection = Callable[[socket.socket | None], None]
 
 CONNECT_TIMEOUT_S = 10
 # Longer than any wait that a request asks of the server, a whole deploy included.
@@ -58,6 +68,8 @@ OUTAGE_S = 600
 # A controller that is this much later than it was asked to be has hung.
 HANG_S = 5.0
 FIRST_UPGRADE_S = 1.0
+# The server writes to a stream twice as often.
+STREAM_SILENCE_S = 30.0
 # Says that the same request may have arrived before.
 REPEAT_HEADER = "roost-repeat"
 
@@ -149,11 +161,7 @@ class _Link:
     def exchange(self, method: str, path: str, body: Body, headers: dict[str, str] | None) -> Reply:
         connection = self.connection
         if path in _FREQUENT_PATHS and self._host and isinstance(body, bytes) and connection.sock:
-            lines = "".join(
-                [f"{name}: {text}\r\n" for name, text in self._headers(path, headers).items()]
-            )
-            head = f"{method} {path} HTTP/1.1\r\nHost: {self._host}\r\n{lines}"
-            if (reply := post(connection.sock, head, body)).will_close:
+            if (reply := post(connection.sock, self.head(path, headers), body)).will_close:
                 connection.close()
         else:
             try:
@@ -166,6 +174,12 @@ class _Link:
                 reply = read_reply(response)
         self.used_at_s = time.monotonic()
         return reply
+
+    def head(self, path: str, headers: dict[str, str] | None) -> str:
+        """The line and the headers of a POST, without its length."""
+        host = self._host or urlsplit(self.url).netloc.rpartition("@")[2]
+        lines = [f"{name}: {text}\r\n" for name, text in self._headers(path, headers).items()]
+        return f"POST {self.prefix}{path} HTTP/1.1\r\nHost: {host}\r\n{''.join(lines)}"
 
     def send(self, method: str, path: str, body: Body, headers: dict[str, str] | None) -> None:
         self.connection.request(method, self.prefix + path, body, self._headers(path, headers))
@@ -246,6 +260,47 @@ def open_request(method: str, path: str, timeout_s: float) -> socket.socket:
     return taken
 
 
+class OpenReply:
+    """A success whose body is still coming. Leaving its block before `finish` hangs up."""
+
+    def __init__(self, link: _Link, body: StreamedBody, note: NoteConnection) -> None:
+        self.call_id = body.call_id
+        self._link: _Link | None = link
+        self._body = body
+        self._note = note
+
+    def __enter__(self) -> "OpenReply":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._link is not None:
+            self._note(None)
+            self._link.connection.close()
+
+    def chunks(self) -> Iterator[bytes]:
+        """They just end if the connection does."""
+        with suppress(OSError, http.client.HTTPException):
+            yield from self._body.chunks
+
+    def finish(self) -> None:
+        """Keep the connection for this thread's next request."""
+        if not any(self.chunks()) and self._body.is_reusable and self._link is not None:
+            self._note(None)
+            self._link.used_at_s = time.monotonic()
+            _local.link, self._link = self._link, None
+
+
+def open_reply(
+    path: str,
+    body: bytes,
+    headers: dict[str, str] | None = None,
+    note: NoteConnection = lambda _: None,
+) -> OpenReply:
+    """POST, and return once the reply has begun. It is repeated only if it has had no effect."""
+    flush_main_output()
+    return _patiently(lambda _: _open_reply_once(path, body, headers, note))
+
+
 def request_json(method: str, path: str, body: object = None, *, patient: bool = False) -> Any:
     data = None if body is None else json.dumps(body).encode()
     return json.loads(request(method, path, data, patient=patient))
@@ -322,14 +377,37 @@ def _new_link() -> _Link:
         raise ConnectionLost(str(error), untouched=True) from None
 
 
+def _take_link() -> _Link:
+    # Taken out while in use, so that an interrupted exchange is never continued.
+    link: _Link | None = _local.__dict__.pop("link", None)
+    return link if link is not None and link.is_reusable() else _new_link()
+
+
+def _open_reply_once(
+    path: str, body: bytes, headers: dict[str, str] | None, note: NoteConnection
+) -> OpenReply:
+    link, untouched = _take_link(), True
+    try:
+        link.connect(STREAM_SILENCE_S)
+        note(connection := cast(socket.socket, link.connection.sock))
+        untouched = False
+        send_request(connection, link.head(path, headers), body)
+        streamed = StreamedBody(connection)
+    except BaseException as error:
+        # At once, since that is what cancels the call.
+        link.connection.close()
+        if isinstance(error, OSError | http.client.HTTPException):
+            raise _no_reply(link, error, untouched=untouched) from None
+        raise
+    if streamed.refusal is not None:
+        raise _refused(link, streamed.refusal)
+    return OpenReply(link, streamed, note)
+
+
 def _request_once(
     method: str, path: str, body: Body, headers: dict[str, str] | None, wait_s: float | None
 ) -> bytes:
-    # Taken out while in use, so that an interrupted exchange is never continued.
-    link: _Link | None = _local.__dict__.pop("link", None)
-    if link is None or not link.is_reusable():
-        link = _new_link()
-    untouched = True
+    link, untouched = _take_link(), True
     try:
         link.connect(wait_s)
         untouched = False

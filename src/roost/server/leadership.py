@@ -43,6 +43,7 @@ from roost.server.parts import open_store
 from roost.server.process import first_of, settle_memory, stop_events, unless_ended
 from roost.server.settings import Settings
 from roost.server.standby_proxy import StandbyProxy
+from roost.server.web_ports import WebPorts
 from roost.server.wiring import start_controller
 from roost.store.blobs.files import Blobs
 from roost.store.interface import Store
@@ -71,6 +72,7 @@ class Candidate:
         own: Holder,
         front: StandbyProxy,
         token: str,
+        web_ports: WebPorts,
     ) -> None:
         # Set once it leads, or knows who does.
         self.settled = asyncio.Event()
@@ -83,6 +85,7 @@ class Candidate:
         self._own = own
         self._front = front
         self._token = token
+        self._web_ports = web_ports
         self._seal = Seal(derive(secret, "controllers"))
         self._lease = Lease(connection, self._seal, own)
         self._members = Members(connection)
@@ -146,6 +149,7 @@ class Candidate:
             roster.urls = self._urls
             self._front.app = await start_controller(controller, self._token)
             self._controller = controller
+            await self._web_ports.start(controller.facade, self._token)
             events.info("leading", epoch=epoch)
             self.settled.set()
             deposed = controller.deposed
@@ -154,6 +158,7 @@ class Candidate:
                 events.warning("leadership_lost", epoch=epoch)
         finally:
             self._controller = self._front.app = None
+            self._web_ports.stop()
             await end_tasks(encrypting)
             # Running calls go on, and the next controller takes them over.
             await controller.drain(0.0, stop)
@@ -260,13 +265,13 @@ async def run_in_cluster(
         meeting = Meeting(identity.id, tuple(servers), listener.ca, certificate.pem)
         front = StandbyProxy(listener.ca, certificate.pem)
         own = Holder(home.id(), os.urandom(6).hex(), url, LINK_VERSION, __version__)
-        candidate = Candidate(
-            settings, replace(controller_settings, meeting=meeting), store, bucket, connection,
-            secret, own, front, token,
-        )  # fmt: skip
         http = HttpServer(
             front, listener, front.protocol, certificate.server_tls, spool_folder=home.path
         )
+        candidate = Candidate(
+            settings, replace(controller_settings, meeting=meeting), store, bucket, connection,
+            secret, own, front, token, WebPorts(settings, listener, http, url),
+        )  # fmt: skip
         stack.push_async_callback(http.close, asyncio.create_task(http.serve()))
         stack.callback(front.follow, None)
         step_down = asyncio.Event()

@@ -43,6 +43,7 @@ from roost.server.process import (
     unless_ended,
 )
 from roost.server.settings import Settings
+from roost.server.web_ports import WebPorts
 from roost.server.wiring import start_controller
 
 COLLECT_ENVIRONMENTS_EVERY_S = 3600
@@ -116,9 +117,13 @@ async def _run_alone(
             invokers.append(invoker := await start_invoker(settings, context))
             bus.attach_node(info.name, invoker.receive)
         http = HttpServer(app, listener, spool_folder=home.path)
+        web_ports = WebPorts(settings, listener, http, settings.advertise)
+        stack.callback(web_ports.stop)
         serving = asyncio.create_task(http.serve())
         # By the loop's next turn the first heartbeats have arrived.
         await asyncio.sleep(0)
+        if not settings.embedded:
+            await web_ports.start(controller.facade, token)
         settle_memory()
         home.announce(listener.url, token, ca=listener.ca, embedded=settings.embedded)
         on_ready(listener.url)
@@ -138,6 +143,7 @@ async def _run_alone(
         )
         await asyncio.sleep(0)
         await controller.stop()
+        web_ports.stop()
         await http.close(serving)
         if controller.deposed.is_set() and controller.view.store_error is not None:
             raise controller.view.store_error

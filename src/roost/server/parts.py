@@ -67,6 +67,7 @@ def controller_settings(settings: Settings) -> ControllerSettings:
         fsync=settings.fsync,
         seed=settings.seed,
         embedded=settings.embedded,
+        web_domain=settings.web_domain and settings.web_domain.lower(),
     )
 
 

@@ -10,10 +10,13 @@ from roost.model.s3_address import S3Address, parse_address
 from roost.model.settings.options import check_image, check_labels
 
 DEFAULT_PORT = 7667
+DEFAULT_WEB_PORT = 7680
 MAX_TOKEN_CHARS = 1024
 
+_DOMAIN = r"(?=.{1,189}$)([A-Za-z0-9-]{1,63}\.)*[A-Za-z][A-Za-z0-9-]{0,62}"
 _RANGES: dict[str, tuple[float, float]] = {
     "port": (0, 65535),
+    "web_port": (0, 65535),
     "keep_alive_s": (0, 365 * 86400),
     "minute_s": (0.05, 60),
     "max_workers": (1, 4096),
@@ -85,6 +88,9 @@ class Settings:
     s3_keys: Mapping[str, str] = field(default_factory=dict, repr=False)
     accept_lost_blobs: bool = False
     advertise: str | None = None
+    # Web apps get host names under this, on one port. None for DEFAULT_WEB_PORT.
+    web_domain: str | None = None
+    web_port: int | None = None
     tls_cert: str | None = None
     tls_key: str | None = None
     tls_ca: str | None = None
@@ -141,6 +147,14 @@ class Settings:
             raise InvalidInput("--no-peers cannot go with --peer-port or --peer-address")
         if self.peer_address is not None:
             split_peer_address(self.peer_address)
+        if self.web_port is not None and self.web_domain is None:
+            raise InvalidInput(
+                "--web-port needs --web-domain; without it each app has its own port"
+            )
+        if self.web_domain is not None and not re.fullmatch(_DOMAIN, self.web_domain):
+            raise InvalidInput(
+                f"--web-domain is like apps.example.com, not {self.web_domain!r:.80}"
+            )
         if self.tls_key is not None and self.tls_cert is None:
             raise InvalidInput("--tls-key needs --tls-cert")
 

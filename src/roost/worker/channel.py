@@ -5,7 +5,8 @@ from __future__ import annotations
 import _socket
 import sys
 from _thread import RLock
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from fcntl import ioctl
 
 # Not those of `os`, which an app may replace, as eventlet and mocks do.
@@ -15,11 +16,10 @@ from time import monotonic
 
 from roost.wire.borrowing import borrow
 from roost.wire.workers import protocol
-from roost.wire.workers.protocol import PICKLE, RESULT
+from roost.wire.workers.protocol import CALL, MAX_MESSAGE_BYTES, PICKLE, RESULT
 
 _NO_READING = (0.0, 0.0, 0.0, 0.0, 0, 0, 0, 0)
 _ZERO = bytes(4)
-_MESSAGE_BYTES = protocol.MAX_DATAGRAM_BYTES // 2
 # On both of a zygote's streams: what follows is its setup's, and belongs in a call's log.
 SETUP_MARK = b"\0roost: setup\0"
 
@@ -51,10 +51,33 @@ class Channel:
         self._writing = RLock()
         # `ioctl` is twice as fast with a buffer that it can write to.
         self._unread = bytearray(_ZERO)
+        # Calls that arrived while a stream was waiting for its reader.
+        self._early: list[bytes] = []
+        # While it is corked: what has yet to be written.
+        self._held: list[bytes] | None = None
 
     def receive(self) -> bytes:
         """Empty once the invoker has gone."""
-        return read(self.inbox, _MESSAGE_BYTES)
+        return self._early.pop(0) if self._early else read(self.inbox, MAX_MESSAGE_BYTES)
+
+    def receive_piece(self, call_id: int, *, wait: bool) -> tuple[int, bytes] | None:
+        """The kind and the bytes of the next piece for the running call, if one has come.
+
+        The kind is CANCEL if the call is to stop.
+        """
+        inbox = borrow(self.inbox)
+        while True:
+            try:
+                message = inbox.recv(MAX_MESSAGE_BYTES, 0 if wait else _socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                return None
+            if not message:
+                return protocol.CANCEL, b""
+            call, encoding, kind, *_ = CALL.unpack_from(message)
+            if encoding not in (protocol.FEED, protocol.CANCEL):
+                self._early.append(message)
+            elif call == call_id:
+                return kind if encoding == protocol.FEED else encoding, message[CALL.size :]
 
     def receive_descriptor(self) -> int | None:
         """None if this process has no room for it."""
@@ -62,7 +85,7 @@ class Channel:
 
     def receive_with_file(self) -> bytes:
         """Like `receive`, followed by the contents of the file that came with it, if one did."""
-        message, fd = self._receive_with_descriptor(_MESSAGE_BYTES)
+        message, fd = self._receive_with_descriptor(MAX_MESSAGE_BYTES)
         if fd is None:
             return message
         with open(fd, "rb") as file:
@@ -90,6 +113,19 @@ class Channel:
             header = RESULT.pack(call_id, protocol.OUTPUT, 0, stream, *_NO_READING, len(part), 0)
             self._write(header + part)
 
+    def send_piece(self, call_id: int, kind: int, data: bytes) -> None:
+        header = RESULT.pack(call_id, protocol.PIECE, kind, PICKLE, *_NO_READING, len(data), 0)
+        self._write(header + data)
+
+    @contextmanager
+    def corked(self) -> Iterator[None]:
+        """Send all of the block's results at once, so that one commit can store them."""
+        self._held = []
+        try:
+            yield
+        finally:
+            self._uncork()
+
     def send(
         self,
         call_id: int,
@@ -109,10 +145,21 @@ class Channel:
         header = RESULT.pack(call_id, event, flags, encoding, *reading, len(value), len(note))
         self._write(b"".join((header, value, note)))
         if flags & (protocol.OUTPUT_PENDING | protocol.UNCONFIRMED):
+            if self._held:
+                self._uncork()
+                self._held = []
             return read(self._results, 1) == protocol.ACKNOWLEDGED
         return True
 
+    def _uncork(self) -> None:
+        held, self._held = self._held, None
+        if held:
+            self._write(b"".join(held))
+
     def _write(self, data: bytes) -> None:
+        if self._held is not None:
+            self._held.append(data)
+            return
         with self._writing:
             sent_bytes = write(self._results, data)
             while sent_bytes < len(data):

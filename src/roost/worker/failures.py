@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from pickle import UnpicklingError
 from typing import Any
 
 from roost.model.errors import RoostError
@@ -17,8 +18,9 @@ _OWN_FOLDERS = tuple(f"{PACKAGE_FOLDER}{name}/" for name in ("worker", "wire", "
 _ACTIONS_FOLDER = f"{PACKAGE_FOLDER}worker/actions/"
 # What is raised in these with no frame of the app's is still the app's: arguments that do not fit
 # its function, a pickle of a class that it lacks, a function that it did not define.
-_ACTING_FOR_THE_APP = {"_call", "_run_task", "set_up", "_find_function"}
+_ACTING_FOR_THE_APP = {"_call", "_run_task", "_awaited", "set_up", "_find_function"}
 _UNPICKLING = {"_unpickle", "loads_plain"}
+_NEVER_INTERNAL = (RoostError, OSError, MemoryError, UnpicklingError)
 # Shorter ones are not masked.
 _MIN_SECRET_CHARS = 4
 
@@ -77,7 +79,7 @@ def passed_through(error: BaseException, folder: str) -> bool:
 
 def _is_internal(error: BaseException) -> bool:
     """Whether an error from around the app's code is surely Roost's. In doubt it is the app's."""
-    if not isinstance(error, Exception) or isinstance(error, RoostError | OSError | MemoryError):
+    if not isinstance(error, Exception) or isinstance(error, _NEVER_INTERNAL):
         return False
     codes = [frame.f_code for frame, _ in frames_of(error)]
     return (

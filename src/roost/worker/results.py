@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+from types import AsyncGeneratorType, GeneratorType
 
 from roost.model.limits import (
     INLINE_RESULT_BYTES,
     KB,
     MAX_PAYLOAD_BYTES,
+    MAX_PICKLE_BYTES,
     MAX_VALUE_BYTES,
     over_limit,
 )
@@ -28,6 +30,11 @@ def encode_result(value: object, reply: int) -> tuple[int, bytes | Chunks, bytes
     """Returns the encoding used, the value, and the JSON view of a pickled one if it has one."""
     if reply != BYTES and (text := _literal(value)):
         return (PICKLE, values.dumps_atom(value), text) if reply == PICKLE else (JSON, text, b"")
+    if type(value) in (GeneratorType, AsyncGeneratorType):
+        raise BadResult(
+            "the result is a generator. Return a list; or make the function itself one with "
+            "`yield from`, and read it with .stream() or as text/event-stream"
+        )
     if reply == PICKLE:
         pickled = _pickle(value)
         _check_size(len(pickled), MAX_VALUE_BYTES)
@@ -43,6 +50,21 @@ def encode_result(value: object, reply: int) -> tuple[int, bytes | Chunks, bytes
     return encoding, data, b""
 
 
+def encode_item(item: object, reply: int, index: int) -> bytes:
+    """One item of a stream: a pickle if its reader takes those, and otherwise JSON."""
+    name = f"item {index:,}"
+    if reply == PICKLE:
+        data = bytes(_pickle(item, name))
+    else:
+        try:
+            data = _literal(item) or jsonview.encode(item)
+        except jsonview.Unencodable as error:
+            raise BadResult(f"{name}: {error}") from None
+    if len(data) > MAX_PICKLE_BYTES:
+        raise BadResult(over_limit(f"{name} takes", len(data)))
+    return data
+
+
 def _literal(value: object) -> bytes:
     """The JSON of the commonest small results, without the cost of an encoder. Otherwise empty."""
     if value is None:
@@ -52,7 +74,7 @@ def _literal(value: object) -> bytes:
     return b"true" if value is True else b"false" if value is False else b""
 
 
-def _pickle(value: object) -> bytes | Chunks:
+def _pickle(value: object, name: str = "result") -> bytes | Chunks:
     try:
         if data := values.dumps_within(value, INLINE_RESULT_BYTES):
             return data
@@ -61,7 +83,7 @@ def _pickle(value: object) -> bytes | Chunks:
     except MemoryError:
         raise
     except Exception as error:
-        field = jsonview.unpicklable_field(value, "result")
+        field = jsonview.unpicklable_field(value, name)
         raise BadResult(f"{field} cannot be pickled: {error}") from None
 
 

@@ -12,7 +12,7 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType
 from typing import NoReturn
@@ -35,10 +35,12 @@ def note_loaded() -> None:
     _loaded_finalizers = _loaded_finalizers or _has_finalizers()
 
 
-def retire(teardown: Callable[[], object] | None, format_error: Callable[..., str]) -> NoReturn:
+def retire(
+    teardowns: Iterable[Callable[[], object] | None], format_error: Callable[..., str]
+) -> NoReturn:
     """Raises SystemExit, which the callers let through to the interpreter."""
     code = 0
-    for step in filter(None, (teardown, event_loop.close)):
+    for step in filter(None, (*teardowns, event_loop.close)):
         try:
             event_loop.finished(step())
         except BaseException as error:

@@ -42,7 +42,9 @@ class Runner:
         self, function: Callable[..., Any], channel: Channel, meter: Meter, config: dict[str, Any]
     ) -> None:
         self.function = function
-        self.decoder = ArgumentDecoder(None if config["is_action"] else function)
+        self.decoder = ArgumentDecoder(
+            None if config["is_action"] else function, per_item=config["batch"] is not None
+        )
         self.channel = channel
         self.meter = meter
         self._config = config
@@ -53,9 +55,11 @@ class Runner:
         self._granted = GrantedThreads()
         if config["temporary_notes"]:
             temporary_files.begin(config["temporary_notes"])
-        # An OpenWhisk action may count on finding its process as it left it.
+        # An OpenWhisk action, or a web app, may count on finding its process as it left it.
         self._leftovers = (
-            None if config["is_action"] else Leftovers(has_one_call=config["concurrency"] == 1)
+            None
+            if config["is_action"] or config["web"]
+            else Leftovers(has_one_call=config["concurrency"] == 1)
         )
 
     def serve(self) -> None:
@@ -78,8 +82,10 @@ class Runner:
 
     def _run(self, message: bytes, flags: int = 0) -> bool:
         call_id, encoding, reply, files, _, attempt, index, job, threads = CALL.unpack_from(message)
-        if encoding == protocol.SERVE:
-            return self._serve_line()
+        if encoding >= protocol.FEED:
+            # The other two are for a stream that has ended.
+            return encoding != protocol.SERVE or self._serve_line()
+        is_streamed, reply = reply & protocol.STREAMED, reply & ~protocol.STREAMED
         context.call_id, context.attempt = call_id, (attempt, index, job)
         # Unpickling can run user code, so the call has begun before it.
         self.meter.begin(call_id)
@@ -91,7 +97,10 @@ class Runner:
             result = variables.run(self._call, message, encoding, files)
             if type(result) is CoroutineType:
                 result = variables.run(finished, result)
-            ending = (SUCCEEDED, *self._encode(result, reply))
+            if is_streamed:
+                ending = variables.run(self._stream, result, call_id, reply)
+            else:
+                ending = (SUCCEEDED, *self._encode(result, reply))
             del result
         except BaseException as error:
             self._end_if_copy(error)
@@ -142,6 +151,14 @@ class Runner:
     def _call(self, message: bytes, encoding: int, files: int) -> Any:
         args, kwargs = self.decoder.decode(encoding, message[CALL.size :], files)
         return self.function(*args, **kwargs)
+
+    def _stream(self, items: object, call_id: int, reply: int) -> Ending:
+        from roost.worker.streams.generators import Stopped, send_items
+
+        try:
+            return SUCCEEDED, *encode_result(send_items(items, self.channel, call_id, reply), reply)
+        except Stopped:
+            return protocol.CANCELLED, PICKLE, b"", b""
 
     def _failed(self, error: BaseException, reply: int) -> Ending:
         if isinstance(error, BadResult):

@@ -1,8 +1,4 @@
-"""The loop of a worker that runs several calls of an `async def` function at once.
-
-The process's counters cannot tell its tasks apart. So time is cut wherever a call begins or ends,
-and each stretch's usage is divided equally among the calls that were running.
-"""
+"""The loop of a worker that runs several calls of an `async def` function at once."""
 
 from __future__ import annotations
 
@@ -10,7 +6,7 @@ import _socket
 import asyncio
 import os
 import sys
-import time
+from collections.abc import Awaitable
 from contextvars import copy_context
 from typing import Any
 
@@ -18,42 +14,18 @@ from roost.sdk.context import context
 from roost.wire.borrowing import borrow
 from roost.wire.workers import protocol
 from roost.wire.workers.protocol import CALL, FAILED, PICKLE, SUCCEEDED
-from roost.wire.workers.reading import UNKNOWN, Reading
 from roost.worker import event_loop, failures
+from roost.worker.measuring.overlap import Overlap
 from roost.worker.results import encode_result
 from roost.worker.runner import Ending, Runner
-
-
-class _Share:
-    """One call's part of the readings so far."""
-
-    def __init__(self) -> None:
-        self.started_s = time.monotonic()
-        self.shared = False
-        self._totals = [0.0, 0.0, 0.0, 0.0]
-        self._peak_bytes = UNKNOWN
-        self._partial = 0
-
-    def add(self, stretch: Reading, calls: int) -> None:
-        self.shared |= calls > 1
-        self._totals = [
-            UNKNOWN if min(total, used) < 0 else total + used / calls
-            for total, used in zip(self._totals, stretch[2:6], strict=True)
-        ]
-        self._peak_bytes = max(self._peak_bytes, stretch.peak_memory_bytes)
-        self._partial |= stretch.partial
-
-    def reading(self) -> Reading:
-        cpu_s, wait_s, io_bytes, net_bytes = self._totals
-        return Reading(
-            self.started_s, time.monotonic() - self.started_s, cpu_s, wait_s, round(io_bytes),
-            round(net_bytes), self._peak_bytes, self._partial,
-        )  # fmt: skip
+from roost.worker.streams.generators import send_items_async
+from roost.worker.streams.pipe import Pipe
 
 
 class SharedRunner(Runner):
     def serve(self) -> None:
-        self._shares: dict[int, _Share] = {}
+        self._overlap = Overlap(self.meter)
+        self.pipes: dict[int, Pipe] = {}
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._cancelled: set[int] = set()
         self._socket = borrow(self.channel.inbox)
@@ -88,7 +60,7 @@ class SharedRunner(Runner):
 
         def tagged(text: str) -> int:
             call_id = context.task_call_id.get()
-            if call_id is None or call_id not in self._shares or os.getpid() != self.pid:
+            if call_id is None or call_id not in self._tasks or os.getpid() != self.pid:
                 return int(write(text))
             self.channel.send_output(call_id, stream, str.encode(text, errors="backslashreplace"))
             return len(text)
@@ -104,14 +76,17 @@ class SharedRunner(Runner):
     def _take_message(self) -> None:
         try:
             # The invoker may have taken the message back meanwhile.
-            message = self._socket.recv(protocol.MAX_DATAGRAM_BYTES // 2, _socket.MSG_DONTWAIT)
+            message = self._socket.recv(protocol.MAX_MESSAGE_BYTES, _socket.MSG_DONTWAIT)
         except BlockingIOError:
             return
         if not message:
             self._stop()
             return
-        call_id, encoding, *_ = CALL.unpack_from(message)
-        if encoding != protocol.CANCEL:
+        call_id, encoding, kind, *_ = CALL.unpack_from(message)
+        if encoding == protocol.FEED:
+            if call_id in self.pipes:
+                self.pipes[call_id].take(kind, message[CALL.size :])
+        elif encoding != protocol.CANCEL:
             # The task takes its first step before the next message is read.
             self._tasks[call_id] = event_loop.get().create_task(
                 self._run_guarded(message), context=self._new_context()
@@ -127,18 +102,23 @@ class SharedRunner(Runner):
             self._give_up(error)
 
     async def _run_task(self, message: bytes) -> None:
-        call_id, encoding, reply, files, timeout_s, *rest = CALL.unpack_from(message)
-        attempt, index, job, _ = rest
+        call_id, encoding, reply, files, timeout_s, attempt, index, job, _ = CALL.unpack_from(
+            message
+        )
         context.task_call_id.set(call_id)
         context.task_attempt.set((attempt, index, job))
-        self._end_stretch()
-        share = self._shares[call_id] = _Share()
-        self.meter.begin(call_id)
+        started_s = self._overlap.begin(call_id)
+        if reply & protocol.STREAMED:
+            reply &= ~protocol.STREAMED
+            self.pipes[call_id] = Pipe(self.channel, call_id)
         ending: Ending
-        limit = asyncio.timeout(timeout_s or None)
+        limit = asyncio.timeout(timeout_s) if timeout_s else None
         try:
-            async with limit:
-                result = await self._call(message, encoding, files)
+            if limit is None:
+                result = await self._produce(message, call_id, encoding, files, reply)
+            else:
+                async with limit:
+                    result = await self._produce(message, call_id, encoding, files, reply)
             self._end_if_copy(None)
             ending = (SUCCEEDED, *encode_result(result, reply))
             del result
@@ -146,24 +126,26 @@ class SharedRunner(Runner):
             self._end_if_copy(error)
             if call_id in self._cancelled:
                 ending = (protocol.CANCELLED, PICKLE, b"", b"")
-            elif limit.expired():
+            elif limit is not None and limit.expired():
                 text = f"ran for more than its timeout of {timeout_s:g} s"
                 ending = (FAILED, PICKLE, b"", failures.describe("timeout", text))
             else:
                 ending = self._failed(error, reply)
-        self._save(share.started_s, others := self._tasks.keys() - {call_id})
-        if not others and not self._clear(share.started_s, copy_context(), call_id):
-            context.is_last_call = True
-        self._end_stretch()
-        del self._shares[call_id], self._tasks[call_id]
+        if (pipe := self.pipes.pop(call_id, None)) is not None:
+            pipe.close()
+        del self._tasks[call_id]
         self._cancelled.discard(call_id)
-        if self._shares:
-            self.meter.begin(next(iter(self._shares)))
-        if not self._send(call_id, ending, share.reading(), protocol.SHARED * share.shared):
+        self._save(started_s, self._tasks.keys())
+        if not self._tasks and not self._clear(started_s, copy_context(), call_id):
+            context.is_last_call = True
+        reading, was_shared = self._overlap.end(call_id)
+        if not self._send(call_id, ending, reading, protocol.SHARED * was_shared):
             self._stop()
 
-    def _end_stretch(self) -> None:
-        if self._shares:
-            stretch = self.meter.end()
-            for share in self._shares.values():
-                share.add(stretch, len(self._shares))
+    def _produce(
+        self, message: bytes, call_id: int, encoding: int, files: int, reply: int
+    ) -> Awaitable[object]:
+        """Begin the call. What is returned gives its result."""
+        result: Awaitable[object] = self._call(message, encoding, files)
+        pipe = self.pipes.get(call_id)
+        return result if pipe is None else send_items_async(result, pipe, reply)

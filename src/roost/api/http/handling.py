@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import math
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -44,7 +45,9 @@ _CODES = {
     413: "too_large",
     415: "unsupported_encoding",
     422: "load_failed",
+    426: "upgrade_required",
     429: "busy",
+    431: "too_large",
     503: "unavailable",
     507: "store_full",
 }
@@ -118,6 +121,19 @@ def status_of(error: RoostError) -> int:
 def transport_of(receive: Receive) -> Any:
     """ASGI does not offer it, but the server's `receive` is a method of the object that has it."""
     return cast(Any, receive).__self__.transport
+
+
+def when_gone(receive: Receive, react: Callable[[], None] | None) -> None:
+    """Have that called if the client leaves before the whole reply, or has left already."""
+    exchange = cast(Any, receive).__self__
+    exchange.on_gone = react
+    if react is not None and exchange.gone:
+        react()
+
+
+def wait_for_reader(receive: Receive) -> None:
+    """Keep the client of this reply however long it reads nothing. The caller bounds the reply."""
+    cast(Any, receive).__self__.keep_stalled_reader()
 
 
 def has_replied(request: Request) -> bool:

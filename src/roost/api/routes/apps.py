@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from functools import partial
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 from starlette.requests import Request
@@ -69,25 +70,26 @@ class AppRoutes(Routes):
         )
         variables.check()
         release = await self.controller.releases.deploy(namespace, code, variables, upload.naming)
-        view = {**_release_view(release), "dropped_variables": release.dropped_variables}
+        view = _release_view(release) | self._urls(request, release.version)
+        view["dropped_variables"] = release.dropped_variables
         return json_response(view, 201)
 
     async def rollback(self, request: Request) -> Response:
         namespace, app = self._releasing(request), request.path_params["app"]
         to = request.query_params.get("to")
-        return json_response(
-            _release_view(await self.controller.releases.rollback(namespace, app, to))
-        )
+        release = await self.controller.releases.rollback(namespace, app, to)
+        return json_response(_release_view(release) | self._urls(request, release.version))
 
     async def undeploy(self, request: Request) -> Response:
         namespace, app = self.owner(request).namespace, request.path_params["app"]
         version = await self.controller.releases.undeploy(namespace, app)
-        return json_response(_release_view(Release(version)))
+        return json_response(_release_view(Release(version)) | {"urls": {}})
 
     async def apps(self, request: Request) -> Response:
         namespace, catalog = self.owner(request).namespace, self.controller.catalog
         views: dict[str, Json] = {
             app: {**_version_view(version), "previous": version.previous, "versions": []}
+            | self._urls(request, version)
             for (space, app), version in sorted(catalog.current.items(), key=lambda each: each[0])
             if space == namespace
         }
@@ -177,6 +179,10 @@ class AppRoutes(Routes):
         if not views:
             raise NotFound(f"{name} is no longer deployed")
         return json_response(views[0])
+
+    def _urls(self, request: Request, version: Version) -> Json:
+        host = urlsplit(f"//{request.headers.get('host', '')}").hostname or "localhost"
+        return {"urls": self.controller.origins.urls(version, host)}
 
     def _releasing(self, request: Request) -> str:
         namespace = self.owner(request).namespace

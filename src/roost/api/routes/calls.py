@@ -8,6 +8,7 @@ from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import Response
 
+from roost.api.http import events
 from roost.api.http.arguments import (
     apply_option_headers,
     checked_keywords,
@@ -26,6 +27,7 @@ from roost.api.http.handling import (
     raw_headers,
     read_body,
     wait_s,
+    when_gone,
 )
 from roost.api.http.prefix import location, stated_prefix
 from roost.api.http.shortcuts import BEGUN, OFFER_SHORTCUT
@@ -67,7 +69,11 @@ class CallRoutes(Routes):
         return _record_response(request, caller, call, status, to_caller=True)
 
     async def invoke(self, request: Request) -> Response:
-        caller, call = await self._call(request, "bytes")
+        if BEGUN not in request.scope and self._wants_events(request):
+            return await self._stream(request)
+        return await self._bare_response(request, *await self._call(request, "bytes"))
+
+    async def _bare_response(self, request: Request, caller: Caller, call: StoredCall) -> Response:
         record, call_id = call.record, format_id(call.record.id)
         if record.status == "succeeded" and call.value is not None:
             response = await self._value_response(request, call, call.value)
@@ -153,7 +159,8 @@ class CallRoutes(Routes):
         finished = live = None
         if "id" in request.path_params:
             record = (await self._find(request)).record
-            which, after = LogFilter(record.namespace, call=record.id), after or 0
+            writer = record.batch.first_call if record.batch else record.id
+            which, after = LogFilter(record.namespace, call=writer), after or 0
             # Asked first: all that a finished call wrote is in the store.
             finished = record.is_final
             live = self.controller.view.calls.get(record.id)
@@ -178,9 +185,6 @@ class CallRoutes(Routes):
             caller, call = request.scope[BEGUN]
         else:
             caller = self.caller(request)
-            # A bare result has no form for "not yet".
-            if reply == "bytes" and request.scope["query_string"]:
-                raise InvalidInput("this route takes no query: arguments go in the body")
             call = await self._submit(request, caller, reply, timeout_s := wait_s(request, None))
             await controller.queries.wait_to_reply(call, timeout_s)
         try:
@@ -190,9 +194,32 @@ class CallRoutes(Routes):
                 controller.calls.cancel(call)
             raise
 
-    async def _submit(
+    def _wants_events(self, request: Request) -> bool:
+        caller, name = self.caller(request), request.path_params["name"]
+        # A bare result has no form for "not yet".
+        if request.scope["query_string"]:
+            raise InvalidInput("this route takes no query: arguments go in the body")
+        caller.check_function(name)
+        _, spec = self.controller.catalog.resolve(caller.namespace, name)
+        accepted = raw_headers(request).get(b"accept", b"")
+        return spec.generator or (spec.streams and events.MEDIA_TYPE in accepted)
+
+    async def _stream(self, request: Request) -> Response:
+        caller = self.caller(request)
+        if "idempotency-key" in request.headers:
+            raise InvalidInput("a stream's items are not stored, so it cannot have a key")
+        stream = self.controller.streams.open(*await self._read(request, caller, "bytes", None))
+        when_gone(request.receive, stream.abandon)
+        await stream.wait(events.BEAT_S)
+        # Before the first item, a failure can still have its own status.
+        if stream.is_whole and not stream.pieces and stream.call.record.status != "succeeded":
+            stream.close()
+            return await self._bare_response(request, caller, stream.call.stored)
+        return events.EventsResponse(stream, with_traceback=caller.sees_code)
+
+    async def _read(
         self, request: Request, caller: Caller, reply: Encoding, timeout_s: float | None
-    ) -> LiveCall:
+    ) -> tuple[Submission, Payload]:
         controller, name = self.controller, request.path_params["name"]
         caller.check_function(name)
         body = await read_body(request, MAX_PAYLOAD_BYTES)
@@ -213,7 +240,18 @@ class CallRoutes(Routes):
         submission.held_open = timeout_s is None
         apply_option_headers(headers, submission)
         caller.check_options(submission)
-        if is_plain(headers) and not request.scope["query_string"]:
+        return submission, arguments
+
+    async def _submit(
+        self, request: Request, caller: Caller, reply: Encoding, timeout_s: float | None
+    ) -> LiveCall:
+        controller, headers = self.controller, raw_headers(request)
+        submission, arguments = await self._read(request, caller, reply, timeout_s)
+        if (
+            is_plain(headers)
+            and not submission.function.streams
+            and not request.scope["query_string"]
+        ):
             request.scope[OFFER_SHORTCUT](RepeatedCalls(self, request, caller, reply))
         if (key := idempotency_key(headers)) is None:
             return controller.calls.submit(submission, [arguments])[0]

@@ -107,8 +107,9 @@ class SdkRoutes(Routes):
     async def lookup(self, request: Request) -> Response:
         caller, name = self.caller(request), request.path_params["name"]
         caller.check_function(name)
-        self.controller.catalog.resolve(caller.namespace, name)
-        return json_response({"json_only": caller.role == "invoke"})
+        _, spec = self.controller.catalog.resolve(caller.namespace, name)
+        streams = spec.streams and not spec.web
+        return json_response({"json_only": caller.role == "invoke", "streams": streams})
 
     async def outcomes(self, request: Request) -> Response:
         caller = self.caller(request)

@@ -102,7 +102,9 @@ def unpack_submission(caller: Caller, body: bytes) -> tuple[SubmitHeader, list[b
     return header, parts[1:]
 
 
-def submission_of(controller: Facade, caller: Caller, header: SubmitHeader) -> Submission:
+def submission_of(
+    controller: Facade, caller: Caller, header: SubmitHeader, *, is_streamed: bool = False
+) -> Submission:
     """What the header's calls share, but for their job and their idempotency key."""
     catalog = controller.catalog
     parent = parse_id(header.parent) if header.parent and caller.role == "worker" else None
@@ -121,6 +123,8 @@ def submission_of(controller: Facade, caller: Caller, header: SubmitHeader) -> S
         if header.node not in controller.view.nodes_by_name:
             raise NotFound(f"no node {header.node!r:.80}; `roost nodes` lists them")
         what.node = header.node
+    what.is_streamed = is_streamed
+    what.check_fits_function()
     caller.check_options(what)
     what.awaited = header.job is None and header.wait_s > 0
     return what

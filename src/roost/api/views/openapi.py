@@ -45,7 +45,7 @@ def app_document(version: Version) -> Json:
             "post": _operation(spec, schemas.functions.get(name) or _Function())
         }
         for name, spec in version.functions.items()
-        if name != HOST_FUNCTION and not getattr(spec, "web", None)
+        if name != HOST_FUNCTION and not spec.web
     }
     return {
         "openapi": "3.1.0",
@@ -66,7 +66,7 @@ def _operation(spec: FunctionSpec, function: _Function) -> Json:
     if function.gives_bytes:
         given[_BINARY] = {}
     success = {"description": "The result.", "content": given}
-    if getattr(spec, "generator", False):
+    if spec.generator:
         success = {"description": "The items, as they come.", "content": {"text/event-stream": {}}}
     common = _common()
     failures = {each: {"$ref": f"#/components/responses/{each}"} for each in common["responses"]}

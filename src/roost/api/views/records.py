@@ -78,6 +78,10 @@ def call_view(
         "usage": record.usage or _NO_USAGE,
         "transfer": record.transfer and record.transfer._asdict(),
         "gpu": record.gpu and record.gpu._asdict(),
+        "streamed": record.is_streamed,
+        "http": record.http and record.http._asdict(),
+        "batch": record.batch
+        and {"size": record.batch.size, "first_call": format_id(record.batch.first_call)},
     }
 
 
@@ -109,6 +113,7 @@ def profile_view(profile: Profile | None) -> Json | None:
     return {name: value for name, value in view.items() if name not in _MODEL_FIELDS} | {
         "memory_follows": memory_fit and features.describe(memory_fit.feature),
         "time_follows": time_fit and features.describe(time_fit.feature),
+        "batch_times": [each._asdict() for each in sorted(profile.batch_times.values())],
     }
 
 

@@ -102,6 +102,7 @@ def apps(
     elif app is None:
         rows = [[each["app"], each["version"], len(each["functions"])] for each in found]
         print_table(["APP", "VERSION", ">FUNCTIONS"], rows)
+        _print_urls(found)
     else:
         marks = {found[0]["previous"]: "previous", found[0]["version"]: "current"}
         rows = [
@@ -109,6 +110,14 @@ def apps(
             for each in found[0]["versions"]
         ]
         print_table(["VERSION", ">DEPLOYED", " "], rows)
+        _print_urls(found)
+
+
+def _print_urls(apps: list[dict[str, Any]]) -> None:
+    rows = [[f"{each['app']}.{n}", url] for each in apps for n, url in each["urls"].items()]
+    if rows:
+        print()
+        print_table(["WEB APP", "URL"], rows)
 
 
 def _print_release(release: dict[str, Any], verb: str, *, as_json: bool) -> None:
@@ -122,4 +131,5 @@ def _print_release(release: dict[str, Any], verb: str, *, as_json: bool) -> None
     environment = f" (environment {release['environment']})" if release["environment"] else ""
     print(f"{verb.format(app=release['app'])} version {release['version']}{environment}:")
     for function in release["functions"]:
-        print(f"  {function}")
+        url = release["urls"].get(function.partition(".")[2])
+        print(f"  {function}  {url}" if url else f"  {function}")

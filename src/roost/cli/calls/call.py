@@ -5,6 +5,7 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+from threading import Thread
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -13,7 +14,7 @@ from roost.cli.calls.logs import call_log, print_failure
 from roost.cli.connection import call_path, function_path, get, need_running_server
 from roost.cli.printing import JsonFlag, print_json
 from roost.formats.text import open_input
-from roost.model.errors import Forbidden, InvalidInput, TooLarge
+from roost.model.errors import Forbidden, InvalidInput, TooLarge, Unavailable
 from roost.model.limits import MAX_PAYLOAD_BYTES, MB, over_limit
 from roost.model.settings.options import check_key, check_option
 
@@ -39,6 +40,7 @@ def call(
     """Call a deployed function and print its result as JSON.
 
     What the function prints goes to standard error. With --json the whole record is printed.
+    A generator's items are printed as they come, one on each line.
 
     \b
     Example:
@@ -58,7 +60,13 @@ def call(
         headers["Content-Type"] = "application/octet-stream"
     body = _read_arguments(arguments if data_file is None else f"@{data_file}")
     need_running_server()
-    path = f"{function_path(function)}/calls?wait=0"
+    path = function_path(function)
+    if not no_wait and get(path.replace("/v1/", "/v1/sdk/", 1)).get("streams"):
+        if idempotency_key is None:
+            del headers["Idempotency-Key"]
+        _stream(f"{path}/invoke", body, headers, as_json=as_json)
+        return
+    path = f"{path}/calls?wait=0"
     # A large body takes its time.
     wait_s = None if len(body) > MB else 0.0
     record = json.loads(
@@ -95,16 +103,51 @@ def _read_arguments(given: str) -> bytes:
     return data
 
 
+def _stream(path: str, body: bytes, headers: dict[str, str], *, as_json: bool) -> None:
+    from roost.sdk.transport import open_reply
+
+    with open_reply(path, body, headers | {"Accept": "text/event-stream"}) as reply:
+        call_id, last_event, begun = str(reply.call_id), b"", list[bytes]()
+        (showing := Thread(target=_show_output, args=[call_id], daemon=True)).start()
+        for chunk in reply.chunks():
+            *ends, rest = chunk.split(b"\n")
+            for end in ends:
+                line, begun = b"".join([*begun, end]), []
+                last_event = line if line.startswith(b"event: ") else last_event
+                if line.startswith(b"data: ") and not last_event:
+                    sys.stdout.buffer.write(line.removeprefix(b"data: ") + b"\n")
+            begun.append(rest)
+            sys.stdout.buffer.flush()
+    record = _final_record(call_id)
+    showing.join()
+    if as_json:
+        print_json(record, indent=None)
+    if record["status"] != "succeeded":
+        print_failure(record)
+        raise Exit(1)
+    if last_event != b"event: end":
+        raise Unavailable(f"the stream of call {call_id} was cut, so items may be missing")
+
+
+def _show_output(call_id: str) -> None:
+    # A token that can only invoke gets no logs.
+    with suppress(Forbidden):
+        for chunk in call_log(call_id, follow=True):
+            print(chunk["text"], end="", file=sys.stderr, flush=True)
+
+
+def _final_record(call_id: str) -> Any:
+    while not (record := get(call_path(call_id), patient=True, wait=20))["finished_at"]:
+        pass
+    return record
+
+
 def _follow(call_id: str) -> Any:
     from roost.sdk.transport import request
 
     try:
-        # A token that can only invoke gets no logs.
-        with suppress(Forbidden):
-            for chunk in call_log(call_id, follow=True):
-                print(chunk["text"], end="", file=sys.stderr, flush=True)
-        while not (record := get(call_path(call_id), patient=True, wait=20))["finished_at"]:
-            pass
+        _show_output(call_id)
+        record = _final_record(call_id)
     except KeyboardInterrupt:
         request("POST", f"{call_path(call_id)}/cancel")
         print(f"roost: cancelled call {call_id}", file=sys.stderr)

@@ -80,6 +80,11 @@ def _print_summary(explanation: Json) -> None:
         print(f"Start: {call['start']}, because {one_line(reason)}")
     if reason := explanation["warmth_reason"]:
         print(f"No worker was warm, because {one_line(reason)}")
+    if http := call.get("http"):
+        answer = f"answered {http['status']}" if http["status"] else "not answered"
+        print(one_line(f"Request: {http['method']} {http['path']}, {answer}"))
+    if (batch := call.get("batch")) and batch["size"] > 1:
+        print(f"In a batch of {batch['size']:,}, whose output is that of {batch['first_call']}")
     if paused_s := call.get("paused_s"):
         print(f"Paused for {seconds(paused_s)}: it took more memory than expected, on a full node")
     if transfer := call.get("transfer"):

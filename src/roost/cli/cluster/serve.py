@@ -9,7 +9,7 @@ from roost import __version__
 from roost.cli.cluster import hosting
 from roost.cli.printing import JsonFlag, print_json
 from roost.model.s3_address import parse_address, take_keys
-from roost.server.settings import DEFAULT_PORT, Settings, take_key
+from roost.server.settings import DEFAULT_PORT, DEFAULT_WEB_PORT, Settings, take_key
 
 
 def serve(
@@ -44,6 +44,12 @@ def serve(
     ] = False,
     advertise: Annotated[
         str | None, Option(help="The URL by which other machines reach this server.")
+    ] = None,
+    web_domain: Annotated[
+        str | None, Option(help="Give web apps host names under this domain, in place of ports.")
+    ] = None,
+    web_port: Annotated[
+        int | None, Option(help=f"The port of those host names. [default: {DEFAULT_WEB_PORT}]")
     ] = None,
     tls_cert: Annotated[str | None, Option(help="Serve HTTPS with this PEM file.")] = None,
     tls_key: Annotated[str | None, Option(help="Its private key, if that is apart.")] = None,

@@ -156,7 +156,7 @@ def _checked_functions(
     manifest: Manifest, app: str, *, allow_none: bool
 ) -> dict[str, FunctionSpec]:
     if not manifest.functions and not allow_none:
-        raise InvalidInput(f"{app} has no function; put @roost.function on one")
+        raise InvalidInput(f"{app} has no function; put @roost.function on one, or use roost.web")
     if len(manifest.functions) > MAX_FUNCTIONS_PER_APP:
         raise TooLarge(
             f"{app} has {len(manifest.functions):,} functions, "

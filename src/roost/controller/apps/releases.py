@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from roost.controller.apps.catalog import Catalog
 from roost.controller.apps.imports import Imports
+from roost.controller.apps.origins import Origins
 from roost.controller.apps.schedules import Schedules
 from roost.controller.shell import Shell
 from roost.model import events
@@ -33,8 +34,14 @@ class Release(NamedTuple):
 
 class Releases:
     def __init__(
-        self, shell: Shell, catalog: Catalog, imports: Imports, schedules: Schedules
+        self,
+        shell: Shell,
+        catalog: Catalog,
+        imports: Imports,
+        schedules: Schedules,
+        origins: Origins,
     ) -> None:
+        self._origins = origins
         self._shell = shell
         self._catalog = catalog
         self._vault = catalog.vault
@@ -98,6 +105,7 @@ class Releases:
             await self._catalog.withdraw(version)
             events.info("undeployed", namespace=namespace, app=app, version=version.id)
             await self._schedules.reload()
+            await self._origins.review()
             return version
 
     def _check_not_renamed(self, version: Version, naming: Naming) -> None:
@@ -126,6 +134,7 @@ class Releases:
             if obstacle := self._catalog.obstacle(version, spec):
                 raise InvalidInput(obstacle)
         old = self._catalog.current.get((version.namespace, version.app))
+        await self._origins.claim(version)
         not_warmed = await self._shell.ask_and_wait(WarmVersion(version, old))
         await self._catalog.commit(version)
         events.info(event, namespace=version.namespace, app=version.app, version=version.id)

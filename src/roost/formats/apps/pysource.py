@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from roost.model.errors import InvalidInput
 
 # The names in `roost` whose use makes a file worth importing.
-DECORATORS = frozenset({"function", "component"})
+DECORATORS = frozenset({"function", "component", "web"})
 
 
 @dataclass(frozen=True)

@@ -153,7 +153,7 @@ class MemoryGuard:
         for worker, growth in self._growths.items():
             if worker.id == relief.victim and worker.calls.is_first(growth.call.attempt.call):
                 rest_bytes = fixed_bytes + sum(each.used_bytes for each in uses) - growth.used_bytes
-                is_shared = worker.spec.function.concurrency > 1
+                is_shared = worker.spec.function.overlaps
                 failure = over_budget(growth.used_bytes, rest_bytes, self._budget_bytes, is_shared)
                 worker.guarded(_kill, worker, failure)
 
@@ -161,7 +161,7 @@ class MemoryGuard:
         spec, expected_bytes = worker.spec, growth.charged_bytes
         is_host = spec.function.name == HOST_FUNCTION or worker.holds_components
         # The others have calls, or callers, whose clocks could not be stopped.
-        is_plain = spec.function.concurrency == 1 and spec.code.action is None
+        is_plain = not spec.function.overlaps and spec.code.action is None
         if growth.used_bytes > expected_bytes:
             peak_bytes = self._peaks_bytes.get(_key(worker))
             known_bytes = charge_for(peak_bytes) if peak_bytes else (spec.memory_mb or 0) * MB

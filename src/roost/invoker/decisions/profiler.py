@@ -56,7 +56,7 @@ class Profiler:
         rates, memory_bytes, ended_s = interval
         if worker.is_idle or not worker.is_ready:
             return WorkerReport(worker.id, None, rates, memory_bytes)
-        if worker.spec.function.concurrency > 1:
+        if worker.spec.function.overlaps:
             return WorkerReport(worker.id, rates.interval_s, rates, memory_bytes)
         call, started_s = worker.board.running()
         if call and started_s <= ended_s - rates.interval_s:
@@ -78,7 +78,7 @@ class Profiler:
             used = (whole.cpu_cores, whole.io_bytes_per_s, whole.net_bytes_per_s)
             for index, rate in enumerate(used):
                 self._accounted[index] += (rate or 0.0) * whole.interval_s
-        is_shared = worker.spec.function.concurrency > 1 and not worker.is_idle
+        is_shared = worker.spec.function.overlaps and not worker.is_idle
         if whole is not None and (is_shared or worker.is_lent):
             # Its calls come and go, and what counts is the load of them all.
             return WorkerReport(worker.id, whole.interval_s, whole, new.memory_bytes)

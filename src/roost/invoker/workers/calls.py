@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from roost.bus.messages import Attempt, Begun, Outcome, Progress
+from roost.bus.messages import Attempt, Begun, Outcome, Piece, Progress
 from roost.bus.supervision import reported
 from roost.invoker.context import NodeContext
 from roost.invoker.values.provisional_results import ProvisionalResults
@@ -61,6 +61,7 @@ class WorkerCalls:
         self.begun: list[Begun] = []
         self.outcomes: list[Outcome] = []
         self.returned: list[int] = []
+        self.pieces: list[Piece] = []
         self.has_succeeded = False
         self._node = node
         self._worker_id = worker_id
@@ -174,10 +175,10 @@ class WorkerCalls:
         self._node.send(
             Progress(
                 name, self._worker_id, self.outcomes, self.returned, is_ending, never_ready,
-                begun=self.begun,
+                begun=self.begun, pieces=self.pieces,
             )
         )  # fmt: skip
-        self.begun, self.outcomes, self.returned = [], [], []
+        self.begun, self.outcomes, self.returned, self.pieces = [], [], [], []
 
     def abort(self, failure: Failure, never_ready: Failure | None) -> None:
         """Report what can be, and have the controller fail the rest."""
@@ -186,7 +187,7 @@ class WorkerCalls:
             self.report(True, never_ready)
         name = self._node.info.name
         self._node.send(Progress(name, self._worker_id, [], [], True, never_ready, aborted=failure))
-        self.begun, self.outcomes, self.returned = [], [], []
+        self.begun, self.outcomes, self.returned, self.pieces = [], [], [], []
         self.pending.clear()
 
 

@@ -20,7 +20,8 @@ from roost.wire.workers import protocol
 
 
 def is_fusible(worker: Worker) -> bool:
-    return worker.spec.function.concurrency == 1 and worker.spec.code.action is None
+    function = worker.spec.function
+    return not (function.overlaps or function.streams or function.batch or worker.spec.code.action)
 
 
 def fusion_of(worker: Worker) -> "Fusion":

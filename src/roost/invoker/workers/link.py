@@ -1,7 +1,9 @@
 """The invoker's ends of a worker's inbox and result stream. It trusts nothing that it reads."""
 
+import asyncio
 import os
 import socket
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from math import isfinite
@@ -9,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from roost.bus.messages import Attempt
+from roost.bus.messages import Attempt, Piece
 from roost.invoker.workers.memory_files import file_in_memory
 from roost.invoker.workers.sandbox import Sandbox
 from roost.model.apps import FunctionSpec
@@ -18,6 +20,7 @@ from roost.model.limits import INLINE_RESULT_BYTES, KB, MAX_PARTS
 from roost.model.usage import Usage
 from roost.store.blobs.encrypted_arguments import read_arguments
 from roost.store.blobs.files import Blobs
+from roost.wire import frames
 from roost.wire.workers import line, protocol
 from roost.wire.workers.protocol import CALL, RESULT
 from roost.wire.workers.reading import USAGE_FIELDS
@@ -71,9 +74,15 @@ def read_failure(note: bytes) -> Failure:
 
 
 class Link:
-    def __init__(self, sandbox: Sandbox, blobs: Blobs) -> None:
+    def __init__(self, sandbox: Sandbox, blobs: Blobs, function: FunctionSpec) -> None:
         self._sandbox = sandbox
         self._blobs = blobs
+        # What waits for room in the inbox. Other workers' calls are better off elsewhere.
+        self._backlog: deque[bytes] | None = (
+            deque() if function.overlaps or function.streams else None
+        )
+        # The calls of the last batch.
+        self.batch: list[int] = []
         self._inbox, self._their_inbox = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._results, self._their_results = socket.socketpair()
         self._offers, self._their_offers = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -108,55 +117,98 @@ class Link:
 
     def post(self, attempt: Attempt) -> bool:
         """False if the inbox is full."""
-        encoding, _, data, blob, parts, _ = arguments = attempt.arguments
-        files = arguments.blobs if parts or (blob and not data) else ()
-        header = CALL.pack(
-            attempt.call,
-            _CODES[encoding],
-            _CODES[attempt.reply],
-            min(len(files), _NAMED_FILES),
-            attempt.timeout_s or 0,
-            attempt.number,
-            -1 if attempt.job_index is None else attempt.job_index,
-            attempt.job.encode() if attempt.job else b"",
-            attempt.threads,
-        )
         try:
-            if files:
-                paths = self._sandbox.offer_arguments(attempt.call, [each.blob for each in files])
-                self._inbox.send(header + b"\0".join([*paths[:_NAMED_FILES], data]))
-            elif not blob:
-                self._inbox.send(header + data)
-            else:
+            if attempt.arguments.is_encrypted:
                 # An action's large arguments belong on no disk.
-                plain = read_arguments(self._blobs, arguments)
-                with file_in_memory("roost-arguments", plain) as fd:
-                    socket.send_fds(self._inbox, [header], [fd])
+                plain = read_arguments(self._blobs, attempt.arguments)
+                self._send_with_file(_header(attempt, 0), plain)
+            else:
+                self._send(self._message(attempt))
+        except BlockingIOError:
+            return False
+        return True
+
+    def post_batch(self, attempts: list[Attempt]) -> bool:
+        """Like `post`, in one message, so that the worker takes all of the calls or none."""
+        self.batch = [attempt.call for attempt in attempts]
+        header = CALL.pack(self.batch[0], protocol.BATCH, 0, False, 0, *protocol.FIRST_ALONE)
+        body = frames.pack([self._message(attempt) for attempt in attempts])
+        try:
+            if len(header) + len(body) > protocol.MAX_MESSAGE_BYTES:
+                self._send_with_file(header, body)
+            else:
+                self._send(header + body)
         except BlockingIOError:
             return False
         return True
 
     def post_cancel(self, call: int) -> None:
-        # If the inbox is full the worker is stuck, and will be killed for that.
+        with suppress(BrokenPipeError):
+            self._send(CALL.pack(call, protocol.CANCEL, 0, False, 0, *protocol.FIRST_ALONE))
+
+    def post_piece(self, piece: Piece) -> None:
+        header = CALL.pack(piece.call, protocol.FEED, piece.kind, False, 0, *protocol.FIRST_ALONE)
+        with suppress(BrokenPipeError):
+            self._send(header + piece.data)
+
+    def _message(self, attempt: Attempt) -> bytes:
+        _, _, data, blob, parts, _ = attempt.arguments
+        if not (blob or parts):
+            return _header(attempt, 0) + data
+        files = [each.blob for each in attempt.arguments.blobs]
+        paths = self._sandbox.offer_arguments(attempt.call, files)[:_NAMED_FILES]
+        return _header(attempt, len(paths)) + b"\0".join([*paths, data])
+
+    def _send_with_file(self, header: bytes, data: bytes) -> None:
+        with file_in_memory("roost-arguments", data) as fd:
+            socket.send_fds(self._inbox, [header], [fd])
+
+    def _send(self, message: bytes) -> None:
+        if self._backlog:
+            self._backlog.append(message)
+            return
+        try:
+            self._inbox.send(message)
+        except BlockingIOError:
+            if self._backlog is None:
+                raise
+            self._backlog.append(message)
+            asyncio.get_running_loop().add_writer(self._inbox.fileno(), self._send_backlog)
+
+    def _send_backlog(self) -> None:
         with suppress(BlockingIOError):
-            self._inbox.send(CALL.pack(call, protocol.CANCEL, 0, False, 0, *protocol.FIRST_ALONE))
+            while self._backlog:
+                self._inbox.send(self._backlog[0])
+                self._backlog.popleft()
+            asyncio.get_running_loop().remove_writer(self._inbox.fileno())
+
+    def _take_backlog(self) -> list[bytes]:
+        taken = list(self._backlog or ())
+        if self._backlog:
+            self._backlog.clear()
+            asyncio.get_running_loop().remove_writer(self._inbox.fileno())
+        return taken
 
     def hang_up(self) -> bool:
         """The worker finds its inbox at an end, and retires. Returns whether it could be told."""
+        self._take_backlog()
         self._inbox.shutdown(socket.SHUT_WR)
         return True
 
     def take_back(self) -> list[int]:
         """Empty the inbox. Each call in it goes either to the worker or into this list."""
-        calls = []
+        headers, calls = [], []
         with suppress(BlockingIOError):
             # The descriptor's blocking mode is shared with the worker, so it is left alone.
             while (
                 len(header := self._their_inbox.recv(CALL.size, socket.MSG_DONTWAIT)) == CALL.size
             ):
-                call, encoding, *_ = CALL.unpack(header)
-                if encoding != protocol.CANCEL:
-                    calls.append(call)
+                headers.append(header)
+        for call, encoding, *_ in map(CALL.unpack_from, (*headers, *self._take_backlog())):
+            if encoding == protocol.BATCH:
+                calls += self.batch
+            elif encoding not in (protocol.CANCEL, protocol.FEED):
+                calls.append(call)
         return calls
 
     def acknowledge(self, *, stands: bool) -> None:
@@ -186,7 +238,7 @@ class Link:
                 (call, event, flags, encoding, started_s, run_s, cpu_s, wait_s, io, net, peak,
                  partial, value_bytes, note_bytes) = RESULT.unpack_from(data, at)  # fmt: skip
                 if (
-                    event > protocol.SPOILED
+                    event > protocol.PIECE
                     or encoding >= len(_ENCODINGS)
                     or value_bytes > INLINE_RESULT_BYTES
                     or note_bytes > _MAX_NOTE_BYTES
@@ -210,6 +262,21 @@ class Link:
             self._rest = data[at:]
 
     def close(self) -> None:
+        self._take_backlog()
         own = (self._inbox, self._results, self._offers)
         for end in (*own, self._their_inbox, self._their_results, self._their_offers):
             end.close()
+
+
+def _header(attempt: Attempt, files: int) -> bytes:
+    return CALL.pack(
+        attempt.call,
+        _CODES[attempt.arguments.encoding],
+        _CODES[attempt.reply] | protocol.STREAMED * attempt.is_streamed,
+        files,
+        attempt.timeout_s or 0,
+        attempt.number,
+        -1 if attempt.job_index is None else attempt.job_index,
+        attempt.job.encode() if attempt.job else b"",
+        attempt.threads,
+    )

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from roost.bus.messages import Attempt, Outcome, Ready, WorkerSpec
+from roost.bus.messages import Attempt, Outcome, Piece, Ready, WorkerSpec
 from roost.bus.supervision import is_internal, report, report_relayed, reported
 from roost.host.boards import new_board
 from roost.invoker.context import NodeContext
@@ -34,6 +34,7 @@ from roost.model.limits import RETIRE_GRACE_S
 from roost.model.shares import BEST_EFFORT
 from roost.model.text import one_line
 from roost.model.usage import Usage
+from roost.wire import streams
 from roost.wire.workers import protocol, temporary
 
 _ENDINGS = (protocol.SUCCEEDED, protocol.FAILED, protocol.CANCELLED)
@@ -180,6 +181,8 @@ class Worker:
             "worker": self.id,
             "function": self.spec.function.name,
             "concurrency": self.spec.function.concurrency,
+            "batch": self.spec.function.batch,
+            "web": self.spec.function.web,
             "threads": min(self.spec.function.cpu_cores, len(self.node.info.cpus)),
             "cgroup": self.sandbox.join_path,
             "memory_mb": self.spec.memory_mb,
@@ -243,9 +246,12 @@ class Worker:
         now_s = self.used_at_s = time.monotonic()
         calls, post = self.calls, self.carrier.post
         is_open = not (self.ending or (self.fusion is not None and self.fusion.is_lent))
+        is_batch = bool(self.spec.function.batch and attempts)
+        if is_batch:
+            is_open = is_open and not calls.pending and self.link.post_batch(attempts)
         for attempt in attempts:
             self.had_calls = True
-            if is_open and post(attempt):
+            if is_open and (is_batch or post(attempt)):
                 is_first = self.ready_s is None and not calls.pending
                 calls.pending.append(Pending(attempt, now_s, is_first))
             else:
@@ -308,7 +314,7 @@ class Worker:
     def pause_first(self, now_s: float) -> None:
         """Pause it in its first call, and return those behind that."""
         self.pause.begin(self.calls.pending[0], now_s, is_starting=not self.is_ready)
-        if len(self.calls.pending) > 1 and self.is_ready:
+        if len(self.calls.pending) > 1 and self.is_ready and not self.spec.function.batch:
             self.take_back()
             self.report()
 
@@ -365,6 +371,9 @@ class Worker:
     def take(self, frame: Frame) -> None:
         """Act on a frame about the worker itself or about its first call. Raises Garbled."""
         event, flags, pending = frame.event, frame.flags, self.calls.pending
+        if event == protocol.PIECE:
+            self._take_piece(Piece(frame.call, flags, frame.value))
+            return
         if flags & protocol.OUTPUT_PENDING:
             self.output.drain()
         stands = True
@@ -376,6 +385,12 @@ class Worker:
             raise Garbled
         if flags & _AWAITS_ANSWER:
             self.link.acknowledge(stands=stands)
+
+    def _take_piece(self, piece: Piece) -> None:
+        is_credit = piece.kind == streams.CREDIT and len(piece.data) == streams.COUNT.size
+        if len(piece.data) > streams.PIECE_BYTES or not (piece.kind < streams.CREDIT or is_credit):
+            raise Garbled
+        self.calls.pieces.append(piece)
 
     def _take_news(self, frame: Frame) -> None:
         if frame.event == protocol.READY:
@@ -445,7 +460,7 @@ class Worker:
         running, started_s = self.board.running()
         verdict = self.verdict or Verdict(failure, None, None)
         usage, run_s = verdict.usage, verdict.run_s
-        if running == call and self.spec.function.concurrency == 1:
+        if running == call and not self.spec.function.overlaps:
             run_s = run_s or time.monotonic() - started_s
             usage = usage or self._usage_at_exit(call)
         else:
@@ -462,7 +477,7 @@ class Worker:
 
     def report(self) -> None:
         calls = self.calls
-        if calls.outcomes or calls.begun or calls.returned:
+        if calls.outcomes or calls.begun or calls.returned or calls.pieces:
             calls.report(self.ending, None)
 
     def _ran_out_of_memory(self) -> bool:
@@ -475,7 +490,7 @@ class Worker:
 
     def _open_descriptors(self) -> None:
         loop = self.node.loop
-        self.link = Link(self.sandbox, self.node.blobs)
+        self.link = Link(self.sandbox, self.node.blobs, self.spec.function)
         self.carrier: Carrier = self.link
         self.output = OutputPipes(
             loop, self.guarded, self.hear, self.calls.current_call, self.logs.new_log

@@ -30,6 +30,8 @@ _RANGES: dict[str, tuple[bool, float, float]] = {
     "keep_alive_s": (False, 0, 365 * 86400),
     "max_workers": (True, 1, 1_000_000),
     "concurrency": (True, 1, 1000),
+    "batch": (True, 1, 10_000),
+    "batch_wait_s": (False, 0, 3600),
     "min_cores": (False, 0.01, 1024),
     "min_mb_per_s": (False, 0.001, 1_000_000),
     "input_mb": (False, 0.001, 1e9),

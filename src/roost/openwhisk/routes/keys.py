@@ -1,11 +1,10 @@
 """OpenWhisk's keys: a token's id and its secret, by HTTP Basic."""
 
-import binascii
 import hmac
-from base64 import b64decode
 
 from starlette.requests import Request
 
+from roost.api.http.credentials import is_own_secret, read_authorization
 from roost.controller.facade import Facade
 from roost.model.calls import DEFAULT_NAMESPACE
 from roost.model.errors import Forbidden, Unauthorized
@@ -19,7 +18,7 @@ class Keys:
 
     def namespace(self, request: Request) -> str:
         """The one that the request's key opens."""
-        user, secret = _credentials(request)
+        user, secret = read_authorization(request.headers.get("authorization", ""))
         if user is None or not secret:
             raise Unauthorized(
                 "a key is needed, by HTTP Basic; `roost namespace create` prints one"
@@ -46,24 +45,5 @@ class Keys:
 
     def is_own(self, request: Request) -> bool:
         """Whether its Authorization header holds any secret of this server's."""
-        secret = _credentials(request)[1]
-        controller = self._controller
-        return bool(secret) and bool(
-            hmac.compare_digest(secret, self._token)
-            or controller.access.find(secret)
-            or controller.access.find(TOKEN_PREFIX.encode() + secret)
-            or controller.catalog.version_of(secret.decode(errors="replace"))
-        )
-
-
-def _credentials(request: Request) -> tuple[str | None, bytes]:
-    """No user unless it is Basic."""
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "basic":
-        return None, given.strip().encode("latin-1")
-    try:
-        user, _, secret = b64decode(given).partition(b":")
-    except (binascii.Error, ValueError):
-        return None, b""
-    # `echo KEY | base64` adds a line end.
-    return user.decode(errors="replace").strip(), secret.strip()
+        authorization = request.headers.get("authorization", "")
+        return is_own_secret(self._controller, self._token, authorization)

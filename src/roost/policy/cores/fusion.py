@@ -50,8 +50,10 @@ def why_apart(caller: FunctionSpec, callee: FunctionSpec) -> str | None:
     for spec in (caller, callee):
         if not spec.fuse:
             return f"{spec.name} has fuse=False"
-        if spec.concurrency > 1:
+        if spec.overlaps or spec.batch:
             return f"a worker of {spec.name} runs several calls at once"
+        if spec.streams:
+            return f"{spec.name} sends streams"
         if spec.keep_alive_s == 0:
             return f"{spec.name} keeps no workers"
     if caller.name == callee.name:

@@ -6,7 +6,7 @@ from random import Random
 from roost.model.calls import Start
 from roost.model.limits import MB
 from roost.model.usage import Rates, Usage
-from roost.policy.nodes import by_input
+from roost.policy.nodes import batching, by_input
 from roost.policy.nodes.by_input import Features, Fit, Sample
 from roost.policy.nodes.happiness import isolated_cores
 from roost.policy.nodes.state import Request, WorkerKind
@@ -66,6 +66,8 @@ class Profile:
     memory_fit: Fit | None = None
     time_fit: Fit | None = None
     refit_at_calls: int = 0
+    # With `batch=`, the other figures are those of a whole batch too.
+    batch_times: batching.BatchTimes = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +128,12 @@ def learn_input(profile: Profile, features: Features, usage: Usage, run_s: float
         profile.memory_fit = by_input.fit_memory(profile.samples)
         profile.time_fit = by_input.fit_time(profile.samples)
         profile.refit_at_calls = profile.calls + min(MAX_REFIT_CALLS, 1 + profile.calls // 8)
+
+
+def learn_batch(profile: Profile, items: int, usage: Usage, run_s: float) -> None:
+    """Learn from a batch that has succeeded, and that `learn` has seen."""
+    alone_s = _alone_s(run_s, usage.cpu_s, usage.cpu_wait_s, profile.mean_cpu_cores)
+    batching.learn(profile.batch_times, items, alone_s)
 
 
 def learn_waits(profile: Profile, queue_s: float, start: Start, start_s: float) -> None:

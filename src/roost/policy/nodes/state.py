@@ -45,6 +45,11 @@ class WorkerKind(NamedTuple):
     # Each of its calls is granted threads by the cores that are free.
     follows_free_cores: bool = False
     gpus: float = 0
+    # The most items in one of its batches.
+    batch: int | None = None
+    # Its calls last as long as their readers like, so none is sent to wait behind another.
+    streams: bool = False
+    is_web: bool = False
 
 
 class Value(NamedTuple):

@@ -223,7 +223,7 @@ def gathers(lane: Lane[T], run_s: float | None, now_s: float) -> bool:
         and lane.running > 0
         and (lane.running + len(lane.calls)) * run_s < UNSPLIT_BATCH_S
         and now_s - lane.sent_nearby_s < BATCH_S
-        and not (lane.urgency or lane.depth or lane.kind.concurrency > 1)
+        and not (lane.urgency or lane.depth or lane.kind.concurrency > 1 or lane.kind.streams)
     )
 
 
@@ -269,7 +269,7 @@ def _batch_size(lane: Lane[T], run_s: float, room: Room, nodes: Sequence[NodeSta
     if lane.cap is not None:
         # A batch's calls count as running while they wait for each other.
         backlog = min(backlog, lane.cap[1] - lane.running, 1 + lane.cap[1] // MAX_BATCH_CALLS)
-    if lane.kind.concurrency > 1:
+    if lane.kind.concurrency > 1 or lane.kind.streams:
         free_slots = lane.kind.concurrency - (room.worker.calls if room.worker else 0)
         return min(MAX_BATCH_CALLS, backlog, free_slots)
     if backlog == 1 or run_s > BATCH_S / 2:

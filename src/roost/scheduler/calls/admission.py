@@ -6,7 +6,7 @@ from roost.model.errors import Stopping, Unavailable
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.records.calls import Holder, Record, StoredCall
 from roost.scheduler.apps import worker_kind
-from roost.scheduler.calls import dispatch, lifecycle, queue_limits, queues
+from roost.scheduler.calls import batches, dispatch, lifecycle, queue_limits, queues
 from roost.scheduler.calls.call import LiveCall, Reservation
 from roost.scheduler.calls.states import OPEN, RUNNING
 from roost.scheduler.calls.submission import Submission
@@ -18,6 +18,8 @@ from roost.scheduler.workers import cold_start_reasons, fusion
 def submit(state: State, event: Submit) -> list[LiveCall]:
     """Accept as many of the calls as there is room for, in order."""
     what = event.what
+    if what.function.streams or what.is_streamed:
+        what.check_fits_function()
     standing = state.standing_grants.get((what.version.code.version, what.function.name))
     if (
         standing is None
@@ -147,6 +149,8 @@ def _queue(state: State, event: Submit) -> list[LiveCall]:
                 ready.append(call)
         if ready:
             queues.enqueue(state, ready)
+        if kind.batch:
+            batches.note_arrivals(state, calls)
         if parent is not None:
             for call in calls if what.fusable else ():
                 call.record.apart_reason = fusion.why_apart(state, parent, call)
@@ -177,8 +181,9 @@ def _new_calls(
             what.caller, what.input_keys[index] if what.input_keys else what.idempotency_key,
             what.fingerprint,
         )  # fmt: skip
-        if what.activation is not None:
+        if what.activation is not None or what.is_streamed:
             record.activation, record.secret_arguments = what.activation, what.secret_arguments
+            record.is_streamed, record.http = what.is_streamed, what.http
         if what.from_store or what.input_keys:
             record.detached, record.kept = what.from_store, True
         stored = StoredCall(record, event.batch[index])
@@ -214,7 +219,8 @@ def _adopt(state: State, parent: LiveCall, calls: list[LiveCall]) -> None:
         call.record.detached = parent.record.detached
     # Every time: a retried parent has a new worker, though it may have children from before.
     queues.note_children(state, parent, waiting=True)
-    if parent.record.cancelling or parent.record.status == "cancelled":
+    is_cancelled = parent.record.cancelling or parent.record.status == "cancelled"
+    if is_cancelled and not parent.shares_children:
         for call in calls:
             lifecycle.cancel(state, call)
 

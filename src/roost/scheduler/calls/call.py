@@ -109,6 +109,10 @@ class LiveCall:
     worker: int = 0
     dispatch: int = 0
     dispatched_s: float = 0.0
+    # It has exchanged something with its reader, and so cannot be tried again.
+    has_streamed: bool = False
+    # When its stream began.
+    answered_s: float | None = None
     children: "set[LiveCall] | None" = None
     links: Links | None = None
     # The shell's own: what wakes those who wait for it. The scheduler sees only whether any do.
@@ -134,6 +138,11 @@ class LiveCall:
     @property
     def storable_arguments(self) -> Payload | None:
         return (self.links and self.links.storable_arguments) or self.stored.arguments
+
+    @property
+    def shares_children(self) -> bool:
+        """Whether its children are also those of other calls, which run in one batch with it."""
+        return self.node is not None and (self.record.batch or (1,))[0] > 1
 
     @property
     def deadline_s(self) -> float | None:

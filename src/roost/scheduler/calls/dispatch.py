@@ -14,7 +14,7 @@ from roost.policy.nodes.state import NodeState, Request
 from roost.policy.nodes.threads import granted_threads
 from roost.policy.nodes.turns import BATCH_S, Grant, Lane, gathers
 from roost.records.calls import Holder
-from roost.scheduler.calls import by_input, lifecycle, transfers
+from roost.scheduler.calls import batches, by_input, lifecycle, transfers
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import RUNNING
 from roost.scheduler.effects import Send
@@ -72,7 +72,10 @@ def on_send_failed(state: State, event: SendFailed) -> None:
 def _predict(state: State, lane: Lane[LiveCall]) -> Request | None:
     state.last_tried = lane
     namespace = lane.calls[0].record.namespace
-    if lane.running and _gathers(state, namespace, lane):
+    if lane.kind.batch:
+        if batches.is_filling(state, lane):
+            return None
+    elif lane.running and _gathers(state, namespace, lane):
         return None
     features = _features(state, namespace, lane)
     request = state.profiles.predict(
@@ -98,7 +101,7 @@ def _predict(state: State, lane: Lane[LiveCall]) -> Request | None:
 def _features(state: State, namespace: str, lane: Lane[LiveCall]) -> Features | None:
     """Those of the call that is to go next, if they tell anything. It is then the lane's first."""
     profile = state.profiles.by_key.get((namespace, lane.kind.function))
-    if profile is None or not (profile.time_fit or profile.memory_fit):
+    if profile is None or not (profile.time_fit or profile.memory_fit) or lane.kind.batch:
         return None
     # A call that stays back for its data has its own order.
     if profile.time_fit and len(lane.calls) > 1 and lane.staying is None:
@@ -149,7 +152,10 @@ def _grant(state: State, grant: Grant[LiveCall]) -> None:
     elif state.queued == 1 and not (state.running or request.values) and room.worker is not None:
         _let_stand(state, grant, claim)
 
-    calls = [lane.calls.popleft()] if max_calls == 1 else _take_batch(state, grant)
+    if lane.kind.batch:
+        calls = batches.take(state, lane)
+    else:
+        calls = [lane.calls.popleft()] if max_calls == 1 else _take_batch(state, grant)
     state.queued -= len(calls)
     try:
         worker_id = _send(state, grant, calls, claim, spec)
@@ -170,7 +176,9 @@ def _waiting_for(state: State, lane: Lane[LiveCall], node: NodeState) -> int:
     if waiting == 1:
         return 1
     most = min(lane.cap[1] if lane.cap else math.inf, kind.max_workers or math.inf)
-    if len(lane.calls) > most - lane.running:
+    if kind.batch:
+        waiting -= len(lane.calls) - int(min(most, batches.count_waiting(state, lane)))
+    elif len(lane.calls) > most - lane.running:
         waiting -= len(lane.calls) - int(max(1, most - lane.running))
     # With a long queue the answer makes no difference, and a large cluster is not gone through.
     if kind.labels or kind.needs_docker or waiting > node.info.cores * len(state.nodes):
@@ -184,7 +192,7 @@ def _let_stand(state: State, grant: Grant[LiveCall], claim: Claim) -> None:
     lane, call = grant.lane, grant.lane.calls[0]
     spec = state.apps.function(lane.kind)
     is_plain = not (lane.depth or lane.cap or lane.urgency or lane.kind.node or call.room_search)
-    is_open = not (state.draining or state.journal.error or lane.kind.rate_limit)
+    is_open = not (state.draining or state.journal.error or lane.kind.rate_limit or spec.batch)
     if (
         is_plain
         and is_open
@@ -220,6 +228,9 @@ def _send(
         state.journal.after_commit(Send(node.info.name, message))
     else:
         state.effects.append(Send(node.info.name, message))
+        if calls[0].record.is_streamed and not lane.kind.is_web:
+            # Its first item has to follow a commit, which can be made while the worker makes that.
+            state.journal.save_now(calls[0])
     return worker_id
 
 
@@ -260,7 +271,7 @@ def _begin_attempts(
             Attempt(
                 record.id, arguments, record.reply, record.timeout_s, record.called_by,
                 record.attempts, record.job, record.job_index, grant.request.threads,
-                grant.request.memory_bytes,
+                grant.request.memory_bytes, record.is_streamed,
             )
         )  # fmt: skip
     if held and lane.held is not None:

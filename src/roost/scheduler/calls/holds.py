@@ -25,7 +25,7 @@ def hold_for(call: LiveCall) -> Hold | None:
         return Hold(record.id, end + HELD_S, until_read=False)
     if record.is_released and record.status == "succeeded":
         return None
-    if is_delivered(call.stored) or record.scheduled_at is not None:
+    if is_delivered(call.stored) or record.is_streamed or record.scheduled_at is not None:
         return None
     # OpenWhisk's API reads a blocking invocation's result, or a step's, as soon as it has ended.
     is_taken = record.activation is not None and (call.waiters or record.parent)
@@ -54,7 +54,8 @@ def is_delivered(call: StoredCall) -> bool:
 def may_stay_unsynced(call: LiveCall) -> bool:
     """Whether a loss of power may take this change: nobody misses it, and nothing runs again."""
     record = call.record
-    return (
+    # A restart ends it, so whatever state the store has kept, it does not run again.
+    return record.is_streamed or (
         record.status in ("succeeded", "failed")
         and record.started_at is not None
         and record.fingerprint is None

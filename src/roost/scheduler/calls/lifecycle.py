@@ -29,7 +29,7 @@ def finalize(state: State, call: LiveCall, status: Status) -> None:
         record.timing = Timing(state.now_s - call.enqueued_s)
     try:
         if call.reservation is not None:
-            state.shares.leave(call, state.now_s)
+            state.shares.leave(call, call.answered_s or state.now_s)
         if call.links is not None:
             links.leave(state, call)
         if record.parent and (parent := state.calls.get(record.parent)) and parent.children:
@@ -83,7 +83,8 @@ def cancel(state: State, call: LiveCall) -> None:
             # After the commit, so that it cannot overtake the call's dispatch.
             message = Cancel(call.worker, call.record.id)
             state.journal.after_commit(Send(call.node.info.name, message))
-    _cancel_children(state, call)
+    if not call.shares_children:
+        _cancel_children(state, call)
 
 
 def fail(state: State, call: LiveCall, failure: Failure) -> None:
@@ -95,7 +96,8 @@ def fail(state: State, call: LiveCall, failure: Failure) -> None:
         _cancel_children(state, call)
     # A result that cannot be sent would be the same next time.
     is_retryable = failure.is_retryable and failure.kind != "bad_result"
-    if record.attempts > record.retries or record.cancelling or not is_retryable:
+    is_last = record.attempts > record.retries or record.cancelling or call.has_streamed
+    if is_last or not is_retryable:
         record.failure = failure
         finalize(state, call, "failed")
         return
@@ -212,6 +214,7 @@ def _requeue(state: State, call: LiveCall, *, first: bool) -> None:
     record = call.record
     record.started_at = record.node = record.placement = record.warmth_reason = None
     record.pin, record.gpu, record.fused_into, record.fused_callees = None, None, None, ()
+    record.batch = None
     if record.cancelling:
         finalize(state, call, "cancelled")
     else:

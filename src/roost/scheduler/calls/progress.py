@@ -3,7 +3,16 @@
 from roost.bus.messages import NoRoom, Outcome, Progress, SaveResult
 from roost.model.calls import Timing
 from roost.policy.retries import backoff_s
-from roost.scheduler.calls import admission, lifecycle, links, provisional, queues, transfers
+from roost.scheduler.calls import (
+    admission,
+    batches,
+    lifecycle,
+    links,
+    provisional,
+    queues,
+    streams,
+    transfers,
+)
 from roost.scheduler.calls.by_input import features_of
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.room_search import FIRST_REST_S, PATIENCE_S, RoomSearch
@@ -15,8 +24,12 @@ from roost.scheduler.workers import fusion, gpus, prewarm
 def on_progress(state: State, message: Progress) -> None:
     if (node := state.by_name.get(message.node)) is None:
         return
-    state.may_place = True
+    if message.outcomes or message.returned or message.worker_gone or not message.pieces:
+        state.may_place = True
     try:
+        for piece in message.pieces:
+            if (call := _attempted(state, piece.call, message)) is not None:
+                streams.pass_on(state, call, piece)
         for begun in message.begun:
             admission.record_fused(state, begun, node, message.worker)
         for outcome in message.outcomes:
@@ -81,10 +94,15 @@ def _end_attempt(
     key = (record.namespace, record.function)
     queue_s = call.dispatched_s - call.enqueued_s + outcome.delay_s - outcome.start_s
     queue_s += outcome.paused_s
-    if call.reservation is not None or not state.profiles.passes_over(key, outcome, state.now_s):
+    if record.batch is not None:
+        if (whole := batches.whole_outcome(call, outcome)) is not None:
+            _learn(state, call, whole)
+            state.profiles.learn(key, whole, queue_s, state.now_s)
+            state.profiles.learn_batch(key, record.batch.size, whole)
+    elif call.reservation is not None or not state.profiles.passes_over(key, outcome, state.now_s):
         _learn(state, call, outcome)
         # The calls of one worker share its peak.
-        features = features_of(call) if call.kind.concurrency == 1 else None
+        features = features_of(call) if call.kind.concurrency == 1 and not record.http else None
         state.profiles.learn(key, outcome, queue_s, state.now_s, features)
     arguments, value = call.stored.arguments, outcome.value
     if (arguments and (arguments.blob or arguments.parts)) or (value and value.blob):
@@ -121,7 +139,8 @@ def _learn(state: State, call: LiveCall, outcome: Outcome) -> None:
     state.standing_grants.clear()
     if call.node is not None and outcome.usage is not None:
         call.node.note_peak(call.worker, outcome.usage.peak_memory_bytes or 0)
-        if not outcome.cancelled and (not outcome.failure or outcome.failure.kind == "timeout"):
+        is_typical = not (outcome.cancelled or streams.is_mostly_stream(call, outcome.run_s or 0.0))
+        if is_typical and (not outcome.failure or outcome.failure.kind == "timeout"):
             state.shares.learn(call, call.node, outcome, state.now_s)
 
 

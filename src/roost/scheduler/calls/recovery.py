@@ -107,8 +107,8 @@ def _revive(state: State, stored: StoredCall) -> LiveCall:
         state.shares.enter(call, Reservation(record.share, deadline_s=deadline_s))
     # Nobody is waiting for what an embedded run left behind, so it is not started again.
     record.cancelling |= version.embedded and not record.detached
-    # Nor for a program's host, whose link went through the controller that has gone.
-    record.cancelling |= spec.name == HOST_FUNCTION
+    # Nor for a program's host, or for a stream, which went through the controller that has gone.
+    record.cancelling |= spec.name == HOST_FUNCTION or record.is_streamed
     if state.in_cluster and (parent := state.calls.get(record.parent or 0)):
         parent.children = parent.children or set()
         parent.children.add(call)

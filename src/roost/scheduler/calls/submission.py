@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from roost.model.apps import FunctionSpec, Version
-from roost.model.calls import Encoding
+from roost.model.calls import Encoding, HttpRequest
+from roost.model.errors import InvalidInput, not_callable
 from roost.records.whisk import Activation
 
 
@@ -38,7 +39,7 @@ class Submission:
     # The firing that it is for.
     scheduled_at: float | None = None
     activation: Activation | None = None
-    # With an activation: its arguments may hold a key, and so stay in memory.
+    # Its arguments may hold a key, and so stay in memory.
     secret_arguments: bool = False
     # For calls that nobody could send again later.
     past_queue_limit: bool = False
@@ -54,3 +55,14 @@ class Submission:
     may_refuse: bool = True
     # Its caller waits on its connection for as long as the call takes.
     held_open: bool = False
+    # It is one call, whose caller reads its stream.
+    is_streamed: bool = False
+    http: HttpRequest | None = None
+
+    def check_fits_function(self) -> None:
+        """Raise InvalidInput unless this is a way in which its function can be called."""
+        spec, name = self.function, f"{self.version.app}.{self.function.name}"
+        if (spec.web and not self.http) or (spec.generator and not self.is_streamed):
+            raise not_callable(name, is_web=spec.web is not None)
+        if self.is_streamed and not spec.streams:
+            raise InvalidInput(f"{name} is no generator, so it has no stream; use .remote()")

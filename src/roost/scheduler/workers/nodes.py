@@ -5,12 +5,12 @@ from roost.model.calls import Failure
 from roost.model.limits import MAX_FUNCTIONS_PER_APP
 from roost.model.nodes import NodeInfo, NodeReport, WorkerReport
 from roost.policy.nodes.state import NodeState, WorkerState
-from roost.scheduler.calls import lifecycle, provisional, queues, recovery
+from roost.scheduler.calls import lifecycle, provisional, queues, recovery, streams
 from roost.scheduler.calls.states import CANCELLING
 from roost.scheduler.effects import Disconnect, NodeLost, Send
 from roost.scheduler.events import DrainNode, FindSource, Imported, Key
 from roost.scheduler.state import State
-from roost.scheduler.workers import component_keepalive, fusion, gpus, pool, prewarm
+from roost.scheduler.workers import component_keepalive, fusion, gpus, pool, prewarm, scaling
 from roost.wire.cluster.peers import PeerPort
 
 # In the controller's one-second ticks, not by the clock: if the controller itself was paused, as
@@ -38,6 +38,8 @@ def on_hello(state: State, hello: Hello) -> None:
     for call in running:
         if call.state is CANCELLING:
             state.journal.after_commit(Send(name, Cancel(call.worker, call.record.id)))
+        if call.record.is_streamed:
+            streams.cut(state, call)
     fusion.on_new_session(state, node)
     component_keepalive.tell(state, node)
 
@@ -62,6 +64,7 @@ def on_heartbeat(state: State, message: Heartbeat) -> None:
             running.setdefault((version.namespace, kind.function), []).append((worker, seen))
     for key, calls in running.items():
         state.profiles.glimpse(key, calls, now_s)
+    scaling.scale_out(state, node)
     if state.rate_limits.sent:
         state.rate_limits.observe(node, report, state.now)
         state.may_place = True

@@ -141,8 +141,8 @@ def _missing_workers(
     in_use = 0
     if old is not None and spec.name in old.functions and spec.name != HOST_FUNCTION:
         in_use = len(workers_of(state.nodes, worker_kind(old, spec, None)))
-    # One for a setup, so that a broken one is found before the switch.
-    count = max(spec.min_warm, min(in_use, MAX_CARRIED_OVER), int(spec.setup is not None))
+    # One for a setup or a lifespan, so that a broken one is found before the switch.
+    count = max(spec.min_warm, min(in_use, MAX_CARRIED_OVER), int(bool(spec.setup or spec.web)))
     others = min(count, spec.max_workers or count) - len(usable) - pinned
     return [True] * pinned + [False] * others
 

@@ -2,9 +2,17 @@
 
 import asyncio
 import contextvars
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+)
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
 from roost.model.errors import Busy, RoostError
@@ -96,7 +104,22 @@ async def map_results(
         for each in inputs
     ]
     job: Mapper = Mapper(target, tuple(plain), star=star, **how)
-    results, caller = job.results(), contextvars.copy_context()
+
+    def interrupt() -> None:
+        job.abandoned = True
+        for read in filter(None, reads):
+            read.cancel()
+
+    async with aclosing(in_thread(job.results(), interrupt)) as results:
+        async for result in results:
+            yield result
+
+
+async def in_thread(
+    results: Generator[Any, None, None], interrupt: Callable[[], None]
+) -> AsyncGenerator[Any, None]:
+    """Step a generator in a thread of its own. `interrupt` must end a step that is waiting."""
+    loop, caller = asyncio.get_running_loop(), contextvars.copy_context()
     thread = ThreadPoolExecutor(1)
 
     # An error is handed over apart, since asyncio would replace a TimeoutError with a bare one.
@@ -115,9 +138,7 @@ async def map_results(
         if errors:
             raise_remote(errors.pop(), None)
     finally:
-        job.abandoned = True
-        for read in filter(None, reads):
-            read.cancel()
+        interrupt()
         closing = thread.submit(results.close)
         thread.shutdown(wait=False)
         await asyncio.shield(asyncio.wrap_future(closing))

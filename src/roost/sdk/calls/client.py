@@ -2,9 +2,10 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple, cast
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, cast
 
 from roost.model.calls import format_id
 from roost.model.errors import Busy, NotFound, RoostError, StoreFull
@@ -22,6 +23,8 @@ from roost.wire import frames
 from roost.wire.sdk_protocol import FIRST_RELEASE, NO_BLOB, server_too_old
 from roost.wire.workers.line import MAX_ANSWERED_IDS
 from roost.wire.workers.line import MAX_ARGUMENT_BYTES as MAX_FUSED_BYTES
+
+T = TypeVar("T")
 
 # A call that ends within this time needs one request and one write to the store.
 FIRST_WAIT_S = 0.25
@@ -82,20 +85,10 @@ def submit(
             raise RoostError(f"{target.function}.map must be iterated within `with roost.inline()`")
         ran = list(_run_inline(InlineCalls.current, target, batch, key, job))
         return Accepted([outcome.id for outcome in ran], "", ran)
-    parent = context.task_call_id.get() or context.call_id
-    header = {
-        "function": target.function,
-        "version": target.version,
-        "key": key,
-        # By time, so that the store's index of them grows at its end.
-        "idempotency_key": f"{time.time_ns():016x}{new_key()}",
-        "term": context.term,
-        "job": job,
-        "parent": parent and format_id(parent),
-        "wait_s": wait_s,
-        "plain": target.json_only,
-        **target.options,
-    }
+    header = submit_header(target, key)
+    # By time, so that the store's index of them grows at its end.
+    header["idempotency_key"] = f"{time.time_ns():016x}{new_key()}"
+    header["term"], header["job"], header["wait_s"] = context.term, job, wait_s
     path = "/v1/sdk/submit"
     has_refs = context.ref_type and any(isinstance(each, Split) and each.refs for each in batch)
     if has_refs or target.once or (job and (job.get("key") or job.get("stored"))):
@@ -107,7 +100,7 @@ def submit(
             # node's end could erase calls on whose results this work rests.
             header["after"] = list(context.answered.values())[-MAX_ANSWERED_IDS:]
     try:
-        body = _post(path, header, batch, wait_s)
+        body = post(header, batch, partial(request, "POST", path, repeatable=True, wait_s=wait_s))
     except NotFound as error:
         if str(error).startswith("no route"):
             raise server_too_old(client=__version__, server=FIRST_RELEASE) from None
@@ -117,38 +110,49 @@ def submit(
         if show_all():
             raise Busy(str(error)) from None
         raise
-    reply, outcomes = _read_reply(body)
+    reply, outcomes = read_reply(body)
     context.term = reply["term"]
     return Accepted(reply["ids"], reply["version"], outcomes, reply.get("from_older_code", 0))
 
 
-def _post(path: str, header: dict[str, Any], batch: list[Arguments], wait_s: float) -> bytes:
+def submit_header(target: Target, key: str) -> dict[str, Any]:
+    parent = context.task_call_id.get() or context.call_id
+    return {
+        "function": target.function,
+        "version": target.version,
+        "key": key,
+        "parent": parent and format_id(parent),
+        "plain": target.json_only,
+        **target.options,
+    }
+
+
+def post(header: dict[str, Any], batch: list[Arguments], send: Callable[[bytes], T]) -> T:
+    """Upload the large arguments, and then `send` the submission's body."""
     split = {index: each for index, each in enumerate(batch) if isinstance(each, Split)}
     if context.ref_type:
         _add_references(header, split)
     if not split:
-        body = frames.pack([json.dumps(header).encode(), *cast(list[bytes], batch)])
-        return request("POST", path, body, repeatable=True, wait_s=wait_s)
+        return send(frames.pack([json.dumps(header).encode(), *cast(list[bytes], batch)]))
 
-    def post() -> bytes:
+    def send_rest() -> T:
         header["blobs"] = {i: s.rest.digest for i, s in split.items() if isinstance(s.rest, Upload)}
         header["parts"] = {
             i: [part.digest for part in s.parts] for i, s in split.items() if s.parts
         }
-        body = frames.pack([json.dumps(header).encode(), *map(inline_bytes, batch)])
-        return request("POST", path, body, repeatable=True, wait_s=wait_s)
+        return send(frames.pack([json.dumps(header).encode(), *map(inline_bytes, batch)]))
 
     uploads = {upload: None for each in split.values() for upload in each.uploads}
     for upload in uploads:
         upload.send()
     try:
-        return post()
+        return send_rest()
     except RoostError as error:
         if not str(error).startswith(NO_BLOB):
             raise
     for upload in uploads:
         upload.send_again()
-    return post()
+    return send_rest()
 
 
 def _add_references(header: dict[str, Any], split: dict[int, Split]) -> None:
@@ -158,7 +162,7 @@ def _add_references(header: dict[str, Any], split: dict[int, Split]) -> None:
     header["released"] = releasing.take_dropped()
     for ref in (ref for each in split.values() for ref in each.refs):
         # A stored input may get its call long after this process has gone.
-        ref._is_sole &= not (header["job"] and header["job"].get("stored"))
+        ref._is_sole &= not (header.get("job") and header["job"].get("stored"))
         releasing.note_used(ref)
 
 
@@ -212,7 +216,7 @@ def poll(ids: list[str], wait_s: float) -> list[Outcome]:
 
         asked["released"] = releasing.take_dropped()
     body = json.dumps(asked).encode()
-    return _read_reply(request("POST", "/v1/sdk/outcomes", body, patient=True, wait_s=wait_s))[1]
+    return read_reply(request("POST", "/v1/sdk/outcomes", body, patient=True, wait_s=wait_s))[1]
 
 
 def cancel_submitted(key: str) -> None:
@@ -221,7 +225,7 @@ def cancel_submitted(key: str) -> None:
         request_json("POST", "/v1/sdk/cancel", {"key": key})
 
 
-def _read_reply(body: bytes) -> tuple[dict[str, Any], list[Outcome]]:
+def read_reply(body: bytes) -> tuple[dict[str, Any], list[Outcome]]:
     header, *data = frames.unpack(body, MAX_CALLS_PER_REQUEST + 1)
     reply = json.loads(header)
     if reply["log_cursor"] and context.await_output is not None:

@@ -28,7 +28,7 @@ class Reply(NamedTuple):
     will_close: bool = False
 
 
-def post(connection: socket.socket, head: str, body: bytes) -> Reply:
+def send_request(connection: socket.socket, head: str, body: bytes) -> None:
     """`head` is the request line and headers, without the length."""
     start = f"{head}Content-Length: {len(body)}\r\n\r\n".encode()
     if len(body) <= JOINED_BYTES:
@@ -37,18 +37,28 @@ def post(connection: socket.socket, head: str, body: bytes) -> Reply:
         with suppress(*HUNG_UP):
             connection.sendall(start)
             connection.sendall(body)
+
+
+def post(connection: socket.socket, head: str, body: bytes) -> Reply:
+    send_request(connection, head, body)
     begun = connection.recv(JOINED_BYTES)
     if (plain := _PLAIN_HEAD.match(begun)) and len(begun) == plain.end() + int(plain[1]):
         return Reply(200, begun[plain.end() :])
     # Left to its finalizer, closing would swallow a Ctrl-C that came at that moment.
-    with http.client.HTTPResponse(connection, method="POST") as response:
-        response.fp.close()
-        response.fp = BufferedReader(_Rest(begun, connection))
-        response.begin()
+    with parse_head(begun, connection) as response:
         return read_reply(response)
 
 
-class _Rest(RawIOBase):
+def parse_head(begun: bytes, connection: socket.socket) -> http.client.HTTPResponse:
+    """The reply to a POST, of which the first bytes have been received."""
+    response = http.client.HTTPResponse(connection, method="POST")
+    response.fp.close()
+    response.fp = BufferedReader(Rest(begun, connection))
+    response.begin()
+    return response
+
+
+class Rest(RawIOBase):
     """A connection's bytes, of which the first have been taken already."""
 
     def __init__(self, begun: bytes, connection: socket.socket) -> None:

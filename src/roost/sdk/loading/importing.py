@@ -14,6 +14,7 @@ from roost.sdk.function import Function
 from roost.sdk.loading.children import share_context_with_children
 from roost.sdk.loading.main_module import show_in_main
 from roost.sdk.loading.shadowing import allow_any_name, taken_names
+from roost.sdk.web import name_by_variable
 
 DETACHED_MAIN = "__main__"
 
@@ -50,6 +51,8 @@ def import_app(
         hooks.after_import.pop()()
     functions: dict[str, Function[..., Any]] = {}
     for each in Function._decorated:
+        if not each._name:
+            name_by_variable(each)
         other = functions.setdefault(each._name, each)
         if other is not each:
             raise InvalidInput(

@@ -13,13 +13,13 @@ from starlette.types import ASGIApp
 from roost.api.http.handling import internal_error, refusal
 from roost.api.http.shortcuts import OFFER_SHORTCUT, Shortcut
 from roost.api.http.tenancy import ON_TENANT
+from roost.api.web.front import IS_WEBSOCKET
 from roost.bus.supervision import report
 from roost.model.latest import Latest
-from roost.model.limits import INLINE_ARGUMENT_BYTES, MB
+from roost.model.limits import INLINE_ARGUMENT_BYTES, KB, MB
 from roost.server.http.exchange import Exchange
 from roost.server.http.slow_readers import Reader, Readers
 
-MAX_HEAD_BYTES = MB
 MAX_SHORTCUTS = 16
 
 
@@ -34,6 +34,9 @@ class _Offer(NamedTuple):
 class Connection(asyncio.Protocol):
     transport: asyncio.Transport
     reader: Reader
+    # The limit on a request's head, and the status for one that is over it.
+    max_head_bytes, large_head_status = MB, 400
+    takes_websockets = False
 
     def __init__(
         self,
@@ -90,6 +93,8 @@ class Connection(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
         self.reader = Reader(self.transport)
         self._client = transport.get_extra_info("peername")
+        self._server = (transport.get_extra_info("sockname") or (None, None))[:2]
+        self._scheme = "http" if transport.get_extra_info("ssl_object") is None else "https"
         self.connections.add(self)
         self.writable.set()
 
@@ -98,8 +103,7 @@ class Connection(asyncio.Protocol):
         self._parser = self._reading = None
         self.writable.set()
         while self.exchanges:
-            (exchange := self.exchanges.pop()).gone = True
-            exchange.wake()
+            self.exchanges.pop().leave()
 
     def pause_writing(self) -> None:
         self.writable.clear()
@@ -108,6 +112,9 @@ class Connection(asyncio.Protocol):
         self.writable.set()
 
     def data_received(self, data: bytes) -> None:
+        if self._reading is not None and self._reading.is_upgrade:
+            self._reading.feed(data)
+            return
         # Counted from the last piece of a body, since httptools would keep any amount of a head.
         self._head_bytes += len(data)
         while data and self._parser is not None:
@@ -115,11 +122,17 @@ class Connection(asyncio.Protocol):
                 self._parser.feed_data(data)
                 data = b""
             except httptools.HttpParserUpgrade as upgrade:
-                data = self._without_upgrade() + data[upgrade.args[0] :]
+                data = data[upgrade.args[0] :]
+                if self.takes_websockets and _asks_for_websocket(self._headers):
+                    self._begin_websocket(data)
+                else:
+                    data = self._without_upgrade() + data
             except httptools.HttpParserError as error:
                 self._refuse(f"this is no valid HTTP request: {error.__context__ or error}")
-        if self._head_bytes > MAX_HEAD_BYTES and self._parser is not None:
-            self._refuse(f"the headers are over the limit of {MAX_HEAD_BYTES // MB} MB")
+        if self._head_bytes > self.max_head_bytes and self._parser is not None:
+            most = self.max_head_bytes
+            limit = f"{most // MB} MB" if most >= MB else f"{most // KB} KB"
+            self._refuse(f"the headers are over the limit of {limit}", self.large_head_status)
 
     # The parser's side.
 
@@ -187,9 +200,12 @@ class Connection(asyncio.Protocol):
 
     def on_replied(self, exchange: Exchange) -> None:
         self.exchanges.popleft()
+        self.reader.may_stall = False
         self.quiet_since_s = time.monotonic()
         # A client that is still sending would see a reset, and not the reply.
-        is_sending = exchange is self._reading and not exchange.awaits_continue
+        is_sending = exchange is self._reading and not (
+            exchange.awaits_continue or exchange.is_upgrade
+        )
         if not (exchange.keep_alive or is_sending):
             self.transport.close()
             return
@@ -220,6 +236,8 @@ class Connection(asyncio.Protocol):
             "raw_path": url.path or b"/",
             "query_string": url.query or b"",
             "client": self._client,
+            "server": self._server,
+            "scheme": self._scheme,
             ON_TENANT: self.on_tenant,
             OFFER_SHORTCUT: self._add_shortcut,
         }
@@ -231,6 +249,21 @@ class Connection(asyncio.Protocol):
             names = {name for name, _ in scope["headers"]}
             if b"content-length" in names and not scope["query_string"]:
                 self._offers.keep(scope["raw_path"], _Offer(shortcut, names, dict(scope)))
+
+    def _begin_websocket(self, early: bytes) -> None:
+        """All further bytes of the connection are this request's."""
+        assert self._parser is not None
+        try:
+            scope = self._scope_of(self._parser, self._url)
+        except (httptools.HttpParserInvalidURLError, UnicodeError):
+            self._refuse("this is no valid HTTP request: its address cannot be read")
+            return
+        scope |= {"headers": self._headers, IS_WEBSOCKET: True}
+        self._parser, self._reading = None, Exchange(self, scope, keep_alive=False)
+        self._reading.is_upgrade = True
+        self._queue(self._reading, self.app)
+        if early:
+            self._reading.feed(early)
 
     def _without_upgrade(self) -> bytes:
         """The last head again, to parse anew: the parser skips the body of such a request.
@@ -247,7 +280,7 @@ class Connection(asyncio.Protocol):
         self._parser = httptools.HttpRequestParser(self)
         return b"\r\n".join([line, *kept, b"", b""])
 
-    def _refuse(self, why: str) -> None:
+    def _refuse(self, why: str, status: int = 400) -> None:
         """Nothing more of the connection can be understood."""
         self._parser = None
         if self._reading is not None and (self._reading.started or len(self.exchanges) > 1):
@@ -256,10 +289,13 @@ class Connection(asyncio.Protocol):
             self.exchanges[-1].keep_alive = False
         else:
             while self.exchanges:
-                (cut_short := self.exchanges.pop()).gone = True
-                cut_short.wake()
+                self.exchanges.pop().leave()
             scope = {"type": "http", "http_version": "1.1", "method": "GET"}
-            self._queue(Exchange(self, scope, keep_alive=False), refusal(400, why))
+            self._queue(Exchange(self, scope, keep_alive=False), refusal(status, why))
+
+
+def _asks_for_websocket(headers: list[tuple[bytes, bytes]]) -> bool:
+    return any(name == b"upgrade" and value.lower() == b"websocket" for name, value in headers)
 
 
 async def _answer(exchange: Exchange, app: ASGIApp) -> None:

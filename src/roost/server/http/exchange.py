@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections.abc import Callable
 from email.utils import formatdate
 from functools import lru_cache
 from http import HTTPStatus
@@ -44,6 +45,9 @@ class Exchange:
     # Since when the app has been waiting for more of the body.
     starved_since_s = math.inf
     received = started = replied = gone = False
+    # It asks for a WebSocket. If it gets one, both bodies are the connection's own bytes.
+    is_upgrade = _has_switched = False
+    on_gone: Callable[[], None] | None = None
     _delivered = _chunked = _is_whole = False
     # What the client has yet to take of a large body, which the app no longer holds.
     unsent: Unsent | None = None
@@ -73,6 +77,16 @@ class Exchange:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
 
+    def leave(self) -> None:
+        """The client has gone before the whole reply."""
+        self.gone = True
+        self.wake()
+        if self.on_gone is not None:
+            self.on_gone()
+
+    def keep_stalled_reader(self) -> None:
+        self._wire.reader.may_stall = True
+
     def serve(self, app: ASGIApp | None = None) -> None:
         self._wire.serve(self, app)
 
@@ -90,7 +104,8 @@ class Exchange:
         return True
 
     async def receive(self) -> Message:
-        while not (self.gone or self.replied):
+        # A WebSocket's last frames count, though its client has not waited for an answer.
+        while not (self.gone or self.replied) or (self._has_switched and self.unread):
             if self.unread or (self.received and not self._delivered):
                 body, self.unread, self._unread_bytes = b"".join(self.unread), [], 0
                 self._delivered = self.received
@@ -126,6 +141,8 @@ class Exchange:
         elif self._chunked:
             body = b"%x\r\n%b\r\n" % (len(body), body) if body else b""
             body += b"" if more else b"0\r\n\r\n"
+        elif self._has_switched:
+            pass
         elif self.scope["http_version"] != "1.0" or self.scope["method"] == "HEAD":
             body = b""
         if is_large and body:
@@ -180,9 +197,12 @@ class Exchange:
         named, lines = dict(headers), [_opening(status, int(time.time()))]
         lines += map(b": ".join, headers)
         # A client that was never told to go on may or may not send its body.
-        if named.get(b"connection") == b"close" or (self.awaits_continue and not self.received):
+        if named.get(b"connection", b"").lower() == b"close" or (
+            self.awaits_continue and not self.received
+        ):
             self.keep_alive = False
-        if self.scope["method"] == "HEAD" or status in (204, 304):
+        self._has_switched = status == 101
+        if self.scope["method"] == "HEAD" or status in (101, 204, 304):
             pass
         elif (length := named.get(b"content-length")) is not None:
             self._unsent_bytes = int(length)

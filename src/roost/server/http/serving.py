@@ -20,6 +20,7 @@ from roost.server.http.connection_limit import ConnectionLimit, party_of
 from roost.server.http.dual_port import DualPort
 from roost.server.http.listener import BACKLOG
 from roost.server.http.slow_readers import Readers
+from roost.wire import web
 
 KEEP_ALIVE_S = 75
 LOOK_EVERY_S = 5
@@ -53,6 +54,11 @@ class _Counted(Connection):
         self.connection_limit.admit(self, party_of(tenant, is_worker))
 
 
+class _Web(_Counted):
+    max_head_bytes, large_head_status = web.MAX_HEAD_BYTES, 431
+    takes_websockets = True
+
+
 class HttpServer:
     def __init__(
         self,
@@ -72,13 +78,8 @@ class HttpServer:
         self._connections: set[Connection] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._readers = Readers(spool_folder)
-        connection_limit = ConnectionLimit()
-
-        def own() -> asyncio.Protocol:
-            connection = _Counted(app, self._connections, self._tasks, self._readers)
-            connection.connection_limit = connection_limit
-            return connection
-
+        self._connection_limit = ConnectionLimit()
+        own = partial(self._connect, _Counted, app)
         self._accept: Accept = own if choose is None else partial(choose, own)
 
     async def serve(self) -> None:
@@ -98,6 +99,23 @@ class HttpServer:
                     connection.end_if_silent(KEEP_ALIVE_S)
         finally:
             server.close()
+
+    async def serve_web(self, app: ASGIApp, listening: socket.socket) -> None:
+        """Also serve a web app's port, within the same limits, until this is cancelled."""
+        accept = partial(self._connect, _Web, app)
+        with listening:
+            server = await asyncio.get_running_loop().create_server(
+                accept, sock=listening, ssl=self._listener.tls, backlog=BACKLOG
+            )
+            try:
+                await asyncio.Event().wait()
+            finally:
+                server.close()
+
+    def _connect(self, kind: type[_Counted], app: ASGIApp) -> asyncio.Protocol:
+        connection = kind(app, self._connections, self._tasks, self._readers)
+        connection.connection_limit = self._connection_limit
+        return connection
 
     async def close(self, serving: asyncio.Task[None]) -> None:
         """Let the replies under way finish."""

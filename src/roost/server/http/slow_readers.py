@@ -37,6 +37,8 @@ class Reader:
         # That of its latest request.
         self.tenant = ANONYMOUS
         self.writes = 0
+        # Its reply is bounded by a window, and it may take as long as it likes over an item.
+        self.may_stall = False
         # At the last look, it had taken some of a reply that was waiting at the look before.
         self.is_steady = False
         self._seen_writes = self._seen_queued_bytes = 0
@@ -45,7 +47,7 @@ class Reader:
     def look(self, now_s: float) -> float:
         """For how long it has been seen to have bytes waiting and to take none."""
         seen = (self._seen_writes, self._seen_queued_bytes)
-        if seen == (self.writes, 0):
+        if seen == (self.writes, 0) or self.may_stall:
             return 0.0
         self._seen_writes, self._seen_queued_bytes = self.writes, self._queued_bytes()
         if seen == (self._seen_writes, self._seen_queued_bytes):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from roost.model.errors import InvalidInput
 
 # Of the messages between controller and nodes. Both must have the same.
-LINK_VERSION = 3
+LINK_VERSION = 4
 MAX_TICKET_CHARS = 64 * 1024
 
 _PREFIX = "roost2-"

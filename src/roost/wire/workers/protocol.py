@@ -10,10 +10,17 @@ too, so it can take back any call that the worker has not begun. Results return 
 import struct
 
 PICKLE, JSON, BYTES, PLAIN = range(4)
-# In place of an encoding: stop this call. Only a worker that runs several at once is sent that.
+# Added to the result's encoding: the call has a reader, and sends it a stream.
+STREAMED = 128
+# In place of an encoding: stop this call. Only a worker that streams, or that runs several calls at
+# once, is sent that.
 CANCEL = 255
 # Likewise: serve a line, whose descriptor is in the next datagram.
 SERVE = 254
+# Likewise: a piece from the call's reader follows, whose kind is in the next encoding's place.
+FEED = 253
+# Likewise: the messages of a batch's calls follow as frames, or are in the file that comes with it.
+BATCH = 252
 
 # Zygote to invoker: (event, worker, number, CPU seconds). The number is the zygote's resident
 # bytes for LOADED, the pid for FORKED, the errno for FORK_FAILED and the wait status for EXITED.
@@ -24,6 +31,8 @@ LOADED, LOAD_FAILED, FORKED, FORK_FAILED, EXITED = range(5)
 # on which it is offered lines to other workers.
 WORKER_DESCRIPTORS = 6
 MAX_DATAGRAM_BYTES = 128 * 1024
+# Of one in an inbox.
+MAX_MESSAGE_BYTES = MAX_DATAGRAM_BYTES // 2
 
 # Invoker to worker: (call, the arguments' encoding, the result's encoding, the number of files, the
 # timeout or 0, the attempt, the index in its job or -1, the job's id padded with zeros, the threads
@@ -43,7 +52,8 @@ RESULT = struct.Struct("<qBBB" + "ddddqqqB" + "II")
 # number and options. PARTED says that the worker is back at its inbox.
 # SPOILED says in its note what a call did that cannot be undone, and that the worker retires. If it
 # names the call, that call's result is still to come.
-READY, NOT_READY, SUCCEEDED, FAILED, CANCELLED, OUTPUT, BEGUN, PARTED, SPOILED = range(9)
+# For PIECE the value is a piece of the call's stream, and the flags' place has its kind.
+READY, NOT_READY, SUCCEEDED, FAILED, CANCELLED, OUTPUT, BEGUN, PARTED, SPOILED, PIECE = range(10)
 
 # The call's output is still in the pipes. The worker waits for one byte before it goes on, so that
 # the next call's output cannot mix with it.

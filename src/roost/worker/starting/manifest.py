@@ -43,6 +43,8 @@ def describe_function(function: Function[..., Any]) -> dict[str, Any]:
                 hook, f"{function._name}'s {option} is called with no arguments"
             )
     summary = (inspect.getdoc(function._local) or "").partition("\n")[0]
+    if interface := function._settings.get("web"):
+        signature, summary = "", f"A web app ({interface.upper()})."
     return {
         "name": function._name,
         "signature": _printable(signature),

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from roost.model.components import HOST_FUNCTION
 from roost.sdk.connection.home import Address
@@ -101,7 +101,7 @@ def run_worker(
         config["retry_on"] = function._retry_on
         if config["setup_of"] is None:
             set_up(function)
-        runner = _prepare_runner(local, config)
+        runner, local = _prepare_runner(local, config)
         meter = meter_kind(Board(board_fd))
         context.urls = meter.board.urls
         os.close(board_fd)
@@ -117,7 +117,9 @@ def run_worker(
             raise
         channel.tell(protocol.NOT_READY, note=failures.describe_internal(error))
         return
-    retire(function._teardown, partial(_format_error, config))
+    # A web app's lifespan ends first, since its setup came before that began.
+    steps = [cast(Any, local).lifespan.stop] if config["web"] else []
+    retire([*steps, function._teardown], partial(_format_error, config))
 
 
 def _format_error(config: dict[str, Any], error: BaseException) -> str:
@@ -139,18 +141,29 @@ def _find_function(
     return function, function._local
 
 
-def _prepare_runner(function: object, config: dict[str, Any]) -> type[Runner]:
+def _prepare_runner(
+    function: Callable[..., Any], config: dict[str, Any]
+) -> tuple[type[Runner], Callable[..., Any]]:
+    """The kind of loop, and what that is to call."""
     if config.get("is_action"):
         from roost.worker.actions.runner import Action, ActionRunner
 
         assert isinstance(function, Action)
         function.start(config["memory_mb"], config["timeout_s"])
-        return ActionRunner
+        return ActionRunner, function
+    if config["web"]:
+        from roost.worker.web.runner import WebApp, WebRunner
+
+        return WebRunner, WebApp(function, config)
+    if config["batch"]:
+        from roost.worker.batch_runner import BatchRunner
+
+        return BatchRunner, function
     if config["concurrency"] > 1:
         from roost.worker.shared_runner import SharedRunner
 
-        return SharedRunner
-    return Runner
+        return SharedRunner, function
+    return Runner, function
 
 
 def _host() -> Function[..., Any]:

@@ -1,1 +1,1 @@
-"""How a worker's calls are run and stopped: one at a time, or several at once."""
+"""How a worker's calls are run and stopped: singly, as streams, in batches or overlapping."""

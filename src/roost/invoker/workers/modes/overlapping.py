@@ -17,6 +17,8 @@ from roost.model.calls import Failure
 from roost.wire.workers import protocol
 
 GRACE_S = 2.0
+# Any client can cancel a web app's request by leaving, and must not end the others' that easily.
+WEB_GRACE_S = 60.0
 CHECK_EVERY_S = 0.25
 
 _BYSTANDER = Failure("crash", "its worker was killed to stop another call, which would not yield")
@@ -31,6 +33,7 @@ class Overlapping:
         self._cancelled_s: dict[int, float] = {}
         self._checked_s = 0.0
         self._culprit = 0
+        self._grace_s = WEB_GRACE_S if worker.spec.function.web else GRACE_S
 
     def take(self, frame: Frame) -> None:
         if frame.event == protocol.OUTPUT:
@@ -40,7 +43,8 @@ class Overlapping:
                 "stdout" if frame.encoding == "pickle" else "stderr", frame.value
             )
             return
-        self._bring_forward(frame.call)
+        if frame.event != protocol.PIECE:
+            self._bring_forward(frame.call)
         self._worker.take(frame)
 
     def start_limit(self) -> tuple[float, Failure]:
@@ -48,18 +52,16 @@ class Overlapping:
 
     def due_s(self, now_s: float) -> float | None:
         # Looking now and then is enough, since this is only the second line of defence.
-        pending = self._worker.calls.pending
-        limited = self._cancelled_s or any(each.attempt.timeout_s for each in pending)
-        since_s = max(self._checked_s, pending[0].received_s)
-        return max(0.0, since_s + CHECK_EVERY_S - now_s) if limited else None
+        since_s = max(self._checked_s, self._worker.calls.pending[0].received_s)
+        return max(0.0, since_s + CHECK_EVERY_S - now_s)
 
     def enforce(self, now_s: float) -> None:
         worker, self._checked_s = self._worker, now_s
         for each in worker.calls.pending:
             attempt, began_s = each.attempt, max(each.received_s, worker.ready_s or now_s)
-            if now_s - self._cancelled_s.get(attempt.call, now_s) > GRACE_S:
+            if now_s - self._cancelled_s.get(attempt.call, now_s) > self._grace_s:
                 self._kill_for(attempt.call, None)
-            elif attempt.timeout_s and now_s - began_s > attempt.timeout_s + GRACE_S:
+            elif attempt.timeout_s and now_s - began_s > attempt.timeout_s + self._grace_s:
                 self._kill_for(attempt.call, timed_out(attempt.timeout_s))
         worker.watch(now_s)
 

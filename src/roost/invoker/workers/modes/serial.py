@@ -17,6 +17,9 @@ STALL_S = 2.0
 
 
 class Serial:
+    # Whether the calls behind a slow one are given back.
+    returns_waiting_calls = True
+
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
         self.take = worker.take
@@ -37,7 +40,11 @@ class Serial:
         delay_s = first.attempt.timeout_s
         if delay_s is not None and now_s > first.received_s:
             delay_s -= max(0.0, now_s - self._started_s(now_s) - first.paused_running_s)
-        if len(pending) > 1 and (delay_s is None or delay_s > SLOW_BATCH_S):
+        if (
+            len(pending) > 1
+            and self.returns_waiting_calls
+            and (delay_s is None or delay_s > SLOW_BATCH_S)
+        ):
             return SLOW_BATCH_S
         return delay_s
 
@@ -54,7 +61,11 @@ class Serial:
                 worker.stop()
             else:
                 self.kill_call(attempt.call, timed_out(attempt.timeout_s))
-        elif len(worker.calls.pending) > 1 and ran_s >= SLOW_BATCH_S / 2:
+        elif (
+            len(worker.calls.pending) > 1
+            and self.returns_waiting_calls
+            and ran_s >= SLOW_BATCH_S / 2
+        ):
             worker.take_back()
 
     def cancel(self, call: int) -> None:

@@ -1,0 +1,112 @@
+"""Carries out the policy for functions with `batch=`: holds their calls back, and groups them."""
+
+import math
+from dataclasses import replace
+
+from msgspec import structs
+
+from roost.bus.messages import Outcome
+from roost.model.calls import BatchPlace
+from roost.model.limits import MB
+from roost.model.settings.slo import parse_slo
+from roost.policy.nodes import batching
+from roost.policy.nodes.batching import Arrivals, BatchTimes
+from roost.policy.nodes.turns import Lane
+from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.events import Key
+from roost.scheduler.state import State
+
+# Of the arguments that are not files, which a batch takes to its worker in one message.
+MAX_INLINE_BYTES = 8 * MB
+
+
+def note_arrivals(state: State, calls: list[LiveCall]) -> None:
+    state.arrivals.renew(_key(calls[0]), Arrivals).note(len(calls), state.now_s)
+
+
+def size_for(state: State, lane: Lane[LiveCall]) -> int:
+    """The most items for the lane's next batch."""
+    first, kind = lane.calls[0], lane.kind
+    assert kind.batch is not None
+    if first.record.attempts:
+        # Tried again by itself, a bad item fails no other.
+        return 1
+    limit, target_s = kind.batch, None
+    if lane.cap is not None:
+        limit = min(limit, lane.cap[1])
+    if (share := first.record.share) and share.slo and share.fanout == 1:
+        target_s = parse_slo(share.slo).latency_s
+        # Behind a backlog, what helps is the most items a second.
+        target_s = target_s if state.now_s < first.enqueued_s + target_s else None
+    batches = state.arrivals.renew(_key(first), Arrivals).batches
+    return batching.best_size(_times(state, first), limit, target_s, batches)
+
+
+def is_filling(state: State, lane: Lane[LiveCall]) -> bool:
+    """Whether the lane's calls had better wait for more. If so, it is tried again in time."""
+    first, kind = lane.calls[0], lane.kind
+    if state.draining or len(lane.calls) >= (size := size_for(state, lane)):
+        return False
+    is_busy = lane.running > 0 and not any(kind in node.idle_by_kind for node in state.nodes)
+    until_s = batching.send_by_s(
+        _times(state, first), state.arrivals.renew(_key(first), Arrivals), size, first.enqueued_s,
+        state.apps.function(kind).batch_wait_s, is_worker_busy=is_busy,
+    )  # fmt: skip
+    if first.deadline_s is not None:
+        # Half of its slack is left for the batch's being larger than one.
+        until_s = min(until_s, (first.enqueued_s + first.deadline_s) / 2)
+    if until_s <= state.now_s:
+        return False
+    state.shortlist.dirty[lane] = None
+    state.gathering_until_s = min(state.gathering_until_s, until_s)
+    return True
+
+
+def count_waiting(state: State, lane: Lane[LiveCall]) -> int:
+    """How many batches the lane's calls will make."""
+    return math.ceil(len(lane.calls) / size_for(state, lane))
+
+
+def take(state: State, lane: Lane[LiveCall]) -> list[LiveCall]:
+    """Take the next batch out of its lane."""
+    size, first = size_for(state, lane), lane.calls[0]
+    if lane.cap is not None:
+        size = min(size, lane.cap[1] - lane.running)
+    if lane.kind.rate_limit is not None:
+        size = min(size, state.rate_limits.room(_key(first), lane.kind.rate_limit))
+    calls, size_bytes = [lane.calls.popleft()], 0
+    while lane.calls and len(calls) < size and size_bytes < MAX_INLINE_BYTES:
+        record, arguments = lane.calls[0].record, lane.calls[0].stored.arguments
+        # A timeout ends the whole batch.
+        if record.attempts or record.timeout_s != first.record.timeout_s:
+            break
+        calls.append(lane.calls.popleft())
+        size_bytes += len(arguments.data) if arguments else 0
+    place = BatchPlace(len(calls), first.record.id)
+    for call in calls:
+        call.record.batch = place
+    state.arrivals.renew(_key(first), Arrivals).batches += 1
+    return calls
+
+
+def whole_outcome(call: LiveCall, outcome: Outcome) -> Outcome | None:
+    """A batch's first call speaks for it, with the usage of them all. None for the others."""
+    place, usage = call.record.batch, outcome.usage
+    if place is None or place.first_call != call.record.id:
+        return None
+    if usage is None or not usage.shared:
+        return outcome
+    parts = {
+        name: getattr(usage, name) for name in ("cpu_s", "cpu_wait_s", "io_bytes", "net_bytes")
+    }
+    whole = {name: part and part * place.size for name, part in parts.items()}
+    return structs.replace(outcome, usage=replace(usage, **whole))
+
+
+def _times(state: State, call: LiveCall) -> BatchTimes:
+    profile = state.profiles.by_key.get(_key(call))
+    return profile.batch_times if profile else {}
+
+
+def _key(call: LiveCall) -> Key:
+    return call.record.namespace, call.record.function

@@ -1,0 +1,34 @@
+"""Passes on the pieces that running calls send to their readers."""
+
+from roost.bus.messages import Piece
+from roost.scheduler.calls import lifecycle
+from roost.scheduler.calls.call import LiveCall
+from roost.scheduler.effects import Deliver
+from roost.scheduler.state import State
+from roost.wire import streams, web
+
+
+def pass_on(state: State, call: LiveCall, piece: Piece) -> None:
+    record, call.has_streamed = call.record, True
+    if not record.is_streamed:
+        return
+    if call.answered_s is None and piece.kind != streams.CREDIT:
+        call.answered_s = state.now_s
+        if record.http is not None:
+            record.http = record.http._replace(status=web.status_in(piece.data))
+    if not call.in_store:
+        state.journal.save(call)
+    # Nobody hears of a call that a crash could still erase.
+    state.journal.after_commit(Deliver(piece))
+
+
+def cut(state: State, call: LiveCall) -> None:
+    """End a stream of which pieces may have been lost, and with it its call."""
+    call.has_streamed = True
+    state.journal.after_commit(Deliver(Piece(call.record.id, streams.CUT, b"")))
+    lifecycle.cancel(state, call)
+
+
+def is_mostly_stream(call: LiveCall, run_s: float) -> bool:
+    """Whether it ran on long after its first piece, by which its SLO is judged."""
+    return call.answered_s is not None and run_s > 2 * (call.answered_s - call.dispatched_s)
