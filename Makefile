@@ -5,7 +5,7 @@ PYTHONS ?= 3.11 3.12 3.13 3.14
 MINUTES ?= 60
 SEED ?= 0
 
-.PHONY: setup run test test-slow simulate test-pythons test-cgroup2 test-numa lint bench bench-values pins
+.PHONY: setup run test test-slow simulate test-pythons test-cgroup2 test-numa lint bench bench-values bench-uneven pins
 
 setup: $(VENV)/.installed
 
@@ -74,6 +74,10 @@ bench: $(VENV)/peers/.installed
 # Apart from `bench`, since it needs nats-server and 16 GB of disk.
 bench-values: $(VENV)/peers/.installed
 	$(CONFINED) $(BIN)/python benchmarks/values.py $(ONLY)
+
+# Apart from `bench`, since it needs root and a memory cgroup of version 1.
+bench-uneven: $(VENV)/peers/.installed
+	$(CONFINED) $(BIN)/python benchmarks/uneven.py $(ONLY)
 
 pins: setup
 	$(BIN)/uv pip compile --quiet --upgrade pyproject.toml --all-extras --universal --python-version 3.11 --no-header --no-annotate -o requirements-dev.txt

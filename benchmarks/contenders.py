@@ -72,7 +72,9 @@ def process_pool() -> Iterator[Contender]:
 
 
 @contextmanager
-def ray(script: str = "ray_core.py", **variables: str) -> Iterator[Contender]:
+def ray(
+    script: str = "ray_core.py", prefix: Sequence[str] = (), **variables: str
+) -> Iterator[Contender]:
     _require_only_loopback()
     with tempfile.TemporaryDirectory() as home:
         # With these, Ray does not ask clouds' metadata services where it is.
@@ -86,7 +88,7 @@ def ray(script: str = "ray_core.py", **variables: str) -> Iterator[Contender]:
             "HOME": home,
             "RAY_TMPDIR": home,
         }
-        command = [PEERS_BIN / "python", PEERS / script]
+        command = [*prefix, PEERS_BIN / "python", PEERS / script]
         with contender(command, environment() | settings | variables) as peer:
             yield peer
 
@@ -98,12 +100,18 @@ def ray_arrays() -> Iterator[Contender]:
 
 
 @contextmanager
-def dask_arrays() -> Iterator[Contender]:
+def dask(script: str, prefix: Sequence[str] = (), **variables: str) -> Iterator[Contender]:
     _require_only_loopback()
     with tempfile.TemporaryDirectory() as home:
         env = environment() | {"HOME": home, "TMPDIR": home, "PYTHONPATH": str(APPS)}
-        with contender([PEERS_BIN / "python", PEERS / "dask_arrays.py"], env) as peer:
+        with contender([*prefix, PEERS_BIN / "python", PEERS / script], env | variables) as peer:
             yield peer
+
+
+@contextmanager
+def dask_arrays() -> Iterator[Contender]:
+    with dask("dask_arrays.py") as peer:
+        yield peer
 
 
 @contextmanager

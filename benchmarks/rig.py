@@ -35,9 +35,11 @@ class Roost:
         deploy(file, name, self.env)
 
 
-def deploy(file: str, name: str, env: dict[str, str], prefix: Sequence[str] = ()) -> None:
+def deploy(
+    file: str, name: str, env: dict[str, str], prefix: Sequence[str] = (), flags: Sequence[str] = ()
+) -> None:
     command = [*prefix, sys.executable, "-m", "roost", "deploy", str(APPS / file), "--name", name]
-    subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([*command, *flags], env=env, check=True, stdout=subprocess.DEVNULL)
 
 
 def environment() -> dict[str, str]:
@@ -67,6 +69,7 @@ def roost_server(
     user: str | None = None,
     home: Path | None = None,
     program: Sequence[str] = ("-m", "roost"),
+    prefix: Sequence[str] = (),
 ) -> Iterator[Roost]:
     # /var/tmp is on a disk, and /tmp may be memory.
     with tempfile.TemporaryDirectory(prefix="roost-bench-", dir="/var/tmp") as folder:
@@ -78,7 +81,7 @@ def roost_server(
             command[0] = "/usr/bin/python{}.{}".format(*sys.version_info)
             packages = [sysconfig.get_path("purelib"), str(APPS.parents[1] / "src")]
             env |= {"PYTHONPATH": ":".join(packages), "HOME": folder}
-        with running([*command, *map(str, flags)], env, user) as (pid, ready):
+        with running([*prefix, *command, *map(str, flags)], env, user) as (pid, ready):
             yield Roost(json.loads(ready)["url"], pid, Path(folder), env)
 
 
