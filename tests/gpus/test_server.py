@@ -137,6 +137,15 @@ def main():
     assert "app.greedy has gpus=2, but no node has more than 1" in ran.stderr
 
 
+def test_a_run_offers_the_devices_that_its_flag_names(user, held):
+    source = "@roost.function(gpus=1)\ndef f(): return AT_IMPORT\ndef main(): print(f.remote())\n"
+    user.write("app.py", PRELUDE + source)
+    assert user.roost("run", "--gpus", "1", "app.py").stdout == f"{SECOND}\n"
+    assert "--gpus 7 is not one GPU" in user.roost("run", "--gpus", "7", "app.py", status=1).stderr
+    user.serve()
+    assert "--gpus has no effect" in user.roost("run", "--gpus", "1", "app.py").stderr
+
+
 def test_an_import_that_starts_cuda_is_not_forked(user, held):
     server = user.serve()
     source = "import ctypes, roost\ncuda = ctypes.CDLL('libcuda.so.1')\n"

@@ -59,9 +59,9 @@ def need_running_server() -> None:
 class AnyServer:
     """The running server, or else an embedded one, which starts while the command does its work."""
 
-    def __init__(self, nodes: int = 1) -> None:
+    def __init__(self, nodes: int = 1, gpus: str | None = None) -> None:
         self._home = Path(home_path())
-        self._nodes = nodes
+        self._arguments = [str(nodes)] if gpus is None else [str(nodes), gpus]
         self._lock: int | None = None
         self._child: subprocess.Popen[bytes] | None = None
 
@@ -129,7 +129,7 @@ class AnyServer:
         return False
 
     def _start(self) -> None:
-        module = ["-P", "-m", "roost.server.embedded", str(self._home), str(self._nodes)]
+        module = ["-P", "-m", "roost.server.embedded", str(self._home), *self._arguments]
         try:
             with open(self._home / EMBEDDED_LOG, "wb") as log:
                 self._child = subprocess.Popen(

@@ -13,12 +13,14 @@ from roost.server.main import serve
 from roost.server.settings import Settings, take_key
 
 
-def main(home: str, nodes: str) -> None:
+def main(home: str, nodes: str, gpus: str | None = None) -> None:
     log_to_stderr("text", "warning")
     # The command that started it shows the last line, which is then the exception's.
     sys.excepthook = sys.__excepthook__
     try:
-        settings = Settings(home, port=0, key=take_key(), nodes=int(nodes), embedded=True)
+        settings = Settings(
+            home, port=0, key=take_key(), nodes=int(nodes), gpus=gpus, embedded=True
+        )
         serve(settings, lambda _: None)
     except HomeInUse:
         sys.exit(HOME_IN_USE_STATUS)

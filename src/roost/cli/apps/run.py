@@ -20,6 +20,13 @@ def run(
     nodes: Annotated[
         int | None, Option(help="Nodes for the embedded server, if one is started. [default: 1]")
     ] = None,
+    gpus: Annotated[
+        str | None,
+        Option(
+            metavar="0,1",
+            help="GPUs for the embedded server, by number or UUID, or `none`. [default: all found]",
+        ),
+    ] = None,
     profiles: Annotated[
         bool, Option("--profiles", help="End with what Roost has learned of each function.")
     ] = False,
@@ -51,6 +58,8 @@ def run(
 
     if detach and (nodes is not None or profiles):
         raise InvalidInput("--detach goes with neither --nodes nor --profiles")
+    if detach and gpus is not None:
+        raise InvalidInput("--detach uses the running server's GPUs; give --gpus to `roost serve`")
     check_nodes(nodes)
     packed, words = read_main(app, named_variables(env, env_files)), arguments or []
     with ExitStack() as stack:
@@ -66,4 +75,6 @@ def run(
         if detach:
             detach_app(app, packed, words, orders, as_json=as_json)
             return
-        run_app(app, packed, words, orders, nodes=nodes, profiles=profiles, as_json=as_json)
+        run_app(
+            app, packed, words, orders, nodes=nodes, gpus=gpus, profiles=profiles, as_json=as_json
+        )

@@ -48,10 +48,13 @@ def run_app(
     orders: Orders | None,
     *,
     nodes: int | None,
+    gpus: str | None,
     profiles: bool,
     as_json: bool,
 ) -> None:
-    document = run_main(path, app, words, orders, as_json=as_json, nodes=nodes, learns=profiles)
+    document = run_main(
+        path, app, words, orders, as_json=as_json, nodes=nodes, gpus=gpus, learns=profiles
+    )
     if as_json:
         print_json(document)
     elif document.get("functions"):
@@ -67,6 +70,7 @@ def run_main(
     *,
     as_json: bool,
     nodes: int | None = None,
+    gpus: str | None = None,
     learns: bool = False,
     alone: bool = False,
     wants_value: bool = True,
@@ -78,14 +82,15 @@ def run_main(
     source = app.source
     assert source.main_module is not None
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    flags = [flag for flag, value in (("--nodes", nodes), ("--gpus", gpus)) if value is not None]
     with ExitStack() as stack:
-        server = None if alone else stack.enter_context(AnyServer(nodes or 1))
+        server = None if alone else stack.enter_context(AnyServer(nodes or 1, gpus))
         launch = Launch(
             _import_paths(app, stack), [*source.modules], source.main_module, [str(path), *words],
             as_json, orders, wants_value,
         )  # fmt: skip
         # The environment is built and the app imported while an embedded server starts.
-        new_version = None if server is None else _ready_version(server, app, orders, nodes)
+        new_version = None if server is None else _ready_version(server, app, orders, flags)
         process = MainProcess(launch, *_python_and_variables(app), new_version)
         if status := process.run():
             raise SystemExit(status)
@@ -97,11 +102,11 @@ def run_main(
 
 @contextmanager
 def _ready_version(
-    server: AnyServer, app: PackedApp, orders: Orders | None, nodes: int | None
+    server: AnyServer, app: PackedApp, orders: Orders | None, server_flags: list[str]
 ) -> Iterator[dict[str, Any]]:
     server.wait_until_ready()
-    if nodes is not None and not server.is_own:
-        print("roost: a server is running, so --nodes has no effect", file=sys.stderr)
+    for flag in () if server.is_own else server_flags:
+        print(f"roost: a server is running, so {flag} has no effect", file=sys.stderr)
     _check_sites(orders)
     with ephemeral_version(app) as version:
         yield version
