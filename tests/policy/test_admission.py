@@ -91,3 +91,10 @@ def test_only_short_or_nested_calls_pass_a_reservation(make):
 def test_a_silent_node_takes_nothing(make):
     request = make.request(overdue=True, nested=True)
     assert verdict(make.node(), request, SILENT_AFTER_S + 0.1, gate_cpu=False) == "silent"
+
+
+def test_a_function_whose_calls_mostly_wait_counts_those_of_them_that_compute(make):
+    node = make.node()
+    make.running(node, make.request(), make.request())
+    assert verdict(node, make.request(cores=0.2)) == "cpu"
+    assert verdict(node, make.request("app.other", cores=0.2)) == "fork"

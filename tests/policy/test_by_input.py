@@ -7,7 +7,7 @@ import pytest
 
 from roost.model.limits import MB
 from roost.model.usage import Usage
-from roost.policy.nodes.by_input import MAX_SAMPLES
+from roost.policy.nodes.by_input import MAX_SAMPLES, find_tail
 from roost.policy.nodes.profile import Profile, learn, learn_input, predict
 from roost.policy.nodes.state import WorkerKind
 
@@ -33,9 +33,22 @@ def test_a_few_large_calls_are_remembered_and_do_not_slow_the_small_ones():
     small, large = ({"mb": 20}, 20, 0.1), ({"mb": 1000}, 1000, 1.0)
     for later in (0, 1000):
         profile = learned([small] * 96 + [large] * 4 + [small] * later)
-        assert predicted(profile, mb=20) == pytest.approx((29, 0.1))
-        assert predicted(profile, mb=1000) == pytest.approx((1254, 1.0))
-        assert predicted(profile, mb=500)[0] == pytest.approx(629, abs=1)
+        assert predicted(profile, mb=20) == pytest.approx((26.5, 0.1))
+        assert predicted(profile, mb=1000) == pytest.approx((1129, 1.0))
+        assert predicted(profile, mb=500)[0] == pytest.approx(566, abs=1)
+
+
+def test_the_noise_of_small_calls_does_not_widen_a_large_calls_margin():
+    small = [({"mb": mb}, mb + extra, 0.1) for mb in (10, 20, 40) for extra in (0, 0, 0, 10)]
+    profile = learned(small + [({"mb": mb}, mb, 0.1) for mb in (100, 200, 400, 800) * 2])
+    assert predicted(profile, mb=800)[0] < 1.2 * 800
+
+
+def test_only_a_feature_with_values_far_above_its_median_has_a_tail():
+    inputs = [{"index": n, "rows": 1000 if n == 4 else 10 + n} for n in range(9)]
+    assert find_tail(inputs) == ("rows", 45)
+    assert find_tail(inputs[:7]) is None
+    assert find_tail([{"index": n, "flag": n == 4} for n in range(100)]) is None
 
 
 def test_one_large_call_that_nothing_explains_is_not_expected_again():

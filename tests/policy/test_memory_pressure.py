@@ -31,9 +31,15 @@ def test_a_call_within_its_charge_is_never_paused():
 
 
 def test_when_the_oldest_has_settled_the_next_grows_into_what_is_left():
-    assert paused(use(0, 500, growing=False), use(1, 300), use(2, 100)) == {2}
+    assert paused(use(0, 500, growing=False), use(1, 300), use(2, 110)) == {2}
     assert paused(use(0, 500, growing=False), use(1, 600, function="other")) == set()
     assert paused(use(0, 1000, growing=False), use(1, 200), use(2, 100)) == {1, 2}
+
+
+def test_small_overruns_go_on_beside_a_large_one_while_they_are_few_and_fit():
+    assert paused(use(0, 700), use(1, 70), use(2, 70)) == set()
+    assert paused(use(0, 700), use(1, 70), use(2, 70), use(3, 70)) == {3}
+    assert paused(use(0, 1550), use(1, 70)) >= {1}
 
 
 def test_room_is_kept_for_the_next_step_of_a_functions_first_call():

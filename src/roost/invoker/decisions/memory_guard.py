@@ -13,7 +13,7 @@ from roost.model.calls import Failure
 from roost.model.components import HOST_FUNCTION
 from roost.model.limits import KB, MB
 from roost.model.nodes import NodeReport, WorkerReport
-from roost.policy.nodes.memory_pressure import STALLED_S, Use, relieve
+from roost.policy.nodes.memory_pressure import NOTABLE_FRACTION, STALLED_S, Use, relieve
 from roost.policy.nodes.profile import charge_for
 
 # A call is growing if it has gained this part of its size within the last quarter of its run,
@@ -135,6 +135,9 @@ class MemoryGuard:
         for worker, ended in before.items():
             if ended.peak_bytes > max(ended.charged_bytes, self._peaks_bytes.get(_key(worker), 0)):
                 self._peaks_bytes[_key(worker)] = ended.peak_bytes
+        if any(each.peak_bytes > NOTABLE_FRACTION * self._budget_bytes for each in before.values()):
+            # Until a heartbeat, the scheduler takes a worker to have kept what its call used.
+            self._beat()
 
     def _relieve(self, now_s: float) -> None:
         uses = [self._use(worker, growth, now_s) for worker, growth in self._growths.items()]

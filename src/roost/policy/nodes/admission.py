@@ -98,8 +98,13 @@ def unfit(node: NodeState, request: Request) -> Refusal | None:
 
 
 def _has_paused(node: NodeState, request: Request) -> bool:
+    """Whether a call of the function is paused whose memory was as well known as this one's."""
     paused = filter(None, map(node.busy.get, node.report.paused))
-    return any(worker.request.kind[:2] == request.kind[:2] for worker in paused)
+    return any(
+        worker.request.kind[:2] == request.kind[:2]
+        and worker.request.is_fitted >= request.is_fitted
+        for worker in paused
+    )
 
 
 def _cpu_gate(node: NodeState, request: Request, now_s: float) -> Refusal | None:
@@ -111,7 +116,10 @@ def _cpu_gate(node: NodeState, request: Request, now_s: float) -> Refusal | None
         cores = sum(
             worker.request.usual_cores
             for worker in rivals
-            if worker.request.usual_cores < CPU_BOUND_CORES and not worker.has_children
+            if not worker.has_children
+            # Its own function's calls count also while they compute.
+            if worker.request.usual_cores < CPU_BOUND_CORES
+            or worker.request.kind.function == request.kind.function
         )
         if cores < slots:
             return None

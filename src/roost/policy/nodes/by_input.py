@@ -8,8 +8,10 @@ error, in logarithms, of predicting the median for every call.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from statistics import median
 from typing import NamedTuple
 
@@ -30,6 +32,8 @@ MEMORY_QUANTILE = 0.9
 MAX_MARGIN = 4.0
 # A prediction is at most this many times the largest figure that has been seen.
 MAX_EXTRAPOLATION = 100
+# An input is in the tail from this many times the median. Counters and seeds reach only twice.
+TAIL_FACTOR, MIN_TAIL_INPUTS = 3, 8
 
 
 class Sample(NamedTuple):
@@ -56,13 +60,30 @@ class Fit:
     # The range of its predictions.
     least: float
     most: float
-    # Nine in ten samples are within the prediction times this.
+    # The prediction times this covers nine tenths of the samples, weighted by their predictions.
     margin: float
 
     def predict(self, features: Features) -> float | None:
         if (value := features.get(self.feature)) is None:
             return None
         return min(self.most, max(self.least, self.intercept + self.slope * value**self.power))
+
+
+class Tail(NamedTuple):
+    """The inputs whose feature has at least this value."""
+
+    feature: str
+    least: float
+
+
+def find_tail(inputs: Sequence[Features]) -> Tail | None:
+    """By the feature whose largest value is farthest from its median, if any is far from it."""
+    tail, widest = None, float(TAIL_FACTOR)
+    for name in inputs[0] if len(inputs) >= MIN_TAIL_INPUTS else ():
+        values = [each.get(name, 0.0) for each in inputs]
+        if (usual := median(values)) > 0 and max(values) / usual > widest:
+            tail, widest = Tail(name, TAIL_FACTOR * usual), max(values) / usual
+    return tail
 
 
 def keep(samples: list[Sample], new: Sample) -> bool:
@@ -121,7 +142,15 @@ def _fit(name: str, power: int, points: list[tuple[float, float]]) -> tuple[Fit,
     # From the small calls, which the large ones' noise would swamp.
     intercept = median(y - slope * x for x, y in raised[:half])
     least, most = min(y for _, y in points), MAX_EXTRAPOLATION * max(y for _, y in points)
-    ratios = [y / max(least, intercept + slope * x) for x, y in raised]
-    margin = min(MAX_MARGIN, max(1.0, quantile(ratios, MEMORY_QUANTILE)))
-    fit = Fit(name, power, slope, intercept, least, most, margin)
+    predictions = [max(least, intercept + slope * x) for x, _ in raised]
+    ratios = [y / predicted for (_, y), predicted in zip(raised, predictions, strict=True)]
+    # A few MB are a large part of a small call, and must not widen a large call's margin.
+    margin = _weighted_quantile(ratios, predictions, MEMORY_QUANTILE)
+    fit = Fit(name, power, slope, intercept, least, most, min(MAX_MARGIN, max(1.0, margin)))
     return fit, sum(abs(math.log(each)) for each in ratios)
+
+
+def _weighted_quantile(values: Sequence[float], weights: Sequence[float], fraction: float) -> float:
+    ranked = sorted(zip(values, weights, strict=True))
+    sums = list(accumulate(weight for _, weight in ranked))
+    return ranked[bisect_left(sums, fraction * sums[-1])][0]

@@ -13,6 +13,8 @@ from roost.model.limits import MB
 THREAT_FRACTION = 0.25
 # A call can grow in steps. Until one has ended, the calls of a function leave the oldest this much.
 FIRST_CALL_FRACTION = 2 / 3
+# Calls that would be paused go on while together they are less than this part over their charges.
+SMALL_OVERRUNS_FRACTION = 1 / 32
 # Waiting for less than this part of the budget, or killing for it, would not help.
 NOTABLE_FRACTION = 1 / 16
 # A call is killed only this far past the budget: a kill loses work, and pausing takes a moment.
@@ -89,6 +91,8 @@ def _to_pause(budget_bytes: int, fixed_bytes: int, uses: Sequence[Use]) -> froze
         left_bytes -= max(use.used_bytes, use.charged_bytes if use.is_growing else 0)
     surprise_bytes = sum(max(0, use.used_bytes - use.expected_bytes) for use in uses)
     is_threatened = surprise_bytes > THREAT_FRACTION * (left_bytes + surprise_bytes)
+    # A pause holds up its function's queue too, which small overruns are not worth.
+    allowance_bytes = min(left_bytes, SMALL_OVERRUNS_FRACTION * budget_bytes)
     paused: set[int] = set()
     # Those that are sure to go on.
     running = [use for use in uses if not (use.is_outgrowing and use.may_pause)]
@@ -105,7 +109,10 @@ def _to_pause(budget_bytes: int, fixed_bytes: int, uses: Sequence[Use]) -> froze
                     kept_bytes.setdefault(use.function, step_bytes - reserved_bytes)
             continue
         lacks_room = left_bytes <= max(0, -beyond_bytes, kept_bytes.get(use.function, 0))
-        if lacks_room and use.may_pause and _has_reason_to_wait(use, running, budget_bytes):
+        if lacks_room and use.may_pause:
+            allowance_bytes -= use.used_bytes - use.charged_bytes
+        must_wait = lacks_room and use.may_pause and allowance_bytes < 0
+        if must_wait and _has_reason_to_wait(use, running, budget_bytes):
             paused.add(use.worker)
             left_bytes = min(0, left_bytes)
             continue

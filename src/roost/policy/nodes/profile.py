@@ -25,6 +25,8 @@ UNKNOWN_MEMORY_BYTES = 64 * MB
 
 # Page tables and the pages that a fork copies, whatever the function does.
 WORKER_BYTES = 4 * MB
+# A call is charged its expected peak times this. A fit has a measured margin too, so it needs less.
+HEADROOM, FITTED_HEADROOM = 1.25, 1.125
 # Below this a call is mostly Roost's own handling, which is CPU, whatever the counters say.
 TINY_RUN_S = 0.0005
 # Learning from such a call costs more than running it, so once a function of them is well known,
@@ -166,13 +168,37 @@ def _alone_s(run_s: float, cpu_s: float | None, wait_s: float | None, cores: flo
     return max(run_s - (wait_s or 0.0) / threads, (cpu_s or 0.0) / threads, 1e-5)
 
 
-def charge_for(peak_bytes: int) -> int:
+def charge_for(peak_bytes: int, headroom: float = HEADROOM) -> int:
     """The memory to keep for a call like one that took so much."""
-    return WORKER_BYTES + peak_bytes * 5 // 4
+    return WORKER_BYTES + int(peak_bytes * headroom)
 
 
 def is_surprising(profile: Profile, running_s: float) -> bool:
     return profile.run_s is None or running_s > OUTLIVED_FACTOR * profile.run_s
+
+
+def predict_call(
+    kind: WorkerKind, profile: Profile, features: Features | None, usual_s: float | None = None
+) -> tuple[int, float]:
+    """The memory to charge a call with these features, and how long it should run."""
+    run_s = expected_run_s(profile) if usual_s is None else usual_s
+    peak_bytes, headroom = profile.peak_memory_bytes, HEADROOM
+    if features and profile.time_fit and (own_s := profile.time_fit.predict(features)):
+        # A fit cannot tell tiny calls apart, and only those that are usually tiny go in batches.
+        run_s = own_s if own_s > by_input.LEAST_S else min(run_s, own_s)
+    if features and profile.memory_fit and (own_bytes := profile.memory_fit.predict(features)):
+        peak_bytes, headroom = int(own_bytes * profile.memory_fit.margin), FITTED_HEADROOM
+
+    limit_bytes = kind.memory_mb and kind.memory_mb * MB
+    if kind.node is not None:
+        # A host starts empty. Charged with an earlier one's components, it might wait for ever.
+        memory_bytes = WORKER_BYTES
+    elif peak_bytes is None:
+        memory_bytes = limit_bytes or UNKNOWN_MEMORY_BYTES
+    else:
+        memory_bytes = charge_for(peak_bytes, headroom)
+        memory_bytes = min(memory_bytes, limit_bytes or memory_bytes)
+    return memory_bytes, run_s
 
 
 def predict(
@@ -196,23 +222,7 @@ def predict(
         io, net = profile.io_bytes_per_s, profile.net_bytes_per_s
         run_s = expected_run_s(profile)
 
-    peak_bytes = profile.peak_memory_bytes
-    if features and profile.time_fit and (own_s := profile.time_fit.predict(features)):
-        # A fit cannot tell tiny calls apart, and only those that are usually tiny go in batches.
-        run_s = own_s if own_s > by_input.LEAST_S else min(run_s, own_s)
-    if features and profile.memory_fit and (own_bytes := profile.memory_fit.predict(features)):
-        peak_bytes = int(own_bytes * profile.memory_fit.margin)
-
-    limit_bytes = kind.memory_mb and kind.memory_mb * MB
-    if kind.node is not None:
-        # A host starts empty. Charged with an earlier one's components, it might wait for ever.
-        memory_bytes = WORKER_BYTES
-    elif peak_bytes is None:
-        memory_bytes = limit_bytes or UNKNOWN_MEMORY_BYTES
-    else:
-        memory_bytes = charge_for(peak_bytes)
-        memory_bytes = min(memory_bytes, limit_bytes or memory_bytes)
-
+    memory_bytes, run_s = predict_call(kind, profile, features, run_s)
     return Request(
         kind,
         desired,
@@ -225,4 +235,5 @@ def predict(
         profile.cold_s or UNKNOWN_COLD_S,
         explore=rng.random() < EXPLORE_PROBABILITY and desired < whole,
         nested=nested,
+        is_fitted=bool(features and profile.memory_fit and profile.memory_fit.feature in features),
     )

@@ -99,6 +99,8 @@ class Request:
     gpu_bytes: int | None = None
     # The workers that hold GPUs while they wait for calls that need GPUs.
     gpu_hosts: frozenset[int] = frozenset()
+    # Its memory was predicted from its input.
+    is_fitted: bool = False
 
     @property
     def assumed_cores(self) -> float:

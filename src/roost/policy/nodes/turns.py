@@ -3,8 +3,8 @@
 Each kind of worker has a lane of its own, first come first served, and lanes take turns. Nested
 calls have lanes apart and go first, because their parents hold workers until they finish. A lane
 with nothing running becomes overdue: it then passes the CPU gate, and if it lacks memory it
-reserves a node, so that smaller calls cannot overtake it for ever. Within a lane, only a call
-whose data is on a node with room overtakes another (`near_data`).
+reserves a node, so that smaller calls cannot overtake it for ever. Within a lane, a call
+overtakes another if its data is on a node with room (`near_data`), or by its size within a job.
 
 Calls with an SLO have lanes of their own, which go by their deadlines and before best effort.
 """
@@ -64,6 +64,8 @@ class Lane(Generic[T]):
     held_at_s: float = -math.inf
     # The first call, if it has stayed back for a node that holds its data, and since when.
     staying: tuple[T, float] | None = None
+    # A job's largest call, if it went first while nothing predicted its memory.
+    scout: T | None = None
 
     def bring_forward(self, position: int) -> None:
         """Make the call at that place the first."""

@@ -7,7 +7,6 @@ from roost.bus.messages import Attempt, Dispatch, WorkerSpec
 from roost.model.limits import KB
 from roost.model.nodes import Candidate, Placement
 from roost.model.shares import Claim
-from roost.policy.nodes.by_input import Features
 from roost.policy.nodes.place import limit_of
 from roost.policy.nodes.profile import UNKNOWN_RUN_S, expected_run_s
 from roost.policy.nodes.state import NodeState, Request
@@ -77,10 +76,7 @@ def _predict(state: State, lane: Lane[LiveCall]) -> Request | None:
             return None
     elif lane.running and _gathers(state, namespace, lane):
         return None
-    features = _features(state, namespace, lane)
-    request = state.profiles.predict(
-        namespace, lane.kind, state.now_s, nested=lane.depth > 0, features=features
-    )
+    request = _request_for_next(state, namespace, lane)
     if lane.kind.rate_limit and _is_at_rate_limit(state, namespace, lane, request):
         return None
     if lane.kind.gpus and lane.depth:
@@ -98,15 +94,24 @@ def _predict(state: State, lane: Lane[LiveCall]) -> Request | None:
     return request
 
 
-def _features(state: State, namespace: str, lane: Lane[LiveCall]) -> Features | None:
-    """Those of the call that is to go next, if they tell anything. It is then the lane's first."""
+def _request_for_next(state: State, namespace: str, lane: Lane[LiveCall]) -> Request:
+    """That of the call that is to go next, which is then the lane's first."""
     profile = state.profiles.by_key.get((namespace, lane.kind.function))
-    if profile is None or not (profile.time_fit or profile.memory_fit) or lane.kind.batch:
-        return None
-    # A call that stays back for its data has its own order.
-    if profile.time_fit and len(lane.calls) > 1 and lane.staying is None:
-        by_input.put_longest_first(lane, profile.time_fit)
-    return by_input.features_of(lane.calls[0])
+    predict = partial(
+        state.profiles.predict, namespace, lane.kind, state.now_s, nested=lane.depth > 0
+    )
+    if lane.kind.batch:
+        return predict()
+    if len(lane.calls) > 1:
+        by_input.choose_first(lane, profile)
+    if profile is None or not (profile.time_fit or profile.memory_fit):
+        return predict()
+    request = predict(features=by_input.features_of(lane.calls[0]))
+    if profile.memory_fit:
+        by_input.charge_scout(lane, profile)
+        if by_input.fill_gap(lane, request, profile, state.nodes, state.now_s):
+            return predict(features=by_input.features_of(lane.calls[0]))
+    return request
 
 
 def _is_at_rate_limit(state: State, namespace: str, lane: Lane[LiveCall], request: Request) -> bool:
