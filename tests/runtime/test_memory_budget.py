@@ -127,6 +127,19 @@ def test_large_first_calls_that_begin_together_end_one_by_one(user, gate, start,
     assert "Paused for" in user.roost("explain", calls[-1]).stdout
 
 
+def test_large_calls_that_small_ones_have_not_foretold_end_one_by_one(node, gate, start):
+    (earlier := type(gate)(f"{gate}-earlier")).open()
+    for _ in range(6):
+        result(node.call("big.grow", mb=12, gate=earlier))
+    calls = [node.spawn("big.grow", mb=400, gate=gate, start=start) for _ in range(3)]
+    start.reached(3)
+    start.open()
+    gate.reached()
+    gate.open()
+    assert [result(node.final(call)) for call in calls] == [400] * 3
+    assert Path(f"{gate}.log").read_text().split() == ["full", "done"] * 3
+
+
 def test_calls_that_fit_together_are_full_together(node, gate, start):
     calls = [node.spawn("big.grow", mb=80, gate=gate, start=start) for _ in range(4)]
     start.reached(4)

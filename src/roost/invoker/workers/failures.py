@@ -29,7 +29,7 @@ def over_budget(used_bytes: int, rest_bytes: int, budget_bytes: int, is_shared: 
     return Failure(
         "memory",
         f"{who} {used_bytes // MB:,} MB and more, on a node that has {budget_bytes // MB:,} MB, "
-        f"of which other calls and apps held {rest_bytes // MB:,}; "
+        f"of which other calls and apps held {rest_bytes // MB:,} MB; "
         + (f"lower its {fewer}, or " if is_crowded else "")
         + "give it smaller inputs, the memory_mb that it needs, or a node with more --memory-mb",
     )
