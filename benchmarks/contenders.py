@@ -24,7 +24,7 @@ class Contender:
     def __init__(self, process: "subprocess.Popen[str]") -> None:
         self.pid = process.pid
         self._process = process
-        assert process.stdout.readline(), f"{process.args} did not start"
+        self._answer("its start")
 
     def ask(self, name: str, size: float = 0) -> float:
         return float(self._turn(name, size))
@@ -38,9 +38,14 @@ class Contender:
 
     def _turn(self, name: str, size: float) -> str:
         print(name, size, file=self._process.stdin, flush=True)
-        answer = self._process.stdout.readline()
-        assert answer, f"{self._process.args} ended in its turn {name}"
-        return answer
+        return self._answer(f"its turn {name}")
+
+    def _answer(self, during: str) -> str:
+        # Ray's processes print their warnings there too.
+        for line in self._process.stdout:
+            if line.startswith("answer:"):
+                return line.removeprefix("answer:")
+        raise EOFError(f"{self._process.args} ended in {during}")
 
 
 @contextmanager

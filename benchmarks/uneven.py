@@ -62,7 +62,10 @@ class Entrant(ExitStack):
             self._running = box, self.enter_context(self._start(box, self._variables))
         box, client = self._running
         kills, _ = box.kills, box.take_peak_mb()
-        figures: Figures = client.figures(workload, next(seeds))
+        try:
+            figures: Figures = client.figures(workload, next(seeds))
+        except EOFError:
+            figures = {"error": "its client ended"}
         figures |= {"kills": box.kills - kills, "peak_mb": box.take_peak_mb()}
         if "error" in figures or not self._is_kept:
             self._running = None
@@ -132,8 +135,8 @@ def search(workloads: list[str], peer: str, seeds: range, folder: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(TRIED)}")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seed", type=int, default=1, help="of the first round's order of inputs")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seed", type=int, default=4, help="of the first round's order of inputs")
     parser.add_argument("--search", choices=("Ray", "Dask"), help="time that peer's settings")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(TRIED):

@@ -9,24 +9,33 @@ import dask
 import uneven_work
 from distributed import Client
 from distributed.system import MEMORY_LIMIT
-from uneven_turns import given_settings, needed_bytes, serve_workloads
+from uneven_turns import given_settings, needed_bytes, serve_workloads, size_of
 
 # The part of its memory at which a worker stops taking tasks.
 PAUSE_FRACTION = 0.8
 
 
+def options_for(settings: dict[str, Any], name: str, item: Any) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if settings.get("memory"):
+        options["resources"] = {"bytes": needed_bytes(name, item)}
+    if settings.get("largest_first"):
+        options["priority"] = size_of(item)
+    return options
+
+
 def run(client: Client, settings: dict[str, Any], names: Sequence[str], items: list[Any]) -> Any:
+    inputs = items
     for name in names:
         # Not `pure`, or a turn could be answered with the results of the one before.
-        function, options = getattr(uneven_work, name), {"pure": False}
-        if settings.get("memory"):
-            requests = ({"bytes": needed_bytes(name, item)} for item in items)
+        function = getattr(uneven_work, name)
+        if settings.get("memory") or settings.get("largest_first"):
             items = [
-                client.submit(function, item, resources=request, **options)
-                for item, request in zip(items, requests, strict=True)
+                client.submit(function, item, pure=False, **options_for(settings, name, first))
+                for item, first in zip(items, inputs, strict=True)
             ]
         else:
-            items = client.map(function, items, **options)
+            items = client.map(function, items, pure=False)
     return client.gather(items)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import ray
 import uneven_work
 from ray_local import start_ray
-from uneven_turns import given_settings, needed_bytes, serve_workloads
+from uneven_turns import given_settings, needed_bytes, serve_workloads, size_of
 
 
 @ray.remote(num_cpus=0)
@@ -20,19 +20,19 @@ def submit(name: str, item: Any, number: int) -> ray.ObjectRef:
     if actors and name in settings.get("on_actors", [name]):
         return actors[number % len(actors)].call.remote(name, item)
     if name not in tasks:
-        cpus = settings.get("task_cpus", {}).get(name, 1)
-        tasks[name] = ray.remote(num_cpus=cpus)(getattr(uneven_work, name))
+        tasks[name] = ray.remote(getattr(uneven_work, name))
     if settings.get("memory"):
         return tasks[name].options(memory=needed_bytes(name, item)).remote(item)
     return tasks[name].remote(item)
 
 
 def run(names: Sequence[str], inputs: list[Any]) -> list[Any]:
-    results = []
-    for number, item in enumerate(inputs):
+    results, places = list(inputs), list(range(len(inputs)))
+    if settings.get("largest_first"):
+        places.sort(key=lambda place: -size_of(inputs[place]))
+    for number, place in enumerate(places):
         for name in names:
-            item = submit(name, item, number)
-        results.append(item)
+            results[place] = submit(name, results[place], number)
     return ray.get(results)
 
 

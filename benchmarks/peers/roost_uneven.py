@@ -13,13 +13,10 @@ def run(names: Sequence[str], inputs: list[Any]) -> list[Any]:
     functions = [roost.Function.lookup(f"uneven.{name}") for name in names]
     if len(functions) == 1:
         return list(functions[0].map(inputs, progress=False))
-    calls = []
-    for item in inputs:
-        for function in functions:
-            call = function.spawn(item)
-            item = call.ref
-        calls.append(call)
-    return [call.result() for call in calls]
+    job = functions[0].spawn_map(inputs)
+    for function in functions[1:]:
+        job = function.spawn_map(job.refs())
+    return list(job.results())
 
 
 serve_workloads(run, len(os.sched_getaffinity(0)))

@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 
 def serve_turns(**measures: Callable[[float], float | dict[str, float]]) -> None:
-    """A line is the name of a measure and its size. The answer is a line of JSON."""
-    print("ready", flush=True)
+    """A line is the name of a measure and its size. The answer is `answer:` and a line of JSON."""
+    print("answer:ready", flush=True)
     for line in sys.stdin:
         name, size = line.split()
-        print(json.dumps(measures[name](float(size))), flush=True)
+        print(f"answer:{json.dumps(measures[name](float(size)))}", flush=True)
 
 
 def median_ms(call: Callable[[], object], for_s: float) -> float:

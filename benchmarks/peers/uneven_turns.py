@@ -60,6 +60,13 @@ def needed_bytes(function: str, item: Any) -> int:
     return 50 * 10**6 + (item * ROW_BYTES if function == "aggregate" else 0)
 
 
+def size_of(item: Any) -> int:
+    """What a user who knows the code would rank an input by. A URL does not tell."""
+    if isinstance(item, int):
+        return item
+    return os.path.getsize(item) if os.path.exists(item) else 0
+
+
 def turn(run: Run, name: str, seed: float) -> dict[str, Any]:
     functions, make_inputs = WORKLOADS[name]
     inputs = make_inputs()
