@@ -1,10 +1,9 @@
-"""The warmth policies: how good they are on a trace of yours, or how fast on a full-size one.
+"""How fast `roost replay` is on a trace of the size of Azure's (2 GB), which it makes up.
 
-    python benchmarks/warmth.py TRACE...
     python benchmarks/warmth.py [--folder FOLDER] [--days 14] [--functions 46000]
 
-Without TRACE, it times the whole `roost replay` command on a made-up trace of the size of Azure's
-(2 GB), as a ratio to the time that `numpy.loadtxt` takes just to parse its invocation files.
+It times the whole command for each warmth policy, as a ratio to the time that `numpy.loadtxt` takes
+just to parse the trace's invocation files.
 """
 
 import argparse
@@ -23,15 +22,8 @@ import numpy as np
 
 from azure_like import DAY_MIN, write_trace
 from rig import describe_machine, environment
-from roost.cli.printing import print_table
-from roost.formats.traces.read import read_trace
-from roost.policy.warmth.choice import parse_warmth
-from roost.sim.replay.figures import policy_figures, policy_table
-from roost.sim.replay.replaying import replay
-from roost.sim.replay.units import units_of
 
 REPLAY = [sys.executable, "-m", "roost", "replay"]
-COMPARED = ["fixed:10", "fixed:60", "hybrid", "forecast", "forecast:30", "forecast:300"]
 TIMED = ["fixed:10", "hybrid", "forecast"]
 INVOCATIONS = "invocations_per_function_md.anon.d*.csv"
 SAMPLE_EVERY_S = 0.25
@@ -111,34 +103,16 @@ def time_policies(folder: Path, policies: list[str], by: str) -> None:
     print(f"\n{sizes.format(**answer['trace'])}; by {by}")
 
 
-def replay_held_out(paths: list[str], policies: list[str]) -> None:
-    """train_forecast.py fits on every second series by name, and these are the others."""
-    trace = read_trace(list(map(Path, paths)))
-    trace.active[np.argsort(trace.functions)[::2]] = 0
-    units, choices = units_of(trace, "app"), list(map(parse_warmth, policies))
-    tallies = replay(trace, units, choices)
-    print_table(*policy_table([policy_figures(c.name, units, tallies[c]) for c in choices]))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("traces", nargs="*", metavar="TRACE")
     parser.add_argument("--policy", action="append", help="instead of the usual ones; repeatable")
-    parser.add_argument("--held-out", action="store_true", help="only what was not fitted on")
     parser.add_argument("--by", choices=["app", "function"], default="app")
     parser.add_argument("--folder", type=Path, help="keep the made-up trace here, or reuse it")
     parser.add_argument("--days", type=int, default=14)
     parser.add_argument("--functions", type=int, default=46_000, help="in each day's file")
     options = parser.parse_args()
-    if options.traces and options.held_out:
-        replay_held_out(options.traces, options.policy or COMPARED)
-        return
-    if options.traces:
-        flags = [f"--policy={policy}" for policy in options.policy or COMPARED]
-        command = [*REPLAY, *options.traces, *flags, "--by", options.by]
-        sys.exit(subprocess.run(command, env=environment()).returncode)
     # /var/tmp is on a disk, and /tmp may be memory.
     with tempfile.TemporaryDirectory(prefix="roost-bench-", dir="/var/tmp") as temporary:
         folder = options.folder or Path(temporary)

@@ -91,6 +91,11 @@ def visits_by_day(rng, minutes):
     return called
 
 
+def all_busy(rng, minutes):
+    """Called at random, so often that `hybrid` leaves nothing that is plainly worth unloading."""
+    return rng.random((60, minutes)) < 10 ** rng.uniform(-1.5, -0.3, (60, 1))
+
+
 def costs(called, first_minute, *policies):
     """For each policy, its avoidable cold starts and its wasted minutes."""
     loaded = run(called, *policies, first_minute=first_minute)
@@ -108,7 +113,7 @@ def gain_over_hybrid(called, first_minute=0):
 
 
 @pytest.mark.parametrize(
-    ("shape", "minutes"), [(timers_and_rare_apps, 2000), (visits_by_day, 4000)]
+    ("shape", "minutes"), [(timers_and_rare_apps, 2000), (visits_by_day, 4000), (all_busy, 2000)]
 )
 def test_the_default_has_fewer_cold_starts_than_hybrid_and_no_keep_alive_beats_it(shape, minutes):
     assert gain_over_hybrid(shape(np.random.default_rng(0), minutes)) > 1.2
