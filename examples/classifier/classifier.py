@@ -1,53 +1,81 @@
-"""An inference endpoint: bytes in, a label out, and one copy of the model for all its workers.
-
-The weights are random numbers from a fixed seed, so the labels are repeatable and mean nothing.
-Put your own model in `load_model` and `classify`.
-"""
+"""A text classifier behind FastAPI. A text gets the label whose description is most like it."""
 
 import functools
-from pathlib import Path
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Annotated
 
 import numpy as np
+from fastapi import Body, FastAPI
+from fastapi.responses import StreamingResponse
 
+import model
 import roost
 
-MODEL_MB = 8
-SEED = 0
-LABELS = ("bird", "cat", "dog", "fish")
-# The model has a row of weights for each feature, and a request has at most this many features.
-MAX_FEATURES = 4096
+LABELS = {
+    "billing": "A question about an invoice, a payment, a charge or a refund.",
+    "delivery": "A parcel or an order is late, lost or still being shipped.",
+    "account": "Trouble with logging in, a password or a user account.",
+    "bug": "The app crashes, freezes or shows an error.",
+}
+
+
+@dataclass
+class Labelled:
+    text: str
+    label: str
+    similarity: float
 
 
 @functools.cache
-def load_model() -> np.ndarray:
-    rows = MODEL_MB * 2**20 // (len(LABELS) * np.dtype(np.float32).itemsize)
-    weights = np.random.default_rng(SEED).random((rows, len(LABELS)), dtype=np.float32)
-    weights -= 0.5
-    # Workers share its memory for as long as none of them writes to it.
-    weights.flags.writeable = False
-    return weights
+def label_vectors() -> np.ndarray:
+    return model.embed(list(LABELS.values()))
 
 
 @roost.function(
-    setup=load_model,  # Runs once, and the workers are forked afterwards.
-    min_warm=2,  # No request waits for the model to load, however quiet it has been.
-    max_workers=4,  # Further requests queue.
-    keep_payloads=False,  # Requests and answers leave the store when the call ends.
+    batch=64,  # Callers send one text each. Roost chooses how many go together, up to this.
+    setup=label_vectors,  # Loads the model before a worker's first batch.
+    min_warm=1,  # No request waits for that, however quiet it has been.
 )
-def classify(data: bytes) -> dict[str, str | float]:
-    """Label a file of any kind."""
-    if len(data) < 4:
-        raise ValueError(f"need at least 4 bytes to classify, and got {len(data)}")
-    weights = load_model()
-    features = np.frombuffer(data, "<u4", count=min(len(data) // 4, MAX_FEATURES))
-    odds = np.exp(weights[features % len(weights)].mean(axis=0))
-    best = int(odds.argmax())
-    return {"label": LABELS[best], "confidence": round(float(odds[best] / odds.sum()), 4)}
+def classify(text: list[str]) -> list[Labelled]:
+    """Label a text."""
+    similarities = model.embed(text) @ label_vectors().T
+    return [
+        Labelled(each, list(LABELS)[row.argmax()], round(float(row.max()), 3))
+        for each, row in zip(text, similarities, strict=True)
+    ]
 
 
-def main(*files: Path) -> None:
-    """Label the files, or this one if none is named."""
-    files = files or (Path(__file__),)
-    answers = classify.map(file.read_bytes() for file in files)
-    for file, answer in zip(files, answers, strict=True):
-        print(f"{file.name}: {answer['label']} ({answer['confidence']:.0%})")
+@roost.function
+def classify_sentences(document: str) -> Iterator[Labelled]:
+    """Label each sentence of a document, in order."""
+    sentences = re.split(r"(?<=[.!?])\s+", document.strip())
+    yield from classify.map(filter(None, sentences))
+
+
+app = FastAPI(title="Classifier")
+Text = Annotated[str, Body(embed=True, max_length=100_000)]
+
+
+@app.post("/label")
+async def label(text: Text) -> Labelled:
+    return await classify.remote_async(text)
+
+
+@app.post("/sentences")
+async def sentences(text: Text) -> StreamingResponse:
+    lines = (
+        json.dumps(asdict(each)) + "\n" async for each in classify_sentences.stream_async(text)
+    )
+    return StreamingResponse(lines, media_type="application/x-ndjson")
+
+
+api = roost.web(app, public=True)
+
+
+def main(document: str = "My parcel never came. I was charged twice. I cannot sign in.") -> None:
+    """Label each sentence of the document."""
+    for each in classify_sentences.stream(document):
+        print(f"{each.label:8}  {each.similarity:.2f}  {each.text}")

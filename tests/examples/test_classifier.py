@@ -1,115 +1,72 @@
-"""examples/classifier, served as its README says."""
+"""examples/classifier as its README uses it, with its real requirements and its real model."""
 
-import os
-import re
-import threading
+import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from harness import wait_for
-from runtime.support import MB, deploy, refusal, try_deploy, worker_states
+from harness import User
+from web.visitor import fetch
 
-pytestmark = pytest.mark.long
+# The first run on a machine downloads the packages and the model.
+pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "classifier"
-INVOKE = "/v1/functions/classifier.classify/invoke"
-IMAGE = b"\x89PNG" + bytes(range(256)) * 8
+LABELS = {
+    "Please give me my money back, you billed my card twice.": "billing",
+    "The package has still not arrived!": "delivery",
+    "How do I reset my password?": "account",
+    "It shuts down with an exception whenever I open the settings.": "bug",
+}
 
 
-def copy_example(user, **constants):
-    """Without its requirements, so that it runs on the NumPy that is installed."""
-    source = (EXAMPLE / "classifier.py").read_text()
-    for name, value in constants.items():
-        source, count = re.subn(rf"(?m)^{name} = .*", f"{name} = {value}", source)
-        assert count == 1
-    return user.write("classifier/classifier.py", source).parent
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    """The server, and the web app's URL."""
+    user = User(tmp_path_factory.mktemp("classifier"))
+    try:
+        server = user.serve()
+        printed, errors = user.start("deploy", "--json", EXAMPLE).communicate()
+        assert printed, errors
+        yield server, json.loads(printed)["urls"]["api"]
+    finally:
+        user.close()
 
 
-def invoke(server, data=IMAGE, token=None):
-    headers = {"Content-Type": "image/png", "Authorization": f"Bearer {token or server.token}"}
-    return server.request("POST", INVOKE, data, headers)
+def post(url, path, text):
+    return fetch(
+        url, path, "POST", json.dumps({"text": text}), {"Content-Type": "application/json"}
+    )
 
 
-def descendants(pid):
-    found = []
-    for children in Path(f"/proc/{pid}/task").glob("*/children"):
-        for child in map(int, children.read_text().split()):
-            found += [child, *descendants(child)]
-    return found
+def test_requests_share_batches_and_each_gets_its_own_label(served):
+    server, url = served
+    alone = {text: post(url, "/label", text).json for text in LABELS}
+    assert {text: answer["label"] for text, answer in alone.items()} == LABELS
+
+    texts = [*LABELS] * 50
+    with ThreadPoolExecutor(40) as pool:
+        answers = list(pool.map(lambda text: post(url, "/label", text).json, texts))
+    # The padding that a batch adds must not count.
+    assert answers == [pytest.approx(alone[text], abs=0.002) for text in texts]
+    calls = server.get("/v1/calls?function=classifier.classify&limit=200")["calls"]
+    assert max(call["batch"]["size"] for call in calls) > 1
 
 
-def memory_bytes(pid, field):
-    text = Path(f"/proc/{pid}/smaps_rollup").read_text()
-    return int(re.search(rf"(?m)^{field}: +(\d+) kB", text)[1]) * 1024
+def test_a_document_is_streamed_sentence_by_sentence(served):
+    _, url = served
+    reply = post(url, "/sentences", "\n".join([*LABELS] * 30))
+    assert reply.headers["Transfer-Encoding"] == "chunked"
+    lines = map(json.loads, reply.body.splitlines())
+    assert [(line["text"], line["label"]) for line in lines] == [*LABELS.items()] * 30
+    assert post(url, "/sentences", " ").body == b""
 
 
-def test_main_labels_the_files_that_it_is_given(user):
-    (user.folder / "cat.png").write_bytes(IMAGE)
-    printed = user.roost("run", copy_example(user), "cat.png").stdout
-    assert re.fullmatch(r"cat.png: (bird|cat|dog|fish) \(\d+%\)\n", printed)
+def test_a_request_without_a_text_is_refused(served):
+    assert post(served[1], "/label", 7).status == 422
 
 
-def test_an_invoke_only_token_sends_bytes_and_can_do_nothing_else(server):
-    deploy(server, copy_example(server.user))
-    token = server.request("POST", "/v1/tokens", {"app": "classifier"}).json["token"]
-
-    reply = invoke(server, token=token)
-    assert reply.status == 200, reply.body
-    assert reply.json["label"] in ("bird", "cat", "dog", "fish")
-    assert server.get(f"/v1/calls/{reply.headers['Roost-Call-Id']}")["result"] is None
-
-    too_short = invoke(server, b"\x89", token)
-    assert too_short.status == 500
-    assert b"need at least 4 bytes" in too_short.body
-    headers = {"Authorization": f"Bearer {token}"}
-    assert server.request("POST", "/v1/apps/classifier/rollback", None, headers).status == 403
-
-
-def test_releases_under_steady_load_fail_no_request(server):
-    user, replies, done = server.user, [], threading.Event()
-
-    def keep_asking():
-        while not done.is_set():
-            replies.append(invoke(server))
-
-    def answer_under_load():
-        count = len(replies)
-        wait_for(lambda: len(replies) > count + 50)
-        return invoke(server).body
-
-    deploy(server, copy_example(user, SEED=1))
-    with ThreadPoolExecutor(6) as pool:
-        clients = [pool.submit(keep_asking) for _ in range(6)]
-        try:
-            first = answer_under_load()
-            deploy(server, copy_example(user, SEED=2))
-            second = answer_under_load()
-            assert "in load_model" in refusal(try_deploy(server, copy_example(user, SEED=-1)))
-            assert answer_under_load() == second
-            assert server.request("POST", "/v1/apps/classifier/rollback").status == 200
-            assert answer_under_load() == first
-        finally:
-            done.set()
-    for client in clients:
-        client.result()
-    assert first != second
-    assert {(reply.status, reply.body) for reply in replies} == {(200, first), (200, second)}
-
-
-def test_four_workers_hold_one_copy_of_a_500_mb_model(user):
-    server = user.serve()
-    folder = copy_example(user, MODEL_MB=500)
-    app = folder / "classifier.py"
-    app.write_text(app.read_text().replace("min_warm=2", "min_warm=4"))
-    deploy(server, folder)
-    assert worker_states(server, "classifier.classify") == ["idle"] * 4
-    with ThreadPoolExecutor(8) as pool:
-        replies = pool.map(lambda _: invoke(server, os.urandom(16384)), range(64))
-        assert {reply.status for reply in replies} == {200}
-
-    holders = [p for p in descendants(server.process.pid) if memory_bytes(p, "Rss") > 500 * MB]
-    # The workers, and the process that they were forked from.
-    assert len(holders) == 5
-    assert 500 * MB < sum(memory_bytes(pid, "Pss") for pid in holders) < 700 * MB
+def test_main_labels_a_document(served):
+    printed = served[0].user.roost("run", EXAMPLE, "--document", " ".join(LABELS)).stdout
+    assert [line.split()[0] for line in printed.splitlines()] == [*LABELS.values()]
