@@ -1,16 +1,20 @@
 """The awaitable forms of the SDK's calls."""
 
 import asyncio
+import os
 import threading
 
 import pytest
 
 import roost
 from harness import wait_for
+from roost.sdk.calls import client, loop_links
+
+HOLDS = "/v1/calls?function=shop.hold&limit=1000"
 
 
 def holding(server):
-    calls = server.get("/v1/calls?function=shop.hold&limit=1000")["calls"]
+    calls = server.get(HOLDS)["calls"]
     return [call["id"] for call in calls if not call["finished_at"]]
 
 
@@ -29,6 +33,43 @@ def test_a_gather_takes_no_thread_for_each_call(shop, tmp_path):
 
     before = threading.active_count()
     assert asyncio.run(main()) - before < 50
+
+
+def test_quick_calls_are_awaited_on_one_connection_and_with_no_thread(shop, monkeypatch):
+    same = shop("same")
+    # A stalled machine must not turn a quick call into one that is polled for.
+    monkeypatch.setattr(client, "FIRST_WAIT_S", 60)
+
+    async def main():
+        await same.remote_async(0)
+        await asyncio.get_running_loop().shutdown_default_executor()
+        assert [await same.remote_async(n) for n in range(20)] == list(range(20))
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("size_bytes", [30_000, 500_000])
+def test_long_requests_and_replies_are_awaited_whole(shop, size_bytes):
+    values = [os.urandom(size_bytes) for _ in range(3)]
+
+    async def main():
+        return [await shop("same").remote_async(value) for value in values]
+
+    assert asyncio.run(main()) == values
+
+
+def test_an_awaited_call_whose_reply_is_lost_is_found_again(shop, deployed, monkeypatch, tmp_path):
+    exchange = loop_links._exchange
+
+    async def lose_reply(connection, request):
+        await exchange(connection, request)
+        raise ConnectionResetError
+
+    monkeypatch.setattr(loop_links, "_exchange", lose_reply)
+    (gate := tmp_path / "gate").touch()
+    before = len(deployed.get(HOLDS)["calls"])
+    assert asyncio.run(shop("hold").remote_async(str(gate))) == "released"
+    assert len(deployed.get(HOLDS)["calls"]) == before + 1
 
 
 def test_each_awaiter_gets_its_own_error(shop):

@@ -295,7 +295,7 @@ class Function(Generic[P, R]):
         from roost.sdk.calls import awaiting, client
 
         target, arguments = client.prepare(self._target(), args, kwargs)
-        return _spawned(await awaiting.submit(target, arguments))
+        return _spawned((await awaiting.submit(target, arguments)).ids[0])
 
     # fmt: off
     @overload

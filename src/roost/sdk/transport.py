@@ -115,13 +115,15 @@ def open_connection(url: str, address: Address) -> tuple[http.client.HTTPConnect
     return connection, parts.path
 
 
-class _Link:
+class Link:
+    """A connection to the server, which takes one request at a time."""
+
     # Which of several URLs to try: the one after the last that failed.
     turn = 0
 
     def __init__(self, address: Address) -> None:
         self.urls = [url.strip().rstrip("/") for url in address.url.split(",") if url.strip()]
-        self.turn = _Link.turn
+        self.turn = Link.turn
         self.url = self.urls[self.turn % len(self.urls)] if self.urls else address.url
         self.connection, self.prefix = open_connection(self.url, address)
         if not (address.token.isascii() and address.token.isprintable()):
@@ -242,6 +244,30 @@ def request(
     )
 
 
+def resume_post(
+    link: Link, read: Callable[[], Reply], path: str, body: bytes, wait_s: float
+) -> bytes:
+    """Go on with a repeatable POST that has been sent on the link, and whose reply `read` gives."""
+    unread = [read]
+
+    def send(is_repeat: bool) -> bytes:
+        if not unread:
+            headers = {REPEAT_HEADER: "1"} if is_repeat else None
+            return _request_once("POST", path, body, headers, wait_s)
+        try:
+            reply = unread.pop()()
+        except (OSError, http.client.HTTPException) as error:
+            link.connection.close()
+            raise _no_reply(link, error, untouched=False) from None
+        if reply.status < 300:
+            return reply.data
+        if isinstance(failure := _refused(link, reply), ConnectionLost):
+            link.connection.close()
+        raise failure
+
+    return _patiently(send, repeatable=True, wait_s=wait_s)
+
+
 def open_tunnel(path: str) -> socket.socket:
     """Return a new connection to the server that has left HTTP, to carry a link."""
     return _patiently(lambda _: _open_tunnel_once(path), repeatable=True)
@@ -249,7 +275,7 @@ def open_tunnel(path: str) -> socket.socket:
 
 def open_request(method: str, path: str, timeout_s: float) -> socket.socket:
     """Send a request once, on a new connection, and return that with the reply unread."""
-    link = _new_link()
+    link = new_link()
     try:
         link.connect(None)
         link.send(method, path, None, {"Connection": "close"})
@@ -263,9 +289,9 @@ def open_request(method: str, path: str, timeout_s: float) -> socket.socket:
 class OpenReply:
     """A success whose body is still coming. Leaving its block before `finish` hangs up."""
 
-    def __init__(self, link: _Link, body: StreamedBody, note: NoteConnection) -> None:
+    def __init__(self, link: Link, body: StreamedBody, note: NoteConnection) -> None:
         self.call_id = body.call_id
-        self._link: _Link | None = link
+        self._link: Link | None = link
         self._body = body
         self._note = note
 
@@ -369,18 +395,18 @@ def _patiently(
             raise
 
 
-def _new_link() -> _Link:
+def new_link() -> Link:
     try:
         # Looked up afresh, since a restarted server may have another port.
-        return _Link(_address())
+        return Link(_address())
     except Unavailable as error:
         raise ConnectionLost(str(error), untouched=True) from None
 
 
-def _take_link() -> _Link:
+def _take_link() -> Link:
     # Taken out while in use, so that an interrupted exchange is never continued.
-    link: _Link | None = _local.__dict__.pop("link", None)
-    return link if link is not None and link.is_reusable() else _new_link()
+    link: Link | None = _local.__dict__.pop("link", None)
+    return link if link is not None and link.is_reusable() else new_link()
 
 
 def _open_reply_once(
@@ -424,7 +450,7 @@ def _request_once(
 
 
 def _open_tunnel_once(path: str, *, was_healthy: bool = False) -> socket.socket:
-    link = _new_link()
+    link = new_link()
     try:
         link.connect(HANG_S)
         link.send("POST", path, None, {"Connection": "Upgrade", "Upgrade": LINK_UPGRADE})
@@ -460,14 +486,14 @@ def _is_healthy() -> bool:
         return False
 
 
-def _no_reply(link: _Link, error: Exception, *, untouched: bool) -> RoostError:
+def _no_reply(link: Link, error: Exception, *, untouched: bool) -> RoostError:
     # At an http:// URL it is a stranger that has a former controller's address.
     if (why := getattr(error, "verify_message", None)) and not link.url.startswith("http:"):
         return Unauthorized(
             f"the certificate of {link.url} is not trusted ({why}); "
             "ROOST_CA_FILE names one that vouches for it"
         )
-    _Link.turn = link.turn + 1
+    Link.turn = link.turn + 1
     context.has_met_server |= not (untouched or link.address.embedded)
     cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return ConnectionLost(
@@ -478,7 +504,7 @@ def _no_reply(link: _Link, error: Exception, *, untouched: bool) -> RoostError:
     )
 
 
-def _refused(link: _Link, reply: Reply) -> RoostError:
+def _refused(link: Link, reply: Reply) -> RoostError:
     if is_roosts(reply.data):
         says_to_wait = reply.status == 503 and bool(reply.retry_after)
     else:
@@ -494,9 +520,9 @@ def _refused(link: _Link, reply: Reply) -> RoostError:
     return lost
 
 
-def _told_to_wait(link: _Link, reply: Reply, *, untouched: bool) -> ConnectionLost:
+def _told_to_wait(link: Link, reply: Reply, *, untouched: bool) -> ConnectionLost:
     """A proxy's reply does not tell whether the server got the request, nor that it is there."""
-    _Link.turn = link.turn + 1
+    Link.turn = link.turn + 1
     message = str(refusal(reply.status, reply.data, link.url))
     answered = is_roosts(reply.data)
     return ConnectionLost(message, untouched=untouched, expected_back=True, answered=answered)

@@ -1,4 +1,4 @@
-"""The awaitable forms of the SDK's calls. Their requests are made in threads."""
+"""The awaitable forms of the SDK's calls. Most of their requests are made in threads."""
 
 import asyncio
 import contextvars
@@ -17,11 +17,13 @@ from typing import Any
 
 from roost.model.errors import Busy, RoostError
 from roost.model.limits import KB
-from roost.sdk.calls import client
+from roost.sdk.calls import client, loop_links
 from roost.sdk.calls.arguments import Arguments, Split
+from roost.sdk.calls.client import Accepted
 from roost.sdk.calls.mapping import Mapper
 from roost.sdk.calls.pollers import outcome_of
 from roost.sdk.calls.target import Target, new_key
+from roost.sdk.context import context
 from roost.sdk.outcome import Outcome, raise_remote
 from roost.sdk.transport import request
 
@@ -39,10 +41,12 @@ async def value_of(outcome: Outcome) -> Any:
     return await asyncio.to_thread(outcome.result)
 
 
-async def submit(target: Target, data: Arguments, *, fusable: bool = False) -> str:
+async def submit(
+    target: Target, data: Arguments, *, wait: bool = False, fusable: bool = False
+) -> Accepted:
+    """Submit a call as soon as its queue has room. With `wait`, a quick one's outcome comes too."""
     if target.inline is not None:
-        return client.submit_one(target, data, wait=False).ids[0]
-    batch = [data]
+        return client.submit_one(target, data, wait=wait)
     if isinstance(data, Split):
         # Other tasks run meanwhile, and may change the arguments.
         for upload in data.uploads:
@@ -51,18 +55,41 @@ async def submit(target: Target, data: Arguments, *, fusable: bool = False) -> s
             await asyncio.to_thread(upload.send)
     key, backoff_s = new_key(), 0.005
     while True:
-        sent = asyncio.to_thread(client.submit, target, batch, key, fusable=fusable)
-        sending = asyncio.ensure_future(sent)
+        sending = asyncio.ensure_future(_submit_once(target, data, key, wait, fusable))
         try:
-            return (await asyncio.shield(sending)).ids[0]
+            return await asyncio.shield(sending)
         except Busy:
             await asyncio.sleep(backoff_s)
             backoff_s = min(2 * backoff_s, client.MAX_BACKOFF_S)
         except asyncio.CancelledError:
             # The request cannot be called back, so the call that it makes is cancelled instead.
+            if wait:
+                await asyncio.to_thread(client.cancel_submitted, key)
+            # That may have overtaken the request.
             with suppress(RoostError):
-                await _cancel((await sending).ids[0])
+                if not (accepted := await sending).outcomes:
+                    await _cancel(accepted.ids[0])
             raise
+
+
+async def _submit_once(
+    target: Target, data: Arguments, key: str, wait: bool, fusable: bool
+) -> Accepted:
+    if wait and isinstance(data, bytes):
+        wait_s = client.FIRST_WAIT_S
+        async with loop_links.borrow(wait_s) as link:
+            if link is not None:
+                path, header = client.submission(
+                    target, [data], key, wait_s=wait_s, fusable=fusable
+                )
+                body = client.post(header, [data], bytes)
+                read, is_whole = await loop_links.post(link, path, body, wait_s)
+                # Under `roost run`, accepting waits for the call's output to be shown.
+                if is_whole and context.await_output is None:
+                    return client.accept(read)
+                return await asyncio.to_thread(client.accept, read)
+    # It does not wait for the outcome, since that would hold one of the loop's few threads.
+    return await asyncio.to_thread(client.submit, target, [data], key, fusable=fusable)
 
 
 async def remote(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -75,11 +102,11 @@ async def remote(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         assert isinstance(data, bytes)
         if (direct := await fused.call_async(target, data)) is not None:
             return await value_of(direct)
-    call_id = await submit(target, data, fusable=fusable)
+    ids, _, outcomes, _ = await submit(target, data, wait=True, fusable=fusable)
     try:
-        outcome = await outcome_of(call_id)
+        outcome = outcomes[0] if outcomes else await outcome_of(ids[0])
     except asyncio.CancelledError:
-        await _cancel(call_id)
+        await _cancel(ids[0])
         raise
     return await value_of(outcome)
 

@@ -85,6 +85,21 @@ def submit(
             raise RoostError(f"{target.function}.map must be iterated within `with roost.inline()`")
         ran = list(_run_inline(InlineCalls.current, target, batch, key, job))
         return Accepted([outcome.id for outcome in ran], "", ran)
+    path, header = submission(target, batch, key, job=job, wait_s=wait_s, fusable=fusable)
+    send = partial(request, "POST", path, repeatable=True, wait_s=wait_s)
+    return accept(partial(post, header, batch, send))
+
+
+def submission(
+    target: Target,
+    batch: list[Arguments],
+    key: str,
+    *,
+    job: dict[str, Any] | None = None,
+    wait_s: float,
+    fusable: bool,
+) -> tuple[str, dict[str, Any]]:
+    """The route that takes these calls, and their header."""
     header = submit_header(target, key)
     # By time, so that the store's index of them grows at its end.
     header["idempotency_key"] = f"{time.time_ns():016x}{new_key()}"
@@ -99,8 +114,13 @@ def submit(
             # The controller accepts it only once it knows these calls' outcomes. Otherwise the
             # node's end could erase calls on whose results this work rests.
             header["after"] = list(context.answered.values())[-MAX_ANSWERED_IDS:]
+    return path, header
+
+
+def accept(send: Callable[[], bytes]) -> Accepted:
+    """Read the reply to a submission, which `send` gives."""
     try:
-        body = post(header, batch, partial(request, "POST", path, repeatable=True, wait_s=wait_s))
+        body = send()
     except NotFound as error:
         if str(error).startswith("no route"):
             raise server_too_old(client=__version__, server=FIRST_RELEASE) from None

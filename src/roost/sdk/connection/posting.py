@@ -28,9 +28,13 @@ class Reply(NamedTuple):
     will_close: bool = False
 
 
+def whole_head(head: str, body: bytes) -> bytes:
+    return f"{head}Content-Length: {len(body)}\r\n\r\n".encode()
+
+
 def send_request(connection: socket.socket, head: str, body: bytes) -> None:
     """`head` is the request line and headers, without the length."""
-    start = f"{head}Content-Length: {len(body)}\r\n\r\n".encode()
+    start = whole_head(head, body)
     if len(body) <= JOINED_BYTES:
         connection.sendall(start + body)
     else:
@@ -42,8 +46,17 @@ def send_request(connection: socket.socket, head: str, body: bytes) -> None:
 def post(connection: socket.socket, head: str, body: bytes) -> Reply:
     send_request(connection, head, body)
     begun = connection.recv(JOINED_BYTES)
-    if (plain := _PLAIN_HEAD.match(begun)) and len(begun) == plain.end() + int(plain[1]):
-        return Reply(200, begun[plain.end() :])
+    data = plain_body(begun)
+    return read_rest(begun, connection) if data is None else Reply(200, data)
+
+
+def plain_body(begun: bytes) -> bytes | None:
+    """The body, if these bytes are a whole success of Roost's own."""
+    plain = _PLAIN_HEAD.match(begun)
+    return begun[plain.end() :] if plain and len(begun) == plain.end() + int(plain[1]) else None
+
+
+def read_rest(begun: bytes, connection: socket.socket) -> Reply:
     # Left to its finalizer, closing would swallow a Ctrl-C that came at that moment.
     with parse_head(begun, connection) as response:
         return read_reply(response)
