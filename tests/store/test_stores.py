@@ -305,3 +305,32 @@ def test_large_errors_are_read_a_page_at_a_time(store):
     assert [each.id for each in activations] == newest_first
     assert [each.id for each in briefs] == newest_first[1:]
     assert {len(each.failure.message) for each in activations[1:] + briefs} == {1000}
+
+
+def test_delayed_calls_wait_apart_until_they_are_written_as_due(store):
+    def delayed(call_id, due_at, **fields):
+        return call(call_id, status="queued", due_at=due_at, delayed_options={}, **fields)
+
+    late, early = delayed(1, 30.0, idempotency_key="k"), delayed(2, 20.0)
+    late.arguments = Payload("json", MB, b"", "digest")
+    with_reference = delayed(3, 10.0)
+    with_reference.arguments = with_reference.arguments._replace(refs=(1,))
+    for _ in range(2):
+        store.write(Batch([late, early, with_reference]))
+    waiting, key = store.inner.delayed, ("default", "app.f")
+    assert store.unfinished_calls() == [with_reference]
+    assert store.run(waiting.due(key, 25.0, 0, 9)) == [early]
+    assert store.run(waiting.next_due_at(key, 25.0)) == 30.0
+    assert listed(store) == listed(store, function="app", status="queued") == [3, 2, 1]
+    assert ids(store.find_calls(*key, "k")) == ids(store.get_calls([1], MB)) == [1]
+    census = store.prune(Pruning(time.time(), 0, 1))
+    assert MB < census.tenants["default"].needed.delayed_bytes < MB + 4 * KB
+    assert store.referenced_blobs() == {"digest"}
+
+    store.write(Batch([call(2, due_at=20.0), delayed(3, 10.0)]))
+    assert store.unfinished_calls() == []
+    assert store.run(waiting.counts()) == [(*key, "v1", 2)]
+    assert store.versions_that_may_run() == {"v1"}
+    for call_id in (1, 3):
+        store.write(Batch([call(call_id, status="cancelled", due_at=1.0, delayed_options={})]))
+    assert store.run(waiting.counts()) == []

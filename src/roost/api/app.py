@@ -94,6 +94,7 @@ def route_table(
         "/v1/sdk/submit": {"POST": sdk.submit},
         # The same, for what a server of the first protocol would silently take for something else.
         "/v1/sdk/submit-kept": {"POST": sdk.submit},
+        "/v1/sdk/submit-delayed": {"POST": sdk.submit},
         "/v1/sdk/jobs/{id}/caller": {"POST": jobs.hold_open},
         "/v1/sdk/jobs/{id}/calls": {"GET": jobs.calls},
         "/v1/sdk/streams": {"POST": streams.open},

@@ -9,7 +9,13 @@ from typing import Any, TypeVar, overload
 from roost.components.rules import RULES, Rules, rules_of
 from roost.model.components import Node
 from roost.model.errors import InvalidInput
-from roost.model.settings.options import check_image, check_labels, check_mounts, check_secret_names
+from roost.model.settings.options import (
+    check_called_apps,
+    check_image,
+    check_labels,
+    check_mounts,
+    check_secret_names,
+)
 from roost.model.settings.slo import check_utility
 from roost.sdk import hooks
 from roost.sdk.context import context
@@ -26,6 +32,7 @@ def component(cls: type[T], /) -> type[T]: ...
 def component(
     *,
     anchor: str | None = None,
+    calls: Sequence[str] = (),
     secrets: Sequence[str] = (),
     image: str | None = None,
     mounts: Sequence[str] | Mapping[str, str] = (),
@@ -38,6 +45,7 @@ def component(
     /,
     *,
     anchor: str | None = None,
+    calls: Sequence[str] = (),
     secrets: Sequence[str] = (),
     image: str | None = None,
     mounts: Sequence[str] | Mapping[str, str] = (),
@@ -47,10 +55,11 @@ def component(
 
     anchor: "client", or a node's label or name. Its instances are made there, and stay.
         `Class.options(anchor=node)(...)` anchors one instance.
-    secrets, image, mounts, utility: as for a function. They hold for all of a program's components
-        on a node, since those share a worker.
+    calls, secrets, image, mounts, utility: as for a function. They hold for all of a program's
+        components on a node, since those share a worker.
     """
     needs = {
+        "calls": check_called_apps(calls),
         "secrets": check_secret_names(secrets),
         "image": check_image(image),
         "mounts": check_mounts(mounts),

@@ -20,6 +20,7 @@ from roost.controller.apps.runs import Runs
 from roost.controller.apps.schedules import Schedules
 from roost.controller.apps.secrets import Secrets
 from roost.controller.calls.calls import Calls
+from roost.controller.calls.delays import Delays
 from roost.controller.calls.idempotency import Idempotency
 from roost.controller.calls.logs import Logs
 from roost.controller.calls.queries import Queries
@@ -73,6 +74,7 @@ class Controller:
         queries, logs = Queries(shell, store, transient, metrics), Logs(catalog, shell, store)
         keyed = KeyedInputs(shell, calls, pressure, catalog, store)
         jobs = Jobs(shell, keyed, catalog, queries, store, room)
+        delays = Delays(shell, store, catalog, calls, queries)
         retention = Retention(
             settings, store, shell, blobs, catalog, transient, room,
             lambda: {job_id for _, job_id in jobs.feeder.jobs}, logs,
@@ -91,6 +93,7 @@ class Controller:
             idempotency=Idempotency(calls, shell, store, transient),
             queries=queries,
             jobs=jobs,
+            delays=delays,
             references=References(shell, store, blobs, calls, queries, jobs, transient),
             streams=Streams(shell, bus, calls),
             logs=logs,
@@ -98,10 +101,10 @@ class Controller:
             retention=retention,
             commit=shell.commit,
             catalog=catalog,
-            releases=Releases(shell, catalog, imports, schedules, origins),
+            releases=Releases(shell, catalog, imports, schedules, origins, delays),
             origins=origins,
             runs=Runs(shell, catalog, logs, bus),
-            secrets=Secrets(shell, catalog, jobs, logs),
+            secrets=Secrets(shell, catalog, jobs, logs, delays),
             components=Components(shell, bus, metrics),
             holdings=Holdings(shell, catalog, store),
             access=access,
@@ -137,7 +140,9 @@ class Controller:
         self._room.end_census(census)
         begins = await store.load_entities(RecentBegins)
         self._shell.ask(events.Recover(last_id, unfinished, profiles, activities, begins))
+        await parts.delays.restore(embedded=parts.settings.embedded)
         self._bus.attach_controller(self._shell.post)
+        self._supervise("delayed calls", parts.delays.run)
         self._supervise("periodic work", self._tick_forever)
         self._supervise("deleting records", parts.retention.run)
         self._repeat("deleting unkept payloads", self._delete_transient)

@@ -12,6 +12,7 @@ from roost.controller.apps.runs import Runs
 from roost.controller.apps.schedules import Schedules
 from roost.controller.apps.secrets import Secrets
 from roost.controller.calls.calls import Calls
+from roost.controller.calls.delays import Delays
 from roost.controller.calls.idempotency import Idempotency
 from roost.controller.calls.logs import Logs
 from roost.controller.calls.queries import Queries
@@ -46,6 +47,7 @@ class Facade:
     idempotency: Idempotency
     queries: Queries
     jobs: Jobs
+    delays: Delays
     references: References
     streams: Streams
     logs: Logs

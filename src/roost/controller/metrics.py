@@ -96,7 +96,9 @@ class Metrics:
             key = (record.version, record.function)
             if (own := self._recent.get(key)) is None:
                 own = self._recent[key] = self.of(*key)
-            duration_s = (record.finished_at or record.created_at) - record.created_at
+            duration_s = max(
+                0.0, (record.finished_at or 0.0) - (record.due_at or record.created_at)
+            )
             own.calls[record.status] += 1
             own.durations[bisect_left(BUCKETS_S, duration_s)] += 1
             own.duration_s += duration_s

@@ -67,6 +67,8 @@ class FunctionSpec:
     # The interface of a web app, and whether it serves requests that have no token.
     web: Literal["asgi", "wsgi"] | None = None
     public: bool = False
+    # The other apps of its namespace that it may call.
+    calls: tuple[str, ...] = ()
 
     @property
     def overlaps(self) -> bool:

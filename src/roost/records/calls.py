@@ -131,6 +131,19 @@ class Record(Struct, omit_defaults=True):
     is_streamed: bool = False
     http: HttpRequest | None = None
     batch: BatchPlace | None = None
+    # It was made with `delay_s`, and does not begin before this time.
+    due_at: float | None = None
+    # Until it is due: the options that its caller gave. The code that runs it sets the others.
+    delayed_options: dict[str, float | int | str] | None = None
+
+    @property
+    def is_delayed(self) -> bool:
+        return self.delayed_options is not None and not self.is_final
+
+    @property
+    def ready_at(self) -> float:
+        """The time from which its wait counts."""
+        return self.due_at or self.created_at
 
     @property
     def is_final(self) -> bool:

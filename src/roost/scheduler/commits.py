@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from roost.bus.messages import Sync
 from roost.model.errors import Unavailable
+from roost.scheduler.calls import delays
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import DONE
 from roost.scheduler.effects import Answer, Deliver, Send, Settle
@@ -37,6 +38,8 @@ def on_committed(state: State, event: Committed) -> None:
             state.effects.append(_up_to_date(state, deferred))
     if settled:
         state.effects.append(Settle(settled))
+    if state.delaying:
+        delays.forget_stored(state)
     state.effects += answers
 
 

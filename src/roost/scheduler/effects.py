@@ -47,6 +47,12 @@ class Settle(Struct):
     calls: list[LiveCall]
 
 
+class Delayed(Struct):
+    """Only the store has these calls from now on. `Submit` each again when it is due."""
+
+    calls: list[LiveCall]
+
+
 class Deliver(Struct):
     """Give this to its call's reader."""
 
@@ -109,5 +115,5 @@ class Report(Struct):
 
 Effect = (
     Send | Disconnect | Commit | Answer | Settle | WakeSoon | SetTimer | NodeLost | SloJudged | Log
-    | Report | Gather | Made | Deliver
+    | Report | Gather | Made | Deliver | Delayed
 )  # fmt: skip

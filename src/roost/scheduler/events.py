@@ -142,6 +142,13 @@ class CancelCalls(ShellEvent):
     calls: Sequence[LiveCall]
 
 
+class EndDelayed(ShellEvent):
+    """End a delayed call that has been read from the store. With no failure, it is cancelled."""
+
+    stored: StoredCall
+    failure: Failure | None = None
+
+
 class ExpectCancelled(ShellEvent):
     """A worker has cancelled a submission, which may be a fused call that is yet to be reported."""
 

@@ -12,6 +12,8 @@ from roost.scheduler.calls.states import (
     BACKING_OFF,
     CANCELLING,
     COMMITTING,
+    DELAYED,
+    DELAYING,
     DONE,
     NEW,
     ORPHANED,
@@ -46,12 +48,14 @@ def check(state: State) -> None:
 
 def _check_call(state: State, call: LiveCall) -> None:
     record, name = call.record, f"{call.state.name} call {call.record.id}"
-    assert call.state not in (NEW, DONE), f"{name} is live"
+    assert call.state not in (NEW, DONE, DELAYED), f"{name} is live"
     assert record.is_final == (call.state is COMMITTING), f"{name} has the status {record.status}"
     assert STATUS.get(call.state, record.status) == record.status, f"{name} is {record.status}"
     assert record.attempts <= record.retries + 1, f"{name} has had too many attempts"
     if call.state < PROVISIONAL:
         assert record.cancelling == (call.state is CANCELLING), f"{name} has a stray cancel"
+    if record.is_delayed:
+        assert call.state in (WAITING, PARKED, DELAYING), f"{name} is not due"
     if call.node is not None:
         assert call.state in (RUNNING, CANCELLING), f"{name} is on a node"
         assert state.by_name.get(call.node.info.name) is call.node, f"{name} is on a lost node"
@@ -85,6 +89,7 @@ def _check_places(state: State, calls: list[LiveCall]) -> None:
     places = {
         QUEUED: [call for lane in state.turns.lanes.values() for call in lane.calls],
         BACKING_OFF: [call for call in calls if (call.due_s, call.record.id) in timed],
+        DELAYING: list(state.delaying),
         PAUSED: list(chain(*state.paused.values())),
         ORPHANED: [call for call in orphans if call.state is not CANCELLING],
         PROVISIONAL: list(state.provisional.values()),

@@ -11,6 +11,7 @@ from roost.scheduler import commits, events, invariants
 from roost.scheduler.apps import Apps
 from roost.scheduler.calls import (
     admission,
+    delays,
     dispatch,
     jobs,
     lifecycle,
@@ -192,6 +193,7 @@ _HANDLERS: dict[type, Callable[[State, Any], object]] = {
     events.WantResult: provisional.on_wanted,
     events.Annotate: _annotate,
     events.CancelCalls: _cancel_calls,
+    events.EndDelayed: delays.end,
     events.ExpectCancelled: lambda state, event: state.early_cancels.keep(event.key, None),
     events.HoldBack: pausing.hold_back,
     Progress: progress.on_progress,

@@ -171,6 +171,8 @@ class State:
         self.retries_due: list[tuple[float, int]] = []
         # How many calls wait for their inputs, by tenant, kind and depth.
         self.waiting: Counter[tuple[str, WorkerKind, int]] = Counter()
+        # The delayed calls that the store is yet to have, in their order.
+        self.delaying: dict[LiveCall, None] = {}
         # The calls whose results are provisional, and a heap of when to look at each again.
         self.provisional: dict[int, LiveCall] = {}
         self.reviews_due: list[tuple[float, int]] = []

@@ -38,6 +38,11 @@ class View:
         return self._state.running + len(self._state.provisional)
 
     @property
+    def last_id(self) -> int:
+        """Every later call has a higher one, unless it is fused."""
+        return self._state.last_id
+
+    @property
     def is_draining(self) -> bool:
         return self._state.draining
 

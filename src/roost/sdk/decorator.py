@@ -9,6 +9,7 @@ from roost.model.errors import InvalidInput
 from roost.model.gpus import VISIBLE_DEVICES
 from roost.model.settings.options import (
     FUNCTION_OPTIONS,
+    check_called_apps,
     check_function_name,
     check_image,
     check_labels,
@@ -70,6 +71,7 @@ def function(
     retries: int = 0,
     retry_backoff_s: float = 0.2,
     retry_on: type[BaseException] | Sequence[type[BaseException]] | None = None,
+    calls: Sequence[str] = (),
     secrets: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
     schedule: str | None = None,
@@ -108,6 +110,7 @@ def function(
     retry_backoff_s: the wait before the first retry. It doubles for each one after.
     retry_on: the exceptions that are retried, with their subclasses. None for all. A timeout, a
         crash, a lack of memory or a lost node is retried whatever this says.
+    calls: the other apps of its namespace whose deployed functions it may call.
     secrets: the names of the secrets that it gets as environment variables.
     env: environment variables that it gets, also while its app is imported.
     schedule: a cron expression, such as "0 3 * * *", by the clocks of `timezone`.
@@ -155,6 +158,7 @@ def function(
         settings |= {"cpu_cores": 1, "follows_free_cores": True}
     if (retried := check_retry_on(retry_on)) is not None:
         settings["retry_on"] = [kind.__qualname__ for kind in retried]
+    settings["calls"] = check_called_apps(calls)
     settings["secrets"] = check_secret_names(secrets)
     settings["env"] = check_env({} if env is None else env)
     if gpus and VISIBLE_DEVICES in (*settings["secrets"], *(env or ())):

@@ -36,7 +36,7 @@ from typing import (
 )
 
 from roost.model.errors import InvalidInput, RoostError
-from roost.model.settings.options import check_key, checked_options
+from roost.model.settings.options import check_key, checked_options, refuse_delay
 from roost.sdk.call import Call
 from roost.sdk.context import context
 from roost.sdk.definitions import check_is_known_to_workers, check_is_outermost, is_closure
@@ -113,6 +113,9 @@ class Function(Generic[P, R]):
         app, _, short_name = str(name).partition(".")
         if not app or not short_name:
             raise InvalidInput(f"a deployed function is named APP.FUNCTION, not {name!r:.80}")
+        if context.importing:
+            # Every worker imports the app, and the other need not be deployed before this one.
+            return Function(None, short_name, {}, app)
         found = get(f"/v1/sdk/functions/{quote(name.replace('/', '.'), safe='')}")
         return Function(None, short_name, {"json_only": found["json_only"]}, app)
 
@@ -156,10 +159,12 @@ class Function(Generic[P, R]):
         retry_backoff_s: float | None = None,
         slo: str | None = None,
         key: str | None = None,
+        delay_s: float | None = None,
     ) -> Function[P, R]:
         """The same function with other settings for its calls: `f.options(retries=2).remote(x)`.
 
         key: a call with this key runs once. Making it again gives the first one's outcome.
+        delay_s: for `spawn`. The call is stored now, and begins after so many seconds.
         """
         given = checked_options(
             memory_mb=memory_mb,
@@ -167,6 +172,7 @@ class Function(Generic[P, R]):
             retries=retries,
             retry_backoff_s=retry_backoff_s,
             slo=slo,
+            delay_s=delay_s,
         )
         if key is not None:
             given["key"] = check_key(key)
@@ -180,6 +186,7 @@ class Function(Generic[P, R]):
         """Run it on Roost and wait. Raises the function's own exception where it can."""
         from roost.sdk.calls import client
 
+        refuse_delay(self._options, "remote(); to wait for it, use spawn().result()")
         target, arguments = client.prepare(self._target(), args, kwargs)
         if fusable := client.is_fusable(target, arguments):
             from roost.sdk.calls import fused
@@ -281,6 +288,7 @@ class Function(Generic[P, R]):
         """`remote`, to await. Cancelling the task cancels the call."""
         from roost.sdk.calls import awaiting
 
+        refuse_delay(self._options, "remote_async(); to wait for it, use result_async()")
         return await awaiting.remote(self._target(), args, kwargs)
 
     # fmt: off

@@ -32,6 +32,8 @@ class State(IntEnum):
     HELD = 1
     UNREAD = 2
     UNFINISHED = 3
+    # No room comes of waiting for it, so it counts as a held one does.
+    DELAYED = 4
 
 
 _STATE = (
@@ -49,14 +51,18 @@ ROWS_QUERY = (
     f"FROM {WITH_HOLDS} JOIN logs ON logs.call = calls.id GROUP BY 1, 2, 3 "
     "UNION ALL SELECT namespace, job, CASE WHEN call IS NULL THEN 3 ELSE 1 END, count(*), "
     f"  sum({ROW_BYTES} + coalesce(length(arguments), 0) + coalesce(length(idempotency_key), 0)), "
-    "  0 FROM job_inputs GROUP BY 1, 2, 3"
+    "  0 FROM job_inputs GROUP BY 1, 2, 3 "
+    f"UNION ALL SELECT namespace, NULL, 4, calls, size_bytes + {2 * ROW_BYTES} * calls, 0 "
+    "  FROM delayed_counts"
 )
 # Grouped, since all the calls of a large map may share one argument.
 BLOBS_QUERY = (
     f"SELECT count(*), {_GROUP}, status, {BLOB_COLUMNS} FROM {WITH_HOLDS} WHERE blob_bytes > 0 "
     "GROUP BY 2, 3, 4, 5, 6, 7, 8, 9 "
     "UNION ALL SELECT count(*), namespace, job, 3, NULL, arguments_blob, argument_parts, "
-    "  blob_bytes, NULL FROM job_inputs WHERE blob_bytes > 0 GROUP BY 2, 3, 6, 7, 8"
+    "  blob_bytes, NULL FROM job_inputs WHERE blob_bytes > 0 GROUP BY 2, 3, 6, 7, 8 "
+    "UNION ALL SELECT count(*), namespace, NULL, 4, NULL, arguments_blob, argument_parts, "
+    "  blob_bytes, NULL FROM delayed_calls WHERE blob_bytes > 0 GROUP BY 2, 6, 7, 8"
 )
 
 
@@ -70,6 +76,7 @@ class Load:
     unread_bytes: int = 0
     unfinished_bytes: int = 0
     finished_calls: int = 0
+    delayed_bytes: int = 0
 
     @property
     def finished_bytes(self) -> int:
@@ -92,6 +99,8 @@ class Load:
             self.unread_bytes += size_bytes
         elif state == State.UNFINISHED:
             self.unfinished_bytes += size_bytes
+        elif state == State.DELAYED:
+            self.delayed_bytes += size_bytes
 
 
 def passing_load(maps: Iterable[Load], overdraft_bytes: int) -> Load:

@@ -11,6 +11,7 @@ from roost.policy.nodes.profile import Profile
 from roost.records.calls import Batch, Record, StoredCall
 from roost.records.entities import Entity, Identity, Job
 from roost.store.census import Census
+from roost.store.delayed import DelayedCalls
 from roost.store.filters import ActivationFilter, CallFilter, LogFilter
 from roost.store.inputs import JobInputs
 from roost.store.key import StoreKey
@@ -82,6 +83,9 @@ class Store(StoreReader, Protocol):
     @property
     def inputs(self) -> JobInputs: ...
 
+    @property
+    def delayed(self) -> DelayedCalls: ...
+
     async def identity(self, new: Identity) -> Identity:
         """The cluster's, which is `new` if it had none. Any controller may ask."""
 
@@ -120,7 +124,7 @@ class Store(StoreReader, Protocol):
     async def count_activations(self, which: ActivationFilter) -> int: ...
 
     async def unfinished_calls(self) -> list[StoredCall]:
-        """Oldest first, with their arguments."""
+        """Oldest first, with their arguments. The delayed ones are left out."""
 
     async def read_logs(self, which: LogFilter, after: int | None, limit: int) -> list[LogChunk]:
         """Oldest first: the first `limit` after the cursor, or without one the last `limit`."""

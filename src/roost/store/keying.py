@@ -81,6 +81,10 @@ class KeyedStore(ABC):
         for call_id, column in await self._scan(query):
             if column and has_sealed_arguments(column):
                 await self._prepare(f"{DROP_ARGUMENTS} id = ?", call_id)
+        for call_id, column in await self._scan("SELECT id, arguments FROM delayed_calls"):
+            if column and has_sealed_arguments(column):
+                statement = "UPDATE delayed_calls SET arguments = NULL WHERE id = ?"
+                await self._prepare(statement, call_id)
         await self._prepare("UPDATE cluster SET key_id = NULL")
 
     async def identity(self, new: Identity) -> Identity:

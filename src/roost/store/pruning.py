@@ -142,7 +142,8 @@ class PrunedStore(KeyedStore):
         file_bytes = await self.size_bytes()
         blob_sums = await self._scan(
             "SELECT sum(blob_bytes) FROM calls WHERE blob_bytes > 0 "
-            "UNION ALL SELECT sum(blob_bytes) FROM job_inputs WHERE blob_bytes > 0"
+            "UNION ALL SELECT sum(blob_bytes) FROM job_inputs WHERE blob_bytes > 0 "
+            "UNION ALL SELECT sum(blob_bytes) FROM delayed_calls WHERE blob_bytes > 0"
         )
         at_most_bytes = file_bytes + sum(int(each or 0) for (each,) in blob_sums)
         if at_most_bytes < COUNTED_FROM_FRACTION * max_bytes:

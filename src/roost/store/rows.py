@@ -1,5 +1,7 @@
 """Records as the rows of tables, and filters as conditions. Both databases use the same ones."""
 
+from collections.abc import Sized
+
 import msgspec
 
 from roost.model.actions.code import APP_PREFIX
@@ -26,10 +28,18 @@ _decode_parts = msgspec.msgpack.Decoder(list[Part]).decode
 
 
 def batch_rows(batch: Batch, sealing: Sealing) -> dict[str, list[Row]]:
-    """By table, leaving out those that it does not touch."""
+    """By table, leaving out those that it does not touch. "-TABLE" has the ids to delete there."""
     tables: dict[str, list[Row]] = {}
-    if batch.calls:
-        tables["calls"] = [call_row(call, sealing) for call in batch.calls]
+    for call in batch.calls:
+        row, record = call_row(call, sealing), call.record
+        if record.due_at is None:
+            tables.setdefault("calls", []).append(row)
+        elif record.is_delayed and not (call.arguments and call.arguments.refs):
+            tables.setdefault("delayed_calls", []).append(_delayed_row(record.due_at, row))
+            tables.setdefault("-calls", []).append(row[:1])
+        else:
+            tables.setdefault("calls", []).append(row)
+            tables.setdefault("-delayed_calls", []).append(row[:1])
     if batch.logs:
         tables["logs"] = list(batch.logs)
     if batch.profiles:
@@ -91,6 +101,13 @@ def call_row(call: StoredCall, sealing: Sealing) -> Row:
         record.job_index,
         parts,
     )
+
+
+def _delayed_row(due_at: float, row: Row) -> Row:
+    """The columns of `delayed_calls`, from those of `calls`."""
+    key, record, arguments = row[11], row[12], row[15]
+    size_bytes = sum(len(each) for each in (key, key, record, arguments) if isinstance(each, Sized))
+    return (*row[:4], due_at, row[8], row[17], row[10], size_bytes, key, record, arguments)
 
 
 def _blob_columns(arguments: Payload) -> tuple[str | None, bytes | None, int]:

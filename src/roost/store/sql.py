@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from heapq import nlargest
 from typing import Any
 
 import msgspec
@@ -13,11 +14,12 @@ from roost.model.limits import MB
 from roost.policy.nodes.profile import Profile
 from roost.records.calls import Batch, Record, StoredCall
 from roost.records.entities import KINDS, Entity, Job
+from roost.store.delayed import DelayedCalls
 from roost.store.filters import ActivationFilter, CallFilter, LogFilter
 from roost.store.inputs import JobInputs
 from roost.store.interface import LISTED_RESULT_BYTES, E
 from roost.store.pages import SMALL_RECORD_BYTES, paged, shortened
-from roost.store.pruning import HAS_INPUTS, PrunedStore
+from roost.store.pruning import HAS_INPUTS, MAX_ID, PrunedStore
 from roost.store.rows import (
     Where,
     activations_where,
@@ -81,8 +83,13 @@ class SqlStore(PrunedStore):
     def inputs(self) -> JobInputs:
         return JobInputs(self._scan, self._change)
 
+    @property
+    def delayed(self) -> DelayedCalls:
+        return DelayedCalls(self._browse, self._sealing)
+
     async def last_id(self) -> int:
-        rows = await self._look_up("SELECT max(id) FROM calls UNION ALL SELECT max(id) FROM logs")
+        queries = (f"SELECT max(id) FROM {each}" for each in ("calls", "logs", "delayed_calls"))
+        rows = await self._look_up(" UNION ALL ".join(queries))
         return max(int(highest or 0) for (highest,) in rows)
 
     async def call_pages(self, which: CallFilter, limit: int) -> list[Sequence[int]]:
@@ -94,13 +101,31 @@ class SqlStore(PrunedStore):
         where.add("parent = ?", which.parent)
         where.add("id < ?", which.before)
         query = f"SELECT id, {_LISTED_BYTES} FROM calls WHERE {where} ORDER BY id DESC LIMIT ?"
-        return paged(await self._scan(query, *where.values, limit))
+        # The delayed ones first, so that one which falls due meanwhile is not missed.
+        sizes = await self._newest_delayed(which, limit)
+        sizes.update(await self._scan(query, *where.values, limit))
+        return paged(nlargest(limit, sizes.items()))
+
+    async def _newest_delayed(self, which: CallFilter, limit: int) -> dict[int, int]:
+        """The sizes of records by id. It has the newest `limit` of those that pass the filter."""
+        if which.status not in (None, "queued") or which.job or which.parent:
+            return {}
+        newest: list[tuple[int, int]] = []
+        for key in {each[:2] for each in await self.delayed.counts()}:
+            is_named = which.function in (None, key[1], key[1].partition(".")[0])
+            if key[0] == which.namespace and is_named:
+                below_id = MAX_ID if which.before is None else which.before
+                newest = nlargest(limit, newest + await self.delayed.newest(key, below_id, limit))
+        return dict(newest)
 
     async def list_calls(self, page: Sequence[int]) -> list[StoredCall]:
         among, ids = self._among(page)
         columns = ", ".join(_LISTED_RESULTS)
-        query = f"SELECT record, {columns} FROM calls WHERE {among} ORDER BY id DESC"
-        return [with_result(*row) for row in await self._scan(query, ids)]
+        query = (
+            f"SELECT id, record, {columns} FROM calls WHERE {among} UNION ALL "
+            f"SELECT id, record, NULL, NULL FROM delayed_calls WHERE {among} ORDER BY id DESC"
+        )
+        return [with_result(*row[1:]) for row in await self._scan(query, ids, ids)]
 
     async def _records(
         self, rows: list[Any], read: Callable[..., Awaitable[list[Any]]]
@@ -241,19 +266,21 @@ class SqlStore(PrunedStore):
 
     async def versions_with_calls(self) -> set[str]:
         rows = await self._scan("SELECT DISTINCT version FROM calls")
-        return {to_text(each) for (each,) in rows} | await self._versions_with_inputs()
+        return {to_text(each) for (each,) in rows} | await self._versions_with_stored_work()
 
-    async def _versions_with_inputs(self) -> set[str]:
+    async def _versions_with_stored_work(self) -> set[str]:
+        """Those with jobs' inputs or delayed calls that wait in the store."""
         rows = await self._scan(f"SELECT job FROM jobs WHERE {HAS_INPUTS}")
         jobs = (msgspec.json.decode(text, type=Job) for (text,) in rows)
-        return {job.version for job in jobs if job.waiting and not job.retried_as}
+        found = {job.version for job in jobs if job.waiting and not job.retried_as}
+        return found | {each.version for each in await self.delayed.counts()}
 
     async def versions_that_may_run(self) -> set[str]:
         rows = await self._scan(
             "SELECT DISTINCT version, namespace, job FROM calls WHERE status != 'succeeded' "
             "AND (job IS NOT NULL OR status IN ('queued', 'running'))"
         )
-        found = await self._versions_with_inputs()
+        found = await self._versions_with_stored_work()
         for version, namespace, job_id in rows:
             job = job_id and await self.get_job(to_text(namespace), to_text(job_id))
             if not (job and job.retried_as):
@@ -264,6 +291,8 @@ class SqlStore(PrunedStore):
         rows = await self._scan(
             "SELECT arguments_blob, value_blob, argument_parts FROM calls WHERE blob_bytes > 0 "
             "UNION SELECT arguments_blob, NULL, argument_parts FROM job_inputs WHERE blob_bytes > 0"
+            " UNION SELECT arguments_blob, NULL, argument_parts FROM delayed_calls "
+            "WHERE blob_bytes > 0"
         )
         own = {to_text(digest) for row in rows for digest in row[:2] if digest}
         return own | {part.blob for row in rows for part in to_parts(row[2])}

@@ -35,6 +35,7 @@ class Brief(Struct):
     fused_into: str | None = None
     share: Share | None = None
     moves: tuple[Move, ...] = ()
+    due_at: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

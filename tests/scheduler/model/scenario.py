@@ -84,6 +84,9 @@ class Scenario:
         names = rng.choices(list(weights), list(weights.values()), k=rng.choice((20, 50, 100)))
         # The number seeds the action's own choices, so that it keeps them when others are left out.
         self.history = [(name, rng.randrange(1000)) for name in names]
+        if seed % 8 == 5:
+            for name in rng.choices(("delay", "take_up", "cancel_delayed"), (3, 3, 1), k=14):
+                self.history.insert(rng.randrange(len(names)), (name, rng.randrange(1000)))
         if seed < 0:
             self._add_gpus(rng)
 

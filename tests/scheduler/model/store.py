@@ -10,6 +10,10 @@ def snapshot(call):
     return StoredCall(copy(call.record), call.arguments, call.value, call.view)
 
 
+def _waits_in_store(call):
+    return call.record.is_delayed and not call.arguments.refs
+
+
 class Store:
     def __init__(self, witness):
         self.calls, self.jobs, self.inputs, self.profiles, self.activities = {}, {}, {}, {}, {}
@@ -50,7 +54,11 @@ class Store:
         self._unsynced.clear()
 
     def unfinished(self):
-        return [snapshot(c) for _, c in sorted(self.calls.items()) if not c.record.is_final]
+        left = (c for _, c in sorted(self.calls.items()) if not c.record.is_final)
+        return [snapshot(call) for call in left if not _waits_in_store(call)]
+
+    def delayed(self):
+        return [snapshot(call) for call in self.calls.values() if _waits_in_store(call)]
 
     def calls_of(self, job_id):
         return [call for call in self.calls.values() if call.record.job == job_id]

@@ -72,6 +72,28 @@ class Users:
                     self._server.ask(events.Annotate(maker, {"is_released": True}))
             makers = [call]
 
+    def delay(self):
+        """A call for later, which may take the result of another."""
+        yield from self._take(self._held_calls()[-1:] * self._rng.randrange(2), delay_s=5.0)
+
+    def take_up(self):
+        for stored in self._delayed():
+            record = stored.record
+            version = self._apps.current[APP]
+            spec = version.functions[record.function.partition(".")[2]]
+            what = Submission(version, spec, "json", from_store=True, delayed=record)
+            what.may_refuse = False
+            self._server.ask(events.Submit(what, [stored.arguments], self._is_held_back(what)))
+
+    def cancel_delayed(self):
+        for stored in self._delayed()[:1]:
+            self._witness.input_with(stored.arguments).may_be_cancelled = True
+            self._server.ask(events.EndDelayed(stored))
+
+    def _delayed(self):
+        live = self._server.view.calls
+        return [each for each in self._store.delayed() if each.record.id not in live]
+
     def want(self):
         if calls := [each for each in self._server.view.calls.values() if each.provisional]:
             self._server.ask(events.WantResult(self._rng.choice(calls)))
@@ -79,8 +101,8 @@ class Users:
     def _held_calls(self):
         return [each for each in self._store.calls if each not in self._witness.released]
 
-    def _take(self, refs):
-        what = self._submission()
+    def _take(self, refs, **settings):
+        what = self._submission(**settings)
         wanted = self._witness.new_input(what.function.retries)
         wanted.refs = tuple(refs)
         yield from self._tell(calls := self._submit(what, [wanted]))
@@ -100,6 +122,9 @@ class Users:
                     break
                 yield None
             maker = self._store.calls.get(call_id)
+            if maker and maker.record.is_delayed and call_id not in provisional:
+                yield None
+                return
             has_value = maker and maker.record.status == "succeeded"
             if not (call_id in provisional or (has_value and not maker.record.is_intermediate)):
                 server.ask(events.InputFailed(call, Failure("input", "it has none")))

@@ -63,6 +63,8 @@ class World:
         self.server.handle([events.HoldBack(set()), *undrain])
         idle_ticks = 0
         while True:
+            with suppress(RoostError):
+                self.users.take_up()
             self._run_dry()
             if (left := self._what_is_left()) is None:
                 break
@@ -279,6 +281,8 @@ class World:
         server, view = self.server, self.server.view
         for call in view.calls.values():
             return "every call ends", f"{call.record.id} is {call.state.name}"
+        for stored in self.store.delayed():
+            return "every call ends", f"{stored.record.id} is delayed"
         if server.asked or server.feeding or server.resting or not view.is_stored:
             return "every request is answered", [event for event, _ in server.asked.values()]
         for name, link in self.links.items():

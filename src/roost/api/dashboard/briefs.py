@@ -18,7 +18,7 @@ def latency_s(call: Brief) -> float:
     if call.fused_into and call.timing and call.status == "succeeded":
         # Its caller had the answer before the controller heard of it.
         return sum(filter(None, call.timing))
-    return max(0.0, (call.finished_at or time.time()) - call.created_at)
+    return max(0.0, (call.finished_at or time.time()) - (call.due_at or call.created_at))
 
 
 def span_s(calls: Sequence[Brief]) -> float | None:
@@ -32,7 +32,8 @@ def phases(call: Brief) -> dict[str, float]:
     total_s, usage = latency_s(call), call.usage
     if not (call.version and call.finished_at and call.timing) or call.timing.run_s is None:
         # No worker has reported on it, or as with an OpenWhisk sequence, none ever runs it.
-        queue_s = max(0.0, call.started_at - call.created_at) if call.started_at else total_s
+        ready_at = call.due_at or call.created_at
+        queue_s = max(0.0, call.started_at - ready_at) if call.started_at else total_s
         return _split(Timing(queue_s, None, total_s - queue_s), None, None)
     cpu_s, wait_s = (usage.cpu_s, usage.cpu_wait_s) if usage else (None, None)
     found = _split(call.timing, cpu_s, wait_s, usage.partial if usage else ())

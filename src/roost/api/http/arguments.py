@@ -16,6 +16,7 @@ from roost.model.settings.options import CALL_OPTIONS, check_key, check_option
 from roost.scheduler.calls.submission import Submission
 from roost.sdk.transport import REPEAT_HEADER
 
+DELAY_HEADER = b"roost-delay-s"
 _HEADERS = {f"roost-{name.replace('_', '-')}".encode(): name for name in CALL_OPTIONS}
 _NOT_OPTIONS = (NAMESPACE_HEADER, REPEAT_HEADER.encode())
 _NOT_PLAIN = (b"idempotency-key", b"content-encoding", b"transfer-encoding", b"expect")

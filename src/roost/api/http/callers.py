@@ -25,16 +25,29 @@ class Caller(NamedTuple):
     app: str | None = None
     # The id of a token that can only invoke.
     token: str | None = None
+    # For a worker: the further apps in its function's `calls`.
+    calls: tuple[str, ...] = ()
+
+    def reaches(self, app: str) -> bool:
+        return self.app in (None, app) or app in self.calls
 
     def check_function(self, function: str) -> None:
-        if self.app not in (None, function.partition(".")[0]):
-            who = f"a function of {self.app}" if self.role == "worker" else "this token"
-            raise Forbidden(f"{who} can reach only the functions and calls of the app {self.app}")
+        if self.app is None or self.reaches(app := function.partition(".")[0]):
+            return
+        limit = f"can reach only the functions and calls of the app {self.app}"
+        if self.role != "worker":
+            raise Forbidden(f"this token {limit}")
+        raise Forbidden(
+            f"a function of {self.app} {limit}, and of those in its option `calls`; "
+            f'give it calls=["{app:.64}"]'
+        )
 
     def check_options(self, what: Submission) -> None:
         """A token that can only invoke may tighten a function's limits, and not loosen them."""
         if (action := what.version.code.action) is not None:
             raise InvalidInput(f"{action.name} is an OpenWhisk action; invoke it through /api/v1")
+        if what.version.ephemeral and self.app not in (None, what.version.app):
+            raise Forbidden(f"another app can call only the deployed code of {what.version.app}")
         if self.role == "invoke" and what.slo is not None:
             raise Forbidden("this token cannot set an SLO, which would put its calls before others")
         for name in ("memory_mb", "timeout_s", "retries") if self.role == "invoke" else ():
@@ -108,7 +121,8 @@ class Routes:
         if (token := self.controller.access.find(given)) is not None:
             token_id = token.name if token.scope == "invoke" else None
             return Caller(token.namespace, token.scope, token.app, token_id)
-        version = self.controller.catalog.version_of(given.decode(errors="replace"))
-        if version is None:
+        catalog, text = self.controller.catalog, given.decode(errors="replace")
+        if (version := catalog.version_of(text)) is None:
             raise Unauthorized("the token is not this server's, or has been revoked")
-        return Caller(version.namespace, "worker", version.app)
+        calls = catalog.called_apps(version, text)
+        return Caller(version.namespace, "worker", version.app, calls=calls)

@@ -82,8 +82,9 @@ class AppRoutes(Routes):
 
     async def undeploy(self, request: Request) -> Response:
         namespace, app = self.owner(request).namespace, request.path_params["app"]
-        version = await self.controller.releases.undeploy(namespace, app)
-        return json_response(_release_view(Release(version)) | {"urls": {}})
+        version, cancelled = await self.controller.releases.undeploy(namespace, app)
+        view = _release_view(Release(version))
+        return json_response(view | {"urls": {}, "cancelled_delayed_calls": cancelled})
 
     async def apps(self, request: Request) -> Response:
         namespace, catalog = self.owner(request).namespace, self.controller.catalog
@@ -165,7 +166,8 @@ class AppRoutes(Routes):
         for call in cancelled:
             await self.controller.queries.wait_for_any([call], max(0, until_s - time.monotonic()))
         await self.controller.runs.vacate(version.id)
-        return json_response({"cancelled": len(cancelled), "jobs": sorted(filter(None, going_on))})
+        ended = {"cancelled": len(cancelled), "jobs": sorted(filter(None, going_on))}
+        return json_response(ended | await self._left_by(version))
 
     async def functions(self, request: Request) -> Response:
         namespace = self.owner(request).namespace
@@ -237,6 +239,23 @@ class AppRoutes(Routes):
             controller.catalog.end_run(version.id)
         await controller.queries.acknowledge(call)
         return format_id(call.record.id)
+
+    async def _left_by(self, run: Version) -> Json:
+        """What outlasts a run. An embedded server counts all that now waits for `roost serve`."""
+        controller = self.controller
+
+        def counts(namespace: str, version: str) -> bool:
+            return namespace == run.namespace and (
+                controller.settings.embedded or version == run.id
+            )
+
+        delayed = 0
+        with suppress(Unavailable):
+            stored = await controller.delays.counts(run.namespace)
+            delayed = sum(each.calls for each in stored if counts(each.namespace, each.version))
+        for record in (call.record for call in controller.view.calls.values()):
+            delayed += record.is_delayed and counts(record.namespace, record.version)
+        return {"delayed_calls": delayed, "named_components": 0}
 
     def _feeding(self, version: Version) -> list[Job]:
         jobs = self.controller.jobs.feeder.jobs.values()

@@ -1,6 +1,7 @@
 """The routes that make calls and read them."""
 
 import hashlib
+import time
 from collections.abc import Iterator, Sequence
 from typing import cast, get_args
 
@@ -10,6 +11,7 @@ from starlette.responses import Response
 
 from roost.api.http import events
 from roost.api.http.arguments import (
+    DELAY_HEADER,
     apply_option_headers,
     checked_keywords,
     idempotency_key,
@@ -46,6 +48,8 @@ from roost.wire.sdk_protocol import PICKLE_MEDIA_TYPE
 
 MAX_LISTED = 10_000
 CANCEL_WAIT_S = 5.0
+# For one that is due, and has yet to be taken up.
+DELAYED_LOG_POLL_S = 0.25
 
 _MEDIA_TYPES: dict[Encoding, str] = {
     "json": "application/json",
@@ -115,9 +119,11 @@ class CallRoutes(Routes):
         return await self._value_response(request, call, call.value)
 
     async def cancel(self, request: Request) -> Response:
-        call_id = (await self._find(request)).record.id
-        timeout_s = wait_s(request, CANCEL_WAIT_S)
-        if (live := self.controller.view.calls.get(call_id)) is not None:
+        record = (await self._find(request)).record
+        call_id, timeout_s = record.id, wait_s(request, CANCEL_WAIT_S)
+        if record.is_delayed:
+            await self.controller.delays.cancel(call_id)
+        elif (live := self.controller.view.calls.get(call_id)) is not None:
             self.controller.calls.cancel(live)
         call = await self.controller.queries.get(call_id, timeout_s)
         return _record_response(request, self.caller(request), call)
@@ -163,6 +169,9 @@ class CallRoutes(Routes):
             which, after = LogFilter(record.namespace, call=writer), after or 0
             # Asked first: all that a finished call wrote is in the store.
             finished = record.is_final
+            if record.is_delayed and timeout_s:
+                until_due_s = max(record.ready_at - time.time(), DELAYED_LOG_POLL_S)
+                await self.controller.queries.get(record.id, min(timeout_s, until_due_s))
             live = self.controller.view.calls.get(record.id)
             timeout_s = timeout_s if live else 0.0
         else:
@@ -182,17 +191,23 @@ class CallRoutes(Routes):
         """Make the call that a request asks for, and wait for it as long as it says."""
         controller = self.controller
         if BEGUN in request.scope:
-            caller, call = request.scope[BEGUN]
+            (caller, call), timeout_s = request.scope[BEGUN], None
         else:
-            caller = self.caller(request)
-            call = await self._submit(request, caller, reply, timeout_s := wait_s(request, None))
-            await controller.queries.wait_to_reply(call, timeout_s)
+            caller, has_delay = self.caller(request), DELAY_HEADER in raw_headers(request)
+            if has_delay and reply != "json":
+                raise InvalidInput("a delayed call has no result yet, so make it with /calls")
+            timeout_s = wait_s(request, 0.0 if has_delay else None)
+            call = await self._submit(request, caller, reply, timeout_s)
+            await controller.queries.wait_to_reply(call, 0 if call.record.is_delayed else timeout_s)
         try:
-            return caller, await controller.queries.acknowledge(call)
+            stored = await controller.queries.acknowledge(call)
         except Unavailable:
             if call.record.idempotency_key is None or not controller.settings.meeting:
                 controller.calls.cancel(call)
             raise
+        if stored.record.is_delayed and timeout_s != 0:
+            stored = await controller.queries.get(stored.record.id, timeout_s)
+        return caller, stored
 
     def _wants_events(self, request: Request) -> bool:
         caller, name = self.caller(request), request.path_params["name"]

@@ -77,6 +77,7 @@ class SubmitHeader(Struct):
     retries: int | None = None
     retry_backoff_s: float | None = None
     slo: str | None = None
+    delay_s: float | None = None
     # For a program's host: the only node on which it may run.
     node: Annotated[str, Meta(max_length=256)] | None = None
 
@@ -96,6 +97,8 @@ def unpack_submission(caller: Caller, body: bytes) -> tuple[SubmitHeader, list[b
         raise InvalidInput("a job's submission needs an index for each call")
     if header.job and len(header.job.digests) != (len(parts) - 1 if header.job.key else 0):
         raise InvalidInput("a job with a key needs a digest for each call, and no other does")
+    if header.delay_s is not None and (header.job or header.wait_s or header.node):
+        raise InvalidInput("only calls that are spawned by themselves can have a delay")
     for name in CALL_OPTIONS:
         if (value := getattr(header, name)) is not None:
             check_option(name, value)

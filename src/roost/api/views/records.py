@@ -64,6 +64,7 @@ def call_view(
         "status": record.status,
         "attempts": record.attempts,
         "scheduled_at": instant(record.scheduled_at),
+        "due_at": instant(record.due_at),
         "created_at": instant(record.created_at),
         "started_at": instant(record.started_at),
         "finished_at": instant(record.finished_at),

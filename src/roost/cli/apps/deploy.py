@@ -66,7 +66,7 @@ def rollback(
 
 
 def undeploy(app: App, as_json: JsonFlag = False) -> None:
-    """Remove an app and its schedules. Calls that it has accepted still run.
+    """Remove an app and its schedules, and cancel its delayed calls. Its other calls still run.
 
     \b
     Example:
@@ -78,7 +78,9 @@ def undeploy(app: App, as_json: JsonFlag = False) -> None:
     if as_json:
         print_json(removed)
     else:
-        print(f"Removed {removed['app']}.")
+        cancelled = removed["cancelled_delayed_calls"]
+        also = f", and cancelled {cancelled:,} delayed calls" if cancelled else ""
+        print(f"Removed {removed['app']}{also}.")
 
 
 def apps(

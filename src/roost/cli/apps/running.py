@@ -202,6 +202,16 @@ def ephemeral_version(app: PackedApp) -> Iterator[dict[str, Any]]:
             when = " once `roost serve` runs" if find_address().embedded else ""
             for job_id in ended["jobs"]:
                 print(f"roost: job {job_id} goes on{when}; see `roost jobs`", file=sys.stderr)
+            if delayed := ended["delayed_calls"]:
+                said = (
+                    f"{delayed:,} delayed calls will run{when}; see `roost calls --status queued`"
+                )
+                print(f"roost: {said}", file=sys.stderr)
+            if (named := ended["named_components"]) and when:
+                said = (
+                    f"{named:,} named components stop until a server runs; see `roost components`"
+                )
+                print(f"roost: {said}", file=sys.stderr)
 
 
 def _learned(version: dict[str, Any]) -> list[dict[str, Any]]:

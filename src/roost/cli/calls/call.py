@@ -32,6 +32,9 @@ def call(
     timeout_s: Annotated[float | None, Option(help="How long an attempt may run.")] = None,
     memory_mb: Annotated[int | None, Option(help="The worker's memory limit.")] = None,
     retries: Annotated[int | None, Option(help="How often to try again after a failure.")] = None,
+    delay_s: Annotated[
+        float | None, Option(help="Have it begin after so many seconds. Implies --no-wait.")
+    ] = None,
     idempotency_key: Annotated[
         str | None, Option(help="Calling again with the same key gives the same call.")
     ] = None,
@@ -50,7 +53,9 @@ def call(
 
     key = os.urandom(16).hex() if idempotency_key is None else check_key(idempotency_key)
     headers = {"Content-Type": "application/json", "Idempotency-Key": key}
-    for name, value in {"timeout_s": timeout_s, "memory_mb": memory_mb, "retries": retries}.items():
+    no_wait |= delay_s is not None
+    options = {"timeout_s": timeout_s, "memory_mb": memory_mb, "retries": retries}
+    for name, value in (options | {"delay_s": delay_s}).items():
         check_option(name, value)
         if value is not None:
             headers[f"Roost-{name.replace('_', '-')}"] = str(value)

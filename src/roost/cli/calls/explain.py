@@ -61,6 +61,8 @@ def _print_summary(explanation: Json) -> None:
         print(f"The controller carries it out; `roost calls --parent {call['id']}` lists its calls")
     if call.get("intermediate"):
         print("Its result went only to other calls, and was not kept")
+    if due_at := call.get("due_at"):
+        print(f"Delayed until {due_at}")
     if queue := explanation["queue"]:
         ahead = queue["calls_ahead"]
         why = "it needs `roost serve`" if ahead is None else f"{ahead:,} calls are ahead of it"

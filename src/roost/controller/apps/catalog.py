@@ -5,6 +5,7 @@ import hashlib
 import hmac
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from urllib.parse import unquote
 
 from msgspec import structs
 
@@ -135,15 +136,24 @@ class Catalog(Apps):
                     yield f"{version.app}.{spec.name}", version, spec
 
     def credential(self, version_id: str) -> str:
-        """The token of a version's workers, good only for its app."""
+        """The token of a version's workers, good for its app and for its `called_apps`."""
         signature = hmac.new(self._secret, version_id.encode(), hashlib.sha256).hexdigest()
         return f"worker.{version_id}.{signature}"
 
-    def version_of(self, credential: str) -> Version | None:
+    def version_of(self, token: str) -> Version | None:
+        credential = token.partition("/")[0]
         version_id = credential.removeprefix("worker.").partition(".")[0]
         version = self.versions.get(version_id)
         genuine = hmac.compare_digest(credential.encode(), self.credential(version_id).encode())
         return version if genuine else None
+
+    def called_apps(self, version: Version, token: str) -> tuple[str, ...]:
+        """The `calls` of the function whose name a worker has added to its credential.
+
+        That name needs no signature, since a worker can have any function of its app run a pickle.
+        """
+        spec = version.functions.get(unquote(token.partition("/")[2]))
+        return spec.calls if spec else ()
 
     def supersede(self, version_id: str) -> None:
         """Unload it once its calls have finished."""

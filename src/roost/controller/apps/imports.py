@@ -20,6 +20,7 @@ from roost.model.errors import InvalidInput, LoadFailed, Stopping, TooLarge, Una
 from roost.model.limits import MAX_FUNCTIONS_PER_APP, MAX_SCHEMAS_BYTES
 from roost.model.settings.options import (
     FUNCTION_OPTIONS,
+    check_called_apps,
     check_function_name,
     check_image,
     check_labels,
@@ -166,6 +167,7 @@ def _checked_functions(
         check_function_name(spec.name)
         check_secret_names(spec.secrets)
         check_labels(spec.labels)
+        check_called_apps(spec.calls)
         check_labels([] if spec.input_at is None else [spec.input_at])
         check_image(spec.image)
         check_mounts(spec.mounts)

@@ -12,6 +12,7 @@ from roost.controller.apps.catalog import Catalog
 from roost.controller.apps.imports import Imports
 from roost.controller.apps.origins import Origins
 from roost.controller.apps.schedules import Schedules
+from roost.controller.calls.delays import Delays
 from roost.controller.shell import Shell
 from roost.model import events
 from roost.model.apps import Code, Naming, Version
@@ -40,7 +41,9 @@ class Releases:
         imports: Imports,
         schedules: Schedules,
         origins: Origins,
+        delays: Delays,
     ) -> None:
+        self._delays = delays
         self._origins = origins
         self._shell = shell
         self._catalog = catalog
@@ -99,14 +102,15 @@ class Releases:
             with self._catalog.revived(version):
                 return Release(version, False, await self._switch_to(version, "rolled_back"))
 
-    async def undeploy(self, namespace: str, app: str) -> Version:
+    async def undeploy(self, namespace: str, app: str) -> tuple[Version, int]:
+        """Returns the version that was current, and how many delayed calls have been cancelled."""
         async with self._alone(namespace, app):
             version = self._current(namespace, app)
             await self._catalog.withdraw(version)
             events.info("undeployed", namespace=namespace, app=app, version=version.id)
             await self._schedules.reload()
             await self._origins.review()
-            return version
+            return version, await self._delays.cancel_undeployed(namespace, app)
 
     def _check_not_renamed(self, version: Version, naming: Naming) -> None:
         """Refuse a folder that is deployed under another name, whose schedules would fire too."""

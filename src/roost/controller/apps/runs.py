@@ -32,13 +32,13 @@ class Runs:
     def calls_of(self, version_id: str, *, detached: bool) -> list[LiveCall]:
         """A run's unfinished calls, with or without those of jobs that outlast it.
 
-        The hosts of components are left out, since they do not finish by being waited for.
+        Hosts of components and delayed calls are left out, since nobody should wait for them.
         """
         return [
             call
             for call in self._view.calls.values()
             if call.record.version == version_id
-            and not call.kind.node
+            and not (call.kind.node or call.record.is_delayed)
             and (detached or not call.record.detached)
         ]
 

@@ -1,6 +1,10 @@
 """Setting and deleting secrets, which the workers and versions that use them have to follow."""
 
+from collections.abc import Set
+from functools import partial
+
 from roost.controller.apps.catalog import Catalog
+from roost.controller.calls.delays import Delays
 from roost.controller.calls.logs import Logs
 from roost.controller.jobs.jobs import Jobs
 from roost.controller.shell import Shell
@@ -8,7 +12,10 @@ from roost.scheduler.events import SecretChanged
 
 
 class Secrets:
-    def __init__(self, shell: Shell, catalog: Catalog, jobs: Jobs, logs: Logs) -> None:
+    def __init__(
+        self, shell: Shell, catalog: Catalog, jobs: Jobs, logs: Logs, delays: Delays
+    ) -> None:
+        self._delays = delays
         self._shell = shell
         self._catalog = catalog
         self._jobs = jobs
@@ -19,10 +26,12 @@ class Secrets:
             self._shell.ask(SecretChanged(namespace, name))
 
     async def delete(self, namespace: str, name: str) -> None:
-        await self._catalog.vault.delete(namespace, name, lambda: self._why_needed(namespace, name))
+        delayed = {each.version for each in await self._delays.counts(namespace)}
+        why_needed = partial(self._why_needed, namespace, name, delayed)
+        await self._catalog.vault.delete(namespace, name, why_needed)
         self._shell.ask(SecretChanged(namespace, name))
 
-    def _why_needed(self, namespace: str, name: str) -> str | None:
+    def _why_needed(self, namespace: str, name: str, with_delayed_calls: Set[str]) -> str | None:
         """Say which function needs the secret, and what to do about it.
 
         A whole version counts, since a call of one function can go on to call any other.
@@ -38,10 +47,15 @@ class Secrets:
         deployed = {version.id for version in catalog.current.values()}
         with_calls = {record.version for record in records if not record.is_final}
         with_jobs = self._jobs.versions_in_use()
+        # A deployed app's delayed calls run its current version.
+        delayed_runs = {
+            version.id for version, _ in users if version.ephemeral
+        } & with_delayed_calls
         under_way = catalog.staged | self._logs.followed_runs()
         reasons = (
             (deployed, "{function} needs {name}; deploy it without that first"),
             (with_calls, "{old} has unfinished calls; wait for them, or `roost cancel` them"),
+            (delayed_runs, "{old} has delayed calls; wait for them, or `roost cancel` them"),
             (with_jobs, "{old} has a job with inputs waiting; wait for it, or `roost cancel` it"),
             (under_way, "{old} is being run or deployed; wait until that has ended"),
         )

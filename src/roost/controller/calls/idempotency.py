@@ -10,10 +10,10 @@ from roost.controller.records.transient_payloads import TransientPayloads
 from roost.controller.shell import Shell
 from roost.model.calls import Payload
 from roost.model.errors import InvalidInput, Unavailable
-from roost.records.calls import StoredCall
+from roost.records.calls import Record, StoredCall
 from roost.scheduler.apps import worker_kind
 from roost.scheduler.calls.call import LiveCall
-from roost.scheduler.calls.states import DONE
+from roost.scheduler.calls.states import DELAYED, DONE
 from roost.scheduler.calls.submission import Submission
 from roost.store.interface import Store
 
@@ -62,12 +62,18 @@ class Idempotency:
         if found[0].record.fingerprint != what.fingerprint:
             raise InvalidInput("that idempotency key was used for a call with other arguments")
         # One that was running when the store was asked may have ended since.
-        while ended := [c for c in found if not (c.record.is_final or c.record.id in self._live)]:
+        while ended := [c for c in found if not self._is_current(c.record)]:
             found = await self._store.find_calls(version.namespace, function, key)
-            if any(c.record.id == ended[0].record.id and not c.record.is_final for c in found):
+            if any(
+                c.record.id == ended[0].record.id and not self._is_current(c.record) for c in found
+            ):
                 raise Unavailable("the call is another controller's")
         return [self._live.get(call.record.id) or self._settled(what, call) for call in found]
 
+    def _is_current(self, record: Record) -> bool:
+        return record.is_final or record.is_delayed or record.id in self._live
+
     def _settled(self, what: Submission, call: StoredCall) -> LiveCall:
         kind = worker_kind(what.version, what.function, None)
-        return LiveCall(self._transient.with_result(call), call.record, kind, state=DONE)
+        state = DONE if call.record.is_final else DELAYED
+        return LiveCall(self._transient.with_result(call), call.record, kind, state=state)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 from roost.controller.metrics import Metrics
 from roost.controller.records.transient_payloads import TransientPayloads
@@ -48,15 +49,17 @@ class Queries:
         self._reading = asyncio.Semaphore(MAX_READS_AT_ONCE)
         # By call: those of its waiters for which a provisional result will do.
         self._takers: dict[int, set[Callable[[LiveCall], object]]] = {}
+        # By call: what wakes those who wait for one that is delayed, and so may not be live.
+        self._watchers: dict[int, set[Callable[[], object]]] = {}
         shell.performers[Settle] = self._settle
         shell.performers[Made] = self._tell_takers
 
     async def wait_for_any(self, calls: Sequence[LiveCall], timeout_s: float | None) -> None:
-        """Return when one is done, the time is up, or the server stops."""
+        """Return when one is no longer live, the time is up, or the server stops."""
         if timeout_s == 0 or self._released:
             return
         for call in calls:
-            if call.state is DONE:
+            if call.state >= DONE:
                 return
             if call.state is COMMITTING and call.record.fused_into:
                 # It is being written lazily.
@@ -75,6 +78,32 @@ class Queries:
                 timer.cancel()
             for call in calls:
                 call.waiters.remove(wake)
+
+    async def wait_for_delayed(
+        self, ids: Sequence[int], timeout_s: float | None, others: Sequence[LiveCall] = ()
+    ) -> None:
+        """Return when one of these stored calls has ended, or as `wait_for_any` for the others."""
+        wake = partial(_resolve, waiter := self._loop.create_future())
+        for call_id in ids:
+            self._watchers.setdefault(call_id, set()).add(wake)
+        for call in others:
+            call.waiters.append(wake)
+        try:
+            # Only now, so that an end is either in the store or still to be heard of.
+            found = await self._store.get_calls(ids, MAX_REPLY_BYTES)
+            is_over = not found or any(call.record.is_final for call in found)
+            if not (is_over or self._released or any(call.state >= DONE for call in others)):
+                for call in others:
+                    if call.state is PROVISIONAL:
+                        self._shell.post(WantResult(call))
+                await asyncio.wait([waiter], timeout=timeout_s)
+        finally:
+            for call in others:
+                call.waiters.remove(wake)
+            for call_id in set(ids):
+                self._watchers[call_id].remove(wake)
+                if not self._watchers[call_id]:
+                    del self._watchers[call_id]
 
     async def wait_for_input(self, maker: LiveCall, taker: LiveCall) -> None:
         """Return when either is done, the maker has a provisional result, or the server stops."""
@@ -117,7 +146,14 @@ class Queries:
     def release_waiters(self) -> None:
         self._released = True
         for call in self._live.values():
-            _wake_waiters(call)
+            self.release_waiters_of(call)
+        for wake in chain(*self._watchers.values()):
+            wake()
+
+    def release_waiters_of(self, call: LiveCall) -> None:
+        # A waiter may take itself off the list.
+        for wake in call.waiters.copy():
+            wake(call)
 
     def release_stuck_waiters(self) -> None:
         """Those whose calls can neither start nor end until the store can be written again."""
@@ -129,7 +165,7 @@ class Queries:
             runs = call.record.status == "running" and call.dispatched_s < since_s - 1
             # A sequence waits for its steps however long they take.
             if call.waiters and not runs and call.record.parent is None:
-                _wake_waiters(call)
+                self.release_waiters_of(call)
 
     async def acknowledge(self, call: LiveCall) -> StoredCall:
         """The call as the store now has it, or in a later state that is not final."""
@@ -142,6 +178,9 @@ class Queries:
 
     async def get(self, call_id: int, timeout_s: float | None = 0) -> StoredCall:
         call = self._live.get(call_id)
+        if timeout_s != 0 and (call is None or call.record.is_delayed):
+            await self.wait_for_delayed([call_id], timeout_s)
+            return await self.get(call_id)
         if call is not None:
             await self.wait_for_any([call], timeout_s)
             # While the store cannot be written, it can still say what it has.
@@ -163,9 +202,16 @@ class Queries:
         to_read = [each for each in done if each not in self._uncollected]
         at_hand = [self._uncollected.pop(each) for each in done if each in self._uncollected]
         found = await self._store.get_calls(to_read, MAX_REPLY_BYTES) if to_read else []
-        if done and not found and not at_hand:
-            raise _no_such_call(done[0])
-        return at_hand + _within_reply(map(self._transient.with_result, found))
+        ended = [call for call in found if call.record.is_final]
+        if ended or at_hand or not done:
+            return at_hand + _within_reply(map(self._transient.with_result, ended))
+        if missing := set(done) - {call.record.id for call in found}:
+            raise _no_such_call(min(missing))
+        if not timeout_s or self._released:
+            await asyncio.sleep(min(timeout_s, 0.1))
+            return []
+        await self.wait_for_delayed(done, timeout_s, live)
+        return await self.finished(ids, 0)
 
     async def pages(self, which: CallFilter, limit: int) -> list[Sequence[int]]:
         """The ids of the latest calls, in groups that are small enough to read at once."""
@@ -199,6 +245,8 @@ class Queries:
             self._metrics.uncounted.append(call.record)
             for wake in call.waiters:
                 wake(call)
+            for watcher in self._watchers.get(call.record.id, ()) if self._watchers else ():
+                watcher()
             if not call.record.keep_payloads:
                 self._transient.hold(call)
             elif call.record.secret_arguments:
@@ -229,12 +277,6 @@ def _within_reply(calls: Iterable[StoredCall]) -> list[StoredCall]:
 def _resolve(waiter: asyncio.Future[None], _: LiveCall | None = None) -> None:
     if not waiter.done():
         waiter.set_result(None)
-
-
-def _wake_waiters(call: LiveCall) -> None:
-    # A waiter may take itself off the list.
-    for wake in call.waiters.copy():
-        wake(call)
 
 
 def _no_such_call(call_id: int) -> NotFound:

@@ -97,7 +97,8 @@ class References:
         for stored in await self._store.list_calls(ended) if ended else ():
             with suppress(RoostError):
                 check(stored.record)
-                self._calls.note_released(stored.record)
+                if stored.record.is_final:
+                    self._calls.note_released(stored.record)
 
     async def keep(self, ids: Sequence[int], check: Check) -> None:
         """A client holds these calls, whatever has been read or let go of."""
@@ -109,6 +110,8 @@ class References:
         holds = []
         for stored in await self._store.list_calls(ended) if ended else ():
             check(record := stored.record)
+            if not record.is_final:
+                continue
             self._calls.note_unread(record)
             if (hold := hold_after_reading(record)) is not None:
                 holds.append(hold)
@@ -179,6 +182,11 @@ class References:
                         await asyncio.sleep(RETRY_S)
                     continue
             maker = self._transient.with_result(live.stored) if live else await self._one(call_id)
+            if not maker.record.is_final:
+                await self._queries.wait_for_delayed([call_id], None, [waiter])
+                # A stopping server lets no one wait.
+                await asyncio.sleep(RETRY_S if self._shell.view.is_draining else 0)
+                continue
             if (latest := await self._latest_attempt(maker.record)) == call_id:
                 return maker
             if latest is None:

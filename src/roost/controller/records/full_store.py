@@ -14,7 +14,7 @@ def why_full(namespace: str, tenant: Tenant, limit_bytes: int, *, by_disk: bool)
     """What takes the room, and what would make some."""
     needed = tenant.needed
     least_bytes = NAMED_FRACTION * needed.size_bytes
-    kept_bytes = needed.finished_bytes - needed.unread_bytes
+    kept_bytes = needed.finished_bytes - needed.unread_bytes - needed.delayed_bytes
     parts, advice = [], []
     if needed.unread_bytes >= least_bytes:
         parts.append(f"{_mb(needed.unread_bytes)} of unread results")
@@ -22,6 +22,9 @@ def why_full(namespace: str, tenant: Tenant, limit_bytes: int, *, by_disk: bool)
     if needed.unfinished_bytes >= least_bytes:
         parts.append(f"{_mb(needed.unfinished_bytes)} of unfinished calls")
         advice.append("wait for calls or cancel them")
+    if needed.delayed_bytes >= least_bytes:
+        parts.append(f"{_mb(needed.delayed_bytes)} of delayed calls")
+        advice.append("cancel delayed calls")
     if kept_bytes >= least_bytes:
         parts.append(f"{_mb(kept_bytes)} for jobs, keys and retries")
     cause = (

@@ -1,6 +1,7 @@
 """The ranges of a function's and a call's settings, checked alike by the SDK and the server."""
 
 import re
+from collections.abc import Container
 from posixpath import normpath
 from typing import Any, NamedTuple
 
@@ -8,12 +9,13 @@ from roost.model.errors import InvalidInput
 from roost.model.settings.rate_limit import parse_rate_limit
 from roost.model.settings.slo import parse_slo
 
-CALL_OPTIONS = ("memory_mb", "timeout_s", "retries", "retry_backoff_s", "slo")
+CALL_OPTIONS = ("memory_mb", "timeout_s", "retries", "retry_backoff_s", "slo", "delay_s")
 MAX_SECRETS_PER_FUNCTION = 32
 MAX_NAME_CHARS = 128
 MAX_KEY_CHARS = 255
 MAX_LABELS = MAX_LABEL_CHARS = 64
 MAX_MOUNTS = 32
+MAX_CALLED_APPS = MAX_APP_CHARS = 64
 MAX_PATH_CHARS = 1024
 # A container needs these for itself.
 _RESERVED_FOLDERS = ("roost", "proc", "sys", "dev")
@@ -37,9 +39,11 @@ _RANGES: dict[str, tuple[bool, float, float]] = {
     "input_mb": (False, 0.001, 1e9),
     "max_concurrency": (True, 1, 1_000_000),
     "weight": (False, 0.01, 100),
+    "delay_s": (False, 0, 366 * 86400),
 }
 _PARSERS = {"slo": parse_slo, "rate_limit": parse_rate_limit}
-FUNCTION_OPTIONS = (*_PARSERS, *(n for n in _RANGES if n not in ("max_concurrency", "weight")))
+_NOT_FOR_FUNCTIONS = ("max_concurrency", "weight", "delay_s")
+FUNCTION_OPTIONS = (*_PARSERS, *(name for name in _RANGES if name not in _NOT_FOR_FUNCTIONS))
 
 
 def check_option(name: str, value: object) -> None:
@@ -87,6 +91,22 @@ def check_secret_names(names: object) -> tuple[str, ...]:
     if len(names) > MAX_SECRETS_PER_FUNCTION:
         raise InvalidInput(f"a function can have {MAX_SECRETS_PER_FUNCTION} secrets, and no more")
     return tuple(sorted(set(map(check_secret_name, names))))
+
+
+def check_called_apps(apps: object) -> tuple[str, ...]:
+    if not isinstance(apps, list | tuple | set | frozenset) or len(apps) > MAX_CALLED_APPS:
+        raise InvalidInput(f'calls must be a list of up to {MAX_CALLED_APPS} apps, as ["billing"]')
+    for app in apps:
+        if not (isinstance(app, str) and 0 < len(app) <= MAX_APP_CHARS and "." not in app):
+            raise InvalidInput(
+                f"calls takes apps' names, as `roost apps` has them, not {app!r:.80}"
+            )
+    return tuple(sorted(set(apps)))
+
+
+def refuse_delay(options: Container[str], what: str) -> None:
+    if "delay_s" in options:
+        raise InvalidInput(f"delay_s is for spawn(), and not for {what}")
 
 
 def check_key(key: object) -> str:

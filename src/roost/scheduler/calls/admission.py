@@ -3,6 +3,7 @@
 from roost.bus.messages import Begun
 from roost.model.apps import FunctionSpec, Version
 from roost.model.errors import Stopping, Unavailable
+from roost.model.settings.options import CALL_OPTIONS
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.records.calls import Holder, Record, StoredCall
 from roost.scheduler.apps import worker_kind
@@ -20,11 +21,14 @@ def submit(state: State, event: Submit) -> list[LiveCall]:
     what = event.what
     if what.function.streams or what.is_streamed:
         what.check_fits_function()
+    if what.delay_s is not None:
+        return _delay(state, event, what.delay_s)
     standing = state.standing_grants.get((what.version.code.version, what.function.name))
     if (
         standing is None
         or (state.running or state.queued or state.backing_off or event.paused)
-        or (what.job or what.parent or what.slo or what.memory_mb or len(event.batch) > 1)
+        or (what.job or what.parent or what.slo or what.memory_mb or what.delayed)
+        or len(event.batch) > 1
         or (state.in_cluster and (event.batch[0].blob or event.batch[0].parts))
         or state.now.warmth_s >= standing.until_s
         or event.batch[0].refs
@@ -138,7 +142,7 @@ def _queue(state: State, event: Submit) -> list[LiveCall]:
         if reservation is not None:
             for call in calls:
                 state.shares.enter(call, reservation)
-        state.journal.save_all(calls, untold=parent is None)
+        state.journal.save_all(calls, untold=parent is None and what.delayed is None)
         ready = []
         for call, arguments in zip(calls, event.batch, strict=False):
             if arguments.refs:
@@ -158,6 +162,28 @@ def _queue(state: State, event: Submit) -> list[LiveCall]:
             _adopt(state, parent, calls)
         elif what.parent:
             state.early_children[what.parent].update(calls)
+    except Exception as error:
+        lifecycle.crash(state, calls, error)
+    return calls
+
+
+def _delay(state: State, event: Submit, delay_s: float) -> list[LiveCall]:
+    """Accept calls for later. They are nobody's children, since they outlast their caller."""
+    what = event.what
+    check_open(state, nested=parent_of(state, what) is not None)
+    kind = kind_of(state, what.version, what.function, what.memory_mb or what.function.memory_mb)
+    count = len(event.batch)
+    if any(arguments.refs for arguments in event.batch):
+        count = queue_limits.room(state, what, kind, 0, count)
+    given = {name: getattr(what, name) for name in CALL_OPTIONS if name != "delay_s"}
+    calls = _new_calls(state, event, kind, 0, count)
+    try:
+        for call in calls:
+            record = call.record
+            record.due_at, record.parent, record.detached = state.now.wall_s + delay_s, None, True
+            record.delayed_options = {name: v for name, v in given.items() if v is not None}
+            state.journal.save(call)
+            lifecycle.enqueue_when_due(state, call)
     except Exception as error:
         lifecycle.crash(state, calls, error)
     return calls
@@ -184,7 +210,10 @@ def _new_calls(
         if what.activation is not None or what.is_streamed:
             record.activation, record.secret_arguments = what.activation, what.secret_arguments
             record.is_streamed, record.http = what.is_streamed, what.http
-        if what.from_store or what.input_keys:
+        if (delayed := what.delayed) is not None:
+            record.id, record.created_at = delayed.id, delayed.created_at
+            record.due_at, record.detached = delayed.due_at, True
+        elif what.from_store or what.input_keys:
             record.detached, record.kept = what.from_store, True
         stored = StoredCall(record, event.batch[index])
         calls.append(LiveCall(stored, record, kind, what.key, state.now_s, in_store))

@@ -134,6 +134,8 @@ def enqueue_when_due(state: State, call: LiveCall, *, first: bool = False) -> No
         close(state, call, None, Failure("node_lost", why))
     elif call.stored.arguments.refs:
         queues.await_inputs(state, call)
+    elif record.is_delayed:
+        queues.delay(state, call)
     elif record.not_before is not None and record.not_before > now:
         queues.back_off(state, call, record.not_before - now)
     else:

@@ -22,7 +22,7 @@ def join(state: State, taker: LiveCall) -> None:
 
 
 def leave(state: State, call: LiveCall) -> None:
-    """Unlink a call whose record has become final."""
+    """Unlink a call whose record has become final, or which is left to the store."""
     links = of(call)
     for maker in links.makers:
         del of(maker).takers[call]

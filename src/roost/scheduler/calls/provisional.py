@@ -85,7 +85,8 @@ def _review(state: State, call: LiveCall) -> None:
         return
     is_leaving = state.draining or state.by_name[result.node].draining
     due_s = result.made_s + GRACE_S
-    if own.is_wanted or record.is_referenced or record.fingerprint is not None:
+    # The takers of a call that was delayed were not linked to it while it was away.
+    if own.is_wanted or record.is_referenced or record.fingerprint is not None or record.due_at:
         due_s = state.now_s
     elif record.is_released and own.takers:
         due_s = result.made_s + (LONGEST_S if record.keep_payloads else math.inf)

@@ -8,7 +8,7 @@ from roost.policy.nodes.state import WorkerKind
 from roost.policy.nodes.turns import Cap, Lane, Urgency
 from roost.scheduler.calls import links
 from roost.scheduler.calls.call import LiveCall
-from roost.scheduler.calls.states import BACKING_OFF, PAUSED, QUEUED, WAITING
+from roost.scheduler.calls.states import BACKING_OFF, DELAYING, PAUSED, QUEUED, WAITING
 from roost.scheduler.effects import Gather
 from roost.scheduler.state import State
 from roost.scheduler.workers import pool
@@ -72,9 +72,20 @@ def pause(state: State, call: LiveCall) -> None:
     state.paused[call.record.namespace].add(call)
 
 
+def delay(state: State, call: LiveCall) -> None:
+    call.move(DELAYING)
+    state.delaying[call] = None
+    state.journal.save_now(call)
+
+
 def await_inputs(state: State, call: LiveCall) -> None:
     call.move(WAITING)
     links.join(state, call)
+    if call.record.is_delayed:
+        # A provisional result would be gone by its time.
+        links.of(call).needs_stored_inputs = True
+        for maker in links.of(call).makers:
+            links.want(state, maker)
     state.waiting[waiting_key(call)] += 1
     state.effects.append(Gather(call))
 
@@ -103,6 +114,8 @@ def withdraw(state: State, call: LiveCall) -> None:
         state.waiting[key := waiting_key(call)] -= 1
         if not state.waiting[key]:
             del state.waiting[key]
+    elif call.state is DELAYING:
+        del state.delaying[call]
     elif call.state is PAUSED:
         state.paused[call.record.namespace].discard(call)
         if not state.paused[call.record.namespace]:

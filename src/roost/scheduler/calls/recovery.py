@@ -100,7 +100,7 @@ def _revive(state: State, stored: StoredCall) -> LiveCall:
     version = state.apps.versions[record.version]
     spec = version.functions[record.function.partition(".")[2]]
     kind = worker_kind(version, spec, record.memory_mb)
-    enqueued_s = state.now_s - max(0.0, state.now.wall_s - record.created_at)
+    enqueued_s = state.now_s - max(0.0, state.now.wall_s - record.ready_at)
     call = state.calls[record.id] = LiveCall(stored, record, kind, None, enqueued_s, in_store=True)
     if record.share is not None:
         deadline_s = enqueued_s + (record.share.slack_s or 0.0) if record.share.slo else None
@@ -125,7 +125,7 @@ def _take_over(state: State, call: LiveCall, node: NodeState) -> None:
         call.move(RUNNING)
     state.running += 1
     call.node, (_, call.worker, call.dispatch) = node, record.holder
-    call.dispatched_s = call.enqueued_s + max(0.0, (record.started_at or 0) - record.created_at)
+    call.dispatched_s = call.enqueued_s + max(0.0, (record.started_at or 0) - record.ready_at)
     request = state.profiles.predict(record.namespace, call.kind, now_s, nested=record.depth > 0)
     request.urgent = bool(call.lane.urgency)
     # Which secrets its worker has is not known, so that takes no further call.

@@ -18,24 +18,28 @@ class CallState(IntEnum):
     PARKED = 4
     # The results that its arguments refer to do not all exist yet.
     WAITING = 5
+    # It has a delay, and is being written to the store, where it will wait.
+    DELAYING = 6
     # A node has been chosen, so it may have begun.
-    RUNNING = 6
+    RUNNING = 7
     # An earlier controller left it running on a node that has yet to say hello.
-    ORPHANED = 7
+    ORPHANED = 8
     # No worker runs it: the controller carries it out, as it does an OpenWhisk sequence.
-    OPEN = 8
+    OPEN = 9
     # It has been asked to stop, and gets no further attempt.
-    CANCELLING = 9
+    CANCELLING = 10
     # It has returned a large result, which other calls may take, and which is not stored yet.
-    PROVISIONAL = 10
+    PROVISIONAL = 11
     # Its record is final, and nobody may hear of that until it is stored.
-    COMMITTING = 11
-    DONE = 12
+    COMMITTING = 12
+    DONE = 13
+    # Only the store has it. When it is due, it is made anew from its record.
+    DELAYED = 14
 
 
 # Looking a member up in its class costs as much as a function call.
-NEW, QUEUED, BACKING_OFF, PAUSED, PARKED, WAITING = tuple(CallState)[:6]
-RUNNING, ORPHANED, OPEN, CANCELLING, PROVISIONAL, COMMITTING, DONE = tuple(CallState)[6:]
+NEW, QUEUED, BACKING_OFF, PAUSED, PARKED, WAITING, DELAYING = tuple(CallState)[:7]
+RUNNING, ORPHANED, OPEN, CANCELLING, PROVISIONAL, COMMITTING, DONE, DELAYED = tuple(CallState)[7:]
 
 # From each state: the next ones, and what leads there.
 TRANSITIONS: dict[CallState, dict[CallState, str]] = {
@@ -44,6 +48,7 @@ TRANSITIONS: dict[CallState, dict[CallState, str]] = {
         BACKING_OFF: "recovered",
         PAUSED: "submitted",
         WAITING: "has references",
+        DELAYING: "has a delay",
         RUNNING: "fused, or placed at once",
         ORPHANED: "recovered",
         OPEN: "opened",
@@ -63,8 +68,10 @@ TRANSITIONS: dict[CallState, dict[CallState, str]] = {
         QUEUED: "inputs exist",
         BACKING_OFF: "retry",
         PARKED: "embedded",
+        DELAYING: "has a delay",
         COMMITTING: "ended",
     },
+    DELAYING: {DELAYED: "stored", COMMITTING: "ended"},
     RUNNING: {
         QUEUED: "returned",
         BACKING_OFF: "retry",
@@ -86,6 +93,7 @@ TRANSITIONS: dict[CallState, dict[CallState, str]] = {
     PROVISIONAL: {QUEUED: "retry", BACKING_OFF: "retry", WAITING: "retry", COMMITTING: "ended"},
     COMMITTING: {DONE: "committed"},
     DONE: {},
+    DELAYED: {},
 }
 
 # What the record of an unfinished call says.
@@ -106,4 +114,5 @@ def diagram() -> str:
         edges = [(to, why) for to, why in following.items() if to < COMMITTING]
         lines += [f"    {source} --> {to.name.lower()}: {why}" for to, why in edges]
     lines += ["  }", f"  unfinished --> committing: {TRANSITIONS[RUNNING][COMMITTING]}"]
+    lines += [f"  delaying --> delayed: {TRANSITIONS[DELAYING][DELAYED]}"]
     return "\n".join([*lines, f"  committing --> done: {TRANSITIONS[COMMITTING][DONE]}"])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from roost.model.apps import FunctionSpec, Version
 from roost.model.calls import Encoding, HttpRequest
 from roost.model.errors import InvalidInput, not_callable
+from roost.records.calls import Record
 from roost.records.whisk import Activation
 
 
@@ -58,11 +59,16 @@ class Submission:
     # It is one call, whose caller reads its stream.
     is_streamed: bool = False
     http: HttpRequest | None = None
+    delay_s: float | None = None
+    # The record of the delayed call that this is, now that it is due.
+    delayed: Record | None = None
 
     def check_fits_function(self) -> None:
         """Raise InvalidInput unless this is a way in which its function can be called."""
         spec, name = self.function, f"{self.version.app}.{self.function.name}"
         if (spec.web and not self.http) or (spec.generator and not self.is_streamed):
             raise not_callable(name, is_web=spec.web is not None)
+        if self.is_streamed and self.delay_s is not None:
+            raise InvalidInput("a stream needs its reader now, so it cannot have a delay")
         if self.is_streamed and not spec.streams:
             raise InvalidInput(f"{name} is no generator, so it has no stream; use .remote()")

@@ -108,6 +108,9 @@ def submission(
     has_refs = context.ref_type and any(isinstance(each, Split) and each.refs for each in batch)
     if has_refs or target.once or (job and (job.get("key") or job.get("stored"))):
         path, header["once"] = "/v1/sdk/submit-kept", target.once
+    if "delay_s" in target.options:
+        # A server that knows no delays would run it at once.
+        path = "/v1/sdk/submit-delayed"
     if context.offers is not None:
         header["fusable"] = fusable
         if not wait_s:

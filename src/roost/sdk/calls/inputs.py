@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from roost.model.errors import InvalidInput
 from roost.model.limits import KB, MB
-from roost.model.settings.options import check_key, check_option
+from roost.model.settings.options import check_key, check_option, refuse_delay
 from roost.model.text import counted
 from roost.sdk.calls import client
 from roost.sdk.calls.arguments import Arguments, Encoder, Split, inline_bytes
@@ -70,6 +70,7 @@ class Inputs:
             )
         if not iterables:
             raise TypeError(f"{target.function}.map() needs an iterable of inputs")
+        refuse_delay(target.options, "a map")
         if "key" in target.options:
             raise InvalidInput("options(key=) is for one call; give a map its key with map(key=)")
         check_option("max_concurrency", max_concurrency)

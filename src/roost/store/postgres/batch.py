@@ -41,6 +41,13 @@ _TABLES = {
         "arguments_blob value_blob blob_bytes:int8 idempotency_key record value view arguments "
         "job_index:int8 argument_parts",
     ),
+    "delayed_calls": _table(
+        1,
+        "id:int8 namespace function version due_at:float8 arguments_blob argument_parts "
+        "blob_bytes:int8 size_bytes:int8 idempotency_key record arguments",
+    ),
+    "-calls": _table(1, "id:int8"),
+    "-delayed_calls": _table(1, "id:int8"),
     "job_inputs": _table(
         3,
         "namespace job job_index:int8 call:int8 idempotency_key arguments_blob "
@@ -89,11 +96,15 @@ def _statement(tables: Iterable[str]) -> str:
 
 
 def _upsert(name: str) -> str:
+    if name.startswith("-"):
+        return f"DELETE FROM {name[1:]} WHERE id = ANY (?::int8[])"
     key_columns, names, types = _TABLES[name]
     changed = names[key_columns:] + (["rowid"] if name == "entities" else [])
+    updates = ", ".join(f"{each} = excluded.{each}" for each in changed)
+    # Nothing of a delayed call changes that matters before it is due.
+    action = "NOTHING" if name == "delayed_calls" else f"UPDATE SET {updates}"
     return (
         f"INSERT INTO {name} ({', '.join(names)}) "
         f"SELECT * FROM unnest({', '.join(f'?::{each}[]' for each in types)}) "
-        f"ON CONFLICT ({', '.join(names[:key_columns])}) "
-        f"DO UPDATE SET {', '.join(f'{each} = excluded.{each}' for each in changed)}"
+        f"ON CONFLICT ({', '.join(names[:key_columns])}) DO {action}"
     )

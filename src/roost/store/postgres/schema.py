@@ -148,6 +148,53 @@ MIGRATIONS: Sequence[Migration] = (
         "ALTER TABLE calls ADD COLUMN argument_parts bytea",
         "ALTER TABLE job_inputs ADD COLUMN argument_parts bytea",
     ),
+    (
+        """CREATE TABLE delayed_calls (
+            id int8 PRIMARY KEY,
+            namespace bytea NOT NULL,
+            function bytea NOT NULL,
+            version bytea NOT NULL,
+            due_at float8 NOT NULL,
+            arguments_blob bytea,
+            argument_parts bytea,
+            blob_bytes int8 NOT NULL,
+            size_bytes int8 NOT NULL,
+            idempotency_key bytea,
+            record bytea NOT NULL,
+            arguments bytea
+        )""",
+        "CREATE INDEX delayed_by_time ON delayed_calls (namespace, function, due_at, id)",
+        "CREATE INDEX delayed_by_function ON delayed_calls (namespace, function, id)",
+        """CREATE INDEX delayed_by_key ON delayed_calls (idempotency_key)
+            WHERE idempotency_key IS NOT NULL""",
+        """CREATE INDEX delayed_with_blobs ON delayed_calls (arguments_blob, blob_bytes)
+            WHERE blob_bytes > 0""",
+        """CREATE TABLE delayed_counts (
+            namespace bytea NOT NULL,
+            function bytea NOT NULL,
+            version bytea NOT NULL,
+            calls int8 NOT NULL,
+            size_bytes int8 NOT NULL,
+            PRIMARY KEY (version, function)
+        )""",
+        """CREATE FUNCTION count_delayed() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF TG_OP = 'INSERT' THEN
+                INSERT INTO roost.delayed_counts AS own
+                VALUES (NEW.namespace, NEW.function, NEW.version, 1, NEW.size_bytes)
+                ON CONFLICT (version, function)
+                DO UPDATE SET calls = own.calls + 1, size_bytes = own.size_bytes + NEW.size_bytes;
+            ELSE
+                UPDATE roost.delayed_counts
+                SET calls = calls - 1, size_bytes = size_bytes - OLD.size_bytes
+                WHERE version = OLD.version AND function = OLD.function;
+                DELETE FROM roost.delayed_counts
+                WHERE version = OLD.version AND function = OLD.function AND calls = 0;
+            END IF;
+            RETURN NULL;
+        END $$""",
+        """CREATE TRIGGER delayed_counted AFTER INSERT OR DELETE ON delayed_calls
+            FOR EACH ROW EXECUTE FUNCTION count_delayed()""",
+    ),
 )
 
 

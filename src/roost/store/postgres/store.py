@@ -41,6 +41,10 @@ _HOLDERS = (
     "AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) "
     "AND (classid::int8, objid::int8) = ({})"
 )
+_ALL_CALLS = (
+    "(SELECT id, namespace, function, idempotency_key, record, value, view FROM calls UNION ALL "
+    "SELECT id, namespace, function, idempotency_key, record, NULL, NULL FROM delayed_calls) AS own"
+)
 _DEPOSED = "another controller has taken the store over"
 
 
@@ -100,8 +104,9 @@ class PostgresStore(SqlStore):
     async def find_calls(self, namespace: str, function: str, key: str) -> list[StoredCall]:
         # The subquery keeps a plan made without statistics from reading all the function's calls.
         query = (
-            "SELECT record, value, view FROM (SELECT * FROM calls WHERE idempotency_key = ? "
-            "OFFSET 0) AS keyed WHERE namespace = ? AND function = ? ORDER BY id"
+            f"SELECT record, value, view FROM (SELECT * FROM {_ALL_CALLS} "
+            "WHERE idempotency_key = ? OFFSET 0) AS keyed WHERE namespace = ? AND function = ? "
+            "ORDER BY id"
         )
         return [with_result(*row) for row in await self._look_up(query, key, namespace, function)]
 
@@ -109,7 +114,7 @@ class PostgresStore(SqlStore):
         size = "length(record) + coalesce(length(value), 0)"
         query = (
             "SELECT record, value, view FROM ("
-            f"  SELECT *, {_bytes_before(size, 'ASC')} FROM calls WHERE id = ANY (?::int8[])"
+            f"  SELECT *, {_bytes_before(size, 'ASC')} FROM {_ALL_CALLS} WHERE id = ANY (?::int8[])"
             ") AS found WHERE bytes_before <= ?::int8 ORDER BY id"
         )
         rows = await self._look_up(query, array("int8", ids), max(max_bytes, 0))
@@ -187,7 +192,8 @@ class PostgresStore(SqlStore):
         await self._fenced(self._prunes, statement, *values)
 
     async def size_bytes(self) -> int:
-        sizes = (f"pg_total_relation_size('{each}')" for each in ("calls", "logs", "job_inputs"))
+        tables = ("calls", "logs", "job_inputs", "delayed_calls")
+        sizes = (f"pg_total_relation_size('{each}')" for each in tables)
         return int((await self._scan(f"SELECT {' + '.join(sizes)}"))[0][0])
 
     async def _delete_calls(self, ids: Sequence[int]) -> None:

@@ -130,6 +130,48 @@ MIGRATIONS: Sequence[Migration] = (
         "ALTER TABLE calls ADD COLUMN argument_parts BLOB",
         "ALTER TABLE job_inputs ADD COLUMN argument_parts BLOB",
     ),
+    (
+        """CREATE TABLE delayed_calls (
+            id INTEGER PRIMARY KEY,
+            namespace TEXT NOT NULL,
+            function TEXT NOT NULL,
+            version TEXT NOT NULL,
+            due_at REAL NOT NULL,
+            arguments_blob TEXT,
+            argument_parts BLOB,
+            blob_bytes INTEGER NOT NULL,
+            size_bytes INTEGER NOT NULL,
+            idempotency_key TEXT,
+            record BLOB NOT NULL,
+            arguments BLOB
+        )""",
+        "CREATE INDEX delayed_by_time ON delayed_calls (namespace, function, due_at)",
+        "CREATE INDEX delayed_by_function ON delayed_calls (namespace, function)",
+        """CREATE INDEX delayed_by_key ON delayed_calls (idempotency_key)
+            WHERE idempotency_key IS NOT NULL""",
+        """CREATE INDEX delayed_with_blobs ON delayed_calls (arguments_blob, blob_bytes)
+            WHERE blob_bytes > 0""",
+        """CREATE TABLE delayed_counts (
+            namespace TEXT NOT NULL,
+            function TEXT NOT NULL,
+            version TEXT NOT NULL,
+            calls INTEGER NOT NULL,
+            size_bytes INTEGER NOT NULL,
+            PRIMARY KEY (version, function)
+        )""",
+        """CREATE TRIGGER delayed_added AFTER INSERT ON delayed_calls BEGIN
+            INSERT INTO delayed_counts
+            VALUES (NEW.namespace, NEW.function, NEW.version, 1, NEW.size_bytes)
+            ON CONFLICT (version, function)
+            DO UPDATE SET calls = calls + 1, size_bytes = size_bytes + NEW.size_bytes;
+        END""",
+        """CREATE TRIGGER delayed_deleted AFTER DELETE ON delayed_calls BEGIN
+            UPDATE delayed_counts SET calls = calls - 1, size_bytes = size_bytes - OLD.size_bytes
+            WHERE version = OLD.version AND function = OLD.function;
+            DELETE FROM delayed_counts
+            WHERE version = OLD.version AND function = OLD.function AND calls = 0;
+        END""",
+    ),
 )
 
 

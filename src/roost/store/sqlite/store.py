@@ -67,6 +67,9 @@ _SAVE["calls"] = (
     f"INSERT INTO calls VALUES ({','.join('?' * 18)}) ON CONFLICT (id) DO UPDATE SET "
     + ", ".join(f"{column} = excluded.{column}" for column in _CHANGING.split())
 )
+# Nothing of a delayed call changes that matters before it is due.
+_SAVE["delayed_calls"] = f"INSERT OR IGNORE INTO delayed_calls VALUES ({','.join('?' * 12)})"
+_SAVE |= {f"-{table}": f"DELETE FROM {table} WHERE id = ?" for table in ("calls", "delayed_calls")}
 
 # For a type with no adapter, `sqlite3` raises and drops two AttributeErrors with each value.
 sqlite3.register_adapter(bytes, bytes)
@@ -124,7 +127,7 @@ class SqliteStore(SqlStore):
         return epoch
 
     def start_write(self, batch: Batch, sync: bool) -> Awaitable[None] | None:
-        if len(batch.calls) == 1 and not any(batch[1:]):
+        if len(batch.calls) == 1 and not (any(batch[1:]) or batch.calls[0].record.due_at):
             # One statement is a transaction by itself, and a quarter quicker.
             self._written = True
             try:
@@ -149,23 +152,27 @@ class SqliteStore(SqlStore):
         self._scrub |= batch.scrub
 
     async def find_calls(self, namespace: str, function: str, key: str) -> list[StoredCall]:
+        keyed = "WHERE idempotency_key = :key AND namespace = :namespace AND function = :function"
         query = (
-            "SELECT record, value, view FROM calls INDEXED BY calls_by_key "
-            "WHERE idempotency_key = ? AND namespace = ? AND function = ? ORDER BY id"
+            f"SELECT id, record, value, view FROM calls INDEXED BY calls_by_key {keyed} UNION ALL "
+            f"SELECT id, record, NULL, NULL FROM delayed_calls INDEXED BY delayed_by_key {keyed} "
+            "ORDER BY id"
         )
         with _reading():
-            return [
-                with_result(*row) for row in self._db.execute(query, (key, namespace, function))
-            ]
+            rows = self._db.execute(
+                query, {"key": key, "namespace": namespace, "function": function}
+            )
+            return [with_result(*row[1:]) for row in rows]
 
     async def get_calls(self, ids: Sequence[int], max_bytes: int) -> list[StoredCall]:
+        among, listed = self._among(ids)
         query = (
-            "SELECT record, value, view FROM calls "
-            "WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id"
+            f"SELECT id, record, value, view FROM calls WHERE {among} UNION ALL "
+            f"SELECT id, record, NULL, NULL FROM delayed_calls WHERE {among} ORDER BY id"
         )
         calls = []
-        with _reading(), closing(self._db.execute(query, (to_json(ids),))) as rows:
-            for record, value, view in rows:
+        with _reading(), closing(self._db.execute(query, (listed, listed))) as rows:
+            for _, record, value, view in rows:
                 calls.append(with_result(record, value, view))
                 max_bytes -= len(record) + len(value or b"")
                 if max_bytes < 0:

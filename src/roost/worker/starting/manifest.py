@@ -58,7 +58,7 @@ def describe_function(function: Function[..., Any]) -> dict[str, Any]:
 def _describe_host(needs: list[dict[str, Any]]) -> dict[str, Any]:
     """A program's components on a node share one worker."""
     described: dict[str, Any] = {"name": HOST_FUNCTION, "summary": "Holds the app's components."}
-    for option in ("secrets", "mounts"):
+    for option in ("calls", "secrets", "mounts"):
         described[option] = sorted({each for one in needs for each in one[option]})
     for option in ("image", "utility"):
         if len(asked := {one[option] for one in needs} - {None}) > 1:

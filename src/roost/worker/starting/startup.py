@@ -138,6 +138,11 @@ def _find_function(
         function = _detached_main(config["entry"])
     if function is None or function._local is None:
         raise LookupError(f"importing the app did not define {name} this time")
+    if context.address is not None and (function._settings.get("calls") or name == HOST_FUNCTION):
+        from urllib.parse import quote
+
+        # The server then lets it reach the apps in that function's `calls`.
+        context.address = context.address._replace(token=f"{config['credential']}/{quote(name)}")
     return function, function._local
 
 

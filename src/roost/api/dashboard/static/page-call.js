@@ -57,6 +57,7 @@ function summaryCard(explanation, hasChildren) {
       ["Job", call.job && jobLink(call.job)],
       ["Input index", call.job_index !== null && count(call.job_index)],
       ["Made by", call.parent && callLink(call.parent)],
+      ["Delayed until", call.due_at && moment(call.due_at)],
       ["Scheduled for", call.scheduled_at && moment(call.scheduled_at)],
       ["Version", call.version && h("span.mono", call.version)],
     ]),
