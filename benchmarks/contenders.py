@@ -120,8 +120,9 @@ def dask_arrays() -> Iterator[Contender]:
 
 
 @contextmanager
-def bare_echo() -> Iterator[str]:
-    with running([sys.executable, str(PEERS / "bare_echo.py")], environment()) as (_, url):
+def bare_echo(framework: str = "starlette") -> Iterator[str]:
+    command = [sys.executable, str(PEERS / "bare_echo.py"), framework]
+    with running(command, environment() | {"PYTHONPATH": str(APPS)}) as (_, url):
         yield f"{url.strip()}/echo"
 
 

@@ -18,6 +18,7 @@ from contenders import bare_echo, functions_framework, process_pool, ray, ray_se
 from http_load import AiohttpClient, LeanClient, calls_per_s, median_ms
 from rig import APPS, compare, describe_machine, environment, roost_server
 from scaling import scaling
+from serving import streams, web
 from starts import compare_starts, idle_memory
 
 SHORT_TURNS = 25
@@ -100,7 +101,9 @@ async def starts() -> None:
     await compare_starts("echo_numpy.py", "importing NumPy", 9)
 
 
-PARTS = {each.__name__: each for each in (http, sdk, run, scaling, starts, idle_memory)}
+PARTS = {
+    each.__name__: each for each in (http, web, streams, sdk, run, scaling, starts, idle_memory)
+}
 
 
 async def main() -> None:

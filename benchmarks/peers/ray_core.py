@@ -33,6 +33,19 @@ def start_serve(_):
     return REPLICA_PORT
 
 
+def start_serve_fastapi(_):
+    from fastapi_echo import make_app
+    from ray import serve
+
+    @serve.deployment(max_ongoing_requests=1000, logging_config={"enable_access_log": False})
+    @serve.ingress(make_app)
+    class Echo:
+        pass
+
+    serve.run(Echo.bind())
+    return REPLICA_PORT
+
+
 began_s = time.perf_counter()
 start_ray()
 init_s = time.perf_counter() - began_s
@@ -41,5 +54,6 @@ serve_turns(
     round_trip=partial(median_ms, lambda: ray.get(echo.remote("hello"))),
     empty=partial(per_s, lambda inputs: len(ray.get([empty.remote(n) for n in inputs]))),
     serve=start_serve,
+    serve_fastapi=start_serve_fastapi,
 )
 ray.shutdown()

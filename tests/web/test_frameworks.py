@@ -14,7 +14,7 @@ import aiohttp
 import pytest
 
 from runtime.support import MB, deploy, workers
-from web.visitor import connect, fetch
+from web.visitor import ask, connect, fetch
 
 pytestmark = pytest.mark.long
 
@@ -82,19 +82,23 @@ def pair(request, server):
     server.request("DELETE", f"/v1/apps/{request.param}")
 
 
-def seen(url, method, path, body, headers):
-    reply = fetch(url, path, method, body, {"Host": "shop.example", **headers})
+def seen(connection, method, path, body, headers):
+    reply = ask(connection, path, method, body, {"Host": "shop.example", **headers})
     theirs = ("date", "server", "roost-call-id")
-    named = [(name.lower(), value) for name, value in reply.headers.items()]
-    return reply.status, [each for each in named if each[0] not in theirs], reply.body
+    names = {name.lower() for name in reply.headers}.difference(theirs)
+    return reply.status, {name: reply.headers.get_all(name) for name in names}, reply.body
 
 
-def test_the_replies_are_equal(pair):
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_the_replies_are_equal(pair, is_kept):
     statuses = []
-    for request in REQUESTS:
-        plain, own = (seen(url, *request) for url in pair)
-        assert own == plain, request[:2]
-        statuses.append(own[0])
+    with closing(connect(pair[0])) as plain, closing(connect(pair[1])) as own:
+        for request in REQUESTS:
+            reply = seen(own, *request)
+            assert reply == seen(plain, *request), request[:2]
+            statuses.append(reply[0])
+            if not is_kept:
+                own.close()
     assert statuses == [200] * 9 + [204, 403, 307, 200, 200, 404, 500]
 
 
@@ -137,5 +141,6 @@ async def converse(url):
 def test_a_websocket_and_a_chunked_body_are_equal(pair):
     plain, own = (asyncio.run(converse(url)) for url in pair)
     assert own == plain and own[-2][1:] == (4001, "as you wish") and own[-3][1] == NOISE
-    plain, own = (seen(url, "POST", "/echo/chunked", iter([b"a", NOISE]), {}) for url in pair)
+    with closing(connect(pair[0])) as first, closing(connect(pair[1])) as second:
+        plain, own = (seen(c, "POST", "/echo/c", iter([b"a", NOISE]), {}) for c in (first, second))
     assert own == plain and own[0] == 200

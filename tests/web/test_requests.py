@@ -3,14 +3,14 @@
 import asyncio
 import base64
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import aiohttp
 import pytest
 
 from harness import wait_for
 from runtime.support import files_holding, output, refusal, refused_deploy
-from web.visitor import deploy_web, fetch, raw, read_until, record_of
+from web.visitor import ask, connect, deploy_web, fetch, raw, read_until, record_of
 
 APP = """
     import json
@@ -20,7 +20,8 @@ APP = """
         return 2 * n
 
     async def reply(send, body=b"", status=200, more=False):
-        await send({"type": "http.response.start", "status": status})
+        headers = [] if more else [(b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body, "more_body": more})
 
     async def app(scope, receive, send):
@@ -116,6 +117,18 @@ def test_a_private_app_needs_a_token_which_no_app_sees(server, urls):
         assert seen.keys() == {"host", "accept-encoding"}
 
 
+def test_each_request_on_a_kept_connection_is_checked_and_can_be_cancelled(server, urls, gate):
+    headers = {"Roost-Token": server.token}
+    with closing(connect(urls["private"])) as connection:
+        assert [ask(connection, headers=headers).status for _ in range(3)] == [200] * 3
+        assert "roost-token" not in ask(connection, headers=headers).json
+        assert ask(connection).status == 401
+        connection.request("GET", f"/hold?{gate}", headers=headers)
+        gate.reached()
+    call = server.get("/v1/calls?function=app.private&limit=1")["calls"][0]
+    assert server.final(call["id"])["status"] == "cancelled"
+
+
 def test_it_calls_the_apps_functions_and_cannot_be_called_as_one(server, urls):
     reply = fetch(urls["site"], "/double")
     (child,) = server.get(f"/v1/calls?parent={reply.headers['roost-call-id']}")["calls"]
@@ -129,7 +142,7 @@ def test_one_worker_takes_many_requests_however_long_it_is_kept_from_them(server
         links = [stack.enter_context(raw(urls["site"], request)) for _ in range(200)]
         assert len(set(gate.reached(200))) == 1
         gate.open()
-        assert all(b"200 OK" in read_until(link, b"0\r\n\r\n") for link in links)
+        assert all(b"200 OK" in read_until(link, b"\r\n\r\n") for link in links)
 
 
 def test_a_client_that_leaves_cancels_its_request_but_not_the_work_after_a_reply(

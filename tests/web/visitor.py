@@ -15,9 +15,15 @@ def connect(url):
 
 def fetch(url, path="/", method="GET", body=None, headers=None):
     with closing(connect(url)) as connection:
-        connection.request(method, path, body, {"Host": urlsplit(url).netloc, **(headers or {})})
-        response = connection.getresponse()
-        return Reply(response.status, response.headers, response.read())
+        return ask(
+            connection, path, method, body, {"Host": urlsplit(url).netloc, **(headers or {})}
+        )
+
+
+def ask(connection, path="/", method="GET", body=None, headers=None):
+    connection.request(method, path, body, headers or {})
+    response = connection.getresponse()
+    return Reply(response.status, response.headers, response.read())
 
 
 def raw(url, data):

@@ -15,7 +15,7 @@ MAX_MESSAGE_BYTES = 16 * MB
 SWITCHING_PROTOCOLS = 101
 # The status, a line for each header, and an empty line.
 _REPLY_HEAD = re.compile(
-    rb"(?:101|[2-5][0-9][0-9])\n(?:[-!#$%&'*+.^_`|~0-9a-z]+:[^\x00-\x08\x0a-\x1f\x7f]*\n)*\n"
+    rb"(?:101|[2-5][0-9][0-9])\n(?:[-!#$%&'*+.^_`|~0-9a-z]+: [^\x00-\x08\x0a-\x1f\x7f]*\n)*\n"
 )
 # Every Python that Roost supports reads this version.
 _MARSHAL_VERSION = 4
@@ -47,7 +47,7 @@ def unpack_request(data: bytes) -> Request:
 
 def pack_reply_head(status: int, headers: Iterable[Iterable[bytes]]) -> bytes:
     """Raises ValueError unless it is valid HTTP."""
-    lines = [b"%b:%b\n" % (name.lower(), value) for name, value in headers]
+    lines = [b"%b: %b\n" % (name.lower(), value) for name, value in headers]
     head = b"%d\n%b\n" % (status, b"".join(lines))
     if len(head) > MAX_HEAD_BYTES:
         raise ValueError(f"the reply's headers are over the limit of {MAX_HEAD_BYTES // KB} KB")
@@ -61,7 +61,18 @@ def unpack_reply_head(data: bytes) -> tuple[int, Headers, bytes]:
     if (head := _REPLY_HEAD.match(data)) is None:
         raise ValueError("this is no head of a reply")
     status, *lines = data[: head.end() - 2].split(b"\n")
-    return int(status), [line.partition(b":")[::2] for line in lines], data[head.end() :]
+    return int(status), [line.partition(b": ")[::2] for line in lines], data[head.end() :]
+
+
+def plain_reply(data: bytes) -> tuple[int, bytes, bytes] | None:
+    """The status, the other header lines and the body, if Content-Length alone frames the reply."""
+    if (match := _REPLY_HEAD.match(data)) is None:
+        return None
+    head, body = data[: match.end() - 1], data[match.end() :]
+    before, length, after = head.partition(b"\ncontent-length: %d\n" % len(body))
+    if not (length and body) or b"\nconnection:" in head or b"\ntransfer-encoding:" in head:
+        return None
+    return int(head[:3]), (b"%b\n%b" % (before, after))[4:].replace(b"\n", b"\r\n"), body
 
 
 def status_in(head: bytes) -> int | None:

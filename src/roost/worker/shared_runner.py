@@ -21,13 +21,22 @@ from roost.worker.runner import Ending, Runner
 from roost.worker.streams.generators import send_items_async
 from roost.worker.streams.pipe import Pipe
 
+# Taking several saves turns of the event loop. Those taken count as begun if the worker dies.
+MAX_MESSAGES_AT_ONCE = 8
+
+_CANCELLED: Ending = (protocol.CANCELLED, PICKLE, b"", b"")
+
 
 class SharedRunner(Runner):
+    # After this long, a task that outlasts its cancellation is left to itself, and its call ends.
+    abandon_after_s: float | None = None
+
     def serve(self) -> None:
         self._overlap = Overlap(self.meter)
         self.pipes: dict[int, Pipe] = {}
         self._tasks: dict[int, asyncio.Task[None]] = {}
-        self._cancelled: set[int] = set()
+        self._interrupted: dict[int, Ending] = {}
+        self._abandoned: set[asyncio.Task[None]] = set()
         self._socket = borrow(self.channel.inbox)
         for stream, file in enumerate((sys.stdout, sys.stderr)):
             self._tag_writes(stream, file)
@@ -69,78 +78,97 @@ class SharedRunner(Runner):
 
     def _on_inbox(self) -> None:
         try:
-            self._take_message()
+            for _ in range(MAX_MESSAGES_AT_ONCE):
+                # The invoker may have taken the message back meanwhile.
+                message = self._socket.recv(protocol.MAX_MESSAGE_BYTES, _socket.MSG_DONTWAIT)
+                if not message:
+                    self._stop()
+                    return
+                self._take(message)
+        except BlockingIOError:
+            pass
         except Exception as error:
             self._give_up(error)
 
-    def _take_message(self) -> None:
-        try:
-            # The invoker may have taken the message back meanwhile.
-            message = self._socket.recv(protocol.MAX_MESSAGE_BYTES, _socket.MSG_DONTWAIT)
-        except BlockingIOError:
-            return
-        if not message:
-            self._stop()
-            return
+    def _take(self, message: bytes) -> None:
         call_id, encoding, kind, *_ = CALL.unpack_from(message)
         if encoding == protocol.FEED:
             if call_id in self.pipes:
                 self.pipes[call_id].take(kind, message[CALL.size :])
-        elif encoding != protocol.CANCEL:
-            # The task takes its first step before the next message is read.
+        elif encoding == protocol.CANCEL:
+            # After the task's first step, without which it would not report its end.
+            event_loop.get().call_soon(self._interrupt, call_id, _CANCELLED)
+        else:
             self._tasks[call_id] = event_loop.get().create_task(
-                self._run_guarded(message), context=self._new_context()
+                self._run_task(message), context=self._new_context()
             )
-        elif call_id in self._tasks:
-            self._cancelled.add(call_id)
-            self._tasks[call_id].cancel()
 
-    async def _run_guarded(self, message: bytes) -> None:
-        try:
-            await self._run_task(message)
-        except Exception as error:
-            self._give_up(error)
+    def _interrupt(self, call_id: int, ending: Ending) -> None:
+        """Cancel a call's task. Unless it returns all the same, the call ends like that."""
+        if call_id not in self._tasks or call_id in self._interrupted:
+            return
+        self._interrupted[call_id] = ending
+        if (pipe := self.pipes.get(call_id)) is not None:
+            pipe.close()
+        # After whatever waits on the pipe has heard that it is closed.
+        event_loop.get().call_soon(self._tasks[call_id].cancel)
+        if self.abandon_after_s is not None:
+            event_loop.get().call_later(self.abandon_after_s, self._abandon, call_id)
+
+    def _abandon(self, call_id: int) -> None:
+        if (task := self._tasks.get(call_id)) is not None:
+            # The event loop holds its tasks only weakly.
+            self._abandoned.add(task)
+            task.add_done_callback(self._abandoned.discard)
+            self._finish(call_id, self._interrupted[call_id])
 
     async def _run_task(self, message: bytes) -> None:
-        call_id, encoding, reply, files, timeout_s, attempt, index, job, _ = CALL.unpack_from(
-            message
-        )
+        call_id, encoding, reply, files, timeout_s, *rest = CALL.unpack_from(message)
+        attempt, index, job, _ = rest
         context.task_call_id.set(call_id)
         context.task_attempt.set((attempt, index, job))
-        started_s = self._overlap.begin(call_id)
         if reply & protocol.STREAMED:
             reply &= ~protocol.STREAMED
             self.pipes[call_id] = Pipe(self.channel, call_id)
-        ending: Ending
-        limit = asyncio.timeout(timeout_s) if timeout_s else None
+        timer = None
+        if timeout_s:
+            timer = event_loop.get().call_later(timeout_s, self._time_out, call_id, timeout_s)
         try:
-            if limit is None:
-                result = await self._produce(message, call_id, encoding, files, reply)
-            else:
-                async with limit:
-                    result = await self._produce(message, call_id, encoding, files, reply)
+            self._overlap.begin(call_id)
+            result = await self._produce(message, call_id, encoding, files, reply)
             self._end_if_copy(None)
-            ending = (SUCCEEDED, *encode_result(result, reply))
+            ending: Ending = (SUCCEEDED, *encode_result(result, reply))
             del result
+            # A stream that has lost its end is no success, however its producer took that.
+            if call_id in self.pipes:
+                ending = self._interrupted.get(call_id, ending)
         except BaseException as error:
             self._end_if_copy(error)
-            if call_id in self._cancelled:
-                ending = (protocol.CANCELLED, PICKLE, b"", b"")
-            elif limit is not None and limit.expired():
-                text = f"ran for more than its timeout of {timeout_s:g} s"
-                ending = (FAILED, PICKLE, b"", failures.describe("timeout", text))
-            else:
-                ending = self._failed(error, reply)
-        if (pipe := self.pipes.pop(call_id, None)) is not None:
-            pipe.close()
-        del self._tasks[call_id]
-        self._cancelled.discard(call_id)
-        self._save(started_s, self._tasks.keys())
-        if not self._tasks and not self._clear(started_s, copy_context(), call_id):
-            context.is_last_call = True
-        reading, was_shared = self._overlap.end(call_id)
-        if not self._send(call_id, ending, reading, protocol.SHARED * was_shared):
-            self._stop()
+            ending = self._interrupted.get(call_id) or self._failed(error, reply)
+        if timer is not None:
+            timer.cancel()
+        if call_id in self._tasks:
+            self._finish(call_id, ending)
+
+    def _time_out(self, call_id: int, timeout_s: float) -> None:
+        text = f"ran for more than its timeout of {timeout_s:g} s"
+        self._interrupt(call_id, (FAILED, PICKLE, b"", failures.describe("timeout", text)))
+
+    def _finish(self, call_id: int, ending: Ending) -> None:
+        try:
+            if (pipe := self.pipes.pop(call_id, None)) is not None:
+                pipe.close()
+            del self._tasks[call_id]
+            self._interrupted.pop(call_id, None)
+            started_s = self._overlap.running[call_id][0]
+            self._save(started_s, self._tasks.keys())
+            if not self._tasks and not self._clear(started_s, copy_context(), call_id):
+                context.is_last_call = True
+            reading, was_shared = self._overlap.end(call_id)
+            if not self._send(call_id, ending, reading, protocol.SHARED * was_shared):
+                self._stop()
+        except Exception as error:
+            self._give_up(error)
 
     def _produce(
         self, message: bytes, call_id: int, encoding: int, files: int, reply: int

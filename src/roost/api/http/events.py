@@ -25,7 +25,6 @@ class EventsResponse(Response):
     """Each item is an event's JSON. An event named `end` or `error` comes last."""
 
     def __init__(self, stream: Stream, *, with_traceback: bool) -> None:
-        super().__init__()
         self._stream = stream
         self._with_traceback = with_traceback
         self._is_in_item = False

@@ -2,8 +2,10 @@
 
 A route that has served a plain request offers its connection a shortcut. The next small request
 with the same URL and header names goes there, and whatever is not plain about it is handed back.
+On a web app's port, any small request does.
 """
 
+from collections.abc import Callable
 from typing import Protocol
 
 from starlette.types import ASGIApp, Scope
@@ -20,9 +22,11 @@ class WholeRequest(Protocol):
     """A request whose body has arrived. It takes one `reply` that succeeds, or one `serve`."""
 
     scope: Scope
+    # Is called if the client leaves before the reply.
+    on_gone: Callable[[], None] | None
 
-    def reply(self, headers: bytes, body: bytes) -> bool:
-        """Send a 200 with these further header lines. False if that cannot be done at once."""
+    def reply(self, headers: bytes, body: bytes, status: int = 200) -> bool:
+        """Send a reply with these further header lines. False if that cannot be done at once."""
 
     def serve(self, app: ASGIApp | None = None) -> None:
         """Leave it to an ASGI app, by default the server's. That can still read the body."""

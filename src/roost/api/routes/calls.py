@@ -73,8 +73,10 @@ class CallRoutes(Routes):
         return _record_response(request, caller, call, status, to_caller=True)
 
     async def invoke(self, request: Request) -> Response:
-        if BEGUN not in request.scope and self._wants_events(request):
-            return await self._stream(request)
+        if BEGUN not in request.scope and self._wants_events(
+            request, caller := self.caller(request)
+        ):
+            return await self._stream(request, caller)
         return await self._bare_response(request, *await self._call(request, "bytes"))
 
     async def _bare_response(self, request: Request, caller: Caller, call: StoredCall) -> Response:
@@ -209,19 +211,19 @@ class CallRoutes(Routes):
             stored = await controller.queries.get(stored.record.id, timeout_s)
         return caller, stored
 
-    def _wants_events(self, request: Request) -> bool:
-        caller, name = self.caller(request), request.path_params["name"]
+    def _wants_events(self, request: Request, caller: Caller) -> bool:
+        name = request.path_params["name"]
         # A bare result has no form for "not yet".
         if request.scope["query_string"]:
             raise InvalidInput("this route takes no query: arguments go in the body")
         caller.check_function(name)
         _, spec = self.controller.catalog.resolve(caller.namespace, name)
-        accepted = raw_headers(request).get(b"accept", b"")
-        return spec.generator or (spec.streams and events.MEDIA_TYPE in accepted)
+        if spec.generator or not spec.streams:
+            return spec.generator
+        return events.MEDIA_TYPE in raw_headers(request).get(b"accept", b"")
 
-    async def _stream(self, request: Request) -> Response:
-        caller = self.caller(request)
-        if "idempotency-key" in request.headers:
+    async def _stream(self, request: Request, caller: Caller) -> Response:
+        if b"idempotency-key" in raw_headers(request):
             raise InvalidInput("a stream's items are not stored, so it cannot have a key")
         stream = self.controller.streams.open(*await self._read(request, caller, "bytes", None))
         when_gone(request.receive, stream.abandon)

@@ -1,15 +1,19 @@
 """Finds the web app that a request is for, checks the request, and makes its call."""
 
 from collections import Counter
+from functools import partial
 
 from starlette.types import Receive, Scope, Send
 
 from roost.api.http.callers import Routes
 from roost.api.http.credentials import is_own_secret
 from roost.api.http.handling import refusal, status_of
+from roost.api.http.shortcuts import BEGUN, OFFER_SHORTCUT
 from roost.api.http.tenancy import ON_TENANT
 from roost.api.web.relay import MAX_BODY_BYTES, Refusal, Relay
+from roost.api.web.shortcut import WebShortcut
 from roost.api.web.websocket import WebSocketRelay, check_handshake
+from roost.controller.calls.streams import Stream
 from roost.controller.facade import Facade
 from roost.model.calls import HttpRequest, Payload
 from roost.model.errors import Forbidden, InvalidInput, NotFound, RoostError, Unauthorized
@@ -39,56 +43,64 @@ class WebFront(Routes):
 
     async def serve(self, key: Key | None, scope: Scope, receive: Receive, send: Send) -> None:
         """`key` is the web app whose port this is. None for the port of all host names."""
-        headers = dict(scope["headers"])
         try:
-            key = key or self._by_host(headers.get(b"host", b""))
-            scope[ON_TENANT](f"{key[0]}'s web apps", False)
-            if self._open[key] >= MAX_OPEN_REQUESTS:
-                raise Refusal(503, f"the app has its limit of {MAX_OPEN_REQUESTS:,} open requests")
-            self._open[key] += 1
-            try:
-                await self._relay(key, headers, scope, receive, send)
-            finally:
-                self._open[key] -= 1
+            if BEGUN in scope:
+                await Relay(scope[BEGUN], scope, receive, send).run()
+            else:
+                await self._relay(key, scope, receive, send)
         except Refusal as refused:
             self.controller.metrics.refusals[refused.status] += 1
             response = refusal(refused.status, str(refused))
             response.headers.update(refused.headers)
             await response(scope, receive, send)
 
-    async def _relay(
-        self, key: Key, headers: dict[bytes, bytes], scope: Scope, receive: Receive, send: Send
-    ) -> None:
-        what = self._submission(key, headers)
-        is_websocket = IS_WEBSOCKET in scope
-        if is_websocket:
+    async def _relay(self, key: Key | None, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(scope["headers"])
+        key = key or self._by_host(headers.get(b"host", b""))
+        scope[ON_TENANT](f"{key[0]}'s web apps", False)
+        # Before any of the body is read.
+        refuses_late = self._submission(key, headers).function.refuse_late
+        if IS_WEBSOCKET in scope:
             check_handshake(scope["method"], headers)
-        request = self._request(scope, headers, is_websocket=is_websocket)
-        declared_bytes = int(headers.get(b"content-length", 0))
+            stream = self._open_stream(key, scope, headers, None)
+            await WebSocketRelay(self.controller, stream, headers, scope, receive, send).run()
+            return
+        declared_bytes, body = int(headers.get(b"content-length", 0)), None
         if declared_bytes > MAX_BODY_BYTES:
             raise Refusal(413, over_limit("the body has", declared_bytes, MAX_BODY_BYTES))
-        is_small = declared_bytes <= web.INLINE_BODY_BYTES and not is_websocket
+        is_small = declared_bytes <= web.INLINE_BODY_BYTES
         if is_small and b"transfer-encoding" not in headers and b"expect" not in headers:
             # So that a slow client holds no place in a worker.
-            if (body := await _whole_body(receive) if declared_bytes else b"") is None:
+            body = await _whole_body(receive)
+            if body is None:
                 return
-            request = request._replace(body=body)
-            if what.version is not self.controller.catalog.current.get((key[0], what.version.app)):
-                what = self._submission(key, headers)
-        data = request.pack()
-        if len(data) - len(request.body or b"") > web.MAX_HEAD_BYTES:
+        # Its refusals are counted, and after the shortcut's this would make a second.
+        if not refuses_late:
+            shortcut = WebShortcut(partial(self._open_stream, key), headers.get(b"host"))
+            scope[OFFER_SHORTCUT](shortcut)
+        await Relay(self._open_stream(key, scope, headers, body), scope, receive, send).run()
+
+    def _open_stream(
+        self, key: Key, scope: Scope, headers: dict[bytes, bytes], body: bytes | None
+    ) -> Stream:
+        what, data = self._submission(key, headers), self._request(scope, headers, body).pack()
+        if len(data) - len(body or b"") > web.MAX_HEAD_BYTES:
             limit = f"the limit of {web.MAX_HEAD_BYTES // KB} KB"
             raise Refusal(431, f"the request's address and headers are over {limit}")
-        what.http = HttpRequest(request.method, scope["path"][:MAX_RECORDED_PATH_CHARS])
+        if self._open[key] >= MAX_OPEN_REQUESTS:
+            raise Refusal(503, f"the app has its limit of {MAX_OPEN_REQUESTS:,} open requests")
+        what.http = HttpRequest(scope["method"], scope["path"][:MAX_RECORDED_PATH_CHARS])
         try:
             stream = self.controller.streams.open(what, Payload("bytes", len(data), data))
         except RoostError as error:
             cause = "the app cannot take a request now" if what.function.public else str(error)
             raise Refusal(503, cause) from None
-        if is_websocket:
-            await WebSocketRelay(self.controller, stream, headers, scope, receive, send).run()
-        else:
-            await Relay(stream, scope, receive, send).run()
+        self._open[key] += 1
+        stream.on_close = partial(self._count_closed, key)
+        return stream
+
+    def _count_closed(self, key: Key) -> None:
+        self._open[key] -= 1
 
     def _by_host(self, host: bytes) -> Key:
         origins = self.controller.origins
@@ -127,7 +139,7 @@ class WebFront(Routes):
         return caller.token
 
     def _request(
-        self, scope: Scope, headers: dict[bytes, bytes], *, is_websocket: bool
+        self, scope: Scope, headers: dict[bytes, bytes], body: bytes | None
     ) -> web.Request:
         pairs, client, is_secure = scope["headers"], scope["client"], scope["scheme"] == "https"
         if TOKEN_HEADER in headers or b"authorization" in headers:
@@ -138,9 +150,9 @@ class WebFront(Routes):
             if address := headers.get(b"x-forwarded-for", b"").rpartition(b",")[2].strip():
                 client = (address.decode("latin-1"), 0)
         return web.Request(
-            ("ws" if is_websocket else "http") + "s" * is_secure, scope["http_version"],
+            ("ws" if IS_WEBSOCKET in scope else "http") + "s" * is_secure, scope["http_version"],
             scope["method"], scope["raw_path"], scope["query_string"], pairs, client and client[:2],
-            scope["server"], None,
+            scope["server"], body,
         )  # fmt: skip
 
     def _is_credential(self, name: bytes, value: bytes) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 
 from roost.bus.messages import Feed, Piece
 from roost.bus.transport import Bus
@@ -22,6 +23,9 @@ class Stream:
     is_over = False
     # The call has asked for what its reader has to send.
     wants_input = False
+    # For a reader that has no task to `wait` in, and for whoever counts open streams.
+    on_change: Callable[[], None] | None = None
+    on_close: Callable[[], None] | None = None
     _unacknowledged_bytes = _owed_bytes = _credit_bytes = 0
     _reader: asyncio.Future[None] | None = None
     _feeder: asyncio.Future[None] | None = None
@@ -45,6 +49,8 @@ class Stream:
                 timer.cancel()
 
     def wake(self) -> None:
+        if self.on_change is not None:
+            self.on_change()
         for waiter in (self._reader, self._feeder):
             if waiter is not None and not waiter.done():
                 waiter.set_result(None)
@@ -79,7 +85,8 @@ class Stream:
 
     def close(self) -> None:
         """Drop whatever else comes, and let the call run to its end."""
-        self._streams.by_call.pop(self.call.record.id, None)
+        if self._streams.by_call.pop(self.call.record.id, None) and self.on_close is not None:
+            self.on_close()
         self.pieces.clear()
         self.end()
 
@@ -125,7 +132,7 @@ class Streams:
 
     def wake_all(self) -> None:
         """Let readers see that the server has begun to drain."""
-        for stream in self.by_call.values():
+        for stream in list(self.by_call.values()):
             stream.wake()
 
     def _deliver(self, effect: Deliver) -> None:

@@ -6,7 +6,9 @@ import socket
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from fcntl import ioctl
 from math import isfinite
+from termios import FIONREAD
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -26,6 +28,7 @@ from roost.wire.workers.protocol import CALL, RESULT
 from roost.wire.workers.reading import USAGE_FIELDS
 
 _READ_BYTES = 64 * KB
+_ZERO = bytes(4)
 _HEADER_BYTES = RESULT.size
 # A call's own blob, and the parts that its client made.
 _NAMED_FILES = 1 + MAX_PARTS
@@ -214,6 +217,10 @@ class Link:
     def acknowledge(self, *, stands: bool) -> None:
         with suppress(OSError):
             self._results.send(protocol.ACKNOWLEDGED if stands else protocol.OVERRULED)
+
+    def has_untaken(self) -> bool:
+        """Whether messages wait in the inbox."""
+        return ioctl(self._their_inbox, FIONREAD, _ZERO) != _ZERO
 
     def has_unread(self) -> bool:
         try:

@@ -37,6 +37,9 @@ from roost.model.usage import Usage
 from roost.wire import streams
 from roost.wire.workers import protocol, temporary
 
+# How long a whole web reply may wait for what follows it, so that one commit serves them all.
+LINGER_S = 0.002
+
 _ENDINGS = (protocol.SUCCEEDED, protocol.FAILED, protocol.CANCELLED)
 _AWAITS_ANSWER = protocol.OUTPUT_PENDING | protocol.UNCONFIRMED
 
@@ -95,6 +98,7 @@ class Worker:
         self._aborted = False
         # While it retires: the timer that kills it.
         self._grace: asyncio.TimerHandle | None = None
+        self._lingering: asyncio.TimerHandle | None = None
         self._redactor = Redactor(spec.secrets)
         self.calls = WorkerCalls(node, worker_id, sandbox, self._redactor)
         self.pause = Pause(sandbox)
@@ -477,8 +481,27 @@ class Worker:
 
     def report(self) -> None:
         calls = self.calls
-        if calls.outcomes or calls.begun or calls.returned or calls.pieces:
-            calls.report(self.ending, None)
+        if calls.pieces and self._may_linger():
+            if self._lingering is None:
+                self._lingering = self.node.loop.call_later(LINGER_S, self.guarded, self._report)
+        elif calls.outcomes or calls.begun or calls.returned or calls.pieces:
+            self._report()
+
+    def _may_linger(self) -> bool:
+        """Whether more is about to follow whole web replies: their calls' ends, or others."""
+        calls = self.calls
+        if self.ending or calls.returned or any(p.kind != streams.WHOLE for p in calls.pieces):
+            return False
+        return not calls.outcomes or (
+            len(calls.outcomes) < len(calls.pending) and self.link.has_untaken()
+        )
+
+    def _report(self) -> None:
+        if self._lingering is not None:
+            self._lingering.cancel()
+            self._lingering = None
+        if not self.has_ended or self.calls.outcomes:
+            self.calls.report(self.ending, None)
 
     def _ran_out_of_memory(self) -> bool:
         before = self.oom_kills

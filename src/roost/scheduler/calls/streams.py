@@ -1,6 +1,7 @@
 """Passes on the pieces that running calls send to their readers."""
 
 from roost.bus.messages import Piece
+from roost.model.calls import HttpRequest
 from roost.scheduler.calls import lifecycle
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.effects import Deliver
@@ -15,7 +16,7 @@ def pass_on(state: State, call: LiveCall, piece: Piece) -> None:
     if call.answered_s is None and piece.kind != streams.CREDIT:
         call.answered_s = state.now_s
         if record.http is not None:
-            record.http = record.http._replace(status=web.status_in(piece.data))
+            record.http = HttpRequest(*record.http[:2], web.status_in(piece.data))
     if not call.in_store:
         state.journal.save(call)
     # Nobody hears of a call that a crash could still erase.

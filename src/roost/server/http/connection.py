@@ -36,7 +36,9 @@ class Connection(asyncio.Protocol):
     reader: Reader
     # The limit on a request's head, and the status for one that is over it.
     max_head_bytes, large_head_status = MB, 400
-    takes_websockets = False
+    # It takes WebSockets, and has one shortcut for all URLs.
+    is_web = False
+    _web_shortcut: Shortcut | None = None
 
     def __init__(
         self,
@@ -123,7 +125,7 @@ class Connection(asyncio.Protocol):
                 data = b""
             except httptools.HttpParserUpgrade as upgrade:
                 data = data[upgrade.args[0] :]
-                if self.takes_websockets and _asks_for_websocket(self._headers):
+                if self.is_web and _asks_for_websocket(self._headers):
                     self._begin_websocket(data)
                 else:
                     data = self._without_upgrade() + data
@@ -151,21 +153,23 @@ class Connection(asyncio.Protocol):
         url, pairs, headers = self._url, self._headers, dict(self._headers)
         self._url, self._headers, self._head_bytes = b"", [], 0
         keep_alive = parser.get_http_version() == "1.1" and parser.should_keep_alive()
-        offer = self._offers.get(url)
+        offer, shortcut = self._offers.get(url), self._web_shortcut
+        if offer and offer.header_names == headers.keys() and parser.get_method() == b"POST":
+            shortcut, scope = offer.shortcut, offer.scope.copy()
+        else:
+            scope = self._scope_of(parser, url)
+        scope["headers"] = pairs
+        self._reading = exchange = Exchange(self, scope, keep_alive=keep_alive)
         if (
-            offer is not None
-            and offer.header_names == headers.keys()
-            and int(headers[b"content-length"]) <= INLINE_ARGUMENT_BYTES
-            and (keep_alive and parser.get_method() == b"POST")
+            shortcut is not None
+            and keep_alive
+            and int(headers.get(b"content-length", 0)) <= INLINE_ARGUMENT_BYTES
+            and not (b"transfer-encoding" in headers or b"expect" in headers)
             and not (self.exchanges or self.transport.is_closing())
         ):
-            scope = offer.scope | {"headers": pairs}
-            self._reading = exchange = Exchange(self, scope, keep_alive=True)
-            self._taking, exchange.starved_since_s = (offer.shortcut, headers), time.monotonic()
+            self._taking, exchange.starved_since_s = (shortcut, headers), time.monotonic()
             self.exchanges.append(exchange)
         else:
-            scope = self._scope_of(parser, url) | {"headers": pairs}
-            self._reading = exchange = Exchange(self, scope, keep_alive=keep_alive)
             exchange.awaits_continue = b"expect" in headers and scope["http_version"] == "1.1"
             self._queue(exchange, self.app)
 
@@ -244,7 +248,9 @@ class Connection(asyncio.Protocol):
 
     def _add_shortcut(self, shortcut: Shortcut) -> None:
         """Take requests like the one that is being answered to this from now on."""
-        if self.exchanges and self.exchanges[0].keep_alive:
+        if self.is_web:
+            self._web_shortcut = shortcut
+        elif self.exchanges and self.exchanges[0].keep_alive:
             scope = self.exchanges[0].scope
             names = {name for name, _ in scope["headers"]}
             if b"content-length" in names and not scope["query_string"]:

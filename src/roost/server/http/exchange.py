@@ -90,15 +90,15 @@ class Exchange:
     def serve(self, app: ASGIApp | None = None) -> None:
         self._wire.serve(self, app)
 
-    def reply(self, headers: bytes, body: bytes) -> bool:
-        """Send a whole 200, unless it is large, would have to wait or is the connection's last."""
+    def reply(self, headers: bytes, body: bytes, status: int = 200) -> bool:
+        """Send it whole, unless it is large, would have to wait or is the connection's last."""
         wire = self._wire
         if len(body) > JOINED_BYTES or not (self.keep_alive and wire.writable.is_set()):
             return False
         self.started = self.replied = True
         if not (self.gone or self.transport.is_closing()):
             wire.reader.writes += 1
-            parts = (_opening(200, int(time.time())), len(body), headers, body)
+            parts = (_opening(status, int(time.time())), len(body), headers, body)
             self.transport.write(b"%b\r\ncontent-length: %d\r\n%b\r\n%b" % parts)
             wire.on_replied(self)
         return True

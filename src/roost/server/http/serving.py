@@ -56,7 +56,7 @@ class _Counted(Connection):
 
 class _Web(_Counted):
     max_head_bytes, large_head_status = web.MAX_HEAD_BYTES, 431
-    takes_websockets = True
+    is_web = True
 
 
 class HttpServer:

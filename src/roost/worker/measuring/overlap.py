@@ -32,16 +32,17 @@ class Overlap:
         self._peak_in: list[int] = []
         self._peaks_bytes: list[int] = []
 
-    def begin(self, call_id: int) -> float:
-        """Returns the time of its start."""
+    def begin(self, call_id: int) -> None:
         if self.running:
             self._cut()
-        self.running[call_id] = (started_s := monotonic(), self._stretches, self._totals)
+        self.running[call_id] = (monotonic(), self._stretches, self._totals)
         self._meter.begin(call_id)
-        return started_s
 
     def end(self, call_id: int) -> tuple[Reading, bool]:
         """The call's part, and whether another ran beside it."""
+        if len(self.running) == 1 and self.running[call_id][1] == self._stretches:
+            del self.running[call_id]
+            return self._meter.end(), False
         self._cut()
         started_s, before, totals = self.running.pop(call_id)
         cpu_s, wait_s, io_bytes, net_bytes = [

@@ -47,6 +47,9 @@ class Pipe:
         while self._credit_bytes <= 0 and not self.is_closed:
             await self.changed()
         self.send_now(kind, data)
+        if self.is_closed:
+            # A producer that waits for nothing else must still meet its cancellation.
+            await asyncio.sleep(0)
 
     def poll(self) -> tuple[int, bytes] | None:
         """The reader's next piece, if it has come."""

@@ -58,14 +58,12 @@ class HttpExchange:
                 raise RuntimeError("the reply's body is not as long as its Content-Length says")
         if self._head and not more and len(self._head) + len(body) <= streams.PIECE_BYTES:
             head, self._head = self._head, b""
+            self._sending_head.cancel()
             self._pipe.send_now(streams.WHOLE, head + body)
         elif body or not more:
             self._send_head()
             for piece in streams.split(body, streams.MORE if more else streams.LAST):
                 await self._pipe.send(*piece)
-            if self._pipe.is_closed:
-                # An app that never waits for anything else must still meet its cancellation.
-                await asyncio.sleep(0)
         if not more:
             self.is_complete = True
             self._pipe.wake()
@@ -84,7 +82,7 @@ class HttpExchange:
         for name, value in headers if self._sends_body else ():
             if name.lower() == b"content-length":
                 self._unsent_bytes = int(value)
-        asyncio.get_running_loop().call_soon(self._send_head)
+        self._sending_head = asyncio.get_running_loop().call_soon(self._send_head)
 
     def _send_head(self) -> None:
         if self._head:

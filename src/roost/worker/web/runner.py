@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
@@ -14,9 +13,6 @@ from roost.worker.results import BadResult
 from roost.worker.shared_runner import SharedRunner
 from roost.worker.web.exchanges import HttpExchange, WebSocketExchange
 from roost.worker.web.lifespan import ASGI, App, Lifespan
-
-# A handler that outlasts its cancellation by this long, as one in a thread does, is left to itself.
-ABANDON_AFTER_S = 1.0
 
 _WEBSOCKET_EXTENSIONS: dict[str, dict[str, object]] = {"websocket.http.response": {}}
 
@@ -64,10 +60,8 @@ class WebApp:
 class WebRunner(SharedRunner):
     function: WebApp
 
-    def serve(self) -> None:
-        # The event loop holds its tasks only weakly.
-        self._abandoned: set[asyncio.Task[None]] = set()
-        super().serve()
+    # A handler that is in a thread cannot be stopped.
+    abandon_after_s = 1.0
 
     async def _produce(
         self, message: bytes, call_id: int, encoding: int, files: int, reply: int
@@ -77,31 +71,11 @@ class WebRunner(SharedRunner):
         request = web.unpack_request(message[CALL.size :])
         is_http = request.scheme.startswith("http")
         exchange = HttpExchange(pipe, request) if is_http else WebSocketExchange(pipe, request)
-        handling = asyncio.create_task(self._handle(request, exchange))
-        try:
-            error = await asyncio.shield(handling)
-        except asyncio.CancelledError:
-            pipe.close()
-            # After those who wait for the client have heard that it has gone.
-            asyncio.get_running_loop().call_soon(handling.cancel)
-            self._abandoned.add(handling)
-            handling.add_done_callback(self._abandoned.discard)
-            await asyncio.wait([handling], timeout=ABANDON_AFTER_S)
-            raise
-        undone = exchange.end(has_raised=error is not None)
-        if error is not None:
-            raise error
-        if undone or (exchange.status or 0) >= 500:
-            raise BadResult(undone or f"it answered with status {exchange.status}")
-
-    async def _handle(
-        self, request: web.Request, exchange: HttpExchange | WebSocketExchange
-    ) -> Any:
-        """Returns what the app raised: out of a task, a SystemExit would end the event loop."""
         try:
             await self.function(request, exchange)
         except BaseException as error:
             self._end_if_copy(error)
-            return error
-        self._end_if_copy(None)
-        return None
+            exchange.end(has_raised=True)
+            raise
+        if (undone := exchange.end(has_raised=False)) or (exchange.status or 0) >= 500:
+            raise BadResult(undone or f"it answered with status {exchange.status}")
