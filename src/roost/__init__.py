@@ -6,6 +6,8 @@ import sys
 if sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)] == "roost" and not sys.flags.safe_path:
     del sys.path[0]
 
+from typing import TYPE_CHECKING
+
 from roost.components.classes import component
 from roost.components.nodes import nodes
 from roost.components.prefetching import prefetch
@@ -31,9 +33,23 @@ from roost.sdk.job import Job
 from roost.sdk.ref import Ref, put
 from roost.sdk.web import web
 
+if TYPE_CHECKING:
+    from roost.sdk.executor import Executor
+else:
+
+    def __getattr__(name):
+        # It needs `concurrent.futures` and the HTTP client, which most workers never load.
+        if name != "Executor":
+            raise AttributeError(f"module 'roost' has no attribute {name!r}", name=name)
+        from roost.sdk.executor import Executor
+
+        return Executor
+
+
 __all__ = [
     "Call",
     "Cancelled",
+    "Executor",
     "Function",
     "InvalidInput",
     "Job",

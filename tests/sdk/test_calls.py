@@ -116,12 +116,9 @@ def test_wrong_names_and_tokens_are_refused(shop, deployed):
     assert "Unauthorized" in deployed.user.python(lookup, env=wrong, status=1).stderr
 
 
-def test_outside_an_app_a_decorated_function_is_local_and_says_how_to_run_it(module):
+def test_a_decorated_function_is_still_a_local_one(module):
     assert module.divide(7, b=2) == 3
     assert (module.divide.__name__, str(inspect.signature(module.divide))) == ("divide", "(a, b=1)")
-    for method in (module.divide.remote, module.divide.spawn, module.divide.map):
-        with pytest.raises(roost.RoostError, match=r"roost run FILE.*lookup"):
-            method([1])
 
 
 @pytest.mark.parametrize(

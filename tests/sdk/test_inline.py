@@ -32,8 +32,6 @@ def test_calls_nest_and_values_are_copies():
         assert collect.remote(call) == roost.Call.from_id(call.id).result() == [7, 7, 2]
         unread = grow.map([[]])
     assert (call.status(), call.cancel()) == ("succeeded", False)
-    with pytest.raises(roost.RoostError, match=r"roost run.*Function.lookup.*roost.inline"):
-        grow.remote([])
     with pytest.raises(roost.RoostError, match="iterated within"):
         next(unread)
 

@@ -117,6 +117,7 @@ def route_table(
             "POST": apps.vacate_run,
             "DELETE": apps.end_run,
         },
+        "/v1/sdk/versions/{version}/functions": {"POST": apps.add_function},
         "/v1/calls": {"GET": calls.list},
         "/v1/calls/{id}": {"GET": calls.get},
         "/v1/calls/{id}/result": {"GET": calls.result},

@@ -18,8 +18,10 @@ def nodes(label: str | None = None) -> list[Node]:
     """
     if InlineCalls.current is not None:
         return [Node(CLIENT, () if label is None else (label,), 1.0)]
+    from roost.sdk.scripts.runs import need_server
     from roost.sdk.transport import get
 
+    need_server()
     listed = get("/v1/sdk/nodes", patient=context.version is not None)["nodes"]
     found = (Node(each["name"], tuple(each["labels"]), each["cores"]) for each in listed)
     return sorted(node for node in found if label is None or label in node.labels)

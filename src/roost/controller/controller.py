@@ -19,6 +19,7 @@ from roost.controller.apps.releases import Releases
 from roost.controller.apps.runs import Runs
 from roost.controller.apps.schedules import Schedules
 from roost.controller.apps.secrets import Secrets
+from roost.controller.apps.sent_functions import SentFunctions
 from roost.controller.calls.calls import Calls
 from roost.controller.calls.delays import Delays
 from roost.controller.calls.idempotency import Idempotency
@@ -101,6 +102,7 @@ class Controller:
             retention=retention,
             commit=shell.commit,
             catalog=catalog,
+            sent_functions=SentFunctions(catalog),
             releases=Releases(shell, catalog, imports, schedules, origins, delays),
             origins=origins,
             runs=Runs(shell, catalog, logs, bus),

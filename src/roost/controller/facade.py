@@ -11,6 +11,7 @@ from roost.controller.apps.releases import Releases
 from roost.controller.apps.runs import Runs
 from roost.controller.apps.schedules import Schedules
 from roost.controller.apps.secrets import Secrets
+from roost.controller.apps.sent_functions import SentFunctions
 from roost.controller.calls.calls import Calls
 from roost.controller.calls.delays import Delays
 from roost.controller.calls.idempotency import Idempotency
@@ -59,6 +60,7 @@ class Facade:
     # Apps.
     catalog: Catalog
     releases: Releases
+    sent_functions: SentFunctions
     origins: Origins
     runs: Runs
     secrets: Secrets

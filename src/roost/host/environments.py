@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import importlib.util
 import json
 import os
 import re
@@ -25,6 +26,7 @@ from roost.host.packages.indexes import (
 )
 from roost.host.packages.uv import URL_PASSWORD, abort_uv, python_request, run_uv
 from roost.model.apps import Requirements
+from roost.wire.code.rules import LIBRARIES_FOLDER
 from roost.worker.starting.installing import STALE_LOCK, uv_check_words, uv_install_words
 
 # Part of every name, so that a change in how environments are built rebuilds them.
@@ -33,7 +35,7 @@ FAILURE = "its requirements could not be installed"
 # One that no version needs is kept this long, for a `roost run` against another server.
 UNUSED_KEPT_S = 7 * 86400
 # All that an environment sees of Roost, so that the app may pin any version of anything.
-INJECTED = ("__init__.py", "py.typed", "model", "wire", "sdk", "components", "worker")
+INJECTED = ("__init__.py", "py.typed", "joblib.py", "model", "wire", "sdk", "components", "worker")
 
 _COMPLETE = "roost-complete"
 
@@ -58,6 +60,14 @@ def _without_passwords(requirements: Requirements) -> list[str]:
     settings += own_indexes(os.environ)
     kept = [each for each in settings if not re.match(r"UV_INDEX_\w+_(USERNAME|PASSWORD)=", each)]
     return [URL_PASSWORD.sub("", each) for each in (*kept, requirements.uv_config or "")]
+
+
+def library_files() -> dict[str, Path]:
+    """What `INJECTED` names, and the libraries that this needs, by their place in the package."""
+    files = {name: Path(roost.__file__).parent / name for name in INJECTED}
+    found = importlib.util.find_spec("cloudpickle")
+    assert found is not None and found.origin is not None
+    return {**files, f"{LIBRARIES_FOLDER}/cloudpickle": Path(found.origin).parent}
 
 
 def activated(environment: Path, variables: Mapping[str, str]) -> dict[str, str]:
@@ -140,11 +150,9 @@ def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
 
 def _inject(folder: Path) -> None:
     """As links, checked at each use, so that an upgraded Roost needs no rebuild."""
-    own = Path(roost.__file__).parent
     for packages in folder.glob("lib/python3*/site-packages"):
-        (packages / "roost").mkdir(exist_ok=True)
-        for name in INJECTED:
-            link = packages / "roost" / name
-            if not link.is_symlink() or link.readlink() != own / name:
+        for name, own in library_files().items():
+            (link := packages / "roost" / name).parent.mkdir(parents=True, exist_ok=True)
+            if not link.is_symlink() or link.readlink() != own:
                 link.unlink(missing_ok=True)
-                link.symlink_to(own / name)
+                link.symlink_to(own)

@@ -69,6 +69,8 @@ class FunctionSpec:
     public: bool = False
     # The other apps of its namespace that it may call.
     calls: tuple[str, ...] = ()
+    # Importing the app does not define it. It was added later, and each call brings its code.
+    by_value: bool = False
 
     @property
     def overlaps(self) -> bool:
@@ -112,6 +114,15 @@ class Requirements:
 
 
 @dataclass(frozen=True, slots=True)
+class CallersPython:
+    """The interpreter of a script or a notebook, for workers on its own machine."""
+
+    python: str
+    # Its `sys.path`.
+    search_path: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Code:
     """What a node needs to import one version."""
 
@@ -131,6 +142,7 @@ class Code:
     # Within the archive: the app's own folder, and those that modules are imported from.
     folder: str = ""
     import_paths: tuple[str, ...] = ("",)
+    interpreter: CallersPython | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +182,11 @@ class Version:
     @property
     def app(self) -> str:
         return self.code.app
+
+    @property
+    def defined(self) -> dict[str, FunctionSpec]:
+        """The functions that importing it defines, which alone can be called without their code."""
+        return {name: spec for name, spec in self.functions.items() if not spec.by_value}
 
 
 def action_function(action: ActionCode, memory_mb: int, timeout_s: float) -> FunctionSpec:

@@ -26,7 +26,7 @@ def check_takes_lists(function: Callable[..., Any], name: str) -> None:
 
 class Batcher:
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+        self.function = function
         self._signature = signature_of(function)
         self._names = list(self._signature.parameters)
         parameters = self._signature.parameters.values()
@@ -43,7 +43,7 @@ class Batcher:
     def call(self, rows: Sequence[Sequence[Any]]) -> Any:
         columns, count = [list(column) for column in zip(*rows, strict=True)], self._positional
         keywords = dict(zip(self._names[count:], columns[count:], strict=True))
-        return self._function(*columns[:count], **keywords)
+        return self.function(*columns[:count], **keywords)
 
 
 def results_of(returned: object, count: int) -> list[object]:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from roost.sdk.context import context
 from roost.sdk.inline import InlineCalls
 from roost.sdk.pending import Pending
 from roost.sdk.ref import Ref
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -20,6 +23,8 @@ class Call(Pending[R_co]):
         self._ref: Ref[R_co] | None = None
         # Nothing but this object and its reference knows of the call.
         self._is_sole = False
+        # A future has read its result.
+        self._was_read = False
         self._forks = context.forks
 
     @property
@@ -29,7 +34,8 @@ class Call(Pending[R_co]):
             self._ref = Ref(self.id)
             self._ref._is_sole, self._ref._outcome = self._is_sole, self._outcome
             self._ref._forks, self._before_reading = self._forks, self._ref._note_read
-            self._ref._was_read = self._outcome is not None and InlineCalls.current is None
+            was_read = self._was_read or self._outcome is not None
+            self._ref._was_read = was_read and InlineCalls.current is None
         return self._ref
 
     @staticmethod
@@ -54,6 +60,19 @@ class Call(Pending[R_co]):
     async def result_async(self, timeout_s: float | None = None) -> R_co:
         """`result`, to await. Cancelling the task leaves the call running."""
         return await super().result_async(timeout_s)
+
+    def future(self) -> Future[R_co]:
+        """A `concurrent.futures.Future` of its result. That can cancel it until it begins."""
+        from roost.sdk.calls.futures import future_of
+
+        if context.unseen is not None:
+            context.unseen.discard(self.id)
+        return future_of(self.id, self._outcome, self._note_reading)
+
+    def _note_reading(self) -> None:
+        if self._before_reading is not None:
+            self._before_reading()
+        self._was_read = True
 
     def status(self) -> str:
         """`queued`, `running`, `succeeded`, `failed` or `cancelled`."""
@@ -83,6 +102,11 @@ class Call(Pending[R_co]):
         if self._ref is not None:
             self._ref._is_sole = False
         return Call, (self.id,)
+
+    def _repr_html_(self) -> str | None:
+        from roost.sdk.display import html_of
+
+        return html_of("explain", self.id)
 
     def __repr__(self) -> str:
         return f"<roost.Call {self.id}>"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from threading import Event
 
     from roost.sdk.connection.home import Address
 
@@ -18,9 +19,15 @@ class Context:
     def __init__(self) -> None:
         # What each class that was decorated as a component needs of its worker.
         self.components: list[dict[str, Any]] = []
+        # Every `roost.Function` that has been decorated.
+        self.decorated: Callable[[], list[Any]] = list
         self.importing = False
         self.app: str | None = None
         self.version: str | None = None
+        # The run is this process's own or its parent's, and `__main__` is the user's code.
+        self.is_script = False
+        # In a worker: the name of its function.
+        self.function: str | None = None
         # In a worker: its credential, and the call that it is running.
         self.address: Address | None = None
         self.call_id: int | None = None
@@ -52,9 +59,11 @@ class Context:
         self.has_met_server = False
         # A wait for the server has ended in vain, so cleaning up after that does not wait again.
         self.has_given_up = False
-        # Under `roost run`: returns once output is shown up to a cursor, and these calls' in full.
-        self.await_output: Callable[[str, list[str]], None] | None = None
-        # Under `roost run`: the spawned calls whose outcome nobody has asked for.
+        # In a run: returns once a version's output is shown up to a cursor, and these calls' whole.
+        self.await_output: Callable[[str, str, list[str] | None], None] | None = None
+        # For each executor that has calls left, what is set once it has none.
+        self.busy_executors: set[Event] = set()
+        # In a run: the spawned calls whose outcome nobody has asked for.
         self.unseen: set[str] | None = None
         # `roost.Ref`, once one has been made. Until then no argument needs to be searched for one.
         self.ref_type: type | None = None

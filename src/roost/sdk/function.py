@@ -42,6 +42,7 @@ from roost.sdk.context import context
 from roost.sdk.definitions import check_is_known_to_workers, check_is_outermost, is_closure
 from roost.sdk.inline import InlineCalls
 from roost.sdk.job import Job
+from roost.wire.code.hook import hook
 
 if TYPE_CHECKING:
     from roost.model.settings.retry_on import RetryOn
@@ -396,16 +397,19 @@ class Function(Generic[P, R]):
         if InlineCalls.current is not None:
             check_is_outermost(self)
             return Target(self._name, None, self._options, inline=self._original, bound=self._bound)
-        if context.version is None:
-            raise RoostError(
-                f"{self._name} can be called remotely only in a running app. Put the call in "
-                "main() and use `roost run FILE`; or `roost deploy FILE` and use "
-                f'roost.Function.lookup("APP.{self._name}"); or, in a test or a notebook, run it '
-                "in this process under `with roost.inline():`"
-            )
+        if context.version is None or context.is_script or "by_value" in self._settings:
+            from roost.sdk.scripts.targets import target_of
+
+            return target_of(self._original)._replace(options=self._options, bound=self._bound)
         check_is_known_to_workers(self, self._decorated)
         name = f"{context.app}.{self._name}"
-        return Target(name, context.version, self._options, bound=self._bound)
+        target = Target(name, context.version, self._options, bound=self._bound)
+        if hook.default is not None:
+            # This worker was sent code, which its arguments may hold.
+            from roost.sdk.scripts.shipping import Shipper
+
+            return target._replace(ship=Shipper(context.version, name, None))
+        return target
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
         named = (self._app, self._name, self._options)
@@ -416,6 +420,13 @@ class Function(Generic[P, R]):
             earlier = takewhile(lambda each: each is not self._original, self._decorated)
             number = sum((each._name, each._home) == (self._name, self._home) for each in earlier)
         return _unpickle, (*named, False, self._home, number, self._bound)
+
+    def _roost_state(self) -> dict[str, Any]:
+        """Its attributes, for when it travels by value."""
+        state = {**vars(self), "_settings": {**self._settings, "by_value": True}}
+        # From Python 3.14. A method's refers to its class's body, which cannot be pickled.
+        state.pop("__annotate__", None)
+        return state
 
     def _roost_identity(self) -> tuple[object, ...]:
         """What its digest is of. That leaves out where it was imported, which may differ."""
@@ -445,6 +456,9 @@ class Function(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<roost.Function {'.'.join(filter(None, (self._app, self._name)))}>"
+
+
+context.decorated = lambda: Function._decorated
 
 
 def _spawned(call_id: str) -> Call[Any]:

@@ -1,4 +1,4 @@
-"""`roost.inline()`: remote calls that run in this process, for tests and notebooks."""
+"""`roost.inline()`: remote calls that run in this process, for tests."""
 
 from __future__ import annotations
 

@@ -185,5 +185,10 @@ class Job(Generic[R_co]):
     def __reduce__(self) -> tuple[type[Job[Any]], tuple[str]]:
         return Job, (self.id,)
 
+    def _repr_html_(self) -> str | None:
+        from roost.sdk.display import html_of
+
+        return html_of("jobs", self.id)
+
     def __repr__(self) -> str:
         return f"<roost.Job {self.id}>"

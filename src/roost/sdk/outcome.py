@@ -1,10 +1,12 @@
 """A finished call as the caller meets it: a value to return or an exception to raise."""
 
 import json
+import re
 import sys
 from typing import Any, NamedTuple, NoReturn
 
 from roost.model.errors import Cancelled, RemoteError
+from roost.sdk.context import context
 from roost.sdk.transport import request
 from roost.wire import large_values, values
 from roost.wire.exceptions import name_of, text_of
@@ -22,14 +24,14 @@ def raise_remote(error: BaseException, trace: str | None) -> NoReturn:
     """Raise an exception from another process with its own causes and context, and a traceback."""
     if trace:
         _add_traceback(error, trace)
-    context = error.__context__
+    own = error.__context__
     try:
         raise error
     finally:
-        if context is not None and error.__context__ is not context:
+        if own is not None and error.__context__ is not own:
             # Raising has put there what the caller is handling, which a local call puts last.
             handled = error.__context__
-            _link(error, "__context__", context)
+            _link(error, "__context__", own)
             chain = _chain(error, "__context__")
             if chain[-1].__context__ is None and all(each is not handled for each in chain):
                 _link(chain[-1], "__context__", handled)
@@ -75,7 +77,7 @@ class Outcome(NamedTuple):
     def result(self) -> Any:
         if self.status != "succeeded":
             trace = self.error["traceback"] if self.error else None
-            raise_remote(self._exception(), trace and f"in call {self.id}\n{trace}")
+            raise_remote(self._exception(), trace and f"in call {self.id}\n{_with_source(trace)}")
         data = self._fetch()
         try:
             return self._decode(data)
@@ -122,6 +124,21 @@ class Outcome(NamedTuple):
 
     def _original(self, name: str | None, message: str) -> object:
         return values.loads_raised(self.data) if self.data else _rebuild(name or "", message)
+
+
+def _with_source(trace: str) -> str:
+    """Add the lines of code that was sent by value, of which its worker may have no file."""
+    if not context.is_script:
+        return trace
+    import linecache
+
+    from roost.wire.code.rules import sent_files
+
+    def add(frame: re.Match[str]) -> str:
+        line = linecache.getline(frame[2], int(frame[3])) if frame[2] in sent_files else ""
+        return f"{frame[0]}{frame[1]}  {line.strip()}\n" if line else frame[0]
+
+    return re.sub(r'(?m)^([ |]+)File "(.+)", line (\d+), in .+\n(?!\1  )', add, trace)
 
 
 def _rebuild(name: str, message: str) -> Exception | None:

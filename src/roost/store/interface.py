@@ -149,6 +149,9 @@ class Store(StoreReader, Protocol):
     async def add_version(self, version: Version) -> None:
         """Store it and, unless it is ephemeral, make it its app's current one."""
 
+    async def update_version(self, version: Version) -> None:
+        """Replace a stored one, which has gained a function."""
+
     async def load_versions(self) -> tuple[list[Version], set[str]]:
         """All of them, and the ids of the current ones."""
 

@@ -21,6 +21,7 @@ from typing import Any, AnyStr, NamedTuple, NoReturn
 
 from roost.model.errors import RemoteError
 from roost.model.limits import KB, MAX_PAYLOAD_BYTES
+from roost.wire.code.hook import reduce_code
 from roost.wire.portable import PYTHON, PortableUnpickler
 
 # The Python that wrote it, the rows of exceptions, and those of other objects.
@@ -178,6 +179,9 @@ def _has_own_reduce(kind: type) -> bool:
 class _Pickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, 5)
+
+    def reducer_override(self, value: Any) -> Any:
+        return reduce_code(value)
 
 
 class Buffer(io.BytesIO):

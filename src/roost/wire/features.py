@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from roost.model.calls import Payload
 from roost.wire import inputs
-from roost.wire.values import HEADER, STAMP
+from roost.wire.values import CODE_HEADER, HEADER, STAMP
 
 NUMBER, FILE_BYTES = "#", "@"
 # The size of all arguments, with the values that they refer to. It needs no line.
@@ -35,7 +35,7 @@ def read(arguments: Payload) -> dict[str, float]:
     if data.startswith(inputs.HEADER):
         data = _unbundled(data)
     # The stamp is that of the caller's Python.
-    if data.startswith(HEADER) and data[-len(_ENDING) :].startswith(b"\n"):
+    if data.startswith((HEADER, CODE_HEADER)) and data[-len(_ENDING) :].startswith(b"\n"):
         line = data[-_MAX_LINE_BYTES : -len(_ENDING)].rpartition(b"\n")[2]
         for word in line.split()[:MAX_FEATURES]:
             name, _, text = word.partition(b"=")

@@ -16,6 +16,7 @@ from typing import Any
 from roost.model.errors import InvalidInput
 from roost.model.limits import INLINE_RESULT_BYTES, KB
 from roost.wire import array_reducers, exceptions
+from roost.wire.code.hook import reduce_code
 from roost.wire.portable import PYTHON, PortableUnpickler
 
 Buffer = bytes | bytearray | memoryview
@@ -23,6 +24,8 @@ Buffer = bytes | bytearray | memoryview
 # "RST", then the envelope's version.
 HEADER = b"RST\x01"
 STAMP = PYTHON.encode()
+# Of arguments that come with code, which `code/bundles.py` describes.
+CODE_HEADER = b"RSC\x01"
 
 # It follows a raised exception's table and that table's length. A stamp never ends so.
 _TABLE_MARK = b"RSX"
@@ -43,7 +46,8 @@ class OtherPython(pickle.UnpicklingError):
 
 class Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        return reduce_exception(value) if issubclass(type(value), BaseException) else NotImplemented
+        is_error = issubclass(type(value), BaseException)
+        return reduce_exception(value) if is_error else reduce_code(value)
 
 
 def dumps(value: object) -> bytes:
@@ -83,7 +87,8 @@ class _BoundedPickler(Pickler):
     def reducer_override(self, value: Any) -> Any:
         if array_reducers.size_bytes(value) > self.most_bytes:
             raise _TooLarge
-        return reduce_exception(value) if issubclass(type(value), BaseException) else NotImplemented
+        is_error = issubclass(type(value), BaseException)
+        return reduce_exception(value) if is_error else reduce_code(value)
 
 
 def dumps_within(value: object, most_bytes: int) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable, Sequence
 from pickle import UnpicklingError
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from roost.model.calls import Payload
 from roost.model.limits import MAX_ARGUMENT_DEPTH
 from roost.wire import inputs, large_values, values
+from roost.wire.code.hook import hook
 from roost.wire.plain import loads_plain
 from roost.wire.values import Buffer
 from roost.wire.workers.protocol import JSON, PICKLE, PLAIN
@@ -50,6 +52,9 @@ class ArgumentDecoder:
                 raise UnpicklingError(
                     f"the worker cannot load the call's arguments: {error}. Their classes must be "
                     "in the app's modules or packages, not in the caller's own script"
+                    if hook.default is None
+                    else f"the worker cannot load the call's arguments: {error}. Install their "
+                    f"package for {sys.executable} on the node, or give the function an image="
                 ) from error
         if paths:
             with open(paths[0], "rb") as file:
@@ -84,6 +89,8 @@ def _unpickle(inline: bytes, paths: list[bytes]) -> Arguments:
     while data[: len(inputs.HEADER)] == inputs.HEADER:
         wrapped, more = inputs.unpack(bytes(data))
         data, given = _content(wrapped, prefix), given | more
+    if data[: len(values.CODE_HEADER)] == values.CODE_HEADER:
+        data = _take_code(data, paths)
     args, kwargs, *places = large_values.loads(data)
     if places:
         args = [*args]
@@ -94,6 +101,26 @@ def _unpickle(inline: bytes, paths: list[bytes]) -> Arguments:
     if given:
         return inputs.with_values(args, kwargs, lambda call: _value(given[call], prefix))
     return args, kwargs
+
+
+def _take_code(data: Buffer, paths: list[bytes]) -> Buffer:
+    """Load the code that has come with a call, and return the arguments without it."""
+    from roost.wire.code.bundles import Envelope, loaded
+
+    envelope, bundle, data = Envelope.unpack(data)
+    if envelope.are_arguments_a_part:
+        data = large_values.read(paths.pop())
+    path = b"" if bundle else paths.pop()
+    try:
+        digest = path[-_DIGEST_CHARS:].decode()
+        loaded.take(digest, lambda: bundle or large_values.read(path), envelope.function_at)
+    except ModuleNotFoundError as error:
+        raise UnpicklingError(
+            f"the function needs the module {error.name}, which its worker lacks. Install that "
+            f"for {sys.executable} on the node; or give the function an image= that has it; or "
+            "list it in a requirements.txt, and use `roost run`"
+        ) from error
+    return data
 
 
 def _content(payload: Payload, prefix: bytes) -> Buffer:

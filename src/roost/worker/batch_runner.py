@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from roost.sdk.batches import Batcher, results_of
 from roost.sdk.context import context
@@ -15,6 +16,9 @@ from roost.wire.workers.reading import Reading
 from roost.worker.event_loop import finished
 from roost.worker.results import encode_result
 from roost.worker.runner import Ending, Runner
+
+if TYPE_CHECKING:
+    from roost.worker.by_value import SentFunction
 
 
 class BatchRunner(Runner):
@@ -55,24 +59,34 @@ class BatchRunner(Runner):
     def _run_items(self, items: list[bytes]) -> list[Ending]:
         """An item whose arguments do not fit is left out of the batch, and fails alone."""
         outcomes: dict[int, object] = {}
-        rows: dict[int, Sequence[Any]] = {}
+        rows: dict[Batcher, dict[int, Sequence[Any]]] = defaultdict(dict)
         for place, item in enumerate(items):
             _, encoding, _, files, *_ = CALL.unpack_from(item)
             try:
-                rows[place] = self._batcher.row(
-                    *self.decoder.decode(encoding, item[CALL.size :], files)
-                )
+                arguments = self.decoder.decode(encoding, item[CALL.size :], files)
+                batcher = self._current_batcher()
+                row = batcher.row(*arguments)
+                rows[batcher][place] = row
             except Exception as error:
                 outcomes[place] = error
-        try:
-            returned = finished(self._batcher.call(list(rows.values()))) if rows else []
-            self._end_if_copy(None)
-            outcomes.update(zip(rows, results_of(returned, len(rows)), strict=True))
-        except BaseException as error:
-            self._end_if_copy(error)
-            outcomes.update(dict.fromkeys(rows, error))
+        for batcher, some in rows.items():
+            try:
+                returned = finished(batcher.call(list(some.values())))
+                self._end_if_copy(None)
+                outcomes.update(zip(some, results_of(returned, len(some)), strict=True))
+            except BaseException as error:
+                self._end_if_copy(error)
+                outcomes.update(dict.fromkeys(some, error))
         replies = (CALL.unpack_from(item)[2] for item in items)
         return [self._ending(outcomes[place], reply) for place, reply in enumerate(replies)]
+
+    def _current_batcher(self) -> Batcher:
+        """Items that bring their code may bring different code, and are then run apart."""
+        if self._config["by_value"]:
+            function = cast("SentFunction", self.function).current()
+            if function is not self._batcher.function:
+                self._batcher = Batcher(function)
+        return self._batcher
 
     def _ending(self, outcome: object, reply: int) -> Ending:
         if isinstance(outcome, BaseException):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from contextvars import Context, copy_context
 from time import monotonic
 from types import CoroutineType
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from roost.model.limits import INLINE_RESULT_BYTES, MB
 from roost.sdk import hooks
@@ -28,6 +28,9 @@ from roost.worker.resetting.open_files import open_files
 from roost.worker.resetting.temporary_files import temporary_files
 from roost.worker.results import BadResult, encode_result
 from roost.worker.retiring import end_copy
+
+if TYPE_CHECKING:
+    from roost.worker.by_value import SentFunction
 
 # The event, the value's encoding, the value and the note.
 Ending = tuple[int, int, bytes | Chunks, bytes]
@@ -61,6 +64,8 @@ class Runner:
             if config["is_action"] or config["web"]
             else Leftovers(has_one_call=config["concurrency"] == 1)
         )
+        if config["by_value"] and self._leftovers is not None:
+            cast("SentFunction", function).keeping = self._leftovers.keeping
 
     def serve(self) -> None:
         """Returns when the worker is to retire."""

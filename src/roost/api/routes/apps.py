@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -19,15 +20,17 @@ from roost.controller.apps.releases import Release
 from roost.formats.apps.archive import MAX_PATH_BYTES, check_paths
 from roost.formats.apps.files import check_app_name
 from roost.host.packages.indexes import is_index_variable
-from roost.model.apps import Code, Naming, Requirements, Version
+from roost.model.apps import CallersPython, Code, FunctionSpec, Naming, Requirements, Version
 from roost.model.calls import format_id
 from roost.model.components import HOST_FUNCTION
 from roost.model.errors import InvalidInput, NotFound, Stopping, Unavailable
 from roost.model.limits import KB
+from roost.model.release import __version__
 from roost.model.settings.variables import Variables
 from roost.records.entities import Job
 from roost.scheduler.calls.submission import Submission
 from roost.sdk.loading.importing import DETACHED_MAIN
+from roost.wire.sdk_protocol import OWN_PROTOCOL, PROTOCOL_HEADER
 
 # The names go to a zygote in one datagram.
 # A call that shares its worker is killed 2 s after a cancel that it ignores.
@@ -58,6 +61,13 @@ class _Upload(Struct):
     # For the mended code of a retry: the version whose variables it takes over.
     mends: str | None = None
     naming: Naming | None = None
+    interpreter: CallersPython | None = None
+
+
+class _SentFunction(Struct):
+    function: FunctionSpec
+    # The function whose worker asks, if the new one has no options of its own.
+    like: str | None = None
 
 
 class AppRoutes(Routes):
@@ -114,11 +124,11 @@ class AppRoutes(Routes):
         controller, namespace = self.controller, self.owner(request).namespace
         upload, cursor = await read_json(request, _Upload), controller.logs.next_cursor()
         variables = self._run_variables(namespace, upload)
+        code = await self._code(upload, ephemeral=True)
+        if upload.interpreter is not None and variables.inherited:
+            code = replace(code, interpreter=_checked_python(request, upload.interpreter))
         release = await controller.releases.start_run(
-            namespace,
-            await self._code(upload, ephemeral=True),
-            variables,
-            embedded=controller.settings.embedded,
+            namespace, code, variables, embedded=controller.settings.embedded
         )
         view = {**_release_view(release), "log_cursor": format_id(cursor)}
         view["inherits_environment"] = bool(variables.inherited)
@@ -127,6 +137,21 @@ class AppRoutes(Routes):
         else:
             view["call"] = await self._start_main(release.version, upload)
         return json_response(view, 201)
+
+    async def add_function(self, request: Request) -> Response:
+        """Add a function whose calls bring their code. A worker may do so for its own app."""
+        caller, version_id = self.caller(request), request.path_params["version"]
+        if caller.role != "worker":
+            self.owner(request)
+        version = self.controller.catalog.versions.get(version_id)
+        if version is None or version.namespace != caller.namespace or version.code.action:
+            raise NotFound(f"no version {version_id!r:.40}")
+        caller.check_function(version.app)
+        sent = await read_json(request, _SentFunction)
+        name = await self.controller.sent_functions.add(
+            version_id, sent.function, sent.like, may_choose_options=caller.role != "worker"
+        )
+        return json_response({"name": name})
 
     async def get_run(self, request: Request) -> Response:
         controller, version = self.controller, self._run(request)
@@ -269,13 +294,21 @@ class AppRoutes(Routes):
         return version
 
 
+def _checked_python(request: Request, given: CallersPython) -> CallersPython:
+    paths = (given.python, *given.search_path)
+    if sum(len(path) + 8 for path in paths) > MAX_MODULE_NAMES_BYTES or "\0" in "".join(paths):
+        raise InvalidInput(f"sys.path must be paths, of {MAX_MODULE_NAMES_BYTES:,} bytes at most")
+    # Workers would run that Python's Roost, and must speak exactly as their invoker does.
+    if request.headers.get(PROTOCOL_HEADER) != OWN_PROTOCOL:
+        raise InvalidInput(f"the server has Roost {__version__}; install that for {given.python}")
+    return given
+
+
 def _version_view(version: Version) -> Json:
     return {
         "app": version.app,
         "version": version.id,
-        "functions": [
-            f"{version.app}.{name}" for name in version.functions if name != HOST_FUNCTION
-        ],
+        "functions": [f"{version.app}.{name}" for name in version.defined if name != HOST_FUNCTION],
         "fork_hazard": version.fork_hazard,
     }
 

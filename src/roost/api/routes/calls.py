@@ -126,7 +126,12 @@ class CallRoutes(Routes):
         if record.is_delayed:
             await self.controller.delays.cancel(call_id)
         elif (live := self.controller.view.calls.get(call_id)) is not None:
-            self.controller.calls.cancel(live)
+            has_begun = live.record.status != "queued" or live.record.attempts > 0
+            # For a future, whose cancel promises that the function has not run.
+            if has_begun and "queued" in request.query_params:
+                timeout_s = 0.0
+            else:
+                self.controller.calls.cancel(live)
         call = await self.controller.queries.get(call_id, timeout_s)
         return _record_response(request, self.caller(request), call)
 

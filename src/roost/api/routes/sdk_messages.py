@@ -157,4 +157,6 @@ def pack_outcomes(
         values.append(without_table(data) if record.failure and not caller.sees_code else data)
     cursor = finished and controller.logs.run_cursors.get(finished[0].record.version)
     header = {"outcomes": outcomes, "log_cursor": format_id(cursor) if cursor else None, **more}
+    if cursor:
+        header["run"] = finished[0].record.version
     return frames.pack([encode_json(header), *values])

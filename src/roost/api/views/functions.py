@@ -12,7 +12,9 @@ from roost.model.calls import DOCTOR_FUNCTION
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.scheduler.apps import worker_kind
 
-_NOT_OPTIONS = ("name", "signature", "summary", "setup_is_async", "follows_free_cores", "streams")
+_NOT_OPTIONS = (
+    "name", "signature", "summary", "setup_is_async", "follows_free_cores", "streams", "by_value",
+)  # fmt: skip
 
 
 async def function_views(controller: Facade, namespace: str, only: str | None = None) -> list[Json]:

@@ -44,7 +44,7 @@ def app_document(version: Version) -> Json:
         f"/v1/functions/{version.app}.{name}/invoke": {
             "post": _operation(spec, schemas.functions.get(name) or _Function())
         }
-        for name, spec in version.functions.items()
+        for name, spec in version.defined.items()
         if name != HOST_FUNCTION and not spec.web
     }
     return {

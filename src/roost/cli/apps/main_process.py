@@ -16,14 +16,14 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from roost.cli.apps.forwarding import signals_forwarded
-from roost.cli.apps.relay import Relay
 from roost.sdk import boot
 from roost.sdk.context import context
 from roost.sdk.run import command
 from roost.sdk.run.program import Launch
+from roost.sdk.run.relay import Relay
 from roost.worker.linux import prctl
 
 Version = dict[str, Any]
@@ -88,7 +88,7 @@ class MainProcess:
         self._is_starting = True
         self.version = self._calls.enter_context(self._new_version)
         self._is_starting = False
-        output = sys.stderr if self._launch.as_json else sys.stdout
+        output: Literal["stdout", "stderr"] = "stderr" if self._launch.as_json else "stdout"
         self._relay = Relay(self.version["version"], self.version["log_cursor"], output)
         self._calls.callback(self._relay.finish)
         return self.version

@@ -187,11 +187,11 @@ def _environment(app: PackedApp) -> Path:
 
 
 @contextmanager
-def ephemeral_version(app: PackedApp) -> Iterator[dict[str, Any]]:
+def ephemeral_version(app: PackedApp, **more: Any) -> Iterator[dict[str, Any]]:
     """Leaving cancels whatever it still runs."""
     from roost.sdk.transport import request_json
 
-    version = app.send("/v1/sdk/runs", local=True)
+    version = app.send("/v1/sdk/runs", local=True, **more)
     try:
         yield version
     finally:

@@ -11,8 +11,9 @@ import msgspec
 
 from roost.cli.apps.variables import inherited_variables
 from roost.formats.apps.archive import pack
+from roost.formats.apps.files import AppSource
 from roost.host.environments import FAILURE, Environments
-from roost.host.packages.bundle import read_bundle
+from roost.host.packages.bundle import Bundle, read_bundle
 from roost.host.packages.cache import Cache
 from roost.model.errors import LoadFailed
 from roost.model.settings.variables import Variables, encoded
@@ -24,12 +25,16 @@ SHOWN_IGNORED = 5
 
 class PackedApp:
     def __init__(
-        self, path: Path, name: str | None = None, variables: dict[str, str] | None = None
+        self,
+        app: Path | AppSource,
+        name: str | None = None,
+        variables: dict[str, str] | None = None,
     ) -> None:
         """`variables` are those of `--env` and `--env-file`."""
         self.variables = variables or {}
         self._cache = Cache(Path(home_path(), "projects"))
-        self.source, self.requirements, self.naming = read_bundle(path, name, self._cache)
+        bundle = read_bundle(app, name, self._cache) if isinstance(app, Path) else Bundle(app, None)
+        self.source, self.requirements, self.naming = bundle
         self.archive = pack(self.source)
         self._announced = False
 

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from roost.cli.connection import any_server, call_path, get
-from roost.cli.lines import LineJoiner
 from roost.cli.printing import JsonFlag, print_json
 from roost.model.errors import NotFound
 from roost.sdk.loading.importing import DETACHED_MAIN
+from roost.sdk.run.lines import LineJoiner
 
 FOLLOW_WAIT_S = 20
 RUN_POLL_S = 0.3

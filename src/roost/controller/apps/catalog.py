@@ -71,6 +71,21 @@ class Catalog(Apps):
             self.current[version.namespace, version.app] = version
             self.released_at[version.id] = self._settings.clock()
 
+    async def add_function(self, version: Version, spec: FunctionSpec) -> None:
+        if missing := self.vault.missing(version, spec):
+            raise InvalidInput(missing)
+        if version.has_variables and version.id not in self.variables.by_version:
+            raise NotFound(_lacks_variables(version))
+        version = self.variables.add(version, spec)
+        if spec.env:
+            await self.variables.save(version)
+        await self._store.update_version(version)
+        # It may have been deleted meanwhile.
+        if version.id in self.versions:
+            self.versions[version.id] = version
+        if self.is_current(version):
+            self.current[version.namespace, version.app] = version
+
     async def withdraw(self, version: Version) -> None:
         await self._store.delete_app(version.namespace, version.app)
         del self.current[version.namespace, version.app]
@@ -93,10 +108,10 @@ class Catalog(Apps):
             version = self.versions.get(version_id)
             if version is None or (version.namespace, version.app) != (namespace, app):
                 raise NotFound(f"the app {app!r:.80} has no version {version_id!r:.40}")
-        if version is not None and function in version.functions:
+        spec = version and version.functions.get(function)
+        if version and spec and not (spec.by_value and version_id is None):
             if version.has_variables and version.id not in self.variables.by_version:
                 raise NotFound(_lacks_variables(version))
-            spec = version.functions[function]
             if spec.secrets and (missing := self.vault.missing(version, spec)):
                 raise InvalidInput(missing)
             return version, spec
@@ -132,7 +147,7 @@ class Catalog(Apps):
     def deployed(self, namespace: str) -> Iterator[tuple[str, Version, FunctionSpec]]:
         for version in self.current.values():
             if version.namespace == namespace:
-                for spec in version.functions.values():
+                for spec in version.defined.values():
                     yield f"{version.app}.{spec.name}", version, spec
 
     def credential(self, version_id: str) -> str:

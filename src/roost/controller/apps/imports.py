@@ -164,14 +164,18 @@ def _checked_functions(
             f"over the limit of {MAX_FUNCTIONS_PER_APP:,}"
         )
     for spec in manifest.functions:
-        check_function_name(spec.name)
-        check_secret_names(spec.secrets)
-        check_labels(spec.labels)
-        check_called_apps(spec.calls)
-        check_labels([] if spec.input_at is None else [spec.input_at])
-        check_image(spec.image)
-        check_mounts(spec.mounts)
-        check_utility(spec.utility)
-        for option in FUNCTION_OPTIONS:
-            check_option(option, getattr(spec, option))
+        check_function(spec)
     return {spec.name: spec for spec in manifest.functions}
+
+
+def check_function(spec: FunctionSpec) -> None:
+    check_function_name(spec.name)
+    check_secret_names(spec.secrets)
+    check_labels(spec.labels)
+    check_called_apps(spec.calls)
+    check_labels([] if spec.input_at is None else [spec.input_at])
+    check_image(spec.image)
+    check_mounts(spec.mounts)
+    check_utility(spec.utility)
+    for option in FUNCTION_OPTIONS:
+        check_option(option, getattr(spec, option))

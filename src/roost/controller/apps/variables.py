@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from roost.model.apps import Version
+from roost.model.apps import FunctionSpec, Version
 from roost.model.settings.variables import Variables, check_env, encoded
 from roost.records.calls import Batch
 from roost.records.entities import VersionVariables
@@ -34,6 +34,14 @@ class VariableStore:
             for name, spec in version.functions.items()
         }
         return replace(version, functions=functions, has_variables=True)
+
+    def add(self, version: Version, spec: FunctionSpec) -> Version:
+        """The version with one more function, whose `env=` values are kept here."""
+        kept = self.by_version.get(version.id)
+        alone = self.take(replace(version, functions={spec.name: spec}), self.shared(version.id))
+        if kept is not None and version.id in self.by_version:
+            self.by_version[version.id].by_function.update(kept.by_function)
+        return replace(alone, functions=version.functions | alone.functions)
 
     async def save(self, version: Version) -> None:
         if (kept := self.by_version.get(version.id)) is not None:

@@ -137,6 +137,17 @@ def read_app(path: Path, name: str | None = None, packages: Sequence[Path] = ())
         return _read_file(_script(path), _app_name(name, named.stem), packages)
 
 
+def read_modules(
+    name: str, folder: Path, files: Sequence[Path], import_paths: Sequence[Path], modules: list[str]
+) -> AppSource:
+    """The app of a process that has imported these files. Workers are to import `modules`."""
+    with unreadable_reported(folder):
+        tree = _Tree(folder, import_paths, [])
+        given = [relative(Path(os.path.abspath(file)), tree.root) for file in files]
+        found = tree.with_packages(tree.follow(given, strict=False))
+        return replace(tree.source(_app_name(None, name), found, [], None), modules=tuple(modules))
+
+
 @contextmanager
 def unreadable_reported(path: Path) -> Iterator[None]:
     try:
@@ -187,13 +198,7 @@ def _read_file(path: Path, name: str, packages: Sequence[Path]) -> AppSource:
     own = relative(path, tree.root)
     _check_text(own)
     imported = tree.follow([own])
-    files = set(imported)
-    # A package goes whole, for its data files and the modules that it loads by name.
-    scanned: set[str] = set()
-    while found := {tree.package_of(file) for file in files} - scanned - {""}:
-        scanned |= found
-        members = [file for package in sorted(found) for file in walk(tree.root, package)]
-        files |= tree.follow(members, strict=False)
+    files = tree.with_packages(imported)
     siblings = [
         file
         for file in sorted(imported - {own})
@@ -330,6 +335,15 @@ class _Tree:
             return b"main" in _head(self.root / file) and self.outline(file).defines_main
         except InvalidInput:
             return False
+
+    def with_packages(self, imported: set[str]) -> set[str]:
+        """A package goes whole, for its data files and the modules that it loads by name."""
+        files, scanned = set(imported), set[str]()
+        while found := {self.package_of(file) for file in files} - scanned - {""}:
+            scanned |= found
+            members = [file for package in sorted(found) for file in walk(self.root, package)]
+            files |= self.follow(members, strict=False)
+        return files
 
     def follow(self, start: Iterable[str], *, strict: bool = True) -> set[str]:
         """`start` and the files that they import, transitively. If `strict`, all must be sound."""

@@ -10,8 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-import roost
-from roost.host.environments import INJECTED
+from roost.host.environments import library_files
 
 
 def make_folder(path: Path, *, writable: bool = False) -> Path:
@@ -29,11 +28,10 @@ def make_readable(root: Path) -> None:
 
 def copy_library(target: Path) -> None:
     """The part of Roost that runs beside users' code."""
-    own = Path(roost.__file__).parent
     (target / "roost").mkdir(parents=True)
-    for name in INJECTED:
-        copy = shutil.copytree if (own / name).is_dir() else shutil.copy2
-        copy(own / name, target / "roost" / name)
+    for name, own in library_files().items():
+        copy = shutil.copytree if own.is_dir() else shutil.copy2
+        copy(own, target / "roost" / name)
     compileall.compile_dir(target, quiet=2)
     make_readable(target)
 

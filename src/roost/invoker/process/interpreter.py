@@ -19,8 +19,13 @@ from roost.sdk import boot
 class Interpreter:
     """A new process that waits on `control` to be told which app it is for."""
 
-    def __init__(self, environment: Path | None = None, given: Variables | None = None) -> None:
-        """Without an environment it is the server's own Python."""
+    def __init__(
+        self,
+        environment: Path | None = None,
+        given: Variables | None = None,
+        python: str = sys.executable,
+    ) -> None:
+        """`python` counts only without an environment."""
         variables = worker_environment(os.environ, given)
         if environment is not None:
             # The node's own PYTHONPATH would let the server's packages in.
@@ -33,7 +38,7 @@ class Interpreter:
         with theirs, their_lifeline:
             self.process = subprocess.Popen(
                 [
-                    environment / "bin" / "python" if environment else sys.executable,
+                    environment / "bin" / "python" if environment else python,
                     # Unbuffered, so that a worker that dies loses no output.
                     "-u",
                     boot.__file__,

@@ -126,6 +126,7 @@ class Zygote:
             **node.app_settings(code, self.credential, self.variables),
             "root": str(root),
             "cwd": code.cwd if code.cwd and os.path.isdir(code.cwd) else str(root / code.folder),
+            "search_path": code.interpreter.search_path if code.interpreter else (),
             "spool": str(node.spool),
             "report": str(self._report),
             "preload": self.recipe.preloads,

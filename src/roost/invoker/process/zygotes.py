@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from roost.bus.messages import Load, Loaded, WorkerSpec
 from roost.invoker.apps.folders import AppFolders
@@ -206,9 +208,9 @@ class Zygotes:
             if not zygote.ended:
                 # Python and the loader read some variables only as the process starts.
                 is_plain = environment is None and not zygote.variables
-                interpreter = (
-                    self.spare.take() if is_plain else Interpreter(environment, zygote.variables)
-                )
+                python = code.interpreter.python if code.interpreter else sys.executable
+                start = partial(Interpreter, environment, zygote.variables, python)
+                interpreter = self.spare.take() if is_plain else start()
                 zygote.launch(interpreter, root, describe=isinstance(asked, Load))
         except LoadFailed as error:
             zygote.end(Failure("crash", str(error)))

@@ -30,7 +30,7 @@ UNKNOWN_ZYGOTE_BYTES = 1024 * MB
 def warm_version(state: State, event: WarmVersion) -> None:
     wanted = [
         (spec, pinned)
-        for spec in event.version.functions.values()
+        for spec in event.version.defined.values()
         for pinned in _missing_workers(state, event.version, spec, event.old)
     ]
     _roll_out(state, Rollout(event, wanted))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextvars import copy_context
+from functools import partial
 from itertools import combinations
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 from roost.model.calls import parse_id
 from roost.model.errors import InvalidInput, TooLarge
@@ -66,7 +68,9 @@ class _Pickled:
         self.contents = Contents()
         self.value = value
         chunks = large_values.dumps(value, self.contents.objects.append)
-        self.upload = Upload(chunks, lambda: large_values.dumps(value), may_change=may_change)
+        # The context has the rules for any code in it.
+        again = partial(copy_context().run, large_values.dumps, value)
+        self.upload = Upload(chunks, again, may_change=may_change)
 
 
 class Encoder:
@@ -86,6 +90,16 @@ class Encoder:
         self._with_inputs: dict[int, tuple[object, list[Reference]]] = {}
 
     def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        if (ship := self._target.ship) is None:
+            return self._encode(args, kwargs)
+        return cast(Arguments, ship(partial(self._encode, args, kwargs)))
+
+    def share(self, values: Iterable[object]) -> None:
+        """Make these the values that are read once, in place of the former."""
+        self._shared = {id(each): each for each in values if type(each) not in SCALARS}
+        self._has_begun, self._with_inputs = False, {}
+
+    def _encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         if self._target.json_only:
             return _encode_plain(self._target, args, kwargs)
         is_alone = not (kwargs or self._known or self._target.bound)
@@ -172,8 +186,10 @@ class Encoder:
 
     def _large_ones(self, given: list[Any]) -> dict[int, _Pickled]:
         large: dict[int, _Pickled] = {}
+        # Code and the other arguments may each need one more.
+        most_parts = MAX_PARTS - 2 if self._target.ship else MAX_PARTS
         for value in given:
-            if type(value) in SCALARS or (key := id(value)) in large or len(large) == MAX_PARTS:
+            if type(value) in SCALARS or (key := id(value)) in large or len(large) == most_parts:
                 continue
             most_bytes = INLINE_ARGUMENT_BYTES if key in self._shared else UPLOAD_ABOVE_BYTES
             if key in self._known:

@@ -253,7 +253,8 @@ def read_reply(body: bytes) -> tuple[dict[str, Any], list[Outcome]]:
     reply = json.loads(header)
     if reply["log_cursor"] and context.await_output is not None:
         # A function's prints come before whatever the caller prints about its result.
-        context.await_output(reply["log_cursor"], [each[0] for each in reply["outcomes"]])
+        finished = [each[0] for each in reply["outcomes"]]
+        context.await_output(reply["run"], reply["log_cursor"], finished)
     return reply, [
         Outcome(call_id, status, error, encoding, None if elsewhere else value)
         for (call_id, status, error, encoding, elsewhere), value in zip(

@@ -129,7 +129,7 @@ class Inputs:
     def send(self, most: int) -> tuple[list[Item], client.Accepted]:
         """Offer the first unsent ones, perhaps none, and return those offered. Raises Busy."""
         items = list(islice(self.unsent, most))
-        ends = accumulate(_request_bytes(item.arguments) for item in items)
+        ends = accumulate(request_bytes(item.arguments) for item in items)
         del items[max(1, sum(end <= REQUEST_BYTES for end in ends)) :]
         last = not self.has_more and self.error is None and len(items) == len(self.unsent)
         job = {
@@ -185,10 +185,10 @@ def _upload(arguments: Arguments) -> int:
     unsent = [upload for upload in arguments.uploads if not upload.digest]
     for upload in unsent:
         upload.send()
-    return _request_bytes(arguments) + sum(upload.size_bytes for upload in unsent)
+    return request_bytes(arguments) + sum(upload.size_bytes for upload in unsent)
 
 
-def _request_bytes(arguments: Arguments) -> int:
+def request_bytes(arguments: Arguments) -> int:
     if not isinstance(arguments, Split):
         return len(arguments)
     names = len(arguments.uploads) + len(arguments.refs)

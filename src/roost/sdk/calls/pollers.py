@@ -82,5 +82,10 @@ _pollers = _Pollers()
 os.register_at_fork(after_in_child=_pollers.reset)
 
 
+def watch(call_id: str) -> Future[Outcome]:
+    """Its callbacks hold up all polling, so they must only hand the outcome on."""
+    return _pollers.watch(call_id)
+
+
 async def outcome_of(call_id: str) -> Outcome:
     return await asyncio.wrap_future(_pollers.watch(call_id))

@@ -22,7 +22,10 @@ class Progress:
         self._enabled = context.address is None if wanted is None else wanted
         self._stream = sys.stderr
         self._enabled &= self._stream is not None
-        self._terminal = self._enabled and self._stream.isatty()
+        # A notebook's cell redraws a line too, and knows no escape that erases one.
+        in_cell = type(self._stream).__module__.startswith("ipykernel.")
+        self._erase = "\r" if in_cell else _ERASE
+        self._terminal = self._enabled and (in_cell or self._stream.isatty())
         self._done = self._failed = 0
         self._began_s = time.monotonic()
         self._due_s = self._began_s + (TERMINAL_AFTER_S if self._terminal else PLAIN_AFTER_S)
@@ -48,7 +51,7 @@ class Progress:
             self._guard_streams()
         with self._lock:
             if not self._mid_line:
-                self._stream.write(_ERASE + self._line())
+                self._stream.write(self._erase + self._line())
                 self._stream.flush()
                 self._drawn = True
 
@@ -63,7 +66,7 @@ class Progress:
     def write_above(self, stream: TextIO, text: str) -> int:
         with self._lock:
             if self._drawn:
-                self._stream.write(_ERASE)
+                self._stream.write(self._erase)
                 self._stream.flush()
                 self._drawn = False
             if text:

@@ -15,6 +15,7 @@ from roost.sdk.inline import InlineCalls
 from roost.sdk.outcome import Outcome
 from roost.sdk.transport import request
 from roost.wire import frames, large_values
+from roost.wire.code.hook import hook
 from roost.wire.sdk_protocol import FIRST_RELEASE, server_too_old
 
 BUSY_WAIT_S = 0.1
@@ -22,8 +23,12 @@ BUSY_WAIT_S = 0.1
 
 def put(value: object) -> str:
     """Store a value, and return the id of the call that has it as its result."""
+    if InlineCalls.current is None and context.version is None:
+        from roost.sdk.scripts.runs import need_server
+
+        need_server()
     try:
-        chunks = large_values.dumps(value)
+        chunks = _dumps(value, context.version is None or context.is_script)
     except Exception as error:
         from roost.wire.jsonview import unpicklable_field
 
@@ -37,6 +42,17 @@ def put(value: object) -> str:
         return call_id
     upload = Upload(chunks, lambda: chunks) if len(chunks) > MB else None
     return _post(b"" if upload else bytes(chunks), upload)
+
+
+def _dumps(value: object, with_code: bool) -> large_values.Chunks:
+    if InlineCalls.current is not None or not (with_code or hook.default):
+        return large_values.dumps(value)
+    from roost.wire.code.rules import ArgumentRules
+
+    with (rules := ArgumentRules()).applied():
+        chunks = large_values.dumps(value)
+    rules.note_stored()
+    return chunks
 
 
 def _post(data: bytes, upload: Upload | None) -> str:

@@ -1,6 +1,7 @@
 """What a call is made to, and the key that names its submission."""
 
 import os
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from roost.sdk.definitions import Defined
@@ -19,6 +20,8 @@ class Target(NamedTuple):
     once: tuple[str, str] | None = None
     # A method's instance or class, which goes before each call's arguments.
     bound: tuple[object, ...] = ()
+    # For calls that may need code by value: is given what encodes their arguments, and adds that.
+    ship: Callable[[Callable[[], Any]], Any] | None = None
 
 
 def new_key() -> str:

@@ -36,9 +36,10 @@ class Upload:
 
     def detach(self) -> None:
         """Keep a copy, for a caller that may change the value before it has been sent."""
-        assert self._chunks is not None
-        self._chunks.detach()
-        self._is_detached = True
+        if not self.digest:
+            assert self._chunks is not None
+            self._chunks.detach()
+            self._is_detached = True
 
     def send(self) -> None:
         if not self.digest:

@@ -32,6 +32,8 @@ class _Inheritance:
         fields = {
             "app": context.app,
             "version": context.version,
+            "is_script": context.is_script,
+            "function": context.function,
             "address": address and address._replace(url=context.urls() or address.url),
             "call_id": context.task_call_id.get() or context.call_id,
             "attempt": context.task_attempt.get() or context.attempt,

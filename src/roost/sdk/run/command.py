@@ -36,7 +36,7 @@ class Command:
             raise ConnectionResetError("`roost run` has ended")
         return json.loads(reply)
 
-    def await_output(self, cursor: str, finished_calls: list[str] | None) -> None:
+    def await_output(self, version: str, cursor: str, finished_calls: list[str] | None) -> None:
         """Return once the functions' output is shown up to `cursor`, and those calls' in full."""
         if cursor > self._shown:
             with suppress(ConnectionError):

@@ -6,13 +6,11 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from itertools import islice
 from select import POLLERR
 from select import poll as poll_descriptors
 from typing import Any, NamedTuple
 
 from roost.model.errors import InvalidInput, NotFound, RoostError, Unauthorized
-from roost.model.limits import MAX_CALLS_PER_REQUEST
 from roost.model.text import one_line
 from roost.sdk.context import context
 from roost.sdk.inline import inline
@@ -22,7 +20,6 @@ from roost.sdk.run.calling import call_main, exit_0_as_return, find_main, run_en
 from roost.sdk.run.command import CANCEL, LAUNCH, RESULT, START, Command
 from roost.sdk.run.entry import bind_arguments
 
-MAX_REPORTED_FAILURES = 5
 # The modules whose frames come before the app's in a traceback.
 _MACHINERY = ("roost.", "contextlib", "importlib")
 
@@ -97,7 +94,9 @@ class Program:
             return
         run_endings()
         if context.version is not None:
-            _await_calls(f"/v1/sdk/runs/{context.version}", self._command)
+            from roost.sdk.run.finishing import await_calls
+
+            await_calls([context.version])
         value, self._value = self._value, None
         if value is None:
             return
@@ -188,27 +187,3 @@ def _json_view(value: object) -> object:
         return json.loads(jsonview.encode(value))
     except jsonview.Unencodable as error:
         raise RoostError(f"main's {error}") from None
-
-
-def _await_calls(path: str, command: Command) -> None:
-    """Let calls that were spawned and never awaited finish, and mention those that fail."""
-    from roost.sdk.calls.client import POLL_WAIT_S, poll
-    from roost.sdk.transport import get
-
-    run = get(path, patient=True, wait=1)
-    if unfinished := run["unfinished"]:
-        said = f"waiting for {unfinished:,} calls; Ctrl-C cancels them, unless spawn_map made them"
-        print(f"roost: {said}", file=sys.stderr)
-    while run["unfinished"]:
-        run = get(path, patient=True, wait=POLL_WAIT_S)
-    command.await_output(run["log_cursor"], None)
-    unseen, failed = context.unseen or set(), []
-    with suppress(RoostError):
-        while outcomes := unseen and poll(list(islice(unseen, MAX_CALLS_PER_REQUEST)), 0):
-            unseen -= {outcome.id for outcome in outcomes}
-            failed += [(outcome.id, outcome.error) for outcome in outcomes if outcome.error]
-    for call_id, error in failed[:MAX_REPORTED_FAILURES]:
-        cause = one_line(f"{error['type'] or error['kind']}: {error['message']}", 200)
-        print(f"roost: the spawned call {call_id} failed: {cause}", file=sys.stderr)
-    if len(failed) > MAX_REPORTED_FAILURES:
-        print(f"roost: {len(failed):,} spawned calls failed in all", file=sys.stderr)

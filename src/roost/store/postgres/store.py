@@ -131,6 +131,10 @@ class PostgresStore(SqlStore):
             values += [version.namespace, version.app, version.id]
         await self._change(add, *values)
 
+    async def update_version(self, version: Version) -> None:
+        row = self._sealing.version_row(version)
+        await self._change("UPDATE versions SET version = ? WHERE id = ?", row, version.id)
+
     async def delete_versions(self, ids: Sequence[str]) -> None:
         await self._change("DELETE FROM versions WHERE id = ANY (?::bytea[])", array("bytea", ids))
 

@@ -192,6 +192,12 @@ class SqliteStore(SqlStore):
                 db.execute("INSERT OR REPLACE INTO apps VALUES (?,?,?)", row)
         await self._sync()
 
+    async def update_version(self, version: Version) -> None:
+        with self._transaction() as db:
+            text = self._sealing.version_row(version)
+            db.execute("UPDATE versions SET version = ? WHERE id = ?", (text, version.id))
+        await self._sync()
+
     async def delete_versions(self, ids: Sequence[str]) -> None:
         with self._transaction() as db:
             db.executemany("DELETE FROM versions WHERE id = ?", [(each,) for each in ids])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -20,6 +20,14 @@ class AppGlobals:
         self._seen: set[str] = set()
         self._namespaces: list[Mapping[str, Any]] = []
         self.caches = Caches()
+        self.sent_caches = Caches()
+
+    def watch_sent(self, namespaces: Iterable[Mapping[str, Any]]) -> None:
+        """Take in the globals of code that has come by value, in place of the last such code's."""
+        self.sent_caches = Caches()
+        for namespace in namespaces:
+            self.sent_caches.add_modules([namespace.get("__name__", "")])
+            self.sent_caches.add(namespace)
 
     def find_modules(self) -> None:
         """Take in those of the app's modules that were imported since the last time."""

@@ -83,7 +83,7 @@ class Leftovers:
             self._mend_current_loop()
         self._is_first = _is_watching = True
         self._has_loaded()
-        surround_imports(self._keeping)
+        surround_imports(self.keeping)
 
     def is_urgent(self) -> bool:
         """Whether clearing must come before the call's outcome is sent.
@@ -126,7 +126,7 @@ class Leftovers:
     def _has_loaded(self) -> bool:
         """Whether one of the app's caches was filled since the last asking."""
         began_s = thread_time()
-        were_filled = app_globals.caches.were_filled()
+        were_filled = app_globals.caches.were_filled() | app_globals.sent_caches.were_filled()
         self._loading_s = max(_LOADING_S, _LOOKING_FACTOR * (thread_time() - began_s))
         return were_filled
 
@@ -160,7 +160,7 @@ class Leftovers:
             raise Spoiled(f"changed its {name}, which could not be restored ({error})") from None
 
     @contextmanager
-    def _keeping(self) -> Iterator[None]:
+    def keeping(self) -> Iterator[None]:
         """What changes within it is not undone."""
         try:
             before, variables, undo = _read(), copy_context(), _undo.copy()

@@ -50,6 +50,7 @@ def enter_app(config: dict[str, Any]) -> None:
 def load_app(config: dict[str, Any]) -> Functions:
     if not config.get("is_action"):
         paths = [f"{config['root']}/{path}".rstrip("/") for path in config["import_paths"]]
+        sys.path += [each for each in config.get("search_path", ()) if each not in sys.path]
         functions = import_app(paths, config["modules"], config["entry"])
     else:
         from roost.model.actions.code import ACTION_FUNCTION
@@ -132,7 +133,12 @@ def _format_error(config: dict[str, Any], error: BaseException) -> str:
 def _find_function(
     config: dict[str, Any], functions: Functions
 ) -> tuple[Function[..., Any], Callable[..., Any]]:
-    name = config["function"]
+    name = context.function = config["function"]
+    if config["by_value"]:
+        from roost.worker.by_value import SentFunction
+
+        sent = SentFunction(config)
+        return Function(sent, name, {}, None, teardown=sent.tear_down), sent
     function = _host() if name == HOST_FUNCTION else functions.get(name)
     if name == DETACHED_MAIN:
         function = _detached_main(config["entry"])

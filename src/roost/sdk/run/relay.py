@@ -1,13 +1,14 @@
 """Shows a run's functions' prints as they happen, each on the stream that it was written to."""
 
+import _thread
 import sys
 import threading
 import time
 from contextlib import suppress
-from typing import TextIO
+from typing import Literal
 
-from roost.cli.lines import Chunk, LineJoiner
 from roost.model.errors import RoostError
+from roost.sdk.run.lines import Chunk, LineJoiner
 from roost.sdk.transport import ConnectionLost, get, request_json
 
 LONG_WAIT_S = 20
@@ -16,7 +17,8 @@ LINE_WAIT_S = 0.2
 
 
 class Relay:
-    def __init__(self, version: str, cursor: str, stdout: TextIO) -> None:
+    def __init__(self, version: str, cursor: str, stdout: Literal["stdout", "stderr"]) -> None:
+        """`stdout` names the stream of `sys` that shows the calls' standard output."""
         self._version = version
         self._stdout = stdout
         # Cursors have a fixed width, so they compare as text.
@@ -24,7 +26,8 @@ class Relay:
         self._joiner = LineJoiner(self._write)
         self._changed = threading.Condition()
         self._stopped = False
-        threading.Thread(target=self._follow, daemon=True).start()
+        # Jupyter would show a `Thread`'s output for ever in the cell that started it.
+        _thread.start_new_thread(self._follow, ())
 
     def catch_up(self, cursor: str, finished_calls: list[str] | None) -> str:
         """Wait until all up to `cursor` is shown, and the last words of those calls, or of all.
@@ -96,8 +99,8 @@ class Relay:
         self._stop()
 
     def _write(self, chunk: Chunk, text: str) -> None:
-        stream = self._stdout if chunk["stream"] == "stdout" else sys.stderr
+        stream = getattr(sys, self._stdout if chunk["stream"] == "stdout" else "stderr")
         # A closed pipe is for main's own next print to run into.
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError, AttributeError):
             stream.write(text)
             stream.flush()

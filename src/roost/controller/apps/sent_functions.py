@@ -1,0 +1,62 @@
+"""Adds to a version the functions whose code comes with their calls, as a script's does."""
+
+import asyncio
+from dataclasses import replace
+from itertools import count
+
+from roost.controller.apps.catalog import Catalog
+from roost.controller.apps.imports import check_function
+from roost.model.apps import FunctionSpec, Version
+from roost.model.components import HOST_FUNCTION
+from roost.model.errors import Forbidden, InvalidInput, NotFound, TooLarge
+from roost.model.limits import MAX_FUNCTIONS_PER_APP
+from roost.model.settings.options import MAX_NAME_CHARS
+from roost.model.settings.variables import decoded
+
+# What a function has of the one that uses it, as a pool's processes would.
+_SURROUNDINGS = ("secrets", "env", "labels", "image", "mounts", "calls")
+
+
+class SentFunctions:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._adding = asyncio.Lock()
+
+    async def add(
+        self, version_id: str, spec: FunctionSpec, like: str | None, *, may_choose_options: bool
+    ) -> str:
+        """Returns its name, which has a number if another function has the one that it asks for.
+
+        With `like`, it has no options but the surroundings of that function of the version.
+        """
+        async with self._adding:
+            if (version := self._catalog.versions.get(version_id)) is None:
+                raise NotFound(f"no version {version_id!r:.40}")
+            if like is not None:
+                if like not in version.functions:
+                    raise NotFound(f"{version.app} has no function {like!r:.140}")
+                model = self._with_values(version, like)
+                spec = FunctionSpec(spec.name, **{n: getattr(model, n) for n in _SURROUNDINGS})
+                spec = replace(spec, follows_free_cores=True, fuse=False)
+            check_function(spec)
+            if spec.web or spec.setup or spec.name in (HOST_FUNCTION, "__main__"):
+                raise InvalidInput(f"{spec.name} cannot be sent by value; use `roost deploy`")
+            asked, spec = spec.name, replace(spec, by_value=True, schedule=None, min_warm=0)
+            numbers = count(2)
+            while spec.name in version.functions:
+                if self._with_values(version, spec.name) == spec:
+                    return spec.name
+                spec = replace(spec, name=f"{asked[: MAX_NAME_CHARS - 5]}_{next(numbers)}")
+            if like is None and not may_choose_options:
+                raise Forbidden(
+                    f"{asked} was made in a worker, which cannot add functions with options. "
+                    "Submit a plain function to a roost.Executor instead"
+                )
+            if len(version.functions) >= MAX_FUNCTIONS_PER_APP:
+                raise TooLarge(f"{version.app} has {MAX_FUNCTIONS_PER_APP:,} functions, the limit")
+            await self._catalog.add_function(version, spec)
+            return spec.name
+
+    def _with_values(self, version: Version, name: str) -> FunctionSpec:
+        values = decoded(self._catalog.variables.own(version.id, name))
+        return replace(version.functions[name], env=tuple(sorted(values.items())))

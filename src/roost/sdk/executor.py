@@ -1,0 +1,195 @@
+"""`roost.Executor`"""
+
+from __future__ import annotations
+
+import concurrent.futures
+import operator
+import re
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Future
+from functools import partial
+from itertools import chain, islice, repeat
+from math import ceil
+from types import FunctionType
+from typing import Any, ParamSpec, TypeVar
+
+from roost.model.errors import InvalidInput
+from roost.model.settings.options import MAX_NAME_CHARS, check_option
+from roost.sdk.calls import client
+from roost.sdk.calls.arguments import Arguments, Encoder, Split
+from roost.sdk.calls.futures import Dispatcher
+from roost.sdk.calls.mapping import MAX_UNFINISHED
+from roost.sdk.calls.target import Target
+from roost.sdk.function import Function
+from roost.sdk.inline import InlineCalls
+from roost.sdk.ref import Ref, put
+from roost.sdk.scripts import runs
+from roost.sdk.scripts.shipping import NO_OPTIONS
+from roost.sdk.transport import get
+from roost.wire.code.rules import ArgumentRules
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Executor(concurrent.futures.Executor):
+    """A `concurrent.futures.Executor` whose calls run on Roost. It takes lambdas and closures too.
+
+    max_workers: the most calls that run at once. None leaves that to Roost.
+    mp_context: ignored, and accepted so that it can stand in for a `ProcessPoolExecutor`.
+    initializer: called with `initargs` in each worker, before the function that it is to run.
+    """
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        mp_context: object = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+    ) -> None:
+        if isinstance(max_workers, int) and max_workers <= 0:
+            raise InvalidInput("max_workers must be greater than 0")
+        most = None if max_workers is None else operator.index(max_workers)
+        check_option("max_workers", most)
+        if initializer is not None and not callable(initializer):
+            raise TypeError("initializer must be a callable")
+        self._most = most
+        self._initializer = initializer
+        self._initargs = tuple(initargs)
+        self._setup: Callable[[], object] | None = None
+        self._dispatcher = Dispatcher(most or MAX_UNFINISHED)
+        self._is_shut_down = False
+
+    @property
+    def _max_workers(self) -> int:
+        """As the standard executors have it. Dask keeps so many tasks running."""
+        return self._most or total_cores()
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """Start `fn(*args, **kwargs)`. A `roost.Function` runs with its own options."""
+        if self._is_shut_down:
+            raise RuntimeError("cannot schedule new futures after shutdown")
+        try:
+            if isinstance(fn, Series):
+                target, arguments = fn.target, fn.encoder.encode(args, kwargs)
+            else:
+                target, arguments = client.prepare(self._target(fn), args, kwargs)
+            _upload(arguments)
+        except InvalidInput as error:
+            # As a process pool reports what cannot be pickled.
+            failed: Future[T] = Future()
+            failed.set_exception(error)
+            return failed
+        return self._dispatcher.submit(target, arguments)
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        **more: Any,
+    ) -> Iterator[T]:
+        """As for a process pool. `fn` is read once, with the variables that it uses."""
+        if chunksize < 1:
+            raise InvalidInput("chunksize must be >= 1.")
+        if chunksize == 1 or isinstance(fn, Function):
+            are_fixed = all(type(each) in (list, tuple, range, repeat) for each in iterables)
+            series = Series(self._target(fn), inputs_are_fixed=are_fixed)
+            return super().map(series, *iterables, timeout=timeout, **more)
+        inputs = zip(*iterables, strict=False)
+        chunks = iter(lambda: list(islice(inputs, chunksize)), [])
+        series = Series(self._target(fn, _call_each))
+        return chain.from_iterable(super().map(series, chunks, timeout=timeout, **more))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._is_shut_down = True
+        try:
+            if cancel_futures:
+                self._dispatcher.cancel_waiting()
+            if wait:
+                self._dispatcher.is_idle.wait()
+        except KeyboardInterrupt:
+            self._dispatcher.cancel_all()
+            raise
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None and issubclass(kind, KeyboardInterrupt):
+            self._dispatcher.cancel_all()
+        self.shutdown()
+
+    def _target(
+        self, function: Callable[..., Any], call: Callable[..., Any] = operator.call
+    ) -> Target:
+        """Workers run `call(function, *args, **kwargs)`."""
+        if isinstance(function, Function):
+            if self._initializer is not None:
+                raise InvalidInput(f"{function!r} has its own workers; use setup=, not initializer")
+            return function._target()
+        if self._initializer is not None and self._setup is None:
+            with ArgumentRules().applied():
+                stored = put(self._initargs) if self._initargs else None
+            self._setup = partial(_initialize, self._initializer, stored)
+        # Any other callable may have state, of which each call gets a copy.
+        is_code = type(function) is FunctionType
+        local = partial(call, function) if is_code else call
+        target = sent_target(local, name_of(function), self._setup)
+        return target if is_code else target._replace(bound=(function,))
+
+
+class Series:
+    """Stands for the function of several calls, which share the reading of its code and data."""
+
+    def __init__(self, target: Target, *, inputs_are_fixed: bool = False) -> None:
+        if "key" in target.options:
+            raise InvalidInput("options(key=) is for one call, so it cannot go with map")
+        self.target = target
+        self.encoder = Encoder(target, target.bound, inputs_are_fixed=inputs_are_fixed)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError("only an executor can call this")
+
+
+def sent_target(
+    local: Callable[..., Any], name: str, setup: Callable[[], object] | None = None
+) -> Target:
+    """The target of a callable that has no options, and is profiled under that name."""
+    return Function(local, name, NO_OPTIONS, None, setup)._target()
+
+
+def name_of(function: object) -> str:
+    """What its calls are listed and profiled as."""
+    while isinstance(function, partial):
+        function = function.func
+    name = str(getattr(function, "__qualname__", None) or type(function).__name__)
+    # A nested function goes by its own name, and a lambda also by that of its surroundings.
+    own = name if name.endswith("<lambda>") else name.rpartition("<locals>")[2]
+    words = re.findall(r"\w+", re.sub(r"<(?!lambda)\w+>", "", own))
+    name = "_".join(words)[-MAX_NAME_CHARS:]
+    return name if name.isidentifier() and not name.startswith("__") else "function"
+
+
+def total_cores() -> int:
+    """Those of the nodes that take work."""
+    if InlineCalls.current is not None:
+        return 1
+    runs.need_server()
+    return max(1, ceil(sum(node["cores"] for node in get("/v1/sdk/nodes")["nodes"])))
+
+
+def _upload(arguments: Arguments) -> None:
+    """Now, since the caller may change them once it has its future."""
+    for upload in arguments.uploads if isinstance(arguments, Split) else ():
+        upload.send()
+
+
+def _call_each(function: Callable[..., T], chunk: list[tuple[Any, ...]]) -> list[T]:
+    return [function(*args) for args in chunk]
+
+
+def _initialize(initializer: Callable[..., object], arguments: Ref[Any] | None) -> None:
+    given = () if arguments is None else arguments.get()
+    try:
+        initializer(*given)
+    except Exception as error:
+        raise BrokenExecutor(f"the executor's initializer has failed: {error!r}") from error
