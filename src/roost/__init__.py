@@ -6,7 +6,7 @@ import sys
 if sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)] == "roost" and not sys.flags.safe_path:
     del sys.path[0]
 
-from typing import TYPE_CHECKING
+import typing
 
 from roost.components.classes import component
 from roost.components.nodes import nodes
@@ -33,7 +33,7 @@ from roost.sdk.job import Job
 from roost.sdk.ref import Ref, put
 from roost.sdk.web import web
 
-if TYPE_CHECKING:
+if typing.TYPE_CHECKING:
     from roost.sdk.executor import Executor
 else:
 

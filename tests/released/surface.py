@@ -47,7 +47,7 @@ def released():
 
 def python_lines():
     """Submodules are private, and so are the constructors of `Call` and `Function`."""
-    for name, item in vars(roost).items():
+    for name, item in {**vars(roost), "Executor": roost.Executor}.items():
         if name.startswith("_") or inspect.ismodule(item):
             continue
         yield f"python roost.{name}" + ("" if name in roost.__all__ else " is not in __all__")
@@ -78,6 +78,9 @@ def _class_lines(name, cls):
         if "__init__" in vars(cls):
             yield from _signature_lines(name, cls)
         instance = cls("message")
+    elif cls is roost.Executor:
+        yield from _signature_lines(name, cls)
+        instance = cls()
     else:
         instance = roost.function(lambda: 0, name="f") if cls is roost.Function else cls("0")
     members = dict(getattr(instance, "__dict__", {}))

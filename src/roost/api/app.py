@@ -101,6 +101,7 @@ def route_table(
         "/v1/sdk/streams/{id}": {"POST": streams.acknowledge},
         "/v1/sdk/outcomes": {"POST": sdk.outcomes},
         "/v1/sdk/cancel": {"POST": sdk.cancel},
+        "/v1/sdk/calls/{id}/withdraw": {"POST": calls.withdraw},
         "/v1/sdk/blobs": {"POST": values.upload},
         "/v1/sdk/blobs/{digest}/claim": {"POST": values.claim},
         "/v1/sdk/samples/{digest}": {"POST": values.sample},

@@ -126,14 +126,21 @@ class CallRoutes(Routes):
         if record.is_delayed:
             await self.controller.delays.cancel(call_id)
         elif (live := self.controller.view.calls.get(call_id)) is not None:
-            has_begun = live.record.status != "queued" or live.record.attempts > 0
-            # For a future, whose cancel promises that the function has not run.
-            if has_begun and "queued" in request.query_params:
-                timeout_s = 0.0
-            else:
-                self.controller.calls.cancel(live)
+            self.controller.calls.cancel(live)
         call = await self.controller.queries.get(call_id, timeout_s)
         return _record_response(request, self.caller(request), call)
+
+    async def withdraw(self, request: Request) -> Response:
+        """Cancel a call unless it has begun, as a future's `cancel` promises."""
+        record = (await self._find(request)).record
+        if record.is_delayed:
+            await self.controller.delays.cancel(record.id)
+        elif (live := self.controller.view.calls.get(record.id)) is not None:
+            if live.record.status != "queued" or live.record.attempts:
+                return json_response({"status": "running"})
+            self.controller.calls.cancel(live)
+        call = await self.controller.queries.get(record.id, CANCEL_WAIT_S)
+        return json_response({"status": call.record.status})
 
     async def explain(self, request: Request) -> Response:
         self.owner(request)

@@ -51,7 +51,7 @@ class CallFuture(Future[Any]):
         with self._dispatcher.sending:
             self._is_withdrawn = self._call_id is None
         if self._call_id is not None:
-            path = f"/v1/calls/{self._call_id}/cancel?queued=1"
+            path = f"/v1/sdk/calls/{self._call_id}/withdraw"
             if request_json("POST", path)["status"] != "cancelled":
                 return False
         self.set_cancelled()
