@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from harness import needs_two_cores
+
 EXECUTOR = """
     import asyncio, concurrent.futures as futures, functools, os, threading, time
     import roost
@@ -75,7 +77,7 @@ EXECUTOR = """
 """
 
 
-@pytest.mark.parametrize("words", [[], ["-m", "roost", "run"]], ids=["script", "run"])
+@pytest.mark.parametrize("words", [[], pytest.param(["-m", "roost", "run"], marks=pytest.mark.long)])
 def test_an_executor_works_as_a_pool_does(server, words):
     script = server.user.write("pooled.py", EXECUTOR)
     ran = server.user.roost(*words, script, command=[sys.executable])
@@ -100,7 +102,8 @@ def test_a_deployed_function_uses_an_executor_and_adds_nothing_that_others_can_c
             from roost.sdk.transport import request_json
 
             spec = {"name": "more", "mounts": ["/srv:/data:rw"]}
-            request_json("POST", f"/v1/sdk/versions/{context.version}/functions", {"function": spec})
+            path = f"/v1/sdk/versions/{context.version}/functions"
+            request_json("POST", path, {"function": spec})
         """
     )
     assert server.call("app.total", n=3)["result"] == 6
@@ -108,6 +111,7 @@ def test_a_deployed_function_uses_an_executor_and_adds_nothing_that_others_can_c
     assert "cannot add functions with options" in server.call("app.reach")["error"]["message"]
 
 
+@pytest.mark.long
 def test_joblib_sends_its_data_once_and_nests(server):
     script = """
         import os, roost, roost.joblib
@@ -124,7 +128,8 @@ def test_joblib_sends_its_data_once_and_nests(server):
 
         data = os.urandom(100_000)
         with parallel_config(backend="roost"):
-            assert bytes(Parallel(batch_size=1)(delayed(outer)(data, n) for n in range(6))) == data[:6]
+            found = Parallel(batch_size=1)(delayed(outer)(data, n) for n in range(6))
+            assert bytes(found) == data[:6]
             try:
                 Parallel()(delayed(divmod)(1, n) for n in range(100))
             except ZeroDivisionError:
@@ -134,3 +139,52 @@ def test_joblib_sends_its_data_once_and_nests(server):
     sizes = [file.stat().st_size for file in (server.user.home / "blobs").rglob("*")]
     assert sum(size > 100_000 for size in sizes) == 1
     assert len(server.get("/v1/calls?function=python.outer")["calls"]) == 6
+
+
+@pytest.mark.long
+@needs_two_cores
+def test_a_grid_search_spreads_over_two_nodes_and_scores_as_it_does_locally(user):
+    server = user.serve("--nodes", 2)
+    script = """
+        import joblib, roost.joblib
+        from sklearn.base import BaseEstimator, TransformerMixin
+        from sklearn.datasets import load_digits
+        from sklearn.model_selection import GridSearchCV
+        from sklearn.pipeline import make_pipeline
+        from sklearn.svm import SVC
+
+        class Scale(TransformerMixin, BaseEstimator):
+            def fit(self, X, y):
+                return self
+
+            def transform(self, X):
+                return X / 16
+
+        def scores():
+            grid = {"svc__C": [0.1, 1, 10], "svc__gamma": [0.01, 0.1]}
+            search = GridSearchCV(make_pipeline(Scale(), SVC()), grid, cv=3, n_jobs=-1, refit=False)
+            return search.fit(*load_digits(return_X_y=True)).cv_results_["mean_test_score"].tolist()
+
+        with joblib.parallel_config(backend="roost"):
+            on_roost = scores()
+        assert on_roost == scores()
+    """
+    user.python(script)
+    calls = server.get("/v1/calls?function=python._fit_and_score")["calls"]
+    assert len({call["node"] for call in calls}) == 2
+
+
+@pytest.mark.long
+def test_an_app_with_its_own_environment_gets_cloudpickle_from_roost(user):
+    source = """
+        # /// script
+        # dependencies = []
+        # ///
+        import importlib.util, roost
+
+        def main():
+            assert importlib.util.find_spec("cloudpickle") is None
+            with roost.Executor() as pool:
+                return pool.submit(lambda: "sent").result()
+    """
+    assert user.roost("run", user.write("bare.py", source)).stdout == "sent\n"
