@@ -77,7 +77,9 @@ EXECUTOR = """
 """
 
 
-@pytest.mark.parametrize("words", [[], pytest.param(["-m", "roost", "run"], marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "words", [[], pytest.param(["-m", "roost", "run"], marks=pytest.mark.long)]
+)
 def test_an_executor_works_as_a_pool_does(server, words):
     script = server.user.write("pooled.py", EXECUTOR)
     ran = server.user.roost(*words, script, command=[sys.executable])

@@ -36,7 +36,7 @@ def test_a_kernel_runs_the_example_notebook(user):
     try:
         cells = json.loads(NOTEBOOK.read_text())["cells"]
         shown = [run("".join(cell["source"])) for cell in cells if cell["cell_type"] == "code"]
-        mapped, changed, redefined, call, job, interrupted, pooled = shown
+        mapped, changed, redefined, call, job, _, pooled = shown
         assert [each["error"] for each in shown] == [*[""] * 5, "KeyboardInterrupt", ""]
         assert mapped["text/plain"] == "Orbit(start=871, steps=178)"
         assert "notebook.orbit: 999/999" in mapped["stderr"]
