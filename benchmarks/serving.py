@@ -13,7 +13,7 @@ from contenders import PEERS, bare_echo, contender, ray
 from http_load import BODY, TURN_S, AiohttpClient, LeanClient, calls_per_s, median_ms
 from rig import APPS, Roost, compare, roost_server
 
-TURNS = 25
+TURNS = 15
 JSON = {"Content-Type": "application/json"}
 
 

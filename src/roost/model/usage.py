@@ -49,6 +49,14 @@ class Usage:
     # Other calls ran in the same worker meanwhile, and these figures are this one's equal share.
     shared: bool = False
 
+    def scaled(self, factor: float) -> "Usage":
+        """With the counters multiplied. The peak stays."""
+        cpu_s, wait_s, io, net = self.cpu_s, self.cpu_wait_s, self.io_bytes, self.net_bytes
+        return Usage(
+            cpu_s and cpu_s * factor, wait_s and wait_s * factor, io and round(io * factor),
+            net and round(net * factor), self.peak_memory_bytes, self.partial, self.shared,
+        )  # fmt: skip
+
 
 def rates_between(old: Sample, new: Sample) -> Rates | None:
     """(new − old) / interval for each counter, or None if no time has passed."""

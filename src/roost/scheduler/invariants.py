@@ -118,7 +118,11 @@ def _check_counts(state: State, calls: list[LiveCall]) -> None:
         assert lane.running == by_lane[lane], f"a lane of {lane.kind.function} has leaked a place"
         assert lane.running or lane.calls, f"an empty lane of {lane.kind.function} is kept"
         assert lane.cap is None or lane.running <= lane.cap[1], "a job is past its max_concurrency"
-    reserved = Counter(c.reservation for c in calls if c.reservation and c.state < COMMITTING)
+    reserved = Counter(
+        c.reservation
+        for c in calls
+        if c.reservation and c.state < COMMITTING and c.answered_s is None
+    )
     for reservation, count in reserved.items():
         assert reservation.unfinished == count, "a reservation has lost count of its calls"
     assert reserved or not any(state.shares.reserved), "rates are reserved for no call"

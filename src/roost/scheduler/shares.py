@@ -141,9 +141,9 @@ class Shares:
             if reservation.at_once:
                 self._running[reservation] = None
 
-    def leave(self, call: LiveCall, now_s: float) -> None:
-        """Take a final call out of its reservation, and judge its job if that is over."""
-        reservation, record = call.reservation, call.record
+    def leave(self, call: LiveCall, now_s: float, *, has_succeeded: bool) -> None:
+        """Take an answered call out of its reservation, and judge its job if that is over."""
+        reservation = call.reservation
         assert reservation is not None
         reservation.unfinished -= 1
         reservation.finished += 1
@@ -153,7 +153,7 @@ class Shares:
                 del self._unfinished[reservation.function]
         latency_s, attainment = now_s - reservation.arrived_s, reservation.attainment
         # A job that failed or was cancelled is not in time, however soon that was.
-        if attainment and record.status != "succeeded" and latency_s <= attainment.slo.latency_s:
+        if attainment and not has_succeeded and latency_s <= attainment.slo.latency_s:
             self._count(call, reservation, "failed")
             reservation.attainment = None
         if reservation.unfinished:

@@ -138,12 +138,13 @@ class Scenario:
             slo=pick("slo", None, "p95<20ms", "p95<5s"),
             refuse_late=pick("slo", False, False, True),
             max_workers=pick("max_workers", None, 1, 2),
-            concurrency=pick("concurrency", 1, 3),
+            concurrency=(concurrency := pick("concurrency", 1, 3)),
             memory_mb=pick("memory", None, 300, 700),
             min_warm=pick("min_warm", 0, 1),
             keep_alive_s=pick("keep_alive", None, 0.0, 5.0),
             keep_payloads=pick("transient", True, False),
             # Not drawn either.
             rate_limit="3/s" if self.seed % 8 == 2 and name != "top" else None,
+            batch=3 if self.seed % 8 == 5 and concurrency == 1 and name != "top" else None,
             secrets=rng.choice(((), ("key",))),
         )

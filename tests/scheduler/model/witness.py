@@ -159,6 +159,10 @@ class Witness:
             if lane.held and lane.held.candidates and lane.held.candidates[0].limit == "rate_limit":
                 continue
             call = lane.calls[0]
+            # A batch that is not full may wait for its function's busy worker, or for a moment.
+            is_filling = call.kind.batch and len(lane.calls) < call.kind.batch
+            if is_filling and (lane.running or now_s - lane.calls[-1].enqueued_s < 1):
+                continue
             # It may wait for the busy node that holds its data.
             if lane.staying and lane.staying[0] is call and any(n.busy for n in view.nodes):
                 continue

@@ -1,9 +1,8 @@
 """Carries out the policy for functions with `batch=`: holds their calls back, and groups them."""
 
 import math
-from dataclasses import replace
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from roost.bus.messages import Outcome
 from roost.model.calls import BatchPlace
@@ -96,11 +95,7 @@ def whole_outcome(call: LiveCall, outcome: Outcome) -> Outcome | None:
         return None
     if usage is None or not usage.shared:
         return outcome
-    parts = {
-        name: getattr(usage, name) for name in ("cpu_s", "cpu_wait_s", "io_bytes", "net_bytes")
-    }
-    whole = {name: part and part * place.size for name, part in parts.items()}
-    return structs.replace(outcome, usage=replace(usage, **whole))
+    return replace(outcome, usage=usage.scaled(place.size))
 
 
 def _times(state: State, call: LiveCall) -> BatchTimes:

@@ -28,8 +28,8 @@ def finalize(state: State, call: LiveCall, status: Status) -> None:
     if record.timing is None and record.started_at is None:
         record.timing = Timing(state.now_s - call.enqueued_s)
     try:
-        if call.reservation is not None:
-            state.shares.leave(call, call.answered_s or state.now_s)
+        if call.reservation is not None and call.answered_s is None:
+            state.shares.leave(call, state.now_s, has_succeeded=status == "succeeded")
         if call.links is not None:
             links.leave(state, call)
         if record.parent and (parent := state.calls.get(record.parent)) and parent.children:

@@ -103,7 +103,8 @@ def _end_attempt(
         _learn(state, call, outcome)
         # The calls of one worker share its peak.
         features = features_of(call) if call.kind.concurrency == 1 and not record.http else None
-        state.profiles.learn(key, outcome, queue_s, state.now_s, features)
+        learned = streams.as_learned(call, outcome) if record.http else outcome
+        state.profiles.learn(key, learned, queue_s, state.now_s, features)
     arguments, value = call.stored.arguments, outcome.value
     if (arguments and (arguments.blob or arguments.parts)) or (value and value.blob):
         transfers.note_outcome(state.whereabouts, call, outcome)
