@@ -37,3 +37,30 @@ def test_each_call_gets_an_equal_part_of_every_stretch_that_it_ran_in(steps):
         assert reading.peak_memory_bytes == max(each.peak_memory_bytes for each, _ in own)
         assert reading.partial == sum({each.partial & 1 << b for each, _ in own for b in range(5)})
         assert was_shared == any(n > 1 for _, n in own)
+
+
+POOL = """
+    import socket
+    from roost.host.boards import new_board
+    from roost.worker.measuring import meter, traffic
+    from roost.worker.measuring.overlap import Overlap
+
+    meter._SOCKET_PAUSE_S = 3600
+    overlap, reads, read = Overlap(meter.Meter(new_board()[0])), [], traffic._read_tcp_bytes
+    traffic._read_tcp_bytes = lambda fd: reads.append(fd) or read(fd)
+    listener = socket.create_server(("127.0.0.1", 0))
+    pool = [socket.create_connection(listener.getsockname()) for _ in range(20)]
+    overlap.begin(1)
+    counted = 0
+    for call in range(2, 102):
+        overlap.begin(call)
+        pool[call % 20].send(bytes(100))
+        counted += overlap.end(call)[0].net_bytes
+    print(counted + overlap.end(1)[0].net_bytes, len(reads))
+"""
+
+
+def test_a_pool_of_sockets_is_not_read_for_each_call_and_no_byte_is_lost(user):
+    # In a process of its own, since a meter patches the socket module.
+    printed = user.python(POOL).stdout
+    assert printed.split() == ["10000", "42"]

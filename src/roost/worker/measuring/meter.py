@@ -54,6 +54,9 @@ _UNSEEN_CPU_S, _UNSEEN_CPU_SHARE = 0.002, 0.05
 _CHILD_MARGIN = 1.1
 # Room for /proc/self/status with a long list of groups.
 _STATUS_BYTES = 16384
+# Reading a socket takes microseconds, and a busy web app has a pool of them. While calls overlap,
+# more than a few are read only once in this time for each.
+_FEW_SOCKETS, _SOCKET_PAUSE_S = 4, 0.0002
 
 
 class _Hooks:
@@ -118,6 +121,9 @@ class Meter:
     def __init__(self, board: Board) -> None:
         _hooks.install()
         self.board = board
+        # Set while each `begin` follows an `end` at once, so that bytes counted late are not lost.
+        self.is_mid_overlap = False
+        self._net_bytes, self._net_due_s = 0, 0.0
         self._pid = os.getpid()
         self._traffic, self._native = _hooks.traffic, _hooks.native
         self._traffic.report_closed_bytes(board.set_closed_socket_bytes)
@@ -163,9 +169,9 @@ class Meter:
     def begin(self, call_id: int) -> None:
         started_s = monotonic()
         self.board.begin(call_id, started_s)
-        if self._native.opens_sockets:
-            self._traffic.discover()
-        net_bytes = self._traffic.total_bytes()
+        if not self.is_mid_overlap:
+            self._count_traffic(started_s)
+        net_bytes = self._net_bytes
         own = getrusage(RUSAGE_SELF)
         if own[6:] != self._events or self._descendants:
             self._count(own, look_for_children=False)
@@ -196,11 +202,10 @@ class Meter:
         peak_bytes = self._own_peak_bytes()
         partial = 0 if self._peak_was_reset else PARTIAL_MEMORY
 
-        if self._native.opens_sockets:
-            self._traffic.discover()
-            partial |= PARTIAL_NET
-        net_bytes = self._traffic.total_bytes() - net_bytes
-        if self._traffic.gaps != gaps:
+        if not self.is_mid_overlap or ended_s >= self._net_due_s:
+            self._count_traffic(ended_s)
+        net_bytes = self._net_bytes - net_bytes
+        if self._native.opens_sockets or self._traffic.gaps != gaps:
             partial |= PARTIAL_NET
 
         wait_s = self._wait_s - wait_s
@@ -241,6 +246,13 @@ class Meter:
     def children_cpu_s(self) -> float:
         """The part of the last reading's CPU time that child processes used."""
         return self._children_cpu_s - self._start[-1]
+
+    def _count_traffic(self, now_s: float) -> None:
+        if self._native.opens_sockets:
+            self._traffic.discover()
+        self._net_bytes = self._traffic.total_bytes()
+        if (sockets := self._traffic.count_sockets()) > _FEW_SOCKETS:
+            self._net_due_s = now_s + sockets * _SOCKET_PAUSE_S
 
     def _count(self, own: struct_rusage, look_for_children: bool) -> None:
         """Bring the totals up to date."""

@@ -33,6 +33,7 @@ class Overlap:
         self._peaks_bytes: list[int] = []
 
     def begin(self, call_id: int) -> None:
+        self._meter.is_mid_overlap = bool(self.running)
         if self.running:
             self._cut()
         self.running[call_id] = (monotonic(), self._stretches, self._totals)
@@ -43,6 +44,7 @@ class Overlap:
         if len(self.running) == 1 and self.running[call_id][1] == self._stretches:
             del self.running[call_id]
             return self._meter.end(), False
+        self._meter.is_mid_overlap = len(self.running) > 1
         self._cut()
         started_s, before, totals = self.running.pop(call_id)
         cpu_s, wait_s, io_bytes, net_bytes = [

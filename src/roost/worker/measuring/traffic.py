@@ -85,6 +85,9 @@ class Traffic:
             by_inode = {each.inode: each.moved_bytes for each in list(self._watched.values())}
             return self._closed_bytes + sum(by_inode.values())
 
+    def count_sockets(self) -> int:
+        return len(self._watched)
+
     def discover(self) -> None:
         """Watch also the open sockets that were not made by the socket module."""
         for fd in procfs.sockets(os.getpid()):
