@@ -21,7 +21,7 @@ def load():
     weights = huggingface_hub.hf_hub_download(MODEL, "onnx/model.onnx")
     vocabulary = huggingface_hub.hf_hub_download(MODEL, "tokenizer.json")
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # Under load there is a worker for each core.
+    options.intra_op_num_threads = 1  # Under load, further workers take the other cores.
     tokenizer = tokenizers.Tokenizer.from_file(vocabulary)
     tokenizer.padding = tokenizers.Padding()  # To the longest text of each batch.
     return tokenizer.compile(), onnxruntime.InferenceSession(weights, options)

@@ -6,14 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from roost.model.nodes import NodeInfo
 from roost.policy.nodes.batching import (
     Arrivals,
     best_size,
     expected_s,
     fixed_s,
+    has_free_worker,
     learn,
     send_by_s,
 )
+from roost.policy.nodes.state import NodeState, Request, WorkerKind
 
 
 def saturated(time_s, limit, target_s=None, batches=600):
@@ -78,3 +81,22 @@ def test_an_item_waits_only_for_company_that_comes_sooner_than_a_batch_costs():
     assert wait_s(arriving(0.001), 0.002) == 0.002
     assert wait_s(arriving(0.011), is_worker_busy=True) == pytest.approx(0.036)
     assert wait_s(arriving(0.001), 0, is_worker_busy=True) == 0
+
+
+@pytest.mark.parametrize(
+    ("running", "idle", "usual_cores", "is_free"),
+    [
+        pytest.param(1, 0, 1.0, False, id="no idle worker"),
+        pytest.param(1, 1, 1.0, True, id="an idle worker and a free core"),
+        pytest.param(2, 1, 1.0, False, id="no free core"),
+        pytest.param(2, 1, 0.1, True, id="a function that mostly waits"),
+    ],
+)
+def test_an_idle_worker_is_free_only_if_it_would_get_a_core(running, idle, usual_cores, is_free):
+    node = NodeState(NodeInfo("node", (0, 1), 2, 2**30, 8, 1.0, 1.0))
+    kind = WorkerKind("version", "app.function")
+    for worker in range(running + idle):
+        node.occupy(worker, Request(kind, usual_cores=1.0), 1, 0)
+    for worker in range(idle):
+        node.release(worker)
+    assert has_free_worker([node], kind, usual_cores) == is_free

@@ -7,9 +7,14 @@ a batch of its own would cost.
 """
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import linear_regression, median
 from typing import NamedTuple
+
+from roost.policy.nodes.admission import CPU_BOUND_CORES
+from roost.policy.nodes.state import NodeState, WorkerKind
+from roost.policy.nodes.threads import count_free_cores
 
 # Of the time for each item.
 NEARLY_BEST = 1.03
@@ -98,6 +103,17 @@ def best_size(times: BatchTimes, limit: int, target_s: float | None, batches: in
     return min(limit, 1 << max(0, best))
 
 
+def has_free_worker(nodes: Iterable[NodeState], kind: WorkerKind, usual_cores: float) -> bool:
+    """Whether a further batch could run at full speed now.
+
+    An idle worker with no free core does not count for a function that computes. Its batch would
+    only slow the running ones, and all would stay small when the CPU can least afford that.
+    """
+    computes = usual_cores >= CPU_BOUND_CORES
+    with_idle = (node for node in nodes if kind in node.idle_by_kind)
+    return any(not computes or count_free_cores(node) > 0 for node in with_idle)
+
+
 def send_by_s(
     times: BatchTimes,
     arrivals: Arrivals,
@@ -109,7 +125,7 @@ def send_by_s(
 ) -> float:
     """Until when a batch that is not full waits, whose first item came at `first_s`.
 
-    `is_worker_busy` says that it would need a new worker, though one is about to be free.
+    `is_worker_busy` says that no worker is free, though one is about to be.
     """
     if limit_s is None:
         limit_s = 2 * expected_s(times, size) if times else UNKNOWN_WAIT_S

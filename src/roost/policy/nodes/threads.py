@@ -14,12 +14,17 @@ def granted_threads(node: NodeState, request: Request, waiting_calls: int) -> in
     """The node's free cores, shared among the calls that wait for it, this one included."""
     if math.ceil(node.info.cores) < 2 * waiting_calls:
         return 1
-    taken_cores = sum(map(_held_cores, node.busy.values())) + sum(node.foreign_used)
-    taken_cores += sum(worker.used_cores or 0.0 for worker in node.lent.values())
-    free_cores = math.ceil(node.info.cores - taken_cores - (1 - TAKEN_CORES))
+    free_cores = count_free_cores(node)
     if pin := node.pin_of(request):
         free_cores = min(free_cores, len(pin))
     return max(1, free_cores // waiting_calls)
+
+
+def count_free_cores(node: NodeState) -> int:
+    """Negative if the node has more work than cores."""
+    taken_cores = sum(map(_held_cores, node.busy.values())) + sum(node.foreign_used)
+    taken_cores += sum(worker.used_cores or 0.0 for worker in node.lent.values())
+    return math.ceil(node.info.cores - taken_cores - (1 - TAKEN_CORES))
 
 
 def _held_cores(worker: WorkerState) -> float:

@@ -46,7 +46,9 @@ def is_filling(state: State, lane: Lane[LiveCall]) -> bool:
     first, kind = lane.calls[0], lane.kind
     if state.draining or len(lane.calls) >= (size := size_for(state, lane)):
         return False
-    is_busy = lane.running > 0 and not any(kind in node.idle_by_kind for node in state.nodes)
+    profile = state.profiles.by_key.get(_key(first))
+    usual_cores = (profile and profile.mean_cpu_cores) or 0.0
+    is_busy = lane.running > 0 and not batching.has_free_worker(state.nodes, kind, usual_cores)
     until_s = batching.send_by_s(
         _times(state, first), state.arrivals.renew(_key(first), Arrivals), size, first.enqueued_s,
         state.apps.function(kind).batch_wait_s, is_worker_busy=is_busy,
