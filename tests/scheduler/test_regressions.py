@@ -8,6 +8,11 @@ from scheduler.simulate import parse_history, replay
 
 # By fault: a seed, a history, and a change of the source that brings the fault back.
 HISTORIES = {
+    "a delayed call found its queue full of the calls that waited for its result": (
+        1925,
+        "delay:491 flow:74 delay:575 delay:974 delay:476",
+        ("what.past_queue_limit or what.delayed or", "what.past_queue_limit or"),
+    ),
     "a dispatch reached a node that was lost during its commit": (
         527,
         "keyed:45 give_up:167",

@@ -21,7 +21,8 @@ def room(state: State, what: Submission, kind: WorkerKind, depth: int, wanted: i
     far_from_full = most <= settings.max_queue and most <= settings.max_queue_total
     if most > LONG_QUEUE_CALLS and what.held_open:
         far_from_full = False
-    if what.past_queue_limit or (far_from_full and not state.backing_off):
+    # Due calls come a window at a time, and the queue may be full of calls that wait for them.
+    if what.past_queue_limit or what.delayed or (far_from_full and not state.backing_off):
         return wanted
     cap = job_cap(what.job, what.max_concurrency)
     lanes = [lane for u in Urgency if (lane := state.turns.lanes.get((kind, depth, cap, u)))]
