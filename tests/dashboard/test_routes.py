@@ -101,7 +101,8 @@ def test_a_long_queue_does_not_hide_the_calls_that_ended(server, tmp_path):
 
     def listed():
         (view,) = server.get(f"{ROOT}/functions?q=one_by_one")["functions"]
-        return view["queued"] == 209 and view
+        # A summary that was read a moment ago is given again.
+        return view["queued"] == 209 and view["recent"]["calls"] == 2 and view
 
     for view in (wait_for(listed), server.get(f"{ROOT}/function?name=shop.one_by_one")):
         assert (view["recent"]["calls"], view["recent"]["last_failure"]["id"]) == (2, failed)
