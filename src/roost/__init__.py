@@ -11,7 +11,7 @@ import typing
 from roost.components.classes import component
 from roost.components.nodes import nodes
 from roost.components.prefetching import prefetch
-from roost.components.steering import free, move, where
+from roost.components.steering import free, move, named_components, where
 from roost.model.components import Node
 from roost.model.errors import (
     Cancelled,
@@ -67,6 +67,7 @@ __all__ = [
     "function",
     "inline",
     "move",
+    "named_components",
     "nodes",
     "prefetch",
     "put",

@@ -10,8 +10,17 @@ def present():
     return surface.present()
 
 
+def has_become_optional(line, present):
+    """A Python parameter that has gained a default still takes all that programs gave it."""
+    function, needs, _ = line.partition("() needs ")
+    if needs:
+        return f"{function}() needs nothing" in present
+    return "() takes " in line and any(each.startswith(f"{line} = ") for each in present)
+
+
 def test_all_that_was_released_is_still_there(present):
-    if gone := sorted(surface.released() - present):
+    missing = surface.released() - present
+    if gone := sorted(line for line in missing if not has_become_optional(line, present)):
         pytest.fail(
             "A program written against a release must work in every later one, but these lines of "
             "tests/released/surface.txt are no longer true. Keep the old beside the new.\n  "

@@ -22,6 +22,7 @@ from roost.api.routes.components import ComponentRoutes
 from roost.api.routes.data import DataRoutes
 from roost.api.routes.jobs import JobRoutes
 from roost.api.routes.links import LinkRoutes
+from roost.api.routes.named import NamedRoutes
 from roost.api.routes.nodes import NodeRoutes
 from roost.api.routes.sdk import SdkRoutes
 from roost.api.routes.sdk_streams import StreamRoutes
@@ -88,6 +89,7 @@ def route_table(
     nodes, data = NodeRoutes(controller, token), DataRoutes(controller, token)
     links, components = LinkRoutes(controller, token), ComponentRoutes(controller, token)
     values, streams = ValueRoutes(controller, token), StreamRoutes(controller, token)
+    named = NamedRoutes(controller, token, links)
     return {
         "/v1/functions/{name}/calls": {"POST": calls.create},
         "/v1/functions/{name}/invoke": {"POST": calls.invoke},
@@ -111,6 +113,11 @@ def route_table(
         "/v1/sdk/protocol": {"GET": sdk.protocol},
         "/v1/sdk/nodes": {"GET": links.nodes},
         "/v1/sdk/components": {"POST": components.report},
+        "/v1/sdk/components/{name}": {"GET": named.lookup},
+        "/v1/sdk/components/{name}/links": {"POST": named.link},
+        "/v1/sdk/hosts": {"POST": named.create},
+        "/v1/sdk/hosts/{id}": {"POST": named.poll},
+        "/v1/sdk/hosts/{id}/checkpoint": {"GET": named.checkpoint, "PUT": named.keep_checkpoint},
         "/v1/sdk/deploys": {"POST": apps.deploy},
         "/v1/sdk/runs": {"POST": apps.start_run},
         "/v1/sdk/runs/{version}": {
@@ -133,6 +140,8 @@ def route_table(
         "/v1/jobs/{id}/cancel": {"POST": jobs.cancel},
         "/v1/jobs/{id}/retry": {"POST": jobs.retry},
         "/v1/schedules": {"GET": jobs.schedules},
+        "/v1/components": {"GET": named.list},
+        "/v1/components/{name}": {"DELETE": named.remove},
         "/v1/apps": {"GET": apps.apps},
         "/v1/apps/{app}": {"DELETE": apps.undeploy},
         "/v1/apps/{app}/openapi.json": {"GET": apps.openapi},

@@ -29,6 +29,7 @@ _MODULES = {
     "logs": "calls.logs",
     "functions": "apps.functions",
     "schedules": "apps.schedules",
+    "components": "apps.components",
     "explain": "calls.explain",
     "dashboard": "cluster.dashboard",
     "doctor": "cluster.doctor",

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar, overload
 
 from roost.components.rules import RULES, Rules, rules_of
-from roost.model.components import Node
+from roost.model.components import Node, check_component_name
 from roost.model.errors import InvalidInput
 from roost.model.settings.options import (
     check_called_apps,
@@ -55,6 +55,7 @@ def component(
 
     anchor: "client", or a node's label or name. Its instances are made there, and stay.
         `Class.options(anchor=node)(...)` anchors one instance.
+        `Class.options(name=...)(...)` makes one that outlasts its program, for `Class.lookup`.
     calls, secrets, image, mounts, utility: as for a function. They hold for all of a program's
         components on a node, since those share a worker.
     """
@@ -70,14 +71,15 @@ def component(
     def decorate(cls: type) -> type:
         if not isinstance(cls, type):
             raise InvalidInput(f"@roost.component goes on a class, not on {cls!r:.60}")
-        if reason := why_not_a_component(cls):
+        if reason := _why_not_an_object(cls):
             raise InvalidInput(f"{cls.__name__} cannot be a component: {reason}")
         _take_over(cls, anchor, is_adopted=False)
         context.components.append(needs)
         if context.importing and _remember_import not in hooks.after_import:
             hooks.after_import.append(_remember_import)
-        if not hasattr(cls, "options"):
-            cls.options = classmethod(_options)  # type: ignore[attr-defined]
+        for name, method in (("options", _options), ("lookup", _lookup)):
+            if not hasattr(cls, name):
+                setattr(cls, name, classmethod(method))
         return cls
 
     return decorate if cls is None else decorate(cls)
@@ -93,14 +95,24 @@ def adopt(cls: type) -> str | None:
 
 
 def why_not_a_component(cls: type) -> str | None:
+    """For one without a name."""
+    return _why_not_an_object(cls) or _why_needs_a_name(cls)
+
+
+def _why_not_an_object(cls: type) -> str | None:
     if issubclass(cls, BaseException | tuple | str | bytes | int | float | frozenset | type):
         return "its instances are values"
     if type(cls).__call__ is not type.__call__:
         return "its metaclass makes its instances"
+    return None
+
+
+@cache
+def _why_needs_a_name(cls: type) -> str | None:
     for base in cls.__mro__[:-1]:
         for name, member in vars(base).items():
             if callable(member) and is_async(member):
-                return f"{name} is `async def`; write it as an ordinary method, and spawn that"
+                return f"{name} is `async def`, which only a named component can have"
     return None
 
 
@@ -130,12 +142,38 @@ def _new(cls: type, /, *args: Any, **kwargs: Any) -> Any:
     return _create(cls, None, *args, **kwargs)
 
 
-def _options(cls: type, *, anchor: str | Node) -> Callable[..., Any]:
+def _options(
+    cls: type, *, anchor: str | Node | None = None, name: str | None = None
+) -> Callable[..., Any]:
+    """With a name, the instance outlasts this program. If one has that name, it is given."""
     _check_anchor(anchor)
-    return partial(_create, cls, anchor)
+    if name is None:
+        return partial(_create, cls, anchor)
+    create = partial(_create_named, cls, check_component_name(name), anchor)
+    # For a class that has a `lookup` of its own.
+    vars(create)["lookup"] = partial(_lookup, cls, name)
+    return create
+
+
+def _lookup(cls: type, name: str) -> Any:
+    """Find a named component. Raises `roost.NotFound` if there is none."""
+    from roost.components.named.naming import lookup
+
+    return lookup(cls, name)
+
+
+def _create_named(
+    cls: type, name: str, anchor: str | Node | None, /, *args: Any, **kwargs: Any
+) -> Any:
+    from roost.components.named.naming import create
+
+    rules = rules_of(cls)
+    return create(cls, name, anchor or (rules and rules.anchor), args, kwargs)
 
 
 def _create(cls: type, anchor: str | Node | None, /, *args: Any, **kwargs: Any) -> Any:
     from roost.components.runtime import create
 
+    if reason := _why_needs_a_name(cls):
+        raise InvalidInput(f"{reason}; make it with {cls.__name__}.options(name=...)()")
     return create(cls, anchor, args, kwargs)

@@ -3,6 +3,8 @@
 What only a program with hosts needs is imported when it first has one.
 """
 
+from typing import Any
+
 from roost.components.calls.creating import create as create
 from roost.components.calls.proxy import proxy_of
 from roost.components.calls.streams import open_stream
@@ -16,11 +18,16 @@ def relocate(cell: Cell, target: str) -> None:
     moving.ask_to_relocate(cell, target)
 
 
-def serve(node: str, link_name: str, observer: bytes) -> None:
-    """Be a program's host on this node."""
-    from roost.components.sites import hosting
+def serve(*program: Any, named: tuple[Any, ...] | None = None) -> None:
+    """Be a program's host on this node, or that of a named component."""
+    if named is None:
+        from roost.components.sites.hosting import serve
 
-    hosting.serve(node, link_name, observer)
+        serve(*program)
+    else:
+        from roost.components.named.hosting import host
+
+        host(*named)
 
 
 def _after_host_starts(node: str, call_id: str) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from roost.components.nodes import site_for
 from roost.components.rules import rules_of
-from roost.model.components import Node
+from roost.model.components import ComponentInfo, Node
 from roost.model.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -24,10 +24,25 @@ def move(component: object, to: str | Node) -> None:
 
 
 def free(component: object) -> None:
-    """Drop a component now. One that another site has known of otherwise lasts with its program."""
+    """Drop a component now. One that another site has known of otherwise lasts with its program.
+
+    A named one, or a name, is removed for all programs, with its checkpoint.
+    """
     from roost.components.objects.site import FREED
 
-    _relocate(_cell_behind(component), FREED)
+    if isinstance(component, str) or _is_named(component):
+        from roost.components.named.naming import remove
+
+        remove(component)
+    else:
+        _relocate(_cell_behind(component), FREED)
+
+
+def named_components() -> list[ComponentInfo]:
+    """The named components of the namespace, by name."""
+    from roost.components.named.naming import listed
+
+    return listed()
 
 
 def where(component: object) -> str:
@@ -36,10 +51,18 @@ def where(component: object) -> str:
     from roost.components.objects.site import FREED, site
     from roost.components.sites import sites
 
+    if _is_named(component):
+        from roost.components.named.naming import node_of
+
+        return node_of(component)
     sites.locate(cell := _cell_behind(component))
     if cell.where == FREED:
         raise errors.gone(cell, FREED)
     return cell.where or site.name
+
+
+def _is_named(component: object) -> bool:
+    return hasattr(type(component), "_roost_named")
 
 
 def _relocate(cell: Cell, target: str) -> None:
@@ -54,6 +77,8 @@ def _cell_behind(component: object) -> Cell:
     if hasattr(type(component), "_roost_cell"):
         cell: Cell = component._roost_cell  # type: ignore[attr-defined]
         return cell
+    if _is_named(component):
+        raise InvalidInput(f"{component!r} has a name, and does not move; give it an anchor")
     if rules_of(type(component)) is None:
         raise InvalidInput(f"{component!r:.80} is not a component; see @roost.component")
     return site.cell_of(component)

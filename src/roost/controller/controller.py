@@ -14,6 +14,7 @@ from roost.controller.apps.catalog import Catalog
 from roost.controller.apps.components import Components
 from roost.controller.apps.holdings import Holdings
 from roost.controller.apps.imports import Imports
+from roost.controller.apps.named import NamedComponents
 from roost.controller.apps.origins import Origins
 from roost.controller.apps.releases import Releases
 from roost.controller.apps.runs import Runs
@@ -76,9 +77,10 @@ class Controller:
         keyed = KeyedInputs(shell, calls, pressure, catalog, store)
         jobs = Jobs(shell, keyed, catalog, queries, store, room)
         delays = Delays(shell, store, catalog, calls, queries)
+        named = NamedComponents(settings, shell, store, blobs, catalog, calls)
         retention = Retention(
             settings, store, shell, blobs, catalog, transient, room,
-            lambda: {job_id for _, job_id in jobs.feeder.jobs}, logs,
+            lambda: {job_id for _, job_id in jobs.feeder.jobs}, logs, named,
         )  # fmt: skip
         self._imports = imports = Imports(settings, shell, catalog, bus)
         schedules = Schedules(catalog, calls, shell, store)
@@ -106,9 +108,10 @@ class Controller:
             releases=Releases(shell, catalog, imports, schedules, origins, delays),
             origins=origins,
             runs=Runs(shell, catalog, logs, bus),
-            secrets=Secrets(shell, catalog, jobs, logs, delays),
+            secrets=Secrets(shell, catalog, jobs, logs, delays, named),
             components=Components(shell, bus, metrics),
             holdings=Holdings(shell, catalog, store),
+            named=named,
             access=access,
             roster=Roster(shell, Members(store, secret), catalog, imports, bus),
         )
@@ -131,6 +134,7 @@ class Controller:
         for extension in extensions:
             await extension.restore()
         await parts.holdings.restore()
+        await parts.named.load()
         await parts.origins.restore()
         parts.logs.next_cursor(above=(last_id := await store.last_id()))
         profiles, activities = await store.load_profiles(), await store.load_entities(Activity)
@@ -142,6 +146,7 @@ class Controller:
         self._room.end_census(census)
         begins = await store.load_entities(RecentBegins)
         self._shell.ask(events.Recover(last_id, unfinished, profiles, activities, begins))
+        parts.named.adopt_hosts()
         await parts.delays.restore(embedded=parts.settings.embedded)
         self._bus.attach_controller(self._shell.post)
         self._supervise("delayed calls", parts.delays.run)
@@ -149,6 +154,7 @@ class Controller:
         self._supervise("deleting records", parts.retention.run)
         self._repeat("deleting unkept payloads", self._delete_transient)
         self._repeat("forgetting components", parts.holdings.forget_ended)
+        self._repeat("forgetting unmade components", parts.named.forget_failed)
         if parts.settings.meeting is not None:
             self._repeat("confirming outcomes", self._confirm_outcomes)
         if not parts.settings.embedded:
@@ -168,9 +174,12 @@ class Controller:
         self.facade.streams.wake_all()
         while time.monotonic() < began_s + timeout_s and not hurry.is_set():
             self._shell.handle([drain, events.WAKE])
-            if not self.view.running:
+            if self.view.running <= self.facade.named.running_hosts:
                 break
             await asyncio.sleep(DRAIN_POLL_S)
+        # An embedded server always hurries, though nobody has told it to.
+        is_embedded = self.facade.settings.embedded
+        await self.facade.named.stop_own_hosts(asyncio.Event() if is_embedded else hurry)
         self._shell.ask(events.Stop())
         self._imports.abandon(Stopping())
 
@@ -179,6 +188,7 @@ class Controller:
         tasks = [*self._tasks, *self._resent.tasks, *self.facade.jobs.feeder.tasks]
         tasks += self.facade.references.tasks
         await end_tasks(tasks + [task for each in self._extensions for task in each.tasks])
+        self.facade.named.cut_links()
         self.facade.warmth.forecasts.stop()
         self._shell.handle([events.Chore("saving profiles")])
         with reported("controller"), suppress(Unavailable):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from roost.controller.apps.catalog import Catalog
 from roost.controller.apps.components import Components
 from roost.controller.apps.holdings import Holdings
+from roost.controller.apps.named import NamedComponents
 from roost.controller.apps.origins import Origins
 from roost.controller.apps.releases import Releases
 from roost.controller.apps.runs import Runs
@@ -66,6 +67,7 @@ class Facade:
     secrets: Secrets
     components: Components
     holdings: Holdings
+    named: NamedComponents
 
     # Tenants and nodes.
     access: Access

@@ -1,6 +1,9 @@
 """Names that a program's sites and the controller agree on."""
 
+import re
 from typing import NamedTuple
+
+from roost.model.errors import InvalidInput
 
 CLIENT = "client"
 # The function whose one long call holds a program's components on a node.
@@ -16,6 +19,13 @@ LINK_PROBE = b"?"
 # The controller's one byte to each end, once both have come.
 LINK_PAIRED = b"+"
 
+# The longest that the controller holds a request of a named component's host or caller.
+HOST_POLL_S = 5.0
+MAX_NAMED_COMPONENTS = 256
+MAX_METHODS = 1000
+MAX_NAME_CHARS = 128
+MAX_REASON_CHARS = 256
+
 
 class Node(NamedTuple):
     """What `roost.nodes` lists."""
@@ -23,3 +33,53 @@ class Node(NamedTuple):
     name: str
     labels: tuple[str, ...]
     cores: float
+
+
+class Named(NamedTuple):
+    """What a process knows of a named component. Stored pickles hold these."""
+
+    name: str
+    # Secret, and new each time that a component of this name is made.
+    key: str
+    # Its class's name.
+    kind: str
+    # Whether each is `async def`.
+    methods: dict[str, bool]
+    # How often it has lost its host, and so the changes since a checkpoint.
+    losses: int
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} {self.name!r}"
+
+
+class ComponentInfo(NamedTuple):
+    """What `roost.named_components` lists."""
+
+    name: str
+    class_name: str
+    # "starting", "running", "stopped" until its next call, or "lost" for good.
+    status: str
+    node: str | None
+
+
+def check_component_name(name: object) -> str:
+    pattern = rf"\w[\w.:-]{{0,{MAX_NAME_CHARS - 1}}}"
+    if not (isinstance(name, str) and re.fullmatch(pattern, name, re.ASCII)):
+        raise InvalidInput(
+            f"a component's name is up to {MAX_NAME_CHARS} ASCII letters, digits and `_.:-`, and "
+            f"starts with none of `.:-`; not {name!r:.140}"
+        )
+    return name
+
+
+def check_named(named: Named) -> None:
+    check_component_name(named.name)
+    if not re.fullmatch("[0-9a-f]{32}", named.key):
+        raise InvalidInput("a component's key is 32 hexadecimal digits")
+    names = (named.kind, *named.methods)
+    if len(named.methods) > MAX_METHODS or max(map(len, names)) > MAX_NAME_CHARS:
+        raise InvalidInput(
+            f"a named component has up to {MAX_METHODS:,} methods, and their names and its class's "
+            f"have up to {MAX_NAME_CHARS} characters"
+        )

@@ -135,6 +135,8 @@ class Record(Struct, omit_defaults=True):
     due_at: float | None = None
     # Until it is due: the options that its caller gave. The code that runs it sets the others.
     delayed_options: dict[str, float | int | str] | None = None
+    # The name of the component that it hosts, if that has one.
+    component: str | None = None
 
     @property
     def is_delayed(self) -> bool:

@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from roost.model.calls import Payload
 from roost.model.settings.variables import Variables
 from roost.records.whisk import Action, Alarm, Package, Quota, Rule, Trigger
 
 Scope = Literal["invoke", "full"]
+# Of a named component, with its checkpoint.
+NAMED_FORMAT = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,6 +186,44 @@ class Holding:
 
 
 @dataclass(frozen=True, slots=True)
+class NamedComponent:
+    namespace: str
+    name: str
+    # These three are those of `Named`.
+    key: str = field(repr=False)
+    kind: str
+    methods: dict[str, bool]
+    # The code that it was made with, which it keeps.
+    app: str
+    version: str
+    created_at: float
+    # The label or name of the nodes on which it may run.
+    anchor: str | None
+    # Those of each of its hosts' calls: its class, and what it was made from.
+    arguments: Payload = field(repr=False)
+    # The call of its host, while it has one.
+    host: int | None = None
+    # Its `__init__` has returned.
+    is_made: bool = False
+    # Its host may have state that is newer than its checkpoint.
+    is_in_use: bool = False
+    checkpoint: Payload | None = field(default=None, repr=False)
+    checkpoint_at: float | None = None
+    # Why its host could not take the latest.
+    checkpoint_error: str | None = None
+    losses: int = 0
+    # What callers are told of the latest loss, and whether any has been.
+    loss: str | None = None
+    is_loss_told: bool = True
+    format: int = NAMED_FORMAT
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether it can never run again."""
+        return self.losses > 0 and self.checkpoint is None
+
+
+@dataclass(frozen=True, slots=True)
 class BlobPlace:
     """Where in S3 the store's blobs are. Only a store that has been given S3 has one."""
 
@@ -209,6 +250,7 @@ class WebPort:
 Entity = (
     Namespace | Token | Secret | VersionVariables | ScheduleState | Activity | Ticket | Member
     | Action | Package | Trigger | Rule | Alarm | Holding | BlobPlace | RecentBegins | WebPort
+    | NamedComponent
 )  # fmt: skip
 
 KINDS: dict[type, str] = {
@@ -229,4 +271,5 @@ KINDS: dict[type, str] = {
     Holding: "holding",
     BlobPlace: "blob_place",
     WebPort: "web_port",
+    NamedComponent: "component",
 }

@@ -51,6 +51,8 @@ class InlineCalls:
     def __init__(self) -> None:
         self.outcomes: dict[str, Outcome] = {}
         self.jobs: dict[str, list[Outcome]] = {}
+        # By name: how each named component is reached.
+        self.components: dict[str, Any] = {}
         self._by_key: dict[tuple[str, object], Outcome] = {}
         self._set_up: set[object] = set()
         self._to_tear_down: set[object] = set()

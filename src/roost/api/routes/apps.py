@@ -280,7 +280,9 @@ class AppRoutes(Routes):
             delayed = sum(each.calls for each in stored if counts(each.namespace, each.version))
         for record in (call.record for call in controller.view.calls.values()):
             delayed += record.is_delayed and counts(record.namespace, record.version)
-        return {"delayed_calls": delayed, "named_components": 0}
+        made = (each for each in controller.named.by_name.values() if each.is_made)
+        named = sum(counts(each.namespace, each.version) for each in made)
+        return {"delayed_calls": delayed, "named_components": named}
 
     def _feeding(self, version: Version) -> list[Job]:
         jobs = self.controller.jobs.feeder.jobs.values()

@@ -51,6 +51,9 @@ class _End(Half):
         for end in (self, other):
             end.transport.write(LINK_PAIRED)
 
+    def cut(self) -> None:
+        self.transport.close()
+
     def connection_lost(self, exc: Exception | None) -> None:
         self._routes.ends[self._key[0]].discard(self)
         if self._routes.unpaired.get(self._key) is self:

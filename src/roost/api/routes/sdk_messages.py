@@ -12,7 +12,7 @@ from roost.api.http.handling import (
 from roost.api.views.records import failure_view
 from roost.controller.facade import Facade
 from roost.model.calls import format_id, parse_id
-from roost.model.components import HOST_FUNCTION
+from roost.model.components import HOST_FUNCTION, Named
 from roost.model.errors import Busy, Forbidden, InvalidInput, NotFound
 from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PARTS, MAX_REFS
 from roost.model.settings.options import CALL_OPTIONS, check_option
@@ -80,6 +80,9 @@ class SubmitHeader(Struct):
     delay_s: float | None = None
     # For a program's host: the only node on which it may run.
     node: Annotated[str, Meta(max_length=256)] | None = None
+    # For a named component's host: that component, and the label or name of its nodes.
+    named: Named | None = None
+    anchor: Annotated[str, Meta(max_length=256)] | None = None
 
 
 def unpack_submission(caller: Caller, body: bytes) -> tuple[SubmitHeader, list[bytes]]:

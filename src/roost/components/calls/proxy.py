@@ -71,7 +71,8 @@ class Proxy:
     def __reduce_ex__(self, protocol: object) -> Any:
         _refuse_if_adopted(self._roost_cell.cls, "pickles")
         raise TypeError(
-            f"{self._roost_cell.name} is a component, and can be passed only to other components"
+            f"{self._roost_cell.name} is a component, and can be passed only to other components "
+            "of its program. One that is made with options(name=...) can be passed to anything"
         )
 
 

@@ -71,19 +71,29 @@ class Spawner:
                     return
                 future, run = self.waiting.popleft()
                 _changing.notify_all()
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(run())
-                except BaseException as error:
-                    if len(_unseen) < MAX_REPORTED_FAILURES:
-                        _unseen[future] = f"a spawned call of {self._cell.name} failed: {error!r}"
-                    future.set_exception(error)
+            run_spawned(future, run, self._cell.name)
 
 
 _unfinished: set[Spawner] = set()
 # Failures that nobody has asked for.
 _unseen: dict[Spawned, str] = {}
 _spawned_calls = 0
+
+
+def run_spawned(future: Spawned, run: Callable[[], Any], component: str | None) -> None:
+    """Given the component's name, a failure that nobody asks for is mentioned at the end."""
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(run())
+        except BaseException as error:
+            if component is not None and len(_unseen) < MAX_REPORTED_FAILURES:
+                _unseen[future] = f"a spawned call of {component} failed: {error!r}"
+            future.set_exception(error)
+
+
+def report_failures() -> None:
+    while _unseen:
+        print(f"roost: {one_line(_unseen.popitem()[1], 300)}", file=sys.stderr)
 
 
 def spawn(cell: Cell, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Spawned:
@@ -127,6 +137,5 @@ def wait_for_all() -> None:
 def _wait_here() -> int:
     with _changing:
         _changing.wait_for(lambda: not _unfinished)
-        while _unseen:
-            print(f"roost: {one_line(_unseen.popitem()[1], 300)}", file=sys.stderr)
+        report_failures()
         return _spawned_calls

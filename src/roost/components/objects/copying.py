@@ -8,7 +8,7 @@ import pickle
 import threading
 from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from roost.components.objects.cell import Cell
 from roost.components.objects.site import site
@@ -138,7 +138,7 @@ def by_value(cell: Cell, value: Any, what: str) -> tuple[Any, int]:
 
 def checkpoint(cell: Cell) -> State:
     """Raises InvalidInput if its state cannot travel."""
-    state, what = _state_of(cell)
+    state, what = _state_of(cell.obj)
     data, pickler = _dumps(Pickler, state, what, _export, own=cell.obj)
     if aliases := ledger.aliases(memo := pickler.memo.copy()):
         # As after `self.settings = SETTINGS`. Those parts stay the variable's at the new site.
@@ -149,15 +149,43 @@ def checkpoint(cell: Cell) -> State:
     return State(data, [variable for variable, _ in aliases.values()], copied)
 
 
-def _state_of(cell: Cell) -> tuple[object, str]:
-    obj, what = cell.obj, "its state"
-    if has_own_checkpoint(cell.cls):
+class _Bounded(io.BytesIO):
+    """Stops a pickler before a large state has been copied."""
+
+    def write(self, data: Any) -> int:
+        if (size_bytes := self.tell() + memoryview(data).nbytes) > MAX_PICKLE_BYTES - len(STAMP):
+            raise TooLarge(over_limit("its state takes at least", size_bytes))
+        return super().write(data)
+
+
+def lasting_state(obj: object) -> bytes:
+    """A checkpoint for `restore` that needs nothing else of this process, such as its variables."""
+
+    def refuse(cell: Cell) -> NoReturn:
+        raise TypeError(f"it holds {cell.name}, a component without a name")
+
+    state, what = _state_of(obj)
+    pickler = Pickler(buffer := _Bounded(), refuse)
+    pickler.own = obj
+    try:
+        pickler.dump(state)
+    except TooLarge:
+        raise
+    except Exception as error:
+        advice = "give its class checkpoint() and restore(state)"
+        raise InvalidInput(f"{what} cannot be pickled: {error}; {advice}") from None
+    return buffer.getvalue() + STAMP
+
+
+def _state_of(obj: Any) -> tuple[object, str]:
+    what = "its state"
+    if has_own_checkpoint(type(obj)):
         return (obj.checkpoint(), None, None), "what checkpoint() returned"
     try:
         make, args, state, items, pairs = (*obj.__reduce_ex__(5), None, None, None)[:5]
     except Exception as error:
         raise InvalidInput(f"{what} cannot be sent: {error}") from None
-    if (make, args) != (copyreg.__newobj__, (cell.cls,)):  # type: ignore[attr-defined]
+    if (make, args) != (copyreg.__newobj__, (type(obj),)):  # type: ignore[attr-defined]
         raise InvalidInput("its class has a way of its own to be pickled")
     return (state, items and list(items), pairs and list(pairs)), what
 

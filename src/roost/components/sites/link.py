@@ -19,6 +19,8 @@ from roost.wire.sockets import fail_when_silent
 
 # (what it is, the request's number, the chain of calls, the length of what follows)
 _HEADER = struct.Struct("<BQ8sI")
+# For the other end of a link, once that has been told its name.
+PAIR_WITHIN_S = 10.0
 _READ_BYTES = 256 * KB
 # Sent between messages, so that a proxy does not close an idle link. No message starts with it.
 _HEARTBEAT = b"\xff"
@@ -39,8 +41,10 @@ class Link:
         self._sending = threading.Lock()
         self._buffer = bytearray()
 
-    def wait_for_peer(self) -> None:
+    def wait_for_peer(self, timeout_s: float | None = None) -> None:
         try:
+            if timeout_s is not None and not self._wait(select.POLLIN, timeout_s):
+                raise TimeoutError
             while not self._buffer:
                 self._fill()
         except OSError:

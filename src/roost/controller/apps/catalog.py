@@ -175,6 +175,11 @@ class Catalog(Apps):
         self.superseded.add(version_id)
         self.released_at.pop(version_id, None)
 
+    def retire_after_use(self, version: Version) -> None:
+        """Have a version that is no longer wanted unloaded again, after a late call."""
+        if self.has_ended(version) if version.ephemeral else not self.is_current(version):
+            self.supersede(version.id)
+
     def end_run(self, version_id: str) -> None:
         self.supersede(version_id)
         self._ended_runs.add(version_id)

@@ -44,7 +44,8 @@ class Runs:
 
     def end(self, version_id: str) -> None:
         calls = [call for call in self._view.calls.values() if call.record.version == version_id]
-        self._shell.ask(CancelCalls([c for c in calls if c.kind.node or not c.record.detached]))
+        own = [call for call in calls if call.record.component is None]
+        self._shell.ask(CancelCalls([c for c in own if c.kind.node or not c.record.detached]))
         self._catalog.end_run(version_id)
         self._logs.run_cursors.pop(version_id, None)
 

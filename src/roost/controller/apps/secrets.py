@@ -4,6 +4,7 @@ from collections.abc import Set
 from functools import partial
 
 from roost.controller.apps.catalog import Catalog
+from roost.controller.apps.named import NamedComponents
 from roost.controller.calls.delays import Delays
 from roost.controller.calls.logs import Logs
 from roost.controller.jobs.jobs import Jobs
@@ -13,9 +14,16 @@ from roost.scheduler.events import SecretChanged
 
 class Secrets:
     def __init__(
-        self, shell: Shell, catalog: Catalog, jobs: Jobs, logs: Logs, delays: Delays
+        self,
+        shell: Shell,
+        catalog: Catalog,
+        jobs: Jobs,
+        logs: Logs,
+        delays: Delays,
+        named: NamedComponents,
     ) -> None:
         self._delays = delays
+        self._named = named
         self._shell = shell
         self._catalog = catalog
         self._jobs = jobs
@@ -54,6 +62,7 @@ class Secrets:
         under_way = catalog.staged | self._logs.followed_runs()
         reasons = (
             (deployed, "{function} needs {name}; deploy it without that first"),
+            (self._named.versions(), "{old} has a named component; see `roost components`"),
             (with_calls, "{old} has unfinished calls; wait for them, or `roost cancel` them"),
             (delayed_runs, "{old} has delayed calls; wait for them, or `roost cancel` them"),
             (with_jobs, "{old} has a job with inputs waiting; wait for it, or `roost cancel` it"),

@@ -174,10 +174,7 @@ class Delays:
             self._shell.ask(EndDelayed(stored, code and _NO_ARGUMENTS))
             return []
         version, spec = code
-        catalog = self._catalog
-        if catalog.has_ended(version) if version.ephemeral else not catalog.is_current(version):
-            # It is unloaded again after this call.
-            catalog.supersede(version.id)
+        self._catalog.retire_after_use(version)
         options: dict[str, Any] = record.delayed_options or {}
         what = Submission(
             version, spec, record.reply, **options, caller=record.caller, may_refuse=False,

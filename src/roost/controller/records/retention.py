@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from roost.bus.supervision import chore, pause_after
 from roost.controller.apps.catalog import Catalog
+from roost.controller.apps.named import NamedComponents
 from roost.controller.calls.logs import Logs
 from roost.controller.records.room import TIGHT_FRACTION, Room
 from roost.controller.records.transient_payloads import TransientPayloads
@@ -53,7 +54,9 @@ class Retention:
         room: Room,
         feeding_jobs: Callable[[], set[str]],
         logs: Logs,
+        named: NamedComponents,
     ) -> None:
+        self._named = named
         self._settings = settings
         self._store = store
         self._shell = shell
@@ -104,17 +107,17 @@ class Retention:
         """Delete the environment variables of runs that have no call left to run or to retry."""
         catalog = self._catalog
         runs = catalog.finished_runs(self._abandoned_before()) & catalog.variables.by_version.keys()
-        if runs := runs - self._versions_with_live_calls():
+        if runs := runs - self._versions_in_use():
             await self._shell.commit()
             runs -= await self._store.versions_that_may_run()
-            await catalog.variables.delete(runs - self._versions_with_live_calls())
+            await catalog.variables.delete(runs - self._versions_in_use())
 
     def _abandoned_before(self) -> float:
         """However short the retention, a run keeps its code for a day without calls."""
         return time.time() - max(self._settings.retention_s, 86400)
 
-    def _versions_with_live_calls(self) -> set[str]:
-        return {call.record.version for call in self._live_calls()}
+    def _versions_in_use(self) -> set[str]:
+        return {call.record.version for call in self._live_calls()} | self._named.versions()
 
     async def _prune(self, *, is_thorough: bool, is_wanted: bool) -> None:
         settings, catalog = self._settings, self._catalog
@@ -126,7 +129,7 @@ class Retention:
             unused -= await self._store.versions_with_calls()
             # A rollback may have revived one meanwhile.
             unused &= catalog.expendable(cutoff)
-            await catalog.delete(unused - self._versions_with_live_calls())
+            await catalog.delete(unused - self._versions_in_use())
         if is_thorough:
             await self._forget_what_has_no_version()
 
@@ -182,8 +185,9 @@ class Retention:
     def blobs_in_memory(self) -> set[str]:
         payloads = [p for c in self._live_calls() for p in (c.stored.arguments, c.stored.value)]
         payloads += [call.provisional.value for call in self._live_calls() if call.provisional]
-        archives = {version.code.archive for version in self._catalog.versions.values()}
-        return archives | {each.blob for payload in payloads if payload for each in payload.blobs}
+        others = {version.code.archive for version in self._catalog.versions.values()}
+        others |= self._named.blobs()
+        return others | {each.blob for payload in payloads if payload for each in payload.blobs}
 
     async def _forget_what_has_no_version(self) -> None:
         versions, cursors = self._catalog.versions, self._logs.run_cursors

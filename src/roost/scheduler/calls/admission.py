@@ -210,7 +210,9 @@ def _new_calls(
         if what.activation is not None or what.is_streamed:
             record.activation, record.secret_arguments = what.activation, what.secret_arguments
             record.is_streamed, record.http = what.is_streamed, what.http
-        if (delayed := what.delayed) is not None:
+        if what.component is not None:
+            record.component, record.detached = what.component, True
+        elif (delayed := what.delayed) is not None:
             record.id, record.created_at = delayed.id, delayed.created_at
             record.due_at, record.detached = delayed.due_at, True
         elif what.from_store or what.input_keys:

@@ -100,6 +100,10 @@ def _revive(state: State, stored: StoredCall) -> LiveCall:
     version = state.apps.versions[record.version]
     spec = version.functions[record.function.partition(".")[2]]
     kind = worker_kind(version, spec, record.memory_mb)
+    # A named component's host goes on where it runs. One that does not is started when needed.
+    goes_on = record.component is not None and record.status == "running"
+    if goes_on:
+        kind = kind._replace(node=record.node)
     enqueued_s = state.now_s - max(0.0, state.now.wall_s - record.ready_at)
     call = state.calls[record.id] = LiveCall(stored, record, kind, None, enqueued_s, in_store=True)
     if record.share is not None:
@@ -108,7 +112,7 @@ def _revive(state: State, stored: StoredCall) -> LiveCall:
     # Nobody is waiting for what an embedded run left behind, so it is not started again.
     record.cancelling |= version.embedded and not record.detached
     # Nor for a program's host, or for a stream, which went through the controller that has gone.
-    record.cancelling |= spec.name == HOST_FUNCTION or record.is_streamed
+    record.cancelling |= (spec.name == HOST_FUNCTION and not goes_on) or record.is_streamed
     if state.in_cluster and (parent := state.calls.get(record.parent or 0)):
         parent.children = parent.children or set()
         parent.children.add(call)

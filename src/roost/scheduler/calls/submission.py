@@ -50,6 +50,8 @@ class Submission:
     slo: str | None = None
     # The only node on which it may run.
     node: str | None = None
+    # The named component that it hosts.
+    component: str | None = None
     # Of its whole job, where that is more than these calls.
     fanout: int | None = None
     # False if nobody is there to hear that its SLO cannot be met.

@@ -1,0 +1,139 @@
+"""Making, finding, listing and removing named components."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from roost.components.named import messages
+from roost.components.named.handles import FORWARDED, handle_of, reach_behind
+from roost.components.named.reaching import Reach, reach_of
+from roost.model.components import (
+    CLIENT,
+    HOST_FUNCTION,
+    ComponentInfo,
+    Named,
+    Node,
+    check_component_name,
+)
+from roost.model.errors import InvalidInput, NotFound, RoostError
+from roost.sdk.calls import client
+from roost.sdk.calls.target import Target, new_key
+from roost.sdk.context import context
+from roost.sdk.decorator import is_async
+from roost.sdk.inline import InlineCalls
+from roost.sdk.transport import get, request
+
+
+def create(
+    cls: type, name: str, anchor: str | Node | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    if (place := anchor.name if isinstance(anchor, Node) else anchor) == CLIENT:
+        raise InvalidInput(f"{name} outlasts its program, so it cannot be anchored at the client")
+    make = partial(_make, cls, name, place, args, kwargs)
+    # Every worker imports the app, and may never use the component.
+    if context.importing:
+        return handle_of(_describe(cls, name), make)
+    return handle_of(make().named, partial(_find, cls, name))
+
+
+def lookup(cls: type, name: str) -> Any:
+    find = partial(_find, cls, check_component_name(name))
+    return handle_of(_describe(cls, name) if context.importing else find().named, find)
+
+
+def listed() -> list[ComponentInfo]:
+    if (inline := InlineCalls.current) is not None:
+        made = (reach.named for reach in inline.components.values())
+        return sorted(ComponentInfo(each.name, each.kind, "running", CLIENT) for each in made)
+    found = get("/v1/components")["components"]
+    return [ComponentInfo(e["name"], e["class"], e["status"], e["node"]) for e in found]
+
+
+def node_of(handle: Any) -> str:
+    """One that has no host is given one."""
+    return reach_behind(handle).wait_for_host()
+
+
+def remove(component: Any) -> None:
+    """Given a handle, only if the name still stands for that very component."""
+    reach = None if isinstance(component, str) else reach_behind(component)
+    name = check_component_name(component) if reach is None else reach.named.name
+    if (inline := InlineCalls.current) is None:
+        headers = {"Roost-Component-Key": reach.named.key} if reach else None
+        request("DELETE", f"/v1/components/{name}", headers=headers)
+    elif (reach := inline.components.pop(name, None)) is None:
+        raise NotFound(f"no component is named {name!r}")
+    if reach is not None:
+        reach.note_removed()
+
+
+def _describe(cls: type, name: str, key: str = "") -> Named:
+    members = {n: member for base in cls.__mro__[-2::-1] for n, member in vars(base).items()}
+    methods = {
+        method: is_async(getattr(cls, method))
+        for method, member in members.items()
+        if (callable(member) or isinstance(member, classmethod)) and not isinstance(member, type)
+        if method in FORWARDED or not method.startswith("__")
+    }
+    return Named(name, key, cls.__name__, methods, 0)
+
+
+def _find(cls: type, name: str) -> Reach:
+    if (inline := InlineCalls.current) is None:
+        return _checked(cls, Named(*get(f"/v1/sdk/components/{name}")["named"]))
+    if name not in inline.components:
+        raise NotFound(f"no component is named {name!r}")
+    return _checked(cls, inline.components[name].named)
+
+
+def _checked(cls: type, named: Named) -> Reach:
+    if named.kind != cls.__name__:
+        raise InvalidInput(f"the component {named.name!r} is a {named.kind}, and no {cls.__name__}")
+    return reach_of(named)
+
+
+def _make(
+    cls: type, name: str, anchor: str | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Reach:
+    if context.importing:
+        raise RoostError(
+            f"{name} was used while its app was being imported or set up; every worker does that, "
+            "so move the call into main() or into a function"
+        )
+    # Its key lets whoever has a handle call it.
+    named = _describe(cls, name, os.urandom(16).hex())
+    if InlineCalls.current is not None:
+        if name not in InlineCalls.current.components:
+            _make_inline(InlineCalls.current, cls, named, args, kwargs)
+        return _find(cls, name)
+    # Its arguments may be large.
+    with suppress(NotFound):
+        if (found := get(f"/v1/sdk/components/{name}"))["is_made"]:
+            return _checked(cls, Named(*found["named"]))
+    if context.version is None:
+        raise RoostError(f"{name} can be made only in a running app; use `roost run FILE`")
+    target = Target(f"{context.app}.{HOST_FUNCTION}", context.version, {})
+    target, arguments = client.prepare(target, (), {"named": (named, cls, args, kwargs)})
+    header = client.submit_header(target, new_key()) | {"named": named, "anchor": anchor}
+    send: Callable[[bytes], bytes] = partial(request, "POST", "/v1/sdk/hosts", repeatable=True)
+    reach = _checked(cls, Named(*json.loads(client.post(header, [arguments], send))["named"]))
+    reach.wait_for_host()
+    return reach
+
+
+def _make_inline(
+    inline: InlineCalls, cls: type, named: Named, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> None:
+    from roost.components.named.instance import Instance
+
+    instance = Instance(cls, named, None)
+    inline.teardowns.callback(instance.end)
+    instance.make(*messages.loads(messages.dumps((args, kwargs), "the arguments of __init__")))
+    inline.components[named.name] = reach = reach_of(named)
+    reach.serve_here = instance.serve
+    inline.teardowns.callback(reach.note_removed)
