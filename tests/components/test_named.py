@@ -1,6 +1,7 @@
 """Named components, on one server and in a cluster."""
 
 import signal
+import sys
 import textwrap
 
 import pytest
@@ -173,3 +174,34 @@ def test_it_survives_its_controller_and_resumes_after_its_node(machines):
         assert lost.value.kind == "node_lost" and hits.total in (7, 50)
         """,
     )
+
+
+def test_a_plain_script_sends_its_classes_along(user):
+    script = user.write(
+        "script.py",
+        """
+        import dataclasses, roost
+
+        @dataclasses.dataclass
+        class Item:
+            number: int
+
+        @roost.component
+        class Shelf(dict):
+            def add(self, item):
+                self[len(self)] = item
+                return item
+
+        @roost.function
+        def stock():
+            return Shelf.options(name="shelf")().add(Item(2))
+
+        assert stock.remote() == Item(2)
+        assert Shelf.options(name="other")().add(Item(1)) == Item(1)
+        print(len(Shelf.lookup("shelf")), Shelf.lookup("other")[0])
+        """,
+    )
+    for count in (1, 2):
+        ran = user.roost(script, command=[sys.executable])
+        assert ran.stdout == f"{count} Item(number=1)\n"
+        assert "2 named components" in ran.stderr

@@ -18,8 +18,11 @@ def relocate(cell: Cell, target: str) -> None:
     moving.ask_to_relocate(cell, target)
 
 
-def serve(*program: Any, named: tuple[Any, ...] | None = None) -> None:
-    """Be a program's host on this node, or that of a named component."""
+def serve(*program: Any, named: tuple[Any, ...] | None = None, classes: object = ()) -> None:
+    """Be a program's host on this node, or that of a named component.
+
+    `classes` are those of a script, which are given only so that they are loaded.
+    """
     if named is None:
         from roost.components.sites.hosting import serve
 

@@ -1,7 +1,7 @@
 """Names that a program's sites and the controller agree on."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from roost.model.errors import InvalidInput
 
@@ -83,3 +83,15 @@ def check_named(named: Named) -> None:
             f"a named component has up to {MAX_METHODS:,} methods, and their names and its class's "
             f"have up to {MAX_NAME_CHARS} characters"
         )
+
+
+def describe_host(needs: list[dict[str, Any]]) -> dict[str, Any]:
+    """The options of the one function that hosts all of an app's components, from each class's."""
+    described: dict[str, Any] = {"name": HOST_FUNCTION, "summary": "Holds the app's components."}
+    for option in ("calls", "secrets", "mounts"):
+        described[option] = sorted({each for one in needs for each in one[option]})
+    for option in ("image", "utility"):
+        if len(asked := {one[option] for one in needs} - {None}) > 1:
+            raise InvalidInput(f"an app's components share a worker, so they need one {option}")
+        described |= dict.fromkeys([option] if asked else [], next(iter(asked), None))
+    return described

@@ -23,7 +23,7 @@ from roost.host.packages.indexes import is_index_variable
 from roost.model.apps import CallersPython, Code, FunctionSpec, Naming, Requirements, Version
 from roost.model.calls import format_id
 from roost.model.components import HOST_FUNCTION
-from roost.model.errors import InvalidInput, NotFound, Stopping, Unavailable
+from roost.model.errors import Forbidden, InvalidInput, NotFound, Stopping, Unavailable
 from roost.model.limits import KB
 from roost.model.release import __version__
 from roost.model.settings.variables import Variables
@@ -146,7 +146,8 @@ class AppRoutes(Routes):
         version = self.controller.catalog.versions.get(version_id)
         if version is None or version.namespace != caller.namespace or version.code.action:
             raise NotFound(f"no version {version_id!r:.40}")
-        caller.check_function(version.app)
+        if caller.app not in (None, version.app):
+            raise Forbidden(f"a function of {caller.app} can add functions only to its own app")
         sent = await read_json(request, _SentFunction)
         name = await self.controller.sent_functions.add(
             version_id, sent.function, sent.like, may_choose_options=caller.role != "worker"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -22,11 +23,16 @@ from roost.model.components import (
 )
 from roost.model.errors import InvalidInput, NotFound, RoostError
 from roost.sdk.calls import client
+from roost.sdk.calls.arguments import Arguments
 from roost.sdk.calls.target import Target, new_key
 from roost.sdk.context import context
 from roost.sdk.decorator import is_async
 from roost.sdk.inline import InlineCalls
+from roost.sdk.scripts import runs
+from roost.sdk.scripts.shipping import Shipper, declare_host
 from roost.sdk.transport import get, request
+from roost.wire.code.hook import hook
+from roost.wire.code.rules import is_named_in_main
 
 
 def create(
@@ -50,7 +56,7 @@ def listed() -> list[ComponentInfo]:
     if (inline := InlineCalls.current) is not None:
         made = (reach.named for reach in inline.components.values())
         return sorted(ComponentInfo(each.name, each.kind, "running", CLIENT) for each in made)
-    found = get("/v1/components")["components"]
+    found = _get("/v1/components")["components"]
     return [ComponentInfo(e["name"], e["class"], e["status"], e["node"]) for e in found]
 
 
@@ -64,6 +70,7 @@ def remove(component: Any) -> None:
     reach = None if isinstance(component, str) else reach_behind(component)
     name = check_component_name(component) if reach is None else reach.named.name
     if (inline := InlineCalls.current) is None:
+        runs.need_server()
         headers = {"Roost-Component-Key": reach.named.key} if reach else None
         request("DELETE", f"/v1/components/{name}", headers=headers)
     elif (reach := inline.components.pop(name, None)) is None:
@@ -85,7 +92,7 @@ def _describe(cls: type, name: str, key: str = "") -> Named:
 
 def _find(cls: type, name: str) -> Reach:
     if (inline := InlineCalls.current) is None:
-        return _checked(cls, Named(*get(f"/v1/sdk/components/{name}")["named"]))
+        return _checked(cls, Named(*_get(f"/v1/sdk/components/{name}")["named"]))
     if name not in inline.components:
         raise NotFound(f"no component is named {name!r}")
     return _checked(cls, inline.components[name].named)
@@ -113,17 +120,39 @@ def _make(
         return _find(cls, name)
     # Its arguments may be large.
     with suppress(NotFound):
-        if (found := get(f"/v1/sdk/components/{name}"))["is_made"]:
+        if (found := _get(f"/v1/sdk/components/{name}"))["is_made"]:
             return _checked(cls, Named(*found["named"]))
-    if context.version is None:
-        raise RoostError(f"{name} can be made only in a running app; use `roost run FILE`")
-    target = Target(f"{context.app}.{HOST_FUNCTION}", context.version, {})
-    target, arguments = client.prepare(target, (), {"named": (named, cls, args, kwargs)})
+    target, arguments = _host_call((named, cls, args, kwargs))
     header = client.submit_header(target, new_key()) | {"named": named, "anchor": anchor}
     send: Callable[[bytes], bytes] = partial(request, "POST", "/v1/sdk/hosts", repeatable=True)
     reach = _checked(cls, Named(*json.loads(client.post(header, [arguments], send))["named"]))
     reach.wait_for_host()
     return reach
+
+
+def _host_call(given: tuple[Any, ...]) -> tuple[Target, Arguments]:
+    """A script's own classes go along by value, since its later calls can only name them."""
+    app, version = runs.enter()
+    target = Target(function := f"{app}.{HOST_FUNCTION}", version, {})
+    if not context.is_script and hook.default is None:
+        return client.prepare(target, (), {"named": given})
+    declare_host(version)
+
+    def prepare(classes: list[type]) -> tuple[Target, Arguments]:
+        shipping = target._replace(ship=Shipper(version, function, None))
+        return client.prepare(shipping, (), {"named": given, "classes": classes})
+
+    variables = list(vars(sys.modules["__main__"]).values())
+    try:
+        return prepare([c for c in variables if isinstance(c, type) and is_named_in_main(c)])
+    except InvalidInput:
+        # One that it may never meet cannot be pickled.
+        return prepare([])
+
+
+def _get(path: str) -> Any:
+    runs.need_server()
+    return get(path)
 
 
 def _make_inline(

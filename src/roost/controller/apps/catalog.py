@@ -5,7 +5,6 @@ import hashlib
 import hmac
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from urllib.parse import unquote
 
 from msgspec import structs
 
@@ -163,11 +162,14 @@ class Catalog(Apps):
         return version if genuine else None
 
     def called_apps(self, version: Version, token: str) -> tuple[str, ...]:
-        """The `calls` of the function whose name a worker has added to its credential.
+        """The `calls` of the function whose name a worker has added to its credential, in hex.
 
         That name needs no signature, since a worker can have any function of its app run a pickle.
         """
-        spec = version.functions.get(unquote(token.partition("/")[2]))
+        try:
+            spec = version.functions.get(bytes.fromhex(token.partition("/")[2]).decode())
+        except ValueError:
+            return ()
         return spec.calls if spec else ()
 
     def supersede(self, version_id: str) -> None:

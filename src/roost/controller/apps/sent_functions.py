@@ -39,6 +39,11 @@ class SentFunctions:
                 spec = FunctionSpec(spec.name, **{n: getattr(model, n) for n in _SURROUNDINGS})
                 spec = replace(spec, follows_free_cores=True, fuse=False)
             check_function(spec)
+            if spec.name == HOST_FUNCTION and like is None and may_choose_options:
+                # A script's components are in `__main__`, which no import has shown.
+                if version.ephemeral and version.functions.get(HOST_FUNCTION) != spec:
+                    await self._catalog.add_function(version, spec)
+                return spec.name
             if spec.web or spec.setup or spec.name in (HOST_FUNCTION, "__main__"):
                 raise InvalidInput(f"{spec.name} cannot be sent by value; use `roost deploy`")
             asked, spec = spec.name, replace(spec, by_value=True, schedule=None, min_warm=0)

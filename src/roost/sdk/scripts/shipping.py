@@ -7,6 +7,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from roost.model.components import describe_host
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.latest import Latest
 from roost.model.limits import KB, MAX_VALUE_BYTES, over_limit
@@ -45,7 +46,16 @@ def declare(version: str, function: Defined) -> str:
     """Add a function that travels by value to a version, and return its name there."""
     spec = {**function._settings, "name": function._name, "by_value": True, "fuse": False}
     # An executor's function has no options, and needs the surroundings of the one that uses it.
-    like = context.function if function._settings == NO_OPTIONS else None
+    return _declare(version, spec, context.function if function._settings == NO_OPTIONS else None)
+
+
+def declare_host(version: str) -> None:
+    """Let a script's run host the components that the script has defined so far."""
+    if context.is_script and context.components:
+        _declare(version, describe_host(context.components), None)
+
+
+def _declare(version: str, spec: dict[str, Any], like: str | None) -> str:
     body = json.dumps({"function": spec, "like": like}, sort_keys=True)
 
     def send() -> str:

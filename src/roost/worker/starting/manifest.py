@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Collection
 from typing import Any
 
-from roost.model.components import HOST_FUNCTION
+from roost.model.components import describe_host
 from roost.model.errors import InvalidInput
 from roost.sdk.context import context
 from roost.sdk.decorator import is_async
@@ -22,7 +22,7 @@ def describe_app(
 ) -> bytes:
     described = [describe_function(each) for each in functions]
     if context.components:
-        described.append(_describe_host(context.components))
+        described.append(describe_host(context.components))
     schemas = describe_schemas(functions) if with_schemas else ""
     manifest = {"functions": described, "fork_hazard": fork_hazard, "schemas": schemas}
     return json.dumps(manifest).encode()
@@ -53,18 +53,6 @@ def describe_function(function: Function[..., Any]) -> dict[str, Any]:
         "setup_is_async": is_async(setup),
         **function._settings,
     }
-
-
-def _describe_host(needs: list[dict[str, Any]]) -> dict[str, Any]:
-    """A program's components on a node share one worker."""
-    described: dict[str, Any] = {"name": HOST_FUNCTION, "summary": "Holds the app's components."}
-    for option in ("calls", "secrets", "mounts"):
-        described[option] = sorted({each for one in needs for each in one[option]})
-    for option in ("image", "utility"):
-        if len(asked := {one[option] for one in needs} - {None}) > 1:
-            raise InvalidInput(f"an app's components share a worker, so they need one {option}")
-        described |= dict.fromkeys([option] if asked else [], next(iter(asked), None))
-    return described
 
 
 def _check_needs_no_arguments(function: Callable[..., Any], why: str) -> None:

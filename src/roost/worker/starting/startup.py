@@ -134,6 +134,10 @@ def _find_function(
     config: dict[str, Any], functions: Functions
 ) -> tuple[Function[..., Any], Callable[..., Any]]:
     name = context.function = config["function"]
+    if context.address is not None and not config.get("is_action"):
+        # The server then lets it reach the apps in that function's `calls`. A token is ASCII.
+        token = f"{config['credential']}/{name.encode().hex()}"
+        context.address = context.address._replace(token=token)
     if config["by_value"]:
         from roost.worker.by_value import SentFunction
 
@@ -144,11 +148,6 @@ def _find_function(
         function = _detached_main(config["entry"])
     if function is None or function._local is None:
         raise LookupError(f"importing the app did not define {name} this time")
-    if context.address is not None and (function._settings.get("calls") or name == HOST_FUNCTION):
-        from urllib.parse import quote
-
-        # The server then lets it reach the apps in that function's `calls`.
-        context.address = context.address._replace(token=f"{config['credential']}/{quote(name)}")
     return function, function._local
 
 
