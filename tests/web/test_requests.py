@@ -19,6 +19,10 @@ APP = """
     def double(n):
         return 2 * n
 
+    @roost.function
+    def hold(gate):
+        wait_at(gate)
+
     async def reply(send, body=b"", status=200, more=False):
         headers = [] if more else [(b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": status, "headers": headers})
@@ -41,6 +45,8 @@ APP = """
             finally:
                 visit(gate)
             await reply(send, b"%d" % os.getpid())
+        elif path == "/block":
+            hold.remote(gate)
         elif path == "/after":
             await reply(send)
             await await_at(gate)
@@ -156,6 +162,13 @@ def test_a_client_that_leaves_cancels_its_request_but_not_the_work_after_a_reply
     assert other_gate.reached() == gate.visits[:1]
     other_gate.open()
     assert record_of(server, reply)["status"] == "succeeded"
+
+
+def test_a_request_is_cancelled_also_if_its_child_hears_of_that_first(server, urls, gate):
+    with raw(urls["site"], f"GET /block?{gate} HTTP/1.1\r\nHost: a\r\n\r\n".encode()):
+        gate.reached()
+        call = latest(server)
+    assert server.final(call)["status"] == "cancelled"
 
 
 def test_bodies_stream_both_ways_at_once(urls):

@@ -2,6 +2,7 @@
 
 from roost.bus.messages import NoRoom, Outcome, Progress, SaveResult
 from roost.model.calls import Timing
+from roost.model.errors import Cancelled
 from roost.policy.retries import backoff_s
 from roost.scheduler.calls import (
     admission,
@@ -19,6 +20,8 @@ from roost.scheduler.calls.room_search import FIRST_REST_S, PATIENCE_S, RoomSear
 from roost.scheduler.calls.states import CANCELLING, RUNNING
 from roost.scheduler.state import State
 from roost.scheduler.workers import fusion, gpus, prewarm
+
+_CANCELLED_TYPE = f"{Cancelled.__module__}.{Cancelled.__qualname__}"
 
 
 def on_progress(state: State, message: Progress) -> None:
@@ -126,7 +129,11 @@ def _end_attempt(
         provisional.begin(state, call, record.node, value)
         return
     call.stored.value, call.stored.view = value, outcome.view
-    if outcome.failure is not None:
+    if record.cancelling and outcome.failure and outcome.failure.type == _CANCELLED_TYPE:
+        # It heard of its child's cancellation before its own.
+        call.stored.value = call.stored.view = None
+        lifecycle.finalize(state, call, "cancelled")
+    elif outcome.failure is not None:
         lifecycle.fail(state, call, outcome.failure)
     elif outcome.cancelled:
         lifecycle.finalize(state, call, "cancelled")
