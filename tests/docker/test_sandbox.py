@@ -15,6 +15,8 @@ from dockerd import Dockerd
 from harness import User, wait_for
 from roost.host.docker.engine import Engine
 from runtime.rig import in_event_loop
+from web.front import FRONT, SHOUTED
+from web.visitor import fetch
 
 pytestmark = pytest.mark.long
 
@@ -345,6 +347,11 @@ def test_no_stats_request_is_on_a_calls_path_with_30_containers(server, engine, 
         assert record["start"] == "warm" and record["usage"]["cpu_s"] is not None
     assert not [line for line in tap.requests if "/stats" in line]
     assert sorted(times_s)[90] < 0.25
+
+
+def test_a_web_app_calls_a_batch_function_and_reads_a_stream(server):
+    url = server.deploy(FRONT, "front")["urls"]["api"]
+    assert [fetch(url).body for _ in range(2)] == [SHOUTED + b"http"] * 2
 
 
 def test_a_normal_stop_removes_every_container(server, engine):

@@ -2,10 +2,12 @@
 
 import asyncio
 import socket
+import ssl
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from http.client import HTTPSConnection
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -16,6 +18,7 @@ from hypothesis import strategies as st
 from harness import wait_for
 from roost.controller.apps.origins import host_label
 from runtime.support import write_app
+from web.front import FRONT, SHOUTED
 from web.visitor import connect, deploy_web, fetch
 
 
@@ -136,3 +139,14 @@ def test_10000_requests_all_succeed_through_three_releases_and_a_rollback(user):
     assert len(seen) >= 10_000 and seen[-1] == (200, b"2")
     assert Counter(seen).keys() == {(200, text) for text in (b"0", b"1", b"2", b"3")}
     assert not server.get("/v1/calls?status=failed")["calls"]
+
+
+def test_a_web_app_and_its_calls_use_the_servers_tls(user, pem):
+    cert, key = pem
+    user.serve("--tls-cert", cert, "--tls-key", key)
+    url = user.json("deploy", user.write("front.py", FRONT))["urls"]["api"]
+    trusting = ssl.create_default_context(cafile=cert)
+    with closing(HTTPSConnection(urlsplit(url).netloc, context=trusting)) as connection:
+        for _ in range(2):
+            connection.request("GET", "/")
+            assert connection.getresponse().read() == SHOUTED + b"https"
