@@ -5,7 +5,7 @@ PYTHONS ?= 3.11 3.12 3.13 3.14
 MINUTES ?= 60
 SEED ?= 0
 
-.PHONY: setup run test test-slow simulate test-pythons test-cgroup2 test-numa lint bench bench-values bench-uneven pins
+.PHONY: setup run test test-slow simulate test-pythons test-cgroup2 test-numa lint bench bench-values bench-uneven bench-scripts pins
 
 setup: $(VENV)/.installed
 
@@ -78,6 +78,9 @@ bench-values: $(VENV)/peers/.installed
 # Apart from `bench`, since it needs root and a memory cgroup of version 1.
 bench-uneven: $(VENV)/peers/.installed
 	$(CONFINED) $(BIN)/python benchmarks/uneven.py $(ONLY)
+
+bench-scripts: $(VENV)/peers/.installed
+	$(CONFINED) $(BIN)/python benchmarks/scripts.py $(ONLY)
 
 pins: setup
 	$(BIN)/uv pip compile --quiet --upgrade pyproject.toml --all-extras --universal --python-version 3.11 --no-header --no-annotate -o requirements-dev.txt

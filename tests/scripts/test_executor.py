@@ -37,6 +37,8 @@ EXECUTOR = """
             assert type(pool.submit(fail).exception()) is Local
             assert list(pool.map(functools.partial(power, 2), range(3))) == [1, 2, 4]
             assert list(pool.map(power, [1, 2, 3], [2, 2, 2], chunksize=2)) == [1, 4, 9]
+            assert type(pool.submit(divmod, 1, 0).exception()) is ZeroDivisionError
+            assert isinstance(pool.submit(os._exit, 1).exception(), futures.BrokenExecutor)
             assert "cannot be sent" in str(pool.submit(id, threading.Lock()).exception())
         with roost.Executor(initializer=remember, initargs=[7]) as pool:
             assert pool.submit(recall).result() == 7

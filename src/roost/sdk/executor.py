@@ -67,18 +67,20 @@ class Executor(concurrent.futures.Executor):
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """Start `fn(*args, **kwargs)`. A `roost.Function` runs with its own options."""
-        if self._is_shut_down:
+        if self._is_shut_down or runs.has_exited():
             raise RuntimeError("cannot schedule new futures after shutdown")
+        target = fn.target if isinstance(fn, Series) else self._target(fn)
         try:
             if isinstance(fn, Series):
-                target, arguments = fn.target, fn.encoder.encode(args, kwargs)
+                arguments = fn.encoder.encode(args, kwargs)
             else:
-                target, arguments = client.prepare(self._target(fn), args, kwargs)
+                target, arguments = client.prepare(target, args, kwargs)
             _upload(arguments)
         except InvalidInput as error:
-            # As a process pool reports what cannot be pickled.
+            from roost.sdk.calls.pool_errors import UnpicklableInput
+
             failed: Future[T] = Future()
-            failed.set_exception(error)
+            failed.set_exception(UnpicklableInput(str(error)))
             return failed
         return self._dispatcher.submit(target, arguments)
 

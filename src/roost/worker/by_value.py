@@ -27,6 +27,10 @@ class SentFunction:
         self._setting_up: Awaitable[object] | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(args, kwargs)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """By this name `failures` knows that what a builtin raises here is not Roost's error."""
         local = self.current()
         if self._setting_up is None:
             return local(*args, **kwargs)
@@ -42,14 +46,14 @@ class SentFunction:
             self._config["retry_on"] = function._retry_on
             sent = (each for each in loaded.bundle.contents if type(each) is FunctionType)
             app_globals.watch_sent({id(f.__globals__): f.__globals__ for f in sent}.values())
-            self._set_up(function)
+            self.set_up(function)
         return function._local
 
     def tear_down(self) -> object:
         function, self._function, self._setting_up = self._function, None, None
         return function._teardown() if function and function._teardown else None
 
-    def _set_up(self, function: Function[..., Any]) -> None:
+    def set_up(self, function: Function[..., Any]) -> None:
         if self._config["concurrency"] == 1:
             finished(self.tear_down())
         # Otherwise calls of the earlier code may still be using what its setup made.

@@ -83,8 +83,11 @@ class CallFuture(Future[Any]):
                 if self._before_reading is not None and outcome.status == "succeeded":
                     self._before_reading()
                 value = outcome.result()
-            except Exception as error:
-                return self.set_exception(error)
+            except BaseException as error:
+                # It loads `multiprocessing`, which calls that succeed have no use for.
+                from roost.sdk.calls.pool_errors import as_a_pool_raises
+
+                return self.set_exception(as_a_pool_raises(error))
             return self.set_result(value)
 
 

@@ -26,7 +26,6 @@ from roost.sdk.connection.home import find_address
 from roost.sdk.context import context
 from roost.sdk.definitions import Defined
 from roost.sdk.loading.children import share_context_with_children
-from roost.sdk.run.calling import run_endings
 from roost.sdk.scripts import modules
 
 # Earlier ones are ended once they have no calls left. Each has a process, and a zygote.
@@ -60,7 +59,10 @@ class Run:
         try:
             # The server takes a moment to start, in which these can be imported.
             from roost.sdk.run.relay import Relay
+            from roost.sdk.scripts import shipping  # noqa: F401
+            from roost.wire.code.rules import load_cloudpickle
 
+            load_cloudpickle()
             reply = _read_reply(self._helper)
         except BaseException:
             self._helper.terminate()
@@ -123,6 +125,11 @@ def enter(function: Defined | None = None) -> tuple[str, str]:
         return run.app, run.version
 
 
+def has_exited() -> bool:
+    """Whether the script's runs have ended, so that nothing would wait for a new call."""
+    return context.is_script and context.version is None
+
+
 def need_server() -> None:
     """Start a run only if there is no server that lasts without one."""
     if context.version is None:
@@ -155,6 +162,7 @@ def _await_output(version: str, cursor: str, finished_calls: list[str] | None) -
 
 def _end() -> None:
     """Finish the calls, as a pool does. After a failure, or at Ctrl-C, cancel them instead."""
+    from roost.sdk.run.calling import run_endings
     from roost.sdk.run.finishing import await_calls
 
     if not _runs:
