@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from joblib import ParallelBackendBase, parallel_config, register_parallel_backend
+from joblib import Parallel, ParallelBackendBase, parallel_config, register_parallel_backend
 from joblib.parallel import AutoBatchingMixin, FallbackToBackend, ThreadingBackend
 
 from roost.model.errors import InvalidInput
@@ -78,7 +78,8 @@ class _Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         ]
         try:
             if (series := self._series.get(name := name_of(values[0]))) is None:
-                series = self._series[name] = Series(sent_target(_run_batch, name))
+                target = sent_target(_run_batch, name, sample=(Parallel, values))
+                series = self._series[name] = Series(target)
             series.encoder.share(values)
             future = self._executor.submit(series, self.nesting_level or 0, tasks, *values)
         except Exception as error:

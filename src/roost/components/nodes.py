@@ -32,10 +32,11 @@ def site_for(anchor: str | Node) -> str:
     name = anchor.name if isinstance(anchor, Node) else anchor
     if name == CLIENT or InlineCalls.current is not None:
         return CLIENT
-    if context.importing or context.version is None:
+    if context.importing or context.version is None or context.is_script:
         raise RoostError(
             f"a component can be put on {name} only in a running app: make it in main() and use "
-            "`roost run FILE`, or keep it in this process under `with roost.inline():`"
+            "`roost run FILE`; or give it a name with options(name=...); or keep it in this "
+            "process under `with roost.inline():`"
         )
     if name not in _sites:
         known = nodes()

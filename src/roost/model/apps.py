@@ -71,6 +71,8 @@ class FunctionSpec:
     calls: tuple[str, ...] = ()
     # Importing the app does not define it. It was added later, and each call brings its code.
     by_value: bool = False
+    # For such a function: the modules that its code needs. Importing them is its node's setup.
+    imports: tuple[str, ...] = ()
 
     @property
     def overlaps(self) -> bool:

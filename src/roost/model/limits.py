@@ -24,6 +24,8 @@ MAX_ERROR_CHARS = 64 * KB
 MAX_LOG_BYTES = MB
 MAX_CALLS_PER_REQUEST = 1024
 MAX_FUNCTIONS_PER_APP = 1000
+# The modules that are imported ahead for a function that is sent by value. Its calls import others.
+MAX_IMPORTS, MAX_IMPORT_CHARS = 64, 200
 # The JSON Schemas of one version's functions, which the controller keeps in memory.
 MAX_SCHEMAS_BYTES = 256 * KB
 MAX_NESTING_DEPTH = 32

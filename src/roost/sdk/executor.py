@@ -24,7 +24,7 @@ from roost.sdk.function import Function
 from roost.sdk.inline import InlineCalls
 from roost.sdk.ref import Ref, put
 from roost.sdk.scripts import runs
-from roost.sdk.scripts.shipping import NO_OPTIONS
+from roost.sdk.scripts.shipping import NO_OPTIONS, note_imports
 from roost.sdk.transport import get
 from roost.wire.code.rules import ArgumentRules
 
@@ -69,7 +69,7 @@ class Executor(concurrent.futures.Executor):
         """Start `fn(*args, **kwargs)`. A `roost.Function` runs with its own options."""
         if self._is_shut_down or runs.has_exited():
             raise RuntimeError("cannot schedule new futures after shutdown")
-        target = fn.target if isinstance(fn, Series) else self._target(fn)
+        target = fn.target if isinstance(fn, Series) else self._target(fn, args)
         try:
             if isinstance(fn, Series):
                 arguments = fn.encoder.encode(args, kwargs)
@@ -101,7 +101,7 @@ class Executor(concurrent.futures.Executor):
             return super().map(series, *iterables, timeout=timeout, **more)
         inputs = zip(*iterables, strict=False)
         chunks = iter(lambda: list(islice(inputs, chunksize)), [])
-        series = Series(self._target(fn, _call_each))
+        series = Series(self._target(fn, call=_call_each))
         return chain.from_iterable(super().map(series, chunks, timeout=timeout, **more))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -121,7 +121,10 @@ class Executor(concurrent.futures.Executor):
         self.shutdown()
 
     def _target(
-        self, function: Callable[..., Any], call: Callable[..., Any] = operator.call
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...] = (),
+        call: Callable[..., Any] = operator.call,
     ) -> Target:
         """Workers run `call(function, *args, **kwargs)`."""
         if isinstance(function, Function):
@@ -135,7 +138,8 @@ class Executor(concurrent.futures.Executor):
         # Any other callable may have state, of which each call gets a copy.
         is_code = type(function) is FunctionType
         local = partial(call, function) if is_code else call
-        target = sent_target(local, name_of(function), self._setup)
+        sample = (function, self._initializer, [*map(type, args)])
+        target = sent_target(local, name_of(function), sample, self._setup)
         return target if is_code else target._replace(bound=(function,))
 
 
@@ -153,9 +157,13 @@ class Series:
 
 
 def sent_target(
-    local: Callable[..., Any], name: str, setup: Callable[[], object] | None = None
+    local: Callable[..., Any], name: str, sample: object, setup: Callable[[], object] | None = None
 ) -> Target:
-    """The target of a callable that has no options, and is profiled under that name."""
+    """The target of a callable that has no options, and is profiled under that name.
+
+    Its nodes import ahead what the `sample` of its code and arguments needs.
+    """
+    note_imports(name, sample)
     return Function(local, name, NO_OPTIONS, None, setup)._target()
 
 

@@ -14,6 +14,7 @@ from roost.scheduler.apps import worker_kind
 
 _NOT_OPTIONS = (
     "name", "signature", "summary", "setup_is_async", "follows_free_cores", "streams", "by_value",
+    "imports",
 )  # fmt: skip
 
 

@@ -9,7 +9,7 @@ from roost.controller.apps.imports import check_function
 from roost.model.apps import FunctionSpec, Version
 from roost.model.components import HOST_FUNCTION
 from roost.model.errors import Forbidden, InvalidInput, NotFound, TooLarge
-from roost.model.limits import MAX_FUNCTIONS_PER_APP
+from roost.model.limits import MAX_FUNCTIONS_PER_APP, MAX_IMPORT_CHARS, MAX_IMPORTS
 from roost.model.settings.options import MAX_NAME_CHARS
 from roost.model.settings.variables import decoded
 
@@ -36,8 +36,8 @@ class SentFunctions:
                 if like not in version.functions:
                     raise NotFound(f"{version.app} has no function {like!r:.140}")
                 model = self._with_values(version, like)
-                spec = FunctionSpec(spec.name, **{n: getattr(model, n) for n in _SURROUNDINGS})
-                spec = replace(spec, follows_free_cores=True, fuse=False)
+                own = FunctionSpec(spec.name, follows_free_cores=True, imports=spec.imports)
+                spec = replace(own, fuse=False, **{n: getattr(model, n) for n in _SURROUNDINGS})
             check_function(spec)
             if spec.name == HOST_FUNCTION and like is None and may_choose_options:
                 # A script's components are in `__main__`, which no import has shown.
@@ -47,9 +47,10 @@ class SentFunctions:
             if spec.web or spec.setup or spec.name in (HOST_FUNCTION, "__main__"):
                 raise InvalidInput(f"{spec.name} cannot be sent by value; use `roost deploy`")
             asked, spec = spec.name, replace(spec, by_value=True, schedule=None, min_warm=0)
-            numbers = count(2)
+            imports = [each for each in spec.imports if len(each) <= MAX_IMPORT_CHARS][:MAX_IMPORTS]
+            spec, numbers = replace(spec, imports=()), count(2)
             while spec.name in version.functions:
-                if self._with_values(version, spec.name) == spec:
+                if replace(self._with_values(version, spec.name), imports=(), setup=None) == spec:
                     return spec.name
                 spec = replace(spec, name=f"{asked[: MAX_NAME_CHARS - 5]}_{next(numbers)}")
             if like is None and not may_choose_options:
@@ -59,6 +60,7 @@ class SentFunctions:
                 )
             if len(version.functions) >= MAX_FUNCTIONS_PER_APP:
                 raise TooLarge(f"{version.app} has {MAX_FUNCTIONS_PER_APP:,} functions, the limit")
+            spec = replace(spec, imports=tuple(imports), setup="imports" if imports else None)
             await self._catalog.add_function(version, spec)
             return spec.name
 

@@ -51,6 +51,8 @@ class Recipe(NamedTuple):
     preloads: bool = True
     # A function's `env=`.
     env: tuple[tuple[str, bytes], ...] = ()
+    # If that function is sent by value: its setup is to import these.
+    imports: tuple[str, ...] = ()
 
     @property
     def image(self) -> str:
@@ -132,6 +134,7 @@ class Zygote:
             "preload": self.recipe.preloads,
             "secrets": self.recipe.secrets,
             "setup_of": self.recipe.setup_of,
+            "imports": self.recipe.imports,
             "describe": describe,
         }
         # An action's settings can outgrow a message.

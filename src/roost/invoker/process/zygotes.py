@@ -178,7 +178,7 @@ class Zygotes:
         # What an `async def` setup makes belongs to an event loop, which a fork cannot share.
         if function.setup_is_async:
             return imported, "it is `async def`"
-        set_up = imported._replace(setup_of=function.name)
+        set_up = imported._replace(setup_of=function.name, imports=function.imports)
         hazard = self._hazards.get(set_up)
         return (imported, hazard) if hazard else (set_up, None)
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
@@ -32,6 +34,8 @@ NO_OPTIONS = {"by_value": True, "follows_free_cores": True, "retries": 0}
 
 # By digest: the bundles that this process has sent, and whether each was stored.
 _sent: Latest[str, bool] = Latest(MAX_REMEMBERED)
+# By the name of a function.
+_imports: Latest[str, list[str]] = Latest(MAX_REMEMBERED)
 # By version and request: the names that the server has given to functions.
 _declared: Latest[tuple[str, str], str] = Latest(MAX_REMEMBERED)
 
@@ -45,8 +49,23 @@ def travels_by_value(function: Defined) -> bool:
 def declare(version: str, function: Defined) -> str:
     """Add a function that travels by value to a version, and return its name there."""
     spec = {**function._settings, "name": function._name, "by_value": True, "fuse": False}
+    spec["imports"] = note_imports(function._name, function)
     # An executor's function has no options, and needs the surroundings of the one that uses it.
     return _declare(version, spec, context.function if function._settings == NO_OPTIONS else None)
+
+
+def note_imports(name: str, sample: object) -> list[str]:
+    """The modules that a function needs, going by its first sample: itself, or a whole call.
+
+    A node imports them once and forks its workers, so no call's time or profile includes that.
+    """
+    if (found := _imports.get(name)) is None:
+        # What cannot be pickled is reported when it is sent.
+        with suppress(Exception), (rules := _BundleRules()).applied():
+            large_values.dumps(sample)
+        quick = {"roost", "cloudpickle", "__main__", *sys.stdlib_module_names}
+        found = [each for each in rules.modules if each.partition(".")[0] not in quick]
+    return _imports.keep(name, found)
 
 
 def declare_host(version: str) -> None:

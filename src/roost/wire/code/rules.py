@@ -59,6 +59,8 @@ class ResultRules:
 
     def __init__(self) -> None:
         self.has_code = False
+        # Those that loading the pickle imports, in order.
+        self.modules: dict[str, None] = {}
         self._cloudpickler = load_cloudpickle().Pickler(io.BytesIO(), 5)
         self._reducers = dict(self._cloudpickler.dispatch_table)
 
@@ -73,8 +75,12 @@ class ResultRules:
     def __call__(self, value: Any) -> Any:
         kind = type(value)
         if kind is FunctionType or kind is _CACHED or issubclass(kind, type):
-            return NotImplemented if _is_importable(value) else self._reduce_definition(value)
+            if not _is_importable(value):
+                return self._reduce_definition(value)
+            self.modules[value.__module__] = None
+            return NotImplemented
         if kind is ModuleType and sys.modules.get(name := value.__name__) is value:
+            self.modules[name] = None
             return importlib.import_module, (name,)
         if kind is CodeType:
             sent_files.add(value.co_filename)

@@ -83,6 +83,10 @@ class ImportWatch:
             deed = f"could not be followed ({error!r:.200})"
         return deed and f"{'its setup' if setup else 'importing it'} {deed}"
 
+    def after_library_import(self) -> None:
+        """Roost has imported a library for the app, whose draws count as if the app had done so."""
+        self._compare_generators(None)
+
     def end(self) -> None:
         """Undo the watching."""
         self._spies.remove()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
@@ -141,14 +143,33 @@ def _find_function(
     if config["by_value"]:
         from roost.worker.by_value import SentFunction
 
-        sent = SentFunction(config)
-        return Function(sent, name, {}, None, teardown=sent.tear_down), sent
+        sent, importing = SentFunction(config), importer(name, config["imports"])
+        importing._teardown = sent.tear_down
+        return importing, sent
     function = _host() if name == HOST_FUNCTION else functions.get(name)
     if name == DETACHED_MAIN:
         function = _detached_main(config["entry"])
     if function is None or function._local is None:
         raise LookupError(f"importing the app did not define {name} this time")
     return function, function._local
+
+
+def importer(
+    name: str, modules: Sequence[str], after_each: Callable[[], None] = lambda: None
+) -> Function[..., Any]:
+    """What a node has of a function that is sent by value: a setup that imports what it needs."""
+
+    def import_modules() -> None:
+        from roost.wire.code.rules import load_cloudpickle
+
+        load_cloudpickle()
+        for module in modules:
+            # The call that needs it then fails, and says what to do.
+            with suppress(Exception):
+                importlib.import_module(module)
+            after_each()
+
+    return Function(None, name, {}, None, import_modules)
 
 
 def _prepare_runner(

@@ -39,6 +39,7 @@ from roost.worker.starting.startup import (
     Functions,
     describe_failed_load,
     enter_app,
+    importer,
     load_app,
     run_worker,
     set_up,
@@ -91,7 +92,12 @@ class Zygote:
             hazard = watch.hazard(self._functions.values())
             if hazard or not self._config["setup_of"]:
                 return hazard
-            function = self._functions[self._config["setup_of"]]
+            name, imports = self._config["setup_of"], self._config["imports"]
+            function = (
+                importer(name, imports, watch.after_library_import)
+                if imports
+                else self._functions[name]
+            )
             if function._teardown is not None:
                 # The first worker to end would undo the setup for them all.
                 return "it has a teardown"
