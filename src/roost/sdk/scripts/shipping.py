@@ -22,7 +22,7 @@ from roost.sdk.transport import request
 from roost.wire import large_values
 from roost.wire.code import bundles
 from roost.wire.code.bundles import Bundle, Envelope, loaded
-from roost.wire.code.rules import ArgumentRules, BundleRules
+from roost.wire.code.rules import ArgumentRules, BundleRules, sent_definitions
 
 # A bundle of this size only names what workers import, in no more room than a part's name takes.
 NAMES_BYTES = 256
@@ -153,12 +153,15 @@ class Shipper:
             self._places = {id(each): place for place, each in enumerate(bundle.contents)}
         return bundle is not None
 
-    def _write(self) -> Bundle:
+    def _write(self, stored: Callable[[], list[Any]] = sent_definitions) -> Bundle:
         rules = _BundleRules()
         rules.has_references = self._rules.has_references
         try:
-            bundle = bundles.write(self._needed(), rules)
+            bundle = bundles.write(self._needed(), rules, stored)
         except Exception as error:
+            if rules.has_references and stored is sent_definitions:
+                # The fault may be in a class that this call never meets.
+                return self._write(lambda: [*filter(_can_be_pickled, sent_definitions())])
             what = _unpicklable(list(rules.needed.values()))
             raise InvalidInput(
                 f"{self._name} is sent with all that it uses, and {what} cannot be pickled: "
@@ -204,9 +207,15 @@ def _unpicklable(definitions: list[Any]) -> str:
             cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
             used = [*((name, scope[name]) for name in code.co_names if name in scope), *cells]
             for name, value in used:
-                try:
-                    with _BundleRules().applied():
-                        large_values.dumps(value)
-                except Exception:
+                if not _can_be_pickled(value):
                     return f"the variable `{name}`"
     return "some of that"
+
+
+def _can_be_pickled(value: object) -> bool:
+    try:
+        with _BundleRules().applied():
+            large_values.dumps(value)
+    except Exception:
+        return False
+    return True

@@ -19,8 +19,6 @@ from roost.wire.code.rules import (
     ResultRules,
     classes_by_token,
     is_named_in_main,
-    load_cloudpickle,
-    sent_definitions,
     sent_names,
     token_of,
 )
@@ -68,9 +66,10 @@ class _Later:
         return list, (self._make(),)
 
 
-def write(needed: Sequence[object], rules: BundleRules) -> Bundle:
+def write(needed: Sequence[object], rules: BundleRules, stored: Callable[[], list[Any]]) -> Bundle:
+    """`stored` gives the definitions to add if the call can reach values that are stored."""
     rules.needed.update((id(each), each) for each in needed)
-    classes = _Later(lambda: sent_definitions() if rules.has_references else [])
+    classes = _Later(lambda: stored() if rules.has_references else [])
     table = _Later(lambda: [_row(each) for each in rules.needed.values()])
     with rules.applied():
         chunks = large_values.dumps((list(needed), classes, table))
@@ -109,7 +108,7 @@ class _Loaded:
         main = vars(sys.modules["__main__"])
         while self._names:
             main.pop(self._names.pop(), None)
-        load_cloudpickle()
+        hook.default = ResultRules()
         _, classes, table = large_values.loads(data)
         for value, name, token in table:
             if token is not None:
@@ -119,7 +118,6 @@ class _Loaded:
                 self._names.append(name)
                 if isinstance(value, type):
                     sent_names.add(name)
-        hook.default = ResultRules()
         chunks = Chunks()
         chunks.write(data)
         return Bundle(chunks, digest, [value for value, *_ in table], bool(classes))

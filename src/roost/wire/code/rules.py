@@ -27,8 +27,8 @@ from roost.wire.portable import PYTHON
 LIBRARIES_FOLDER = "_libraries"
 
 _CACHED = type(cache(print))
-# Of a class that a program has made, unlike `int`.
-_HEAP_TYPE_FLAG = 1 << 9
+# Of a class that is written in C, such as `int`.
+_IMMUTABLE_TYPE_FLAG = 1 << 8
 # Their objects stand for values that are elsewhere, and whose classes are therefore unknown.
 _REFERENCE_MODULES = ("roost.sdk.ref", "roost.sdk.call", "roost.sdk.job", "roost.wire.inputs")
 
@@ -183,7 +183,7 @@ def _cached(function: Callable[..., Any], most: int | None, is_typed: bool) -> A
 
 def _note_class(value: Any) -> bool:
     """If it is a program's class, make it one that values can refer to."""
-    if not (isinstance(value, type) and value.__flags__ & _HEAP_TYPE_FLAG):
+    if not isinstance(value, type) or value.__flags__ & _IMMUTABLE_TYPE_FLAG:
         return False
     if is_named_in_main(value):
         sent_names.add(value.__qualname__)
