@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-import pickle
+import os
 import queue
 import threading
 import zipfile
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from os.path import getsize
 
 SETTINGS = {}
+HOOKS = []
 LIMIT = 3
 
 
@@ -17,6 +18,11 @@ LIMIT = 3
 class Fresh:
     def rows(self):
         return [[n] for n in range(LIMIT)]
+
+
+class Taker:
+    def take(self, *values):
+        pass
 
 
 class Owner:
@@ -86,7 +92,31 @@ class Locker:
             return True
 
 
-# These are tied to a site.
+class Peeked(Owner):
+    pass
+
+
+class Copied:
+    def one(self):
+        return 1
+
+
+# These use files, or the client.
+def first_part(path):
+    with open(path, "rb") as file:
+        return len(file.read(20_000))
+
+
+class Starter:
+    def start(self):
+        return os.system("true")
+
+
+class Hooked:
+    def count(self):
+        return len(HOOKS)
+
+
 def size_of(path):
     return getsize(path)
 
@@ -101,6 +131,7 @@ class Zipper:
         return zipfile.is_zipfile(path)
 
 
+# These only could.
 class Talker:
     def say(self, text):
         print(text)
@@ -173,7 +204,8 @@ class Later(Base):
 EARLY = Early()
 
 
-def main(path, misuse=""):
+def main(path):
+    HOOKS.append(lambda: None)
     SETTINGS["level"] = 2
     rows = Fresh().rows()
     rows[0].append("mine")
@@ -196,14 +228,14 @@ def main(path, misuse=""):
     node = Node()
     with contextlib.suppress(IndexError):
         Filler().fill([])
-    if misuse == "copies":
-        copy.deepcopy([owner])
-    if misuse == "unpickles":
-        pickle.loads(b"\x80\x02chabits\nOwner\n)\x81.")
+    assert Peeked(()).items == ()
+    copy.copy(Copied()).one()
+    Taker().take(Point(1), Mailbox(), Table(), Exact(), Base(), EARLY)
     Window()
     seen = [
         *(rows, shared, lender.size(), borrower.size(), sum(Streamer().numbers(1000))),
         *(Locker().hold(threading.Lock()), Sizer().size(path), Zipper().is_zip(path)),
+        *(first_part(path), Starter().start(), Hooked().count()),
         *(Configured().level(), Numbered().number(), node.is_me(node), type(Exact()) is Exact),
     ]
     Talker().say(seen)

@@ -10,12 +10,11 @@ from roost.cli.split.picture import render_picture
 from roost.formats.splits import PlanFile, encode, read_plan, read_profile
 from roost.model.errors import InvalidInput
 from roost.model.split.classifiers import CLASSIFIERS, Frame, describe, needed_of
-from roost.model.split.orders import FILES, TERMINAL
 from roost.policy.split.coign.constraints import Conflict, Wishes
 from roost.policy.split.coign.correlation import correlation, score
 from roost.policy.split.coign.network import GIGABIT
 from roost.policy.split.coign.plans import graph_of, make_plan, predict_s, review
-from roost.policy.split.coign.profiles import Bond, Instance, Profile, Run, Traffic
+from roost.policy.split.coign.profiles import Bond, FileUse, Instance, Need, Profile, Run, Traffic
 
 # a.V calls a.W, which calls b1.X, then b2.Y, then c.Z, which creates a D.
 STACK = [
@@ -66,10 +65,13 @@ def run(run_id="1", read=10**6, shown=100, **changes):
         [],
         "source",
         sorted({f"app:{kind}" for kind in kinds}),
-        [Instance(f"app:{k}", n) for k, n in zip(kinds, [0, 0, 0, 1, 2], strict=True)],
+        [
+            Instance(f"app:{kind}", stack, None, "/data/log" if kind == "Disk" else None)
+            for kind, stack in zip(kinds, [0, 0, 0, 1, 2], strict=True)
+        ],
         [[(0, "main")], [(2, "Filter.__init__"), (0, "main")], [(3, "Screen.open"), (0, "main")]],
         [Traffic(a, b, {size.bit_length(): (2, size)}) for (a, b), size in sizes.items()],
-        ties={"app:Disk": {FILES: "Disk.read uses open"}, "app:Screen": {TERMINAL: "print"}},
+        needs=[Need(3, "it opens the terminal", None, True)],
     )
     return replace(made, **changes)
 
@@ -116,19 +118,40 @@ def test_bound_instances_of_one_classification_cannot_be_parted_either():
     assert [each.kind for each in plan.placements.values() if not each.stays] == ["app:Filter"]
 
 
-def test_a_conflict_is_named_from_end_to_end():
+def test_only_the_users_own_pins_can_conflict():
     bound = run(bonds=[Bond(1, 2, "a file cannot travel")])
     wishes = replace(STORED, together=[["Filter", "Screen"]])
-    with pytest.raises(Conflict) as raised:
-        make_plan([bound], wishes)
-    assert str(raised.value) == (
-        "the constraints conflict: Disk (made in main) must be at disks, as it uses files "
-        "(Disk.read uses open); Filter (made in main) must be with it, as a file cannot travel; "
-        "Screen (made in main) must be with it, by --together Filter,Screen; but Screen (made in "
-        "main) must be at client, as it uses the terminal (print). Change one of these, or choose "
-        "a site with --at Screen=SITE"
-    )
+    assert on_disks(make_plan([bound], wishes)) == []
     assert "Screen" in on_disks(make_plan([bound], replace(wishes, at={"Screen": "disks"})))
+    with pytest.raises(Conflict) as raised:
+        make_plan([bound], replace(wishes, at={"Disk": "disks", "Screen": "client"}))
+    assert str(raised.value) == (
+        "the constraints conflict: Disk (made in main) must be at disks, by --at Disk=disks; "
+        "Filter (made in main) must be with it, as a file cannot travel; Screen (made in main) "
+        "must be with it, by --together Filter,Screen; but Screen (made in main) must be at "
+        "client, by --at Screen=client. Change one of these"
+    )
+    held = make_plan([run(bonds=[Bond(0, 1, "a lock")])], Wishes(at={"Disk": "disks"}))
+    assert on_disks(held) == [] and held.notes[0].startswith("--at Disk=disks is not met: main")
+
+
+def test_the_bytes_of_files_decide_between_a_cut_and_the_whole_program_at_either_end():
+    def plan(printed_bytes, **changes):
+        files = [FileUse(1, "/data/log", 1, 10**6), FileUse(3, "", 0, printed_bytes)]
+        scenario = run(**{"files": files, "needs": [], "is_script": True} | changes)
+        made = make_plan([scenario], Wishes(data={"/data": "disks"}))
+        assert made.planned_s == pytest.approx(predict_s(made, [scenario]))
+        return made
+
+    assert plan(100).main_site == "disks" and plan(100).adopted == []
+    cut = plan(10**6)
+    assert (cut.main_site, on_disks(cut)) == ("client", ["Cache", "Disk", "Filter"])
+    assert cut.baseline_s == pytest.approx(2 * 0.0005 + 10**6 / 125e6) and cut.notes == []
+    (note,) = plan(2 * 10**6, bonds=[Bond(1, 3, "Disk.read changes an argument")]).notes
+    assert "costs most is that Disk.read changes an argument. Lifting it would save 89%" in note
+    (note,) = plan(100, needs=[Need(1, "it starts another program", None, True)]).notes
+    assert "it starts another program" in note and "--at main=SITE" in note
+    assert "no constraint is the cause" in plan(2 * 10**6, shown=10**6).notes[0]
 
 
 def test_a_plan_goes_stale_for_each_cause():
@@ -157,7 +180,7 @@ def test_files_are_read_back_as_people_save_them_and_bad_ones_are_named(tmp_path
     with pytest.raises(InvalidInput, match="not a file that `roost split plan` wrote"):
         read_plan(path)
     for data, cause in [
-        (encode(profile).replace(b'"version":1', b'"version":2'), "version 2"),
+        (encode(profile).replace(b'"version":2', b'"version":3'), "version 3"),
         (encode(profile)[:-20], "cut short"),
         (encode(replace(profile, runs=[])), "no runs"),
         (encode(replace(profile, runs=[run(bonds=[Bond(1, 6, "")])])), "out of range"),

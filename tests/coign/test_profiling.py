@@ -8,7 +8,7 @@ import pytest
 
 from harness import User
 from roost.formats.splits import read_profile
-from roost.model.split.orders import FILES, GUI, PROCESS, TERMINAL, short_name
+from roost.model.split.orders import short_name
 
 HABITS = Path(__file__).with_name("habits.py")
 
@@ -16,7 +16,7 @@ HABITS = Path(__file__).with_name("habits.py")
 @pytest.fixture(scope="module")
 def habits(tmp_path_factory):
     user = User(tmp_path_factory.mktemp("habits"))
-    data = user.write("data.txt", "some data")
+    data = user.write("data.txt", "some data " * 10_000)
     done = user.roost("split", "profile", "--json", HABITS, data)
     (run,) = read_profile(user.folder / "split-profile.json").runs
     names = ["main", *(short_name(each.kind) for each in run.instances)]
@@ -26,7 +26,7 @@ def habits(tmp_path_factory):
 
 def test_it_behaves_as_it_did_and_starts_no_server(habits):
     script = f"import runpy; runpy.run_path({str(HABITS)!r})['main']({str(habits.data)!r})"
-    assert habits.done.stderr.endswith(habits.user.python(script).stdout)
+    assert habits.done.stderr == habits.user.python(script).stdout
     assert not habits.user.home.exists()
 
 
@@ -40,52 +40,54 @@ def test_classes_that_would_not_are_left_out_with_the_reason(habits):
         "Table": "derives from dict",
         "Exact": "type(...)",
         "Base": "its subclass Later",
-        "Later": "async def",
     }
     assert reasons.keys() == expected.keys()
     for name, words in expected.items():
-        assert words in reasons[name] and f"{name} is left out" in habits.done.stderr
+        assert words in reasons[name]
 
 
 def test_only_what_a_copy_would_change_is_bound(habits):
     bonds = {}
     for one, other, why in habits.run.bonds:
         callee = habits.names[max(one, other)]
-        assert habits.names[min(one, other)] == ("Passer" if callee == "Heir" else "main")
         bonds[callee] = why
-    assert bonds.keys() == {"Filler", "Lender", "Borrower", "Sharer", "Passer", "Heir", "Locker"}
+    assert bonds.keys() == {
+        "Filler",
+        "Locker",
+        "Copied",
+        "Taker",
+        "Peeked",
+        "Owner",
+        "Lender",
+        "Borrower",
+        "Sharer",
+        "Heir",
+    }
     assert bonds["Filler"] == "Filler.fill changes an argument"
-    assert "the result of Lender.items" in bonds["Lender"]
-    assert "an argument of Borrower.__init__" in bonds["Borrower"]
+    assert bonds["Peeked"] == "main uses Peeked.items directly"
+    assert "an argument of Owner.__init__, which is changed later" in bonds["Borrower"]
     assert "an argument of Locker.hold cannot travel" in bonds["Locker"]
 
 
-def test_the_code_and_the_files_opened_tie_classes_to_sites(habits):
-    ties = {short_name(kind): list(ties) for kind, ties in habits.run.ties.items() if ties}
-    assert ties == {
-        "Sizer": [FILES],
-        "Talker": [TERMINAL],
-        "Window": [GUI],
-        "Configured": [PROCESS],
-        "Numbered": [PROCESS],
+def test_only_what_a_part_really_did_ties_it_to_a_site(habits):
+    assert {habits.names[each.instance]: each.why for each in habits.run.needs} == {
+        "Starter": "it starts another program",
+        "Copied": "the program copies or pickles it",
+        "Hooked": "it can use habits.HOOKS, whose changes cannot be sent",
     }
-    opened = {each.kind: each.opened for each in habits.run.instances if each.opened}
-    assert opened == {"habits:Zipper": str(habits.data)}
+    used = {
+        habits.names[n]: size for n, path, _, size in habits.run.files if path == str(habits.data)
+    }
+    assert used.keys() >= {"Zipper", "size_of()", "first_part()"}
+    assert 20_000 <= used["first_part()"] < 30_000 and used["size_of()"] < 1000
 
 
 def test_messages_are_counted_by_size_and_streams_by_item(habits):
     buckets = {(habits.names[a], habits.names[b]): each for a, b, each in habits.run.traffic}
     count, size_bytes = buckets["Source", "Listener"][13]
-    assert count == 1 and 5000 < size_bytes < 5100
-    # Its creation, the call, each item and the end.
-    assert sum(count for count, _ in buckets["main", "Streamer"].values()) == 4 + 2 + 2 * 1001
-
-
-@pytest.mark.parametrize("misuse", ["copies", "unpickles"])
-def test_a_scenario_that_fails_says_why_and_adds_nothing(habits, misuse):
-    done = habits.user.roost("split", "profile", HABITS, habits.data, misuse, status=1)
-    assert f"{misuse} an instance of Owner" in done.stderr and "--skip Owner" in done.stderr
-    assert len(read_profile(habits.user.folder / "split-profile.json").runs) == 1
+    assert count == 1 and 5000 < size_bytes < 5300
+    # Each item, and the end.
+    assert sum(count for count, _ in buckets["main", "Streamer"].values()) == 2 * 1001
 
 
 def test_a_name_that_is_no_class_is_bad_input(user):
@@ -108,10 +110,10 @@ def test_what_a_class_uses_is_read_alike_on_every_python(user):
                 self.waiting = queue.Queue()
 
         class Plain:
-            def work(self): ...
+            def work(self, record): ...
 
         def main():
-            Record(), Wide().fill(), Plain().work()
+            Plain().work(Record()), Wide().fill()
     """
     left_out = user.roost("split", "profile", "--json", user.write("app.py", source)).stdout
     reasons = {short_name(kind): why for kind, why in json.loads(left_out)["left_out"].items()}

@@ -18,9 +18,17 @@ PLAIN = """
     import os
 
     class Disk:
-        def read(self):
+        def __init__(self):
+            pass
+
+        def read(self, verbose=False):
+            if verbose:
+                print("reading")
             with open(__file__, "rb") as file:
-                return file.read() * 500
+                return file.read() * 5000
+
+        def __iter__(self):
+            return iter(os.listdir(os.path.dirname(__file__)))
 
         def helper(self):
             return Helper()
@@ -29,6 +37,9 @@ PLAIN = """
             return os.getpid()
 
     class Helper:
+        def __init__(self):
+            pass
+
         def size(self, disk):
             return len(disk.read())
 
@@ -38,7 +49,7 @@ PLAIN = """
     def main(scenario="usual"):
         disk = Disk()
         near = Helper()
-        assert near.size(disk) > 0
+        assert near.size(disk) > 0 and "plain.py" in list(disk)
         parts = [disk, near]
         if scenario != "usual":
             parts += [disk.helper(), elsewhere(Helper), elsewhere(Disk)]
@@ -87,6 +98,57 @@ ANCHORED = """
 """
 
 
+# It filters a folder, and with "wide" prints much more than it finds.
+SIFTER = """
+    import logging, os, pathlib, shutil, sys, tempfile
+    from sifting import Finder, matches
+
+    def main(folder, word, mode=""):
+        logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
+        print("before")
+        found = []
+        for name in sorted(Finder(folder)):
+            try:
+                found += matches(os.path.join(folder, name), word, mode, found[:0])
+            except Exception as error:
+                print("skipped:", error)
+        print(*(line * (5000 if mode == "wide" else 1) for line in found), sep="\\n")
+        if mode == "writes":
+            with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as file:
+                file.write(sys.stdin.read())
+            os.replace(file.name, kept := pathlib.Path(folder, "kept"))
+            shutil.copy(kept, "copy.txt")
+            kept.unlink()
+            print(open("copy.txt").read(), [each.name for each in os.scandir(folder)].count("kept"))
+            open("unclosed.txt", "w").write(os.environ["GREETING"])
+        return len(found)
+
+    if __name__ == "__main__":
+        sys.exit(main(*sys.argv[1:]))
+"""
+
+SIFTING = """
+    import logging, os
+
+    class Finder:
+        def __init__(self, folder):
+            self.folder = folder
+
+        def __iter__(self):
+            return iter([*os.listdir(self.folder), "missing"])
+
+    def matches(path, word, mode, scratch):
+        print("in", path)
+        logging.getLogger("sifting").info("looking for %s", word)
+        if mode == "changes":
+            scratch.append(path)
+        if mode == "starts":
+            os.system("true")
+        with open(path) as file:
+            return [line.strip() for line in file if word in line]
+"""
+
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     user = User(tmp_path_factory.mktemp("coign"))
@@ -112,7 +174,8 @@ def sites(user, plan, *words):
 def test_the_example_prints_the_same_under_a_plan_for_another_scenario(server):
     user = server.user
     user.roost(WEBLOG, "logs", "sample", command=[sys.executable])
-    plan = planned(user, WEBLOG, "--storage", "disks", scenario=["logs", "pages"])
+    flags = ("--data", "logs=disks", "--at", "Screen=client")
+    plan = planned(user, WEBLOG, *flags, scenario=["logs", "pages"])
     placed = {(p.kind, p.made_in): p.site for p in read_plan(plan).plan.placements.values()}
     assert placed["weblog:Tally", "Report.count"] == "disks"
     assert placed["weblog:Tally", "Report.draw"] == "client"
@@ -132,13 +195,46 @@ def test_the_example_prints_the_same_under_a_plan_for_another_scenario(server):
     assert ranked == sorted(set(ranked))
 
 
+def test_a_script_gives_the_plain_answer_wherever_it_is_cut_or_stops_with_the_cause(server):
+    user, app = server.user, server.user.write("five/sifter.py", SIFTER)
+    user.write("five/sifting.py", SIFTING)
+    for name in ("old/a", "new/a", "new/b"):
+        user.write(f"texts/{name}", "".join(f"line {n}\n" for n in range(20_000)))
+    options = {"stdin": "typed", "env": {"GREETING": "hello"}, "status": 22}
+    scenario = (app, "texts/new", "e 1999", "writes")
+    plain = user.roost(*scenario, command=[sys.executable], **options)
+    user.roost(
+        "split", "profile", "--profile", "sifter", app, "texts/old", "e 19999", "wide", status=1
+    )
+    # Left to itself, the plan is a cut: the program reads much, and prints much.
+    for flags, functions in (
+        (["--at", "main=disks"], None),
+        (["--at", "sifting=client"], {}),
+        ([], {"sifting:matches()": "disks"}),
+    ):
+        slow = ("--data", "texts=disks", "--network", "1Mbit,1ms")
+        user.roost("split", "plan", "--profile", "sifter", *slow, *flags)
+        assert functions in (None, read_plan(user.folder / "split-plan.json").plan.functions)
+        (user.folder / "unclosed.txt").unlink()
+        ran = user.roost("run", "--plan", "split-plan.json", *scenario, **options)
+        assert (ran.stdout, ran.stderr) == (plain.stdout, plain.stderr)
+        assert (user.folder / "unclosed.txt").read_text() == "hello"
+    # The program catches every exception, and must not go on.
+    for mode, cause in (
+        ("changes", "matches() changed an argument"),
+        ("starts", "another program"),
+    ):
+        ran = user.roost("run", "--plan", "split-plan.json", app, "texts/new", "x", mode, status=1)
+        assert cause in ran.stderr and "skipped" not in ran.stdout
+
+
 def test_instances_go_where_the_plan_says_and_unseen_ones_with_their_creators(server):
     user, app = server.user, server.user.write("one/plain.py", PLAIN)
     plan = planned(user, app, "--storage", "disks")
     found, said = sites(user, plan, app, "other")
     # A Disk is tied to the files, whoever makes it.
     assert found == ["node", "node", "node", "client", "node"]
-    assert "no classification for some instances (2 Helper, 1 Disk)" in said
+    assert "no classification for some instances (2 Helper)" in said
 
     failed = user.roost("run", "--plan", plan, app, "move", status=1)
     assert "Disk cannot move: it uses files" in failed.stderr
@@ -165,8 +261,8 @@ def test_periodic_profiles_refresh_a_plan_that_has_gone_stale(server):
     user, app = server.user, server.user.write("three/plain.py", PLAIN)
     plan = planned(user, app, "--storage", "disks", "--reprofile", "0.01s")
     assert "the plan is still good" in sites(user, plan, app)[1]
-    assert "had gone stale: it lacks 3 of the classifications" in sites(user, plan, app, "other")[1]
-    assert len(read_plan(plan).plan.placements) == 5
+    assert "had gone stale: it lacks 4 of the classifications" in sites(user, plan, app, "other")[1]
+    assert len(read_plan(plan).plan.placements) == 6
 
     app.write_text(app.read_text() + "# edited\n")
     assert "source has changed" in user.roost("split", "refresh", "--check", plan, status=1).stdout

@@ -29,6 +29,6 @@ def is_adopted(cls: type) -> bool:
 
 def cannot_be_adopted(name: str, verb: str) -> InvalidInput:
     return InvalidInput(
-        f"the program {verb} an instance of {name}, which therefore cannot be instrumented; "
-        f"profile with --skip {name}"
+        f"the program {verb} an instance of {name}, for which the plan has a proxy; "
+        "profile this scenario and plan again"
     )

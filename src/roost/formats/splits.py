@@ -1,7 +1,7 @@
 """The files of `roost split`: a profile, a network profile and a plan. Each is versioned JSON."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,7 +18,7 @@ from roost.policy.split.coign.profiles import Profile, Run
 
 T = TypeVar("T")
 
-VERSION = 1
+VERSION = 2
 MAX_FILE_BYTES = 256 * MB
 _MAX_COUNT = 2**63
 
@@ -32,6 +32,8 @@ class PlanFile:
     reprofile_s: float | None
     reviewed_at: float
     plan: SplitPlan
+    # Libraries that were instrumented, and so count as the program's own code.
+    packages: list[str] = field(default_factory=list)
 
 
 _NAMES: dict[type, str] = {Profile: "profile", Network: "network", PlanFile: "plan"}
@@ -68,6 +70,8 @@ def read_plan(path: Path) -> PlanFile:
         file = _read(path, PlanFile)
         if not 1 <= file.plan.wishes.depth <= MAX_DEPTH:
             raise InvalidInput(f"the depth must be 1 to {MAX_DEPTH}")
+        if not {*(file.plan.creations or {}).values()} <= file.plan.placements.keys():
+            raise InvalidInput("it names a classification that it does not place")
         if "\0" in file.profile:
             raise InvalidInput(f"the profile {file.profile!r:.60} is not a path")
     return file
@@ -89,8 +93,8 @@ def _read(path: Path, shape: type[T]) -> T:
     document = next(json_values(read_document(path, MAX_FILE_BYTES)), None)
     if not isinstance(document, dict) or document.get("format") != f"roost-split-{name}":
         raise InvalidInput(f"this is not a file that `roost split {name}` wrote")
-    if (version := document.get("version")) != VERSION:
-        raise InvalidInput(f"it has version {version!r:.20}, and this Roost reads {VERSION}")
+    if (version := document.get("version")) not in range(1, VERSION + 1):
+        raise InvalidInput(f"it has version {version!r:.20}, and this Roost reads up to {VERSION}")
     return shaped(document, shape, f"a {name}")
 
 
@@ -105,6 +109,8 @@ def _check_numbers(run: Run) -> None:
             for number, each in enumerate(run.instances, 1)
         )
         and all(0 <= a <= count and 0 <= b <= count for a, b, _ in (*run.traffic, *run.bonds))
+        and all(0 <= each[0] <= count for each in (*run.files, *run.needs))
+        and all(0 <= value < _MAX_COUNT for each in run.files for value in each[2:])
         and all(
             0 <= value < _MAX_COUNT
             for traffic in run.traffic

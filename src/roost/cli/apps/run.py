@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from roost.cli.apps.arguments import App, ModuleFlag
 from roost.cli.apps.variables import Env, EnvFiles, named_variables
 from roost.cli.printing import JsonFlag
 from roost.model.errors import InvalidInput
@@ -13,10 +14,11 @@ from roost.model.split.orders import Orders
 
 
 def run(
-    app: Annotated[Path, Argument(help="A Python file or a folder.", metavar="APP")],
+    app: App,
     arguments: Annotated[
         list[str] | None, Argument(help="For main's parameters, and sys.argv.", metavar="ARG")
     ] = None,
+    is_module: ModuleFlag = False,
     nodes: Annotated[
         int | None, Option(help="Nodes for the embedded server, if one is started. [default: 1]")
     ] = None,
@@ -45,7 +47,7 @@ def run(
     env_files: EnvFiles = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run an app's main(), on the running server or else on an embedded one.
+    """Run an app's main(), or a script, on the running server or else on an embedded one.
 
     The functions' prints are shown, and main's return value if it has one. A deployed app of the
     same name is not disturbed. Roost's own options go before APP.
@@ -54,14 +56,16 @@ def run(
     Example:
       roost run app.py input.txt --limit 10
     """
-    from roost.cli.apps.running import check_nodes, detach_app, read_main, run_app
+    from roost.cli.apps.programs import read_program
+    from roost.cli.apps.running import check_nodes, detach_app, run_app
 
     if detach and (nodes is not None or profiles):
         raise InvalidInput("--detach goes with neither --nodes nor --profiles")
     if detach and gpus is not None:
         raise InvalidInput("--detach uses the running server's GPUs; give --gpus to `roost serve`")
     check_nodes(nodes)
-    packed, words = read_main(app, named_variables(env, env_files)), arguments or []
+    variables, words = named_variables(env, env_files), arguments or []
+    program = read_program(app, variables, is_module=is_module, needs_main=detach)
     with ExitStack() as stack:
         orders = Orders(adapts=False) if no_adapt else None
         if plan is not None:
@@ -69,12 +73,10 @@ def run(
 
             if detach:
                 # No command stays to take a profile from it.
-                orders = plan_orders(plan, packed, adapts=not no_adapt)[1]
+                orders = plan_orders(plan, program, adapts=not no_adapt)[1]
             else:
-                orders = stack.enter_context(following(plan, packed, words, adapts=not no_adapt))
+                orders = stack.enter_context(following(plan, program, words, adapts=not no_adapt))
         if detach:
-            detach_app(app, packed, words, orders, as_json=as_json)
+            detach_app(program, words, orders, as_json=as_json)
             return
-        run_app(
-            app, packed, words, orders, nodes=nodes, gpus=gpus, profiles=profiles, as_json=as_json
-        )
+        run_app(program, words, orders, nodes=nodes, gpus=gpus, profiles=profiles, as_json=as_json)

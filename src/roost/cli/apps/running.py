@@ -11,6 +11,7 @@ from typing import Any
 
 from roost.cli.apps.functions import print_functions
 from roost.cli.apps.main_process import MainProcess
+from roost.cli.apps.programs import Program
 from roost.cli.apps.uploading import PackedApp
 from roost.cli.connection import AnyServer, need_running_server
 from roost.cli.printing import print_json
@@ -32,18 +33,8 @@ def check_nodes(nodes: int | None) -> None:
         raise InvalidInput("a run needs at least one node")
 
 
-def read_main(path: Path, variables: dict[str, str] | None = None) -> PackedApp:
-    app = PackedApp(path, variables=variables)
-    if app.source.main_module is None:
-        raise InvalidInput(
-            f"{path} has no main() to run; define exactly one, or use `roost deploy`"
-        )
-    return app
-
-
 def run_app(
-    path: Path,
-    app: PackedApp,
+    program: Program,
     words: list[str],
     orders: Orders | None,
     *,
@@ -53,7 +44,7 @@ def run_app(
     as_json: bool,
 ) -> None:
     document = run_main(
-        path, app, words, orders, as_json=as_json, nodes=nodes, gpus=gpus, learns=profiles
+        program, words, orders, as_json=as_json, nodes=nodes, gpus=gpus, learns=profiles
     )
     if as_json:
         print_json(document)
@@ -63,8 +54,7 @@ def run_app(
 
 
 def run_main(
-    path: Path,
-    app: PackedApp,
+    program: Program,
     words: list[str],
     orders: Orders | None,
     *,
@@ -79,15 +69,14 @@ def run_main(
 
     Raises SystemExit if the process of `main` ends with any status but 0.
     """
-    source = app.source
-    assert source.main_module is not None
+    app, source = program.app, program.app.source
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     flags = [flag for flag, value in (("--nodes", nodes), ("--gpus", gpus)) if value is not None]
     with ExitStack() as stack:
         server = None if alone else stack.enter_context(AnyServer(nodes or 1, gpus))
         launch = Launch(
-            _import_paths(app, stack), [*source.modules], source.main_module, [str(path), *words],
-            as_json, orders, wants_value,
+            _import_paths(app, stack), [*source.modules], source.main_module or "",
+            [program.target, *words], as_json, orders, wants_value, program.script,
         )  # fmt: skip
         # The environment is built and the app imported while an embedded server starts.
         new_version = None if server is None else _ready_version(server, app, orders, flags)
@@ -112,12 +101,11 @@ def _ready_version(
         yield version
 
 
-def detach_app(
-    path: Path, app: PackedApp, words: list[str], orders: Orders | None, *, as_json: bool
-) -> None:
+def detach_app(program: Program, words: list[str], orders: Orders | None, *, as_json: bool) -> None:
     need_running_server()
     _check_sites(orders)
-    argv = [word.encode(errors="replace").decode() for word in (str(path), *words)]
+    app = program.app
+    argv = [word.encode(errors="replace").decode() for word in (program.target, *words)]
     entry = app.source.main_module
     version = app.send("/v1/sdk/runs", local=True, entry=entry, argv=argv, orders=orders)
     if as_json:
@@ -131,8 +119,7 @@ def _check_sites(orders: Orders | None) -> None:
     """Now, and not halfway through the program."""
     if orders is None:
         return
-    wanted = {*orders.class_sites.values(), *(site for site, _ in orders.placements.values())}
-    if wanted := wanted - {CLIENT}:
+    if wanted := orders.sites - {CLIENT}:
         known = {name for node in list_nodes() for name in (node.name, *node.labels)}
         if missing := wanted - known:
             raise NotFound(

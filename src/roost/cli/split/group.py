@@ -8,7 +8,7 @@ split = typer.Typer(
     rich_markup_mode=None,
     no_args_is_help=True,
     help="Plan which of a program's objects run next to its data. Each takes --json.\n\n\b\n"
-    "Example:\n  roost split profile app.py && roost split plan --storage disks\n"
+    "Example:\n  roost split profile app.py && roost split plan --data logs=disks\n"
     "  roost run --plan split-plan.json app.py",
 )
 # What follows APP belongs to the app's main.

@@ -29,7 +29,8 @@ def network(
     Example:
       roost split network storage
     """
-    from roost.cli.apps.running import read_main, run_main
+    from roost.cli.apps.programs import read_program
+    from roost.cli.apps.running import run_main
     from roost.cli.connection import need_running_server
     from roost.formats.splits import encode
     from roost.policy.split.coign.network import Network, fit_link
@@ -44,7 +45,7 @@ def network(
     with tempfile.TemporaryDirectory(prefix="roost-") as folder:
         (path := Path(folder, "split_probe.py")).write_text(_PROBE)
         orders = Orders(adapts=False, class_sites={name: name for name in names})
-        sampled: Any = run_main(path, read_main(path), names, orders, as_json=True)["result"]
+        sampled: Any = run_main(read_program(str(path)), names, orders, as_json=True)["result"]
     links = [(a, b, fit_link([*map(tuple, samples)])) for a, b, samples in sampled]
     save(
         out, encode(Network(min((link for *_, link in links), key=lambda x: x.bytes_per_s), links))

@@ -26,9 +26,13 @@ AtOption = Annotated[
     list[str] | None,
     Option(
         "--at",
-        help='Put a class or module at "client", a label or a node.',
+        help='Put a class, function or module, or main, at "client", a label or a node.',
         metavar="CLASS=SITE",
     ),
+]
+DataOption = Annotated[
+    list[str] | None,
+    Option("--data", help="A file or folder that lives at a label or a node.", metavar="PATH=SITE"),
 ]
 NetworkOption = Annotated[
     str | None,
@@ -59,6 +63,18 @@ def parse_sites(given: Sequence[str] | None) -> dict[str, str]:
         check_labels([site])
         if sites.setdefault(name, site) != site:
             raise InvalidInput(f"--at puts {name!r:.80} at both {sites[name]} and {site}")
+    return sites
+
+
+def parse_data(given: Sequence[str] | None) -> dict[str, str]:
+    sites: dict[str, str] = {}
+    for each in given or ():
+        path, _, site = each.rpartition("=")
+        if not path or not site:
+            raise InvalidInput(f"--data takes PATH=SITE, such as logs=storage, not {each!r:.80}")
+        check_labels([site])
+        if sites.setdefault(absolute := os.path.abspath(path), site) != site:
+            raise InvalidInput(f"--data puts {path!r:.80} at both {sites[absolute]} and {site}")
     return sites
 
 

@@ -39,11 +39,13 @@ def summary(plan: SplitPlan) -> str:
 
 def placement_table(plan: SplitPlan) -> tuple[list[str], list[list[str]]]:
     """Classifications that would read alike share a row."""
+    columns = ["SITE", "CLASS", "MADE IN", ">INSTANCES", "STAYS BECAUSE"]
+    if plan.main_site != CLIENT:
+        return columns, [[plan.main_site, "the whole program", "", "", ""]]
     counts = Counter[tuple[str, str, str, str]]()
     for each in plan.placements.values():
         counts[each.site, short_name(each.kind), each.made_in, each.stays or ""] += each.instances
     rows = sorted(counts, key=lambda row: (row[0] != CLIENT, row))
-    columns = ["SITE", "CLASS", "MADE IN", ">INSTANCES", "STAYS BECAUSE"]
     return columns, [[*row[:3], f"{counts[row]:,}", row[3]] for row in rows]
 
 
@@ -64,7 +66,10 @@ def render_picture(app: str, plan: SplitPlan, graph: Graph) -> str:
 
 def _drawing(plan: SplitPlan, graph: Graph) -> Iterator[str]:
     link, sites = plan.wishes.network.default, plan.sites
-    times_s = {pair: link.time_s(load) for pair, load in graph.edges.items()}
+    edges = {
+        pair: load for pair, load in graph.edges.items() if graph.places.keys().isdisjoint(pair)
+    }
+    times_s = {pair: link.time_s(load) for pair, load in edges.items()}
     busy_s = dict.fromkeys(graph.vertices, 0.0) | {MAIN: float("inf")}
     for pair, time_s in times_s.items():
         for key in pair:
@@ -82,7 +87,7 @@ def _drawing(plan: SplitPlan, graph: Graph) -> Iterator[str]:
     height = _TOP + _ROW * max(map(len, columns.values()))
     yield f'<svg role="img" aria-label="The graph" width="{width}" viewBox="0 0 {width} {height}">'
     longest_s = max(times_s.values(), default=0.0) or 1.0
-    for pair, load in graph.edges.items():
+    for pair, load in edges.items():
         if drawn.issuperset(pair):
             style = "cut" if sites[pair[0]] != sites[pair[1]] else "bond" * (pair in graph.bonds)
             names = " and ".join(graph.vertices[key].name for key in pair)

@@ -14,11 +14,13 @@ from roost.cli.split.options import (
     PLAN,
     PROFILE,
     AtOption,
+    DataOption,
     DepthOption,
     NetworkOption,
     ProfileOption,
     find_network,
     names_in,
+    parse_data,
     parse_sites,
     save,
     say,
@@ -36,8 +38,9 @@ if TYPE_CHECKING:
 def plan(
     storage: Annotated[
         str | None,
-        Option(help="The label or node that has the program's files.", metavar="SITE"),
+        Option(help="The label or node that has all the program's files.", metavar="SITE"),
     ] = None,
+    data: DataOption = None,
     at: AtOption = None,
     together: Annotated[
         list[str] | None, Option(help="Keep these classes at one site.", metavar="CLASS,CLASS...")
@@ -60,10 +63,11 @@ def plan(
 
     \b
     Example:
-      roost split plan --storage disks --network 100Mbit,2ms --html plan.html
+      roost split plan --data logs=disks --network 100Mbit,2ms --html plan.html
       roost run --plan split-plan.json app.py
     """
     from roost.cli.split.picture import render_picture
+    from roost.cli.split.runs import packages_in
     from roost.formats.splits import PlanFile, encode, read_profile
     from roost.policy.split.coign.constraints import Wishes
     from roost.policy.split.coign.network import GIGABIT
@@ -73,19 +77,26 @@ def plan(
     groups = [names_in([each]) for each in together or ()]
     if not all(groups):
         raise InvalidInput("--together takes classes, such as Reader,Parser")
-    wishes = Wishes(classifier, depth, parse_sites(at), groups, storage, find_network(network))
+    wishes = Wishes(
+        classifier, depth, parse_sites(at), groups, storage, find_network(network), parse_data(data)
+    )
     reprofile_s = None if reprofile is None else parse_duration_s(reprofile, "--reprofile")
     check_outputs([out, html], [path])
     profile = read_profile(path)
     made = make_plan(profile.usable_runs, wishes)
     beside = os.path.relpath(os.path.realpath(path), os.path.dirname(os.path.realpath(out)))
-    save(out, encode(PlanFile(profile.app, beside, reprofile_s, time.time(), made)))
+    save(
+        out,
+        encode(
+            PlanFile(
+                profile.app, beside, reprofile_s, time.time(), made, packages_in(profile.instrument)
+            )
+        ),
+    )
     if html is not None:
-        graph = graph_of(profile.usable_runs, made.runs, wishes)
+        graph = graph_of(profile.usable_runs, made.runs, made.wishes)
         save(html, render_picture(profile.app, made, graph).encode())
-    if set(made.sites.values()) == {CLIENT}:
-        say("nothing is tied to a node, so nothing is split; see --storage and --at")
-    elif wishes.network is GIGABIT:
+    if wishes.network is GIGABIT and {*made.sites.values(), *wishes.paths.values()} != {CLIENT}:
         say("a link of 1 Gbit/s and 0.5 ms is assumed; `roost split network` measures yours")
     _print(made, out, {}, as_json)
 
@@ -128,7 +139,7 @@ def _print(made: "SplitPlan", path: Path, more: dict[str, object], as_json: bool
 
     if not as_json:
         print_table(*placement_table(made))
-        print(f"\n{one_line(summary(made))}")
+        print("", *(one_line(each, 1000) for each in (summary(made), *made.notes)), sep="\n")
         return
     placements = [
         {
@@ -142,4 +153,5 @@ def _print(made: "SplitPlan", path: Path, more: dict[str, object], as_json: bool
         for key, each in made.placements.items()
     ]
     figures = {"baseline_s": made.baseline_s, "planned_s": made.planned_s, "saving": made.saving}
-    print_json({"plan": str(path), **figures, "placements": placements, **more})
+    told = {"main_site": made.main_site, "notes": made.notes}
+    print_json({"plan": str(path), **figures, **told, "placements": placements, **more})

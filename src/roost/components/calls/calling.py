@@ -80,7 +80,12 @@ def call_from(
     def run() -> Any:
         while True:
             way = _call_here if cell.where is None else _call_there
-            result = way(note, cell, name, args, kwargs)
+            try:
+                result = way(note, cell, name, args, kwargs)
+            except RoostError as error:
+                if is_adopted(cell.cls) and site.observer is not None:
+                    site.observer.fail(error)
+                raise
             if result is not _ELSEWHERE:
                 return result
 
@@ -195,7 +200,7 @@ def _call_there(
     copying.ledger.note_delivery(where, changes[0] if changes else [])
     _take_changes(where, their_changes)
     if their_changes and (caller := caller_at(sys._getframe())) is not None:
-        copying.ledger.check(caller.cls, is_strict=caller.is_auto_placed)
+        copying.ledger.check(caller.cls, is_strict=_is_unaware(caller))
     if how == _DIVERGED:
         _bring_home(cell, answer)
         return _ELSEWHERE
@@ -214,6 +219,11 @@ def _call_there(
         size_bytes = len(data) + (len(answer) if how == _RETURNED else 0)
         stall_s = max(0.0, monotonic() - began_s - served_s)
         note(thread_time() - cpu_s, size_bytes, 1, stall_s)
+
+
+def _is_unaware(cell: Cell) -> bool:
+    """Whether its author has not chosen its site, so that no variable may differ there."""
+    return cell.is_auto_placed or is_adopted(cell.cls)
 
 
 def _changes_for(where: str) -> _Changes | None:
@@ -262,7 +272,7 @@ def _serve_call(
     outer_trail, _serving.trail = trail(), sent_trail
     try:
         try:
-            copying.ledger.check(cell.cls, is_strict=cell.is_auto_placed)
+            copying.ledger.check(cell.cls, is_strict=_is_unaware(cell))
         except Diverged as error:
             if not cell.is_auto_placed:
                 raise

@@ -47,7 +47,9 @@ class Proxy:
                 return getattr(cell.cls, name)
             return calling.call(cell, calling.GET, (name,), {})
         # From now on it is found without this method.
-        bound = vars(self)[name] = _bind(cell, name, found)
+        bound = _methods_of(self)[name] = _bind(cell, name, found)
+        if is_adopted(cell.cls):
+            vars(bound).update(__self__=self, __func__=found)
         return bound
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -76,10 +78,13 @@ class Proxy:
         )
 
 
+_methods_of: Callable[[Proxy], dict[str, Any]] = vars(Proxy)["__dict__"].__get__
+
+
 def _refuse_if_adopted(cls: type, verb: str) -> None:
     """Its program expects another instance to come of that."""
-    if is_adopted(cls):
-        raise cannot_be_adopted(cls.__name__, verb)
+    if is_adopted(cls) and site.observer is not None:
+        site.observer.fail(cannot_be_adopted(cls.__name__, verb))
 
 
 def proxy_of(cell: Cell) -> Any:
@@ -120,11 +125,16 @@ def _proxy_class(cls: type) -> type:
             if name == "__exit__":
                 # A traceback cannot travel, and no error may keep the exit from running.
                 args = (args[0], None if args[1] is None else sendable(args[1]), None)
-            return (vars(self).get(name) or self.__getattr__(name))(*args, **kwargs)
+            return (_methods_of(self).get(name) or self.__getattr__(name))(*args, **kwargs)
 
         return special
 
     members: dict[str, Any] = {"__slots__": ()}
+    if is_adopted(cls):
+        members["__module__"] = cls.__module__
+        members["__dict__"] = property(
+            lambda self: calling.call(self._roost_cell, calling.GET, ("__dict__",), {})
+        )
     for name in (f"__{word}__" for word in _FORWARDED):
         if (own := getattr(cls, name, ...)) is not getattr(object, name, ...) and any(
             name in vars(base) for base in cls.__mro__[:-1]

@@ -1,123 +1,140 @@
-"""Carrying out a run's orders: from the app's import to the end of its `main`."""
+"""Carrying out a run's orders, from a program's start to its end."""
 
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
-from roost.components.calls import spawning
-from roost.components.coign import adopting
-from roost.components.coign.placing import Placer, findings_here
-from roost.components.coign.recording import Record
-from roost.components.coign.uses import ties_of
-from roost.components.errors import Unsent
-from roost.components.objects.site import site
-from roost.components.sites import sites
-from roost.model.components import CLIENT, MAIN
-from roost.model.errors import InvalidInput, RoostError
-from roost.model.split.orders import Orders, kind_of, short_name
+from roost.components.coign.remote import files, guards, surroundings
+from roost.components.coign.remote.requests import place
+from roost.components.nodes import site_for
+from roost.model.components import CLIENT
+from roost.model.errors import RoostError
+from roost.model.split.orders import Orders, short_name
+from roost.model.split.paths import EVERYTHING
 from roost.model.text import one_line
 from roost.sdk.context import context
 from roost.sdk.run import calling, program
+from roost.sdk.run.script import Script
+
+if TYPE_CHECKING:
+    from roost.components.coign.placing import Placer
+    from roost.components.coign.watching.recording import Recorder
+    from roost.components.coign.watching.tracing import Tracer
 
 
-def prepare(fields: Sequence[Any]) -> AbstractContextManager[None]:
-    """Once the app is imported. `main` is to run within what it returns."""
-    orders = Orders(*fields)
-    context.adapts = orders.adapts
-    if orders.classifier is None and orders.record_to is None:
-        return nullcontext()
-    classes, left_out = adopting.choose(orders)
-    for kind, reason in left_out.items():
-        _say(f"{short_name(kind)} is left out: {reason}")
-    if orders.classifier is None:
-        if not classes and not context.components:
-            raise InvalidInput("the app has no component, and no class that can be made one")
-        for caution in adopting.cautions(orders.modules) if classes else ():
-            _say(caution)
-    site.observer = placer = Placer(orders, sorted(map(kind_of, classes)))
-    placer.install()
-    return _observed(placer, left_out)
+class Launcher:
+    """The guide of a run that has orders. It imports only what those need."""
+
+    def __init__(self, fields: Sequence[Any], script: Script | None = None) -> None:
+        self._orders, self._script = Orders(*fields), script
+        # By path: a node's name. None if each site uses its own files.
+        self._paths: dict[str, str] | None = None
+        self._placer: Placer | None = None
+        self._recorder: Recorder | None = None
+        self._tracer: Tracer | None = None
+
+    def begin(self) -> None:
+        orders, script = self._orders, self._script
+        place.pid = os.getpid()
+        context.adapts = orders.adapts and (script is None or bool(orders.adopted))
+        # An app that has components was written for sites with files of their own.
+        is_own = context.components and set(orders.paths) == {EVERYTHING}
+        if (orders.paths and not is_own) or orders.whole_at:
+            self._paths = {path: site_for(where) for path, where in orders.paths.items()}
+            if script is not None and not script.is_module:
+                file = os.path.abspath(script.target)
+                self._paths[os.path.join(file, "__main__.py") if os.path.isdir(file) else file] = (
+                    CLIENT
+                )
+        if orders.whole_at is not None:
+            from roost.components.coign.remote import whole
+
+            context.adapts, may_use_machine = False, orders.may_use_machine
+            given = surroundings.of_client(script, self._paths, may_use_machine=may_use_machine)
+            whole.run_at(site_for(orders.whole_at), given)
+        if self._paths is not None:
+            files.install(self._paths, os.getcwd())
+            guards.install(may_use_machine=True)
+        if orders.record_to is not None:
+            from roost.components.coign.watching.recording import Recorder
+
+            self._recorder = Recorder()
+            self._recorder.watch_files()
+
+    def take_definitions(self) -> None:
+        orders = self._orders
+        if self._recorder is None and not (orders.placements or orders.functions):
+            return
+        from roost.components import runtime  # noqa: F401 - it joins the parts that a host needs
+        from roost.components.coign import adopting
+        from roost.components.coign.placing import Placer
+        from roost.components.sites import sites
+
+        adopting.declare_program(orders.modules, self._script)
+        vetting = adopting.Vetting(orders)
+        adopted = vetting.adoptable(orders.adopted)
+        functions = {
+            kind: site_for(at) for kind, at in orders.functions.items() if vetting.has(kind)
+        }
+        for kind, reason in vetting.left_out.items():
+            _say(f"{short_name(kind)} is left out: {reason}")
+        orders = orders._replace(adopted=adopted, functions=functions)
+        self._placer = Placer(orders, self._script, self._paths, self._recorder)
+        self._placer.install()
+        for node in list(sites.peers):
+            self._placer.welcome(node)
+        if self._recorder is not None:
+            from roost.components.coign.watching.tracing import Tracer
+
+            self._tracer = Tracer(self._recorder, vetting, orders.modules)
+            self._tracer.start()
+
+    def end(self) -> None:
+        if self._tracer is not None:
+            self._tracer.stop()
+        files.flush_all()
+        if self._placer is None and self._recorder is None:
+            return
+        from roost.components.calls import spawning
+        from roost.components.coign.placing import findings_here
+        from roost.components.errors import Unsent
+        from roost.components.sites import sites
+
+        spawning.wait_for_all()
+        records, unseen = [], Counter[str]()
+        for where in (CLIENT, *sites.peers) if self._placer else ():
+            # The program has outlived that host, so it need not fail for it now.
+            with suppress(Unsent, RoostError):
+                record, unseen_there = sites.run_at(where, findings_here)
+                records.append(record)
+                unseen += unseen_there
+        # A script's streams are its own.
+        if unseen and self._script is None:
+            some = ", ".join(f"{n:,} {short_name(kind)}" for kind, n in unseen.most_common(5))
+            _say(
+                f"the plan has no classification for some instances ({some}); profile this scenario"
+            )
+        if self._recorder is not None and self._orders.record_to is not None:
+            from roost.components.coign.watching.reporting import document
+
+            found = self._tracer.findings() if self._tracer else {}
+            with open(self._orders.record_to, "w") as file:
+                json.dump(document(records or [self._recorder.finish()]) | found, file)
 
 
 def main() -> None:
     """What `roost run` starts for a run that has orders."""
-    program.main(prepare)
+    program.main(Launcher)
 
 
 def run_detached(module: str, argv: list[str], orders: Sequence[Any] | None = None) -> object:
-    return calling.run_detached(module, argv, prepare(orders) if orders else None)
-
-
-@contextmanager
-def _observed(placer: Placer, left_out: dict[str, str]) -> Iterator[None]:
-    try:
-        yield
-    except SystemExit as exit:
-        if not exit.code:
-            _conclude(placer, left_out)
-        raise
-    _conclude(placer, left_out)
-
-
-def _conclude(placer: Placer, left_out: dict[str, str]) -> None:
-    spawning.wait_for_all()
-    records, unseen = [], Counter[str]()
-    for where in (CLIENT, *sites.peers):
-        # The program has outlived that host, so it need not fail for it now.
-        with suppress(Unsent, RoostError):
-            record, unseen_there = sites.run_at(where, findings_here)
-            records.append(record)
-            unseen += unseen_there
-    if unseen:
-        some = ", ".join(f"{n:,} {short_name(kind)}" for kind, n in unseen.most_common(5))
-        _say(f"the plan has no classification for some instances ({some}); profile this scenario")
-    if placer.orders.record_to is not None:
-        with open(placer.orders.record_to, "w") as file:
-            json.dump(_document(placer, records) | {"left_out": left_out}, file)
-
-
-def _document(placer: Placer, records: list[Record]) -> dict[str, Any]:
-    """A run, as the profile file has it. Instances are numbered in their order, and `main` is 0."""
-    births = sorted((b, key) for record in records for key, b in record.births.items())
-    numbers = {MAIN: 0} | {key: number for number, (_, key) in enumerate(births, 1)}
-    opened = {key: path for record in records for key, path in record.opened.items()}
-    changed = {variable for record in records for variable in record.changed}
-    stacks: dict[tuple[tuple[int, str], ...], int] = {}
-    instances = []
-    for birth, key in births:
-        stack = tuple((numbers.get(owner, 0), function) for owner, function in birth.stack)
-        index = stacks.setdefault(stack, len(stacks))
-        instances.append([birth.kind, index, birth.anchor, opened.get(key)])
-    made = sum((record.made for record in records), Counter[str]())
-    ties = {}
-    for kind in made:
-        # A class that is defined within a function cannot be found, here or at another site.
-        with suppress(AttributeError):
-            ties[kind] = ties_of(adopting.class_of(kind), placer.modules, changed)
-    return {
-        "adopted": placer.adopted,
-        "made": made,
-        "ties": ties,
-        "stacks": list(stacks),
-        "instances": instances,
-        "traffic": [
-            [numbers[caller], numbers[callee], buckets]
-            for record in records
-            for (caller, callee), buckets in record.traffic.items()
-            if caller in numbers and callee in numbers
-        ],
-        "bonds": [
-            [numbers[one], numbers[other], why]
-            for record in records
-            for (one, other), why in record.bonds.items()
-            if one in numbers and other in numbers
-        ],
-    }
+    return calling.run_detached(module, argv, Launcher(orders) if orders else None)
 
 
 def _say(text: str) -> None:

@@ -4,66 +4,97 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
-from itertools import count
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
 
 from roost.components.classes import adopt
-from roost.components.coign.adopting import class_of
-from roost.components.coign.recording import Birth, Record, Recorder
+from roost.components.coign import functions
+from roost.components.coign.adopting import declare_program, find
+from roost.components.coign.remote import output, settings, surroundings
+from roost.components.coign.remote.requests import stop
 from roost.components.coign.stacks import current_stack
 from roost.components.coign.twins import Twins, shares_state
-from roost.components.coign.uses import fingerprints
+from roost.components.coign.watching.recording import Record, Recorder, next_birth
 from roost.components.objects.cell import Cell
 from roost.components.objects.site import site
-from roost.components.outside.variables import remember_import
+from roost.components.outside import variables
 from roost.components.rules import rules_of
 from roost.components.sites import sites
 from roost.model.components import CLIENT, Node
 from roost.model.split.classifiers import Frame, classification_of, describe, needed_of
 from roost.model.split.orders import Orders, is_named, kind_of, short_name
 from roost.sdk.context import context
+from roost.sdk.run import script
+from roost.sdk.run.script import Script
 
 # That a call through the runtime takes, at most, where the program had one.
 FRAMES_PER_CALL = 10
 
-_births = count(1)
-
 
 class Placer:
-    def __init__(self, orders: Orders, adopted: Sequence[str]) -> None:
-        self.orders, self.adopted = orders, adopted
-        self.modules = {*orders.modules, *(kind.partition(":")[0] for kind in adopted)}
+    def __init__(
+        self,
+        orders: Orders,
+        given: Script | None,
+        paths: Mapping[str, str] | None,
+        recorder: Recorder | None = None,
+    ) -> None:
+        """The orders' `adopted` have been vetted, and their functions' sites are nodes' names."""
+        self.orders, self._script, self._paths = orders, given, paths
         self.watches_calls = orders.record_to is not None
-        self._recorder = Recorder(set(adopted))
+        self._recorder = recorder or Recorder()
         self._twins = Twins()
         # By class, the instances that the plan has no classification for.
         self._unseen: Counter[str] = Counter()
+        # Whether any part was not written for Roost, and so must see no sign of its site.
+        self._is_plain = bool(orders.adopted or orders.functions)
+        # By site: the client's settings as it has them.
+        self._settings: dict[str, object] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Placer, (self.orders, self.adopted)
+        return Placer, (self.orders, self._script, self._paths)
 
     def install(self) -> None:
-        for kind in self.adopted:
-            adopt(class_of(kind))
-        if self.adopted and site.name == CLIENT:
-            remember_import()
-        if self.adopted:
+        """At each site, once the program's classes and functions are defined there."""
+        for kind in self.orders.adopted:
+            adopt(find(kind))
+        for kind, where in self.orders.functions.items():
+            functions.place(kind, where)
+        if self._is_plain:
+            if site.name == CLIENT:
+                variables.remember_import()
             sys.setrecursionlimit(FRAMES_PER_CALL * sys.getrecursionlimit())
         context.adapts = self.orders.adapts
+        site.observer = self
+
+    def welcome(self, node: str) -> None:
+        may_use_machine = self.orders.may_use_machine or self.watches_calls
+        given = surroundings.of_client(self._script, self._paths, may_use_machine=may_use_machine)
+        sites.run_at(node, self._arrive, given if self._is_plain else None)
+
+    def _arrive(self, given: surroundings.Surroundings | None) -> None:
+        if given is not None:
+            surroundings.take_on(given, site.name)
+            output.install(given)
+            declare_program(self.orders.modules, given.script)
+            if given.script is not None:
+                with output.dropped():
+                    script.define(given.script)
+            variables.start_afresh()
         if self.watches_calls:
-            self._at_first = fingerprints(self.modules)
-            sys.addaudithook(self._recorder.audit)
+            self._recorder.watch_files()
+        self.install()
 
     def place(self, cell: Cell, caller: Cell | None, anchor: str | Node | None) -> str | None:
+        if cell.cls is functions.Functions:
+            return None
         orders, kind, named = self.orders, kind_of(cell.cls), _name_of(anchor)
-        stack = current_stack(self.modules)
+        stack = current_stack(orders.modules, self._recorder.entered)
         order = 0
         if self.watches_calls or orders.classifier == "incremental":
-            order = sites.run_at(CLIENT, _next_birth)
+            order = sites.run_at(CLIENT, next_birth)
         if self.watches_calls:
-            frames = tuple((frame.instance, frame.function) for frame in stack)
-            self._recorder.born(cell, Birth(order, kind, named, frames))
+            self._recorder.born(cell.id, order, kind, named, stack)
         cell.tag = kind
         if orders.classifier is not None:
             descriptor = describe(orders.classifier, orders.depth, kind, order, stack)
@@ -71,7 +102,6 @@ class Placer:
             if cell.tag in orders.placements:
                 where, cell.stuck = orders.placements[cell.tag]
                 return where
-            self._unseen[kind] += 1
         return self._place_unseen(cell, caller, kind)
 
     def _place_unseen(self, cell: Cell, caller: Cell | None, kind: str) -> str | None:
@@ -79,6 +109,7 @@ class Placer:
             if is_named(kind, name):
                 cell.stuck = f"its class is pinned at {where}"
                 return where
+        self._unseen[kind] += self.orders.classifier is not None
         rules = rules_of(cell.cls)
         if rules is not None and rules.is_adopted:
             # Nothing is known of what the two share.
@@ -88,7 +119,7 @@ class Placer:
         return None
 
     def trail(self) -> object:
-        stack: Sequence[Frame] = current_stack(self.modules)
+        stack: Sequence[Frame] = current_stack(self.orders.modules, self._recorder.entered)
         if not self.watches_calls and self.orders.classifier is not None:
             stack = needed_of(self.orders.classifier, self.orders.depth, stack)
         return [tuple(frame) for frame in stack]
@@ -113,26 +144,48 @@ class Placer:
         sent: list[Any],
         run: Callable[[], Any],
     ) -> tuple[Any, object]:
-        return self._twins.serve(where, _method(cell, name), given, sent, run)
+        before = settings.read() if site.name != CLIENT else None
+        try:
+            return self._twins.serve(where, _method(cell, name), given, sent, run)
+        finally:
+            if before and (changed := settings.changed_since(before)):
+                stop(
+                    f"{_method(cell, name)} changes a setting of its process ({changed}) on "
+                    f"{site.name}; keep it at the client with --at"
+                )
 
     def note_kept(self, where: str, cell: Cell, name: str, sent: list[Any], kept: Any) -> None:
         self._twins.note(where, _method(cell, name), sent, kept)
 
     def changes_for(self, where: str) -> object:
-        return self._twins.news_for(where)
+        surrounding: object = None
+        if self._is_plain and site.name == CLIENT:
+            if (now := settings.read()) != self._settings.get(where):
+                surrounding = self._settings[where] = now
+        elif where == CLIENT:
+            surrounding = output.take()
+        elif self._is_plain:
+            output.flush()
+            surrounding = settings.read()
+        changes = surrounding, self._twins.news_for(where)
+        return changes if any(changes) else None
 
     def take_changes(self, where: str, changes: Any) -> None:
-        self._twins.take(where, changes)
+        surrounding, twins = changes
+        if surrounding:
+            (output.deliver if site.name == CLIENT else settings.apply)(surrounding)
+        if twins:
+            self._twins.take(where, twins)
+
+    def fail(self, error: Exception) -> NoReturn:
+        stop(str(error))
 
     def shares_state(self, cell: Cell) -> bool:
-        return kind_of(cell.cls) in self.adopted and shares_state(cell.obj)
+        return kind_of(cell.cls) in self.orders.adopted and shares_state(cell.obj)
 
     def findings(self) -> tuple[Record, Counter[str]]:
-        record = self._recorder.finish()
-        if self.watches_calls:
-            at_last = fingerprints({variable.module for variable in self._at_first})
-            record.changed = {key for key in at_last if at_last[key] != self._at_first.get(key)}
-        return record, self._unseen
+        output.flush()
+        return self._recorder.finish(), +self._unseen
 
 
 def findings_here() -> tuple[Record, Counter[str]]:
@@ -141,11 +194,9 @@ def findings_here() -> tuple[Record, Counter[str]]:
 
 
 def _method(cell: Cell, name: str) -> str:
+    if cell.cls is functions.Functions:
+        return short_name(name)
     return cell.cls.__name__ + ("" if name.startswith(".") else f".{name}")
-
-
-def _next_birth() -> int:
-    return next(_births)
 
 
 def _name_of(anchor: str | Node | None) -> str | None:

@@ -6,21 +6,26 @@ It is the same wherever the instances live, since a call to another site carries
 from __future__ import annotations
 
 import sys
-from collections.abc import Container
+from collections.abc import Mapping, Sequence
 from types import FrameType
 
 from roost.components.calls import calling
 from roost.components.objects.cell import Cell
 from roost.model.components import MAIN
 from roost.model.split.classifiers import MAX_DEPTH, Frame
-from roost.model.split.orders import kind_of
+from roost.model.split.orders import is_within, kind_of
 
 
-def current_stack(modules: Container[str]) -> list[Frame]:
-    """Innermost first. Only functions of those modules count."""
+def current_stack(
+    modules: Sequence[str], entered: Mapping[int, tuple[str, str]], frame: FrameType | None = None
+) -> list[Frame]:
+    """Innermost first. Only functions of those modules or packages count.
+
+    `entered` has the frames by which a profiled program entered its plain parts.
+    """
     stack: list[Frame] = []
     functions: list[str] = []
-    frame: FrameType | None = sys._getframe(1)
+    frame = frame or sys._getframe(1)
     while frame is not None and len(stack) < MAX_DEPTH:
         code = frame.f_code
         if code is calling.serve_call.__code__:
@@ -34,8 +39,12 @@ def current_stack(modules: Container[str]) -> list[Frame]:
             stack += _frames(frame.f_locals["roost_cell"], functions or [""])
             functions = []
         # Whether a comprehension has a frame depends on the version of Python.
-        elif frame.f_globals.get("__name__") in modules and not code.co_name.startswith("<"):
+        elif code.co_name[0] != "<" and is_within(str(frame.f_globals.get("__name__")), modules):
             functions.append(code.co_qualname)
+        if id(frame) in entered:
+            part, kind = entered[id(frame)]
+            stack += (Frame(part, kind, kind, function) for function in functions)
+            functions = []
         frame = frame.f_back
     return [*stack, *_frames(None, functions)][:MAX_DEPTH]
 

@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from roost.components.coign.sharing import Sharing, state_of
+from roost.components.coign.sharing import census, state_of
+from roost.components.objects import copying
 from roost.components.outside.parts import parts_of
 from roost.model.errors import RoostError
 
@@ -53,13 +54,14 @@ class Twins:
         self, where: str, method: str, given: list[Any], sent: list[Any], run: Callable[[], Any]
     ) -> tuple[Any, Kept]:
         """Run a call from that site. `sent` are the parts of the arguments that it was `given`."""
-        census = Sharing().counts
-        before, state = (census(given), state_of(given)) if sent else ({}, None)
+        # A library's object has no parts that are known, and can be changed all the same.
+        is_mutable = not copying.is_immutable(tuple(given))
+        before, state = census(given) if sent else {}, is_mutable and state_of(given)
         try:
             # In a list, so that this function has no other reference to it.
             result = [run()]
         finally:
-            if sent and state_of(given) != state:
+            if is_mutable and state_of(given) != state:
                 raise RoostError(
                     f"{method} changed an argument, which the plan has made a copy; {_REMEDY}"
                 )
@@ -136,4 +138,4 @@ def shares_state(obj: object) -> bool:
     """Whether something else also refers to a mutable part of an instance's attributes."""
     attributes = getattr(obj, "__dict__", {})
     own = {id(part) for part in parts_of(attributes)} - {id(attributes)}
-    return any(count > 0 for key, count in Sharing().counts([attributes]).items() if key in own)
+    return any(count > 0 for key, count in census([attributes]).items() if key in own)

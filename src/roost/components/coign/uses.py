@@ -1,4 +1,4 @@
-"""What a class's code uses that ties it to a site, read from its bytecode.
+"""The libraries' names that a class's code uses, read from its bytecode.
 
 The app's functions and plain classes that it refers to count as its own code.
 """
@@ -7,56 +7,16 @@ from __future__ import annotations
 
 import builtins
 import dis
-import hashlib
-import pickle
-import sys
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
-from typing import NamedTuple
 
-from roost.components.outside.libraries import tie_of
 from roost.components.outside.origins import attribute, name_of
 from roost.components.rules import rules_of
-from roost.model.split.orders import PROCESS
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
-class Global(NamedTuple):
-    """A variable of one of the app's modules, or of a class in it."""
-
-    module: str
-    name: str
-
-
-def ties_of(cls: type, modules: Collection[str], changed: Collection[Global]) -> dict[str, str]:
-    """Each tie with its evidence. `changed` are the variables that the program has assigned to."""
-    ties: dict[str, str] = {}
-    for used, function in names_used(cls, modules):
-        if isinstance(used, Global):
-            if used in changed:
-                ties.setdefault(PROCESS, f"{function} uses {used.name}, which the program changes")
-            continue
-        if (tie := tie_of(used)) is not None:
-            ties.setdefault(tie, f"{function} uses {used.lstrip('.')}")
-    return ties
-
-
-def fingerprints(modules: Collection[str]) -> dict[Global, object]:
-    """Of the app's variables. Each site has its own, which start as importing left them."""
-    prints: dict[Global, object] = {}
-    for module in [name for name in modules if name in sys.modules]:
-        for name, value in list(vars(sys.modules[module]).items()):
-            if isinstance(value, type) and value.__module__ == module:
-                data = [(key, each) for key, each in vars(value).items() if _is_data(key, each)]
-                prints[Global(module, value.__name__)] = [_fingerprint(each) for _, each in data]
-            elif _is_data(name, value):
-                prints[Global(module, name)] = _fingerprint(value)
-    return prints
-
-
-def names_used(cls: type, modules: Collection[str]) -> Iterator[tuple[str | Global, str]]:
+def names_used(cls: type, modules: Collection[str]) -> Iterator[tuple[str, str]]:
     """With the function that uses it. A method of some unknown object is ".name"."""
     own = {*modules, cls.__module__}
     waiting: list[object] = [*cls.__mro__]
@@ -67,7 +27,6 @@ def names_used(cls: type, modules: Collection[str]) -> Iterator[tuple[str | Glob
             continue
         seen.add(id(subject))
         if isinstance(subject, type) and subject.__module__ in own:
-            yield Global(subject.__module__, subject.__name__), subject.__name__
             waiting += [
                 each for member in members_of(subject).values() for each in _functions(member)
             ]
@@ -97,7 +56,7 @@ def _functions(member: object) -> list[object]:
     return [*found, *(each for each in inner if isinstance(each, FunctionType))]
 
 
-def _loads(code: CodeType, function: FunctionType) -> Iterator[tuple[str | Global, object]]:
+def _loads(code: CodeType, function: FunctionType) -> Iterator[tuple[str, object]]:
     module: ModuleType | None = None
     for step in dis.get_instructions(code):
         if step.opname == "EXTENDED_ARG":
@@ -108,31 +67,18 @@ def _loads(code: CodeType, function: FunctionType) -> Iterator[tuple[str | Globa
             yield name, None
         elif step.opname in ("LOAD_GLOBAL", "STORE_GLOBAL"):
             value = function.__globals__.get(name)
-            yield Global(function.__module__, name), value
             if name not in function.__globals__ and hasattr(builtins, name):
                 yield name, None
             elif isinstance(value, ModuleType):
                 module = value
             else:
-                yield name_of(value), None
+                yield name_of(value), value
         elif step.opname in (*_ATTRIBUTE_LOADS, "STORE_ATTR") and holder is not None:
             value = vars(holder).get(name)
-            yield Global(holder.__name__, name), value
-            yield f"{name_of(holder)}.{name}", None
+            yield f"{name_of(holder)}.{name}", value
             module = value if isinstance(value, ModuleType) else None
         elif step.opname in _ATTRIBUTE_LOADS:
             yield f".{name}", None
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _loads(constant, function)
-
-
-def _is_data(name: str, value: object) -> bool:
-    is_code = isinstance(value, type | ModuleType) or callable(value) or _functions(value)
-    return not (is_code or name.startswith(("__", "_abc_")))
-
-
-def _fingerprint(value: object) -> object:
-    with suppress(Exception):
-        return hashlib.blake2b(pickle.dumps(value)).digest()
-    return id(value), len(value) if isinstance(value, dict | list | set) else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copyreg
 import io
 import pickle
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType
@@ -59,6 +60,8 @@ class Pickler(pickle.Pickler):
         if rules_of(kind) is not None:
             # A method's own `self`.
             return (_being_restored, ()) if value is self.own else self._refer(site.cell_of(value))
+        if site.observer is not None and (value is sys.stdout or value is sys.stderr):
+            return _standard_stream, ("stdout" if value is sys.stdout else "stderr",)
         if callable(value):
             passed.note(value)
         if kind in _VIEWS:
@@ -103,7 +106,6 @@ def dumps(value: object, what: str) -> bytes:
 
 
 def loads(data: bytes) -> Any:
-    """The profiler tells Roost's unpickling from the program's by this module's frame."""
     return unpickle(data)
 
 
@@ -215,6 +217,10 @@ def has_own_checkpoint(cls: type) -> bool:
     rules = rules_of(cls)
     is_annotated = rules is not None and not rules.is_adopted
     return is_annotated and hasattr(cls, "checkpoint") and hasattr(cls, "restore")
+
+
+def _standard_stream(name: str) -> Any:
+    return getattr(sys, name)
 
 
 def _being_restored() -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from roost.components.objects.cell import Cell
 from roost.model.components import Node
@@ -13,8 +13,8 @@ class Observer(Protocol):
     # Whether `call` is used. No call then takes the quick way.
     watches_calls: bool
 
-    def install(self) -> None:
-        """At each site before its first call. A host's copy is a pickle of the client's."""
+    def welcome(self, node: str) -> None:
+        """At the client, once a host has started. It gives that host its observer."""
 
     def place(self, cell: Cell, caller: Cell | None, anchor: str | Node | None) -> str | None:
         """At the creator's site, before `__init__`. It may set the cell's `tag` and `stuck`.
@@ -57,6 +57,9 @@ class Observer(Protocol):
 
     def take_changes(self, where: str, changes: Any) -> None:
         """Raises if the program's result would now be wrong."""
+
+    def fail(self, error: Exception) -> NoReturn:
+        """End the program for an error of Roost's, which it was not written to handle."""
 
     def shares_state(self, cell: Cell) -> bool:
         """Whether moving it would part it from a value that something else here has too."""

@@ -11,7 +11,6 @@ from roost.components.outside.origins import apps_modules, is_apps_code, name_of
 from roost.components.outside.reach import Reach
 from roost.components.outside.readings import has_any, has_cache, mutable_ids, portable_digest
 from roost.components.outside.variables import Key, Variable
-from roost.model.split.orders import FILES
 
 _PASSED = "a value that it may be given"
 
@@ -65,7 +64,7 @@ def why_held(reach: Reach) -> str | None:
     packages |= {libraries.package_of(name_of(each)) for each in list(passed.code.values())}
     for name, user in reach.names.items():
         if libraries.tie_of(f".{name}") or name in libraries.file_methods(packages):
-            return f"{user} uses .{name}, and so {FILES}"
+            return f"{user} uses .{name}, and so {libraries.FILES}"
     for package in sorted(packages & libraries.SETTERS.keys()):
         if app_mentions(*libraries.SETTERS[package]):
             return f"it may use the settings of {package}, which the program changes"

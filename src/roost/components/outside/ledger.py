@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from roost.components.outside import parts, passed, variables
 from roost.components.outside.origins import apps_modules, is_apps_code
 from roost.components.outside.variables import Key, Token, Variable
-from roost.components.rules import rules_of
+from roost.components.rules import is_adopted, rules_of
 from roost.model.components import CLIENT
 from roost.model.errors import RoostError
 from roost.model.text import one_line
@@ -256,6 +256,8 @@ class Ledger:
 
     def _complain(self, variable: Variable, *, is_strict: bool) -> None:
         """One that only anchored components use, such as a connection, can be each site's own."""
+        adopted = set(filter(is_adopted, self._residents()))
+        is_strict = is_strict or bool(adopted and variable in self._reach_of(adopted).variables)
         if is_strict or variable in self._used_by_the_program():
             raise Diverged(f"{variable.problem}. Keep that state in a component")
         if variable not in self._mentioned:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Collection, Iterator
 
-from roost.model.split.orders import FILES, GUI, PROCESS, TERMINAL
+FILES, GUI, TERMINAL, PROCESS = "files", "a GUI", "the terminal", "its process's state"
 
 _TIES = {
     FILES: """

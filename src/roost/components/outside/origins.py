@@ -16,10 +16,17 @@ _PUBLIC_NAMES = {
     "_blake2": "hashlib",
 }
 
+# The modules and packages of a program that is being split. They may be installed, or `__main__`.
+declared: set[str] = set()
+
 
 def is_apps(module_name: object) -> bool:
     """Whether the loaded module of that name is one of the app's own."""
-    if not isinstance(module_name, str) or module_name.partition(".")[0] in ("roost", "__main__"):
+    if not isinstance(module_name, str):
+        return False
+    if (package := module_name.partition(".")[0]) in declared:
+        return module_name in sys.modules
+    if package in ("roost", "__main__"):
         return False
     module = sys.modules.get(module_name)
     names = attribute(module, "__dict__")

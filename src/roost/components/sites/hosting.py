@@ -14,16 +14,13 @@ from roost.model.errors import Unavailable
 from roost.sdk.context import context
 
 
-def serve(node: str, link_name: str, observer: bytes) -> None:
+def serve(node: str, link_name: str) -> None:
     """The whole of a host's call. Its worker then ends, which frees all that it held."""
     context.is_last_call = True
     site.become(node)
     copying.ledger.become(node)
     # This window began in the zygote.
     site.monitor.take()
-    site.observer = copying.loads(observer)
-    if site.observer is not None:
-        site.observer.install()
     link = Link(link_name)
     # The client was there first, unless it has gone.
     waiting = threading.Timer(END_WITHIN_S, link.close)

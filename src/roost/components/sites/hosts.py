@@ -6,7 +6,6 @@ import os
 import threading
 from contextlib import suppress
 
-from roost.components.objects import copying
 from roost.components.objects.site import site
 from roost.components.objects.upcalls import upcalls
 from roost.components.sites import sites
@@ -38,8 +37,7 @@ def start(node: str) -> None:
         name = os.urandom(16).hex()
         link = Link(name)
         target = Target(f"{context.app}.{HOST_FUNCTION}", context.version, {"node": node})
-        observer = copying.dumps(site.observer, "the observer")
-        arguments = client.prepare(target, (node, name, observer), {})[1]
+        arguments = client.prepare(target, (node, name), {})[1]
         host = Host(client.submit_one(target, arguments, wait=False).ids[0], link)
         is_first, hosts[node] = not hosts, host
         threading.Thread(target=_watch, args=(host,), name="roost-host", daemon=True).start()
@@ -59,6 +57,8 @@ def start(node: str) -> None:
                 request_json(
                     "POST", "/v1/sdk/components", {"hosts": [host.call_id], "is_new": True}
                 )
+        if site.observer is not None:
+            site.observer.welcome(node)
         upcalls.after_host_starts(node, host.call_id)
 
 

@@ -3,12 +3,39 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, Protocol
 
 from roost.model.errors import InvalidInput
 from roost.sdk.context import context
 from roost.sdk.run.entry import bind_arguments
+
+
+class Guide(Protocol):
+    """Carries out a run's orders, as the run passes these points."""
+
+    def begin(self) -> None:
+        """Once the server is ready: before a script's first line, or else before `main`."""
+
+    def take_definitions(self) -> None:
+        """Once the program's classes and functions are defined."""
+
+    def end(self) -> None:
+        """However the program has ended, while its hosts are still there."""
+
+
+@contextmanager
+def guided(guide: Guide | None) -> Iterator[None]:
+    """Around the `main` of an app that has been imported."""
+    if guide is None:
+        yield
+        return
+    guide.begin()
+    guide.take_definitions()
+    try:
+        yield
+    finally:
+        guide.end()
 
 
 def find_main(module: str) -> Callable[..., Any]:
@@ -27,14 +54,12 @@ def call_main(main: Callable[..., Any], arguments: inspect.BoundArguments) -> ob
     return value
 
 
-def run_detached(
-    module: str, argv: list[str], around: AbstractContextManager[None] | None = None
-) -> object:
+def run_detached(module: str, argv: list[str], guide: Guide | None = None) -> object:
     """`main` as a call of its own."""
     sys.argv = list(argv)
     main = find_main(module)
     try:
-        with exit_0_as_return(), around or nullcontext():
+        with exit_0_as_return(), guided(guide):
             return call_main(main, bind_arguments(main, argv[1:]))
         return None
     finally:

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from select import POLLERR
 from select import poll as poll_descriptors
 from typing import Any, NamedTuple
@@ -16,15 +16,13 @@ from roost.sdk.context import context
 from roost.sdk.inline import inline
 from roost.sdk.loading.importing import import_app
 from roost.sdk.loading.main_module import pickle_as_a_script
-from roost.sdk.run.calling import call_main, exit_0_as_return, find_main, run_endings
+from roost.sdk.run import script
+from roost.sdk.run.calling import Guide, call_main, exit_0_as_return, find_main, guided, run_endings
 from roost.sdk.run.command import CANCEL, LAUNCH, RESULT, START, Command
 from roost.sdk.run.entry import bind_arguments
 
 # The modules whose frames come before the app's in a traceback.
 _MACHINERY = ("roost.", "contextlib", "importlib")
-
-# Is given a run's orders once the app is imported, and returns what `main` is to run within.
-Prepare = Callable[[Sequence[Any]], AbstractContextManager[None]]
 
 
 class Launch(NamedTuple):
@@ -38,6 +36,12 @@ class Launch(NamedTuple):
     orders: Sequence[Any] | None = None
     # If not, a value that has no JSON view is no failure.
     wants_value: bool = True
+    # The fields of `Script`, if it is run in place of a `main`.
+    script: Sequence[Any] | None = None
+
+
+# Is given a run's orders and its script.
+Prepare = Callable[[Sequence[Any], script.Script | None], Guide]
 
 
 class Program:
@@ -45,14 +49,16 @@ class Program:
 
     def __init__(self, command: Command, prepare: Prepare | None) -> None:
         self._command = command
-        self._prepare = prepare
-        self._launch = Launch(*command.ask(LAUNCH))
+        self._launch = launch = Launch(*command.ask(LAUNCH))
+        self._script = script.Script(*launch.script) if launch.script else None
+        self._guide = prepare(launch.orders, self._script) if prepare and launch.orders else None
         self._pid = os.getpid()
         self._excepthook = sys.excepthook
         self._inline = ExitStack()
         self._value: object = None
         # Whether calls are waited for. After a failure they are cancelled instead.
         self._goes_on = False
+        self._has_script_failed = False
 
     def run(self) -> None:
         """Import the app and call its `main`. Raises SystemExit for any status but 0."""
@@ -60,20 +66,46 @@ class Program:
         # Registered first, it comes after the app's own threads and exit handlers.
         atexit.register(self._at_exit)
         sys.argv = list(launch.argv)
+        if self._script is not None:
+            self._run_script(self._script)
+            return
         with self._ending_on_failure():
             with self._users_code():
                 import_app(launch.import_paths, launch.modules, main=launch.main_module)
             pickle_as_a_script(launch.main_module)
             main = find_main(launch.main_module)
             arguments = bind_arguments(main, launch.argv[1:])
-            prepare = self._prepare
-            around = prepare(launch.orders) if prepare and launch.orders else nullcontext()
             self._start()
-            with exit_0_as_return(), around, self._users_code():
+            with exit_0_as_return(), guided(self._guide), self._users_code():
                 self._value = call_main(main, arguments)
             # Components stay for as long as the app's threads and exit handlers can use them.
             if not context.endings:
                 self._conclude()
+
+    def _run_script(self, given: script.Script) -> None:
+        """Its threads and exit handlers are a part of it, so the guide ends only at exit."""
+        launch, guide = self._launch, self._guide
+        with self._ending_on_failure():
+            script.set_search_path(given)
+            if launch.modules:
+                with self._users_code():
+                    import_app(launch.import_paths, launch.modules)
+            else:
+                sys.path += launch.import_paths[1:]
+            self._start()
+            if guide is not None:
+                guide.begin()
+            try:
+                script.run(given, guide.take_definitions if guide else None)
+            except SystemExit as exit:
+                self._has_script_failed = bool(exit.code)
+                if launch.modules:
+                    raise
+                ending = exit
+            else:
+                return
+        # No thread waits for a call, so nothing has to be cancelled before the exit handlers run.
+        raise ending
 
     def _start(self) -> None:
         try:
@@ -108,10 +140,15 @@ class Program:
     def _at_exit(self) -> None:
         try:
             with self._ending_on_failure(), self._inline:
-                if self._goes_on:
+                if self._script and self._guide and os.getpid() == self._pid:
+                    self._guide.end()
+                if self._script and self._has_script_failed:
+                    run_endings()
+                elif self._goes_on:
                     self._conclude()
-                    with suppress(AttributeError, ValueError):
-                        sys.stdout.flush()
+                    if self._script is None:
+                        with suppress(AttributeError, ValueError):
+                            sys.stdout.flush()
         except SystemExit as exit:
             # An exit handler has no other way to set the status.
             for stream in (sys.stdout, sys.stderr):

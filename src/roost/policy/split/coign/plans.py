@@ -1,24 +1,23 @@
 """A plan: each classification's site. Making one, and telling when it has gone stale."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from roost.model.components import CLIENT, MAIN
 from roost.model.errors import TooLarge
-from roost.model.split.orders import is_named
-from roost.policy.split.coign.constraints import Wishes, constrain
+from roost.model.split.orders import is_function, is_named
+from roost.policy.split.coign.choosing import MIN_GAIN, advise, choose
+from roost.policy.split.coign.constraints import Wishes
 from roost.policy.split.coign.correlation import score
-from roost.policy.split.coign.cutting import at_the_client, communication_s, cut
-from roost.policy.split.coign.graph import Graph, build_graph, classify, load_of
+from roost.policy.split.coign.creations import classifications_at_run_time, parted_kinds
+from roost.policy.split.coign.graph import Graph, build_graph, classify, file_loads, load_of
 from roost.policy.split.coign.profiles import Run
 
 MAX_CLASSIFICATIONS = 5000
 MAX_SITES = 16
-# A plan is stale once new runs correlate this much worse than its own runs do with themselves,
+# A plan is stale once new runs correlate this much worse than its own runs do with themselves.
 MAX_CORRELATION_LOSS = 0.2
-# or once another cut would save them this share of their time. Less is not worth a change.
-MIN_GAIN = 0.1
 # In a refreshed plan, all earlier traffic weighs this much beside the new.
 EARLIER_WEIGHT = 0.5
 
@@ -39,6 +38,7 @@ class SplitPlan:
     # Of the runs that it was cut for: their ids with their weights, and their latest source.
     runs: dict[str, float]
     source: str
+    # The plain classes that become components.
     adopted: list[str]
     placements: dict[str, Placement]
     # For instances of a classification that was not profiled, whose class is tied to a site.
@@ -46,10 +46,18 @@ class SplitPlan:
     # Those runs' predicted communication, with all that can move at the client and as planned.
     baseline_s: float
     planned_s: float
+    # The site of `main`. If that is a node, all of the program is there.
+    main_site: str = CLIENT
+    # The sites of the functions that become components.
+    functions: dict[str, str] = field(default_factory=dict)
+    # For each classification that a planned run sees, its key in `placements`. None: the same.
+    creations: dict[str, str] | None = None
+    # Sentences on what could not be done.
+    notes: list[str] = field(default_factory=list)
 
     @property
     def sites(self) -> dict[str, str]:
-        return {MAIN: CLIENT} | {key: each.site for key, each in self.placements.items()}
+        return {MAIN: self.main_site} | {key: each.site for key, each in self.placements.items()}
 
     @property
     def saving(self) -> float | None:
@@ -64,13 +72,8 @@ class Review(NamedTuple):
 
 
 def graph_of(runs: Sequence[Run], weights: Mapping[str, float], wishes: Wishes) -> Graph:
-    graph = build_graph(((r, weights[r.id]) for r in runs), wishes.classifier, wishes.depth)
-    if len(graph.vertices) > MAX_CLASSIFICATIONS:
-        raise TooLarge(
-            f"there are {len(graph.vertices):,} classifications, and the limit is "
-            f"{MAX_CLASSIFICATIONS:,}; use less --depth or a coarser --classifier"
-        )
-    return graph
+    weighted = ((run, weights[run.id]) for run in runs)
+    return build_graph(weighted, wishes.classifier, wishes.depth, wishes.paths)
 
 
 def make_plan(
@@ -78,25 +81,38 @@ def make_plan(
 ) -> SplitPlan:
     """Raises Conflict."""
     weights = weights or {run.id: 1.0 for run in runs}
-    graph = graph_of(runs, weights, wishes)
-    groups, reasons = constrain(graph, wishes)
-    if len({group.site for group in groups} - {None}) > MAX_SITES:
+    graph, notes = graph_of(runs, weights, wishes), []
+    if len(graph.vertices) > MAX_CLASSIFICATIONS and wishes.classifier != "st":
+        notes = [f"{wishes.classifier} gives too many classifications, so st is used."]
+        graph = graph_of(runs, weights, wishes := replace(wishes, classifier="st"))
+    anchors = {vertex.anchor for vertex in graph.vertices.values()} - {None}
+    if len({*anchors, *wishes.at.values(), *wishes.paths.values()}) > MAX_SITES:
         raise TooLarge(f"a plan can have at most {MAX_SITES} sites")
-    sites = cut(graph, groups, wishes.network)
+    choice = choose(graph, wishes)
+    sites, is_whole = choice.sites, choice.sites[MAIN] != CLIENT
+    reasons = {} if is_whole else choice.constraints.reasons
     placements = {
         key: Placement(each.kind, each.made_in, each.instances, sites[key], reasons.get(key))
         for key, each in graph.vertices.items()
         if key != MAIN
     }
+    plain = {kind for run in runs for kind in (run.adopted if run.plain is None else run.plain)}
+    parted = set() if is_whole else parted_kinds(graph, sites) & plain
+    seen = parted | ({each.kind for each in placements.values()} - plain)
+    unborn = {kind for run in runs for kind in run.unborn}
     return SplitPlan(
         wishes,
         dict(weights),
         runs[-1].source,
-        runs[-1].adopted,
+        sorted(kind for kind in parted if not is_function(kind)),
         placements,
-        _class_sites(graph, sites, wishes),
-        communication_s(graph, at_the_client(groups), wishes.network),
-        communication_s(graph, sites, wishes.network),
+        _class_sites(graph, sites, wishes, unborn),
+        choice.baseline_s,
+        choice.planned_s,
+        sites[MAIN],
+        {p.kind: p.site for p in placements.values() if is_function(p.kind) and p.kind in parted},
+        classifications_at_run_time(runs, wishes, seen),
+        [*notes, *advise(graph, wishes, choice)],
     )
 
 
@@ -104,13 +120,14 @@ def predict_s(plan: SplitPlan, runs: Sequence[Run]) -> float:
     """The communication time of any runs, with instances placed as `roost run --plan` would."""
     total_s, wishes, planned = 0.0, plan.wishes, plan.sites
     for run in runs:
-        found, sites = classify(run, wishes.classifier, wishes.depth), [CLIENT]
+        found, sites = classify(run, wishes.classifier, wishes.depth), [plan.main_site]
         for key, (kind, stack, anchor, _) in zip(found[1:], run.instances, strict=True):
             creator = next(iter(run.stacks[stack]), (0, ""))[0]
             sites.append(anchor or planned.get(key) or plan.class_sites.get(kind, sites[creator]))
-        for traffic in run.traffic:
-            if (one := sites[traffic.caller]) != (other := sites[traffic.callee]):
-                total_s += wishes.network.between(one, other).time_s(load_of(traffic))
+        loads = [(each.caller, sites[each.callee], load_of(each)) for each in run.traffic]
+        for number, other, load in (*loads, *file_loads(run, wishes.paths)):
+            if sites[number] != other:
+                total_s += wishes.network.between(sites[number], other).time_s(load)
     return total_s
 
 
@@ -146,17 +163,24 @@ def review(plan: SplitPlan, runs: Sequence[Run], source: str) -> Review:
 
 def _weights(plan: SplitPlan, earlier: list[Run], new: list[Run]) -> dict[str, float]:
     link = plan.wishes.network.default
-    time_s = {r.id: sum(link.time_s(load_of(t)) for t in r.traffic) for r in (*earlier, *new)}
+    time_s = {
+        run.id: sum(link.time_s(load_of(each)) for each in run.traffic)
+        + sum(link.time_s(load) for *_, load in file_loads(run, plan.wishes.paths))
+        for run in (*earlier, *new)
+    }
     earlier_s = sum(plan.runs[run.id] * time_s[run.id] for run in earlier)
     new_s = sum(time_s[run.id] for run in new)
     scale = EARLIER_WEIGHT * new_s / earlier_s if earlier_s and new_s else 1.0
     return {run.id: plan.runs[run.id] * scale for run in earlier} | {run.id: 1.0 for run in new}
 
 
-def _class_sites(graph: Graph, sites: Mapping[str, str], wishes: Wishes) -> dict[str, str]:
+def _class_sites(
+    graph: Graph, sites: Mapping[str, str], wishes: Wishes, unborn: set[str]
+) -> dict[str, str]:
     names = [*wishes.at, *(name for names in wishes.together for name in names)]
     found: dict[str, set[str]] = {}
     for key, vertex in graph.vertices.items():
-        if vertex.anchor is None and (vertex.ties or any(is_named(vertex.kind, n) for n in names)):
+        is_tied = vertex.needs or vertex.file_use or vertex.kind in unborn
+        if vertex.anchor is None and (is_tied or any(is_named(vertex.kind, n) for n in names)):
             found.setdefault(vertex.kind, set()).add(sites[key])
     return {kind: min(each) for kind, each in found.items() if len(each) == 1}

@@ -28,23 +28,53 @@ class Bond(NamedTuple):
     why: str
 
 
+class FileUse(NamedTuple):
+    instance: int
+    # Empty for the standard streams.
+    path: str
+    # Round trips, and their bytes, were the file at another site.
+    requests: float
+    size_bytes: float
+
+
+class Need(NamedTuple):
+    """What an instance did that no link can carry."""
+
+    instance: int
+    why: str
+    # The file that it must be beside. None: it must be at the client.
+    path: str | None
+    # Whether the program could not take it along, if all of that moved.
+    holds_program: bool
+
+
 @dataclass(frozen=True)
 class Run:
     id: str
     arguments: list[str]
     # A digest of the app's Python files.
     source: str
-    # The classes that were made components for it.
+    # What was instrumented.
     adopted: list[str]
     instances: list[Instance]
     # Each is (instance, function), innermost first.
     stacks: list[list[tuple[int, str]]]
     traffic: list[Traffic]
     bonds: list[Bond] = field(default_factory=list)
-    # By class: what its code uses, and the evidence.
+    # Only in version 1, by class: what its code uses, and the evidence.
     ties: dict[str, dict[str, str]] = field(default_factory=dict)
     # It was a run under a plan, and no scenario that somebody chose.
     is_periodic: bool = False
+    files: list[FileUse] = field(default_factory=list)
+    # Folders that every site has for itself.
+    common: list[str] = field(default_factory=list)
+    needs: list[Need] = field(default_factory=list)
+    # The classes and functions that are no components unless a plan parts them. None: `adopted`.
+    plain: list[str] | None = None
+    # Those of them that have no `__init__`, so that their stacks are those of their first use.
+    unborn: list[str] = field(default_factory=list)
+    # Whether it was run as Python runs a script, and so can run whole on a node.
+    is_script: bool = False
 
 
 @dataclass(frozen=True)

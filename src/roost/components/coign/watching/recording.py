@@ -1,32 +1,35 @@
-"""One site's part of a profile: its instances' births, their messages, and what binds them."""
+"""One site's part of a profile: its parts' births, their messages and files, and their bonds."""
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import count
+from types import FrameType
 from typing import Any, NamedTuple
 
 from roost.components.calls import calling, generators, streams
-from roost.components.coign.sharing import Sharing, pickled
+from roost.components.coign.sharing import pickled
 from roost.components.coign.stacks import instance_of
-from roost.components.coign.uses import Global
-from roost.components.objects import copying
+from roost.components.coign.watching.usage import Usage
 from roost.components.objects.cell import Cell
-from roost.components.rules import cannot_be_adopted, rules_of
+from roost.components.objects.site import site
+from roost.model.components import MAIN
+from roost.model.split.classifiers import Frame
 from roost.model.split.orders import MAX_INSTANCES, kind_of
-from roost.wire import values
 
-_FILE_EVENTS = {"open", "os.listdir", "os.scandir", "sqlite3.connect"}
-# What every machine has.
-_SYSTEM_FOLDERS = tuple(
-    f"{folder}/"
-    for folder in (sys.prefix, sys.base_prefix, "/usr/lib", "/usr/share", "/etc", "/proc", "/sys")
-    if folder not in ("/usr", "/usr/local")
-)
+# What a call or its reply takes on a link, besides its values.
+CALL_BYTES = 200
+
+_births = count(1)
+
+
+def next_birth() -> int:
+    return next(_births)
 
 
 class Birth(NamedTuple):
@@ -39,7 +42,7 @@ class Birth(NamedTuple):
 
 @dataclass
 class Record:
-    """Instances go by their cells' ids."""
+    """A component goes by its cell's id, and any other part by a number."""
 
     births: dict[str, Birth] = field(default_factory=dict)
     made: Counter[str] = field(default_factory=Counter)
@@ -47,9 +50,16 @@ class Record:
     traffic: dict[tuple[str, str], dict[int, list[int]]] = field(default_factory=dict)
     # Why two have to stay together.
     bonds: dict[tuple[str, str], str] = field(default_factory=dict)
-    # The first path that each has opened.
-    opened: dict[str, str] = field(default_factory=dict)
-    changed: set[Global] = field(default_factory=set)
+    # These three are as `Usage` has them.
+    loads: dict[tuple[str, str], list[float]] = field(default_factory=dict)
+    needs: dict[tuple[str, str], tuple[str | None, bool]] = field(default_factory=dict)
+    temporary: list[str] = field(default_factory=list)
+
+
+class _Running(threading.local):
+    def __init__(self) -> None:
+        # The parts that this thread is within, innermost last.
+        self.parts: list[str] = []
 
 
 @dataclass(slots=True)
@@ -63,42 +73,63 @@ class _Batch:
 
 
 class Recorder:
-    def __init__(self, adopted: Collection[str]) -> None:
-        self.record = Record()
-        self._adopted = adopted
-        self._sharing = Sharing()
+    def __init__(self) -> None:
+        self.usage = Usage(self.part_at)
+        self.record = Record(
+            loads=self.usage.loads, needs=self.usage.needs, temporary=self.usage.temporary
+        )
+        # By the id of a frame: the plain part that was entered by it, and its kind.
+        self.entered: dict[int, tuple[str, str]] = {}
+        self._running = _Running()
         self._batches: dict[tuple[str, str], _Batch] = {}
         self._lock = threading.RLock()
 
-    def born(self, cell: Cell, birth: Birth) -> None:
+    def watch_files(self) -> None:
+        self.usage.start()
+
+    def part_at(self, frame: FrameType) -> str:
+        if parts := self._running.parts:
+            return parts[-1]
+        return instance_of(calling.caller_at(frame)) if site.cells else MAIN
+
+    def kind_of(self, part: str) -> str:
+        return self.record.births[part].kind if part in self.record.births else MAIN
+
+    def born(
+        self, part: str, order: int, kind: str, anchor: str | None, stack: Sequence[Frame]
+    ) -> None:
         with self._lock:
-            self.record.made[birth.kind] += 1
-            if birth.order <= MAX_INSTANCES:
-                self.record.births[cell.id] = birth
+            self.record.made[kind] += 1
+            if order <= MAX_INSTANCES:
+                frames = tuple((frame.instance, frame.function) for frame in stack)
+                self.record.births[part] = Birth(order, kind, anchor, frames)
+
+    def enter(self, frame: FrameType, caller: str, callee: str) -> None:
+        self.usage.settle(caller)
+        self.entered[id(frame)] = callee, self.kind_of(callee)
+        self._running.parts.append(callee)
+
+    def leave(self, frame: FrameType, callee: str) -> None:
+        if self.entered.pop(id(frame), None):
+            del self._running.parts[-1:]
+        self.usage.settle(callee)
+
+    def count(self, pair: tuple[str, str], *sizes_bytes: int, trips: int = 0) -> None:
+        """Messages of these sizes, and round trips that carry nothing."""
+        self._messages(pair, *(CALL_BYTES + each for each in sizes_bytes))
+        if trips:
+            bucket = self.record.traffic[pair].setdefault(CALL_BYTES.bit_length(), [0, 0])
+            bucket[0] += 2 * trips
+            bucket[1] += 2 * trips * CALL_BYTES
 
     def finish(self) -> Record:
         with self._lock:
             while self._batches:
                 self._send(self._batches.popitem()[1])
+        with suppress(Exception):
+            sys.stdout.flush()
+        self.usage.settle(MAIN)
         return self.record
-
-    def audit(self, event: str, args: tuple[Any, ...]) -> None:
-        """Sees the files that libraries open, too."""
-        if event == "pickle.find_class" and ":".join(args) in self._adopted:
-            # Roost's own messages name the class of each component in them.
-            reader = sys._getframe(1)
-            while reader.f_globals is vars(values) and reader.f_back:
-                reader = reader.f_back
-            if reader.f_globals is not vars(copying):
-                raise cannot_be_adopted(args[1], "unpickles")
-        if event not in _FILE_EVENTS or not isinstance(args[0], str | bytes | os.PathLike):
-            return
-        path, frame = os.path.abspath(os.fsdecode(args[0])), sys._getframe(1)
-        is_code = path.endswith((".py", ".pyc")) or "importlib" in frame.f_code.co_filename
-        if is_code or path.startswith((*_SYSTEM_FOLDERS, "/dev/")) or args[0] == ":memory:":
-            return
-        if not frame.f_globals.get("__name__", "").startswith("roost."):
-            self.record.opened.setdefault(instance_of(calling.caller_at(frame)), path)
 
     def call(
         self,
@@ -109,42 +140,29 @@ class Recorder:
         kwargs: dict[str, Any],
         run: Callable[[], Any],
     ) -> Any:
-        pair = instance_of(caller), instance_of(cell)
+        """Of a component."""
+        parts = self._running.parts
+        pair = parts[-1] if parts else instance_of(caller), instance_of(cell)
         if pair[0] == pair[1]:
             return run()
-        rules = rules_of(cell.cls)
-        shares = cell.where is None and rules is not None and rules.is_adopted
         member = args[0] if name in (calling.GET, calling.SET) else name
         member = "<yield>" if name in (calling.STEP, calling.PULL) else member
         method = f"{kind_of(cell.cls).rpartition(':')[2]}.{member}"
-        given: list[object] = [*args, *kwargs.values()]
         with self._lock:
-            self._switch(*pair)
             if "<locals>" in method:
                 self._bind(pair, f"the class of {method} is defined within a function")
-            request = self._pickled(pair, given, f"an argument of {method}")
-            before = self._sharing.counts(given) if shares else {}
-        # In a list, so that this function has no other reference to it.
+            request = self._pickled(pair, [*args, *kwargs.values()], f"an argument of {method}")
+        self.usage.settle(pair[0])
+        parts.append(pair[1])
         result: list[Any] = []
         try:
             result.append(run())
             return result[0]
         finally:
+            self.usage.settle(parts.pop())
             with self._lock:
-                self._switch(*reversed(pair))
                 reply = self._pickled(pair, result, f"the result of {method}")
                 self._count(pair, cell, name, args, len(request), len(reply), result)
-                if shares and before and self._pickled(pair, given, method) != request:
-                    self._bind(pair, f"{method} changes an argument")
-                elif shares and before:
-                    self._sharing.watch(pair[1], pair[0], f"an argument of {method}", given, before)
-                if shares and not copying.is_immutable(tuple(result)):
-                    self._sharing.watch(pair[1], pair[0], f"the result of {method}", result, before)
-
-    def _switch(self, leaving: str, entering: str) -> None:
-        for keeper in (leaving, entering):
-            for pair, why in self._sharing.check(keeper, has_run=keeper == leaving):
-                self._bind(pair, why)
 
     def _pickled(self, pair: tuple[str, str], value: object, what: str) -> bytes:
         try:

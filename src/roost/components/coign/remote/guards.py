@@ -1,0 +1,120 @@
+"""What a program can do only on the machine that it means, as the audit events show it.
+
+A profile makes constraints of these. A planned run that meets one elsewhere is stopped.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FrameType
+from typing import Any
+
+from roost.components.coign.remote.files import has_copy, view
+from roost.components.coign.remote.handles import CachedFile, by_descriptor
+from roost.components.coign.remote.requests import is_roosts, place, stop
+from roost.model.components import CLIENT
+
+_STARTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "pty.spawn")
+_OF_THE_MACHINE = {
+    **dict.fromkeys(_STARTS, "starts another program"),
+    **dict.fromkeys(("socket.connect", "socket.bind", "socket.sendto"), "uses the network"),
+    "socket.gethostname": "asks for the machine's name",
+    "syslog.syslog": "writes to the system's log",
+    "webbrowser.open": "opens a browser",
+}
+_SCREENS = ("_tkinter", "_curses", "PyQt5", "PyQt6", "PySide6", "wx", "gi", "pygame", "pyglet")
+# A whole program takes these along to a node, and one part of a program cannot.
+_OF_THE_PROCESS = {
+    "os.fork": "forks",
+    "os.chdir": "changes the working directory",
+    "os.kill": "sends a signal",
+}
+_OF_TEMPORARY_FILES = ("tempfile.mkstemp", "tempfile.mkdtemp")
+EVENTS = frozenset(
+    (*_OF_THE_MACHINE, *_OF_THE_PROCESS, *_OF_TEMPORARY_FILES, "import", "open", "sqlite3.connect")
+)
+_LOADERS = (
+    "importlib._bootstrap", "importlib._bootstrap_external", "_frozen_importlib",
+    "_frozen_importlib_external", "zipimport", "roost.sdk.run.script",
+)  # fmt: skip
+_REMEDY = "profile this scenario and plan again"
+
+
+def machine_use(event: str, args: tuple[Any, ...]) -> str | None:
+    """What the event does that needs the client's machine, in words."""
+    if event == "import":
+        return f"uses the screen, by {args[0]}" if args[0] in _SCREENS else None
+    return _OF_THE_MACHINE.get(event)
+
+
+def process_use(event: str) -> str | None:
+    """What the event does that needs the program's own process, in words."""
+    return _OF_THE_PROCESS.get(event)
+
+
+def temporary_path(event: str, args: tuple[Any, ...]) -> str | None:
+    """A new file or folder in the system's temporary folder."""
+    if event in _OF_TEMPORARY_FILES:
+        path = os.fsdecode(args[0])
+        return path if os.path.dirname(path) == sys.modules["tempfile"].tempdir else None
+    return None
+
+
+def is_import(frame: FrameType) -> bool:
+    """Whether code is being loaded there."""
+    return frame.f_globals.get("__name__") in _LOADERS
+
+
+def install(*, may_use_machine: bool) -> None:
+    def audit(event: str, args: tuple[Any, ...]) -> None:
+        if event not in EVENTS and event not in ("fcntl.flock", "fcntl.lockf", "mmap.__new__"):
+            return
+        if (frame := sys._getframe().f_back) is None or is_roosts(frame, is_wrapped=True):
+            return
+        is_part = place.name != CLIENT and place.relay is None
+        what = machine_use(event, args) or (is_part and process_use(event))
+        if what and place.name != CLIENT and not may_use_machine:
+            stop(f"the program {what} on {place.name}, and not at the client; {_REMEDY}")
+        if view.sites and not is_import(frame) and not is_roosts(frame):
+            _check_files(event, args)
+
+    sys.addaudithook(audit)
+
+
+def _check_files(event: str, args: tuple[Any, ...]) -> None:
+    """Stop what would use a file of another site in a way that no link can carry."""
+    if path := temporary_path(event, args):
+        # Only a whole program can keep them to itself.
+        if place.relay is not None:
+            view.sites[path] = None
+    elif event in ("fcntl.flock", "fcntl.lockf", "mmap.__new__"):
+        file = by_descriptor.get(args[0])
+        if file is not None and not isinstance(file, CachedFile):
+            stop(f"the program locks or maps {file.path}, which is on {file.where}; {_REMEDY}")
+    elif event in ("open", "sqlite3.connect") and (path := path_in(args[0])):
+        _check_path(path, "opens")
+    elif event in _STARTS and place.name == CLIENT:
+        for word in args[1] if event != "os.system" and isinstance(args[1], list | tuple) else ():
+            if (path := path_in(word)) and "/" in path and view.sites.get("/") is None:
+                _check_path(path, "gives another program")
+
+
+def _check_path(path: str, verb: str) -> None:
+    where, absolute = view.locate(path)
+    if where != place.name and not has_copy(absolute):
+        stop(
+            f"the program {verb} {absolute} on {place.name} in a way that cannot cross a link, "
+            f"and that file is on {where}; {_REMEDY}"
+        )
+
+
+def path_in(value: object) -> str | None:
+    """Runs none of the program's code. SQLite takes a URI too."""
+    if type(value).__module__.startswith("pathlib"):
+        value = str(value)
+    if type(value) is not str and type(value) is not bytes:
+        return None
+    path = os.fsdecode(value)
+    path = path[5:].partition("?")[0] if path.startswith("file:") else path
+    return None if path in ("", ":memory:") or "\0" in path else path

@@ -1,0 +1,224 @@
+"""A file that is open at another site."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import stat
+import threading
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+from weakref import WeakValueDictionary
+
+from roost.components.coign.remote.requests import ask
+from roost.model.limits import MB
+from roost.model.split.paths import BLOCK_BYTES, MAX_AHEAD_BYTES
+
+MAX_CACHED_BYTES = 32 * MB
+MAX_READ_BYTES = 4 * MB
+
+# At the site of the files: the descriptors that other sites have open, by their number.
+_descriptors: dict[int, int] = {}
+_numbers = count()
+
+
+class Traffic:
+    """What this process has done with other sites' files."""
+
+    def __init__(self) -> None:
+        # Any change makes the blocks that were read before it stale.
+        self.changes = 0
+        # By site: files that the program has closed. The site is told with the next opening.
+        self.closed: dict[str, list[int]] = {}
+        self.lock = threading.RLock()
+        # The profiler, which is told a path and the bytes of a request with its reply.
+        self.watcher: Callable[[str, int], None] | None = None
+
+    def note(self, path: str, size_bytes: int) -> None:
+        if self.watcher is not None:
+            self.watcher(path, size_bytes)
+
+
+traffic = Traffic()
+
+
+def open_at(where: str, path: str, flags: int, permissions: int) -> RemoteFile:
+    with traffic.lock:
+        closed = traffic.closed.pop(where, [])
+    number, size_bytes, first = ask(where, _open, path, flags, permissions, closed)
+    traffic.note(path, len(first))
+    if size_bytes is not None:
+        return CachedFile(where, path, number, size_bytes, first)
+    traffic.changes += flags & os.O_ACCMODE != os.O_RDONLY
+    return RemoteFile(where, path, number, flags)
+
+
+def _open(path: str, flags: int, permissions: int, closed: list[int]) -> tuple[int, Any, bytes]:
+    """Its number. For a regular file that is only read, also its size and its first block."""
+    for number in closed:
+        _use(number, "close")
+    if flags & os.O_TMPFILE == os.O_TMPFILE:
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+    fd = os.open(path, flags, permissions)
+    status, number = os.fstat(fd), next(_numbers)
+    if stat.S_ISDIR(status.st_mode):
+        os.close(fd)
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+    _descriptors[number] = fd
+    if flags & os.O_ACCMODE == os.O_RDONLY and stat.S_ISREG(status.st_mode) and status.st_size:
+        return number, status.st_size, os.pread(fd, BLOCK_BYTES, 0)
+    return number, None, b""
+
+
+def _use(number: int | None, function: str, *args: Any) -> Any:
+    """No number stands for the standard input."""
+    if function == "close":
+        # A fork closes the files of its parent too.
+        return os.close(fd) if (fd := _descriptors.pop(number, None)) else None  # type: ignore[arg-type]
+    return getattr(os, function)(0 if number is None else _descriptors[number], *args)
+
+
+class RemoteFile(io.RawIOBase):
+    """Each operation is one request."""
+
+    name: object = ""
+    mode = "rb"
+
+    def __init__(self, where: str, path: str, number: int | None, flags: int) -> None:
+        self.where, self.path, self._number = where, path, number
+        self._access, self._pid = flags & os.O_ACCMODE, os.getpid()
+        self._fd: int | None = None
+        self._is_seekable: bool | None = None
+
+    def use(self, function: str, *args: Any) -> Any:
+        """Call a function of `os` on its descriptor."""
+        traffic.changes += function in ("write", "ftruncate")
+        result = ask(self.where, _use, self._number, function, *args)
+        traffic.note(self.path, sum(len(each) for each in (result, *args) if type(each) is bytes))
+        return result
+
+    def readable(self) -> bool:
+        return self._access != os.O_WRONLY
+
+    def writable(self) -> bool:
+        return self._access != os.O_RDONLY
+
+    def seekable(self) -> bool:
+        if self._is_seekable is None:
+            self._is_seekable = stat.S_ISREG(self.use("fstat").st_mode)
+        return self._is_seekable
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self._read(min(len(view), MAX_READ_BYTES))
+        view[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self._read(MAX_READ_BYTES), b""))
+
+    def write(self, data: Any) -> int:
+        whole = memoryview(data).cast("B")
+        done = 0
+        while done < len(whole):
+            done += self.use("write", bytes(whole[done : done + MAX_READ_BYTES]))
+        return done
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return int(self.use("lseek", offset, whence))
+
+    def truncate(self, size: int | None = None) -> int:
+        self.use("ftruncate", size := self.tell() if size is None else size)
+        return size
+
+    def fileno(self) -> int:
+        """A descriptor that stands for it in `os`. To read or write that in C is an error."""
+        if self._fd is None:
+            self._fd = self._new_descriptor()
+            by_descriptor[self._fd] = self
+        return self._fd
+
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            if self._fd is not None:
+                by_descriptor.pop(self._fd, None)
+                os.close(self._fd)
+            if self._pid == os.getpid():
+                self._release()
+
+    def _read(self, most_bytes: int) -> bytes:
+        return bytes(self.use("read", most_bytes))
+
+    def _new_descriptor(self) -> int:
+        return os.open("/", os.O_RDONLY)
+
+    def _release(self) -> None:
+        # Every write has arrived, so nothing is lost if the site is never told.
+        with traffic.lock:
+            if self._number is not None:
+                traffic.closed.setdefault(self.where, []).append(self._number)
+
+
+class CachedFile(RemoteFile):
+    """A regular file that is only read. While it is read in order, ever more blocks come ahead."""
+
+    def __init__(self, where: str, path: str, number: int, size_bytes: int, first: bytes) -> None:
+        super().__init__(where, path, number, os.O_RDONLY)
+        self._is_seekable, self._size_bytes, self._changes = True, size_bytes, traffic.changes
+        self._blocks = {0: first}
+        self._offset, self._next_block, self._run_bytes = 0, 1, 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._check_fresh()
+        if (offset := offset + (0, self._offset, self._size_bytes)[whence]) < 0:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+        self._offset = offset
+        return offset
+
+    def _read(self, most_bytes: int) -> bytes:
+        self._check_fresh()
+        end = min(self._offset + most_bytes, self._size_bytes)
+        if end <= self._offset:
+            return b""
+        if len(self._blocks) * BLOCK_BYTES > MAX_CACHED_BYTES:
+            self._blocks.clear()
+        first, skip = divmod(self._offset, BLOCK_BYTES)
+        wanted = range(first, (end - 1) // BLOCK_BYTES + 1)
+        if missing := [index for index in wanted if index not in self._blocks]:
+            self._fetch(missing[0], (missing[-1] + 1 - missing[0]) * BLOCK_BYTES)
+        data = b"".join(self._blocks[index] for index in wanted)[skip : skip + end - self._offset]
+        self._offset += len(data)
+        return data
+
+    def _fetch(self, first: int, size_bytes: int) -> None:
+        self._run_bytes = self._run_bytes if first == self._next_block else 0
+        # Half of what has come in order, so that at most a third of it all is wasted.
+        ahead_blocks = min(self._run_bytes // 2, MAX_AHEAD_BYTES) // BLOCK_BYTES
+        size_bytes = max(size_bytes, ahead_blocks * BLOCK_BYTES)
+        data = self.use("pread", size_bytes, first * BLOCK_BYTES)
+        for at in range(0, size_bytes, BLOCK_BYTES):
+            self._blocks[first + at // BLOCK_BYTES] = data[at : at + BLOCK_BYTES]
+        self._next_block = first + size_bytes // BLOCK_BYTES
+        self._run_bytes += size_bytes
+
+    def _check_fresh(self) -> None:
+        if self._changes != traffic.changes:
+            self._changes, status = traffic.changes, self.use("fstat")
+            self._size_bytes = status.st_size
+            self._blocks.clear()
+
+    def _new_descriptor(self) -> int:
+        """A copy of the whole file, so that `mmap` and C code can read it."""
+        fd, offset = os.memfd_create("roost"), self._offset
+        self._offset = 0
+        with open(fd, "wb", closefd=False) as copy:
+            copy.writelines(iter(lambda: self._read(MAX_READ_BYTES), b""))
+        self._offset = os.lseek(fd, offset, os.SEEK_SET)
+        return fd
+
+
+# Weak, so that a file is still closed when the program drops it.
+by_descriptor: WeakValueDictionary[int, RemoteFile] = WeakValueDictionary()

@@ -1,0 +1,166 @@
+"""Asking another site to run a function, and stopping a program that cannot go on as planned."""
+
+from __future__ import annotations
+
+import _socket
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+from typing import Any, NoReturn, TypeVar
+
+from roost.model.components import CLIENT
+from roost.model.errors import RoostError
+from roost.model.text import one_line
+
+T = TypeVar("T")
+
+LENGTH_BYTES = 8
+
+
+class Place:
+    """Where this process is."""
+
+    def __init__(self) -> None:
+        self.name = CLIENT
+        # Of the site's process, and not of a fork of that.
+        self.pid = os.getpid()
+        # In a program that runs whole on a node: the socket of the host, which has the links.
+        self.relay: str | None = None
+        # Hands on the output that the client has yet to see.
+        self.flush: Callable[[], None] = lambda: None
+
+    @property
+    def is_linked(self) -> bool:
+        return self.relay is not None or self.pid == os.getpid()
+
+
+place = Place()
+_thread = threading.local()
+
+
+def ask(where: str, function: Callable[..., T], *args: Any) -> T:
+    """Raises what the function raises, with no sign of where. A lost site stops the program."""
+    if where == place.name:
+        return function(*args)
+    if not place.is_linked:
+        stop(f"a child process needs {where}, to which only its parent has a link")
+    succeeded, value = (_relayed if place.relay else sent)(where, function, args)
+    if succeeded:
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, RoostError):
+        stop(str(value))
+    raise value
+
+
+def sent(where: str, function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[bool, Any]:
+    """Whether it succeeded, and its result or exception."""
+    from roost.components import runtime  # noqa: F401 - it joins the parts that a host needs
+    from roost.components.errors import Unsent
+    from roost.components.sites import hosts, sites
+
+    try:
+        hosts.ensure(where)
+        return sites.run_at(where, _outcome, function, args)
+    except (RoostError, Unsent) as error:
+        return False, RoostError(str(error))
+
+
+def _outcome(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[bool, Any]:
+    try:
+        return True, function(*args)
+    except OSError as error:
+        # The commonest answer to a look at a file, so it travels without its traceback.
+        return (
+            (False, error.with_traceback(None)) if error.errno is None else (False, _Errno(error))
+        )
+    except Exception as error:
+        return False, error
+
+
+class _Errno:
+    """Arrives as an OSError."""
+
+    def __init__(self, error: OSError) -> None:
+        self._args = error.args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OSError, self._args
+
+
+def _relayed(where: str, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    # Each thread and each fork has a connection of its own.
+    if getattr(_thread, "pid", None) != os.getpid():
+        _thread.link, _thread.pid = _Link(), os.getpid()
+    link, _thread.pid = _thread.link, None
+    send(link.socket, (where, function, args))
+    reply = receive(link.socket)
+    # After an interruption the reply may still come, so only a finished one's link is used again.
+    _thread.pid = os.getpid()
+    return reply
+
+
+class _Link:
+    def __init__(self) -> None:
+        # Not `socket`, which the program may have patched.
+        self.socket = _socket.socket(_socket.AF_UNIX)
+        self.socket.settimeout(None)
+        self.socket.connect(str(place.relay))
+
+    def __del__(self) -> None:
+        self.socket.close()
+
+
+def send(link: _socket.socket, message: object) -> None:
+    data = pickle.dumps(message)
+    link.sendall(len(data).to_bytes(LENGTH_BYTES) + data, _socket.MSG_NOSIGNAL)
+
+
+def receive(link: _socket.socket) -> Any:
+    """Raises ConnectionError once the other end has gone."""
+    return pickle.loads(_exactly(link, int.from_bytes(_exactly(link, LENGTH_BYTES))))
+
+
+def _exactly(link: _socket.socket, size_bytes: int) -> bytearray:
+    data = bytearray()
+    while len(data) < size_bytes:
+        if not (more := link.recv(size_bytes - len(data))):
+            raise ConnectionError("the link to the program's host has ended")
+        data += more
+    return data
+
+
+def stop(cause: str) -> NoReturn:
+    """End the program. It could catch an exception, and go on to a wrong answer."""
+    if place.name != CLIENT and place.relay is None and place.is_linked:
+        place.flush()
+        sent(CLIENT, stop, (cause,))
+        raise RoostError(cause)
+    with suppress(Exception):
+        sys.stdout.flush()
+    os.write(2, f"roost: {one_line(cause, 600)}\n".encode(errors="replace"))
+    if place.pid != os.getpid():
+        os.kill(place.pid, signal.SIGKILL)
+    os._exit(1)
+
+
+def is_roosts(frame: FrameType | None, *, is_wrapped: bool = False) -> bool:
+    """Whether Roost's own code is at work there, perhaps by way of the standard library.
+
+    For a function that `is_wrapped` by workers, as `os.system` is, the wrapper's caller decides.
+    """
+    is_in_worker = False
+    while frame is not None:
+        name = frame.f_globals.get("__name__")
+        if type(name) is not str or name == "roost.sdk.run.script":
+            return False
+        if is_wrapped and name.startswith("roost.worker."):
+            is_in_worker = True
+        elif (package := name.partition(".")[0]) not in sys.stdlib_module_names:
+            return package == "roost" or (is_in_worker and frame.f_back is None)
+        frame = frame.f_back
+    return is_in_worker

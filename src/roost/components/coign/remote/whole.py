@@ -1,0 +1,128 @@
+"""A script that runs whole on a node, with the client's streams, signals and exit status.
+
+It has a new Python there, so it has a main thread, real descriptors and its own exit handlers.
+The host that starts it relays its requests for the client's files and modules.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import termios
+import threading
+import tty
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import NoReturn
+
+from roost.components.coign.remote.requests import ask, receive, send, sent
+from roost.components.coign.remote.surroundings import Surroundings, python_version
+from roost.components.sites.exchange import in_a_thread
+from roost.model.components import CLIENT
+from roost.model.errors import RoostError
+from roost.model.limits import KB
+from roost.sdk import boot
+
+_FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+# Python reads these only as it starts.
+_AT_START = ("PYTHON", "LANG", "LC_")
+_OF_THE_INSTALLATION = ("PYTHONPATH", "PYTHONHOME", "PYTHONPYCACHEPREFIX", "PYTHONUSERBASE")
+_READ_BYTES = 256 * KB
+
+_children: list[subprocess.Popen[bytes]] = []
+
+
+def run_at(node: str, given: Surroundings) -> NoReturn:
+    """At the client."""
+
+    def forward(number: int, _: object) -> None:
+        in_a_thread(lambda: ask(node, _signal, number))
+
+    if (theirs := ask(node, python_version)) != given.python:
+        raise RoostError(f"the script is for Python {given.python}, and {node} has {theirs}")
+    for number in _FORWARDED:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, forward)
+    # One pipe keeps the order of two streams that go to one place.
+    fds = (1,) if os.path.sameopenfile(1, 2) else (1, 2)
+    sizes = {fd: termios.tcgetwinsize(fd) if os.isatty(fd) else None for fd in fds}
+    os.umask(umask := os.umask(0o077))
+    status = ask(node, _host, node, given, sizes, umask)
+    sys.exit(status if status >= 0 else 128 - status)
+
+
+def _signal(number: int) -> None:
+    for child in _children:
+        child.send_signal(number)
+
+
+def _host(
+    node: str, given: Surroundings, sizes: dict[int, tuple[int, int] | None], umask: int
+) -> int:
+    def at_start(name: str) -> bool:
+        return name.startswith(_AT_START) and name not in _OF_THE_INSTALLATION
+
+    variables = {name: value for name, value in os.environ.items() if not at_start(name)}
+    variables |= {name: value for name, value in given.variables.items() if at_start(name)}
+    with ExitStack() as stack:
+        relay = os.path.join(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")), "relay")
+        listener = stack.enter_context(socket.create_server(relay, family=socket.AF_UNIX))
+        in_a_thread(lambda: _accept(listener))
+        ends = {fd: _new_stream(size) for fd, size in sizes.items()}
+        child = subprocess.Popen(
+            [sys.executable, boot.__file__, "roost.components.coign.remote.away", relay, node],
+            stdin=subprocess.PIPE,
+            stdout=ends[1][1],
+            stderr=ends.get(2, ends[1])[1],
+            env=variables,
+            umask=umask,
+        )
+        _children.append(child)
+        pumps = [threading.Thread(target=_pump, args=(ends[fd][0], fd)) for fd in ends]
+        for pump, (_, theirs) in zip(pumps, ends.values(), strict=True):
+            os.close(theirs)
+            pump.start()
+        child.communicate(pickle.dumps(given))
+        for pump in pumps:
+            pump.join()
+        return child.returncode
+
+
+def _new_stream(terminal_size: tuple[int, int] | None) -> tuple[int, int]:
+    if terminal_size is None:
+        return os.pipe()
+    ours, theirs = os.openpty()
+    # The client's own terminal translates the line ends.
+    tty.setraw(theirs)
+    termios.tcsetwinsize(theirs, terminal_size)
+    return ours, theirs
+
+
+def _pump(source: int, fd: int) -> None:
+    """If the client's reader has gone, closing the pipe tells the program so."""
+    with suppress(OSError):
+        while (data := os.read(source, _READ_BYTES)) and sent(CLIENT, _write, (fd, data))[0]:
+            pass
+    os.close(source)
+
+
+def _write(fd: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(fd, data) :]
+
+
+def _accept(listener: socket.socket) -> None:
+    with suppress(OSError):
+        while True:
+            in_a_thread(partial(_relay, listener.accept()[0]))
+
+
+def _relay(link: socket.socket) -> None:
+    with link, suppress(OSError):
+        while True:
+            send(link, sent(*receive(link)))
