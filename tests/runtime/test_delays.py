@@ -3,6 +3,9 @@
 import json
 import signal
 
+import pytest
+
+from cluster.machines import wait_until_ready
 from harness import wait_for
 
 APP = """
@@ -141,3 +144,20 @@ def test_calls_opens_the_apps_that_it_names_and_no_others(server):
     (child,) = wait_for(lambda: server.get(f"/v1/calls?parent={parent}")["calls"])
     server.request("POST", f"/v1/calls/{parent}/cancel")
     assert server.final(child["id"])["status"] == "cancelled"
+
+
+@pytest.mark.long
+def test_a_standby_runs_each_delayed_call_once(machines):
+    first, second = machines.serve("first"), machines.serve("second")
+    machines.join(second, "node")
+    first.deploy(APP.format(release=1))
+    far = delay(first, "app.echo")["id"]
+    ids = [delay(first, "app.echo", {"Roost-Delay-S": f"{n}e-1"}, value=n)["id"] for n in range(30)]
+    first.stop(signal.SIGKILL)
+    wait_until_ready(second, "node")
+    records = [second.final(each) for each in ids]
+    assert [(each["result"], each["attempts"]) for each in records] == [
+        ([1, n], 1) for n in range(30)
+    ]
+    assert [each["id"] for each in second.get("/v1/calls?status=queued")["calls"]] == [far]
+    assert second.request("POST", f"/v1/calls/{far}/cancel").json["status"] == "cancelled"

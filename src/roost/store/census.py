@@ -62,7 +62,8 @@ BLOBS_QUERY = (
     "UNION ALL SELECT count(*), namespace, job, 3, NULL, arguments_blob, argument_parts, "
     "  blob_bytes, NULL FROM job_inputs WHERE blob_bytes > 0 GROUP BY 2, 3, 6, 7, 8 "
     "UNION ALL SELECT count(*), namespace, NULL, 4, NULL, arguments_blob, argument_parts, "
-    "  blob_bytes, NULL FROM delayed_calls WHERE blob_bytes > 0 GROUP BY 2, 6, 7, 8"
+    # With the namespace first, SQLite would read all delayed calls by its index.
+    "  blob_bytes, NULL FROM delayed_calls WHERE blob_bytes > 0 GROUP BY 6, 8, 7, 2"
 )
 
 
