@@ -74,7 +74,7 @@ def test_from_a_failed_call_to_its_traceback_and_reasons(server, page):
 def test_a_crash_and_a_timeout_are_explained(server, page):
     go(page, f"calls/{server.call('shop.crash')['id']}")
     expect(card(page, "Timeline")).to_contain_text("That was the last of 2 attempts")
-    expect(card(page, "Error")).to_contain_text("Attempt 1 failed on node-1 (crash)")
+    expect(card(page, "Earlier attempts")).to_contain_text("Attempt 1 failed on node-1 (crash)")
     go(page, f"calls/{server.call('shop.hang')['id']}")
     expect(card(page, "Timeline")).to_contain_text("It timed out after")
     expect(card(page, "Error")).to_contain_text("timeout")

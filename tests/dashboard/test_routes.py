@@ -80,7 +80,7 @@ def test_a_calls_phases_add_up_to_its_latency(server):
     views = [server.get(f"{ROOT}/call?id={call['id']}") for call in calls]
     for view in views:
         assert sum(view["phases"].values()) == pytest.approx(view["latency_s"], abs=0.002)
-    assert views[0]["phases"]["earlier"] > 0.05
+    assert views[0]["phases"]["backoff"] > 0.05
     assert list(views[3]["phases"]) == ["queued"]
 
 

@@ -119,5 +119,5 @@ async def test_a_retry_is_not_settled_by_the_lost_attempt(tmp_path, gate, quick_
         gate.open()
         (record,) = await rig.finals([call])
         assert (record.status, record.node, record.attempts) == ("succeeded", "b", 2)
-        assert [(node, kind) for node, kind, _ in record.earlier] == [("a", "node_lost")]
+        assert [(node, kind) for node, kind, *_ in record.earlier] == [("a", "node_lost")]
         assert int(call.stored.value.data) == gate.visits[1]

@@ -27,6 +27,7 @@ from roost.api.routes.nodes import NodeRoutes
 from roost.api.routes.sdk import SdkRoutes
 from roost.api.routes.sdk_streams import StreamRoutes
 from roost.api.routes.sdk_values import ValueRoutes
+from roost.api.routes.stored_arguments import ArgumentRoutes
 from roost.api.views.openapi import own_document
 from roost.bus.supervision import failing_chores
 from roost.controller.facade import Facade
@@ -90,6 +91,7 @@ def route_table(
     links, components = LinkRoutes(controller, token), ComponentRoutes(controller, token)
     values, streams = ValueRoutes(controller, token), StreamRoutes(controller, token)
     named = NamedRoutes(controller, token, links)
+    stored = ArgumentRoutes(controller, token)
     return {
         "/v1/functions/{name}/calls": {"POST": calls.create},
         "/v1/functions/{name}/invoke": {"POST": calls.invoke},
@@ -104,6 +106,8 @@ def route_table(
         "/v1/sdk/outcomes": {"POST": sdk.outcomes},
         "/v1/sdk/cancel": {"POST": sdk.cancel},
         "/v1/sdk/calls/{id}/withdraw": {"POST": calls.withdraw},
+        "/v1/sdk/calls/{id}/arguments": {"GET": stored.arguments},
+        "/v1/sdk/calls/{id}/arguments/{digest}": {"GET": stored.blob},
         "/v1/sdk/blobs": {"POST": values.upload},
         "/v1/sdk/blobs/{digest}/claim": {"POST": values.claim},
         "/v1/sdk/samples/{digest}": {"POST": values.sample},

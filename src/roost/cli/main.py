@@ -31,6 +31,7 @@ _MODULES = {
     "schedules": "apps.schedules",
     "components": "apps.components",
     "explain": "calls.explain",
+    "rerun": "calls.rerun",
     "dashboard": "cluster.dashboard",
     "doctor": "cluster.doctor",
     "simulate": "simulate.group",

@@ -8,11 +8,12 @@ from typing import Annotated, TextIO
 
 import typer
 
+from roost.model.text import UNKNOWN as UNKNOWN
 from roost.model.text import one_line
+from roost.model.text import seconds as seconds
+from roost.model.text import size as size
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON for programs.")]
-
-UNKNOWN = "-"
 
 
 def print_json(value: object, *, indent: int | None = 2) -> None:
@@ -40,23 +41,6 @@ def print_table(
         console.print(table)
     for line in captured.get().splitlines():
         print(line.rstrip(), file=file)
-
-
-def seconds(value_s: float | None) -> str:
-    if value_s is None:
-        return UNKNOWN
-    if value_s >= 0.9995:
-        return f"{value_s:.2f} s" if value_s < 100 else f"{value_s:,.0f} s"
-    return f"{value_s * 1000:.1f} ms" if value_s < 0.1 else f"{value_s * 1000:.0f} ms"
-
-
-def size(value_bytes: float | None, per: str = "") -> str:
-    if value_bytes is None:
-        return UNKNOWN
-    for unit, unit_bytes in (("GB", 2**30), ("MB", 2**20), ("KB", 2**10)):
-        if value_bytes >= unit_bytes:
-            return f"{value_bytes / unit_bytes:.1f} {unit}{per}"
-    return f"{value_bytes:.0f} B{per}"
 
 
 def cores(value: float | None) -> str:

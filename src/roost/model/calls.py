@@ -62,12 +62,32 @@ class Failure(NamedTuple):
     traceback: str | None = None
     # False for an exception that its function's `retry_on` does not name.
     is_retryable: bool = True
+    # A short view of the call's arguments, if its worker lived to make one.
+    arguments: str | None = None
+    # It was raised by the app's import or the function's setup, before the call could begin.
+    is_from_loading: bool = False
 
 
 class Timing(NamedTuple):
     queue_s: float | None = None
     start_s: float | None = None
     run_s: float | None = None
+
+
+class EarlierAttempt(NamedTuple):
+    """An attempt that failed and was tried again. Old records have only the first three fields."""
+
+    node: str | None
+    kind: str
+    message: str
+    traceback: str | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    timing: Timing | None = None
+    # Its output is in the chunks with ids up to this one.
+    log_end: int | None = None
+    # The wait that followed it.
+    backoff_s: float = 0.0
 
 
 class Transfer(NamedTuple):

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from roost.model.calls import (
     BatchPlace,
+    EarlierAttempt,
     Encoding,
     Failure,
     HttpRequest,
@@ -79,8 +80,7 @@ class Record(Struct, omit_defaults=True):
     started_at: float | None = None
     finished_at: float | None = None
     failure: Failure | None = None
-    # (node, kind, message) of the attempts that were retried.
-    earlier: tuple[tuple[str | None, str, str], ...] = ()
+    earlier: tuple[EarlierAttempt, ...] = ()
     node: str | None = None
     start: Start | None = None
     start_reason: str | None = None

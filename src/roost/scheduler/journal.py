@@ -55,6 +55,8 @@ class Journal:
         self._log_chars = Allotment(MAX_UNWRITTEN_LOG_CHARS)
         # The last chunk of a write that failed, and yet may have been stored.
         self._doubtful_log_id = 0
+        # No later output is joined to the chunks up to this one.
+        self._ended_log_id = 0
         self._profiles: dict[Key, Profile] = {}
         self._jobs: dict[tuple[str, str], Job] = {}
         self._inputs: list[JobInput] = []
@@ -115,6 +117,7 @@ class Journal:
         if (
             last is not None
             and last.id != self._doubtful_log_id
+            and last.id > self._ended_log_id
             and (last.call, last.stream) == (chunk.call, chunk.stream)
             and len(last.text) < MAX_CHUNK_CHARS
         ):
@@ -122,6 +125,11 @@ class Journal:
         else:
             self._logs.append(chunk)
         self.has_others = True
+
+    def end_log(self, now: float) -> int:
+        """An id that parts the output so far from what follows. A chunk's id is its time in ns."""
+        self._ended_log_id = self._logs[-1].id if self._logs else 0
+        return max(self._ended_log_id, int(now * 1e9))
 
     def after_commit(self, deferred: Send | Deliver | Flush) -> None:
         """Commit now, and then send, deliver or answer that."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 from roost.model.apps import Version
-from roost.model.calls import LogChunk
+from roost.model.calls import LogChunk, Payload
 from roost.policy.nodes.profile import Profile
 from roost.records.calls import Batch, Record, StoredCall
 from roost.records.entities import Entity, Identity, Job
@@ -54,6 +54,9 @@ class StoreReader(Protocol):
 
     async def job_window(self, namespace: str, before_at: float, limit: int) -> list[Job]:
         """The newest of those that were created before then."""
+
+    async def get_arguments(self, call_id: int) -> Payload | None:
+        """None if they have been dropped, or are sealed since they are not to be kept."""
 
     async def get_job(self, namespace: str, job_id: str) -> Job | None: ...
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from roost.model.apps import Version
-from roost.model.calls import LogChunk
+from roost.model.calls import LogChunk, Payload
 from roost.model.limits import MB
 from roost.policy.nodes.profile import Profile
 from roost.records.calls import Batch, Record, StoredCall
@@ -25,10 +25,12 @@ from roost.store.rows import (
     activations_where,
     entity_key,
     to_parts,
+    to_payload,
     to_text,
     with_arguments,
     with_result,
 )
+from roost.store.sealing import has_sealed_arguments
 from roost.store.windows import Sieve, Window, admits, conditions, decode_brief, index_key
 
 MAX_LOG_BYTES_PER_READ = 4 * MB
@@ -208,6 +210,11 @@ class SqlStore(PrunedStore):
         where.add("version = ?", which.version)
         where.add("id > ?", after)
         return sorted(await self._scan_logs(where, "DESC" if after is None else "ASC", limit))
+
+    async def get_arguments(self, call_id: int) -> Payload | None:
+        rows = await self._look_up("SELECT arguments FROM calls WHERE id = ?", call_id)
+        column = rows[0][0] if rows else None
+        return to_payload(column) if column and not has_sealed_arguments(column) else None
 
     async def get_job(self, namespace: str, job_id: str) -> Job | None:
         query = "SELECT job FROM jobs WHERE namespace = ? AND id = ?"

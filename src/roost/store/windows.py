@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from roost.model.calls import Failure, Start, Status, Timing
+from roost.model.calls import EarlierAttempt, Failure, Start, Status, Timing
 from roost.model.shares import Share
 from roost.model.split.abacus import Move
 from roost.model.usage import Usage
@@ -26,6 +26,7 @@ class Brief(Struct):
     finished_at: float | None = None
     # Cut short, and without its traceback.
     failure: Failure | None = None
+    earlier: tuple[EarlierAttempt, ...] = ()
     node: str | None = None
     start: Start | None = None
     warmth_reason: str | None = None

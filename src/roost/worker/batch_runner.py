@@ -78,7 +78,11 @@ class BatchRunner(Runner):
                 self._end_if_copy(error)
                 outcomes.update(dict.fromkeys(some, error))
         replies = (CALL.unpack_from(item)[2] for item in items)
-        return [self._ending(outcomes[place], reply) for place, reply in enumerate(replies)]
+        endings = (self._ending(outcomes[place], reply) for place, reply in enumerate(replies))
+        return [
+            ending if ending[0] == SUCCEEDED else self._with_arguments(ending, item)
+            for ending, item in zip(endings, items, strict=True)
+        ]
 
     def _current_batcher(self) -> Batcher:
         """Items that bring their code may bring different code, and are then run apart."""

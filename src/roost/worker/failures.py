@@ -9,7 +9,7 @@ from typing import Any
 
 from roost.model.errors import RoostError
 from roost.model.internal_errors import PACKAGE_FOLDER, describe_internal_error, frames_of
-from roost.model.limits import MAX_ERROR_CHARS
+from roost.model.limits import MAX_ERROR_CHARS, MAX_VIEW_CHARS
 from roost.model.settings.retry_on import is_retried
 from roost.wire import values
 from roost.wire.exceptions import clipped, name_of, text_of
@@ -35,6 +35,13 @@ def describe(
     """The fields of a `Failure`, as JSON."""
     fields = (kind, _clip(message), name and _clip(name), trace and _clip(trace))
     return json.dumps(fields if is_retryable else (*fields, False), ensure_ascii=False).encode()
+
+
+def amended(note: bytes, *, arguments: str | None = None, is_from_loading: bool = False) -> bytes:
+    """A failure's description with the fields that `describe` leaves out."""
+    fields = [*json.loads(note), True][:5]
+    shown = arguments and _clip(arguments)[:MAX_VIEW_CHARS]
+    return json.dumps([*fields, shown, is_from_loading], ensure_ascii=False).encode()
 
 
 def encode_exception(

@@ -10,6 +10,7 @@ from time import monotonic
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, cast
 
+from roost.model.internal_errors import frames_of
 from roost.model.limits import INLINE_RESULT_BYTES, MB
 from roost.sdk import hooks
 from roost.sdk.context import context
@@ -18,7 +19,7 @@ from roost.wire.workers import protocol
 from roost.wire.workers.protocol import CALL, FAILED, PICKLE, SUCCEEDED
 from roost.wire.workers.reading import Reading
 from roost.worker import failures
-from roost.worker.arguments import ArgumentDecoder, BadArguments
+from roost.worker.arguments import ArgumentDecoder, Arguments, BadArguments
 from roost.worker.channel import Channel
 from roost.worker.event_loop import finished
 from roost.worker.granted_threads import GrantedThreads
@@ -109,7 +110,7 @@ class Runner:
             del result
         except BaseException as error:
             self._end_if_copy(error)
-            ending = self._failed(error, reply)
+            ending = self._with_arguments(self._failed(error, reply), message, error)
         self._end_if_copy(None)
         self._save(began_s)
         # As a rule the caller need not wait for that, but a fused one is answered only after this.
@@ -173,6 +174,34 @@ class Runner:
             return FAILED, PICKLE, b"", note
         described = failures.encode_exception(error, self._config, pickled=reply == PICKLE)
         return FAILED, PICKLE, *described
+
+    def _with_arguments(
+        self, ending: Ending, message: bytes, error: BaseException | None = None
+    ) -> Ending:
+        """Add a view of its arguments to a call's failure, where they may be kept."""
+        config = self._config
+        is_private = config["web"] or config["is_action"] or not config["keep_payloads"]
+        if ending[0] != FAILED or is_private:
+            return ending
+        # The failure matters more than the view, whatever goes wrong with that.
+        with suppress(Exception):
+            from roost.worker.argument_view import view_arguments
+
+            if (arguments := self._arguments_of(message, error)) is not None:
+                secrets = dict(config["secrets"]).values()
+                view = view_arguments(self.function, arguments, secrets)
+                return *ending[:3], failures.amended(ending[3], arguments=view)
+        return ending
+
+    def _arguments_of(self, message: bytes, error: BaseException | None) -> Arguments | None:
+        """Calls keep no reference to their arguments, which would hold their memory for longer."""
+        _, encoding, _, files, *_ = CALL.unpack_from(message)
+        if error is not None and (files or encoding == PICKLE):
+            for frame, _ in frames_of(error):
+                if frame.f_code is Runner._call.__code__:
+                    return frame.f_locals["args"], frame.f_locals["kwargs"]
+        # Decoding large ones again could take as long as the call did.
+        return None if files else ArgumentDecoder(None).decode(encoding, message[CALL.size :])
 
     def _send(self, call_id: int, ending: Ending, reading: Reading, flags: int = 0) -> bool:
         """False if this worker must not run another call."""

@@ -145,6 +145,7 @@ class SharedRunner(Runner):
         except BaseException as error:
             self._end_if_copy(error)
             ending = self._interrupted.get(call_id) or self._failed(error, reply)
+            ending = self._with_arguments(ending, message, error)
         if timer is not None:
             timer.cancel()
         if call_id in self._tasks:

@@ -30,15 +30,25 @@ def span_s(calls: Sequence[Brief]) -> float | None:
 def phases(call: Brief) -> dict[str, float]:
     """In seconds, adding up to its latency. `running` is what cannot be told apart further."""
     total_s, usage = latency_s(call), call.usage
-    if not (call.version and call.finished_at and call.timing) or call.timing.run_s is None:
+    ready_at, found = call.due_at or call.created_at, {}
+    if call.earlier and (ended_at := call.earlier[-1].ended_at):
+        # The last backoff may still be under way.
+        until_at = min(ended_at + call.earlier[-1].backoff_s, ready_at + total_s)
+        backoff_s = sum(each.backoff_s for each in call.earlier[:-1]) + until_at - ended_at
+        found = {"earlier": until_at - ready_at - backoff_s, "backoff": backoff_s}
+        found = {name: value_s for name, value_s in found.items() if value_s > ROUNDING_S}
+    before_s = sum(found.values())
+    if not (call.version and call.finished_at and call.started_at and call.timing) or (
+        call.timing.run_s is None and not call.timing.start_s
+    ):
         # No worker has reported on it, or as with an OpenWhisk sequence, none ever runs it.
-        ready_at = call.due_at or call.created_at
-        queue_s = max(0.0, call.started_at - ready_at) if call.started_at else total_s
-        return _split(Timing(queue_s, None, total_s - queue_s), None, None)
+        waited_s = call.started_at - ready_at if call.started_at else total_s
+        queue_s = max(0.0, waited_s - before_s)
+        return found | _split(Timing(queue_s, None, total_s - before_s - queue_s), None, None)
     cpu_s, wait_s = (usage.cpu_s, usage.cpu_wait_s) if usage else (None, None)
-    found = _split(call.timing, cpu_s, wait_s, usage.partial if usage else ())
+    found |= _split(call.timing, cpu_s, wait_s, usage.partial if usage else ())
     if (rest_s := total_s - sum(found.values())) > ROUNDING_S:
-        found["earlier" if call.attempts > 1 else "transit"] = rest_s
+        found["earlier" if call.attempts > 1 and not before_s else "transit"] = rest_s
     return found
 
 

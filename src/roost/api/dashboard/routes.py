@@ -17,6 +17,7 @@ from roost.api.dashboard.briefs import brief_view, latency_s, phases, span_s, us
 from roost.api.dashboard.functions import function_view, functions_view
 from roost.api.dashboard.nodes import nodes_view
 from roost.api.dashboard.recent import Recent
+from roost.api.dashboard.results import result_note
 from roost.api.dashboard.search import Search, find_calls
 from roost.api.dashboard.tallies import Tallies
 from roost.api.http.callers import Routes
@@ -123,6 +124,8 @@ class DashboardRoutes(Routes):
         times = {
             "latency_s": latency_s(brief),
             "phases": phases(brief),
+            "result_note": result_note(call),
+            "keeps_payloads": record.keep_payloads,
             "usual_phases": usual_phases(profile) if profile and profile.calls else None,
         }
         return _reply(explain_view(controller, call, stated_prefix(request)) | times)

@@ -6,7 +6,7 @@ from roost.api.routes.components import move_view
 from roost.api.views.records import Json, call_view, instant, profile_view
 from roost.api.views.shares import call_shares
 from roost.controller.facade import Facade
-from roost.model.calls import format_id
+from roost.model.calls import EarlierAttempt, Timing, format_id
 from roost.model.nodes import Placement
 from roost.records.calls import StoredCall
 
@@ -46,10 +46,17 @@ def explain_view(controller: Facade, call: StoredCall, prefix: str) -> Json:
         "placement": _placement_view(record.placement, record.node),
         "held": _placement_view(held, None),
         "queue": queue,
-        "earlier_attempts": [
-            {"node": node, "kind": kind, "message": message}
-            for node, kind, message in record.earlier
-        ],
+        "arguments": record.failure and record.failure.arguments,
+        "earlier_attempts": [_attempt_view(attempt) for attempt in record.earlier],
+    }
+
+
+def _attempt_view(attempt: EarlierAttempt) -> Json:
+    return attempt._asdict() | {
+        "started_at": instant(attempt.started_at),
+        "ended_at": instant(attempt.ended_at),
+        "timing": (attempt.timing or Timing())._asdict(),
+        "log_end": attempt.log_end and format_id(attempt.log_end),
     }
 
 

@@ -34,7 +34,7 @@ def instant(at: float | None) -> datetime | None:
 def failure_view(failure: Failure | None, with_traceback: bool = True) -> Json | None:
     if failure is None:
         return None
-    kind, message, name, traceback, _ = failure
+    kind, message, name, traceback, *_ = failure
     return {
         "kind": kind,
         "type": name,
@@ -98,6 +98,7 @@ def _inline_result(call: StoredCall) -> Raw | bytes | None:
 
 def chunk_view(chunk: LogChunk) -> Json:
     return {
+        "id": format_id(chunk.id),
         "at": instant(chunk.id / 1e9),
         "call": format_id(chunk.call),
         "function": chunk.function,

@@ -75,12 +75,12 @@ def run_main(
     with ExitStack() as stack:
         server = None if alone else stack.enter_context(AnyServer(nodes or 1, gpus))
         launch = Launch(
-            _import_paths(app, stack), [*source.modules], source.main_module or "",
+            import_paths(app, stack), [*source.modules], source.main_module or "",
             [program.target, *words], as_json, orders, wants_value, program.script,
         )  # fmt: skip
         # The environment is built and the app imported while an embedded server starts.
         new_version = None if server is None else _ready_version(server, app, orders, flags)
-        process = MainProcess(launch, *_python_and_variables(app), new_version)
+        process = MainProcess(launch, *python_and_variables(app), new_version)
         if status := process.run():
             raise SystemExit(status)
         if (version := process.version) is None:
@@ -127,7 +127,7 @@ def _check_sites(orders: Orders | None) -> None:
             )
 
 
-def _python_and_variables(app: PackedApp) -> tuple[Path, dict[str, str]]:
+def python_and_variables(app: PackedApp) -> tuple[Path, dict[str, str]]:
     python, variables = Path(sys.executable), dict(os.environ)
     if app.requirements is not None:
         environment = _environment(app)
@@ -139,7 +139,7 @@ def _python_and_variables(app: PackedApp) -> tuple[Path, dict[str, str]]:
     return python, variables | given
 
 
-def _import_paths(app: PackedApp, stack: ExitStack) -> list[str]:
+def import_paths(app: PackedApp, stack: ExitStack) -> list[str]:
     source = app.source
     if MAIN_ALIAS in (*source.modules, source.main_module):
         # Only the archive has `__main__.py` under a name by which workers can import it too.

@@ -11,6 +11,7 @@ from roost.cli.connection import any_server, call_path, get
 from roost.cli.printing import JsonFlag, print_json, print_table, seconds, size
 from roost.cli.shares import print_shares
 from roost.model.actions.code import APP_PREFIX
+from roost.model.limits import MAX_VIEW_CHARS
 from roost.model.text import one_line
 
 Json = dict[str, Any]
@@ -73,10 +74,15 @@ def _print_summary(explanation: Json) -> None:
         print(f"Queued for {seconds(queue['waited_s'])}; {why}")
     for number, attempt in enumerate(explanation["earlier_attempts"], 1):
         cause = one_line(f"({attempt['kind']}) {attempt['message']}")
-        print(f"Attempt {number} failed on {attempt['node']}: {cause}")
+        run_s, backoff_s = attempt["timing"]["run_s"], attempt["backoff_s"]
+        times = [f"ran for {seconds(run_s)}"] * (run_s is not None)
+        times += [f"backed off for {seconds(backoff_s)}"] * (backoff_s > 0)
+        print(f"Attempt {number} failed on {attempt['node']}: {'; '.join([cause, *times])}")
     if error := call["error"]:
         cause = ": ".join(filter(None, (error["type"], error["message"])))
         print(f"Error ({error['kind']}): {one_line(cause, 300)}")
+    if arguments := explanation.get("arguments"):
+        print(f"Arguments: {one_line(arguments, MAX_VIEW_CHARS)}")
     if call["start"]:
         reason = explanation["start_reason"] or "an idle worker was ready"
         print(f"Start: {call['start']}, because {one_line(reason)}")

@@ -111,11 +111,13 @@ class WorkerCalls:
         if failure is None:
             view = frame.note or None
             self.has_succeeded |= frame.event == protocol.SUCCEEDED
-        elif (masked := self._redactor.failure(failure)) != failure or self._redactor.is_in(
-            frame.value
-        ):
-            # A pickled exception cannot be masked, so it is left out.
-            failure, frame.value = masked, b""
+        else:
+            masked = self._redactor.failure(failure)
+            is_quoted = (masked.message, masked.traceback) != (failure.message, failure.traceback)
+            if is_quoted or self._redactor.is_in(frame.value):
+                # A pickled exception cannot be masked, so it is left out.
+                frame.value = b""
+            failure = masked
         if frame.value or frame.event == protocol.SUCCEEDED:
             value = Payload(frame.encoding, len(frame.value), frame.value)
         first = self.pending[0]

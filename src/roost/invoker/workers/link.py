@@ -9,7 +9,7 @@ from contextlib import suppress
 from fcntl import ioctl
 from math import isfinite
 from termios import FIONREAD
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
@@ -18,7 +18,7 @@ from roost.invoker.workers.memory_files import file_in_memory
 from roost.invoker.workers.sandbox import Sandbox
 from roost.model.apps import FunctionSpec
 from roost.model.calls import Encoding, Failure
-from roost.model.limits import INLINE_RESULT_BYTES, KB, MAX_PARTS
+from roost.model.limits import INLINE_RESULT_BYTES, KB, MAX_PARTS, MAX_VIEW_CHARS
 from roost.model.usage import Usage
 from roost.store.blobs.encrypted_arguments import read_arguments
 from roost.store.blobs.files import Blobs
@@ -48,6 +48,8 @@ class _Note(NamedTuple):
     type: str | None
     traceback: str | None
     is_retryable: bool = True
+    arguments: Annotated[str, msgspec.Meta(max_length=MAX_VIEW_CHARS)] | None = None
+    is_from_loading: bool = False
 
 
 _decode_failure = msgspec.json.Decoder(_Note).decode

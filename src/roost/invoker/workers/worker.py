@@ -187,6 +187,7 @@ class Worker:
             "concurrency": self.spec.function.concurrency,
             "batch": self.spec.function.batch,
             "web": self.spec.function.web,
+            "keep_payloads": self.spec.function.keep_payloads,
             "imports": self.spec.function.imports,
             "by_value": self.spec.function.by_value,
             "threads": min(self.spec.function.cpu_cores, len(self.node.info.cpus)),

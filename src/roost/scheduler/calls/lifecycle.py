@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from heapq import heappop
 
 from roost.bus.messages import Cancel, Dispatch, SaveResult
-from roost.model.calls import Failure, Payload, Status, Timing, format_id
+from roost.model.calls import EarlierAttempt, Failure, Payload, Status, Timing, format_id
 from roost.policy.nodes.state import NodeState
 from roost.policy.retries import backoff_s, longest_backoff_s
+from roost.records.calls import Record
 from roost.scheduler.calls import links, queues
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.room_search import LONGEST_REST_S
@@ -17,6 +18,8 @@ from roost.scheduler.state import State
 from roost.scheduler.workers import fusion
 
 MAX_EARLIER_MESSAGE_CHARS = 200
+# Only a call's latest attempts keep their tracebacks, and only the ends of those.
+MAX_EARLIER_TRACEBACKS, MAX_EARLIER_TRACEBACK_CHARS = 5, 4000
 
 
 def finalize(state: State, call: LiveCall, status: Status) -> None:
@@ -101,16 +104,31 @@ def fail(state: State, call: LiveCall, failure: Failure) -> None:
         record.failure = failure
         finalize(state, call, "failed")
         return
-    message = f"{failure.type}: {failure.message}" if failure.type else failure.message
     state.counters.retries += 1
-    record.earlier += ((record.node, failure.kind, message[:MAX_EARLIER_MESSAGE_CHARS]),)
-    record.start = record.start_reason = record.timing = record.usage = record.held = None
-    call.stored.value, record.transfer, record.paused_s = None, None, 0.0
-    call.enqueued_s = state.now_s
+    wait_s = 0.0
     if record.retry_backoff_s:
         wait_s = backoff_s(record.retry_backoff_s, record.attempts, state.rng)
         record.not_before = state.now.wall_s + wait_s
+    _keep_attempt(state, record, failure, wait_s)
+    record.start = record.start_reason = record.timing = record.usage = record.held = None
+    call.stored.value, record.transfer, record.paused_s = None, None, 0.0
+    call.enqueued_s = state.now_s
     _requeue(state, call, first=False)
+
+
+def _keep_attempt(state: State, record: Record, failure: Failure, wait_s: float) -> None:
+    message = f"{failure.type}: {failure.message}" if failure.type else failure.message
+    traceback, now = failure.traceback, state.now.wall_s
+    if traceback and len(traceback) > MAX_EARLIER_TRACEBACK_CHARS:
+        traceback = "…" + traceback[-MAX_EARLIER_TRACEBACK_CHARS:]
+    attempt = EarlierAttempt(
+        record.node, failure.kind, message[:MAX_EARLIER_MESSAGE_CHARS], traceback,
+        record.started_at, now, record.timing, state.journal.end_log(now), wait_s,
+    )  # fmt: skip
+    attempts = [*record.earlier, attempt]
+    if (oldest := len(attempts) - 1 - MAX_EARLIER_TRACEBACKS) >= 0:
+        attempts[oldest] = attempts[oldest]._replace(traceback=None)
+    record.earlier = tuple(attempts)
 
 
 def give_back(state: State, call: LiveCall, *, first: bool = True) -> None:

@@ -67,7 +67,8 @@ def load_app(config: dict[str, Any]) -> Functions:
 
 def describe_failed_load(error: BaseException, config: dict[str, Any]) -> bytes:
     if not config.get("is_action"):
-        return failures.describe_exception(error, config["root"], config["origin"])
+        note = failures.describe_exception(error, config["root"], config["origin"])
+        return failures.amended(note, is_from_loading=True)
     from roost.worker.actions.runner import describe_failed_init
 
     return describe_failed_init(error)

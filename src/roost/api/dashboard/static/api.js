@@ -37,7 +37,7 @@ export class Api {
   }
 
   logsOf(id, after) {
-    return this.#read(`v1/calls/${encodeURIComponent(id)}/logs?after=${after}`, (r) => r.json());
+    return this.#read(`v1/calls/${encodeURIComponent(id)}/logs?after=${after}&limit=10000`, (r) => r.json());
   }
 
   resultOf(id) {

@@ -29,10 +29,19 @@ export const h = (selector, ...parts) =>
 export const svg = (selector, ...parts) =>
   build((tag) => document.createElementNS(SVG, tag), selector, parts);
 
+// The nodes that the patch under way has put in.
+const added = [];
+
 /** Make `parent` hold `content` by changing what differs, so focus, selection and scroll stay. */
 export function patch(parent, content) {
   const focused = document.activeElement;
   patchChildren(parent, h("div", content));
+  // A log opens at its end.
+  for (const node of added.splice(0).filter((each) => each.matches)) {
+    for (const log of [node, ...node.querySelectorAll("[data-follow]")]) {
+      if (log.matches("[data-follow]")) log.scrollTop = log.scrollHeight;
+    }
+  }
   // An element that changes its place loses the focus.
   if (focused !== document.activeElement && focused?.isConnected) focused.focus({ preventScroll: true });
 }
@@ -59,6 +68,7 @@ function patchChildren(parent, wanted) {
     } else {
       parent.insertBefore(fits ? old : node, place);
     }
+    if (!fits) added.push(node);
   }
   while (place) {
     const surplus = place;

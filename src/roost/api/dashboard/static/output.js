@@ -1,7 +1,8 @@
 // What a call wrote, gave and raised. All of it is the user's, and stays text.
 
 import { h } from "./dom.js";
-import { count, sentence } from "./format.js";
+import { count, moment, seconds, sentence } from "./format.js";
+import { terminalLines } from "./terminal.js";
 import { badge, card } from "./widgets.js";
 
 const MAX_LOG_CHARS = 200_000;
@@ -27,7 +28,7 @@ export class Log {
   async load() {
     if (this.finished) return;
     const { logs, cursor, finished } = await this.api.logsOf(this.id, this.#cursor);
-    [this.#cursor, this.unread] = [cursor, finished && logs.length > 0];
+    [this.#cursor, this.unread] = [cursor, logs.length > 0];
     this.finished = finished && !logs.length;
     let room = MAX_LOG_CHARS;
     const kept = [];
@@ -39,39 +40,64 @@ export class Log {
     this.#chunks = kept.reverse();
   }
 
-  card(title = "Logs") {
-    const spans = this.#chunks.map((chunk) =>
-      h("span", { class: chunk.stream === "stderr" && "stderr" }, chunk.text.replace(COLOURS, "")));
+  /** `attempts` are the earlier ones, each of which knows where its output ended. */
+  card(attempts, title = "Logs") {
+    const ends = attempts.map((each) => each.log_end).filter(Boolean);
+    const byAttempt = Map.groupBy(this.#chunks, (chunk) => ends.filter((end) => end < chunk.id).length);
+    const spans = [...byAttempt].map(([earlier, chunks]) => [
+      ends.length > 0 && h("span.boundary", `Attempt ${earlier + 1}`),
+      terminalLines(chunks).map(({ stream, text }) => h("span", { class: stream === "stderr" && "stderr" }, text)),
+    ]);
     const note = this.#cut && ["the end; ", h("code", `roost logs ${this.id}`), " has all"];
     const nothing = h("p.muted", this.finished ? "It wrote nothing." : "It has written nothing yet.");
     return card(title, note, spans.length ? text("Logs", spans, true) : nothing);
   }
 }
 
-export function errorCard({ error }, attempts) {
-  if (!error && !attempts.length) return null;
-  return card(
-    error ? "Error" : "Earlier attempts",
-    error && badge(error.kind, "bad"),
-    error && h("p.cause", error.type && h("strong", `${error.type}: `), error.message),
-    error?.traceback && text("Traceback", error.traceback.replace(COLOURS, "")),
-    attempts.map(({ node, kind, message }, n) =>
-      h("p.muted", `Attempt ${n + 1} failed${node ? ` on ${node}` : ""} (${kind}): ${message}`)),
+export function errorCard({ call: { error } }) {
+  return error && card(
+    "Error",
+    badge(error.kind, "bad"),
+    h("p.cause", error.type && h("strong", `${error.type}: `), error.message),
+    error.traceback && text("Traceback", error.traceback.replace(COLOURS, "")),
   );
 }
 
-export function resultCard(call, api) {
+export function argumentsCard({ call, arguments: shown, keeps_payloads }) {
+  if (!call.error || !call.version || call.http || call.function.startsWith("wsk:")) return null;
+  if (!keeps_payloads) {
+    return card("Arguments", null, h("p.muted", "Its function has keep_payloads=False, so they are not kept."));
+  }
+  const lacking = shown === "" ? "It was given none." : "Its worker did not get to describe them.";
+  return card("Arguments", [h("code", `roost rerun ${call.id} --pdb`), " runs it again on your machine"],
+    shown ? h("pre.wrapped", shown) : h("p.muted", lacking));
+}
+
+export function attemptsCard({ earlier_attempts: attempts }) {
+  const times = ({ started_at, timing: { queue_s, start_s, run_s }, backoff_s }) => [
+    started_at && `Began ${moment(started_at)}`,
+    ...[["queued", queue_s], ["starting", start_s], ["running", run_s], ["then backing off", backoff_s]]
+      .map(([label, s]) => s > 0 && `${label} ${seconds(s)}`),
+  ].filter(Boolean).join(" · ");
+  return attempts.length > 0 && card("Earlier attempts", null, h("ul.moves", attempts.map((each, n) =>
+    h("li",
+      h("p", `Attempt ${n + 1} failed${each.node ? ` on ${each.node}` : ""} (${each.kind}): ${each.message}`),
+      h("p.muted", times(each)),
+      each.traceback && h("details", h("summary", "Its traceback"), h("pre", each.traceback.replace(COLOURS, "")))))));
+}
+
+export function resultCard({ call, result_note }, api) {
   if (call.status !== "succeeded") return null;
   const onclick = ({ target }) =>
     download(call.id, api).catch((error) => (target.textContent = sentence(error.message)));
-  if (call.result_url) {
-    return card("Result", h("button", { onclick }, "Download"),
-      h("p.muted", "It is too large to show, or has no form in JSON."));
+  const note = result_note && h("p.muted", `${sentence(result_note)}.`);
+  if (note && call.result === null) {
+    return card("Result", call.result_url && h("button", { onclick }, "Download"), note);
   }
   const json = JSON.stringify(call.result, null, 2);
   const cut = json.length > MAX_RESULT_CHARS;
   const aside = cut && [`the first ${count(MAX_RESULT_CHARS)} characters`, h("button", { onclick }, "Download")];
-  return card("Result", aside, text("Result", json.slice(0, MAX_RESULT_CHARS)));
+  return card("Result", aside, note, text("Result", json.slice(0, MAX_RESULT_CHARS)));
 }
 
 async function download(id, api) {

@@ -4,7 +4,7 @@ import { callLegend, callTable } from "./call-table.js";
 import { h } from "./dom.js";
 import { count, moment, seconds, size } from "./format.js";
 import { moveList, stayingList } from "./moves.js";
-import { Log, errorCard, resultCard } from "./output.js";
+import { Log, argumentsCard, attemptsCard, errorCard, resultCard } from "./output.js";
 import { PHASES, phaseBar, phaseLegend, swatch, totalOf } from "./phases.js";
 import { reasonsCard } from "./placement.js";
 import { address } from "./routes.js";
@@ -24,10 +24,12 @@ export function open({ name: id }, api) {
   }
   const view = ({ explanation, children }) => [
     summaryCard(explanation, children.calls.length > 0),
-    errorCard(explanation.call, explanation.earlier_attempts),
+    errorCard(explanation),
+    argumentsCard(explanation),
+    attemptsCard(explanation),
     childrenCard(id, children),
     h("div.columns",
-      h("div.stack", log.card(), resultCard(explanation.call, api)),
+      h("div.stack", log.card(explanation.earlier_attempts), resultCard(explanation, api)),
       usageCard(explanation)),
     reasonsCard(explanation, explanation.queue ? "Why it waits" : "Why it ran where it did"),
     explanation.moves.length > 0 && card("Migrations", null, moveList(explanation.moves.toReversed())),

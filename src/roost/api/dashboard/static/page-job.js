@@ -34,9 +34,9 @@ export function open({ name: id, query }, api, redraw) {
     return [
       summary(job),
       telling && tellingCard(telling, job),
-      telling && errorCard(telling.call, telling.earlier_attempts),
+      telling && errorCard(telling),
       card("Its calls", calls.length > 0 && callLegend(calls), list, finder.footer()),
-      telling && log.card(`The logs of ${telling.call.id}`),
+      telling && log.card(telling.earlier_attempts, `The logs of ${telling.call.id}`),
       telling && reasonsCard(telling, `Why ${telling.call.id} ran where it did`),
     ];
   };

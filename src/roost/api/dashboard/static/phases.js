@@ -5,6 +5,7 @@ import { percent, seconds, sum } from "./format.js";
 
 export const PHASES = {
   earlier: "earlier attempts",
+  backoff: "backing off",
   queued: "queued",
   starting: "starting",
   cpu: "on a CPU",

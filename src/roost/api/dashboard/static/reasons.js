@@ -33,6 +33,7 @@ export function explainLimits(limits) {
 
 export const CAUSES = {
   earlier: "on attempts that failed",
+  backoff: "backing off between attempts",
   queued: "waiting in the queue",
   starting: "waiting for a worker to start",
   cpu: "computing",

@@ -198,7 +198,7 @@ class ActionDriver:
         value, failure = ending
         event, note = protocol.SUCCEEDED, b""
         if failure is not None:
-            event, note = protocol.FAILED, failures.describe(*failure)
+            event, note = protocol.FAILED, failures.describe(*failure[:5])
         # As in OpenWhisk, only a result or an application error leaves a container fit for more.
         flags = 0 if value and not self._worker.sandbox.oom_kills() else protocol.LAST
         usage = usage or _UNMEASURED

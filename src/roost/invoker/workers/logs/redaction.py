@@ -56,7 +56,9 @@ class Redactor:
         if not self._secrets:
             return failure
         traceback = failure.traceback and self.text(failure.traceback)
-        return failure._replace(message=self.text(failure.message), traceback=traceback)
+        arguments = failure.arguments and self.text(failure.arguments)
+        message = self.text(failure.message)
+        return failure._replace(message=message, traceback=traceback, arguments=arguments)
 
     def is_in(self, data: bytes) -> bool:
         return any(form in data for form in self._masks)
