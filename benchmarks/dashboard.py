@@ -5,20 +5,27 @@ A page's time is from the change of address until its content has been drawn. Th
 to a server that has just started, and the usual one is the median of the next five.
 
     python benchmarks/dashboard.py [--records N] [--store postgresql://…]
+    python benchmarks/dashboard.py --load
 
-A PostgreSQL database must be empty, and keeps the records.
+A PostgreSQL database must be empty, and keeps the records. `--load` instead measures what an open
+overview costs a server that is busy with all 50 functions. It sends the page's requests at the
+page's pace with no browser, since that would be on another machine.
 """
 
 import argparse
 import asyncio
+import http.client
+import itertools
 import json
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 import urllib.request
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -29,6 +36,7 @@ from rig import TOKEN, describe_machine, environment, running
 
 FEW_RECORDS = 1000
 VISITS = 6
+CALLERS, TURNS, TURN_S, REFRESH_S = 4, 6, 4.0, 2.0
 COMMAND = [sys.executable, "-m", "roost"]
 
 VISIT = """async (address) => {
@@ -71,7 +79,7 @@ def visit_pages(browser: Browser, url: str, old_call: str) -> dict[str, list[flo
         "Calls": "calls",
         "Failed calls": "calls?status=failed",
         "Calls by a piece of a name": "calls?q=f17",
-        "A search with no match, one step": "calls?node=nowhere",
+        "A search of all errors": "calls?q=nowhere",
         "The oldest call": f"calls/{old_call}",
         "Jobs": "jobs",
         "The job with a tenth of all calls": "jobs/large",
@@ -88,10 +96,46 @@ def visit_pages(browser: Browser, url: str, old_call: str) -> dict[str, list[flo
         }
 
 
+def calls_per_s(url: str, *, is_watched: bool) -> float:
+    until_s, headers = time.monotonic() + TURN_S, {"Authorization": f"Bearer {TOKEN}"}
+
+    def ask(connection: http.client.HTTPConnection, method: str, path: str) -> None:
+        connection.request(method, path, b"{}" if method == "POST" else None, headers)
+        with connection.getresponse() as reply:
+            assert reply.status == 200, reply.read()
+            reply.read()
+
+    def keep_calling(_: int) -> int:
+        connection = http.client.HTTPConnection(url.removeprefix("http://"))
+        for made in itertools.count():
+            if time.monotonic() > until_s:
+                break
+            ask(connection, "POST", f"/v1/functions/app.f{made % FUNCTIONS}/invoke")
+        return made
+
+    with ThreadPoolExecutor(CALLERS) as pool:
+        counts = pool.map(keep_calling, range(CALLERS))
+        connection = http.client.HTTPConnection(url.removeprefix("http://"))
+        while is_watched and time.monotonic() < until_s:
+            for route in ("functions", "nodes", "overview", "session"):
+                ask(connection, "GET", f"/v1/dashboard/{route}")
+            time.sleep(min(REFRESH_S, max(0.0, until_s - time.monotonic())))
+        return sum(counts) / TURN_S
+
+
+def measure_load(url: str) -> None:
+    calls_per_s(url, is_watched=True)
+    turns = [[calls_per_s(url, is_watched=each) for each in (False, True)] for _ in range(TURNS)]
+    costs = sorted(1 - watched / alone for alone, watched in turns)
+    print(f"{describe_machine()}: {statistics.median(each[0] for each in turns):,.0f} calls/s")
+    print(f"An overview costs {statistics.median(costs):.1%} ({costs[0]:.1%} to {costs[-1]:.1%})")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--store", help="an empty PostgreSQL database, in place of SQLite")
+    parser.add_argument("--load", action="store_true", help="measure an open overview's cost")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="roost-bench-", dir="/var/tmp") as name:
         folder, times_ms = Path(name), []
@@ -99,6 +143,9 @@ def main() -> None:
         env |= {"ROOST_STORE": options.store} if options.store else {}
         with serving(env, options.records) as url:
             call_each_function(url, folder, env)
+            if options.load:
+                measure_load(url)
+                return
         for records in (FEW_RECORDS, options.records):
             old_call = asyncio.run(fill(folder / "home", options.store, records))
             with serving(env, options.records) as url, sync_playwright() as playwright:

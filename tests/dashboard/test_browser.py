@@ -168,11 +168,11 @@ def test_a_row_keeps_the_focus_as_it_rises(visitor, server):
     expect(links.first).to_be_focused()
 
 
-def test_words_that_name_no_function_are_looked_for_in_errors(server, page):
+def test_words_are_also_looked_for_in_errors(server, page):
     wanted = server.call("shop.price", item="crumpet")["id"]
     page.keyboard.press("/")
     page.keyboard.type("Crumpet")
-    expect(card(page, "With those words in their error").locator("tbody")).to_contain_text(wanted)
+    expect(card(page, "Newest first").locator("tbody")).to_contain_text(wanted)
 
 
 def test_searching_by_keyboard_alone(server, page):
@@ -184,7 +184,7 @@ def test_searching_by_keyboard_alone(server, page):
     page.keyboard.press("4")
     rows = card(page, "Newest first").locator("tbody tr")
     expect(rows).to_have_count(50)
-    page.get_by_role("button", name="Look further back").press("Enter")
+    page.get_by_role("link", name="Older").press("Enter")
     expect(rows.filter(has_text=wanted)).to_have_count(1)
 
     page.keyboard.press("/")

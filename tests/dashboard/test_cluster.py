@@ -26,7 +26,7 @@ def test_a_page_that_is_open_on_a_standby_outlasts_the_leader(machines, visitor)
     go(visitor, f"jobs/{job}")
     expect(visitor.get_by_label("Traceback")).to_contain_text("KeyError: 'cake'")
     go(visitor, "calls?q=keyerror")
-    found = card(visitor, "With those words in their error")
+    found = card(visitor, "Newest first")
     expect(found).to_contain_text("cake")
 
     leader.stop()

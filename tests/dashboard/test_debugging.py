@@ -58,8 +58,19 @@ APP = """
         return call.id
 
     @roost.function
+    def parse(n, flag):
+        try:
+            assert n != 2 and (n % 2 or n < 100) or os.path.exists(flag), "inner reason"
+        except AssertionError as error:
+            raise (KeyError if n == 2 else OSError)("cannot give") from error
+
+    @roost.function
+    def parse_all(flag, count):
+        list(parse.map(range(count), kwargs={"flag": flag}, return_exceptions=True))
+
+    @roost.function
     def chatter(until):
-        for n in range(7000):
+        for n in range(9000):
             print(f"line {n}".ljust(99))
         print("10%\\r55%\\r\\x1b[32m100%\\x1b[0m", flush=True)
         while not os.path.exists(until):
@@ -125,6 +136,35 @@ def test_a_calls_page_has_its_arguments_attempts_result_and_log(server, page, tm
 
     go(page, f"calls/{server.spawn('bugs.chatter', until=str(tmp_path / 'open'))}")
     log = page.get_by_role("group", name="Logs")
-    expect(log).to_contain_text("line 6999 100%")
+    expect(log).to_contain_text("line 8999 100%")
     assert log.evaluate("log => log.scrollHeight - log.scrollTop - log.clientHeight") < 2
     (tmp_path / "open").touch()
+
+
+def test_failures_are_found_from_their_job_their_parent_and_any_words(server, page, tmp_path):
+    parent = server.call("bugs.parse_all", flag=str(tmp_path / "mended"), count=220)["id"]
+    failed = server.get(f"/v1/calls?parent={parent}&status=failed&limit=99")["calls"]
+    third = next(call for call in failed if call["job_index"] == 2)
+    go(page, f"calls/{parent}")
+    expect(card(page, "Calls that it made")).to_contain_text("220 calls: ")
+    expect(card(page, "Calls that it made")).to_contain_text("61 failed")
+
+    # `give` also names a function, and `inner` is only in a chained cause.
+    for words in ("give keyerror", "KeyError inner", "parse n=2,"):
+        found = server.get(f"/v1/dashboard/calls?q={words.replace(' ', '+')}")["calls"]
+        assert [call["id"] for call in found] == [third["id"]]
+    go(page, "calls?q=give")
+    page.get_by_role("link", name="Older").click()
+    page.get_by_role("link", name=third["id"]).click()
+    expect(card(page, "Arguments")).to_contain_text("n=2")
+    page.go_back()
+    expect(page.get_by_role("link", name=third["id"])).to_be_in_viewport()
+
+    go(page, f"jobs/{third['job']}")
+    expect(card(page, "Failed inputs")).to_contain_text("60 raised OSError")
+    expect(page.get_by_role("group", name="raised KeyError")).to_contain_text(f"2{third['id']}n=2")
+    expect(page.get_by_role("group", name="220 calls on node-1")).to_be_visible()
+    (tmp_path / "mended").touch()
+    server.user.roost("retry", third["job"])
+    page.reload()
+    expect(card(page, "Progress")).to_contain_text("completed by retries")

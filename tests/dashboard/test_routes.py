@@ -11,7 +11,7 @@ from harness import wait_for
 pytestmark = pytest.mark.long
 
 ROOT = "/v1/dashboard"
-LISTS = ("session", "nodes", "functions", "calls", "jobs")
+LISTS = ("session", "overview", "nodes", "functions", "calls", "jobs")
 
 
 def test_the_page_and_its_files_hold_no_data_and_parse_no_markup(server):
@@ -40,7 +40,7 @@ def test_a_token_sees_its_own_namespace_and_one_that_only_invokes_sees_nothing(s
     things = [f"call?id={call}", f"job?id={job}", "function?name=shop.price"]
     for path in (*LISTS, *searches, *things):
         own = server.request("GET", f"{ROOT}/{path}")
-        assert own.status == 200 and (b"shop." in own.body or path == "session"), path
+        assert own.status == 200 and (b"shop." in own.body or path in ("session", "overview")), path
         reply = server.request("GET", f"{ROOT}/{path}", None, tenant)
         assert reply.status == (404 if path in things else 200), path
         assert path in things or not re.search(rb"shop|default", reply.body), path
@@ -106,7 +106,12 @@ def test_a_long_queue_does_not_hide_the_calls_that_ended(server, tmp_path):
 
     for view in (wait_for(listed), server.get(f"{ROOT}/function?name=shop.one_by_one")):
         assert (view["recent"]["calls"], view["recent"]["last_failure"]["id"]) == (2, failed)
-        assert (view["waiting"]["call"], view["waiting"]["limits"]) == (ids[1], ["max_workers"])
+
+    def queues():
+        findings = server.get(f"{ROOT}/function?name=shop.one_by_one")["findings"]
+        return [(each["call"], each["cause"]) for each in findings if each["kind"] == "queue"]
+
+    assert wait_for(queues) == [(ids[1], "max_workers")]
     (tmp_path / "open").touch()
 
 

@@ -375,6 +375,8 @@ class Output(Message, frozen=True):
     text: str
     # An earlier controller may have stored it.
     resent: bool = False
+    # It is the end so far of a long log, and is not stored. It replaces the last such.
+    is_preview: bool = False
 
 
 ToNode = (

@@ -32,6 +32,7 @@ _MODULES = {
     "components": "apps.components",
     "explain": "calls.explain",
     "rerun": "calls.rerun",
+    "status": "cluster.status",
     "dashboard": "cluster.dashboard",
     "doctor": "cluster.doctor",
     "simulate": "simulate.group",

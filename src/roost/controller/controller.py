@@ -136,6 +136,7 @@ class Controller:
         await parts.holdings.restore()
         await parts.named.load()
         await parts.origins.restore()
+        await parts.warmth.restore()
         parts.logs.next_cursor(above=(last_id := await store.last_id()))
         profiles, activities = await store.load_profiles(), await store.load_entities(Activity)
         await parts.schedules.restore()
@@ -190,6 +191,7 @@ class Controller:
         await end_tasks(tasks + [task for each in self._extensions for task in each.tasks])
         self.facade.named.cut_links()
         self.facade.warmth.forecasts.stop()
+        self.facade.warmth.save_history()
         self._shell.handle([events.Chore("saving profiles")])
         with reported("controller"), suppress(Unavailable):
             await self.commit()

@@ -38,3 +38,16 @@ class Share(NamedTuple):
     # How long it could wait in a queue.
     slack_s: float | None = None
     correction: float | None = None
+
+
+class SavedAttainment(NamedTuple):
+    """How a function's latest jobs did against one SLO. Stored by position, in its profile."""
+
+    slo: str
+    version: str | None
+    jobs: int
+    refused: int
+    admitted_since_refusal: int
+    # Little-endian 32-bit floats, oldest first. That of a job that failed early is negative.
+    latencies_s: bytes
+    last: Share | None

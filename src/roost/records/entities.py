@@ -87,6 +87,17 @@ class Activity:
 
 
 @dataclass(frozen=True, slots=True)
+class PlannedMinutes:
+    """What was planned for a function's latest minutes, and how many calls it had had by each."""
+
+    namespace: str
+    # APP.FUNCTION
+    name: str
+    # The entries of `controller/warmth/forecast_history.py`, deflated by zlib.
+    entries: bytes
+
+
+@dataclass(frozen=True, slots=True)
 class RecentBegins:
     """The attempts that count towards a function's rate limit."""
 
@@ -251,6 +262,7 @@ Entity = (
     Namespace | Token | Secret | VersionVariables | ScheduleState | Activity | Ticket | Member
     | Action | Package | Trigger | Rule | Alarm | Holding | BlobPlace | RecentBegins | WebPort
     | NamedComponent
+    | PlannedMinutes
 )  # fmt: skip
 
 KINDS: dict[type, str] = {
@@ -260,6 +272,7 @@ KINDS: dict[type, str] = {
     VersionVariables: "variables",
     ScheduleState: "schedule",
     Activity: "activity",
+    PlannedMinutes: "minutes",
     RecentBegins: "begins",
     Ticket: "ticket",
     Member: "member",

@@ -7,6 +7,7 @@ from roost.bus.messages import Outcome
 from roost.model.calls import Start
 from roost.model.limits import MB
 from roost.model.nodes import WorkerReport
+from roost.model.shares import SavedAttainment
 from roost.policy.nodes.by_input import Features
 from roost.policy.nodes.profile import (
     TINY_RUN_S,
@@ -156,6 +157,10 @@ class Profiles:
         self._changed.discard(key)
         for by_key in (self.by_key, self._glimpses, self._finished_s):
             by_key.pop(key, None)
+
+    def keep_attainments(self, key: Key, attainments: tuple[SavedAttainment, ...]) -> None:
+        self.by_key.setdefault(key, Profile()).attainments = attainments
+        self._changed.add(key)
 
     def save_changed(self) -> None:
         for key in sorted(self._changed):

@@ -155,6 +155,11 @@ def _replace_secret(state: State, event: events.SecretChanged) -> None:
     prewarm.keep_minimums(state)
 
 
+def _save_profiles(state: State) -> None:
+    state.shares.save_changed()
+    state.profiles.save_changed()
+
+
 def _forget_function(state: State, event: events.ForgetFunction) -> None:
     state.profiles.forget(event.key)
     state.shares.forget(event.key)
@@ -173,7 +178,7 @@ CHORES: dict[str, Callable[[State], None]] = {
     "forgetting zygotes": lambda state: state.profiles.forget_zygotes(state.apps.versions),
     "reviewing fusions": fusion.review,
     "reviewing components": component_keepalive.review,
-    "saving profiles": lambda state: state.profiles.save_changed(),
+    "saving profiles": _save_profiles,
     "keeping min_warm": prewarm.keep_minimums,
     "dispatching": _try_again,
 }

@@ -65,6 +65,8 @@ class Shares:
         self._running: dict[Reservation, None] = {}
         # Unfinished calls with an SLO of their own, by function.
         self._unfinished: Counter[Key] = Counter()
+        # The functions whose attainments their profiles do not have yet.
+        self._changed: set[Key] = set()
 
     @property
     def reserved(self) -> Rates:
@@ -75,6 +77,20 @@ class Shares:
 
     def forget(self, key: Key) -> None:
         self._known.pop(key, None)
+        self._changed.discard(key)
+
+    def restore(self) -> None:
+        for key, profile in self._profiles.by_key.items():
+            for saved in profile.attainments:
+                attainment = Attainment(parse_slo(saved.slo))
+                attainment.restore(saved)
+                self._known[key].attainments.keep(attainment.slo, attainment)
+
+    def save_changed(self) -> None:
+        for key in sorted(self._changed):
+            saved = tuple(each.saved() for each in self.attainments(key))
+            self._profiles.keep_attainments(key, saved)
+        self._changed.clear()
 
     def reserve(
         self,
@@ -99,7 +115,7 @@ class Shares:
             key = (version.namespace, f"{version.app}.{spec.name}")
             slo = parse_slo(slo_text)
             reservation = self._admit(
-                key, version.id, spec, slo, fanout, slots, own, may_refuse, now_s
+                key, version, spec, slo, fanout, slots, own, may_refuse, now_s
             )
         elif any(own):
             cores = max(own.cores, LEAST_CORES)
@@ -129,7 +145,7 @@ class Shares:
         if spec.slo is None:
             return None
         key = (version.namespace, f"{version.app}.{spec.name}")
-        attainment = self._attainment(key, parse_slo(spec.slo))
+        attainment = self._attainment(key, version, parse_slo(spec.slo))
         share = attainment.last or Share(str(attainment.slo), 1, 0.0, 0.0)
         return Reservation(share._replace(fanout=1), attainment=attainment, arrived_s=began_s)
 
@@ -155,6 +171,8 @@ class Shares:
         # A job that failed or was cancelled is not in time, however soon that was.
         if attainment and not has_succeeded and latency_s <= attainment.slo.latency_s:
             self._count(call, reservation, "failed")
+            if call.record.status == "failed" and reservation.latency is None:
+                attainment.add_failure()
             reservation.attainment = None
         if reservation.unfinished:
             return
@@ -248,7 +266,7 @@ class Shares:
     def _admit(
         self,
         key: Key,
-        version_id: str,
+        version: Version,
         spec: FunctionSpec,
         slo: Slo,
         fanout: int,
@@ -257,8 +275,8 @@ class Shares:
         may_refuse: bool,
         now_s: float,
     ) -> Reservation:
-        log = self._log(key, version_id)
-        attainment = self._attainment(key, slo)
+        log = self._log(key, version.id)
+        attainment = self._attainment(key, version, slo)
         nodes = [
             node.info
             for node in self._nodes
@@ -278,7 +296,9 @@ class Shares:
         if verdict.refusal and spec.refuse_late and may_refuse and nodes and not is_trial:
             log.note_refusal(now_s)
             attainment.refused += 1
-            self._effects.append(SloJudged(version_id, key, slo, "refused"))
+            attainment.admitted_since_refusal = 0
+            self._changed.add(key)
+            self._effects.append(SloJudged(version.id, key, slo, "refused"))
             would_fit = verdict.refusal.would_fit
             raise SloRefused(f"{key[1]}: {verdict.refusal}", would_fit and str(would_fit))
         moves_bytes = verdict.task.moved_bytes and room.capacity.bytes_per_s
@@ -299,6 +319,7 @@ class Shares:
                 reservation.deadline_s - now_s, attainment.correction.factor,
             )  # fmt: skip
         attainment.last = reservation.share
+        attainment.admitted_since_refusal += 1
         return reservation
 
     def _reserved_against(self, tenant: str, capacity: Rates) -> Rates:
@@ -318,13 +339,18 @@ class Shares:
         if reservation.latency is None:
             key = (call.record.namespace, call.record.function)
             slo = reservation.share.slo
+            self._changed.add(key)
             self._effects.append(SloJudged(call.record.version, key, slo, outcome))
 
     def _log(self, key: Key, version_id: str) -> TaskLog:
         return self._known[key].logs.renew(version_id, TaskLog)
 
-    def _attainment(self, key: Key, slo: Slo) -> Attainment:
-        return self._known[key].attainments.renew(slo, lambda: Attainment(slo))
+    def _attainment(self, key: Key, version: Version, slo: Slo) -> Attainment:
+        """A new deploy is judged afresh. A run's jobs count with those of the deployed code."""
+        attainment = self._known[key].attainments.renew(slo, lambda: Attainment(slo))
+        if attainment.version != version.id and not version.ephemeral:
+            attainment.begin_version(version.id)
+        return attainment
 
 
 def _total(rates: Iterable[Rates]) -> Rates:

@@ -27,6 +27,7 @@ class View:
         self.lanes: Collection[Lane[LiveCall]] = state.turns.lanes.values()
         # By tenant.
         self.paused: Mapping[str, Collection[LiveCall]] = state.paused
+        self.backing_off: Mapping[WorkerKind, int] = state.backing_off
         self.nodes: Sequence[NodeState] = state.nodes
         self.nodes_by_name: Mapping[str, NodeState] = state.by_name
         self.profiles: Mapping[Key, Profile] = state.profiles.by_key

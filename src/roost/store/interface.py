@@ -60,6 +60,12 @@ class StoreReader(Protocol):
 
     async def get_job(self, namespace: str, job_id: str) -> Job | None: ...
 
+    async def count_namespace(self, namespace: str) -> Counter[str]:
+        """Its retained calls by status, and those that are `delayed`. It reads every record."""
+
+    async def count_children(self, namespace: str, parent: int) -> Counter[str]:
+        """By status."""
+
     async def count_calls(self, job: Job) -> Counter[str]:
         """By status, with those that have expired and those of other jobs that serve it."""
 

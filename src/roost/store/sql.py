@@ -226,6 +226,17 @@ class SqlStore(PrunedStore):
         rows = await self._scan(query, namespace, limit)
         return [msgspec.json.decode(text, type=Job) for (text,) in rows]
 
+    async def count_namespace(self, namespace: str) -> Counter[str]:
+        query = "SELECT status, count(*) FROM calls WHERE namespace = ? GROUP BY status"
+        counts = Counter({to_text(status): n for status, n in await self._scan(query, namespace)})
+        delayed = await self.delayed.counts()
+        counts["delayed"] = sum(each.calls for each in delayed if each.namespace == namespace)
+        return counts
+
+    async def count_children(self, namespace: str, parent: int) -> Counter[str]:
+        query = "SELECT status, count(*) FROM calls WHERE parent = ? AND namespace = ? GROUP BY 1"
+        return Counter({to_text(s): n for s, n in await self._scan(query, parent, namespace)})
+
     async def count_calls(self, job: Job) -> Counter[str]:
         rows = await self._scan(
             "SELECT status, count(*) FROM calls WHERE job = ? AND namespace = ? GROUP BY status "

@@ -1,12 +1,23 @@
 """Reads whose cost does not grow with the store: each looks at a bounded run of one index."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
-from roost.model.calls import EarlierAttempt, Failure, Start, Status, Timing
+from roost.model.calls import (
+    BatchPlace,
+    EarlierAttempt,
+    Failure,
+    HttpRequest,
+    Start,
+    Status,
+    Timing,
+    Transfer,
+)
+from roost.model.nodes import Placement
 from roost.model.shares import Share
 from roost.model.split.abacus import Move
 from roost.model.usage import Usage
@@ -37,6 +48,14 @@ class Brief(Struct):
     share: Share | None = None
     moves: tuple[Move, ...] = ()
     due_at: float | None = None
+    held: Placement | None = None
+    paused_s: float = 0.0
+    cpu_weight: float | None = None
+    job_index: int | None = None
+    transfer: Transfer | None = None
+    http: HttpRequest | None = None
+    batch: BatchPlace | None = None
+    is_streamed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +71,8 @@ class Sieve:
     start: Start | None = None
     # From creation to end. It lets through unfinished calls, and some that were a little quicker.
     min_s: float | None = None
-    # A piece of its error's kind, type or message, casefolded.
-    error: str = ""
+    # Casefolded. Each is in its function's name, its error or the view of its arguments.
+    words: tuple[str, ...] = ()
 
 
 class Window(NamedTuple):
@@ -65,6 +84,10 @@ class Window(NamedTuple):
 
 decode_brief = msgspec.msgpack.Decoder(Brief).decode
 _encode = msgspec.msgpack.encode
+# In a traceback, also of a group. The quoted source is indented further, and is not searched.
+_EXCEPTION_LINE = re.compile(
+    r"^(?: *\| )?(?!Traceback |The above |During handling )(\w.*)", re.MULTILINE
+)
 
 # A call's id is a little later than its creation, most of all at the end of a large batch.
 _SHARE_OF_LENGTH_AFTER_ID = 0.9
@@ -102,8 +125,12 @@ def conditions(sieve: Sieve, holds: str) -> list[tuple[str, object]]:
 
 
 def admits(sieve: Sieve, call: Brief) -> bool:
-    if sieve.error:
-        kind, message, name, *_ = call.failure or ("", "", "")
-        if not kind or sieve.error not in f"{kind} {name or kind}: {message}".casefold():
+    if sieve.words:
+        if (failure := call.failure) is None:
+            return False
+        cause = f"{failure.kind} {failure.type or failure.kind}: {failure.message}"
+        chained = _EXCEPTION_LINE.findall(failure.traceback or "")
+        text = " ".join([call.function, cause, *chained, failure.arguments or ""])
+        if not all(map(text.casefold().__contains__, sieve.words)):
             return False
     return sieve.node in (None, call.node) and sieve.start in (None, call.start)

@@ -4,15 +4,16 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from roost.api.dashboard.briefs import brief_view, latency_s, phases
+from roost.api.dashboard.findings import Finding, of_ended_calls
 from roost.api.routes.components import move_view
 from roost.api.views.records import Json, instant
+from roost.controller.facade import Facade
 from roost.model.calls import format_id
 from roost.model.latest import Latest
-from roost.store.interface import StoreReader
 from roost.store.windows import Brief, Sieve
 
 RECENT_CALLS = 200
@@ -20,29 +21,49 @@ RECENT_CALLS = 200
 RECENT_ROWS = 5000
 TREND_POINTS = 25
 MAX_MOVES = 20
-MAX_KEPT = 2000
+MAX_KEPT = 5000
 # However many pages are open, a function is read no more often than this.
 FRESH_S = 1.5
 # Nor less often, since its counts miss calls that were cancelled or lost.
 STALE_S = 15.0
 # The functions that one request has no time for are left to the next.
-READ_FOR_S = 0.1
+READ_FOR_S = 0.05
+# After reading, it reads no function again for this many times as long. That bounds what any
+# number of open pages cost a busy server.
+REST = 40
 
 
-class _Kept(NamedTuple):
+Key = tuple[str, str]
+
+
+class Kept(NamedTuple):
     read_s: float
     stamp: object
     summary: Json
+    findings: list[Finding]
 
 
 class Recent:
-    def __init__(self, store: StoreReader) -> None:
-        self._store = store
+    def __init__(self, controller: Facade) -> None:
+        self._controller = controller
+        self._store = controller.store
         # By namespace and function.
-        self._kept: Latest[tuple[str, str], _Kept] = Latest(MAX_KEPT)
+        self._kept: Latest[Key, Kept] = Latest(MAX_KEPT)
         self._turn = asyncio.Lock()
+        self._rest_until_s = 0.0
 
-    async def calls(self, namespace: str, name: str, first_queued: int | None) -> list[Brief]:
+    async def current_calls(self, namespace: str, name: str) -> list[Brief]:
+        """The latest, without those of the versions that a deploy has replaced."""
+        catalog, lanes = self._controller.catalog, self._controller.view.lanes
+        heads = (lane.calls[0].record for lane in lanes if lane.calls)
+        queued = [each.id for each in heads if (each.namespace, each.function) == (namespace, name)]
+        calls = await self._calls(namespace, name, min(queued, default=None))
+        if (deployed := catalog.current_function(namespace, name)) is None:
+            return calls
+        runs = {version.id for version in catalog.versions.values() if version.ephemeral}
+        return [call for call in calls if call.version == deployed[0].id or call.version in runs]
+
+    async def _calls(self, namespace: str, name: str, first_queued: int | None) -> list[Brief]:
         """Newest first. If most have yet to end, the last that did end follow them."""
         latest = await self._read(Sieve(namespace, name), None, RECENT_CALLS)
         lacking = sum(call.finished_at is None for call in latest)
@@ -57,24 +78,45 @@ class Recent:
     async def _read(self, sieve: Sieve, before: int | None, limit: int) -> list[Brief]:
         return (await self._store.call_window(sieve, before, RECENT_ROWS, limit)).calls
 
-    async def summaries(
-        self, namespace: str, stamps: Mapping[str, object], first_queued: Mapping[str, int]
-    ) -> dict[str, Json]:
-        """Of those that have been read by now. A function's stamp changes when its calls do."""
+    async def read(self, keys: Sequence[Key], *, is_thorough: bool = False) -> dict[Key, Kept]:
+        """Those that have been read by now. A thorough read leaves none out, and none stale."""
         async with self._turn:
-            began_s = time.monotonic()
-            kept = {name: self._kept.get((namespace, name)) for name in stamps}
-            due = [name for name in stamps if _is_due(kept[name], stamps[name], began_s)]
-            for name in sorted(due, key=lambda name: k.read_s if (k := kept[name]) else -1):
-                summary = summarize(await self.calls(namespace, name, first_queued.get(name)))
-                fresh = _Kept(began_s, stamps[name], summary)
-                kept[name] = self._kept.keep((namespace, name), fresh)
-                if time.monotonic() > began_s + READ_FOR_S:
+            began_s, stamps = time.monotonic(), self._stamps(keys)
+            kept = {key: self._kept.get(key) for key in keys}
+            due = [key for key in keys if is_thorough or _is_due(kept[key], stamps[key], began_s)]
+            if began_s < self._rest_until_s and not is_thorough:
+                due = [key for key in due if kept[key] is None]
+            for key in sorted(due, key=lambda key: k.read_s if (k := kept[key]) else -1):
+                calls = await self.current_calls(*key)
+                findings = of_ended_calls(self._controller, key[0], calls)
+                fresh = Kept(began_s, stamps[key], summarize(calls), findings)
+                kept[key] = self._kept.keep(key, fresh)
+                if not is_thorough and time.monotonic() > began_s + READ_FOR_S:
                     break
-        return {name: each.summary for name, each in kept.items() if each}
+            if due and not is_thorough:
+                self._rest_until_s = began_s + REST * min(
+                    time.monotonic() - began_s, 2 * READ_FOR_S
+                )
+        return {key: each for key, each in kept.items() if each}
+
+    def _stamps(self, keys: Sequence[Key]) -> dict[Key, object]:
+        """A function's stamp changes when its calls or its code do."""
+        controller, stamps = self._controller, dict[Key, object]()
+        counts = controller.metrics.functions
+        live = {lane.kind.function for lane in controller.view.lanes if lane.calls or lane.running}
+        for key in keys:
+            deployed = controller.catalog.current_function(*key)
+            profile = controller.view.profiles.get(key)
+            stamps[key] = (
+                deployed and deployed[0].id,
+                profile and profile.calls,
+                tuple(counts[key].calls.values()) if key in counts else None,
+                key[1] in live,
+            )
+        return stamps
 
 
-def _is_due(kept: _Kept | None, stamp: object, now_s: float) -> bool:
+def _is_due(kept: Kept | None, stamp: object, now_s: float) -> bool:
     if kept is None:
         return True
     settled = kept.stamp == stamp and not kept.summary["unfinished"]
@@ -92,8 +134,7 @@ def summarize(calls: Sequence[Brief]) -> Json:
         "unfinished": sum(call.finished_at is None for call in calls),
         "failed": len(failed),
         "cold": len(cold),
-        "cold_reason": next((call.warmth_reason for call in cold), None),
-        "last_at": instant(max((call.finished_at or 0.0 for call in ended), default=None)),
+        "since": instant(min((call.created_at for call in ended), default=None)),
         **{f"p{p}_s": _percentile_s(by_latency, p) for p in (50, 95, 99)},
         "phases": _mean_phases(ended),
         "tail_phases": _mean_phases(by_latency[len(ended) * 9 // 10 :]),

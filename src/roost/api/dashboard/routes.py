@@ -1,10 +1,10 @@
-"""The routes under /v1/dashboard/. They serve the page of their own release, and may change."""
+"""/v1/status, and the routes under /v1/dashboard/, which serve only their own release's page."""
 
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, get_args
 
 import msgspec
@@ -13,13 +13,15 @@ from starlette.responses import Response
 
 from roost import __version__
 from roost.api.dashboard.assets import asset, page_response
-from roost.api.dashboard.briefs import brief_view, latency_s, phases, span_s, usual_phases
+from roost.api.dashboard.briefs import brief_view, latency_s, phases, usual_phases
 from roost.api.dashboard.functions import function_view, functions_view
+from roost.api.dashboard.jobs import calls_view
 from roost.api.dashboard.nodes import nodes_view
 from roost.api.dashboard.recent import Recent
 from roost.api.dashboard.results import result_note
 from roost.api.dashboard.search import Search, find_calls
-from roost.api.dashboard.tallies import Tallies
+from roost.api.dashboard.status import status_view
+from roost.api.dashboard.tallies import Count, Key, Tallies
 from roost.api.http.callers import Routes
 from roost.api.http.handling import json_response, number
 from roost.api.http.prefix import stated_prefix
@@ -33,8 +35,6 @@ from roost.store.windows import Brief, Sieve
 
 CALLS_A_PAGE = 50
 JOBS_A_PAGE = 25
-# Of a job's calls, this many of the latest are read for its slowest and its length.
-CALLS_OF_A_JOB = 1000
 # What one step of a search for jobs may look at.
 STEP_JOBS = 2000
 MAX_QUERY_CHARS = 500
@@ -49,6 +49,7 @@ class DashboardRoutes(Routes):
         handlers: dict[str, _Handler] = {
             "static/{name}": asset,
             "session": self.session,
+            "overview": self.overview,
             "nodes": self.nodes,
             "functions": self.functions,
             "function": self.function,
@@ -58,7 +59,7 @@ class DashboardRoutes(Routes):
             "job": self.job,
         }
         paths = {f"/v1/dashboard/{path}": {"GET": each} for path, each in handlers.items()}
-        return {"/": {"GET": self.page}, **paths}
+        return {"/": {"GET": self.page}, "/v1/status": {"GET": self.status}, **paths}
 
     async def page(self, request: Request) -> Response:
         try:
@@ -72,6 +73,24 @@ class DashboardRoutes(Routes):
         names = self.controller.access.namespaces if caller.role == "admin" else [caller.namespace]
         return _reply({"version": __version__, "namespaces": sorted(names)})
 
+    async def status(self, request: Request) -> Response:
+        await self._namespace(request)
+        caller = self.owner(request)
+        report = await status_view(self.controller, self._recent, caller, is_thorough=True)
+        return json_response({"findings": report["findings"], "count": report["count"]})
+
+    async def overview(self, request: Request) -> Response:
+        caller, controller = self.owner(request), self.controller
+        report = await status_view(controller, self._recent, caller, is_thorough=False)
+        count = partial(controller.store.count_namespace, caller.namespace)
+        (counts,) = await self._tallies.counts({(caller.namespace, ""): Count(count, None)})
+        components = [
+            {"name": each.name, "class": each.kind, "is_lost": each.is_lost}
+            for each in controller.named.by_name.values()
+            if each.namespace == caller.namespace and each.is_made
+        ]
+        return _reply(report | {"retained": counts, "components": components})
+
     async def nodes(self, request: Request) -> Response:
         return _reply(nodes_view(self.controller, self.owner(request), _text(request, "q")))
 
@@ -84,7 +103,7 @@ class DashboardRoutes(Routes):
         return _reply(await function_view(self.controller, self._recent, namespace, name))
 
     async def calls(self, request: Request) -> Response:
-        """`q` is a call's id, a job's, or a piece of a function's name."""
+        """`q` is a call's id, a job's, or words of a function's name or of an error."""
         namespace, store = await self._namespace(request), self.controller.store
         words, job, slower = (_text(request, name) for name in ("q", "job", "min_s"))
         before = _id(request, "before")
@@ -121,7 +140,11 @@ class DashboardRoutes(Routes):
         caller.check_call(record := call.record)
         brief = msgspec.convert(record, Brief, from_attributes=True)
         profile = controller.view.profiles.get((record.namespace, record.function))
+        count = Count(partial(controller.store.count_children, record.namespace, record.id), None)
+        (children,) = await self._tallies.counts({(record.namespace, record.id): count})
         times = {
+            "children": children,
+            "log_preview": controller.logs.preview_of(record),
             "latency_s": latency_s(brief),
             "phases": phases(brief),
             "result_note": result_note(call),
@@ -154,15 +177,8 @@ class DashboardRoutes(Routes):
         namespace, job_id = await self._namespace(request), _text(request, "id")
         if (job := await self.controller.store.get_job(namespace, job_id)) is None:
             raise NotFound(f"no job {job_id!r:.80}; the id is wrong, or its records have expired")
-        search = Search(Sieve(namespace, job=job.id))
-        calls, edge = await find_calls(self.controller.store, search, None, CALLS_OF_A_JOB)
-        slowest = max(calls, key=latency_s, default=None)
-        times = {
-            "slowest": slowest and brief_view(slowest),
-            "slowest_of": len(calls) if edge else None,
-            "span_s": None if edge else span_s(calls),
-        }
-        return _reply((await self._job_views([job]))[0] | times)
+        calls = await calls_view(self.controller.store, job)
+        return _reply((await self._job_views([job]))[0] | calls)
 
     async def _namespace(self, request: Request) -> str:
         """The caller's, once the store has the calls that it otherwise gets only as they end."""
@@ -173,19 +189,36 @@ class DashboardRoutes(Routes):
 
     async def _job_views(self, jobs: list[Job]) -> list[Json]:
         """One that has not been counted yet has no status."""
+        views = await self._counted(jobs)
+        for job, view in zip(jobs, views, strict=True):
+            if job.retried_as and view["status"]:
+                with suppress(NotFound):
+                    attempts = await self.controller.jobs.attempts(job.namespace, job.id)
+                    if (
+                        attempts[1:]
+                        and (await self._counted(attempts[-1:]))[0]["status"] == "succeeded"
+                    ):
+                        view["status"] = "completed by retries"
+        return views
+
+    async def _counted(self, jobs: list[Job]) -> list[Json]:
+        count = self.controller.store.count_calls
+        wanted: dict[Key, Count] = {
+            (job.namespace, job.id): Count(partial(count, job), job.total) for job in jobs
+        }
         return [
             job_view(self.controller.jobs.summary(job, counts or Counter()))
             | ({"status": None} if counts is None else {})
-            for job, counts in zip(jobs, await self._tallies.counts(jobs), strict=True)
+            for job, counts in zip(jobs, await self._tallies.counts(wanted), strict=True)
         ]
 
     @cached_property
     def _recent(self) -> Recent:
-        return Recent(self.controller.store)
+        return Recent(self.controller)
 
     @cached_property
     def _tallies(self) -> Tallies:
-        return Tallies(self.controller.store)
+        return Tallies()
 
 
 def _reply(value: object) -> Response:

@@ -10,7 +10,7 @@ from roost.store.windows import Brief, Sieve, Window, index_key
 
 # What one step may look at in the database, and how many of those rows it may decode.
 STEP_ROWS = 20_000
-STEP_RECORDS = 500
+STEP_RECORDS = 2000
 # Up to this many functions that match a piece of a name are each read by their own index.
 MAX_INDEXED_FUNCTIONS = 10
 MAX_FUNCTION_NAMES = 2000
@@ -18,46 +18,49 @@ MAX_FUNCTION_NAMES = 2000
 
 class Search(NamedTuple):
     sieve: Sieve
-    # Pieces of its function's name and of its error, in any letter case.
-    name: str = ""
+    # Words in any letter case: in its function's name or its error; and of failed calls alone.
+    anywhere: str = ""
     error: str = ""
 
 
 async def find_calls(store: StoreReader, search: Search, before: int | None, limit: int) -> Window:
-    sieve, name, error = search.sieve, search.name.casefold(), search.error.casefold()
-    if error:
-        if sieve.status not in (None, "failed"):
-            return Window([], None)
-        sieve = replace(sieve, status="failed", error=error)
-    sieves = await _by_function(store, sieve, name) if name else None
-    sifts_here = bool(error or (name and sieves is None))
-    if sieves is None:
+    sieve, words = search.sieve, search.anywhere.casefold().split()
+    sieves, sifts_here = [], bool(words or search.error)
+    if not search.error:
         whole_job = sieve.job is not None and sieve.status is None
         sieves = [replace(sieve, status=s) for s in get_args(Status)] if whole_job else [sieve]
+        if words and (named := await _by_function(store, sieve, words)) is not None:
+            sieves = named
+    if sifts_here and sieve.status in (None, "failed"):
+        all_words = (*words, *search.error.casefold().split())
+        sieves.append(replace(sieve, status="failed", words=all_words))
 
-    calls: list[Brief] = []
+    calls: dict[int, Brief] = {}
     edge = None
     for each in sieves:
-        most = max(limit + 1, STEP_RECORDS // len(sieves) if sifts_here else 0)
+        is_exact = not sifts_here or (each.function != sieve.function)
+        most = limit + 1 if is_exact else max(limit + 1, STEP_RECORDS // len(sieves))
         window = await store.call_window(each, before, STEP_ROWS // len(sieves), most)
-        calls += window.calls
+        calls |= {c.id: c for c in window.calls if each.words or _is_named(c.function, words)}
         edge = max(edge or 0, window.edge or 0) or None
     found = [
         call
-        for call in sorted(calls, key=lambda call: -call.id)
-        if call.id >= (edge or 0)
-        and name in call.function.casefold()
-        and latency_s(call) >= (sieve.min_s or 0)
+        for call in sorted(calls.values(), key=lambda call: -call.id)
+        if call.id >= (edge or 0) and latency_s(call) >= (sieve.min_s or 0)
     ]
     return Window(found[:limit], found[limit - 1].id if len(found) > limit else edge)
 
 
-async def _by_function(store: StoreReader, sieve: Sieve, name: str) -> list[Sieve] | None:
-    """None if another index is better, or the name narrows too little."""
+def _is_named(function: str, words: list[str]) -> bool:
+    return all(word in function.casefold() for word in words)
+
+
+async def _by_function(store: StoreReader, sieve: Sieve, words: list[str]) -> list[Sieve] | None:
+    """None if another index is better, or the words narrow too little."""
     if index_key(sieve):
         return None
     names = await store.called_functions(MAX_FUNCTION_NAMES)
-    matching = [each for each in names if name in each.casefold()]
+    matching = [each for each in names if _is_named(each, words)]
     if len(names) == MAX_FUNCTION_NAMES or len(matching) > MAX_INDEXED_FUNCTIONS:
         return None
     return [replace(sieve, function=each) for each in matching]

@@ -2,6 +2,7 @@
 
 import time
 
+from roost.api.dashboard.verdicts import verdict_view
 from roost.api.routes.components import move_view
 from roost.api.views.records import Json, call_view, instant, profile_view
 from roost.api.views.shares import call_shares
@@ -30,6 +31,7 @@ def explain_view(controller: Facade, call: StoredCall, prefix: str) -> Json:
         }
     return {
         "call": call_view(call, prefix),
+        "verdict": verdict_view(record, live),
         "usual": profile_view(profile),
         "start_reason": record.start_reason,
         "warmth_reason": None if record.start == "warm" else record.warmth_reason,

@@ -23,7 +23,14 @@ from roost.wire import features
 Json = dict[str, Any]
 
 _NO_TIMING = Timing()
-_MODEL_FIELDS = ("recent_peaks_bytes", "samples", "memory_fit", "time_fit", "refit_at_calls")
+_MODEL_FIELDS = (
+    "recent_peaks_bytes",
+    "samples",
+    "memory_fit",
+    "time_fit",
+    "refit_at_calls",
+    "attainments",
+)
 _NO_USAGE = Usage(None, None, None, None, None)
 
 

@@ -7,9 +7,16 @@ from roost.policy.shares.measured import Attainment
 from roost.records.calls import Record
 
 
-def function_slos(controller: Facade, namespace: str, name: str) -> list[Json]:
-    """Those that its jobs have had since this controller started, the latest first."""
+def current_attainments(controller: Facade, namespace: str, name: str) -> list[Attainment]:
+    """Without those of the versions that a deploy has replaced."""
+    deployed = controller.catalog.current_function(namespace, name)
     found = controller.view.attainments((namespace, name))
+    return [each for each in found if not deployed or each.version in (None, deployed[0].id)]
+
+
+def function_slos(controller: Facade, namespace: str, name: str) -> list[Json]:
+    """Those that its jobs have had, the latest first."""
+    found = current_attainments(controller, namespace, name)
     return [_attainment_view(each) | {"grant": _share_view(each.last)} for each in reversed(found)]
 
 
@@ -34,4 +41,6 @@ def _attainment_view(attainment: Attainment) -> Json:
         "refused": attainment.refused,
         "latency_s": attainment.latency_s,
         "percent_in_time": attainment.percent_in_time,
+        "met": attainment.is_met,
+        "target_s": attainment.slo.latency_s,
     }

@@ -33,6 +33,9 @@ def explain(
         print_json(explanation)
         return
     _print_summary(explanation)
+    print(f"\n{one_line(explanation['verdict']['headline'])}")
+    for cause in explanation["verdict"]["causes"]:
+        print(f"  {one_line(' '.join(filter(None, (cause['text'], cause['remedy']))))}")
     if explanation["call"]["start"] is not None:
         print()
         _print_time(explanation["call"], explanation["usual"])

@@ -12,6 +12,7 @@ from roost.model.apps import Version
 from roost.model.calls import LogChunk
 from roost.model.errors import Unavailable
 from roost.model.latest import Latest
+from roost.records.calls import Record
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.events import Save
 from roost.store.filters import LogFilter
@@ -20,6 +21,7 @@ from roost.store.interface import Store
 # `roost run` asks for its output at least every 20 s, so one that has not for this long was killed.
 RUN_SILENT_S = 30.0
 MAX_HEARD_RUNS = 10_000
+MAX_PREVIEWS = 1000
 
 
 class Logs:
@@ -32,6 +34,8 @@ class Logs:
         self._last_id = 0
         self._followers: dict[asyncio.Event, LogFilter] = {}
         self._heard_at = Latest[str, float](MAX_HEARD_RUNS)
+        # By call: the attempt, and the end so far of a log that is past its head.
+        self._previews = Latest[int, tuple[int, str]](MAX_PREVIEWS)
         self._released = False
         self._reading = asyncio.Semaphore(MAX_READS_AT_ONCE)
 
@@ -40,7 +44,16 @@ class Logs:
         self._last_id = max(self._last_id + 1, above + 1, time.time_ns())
         return self._last_id
 
+    def preview_of(self, record: Record) -> str | None:
+        attempt, text = self._previews.get(record.id) or (0, None)
+        return text if record.status == "running" and attempt == record.attempts else None
+
     def add(self, output: Output) -> None:
+        if output.is_preview:
+            call = self._shell.view.calls.get(output.call)
+            if call is not None and call.record.version == output.version:
+                self._previews.keep(output.call, (call.record.attempts, output.text))
+            return
         version = self._catalog.versions.get(output.version)
         # The output of a call that is done has been stored with it.
         if version is None or (output.resent and output.call not in self._shell.view.calls):

@@ -16,7 +16,7 @@ from roost.controller.shell import Shell
 from roost.model import events
 from roost.model.errors import Unavailable
 from roost.policy.store_parts import MAX_MARGIN_BYTES
-from roost.records.entities import RecentBegins
+from roost.records.entities import PlannedMinutes, RecentBegins
 from roost.scheduler.events import ForgetFunction
 from roost.store.blobs.files import Blobs
 from roost.store.blobs.outages import WatchedRemote
@@ -201,5 +201,6 @@ class Retention:
         for key in gone:
             await self._store.delete_profile(*key)
             await self._store.delete_entity(RecentBegins(*key, (), 0))
+            await self._store.delete_entity(PlannedMinutes(*key, b""))
             # SQLite commits on the loop, and calls must get their turn.
             await asyncio.sleep(0)

@@ -1,10 +1,12 @@
 """What the warmth policy expected of each function's latest minutes, beside what came."""
 
 import struct
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from roost.policy.nodes.profile import Profile
+from roost.records.entities import PlannedMinutes
 from roost.scheduler.events import Key
 
 if TYPE_CHECKING:
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
 KEPT_MINUTES = 120
 
 # Packed, so that a function takes 4 KB: the minute, the counts as it began, and the plan for it.
-_ENTRY = struct.Struct("=qqqfi")
+_ENTRY = struct.Struct("<qqqfi")
 _UNPLANNED = -1.0
 _UNLOADED = -1
 
@@ -33,26 +35,50 @@ class ForecastHistory:
     def __init__(self) -> None:
         self._entries: dict[Key, bytes] = {}
 
+    def restore(self, stored: Iterable[PlannedMinutes]) -> None:
+        self._entries = {(e.namespace, e.name): zlib.decompress(e.entries) for e in stored}
+
     def begin(
         self, minute: int, profiles: Mapping[Key, Profile], wants: Mapping[Key, "Want"]
-    ) -> None:
-        """Functions that are not among `profiles` are forgotten."""
-        entries = {}
+    ) -> list[PlannedMinutes]:
+        """Returns what is to be stored. Functions that are not among `profiles` are forgotten."""
+        entries, changed = {}, []
         for key, profile in profiles.items():
-            want = wants.get(key)
-            entry = _ENTRY.pack(
-                minute, profile.calls, profile.cold_starts, want.chance if want else _UNPLANNED,
-                want.workers if want and want.app_loaded else _UNLOADED,
-            )  # fmt: skip
-            entries[key] = (self._entries.get(key, b"") + entry)[-KEPT_MINUTES * _ENTRY.size :]
+            want, own = wants.get(key), self._entries.get(key, b"")
+            last_minute, last_calls, *_ = _ENTRY.unpack(own[-_ENTRY.size :]) if own else (0, -1)
+            if last_minute > minute:
+                # The clock has been set back, or a minute has another length.
+                own = b""
+            if not own or last_minute < minute:
+                own += _ENTRY.pack(
+                    minute, profile.calls, profile.cold_starts, want.chance if want else _UNPLANNED,
+                    want.workers if want and want.app_loaded else _UNLOADED,
+                )  # fmt: skip
+            entries[key] = own = own[-KEPT_MINUTES * _ENTRY.size :]
+            # An idle function's minutes are not worth a write. A restart takes them for unplanned.
+            if profile.calls != last_calls:
+                changed.append(PlannedMinutes(*key, zlib.compress(own, 1)))
         self._entries = entries
+        return changed
+
+    def unsaved(self, profiles: Mapping[Key, Profile]) -> list[PlannedMinutes]:
+        """Those with calls in the minute under way, which the next controller must count there."""
+        return [
+            PlannedMinutes(*key, zlib.compress(own, 1))
+            for key, own in self._entries.items()
+            if key in profiles and profiles[key].calls != _ENTRY.unpack(own[-_ENTRY.size :])[1]
+        ]
 
     def minutes(self, key: Key, profile: Profile) -> list[Minute]:
-        """Oldest first. The last is under way."""
-        found, calls_after, cold_after = [], profile.calls, profile.cold_starts
+        """Oldest first, with none left out. The last is under way."""
+        found, calls_after, cold_after = {}, profile.calls, profile.cold_starts
         entries = list(_ENTRY.iter_unpack(self._entries.get(key, b"")))
         for number, calls, cold, chance, workers in reversed(entries):
             plan = (None if chance == _UNPLANNED else chance, workers != _UNLOADED, max(workers, 0))
-            found.append(Minute(number, calls_after - calls, cold_after - cold, *plan))
+            ended, cold_ended = max(0, calls_after - calls), max(0, cold_after - cold)
+            found[number] = Minute(number, ended, cold_ended, *plan)
             calls_after, cold_after = calls, cold
-        return found[::-1]
+        if not found:
+            return []
+        numbers = range(max(min(found), max(found) - KEPT_MINUTES + 1), max(found) + 1)
+        return [found.get(number) or Minute(number, 0, 0, None, False, 0) for number in numbers]

@@ -12,8 +12,8 @@ from roost.controller.shell import Shell
 from roost.controller.warmth.forecast_history import ForecastHistory
 from roost.controller.warmth.forecasts import Forecasts
 from roost.model.errors import Unavailable
-from roost.records.entities import Activity
-from roost.scheduler.events import Key, LookAhead, MinuteBegan, MinutePlanned
+from roost.records.entities import Activity, PlannedMinutes
+from roost.scheduler.events import Key, LookAhead, MinuteBegan, MinutePlanned, Save
 from roost.store.interface import Store
 
 LOOK_EVERY_MIN = 1 / 60
@@ -35,6 +35,13 @@ class Warmth:
         self._catalog = catalog
         self._store = store
 
+    async def restore(self) -> None:
+        self.history.restore(await self._store.load_entities(PlannedMinutes))
+
+    def save_history(self) -> None:
+        for changed in self.history.unsaved(self._shell.view.profiles):
+            self._shell.ask(Save(changed))
+
     async def run(self, firings: Firings) -> None:
         while True:
             with chore("controller", "the warmth policy", "warmth_failed"):
@@ -54,6 +61,7 @@ class Warmth:
         wants, why_unloaded = await self.forecasts.plan(minute, ahead_min, spare) or ([{}], {})
         profiles = self._shell.view.profiles.items()
         deployed = {key: each for key, each in profiles if self._catalog.current_function(*key)}
-        self.history.begin(minute, deployed, wants[0])
+        for changed in self.history.begin(minute, deployed, wants[0]):
+            self._shell.ask(Save(changed))
         self._shell.ask(MinutePlanned(minute, began_s, wants, why_unloaded, list(firings())))
         self.minute = minute

@@ -5,6 +5,7 @@ from random import Random
 
 from roost.model.calls import Start
 from roost.model.limits import MB
+from roost.model.shares import SavedAttainment
 from roost.model.usage import Rates, Usage
 from roost.policy.nodes import batching, by_input
 from roost.policy.nodes.by_input import Features, Fit, Sample
@@ -70,6 +71,7 @@ class Profile:
     refit_at_calls: int = 0
     # With `batch=`, the other figures are those of a whole batch too.
     batch_times: batching.BatchTimes = field(default_factory=dict)
+    attainments: tuple[SavedAttainment, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,12 +2,13 @@
 
 import math
 import statistics
+import struct
 from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from roost.model.settings.slo import Slo
-from roost.model.shares import Share
+from roost.model.shares import SavedAttainment, Share
 from roost.policy.nodes.profile import Profile, expected_run_s
 from roost.policy.shares.budget import Task
 from roost.policy.shares.tails import Correction, Samples
@@ -28,6 +29,8 @@ TRIAL_AFTER_S = 1.0
 # The model leaves out the waits between a job's stages, so the correction does not start at 1.
 FIRST_CORRECTION = 1.5
 KEPT_JOBS = 1000
+# A miss or a refusal is over once so many later jobs have been in time, or were admitted.
+MISS_LASTS_JOBS, REFUSAL_LASTS_JOBS = 100, 20
 # Enough for a function that makes one call a task to be fused, twice over.
 EXCUSED_UNFUSED_TASKS = 64
 
@@ -171,6 +174,7 @@ class Latency:
     """Of one job. It grows if more of a map's inputs come after all its calls had ended."""
 
     value_s: float
+    has_failed: bool = False
 
 
 class Attainment:
@@ -178,7 +182,9 @@ class Attainment:
 
     def __init__(self, slo: Slo) -> None:
         self.slo = slo
-        self.jobs = self.refused = 0
+        # The deployed version that is counted, or None if only runs have had this SLO.
+        self.version: str | None = None
+        self.jobs = self.refused = self.admitted_since_refusal = 0
         # What its latest job was given.
         self.last: Share | None = None
         self.correction = Correction()
@@ -194,13 +200,51 @@ class Attainment:
         self.correction.observe(self.slo, latency_s)
         return self._latencies[-1]
 
+    def add_failure(self) -> None:
+        """Count a job that failed before its deadline. It says nothing of how long jobs take."""
+        self.jobs += 1
+        self._latencies.append(Latency(0.0, has_failed=True))
+
+    def begin_version(self, version: str) -> None:
+        self.version, self.jobs, self.refused = version, 0, 0
+        self._latencies.clear()
+
+    def saved(self) -> SavedAttainment:
+        values_s = [-1.0 if each.has_failed else each.value_s for each in self._latencies]
+        packed = struct.pack(f"<{len(values_s)}f", *values_s)
+        counts = (self.jobs, self.refused, self.admitted_since_refusal)
+        return SavedAttainment(str(self.slo), self.version, *counts, packed, self.last)
+
+    def restore(self, saved: SavedAttainment) -> None:
+        _, self.version, self.jobs, self.refused, self.admitted_since_refusal, packed, last = saved
+        self._latencies += (Latency(s, s < 0) for (s,) in struct.iter_unpack("<f", packed))
+        self.last = last
+
     @property
     def latency_s(self) -> float | None:
-        """At the SLO's percentile."""
-        ordered = sorted(each.value_s for each in self._latencies)
+        """At the SLO's percentile, of the jobs that did not fail early."""
+        ordered = sorted(each.value_s for each in self._latencies if not each.has_failed)
         return ordered[math.ceil(len(ordered) * self.slo.probability) - 1] if ordered else None
 
     @property
     def percent_in_time(self) -> float | None:
-        in_time = sum(each.value_s <= self.slo.latency_s for each in self._latencies)
-        return 100 * in_time / len(self._latencies) if self._latencies else None
+        in_time = self._in_time()
+        return 100 * sum(in_time) / len(in_time) if in_time else None
+
+    @property
+    def is_met(self) -> bool | None:
+        percent = self.percent_in_time
+        return None if percent is None else percent >= self.slo.percentile
+
+    @property
+    def is_missing(self) -> bool:
+        """Whether jobs go on missing it. One late job, as after a cold start, is not enough."""
+        return self.is_met is False and self._in_time()[-MISS_LASTS_JOBS:].count(False) > 1
+
+    @property
+    def is_refusing(self) -> bool:
+        return self.refused > 0 and self.admitted_since_refusal < REFUSAL_LASTS_JOBS
+
+    def _in_time(self) -> list[bool]:
+        most_s = self.slo.latency_s
+        return [each.value_s <= most_s and not each.has_failed for each in self._latencies]

@@ -22,6 +22,7 @@ _UNSTORED_IDS = 1024 * LEASED_IDS
 def recover(state: State, event: Recover) -> None:
     state.last_id = event.last_id
     state.profiles.by_key.update(event.profiles)
+    state.shares.restore()
     state.activities.restore(event.activities)
     state.rate_limits.restore(event.begins, state.now)
     cut_short: set[int] = set()

@@ -7,6 +7,12 @@ import { badge, callLink, functionLink, status, table, when } from "./widgets.js
 
 const MIN_SHARE = 0.04;
 
+const kindOf = ({ http, batch, streamed, delayed }) => {
+  const text = http ? `${http.method} ${http.path} → ${http.status ?? "…"}`
+    : [batch > 1 && `in a batch of ${batch}`, streamed && "stream", delayed && "delayed"].filter(Boolean).join(", ");
+  return text && h("div.error", { title: text }, text);
+};
+
 const startOf = (call) =>
   call.fused ? badge("fused", "good") : call.start === "cold" ? badge("cold", "cold") : call.start;
 
@@ -18,9 +24,10 @@ export function callTable(calls, { together = false, named = true } = {}) {
   // Otherwise a bar grows with the root of its time: slow calls stand out, and quick ones still show.
   const ownSpanS = (call) => call.latency_s / Math.max(MIN_SHARE, Math.sqrt(call.latency_s / spanS));
   const bar = (call) => phaseBar(call.phases, together ? spanS : ownSpanS(call), offsetS(call));
-  const error = (call) => call.error && h("div.error", { title: call.error }, call.error);
+  const error = (call) => [call.error, call.arguments].map((text) => text && h("div.error", { title: text }, text));
   const columns = [
-    ["Call", (call) => callLink(call.id), "lead"],
+    ["Call", (call) => [callLink(call.id), kindOf(call)], "lead"],
+    !named && calls.some((call) => call.index !== null) && ["Index", (call) => call.index, "number.titled"],
     named && ["Function", (call) => functionLink(call.function)],
     ["Status", (call) => [status(call.status), error(call)]],
     ["Took", (call) => seconds(call.latency_s), "number"],

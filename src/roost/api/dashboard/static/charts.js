@@ -68,6 +68,26 @@ export function latencyChart(calls, targetS) {
   );
 }
 
+const MAX_LANES = 24;
+
+/** A band for each node, in which calls that overlap lie in different lanes. */
+export function runsChart(nodes) {
+  const spanS = Math.max(...nodes.flatMap(({ calls }) => calls.map((call) => call[3]))) || 1;
+  const bands = nodes.map(({ node, calls }) => {
+    const laneEndsS = [];
+    const bars = calls.map(([id, status, fromS, toS], n) => {
+      let lane = laneEndsS.findIndex((endS) => endS <= fromS);
+      if (lane < 0) lane = laneEndsS.length < MAX_LANES ? laneEndsS.length : n % MAX_LANES;
+      laneEndsS[lane] = toS;
+      return svg("a", { href: address("calls", id), tabindex: -1 },
+        svg("title", `${status}, ${seconds(toS - fromS)}`),
+        svg(`rect.${status}`, { x: across(fromS / spanS), width: across(Math.max(0.001, (toS - fromS) / spanS)), y: 3 + 10 * lane, height: 8 }));
+    });
+    return [h("span", node), svg("svg", { height: 4 + 10 * laneEndsS.length, role: "group", "aria-label": `${plural(calls.length, "call")} on ${node}` }, bars)];
+  });
+  return h("div.runs", bands, h("div.axis", [0, spanS / 2, spanS].map((s) => h("span", seconds(s)))));
+}
+
 /** For each minute: its calls as a bar, the chance that was forecast, and whether it was loaded. */
 export function forecastChart(minutes, minuteS) {
   const height = 170;

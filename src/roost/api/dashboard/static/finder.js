@@ -1,64 +1,27 @@
-// A list that the server searches a bounded step at a time.
+// One page of a list, which the server searches a bounded step at a time.
 
 import { h } from "./dom.js";
-import { moment, plural, sentence } from "./format.js";
+import { moment, plural } from "./format.js";
+import { address, currentRoute } from "./routes.js";
 
-// Going on stops once it has found this many more.
+// A search goes on through older records until it has found this many.
 const ENOUGH = 25;
 
-export class Finder {
-  rows = [];
-  #next = null;
-  // Once older rows have been added, the list stands still.
-  #extended = false;
-  #searching = false;
-  #complaint = "";
-
-  /** `what` is `calls` or `jobs`. */
-  constructor(api, what, query, onChange) {
-    Object.assign(this, { api, what, query, onChange });
+/** `what` is `calls` or `jobs`. A page that took several steps is `settled`, and is read seldom. */
+export async function find(api, what, query) {
+  let { [what]: rows, next } = await api.get(what, query);
+  const settled = Boolean(next) && rows.length < ENOUGH;
+  while (next && rows.length < ENOUGH) {
+    const found = await api.get(what, { ...query, before: next.before });
+    [rows, next] = [[...rows, ...found[what]], found.next];
   }
+  return { rows, next, settled };
+}
 
-  get isComplete() {
-    return !this.#next;
-  }
-
-  async load() {
-    const found = await this.api.get(this.what, this.query);
-    if (!this.#extended) [this.rows, this.#next] = [found[this.what], found.next];
-    return this;
-  }
-
-  footer() {
-    if (!this.#next && !this.#extended) return null;
-    const noun = this.what.slice(0, -1);
-    const reach = this.#next ? `back to ${moment(this.#next.at)}` : "in all";
-    const still = this.#extended && !this.#searching ? " The list no longer updates." : "";
-    const onclick = () => (this.#searching ? (this.#searching = false) : this.#goOn());
-    return h(
-      "div.more",
-      h("span.muted", `${plural(this.rows.length, noun)} ${reach}.${still} ${this.#complaint}`),
-      this.#next && h("button", { onclick }, this.#searching ? "Stop" : "Look further back"),
-    );
-  }
-
-  async #goOn() {
-    const wanted = this.rows.length + ENOUGH;
-    this.#extended = this.#searching = true;
-    this.#complaint = "";
-    try {
-      while (this.#searching && this.#next && this.rows.length < wanted) {
-        this.onChange();
-        const { before } = this.#next;
-        const found = await this.api.get(this.what, { ...this.query, before });
-        // It may have been stopped and begun again meanwhile.
-        if (this.#next?.before !== before) return;
-        [this.rows, this.#next] = [[...this.rows, ...found[this.what]], found.next];
-      }
-    } catch (error) {
-      this.#complaint = `${sentence(error.message)}.`;
-    }
-    this.#searching = false;
-    this.onChange();
-  }
+export function pager({ rows, next }, noun) {
+  const { section, name, query } = currentRoute();
+  const link = (before, text) => h("a", { href: address(section, name, { ...query, before }) }, text);
+  return (next || query.before) && h("div.more",
+    h("span.muted", `${plural(rows.length, noun)}${next ? `, back to ${moment(next.at)}` : ". There are no older ones"}.`),
+    h("div.aside", query.before && link("", "Newest"), next && link(next.before, "Older")));
 }

@@ -14,11 +14,10 @@ import * as nodes from "./page-nodes.js";
 import * as overview from "./page-overview.js";
 import { poll } from "./poller.js";
 import { address, currentRoute } from "./routes.js";
-import { recall, remember } from "./session.js";
 import { switchTheme } from "./theme.js";
 import { empty, logo } from "./widgets.js";
 
-// A page has a `title`, may have `controls(route)`, and `open(route, api, redraw)` gives its
+// A page has a `title`, may have `controls(route)`, and `open(route, api)` gives its
 // `load()` and `view(data)`. Each section has a list, and may have a page for one of its things.
 const SECTIONS = new Map([
   ["", [overview]],
@@ -41,6 +40,8 @@ export class Frame {
   #main = h("main", { tabindex: -1 }, this.#banner, this.#heading, this.#content);
   #nav = h("nav", { "aria-label": "Pages" });
   #live = h("button.live", { onclick: () => this.#pause(), title: "Pause or resume updates" });
+  #picker = h("span.picker");
+  #brand = h("a.brand", logo(), "Roost");
   #paused = false;
   #pointedAtMs = -Infinity;
   #run = new AbortController();
@@ -48,18 +49,17 @@ export class Frame {
   constructor(token, session, logOut) {
     this.token = token;
     this.logOut = logOut;
-    const preferred = [recall("namespace"), "default", session.namespaces[0]];
-    this.namespace = preferred.find((name) => session.namespaces.includes(name));
+    this.namespaces = session.namespaces;
     const tools = h(
       "div.tools",
-      this.#picker(session.namespaces),
+      this.#picker,
       this.#live,
       h("button.quiet", { onclick: switchTheme, title: "Switch between light and dark" }, "Theme"),
       h("button.quiet", { onclick: () => logOut() }, "Log out"),
     );
     document.body.replaceChildren(
       h("button.skip", { onclick: () => this.#main.focus() }, "Skip to the page"),
-      h("header.bar", h("a.brand", { href: "#/" }, logo(), "Roost"), this.#nav, tools),
+      h("header.bar", this.#brand, this.#nav, tools),
       this.#main,
       h(
         "footer",
@@ -69,6 +69,9 @@ export class Frame {
     );
     document.onkeydown = (event) => this.#onKey(event);
     this.#content.onpointermove = () => (this.#pointedAtMs = performance.now());
+    // So that Back returns to the same place in a list.
+    this.#main.onclick = ({ target }) =>
+      target.closest("a") && history.replaceState({ scrollY: window.scrollY }, "");
     this.#showState("live");
     this.show({ focus: false });
   }
@@ -81,6 +84,12 @@ export class Frame {
   show({ focus = true } = {}) {
     const route = currentRoute();
     const page = pageOf(route);
+    // An address without a namespace gets this tab's, so that a copy of it shows the same.
+    const preferred = [this.namespace, "default", this.namespaces[0]];
+    this.namespace = route.namespace ?? preferred.find((name) => this.namespaces.includes(name));
+    history.replaceState(history.state, "", address(route.section, route.name, { ...route.query, ns: this.namespace }));
+    this.#brand.href = address("");
+    this.#drawPicker();
     const title = page ? [page.title, route.name].join(" ").trim() : "No such page";
     document.title = `${title} · Roost`;
     patch(this.#nav, [...SECTIONS].map(([section, [list]]) =>
@@ -101,17 +110,21 @@ export class Frame {
     const { signal } = (this.#run = new AbortController());
     const route = currentRoute();
     if (!pageOf(route)) {
-      patch(this.#content, empty("Nothing is at this address", h("a", { href: "#/" }, "Overview")));
+      patch(this.#content, empty("Nothing is at this address", h("a", { href: address("") }, "Overview")));
       return;
     }
     let shownAt = null;
-    const draw = (data) => signal.aborted || patch(this.#content, page.view(data));
-    const page = pageOf(route).open(route, new Api(this.token, this.namespace, signal), draw);
+    let scrollY = history.state?.scrollY ?? null;
+    const api = new Api(this.token, this.namespace, signal);
+    const page = pageOf(route).open(route, api);
     const onData = (data) => {
       shownAt = Date.now();
       this.#banner.replaceChildren();
       this.#showState("live");
-      draw(data);
+      patch(this.#content, page.view(data));
+      if (scrollY !== null) scrollTo(0, scrollY);
+      scrollY = null;
+      this.#readNamespaces(api);
     };
     const onError = (error) => this.#onError(error, shownAt);
     poll(page, { signal, isPaused: () => this.#paused || this.#holds(), onData, onError });
@@ -150,17 +163,19 @@ export class Frame {
     if (!this.#paused) this.reload();
   }
 
-  #picker(namespaces) {
-    if (namespaces.length === 1) return h("span.muted", { title: "Namespace" }, this.namespace);
-    const onchange = (event) => {
-      remember("namespace", (this.namespace = event.target.value));
-      // A call or a function of one namespace is not in another.
-      history.replaceState(null, "", address(currentRoute().section));
-      this.show({ focus: false });
-    };
-    const options = namespaces.map((name) =>
-      h("option", { value: name, selected: name === this.namespace }, name));
-    return h("select", { "aria-label": "Namespace", onchange }, options);
+  async #readNamespaces(api) {
+    this.namespaces = (await api.get("session").catch(() => this)).namespaces;
+    this.#drawPicker();
+  }
+
+  #drawPicker() {
+    const names = [...new Set([...this.namespaces, this.namespace])];
+    // A call or a function of one namespace is not in another.
+    const onchange = (event) => (location.hash = address(currentRoute().section, "", { ns: event.target.value }));
+    const options = names.map((name) => h("option", { value: name, selected: name === this.namespace }, name));
+    patch(this.#picker, names.length === 1
+      ? h("span.muted", { title: "Namespace" }, this.namespace)
+      : h("select", { "aria-label": "Namespace", "data-key": this.namespace, onchange }, options));
   }
 
   #onKey(event) {

@@ -4,7 +4,6 @@ import { sparkline } from "./charts.js";
 import { h } from "./dom.js";
 import { count, percent, seconds } from "./format.js";
 import { phaseBar } from "./phases.js";
-import { isMissed } from "./reasons.js";
 import { badge, functionLink, table } from "./widgets.js";
 
 const shareOf = (recent, key) => (recent?.calls ? recent[key] / recent.calls : null);
@@ -22,7 +21,7 @@ function nowOf({ running, queued, warm_workers, fused }) {
 const sloOf = ({ slos: [latest] }) =>
   latest?.jobs
     ? h("span", { title: latest.slo },
-      badge(`${percent(latest.percent_in_time / 100)} in time`, isMissed(latest) ? "bad" : "good"))
+      badge(`${percent(latest.percent_in_time / 100)} in time`, latest.met ? "good" : "bad"))
     : null;
 
 const failedOf = ({ recent }) =>

@@ -40,15 +40,19 @@ export class Log {
     this.#chunks = kept.reverse();
   }
 
-  /** `attempts` are the earlier ones, each of which knows where its output ended. */
-  card(attempts, title = "Logs") {
+  /** Each earlier attempt knows where its output ended. A long log's end is stored only with its call's. */
+  card({ earlier_attempts: attempts, log_preview }, title = "Logs") {
     const ends = attempts.map((each) => each.log_end).filter(Boolean);
     const byAttempt = Map.groupBy(this.#chunks, (chunk) => ends.filter((end) => end < chunk.id).length);
     const spans = [...byAttempt].map(([earlier, chunks]) => [
       ends.length > 0 && h("span.boundary", `Attempt ${earlier + 1}`),
       terminalLines(chunks).map(({ stream, text }) => h("span", { class: stream === "stderr" && "stderr" }, text)),
     ]);
-    const note = this.#cut && ["the end; ", h("code", `roost logs ${this.id}`), " has all"];
+    if (log_preview) {
+      const lines = terminalLines([{ text: log_preview }]).map((each) => each.text);
+      spans.push(h("span.boundary", "The log is long. Its end so far:"), h("span", lines));
+    }
+    const note = this.#cut && ["the end; ", h("code", `roost logs ${this.id}`), " has more"];
     const nothing = h("p.muted", this.finished ? "It wrote nothing." : "It has written nothing yet.");
     return card(title, note, spans.length ? text("Logs", spans, true) : nothing);
   }

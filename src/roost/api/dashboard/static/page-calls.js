@@ -3,7 +3,7 @@
 import { callLegend, callTable } from "./call-table.js";
 import { h } from "./dom.js";
 import { choiceField, filters, statusField, textField } from "./filters.js";
-import { Finder } from "./finder.js";
+import { find, pager } from "./finder.js";
 import { card, empty } from "./widgets.js";
 
 export const title = "Calls";
@@ -22,27 +22,15 @@ const FIELDS = [
 
 export const controls = (route) => filters(route, FIELDS, ["function", "job", "parent"]);
 
-export function open({ query }, api, redraw) {
-  const finder = new Finder(api, "calls", query, redraw);
-  // Words that name no function are most likely from an error.
-  const byError = query.q && !query.error &&
-    new Finder(api, "calls", { ...query, q: "", error: query.q }, redraw);
-  let shown = finder;
-  async function load() {
-    await finder.load();
-    shown = byError && finder.isComplete && !finder.rows.length ? await byError.load() : finder;
-    return shown;
-  }
+export function open({ query }, api) {
   const nothing = () => {
-    if (!shown.isComplete) return empty("None among the latest calls", "Older ones may match.");
     if (Object.keys(query).length) return empty("No call matches", query.node && "A node needs its whole name.");
     return empty("No calls yet", "Try ", h("code", "roost call APP.FUNCTION"), " or ", h("code", "roost run app.py"), ".");
   };
-  const view = () => {
-    const calls = shown.rows;
+  const view = (page) => {
+    const calls = page.rows;
     const legend = calls.length > 0 && callLegend(calls);
-    const heading = shown === byError && calls.length ? "With those words in their error" : "Newest first";
-    return card(heading, legend, calls.length ? callTable(calls) : nothing(), shown.footer());
+    return card("Newest first", legend, calls.length ? callTable(calls) : nothing(), pager(page, "call"));
   };
-  return { load, view };
+  return { load: () => find(api, "calls", query), view };
 }

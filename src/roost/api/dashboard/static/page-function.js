@@ -3,11 +3,10 @@
 import { callLegend, callTable } from "./call-table.js";
 import { forecastChart, latencyChart } from "./charts.js";
 import { h } from "./dom.js";
-import { findingList, functionFindings } from "./findings.js";
-import { cores, count, percent, plural, seconds, size, until } from "./format.js";
+import { findingList } from "./findings.js";
+import { age, cores, count, percent, plural, seconds, size, until } from "./format.js";
 import { moveList } from "./moves.js";
 import { phaseBar, phaseLegend, swatch, totalOf } from "./phases.js";
-import { isMissed, parseSlo } from "./reasons.js";
 import { address } from "./routes.js";
 import { badge, card, empty, facts, functionLink, table, tile } from "./widgets.js";
 
@@ -21,9 +20,8 @@ export const open = ({ name }, api) => ({
 });
 
 function view(name, data) {
-  const { function: spec, recent, calls, waiting } = data;
+  const { function: spec, recent, calls, findings } = data;
   const slos = spec?.slos ?? [];
-  const findings = functionFindings({ name, queued: spec?.queued, slos, recent, waiting });
   const ended = calls.filter((call) => call.status === "succeeded" || call.status === "failed");
   return [
     h("p.muted", spec?.signature && [h("code", spec.signature), " "], spec?.summary),
@@ -32,6 +30,7 @@ function view(name, data) {
     h("div.columns", latencyCard(ended, slos), forecastCard(spec, data)),
     slos.length > 0 && sloCard(slos),
     h("div.columns", timeCard(recent), profileCard(spec, recent)),
+    spec?.options && settingsCard(spec.options),
     recent.moves.length > 0 && card("Migrations", null, moveList(recent.moves)),
     calls.length > 0 && card(
       "Latest calls",
@@ -47,7 +46,7 @@ function tiles(spec, recent) {
   const note = (text) => (recent.calls ? text : "no call has ended");
   const share = (key) => percent(recent.calls ? recent[key] / recent.calls : null);
   return h("div.tiles",
-    tile("Median", seconds(recent.p50_s), note(ofLatest)),
+    tile("Median", seconds(recent.p50_s), note(`${ofLatest}, since ${age(recent.since)}`)),
     tile("p95", seconds(recent.p95_s), note(`p99 is ${seconds(recent.p99_s)}`)),
     tile("Failed", share("failed"), note(`${count(recent.failed)} ${ofLatest}`), recent.failed > 0 && "bad"),
     tile("Cold starts", share("cold"), note(`${count(recent.cold)} ${ofLatest}`)),
@@ -60,7 +59,7 @@ function latencyCard(calls, [latest]) {
   const legend = h("div.legend",
     swatch("cpu", "call"), swatch("starting", "cold"), swatch("failed", "failed"),
     latest && swatch("target", latest.slo));
-  return card("Latency", legend, latencyChart(calls, latest && parseSlo(latest.slo).latencyS));
+  return card("Latency", legend, latencyChart(calls, latest?.target_s));
 }
 
 function forecastCard(spec, { minutes, minute_s, warmth }) {
@@ -89,8 +88,8 @@ function forecastCard(spec, { minutes, minute_s, warmth }) {
 }
 
 function sloCard(slos) {
-  const verdict = (each) => each.jobs ? badge(...(isMissed(each) ? ["missed", "bad"] : ["met", "good"])) : null;
-  return card("SLO attainment", "over the latest 1,000 jobs", table("SLOs", [
+  const verdict = (each) => each.jobs ? badge(...(each.met ? ["met", "good"] : ["missed", "bad"])) : null;
+  return card("SLO attainment", "over this version's latest 1,000 jobs; a failed one is not in time", table("SLOs", [
     ["Target", (each) => h("code", each.slo)],
     ["Verdict", verdict],
     ["Attained", (each) => seconds(each.latency_s), "number"],
@@ -117,6 +116,16 @@ function timeCard({ calls, phases, tail_phases, slowest }) {
     phaseLegend(phases));
 }
 
+// The options that a function has unless it says otherwise, beside null, false, 0 and [].
+const DEFAULTS = { cpu_cores: 1, concurrency: 1, fork: true, fuse: true, keep_payloads: true, timezone: "UTC", utility: "elastic" };
+
+function settingsCard(options) {
+  const isGiven = ([name, value]) => (name in DEFAULTS ? value !== DEFAULTS[name]
+    : name === "keep_alive_s" ? value !== null : value && value.length !== 0);
+  const given = Object.entries(options).filter(isGiven);
+  return given.length > 0 && card("Settings", null, facts(given.map(([name, value]) => [name, h("code", [value].flat().join(", "))])));
+}
+
 function profileCard(spec, { callers }) {
   const profile = spec?.profile;
   if (!profile) return card("Learned profile", null, empty("Nothing learned yet", "It learns from each call that a worker ends."));
@@ -131,7 +140,6 @@ function profileCard(spec, { callers }) {
     ["Cold start", start(profile.cold_s, profile.cold_starts)],
     ["Fork", start(profile.fork_s, profile.forks)],
     ["Version", spec.version ? h("span.mono", spec.version) : "not deployed"],
-    ["Schedule", spec.options?.schedule],
     ["Called by", callers.length > 0 && callers.map((each) => h("div", functionLink(each.function)))],
     ["Never forked", spec.fork_hazard],
   ]));

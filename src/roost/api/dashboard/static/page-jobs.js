@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { filters, textField } from "./filters.js";
-import { Finder } from "./finder.js";
+import { find, pager } from "./finder.js";
 import { count } from "./format.js";
 import { STATES, jobStatus, progress, sizeOf } from "./job-progress.js";
 import { swatch } from "./phases.js";
@@ -22,21 +22,19 @@ const COLUMNS = [
   ["Created", (job) => when(job.created_at), "number.optional"],
 ];
 
-export function open({ query }, api, redraw) {
-  const finder = new Finder(api, "jobs", query, redraw);
+export function open({ query }, api) {
   const nothing = () => {
-    if (!finder.isComplete) return empty("None among the latest jobs", "Older ones may match.");
     if (query.q) return empty("No job matches");
     return empty("No jobs yet", "A job is the calls of one ", h("code", "function.map(inputs)"), ".");
   };
-  const view = () => {
-    const jobs = finder.rows;
+  const view = (page) => {
+    const jobs = page.rows;
     return card(
       "Newest first",
       jobs.length > 0 && h("div.legend", STATES.map((state) => swatch(state, state))),
       jobs.length ? h("div.moving.folding", table("Jobs", COLUMNS, jobs, (job) => job.id)) : nothing(),
-      finder.footer(),
+      pager(page, "job"),
     );
   };
-  return { load: () => finder.load(), view };
+  return { load: () => find(api, "jobs", query), view };
 }

@@ -3,11 +3,10 @@
 import { meter } from "./charts.js";
 import { h } from "./dom.js";
 import { filters, textField } from "./filters.js";
-import { UNHAPPY } from "./findings.js";
 import { cores, count, percent, plural, size } from "./format.js";
 import { swatch } from "./phases.js";
 import { address } from "./routes.js";
-import { badge, card, empty, status } from "./widgets.js";
+import { UNHAPPY, badge, card, empty, status } from "./widgets.js";
 
 export const title = "Nodes";
 export const controls = (route) => filters(route, [textField("q", "Name")]);
@@ -41,7 +40,7 @@ function nodeCard(node, namespace) {
     meter(label, used / capacity, text, used / capacity > FULL && "warn");
   const rate = (label, used, capacity) =>
     load(label, used, capacity, `${size(used, "/s")} of ${size(capacity, "/s")}`);
-  const usedBytes = node.memory_bytes - node.free_memory_bytes;
+  const reservedBytes = node.memory_bytes - node.free_memory_bytes;
   const tone = node.happiness < UNHAPPY ? "warn" : "good";
   const others = node.foreign_cores === null ? "" : `; other processes use ${cores(node.foreign_cores)} cores`;
   return card(
@@ -50,9 +49,12 @@ function nodeCard(node, namespace) {
     h("div.meters",
       h("div.wide", meter("Happiness", node.happiness, h("strong", percent(node.happiness)), tone)),
       load("CPU wanted", node.desired_cores, node.available_cores, `${cores(node.desired_cores)} of ${cores(node.available_cores)} cores`),
-      load("Memory", usedBytes, node.memory_bytes, `${size(usedBytes)} of ${size(node.memory_bytes)}`),
+      load("Memory", reservedBytes, node.memory_bytes,
+        `${size(node.used_memory_bytes)} used, ${size(reservedBytes)} reserved of ${size(node.memory_bytes)}`),
       rate("Disk", node.io_bytes_per_s, node.disk_bytes_per_s),
-      rate("Network", node.net_bytes_per_s, node.link_bytes_per_s)),
+      rate("Network", node.net_bytes_per_s, node.link_bytes_per_s),
+      node.gpus.map((gpu, n) => meter(`GPU ${n}`, gpu.taken_fraction,
+        `${percent(gpu.taken_fraction)} given out, ${percent(gpu.busy_fraction)} busy, ${size(gpu.used_bytes)} used`))),
     domainMap(node, namespace),
     h("p.muted",
       h("a", { href: address("calls", "", { node: node.name }) }, `${plural(node.running, "call")} running`),

@@ -1,14 +1,13 @@
 // What is slow or failing, and what each of Roost's five decisions is doing.
 
 import { h } from "./dom.js";
-import { UNHAPPY, findingList, functionFindings, inTurns, isHost, nodeFindings } from "./findings.js";
+import { findingList } from "./findings.js";
 import { age, count, percent, plural, size, some, sum } from "./format.js";
 import { functionTable } from "./function-table.js";
 import { latestMoves } from "./moves.js";
 import { phaseLegend } from "./phases.js";
-import { isMissed } from "./reasons.js";
 import { address } from "./routes.js";
-import { card, empty, noFunctions, tile } from "./widgets.js";
+import { UNHAPPY, card, empty, noFunctions, tile } from "./widgets.js";
 
 export const title = "Overview";
 
@@ -17,19 +16,22 @@ const MAX_FUNCTIONS = 10;
 // The rate of calls is taken over this many loads.
 const RATE_LOADS = 5;
 
+/** A host of components runs for as long as its program does, which is no latency. */
+const isHost = (name) => name.endsWith(".__components__");
+
 export function open(route, api) {
   let totals = [];
   async function load() {
-    const [listing, cluster] = await Promise.all([api.get("functions"), api.get("nodes")]);
-    totals = [...totals, { atS: performance.now() / 1000, calls: listing.calls }].slice(-RATE_LOADS);
+    const [listing, cluster, report] = await Promise.all(["functions", "nodes", "overview"].map((each) => api.get(each)));
+    totals = [...totals, { atS: performance.now() / 1000, calls: listing.ended_calls }].slice(-RATE_LOADS);
     const spanS = totals.at(-1).atS - totals[0].atS;
-    const rate = spanS ? Math.max(0, listing.calls - totals[0].calls) / spanS : null;
-    return { listing, cluster, rate, unread: listing.functions.some((each) => !each.recent) };
+    const rate = spanS ? Math.max(0, listing.ended_calls - totals[0].calls) / spanS : null;
+    return { listing, cluster, report, rate, unread: report.unread_functions > 0 || listing.functions.some((each) => !each.recent) };
   }
   return { load, view };
 }
 
-function view({ listing, cluster, rate }) {
+function view({ listing, cluster, report, rate }) {
   const { functions } = listing;
   const called = functions.filter((each) =>
     !isHost(each.name) && (each.recent?.calls || each.running || each.queued));
@@ -37,10 +39,10 @@ function view({ listing, cluster, rate }) {
   const noCalls = empty("No calls yet", "Try ", h("code", "roost call APP.FUNCTION"), ".");
   return [
     !functions.length && h("div.card", noFunctions()),
-    tiles(listing, cluster, rate),
+    tiles(listing, cluster, report, rate),
     h("div.columns",
-      attention([...functions.flatMap(functionFindings), ...nodeFindings(cluster)]),
-      card("What Roost is doing", null, decisions(listing, cluster))),
+      attention(report),
+      card("What Roost is doing", null, decisions(listing, cluster, report))),
     functions.length > 0 && card(
       "Slowest functions",
       called.length > 0 && phaseLegend(...called.map((each) => each.recent?.phases)),
@@ -49,10 +51,11 @@ function view({ listing, cluster, rate }) {
   ];
 }
 
-function tiles({ functions, calls }, cluster, rate) {
+function tiles({ functions }, cluster, { retained }, rate) {
   const total = (valueOf) => sum(functions.map((each) => valueOf(each) ?? 0));
   const queued = total((each) => each.queued);
-  const held = functions.filter((each) => each.queued);
+  const { delayed = 0, ...stored } = retained ?? {};
+  const waits = [queued && `of ${plural(functions.filter((each) => each.queued).length, "function")}`, delayed && `${count(delayed)} delayed`];
   const recent = total((each) => each.recent?.calls);
   const shareTile = (label, key, tone) => {
     const found = total((each) => each.recent?.[key]);
@@ -61,28 +64,28 @@ function tiles({ functions, calls }, cluster, rate) {
   };
   const unhappy = cluster.count > 0 && cluster.happiness < UNHAPPY;
   return h("div.tiles",
-    tile("Calls a second", rate > 0 && rate < 10 ? rate.toFixed(1) : count(rate), `${count(calls)} in all`),
+    tile("Calls a second", rate > 0 && rate < 10 ? rate.toFixed(1) : count(rate), retained ? `${count(sum(Object.values(stored)) + delayed)} retained` : "counting…"),
     tile("Running", count(total((each) => each.running)), `on ${plural(cluster.count, "node")}`),
-    tile("Queued", count(queued), queued ? `of ${plural(held.length, "function")}` : "nothing waits", queued > 0 && "warn"),
+    tile("Queued", count(queued), waits.filter(Boolean).join(", ") || "nothing waits", queued > 0 && "warn"),
     shareTile("Failed", "failed", "bad"),
     shareTile("Cold starts", "cold"),
     tile("Happiness", percent(cluster.happiness), "of the CPU wanted", unhappy && "warn"));
 }
 
-function attention(findings) {
-  const ordered = inTurns(findings);
-  const rest = ordered.slice(MAX_FINDINGS);
+function attention({ findings, count: all, unread_functions }) {
+  const rest = findings.slice(MAX_FINDINGS);
+  const nothing = unread_functions
+    ? empty("Looking…", `${plural(unread_functions, "function")} to go.`)
+    : empty("All is well", "Nothing is failing, missing its SLO, or held up.");
   return card(
     "Worth a look",
-    null,
-    findings.length
-      ? findingList(ordered.slice(0, MAX_FINDINGS))
-      : empty("All is well", "Nothing is failing, missing its SLO, or held up."),
+    all > findings.length && `the first ${findings.length} of ${count(all)}`,
+    findings.length ? findingList(findings.slice(0, MAX_FINDINGS)) : nothing,
     rest.length > 0 && h("details", h("summary", `${rest.length} more`), findingList(rest)),
   );
 }
 
-function decisions({ functions, fused, warmth }, cluster) {
+function decisions({ functions, fused, warmth }, cluster, { components }) {
   const workers = sum(functions.map((each) => each.warm_workers));
   const idleBytes = sum(functions.map((each) => each.idle_memory_bytes));
   const pinned = new Set(cluster.nodes.flatMap((node) =>
@@ -106,11 +109,12 @@ function decisions({ functions, fused, warmth }, cluster) {
       pinned.size > 0 && ` Pinned ${plural(pinned.size, "function")} to a shared cache.`,
     ]],
     ["Shares", "functions", slos.length
-      ? `Meeting ${slos.filter((each) => !isMissed(each)).length} of ${plural(slos.length, "SLO")}${refused ? `, with ${plural(refused, "job")} refused` : ""}.`
+      ? `Meeting ${slos.filter((each) => each.met).length} of ${plural(slos.length, "SLO")}${refused ? `, with ${plural(refused, "job")} refused` : ""}.`
       : "No job with an SLO has ended, so calls share by weight."],
-    ["Split", "graph", moved?.length
+    ["Split", "graph", [moved?.length
       ? `Moved ${some(moved.map((each) => `${each.name} to ${each.to}`), 2)}, ${age(move.at)}.`
-      : "No component has moved lately."],
+      : "No component has moved lately.",
+    components.length > 0 && ` Named: ${some(components.map((each) => `${each.name} (${each.class})`))}.`]],
   ];
   return h("dl.decisions.spread", rows.map(([name, section, text]) =>
     h("div", h("dt", h("a", { href: address(section) }, name)), h("dd", text))));

@@ -1,10 +1,13 @@
-// Addresses within the page: #/SECTION[/NAME][?QUERY]
+// Addresses within the page: #/SECTION[/NAME][?QUERY]. The query's `ns` is the namespace.
 
 export function currentRoute() {
   const [path, query = ""] = location.hash.replace(/^#\/?/, "").split(/\?(.*)/s);
   const [section, name = ""] = path.split(/\/(.*)/s);
-  return { section, name: decoded(name), query: Object.fromEntries(new URLSearchParams(query)) };
+  const { ns, ...rest } = Object.fromEntries(new URLSearchParams(query));
+  return { section, name: decoded(name), query: rest, namespace: ns };
 }
+
+export const currentNamespace = () => currentRoute().namespace;
 
 function decoded(text) {
   try {
@@ -15,7 +18,7 @@ function decoded(text) {
 }
 
 export function address(section, name = "", query = {}) {
-  const given = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value)));
+  const given = String(new URLSearchParams(Object.entries({ ns: currentNamespace(), ...query }).filter(([, value]) => value)));
   return `#/${section}${name && `/${encodeURIComponent(name)}`}${given && `?${given}`}`;
 }
 

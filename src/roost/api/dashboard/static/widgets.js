@@ -4,6 +4,9 @@ import { h } from "./dom.js";
 import { UNKNOWN, age, moment } from "./format.js";
 import { address } from "./routes.js";
 
+// Below this happiness, a node is shown as crowded.
+export const UNHAPPY = 0.7;
+
 export const logo = () => h("img", { src: "v1/dashboard/static/icon.svg", alt: "" });
 
 /** `aside` stands at the right of its title. */
@@ -23,7 +26,7 @@ export const tile = (label, value, note, tone) =>
 export const badge = (text, tone) => h("span.badge", { class: tone }, text);
 
 const TONES = {
-  succeeded: "good", ready: "good", failed: "bad", silent: "bad", running: "info",
+  succeeded: "good", "completed by retries": "good", ready: "good", failed: "bad", silent: "bad", running: "info",
   queued: "warn", draining: "warn", incomplete: "warn",
 };
 export const status = (name) => h("span.status", { class: TONES[name] }, name);

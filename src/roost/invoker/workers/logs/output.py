@@ -19,6 +19,8 @@ TAIL_BYTES = MAX_LOG_BYTES // 4
 HEAD_BYTES = MAX_LOG_BYTES - TAIL_BYTES
 # How long a few bytes that may begin a secret wait for the rest.
 HOLD_S = 0.3
+# While the tail is held back, so much of its end is sent at most so often.
+PREVIEW_BYTES, PREVIEW_EVERY_S = 8192, 2.0
 
 _Decoder = codecs.getincrementaldecoder("utf-8")
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
@@ -31,6 +33,8 @@ class CallLog:
         self, call: int, emit: Callable[[int, Stream, str], None], head_bytes: int = HEAD_BYTES
     ) -> None:
         self.call = call
+        self.preview: Callable[[int, str], None] | None = None
+        self._preview_timer: asyncio.TimerHandle | None = None
         self._emit = emit
         self._decoders = {"stdout": _Decoder("replace"), "stderr": _Decoder("replace")}
         self._head_left_bytes = head_bytes
@@ -45,6 +49,9 @@ class CallLog:
             return
         self._tail.append((stream, rest))
         self._tail_bytes += len(rest)
+        if self.preview is not None and self._preview_timer is None:
+            later = asyncio.get_running_loop().call_later
+            self._preview_timer = later(PREVIEW_EVERY_S, self._send_preview, self.preview)
         while (excess_bytes := self._tail_bytes - TAIL_BYTES) > 0:
             oldest_stream, oldest = self._tail.popleft()
             if len(oldest) > excess_bytes:
@@ -52,7 +59,17 @@ class CallLog:
             self._tail_bytes -= min(len(oldest), excess_bytes)
             self._cut_bytes += min(len(oldest), excess_bytes)
 
+    def _send_preview(self, preview: Callable[[int, str], None]) -> None:
+        self._preview_timer, end = None, b""
+        for _, data in reversed(self._tail):
+            if len(end := data[-PREVIEW_BYTES:] + end) >= PREVIEW_BYTES:
+                break
+        preview(self.call, end[-PREVIEW_BYTES:].decode(errors="ignore"))
+
     def flush(self) -> None:
+        if self._preview_timer is not None:
+            self._preview_timer.cancel()
+            self._preview_timer = None
         torn = set(self._decoders) if self._cut_bytes else set()
         if torn:
             self.mark_cut(self._tail[0][0], f"\n[roost: {self._cut_bytes:,} bytes of output cut]\n")

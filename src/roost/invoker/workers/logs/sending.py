@@ -20,9 +20,14 @@ class WorkerLogs:
     def new_log(self, call: int) -> CallLog:
         if (action := self._spec.code.action) is not None:
             return ActionLog(call, self.emit, action.log_bytes)
-        if self._spec.secrets:
-            return MaskedLog(call, self.emit, self._redactor)
-        return CallLog(call, self.emit)
+        is_masked = bool(self._spec.secrets)
+        log = MaskedLog(call, self.emit, self._redactor) if is_masked else CallLog(call, self.emit)
+        log.preview = self._preview
+        return log
+
+    def _preview(self, call: int, text: str) -> None:
+        version, name = self._spec.code.version, self._spec.function.name
+        self._node.send(Output(call, version, name, "stdout", text, is_preview=True))
 
     def emit(self, call: int, stream: Stream, text: str) -> None:
         if self.last_words is not None:

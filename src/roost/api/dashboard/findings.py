@@ -1,0 +1,217 @@
+"""What is wrong now, why, and the remedy. The dashboard and `roost status` only show these.
+
+A finding concerns the current version of its function, and lasts until its cause has gone.
+"""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain, zip_longest
+from statistics import fmean
+from typing import NamedTuple
+
+from roost.api.dashboard.briefs import MAX_ERROR_CHARS, error_text
+from roost.api.dashboard.causes import BACKOFF, PAUSE, Cause, failure_cause, held_cause, losses
+from roost.api.http.callers import Caller
+from roost.api.views.records import Json, node_load_view
+from roost.api.views.shares import current_attainments
+from roost.controller.facade import Facade
+from roost.model.calls import format_id
+from roost.model.components import HOST_FUNCTION
+from roost.model.text import one_line, seconds
+from roost.store.windows import Brief
+
+# So many good calls end a finding.
+JUDGED_CALLS = 20
+# So does this much time, unless a deployed function's last call has failed.
+RECENT_S = 900.0
+# A wait is a pattern if it has held up this many calls, and half of those that are judged.
+PATTERN_CALLS = 3
+LONG_WAIT_S = 1.0
+UNHAPPY = 0.7
+# Of a node's CPU.
+NOTICED_FOREIGN_SHARE = 0.25
+
+# The gravest first.
+KINDS = ("down", "failure", "slo", "queue", "delay", "crowding")
+# A map's calls come all at once and take their turns, so only a queue that stands now is news.
+_TURNS = {"cpu", "memory", "workers", "starts", "turn", "gpu_room", "data", "max_concurrency"}
+
+
+class Finding(NamedTuple):
+    kind: str
+    cause: str
+    subject: str
+    # It follows the subject.
+    text: str
+    remedy: str
+    # None for the server and its nodes.
+    namespace: str | None = None
+    function: str | None = None
+    # One that shows it, and that call's error.
+    call: str | None = None
+    error: str | None = None
+
+
+def in_turns(findings: Sequence[Finding]) -> list[Finding]:
+    """One of each kind, then the next of each, so that many failures cannot hide a queue."""
+    by_kind = ([each for each in findings if each.kind == kind] for kind in KINDS)
+    return [each for each in chain(*zip_longest(*by_kind)) if each]
+
+
+def of_ended_calls(controller: Facade, namespace: str, calls: Sequence[Brief]) -> list[Finding]:
+    """`calls` are one function's latest, newest first."""
+    if not calls:
+        return []
+    name, since = calls[0].function, time.time() - RECENT_S
+    deployed = controller.catalog.current_function(namespace, name)
+    version = controller.catalog.versions.get(deployed[0].id if deployed else calls[0].version)
+    if version is None or not (deployed or version.ephemeral):
+        return []
+    ended = [c for c in calls if c.version == version.id and c.status in ("succeeded", "failed")]
+    judged = ended[:JUDGED_CALLS]
+    recent = [call for call in judged if (call.finished_at or 0.0) > since]
+    is_broken = bool(deployed and judged and judged[0].failure)
+    found = [*_failures(judged if is_broken else recent)]
+    # A host runs for as long as its program does, which is no latency.
+    if not name.endswith(f".{HOST_FUNCTION}"):
+        found += _delays(recent)
+    return [each._replace(namespace=namespace, function=name) for each in found]
+
+
+def _failures(calls: Sequence[Brief]) -> Iterator[Finding]:
+    by_cause: dict[str, list[tuple[Cause, Brief]]] = defaultdict(list)
+    for call in calls:
+        if cause := failure_cause(call):
+            by_cause[cause.name].append((cause, call))
+    for failed in by_cause.values():
+        cause, call = failed[0]
+        among = f"{len(failed)} of its last {len(calls)} calls" if calls[1:] else "its last call"
+        yield Finding(
+            "failure", cause.name, call.function, f"failed in {among}: it {cause.what}",
+            cause.remedy, call=format_id(call.id),
+            error=one_line(error_text(call), MAX_ERROR_CHARS),
+        )  # fmt: skip
+
+
+def _delays(calls: Sequence[Brief]) -> Iterator[Finding]:
+    by_cause: dict[str, list[tuple[Cause, Brief]]] = defaultdict(list)
+    for call in calls:
+        for cause in losses(call):
+            if not (call.job and cause.name in _TURNS):
+                by_cause[cause.name].append((cause, call))
+    for delayed in by_cause.values():
+        cause, call = delayed[0]
+        # The workers of a burst all start together, and that is one cold start.
+        if cause.name == "start" and _overlap([each for _, each in delayed]):
+            continue
+        if len(delayed) >= max(PATTERN_CALLS, len(calls) / 2):
+            lost = seconds(fmean(each.lost_s or 0.0 for each, _ in delayed))
+            text = (
+                f"lost {lost} in each of {len(delayed)} of its last {len(calls)} calls, "
+                f"waiting for {cause.what}"
+            )
+            yield Finding(
+                "delay", cause.name, call.function, text, cause.remedy, call=format_id(call.id)
+            )
+
+
+def _overlap(calls: Sequence[Brief]) -> bool:
+    return max(call.created_at for call in calls) < min(call.finished_at or 0.0 for call in calls)
+
+
+def of_waiting_calls(controller: Facade) -> list[Finding]:
+    """Of all namespaces."""
+    view, now_s = controller.view, time.monotonic()
+    counts: Counter[tuple[str, str, Cause]] = Counter()
+    first: dict[tuple[str, str, Cause], tuple[float, int]] = {}
+    for lane in view.lanes:
+        if lane.calls and lane.held and lane.held_at_s >= lane.calls[0].enqueued_s - LONG_WAIT_S:
+            head = lane.calls[0]
+            if now_s - head.enqueued_s > LONG_WAIT_S:
+                key = (head.record.namespace, head.record.function, held_cause(lane.held))
+                counts[key] += len(lane.calls)
+                first[key] = max(first.get(key, (0, 0)), (now_s - head.enqueued_s, head.record.id))
+    for kind, count in view.backing_off.items():
+        if version := controller.catalog.versions.get(kind.version):
+            counts[version.namespace, kind.function, BACKOFF] += count
+    for namespace, paused in view.paused.items():
+        counts.update((namespace, call.record.function, PAUSE) for call in paused)
+    found = []
+    for key, count in counts.most_common():
+        namespace, name, cause = key
+        waited_s, call_id = first.get(key, (None, None))
+        text = f"has {count:,} call{'s' * (count > 1)} waiting for {cause.what}"
+        text += f", the first for {seconds(waited_s)}" if waited_s else ""
+        call = format_id(call_id) if call_id else None
+        found.append(Finding("queue", cause.name, name, text, cause.remedy, namespace, name, call))
+    return found
+
+
+def of_slos(controller: Facade, namespace: str, name: str) -> Iterator[Finding]:
+    if controller.catalog.current_function(namespace, name) is None:
+        return
+    for each in current_attainments(controller, namespace, name):
+        if each.version is None:
+            continue
+        if each.is_refusing:
+            text = f"has had {each.refused:,} job{'s' * (each.refused > 1)} refused for {each.slo}"
+            remedy = "It has refuse_late=True. Loosen the SLO, make it faster, or add cores."
+            yield Finding("slo", "slo_refused", name, text, remedy, namespace, name)
+        if each.is_missing:
+            text = f"misses {each.slo}: {each.percent_in_time:.0f}% of its latest jobs were in time"
+            remedy = "Each late job raises what the next is given. Loosen the SLO, or add cores."
+            yield Finding("slo", "slo_missed", name, text, remedy, namespace, name)
+
+
+def of_components(controller: Facade) -> Iterator[Finding]:
+    """Of all namespaces."""
+    for each in controller.named.by_name.values():
+        subject, error = f"The component {each.name}", each.checkpoint_error
+        if each.is_lost:
+            remedy = "Delete it with `roost components --delete`, and create it again."
+            yield Finding(
+                "failure", "component_lost", subject, "is lost", remedy, each.namespace,
+                error=each.loss,
+            )  # fmt: skip
+        elif error:
+            text, remedy = "cannot be saved", "A loss of its host would undo its latest changes."
+            yield Finding(
+                "failure", "checkpoint", subject, text, remedy, each.namespace, error=error
+            )
+
+
+def of_server(controller: Facade, caller: Caller) -> Iterator[Finding]:
+    view, is_admin = controller.view, caller.role == "admin"
+    if view.store_error is not None:
+        error = str(view.store_error) if is_admin else None
+        text, remedy = "cannot write to its store", "It refuses new calls until it can."
+        yield Finding("down", "store", "The server", text, remedy, error=error)
+    if not view.nodes:
+        yield Finding("down", "no_node", "The server", "has no node", "Calls wait until one joins.")
+    elif all(node.draining for node in view.nodes):
+        remedy = "Calls wait. End a node's drain, or add a node."
+        yield Finding("down", "draining", "The server", "has only drained nodes", remedy)
+    for name in sorted(controller.roster.absent) if is_admin else ():
+        text = "is a member, but is not connected"
+        yield Finding("down", "absent", name, text, "Start it again, or remove it.")
+    for node in view.nodes:
+        yield from _of_node(node_load_view(node))
+
+
+def _of_node(node: Json) -> Iterator[Finding]:
+    name = node["name"]
+    if node["status"] == "silent":
+        text = f"has sent no heartbeat for {seconds(node['heartbeat_age_s'])}"
+        yield Finding("down", "silent", name, text, "It gets no calls until it is heard again.")
+    elif node["obstacle"]:
+        cause = "disk_full" if node["status"] == "disk_full" else "obstacle"
+        remedy = "Calls go to other nodes, or wait."
+        yield Finding("down", cause, name, "cannot take all calls", remedy, error=node["obstacle"])
+    elif node["happiness"] < UNHAPPY:
+        foreign = min(1.0, (node["foreign_cores"] or 0.0) / node["cores"])
+        text = f"is crowded: what runs there gets {node['happiness']:.0%} of the CPU that it wants"
+        remedy = "New calls go where they slow others least, or wait for a core."
+        if foreign > NOTICED_FOREIGN_SHARE:
+            remedy = f"Processes outside Roost use {foreign:.0%} of its CPU. {remedy}"
+        yield Finding("crowding", "crowded", name, text, remedy)

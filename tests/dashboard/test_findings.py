@@ -1,0 +1,162 @@
+"""Each cause is brought about on real processes, and must then be named, with no other."""
+
+from functools import partial
+
+import pytest
+from playwright.sync_api import expect
+
+from dashboard.sample import bearer, card, go, new_namespace
+from harness import wait_for
+
+pytestmark = pytest.mark.long
+
+APP = """
+    import os, time
+    import roost
+
+    def no_database():
+        if os.path.exists("OUTAGE"):
+            raise ConnectionError("no database")
+
+    @roost.function
+    def fine():
+        pass
+
+    @roost.function(slo="p90<60s")
+    def exception(n=0):
+        return 1 / n
+
+    @roost.function(setup=no_database, fork=False, keep_alive_s=0)
+    def setup():
+        pass
+
+    @roost.function(timeout_s=0.1)
+    def timeout():
+        time.sleep(60)
+
+    @roost.function(memory_mb=64)
+    def memory():
+        return len(b"x" * (300 << 20))
+
+    @roost.function
+    def crash():
+        os._exit(1)
+
+    @roost.function
+    def bad_result():
+        return object()
+
+    @roost.function
+    def bad_arguments(needed):
+        pass
+
+    @roost.function(keep_alive_s=0, fork=False, setup=lambda: time.sleep(0.3))
+    def start():
+        time.sleep(0.4)
+
+    @roost.function(max_workers=1)
+    def max_workers():
+        time.sleep(60)
+
+    @roost.function(rate_limit="1/h")
+    def rate_limit():
+        pass
+
+    @roost.function(labels=["far"], min_warm=0, memory_mb=77)
+    def labels():
+        pass
+
+    @roost.function(retries=1, retry_backoff_s=600)
+    def backoff():
+        raise ValueError
+
+    @roost.function(slo="p50<1ms")
+    def slo_missed():
+        time.sleep(0.01)
+
+    @roost.function(slo="p50<10us", refuse_late=True)
+    def slo_refused():
+        pass
+"""
+FAILING = ("exception", "setup", "timeout", "memory", "crash", "bad_result", "bad_arguments")
+WAITING = ("max_workers", "rate_limit", "labels", "backoff")
+# Whether these appear depends on what else the machine is doing.
+NOISE = {"crowded", "cpu_wait"}
+
+
+def causes(server, headers=None):
+    findings = server.request("GET", "/v1/status", None, headers).json["findings"]
+    return {(each["subject"], each["cause"]) for each in findings if each["cause"] not in NOISE}
+
+
+def explained(server, call):
+    return [each["cause"] for each in server.get(f"/v1/calls/{call}/explain")["verdict"]["causes"]]
+
+
+def test_each_cause_is_named_until_it_has_gone(user, visitor):
+    server = user.serve()
+    server.deploy(APP.replace("OUTAGE", str(outage := user.folder / "outage")))
+    server.call("app.fine")
+    outage.touch()
+    assert user.json("status") == {"findings": [], "count": 0}
+
+    for name in FAILING:
+        call = server.request("POST", f"/v1/functions/app.{name}/calls", {}).json["id"]
+        assert explained(server, call)[0] == name
+    for _ in range(3):
+        for name in ("start", "slo_missed", "slo_refused"):
+            server.request("POST", f"/v1/functions/app.{name}/calls", {})
+    waiting = [(name, server.spawn(f"app.{name}")) for name in WAITING for _ in range(2)]
+    names = (*FAILING, *WAITING, "start", "slo_missed", "slo_refused")
+    expected = {(f"app.{name}", name) for name in names}
+    wait_for(lambda: causes(server) >= expected)
+    assert causes(server) == expected
+    for name, call in waiting[1::2]:
+        assert wait_for(partial(explained, server, call), 10) == [name]
+    assert "Raise max_workers" in user.roost("status", status=1).stdout
+    assert "Raise max_workers" in user.roost("explain", waiting[1][1]).stdout
+    assert causes(server, bearer(new_namespace(server, "other"))) == set()
+
+    # The server's own token sees them from any namespace, and each link names its own.
+    visitor.goto(f"{server.url}/#token={server.token}")
+    visitor.get_by_label("Namespace").select_option("other")
+    card(visitor, "Worth a look").get_by_role("link", name="default/app.bad_arguments").click()
+    visitor.reload()
+    expect(card(visitor, "Timeline")).to_contain_text("It refused its arguments")
+    assert "ns=default" in visitor.url
+    go(visitor, "functions/app.labels")
+    expect(card(visitor, "Worth a look")).to_contain_text("2 calls waiting for a node with its")
+    expect(card(visitor, "Settings")).to_contain_text("memory_mb77")
+    go(visitor, "functions/app.labels?ns=other")
+    expect(visitor.locator(".content")).to_contain_text("Not found")
+    new_namespace(server, "newer")
+    go(visitor, "?ns=default")
+    expect(visitor.get_by_label("Namespace")).to_contain_text("newer")
+    listed = len(server.get("/v1/calls?limit=1000")["calls"])
+    expect(visitor.locator(".tiles")).to_contain_text(f"{listed} retained")
+
+    for _, call in waiting:
+        server.request("POST", f"/v1/calls/{call}/cancel")
+    server.deploy(APP + "\n    MENDED = True\n")
+    assert causes(server) == set()
+    assert server.get("/v1/functions/app.slo_missed")["slos"] == []
+    server.request("PUT", "/v1/nodes/node-1/drain")
+    assert causes(server) == {("The server", "draining")}
+
+
+def test_figures_outlast_a_restart_and_count_failures(user):
+    def minutes():
+        return server.get("/v1/dashboard/function?name=app.exception")["minutes"]
+
+    server = user.serve("--minute-s", 1)
+    server.deploy(APP)
+    server.call("app.exception", n=1)
+    counted = sum(minute["calls"] for minute in wait_for(minutes))
+    for _ in range(9):
+        server.call("app.exception")
+    server.stop()
+    server = user.serve("--minute-s", 1)
+    (slo,) = server.get("/v1/functions/app.exception")["slos"]
+    assert (slo["jobs"], slo["percent_in_time"], slo["met"]) == (10, 10, False)
+    assert sum(minute["calls"] for minute in minutes()) == counted + 9
+    assert causes(server) == {("app.exception", "exception"), ("app.exception", "slo_missed")}
