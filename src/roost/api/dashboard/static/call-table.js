@@ -8,7 +8,7 @@ import { badge, callLink, functionLink, status, table, when } from "./widgets.js
 const MIN_SHARE = 0.04;
 
 const kindOf = ({ http, batch, streamed, delayed }) => {
-  const text = http ? `${http.method} ${http.path} → ${http.status ?? "…"}`
+  const text = http ? `${http.method} ${http.path}${http.status ? ` → ${http.status}` : ""}`
     : [batch > 1 && `in a batch of ${batch}`, streamed && "stream", delayed && "delayed"].filter(Boolean).join(", ");
   return text && h("div.error", { title: text }, text);
 };
