@@ -1,4 +1,4 @@
-"""Web apps, streams, batches, delayed calls and named components, in the pages that all calls have."""
+"""Web apps, streams, batches, GPUs, delayed calls and named components, in the usual pages."""
 
 import re
 import urllib.request

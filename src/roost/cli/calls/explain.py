@@ -33,9 +33,10 @@ def explain(
         print_json(explanation)
         return
     _print_summary(explanation)
-    print(f"\n{one_line(explanation['verdict']['headline'])}")
-    for cause in explanation["verdict"]["causes"]:
-        print(f"  {one_line(' '.join(filter(None, (cause['text'], cause['remedy']))))}")
+    if verdict := explanation.get("verdict"):
+        print(f"\n{one_line(verdict['headline'])}")
+        for cause in verdict["causes"]:
+            print(f"  {one_line(' '.join(filter(None, (cause['text'], cause['remedy']))))}")
     if explanation["call"]["start"] is not None:
         print()
         _print_time(explanation["call"], explanation["usual"])
@@ -77,7 +78,7 @@ def _print_summary(explanation: Json) -> None:
         print(f"Queued for {seconds(queue['waited_s'])}; {why}")
     for number, attempt in enumerate(explanation["earlier_attempts"], 1):
         cause = one_line(f"({attempt['kind']}) {attempt['message']}")
-        run_s, backoff_s = attempt["timing"]["run_s"], attempt["backoff_s"]
+        run_s, backoff_s = attempt.get("timing", {}).get("run_s"), attempt.get("backoff_s", 0)
         times = [f"ran for {seconds(run_s)}"] * (run_s is not None)
         times += [f"backed off for {seconds(backoff_s)}"] * (backoff_s > 0)
         print(f"Attempt {number} failed on {attempt['node']}: {'; '.join([cause, *times])}")
