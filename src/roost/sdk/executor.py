@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import operator
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
@@ -134,7 +135,7 @@ class Executor(concurrent.futures.Executor):
         if self._initializer is not None and self._setup is None:
             with ArgumentRules().applied():
                 stored = put(self._initargs) if self._initargs else None
-            self._setup = partial(_initialize, self._initializer, stored)
+            self._setup = partial(_initialize, self._initializer, stored, os.urandom(8))
         # Any other callable may have state, of which each call gets a copy.
         is_code = type(function) is FunctionType
         local = partial(call, function) if is_code else call
@@ -197,7 +198,10 @@ def _call_each(function: Callable[..., T], chunk: list[tuple[Any, ...]]) -> list
     return [function(*args) for args in chunk]
 
 
-def _initialize(initializer: Callable[..., object], arguments: Ref[Any] | None) -> None:
+def _initialize(
+    initializer: Callable[..., object], arguments: Ref[Any] | None, executor_id: bytes
+) -> None:
+    """The id makes it new to a worker that an earlier executor has initialized."""
     given = () if arguments is None else arguments.get()
     try:
         initializer(*given)

@@ -14,12 +14,14 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import Enum
 from functools import cache, cached_property, lru_cache
 from pickle import UnpicklingError
-from types import CodeType, FunctionType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NewType
 from weakref import WeakValueDictionary
 
+from roost.wire.code import reducers
 from roost.wire.code.hook import hook
 from roost.wire.portable import PYTHON
 
@@ -63,6 +65,7 @@ class ResultRules:
         self.modules: dict[str, None] = {}
         self._cloudpickler = load_cloudpickle().Pickler(io.BytesIO(), 5)
         self._reducers = dict(self._cloudpickler.dispatch_table)
+        self._sentinels = reducers.Sentinels()
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -90,6 +93,11 @@ class ResultRules:
             return cached_property, (value.func,), {"attrname": value.attrname}
         if kind is NewType and value.__module__ == "__main__":
             return NewType, (value.__name__, value.__supertype__)
+        if kind in (MethodType, BuiltinMethodType) and (home := reducers.home_of_method(value)):
+            self.modules[home.module] = None
+            return reducers.find_variable, (*home,)
+        if kind is object and (home := self._sentinels.home_of(value)):
+            return reducers.find_singleton, (*home, kind)
         reducer = self._reducers.get(kind)
         return self._reduce_other(value) if reducer is None else reducer(value)
 
@@ -98,6 +106,9 @@ class ResultRules:
             return NotImplemented
         if isinstance(value, type) and (token := token_of(value)):
             return find_class, (token, value.__qualname__)
+        # A copy of a method would have globals of its own, which no `setup` has set.
+        if type(value) is FunctionType and (owner := _class_in_main(value)):
+            return reducers.find_method, (owner, value.__name__)
         return self._by_value(value)
 
     def _reduce_other(self, value: Any) -> Any:
@@ -108,7 +119,12 @@ class ResultRules:
         if type(value) is _CACHED:
             parameters = value.cache_parameters()
             return _cached, (value.__wrapped__, parameters["maxsize"], parameters["typed"])
-        return self._cloudpickler.reducer_override(value)
+        if reducers.is_dispatcher(value):
+            return reducers.reduce_dispatcher(value)
+        reduced = self._cloudpickler.reducer_override(value)
+        if isinstance(value, type) and issubclass(value, Enum):
+            return reducers.with_members(value, reduced)
+        return reduced
 
 
 class ArgumentRules(ResultRules):
@@ -142,6 +158,11 @@ class BundleRules(ArgumentRules):
         _note_class(value)
         self.needed[id(value)] = value
         return self._by_value(value)
+
+    def _reduce_other(self, value: Any) -> Any:
+        if home := reducers.home_of_singleton(value):
+            return reducers.find_singleton, (*home, type(value))
+        return super()._reduce_other(value)
 
 
 def is_named_in_main(value: Any) -> bool:
@@ -190,6 +211,14 @@ def _note_class(value: Any) -> bool:
     elif token_of(value) is None:
         classes_by_token[os.urandom(8).hex()] = value
     return True
+
+
+def _class_in_main(function: FunctionType) -> type | None:
+    """The class of `__main__` whose method it is."""
+    owner = vars(sys.modules["__main__"]).get(function.__qualname__.rpartition(".")[0])
+    if not isinstance(owner, type) or not is_named_in_main(owner):
+        return None
+    return owner if reducers.find_method(owner, function.__name__) is function else None
 
 
 def _is_importable(value: Any) -> bool:
