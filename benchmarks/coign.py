@@ -71,7 +71,7 @@ def main() -> None:
         (link,) = roost("split", "network", "--json", "storage")["links"]
         scores = profile_here(folder)
         trial = read_profile(folder / "trial.json").runs
-        movable = [kind for kind in trial[0].adopted if not kind.endswith(ON_THE_NODE)]
+        movable = [kind for kind in trial[0].plain if not kind.endswith(ON_THE_NODE)]
         plans = {"client": [word for kind in movable for word in ("--at", f"{kind}=client")]}
         plans |= {name: ["--classifier", name] for name in CLASSIFIERS}
         for name, flags in plans.items():

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from types import FrameType
 
 from roost.components.calls import calling
+from roost.components.coign.watching.identity import identity
 from roost.components.objects.cell import Cell
 from roost.model.components import MAIN
 from roost.model.split.classifiers import MAX_DEPTH, Frame
@@ -41,8 +42,8 @@ def current_stack(
         # Whether a comprehension has a frame depends on the version of Python.
         elif code.co_name[0] != "<" and is_within(str(frame.f_globals.get("__name__")), modules):
             functions.append(code.co_qualname)
-        if id(frame) in entered:
-            part, kind = entered[id(frame)]
+        if identity(frame) in entered:
+            part, kind = entered[identity(frame)]
             stack += (Frame(part, kind, kind, function) for function in functions)
             functions = []
         frame = frame.f_back

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from roost.components.calls import calling, generators, streams
 from roost.components.coign.sharing import pickled
 from roost.components.coign.stacks import instance_of
+from roost.components.coign.watching.identity import identity
 from roost.components.coign.watching.usage import Usage
 from roost.components.objects.cell import Cell
 from roost.components.objects.site import site
@@ -106,11 +107,11 @@ class Recorder:
 
     def enter(self, frame: FrameType, caller: str, callee: str) -> None:
         self.usage.settle(caller)
-        self.entered[id(frame)] = callee, self.kind_of(callee)
+        self.entered[identity(frame)] = callee, self.kind_of(callee)
         self._running.parts.append(callee)
 
     def leave(self, frame: FrameType, callee: str) -> None:
-        if self.entered.pop(id(frame), None):
+        if self.entered.pop(identity(frame), None):
             del self._running.parts[-1:]
         self.usage.settle(callee)
 

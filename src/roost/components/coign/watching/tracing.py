@@ -22,6 +22,7 @@ from typing import Any
 from roost.components.coign.adopting import Vetting
 from roost.components.coign.remote.requests import is_roosts
 from roost.components.coign.stacks import current_stack
+from roost.components.coign.watching.identity import identity
 from roost.components.coign.watching.recording import Recorder, next_birth
 from roost.components.coign.watching.variables import Variables
 from roost.components.coign.watching.weighing import Weight, weigh
@@ -32,20 +33,20 @@ from roost.model.split.orders import MAX_INSTANCES, is_within, kind_of, short_na
 MAX_ALIKE = 64
 # Every call is weighed until this many objects have been. From then on each kind of call is
 # weighed ever more rarely, and the others count with the mean.
-FULL_WEIGHING_OBJECTS = 300_000
+FULL_WEIGHING_OBJECTS = 150_000
 SAMPLE_GROWTH = 1.3
 MAX_SHARED_VALUES = 1000
 
 _LOOKS = (os.path.exists, os.path.isfile, os.path.isdir, os.path.getsize, os.path.getmtime)
 _LOOK_CODES = {
-    id(each.__code__)
+    identity(each.__code__)
     for each in (*_LOOKS, os.path.islink, pathlib.Path.stat)
     if isinstance(each, FunctionType)
 }
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # What a piece of code is to the tracer.
 _OTHER, _LOOK, _OWN, _METHOD, _FUNCTION = range(5)
-_LISTED = tuple(type(iter(each)) for each in ([0], (0,), {0}, {0: 0}, {0: 0}.items()))
+_LISTED = {identity(type(iter(each))) for each in ([0], (0,), {0}, {0: 0}, {0: 0}.items())}
 
 
 @dataclass(slots=True)
@@ -147,7 +148,7 @@ class Tracer:
 
     def _call(self, frame: FrameType, event: str, _: object) -> Any:
         code = frame.f_code
-        role = (self._roles.get(id(code)) or self._learn(frame))[0]
+        role = (self._roles.get(identity(code)) or self._learn(frame))[0]
         if role == _OTHER:
             return None
         try:
@@ -158,7 +159,7 @@ class Tracer:
 
     def _learn(self, frame: FrameType) -> tuple[int, CodeType]:
         code, module = frame.f_code, frame.f_globals.get("__name__")
-        role = _LOOK if id(code) in _LOOK_CODES else _OTHER
+        role = _LOOK if identity(code) in _LOOK_CODES else _OTHER
         if type(module) is str and is_within(module, self._modules):
             role, function = _OWN, frame.f_globals.get(code.co_qualname)
             if code.co_argcount and code.co_varnames[0] == "self":
@@ -166,7 +167,7 @@ class Tracer:
             elif type(function) is FunctionType and function.__code__ is code:
                 is_plain = not (code.co_flags & _ASYNC or code.co_freevars)
                 role = _FUNCTION if is_plain and self._vetting.takes(function) else _OWN
-        self._roles[id(code)] = role, code
+        self._roles[identity(code)] = role, code
         return role, code
 
     def _enter(self, frame: FrameType, code: CodeType, role: int) -> Any:
@@ -181,13 +182,13 @@ class Tracer:
             owner = frame.f_locals.get("self")
             callee = self._part_of(owner, frame.f_back, caller if is_new else None) or caller
         elif role == _FUNCTION:
-            callee = self._functions.get(id(code)) or self._new_function(frame)
-        self._ran.add((self._kind(callee), id(code)))
+            callee = self._functions.get(identity(code)) or self._new_function(frame)
+        self._ran.add((self._kind(callee), identity(code)))
         if callee == caller:
             return None
-        calls = self._calls[self._kind(caller), self._kinds[callee], id(code)]
+        calls = self._calls[self._kind(caller), self._kinds[callee], identity(code)]
         calls.count += 1
-        call = self._running[id(frame)] = _Call(caller, callee, calls)
+        call = self._running[identity(frame)] = _Call(caller, callee, calls)
         if self._weighed_objects < FULL_WEIGHING_OBJECTS or calls.count >= calls.next_weighed:
             calls.next_weighed = calls.count * SAMPLE_GROWTH
             call.arguments, call.owner = _arguments(frame, role == _METHOD), owner
@@ -197,7 +198,7 @@ class Tracer:
         return self._on_return
 
     def _return(self, frame: FrameType, event: str, result: object) -> Any:
-        if event == "return" and (call := self._running.pop(id(frame), None)) is not None:
+        if event == "return" and (call := self._running.pop(identity(frame), None)) is not None:
             try:
                 self._recorder.leave(frame, call.callee)
                 self._count(call, frame.f_code, result)
@@ -216,15 +217,18 @@ class Tracer:
             calls.request_bytes += sizes_bytes[0]
             calls.reply_bytes += sizes_bytes[1]
         # From another site each item of an iterator takes a round trip, as does a blank instance.
-        is_listed = any(type(result) is each for each in _LISTED)
-        trips = length_hint(result) + 1 if is_listed else code.co_name == "__init__"
+        trips = (
+            length_hint(result) + 1
+            if identity(type(result)) in _LISTED
+            else code.co_name == "__init__"
+        )
         self._recorder.count(pair, *sizes_bytes, trips=trips)
 
     def _check(self, call: _Call, code: CodeType, result: object) -> int:
         """Bond the two parts if copies of the values would not serve. Returns the reply's size."""
         assert call.weight is not None and call.arguments is not None
         kinds, name = (self._kind(call.caller), self._kinds[call.callee]), code.co_qualname
-        if any(type(result) is each for each in _LISTED):
+        if identity(type(result)) in _LISTED:
             result = gc.get_referents(result)
         elif type(result) is GeneratorType and not result.gi_code.co_name.startswith("<"):
             result = None
@@ -272,26 +276,26 @@ class Tracer:
     ) -> str | None:
         """None for a value. An id may be used again, so an `__init__` by a `maker` is a birth."""
         cls = type(obj)
-        if id(cls) not in self._classes:
-            self._classes[id(cls)] = (kind_of(cls) if self._vetting.takes(cls) else None), cls
-        if (kind := self._classes[id(cls)][0]) is None:
+        if identity(cls) not in self._classes:
+            self._classes[identity(cls)] = (kind_of(cls) if self._vetting.takes(cls) else None), cls
+        if (kind := self._classes[identity(cls)][0]) is None:
             return None
-        known = self._parts.get(id(obj))
-        if known is not None and known[0] == id(cls) and maker in (None, known[1]):
+        known = self._parts.get(identity(obj))
+        if known is not None and known[0] == identity(cls) and maker in (None, known[1]):
             return known[1]
         frame = frame or sys._getframe()
         alike = self._alike.setdefault(
-            (kind, self._kind(self._recorder.part_at(frame)), id(frame.f_code)), []
+            (kind, self._kind(self._recorder.part_at(frame)), identity(frame.f_code)), []
         )
         if not alike or (len(alike) < MAX_ALIKE and len(self._kinds) < MAX_INSTANCES // 2):
             stack = current_stack(self._modules, self._recorder.entered, frame)
             alike.append(self._new_part(kind, stack))
-        self._parts[id(obj)] = id(cls), alike[-1]
+        self._parts[identity(obj)] = identity(cls), alike[-1]
         return alike[-1]
 
     def _new_function(self, frame: FrameType) -> str:
         kind = kind_of(frame.f_globals[frame.f_code.co_qualname])
-        part = self._functions[id(frame.f_code)] = self._new_part(kind, [])
+        part = self._functions[identity(frame.f_code)] = self._new_part(kind, [])
         return part
 
     def _new_part(self, kind: str, stack: Sequence[Any]) -> str:

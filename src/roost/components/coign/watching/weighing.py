@@ -17,14 +17,23 @@ from enum import Enum
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
+from roost.components.coign.watching.identity import identity
+
 # Beyond these, the size is scaled up and changes are not seen.
 MAX_OBJECTS = 4000
 # What a pickle takes for a reference, for a name, and for the frame of a container or an object.
 REFERENCE_BYTES, NAME_BYTES, FRAME_BYTES = 60, 30, 3
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-_ATOMS = {id(type(None)): 1, id(bool): 1, id(int): 3, id(float): 9, id(complex): 24, id(range): 12}
-_CONTAINERS = {id(each) for each in (list, dict, set, tuple, frozenset)}
+_ATOMS = {
+    identity(type(None)): 1,
+    identity(bool): 1,
+    identity(int): 3,
+    identity(float): 9,
+    identity(complex): 24,
+    identity(range): 12,
+}
+_CONTAINERS = {identity(each) for each in (list, dict, set, tuple, frozenset)}
 _BUILT_IN = "object list dict set tuple frozenset str bytes int float bytearray slice ellipsis"
 # Of types that are written in C.
 _FIXED_MODULES = ("datetime", "decimal", "re", "time", "os", "posix", "operator", "zoneinfo")
@@ -52,24 +61,24 @@ def weigh(values: Iterable[object], part_of: Callable[[object], str | None]) -> 
     while waiting and weight.objects < MAX_OBJECTS:
         value, weight.objects = waiting.popleft(), weight.objects + 1
         kind = type(value)
-        if id(kind) in _ATOMS:
-            weight.size_bytes += _ATOMS[id(kind)]
+        if identity(kind) in _ATOMS:
+            weight.size_bytes += _ATOMS[identity(kind)]
             marks.append(value)
             continue
-        marks.append(id(value))
-        if id(value) in seen:
+        marks.append(identity(value))
+        if identity(value) in seen:
             weight.size_bytes += FRAME_BYTES
             continue
-        seen.add(id(value))
+        seen.add(identity(value))
         if kind is str or kind is bytes:
             weight.size_bytes += len(value) + FRAME_BYTES
             marks.append(value if len(value) < NAME_BYTES else len(value))
-        elif id(kind) in _CONTAINERS:
+        elif identity(kind) in _CONTAINERS:
             weight.size_bytes += FRAME_BYTES
             marks.append(len(value))
             waiting += (*value, *value.values()) if kind is dict else value
             if kind is not tuple and kind is not frozenset:
-                weight.mutable[id(value)] = value
+                weight.mutable[identity(value)] = value
         else:
             weight.is_inert = False
             waiting += _weigh_object(value, weight, marks, part_of)
@@ -84,7 +93,7 @@ def _estimate_bytes(values: deque[Any], depth: int = 4) -> int:
     sample, total = list(values)[:: max(1, len(values) // 12)], 0
     for value in sample:
         kind = type(value)
-        total += _ATOMS.get(id(kind), FRAME_BYTES)
+        total += _ATOMS.get(identity(kind), FRAME_BYTES)
         if kind is str or kind is bytes:
             total += len(value)
         elif depth and not callable(value) and (inner := gc.get_referents(value)):
@@ -115,7 +124,7 @@ def _weigh_object(
         weight.obstacle = _name(kind)
         return []
     if is_mutable:
-        weight.mutable[id(value)] = value
+        weight.mutable[identity(value)] = value
     weight.size_bytes += 3 * FRAME_BYTES
     if not kind.__flags__ & _HEAP_TYPE or kind.__flags__ & _IMMUTABLE_TYPE:
         with suppress(TypeError, ValueError, BufferError), memoryview(value) as data:
@@ -136,9 +145,9 @@ _mutability: dict[int, tuple[type, bool | None]] = {}
 
 def _is_mutable(kind: type) -> bool | None:
     """None if its instances cannot be copied to another site."""
-    if id(kind) not in _mutability:
-        _mutability[id(kind)] = kind, _judge(kind)
-    return _mutability[id(kind)][1]
+    if identity(kind) not in _mutability:
+        _mutability[identity(kind)] = kind, _judge(kind)
+    return _mutability[identity(kind)][1]
 
 
 def _judge(kind: type) -> bool | None:

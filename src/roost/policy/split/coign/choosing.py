@@ -58,7 +58,8 @@ def choose(graph: Graph, wishes: Wishes, lifted: Collection[str] = ()) -> Choice
         elif {sites[key] for key in graph.vertices} == {CLIENT}:
             is_better = cost_s(whole) < (1 - MIN_GAIN) * cost_s(baseline)
         else:
-            is_better = cost_s(sites) > (1 - MIN_GAIN) * cost_s(whole)
+            least_gain_s = max(MIN_GAIN * cost_s(whole), MIN_GAIN / 2 * baseline_s)
+            is_better = cost_s(whole) - cost_s(sites) < least_gain_s
         sites = whole if is_better else sites
     return Choice(sites, constraints, baseline_s, cost_s(sites))
 
@@ -97,10 +98,13 @@ def advise(graph: Graph, wishes: Wishes, choice: Choice) -> list[str]:
     free = cut(graph, constrain(graph, wishes, remedies).groups, wishes.network)
     times_s = {why: choose(graph, wishes, [why]).planned_s for why in _broken_by(graph, free)}
     least_s = (1 - MIN_GAIN) * choice.baseline_s
-    if (why := min(times_s, key=times_s.__getitem__, default=None)) and times_s[why] < least_s:
+    # Of those that save about as much, a need of the whole program is the easiest to lift.
+    enough_s = min(times_s.values(), default=0.0) + MIN_GAIN / 2 * choice.baseline_s
+    why = next((why for why, time_s in times_s.items() if time_s <= enough_s), None)
+    if why is not None and times_s[why] < least_s:
         saving = f"Lifting it would save {1 - times_s[why] / choice.baseline_s:.0%}"
     elif (free_s := choose(graph, wishes, remedies).planned_s) < least_s and times_s:
-        why = next(iter(times_s))
+        why = next(reversed(times_s))
         saving = f"Lifting it and others would save {1 - free_s / choice.baseline_s:.0%}"
     else:
         return [
@@ -131,9 +135,9 @@ def _remedies(graph: Graph) -> dict[str, str]:
 
 
 def _broken_by(graph: Graph, sites: dict[str, str]) -> list[str]:
-    """The reasons of the constraints that this placement breaks, and those of the whole program."""
+    """The whole program's needs, and then what this placement breaks, the commonest last."""
     broken = Counter(why for (a, b), why in graph.bonds.items() if sites[a] != sites[b])
     for key, vertex in graph.vertices.items():
         broken.update(why for why, site in vertex.needs.items() if site != sites[key])
     of_the_whole = list(graph.program_needs) if graph.is_script else [_NO_SCRIPT]
-    return [*(why for why, _ in broken.most_common(MAX_TRIED)), *of_the_whole[:MAX_TRIED]]
+    return [*of_the_whole[:MAX_TRIED], *(why for why, _ in broken.most_common(MAX_TRIED)[::-1])]
