@@ -189,6 +189,28 @@ def test_the_calls_of_a_script_that_is_stopped_are_cancelled(server, number):
     wait_for(lambda: server.get(path)["status"] == "cancelled")
 
 
+def test_a_later_script_runs_only_the_delayed_call_that_it_waits_for(user):
+    script = """
+        import pathlib, roost
+
+        @roost.function
+        def touch(name):
+            pathlib.Path(name).touch()
+            return name
+
+        if not (saved := pathlib.Path("id")).exists():
+            later = touch.options(delay_s=4)
+            later.spawn("left")
+            saved.write_text(later.spawn("awaited").id)
+        else:
+            touch.remote("started")
+            assert roost.Call.from_id(saved.read_text()).future().result(30) == "awaited"
+            assert not pathlib.Path("left").exists()
+    """
+    assert "2 delayed calls" in user.python(script).stderr
+    assert "1 delayed call" in user.python(script).stderr
+
+
 def test_a_module_that_the_worker_lacks_is_named_with_what_to_do(server):
     script = """
         import sys, types, roost

@@ -62,13 +62,16 @@ class Delays:
         self._backlogs: dict[Key, _Backlog] = {}
         # Calls with ids up to this are left for another server.
         self._above_id = 0
+        # By id: when those of them fall due that someone has waited for, and so run here.
+        self._awaited: dict[int, float] = {}
         self._sooner = asyncio.Event()
         # Held from reading calls until they are live, so that none is taken up twice.
         self._taking = asyncio.Lock()
         shell.performers[Delayed] = partial(self._on_delayed, queries)
+        queries.on_awaited = self._on_awaited
 
     async def restore(self, *, embedded: bool) -> None:
-        """An embedded server runs only the delayed calls that it has itself accepted."""
+        """An embedded server runs an earlier server's call only once someone waits for it."""
         if embedded:
             self._above_id = self._view.last_id
             return
@@ -81,6 +84,9 @@ class Delays:
             for key, backlog in list(self._backlogs.items()):
                 if backlog.look_at <= time.time() and not self._view.is_draining:
                     await self._look(key, backlog)
+            for call_id, due_at in list(self._awaited.items()):
+                if due_at <= time.time() and not self._view.is_draining:
+                    await self._take_up_awaited(call_id)
             now = time.time()
             waits_s = (each.look_at - now for each in self._backlogs.values())
             wait_s = LOOK_EVERY_S if self._view.is_draining else min([LOOK_EVERY_S, *waits_s])
@@ -128,6 +134,19 @@ class Delays:
                 backlog.look_at = record.due_at
                 self._sooner.set()
             queries.release_waiters_of(call)
+
+    def _on_awaited(self, calls: list[StoredCall]) -> None:
+        for record in (call.record for call in calls):
+            if record.id <= self._above_id and record.is_delayed and record.due_at is not None:
+                self._awaited[record.id] = record.due_at
+                self._sooner.set()
+
+    async def _take_up_awaited(self, call_id: int) -> None:
+        with chore("controller", "taking up a delayed call"), suppress(RoostError):
+            async with self._taking:
+                if call_id not in self._view.calls and (found := await self._stored.get(call_id)):
+                    self._take_up(found[0])
+            del self._awaited[call_id]
 
     async def _look(self, key: Key, backlog: _Backlog) -> None:
         # A call that is stored meanwhile brings this forward.

@@ -51,6 +51,8 @@ class Queries:
         self._takers: dict[int, set[Callable[[LiveCall], object]]] = {}
         # By call: what wakes those who wait for one that is delayed, and so may not be live.
         self._watchers: dict[int, set[Callable[[], object]]] = {}
+        # Is given the stored calls that someone begins to wait for.
+        self.on_awaited: Callable[[list[StoredCall]], None] = lambda _: None
         shell.performers[Settle] = self._settle
         shell.performers[Made] = self._tell_takers
 
@@ -91,6 +93,7 @@ class Queries:
         try:
             # Only now, so that an end is either in the store or still to be heard of.
             found = await self._store.get_calls(ids, MAX_REPLY_BYTES)
+            self.on_awaited(found)
             is_over = not found or any(call.record.is_final for call in found)
             if not (is_over or self._released or any(call.state >= DONE for call in others)):
                 for call in others:
