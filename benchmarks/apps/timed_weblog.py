@@ -14,7 +14,8 @@ from roost.components import runtime  # noqa: F401 - a host is started before an
 from roost.components.sites import exchange, hosts, sites
 from roost.sdk.inline import InlineCalls
 
-_clock = {"waited_s": 0.0}
+# Each site has its own clock, so it is no variable of the app, which would follow the calls.
+exchange.waited_s = 0.0
 
 
 def _timed(function, sign):
@@ -23,7 +24,7 @@ def _timed(function, sign):
         try:
             return function(*args)
         finally:
-            _clock["waited_s"] += sign * (perf_counter() - began_s)
+            exchange.waited_s += sign * (perf_counter() - began_s)
 
     return timed
 
@@ -33,7 +34,7 @@ sites._serve = _timed(sites._serve, -1)
 
 
 def _waited_s():
-    return _clock["waited_s"]
+    return exchange.waited_s
 
 
 def _total_s():
