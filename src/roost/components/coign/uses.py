@@ -8,6 +8,7 @@ from __future__ import annotations
 import builtins
 import dis
 from collections.abc import Collection, Iterator
+from functools import cache
 from types import CodeType, FunctionType, ModuleType
 
 from roost.components.outside.origins import attribute, name_of
@@ -32,7 +33,7 @@ def names_used(cls: type, modules: Collection[str]) -> Iterator[tuple[str, str]]
             ]
             waiting += subject.__bases__
         elif isinstance(subject, FunctionType) and subject.__module__ in own:
-            for used, value in _loads(subject.__code__, subject):
+            for used, value in _loaded_by(subject):
                 yield used, subject.__qualname__
                 kind = value if isinstance(value, type) else type(value)
                 waiting += _functions(value) or [kind] * (not _is_component(kind, cls))
@@ -54,6 +55,14 @@ def _functions(member: object) -> list[object]:
     found = [member] if isinstance(member, FunctionType) else []
     inner = (attribute(member, name) for name in ("__wrapped__", "__func__", "func"))
     return [*found, *(each for each in inner if isinstance(each, FunctionType))]
+
+
+@cache
+def _loaded_by(function: FunctionType) -> list[tuple[str, object]]:
+    """Each class of a large program can reach most of its functions."""
+    found = _loads(function.__code__, function)
+    # An instance that was kept here would outlive the program's own use of it.
+    return [(name, each if callable(each) else type(each)) for name, each in found]
 
 
 def _loads(code: CodeType, function: FunctionType) -> Iterator[tuple[str, object]]:
