@@ -222,6 +222,24 @@ def test_a_module_that_the_worker_lacks_is_named_with_what_to_do(server):
     assert "needs the module only_here, which its worker lacks. Install that for" in said
 
 
+def test_an_attribute_that_the_script_deletes_is_gone_in_a_warm_worker(server):
+    source = """
+        import os, roost
+
+        class Settings:
+            level = 1
+
+        @roost.function(max_workers=1)
+        def look():
+            return os.getpid(), hasattr(Settings, "level")
+
+        pid, had = look.remote()
+        del Settings.level
+        print(had, look.remote() == (pid, False))
+    """
+    assert server.user.python(source).stdout == "True True\n"
+
+
 def test_another_python_refuses_code_before_it_loads_any(monkeypatch):
     with rules.ResultRules().applied():
         data = values.dumps(lambda: 1)

@@ -11,6 +11,7 @@ import struct
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from roost.wire import large_values
 from roost.wire.code.hook import hook
@@ -70,7 +71,7 @@ def write(needed: Sequence[object], rules: BundleRules, stored: Callable[[], lis
     """`stored` gives the definitions to add if the call can reach values that are stored."""
     rules.needed.update((id(each), each) for each in needed)
     classes = _Later(lambda: stored() if rules.has_references else [])
-    table = _Later(lambda: [_row(each) for each in rules.needed.values()])
+    table = _Later(lambda: [(*_row(each), _attributes(each)) for each in rules.needed.values()])
     with rules.applied():
         chunks = large_values.dumps((list(needed), classes, table))
     digest = hashlib.sha256()
@@ -87,6 +88,12 @@ def _row(value: Any) -> tuple[object, str | None, str | None]:
     return value, token and value.__qualname__, token
 
 
+def _attributes(value: object) -> list[str]:
+    """The names that a class has given values to. Python adds special ones as it goes."""
+    names = vars(value) if isinstance(value, type) else ()
+    return sorted(name for name in names if not name.startswith("__"))
+
+
 class _Loaded:
     """The one bundle that a worker has. cloudpickle lets no two hold the same class."""
 
@@ -95,6 +102,7 @@ class _Loaded:
         # That of the latest call.
         self.function: Any = None
         self._names: list[str] = []
+        self._attributes: WeakKeyDictionary[type, list[str]] = WeakKeyDictionary()
 
     def take(self, digest: str | None, read: Callable[[], Buffer], function_at: int) -> None:
         """Load a call's bundle, unless it is the last call's."""
@@ -110,7 +118,9 @@ class _Loaded:
             main.pop(self._names.pop(), None)
         hook.default = ResultRules()
         _, classes, table = large_values.loads(data)
-        for value, name, token in table:
+        for value, name, token, attributes in table:
+            if isinstance(value, type):
+                self._drop_deleted(value, attributes)
             if token is not None:
                 value.__qualname__, classes_by_token[token] = name, value
             elif name is not None:
@@ -121,6 +131,12 @@ class _Loaded:
         chunks = Chunks()
         chunks.write(data)
         return Bundle(chunks, digest, [value for value, *_ in table], bool(classes))
+
+    def _drop_deleted(self, kind: type, attributes: list[str]) -> None:
+        """cloudpickle updates a class that it has loaded before, and removes nothing from it."""
+        for name in {*self._attributes.get(kind, ())}.difference(attributes) & vars(kind).keys():
+            delattr(kind, name)
+        self._attributes[kind] = attributes
 
 
 loaded = _Loaded()
