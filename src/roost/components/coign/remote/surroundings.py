@@ -12,6 +12,9 @@ from roost.components.coign.remote import files, guards, modules
 from roost.components.coign.remote.requests import place
 from roost.sdk.run.script import Script
 
+# These open far more than a worker's own credential, and no worker is given them.
+_CREDENTIALS = ("ROOST_TOKEN", "ROOST_KEY", "ROOST_STORE", "ROOST_BUS")
+
 
 class Surroundings(NamedTuple):
     script: Script | None
@@ -38,8 +41,9 @@ def of_client(
         (each.encoding, each.errors, os.isatty(fd)) if each else ("utf-8", None, False)
         for fd, each in enumerate((sys.__stdin__, sys.__stdout__, sys.__stderr__))
     ]
+    variables = {name: value for name, value in os.environ.items() if name not in _CREDENTIALS}
     return Surroundings(
-        script, list(sys.argv), files.view.cwd or os.getcwd(), dict(os.environ), list(sys.path),
+        script, list(sys.argv), files.view.cwd or os.getcwd(), variables, list(sys.path),
         python_version(), streams, sites, may_use_machine,
     )  # fmt: skip
 
