@@ -7,6 +7,8 @@ import pytest
 from harness import User, is_alive, needs_two_cores, wait_for
 from runtime.support import result
 
+pytestmark = pytest.mark.long
+
 PARTS = Path(__file__).with_name("parts.py")
 
 pytestmark = needs_two_cores

@@ -9,6 +9,8 @@ import pytest
 from cluster.machines import wait_until_ready
 from harness import wait_for
 
+pytestmark = pytest.mark.long
+
 APP = """
 import asyncio, os, signal, threading
 from concurrent.futures import ThreadPoolExecutor
@@ -140,7 +142,6 @@ def test_it_outlasts_an_embedded_server_and_resumes_after_a_crash(user):
     )
 
 
-@pytest.mark.long
 def test_it_survives_its_controller_and_resumes_after_its_node(machines):
     first = machines.serve("first")
     nodes = {name: machines.join(first, name) for name in ("a", "b")}

@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+pytestmark = pytest.mark.long
+
 MB = 1 << 20
 UP, DOWN = 1 * MB, 2 * MB
 

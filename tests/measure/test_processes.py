@@ -12,6 +12,8 @@ from roost.host.network.sockets import SocketTable
 from roost.host.processes import WorkerProbe, process_cpu_s
 from roost.model.usage import Sample, rates_between, usage_between
 
+pytestmark = pytest.mark.long
+
 MB = 1 << 20
 
 

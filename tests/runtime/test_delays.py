@@ -8,6 +8,8 @@ import pytest
 from cluster.machines import wait_until_ready
 from harness import wait_for
 
+pytestmark = pytest.mark.long
+
 APP = """
     import roost
 
@@ -146,7 +148,6 @@ def test_calls_opens_the_apps_that_it_names_and_no_others(server):
     assert server.final(child["id"])["status"] == "cancelled"
 
 
-@pytest.mark.long
 def test_a_standby_runs_each_delayed_call_once(machines):
     first, second = machines.serve("first"), machines.serve("second")
     machines.join(second, "node")

@@ -15,6 +15,8 @@ from roost.sim.replay.units import units_of
 from runtime.rig import Rig, in_event_loop, until
 from runtime.support import MB, deploy_app, explain, result, worker_states, write_app
 
+pytestmark = pytest.mark.long
+
 FIRST_MINUTE = 20_000 * 1440
 MINUTE_S = 60
 

@@ -10,6 +10,8 @@ from harness import wait_for
 from roost.wire import values
 from roost.wire.code import rules
 
+pytestmark = pytest.mark.long
+
 PYTHON = [sys.executable]
 
 # It has no guard, so it would show if anything ran it again.

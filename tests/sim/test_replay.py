@@ -20,6 +20,8 @@ from roost.sim.replay.figures import policy_figures
 from roost.sim.replay.replaying import decisions, replay
 from roost.sim.replay.units import units_of
 
+pytestmark = pytest.mark.long
+
 REAL = Path(__file__).parents[3] / "shared/data/azure2019/12day-active-minutes.tar.xz"
 # Small enough for all three of its modes to appear in a short trace.
 HYBRID = Hybrid(range_min=8, min_samples=3, min_cv=1)

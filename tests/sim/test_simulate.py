@@ -15,6 +15,8 @@ from roost.sim.cluster.pretraining import teach
 from roost.sim.cluster.settings import Cluster
 from roost.sim.cluster.workload import App, Function, Workload
 
+pytestmark = pytest.mark.long
+
 # Roost itself costs nothing here, so that the sums can be done by hand.
 FREE = Cluster(nodes=1, cores=1, call_delay_s=0, call_cpu_s=0, fork_cpu_s=0)
 NODE_POLICIES = ["happiness", "fewest-in-flight", "round-robin", "hashed", "literal"]

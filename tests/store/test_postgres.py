@@ -22,6 +22,8 @@ from roost.store.postgres.schema import MIGRATIONS, migrate
 from roost.store.postgres.store import open_postgres
 from stores import KEY, PLENTY, call, chunk, ids, listed
 
+pytestmark = pytest.mark.long
+
 ADDED = ("ALTER TABLE apps ADD COLUMN owner text",)
 
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from roost.model.apps import Code, FunctionSpec, Version
-from roost.model.calls import Failure, LogChunk, Payload, Timing
+from roost.model.calls import EarlierAttempt, Failure, LogChunk, Payload, Timing
 from roost.model.limits import KB, MB
 from roost.model.nodes import Candidate, Placement
 from roost.model.usage import Usage
@@ -24,7 +24,8 @@ def test_everything_survives_closing(open_store):
     full = call(
         2**62, "app.größe", "failed", Payload("pickle", 3, b"\0\xff\0"), job="j", parent=1,
         failure=Failure("exception", "é", "ValueError", "trace"), timing=Timing(0.1, None, 0.3),
-        earlier=(("a", "crash", "gone"),), usage=Usage(0.1, None, 0, 2**40, 5, ("net_bytes",)),
+        earlier=(EarlierAttempt("a", "crash", "gone"),),
+        usage=Usage(0.1, None, 0, 2**40, 5, ("net_bytes",)),
         placement=Placement("happiness", candidates, 1.0, 0.1, True),
     )  # fmt: skip
     full.view = b"[1]"
@@ -301,7 +302,7 @@ def test_large_errors_are_read_a_page_at_a_time(store):
     assert listed(store) == newest_first
     assert ids(store.get_calls(newest_first, 300 * KB)) == [1, 2, 3]
     activations = store.list_activations(ActivationFilter("default"), 0, 99)
-    briefs = store.call_window(Sieve("default", error="the end"), None, 99, 99).calls
+    briefs = store.call_window(Sieve("default", words=("the", "end")), None, 99, 99).calls
     assert [each.id for each in activations] == newest_first
     assert [each.id for each in briefs] == newest_first[1:]
     assert {len(each.failure.message) for each in activations[1:] + briefs} == {1000}
