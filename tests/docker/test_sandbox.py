@@ -151,7 +151,7 @@ def test_a_worker_is_confined(server, engine):
     assert seen["secret"] and seen["ready"] == [True] and seen["written"] == 3
     assert seen["cpus"] == sorted(os.sched_getaffinity(0)) and seen["app"] == ["app.py"]
     assert set(seen["library"]) - {"__pycache__", "__init__.py", "py.typed"} == {
-        "components",
+        "components", "joblib.py", "_libraries",
         "model", "sdk", "wire", "worker",
     }  # fmt: skip
     assert not any(seen["seen"] + seen["writable"])

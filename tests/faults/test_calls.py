@@ -70,7 +70,7 @@ ON_A_CALLS_PATH = [
     ("warm", "worker.runner:Runner._send"),
     ("fresh", "worker.forking.watch:ImportWatch.reseed"),
     ("fresh", "worker.channel:Channel.receive"),
-    ("shared", "worker.shared_runner:SharedRunner._end_stretch"),
+    ("shared", "worker.measuring.overlap:Overlap.end"),
     ("shared", "worker.measuring.meter:Meter.end"),
     ("warm", "invoker.invoker:Invoker._dispatch"),
     ("warm", "invoker.workers.link:Link.post"),

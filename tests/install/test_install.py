@@ -24,7 +24,8 @@ from importlib import resources
 import roost
 
 for module in pkgutil.walk_packages(roost.__path__, "roost."):
-    if not module.name.endswith("__main__"):
+    # The backend is for those who have joblib.
+    if not module.name.endswith(("__main__", "roost.joblib")):
         importlib.import_module(module.name)
 assert resources.files("roost").joinpath("py.typed").is_file()
 assert resources.files("roost.api").joinpath("openapi.json").is_file()
