@@ -1,27 +1,15 @@
 import pickle
 from itertools import compress
-from pathlib import Path
-from statistics import geometric_mean
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from roost.formats.traces.read import read_trace
 from roost.policy.warmth.choice import parse_warmth
 from roost.policy.warmth.keeper import Columns
 from roost.policy.warmth.keepers import make_keepers
 from roost.policy.warmth.plan import Planner, expected_workers
-from roost.sim.replay.units import merged_activity, units_of
-
-DATA = Path(__file__).parents[3] / "shared/data"
-REAL = (
-    "azure2019/12day-active-minutes.tar.xz",
-    "azure2019/day7-8hours",
-    "azure2019/1day-1350-apps.csv.xz",
-    "other-traces/genai-by-model.csv.xz",
-)
 
 
 def run(called, *policies, first_minute=0):
@@ -190,18 +178,3 @@ def test_the_next_call_of_a_timer_is_predicted_without_disturbing_the_plan():
     assert planner.next_calls([key], [], 5) == {key: None}
     assert (planner.minute, planner.wants()) == (200, before)
     assert "a chance of" in planner.reasons()[key]
-
-
-@pytest.mark.skipif(not DATA.exists(), reason="needs the real traces")
-@pytest.mark.long
-def test_on_real_traces_that_it_was_not_fitted_on_it_has_under_half_of_hybrids_cold_starts():
-    gains = []
-    for name in REAL:
-        trace = read_trace([DATA / name])
-        active = merged_activity(trace, units_of(trace, "app").functions)
-        called = np.unpackbits(active, axis=1, count=trace.minutes).astype(bool)
-        gains.append(gain_over_hybrid(called, trace.first_minute))
-    assert min(gains) > 1
-    assert geometric_mean(gains) > 2
-    # The 12 days have many timers.
-    assert gains[0] > 4

@@ -226,8 +226,9 @@ def test_a_restart_is_waited_out(user, tmp_path):
         print(file=sdk.stdin, flush=True)
         call = far.start("call", "app.hold", json.dumps({"gate": gate}))
         deploy = far.start("deploy", write_app(user, "other", APP))
-        paths = ("sdk/submit", "functions/app.hold/calls", "sdk/blobs")
-        wait_for(lambda: {f"502 POST /roost/v1/{each}" for each in paths} <= set(nginx.answered))
+        tried = {f"502 POST /roost/v1/sdk/{each}" for each in ("submit", "blobs")}
+        tried.add("502 GET /roost/v1/sdk/functions/app.hold")
+        wait_for(lambda: tried <= set(nginx.answered))
         # Nobody can tell whether this took effect, so it is not sent again.
         assert (
             "got no answer from the server (502)" in far.roost("rollback", "app", status=1).stderr

@@ -14,11 +14,12 @@ _FORWARDED = (
 )  # fmt: skip
 # A terminal signals the whole process group, and `kill` may signal this process alone. Nothing in
 # the signal tells which, and a second Ctrl-C would cut short the child's cleaning up. So a third
-# process of the group keeps the signals blocked, and is asked whether it has got one as well.
+# process of the group keeps the signals blocked, and is asked whether it has got one as well. It
+# waits a moment, since the kernel signals a group's processes one after another.
 _WITNESS = """
 import _signal, posix
 while number := posix.read(0, 1):
-    posix.write(1, b"y" if _signal.sigtimedwait(number, 0) else b"n")
+    posix.write(1, b"y" if _signal.sigtimedwait(number, 0.01) else b"n")
 """
 
 
