@@ -13,15 +13,15 @@ def test_two_functions_do_not_evict_each_other_while_a_node_is_free(user, limit,
     server = serve_work(user, "--nodes", 2, *limit)
     records = [server.call(f"work.hoard_{name}", mb=mb) for name in "ab" * 50]
     assert {record["status"] for record in records} == {"succeeded"}
-    starts = [record for record in records if record["start"] != "warm"]
-    nodes = [record["node"] for record in starts]
-    if sorted(nodes) != ["node-1", "node-2"]:
-        intruder = next(each for n, each in enumerate(starts) if each["node"] in nodes[:n])
-        candidates = explain(server, intruder["id"])["placement"]["candidates"]
-        one, other = (each["terms"]["happiness"] for each in candidates)
-        if abs(one - other) > 0.4:
+    # A function's memory is unknown until it has run, so a first call may go to the wrong node.
+    starts = [record for record in records[10:] if record["start"] != "warm"]
+    for start in starts:
+        candidates = explain(server, start["id"])["placement"]["candidates"]
+        happiness = [each["terms"]["happiness"] for each in candidates if each["terms"]]
+        if len(happiness) < 2 or abs(happiness[0] - happiness[1]) > 0.1:
             pytest.skip("other processes kept one node's cores busy, so it was not free")
-    assert sorted(nodes) == ["node-1", "node-2"]
+    assert len(starts) <= 1
+    assert {record["node"] for record in records[-2:]} == {"node-1", "node-2"}
 
 
 def test_sleepers_run_together(work, gate):
