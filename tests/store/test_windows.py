@@ -101,6 +101,12 @@ def watch_work(store, monkeypatch):
     return shares
 
 
+def test_a_tenants_calls_do_not_bury_anothers_of_the_same_function(store):
+    store.write(Batch([call(1), *(call(n, namespace="other") for n in range(2, 2 * ROWS))]))
+    (found,) = store.call_window(replace(ALL, function="app.f"), None, ROWS, 50).calls
+    assert found.id == 1
+
+
 def test_no_read_scans_however_the_records_lie(store, monkeypatch):
     """What is asked for is common but old, which tempts a planner to walk back by id."""
     half = RECORDS // 2

@@ -104,7 +104,9 @@ def index_key(sieve: Sieve) -> dict[str, object]:
         return {"parent": sieve.parent}
     if sieve.status not in (None, "succeeded"):
         return {"status": sieve.status}
-    return {} if sieve.function is None else {"function": sieve.function}
+    if sieve.function is not None:
+        return {"function": sieve.function, "namespace": sieve.namespace}
+    return {}
 
 
 def conditions(sieve: Sieve, holds: str) -> list[tuple[str, object]]:

@@ -17,7 +17,7 @@ from roost.model.latest import Latest
 from roost.store.windows import Brief, Sieve
 
 RECENT_CALLS = 200
-# Other namespaces' functions of the same name share the index.
+# A read of one status passes over the calls that have another.
 RECENT_ROWS = 5000
 TREND_POINTS = 25
 MAX_MOVES = 20

@@ -195,6 +195,11 @@ MIGRATIONS: Sequence[Migration] = (
         """CREATE TRIGGER delayed_counted AFTER INSERT OR DELETE ON delayed_calls
             FOR EACH ROW EXECUTE FUNCTION count_delayed()""",
     ),
+    (
+        # So that a busy tenant's calls do not bury those of another's function of the same name.
+        "DROP INDEX calls_by_function",
+        "CREATE INDEX calls_by_function ON calls (function, namespace, id)",
+    ),
 )
 
 

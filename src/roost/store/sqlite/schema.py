@@ -172,6 +172,11 @@ MIGRATIONS: Sequence[Migration] = (
             WHERE version = OLD.version AND function = OLD.function AND calls = 0;
         END""",
     ),
+    (
+        # So that a busy tenant's calls do not bury those of another's function of the same name.
+        "DROP INDEX calls_by_function",
+        "CREATE INDEX calls_by_function ON calls (function, namespace)",
+    ),
 )
 
 
