@@ -88,6 +88,13 @@ def test_only_short_or_nested_calls_pass_a_reservation(make):
     assert verdicts == ["fork", "turn", "fork"]
 
 
+def test_a_reservation_does_not_name_the_function_that_holds_it(make):
+    node = make.node()
+    make.running(node, make.request(cores=0, run_s=10))
+    refusal = admit(node, make.request(run_s=8), 0, gate_cpu=True, reserved_for="rival.plans")
+    assert refusal.limit == "turn" and "rival" not in refusal.reason
+
+
 def test_a_silent_node_takes_nothing(make):
     request = make.request(overdue=True, nested=True)
     assert verdict(make.node(), request, SILENT_AFTER_S + 0.1, gate_cpu=False) == "silent"

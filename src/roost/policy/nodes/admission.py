@@ -40,6 +40,11 @@ class Room(NamedTuple):
 def admit(
     node: NodeState, request: Request, now_s: float, *, gate_cpu: bool, reserved_for: str | None
 ) -> Room | Refusal:
+    kind = request.kind
+    if (node.draining or kind.labels or kind.needs_docker or kind.node or kind.gpus) and (
+        refusal := unfit(node, request)
+    ):
+        return refusal
     silent_s = now_s - node.heard_at_s
     if silent_s > SILENT_AFTER_S:
         return Refusal("silent", f"no heartbeat for {silent_s:.0f} s")
@@ -47,13 +52,9 @@ def admit(
         return Refusal("disk_full", f"takes no calls, since {node.report.disk_full}")
     if request.no_room_on and (reason := request.no_room_on.get(node.info.name)):
         return Refusal("disk_full", reason)
-    kind = request.kind
-    if (node.draining or kind.labels or kind.needs_docker or kind.node or kind.gpus) and (
-        refusal := unfit(node, request)
-    ):
-        return refusal
     if reserved_for is not None and not request.nested and _would_delay(node, request, now_s):
-        return Refusal("turn", f"is making room for {reserved_for}, which has waited longer")
+        # The function may be another tenant's, so its name is left out.
+        return Refusal("turn", "is making room for a function that has waited longer")
     if node.report.paused and not request.nested and _has_paused(node, request):
         return Refusal("memory", "has paused calls of this function, which took more than expected")
     worker = None if request.ahead_of_need else node.warm_worker(request.kind, request.urgent)

@@ -24,9 +24,8 @@ SHORTLISTED_HOLDERS = 8
 FIRST_TRIED_WARM = 2
 SHORTLIST_ABOVE_NODES = SHORTLISTED_WARM + SHORTLISTED_LOADED + SHORTLISTED_ANY
 # These rule a node out, and so say less about a wait than the limits of the nodes that remain.
-_RULED_OUT = frozenset(
-    {None, "anchor", "labels", "sandbox", "gpus", "draining", "silent", "disk_full"}
-)
+# They are checked in this order, so a node with a later one came closer to taking the call.
+_RULED_OUT = (None, "anchor", "labels", "sandbox", "gpus", "draining", "silent", "disk_full")
 # After a node's name, it makes the key of a reservation that holds back only calls with GPUs.
 GPUS_ONLY = "/gpus"
 
@@ -100,7 +99,8 @@ def limit_of(held: Placement) -> str:
     for candidate in held.candidates:
         if candidate.limit not in _RULED_OUT:
             return str(candidate.limit)
-    return (held.candidates and held.candidates[0].limit) or "no_node"
+    limits = (candidate.limit for candidate in held.candidates)
+    return max(limits, key=_RULED_OUT.index, default=None) or "no_node"
 
 
 def _is_worth_leaving(
