@@ -6,7 +6,7 @@ begun.
 
 import asyncio
 from collections import deque
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -16,14 +16,18 @@ from roost.bus.messages import Attempt, Begun, Outcome, Piece, Progress
 from roost.bus.supervision import reported
 from roost.invoker.context import NodeContext
 from roost.invoker.values.provisional_results import ProvisionalResults
-from roost.invoker.workers.link import Frame
+from roost.invoker.workers.link import Frame, Garbled, Link
 from roost.invoker.workers.logs.redaction import Redactor
 from roost.invoker.workers.sandbox import Sandbox
 from roost.model.calls import Failure, Payload, Start
 from roost.model.errors import RoostError
 from roost.model.shares import Claim
 from roost.model.usage import Usage
+from roost.wire import streams
 from roost.wire.workers import protocol
+
+# How long a whole web reply may wait for what follows it, so that one commit serves them all.
+LINGER_S = 0.002
 
 # How a worker was started, and why so.
 Origin = tuple[Start, str | None]
@@ -68,6 +72,7 @@ class WorkerCalls:
         self._sandbox = sandbox
         self._redactor = redactor
         self._last_call = 0
+        self._lingering: asyncio.TimerHandle | None = None
 
     @property
     def first(self) -> Attempt:
@@ -172,7 +177,27 @@ class WorkerCalls:
 
     # Reports to the controller.
 
+    def add_piece(self, piece: Piece) -> None:
+        """Add a piece of a stream to the next report. Raises Garbled."""
+        is_credit = piece.kind == streams.CREDIT and len(piece.data) == streams.COUNT.size
+        if len(piece.data) > streams.PIECE_BYTES or not (piece.kind < streams.CREDIT or is_credit):
+            raise Garbled
+        self.pieces.append(piece)
+
+    def expects_more(self, link: Link) -> bool:
+        """Whether the pieces are whole web replies, soon followed by their outcomes or others."""
+        if self.returned or any(piece.kind != streams.WHOLE for piece in self.pieces):
+            return False
+        return not self.outcomes or (len(self.outcomes) < len(self.pending) and link.has_untaken())
+
+    def linger(self, callback: Callable[..., None], *args: object) -> None:
+        """Call back in a moment, unless a report is sent before that."""
+        self._lingering = self._lingering or self._node.loop.call_later(LINGER_S, callback, *args)
+
     def report(self, is_ending: bool, never_ready: Failure | None) -> None:
+        if self._lingering is not None:
+            self._lingering.cancel()
+            self._lingering = None
         name = self._node.info.name
         self._node.send(
             Progress(

@@ -28,17 +28,12 @@ from roost.invoker.workers.parts import Carrier, Fused, Mode
 from roost.invoker.workers.pause import Pause
 from roost.invoker.workers.sandbox import Probe, Sandbox
 from roost.invoker.workers.temporary_files import clear_temporary_files
-from roost.model import events
 from roost.model.calls import Failure, Start
 from roost.model.limits import RETIRE_GRACE_S
 from roost.model.shares import BEST_EFFORT
 from roost.model.text import one_line
 from roost.model.usage import Usage
-from roost.wire import streams
 from roost.wire.workers import protocol, temporary
-
-# How long a whole web reply may wait for what follows it, so that one commit serves them all.
-LINGER_S = 0.002
 
 _ENDINGS = (protocol.SUCCEEDED, protocol.FAILED, protocol.CANCELLED)
 _AWAITS_ANSWER = protocol.OUTPUT_PENDING | protocol.UNCONFIRMED
@@ -98,7 +93,6 @@ class Worker:
         self._aborted = False
         # While it retires: the timer that kills it.
         self._grace: asyncio.TimerHandle | None = None
-        self._lingering: asyncio.TimerHandle | None = None
         self._redactor = Redactor(spec.secrets)
         self.calls = WorkerCalls(node, worker_id, sandbox, self._redactor)
         self.pause = Pause(sandbox)
@@ -220,7 +214,7 @@ class Worker:
         self.exit_cpu_s = cpu_s
         self.end(Failure("crash", f"the worker {describe_exit(code)}"))
         if code > 0 and self._grace is not None:
-            self._warn_of_retiring(describe_exit(code))
+            self.logs.warn_of_retiring(describe_exit(code))
 
     def end(self, failure: Failure) -> None:
         """The process is gone, or never came to be. `failure` is for the call that it was on."""
@@ -298,19 +292,9 @@ class Worker:
         self.closers.append(self._grace.cancel)
 
     def _end_grace(self) -> None:
-        self._warn_of_retiring(f"was killed after {RETIRE_GRACE_S} s")
+        self.logs.warn_of_retiring(f"was killed after {RETIRE_GRACE_S} s")
         self.output.add("stderr", SLOW_RETIRING.encode())
         self.stop()
-
-    def _warn_of_retiring(self, how: str) -> None:
-        """In the node's log too, since a worker that never had a call has no log of its own."""
-        said = one_line((self.logs.last_words or "").strip().rpartition("\n")[2], 200)
-        events.warning(
-            "retiring_failed",
-            f"a retiring worker {how}" + (f"; its last output was: {said}" if said else ""),
-            function=f"{self.spec.code.app}.{self.spec.function.name}",
-            node=self.node.info.name,
-        )
 
     def stop(self) -> None:
         """Kill it."""
@@ -379,7 +363,7 @@ class Worker:
         """Act on a frame about the worker itself or about its first call. Raises Garbled."""
         event, flags, pending = frame.event, frame.flags, self.calls.pending
         if event == protocol.PIECE:
-            self._take_piece(Piece(frame.call, flags, frame.value))
+            self.calls.add_piece(Piece(frame.call, flags, frame.value))
             return
         if flags & protocol.OUTPUT_PENDING:
             self.output.drain()
@@ -392,12 +376,6 @@ class Worker:
             raise Garbled
         if flags & _AWAITS_ANSWER:
             self.link.acknowledge(stands=stands)
-
-    def _take_piece(self, piece: Piece) -> None:
-        is_credit = piece.kind == streams.CREDIT and len(piece.data) == streams.COUNT.size
-        if len(piece.data) > streams.PIECE_BYTES or not (piece.kind < streams.CREDIT or is_credit):
-            raise Garbled
-        self.calls.pieces.append(piece)
 
     def _take_news(self, frame: Frame) -> None:
         if frame.event == protocol.READY:
@@ -423,11 +401,8 @@ class Worker:
         if self.spec.memory_mb and self._ran_out_of_memory() and frame.event != protocol.CANCELLED:
             failure = self.memory_failure()._replace(traceback=failure and failure.traceback)
             self.sandbox.discard_result(frame.call)
-            frame.event, frame.flags, frame.value = (
-                protocol.FAILED,
-                frame.flags & protocol.LAST,
-                b"",
-            )
+            frame.event, frame.value = protocol.FAILED, b""
+            frame.flags &= protocol.LAST
         calls = self.calls
         if (attempt := calls.pending[0].attempt).caller is not None:
             size_bytes = attempt.arguments.size_bytes + len(frame.value)
@@ -482,29 +457,15 @@ class Worker:
             return None
         return Usage(max(0.0, self.exit_cpu_s - before_s), None, None, None, None, ("cpu_s",))
 
-    def report(self) -> None:
+    def report(self, may_linger: bool = True) -> None:
+        """Tell the controller what has happened to the worker's calls since the last report."""
         calls = self.calls
-        if calls.pieces and self._may_linger():
-            if self._lingering is None:
-                self._lingering = self.node.loop.call_later(LINGER_S, self.guarded, self._report)
-        elif calls.outcomes or calls.begun or calls.returned or calls.pieces:
-            self._report()
-
-    def _may_linger(self) -> bool:
-        """Whether more is about to follow whole web replies: their calls' ends, or others."""
-        calls = self.calls
-        if self.ending or calls.returned or any(p.kind != streams.WHOLE for p in calls.pieces):
-            return False
-        return not calls.outcomes or (
-            len(calls.outcomes) < len(calls.pending) and self.link.has_untaken()
-        )
-
-    def _report(self) -> None:
-        if self._lingering is not None:
-            self._lingering.cancel()
-            self._lingering = None
-        if not self.has_ended or self.calls.outcomes:
-            self.calls.report(self.ending, None)
+        if calls.pieces and may_linger and not self.ending and calls.expects_more(self.link):
+            calls.linger(self.guarded, self.report, False)
+        elif calls.outcomes or (
+            (calls.begun or calls.returned or calls.pieces) and not self.has_ended
+        ):
+            calls.report(self.ending, None)
 
     def _ran_out_of_memory(self) -> bool:
         before = self.oom_kills
@@ -543,13 +504,10 @@ class Worker:
         ]
 
     def _clear_temporary_files(self) -> None:
-        if self._temporary_notes is None:
-            return
-        if self.board.running()[0]:
-            clear = partial(clear_temporary_files, self._temporary_notes, was_killed=True)
-            self.node.start_task(asyncio.to_thread(clear))
-        else:
-            clear_temporary_files(self._temporary_notes, was_killed=False)
+        if (notes := self._temporary_notes) is not None and self.board.running()[0]:
+            self.node.start_task(asyncio.to_thread(clear_temporary_files, notes, was_killed=True))
+        elif notes is not None:
+            clear_temporary_files(notes, was_killed=False)
 
     def _close_descriptors(self) -> None:
         self.link.close()

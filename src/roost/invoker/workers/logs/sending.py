@@ -4,7 +4,9 @@ from roost.bus.messages import Output, WorkerSpec
 from roost.invoker.context import NodeContext
 from roost.invoker.workers.logs.output import ActionLog, CallLog, MaskedLog
 from roost.invoker.workers.logs.redaction import Redactor
+from roost.model import events
 from roost.model.calls import Stream
+from roost.model.text import one_line
 
 
 class WorkerLogs:
@@ -42,3 +44,13 @@ class WorkerLogs:
         early, self.early = self.early, []
         for stream, text in early:
             self.emit(call, stream, text)
+
+    def warn_of_retiring(self, how: str) -> None:
+        """Put a bad exit in the node's log too, since a worker that had no call has no log."""
+        said = one_line((self.last_words or "").strip().rpartition("\n")[2], 200)
+        events.warning(
+            "retiring_failed",
+            f"a retiring worker {how}" + (f"; its last output was: {said}" if said else ""),
+            function=f"{self._spec.code.app}.{self._spec.function.name}",
+            node=self._node.info.name,
+        )
