@@ -3,11 +3,11 @@
 import asyncio
 import socket
 from contextlib import closing, suppress
-from urllib.parse import urlsplit
 
 from roost.invoker.context import Controllers
 from roost.model.limits import KB
 from roost.sdk.connection.tls import tls_for
+from roost.wire.sockets import address_of
 
 # Each takes two of the node's descriptors. The SDK keeps one for each thread.
 MAX_CONNECTIONS = 1024
@@ -105,11 +105,6 @@ def first_url(controllers: Controllers) -> str:
 def needs_encrypting(controllers: Controllers) -> bool:
     """Whether an ordinary HTTP client would send plain text from a cluster's node."""
     return controllers.certificate is not None and first_url(controllers).startswith("http:")
-
-
-def address_of(url: str) -> tuple[str | None, int]:
-    parts = urlsplit(url.strip())
-    return parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 
 async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:

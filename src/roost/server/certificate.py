@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from roost.controller.members.members import derive
-from roost.host.libc import memory_file
+from roost.host.files import file_in_memory
 
 # Machines' clocks need not agree. The end is RFC 5280's way of saying that there is none.
 _VALID = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
@@ -40,6 +40,5 @@ class ClusterCertificate:
         self.server_tls.num_tickets = 0
         pair = certificate + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
         # `ssl` reads keys only from files, and this one belongs on no disk.
-        with open(memory_file("roost-key", len(pair)), "wb", buffering=0) as file:
-            file.write(pair)
-            self.server_tls.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+        with file_in_memory("roost-key", pair) as fd:
+            self.server_tls.load_cert_chain(f"/proc/self/fd/{fd}")

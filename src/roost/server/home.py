@@ -6,6 +6,7 @@ import secrets
 import socket
 from pathlib import Path
 
+from roost.host.files import write_private
 from roost.host.locks import try_lock
 from roost.model.errors import InvalidInput
 from roost.sdk.connection.home import SERVER_FILE, SERVER_FILE_FORMAT, local_address
@@ -35,14 +36,6 @@ def open_lock(home: Path, name: str) -> int:
         return os.open(home / name, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise _unusable(home, error) from None
-
-
-def write_private(file: Path, text: str) -> None:
-    draft = file.with_name(f"{file.name}.new")
-    draft.unlink(missing_ok=True)
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as opened:
-        opened.write(text)
-    draft.replace(file)
 
 
 def _unusable(home: Path, error: OSError) -> InvalidInput:
@@ -79,7 +72,7 @@ class Home:
 
     def share_token(self, token: str) -> str:
         """A cluster's controllers all have the first one's."""
-        write_private(self.path / "token", token + "\n")
+        write_private(self.path / "token", f"{token}\n".encode())
         return token
 
     def id(self) -> str:
@@ -97,7 +90,7 @@ class Home:
             "pid": os.getpid(),
             "embedded": embedded,
         }
-        write_private(self.path / SERVER_FILE, json.dumps(announcement) + "\n")
+        write_private(self.path / SERVER_FILE, json.dumps(announcement).encode() + b"\n")
 
     def withdraw(self) -> None:
         (self.path / SERVER_FILE).unlink(missing_ok=True)

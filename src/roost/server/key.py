@@ -1,9 +1,9 @@
 """Where a server finds its store's key, and what it says when that is missing or wrong."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
+from roost.host.files import write_private
 from roost.model.errors import InvalidInput
 from roost.server.home import Home
 from roost.server.parts import open_store
@@ -74,11 +74,7 @@ async def _check_is_lost(store: Store, settings: Settings, key_id: str) -> None:
 
 def _make_key(file: Path) -> StoreKey:
     """It is on the disk before the store knows of it, so that a loss of power cannot part them."""
-    text, draft = new_key_text(), file.with_name(f"{file.name}.new")
-    draft.unlink(missing_ok=True)
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as opened:
-        print(text, file=opened, flush=True)
-        os.fsync(opened)
-    draft.replace(file)
+    text = new_key_text()
+    write_private(file, f"{text}\n".encode(), sync=True)
     sync_path(file.parent)
     return StoreKey(text, str(file))

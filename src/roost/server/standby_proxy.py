@@ -16,6 +16,7 @@ from roost.api.http.handling import refusal
 from roost.host.network.splice import Half
 from roost.policy.allotment import Allotment
 from roost.sdk.connection.tls import tls_for
+from roost.wire.sockets import address_of
 
 CONNECT_S = 2.0
 # Two standbys that briefly take each other for the leader would pass a connection round for ever.
@@ -79,7 +80,7 @@ class StandbyProxy:
 class _Relay(Half):
     def __init__(self, front: StandbyProxy, url: str, own: Callable[[], asyncio.Protocol]) -> None:
         self._front = front
-        self._url = urlsplit(url)
+        self._url = url
         self._own = own
         self._early = b""
 
@@ -105,14 +106,11 @@ class _Relay(Half):
             self.transport.close()
 
     async def _connect(self) -> None:
-        secure = self._url.scheme == "https"
         try:
             async with asyncio.timeout(CONNECT_S):
+                tls = tls_for(self._url, self._front.ca, self._front.certificate)
                 _, leader = await asyncio.get_running_loop().create_connection(
-                    Half,
-                    self._url.hostname or "",
-                    self._url.port or (443 if secure else 80),
-                    ssl=tls_for(self._url.geturl(), self._front.ca, self._front.certificate),
+                    Half, *address_of(self._url), ssl=tls
                 )
             self.other, leader.other = leader, self
             if self.transport.is_closing():

@@ -5,9 +5,9 @@ from typing import TypeVar
 
 import msgspec
 
+from roost.host.files import write_private
 from roost.model.errors import InvalidInput
 from roost.sdk.connection.home import check_format
-from roost.server.home import write_private
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -25,4 +25,4 @@ def read_versioned(file: Path, kind: type[S], known_format: int, remedy: str) ->
 
 
 def write_versioned(file: Path, content: msgspec.Struct) -> None:
-    write_private(file, msgspec.json.encode(content).decode() + "\n")
+    write_private(file, msgspec.json.encode(content) + b"\n")

@@ -15,6 +15,7 @@ from roost.scheduler.events import Key
 from roost.server.http.listener import BACKLOG, Listener
 from roost.server.http.serving import HttpServer
 from roost.server.settings import DEFAULT_WEB_PORT, Settings
+from roost.wire.sockets import url_host
 
 REVIEW_EVERY_S = 1.0
 
@@ -67,7 +68,7 @@ class WebPorts:
             host = self._host or host
         scheme, port = "https" if self._tls else "http", port or self._shared_port
         shown_port = "" if port == (443 if self._tls else 80) else f":{port}"
-        return f"{scheme}://{f'[{host}]' if ':' in host else host}{shown_port}"
+        return f"{scheme}://{url_host(host)}{shown_port}"
 
     async def _review(self) -> None:
         if self._origins.domain is not None:

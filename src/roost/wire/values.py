@@ -196,12 +196,6 @@ class _WithoutInit:
         return self._reduced
 
 
-def pickle_exception(error: BaseException, dumps: Any = dumps, loads: Any = loads) -> bytes:
-    with suppress(Exception):
-        return data if len(data := bytes(dumps(error))) <= INLINE_RESULT_BYTES else b""
-    return b""
-
-
 def restore_exception(
     kind: type[BaseException], args: tuple[object, ...], attributes: dict[str, object]
 ) -> BaseException:

@@ -23,6 +23,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from roost.host.files import write_private
+
 # In a link's target, between the folder and the file. It tells Roost's links from a function's.
 _MARK = "/././"
 _JOURNAL_SUFFIXES = ("-wal", "-shm", "-journal")
@@ -92,13 +94,8 @@ class Folder:
             {os.fsencode(path): ns for path, ns in self.own.items()},
             {os.fsencode(path): base for path, base in self.bases.items() if base},
         )
-        draft = self.root.with_name(f"{self.root.name}.draft")
-        with draft.open("wb") as file:
-            file.write(msgspec.msgpack.encode(listing))
-            # Without it, a loss of power would leave no way to tell what was written.
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(listing_file(self.root))
+        # Without the sync, a loss of power would leave no way to tell what was written.
+        write_private(listing_file(self.root), msgspec.msgpack.encode(listing), sync=True)
 
     def delete(self) -> None:
         listing_file(self.root).unlink(missing_ok=True)

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from roost.bus.supervision import report
 from roost.host.docker.engine import EngineError
+from roost.host.files import file_in_memory
 from roost.invoker.docker.actions.network import way_back
 from roost.invoker.docker.dock import Dock, UnusableImage
 from roost.invoker.docker.files import listen, make_folder, remove_tree
 from roost.invoker.relay import ApiRelay, Relay
-from roost.invoker.workers.memory_files import file_in_memory
 from roost.model.calls import Stream
 from roost.model.errors import LoadFailed
 from roost.model.limits import KB

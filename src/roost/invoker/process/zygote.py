@@ -15,6 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from roost.bus.supervision import is_internal, report, report_relayed, reported
+from roost.host.files import file_in_memory
 from roost.invoker.context import NodeContext
 from roost.invoker.process.interpreter import Interpreter
 from roost.invoker.process.zygote_output import ZygoteOutput
@@ -27,7 +28,6 @@ from roost.invoker.workers.failures import (
 )
 from roost.invoker.workers.link import read_failure
 from roost.invoker.workers.logs.redaction import Redactor
-from roost.invoker.workers.memory_files import file_in_memory
 from roost.invoker.workers.worker import Worker
 from roost.model.apps import Code, Manifest, image_name
 from roost.model.calls import Failure

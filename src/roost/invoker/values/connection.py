@@ -1,6 +1,7 @@
 """One HTTP connection to a controller or a peer, whose socket a pacer can watch."""
 
 import asyncio
+import json
 import ssl
 from collections.abc import Callable, Mapping
 from typing import cast
@@ -13,7 +14,7 @@ from roost.model.errors import RoostError
 from roost.model.limits import MB
 from roost.sdk.connection.refusals import is_roosts, refusal
 from roost.sdk.transport import CONNECT_TIMEOUT_S
-from roost.wire.sockets import fail_when_silent
+from roost.wire.sockets import address_of, fail_when_silent
 
 MAX_REPLY_BYTES = 4 * MB
 
@@ -49,20 +50,16 @@ class Connection(asyncio.Protocol):
     async def open(
         self, tls: ssl.SSLContext | None, address: str | None, timeout_s: float = CONNECT_TIMEOUT_S
     ) -> None:
-        secure = self._parts.scheme == "https"
+        own = (address, 0) if address else None
         try:
             async with asyncio.timeout(timeout_s):
                 await self._loop.create_connection(
-                    lambda: self,
-                    self._parts.hostname or "",
-                    self._parts.port or (443 if secure else 80),
-                    ssl=tls,
-                    local_addr=(address, 0) if address else None,
+                    lambda: self, *address_of(self.url), ssl=tls, local_addr=own
                 )
         except TimeoutError:
             raise TimeoutError("timed out") from None
         except ssl.SSLError as error:
-            if secure:
+            if self._parts.scheme == "https":
                 raise
             raise OSError(
                 "it belongs to another cluster; `roost nodes ticket` there makes a ticket for it"
@@ -117,6 +114,12 @@ class Connection(asyncio.Protocol):
         if self.status >= 300 and self.status not in also_good:
             raise self.refusal()
         return bytes(self._body)
+
+    async def post_json(self, path: str, body: object) -> bytes:
+        data = json.dumps(body).encode()
+        self.ask("POST", path, {"Content-Length": len(data)})
+        await self.write(data)
+        return await self.reply()
 
     def refusal(self) -> RoostError:
         return refusal(self.status, bytes(self._body), self.url)

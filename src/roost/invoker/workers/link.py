@@ -14,7 +14,7 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 
 from roost.bus.messages import Attempt, Piece
-from roost.invoker.workers.memory_files import file_in_memory
+from roost.host.files import file_in_memory
 from roost.invoker.workers.sandbox import Sandbox
 from roost.model.apps import FunctionSpec
 from roost.model.calls import Encoding, Failure

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from roost.model.errors import InvalidInput
 from roost.sdk.connection.home import MAX_CA_BYTES, read_certificates
 from roost.server.settings import DEFAULT_PORT, Settings
+from roost.wire.sockets import url_host
 
 BACKLOG = 4096
 
@@ -44,9 +45,7 @@ class Listener:
         return self._url_at(own_address(towards, self.socket.family) or socket.gethostname())
 
     def _url_at(self, host: str) -> str:
-        return (
-            f"http{'s' if self.tls else ''}://{f'[{host}]' if ':' in host else host}:{self._port}"
-        )
+        return f"http{'s' if self.tls else ''}://{url_host(host)}:{self._port}"
 
 
 def own_address(towards: str, family: socket.AddressFamily) -> str | None:

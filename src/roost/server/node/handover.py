@@ -3,7 +3,6 @@
 That start first finishes the earlier run's stop, under that run's name, and only then takes calls.
 """
 
-import os
 from pathlib import Path
 
 import msgspec
@@ -14,6 +13,7 @@ from roost.bus.messages import Outcome, Progress
 from roost.bus.nats.connection import Connection
 from roost.bus.nats.frames import Seal
 from roost.bus.nats.spoke import Spoke
+from roost.host.files import write_private
 from roost.model import events
 from roost.model.calls import Failure
 from roost.model.errors import RoostError
@@ -38,15 +38,10 @@ class HandoverFile:
     def save(self, handover: Handover | None) -> None:
         if handover is None:
             return
-        draft = self._file.with_suffix(".new")
+        data = Seal(self._key).close(msgspec.msgpack.encode(handover), _PURPOSE)
         try:
-            with draft.open("wb") as file:
-                file.write(Seal(self._key).close(msgspec.msgpack.encode(handover), _PURPOSE))
-                file.flush()
-                os.fsync(file)
-            draft.replace(self._file)
+            write_private(self._file, data, sync=True)
         except OSError as error:
-            draft.unlink(missing_ok=True)
             events.error("outcomes_lost", f"they cannot be kept: {error.strerror}")
         else:
             events.warning("outcomes_kept", "no controller took them; start this node again")

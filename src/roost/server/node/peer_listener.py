@@ -11,6 +11,7 @@ from roost.server.certificate import ClusterCertificate
 from roost.server.http.listener import BACKLOG, own_address
 from roost.server.settings import Settings, split_peer_address
 from roost.wire.cluster.peers import PeerPort
+from roost.wire.sockets import url_host
 
 
 class PeerListener:
@@ -24,7 +25,7 @@ class PeerListener:
         is_one = len(own) == 1 and settings.peer_address is None
         self.socket = _bind(own[0] if is_one else None, settings.peer_port)
         port = self.socket.getsockname()[1]
-        hosts = [f"[{address}]" if ":" in address else address for address in own]
+        hosts = [url_host(address) for address in own]
         if settings.peer_address is not None:
             host, outer_port = split_peer_address(settings.peer_address)
             hosts, port = [host], outer_port or port

@@ -6,7 +6,8 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from roost.invoker.context import Controllers
-from roost.invoker.relay import ApiRelay, address_of, first_url, needs_encrypting
+from roost.invoker.relay import ApiRelay, first_url, needs_encrypting
+from roost.wire.sockets import address_of, url_host
 
 
 def way_back(gateway: str, controllers: Controllers) -> tuple[str, ApiRelay | None]:
@@ -19,7 +20,7 @@ def way_back(gateway: str, controllers: Controllers) -> tuple[str, ApiRelay | No
     if needs_encrypting(controllers):
         # A rootless engine's gateway is not the node's. The controller's port takes TLS too.
         host, port = address_of(url)
-        return f"https://{f'[{host}]' if ':' in (host or '') else host}:{port}", None
+        return f"https://{url_host(host)}:{port}", None
     return url, None
 
 
