@@ -10,12 +10,14 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 import roost
+from roost.host.locks import try_lock
 from roost.host.packages.indexes import (
     build_config,
     build_settings,
@@ -24,7 +26,7 @@ from roost.host.packages.indexes import (
     own_indexes,
     user_settings,
 )
-from roost.host.packages.uv import URL_PASSWORD, abort_uv, python_request, run_uv
+from roost.host.packages.uv import URL_PASSWORD, python_request, run_uv
 from roost.model.apps import Requirements
 from roost.wire.code.rules import LIBRARIES_FOLDER
 from roost.worker.starting.installing import STALE_LOCK, uv_check_words, uv_install_words
@@ -94,7 +96,8 @@ class Environments:
         `unpacked` gives a copy of the app, in which a build may write.
         """
         folder = self._root / environment_name(requirements)
-        with _locked(folder):
+        with open_lock(folder) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
             built = not self.is_built(requirements)
             if built:
                 shutil.rmtree(folder, ignore_errors=True)
@@ -112,14 +115,7 @@ class Environments:
         for lock in self._root.glob("*.lock"):
             folder = lock.with_suffix("")
             if folder.name not in names and folder.exists():
-                with suppress(BlockingIOError), _locked(folder, fcntl.LOCK_NB):
-                    marker = folder / _COMPLETE
-                    if not marker.exists() or time.time() - marker.stat().st_mtime > UNUSED_KEPT_S:
-                        marker.unlink(missing_ok=True)
-                        shutil.rmtree(folder, ignore_errors=True)
-
-    def abort_builds(self) -> None:
-        abort_uv()
+                delete_if_unused(folder / _COMPLETE, partial(shutil.rmtree, ignore_errors=True))
 
     def _build(self, folder: Path, requirements: Requirements, app_root: Path) -> None:
         env = {name: value for name, value in os.environ.items() if not is_index_variable(name)}
@@ -140,12 +136,20 @@ class Environments:
                     run_uv([*words, python], env, cwd, f"{FAILURE}, since {STALE_LOCK}")
 
 
-@contextmanager
-def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
+def open_lock(folder: Path) -> IO[str]:
+    """Open the file that is locked while an environment is built or deleted."""
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with folder.with_suffix(".lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX | flags)
-        yield
+    return folder.with_suffix(".lock").open("a")
+
+
+def delete_if_unused(marker: Path, delete: Callable[[Path], None]) -> None:
+    """Delete an environment whose build never ended, or whose marker file is long untouched."""
+    with open_lock(marker.parent) as lock:
+        if try_lock(lock) and (
+            not marker.exists() or time.time() - marker.stat().st_mtime > UNUSED_KEPT_S
+        ):
+            marker.unlink(missing_ok=True)
+            delete(marker.parent)
 
 
 def _inject(folder: Path) -> None:

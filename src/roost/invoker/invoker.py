@@ -41,6 +41,8 @@ from roost.bus.messages import (
     WorkerSpec,
 )
 from roost.bus.supervision import chore, report, reported
+from roost.bus.tasks import first_of
+from roost.host.packages.uv import abort_uv
 from roost.invoker.context import NodeContext
 from roost.invoker.decisions.components import Adviser
 from roost.invoker.decisions.compute import ComputeController
@@ -130,12 +132,9 @@ class Invoker:
         self._provisional.save_all(for_good=True)
         hurry = hurry or asyncio.Event()
         if not hurry.is_set():
-            waits = [asyncio.create_task(each) for each in (self._retire_all(), hurry.wait())]
-            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-            for each in waits:
-                each.cancel()
+            await first_of(self._retire_all(), hurry.wait())
         self._source.stop()
-        self._node.environments.abort_builds()
+        abort_uv()
         while self._node.tasks:
             await asyncio.wait(self._node.tasks)
         shutil.rmtree(self._node.scratch, ignore_errors=True)
@@ -220,8 +219,7 @@ class Invoker:
     def _handle(self, message: ToNode) -> None:
         match message:
             case Dispatch():  # while it stops
-                calls = [attempt.call for attempt in message.attempts]
-                self._node.send(Progress(self._node.info.name, message.worker, [], calls, True))
+                self._give_back(message, is_gone=True)
             case Load() if self._stopped:
                 self._node.send(Loaded(message.code.version, failure=NODE_STOPPED))
             case Vacate():
@@ -265,7 +263,7 @@ class Invoker:
             case Unload():
                 self._source.unload(message.images)
             case Retire():
-                self._source.retire(message.version)
+                self._source.retired.add(message.version)
                 self._unload()
             case Deployed():
                 self._source.keep_files_of(message.apps)
@@ -330,7 +328,9 @@ class Invoker:
         for attempt in message.attempts:
             if worker is None or attempt.arguments.blob or attempt.arguments.parts:
                 if why_full(self._node.scratch):
-                    self._refuse(message, is_gone=worker is None)
+                    # The heartbeat goes first, or the calls would be sent here again.
+                    self.beat()
+                    self._give_back(message, is_gone=worker is None)
                     return
                 break
         if worker is None:
@@ -341,9 +341,7 @@ class Invoker:
         if not self._lookout.is_on:
             self._lookout.start()
 
-    def _refuse(self, message: Dispatch, *, is_gone: bool) -> None:
-        # The heartbeat goes first, or the calls would be sent here again.
-        self.beat()
+    def _give_back(self, message: Dispatch, *, is_gone: bool) -> None:
         calls = [attempt.call for attempt in message.attempts]
         self._node.send(Progress(self._node.info.name, message.worker, [], calls, is_gone))
 
@@ -351,7 +349,7 @@ class Invoker:
         name, calls = self._node.info.name, [attempt.call for attempt in message.attempts]
         if message.spec is None:
             # It was unloaded while the calls were on their way.
-            self._node.send(Progress(name, message.worker, returned=calls, worker_gone=True))
+            self._give_back(message, is_gone=True)
             return
         if message.spec.obstacle is not None:
             failure = Failure("crash", f"it was not started: {message.spec.obstacle}")
@@ -442,7 +440,7 @@ class Invoker:
     def _unload(self) -> None:
         now_s = time.monotonic()
         for worker in self._workers.values():
-            retired = self._source.is_retired(worker.spec.code.version)
+            retired = worker.spec.code.version in self._source.retired
             keep_alive_s = worker.spec.keep_alive_s
             expired = (
                 keep_alive_s is not None

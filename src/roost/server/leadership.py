@@ -21,7 +21,7 @@ from roost.bus.nats.lease import LOOK_EVERY_S, Holder, Lease
 from roost.bus.nats.members import Members
 from roost.bus.nats.objects import Objects
 from roost.bus.releases import mismatch
-from roost.bus.tasks import end_tasks
+from roost.bus.tasks import end_tasks, first_of, unless_ended
 from roost.controller.controller import DRAIN_POLL_S, Controller
 from roost.controller.members.members import derive, servers_ticket
 from roost.controller.members.roster import Roster
@@ -40,7 +40,7 @@ from roost.server.key import unlock
 from roost.server.node.agent import Agent, host_name
 from roost.server.node.slicing import slice_machine
 from roost.server.parts import open_store
-from roost.server.process import first_of, settle_memory, stop_events, unless_ended
+from roost.server.process import settle_memory, stop_events
 from roost.server.settings import Settings
 from roost.server.standby_proxy import StandbyProxy
 from roost.server.web_ports import WebPorts

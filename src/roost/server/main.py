@@ -12,6 +12,7 @@ from pathlib import Path
 import uvloop
 
 from roost.bus.supervision import repeat
+from roost.bus.tasks import first_of, unless_ended
 from roost.bus.transport import LocalBus
 from roost.controller.controller import Controller
 from roost.controller.settings import ControllerSettings
@@ -34,14 +35,7 @@ from roost.server.node.slicing import (
     start_invoker,
 )
 from roost.server.parts import controller_settings, open_store, share_retention
-from roost.server.process import (
-    first_of,
-    need_cluster_extra,
-    prepare_for_workers,
-    settle_memory,
-    stop_events,
-    unless_ended,
-)
+from roost.server.process import need_cluster_extra, prepare_for_workers, settle_memory, stop_events
 from roost.server.settings import Settings
 from roost.server.web_ports import WebPorts
 from roost.server.wiring import start_controller

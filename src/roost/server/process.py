@@ -7,17 +7,12 @@ import importlib.util
 import os
 import resource
 import signal
-from collections.abc import Awaitable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
-from roost.bus.tasks import end_tasks
 from roost.host.cgroups.manager import Cgroups
 from roost.model.errors import InvalidInput
 from roost.server.settings import Settings
-
-T = TypeVar("T")
 
 YOUNG_OBJECTS = 20_000
 COLLECT_EVERY_S = 30
@@ -64,24 +59,3 @@ def stop_events() -> tuple[asyncio.Event, asyncio.Event]:
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
     return stop, hurry
-
-
-async def first_of(*works: Awaitable[object]) -> None:
-    """Wait until one ends, cancel the coroutines among the rest, and raise what it raised."""
-    tasks = [asyncio.ensure_future(work) for work in works]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        await end_tasks([task for task, work in zip(tasks, works, strict=True) if task is not work])
-    for task in done:
-        task.result()
-
-
-async def unless_ended(work: Awaitable[T], *others: Awaitable[object]) -> T | None:
-    """The work's result, or None if one of the others ends first, which cancels the work."""
-    task = asyncio.ensure_future(work)
-    try:
-        await first_of(task, *others)
-    finally:
-        await end_tasks([task])
-    return None if task.cancelled() else task.result()

@@ -14,9 +14,7 @@ URL_PASSWORD = re.compile(r"(?<=://)[^/\s@]+@")
 _running: set[subprocess.Popen[str]] = set()
 
 
-def run_uv(
-    words: Sequence[str | Path], env: Mapping[str, str], cwd: Path, failure: str, stdin: str = ""
-) -> str:
+def run_uv(words: Sequence[str | Path], env: Mapping[str, str], cwd: Path, failure: str) -> str:
     """Run uv and return its output. If it fails, raise LoadFailed with `failure` and its words."""
     from uv import find_uv_bin
 
@@ -24,7 +22,7 @@ def run_uv(
         [find_uv_bin(), *words],
         env={"UV_PYTHON_PREFERENCE": "system", **env, "NO_COLOR": "1"},
         cwd=cwd,
-        stdin=subprocess.PIPE,
+        stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         encoding="utf-8",
@@ -32,7 +30,7 @@ def run_uv(
     ) as process:
         _running.add(process)
         try:
-            output, said = process.communicate(stdin, timeout=BUILD_TIMEOUT_S)
+            output, said = process.communicate(timeout=BUILD_TIMEOUT_S)
         except subprocess.TimeoutExpired:
             output, said = "", f"it took more than {BUILD_TIMEOUT_S} s"
         finally:

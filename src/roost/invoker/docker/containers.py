@@ -1,7 +1,4 @@
-"""A node's containers: one for each worker, and a short-lived one to import each new version.
-
-Nothing is loaded apart from workers, so the messages about zygotes ask for nothing here.
-"""
+"""A node's containers: one for each worker, and a short-lived one to import each new version."""
 
 import asyncio
 import os
@@ -16,6 +13,7 @@ import msgspec
 
 from roost.bus import supervision
 from roost.bus.messages import Load, Loaded, WorkerSpec
+from roost.bus.tasks import unless_ended
 from roost.formats.apps.images import named_images
 from roost.host.docker.engine import EngineError
 from roost.host.docker.profiles import ContainerProfile
@@ -36,9 +34,10 @@ from roost.invoker.workers.failures import (
     describe_exit,
 )
 from roost.invoker.workers.link import read_failure
+from roost.invoker.workers.source import Source
 from roost.invoker.workers.worker import Worker
 from roost.model.actions.kinds import language, runtime_image
-from roost.model.apps import Code, Manifest, Requirements
+from roost.model.apps import Code, Manifest
 from roost.model.calls import DEFAULT_NAMESPACE, Failure
 from roost.model.errors import Forbidden, LoadFailed, RoostError
 from roost.model.limits import MB
@@ -56,9 +55,9 @@ ENGINE_RETRY_S = 0.5
 LEFTOVERS_EVERY_S = 2.0
 
 
-class Containers:
+class Containers(Source):
     def __init__(self, dock: Dock, default_image: str, environments: Path) -> None:
-        self.obstacle: str | None = None
+        super().__init__()
         self._dock = dock
         self._node = dock.node
         self._default_image = default_image
@@ -70,7 +69,6 @@ class Containers:
         # By version.
         self._imports: dict[str, asyncio.Event] = {}
         self._variables: dict[str, dict[str, str]] = {}
-        self._retired: set[str] = set()
         self._collected_s = -float(COLLECT_EVERY_S)
         self._cleared_s = 0.0
         # Held since the loop would not. Not among the node's tasks, for which a stop waits.
@@ -87,7 +85,7 @@ class Containers:
         return kind(self._dock, worker_id, spec.memory_mb)
 
     def provide(self, worker: Worker) -> None:
-        self._retired.discard(worker.spec.code.version)
+        self.retired.discard(worker.spec.code.version)
         worker.start_reason = "no container for it was idle on this node"
         self._workers[worker] = None
         self._node.start_task(self._run_worker(worker), worker.abort)
@@ -96,19 +94,13 @@ class Containers:
         self._imports[load.code.version] = asyncio.Event()
         self._node.start_task(self._describe(load))
 
-    def retire(self, version: str) -> None:
-        self._retired.add(version)
-
     def keep_files_of(self, apps: frozenset[tuple[str, str]]) -> None:
         self._workdirs.keep_only(apps)
 
-    def is_retired(self, version: str) -> bool:
-        return version in self._retired
-
     def sweep(self) -> None:
         in_use = {worker.spec.code.version for worker in self._workers} | self._imports.keys()
-        for version in self._retired - in_use:
-            self._retired.discard(version)
+        for version in self.retired - in_use:
+            self.retired.discard(version)
             self._folders.forget(version)
             self._workdirs.forget(version)
             self._variables.pop(version, None)
@@ -126,27 +118,6 @@ class Containers:
             unwanted.set()
         for worker in self._workers:
             worker.guarded(worker.end, NODE_STOPPED)
-
-    def preload(self, spec: WorkerSpec) -> None:
-        pass
-
-    def release(self, spared: tuple[str, ...], kept: tuple[str, ...]) -> None:
-        pass
-
-    def unload(self, images: tuple[str, ...]) -> None:
-        pass
-
-    def outdate(self, versions: tuple[str, ...], secret: str) -> None:
-        pass
-
-    def loaded_bytes(self) -> dict[str, int]:
-        return {}
-
-    def own_pids(self) -> list[int]:
-        return []
-
-    def requirements_in_use(self) -> list[Requirements]:
-        return []
 
     # Workers.
 
@@ -370,13 +341,7 @@ def _labels(spec: WorkerSpec) -> dict[str, str]:
 
 async def _unless(unwanted: asyncio.Event, work: Coroutine[Any, Any, T]) -> T:
     """Raises LoadFailed, and gives the work up, as soon as the event is set."""
-    task, waiting = asyncio.create_task(work), asyncio.create_task(unwanted.wait())
-    try:
-        await asyncio.wait([task, waiting], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        waiting.cancel()
-        task.cancel()
-        await asyncio.wait([task])
+    await unless_ended(task := asyncio.create_task(work), unwanted.wait())
     if task.cancelled():
         raise LoadFailed("it was stopped before it was ready")
     return task.result()

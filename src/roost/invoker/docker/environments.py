@@ -5,19 +5,17 @@ import hashlib
 import json
 import os
 import re
-import time
 import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import IO
 
 import tomli_w
 from uv import find_uv_bin
 
 from roost.formats.apps.projects import Table
-from roost.host.environments import FAILURE, UNUSED_KEPT_S
+from roost.host.environments import FAILURE, delete_if_unused, open_lock
 from roost.host.locks import try_lock
 from roost.host.packages.indexes import (
     build_config,
@@ -59,7 +57,7 @@ class ImageEnvironments:
         folder = self._root / name
 
         async def provide() -> bool:
-            with self._open_lock(folder) as lock:
+            with open_lock(folder) as lock:
                 # The home's other nodes may be building it.
                 while not try_lock(lock):
                     await asyncio.sleep(0.1)
@@ -78,17 +76,8 @@ class ImageEnvironments:
             with suppress(OSError):
                 os.utime(packages.parent / _COMPLETE)
         for folder in self._root.glob("*/"):
-            marker = folder / _COMPLETE
-            with suppress(OSError), self._open_lock(folder) as lock:
-                if try_lock(lock) and (
-                    not marker.exists() or time.time() - marker.stat().st_mtime > UNUSED_KEPT_S
-                ):
-                    marker.unlink(missing_ok=True)
-                    remove_tree(folder)
-
-    def _open_lock(self, folder: Path) -> IO[str]:
-        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return folder.with_suffix(".lock").open("a")
+            with suppress(OSError):
+                delete_if_unused(folder / _COMPLETE, remove_tree)
 
     async def _build(
         self,

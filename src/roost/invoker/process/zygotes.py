@@ -21,6 +21,7 @@ from roost.invoker.variables import gpu_variables
 from roost.invoker.workers.failures import (
     NODE_STOPPED,
 )
+from roost.invoker.workers.source import Source
 from roost.invoker.workers.steering import Crew
 from roost.invoker.workers.worker import Worker
 from roost.model.apps import Requirements
@@ -33,11 +34,10 @@ MAX_UNUSED_MEMORY_FRACTION = 0.5
 BUILDS_AT_ONCE = 4
 
 
-class Zygotes:
-    obstacle: str | None = None
-
+class Zygotes(Source):
     def __init__(self, node: NodeContext, beat: Callable[[], None]) -> None:
         """`beat` sends a heartbeat."""
+        super().__init__()
         self.spare = Spare()
         self._node = node
         self._beat = beat
@@ -48,7 +48,6 @@ class Zygotes:
         # The recipes after which forking turned out to be unsafe, and why.
         self._hazards: dict[Recipe, str] = {}
         self._describing: dict[Zygote, Load] = {}
-        self._retired: set[str] = set()
         # Not the loop's own threads, which a few long builds would use up.
         self._builders = ThreadPoolExecutor(BUILDS_AT_ONCE, thread_name_prefix="roost-build")
 
@@ -105,7 +104,7 @@ class Zygotes:
     def provide(self, worker: Worker) -> None:
         """Get the worker its process."""
         spec = worker.spec
-        self._retired.discard(spec.code.version)
+        self.retired.discard(spec.code.version)
         recipe, hazard = self._safe_recipe(spec)
         zygote = self._zygotes.get(recipe) or self._start(recipe, spec)
         if not zygote.has_served:
@@ -122,14 +121,8 @@ class Zygotes:
         worker.start_reason = reason + again
         zygote.fork(worker)
 
-    def retire(self, version: str) -> None:
-        self._retired.add(version)
-
     def keep_files_of(self, apps: frozenset[tuple[str, str]]) -> None:
         self._workdirs.keep_only(apps)
-
-    def is_retired(self, version: str) -> bool:
-        return version in self._retired
 
     def outdate(self, versions: tuple[str, ...], secret: str) -> None:
         for zygote in self:
@@ -147,12 +140,12 @@ class Zygotes:
             left_bytes -= zygote.resident_bytes
             if (
                 zygote.outdated
-                or zygote.code.version in self._retired
+                or zygote.code.version in self.retired
                 or zygote.has_expired
                 or (rank and (left_bytes < 0 or (rank >= MAX_UNUSED_ZYGOTES and not zygote.held)))
             ):
                 zygote.end()
-        for version in self._retired - {zygote.code.version for zygote in self}:
+        for version in self.retired - {zygote.code.version for zygote in self}:
             self._forget(version)
         self._crew.sweep()
         self._workdirs.sweep()
@@ -218,7 +211,7 @@ class Zygotes:
             zygote.end(Failure("crash", f"the app could not be started on its node: {error}"))
 
     def _forget(self, version: str) -> None:
-        self._retired.discard(version)
+        self.retired.discard(version)
         self._hazards = {k: why for k, why in self._hazards.items() if k.version != version}
         self._folders.forget(version)
 

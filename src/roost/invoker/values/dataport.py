@@ -22,7 +22,7 @@ from roost.invoker.values.paths import NetworkPath, nearest_first
 from roost.invoker.values.peers import PeerFetch
 from roost.invoker.values.spares import Spares
 from roost.invoker.values.transfers import Download, Reconnect, Upload
-from roost.model.errors import Busy, InvalidInput, NotFound, RoostError, Unavailable
+from roost.model.errors import Busy, InvalidInput, NotFound, RoostError, Stopping, Unavailable
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.policy.shares.flows.rates import best_of
 from roost.sdk.connection.tls import tls_for, trusting_only
@@ -118,6 +118,24 @@ class DataPort:
             self._reclaim(digest)
 
     async def put(self, digest: str, file: Path) -> None:
+        """Upload a blob, and try again for as long as the controller is waiting for S3."""
+        while True:
+            with suppress(Busy):
+                return await self._put(digest, file)
+            if self._on_upload_left is not None:
+                return self._on_upload_left(digest)
+            await asyncio.sleep(RETRY_S)
+
+    async def get(self, digest: str, file: Path) -> None:
+        """Download a blob, and try again for as long as the controller is waiting for S3."""
+        while True:
+            with suppress(Busy):
+                return await self._get(digest, file)
+            if self._on_upload_left is not None:
+                raise Stopping("the node is stopping")
+            await asyncio.sleep(RETRY_S)
+
+    async def _put(self, digest: str, file: Path) -> None:
         with file.open("rb") as opened:
             for _ in range(UPLOAD_TRIES):
                 claim = self._claim(digest) if self._paced else None
@@ -132,7 +150,7 @@ class DataPort:
                     return self._on_upload_left(digest)
         raise Unavailable(f"the controller did not get a whole value: {cause}")
 
-    async def get(self, digest: str, file: Path) -> None:
+    async def _get(self, digest: str, file: Path) -> None:
         # A peer may still be reading what an earlier try left, so that is not overwritten.
         file.unlink(missing_ok=True)
         with file.open("wb") as opened:
@@ -144,10 +162,7 @@ class DataPort:
 
     async def join(self, body: object, patience_s: float) -> Any:
         async def ask(connection: Connection) -> Any:
-            data = json.dumps(body).encode()
-            connection.ask("POST", "/v1/data/join", {"Content-Length": len(data)})
-            await connection.write(data)
-            return json.loads(await connection.reply())
+            return json.loads(await connection.post_json("/v1/data/join", body))
 
         return await self._patiently(NetworkPath(), _Errand(ask, patience_s, JOIN_SILENCE_S))
 
@@ -220,10 +235,8 @@ class DataPort:
 
     async def _find_source(self, digest: str, fetch: PeerFetch) -> Source | None:
         async def ask(connection: Connection) -> Source | None:
-            data = json.dumps({"size_bytes": fetch.size_bytes, "shunned": fetch.shunned}).encode()
-            connection.ask("POST", f"/v1/data/sources/{digest}", {"Content-Length": len(data)})
-            await connection.write(data)
-            return _decode_source(await connection.reply())
+            body = {"size_bytes": fetch.size_bytes, "shunned": fetch.shunned}
+            return _decode_source(await connection.post_json(f"/v1/data/sources/{digest}", body))
 
         # The fetch from the controller that follows has the patience, and reports the cause.
         with suppress(RoostError, msgspec.DecodeError):

@@ -4,9 +4,9 @@ import asyncio
 from functools import partial
 from pathlib import Path
 
+from roost.bus.tasks import first_of
 from roost.model.errors import Stopping
 from roost.model.shares import BEST_EFFORT, Claim
-from roost.server.process import first_of
 from roost.store.blobs.files import Blobs
 from roost.store.blobs.mirror import BlobMirror
 from roost.store.blobs.outages import through_outages

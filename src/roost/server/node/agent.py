@@ -20,6 +20,7 @@ from roost.bus.nats.connection import Connection
 from roost.bus.nats.spoke import Spoke
 from roost.bus.releases import FIRST_RELEASE, mismatch
 from roost.bus.supervision import repeat
+from roost.bus.tasks import first_of
 from roost.host.cgroups.manager import Cgroups
 from roost.host.locks import try_lock
 from roost.invoker.context import Controllers, NodeContext
@@ -35,12 +36,11 @@ from roost.server.home import make_home, open_lock
 from roost.server.http.serving import HttpServer
 from roost.server.node.cached_values import CachedValues
 from roost.server.node.handover import HandoverFile
-from roost.server.node.patient_port import PatientPort
 from roost.server.node.peer_cache import PeerCache
 from roost.server.node.peer_listener import PeerListener
 from roost.server.node.peer_server import PeerServer
 from roost.server.node.slicing import make_context, slice_machine, start_invoker
-from roost.server.process import first_of, prepare_for_workers, stop_events
+from roost.server.process import prepare_for_workers, stop_events
 from roost.server.settings import Settings
 from roost.server.versioned_json import read_versioned, write_versioned
 from roost.store.blobs.cache import BlobCache
@@ -111,9 +111,8 @@ class Agent:
                 stack.callback(relay.close)
                 controllers.relay_url = relay.url
             paced = self._settings.shares_network
-            data_port = DataPort(controllers, seat.credential, self._paths, paced=paced)
-            port = PatientPort(data_port)
-            fetches = None if self._settings.no_peers else data_port.peer_fetches
+            port = DataPort(controllers, seat.credential, self._paths, paced=paced)
+            fetches = None if self._settings.no_peers else port.peer_fetches
             blobs = PeerCache(self._folder / "blobs", port, self._cache_bytes, fetches)
             cached = CachedValues(blobs, spoke.to_controller)
             handover = HandoverFile(self._folder / "handover", seat.link_key)
@@ -122,7 +121,7 @@ class Agent:
                 return
             # After the handover, whose results must not be evicted.
             await asyncio.to_thread(blobs.take_stock)
-            peers = PeerServer(blobs, data_port)
+            peers = PeerServer(blobs, port)
             if not self._settings.no_peers:
                 spoke.peer_port = await self._serve_peers(peers, seat, stack)
             context = make_context(
