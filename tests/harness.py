@@ -163,6 +163,11 @@ class Server:
         assert reply.status == 202, reply.body
         return reply.json["id"]
 
+    def causes(self, headers=None):
+        """Those of the findings."""
+        reply = self.request("GET", "/v1/status", None, headers)
+        return [each["cause"] for each in reply.json["findings"]]
+
     def final(self, call_id):
         record = self.get(f"/v1/calls/{call_id}?wait=60")
         assert record["finished_at"], record

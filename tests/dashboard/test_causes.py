@@ -51,6 +51,14 @@ CASES = {
     "held by its own limit": (lambda: calls(5, **held("max_workers")), ["max_workers"]),
     "held for memory": (lambda: calls(5, **held("memory")), ["memory"]),
     "a map's turns": (lambda: calls(5, job="j", **held("cpu")), []),
+    "a map's calls that share a core": (
+        lambda: calls(5, job="j", timing=Timing(0, 0, 2), usage=Usage(1, 1, 0, 0, 0)),
+        [],
+    ),
+    "a map that others starve": (
+        lambda: calls(5, job="j", timing=Timing(0, 0, 4), usage=Usage(1, 3, 0, 0, 0)),
+        ["cpu_wait"],
+    ),
     "paused": (lambda: calls(5, timing=Timing(1, 0, 1), paused_s=1), ["memory_pause"]),
 }
 

@@ -307,6 +307,7 @@ def test_a_node_with_a_full_disk_takes_no_calls_and_says_why(machines):
     assert "full: its disk is full" in server.user.roost("nodes").stdout
     wait_for(lambda: status(server, waiting) == "queued")
     assert names_the_cause(server.user.roost("explain", waiting).stdout)
+    wait_for(lambda: {"no_disk", "disk_full"} <= {*server.causes()})
 
     disk.free()
     record = server.final(waiting)
@@ -405,6 +406,7 @@ def test_a_full_disk_under_nats_shows_in_healthz(nats_server, user, gate, tmp_pa
             gate.reached()
             disk.fill()
             assert "disk is full" in wait_for(lambda: health(server))
+            wait_for(lambda: "bus" in server.causes())
             waiting = server.spawn("app.work", text="later")
             gate.open()
 

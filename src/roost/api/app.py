@@ -15,6 +15,7 @@ from roost.api.http.padding import PREFERS_PADDED, send_padded
 from roost.api.http.shortcuts import ENDPOINT
 from roost.api.http.slow_readers import slow_readers
 from roost.api.mount import Mount
+from roost.api.outages import outages
 from roost.api.routes.access import AccessRoutes
 from roost.api.routes.apps import AppRoutes
 from roost.api.routes.calls import CallRoutes
@@ -29,11 +30,9 @@ from roost.api.routes.sdk_streams import StreamRoutes
 from roost.api.routes.sdk_values import ValueRoutes
 from roost.api.routes.stored_arguments import ArgumentRoutes
 from roost.api.views.openapi import own_document
-from roost.bus.supervision import failing_chores
 from roost.controller.facade import Facade
 from roost.controller.metrics import Metrics
-from roost.model.errors import Busy, RoostError, Stopping, Unauthorized, Unavailable
-from roost.store.blobs.outages import WatchedRemote
+from roost.model.errors import Busy, RoostError, Stopping, Unavailable
 from roost.wire.sdk_protocol import OWN_PROTOCOL, PRIVATE_PATHS, PROTOCOL_HEADER, check_client
 
 Handler = Callable[[Request], Awaitable[Response]]
@@ -51,17 +50,11 @@ class ServerRoutes(Routes):
             raise Unavailable("the server cannot write to its store")
         if request.query_params.get("background") == "0":
             return json_response({"status": "ok"})
-        if outage := self.controller.roster.bus_outage or self.controller.view.why_full:
-            raise Unavailable(outage)
-        if isinstance(remote := self.controller.blobs.remote, WatchedRemote) and remote.trouble:
-            raise Unavailable(remote.trouble)
-        if failing := failing_chores():
-            # An error's text may name a user's files, so only the server's own token gets it.
-            causes = [f"{each.name} keeps failing: {each.error_type}" for each in failing]
-            with suppress(Unauthorized):
-                self.admin(request)
-                causes = [f"{each.name} keeps failing: {each.message}" for each in failing]
-            raise Unavailable("; ".join(causes))
+        is_admin = False
+        with suppress(RoostError):
+            is_admin = self.identify(raw_headers(request)).role == "admin"
+        if messages := list(outages(self.controller, is_admin=is_admin).values()):
+            raise Unavailable(messages[0])
         # Other calls are served meanwhile, so these do not take the server out of service.
         notes = {
             "slow_readers": slow_readers.stalled,

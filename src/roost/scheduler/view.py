@@ -1,5 +1,6 @@
 """What the scheduler's shell and the routes may read of its state. Nothing here changes it."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from roost.model.errors import Unavailable
@@ -76,6 +77,16 @@ class View:
             if node.report.disk_trouble:
                 return f"on {node.info.name}, {node.report.disk_trouble}"
         return None
+
+    def queued_by_kind(self) -> Counter[WorkerKind]:
+        """The calls whose status is `queued`: also those that back off, pause or lack an input."""
+        counts = Counter(self.backing_off)
+        counts.update(call.kind for calls in self.paused.values() for call in calls)
+        for lane in self.lanes:
+            counts[lane.kind] += len(lane.calls)
+        for (_, kind, _), count in self._state.waiting.items():
+            counts[kind] += count
+        return +counts
 
     def attainments(self, key: Key) -> list[Attainment]:
         return self._state.shares.attainments(key)

@@ -10,15 +10,25 @@ from itertools import chain, zip_longest
 from statistics import fmean
 from typing import NamedTuple
 
-from roost.api.dashboard.briefs import MAX_ERROR_CHARS, error_text
-from roost.api.dashboard.causes import BACKOFF, PAUSE, Cause, failure_cause, held_cause, losses
+from roost.api.dashboard.briefs import MAX_ERROR_CHARS, error_text, phases
+from roost.api.dashboard.causes import (
+    BACKOFF,
+    PAUSE,
+    STARVED_SHARE,
+    Cause,
+    failure_cause,
+    held_cause,
+    losses,
+)
 from roost.api.http.callers import Caller
+from roost.api.outages import outages
 from roost.api.views.records import Json, node_load_view
 from roost.api.views.shares import current_attainments
 from roost.controller.facade import Facade
 from roost.model.calls import format_id
 from roost.model.components import HOST_FUNCTION
 from roost.model.text import one_line, seconds
+from roost.policy.nodes.admission import SLOTS_PER_CORE
 from roost.store.windows import Brief
 
 # So many good calls end a finding.
@@ -36,6 +46,12 @@ NOTICED_FOREIGN_SHARE = 0.25
 KINDS = ("down", "failure", "slo", "queue", "delay", "crowding")
 # A map's calls come all at once and take their turns, so only a queue that stands now is news.
 _TURNS = {"cpu", "memory", "workers", "starts", "turn", "gpu_room", "data", "max_concurrency"}
+_OUTAGES = {
+    "bus": ("cannot use NATS", "Calls wait until it can."),
+    "no_disk": ("has no node with room on its disk", "Free some of a node's disk."),
+    "blobs": ("cannot use its blob store", "Calls that need a large value wait until it can."),
+    "internal_error": ("has an error in Roost itself", "Its log has the traceback."),
+}
 
 
 class Finding(NamedTuple):
@@ -98,7 +114,7 @@ def _delays(calls: Sequence[Brief]) -> Iterator[Finding]:
     by_cause: dict[str, list[tuple[Cause, Brief]]] = defaultdict(list)
     for call in calls:
         for cause in losses(call):
-            if not (call.job and cause.name in _TURNS):
+            if not (call.job and _is_a_turn(cause, call)):
                 by_cause[cause.name].append((cause, call))
     for delayed in by_cause.values():
         cause, call = delayed[0]
@@ -114,6 +130,15 @@ def _delays(calls: Sequence[Brief]) -> Iterator[Finding]:
             yield Finding(
                 "delay", cause.name, call.function, text, cause.remedy, call=format_id(call.id)
             )
+
+
+def _is_a_turn(cause: Cause, call: Brief) -> bool:
+    """Whether a call of a map lost this time only to the map's other calls."""
+    if cause.name != "cpu_wait":
+        return cause.name in _TURNS
+    # A map gets several slots on each core, so its calls wait for each other on an idle node too.
+    spent = phases(call)
+    return spent["cpu_wait"] <= (SLOTS_PER_CORE - 1 + STARVED_SHARE) * spent.get("cpu", 0.0)
 
 
 def _overlap(calls: Sequence[Brief]) -> bool:
@@ -181,12 +206,21 @@ def of_components(controller: Facade) -> Iterator[Finding]:
             )
 
 
+def of_namespace(controller: Facade, namespace: str) -> Iterator[Finding]:
+    if error := controller.calls.why_refusing(namespace):
+        text, remedy = "has filled its part of the store", "New calls wait, and are then refused."
+        yield Finding("down", "store_full", "The namespace", text, remedy, namespace, error=error)
+
+
 def of_server(controller: Facade, caller: Caller) -> Iterator[Finding]:
     view, is_admin = controller.view, caller.role == "admin"
     if view.store_error is not None:
         error = str(view.store_error) if is_admin else None
         text, remedy = "cannot write to its store", "It refuses new calls until it can."
         yield Finding("down", "store", "The server", text, remedy, error=error)
+    for cause, error in outages(controller, is_admin=is_admin).items():
+        text, remedy = _OUTAGES[cause]
+        yield Finding("down", cause, "The server", text, remedy, error=error)
     if not view.nodes:
         yield Finding("down", "no_node", "The server", "has no node", "Calls wait until one joins.")
     elif all(node.draining for node in view.nodes):

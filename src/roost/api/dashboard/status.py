@@ -30,6 +30,7 @@ async def status_view(
     found = [each for own in kept.values() for each in own.findings]
     found += (each for key in wanted for each in findings.of_slos(controller, *key))
     found += (each for each in findings.of_components(controller) if each.namespace in namespaces)
+    found += (each for name in namespaces for each in findings.of_namespace(controller, name))
     found += _waits(controller, namespaces, found)
     found = findings.in_turns([*findings.of_server(controller, caller), *found])
     return {

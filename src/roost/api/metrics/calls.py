@@ -13,11 +13,12 @@ from roost.policy.nodes.place import limit_of
 def pieces(controller: Facade) -> Iterator[str]:
     counts, now_s = controller.metrics, time.monotonic()
     queued: Counter[FunctionCounts] = Counter()
+    for kind, count in controller.view.queued_by_kind().items():
+        queued[counts.of(kind.version, kind.function)] += count
     held = Counter(dict.fromkeys(controller.view.counters.holds, 0))
     oldest_s = now_s
     for lane in controller.view.lanes:
         if lane.calls:
-            queued[counts.of(lane.kind.version, lane.kind.function)] += len(lane.calls)
             oldest_s = min(oldest_s, lane.calls[0].enqueued_s)
             if lane.held is not None:
                 held[limit_of(lane.held)] += len(lane.calls)

@@ -35,10 +35,11 @@ def function_states(controller: Facade, namespace: str, only: str | None = None)
         for (space, name), profile in controller.view.profiles.items()
         if space == namespace and profile.calls and name != DOCTOR_FUNCTION
     }
-    for lane in controller.view.lanes:
-        version = controller.catalog.versions.get(lane.kind.version)
-        if version and version.namespace == namespace and (lane.calls or lane.running):
-            found[lane.kind.function] = (None, None)
+    queued = controller.view.queued_by_kind()
+    for kind in (*queued, *(lane.kind for lane in controller.view.lanes if lane.running)):
+        version = controller.catalog.versions.get(kind.version)
+        if version and version.namespace == namespace:
+            found[kind.function] = (None, None)
     found |= {name: (v, spec) for name, v, spec in controller.catalog.deployed(namespace)}
     views = {
         name: _function_view(controller, namespace, name, *found[name])
@@ -52,8 +53,10 @@ def function_states(controller: Facade, namespace: str, only: str | None = None)
 
     for lane in controller.view.lanes:
         if (view := view_of(lane.kind)) is not None:
-            view["queued"] += len(lane.calls)
             view["running"] += lane.running
+    for kind, count in queued.items():
+        if (view := view_of(kind)) is not None:
+            view["queued"] += count
     for node in controller.view.nodes:
         for kind, workers in node.idle_by_kind.items():
             if (view := view_of(kind)) is not None:

@@ -92,6 +92,9 @@ class Calls:
         if not record.is_found:
             self._room.note_released(record)
 
+    def why_refusing(self, namespace: str) -> str | None:
+        return self._room.why_refusing(namespace)
+
     def note_unread(self, record: Record) -> None:
         self._room.note_unread(record)
 

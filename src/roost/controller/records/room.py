@@ -172,6 +172,14 @@ class Room:
         self.wants_sweep.set()
         raise StoreFull(cause)
 
+    def why_refusing(self, namespace: str) -> str | None:
+        """The reason why the tenant's new calls find no room in the store, if there is one."""
+        if namespace not in self.tight:
+            return None
+        needed_bytes = self._census.tenants[namespace].needed.size_bytes
+        needed_bytes -= self._being_read(namespace).size_bytes
+        return self._why_full(namespace) if needed_bytes >= self._limit_bytes(namespace) else None
+
     def why_paused(self, namespace: str, job: str, key: str | None) -> str | None:
         """The reason why a job whose results are kept may start no more calls, if there is one."""
         if not self._outgrows(namespace, job, key):
