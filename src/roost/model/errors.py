@@ -74,8 +74,18 @@ class Cancelled(RoostError):
 class RemoteError(RoostError):
     """A call failed in a way that cannot be raised as the function's own exception.
 
-    `kind` is `exception`, `timeout`, `memory`, `crash`, `node_lost`, `bad_arguments`,
-    `bad_result` or `input`. `type` and `traceback` describe the remote exception, if any.
+    `type` and `traceback` describe the remote exception, if there was one. `kind` is one of:
+
+    - `exception`: its type cannot be imported here, or it is one that would end your own program or
+      loop (`SystemExit`, `KeyboardInterrupt` or `StopIteration`).
+    - `timeout`: the call ran past `timeout_s`.
+    - `memory`: it passed `memory_mb`, outgrew its node, or raised `MemoryError`.
+    - `crash`: its worker died, as by a segmentation fault or `os._exit`.
+    - `node_lost`: it was running when its node or the server stopped.
+    - `bad_arguments`: its JSON arguments do not fit the function.
+    - `bad_result`: its result is too large, or cannot be encoded for its caller. For a web app, it
+      sent no whole reply, or a status of 500 or above.
+    - `input`: it never ran, because a `Ref` among its arguments had no value.
     """
 
     def __init__(

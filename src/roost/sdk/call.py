@@ -16,7 +16,7 @@ R_co = TypeVar("R_co", covariant=True)
 
 
 class Call(Pending[R_co]):
-    """What `Function.spawn` returns. It can be pickled, and found again by its `id`."""
+    """A call that `Function.spawn` has started. It can be pickled, or found again by its `id`."""
 
     def __init__(self, call_id: str) -> None:
         super().__init__(call_id)
@@ -29,7 +29,7 @@ class Call(Pending[R_co]):
 
     @property
     def ref(self) -> Ref[R_co]:
-        """Its result as an argument for other calls, which then wait for it."""
+        """A `Ref` to the result. Other calls can take it as an argument, and then wait for it."""
         if self._ref is None:
             self._ref = Ref(self.id)
             self._ref._is_sole, self._ref._outcome = self._is_sole, self._outcome
@@ -58,11 +58,11 @@ class Call(Pending[R_co]):
         return super().result(timeout_s)
 
     async def result_async(self, timeout_s: float | None = None) -> R_co:
-        """`result`, to await. Cancelling the task leaves the call running."""
+        """Like `result`, but awaited. Cancelling the task leaves the call running."""
         return await super().result_async(timeout_s)
 
     def future(self) -> Future[R_co]:
-        """A `concurrent.futures.Future` of its result. That can cancel it until it begins."""
+        """Return a `concurrent.futures.Future`, which can cancel the call until it begins."""
         from roost.sdk.calls.futures import future_of
 
         if context.unseen is not None:
@@ -75,7 +75,7 @@ class Call(Pending[R_co]):
         self._was_read = True
 
     def status(self) -> str:
-        """`queued`, `running`, `succeeded`, `failed` or `cancelled`."""
+        """Return `queued`, `running`, `succeeded`, `failed` or `cancelled`."""
         from roost.sdk.transport import request_json
 
         if self._outcome is not None:
@@ -83,7 +83,7 @@ class Call(Pending[R_co]):
         return str(request_json("GET", f"/v1/calls/{self.id}")["status"])
 
     def cancel(self) -> bool:
-        """Stop the call and the calls that it made. False if it had already ended otherwise."""
+        """Stop the call and the calls that it made. Return False if it had ended otherwise."""
         from roost.sdk.transport import request_json
 
         if self._outcome is not None:
@@ -92,7 +92,7 @@ class Call(Pending[R_co]):
         return status not in ("succeeded", "failed")
 
     async def cancel_async(self) -> bool:
-        """`cancel`, to await."""
+        """Like `cancel`, but awaited."""
         import asyncio
 
         return await asyncio.to_thread(self.cancel)

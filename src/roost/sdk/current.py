@@ -16,7 +16,11 @@ class CurrentCall(NamedTuple):
 
 
 def current_call() -> CurrentCall | None:
-    """Describe the call that is running this code. Outside any call, return None."""
+    """Return the `id`, `attempt`, `job` and `job_index` of the running call, or None outside one.
+
+    Attempts count from 1. The id stays the same through `retries`, so use it to make a write safe
+    to repeat. `roost retry` makes new calls in a new job, with the same indexes.
+    """
     from roost.model.calls import format_id
 
     if (call_id := context.task_call_id.get() or context.call_id) is None:

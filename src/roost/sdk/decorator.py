@@ -101,45 +101,62 @@ def function(
     input_at: str | None = None,
     input_mb: float | None = None,
 ) -> Any:
-    """Make a function one that Roost can run, as `@roost.function` or `@roost.function(...)`.
+    """Let Roost run a function. Write `@roost.function`, or `@roost.function(...)` with options.
 
-    name: its name within the app, if not its own.
-    memory_mb: the limit on a worker's private memory. None for no limit.
-    timeout_s: how long one attempt may run. None for no limit.
-    retries: how often a failed call is tried again.
-    retry_backoff_s: the wait before the first retry. It doubles for each one after.
-    retry_on: the exceptions that are retried, with their subclasses. None for all. A timeout, a
-        crash, a lack of memory or a lost node is retried whatever this says.
-    calls: the other apps of its namespace whose deployed functions it may call.
-    secrets: the names of the secrets that it gets as environment variables.
-    env: environment variables that it gets, also while its app is imported.
-    schedule: a cron expression, such as "0 3 * * *", by the clocks of `timezone`.
-    setup: called before a worker's first call; once for all workers where forking is safe.
-    teardown: called in each worker when it is retired.
-    min_warm: how many workers stay loaded however long they are idle.
-    keep_alive_s: how long an idle worker stays. None leaves that to the forecast.
-    max_workers: the most workers that it may have at once.
-    concurrency: how many calls of an `async def` function one worker runs at once.
-    batch: it gets a list of up to so many items for each parameter, and returns a list of their
-        results. Its callers send one item each.
-    batch_wait_s: the longest that an item waits for others. None leaves that to Roost.
-    rate_limit: how many of its attempts may begin in any period, on all nodes, such as "10/s".
-    keep_payloads: False keeps arguments and results out of the store once a call has ended.
-    labels: it runs only on nodes that have all of these.
-    image: the Docker image that it runs in, which needs Python 3.11 or later.
-    mounts: folders of its node, as "HOST:CONTAINER"; read-only unless ":rw" follows.
-    cpu_cores: how many threads BLAS and OpenMP get. If it is not given, they get the cores that are
-        free when a call starts.
-    gpus: how many GPUs each worker has to itself, or the fraction of one that it shares.
+    It goes above any other decorator. The function may be `async def`, a generator, or a method,
+    whose `self` is then sent as an argument. In an app, define it while its module is imported,
+    because workers find it by its name.
+
+    name: Its name within the app. The default is its own name.
+    memory_mb: The limit on a worker's private memory, child processes included.
+    timeout_s: How long one attempt may run. Queueing and starting a worker do not count.
+    retries: How often a failed call is tried again. A call is not retried after a cancel,
+        `bad_arguments` or `bad_result`.
+    retry_backoff_s: The wait before the first retry. It doubles each time, up to an hour, and up to
+        a quarter is added at random.
+    retry_on: The exception classes that are retried, by default all. An exception group is retried
+        if all its members are. Timeouts, crashes, lack of memory and lost nodes always are.
+    calls: The other apps of its namespace whose deployed functions it may call.
+    secrets: The names of the secrets that it gets as environment variables.
+    env: Environment variables that it gets, also while its app is imported.
+    schedule: When a deployed function is called, as a cron expression such as "0 3 * * *".
+    timezone: The time zone of `schedule`, such as "Europe/Berlin".
+    setup: A function to call before a worker's first call. Its result is dropped, so keep what it
+        loads in a cache or a global. Where forking is safe it runs once on each node.
+    teardown: A function to call when a worker retires. With it, each worker calls `setup` for
+        itself, so that the two come in pairs.
+    min_warm: How many workers start at the deploy, stay however long they are idle, and are
+        replaced if they die. They give way only to a call that has no other room.
+    keep_alive_s: How long an idle worker stays. By default a forecast of calls decides.
+    max_workers: The most workers that a version may have on all nodes. Further calls queue. A
+        function that calls itself passes the limit when all its workers are waiting.
+    concurrency: How many calls of an `async def` function one worker runs at once.
+    batch: Callers send one item each, and the function gets a list of up to this many for each
+        parameter. It returns a list or an array with one result for each item.
+    batch_wait_s: The longest that an item waits for others to join its batch. The default is the
+        time of two full batches.
+    rate_limit: How many attempts may begin in any period, such as "10/s". The units are `s`, `m`,
+        `h` and `d`.
+    keep_payloads: False deletes a call's arguments when it ends, and never stores its result.
+    labels: It runs only on nodes that have all of these labels.
+    image: The Docker image that it runs in, which needs Python 3.11 or later.
+    mounts: Folders of the node that its container sees, as "HOST:CONTAINER". They are read-only
+        unless ":rw" follows.
+    cpu_cores: How many threads BLAS and OpenMP get, up to the node's CPUs. It is not a limit. If it
+        is not given, they get the cores that are free when a call starts.
+    gpus: How many GPUs each worker has to itself, or the fraction of one GPU that it shares.
     fork: False makes each worker import the app for itself.
-    fuse: False keeps its workers from being fused with those of its callers and callees.
-    slo: a target for the latency of its calls and maps, such as "p99<250ms".
-    refuse_late: True refuses a call or map that would miss its target, rather than serve it late.
-    utility: its class of service, "elastic", "rate-adaptive" or "real-time"; or its own curve, as
-        points of (share of a resource from 0 to 1, utility).
-    min_cores, min_mb_per_s: rates that each running call keeps under contention.
-    input_at: the label of the nodes where its input lives. It runs elsewhere only when moving the
-        bytes is quicker than waiting. input_mb gives their size, which is otherwise measured.
+    fuse: False keeps it from sharing a process with its callers and callees.
+    slo: A target for the latency of its calls and maps, such as "p99<250ms".
+    refuse_late: True refuses a call or map that would miss its `slo`, with `SloRefused`. Otherwise
+        it is served late.
+    utility: Its class of service: "elastic", "rate-adaptive" or "real-time". Or a curve of its own,
+        as points of (share of a resource from 0 to 1, utility).
+    min_cores: The CPU that each running call keeps when the node is contended.
+    min_mb_per_s: The bandwidth that each running call keeps when the link is contended.
+    input_at: The label of the nodes that have its input. It runs elsewhere only when moving the
+        bytes is quicker than waiting.
+    input_mb: The size of that input, which is otherwise measured.
     """
     given = dict(locals())
     settings = checked_options(**{option: given[option] for option in FUNCTION_OPTIONS})

@@ -36,9 +36,28 @@ T = TypeVar("T")
 class Executor(concurrent.futures.Executor):
     """A `concurrent.futures.Executor` whose calls run on Roost. It takes lambdas and closures too.
 
-    max_workers: the most calls that run at once. None leaves that to Roost.
-    mp_context: ignored, and accepted so that it can stand in for a `ProcessPoolExecutor`.
-    initializer: called with `initargs` in each worker, before the function that it is to run.
+    It works with `wait`, `as_completed`, `loop.run_in_executor` and Dask's
+    `compute(scheduler=pool)`. Inside a function, its calls have that function's `image`, `mounts`,
+    `labels`, `env`, `secrets` and `calls`. For other options, submit a `@roost.function`. Calls are
+    listed under the name of the function that you submit, and a lambda under that of its
+    surroundings, such as `main_lambda`.
+
+    max_workers: The most calls that run at once. By default Roost decides, from what they use.
+    mp_context: Ignored. It is accepted so that this can stand in for a `ProcessPoolExecutor`.
+    initializer, initargs: A function and its arguments, called in each worker before its first call
+        for this executor. If it raises, that call raises `BrokenExecutor`.
+
+    It differs from a `ProcessPoolExecutor` in these ways:
+
+    - A worker that crashes fails only its own call, with an error that is both a `RemoteError` and
+      a `BrokenProcessPool`.
+    - `submit` pickles the arguments, so you may change them afterwards. One that cannot be pickled
+      gives the future a `PicklingError`.
+    - Workers outlast the executor, so a later one may find what was cached in globals.
+    - A future's `running` and `cancel` ask the server. `cancel` succeeds until a worker has been
+      given the call.
+    - Ctrl-C in `result`, `map`, `shutdown` or the `with` block cancels running calls too.
+    - The locks, queues and managers of `multiprocessing` cannot be passed. Use a named component.
     """
 
     def __init__(
@@ -93,7 +112,7 @@ class Executor(concurrent.futures.Executor):
         chunksize: int = 1,
         **more: Any,
     ) -> Iterator[T]:
-        """As for a process pool. `fn` is read once, with the variables that it uses."""
+        """Map as a process pool does. `fn` and the variables that it uses are read once."""
         if chunksize < 1:
             raise InvalidInput("chunksize must be >= 1.")
         if chunksize == 1 or isinstance(fn, Function):
@@ -106,6 +125,7 @@ class Executor(concurrent.futures.Executor):
         return chain.from_iterable(super().map(series, chunks, timeout=timeout, **more))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Take no more calls, and by default wait for those that were submitted."""
         self._is_shut_down = True
         try:
             if cancel_futures:

@@ -70,7 +70,15 @@ class MapOptions(JobOptions, total=False):
 
 
 class Function(Generic[P, R]):
-    """Make one with `@roost.function` or `Function.lookup`."""
+    """A function that Roost can run, as made by `@roost.function` or `Function.lookup`.
+
+    Calling it directly is an ordinary local call, without its `setup`. Remote calls pickle their
+    arguments and results, so trust the app whose results you load. The caller and the workers may
+    run different Pythons; a value that one cannot load raises an error that names both.
+
+    A remote call waits out a full queue, a server's drain and then a restart of up to 30 s, without
+    making any call twice. The methods that end in `_async` take no thread for each call.
+    """
 
     # Every function that has been decorated, in order. The class must have no annotations: from
     # Python 3.14 on they would hide those of the function that it wraps.
@@ -106,7 +114,11 @@ class Function(Generic[P, R]):
 
     @staticmethod
     def lookup(name: str) -> Function[..., Any]:
-        """Find a deployed function by `APP.FUNCTION`. Its calls run the app's current version."""
+        """Find a deployed function by `APP.FUNCTION`. Its calls run the app's current version.
+
+        While an app is being imported this asks the server nothing, so apps can be deployed in any
+        order. A wrong name then raises `NotFound` at the first call.
+        """
         from urllib.parse import quote
 
         from roost.sdk.transport import get
@@ -162,10 +174,13 @@ class Function(Generic[P, R]):
         key: str | None = None,
         delay_s: float | None = None,
     ) -> Function[P, R]:
-        """The same function with other settings for its calls: `f.options(retries=2).remote(x)`.
+        """Return the function with other settings for its calls: `f.options(retries=2).remote(x)`.
 
-        key: a call with this key runs once. Making it again gives the first one's outcome.
-        delay_s: for `spawn`. The call is stored now, and begins after so many seconds.
+        memory_mb, timeout_s, retries, retry_backoff_s, slo: As for `@roost.function`.
+        key: A call with this key runs once. Making it again, from any process, gives the first
+            call's result or error. The same key with other arguments is refused.
+        delay_s: The call is stored now, and begins after this many seconds. Only `spawn` and
+            `spawn_async` take it.
         """
         given = checked_options(
             memory_mb=memory_mb,
@@ -184,7 +199,12 @@ class Function(Generic[P, R]):
     @overload
     def remote(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
     def remote(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Run it on Roost and wait. Raises the function's own exception where it can."""
+        """Run the function on Roost, wait, and return its result. Ctrl-C cancels the call.
+
+        An exception is raised as its own type, with its attributes, notes, causes and group
+        members. The remote traceback is the last of its causes. A part that cannot be pickled is
+        replaced by an object that says what was left out. Other failures raise `RemoteError`.
+        """
         from roost.sdk.calls import client
 
         refuse_delay(self._options, "remote(); to wait for it, use spawn().result()")
@@ -202,7 +222,10 @@ class Function(Generic[P, R]):
     @overload
     def spawn(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]: ...
     def spawn(self, /, *args: Any, **kwargs: Any) -> Call[Any]:
-        """Start it on Roost. The call is stored by the time this returns."""
+        """Start the function on Roost, and return a `Call` once the call is stored.
+
+        It is safe from any thread and in forked processes, since each has its own connection.
+        """
         from roost.sdk.calls import client
 
         target, arguments = client.prepare(self._target(), args, kwargs)
@@ -225,18 +248,21 @@ class Function(Generic[P, R]):
             return_exceptions: bool, **how: Unpack[MapOptions]) -> Iterator[R | Exception]: ...
     # fmt: on
     def map(self, /, *inputs: Inputs, **how: Any) -> Iterator[Any]:
-        """Run it on each input in parallel, and yield the results.
+        """Run the function on each input in parallel, and yield the results.
 
-        Like the built-in `map`, it takes one iterable for each parameter and reads them as you
-        iterate. The first error is raised and cancels the rest, as does leaving the loop. An
-        error has `roost_index`, `roost_input` and `roost_job`.
+        Like the built-in `map`, it takes one iterable for each parameter, and nothing runs until
+        you iterate. Inputs are read in batches in your own thread, so an input that blocks holds up
+        the results. The first error is raised and cancels the other calls, as does leaving the
+        loop. An error has the attributes `roost_index`, `roost_input` and `roost_job`.
 
-        kwargs: keyword arguments for every call.
-        return_exceptions: yield errors instead of raising them.
-        ordered: False yields results as they finish.
-        max_concurrency: the most calls that run at once.
-        key: run again with this key, it skips the inputs that succeeded and yields their results.
-        progress: False hides the progress that a long map shows on standard error.
+        kwargs: Keyword arguments for every call.
+        return_exceptions: True yields each error in its place, and goes on.
+        ordered: False yields results as they finish, and not in the order of the inputs.
+        max_concurrency: The most calls of this map that run at once.
+        key: A later map with the same key yields the stored results of the inputs that succeeded,
+            and runs only the others.
+        progress: By default a long map shows its progress on standard error. False hides that, and
+            True always prints at least the last line.
         """
         from roost.sdk.calls.mapping import Mapper, MapResults
 
@@ -250,10 +276,11 @@ class Function(Generic[P, R]):
     def spawn_map(self, /, *inputs: Inputs, **how: Unpack[JobOptions]) -> Job[R]: ...
     # fmt: on
     def spawn_map(self, /, *inputs: Inputs, **how: Any) -> Job[Any]:
-        """Start it on each input. All are stored by the time this returns.
+        """Start the function on each input, and return a `Job` once all inputs are stored.
 
-        The job outlasts its caller and a restart of the server. `kwargs`, `max_concurrency` and
-        `key` are as for `map`.
+        The job outlasts its caller and a restart of the server. Its inputs wait in the store, so
+        their number costs no memory. If one cannot be read or pickled, this raises and cancels the
+        job. `kwargs`, `max_concurrency` and `key` are as for `map`.
         """
         from roost.sdk.calls.spawning import spawn_map
 
@@ -286,7 +313,7 @@ class Function(Generic[P, R]):
     async def remote_async(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
     # fmt: on
     async def remote_async(self, /, *args: Any, **kwargs: Any) -> Any:
-        """`remote`, to await. Cancelling the task cancels the call."""
+        """Like `remote`, but awaited. Cancelling the task cancels the call."""
         from roost.sdk.calls import awaiting
 
         refuse_delay(self._options, "remote_async(); to wait for it, use result_async()")
@@ -300,7 +327,7 @@ class Function(Generic[P, R]):
     async def spawn_async(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]: ...
     # fmt: on
     async def spawn_async(self, /, *args: Any, **kwargs: Any) -> Call[Any]:
-        """`spawn`, to await."""
+        """Like `spawn`, but awaited."""
         from roost.sdk.calls import awaiting, client
 
         target, arguments = client.prepare(self._target(), args, kwargs)
@@ -320,7 +347,7 @@ class Function(Generic[P, R]):
                   return_exceptions: bool, **how: Unpack[MapOptions]) -> AsyncIterator[Any]: ...
     # fmt: on
     def map_async(self, /, *inputs: AnyInputs, **how: Any) -> AsyncIterator[Any]:
-        """`map`, for `async for`. Its inputs may be asynchronous too."""
+        """Like `map`, but for `async for`. The inputs may be asynchronous too."""
         from roost.sdk.calls import awaiting
 
         return awaiting.map_results(self._target(), inputs, star=False, how=how)
@@ -328,7 +355,7 @@ class Function(Generic[P, R]):
     def starmap_async(
         self, inputs: AnyInputs, /, *, return_exceptions: bool = False, **how: Unpack[MapOptions]
     ) -> AsyncIterator[Any]:
-        """`starmap`, for `async for`."""
+        """Like `starmap`, but for `async for`."""
         from roost.sdk.calls import awaiting
 
         options = {"return_exceptions": return_exceptions, **how}
@@ -345,8 +372,17 @@ class Function(Generic[P, R]):
     def stream(self, /, *args: Any, **kwargs: Any) -> Generator[Any, None, None]:
         """Run a generator function on Roost, and yield its items as they come.
 
-        It runs only a little ahead of the loop, and leaving the loop cancels it. An error is raised
-        after the items before it.
+        The call begins when the first item is asked for. The generator runs at most 64 items or 256
+        KB ahead of its reader, and that wait counts towards `timeout_s`. An error is raised after
+        the items before it. `retries` apply only until the first item, and an `slo` concerns the
+        time until then.
+
+        A reader that leaves its loop, or dies, cancels the call. The generator is closed at its
+        next `yield` or `await`, and its worker is killed if it has not ended after 2 s.
+
+        Items are not stored, and the record's result is their number. So a generator cannot be
+        spawned, mapped, scheduled or given a key. If the server stops, the reader gets
+        `Unavailable`, and the call is not run again.
         """
         from roost.sdk.calls.streaming import Reading
 
@@ -361,7 +397,7 @@ class Function(Generic[P, R]):
                      ) -> AsyncGenerator[T, None]: ...
     # fmt: on
     def stream_async(self, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
-        """`stream`, for `async for`."""
+        """Like `stream`, but for `async for`."""
         from roost.sdk.calls.awaiting import in_thread
         from roost.sdk.calls.streaming import Reading
 

@@ -17,11 +17,12 @@ if TYPE_CHECKING:
 
 
 def inline() -> _Block:
-    """Within the block, `remote`, `spawn` and `map` run in this process, with no server.
+    """Run remote calls in this process, with no server, inside `with roost.inline():`. For tests.
 
-    Values are still pickled, and `retries` and `retry_on` apply, without waiting. Limits, schedules
-    and secrets do not; set the environment variables yourself. Each `setup` is called once, and at
-    the block's end so is the `teardown` of each function that ran.
+    Values are still pickled, and `retries` and `retry_on` apply. Nothing waits for a backoff, a
+    delay or a rate limit. Limits, schedules, secrets and `env` do not apply, so set environment
+    variables yourself. Each `setup` is called once, and at the end of the block so is the
+    `teardown` of each function that ran.
     """
     return _Block()
 

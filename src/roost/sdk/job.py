@@ -23,9 +23,10 @@ RESULT_WAIT_S = 3.0
 
 
 class Job(Generic[R_co]):
-    """What `Function.spawn_map` returns. It can be pickled, and found again by its `id`.
+    """The calls of one map, together with their retries, as `Function.spawn_map` returns them.
 
-    It stands for the job together with its retries.
+    It can be pickled, or found again by its `id`. A job with large results pauses while the store
+    is full, and `wait` and `results` then say why on standard error.
     """
 
     def __init__(self, job_id: str) -> None:
@@ -36,7 +37,7 @@ class Job(Generic[R_co]):
 
     @staticmethod
     def from_id(job_id: str) -> Job[Any]:
-        """Find a job, from any process. Raises `roost.NotFound` if there is none."""
+        """Find the job of any map, from any process. Raises `roost.NotFound` if there is none."""
         job: Job[Any] = Job(str(job_id).strip())
         if not (job.id.isascii() and job.id.isalnum()):
             raise InvalidInput(f"a job's id is hexadecimal digits, not {job_id!r:.60}")
@@ -44,7 +45,7 @@ class Job(Generic[R_co]):
         return job
 
     def status(self) -> str:
-        """`running`, `succeeded`, `failed`, `cancelled`, or `incomplete` if it lacks inputs."""
+        """Return `running`, `succeeded`, `failed`, `cancelled`, or `incomplete` (inputs unsent)."""
         return str(self._latest(0)["status"])
 
     def wait(self, timeout_s: float | None = None) -> str:
@@ -67,7 +68,7 @@ class Job(Generic[R_co]):
                 raise TimeoutError(f"job {self.id} has not finished after {timeout_s:g} s")
 
     def cancel(self) -> bool:
-        """Stop its calls, and run no more inputs. False if it had already ended otherwise."""
+        """Stop the job's calls, and run no more inputs. Return False if it had ended otherwise."""
         from roost.sdk.transport import request_json
 
         if self._outcomes is not None:
@@ -84,7 +85,7 @@ class Job(Generic[R_co]):
         request_json("POST", f"/v1/jobs/{self.id}/retry")
 
     def delete(self) -> None:
-        """Delete it with its retries, inputs and results. It must not be running."""
+        """Delete the job with its retries, inputs and results. It must not be running."""
         from roost.sdk.transport import request_json
 
         if self._outcomes is None:
@@ -122,7 +123,10 @@ class Job(Generic[R_co]):
             yield value
 
     def refs(self) -> Iterator[Ref[R_co]]:
-        """Yield a reference to each input's result in order, as soon as that input has its call."""
+        """Yield a `Ref` to each result, in the order of the inputs, for another stage to take.
+
+        It does not wait for the results, until the job has 1,024 unfinished calls.
+        """
         if self._outcomes is not None:
             yield from (Ref(outcome.id) for outcome in self._outcomes)
             return

@@ -23,10 +23,16 @@ else:
 
 
 class Ref(_Anywhere, Generic[R_co]):  # type: ignore[misc]
-    """The result of a call, or a value from `roost.put`.
+    """A reference to a call's result, or to a value from `roost.put`.
 
     As an argument of a remote call, or directly inside a list, tuple or dict that is one, it
-    arrives as its value. It can be pickled, and used by any process of its namespace.
+    arrives as its value. Deeper inside it stays a `Ref`. It can be pickled, returned and stored,
+    and works in any process of its namespace.
+
+    A call whose inputs do not exist yet is `queued`. It holds no worker, its `timeout_s` has not
+    begun, and it outlasts a restart. If an input fails, the call fails without running: with the
+    input's exception, or else with a `RemoteError` of the kind `input`. Cancelling a call does not
+    cancel its inputs.
     """
 
     def __init__(self, call_id: str, is_put: bool = False) -> None:
@@ -46,7 +52,7 @@ class Ref(_Anywhere, Generic[R_co]):  # type: ignore[misc]
             return call.result(timeout_s)
 
     async def get_async(self, timeout_s: float | None = None) -> R_co:
-        """`get`, to await."""
+        """Like `get`, but awaited."""
         with self._reading() as call:
             return await call.result_async(timeout_s)
 
@@ -89,7 +95,10 @@ class Ref(_Anywhere, Generic[R_co]):  # type: ignore[misc]
 
 
 def put(value: T) -> Ref[T]:
-    """Store a value once, as it is now, for any number of calls to take."""
+    """Store a value once, as it is now, and return a `Ref` that any number of calls can take.
+
+    It also works inside a function. Each use leaves a record, named `roost.put()`.
+    """
     from roost.sdk.calls import putting, releasing
 
     ref: Ref[T] = Ref(putting.put(value), is_put=True)

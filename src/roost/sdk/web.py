@@ -24,12 +24,14 @@ def web(
     concurrency: int | None = None,
     **options: Any,
 ) -> Function[..., Any]:
-    """Serve an ASGI or WSGI app at a URL of its own: `api = roost.web(app)`.
+    """Serve an ASGI or WSGI app at a URL of its own once it is deployed: `api = roost.web(app)`.
 
-    public: True serves everyone. Otherwise a request needs a token in its Roost-Token header.
-    name: its name within the app, if not that of the variable that it is assigned to.
-    concurrency: how many requests one worker takes at once; 1,000 for ASGI and 32 for WSGI.
-    options: those of `@roost.function`, but for `schedule`, `batch` and `keep_payloads`.
+    It also takes the options of `@roost.function`, except `schedule`, `batch` and `keep_payloads`.
+
+    public: True serves everyone. Otherwise a request needs a token in its `Roost-Token` header.
+    name: Its name within the app. The default is the name of the variable that it is assigned to.
+    concurrency: How many requests one worker takes at once. The default is 1,000 for ASGI, and 32
+        for WSGI, where each request has a thread.
     """
     if not callable(app) or isinstance(app, type):
         raise InvalidInput(f"roost.web takes an ASGI or WSGI app, not {app!r:.60}")

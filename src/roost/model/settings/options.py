@@ -21,7 +21,7 @@ MAX_PATH_CHARS = 1024
 _RESERVED_FOLDERS = ("roost", "proc", "sys", "dev")
 
 # name: (whole numbers only, least, most)
-_RANGES: dict[str, tuple[bool, float, float]] = {
+RANGES: dict[str, tuple[bool, float, float]] = {
     "memory_mb": (True, 8, 16 * 1024 * 1024),
     "timeout_s": (False, 0.001, 365 * 86400),
     "retries": (True, 0, 100),
@@ -43,7 +43,7 @@ _RANGES: dict[str, tuple[bool, float, float]] = {
 }
 _PARSERS = {"slo": parse_slo, "rate_limit": parse_rate_limit}
 _NOT_FOR_FUNCTIONS = ("max_concurrency", "weight", "delay_s")
-FUNCTION_OPTIONS = (*_PARSERS, *(name for name in _RANGES if name not in _NOT_FOR_FUNCTIONS))
+FUNCTION_OPTIONS = (*_PARSERS, *(name for name in RANGES if name not in _NOT_FOR_FUNCTIONS))
 
 
 def check_option(name: str, value: object) -> None:
@@ -53,7 +53,7 @@ def check_option(name: str, value: object) -> None:
     if name in _PARSERS:
         _PARSERS[name](value)
         return
-    whole, least, most = _RANGES[name]
+    whole, least, most = RANGES[name]
     if (
         isinstance(value, bool)
         or not isinstance(value, int | float)
