@@ -5,7 +5,7 @@ PYTHONS ?= 3.11 3.12 3.13 3.14
 MINUTES ?= 60
 SEED ?= 0
 
-.PHONY: setup run test test-slow simulate test-pythons test-cgroup2 test-numa lint bench bench-values bench-uneven bench-scripts pins
+.PHONY: setup run test test-slow simulate test-pythons test-cgroup2 test-numa lint docs reference bench bench-values bench-uneven bench-scripts pins
 
 setup: $(VENV)/.installed
 
@@ -58,6 +58,14 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# To read it with its search: python3 -m http.server --bind 127.0.0.1 --directory site
+docs: reference
+	$(BIN)/mkdocs build
+
+# After a change to a public docstring or to a command's help.
+reference: setup
+	$(BIN)/python tools/reference.py
 
 # The peers have an environment of their own, so that their requirements cannot change Roost's.
 $(VENV)/peers/.installed: benchmarks/peers/requirements.txt | setup

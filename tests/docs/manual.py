@@ -1,5 +1,6 @@
 """The manual's pages, taken apart into fenced blocks, links and headings."""
 
+import functools
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +21,11 @@ class Block(NamedTuple):
 
     @property
     def runs(self):
-        return "run" in self.marks
+        return not {"run", "fails", "cell"}.isdisjoint(self.marks)
+
+    @property
+    def is_output(self):
+        return "output" in self.marks
 
     @property
     def file(self):
@@ -31,6 +36,7 @@ def name(page):
     return str(page.relative_to(ROOT))
 
 
+@functools.cache
 def _tokens(page):
     return MarkdownIt("commonmark").enable("table").parse(page.read_text())
 

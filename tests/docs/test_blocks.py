@@ -2,6 +2,9 @@
 
     python file=app.py   is written to that file; so is a block of any other language
     python run, sh run   is run, and must succeed
+    sh fails             is run, and its last command must fail
+    python cell          is run with the page's other cells, in one IPython
+    text output          its lines must be among what the page's blocks print
     python               must compile, and name only what `roost` has, with keywords that it takes
     sh                   its `roost` and `make` lines must name commands and flags that exist
     json, toml, yaml     must parse
@@ -11,7 +14,7 @@
 A page's blocks are written and run from top to bottom in one shell, so variables carry over. The
 shell is in a folder of its own, with a clone's README.md, docs/ and examples/. A server is running,
 unless the page has a `roost serve` of its own, which then goes to the background as if it had a
-second terminal. Either way a free port stands in for the default one.
+second terminal. So do `roost node` and `nats-server`. Free ports stand in for the default ones.
 """
 
 import json
@@ -20,7 +23,6 @@ import re
 import shlex
 import shutil
 import signal
-import socket
 import sys
 import tomllib
 from contextlib import suppress
@@ -30,6 +32,7 @@ from subprocess import STDOUT
 import pytest
 import yaml
 
+from daemons import free_port, program
 from docs.manual import EXAMPLES_PAGES, PAGES, README, ROOT, blocks, code_spans, name
 from docs.reading import python_faults, shell_faults
 
@@ -38,6 +41,10 @@ PARSERS = {"json": json.loads, "toml": tomllib.loads, "yaml": yaml.safe_load, "t
 PARSERS |= {"nginx": str, "mermaid": str}
 SERVE = re.compile(r"^(roost serve[^#\n]*)", re.MULTILINE)
 AWAIT_SERVER = "until roost nodes >/dev/null 2>&1; do kill -0 $!; done "
+NODE = re.compile(r"^(.*roost node --name (\w+).*)", re.MULTILINE)
+AWAIT_NODE = r"until roost nodes | grep -E '^\2 .*ready' >/dev/null; do kill -0 $!; done"
+NATS = re.compile(r"^(nats-server .*--port (\d+).*)", re.MULTILINE)
+AWAIT_NATS = r"until (: </dev/tcp/127.0.0.1/\2) 2>/dev/null; do kill -0 $!; sleep 0.05; done"
 
 
 @pytest.mark.parametrize("page", PAGES + EXAMPLES_PAGES, ids=name)
@@ -45,7 +52,8 @@ def test_examples_name_only_what_exists(page):
     faults = []
     for block in blocks(page):
         assert block.language in CHECKS | PARSERS, f"{block.place}: say the block's language"
-        assert len(block.marks) == block.runs + bool(block.file), f"{block.place}: unknown mark"
+        known = block.runs + block.is_output + bool(block.file)
+        assert len(block.marks) == known, f"{block.place}: unknown mark"
         if block.language in CHECKS:
             faults += [f"{block.place}: {fault}" for fault in CHECKS[block.language](block.text)]
         else:
@@ -67,7 +75,7 @@ def test_examples_name_only_what_exists(page):
         ("sh", "roost serve &  # it's up\nroost launch app.py", "roost has no command launch"),
         ("sh", "T=$(roost token create \\\n --ap a)", "roost token create has no --ap"),
         ("sh", "A=b roost run --nodes 2 --fast app.py --limit 5", "roost run has no --fast"),
-        ("sh", "make PYTHON=python3 docs", "no make target docs"),
+        ("sh", "make PYTHON=python3 book", "no make target book"),
     ],
 )
 def test_a_wrong_example_is_noticed(language, example, fault):
@@ -75,21 +83,23 @@ def test_a_wrong_example_is_noticed(language, example, fault):
     assert fault in found
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def as_shell(block, port):
+def as_shell(block, port, nats_port):
     text = block.text.replace("127.0.0.1:7667", f"127.0.0.1:{port}")
+    text = re.sub(r"\b4222\b", str(nats_port), text)
     lines = [f"echo '--- {block.place}'"]
     if block.file:
         lines.append(f"mkdir -p {Path(block.file).parent}")
         lines.append(f"printf %s {shlex.quote(text)} > {block.file}")
-    if block.runs and block.language == "python":
+    if "cell" in block.marks:
+        lines.append(f"printf %s {shlex.quote(text)} >> cells.ipy")
+    elif "fails" in block.marks:
+        lines.append(f"if {text}then exit 1; fi")
+    elif block.runs and block.language == "python":
         lines.append(f"python {block.file}" if block.file else f"python -c {shlex.quote(text)}")
     elif block.runs:
-        lines.append(SERVE.sub(rf"\1 --port {port} &\n{AWAIT_SERVER}", text))
+        text = SERVE.sub(rf"\1 --port {port} &\n{AWAIT_SERVER}", text)
+        text = NODE.sub(rf"\1 &\n{AWAIT_NODE}", text)
+        lines.append(NATS.sub(rf"\1 &\n{AWAIT_NATS}", text))
     return "\n".join(lines)
 
 
@@ -100,14 +110,21 @@ def test_examples_run(user, page):
     for folder in ("docs", "examples"):
         shutil.copytree(ROOT / folder, user.folder / folder)
     steps = [block for block in blocks(page) if block.runs or block.file]
+    folders = [Path(sys.executable).parent, os.environ["PATH"]]
+    if any(NATS.search(block.text) for block in steps):
+        folders.append(Path(program("nats-server")).parent)
     if any(SERVE.search(block.text) for block in steps):
         port = free_port()
     else:
         port = user.serve().url.rpartition(":")[2]
-    # The trap ends what the page left in the background.
-    script = ["set -e -o pipefail", "trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT"]
-    script += [as_shell(block, port) for block in steps]
-    env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "127.0.0.1"}
+    nats_port = free_port()
+    # The trap ends what the page left in the background, the latest first.
+    stop = "for job in $(jobs -p | tac); do kill $job 2>/dev/null && wait $job || true; done"
+    script = ["set -e -o pipefail", f"trap '{stop}' EXIT"]
+    script += [as_shell(block, port, nats_port) for block in steps]
+    if any("cell" in block.marks for block in steps):
+        script.append("IPYTHONDIR=.ipython python -m IPython cells.ipy")
+    env = {"PATH": ":".join(map(str, folders)), "no_proxy": "127.0.0.1"}
     output = user.folder / "output.log"
     with output.open("w") as log:
         streams = {"stdout": log, "stderr": STDOUT}
@@ -120,3 +137,6 @@ def test_examples_run(user, page):
         if shell.poll() is None:
             with suppress(ProcessLookupError):
                 os.killpg(shell.pid, signal.SIGKILL)
+    printed = output.read_text()
+    promised = [line for b in blocks(page) if b.is_output for line in b.text.splitlines()]
+    assert [line for line in promised if line not in printed] == [], printed
