@@ -10,7 +10,7 @@ import typer
 
 from roost import __version__
 from roost.cli import main
-from roost.sdk import transport
+from roost.sdk.connection import link
 
 TREE = typer.main.get_command(main.build_app()).commands
 COMMANDS = sorted(TREE)
@@ -33,7 +33,7 @@ def run_here(served, monkeypatch, capsys):
 
     yield run
     signal.signal(signal.SIGTERM, on_sigterm)
-    vars(transport._local).clear()
+    vars(link._local).clear()
 
 
 @pytest.mark.parametrize("command", COMMANDS + SUBCOMMANDS)

@@ -95,7 +95,7 @@ def find(server, deployed, monkeypatch):
     monkeypatch.setenv("ROOST_URL", server.url)
     monkeypatch.setenv("ROOST_TOKEN", server.token)
     # This process has met other servers, and will meet more.
-    monkeypatch.setattr("roost.sdk.transport._local", threading.local())
+    monkeypatch.setattr("roost.sdk.connection.link._local", threading.local())
     monkeypatch.setattr("roost.sdk.context.context.has_met_server", False)
     return lambda name: roost.Function.lookup(f"app.{name}")
 

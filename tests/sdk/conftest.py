@@ -5,7 +5,7 @@ import pytest
 
 import roost
 from harness import User
-from roost.sdk import transport
+from roost.sdk.connection import link
 
 APP = """
     import asyncio, dataclasses, os, sys, threading, time
@@ -107,7 +107,7 @@ def shop(deployed, monkeypatch):
     monkeypatch.setenv("ROOST_URL", deployed.url)
     monkeypatch.setenv("ROOST_TOKEN", deployed.token)
     yield lambda name: roost.Function.lookup(f"shop.{name}")
-    vars(transport._local).clear()
+    vars(link._local).clear()
 
 
 @pytest.fixture

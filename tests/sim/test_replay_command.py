@@ -5,7 +5,7 @@ import pytest
 from roost.cli.simulate import traces
 from roost.cli.simulate.replay import replay
 from roost.model.errors import InvalidInput
-from roost.sdk import transport
+from roost.sdk.connection import link
 
 APP = """
     import roost
@@ -69,7 +69,7 @@ def test_the_servers_own_history_is_a_trace(user, monkeypatch):
     monkeypatch.setenv("ROOST_HOME", str(user.home))
     monkeypatch.delenv("ROOST_URL", raising=False)
     monkeypatch.delenv("ROOST_TOKEN", raising=False)
-    monkeypatch.setattr(transport, "_local", threading.local())
+    monkeypatch.setattr(link, "_local", threading.local())
     monkeypatch.setattr(traces, "PAGE_CALLS", 2)
     with pytest.raises(InvalidInput, match="no records of calls"):
         traces.load_trace(["server"])

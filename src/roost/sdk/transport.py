@@ -1,211 +1,22 @@
-"""HTTP to the server: one kept connection a thread, failover, and waiting out restarts."""
+"""The requests that the SDK and the commands send to the server."""
 
-import _socket
 import http.client
 import json
-import os
-import re
-import socket
 import sys
-import threading
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, cast
-from urllib.parse import quote, urlencode, urlsplit
+from typing import Any
+from urllib.parse import urlencode
 
-from roost.model.components import LINK_PROBE, LINK_UPGRADE
-from roost.model.errors import (
-    Busy,
-    InvalidInput,
-    NotFound,
-    RoostError,
-    Unauthorized,
-    Unavailable,
-)
-from roost.model.release import __version__
-from roost.sdk.connection.home import Address, find_address
-from roost.sdk.connection.posting import (
-    HUNG_UP,
-    Reply,
-    post,
-    read_reply,
-    read_upgrade_reply,
-    send_request,
-)
-from roost.sdk.connection.refusals import GATEWAY_STATUSES, is_roosts, no_tunnel, refusal
-from roost.sdk.connection.streamed import StreamedBody
-from roost.sdk.connection.tls import tls_for
+from roost.sdk.connection.link import HANG_S, Body, Link, no_reply, refused, request_once
+from roost.sdk.connection.link import ConnectionLost as ConnectionLost
+from roost.sdk.connection.posting import Reply
+from roost.sdk.connection.retrying import patiently
 from roost.sdk.context import context
-from roost.wire.borrowing import borrow
-from roost.wire.padding import PADDED
-from roost.wire.sdk_protocol import (
-    CHANGED_IN,
-    FIRST_RELEASE,
-    OWN_PROTOCOL,
-    PRIVATE_PATHS,
-    PROTOCOL_HEADER,
-    server_too_old,
-)
+from roost.wire.sdk_protocol import CHANGED_IN
 
-T = TypeVar("T")
-# One in pieces needs a Content-Length, and is read again if the request is repeated.
-Body = bytes | Iterable[memoryview] | None
-# Is told the connection on which a reply is awaited, and None once that is no longer so.
-NoteConnection = Callable[[socket.socket | None], None]
-
-CONNECT_TIMEOUT_S = 10
-# Longer than any wait that a request asks of the server, a whole deploy included.
-REPLY_TIMEOUT_S = 3700
-# Well under the server's own limit, so that it never closes a connection as a request leaves.
-IDLE_REUSE_S = 30
-# A server whose background work is failing still serves calls.
-_SERVING_PATH = "/healthz?background=0"
-# How long a request that is safe to repeat waits for a restarting server.
-RECONNECT_S = 30
-# And for a cluster whose controllers say that they will be back.
-OUTAGE_S = 600
-# A controller that is this much later than it was asked to be has hung.
-HANG_S = 5.0
-FIRST_UPGRADE_S = 1.0
-# The server writes to a stream twice as often.
-STREAM_SILENCE_S = 30.0
 # Says that the same request may have arrived before.
 REPEAT_HEADER = "roost-repeat"
-
-_FREQUENT_PATHS = ("/v1/sdk/submit", "/v1/sdk/outcomes")
-_PLAIN_URL = re.compile(r"https?://([\w.:\[\]-]+)", re.ASCII)
-
-
-class ConnectionLost(Unavailable):
-    """There was no reply, or one that says to try again, as opposed to a refusal."""
-
-    def __init__(
-        self, message: str, *, untouched: bool, expected_back: bool = False, answered: bool = False
-    ) -> None:
-        super().__init__(message)
-        # The request is known to have had no effect.
-        self.untouched = untouched
-        # A cluster or a proxy stands at that URL, so the server's absence is probably brief.
-        self.expected_back = expected_back
-        # A controller is there, and is itself waiting, as for its store.
-        self.answered = answered
-        # It is letting its running calls finish, and the wait for its successor has yet to begin.
-        self.stopping = False
-
-
-def open_connection(url: str, address: Address) -> tuple[http.client.HTTPConnection, str]:
-    """Not yet connected. Also gives the path that comes before every route."""
-    try:
-        parts = urlsplit(url)
-        host, port = parts.hostname, parts.port
-    except ValueError:
-        host = None
-    if not host or parts.scheme not in ("http", "https"):
-        raise InvalidInput(f"ROOST_URL must be like http://host:port, not {url!r:.80}")
-    if (tls := tls_for(url, address.ca, address.certificate)) is None:
-        connection = http.client.HTTPConnection(host, port, CONNECT_TIMEOUT_S)
-    else:
-        port = port or (443 if parts.scheme == "https" else 80)
-        connection = http.client.HTTPSConnection(host, port, timeout=CONNECT_TIMEOUT_S, context=tls)
-    if context.relay is not None:
-        from roost.sdk.connection.relayed import use_relay
-
-        use_relay(connection, context.relay)
-    return connection, parts.path
-
-
-class Link:
-    """A connection to the server, which takes one request at a time."""
-
-    # Which of several URLs to try: the one after the last that failed.
-    turn = 0
-
-    def __init__(self, address: Address) -> None:
-        self.urls = [url.strip().rstrip("/") for url in address.url.split(",") if url.strip()]
-        self.turn = Link.turn
-        self.url = self.urls[self.turn % len(self.urls)] if self.urls else address.url
-        self.connection, self.prefix = open_connection(self.url, address)
-        if not (address.token.isascii() and address.token.isprintable()):
-            raise Unauthorized("ROOST_TOKEN must be printable ASCII")
-        self.address = address
-        # Empty unless the URL is so plain that nothing in it needs escaping.
-        self._host = plain[1] if (plain := _PLAIN_URL.fullmatch(self.url)) else ""
-        self.pid = os.getpid()
-        self.used_at_s = time.monotonic()
-        self._timeout_s = 0.0
-
-    def __del__(self) -> None:
-        if hasattr(self, "connection"):
-            self.connection.close()
-
-    def is_reusable(self) -> bool:
-        if self.pid != os.getpid() or time.monotonic() - self.used_at_s > IDLE_REUSE_S:
-            return False
-        # Between requests there is nothing to read but the server's hanging up.
-        return self.connection.sock is not None and not _is_readable(self.connection.sock)
-
-    def connect(self, wait_s: float | None) -> None:
-        connection = self.connection
-        if connection.sock is None and len(self.urls) == 1:
-            connection.connect()
-        elif connection.sock is None:
-            # The kernel accepts connections also for a process that is frozen.
-            connection.timeout = HANG_S / 2
-            if (reply := self.exchange("GET", _SERVING_PATH, None, None)).status != 200:
-                raise _told_to_wait(self, reply, untouched=True)
-        # With another controller to turn to, one that is frozen or cut off is not waited for.
-        timeout_s = REPLY_TIMEOUT_S if wait_s is None or len(self.urls) == 1 else wait_s + HANG_S
-        if timeout_s != self._timeout_s:
-            cast(socket.socket, connection.sock).settimeout(timeout_s)
-            self._timeout_s = timeout_s
-
-    def exchange(self, method: str, path: str, body: Body, headers: dict[str, str] | None) -> Reply:
-        connection = self.connection
-        if path in _FREQUENT_PATHS and self._host and isinstance(body, bytes) and connection.sock:
-            if (reply := post(connection.sock, self.head(path, headers), body)).will_close:
-                connection.close()
-        else:
-            try:
-                self.send(method, path, body, {"Prefer": PADDED, **(headers or {})})
-            except HUNG_UP:
-                if connection.sock is None or not body:
-                    raise
-            # Left to its finalizer, closing would swallow a Ctrl-C that came at that moment.
-            with connection.getresponse() as response:
-                reply = read_reply(response)
-        self.used_at_s = time.monotonic()
-        return reply
-
-    def head(self, path: str, headers: dict[str, str] | None) -> str:
-        """The line and the headers of a POST, without its length."""
-        host = self._host or urlsplit(self.url).netloc.rpartition("@")[2]
-        lines = [f"{name}: {text}\r\n" for name, text in self._headers(path, headers).items()]
-        return f"POST {self.prefix}{path} HTTP/1.1\r\nHost: {host}\r\n{''.join(lines)}"
-
-    def send(self, method: str, path: str, body: Body, headers: dict[str, str] | None) -> None:
-        self.connection.request(method, self.prefix + path, body, self._headers(path, headers))
-
-    def _headers(self, path: str, more: dict[str, str] | None) -> dict[str, str]:
-        headers = {"Authorization": f"Bearer {self.address.token}".strip(), **(more or {})}
-        if path.startswith(PRIVATE_PATHS):
-            headers[PROTOCOL_HEADER] = OWN_PROTOCOL
-        if namespace := os.environ.get("ROOST_NAMESPACE"):
-            headers["Roost-Namespace"] = quote(namespace.strip(), errors="backslashreplace")
-        return headers
-
-
-def _is_readable(connection: socket.socket) -> bool:
-    # Past TLS and green sockets, and without `select.poll`, which eventlet removes.
-    try:
-        borrow(connection.fileno()).recv(1, _socket.MSG_PEEK | _socket.MSG_DONTWAIT)
-    except OSError as error:
-        # Another error means that the app has closed the descriptor, or the server its end.
-        return not isinstance(error, BlockingIOError)
-    return True
-
-
-_local = threading.local()
 
 
 def flush_main_output() -> None:
@@ -232,14 +43,15 @@ def request(
     asks the server to take at most.
     """
     if path in CHANGED_IN:
-        _check_server()
+        # A server of the first release would misread the request. It lacks this route.
+        request("GET", "/v1/sdk/protocol", repeatable=True, wait_s=HANG_S)
     flush_main_output()
 
     def send(is_repeat: bool) -> bytes:
         sent = {**(headers or {}), REPEAT_HEADER: "1"} if is_repeat else headers
-        return _request_once(method, path, body, sent, wait_s)
+        return request_once(method, path, body, sent, wait_s)
 
-    return _patiently(
+    return patiently(
         send, patient=patient, repeatable=repeatable, reads=method == "GET", wait_s=wait_s
     )
 
@@ -253,78 +65,19 @@ def resume_post(
     def send(is_repeat: bool) -> bytes:
         if not unread:
             headers = {REPEAT_HEADER: "1"} if is_repeat else None
-            return _request_once("POST", path, body, headers, wait_s)
+            return request_once("POST", path, body, headers, wait_s)
         try:
             reply = unread.pop()()
         except (OSError, http.client.HTTPException) as error:
             link.connection.close()
-            raise _no_reply(link, error, untouched=False) from None
+            raise no_reply(link, error, untouched=False) from None
         if reply.status < 300:
             return reply.data
-        if isinstance(failure := _refused(link, reply), ConnectionLost):
+        if isinstance(failure := refused(link, reply), ConnectionLost):
             link.connection.close()
         raise failure
 
-    return _patiently(send, repeatable=True, wait_s=wait_s)
-
-
-def open_tunnel(path: str) -> socket.socket:
-    """Return a new connection to the server that has left HTTP, to carry a link."""
-    return _patiently(lambda _: _open_tunnel_once(path), repeatable=True)
-
-
-def open_request(method: str, path: str, timeout_s: float) -> socket.socket:
-    """Send a request once, on a new connection, and return that with the reply unread."""
-    link = new_link()
-    try:
-        link.connect(None)
-        link.send(method, path, None, {"Connection": "close"})
-    except (OSError, http.client.HTTPException) as error:
-        raise _no_reply(link, error, untouched=True) from None
-    taken, link.connection.sock = cast(socket.socket, link.connection.sock), None
-    taken.settimeout(timeout_s)
-    return taken
-
-
-class OpenReply:
-    """A success whose body is still coming. Leaving its block before `finish` hangs up."""
-
-    def __init__(self, link: Link, body: StreamedBody, note: NoteConnection) -> None:
-        self.call_id = body.call_id
-        self._link: Link | None = link
-        self._body = body
-        self._note = note
-
-    def __enter__(self) -> "OpenReply":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._link is not None:
-            self._note(None)
-            self._link.connection.close()
-
-    def chunks(self) -> Iterator[bytes]:
-        """They just end if the connection does."""
-        with suppress(OSError, http.client.HTTPException):
-            yield from self._body.chunks
-
-    def finish(self) -> None:
-        """Keep the connection for this thread's next request."""
-        if not any(self.chunks()) and self._body.is_reusable and self._link is not None:
-            self._note(None)
-            self._link.used_at_s = time.monotonic()
-            _local.link, self._link = self._link, None
-
-
-def open_reply(
-    path: str,
-    body: bytes,
-    headers: dict[str, str] | None = None,
-    note: NoteConnection = lambda _: None,
-) -> OpenReply:
-    """POST, and return once the reply has begun. It is repeated only if it has had no effect."""
-    flush_main_output()
-    return _patiently(lambda _: _open_reply_once(path, body, headers, note))
+    return patiently(send, repeatable=True, wait_s=wait_s)
 
 
 def request_json(method: str, path: str, body: object = None, *, patient: bool = False) -> Any:
@@ -339,190 +92,3 @@ def get(path: str, *, patient: bool = False, **query: object) -> Any:
     wait_s = float(str(given.get("wait", 0))) + HANG_S
     target = f"{path}?{encoded}" if given else path
     return json.loads(request("GET", target, patient=patient, wait_s=wait_s))
-
-
-def _address() -> Address:
-    if context.address is None:
-        return find_address()
-    return context.address._replace(url=context.urls() or context.address.url)
-
-
-def _check_server() -> None:
-    """Refuse a server of the first release, which would misread a request that has changed."""
-    try:
-        request("GET", "/v1/sdk/protocol", repeatable=True, wait_s=HANG_S)
-    except NotFound as error:
-        if str(error).startswith("no route"):
-            raise server_too_old(client=__version__, server=FIRST_RELEASE) from None
-        raise
-
-
-def _patiently(
-    send: Callable[[bool], T],
-    *,
-    patient: bool = False,
-    repeatable: bool = False,
-    reads: bool = False,
-    wait_s: float | None = None,
-) -> T:
-    """Try while the server may be back. `send` is told whether an earlier try may have arrived."""
-    first_s, deadline_s, failures, is_repeat = 0.0, 0.0, 0, False
-    while True:
-        try:
-            return send(is_repeat)
-        except ConnectionLost as lost:
-            now_s, failures = time.monotonic(), failures + 1
-            first_s = first_s or now_s
-            if failures == 1 or lost.stopping or (lost.answered and (patient or repeatable)):
-                deadline_s = min(now_s + RECONNECT_S, first_s + OUTAGE_S)
-            harmless = lost.untouched or repeatable or reads
-            is_restarting = context.has_met_server and (repeatable or not context.has_given_up)
-            if not (patient or (harmless and (lost.expected_back or is_restarting))):
-                raise
-            if now_s > deadline_s:
-                context.has_given_up = True
-                raise
-            is_repeat |= not lost.untouched
-        except Busy:
-            # The first one may yet arrive, so its caller must not send this anew under another key.
-            if not is_repeat or wait_s is None:
-                raise
-            deadline_s = time.monotonic() + RECONNECT_S
-        try:
-            time.sleep(min(0.2, 0.02 * failures))
-        except KeyboardInterrupt:
-            context.has_given_up = True
-            raise
-
-
-def new_link() -> Link:
-    try:
-        # Looked up afresh, since a restarted server may have another port.
-        return Link(_address())
-    except Unavailable as error:
-        raise ConnectionLost(str(error), untouched=True) from None
-
-
-def _take_link() -> Link:
-    # Taken out while in use, so that an interrupted exchange is never continued.
-    link: Link | None = _local.__dict__.pop("link", None)
-    return link if link is not None and link.is_reusable() else new_link()
-
-
-def _open_reply_once(
-    path: str, body: bytes, headers: dict[str, str] | None, note: NoteConnection
-) -> OpenReply:
-    link, untouched = _take_link(), True
-    try:
-        link.connect(STREAM_SILENCE_S)
-        note(connection := cast(socket.socket, link.connection.sock))
-        untouched = False
-        send_request(connection, link.head(path, headers), body)
-        streamed = StreamedBody(connection)
-    except BaseException as error:
-        # At once, since that is what cancels the call.
-        link.connection.close()
-        if isinstance(error, OSError | http.client.HTTPException):
-            raise _no_reply(link, error, untouched=untouched) from None
-        raise
-    if streamed.refusal is not None:
-        raise _refused(link, streamed.refusal)
-    return OpenReply(link, streamed, note)
-
-
-def _request_once(
-    method: str, path: str, body: Body, headers: dict[str, str] | None, wait_s: float | None
-) -> bytes:
-    link, untouched = _take_link(), True
-    try:
-        link.connect(wait_s)
-        untouched = False
-        reply = link.exchange(method, path, body, headers)
-    except (OSError, http.client.HTTPException) as error:
-        raise _no_reply(link, error, untouched=untouched) from None
-    context.has_met_server, context.has_given_up = not link.address.embedded, False
-    failure = _refused(link, reply) if reply.status >= 300 else None
-    if not isinstance(failure, ConnectionLost):
-        _local.link = link
-    if failure is not None:
-        raise failure
-    return reply.data
-
-
-def _open_tunnel_once(path: str, *, was_healthy: bool = False) -> socket.socket:
-    link = new_link()
-    try:
-        link.connect(HANG_S)
-        link.send("POST", path, None, {"Connection": "Upgrade", "Upgrade": LINK_UPGRADE})
-        taken = cast(socket.socket, link.connection.sock)
-        # A proxy that carries no upgrade may say nothing, and a second try costs little.
-        taken.settimeout(HANG_S if was_healthy else FIRST_UPGRADE_S)
-        if (reply := read_upgrade_reply(taken)).status == 101:
-            # Some proxies pass the 101 on, and nothing after it.
-            taken.settimeout(HANG_S)
-            taken.sendall(LINK_PROBE)
-            if taken.recv(1) != LINK_PROBE:
-                raise ConnectionError("the link has ended")
-            link.connection.sock = None
-            return taken
-    except (OSError, http.client.HTTPException) as error:
-        failure = _no_reply(link, error, untouched=True)
-    else:
-        failure = _refused(link, reply)
-        if is_roosts(reply.data):
-            raise failure
-    # If the server answers other requests before and after a failure, a proxy is at fault.
-    if not _is_healthy():
-        raise failure
-    if was_healthy:
-        raise no_tunnel(link.url)
-    return _open_tunnel_once(path, was_healthy=True)
-
-
-def _is_healthy() -> bool:
-    try:
-        return bool(_request_once("GET", _SERVING_PATH, None, None, 0.0))
-    except RoostError:
-        return False
-
-
-def _no_reply(link: Link, error: Exception, *, untouched: bool) -> RoostError:
-    # At an http:// URL it is a stranger that has a former controller's address.
-    if (why := getattr(error, "verify_message", None)) and not link.url.startswith("http:"):
-        return Unauthorized(
-            f"the certificate of {link.url} is not trusted ({why}); "
-            "ROOST_CA_FILE names one that vouches for it"
-        )
-    Link.turn = link.turn + 1
-    context.has_met_server |= not (untouched or link.address.embedded)
-    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    return ConnectionLost(
-        f"no answer from the server at {link.address.url} ({cause:.100}); "
-        "is `roost serve` running?",
-        untouched=untouched,
-        expected_back=len(link.urls) > 1,
-    )
-
-
-def _refused(link: Link, reply: Reply) -> RoostError:
-    if is_roosts(reply.data):
-        says_to_wait = reply.status == 503 and bool(reply.retry_after)
-    else:
-        says_to_wait = reply.status in GATEWAY_STATUSES
-    if not says_to_wait:
-        return refusal(reply.status, reply.data, link.url)
-    stopping = b'"stopping":true' in reply.data
-    if stopping and link.address.embedded:
-        # An embedded server has no successor.
-        return refusal(reply.status, reply.data, link.url)
-    lost = _told_to_wait(link, reply, untouched=stopping or b'"code":"standby"' in reply.data)
-    lost.stopping = stopping
-    return lost
-
-
-def _told_to_wait(link: Link, reply: Reply, *, untouched: bool) -> ConnectionLost:
-    """A proxy's reply does not tell whether the server got the request, nor that it is there."""
-    Link.turn = link.turn + 1
-    message = str(refusal(reply.status, reply.data, link.url))
-    answered = is_roosts(reply.data)
-    return ConnectionLost(message, untouched=untouched, expected_back=True, answered=answered)

@@ -109,7 +109,7 @@ def _read_arguments(given: str) -> bytes:
 
 
 def _stream(path: str, body: bytes, headers: dict[str, str], *, as_json: bool) -> None:
-    from roost.sdk.transport import open_reply
+    from roost.sdk.connection.streamed import open_reply
 
     with open_reply(path, body, headers | {"Accept": "text/event-stream"}) as reply:
         call_id, last_event, begun = str(reply.call_id), b"", list[bytes]()

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from roost.model.components import LINK_PAIRED, LINK_SILENCE_S
 from roost.model.errors import Unavailable
 from roost.model.limits import KB, MAX_PICKLE_BYTES, MB
-from roost.sdk.transport import open_tunnel
+from roost.sdk.connection.tunnel import open_tunnel
 from roost.wire.padding import HEARTBEAT_S
 from roost.wire.sockets import fail_when_silent
 

@@ -12,8 +12,8 @@ import httptools
 from roost.host.network.pacing import Outlet
 from roost.model.errors import RoostError
 from roost.model.limits import MB
+from roost.sdk.connection.link import CONNECT_TIMEOUT_S
 from roost.sdk.connection.refusals import is_roosts, refusal
-from roost.sdk.transport import CONNECT_TIMEOUT_S
 from roost.wire.sockets import address_of, fail_when_silent
 
 MAX_REPLY_BYTES = 4 * MB

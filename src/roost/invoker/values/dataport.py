@@ -25,8 +25,8 @@ from roost.invoker.values.transfers import Download, Reconnect, Upload
 from roost.model.errors import Busy, InvalidInput, NotFound, RoostError, Stopping, Unavailable
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.policy.shares.flows.rates import best_of
+from roost.sdk.connection.link import CONNECT_TIMEOUT_S
 from roost.sdk.connection.tls import tls_for, trusting_only
-from roost.sdk.transport import CONNECT_TIMEOUT_S
 from roost.wire.cluster.peers import Source
 from roost.wire.cluster.vouching import blinded, is_signed, secret_digest
 

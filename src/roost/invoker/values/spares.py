@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from roost.invoker.values.connection import Connection
-from roost.sdk.transport import IDLE_REUSE_S
+from roost.sdk.connection.link import IDLE_REUSE_S
 
 MAX_SPARES = 16
 

@@ -23,6 +23,7 @@ from roost.sdk.calls.client import Accepted
 from roost.sdk.calls.mapping import Mapper
 from roost.sdk.calls.pollers import outcome_of
 from roost.sdk.calls.target import Target, new_key
+from roost.sdk.connection.retrying import backoff_s
 from roost.sdk.context import context
 from roost.sdk.outcome import Outcome, raise_remote
 from roost.sdk.transport import request
@@ -53,14 +54,13 @@ async def submit(
             upload.detach()
         for upload in data.uploads:
             await asyncio.to_thread(upload.send)
-    key, backoff_s = new_key(), 0.005
+    key, failures = new_key(), 0
     while True:
         sending = asyncio.ensure_future(_submit_once(target, data, key, wait, fusable))
         try:
             return await asyncio.shield(sending)
         except Busy:
-            await asyncio.sleep(backoff_s)
-            backoff_s = min(2 * backoff_s, client.MAX_BACKOFF_S)
+            await asyncio.sleep(backoff_s(failures := failures + 1))
         except asyncio.CancelledError:
             # The request cannot be called back, so the call that it makes is cancelled instead.
             if wait:

@@ -8,19 +8,19 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 from roost.model.calls import format_id
-from roost.model.errors import Busy, NotFound, RoostError, StoreFull
+from roost.model.errors import Busy, RoostError, StoreFull
 from roost.model.limits import MAX_CALLS_PER_REQUEST
-from roost.model.release import __version__
 from roost.sdk.calls.arguments import Arguments, Encoder, Split, inline_bytes
 from roost.sdk.calls.presence import show_all
 from roost.sdk.calls.target import Target, new_key
 from roost.sdk.calls.uploads import Upload
+from roost.sdk.connection.retrying import when_there_is_room
 from roost.sdk.context import context
 from roost.sdk.inline import InlineCalls
 from roost.sdk.outcome import Outcome
 from roost.sdk.transport import request, request_json
 from roost.wire import frames
-from roost.wire.sdk_protocol import FIRST_RELEASE, NO_BLOB, server_too_old
+from roost.wire.sdk_protocol import NO_BLOB
 from roost.wire.workers.line import MAX_ANSWERED_IDS
 from roost.wire.workers.line import MAX_ARGUMENT_BYTES as MAX_FUSED_BYTES
 
@@ -30,7 +30,6 @@ T = TypeVar("T")
 FIRST_WAIT_S = 0.25
 # Short enough that a client soon notices a controller that has hung.
 POLL_WAIT_S = 5.0
-MAX_BACKOFF_S = 0.2
 
 
 class Accepted(NamedTuple):
@@ -124,10 +123,6 @@ def accept(send: Callable[[], bytes]) -> Accepted:
     """Read the reply to a submission, which `send` gives."""
     try:
         body = send()
-    except NotFound as error:
-        if str(error).startswith("no route"):
-            raise server_too_old(client=__version__, server=FIRST_RELEASE) from None
-        raise
     except (Busy, StoreFull) as error:
         # What fills the store may be the results of a map in whose loop this call is made.
         if show_all():
@@ -209,17 +204,11 @@ def submit_one(
     If that is interrupted, as by Ctrl-C, the call is cancelled.
     """
     key = new_key()
-    batch = [arguments]
-    backoff_s = 0.005
+    wait_s = FIRST_WAIT_S if wait else 0.0
     try:
-        while True:
-            try:
-                wait_s = FIRST_WAIT_S if wait else 0.0
-                accepted = submit(target, batch, key, wait_s=wait_s, fusable=fusable)
-                break
-            except Busy:
-                time.sleep(backoff_s)
-                backoff_s = min(2 * backoff_s, MAX_BACKOFF_S)
+        accepted = when_there_is_room(
+            partial(submit, target, [arguments], key, wait_s=wait_s, fusable=fusable)
+        )
         while wait and not accepted.outcomes:
             accepted.outcomes.extend(poll(accepted.ids, POLL_WAIT_S))
     except RoostError:

@@ -15,9 +15,9 @@ from roost.model.errors import NotFound, Unavailable
 from roost.model.limits import INLINE_ARGUMENT_BYTES, KB
 from roost.sdk.calls import client
 from roost.sdk.calls.target import Target, new_key
+from roost.sdk.connection.retrying import MAX_BACKOFF_S, OUTAGE_S
 from roost.sdk.context import context
 from roost.sdk.outcome import Outcome
-from roost.sdk.transport import OUTAGE_S
 from roost.wire.borrowing import borrow
 from roost.wire.workers import line
 
@@ -141,7 +141,7 @@ def _await_known(call_id: str) -> list[Outcome]:
         with suppress(NotFound):
             return client.poll([call_id], client.FIRST_WAIT_S)
         time.sleep(backoff_s)
-        backoff_s = min(2 * backoff_s, client.MAX_BACKOFF_S)
+        backoff_s = min(2 * backoff_s, MAX_BACKOFF_S)
     raise Unavailable(f"the controller never heard of call {call_id}")
 
 

@@ -20,6 +20,7 @@ from roost.sdk.calls.arguments import Arguments
 from roost.sdk.calls.inputs import REQUEST_BYTES, request_bytes
 from roost.sdk.calls.mapping import BATCH_CALLS, MAX_UNFINISHED
 from roost.sdk.calls.target import Target, new_key
+from roost.sdk.connection.retrying import MAX_BACKOFF_S
 from roost.sdk.context import context
 from roost.sdk.outcome import Outcome
 from roost.sdk.transport import get, request_json
@@ -165,7 +166,7 @@ class Dispatcher:
     def _serve(self) -> None:
         is_held = False
         while True:
-            is_held = self._take_news(client.MAX_BACKOFF_S / 4 if is_held else None)
+            is_held = self._take_news(MAX_BACKOFF_S / 4 if is_held else None)
             with self._lock:
                 if not (self._unsent or self._unfinished):
                     context.busy_executors.discard(self.is_idle)

@@ -16,9 +16,10 @@ from typing import cast
 from weakref import WeakKeyDictionary
 
 from roost.model.errors import RoostError
+from roost.sdk.connection.link import Link, new_link
 from roost.sdk.connection.posting import JOINED_BYTES, Reply, plain_body, read_rest, whole_head
 from roost.sdk.context import context
-from roost.sdk.transport import Link, flush_main_output, new_link, resume_post
+from roost.sdk.transport import flush_main_output, resume_post
 
 # Of one event loop. Each is a descriptor here and in the server, where a tenant's are limited.
 MAX_LINKS = 64

@@ -18,8 +18,9 @@ from roost.sdk.calls import client
 from roost.sdk.calls.inputs import Inputs, Item, say_from_older_code
 from roost.sdk.calls.progress import Progress
 from roost.sdk.calls.target import Target
+from roost.sdk.connection.link import ConnectionLost
+from roost.sdk.connection.retrying import MAX_BACKOFF_S
 from roost.sdk.outcome import Outcome
-from roost.sdk.transport import ConnectionLost
 
 MAX_UNFINISHED = 1024
 # Results wait here for slower ones before them.
@@ -119,7 +120,7 @@ class Mapper:
             self._collect(0.0 if more_to_send or ready else POLL_WAIT_S)
         elif held:
             # Others have filled the queue, so no outcome of ours will say when it has room.
-            time.sleep(client.MAX_BACKOFF_S / 4)
+            time.sleep(MAX_BACKOFF_S / 4)
         self._progress.show()
 
     def _has_room(self) -> bool:

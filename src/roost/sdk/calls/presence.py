@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 
 from roost.model.errors import RoostError
-from roost.sdk.transport import HANG_S, open_request
+from roost.sdk.connection.link import HANG_S, open_request
 from roost.wire.sdk_protocol import PRESENCE_BEAT_S
 
 RETRY_S = 0.25

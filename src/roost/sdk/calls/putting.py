@@ -1,24 +1,20 @@
 """Stores the value of a `roost.put`."""
 
 import json
-import time
 
 from roost.model.calls import format_id
-from roost.model.errors import Busy, InvalidInput, NotFound, TooLarge
+from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import MAX_VALUE_BYTES, MB, over_limit
-from roost.model.release import __version__
 from roost.sdk.calls.releasing import take_dropped
 from roost.sdk.calls.target import new_key
 from roost.sdk.calls.uploads import Upload
+from roost.sdk.connection.retrying import when_there_is_room
 from roost.sdk.context import context
 from roost.sdk.inline import InlineCalls
 from roost.sdk.outcome import Outcome
 from roost.sdk.transport import request
 from roost.wire import frames, large_values
 from roost.wire.code.hook import hook
-from roost.wire.sdk_protocol import FIRST_RELEASE, server_too_old
-
-BUSY_WAIT_S = 0.1
 
 
 def put(value: object) -> str:
@@ -59,16 +55,14 @@ def _post(data: bytes, upload: Upload | None) -> str:
     parent = context.task_call_id.get() or context.call_id
     if upload is not None:
         upload.send()
-    while True:
+
+    def send() -> bytes:
         header = {
             "blob": upload and upload.digest,
             "parent": parent and format_id(parent),
             "released": take_dropped(),
         }
         body = frames.pack([json.dumps(header).encode(), data])
-        try:
-            return str(json.loads(request("POST", "/v1/sdk/puts", body, repeatable=True))["id"])
-        except NotFound:
-            raise server_too_old(client=__version__, server=FIRST_RELEASE) from None
-        except Busy:
-            time.sleep(BUSY_WAIT_S)
+        return request("POST", "/v1/sdk/puts", body, repeatable=True)
+
+    return str(json.loads(when_there_is_room(send))["id"])

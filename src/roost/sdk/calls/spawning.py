@@ -7,9 +7,9 @@ from typing import Any
 
 from roost.model.errors import Busy, RoostError
 from roost.model.limits import MAX_CALLS_PER_REQUEST
-from roost.sdk.calls import client
 from roost.sdk.calls.inputs import Inputs
 from roost.sdk.calls.target import Target
+from roost.sdk.connection.retrying import MAX_BACKOFF_S
 from roost.sdk.inline import InlineCalls
 from roost.sdk.job import Job
 
@@ -23,7 +23,7 @@ def spawn_map(target: Target, iterables: tuple[Iterable[Any], ...], **how: Any) 
             try:
                 outcomes += inputs.send(MAX_CALLS_PER_REQUEST)[1].outcomes
             except Busy:
-                time.sleep(client.MAX_BACKOFF_S)
+                time.sleep(MAX_BACKOFF_S)
     except BaseException:
         # Its caller gets no handle, so nothing of it goes on.
         if inputs.is_begun and target.inline is None:

@@ -1,17 +1,19 @@
 """`.stream()`: a generator's items, from a reply that stays open while they come."""
 
 import socket
-import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from roost.model.errors import Busy, InvalidInput, RemoteError, RoostError, Unavailable
+from roost.model.errors import InvalidInput, RemoteError, RoostError, Unavailable
 from roost.sdk.calls import client
 from roost.sdk.calls.arguments import Arguments, Encoder
 from roost.sdk.calls.target import Target, new_key
+from roost.sdk.connection.retrying import when_there_is_room
+from roost.sdk.connection.streamed import OpenReply, open_reply
 from roost.sdk.inline import InlineCalls
-from roost.sdk.transport import OpenReply, open_reply, request
+from roost.sdk.transport import request
 from roost.wire import large_values, streams
 
 PATH = "/v1/sdk/streams"
@@ -37,7 +39,10 @@ class Reading:
             assert isinstance(self._arguments, bytes)
             yield from InlineCalls.current.stream(self._target, self._arguments)
             return
-        with self._open() as reply:
+        header = client.submit_header(self._target, new_key())
+        with when_there_is_room(
+            partial(client.post, header, [self._arguments], self._post)
+        ) as reply:
             yield from self._read(reply)
 
     def interrupt(self) -> None:
@@ -46,15 +51,6 @@ class Reading:
             with suppress(OSError):
                 # Past TLS, whose state is the reading thread's.
                 socket.socket.shutdown(self._connection, socket.SHUT_RDWR)
-
-    def _open(self) -> OpenReply:
-        header, backoff_s = client.submit_header(self._target, new_key()), 0.005
-        while True:
-            try:
-                return client.post(header, [self._arguments], self._post)
-            except Busy:
-                time.sleep(backoff_s)
-                backoff_s = min(2 * backoff_s, client.MAX_BACKOFF_S)
 
     def _post(self, body: bytes) -> OpenReply:
         return open_reply(PATH, body, note=self._note_connection)

@@ -4,12 +4,10 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable
 
-from roost.model.errors import NotFound, Unavailable
+from roost.model.errors import Unavailable
 from roost.model.limits import MB
-from roost.model.release import __version__
 from roost.sdk.transport import request
 from roost.wire.large_values import Chunks
-from roost.wire.sdk_protocol import FIRST_RELEASE, server_too_old
 
 # A smaller value is hashed in about the time that one more request takes.
 SAMPLED_ABOVE_BYTES = 2 * MB
@@ -94,8 +92,4 @@ def _is_there(digest: str) -> bool:
 
 
 def _ask(path: str, field: str) -> bool:
-    try:
-        reply = request("POST", path, repeatable=True)
-    except NotFound:
-        raise server_too_old(client=__version__, server=FIRST_RELEASE) from None
-    return bool(json.loads(reply)[field])
+    return bool(json.loads(request("POST", path, repeatable=True))[field])

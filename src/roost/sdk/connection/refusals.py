@@ -4,6 +4,8 @@ import json
 from typing import Any
 
 from roost.model.errors import ERRORS_BY_STATUS, RoostError, SloRefused, TooLarge, Unavailable
+from roost.model.release import __version__
+from roost.wire.sdk_protocol import FIRST_RELEASE, server_too_old
 
 # With these a proxy says that it got no reply from the server.
 GATEWAY_STATUSES = (502, 503, 504)
@@ -18,6 +20,9 @@ def refusal(status: int, data: bytes, url: str) -> RoostError:
     if (error := _roosts_error(data)) is None:
         return _proxys_refusal(status, url)
     message = str(error["message"])
+    if message.startswith("no route '/v1/sdk/"):
+        # Later releases refuse a newer client by its protocol number.
+        return server_too_old(client=__version__, server=FIRST_RELEASE)
     if ERRORS_BY_STATUS.get(status) is SloRefused:
         return SloRefused(message, error.get("would_fit"))
     return ERRORS_BY_STATUS.get(status, RoostError)(message)

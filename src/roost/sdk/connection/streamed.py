@@ -3,10 +3,29 @@
 import http.client
 import re
 import socket
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from io import BufferedReader
+from typing import cast
 
-from roost.sdk.connection.posting import JOINED_BYTES, Reply, Rest, parse_head, read_reply
+from roost.sdk.connection.link import Link, keep_link, no_reply, refused, take_link
+from roost.sdk.connection.posting import (
+    JOINED_BYTES,
+    Reply,
+    Rest,
+    parse_head,
+    read_reply,
+    send_request,
+)
+from roost.sdk.connection.retrying import patiently
+from roost.sdk.transport import flush_main_output
+
+# Is told the connection on which a reply is awaited, and None once that is no longer so.
+NoteConnection = Callable[[socket.socket | None], None]
+
+# The server writes to a stream twice as often.
+STREAM_SILENCE_S = 30.0
 
 _PLAIN_HEAD = re.compile(
     rb"HTTP/1\.1 200 OK\r\ndate: [^\r]+\r\ncontent-type: application/vnd\.roost[^\r]+\r\n"
@@ -50,3 +69,66 @@ class StreamedBody:
             while chunk := response.read1():
                 yield chunk
         self.is_reusable = not response.will_close
+
+
+class OpenReply:
+    """A success whose body is still coming. Leaving its block before `finish` hangs up."""
+
+    def __init__(self, link: Link, body: StreamedBody, note: NoteConnection) -> None:
+        self.call_id = body.call_id
+        self._link: Link | None = link
+        self._body = body
+        self._note = note
+
+    def __enter__(self) -> "OpenReply":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._link is not None:
+            self._note(None)
+            self._link.connection.close()
+
+    def chunks(self) -> Iterator[bytes]:
+        """They just end if the connection does."""
+        with suppress(OSError, http.client.HTTPException):
+            yield from self._body.chunks
+
+    def finish(self) -> None:
+        """Keep the connection for this thread's next request."""
+        if not any(self.chunks()) and self._body.is_reusable and self._link is not None:
+            self._note(None)
+            self._link.used_at_s = time.monotonic()
+            keep_link(self._link)
+            self._link = None
+
+
+def open_reply(
+    path: str,
+    body: bytes,
+    headers: dict[str, str] | None = None,
+    note: NoteConnection = lambda _: None,
+) -> OpenReply:
+    """POST, and return once the reply has begun. It is repeated only if it has had no effect."""
+    flush_main_output()
+    return patiently(lambda _: _open_reply_once(path, body, headers, note))
+
+
+def _open_reply_once(
+    path: str, body: bytes, headers: dict[str, str] | None, note: NoteConnection
+) -> OpenReply:
+    link, untouched = take_link(), True
+    try:
+        link.connect(STREAM_SILENCE_S)
+        note(connection := cast(socket.socket, link.connection.sock))
+        untouched = False
+        send_request(connection, link.head(path, headers), body)
+        streamed = StreamedBody(connection)
+    except BaseException as error:
+        # At once, since that is what cancels the call.
+        link.connection.close()
+        if isinstance(error, OSError | http.client.HTTPException):
+            raise no_reply(link, error, untouched=untouched) from None
+        raise
+    if streamed.refusal is not None:
+        raise refused(link, streamed.refusal)
+    return OpenReply(link, streamed, note)

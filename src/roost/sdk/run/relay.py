@@ -8,8 +8,9 @@ from contextlib import suppress
 from typing import Literal
 
 from roost.model.errors import RoostError
+from roost.sdk.connection.link import ConnectionLost
 from roost.sdk.run.lines import Chunk, LineJoiner
-from roost.sdk.transport import ConnectionLost, get, request_json
+from roost.sdk.transport import get, request_json
 
 LONG_WAIT_S = 20
 # How long half a line is held back for its other half.
