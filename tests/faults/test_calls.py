@@ -76,7 +76,7 @@ ON_A_CALLS_PATH = [
     ("warm", "invoker.workers.link:Link.post"),
     ("warm", "invoker.workers.link:Link.frames"),
     ("warm", "invoker.workers.watchdog:Watchdog.watch"),
-    ("warm", "invoker.workers.worker:Worker.take"),
+    ("warm", "invoker.workers.results:take_frame"),
     ("shared", "invoker.workers.modes.overlapping:Overlapping._bring_forward"),
     ("fresh", "host.boards:new_board"),
     ("fresh", "invoker.process.zygotes:Zygotes.provide"),
@@ -89,7 +89,7 @@ ON_A_CALLS_PATH = [
     ("warm", "scheduler.shares:Shares.claim"),
     ("fresh", "scheduler.workers.pool:worker_spec"),
     ("warm", "scheduler.calls.progress:_end_attempt"),
-    ("warm", "scheduler.profiles:Profiles.passes_over"),
+    ("warm", "scheduler.profiles:Profiles.counts_only"),
 ]
 # These end the zygote, and so all its workers.
 IN_A_ZYGOTE = ["worker.starting.zygote:Zygote._fork", "invoker.process.zygote:Zygote._on_event"]

@@ -33,6 +33,7 @@ from roost.invoker.workers.failures import (
     SLOW_IMPORT,
     describe_exit,
 )
+from roost.invoker.workers.fork_request import fork_request
 from roost.invoker.workers.link import read_failure
 from roost.invoker.workers.source import Source
 from roost.invoker.workers.worker import Worker
@@ -160,7 +161,7 @@ class Containers(Source):
             own.append(Mount(str(workdir), container.WORK, True))
 
         def job() -> tuple[dict[str, object], list[int]]:
-            settings, fds = worker.fork_request()
+            settings, fds = fork_request(worker)
             env = spec.env | gpu_variables(os.environ, spec.gpus, in_container=True)
             return self._job("work", spec, spec.secrets, env) | settings, fds
 

@@ -26,6 +26,7 @@ from roost.invoker.workers.failures import (
     describe_exit,
     no_worker,
 )
+from roost.invoker.workers.fork_request import fork_request
 from roost.invoker.workers.link import read_failure
 from roost.invoker.workers.logs.redaction import Redactor
 from roost.invoker.workers.worker import Worker
@@ -233,7 +234,7 @@ class Zygote:
                 self.waiting.popleft()
                 continue
             self._pass_setup_output(worker)
-            config, fds = worker.fork_request()
+            config, fds = fork_request(worker)
             try:
                 socket.send_fds(control, [marshal.dumps(config)], fds)
             except BlockingIOError:

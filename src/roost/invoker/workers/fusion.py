@@ -14,6 +14,7 @@ from roost.bus.supervision import reported
 from roost.invoker.workers.calls import Pending
 from roost.invoker.workers.link import Frame, Garbled
 from roost.invoker.workers.loan import Loan
+from roost.invoker.workers.results import take_frame
 from roost.invoker.workers.worker import Worker
 from roost.model.calls import Failure
 from roost.wire.workers import protocol
@@ -172,7 +173,7 @@ class Fusion:
                 self._hear_callees()
             if loan is not None:
                 loan.count(len(frame.value))
-            self.worker.take(frame)
+            take_frame(self.worker, frame)
         elif loan is None or self.worker.calls.pending:
             raise Garbled
         elif frame.event == protocol.BEGUN:

@@ -1,7 +1,7 @@
 """One worker process, as its invoker runs it: its start, its links, and its end.
 
 A worker is made of parts: `calls` keeps account of its calls, `watchdog` holds it to its limits,
-and `parts` lists those in which workers differ.
+`results` acts on what it sends, and `parts` lists the parts in which workers differ.
 
 The event loop and the zygote enter a worker through `guarded`. After an unexpected error the
 worker's own lists cannot be trusted, so `abort` has the controller fail whatever is unreported.
@@ -13,14 +13,14 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from roost.bus.messages import Attempt, Outcome, Piece, Ready, WorkerSpec
-from roost.bus.supervision import is_internal, report, report_relayed, reported
+from roost.bus.messages import Attempt, WorkerSpec
+from roost.bus.supervision import report, reported
 from roost.host.boards import new_board
 from roost.invoker.context import NodeContext
 from roost.invoker.values.provisional_results import ProvisionalResults
 from roost.invoker.workers.calls import Pending, Verdict, WorkerCalls
 from roost.invoker.workers.failures import SLOW_RETIRING, describe_exit
-from roost.invoker.workers.link import Frame, Garbled, Link, read_failure
+from roost.invoker.workers.link import Garbled, Link
 from roost.invoker.workers.logs.output import OutputPipes
 from roost.invoker.workers.logs.redaction import Redactor
 from roost.invoker.workers.logs.sending import WorkerLogs
@@ -31,12 +31,8 @@ from roost.invoker.workers.temporary_files import clear_temporary_files
 from roost.model.calls import Failure, Start
 from roost.model.limits import RETIRE_GRACE_S
 from roost.model.shares import BEST_EFFORT
-from roost.model.text import one_line
 from roost.model.usage import Usage
-from roost.wire.workers import protocol, temporary
-
-_ENDINGS = (protocol.SUCCEEDED, protocol.FAILED, protocol.CANCELLED)
-_AWAITS_ANSWER = protocol.OUTPUT_PENDING | protocol.UNCONFIRMED
+from roost.wire.workers import temporary
 
 
 class Worker:
@@ -87,19 +83,19 @@ class Worker:
         self.fusion: Fused | None = None
         # What an action printed in its zygote, until there is a call whose log can take it.
         self._init_output = b""
-        self._on_nested_call = on_nested_call
+        self.on_nested_call = on_nested_call
         self._on_end = on_end
-        self._provisional = provisional
+        self.provisional = provisional
         self._aborted = False
         # While it retires: the timer that kills it.
         self._grace: asyncio.TimerHandle | None = None
-        self._redactor = Redactor(spec.secrets)
-        self.calls = WorkerCalls(node, worker_id, sandbox, self._redactor)
+        self.redactor = Redactor(spec.secrets)
+        self.calls = WorkerCalls(node, worker_id, sandbox, self.redactor)
         self.pause = Pause(sandbox)
-        self.logs = WorkerLogs(node, spec, self._redactor)
+        self.logs = WorkerLogs(node, spec, self.redactor)
         # A container's temporary files go with it.
         is_process = node.info.sandbox == "process"
-        self._temporary_notes = node.spool / temporary.file_name(worker_id) if is_process else None
+        self.temporary_notes = node.spool / temporary.file_name(worker_id) if is_process else None
         self._open_descriptors()
 
     @property
@@ -147,7 +143,7 @@ class Worker:
             with reported("invoker"):
                 self._return_unbegun()
         with reported("invoker"):
-            failure = self._redactor.failure(failure)
+            failure = self.redactor.failure(failure)
         self.calls.abort(failure, None if self.is_ready else failure)
         self._release()
         self.gone.set()
@@ -166,37 +162,11 @@ class Worker:
             with reported("invoker"):
                 self.closers.pop()()
 
-    def _read_failure(self, note: bytes) -> Failure:
-        failure = read_failure(note)
-        if is_internal(failure):
-            report_relayed(self._redactor.failure(failure))
-        return failure
-
     # What its zygote or container does and says.
 
-    def fork_request(self) -> tuple[dict[str, object], list[int]]:
-        config: dict[str, object] = {
-            "worker": self.id,
-            "function": self.spec.function.name,
-            "concurrency": self.spec.function.concurrency,
-            "batch": self.spec.function.batch,
-            "web": self.spec.function.web,
-            "keep_payloads": self.spec.function.keep_payloads,
-            "imports": self.spec.function.imports,
-            "by_value": self.spec.function.by_value,
-            "threads": min(self.spec.function.cpu_cores, len(self.node.info.cpus)),
-            "cgroup": self.sandbox.join_path,
-            "memory_mb": self.spec.memory_mb,
-            "polled_memory_mb": self.sandbox.polled_memory_mb,
-            "temporary_notes": self._temporary_notes and str(self._temporary_notes),
-        }
-        if self.spec.code.action is not None:
-            config["timeout_s"] = self.spec.function.timeout_s
-        return config, self._their_fds
-
     def on_forked(self, pid: int) -> None:
-        while self._their_fds:
-            os.close(self._their_fds.pop())
+        while self.their_fds:
+            os.close(self.their_fds.pop())
         self.pid, self.forked_s = pid, time.monotonic()
         self.probe = self.sandbox.on_forked(pid, self.board, self.link.their_inodes)
         self.closers.append(self.probe.close)
@@ -226,7 +196,7 @@ class Worker:
         self.take_results()
         self.has_ended = True
         self.output.drain()
-        if self._ran_out_of_memory():
+        if self.ran_out_of_memory():
             failure = self.memory_failure()
         if self.calls.pending:
             (self.fail_first if self.is_lent else self.mode.fail_begun)(failure)
@@ -235,7 +205,7 @@ class Worker:
         self._release()
         if self.ready_s is None:
             failure = (self.verdict and self.verdict.failure) or failure
-        self.calls.report(True, None if self.is_ready else self._redactor.failure(failure))
+        self.calls.report(True, None if self.is_ready else self.redactor.failure(failure))
         self.gone.set()
         self._on_end(self)
         if self.fusion is not None:
@@ -359,82 +329,11 @@ class Worker:
             self.node.loop.call_later(1.0, self.guarded, self.stop)
         self.watch(time.monotonic())
 
-    def take(self, frame: Frame) -> None:
-        """Act on a frame about the worker itself or about its first call. Raises Garbled."""
-        event, flags, pending = frame.event, frame.flags, self.calls.pending
-        if event == protocol.PIECE:
-            self.calls.add_piece(Piece(frame.call, flags, frame.value))
-            return
-        if flags & protocol.OUTPUT_PENDING:
-            self.output.drain()
-        stands = True
-        if event not in _ENDINGS:
-            self._take_news(frame)
-        elif pending and pending[0].attempt.call == frame.call:
-            stands = self._finish_first(frame)
-        else:
-            raise Garbled
-        if flags & _AWAITS_ANSWER:
-            self.link.acknowledge(stands=stands)
-
-    def _take_news(self, frame: Frame) -> None:
-        if frame.event == protocol.READY:
-            self.ready_s = self.used_at_s = time.monotonic()
-            self.node.send(Ready(self.node.info.name, self.id))
-        elif frame.event == protocol.NOT_READY:
-            self.ending = True
-            self.verdict = Verdict(self._read_failure(frame.note), None, None)
-        elif frame.event == protocol.SPOILED:
-            said = self._redactor.text(frame.note.decode(errors="replace"))
-            self.spoiled_by = one_line(said, 200)
-            if not frame.call:
-                self._after_last_call()
-        else:
-            raise Garbled
-
-    def _finish_first(self, frame: Frame) -> bool:
-        """Returns whether it is not a failure."""
-        if self.output.is_unflushed:
-            self.output.end_call()
-        failure = self._read_failure(frame.note) if frame.event == protocol.FAILED else None
-        # The kernel may have killed one of the call's children instead of the worker.
-        if self.spec.memory_mb and self._ran_out_of_memory() and frame.event != protocol.CANCELLED:
-            failure = self.memory_failure()._replace(traceback=failure and failure.traceback)
-            self.sandbox.discard_result(frame.call)
-            frame.event, frame.value = protocol.FAILED, b""
-            frame.flags &= protocol.LAST
-        calls = self.calls
-        if (attempt := calls.pending[0].attempt).caller is not None:
-            size_bytes = attempt.arguments.size_bytes + len(frame.value)
-            size_bytes += sum(part.size_bytes for part in attempt.arguments.parts)
-            self._on_nested_call(f"{self.spec.namespace}/{attempt.caller}", self, size_bytes)
-        origin = self.start, self.start_reason
-        outcome = calls.finish_first(frame, failure, origin, self.pin, self.cpu_weight)
-        self.used_at_s = time.monotonic()
-        if frame.flags & protocol.SPOOLED:
-            # A job's results are all stored, and only the SDK can pass a result on.
-            may_pass_on = attempt.job is None and attempt.reply == "pickle" and not self.is_lent
-            keeper = (
-                self._provisional if may_pass_on and frame.event == protocol.SUCCEEDED else None
-            )
-            self.node.start_task(self._store_spooled(outcome, frame, keeper), self.abort)
-        else:
-            calls.outcomes.append(outcome)
-        if frame.flags & protocol.LAST:
-            self._after_last_call()
-        return failure is None
-
-    def _after_last_call(self) -> None:
+    def after_last_call(self) -> None:
         """It retires by its own choice. The calls in its inbox need not wait for its exit."""
         if self._grace is None:
             self._return_inbox()
             self._hang_up()
-
-    async def _store_spooled(
-        self, outcome: Outcome, frame: Frame, keeper: ProvisionalResults | None
-    ) -> None:
-        await self.calls.add_spooled(outcome, frame, self.claim, keeper)
-        self.report()
 
     def fail_first(self, failure: Failure) -> None:
         call = self.calls.first.call
@@ -467,7 +366,7 @@ class Worker:
         ):
             calls.report(self.ending, None)
 
-    def _ran_out_of_memory(self) -> bool:
+    def ran_out_of_memory(self) -> bool:
         before = self.oom_kills
         self.oom_kills = self.sandbox.oom_kills()
         return self.oom_kills > before
@@ -482,13 +381,13 @@ class Worker:
         self.output = OutputPipes(
             loop, self.guarded, self.hear, self.calls.current_call, self.logs.new_log
         )
-        self._their_fds: list[int] = []
+        self.their_fds: list[int] = []
         try:
-            self._their_fds += self.link.hand_over()
-            self._their_fds.append(self.output.open("stdout"))
-            self._their_fds.append(self.output.open("stderr"))
+            self.their_fds += self.link.hand_over()
+            self.their_fds.append(self.output.open("stdout"))
+            self.their_fds.append(self.output.open("stderr"))
             self.board, board_fd = new_board()
-            self._their_fds += (board_fd, self.link.hand_over_offers())
+            self.their_fds += (board_fd, self.link.hand_over_offers())
             self.board.set_urls(self.node.controllers.url)
         except Exception:
             self._close_descriptors()
@@ -504,13 +403,13 @@ class Worker:
         ]
 
     def _clear_temporary_files(self) -> None:
-        if (notes := self._temporary_notes) is not None and self.board.running()[0]:
+        if (notes := self.temporary_notes) is not None and self.board.running()[0]:
             self.node.start_task(asyncio.to_thread(clear_temporary_files, notes, was_killed=True))
         elif notes is not None:
             clear_temporary_files(notes, was_killed=False)
 
     def _close_descriptors(self) -> None:
         self.link.close()
-        while self._their_fds:
-            os.close(self._their_fds.pop())
+        while self.their_fds:
+            os.close(self.their_fds.pop())
         self.output.close()

@@ -12,6 +12,7 @@ from roost.invoker.workers.failures import timed_out
 from roost.invoker.workers.link import Frame
 from roost.invoker.workers.logs.output import CallLog
 from roost.invoker.workers.modes.serial import Serial
+from roost.invoker.workers.results import take_frame
 from roost.invoker.workers.worker import Worker
 from roost.model.calls import Failure
 from roost.wire.workers import protocol
@@ -45,7 +46,7 @@ class Overlapping:
             return
         if frame.event != protocol.PIECE:
             self._bring_forward(frame.call)
-        self._worker.take(frame)
+        take_frame(self._worker, frame)
 
     def start_limit(self) -> tuple[float, Failure]:
         return self._starting.start_limit()

@@ -4,8 +4,13 @@ A call is stopped by killing its worker, after taking back the calls behind it, 
 hits a bystander.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 from roost.invoker.workers.calls import Pending, Verdict
 from roost.invoker.workers.failures import IMPORT_TIMEOUT_S, SLOW_IMPORT, timed_out
+from roost.invoker.workers.link import Frame
+from roost.invoker.workers.results import take_frame
 from roost.invoker.workers.sandbox import measure_running
 from roost.invoker.workers.worker import Worker
 from roost.model.calls import Failure
@@ -22,7 +27,7 @@ class Serial:
 
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
-        self.take = worker.take
+        self.take: Callable[[Frame], None] = partial(take_frame, worker)
         # The call last seen running, and since when.
         self._seen: Pending | None = None
         self._seen_s = 0.0
