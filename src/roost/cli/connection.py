@@ -146,7 +146,7 @@ class AnyServer:
 
 @contextmanager
 def any_server() -> Iterator[None]:
-    """For commands that read records, which exist whether or not a server is running."""
+    """Use the running server or an embedded one, since records exist without a running server."""
     with AnyServer() as server:
         server.wait_until_ready()
         yield

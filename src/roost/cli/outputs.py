@@ -21,7 +21,7 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None] 
 
 
 def check_report(path: str, sources: list[str]) -> None:
-    """Leaves an earlier report as it is, and no empty one."""
+    """Check that a report can be written. An earlier one stays, and no empty one is left."""
     exists = os.path.exists(path)
     if exists and any(os.path.exists(each) and os.path.samefile(each, path) for each in sources):
         raise InvalidInput(f"the report would overwrite the trace {path}")

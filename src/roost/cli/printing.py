@@ -25,7 +25,7 @@ def print_json(value: object, *, indent: int | None = 2) -> None:
 def print_table(
     columns: Sequence[str], rows: Iterable[Sequence[object]], file: TextIO | None = None
 ) -> None:
-    """Cells are shown as text, whole. A column whose name starts with ">" is right-aligned."""
+    """Print cells whole and as plain text. A column whose name starts with ">" is right-aligned."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text

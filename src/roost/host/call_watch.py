@@ -19,7 +19,7 @@ class CallWatch:
         self._peak_bytes = 0
 
     def note(self, at_s: float, ready_threads: int, memory_bytes: int = 0) -> None:
-        """A look stands for all the time since the one before it."""
+        """Record a sample, which stands for all the time since the previous one."""
         self._ready_s += ready_threads * max(0.0, at_s - self._looked_s)
         self._looked_s = at_s
         self._peak_bytes = max(self._peak_bytes, memory_bytes)
@@ -33,7 +33,7 @@ class CallWatch:
         )
 
     def missed_wait_s(self, start: Sample, cpu_s: float, wait_s: float) -> float:
-        """Since the call's start, given the worker's totals then and now."""
+        """Estimate the CPU wait of children that ended unseen since the call began."""
         if start.cpu_s is None or start.cpu_wait_s is None:
             return 0.0
         seen, used_s = self.seen(), cpu_s - start.cpu_s

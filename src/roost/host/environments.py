@@ -79,7 +79,7 @@ def activated(environment: Path, variables: Mapping[str, str]) -> dict[str, str]
 
 
 class Environments:
-    """Every method blocks. Any thread of any process may call them."""
+    """A home's Python environments. Every method blocks, and is safe in any thread or process."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -153,7 +153,7 @@ def delete_if_unused(marker: Path, delete: Callable[[Path], None]) -> None:
 
 
 def _inject(folder: Path) -> None:
-    """As links, checked at each use, so that an upgraded Roost needs no rebuild."""
+    """Put Roost's library in an environment as links, so that an upgrade needs no rebuild."""
     for packages in folder.glob("lib/python3*/site-packages"):
         for name, own in library_files().items():
             (link := packages / "roost" / name).parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ from typing import IO, Any
 
 
 def try_lock(file: int | IO[Any]) -> bool:
-    """False if another process has it. It is held until the file is closed."""
+    """Lock a file until it is closed. Returns False if another process holds the lock."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

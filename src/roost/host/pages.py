@@ -15,7 +15,7 @@ _MIGRATE_PAGES = {"x86_64": 256, "aarch64": 238, "riscv64": 238, "ppc64le": 258,
 
 
 def move_pages(pid: int, allowed: Collection[int], preferred: Collection[int]) -> None:
-    """Blocks. Pages for which `preferred` has no room stay where they are. Raises OSError."""
+    """Move a process's pages to the preferred nodes as far as they fit. Blocks. Raises OSError."""
     targets, sources = set(allowed).intersection(preferred), set(allowed).difference(preferred)
     if not (targets and sources) or (number := _MIGRATE_PAGES.get(platform.machine())) is None:
         return

@@ -112,7 +112,7 @@ class WorkerProbe:
             return self._private_bytes(descendants(self._pid))
 
     def rough_bytes(self) -> int:
-        """`private_bytes` for one cheap read: what is shared, and descendants, as last seen."""
+        """Estimate `private_bytes` with one cheap read, and the rest as it was last seen."""
         with self._lock:
             if not (statm := procfs.reread(self._statm_fd)):
                 return 0
@@ -175,7 +175,7 @@ class WorkerProbe:
         return Sample(started_s, cpu_s, cpu_wait_s, io_bytes, net_bytes, None)
 
     def _wait_s(self, below: list[int], call_id: int) -> float | None:
-        """Without the estimate for the latest call."""
+        """The worker's CPU wait so far, without the estimate for the latest call."""
         own, children = self._waits, self._child_waits
         self._has_had_children |= children.update(below)
         if not own.update([self._pid]):

@@ -28,7 +28,10 @@ _CAP_SYS_NICE = 23
 
 
 class SteeredTree:
-    """Methods block unless they say otherwise, are for one thread at a time, and never raise."""
+    """Pins and weighs a process and its descendants, for one thread at a time.
+
+    Methods block unless they say otherwise, and never raise.
+    """
 
     def __init__(self, pid: int, cgroups: Cgroups, name: str, home_cpus: Collection[int]) -> None:
         """Takes microseconds. `home_cpus` are those that it has while it is not pinned."""
@@ -61,7 +64,7 @@ class SteeredTree:
             self._each(self._threads, lambda tid: os.setpriority(os.PRIO_PROCESS, tid, nice))
 
     def weigh_at_once(self, weight: float) -> bool:
-        """Takes microseconds. False if it needs `weigh`."""
+        """Set the weight if that takes only microseconds. Returns False if it needs `weigh`."""
         if (cgroup := self._joined.get("cpu")) is not None:
             with suppress(OSError):
                 cgroup.weigh(weight)
@@ -72,7 +75,7 @@ class SteeredTree:
         return bool(self._made)
 
     def remove_cgroups(self) -> list[WorkerCgroup]:
-        """Returns those that are not yet empty."""
+        """Remove the tree's cgroups, and return those that are not yet empty."""
         return [cgroup for cgroup in self._made if not cgroup.remove()]
 
     def _by_cgroup(
@@ -145,7 +148,7 @@ def allowed_mems() -> tuple[int, ...]:
 
 
 def idle_s_by_cpu() -> dict[int, float]:
-    """Since boot, with the time spent waiting for a disk."""
+    """Each CPU's idle time since boot, including the time spent waiting for a disk."""
     rows = (line.split(None, 6) for line in procfs.read("/proc/stat").splitlines())
     return {
         int(row[0][3:]): (int(row[4]) + int(row[5])) * procfs.TICK_S
@@ -160,6 +163,6 @@ def _status(label: str) -> str:
 
 
 def _birth(pid: int) -> bytes | None:
-    """Its start time, which tells it from a later process with the same id."""
+    """A process's start time, which tells it from a later process with the same id."""
     fields = procfs.read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 20)
     return fields[19] if fields else None

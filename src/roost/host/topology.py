@@ -14,7 +14,7 @@ _CPU_FOLDER = "sys/devices/system/cpu"
 
 
 def this_machine(root: Path = Path("/")) -> Topology:
-    """Never fails: where /sys is hidden or garbled, the allowed CPUs form one domain."""
+    """Read this machine's topology. If /sys is unreadable, the allowed CPUs form one domain."""
     tree = Folder(root)
     cpus = allowed_cpus()
     listed = re.search(rb"^Mems_allowed_list:\s*([\d,-]+)$", tree.read("proc/self/status"), re.M)

@@ -89,7 +89,7 @@ class NodeContext:
     def start_task(
         self, work: Coroutine[Any, Any, T], on_error: Callable[[Failure], None] | None = None
     ) -> asyncio.Task[T]:
-        """What it raises is logged, and given to `on_error` for whatever waits on the work."""
+        """Run work in the background. An error is logged, and passed to `on_error`."""
 
         def ended(task: asyncio.Task[T]) -> None:
             self.tasks.discard(task)

@@ -283,7 +283,7 @@ class Invoker:
             worker.dismiss()
 
     def _claim_early(self, message: Dispatch) -> None:
-        """Fetching a call's arguments takes CPU too, for which batch work should already yield."""
+        """Apply a call's claim while its arguments are being fetched, which takes CPU too."""
         if (worker := self._workers.get(message.worker)) is not None:
             worker.used_at_s = time.monotonic()
             self._compute.claim(worker, message.claim)
@@ -379,7 +379,7 @@ class Invoker:
         self._compute.claim(worker, message.claim)
 
     def _new_worker(self, worker_id: int, spec: WorkerSpec) -> Worker:
-        """Raises OSError if descriptors have run out."""
+        """Make a worker with its sandbox and mode. Raises OSError if descriptors have run out."""
         sandbox, note_call = self._source.sandbox(worker_id, spec), self._pinner.note_call
         try:
             worker = Worker(

@@ -47,7 +47,7 @@ class Payload(NamedTuple):
 
     @property
     def blobs(self) -> tuple[Part, ...]:
-        """Its own blob, if it has one, and then its parts."""
+        """The payload's own blob, if it has one, and then its parts."""
         return (Part(self.blob, self.size_bytes), *self.parts) if self.blob else self.parts
 
     @property

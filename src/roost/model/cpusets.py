@@ -14,7 +14,7 @@ _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 
 
 def parse_cpuset(text: str) -> tuple[int, ...]:
-    """Sorted and without repeats. An empty text is the empty set."""
+    """Parse a list into sorted numbers without repeats. An empty text is the empty set."""
     mask = 0
     for word in re.sub(" ?- ?", "-", " ".join(text.split())).replace(",", " ").split():
         if (match := _RANGE.fullmatch(word)) is None:
@@ -29,7 +29,7 @@ def parse_cpuset(text: str) -> tuple[int, ...]:
 
 
 def parse_mask(text: str) -> tuple[int, ...]:
-    """Words of 32 bits in hexadecimal, highest first, as in `ff,00000001` or `0xff,,0x1`."""
+    """Parse a mask of 32-bit words in hexadecimal, highest first, as in `ff,00000001`."""
     words = [word.strip().lower().removeprefix("0x") for word in text.split(",")]
     if not re.fullmatch(r"[0-9a-f]*", digits := "".join(word.zfill(8) for word in words)):
         raise InvalidInput(f"{text[:80]!r} is not a mask in hexadecimal, such as ff,00000001")

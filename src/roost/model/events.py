@@ -9,7 +9,7 @@ _log = logging.getLogger("roost")
 def emit(
     level: int, event: str, message: str = "", /, *, trace: bool = False, **fields: object
 ) -> None:
-    """With `trace`, the exception that is being handled goes with it."""
+    """Log an event. With `trace`, the exception that is being handled goes with it."""
     _log.log(level, "%s", message, exc_info=trace, extra={"event": event, "fields": fields})
 
 

@@ -27,6 +27,6 @@ def place_of(error: BaseException) -> str:
 
 
 def describe_internal_error(part: str, error: BaseException) -> str:
-    """`part` is "worker", "invoker", "controller" or "server"."""
+    """Describe an error in Roost's `part`: "worker", "invoker", "controller" or "server"."""
     text = str(error)[:MAX_TEXT_CHARS].encode(errors="backslashreplace").decode()
     return f"{PREFIX}{part}, in {place_of(error)}: {type(error).__name__}: {text}"

@@ -23,7 +23,7 @@ class Latest(OrderedDict[K, V]):
         return value
 
     def renew(self, key: K, make: Callable[[], V]) -> V:
-        """The entry, which is made if there is none."""
+        """Return the entry as the latest, and make it if there is none."""
         if key not in self:
             return self.keep(key, make())
         self.move_to_end(key)

@@ -6,7 +6,7 @@ from roost.model.calls import DEFAULT_NAMESPACE
 
 
 class Claim(NamedTuple):
-    """The default is best effort. A minimum is soft: it holds while the node's minimums fit."""
+    """What a call asks of its node. A minimum holds only while the node's minimums all fit."""
 
     tenant: str = DEFAULT_NAMESPACE
     tenant_weight: float = 1.0

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 
 def one_line(text: str, max_chars: int = 2000) -> str:
-    """It must not move the cursor or break a row."""
+    """Shorten and escape text, so that it cannot move the cursor or break a table's row."""
     shown = text[:max_chars].replace("\n", " ")
     shown = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in shown)
     return shown + "..." if len(text) > max_chars else shown
@@ -16,7 +16,7 @@ def some(names: Sequence[str], most: int = 8) -> str:
 
 
 def name_some(names: Iterable[str], most: int = 8) -> str:
-    """In alphabetical order."""
+    """List the first few names in alphabetical order, and count the rest."""
     return some(sorted(names), most)
 
 

@@ -50,7 +50,7 @@ class Usage:
     shared: bool = False
 
     def scaled(self, factor: float) -> "Usage":
-        """With the counters multiplied. The peak stays."""
+        """This usage with its counters multiplied and its peak unchanged."""
         cpu_s, wait_s, io, net = self.cpu_s, self.cpu_wait_s, self.io_bytes, self.net_bytes
         return Usage(
             cpu_s and cpu_s * factor, wait_s and wait_s * factor, io and round(io * factor),
@@ -92,7 +92,7 @@ def usage_between(
 
 
 def total_usage(usages: Sequence[Usage]) -> Usage | None:
-    """Of calls that ran one after another."""
+    """Add up the usage of calls that ran one after another."""
     if not usages:
         return None
     peaks = [each.peak_memory_bytes for each in usages if each.peak_memory_bytes is not None]

@@ -25,7 +25,7 @@ class Name(NamedTuple):
 
     @property
     def package(self) -> str:
-        """Empty if it is in none."""
+        """The package in the name, or empty text if there is none."""
         return self.path.rpartition("/")[0]
 
     @property
@@ -34,7 +34,7 @@ class Name(NamedTuple):
 
     @property
     def app(self) -> str:
-        """A system action runs in its caller's namespace, so it needs a name of its own there."""
+        """Its app's name. A system action's is marked, as it runs in its caller's namespace."""
         shared = ":" if self.namespace == SYSTEM_NAMESPACE else ""
         return f"{APP_PREFIX}{shared}{self.path.translate(_AS_APP)}"
 
@@ -70,7 +70,7 @@ def writable(namespace: str, own: str) -> str:
 
 
 def parse_name(text: str, own: str) -> Name:
-    """/NAMESPACE/[PACKAGE/]NAME, where clients may leave out the slash or the namespace."""
+    """Parse /NAMESPACE/[PACKAGE/]NAME, where clients may leave out the slash or the namespace."""
     first, _, rest = text.removeprefix("/").partition("/")
     known = first in (OWN_NAMESPACE, SYSTEM_NAMESPACE, own)
     if rest and (text.startswith("/") or known or "/" in rest):

@@ -10,7 +10,7 @@ COMMAND_TIMEOUT_S = 10
 
 
 def html_of(*words: str) -> str | None:
-    """What that command prints. None if it fails, and the notebook is to show the `repr`."""
+    """What a `roost` command prints, as HTML. None if it fails, so that the `repr` is shown."""
     if InlineCalls.current is not None:
         return None
     command = [sys.executable, "-m", "roost", *words]

@@ -44,7 +44,7 @@ def _unusable(home: Path, error: OSError) -> InvalidInput:
 
 
 class Home:
-    """Held until the process ends, however it ends: the kernel releases the lock."""
+    """A server's lock on its home folder. The kernel releases it however the process ends."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -62,7 +62,7 @@ class Home:
         self.withdraw()
 
     def token(self) -> str:
-        """Made once, so that clients elsewhere outlast a restart."""
+        """Read the server's token, or make it. It is kept so that clients outlast a restart."""
         file = self.path / "token"
         token = file.read_text("utf-8-sig", errors="replace").strip() if file.exists() else ""
         if not token:
@@ -71,12 +71,12 @@ class Home:
         return check_token(token)
 
     def share_token(self, token: str) -> str:
-        """A cluster's controllers all have the first one's."""
+        """Save and return a token, such as the one that all of a cluster's controllers share."""
         write_private(self.path / "token", f"{token}\n".encode())
         return token
 
     def id(self) -> str:
-        """Tells a restart of this server from any other."""
+        """An id that stays the same when this server restarts, and differs from any other's."""
         folder = self.path.stat()
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot}-{socket.gethostname()}-{folder.st_dev}-{folder.st_ino}"

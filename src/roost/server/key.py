@@ -73,7 +73,7 @@ async def _check_is_lost(store: Store, settings: Settings, key_id: str) -> None:
 
 
 def _make_key(file: Path) -> StoreKey:
-    """It is on the disk before the store knows of it, so that a loss of power cannot part them."""
+    """Make a key, and sync it before the store knows of it, so a loss of power cannot lose it."""
     text = new_key_text()
     write_private(file, f"{text}\n".encode(), sync=True)
     sync_path(file.parent)

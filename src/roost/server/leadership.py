@@ -312,7 +312,7 @@ async def run_in_cluster(
 
 
 def _for_own_node(settings: Settings, number: int) -> Settings:
-    """A fixed peer port is the first node's, and the others take those after it."""
+    """The settings of one of a server's nodes, which get consecutive peer ports if one is fixed."""
     peer_port = settings.peer_port and settings.peer_port + number - 1
     return replace(settings, peer_port=peer_port)
 

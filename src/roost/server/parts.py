@@ -29,7 +29,7 @@ class _Retention(msgspec.Struct):
 
 
 def share_retention(settings: Settings) -> Settings:
-    """An embedded server keeps records for as long as `roost serve` was last told to."""
+    """Save `roost serve`'s limits on records, or give the saved ones to an embedded server."""
     file = Path(settings.home, "retention.json")
     if not settings.embedded:
         limits = settings.retention_days, settings.max_records, settings.max_store_gb

@@ -19,7 +19,7 @@ COLLECT_EVERY_S = 30
 
 
 def name_after(folder: Path) -> str:
-    """For what is made outside it, so that the next process there finds what a crash left."""
+    """A name for a folder's cgroups and containers, by which a restart finds what a crash left."""
     return "roost-" + hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:12]
 
 
@@ -34,7 +34,7 @@ def prepare_for_workers(settings: Settings, folder: Path) -> Cgroups:
 
 
 def settle_memory() -> None:
-    """What is loaded by now stays, so the collector need not look at it again."""
+    """Make garbage collection rare, and exempt all that has been loaded so far."""
     gc.freeze()
     # Calls hardly form cycles, and by default a burst of them starts a collection every hundred.
     gc.set_threshold(YOUNG_OBJECTS)
@@ -42,7 +42,7 @@ def settle_memory() -> None:
 
 
 def _collect() -> None:
-    """Workers and zygotes do form cycles, and at that threshold would lie dead for hours."""
+    """Collect garbage on a timer, or ended workers and zygotes would stay in memory for hours."""
     gc.collect()
     asyncio.get_running_loop().call_later(COLLECT_EVERY_S, _collect)
 
@@ -53,7 +53,7 @@ def need_cluster_extra(what: str, *modules: str) -> None:
 
 
 def stop_events() -> tuple[asyncio.Event, asyncio.Event]:
-    """The first asks for a drain, the second not to wait for that."""
+    """Return two events: the first signal sets one to drain, and the next one to stop at once."""
     loop = asyncio.get_running_loop()
     stop, hurry = asyncio.Event(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):

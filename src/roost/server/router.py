@@ -29,7 +29,7 @@ LEAST_CHANGE = 0.02
 
 
 class Journal(msgspec.Struct):
-    """Written before each change."""
+    """The weights to restore, which are written before each change of the route."""
 
     hops: list[Hop]
     original: list[int]
@@ -49,7 +49,7 @@ class HopReport(NamedTuple):
 
 
 class Router:
-    """`report` is given an event (`started`, `moved`, `adopted`, `restored`) and the hops."""
+    """Balances a route. `report` gets `started`, `moved`, `adopted` or `restored`, and the hops."""
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ class Router:
         self._tell(event, route)
 
     def _watch(self, until: Callable[[], bool]) -> list[float] | None:
-        """Each hop's mark over one step, or None if it is time to stop."""
+        """Measure each hop's congestion over one step, or return None if it is time to stop."""
 
         def sample() -> list[Queue]:
             queues = read_queues(self._netlink)
@@ -182,7 +182,7 @@ def _mark(samples: tuple[Queue, ...], took_s: float) -> float:
 def open_router(
     home: Path, network: Network, table: int, report: Callable[[str, list[HopReport]], None]
 ) -> Iterator[Router]:
-    """No other agent on this home has that route meanwhile."""
+    """Give the router for a route, which no other agent on this home may have meanwhile."""
     namespace = os.stat("/proc/thread-self/ns/net").st_ino
     name = f"{namespace}-{table}-{str(network).replace('/', '_')}"
     with open(open_lock(home / "router", f"{name}.lock")) as lock, IPRoute() as netlink:

@@ -97,7 +97,7 @@ class Settings:
 
     @property
     def blobs_in_bus(self) -> bool:
-        """Where another controller may need them, and no shared folder was named."""
+        """Whether blobs go in NATS: another controller may need them, and `--blobs` is unset."""
         return self.bus is not None and self.store is not None and self.blobs is None
 
     @property

@@ -13,7 +13,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 
 def read_versioned(file: Path, kind: type[S], known_format: int, remedy: str) -> S | None:
-    """None if there is no such file. `remedy` is for a damaged one."""
+    """Read such a file, or return None if there is none. `remedy` is advice for a damaged one."""
     try:
         document = msgspec.json.decode(file.read_bytes())
         check_format(str(file), document, known_format)

@@ -185,7 +185,7 @@ class _Pickler(pickle.Pickler):
 
 
 class Buffer(io.BytesIO):
-    """Ends the pickling of a part at its limit, since an attribute may well hold gigabytes."""
+    """A pickler's file that stops at a limit, since an exception's attribute may hold gigabytes."""
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
@@ -393,7 +393,7 @@ class _Unpacker:
         return RemoteError(f"{row.name}: {self._value(row.text)}{why}", "exception", row.name)
 
     def _fill(self, error: BaseException, row: _ErrorRow, *, is_stand_in: bool) -> None:
-        """Never by assignment, which a property or a frozen dataclass would intercept."""
+        """Set an exception's state without assignment, which its class might intercept."""
         if not is_stand_in:
             BaseException.args.__set__(error, [*map(self._value, row.args)])  # type: ignore[attr-defined]
         for name, field in row.attributes.items():

@@ -15,7 +15,7 @@ _TAGGED = {"tuple": tuple, "dict": dict}
 
 
 def dumps_plain(args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:
-    """Raises TypeError for a value that would not arrive as it is."""
+    """Encode arguments as JSON. Raises TypeError for a value that would not arrive as it is."""
     given: dict[int | str, object] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
     binary = {place: value for place, value in given.items() if type(value) is bytes}
     tags: list[str] = []

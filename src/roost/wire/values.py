@@ -199,7 +199,7 @@ class _WithoutInit:
 def restore_exception(
     kind: type[BaseException], args: tuple[object, ...], attributes: dict[str, object]
 ) -> BaseException:
-    """Stored pickles refer to this function by name, so it must stay here."""
+    """Rebuild an exception. Stored pickles name this function, so it must stay here."""
     error = exceptions.blank(kind)
     object.__setattr__(error, "args", args)
     vars(error).update(attributes)

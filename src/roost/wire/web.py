@@ -41,12 +41,12 @@ class Request(NamedTuple):
 
 
 def unpack_request(data: bytes) -> Request:
-    """Only a worker may read this, and only from its controller."""
+    """Decode a request. Only a worker may do so, and only with data from its controller."""
     return Request._make(marshal.loads(data))
 
 
 def pack_reply_head(status: int, headers: Iterable[Iterable[bytes]]) -> bytes:
-    """Raises ValueError unless it is valid HTTP."""
+    """Encode a reply's status and headers. Raises ValueError unless they are valid HTTP."""
     lines = [b"%b: %b\n" % (name.lower(), value) for name, value in headers]
     head = b"%d\n%b\n" % (status, b"".join(lines))
     if len(head) > MAX_HEAD_BYTES:

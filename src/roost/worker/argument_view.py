@@ -33,7 +33,7 @@ _Item = tuple[str, object, object]
 
 
 def view_arguments(function: object, arguments: Arguments, secrets: Collection[str]) -> str:
-    """As they would be written in a call. No text is cut inside one of the secrets."""
+    """Show arguments as they would be written in a call. No text is cut inside a secret."""
     args, kwargs = arguments
     code = function.__code__ if type(function) is FunctionType else None
     names = code.co_varnames[: code.co_argcount] if code else ()
@@ -116,7 +116,7 @@ def _plain(value: object) -> str:
 
 
 def _fields(value: object) -> dict[str, object]:
-    """Those of a dataclass or a pydantic model, without the ones that its `repr` leaves out."""
+    """The fields of a dataclass or pydantic model, without those that its `repr` leaves out."""
     for kind in type.__getattribute__(type(value), "__mro__"):
         own = type.__getattribute__(kind, "__dict__")
         if declared := own.get("__dataclass_fields__") or own.get("__pydantic_fields__"):

@@ -42,7 +42,7 @@ class ArgumentDecoder:
         self._parameters: Parameters | None = None
 
     def decode(self, encoding: int, data: bytes, files: int = 0) -> Arguments:
-        """`data` is what follows the header of a call's message. Raises `BadArguments`."""
+        """Decode what follows the header of a call's message. Raises `BadArguments`."""
         *paths, data = data.split(b"\0", files)
         if encoding == PICKLE:
             try:

@@ -57,7 +57,7 @@ class BatchRunner(Runner):
         return (is_early or self._clear(began_s, variables)) and all(sent)
 
     def _run_items(self, items: list[bytes]) -> list[Ending]:
-        """An item whose arguments do not fit is left out of the batch, and fails alone."""
+        """Run a batch. An item whose arguments do not fit is left out, and fails alone."""
         outcomes: dict[int, object] = {}
         rows: dict[Batcher, dict[int, Sequence[Any]]] = defaultdict(dict)
         for place, item in enumerate(items):
@@ -85,7 +85,7 @@ class BatchRunner(Runner):
         ]
 
     def _current_batcher(self) -> Batcher:
-        """Items that bring their code may bring different code, and are then run apart."""
+        """The batcher for the item just decoded. Items that bring different code are run apart."""
         if self._config["by_value"]:
             function = cast("SentFunction", self.function).current()
             if function is not self._batcher.function:

@@ -30,7 +30,7 @@ class SentFunction:
         return self._call(args, kwargs)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """By this name `failures` knows that what a builtin raises here is not Roost's error."""
+        """Call the function. By this name `failures` knows that an error here is not Roost's."""
         local = self.current()
         if self._setting_up is None:
             return local(*args, **kwargs)

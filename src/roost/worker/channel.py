@@ -57,7 +57,7 @@ class Channel:
         self._held: list[bytes] | None = None
 
     def receive(self) -> bytes:
-        """Empty once the invoker has gone."""
+        """Wait for the inbox's next message, which is empty once the invoker has gone."""
         return self._early.pop(0) if self._early else read(self.inbox, MAX_MESSAGE_BYTES)
 
     def receive_piece(self, call_id: int, *, wait: bool) -> tuple[int, bytes] | None:
@@ -80,7 +80,7 @@ class Channel:
                 return kind if encoding == protocol.FEED else encoding, message[CALL.size :]
 
     def receive_descriptor(self) -> int | None:
-        """None if this process has no room for it."""
+        """Receive a descriptor from the inbox, or None if this process has no room for it."""
         return self._receive_with_descriptor(1)[1]
 
     def receive_with_file(self) -> bytes:
@@ -107,7 +107,7 @@ class Channel:
         self.send(0, event, 0, PICKLE, _NO_READING, b"", failure)
 
     def send_output(self, call_id: int, stream: int, data: bytes) -> None:
-        """`stream` is 0 for standard output and 1 for standard error."""
+        """Send what a call printed. `stream` is 0 for standard output and 1 for standard error."""
         for start in range(0, len(data), protocol.MAX_DATAGRAM_BYTES):
             part = data[start : start + protocol.MAX_DATAGRAM_BYTES]
             header = RESULT.pack(call_id, protocol.OUTPUT, 0, stream, *_NO_READING, len(part), 0)
@@ -136,7 +136,7 @@ class Channel:
         value: bytes,
         note: bytes,
     ) -> bool:
-        """False if the invoker was asked, and does not let the result stand."""
+        """Send a result. Returns False if the invoker, asked to confirm it, has overruled it."""
         _flush_streams()
         for pipe in self._pipes:
             ioctl(pipe, FIONREAD, self._unread)

@@ -28,7 +28,7 @@ def finished(value: object) -> object:
 
 
 def cancel(tasks: set[asyncio.Task[object]]) -> None:
-    """Returns when they have ended."""
+    """Cancel the tasks, and wait until they have ended."""
     import asyncio
 
     for task in tasks:

@@ -59,7 +59,7 @@ def encode_exception(
 def describe_exception(
     error: BaseException, root: str, origin: str | None, *, is_retryable: bool = True
 ) -> bytes:
-    """`root` is where the app was unpacked; tracebacks name the user's own files instead."""
+    """Describe an exception. Paths under `root`, the unpacked app, are shown as under `origin`."""
     from roost.sdk.tracebacks import format_traceback
 
     if _is_internal(error):

@@ -28,7 +28,7 @@ class Lent:
         self._lease = self._next_id = 0
 
     def serve(self) -> bool:
-        """Until the line is shut. False if this worker must not run another call."""
+        """Answer calls until the line is shut. Returns False if the worker must run no more."""
         fd = self._channel.receive_descriptor()
         if fd is not None:
             context.is_lent = True

@@ -35,7 +35,7 @@ class GrantedThreads:
         self._is_following = False
 
     def grant(self, threads: int) -> None:
-        """Needed only for a call whose grant differs from `threads`."""
+        """Size the thread pools for a call whose grant differs from `threads`."""
         if not self._is_following:
             self._is_following = True
             surround_imports(self._following_import)

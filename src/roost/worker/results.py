@@ -27,7 +27,7 @@ class BadResult(Exception):
 
 
 def encode_result(value: object, reply: int) -> tuple[int, bytes | Chunks, bytes]:
-    """Returns the encoding used, the value, and the JSON view of a pickled one if it has one."""
+    """Return a result's encoding, its bytes, and the JSON view of a pickled one if it has one."""
     if reply != BYTES and (text := _literal(value)):
         return (PICKLE, values.dumps_atom(value), text) if reply == PICKLE else (JSON, text, b"")
     if type(value) in (GeneratorType, AsyncGeneratorType):

@@ -38,7 +38,7 @@ def note_loaded() -> None:
 def retire(
     teardowns: Iterable[Callable[[], object] | None], format_error: Callable[..., str]
 ) -> NoReturn:
-    """Raises SystemExit, which the callers let through to the interpreter."""
+    """Run the teardowns, and raise SystemExit, which callers let through to the interpreter."""
     code = 0
     for step in filter(None, (*teardowns, event_loop.close)):
         try:

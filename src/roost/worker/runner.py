@@ -69,7 +69,7 @@ class Runner:
             cast("SentFunction", function).keeping = self._leftovers.keeping
 
     def serve(self) -> None:
-        """Returns when the worker is to retire."""
+        """Run calls until the worker is to retire."""
         self.channel.announce()
         while (message := self.channel.receive()) and self._run(message):
             pass
@@ -130,7 +130,7 @@ class Runner:
         return (is_early or self._clear(began_s, variables)) and goes_on
 
     def _end_if_copy(self, error: BaseException | None) -> None:
-        """If the function forked, only the original process answers the call."""
+        """End this process if it is the function's fork, since only the original answers."""
         if os.getpid() != self.pid:
             end_copy(error)
 
@@ -145,7 +145,7 @@ class Runner:
         temporary_files.keep(others)
 
     def _clear(self, began_s: float, variables: Context, unsent: int = 0) -> bool:
-        """False if the worker is spoiled. `unsent` is the call, if its outcome is yet to go."""
+        """Undo a call's changes, or return False. `unsent` is the call if it has yet to end."""
         try:
             if self._leftovers is not None:
                 self._leftovers.clear(began_s, variables)
@@ -194,7 +194,7 @@ class Runner:
         return ending
 
     def _arguments_of(self, message: bytes, error: BaseException | None) -> Arguments | None:
-        """Calls keep no reference to their arguments, which would hold their memory for longer."""
+        """Recover a failed call's arguments. Keeping them would hold their memory for longer."""
         _, encoding, _, files, *_ = CALL.unpack_from(message)
         if error is not None and (files or encoding == PICKLE):
             for frame, _ in frames_of(error):
@@ -204,7 +204,7 @@ class Runner:
         return None if files else ArgumentDecoder(None).decode(encoding, message[CALL.size :])
 
     def _send(self, call_id: int, ending: Ending, reading: Reading, flags: int = 0) -> bool:
-        """False if this worker must not run another call."""
+        """Send a call's outcome. Returns False if this worker must not run another call."""
         event, encoding, value, note = ending
         if context.is_last_call:
             flags |= protocol.LAST

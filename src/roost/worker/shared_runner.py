@@ -61,7 +61,7 @@ class SharedRunner(Runner):
         event_loop.get().stop()
 
     def _tag_writes(self, stream: int, file: Any) -> None:
-        """A pipe cannot say which task wrote to it, so prints go with the results instead.
+        """Send prints with the results, since a pipe cannot say which task wrote to it.
 
         The method is replaced, not the stream, which logging's handlers already hold.
         """

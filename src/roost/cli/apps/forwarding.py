@@ -27,7 +27,7 @@ while number := posix.read(0, 1):
 def signals_forwarded(
     child: subprocess.Popen[bytes], then: Callable[[int], None]
 ) -> Iterator[None]:
-    """`then` is called with each signal's number, once the child has that signal."""
+    """Pass signals on to the child within the block, and then call `then` with each number."""
     numbers = [each for each in _FORWARDED if signal.getsignal(each) is not signal.SIG_IGN]
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:

@@ -125,14 +125,14 @@ class MainProcess:
             listener.shutdown(socket.SHUT_RDWR)
 
     def _on_signal(self, number: int) -> None:
-        """What a signal means is for `main` to decide, but not before or after its time."""
+        """Interrupt the command only while `main` starts or once it is over. Else it decides."""
         is_over = self._child.returncode is not None and self._was_signalled
         self._was_signalled = True
         if number in (signal.SIGINT, signal.SIGTERM) and (self._is_starting or is_over):
             raise KeyboardInterrupt
 
     def _read(self, link: socket.socket) -> list[Any] | None:
-        """None for a stranger's request, and for one that was interrupted."""
+        """Read a request. Returns None for another user's, and for one that was interrupted."""
         peer = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         pid, uid, _ = _CREDENTIALS.unpack(peer)
         if pid == self._child.pid or uid == os.geteuid():
@@ -142,7 +142,7 @@ class MainProcess:
 
 
 def _accept(listener: socket.socket) -> socket.socket | None:
-    """None once the listener has been shut down."""
+    """Accept the next connection, or return None once the listener has been shut down."""
     # Python leaves a signal that comes just before a wait unhandled until the wait is over.
     # With `settimeout`, the shutdown would go unnoticed.
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _SIGNAL_DELAY)

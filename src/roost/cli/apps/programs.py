@@ -32,7 +32,10 @@ def read_program(
     is_module: bool = False,
     needs_main: bool = False,
 ) -> Program:
-    """Unless it `needs_main`, a file with a main guard that does not import Roost is a script."""
+    """Read and pack the program that APP names.
+
+    Unless it `needs_main`, a file with a main guard that does not import Roost is a script.
+    """
     if is_module:
         if not all(part.isidentifier() for part in target.split(".")):
             raise InvalidInput(f"-m takes the name of a module, not {target!r:.80}")
@@ -71,7 +74,7 @@ def _read_path(target: str, variables: dict[str, str] | None, needs_main: bool) 
 
 
 def _parse(file: Path) -> ast.Module:
-    """Empty if it cannot be read. The app's reader, or Python, says why."""
+    """Parse a file, or return an empty module. The app's reader or Python reports the fault."""
     with suppress(OSError, SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         with file.open("rb") as opened:
@@ -111,7 +114,7 @@ def _interpreter(file: str) -> str | None:
 
 
 def _packages_of(command: str) -> list[str]:
-    """Of the virtual environment that a console script belongs to, unless that is Roost's own."""
+    """The site-packages of a console script's virtual environment, unless that is Roost's own."""
     prefix = Path(_interpreter(command) or "").parent.parent
     if not (prefix.is_absolute() and (prefix / "pyvenv.cfg").exists()) or prefix.samefile(
         sys.prefix

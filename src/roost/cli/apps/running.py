@@ -65,7 +65,7 @@ def run_main(
     alone: bool = False,
     wants_value: bool = True,
 ) -> dict[str, Any]:
-    """Returns what `--json` prints. A run that is `alone` uses no server.
+    """Run `main`, and return what `--json` prints. A run that is `alone` uses no server.
 
     Raises SystemExit if the process of `main` ends with any status but 0.
     """
@@ -116,7 +116,7 @@ def detach_app(program: Program, words: list[str], orders: Orders | None, *, as_
 
 
 def _check_sites(orders: Orders | None) -> None:
-    """Now, and not halfway through the program."""
+    """Raise NotFound now for a site that no node has, and not halfway through the program."""
     if orders is None:
         return
     if wanted := orders.sites - {CLIENT}:
@@ -175,7 +175,7 @@ def _environment(app: PackedApp) -> Path:
 
 @contextmanager
 def ephemeral_version(app: PackedApp, **more: Any) -> Iterator[dict[str, Any]]:
-    """Leaving cancels whatever it still runs."""
+    """Give a temporary version of an app. Leaving the block cancels whatever it still runs."""
     from roost.sdk.transport import request_json
 
     version = app.send("/v1/sdk/runs", local=True, **more)

@@ -17,7 +17,7 @@ PARENT_POLL_S = 0.5
 
 
 def main() -> None:
-    """The one argument is the script's pid. The run lasts until a second line is read."""
+    """Hold a run until a second line is read. The one argument is the script's pid."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt, BrokenPipeError), ExitStack() as stack:
         line = sys.stdin.buffer.readline()

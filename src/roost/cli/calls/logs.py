@@ -97,7 +97,7 @@ def _print_run(record: dict[str, Any], follow: bool) -> None:
 
 
 def _stream(function: str | None, follow: bool, limit: int) -> Iterator[Chunk]:
-    """When following, an empty chunk marks a pause."""
+    """Yield the log's chunks. When following, an empty chunk marks a pause."""
     page = get("/v1/logs", function=function, limit=limit)
     if function is not None and not page["logs"] and not follow:
         _check_known(function)

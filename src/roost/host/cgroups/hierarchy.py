@@ -37,7 +37,7 @@ _DELEGATE = (
 
 
 class Unusable(Exception):
-    """Why a controller cannot be used here, and what to do about it."""
+    """A cgroup controller cannot be used here. The message says why, and what to do."""
 
 
 class Hierarchy:
@@ -150,7 +150,7 @@ def _lock(folder: Path) -> int:
 
 @contextmanager
 def _same_affinity() -> Iterator[None]:
-    """Before Linux 6.2, a process that enters a cpuset loses what `taskset` gave it."""
+    """Restore this process's CPU affinity, which Linux before 6.2 resets on entering a cpuset."""
     cpus = os.sched_getaffinity(0)
     try:
         yield

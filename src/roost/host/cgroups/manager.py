@@ -44,7 +44,7 @@ class Cgroups:
 
     @classmethod
     def open(cls, name: str) -> "Cgroups":
-        """Also clears what a crashed server of this name left. Never raises.
+        """Set up a server's cgroups, and clear those that its crash has left. Never raises.
 
         Call this before starting any child process: on v2 a child would share the cgroup.
         """
@@ -94,7 +94,7 @@ class Cgroups:
     def provide(
         self, controller: Controller, worker_id: str, cpus: Collection[int]
     ) -> WorkerCgroup | None:
-        """The worker's cgroup for a controller. It may have it already, for another. Blocks."""
+        """Return the worker's cgroup for a controller, and make it if there is none. Blocks."""
         if self.lacks(controller) is None and _NAME.fullmatch(worker_id):
             hierarchy = self._hierarchies[controller]
             if (path := hierarchy.worker_path(worker_id)).is_dir():

@@ -22,7 +22,7 @@ class Quota(NamedTuple):
 
 
 def cpu_quota() -> Quota | None:
-    """The tightest on this process's cgroup and its ancestors. Cpusets do not count."""
+    """The tightest CPU quota on this process's cgroup and its ancestors, without cpusets."""
     own = own_cgroup("cpu")
     if own is None:
         return None

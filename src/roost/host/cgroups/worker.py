@@ -13,7 +13,7 @@ _WEIGHT = (100, 1, 10_000)
 
 
 class WorkerCgroup:
-    """A process joins by writing "0" to `join_path`, or is brought in by `adopt`."""
+    """One worker's cgroup. A process joins by writing "0" to `join_path`, or through `adopt`."""
 
     def __init__(self, path: Path, version: int) -> None:
         self._path = path
@@ -24,14 +24,14 @@ class WorkerCgroup:
         (_limit_v1 if self._version == 1 else _limit_v2)(self._path, limit_bytes)
 
     def confine(self, cpus: Collection[int]) -> None:
-        """Every memory node that Roost may use stays open to it."""
+        """Limit the cgroup to these CPUs, and leave it all of Roost's memory nodes."""
         write(self._path / "cpuset.cpus", format_cpuset(cpus))
         if self._version == 1:
             # It takes no process until it has some. v2 has its parent's by itself.
             write(self._path / "cpuset.mems", read(self._path.parent / "cpuset.mems") + "\n")
 
     def weigh(self, weight: float) -> None:
-        """Takes microseconds. An ordinary process weighs 1."""
+        """Set the CPU weight, where an ordinary process has 1. This takes microseconds."""
         if self._version == 1:
             write(self._path / "cpu.shares", cpu_shares(weight))
         else:
@@ -41,7 +41,7 @@ class WorkerCgroup:
         return pids_in(self._path)
 
     def adopt(self, pid: int) -> None:
-        """With all its threads. The kernel may take 14 ms over this."""
+        """Move a process and its threads into the cgroup, which may take the kernel 14 ms."""
         write(self._path / "cgroup.procs", pid)
 
     def oom_kills(self) -> int:

@@ -49,13 +49,13 @@ class MainProcess:
 
     @classmethod
     def find(cls, container: str, pid: int) -> "MainProcess | None":
-        """None if the container has stopped, or cannot be seen from here."""
+        """Return a container's first process, or None if it has ended or is hidden from here."""
         process = cls(container, pid)
         return process if pid > 0 and process.is_there() else None
 
     @contextmanager
     def network_namespace(self) -> Iterator[int]:
-        """A descriptor of it. Raises OSError."""
+        """Give a descriptor of the process's network namespace. Raises OSError."""
         fd = os.open(self._folder / "ns/net", os.O_RDONLY)
         try:
             # Its pid may have passed to another process since it was found.
@@ -66,7 +66,7 @@ class MainProcess:
             os.close(fd)
 
     def served_ports(self) -> Iterator[tuple[int, int]]:
-        """The protocol and port of the sockets that wait for anyone."""
+        """Yield the protocol and port of each socket on which the container listens."""
         for name in ("tcp", "tcp6", "udp", "udp6"):
             is_tcp = name.startswith("tcp")
             with suppress(OSError), open(self._folder / "net" / name) as table:
@@ -81,7 +81,7 @@ class MainProcess:
                         break
 
     def io_bytes(self) -> int | None:
-        """What its processes have read from and written to disks."""
+        """The bytes that the container's processes have read from and written to disks."""
         if procfs.io_bytes(self._pid) is None:
             return None
         return sum(procfs.io_bytes(pid) or 0 for pid in (self._pid, *descendants(self._pid)))
@@ -99,11 +99,11 @@ class MainProcess:
         return is_permitted
 
     def effective_sets(self) -> Sets | None:
-        """Where the kernel lets it run."""
+        """The CPUs and memory nodes on which the kernel lets the container run."""
         return self._sets(0)
 
     def allowed_sets(self) -> Sets | None:
-        """The most that its cpuset can be: what the cgroup above it has."""
+        """The CPUs and memory nodes of the parent cgroup, which bound the container's."""
         return self._sets(1)
 
     def open_counters(self) -> dict[str, int]:

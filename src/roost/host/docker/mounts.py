@@ -29,12 +29,15 @@ class MountRules:
             self._offers[path] = not offer.endswith(":ro")
 
     def resolve(self, mount: Mount, *, trusted: bool) -> Mount:
-        """With links followed. Raises Forbidden. `trusted` is for the operator's own namespace."""
+        """Return the mount with its links followed, or raise Forbidden if it is not allowed.
+
+        `trusted` is for the operator's own namespace.
+        """
         path = _real(mount.host)
         return self._checked(mount, path, self._unoffered(path, mount.writable, trusted))
 
     def resolve_own(self, mount: Mount) -> Mount:
-        """One that the node's own settings name, which is offer enough."""
+        """Resolve a mount that the node's own settings name, and so needs no --allow-mount."""
         return self._checked(mount, _real(mount.host), None)
 
     def _checked(self, mount: Mount, path: Path, refusal: str | None) -> Mount:

@@ -31,7 +31,7 @@ class Interval(NamedTuple):
 
 
 class ContainerProfile:
-    """`follow` runs in the background, so that reading `latest` never waits for the Engine."""
+    """Follows a container's stats in the background, so that `latest` never waits."""
 
     def __init__(self, engine: Engine, container: str) -> None:
         # None while it is not running, or the Engine is silent.
@@ -41,7 +41,7 @@ class ContainerProfile:
         self._last: Stats | None = None
 
     async def follow(self) -> None:
-        """Until the container has been removed."""
+        """Keep `latest` up to date until the container has been removed."""
         while True:
             with suppress(EngineError, InvalidInput):
                 if (details := await self._engine.container(self._container)) is None:

@@ -16,7 +16,7 @@ class ContainerUser(NamedTuple):
 
 
 def container_user(info: Mapping[str, Any], uid: int, gid: int) -> ContainerUser:
-    """`info` is the engine's, and the ids are the node's."""
+    """Choose a container's user from the engine's `info` and the node's own ids."""
     if is_rootless(info):
         # There 0 is the user who runs the engine, and any other id is a subordinate one of theirs.
         return ContainerUser("0:0", "host")

@@ -26,7 +26,7 @@ class Weigher:
     async def weigh(
         self, container: str, weight: float, read_cpu_weight: Callable[[], int | None]
     ) -> None:
-        """An ordinary container weighs 1. Raises EngineError."""
+        """Set a container's CPU weight, where an ordinary one has 1. Raises EngineError."""
         if not self._is_cgroup_v2:
             await self._engine.update(container, {"CpuShares": cpu_shares(weight)})
             return

@@ -18,7 +18,7 @@ _NAME = re.compile(r"[0-9]{1,4}|(GPU|MIG)-[A-Za-z0-9/-]{1,90}")
 def choose_gpus(
     find: Callable[[], Mapping[int, Gpu] | None], asked: str | None, environment: Mapping[str, str]
 ) -> tuple[Gpu, ...]:
-    """`asked` is the value of `--gpus`. Raises InvalidInput if it cannot be followed."""
+    """Return the GPUs to offer, given `--gpus` as `asked`. Raises InvalidInput."""
     if asked in ("none", ""):
         return ()
     found = find()
@@ -67,7 +67,7 @@ def _visible(found: Mapping[int, Gpu] | None, environment: Mapping[str, str]) ->
 
 
 def _named(found: Mapping[int, Gpu] | None, name: str) -> Gpu | None:
-    """By its number or the start of its UUID. What cannot be looked up is taken on trust."""
+    """Find a GPU by its number or the start of its UUID. Without NVML any name is accepted."""
     if found is None or name.startswith("MIG-"):
         return Gpu(str(int(name)) if name.isdecimal() else name)
     if name.isdecimal():

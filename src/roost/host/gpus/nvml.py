@@ -46,7 +46,7 @@ def find_gpus() -> dict[int, Gpu] | None:
 
 
 def read_gpu(uuid: str) -> Reading:
-    """Of a device that `find_gpus` gave. It can block for as long as the driver does."""
+    """Read the use of a GPU that `find_gpus` gave. This blocks for as long as the driver does."""
     import pynvml
 
     used_bytes = busy_fraction = None

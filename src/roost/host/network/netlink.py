@@ -13,7 +13,7 @@ _NLMSG_ERROR, _NLMSG_DONE = 2, 3
 
 
 def ask(link: socket.socket, kind: int, flags: int, body: bytes) -> Iterator[memoryview]:
-    """The bodies of the replies, which can be written to. Raises OSError."""
+    """Send a request, and yield the writable bodies of the replies. Raises OSError."""
     link.send(_HEADER.pack(_HEADER.size + len(body), kind, flags) + body)
     while True:
         for message in records(memoryview(bytearray(link.recv(65536))), "=I"):
@@ -26,7 +26,7 @@ def ask(link: socket.socket, kind: int, flags: int, body: bytes) -> Iterator[mem
 
 
 def records(data: memoryview, length_format: str = "=H") -> Iterator[memoryview]:
-    """Each begins with its length, and is padded to four bytes."""
+    """Split data into records that each begin with their length and are padded to four bytes."""
     while data:
         (length,) = struct.unpack_from(length_format, data)
         yield data[:length]

@@ -42,13 +42,13 @@ class Pacer:
         self._route = lru_cache(MAX_ROUTES)(lambda *ends: Route(time.time() - time.monotonic()))
 
     def reweigh(self) -> None:
-        """To be called when a transfer's claim has changed."""
+        """Divide the link's weight among the transfers anew, as after a change to a claim."""
         weights = node_weights([transfer.claim for transfer in self._sending])
         for transfer, weight in zip(self._sending, weights, strict=True):
             transfer.weight = weight
 
     async def send(self, transfer: Transfer | None, outlet: Outlet, fd: int, span: range) -> None:
-        """Without a transfer it goes as fast as TCP takes it. Raises OSError if it cannot."""
+        """Send a span of a file at the transfer's rate, or unpaced without one. Raises OSError."""
         signal, link = outlet.signal(), outlet.transport.get_extra_info("socket")
         own, peer = link.getsockname(), link.getpeername()
         # Within one machine there is no link to share, and any delay is that of a busy core.

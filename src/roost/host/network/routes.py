@@ -46,7 +46,7 @@ class Route:
         self.is_up = not any(hop[2] & _DEAD for hop in self._hops)
 
     def set_weights(self, weights: list[int]) -> None:
-        """Each from 1 to 256. Raises OSError, also if a hop's device is down."""
+        """Set each hop's weight, from 1 to 256. Raises OSError, also if a hop's device is down."""
         self._message[_ROUTE.size - 4 : _ROUTE.size] = bytes(4)
         for hop, weight in zip(self._hops, weights, strict=True):
             hop[2], hop[3] = hop[2] & _ONLINK, weight - 1

@@ -22,10 +22,10 @@ _SOCKET = struct.Struct("=68xI")  # inet_diag_msg: inode
 
 
 class SocketTable:
-    """One snapshot of this network namespace, taken at first use. Make one a round of samples."""
+    """A snapshot of this network namespace's TCP sockets, taken at its first use."""
 
     def total_bytes(self, inodes: Collection[int]) -> int | None:
-        """Sent and received by those of these sockets that are TCP, or None if that is unknown."""
+        """The bytes sent and received by the TCP sockets with these inodes, or None if unknown."""
         if not inodes:
             return 0
         by_inode = self._by_inode

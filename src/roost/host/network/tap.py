@@ -104,7 +104,7 @@ _FILTER: tuple[str | tuple[int, int] | tuple[int, int, str, str], ...] = (
 
 
 class Tap:
-    """Opening and closing wait for the kernel, for some tens of milliseconds."""
+    """A packet socket in a network namespace. Opening or closing one takes tens of milliseconds."""
 
     def __init__(self, namespace_fd: int, ring_bytes: int) -> None:
         # In a thread that then ends, so that nothing else ever runs in that namespace.

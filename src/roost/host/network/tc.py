@@ -45,7 +45,7 @@ def _as_os_error() -> Iterator[None]:
 
 
 def read_queues(netlink: Any) -> dict[int, Queue]:
-    """By the index of the device."""
+    """Read each device's root queue, by the device's index."""
     queues = {}
     with _as_os_error():
         for qdisc in list(netlink.get_qdiscs()):
@@ -81,18 +81,18 @@ class Shaper:
             raise
 
     def queues(self) -> list[Queue]:
-        """Outward, and inward if that is limited."""
+        """The outward queue, and then the inward one if that direction is limited."""
         with self._inside():
             queues = read_queues(self._netlink)
         return [queues.get(device, NO_QUEUE) for device in self._devices]
 
     def limit(self, direction: int, bytes_per_s: float) -> None:
-        """`direction` is a position in `queues`."""
+        """Limit the rate of one direction, which is given as a position in `queues`."""
         with self._inside():
             self._limit(self._devices[direction], bytes_per_s)
 
     def close(self) -> None:
-        """Lifts the limits."""
+        """Lift the limits, and release the namespace."""
         if self._netlink is not None:
             with suppress(OSError), self._inside():
                 for device in self._devices[:1]:
@@ -115,7 +115,7 @@ class Shaper:
             self._remove_mirror()
 
     def _install_mirror(self) -> None:
-        """Linux queues only what a device sends, so arrivals are made to leave by another."""
+        """Redirect arriving packets through an ifb device, since Linux queues only what leaves."""
         netlink, device = self._netlink, self._devices[0]
         netlink.link("add", ifname=_MIRROR, kind="ifb")
         (mirror,) = netlink.link_lookup(ifname=_MIRROR)
@@ -145,7 +145,7 @@ class Shaper:
 
     @contextmanager
     def _inside(self) -> Iterator[None]:
-        """For every call, since pyroute2 may open a new socket at any time."""
+        """Enter the namespace. Every netlink call needs this, as pyroute2 may open a socket."""
         with open("/proc/thread-self/ns/net") as outside, _as_os_error():
             enter_network(self._namespace)
             try:

@@ -17,7 +17,7 @@ _INT = struct.Struct("=i")
 
 
 def read_signal(link: socket.socket) -> Signal | None:
-    """None if this kernel does not say, as in some sandboxes."""
+    """Read a connection's delay and losses, or None if the kernel does not give them."""
     info = link.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
     if len(info) < _TCP_INFO.size:
         return None
@@ -31,7 +31,7 @@ def read_signal(link: socket.socket) -> Signal | None:
 
 
 def leave_rate_to_sender(link: socket.socket) -> None:
-    """BBR and CUBIC react to delay by rules of their own. Reno reacts to loss alone."""
+    """Switch to Reno, which reacts only to loss and so leaves delay to Roost's own pacing."""
     with suppress(OSError):
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
 

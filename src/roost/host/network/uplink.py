@@ -7,7 +7,7 @@ _NET = Path("/proc/thread-self/net")
 
 
 def uplink_bytes() -> tuple[int, int]:
-    """Sent and received by the devices of IPv4's default routes."""
+    """The bytes sent and received by the devices of IPv4's default routes."""
     sent = received = 0
     with suppress(OSError):
         routes = (line.split() for line in (_NET / "route").read_text().splitlines()[1:])

@@ -68,7 +68,7 @@ def _read_in_project(path: Path, name: str | None, project: Project, cache: Cach
 
 
 def _imports_a_package(file: Path, name: str | None, projects: list[Path]) -> bool:
-    """A lone script beside a large project should not wait for that to be built."""
+    """Whether a file needs its project's code, without which the project need not be built."""
     paths = [each for folder in projects for each in unbuilt(folder).import_paths]
     source = read_app(file, name, paths)
     return len(source.files) > 1 or bool(source.folder)

@@ -60,7 +60,7 @@ class Cache:
 
 
 def _digest(path: Path) -> str:
-    """Of a file, or of the files in which a folder declares its project."""
+    """Hash a file, or the files in which a folder declares its project."""
     files = [path] if path.is_file() else [f for each in _DECLARATIONS for f in path.glob(each)]
     for name in ("pyproject.toml", "setup.py", "setup.cfg"):
         with suppress(OSError):

@@ -166,7 +166,7 @@ def _user_file(environ: Mapping[str, str]) -> Path | None:
 
 
 def _indexes_in_effect(environ: Mapping[str, str], folder: Path, *more: str) -> list[str]:
-    """Those in which uv would look for any package, the main one first."""
+    """The indexes in which uv would look for any package, the main one first."""
     words = ["pip", "compile", "-", "--emit-index-url", "--emit-find-links", "--no-header", *more]
     words.append(python_request(None))
     return run_uv(words, environ, folder, "uv cannot read its settings").strip().split("\n")

@@ -53,7 +53,7 @@ def export_uv_lock(project: Project, *, whole_workspace: bool) -> Pylock:
 
 
 def lock_script(file: Path, table: Table, cache: Cache) -> Pylock:
-    """For a script whose metadata has settings for uv, or that has a lock beside it."""
+    """Lock a script whose metadata has settings for uv, or that has a lock file beside it."""
     folder, python = file.parent, python_request(table.get("requires-python"))
     if (folder / f"{file.name}.lock").is_file():
         words = [f"--script={file}", "--prune=roost", python]
@@ -80,7 +80,7 @@ def lock_script(file: Path, table: Table, cache: Cache) -> Pylock:
 
 
 def lock_projects(projects: list[Project], python: str | None, cache: Cache) -> Pylock:
-    """For projects without a lock. Paths start from the first."""
+    """Resolve projects that have no lock file. Paths are relative to the first project."""
     files = [
         each.folder / ("pyproject.toml" if "project" in each.document else "setup.py")
         for each in projects
@@ -97,7 +97,7 @@ def lock_projects(projects: list[Project], python: str | None, cache: Cache) -> 
 def lock_list(
     listed: RequirementList, settings: Table, index: dict[str, str], cache: Cache
 ) -> Pylock:
-    """For a list beside uv's `settings`, or one that names the project itself."""
+    """Resolve a list of requirements that has uv `settings` or names the project itself."""
     names = {canonicalize_name(found[0]) for found in map(_NAME.match, listed.lines) if found}
     # uv binds a name to its index only where a project depends on it.
     bound = {
@@ -121,7 +121,7 @@ def lock_list(
 
 
 def export_poetry_lock(project: Project, cache: Cache) -> tuple[Pylock, list[str]]:
-    """Also gives the URLs, with their passwords, of the sources that have one."""
+    """Export a project's Poetry lock, with the URLs of its sources that need a password."""
     folder, lock = project.folder, project.folder / "poetry.lock"
 
     def export(*options: str) -> str:
@@ -161,7 +161,7 @@ def export_poetry_lock(project: Project, cache: Cache) -> tuple[Pylock, list[str
 
 
 def _export_locked(words: list[str], folder: Path, name: str, command: str) -> Pylock:
-    """Without pip's settings: under another index than its own, uv takes a lock for stale."""
+    """Export a uv lock file. pip's settings are left out, since uv would then call it stale."""
     failure = f"{name} is out of date, or could not be checked; run `{command}`"
     return Pylock(
         run_uv(["export", "--locked", *_FORMAT, *words], os.environ, folder, failure), folder, name
@@ -175,7 +175,7 @@ def _remembered(
     cache: Cache,
     read: Iterable[Path] = (),
 ) -> Pylock:
-    """A new release of a package changes nothing until the requirements or their indexes do."""
+    """Resolve a lock, or reuse the cached one until the requirements or their indexes change."""
     index = index_settings(os.environ, folder)
 
     def make() -> tuple[str, list[Path]]:
@@ -220,7 +220,7 @@ def _oldest_minor(requires_python: str | None) -> int:
 
 
 def _names_index(source: object) -> bool:
-    """A source is one table, or several with markers."""
+    """Whether a uv source, which is one table or several with markers, names only indexes."""
     tables = source if isinstance(source, list) else [source]
     return all(isinstance(each, dict) and "index" in each for each in tables)
 

@@ -57,7 +57,7 @@ class Needs:
         self._cache = cache
 
     def find(self, own: Editable | None) -> Listed | Locked | None:
-        """None if the app declares nothing. `own` is what building its project has shown."""
+        """The app's requirements, or None if it declares none. `own` is its built project."""
         source, project = self._source, self._project
         for module in filter(None, (source.main_module, *source.modules)):
             file = source.root / source.file_of(module)
@@ -160,7 +160,7 @@ class Needs:
         return _with_indexes(locked, list(urls))
 
     def _locked(self, lock: "Pylock", listed: RequirementList, own: Table | None = None) -> Locked:
-        """`own` are further settings for uv, such as a script's."""
+        """Combine a lock with the uv settings that apply to it, and with a script's `own`."""
         in_workspace = self._project is not None and listed.folder == self._project.folder
         tables = [
             project_settings(self._members[0]) if in_workspace else None,

@@ -93,7 +93,7 @@ class Workdirs:
             await self._pass_on(app)
 
     async def _discard(self, app: _App, place: Path) -> None:
-        """A loaded folder stays for its last calls, but no later version gets its files."""
+        """Delete an undeployed app's files. A loaded folder stays for its last calls."""
         async with app.lock:
             unused = [*app.unread, *(folder.root for folder in app.unused)]
             listings = map(listing_file, [*unused, *(folder.root for folder in app.loaded)])

@@ -14,7 +14,7 @@ from roost.policy.split.abacus.moves import Decider
 
 
 class Adviser:
-    """Its clients go by the workers that host their components."""
+    """Proposes where to move the components of each client whose host is on this node."""
 
     def __init__(self, node: NodeContext, workers: Mapping[int, Worker]) -> None:
         """`workers` is a live view."""

@@ -40,7 +40,7 @@ class ComputeController:
         self._is_needed = False
 
     def claim(self, worker: Worker, claim: Claim) -> None:
-        """For the calls that it has just been given."""
+        """Apply the claim of the calls that a worker has just been given."""
         if claim != worker.claim:
             worker.claim = claim
             worker.sandbox.shape(claim)

@@ -17,7 +17,7 @@ ALERT_SHARE = 0.2
 
 
 class Lookout:
-    """One timer for the node, which stops when no call runs."""
+    """Samples the busy workers on one timer, which stops when no call runs."""
 
     def __init__(self, node: NodeContext, workers: Iterable[Worker], guard: MemoryGuard) -> None:
         self.is_on = False

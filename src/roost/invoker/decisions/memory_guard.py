@@ -26,7 +26,7 @@ WORKING_CORES, WORKING_BYTES_PER_S = 0.02, 64 * KB
 
 @dataclass(slots=True)
 class _Growth:
-    """One call's. `grew_s` and `worked_s` are on its own clock, which stops while it is paused."""
+    """How one call's memory has grown. `grew_s` and `worked_s` leave out the time it was paused."""
 
     call: Pending
     charged_bytes: int

@@ -25,7 +25,7 @@ MIN_INTERVAL_S = 0.1
 
 
 class Pinner:
-    """Does nothing on a node with one domain, or without a topology."""
+    """Pins functions that talk to one domain. It does nothing on a node with only one."""
 
     def __init__(self, node: NodeContext) -> None:
         self._node = node
@@ -64,7 +64,7 @@ class Pinner:
         report: NodeReport,
         fused: Iterable[tuple[Worker, Worker]],
     ) -> NodeReport:
-        """At each heartbeat. Returns the report with the present pins."""
+        """Take in a heartbeat's report, and return it with the present pins."""
         if (policy := self._policy) is None:
             return report
         now_s = time.monotonic()

@@ -33,7 +33,7 @@ class _Shaped:
         self._read_s, self._queues = time.monotonic(), shaper.queues()
 
     def rates(self) -> list[float]:
-        """In each direction that is shaped, since it was last asked."""
+        """The rate of each shaped direction since the previous call of this method."""
         before_s, before = self._read_s, self._queues
         self._read_s, self._queues = time.monotonic(), self.shaper.queues()
         return [
@@ -48,7 +48,7 @@ class _Shaped:
 
 
 class Shaping:
-    """One node's containers, by their ids. The work is done on a thread of its own."""
+    """Shapes the traffic of one node's containers, by their ids, on a thread of its own."""
 
     def __init__(self, link_bytes_per_s: float, engine: Engine) -> None:
         self._link_bytes_per_s = link_bytes_per_s
@@ -61,7 +61,7 @@ class Shaping:
         self._said: set[str] = set()
 
     def claim(self, container: str, claim: Claim) -> None:
-        """For every running container, also those that are best effort."""
+        """Set a container's claim. Every running container needs one, if only best effort."""
         self._claims[container] = claim
         if self._task is None and self._is_needed():
             self._task = asyncio.create_task(self._run())
@@ -96,7 +96,7 @@ class Shaping:
                 await loop.run_in_executor(thread, self._follow, {})
 
     async def _look_up(self, container: str) -> None:
-        """Its first process, which is 0 once it has ended."""
+        """Find a container's first process, which is 0 once the container has ended."""
         with suppress(EngineError):
             details = await self._engine.container(container)
             if container in self._claims:

@@ -84,7 +84,7 @@ class Container:
     async def start(
         self, launch: Launch, job: Callable[[], tuple[Mapping[str, object], list[int]]]
     ) -> None:
-        """Returns once the job has begun. `job` gives its settings and descriptors."""
+        """Start the container and its job. `job` gives the job's settings and descriptors."""
         self.prepare()
         listener = listen(self.link / container.CONTROL, socket.SOCK_SEQPACKET)
         self._stack.enter_context(listener)
@@ -228,7 +228,7 @@ class Container:
         await self.dock.remove(self.id)
 
     async def _until_readable(self, link: socket.socket, timeout_s: float | None) -> bool:
-        """False if the container ends first; or, unless its job has begun, is killed."""
+        """Wait for data. False if the container ends first, or is killed before its job begins."""
         readable = asyncio.Event()
         self._loop.add_reader(link.fileno(), readable.set)
         events = [readable] if timeout_s is None else [readable, self.killed]

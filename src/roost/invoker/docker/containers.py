@@ -207,7 +207,7 @@ class Containers(Source):
             following.cancel()
 
     async def _account_for(self, error: Exception) -> Failure:
-        """If the engine is down, the worker's calls go back, and the node starts no other."""
+        """Turn an error into a failure. While the engine is down, the node starts no workers."""
         if not isinstance(error, EngineError | UnusableImage) or await self._engine_answers():
             return _failure(error)
         if self.obstacle is None:
@@ -244,7 +244,7 @@ class Containers(Source):
         self._node.send(loaded)
 
     async def _import_in_some_image(self, load: Load, unwanted: asyncio.Event) -> Loaded:
-        """Which images its functions name is certain only after an import, which needs one."""
+        """Import the app in the first image that can, of those that its source seems to name."""
         root = await _unless(unwanted, self._folders.provide(load.code))
         named = (await asyncio.to_thread(named_images, root))[:MAX_IMAGES_TRIED]
         images = list(dict.fromkeys([*named, self._default_image]))
@@ -296,7 +296,7 @@ class Containers(Source):
     async def _prepare(
         self, code: Code, namespace: str, image: str
     ) -> tuple[Launch, Path | None, bool]:
-        """Also gives its environment, and whether that had to be built."""
+        """Return how to launch a container, its environment, and whether that had to be built."""
         root = await self._folders.provide(code)
         image_id = await self._dock.image_id(image)
         environment, built = None, False
@@ -325,7 +325,7 @@ class Containers(Source):
 
 
 def _action_image(spec: WorkerSpec) -> str | None:
-    """The image, if it is one that serves an action by itself."""
+    """The image that serves an action by itself, or None if Roost's own worker runs it."""
     if (action := spec.code.action) is None:
         return None
     is_node = language(action.kind) == "nodejs"
@@ -341,7 +341,7 @@ def _labels(spec: WorkerSpec) -> dict[str, str]:
 
 
 async def _unless(unwanted: asyncio.Event, work: Coroutine[Any, Any, T]) -> T:
-    """Raises LoadFailed, and gives the work up, as soon as the event is set."""
+    """Await the work, but cancel it and raise LoadFailed as soon as the event is set."""
     await unless_ended(task := asyncio.create_task(work), unwanted.wait())
     if task.cancelled():
         raise LoadFailed("it was stopped before it was ready")

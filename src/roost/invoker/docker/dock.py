@@ -36,7 +36,7 @@ ACTION_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SET
 
 
 class UnusableImage(LoadFailed):
-    """It is missing, or cannot run Roost."""
+    """An image is missing, or cannot run Roost."""
 
 
 class Dock:
@@ -69,13 +69,13 @@ class Dock:
         return bool(self._unremoved)
 
     async def remove_containers(self) -> None:
-        """All with this node's label."""
+        """Remove all containers that have this node's label."""
         await self.engine.remove_labelled(f"{NODE_LABEL}={self.name}")
 
     async def image_id(
         self, name: str, remedy: str = ", or name another with image= or --image"
     ) -> str:
-        """Pull it if it is missing. Looked up each time, since a name can move to another."""
+        """Look up an image's id afresh, since names can move, and pull it if it is missing."""
         if (image := await self.engine.image(name)) is not None:
             return str(image["Id"])
         try:
@@ -113,7 +113,7 @@ class Dock:
     def config(
         self, image_id: str, mounts: Sequence[Mount], memory_mb: int | None, labels: dict[str, str]
     ) -> dict[str, Any]:
-        """Anyone who can use the engine can read this, so it holds no secret."""
+        """A worker container's settings. The engine's users can read them, so none is secret."""
         binds = [_bind(Mount(str(self.library), container.LIBRARY)), *map(_bind, mounts)]
         user = container_user(self._info, os.getuid(), os.getgid())
         host = {"Mounts": binds, "AutoRemove": True, "UsernsMode": user.userns_mode}
@@ -127,13 +127,13 @@ class Dock:
     def action_config(
         self, image_id: str, memory_mb: int | None, labels: dict[str, str]
     ) -> dict[str, Any]:
-        """It stays once it has stopped, so that the engine can say whether memory ran out."""
+        """An action container's settings. It is kept after it stops, to learn if memory ran out."""
         self._janitor.engage()
         labels = labels | self._janitor.labels
         return self._confined(image_id, memory_mb, labels, {"CapAdd": ACTION_CAPABILITIES})
 
     async def network(self) -> Network:
-        """Looked up each time, since `docker network prune` removes it."""
+        """Find or make the isolated network each time, since `docker network prune` removes it."""
         try:
             return await self.once("network", lambda: self.engine.isolated_network(NETWORK))
         except EngineError as error:
@@ -185,7 +185,7 @@ class Dock:
             self._unremoved.add(container_id)
 
     async def remove_leftovers(self) -> None:
-        """Those that ended while the engine was down."""
+        """Remove the containers that ended while the engine was down."""
         left, self._unremoved = self._unremoved, set()
         for container_id in left:
             await self.remove(container_id)

@@ -14,20 +14,20 @@ from roost.host.environments import library_files
 
 
 def make_folder(path: Path, *, writable: bool = False) -> Path:
-    """Its parent is what keeps this machine's other users out."""
+    """Make a folder that any user can read. Its parent keeps the machine's other users out."""
     path.mkdir(parents=True)
     path.chmod(0o777 if writable else 0o755)
     return path
 
 
 def make_readable(root: Path) -> None:
-    """Whatever the umask was."""
+    """Let any user read a tree, whatever the umask was."""
     for path in (root, *root.rglob("*")):
         path.chmod(0o755 if path.stat().st_mode & stat.S_IXUSR else 0o644)
 
 
 def copy_library(target: Path) -> None:
-    """The part of Roost that runs beside users' code."""
+    """Copy and compile the part of Roost that runs beside users' code."""
     (target / "roost").mkdir(parents=True)
     for name, own in library_files().items():
         copy = shutil.copytree if own.is_dir() else shutil.copy2

@@ -47,7 +47,7 @@ class ContainerProbe:
         )  # fmt: skip
 
     def look_at_children(self) -> None:
-        """Of a container's processes only their joint memory can be seen."""
+        """Note the container's total memory, since its processes cannot be seen apart."""
         call_id, started_s = self._board.running()
         if call_id and (used_bytes := self.private_bytes()) is not None:
             if started_s != self._peak[0] or used_bytes > self._peak[1]:
@@ -71,7 +71,7 @@ class ContainerProbe:
         return max((each for each in known if each is not None), default=None)
 
     def close(self) -> None:
-        """The descriptors are the container's."""
+        """Do nothing, since the container owns the descriptors."""
 
 
 class ContainerSteering(Steering):
@@ -194,7 +194,7 @@ class ContainerSandbox:
         (self._blobs.incoming / name).unlink(missing_ok=True)
 
     def _copy_out(self, file: BinaryIO, name: str) -> Path:
-        """Not moved: the container could go on writing to a blob that others then share."""
+        """Copy a result out of the spool. The container could still write to a moved file."""
         with storing(), (path := self._blobs.incoming / name).open("wb") as copy:
             while data := file.read(MB):
                 if file.tell() > MAX_VALUE_BYTES:
@@ -213,7 +213,7 @@ class ActionSandbox(ContainerSandbox):
 
 
 def _link(blob: Path, file: Path) -> None:
-    """A blob is replaced when the same bytes come again, and at that moment cannot be linked."""
+    """Link a blob, and try again if it is just being replaced by a copy of the same bytes."""
     for _ in range(LINK_TRIES - 1):
         with suppress(FileNotFoundError):
             os.link(blob, file)

@@ -84,7 +84,7 @@ class ActionZygote(Zygote):
                 self._pass_output(worker)
 
     def _watch_init(self) -> None:
-        """The limits come with its workers, so they hold once there is one."""
+        """Hold the action's loading to the time and memory limits of the first waiting worker."""
         failure = self._over_memory()
         if self.waiting and time.monotonic() - self.launched_s > _init_limit_s(self._spec):
             failure = _timed_out(self._spec)
@@ -109,7 +109,7 @@ class ActionZygote(Zygote):
         worker.log_init(self.output.tail)
 
     def last_words(self) -> None:
-        """They are in the call's log."""
+        """Return None, since an action's output is already in its call's log."""
 
 
 def _init_limit_s(spec: WorkerSpec) -> float:

@@ -39,7 +39,7 @@ def lacks_client(root: Path) -> bool:
 
 
 def install_client(root: Path) -> None:
-    """If this fails, the action says what it lacks, and its next start tries again. Blocks."""
+    """Install the package with npm. Blocks. If that fails, the action's next start tries again."""
     target = root.parent / "node_modules"
     with _installing, tempfile.TemporaryDirectory(dir=root.parent) as folder:
         if target.exists():

@@ -159,7 +159,7 @@ class Zygotes(Source):
             zygote.end(NODE_STOPPED)
 
     def _safe_recipe(self, spec: WorkerSpec) -> tuple[Recipe, str | None]:
-        """The zygote that does the most before it forks, and why one that does more will not do."""
+        """Choose the zygote that can safely do most before it forks, and say why not more."""
         function = spec.function
         own = spec.env | gpu_variables(os.environ, spec.gpus, in_container=False)
         secrets, env = tuple(sorted(spec.secrets.items())), tuple(sorted(own.items()))
@@ -239,5 +239,5 @@ class Zygotes(Source):
 
 
 def _is_going(zygote: Zygote) -> bool:
-    """It waits only for its workers to exit, and the controller has given its memory away."""
+    """Whether a zygote only waits for its workers to exit, so that its memory counts as free."""
     return zygote.outdated and all(worker.ending for worker in zygote.workers.values())

@@ -25,7 +25,10 @@ _NO_TLS = (
 
 
 class Connection(asyncio.Protocol):
-    """One request at a time: `ask`, any writes to `outlet`, and `reply`. Failures are OSError."""
+    """An HTTP connection for one request at a time: `ask`, any writes to `outlet`, and `reply`.
+
+    Failures are raised as OSError.
+    """
 
     transport: asyncio.Transport
 
@@ -74,12 +77,12 @@ class Connection(asyncio.Protocol):
 
     @property
     def is_idle(self) -> bool:
-        """It could take another request."""
+        """Whether the connection can take another request."""
         return self._error is None and self._is_complete and self.status < 300
 
     @property
     def is_too_large_for_proxy(self) -> bool:
-        """A proxy, and not the controller, has refused the last request for its size."""
+        """Whether a proxy, and not the controller, has refused the last request for its size."""
         return self.status == 413 and not is_roosts(bytes(self._body))
 
     @property
@@ -93,7 +96,7 @@ class Connection(asyncio.Protocol):
         headers: Mapping[str, object],
         sink: Callable[[bytes], None] | None = None,
     ) -> None:
-        """`sink` gets the reply's body as it arrives, unless that is a refusal."""
+        """Send a request's head. `sink` gets the body of a successful reply as it arrives."""
         self._check_open()
         self.status, self.headers, self._body = 0, {}, bytearray()
         self._sink, self._is_complete = sink, False
@@ -109,7 +112,7 @@ class Connection(asyncio.Protocol):
         await self._until(lambda: not self._is_full)
 
     async def reply(self, *also_good: int) -> bytes:
-        """Raises a refusal as the error that it stands for."""
+        """Wait for the reply and return its body. A refusal is raised as Roost's own error."""
         await self._until(lambda: self._is_complete)
         if self.status >= 300 and self.status not in also_good:
             raise self.refusal()

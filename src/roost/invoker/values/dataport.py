@@ -254,7 +254,7 @@ class DataPort:
         raise Unavailable(cause)
 
     async def _on_every_path(self, run: Callable[[NetworkPath], Coroutine[Any, Any, None]]) -> None:
-        """Until one sees it through or is refused, or all have given up."""
+        """Run a transfer on all paths, until one completes it or is refused, or all give up."""
         tasks = [asyncio.create_task(run(path)) for path in self._paths]
         try:
             for ended in asyncio.as_completed(tasks):
@@ -309,7 +309,7 @@ class DataPort:
                     connection.close()
 
     def _proofs(self, url: str, errand: _Errand[T]) -> tuple[ssl.SSLContext | None, str]:
-        """What the other end must prove itself to, and what this node shows it."""
+        """Return the TLS context that checks the other end, and the credential to show it."""
         if errand.peer is not None:
             # The node's own credential would let the peer pass for it.
             return trusting_only(errand.peer.port.certificate), errand.peer.grant

@@ -25,7 +25,7 @@ class ArgumentRoom:
         self._lacked_at_s = 0.0
 
     def check(self, size_bytes: int, arriving_bytes: int) -> NoRoom | None:
-        """None if they fit beside those on their way, and leave the disk short of full."""
+        """Return a refusal if these bytes, with those on their way, would fill the disk."""
         if size_bytes + arriving_bytes <= _room_bytes(os.statvfs(self._folder)):
             return None
         return self.refuse(size_bytes)

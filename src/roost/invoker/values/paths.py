@@ -21,7 +21,7 @@ class NetworkPath(NamedTuple):
 
 
 def read_paths(texts: Sequence[str]) -> tuple[NetworkPath, ...]:
-    """From `ADDRESS` or `ADDRESS=URL[,URL…]`. Each address must be one of this machine's."""
+    """Parse `ADDRESS` or `ADDRESS=URL[,URL…]`. Each address must be one of this machine's."""
     if len(texts) > MAX_PATHS:
         raise InvalidInput(f"--address can be given {MAX_PATHS} times, not {len(texts)}")
     return tuple(dict.fromkeys(map(_read_path, texts)))

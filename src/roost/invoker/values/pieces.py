@@ -42,7 +42,7 @@ class Pieces:
         return min([self.size_bytes, *(gap.start for gap in gaps if gap)])
 
     async def take(self, path: Hashable) -> Piece | None:
-        """None once every byte has moved. Each piece must be given to `settle`."""
+        """Give a path its next range, to be passed to `settle`. None once every byte has moved."""
         while not (left := [s for each in self._left if (s := self._within(each))]):
             if not any(self._within(piece.span) for piece in self._out):
                 return None
@@ -54,7 +54,7 @@ class Pieces:
         return piece
 
     def settle(self, piece: Piece) -> None:
-        """What has not moved is dealt again."""
+        """Record how much of a range has moved, and offer the rest to any path again."""
         self._out.remove(piece)
         self.moved_bytes += piece.moved_bytes
         if rest := self._within(piece.span[piece.moved_bytes :]):

@@ -52,7 +52,7 @@ class ProvisionalResults:
             decision.set_result(True)
 
     def save_all(self, *, for_good: bool = False) -> None:
-        """For when the controller's word may never come. With `for_good` it takes no more."""
+        """Store every result, as the controller may be gone. With `for_good`, accept no more."""
         self._is_closed |= for_good
         for name in list(self._undecided):
             self.save(name)

@@ -26,7 +26,7 @@ class Spares:
         return None
 
     def keep(self, key: Hashable, connection: Connection) -> None:
-        """Or close it."""
+        """Keep a connection for reuse, or close it if it is unfit or the pool is full."""
         if connection.is_idle and len(self._kept[key]) < MAX_SPARES:
             loop = asyncio.get_running_loop()
             self._kept[key][connection] = loop.call_later(IDLE_REUSE_S, self._drop, key, connection)

@@ -29,7 +29,7 @@ class Reconnect(Exception):
 
 
 class Download:
-    """The sender paces it, by the claim that each request states; None is for no pacing."""
+    """A blob's download. The sender paces it by the claim in each request, if there is one."""
 
     def __init__(self, digest: str, fd: int, paths: int, claim: Claim | None) -> None:
         self.pieces = Pieces(paths)
@@ -93,7 +93,7 @@ class Download:
 
 
 class Upload:
-    """`move` raises NotFound if the controller has lost pieces, as a new leader has."""
+    """A blob's upload. `move` raises NotFound if the controller, as a new leader, lacks pieces."""
 
     def __init__(self, digest: str, fd: int, paths: int, claim: Claim | None, pacer: Pacer) -> None:
         self.pieces = Pieces(paths, os.fstat(fd).st_size)

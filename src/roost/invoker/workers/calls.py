@@ -219,7 +219,7 @@ class WorkerCalls:
 
 
 def _without_pause(outcome: Outcome, call: Pending) -> Outcome:
-    """Profiles must not take a pause for a slow call, or for a slow start."""
+    """Subtract a call's pauses from its times, so that profiles do not take it for slow."""
     return replace(
         outcome,
         delay_s=max(0.0, outcome.delay_s - call.paused_starting_s),

@@ -22,7 +22,7 @@ def timed_out(timeout_s: float) -> Failure:
 
 
 def over_budget(used_bytes: int, rest_bytes: int, budget_bytes: int, is_shared: bool) -> Failure:
-    """`is_shared` is for a worker that runs several calls at once."""
+    """The failure of a call that outgrew its node. `is_shared` if its worker ran others too."""
     who = "with the other calls in its worker, it took" if is_shared else "took"
     fewer = "concurrency" if is_shared else "max_concurrency or max_workers"
     is_crowded = is_shared or used_bytes <= budget_bytes
@@ -40,7 +40,7 @@ def no_worker(error_number: int | None) -> Failure:
 
 
 def describe_exit(code: int) -> str:
-    """`code` is negative for a signal."""
+    """Say how a process ended, from an exit code that is negative for a signal."""
     if code >= 0:
         return f"exited with status {code}"
     name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"

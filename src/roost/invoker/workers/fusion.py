@@ -26,7 +26,7 @@ def is_fusible(worker: Worker) -> bool:
 
 
 def fusion_of(worker: Worker) -> "Fusion":
-    """A worker has one from the first time that it is lent or is lent another."""
+    """Return a worker's place in a tree of fused workers, and give it one if it has none."""
     if not isinstance(worker.fusion, Fusion):
         worker.fusion = Fusion(worker)
     return worker.fusion
@@ -86,7 +86,7 @@ class Fusion:
     # The worker's end.
 
     def leave(self) -> None:
-        """Hear the tree out, and then take the worker, which has died, out of it."""
+        """Take all the tree's results, and then remove this worker, which has died."""
         if self.loan or self.callees:
             self.hear_all()
             for callee in self.callees:

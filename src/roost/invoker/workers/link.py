@@ -104,24 +104,24 @@ class Link:
         ]
 
     def hand_over(self) -> list[int]:
-        """The worker's two ends, which are the caller's to close."""
+        """Return the worker's ends of the inbox and the result stream. The caller closes them."""
         return [os.dup(self._their_inbox.fileno()), self._their_results.detach()]
 
     def hand_over_offers(self) -> int:
         return self._their_offers.detach()
 
     def offer_line(self, end: socket.socket, function: FunctionSpec) -> None:
-        """Raises OSError."""
+        """Send a caller its end of a line to a fused function. Raises OSError."""
         offer = line.OFFER.pack(function.retries) + function.name.encode()
         socket.send_fds(self._offers, [offer], [end.fileno()])
 
     def post_line(self, end: socket.socket) -> None:
-        """To an idle worker. Raises OSError, after which it must be stopped."""
+        """Send an idle worker its end of a line. Raises OSError, after which it must be stopped."""
         self._inbox.send(CALL.pack(0, protocol.SERVE, 0, False, 0, *protocol.FIRST_ALONE))
         socket.send_fds(self._inbox, [b"."], [end.fileno()])
 
     def post(self, attempt: Attempt) -> bool:
-        """False if the inbox is full."""
+        """Put a call in the worker's inbox. Returns False if the inbox is full."""
         try:
             if attempt.arguments.is_encrypted:
                 # An action's large arguments belong on no disk.
@@ -195,7 +195,7 @@ class Link:
         return taken
 
     def hang_up(self) -> bool:
-        """The worker finds its inbox at an end, and retires. Returns whether it could be told."""
+        """Close the inbox, which tells the worker to retire. Returns whether it could be told."""
         self._take_backlog()
         self._inbox.shutdown(socket.SHUT_WR)
         return True

@@ -41,7 +41,7 @@ class Loan:
         self._carried_bytes = 0
 
     def shut(self) -> None:
-        """The caller can send no more. The callee answers what it has, and then comes back."""
+        """Stop the caller from sending. The callee answers what it has, and then ends the loan."""
         with suppress(OSError):
             self.callees_end.shutdown(socket.SHUT_RD)
 
@@ -64,7 +64,7 @@ class Loan:
             self.shut()
 
     def begin(self, frame: Frame, callee: WorkerSpec, now_s: float) -> Begun:
-        """Raises Garbled, so that no worker can write over another call's record."""
+        """Read a fused call's start. Raises Garbled for an id that might be another call's."""
         while len(self._leases) > 1 and frame.call >= self._leases[1]:
             del self._leases[0]
         first = max(self._leases[0], self.last_call + 1)

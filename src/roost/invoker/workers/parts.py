@@ -39,7 +39,7 @@ class Mode(Protocol):
     def kill_call(self, call: int, failure: Failure) -> None: ...
 
     def fail_begun(self, failure: Failure) -> None:
-        """The worker has died: end those of its calls that had begun."""
+        """End those calls of a dead worker that had begun."""
 
 
 class Fused(Protocol):

@@ -34,7 +34,7 @@ class Sandbox(Protocol):
     def on_forked(self, pid: int, board: Board, own_sockets: Collection[int]) -> Probe: ...
 
     def kill(self) -> None:
-        """The worker and its descendants. The worker hears of their end later."""
+        """Kill the worker and its descendants. The news of their end comes later."""
 
     def pause(self) -> None:
         """Stop the worker and its descendants, which can still be killed."""
@@ -49,7 +49,7 @@ class Sandbox(Protocol):
         """
 
     def weigh(self, weight: float) -> None:
-        """Its CPU weight, from 0.002 to 100, where an ordinary process has 1.
+        """Set the CPU weight, from 0.002 to 100, where an ordinary process has 1.
 
         The first call joins a cgroup in the background, and later ones take microseconds. Without
         cgroups or privileges a weight can only fall.
@@ -64,7 +64,7 @@ class Sandbox(Protocol):
         """Those of the machine's processes that are the worker's. Any thread may ask."""
 
     def interval(self) -> Interval | None:
-        """Its latest use according to a container engine."""
+        """The worker's latest use according to a container engine, if it has one."""
 
     def offer_arguments(self, call: int, digests: list[str]) -> list[bytes]:
         """The paths at which the worker finds these blobs. They differ only in the digests."""
@@ -77,13 +77,13 @@ class Sandbox(Protocol):
     def discard_result(self, call: int) -> None: ...
 
     def close(self) -> None:
-        """The worker has ended."""
+        """Release what the sandbox holds, once the worker has ended."""
 
 
 def measure_running(
     probe: Probe | None, partial: tuple[str, ...]
 ) -> tuple[Usage | None, float | None]:
-    """The usage and run time of a call whose worker is about to lose its chance to say."""
+    """Measure a running call's usage and time from outside, as before its worker is killed."""
     if probe is None:
         return None, None
     before, after = probe.call_start(), probe.sample(SocketTable())

@@ -22,7 +22,7 @@ Cpuset = tuple[tuple[int, ...], tuple[int, ...]]
 
 
 class Crew:
-    """One node's workers.
+    """The workers of one node whose pins and CPU weights are set together.
 
     While any has been weighed, the others are weighed too, at 1. Left alone they may share one
     weight with the server, as a v2 cgroup or as a session under the kernel's autogroup.
@@ -42,7 +42,7 @@ class Crew:
 
 
 class Steering(ABC):
-    """The wishes for one member of `crew`. A subclass applies them to a process or a container."""
+    """The wanted pin and weight of a worker. A subclass applies them to a process or container."""
 
     def __init__(self, crew: Crew) -> None:
         self.crew = crew
@@ -77,7 +77,7 @@ class Steering(ABC):
         self.crew.weighed.discard(self)
 
     def begin(self) -> None:
-        """The worker exists."""
+        """Start applying the pin and the weight, now that the worker exists."""
         self._is_running = self in self.crew.members
         self._follow()
 
@@ -104,19 +104,19 @@ class Steering(ABC):
             self.applying = None
 
     def _weigh_now(self, weight: float) -> bool:
-        """Do it if that takes no time."""
+        """Apply the weight if that needs no waiting, and return whether it was applied."""
         return False
 
     @abstractmethod
     async def _apply(self, cpuset: Cpuset | None, weight: float | None) -> None:
-        """None stays as it is."""
+        """Apply a pin and a weight. One that is None stays as it is."""
 
 
 class ProcessSteering(Steering):
     _tree: SteeredTree | None = None
 
     def begin_with(self, pid: int, name: str) -> None:
-        """`name` is that of its memory cgroup, if it has one."""
+        """Start steering a process. `name` is that of its memory cgroup, if it has one."""
         node = self.crew.node
         self._tree = SteeredTree(pid, node.cgroups, name, node.info.cpus)
         self.begin()

@@ -9,7 +9,7 @@ from roost.wire.workers import temporary
 
 
 def clear_temporary_files(file: Path, *, was_killed: bool) -> None:
-    """Its worker has ended. The notes go in any case, as does the children's folder if empty."""
+    """Delete an ended worker's notes, and if it was killed, the temporary files that they list."""
     try:
         notes = temporary.read(file.read_bytes())
         file.unlink()

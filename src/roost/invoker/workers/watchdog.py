@@ -18,7 +18,7 @@ _TICK_S = 0.001
 
 
 class Watchdog:
-    """Nearly every check is put off or called off before it is due.
+    """Checks one worker's limits. Nearly every check is put off or called off before it is due.
 
     So the timer is only ever brought forward, and is set again if it rings too early.
     """
@@ -31,7 +31,7 @@ class Watchdog:
         worker.closers.append(self._cancel_timer)
 
     def watch(self, now_s: float) -> None:
-        """What the worker is doing has changed, and with that the next limit that it could pass."""
+        """Work out when the worker could next pass a limit, after a change in what it is doing."""
         worker = self._worker
         if worker.ending:
             self._due_s = inf

@@ -132,7 +132,7 @@ class Worker:
             self.fusion.abort(failure)
 
     def abort_alone(self, failure: Failure) -> None:
-        """Any step may be the broken one, so each is tried alone."""
+        """Abort this worker alone. Any step may be the broken one, so none stops the others."""
         if self._aborted:
             return
         was_ended, self._aborted = self.has_ended, True
@@ -151,7 +151,10 @@ class Worker:
             self._on_end(self)
 
     def _return_unbegun(self) -> None:
-        """All but the first, or an error that every worker meets would pass calls on for ever."""
+        """Give back the calls that have not begun, except the first.
+
+        Otherwise an error that every worker meets would pass calls on for ever.
+        """
         unbegun = set(self.carrier.take_back())
         calls = [each.attempt.call for each in self.calls.pending]
         self.calls.returned += (call for call in calls[1:] if call in unbegun)
@@ -187,7 +190,7 @@ class Worker:
             self.logs.warn_of_retiring(describe_exit(code))
 
     def end(self, failure: Failure) -> None:
-        """The process is gone, or never came to be. `failure` is for the call that it was on."""
+        """Report the calls of a process that ended or never started. The running one fails."""
         if self.has_ended:
             return
         self.ending = True
@@ -273,7 +276,7 @@ class Worker:
             self.sandbox.kill()
 
     def pause_first(self, now_s: float) -> None:
-        """Pause it in its first call, and return those behind that."""
+        """Pause the worker in its first call, and give back the calls behind that one."""
         self.pause.begin(self.calls.pending[0], now_s, is_starting=not self.is_ready)
         if len(self.calls.pending) > 1 and self.is_ready and not self.spec.function.batch:
             self.take_back()
@@ -330,7 +333,7 @@ class Worker:
         self.watch(time.monotonic())
 
     def after_last_call(self) -> None:
-        """It retires by its own choice. The calls in its inbox need not wait for its exit."""
+        """Let a worker retire by its own choice, and give back its waiting calls at once."""
         if self._grace is None:
             self._return_inbox()
             self._hang_up()

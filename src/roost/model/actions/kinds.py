@@ -48,7 +48,7 @@ def resolve_kind(kind: str) -> str | None:
 
 
 def runtime_image(kind: str) -> str | None:
-    """A version of Python or Node that has no image gets the default's."""
+    """The image that runs a kind. A version of Python or Node without one gets the default's."""
     if (known := resolve_kind(kind)) is None:
         return None
     images = _IMAGES | _EARLIER_IMAGES

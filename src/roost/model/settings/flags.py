@@ -10,7 +10,7 @@ def flag_of(name: str) -> str:
 
 
 def check_ranges(values: Mapping[str, float | None], **ranges: tuple[float, float]) -> None:
-    """A value that is None or missing passes."""
+    """Raise InvalidInput for a value outside its range. One that is None or missing passes."""
     for name, (least, most) in ranges.items():
         value = values.get(name)
         if value is not None and not least <= value <= most:

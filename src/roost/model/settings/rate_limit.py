@@ -20,7 +20,7 @@ class RateLimit(NamedTuple):
 
 
 def parse_rate_limit(text: object) -> RateLimit:
-    """Raises InvalidInput. A rate that is no whole number spaces the calls evenly."""
+    """Parse a rate, or raise InvalidInput. One that is no whole number spaces calls evenly."""
     if isinstance(text, str) and (match := _FORM.fullmatch(text)):
         count, unit_s = float(match[1]), _UNITS_S[match[2]]
         if unit_s / LONGEST_PERIOD_S <= count <= MAX_CALLS:

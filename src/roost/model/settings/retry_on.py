@@ -22,7 +22,7 @@ def check_retry_on(given: object) -> RetryOn | None:
 
 
 def is_retried(error: BaseException, retry_on: RetryOn | None) -> bool:
-    """A group is retried if all its members are, since one that is not would only come again."""
+    """Whether an error is worth another attempt. A group is if all its members are."""
     if retry_on is None or isinstance(error, retry_on):
         return True
     return isinstance(error, BaseExceptionGroup) and all(

@@ -80,7 +80,7 @@ def parse_slo(text: object) -> Slo:
 
 
 def check_utility(value: object) -> Utility:
-    """A class's name, or a curve as tuples. One that starts above share 0 rises from (0, 0)."""
+    """Check a class's name or a curve's points. A curve that starts above 0 rises from (0, 0)."""
     if isinstance(value, str):
         name = re.sub(r"[-_\s]", "", value.lower())
         for known in CLASSES:

@@ -49,7 +49,7 @@ aliases: dict[str, str] = {}
 
 
 def kind_of(code: type | FunctionType) -> str:
-    """Such as "app:Reader", or "app:read()" for a function."""
+    """The name of a class or function in plans, such as "app:Reader" or "app:read()"."""
     module = aliases.get(code.__module__, code.__module__)
     return f"{module}:{code.__qualname__}{'()' * (type(code) is FunctionType)}"
 
@@ -63,7 +63,7 @@ def short_name(kind: str) -> str:
 
 
 def is_named(kind: str, name: str) -> bool:
-    """By its class or function, with or without the module; or by its module or package."""
+    """Whether a name means this kind: its class or function, or its module or package."""
     module, _, own = kind.removesuffix("()").partition(":")
     name = name.removesuffix("()")
     return name in (f"{module}:{own}", own, f"{module}.{own}") or is_within(module, [name])

@@ -25,7 +25,7 @@ _LAST_INSTANT = 221_845_392_000
 
 
 def check_alarm(alarm: Alarm, now: float, given: Mapping[str, Any]) -> None:
-    """Only the dates that were just `given` must lie ahead."""
+    """Raise InvalidInput for bad settings. Only the dates just `given` must lie ahead."""
     settings = alarm.settings
     required = {"alarm": "cron", "interval": "minutes", "once": "date"}[alarm.feed]
     if required not in settings:
@@ -59,7 +59,7 @@ def check_alarm(alarm: Alarm, now: float, given: Mapping[str, Any]) -> None:
 
 
 def given_settings(feed: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The feed's own. As in OpenWhisk, empty text is no value, unless it is the payload."""
+    """Pick a feed's settings. As in OpenWhisk, empty text is no value unless it is the payload."""
     return {
         name: value
         for name in SETTINGS[feed]

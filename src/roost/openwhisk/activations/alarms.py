@@ -78,7 +78,7 @@ class Alarms:
             await asyncio.sleep(until_due_s(self._due.values(), now))
 
     async def _fire_due(self, firings: Firings, now: float) -> None:
-        """Raises an unexpected error only once every other alarm has had its turn."""
+        """Fire the due alarms. An unexpected error is raised after all have had their turn."""
         unexpected = None
         for alarm in [each for each in self.by_trigger.values() if counts_anew(each, now)]:
             self._save(replace(alarm, through=now, created_at=min(alarm.created_at, now)))
@@ -94,7 +94,7 @@ class Alarms:
             raise unexpected
 
     def functions_due(self) -> Iterator[tuple[tuple[str, str], float]]:
-        """Those that firings are about to call, and when."""
+        """Yield the functions that firings are about to call, and when."""
         soon = time.time() + FORESEEN_S
         for name, due in self._due.items():
             rules = self._registry.rules_of(name) if due <= soon else []

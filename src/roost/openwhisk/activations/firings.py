@@ -26,7 +26,7 @@ TRIGGER = "trigger"
 
 
 class Firing(NamedTuple):
-    """Checked, and ready to start without waiting for anything."""
+    """A trigger's firing that has been checked, and can start without waiting for anything."""
 
     trigger: Trigger
     payload: Payload
@@ -62,7 +62,7 @@ class Firings:
         return Firing(trigger, Payload("json", len(data), data), rules)
 
     def start(self, firing: Firing, scheduled_at: float | None = None) -> LiveCall | None:
-        """None if it has no active rule. All of it is one commit, before which nothing runs."""
+        """Start a firing in one commit, before which nothing runs. None if no rule is active."""
         trigger = firing.trigger
         name = Name(trigger.namespace, trigger.name)
         self._throttle.admit_firing(name.namespace)

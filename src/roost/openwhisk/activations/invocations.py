@@ -54,7 +54,7 @@ class Origin(NamedTuple):
 
 
 class Invocation(NamedTuple):
-    """Checked, and ready to start without waiting for anything."""
+    """An action's invocation that has been checked, and can start without waiting for anything."""
 
     target: Target
     origin: Origin
@@ -65,7 +65,7 @@ class Invocation(NamedTuple):
 
 @dataclass(slots=True)
 class _Budget:
-    """Sequences can have grown since they were checked, and even into a ring."""
+    """The steps that a sequence has left. It may have grown, even into a ring, since its check."""
 
     actions: int = MAX_SEQUENCE_LENGTH
     sequences: int = MAX_SEQUENCE_LENGTH**2
@@ -129,7 +129,7 @@ class Invocations:
         return Invocation(target, origin, arguments, version)
 
     def start(self, invocation: Invocation) -> LiveCall:
-        """Commit before telling anyone its id."""
+        """Start an invocation. The caller must commit before it tells anyone the call's id."""
         self._throttle.admit_call(invocation.origin.namespace)
         call = self._begin(invocation, _Budget())
         self._throttle.track(call)

@@ -21,7 +21,7 @@ class Throttle:
         self._in_flight: defaultdict[str, set[int]] = defaultdict(set)
 
     def check_call(self, namespace: str) -> None:
-        """Counts nothing. It comes before arguments are stored, so that a refusal costs no disk."""
+        """Raise Busy if the quota is used up, before arguments are stored. It counts nothing."""
         quota, ids = self._access.namespaces[namespace].openwhisk, self._in_flight[namespace]
         if len(ids) >= quota.calls_in_flight:
             ids &= self._live.keys() & ids

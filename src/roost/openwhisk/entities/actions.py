@@ -52,7 +52,7 @@ class Actions:
             return action
 
     async def remove(self, action: Action) -> None:
-        """For a caller that holds the namespace's lock."""
+        """Delete an action. The caller holds the namespace's lock."""
         await self._registry.delete(action)
         await self._versions.withdraw(Name(action.namespace, action.name))
 
@@ -111,7 +111,7 @@ class Actions:
 
 
 def limit_ranges(quota: Quota) -> dict[str, tuple[int, int]]:
-    """By the names in a draft, in its units."""
+    """The least and most of each limit, by its name in a draft and in that name's unit."""
     return {
         "timeout": (100, quota.timeout_s * 1000),
         "memory": (128, quota.memory_mb),

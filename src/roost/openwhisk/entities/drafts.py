@@ -63,7 +63,7 @@ class PackageDraft(Draft, kw_only=True):
 
 
 class Reference(Struct):
-    """As a rule's reply names its trigger and action."""
+    """A trigger or an action, as a rule's reply names it."""
 
     path: str
     name: str
@@ -75,7 +75,7 @@ class RuleDraft(Draft, kw_only=True):
 
 
 def revised(entity: N, draft: Draft, *, is_new: bool) -> N:
-    """The entity with what all kinds of draft have, and with its next version."""
+    """Apply the fields that all drafts have to an entity, and give it its next version."""
     version = entity.version
     if draft.version:
         if not _VERSION.fullmatch(draft.version):
@@ -96,7 +96,7 @@ def revised(entity: N, draft: Draft, *, is_new: bool) -> N:
 
 
 def merged(*layers: Iterable[Pair]) -> tuple[Pair, ...]:
-    """Of those with one key, the last wins."""
+    """Merge layers of pairs. Of those with the same key, the last wins."""
     return tuple({pair.key: pair for layer in layers for pair in layer}.values())
 
 

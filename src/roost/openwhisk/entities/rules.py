@@ -25,7 +25,7 @@ class Rules:
             return trigger
 
     async def delete_trigger(self, name: Name) -> Trigger:
-        """Its rules stay, inactive, so that a later trigger of that name does not revive them."""
+        """Delete a trigger. Its rules become inactive, so a new trigger does not revive them."""
         registry = self._registry
         async with registry.locks[name.namespace]:
             trigger = registry.get(Trigger, name)

@@ -36,7 +36,7 @@ def system_entities() -> list[Named]:
 
 
 def is_feed(action: Action) -> bool:
-    """The controller itself carries those out."""
+    """Whether an action is one of the alarm feeds, which the controller runs itself."""
     return action.namespace == SYSTEM_NAMESPACE and action.name.startswith(f"{FEED_PACKAGE}/")
 
 

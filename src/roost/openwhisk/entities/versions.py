@@ -41,7 +41,7 @@ class Versions:
         self._making_utility = asyncio.Lock()
 
     async def restore(self, actions: Iterable[Action]) -> None:
-        """An action and its version are two commits, and a crash can come between them."""
+        """Make the versions match the actions, since a crash can come between their two commits."""
         catalog = self._catalog
         wanted = {action.runs_as for action in actions if action.runs_as}
         for version in filter(None, map(catalog.versions.get, wanted)):
@@ -65,7 +65,7 @@ class Versions:
         return spec, requirements
 
     async def read_code(self, action: Action) -> str | None:
-        """As it was sent."""
+        """Return an action's code as it was sent."""
         spec = action.exec
         if spec.packing == "none":
             return None
@@ -106,7 +106,7 @@ class Versions:
             events.info("undeployed", namespace=name.namespace, app=name.app, version=version.id)
 
     async def running(self, action: Action, namespace: str) -> Version:
-        """A system action gets a version in each namespace that uses it, to share no worker."""
+        """The version that runs an action. A system action has one in each namespace."""
         if action.runs_as is not None:
             return self._catalog.versions[action.runs_as]
         async with self._making_utility:
@@ -122,7 +122,7 @@ class Versions:
 
 
 def variables(parameters: Iterable[Pair]) -> dict[str, str]:
-    """Those marked `init`, as environment variables."""
+    """The parameters marked `init`, as environment variables."""
     given = {pair.key: _as_text(pair.value) for pair in parameters if pair.init}
     size_bytes = sum(len(f"{key}={text}".encode()) for key, text in given.items())
     if size_bytes > MAX_VARIABLES_BYTES:

@@ -16,7 +16,7 @@ API = {
 
 
 def host_view(prefix: str) -> Json:
-    """wskdeploy refuses a zip whose kind is not listed here, and gives a file another kind."""
+    """Describe the host. wskdeploy refuses a zip whose kind is not listed here."""
     runtimes: dict[str, list[Json]] = {}
     for kind in NAMED_KINDS:
         is_default = kind == resolve_kind(language(kind))

@@ -79,7 +79,7 @@ class Activations:
         return response
 
     async def run(self, invocation: Invocation, wait_ms: int) -> StoredCall:
-        """The call once it is stored, which is final unless the wait was too short."""
+        """Start an invocation, and return its stored call once it ends or the wait is over."""
         call, queries = self._whisk.invocations.start(invocation), self._controller.queries
         await queries.wait_for_any([call], min(wait_ms, _REPLY_WITHIN_MS) / 1000)
         try:
@@ -186,7 +186,7 @@ class Activations:
         return found[:count]
 
     def _app(self, namespace: str, path: str) -> str:
-        """A binding's actions are listed under the package that it stands for."""
+        """The app whose calls are an action's activations. A binding's are those of its package."""
         registry, name = self._whisk.registry, Name(namespace, path)
         package = registry.find(Package, Name(namespace, name.package))
         if package is not None and package.binding is not None:

@@ -33,7 +33,7 @@ _TRANSACTION = re.compile(r"[\w.-]{1,128}", re.ASCII)
 
 
 def route_table(entities: Entities, activations: Activations) -> dict[str, Handlers]:
-    """Under /namespaces/{namespace}/."""
+    """The handlers of the paths under /namespaces/{namespace}/."""
     return {
         "actions": {"GET": partial(entities.latest, Action)},
         "actions/*": {

@@ -17,7 +17,7 @@ class Keys:
         self._token = token.encode()
 
     def namespace(self, request: Request) -> str:
-        """The one that the request's key opens."""
+        """The namespace that the request's key opens. Raises Unauthorized."""
         user, secret = read_authorization(request.headers.get("authorization", ""))
         if user is None or not secret:
             raise Unauthorized(

@@ -59,7 +59,7 @@ def activation_view(record: Record, value: bytes | None, logs: Iterable[str]) ->
 
 
 def log_lines(chunks: Iterable[LogChunk]) -> list[str]:
-    """In the order in which they began. A line can have come in pieces."""
+    """Join chunks into OpenWhisk's log lines, in the order in which the lines began."""
     lines: list[list[str]] = []
     unfinished: dict[str, list[str]] = {}
     for chunk in chunks:
@@ -75,7 +75,7 @@ def log_lines(chunks: Iterable[LogChunk]) -> list[str]:
 
 
 def own_part(record: Record) -> Activation:
-    """A call by Roost's own API has none, and is shown as well as it can be."""
+    """A record's OpenWhisk fields, or stand-ins for a call that came by Roost's own API."""
     return record.activation or Activation(f"{record.namespace}/{record.function}", "0.0.1", "")
 
 
@@ -124,7 +124,7 @@ def _annotations(record: Record, own: Activation) -> Json:
 
 
 def _duration_ms(record: Record) -> int:
-    """With the initialisation, as in OpenWhisk."""
+    """An activation's duration, which as in OpenWhisk includes the initialisation."""
     timing = record.timing or Timing()
     if record.start in (None, "warm"):
         return _ms(timing.run_s)

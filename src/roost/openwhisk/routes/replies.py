@@ -39,7 +39,7 @@ def refused(error: RoostError, transaction: str) -> Response:
 
 
 def allow_any_origin(request: Request, response: Response) -> None:
-    """Without credentials: a page must have a key of its own to send."""
+    """Add CORS headers that allow no credentials, so a page must send a key of its own."""
     asked = request.headers.get("access-control-request-headers", _ALLOWED_HEADERS)
     methods = "OPTIONS, GET, DELETE, POST, PUT, HEAD, PATCH"
     for name, value in (("origin", "*"), ("headers", asked), ("methods", methods)):

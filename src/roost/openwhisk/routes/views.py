@@ -11,7 +11,7 @@ from roost.records.whisk import Action, ActionLimits, Named, Package, Pair, Quot
 
 
 def summary(entity: Named) -> Json:
-    """As it is listed."""
+    """An entity as it is shown in a list."""
     if isinstance(entity, Rule):
         return rule_view(entity)
     view = _named(entity)

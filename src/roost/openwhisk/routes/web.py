@@ -49,7 +49,7 @@ class Web:
         self._activations = activations
 
     async def serve(self, request: Request, parts: list[str], transaction: str) -> Response:
-        """The `parts` of the path after /web are as they were sent, with their escapes."""
+        """Answer a web action's request. `parts` is the path after /web, still with its escapes."""
         named = [unquote(each) for each in parts[:3]]
         charge_to(request, self._exported(named)[0].action.namespace)
         if request.method not in _METHODS:

@@ -18,7 +18,7 @@ _RESERVED = {f"__ow_{name}" for name in ("method", "headers", "path", "user", "q
 
 
 def web_arguments(request: Request, body: bytes, *, raw: bool) -> dict[str, Any]:
-    """Without the method, headers, path and user."""
+    """The arguments from a request's query and body, without its method, headers, path and user."""
     query = request.scope["query_string"].decode(errors="replace")
     content_type = request.headers.get("content-type", "")
     media = media_type(content_type)

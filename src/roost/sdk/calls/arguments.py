@@ -40,7 +40,7 @@ class Reference(Protocol):
 
 
 class Split(NamedTuple):
-    """Arguments of which something travels apart: an upload, or another call's result."""
+    """A call's arguments, some of which travel apart: as uploads, or as other calls' results."""
 
     # The small ones, and the places of the others.
     rest: bytes | Upload
@@ -56,7 +56,7 @@ Arguments = bytes | Split
 
 
 def inline_bytes(arguments: Arguments) -> bytes:
-    """What of them travels in the submission itself."""
+    """The part of the arguments that travels in the submission itself."""
     rest = arguments if isinstance(arguments, bytes) else arguments.rest
     return rest if isinstance(rest, bytes) else b""
 

@@ -123,7 +123,7 @@ async def map_results(
     star: bool,
     how: dict[str, Any],
 ) -> AsyncIterator[Any]:
-    """Runs the ordinary map in a thread of its own, one step at a time."""
+    """Yield a map's results, by running the ordinary map step by step in a thread of its own."""
     loop = asyncio.get_running_loop()
     reads: list[asyncio.Task[Any] | None] = []
     plain = [
@@ -177,7 +177,7 @@ def _bridged(
     reads: list[asyncio.Task[Any] | None],
     is_abandoned: Callable[[], bool],
 ) -> Iterator[Any]:
-    """`reads` holds the read under way, so that a map which is abandoned can end it."""
+    """Iterate an async source from another thread. `reads` holds the read under way, to cancel."""
     iterator = aiter(source)
 
     async def read() -> Any:

@@ -33,7 +33,7 @@ POLL_WAIT_S = 5.0
 
 
 class Accepted(NamedTuple):
-    """Calls are accepted in order, as many as the queue has room for."""
+    """The calls that the server has accepted: the first ones, as many as its queue had room for."""
 
     ids: list[str]
     version: str
@@ -78,7 +78,7 @@ def submit(
     wait_s: float = 0.0,
     fusable: bool = False,
 ) -> Accepted:
-    """Raises Busy if the queue has room for none of them."""
+    """Submit a batch of calls. Raises Busy if the queue has room for none of them."""
     if target.inline is not None:
         if InlineCalls.current is None:
             raise RoostError(f"{target.function}.map must be iterated within `with roost.inline()`")

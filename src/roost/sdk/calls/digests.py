@@ -19,7 +19,7 @@ _DIGEST_BYTES = 16
 
 
 def digest_of(value: object) -> str:
-    """Values of different types differ, as 1 and 1.0 do. The order of a dict does not count."""
+    """Hash a value. Types count, so 1 and 1.0 differ, but the order of a dict does not."""
     try:
         return _Digester().digest(value).hex()
     except RecursionError:
@@ -137,7 +137,7 @@ def _cells(column: Any) -> tuple[str, object]:
 
 
 def _hash(named: Any, parts: Iterable[bytes]) -> bytes:
-    """`named` is a class or function. Its module counts without private parts, which move."""
+    """Hash parts under a class's or function's name, without its private modules, which move."""
     module = (getattr(named, "__module__", None) or "").split(".")
     public = ".".join([module[0], *(part for part in module[1:] if not part.startswith("_"))])
     name = f"{public}:{getattr(named, '__qualname__', '')}\0"

@@ -37,7 +37,7 @@ os.register_at_fork(after_in_child=_lines.clear)
 
 
 def call(target: Target, arguments: bytes) -> Outcome | None:
-    """None if the call has not begun, and must go by the controller."""
+    """Call a fused worker. Returns None if the call has not begun and must go by the controller."""
     with _request(target, arguments) as sent:
         if sent is None:
             return None
@@ -70,7 +70,7 @@ async def call_async(target: Target, arguments: bytes) -> Outcome | None:
 
 @contextmanager
 def _request(target: Target, arguments: bytes) -> Iterator[_Line | None]:
-    """Gives the line on which it was sent. If waiting is interrupted, the call is cancelled."""
+    """Send a call and give its line, or None. An interruption of the block cancels the call."""
     found = _lines.get(target.function) or _take_offers(target.function)
     parent, options = context.call_id, target.options
     if (
@@ -135,7 +135,7 @@ def _await_record(call_id: str) -> Outcome:
 
 
 def _await_known(call_id: str) -> list[Outcome]:
-    """The controller hears of the call from the node, which this request may overtake."""
+    """Poll for a fused call's outcome, also while the controller has yet to hear of the call."""
     deadline_s, backoff_s = time.monotonic() + OUTAGE_S, 0.001
     while time.monotonic() < deadline_s:
         with suppress(NotFound):

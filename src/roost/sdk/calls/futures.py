@@ -30,7 +30,7 @@ Hook = Callable[[], None] | None
 
 
 class CallFuture(Future[Any]):
-    """Only the server knows whether its call has begun, so `running` and `cancel` ask it."""
+    """A call's future. Only the server knows if it has begun, so `running` and `cancel` ask it."""
 
     def __init__(self, dispatcher: Dispatcher, before_reading: Hook = None) -> None:
         super().__init__()
@@ -174,7 +174,7 @@ class Dispatcher:
                     return
 
     def _take_news(self, wait_s: float | None) -> bool:
-        """Returns whether the server's queue is full."""
+        """Send waiting calls and settle finished ones. True if the server's queue is full."""
         news = []
         with suppress(Empty):
             news.append(self._news.get(timeout=wait_s))
@@ -194,7 +194,7 @@ class Dispatcher:
         return is_held
 
     def _send_batch(self) -> bool:
-        """False if there is nothing to send, or no room. Raises Busy."""
+        """Send the next batch. False if there is nothing to send or no room. Raises Busy."""
         with self.sending:
             if not (batch := self._next_batch()):
                 return False
@@ -218,7 +218,7 @@ class Dispatcher:
         return True
 
     def _next_batch(self) -> list[_Unsent]:
-        """The first unsent ones, as far as they can share a request."""
+        """The first unsent calls, as far as they can share a request."""
         with self._lock:
             while self._unsent and self._unsent[0].future._is_withdrawn:
                 self._unsent.popleft()
@@ -244,7 +244,7 @@ class Dispatcher:
 
 
 def future_of(call_id: str, outcome: Outcome | None, before_reading: Hook) -> Future[Any]:
-    """For a call that has been made already."""
+    """Return a future for a call that has been made already."""
     if outcome is None:
         return _follower(os.getpid()).follow(call_id, before_reading)
     future = CallFuture(_follower(os.getpid()))

@@ -48,7 +48,7 @@ class Item:
 
 
 class Inputs:
-    """Those of one job."""
+    """Reads, encodes and sends the inputs of one job."""
 
     def __init__(
         self,
@@ -127,7 +127,7 @@ class Inputs:
         return items
 
     def send(self, most: int) -> tuple[list[Item], client.Accepted]:
-        """Offer the first unsent ones, perhaps none, and return those offered. Raises Busy."""
+        """Offer the first unsent inputs, perhaps none, and return those offered. Raises Busy."""
         items = list(islice(self.unsent, most))
         ends = accumulate(request_bytes(item.arguments) for item in items)
         del items[max(1, sum(end <= REQUEST_BYTES for end in ends)) :]

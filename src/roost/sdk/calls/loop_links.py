@@ -43,7 +43,7 @@ _pools: WeakKeyDictionary[asyncio.AbstractEventLoop, _Pool] = WeakKeyDictionary(
 
 @asynccontextmanager
 async def borrow(wait_s: float) -> AsyncIterator[Link | None]:
-    """A link for a request that waits so long. None if all are lent, or if none can be opened."""
+    """Lend a connection for a request that waits so long, or None if there is none to be had."""
     pool = _pools.setdefault(asyncio.get_running_loop(), _Pool())
     if pool.lent >= MAX_LINKS:
         yield None
@@ -95,7 +95,7 @@ def _connect(wait_s: float) -> Link | None:
 
 
 async def _exchange(connection: socket.socket, request: bytes) -> bytes:
-    """The first bytes of the reply. The loop's own `sock_` methods do not take TLS sockets."""
+    """Send a request and return the reply's first bytes. The loop's `sock_` methods refuse TLS."""
     loop, fd, timeout_s = asyncio.get_running_loop(), connection.fileno(), connection.gettimeout()
     connection.setblocking(False)
     try:

@@ -145,7 +145,7 @@ class Mapper:
                 inputs.send(0)
 
     def _send(self) -> bool:
-        """False if the queue or the store is full."""
+        """Send the next inputs. Returns False if the queue or the store is full."""
         try:
             items, accepted = self._inputs.send(self._batch_calls)
         except Busy:

@@ -83,7 +83,7 @@ os.register_at_fork(after_in_child=_pollers.reset)
 
 
 def watch(call_id: str) -> Future[Outcome]:
-    """Its callbacks hold up all polling, so they must only hand the outcome on."""
+    """Return a future of a call's outcome. Its callbacks hold up all polling, so must be quick."""
     return _pollers.watch(call_id)
 
 

@@ -25,7 +25,7 @@ JOIN_S = 0.1
 
 
 class Presence:
-    """That of one job's caller. It costs nothing until it is shown."""
+    """The connection that shows one job's caller to be alive. It is opened only by `show`."""
 
     def __init__(self, job_id: str) -> None:
         self.shown_s = float("-inf")
@@ -74,7 +74,7 @@ class Presence:
                 connection.close()
 
     def leave_to_parent(self) -> None:
-        """In a fork, which must neither keep its parent's connection open nor end it."""
+        """Drop the connection in a fork, which must neither keep its parent's open nor end it."""
         self._thread = None
         self.disconnect()
 

@@ -29,7 +29,7 @@ _sending = _thread.allocate_lock()
 
 
 def note_used(ref: Reference) -> None:
-    """From now on its value is needed for as long as the reference is held."""
+    """Note that a reference is used, so that its value is kept for as long as it is held."""
     if context.unseen is not None:
         # Its failure would be that of the call that takes it.
         context.unseen.discard(ref.id)
@@ -81,7 +81,7 @@ def _send_soon() -> None:
 
 
 def _send_dropped() -> None:
-    """If this fails, the server keeps the values for a day."""
+    """Tell the server of dropped references. If this fails, it keeps their values for a day."""
     with suppress(RoostError):
         while released := take_dropped():
             request("POST", "/v1/sdk/release", json.dumps({"released": released}).encode())

@@ -20,7 +20,7 @@ PATH = "/v1/sdk/streams"
 
 
 class Reading:
-    """One stream. Any thread may `interrupt` it, and one at a time may take its items."""
+    """Reads one stream. Any thread may `interrupt` it, and one at a time may take its items."""
 
     def __init__(self, target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if "key" in target.options:
@@ -34,7 +34,7 @@ class Reading:
         self._is_interrupted = False
 
     def items(self) -> Generator[Any, None, None]:
-        """The call begins with the first item that is asked for. Closing this cancels it."""
+        """Yield the items. The first request for one starts the call, and closing cancels it."""
         if self._target.inline is not None and InlineCalls.current is not None:
             assert isinstance(self._arguments, bytes)
             yield from InlineCalls.current.stream(self._target, self._arguments)

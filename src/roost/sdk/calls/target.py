@@ -25,5 +25,5 @@ class Target(NamedTuple):
 
 
 def new_key() -> str:
-    """Names a submission before the server has answered, so that Ctrl-C can cancel it."""
+    """Make a key that names a submission before the server answers, so Ctrl-C can cancel it."""
     return os.urandom(8).hex()

@@ -38,7 +38,7 @@ def check_format(path: str, document: object, known_format: int) -> None:
 
 
 def local_address(home: str) -> Address | None:
-    """What the server on this home announced. One that was killed leaves its announcement."""
+    """The address that this home's server announced. A killed server leaves its announcement."""
     import json
 
     try:
@@ -55,7 +55,7 @@ def local_address(home: str) -> Address | None:
 
 
 def read_certificates(path: str) -> str:
-    """Those in a PEM file, without the private key that it may also hold."""
+    """Read the certificates in a PEM file, without the private key that it may also hold."""
     import re
 
     if os.path.exists(path) and not os.path.isfile(path):

@@ -56,7 +56,7 @@ class ConnectionLost(Unavailable):
 
 
 def open_connection(url: str, address: Address) -> tuple[http.client.HTTPConnection, str]:
-    """Not yet connected. Also gives the path that comes before every route."""
+    """Return a connection that is yet to connect, and the path that comes before every route."""
     try:
         parts = urlsplit(url)
         host, port = parts.hostname, parts.port
@@ -261,7 +261,7 @@ def refused(link: Link, reply: Reply) -> RoostError:
 
 
 def _told_to_wait(link: Link, reply: Reply, *, untouched: bool) -> ConnectionLost:
-    """A proxy's reply does not tell whether the server got the request, nor that it is there."""
+    """The error for a reply that says to try again. A proxy's tells nothing of the server."""
     Link.turn = link.turn + 1
     message = str(refusal(reply.status, reply.data, link.url))
     answered = is_roosts(reply.data)

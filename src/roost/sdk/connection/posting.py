@@ -33,7 +33,7 @@ def whole_head(head: str, body: bytes) -> bytes:
 
 
 def send_request(connection: socket.socket, head: str, body: bytes) -> None:
-    """`head` is the request line and headers, without the length."""
+    """Send a request. `head` is its request line and headers, without the length."""
     start = whole_head(head, body)
     if len(body) <= JOINED_BYTES:
         connection.sendall(start + body)

@@ -8,13 +8,13 @@ import socket
 
 class _RelaySocket(socket.socket):
     def setsockopt(self, level: int, *rest: object) -> None:
-        """`http.client` sets TCP_NODELAY, which a Unix socket refuses and has no need of."""
+        """Ignore TCP's options, which `http.client` sets and a Unix socket refuses."""
         if level != socket.IPPROTO_TCP:
             super().setsockopt(level, *rest)  # type: ignore[call-overload]
 
 
 def use_relay(connection: http.client.HTTPConnection, path: str) -> None:
-    """Only the way there changes. TLS, if any, is still between this process and the server."""
+    """Route a connection through the node's relay. TLS still runs from here to the server."""
 
     def connect(address: tuple[str, int], timeout_s: float, *_: object) -> socket.socket:
         link = _RelaySocket(socket.AF_UNIX)

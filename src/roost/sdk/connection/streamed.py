@@ -89,7 +89,7 @@ class OpenReply:
             self._link.connection.close()
 
     def chunks(self) -> Iterator[bytes]:
-        """They just end if the connection does."""
+        """Yield the body's chunks. If the connection is lost, they just end."""
         with suppress(OSError, http.client.HTTPException):
             yield from self._body.chunks
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @cache
 def trusting(ca: str | None) -> "ssl.SSLContext":
-    """Trusts the system's authorities, and these certificates too."""
+    """A TLS context that trusts the system's authorities, and these certificates too."""
     import ssl
 
     tls = ssl.create_default_context()
@@ -29,7 +29,7 @@ def trusting(ca: str | None) -> "ssl.SSLContext":
 
 @cache
 def trusting_only(certificate: str) -> "ssl.SSLContext":
-    """Trusts a cluster's own certificate, at whatever host, and no other."""
+    """A TLS context that trusts a cluster's own certificate, at whatever host, and no other."""
     import ssl
 
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

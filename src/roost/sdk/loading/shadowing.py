@@ -128,7 +128,7 @@ class _Aliases:
         return name
 
     def _is_the_apps(self, module: dict[str, Any]) -> bool:
-        """Not by the folder alone, which may hold a virtual environment too."""
+        """Whether a module is the app's, and not from a virtual environment in its folder."""
         top, file = str(module.get("__name__")).partition(".")[0], str(module.get("__file__"))
         if top.endswith(_TILDE):
             return True

@@ -15,18 +15,18 @@ class Guide(Protocol):
     """Carries out a run's orders, as the run passes these points."""
 
     def begin(self) -> None:
-        """Once the server is ready: before a script's first line, or else before `main`."""
+        """Called once the server is ready, before a script's first line or else before `main`."""
 
     def take_definitions(self) -> None:
-        """Once the program's classes and functions are defined."""
+        """Called once the program's classes and functions are defined."""
 
     def end(self) -> None:
-        """However the program has ended, while its hosts are still there."""
+        """Called however the program has ended, while its hosts are still there."""
 
 
 @contextmanager
 def guided(guide: Guide | None) -> Iterator[None]:
-    """Around the `main` of an app that has been imported."""
+    """Call the guide, if there is one, around the `main` of an app that has been imported."""
     if guide is None:
         yield
         return
@@ -55,7 +55,7 @@ def call_main(main: Callable[..., Any], arguments: inspect.BoundArguments) -> ob
 
 
 def run_detached(module: str, argv: list[str], guide: Guide | None = None) -> object:
-    """`main` as a call of its own."""
+    """Run an app's `main` as a call of its own."""
     sys.argv = list(argv)
     main = find_main(module)
     try:

@@ -21,7 +21,7 @@ class Command:
         self._shown = ""
 
     def ask(self, request: str, *arguments: object) -> Any:
-        """Raises ConnectionError if the command has given up the run."""
+        """Send a request and return the reply. Raises ConnectionError if the run is over."""
         # Not `socket`, which gevent and the app's own tests may have patched.
         link = _socket.socket(_socket.AF_UNIX)
         try:

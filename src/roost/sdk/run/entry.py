@@ -30,7 +30,7 @@ _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 def bind_arguments(main: Callable[..., Any], words: list[str]) -> inspect.BoundArguments:
-    """Words fill parameters in order, or by `--name VALUE`. A `main()` has only `sys.argv`."""
+    """Fill main's parameters in order, or by `--name VALUE`. A `main()` has only `sys.argv`."""
     signature = signature_of(main)
     parameters = [_evaluated(each, main) for each in signature.parameters.values()]
     if not parameters:

@@ -83,7 +83,7 @@ class Program:
                 self._conclude()
 
     def _run_script(self, given: script.Script) -> None:
-        """Its threads and exit handlers are a part of it, so the guide ends only at exit."""
+        """Run a script. The guide ends at exit, after the script's threads and exit handlers."""
         launch, guide = self._launch, self._guide
         with self._ending_on_failure():
             script.set_search_path(given)

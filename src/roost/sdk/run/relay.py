@@ -58,7 +58,7 @@ class Relay:
             self._changed.notify_all()
 
     def _show(self, chunks: list[Chunk]) -> None:
-        """A whole line may pass another call's half of one, but not if that call has ended."""
+        """Print chunks. A whole line may overtake the half line of a call that is running."""
         last_at = {chunk["call"]: at for at, chunk in enumerate(chunks)}
         asked: set[str] = set()
         for at, chunk in enumerate(chunks):

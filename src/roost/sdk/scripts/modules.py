@@ -25,7 +25,7 @@ def local_modules() -> list[LocalModule]:
 
 
 def script() -> LocalModule | None:
-    """None in a notebook or a REPL, and for an installed program."""
+    """The running script's module. None in a notebook or a REPL, and for an installed program."""
     variables = vars(sys.modules["__main__"])
     if not (file := str(variables.get("__file__"))).endswith(".py") or not os.path.isfile(file):
         return None

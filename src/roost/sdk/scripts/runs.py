@@ -199,7 +199,7 @@ def _request(local: list[modules.LocalModule], homes: list[str]) -> Request:
 
 
 def _name() -> str:
-    """That of the script or the notebook, so that its profiles are there the next time."""
+    """Name the run after the script or notebook, so that its profiles are found the next time."""
     path = os.environ.get("JPY_SESSION_NAME") or "notebook"
     if "ipykernel" not in sys.modules:
         path = getattr(sys.modules["__main__"], "__file__", None) or "python"
@@ -234,7 +234,7 @@ def _read_reply(helper: subprocess.Popen[bytes]) -> dict[str, Any]:
 
 
 def _leave_to_parent() -> None:
-    """A fork goes on using the run that `context` names, and does not end it."""
+    """Forget the runs in a fork, which goes on using its parent's run and must not end it."""
     global _starting
     _starting = threading.RLock()
     _runs.clear()

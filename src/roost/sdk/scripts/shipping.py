@@ -107,7 +107,7 @@ class _BundleRules(_WithFunctions, BundleRules):
 
 
 def _blank(kind: type) -> object:
-    """Stored pickles refer to this function by name, so it must stay here."""
+    """Make an empty instance. Stored pickles name this function, so it must stay here."""
     return object.__new__(kind)
 
 
@@ -186,7 +186,7 @@ class Shipper:
         return Split(data, parts, refs) if parts or refs else data
 
     def _stored(self, bundle: Bundle) -> Upload | None:
-        """None if it is to go with this call."""
+        """Upload a bundle if need be. Returns None if it is to go inline with this call."""
         if self._upload is None:
             chunks, is_stored = bundle.chunks, _sent.get(bundle.digest)
             if len(chunks) <= (FIRST_INLINE_BYTES if is_stored is None else NAMES_BYTES):

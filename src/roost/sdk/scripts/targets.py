@@ -7,7 +7,7 @@ from roost.sdk.scripts.modules import is_importable
 
 
 def target_of(function: Defined) -> Target:
-    """Starts a run, if the process is in none."""
+    """The target of a function's calls. This starts a run if the process is in none."""
     is_sent = "by_value" in function._settings
     if not is_sent:
         check_is_outermost(function)

@@ -70,14 +70,14 @@ class Connection(asyncio.Protocol):
         self._paused = False
 
     def shut(self) -> None:
-        """After the reply that is under way."""
+        """Close the connection after the reply that is under way."""
         if self.exchanges:
             self.exchanges[0].keep_alive = False
         else:
             self.transport.close()
 
     def end_if_silent(self, for_s: float) -> None:
-        """A client that vanished in the middle of a body would hold its memory for ever."""
+        """End a connection that has been silent for so long, also in the middle of a body."""
         since_s = time.monotonic() - for_s
         if not self.exchanges:
             if self.quiet_since_s < since_s:
@@ -86,7 +86,7 @@ class Connection(asyncio.Protocol):
             self._refuse(f"no more of the body came for {for_s:g} s")
 
     def on_tenant(self, tenant: str, is_worker: bool) -> None:
-        """A route has found out whose request it serves."""
+        """Note whose request this is, once a route has found that out."""
         self.reader.tenant = tenant
 
     # The transport's side.
@@ -257,7 +257,7 @@ class Connection(asyncio.Protocol):
                 self._offers.keep(scope["raw_path"], _Offer(shortcut, names, dict(scope)))
 
     def _begin_websocket(self, early: bytes) -> None:
-        """All further bytes of the connection are this request's."""
+        """Hand all further bytes of the connection to this request, as a WebSocket."""
         assert self._parser is not None
         try:
             scope = self._scope_of(self._parser, self._url)
@@ -272,7 +272,7 @@ class Connection(asyncio.Protocol):
             self._reading.feed(early)
 
     def _without_upgrade(self) -> bytes:
-        """The last head again, to parse anew: the parser skips the body of such a request.
+        """Return the last head without its Upgrade header, or the parser would skip its body.
 
         Java's client, for one, offers HTTP/2 that way with every request.
         """
@@ -287,7 +287,7 @@ class Connection(asyncio.Protocol):
         return b"\r\n".join([line, *kept, b"", b""])
 
     def _refuse(self, why: str, status: int = 400) -> None:
-        """Nothing more of the connection can be understood."""
+        """Answer with an error and stop parsing, since no more input can be understood."""
         self._parser = None
         if self._reading is not None and (self._reading.started or len(self.exchanges) > 1):
             self.transport.close()

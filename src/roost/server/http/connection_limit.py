@@ -57,12 +57,15 @@ class ConnectionLimit:
 
 
 def party_of(tenant: str, is_worker: bool) -> str:
-    """A tenant's workers have a part of their own, since its clients may be waiting for them."""
+    """The name under which a connection is counted.
+
+    A tenant's workers are counted apart, since its clients may be waiting for them.
+    """
     return f"{tenant}'s workers" if is_worker else tenant
 
 
 class _NoRoom(Exception):
-    """It passes through the routes, which would not close the connection."""
+    """A tenant has no room for a connection. Routes let this pass, as they would not close it."""
 
 
 class _Surplus:

@@ -78,7 +78,7 @@ class Exchange:
             self._waiter.set_result(None)
 
     def leave(self) -> None:
-        """The client has gone before the whole reply."""
+        """Note that the client has gone before the reply was complete."""
         self.gone = True
         self.wake()
         if self.on_gone is not None:
@@ -193,7 +193,7 @@ class Exchange:
             self._wire.on_replied(self)
 
     def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
-        """The head waits for the body, so that a small reply wakes its client once."""
+        """Prepare the reply's head. It goes with the body, so that a client wakes only once."""
         named, lines = dict(headers), [_opening(status, int(time.time()))]
         lines += map(b": ".join, headers)
         # A client that was never told to go on may or may not send its body.

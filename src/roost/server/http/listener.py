@@ -39,7 +39,7 @@ class Listener:
         self.url = (self.tls and self._advertise) or self._url_at(loopback)
 
     def advertised_url(self, towards: str) -> str:
-        """By which other machines reach it, if they are on the way to that URL's host."""
+        """The URL by which machines in the direction of that URL's host reach this server."""
         if self._advertise or self._address not in ("0.0.0.0", "::"):
             return self._advertise or self.url
         return self._url_at(own_address(towards, self.socket.family) or socket.gethostname())

@@ -83,7 +83,7 @@ class HttpServer:
         self._accept: Accept = own if choose is None else partial(choose, own)
 
     async def serve(self) -> None:
-        """Until it is given to `close`."""
+        """Accept connections until this task is passed to `close`."""
         server: asyncio.Server | DualPort
         if self._cluster_tls is not None and self._listener.tls is None:
             server = DualPort(self._listener.socket, self._cluster_tls, self._accept)

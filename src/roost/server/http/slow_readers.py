@@ -30,7 +30,7 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
 class Reader:
-    """The client of one connection, as a taker of replies."""
+    """Tracks how fast one connection's client reads its replies."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self.transport = transport
@@ -45,7 +45,7 @@ class Reader:
         self._moved_s = 0.0
 
     def look(self, now_s: float) -> float:
-        """For how long it has been seen to have bytes waiting and to take none."""
+        """Return for how long the client has had bytes waiting without taking any."""
         seen = (self._seen_writes, self._seen_queued_bytes)
         if seen == (self.writes, 0) or self.may_stall:
             return 0.0
@@ -64,7 +64,7 @@ class Reader:
         self.transport.abort()
 
     def _queued_bytes(self) -> int:
-        """In the transport's buffer and in the kernel's."""
+        """The bytes that wait in the transport's buffer and in the kernel's."""
         link = self.transport.get_extra_info("socket")
         if link is None or link.fileno() < 0:
             return 0

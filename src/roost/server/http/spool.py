@@ -17,7 +17,7 @@ class Slot(NamedTuple):
 
 
 class Spool:
-    """All replies share one file, and so one descriptor. It exists only while it holds a piece."""
+    """One file, and so one descriptor, for all replies. It exists only while it holds a piece."""
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder

@@ -57,7 +57,7 @@ CACHED_S = 900.0
 
 
 class Seat(msgspec.Struct):
-    """What joining gave. It is kept, so that a restart needs no ticket."""
+    """A node's name and credentials in its cluster. They are kept, so a restart needs no ticket."""
 
     name: str
     credential: str
@@ -231,7 +231,10 @@ class Agent:
         await repeat("invoker", f"tidying {context.info.name}", tidy, TIDY_EVERY_S)
 
     async def _check_membership(self, seat: Seat, spoke: Spoke, controllers: Controllers) -> None:
-        """Raises Unauthorized once it is removed, and InvalidInput if its release is refused."""
+        """Watch for this node's removal, and save the controllers' URLs as they change.
+
+        Raises Unauthorized once it is removed, and InvalidInput if its release is refused.
+        """
         while True:
             await asyncio.sleep(UNHEARD_S / 4)
             if not set(urls := controllers.url.split(",")) <= set(seat.urls):
@@ -260,7 +263,7 @@ async def _ask_to_join(where: Controllers, credential: str, name: str, patience_
 
 
 def _keep_for_handover(spoke: Spoke, blobs: BlobCache, digest: str) -> None:
-    """A result could not be uploaded, so no controller may hear of its call's end yet."""
+    """Keep a result that could not be uploaded, and hold back the news of its call's end."""
     blobs.use(digest)
     spoke.hang_up()
 
@@ -308,7 +311,7 @@ def host_name() -> str:
 
 
 def _free_folder(home: Path, name: str | None) -> Path:
-    """Held until the process ends. Several nodes can share a home, each with a folder there."""
+    """Lock a free folder for this node until the process ends. Nodes can share a home."""
     make_home(home)
     for number in itertools.count(1):
         folder = home / "members" / (f"named-{name}" if name else f"node-{number}")

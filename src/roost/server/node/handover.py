@@ -29,7 +29,7 @@ _PURPOSE = f"handover {LINK_VERSION}"
 
 
 class HandoverFile:
-    """It is encrypted with the node's key, since it holds results."""
+    """The file of undelivered outcomes. They hold results, so the node's key encrypts it."""
 
     def __init__(self, file: Path, key: bytes) -> None:
         self._file = file
@@ -62,7 +62,7 @@ class HandoverFile:
 
 
 async def _uploaded(outcome: Outcome, blobs: BlobCache) -> Outcome:
-    """The outcome, once a controller has its large result."""
+    """Upload an outcome's large result, and return the outcome, as a failure if that failed."""
     # One that has left the cache was uploaded before the stop.
     if outcome.value and (digest := outcome.value.blob) and blobs.is_here(digest):
         try:

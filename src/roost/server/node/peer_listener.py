@@ -33,7 +33,7 @@ class PeerListener:
 
 
 def _address_towards(urls: Sequence[str]) -> str:
-    """This machine's address on the way to the first of them that is not reached by loopback."""
+    """This machine's address towards the first of the URLs that is not reached by loopback."""
     for url in urls:
         address = own_address(url, socket.AF_INET) or own_address(url, socket.AF_INET6)
         if address is not None and not ipaddress.ip_address(address).is_loopback:
@@ -42,7 +42,7 @@ def _address_towards(urls: Sequence[str]) -> str:
 
 
 def _bind(address: str | None, port: int) -> socket.socket:
-    """None is for all of the machine's addresses."""
+    """Listen on one address, or on all of the machine's if it is None."""
     is_dual = address is None and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if is_dual or ":" in (address or "") else socket.AF_INET
     try:

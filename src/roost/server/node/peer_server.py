@@ -34,7 +34,7 @@ MAX_ASKERS = 1024
 
 
 class PeerServer:
-    """An ASGI app."""
+    """The ASGI app that sends this node's blobs to its peers."""
 
     def __init__(self, blobs: Blobs, port: DataPort) -> None:
         # None until a controller has sent one.
@@ -76,7 +76,7 @@ class PeerServer:
 
 
 async def _arriving(fetch: PeerFetch, wanted: range, pace: Pace) -> Piece | None:
-    """What has come of a span. None once the fetch has ended, for better or worse."""
+    """Wait for part of a span of a value that is being fetched. None once the fetch has ended."""
     least_bytes = wanted[:LEAST_REPLY_BYTES].stop
     with suppress(TimeoutError):
         async with asyncio.timeout(HOLD_S):
@@ -92,7 +92,7 @@ async def _arriving(fetch: PeerFetch, wanted: range, pace: Pace) -> Piece | None
 
 
 def _piece(fetch: PeerFetch, wanted: range, least_bytes: int, pace: Pace) -> Piece | None:
-    """None unless the file has that many bytes from its start, or all."""
+    """The part of a span that has arrived, or None if the file has fewer than `least_bytes`."""
     if fetch.file is None or fetch.arrived is None:
         return None
     unbroken_bytes, size_bytes = fetch.arrived

@@ -35,7 +35,7 @@ WORKER_MEMORY_FRACTION = 0.8
 
 @cache
 def machine_topology(source: str | None) -> Topology:
-    """The part that this process may use. Read once, since the source may be standard input."""
+    """The topology of this process's CPUs. It is cached, since the source may be standard input."""
     if source is None:
         return this_machine()
     supplied, cpus = read_topology(Path(source)), allowed_cpus()

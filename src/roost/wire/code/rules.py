@@ -181,12 +181,12 @@ def sent_definitions() -> list[Any]:
 
 
 def find_class(token: str, name: str) -> Any:
-    """Stored pickles refer to this function by name, so it must stay here."""
+    """Find the class that a pickle refers to. Stored pickles name this function; keep it here."""
     return classes_by_token.get(token) or _attribute(sys.modules["__main__"], name)
 
 
 def make_code(python: str, file: str, make: Callable[..., CodeType], fields: Any) -> CodeType:
-    """Stored pickles refer to this function by name, so it must stay here."""
+    """Rebuild a code object. Stored pickles name this function, so it must stay here."""
     # Another Python's bytecode would crash this one.
     if python != PYTHON:
         raise UnpicklingError(

@@ -32,7 +32,7 @@ _MAX_S = 1e15
 
 
 class Board:
-    """The worker writes and the invoker reads. Call ids are positive; 0 means none."""
+    """A page that a worker writes and its invoker reads. Call ids are positive; 0 means none."""
 
     __slots__ = ("_floats", "_ints", "_page")
 
@@ -79,7 +79,7 @@ class Board:
         self._ints[_INHERITED_BYTES] = inherited_bytes + 1
 
     def lease(self) -> int:
-        """While it is lent: the first id for its calls."""
+        """The first id for the worker's calls while it is lent to a caller."""
         return self._ints[_LEASE]
 
     def seen(self, started_s: float) -> Seen:
@@ -91,14 +91,14 @@ class Board:
         return Seen(floats[_SEEN_RAN_S], floats[_SEEN_WAIT_S], floats[_SEEN_READY], peak_bytes)
 
     def urls(self) -> str:
-        """The controllers', which can have changed since the worker's zygote was told of them."""
+        """The controllers' URLs, which may have changed since the worker's zygote was started."""
         text = self._ints.cast("B")[_URLS_AT:].tobytes().partition(b"\0")[0]
         return text.decode(errors="replace")
 
     # The invoker's side.
 
     def set_urls(self, urls: str) -> None:
-        """A list that does not fit is left out, and the worker keeps to the one that it has."""
+        """Publish the controllers' URLs. If they do not fit, the worker keeps those that it has."""
         data = urls.encode() + b"\0"
         data = data if len(data) <= SIZE_BYTES - _URLS_AT else b"\0"
         self._ints.cast("B")[_URLS_AT : _URLS_AT + len(data)] = data

@@ -42,7 +42,7 @@ class Message(NamedTuple):
 
 
 def send(fd: int, message: Message) -> None:
-    """Raises OSError if the other end has hung up, and has then not been sent all of it."""
+    """Send a message. Raises OSError if the other end has hung up, and so lacks part of it."""
     kind, number, call, body = message
     header = _HEADER.pack(kind, number, call, len(body))
     for start in range(0, len(body) or 1, _CHUNK_BYTES):
@@ -50,7 +50,7 @@ def send(fd: int, message: Message) -> None:
 
 
 def receive(fd: int) -> Message | None:
-    """None once the other end has hung up."""
+    """Wait for a message, or return None once the other end has hung up."""
     chunks: list[bytes] = []
     left_bytes = 0
     while True:

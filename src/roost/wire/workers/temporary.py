@@ -24,7 +24,7 @@ class Notes(NamedTuple):
 
 
 def file_name(worker: int) -> str:
-    """In the node's spool."""
+    """The name of a worker's notes in the node's spool."""
     return f"{worker:x}{SUFFIX}"
 
 

@@ -34,7 +34,7 @@ class PythonAction:
             raise ActionFailed(said, self._trace(error)) from None
 
     def start(self, memory_mb: int | None) -> None:
-        """It was loaded before the fork."""
+        """Do nothing, since a Python action was loaded before the fork."""
 
     def run(self, value: object, variables: dict[str, str | None]) -> object:
         for name, text in variables.items():

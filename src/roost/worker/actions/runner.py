@@ -18,17 +18,17 @@ _NAMED = ("namespace", "action_name", "action_version", "transaction_id")
 
 class Runtime(Protocol):
     def start(self, memory_mb: int | None) -> None:
-        """Called in each worker, before it is ready."""
+        """Start the runtime in a new worker, before that is ready."""
 
     def run(self, value: object, variables: dict[str, str | None]) -> object:
-        """A variable that is None is to be unset."""
+        """Run the action once. A variable that is None is to be unset."""
 
     def complete(self, reading: Reading) -> Reading:
-        """With what the worker's meter cannot see of the last call."""
+        """Add to a reading what the worker's meter cannot see of the last call."""
 
 
 class Action:
-    """Making one does all that can be done before a fork."""
+    """An action's code in a worker. Making one does all that can be done before a fork."""
 
     def __init__(self, root: str, fields: dict[str, Any]) -> None:
         code = ActionCode(**fields)

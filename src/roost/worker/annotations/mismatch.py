@@ -27,7 +27,7 @@ _QUOTED_PREFIX_CHARS = 12
 
 
 class Mismatch(Exception):
-    """Gathers its path as it unwinds, so that a value that fits pays nothing for it."""
+    """A value does not fit its shape. The path is gathered only as this unwinds, to save time."""
 
     def __init__(
         self, expected: tuple[str, ...], found: str, path: tuple[Step, ...] = (), tag: bool = False

@@ -46,7 +46,7 @@ class Parameters:
         )
 
     def shape_of(self, name: str | None) -> Shape:
-        """Of one parameter, or of "return"."""
+        """The shape of one parameter, or of "return"."""
         declared = self._declared
         if name not in declared.annotations:
             return ANYTHING
@@ -55,14 +55,14 @@ class Parameters:
         return allowing_default(shape, name, declared.defaults)
 
     def body_shape(self) -> Shape | None:
-        """Of the parameter that gets a raw body. None if a call needs more than that."""
+        """The shape of the parameter that gets a raw body, or None if a call needs more."""
         name, shape = self._places[0] if self._places else (None, self._rest)
         return shape if {*self.keywords.required} <= {name} and self._least_places <= 1 else None
 
     def convert(
         self, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> tuple[Sequence[Any], dict[str, Any]]:
-        """Raises `Mismatch`, or RecursionError for a value that is nested too deeply."""
+        """Check and convert arguments. Raises `Mismatch`, or RecursionError if too deep."""
         walk = Walk()
         if not args and not self._least_places:
             return args, self.keywords.convert(kwargs, walk)

@@ -151,7 +151,7 @@ def _mismatch(error: dict[str, Any], value: Any) -> Mismatch:
 
 
 def _without_defaults(schema: Any, *, is_by_name: bool = False) -> Any:
-    """A default may be a secret from the environment, and need not fit its own schema."""
+    """Remove a schema's defaults, which may be secrets and need not fit their own schema."""
     if isinstance(schema, list):
         return [_without_defaults(each) for each in schema]
     if not isinstance(schema, dict):

@@ -206,7 +206,7 @@ class Reader:
 
 
 def allowing_default(shape: Shape, name: str, defaults: dict[str, object]) -> Shape:
-    """`x: int = None` takes null."""
+    """Let a shape take null where its parameter's default is None, as in `x: int = None`."""
     is_nullable = shape is ANYTHING or type(None) in shape.exact
     return Union([shape, NULL]) if defaults.get(name, ...) is None and not is_nullable else shape
 
@@ -222,7 +222,7 @@ def _text_of(annotation: str | ForwardRef, scope: Scope) -> tuple[str, Scope]:
 
 
 def _is_required(annotation: Any, scope: Scope, by_default: bool) -> bool:
-    """A typed dict does not see `Required` or `NotRequired` in an annotation that is text."""
+    """Whether a typed dict's field is required. The dict misses `Required` in a text annotation."""
     if isinstance(annotation, str | ForwardRef):
         text, scope = _text_of(annotation, scope)
         annotation = scope.evaluate(text)

@@ -58,7 +58,7 @@ class Fields:
 
 
 class Record(Shape):
-    """It gets its `fields` after it is made, since they may refer to it."""
+    """The shape of a class with fields. `fields` is set afterwards, since they may refer to it."""
 
     types, exact = frozenset({dict}), frozenset()
     expected: tuple[str, ...] = ("an object",)
@@ -93,7 +93,7 @@ class Record(Shape):
 
 
 class NamedTuple(Record):
-    """An object, as it is in a result, or an array."""
+    """The shape of a named tuple, which takes an object, as in results, or an array."""
 
     types, expected = ARRAYS | {dict}, ("an object", "an array")
 

@@ -57,7 +57,7 @@ def type_names(owner: object) -> dict[str, Any]:
 
 
 def annotations_of(kind: type) -> dict[str, Any]:
-    """A class's own. From Python 3.14 on, reading them in the plain way can raise."""
+    """A class's own annotations. From Python 3.14 on, reading them in the plain way can raise."""
     if sys.version_info >= (3, 14):
         from annotationlib import Format, get_annotations
 

@@ -29,7 +29,7 @@ class Walk:
 
 
 class Shape:
-    """As it is, it lets anything pass."""
+    """What an annotation accepts. This base class accepts anything."""
 
     # The types of the values that can fit, and of those that always fit and need no conversion.
     types: frozenset[type] = ALL_TYPES
@@ -59,7 +59,7 @@ ANYTHING = Shape()
 
 
 class Union(Shape):
-    """A value stays as it is if a member takes it so. Otherwise the first that fits converts it."""
+    """A union's shape. A value stays if a member takes it so, or else the first fit converts it."""
 
     def __init__(self, members: Iterable[Shape]) -> None:
         flat = (each for m in members for each in (m.members if isinstance(m, Union) else [m]))

@@ -58,7 +58,7 @@ def _inspect(function: Any, follow_wrapped: bool) -> inspect.Signature:
 
 
 def real_signature(function: Any) -> Signature:
-    """What a call must fit. A decorator may take other arguments than the function under it."""
+    """The signature that a call must fit, which for a decorated function may be the decorator's."""
     if type(function) is FunctionType:
         # A copy has no `__signature__`, which `functools.wraps` hands on to a wrapper.
         bare = FunctionType(
@@ -69,7 +69,7 @@ def real_signature(function: Any) -> Signature:
 
 
 def scope_of(function: Any) -> Scope:
-    """That of the annotations, which are written on the function under any decorators."""
+    """The scope of a function's annotations, which are on the function under any decorators."""
     for _ in range(_MAX_WRAPPERS):
         if isinstance(function, partial):
             function = function.func

@@ -52,7 +52,7 @@ def patch_tempfile(tempfile: "Any", note: "Callable[[str], None]") -> None:
 
 
 def append_note(notes: str, call: int, path: str) -> None:
-    """`roost.wire.workers.temporary` has the format."""
+    """Note a temporary file, in the format of `roost.wire.workers.temporary`."""
     try:
         fd = os.open(notes, os.O_WRONLY | os.O_APPEND)
         try:

@@ -11,10 +11,10 @@ _prctl.argtypes = (ctypes.c_int, *[ctypes.c_ulong] * 4)
 
 
 def adopt_orphans() -> None:
-    """Descendants whose parent dies become children of this process instead of init."""
+    """Make descendants whose parent dies children of this process, instead of init."""
     _prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def die_with_parent() -> None:
-    """This process is killed when the thread that started it ends."""
+    """Have this process killed when the thread that started it ends."""
     _prctl(_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)

@@ -35,14 +35,14 @@ _INTERFACE = re.compile(rb"(?<!roost-in): *" + _NUMBER + rb"(?: +\d+){7} +" + _N
 
 
 class Counters:
-    """Totals since the container started. None is unknown."""
+    """Reads a container's totals since it started. None means unknown."""
 
     def __init__(self, fds: dict[str, int]) -> None:
         self.fds = fds
 
     @classmethod
     def open(cls, pid: int, cgroup: str | None) -> Counters:
-        """`cgroup` is where the container's own is mounted, or None if it has none."""
+        """Open a container's counters. `cgroup` is where its own is mounted, if it has one."""
         fds = {}
         for name, paths in FILES.items():
             for path in paths:
@@ -62,7 +62,7 @@ class Counters:
         return sum(int(received) + int(sent) for received, sent in counts) if counts else None
 
     def memory_bytes(self) -> int | None:
-        """Anonymous memory."""
+        """The container's anonymous memory."""
         if (cgroup_bytes := self._number("memory", rb"(?:total_rss|anon) ")) is not None:
             return cgroup_bytes
         own_kb = self._number("status", rb"RssAnon:\s+")
@@ -76,18 +76,18 @@ class Counters:
         return self._number("weight", b"")
 
     def io_bytes(self) -> int | None:
-        """The worker's and its reaped children's. A cgroup misses buffered writes, or is late."""
+        """The disk bytes of the worker and its reaped children. A cgroup's count would be late."""
         read_bytes = self._number("io", rb"read_bytes: ")
         written_bytes = self._number("io", rb"write_bytes: ")
         return None if read_bytes is None or written_bytes is None else read_bytes + written_bytes
 
     def cpu_wait_s(self) -> float | None:
-        """That of the worker's main thread."""
+        """The time that the worker's main thread has waited for a CPU."""
         wait_ns = self._number("schedstat", rb"\d+ ")
         return None if wait_ns is None else wait_ns / 1e9
 
     def peak_bytes(self) -> int | None:
-        """The worker's since its call began, less mapped files."""
+        """The worker's peak memory since its call began, less mapped files."""
         peak_kb = self._number("status", rb"VmHWM:\s+")
         files_kb = self._number("status", rb"RssFile:\s+") or 0
         return None if peak_kb is None else max(0, peak_kb - files_kb) * 1024

@@ -33,7 +33,7 @@ _SHT_DYNSYM = 11
 
 
 class NativeCode:
-    """`opens_sockets` becomes true for good once such code has been seen in this process."""
+    """Watches for native code that opens sockets. Once set, `opens_sockets` stays set."""
 
     __slots__ = ("_checked", "_code_kb", "opens_sockets")
 

@@ -10,7 +10,7 @@ from roost.worker.linux import procfs
 
 
 class Waits:
-    """The totals as of the last `update`. `ran_s` tells how much CPU time they account for."""
+    """CPU waits as of the last `update`. `ran_s` is the CPU time that they account for."""
 
     __slots__ = ("_ended_ran_s", "_threads", "ended_wait_s", "live_wait_s", "ran_s")
 

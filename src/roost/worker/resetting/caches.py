@@ -126,6 +126,6 @@ def _size(namespace: Mapping[str, Any]) -> int:
 
 
 def _defaults(function: FunctionType) -> list[object]:
-    """Those that can serve as a cache."""
+    """A function's default values that could serve as a cache."""
     given = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
     return [each for each in given if issubclass(type(each), (dict, list, set))]

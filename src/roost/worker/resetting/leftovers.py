@@ -33,7 +33,7 @@ _is_watching = False
 
 
 class Spoiled(Exception):
-    """Says what a call did that cannot be undone."""
+    """A call has changed its worker in a way that cannot be undone. The message says how."""
 
 
 def watch_setters() -> None:
@@ -93,7 +93,10 @@ class Leftovers:
         return bool(_undo) or (event_loop.current is not None and not _tasks() <= self._tasks)
 
     def clear(self, began_s: float, variables: Context) -> None:
-        """Raises Spoiled. The call began then, on the monotonic clock, and ran in that context."""
+        """Undo what a call has changed in the process, or raise Spoiled.
+
+        The call began at `began_s` on the monotonic clock, and ran in the context `variables`.
+        """
         try:
             DESCRIPTORS.write(self._expected[_DESCRIPTORS_AT])
             # The readings are not kept: a stream among them must go when it is replaced.
@@ -161,7 +164,7 @@ class Leftovers:
 
     @contextmanager
     def keeping(self) -> Iterator[None]:
-        """What changes within it is not undone."""
+        """Exempt what changes within the block from being undone."""
         try:
             before, variables, undo = _read(), copy_context(), _undo.copy()
         except OSError:

@@ -52,7 +52,7 @@ class OpenFiles:
         self._listing_s = 0.0
 
     def flush(self, since_s: float = 0.0) -> None:
-        """`since_s` is when the app's code began to run, on the monotonic clock."""
+        """Flush the files that the app may have written since `since_s`, on the monotonic clock."""
         if (
             self._free.poll(0) != self._still_free
             or monotonic() - since_s > _LISTING_FACTOR * self._listing_s
@@ -62,7 +62,7 @@ class OpenFiles:
             self._flush_known()
 
     def _flush_known(self) -> bool:
-        """False if one of them has been closed."""
+        """Flush the files known to be open. Returns False if one of them has been closed."""
         all_open = True
         for fd, files in self._files.items():
             for each in files:

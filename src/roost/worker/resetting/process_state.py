@@ -38,7 +38,7 @@ _duplicates: dict[int, int] = {}
 
 
 class Part(NamedTuple):
-    """`write` is given what `read` gave earlier. If it raises, the worker retires."""
+    """A piece of process state. `write` restores what `read` gave, or else the worker retires."""
 
     name: str
     read: Callable[[], Any]

@@ -54,12 +54,12 @@ class TemporaryFiles:
         )
 
     def begin(self, notes: str) -> None:
-        """From now on, what is made belongs to a call. `notes` is the path for their file."""
+        """Start attributing new temporary files to calls. `notes` is the file that lists them."""
         self._notes = notes
         self._given = os.environb.get(b"TMPDIR", b"")
 
     def keep(self, running: Collection[int] = ()) -> None:
-        """A call has ended, so all that was made stays, but for the files of these other calls."""
+        """Keep all files made so far, as a call ends, except those of the calls still `running`."""
         if self._notes_fd < 0:
             return
         try:

@@ -59,7 +59,7 @@ def main() -> None:
 
 
 def _supervise(job: int, control: socket.socket) -> int:
-    """Returns the job's exit code, once no other process is left."""
+    """Relay the invoker's signals, and return the job's exit code once no process is left."""
     wake, waker = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)

@@ -95,7 +95,7 @@ def _write(folder: str, name: str, lines: list[str]) -> str:
 
 
 def _uv_runs() -> bool:
-    """It may be linked against a C library that the image lacks."""
+    """Whether the node's uv runs here. It may need a C library that the image lacks."""
     try:
         return not subprocess.run([container.UV, "-V"], capture_output=True, check=False).returncode
     except OSError:

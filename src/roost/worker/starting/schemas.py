@@ -12,7 +12,7 @@ from roost.worker.annotations.shapes import ANYTHING, Shape, Union
 
 
 def describe_schemas(functions: Iterable[Function[..., Any]]) -> str:
-    """As JSON. A function whose schemas cannot be made, or would pass the limit, is left out."""
+    """Return the functions' schemas as JSON, without any that fail or would pass the limit."""
     shared = Definitions()
     described: dict[str, object] = {}
     size_bytes = len(_dumps({"functions": {}, "named": {}}))
@@ -50,7 +50,7 @@ def _describe(function: Function[..., Any], shared: Definitions) -> dict[str, ob
 
 
 def _json_result(shape: Shape, shared: Definitions) -> Schema | None:
-    """None if it is always bytes, which are not sent as JSON."""
+    """The schema of a function's result, or None if that is always bytes, which are not JSON."""
     members = [each for each in _members(shape) if not _is_binary(each)]
     if not members:
         return None

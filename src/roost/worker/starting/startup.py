@@ -205,7 +205,7 @@ def _host() -> Function[..., Any]:
 
 
 def _detached_main(module: str) -> Function[..., Any]:
-    """Unlike the one that the SDK describes, it can follow a plan."""
+    """The function that runs a detached `main`. Unlike the SDK's, it can follow a plan."""
     from roost.components.coign.launching import run_detached
 
     return Function(partial(run_detached, module), DETACHED_MAIN, {}, None)

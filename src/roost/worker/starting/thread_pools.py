@@ -55,7 +55,7 @@ class _Default(bytes):
 
 
 class _Torch:
-    """Apps often size PyTorch's pool themselves, and to one thread, which its size cannot show."""
+    """Tracks whether the app has sized PyTorch's pool itself, which a size of one cannot show."""
 
     def __init__(self) -> None:
         self.is_sized_by_user = False
@@ -105,7 +105,7 @@ def size_thread_pools(threads: int) -> None:
 
 
 def loaded_pools(skip: Container[str] = ()) -> list[Pool]:
-    """Those of the BLAS and OpenMP libraries in this process, by path, and then PyTorch's."""
+    """The thread pools of the loaded BLAS and OpenMP libraries, by path, and then PyTorch's."""
     found = [
         _pool_of(path, setters)
         for path in mapped_files()

@@ -190,7 +190,7 @@ class Zygote:
         os._exit(code)
 
     def _reseed(self, config: dict[str, Any], fds: list[int]) -> bool:
-        """False if that failed, which the new worker has then told the invoker."""
+        """Reseed a new fork's generators. If that fails, tell the invoker and return False."""
         try:
             if self._watch is not None:
                 self._watch.reseed()

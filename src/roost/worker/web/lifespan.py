@@ -25,7 +25,7 @@ class Lifespan:
         self._task: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        """Raises if the app says that its start has failed."""
+        """Run the app's start-up, and raise if the app says that it has failed."""
         self._task = asyncio.create_task(self._run())
         await self._tell("startup")
 

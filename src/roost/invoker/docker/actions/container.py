@@ -29,7 +29,7 @@ class ActionContainer(Container):
         self._stopped: asyncio.Task[int | None] | None = None
 
     async def open(self, launch: Launch, on_output: Callable[[Stream, bytes], None]) -> None:
-        """Returns once its first process has started."""
+        """Create and start the container, and return once its first process is running."""
         dock, self._on_output = self.dock, on_output
         config = dock.action_config(launch.image_id, launch.memory_mb, launch.labels)
         await self._connect(config, is_action=True)
@@ -54,11 +54,11 @@ class ActionContainer(Container):
 
     @property
     def has_died(self) -> bool:
-        """The kernel knows before the engine does."""
+        """Whether the container has ended, by the kernel, which knows before the engine does."""
         return self._process is not None and not self._process.is_there()
 
     async def connect(self) -> Connection:
-        """Raises OSError."""
+        """Open a connection to the action's server. Raises OSError."""
         if not self.address:
             raise ConnectionError("it has no address")
         async with asyncio.timeout(CONNECT_S):
@@ -70,7 +70,7 @@ class ActionContainer(Container):
         return reader, writer
 
     async def wait(self) -> int | None:
-        """Until it has stopped, by itself or for `kill`, and its last output has been read."""
+        """Wait until the container has stopped and its output is read, and return its exit code."""
         assert self._stopped is not None
         killed = self._task(self.killed.wait())
         await asyncio.wait([self._stopped, killed], return_when=asyncio.FIRST_COMPLETED)

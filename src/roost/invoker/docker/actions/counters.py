@@ -34,7 +34,7 @@ class OutsideCounters(Counters):
         self._peak_bytes = None
 
     def oom_kills(self) -> int:
-        """The count outlives the cgroup."""
+        """Count the kills for memory, and remember the count once the cgroup has gone."""
         self._oom_kills = max(self._oom_kills, super().oom_kills() or 0)
         return self._oom_kills
 

@@ -68,7 +68,7 @@ class ActionDriver:
         return calls[1:] if self._has_begun_a_call() else calls
 
     def hang_up(self) -> bool:
-        """An action's own image has no way to be told that it retires."""
+        """Return False, since an action's own image cannot be told to retire."""
         return False
 
     # Driving the container.
@@ -87,7 +87,7 @@ class ActionDriver:
             self._worker.node.loop.remove_reader(self._worker.link.results_fd)
 
     async def run(self, container: ActionContainer, latest: dict[str, str]) -> None:
-        """Until it has ended.
+        """Serve the worker's calls until its container has ended.
 
         `latest` holds the last `variables` that this version was started with. A worker that
         has no call yet takes them, and one that has a call replaces them.
@@ -122,7 +122,7 @@ class ActionDriver:
         self._worker.end(failure or Failure("crash", "the action's container was lost"))
 
     async def _serve(self, container: ActionContainer, latest: dict[str, str]) -> Failure | None:
-        """Returns when the container is to take no further call."""
+        """Initialise the action and run its calls, until the container is to take no more."""
         try:
             if (failure := await self._initialise(container, latest)) is not None:
                 self._worker.kill_starting(failure)
@@ -247,7 +247,7 @@ class ActionDriver:
             self._worker.hear()
 
     def _is_next(self, attempt: Attempt) -> bool:
-        """Not if it has been taken back."""
+        """Whether an attempt is still the worker's next call, and has not been taken back."""
         return (
             not self._worker.ending
             and bool(self._worker.calls.pending)
@@ -276,7 +276,7 @@ async def _post(
 
 
 async def _keep_reading(container: ActionContainer) -> None:
-    """A cgroup's own peak includes the page cache, and only root can reset it.
+    """Poll the container's memory, since its cgroup's own peak includes the page cache.
 
     CPU time is read too, since a crash takes the cgroup with it.
     """

@@ -19,7 +19,7 @@ class Janitor:
         self._process: subprocess.Popen[bytes] | None = None
 
     def engage(self) -> None:
-        """It acts when its input ends, which is when this process does."""
+        """Start the process if need be. It acts at the end of its input, when this process dies."""
         if self._process is None or self._process.poll() is not None:
             words = [self._engine.socket_path, self.labels[RUN_LABEL]]
             self._process = subprocess.Popen(

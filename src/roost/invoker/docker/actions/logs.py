@@ -50,7 +50,7 @@ class ActionLogs:
         self._complete.set()
 
     async def await_end(self) -> None:
-        """The engine brings a call's output by a slower way than its result takes."""
+        """Wait for the end of a call's output, which the engine delivers later than its result."""
         patience_s = self._patience_s
         with suppress(TimeoutError):
             async with asyncio.timeout(patience_s):

@@ -11,7 +11,7 @@ from roost.wire.sockets import address_of, url_host
 
 
 def way_back(gateway: str, controllers: Controllers) -> tuple[str, ApiRelay | None]:
-    """The server's URL for one container, and the relay at its gateway if that is what it names."""
+    """Return the server's URL for one container, and the relay if that URL names one."""
     url = first_url(controllers)
     if gateway and (needs_encrypting(controllers) or _is_loopback(urlsplit(url).hostname or "")):
         with suppress(OSError):

@@ -29,7 +29,7 @@ Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class NoReply(Exception):
-    """Says what the server did instead."""
+    """The action's server gave no HTTP reply. The message says what it did instead."""
 
 
 class Reply(NamedTuple):
@@ -44,7 +44,7 @@ class Ending(NamedTuple):
 
 
 class Arguments(msgspec.Struct):
-    """A call's. Its `variables` are the `init` parameters of the action's package and binding."""
+    """A call's arguments. `variables` are the `init` parameters of its package and binding."""
 
     value: msgspec.Raw
     namespace: str
@@ -55,14 +55,14 @@ class Arguments(msgspec.Struct):
 
 
 def read_arguments(data: bytes) -> Arguments | None:
-    """None if the call did not come through /api/v1."""
+    """Decode a call's arguments, or return None if the call did not come through /api/v1."""
     with suppress(*_UNREADABLE):
         return msgspec.json.decode(data, type=Arguments)
     return None
 
 
 def read_code(action: ActionCode, archive: Path) -> msgspec.Raw:
-    """As a JSON string. Blocks."""
+    """Read an action's code as a JSON string. Blocks."""
     data = archive.read_bytes()
     code = data if action.packing == "zip" else unpack_code(data)
     # Bytes are encoded as base64.
@@ -73,7 +73,7 @@ def read_code(action: ActionCode, archive: Path) -> msgspec.Raw:
 def init_request(
     spec: WorkerSpec, action: ActionCode, code: msgspec.Raw | None, variables: dict[str, str]
 ) -> bytes:
-    """An action without code is initialised all the same, as by OpenWhisk."""
+    """The body of /init. As in OpenWhisk, an action without code gets one too."""
     env = {"__OW_NAMESPACE": spec.namespace, "__OW_ACTION_NAME": action.name}
     if action.provides_key:
         env["__OW_API_KEY"] = _api_key(spec)
@@ -100,7 +100,7 @@ def run_request(spec: WorkerSpec, action: ActionCode, attempt: Attempt, given: A
 
 
 async def post(connection: Connection, host: str, path: str, body: bytes) -> Reply:
-    """The only request on that connection. The caller limits its time."""
+    """Send the connection's only request, and read the reply. The caller limits the time."""
     reader, writer = connection
     head = (
         f"POST {path} HTTP/1.1\r\nHost: {host}:{PORT}\r\nConnection: close\r\n"
@@ -135,7 +135,7 @@ def read_run_reply(reply: Reply) -> Ending:
 
 
 def describe_refusal(path: str, reply: Reply) -> str:
-    """As in OpenWhisk, the runtime's own `error` is passed on as it is."""
+    """Describe a failed request. As in OpenWhisk, the runtime's own `error` is passed on."""
     with suppress(*_UNREADABLE, KeyError, TypeError):
         if error := _readable(msgspec.json.decode(reply.body or b"")["error"]):
             return error
@@ -152,7 +152,7 @@ class _Parsing:
         self._says_its_length = False
 
     def feed(self, data: bytes) -> None:
-        """Nothing means the connection's end."""
+        """Parse more of the reply. Empty data means that the connection has ended."""
         if not data:
             if self._status < 200 or self._says_its_length:
                 raise NoReply("closed the connection")

@@ -94,7 +94,7 @@ class CallLog:
 
 
 class MaskedLog(CallLog):
-    """That of a function with secrets, which are masked before the log is decoded or cut."""
+    """The log of a function with secrets, which are masked before it is decoded or cut."""
 
     def __init__(
         self, call: int, emit: Callable[[int, Stream, str], None], redactor: Redactor
@@ -128,7 +128,7 @@ class MaskedLog(CallLog):
 
 
 class ActionLog(CallLog):
-    """An OpenWhisk action's, which has its own limit and loses its end."""
+    """The log of an OpenWhisk action, which has its own limit and loses its end."""
 
     def __init__(
         self, call: int, emit: Callable[[int, Stream, str], None], limit_bytes: int
@@ -181,7 +181,7 @@ class OutputPipes:
         self._fds: dict[Stream, int] = {}
 
     def open(self, stream: Stream) -> int:
-        """Returns the writing end, which is the caller's to close."""
+        """Open a stream's pipe, and return its writing end, which the caller closes."""
         self._fds[stream], writing = os.pipe()
         os.set_blocking(self._fds[stream], False)
         self._loop.add_reader(self._fds[stream], self._guarded, self._on_readable, stream)

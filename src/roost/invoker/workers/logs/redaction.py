@@ -64,7 +64,7 @@ class Redactor:
         return any(form in data for form in self._masks)
 
     def matches(self, data: bytes) -> list[_Match]:
-        """In the order of their starts, and the longest first. They may overlap."""
+        """Find the secrets in the data, by start and longest first. They may overlap."""
         found = self._find(data)
         if self._masks and len((unwrapped := _Unwrapped(data)).data) < len(data):
             found += (

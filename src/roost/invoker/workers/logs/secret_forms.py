@@ -88,7 +88,7 @@ _OTHER_FORMS: tuple[Callable[[str], str], ...] = (
 
 
 def _in_base64(data: bytes) -> Iterator[str]:
-    """By itself, and at any offset within more, as in an `Authorization: Basic` header."""
+    """A secret in base64, alone and at any offset, as in an `Authorization: Basic` header."""
     forms = [base64.b64encode(data).decode()]
     for offset in range(3):
         encoded = base64.b64encode(bytes(offset) + data).decode()
@@ -100,7 +100,7 @@ def _in_base64(data: bytes) -> Iterator[str]:
 
 
 def _parts(value: str) -> Iterator[str]:
-    """Its lines, which may be printed indented or behind prefixes, and then their pieces."""
+    """A secret's lines, which may be printed indented or behind prefixes, and their pieces."""
     lines = [line.strip() for line in value.splitlines()]
     if len(lines) > 1:
         for line in lines:

@@ -13,7 +13,7 @@ class Batching(Serial):
         self._cancelled: set[int] = set()
 
     def cancel(self, call: int) -> None:
-        """A batch runs on for as long as any of its calls is wanted."""
+        """Note a cancellation, and kill the worker once every call of its batch is cancelled."""
         pending = {each.attempt.call for each in self.worker.calls.pending}
         self._cancelled = pending & {call, *self._cancelled}
         if pending and self._cancelled == pending:

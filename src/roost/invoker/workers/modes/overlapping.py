@@ -80,7 +80,7 @@ class Overlapping:
         self._kill_for(0, failure)
 
     def fail_begun(self, failure: Failure) -> None:
-        """The board names one call, so every call that has left the inbox counts as begun."""
+        """Fail every call that has left the inbox, since the board can name only one as begun."""
         worker = self._worker
         if not worker.is_ready:
             self._starting.fail_begun(failure)
@@ -93,7 +93,7 @@ class Overlapping:
             worker.fail_first(_BYSTANDER if self._culprit else failure)
 
     def _bring_forward(self, call: int) -> None:
-        """Calls end in any order, and the one that ends is expected first in line."""
+        """Move a call that is ending to the front of the pending ones, where it is expected."""
         pending = self._worker.calls.pending
         for place, each in enumerate(pending):
             if each.attempt.call == call:

@@ -98,7 +98,7 @@ class Serial:
             worker.fail_first(failure)
 
     def _started_s(self, now_s: float) -> float:
-        """When the first call's time began to count. The worker's word holds only within reason."""
+        """When the first call's timeout began to count. The board's time counts if plausible."""
         first = self.worker.calls.pending[0]
         running, started_s = self.worker.board.running()
         if self._seen is not first:
