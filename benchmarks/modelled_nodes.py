@@ -33,7 +33,7 @@ from roost.model.apps import FunctionSpec, Manifest
 from roost.model.calls import Payload
 from roost.model.nodes import NodeInfo, NodeReport, WorkerReport
 from roost.model.usage import Usage
-from roost.server.node.agent import Seat
+from roost.server.node.agent import Membership
 from roost.wire.cluster.tickets import LINK_VERSION, read_ticket
 
 RUN_S = 0.1
@@ -102,7 +102,7 @@ async def main(ticket: str, count: int) -> None:
     nodes, beats = [], []
     for _ in range(count):
         seat = msgspec.convert(
-            await port.join({"name": "n", "link_version": LINK_VERSION}, 30), Seat
+            await port.join({"name": "n", "link_version": LINK_VERSION}, 30), Membership
         )
         await (connection := Connection(seat.cluster)).open(seat.bus, None)
         info = node_info(seat.name)

@@ -73,8 +73,8 @@ ON_A_CALLS_PATH = [
     ("shared", "worker.measuring.overlap:Overlap.end"),
     ("shared", "worker.measuring.meter:Meter.end"),
     ("warm", "invoker.invoker:Invoker._dispatch"),
-    ("warm", "invoker.workers.link:Link.post"),
-    ("warm", "invoker.workers.link:Link.frames"),
+    ("warm", "invoker.workers.link:WorkerLink.post"),
+    ("warm", "invoker.workers.link:WorkerLink.frames"),
     ("warm", "invoker.workers.watchdog:Watchdog.watch"),
     ("warm", "invoker.workers.results:take_frame"),
     ("shared", "invoker.workers.modes.overlapping:Overlapping._bring_forward"),
@@ -101,7 +101,7 @@ ON_AN_IMPORTS_PATH = [
     "invoker.process.zygote:Zygote.on_loaded",
     "scheduler.workers.nodes:on_imported",
 ]
-IN_A_FUSED_CALL = ["worker.fused:Lent._answer", "invoker.workers.loan:Loan.begin"]
+IN_A_FUSED_CALL = ["worker.fused:FusedCallee._answer", "invoker.workers.loan:Loan.begin"]
 STORING = "store.sqlite.store:SqliteStore.start_write"
 
 
@@ -134,8 +134,8 @@ def test_a_bug_fails_each_call_that_meets_it_and_no_later_one(planted, function,
 @pytest.mark.parametrize(
     "place",
     [
-        "invoker.workers.link:Link.post",
-        "invoker.workers.link:Link.frames",
+        "invoker.workers.link:WorkerLink.post",
+        "invoker.workers.link:WorkerLink.frames",
         "scheduler.profiles:Profiles.predict",
     ],
 )
@@ -152,7 +152,7 @@ def test_a_queue_of_calls_that_all_meet_a_bug_ends_without_filling_the_log(plant
 
 @needs_two_cores
 @pytest.mark.parametrize(
-    "place", ["worker.measuring.meter:Meter.end", "invoker.workers.link:Link.post"]
+    "place", ["worker.measuring.meter:Meter.end", "invoker.workers.link:WorkerLink.post"]
 )
 def test_a_call_with_retries_gets_past_a_bug_and_a_running_one_is_left_alone(
     planted, place, tmp_path
@@ -173,13 +173,13 @@ def test_a_worker_that_the_invoker_gives_up_is_killed_and_its_descriptors_are_cl
     server, bugs = planted
     held = server.spawn("app.hold", gate=(gate := Gate(tmp_path / "gate")))
     (pid,) = gate.reached()
-    with bugs.at(place := "invoker.workers.link:Link.frames"):
+    with bugs.at(place := "invoker.workers.link:WorkerLink.frames"):
         gate.open()
         check_crashed(server.final(held), "invoker", place)
         wait_for(lambda: not is_alive(pid))
     descriptors = f"/proc/{server.process.pid}/fd"
     before = len(os.listdir(descriptors))
-    for place in ("host.boards:new_board", "invoker.workers.link:Link.frames"):
+    for place in ("host.boards:new_board", "invoker.workers.link:WorkerLink.frames"):
         with bugs.at(place):
             for _ in range(10):
                 check_crashed(server.call("app.fresh"), "invoker", place)

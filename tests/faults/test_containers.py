@@ -18,7 +18,7 @@ APP = """
 """
 
 PREPARING = "invoker.docker.containers:Containers._prepare"
-PLACES = [PREPARING, "invoker.docker.container:_send_job", "invoker.workers.link:Link.frames"]
+PLACES = [PREPARING, "invoker.docker.container:_send_job", "invoker.workers.link:WorkerLink.frames"]
 
 
 def test_a_bug_in_starting_or_hearing_a_container(network, user):

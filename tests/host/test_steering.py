@@ -17,7 +17,7 @@ from roost.host.processes import process_cpu_s
 from roost.host.steering import SteeredTree, allowed_mems, nice_for
 from roost.invoker.context import NodeContext
 from roost.invoker.process.sandbox import ProcessSandbox
-from roost.invoker.workers.steering import Crew
+from roost.invoker.workers.steering import SteeredWorkers
 from roost.model.nodes import NodeInfo
 from roost.worker.linux.proctree import descendants, kill_tree
 from runtime.rig import in_event_loop, until
@@ -86,19 +86,19 @@ def made_by(name):
     return {folder for own in places for folder in own.path.glob(name + "*")}
 
 
-def crew_of(cgroups, cpus=CPUS):
+def steered_of(cgroups, cpus=CPUS):
     info = NodeInfo("node", cpus, len(cpus), 2**30, 8, 1.0, 1.0)
-    return Crew(NodeContext(info, None, None, cgroups, None, Path(), None))
+    return SteeredWorkers(NodeContext(info, None, None, cgroups, None, Path(), None))
 
 
-def sandbox_of(crew, process, memory_mb=None):
-    sandbox = ProcessSandbox(crew, process.pid, memory_mb)
+def sandbox_of(steered, process, memory_mb=None):
+    sandbox = ProcessSandbox(steered, process.pid, memory_mb)
     sandbox.on_forked(process.pid, None, ()).close()
     return sandbox
 
 
-async def settled(crew):
-    await until(lambda: not crew.node.tasks)
+async def settled(steered):
+    await until(lambda: not steered.node.tasks)
 
 
 def grow(process):
@@ -123,50 +123,50 @@ def nices(process):
 
 @in_event_loop
 async def test_a_pin_holds_the_whole_tree_and_can_be_moved_and_undone(cgroups, start):
-    crew, process = crew_of(cgroups), start(FAMILY)
-    sandbox = sandbox_of(crew, process, memory_mb=500)
+    steered, process = steered_of(cgroups), start(FAMILY)
+    sandbox = sandbox_of(steered, process, memory_mb=500)
     for cpus in (CPUS[:1], CPUS[1:2], CPUS):
         sandbox.pin(cpus, allowed_mems()[:1])
-        await settled(crew)
+        await settled(steered)
         grow(process)
         assert affinities(process) == {cpus}
     assert len(threads(process)) == 9
     sandbox.pin(CPUS, allowed_mems()[:1])
-    assert not crew.node.tasks
+    assert not steered.node.tasks
 
 
 @in_event_loop
 async def test_a_worker_stays_inside_its_node(cgroups, start):
-    crew, process = crew_of(cgroups, CPUS[1:]), start(FAMILY, CPUS[1:])
-    sandbox = sandbox_of(crew, process)
+    steered, process = steered_of(cgroups, CPUS[1:]), start(FAMILY, CPUS[1:])
+    sandbox = sandbox_of(steered, process)
     sandbox.weigh(0.5)
     for cpus in (CPUS, CPUS[:1], (4000,), ()):
         sandbox.pin(cpus, (1000,))
-        await settled(crew)
+        await settled(steered)
         assert affinities(process) == {CPUS[1:]}
 
 
 @in_event_loop
 async def test_wishes_wait_for_the_fork_and_the_last_one_counts(cgroups, start):
-    crew = crew_of(cgroups)
-    sandbox = ProcessSandbox(crew, 1, None)
+    steered = steered_of(cgroups)
+    sandbox = ProcessSandbox(steered, 1, None)
     sandbox.pin(CPUS[:1], ())
     sandbox.pin(CPUS[1:2], ())
-    assert not crew.node.tasks
+    assert not steered.node.tasks
     process = start(FAMILY)
     sandbox.on_forked(process.pid, None, ()).close()
-    await settled(crew)
+    await settled(steered)
     assert affinities(process) == {CPUS[1:2]}
 
 
 @in_event_loop
 async def test_cpu_time_follows_weights_and_a_sleeper_lends_none(cgroups, start):
-    crew = crew_of(cgroups, CPUS[:1])
+    steered = steered_of(cgroups, CPUS[:1])
     light, untouched, sleeper = (start(code, CPUS[:1]) for code in (SPIN, SPIN, FAMILY))
-    sandboxes = [sandbox_of(crew, process) for process in (light, untouched, sleeper)]
+    sandboxes = [sandbox_of(steered, process) for process in (light, untouched, sleeper)]
     sandboxes[0].weigh(0.25)
     sandboxes[2].weigh(100)
-    await settled(crew)
+    await settled(steered)
     before = [process_cpu_s(process.pid) for process in (light, untouched)]
     await until(lambda: process_cpu_s(untouched.pid) - before[1] > 0.6)
     ratio = (process_cpu_s(light.pid) - before[0]) / (process_cpu_s(untouched.pid) - before[1])
@@ -175,11 +175,11 @@ async def test_cpu_time_follows_weights_and_a_sleeper_lends_none(cgroups, start)
 
 @in_event_loop
 async def test_cgroups_take_the_tree_change_weights_at_once_and_go_with_it(real, name, start):
-    crew, process = crew_of(real), start(FAMILY)
-    sandbox = sandbox_of(crew, process)
+    steered, process = steered_of(real), start(FAMILY)
+    sandbox = sandbox_of(steered, process)
     sandbox.weigh(1.0)
     sandbox.pin(CPUS[:1], ())
-    await settled(crew)
+    await settled(steered)
     grow(process)
     folder = own_cgroup("cpu").path / f"{name}+{process.pid:x}"
     assert len((folder / "cgroup.procs").read_text().split()) == 3
@@ -191,23 +191,23 @@ async def test_cgroups_take_the_tree_change_weights_at_once_and_go_with_it(real,
         assert int((folder / file).read_text()) == written
     sandbox.kill()
     sandbox.close()
-    await settled(crew)
-    await until(lambda: crew.sweep() or not made_by(name + "+"))
+    await settled(steered)
+    await until(lambda: steered.sweep() or not made_by(name + "+"))
 
 
 @in_event_loop
 async def test_a_worker_that_has_died_is_no_error(cgroups, name, start):
-    crew, process = crew_of(cgroups), start(SPIN)
-    sandbox = sandbox_of(crew, process)
+    steered, process = steered_of(cgroups), start(SPIN)
+    sandbox = sandbox_of(steered, process)
     process.kill()
     process.wait()
     sandbox.pin(CPUS[:1], ())
     sandbox.weigh(0.1)
-    await asyncio.gather(*crew.node.tasks)
+    await asyncio.gather(*steered.node.tasks)
     sandbox.close()
     sandbox.weigh(0.2)
-    await settled(crew)
-    assert not crew.weighed
+    await settled(steered)
+    assert not steered.weighed
     assert not made_by(name + "+")
 
 

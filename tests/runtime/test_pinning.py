@@ -15,7 +15,7 @@ from roost.formats.topologies import read_topology
 from roost.host.docker.engine import Engine
 from roost.invoker.context import NodeContext
 from roost.invoker.decisions import pinning
-from roost.invoker.docker.dock import Dock
+from roost.invoker.docker.context import DockerContext
 from roost.invoker.docker.sandbox import ContainerSandbox
 from roost.model.cpusets import format_cpuset
 from roost.model.errors import InvalidInput
@@ -88,7 +88,9 @@ def test_containers_are_pinned_and_released(dockerd, user):
 @in_event_loop
 async def test_a_container_is_weighed_once_it_runs(dockerd, tmp_path):
     engine, node = Engine(str(dockerd.socket)), node_in(tmp_path)
-    sandbox = ContainerSandbox(Dock(node, engine, await engine.info(), "node", None), 1, None)
+    sandbox = ContainerSandbox(
+        DockerContext(node, engine, await engine.info(), "node", None), 1, None
+    )
     sandbox.weigh(0.25)
     command = ["python3", "-c", "import time; time.sleep(600)"]
     sandbox.container.id = dockerd.docker("run", "-d", "--network=none", IMAGE, *command).strip()

@@ -44,9 +44,9 @@ from roost.bus.supervision import chore, report, reported
 from roost.bus.tasks import first_of
 from roost.host.packages.uv import abort_uv
 from roost.invoker.context import NodeContext
+from roost.invoker.decisions.call_sampler import CallSampler
 from roost.invoker.decisions.components import Adviser
 from roost.invoker.decisions.compute import ComputeController
-from roost.invoker.decisions.lookout import Lookout
 from roost.invoker.decisions.memory_guard import MemoryGuard
 from roost.invoker.decisions.pinning import Pinner
 from roost.invoker.decisions.profiler import Profiler
@@ -55,13 +55,10 @@ from roost.invoker.process.zygotes import Zygotes
 from roost.invoker.values.argument_prefetch import ArgumentPrefetch, ForWorker
 from roost.invoker.values.disk import why_full
 from roost.invoker.values.provisional_results import ProvisionalResults
-from roost.invoker.workers.failures import (
-    NODE_STOPPED,
-    no_worker,
-)
+from roost.invoker.workers.failures import NODE_STOPPED, no_worker
 from roost.invoker.workers.fusion import Fusion, fusion_of, is_fusible
 from roost.invoker.workers.modes.choice import mode_of
-from roost.invoker.workers.source import Source
+from roost.invoker.workers.source import WorkerSource
 from roost.invoker.workers.temporary_files import clear_temporary_files
 from roost.invoker.workers.watchdog import Watchdog
 from roost.invoker.workers.worker import Worker
@@ -78,7 +75,7 @@ SAMPLING_SHARE = 0.05
 
 
 class Invoker:
-    def __init__(self, node: NodeContext, source: Source | None = None) -> None:
+    def __init__(self, node: NodeContext, source: WorkerSource | None = None) -> None:
         """Workers are forks of zygotes, unless another source is given."""
         # It wants no more calls, and its heartbeats say so.
         self.leaving = False
@@ -94,7 +91,7 @@ class Invoker:
         self._profiler = Profiler(node)
         workers = self._workers.values()
         self._memory = MemoryGuard(node, workers, self._source.loaded_bytes, self.beat)
-        self._lookout = Lookout(node, workers, self._memory)
+        self._sampler = CallSampler(node, workers, self._memory)
         self._gpus = GpuSampler(node, self._workers.values(), self.beat)
         self._pinner = Pinner(node)
         self._compute = ComputeController(node, self._workers.values())
@@ -338,8 +335,8 @@ class Invoker:
         else:
             worker.assign(message.attempts)
             self._compute.claim(worker, message.claim)
-        if not self._lookout.is_on:
-            self._lookout.start()
+        if not self._sampler.is_on:
+            self._sampler.start()
 
     def _give_back(self, message: Dispatch, *, is_gone: bool) -> None:
         calls = [attempt.call for attempt in message.attempts]

@@ -384,9 +384,9 @@ class Function(Generic[P, R]):
         spawned, mapped, scheduled or given a key. If the server stops, the reader gets
         `Unavailable`, and the call is not run again.
         """
-        from roost.sdk.calls.streaming import Reading
+        from roost.sdk.calls.streaming import StreamReader
 
-        return Reading(self._target(), args, kwargs).items()
+        return StreamReader(self._target(), args, kwargs).items()
 
     # fmt: off
     @overload
@@ -399,9 +399,9 @@ class Function(Generic[P, R]):
     def stream_async(self, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
         """Like `stream`, but for `async for`."""
         from roost.sdk.calls.awaiting import in_thread
-        from roost.sdk.calls.streaming import Reading
+        from roost.sdk.calls.streaming import StreamReader
 
-        reading = Reading(self._target(), args, kwargs)
+        reading = StreamReader(self._target(), args, kwargs)
         return in_thread(reading.items(), reading.interrupt)
 
     def _with(self, **changes: object) -> Function[P, R]:

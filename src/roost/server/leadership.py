@@ -60,7 +60,7 @@ OWN_NODES_WAIT_S = 10.0
 REST_S = 2.0
 
 
-class Candidate:
+class ClusterServer:
     def __init__(
         self,
         settings: Settings,
@@ -70,7 +70,7 @@ class Candidate:
         connection: Connection,
         secret: bytes,
         own: Holder,
-        front: StandbyProxy,
+        proxy: StandbyProxy,
         token: str,
         web_ports: WebPorts,
     ) -> None:
@@ -83,7 +83,7 @@ class Candidate:
         self._connection = connection
         self._secret = secret
         self._own = own
-        self._front = front
+        self._proxy = proxy
         self._token = token
         self._web_ports = web_ports
         self._seal = Seal(derive(secret, "controllers"))
@@ -122,7 +122,7 @@ class Candidate:
             await first_of(asyncio.sleep(REST_S), stop.wait())
 
     async def _lead(self, holding: asyncio.Task[None], stop: asyncio.Event) -> None:
-        self._front.follow(None)
+        self._proxy.follow(None)
         epoch = await self._store.take_over()
         cipher = BlobCipher(derive(self._secret, "blob names"), derive(self._secret, "blobs"))
         objects = Objects(self._connection, cipher) if self._settings.store else None
@@ -147,7 +147,7 @@ class Candidate:
         encrypting = [asyncio.create_task(remote.encrypt_old(scratch))] if remote else []
         try:
             roster.urls = self._urls
-            self._front.app = await start_controller(controller, self._token)
+            self._proxy.app = await start_controller(controller, self._token)
             self._controller = controller
             await self._web_ports.start(controller.facade, self._token)
             events.info("leading", epoch=epoch)
@@ -157,7 +157,7 @@ class Candidate:
             if not stop.is_set():
                 events.warning("leadership_lost", epoch=epoch)
         finally:
-            self._controller = self._front.app = None
+            self._controller = self._proxy.app = None
             self._web_ports.stop()
             await end_tasks(encrypting)
             # Running calls go on, and the next controller takes them over.
@@ -186,7 +186,7 @@ class Candidate:
                     self._connection.outage = describe_outage(self._connection, error)
                 if failures == 3:
                     events.warning("bus_failed", f"JetStream does not answer: {cause_of(error)}")
-            self._front.bus_outage = self._connection.outage
+            self._proxy.bus_outage = self._connection.outage
             if self._controller is not None:
                 self._controller.facade.roster.bus_outage = self._connection.outage
                 self._controller.facade.roster.set_urls(self._urls)
@@ -227,12 +227,12 @@ class Candidate:
             if holder and holder.link_version != LINK_VERSION:
                 # Either its lease lapses, or this controller ends.
                 other = None
-            if other is not None and other != self._front.leader_url:
+            if other is not None and other != self._proxy.leader_url:
                 events.info("standing_by", leader=other)
             if other is not None:
                 self.settled.set()
             # A dead controller's lease may name the address that this one now has.
-            self._front.follow(None if other == self._own.url else other)
+            self._proxy.follow(None if other == self._own.url else other)
             await asyncio.sleep(LOOK_EVERY_S / 5)
 
 
@@ -263,20 +263,20 @@ async def run_in_cluster(
         url = listener.advertised_url(towards=servers[0])
         certificate = ClusterCertificate(secret)
         meeting = Meeting(identity.id, tuple(servers), listener.ca, certificate.pem)
-        front = StandbyProxy(listener.ca, certificate.pem)
+        proxy = StandbyProxy(listener.ca, certificate.pem)
         own = Holder(home.id(), os.urandom(6).hex(), url, LINK_VERSION, __version__)
         http = HttpServer(
-            front, listener, front.protocol, certificate.server_tls, spool_folder=home.path
+            proxy, listener, proxy.protocol, certificate.server_tls, spool_folder=home.path
         )
-        candidate = Candidate(
+        server = ClusterServer(
             settings, replace(controller_settings, meeting=meeting), store, bucket, connection,
-            secret, own, front, token, WebPorts(settings, listener, http, url),
+            secret, own, proxy, token, WebPorts(settings, listener, http, url),
         )  # fmt: skip
         stack.push_async_callback(http.close, asyncio.create_task(http.serve()))
-        stack.callback(front.follow, None)
+        stack.callback(proxy.follow, None)
         step_down = asyncio.Event()
-        leading = asyncio.create_task(candidate.run(step_down))
-        await first_of(leading, candidate.settled.wait(), stop.wait())
+        leading = asyncio.create_task(server.run(step_down))
+        await first_of(leading, server.settled.wait(), stop.wait())
         stack.push_async_callback(end_tasks, [leading])
         if not stop.is_set():
             await check_standby(settings, store)
@@ -302,7 +302,7 @@ async def run_in_cluster(
             await asyncio.gather(
                 *running,
                 first_of(
-                    candidate.outlast_leaving_nodes(), hurry.wait(), asyncio.sleep(settings.drain_s)
+                    server.outlast_leaving_nodes(), hurry.wait(), asyncio.sleep(settings.drain_s)
                 ),
                 return_exceptions=True,
             )

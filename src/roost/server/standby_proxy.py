@@ -78,15 +78,15 @@ class StandbyProxy:
 
 
 class _Relay(Half):
-    def __init__(self, front: StandbyProxy, url: str, own: Callable[[], asyncio.Protocol]) -> None:
-        self._front = front
+    def __init__(self, proxy: StandbyProxy, url: str, own: Callable[[], asyncio.Protocol]) -> None:
+        self._proxy = proxy
         self._url = url
         self._own = own
         self._early = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        if self._front.admit(self, _address(transport.get_extra_info("peername"))):
+        if self._proxy.admit(self, _address(transport.get_extra_info("peername"))):
             self._task = asyncio.create_task(self._connect())
         else:
             self._task = asyncio.create_task(self._refuse())
@@ -98,7 +98,7 @@ class _Relay(Half):
         super().data_received(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._front.leave(self)
+        self._proxy.leave(self)
         super().connection_lost(exc)
 
     def close(self) -> None:
@@ -108,7 +108,7 @@ class _Relay(Half):
     async def _connect(self) -> None:
         try:
             async with asyncio.timeout(CONNECT_S):
-                tls = tls_for(self._url, self._front.ca, self._front.certificate)
+                tls = tls_for(self._url, self._proxy.ca, self._proxy.certificate)
                 _, leader = await asyncio.get_running_loop().create_connection(
                     Half, *address_of(self._url), ssl=tls
                 )
@@ -122,7 +122,7 @@ class _Relay(Half):
 
     async def _refuse(self) -> None:
         """Leave the connection to this server's own HTTP, which says why."""
-        self._front.leave(self)
+        self._proxy.leave(self)
         if not self.transport.is_closing():
             self.transport.set_protocol(reader := self._own())
             reader.connection_made(self.transport)

@@ -20,7 +20,7 @@ from roost.worker.channel import Channel
 Run = Callable[[bytes], tuple[bool, bytes | None]]
 
 
-class Lent:
+class FusedCallee:
     def __init__(self, channel: Channel, board: Board, run: Run) -> None:
         self._channel = channel
         self._board = board

@@ -75,9 +75,9 @@ class Runner:
             pass
 
     def _serve_line(self) -> bool:
-        from roost.worker.fused import Lent
+        from roost.worker.fused import FusedCallee
 
-        return Lent(self.channel, self.meter.board, self._run_fused).serve()
+        return FusedCallee(self.channel, self.meter.board, self._run_fused).serve()
 
     def _run_fused(self, message: bytes) -> tuple[bool, bytes | None]:
         # Only the invoker knows whether a cgroup has killed one of the call's children.

@@ -23,7 +23,7 @@ from roost.sdk import boot
 from roost.sdk.context import context
 from roost.sdk.run import command
 from roost.sdk.run.program import Launch
-from roost.sdk.run.relay import Relay
+from roost.sdk.run.relay import OutputRelay
 from roost.worker.linux import prctl
 
 Version = dict[str, Any]
@@ -51,7 +51,7 @@ class MainProcess:
         # What `--json` shows of main's value.
         self.result: object = None
         self.version: Version | None = None
-        self._relay: Relay | None = None
+        self._relay: OutputRelay | None = None
         self._is_starting = self._was_signalled = False
 
     def run(self) -> int:
@@ -89,7 +89,7 @@ class MainProcess:
         self.version = self._calls.enter_context(self._new_version)
         self._is_starting = False
         output: Literal["stdout", "stderr"] = "stderr" if self._launch.as_json else "stdout"
-        self._relay = Relay(self.version["version"], self.version["log_cursor"], output)
+        self._relay = OutputRelay(self.version["version"], self.version["log_cursor"], output)
         self._calls.callback(self._relay.finish)
         return self.version
 

@@ -8,7 +8,7 @@ from roost.model import events
 from roost.model.gpus import Gpu
 
 
-class Reading(NamedTuple):
+class GpuReading(NamedTuple):
     used_bytes: int | None
     busy_fraction: float | None
     # By process id, in the machine's first PID namespace.
@@ -45,7 +45,7 @@ def find_gpus() -> dict[int, Gpu] | None:
     return found
 
 
-def read_gpu(uuid: str) -> Reading:
+def read_gpu(uuid: str) -> GpuReading:
     """Read the use of a GPU that `find_gpus` gave. This blocks for as long as the driver does."""
     import pynvml
 
@@ -60,4 +60,4 @@ def read_gpu(uuid: str) -> Reading:
         for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle):
             if process.usedGpuMemory is not None:
                 process_bytes[process.pid] = process.usedGpuMemory
-    return Reading(used_bytes, busy_fraction, process_bytes)
+    return GpuReading(used_bytes, busy_fraction, process_bytes)

@@ -22,7 +22,7 @@ from roost.formats.apps.projects import Project, find_project, read_project
 from roost.host.packages.cache import Cache
 from roost.host.packages.editable import Editable, editable, unbuilt
 from roost.host.packages.indexes import portable_config, user_settings
-from roost.host.packages.needs import Listed, Locked, Needs
+from roost.host.packages.needs import Listed, Locked, RequirementsFinder
 from roost.model.apps import GENERATED_FOLDER, LOCK_FILE, Naming, Requirements
 from roost.model.errors import InvalidInput
 
@@ -44,7 +44,9 @@ def read_bundle(path: Path, name: str | None, cache: Cache) -> Bundle:
         if project is None:
             source = read_app(path, name)
             return Bundle(
-                *_with_needs(source, Needs(source, None, [], cache).find(None), [], cache)
+                *_with_needs(
+                    source, RequirementsFinder(source, None, [], cache).find(None), [], cache
+                )
             )
         return _read_in_project(path, name, project, cache)
 
@@ -63,7 +65,7 @@ def _read_in_project(path: Path, name: str | None, project: Project, cache: Cach
         own, naming = _name_after(project, built[0], path)
         name, naming = (own, naming) if name is None else (name, Naming(naming.place, ()))
     source = read_app(path, name, [each for one in built for each in one.import_paths])
-    needs = Needs(source, project, members, cache).find(built[0])
+    needs = RequirementsFinder(source, project, members, cache).find(built[0])
     return Bundle(*_with_needs(source, needs, built, cache, {project.folder, *inner}), naming)
 
 

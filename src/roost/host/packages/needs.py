@@ -43,7 +43,7 @@ class Locked:
     to_check: tuple[str, ...] = ()
 
 
-class Needs:
+class RequirementsFinder:
     """Finds what one app needs. `project` is the one that it is part of."""
 
     def __init__(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from math import inf
 
 from roost.invoker.context import NodeContext
-from roost.invoker.workers.calls import Pending
+from roost.invoker.workers.calls import PendingCall
 from roost.invoker.workers.failures import over_budget
 from roost.invoker.workers.worker import Worker
 from roost.model.calls import Failure
@@ -28,7 +28,7 @@ WORKING_CORES, WORKING_BYTES_PER_S = 0.02, 64 * KB
 class _Growth:
     """How one call's memory has grown. `grew_s` and `worked_s` leave out the time it was paused."""
 
-    call: Pending
+    call: PendingCall
     charged_bytes: int
     # Its size when it last counted as having grown.
     mark_bytes: int

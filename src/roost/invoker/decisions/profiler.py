@@ -9,7 +9,7 @@ from roost.host.machine import MachineProbe
 from roost.host.network.sockets import SocketTable
 from roost.host.processes import process_cpu_s
 from roost.invoker.context import NodeContext
-from roost.invoker.workers.source import Source
+from roost.invoker.workers.source import WorkerSource
 from roost.invoker.workers.worker import Worker
 from roost.model.nodes import NodeReport, WorkerReport
 from roost.model.usage import Sample, rates_between
@@ -41,7 +41,7 @@ class Profiler:
         before_s = (last and last.cpu_s) or 0.0
         self._accounted[0] += max(0.0, (worker.exit_cpu_s or 0.0) - before_s)
 
-    def report(self, workers: Iterable[Worker], source: Source) -> NodeReport:
+    def report(self, workers: Iterable[Worker], source: WorkerSource) -> NodeReport:
         sockets = SocketTable()
         reports = tuple(filter(None, (self._sample(worker, sockets) for worker in workers)))
         loaded = tuple(source.loaded_bytes().items())
@@ -88,7 +88,7 @@ class Profiler:
         rates = rates_between(call_start, new) if call_start.at_s > old.at_s else whole
         return WorkerReport(worker.id, new.at_s - call_start.at_s, rates, new.memory_bytes)
 
-    def _other_load(self, source: Source) -> list[float | None]:
+    def _other_load(self, source: WorkerSource) -> list[float | None]:
         """Roost's own cores; then the cores, disk and network of processes that are not Roost's."""
         machine = self._machine.sample()
         total = rates_between(self._last_machine, machine)
@@ -137,7 +137,7 @@ class Profiler:
         other_nodes_cores = max(0.0, self._quota.cores - self._node.info.cores)
         return (self._last_quota_s - before_s) / interval_s - other_nodes_cores
 
-    def _zygote_cpu_s(self, source: Source) -> float:
+    def _zygote_cpu_s(self, source: WorkerSource) -> float:
         before = self._last_zygote_cpu_s
         now = {pid: process_cpu_s(pid) or 0.0 for pid in source.own_pids()}
         self._last_zygote_cpu_s = now

@@ -13,7 +13,7 @@ from roost.bus.supervision import report
 from roost.host.docker.engine import EngineError
 from roost.host.files import file_in_memory
 from roost.invoker.docker.actions.network import way_back
-from roost.invoker.docker.dock import Dock, UnusableImage
+from roost.invoker.docker.context import DockerContext, UnusableImage
 from roost.invoker.docker.files import listen, make_folder, remove_tree
 from roost.invoker.relay import ApiRelay, Relay
 from roost.model.calls import Stream
@@ -32,7 +32,7 @@ CONNECT_S = 60.0
 KILL_S = 1.0
 
 
-class Launch(NamedTuple):
+class ContainerSpec(NamedTuple):
     image: str
     image_id: str
     mounts: Sequence[Mount]
@@ -48,16 +48,16 @@ class Container:
     # From its creation on: the task that reads its output, and ends with that.
     reading: asyncio.Task[None]
 
-    def __init__(self, dock: Dock) -> None:
+    def __init__(self, docker: DockerContext) -> None:
         self.id = ""
         # Known only of an action's.
         self.address = self.gateway = ""
         # The last of what it wrote, other than to a worker's own pipes.
         self.output = b""
         self.counters = Counters({})
-        self.dock = dock
-        self._loop = dock.node.loop
-        self._folder = dock.new_folder()
+        self.docker = docker
+        self._loop = docker.node.loop
+        self._folder = docker.new_folder()
         self.link, self.spool = self._folder / "link", self._folder / "spool"
         self._stack = AsyncExitStack()
         self._control: socket.socket | None = None
@@ -72,7 +72,7 @@ class Container:
         self.counters.close()
         await self._stack.aclose()
         if self.id:
-            await self.dock.remove(self.id)
+            await self.docker.remove(self.id)
         await asyncio.to_thread(remove_tree, self._folder)
 
     def prepare(self) -> None:
@@ -82,15 +82,15 @@ class Container:
             make_folder(self.spool, writable=True)
 
     async def start(
-        self, launch: Launch, job: Callable[[], tuple[Mapping[str, object], list[int]]]
+        self, launch: ContainerSpec, job: Callable[[], tuple[Mapping[str, object], list[int]]]
     ) -> None:
         """Start the container and its job. `job` gives the job's settings and descriptors."""
         self.prepare()
         listener = listen(self.link / container.CONTROL, socket.SOCK_SEQPACKET)
         self._stack.enter_context(listener)
         relayed = listen(self.link / container.RELAY, socket.SOCK_STREAM)
-        self._stack.callback(Relay(relayed, self.dock.node.controllers).close)
-        async with self.dock.starts:
+        self._stack.callback(Relay(relayed, self.docker.node.controllers).close)
+        async with self.docker.starts:
             self._check_wanted()
             await self._create(launch)
             connected = await self._until_readable(listener, CONNECT_S)
@@ -101,7 +101,7 @@ class Container:
         control.setblocking(False)
         self._check_wanted()
         settings, given = job()
-        cgroup = "/sys/fs/cgroup" if self.dock.has_cgroups else None
+        cgroup = "/sys/fs/cgroup" if self.docker.has_cgroups else None
         _send_job(control, {**settings, "own_cgroup": cgroup}, given)
         if not await self._until_readable(control, CONNECT_S):
             await self._refuse(launch.image)
@@ -145,10 +145,10 @@ class Container:
             with suppress(OSError):
                 self._control.shutdown(socket.SHUT_WR)
 
-    async def _create(self, launch: Launch) -> None:
-        dock, engine = self.dock, self.dock.engine
+    async def _create(self, launch: ContainerSpec) -> None:
+        docker, engine = self.docker, self.docker.engine
         own = [Mount(str(self.link), container.LINK), Mount(str(self.spool), container.SPOOL, True)]
-        config = dock.config(
+        config = docker.config(
             launch.image_id, [*own, *launch.mounts], launch.memory_mb, launch.labels
         )
         if launch.gpus:
@@ -171,17 +171,17 @@ class Container:
             await self._locate()
 
     async def _connect(self, config: dict[str, Any], *, is_action: bool) -> None:
-        network = await self.dock.network()
+        network = await self.docker.network()
         config["HostConfig"]["NetworkMode"] = network.id
         if is_action:
-            url, self._api = way_back(network.gateway, self.dock.node.controllers)
+            url, self._api = way_back(network.gateway, self.docker.node.controllers)
             if self._api is not None:
                 self._stack.callback(self._api.close)
             config["Env"] = [f"__OW_API_HOST={url}"]
 
     async def _locate(self) -> int:
         """Learn its addresses. Returns its first process, or 0 if it has stopped already."""
-        if (details := await self.dock.engine.container(self.id)) is None:
+        if (details := await self.docker.engine.container(self.id)) is None:
             return 0
         for each in (details["NetworkSettings"]["Networks"] or {}).values():
             self.address, self.gateway = each["IPAddress"], each["Gateway"]
@@ -192,7 +192,7 @@ class Container:
     async def _create_attached(self, config: dict[str, object]) -> None:
         # By its name it can be removed even if the engine's answer never comes.
         self.id = f"roost-{self._folder.name}"
-        self.id = await self.dock.engine.create(config, self.id)
+        self.id = await self.docker.engine.create(config, self.id)
         attached: asyncio.Future[None] = self._loop.create_future()
         self.reading = self._task(self._read_output(attached))
         await attached
@@ -202,7 +202,7 @@ class Container:
 
     async def _read_output(self, attached: asyncio.Future[None]) -> None:
         try:
-            async with self.dock.engine.attached(self.id) as output:
+            async with self.docker.engine.attached(self.id) as output:
                 attached.set_result(None)
                 async for stream, data in output:
                     self._take_output(stream, data)
@@ -214,7 +214,7 @@ class Container:
 
     async def _wait_for_engine(self) -> int | None:
         try:
-            return await self.dock.engine.wait(self.id, "removed")
+            return await self.docker.engine.wait(self.id, "removed")
         except EngineError as error:
             if error.status is None:
                 # Containers can outlast a restart of their engine.
@@ -225,7 +225,7 @@ class Container:
     async def _kill_by_force(self) -> None:
         await self.killed.wait()
         await asyncio.sleep(KILL_S)
-        await self.dock.remove(self.id)
+        await self.docker.remove(self.id)
 
     async def _until_readable(self, link: socket.socket, timeout_s: float | None) -> bool:
         """Wait for data. False if the container ends first, or is killed before its job begins."""

@@ -19,8 +19,8 @@ from roost.host.docker.engine import EngineError
 from roost.host.docker.profiles import ContainerProfile
 from roost.invoker.apps.folders import AppFolders
 from roost.invoker.docker.actions.driver import ActionDriver
-from roost.invoker.docker.container import Container, Launch, app_mounts
-from roost.invoker.docker.dock import Dock, UnusableImage
+from roost.invoker.docker.container import Container, ContainerSpec, app_mounts
+from roost.invoker.docker.context import DockerContext, UnusableImage
 from roost.invoker.docker.environments import ImageEnvironments
 from roost.invoker.docker.files import make_readable, take_file
 from roost.invoker.docker.sandbox import ActionSandbox, ContainerSandbox
@@ -35,7 +35,7 @@ from roost.invoker.workers.failures import (
 )
 from roost.invoker.workers.fork_request import fork_request
 from roost.invoker.workers.link import read_failure
-from roost.invoker.workers.source import Source
+from roost.invoker.workers.source import WorkerSource
 from roost.invoker.workers.worker import Worker
 from roost.model.actions.kinds import language, runtime_image
 from roost.model.apps import Code, Manifest
@@ -56,15 +56,15 @@ ENGINE_RETRY_S = 0.5
 LEFTOVERS_EVERY_S = 2.0
 
 
-class Containers(Source):
-    def __init__(self, dock: Dock, default_image: str, environments: Path) -> None:
+class Containers(WorkerSource):
+    def __init__(self, docker: DockerContext, default_image: str, environments: Path) -> None:
         super().__init__()
-        self._dock = dock
-        self._node = dock.node
+        self._docker = docker
+        self._node = docker.node
         self._default_image = default_image
-        self._folders = AppFolders(dock.node, make_readable)
-        self._workdirs = SharedWorkdirs(dock.node)
-        self._environments = ImageEnvironments(dock, environments)
+        self._folders = AppFolders(docker.node, make_readable)
+        self._workdirs = SharedWorkdirs(docker.node)
+        self._environments = ImageEnvironments(docker, environments)
         # Until their containers are gone, each with its environment.
         self._workers: dict[Worker, Path | None] = {}
         # By version.
@@ -77,13 +77,13 @@ class Containers(Source):
 
     def equip(self, worker: Worker) -> None:
         if _action_image(worker.spec):
-            worker.carrier = ActionDriver(worker)
+            worker.transport = ActionDriver(worker)
         else:
             worker.mode = ForkedAction(worker)
 
     def sandbox(self, worker_id: int, spec: WorkerSpec) -> ContainerSandbox:
         kind = ActionSandbox if _action_image(spec) else ContainerSandbox
-        return kind(self._dock, worker_id, spec.memory_mb)
+        return kind(self._docker, worker_id, spec.memory_mb)
 
     def provide(self, worker: Worker) -> None:
         self.retired.discard(worker.spec.code.version)
@@ -105,16 +105,16 @@ class Containers(Source):
             self._folders.forget(version)
             self._workdirs.forget(version)
             self._variables.pop(version, None)
-        if self._dock.has_leftovers and time.monotonic() - self._cleared_s > LEFTOVERS_EVERY_S:
+        if self._docker.has_leftovers and time.monotonic() - self._cleared_s > LEFTOVERS_EVERY_S:
             self._cleared_s = time.monotonic()
-            self._node.start_task(self._dock.remove_leftovers())
+            self._node.start_task(self._docker.remove_leftovers())
         if time.monotonic() - self._collected_s > COLLECT_EVERY_S:
             self._collected_s = time.monotonic()
             used = list(filter(None, self._workers.values()))
             self._node.start_task(asyncio.to_thread(self._environments.collect, used))
 
     def stop(self) -> None:
-        self._dock.abandon_shared_work()
+        self._docker.abandon_shared_work()
         for unwanted in self._imports.values():
             unwanted.set()
         for worker in self._workers:
@@ -133,8 +133,8 @@ class Containers(Source):
 
     async def _use_container(self, worker: Worker, sandbox: ContainerSandbox) -> None:
         try:
-            if isinstance(worker.carrier, ActionDriver) and isinstance(sandbox, ActionSandbox):
-                await self._run_action(worker, worker.carrier, sandbox)
+            if isinstance(worker.transport, ActionDriver) and isinstance(sandbox, ActionSandbox):
+                await self._run_action(worker, worker.transport, sandbox)
             else:
                 await self._start_worker(worker, sandbox)
                 await self._watch_worker(worker, sandbox)
@@ -150,7 +150,7 @@ class Containers(Source):
         image = spec.function.image or self._default_image
         trusted = spec.namespace == DEFAULT_NAMESPACE
         own = [
-            self._dock.rules.resolve(read_mount(m), trusted=trusted) for m in spec.function.mounts
+            self._docker.rules.resolve(read_mount(m), trusted=trusted) for m in spec.function.mounts
         ]
         preparing = self._prepare(spec.code, spec.namespace, image)
         launch, self._workers[worker], _ = await _unless(sandbox.unwanted, preparing)
@@ -185,9 +185,9 @@ class Containers(Source):
     ) -> None:
         spec, image = worker.spec, _action_image(worker.spec)
         assert image is not None
-        image_id = await _unless(sandbox.unwanted, self._dock.image_id(image, remedy=""))
+        image_id = await _unless(sandbox.unwanted, self._docker.image_id(image, remedy=""))
         await _unless(sandbox.unwanted, driver.prepare())
-        launch = Launch(image, image_id, (), _labels(spec), spec.memory_mb)
+        launch = ContainerSpec(image, image_id, (), _labels(spec), spec.memory_mb)
         await driver.open(sandbox.container, launch)
         with self._measured(worker, sandbox):
             await driver.run(sandbox.container, self._variables.setdefault(spec.code.version, {}))
@@ -195,11 +195,11 @@ class Containers(Source):
     @contextmanager
     def _measured(self, worker: Worker, sandbox: ContainerSandbox) -> Iterator[None]:
         worker.on_forked(0)
-        if not self._dock.has_cgroups:
+        if not self._docker.has_cgroups:
             # The engine's stats would be those of its own cgroup.
             yield
             return
-        sandbox.profile = ContainerProfile(self._dock.engine, sandbox.container.id)
+        sandbox.profile = ContainerProfile(self._docker.engine, sandbox.container.id)
         following = self._node.loop.create_task(sandbox.profile.follow())
         try:
             yield
@@ -226,7 +226,7 @@ class Containers(Source):
 
     async def _engine_answers(self) -> bool:
         with suppress(EngineError):
-            return bool(await self._dock.engine.info())
+            return bool(await self._docker.engine.info())
         return False
 
     # Imports.
@@ -248,7 +248,7 @@ class Containers(Source):
         root = await _unless(unwanted, self._folders.provide(load.code))
         named = (await asyncio.to_thread(named_images, root))[:MAX_IMAGES_TRIED]
         images = list(dict.fromkeys([*named, self._default_image]))
-        here = [image for image in images if await self._dock.engine.image(image)]
+        here = [image for image in images if await self._docker.engine.image(image)]
         failures = []
         # Nothing is pulled for an import if an image that is here can be tried.
         for image in here or images:
@@ -269,7 +269,7 @@ class Containers(Source):
         launch, _, built = await _unless(unwanted, self._prepare(code, load.namespace, image))
         job = self._job("describe", load, {}, {})
         began_s = time.monotonic()
-        async with Container(self._dock) as importer:
+        async with Container(self._docker) as importer:
             await importer.start(launch, lambda: (job, []))
             try:
                 async with asyncio.timeout(IMPORT_TIMEOUT_S):
@@ -295,17 +295,21 @@ class Containers(Source):
 
     async def _prepare(
         self, code: Code, namespace: str, image: str
-    ) -> tuple[Launch, Path | None, bool]:
+    ) -> tuple[ContainerSpec, Path | None, bool]:
         """Return how to launch a container, its environment, and whether that had to be built."""
         root = await self._folders.provide(code)
-        image_id = await self._dock.image_id(image)
+        image_id = await self._docker.image_id(image)
         environment, built = None, False
         if code.requirements is not None:
             environment, built = await self._environments.provide(
                 code.requirements, namespace, image, image_id, root
             )
         labels = {"roost.namespace": namespace, "roost.version": code.version}
-        return Launch(image, image_id, app_mounts(root, environment), labels), environment, built
+        return (
+            ContainerSpec(image, image_id, app_mounts(root, environment), labels),
+            environment,
+            built,
+        )
 
     def _job(
         self, job: str, asked: Load | WorkerSpec, secrets: dict[str, str], env: dict[str, bytes]

@@ -25,8 +25,8 @@ from roost.host.packages.indexes import (
     user_settings,
 )
 from roost.host.packages.uv import BUILD_TIMEOUT_S, URL_PASSWORD
-from roost.invoker.docker.container import Container, Launch, app_mounts
-from roost.invoker.docker.dock import Dock
+from roost.invoker.docker.container import Container, ContainerSpec, app_mounts
+from roost.invoker.docker.context import DockerContext
 from roost.invoker.docker.files import make_folder, remove_tree
 from roost.model.apps import LOCK_FILE, Requirements
 from roost.model.calls import DEFAULT_NAMESPACE
@@ -43,8 +43,8 @@ _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
 
 
 class ImageEnvironments:
-    def __init__(self, dock: Dock, root: Path) -> None:
-        self._dock = dock
+    def __init__(self, docker: DockerContext, root: Path) -> None:
+        self._docker = docker
         self._root = root
 
     async def provide(
@@ -68,7 +68,7 @@ class ImageEnvironments:
                 (folder / _COMPLETE).touch()
                 return built
 
-        return folder / "packages", await self._dock.once(f"build {name}", provide)
+        return folder / "packages", await self._docker.once(f"build {name}", provide)
 
     def collect(self, in_use: Iterable[Path]) -> None:
         """Delete those that no container has had for a long time. This blocks."""
@@ -102,8 +102,8 @@ class ImageEnvironments:
             Mount(find_uv_bin(), container.UV),
             *local,
         ]
-        launch = Launch(image, image_id, mounts, {"roost.job": "install"})
-        async with Container(self._dock) as builder:
+        launch = ContainerSpec(image, image_id, mounts, {"roost.job": "install"})
+        async with Container(self._docker) as builder:
             await builder.start(launch, lambda: (job, []))
             try:
                 if await asyncio.wait_for(builder.wait(), BUILD_TIMEOUT_S) == 0:
@@ -126,14 +126,14 @@ class ImageEnvironments:
         mounts = {}
         for path in _local_paths([*own.values(), tomli_w.dumps(own_file)]):
             with suppress(RoostError):
-                mounts[path] = self._dock.rules.resolve_own(read_mount(path))
+                mounts[path] = self._docker.rules.resolve_own(read_mount(path))
         texts = [*requirements.index.values(), *requirements.lines, requirements.uv_config or ""]
         if requirements.locked:
             texts.append((app / requirements.folder / LOCK_FILE).read_text("utf-8", "replace"))
         for path in _local_paths(texts):
             # If the installer turns out to need it, it will name the path.
             with suppress(RoostError):
-                mounts[path] = self._dock.rules.resolve(read_mount(path), trusted=trusted)
+                mounts[path] = self._docker.rules.resolve(read_mount(path), trusted=trusted)
         variables = build_settings(own, own_file, requirements)
         for source in (variables, own):
             if source.get("SSL_CERT_FILE") in mounts:

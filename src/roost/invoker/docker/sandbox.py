@@ -14,7 +14,7 @@ from roost.host.docker.profiles import ContainerProfile, Interval
 from roost.host.network.sockets import SocketTable
 from roost.invoker.docker.actions.container import ActionContainer
 from roost.invoker.docker.container import Container
-from roost.invoker.docker.dock import INTERPRETER_MB, Dock
+from roost.invoker.docker.context import INTERPRETER_MB, DockerContext
 from roost.invoker.docker.files import remove_file, take_file
 from roost.invoker.workers.steering import Cpuset, Steering
 from roost.model.cpusets import format_cpuset
@@ -75,29 +75,29 @@ class ContainerProbe:
 
 
 class ContainerSteering(Steering):
-    def __init__(self, dock: Dock, container: Container) -> None:
-        super().__init__(dock.crew)
-        self._dock = dock
+    def __init__(self, docker: DockerContext, container: Container) -> None:
+        super().__init__(docker.steered)
+        self._docker = docker
         self._container = container
 
     async def _apply(self, cpuset: Cpuset | None, weight: float | None) -> None:
-        dock, running = self._dock, self._container
-        if weight is not None and dock.sets_shares:
+        docker, running = self._docker, self._container
+        if weight is not None and docker.sets_shares:
             # It may have ended meanwhile.
             with suppress(EngineError):
-                await dock.weigher.weigh(running.id, weight, running.counters.cpu_weight)
-        if cpuset is not None and dock.sets_cpusets:
+                await docker.weigher.weigh(running.id, weight, running.counters.cpu_weight)
+        if cpuset is not None and docker.sets_cpusets:
             cpus, mems = cpuset
             with suppress(EngineError):
-                await dock.engine.update(running.id, {"CpusetCpus": format_cpuset(cpus)})
-                if mems != dock.crew.everywhere[1]:
+                await docker.engine.update(running.id, {"CpusetCpus": format_cpuset(cpus)})
+                if mems != docker.steered.everywhere[1]:
                     await self._move_pages(mems)
 
     async def _move_pages(self, mems: Collection[int]) -> None:
-        dock, key = self._dock, self._container.id
-        details = await dock.engine.container(key)
+        docker, key = self._docker, self._container.id
+        details = await docker.engine.container(key)
         if details and (process := MainProcess.find(key, details["State"]["Pid"])):
-            await dock.node.loop.run_in_executor(dock.crew.threads, process.move_pages, mems)
+            await docker.node.loop.run_in_executor(docker.steered.threads, process.move_pages, mems)
 
 
 class ContainerSandbox:
@@ -107,17 +107,17 @@ class ContainerSandbox:
 
     _container_type = Container
 
-    def __init__(self, dock: Dock, worker_id: int, memory_mb: int | None) -> None:
-        self.container = self._container_type(dock)
+    def __init__(self, docker: DockerContext, worker_id: int, memory_mb: int | None) -> None:
+        self.container = self._container_type(docker)
         self.profile: ContainerProfile | None = None
-        self.polled_memory_mb = None if dock.limits_memory else memory_mb
+        self.polled_memory_mb = None if docker.limits_memory else memory_mb
         # Set when it is killed, and when its worker has ended.
         self.unwanted = asyncio.Event()
-        self._blobs = dock.node.blobs
+        self._blobs = docker.node.blobs
         self._worker_id = worker_id
-        self._steering = ContainerSteering(dock, self.container)
+        self._steering = ContainerSteering(docker, self.container)
         self._is_limited = memory_mb is not None
-        self._shaping = dock.shaping
+        self._shaping = docker.shaping
         self._claim = BEST_EFFORT
         self._is_running = False
 

@@ -37,8 +37,8 @@ class ForkedAction(Serial):
         worker = self.worker
         if failure.kind == "memory" and not worker.is_ready:
             # The kernel killed Node, and the worker's own account is only of a signal.
-            worker.verdict = None
-        trace = ((worker.verdict and worker.verdict.failure) or failure).traceback
+            worker.kill_reason = None
+        trace = ((worker.kill_reason and worker.kill_reason.failure) or failure).traceback
         if trace and not worker.is_ready:
             worker.output.add("stderr", trace.encode())
         super().fail_begun(failure)

@@ -74,7 +74,7 @@ class Interpreter:
         self.process.wait()
 
 
-class Spare:
+class SpareInterpreter:
     """One interpreter kept ready, so that a cold start costs little more than the app's import."""
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from roost.host.docker.profiles import Interval
 from roost.host.processes import WorkerProbe
 from roost.invoker.workers.sandbox import Probe
-from roost.invoker.workers.steering import Crew, ProcessSteering
+from roost.invoker.workers.steering import ProcessSteering, SteeredWorkers
 from roost.model.limits import MB
 from roost.model.shares import Claim
 from roost.wire.workers import protocol
@@ -18,11 +18,11 @@ class ProcessSandbox:
     # From outside, threads and sockets that came and went between two samples cannot be seen.
     partial: tuple[str, ...] = ("cpu_wait_s", "net_bytes")
 
-    def __init__(self, crew: Crew, worker_id: int, memory_mb: int | None) -> None:
-        self._node = node = crew.node
-        self._crew = crew
+    def __init__(self, steered: SteeredWorkers, worker_id: int, memory_mb: int | None) -> None:
+        self._node = node = steered.node
+        self._steered = steered
         self._worker_id = worker_id
-        self._steering = ProcessSteering(crew)
+        self._steering = ProcessSteering(steered)
         self._pid: int | None = None
         self._stopped: list[int] = []
         self._cgroup = None
@@ -82,4 +82,4 @@ class ProcessSandbox:
         self._steering.close()
         if self._cgroup is not None:
             self._cgroup.kill()
-            self._crew.spent.append(self._cgroup)
+            self._steered.spent.append(self._cgroup)

@@ -13,16 +13,14 @@ from roost.invoker.apps.folders import AppFolders
 from roost.invoker.apps.workdirs import Workdirs
 from roost.invoker.context import NodeContext
 from roost.invoker.process.actions import ActionZygote, ForkedAction
-from roost.invoker.process.interpreter import Interpreter, Spare
+from roost.invoker.process.interpreter import Interpreter, SpareInterpreter
 from roost.invoker.process.node_client import install_client, lacks_client
 from roost.invoker.process.sandbox import ProcessSandbox
 from roost.invoker.process.zygote import Recipe, Zygote
 from roost.invoker.variables import gpu_variables
-from roost.invoker.workers.failures import (
-    NODE_STOPPED,
-)
-from roost.invoker.workers.source import Source
-from roost.invoker.workers.steering import Crew
+from roost.invoker.workers.failures import NODE_STOPPED
+from roost.invoker.workers.source import WorkerSource
+from roost.invoker.workers.steering import SteeredWorkers
 from roost.invoker.workers.worker import Worker
 from roost.model.apps import Requirements
 from roost.model.calls import Failure
@@ -34,17 +32,17 @@ MAX_UNUSED_MEMORY_FRACTION = 0.5
 BUILDS_AT_ONCE = 4
 
 
-class Zygotes(Source):
+class Zygotes(WorkerSource):
     def __init__(self, node: NodeContext, beat: Callable[[], None]) -> None:
         """`beat` sends a heartbeat."""
         super().__init__()
-        self.spare = Spare()
+        self.spare = SpareInterpreter()
         self._node = node
         self._beat = beat
         self._zygotes: dict[Recipe, Zygote] = {}
         self._workdirs = Workdirs(node)
         self._folders = AppFolders(node, workdirs=self._workdirs)
-        self._crew = Crew(node)
+        self._steered = SteeredWorkers(node)
         # The recipes after which forking turned out to be unsafe, and why.
         self._hazards: dict[Recipe, str] = {}
         self._describing: dict[Zygote, Load] = {}
@@ -72,7 +70,7 @@ class Zygotes(Source):
         worker.mode = ForkedAction(worker)
 
     def sandbox(self, worker_id: int, spec: WorkerSpec) -> ProcessSandbox:
-        return ProcessSandbox(self._crew, worker_id, spec.memory_mb)
+        return ProcessSandbox(self._steered, worker_id, spec.memory_mb)
 
     def describe(self, load: Load) -> None:
         """Import a new version and tell the controller what is in it."""
@@ -147,7 +145,7 @@ class Zygotes(Source):
                 zygote.end()
         for version in self.retired - {zygote.code.version for zygote in self}:
             self._forget(version)
-        self._crew.sweep()
+        self._steered.sweep()
         self._workdirs.sweep()
         # Not while an import is under way, which it would slow down.
         if all(zygote.loaded for zygote in self):

@@ -18,9 +18,9 @@ import msgspec
 from roost.host.network.pacing import Pacer
 from roost.invoker.context import Controllers
 from roost.invoker.values.connection import Connection
+from roost.invoker.values.connection_pool import ConnectionPool
 from roost.invoker.values.paths import NetworkPath, nearest_first
 from roost.invoker.values.peers import PeerFetch
-from roost.invoker.values.spares import Spares
 from roost.invoker.values.transfers import Download, Reconnect, Upload
 from roost.model.errors import Busy, InvalidInput, NotFound, RoostError, Stopping, Unavailable
 from roost.model.shares import BEST_EFFORT, Claim
@@ -52,13 +52,13 @@ PEER_TRIES = 3
 
 
 @dataclass(frozen=True)
-class _Errand(Generic[T]):
+class _Request(Generic[T]):
     work: Callable[[Connection], Awaitable[T]]
     # Each controller is tried in turn, until `progress` has stood still for this long.
     patience_s: float
     silence_s: float
     progress: Callable[[], int] = int
-    uses_spares: bool = False
+    uses_pool: bool = False
     # Nothing in it is secret, so it may go in plain text.
     is_public: bool = False
     # Whom it goes to, if not a controller.
@@ -93,7 +93,7 @@ class DataPort:
         self._paths = paths or [NetworkPath()]
         self._paced = paced
         self._pacer = Pacer()
-        self._spares = Spares()
+        self._pool = ConnectionPool()
         self._claims: dict[str, list[Claim]] = {}
         self._moving: dict[Download | Upload, str] = {}
         self._places: Counter[tuple[type, str, bool]] = Counter()
@@ -164,7 +164,7 @@ class DataPort:
         async def ask(connection: Connection) -> Any:
             return json.loads(await connection.post_json("/v1/data/join", body))
 
-        return await self._patiently(NetworkPath(), _Errand(ask, patience_s, JOIN_SILENCE_S))
+        return await self._patiently(NetworkPath(), _Request(ask, patience_s, JOIN_SILENCE_S))
 
     async def learn_certificate(self, patience_s: float) -> str:
         """Get the cluster's certificate from a controller, which proves that it is one."""
@@ -177,8 +177,8 @@ class DataPort:
                     return said.certificate
             raise Unavailable("it cannot prove that it is a controller of this cluster")
 
-        errand = _Errand(ask, patience_s, JOIN_SILENCE_S, is_public=True)
-        return await self._patiently(NetworkPath(), errand)
+        request = _Request(ask, patience_s, JOIN_SILENCE_S, is_public=True)
+        return await self._patiently(NetworkPath(), request)
 
     def _claim(self, digest: str) -> Claim:
         return best_of(self._claims.get(digest, [BEST_EFFORT]))
@@ -202,34 +202,34 @@ class DataPort:
         self._places[place] += 1
         self._moving[transfer] = digest
         transfer.reclaim(claim)
-        errand = _Errand(
+        request = _Request(
             transfer.move, PATIENCE_S, SILENCE_S, lambda: transfer.pieces.moved_bytes,
-            uses_spares=self._paced and claim.min_bytes_per_s > 0,
+            uses_pool=self._paced and claim.min_bytes_per_s > 0,
         )  # fmt: skip
         try:
             # Asking makes this node a source, so it comes after the wait for a place. Otherwise
             # two nodes could fill their places with fetches that wait for each other.
-            if fetch is None or not await self._from_peers(digest, fetch, errand):
-                await self._on_every_path(partial(self._patiently, errand=errand))
+            if fetch is None or not await self._from_peers(digest, fetch, request):
+                await self._on_every_path(partial(self._patiently, request=request))
         finally:
             del self._moving[transfer]
             self._places[place] -= 1
             self._changed.set()
 
-    async def _from_peers(self, digest: str, fetch: PeerFetch, errand: _Errand[None]) -> bool:
+    async def _from_peers(self, digest: str, fetch: PeerFetch, request: _Request[None]) -> bool:
         """Whether peers have sent all of the blob. What they did send is kept in any case."""
         for _ in range(PEER_TRIES):
             if not fetch.wants_peer or (source := await self._find_source(digest, fetch)) is None:
                 break
-            work = partial(_while_it_arrives, errand)
-            to_peer = replace(errand, work=work, silence_s=PEER_SILENCE_S, peer=source)
-            moved_bytes = errand.progress()
+            work = partial(_while_it_arrives, request)
+            to_peer = replace(request, work=work, silence_s=PEER_SILENCE_S, peer=source)
+            moved_bytes = request.progress()
             try:
                 await self._on_every_path(partial(self._from_peer, source, to_peer))
             except RoostError as error:
-                fetch.note_try(source.node, errand.progress() - moved_bytes, error)
+                fetch.note_try(source.node, request.progress() - moved_bytes, error)
             else:
-                fetch.note_try(source.node, errand.progress() - moved_bytes, None)
+                fetch.note_try(source.node, request.progress() - moved_bytes, None)
                 return True
         return False
 
@@ -240,15 +240,15 @@ class DataPort:
 
         # The fetch from the controller that follows has the patience, and reports the cause.
         with suppress(RoostError, msgspec.DecodeError):
-            errand = _Errand(ask, 0.0, JOIN_SILENCE_S, uses_spares=True)
-            return await self._patiently(self._paths[0], errand)
+            request = _Request(ask, 0.0, JOIN_SILENCE_S, uses_pool=True)
+            return await self._patiently(self._paths[0], request)
         return None
 
-    async def _from_peer(self, source: Source, errand: _Errand[None], path: NetworkPath) -> None:
+    async def _from_peer(self, source: Source, request: _Request[None], path: NetworkPath) -> None:
         cause = "it has no address"
         for url in nearest_first(path, source.port.urls):
             try:
-                return await self._once(path, url, errand)
+                return await self._once(path, url, request)
             except OSError as error:
                 cause = _blame(url, error)
         raise Unavailable(cause)
@@ -268,34 +268,34 @@ class DataPort:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _patiently(self, path: NetworkPath, errand: _Errand[T]) -> T:
-        deadline_s, moved = time.monotonic() + errand.patience_s, errand.progress()
+    async def _patiently(self, path: NetworkPath, request: _Request[T]) -> T:
+        deadline_s, moved = time.monotonic() + request.patience_s, request.progress()
         while True:
             for url in dict.fromkeys([*path.urls, *self._controllers.url.split(",")]):
                 try:
-                    return await self._once(path, url, errand)
+                    return await self._once(path, url, request)
                 except (OSError, Unavailable) as error:
                     cause = _blame(url, error)
-            if moved != errand.progress():
-                deadline_s, moved = time.monotonic() + errand.patience_s, errand.progress()
+            if moved != request.progress():
+                deadline_s, moved = time.monotonic() + request.patience_s, request.progress()
             if self._on_upload_left or time.monotonic() > deadline_s:
                 raise Unavailable(f"no controller answers ({cause})")
             await asyncio.sleep(RETRY_S)
 
-    async def _once(self, path: NetworkPath, url: str, errand: _Errand[T]) -> T:
+    async def _once(self, path: NetworkPath, url: str, request: _Request[T]) -> T:
         gap_s = DEAD_PATH_S if len(self._paths) > 1 else DEAD_ONLY_PATH_S
-        tls, credential = self._proofs(url, errand)
-        gap_s = gap_s if errand.peer is None else min(gap_s, PEER_SILENCE_S)
-        connect_s = CONNECT_TIMEOUT_S if errand.peer is None else PEER_CONNECT_S
+        tls, credential = self._proofs(url, request)
+        gap_s = gap_s if request.peer is None else min(gap_s, PEER_SILENCE_S)
+        connect_s = CONNECT_TIMEOUT_S if request.peer is None else PEER_CONNECT_S
         while True:
-            spare = self._spares.take((path, url, tls)) if errand.uses_spares else None
-            connection = spare or Connection(url, credential, errand.silence_s, gap_s)
+            spare = self._pool.take((path, url, tls)) if request.uses_pool else None
+            connection = spare or Connection(url, credential, request.silence_s, gap_s)
             if spare is None:
                 await connection.open(tls, path.address, connect_s)
             else:
-                spare.credential, spare.silence_s = credential, errand.silence_s
+                spare.credential, spare.silence_s = credential, request.silence_s
             try:
-                return await errand.work(connection)
+                return await request.work(connection)
             except Reconnect:
                 pass
             except ConnectionResetError:
@@ -303,31 +303,31 @@ class DataPort:
                 if spare is None:
                     raise
             finally:
-                if errand.uses_spares:
-                    self._spares.keep((path, url, tls), connection)
+                if request.uses_pool:
+                    self._pool.keep((path, url, tls), connection)
                 else:
                     connection.close()
 
-    def _proofs(self, url: str, errand: _Errand[T]) -> tuple[ssl.SSLContext | None, str]:
+    def _proofs(self, url: str, request: _Request[T]) -> tuple[ssl.SSLContext | None, str]:
         """Return the TLS context that checks the other end, and the credential to show it."""
-        if errand.peer is not None:
+        if request.peer is not None:
             # The node's own credential would let the peer pass for it.
-            return trusting_only(errand.peer.port.certificate), errand.peer.grant
+            return trusting_only(request.peer.port.certificate), request.peer.grant
         tls = tls_for(url, self._controllers.ca, self._controllers.certificate)
-        if tls is None and not errand.is_public:
+        if tls is None and not request.is_public:
             raise Unavailable("this node lacks the cluster's certificate")
-        return tls, blinded(self._credential) if errand.is_public else self._credential
+        return tls, blinded(self._credential) if request.is_public else self._credential
 
 
-async def _while_it_arrives(errand: _Errand[None], connection: Connection) -> None:
+async def _while_it_arrives(request: _Request[None], connection: Connection) -> None:
     """Ask a peer again while it says that it has yet to receive the next bytes itself."""
-    deadline_s, moved = time.monotonic() + PEER_PATIENCE_S, errand.progress()
+    deadline_s, moved = time.monotonic() + PEER_PATIENCE_S, request.progress()
     while True:
         try:
-            return await errand.work(connection)
+            return await request.work(connection)
         except Busy:
-            if moved != errand.progress():
-                deadline_s, moved = time.monotonic() + PEER_PATIENCE_S, errand.progress()
+            if moved != request.progress():
+                deadline_s, moved = time.monotonic() + PEER_PATIENCE_S, request.progress()
             if time.monotonic() > deadline_s:
                 raise
 

@@ -16,7 +16,7 @@ from roost.bus.messages import Attempt, Begun, Outcome, Piece, Progress
 from roost.bus.supervision import reported
 from roost.invoker.context import NodeContext
 from roost.invoker.values.provisional_results import ProvisionalResults
-from roost.invoker.workers.link import Frame, Garbled, Link
+from roost.invoker.workers.link import Frame, ProtocolError, WorkerLink
 from roost.invoker.workers.logs.redaction import Redactor
 from roost.invoker.workers.sandbox import Sandbox
 from roost.model.calls import Failure, Payload, Start
@@ -33,7 +33,7 @@ LINGER_S = 0.002
 Origin = tuple[Start, str | None]
 
 
-class Pending(Struct, gc=False):
+class PendingCall(Struct, gc=False):
     attempt: Attempt
     received_s: float
     # Whether it is the call that the worker was started for.
@@ -47,7 +47,7 @@ class Pending(Struct, gc=False):
         return self.paused_s - self.paused_starting_s
 
 
-class Verdict(NamedTuple):
+class KillReason(NamedTuple):
     """Why a call's worker was killed: for a failure, or if that is None, to cancel it."""
 
     failure: Failure | None
@@ -60,7 +60,7 @@ class WorkerCalls:
         self, node: NodeContext, worker_id: int, sandbox: Sandbox, redactor: Redactor
     ) -> None:
         # Not yet ended, in the order in which they are expected to end.
-        self.pending: deque[Pending] = deque()
+        self.pending: deque[PendingCall] = deque()
         # For the next report.
         self.begun: list[Begun] = []
         self.outcomes: list[Outcome] = []
@@ -150,15 +150,15 @@ class WorkerCalls:
             outcome = replace(outcome, value=None, failure=Failure("bad_result", str(error)))
         self.outcomes.append(outcome)
 
-    def fail_first(self, verdict: Verdict, started_s: float, origin: Origin) -> None:
+    def fail_first(self, kill_reason: KillReason, started_s: float, origin: Origin) -> None:
         """End the call that its worker did not live to finish."""
         first, call = self.pending[0], self.first.call
         self._sandbox.discard_result(call)
         start, delay_s, start_s, reason = self._pop_first(started_s, origin)
         outcome = Outcome(
-            call, start, delay_s, start_s, verdict.run_s, verdict.usage,
-            failure=verdict.failure and self._redactor.failure(verdict.failure),
-            cancelled=verdict.failure is None, start_reason=reason,
+            call, start, delay_s, start_s, kill_reason.run_s, kill_reason.usage,
+            failure=kill_reason.failure and self._redactor.failure(kill_reason.failure),
+            cancelled=kill_reason.failure is None, start_reason=reason,
         )  # fmt: skip
         self.outcomes.append(_without_pause(outcome, first))
 
@@ -178,13 +178,13 @@ class WorkerCalls:
     # Reports to the controller.
 
     def add_piece(self, piece: Piece) -> None:
-        """Add a piece of a stream to the next report. Raises Garbled."""
+        """Add a piece of a stream to the next report. Raises ProtocolError."""
         is_credit = piece.kind == streams.CREDIT and len(piece.data) == streams.COUNT.size
         if len(piece.data) > streams.PIECE_BYTES or not (piece.kind < streams.CREDIT or is_credit):
-            raise Garbled
+            raise ProtocolError
         self.pieces.append(piece)
 
-    def expects_more(self, link: Link) -> bool:
+    def expects_more(self, link: WorkerLink) -> bool:
         """Whether the pieces are whole web replies, soon followed by their outcomes or others."""
         if self.returned or any(piece.kind != streams.WHOLE for piece in self.pieces):
             return False
@@ -218,7 +218,7 @@ class WorkerCalls:
         self.pending.clear()
 
 
-def _without_pause(outcome: Outcome, call: Pending) -> Outcome:
+def _without_pause(outcome: Outcome, call: PendingCall) -> Outcome:
     """Subtract a call's pauses from its times, so that profiles do not take it for slow."""
     return replace(
         outcome,

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 
 from roost.bus.messages import Attempt, Fuse, Progress
 from roost.bus.supervision import reported
-from roost.invoker.workers.calls import Pending
-from roost.invoker.workers.link import Frame, Garbled
+from roost.invoker.workers.calls import PendingCall
+from roost.invoker.workers.link import Frame, ProtocolError
 from roost.invoker.workers.loan import Loan
 from roost.invoker.workers.results import take_frame
 from roost.invoker.workers.worker import Worker
@@ -148,7 +148,7 @@ class Fusion:
             callee._hear()
 
     def take_frames(self) -> None:
-        """Take those of the worker's own frames whose turn has come. Raises Garbled."""
+        """Take those of the worker's own frames whose turn has come. Raises ProtocolError."""
         early = self._early
         try:
             early.extend(self.worker.link.frames())
@@ -175,7 +175,7 @@ class Fusion:
                 loan.count(len(frame.value))
             take_frame(self.worker, frame)
         elif loan is None or self.worker.calls.pending:
-            raise Garbled
+            raise ProtocolError
         elif frame.event == protocol.BEGUN:
             self._take_begun(loan, frame)
         else:
@@ -186,7 +186,7 @@ class Fusion:
         now_s = worker.used_at_s = time.monotonic()
         begun = loan.begin(frame, worker.spec, now_s)
         attempt = Attempt(begun.call, begun.arguments, "pickle", begun.timeout_s, loan.caller_name)
-        worker.calls.pending.append(Pending(attempt, now_s - begun.age_s, False))
+        worker.calls.pending.append(PendingCall(attempt, now_s - begun.age_s, False))
         worker.calls.begun.append(begun)
         if self.caller is None:
             # Its caller was killed before this worker had read the request, so nothing cancels it.

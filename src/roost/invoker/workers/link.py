@@ -55,7 +55,7 @@ class _Note(NamedTuple):
 _decode_failure = msgspec.json.Decoder(_Note).decode
 
 
-class Garbled(Exception):
+class ProtocolError(Exception):
     """The worker sent something that no worker sends, as when user code writes to its socket."""
 
 
@@ -78,7 +78,7 @@ def read_failure(note: bytes) -> Failure:
         return Failure("crash", "the worker's account of its failure could not be read")
 
 
-class Link:
+class WorkerLink:
     def __init__(self, sandbox: Sandbox, blobs: Blobs, function: FunctionSpec) -> None:
         self._sandbox = sandbox
         self._blobs = blobs
@@ -231,7 +231,7 @@ class Link:
             return False
 
     def frames(self) -> Iterator[Frame]:
-        """The results that have arrived whole. Raises Garbled."""
+        """The results that have arrived whole. Raises ProtocolError."""
         more = True
         while more:
             try:
@@ -254,7 +254,7 @@ class Link:
                     or not isfinite(started_s + run_s + cpu_s + wait_s)
                 ):
                     self._rest = data[at:value_at]
-                    raise Garbled
+                    raise ProtocolError
                 note_at = value_at + value_bytes
                 if note_at + note_bytes > size_bytes:
                     break

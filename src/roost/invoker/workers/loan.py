@@ -8,7 +8,7 @@ import struct
 from contextlib import suppress
 
 from roost.bus.messages import Begun, WorkerSpec
-from roost.invoker.workers.link import Frame, Garbled
+from roost.invoker.workers.link import Frame, ProtocolError
 from roost.model.calls import Payload
 from roost.model.errors import InvalidInput
 from roost.model.limits import INLINE_ARGUMENT_BYTES, LEASED_IDS, MB
@@ -64,12 +64,12 @@ class Loan:
             self.shut()
 
     def begin(self, frame: Frame, callee: WorkerSpec, now_s: float) -> Begun:
-        """Read a fused call's start. Raises Garbled for an id that might be another call's."""
+        """Read a fused call's start. Raises ProtocolError for an id that is not in its lease."""
         while len(self._leases) > 1 and frame.call >= self._leases[1]:
             del self._leases[0]
         first = max(self._leases[0], self.last_call + 1)
         if not first <= frame.call < self._leases[0] + LEASED_IDS:
-            raise Garbled
+            raise ProtocolError
         spec = callee.function
         try:
             parent, *asked, key = line.OPTIONS.unpack(frame.note[8:])
@@ -82,10 +82,10 @@ class Loan:
                 check_option("retries", retries)
                 check_option("retry_backoff_s", backoff_s)
         except (struct.error, InvalidInput):
-            raise Garbled from None
+            raise ProtocolError from None
         assert isinstance(retries, int) and backoff_s is not None
         if retries and len(frame.value) > INLINE_ARGUMENT_BYTES:
-            raise Garbled
+            raise ProtocolError
         self.last_call = frame.call
         self._last_number = int.from_bytes(frame.note[:8], "little", signed=True)
         self.count(len(frame.value))

@@ -8,8 +8,8 @@ from roost.invoker.workers.link import Frame
 from roost.model.calls import Failure
 
 
-class Carrier(Protocol):
-    """Carries calls to a worker and results back. `Link` says what each method does."""
+class CallTransport(Protocol):
+    """Carries calls to a worker and results back. `WorkerLink` describes each method."""
 
     at_end: bool
 
@@ -23,7 +23,7 @@ class Mode(Protocol):
     """How a worker runs its calls, one at a time or overlapping, and so how one is stopped."""
 
     def take(self, frame: Frame) -> None:
-        """Act on a frame from the worker. Raises Garbled."""
+        """Act on a frame from the worker. Raises ProtocolError."""
 
     def start_limit(self) -> tuple[float, Failure]:
         """By when the worker must be ready, on the monotonic clock, and its failure if not."""

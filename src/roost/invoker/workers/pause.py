@@ -1,18 +1,18 @@
 """Stops a worker and its descendants for a while, and keeps that time off its call's clock."""
 
-from roost.invoker.workers.calls import Pending
+from roost.invoker.workers.calls import PendingCall
 from roost.invoker.workers.sandbox import Sandbox
 
 
 class Pause:
     def __init__(self, sandbox: Sandbox) -> None:
         # The call that it is paused in, if it is paused.
-        self.call: Pending | None = None
+        self.call: PendingCall | None = None
         self._sandbox = sandbox
         self._counted_s = 0.0
         self._is_starting = False
 
-    def begin(self, call: Pending, now_s: float, *, is_starting: bool) -> None:
+    def begin(self, call: PendingCall, now_s: float, *, is_starting: bool) -> None:
         self.call, self._counted_s, self._is_starting = call, now_s, is_starting
         self._sandbox.pause()
 

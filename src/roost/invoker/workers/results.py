@@ -5,8 +5,8 @@ import time
 from roost.bus.messages import Outcome, Piece, Ready
 from roost.bus.supervision import is_internal, report_relayed
 from roost.invoker.values.provisional_results import ProvisionalResults
-from roost.invoker.workers.calls import Verdict
-from roost.invoker.workers.link import Frame, Garbled, read_failure
+from roost.invoker.workers.calls import KillReason
+from roost.invoker.workers.link import Frame, ProtocolError, read_failure
 from roost.invoker.workers.worker import Worker
 from roost.model.calls import Failure
 from roost.model.text import one_line
@@ -17,7 +17,7 @@ _AWAITS_ANSWER = protocol.OUTPUT_PENDING | protocol.UNCONFIRMED
 
 
 def take_frame(worker: Worker, frame: Frame) -> None:
-    """Act on a frame about the worker itself or about its first call. Raises Garbled."""
+    """Act on a frame about the worker itself or about its first call. Raises ProtocolError."""
     event, flags, pending = frame.event, frame.flags, worker.calls.pending
     if event == protocol.PIECE:
         worker.calls.add_piece(Piece(frame.call, flags, frame.value))
@@ -30,7 +30,7 @@ def take_frame(worker: Worker, frame: Frame) -> None:
     elif pending and pending[0].attempt.call == frame.call:
         stands = _finish_first(worker, frame)
     else:
-        raise Garbled
+        raise ProtocolError
     if flags & _AWAITS_ANSWER:
         worker.link.acknowledge(stands=stands)
 
@@ -41,14 +41,14 @@ def _take_status(worker: Worker, frame: Frame) -> None:
         worker.node.send(Ready(worker.node.info.name, worker.id))
     elif frame.event == protocol.NOT_READY:
         worker.ending = True
-        worker.verdict = Verdict(_read_failure(worker, frame.note), None, None)
+        worker.kill_reason = KillReason(_read_failure(worker, frame.note), None, None)
     elif frame.event == protocol.SPOILED:
         said = worker.redactor.text(frame.note.decode(errors="replace"))
         worker.spoiled_by = one_line(said, 200)
         if not frame.call:
             worker.after_last_call()
     else:
-        raise Garbled
+        raise ProtocolError
 
 
 def _finish_first(worker: Worker, frame: Frame) -> bool:

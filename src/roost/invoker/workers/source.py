@@ -8,7 +8,7 @@ from roost.invoker.workers.worker import Worker
 from roost.model.apps import Requirements
 
 
-class Source(ABC):
+class WorkerSource(ABC):
     """A node's zygotes, or its containers. The bus's messages say what most methods are for."""
 
     def __init__(self) -> None:

@@ -21,7 +21,7 @@ THREADS = 3
 Cpuset = tuple[tuple[int, ...], tuple[int, ...]]
 
 
-class Crew:
+class SteeredWorkers:
     """The workers of one node whose pins and CPU weights are set together.
 
     While any has been weighed, the others are weighed too, at 1. Left alone they may share one
@@ -44,41 +44,41 @@ class Crew:
 class Steering(ABC):
     """The wanted pin and weight of a worker. A subclass applies them to a process or container."""
 
-    def __init__(self, crew: Crew) -> None:
-        self.crew = crew
-        self._cpuset = self._applied_cpuset = crew.everywhere
-        self._weight = 1.0 if crew.weighed else None
+    def __init__(self, steered: SteeredWorkers) -> None:
+        self.steered = steered
+        self._cpuset = self._applied_cpuset = steered.everywhere
+        self._weight = 1.0 if steered.weighed else None
         self._applied_weight: float | None = None
         self._is_running = False
         # Set while a wish is being applied.
         self.applying: asyncio.Task[None] | None = None
-        crew.members.add(self)
+        steered.members.add(self)
 
     def pin(self, cpus: Collection[int], mems: Collection[int]) -> None:
-        all_cpus, all_mems = self.crew.everywhere
+        all_cpus, all_mems = self.steered.everywhere
         self._cpuset = (_inside(all_cpus, cpus), _inside(all_mems, mems))
         self._follow()
 
     def weigh(self, weight: float) -> None:
-        crew = self.crew
-        if self not in crew.members:
+        steered = self.steered
+        if self not in steered.members:
             return
         self._weight = min(MAX_WEIGHT, max(MIN_WEIGHT, weight))
         self._follow()
-        if not crew.weighed:
-            for other in crew.members:
+        if not steered.weighed:
+            for other in steered.members:
                 other._weight = other._weight or 1.0
                 other._follow()
-        crew.weighed.add(self)
+        steered.weighed.add(self)
 
     def close(self) -> None:
         self._is_running = False
-        self.crew.members.discard(self)
-        self.crew.weighed.discard(self)
+        self.steered.members.discard(self)
+        self.steered.weighed.discard(self)
 
     def begin(self) -> None:
         """Start applying the pin and the weight, now that the worker exists."""
-        self._is_running = self in self.crew.members
+        self._is_running = self in self.steered.members
         self._follow()
 
     def _follow(self) -> None:
@@ -87,7 +87,7 @@ class Steering(ABC):
         if self._weight and self._weight != self._applied_weight and self._weigh_now(self._weight):
             self._applied_weight = self._weight
         if self._is_behind:
-            self.applying = self.crew.node.start_task(self._catch_up())
+            self.applying = self.steered.node.start_task(self._catch_up())
 
     @property
     def _is_behind(self) -> bool:
@@ -117,14 +117,14 @@ class ProcessSteering(Steering):
 
     def begin_with(self, pid: int, name: str) -> None:
         """Start steering a process. `name` is that of its memory cgroup, if it has one."""
-        node = self.crew.node
+        node = self.steered.node
         self._tree = SteeredTree(pid, node.cgroups, name, node.info.cpus)
         self.begin()
 
     def close(self) -> None:
         super().close()
         if self._tree is not None and (self.applying or self._tree.has_cgroups):
-            self.crew.node.start_task(self._tidy(self._tree))
+            self.steered.node.start_task(self._tidy(self._tree))
 
     def _weigh_now(self, weight: float) -> bool:
         return self._tree is not None and self._tree.weigh_at_once(weight)
@@ -137,13 +137,15 @@ class ProcessSteering(Steering):
             if cpuset is not None:
                 self._tree.pin(*cpuset)
 
-        await self.crew.node.loop.run_in_executor(self.crew.threads, apply)
+        await self.steered.node.loop.run_in_executor(self.steered.threads, apply)
 
     async def _tidy(self, tree: SteeredTree) -> None:
         if self.applying is not None:
             await asyncio.wait([self.applying])
-        left = await self.crew.node.loop.run_in_executor(self.crew.threads, tree.remove_cgroups)
-        self.crew.spent += left
+        left = await self.steered.node.loop.run_in_executor(
+            self.steered.threads, tree.remove_cgroups
+        )
+        self.steered.spent += left
 
 
 def _inside(allowed: tuple[int, ...], wanted: Collection[int]) -> tuple[int, ...]:

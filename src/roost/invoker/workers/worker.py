@@ -18,13 +18,13 @@ from roost.bus.supervision import report, reported
 from roost.host.boards import new_board
 from roost.invoker.context import NodeContext
 from roost.invoker.values.provisional_results import ProvisionalResults
-from roost.invoker.workers.calls import Pending, Verdict, WorkerCalls
+from roost.invoker.workers.calls import KillReason, PendingCall, WorkerCalls
 from roost.invoker.workers.failures import SLOW_RETIRING, describe_exit
-from roost.invoker.workers.link import Garbled, Link
+from roost.invoker.workers.link import ProtocolError, WorkerLink
 from roost.invoker.workers.logs.output import OutputPipes
 from roost.invoker.workers.logs.redaction import Redactor
 from roost.invoker.workers.logs.sending import WorkerLogs
-from roost.invoker.workers.parts import Carrier, Fused, Mode
+from roost.invoker.workers.parts import CallTransport, Fused, Mode
 from roost.invoker.workers.pause import Pause
 from roost.invoker.workers.sandbox import Probe, Sandbox
 from roost.invoker.workers.temporary_files import clear_temporary_files
@@ -74,7 +74,7 @@ class Worker:
         self.node = node
         self.forked_s: float | None = None
         self.ready_s: float | None = None
-        self.verdict: Verdict | None = None
+        self.kill_reason: KillReason | None = None
         self.has_ended = False
         # How many of its processes are known to have been killed for memory.
         self.oom_kills = 0
@@ -155,7 +155,7 @@ class Worker:
 
         Otherwise an error that every worker meets would pass calls on for ever.
         """
-        unbegun = set(self.carrier.take_back())
+        unbegun = set(self.transport.take_back())
         calls = [each.attempt.call for each in self.calls.pending]
         self.calls.returned += (call for call in calls[1:] if call in unbegun)
 
@@ -207,7 +207,7 @@ class Worker:
         self.calls.pending.clear()
         self._release()
         if self.ready_s is None:
-            failure = (self.verdict and self.verdict.failure) or failure
+            failure = (self.kill_reason and self.kill_reason.failure) or failure
         self.calls.report(True, None if self.is_ready else self.redactor.failure(failure))
         self.gone.set()
         self._on_end(self)
@@ -218,7 +218,7 @@ class Worker:
 
     def assign(self, attempts: list[Attempt]) -> None:
         now_s = self.used_at_s = time.monotonic()
-        calls, post = self.calls, self.carrier.post
+        calls, post = self.calls, self.transport.post
         is_open = not (self.ending or (self.fusion is not None and self.fusion.is_lent))
         is_batch = bool(self.spec.function.batch and attempts)
         if is_batch:
@@ -227,7 +227,7 @@ class Worker:
             self.had_calls = True
             if is_open and (is_batch or post(attempt)):
                 is_first = self.ready_s is None and not calls.pending
-                calls.pending.append(Pending(attempt, now_s, is_first))
+                calls.pending.append(PendingCall(attempt, now_s, is_first))
             else:
                 calls.give_back(attempt)
         if self.logs.early and calls.pending:
@@ -257,7 +257,7 @@ class Worker:
 
     def _hang_up(self) -> None:
         self.ending = True
-        if not self.carrier.hang_up():
+        if not self.transport.hang_up():
             self.stop()
             return
         self.logs.last_words = ""
@@ -287,7 +287,7 @@ class Worker:
         self.watch(now_s)
 
     def kill_starting(self, failure: Failure) -> None:
-        self.verdict = Verdict(failure, None, None)
+        self.kill_reason = KillReason(failure, None, None)
         self.stop()
 
     def take_back(self) -> None:
@@ -299,7 +299,7 @@ class Worker:
         self.take_results()
 
     def _return_inbox(self) -> None:
-        self.calls.give_back_pending(set(self.carrier.take_back()))
+        self.calls.give_back_pending(set(self.transport.take_back()))
 
     # Results.
 
@@ -312,21 +312,21 @@ class Worker:
             self.fusion.hear_all()
 
     def take_results(self) -> None:
-        carrier = self.carrier
+        transport = self.transport
         try:
             if self.fusion is None:
-                for frame in carrier.frames():
+                for frame in transport.frames():
                     self.mode.take(frame)
             else:
                 self.fusion.take_frames()
-        except Garbled:
+        except ProtocolError:
             garbled = Failure("crash", "the function wrote to its worker's link with the invoker")
-            self.verdict = self.verdict or Verdict(garbled, None, None)
-            carrier.at_end = True
-        if carrier.at_end:
+            self.kill_reason = self.kill_reason or KillReason(garbled, None, None)
+            transport.at_end = True
+        if transport.at_end:
             # It has died, or can no longer be heard. The zygote will say how it ended.
             self.node.loop.remove_reader(self.link.results_fd)
-            if self.verdict is not None:
+            if self.kill_reason is not None:
                 self.stop()
             self.ending = True
             self.node.loop.call_later(1.0, self.guarded, self.stop)
@@ -342,15 +342,15 @@ class Worker:
         call = self.calls.first.call
         self.pause.count(time.monotonic())
         running, started_s = self.board.running()
-        verdict = self.verdict or Verdict(failure, None, None)
-        usage, run_s = verdict.usage, verdict.run_s
+        kill_reason = self.kill_reason or KillReason(failure, None, None)
+        usage, run_s = kill_reason.usage, kill_reason.run_s
         if running == call and not self.spec.function.overlaps:
             run_s = run_s or time.monotonic() - started_s
             usage = usage or self._usage_at_exit(call)
         else:
             started_s = time.monotonic()
-        verdict = verdict._replace(usage=usage, run_s=run_s)
-        self.calls.fail_first(verdict, started_s, (self.start, self.start_reason))
+        kill_reason = kill_reason._replace(usage=usage, run_s=run_s)
+        self.calls.fail_first(kill_reason, started_s, (self.start, self.start_reason))
         self.used_at_s = time.monotonic()
 
     def _usage_at_exit(self, call: int) -> Usage | None:
@@ -379,8 +379,8 @@ class Worker:
 
     def _open_descriptors(self) -> None:
         loop = self.node.loop
-        self.link = Link(self.sandbox, self.node.blobs, self.spec.function)
-        self.carrier: Carrier = self.link
+        self.link = WorkerLink(self.sandbox, self.node.blobs, self.spec.function)
+        self.transport: CallTransport = self.link
         self.output = OutputPipes(
             loop, self.guarded, self.hear, self.calls.current_call, self.logs.new_log
         )

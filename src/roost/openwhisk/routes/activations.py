@@ -12,14 +12,7 @@ from roost.model.actions.code import APP_PREFIX, activation_id
 from roost.model.calls import parse_id
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.openwhisk.activations.invocations import Invocation, Origin
-from roost.openwhisk.names import (
-    SYSTEM_NAMESPACE,
-    Name,
-    check_name,
-    check_path,
-    readable,
-    writable,
-)
+from roost.openwhisk.names import SYSTEM_NAMESPACE, Name, check_name, check_path, readable, writable
 from roost.openwhisk.routes.records import (
     APPLICATION,
     DEVELOPER,
@@ -34,7 +27,7 @@ from roost.openwhisk.routes.records import (
     start_ms,
     status_code,
 )
-from roost.openwhisk.routes.requests import Asked
+from roost.openwhisk.routes.requests import ApiRequest
 from roost.openwhisk.whisk import Whisk
 from roost.records.calls import Record, StoredCall
 from roost.records.whisk import Action, Package
@@ -57,7 +50,7 @@ class Activations:
         self._controller = controller
         self._whisk = whisk
 
-    async def invoke(self, asked: Asked) -> Response:
+    async def invoke(self, asked: ApiRequest) -> Response:
         name = Name(readable(asked.namespace, asked.own), check_path("/".join(asked.rest)))
         blocking, only_result = asked.flag("blocking"), asked.flag("result")
         wait_ms = min(asked.number("timeout") or MAX_WAIT_MS, MAX_WAIT_MS) if blocking else 0
@@ -93,7 +86,7 @@ class Activations:
             return None
         return await self._whisk.invocations.result(call.value)
 
-    async def fire(self, asked: Asked) -> Response:
+    async def fire(self, asked: ApiRequest) -> Response:
         name = Name(writable(asked.namespace, asked.own), check_name("/".join(asked.rest)))
         firings, payload = self._whisk.firings, await asked.payload()
         call = firings.start(await firings.prepare(name, payload, asked.transaction))
@@ -106,7 +99,7 @@ class Activations:
                 self._controller.calls.cancel(invoked)
             raise
 
-    async def get(self, asked: Asked) -> Response:
+    async def get(self, asked: ApiRequest) -> Response:
         namespace, (text, *part) = writable(asked.namespace, asked.own), asked.rest
         if len(text) != 32 or text.strip("0123456789abcdefABCDEF"):
             raise InvalidInput(f"an activation's id is 32 hexadecimal digits, not {text!r:.60}")
@@ -129,7 +122,7 @@ class Activations:
             return json_response(response_view(record, value))
         return json_response(activation_view(record, value, await self._logs(record)))
 
-    async def latest(self, asked: Asked) -> Response:
+    async def latest(self, asked: ApiRequest) -> Response:
         namespace, queries = writable(asked.namespace, asked.own), self._controller.queries
         name = asked.request.query_params.get("name")
         # wsk sends zeros for those that were not given.

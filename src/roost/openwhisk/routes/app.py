@@ -22,12 +22,12 @@ from roost.openwhisk.routes.activations import Activations
 from roost.openwhisk.routes.entities import Entities
 from roost.openwhisk.routes.keys import Keys
 from roost.openwhisk.routes.replies import NotAllowed, allow_any_origin, refused
-from roost.openwhisk.routes.requests import Asked
+from roost.openwhisk.routes.requests import ApiRequest
 from roost.openwhisk.routes.web import NO_GATEWAY, Web
 from roost.openwhisk.whisk import Whisk
 from roost.records.whisk import Action, Package, Rule, Trigger
 
-Handlers = dict[str, Callable[[Asked], Awaitable[Response]]]
+Handlers = dict[str, Callable[[ApiRequest], Awaitable[Response]]]
 
 _TRANSACTION = re.compile(r"[\w.-]{1,128}", re.ASCII)
 
@@ -126,5 +126,7 @@ class OpenWhisk:
                 if handlers := self._routes.get(f"{collection}/*" if rest else collection):
                     if method not in handlers:
                         raise NotAllowed(method, handlers)
-                    return await handlers[method](Asked(request, own, namespace, rest, transaction))
+                    return await handlers[method](
+                        ApiRequest(request, own, namespace, rest, transaction)
+                    )
         raise NotFound(f"the path {request.scope['path']!r:.200} does not exist")

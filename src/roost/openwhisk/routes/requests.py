@@ -26,7 +26,7 @@ _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True)
 _FLAGS |= dict.fromkeys(("false", "no", "off", "0"), False)
 
 
-class Asked(NamedTuple):
+class ApiRequest(NamedTuple):
     """A request with a valid key."""
 
     request: Request

@@ -19,7 +19,7 @@ from roost.wire import large_values, streams
 PATH = "/v1/sdk/streams"
 
 
-class Reading:
+class StreamReader:
     """Reads one stream. Any thread may `interrupt` it, and one at a time may take its items."""
 
     def __init__(self, target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -17,7 +17,7 @@ LONG_WAIT_S = 20
 LINE_WAIT_S = 0.2
 
 
-class Relay:
+class OutputRelay:
     def __init__(self, version: str, cursor: str, stdout: Literal["stdout", "stderr"]) -> None:
         """`stdout` names the stream of `sys` that shows the calls' standard output."""
         self._version = version

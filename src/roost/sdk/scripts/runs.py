@@ -58,7 +58,7 @@ class Run:
         self._helper = _start_helper(_request(local, homes))
         try:
             # The server takes a moment to start, in which these can be imported.
-            from roost.sdk.run.relay import Relay
+            from roost.sdk.run.relay import OutputRelay
             from roost.sdk.scripts import shipping  # noqa: F401
             from roost.wire.code.rules import load_cloudpickle
 
@@ -70,7 +70,7 @@ class Run:
             raise
         self.app, self.version = reply["app"], reply["version"]
         self._packed_at_ns: dict[str, int] = reply["modified_at_ns"]
-        self.relay = Relay(self.version, reply["log_cursor"], "stdout")
+        self.relay = OutputRelay(self.version, reply["log_cursor"], "stdout")
 
     def is_current(self, homes: list[str]) -> bool:
         """Whether its workers have this process's modules and surroundings."""

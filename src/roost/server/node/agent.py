@@ -47,7 +47,7 @@ from roost.store.blobs.cache import BlobCache
 from roost.wire.cluster.peers import PeerPort
 from roost.wire.cluster.tickets import LINK_VERSION, Invitation
 
-SEAT_FORMAT = 1
+MEMBERSHIP_FORMAT = 1
 FIRST_JOIN_S = 20.0
 FLUSH_S = 5.0
 # A controller speaks more often than this, so it is time to ask whether the node was removed.
@@ -56,7 +56,7 @@ TIDY_EVERY_S = 60.0
 CACHED_S = 900.0
 
 
-class Seat(msgspec.Struct):
+class Membership(msgspec.Struct):
     """A node's name and credentials in its cluster. They are kept, so a restart needs no ticket."""
 
     name: str
@@ -68,7 +68,7 @@ class Seat(msgspec.Struct):
     ca: str | None
     # The first release kept none.
     certificate: str | None = None
-    format: int = SEAT_FORMAT
+    format: int = MEMBERSHIP_FORMAT
 
 
 class Agent:
@@ -86,7 +86,7 @@ class Agent:
         self.info = info
         self._settings = settings
         self._folder = folder
-        self._seat_file = folder / "seat.json"
+        self._member_file = folder / "seat.json"
         self._cgroups = cgroups
         self._invitation = invitation
         self._paths = read_paths(settings.addresses)
@@ -98,24 +98,24 @@ class Agent:
         if not joining.done():
             joining.cancel()
             return
-        seat = joining.result()
-        self.info = replace(self.info, name=seat.name)
+        member = joining.result()
+        self.info = replace(self.info, name=member.name)
         async with AsyncExitStack() as stack:
-            connection = Connection(seat.cluster)
+            connection = Connection(member.cluster)
             stack.push_async_callback(connection.close)
-            await connection.open(seat.bus, seat.ca)
-            spoke = Spoke(connection, self.info, seat.link_key)
-            controllers = Controllers(",".join(seat.urls), seat.ca, seat.certificate)
+            await connection.open(member.bus, member.ca)
+            spoke = Spoke(connection, self.info, member.link_key)
+            controllers = Controllers(",".join(member.urls), member.ca, member.certificate)
             if needs_encrypting(controllers):
                 relay = ApiRelay("127.0.0.1", controllers, peer="127.0.0.1")
                 stack.callback(relay.close)
                 controllers.relay_url = relay.url
             paced = self._settings.shares_network
-            port = DataPort(controllers, seat.credential, self._paths, paced=paced)
+            port = DataPort(controllers, member.credential, self._paths, paced=paced)
             fetches = None if self._settings.no_peers else port.peer_fetches
             blobs = PeerCache(self._folder / "blobs", port, self._cache_bytes, fetches)
             cached = CachedValues(blobs, spoke.to_controller)
-            handover = HandoverFile(self._folder / "handover", seat.link_key)
+            handover = HandoverFile(self._folder / "handover", member.link_key)
             await first_of(handover.deliver(connection, self.info, blobs), stop.wait())
             if stop.is_set():
                 return
@@ -123,18 +123,18 @@ class Agent:
             await asyncio.to_thread(blobs.take_stock)
             peers = PeerServer(blobs, port)
             if not self._settings.no_peers:
-                spoke.peer_port = await self._serve_peers(peers, seat, stack)
+                spoke.peer_port = await self._serve_peers(peers, member, stack)
             context = make_context(
                 self._settings, self.info, cached.send, blobs, self._cgroups,
                 self._folder / "scratch", controllers,
             )  # fmt: skip
             invoker = await start_invoker(self._settings, context)
-            spoke.attach_node(seat.name, partial(self._receive, invoker, cached, peers))
+            spoke.attach_node(member.name, partial(self._receive, invoker, cached, peers))
             try:
                 await first_of(
                     self._drain(invoker, stop, hurry),
                     self._tidy(context, blobs, invoker),
-                    self._check_membership(seat, spoke, controllers),
+                    self._check_membership(member, spoke, controllers),
                     _fail_when_closed(connection),
                     _fail_on_other_release(spoke),
                 )
@@ -145,15 +145,17 @@ class Agent:
                 handover.save(spoke.handover())
                 await spoke.close(spoke.farewell())
 
-    async def _serve_peers(self, peers: PeerServer, seat: Seat, stack: AsyncExitStack) -> PeerPort:
+    async def _serve_peers(
+        self, peers: PeerServer, member: Membership, stack: AsyncExitStack
+    ) -> PeerPort:
         # In a thread, since it may look up names.
         listener = await asyncio.to_thread(
-            PeerListener, self._settings, self._paths, [*seat.urls, *seat.bus], seat.link_key
+            PeerListener, self._settings, self._paths, [*member.urls, *member.bus], member.link_key
         )
         stack.callback(listener.socket.close)
         http = HttpServer(peers, listener)
         stack.push_async_callback(http.close, asyncio.create_task(http.serve()))
-        events.info("serving_peers", node=seat.name, urls=" ".join(listener.port.urls))
+        events.info("serving_peers", node=member.name, urls=" ".join(listener.port.urls))
         return listener.port
 
     def _receive(
@@ -168,8 +170,10 @@ class Agent:
             invoker.beat()
             self.joined.set()
 
-    async def _join(self) -> Seat:
-        kept = read_versioned(self._seat_file, Seat, SEAT_FORMAT, "delete it and join again")
+    async def _join(self) -> Membership:
+        kept = read_versioned(
+            self._member_file, Membership, MEMBERSHIP_FORMAT, "delete it and join again"
+        )
         invitation = self._invitation
         if kept is not None:
             # A ticket names the controllers of today, and may be for another cluster.
@@ -185,7 +189,7 @@ class Agent:
         where = Controllers(",".join(invitation.urls), invitation.ca, invitation.certificate)
         return await self._ask(where, invitation.secret, forever=self._settings.bus is not None)
 
-    async def _ask(self, where: Controllers, credential: str, *, forever: bool) -> Seat:
+    async def _ask(self, where: Controllers, credential: str, *, forever: bool) -> Membership:
         while True:
             try:
                 reply = await _ask_to_join(where, credential, self.info.name, FIRST_JOIN_S)
@@ -194,17 +198,17 @@ class Agent:
                 if not forever:
                     raise
                 events.warning("join_delayed", f"still trying to join: {error}")
-        seat = msgspec.convert(reply, Seat)
+        member = msgspec.convert(reply, Membership)
         # The way by which it got here works, whatever the controllers call themselves.
-        seat.urls = list(dict.fromkeys([*seat.urls, *where.url.split(",")]))
+        member.urls = list(dict.fromkeys([*member.urls, *where.url.split(",")]))
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            write_versioned(self._seat_file, seat)
+            write_versioned(self._member_file, member)
         except OSError as error:
             # On a full disk the one that it has will do.
-            if not (credential == seat.credential and self._seat_file.exists()):
-                raise Unavailable(f"cannot write {self._seat_file}: {error.strerror}") from None
-        return seat
+            if not (credential == member.credential and self._member_file.exists()):
+                raise Unavailable(f"cannot write {self._member_file}: {error.strerror}") from None
+        return member
 
     async def _drain(self, invoker: Invoker, stop: asyncio.Event, hurry: asyncio.Event) -> None:
         await stop.wait()
@@ -230,23 +234,25 @@ class Agent:
 
         await repeat("invoker", f"tidying {context.info.name}", tidy, TIDY_EVERY_S)
 
-    async def _check_membership(self, seat: Seat, spoke: Spoke, controllers: Controllers) -> None:
+    async def _check_membership(
+        self, member: Membership, spoke: Spoke, controllers: Controllers
+    ) -> None:
         """Watch for this node's removal, and save the controllers' URLs as they change.
 
         Raises Unauthorized once it is removed, and InvalidInput if its release is refused.
         """
         while True:
             await asyncio.sleep(UNHEARD_S / 4)
-            if not set(urls := controllers.url.split(",")) <= set(seat.urls):
+            if not set(urls := controllers.url.split(",")) <= set(member.urls):
                 # On a full disk it is tried again at the next look.
                 with suppress(OSError):
                     write_versioned(
-                        self._seat_file, newer := msgspec.structs.replace(seat, urls=urls)
+                        self._member_file, newer := msgspec.structs.replace(member, urls=urls)
                     )
-                    seat = newer
+                    member = newer
             if time.monotonic() - spoke.heard_s > UNHEARD_S:
                 with suppress(Unavailable):
-                    await _ask_to_join(controllers, seat.credential, seat.name, 0.0)
+                    await _ask_to_join(controllers, member.credential, member.name, 0.0)
 
 
 async def _ask_to_join(where: Controllers, credential: str, name: str, patience_s: float) -> object:

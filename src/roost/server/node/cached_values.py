@@ -33,7 +33,7 @@ class CachedValues:
     def __init__(self, cache: BlobCache, send: Callable[[ToController], None]) -> None:
         self._cache = cache
         self._send = send
-        self._unkept_workers: Latest[int, None] = Latest(MAX_REMEMBERED_WORKERS)
+        self._transient_workers: Latest[int, None] = Latest(MAX_REMEMBERED_WORKERS)
         # By worker and call.
         self._arguments: dict[tuple[int, int], _Arguments] = {}
 
@@ -41,8 +41,8 @@ class CachedValues:
         if not isinstance(message, Dispatch):
             return
         worker, spec = message.worker, message.spec
-        if worker in self._unkept_workers or (spec and not spec.function.keep_payloads):
-            self._unkept_workers.keep(worker, None)
+        if worker in self._transient_workers or (spec and not spec.function.keep_payloads):
+            self._transient_workers.keep(worker, None)
         for attempt in message.attempts:
             if (blobs := attempt.arguments.blobs) and (worker, attempt.call) not in self._arguments:
                 parts, missing = list(dict.fromkeys(blobs)), []
@@ -85,7 +85,7 @@ class CachedValues:
         results += [each.provisional for each in message.outcomes if each.provisional]
         if not (results or arguments):
             return
-        discard = message.worker in self._unkept_workers or self._cache.is_short_of_room()
+        discard = message.worker in self._transient_workers or self._cache.is_short_of_room()
         for digest in arguments:
             self._cache.release(digest, discard=discard)
         for digest in results if discard else ():

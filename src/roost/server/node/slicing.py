@@ -109,7 +109,7 @@ async def _start_with_docker(settings: Settings, context: NodeContext) -> Invoke
     from roost.host.docker.mounts import MountRules
     from roost.invoker.decisions.shaping import Shaping
     from roost.invoker.docker.containers import Containers
-    from roost.invoker.docker.dock import Dock
+    from roost.invoker.docker.context import DockerContext
     from roost.invoker.docker.files import copy_library, remove_tree
 
     engine = Engine.from_environment()
@@ -130,16 +130,16 @@ async def _start_with_docker(settings: Settings, context: NodeContext) -> Invoke
         (info.get("DockerRootDir"), "other containers' files"),
     ]
     rules = MountRules(settings.allow_mounts, {path: what for path, what in private if path})
-    dock = Dock(context, engine, info, name_after(context.scratch), rules)
+    docker = DockerContext(context, engine, info, name_after(context.scratch), rules)
     if settings.shares_network:
-        dock.shaping = Shaping(context.info.net_bytes_per_s, engine)
+        docker.shaping = Shaping(context.info.net_bytes_per_s, engine)
     # What a crash left.
-    await dock.remove_containers()
+    await docker.remove_containers()
     remove_tree(context.scratch)
     image = settings.image or "python:{}.{}-slim".format(*sys.version_info)
-    invoker = Invoker(context, Containers(dock, image, Path(settings.home, "image-envs")))
+    invoker = Invoker(context, Containers(docker, image, Path(settings.home, "image-envs")))
     invoker.start()
     # Containers' folders are open to all, so that a container's user can reach them.
     context.scratch.chmod(0o700)
-    copy_library(dock.library)
+    copy_library(docker.library)
     return invoker

@@ -9,8 +9,8 @@ from roost.host.docker.kernel import MainProcess
 from roost.invoker.docker.actions.counters import OutsideCounters
 from roost.invoker.docker.actions.network import is_own_address
 from roost.invoker.docker.actions.requests import PORT, Connection
-from roost.invoker.docker.container import KILL_S, Container, Launch
-from roost.invoker.docker.dock import Dock, UnusableImage
+from roost.invoker.docker.container import KILL_S, Container, ContainerSpec
+from roost.invoker.docker.context import DockerContext, UnusableImage
 from roost.model.calls import Stream
 from roost.model.errors import LoadFailed
 
@@ -21,23 +21,23 @@ CONNECT_S = 5.0
 class ActionContainer(Container):
     counters: OutsideCounters
 
-    def __init__(self, dock: Dock) -> None:
-        super().__init__(dock)
+    def __init__(self, docker: DockerContext) -> None:
+        super().__init__(docker)
         self.counters = OutsideCounters()
         self._process: MainProcess | None = None
         self._on_output: Callable[[Stream, bytes], None] | None = None
         self._stopped: asyncio.Task[int | None] | None = None
 
-    async def open(self, launch: Launch, on_output: Callable[[Stream, bytes], None]) -> None:
+    async def open(self, launch: ContainerSpec, on_output: Callable[[Stream, bytes], None]) -> None:
         """Create and start the container, and return once its first process is running."""
-        dock, self._on_output = self.dock, on_output
-        config = dock.action_config(launch.image_id, launch.memory_mb, launch.labels)
+        docker, self._on_output = self.docker, on_output
+        config = docker.action_config(launch.image_id, launch.memory_mb, launch.labels)
         await self._connect(config, is_action=True)
-        async with dock.starts:
+        async with docker.starts:
             self._check_wanted()
             try:
                 await self._create_attached(config)
-                await dock.engine.start(self.id)
+                await docker.engine.start(self.id)
             except EngineError as error:
                 if error.status is None:
                     raise
@@ -48,7 +48,7 @@ class ActionContainer(Container):
         # Or the action's code would be sent to whichever machine has that address.
         if self.gateway and not is_own_address(self.gateway):
             raise LoadFailed(
-                f"{dock.node.info.name} cannot reach its containers' ports, as actions in images "
+                f"{docker.node.info.name} cannot reach its containers' ports, as actions in images "
                 "need: its Docker is rootless, or has a network other than the node's"
             )
 
@@ -75,17 +75,17 @@ class ActionContainer(Container):
         killed = self._task(self.killed.wait())
         await asyncio.wait([self._stopped, killed], return_when=asyncio.FIRST_COMPLETED)
         if not self._stopped.done():
-            await self.dock.remove(self.id)
+            await self.docker.remove(self.id)
         await asyncio.wait([self._stopped, self.reading], timeout=KILL_S)
         return self._stopped.result() if self._stopped.done() else None
 
     async def _wait_for_stop(self) -> int | None:
         try:
-            code = await self.dock.engine.wait(self.id)
+            code = await self.docker.engine.wait(self.id)
         except EngineError:
             return None
         with suppress(EngineError):
-            details = await self.dock.engine.container(self.id)
+            details = await self.docker.engine.container(self.id)
             if details is not None and details["State"].get("OOMKilled"):
                 self.counters.note_oom_kill()
         return code

@@ -15,10 +15,8 @@ from roost.invoker.docker.actions import requests
 from roost.invoker.docker.actions.container import ActionContainer
 from roost.invoker.docker.actions.logs import ActionLogs
 from roost.invoker.docker.actions.requests import PORT, Arguments, Connection, Ending, NoReply
-from roost.invoker.docker.container import KILL_S, Launch
-from roost.invoker.workers.failures import (
-    describe_exit,
-)
+from roost.invoker.docker.container import KILL_S, ContainerSpec
+from roost.invoker.workers.failures import describe_exit
 from roost.invoker.workers.link import Frame
 from roost.invoker.workers.sandbox import measure_running
 from roost.invoker.workers.worker import Worker
@@ -53,7 +51,7 @@ class ActionDriver:
         self._outbox: deque[Frame] = deque()
         self._logs = ActionLogs(self._action.log_bytes, worker.calls.current_call, worker.logs.emit)
 
-    # As the worker's carrier.
+    # As the worker's transport.
 
     def post(self, attempt: Attempt) -> bool:
         self._inbox.put_nowait(attempt)
@@ -80,7 +78,7 @@ class ActionDriver:
                 path = await blobs.fetch(archive)
                 self._code = await asyncio.to_thread(requests.read_code, self._action, path)
 
-    async def open(self, container: ActionContainer, launch: Launch) -> None:
+    async def open(self, container: ActionContainer, launch: ContainerSpec) -> None:
         await container.open(launch, self._logs.take)
         if not self._worker.has_ended:
             # Nobody is at the link's other end.
@@ -242,7 +240,7 @@ class ActionDriver:
         return requests.read_run_reply(await _post(container, connection, "/run", request))
 
     def _deliver(self, frame: Frame) -> None:
-        if self._worker.verdict is None and not self._worker.has_ended:
+        if self._worker.kill_reason is None and not self._worker.has_ended:
             self._outbox.append(frame)
             self._worker.hear()
 

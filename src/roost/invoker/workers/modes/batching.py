@@ -27,4 +27,4 @@ class Batching(Serial):
         while worker.calls.pending:
             worker.fail_first(failure)
             # What the batch used is in its first call's record.
-            worker.verdict = worker.verdict and worker.verdict._replace(usage=None)
+            worker.kill_reason = worker.kill_reason and worker.kill_reason._replace(usage=None)

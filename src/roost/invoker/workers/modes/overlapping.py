@@ -7,7 +7,7 @@ cancellation.
 
 import time
 
-from roost.invoker.workers.calls import Verdict
+from roost.invoker.workers.calls import KillReason
 from roost.invoker.workers.failures import timed_out
 from roost.invoker.workers.link import Frame
 from roost.invoker.workers.logs.output import CallLog
@@ -85,11 +85,11 @@ class Overlapping:
         if not worker.is_ready:
             self._starting.fail_begun(failure)
             return
-        unbegun, verdict = set(worker.link.take_back()), worker.verdict
+        unbegun, kill_reason = set(worker.link.take_back()), worker.kill_reason
         for call in [e.attempt.call for e in worker.calls.pending if e.attempt.call not in unbegun]:
             self._bring_forward(call)
             if self._culprit:
-                worker.verdict = verdict if call == self._culprit else None
+                worker.kill_reason = kill_reason if call == self._culprit else None
             worker.fail_first(_BYSTANDER if self._culprit else failure)
 
     def _bring_forward(self, call: int) -> None:
@@ -106,5 +106,5 @@ class Overlapping:
 
     def _kill_for(self, culprit: int, failure: Failure | None) -> None:
         if not self._worker.ending:
-            self._culprit, self._worker.verdict = culprit, Verdict(failure, None, None)
+            self._culprit, self._worker.kill_reason = culprit, KillReason(failure, None, None)
             self._worker.stop()

@@ -7,7 +7,7 @@ hits a bystander.
 from collections.abc import Callable
 from functools import partial
 
-from roost.invoker.workers.calls import Pending, Verdict
+from roost.invoker.workers.calls import KillReason, PendingCall
 from roost.invoker.workers.failures import IMPORT_TIMEOUT_S, SLOW_IMPORT, timed_out
 from roost.invoker.workers.link import Frame
 from roost.invoker.workers.results import take_frame
@@ -29,7 +29,7 @@ class Serial:
         self.worker = worker
         self.take: Callable[[Frame], None] = partial(take_frame, worker)
         # The call last seen running, and since when.
-        self._seen: Pending | None = None
+        self._seen: PendingCall | None = None
         self._seen_s = 0.0
 
     def start_limit(self) -> tuple[float, Failure]:
@@ -80,9 +80,9 @@ class Serial:
     def kill_call(self, call: int, failure: Failure | None) -> None:
         worker = self.worker
         worker.take_back()
-        if worker.calls.is_first(call) and worker.verdict is None:
+        if worker.calls.is_first(call) and worker.kill_reason is None:
             measured = measure_running(worker.probe, worker.sandbox.partial)
-            worker.verdict = Verdict(failure, *measured)
+            worker.kill_reason = KillReason(failure, *measured)
             worker.stop()
         worker.report()
 

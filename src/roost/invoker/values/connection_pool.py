@@ -13,7 +13,7 @@ from roost.sdk.connection.link import IDLE_REUSE_S
 MAX_SPARES = 16
 
 
-class Spares:
+class ConnectionPool:
     def __init__(self) -> None:
         self._kept: dict[Hashable, dict[Connection, asyncio.TimerHandle]] = defaultdict(dict)
 

@@ -11,14 +11,14 @@ from roost.host.docker.engine import Engine, EngineError
 RUN_LABEL = "roost.run"
 
 
-class Janitor:
+class ContainerReaper:
     def __init__(self, engine: Engine) -> None:
         # Not the node's label, which the node's next run may be using by then.
         self.labels = {RUN_LABEL: os.urandom(8).hex()}
         self._engine = engine
         self._process: subprocess.Popen[bytes] | None = None
 
-    def engage(self) -> None:
+    def start(self) -> None:
         """Start the process if need be. It acts at the end of its input, when this process dies."""
         if self._process is None or self._process.poll() is not None:
             words = [self._engine.socket_path, self.labels[RUN_LABEL]]

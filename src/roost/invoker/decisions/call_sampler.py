@@ -16,7 +16,7 @@ LOOKING_SHARE = 0.03
 ALERT_SHARE = 0.2
 
 
-class Lookout:
+class CallSampler:
     """Samples the busy workers on one timer, which stops when no call runs."""
 
     def __init__(self, node: NodeContext, workers: Iterable[Worker], guard: MemoryGuard) -> None:

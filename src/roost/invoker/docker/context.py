@@ -13,8 +13,8 @@ from roost.host.docker.users import container_user
 from roost.host.docker.weights import Weigher
 from roost.invoker.context import NodeContext
 from roost.invoker.decisions.shaping import Shaping
-from roost.invoker.docker.actions.janitor import Janitor
-from roost.invoker.workers.steering import Crew
+from roost.invoker.docker.actions.reaper import ContainerReaper
+from roost.invoker.workers.steering import SteeredWorkers
 from roost.model import events
 from roost.model.errors import LoadFailed, Unavailable
 from roost.model.limits import MB
@@ -39,7 +39,7 @@ class UnusableImage(LoadFailed):
     """An image is missing, or cannot run Roost."""
 
 
-class Dock:
+class DockerContext:
     def __init__(
         self, node: NodeContext, engine: Engine, info: dict[str, Any], name: str, rules: MountRules
     ) -> None:
@@ -54,13 +54,13 @@ class Dock:
         self.sets_shares = bool(info.get("CPUShares"))
         self._is_cgroup_v2 = str(info.get("CgroupVersion")) == "2"
         self.weigher = Weigher(engine, is_cgroup_v2=self._is_cgroup_v2)
-        self.crew = Crew(node)
+        self.steered = SteeredWorkers(node)
         # None where the network is not shared by claims.
         self.shaping: Shaping | None = None
         self.library = node.scratch / "library"
         self.starts = asyncio.Semaphore(STARTS_AT_ONCE)
         self._info = info
-        self._janitor = Janitor(engine)
+        self._reaper = ContainerReaper(engine)
         self._unremoved: set[str] = set()
         self._shared: dict[str, asyncio.Task[Any]] = {}
 
@@ -128,8 +128,8 @@ class Dock:
         self, image_id: str, memory_mb: int | None, labels: dict[str, str]
     ) -> dict[str, Any]:
         """An action container's settings. It is kept after it stops, to learn if memory ran out."""
-        self._janitor.engage()
-        labels = labels | self._janitor.labels
+        self._reaper.start()
+        labels = labels | self._reaper.labels
         return self._confined(image_id, memory_mb, labels, {"CapAdd": ACTION_CAPABILITIES})
 
     async def network(self) -> Network:
