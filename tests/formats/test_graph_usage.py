@@ -42,7 +42,6 @@ def read(tmp_path):
         "web-7b976b6966-mnrrt   200m         500Mi\nweb-7b976b6966-x2k9p   50m          12Mi\n",
         "POD     NAME    CPU(cores)   MEMORY(bytes)\n"
         "web-0   app     200m         500Mi\nweb-0   proxy   50m          12Mi\n",
-        "web-0   250m   512Mi\n",
     ],
 )
 def test_every_form_gives_the_same_use(read, text):
@@ -81,6 +80,7 @@ def test_replicas_go_to_their_own_service_only():
         ("service,colour\nweb,red\n", "not a table of use"),
         ("service,cpu\nweb,3 GB\n", "line 2: cpu '3 GB' has an unknown unit"),
         ('{"web": {"cpu": -1}}', "negative"),
+        ("web-0   250m   512Mi\n", "needs a header"),
         ("[1]", "not valid"),
     ],
 )

@@ -11,6 +11,7 @@ from roost.formats.graphs import read_graph
 from roost.formats.graphs.edges import read_edge_list
 from roost.formats.graphs.metis import read_metis
 from roost.formats.graphs.tally import add_up
+from roost.formats.tables import Text
 from roost.model.errors import InvalidInput
 from roost.policy.cores.graph import Graph, Traffic, Use
 from traces import SHARED, needs_shared
@@ -38,6 +39,7 @@ def read(tmp_path):
         ("call-graphs/yelp.zipkin.json", 6, 6, 7),
         ("call-graphs/messaging-kafka.zipkin.json", 2, 1, 3),
         ("call-graphs/bookinfo.istio-bytes.csv", 7, 7, 0),
+        ("call-graphs/alibaba-2021.csv.gz", 131, 172, 628),
         ("call-graphs/format-only.otlp.json", 1, 0, 0),
         ("metis/4elt.graph", 15_606, 45_878, 45_878),
         ("metis/test.mgraph", 766, 1314, 1314),
@@ -153,7 +155,6 @@ def test_otlp_lines_old_and_new(read):
         ("from,to,calls,avg_bytes\na,b,3,10\n", (30, 3)),
         ("from,to,traffic_mb\na,b,1.5\n", (1.5e6, None)),
         ("# source target weight\na b 0.5\n", (None, 0.5)),
-        ("one,other,calls\na,b,4\n", (None, 4)),
         ("a,b,900,3\n", (900, 3)),
         ("# a comment\na b 3\n", (None, 3)),
         ("a,b\na,b\n", (None, 2)),
@@ -171,8 +172,43 @@ def test_a_first_row_may_look_like_a_header(read):
 @given(st.text('ab1.,;"\t \n#-', max_size=30), st.sampled_from(["", "from,to,calls\n"]))
 def test_any_table_is_read_or_refused(rows, header):
     with suppress(InvalidInput):
-        graph = read_edge_list(header + rows)
+        graph = read_edge_list(Text(iter((header + rows).splitlines(keepends=True))))
         assert {name for edge in graph.edges for name in edge} <= graph.services.keys()
+
+
+def test_rows_without_a_service_are_left_out_and_a_call_recorded_twice_counts_once(read):
+    rows = ["t,0.1,web,api", "t,0.1,web,api", "t,0.1,web,db", "u,0.1,web,api"]
+    rows += ["t,0.2,,api", "t,0.3,web,", "t,0,(?),web", "t,1,UNKNOWN,web", "t,2,web,UNAVAILABLE"]
+    graph = read("\n".join(["traceid,rpcid,um,dm", *rows]))
+    assert graph.edges == {("web", "api"): (None, 2), ("web", "db"): (None, 1)}
+    assert set(graph.services) == {"web", "api", "db"}
+    assert "left out: 5." in graph.notes[0] and "repeats: 1." in graph.notes[1]
+    assert "left out: 1." in read("um,dm\nweb,api\n,web\n").notes[0]
+
+
+def test_calls_that_are_not_given_are_unknown(read):
+    graph = read("source,target,calls,bytes\nweb,api,n/a,3400\napi,db,10,500\nTotal,,10,3900\n")
+    assert graph.edges == {("web", "api"): (3400, None), ("api", "db"): (500, 10)}
+    assert graph.notes == ("The total on line 4 is left out.", "Rows whose calls are unknown: 1.")
+
+
+def test_names_that_differ_in_case_get_a_note(read):
+    graph = read("source,target,calls\nweb,api,1\nWEB,api,2\n")
+    assert len(graph.services) == 3 and "web and WEB" in graph.notes[0]
+
+
+def test_a_name_in_two_encodings_is_refused(read):
+    with pytest.raises(InvalidInput, match="mixes two encodings"):
+        read("from,to\ncafé,db\n".encode() + "café,api\n".encode("latin-1"))
+
+
+@pytest.mark.parametrize(
+    "header", ["trace,span,parent,service", "traceID;spanID;parentSpanID;serviceName"]
+)
+def test_spans_as_csv(read, header):
+    rows = "t,1,,web\nt,2,1,api\nt,3,2,api\nt,4,3,db\nu,2,1,api\nu,1,null,web\n"
+    graph = read(f"{header}\n{rows.replace(',', ';' if ';' in header else ',')}")
+    assert graph.edges == {("web", "api"): (None, 2), ("api", "db"): (None, 1)}
 
 
 PAIRS = st.tuples(st.integers(1, 6), st.integers(1, 6)).filter(lambda pair: pair[0] < pair[1])
@@ -186,7 +222,7 @@ def test_metis_files_of_every_format(edges, sizes, ncon, weighted):
         for pair, weight in edges.items():
             row += [sum(pair) - vertex, weight][: 1 + weighted] if vertex in pair else []
         lines += [" ".join(map(str, row)), "%"]
-    graph = read_metis("\n".join(lines))
+    graph = read_metis(lines)
     assert list(graph.services) == list("123456")
     assert graph.weights == ({str(v): (v,) * ncon for v in range(1, 7)} if ncon else None)
     assert graph.edges == {
@@ -209,7 +245,7 @@ def test_isolated_vertices_at_the_end_need_no_lines(read):
         ('[{"parent": "a"', "cut short"),
         pytest.param("[" * 100_000, "nests", id="deep"),
         ([link("a", "b", -1)], "callCount"),
-        ([link("a", "", 1)], "no name"),
+        ("one,other,calls\na,b,4\n", "columns such as source,target"),
         ([{"traceId": "1", "id": "1", "binaryAnnotations": []}], "Zipkin v1"),
         ({"resourceSpans": [{"scopeSpans": 3}]}, "OTLP"),
         ("from,to,calls\na,b,many\n", "line 2: calls 'many' is not a number"),
@@ -229,7 +265,7 @@ def test_bad_input_names_the_file_and_the_cause(read, content, cause):
 
 
 def test_the_size_limit_is_of_what_is_unpacked(read, monkeypatch):
-    monkeypatch.setattr(reader, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(reader, "MAX_LINES", 999)
     with pytest.raises(InvalidInput, match="over the limit"):
         read(gzip.compress(b"a,b\n" * 1000))
 

@@ -69,7 +69,7 @@ def test_one_set_of_latencies(read, content):
     ],
 )
 def test_unlike_nodes(read, content):
-    assert read(content).seconds_by_node == {"a": TIMES_S, "b": [0.001]}
+    assert read(content).seconds_by_node == {"a": TIMES_S, "b": pytest.approx([0.001])}
 
 
 def test_columns_and_units_can_be_named_and_a_guess_is_told(read):
@@ -91,7 +91,7 @@ def test_columns_and_units_can_be_named_and_a_guess_is_told(read):
         ("1\n2\n3 kg\n", {}, "unknown unit"),
         ("node,latency\na,slow\na,1\nb,2\n", {}, "line 2.*not a number"),
         ("1,12\n2,15\n", {}, "add a header"),
-        ("x,y\n1,2\n3,4\n", {}, "--column.*'x', 'y'"),
+        ("x,y\n1,2\n3,4\n", {}, "--column.*x, y"),
         ("x,y\n1,2\n3,4\n", {"column": "z"}, "no column 'z'"),
         ("latency_ms\n1\n2\n", {"unit": "s"}, "--unit is s"),
         ("time\n1700000000\n1700000001\n", {}, "over a week"),

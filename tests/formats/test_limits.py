@@ -5,15 +5,17 @@ import json
 import os
 import threading
 import time
+import tracemalloc
 
 import pytest
 
+from roost.formats.documents import read_document
 from roost.formats.graphs.read import read_graph
 from roost.formats.latencies import read_latencies
 from roost.formats.splits import read_plan
 from roost.formats.text import read_text
 from roost.formats.topologies.read import read_source
-from roost.formats.traces.sources import Walk, find_files
+from roost.formats.traces.read import read_trace
 from roost.model.cpusets import parse_cpuset
 from roost.model.errors import InvalidInput, TooLarge
 from roost.pin.files import history_at, load_plan
@@ -38,9 +40,7 @@ def pipe(file, monkeypatch):
     return file
 
 
-@pytest.mark.parametrize(
-    "read", [*DOCUMENT_READERS, lambda path: list(Walk(find_files([path])).sources())]
-)
+@pytest.mark.parametrize("read", [*DOCUMENT_READERS, lambda path: read_trace([path])])
 def test_a_pipe_without_a_writer_is_refused(read, pipe):
     with pytest.raises(InvalidInput, match="given: nothing writes to this pipe"):
         read(pipe)
@@ -69,12 +69,17 @@ def test_a_compressed_history_is_still_a_history(file):
 
 
 @pytest.mark.parametrize("read", DOCUMENT_READERS)
-def test_a_huge_file_is_refused_unread(read, file, monkeypatch):
-    monkeypatch.setattr("roost.formats.documents.read_bounded", lambda *_: pytest.fail("read"))
+def test_a_huge_file_that_is_no_text_is_refused_at_its_start(read, file):
     file.touch()
-    os.truncate(file, 2**31)
-    with pytest.raises(TooLarge, match=r"over the limit of [\d,]+ MB"):
+    os.truncate(file, 2**40)
+    with pytest.raises(InvalidInput, match="not text"):
         read(file)
+
+
+def test_the_size_limit_is_of_what_is_unpacked(file):
+    file.write_bytes(gzip.compress(b"x" * (2**20 + 1)))
+    with pytest.raises(TooLarge, match="limit of 1 MB"):
+        read_document(file, 2**20)
 
 
 @pytest.mark.parametrize("read", DOCUMENT_READERS)
@@ -99,24 +104,48 @@ def test_xml_of_too_many_tags(file):
 
 
 @pytest.mark.parametrize("read", [graph_of, read_latencies])
-@pytest.mark.parametrize(
-    ("make", "cause"),
-    [
-        (lambda: "a" * 2**21 + "b", "a line is over the limit of 1 MB"),
-        (lambda: "source,target,ms\na,b,1" + "\n" * 10_000_001 + "a,b,2", "10,000,000 rows"),
-        (lambda: "source,target,ms" + ",x" * 5000 + "\na,b,1" * 20_000, "50,000,000 cells"),
-    ],
-    ids=["long line", "rows", "cells"],
-)
-def test_a_table_past_its_limits(read, make, cause, file):
-    file.write_text(make())
-    with pytest.raises(InvalidInput, match=cause):
+def test_a_line_has_a_limit(read, file):
+    file.write_text("a" * 2**23)
+    with pytest.raises(TooLarge, match="8 MB for a line"):
         read(file)
 
 
+@pytest.mark.parametrize("read", [graph_of, read_latencies])
+def test_json_of_millions_of_objects_is_refused_unparsed(read, file):
+    file.write_text("[" + "{}," * 5_000_001 + "not JSON")
+    with pytest.raises(TooLarge, match="5,000,000 objects"):
+        read(file)
+
+
+def test_json_lines_has_no_limit_on_objects(file, monkeypatch):
+    monkeypatch.setattr("roost.formats.documents.MB", 1000)
+    monkeypatch.setattr("roost.formats.documents.MAX_JSON_OBJECTS", 100)
+    file.write_text('{"from": "a", "to": "b"}\n' * 500)
+    assert graph_of(file).edges == {("a", "b"): (None, 500)}
+
+
+@pytest.mark.parametrize(
+    ("read", "row_bytes"), [(graph_of, 1), (read_latencies, 16)], ids=["edges", "latencies"]
+)
+def test_a_table_is_streamed(read, row_bytes, file, monkeypatch):
+    monkeypatch.setattr("roost.formats.tables.BATCH_CELLS", 1000)
+    monkeypatch.setattr("roost.formats.sources.HEAD_BYTES", 1000)
+
+    def peak_bytes(rows):
+        file.write_text("source,target,ms\n" + "web,api,12\n" * rows)
+        tracemalloc.start()
+        try:
+            read(file)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak_bytes(2000) + 100_000 + 20_000 * row_bytes > peak_bytes(22_000)
+
+
 def test_records_that_each_have_keys_of_their_own(file):
-    file.write_text(json.dumps([{"source": "a", "target": "b", f"k{n}": 1} for n in range(8000)]))
-    with pytest.raises(TooLarge, match="cells"):
+    file.write_text(json.dumps([{"source": "a", "target": "b", f"k{n}": 1} for n in range(300)]))
+    with pytest.raises(TooLarge, match="200 different keys"):
         graph_of(file)
 
 
@@ -126,4 +155,4 @@ def test_a_cpuset_costs_what_it_says_and_not_what_it_spans():
 
 def test_a_line_of_only_a_no_break_space_is_blank(file):
     file.write_text("latency_ms\n5\n\xa0\n7\n", encoding="utf-8")
-    assert read_latencies(file).seconds_by_node == {None: [0.005, 0.007]}
+    assert list(read_latencies(file).seconds_by_node[None]) == [0.005, 0.007]

@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import io
-import multiprocessing
 import runpy
 import zipfile
 from collections import Counter
@@ -12,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from roost.formats.traces import limits, read, text
+from roost.formats import tables
+from roost.formats.traces import limits
 from roost.formats.traces.read import read_trace
 from roost.formats.traces.trace import Window
 from roost.model.errors import InvalidInput, TooLarge
@@ -63,14 +63,11 @@ def test_days_are_joined_and_oddities_are_reported(tmp_path):
     assert trace.arrivals is None
     for said in (
         "1,437 minutes that no file covers",
-        "trigger of 1 function ",
-        "Added 1 row of counts",
-        "negative values in 1 row of durations",
+        "Added 1 row",
+        "from their neighbours in 1 row of durations",
         "zero as 1 ms in 1 row",
-        "Left out 1 row of durations",
-        "Maximum is empty in 1 row",
+        "left out, 1 row of durations",
         "durations of 1 function ",
-        "Averaged 1 row of memory",
         "No memory file covers day 2",
         "memory of 1 app ",
     ):
@@ -173,7 +170,7 @@ def test_memory_by_function_adds_up_to_the_apps(tmp_path):
 @pytest.mark.parametrize("seed", range(25))
 def test_random_traces_match_a_plain_count(tmp_path, monkeypatch, seed):
     random = np.random.default_rng(seed)
-    monkeypatch.setattr(text, "CHUNK_BYTES", int(random.integers(520, 900)))
+    monkeypatch.setattr(tables, "BATCH_CELLS", int(random.integers(1, 400)))
     expected, files, covered = Counter(), {}, []
     for day in random.permutation(4)[: random.integers(1, 4)].tolist():
         minutes = random.integers(1, 1400) + np.flatnonzero(random.random(30) < [1, 0.7][seed % 2])
@@ -208,19 +205,24 @@ def test_a_window_past_the_end_is_empty(tmp_path):
         read_trace([tmp_path], window=Window(0, 0))
 
 
-def test_processes_agree_with_one_on_a_generated_trace(tmp_path, monkeypatch):
+def test_a_generated_trace_has_the_real_shape_and_shows_progress(tmp_path):
     generator = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "azure_like.py"))
     generator["write_trace"](tmp_path, days=2, functions=400)
-    alone = read_trace([tmp_path])
-    daily_calls = np.bincount(alone.app_of, alone.calls) / 2
+    steps = []
+    trace = read_trace([tmp_path], progress=lambda *step: steps.append(step))
+    daily_calls = np.bincount(trace.app_of, trace.calls) / 2
     assert (daily_calls <= 24).mean() == pytest.approx(0.43, abs=0.05)
     assert (daily_calls <= 1440).mean() == pytest.approx(0.83, abs=0.05)
-    monkeypatch.setattr(read, "POOL_FROM_BYTES", 0)
-    steps = []
-    pooled = read_trace([tmp_path], processes=2, progress=lambda *step: steps.append(step))
-    assert (summary(pooled), pooled.notes) == (summary(alone), alone.notes)
     assert steps == sorted(steps) and steps[-1][0] == steps[-1][1]
-    assert not multiprocessing.active_children()
+
+
+def test_a_row_of_totals_is_left_out(tmp_path):
+    rows = (
+        counts_csv([("a", "f", "http", [1, 2]), ("a", "total", "http", [3, 0])]) + "Total,,,,4,2\n"
+    )
+    trace = read_trace([write(tmp_path, {"t.csv": rows})])
+    assert (trace.functions, trace.calls.tolist()) == (["a.f", "a.total"], [3, 3])
+    assert trace.notes == ["The total on line 4 is left out."]
 
 
 @pytest.mark.parametrize(

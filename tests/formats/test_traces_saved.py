@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from roost.formats.traces import text
+from roost.formats import documents, tables
 from roost.formats.traces.read import read_trace
 from roost.model.errors import InvalidInput
 from traces import DURATIONS, counts_csv, summary, tar_of, write
@@ -70,34 +70,34 @@ def test_other_cells_show_what_a_mark_means(tmp_path, row):
 def test_guessed_and_unused_columns_are_reported(tmp_path):
     files = {"a.csv": "who,what\nf,1\n", "b.csv": "name,time,count\nf,1,7\n"}
     assert read_trace([write(tmp_path, files)]).notes == [
-        "Found no known header, so read the columns as function, start.",
+        "Found no known header, so read the columns from line 2 on as function, time.",
         "Did not use 1 column: count.",
     ]
 
 
 BROKEN = [
-    ("", "line 1: the file is empty"),
-    ("Dear reader\n", "line 1: 'Dear reader' does not begin a trace"),
-    (b"\x89PNG\0\0", "line 1: this is not text"),
-    (COUNTS.splitlines()[0], "line 2: there are no rows"),
-    (COUNTS[:-3], "line 3: the row has 6 of the table's 7 columns"),
-    (COUNTS[:-2], "line 3: the count '' in column 3 is not a number"),
+    ("", "the file is empty"),
+    ("Dear reader\n", "found no trace"),
+    (b"\x89PNG\0\0", "not text"),
+    (COUNTS.splitlines()[0], "no rows"),
+    (COUNTS[:-3], "line 3: the row has 6 columns, not 7"),
+    (COUNTS[:-2], "line 3: column 3: '' is not a number"),
     (COUNTS[:-1] + ",4\n", "line 3: the row has 8 columns, not 7"),
-    (COUNTS.replace("1000", "-1"), "line 2: the count '-1' in column 3 is negative"),
-    (COUNTS.replace("1000", "x"), "line 2: the count 'x' in column 3 is not a number"),
-    (COUNTS.replace("1000", "1.5"), "line 2: the count '1.5' in column 3 is not a whole"),
-    (COUNTS.replace("1000", "9" * 25), "line 2: .* is over the limit"),
+    (COUNTS.replace("1000", "-1"), "line 2: column 3: '-1' is not a whole number of calls from 0"),
+    (COUNTS.replace("1000", "x"), "line 2: column 3: 'x' is not a number"),
+    (COUNTS.replace("1000", "1.5"), "line 2: column 3: '1.5' is not a whole"),
+    (COUNTS.replace("1000", "9" * 25), "line 2: .* to 999,999,999,999"),
     (COUNTS.replace(",", ";").replace("1000", "1.000"), "line 2: .* thousands separator"),
-    (COUNTS.replace(",g,", ",,"), "line 3: the function's name is empty"),
+    (COUNTS.replace(",g,", ",,"), "line 3: .* must name the function"),
     (COUNTS.replace(",f,", ',"f,'), "line 2: a quote is never closed"),
-    (COUNTS.replace(",2,", ",1,"), "line 1: minute 1 has two columns"),
-    (COUNTS.replace(",2,", ",two,"), "line 1: the column 'two' should be minute 2"),
-    (COUNTS.replace("Trigger,1,", "Trigger,#REF!,"), "line 1: .* should be minute 1"),
-    ("a.f,n/a\na.f,\na.f,5\n", "line 1: start 'n/a' is not a time"),
+    (COUNTS.replace(",2,", ",1,"), "minute 1 has two columns"),
+    (COUNTS.replace(",2,", ",two,"), "the column 'two' should be minute 2"),
+    (COUNTS.replace("Trigger,1,", "Trigger,#REF!,"), "should be minute 1"),
+    ("a.f,n/a\na.f,\na.f,5\n", "found no trace"),
     ("name,time\nf,45322.25\nf,45323.5\n", "line 2: .* a spreadsheet's day number"),
-    (TABLES["counts"]["t.csv"], "line 1: this table has only durations"),
+    (TABLES["counts"]["t.csv"], "has only durations"),
     (TABLES["counts"]["t.csv"].replace("2.5", "slow"), "line 2: Average 'slow' is not a number"),
-    ("name,time\nf,1\n\nf,soon\n", "line 4: time 'soon' is not a time"),
+    ("name,time\nf,1\n\nf,soon\n", "line 4: time 'soon' is not a number"),
     ("f,2024-02-30 10:00\nf,2024-03-01 10:00\n", "line 1: .* is not a time"),
     ("name,time\nf,20240131120000\n", "line 2: .* is not a time"),
     ("name,time\nf,1.70407E+12\nf,1.70408E+12\n", "line 2: .* has lost its last digits"),
@@ -106,9 +106,9 @@ BROKEN = [
     ("name,time\nf,13/02/2024 10:00\nf,02/14/2024 12:00\n", "line 3: .* month first"),
     (gzip.compress(COUNTS.encode())[:-9], "truncated or damaged"),
     (tar_of({"d01.csv": COUNTS}, "xz")[:-30], "truncated or damaged"),
-    (tar_of({"d01.csv": COUNTS * 9})[:1100], "d01.csv: the file is truncated"),
+    (tar_of({"d01.csv": COUNTS * 9})[:1100], "truncated"),
     (tar_of({"d01.csv": COUNTS, "d02.csv": COUNTS})[:1024], "truncated or damaged"),
-    (tar_of({"d01.csv": COUNTS, "d02.csv": ""}), "d02.csv, line 1: the file is empty"),
+    (tar_of({"d01.csv": COUNTS, "d02.csv": ""}), "d02.csv: the file is empty"),
     (tar_of({"a.csv": COUNTS, "b.csv": "name,time\nf,1\n"}), "one kind of trace at a time"),
     (b"PK\3\4 and no more", "truncated or damaged"),
 ]
@@ -120,6 +120,21 @@ def test_a_broken_file_is_refused_with_its_place_and_cause(tmp_path, content, ca
         read_trace([write(tmp_path, {"t.csv": content}) / "t.csv"])
 
 
+@pytest.mark.parametrize("rows_before", [1, 10_000], ids=["early", "after the first megabyte"])
+def test_a_trace_in_two_encodings_is_refused(tmp_path, rows_before):
+    rows = "name,time,message\n" + f"café,1,{'x' * 100}\n" * rows_before
+    with pytest.raises(InvalidInput, match=r"caf.*encoding.*save all of it as UTF-8"):
+        read_trace([write(tmp_path, {"t.csv": rows.encode() + "café,2,\n".encode("latin-1")})])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
+def test_a_character_may_lie_across_the_end_of_the_first_megabyte(tmp_path, encoding):
+    for padding in ("", "x", "xx"):
+        rows = f"name,time,message{padding}\n" + f"✓→≤,1,{'€🚀' * 500}\n" * 400
+        trace = read_trace([write(tmp_path, {"t.csv": rows.encode(encoding)})])
+        assert (trace.functions, trace.calls.tolist()) == (["✓→≤"], [400])
+
+
 def test_nothing_to_read(tmp_path):
     with pytest.raises(InvalidInput, match="no CSV files"):
         read_trace([tmp_path])
@@ -127,13 +142,13 @@ def test_nothing_to_read(tmp_path):
         read_trace([tmp_path / "absent"])
 
 
-def test_lines_are_counted_across_chunks_and_quoted_newlines(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "CHUNK_BYTES", 601)
+def test_lines_are_counted_across_batches_and_quoted_newlines(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "BATCH_CELLS", 60)
     rows = "name,time,message\r\n" + 'f,1,"two\r\nlines"\r\n' * 700 + "f,x,\r\n"
-    with pytest.raises(InvalidInput, match="line 1402: time 'x'"):
+    with pytest.raises(InvalidInput, match="line 1,402: time 'x'"):
         read_trace([write(tmp_path, {"t.csv": rows})])
-    monkeypatch.setattr(text, "MAX_LINE_BYTES", 2000)
-    with pytest.raises(InvalidInput, match="line 3: the line is longer"):
+    monkeypatch.setattr(documents, "MAX_LINE_CHARS", 2000)
+    with pytest.raises(InvalidInput, match=r"line 3: .* for a line"):
         read_trace([write(tmp_path, {"t.csv": "name,time\nf,1\n" + "x" * 5000})])
 
 

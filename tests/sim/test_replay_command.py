@@ -72,10 +72,10 @@ def test_the_servers_own_history_is_a_trace(user, monkeypatch):
     monkeypatch.setattr(link, "_local", threading.local())
     monkeypatch.setattr(traces, "PAGE_CALLS", 2)
     with pytest.raises(InvalidInput, match="no records of calls"):
-        traces.load_trace(["server"])
+        traces.load_trace(["server"], {})
     server.deploy(APP)
     for _ in range(5):
         server.call("app.ping")
-    trace = traces.load_trace(["server"])
+    trace = traces.load_trace(["server"], {})
     assert (trace.apps, trace.functions, trace.triggers) == (["app"], ["app.ping"], ["http"])
     assert trace.calls.tolist() == [5]

@@ -1,118 +1,125 @@
-"""A file that is read whole, compressed or not, as text or as JSON."""
+"""Reads the content of a file as lines, as a whole text, or as JSON."""
 
-import bz2
-import gzip
+import csv
 import io
 import json
-import lzma
-import os
 import re
-import tarfile
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from roost.formats.text import decode_saved, open_input
+from roost.formats.sources import HEAD_BYTES, Source, Unrecognised, decompressed
+from roost.formats.sources import blaming as blaming
+from roost.formats.text import encoding_of, open_input
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import MB
 
 T = TypeVar("T")
 
-# Memory goes by values more than by bytes. 512 MB of spans have about this many.
+MAX_LINE_CHARS = 8 * MB
+# Titles and comments may come before a table's header, within this many lines.
+TOP_LINES = 30
+# The memory that JSON takes goes by its values more than by its bytes, and most by its objects.
 MAX_JSON_VALUES = 50_000_000
+MAX_JSON_OBJECTS = 5_000_000
 
-_DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, tarfile.TarError, zipfile.BadZipFile)
-_SPACE = re.compile(r"[\s\ufeff\x1a]*")
-
-
-class Unrecognised(InvalidInput):
-    """Not broken, but something else: in a folder, such a file is passed over."""
+# Commas and spaces come last, since they also occur within cells.
+_SEPARATORS = "\t;|, "
+_SPACE = re.compile(r"[\s\ufeff]*")
 
 
-@contextmanager
-def blaming(name: object) -> Iterator[None]:
-    """Failures to read become bad input, and all of them name the file."""
-    with damage_blamed(name):
-        try:
-            yield
-        except InvalidInput as error:
-            raise type(error)(f"{name}: {error}") from None
+class Document:
+    """The text of a file in one encoding, which is told from its first megabyte. Read it once."""
+
+    def __init__(self, source: Source) -> None:
+        head = source.head
+        if len(head) == HEAD_BYTES:
+            # The sample must not end within a character.
+            ends = (end for end in range(len(head), 0, -4) if head[end - 1] < 0x80)
+            head = head[: next(ends, 0)]
+        encoding = encoding_of(head)
+        self.notes = [] if "utf" in encoding else ["The text is read as Windows-1252."]
+        self.head = io.TextIOWrapper(io.BytesIO(head), encoding).read()
+        self._stream = io.TextIOWrapper(io.BufferedReader(source, MB), encoding)
+        if "\0" in self.head:
+            raise Unrecognised("the file is not text; unpack it, or save it as CSV in UTF-8")
+        if not self.head.strip():
+            raise Unrecognised("the file is empty")
+        self.is_json = bool(re.match(r'\s*(\{|\[\s*([\[\]{"\dn]|$))', self.head))
+
+    def lines(self, max_lines: float = float("inf")) -> Iterator[str]:
+        read_line = partial(self._stream.readline, MAX_LINE_CHARS)
+        for number, line in enumerate(iter(read_line, ""), 1):
+            if len(line) == MAX_LINE_CHARS or number > max_lines:
+                limit = f"{max_lines:,} lines" if number > max_lines else "8 MB for a line"
+                raise TooLarge(f"line {number:,}: the file is over the limit of {limit}")
+            yield line
+
+    def text(self, limit_bytes: int) -> str:
+        blocks = list(islice(iter(partial(self._stream.read, MB), ""), limit_bytes // MB + 1))
+        if sum(map(len, blocks)) > limit_bytes:
+            raise TooLarge(f"the content is over the limit of {limit_bytes // MB:,} MB")
+        return "".join(blocks)
+
+    def json_values(self, limit_bytes: int) -> Iterator[Any]:
+        """Give the file's JSON values. JSON Lines is streamed, and other JSON is read whole."""
+        is_lines = re.match(r"(\{.*\}[ \t]*\n){2}", self.head)
+        texts = self._blocks_of_lines(limit_bytes) if is_lines else [(0, self.text(limit_bytes))]
+        return chain.from_iterable(json_values(t, above, MAX_JSON_OBJECTS) for above, t in texts)
+
+    def _blocks_of_lines(self, limit_bytes: int) -> Iterator[tuple[int, str]]:
+        lines_above = 0
+        while block := self._stream.read(MB) + self._stream.readline(limit_bytes):
+            yield lines_above, block
+            lines_above += block.count("\n")
 
 
-@contextmanager
-def damage_blamed(name: object) -> Iterator[None]:
-    """For a reader whose own errors name the file."""
-    try:
-        yield
-    except _DAMAGE as error:
-        if isinstance(error, OSError) and error.strerror:
-            raise InvalidInput(f"{name}: {error.strerror.lower()}") from None
-        raise InvalidInput(f"{name}: the file is truncated or damaged ({error})") from None
+class Line(NamedTuple):
+    """One of the first lines of a file, split at its own separator, without empty last cells."""
+
+    number: int
+    cells: list[str]
+    separator: str
 
 
-def read_bounded(stream: io.BufferedIOBase, limit_bytes: int) -> bytes:
-    data = io.BytesIO()
-    while block := stream.read(MB):
-        _check_size(data.tell() + len(block), limit_bytes)
-        data.write(block)
-    return data.getvalue()
-
-
-def read_file(path: Path, limit_bytes: int) -> bytes:
-    # Opened once and never rewound, so it may be a pipe.
-    with open_input(path) as file:
-        _check_size(os.fstat(file.fileno()).st_size, limit_bytes)
-        return read_bounded(file, limit_bytes)
-
-
-def _check_size(size_bytes: int, limit_bytes: int) -> None:
-    if size_bytes > limit_bytes:
-        raise TooLarge(f"the content is over the limit of {limit_bytes // MB:,} MB")
-
-
-def unpacked(data: bytes) -> io.BufferedIOBase:
-    stream = io.BytesIO(data)
-    if data.startswith(b"\x1f\x8b"):
-        return gzip.GzipFile(fileobj=stream)
-    if data.startswith(b"\xfd7zXZ\0"):
-        return lzma.LZMAFile(stream)
-    if re.match(rb"BZh\d1AY", data):
-        return bz2.BZ2File(stream)
-    if data.startswith(b"\x28\xb5\x2f\xfd"):
-        raise InvalidInput("the file is compressed with Zstandard; unpack it first")
-    return stream
-
-
-def as_text(data: bytes) -> str:
-    if data.startswith(b"PK\x03\x04"):
-        raise Unrecognised("the file is a workbook or a zip archive; save it as CSV, or unpack it")
-    if "\0" in (text := decode_saved(data)):
-        raise Unrecognised("the file is not text; unpack it, or save it as UTF-8")
-    # As pasted from a ticket or a chat.
-    if text.startswith("```"):
-        text = "\n" + text.partition("\n")[2].rstrip().removesuffix("```")
-    if not text or text.isspace():
-        raise Unrecognised("the file is empty")
-    return text
+def split_top(lines: Sequence[str]) -> list[Line]:
+    """Split the lines that may be a table's header or first rows. A header may be a comment."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    found = []
+    for number, line in enumerate(lines, 1):
+        line = re.sub(r"^[#%] ", "", line.strip(" \n"))
+        # A line without a separator is a title, or blank.
+        with suppress(csv.Error):
+            separator = sniffer.sniff(line[:500], _SEPARATORS).delimiter
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            while cells and not cells[-1].strip():
+                cells.pop()
+            if cells:
+                found.append(Line(number, [cell.strip() for cell in cells], separator))
+    return found
 
 
 def read_document(path: Path, limit_bytes: int) -> str:
-    return as_text(read_bounded(unpacked(read_file(path, limit_bytes)), limit_bytes))
+    """Read the whole text of a file, which may be compressed or a pipe."""
+    with open_input(path) as file:
+        return Document(decompressed(file)).text(limit_bytes)
 
 
-def is_json(text: str) -> bool:
-    return bool(re.match(r'\s*(\{|\[\s*([\[\]{"\d]|$))', text))
-
-
-def json_values(text: str) -> Iterator[Any]:
-    """One value, or several in a row as in JSON Lines."""
-    if sum(map(text.count, ",[{")) > MAX_JSON_VALUES:
-        raise TooLarge(f"the JSON is over the limit of {MAX_JSON_VALUES:,} values")
+def json_values(
+    text: str, lines_above: int = 0, max_objects: int = MAX_JSON_VALUES
+) -> Iterator[Any]:
+    """Give the text's one JSON value, or several that follow each other."""
+    if text.count("{") > max_objects or sum(map(text.count, ",[{")) > MAX_JSON_VALUES:
+        raise TooLarge(
+            f"the JSON is over the limit of {MAX_JSON_VALUES:,} values or {max_objects:,} objects; "
+            "split it, or save it as JSON Lines"
+        )
     decoder = json.JSONDecoder()
     end = 0
     while (space := _SPACE.match(text, end)) and space.end() < len(text):
@@ -120,7 +127,7 @@ def json_values(text: str) -> Iterator[Any]:
             value, end = decoder.raw_decode(text, space.end())
         except json.JSONDecodeError as error:
             raise InvalidInput(
-                f"line {error.lineno:,}, column {error.colno:,}: "
+                f"line {lines_above + error.lineno:,}, column {error.colno:,}: "
                 f"the JSON is broken or cut short ({error.msg})"
             ) from None
         except RecursionError:
@@ -131,7 +138,7 @@ def json_values(text: str) -> Iterator[Any]:
 
 
 def shaped(value: object, shape: type[T], what: str) -> T:
-    """Numbers may be in quotes, as Protocol Buffers write the large ones."""
+    """Convert JSON to a type. Numbers may be in quotes, as Protocol Buffers write large ones."""
     try:
         return msgspec.convert(value, shape, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:

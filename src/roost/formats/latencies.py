@@ -1,248 +1,187 @@
-"""Tasks' latencies: one a line, a table with a header, or JSON."""
+"""Reads the latencies of tasks: one a line, a table with a header, or JSON."""
 
-import re
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
-from roost.formats.documents import blaming, is_json, json_values, read_document
-from roost.formats.graphs.tables import (
-    Row,
-    Table,
-    check_lines,
-    is_amount,
-    is_missing,
-    read_table,
-    records_table,
-    split_amount,
-    words,
-)
-from roost.model.errors import InvalidInput
+from roost.formats.amounts import MISSING, is_amount, split_amount
+from roost.formats.documents import Document
+from roost.formats.sources import blaming, decompressed
+from roost.formats.tables import Batch, Table, Text, is_comment, plain, records_table, words
+from roost.formats.text import open_input
+from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import MB
 from roost.model.settings.slo import MAX_LATENCY_S, SECONDS_BY_UNIT
+from roost.model.text import some
 
-MAX_FILE_BYTES = 128 * MB
+MAX_JSON_BYTES = 128 * MB
+MAX_ROWS = 10_000_000
 MAX_NODES = 10_000
-MAX_JSON_COLUMNS = 200
 DEFAULT_UNIT = "ms"
 
-# The likeliest first. "time" is often the time of day.
+# The likeliest come first. "time" is often the time of day.
 _LATENCY_WORDS = (
     {"latency", "latencies", "lat"},
     {"duration", "durations", "elapsed", "took", "rt", "rtt", "runtime"},
     {"response", "run", "service"},
     {"time", "times", "value"},
+    set(SECONDS_BY_UNIT),
 )
 _HEADER_WORDS = {*_LATENCY_WORDS[0], *_LATENCY_WORDS[1], "ms", "us", "seconds"}
 _NOT_LATENCY_WORDS = {"start", "end", "at", "code", "id", "size", "bytes", "stamp", "timestamp"}
 _NODE_WORDS = {"node", "host", "hostname", "server", "invoker", "machine"}
-_SUMMARIES = {"total", "grand total", "sum", "mean", "average"}
-_MAX_LINES_ABOVE = 30
-_LINE = re.compile(r"^.*", re.MULTILINE)
-_SEPARATOR_HINT = re.compile(r'"?sep=.?"?$')
 
 
 @dataclass(frozen=True)
 class Latencies:
     # All are under None if the file names no nodes.
-    seconds_by_node: dict[str | None, list[float]]
+    seconds_by_node: dict[str | None, "array[float]"]
     notes: list[str]
 
 
 def read_latencies(
     path: Path, column: str | None = None, node_column: str | None = None, unit: str | None = None
 ) -> Latencies:
-    """`unit` is that of bare numbers, where the column's name gives none."""
-    with blaming(path):
-        text = read_document(path, MAX_FILE_BYTES)
-        text = re.sub(r"[µμ](?=s)", "u", text)
-        table = _json_table(text) if is_json(text) else _text_table(text)
-        node_at = _node_column(table, node_column)
-        at = _named(table, column) if column else _latency_column(table, node_at)
-        return _latencies(table, at, node_at, unit)
+    """Read a file of latencies. `unit` is that of bare numbers, if the header names none."""
+    with blaming(path), open_input(path) as file:
+        document = Document(decompressed(file))
+        if document.is_json:
+            table, batches = records_table(_json_records(document.json_values(MAX_JSON_BYTES)))
+        else:
+            table, batches = _text_table(Text(document.lines(MAX_ROWS)))
+        if (first := next(batches, None)) is None:
+            raise InvalidInput("found no latencies: give one a line, a table or JSON")
+        node_at = _named(table, node_column) if node_column else _node_column(table)
+        at = _named(table, column) if column else _latency_column(first, node_at)
+        return _latencies(table, first, batches, at, node_at, unit)
 
 
-def _latencies(table: Table, at: int, node_at: int | None, unit: str | None) -> Latencies:
-    name = table.header[at]
-    rows = [row for row in table.rows if at == 0 or row.cells[0].lower() not in _SUMMARIES]
-    if rows and rows[0].cells[at].strip("([])").lower() in SECONDS_BY_UNIT:
-        name = f"{name} {rows.pop(0).cells[at]}"
-    stated = next((word for word in reversed(words(name)) if _is_unit(word, name)), None)
+def _latencies(
+    table: Table,
+    first: Batch,
+    rest: Iterable[Batch],
+    at: int,
+    node_at: int | None,
+    unit: str | None,
+) -> Latencies:
+    title = table.header[at]
+    if plain(first.cells(at)[0]) in SECONDS_BY_UNIT and len(first) > 1:
+        title, first = f"{title} {first.cells(at)[0]}", first.without_first_row()
+    # At the start of a title, "min" is a minimum.
+    said = words(title.removeprefix("min").removeprefix("Min"))
+    stated = next((word for word in reversed(said) if word in SECONDS_BY_UNIT), None)
     if unit and stated and SECONDS_BY_UNIT[unit] != SECONDS_BY_UNIT[stated]:
-        raise InvalidInput(f"--unit is {unit}, but the column is named {name[:60]!r}")
+        raise InvalidInput(f"--unit is {unit}, but the column is named {title[:60]!r}")
     units = SECONDS_BY_UNIT | {"": SECONDS_BY_UNIT[unit or stated or DEFAULT_UNIT]}
-    by_node: dict[str | None, list[float]] = defaultdict(list)
-    kept = []
-    for row in rows:
-        if (value_s := table.amount(row, at, units)) is None:
-            continue
-        if value_s > MAX_LATENCY_S:
-            raise table.error(row, f"{row.cells[at]!r} is over a week; check --column and --unit")
-        by_node[None if node_at is None else row.cells[node_at]].append(value_s)
-        kept.append(row.cells[at])
-    if len(kept) < 2 or not any(map(any, by_node.values())):
+    by_node: dict[str | None, array[float]] = defaultdict(lambda: array("d"))
+    rows, assumed = 0, False
+    for batch in chain([first], rest):
+        seconds = batch.numbers(at, units)
+        batch.refuse(seconds > MAX_LATENCY_S, at, "is over a week; check --column and --unit")
+        nodes = [None] * len(batch) if node_at is None else batch.names(node_at)
+        for node, value_s in zip(nodes, seconds.tolist(), strict=True):
+            if value_s >= 0:
+                by_node[node].append(value_s)
+        assumed = assumed or any(is_amount(cell, {}) for cell in set(batch.cells(at)))
+        if len(by_node) > MAX_NODES or (rows := rows + len(batch)) > MAX_ROWS:
+            raise TooLarge(f"it is over the limit of {MAX_NODES:,} nodes or {MAX_ROWS:,} latencies")
+    kept = sum(map(len, by_node.values()))
+    if kept < 2 or not any(map(any, by_node.values())):
         raise InvalidInput("a budget needs at least two latencies, and not all zero")
-    if len(by_node) > MAX_NODES:
-        raise InvalidInput(f"that is over the limit of {MAX_NODES:,} nodes; check --node-column")
-    notes = [f"Read the column {name!r}."] if len(table.header) > 1 else []
-    if not (unit or stated) and any(not split_amount(cell)[1] for cell in kept):
+    notes = [f"Read the column {title!r}."] if len(table.header) > 1 else []
+    if assumed and not (unit or stated):
         notes.append(f"Numbers without a unit were taken as {DEFAULT_UNIT}; --unit changes that.")
-    if missing := len(rows) - len(kept):
-        notes.append(f"Left out {missing:,} without a value.")
-    return Latencies(dict(by_node), notes)
-
-
-def _is_unit(word: str, name: str) -> bool:
-    """In a name, "min" is more often a minimum."""
-    return word in SECONDS_BY_UNIT and (word != "min" or not name.lower().startswith("min"))
-
-
-def _named(table: Table, name: str) -> int:
-    for at, each in enumerate(table.header):
-        if words(name) in (words(each), words(each.rpartition(".")[2])):
-            return at
-    raise InvalidInput(f"there is no column {name[:60]!r}, only {_listed(table.header)}")
-
-
-def _node_column(table: Table, name: str | None) -> int | None:
-    if name:
-        return _named(table, name)
-    names = (set(words(each)) - {"name", "id"} for each in table.header)
-    return next((at for at, each in enumerate(names) if each and each <= _NODE_WORDS), None)
-
-
-def _latency_column(table: Table, node_at: int | None) -> int:
-    if len(table.header) == 1:
-        return 0
-    names = {
-        at: set(words(name))
-        for at, name in enumerate(table.header)
-        if at != node_at and any(_is_time(row.cells[at]) for row in table.rows[:1000])
-    }
-    names = {at: name for at, name in names.items() if not name & _NOT_LATENCY_WORDS}
-    for wanted in (*_LATENCY_WORDS, set(SECONDS_BY_UNIT)):
-        if found := [at for at, name in names.items() if name & wanted]:
-            break
-    if len(found := found or list(names)) != 1:
-        choices = [table.header[at] for at in found] or table.header
-        raise InvalidInput(f"say with --column which has the latencies: {_listed(choices)}")
-    return found[0]
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:20])
-
-
-def _text_table(text: str) -> Table:
-    check_lines(text)
-    top = list(islice(_filled(text), _MAX_LINES_ABOVE))
-    first = _first_row([line for _, line in top])
-    header_at, header = top[first - 1] if first else (0, "")
-    below = islice(_filled(text), first, None)
-    rows = (Row(n + 1, [line.strip('",;')]) for n, line in below if line[0] != "#")
-    first_rows = list(islice(rows, 50))
-    sample = [row.cells[0] for row in first_rows]
-    alone = sum(_is_time(cell) or is_missing(cell) for cell in sample) > len(sample) / 2
-    if not header and (not alone or all(re.fullmatch(r"\d+,\d+", cell) for cell in sample)):
-        raise InvalidInput("add a header, such as latency_ms, or node,latency_ms for two columns")
-    if alone and not (
-        len(_cells(header)) > 1 and any("," in cell for cell in sample) and "," in header
-    ):
-        return Table([header], [*first_rows, *rows], "\n")
-    # Blank lines in place of the titles keep the lines' numbers.
-    table = read_table("\n" * min(header_at, 25) + text.split("\n", header_at)[-1], bool)
-    if table is None:
-        raise InvalidInput(f"line {header_at + 1:,}: the header does not fit the rows below it")
-    return table
-
-
-def _filled(text: str) -> Iterator[tuple[int, str]]:
-    """Each line that has something in it, and its number from 0."""
-    for n, found in enumerate(_LINE.finditer(text)):
-        line = found[0].strip()
-        if found[0].strip(' \t,;|"') and line and not _SEPARATOR_HINT.match(line):
-            yield n, line
-
-
-def _first_row(lines: list[str]) -> int:
-    numeric = [n for n, line in enumerate(lines) if _has_time(line)]
-    if not numeric:
-        raise InvalidInput("found no latencies: give one a line, a table with a header, or JSON")
-    first = numeric[0]
-    # A title may have a number too. Then a line that is plainly the header follows it.
-    for before, after in pairwise(numeric[:4]):
-        if _is_time(lines[before]):
-            break
-        between = lines[after - 1]
-        plain = after - before > 1 and between[0] != "#" and between not in lines[: after - 1]
-        if plain and set(words(between)) & _HEADER_WORDS:
-            first = after
-            break
-    # The first rows may have no value, or the units.
-    marks = [lines[first].count(mark) for mark in ";\t|"], "," in lines[first]
-    for n, line in enumerate(lines[:first]):
-        alike = ([line.count(mark) for mark in ";\t|"], "," in line) == marks
-        full = len(_cells(line)) == len(_cells(lines[first])) > 1
-        if alike and full and line[0] != "#" and set(words(line)) & _HEADER_WORDS:
-            return n + 1
-    while first > 0 and is_missing(lines[first - 1]):
-        first -= 1
-    return first
-
-
-def _cells(line: str) -> list[str]:
-    """Roughly, and only those that are filled."""
-    marks = r"[,;\t|]" if re.search(r"[,;\t|]", line) else r"\s{2,}" if "  " in line else " "
-    return [cell for raw in re.split(marks, line) if (cell := raw.strip(' "'))]
-
-
-def _has_time(line: str) -> bool:
-    return line[0] != "#" and any(map(_is_time, (line.strip('"'), *_cells(line))))
+    if rows > kept:
+        notes.append(f"Left out {rows - kept:,} without a value.")
+    return Latencies(dict(by_node), notes + table.notes)
 
 
 def _is_time(cell: str) -> bool:
-    try:
-        number, unit = split_amount(cell)
-    except ValueError:
-        return False
-    return (not unit or unit in SECONDS_BY_UNIT) and is_amount(number)
+    return is_amount(cell, SECONDS_BY_UNIT)
 
 
-def _json_table(text: str) -> Table:
-    values = list(json_values(text))
-    records = [
-        dict(_flat(each)) for each in _records(values[0] if len(values) == 1 else values, "")
-    ]
-    if not records:
-        raise InvalidInput("the JSON has no list of latencies")
-    if len({key for record in records for key in record}) > MAX_JSON_COLUMNS:
-        raise InvalidInput(f"the records have over {MAX_JSON_COLUMNS} different keys")
-    return records_table(records)
+def _named(table: Table, name: str) -> int:
+    for at, title in enumerate(table.header):
+        if plain(name) in (plain(title), plain(title.rpartition(".")[2])):
+            return at
+    raise InvalidInput(f"there is no column {name[:60]!r}, only {some(table.header, 20)}")
 
 
-def _records(value: object, name: str) -> list[dict[str, Any]]:
-    """Of a list, an object that holds one, or an object with one for each column or node."""
-    if isinstance(value, list):
-        return [each if isinstance(each, dict) else {name: each} for each in value]
-    if not isinstance(value, dict):
-        return []
-    lists = {key: each for key, each in value.items() if isinstance(each, list)}
+def _node_column(table: Table) -> int | None:
+    titles = (set(words(title)) - {"name", "id"} for title in table.header)
+    return next((at for at, said in enumerate(titles) if said and said <= _NODE_WORDS), None)
+
+
+def _latency_column(batch: Batch, node_at: int | None) -> int:
+    header = batch.table.header
+    titles = {at: set(words(title)) for at, title in enumerate(header) if at != node_at}
+    numeric = [at for at in titles if len(header) == 1 or any(map(_is_time, batch.cells(at)[:999]))]
+    numeric = [at for at in numeric if not titles[at] & _NOT_LATENCY_WORDS]
+    matches = ([at for at in numeric if titles[at] & wanted] for wanted in _LATENCY_WORDS)
+    if len(found := next(filter(None, matches), numeric)) != 1:
+        choices = some([header[at] for at in found] or header, 20)
+        raise InvalidInput(f"say with --column which has the latencies: {choices}")
+    return found[0]
+
+
+def _text_table(text: Text) -> tuple[Table, Iterator[Batch]]:
+    def is_header(cells: list[str]) -> bool:
+        said = {word for cell in cells for word in words(cell)}
+        return len(cells) > 1 and bool(said & _HEADER_WORDS) and not any(map(split_amount, cells))
+
+    # With one latency a line, a comma or a space is part of it, as in 12,5 and 800 us.
+    values = [line.strip('",;\t \n') for line in text.first_lines]
+    filled = [value for value in values if value and not is_comment(value)]
+    times = [value for value in filled if _is_time(value) or value.lower() in MISSING]
+    if 2 * len(times) >= len(filled) and times:
+        title = (["", *filled])[filled.index(times[0])]
+        has_commas = all("," in time for time in times)
+        if not has_commas or (title and "," not in title):
+            above = values.index(times[0])
+            table = Table([title], "\n")
+            cells = (
+                (n, line.strip().strip('",;'))
+                for n, line in enumerate(text.lines(above), above + 1)
+            )
+            rows = ((n, [cell]) for n, cell in cells if cell and not is_comment(cell))
+            return table, table.batches(rows)
+    # Where no title is known, the header is the line above the first numbers.
+    numeric = (a.cells for a, b in pairwise(text.top) if any(map(_is_time, b.cells)))
+    above_numbers = next((cells for cells in numeric if not any(map(_is_time, cells))), None)
+    found = text.under_header(is_header) or text.under_header(lambda c: c == above_numbers)
+    if found is None:
+        raise InvalidInput(
+            "found no latencies; add a header, such as latency_ms or node,latency_ms"
+        )
+    return found, found.batches()
+
+
+def _json_records(values: Iterator[Any]) -> Iterator[dict[str, Any]]:
+    """Make records of a list, JSON Lines, or an object with a list for each column or node."""
+    first = list(islice(values, 2))
+    if len(first) > 1 or not isinstance(only := first[0], dict):
+        return _records(first[0] if len(first) == 1 else chain(first, values), "")
+    lists = {key: each for key, each in only.items() if isinstance(each, list)}
     if len(lists) == 1:
-        ((key, only),) = lists.items()
-        unit = value.get("unit")
-        return _records(only, f"{key} {unit}" if isinstance(unit, str) else key)
-    if any(set(words(key)) & set.union(*_LATENCY_WORDS[:2], {"time"}) for key in lists):
+        ((key, times),) = lists.items()
+        return _records(times, f"{key} {only.get('unit', '')}".strip())
+    if any(set(words(key)) & {*_HEADER_WORDS, "time"} for key in lists):
         if len(set(map(len, lists.values()))) > 1:
-            raise InvalidInput(f"the lists {_listed(list(lists))} differ in length")
-        return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
-    return [{"node": key} | record for key in lists for record in _records(lists[key], "latency")]
+            raise InvalidInput(f"the lists {some(list(lists))} differ in length")
+        return (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True))
+    return ({"node": key} | record for key in lists for record in _records(lists[key], "latency"))
+
+
+def _records(values: Iterable[Any], title: str) -> Iterator[dict[str, Any]]:
+    return (dict(_flat(each)) if isinstance(each, dict) else {title: each} for each in values)
 
 
 def _flat(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """One level down, where Roost's own records have `timing.run_s`. Their results are users'."""
+    """Name nested values as in `timing.run_s` of Roost's own records, but not their results."""
     for key, value in record.items():
         if not isinstance(value, dict):
             yield key, value

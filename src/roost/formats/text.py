@@ -1,11 +1,11 @@
-"""A user's file: opening it, and its text in UTF-8 or with the byte order mark of another UTF."""
+"""Opens a user's file, and turns its bytes into text."""
 
-import codecs
 import errno
 import io
 import os
 import select
 import stat
+from collections.abc import Sequence
 from pathlib import Path
 
 from roost.model.errors import InvalidInput, TooLarge
@@ -15,16 +15,13 @@ MAX_TEXT_BYTES = MB
 # The shell may start a named pipe's writer a moment after its reader.
 PIPE_WAIT_S = 2.0
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# In order of preference. UTF-16 and UTF-32 are found only by their byte order marks.
+UNICODE = ("utf_32", "utf_16", "utf_8")
+ENCODINGS = (*UNICODE, "cp1252", "latin_1")
 
 
 def open_input(path: Path | str) -> io.BufferedReader:
-    """A pipe is read for as long as it has a writer, but one that gets none is an OSError."""
+    """Open a file or a pipe. Raises OSError for a pipe that gets no writer."""
     file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
     os.set_blocking(file.fileno(), True)
     if stat.S_ISFIFO(os.fstat(file.fileno()).st_mode):
@@ -37,32 +34,32 @@ def open_input(path: Path | str) -> io.BufferedReader:
     return file
 
 
-def marked_encoding(data: bytes) -> str | None:
-    """The one that a byte order mark names, unless that is UTF-8."""
-    return next((name for mark, name in _MARKS if data.startswith(mark)), None)
+def encoding_of(data: bytes, encodings: Sequence[str] = ENCODINGS) -> str:
+    """Name the first of `encodings` that fits the data. Raises UnicodeError if none does."""
+    # Imported late, since most commands read no file.
+    from charset_normalizer import from_bytes
+
+    # The library's scores are for prose. They would rank UTF-8 that is full of symbols last.
+    matches = from_bytes(
+        data, cp_isolation=list(encodings), threshold=float("inf"), preemptive_behaviour=False
+    )
+    if not matches:
+        raise UnicodeError("the data is not text")
+    name = min((match.encoding for match in matches), key=encodings.index)
+    return name.replace("utf_8", "utf_8_sig")
 
 
-def decode_text(data: bytes) -> str:
-    """With plain newlines. Raises UnicodeError."""
-    text = data.decode(marked_encoding(data) or "utf-8-sig")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def decode_saved(data: bytes) -> str:
-    """What is no UTF is taken for Windows-1252. DOS tools end a file with Ctrl-Z."""
-    try:
-        text = decode_text(data)
-    except UnicodeError:
-        text = decode_text(data.decode("cp1252", errors="replace").encode())
-    return text.rstrip("\x1a")
+def decode_text(data: bytes, encodings: Sequence[str] = UNICODE) -> str:
+    """Decode text and make its line ends newlines. Raises UnicodeError."""
+    return io.TextIOWrapper(io.BytesIO(data), encoding_of(data, encodings)).read()
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
-    """For files of settings, in which text that is not UTF-8 is at worst a comment's."""
+    """Read a small file of settings, such as a requirements.txt."""
     with open_input(path) as file:
         data = file.read(max_bytes + 1)
     if len(data) > max_bytes:
         raise TooLarge(f"{path.name} is over the limit of {max_bytes // MB} MB")
-    if "\0" in (text := decode_saved(data)):
+    if "\0" in (text := decode_text(data, ENCODINGS)):
         raise InvalidInput(f"{path.name} is not text; save it as UTF-8")
     return text

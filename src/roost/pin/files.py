@@ -9,9 +9,9 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from roost.formats.documents import blaming, unpacked
 from roost.formats.graphs import history as histories
 from roost.formats.graphs.history import History, Run, parse_history
+from roost.formats.sources import blaming, decompressed
 from roost.model.cpusets import parse_cpuset
 from roost.model.errors import InvalidInput
 from roost.model.limits import MB
@@ -123,7 +123,7 @@ def history_at(path: Path) -> History | None:
     try:
         # Spares a second reading of a large file of traces.
         with blaming(path), path.open("rb") as file:
-            head = unpacked(file.read(MB)).read(MB).replace(b"\0", b"")
+            head = decompressed(file).head.replace(b"\0", b"")
         return parse_history(read_json(path)) if histories.FORMAT.encode() in head else None
     except InvalidInput:
         return None

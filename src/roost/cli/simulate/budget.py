@@ -1,6 +1,7 @@
 """`roost budget`"""
 
 import math
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -135,19 +136,23 @@ def _require(needed: str, given: object, **flags: object) -> None:
 
 def _measure(file: Path, column: str | None, node_column: str | None, unit: str | None) -> Measured:
     # Imported late, so that --help loads no NumPy.
+    import numpy as np
+
     from roost.formats.latencies import read_latencies
 
     if unit is not None and (unit := unit.strip().lower()) not in SECONDS_BY_UNIT:
         raise InvalidInput(f"--unit is ns, us, ms, s or min, not {unit[:40]!r}")
     read = read_latencies(file, column, node_column, unit)
-    times_s = [each for node in read.seconds_by_node.values() for each in node]
-    nodes = {}
-    for name, own_s in read.seconds_by_node.items():
-        if name is not None:
-            own = Samples(own_s, len(own_s))
-            mean_s = own.mean or 0.0
-            nodes[name] = Tasks(mean_s, ((own.cv or 0.0) * mean_s) ** 2, len(own))
-    return Measured(Samples(times_s, len(times_s)), nodes, tuple(read.notes))
+    by_node = {name: np.frombuffer(times_s) for name, times_s in read.seconds_by_node.items()}
+    nodes = {
+        name: Tasks(float(own_s.mean()), float(own_s.var(ddof=len(own_s) > 1)), len(own_s))
+        for name, own_s in by_node.items()
+        if name is not None
+    }
+    # Equal latencies share one float, so that millions of them fit in memory.
+    values_s, counts = np.unique(np.concatenate(list(by_node.values())), return_counts=True)
+    times_s = chain.from_iterable(map(repeat, values_s.tolist(), counts.tolist()))
+    return Measured(Samples(times_s, int(counts.sum())), nodes, tuple(read.notes))
 
 
 def _figures(found: Budget, task: Task, stage_cvs: tuple[float, float]) -> Json:

@@ -41,13 +41,14 @@ def combine(node_policy: Sequence[str], warmth: Sequence[str]) -> list[Combinati
 
 def simulate_trace(
     sources: list[str],
+    columns: dict[str, str],
     cluster: Cluster,
     selection: Selection,
     assumed: Assumptions,
     combinations: list[Combination],
     as_json: bool,
 ) -> None:
-    trace, window = _read(sources, selection)
+    trace, window = _read(sources, columns, selection)
     chosen = sample_calls(
         trace, selection.sample, selection.call_budget(cluster.nodes), assumed.seed
     )
@@ -90,11 +91,13 @@ def simulate_trace(
     print(f"\nAssumed, with seed {assumed.seed}:", *assumptions, sep="\n  ")
 
 
-def _read(sources: list[str], selection: Selection) -> tuple[Trace, Window]:
+def _read(
+    sources: list[str], columns: dict[str, str], selection: Selection
+) -> tuple[Trace, Window]:
     start_min = selection.start_min
     if start_min is None:
-        start_min = max(0, _length_min(sources) - selection.minutes)
-    trace = load_trace(sources, Window(start_min, selection.minutes))
+        start_min = max(0, _length_min(sources, columns) - selection.minutes)
+    trace = load_trace(sources, columns, Window(start_min, selection.minutes))
     if start_min >= trace.minutes:
         raise InvalidInput(
             f"--start-min must be below the trace's {trace.minutes:,} minutes, not {start_min}"
@@ -102,14 +105,16 @@ def _read(sources: list[str], selection: Selection) -> tuple[Trace, Window]:
     return trace, Window(start_min, min(selection.minutes, trace.minutes - start_min))
 
 
-def _length_min(sources: list[str]) -> int:
-    """Only reading a trace tells. Its notes can wait for the second reading."""
+def _length_min(sources: list[str], columns: dict[str, str]) -> int:
+    """Read the trace to find its length. Its notes are printed at the second reading."""
     if sources == [SERVER]:
-        return load_trace(sources).minutes
+        return load_trace(sources, columns).minutes
     if any(os.path.exists(each) and Path(each).is_fifo() for each in sources):
         raise InvalidInput("a pipe can be read only once, so give --start-min")
     with progress_bar("Finding the trace's end") as progress:
-        return read_trace([Path(each) for each in sources], progress=progress).minutes
+        return read_trace(
+            [Path(each) for each in sources], columns=columns, progress=progress
+        ).minutes
 
 
 def _cuts(trace: Trace, window: Window, sample: Sample) -> list[str]:

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from roost.cli.printing import JsonFlag
 from roost.cli.simulate import shares
 from roost.cli.simulate.fanouts import FANOUT_HELP
+from roost.cli.simulate.traces import DurationColumn, FunctionColumn, TimeColumn, named_columns
 from roost.model.errors import InvalidInput
 from roost.model.settings.flags import flag_of
 from roost.sim.cluster.settings import (
@@ -94,6 +95,9 @@ def simulate(
     app_memory_mb: Annotated[
         float, Option(help="The median memory of an app, if the trace has none.")
     ] = Assumptions.app_memory_mb,
+    function_column: FunctionColumn = None,
+    time_column: TimeColumn = None,
+    duration_column: DurationColumn = None,
     seed: Annotated[int, Option(help="Seed all that is drawn at random.")] = Assumptions.seed,
     jobs: Annotated[int, Option(help="fork-join: jobs at each load.")] = shares.JOBS,
     fanout: Annotated[str | None, Option(help=f"fork-join: {FANOUT_HELP}")] = None,
@@ -155,7 +159,8 @@ def simulate(
     from roost.cli.simulate.cluster import combine, simulate_trace
 
     combinations = combine(node_policy or DEFAULT_NODE_POLICIES, policy or DEFAULT_WARMTH)
-    simulate_trace(sources, cluster, selection, assumed, combinations, as_json)
+    columns = named_columns(function_column, time_column, duration_column)
+    simulate_trace(sources, columns, cluster, selection, assumed, combinations, as_json)
 
 
 def _scenario(sources: list[str], options: Mapping[str, object]) -> str | None:

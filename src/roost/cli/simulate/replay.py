@@ -6,7 +6,14 @@ from typer import Argument, Option
 
 from roost.cli.outputs import check_report, write_output
 from roost.cli.printing import JsonFlag, print_json, print_table
-from roost.cli.simulate.traces import load_trace, progress_bar
+from roost.cli.simulate.traces import (
+    DurationColumn,
+    FunctionColumn,
+    TimeColumn,
+    load_trace,
+    named_columns,
+    progress_bar,
+)
 from roost.model.errors import InvalidInput
 from roost.model.text import counted, one_line
 from roost.policy.warmth.choice import parse_warmth
@@ -20,7 +27,7 @@ def replay(
     sources: Annotated[
         list[str],
         Argument(
-            help="An Azure trace (.tar.xz, folder or files), a CSV of names and timestamps, "
+            help="An Azure or Huawei trace (archive, folder or files), a CSV of names and times, "
             "or `server` for this server's own history.",
             metavar="TRACE...",
         ),
@@ -42,6 +49,9 @@ def replay(
     processes: Annotated[
         int | None, Option(min=1, max=1024, help="To replay in. Default: one a core.")
     ] = None,
+    function_column: FunctionColumn = None,
+    time_column: TimeColumn = None,
+    duration_column: DurationColumn = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Compare warmth policies on a trace: cold starts against idle memory.
@@ -63,7 +73,7 @@ def replay(
     from roost.sim.replay.report import SWEEP, render_report
     from roost.sim.replay.units import units_of
 
-    trace = load_trace(sources)
+    trace = load_trace(sources, named_columns(function_column, time_column, duration_column))
     units = units_of(trace, by)
     if not len(units):
         raise InvalidInput("the trace has no calls")

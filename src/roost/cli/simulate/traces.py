@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
 
 from roost.cli.connection import any_server, get
 from roost.model.errors import InvalidInput
@@ -22,8 +24,23 @@ PAGE_CALLS = 1000
 REDRAW_EVERY_S = 0.1
 
 
-def load_trace(sources: list[str], window: "Window | None" = None) -> "Trace":
-    """The trace's notes go to standard error."""
+FunctionColumn = Annotated[
+    str | None,
+    Option(help="The trace's column of functions, or '*' if each function has a column of counts."),
+]
+TimeColumn = Annotated[str | None, Option(help="The trace's column of arrival times.")]
+DurationColumn = Annotated[str | None, Option(help="The trace's column of durations.")]
+
+
+def named_columns(function: str | None, time: str | None, duration: str | None) -> dict[str, str]:
+    titles = {"function": function, "time": time, "duration": duration}
+    return {role: title for role, title in titles.items() if title}
+
+
+def load_trace(
+    sources: list[str], columns: dict[str, str], window: "Window | None" = None
+) -> "Trace":
+    """Read the trace, and print its notes to standard error."""
     # Imported late, so that --help loads no NumPy.
     from roost.formats.traces.events import trace_of_calls
     from roost.formats.traces.read import read_trace
@@ -33,7 +50,8 @@ def load_trace(sources: list[str], window: "Window | None" = None) -> "Trace":
             trace = trace_of_calls("this server's history", _history(progress), window=window)
     else:
         with progress_bar("Reading") as progress:
-            trace = read_trace([Path(each) for each in sources], window=window, progress=progress)
+            paths = [Path(each) for each in sources]
+            trace = read_trace(paths, window=window, columns=columns, progress=progress)
     for note in trace.notes:
         print(one_line(note), file=sys.stderr)
     return trace

@@ -1,206 +1,188 @@
-"""Edge lists: a row for each caller and callee, with bytes, calls, both or neither."""
+"""Reads an edge list: a row for each caller and callee, with bytes, calls, both or neither."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from math import isnan
+from typing import NamedTuple
 
-from roost.formats.documents import Unrecognised
-from roost.formats.graphs.tables import (
-    BYTE_UNITS,
-    Row,
-    Table,
-    is_amount,
-    read_bare_table,
-    read_table,
-    records_table,
-    words,
-)
+import numpy as np
+from numpy.typing import NDArray
+
+from roost.formats.amounts import BYTE_UNITS, is_amount
 from roost.formats.graphs.tally import Tally, listed
-from roost.model.errors import InvalidInput
+from roost.formats.sources import Unrecognised
+from roost.formats.tables import Batch, Table, Text, plain, words
 from roost.policy.cores.graph import Graph, Traffic
+
+NOT_A_GRAPH = (
+    "this is not a call graph: Jaeger, Zipkin v2 or OTLP JSON, a METIS file, or an edge list with "
+    "columns such as source,target,calls,bytes"
+)
 
 # Where a table has several of these, the earlier wins. `um` and `dm` are Alibaba's.
 _CALLERS = "caller source src from parent client origin sender producer upstream um"
 _CALLEES = "callee target destination dest dst to child server receiver consumer downstream dm"
-# Words that may go with them, likewise.
+# Words that may go with those, as in `source_workload`.
 _KINDS = "service svc workload app container name canonical node pod host id ip address addr"
 _CALLS = "calls call requests messages msgs invocations rpcs count rps qps packets weight"
-_VAGUE = "request message total value rate frequency connections n"
+_VAGUE_CALLS = "request message total value rate frequency connections n"
 _WAYS = {"sent", "received", "recv", "tx", "rx", "in", "out", "request", "response", "req", "resp"}
-_SIZES = {
-    "bytes",
-    "byte",
-    "size",
-    "payload",
-    "traffic",
-    "volume",
-    "kb",
-    "mb",
-    "gb",
-    "kib",
-    "mib",
-    "gib",
-}
-_MEANS = {"avg", "average", "mean"}
+_SIZE_UNITS = {"bytes", "byte", "kb", "mb", "gb", "kib", "mib", "gib"}
+_SIZES = {"size", "payload", "traffic", "volume", *_SIZE_UNITS}
 _OTHER = {"error", "errors", "failed", "latency", "duration", "ms", "time", "max", "min", "id"}
-
-_NOT_A_GRAPH = (
-    "this is not a call graph: Jaeger, Zipkin v2 or OTLP JSON, a METIS file, or an edge list with "
-    "columns such as source,target,calls,bytes"
-)
+_CALL_UNITS = {"": 1, "k": 1e3, "m": 1e6}
+# What Alibaba's traces and Istio write for an end of a call that they could not identify.
+_NO_SERVICE = {"", "(?)", "unknown", "unavailable"}
 
 
 class _Columns(NamedTuple):
     caller: int
     callee: int
     calls: int | None
-    # To be added up, such as sent and received.
+    # These are added up, such as sent and received.
     sizes: list[int]
+    # Alibaba's trace and rpcid, which identify a call that both of its ends have recorded.
+    ids: list[int]
 
 
-def read_edge_list(text: str) -> Graph:
-    if table := read_table(text, lambda header: _ends(header) is not None):
-        return _graph(table, _by_header(table.header), [])
-    table = read_bare_table(text)
-    if not table or not _looks_like_edges(table):
-        raise Unrecognised(_NOT_A_GRAPH)
-    first, *rest = table.rows
-    if rest and first.cells[2:] and not any(map(is_amount, first.cells[2:])):
-        columns = _by_header(["caller", "callee", *first.cells[2:]])
-        if columns.calls is None and not columns.sizes:
-            raise Unrecognised(_NOT_A_GRAPH)
-        note = f"{first.cells[0]} is taken as the caller, and {first.cells[1]} as the callee."
-        return _graph(replace(table, header=first.cells, rows=rest), columns, [note])
-    columns = _by_look(table)
-    roles = {0: "caller", 1: "callee", columns.calls: "calls"} | dict.fromkeys(
-        columns.sizes, "bytes"
-    )
-    order = ", ".join(roles[column] for column in range(len(first.cells)))
-    return _graph(table, columns, [f"The edge list has no header, and is read as {order}."])
+def read_edge_list(text: Text) -> Graph:
+    if table := text.under_header(_columns):
+        return read_edges(table, table.batches())
+    if not text.top or not _is_edge(text.top[0].cells):
+        raise Unrecognised(NOT_A_GRAPH)
+    header = ["caller", "callee", "calls", "bytes"][: len(text.top[0].cells)]
+    table = text.from_row(text.top[0], header)
+    batches = table.batches()
+    first = [batch for batch in [next(batches, None)] if batch]
+    if first and len(header) == 4:
+        third, fourth = (np.nansum(first[0].numbers(at, BYTE_UNITS, whole=True)) for at in (2, 3))
+        # No call is smaller than a byte.
+        header[2:] = ["bytes", "calls"] if third > fourth else ["calls", "bytes"]
+    table.notes.append(f"The edge list has no header, and is read as {', '.join(header)}.")
+    return read_edges(table, chain(first, batches))
 
 
-def read_edge_records(records: Sequence[Mapping[str, Any]]) -> Graph:
-    if _ends(list(records[0])) is None:
-        raise Unrecognised(_NOT_A_GRAPH)
-    table = records_table(records)
-    return _graph(table, _by_header(table.header), [])
+def _is_edge(cells: list[str]) -> bool:
+    # A name and then a number is a row of usage. Prose and settings have two columns too.
+    if not 2 <= len(cells) <= 4 or (is_amount(cells[1]) and not is_amount(cells[0])):
+        return False
+    is_prose = len(cells) == 2 and any(" " in cell or cell.endswith((":", ".")) for cell in cells)
+    return not is_prose and all(map(is_amount, cells[2:]))
 
 
-def _end(header: list[str], names: str) -> int | None:
-    kinds = _KINDS.split()
-    found = []
-    for column, title in enumerate(header):
-        said = words(title)
-        for rank, name in enumerate(names.split()):
-            if "".join(said) in (name + kind for kind in kinds):
-                said = [name, "".join(said).removeprefix(name)]
-            if name in said and set(said) <= {name, *kinds}:
-                kind = min((kinds.index(word) for word in said if word != name), default=-1)
-                found.append((rank, kind, column))
-    return min(found)[2] if found else None
+def _end_column(header: list[str], names: str) -> int | None:
+    kinds = ["", *_KINDS.split()]
+    titles = [plain(title) for title in header]
+    for name in names.split():
+        for kind in kinds:
+            for title in (name + kind, kind + name, f"{name}{kind}name", f"{name}canonical{kind}"):
+                if title in titles:
+                    return titles.index(title)
+    return None
 
 
-def _ends(header: list[str]) -> tuple[int, int] | None:
+def _columns(header: list[str]) -> _Columns | None:
+    caller, callee = _end_column(header, _CALLERS), _end_column(header, _CALLEES)
     # In `client,server,17` those are the names of services.
-    if any(map(is_amount, header)):
+    if caller is None or callee is None or any(map(is_amount, header)):
         return None
-    caller, callee = _end(header, _CALLERS), _end(header, _CALLEES)
-    return None if caller is None or callee is None else (caller, callee)
-
-
-def _by_header(header: list[str]) -> _Columns:
-    if (ends := _ends(header)) is None:
-        raise Unrecognised(_NOT_A_GRAPH)
     said = {
         column: found
         for column, title in enumerate(header)
-        if column not in ends and not (found := set(words(title))) & _OTHER
+        if column not in (caller, callee) and not (found := set(words(title))) & _OTHER
     }
     sizes = [column for column, found in said.items() if found & _SIZES]
     # A total beats its two directions, and those beat a size for each call.
-    totals = [column for column in sizes if not _is_mean(header[column])] or sizes
+    totals = [column for column in sizes if not _is_per_call(header[column])] or sizes
     both_ways = [column for column in totals if not said[column] & _WAYS]
     counts = (
         column
-        for name in (_CALLS if sizes else f"{_CALLS} {_VAGUE}").split()
+        for name in (_CALLS if sizes else f"{_CALLS} {_VAGUE_CALLS}").split()
         for column, found in said.items()
         if name in found and column not in sizes
     )
-    return _Columns(*ends, next(counts, None), both_ways[:1] or totals)
+    ids = [column for column, title in enumerate(header) if plain(title) in ("traceid", "rpcid")]
+    return _Columns(caller, callee, next(counts, None), both_ways[:1] or totals, ids)
 
 
-def _is_mean(title: str) -> bool:
+def _is_per_call(title: str) -> bool:
     said = words(title)
     each = "per" in said and said[-1] in ("call", "request", "message")
-    return each or not _MEANS.isdisjoint(said)
+    return each or not {"avg", "average", "mean"}.isdisjoint(said)
 
 
-def _looks_like_edges(table: Table) -> bool:
-    last = table.rows[-1].cells
-    # A name and then a number, as in a table of use.
-    if len(last) > 4 or (is_amount(last[1]) and not is_amount(last[0])):
-        return False
-    if len(last) == 2:
-        # Prose and settings have two columns too.
-        names = [cell for row in table.rows for cell in row.cells]
-        return not any(" " in n or n.endswith((":", ".")) for n in names)
-    return any(is_amount(row.cells[2]) for row in table.rows)
-
-
-def _by_look(table: Table) -> _Columns:
-    numeric = range(2, len(table.rows[0].cells))
-    units = {"": 1.0, **BYTE_UNITS}
-    totals = {c: sum(table.amount(row, c, units, True) or 0 for row in table.rows) for c in numeric}
-    # No call is smaller than a byte.
-    rising = sorted(totals, key=totals.__getitem__)
-    return _Columns(0, 1, rising[0] if rising else None, rising[1:])
-
-
-def _graph(table: Table, columns: _Columns, notes: list[str]) -> Graph:
-    tally = Tally()
-    titles = table.header or [""] * len(table.rows[0].cells)
-    sizes = {column: (_units(titles[column]), _is_mean(titles[column])) for column in columns.sizes}
-    blank = 0
-    for row in table.rows:
-        caller, callee = row.cells[columns.caller], row.cells[columns.callee]
-        traffic = _traffic(table, row, columns.calls, sizes)
-        try:
-            if caller and not any(row.cells[1:]) and columns.caller == 0:
+def read_edges(table: Table, batches: Iterable[Batch]) -> Graph:
+    if (columns := _columns(table.header)) is None:
+        raise Unrecognised(NOT_A_GRAPH)
+    is_bare = columns.calls is None and not columns.sizes
+    tally, counts = Tally(), Counter[str]()
+    # For each row of a table with call ids: the hash of its ids and ends, and its edge's number.
+    hashes, edge_of_row = array("q"), array("i")
+    edge_numbers: dict[tuple[str, str], int] = {}
+    for batch in batches:
+        pairs = list(zip(batch.names(columns.caller), batch.names(columns.callee), strict=True))
+        calls = (
+            np.ones(len(batch))
+            if is_bare
+            else batch.numbers(columns.calls, _CALL_UNITS, whole=True)
+        )
+        sizes = _sizes_bytes(batch, columns.sizes, calls)
+        distinct = {pair: number for number, pair in enumerate(dict.fromkeys(pairs))}
+        groups = np.fromiter(map(distinct.__getitem__, pairs), np.intp, len(pairs))
+        totals = zip(_totals(groups, sizes), _totals(groups, calls), strict=True)
+        for (caller, callee), rows, total in zip(
+            distinct, np.bincount(groups), totals, strict=True
+        ):
+            if not {caller.lower(), callee.lower()} & _NO_SERVICE:
+                tally.add(caller, callee, Traffic(*total))
+            elif (
+                not callee
+                and caller.lower() not in _NO_SERVICE
+                and not columns.ids
+                and total in ((None, None), (None, rows * is_bare))
+            ):
                 tally.add_service(caller)
-            elif caller.lower() == "total" and not callee:
-                notes.append(f"The total on {table.row_noun} {row.number:,} is left out.")
             else:
-                tally.add(caller, callee, traffic)
-                blank += traffic == Traffic()
-        except InvalidInput as error:
-            raise table.error(row, error) from None
-    used = {columns.caller, columns.callee, columns.calls, *columns.sizes}
-    if unused := [title for column, title in enumerate(titles) if title and column not in used]:
+                counts["Rows that do not name both services are left out"] += rows
+        if columns.calls is not None:
+            counts["Rows whose calls are unknown"] += np.isnan(calls).sum()
+        if columns.sizes:
+            counts["Rows whose bytes are unknown"] += np.isnan(sizes).sum()
+        if is_bare and len(columns.ids) == 2:
+            hashes.extend(map(hash, zip(pairs, *map(batch.cells, columns.ids), strict=True)))
+            edge_of_row.extend(edge_numbers.setdefault(pair, len(edge_numbers)) for pair in pairs)
+    repeats = np.delete(edge_of_row, np.unique(hashes, return_index=True)[1])
+    for pair, rows in zip(edge_numbers, np.bincount(repeats).tolist(), strict=False):
+        if pair in tally.edges:
+            tally.add(*pair, Traffic(messages=-rows))
+            counts["Calls that were recorded more than once count once; repeats"] += rows
+    notes = table.notes + [f"{what}: {rows:,}." for what, rows in counts.items() if rows]
+    used = {columns.caller, columns.callee, columns.calls, *columns.sizes, *columns.ids}
+    if unused := [title for at, title in enumerate(table.header) if title and at not in used]:
         notes.append(f"Columns that are not used: {listed(unused)}.")
-    if columns.calls is None and not sizes:
+    if is_bare:
         notes.append("The edge list has neither calls nor bytes, so each row counts as one call.")
-    if blank:
-        notes.append(f"Rows with neither calls nor bytes weigh nothing: {blank:,}.")
     return tally.graph(notes)
 
 
-def _units(title: str) -> Mapping[str, float]:
-    stated = (BYTE_UNITS[word] for word in words(title) if word in _SIZES and word in BYTE_UNITS)
-    return {"": next(stated, 1.0), **BYTE_UNITS}
+def _sizes_bytes(
+    batch: Batch, columns: Sequence[int], calls: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    total = np.full(len(batch), np.nan)
+    for column in columns:
+        title = batch.table.header[column]
+        scale = next((BYTE_UNITS[word] for word in words(title) if word in _SIZE_UNITS), 1)
+        sizes = batch.numbers(column, {**BYTE_UNITS, "": scale}, whole=scale == 1)
+        if _is_per_call(title):
+            sizes *= np.nan_to_num(calls, nan=1)
+        total = np.where(np.isnan(total), sizes, total + np.nan_to_num(sizes))
+    return total
 
 
-def _traffic(
-    table: Table,
-    row: Row,
-    calls_column: int | None,
-    sizes: Mapping[int, tuple[Mapping[str, float], bool]],
-) -> Traffic:
-    calls = None if sizes else 1.0
-    if calls_column is not None:
-        calls = table.amount(row, calls_column, {"": 1, "k": 1e3, "m": 1e6}, whole=True)
-    known = [
-        size_bytes * (calls if each_call and calls is not None else 1)
-        for column, (units, each_call) in sizes.items()
-        if (size_bytes := table.amount(row, column, units, whole=units[""] == 1)) is not None
-    ]
-    return Traffic(sum(known) if known else None, calls)
+def _totals(groups: NDArray[np.intp], values: NDArray[np.float64]) -> list[float | None]:
+    """Add up the known values of each group. A group with none has no total."""
+    sums = np.bincount(groups, np.nan_to_num(values))
+    sums[np.bincount(groups, ~np.isnan(values)) == 0] = np.nan
+    return [None if isnan(total) else total for total in sums.tolist()]

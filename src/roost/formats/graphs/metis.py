@@ -1,13 +1,15 @@
-"""METIS graph files: a header `n m [fmt [ncon]]`, then a line for each vertex."""
+"""Reads a METIS graph file: a header `n m [fmt [ncon]]`, then a line for each vertex."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from roost.formats.graphs.tally import MAX_AMOUNT, check_size
+from roost.formats.amounts import MAX_AMOUNT
+from roost.formats.graphs.tally import check_size
 from roost.model.errors import InvalidInput
 from roost.policy.cores.graph import Graph, Traffic, Use
 
+_MAX_EDGES = 5_000_000
 _MAX_WEIGHTS = 64
 _COMMENTS = ("%", "#")
 _HINT = "if this is an edge list and no METIS file, give it the header `source target calls`"
@@ -26,7 +28,7 @@ def is_metis(text: str) -> bool:
     return bool(first and re.fullmatch(r"[0-9]+([ \t]+[0-9]+){1,3}\s*", first[1]))
 
 
-def read_metis(text: str) -> Graph:
+def read_metis(text: Iterable[str]) -> Graph:
     lines = _lines(text)
     header = _header(*next((number, row) for number, row in lines if row))
     first_neighbour = header.has_sizes + header.weights
@@ -64,15 +66,15 @@ def read_metis(text: str) -> Graph:
     )
 
 
-def _lines(text: str) -> Iterator[tuple[int, list[int]]]:
-    for number, line in enumerate(text.removesuffix("\n").split("\n"), 1):
+def _lines(text: Iterable[str]) -> Iterator[tuple[int, list[int]]]:
+    for number, line in enumerate(text, 1):
         if line.lstrip().startswith(_COMMENTS):
             continue
         try:
             row = list(map(int, line.split()))
         except ValueError:
             raise InvalidInput(
-                f"line {number:,}: {line[:40]!r} is not whole numbers; {_HINT}"
+                f"line {number:,}: {line.strip()[:40]!r} is not whole numbers; {_HINT}"
             ) from None
         if row and (min(row) < 0 or max(row) > MAX_AMOUNT):
             raise InvalidInput(f"line {number:,}: a number is negative or over {MAX_AMOUNT:.0e}")
@@ -89,7 +91,7 @@ def _header(number: int, row: list[int]) -> _Header:
             f"line {number:,}: {ncon:,} weights a vertex need a format such as 010, "
             f"and the limit is {_MAX_WEIGHTS}"
         )
-    check_size(vertices, edges)
+    check_size(vertices, edges, _MAX_EDGES)
     return _Header(vertices, edges, has_sizes, has_weights * (ncon or 1), has_edge_weights)
 
 

@@ -1,126 +1,104 @@
-"""Finds the files of a graph, and tells each one's format from its content."""
+"""Finds the files of a call graph, and tells each one's format from its content."""
 
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from types import EllipsisType
+from typing import Any
 
-from msgspec import Meta, Struct
-
-from roost.formats.documents import (
-    Unrecognised,
-    blaming,
-    is_json,
-    json_values,
-    read_document,
-    shaped,
-)
-from roost.formats.graphs.edges import read_edge_list, read_edge_records
+from roost.formats.documents import Document
+from roost.formats.graphs.edges import NOT_A_GRAPH, read_edge_list, read_edges
 from roost.formats.graphs.history import history_graph
 from roost.formats.graphs.metis import is_metis, read_metis
 from roost.formats.graphs.spans import Spans
-from roost.formats.graphs.tally import MAX_AMOUNT, Tally, add_up, listed
-from roost.formats.graphs.tracers import jaeger_spans, otlp_spans, zipkin_spans
-from roost.model.errors import InvalidInput, TooLarge
+from roost.formats.graphs.tally import add_up, listed
+from roost.formats.graphs.tracers import (
+    jaeger_spans,
+    otlp_spans,
+    span_columns,
+    table_spans,
+    zipkin_span,
+)
+from roost.formats.sources import Unrecognised, blaming, contents, find_files
+from roost.formats.tables import Text, check_names, records_table
+from roost.model.errors import InvalidInput
 from roost.model.limits import MB
-from roost.policy.cores.graph import Graph, Traffic
+from roost.policy.cores.graph import Graph
 
-MAX_FILE_BYTES = 512 * MB
-MAX_FILES = 100_000
+MAX_JSON_BYTES = 512 * MB
+MAX_LINES = 20_000_000
 
-_CLUTTER = re.compile(r"\.|~\$|__macosx|readme|licen[cs]e", re.IGNORECASE)
-_ENVELOPES = ("data", "result", "dependencies", "traces", "trace", "edges", "links")
-_FORMATS = "Jaeger, Zipkin v2 or OTLP JSON, a CSV edge list, a METIS file or a `pin watch` history"
-
-
-class _Link(Struct, rename="camel"):
-    parent: str
-    child: str
-    call_count: Annotated[float, Meta(ge=0, le=MAX_AMOUNT)]
+# The keys under which an object may hold the list that matters.
+_WRAPPERS = ("data", "result", "dependencies", "traces", "trace", "edges", "links")
 
 
 def read_graph(paths: Sequence[Path]) -> Graph:
-    """Several files, or those in a folder, add up."""
-    reader = _Reader()
-    passed_over = []
-    for path, named in _files(paths).values():
-        try:
-            with blaming(path):
-                reader.read(read_document(path, MAX_FILE_BYTES))
-        except Unrecognised:
-            if named:
-                raise
-            passed_over.append(path.name)
+    """Read files, folders or archives as one graph."""
+    reader, skipped = _Reader(), []
+    for path in find_files(paths):
+        for name, source in contents(path):
+            try:
+                with blaming(name):
+                    reader.read(Document(source))
+            except Unrecognised:
+                if Path(name) in paths:
+                    raise
+                skipped.append(Path(name).name)
     graph = reader.graph()
-    if not graph.services:
-        raise InvalidInput(f"{listed(list(map(str, paths)))}: no services found; give {_FORMATS}")
-    if passed_over:
-        note = f"Files that are not call graphs are left out: {listed(passed_over)}."
-        graph = replace(graph, notes=(*graph.notes, note))
-    return graph
-
-
-def _files(paths: Sequence[Path]) -> dict[str, tuple[Path, bool]]:
-    """Each file once, and whether the user named it rather than its folder."""
-    files: dict[str, tuple[Path, bool]] = {}
-    for path in paths:
-        for file in _inside(path) if os.path.isdir(path) else [path]:
-            files.setdefault(os.path.realpath(file), (file, file == path))
-            if len(files) > MAX_FILES:
-                raise TooLarge(f"{path}: over the limit of {MAX_FILES:,} files")
-    return files
-
-
-def _inside(folder: Path) -> Iterator[Path]:
-    for top, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not _CLUTTER.match(name))
-        found = (Path(top, name) for name in sorted(names) if not _CLUTTER.match(name))
-        yield from filter(os.path.isfile, found)
+    with blaming(listed(list(map(str, paths)))):
+        if not graph.services:
+            raise InvalidInput("no services found")
+        notes = [*graph.notes, *reader.notes, *check_names(graph.services)]
+    if skipped:
+        notes.append(f"Files that are not call graphs are left out: {listed(skipped)}.")
+    return replace(graph, notes=tuple(dict.fromkeys(notes)))
 
 
 class _Reader:
-    """Spans wait for the end, since a trace may be spread over files."""
+    """Collects graphs and spans. Spans wait for the end, since a trace may be spread over files."""
 
     def __init__(self) -> None:
         self._graphs: list[Graph] = []
-        self._links = Tally()
         self._spans = Spans()
+        self.notes: list[str] = []
 
-    def read(self, text: str) -> None:
-        if is_json(text):
-            records: list[Any] = []
-            for value in json_values(text):
-                self._read_json(value, records)
-            if records:
-                self._graphs.append(read_edge_records(records))
-        elif is_metis(text):
-            self._graphs.append(read_metis(text))
-        elif re.search(r"^services:\s*$", text, re.MULTILINE):
+    def read(self, document: Document) -> None:
+        if document.is_json:
+            records = self._edge_records(document.json_values(MAX_JSON_BYTES))
+            if (first := next(records, None)) is not None:
+                self._graphs.append(read_edges(*records_table(chain([first], records))))
+        elif is_metis(document.head):
+            self._graphs.append(read_metis(document.lines(MAX_LINES)))
+        elif re.search(r"^services:\s*$", document.head, re.MULTILINE):
             raise Unrecognised(
                 "a Compose file does not say who calls whom; measure that with `roost pin watch`"
             )
+        elif table := (text := Text(document.lines(MAX_LINES))).under_header(span_columns):
+            self._spans.add(table_spans(table))
         else:
             self._graphs.append(read_edge_list(text))
+        self.notes += document.notes
 
     def graph(self) -> Graph:
-        graphs = [*self._graphs, self._links.graph()]
-        graphs.append(self._spans.graph({name for graph in graphs for name in graph.services}))
-        return add_up([graph for graph in graphs if graph.services] or graphs[-1:])
+        graphs = [graph for graph in self._graphs if graph.services]
+        of_spans = self._spans.graph({name for graph in graphs for name in graph.services})
+        return add_up([*graphs, of_spans] if of_spans.services or not graphs else graphs)
 
-    def _read_json(self, document: Any, records: list[Any]) -> None:
-        """Unwraps lists and envelopes. Flat objects of no known kind go to `records`."""
-        ahead = [document]
+    def _edge_records(self, values: Iterable[Any]) -> Iterator[dict[str, Any]]:
+        """Take the spans and histories out of JSON values, and give the objects that are left."""
+        ahead = [iter(values)]
         while ahead:
-            match value := ahead.pop():
+            match value := next(ahead[-1], ...):
+                case EllipsisType():
+                    ahead.pop()
                 case list():
-                    ahead += reversed(value)
+                    ahead.append(iter(value))
                 case {"format": "roost-pin-history"}:
                     self._graphs.append(history_graph(value))
-                case {"parent": _, "child": _, "callCount": _}:
-                    link = shaped(value, _Link, "a dependency link")
-                    self._links.add(link.parent, link.child, Traffic(messages=link.call_count))
+                case {"parent": parent, "child": child, "callCount": calls}:
+                    yield {"parent": parent, "child": child, "callCount": calls}
                 case {"resourceSpans": batches} | {"batches": batches}:
                     self._spans.add(otlp_spans(batches))
                 case {"spans": _, "processes": _}:
@@ -130,13 +108,13 @@ class _Reader:
                 case {"traceId": _, "binaryAnnotations": _}:
                     raise InvalidInput("these spans are Zipkin v1; export them from /api/v2/traces")
                 case {"traceId": _, "id": _}:
-                    self._spans.add(zipkin_spans(value))
+                    self._spans.add([zipkin_span(value)])
                 case {"resourceMetrics": _} | {"resourceLogs": _}:
                     # A collector writes all three signals to one file.
                     pass
-                case dict() if key := next(filter(value.__contains__, _ENVELOPES), None):
-                    ahead.append(value[key] or [])
+                case dict() if key := next(filter(value.__contains__, _WRAPPERS), None):
+                    ahead.append(iter([value[key] or []]))
                 case dict():
-                    records.append(value)
+                    yield value
                 case _:
-                    raise Unrecognised(f"this is not a call graph; give {_FORMATS}")
+                    raise Unrecognised(NOT_A_GRAPH)

@@ -4,25 +4,26 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from roost.model.errors import InvalidInput, TooLarge
+from roost.formats.tables import MAX_NAME_CHARS
+from roost.model.errors import TooLarge
 from roost.model.text import some
 from roost.policy.cores.graph import Graph, Traffic, Use
 
 MAX_SERVICES = 1_000_000
-MAX_EDGES = 5_000_000
-MAX_NAME_CHARS = 1000
-# Far above any real total, and far enough below the largest float that sums stay finite.
-MAX_AMOUNT = 1e24
+# Each edge takes about 300 bytes.
+MAX_EDGES = 1_000_000
+
+_UNKNOWN_USE = Use()
 
 
 def listed(names: Collection[str], most: int = 8) -> str:
     return some([name[:80] for name in sorted(names)], most)
 
 
-def check_size(services: int, edges: int) -> None:
-    if services > MAX_SERVICES or edges > MAX_EDGES:
+def check_size(services: int, edges: int, max_edges: int = MAX_EDGES) -> None:
+    if services > MAX_SERVICES or edges > max_edges:
         raise TooLarge(
-            f"the graph is over the limit of {MAX_SERVICES:,} services or {MAX_EDGES:,} edges"
+            f"the graph is over the limit of {MAX_SERVICES:,} services or {max_edges:,} edges"
         )
 
 
@@ -31,19 +32,17 @@ def plus(a: float | None, b: float | None) -> float | None:
 
 
 class Tally:
+    """Builds a graph edge by edge, adding up the traffic of edges that repeat."""
+
     def __init__(self) -> None:
         self._services: dict[str, Use] = {}
-        self._edges: dict[tuple[str, str], Traffic] = {}
+        self.edges: dict[tuple[str, str], Traffic] = {}
         self._calling_themselves: set[str] = set()
 
     def add_service(self, name: str) -> None:
-        if name in self._services:
-            return
-        if not name.strip():
-            raise InvalidInput("a service has no name")
         if len(name) > MAX_NAME_CHARS:
             raise TooLarge(f"a service's name is over the limit of {MAX_NAME_CHARS:,} characters")
-        self._services[name] = Use()
+        self._services[name] = _UNKNOWN_USE
 
     def add(self, caller: str, callee: str, traffic: Traffic) -> None:
         self.add_service(caller)
@@ -51,20 +50,20 @@ class Tally:
         if caller == callee:
             self._calling_themselves.add(caller)
             return
-        if before := self._edges.get((caller, callee)):
+        if before := self.edges.get((caller, callee)):
             traffic = Traffic(*map(plus, before, traffic))
-        self._edges[caller, callee] = traffic
-        check_size(len(self._services), len(self._edges))
+        self.edges[caller, callee] = traffic
+        check_size(len(self._services), len(self.edges))
 
     def graph(self, notes: Sequence[str] = ()) -> Graph:
         if self._calling_themselves:
             own = listed(self._calling_themselves)
             notes = [*notes, f"Calls of a service to itself are left out: {own}."]
-        return Graph(self._services, self._edges, notes=tuple(dict.fromkeys(notes)))
+        return Graph(self._services, self.edges, notes=tuple(dict.fromkeys(notes)))
 
 
 def add_up(graphs: Sequence[Graph]) -> Graph:
-    """As periods that follow each other: traffic adds, and use is averaged over time."""
+    """Join graphs as periods that follow each other: traffic adds, and use is averaged."""
     if len(graphs) == 1:
         return graphs[0]
     tally = Tally()
@@ -89,7 +88,7 @@ def add_up(graphs: Sequence[Graph]) -> Graph:
 
 
 def mean_use(weighted: Sequence[tuple[Use, float]]) -> Use:
-    """Each resource over the readings that have it."""
+    """Average each resource over the weighted readings that have it."""
     means: list[float | None] = []
     for resource in range(len(Use._fields)):
         known = [(x, weight) for use, weight in weighted if (x := use[resource]) is not None]

@@ -1,13 +1,16 @@
-"""Spans as Jaeger, Zipkin v2 and OTLP write them in JSON."""
+"""Reads spans from the JSON of Jaeger, Zipkin v2 and OTLP, and from a table."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
+from unicodedata import normalize
 
 from msgspec import Struct, field
 
+from roost.formats.amounts import MAX_AMOUNT, MISSING
 from roost.formats.documents import shaped
 from roost.formats.graphs.spans import RECEIVING, SENDING, Span, SpanId
-from roost.formats.graphs.tally import MAX_AMOUNT
+from roost.formats.tables import Table, plain
 
 # For each direction, OpenTelemetry's names new and old, then Envoy's. The first one found counts.
 _SIZES = (
@@ -34,6 +37,8 @@ _PEERS = ("peer.service", "service.peer.name")
 # Names of the called host, which in Compose and Kubernetes is often the service.
 _HOSTS = ("server.address", "net.peer.name", "peer.hostname")
 _OTLP_KINDS = {"2": "server", "3": "client", "4": "producer", "5": "consumer"}
+# The titles of a table's columns for the trace, the span, its parent and its service.
+_COLUMNS = ("trace(id)?", "span(id)?", "parent(span)?(id)?", "(process)?service(name)?")
 
 
 class _Tag(Struct):
@@ -123,13 +128,13 @@ def jaeger_spans(value: object) -> Iterator[Span]:
         yield _span(trace_id, span.id, parent, service, tags.get("span.kind"), tags)
 
 
-def zipkin_spans(value: object) -> Iterator[Span]:
+def zipkin_span(value: object) -> Span:
     span = shaped(value, _ZipkinSpan, "a Zipkin v2 span")
     tags = dict(span.tags or {})
     if span.remote_endpoint and span.remote_endpoint.service_name:
         tags[_PEERS[0]] = span.remote_endpoint.service_name
     service = span.local_endpoint.service_name if span.local_endpoint else None
-    yield _span(
+    return _span(
         span.trace_id, span.id, _id(span.trace_id, span.parent_id), service, span.kind, tags
     )
 
@@ -148,11 +153,26 @@ def otlp_spans(value: object) -> Iterator[Span]:
                 yield _span(span.trace_id, span.span_id, parent, service, kind, tags)
 
 
+def span_columns(header: list[str]) -> list[int]:
+    """Find the columns of a table of spans. Empty if it is another table."""
+    titles = list(enumerate(map(plain, header)))
+    found = [[at for at, title in titles if re.fullmatch(each, title)] for each in _COLUMNS]
+    return [columns[0] for columns in found] if all(found) else []
+
+
+def table_spans(table: Table) -> Iterator[Span]:
+    columns = span_columns(table.header)
+    for batch in table.batches():
+        for trace, span, parent, service in zip(*map(batch.names, columns), strict=True):
+            parent_id = None if parent.lower() in MISSING else _id(trace, parent)
+            yield _span(trace, span, parent_id, service, None, {})
+
+
 def _attributes(tags: list[_Tag] | None) -> dict[str, Any]:
-    return {tag.key: _plain(tag.value) for tag in tags or ()}
+    return {tag.key: _unwrapped(tag.value) for tag in tags or ()}
 
 
-def _plain(value: Any) -> Any:
+def _unwrapped(value: Any) -> Any:
     """OTLP wraps a value in the name of its type. Of a list, the first is kept."""
     match value:
         case {"arrayValue": {"values": [dict() as first, *_]}}:
@@ -180,7 +200,7 @@ def _span(
     return Span(
         id=(_canonical(trace), _canonical(id)),
         parent=parent,
-        service=service if isinstance(service, str) and service.strip() else None,
+        service=normalize("NFC", service) if isinstance(service, str) and service.strip() else None,
         kind=kind if kind in SENDING + RECEIVING else None,
         peer=next((name for name in names if name and isinstance(name, str)), None),
         size_bytes=sum(sizes) if sizes else None,

@@ -1,30 +1,27 @@
-"""What each service uses, from a table, JSON, `docker stats` or `kubectl top pods`."""
+"""Reads what each service uses, from a table, JSON, `docker stats` or `kubectl top pods`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from roost.formats.documents import blaming, is_json, json_values, read_document, shaped
+import numpy as np
+from numpy.typing import NDArray
+
+from roost.formats.amounts import BYTE_UNITS, is_amount
+from roost.formats.documents import Document, shaped
 from roost.formats.graphs.replicas import match_services
-from roost.formats.graphs.tables import (
-    BYTE_UNITS,
-    Row,
-    Table,
-    is_amount,
-    read_bare_table,
-    read_table,
-    records_table,
-    split_amount,
-    words,
-)
 from roost.formats.graphs.tally import listed, mean_use, plus
+from roost.formats.sources import blaming, decompressed
+from roost.formats.tables import Batch, Table, Text, plain, records_table, words
+from roost.formats.text import open_input
 from roost.model.errors import InvalidInput
 from roost.model.limits import KB, MB
 from roost.policy.cores.graph import Graph, Use
 
-MAX_FILE_BYTES = 64 * MB
+MAX_JSON_BYTES = 64 * MB
+MAX_LINES = 1_000_000
 
 # Where a table has several of these, the earlier names the service and all tell replicas apart.
 _NAMES = (
@@ -49,16 +46,12 @@ _TITLE_UNITS = {"bytes": 1} | {
 # No process fits in less.
 _LEAST_MEMORY_BYTES = 256 * KB
 
-_NOT_USAGE = (
-    "this is not a table of use, which needs a column of names and one of cpu, memory or disk"
-)
-
 
 def with_usage(graph: Graph, path: Path) -> Graph:
-    """What the file gives replaces what the graph had. Replicas add up."""
-    notes: list[str] = []
-    with blaming(path):
-        uses = _uses(_table(read_document(path, MAX_FILE_BYTES), notes), notes)
+    """Replace the graph's use by what the file gives. The replicas of a service add up."""
+    with blaming(path), open_input(path) as file:
+        table, batches = _table(Document(decompressed(file)))
+        uses, notes = _uses(table, batches), table.notes
         matched = match_services(uses, graph.services)
         if not matched:
             raise InvalidInput(
@@ -78,26 +71,28 @@ def with_usage(graph: Graph, path: Path) -> Graph:
         name: Use(*(a if b is None else b for a, b in zip(use, totals.get(name, use), strict=True)))
         for name, use in graph.services.items()
     }
-    return replace(graph, services=services, weights=None, notes=(*graph.notes, *notes))
+    return replace(
+        graph, services=services, weights=None, notes=(*graph.notes, *dict.fromkeys(notes))
+    )
 
 
-def _table(text: str, notes: list[str]) -> Table:
-    # `docker stats` moves the cursor between readings, also when it writes to a file.
-    text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)
-    if is_json(text):
-        table = records_table([each for value in json_values(text) for each in _records(value)])
-        if not _is_header(table.header):
-            raise InvalidInput(_NOT_USAGE)
-        return table
-    if headed := read_table(text, _is_header):
-        return headed
-    bare = read_bare_table(text)
-    cells = bare.rows[0].cells if bare else []
-    if not bare or len(cells) > 4 or not all(map(is_amount, cells[1:])):
-        raise InvalidInput(_NOT_USAGE)
-    header = ["service", "cpu", "memory", "disk"][: len(cells)]
-    notes.append(f"The table of use has no header, and is read as {', '.join(header)}.")
-    return replace(bare, header=header)
+def _table(document: Document) -> tuple[Table, Iterator[Batch]]:
+    if document.is_json:
+        values = document.json_values(MAX_JSON_BYTES)
+        table, batches = records_table(each for value in values for each in _records(value))
+        if _is_header(table.header):
+            return table, batches
+    else:
+        # `docker stats` moves the cursor between readings, also when it writes to a file.
+        lines = (re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", line) for line in document.lines(MAX_LINES))
+        if re.search(r"(?m)^[^,;\t|]*  (CPU %|CPU\(cores\))", document.head[:2000]):
+            # It and `kubectl top` line up their columns, and a cell may hold single spaces.
+            lines = (re.sub(r" {2,}", "\t", line.lstrip()) for line in lines)
+        if found := Text(lines).under_header(_is_header):
+            return found, found.batches()
+    raise InvalidInput(
+        "this is not a table of use, which needs a header with service, and cpu, memory or disk"
+    )
 
 
 def _records(value: Any) -> list[dict[str, Any]]:
@@ -115,67 +110,53 @@ def _records(value: Any) -> list[dict[str, Any]]:
 
 
 def _name_columns(header: list[str]) -> list[int]:
-    titles = ["".join(words(title)) for title in header]
+    titles = [plain(title) for title in header]
     return [titles.index(name) for name in _NAMES.split() if name in titles]
 
 
-def _column(header: list[str], names: set[str]) -> int | None:
+def _columns(header: list[str], names: set[str]) -> list[int]:
+    """Find the columns of one resource, with those of its requests and extremes last."""
     found = []
     for column, title in enumerate(header):
         # In `MEM USAGE / LIMIT` and its cells, the first part counts.
         said = set(words(title.partition(" / ")[0]))
         if said & names and not said & _OTHER and (names is _CPU or not said & _PERCENT):
             found.append((bool(said & {"request", "requests", "max", "peak", "min"}), column))
-    return min(found)[1] if found else None
+    return [column for _, column in sorted(found)]
 
 
 def _is_header(header: list[str]) -> bool:
-    resources = (_column(header, names) for names in (_CPU, _MEMORY, _DISK))
-    return bool(_name_columns(header)) and any(column is not None for column in resources)
+    resources = (_columns(header, names) for names in (_CPU, _MEMORY, _DISK))
+    return bool(_name_columns(header)) and any(resources)
 
 
-def _uses(table: Table, notes: list[str]) -> dict[str, Use]:
-    names = _name_columns(table.header)
-    cpu, memory, disk = (_column(table.header, each) for each in (_CPU, _MEMORY, _DISK))
-    if memory is not None:
-        for row in table.rows:
-            row.cells[memory] = row.cells[memory].partition("/")[0].strip()
-    columns = (
-        [] if cpu is None else [(cpu, _cpu_units(table.header[cpu]))],
-        [] if memory is None else [(memory, _memory_units(table, memory, notes))],
-        [(each, _disk_units(table.header[each])) for each in _disk_columns(table.header, disk)],
-    )
+def _uses(table: Table, batches: Iterator[Batch]) -> dict[str, Use]:
+    header, names = table.header, _name_columns(table.header)
+    cpu, memory, disks = (_columns(header, each) for each in (_CPU, _MEMORY, _DISK))
+    # A total beats reads and writes.
+    disks = [at for at in disks if not re.search("read|writ", header[at].lower())][:1] or disks
     readings: dict[tuple[str, ...], list[tuple[Use, float]]] = {}
-    for row in table.rows:
-        if not row.cells[names[0]]:
-            raise table.error(row, "a service has no name")
-        use = Use(*(_total(table, row, each) for each in columns))
-        readings.setdefault(tuple(row.cells[column] for column in names), []).append((use, 1.0))
+    for batch in batches:
+        batch.refuse(np.array(batch.names(names[0])) == "", names[0], "names no service")
+        resources = (
+            [batch.numbers(at, _cpu_units(header[at])) for at in cpu[:1]],
+            [_memory_bytes(batch, at) for at in memory[:1]],
+            [batch.numbers(at, _units(header[at], _RATE_UNITS), whole=True) for at in disks],
+        )
+        for row, key in enumerate(zip(*map(batch.names, names), strict=True)):
+            known = ([float(each[row]) for each in parts if each[row] >= 0] for parts in resources)
+            use = Use(*(sum(values) if values else None for values in known))
+            readings.setdefault(key, []).append((use, 1.0))
     if not readings:
         raise InvalidInput("the table has no rows")
-    if len(readings) < len(table.rows):
-        notes.append("Rows of use with the same name are taken as readings, and averaged.")
-    if disk is None and any("block" in words(title) for title in table.header):
-        notes.append("Block I/O is left out: `docker stats` gives a total, not a rate.")
+    if any(len(seen) > 1 for seen in readings.values()):
+        table.notes.append("Rows of use with the same name are taken as readings, and averaged.")
+    if not disks and any("block" in words(title) for title in header):
+        table.notes.append("Block I/O is left out: `docker stats` gives a total, not a rate.")
     uses: dict[str, Use] = {}
     for (name, *_), seen in readings.items():
         uses[name] = Use(*map(plus, uses.get(name, Use()), mean_use(seen)))
     return uses
-
-
-def _total(table: Table, row: Row, columns: list[tuple[int, Mapping[str, float]]]) -> float | None:
-    amounts = (table.amount(row, column, units, "%" not in units) for column, units in columns)
-    known = [amount for amount in amounts if amount is not None]
-    return sum(known) if known else None
-
-
-def _disk_columns(header: list[str], first: int | None) -> list[int]:
-    """A total, or else reads and writes."""
-    if first is None:
-        return []
-    disks = [column for column, title in enumerate(header) if _column([title], _DISK) is not None]
-    totals = [c for c in disks if not re.search("read|writ", header[c], re.IGNORECASE)]
-    return totals[:1] or disks
 
 
 def _cpu_units(title: str) -> Mapping[str, float]:
@@ -183,20 +164,26 @@ def _cpu_units(title: str) -> Mapping[str, float]:
     return {"": 0.01 if said & _PERCENT else 1e-3 if said & _MILLI else 1.0, **_CPU_UNITS}
 
 
-def _stated_bytes(title: str) -> float | None:
-    return next((_TITLE_UNITS[word] for word in words(title) if word in _TITLE_UNITS), None)
+def _units(title: str, units: Mapping[str, float]) -> Mapping[str, float]:
+    return {**units, "": next((_TITLE_UNITS[w] for w in words(title) if w in _TITLE_UNITS), 1)}
 
 
-def _disk_units(title: str) -> Mapping[str, float]:
-    return {"": _stated_bytes(title) or 1.0, **_RATE_UNITS}
+def _memory_bytes(batch: Batch, column: int) -> NDArray[np.float64]:
+    title = batch.table.header[column]
+    units = _units(title, BYTE_UNITS)
 
+    def parse(cell: str) -> float:
+        return batch.number(cell.partition(" /")[0], units, whole=units[""] == 1)
 
-def _memory_units(table: Table, column: int, notes: list[str]) -> Mapping[str, float]:
-    units = {"": _stated_bytes(table.header[column]) or 1.0, **BYTE_UNITS}
-    if _stated_bytes(table.header[column]) is None:
-        bare = [r for r in table.rows if is_amount(c := r.cells[column]) and not split_amount(c)[1]]
-        largest = max((table.amount(row, column, units, True) or 0 for row in bare), default=0)
-        if 0 < largest < _LEAST_MEMORY_BYTES:
-            notes.append("Memory has no unit and is too small for bytes, so it is taken as MB.")
-            units[""] = MB
-    return units
+    values = np.array(batch.parsed(column, parse))
+    batch.refuse((values < 0) | np.isinf(values), column, "is negative or too large")
+    bare = np.array([is_amount(cell, {}) for cell in batch.cells(column)])
+    if (
+        _TITLE_UNITS.keys().isdisjoint(words(title))
+        and 0 < values[bare].max(initial=0) < _LEAST_MEMORY_BYTES
+    ):
+        batch.table.notes.append(
+            "Memory has no unit and is too small for bytes, so it is taken as MB."
+        )
+        values[bare] *= MB
+    return values

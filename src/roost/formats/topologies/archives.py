@@ -6,6 +6,7 @@ import tarfile
 import zipfile
 from dataclasses import dataclass, field
 
+from roost.formats.sources import Source, tar_members
 from roost.formats.topologies.sysfs import MAX_ATTRIBUTE_BYTES
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import MB
@@ -76,29 +77,13 @@ class Archive:
         return entry
 
 
-def is_tar(stream: io.BufferedIOBase) -> bool:
-    try:
-        tarfile.TarInfo.frombuf(stream.read(tarfile.BLOCKSIZE), "utf-8", "replace")
-    except tarfile.HeaderError:
-        return False
-    return True
-
-
-def read_tar(stream: io.BufferedIOBase) -> Archive:
+def read_tar(source: Source) -> Archive:
     archive = Archive()
-    with tarfile.TarFile(fileobj=stream) as tar:
-        for member in tar:
-            data, link = b"", member.linkname if member.issym() else None
-            if member.islnk():
-                data = archive.read(member.linkname)
-            elif member.isfile() and member.size <= MAX_ATTRIBUTE_BYTES:
-                data = file.read() if (file := tar.extractfile(member)) else b""
-            archive.add(member.name, member.size, data, link)
-    # tarfile takes a missing or garbled header for the end, which is two blocks of zeros.
-    if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-        raise tarfile.ReadError("the archive has no end mark")
-    # The compressor's checksum is checked on reaching it, past the last record's padding.
-    stream.read(MB)
+    for member, content in tar_members(source):
+        data = content.read() if content and member.size <= MAX_ATTRIBUTE_BYTES else b""
+        if member.islnk():
+            data = archive.read(member.linkname)
+        archive.add(member.name, member.size, data, member.linkname if member.issym() else None)
     return archive
 
 

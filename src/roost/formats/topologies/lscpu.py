@@ -1,10 +1,11 @@
 """The tables of `lscpu -p`, `lscpu -e` and `lscpu -e -J`, with any choice of columns."""
 
+import csv
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import takewhile
 
-from roost.formats.documents import shaped
+from roost.formats.documents import shaped, split_top
 from roost.model.cpusets import MAX_CPUS, MAX_NODES
 from roost.model.errors import InvalidInput
 from roost.policy.cores.topology import Place, Topology, name_cpus
@@ -12,6 +13,8 @@ from roost.policy.cores.topology import Place, Topology, name_cpus
 # A CPU's cells by lower-case column, with a column for each cache. Unknown cells are empty.
 Row = dict[str, str]
 
+# lscpu's summary may have been saved before its table.
+_MAX_LINES_ABOVE_HEADER = 200
 _CACHE = re.compile(r"l\d[di]?(:l\d[di]?)*|cache")
 _PLACES = {"core", "socket", "node", "cluster", "book", "drawer"}
 _DEFAULT_COLUMNS = ("cpu", "core", "socket", "node", "", "l1d", "l1i", "l2", "l3")
@@ -26,13 +29,13 @@ _MISSING = {
 
 def read_lscpu(text: str) -> Topology:
     lines = [(n, line.strip(" ")) for n, line in enumerate(text.split("\n"), 1)]
-    lines = [(n, line) for n, line in lines if line.strip(",;\t")]
-    for at, (_, line) in enumerate(lines):
-        separator = next((mark for mark in ",;\t" if mark in line.strip()), None)
-        columns = _cells(line.lower().replace("#", ""), separator)
-        if _is_header(columns):
-            return _topology(list(_rows(lines[at + 1 :], columns, separator)))
+    for number, cells, separator in split_top(
+        [line for _, line in lines[:_MAX_LINES_ABOVE_HEADER]]
+    ):
+        if _is_header(columns := [cell.lower().strip("# ") for cell in cells]):
+            return _topology(list(_rows(lines[number:], columns, separator)))
     # What is left after `grep -v '^#'`.
+    lines = [(n, line) for n, line in lines if line]
     if lines and all(re.fullmatch(r"\d+(,\d*){3},(,\d*){1,4}", line) for _, line in lines):
         return _topology(list(_rows(lines, _DEFAULT_COLUMNS, ",")))
     if "CPU(s)" in text:
@@ -51,10 +54,6 @@ def read_lscpu_json(value: object) -> Topology:
     return _topology(rows)
 
 
-def _cells(line: str, separator: str | None) -> list[str]:
-    return [cell.strip(' \t"') for cell in line.split(separator)]
-
-
 def _is_header(columns: Sequence[str]) -> bool:
     named = [column for column in columns if column]
     known = [c for c in named if c == "cpu" or c in _PLACES or _CACHE.fullmatch(c)]
@@ -64,14 +63,16 @@ def _is_header(columns: Sequence[str]) -> bool:
 
 
 def _rows(
-    lines: Sequence[tuple[int, str]], columns: Sequence[str], separator: str | None
+    lines: Sequence[tuple[int, str]], columns: Sequence[str], separator: str
 ) -> Iterator[Row]:
     caches = [i for i, column in enumerate(columns) if _CACHE.fullmatch(column)]
     needed = 1 + max(i for i, column in enumerate(columns) if column in {"cpu", *_PLACES})
     # A comment or a prompt ends the table.
-    for number, line in takewhile(lambda each: not re.match(r"#|.*\$( |$)", each[1]), lines):
-        cells = _cells(line, separator)
-        if separator and caches:
+    for number, line in takewhile(lambda each: not re.match(r"#|```|.*\$( |$)", each[1]), lines):
+        split = csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True)
+        if not any(cells := [cell.strip() for cell in next(split, [])]):
+            continue
+        if separator != " " and caches:
             # Some versions join the ids by colons whatever the header has, and a CPU that
             # lacks a cache has a cell less.
             first, end = caches[0], caches[-1] + 1

@@ -1,88 +1,74 @@
-"""Parses a chunk of a table that has a row for each call."""
-
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+"""Parses tables whose rows have a time: a row for each call, or a column for each function."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from roost.formats.traces.headers import NAME_ROLES, Table
-from roost.formats.traces.names import UNKNOWN_TRIGGER, Index, keys_of, triggers_of
-from roost.formats.traces.numbers import MISSING, parse_numbers, settle_marks
-from roost.formats.traces.text import BadLine, columns
-from roost.formats.traces.times import LATEST_S, parse_times
+from roost.formats.documents import TOP_LINES
+from roost.formats.tables import Batch
+from roost.formats.traces.counts import read_counts
+from roost.formats.traces.events import CallLog
+from roost.formats.traces.layouts import Layout, unit_s
+from roost.formats.traces.names import keys_of
+from roost.formats.traces.times import LATEST_S, read_times
+
+# The years 2010 to 2050, as spreadsheets count days.
+_SPREADSHEET_DAYS = (40_179, 54_789)
 
 
-@dataclass(frozen=True)
-class CallRows:
-    # For each function.
-    keys: list[str]
-    triggers: list[str]
-    # For each call. `at_s` has the two readings that `parse_times` gives.
-    function: NDArray[np.int32]
-    at_s: NDArray[np.float64]
-    duration_s: NDArray[np.float64]
-    lines: NDArray[np.int32]
-    oddities: Counter[str]
+def add_calls(log: CallLog, name: str, batch: Batch, layout: Layout) -> None:
+    columns = layout.columns
+    duration_s = batch.numbers(columns.get("duration"), signed=True)
+    if (at := columns.get("duration")) is not None:
+        duration_s *= unit_s(batch.table.header[at]) or 1
+        batch.refuse(
+            duration_s > LATEST_S / 10, at, "is over 20 years; name its unit, as in duration_ns"
+        )
+    if "time" not in columns:
+        at_s = _times(batch, columns["end"]) - np.fmax(duration_s, 0)[:, None]
+    else:
+        if "date" in columns:
+            batch.join_columns(columns["date"], columns["time"])
+        at_s = _times(batch, columns["time"])
+        if (at := columns.get("end")) is not None and "duration" not in columns:
+            # Across midnight, the wrong order of day and month adds a month.
+            ends_s = read_times(batch, at, unit_s(batch.table.header[at]))
+            duration_s = np.fmin(*(ends_s - at_s).T).round(6)
+    ids = log.functions.add(keys_of(batch, columns), batch.names(columns.get("trigger")))
+    log.add(ids, at_s, duration_s, 1, lambda row: f"{name}: line {batch.lines[row]:,}")
 
 
-def call_rows(
-    keys: Sequence[str],
-    triggers: Sequence[str],
-    at_s: NDArray[np.float64],
-    duration_s: NDArray[np.float64],
-    lines: Sequence[int],
-) -> CallRows:
-    """From an entry for each call."""
-    index = Index()
-    function = index.numbers(keys)
-    last = {k: t for k, t in zip(keys, triggers, strict=False) if t != UNKNOWN_TRIGGER}
-    return CallRows(
-        keys=list(index),
-        triggers=[last.get(key, UNKNOWN_TRIGGER) for key in index],
-        function=function,
-        # Subtracting a duration must not leave a call a hair before its minute.
-        at_s=np.round(at_s, 6),
-        duration_s=np.where(duration_s < 0, np.nan, duration_s),
-        lines=np.array(lines, np.int32),
-        oddities=Counter(negative=int((duration_s < 0).sum()), zero=int((duration_s == 0).sum())),
+def add_series(log: CallLog, name: str, batch: Batch, layout: Layout) -> None:
+    header = batch.table.header
+    columns = [at for at, title in enumerate(header) if title and at not in layout.columns.values()]
+    ids = log.functions.numbers(("", "", header[at]) for at in columns)
+    at_s = _times(batch, layout.columns["time"])
+    counts = read_counts(batch, columns, empty_is_zero=True)
+    # The first column is kept whole, so that silent rows at either end belong to the trace.
+    rows, which = np.nonzero((counts > 0) | (np.arange(len(columns)) == 0))
+    log.add(
+        ids[which],
+        at_s[rows],
+        np.nan,
+        counts[rows, which],
+        lambda row: f"{name}: line {batch.lines[rows[row]]:,}",
     )
 
 
-def parse_calls(chunk: bytes, table: Table) -> CallRows:
-    lines, cells = columns(chunk, table.delimiter, table.header, table.needed)
-    named: dict[str, Sequence[str]] = {role: cells[i] for role, i in table.columns.items()}
-    named |= settle_marks({role: named[role] for role in named.keys() - NAME_ROLES})
-    if "date" in named:
-        named["start"] = [f"{d} {t}" for d, t in zip(named["date"], named["start"], strict=True)]
-
-    def times(role: str) -> NDArray[np.float64]:
-        column = table.header[table.columns[role]]
-        return parse_times(named[role], lines, column, table.delimiter, table.units_s.get(role))
-
-    duration_s = np.full(len(lines), np.nan)
-    if "duration" in named:
-        column = table.header[table.columns["duration"]]
-        duration_s = parse_numbers(named["duration"], lines, column, table.delimiter)
-        duration_s *= table.units_s.get("duration", 1.0)
-        if (duration_s > LATEST_S / 10).any():
-            cause = f"{column} is over 20 years; name its unit, as in duration_ns"
-            raise BadLine(lines[int(np.nanargmax(duration_s))], cause)
-    if "start" not in named:
-        at_s = times("end") - np.fmax(duration_s, 0)[:, None]
-    else:
-        at_s = times("start")
-        if "end" in named:
-            # A call that is still running has no end.
-            running = [cell.strip().lower() in MISSING for cell in named["end"]]
-            pairs = zip(running, named["start"], named["end"], strict=True)
-            named["end"] = [start if is_running else end for is_running, start, end in pairs]
-            # Across midnight, the wrong order of day and month adds a month.
-            duration_s = np.fmin(*(times("end") - at_s).T).round(6)
-            duration_s[np.array(running, np.bool_)] = np.nan
-    triggers = triggers_of(named.get("trigger", ()))
-    rows = call_rows(keys_of(named, lines), triggers, at_s, duration_s, lines)
-    if "start" in named.keys() - table.units_s.keys() and ":" not in "".join(named["start"][:1]):
-        rows.oddities["bare fractions"] = int((at_s[:, 0] % 1 > 0).sum())
-    return rows
+def _times(batch: Batch, column: int) -> NDArray[np.float64]:
+    unit = unit_s(batch.table.header[column])
+    at_s = read_times(batch, column, unit)
+    batch.refuse(np.isnan(np.fmin(*at_s.T)), column, "is not a time")
+    low, high = _SPREADSHEET_DAYS
+    is_bare = unit is None and ":" not in batch.cells(column)[0]
+    if (
+        is_bare
+        and batch.lines[0] <= TOP_LINES
+        and low < at_s.min() < at_s.max() < high
+        and (at_s % 1).any()
+    ):
+        raise batch.error(
+            0,
+            column,
+            "may be seconds or a spreadsheet's day number; name the column time_s or date",
+        )
+    return at_s

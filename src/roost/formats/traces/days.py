@@ -1,270 +1,187 @@
-"""Puts tables of per-minute counts on one timeline, and makes a trace of them."""
+"""Puts files of counts by minute on one timeline, and makes a trace of them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from roost.formats.tables import Table
 from roost.formats.traces import limits
-from roost.formats.traces.counts import CountRows
-from roost.formats.traces.headers import Kind, Table
+from roost.formats.traces.counts import count_batches
+from roost.formats.traces.layouts import Kind, Layout
 from roost.formats.traces.limits import DAY_MIN
-from roost.formats.traces.names import UNKNOWN_TRIGGER, Index, display_names, listed
-from roost.formats.traces.percentiles import Percentiles, filled_in
-from roost.formats.traces.sources import day_of, natural_order
-from roost.formats.traces.trace import Counts, Trace, Window
+from roost.formats.traces.names import Functions, keys_of
+from roost.formats.traces.percentiles import Percentiles
+from roost.formats.traces.trace import Counts, Trace, Window, summed_counts
 from roost.model.errors import TooLarge
-from roost.model.text import counted
+from roost.model.text import counted, some
+
+
+def day_of(name: str) -> int | None:
+    """Return the day in a file's name, such as 7 for `d07` or `day7`."""
+    found = re.findall(
+        r"(?<![a-z0-9])d(?:ay[-_ ]?)?(\d{1,3})(?![a-z0-9])", PurePath(name).name.lower()
+    )
+    return int(found[-1]) if found else None
 
 
 @dataclass(eq=False)
-class Sheet:
-    """One file of counts. The lists have an entry for each chunk."""
+class _File:
+    """One file of counts. The lists have an entry for each batch of rows."""
 
     name: str
-    # From its own midnight.
+    # Counted from the midnight of its own day.
     minutes: NDArray[np.int64]
-    warm_up_minutes: int
-    keep: range = range(0)
+    # Those of its minutes whose counts are kept in `arrivals`.
+    window: range = range(0)
     ids: list[NDArray[np.int32]] = field(default_factory=list)
-    triggers: list[NDArray[np.int32]] = field(default_factory=list)
+    # A bit for each minute from its first to its last.
     active: list[NDArray[np.uint8]] = field(default_factory=list)
     calls: list[NDArray[np.int64]] = field(default_factory=list)
-    kept: list[Counts] = field(default_factory=list)
+    arrivals: list[Counts] = field(default_factory=list)
 
-    @property
-    def span_min(self) -> int:
-        return int(self.minutes[-1] - self.minutes[0]) + 1
-
-    def is_copy_of(self, other: "Sheet") -> bool:
-        return (
-            PurePath(self.name).name.split(".csv")[0] == PurePath(other.name).name.split(".csv")[0]
-            and (day_of(self.name) is not None or self.name.split(".csv")[0] in other.name)
-            and np.array_equal(self.minutes, other.minutes)
-            and all(
-                np.array_equal(np.concatenate(ours), np.concatenate(theirs))
-                for ours, theirs in (
-                    (self.ids, other.ids),
-                    (self.calls, other.calls),
-                    (self.active, other.active),
-                )
-            )
-        )
+    def fingerprint(self) -> tuple[str, int]:
+        """Equal for the packed and the unpacked copy of a file."""
+        arrays: list[NDArray[Any]] = [self.minutes, *self.ids, *self.calls, *self.active]
+        name = PurePath(self.name).name if day_of(self.name) is not None else self.name
+        return name.split(".csv")[0], hash(tuple(map(np.ndarray.tobytes, arrays)))
 
 
-def midnights(sheets: Sequence[Sheet]) -> dict[Sheet, int]:
-    """The minute at which each sheet's day begins.
+def _midnights(files: Sequence[_File]) -> dict[_File, int]:
+    """Find the minute at which each file's day begins.
 
-    Sheets without a day follow the others in order of name. One starts a new day unless all its
-    minutes are still free in the current one.
+    Files without a day in their name follow the others in order of name. Such a file starts a new
+    day, unless all its minutes are still free in the current one.
     """
-    placed = {s: (day - 1) * DAY_MIN for s in sheets if (day := day_of(s.name)) is not None}
-    end = max((at + int(s.minutes[-1]) + 1 for s, at in placed.items()), default=0)
+    placed = {f: (day - 1) * DAY_MIN for f in files if (day := day_of(f.name)) is not None}
+    end = max((at + int(f.minutes[-1]) + 1 for f, at in placed.items()), default=0)
     midnight = -(-end // DAY_MIN) * DAY_MIN
     taken: set[int] = set()
-    for sheet in sorted((s for s in sheets if s not in placed), key=_name_order):
-        if not taken.isdisjoint(sheet.minutes.tolist()):
+    for file in sorted((f for f in files if f not in placed), key=_natural_order):
+        if not taken.isdisjoint(file.minutes.tolist()):
             midnight += (max(0, *taken) // DAY_MIN + 1) * DAY_MIN
             taken.clear()
-        taken.update(sheet.minutes.tolist())
-        placed[sheet] = midnight
+        taken.update(file.minutes.tolist())
+        placed[file] = midnight
     return placed
 
 
-def _name_order(sheet: Sheet) -> list[tuple[int, str]]:
-    return natural_order(sheet.name)
+def _natural_order(file: _File) -> str:
+    """A sort key by which `part2` comes before `part10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name.lower())
 
 
 class Days:
-    """A window counts from the first minute, which an archive may hold in its last file.
+    """Collects files of counts, and the tables of durations and memory that go with them.
 
-    So each sheet keeps what the window would cover if no other came. If `keeps` then differs from
-    what was kept, the files have to be read again with it as `known_keeps`.
+    A window counts from the trace's first minute, which an archive may hold in its last file. So
+    each file keeps the counts that the window would cover if no other file came. If that proves
+    wrong, the files must be read again, with `window_by_file()` as `known_windows`.
     """
 
-    def __init__(self, window: Window | None, known_keeps: dict[str, range] | None) -> None:
-        self._window = window
-        self._known_keeps = known_keeps
-        self._functions = Index()
-        self._triggers = Index({UNKNOWN_TRIGGER: 0})
-        self._held_bits = 0
-        self._held_arrivals = 0
-        self.sheets: list[Sheet] = []
+    def __init__(
+        self, window: Window | None, known_windows: dict[str, range] | None = None
+    ) -> None:
+        self._window, self._known_windows = window, known_windows
+        self._held_bytes = self._held_arrivals = 0
+        self._originals: dict[tuple[str, int], _File] = {}
+        self.files: list[_File] = []
+        self.functions = Functions()
         self.percentiles = {kind: Percentiles(kind) for kind in (Kind.DURATIONS, Kind.MEMORY)}
 
-    def begin(self, name: str, table: Table) -> Sheet:
-        sheet = Sheet(name, np.fromiter(table.minutes, np.int64), table.warm_up_minutes)
-        self.sheets.append(sheet)
-        sheet.keep = (self._known_keeps or self.keeps()).get(name, range(0))
-        return sheet
-
-    def keeps(self) -> dict[str, range]:
+    def window_by_file(self) -> dict[str, range]:
+        """Give the window in each file's own minutes, for the files that it touches."""
         if not self._window:
             return {}
-        placed = midnights(self.sheets)
-        start = min(at + int(s.minutes[0]) for s, at in placed.items())
+        placed = _midnights(self.files)
+        start = min(at + int(file.minutes[0]) for file, at in placed.items())
         start += min(self._window.start_min, limits.MAX_SPAN_MIN)
         stop = start + min(self._window.length_min, limits.MAX_SPAN_MIN)
         return {
-            sheet.name: range(start - at, stop - at)
-            for sheet, at in placed.items()
-            if start - at <= sheet.minutes[-1] and sheet.minutes[0] < stop - at
+            file.name: range(start - at, stop - at)
+            for file, at in placed.items()
+            if start - at <= file.minutes[-1] and file.minutes[0] < stop - at
         }
 
-    def add(self, sheet: Sheet, rows: CountRows) -> None:
-        ids = self._functions.numbers(rows.keys)
-        sheet.ids.append(ids)
-        sheet.triggers.append(self._triggers.numbers(rows.triggers))
-        sheet.active.append(rows.active)
-        sheet.calls.append(rows.calls)
-        sheet.kept += [Counts(ids[kept.function], kept.minute, kept.calls) for kept in rows.kept]
-        self._held_arrivals += sum(len(kept.calls) for kept in rows.kept)
-        limits.check_arrivals(self._held_arrivals)
-        self._held_bits += 8 * rows.active.size
-        limits.check_bitmap(len(self._functions), self._held_bits // max(1, len(self._functions)))
+    def has_kept_the_window(self) -> bool:
+        windows = self.window_by_file()
+        return all(file.window == windows.get(file.name, range(0)) for file in self.files)
 
-    def drop_copies(self, notes: list[str]) -> None:
-        """As when a folder holds both an archive and what was unpacked from it."""
-        originals: list[Sheet] = []
-        for sheet in self.sheets:
-            if not any(map(sheet.is_copy_of, originals)):
-                originals.append(sheet)
-        if copies := [sheet for sheet in self.sheets if sheet not in originals]:
-            files = counted(len(copies), "file")
-            notes.append(f"Left out {files} that another repeats, such as {copies[0].name}.")
-        self.sheets = originals
+    def add_counts(self, name: str, table: Table, layout: Layout) -> None:
+        minutes = np.fromiter(layout.minutes, np.int64)
+        self.files.append(file := _File(name, minutes))
+        file.window = (self._known_windows or self.window_by_file()).get(name, range(0))
+        low, high = np.searchsorted(minutes, [file.window.start, file.window.stop])
+        for batch, counts in count_batches(table, list(layout.minutes.values())):
+            triggers = batch.names(layout.columns.get("trigger"))
+            ids = self.functions.add(keys_of(batch, layout.columns), triggers, day_of(name) or 0)
+            file.ids.append(ids)
+            self._held_bytes += len(ids) * (int(minutes[-1] - minutes[0]) // 8 + 1)
+            limits.check_bitmap(len(self.functions), 8 * self._held_bytes // len(self.functions))
+            busy = np.zeros((len(ids), minutes[-1] - minutes[0] + 1), np.bool_)
+            busy[:, minutes - minutes[0]] = counts != 0
+            file.active.append(np.packbits(busy, axis=1))
+            file.calls.append(counts.sum(axis=1))
+            row, column = np.nonzero(counts[:, low:high])
+            minute = (minutes[low + column] - file.window.start).astype(np.int32)
+            file.arrivals.append(Counts(ids[row], minute, counts[row, low + column]))
+            self._held_arrivals += len(row)
+            limits.check_arrivals(self._held_arrivals)
+        if (original := self._originals.setdefault(file.fingerprint(), file)) is not file:
+            table.notes.append(f"Left out {self.files.pop().name}, a copy of {original.name}.")
 
     def trace(self, notes: list[str]) -> Trace:
-        placed = midnights(self.sheets)
-        starts = {sheet: at + int(sheet.minutes[0]) for sheet, at in placed.items()}
-        sheets = sorted(self.sheets, key=starts.__getitem__)
-        first = starts[sheets[0]]
-        last = max(sheets, key=lambda sheet: starts[sheet] + sheet.span_min)
-        minutes = starts[last] + last.span_min - first
+        placed = _midnights(self.files)
+        first = min(at + int(file.minutes[0]) for file, at in placed.items())
+        minutes = max(at + int(file.minutes[-1]) for file, at in placed.items()) + 1 - first
         if minutes > limits.MAX_SPAN_MIN:
             raise TooLarge(
-                f"{last.name}: it ends {minutes // DAY_MIN:,} days after {sheets[0].name} begins, "
+                f"the days in the files' names span {minutes // DAY_MIN:,} days, "
                 f"past the limit of {limits.MAX_SPAN_MIN // DAY_MIN} days"
             )
-        limits.check_bitmap(len(self._functions), minutes)
         notes += _timeline_notes(placed, first, minutes)
-        apps, functions, app_of = display_names(self._functions)
-        trace = Trace(
-            kind="Azure Functions 2019",
-            # Warm-up minutes can come before the first midnight.
-            first_minute=first if first >= 0 else first % DAY_MIN,
-            minutes=minutes,
-            apps=apps,
-            functions=functions,
-            app_of=app_of,
-            triggers=self._last_triggers(sheets, notes),
-            active=np.zeros((len(functions), (minutes + 7) // 8), np.uint8),
-            calls=np.zeros(len(functions), np.int64),
-            notes=notes,
-        )
-        repeated = sum(_merge(trace, sheet, starts[sheet] - first) for sheet in sheets)
-        if repeated:
-            rows = counted(repeated, "row")
-            notes.append(f"Added {rows} of counts to an earlier row of the same function and file.")
+        trace = self.functions.empty_trace("Azure Functions 2019", first, minutes, notes)
+        repeats = sum(_merge(trace, f, at + int(f.minutes[0]) - first) for f, at in placed.items())
+        if repeats:
+            trace.notes.append(
+                f"Added {counted(repeats, 'row')} to an earlier one of the same function."
+            )
         if self._window:
-            trace.arrivals = _arrivals([kept for s in sheets for kept in s.kept], len(functions))
-        self._join(trace)
+            trace.arrivals = summed_counts([part for file in placed for part in file.arrivals])
+        days = {day for file in placed if (day := day_of(file.name)) is not None}
+        for table in self.percentiles.values():
+            table.join(trace, list(self.functions), days)
         return trace
 
-    def _last_triggers(self, sheets: Sequence[Sheet], notes: list[str]) -> list[str]:
-        latest = np.zeros(len(self._functions), np.int32)
-        changed = np.zeros(len(self._functions), np.bool_)
-        for sheet in sheets:
-            ids, triggers = np.concatenate(sheet.ids), np.concatenate(sheet.triggers)
-            ids, triggers = ids[triggers != 0], triggers[triggers != 0]
-            changed[ids[(latest[ids] != 0) & (latest[ids] != triggers)]] = True
-            latest[ids] = triggers
-            changed[ids[latest[ids] != triggers]] = True
-        if changed.any():
-            functions = counted(int(changed.sum()), "function")
-            notes.append(f"Kept the last trigger of {functions} whose trigger changes.")
-        names = list(self._triggers)
-        return [names[trigger] for trigger in latest.tolist()]
 
-    def _join(self, trace: Trace) -> None:
-        days = {day for sheet in self.sheets if (day := day_of(sheet.name)) is not None}
-        for kind, table in self.percentiles.items():
-            if not table.days:
-                continue
-            trace.notes += table.notes()
-            values, per_function = table.of_functions(list(self._functions))
-            known = ~np.isnan(values[:, 0])
-            if not known.any():
-                trace.notes.append(f"Left out the {kind.value} table: no function matches it.")
-                continue
-            if None not in table.days and (without := sorted(days - table.days)):
-                trace.notes.append(
-                    f"No {kind.value} file covers {_days(without)}; other days' values are used."
-                )
-            if kind is Kind.DURATIONS:
-                duration_s = values[:, 1:] / 1000
-                trace.duration_s = filled_in(duration_s, "durations", "function", trace.notes)
-                continue
-            of_apps = np.full((len(trace.apps), values.shape[1]), np.nan)
-            of_apps[trace.app_of[known]] = 0 if per_function else values[known]
-            if per_function:
-                np.add.at(of_apps, trace.app_of[known], values[known])
-                functions = counted(int(known.sum()), "function")
-                trace.notes.append(f"Added up the memory of {functions} to get their apps'.")
-            memory_mb = filled_in(of_apps, "memory", "app", trace.notes)
-            assert memory_mb is not None
-            trace.mean_memory_mb, trace.memory_mb = memory_mb[:, 0].copy(), memory_mb[:, 1:].copy()
-
-
-def _merge(trace: Trace, sheet: Sheet, start_min: int) -> int:
-    """Moves a sheet's activity into the trace, and returns how many rows were repeats."""
-    ids, active = np.concatenate(sheet.ids), np.concatenate(sheet.active)
-    sheet.active.clear()
+def _merge(trace: Trace, file: _File, start_min: int) -> int:
+    """Move a file's activity into the trace, and return how many rows repeat a function."""
     byte, bit = divmod(start_min, 8)
-    if bit:
-        wider = np.pad(active, ((0, 0), (1, 1)))
-        active = (wider[:, 1:] >> bit | wider[:, :-1] << (8 - bit)).astype(np.uint8)
-    target = trace.active[:, byte : byte + active.shape[1]]
-    active = active[:, : target.shape[1]]
-    repeats = np.ones(len(ids), np.bool_)
-    repeats[np.unique(ids, return_index=True)[1]] = False
-    target[ids[~repeats]] |= active[~repeats]
-    np.bitwise_or.at(target, ids[repeats], active[repeats])
-    np.add.at(trace.calls, ids, np.concatenate(sheet.calls))
-    return int(repeats.sum())
+    for ids, active, calls in zip(file.ids, file.active, file.calls, strict=True):
+        wider = np.pad(active, ((0, 0), (1, 1))).astype(np.uint16)
+        shifted = (wider[:, 1:] >> bit | wider[:, :-1] << (8 - bit)).astype(np.uint8)
+        target = trace.active[:, byte : byte + shifted.shape[1]]
+        np.bitwise_or.at(target, ids, shifted[:, : target.shape[1]])
+        np.add.at(trace.calls, ids, calls)
+    file.active.clear()
+    rows = [function for ids in file.ids for function in ids.tolist()]
+    return len(rows) - len(set(rows))
 
 
-def _arrivals(kept: Sequence[Counts], functions: int) -> Counts:
-    """In order of minute and then function, with repeated rows added up."""
-    if not any(len(part.calls) for part in kept):
-        return Counts(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0, np.int64))
-    cells = np.concatenate([p.minute.astype(np.int64) * functions + p.function for p in kept])
-    calls = np.concatenate([part.calls for part in kept])[np.argsort(cells)]
-    cells.sort()
-    starts = np.flatnonzero(np.concatenate([[True], cells[1:] != cells[:-1]]))
-    cells, calls = cells[starts], np.add.reduceat(calls, starts)
-    return Counts(
-        (cells % functions).astype(np.int32), (cells // functions).astype(np.int32), calls
-    )
-
-
-def _timeline_notes(placed: dict[Sheet, int], first: int, minutes: int) -> list[str]:
+def _timeline_notes(placed: dict[_File, int], first: int, minutes: int) -> list[str]:
     notes = []
-    undated = [sheet for sheet in placed if day_of(sheet.name) is None]
+    undated = [
+        f"{f.name} is day {at // DAY_MIN + 1}" for f, at in placed.items() if day_of(f.name) is None
+    ]
     if undated and len(placed) > 1:
-        days = [f"{s.name} is day {placed[s] // DAY_MIN + 1}" for s in undated]
-        notes.append(
-            f"Placed {counted(len(undated), 'file')} with no day in the name (such as d01) in "
-            f"order of name: {listed(days)}."
-        )
-    if warm_up := sum(sheet.warm_up_minutes for sheet in placed):
-        columns = counted(warm_up, "negative minute column")
-        notes.append(f"Read {columns} as warm-up, just before the first other minute.")
+        notes.append(f"Placed files with no day in the name in order of name: {some(undated, 3)}.")
     covered = np.zeros(minutes, np.bool_)
-    for sheet, at in placed.items():
-        covered[sheet.minutes + at - first] = True
+    for file, at in placed.items():
+        covered[file.minutes + at - first] = True
     if not covered.all():
         day, minute = divmod(first + int(covered.argmin()), DAY_MIN)
         notes.append(
@@ -272,7 +189,3 @@ def _timeline_notes(placed: dict[Sheet, int], first: int, minutes: int) -> list[
             f"the first is minute {minute + 1} of day {day + 1}."
         )
     return notes
-
-
-def _days(days: Sequence[int]) -> str:
-    return f"day{'s' if len(days) > 1 else ''} {', '.join(map(str, days))}"

@@ -1,29 +1,35 @@
-"""Makes a trace of single calls, which may come in any order and number."""
+"""Makes a trace of calls that each have a time, and may come in any order and number."""
 
 import tempfile
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from roost.formats.traces import limits
-from roost.formats.traces.calls import CallRows, call_rows
-from roost.formats.traces.names import UNKNOWN_TRIGGER, Index, display_names, triggers_of
+from roost.formats.traces.names import Functions
 from roost.formats.traces.percentiles import SHORTEST_S, filled_in
-from roost.formats.traces.trace import DURATION_PERCENTILES, Events, Trace, Window
+from roost.formats.traces.trace import (
+    DURATION_PERCENTILES,
+    Counts,
+    Events,
+    Trace,
+    Window,
+    summed_counts,
+)
 from roost.model.errors import InvalidInput, RoostError, TooLarge
 from roost.model.text import counted
 
-_RECORD = np.dtype([("function", "<i4"), ("at_s", "<f8", 2), ("duration_s", "<f8")])
+# `at_s` has the two readings of a time that `read_times` gives.
+_RECORD = np.dtype(
+    [("function", "<i4"), ("at_s", "<f8", 2), ("duration_s", "<f8"), ("calls", "<i8")]
+)
 _BATCH_CALLS = 2**16
 _IN_MEMORY_BYTES = 32 * 2**20
-# The years 2010 to 2050, as spreadsheets count days.
-_SERIAL_DATES = (40_179, 54_789)
 # Past this many durations, the busiest functions' percentiles come from a sample.
 MAX_DURATIONS = 2_000_000
 
@@ -34,71 +40,75 @@ def trace_of_calls(
     *,
     window: Window | None = None,
 ) -> Trace:
-    """From each call's app, function, arrival in Unix seconds, duration in seconds and trigger."""
+    """Make a trace of calls: each an app, a function, a Unix time, a duration and a trigger."""
     limits.check_window(window)
     rest = iter(calls)
-    done = 0
-    with closing(CallLog("call")) as log:
+    with closing(CallLog()) as log:
         while batch := list(islice(rest, _BATCH_CALLS)):
-            keys = [f"\0{call[0]}\0{call[1]}" for call in batch]
-            at_s = np.array([(call[2], call[2]) for call in batch], np.float64)
-            duration_s = np.array([call[3] for call in batch], np.float64)
-            triggers = triggers_of([call[4] for call in batch])
-            log.add(call_rows(keys, triggers, at_s, duration_s, range(len(batch))), kind, done + 1)
-            done += len(batch)
-        if not done:
+            apps, names, at_s, duration_s, triggers = zip(*batch, strict=True)
+            ids = log.functions.add([("", *key) for key in zip(apps, names, strict=True)], triggers)
+            log.add(
+                ids,
+                np.column_stack([at_s, at_s]),
+                np.array(duration_s, np.float64),
+                1,
+                lambda _: kind,
+            )
+        if not log.functions:
             raise InvalidInput(f"{kind}: there are no calls")
         return log.trace(kind, window, [])
 
 
 @dataclass
-class _Reading:
-    """The times under one order of day and month, each with its place in the files."""
+class _DateOrder:
+    """The earliest and latest time under one order of day and month, each with its place."""
 
     earliest: tuple[float, str] = (np.inf, "")
     latest: tuple[float, str] = (-np.inf, "")
-    total_s: float = 0.0
     ruled_out_at: str | None = None
 
 
 class CallLog:
-    """The first minute is known only at the end, so calls wait in a file that has no name."""
+    """Holds calls in a temporary file, since the trace's first minute is known only at the end."""
 
-    def __init__(self, row_is: str = "line") -> None:
-        self._row_is = row_is
+    def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
-        self._functions = Index()
-        self._triggers: dict[str, str] = {}
-        self._readings = (_Reading(), _Reading())
+        self._orders = (_DateOrder(), _DateOrder())
         self._ambiguous_at: str | None = None
-        self._oddities: Counter[str] = Counter()
+        self._zeros = self._negatives = 0
+        self.functions = Functions()
+        # Whether a record stands for the calls of an interval, and not for one call.
+        self.has_counts = False
 
     def close(self) -> None:
         self._file.close()
 
-    def add(self, rows: CallRows, name: str, first_line: int) -> None:
-        if not rows.keys:
-            return
-
-        def place(row: np.intp) -> str:
-            return f"{name}, {self._row_is} {first_line + rows.lines[row]}"
-
-        for reading, at_s in zip(self._readings, rows.at_s.T, strict=True):
-            if np.isnan(at_s).any():
-                reading.ruled_out_at = reading.ruled_out_at or place(np.isnan(at_s).argmax())
+    def add(
+        self,
+        ids: NDArray[np.int32],
+        at_s: NDArray[np.float64],
+        duration_s: ArrayLike,
+        calls: ArrayLike,
+        place: Callable[[int], str],
+    ) -> None:
+        """Add a record for each of `ids`. `place` names a record's file and line."""
+        # Subtracting a duration must not leave a call a hair before its minute.
+        at_s = np.round(at_s, 6)
+        for order, times in zip(self._orders, at_s.T, strict=True):
+            if np.isnan(times).any():
+                order.ruled_out_at = order.ruled_out_at or place(int(np.isnan(times).argmax()))
             else:
-                reading.earliest = min(reading.earliest, (at_s.min(), place(at_s.argmin())))
-                reading.latest = max(reading.latest, (at_s.max(), place(at_s.argmax())))
-                reading.total_s += at_s.sum()
-        if (differ := rows.at_s[:, 0] != rows.at_s[:, 1]).any():
+                order.earliest = min(order.earliest, (times.min(), place(times.argmin())))
+                order.latest = max(order.latest, (times.max(), place(times.argmax())))
+        if (differ := at_s[:, 0] != at_s[:, 1]).any():
             self._ambiguous_at = self._ambiguous_at or place(differ.argmax())
-        for key, trigger in zip(rows.keys, rows.triggers, strict=True):
-            if trigger != UNKNOWN_TRIGGER:
-                self._triggers[key] = trigger
-        self._oddities += rows.oddities
-        records = np.empty(len(rows.function), _RECORD)
-        records["function"] = self._functions.numbers(rows.keys)[rows.function]
-        records["at_s"], records["duration_s"] = rows.at_s, rows.duration_s
+        records = np.empty(len(ids), _RECORD)
+        records["function"], records["at_s"] = ids, at_s
+        records["duration_s"], records["calls"] = duration_s, calls
+        zero, negative = records["duration_s"] == 0, records["duration_s"] < 0
+        records["duration_s"][zero], records["duration_s"][negative] = SHORTEST_S, np.nan
+        self._zeros += zero.sum()
+        self._negatives += negative.sum()
         try:
             self._file.write(records.tobytes())
         except OSError as error:
@@ -107,10 +117,12 @@ class CallLog:
     def _batches(self) -> Iterator[NDArray[np.void]]:
         self._file.seek(0)
         while data := self._file.read(_BATCH_CALLS * _RECORD.itemsize):
-            yield np.frombuffer(data, _RECORD)
+            records = np.frombuffer(data, _RECORD)
+            yield records[records["calls"] > 0]
 
     def _date_order(self) -> int:
-        day_first, month_first = self._readings
+        """Return 0 if dates have the day first, and 1 if they have the month first."""
+        day_first, month_first = self._orders
         if day_first.ruled_out_at and month_first.ruled_out_at:
             raise InvalidInput(
                 f"{day_first.ruled_out_at}: the date has its month first, but the one at "
@@ -119,7 +131,7 @@ class CallLog:
         if day_first.ruled_out_at or month_first.ruled_out_at:
             return 1 if day_first.ruled_out_at else 0
         # Within one day, the order changes no gap between calls and no time of day.
-        one_day = all(r.latest[0] - r.earliest[0] < 60 * limits.DAY_MIN for r in self._readings)
+        one_day = all(r.latest[0] - r.earliest[0] < 60 * limits.DAY_MIN for r in self._orders)
         if self._ambiguous_at and not one_day:
             raise InvalidInput(
                 f"{self._ambiguous_at}: no date shows whether the day or the month comes first; "
@@ -127,64 +139,39 @@ class CallLog:
             )
         return 0
 
-    def _span(self, reading: _Reading) -> tuple[int, int]:
-        """The first minute, and how many there are."""
-        first = int(reading.earliest[0] // 60)
-        minutes = int(reading.latest[0] // 60) - first + 1
-        low, high = _SERIAL_DATES
-        like_dates = low < reading.earliest[0] < reading.latest[0] < high
-        if like_dates and self._oddities["bare fractions"]:
-            raise InvalidInput(
-                f"{reading.earliest[1]}: the time {reading.earliest[0]} could be seconds or a "
-                "spreadsheet's day number; name the column time_s or date"
-            )
-        if minutes > limits.MAX_SPAN_MIN:
-            mean_s = reading.total_s / (self._file.tell() // _RECORD.itemsize)
-            ends = reading.earliest, reading.latest
-            other, stray = sorted(ends, key=lambda end: abs(end[0] - mean_s))
-            raise TooLarge(
-                f"{stray[1]}: this call on {_date(stray[0])} is {minutes // limits.DAY_MIN:,} days "
-                f"from one on {_date(other[0])}, past the limit of "
-                f"{limits.MAX_SPAN_MIN // limits.DAY_MIN} days for a trace; is its time wrong?"
-            )
-        return first, minutes
-
     def trace(self, kind: str, window: Window | None, notes: list[str]) -> Trace:
         order = self._date_order()
-        first, minutes = self._span(self._readings[order])
-        limits.check_bitmap(len(self._functions), minutes)
-        apps, functions, app_of = display_names(self._functions)
-        trace = Trace(
-            kind=kind,
-            first_minute=first if first >= 0 else first % limits.DAY_MIN,
-            minutes=minutes,
-            apps=apps,
-            functions=functions,
-            app_of=app_of,
-            triggers=[self._triggers.get(key, UNKNOWN_TRIGGER) for key in self._functions],
-            active=np.zeros((len(functions), (minutes + 7) // 8), np.uint8),
-            calls=np.zeros(len(functions), np.int64),
-            notes=notes,
-        )
-        timed = np.zeros(len(functions), np.int64)
+        earliest, latest = self._orders[order].earliest, self._orders[order].latest
+        first = int(earliest[0] // 60)
+        if (minutes := int(latest[0] // 60) - first + 1) > limits.MAX_SPAN_MIN:
+            raise TooLarge(
+                f"{earliest[1]}: this call on {_date(earliest[0])} is past the limit of "
+                f"{limits.MAX_SPAN_MIN // limits.DAY_MIN} days from one on {_date(latest[0])} "
+                f"({latest[1]}); is a time wrong?"
+            )
+        trace = self.functions.empty_trace(kind, first, minutes, notes)
+        timed = np.zeros(len(self.functions), np.int64)
         for batch in self._batches():
             function = batch["function"]
             byte, bit = np.divmod((batch["at_s"][:, order] // 60).astype(np.int64) - first, 8)
             np.bitwise_or.at(trace.active, (function, byte), (128 >> bit).astype(np.uint8))
-            np.add.at(trace.calls, function, 1)
+            np.add.at(trace.calls, function, batch["calls"])
             np.add.at(timed, function[~np.isnan(batch["duration_s"])], 1)
-        if zero := self._oddities["zero"]:
-            notes.append(f"Counted {counted(zero, 'duration')} of zero as 1 ms.")
-        if negative := self._oddities["negative"]:
-            notes.append(f"Took {counted(negative, 'negative duration')} as unknown.")
+        if self._zeros:
+            trace.notes.append(f"Counted {counted(self._zeros, 'duration')} of zero as 1 ms.")
+        if self._negatives:
+            trace.notes.append(f"Took {counted(self._negatives, 'negative duration')} as unknown.")
         if timed.any():
-            trace.duration_s = filled_in(self._durations(timed), "durations", "function", notes)
+            trace.duration_s = filled_in(
+                self._durations(timed), "durations", "function", trace.notes
+            )
         if window:
             start_min = first + min(window.start_min, minutes)
-            trace.arrivals = self._events(order, start_min, min(window.length_min, minutes))
+            trace.arrivals = self._arrivals(order, start_min, min(window.length_min, minutes))
         return trace
 
     def _durations(self, timed: NDArray[np.int64]) -> NDArray[np.float64]:
+        """Find each function's percentiles. `timed` is how many durations each has."""
         quota = MAX_DURATIONS
         while quota > 32 and np.minimum(timed, quota).sum() > MAX_DURATIONS:
             quota //= 2
@@ -193,7 +180,7 @@ class CallLog:
         lowest, highest = np.full((2, len(timed)), np.nan)
         ids, values = [], []
         for batch in self._batches():
-            function, duration_s = batch["function"], _durations_of(batch)
+            function, duration_s = batch["function"], batch["duration_s"]
             np.fmin.at(lowest, function, duration_s)
             np.fmax.at(highest, function, duration_s)
             kept = (random.random(len(batch)) < chance[function]) & ~np.isnan(duration_s)
@@ -209,22 +196,20 @@ class CallLog:
         percentiles[sizes == 0] = np.nan
         return percentiles
 
-    def _events(self, order: int, start_min: int, length_min: int) -> Events:
-        parts = []
-        held = 0
+    def _arrivals(self, order: int, start_min: int, length_min: int) -> Events | Counts:
+        parts, held = [], 0
         for batch in self._batches():
             at_s = batch["at_s"][:, order] - 60 * start_min
-            within = (at_s >= 0) & (at_s < 60 * length_min)
-            parts.append((batch["function"][within], at_s[within], _durations_of(batch)[within]))
-            held += int(within.sum())
-            limits.check_arrivals(held)
-        function, at_s, duration_s = (np.concatenate(each) for each in zip(*parts, strict=True))
-        by_arrival = np.argsort(at_s, kind="stable")
-        return Events(function[by_arrival], at_s[by_arrival], duration_s[by_arrival])
-
-
-def _durations_of(batch: NDArray[np.void]) -> NDArray[np.float64]:
-    return np.where(batch["duration_s"] == 0, SHORTEST_S, batch["duration_s"])
+            parts.append(batch[(at_s >= 0) & (at_s < 60 * length_min)])
+            limits.check_arrivals(held := held + len(parts[-1]))
+        records = np.concatenate(parts)
+        records = records[np.argsort(records["at_s"][:, order], kind="stable")]
+        function, at_s = records["function"].copy(), records["at_s"][:, order] - 60 * start_min
+        if self.has_counts:
+            return summed_counts(
+                [Counts(function, (at_s // 60).astype(np.int32), records["calls"])]
+            )
+        return Events(function, at_s, records["duration_s"].copy())
 
 
 def _date(at_s: float) -> str:

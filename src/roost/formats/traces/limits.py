@@ -7,8 +7,6 @@ DAY_MIN = 1440
 MAX_SPAN_MIN = 400 * DAY_MIN
 MAX_FUNCTIONS = 1_000_000
 MAX_BITMAP_BYTES = 2**30
-MAX_LINE_BYTES = 8 * 2**20
-MAX_NAME_CHARS = 1000
 # Leaves room in 64 bits for a function's total over the longest span.
 MAX_CALLS_A_MINUTE = 10**12 - 1
 MAX_ARRIVALS = 30_000_000

@@ -1,84 +1,106 @@
-"""The tables of durations and of memory: parsed, merged over days, and joined to functions."""
+"""Reads Azure's tables of durations and of memory, and joins them to a trace's functions."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
-from roost.formats.traces.headers import DURATION_COLUMNS, MEMORY_COLUMNS, NAME_ROLES, Kind, Table
-from roost.formats.traces.names import Index, keys_of
-from roost.formats.traces.numbers import parse_numbers, settle_marks
-from roost.formats.traces.text import BadLine, columns
+from roost.formats.tables import Table
+from roost.formats.traces.layouts import DURATION_COLUMNS, MEMORY_COLUMNS, Kind
+from roost.formats.traces.names import Index, Key, keys_of
+from roost.formats.traces.trace import Trace
 from roost.model.text import counted
 
 # Azure rounds durations to milliseconds, and a slowdown cannot be measured against zero.
 SHORTEST_S = 0.001
-# Far past any real duration in ms or memory in MB, and short of overflowing sums.
-_MAX_VALUE = 1e15
-
-_ODDITIES = {
-    "negative": "Replaced {invalid} values in {rows} of {table} by their neighbours.",
-    "zero": "Counted durations of zero as 1 ms in {rows}.",
-    "gaps": "Filled in empty percentiles from their neighbours or the mean in {rows} of {table}.",
-    "unusable": "Left out {rows} of {table} with no valid value.",
-    "extremes": "Minimum or Maximum is empty in {rows} of {table}; the percentiles are used.",
-    "repeated": "Averaged {rows} of {table} with an earlier row of the same key and file.",
-}
 
 
-@dataclass(frozen=True)
-class PercentileRows:
-    keys: list[str]
-    # The mean, and then the percentiles.
-    values: NDArray[np.float64]
-    weights: NDArray[np.float64]
-    oddities: Counter[str]
+class Percentiles:
+    """One kind of table over all its files. Each key gets the weighted mean of its rows."""
+
+    def __init__(self, kind: Kind) -> None:
+        self._name, self._is_memory = kind.value, kind is Kind.MEMORY
+        self._roles = MEMORY_COLUMNS if self._is_memory else DURATION_COLUMNS
+        self._keys = Index[Key]()
+        # For each key: the weighted sums of the mean and the percentiles, and last the weight.
+        self._sums = np.zeros((0, len(self._roles) + 1))
+        self._rows_by_note: Counter[str] = Counter()
+        self._days: set[int | None] = set()
+
+    def add(self, table: Table, columns: dict[str, int], day: int | None) -> None:
+        self._days.add(day)
+        for batch in table.batches():
+            values = np.column_stack(
+                [batch.numbers(columns.get(role), signed=True) for role in self._roles]
+            )
+            values[values <= 0 if self._is_memory else values < 0] = np.nan
+            unknown = np.isnan(values)
+            usable = (~unknown).sum(axis=1) > 0
+            gaps = unknown.any(axis=1) & usable
+            self._rows_by_note["Filled in empty or invalid values from their neighbours in"] += (
+                gaps.sum()
+            )
+            self._rows_by_note["Counted zero as 1 ms in"] += (values == 0).any(axis=1).sum()
+            self._rows_by_note["Found no valid value in, and left out,"] += (~usable).sum()
+            for row in np.flatnonzero(gaps):
+                _interpolate(values[row])
+            values[values == 0] = SHORTEST_S * 1000
+            values[:, 1:].sort(axis=1)
+            ids = self._keys.numbers(compress(keys_of(batch, columns), usable))
+            if len(self._keys) > len(self._sums):
+                self._sums = np.pad(self._sums, ((0, len(self._keys)), (0, 0)))
+            weights = np.fmax(batch.numbers(columns.get("weight"), signed=True, whole=True), 1)[
+                :, None
+            ]
+            np.add.at(self._sums, ids, np.hstack([values * weights, weights])[usable])
+
+    def join(self, trace: Trace, keys: Sequence[Key], days: set[int]) -> None:
+        """Set the trace's durations or memory. `keys` are its functions, and `days` its days."""
+        if not self._days:
+            return
+        notes = trace.notes
+        for note, rows in (+self._rows_by_note).items():
+            notes.append(f"{note} {counted(rows, 'row')} of {self._name}.")
+        values, is_by_function = self._of_functions(keys)
+        if not (known := ~np.isnan(values[:, 0])).any():
+            notes.append(f"Left out the table of {self._name}: no function matches it.")
+            return
+        if None not in self._days and (without := sorted(days - self._days)):
+            listed = ", ".join(map(str, without))
+            notes.append(f"No {self._name} file covers day {listed}; other days' values are used.")
+        if not self._is_memory:
+            trace.duration_s = filled_in(values[:, 1:] / 1000, "durations", "function", notes)
+            return
+        of_apps = np.full((len(trace.apps), values.shape[1]), np.nan)
+        of_apps[trace.app_of[known]] = 0 if is_by_function else values[known]
+        if is_by_function:
+            np.add.at(of_apps, trace.app_of[known], values[known])
+            notes.append("Added up the memory of functions to get that of their apps.")
+        memory_mb = filled_in(of_apps, "memory", "app", notes)
+        trace.mean_memory_mb, trace.memory_mb = memory_mb[:, 0].copy(), memory_mb[:, 1:].copy()
+
+    def _of_functions(self, keys: Sequence[Key]) -> tuple[NDArray[np.float64], bool]:
+        """Return a row for each key, NaN if it has none, and whether rows are by function.
+
+        Keys are matched on the parts that both sides have.
+        """
+        shared = [p for p in range(3) if any(k[p] for k in self._keys) and any(k[p] for k in keys)]
+        groups = Index[tuple[str, ...]]()
+        group_of = groups.numbers(tuple(key[part] for part in shared) for key in self._keys)
+        # The last row is for the keys that have none.
+        sums = np.zeros((len(groups) + 1, self._sums.shape[1]))
+        np.add.at(sums, group_of, self._sums[: len(self._keys)])
+        sums[slice(None) if shared in ([], [0]) else -1] = np.nan
+        found = sums[[groups.get(tuple(key[part] for part in shared), -1) for key in keys]]
+        return found[:, :-1] / found[:, -1:], 2 in shared
 
 
-def parse_percentiles(chunk: bytes, table: Table) -> PercentileRows:
-    lines, cells = columns(chunk, table.delimiter, table.header, table.needed)
-    named: dict[str, Sequence[str]] = {role: cells[i] for role, i in table.columns.items()}
-    named |= settle_marks({role: named[role] for role in named.keys() - NAME_ROLES})
-
-    def numbers(role: str) -> NDArray[np.float64]:
-        if role not in named:
-            return np.full(len(lines), np.nan)
-        column = table.header[table.columns[role]]
-        found = parse_numbers(named[role], lines, column, table.delimiter)
-        if (found > _MAX_VALUE).any():
-            raise BadLine(lines[int(np.nanargmax(found))], f"{column} is over {_MAX_VALUE:g}")
-        return found
-
-    is_memory = table.kind is Kind.MEMORY
-    roles = ("average", *(MEMORY_COLUMNS if is_memory else DURATION_COLUMNS))
-    values = np.column_stack([numbers(role) for role in roles])
-    invalid = values <= 0 if is_memory else values < 0
-    empty = np.isnan(values)
-    values[invalid] = np.nan
-    usable = ~np.all(np.isnan(values), axis=1)
-    extremes = zip(named.get("minimum", ()), named.get("maximum", ()), strict=False)
-    oddities = Counter(
-        negative=int((invalid.any(axis=1) & usable).sum()),
-        gaps=int((empty.any(axis=1) & usable).sum()),
-        zero=int((values == 0).any(axis=1).sum()),
-        unusable=int((~usable).sum()),
-        extremes=sum(not (low.strip() and high.strip()) for low, high in extremes),
-    )
-    for row in np.flatnonzero(np.isnan(values).any(axis=1) & usable):
-        _mend(values[row])
-    values[values == 0] = SHORTEST_S * 1000
-    values[:, 1:].sort(axis=1)
-    keys = list(compress(keys_of(named, lines), usable))
-    return PercentileRows(keys, values[usable], np.fmax(numbers("weight"), 1)[usable], oddities)
-
-
-def _mend(row: NDArray[np.float64]) -> None:
+def _interpolate(row: NDArray[np.float64]) -> None:
+    """Fill in a row's unknown percentiles from the others or the mean, and then its mean."""
     percentiles = row[1:]
-    known = np.flatnonzero(~np.isnan(percentiles))
-    if len(known):
+    if len(known := np.flatnonzero(~np.isnan(percentiles))):
         percentiles[:] = np.interp(np.arange(len(percentiles)), known, percentiles[known])
     else:
         percentiles[:] = row[0]
@@ -87,71 +109,11 @@ def _mend(row: NDArray[np.float64]) -> None:
         row[0] = percentiles[3]
 
 
-class Percentiles:
-    """One kind of table over all its files: for each key, the weighted mean of its rows."""
-
-    def __init__(self, kind: Kind) -> None:
-        self._table = kind.value
-        self._index = Index()
-        width = 1 + len(MEMORY_COLUMNS if kind is Kind.MEMORY else DURATION_COLUMNS)
-        # Weighted sums, and last the weight.
-        self._sums = np.zeros((0, width + 1))
-        self._last_file = np.zeros(0, np.int64)
-        self._oddities: Counter[str] = Counter()
-        self.days: set[int | None] = set()
-
-    def add(self, rows: PercentileRows, file_number: int) -> None:
-        ids = self._index.numbers(rows.keys)
-        if len(self._index) > len(self._sums):
-            self._sums = np.pad(self._sums, ((0, len(self._index)), (0, 0)))
-            self._last_file = np.pad(self._last_file, (0, len(self._index)), constant_values=-1)
-        weights = rows.weights[:, None]
-        np.add.at(self._sums, ids, np.hstack([rows.values * weights, weights]))
-        new = np.count_nonzero(self._last_file[np.unique(ids)] != file_number)
-        self._last_file[ids] = file_number
-        self._oddities += rows.oddities + Counter(repeated=len(ids) - int(new))
-
-    def notes(self) -> list[str]:
-        invalid = "zero or negative" if self._table == Kind.MEMORY.value else "negative"
-        return [
-            sentence.format(
-                rows=counted(self._oddities[oddity], "row"), table=self._table, invalid=invalid
-            )
-            for oddity, sentence in _ODDITIES.items()
-            if self._oddities[oddity]
-        ]
-
-    def of_functions(self, keys: Sequence[str]) -> tuple[NDArray[np.float64], bool]:
-        """A row for each key, NaN if it has none; and whether the rows are functions' own.
-
-        Keys are matched on the parts that both sides have.
-        """
-        ours, theirs = ([key.split("\0") for key in side] for side in (self._index, keys))
-        shared = [
-            part
-            for part in range(3)
-            if any(key[part] for key in ours) and any(key[part] for key in theirs)
-        ]
-        if shared in ([], [0]):
-            return np.full((len(keys), self._sums.shape[1] - 1), np.nan), False
-        groups = Index()
-        group_of = groups.numbers("\0".join([key[part] for part in shared]) for key in ours)
-        # The last row stays empty, for the keys that have none.
-        sums = np.zeros((len(groups) + 1, self._sums.shape[1]))
-        np.add.at(sums, group_of, self._sums[: len(ours)])
-        sums[-1] = np.nan
-        found = sums[[groups.get("\0".join([key[part] for part in shared]), -1) for key in theirs]]
-        return found[:, :-1] / found[:, -1:], 2 in shared
-
-
 def filled_in(
     values: NDArray[np.float64], what: str, unit: str, notes: list[str]
-) -> NDArray[np.float32] | None:
-    """Rows of NaN become the median of the others. None if there are no others."""
-    missing = np.isnan(values[:, 0])
-    if missing.all():
-        return None
-    if missing.any():
+) -> NDArray[np.float32]:
+    """Replace each row of NaN by the median of the other rows."""
+    if (missing := np.isnan(values[:, 0])).any():
         values[missing] = np.median(values[~missing], axis=0)
         lacking = counted(int(missing.sum()), unit)
         notes.append(f"Filled in the {what} of {lacking} with the median of the other {unit}s.")

@@ -1,5 +1,6 @@
 """A trace of calls, whatever it was read from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,6 +26,15 @@ class Counts:
     # From the window's start.
     minute: NDArray[np.int32]
     calls: NDArray[np.int64]
+
+
+def summed_counts(parts: Sequence[Counts]) -> Counts:
+    """Join counts in order of minute and then of function, and add up those that repeat."""
+    cells = np.concatenate([part.minute.astype(np.int64) << 32 | part.function for part in parts])
+    cells, which = np.unique(cells, return_inverse=True)
+    calls = np.zeros(len(cells), np.int64)
+    np.add.at(calls, which, np.concatenate([part.calls for part in parts]))
+    return Counts(cells.astype(np.int32), (cells >> 32).astype(np.int32), calls)
 
 
 @dataclass(frozen=True)
