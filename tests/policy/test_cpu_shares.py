@@ -4,10 +4,10 @@ import pytest
 
 from roost.model.settings.slo import Slo
 from roost.model.shares import Claim
-from roost.policy.shares.admission import Room, judge, reserved_against
+from roost.policy.shares.admission import Headroom, judge, reserved_against
 from roost.policy.shares.budget import NOTHING, Rates
 from roost.policy.shares.cpu import CpuShares, demand_of
-from roost.policy.shares.measured import TRUSTED_FOR_S, Attainment, Seen, TaskLog
+from roost.policy.shares.measured import TRUSTED_FOR_S, Attainment, TaskLog, TaskSample
 
 
 def rates(shares, capacity_cores, *claims):
@@ -43,7 +43,7 @@ def test_after_any_change_the_rates_fit_and_nobody_starves(seed):
 def log_of(*tasks):
     log = TaskLog()
     for cpu_s, warm in tasks:
-        log.add(Seen(cpu_s, 0.0, 0.0, 1e9), 1.0, "node", warm=warm, now_s=0.0)
+        log.add(TaskSample(cpu_s, 0.0, 0.0, 1e9), 1.0, "node", warm=warm, now_s=0.0)
     return log
 
 
@@ -66,7 +66,7 @@ def test_the_budget_is_for_the_slowest_node():
     log = TaskLog()
     log.samples()
     for node, cpu_s in [("quick", 0.01), ("slow", 0.03)] * 20:
-        log.add(Seen(cpu_s, 0.0, 0.0, 1e9), 1.0, node, warm=True, now_s=0.0)
+        log.add(TaskSample(cpu_s, 0.0, 0.0, 1e9), 1.0, node, warm=True, now_s=0.0)
     task = log.task(None)
     assert (task.cpu_s, log.on("quick", task).cpu_s) == pytest.approx((0.03, 0.01))
 
@@ -84,8 +84,8 @@ def test_an_slos_minimum_comes_before_those_that_were_not_admitted():
 
 
 def verdict(log, slo_s=0.1, minimum=NOTHING, reserved=NOTHING, slots=256, calls_ahead=0):
-    room = Room(Rates(2, 1e9), reserved, slots, calls_ahead)
-    return judge(Slo(99, slo_s), 1, minimum, room, log, None, 1.5, 0.0)
+    headroom = Headroom(Rates(2, 1e9), reserved, slots, calls_ahead)
+    return judge(Slo(99, slo_s), 1, minimum, headroom, log, None, 1.5, 0.0)
 
 
 @pytest.mark.parametrize("usual_calls", [12, 400])

@@ -3,11 +3,11 @@ from random import Random
 import pytest
 
 from roost.model.apps import FunctionSpec
-from roost.policy.cores.fusion import Heat, why_apart
+from roost.policy.cores.fusion import RecentCalls, why_apart
 
 
 def heated(calls_per_s, run_s, seconds=20):
-    heat = Heat(0.0)
+    heat = RecentCalls(0.0)
     for n in range(int(calls_per_s * seconds)):
         heat.add(run_s, n / calls_per_s)
     return heat
@@ -30,7 +30,7 @@ def test_the_busiest_pair_is_parted_soon_after_its_last_call():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_random_calls_near_the_threshold_are_fused_once(seed):
-    rng, heat, now_s, fused = Random(seed), Heat(0.0), 0.0, False
+    rng, heat, now_s, fused = Random(seed), RecentCalls(0.0), 0.0, False
     while now_s < 600:
         now_s += rng.expovariate(11)
         assert not (fused and heat.has_stopped_paying(now_s))

@@ -7,7 +7,14 @@ from pytest import approx
 
 from roost.model.limits import MB
 from roost.model.usage import Rates, Usage
-from roost.policy.nodes.profile import Glimpse, Profile, expected_run_s, learn, learn_waits, predict
+from roost.policy.nodes.profile import (
+    Profile,
+    RunningCall,
+    expected_run_s,
+    learn,
+    learn_waits,
+    predict,
+)
 from roost.policy.nodes.state import WorkerKind
 
 KIND = WorkerKind("v1", "app.f")
@@ -116,6 +123,6 @@ def test_forks_and_cold_starts_are_timed_apart():
 
 
 def test_a_running_call_stands_in_for_the_profile():
-    glimpse = Glimpse(3.0, 0.05, Rates(1.0, 0.05, 0.0, 7.0, None))
+    glimpse = RunningCall(3.0, 0.05, Rates(1.0, 0.05, 0.0, 7.0, None))
     request = predict(KIND, Profile(), glimpse, LUCKLESS, nested=False)
     assert (request.usual_cores, request.run_s, request.io_bytes_per_s) == (0.05, 3.0, 7.0)

@@ -9,7 +9,7 @@ import pytest
 from roost.policy.nodes import shortlist as line
 from roost.policy.nodes.scoring import parse_policy
 from roost.policy.nodes.shortlist import Shortlist
-from roost.policy.nodes.turns import BATCH_S, MAX_BATCH_CALLS, Turns, gathers
+from roost.policy.nodes.turns import BATCH_S, MAX_BATCH_CALLS, Turns, waits_for_batch
 
 TICK_S = 0.05
 
@@ -158,8 +158,8 @@ def test_tiny_calls_follow_the_batch_that_is_out_unless_it_is_late_or_they_are_m
     simulation.tick()
     (lane,), now_s = simulation.turns.lanes.values(), simulation.now_s
     simulation.top_up("app.f", 5)
-    assert gathers(lane, 1e-4, now_s)
-    assert not gathers(lane, 1e-4, now_s + 2 * BATCH_S)
-    assert not gathers(lane, None, now_s)
+    assert waits_for_batch(lane, 1e-4, now_s)
+    assert not waits_for_batch(lane, 1e-4, now_s + 2 * BATCH_S)
+    assert not waits_for_batch(lane, None, now_s)
     simulation.top_up("app.f", 50)
-    assert not gathers(lane, 1e-4, now_s)
+    assert not waits_for_batch(lane, 1e-4, now_s)

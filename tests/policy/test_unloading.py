@@ -11,7 +11,7 @@ def test_the_longest_idle_go_and_the_rest_share_the_chance():
         "older": {"since_s": 2},
         "just used": {"since_s": 60},
         "busy": {"calls": 1},
-        "min_warm": {"pinned": True},
+        "min_warm": {"for_min_warm": True},
     }
     request = Request(WorkerKind("v", "app.f"))
     workers = [(name, WorkerState(0, request, **each)) for name, each in traits.items()]

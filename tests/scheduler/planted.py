@@ -76,7 +76,7 @@ FOUND_FROM_OUTSIDE = {
     "a result is dropped though its taker has failed": ("            want(state, maker)\n", ""),
     "a rate limit counts from the sending": ("state.now_s - (outcome.run_s or 0.0)", "0.0"),
     "a short cut takes calls while the store fails": (
-        "    state.standing_grants.clear()\n    bug =",
+        "    state.cached_grants.clear()\n    bug =",
         "    bug =",
     ),
 }

@@ -24,7 +24,7 @@ def run(scenario, history, trace=None):
     """The first promise that the history breaks, if any."""
     # So that a few calls are enough for workers to be fused, and for only some lanes to be tried.
     with (
-        mock.patch.multiple(fusion, FUSE_ABOVE_HEAT=0.9, PART_BELOW_HEAT=0.3),
+        mock.patch.multiple(fusion, FUSE_ABOVE_CALLS=0.9, PART_BELOW_CALLS=0.3),
         mock.patch.multiple(shortlist, ALWAYS_ALL_UP_TO=3, TRIED_AT_FRONT=2),
     ):
         try:

@@ -11,7 +11,7 @@ from roost.model.limits import GB, KB
 from roost.model.nodes import NodeInfo
 from roost.policy.nodes.state import NodeState
 from roost.scheduler.sources import Sources
-from roost.scheduler.values import Whereabouts
+from roost.scheduler.values import ValueLocations
 from roost.wire.cluster.peers import PeerPort
 
 LARGE, SMALL = Part("large", GB), Part("small", 256 * KB)
@@ -20,15 +20,15 @@ LARGE, SMALL = Part("large", GB), Part("small", 256 * KB)
 class Cluster:
     def __init__(self, names):
         self.nodes = {name: NodeState(NodeInfo(name, (0,), 1, GB, 4, 1e8, 1e8)) for name in names}
-        self.whereabouts = Whereabouts()
-        self.sources = Sources(self.whereabouts, self.nodes)
+        self.locations = ValueLocations()
+        self.sources = Sources(self.locations, self.nodes)
         for name in names:
             self.sources.note_port(name, PeerPort((name,), ""))
 
     def ask(self, name, value=LARGE, shunned=()):
         source = self.sources.choose(name, value, shunned, 0.0)
         self.sources.check()
-        self.whereabouts.check(self.nodes)
+        self.locations.check(self.nodes)
         return source
 
 
@@ -39,7 +39,7 @@ def test_a_large_value_leaves_the_controller_and_each_node_once():
 
 def test_a_result_leaves_its_maker_once_and_the_controller_never():
     cluster = Cluster("abcd")
-    cluster.whereabouts.confirm("c", ["large"])
+    cluster.locations.confirm("c", ["large"])
     assert [cluster.ask(name) for name in "abd"] == list("cab")
 
 
@@ -56,9 +56,9 @@ def test_a_small_value_spreads_in_a_shallow_tree():
 
 def test_a_node_is_no_source_before_its_fetch_has_begun_or_after_it_has_dropped_the_value():
     cluster = Cluster("abc")
-    cluster.whereabouts.expect(cluster.nodes["a"], [LARGE], 0.0)
+    cluster.locations.expect(cluster.nodes["a"], [LARGE], 0.0)
     assert cluster.ask("b") is None
-    cluster.whereabouts.drop("b", ["large"])
+    cluster.locations.drop("b", ["large"])
     assert cluster.ask("c") is None
 
 
@@ -84,7 +84,7 @@ def test_a_slow_link_is_passed_over():
 def test_holders_of_many_values_take_turns():
     cluster, values = Cluster("abc"), [Part(str(number), GB) for number in range(4)]
     for name in "ab":
-        cluster.whereabouts.confirm(name, [value.blob for value in values])
+        cluster.locations.confirm(name, [value.blob for value in values])
     assert [cluster.ask("c", value) for value in values] == list("abab")
 
 
@@ -96,15 +96,15 @@ def test_no_history_makes_a_circle_or_names_an_unfit_source(seed):
             name, value = rng.choice("abcdefg"), rng.choice([LARGE, SMALL])
             match rng.randrange(8):
                 case 0:
-                    cluster.whereabouts.confirm(name, [value.blob])
+                    cluster.locations.confirm(name, [value.blob])
                 case 1 | 2:
-                    cluster.whereabouts.drop(name, [value.blob])
+                    cluster.locations.drop(name, [value.blob])
                 case 3:
-                    cluster.whereabouts.expect(cluster.nodes[name], [value], 0.0)
+                    cluster.locations.expect(cluster.nodes[name], [value], 0.0)
                 case _:
                     shunned = rng.sample("abcdefg", rng.randrange(3))
                     chosen.append(source := cluster.ask(name, value, shunned))
-                    holders = cluster.whereabouts.locate([value])[0][1]
+                    holders = cluster.locations.locate([value])[0][1]
                     assert source is None or (source in holders and source not in [name, *shunned])
         return chosen
 

@@ -16,7 +16,7 @@ from roost.scheduler.effects import Answer, Commit, Send
 from roost.scheduler.events import COMMITTED, WAKE, Now, Submit
 from roost.scheduler.scheduler import Scheduler
 from roost.scheduler.settings import SchedulerSettings
-from roost.scheduler.values import MAX_PRICED_VALUES, Whereabouts, priced
+from roost.scheduler.values import MAX_PRICED_VALUES, ValueLocations, priced
 
 NODES = {name: NodeInfo(name, (0,), 1, 2**30, 4, 1e8, 1e8) for name in "ab"}
 OTHER = {"a": "b", "b": "a"}
@@ -37,7 +37,7 @@ class Core:
         version = apps.versions["v"] = Version("ns", Code("v", "app", "", ()), 0.0, {"f": spec})
         self.what, self.dispatches = Submission(version, spec, "json"), []
         self._scheduler = Scheduler(SchedulerSettings(seed=0), apps, {}, in_cluster=in_cluster)
-        self.holders = self._scheduler._state.whereabouts.holders
+        self.holders = self._scheduler._state.locations.holders
         for info in NODES.values():
             self(*([Hello(info, "life")] if in_cluster else []), Heartbeat(info, NodeReport()))
 
@@ -163,7 +163,7 @@ def test_the_controllers_own_nodes_move_nothing_and_share_the_calls():
 def test_the_table_keeps_its_limit_and_never_knows_more_than_it_was_told(seed):
     rng, told = Random(seed), set()
     limit = rng.choice((1, 5, 1000))
-    table, blobs = Whereabouts(limit), [f"blob-{n}" for n in range(8)]
+    table, blobs = ValueLocations(limit), [f"blob-{n}" for n in range(8)]
     for _ in range(300):
         node, some = rng.choice("ab"), rng.sample(blobs, 3)
         match rng.choice(("expect", "confirm", "confirm", "drop", "lose")):
@@ -185,7 +185,7 @@ def test_the_table_keeps_its_limit_and_never_knows_more_than_it_was_told(seed):
 
 
 def test_the_check_finds_a_value_on_a_lost_node():
-    table = Whereabouts()
+    table = ValueLocations()
     table.confirm("gone", ["table"])
     with pytest.raises(AssertionError, match="a lost node holds"):
         table.check(NODES)

@@ -15,9 +15,9 @@ from roost.records.calls import Batch
 from roost.records.entities import Identity, Secret
 from roost.store.filters import CallFilter
 from roost.store.interface import Pruning
-from roost.store.postgres import lane
+from roost.store.postgres import connection as postgres_connection
 from roost.store.postgres import store as module
-from roost.store.postgres.lane import Session
+from roost.store.postgres.connection import Session
 from roost.store.postgres.schema import MIGRATIONS, migrate
 from roost.store.postgres.store import open_postgres
 from stores import KEY, PLENTY, call, chunk, ids, listed
@@ -157,7 +157,7 @@ def test_a_crash_of_postgres_is_a_pause_and_a_long_one_an_error(leader, postgres
     with ThreadPoolExecutor() as threads:
         try:
             with monkeypatch.context() as patch:
-                patch.setattr(lane, "PATIENCE_S", 0.15)
+                patch.setattr(postgres_connection, "PATIENCE_S", 0.15)
                 with pytest.raises(Unavailable, match=r"cannot write.*refused"):
                     store.write(Batch([call(2)]))
         finally:

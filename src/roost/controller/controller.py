@@ -27,7 +27,7 @@ from roost.controller.calls.idempotency import Idempotency
 from roost.controller.calls.logs import Logs
 from roost.controller.calls.queries import Queries
 from roost.controller.calls.references import References
-from roost.controller.calls.resent import Resent
+from roost.controller.calls.resent import ResentFilter
 from roost.controller.calls.streams import Streams
 from roost.controller.extension import EntityStore, Extension
 from roost.controller.facade import Facade
@@ -39,7 +39,7 @@ from roost.controller.members.roster import Roster
 from roost.controller.metrics import Metrics
 from roost.controller.records.back_pressure import BackPressure
 from roost.controller.records.retention import Retention
-from roost.controller.records.room import Room
+from roost.controller.records.store_quota import StoreQuota
 from roost.controller.records.transient_payloads import TransientPayloads
 from roost.controller.settings import ControllerSettings
 from roost.controller.shell import Shell
@@ -69,17 +69,19 @@ class Controller:
         self.entities = EntityStore(shell, store)
         metrics = Metrics(shell, catalog)
 
-        self._room = room = Room(settings.max_store_bytes, settings.max_records, blobs, tenants)
+        self._quota = quota = StoreQuota(
+            settings.max_store_bytes, settings.max_records, blobs, tenants
+        )
         self._transient = transient = TransientPayloads(store, blobs)
-        pressure = BackPressure(shell, room, transient, settings.max_queue)
-        calls = Calls(shell, pressure, room, transient)
+        pressure = BackPressure(shell, quota, transient, settings.max_queue)
+        calls = Calls(shell, pressure, quota, transient)
         queries, logs = Queries(shell, store, transient, metrics), Logs(catalog, shell, store)
         keyed = KeyedInputs(shell, calls, pressure, catalog, store)
-        jobs = Jobs(shell, keyed, catalog, queries, store, room)
+        jobs = Jobs(shell, keyed, catalog, queries, store, quota)
         delays = Delays(shell, store, catalog, calls, queries)
         named = NamedComponents(settings, shell, store, blobs, catalog, calls)
         retention = Retention(
-            settings, store, shell, blobs, catalog, transient, room,
+            settings, store, shell, blobs, catalog, transient, quota,
             lambda: {job_id for _, job_id in jobs.feeder.jobs}, logs, named,
         )  # fmt: skip
         self._imports = imports = Imports(settings, shell, catalog, bus)
@@ -116,11 +118,11 @@ class Controller:
             roster=Roster(shell, Members(store, secret), catalog, imports, bus),
         )
 
-        self._resent = Resent(store, lambda message: shell.handle([message]))
-        shell.performers[Commit] = room.note_written
-        shell.takers |= {Output: logs.add, Heartbeat: self._on_heartbeat}
+        self._resent = ResentFilter(store, lambda message: shell.handle([message]))
+        shell.effect_handlers[Commit] = quota.note_written
+        shell.message_handlers |= {Output: logs.add, Heartbeat: self._on_heartbeat}
         if in_cluster:
-            shell.takers[Progress] = self._resent.take
+            shell.message_handlers[Progress] = self._resent.take
         self._store = store
         self._bus = bus
         self._extensions: Sequence[Extension] = ()
@@ -144,7 +146,7 @@ class Controller:
         if any(call.record.kept for call in unfinished):
             # Or a job that was paused would run until the first sweep.
             census = await store.count(parts.settings.max_store_bytes)
-        self._room.end_census(census)
+        self._quota.end_census(census)
         begins = await store.load_entities(RecentBegins)
         self._shell.ask(events.Recover(last_id, unfinished, profiles, activities, begins))
         parts.named.adopt_hosts()

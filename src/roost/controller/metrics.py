@@ -65,7 +65,7 @@ class Metrics:
         self._recent: dict[tuple[str, str], FunctionCounts] = {}
         self._events: Counter[str] = Counter()
         self._ticks = 0
-        shell.performers |= {Log: self._log, SloJudged: self._note_slo}
+        shell.effect_handlers |= {Log: self._log, SloJudged: self._note_slo}
 
     @property
     def functions(self) -> dict[tuple[str, str], FunctionCounts]:

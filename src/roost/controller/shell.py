@@ -23,10 +23,10 @@ class Shell:
     ) -> None:
         self.view = scheduler.view
         # By type: what takes those of the nodes' messages that are not the scheduler's alone.
-        self.takers: dict[type, Callable[[Any], object]] = {}
+        self.message_handlers: dict[type, Callable[[Any], object]] = {}
         # By type: what carries out an effect. That of `Commit` is told once it has succeeded.
         # None may give the scheduler an event at once, which would overtake the effects to come.
-        self.performers: dict[type, Callable[[Any], object]] = {
+        self.effect_handlers: dict[type, Callable[[Any], object]] = {
             Answer: self._answer,
             WakeSoon: self._wake_soon,
             SetTimer: self._set_timer,
@@ -65,7 +65,7 @@ class Shell:
                 elif type(effect) is Answer and effect.event is asked:
                     answer = effect
                 else:
-                    self.performers[type(effect)](effect)
+                    self.effect_handlers[type(effect)](effect)
             except Exception as error:
                 if type(effect) is Send:
                     self.post(SendFailed(effect.node, effect.message, error))
@@ -105,7 +105,7 @@ class Shell:
         inbox, self._inbox, self._will_wake = self._inbox, [], False
         events: list[Event] = []
         for message in inbox:
-            if (take := self.takers.get(type(message))) is None:
+            if (take := self.message_handlers.get(type(message))) is None:
                 events.append(message)
                 continue
             if events:
@@ -178,7 +178,7 @@ class Shell:
         self.commits += 1
         self.commit_s += monotonic() - began_s
         try:
-            self.performers[Commit](commit)
+            self.effect_handlers[Commit](commit)
         except Exception as bug:
             report("controller", bug)
         self.handle([COMMITTED, *then])

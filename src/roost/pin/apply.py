@@ -14,7 +14,7 @@ from roost.model.cpusets import format_cpuset
 from roost.model.errors import InvalidInput, NotFound, RoostError
 from roost.model.text import name_some
 from roost.pin.containers import Container, Listed, inspect, inspect_all, list_containers, match
-from roost.pin.cpusets import find_room, set_cpusets
+from roost.pin.cpusets import find_allowed_sets, set_cpusets
 from roost.pin.files import SavedPinPlan
 from roost.pin.journal import (
     Cpusets,
@@ -114,15 +114,15 @@ async def _prepare(
     await engine.info()
     matched = match(await list_containers(engine), plan.project, plan.services)
     found = await inspect_all(engine, [each.id for some in matched.values() for each in some])
-    room = await find_room(engine, found.values())
+    sets = await find_allowed_sets(engine, found.values())
     changes, notes = [], {}
     for service, containers in sorted(matched.items()):
         for listed in containers:
             if (container := found.get(listed.id)) is None:
                 raise RoostError(f"{listed.name} has just been removed; nothing was changed")
-            allowed, fitted = room.allowed[listed.id], []
+            allowed, fitted = sets.allowed[listed.id], []
             for kind, asked, host, most in zip(
-                _KINDS, plan.services[service], room.host, allowed, strict=True
+                _KINDS, plan.services[service], sets.host, allowed, strict=True
             ):
                 fitted.append(_fit(service, kind, frozenset(asked), host, most))
                 if most and (outside := set(asked) - most):

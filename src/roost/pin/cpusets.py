@@ -19,7 +19,7 @@ _DELEGATE = (
 )
 
 
-class Room(NamedTuple):
+class AllowedSets(NamedTuple):
     """No memory nodes means that they are unknown."""
 
     host: Sets
@@ -27,7 +27,7 @@ class Room(NamedTuple):
     allowed: dict[str, Sets]
 
 
-async def find_room(engine: Engine, containers: Collection[Container]) -> Room:
+async def find_allowed_sets(engine: Engine, containers: Collection[Container]) -> AllowedSets:
     info = await engine.info()
     if info.get("CPUSet") is False:
         raise RoostError(_DELEGATE)
@@ -49,7 +49,7 @@ async def find_room(engine: Engine, containers: Collection[Container]) -> Room:
         each.listed.id: own.get(each.listed.id) or by_parent.get(each.cgroup_parent) or host
         for each in containers
     }
-    return Room(host, allowed)
+    return AllowedSets(host, allowed)
 
 
 async def set_cpusets(engine: Engine, container_id: str, change: Cpusets) -> Cpusets | None:

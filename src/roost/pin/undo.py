@@ -9,7 +9,7 @@ from roost.model.errors import NotFound, RoostError
 from roost.model.text import name_some
 from roost.pin.apply import Outcome, Step, engine_key, kernel_notes, pins_of
 from roost.pin.containers import Container, inspect_all
-from roost.pin.cpusets import find_room, set_cpusets
+from roost.pin.cpusets import find_allowed_sets, set_cpusets
 from roost.pin.journal import (
     Cpusets,
     Entry,
@@ -47,17 +47,17 @@ async def undo(engine: Engine, project: str | None, *, dry_run: bool) -> Outcome
         if not own:
             return Outcome([], notes)
         found = await inspect_all(engine, own)
-        room = await find_room(engine, found.values())
+        sets = await find_allowed_sets(engine, found.values())
         steps = []
         for key, entry in own.items():
             if (container := found.get(key)) is None:
                 steps.append(Step(entry.service, entry.name, key, None, None, "gone"))
                 continue
-            steps.append(step := _step(entry, container, room.allowed[key]))
+            steps.append(step := _step(entry, container, sets.allowed[key]))
             if not dry_run and step.status == "planned":
                 notes += await _restore(engine, step)
         if not dry_run:
-            _strike_off(journal, steps, found, room.allowed)
+            _strike_off(journal, steps, found, sets.allowed)
     for status, note in _NOTES.items():
         if names := [step.name for step in steps if step.status == status]:
             notes.append(note.format(name_some(names)))

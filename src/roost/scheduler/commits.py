@@ -44,7 +44,7 @@ def on_committed(state: State, event: Committed) -> None:
 
 
 def _on_failed(state: State, error: Exception) -> None:
-    state.standing_grants.clear()
+    state.cached_grants.clear()
     bug = None if isinstance(error, Unavailable) else state.report(error)
     cause = bug.message if bug else str(error)
     if state.journal.error is None:

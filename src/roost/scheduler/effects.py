@@ -65,7 +65,7 @@ class Gather(Struct):
     call: LiveCall
 
 
-class Made(Struct):
+class ResultIsProvisional(Struct):
     """This call's result is provisional. Say `WantResult` if anyone waits for the call's end."""
 
     call: LiveCall
@@ -115,5 +115,5 @@ class Report(Struct):
 
 Effect = (
     Send | Disconnect | Commit | Answer | Settle | WakeSoon | SetTimer | NodeLost | SloJudged | Log
-    | Report | Gather | Made | Deliver | Delayed
+    | Report | Gather | ResultIsProvisional | Deliver | Delayed
 )  # fmt: skip

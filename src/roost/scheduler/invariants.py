@@ -42,7 +42,7 @@ def check(state: State) -> None:
         _check_gpus(node)
     assert list(state.by_name.values()) == state.nodes, "the nodes' two lists differ"
     state.rate_limits.check()
-    state.whereabouts.check(state.by_name)
+    state.locations.check(state.by_name)
     state.sources.check()
 
 

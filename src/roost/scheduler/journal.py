@@ -41,7 +41,7 @@ class Journal:
         self.failing_since_s: float | None = None
         self.changed: dict[int, LiveCall] = {}
         # Nobody has heard of these, so they wait for the timer, or for a flush.
-        self.untold: dict[int, LiveCall] = {}
+        self.unacknowledged: dict[int, LiveCall] = {}
         # What waits for the next commit, in order, for as long as that takes.
         self.deferred: list[Deferred] = []
         # The commit that is under way: its calls, what waits for it, and the rest of its batch.
@@ -65,11 +65,13 @@ class Journal:
     @property
     def is_clean(self) -> bool:
         """Whether the store has every change."""
-        return not (self.changed or self.untold or self.has_others or self.writing or self.error)
+        return not (
+            self.changed or self.unacknowledged or self.has_others or self.writing or self.error
+        )
 
     def save(self, call: LiveCall) -> None:
         self.changed[call.record.id] = call
-        self.untold.pop(call.record.id, None)
+        self.unacknowledged.pop(call.record.id, None)
 
     def save_now(self, call: LiveCall) -> None:
         self.save(call)
@@ -78,18 +80,18 @@ class Journal:
     def finish(self, call: LiveCall, by_s: float | None = None) -> None:
         """Write a final record now, or by that time, and then settle its call."""
         self.changed[call.record.id] = call
-        self.untold.pop(call.record.id, None)
+        self.unacknowledged.pop(call.record.id, None)
         self.deferred.append(call)
         if by_s is None:
             self.is_wanted = True
         else:
             self.soon_s = min(self.soon_s, by_s)
 
-    def save_all(self, calls: Iterable[LiveCall], *, untold: bool) -> None:
-        """Those that are `untold` are not in the store, and no other record needs them there."""
-        changed = self.untold if untold else self.changed
+    def save_all(self, calls: Iterable[LiveCall], *, unacknowledged: bool) -> None:
+        """Mark calls as changed. Nothing needs `unacknowledged` ones stored, so they can wait."""
+        changed = self.unacknowledged if unacknowledged else self.changed
         for call in calls:
-            self.untold.pop(call_id := call.record.id, None)
+            self.unacknowledged.pop(call_id := call.record.id, None)
             changed[call_id] = call
 
     def save_profile(self, key: Key, profile: Profile) -> None:
@@ -150,7 +152,7 @@ class Journal:
         calls, self.changed = self.changed, {}
         batch = self._take_others() if self.has_others else None
         if batch or self._is_flushed or now_s >= self.lazy_s:
-            calls, self.untold, self.lazy_s = self.untold | calls, {}, math.inf
+            calls, self.unacknowledged, self.lazy_s = self.unacknowledged | calls, {}, math.inf
         stored, new, holds, scrub = [], [], [], False
         # After a failure, it is not known which state of a call the store has.
         sync = self._sync_all or self.error is not None
@@ -199,7 +201,7 @@ class Journal:
             # It is no chance. A result that cannot be written must not hold up all other records.
             for call in calls.values():
                 if call.state is COMMITTING:
-                    call.spoil(bug)
+                    call.mark_crashed(bug)
         self.error = Unavailable(cause)
         self.failing_since_s = now_s if self.failing_since_s is None else self.failing_since_s
         self.changed, deferred = calls | self.changed, deferred + self.deferred

@@ -14,8 +14,8 @@ from roost.policy.nodes.profile import (
     TINY_SAMPLED_EVERY,
     UNKNOWN_COLD_S,
     WELL_KNOWN_CALLS,
-    Glimpse,
     Profile,
+    RunningCall,
     is_surprising,
     learn,
     learn_batch,
@@ -30,7 +30,7 @@ from roost.scheduler.events import Key
 from roost.scheduler.journal import Journal
 
 # A glimpse is renewed by every heartbeat for as long as its call runs.
-GLIMPSE_VALID_S = 1.5
+RUNNING_CALL_VALID_S = 1.5
 
 
 class Profiles:
@@ -43,7 +43,7 @@ class Profiles:
         self._journal = journal
         self._rng = rng
         self._changed: set[Key] = set()
-        self._glimpses: dict[Key, tuple[float, Glimpse]] = {}
+        self._running_calls: dict[Key, tuple[float, RunningCall]] = {}
         self._finished_s: dict[Key, float] = {}
 
     def predict(
@@ -56,12 +56,12 @@ class Profiles:
         features: Features | None = None,
     ) -> Request:
         key = (namespace, kind.function)
-        seen_s, glimpse = self._glimpses.get(key) or (now_s, None)
-        glimpse = glimpse if now_s - seen_s < GLIMPSE_VALID_S else None
+        seen_s, running = self._running_calls.get(key) or (now_s, None)
+        running = running if now_s - seen_s < RUNNING_CALL_VALID_S else None
         request = predict(
             kind,
             self.by_key.get(key) or Profile(),
-            glimpse,
+            running,
             self._rng,
             nested=nested,
             features=features,
@@ -76,7 +76,7 @@ class Profiles:
         profile = self.by_key.get(key)
         return (profile and profile.cold_s) or UNKNOWN_COLD_S
 
-    def passes_over(self, key: Key, outcome: Outcome, now_s: float) -> bool:
+    def counts_only(self, key: Key, outcome: Outcome, now_s: float) -> bool:
         """Whether counting the call is enough, since it says nothing new."""
         profile, usage = self.by_key.get(key), outcome.usage
         if profile is None or usage is None or outcome.start != "warm":
@@ -112,7 +112,7 @@ class Profiles:
         if features and outcome.failure is None:
             learn_input(profile, features, outcome.usage, outcome.run_s)
         learn_waits(profile, queue_s, outcome.start, outcome.start_s)
-        self._glimpses.pop(key, None)
+        self._running_calls.pop(key, None)
         self._finished_s[key] = now_s
         self._changed.add(key)
 
@@ -130,7 +130,7 @@ class Profiles:
         learn_start(self.by_key.setdefault(key, Profile()), start, start_s)
         self._changed.add(key)
 
-    def glimpse(
+    def note_running(
         self, key: Key, calls: list[tuple[WorkerState, WorkerReport]], now_s: float
     ) -> None:
         """Let a function's running calls stand in for a profile that is missing or out of date.
@@ -145,7 +145,7 @@ class Profiles:
         if undisputed and is_surprising(profile, seen.running_s):
             if worker.request.threads > 1:
                 cores = narrowed_cores(profile, cores)
-            self._glimpses[key] = (now_s, Glimpse(seen.running_s, cores, seen.rates))
+            self._running_calls[key] = (now_s, RunningCall(seen.running_s, cores, seen.rates))
 
     def forget_zygotes(self, versions: Container[str]) -> None:
         """Keep the sizes of only these versions'."""
@@ -155,7 +155,7 @@ class Profiles:
 
     def forget(self, key: Key) -> None:
         self._changed.discard(key)
-        for by_key in (self.by_key, self._glimpses, self._finished_s):
+        for by_key in (self.by_key, self._running_calls, self._finished_s):
             by_key.pop(key, None)
 
     def keep_attainments(self, key: Key, attainments: tuple[SavedAttainment, ...]) -> None:

@@ -52,8 +52,8 @@ class Scheduler:
         state.now, state.now_s = now, now.monotonic_s
         effects = state.effects
         for event in happened:
-            if type(event) not in _ROUTINE:
-                state.standing_grants.clear()
+            if type(event) not in _KEEPS_CACHED_GRANTS:
+                state.cached_grants.clear()
             elif type(event) is Wake:
                 self._has_asked_to_wake = False
                 if event.by_timer:
@@ -75,12 +75,14 @@ class Scheduler:
     def _ask_to_be_woken(self) -> None:
         state, journal = self._state, self._state.journal
         has_work = state.may_place and state.queued and not state.stopped
-        due_s = state.gathering_until_s
+        due_s = state.place_again_s
         if state.retries_due:
             due_s = min(due_s, state.retries_due[0][0])
         if state.reviews_due:
             due_s = min(due_s, state.reviews_due[0][0])
-        if journal.lazy_s == math.inf and (journal.changed or journal.untold or journal.has_others):
+        if journal.lazy_s == math.inf and (
+            journal.changed or journal.unacknowledged or journal.has_others
+        ):
             journal.lazy_s = state.now_s + LAZY_S
         if journal.writing is None and journal.error is None:
             has_work = has_work or journal.is_wanted
@@ -101,8 +103,8 @@ def _wake(state: State, _: Wake) -> None:
         lifecycle.end_backoffs(state)
     if state.reviews_due:
         provisional.review(state)
-    if now_s >= state.gathering_until_s:
-        state.gathering_until_s, state.may_place = math.inf, True
+    if now_s >= state.place_again_s:
+        state.place_again_s, state.may_place = math.inf, True
     if state.may_place:
         state.may_place = False
         if state.queued and not state.stopped:
@@ -169,7 +171,9 @@ def _forget_function(state: State, event: events.ForgetFunction) -> None:
 
 
 # Any other event may change what the node policy would choose. These see to that themselves.
-_ROUTINE = frozenset({Wake, events.Submit, Progress, events.Committed, events.Flush, events.Save})
+_KEEPS_CACHED_GRANTS = frozenset(
+    {Wake, events.Submit, Progress, events.Committed, events.Flush, events.Save}
+)
 
 # By the names under which /healthz tells of one that keeps failing.
 CHORES: dict[str, Callable[[State], None]] = {

@@ -18,10 +18,10 @@ from roost.model.settings.slo import Slo, parse_slo
 from roost.model.shares import Claim, Share
 from roost.policy.allotment import Allotment
 from roost.policy.nodes.state import NodeState
-from roost.policy.shares.admission import Room, judge, reserved_against
+from roost.policy.shares.admission import Headroom, judge, reserved_against
 from roost.policy.shares.budget import Rates
 from roost.policy.shares.deadlines import start_by_s
-from roost.policy.shares.measured import Attainment, Seen, TaskLog
+from roost.policy.shares.measured import Attainment, TaskLog, TaskSample
 from roost.policy.shares.utility import weight_of
 from roost.records.entities import Namespace
 from roost.scheduler.calls.call import LiveCall, Reservation
@@ -217,7 +217,7 @@ class Shares:
             # Only a container's own traffic can be given a rate.
             moved_bytes += usage.net_bytes
             idle_s = max(0.0, idle_s - usage.net_bytes / node.info.net_bytes_per_s)
-        seen = Seen(usage.cpu_s, idle_s, moved_bytes, node.info.net_bytes_per_s)
+        seen = TaskSample(usage.cpu_s, idle_s, moved_bytes, node.info.net_bytes_per_s)
         log = self._log((call.record.namespace, call.kind.function), call.kind.version)
         fused = bool(call.record.fused_callees)
         if (fused or call.awaits_fusion) and log.excuses(unfused=call.awaits_fusion, fused=fused):
@@ -283,7 +283,7 @@ class Shares:
             if not node.draining and all(label in node.info.labels for label in spec.labels)
         ]
         capacity = _total(Rates(node.cores, node.net_bytes_per_s) for node in nodes)
-        room = Room(
+        headroom = Headroom(
             capacity,
             self._reserved_against(key[0], capacity),
             min(slots or math.inf, spec.concurrency * sum(node.max_workers for node in nodes) or 1),
@@ -291,8 +291,10 @@ class Shares:
         )
         profile = self._profiles.by_key.get(key)
         tasks = math.ceil(fanout / (spec.batch or 1))
-        verdict = judge(slo, tasks, own, room, log, profile, attainment.correction.factor, now_s)
-        is_trial = not room.calls_ahead and log.is_due_for_trial(now_s)
+        verdict = judge(
+            slo, tasks, own, headroom, log, profile, attainment.correction.factor, now_s
+        )
+        is_trial = not headroom.calls_ahead and log.is_due_for_trial(now_s)
         if verdict.refusal and spec.refuse_late and may_refuse and nodes and not is_trial:
             log.note_refusal(now_s)
             attainment.refused += 1
@@ -301,7 +303,7 @@ class Shares:
             self._effects.append(SloJudged(version.id, key, slo, "refused"))
             would_fit = verdict.refusal.would_fit
             raise SloRefused(f"{key[1]}: {verdict.refusal}", would_fit and str(would_fit))
-        moves_bytes = verdict.task.moved_bytes and room.capacity.bytes_per_s
+        moves_bytes = verdict.task.moved_bytes and headroom.capacity.bytes_per_s
         most = Rates(spec.cpu_cores, verdict.task.link_bytes_per_s / fanout if moves_bytes else 0.0)
         cores, bytes_per_s = map(max, most, own)
         reservation = Reservation(

@@ -16,7 +16,7 @@ from roost.model.calls import Part
 from roost.model.latest import Latest
 from roost.model.limits import MB
 from roost.policy.nodes.state import NodeState
-from roost.scheduler.values import Whereabouts
+from roost.scheduler.values import ValueLocations
 from roost.wire.cluster.peers import PeerPort
 
 # What a link carries in the time that a hop adds: a handshake, and the wait for a first piece.
@@ -33,10 +33,10 @@ class _Branch:
 
 
 class Sources:
-    def __init__(self, whereabouts: Whereabouts, nodes: Mapping[str, NodeState]) -> None:
+    def __init__(self, locations: ValueLocations, nodes: Mapping[str, NodeState]) -> None:
         # Of the nodes that serve their values.
         self.ports: dict[str, PeerPort] = {}
-        self._whereabouts = whereabouts
+        self._locations = locations
         self._nodes = nodes
         # By digest and by node's name.
         self._trees: Latest[str, dict[str, _Branch]] = Latest(MAX_TREES)
@@ -55,9 +55,9 @@ class Sources:
         """The node to fetch from, or None for the controller. The asker becomes a source too."""
         if asker not in self._nodes:
             return None
-        if asker in self._whereabouts.holders(value.blob):
-            self._whereabouts.drop(asker, [value.blob])
-        self._whereabouts.expect(self._nodes[asker], [value], now_s)
+        if asker in self._locations.holders(value.blob):
+            self._locations.drop(asker, [value.blob])
+        self._locations.expect(self._nodes[asker], [value], now_s)
         tree = self._current_tree(value)
         hops = _hops(tree, asker)
 
@@ -88,10 +88,10 @@ class Sources:
     def _current_tree(self, value: Part) -> dict[str, _Branch]:
         """The nodes that have the value or have begun to fetch it."""
         tree = self._trees.renew(value.blob, dict)
-        ((_, known),) = self._whereabouts.locate([value])
+        ((_, known),) = self._locations.locate([value])
         for name in tree.keys() - known.keys():
             del tree[name]
-        for name in self._whereabouts.holders(value.blob):
+        for name in self._locations.holders(value.blob):
             tree.setdefault(name, _Branch()).parent = None
         return tree
 

@@ -16,7 +16,7 @@ from roost.model.calls import Failure, Start
 from roost.model.internal_errors import describe_internal_error
 from roost.model.latest import Latest
 from roost.model.shares import Claim
-from roost.policy.cores.fusion import Heat
+from roost.policy.cores.fusion import RecentCalls
 from roost.policy.nodes.batching import Arrivals
 from roost.policy.nodes.shortlist import Shortlist
 from roost.policy.nodes.state import NodeState, WorkerKind, WorkerState
@@ -33,7 +33,7 @@ from roost.scheduler.rate_limits import RateLimits
 from roost.scheduler.settings import SchedulerSettings
 from roost.scheduler.shares import Shares
 from roost.scheduler.sources import Sources
-from roost.scheduler.values import Whereabouts
+from roost.scheduler.values import ValueLocations
 from roost.scheduler.workers.activity import Activities
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Counters:
 
 
 @dataclass(slots=True)
-class StandingGrant:
+class CachedGrant:
     """The node policy's last choice for a function's lone call. It holds while nothing changes."""
 
     grant: Grant[LiveCall]
@@ -156,8 +156,8 @@ class State:
         self.last_id = 0
 
         self.calls: dict[int, LiveCall] = {}
-        self.whereabouts = Whereabouts()
-        values_of = partial(transfers.values_if_free, self.whereabouts)
+        self.locations = ValueLocations()
+        values_of = partial(transfers.values_if_free, self.locations)
         self.turns: Turns[LiveCall] = Turns(
             settings.policy, self.rng, attrgetter("priority_deadline_s"), values_of
         )
@@ -190,16 +190,16 @@ class State:
         self.may_place = False
         self.tried_s = -math.inf
         self.last_tried: Lane[LiveCall] | None = None
-        self.gathering_until_s = math.inf
+        self.place_again_s = math.inf
         # By version and function's name.
-        self.standing_grants: dict[tuple[str, str], StandingGrant] = {}
+        self.cached_grants: dict[tuple[str, str], CachedGrant] = {}
         # While the server drains, only calls that should be over by then may start.
         self.start_until_s = math.inf
         self.draining = self.stopped = False
 
         self.nodes: list[NodeState] = []
         self.by_name: dict[str, NodeState] = {}
-        self.sources = Sources(self.whereabouts, self.by_name)
+        self.sources = Sources(self.locations, self.by_name)
         # In the controller's one-second ticks.
         self.ticks = 0
         self.silent_ticks: dict[str, int] = {}
@@ -220,7 +220,7 @@ class State:
         self.prewarm_failed_s: dict[WorkerKind, float] = {}
         self.component_clients: dict[int, ComponentClient] = {}
 
-        self.heat: dict[Pair, Heat] = {}
+        self.recent_calls: dict[Pair, RecentCalls] = {}
         # When a worker was last started for each pair.
         self.pair_started_s: dict[Pair, float] = {}
         # By the worker that is lent, and by pair.

@@ -21,7 +21,7 @@ _ARRIVED_S = -math.inf
 _NOWHERE: Mapping[str, float] = {}
 
 
-class Whereabouts:
+class ValueLocations:
     """Past its limit, it forgets the values that were used longest ago."""
 
     def __init__(self, max_copies: int = MAX_COPIES) -> None:

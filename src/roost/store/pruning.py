@@ -12,8 +12,8 @@ from roost.policy.store_parts import fair_parts
 from roost.records.entities import Job
 from roost.store import census as counting
 from roost.store.census import BLOB_COLUMNS, CALL_BYTES, ROW_BYTES, WITH_HOLDS, Census, Tenant
+from roost.store.encryption import EncryptedStore
 from roost.store.interface import Pruning
-from roost.store.keying import KeyedStore
 from roost.store.rows import DROP_ARGUMENTS, to_text
 
 MAX_ID = 2**63 - 1
@@ -34,7 +34,7 @@ HAS_INPUTS = (
 _FREE = "NOT EXISTS (SELECT 1 FROM holds WHERE holds.call = calls.id)"
 
 
-class PrunedStore(KeyedStore):
+class PrunedStore(EncryptedStore):
     # Whether a column has the parameter's bytes within it.
     _CONTAINS: str
     # Whether `size_bytes` falls when rows are deleted.

@@ -69,7 +69,7 @@ class BusLink:
     def on_new_controller(self):
         # The life that the controller has a session with, and the last message that it took.
         self._life, self._taken = None, 0
-        # These wait for the store to say which fused calls it has, as in `Resent`.
+        # These wait for the store to say which fused calls it has, as in `ResentFilter`.
         self.held = []
         self.up.clear()
 

@@ -172,7 +172,7 @@ class Server:
                     world.witness.on_settled(call, world.store)
             case effects.Gather():
                 self.ready.append((world.users.gather(effect.call), None))
-            case effects.Made() if effect.call.waiters:
+            case effects.ResultIsProvisional() if effect.call.waiters:
                 self.post(events.WantResult(effect.call))
             case effects.SetTimer():
                 self.timer_s = effect.at_s

@@ -167,7 +167,7 @@ class Witness:
             if lane.staying and lane.staying[0] is call and any(n.busy for n in view.nodes):
                 continue
             fit = {name for name in free if _has_gpus_for(view, name, call, now_s)}
-            if not fit or (call.room_search and call.room_search.avoided(now_s).keys() >= fit):
+            if not fit or (call.disk_search and call.disk_search.avoided(now_s).keys() >= fit):
                 continue
             workers = (each for node in view.nodes for each in node.workers.values())
             alike = (each for each in workers if each.request.kind[:2] == call.kind[:2])

@@ -27,7 +27,7 @@ class Components:
         self._metrics = metrics
         # By host call: the question that its node has yet to answer.
         self._asked: dict[int, tuple[int, asyncio.Future[MovePlan | None]]] = {}
-        shell.takers[Advice] = self._on_advice
+        shell.message_handlers[Advice] = self._on_advice
 
     async def consult(self, hosts: Sequence[LiveCall], report: Report) -> list[MovePlan]:
         if any(host.record.id in self._asked for host in hosts):

@@ -49,7 +49,7 @@ class Imports:
         self._bus = bus
         # By version: the node that was asked to import it, and its answer.
         self._replies: dict[str, tuple[str, asyncio.Future[Loaded]]] = {}
-        shell.takers[Loaded] = self._on_loaded
+        shell.message_handlers[Loaded] = self._on_loaded
 
     @asynccontextmanager
     async def staged(

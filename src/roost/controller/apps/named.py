@@ -287,7 +287,7 @@ class NamedComponents:
             return False
         if node.draining:
             # With no other node, the calls that still run there may need it.
-            return not node.passing() or bool(self._nodes_for(component))
+            return not node.finishing_workers() or bool(self._nodes_for(component))
         return self._is_stopping and node.life is None
 
     def _start_host(self, component: NamedComponent) -> _Host:

@@ -27,7 +27,7 @@ class Runs:
         self._bus = bus
         # For each wait for a version's workers: the version, and the nodes yet to answer.
         self._vacating: dict[asyncio.Event, tuple[str, set[str]]] = {}
-        shell.takers[Vacated] = self._on_vacated
+        shell.message_handlers[Vacated] = self._on_vacated
 
     def calls_of(self, version_id: str, *, detached: bool) -> list[LiveCall]:
         """A run's unfinished calls, with or without those of jobs that outlast it.

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from roost.controller.records.back_pressure import BackPressure
-from roost.controller.records.room import Asking, Room
+from roost.controller.records.store_quota import Requester, StoreQuota
 from roost.controller.records.transient_payloads import TransientPayloads
 from roost.controller.shell import Shell
 from roost.model.calls import PUT_FUNCTION, Failure, Payload
@@ -19,18 +19,20 @@ from roost.scheduler.events import Submit
 
 class Calls:
     def __init__(
-        self, shell: Shell, pressure: BackPressure, room: Room, transient: TransientPayloads
+        self, shell: Shell, pressure: BackPressure, quota: StoreQuota, transient: TransientPayloads
     ) -> None:
         self._shell = shell
         self._view = shell.view
         self._pressure = pressure
-        self._room = room
+        self._quota = quota
         self._transient = transient
 
     def submit(self, what: Submission, batch: Sequence[Payload]) -> list[LiveCall]:
         """Accept as many as there is room for, in order. Commit before telling anyone their ids."""
-        is_tight = self._room.tight or self._room.behind_since_s or self._transient.full
-        event = Submit(what, batch, bool(is_tight) and self._pressure.admit(what, batch))
+        is_nearly_full = (
+            self._quota.nearly_full or self._quota.behind_since_s or self._transient.full
+        )
+        event = Submit(what, batch, bool(is_nearly_full) and self._pressure.admit(what, batch))
         calls: list[LiveCall] = self._shell.handle((event,), event)
         return calls
 
@@ -69,11 +71,11 @@ class Calls:
             record = call.record if (call := live.get(call_id)) else None
             if record is None or record.status != "queued" or (record.detached and not stored_too):
                 return
-            if not self._room.is_paused(record):
+            if not self._quota.is_paused(record):
                 return
         if ids:
             with suppress(Busy):
-                self._room.check(live[ids[0]].record.namespace, (), Asking())
+                self._quota.check(live[ids[0]].record.namespace, (), Requester())
 
     def note_waiting(self, record: Record) -> None:
         """This call's reader is still there, and will come to its other results."""
@@ -83,20 +85,20 @@ class Calls:
         """A caller has been sent this finished call's whole result."""
         # What has been put is kept for its reference, however often it is read.
         if record.function != PUT_FUNCTION:
-            self._room.note_read(record)
+            self._quota.note_read(record)
         if not record.keep_payloads:
             self._transient.note_read(record)
 
     def note_released(self, record: Record) -> None:
         """No client holds a reference to this finished call's result any more."""
         if not record.is_found:
-            self._room.note_released(record)
+            self._quota.note_released(record)
 
     def why_refusing(self, namespace: str) -> str | None:
-        return self._room.why_refusing(namespace)
+        return self._quota.why_refusing(namespace)
 
     def note_unread(self, record: Record) -> None:
-        self._room.note_unread(record)
+        self._quota.note_unread(record)
 
     def note_abandoned(self, namespace: str, job: str, caller: str | None) -> None:
         """If a job's own caller has left it, nobody needs the results that are not stored."""
@@ -104,4 +106,4 @@ class Calls:
 
     def _check_accepting(self, namespace: str) -> None:
         self._view.check_open()
-        self._room.check(namespace, (), Asking())
+        self._quota.check(namespace, (), Requester())

@@ -67,7 +67,7 @@ class Delays:
         self._sooner = asyncio.Event()
         # Held from reading calls until they are live, so that none is taken up twice.
         self._taking = asyncio.Lock()
-        shell.performers[Delayed] = partial(self._on_delayed, queries)
+        shell.effect_handlers[Delayed] = partial(self._on_delayed, queries)
         queries.on_awaited = self._on_awaited
 
     async def restore(self, *, embedded: bool) -> None:

@@ -18,7 +18,7 @@ from roost.policy.nodes.profile import TINY_RUN_S
 from roost.records.calls import Record, StoredCall
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import COMMITTING, DONE, PROVISIONAL, QUEUED
-from roost.scheduler.effects import Made, Settle
+from roost.scheduler.effects import ResultIsProvisional, Settle
 from roost.scheduler.events import Flush, WantResult
 from roost.store.filters import ActivationFilter, CallFilter
 from roost.store.interface import Store
@@ -53,8 +53,8 @@ class Queries:
         self._watchers: dict[int, set[Callable[[], object]]] = {}
         # Is given the stored calls that someone begins to wait for.
         self.on_awaited: Callable[[list[StoredCall]], None] = lambda _: None
-        shell.performers[Settle] = self._settle
-        shell.performers[Made] = self._tell_takers
+        shell.effect_handlers[Settle] = self._settle
+        shell.effect_handlers[ResultIsProvisional] = self._tell_takers
 
     async def wait_for_any(self, calls: Sequence[LiveCall], timeout_s: float | None) -> None:
         """Return when one is no longer live, the time is up, or the server stops."""
@@ -235,7 +235,7 @@ class Queries:
     async def count_activations(self, which: ActivationFilter) -> int:
         return await self._store.count_activations(which)
 
-    def _tell_takers(self, effect: Made) -> None:
+    def _tell_takers(self, effect: ResultIsProvisional) -> None:
         takers = self._takers.get(effect.call.record.id, ())
         for wake in effect.call.waiters:
             if wake in takers:

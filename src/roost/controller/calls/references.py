@@ -54,7 +54,7 @@ class References:
         self._queries = queries
         self._jobs = jobs
         self._transient = transient
-        shell.performers[Gather] = self._start_gathering
+        shell.effect_handlers[Gather] = self._start_gathering
 
     # What clients ask.
 

@@ -19,7 +19,7 @@ from roost.scheduler.journal import RETRY_S
 from roost.store.interface import Store
 
 
-class Resent:
+class ResentFilter:
     def __init__(self, store: Store, take: Callable[[Progress], None]) -> None:
         self._store = store
         self._take = take

@@ -119,7 +119,7 @@ class Streams:
         self.bus = bus
         self.loop = asyncio.get_running_loop()
         self._calls = calls
-        shell.performers[Deliver] = self._deliver
+        shell.effect_handlers[Deliver] = self._deliver
 
     def open(self, what: Submission, arguments: Payload) -> Stream:
         """Make a call whose reader is the caller of this."""

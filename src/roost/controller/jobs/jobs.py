@@ -15,7 +15,7 @@ from roost.controller.jobs.feeder import Feeder
 from roost.controller.jobs.keyed import KeyedInputs
 from roost.controller.jobs.presence import Presence
 from roost.controller.jobs.status import JobSummary, summarise
-from roost.controller.records.room import Asking, Room
+from roost.controller.records.store_quota import Requester, StoreQuota
 from roost.controller.shell import Shell
 from roost.model.errors import Cancelled, InvalidInput, NotFound, Unavailable
 from roost.model.latest import Latest
@@ -40,7 +40,7 @@ class Jobs:
         catalog: Catalog,
         queries: Queries,
         store: Store,
-        room: Room,
+        quota: StoreQuota,
     ) -> None:
         self.keyed = keyed
         self.feeder = Feeder(keyed, catalog, queries, shell, store)
@@ -49,10 +49,10 @@ class Jobs:
         self._queries = queries
         self._shell = shell
         self._store = store
-        self._room = room
+        self._quota = quota
         self._recent: Latest[tuple[str, str], Job] = Latest(MAX_RECENT)
         self._presence = Presence()
-        room.maps_with_readers = self._presence.connected_jobs
+        quota.maps_with_readers = self._presence.connected_jobs
         self._retrying: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     async def restore(self) -> None:
@@ -93,7 +93,7 @@ class Jobs:
         connection = self._presence.connect(job)
         try:
             self._note_caller(job)
-            self._room.on_change()
+            self._quota.on_change()
             yield
         finally:
             self._presence.disconnect(job, connection)
@@ -110,8 +110,8 @@ class Jobs:
                 self._note_caller(job)
                 await self._shell.commit()
                 await self._store.release_results(job)
-                if namespace in self._room.tight:
-                    self._room.wants_sweep.set()
+                if namespace in self._quota.nearly_full:
+                    self._quota.wants_sweep.set()
 
     def store_inputs(self, job: Job, inputs: Sequence[JobInput]) -> None:
         """Keep a stored job's next inputs, less those that it has. Commit before saying so."""
@@ -120,8 +120,8 @@ class Jobs:
             raise Unavailable("these inputs were overtaken by their own repeat")
         if new := unreceived(job, inputs):
             self._view.check_open()
-            asking = Asking(job.id, job.key, new[0].place > 0, job.parent is not None)
-            self._room.check(job.namespace, [i.arguments for i in new if i.arguments], asking)
+            requester = Requester(job.id, job.key, new[0].place > 0, job.parent is not None)
+            self._quota.check(job.namespace, [i.arguments for i in new if i.arguments], requester)
         self._change(events.StoreInputs(job, new), job)
         self.feeder.feed(job)
 
@@ -151,7 +151,7 @@ class Jobs:
 
     def why_paused(self, job: Job) -> str | None:
         is_kept = job.stored or (job.key is not None and job.parent is None)
-        return self._room.why_paused(job.namespace, job.id, job.key) if is_kept else None
+        return self._quota.why_paused(job.namespace, job.id, job.key) if is_kept else None
 
     async def wait(self, namespace: str, job_id: str, timeout_s: float | None) -> JobSummary:
         """The job, once it is not running or the time is up."""

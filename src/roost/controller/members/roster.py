@@ -31,8 +31,10 @@ class Roster:
         self._imports = imports
         self._bus = bus
         self._grants_secret = os.urandom(32)
-        shell.takers[Hello] = self._on_hello
-        shell.performers[NodeLost] = lambda lost: imports.abandon(Unavailable(lost.why), lost.node)
+        shell.message_handlers[Hello] = self._on_hello
+        shell.effect_handlers[NodeLost] = lambda lost: imports.abandon(
+            Unavailable(lost.why), lost.node
+        )
 
     @property
     def absent(self) -> set[str]:

@@ -9,7 +9,7 @@ from roost.bus.supervision import chore, pause_after
 from roost.controller.apps.catalog import Catalog
 from roost.controller.apps.named import NamedComponents
 from roost.controller.calls.logs import Logs
-from roost.controller.records.room import TIGHT_FRACTION, Room
+from roost.controller.records.store_quota import NEARLY_FULL_FRACTION, StoreQuota
 from roost.controller.records.transient_payloads import TransientPayloads
 from roost.controller.settings import ControllerSettings
 from roost.controller.shell import Shell
@@ -51,7 +51,7 @@ class Retention:
         blobs: Blobs,
         catalog: Catalog,
         transient: TransientPayloads,
-        room: Room,
+        quota: StoreQuota,
         feeding_jobs: Callable[[], set[str]],
         logs: Logs,
         named: NamedComponents,
@@ -64,7 +64,7 @@ class Retention:
         self._catalog = catalog
         self._live_calls = shell.view.calls.values
         self._transient = transient
-        self._room = room
+        self._quota = quota
         self._feeding_jobs = feeding_jobs
         self._logs = logs
         self._remote_due_s = time.monotonic() + BLOB_GRACE_S
@@ -73,7 +73,7 @@ class Retention:
     async def run(self) -> None:
         await asyncio.sleep(FIRST_AFTER_S)
         thorough_due_s, retention_s = 0.0, self._settings.retention_s
-        wanted = self._room.wants_sweep
+        wanted = self._quota.wants_sweep
         while True:
             began_s, was_wanted = time.monotonic(), wanted.is_set()
             wanted.clear()
@@ -92,7 +92,7 @@ class Retention:
                 await asyncio.wait_for(wanted.wait(), pause_after("retention", every_s) - least_s)
 
     async def save_reads(self) -> None:
-        await self._store.note_read(self._room.take_reads())
+        await self._store.note_read(self._quota.take_reads())
 
     async def sweep(self, *, is_thorough: bool, is_wanted: bool) -> None:
         try:
@@ -134,30 +134,31 @@ class Retention:
             await self._forget_what_has_no_version()
 
     async def _prune_calls(self, cutoff: float, *, must_count: bool) -> None:
-        settings, room, census = self._settings, self._room, None
+        settings, quota, census = self._settings, self._quota, None
         await self._measure_disk()
         await self.save_reads()
-        must_count = must_count or bool(room.tight) or room.has_grown
+        must_count = must_count or bool(quota.nearly_full) or quota.has_grown
         must_count = must_count or not await self._store.has_more_calls_than(SMALL_STORE_CALLS)
         records = [call.record for call in self._live_calls()]
         jobs = {record.job for record in records if record.job} | self._feeding_jobs()
         # What running calls are about to return has to fit too.
         max_bytes = int(
-            room.capacity.cap_bytes * (TIGHT_FRACTION if room.tight else PRUNED_TO_FRACTION)
+            quota.capacity.cap_bytes
+            * (NEARLY_FULL_FRACTION if quota.nearly_full else PRUNED_TO_FRACTION)
         )
         rules = Pruning(
-            cutoff, settings.max_records, max_bytes, room.weights,
-            {record.id for record in records}, jobs | room.jobs_being_read(), room.just_read(),
+            cutoff, settings.max_records, max_bytes, quota.weights,
+            {record.id for record in records}, jobs | quota.jobs_being_read(), quota.just_read(),
             self.awaited_inputs(),
         )  # fmt: skip
         if not must_count:
             await self._store.prune_oldest(rules)
             return
-        room.begin_census()
+        quota.begin_census()
         try:
             census = await self._store.prune(rules)
         finally:
-            room.end_census(census)
+            quota.end_census(census)
 
     def awaited_inputs(self) -> set[int]:
         given = filter(None, (call.storable_arguments for call in self._live_calls()))
@@ -165,11 +166,11 @@ class Retention:
 
     async def _measure_disk(self) -> None:
         blobs, ample_bytes = self._blobs, 2 * (self._settings.max_store_bytes + MAX_MARGIN_BYTES)
-        is_ample = self._room.capacity.disk_bytes is None and blobs.free_bytes() > ample_bytes
+        is_ample = self._quota.capacity.disk_bytes is None and blobs.free_bytes() > ample_bytes
         # With JetStream, this disk has only a cache. With S3, it keeps a copy of each blob.
         if (blobs.remote is None or isinstance(blobs.remote, WatchedRemote)) and not is_ample:
             used_bytes = await self._store.size_bytes() + await asyncio.to_thread(blobs.size_bytes)
-            self._room.note_disk(used_bytes, blobs.free_bytes())
+            self._quota.note_disk(used_bytes, blobs.free_bytes())
 
     async def _collect_blobs(self) -> None:
         now = time.time()

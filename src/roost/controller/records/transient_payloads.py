@@ -10,7 +10,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from roost.controller.records.room import JUST_READ_S
+from roost.controller.records.store_quota import JUST_READ_S
 from roost.model.calls import Payload
 from roost.model.errors import Busy, StoreFull
 from roost.model.limits import MB

@@ -13,16 +13,16 @@ from roost.policy.nodes.state import NodeState, WorkerKind
 # Heat is a count of calls that halves in this time. Steady calls make it 2.9 times their rate.
 HALF_LIFE_S = 2.0
 # The gaps between each pair are the hysteresis.
-FUSE_ABOVE_HEAT, PART_BELOW_HEAT = 32.0, 2.0
+FUSE_ABOVE_CALLS, PART_BELOW_CALLS = 32.0, 2.0
 FUSE_BELOW_RUN_S, PART_ABOVE_RUN_S = 0.025, 0.05
 # However busy a pair was, it is parted 12 s after its last call.
-MAX_HEAT = 128.0
+MAX_CALLS = 128.0
 RUN_SMOOTHING = 1 / 16
 MAX_GROUP_WORKERS = 16
 
 
 @dataclass(slots=True)
-class Heat:
+class RecentCalls:
     """Of the successful calls from one worker to one function."""
 
     at_s: float
@@ -36,13 +36,13 @@ class Heat:
         # Capped, so that one stall does not part a pair.
         run_s = min(run_s, 4 * PART_ABOVE_RUN_S)
         self.run_s += (run_s - self.run_s) * (RUN_SMOOTHING if self.calls else 1.0)
-        self.calls, self.at_s = min(MAX_HEAT, self.at(now_s) + 1), now_s
+        self.calls, self.at_s = min(MAX_CALLS, self.at(now_s) + 1), now_s
 
     def pays(self, now_s: float) -> bool:
-        return self.at(now_s) >= FUSE_ABOVE_HEAT and self.run_s <= FUSE_BELOW_RUN_S
+        return self.at(now_s) >= FUSE_ABOVE_CALLS and self.run_s <= FUSE_BELOW_RUN_S
 
     def has_stopped_paying(self, now_s: float) -> bool:
-        return self.at(now_s) < PART_BELOW_HEAT or self.run_s > PART_ABOVE_RUN_S
+        return self.at(now_s) < PART_BELOW_CALLS or self.run_s > PART_ABOVE_RUN_S
 
 
 def why_apart(caller: FunctionSpec, callee: FunctionSpec) -> str | None:

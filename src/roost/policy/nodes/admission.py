@@ -57,7 +57,7 @@ def admit(
         return Refusal("turn", "is making room for a function that has waited longer")
     if node.report.paused and not request.nested and _has_paused(node, request):
         return Refusal("memory", "has paused calls of this function, which took more than expected")
-    worker = None if request.ahead_of_need else node.warm_worker(request.kind, request.urgent)
+    worker = None if request.is_prewarm else node.warm_worker(request.kind, request.urgent)
     if worker is not None and worker.calls:
         # A further call of a worker that is running anyway takes no slot of the node's.
         return Room("warm", worker)
@@ -68,7 +68,7 @@ def admit(
             "max_workers",
             f"the function's {request.kind.max_workers} workers are busy or elsewhere",
         )
-    if gate_cpu and node.busy and not (request.overdue or request.ahead_of_need or kind.node):
+    if gate_cpu and node.busy and not (request.overdue or request.is_prewarm or kind.node):
         refusal = _cpu_gate(node, request, now_s)
         if refusal is not None:
             return refusal
@@ -159,7 +159,7 @@ def _make_room(
 ) -> Room | Refusal:
     # Nested calls can leave more warm workers than the limit, which must not all be put to work.
     is_full = not request.nested and len(node.busy) >= node.info.max_workers
-    if is_full and not _waits_in_vain(node, request):
+    if is_full and not _is_blocked_by_components(node, request):
         return Refusal("workers", f"all {node.info.max_workers} of its workers are busy")
     start: Start = "warm"
     need_bytes, need_workers = request.memory_bytes, 0
@@ -184,13 +184,13 @@ def _make_room(
     )
     free_bytes += freed_bytes
     free_workers += len(evict)
-    if _waits_in_vain(node, request):
+    if _is_blocked_by_components(node, request):
         return Room(start, warm, evict, unload)
     if need_workers > max(0, free_workers):
         return Refusal("workers", f"all {node.info.max_workers} of its workers are busy")
     # With nothing running that could free memory, waiting would not help: the call gets its try.
     if need_bytes > free_bytes and (
-        (request.ahead_of_need and len(evict) < len(node.idle))
+        (request.is_prewarm and len(evict) < len(node.idle))
         or any(not (request.nested and worker.has_children) for worker in node.busy.values())
         or any(worker.holds_components for worker in node.idle.values())
     ):
@@ -209,7 +209,7 @@ def _make_room_on_gpus(node: NodeState, request: Request, now_s: float) -> Room 
     return room._replace(evict=(*room.evict, *found.evict), gpu=found)
 
 
-def _waits_in_vain(node: NodeState, request: Request) -> bool:
+def _is_blocked_by_components(node: NodeState, request: Request) -> bool:
     """Whether components take the room. They may stay for good, so the call gets its try.
 
     It must be overdue, which it is only if no other node has had room. Another program's
@@ -218,14 +218,14 @@ def _waits_in_vain(node: NodeState, request: Request) -> bool:
     return (
         request.overdue
         and (request.nested or request.kind.node is None)
-        and all(request.nested and worker.has_children for worker in node.passing())
+        and all(request.nested and worker.has_children for worker in node.finishing_workers())
         and any(w.holds_components or w.request.kind.node for w in node.workers.values())
     )
 
 
 def _would_delay(node: NodeState, request: Request, now_s: float) -> bool:
     """Backfilling: a call may pass a reservation if it should end well before the node is free."""
-    awaited = node.passing()
+    awaited = node.finishing_workers()
     if request.kind.gpus:
         warm = node.warm_worker(request.kind, request.urgent)
         if warm is not None and (warm.holds_components or gpus.has_stay(warm, now_s)):

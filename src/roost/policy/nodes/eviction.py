@@ -47,10 +47,10 @@ def free_up(
 
     # Those kept for `min_warm` go last, and never for a worker that no call needs yet.
     line: list[tuple[bool, float, int, WorkerState | str]] = [
-        (worker.pinned, worth(node, worker, now_s), order, worker)
+        (worker.for_min_warm, worth(node, worker, now_s), order, worker)
         for order, worker in enumerate(node.idle.values())
         if worker is not warm
-        and not (worker.holds_components or (worker.pinned and request.ahead_of_need))
+        and not (worker.holds_components or (worker.for_min_warm and request.is_prewarm))
     ]
     line += [zygote(image) for image in node.loaded if not users[image]]
     heapq.heapify(line)

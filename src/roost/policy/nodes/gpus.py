@@ -39,7 +39,7 @@ class _Option(NamedTuple):
     is_guest: bool
     # Other processes leave too little of it.
     is_crowded: bool
-    evicts_pinned: bool
+    evicts_min_warm: bool
     lost_s: float
     evictions: int
     # Fractions go to the fullest device, which leaves others whole. Whole ones go to the emptiest.
@@ -111,7 +111,7 @@ def surplus(node: NodeState, gpu: Gpu, now_s: float) -> list[WorkerState]:
     if excess <= 0 or any(worker.gpu and worker.gpu.is_guest for worker in workers):
         return []
     # The one that was used last stays, even if it alone is too much.
-    workers.sort(key=lambda worker: (not worker.request.ahead_of_need, worker.since_s))
+    workers.sort(key=lambda worker: (not worker.request.is_prewarm, worker.since_s))
     idle = [each for each in workers[:-1] if not (each.calls or each.holds_components)]
     return _cheapest(node, gpu, idle, excess, None, now_s)
 
@@ -143,7 +143,7 @@ def _option(
     return _Option(
         is_guest,
         is_crowded,
-        any(worker.pinned for worker in evict),
+        any(worker.for_min_warm for worker in evict),
         sum(_lost_s(node, worker, request, now_s) for worker in evict),
         len(evict),
         foreign if is_whole or is_crowded else -taken,
@@ -155,9 +155,9 @@ def _option(
 def _may_evict(worker: WorkerState, request: Request, now_s: float) -> bool:
     if worker.calls or worker.holds_components:
         return False
-    if request.ahead_of_need:
+    if request.is_prewarm:
         is_sibling = worker.request.kind.version == request.kind.version
-        return _is_replaced(worker, request) or not (worker.pinned or is_sibling)
+        return _is_replaced(worker, request) or not (worker.for_min_warm or is_sibling)
     return not has_stay(worker, now_s)
 
 
@@ -165,7 +165,7 @@ def _is_replaced(worker: WorkerState, request: Request) -> bool:
     """Whether the request is a release's, and the worker is of that function's old version."""
     old, new = worker.request, request
     is_same = (old.namespace, old.kind.function) == (new.namespace, new.kind.function)
-    return new.ahead_of_need and is_same and old.kind.version != new.kind.version
+    return new.is_prewarm and is_same and old.kind.version != new.kind.version
 
 
 def _lost_s(node: NodeState, worker: WorkerState, request: Request | None, now_s: float) -> float:
@@ -183,7 +183,7 @@ def _cheapest(
     """Those that save the least start time for their share, until `excess` is freed or all go."""
 
     def rank(worker: WorkerState) -> tuple[bool, float]:
-        is_kept = worker.pinned and not (request and _is_replaced(worker, request))
+        is_kept = worker.for_min_warm and not (request and _is_replaced(worker, request))
         return is_kept, _lost_s(node, worker, request, now_s) / max(1e-6, _shares(gpu, [worker]))
 
     chosen = []

@@ -5,7 +5,7 @@ import math
 from roost.policy.nodes.state import NodeState, Request
 
 # The reasons for a refusal that pass when one of the node's calls ends.
-PASSING_LIMITS = ("cpu", "memory", "workers", "starts")
+TEMPORARY_LIMITS = ("cpu", "memory", "workers", "starts")
 
 
 def has_input(node: NodeState, request: Request) -> bool:
@@ -25,7 +25,7 @@ def waiting_slowdown(node: NodeState, request: Request, now_s: float) -> float:
     """ln(1 + wait / run time), for the last of the calls that are waiting with this one."""
     # A call that has outlived its expectation is taken to go on for as long again.
     first_s = min(
-        (abs(each.request.run_s - (now_s - each.since_s)) for each in node.passing()),
+        (abs(each.request.run_s - (now_s - each.since_s)) for each in node.finishing_workers()),
         default=0.0,
     )
     others_s = (request.backlog - 1) * request.run_s * request.usual_cores / node.info.cores

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from roost.model.nodes import Candidate, Placement
 from roost.policy.nodes.admission import Refusal, admit
-from roost.policy.nodes.locality import PASSING_LIMITS
+from roost.policy.nodes.locality import TEMPORARY_LIMITS
 from roost.policy.nodes.place import Decision
 from roost.policy.nodes.state import NodeState, Request, Value, WorkerState
 from roost.policy.nodes.transfers import (
@@ -167,10 +167,10 @@ def looked_at(backlog: int) -> list[tuple[int, float]]:
 def _in_the_way(node: NodeState, request: Request, limit: str) -> list[WorkerState]:
     """The busy workers whose calls' end would lift a node's refusal."""
     # A parent may be waiting for this very call.
-    workers = [worker for worker in node.passing() if not worker.has_children]
+    workers = [worker for worker in node.finishing_workers() if not worker.has_children]
     if limit == "max_workers":
         return [worker for worker in workers if worker.request.kind == request.kind]
-    return workers if limit in PASSING_LIMITS else []
+    return workers if limit in TEMPORARY_LIMITS else []
 
 
 def _held(placement: Placement, reason: str) -> Placement:

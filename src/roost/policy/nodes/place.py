@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from roost.model.nodes import Candidate, Placement
 from roost.policy.nodes.admission import Refusal, Room, admit
-from roost.policy.nodes.locality import PASSING_LIMITS, has_input, waiting_slowdown
+from roost.policy.nodes.locality import TEMPORARY_LIMITS, has_input, waiting_slowdown
 from roost.policy.nodes.scoring import Policy, Ring
 from roost.policy.nodes.state import NodeState, Request
 from roost.policy.nodes.transfers import held_bytes
@@ -77,7 +77,7 @@ def place(
     chosen = best[0] if best else None
     if len(best) > 1:
         chosen = max(best, key=lambda tie: (policy.tie_break(nodes[tie[0]], tie[1]), rng.random()))
-    if chosen and request.kind.input_at and policy.gates_cpu and not request.ahead_of_need:
+    if chosen and request.kind.input_at and policy.gates_cpu and not request.is_prewarm:
         chosen = (
             chosen if _is_worth_leaving(nodes, candidates, request, now_s, best_score) else None
         )
@@ -114,7 +114,7 @@ def _is_worth_leaving(
     held = [
         (-waiting_slowdown(node, request, now_s), node.info.name)
         for node, candidate in zip(nodes, candidates, strict=True)
-        if candidate.limit in PASSING_LIMITS and has_input(node, request)
+        if candidate.limit in TEMPORARY_LIMITS and has_input(node, request)
     ]
     is_at_input = any(c.score == best_score and "input" not in (c.terms or ()) for c in candidates)
     if is_at_input or request.overdue or request.nested or not held or max(held)[0] <= best_score:
@@ -134,7 +134,7 @@ def _shortlists(nodes: Sequence[NodeState], request: Request, rng: Random) -> It
     order = chain(range(start := rng.randrange(count), count), range(start))
     may_be_warm = (i for i in order if nodes[i].idle or kind.concurrency > 1)
     warm = (i for i in may_be_warm if nodes[i].warm_worker(kind, request.urgent))
-    if (few := list(islice(warm, FIRST_TRIED_WARM))) and not request.ahead_of_need:
+    if (few := list(islice(warm, FIRST_TRIED_WARM))) and not request.is_prewarm:
         yield few
     image = kind.image or kind.version
     loaded = [i for i, node in enumerate(nodes) if image in node.loaded]

@@ -75,7 +75,7 @@ class Profile:
 
 
 @dataclass(frozen=True, slots=True)
-class Glimpse:
+class RunningCall:
     """A call that is still running, as the last heartbeat saw it."""
 
     running_s: float
@@ -206,7 +206,7 @@ def predict_call(
 def predict(
     kind: WorkerKind,
     profile: Profile,
-    glimpse: Glimpse | None,
+    running: RunningCall | None,
     rng: Random,
     *,
     nested: bool,
@@ -214,10 +214,10 @@ def predict(
 ) -> Request:
     """What the next call will need. An unknown function is taken to want its cores and no I/O."""
     whole = float(kind.cpu_cores)
-    if glimpse is not None:
-        desired = usual = glimpse.cpu_cores
-        io, net = glimpse.rates.io_bytes_per_s, glimpse.rates.net_bytes_per_s
-        run_s = glimpse.running_s
+    if running is not None:
+        desired = usual = running.cpu_cores
+        io, net = running.rates.io_bytes_per_s, running.rates.net_bytes_per_s
+        run_s = running.running_s
     else:
         desired = whole if profile.cpu_cores is None else profile.cpu_cores
         usual = whole if profile.mean_cpu_cores is None else profile.mean_cpu_cores

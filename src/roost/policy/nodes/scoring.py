@@ -38,7 +38,7 @@ class Policy:
     # Whether a large cluster may offer it only some of its nodes.
     shortlists = False
     # Whether it would choose the same warm worker again for as long as nothing else changes.
-    repeats = False
+    is_repeatable = False
     # Whether a call may wait, or be overtaken, to run where its large values are.
     follows_data = False
 
@@ -57,7 +57,7 @@ class Happiness(Policy):
     """
 
     name = "happiness"
-    gates_cpu = shortlists = repeats = follows_data = True
+    gates_cpu = shortlists = is_repeatable = follows_data = True
 
     def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
         wanted_cores = min(request.assumed_cores, len(node.info.cpus))

@@ -81,7 +81,7 @@ class Request:
     # False when its function has all the workers that it may have.
     may_start: bool = True
     # It is for a new worker, and no call.
-    ahead_of_need: bool = False
+    is_prewarm: bool = False
     # What its zygote takes, on a node that has none.
     zygote_bytes: int = 0
     # It has minimum rates, so best-effort calls yield to it.
@@ -140,7 +140,7 @@ class WorkerState:
     # Its call has unfinished children, and presumably waits for them.
     has_children: bool = False
     # It is there for `min_warm`.
-    pinned: bool = False
+    for_min_warm: bool = False
     # It takes no more calls, since one of its secrets has changed.
     outdated: bool = False
     # Its keep-alive is 0, so it goes as soon as no call waits for it.
@@ -154,12 +154,12 @@ class WorkerState:
     @property
     def stays(self) -> bool:
         """However long it is idle."""
-        return self.pinned or self.holds_components
+        return self.for_min_warm or self.holds_components
 
     def serves(self, urgent: bool) -> bool:
         """A worker keeps to the class of its first call: without root, a lowered weight stays."""
         request = self.request
-        return request.urgent == urgent or request.ahead_of_need or self.holds_components
+        return request.urgent == urgent or request.is_prewarm or self.holds_components
 
 
 @dataclass(slots=True)
@@ -259,7 +259,7 @@ class NodeState:
     def pin_of(self, request: Request) -> frozenset[int] | None:
         return self.pins.get(f"{request.namespace}/{request.kind.function}")
 
-    def passing(self) -> list[WorkerState]:
+    def finishing_workers(self) -> list[WorkerState]:
         """The busy workers that are worth waiting for. A host ends only with its program."""
         return [worker for worker in self.busy.values() if worker.request.kind.node is None]
 
@@ -320,7 +320,7 @@ class NodeState:
         worker = self.lent[worker_id] = self.idle[worker_id]
         self._leave_idle(worker)
         worker.calls, worker.used_cores, worker.chance = 1, None, None
-        worker.request.urgent, worker.request.ahead_of_need = urgent, False
+        worker.request.urgent, worker.request.is_prewarm = urgent, False
 
     def take_back(self, worker_id: int) -> bool:
         """Make a lent worker idle. False if it was not lent."""

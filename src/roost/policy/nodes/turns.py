@@ -65,7 +65,7 @@ class Lane(Generic[T]):
     # The first call, if it has stayed back for a node that holds its data, and since when.
     staying: tuple[T, float] | None = None
     # A job's largest call, if it went first while nothing predicted its memory.
-    scout: T | None = None
+    probe: T | None = None
 
     def bring_forward(self, position: int) -> None:
         """Make the call at that place the first."""
@@ -218,7 +218,7 @@ class Turns(Generic[T]):
         return queue_key(self._deadline_s(lane.calls[0]), lane.served_s, now_s)
 
 
-def gathers(lane: Lane[T], run_s: float | None, now_s: float) -> bool:
+def waits_for_batch(lane: Lane[T], run_s: float | None, now_s: float) -> bool:
     """Whether its calls had better follow the batch that is out than wake another worker."""
     return (
         run_s is not None

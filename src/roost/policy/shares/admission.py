@@ -20,7 +20,7 @@ OFFER_MARGIN = 1.25
 _UNITS = 10**6
 
 
-class Room(NamedTuple):
+class Headroom(NamedTuple):
     capacity: Rates
     reserved: Rates
     # How many of the function's calls can have a worker at once, and how many are before this job.
@@ -61,7 +61,7 @@ def judge(
     slo: Slo,
     fanout: int,
     minimum: Rates,
-    room: Room,
+    headroom: Headroom,
     log: TaskLog,
     profile: Profile | None,
     correction: float,
@@ -72,28 +72,30 @@ def judge(
     task = measured or Task(0.0, OVERHEAD_S)
     usual = log.usual(task)
     # Unless the cores run out before the workers do.
-    is_limit = usual.cpu_s * room.slots <= room.capacity.cores * alone_s(usual)
-    slots = int(room.slots) if is_limit else None
-    least = admit(slo, fanout, usual, room.capacity, room.reserved, slots=slots)
+    is_limit = usual.cpu_s * headroom.slots <= headroom.capacity.cores * alone_s(usual)
+    slots = int(headroom.slots) if is_limit else None
+    least = admit(slo, fanout, usual, headroom.capacity, headroom.reserved, slots=slots)
     if isinstance(least, Refusal):
-        crowded = isinstance(admit(slo, fanout, usual, room.capacity, slots=slots), Budget)
+        crowded = isinstance(admit(slo, fanout, usual, headroom.capacity, slots=slots), Budget)
         is_sure = log.justifies_refusal(slo, now_s, for_lack_of_room=crowded)
         if is_sure and not crowded:
             # The usual task lags behind a function that has become fast again.
-            latest = admit(slo, fanout, log.latest(usual), room.capacity, slots=slots)
+            latest = admit(slo, fanout, log.latest(usual), headroom.capacity, slots=slots)
             is_sure = isinstance(latest, Refusal)
         return Verdict(task, _with_margin(least) if is_sure else None)
-    tail_s = least.unloaded_tail_s + room.calls_ahead // room.slots * alone_s(usual)
+    tail_s = least.unloaded_tail_s + headroom.calls_ahead // headroom.slots * alone_s(usual)
     if tail_s > slo.latency_s and log.justifies_refusal(slo, now_s, for_lack_of_room=True):
-        reason = f"{slo} cannot be met behind the {room.calls_ahead:,} calls that need its workers"
+        reason = (
+            f"{slo} cannot be met behind the {headroom.calls_ahead:,} calls that need its workers"
+        )
         return Verdict(task, _with_margin(Refusal(reason, slo._replace(latency_s=tail_s))))
     for name, each, all_, used in zip(
-        ("min_cores", "min_mb_per_s"), minimum, *room[:2], strict=True
+        ("min_cores", "min_mb_per_s"), minimum, *headroom[:2], strict=True
     ):
         if each and each * least.at_once > RESERVABLE * all_ - used:
             return Verdict(task, Refusal(f"its {name} does not fit in what is not reserved", None))
     given = admit(
-        slo, fanout, task, room.capacity, room.reserved,
+        slo, fanout, task, headroom.capacity, headroom.reserved,
         samples=log.samples(), correction=correction, slots=slots,
     )  # fmt: skip
     reserved = Rates(*map(max, least.task_rates, minimum))

@@ -35,7 +35,7 @@ MISS_LASTS_JOBS, REFUSAL_LASTS_JOBS = 100, 20
 EXCUSED_UNFUSED_TASKS = 64
 
 
-class Seen(NamedTuple):
+class TaskSample(NamedTuple):
     """One task, without its waits for a worker or a CPU."""
 
     cpu_s: float
@@ -52,7 +52,7 @@ class TaskLog:
 
     def __init__(self) -> None:
         self.count = 0
-        self._mean = Seen(0.0, 0.0, 0.0, math.inf)
+        self._mean = TaskSample(0.0, 0.0, 0.0, math.inf)
         self._cores = 1.0
         self._times_s: deque[float] = deque(maxlen=SHORT_WINDOW)
         self._samples: Samples | None = None
@@ -75,7 +75,7 @@ class TaskLog:
             self._unfused_tasks = 0
         return unfused and self._unfused_tasks <= EXCUSED_UNFUSED_TASKS
 
-    def add(self, seen: Seen, cores: float, node: str, *, warm: bool, now_s: float) -> None:
+    def add(self, seen: TaskSample, cores: float, node: str, *, warm: bool, now_s: float) -> None:
         self._last_s, self._refused_s = now_s, math.inf
         self._last_time_s = time_s = seen.time_s(cores) + OVERHEAD_S
         if not warm and self._cold_tasks < TRUSTED_TASKS:
@@ -87,8 +87,10 @@ class TaskLog:
         self._times_s.append(time_s)
         if self.count > 2:
             kept = min(1.0, MAX_SURPRISE * (old.time_s(cores) + OVERHEAD_S) / time_s)
-            seen = Seen(kept * seen.cpu_s, kept * seen.idle_s, kept * seen.moved_bytes, seen[3])
-        self._mean = Seen(
+            seen = TaskSample(
+                kept * seen.cpu_s, kept * seen.idle_s, kept * seen.moved_bytes, seen[3]
+            )
+        self._mean = TaskSample(
             old.cpu_s + weight * (seen.cpu_s - old.cpu_s),
             old.idle_s + weight * (seen.idle_s - old.idle_s),
             old.moved_bytes + weight * (seen.moved_bytes - old.moved_bytes),

@@ -23,20 +23,20 @@ def submit(state: State, event: Submit) -> list[LiveCall]:
         what.check_fits_function()
     if what.delay_s is not None:
         return _delay(state, event, what.delay_s)
-    standing = state.standing_grants.get((what.version.code.version, what.function.name))
+    cached = state.cached_grants.get((what.version.code.version, what.function.name))
     if (
-        standing is None
+        cached is None
         or (state.running or state.queued or state.backing_off or event.paused)
         or (what.job or what.parent or what.slo or what.memory_mb or what.delayed)
         or len(event.batch) > 1
         or (state.in_cluster and (event.batch[0].blob or event.batch[0].parts))
-        or state.now.warmth_s >= standing.until_s
+        or state.now.warmth_s >= cached.until_s
         or event.batch[0].refs
     ):
         return _queue(state, event)
-    calls = _new_calls(state, event, standing.grant.lane.kind, 0, 1)
+    calls = _new_calls(state, event, cached.grant.lane.kind, 0, 1)
     try:
-        dispatch.repeat(state, standing, calls)
+        dispatch.repeat(state, cached, calls)
     except Exception as error:
         lifecycle.crash(state, calls, error)
     return calls
@@ -142,7 +142,7 @@ def _queue(state: State, event: Submit) -> list[LiveCall]:
         if reservation is not None:
             for call in calls:
                 state.shares.enter(call, reservation)
-        state.journal.save_all(calls, untold=parent is None and what.delayed is None)
+        state.journal.save_all(calls, unacknowledged=parent is None and what.delayed is None)
         ready = []
         for call, arguments in zip(calls, event.batch, strict=False):
             if arguments.refs:

@@ -59,7 +59,7 @@ def is_filling(state: State, lane: Lane[LiveCall]) -> bool:
     if until_s <= state.now_s:
         return False
     state.shortlist.dirty[lane] = None
-    state.gathering_until_s = min(state.gathering_until_s, until_s)
+    state.place_again_s = min(state.place_again_s, until_s)
     return True
 
 

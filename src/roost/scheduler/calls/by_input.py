@@ -47,15 +47,15 @@ def choose_first(lane: Lane[LiveCall], profile: Profile | None) -> None:
         _order_for_learning(lane)
 
 
-def charge_scout(lane: Lane[LiveCall], profile: Profile) -> None:
+def charge_probe(lane: Lane[LiveCall], profile: Profile) -> None:
     """Give the large call that started before there was a fit the memory that the fit predicts."""
-    scout, lane.scout = lane.scout, None
-    if scout is None or scout.node is None or scout.lane is not lane:
+    probe, lane.probe = lane.probe, None
+    if probe is None or probe.node is None or probe.lane is not lane:
         return
-    if (worker := scout.node.busy.get(scout.worker)) is not None:
+    if (worker := probe.node.busy.get(probe.worker)) is not None:
         request = worker.request
-        request.memory_bytes, request.run_s = predict_call(lane.kind, profile, features_of(scout))
-        scout.node.note_peak(worker.id, request.memory_bytes)
+        request.memory_bytes, request.run_s = predict_call(lane.kind, profile, features_of(probe))
+        probe.node.note_peak(worker.id, request.memory_bytes)
 
 
 def fill_gap(
@@ -104,7 +104,7 @@ def _order_for_learning(lane: Lane[LiveCall]) -> None:
         lane.bring_forward(next(place for place, x in values.items() if x < tail.least))
     else:
         lane.bring_forward(max(values, key=values.__getitem__))
-        lane.scout = lane.calls[0]
+        lane.probe = lane.calls[0]
 
 
 def _may_reorder(lane: Lane[LiveCall]) -> bool:
@@ -112,7 +112,7 @@ def _may_reorder(lane: Lane[LiveCall]) -> bool:
     # One at a time the order gains nothing, and may be what the limit is for.
     is_serial = lane.kind.max_workers == 1 or (lane.cap is not None and lane.cap[1] == 1)
     # A call that stays back for its data, or seeks room on a disk, has its own order.
-    has_order = is_serial or lane.urgency or lane.staying or first.room_search
+    has_order = is_serial or lane.urgency or lane.staying or first.disk_search
     return len(lane.calls) > 1 and first.record.job_index is not None and not has_order
 
 

@@ -10,7 +10,7 @@ from roost.policy.nodes.turns import Lane
 from roost.policy.shares.budget import NOTHING, Budget, Rates, Task
 from roost.policy.shares.measured import Attainment, Latency
 from roost.records.calls import Record, StoredCall
-from roost.scheduler.calls.room_search import RoomSearch
+from roost.scheduler.calls.disk_search import DiskSearch
 from roost.scheduler.calls.states import (
     DONE,
     NEW,
@@ -90,7 +90,7 @@ class LiveCall:
     # It came back from a batch that was slower than expected, so it now travels by itself.
     alone: bool = False
     # Set once a node's disk has had no room for its arguments.
-    room_search: RoomSearch | None = None
+    disk_search: DiskSearch | None = None
     # The large values by which it is placed, once they have been needed.
     priced: tuple[Part, ...] | None = None
     # What its time and memory are predicted from, likewise.
@@ -154,7 +154,7 @@ class LiveCall:
         reservation = self.reservation
         return reservation.deadline_s if reservation and not reservation.is_late else None
 
-    def spoil(self, failure: Failure) -> None:
+    def mark_crashed(self, failure: Failure) -> None:
         """Make its record say that it failed through an error in Roost, and drop its result."""
         self.record.status, self.record.failure = "failed", failure
         self.stored.value = self.stored.view = None

@@ -11,14 +11,14 @@ from roost.policy.nodes.place import limit_of
 from roost.policy.nodes.profile import UNKNOWN_RUN_S, expected_run_s
 from roost.policy.nodes.state import NodeState, Request
 from roost.policy.nodes.threads import granted_threads
-from roost.policy.nodes.turns import BATCH_S, Grant, Lane, gathers
+from roost.policy.nodes.turns import BATCH_S, Grant, Lane, waits_for_batch
 from roost.records.calls import Holder
 from roost.scheduler.calls import batches, by_input, lifecycle, transfers
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import RUNNING
 from roost.scheduler.effects import Send
 from roost.scheduler.events import SendFailed
-from roost.scheduler.state import StandingGrant, State
+from roost.scheduler.state import CachedGrant, State
 from roost.scheduler.workers import cold_start_reasons, gpus, pool, prewarm
 
 # About what the path of an argument's file takes in a worker's inbox.
@@ -40,7 +40,7 @@ def place_calls(state: State) -> None:
             more = state.shortlist.note(lanes, now_s)
         if is_partial and state.queued:
             # Those that were passed over may have room too, and no event need follow.
-            state.gathering_until_s = min(state.gathering_until_s, state.shortlist.all_due_s)
+            state.place_again_s = min(state.place_again_s, state.shortlist.all_due_s)
     except Exception as error:
         # Each try that raises ends one call, so the queue behind it moves on.
         suspects = (state.last_tried, *state.turns.lanes.values())
@@ -49,13 +49,13 @@ def place_calls(state: State) -> None:
         )
 
 
-def repeat(state: State, standing: StandingGrant, calls: list[LiveCall]) -> None:
+def repeat(state: State, cached: CachedGrant, calls: list[LiveCall]) -> None:
     """Dispatch a new call as the one before it was, without queueing it."""
-    lane = calls[0].lane = standing.grant.lane
+    lane = calls[0].lane = cached.grant.lane
     state.turns.lanes[lane.kind, 0, None, lane.urgency] = lane
-    if standing.grant.node.life is None:
+    if cached.grant.node.life is None:
         lane.sent_nearby_s = state.now_s
-    _send(state, standing.grant, calls, standing.claim, None)
+    _send(state, cached.grant, calls, cached.claim, None)
 
 
 def on_send_failed(state: State, event: SendFailed) -> None:
@@ -74,19 +74,19 @@ def _predict(state: State, lane: Lane[LiveCall]) -> Request | None:
     if lane.kind.batch:
         if batches.is_filling(state, lane):
             return None
-    elif lane.running and _gathers(state, namespace, lane):
+    elif lane.running and _waits_for_batch(state, namespace, lane):
         return None
     request = _request_for_next(state, namespace, lane)
     if lane.kind.rate_limit and _is_at_rate_limit(state, namespace, lane, request):
         return None
     if lane.kind.gpus and lane.depth:
         request.gpu_hosts = gpus.hosts(state)
-    if (search := lane.calls[0].room_search) is not None:
+    if (search := lane.calls[0].disk_search) is not None:
         request.no_room_on = search.avoided(state.now_s)
     # Outside a cluster, all nodes read large values from the controller's own folder.
     arguments = lane.calls[0].stored.arguments
     if state.in_cluster and arguments and (arguments.blob or arguments.parts):
-        request.values = transfers.values_of(state.whereabouts, lane.calls[0])
+        request.values = transfers.values_of(state.locations, lane.calls[0])
     if state.draining and not request.nested:
         is_known = request.run_s != UNKNOWN_RUN_S
         if not is_known or state.now_s + 2 * request.run_s > state.start_until_s:
@@ -108,7 +108,7 @@ def _request_for_next(state: State, namespace: str, lane: Lane[LiveCall]) -> Req
         return predict()
     request = predict(features=by_input.features_of(lane.calls[0]))
     if profile.memory_fit:
-        by_input.charge_scout(lane, profile)
+        by_input.charge_probe(lane, profile)
         if by_input.fill_gap(lane, request, profile, state.nodes, state.now_s):
             return predict(features=by_input.features_of(lane.calls[0]))
     return request
@@ -124,17 +124,17 @@ def _is_at_rate_limit(state: State, namespace: str, lane: Lane[LiveCall], reques
     full = Candidate("its function", limit="rate_limit", reason=why)
     lane.held = Placement(state.turns.policy.name, [full], request.cpu_cores, request.run_s)
     lane.held_at_s, state.shortlist.dirty[lane] = now_s, None
-    state.gathering_until_s = min(state.gathering_until_s, at_s)
+    state.place_again_s = min(state.place_again_s, at_s)
     return True
 
 
-def _gathers(state: State, namespace: str, lane: Lane[LiveCall]) -> bool:
+def _waits_for_batch(state: State, namespace: str, lane: Lane[LiveCall]) -> bool:
     profile = state.profiles.by_key.get((namespace, lane.kind.function))
-    if not gathers(lane, expected_run_s(profile) if profile else None, state.now_s):
+    if not waits_for_batch(lane, expected_run_s(profile) if profile else None, state.now_s):
         return False
     # That batch may be slower than its like, so the wait for it has an end.
     state.shortlist.dirty[lane] = None
-    state.gathering_until_s = min(state.gathering_until_s, state.now_s + BATCH_S)
+    state.place_again_s = min(state.place_again_s, state.now_s + BATCH_S)
     return True
 
 
@@ -149,13 +149,13 @@ def _grant(state: State, grant: Grant[LiveCall]) -> None:
         spec = pool.worker_spec(state, lane.kind)
         why = cold_start_reasons.why_not_warm(state, lane.kind, spec, request.urgent)
         lane.calls[0].record.warmth_reason = why
-    elif room.worker.request.ahead_of_need:
+    elif room.worker.request.is_prewarm:
         state.counters.prewarm_hits += 1
     if room.evict or room.unload:
         cold_start_reasons.note_evictions(state, room, lane.kind)
         pool.make_room(state, node, room)
     elif state.queued == 1 and not (state.running or request.values) and room.worker is not None:
-        _let_stand(state, grant, claim)
+        _cache_grant(state, grant, claim)
 
     if lane.kind.batch:
         calls = batches.take(state, lane)
@@ -192,20 +192,20 @@ def _waiting_for(state: State, lane: Lane[LiveCall], node: NodeState) -> int:
     return math.ceil(waiting / max(1, sum(not each.busy for each in state.nodes)))
 
 
-def _let_stand(state: State, grant: Grant[LiveCall], claim: Claim) -> None:
+def _cache_grant(state: State, grant: Grant[LiveCall], claim: Claim) -> None:
     """Keep the choice of a warm worker on an idle cluster, if any plain call would get the same."""
     lane, call = grant.lane, grant.lane.calls[0]
     spec = state.apps.function(lane.kind)
-    is_plain = not (lane.depth or lane.cap or lane.urgency or lane.kind.node or call.room_search)
+    is_plain = not (lane.depth or lane.cap or lane.urgency or lane.kind.node or call.disk_search)
     is_open = not (state.draining or state.journal.error or lane.kind.rate_limit or spec.batch)
     if (
         is_plain
         and is_open
         and lane.kind.memory_mb == spec.memory_mb
-        and state.turns.policy.repeats
+        and state.turns.policy.is_repeatable
     ):
         until_s = (state.now_min // 1 + 1) * state.settings.minute_s
-        state.standing_grants[lane.kind.version, spec.name] = StandingGrant(grant, claim, until_s)
+        state.cached_grants[lane.kind.version, spec.name] = CachedGrant(grant, claim, until_s)
 
 
 def _send(
@@ -227,7 +227,7 @@ def _send(
     attempts, stored_first = _begin_attempts(state, grant, calls, worker_id, dispatch_id)
     victims = tuple([victim.id for victim in room.evict]) if room.evict else ()
     message = Dispatch(worker_id, attempts, spec, victims, room.unload, dispatch_id, claim)
-    state.journal.save_all(calls, untold=not stored_first)
+    state.journal.save_all(calls, unacknowledged=not stored_first)
     # Calls that join a worker must not overtake the message that starts it.
     if stored_first or lane.kind.concurrency > 1:
         state.journal.after_commit(Send(node.info.name, message))
@@ -271,7 +271,7 @@ def _begin_attempts(
         arguments = call.stored.arguments
         assert arguments is not None
         if holder is not None and (arguments.blob or arguments.parts):
-            state.whereabouts.expect(node, arguments.blobs, state.now_s)
+            state.locations.expect(node, arguments.blobs, state.now_s)
         attempts.append(
             Attempt(
                 record.id, arguments, record.reply, record.timeout_s, record.called_by,
@@ -292,7 +292,7 @@ def _take_batch(state: State, grant: Grant[LiveCall]) -> list[LiveCall]:
         size_bytes += _inline_bytes(lane.calls[0])
         arguments = lane.calls[0].stored.arguments
         if node.life is not None and arguments and (arguments.blob or arguments.parts):
-            fetched_bytes += transfers.added_bytes(state.whereabouts, node, calls[-1], arguments)
+            fetched_bytes += transfers.added_bytes(state.locations, node, calls[-1], arguments)
         # A batch begins once all its values are there, and a call left out gets its own choice.
         if size_bytes > MAX_BATCH_BYTES or fetched_bytes > BATCH_S * node.net_bytes_per_s:
             break

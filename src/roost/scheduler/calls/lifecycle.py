@@ -10,7 +10,7 @@ from roost.policy.retries import backoff_s, longest_backoff_s
 from roost.records.calls import Record
 from roost.scheduler.calls import links, queues
 from roost.scheduler.calls.call import LiveCall
-from roost.scheduler.calls.room_search import LONGEST_REST_S
+from roost.scheduler.calls.disk_search import LONGEST_REST_S
 from roost.scheduler.calls.states import CANCELLING, COMMITTING, PROVISIONAL, RUNNING
 from roost.scheduler.effects import Send
 from roost.scheduler.journal import SOON_S
@@ -44,7 +44,7 @@ def finalize(state: State, call: LiveCall, status: Status) -> None:
             if not state.early_children[record.parent]:
                 del state.early_children[record.parent]
     except Exception as error:
-        call.spoil(state.report(error))
+        call.mark_crashed(state.report(error))
     if record.failure is not None and record.version:
         # Not its message, which may quote arguments that were never meant for operators.
         state.log_rationed(
@@ -204,7 +204,7 @@ def on_node_lost(state: State, node: NodeState, why: str, undelivered_from: int 
 def crash(state: State, calls: Iterable[LiveCall], error: Exception) -> None:
     """Fail calls for good after an error in the scheduler, whatever state that left."""
     failure = state.report(error)
-    state.standing_grants.clear()
+    state.cached_grants.clear()
     for call in calls:
         if call.state >= COMMITTING:
             continue
@@ -220,7 +220,7 @@ def crash(state: State, calls: Iterable[LiveCall], error: Exception) -> None:
             state.effects.append(Send(result.node, SaveResult(result.name)))
             links.of(call).provisional = None
         state.provisional.pop(call.record.id, None)
-        call.spoil(failure)
+        call.mark_crashed(failure)
         finalize(state, call, "failed")
     state.may_place = True
 

@@ -16,7 +16,7 @@ from roost.scheduler.calls import (
 )
 from roost.scheduler.calls.by_input import features_of
 from roost.scheduler.calls.call import LiveCall
-from roost.scheduler.calls.room_search import FIRST_REST_S, PATIENCE_S, RoomSearch
+from roost.scheduler.calls.disk_search import FIRST_REST_S, PATIENCE_S, DiskSearch
 from roost.scheduler.calls.states import CANCELLING, RUNNING
 from roost.scheduler.state import State
 from roost.scheduler.workers import fusion, gpus, prewarm
@@ -52,7 +52,7 @@ def on_progress(state: State, message: Progress) -> None:
     except Exception as error:
         _crash_named(state, message, error)
     if message.worker_gone:
-        state.standing_grants.clear()
+        state.cached_grants.clear()
         node.forget(message.worker)
         fusion.on_parted(state, message.worker, None)
         prewarm.on_gone(state, message.worker, message.failure)
@@ -62,7 +62,7 @@ def on_progress(state: State, message: Progress) -> None:
 
 def _take_back(state: State, message: Progress) -> None:
     """Take the calls off a worker that it has returned, or that its invoker has given up."""
-    state.standing_grants.clear()
+    state.cached_grants.clear()
     for call_id in reversed(message.returned):
         if (call := _attempted(state, call_id, message)) is not None:
             call.alone = not message.worker_gone
@@ -71,7 +71,7 @@ def _take_back(state: State, message: Progress) -> None:
                 for maker in links.of(call).makers:
                     links.want(state, maker)
             if message.no_room and call_id in message.no_room:
-                _seek_room(state, call, message.node, message.no_room[call_id])
+                _seek_disk_space(state, call, message.node, message.no_room[call_id])
             else:
                 lifecycle.give_back(state, call)
     if message.aborted is not None:
@@ -92,7 +92,7 @@ def _attempted(state: State, call_id: int, message: Progress) -> LiveCall | None
 def _end_attempt(
     state: State, call: LiveCall, outcome: Outcome, *, is_provisional: bool = False
 ) -> None:
-    record, call.room_search = call.record, None
+    record, call.disk_search = call.record, None
     holder = record.holder
     key = (record.namespace, record.function)
     queue_s = call.dispatched_s - call.enqueued_s + outcome.delay_s - outcome.start_s
@@ -102,7 +102,7 @@ def _end_attempt(
             _learn(state, call, whole)
             state.profiles.learn(key, whole, queue_s, state.now_s)
             state.profiles.learn_batch(key, record.batch.size, whole)
-    elif call.reservation is not None or not state.profiles.passes_over(key, outcome, state.now_s):
+    elif call.reservation is not None or not state.profiles.counts_only(key, outcome, state.now_s):
         _learn(state, call, outcome)
         # The calls of one worker share its peak.
         features = features_of(call) if call.kind.concurrency == 1 and not record.http else None
@@ -110,7 +110,7 @@ def _end_attempt(
         state.profiles.learn(key, learned, queue_s, state.now_s, features)
     arguments, value = call.stored.arguments, outcome.value
     if (arguments and (arguments.blob or arguments.parts)) or (value and value.blob):
-        transfers.note_outcome(state.whereabouts, call, outcome)
+        transfers.note_outcome(state.locations, call, outcome)
     if call.kind.rate_limit:
         state.rate_limits.settle(call, state.now_s - (outcome.run_s or 0.0), state.now)
     if record.gpu is not None:
@@ -144,7 +144,7 @@ def _end_attempt(
 
 
 def _learn(state: State, call: LiveCall, outcome: Outcome) -> None:
-    state.standing_grants.clear()
+    state.cached_grants.clear()
     if call.node is not None and outcome.usage is not None:
         call.node.note_peak(call.worker, outcome.usage.peak_memory_bytes or 0)
         is_typical = not (outcome.cancelled or streams.is_mostly_stream(call, outcome.run_s or 0.0))
@@ -152,10 +152,10 @@ def _learn(state: State, call: LiveCall, outcome: Outcome) -> None:
             state.shares.learn(call, call.node, outcome, state.now_s)
 
 
-def _seek_room(state: State, call: LiveCall, node: str, refusal: NoRoom) -> None:
+def _seek_disk_space(state: State, call: LiveCall, node: str, refusal: NoRoom) -> None:
     """Queue a call again whose arguments did not fit that node's disk, or give up on it."""
     record, now_s, call.alone = call.record, state.now_s, True
-    search = call.room_search = call.room_search or RoomSearch(now_s)
+    search = call.disk_search = call.disk_search or DiskSearch(now_s)
     search.note(node, refusal, now_s)
     is_overdue = now_s > search.since_s + PATIENCE_S
     others = (each for each in state.calls.values() if each is not call)
@@ -179,7 +179,7 @@ def _seek_room(state: State, call: LiveCall, node: str, refusal: NoRoom) -> None
 def _takes_disk(call: LiveCall, now_s: float) -> bool:
     """Whether a node holds the call's large arguments, and is not just about to refuse them."""
     arguments = call.stored.arguments
-    may_return = call.room_search is not None and now_s < call.dispatched_s + FIRST_REST_S
+    may_return = call.disk_search is not None and now_s < call.dispatched_s + FIRST_REST_S
     return call.node is not None and not may_return and bool(arguments and arguments.blobs)
 
 

@@ -12,7 +12,7 @@ from roost.model.calls import Failure, Payload
 from roost.scheduler.calls import lifecycle, links, queues
 from roost.scheduler.calls.call import LiveCall, Provisional
 from roost.scheduler.calls.states import PROVISIONAL, RUNNING
-from roost.scheduler.effects import Made, Send
+from roost.scheduler.effects import ResultIsProvisional, Send
 from roost.scheduler.events import WantResult
 from roost.scheduler.state import State
 
@@ -29,7 +29,7 @@ def begin(state: State, call: LiveCall, node: str, value: Payload) -> None:
     links.of(call).provisional = Provisional(node, value.blob, value, state.now_s)
     links.of(call).was_provisional = True
     state.provisional[call.record.id] = call
-    state.effects.append(Made(call))
+    state.effects.append(ResultIsProvisional(call))
     links.review_at(state, call, state.now_s)
 
 
@@ -62,7 +62,7 @@ def on_outcome(state: State, outcome: Outcome) -> None:
         return
     assert outcome.value is not None and outcome.value.blob is not None
     if state.by_name[result.node].life is not None:
-        state.whereabouts.confirm(result.node, [outcome.value.blob])
+        state.locations.confirm(result.node, [outcome.value.blob])
     if not any(links.of(taker).storable_arguments for taker in links.of(call).takers):
         state.effects.append(Send(result.node, DropResult(result.name)))
     _end(state, call)

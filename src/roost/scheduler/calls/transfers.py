@@ -4,30 +4,30 @@ from roost.bus.messages import Outcome
 from roost.model.calls import Payload, Transfer
 from roost.policy.nodes.state import NodeState, Value
 from roost.scheduler.calls.call import LiveCall
-from roost.scheduler.values import Whereabouts, priced
+from roost.scheduler.values import ValueLocations, priced
 
 
-def values_of(whereabouts: Whereabouts, call: LiveCall) -> list[Value]:
+def values_of(locations: ValueLocations, call: LiveCall) -> list[Value]:
     """The large values of a queued call, whose arguments no longer change."""
     if call.priced is None:
         call.priced = priced(call.stored.arguments.blobs if call.stored.arguments else ())
-    return whereabouts.locate(call.priced)
+    return locations.locate(call.priced)
 
 
-def values_if_free(whereabouts: Whereabouts, call: LiveCall) -> list[Value] | None:
+def values_if_free(locations: ValueLocations, call: LiveCall) -> list[Value] | None:
     """A call's large values, or None if it avoids certain nodes and so must keep its place."""
-    return values_of(whereabouts, call) if call.room_search is None else None
+    return values_of(locations, call) if call.disk_search is None else None
 
 
 def added_bytes(
-    whereabouts: Whereabouts, node: NodeState, last: LiveCall, arguments: Payload
+    locations: ValueLocations, node: NodeState, last: LiveCall, arguments: Payload
 ) -> int:
     """What a node must also fetch if a call with these arguments follows `last` in a batch."""
     shared = last.stored.arguments.blobs if last.stored.arguments else ()
-    return whereabouts.missing_bytes(node.info.name, set(arguments.blobs).difference(shared))
+    return locations.missing_bytes(node.info.name, set(arguments.blobs).difference(shared))
 
 
-def note_outcome(whereabouts: Whereabouts, call: LiveCall, outcome: Outcome) -> None:
+def note_outcome(locations: ValueLocations, call: LiveCall, outcome: Outcome) -> None:
     """Record what an attempt moved, and that its node has the values that it read and made."""
     node, parts = call.node, call.stored.arguments.blobs if call.stored.arguments else ()
     assert node is not None
@@ -39,6 +39,6 @@ def note_outcome(whereabouts: Whereabouts, call: LiveCall, outcome: Outcome) -> 
     call.record.transfer = outcome.transfer
     # An attempt that never ran may have ended before its values came.
     if outcome.run_s is not None:
-        whereabouts.confirm(node.info.name, (part.blob for part in parts))
+        locations.confirm(node.info.name, (part.blob for part in parts))
     if outcome.value and outcome.value.blob:
-        whereabouts.confirm(node.info.name, [outcome.value.blob])
+        locations.confirm(node.info.name, [outcome.value.blob])

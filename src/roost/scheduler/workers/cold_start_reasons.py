@@ -53,6 +53,6 @@ def _why_not_these(workers: list[WorkerState], kind: WorkerKind, urgent: bool) -
         return f"its workers were for calls with{'out' * urgent} an SLO"
     if any(not worker.calls for worker in alike):
         return "its idle workers were on nodes that scored lower or had no room"
-    if any(worker.starting and worker.request.ahead_of_need for worker in alike):
+    if any(worker.starting and worker.request.is_prewarm for worker in alike):
         return "the worker that was being loaded ahead of it was not ready yet"
     return "its worker was busy" if len(alike) == 1 else f"its {len(alike):,} workers were busy"

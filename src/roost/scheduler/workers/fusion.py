@@ -3,7 +3,7 @@
 from roost.bus.messages import Fuse, Part, Renew
 from roost.model.limits import LEASED_IDS
 from roost.policy.cores import fusion
-from roost.policy.cores.fusion import Heat
+from roost.policy.cores.fusion import RecentCalls
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.state import Loan, Pair, State
@@ -37,10 +37,10 @@ def note_success(state: State, parent: LiveCall, call: LiveCall, run_s: float) -
     if parent.node is None:
         return
     pair, now_s = (parent.worker, call.kind), state.now_s
-    heat = state.heat.get(pair) or state.heat.setdefault(pair, Heat(now_s))
-    heat.add(run_s, now_s)
+    recent = state.recent_calls.get(pair) or state.recent_calls.setdefault(pair, RecentCalls(now_s))
+    recent.add(run_s, now_s)
     parent.awaits_fusion |= not call.record.fused_into and run_s <= fusion.FUSE_BELOW_RUN_S
-    if pair not in state.pair_loans and heat.pays(now_s) and not _is_scarce(state):
+    if pair not in state.pair_loans and recent.pays(now_s) and not _is_scarce(state):
         _lend(state, parent.node, pair, call)
 
 
@@ -70,7 +70,7 @@ def on_parted(state: State, worker_id: int, loan_id: int | None) -> None:
     loan = state.loans.get(worker_id)
     if loan is not None and loan_id in (None, loan.id):
         del state.loans[worker_id], state.pair_loans[loan.pair]
-        state.heat.pop(loan.pair, None)
+        state.recent_calls.pop(loan.pair, None)
         state.counters.partings += 1
         function = loan.worker.request.kind.function
         state.log_rationed("info", "parted", function=function, node=loan.node.info.name)
@@ -94,19 +94,21 @@ def review(state: State) -> None:
     now_s = state.now_s
     strained = bool(state.loans) and (_is_scarce(state) or state.journal.error is not None)
     for loan in state.loans.values():
-        heat = state.heat.get(loan.pair)
+        recent = state.recent_calls.get(loan.pair)
         if not loan.parting and (
             strained
-            or heat is None
-            or heat.has_stopped_paying(now_s)
+            or recent is None
+            or recent.has_stopped_paying(now_s)
             or loan.worker.outdated
             or loan.node.free_bytes < 0
         ):
             _part(state, loan)
         elif not loan.parting:
             _revise_claim(state, loan)
-    least = fusion.PART_BELOW_HEAT / 8
-    state.heat = {pair: heat for pair, heat in state.heat.items() if heat.at(now_s) > least}
+    least = fusion.PART_BELOW_CALLS / 8
+    state.recent_calls = {
+        pair: recent for pair, recent in state.recent_calls.items() if recent.at(now_s) > least
+    }
     started = state.pair_started_s.items()
     state.pair_started_s = {pair: s for pair, s in started if now_s - s < START_AGAIN_AFTER_S}
 
@@ -119,7 +121,7 @@ def _lend(state: State, node: NodeState, pair: Pair, call: LiveCall) -> None:
         return
     # Those for `min_warm` are for anyone's calls.
     idle = node.idle_by_kind.get(kind, {}).values()
-    spare = [each for each in idle if each.serves(urgent) and not each.pinned]
+    spare = [each for each in idle if each.serves(urgent) and not each.for_min_warm]
     if not spare:
         if pair not in state.pair_started_s:
             state.pair_started_s[pair] = state.now_s
@@ -129,7 +131,7 @@ def _lend(state: State, node: NodeState, pair: Pair, call: LiveCall) -> None:
     if worker.id in group or len(group | _group_of(state, worker.id)) > fusion.MAX_GROUP_WORKERS:
         return
     claim = state.shares.claim(call, state.apps.function(kind), node)
-    state.standing_grants.clear()
+    state.cached_grants.clear()
     node.lend(worker.id, urgent=urgent)
     state.counters.fusions += 1
     by = node.workers[caller].request.kind.function

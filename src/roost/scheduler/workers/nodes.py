@@ -53,7 +53,7 @@ def on_heartbeat(state: State, message: Heartbeat) -> None:
     node = _add(state, message.info)
     node.draining |= message.leaving
     if message.dropped:
-        state.whereabouts.drop(name, message.dropped)
+        state.locations.drop(name, message.dropped)
     _log_changes(state, node, report)
     state.profiles.zygote_bytes.update(report.loaded)
     running: dict[Key, list[tuple[WorkerState, WorkerReport]]] = {}
@@ -63,7 +63,7 @@ def on_heartbeat(state: State, message: Heartbeat) -> None:
         if kind.concurrency == 1 and (version := state.apps.versions.get(kind.version)):
             running.setdefault((version.namespace, kind.function), []).append((worker, seen))
     for key, calls in running.items():
-        state.profiles.glimpse(key, calls, now_s)
+        state.profiles.note_running(key, calls, now_s)
     scaling.scale_out(state, node)
     if state.rate_limits.sent:
         state.rate_limits.observe(node, report, state.now)
@@ -174,7 +174,7 @@ def _lose(state: State, node: NodeState, how: str, undelivered_from: int | None 
         state.log("warning", "node_lost", f"{name} {how}", node=name)
     del state.by_name[name], state.silent_ticks[name]
     state.nodes[:] = state.by_name.values()
-    state.whereabouts.forget_node(name)
+    state.locations.forget_node(name)
     state.sources.note_port(name, None)
     _note_disks(state)
     lifecycle.on_node_lost(state, node, f"{name} {how}", undelivered_from)

@@ -11,10 +11,10 @@ from roost.policy.nodes.state import NodeState, WorkerKind, WorkerState, workers
 from roost.scheduler.state import State
 
 
-def worker_spec(state: State, kind: WorkerKind, *, pinned: bool = False) -> WorkerSpec:
+def worker_spec(state: State, kind: WorkerKind, *, for_min_warm: bool = False) -> WorkerSpec:
     apps = state.apps
     stay_s = keep_alive_s(state, apps.versions[kind.version], apps.function(kind))
-    return apps.worker_spec(kind, None if pinned else stay_s)
+    return apps.worker_spec(kind, None if for_min_warm else stay_s)
 
 
 def keep_alive_s(state: State, version: Version, function: FunctionSpec) -> float | None:
@@ -26,7 +26,7 @@ def keep_alive_s(state: State, version: Version, function: FunctionSpec) -> floa
 
 def make_room(state: State, node: NodeState, room: Room) -> None:
     """Take what must go out of the picture. The dispatch that needs the room tells the node."""
-    state.standing_grants.clear()
+    state.cached_grants.clear()
     for victim in room.evict:
         _count_eviction(state, node, victim)
         node.forget(victim.id)
@@ -47,7 +47,7 @@ def trim(state: State, kind: WorkerKind) -> None:
     assert kind.max_workers is not None
     workers = workers_of(state.nodes, kind)
     idle = [(node, each) for node, each in workers if not each.calls]
-    idle.sort(key=lambda pair: (pair[1].holds_components, pair[1].pinned))
+    idle.sort(key=lambda pair: (pair[1].holds_components, pair[1].for_min_warm))
     for node, worker in idle[: max(0, len(workers) - kind.max_workers)]:
         evict(state, node, worker)
 
@@ -61,8 +61,8 @@ def relieve(state: State, node: NodeState) -> None:
     if node.free_bytes >= 0 or not node.workers:
         return
     # Whatever it was last used for stays, even if that alone is too much.
-    latest = max(node.workers.values(), key=lambda w: (not w.request.ahead_of_need, w.since_s))
-    request = replace(latest.request, ahead_of_need=True)
+    latest = max(node.workers.values(), key=lambda w: (not w.request.is_prewarm, w.since_s))
+    request = replace(latest.request, is_prewarm=True)
     freed = free_up(node, request, latest, -node.free_bytes, 0, state.now_s)
     for worker in freed.workers:
         _count_eviction(state, node, worker)
@@ -105,7 +105,7 @@ def retire(state: State, node: NodeState, worker: WorkerState) -> None:
 
 
 def evict(state: State, node: NodeState, worker: WorkerState) -> None:
-    state.standing_grants.clear()
+    state.cached_grants.clear()
     node.forget(worker.id)
     state.may_place = True
     state.send(node, Evict(worker.id))

@@ -29,9 +29,9 @@ UNKNOWN_ZYGOTE_BYTES = 1024 * MB
 
 def warm_version(state: State, event: WarmVersion) -> None:
     wanted = [
-        (spec, pinned)
+        (spec, for_min_warm)
         for spec in event.version.defined.values()
-        for pinned in _missing_workers(state, event.version, spec, event.old)
+        for for_min_warm in _missing_workers(state, event.version, spec, event.old)
     ]
     _roll_out(state, Rollout(event, wanted))
 
@@ -54,7 +54,7 @@ def start_ahead(
     if kind in state.prewarm_failed_s or (found := _spare_room(state, kind, among)) is None:
         return None
     node, request, room = found
-    return node, _launch(state, node, request, Room("cold", gpu=room.gpu), pinned=False)
+    return node, _launch(state, node, request, Room("cold", gpu=room.gpu), for_min_warm=False)
 
 
 def preload(state: State, version: Version, spec: FunctionSpec) -> bool:
@@ -116,13 +116,13 @@ def _roll_out(state: State, rollout: Rollout) -> None:
     if rollout.is_over or version.id not in state.apps.staged:
         return
     wanted, rollout.wanted = rollout.wanted, []
-    for spec, pinned in wanted:
+    for spec, for_min_warm in wanted:
         found = _place(state, worker_kind(version, spec, spec.memory_mb))
         # Workers give up their GPUs one at a time, so that the others go on serving.
         if found is None or (rollout.starting and _takes_gpu(found[2])):
-            rollout.wanted.append((spec, pinned))
+            rollout.wanted.append((spec, for_min_warm))
         else:
-            state.prewarms[_launch(state, *found, pinned=pinned).id].rollout = rollout
+            state.prewarms[_launch(state, *found, for_min_warm=for_min_warm).id].rollout = rollout
             rollout.starting += 1
             rollout.started.add(spec.name)
     if not rollout.starting:
@@ -137,27 +137,27 @@ def _missing_workers(
     """For each, whether it is for `min_warm`. A rollback may find some still there."""
     found = workers_of(state.nodes, worker_kind(version, spec, None))
     usable = [each for _, each in found if not each.outdated]
-    pinned = max(0, spec.min_warm - sum(each.pinned for each in usable))
+    for_min_warm = max(0, spec.min_warm - sum(each.for_min_warm for each in usable))
     in_use = 0
     if old is not None and spec.name in old.functions and spec.name != HOST_FUNCTION:
         in_use = len(workers_of(state.nodes, worker_kind(old, spec, None)))
     # One for a setup or a lifespan, so that a broken one is found before the switch.
     count = max(spec.min_warm, min(in_use, MAX_CARRIED_OVER), int(bool(spec.setup or spec.web)))
-    others = min(count, spec.max_workers or count) - len(usable) - pinned
-    return [True] * pinned + [False] * others
+    others = min(count, spec.max_workers or count) - len(usable) - for_min_warm
+    return [True] * for_min_warm + [False] * others
 
 
 def _keep_minimum(state: State, version: Version, spec: FunctionSpec) -> None:
     kind = worker_kind(version, spec, spec.memory_mb)
     workers = workers_of(state.nodes, kind)
-    missing = spec.min_warm - sum(each.pinned and not each.outdated for _, each in workers)
+    missing = spec.min_warm - sum(each.for_min_warm and not each.outdated for _, each in workers)
     if spec.max_workers is not None:
         missing = min(missing, spec.max_workers - len(workers))
     for _ in range(0 if kind in state.prewarm_failed_s else missing):
         # Evicting for this could go round in circles with the function that was evicted.
         if (found := _place(state, kind)) is None or found[2].evict or found[2].unload:
             return
-        _launch(state, *found, pinned=True)
+        _launch(state, *found, for_min_warm=True)
 
 
 def _spare_room(
@@ -192,7 +192,7 @@ def _place(state: State, kind: WorkerKind) -> tuple[NodeState, Request, Room] | 
 def _predict(state: State, kind: WorkerKind) -> Request:
     namespace = state.apps.versions[kind.version].namespace
     request = state.profiles.predict(namespace, kind, state.now_s, nested=False)
-    request.ahead_of_need = True
+    request.is_prewarm = True
     return request
 
 
@@ -205,16 +205,16 @@ def _choose(
 
 
 def _launch(
-    state: State, node: NodeState, request: Request, room: Room, *, pinned: bool
+    state: State, node: NodeState, request: Request, room: Room, *, for_min_warm: bool
 ) -> WorkerState:
     kind = request.kind
     how: Start = "fork" if node.has_loaded(kind) else "cold"
-    spec = pool.worker_spec(state, kind, pinned=pinned)
+    spec = pool.worker_spec(state, kind, for_min_warm=for_min_warm)
     pool.make_room(state, node, room)
     victims = tuple(victim.id for victim in room.evict)
     # It counts as full until it is ready, so that no call waits on it that need not.
     worker = node.occupy(state.take_ids(), request, kind.concurrency, state.now_s)
-    worker.pinned, worker.single_use = pinned, spec.keep_alive_s == 0
+    worker.for_min_warm, worker.single_use = for_min_warm, spec.keep_alive_s == 0
     if kind.gpus:
         spec = gpus.give(state, worker, room, spec)
     _count(state, "worker", node, kind)

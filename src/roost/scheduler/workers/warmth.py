@@ -40,7 +40,7 @@ def begin_minute(state: State, event: MinuteBegan) -> Horizon:
     forgotten = state.activities.forget_distant(event.minute)
     # Idle time begins when a call ends.
     for (version_id, name), workers in _workers(state).items():
-        busy = [each for _, each in workers if each.calls and not each.request.ahead_of_need]
+        busy = [each for _, each in workers if each.calls and not each.request.is_prewarm]
         if (version := state.apps.versions.get(version_id)) and not version.ephemeral:
             for worker in busy:
                 key = (version.namespace, name)

@@ -10,7 +10,7 @@ from struct import Struct
 from typing import Any, NamedTuple
 
 from roost.records.calls import Batch
-from roost.store.postgres.lane import Encoded
+from roost.store.postgres.connection import Encoded
 from roost.store.rows import batch_rows
 from roost.store.sealing import Sealing
 

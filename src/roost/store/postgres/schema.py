@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from roost.model.errors import InvalidInput
 from roost.store.postgres.batch import array
-from roost.store.postgres.lane import Lock, Session
+from roost.store.postgres.connection import Lock, Session
 from roost.store.rows import job_index_of
 
 # Its steps are statements, or functions for what SQL cannot do.
@@ -107,7 +107,7 @@ MIGRATIONS: Sequence[Migration] = (
         )""",
     ),
     (
-        # The rows themselves are sealed once the key is at hand: see keying.py.
+        # The rows themselves are sealed once the key is at hand: see encryption.py.
         "ALTER TABLE cluster ADD COLUMN key_id bytea",
         "ALTER TABLE cluster ADD COLUMN all_sealed int4 NOT NULL DEFAULT 0",
     ),

@@ -23,7 +23,7 @@ from roost.model.errors import Deposed, InvalidInput, Unavailable
 from roost.records.calls import Batch, StoredCall
 from roost.store.interface import Store
 from roost.store.postgres.batch import array, encode_batch
-from roost.store.postgres.lane import Lane, Lock, Session, cause, parse_url
+from roost.store.postgres.connection import Connection, Lock, Session, cause, parse_url
 from roost.store.postgres.schema import migrate
 from roost.store.rows import Where, to_text, with_result
 from roost.store.sealing import Sealing
@@ -69,13 +69,13 @@ class PostgresStore(SqlStore):
         self._alone = alone
         self._sealing = Sealing()
         self._epoch: int | None = None
-        lane = partial(Lane, conninfo)
-        self._writes = lane("write to", quick=True, admit=partial(self._fence, Lock.WRITE))
-        self._prunes = lane("prune", quick=True, admit=partial(self._fence, Lock.PRUNE))
-        self._look_ups = lane("read", quick=True)
-        self._scans = lane("read")
-        self._browses = lane("read", admit=_keep_to_indexes)
-        self._presence = lane("reach", admit=self._be_present)
+        connection = partial(Connection, conninfo)
+        self._writes = connection("write to", quick=True, admit=partial(self._fence, Lock.WRITE))
+        self._prunes = connection("prune", quick=True, admit=partial(self._fence, Lock.PRUNE))
+        self._look_ups = connection("read", quick=True)
+        self._scans = connection("read")
+        self._browses = connection("read", admit=_keep_to_indexes)
+        self._presence = connection("reach", admit=self._be_present)
         self._staying: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
@@ -93,8 +93,8 @@ class PostgresStore(SqlStore):
             "UPDATE cluster SET epoch = epoch + 1 RETURNING epoch"
         )
         self._epoch = int(epoch)
-        for lane in (self._writes, self._prunes):
-            await lane.do(lambda session: session.run("SELECT"), afresh=True)
+        for connection in (self._writes, self._prunes):
+            await connection.do(lambda session: session.run("SELECT"), afresh=True)
         return int(epoch)
 
     def start_write(self, batch: Batch, sync: bool) -> Awaitable[object]:
@@ -142,8 +142,8 @@ class PostgresStore(SqlStore):
         if self._staying is not None:
             self._staying.cancel()
         reads = (self._look_ups, self._scans, self._browses)
-        lanes = (self._writes, self._prunes, *reads, self._presence)
-        await asyncio.gather(*(lane.close() for lane in lanes))
+        connections = (self._writes, self._prunes, *reads, self._presence)
+        await asyncio.gather(*(connection.close() for connection in connections))
 
     async def _look_up(self, query: str, *values: object) -> list[Any]:
         return await self._look_ups.run(query, *values)
@@ -223,7 +223,7 @@ class PostgresStore(SqlStore):
         columns = (array("bytea", [key[n] for key in keys]) for n in (0, 1))
         await self._fenced(self._prunes, statement, *columns)
 
-    async def _fenced(self, lane: Lane, statement: str, *values: object) -> None:
+    async def _fenced(self, connection: Connection, statement: str, *values: object) -> None:
         epoch = self._epoch
 
         async def commit(session: Session) -> None:
@@ -231,7 +231,7 @@ class PostgresStore(SqlStore):
                 raise Deposed(_DEPOSED)
             await session.run(statement, *values)
 
-        await lane.do(commit)
+        await connection.do(commit)
 
     async def _fence(self, lock: Lock, session: Session) -> None:
         epoch, now = self._epoch, asyncio.get_running_loop().time

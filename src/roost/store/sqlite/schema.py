@@ -88,7 +88,7 @@ MIGRATIONS: Sequence[Migration] = (
         )""",
     ),
     (
-        # The rows themselves are sealed once the key is at hand: see keying.py.
+        # The rows themselves are sealed once the key is at hand: see encryption.py.
         "ALTER TABLE cluster ADD COLUMN key_id TEXT",
         "ALTER TABLE cluster ADD COLUMN all_sealed INTEGER NOT NULL DEFAULT 0",
     ),

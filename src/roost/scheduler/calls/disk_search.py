@@ -21,7 +21,7 @@ PATIENCE_S = 600.0
 
 
 @dataclass(slots=True)
-class RoomSearch:
+class DiskSearch:
     """One call's refusals for want of disk space."""
 
     since_s: float

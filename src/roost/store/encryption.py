@@ -33,7 +33,7 @@ class _Named(msgspec.Struct):
     id: str
 
 
-class KeyedStore(ABC):
+class EncryptedStore(ABC):
     """The part of both SQL stores that concerns the key. Queries mark parameters with `?`."""
 
     _sealing: Sealing

@@ -132,7 +132,7 @@ class Session:
             duplicate.shutdown(socket.SHUT_RDWR)
 
 
-class Lane:
+class Connection:
     def __init__(
         self,
         conninfo: str,

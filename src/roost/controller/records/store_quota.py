@@ -23,7 +23,7 @@ from roost.store.census import Census, Load, State, passing_load
 
 RECORD_BYTES = KB
 # From here on maps wait for their readers, which leaves room for the calls that are running.
-TIGHT_FRACTION = 0.75
+NEARLY_FULL_FRACTION = 0.75
 # So much growth asks for a sweep.
 SWEEP_FRACTION = 0.05
 SWEEP_RECORDS_FRACTION = 0.25
@@ -48,7 +48,7 @@ READER_PATIENCE_S = 86_400.0
 MAX_READ_JOBS = 10_000
 
 
-class Asking(NamedTuple):
+class Requester(NamedTuple):
     """Who asks for room, beyond the tenant."""
 
     job: str | None = None
@@ -80,13 +80,13 @@ class _Growth(NamedTuple):
     blobs: set[Part]
 
 
-class Room:
+class StoreQuota:
     def __init__(
         self, max_bytes: int, max_records: int, blobs: Blobs, namespaces: Mapping[str, Namespace]
     ) -> None:
         self.wants_sweep = asyncio.Event()
         # The tenants that are close to their limit.
-        self.tight: set[str] = set()
+        self.nearly_full: set[str] = set()
         # Told when the jobs that are paused or have a backlog may have changed.
         self.on_change: Callable[[], None] = lambda: None
         # Gives a tenant's jobs whose callers are known to be alive.
@@ -143,28 +143,28 @@ class Room:
         if self.is_behind:
             raise Busy("the server's disk is nearly full, and old records are being deleted")
 
-    def check(self, namespace: str, batch: Sequence[Payload], asking: Asking) -> None:
+    def check(self, namespace: str, batch: Sequence[Payload], requester: Requester) -> None:
         """Raise Busy while room may come, and then StoreFull."""
         tenant, limit_bytes = self._census.tenants[namespace], self._limit_bytes(namespace)
         if (needed_bytes := tenant.needed.size_bytes) < limit_bytes:
             return
-        needed_bytes -= self._being_read(namespace, but=asking.job).size_bytes
+        needed_bytes -= self._being_read(namespace, but=requester.job).size_bytes
         if needed_bytes < limit_bytes:
             self._full_since_s.pop(namespace, None)
             return
-        own = tenant.load_of(asking.job, asking.job_key)
+        own = tenant.load_of(requester.job, requester.job_key)
         parts = {part for each in batch for part in each.parts}
         with_batch_bytes = own.size_bytes + sum(each.size_bytes for each in batch)
         with_batch_bytes += sum(size for blob, size in parts if blob not in tenant.needed_blobs)
         allowed_bytes = SMALL_CALL_BYTES * (own.calls + len(batch))
-        is_small = (asking.is_begun or own.calls) and with_batch_bytes <= allowed_bytes
+        is_small = (requester.is_begun or own.calls) and with_batch_bytes <= allowed_bytes
         most_bytes = self._limits(namespace).with_overdraft_bytes
         if is_small and needed_bytes < most_bytes:
             return
         cause = self._why_full(namespace)
         now_s = time.monotonic()
         is_draining = self._lasting_bytes(namespace) < (most_bytes if is_small else limit_bytes)
-        patience_s = DRAINING_PATIENCE_S if is_draining and not asking.is_nested else PATIENCE_S
+        patience_s = DRAINING_PATIENCE_S if is_draining and not requester.is_nested else PATIENCE_S
         # A map makes room itself, however slowly it is read.
         if own.unread_bytes or now_s < self._full_since_s.setdefault(namespace, now_s) + patience_s:
             raise Busy(cause)
@@ -174,7 +174,7 @@ class Room:
 
     def why_refusing(self, namespace: str) -> str | None:
         """The reason why the tenant's new calls find no room in the store, if there is one."""
-        if namespace not in self.tight:
+        if namespace not in self.nearly_full:
             return None
         needed_bytes = self._census.tenants[namespace].needed.size_bytes
         needed_bytes -= self._being_read(namespace).size_bytes
@@ -195,13 +195,13 @@ class Room:
 
     def is_overdrawn(self, namespace: str) -> bool:
         """Whether the tenant has used its overdraft too, so that all its calls should wait."""
-        if namespace not in self.tight:
+        if namespace not in self.nearly_full:
             return False
         return self._lasting_bytes(namespace) >= self._limits(namespace).with_overdraft_bytes
 
     def has_backlog(self, record: Record) -> bool:
         """Whether this call's map should wait until its large results have been read."""
-        if record.namespace not in self.tight or record.job is None or record.kept:
+        if record.namespace not in self.nearly_full or record.job is None or record.kept:
             return False
         load = self._census.tenants[record.namespace].by_job.get(record.job)
         return load is not None and load.unread_bytes > SMALL_CALL_BYTES * load.calls
@@ -229,7 +229,7 @@ class Room:
         self._grown_bytes += size_bytes
         self._used_bytes += size_bytes
         # A commit that does not wait for the disk has only results that nobody needs.
-        if commit.sync or self.tight:
+        if commit.sync or self.nearly_full:
             self._note_needed(commit)
         if self.capacity.disk_bytes is not None:
             self._review_disk()
@@ -246,7 +246,7 @@ class Room:
         if record.job is not None:
             self._read_jobs[record.namespace].pop(record.job, None)
             self._read_jobs[record.namespace][record.job] = now_s
-        if record.namespace in self.tight or len(self._unsaved_reads) > MAX_UNSAVED_READS:
+        if record.namespace in self.nearly_full or len(self._unsaved_reads) > MAX_UNSAVED_READS:
             self.wants_sweep.set()
 
     def note_released(self, record: Record) -> None:
@@ -296,7 +296,7 @@ class Room:
         if census is None:
             return
         self._census, self._known_limits = census, {}
-        self.tight.clear()
+        self.nearly_full.clear()
         for growth in meanwhile:
             self._grow(growth)
         for namespace in census.tenants:
@@ -309,7 +309,7 @@ class Room:
         self.on_change()
 
     def _outgrows(self, namespace: str, job: str, key: str | None) -> bool:
-        if namespace not in self.tight:
+        if namespace not in self.nearly_full:
             return False
         if self._lasting_bytes(namespace) < self._limit_bytes(namespace):
             return False
@@ -365,11 +365,11 @@ class Room:
             if (state := held.get((record := call.record).id)) is not None:
                 groups[record.namespace, record.job, state].append(call.value)
                 samples[record.namespace, record.job] = record
-            elif record.finished_at is not None and record.namespace in self.tight:
+            elif record.finished_at is not None and record.namespace in self.nearly_full:
                 self.wants_sweep.set()
         for group, payloads in groups.items():
             self._need(group, payloads)
-        if self.tight and any(
+        if self.nearly_full and any(
             self.has_backlog(record) or self.is_paused(record) or self.is_overdrawn(namespace)
             for (namespace, _), record in samples.items()
         ):
@@ -402,9 +402,9 @@ class Room:
     def _review(self, namespace: str) -> bool:
         """Note whether the tenant is close to its limit."""
         needed_bytes = self._census.tenants[namespace].needed.size_bytes
-        if is_tight := needed_bytes >= TIGHT_FRACTION * self._limit_bytes(namespace):
-            self.tight.add(namespace)
-        return is_tight
+        if is_nearly_full := needed_bytes >= NEARLY_FULL_FRACTION * self._limit_bytes(namespace):
+            self.nearly_full.add(namespace)
+        return is_nearly_full
 
     def _limit_bytes(self, namespace: str) -> int:
         return self._limits(namespace).needed_bytes
