@@ -168,6 +168,11 @@ class Server:
         reply = self.request("GET", "/v1/status", None, headers)
         return [each["cause"] for each in reply.json["findings"]]
 
+    def explained(self, call_id):
+        """The causes that `roost explain` names, the gravest first."""
+        verdict = self.get(f"/v1/calls/{call_id}/explain")["verdict"]
+        return [each["cause"] for each in verdict["causes"]]
+
     def final(self, call_id):
         record = self.get(f"/v1/calls/{call_id}?wait=60")
         assert record["finished_at"], record

@@ -83,12 +83,14 @@ def test_a_joining_node_takes_the_backlog_and_labels_and_draining_steer_calls(ma
     assert statuses(head)["second"] == "drained"
     picky = head.spawn("picky.f")
     assert wait_for(lambda: limits_holding(head, picky)) == {"labels", "draining"}
+    assert head.explained(picky) == ["draining"]
     head.request("DELETE", "/v1/nodes/second/drain")
     assert head.final(picky)["status"] == "succeeded"
 
     second.terminate()
     assert second.wait(30) == 0
     wait_for(lambda: head.get("/v1/nodes")["absent"] == ["second"])
+    assert "absent" in head.causes()
 
 
 def test_a_killed_nodes_calls_are_lost_or_retried_and_it_returns_without_a_ticket(
@@ -104,6 +106,7 @@ def test_a_killed_nodes_calls_are_lost_or_retried_and_it_returns_without_a_ticke
     wait_for(lambda: not any(map(is_alive, pids)))
     node = machines.joined("frail", machines.start_node("frail", "--label", "frail"))
     assert failure(head.final(once))["kind"] == "node_lost"
+    assert head.explained(once)[0] == "node_lost"
     gate.reached(3)
 
     # On SIGTERM it finishes what it has.
@@ -144,6 +147,7 @@ def test_a_restarted_controller_takes_over_running_calls_and_cancels(machines, h
     gate.reached()
     (child,) = head.get(f"/v1/calls?parent={parent}")["calls"]
     wait_for(lambda: output(head, child["id"]))
+    wait_for(lambda: "silent" in head.causes())
     head.stop(signal.SIGKILL)
     again = machines.serve("head", "--port", head.url.rpartition(":")[2])
     wait_until_ready(again, "first")
@@ -160,6 +164,7 @@ def test_a_call_waits_for_a_node_with_a_gpu_and_runs_on_that(machines, head):
     deploy_app(head, "model", f"import os\n{source}")
     call = head.spawn("model.f")
     assert wait_for(lambda: limits_holding(head, call)) == {"gpus"}
+    assert head.explained(call) == ["gpus"]
     # NVML is not asked about these, so any machine can offer them.
     devices = [f"MIG-{number}" for number in range(64)]
     machines.join(head, "second", "--gpus", ",".join(devices))

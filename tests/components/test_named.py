@@ -123,6 +123,7 @@ def test_programs_and_functions_share_one_component_with_its_first_code(server):
         release=2,
     )
     assert "box --delete" in server.user.roost("components").stdout
+    assert "component_lost" in server.causes()
     server.user.roost("components", "box", "--delete")
     assert "box" not in listed(server)
 

@@ -233,6 +233,36 @@ def test_every_page_fits_a_narrow_window_in_either_theme(server, page):
     assert not is_dark()
 
 
+def test_long_names_fit_at_920_pixels(visitor, server):
+    wsk, name = Wsk(server, "a-namespace-with-a-long-name"), "report_" * 12
+    wsk.action(name, "def main(args): raise ValueError('no date ' * 50)")
+    wsk.invoke(name, status=502)
+    visitor.set_viewport_size({"width": 920, "height": 700})
+    visitor.goto(f"{server.url}/#token={wsk.token}")
+    expect(card(visitor, "Worth a look")).to_contain_text(name)
+    overruns = "all => all.filter(each => each.scrollWidth > each.clientWidth + 1).length"
+    for address in (f"functions/wsk:{name}.main", "", "nodes", "functions", "calls"):
+        visitor.locator(".content").evaluate("content => content.replaceChildren()")
+        go(visitor, address)
+        expect(visitor.locator(".content")).to_contain_text(name)
+        assert visitor.locator("html, .card, .scroller").evaluate_all(overruns) == 0, address
+    for row in (".bar", ".filters"):
+        assert visitor.locator(row).bounding_box()["height"] < 60, row
+
+
+def test_a_long_list_of_functions_is_paged_in_the_address(visitor, server):
+    token = new_namespace(server, "many")
+    source = "".join(f"@roost.function\ndef f{n:03}(): pass\n" for n in range(201))
+    app = server.user.write("many.py", f"import roost\n{source}")
+    server.user.roost("deploy", app, env={"ROOST_NAMESPACE": "many"})
+    visitor.goto(f"{server.url}/#token={token}")
+    visitor.get_by_role("navigation").get_by_role("link", name="Functions").click()
+    visitor.get_by_role("link", name="Next").click()
+    visitor.reload()
+    expect(visitor.locator(".more")).to_contain_text("Page 2 of 2, of 201 functions")
+    expect(visitor.locator("tbody tr")).to_contain_text(["many.f200"])
+
+
 def test_a_new_tenant_sees_what_to_do_and_nothing_of_others(visitor, server):
     theirs = server.call("shop.price", item="tea")["id"]
     visitor.goto(f"{server.url}/#token={new_namespace(server, 'tenant')}")

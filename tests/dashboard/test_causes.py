@@ -26,7 +26,7 @@ def held(limit):
 
 def calls(count, age_s=0, apart_s=5, version="new", **fields):
     """Newest first."""
-    fields = {"status": "succeeded", "timing": Timing(0, 0, 0.01)} | fields
+    fields = {"status": "succeeded", "attempts": 1, "timing": Timing(0, 0, 0.01)} | fields
     ends = [time.time() - age_s - n * apart_s for n in range(count)]
     starts = [end - sum(fields["timing"]) for end in ends]
     return [

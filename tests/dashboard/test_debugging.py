@@ -1,5 +1,9 @@
 """From a failed call to its arguments, its attempts and a debugger."""
 
+import os
+import signal
+from subprocess import PIPE
+
 import pytest
 from playwright.sync_api import expect
 
@@ -25,6 +29,11 @@ APP = """
     def fail(value, password=None):
         local = len(value)
         raise ValueError("no good")
+
+    @roost.function(timeout_s=0.05, env={"STAGE": "prod"})
+    def stuck(value):
+        print(os.environ["STAGE"], flush=True)
+        time.sleep(60)
 
     @roost.function(concurrency=2)
     async def fail_later(value):
@@ -108,6 +117,7 @@ def test_rerun_stops_at_the_exception_and_runs_mended_code(server):
     user, odd = server.user, server.call("bugs.drive", what="odd")["result"]
     debugged = user.roost("rerun", odd, "--pdb", stdin="p local, len(value[2])\nq\n", status=1)
     assert "(3, 100000)" in debugged.stdout and "ValueError: no good" in debugged.stderr
+    assert "set KEY here" in debugged.stderr
     mended = user.write("mended.py", APP.replace('raise ValueError("no good")', "return local"))
     assert user.json("rerun", server.call("bugs.fail", value="ab")["id"], mended) == {"result": 2}
     private = server.call("bugs.private", value=0)["id"]
@@ -116,6 +126,15 @@ def test_rerun_stops_at_the_exception_and_runs_mended_code(server):
     for token, status in ((new_namespace(server, "other"), 404), (invoker, 403)):
         reply = server.request("GET", f"/v1/sdk/calls/{odd}/arguments", None, bearer(token))
         assert reply.status == status
+
+
+def test_rerun_shows_what_a_killed_call_was_given_and_where_it_is_stuck(server):
+    call = server.call("bugs.stuck", value="\x1b[2J")["id"]
+    rerun = server.user.start("rerun", call, "--pdb", stdin=PIPE, start_new_session=True)
+    assert rerun.stdout.readline() == "prod\n"
+    os.killpg(rerun.pid, signal.SIGINT)
+    stdout, stderr = rerun.communicate("p len(value)\nq\n", timeout=60)
+    assert "Running stuck(value='\\x1b[2J')" in stderr and "(Pdb) 4" in stdout
 
 
 def test_a_calls_page_has_its_arguments_attempts_result_and_log(server, page, tmp_path):

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from dashboard.sample import card, go
 from gpus.test_server import driver, held  # noqa: F401
+from harness import wait_for
 
 pytestmark = pytest.mark.long
 
@@ -80,10 +81,12 @@ def test_each_kind_of_call_says_what_it_is(server, page):
 @pytest.mark.usefixtures("held")
 def test_gpus_are_shown_with_their_node_and_their_call(user, visitor):
     server = user.serve()
-    server.deploy("import roost\n@roost.function(gpus=1)\ndef model(): pass")
+    server.deploy("import roost, time\n@roost.function(gpus=2)\ndef model(s=0): time.sleep(s)")
     call = server.call("app.model")
     visitor.goto(f"{server.url}/#token={server.token}")
     visitor.get_by_role("navigation").get_by_role("link", name="Nodes").click()
     expect(card(visitor, "node-1")).to_contain_text("100% given out")
     go(visitor, f"calls/{call['id']}")
     expect(card(visitor, "Timeline")).to_contain_text(call["gpu"]["devices"][0])
+    calls = [server.spawn("app.model", s=60) for _ in range(2)]
+    assert wait_for(lambda: server.explained(calls[1])) == ["gpu_room"]

@@ -1,5 +1,6 @@
 """Each cause is brought about on real processes, and must then be named, with no other."""
 
+import signal
 from functools import partial
 
 import pytest
@@ -11,7 +12,8 @@ from harness import wait_for
 pytestmark = pytest.mark.long
 
 APP = """
-    import os, time
+    import hashlib, os, time
+    from concurrent.futures import ThreadPoolExecutor
     import roost
 
     def no_database():
@@ -68,7 +70,23 @@ APP = """
 
     @roost.function(retries=1, retry_backoff_s=600)
     def backoff():
-        raise ValueError
+        raise ValueError("not yet")
+
+    @roost.function
+    def hold(until, fails=False):
+        while not os.path.exists(until):
+            time.sleep(0.01)
+        assert not fails
+
+    @roost.function
+    def take(value):
+        pass
+
+    @roost.function
+    def cpu_wait():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda _: hashlib.pbkdf2_hmac("sha256", b"", b"", 200_000), range(4)))
 
     @roost.function(slo="p50<1ms")
     def slo_missed():
@@ -89,20 +107,16 @@ def causes(server, headers=None):
     return {(each["subject"], each["cause"]) for each in findings if each["cause"] not in NOISE}
 
 
-def explained(server, call):
-    return [each["cause"] for each in server.get(f"/v1/calls/{call}/explain")["verdict"]["causes"]]
-
-
 def test_each_cause_is_named_until_it_has_gone(user, visitor):
     server = user.serve()
     server.deploy(APP.replace("OUTAGE", str(outage := user.folder / "outage")))
     server.call("app.fine")
     outage.touch()
-    assert user.json("status") == {"findings": [], "count": 0}
+    assert user.json("status") == {"findings": []}
 
     for name in FAILING:
         call = server.request("POST", f"/v1/functions/app.{name}/calls", {}).json["id"]
-        assert explained(server, call)[0] == name
+        assert server.explained(call)[0] == name
     for _ in range(3):
         for name in ("start", "slo_missed", "slo_refused"):
             server.request("POST", f"/v1/functions/app.{name}/calls", {})
@@ -112,8 +126,10 @@ def test_each_cause_is_named_until_it_has_gone(user, visitor):
     wait_for(lambda: causes(server) >= expected)
     assert causes(server) == expected
     for name, call in waiting[1::2]:
-        assert wait_for(partial(explained, server, call), 10) == [name]
-    assert "Raise max_workers" in user.roost("status", status=1).stdout
+        assert wait_for(partial(server.explained, call), 10) == [name]
+    said = user.roost("status", status=1).stdout
+    assert "Raise max_workers" in said and "backoff\n  ValueError: not yet\n" in said
+    assert server.get("/v1/functions/app.backoff")["queued"] == 2
     assert "Raise max_workers" in user.roost("explain", waiting[1][1]).stdout
     assert causes(server, bearer(new_namespace(server, "other"))) == set()
 
@@ -144,6 +160,30 @@ def test_each_cause_is_named_until_it_has_gone(user, visitor):
     assert causes(server) == {("The server", "draining")}
 
 
+def test_waits_for_other_calls_and_for_a_cpu_are_named(server, tmp_path):
+    server.deploy(APP)
+    script = f"""
+        import roost
+        hold, take = (roost.Function.lookup(f"app.{{name}}") for name in ("hold", "take"))
+        until = {str(tmp_path / "open")!r}
+        takers = [take.spawn(hold.spawn(until, fails).ref).id for fails in (False, True)]
+        print(*takers, hold.spawn_map([until] * 2, max_concurrency=1).id)
+    """
+    served, deprived, job = server.user.python(script).stdout.split()
+    assert server.explained(served) == ["reference"]
+    assert server.get("/v1/functions/app.take")["queued"] == 2
+    wait_for(lambda: causes(server) == {("app.hold", "max_concurrency")})
+    (second,) = server.get(f"/v1/calls?job={job}&status=queued")["calls"]
+    assert server.explained(second["id"]) == ["max_concurrency"]
+
+    (tmp_path / "open").touch()
+    server.final(deprived), server.final(served)
+    assert server.explained(deprived) == ["input"]
+    # The queue above stood for a second, and this call waited for its input all that time.
+    assert server.get(f"/v1/dashboard/call?id={served}")["phases"]["unready"] > 0.5
+    assert "cpu_wait" in server.explained(server.call("app.cpu_wait")["id"])
+
+
 def test_figures_outlast_a_restart_and_count_failures(user):
     def minutes():
         return server.get("/v1/dashboard/function?name=app.exception")["minutes"]
@@ -160,3 +200,10 @@ def test_figures_outlast_a_restart_and_count_failures(user):
     assert (slo["jobs"], slo["percent_in_time"], slo["met"]) == (10, 10, False)
     assert sum(minute["calls"] for minute in minutes()) == counted + 9
     assert causes(server) == {("app.exception", "exception"), ("app.exception", "slo_missed")}
+
+    server.final(server.spawn("app.exception"))
+    server.stop(signal.SIGKILL)
+    server = user.serve()
+    page = server.get("/v1/dashboard/function?name=app.exception")
+    assert (page["recent"]["calls"], page["recent"]["failed"]) == (11, 10)
+    assert len(server.get("/v1/calls")["calls"]) == 11 and page["function"]["slos"][0]["jobs"] >= 10

@@ -56,6 +56,7 @@ def test_a_token_sees_its_own_namespace_and_one_that_only_invokes_sees_nothing(s
         ("calls?min_s=nan", 400, "min_s must be a number"),
         ("calls?before=soon", 400, "16 hexadecimal digits"),
         ("calls?q=" + "x" * 501, 400, "500 characters"),
+        ("nodes?page=0", 400, "page must be a number"),
         ("jobs?before=-1", 400, "before must be a number"),
         ("call?id=ffffffffffffffff", 404, "no call"),
         ("job?id=%00", 404, "no job"),

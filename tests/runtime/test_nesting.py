@@ -17,6 +17,7 @@ def test_parents_in_every_slot_still_get_their_children_run(two_slots, gate):
     ids = [two_slots.spawn("work.parent", gate=gate) for _ in range(4)]
     gate.reached(2)
     assert limits_holding(two_slots, ids[-1]) == {"workers"}
+    assert two_slots.explained(ids[-1]) == ["workers"]
     gate.open()
     assert [result(two_slots.final(each)) for each in ids] == ["from the child"] * 4
     (child,) = two_slots.get(f"/v1/calls?parent={ids[0]}")["calls"]
@@ -58,6 +59,7 @@ def test_parents_that_hold_all_the_memory_still_get_their_children_run(user, gat
     ids = [spawn_with(server, "work.parent", {"memory_mb": 100}, gate=gate) for _ in range(3)]
     gate.reached(2)
     assert limits_holding(server, ids[-1]) == {"memory"}
+    assert server.explained(ids[-1]) == ["memory"]
     gate.open()
     assert [result(server.final(each)) for each in ids] == ["from the child"] * 3
 

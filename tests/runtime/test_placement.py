@@ -43,6 +43,7 @@ def test_cpu_loops_queue_and_explain_names_the_cpu(work, gate):
 
     wait_for(all_are_measured)
     assert limits_holding(work, ids[-1]) == {"cpu"}
+    assert work.explained(ids[-1]) == ["cpu"]
     assert len(gate.visits) < slots + 1
     # The queue of one function does not starve another.
     assert result(work.call("work.echo", value=1)) == 1

@@ -114,6 +114,7 @@ def test_what_was_accepted_finishes_with_its_logs_when_room_returns(disk, gate):
     assert acknowledged
     gate.open()
     assert server.request("GET", "/healthz").status == 503
+    assert "store" in server.causes()
     refused = server.user.roost("call", "app.work", status=1).stderr
     assert names_the_cause(refused) and refused.count("\n") == 1
     for call, text in acknowledged.items():

@@ -11,6 +11,8 @@ from roost.store.windows import Brief
 
 MAX_ERROR_CHARS = 200
 ROUNDING_S = 1e-6
+# A shorter time between a call's creation and its queue is Roost's own handling.
+MIN_UNREADY_S = 0.01
 
 
 def latency_s(call: Brief) -> float:
@@ -47,6 +49,11 @@ def phases(call: Brief) -> dict[str, float]:
         return found | _split(Timing(queue_s, None, total_s - before_s - queue_s), None, None)
     cpu_s, wait_s = (usage.cpu_s, usage.cpu_wait_s) if usage else (None, None)
     found |= _split(call.timing, cpu_s, wait_s, usage.partial if usage else ())
+    # Before it joined its queue, it may have waited for another call's result or for the store.
+    unready_s = call.started_at - ready_at - before_s - (call.timing.queue_s or 0.0)
+    unready_s = min(unready_s - (call.timing.start_s or 0.0), total_s - sum(found.values()))
+    if unready_s > MIN_UNREADY_S and (before_s or call.attempts <= 1):
+        found["unready"] = unready_s
     if (rest_s := total_s - sum(found.values())) > ROUNDING_S:
         found["earlier" if call.attempts > 1 and not before_s else "transit"] = rest_s
     return found

@@ -90,8 +90,11 @@ def failure_cause(call: Brief) -> Cause | None:
     if failure.is_from_loading:
         remedy = "Importing the app or running its setup raised. Mend that, and deploy again."
         return Cause("setup", "could not set up its worker", remedy)
-    if failure.kind in _FAILURES:
-        return Cause(failure.kind, *_FAILURES[failure.kind])
+    # A call that never ran has taken its exception from the call that was to make its input.
+    is_inherited = failure.kind == "exception" and call.version and not call.attempts
+    kind = "input" if is_inherited else failure.kind
+    if kind in _FAILURES:
+        return Cause(kind, *_FAILURES[kind])
     remedy = "Its traceback says where."
     if failure.arguments is not None:
         remedy += f" `roost rerun {format_id(call.id)} --pdb` stops there."

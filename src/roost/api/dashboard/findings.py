@@ -6,7 +6,7 @@ A finding concerns the current version of its function, and lasts until its caus
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from statistics import fmean
 from typing import NamedTuple
 
@@ -27,8 +27,9 @@ from roost.api.views.shares import current_attainments
 from roost.controller.facade import Facade
 from roost.model.calls import format_id
 from roost.model.components import HOST_FUNCTION
-from roost.model.text import one_line, seconds
+from roost.model.text import counted, one_line, seconds
 from roost.policy.nodes.admission import SLOTS_PER_CORE
+from roost.scheduler.calls.states import BACKING_OFF
 from roost.store.windows import Brief
 
 # So many good calls end a finding.
@@ -38,6 +39,8 @@ RECENT_S = 900.0
 # A wait is a pattern if it has held up this many calls, and half of those that are judged.
 PATTERN_CALLS = 3
 LONG_WAIT_S = 1.0
+# A call that backs off is looked for among this many of the oldest, to show its error.
+MAX_SEARCHED_CALLS = 2000
 UNHAPPY = 0.7
 # Of a node's CPU.
 NOTICED_FOREIGN_SHARE = 0.25
@@ -160,16 +163,24 @@ def of_waiting_calls(controller: Facade) -> list[Finding]:
     for kind, count in view.backing_off.items():
         if version := controller.catalog.versions.get(kind.version):
             counts[version.namespace, kind.function, BACKOFF] += count
+    errors: dict[tuple[str, str, Cause], str] = {}
+    for live in islice(view.calls.values(), MAX_SEARCHED_CALLS if view.backing_off else 0):
+        if live.state is BACKING_OFF and (record := live.record).earlier:
+            key = (record.namespace, record.function, BACKOFF)
+            if key not in first:
+                first[key] = (0.0, record.id)
+                errors[key] = one_line(record.earlier[-1].message, MAX_ERROR_CHARS)
     for namespace, paused in view.paused.items():
         counts.update((namespace, call.record.function, PAUSE) for call in paused)
     found = []
     for key, count in counts.most_common():
         namespace, name, cause = key
         waited_s, call_id = first.get(key, (None, None))
-        text = f"has {count:,} call{'s' * (count > 1)} waiting for {cause.what}"
+        text = f"has {counted(count, 'call')} waiting for {cause.what}"
         text += f", the first for {seconds(waited_s)}" if waited_s else ""
         call = format_id(call_id) if call_id else None
-        found.append(Finding("queue", cause.name, name, text, cause.remedy, namespace, name, call))
+        finding = Finding("queue", cause.name, name, text, cause.remedy, namespace, name, call)
+        found.append(finding._replace(error=errors.get(key)))
     return found
 
 
@@ -180,7 +191,7 @@ def of_slos(controller: Facade, namespace: str, name: str) -> Iterator[Finding]:
         if each.version is None:
             continue
         if each.is_refusing:
-            text = f"has had {each.refused:,} job{'s' * (each.refused > 1)} refused for {each.slo}"
+            text = f"has had {counted(each.refused, 'job')} refused for {each.slo}"
             remedy = "It has refuse_late=True. Loosen the SLO, make it faster, or add cores."
             yield Finding("slo", "slo_refused", name, text, remedy, namespace, name)
         if each.is_missing:

@@ -2,6 +2,7 @@
 
 from roost.api.dashboard.briefs import brief_view
 from roost.api.dashboard.findings import of_ended_calls
+from roost.api.dashboard.paging import page_of
 from roost.api.dashboard.recent import Recent, summarize
 from roost.api.dashboard.status import function_findings
 from roost.api.views.functions import function_states, function_views
@@ -10,15 +11,18 @@ from roost.controller.facade import Facade
 from roost.model.errors import NotFound
 from roost.policy.warmth.choice import Forecast
 
-# Of more, those with calls now and then those with the most calls are shown.
-MAX_FUNCTIONS = 200
+FUNCTIONS_A_PAGE = 200
 
 
-async def functions_view(controller: Facade, recent: Recent, namespace: str, name: str) -> Json:
+async def functions_view(
+    controller: Facade, recent: Recent, namespace: str, name: str, page: int
+) -> Json:
+    """Those with calls now are on the first pages, and then those with the most calls."""
     views = function_states(controller, namespace)
     matching = [view for view in views if name.casefold() in view["name"].casefold()]
     matching.sort(key=lambda view: (not view["queued"] + view["running"], -_calls(view)))
-    shown = sorted(matching[:MAX_FUNCTIONS], key=lambda view: view["name"])
+    shown, place = page_of(matching, page, FUNCTIONS_A_PAGE)
+    shown.sort(key=lambda view: view["name"])
     fused = _fused(controller, namespace)
     lent = {pair["callee"] for pair in fused}
     kept = await recent.read([(namespace, view["name"]) for view in shown])
@@ -28,7 +32,7 @@ async def functions_view(controller: Facade, recent: Recent, namespace: str, nam
     return {
         "functions": shown,
         "count": len(views),
-        "matching": len(matching),
+        "page": place,
         "ended_calls": _ended_calls(controller, namespace),
         "warmth": controller.settings.warmth.name,
         "fused": fused,

@@ -3,26 +3,28 @@
 from collections import Counter
 from statistics import fmean
 
+from roost.api.dashboard.paging import page_of
 from roost.api.http.callers import Caller
 from roost.api.views.records import Json, node_happiness, node_load_view
 from roost.controller.facade import Facade
 from roost.policy.nodes.state import NodeState
 
-# Of a larger cluster, the least happy are shown.
-MAX_NODES = 48
+NODES_A_PAGE = 48
 MAX_FUNCTIONS_OF_A_NODE = 100
 
 
-def nodes_view(controller: Facade, caller: Caller, name: str) -> Json:
+def nodes_view(controller: Facade, caller: Caller, name: str, page: int) -> Json:
+    """The least happy come first."""
     nodes = controller.view.nodes
     happiness = {node.info.name: node_happiness(node) for node in nodes}
     matching = [node for node in nodes if name.casefold() in node.info.name.casefold()]
-    shown = sorted(matching, key=lambda node: happiness[node.info.name])[:MAX_NODES]
+    matching.sort(key=lambda node: happiness[node.info.name])
+    shown, place = page_of(matching, page, NODES_A_PAGE)
     absent = controller.roster.absent
     return {
         "policy": controller.settings.policy.name,
         "count": len(nodes),
-        "matching": len(matching),
+        "page": place,
         "happiness": fmean(happiness.values()) if nodes else None,
         "absent": sorted(absent) if caller.role == "admin" else [],
         "nodes": [_node_view(controller, caller, node) for node in shown],

@@ -5,6 +5,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from roost.api.dashboard.briefs import brief_view, latency_s, phases
@@ -36,9 +37,19 @@ REST = 40
 Key = tuple[str, str]
 
 
-class Kept(NamedTuple):
+class Stamp(NamedTuple):
+    """It changes when a function's calls or its code do."""
+
+    version: str | None
+    failed: int
+    activity: object
+
+
+@dataclass(slots=True)
+class Kept:
     read_s: float
-    stamp: object
+    asked_s: float
+    stamp: Stamp
     summary: Json
     findings: list[Finding]
 
@@ -82,14 +93,14 @@ class Recent:
         """Those that have been read by now. A thorough read leaves none out, and none stale."""
         async with self._turn:
             began_s, stamps = time.monotonic(), self._stamps(keys)
-            kept = {key: self._kept.get(key) for key in keys}
+            kept = {key: self._recall(key, stamps[key], began_s) for key in keys}
             due = [key for key in keys if is_thorough or _is_due(kept[key], stamps[key], began_s)]
             if began_s < self._rest_until_s and not is_thorough:
                 due = [key for key in due if kept[key] is None]
-            for key in sorted(due, key=lambda key: k.read_s if (k := kept[key]) else -1):
+            for key in sorted(due, key=lambda key: _turn(kept[key], stamps[key])):
                 calls = await self.current_calls(*key)
                 findings = of_ended_calls(self._controller, key[0], calls)
-                fresh = Kept(began_s, stamps[key], summarize(calls), findings)
+                fresh = Kept(began_s, began_s, stamps[key], summarize(calls), findings)
                 kept[key] = self._kept.keep(key, fresh)
                 if not is_thorough and time.monotonic() > began_s + READ_FOR_S:
                     break
@@ -99,24 +110,39 @@ class Recent:
                 )
         return {key: each for key, each in kept.items() if each}
 
-    def _stamps(self, keys: Sequence[Key]) -> dict[Key, object]:
-        """A function's stamp changes when its calls or its code do."""
-        controller, stamps = self._controller, dict[Key, object]()
+    def _recall(self, key: Key, stamp: Stamp, now_s: float) -> Kept | None:
+        """What has changed while no page was open is forgotten, since it may be of any age."""
+        if (kept := self._kept.get(key)) is None:
+            return None
+        if kept.stamp != stamp and now_s - kept.asked_s > STALE_S:
+            del self._kept[key]
+            return None
+        kept.asked_s = now_s
+        return kept
+
+    def _stamps(self, keys: Sequence[Key]) -> dict[Key, Stamp]:
+        controller, stamps = self._controller, dict[Key, Stamp]()
         counts = controller.metrics.functions
         live = {lane.kind.function for lane in controller.view.lanes if lane.calls or lane.running}
         for key in keys:
             deployed = controller.catalog.current_function(*key)
             profile = controller.view.profiles.get(key)
-            stamps[key] = (
-                deployed and deployed[0].id,
-                profile and profile.calls,
-                tuple(counts[key].calls.values()) if key in counts else None,
-                key[1] in live,
-            )
+            ended = counts[key].calls if key in counts else {}
+            activity = (profile and profile.calls, sum(ended.values()), key[1] in live)
+            stamps[key] = Stamp(deployed and deployed[0].id, ended.get("failed", 0), activity)
         return stamps
 
 
-def _is_due(kept: Kept | None, stamp: object, now_s: float) -> bool:
+def _turn(kept: Kept | None, stamp: Stamp) -> tuple[int, float]:
+    """The unread go first, then those whose findings are likely to change, then the oldest."""
+    if kept is None:
+        return 0, 0.0
+    is_known_to_fail = any(each.kind == "failure" for each in kept.findings)
+    begins_to_fail = stamp.failed > kept.stamp.failed and not is_known_to_fail
+    return 1 if begins_to_fail or stamp.version != kept.stamp.version else 2, kept.read_s
+
+
+def _is_due(kept: Kept | None, stamp: Stamp, now_s: float) -> bool:
     if kept is None:
         return True
     settled = kept.stamp == stamp and not kept.summary["unfinished"]

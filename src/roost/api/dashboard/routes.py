@@ -17,13 +17,14 @@ from roost.api.dashboard.briefs import brief_view, latency_s, phases, usual_phas
 from roost.api.dashboard.functions import function_view, functions_view
 from roost.api.dashboard.jobs import calls_view
 from roost.api.dashboard.nodes import nodes_view
+from roost.api.dashboard.paging import page_of
 from roost.api.dashboard.recent import Recent
 from roost.api.dashboard.results import result_note
 from roost.api.dashboard.search import Search, find_calls
-from roost.api.dashboard.status import status_view
+from roost.api.dashboard.status import gather_findings
 from roost.api.dashboard.tallies import Count, Key, Tallies
 from roost.api.http.callers import Routes
-from roost.api.http.handling import json_response, number
+from roost.api.http.handling import json_response, number, query_count
 from roost.api.http.prefix import stated_prefix
 from roost.api.routes.jobs import job_view
 from roost.api.views.explain import explain_view
@@ -35,6 +36,8 @@ from roost.store.windows import Brief, Sieve
 
 CALLS_A_PAGE = 50
 JOBS_A_PAGE = 25
+FINDINGS_A_PAGE = 200
+MAX_PAGES = 1_000_000
 # What one step of a search for jobs may look at.
 STEP_JOBS = 2000
 MAX_QUERY_CHARS = 500
@@ -76,12 +79,14 @@ class DashboardRoutes(Routes):
     async def status(self, request: Request) -> Response:
         await self._namespace(request)
         caller = self.owner(request)
-        report = await status_view(self.controller, self._recent, caller, is_thorough=True)
-        return json_response({"findings": report["findings"], "count": report["count"]})
+        found, _ = await gather_findings(self.controller, self._recent, caller, is_thorough=True)
+        return json_response({"findings": found})
 
     async def overview(self, request: Request) -> Response:
         caller, controller = self.owner(request), self.controller
-        report = await status_view(controller, self._recent, caller, is_thorough=False)
+        found, unread = await gather_findings(controller, self._recent, caller, is_thorough=False)
+        findings, place = page_of(found, _page(request), FINDINGS_A_PAGE)
+        report = {"findings": findings, "page": place, "unread_functions": unread}
         count = partial(controller.store.count_namespace, caller.namespace)
         (counts,) = await self._tallies.counts({(caller.namespace, ""): Count(count, None)})
         components = [
@@ -92,11 +97,13 @@ class DashboardRoutes(Routes):
         return _reply(report | {"retained": counts, "components": components})
 
     async def nodes(self, request: Request) -> Response:
-        return _reply(nodes_view(self.controller, self.owner(request), _text(request, "q")))
+        caller, name = self.owner(request), _text(request, "q")
+        return _reply(nodes_view(self.controller, caller, name, _page(request)))
 
     async def functions(self, request: Request) -> Response:
         namespace, name = self.owner(request).namespace, _text(request, "q")
-        return _reply(await functions_view(self.controller, self._recent, namespace, name))
+        page = _page(request)
+        return _reply(await functions_view(self.controller, self._recent, namespace, name, page))
 
     async def function(self, request: Request) -> Response:
         namespace, name = await self._namespace(request), _text(request, "name")
@@ -233,6 +240,10 @@ def _text(request: Request, name: str) -> str:
     if len(text) > MAX_QUERY_CHARS:
         raise InvalidInput(f"{name} may have {MAX_QUERY_CHARS} characters, and no more")
     return text
+
+
+def _page(request: Request) -> int:
+    return query_count(request, "page", 1, MAX_PAGES)
 
 
 def _choice(request: Request, name: str, choices: object) -> Any:

@@ -10,13 +10,14 @@ from roost.api.views.records import Json
 from roost.controller.facade import Facade
 from roost.model.calls import DOCTOR_FUNCTION
 
-MAX_FINDINGS = 200
 
-
-async def status_view(
+async def gather_findings(
     controller: Facade, recent: Recent, caller: Caller, *, is_thorough: bool
-) -> Json:
-    """The server's own token gets every namespace's. Only a thorough look reads all at once."""
+) -> tuple[list[Json], int]:
+    """The findings, and how many functions are yet to be read. A thorough look reads them all.
+
+    The server's own token gets the findings of every namespace.
+    """
     catalog = controller.catalog
     namespaces = controller.access.namespaces if caller.role == "admin" else [caller.namespace]
     keys = {
@@ -33,11 +34,7 @@ async def status_view(
     found += (each for name in namespaces for each in findings.of_namespace(controller, name))
     found += _waits(controller, namespaces, found)
     found = findings.in_turns([*findings.of_server(controller, caller), *found])
-    return {
-        "findings": [each._asdict() for each in found[:MAX_FINDINGS]],
-        "count": len(found),
-        "unread_functions": len(wanted) - len(kept),
-    }
+    return [each._asdict() for each in found], len(wanted) - len(kept)
 
 
 def function_findings(

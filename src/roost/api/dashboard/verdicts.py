@@ -24,7 +24,8 @@ def verdict_view(record: Record, live: LiveCall | None) -> Json:
         headline = f"It is delayed for another {seconds(max(0, record.ready_at - time.time()))}."
     elif record.status == "queued":
         causes = [cause] if live and (cause := _wait_cause(live)) else []
-        headline = f"It has waited {took}{f' for {causes[0].what}' if causes else ''}."
+        waited = seconds(phases(call).get("backoff" if causes == [BACKOFF] else "queued", 0.0))
+        headline = f"It has waited {waited}{f' for {causes[0].what}' if causes else ''}."
     elif record.status == "running":
         headline = f"It has been running for {seconds(phases(call).get('running', 0.0))}."
     elif failure := failure_cause(call):

@@ -25,7 +25,8 @@ def call_shares(controller: Facade, record: Record) -> Json:
     found = controller.view.attainments((record.namespace, record.function))
     return {
         "grant": _share_view(record.share),
-        "cpu_weight": record.cpu_weight,
+        # That of a call which is queued again was an earlier attempt's.
+        "cpu_weight": None if record.status == "queued" else record.cpu_weight,
         "attained": next((_attainment_view(each) for each in found if str(each.slo) == slo), None),
     }
 

@@ -12,7 +12,7 @@ from roost.cli.printing import JsonFlag, print_json, print_table, seconds, size
 from roost.cli.shares import print_shares
 from roost.model.actions.code import APP_PREFIX
 from roost.model.limits import MAX_VIEW_CHARS
-from roost.model.text import one_line
+from roost.model.text import counted, one_line
 
 Json = dict[str, Any]
 
@@ -70,7 +70,7 @@ def _print_summary(explanation: Json) -> None:
         print(f"Delayed until {due_at}")
     if queue := explanation["queue"]:
         ahead = queue["calls_ahead"]
-        why = "it needs `roost serve`" if ahead is None else f"{ahead:,} calls are ahead of it"
+        why = "it needs `roost serve`" if ahead is None else f"{counted(ahead, 'call')} ahead of it"
         if queue["retry_at"]:
             why = f"its next attempt is due at {queue['retry_at']}"
         if queue.get("input"):
@@ -80,8 +80,9 @@ def _print_summary(explanation: Json) -> None:
         cause = one_line(f"({attempt['kind']}) {attempt['message']}")
         run_s, backoff_s = attempt.get("timing", {}).get("run_s"), attempt.get("backoff_s", 0)
         times = [f"ran for {seconds(run_s)}"] * (run_s is not None)
-        times += [f"backed off for {seconds(backoff_s)}"] * (backoff_s > 0)
-        print(f"Attempt {number} failed on {attempt['node']}: {'; '.join([cause, *times])}")
+        times += [f"then a backoff of {seconds(backoff_s)}"] * (backoff_s > 0)
+        where = f" on {attempt['node']}" if attempt["node"] else ""
+        print(f"Attempt {number} failed{where}: {'; '.join([cause, *times])}")
     if error := call["error"]:
         cause = ": ".join(filter(None, (error["type"], error["message"])))
         print(f"Error ({error['kind']}): {one_line(cause, 300)}")

@@ -29,7 +29,5 @@ def status(as_json: JsonFlag = False) -> None:
         more = each["call"] and f"See `roost explain {each['call']}`."
         for line in filter(None, (each["error"], each["remedy"], more)):
             print(f"  {one_line(line)}")
-    if report["count"] > len(findings) and not as_json:
-        print(f"And {report['count'] - len(findings):,} more.")
     if findings:
         raise Exit(1)

@@ -18,6 +18,15 @@ export async function find(api, what, query) {
   return { rows, next, settled };
 }
 
+/** For a list with numbered pages. `order` says what is on the first. */
+export function numberedPager({ number, pages, items }, noun, order) {
+  const { section, name, query } = currentRoute();
+  const link = (page, text) => h("a", { href: address(section, name, { ...query, page }) }, text);
+  return pages > 1 && h("div.more",
+    h("span.muted", `Page ${number} of ${pages}, of ${plural(items, noun)}, ${order} first.`),
+    h("div.aside", number > 1 && link(number - 1, "Previous"), number < pages && link(number + 1, "Next")));
+}
+
 export function pager({ rows, next }, noun) {
   const { section, name, query } = currentRoute();
   const link = (before, text) => h("a", { href: address(section, name, { ...query, before }) }, text);

@@ -68,11 +68,11 @@ export function errorCard({ call: { error } }) {
 }
 
 export function argumentsCard({ call, arguments: shown, keeps_payloads }) {
-  if (!call.error || !call.version || call.http || call.function.startsWith("wsk:")) return null;
+  if (!call.error || !call.version || !call.attempts || call.http || call.function.startsWith("wsk:")) return null;
   if (!keeps_payloads) {
     return card("Arguments", null, h("p.muted", "Its function has keep_payloads=False, so they are not kept."));
   }
-  const lacking = shown === "" ? "It was given none." : "Its worker did not get to describe them.";
+  const lacking = shown === "" ? "It was given none." : "Its worker did not get to describe them, but a rerun begins by showing them.";
   return card("Arguments", [h("code", `roost rerun ${call.id} --pdb`), " runs it again on your machine"],
     shown ? h("pre.wrapped", shown) : h("p.muted", lacking));
 }

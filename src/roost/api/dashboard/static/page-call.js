@@ -64,6 +64,7 @@ function summaryCard(explanation) {
       ["SLO", explanation.shares.grant?.slo],
       ["Created", moment(call.created_at)],
       ["Attempts", call.attempts > 1 && count(call.attempts)],
+      ["Next attempt", explanation.queue?.retry_at && moment(explanation.queue.retry_at)],
       ["Job", call.job && jobLink(call.job)],
       ["Input index", call.job_index !== null && count(call.job_index)],
       ["Made by", call.parent && callLink(call.parent)],

@@ -24,7 +24,7 @@ function view(name, data) {
   const slos = spec?.slos ?? [];
   const ended = calls.filter((call) => call.status === "succeeded" || call.status === "failed");
   return [
-    h("p.muted", spec?.signature && [h("code", spec.signature), " "], spec?.summary),
+    h("p.muted", spec?.signature && [h("code", name.split(".").at(-1), spec.signature), " "], spec?.summary),
     tiles(spec, recent),
     findings.length > 0 && card("Worth a look", null, findingList(findings)),
     h("div.columns", latencyCard(ended, slos), forecastCard(spec, data)),
@@ -78,6 +78,7 @@ function forecastCard(spec, { minutes, minute_s, warmth }) {
     keepAliveS === null
       ? `The ${warmth} policy ${kept}. `
       : `Its own keep-alive of ${seconds(keepAliveS)} overrides the policy. `,
+    spec?.options?.min_warm > 0 && `Its min_warm keeps ${plural(spec.options.min_warm, "worker")} ready regardless. `,
     spec?.next_call_at && `The next call is expected ${until(spec.next_call_at)}.`,
   ];
   const legend = h("div.legend",
@@ -131,7 +132,7 @@ function profileCard(spec, { callers }) {
   if (!profile) return card("Learned profile", null, empty("Nothing learned yet", "It learns from each call that a worker ends."));
   const start = (s, calls) => [seconds(s), calls > 0 && h("span.muted", ` · ${plural(calls, "call")}`)];
   const atLeast = (key) => (profile.partial.includes(key) ? "at least " : "");
-  return card("Learned profile", `from ${plural(profile.calls, "call")}`, facts([
+  return card("Learned profile", `from ${plural(profile.calls, "attempt")}`, facts([
     ["Run time", seconds(profile.run_s)],
     ["CPU wanted", `${atLeast("cpu_s")}${cores(profile.cpu_cores)} cores`],
     ["Peak memory", atLeast("peak_memory_bytes") + size(profile.peak_memory_bytes)],

@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { filters, textField } from "./filters.js";
+import { numberedPager } from "./finder.js";
 import { cores, count, size } from "./format.js";
 import { functionTable } from "./function-table.js";
 import { phaseLegend } from "./phases.js";
@@ -11,7 +12,7 @@ export const title = "Functions";
 export const controls = (route) => filters(route, [textField("q", "Name")]);
 
 const LEARNED = [
-  ["Calls", ({ profile }) => count(profile?.calls ?? 0), "number.optional"],
+  ["Attempts", ({ profile }) => count(profile?.calls ?? 0), "number.optional"],
   ["Cores", ({ profile }) => cores(profile?.cpu_cores), "number.optional"],
   ["Memory", ({ profile }) => size(profile?.peak_memory_bytes), "number.optional"],
 ];
@@ -24,13 +25,12 @@ export function open(route, api) {
   return { load, view };
 }
 
-function view({ functions, count: all, matching }) {
+function view({ functions, count: all, page }) {
   if (!functions.length) return h("div.card", all ? empty("No function has that name") : noFunctions());
-  const cut = matching > functions.length;
   return card(
     "By their latest 200 calls",
     phaseLegend(...functions.map((each) => each.recent?.phases)),
     functionTable(functions, LEARNED),
-    cut && h("p.muted", `These are the ${functions.length} busiest of ${count(matching)}. Search for others by name.`),
+    numberedPager(page, "function", "the busiest"),
   );
 }

@@ -47,8 +47,8 @@ function failuresCard({ id, failed, failures }) {
   const columns = [
     ["Index", (call) => call.index, "number"],
     ["Call", (call) => callLink(call.id)],
-    ["Input", (call) => call.arguments && h("span.mono", call.arguments), "wrap.half"],
-    ["Error", (call) => call.error, "wrap.half"],
+    ["Input", (call) => call.arguments && h("span.mono", call.arguments), "wrap"],
+    ["Error", (call) => call.error, "wrap"],
   ];
   const grouped = failures.reduce((total, each) => total + each.count, 0);
   return card("Failed inputs", grouped < failed && `${count(grouped)} of ${count(failed)}`,

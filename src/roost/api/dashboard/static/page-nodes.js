@@ -3,6 +3,7 @@
 import { meter } from "./charts.js";
 import { h } from "./dom.js";
 import { filters, textField } from "./filters.js";
+import { numberedPager } from "./finder.js";
 import { cores, count, percent, plural, size } from "./format.js";
 import { swatch } from "./phases.js";
 import { address } from "./routes.js";
@@ -18,19 +19,19 @@ export const open = (route, api) => ({
   view: (cluster) => view(cluster, api.namespace),
 });
 
-function view({ nodes, count: all, matching, absent, policy }, namespace) {
+function view({ nodes, count: all, page, absent, policy }, namespace) {
   const missing = absent.length > 0 && card("Not connected", null, h("p", absent.join(", ")));
   if (!nodes.length) {
     const hint = ["Start the server with ", h("code", "--nodes 1"), ", or add a machine with ", h("code", "roost node --join"), "."];
     return [h("div.card", all ? empty("No node has that name") : empty("No nodes", hint)), missing];
   }
-  const cut = matching > nodes.length ? ` These are the ${nodes.length} least happy of ${count(matching)}.` : "";
   const byName = nodes.toSorted((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
   return [
     h("div.intro",
-      h("p.muted", `Calls are placed by the ${policy} policy. Happiness is the CPU that a node's work is given over what it wants.${cut}`),
+      h("p.muted", `Calls are placed by the ${policy} policy. Happiness is the CPU that a node's work is given over what it wants.`),
       h("div.legend", swatch("busy", "running"), swatch("fused", "fused"), swatch("idle", "idle"))),
     h("div.nodes", byName.map((node) => nodeCard(node, namespace))),
+    numberedPager(page, "node", "the least happy"),
     missing,
   ];
 }

@@ -1,6 +1,7 @@
 // What is slow or failing, and what each of Roost's five decisions is doing.
 
 import { h } from "./dom.js";
+import { numberedPager } from "./finder.js";
 import { findingList } from "./findings.js";
 import { age, count, percent, plural, size, some, sum } from "./format.js";
 import { functionTable } from "./function-table.js";
@@ -22,7 +23,7 @@ const isHost = (name) => name.endsWith(".__components__");
 export function open(route, api) {
   let totals = [];
   async function load() {
-    const [listing, cluster, report] = await Promise.all(["functions", "nodes", "overview"].map((each) => api.get(each)));
+    const [listing, cluster, report] = await Promise.all([api.get("functions"), api.get("nodes"), api.get("overview", route.query)]);
     totals = [...totals, { atS: performance.now() / 1000, calls: listing.ended_calls }].slice(-RATE_LOADS);
     const spanS = totals.at(-1).atS - totals[0].atS;
     const rate = spanS ? Math.max(0, listing.ended_calls - totals[0].calls) / spanS : null;
@@ -57,9 +58,10 @@ function tiles({ functions }, cluster, { retained }, rate) {
   const { delayed = 0, ...stored } = retained ?? {};
   const waits = [queued && `of ${plural(functions.filter((each) => each.queued).length, "function")}`, delayed && `${count(delayed)} delayed`];
   const recent = total((each) => each.recent?.calls);
+  const isRead = functions.every((each) => each.recent);
   const shareTile = (label, key, tone) => {
     const found = total((each) => each.recent?.[key]);
-    const note = recent ? `${count(found)} of the latest ${count(recent)}` : "no calls yet";
+    const note = recent ? `${count(found)} of the latest ${count(recent)}` : isRead ? "no calls yet" : "counting…";
     return tile(label, percent(recent ? found / recent : null), note, found > 0 && tone);
   };
   const unhappy = cluster.count > 0 && cluster.happiness < UNHAPPY;
@@ -72,16 +74,17 @@ function tiles({ functions }, cluster, { retained }, rate) {
     tile("Happiness", percent(cluster.happiness), "of the CPU wanted", unhappy && "warn"));
 }
 
-function attention({ findings, count: all, unread_functions }) {
+function attention({ findings, page, unread_functions }) {
   const rest = findings.slice(MAX_FINDINGS);
   const nothing = unread_functions
     ? empty("Looking…", `${plural(unread_functions, "function")} to go.`)
     : empty("All is well", "Nothing is failing, missing its SLO, or held up.");
   return card(
     "Worth a look",
-    all > findings.length && `the first ${findings.length} of ${count(all)}`,
+    findings.length > 0 && unread_functions > 0 && `${plural(unread_functions, "function")} to go`,
     findings.length ? findingList(findings.slice(0, MAX_FINDINGS)) : nothing,
     rest.length > 0 && h("details", h("summary", `${rest.length} more`), findingList(rest)),
+    numberedPager(page, "finding", "one of each kind"),
   );
 }
 

@@ -6,6 +6,7 @@ import { percent, seconds, sum } from "./format.js";
 export const PHASES = {
   earlier: "earlier attempts",
   backoff: "backing off",
+  unready: "waiting for an input or room",
   queued: "queued",
   starting: "starting",
   cpu: "on a CPU",
