@@ -1,4 +1,8 @@
-"""Apps and their versions, as the scheduler reads them. Its shell keeps them up to date."""
+"""Apps and their versions, which the scheduler reads and its shell keeps up to date.
+
+The shell owns them because they change only after a write to the store, which the scheduler cannot
+wait for.
+"""
 
 from roost.bus.messages import WorkerSpec
 from roost.model.apps import FunctionSpec, Version, image_name
@@ -13,11 +17,12 @@ class Apps:
         self.versions: dict[str, Version] = {}
         # By namespace and app.
         self.current: dict[tuple[str, str], Version] = {}
-        # When each version became current, if that was under this controller.
+        # When each version became current, if that happened under this controller.
         self.released_at: dict[str, float] = {}
-        # Those being imported or warmed. They may not be stored yet, and must not be deleted.
+        # Versions that are being imported or warmed. They may not be stored yet, and must not be
+        # deleted.
         self.staged: set[str] = set()
-        # No longer wanted, but perhaps still loaded for calls that have not finished.
+        # Versions that have been replaced, but may still be loaded for unfinished calls.
         self.superseded: set[str] = set()
 
     def function(self, kind: WorkerKind) -> FunctionSpec:
@@ -37,7 +42,7 @@ class Apps:
         return version.id in self.superseded and not self.is_current(version)
 
     def worker_spec(self, kind: WorkerKind, keep_alive_s: float | None) -> WorkerSpec:
-        """What a node needs to start a worker. A shell with secrets and variables adds those."""
+        """What a node needs to start a worker. `Catalog` adds the secrets and variables."""
         version, function = self.versions[kind.version], self.function(kind)
         hazard = version.fork_hazard if function.fork else "it has fork=False"
         if function.gpus:
@@ -75,6 +80,6 @@ def worker_kind(version: Version, spec: FunctionSpec, memory_mb: int | None) -> 
 
 
 def shares_zygote(version: Version, spec: FunctionSpec) -> bool:
-    """With secrets, `env=` or a setup it has a zygote of its own, which follows its workers."""
+    """Whether the function forks from its app's zygote. Secrets, `env=` or a setup prevent that."""
     kind = worker_kind(version, spec, None)
     return kind.forks and kind.image == version.id

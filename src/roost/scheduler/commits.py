@@ -1,4 +1,4 @@
-"""What follows from the end of a commit."""
+"""Releases the messages and answers that waited for a commit, or handles the commit's failure."""
 
 from msgspec.structs import replace
 
@@ -54,7 +54,7 @@ def _on_failed(state: State, error: Exception) -> None:
 
 
 def _up_to_date(state: State, send: Send) -> Send:
-    """A `Sync` also names the workers that were asked for while it waited."""
+    """Add to a `Sync` message the workers that were started while it waited for the commit."""
     if isinstance(send.message, Sync) and (node := state.by_name.get(send.node)) is not None:
         newer = tuple(node.workers.keys() - send.message.workers)
         return Send(send.node, replace(send.message, newer=newer))

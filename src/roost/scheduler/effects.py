@@ -18,23 +18,23 @@ class Send(Struct):
 
 
 class Disconnect(Struct):
-    """The node was given up for lost, and must drop whatever it still runs."""
+    """Tell a node that was given up for lost to drop whatever it still runs."""
 
     node: str
 
 
 class Commit(Struct):
-    """Write this, and then say `Committed`. Read the records before handing over another event."""
+    """Write this batch, then send `Committed`. Read the records before handling another event."""
 
     batch: Batch
-    # Without it, a loss of power within a second may undo the write.
+    # Whether to wait for the disk. If not, a loss of power within a second may undo the write.
     sync: bool
     # The calls that it stores for the first time.
     new: list[StoredCall]
 
 
 class Answer(Struct):
-    """An event's result, or its error. One that is no RoostError is an error in Roost."""
+    """An event's result or error. An error that is not a RoostError is a bug in Roost."""
 
     event: Event
     value: Any = None
@@ -54,32 +54,36 @@ class Delayed(Struct):
 
 
 class Deliver(Struct):
-    """Give this to its call's reader."""
+    """Give a piece of a stream to the call's reader."""
 
     piece: Piece
 
 
 class Gather(Struct):
-    """Wait for the results that this call refers to. Then say `InputsReady` or `InputFailed`."""
+    """Wait for the results that the call refers to, then send `InputsReady` or `InputFailed`.
+
+    The shell does this because inputs come from the store. It adds them to the call's own
+    arguments, so a retry needs no other record.
+    """
 
     call: LiveCall
 
 
 class ResultIsProvisional(Struct):
-    """This call's result is provisional. Say `WantResult` if anyone waits for the call's end."""
+    """The call has a provisional result. Send `WantResult` if anyone waits for the call to end."""
 
     call: LiveCall
 
 
 class WakeSoon(Struct):
-    """Say `WAKE` once what has already arrived has been handed over."""
+    """Send `WAKE` once the events that have already arrived have been handled."""
 
 
 WAKE_SOON = WakeSoon()
 
 
 class SetTimer(Struct):
-    """Say `TIMER` at this time, and not at one that was named before."""
+    """Send `TIMER` at this time. This replaces any earlier timer."""
 
     at_s: float
 
@@ -103,12 +107,12 @@ class Log(Struct):
     event: str
     message: str = ""
     fields: dict[str, object] = {}
-    # Traffic can repeat it at will, so the log takes only a few.
+    # Traffic can cause this event at any rate, so only a few are logged.
     is_rationed: bool = False
 
 
 class Report(Struct):
-    """An error in Roost, which has already failed the calls that it met."""
+    """Log a bug in Roost. The scheduler has already failed the calls that met it."""
 
     error: Exception
 

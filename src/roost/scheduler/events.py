@@ -31,7 +31,7 @@ class Now(Struct, gc=False):
     monotonic_s: float
     # Since the Unix epoch. It may jump either way.
     wall_s: float
-    # The same by the warmth policy's clock, which a test can set.
+    # Wall time by the warmth policy's clock, which a test can set.
     warmth_s: float
 
 
@@ -43,9 +43,9 @@ class ShellEvent(Struct):
 
 
 class Wake(ShellEvent):
-    """All that has arrived has been handed over. Only now are calls placed and commits begun."""
+    """All pending events have been handled. Only this event places calls and begins commits."""
 
-    # It is the time that the last `SetTimer` named.
+    # True if the timer of the last `SetTimer` has fired.
     by_timer: bool = False
 
 
@@ -53,7 +53,7 @@ WAKE, TIMER = Wake(), Wake(by_timer=True)
 
 
 class Chore(ShellEvent):
-    """Do one of `scheduler.CHORES`. Each is due once a second."""
+    """Do one of the periodic tasks in `scheduler.CHORES`. Each is due once a second."""
 
     name: str
 
@@ -62,7 +62,7 @@ class Chore(ShellEvent):
 
 
 class Recover(ShellEvent):
-    """What an earlier controller stored. It comes first."""
+    """Load what an earlier controller stored. This must be the first event."""
 
     last_id: int = 0
     unfinished: Sequence[StoredCall] = ()
@@ -72,7 +72,7 @@ class Recover(ShellEvent):
 
 
 class Drain(ShellEvent):
-    """Refuse new calls, and start only those that should be over by then."""
+    """Refuse new calls, and start only queued calls that should end by `until_s`."""
 
     until_s: float
 
@@ -85,7 +85,7 @@ class Stop(ShellEvent):
 
 
 class Submit(ShellEvent):
-    """Answered with as many calls as there was room for. Flush before telling anyone their ids."""
+    """Make calls. The answer has those that found room. Flush before telling anyone their ids."""
 
     what: Submission
     batch: Sequence[Payload]
@@ -94,7 +94,7 @@ class Submit(ShellEvent):
 
 
 class Open(ShellEvent):
-    """Answered with a record of something that the shell itself carries out, until `Close`."""
+    """Make a record for work that the controller itself runs, such as a sequence, until `Close`."""
 
     namespace: str
     function: str
@@ -102,7 +102,7 @@ class Open(ShellEvent):
 
 
 class Close(ShellEvent):
-    """With neither a value nor a failure, it was cancelled."""
+    """End a call made by `Open`. With neither a value nor a failure, it was cancelled."""
 
     call: LiveCall
     value: Payload | None
@@ -111,7 +111,7 @@ class Close(ShellEvent):
 
 class InputsReady(ShellEvent):
     call: LiveCall
-    # With the results that they referred to.
+    # The call's arguments, now with the results that they referred to.
     arguments: Payload
     # The provisional ones among those, by call, and the arguments that still refer to them.
     provisional: dict[int, Payload] = {}
@@ -127,7 +127,7 @@ class WantResult(ShellEvent):
 class InputFailed(ShellEvent):
     call: LiveCall
     failure: Failure
-    # The input's own, pickled.
+    # The failed input's exception, pickled.
     exception: Payload | None = None
 
 
@@ -180,14 +180,14 @@ class CallerSeen(ShellEvent):
 
 
 class StoreInputs(ShellEvent):
-    """Keep a stored job's next inputs, less those that it has. Flush before saying so."""
+    """Store a job's next inputs, skipping those that it has. Flush before acknowledging them."""
 
     job: Job
     inputs: Sequence[JobInput]
 
 
 class SubmitInputs(ShellEvent):
-    """Make a call of each input that none serves yet. Answered with `jobs.Served`."""
+    """Make a call for each input that has none yet. Answered with `jobs.Served`."""
 
     job: Job
     # For the inputs that have no call.
@@ -199,7 +199,7 @@ class SubmitInputs(ShellEvent):
 
 
 class InputsLost(ShellEvent):
-    """The store lacks so many of the job's waiting inputs, so it ends as incomplete."""
+    """The store has lost `count` of the job's waiting inputs, so the job ends as incomplete."""
 
     job: Job
     count: int
@@ -207,12 +207,12 @@ class InputsLost(ShellEvent):
 
 class CancelJob(ShellEvent):
     job: Job
-    # If not, it keeps its status, and only stray calls are cancelled.
+    # If False, the job keeps its status, and only stray calls are cancelled.
     is_unfinished: bool = True
 
 
 class RetryJob(ShellEvent):
-    """So many of the job's inputs have been copied to its successor."""
+    """`count` of the job's inputs have been copied to a new job, which retries them."""
 
     job: Job
     successor: Job
@@ -229,17 +229,17 @@ class ResumeJob(ShellEvent):
 
 
 class Save(ShellEvent):
-    """Write it with the next commit."""
+    """Write an entity, a job or a chunk of output with the next commit."""
 
     item: Entity | Job | LogChunk
 
 
 class Flush(ShellEvent):
-    """Answered once everything so far is stored, or else with Unavailable."""
+    """Commit now. Answered once everything so far is stored, or else with Unavailable."""
 
 
 class Committed(ShellEvent):
-    """How the last `Commit` ended. One that failed may have been stored all the same."""
+    """The last `Commit` has ended. One that failed may have been stored all the same."""
 
     error: Exception | None = None
 
@@ -299,7 +299,7 @@ class ForgetFunction(ShellEvent):
 
 
 class MinuteBegan(ShellEvent):
-    """Answered with `warmth.Horizon`, for the forecast that `MinutePlanned` then brings."""
+    """A minute has begun. Answered with a `warmth.Horizon`, from which the shell makes a plan."""
 
     minute: int
 
@@ -314,7 +314,7 @@ class MinutePlanned(ShellEvent):
 
 
 class LookAhead(ShellEvent):
-    """Load what is about to be needed."""
+    """Load the apps and workers that the plan or a schedule is about to need."""
 
     firings: Firings = ()
 

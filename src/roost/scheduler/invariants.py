@@ -82,7 +82,7 @@ def _check_call(state: State, call: LiveCall) -> None:
 
 
 def _check_places(state: State, calls: list[LiveCall]) -> None:
-    """Each call is where its state says, once, and so something will move it on."""
+    """Check that each call is in the one collection that its state names, so none is stuck."""
     journal, timed = state.journal, set(state.retries_due)
     deferred = chain(journal.deferred, journal.writing[1] if journal.writing else ())
     orphans = list(chain(*state.orphans.values()))

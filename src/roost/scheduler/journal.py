@@ -40,14 +40,14 @@ class Journal:
         self.error: Unavailable | None = None
         self.failing_since_s: float | None = None
         self.changed: dict[int, LiveCall] = {}
-        # Nobody has heard of these, so they wait for the timer, or for a flush.
+        # Calls whose ids nobody has been told. They wait for the lazy timer, or for a flush.
         self.unacknowledged: dict[int, LiveCall] = {}
         # What waits for the next commit, in order, for as long as that takes.
         self.deferred: list[Deferred] = []
         # The commit that is under way: its calls, what waits for it, and the rest of its batch.
         self.writing: tuple[dict[int, LiveCall], list[Deferred], Batch] | None = None
         self.is_wanted = self.has_others = False
-        # When all that has changed is written at the latest, and when all but the untold is.
+        # The deadlines for writing every change, and for writing all but the unacknowledged calls.
         self.lazy_s = self.soon_s = math.inf
         self._is_flushed = False
         self._sync_all = sync_all
@@ -129,12 +129,15 @@ class Journal:
         self.has_others = True
 
     def end_log(self, now: float) -> int:
-        """An id that parts the output so far from what follows. A chunk's id is its time in ns."""
+        """End an attempt's output, and return an id between its chunks and all later ones.
+
+        A chunk's id is its time in nanoseconds.
+        """
         self._ended_log_id = self._logs[-1].id if self._logs else 0
         return max(self._ended_log_id, int(now * 1e9))
 
     def after_commit(self, deferred: Send | Deliver | Flush) -> None:
-        """Commit now, and then send, deliver or answer that."""
+        """Ask for a commit now, and send the message, piece or answer once that has succeeded."""
         self.deferred.append(deferred)
         self.is_wanted = True
         self._is_flushed |= type(deferred) is Flush
@@ -148,7 +151,7 @@ class Journal:
         return dropped
 
     def begin(self, now_s: float) -> Commit | None:
-        """Take what has gathered into `writing`. None if there is nothing in it to write."""
+        """Begin a commit of the gathered changes. Returns None if there is nothing to write."""
         calls, self.changed = self.changed, {}
         batch = self._take_others() if self.has_others else None
         if batch or self._is_flushed or now_s >= self.lazy_s:
@@ -185,7 +188,7 @@ class Journal:
         return None if is_empty else Commit(batch, sync, new)
 
     def end(self) -> list[Deferred]:
-        """The commit has succeeded. Returns what waited for it."""
+        """Note that the commit has succeeded, and return what waited for it."""
         assert self.writing is not None
         deferred, self.writing = self.writing[1], None
         self.error = self.failing_since_s = None
@@ -194,11 +197,12 @@ class Journal:
         return deferred
 
     def fail(self, cause: str, bug: Failure | None, now_s: float) -> list[Flush]:
-        """The commit has failed, and is tried again. Returns the flushes that fail with it."""
+        """Note that the commit has failed and will be retried. Returns the flushes to refuse."""
         assert self.writing is not None
         (calls, deferred, batch), self.writing = self.writing, None
         if bug is not None and cause == str(self.error):
-            # It is no chance. A result that cannot be written must not hold up all other records.
+            # The same bug twice is no accident. A result that cannot be written must not hold up
+            # other records.
             for call in calls.values():
                 if call.state is COMMITTING:
                     call.mark_crashed(bug)
@@ -219,7 +223,7 @@ class Journal:
         return batch
 
     def _put_back(self, batch: Batch) -> None:
-        """Put a failed batch behind whatever has changed again meanwhile."""
+        """Requeue a failed batch, without overwriting anything that has changed again meanwhile."""
         self._doubtful_log_id = batch.logs[-1].id if batch.logs else 0
         self._logs = [*batch.logs, *self._logs]
         self._inputs = [*batch.inputs, *self._inputs]

@@ -29,7 +29,7 @@ from roost.policy.nodes.state import Request, WorkerKind, WorkerState
 from roost.scheduler.events import Key
 from roost.scheduler.journal import Journal
 
-# A glimpse is renewed by every heartbeat for as long as its call runs.
+# Every heartbeat renews what is known of a running call, for as long as it runs.
 RUNNING_CALL_VALID_S = 1.5
 
 
@@ -77,7 +77,7 @@ class Profiles:
         return (profile and profile.cold_s) or UNKNOWN_COLD_S
 
     def counts_only(self, key: Key, outcome: Outcome, now_s: float) -> bool:
-        """Whether counting the call is enough, since it says nothing new."""
+        """Count a tiny, typical call without learning from it. False if it must be learned."""
         profile, usage = self.by_key.get(key), outcome.usage
         if profile is None or usage is None or outcome.start != "warm":
             return False
@@ -117,7 +117,7 @@ class Profiles:
         self._changed.add(key)
 
     def learn_batch(self, key: Key, items: int, outcome: Outcome) -> None:
-        """After `learn`, which has counted the batch as one call."""
+        """Learn a batch's time for its size. Call it after `learn`, which counts one call."""
         if (profile := self.by_key.get(key)) is None or outcome.cancelled:
             return
         profile.calls += items - 1
@@ -126,7 +126,7 @@ class Profiles:
             learn_batch(profile, items, outcome.usage, outcome.run_s)
 
     def learn_start(self, key: Key, start: Start, start_s: float) -> None:
-        """Of a worker that was started ahead of its calls."""
+        """Learn how long a start took, from a worker that was started ahead of its calls."""
         learn_start(self.by_key.setdefault(key, Profile()), start, start_s)
         self._changed.add(key)
 
@@ -135,8 +135,8 @@ class Profiles:
     ) -> None:
         """Let a function's running calls stand in for a profile that is missing or out of date.
 
-        The hungriest speaks for all, and not if others have finished meanwhile: one stuck call
-        must not pass a queue of CPU-bound ones off as sleepers.
+        The call that wants the most CPU is taken as typical, unless others have finished meanwhile:
+        one stuck call must not make a queue of CPU-bound calls look idle.
         """
         worker, seen = max(calls, key=lambda call: call[0].request.cpu_cores)
         assert seen.running_s is not None and seen.rates is not None
@@ -148,7 +148,7 @@ class Profiles:
             self._running_calls[key] = (now_s, RunningCall(seen.running_s, cores, seen.rates))
 
     def forget_zygotes(self, versions: Container[str]) -> None:
-        """Keep the sizes of only these versions'."""
+        """Forget the zygote and GPU sizes of all versions but these."""
         sizes = self.zygote_bytes.items()
         self.zygote_bytes = {image: b for image, b in sizes if image.partition(":")[0] in versions}
         self.gpu_bytes = {key: b for key, b in self.gpu_bytes.items() if key[0] in versions}

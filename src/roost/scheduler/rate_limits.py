@@ -50,7 +50,7 @@ class RateLimits:
             del self._windows[key]
 
     def free_at_s(self, key: Key, limit: RateLimit, now_s: float) -> float:
-        """When to try to send another: now, later, or at infinity if that awaits a node's word."""
+        """When another attempt may be sent. Infinity means after a node has reported a start."""
         if (window := self._windows.get(key)) is None:
             return now_s
         for at_s in [at_s for at_s in window.begun if at_s + limit.period_s <= now_s]:
@@ -70,7 +70,7 @@ class RateLimits:
         self._save(key, now)
 
     def settle(self, call: LiveCall, begun_by_s: float | None, now: Now) -> None:
-        """Note by when an attempt had begun, or with None that it never did, unless known."""
+        """Note by when a sent attempt had begun, or with None that it never did. Idempotent."""
         if call not in self.sent or (limit := call.kind.rate_limit) is None:
             return
         del self.sent[call]

@@ -39,7 +39,7 @@ class Scheduler:
         *,
         in_cluster: bool = False,
     ) -> None:
-        """It only reads `apps` and `tenants`. In a cluster, nodes outlive their controller."""
+        """`apps` and `tenants` are only read. In a cluster, nodes outlive their controller."""
         self._state = State(settings, apps, tenants, in_cluster)
         self.view = View(self._state)
         # The time that the shell's timer is set to.
@@ -170,12 +170,13 @@ def _forget_function(state: State, event: events.ForgetFunction) -> None:
     state.warmth.last_kinds.pop(event.key, None)
 
 
-# Any other event may change what the node policy would choose. These see to that themselves.
+# Any other event may change what the node policy would choose. These events clear the cached grants
+# themselves when they need to.
 _KEEPS_CACHED_GRANTS = frozenset(
     {Wake, events.Submit, Progress, events.Committed, events.Flush, events.Save}
 )
 
-# By the names under which /healthz tells of one that keeps failing.
+# The periodic tasks, by the names under which /healthz reports one that keeps failing.
 CHORES: dict[str, Callable[[State], None]] = {
     "finding lost nodes": nodes.lose_silent,
     "tending nodes": nodes.tend,

@@ -13,7 +13,7 @@ UNPLANNED_KEEP_ALIVE_S = 600.0
 class SchedulerSettings:
     policy: Policy = field(default_factory=Happiness)
     warmth: Choice = field(default_factory=Forecast)
-    # For functions without one of their own. None leaves them to the warmth policy.
+    # The keep-alive of functions that set none. None leaves them to the warmth policy.
     keep_alive_s: float | None = None
     # How long the warmth policy's minutes are.
     minute_s: float = 60.0
@@ -23,7 +23,8 @@ class SchedulerSettings:
     # Every commit waits for the disk, also one that only records results already delivered.
     fsync: bool = False
     seed: int | None = None
-    # Started for one command. It leaves the queued calls of deployed apps for `roost serve`.
+    # The server was started for one command, and leaves deployed apps' queued calls for `roost
+    # serve`.
     embedded: bool = False
 
     def default_keep_alive_s(self, *, ephemeral: bool) -> float | None:

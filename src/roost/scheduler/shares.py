@@ -29,12 +29,12 @@ from roost.scheduler.effects import Effect, SloJudged
 from roost.scheduler.events import Key
 from roost.scheduler.profiles import Profiles
 
-# Of a function whose callers choose their own.
+# The most SLOs that are tracked for one function, whose callers may each choose their own.
 MAX_SLOS = 16
 MAX_VERSIONS = 4
 # A map sends its inputs bit by bit, and may have nothing running in between.
 MAX_OPEN_JOBS = 10_000
-# Marks a call that mostly sleeps as one that has a target.
+# The least reservation, which marks even a call that mostly sleeps as having a target.
 LEAST_CORES = 0.01
 
 
@@ -61,7 +61,7 @@ class Shares:
         # By tenant and job.
         self._jobs: dict[str, OrderedDict[str, Reservation]] = defaultdict(OrderedDict)
         self._open_jobs = Allotment(MAX_OPEN_JOBS)
-        # Those with a reservation and unfinished calls.
+        # The reservations that hold rates and have unfinished calls.
         self._running: dict[Reservation, None] = {}
         # Unfinished calls with an SLO of their own, by function.
         self._unfinished: Counter[Key] = Counter()
@@ -104,7 +104,7 @@ class Shares:
         *,
         may_refuse: bool,
     ) -> Reservation | None:
-        """What the calls of one job share. None for best effort.
+        """Admit a job, and return the reservation that its calls share. None for best effort.
 
         Raises SloRefused, but only for a function with `refuse_late`.
         """
@@ -128,7 +128,10 @@ class Shares:
         return reservation
 
     def inherited(self, parent: LiveCall | None, spec: FunctionSpec) -> Reservation | None:
-        """A parent's budget counts its wait for children as fixed, so they go at full speed."""
+        """The reservation of an urgent parent's child, which runs at full speed.
+
+        The parent's budget counts its wait for children as fixed.
+        """
         if (
             parent is None
             or parent.reservation is None
@@ -141,7 +144,7 @@ class Shares:
         )
 
     def for_fused(self, version: Version, spec: FunctionSpec, began_s: float) -> Reservation | None:
-        """It has begun, under the claim that its worker had, so it is only counted."""
+        """The reservation of a fused call. It has already begun, so it is only counted."""
         if spec.slo is None:
             return None
         key = (version.namespace, f"{version.app}.{spec.name}")
@@ -193,14 +196,14 @@ class Shares:
     def fused_claim(
         self, version: Version, spec: FunctionSpec, node: NodeState, now_s: float
     ) -> Claim:
-        """What its next call would claim, if fused calls passed admission as others do."""
+        """The claim for a fused worker: what its next call would get if it passed admission."""
         reservation = self.reserve(version, spec, None, None, 1, None, now_s, may_refuse=False)
         key = (version.namespace, f"{version.app}.{spec.name}")
         share = self._share_on(node, reservation, key, version.id, spec) if reservation else None
         return self._claim_for(version.namespace, spec, share, reservation)
 
     def learn(self, call: LiveCall, node: NodeState, outcome: Outcome, now_s: float) -> None:
-        """From a call that has succeeded, or has run out of time."""
+        """Learn a task's CPU time, idle time and bytes from a call that succeeded or timed out."""
         usage, run_s = outcome.usage, outcome.run_s
         if usage is None or usage.cpu_s is None or not run_s:
             return
@@ -241,7 +244,7 @@ class Shares:
         version_id: str,
         spec: FunctionSpec,
     ) -> Share:
-        """The budget is the slowest node's, and a faster one meets it with less."""
+        """The job's share on one node. A faster node meets the same budget with fewer cores."""
         if reservation.budget is None:
             return reservation.share
         budget, task = reservation.budget
@@ -348,7 +351,7 @@ class Shares:
         return self._known[key].logs.renew(version_id, TaskLog)
 
     def _attainment(self, key: Key, version: Version, slo: Slo) -> Attainment:
-        """A new deploy is judged afresh. A run's jobs count with those of the deployed code."""
+        """The results against an SLO, reset by a deploy. Runs count with the deployed code."""
         attainment = self._known[key].attainments.renew(slo, lambda: Attainment(slo))
         if attainment.version != version.id and not version.ephemeral:
             attainment.begin_version(version.id)

@@ -7,6 +7,9 @@ therefore already at work, and those who want one value form a chain or a tree:
            / its bandwidth
 
 Large values go along a chain, where each node sends once. Small ones branch, to stay shallow.
+
+Naming the source at the fetch, and not in the dispatch, also keeps grants fresh and dispatches
+small, and lets a failed source be replaced. It costs one request on a kept connection.
 """
 
 from collections.abc import Collection, Mapping
@@ -34,7 +37,7 @@ class _Branch:
 
 class Sources:
     def __init__(self, locations: ValueLocations, nodes: Mapping[str, NodeState]) -> None:
-        # Of the nodes that serve their values.
+        # The ports of the nodes that serve their values.
         self.ports: dict[str, PeerPort] = {}
         self._locations = locations
         self._nodes = nodes
@@ -44,7 +47,7 @@ class Sources:
         self._last_choice: dict[str, int] = {}
 
     def note_port(self, node: str, port: PeerPort | None) -> None:
-        """None for a node that serves nothing, or has gone."""
+        """Note where a node serves its values. None means that it serves nothing, or has gone."""
         if port is None:
             self.ports.pop(node, None)
             self._last_choice.pop(node, None)

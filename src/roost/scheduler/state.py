@@ -1,4 +1,4 @@
-"""All that the scheduler knows, with the time of the events at hand and their effects so far."""
+"""All of the scheduler's state, with the current time and the effects not yet returned."""
 
 import math
 from collections import Counter, defaultdict
@@ -67,7 +67,7 @@ class Counters:
 
 @dataclass(slots=True)
 class CachedGrant:
-    """The node policy's last choice for a function's lone call. It holds while nothing changes."""
+    """The node policy's last choice for a function on an idle cluster, until anything changes."""
 
     grant: Grant[LiveCall]
     claim: Claim
@@ -77,14 +77,15 @@ class CachedGrant:
 
 @dataclass(slots=True)
 class Loan:
-    """A worker that is fused with its caller."""
+    """A worker that is set aside for one caller, with which it is fused."""
 
     id: int
     node: NodeState
     pair: Pair
     worker: WorkerState
     renewed_s: float
-    # The first ids of the leases that may still be drawn on, and the last id that was.
+    # A fused worker numbers its calls from leased blocks of ids, because logs and children need an
+    # id before the controller has heard of the call. These are the first ids of the open blocks.
     leases: list[int]
     claim: Claim
     last_call: int = 0
@@ -96,7 +97,7 @@ class Rollout:
     """The start of the workers that a version should begin with."""
 
     asked: WarmVersion
-    # Those yet to start: each one's function, and whether it is for `min_warm`.
+    # The workers yet to start: each one's function, and whether it is for `min_warm`.
     wanted: list[tuple[FunctionSpec, bool]]
     starting: int = 0
     # The functions that have got a worker.
@@ -117,12 +118,12 @@ class Prewarm:
 
 @dataclass(slots=True)
 class WarmthPlan:
-    # The policy's own words for what it has unloaded in this minute.
+    # The warmth policy's reason for each function that it has unloaded in this minute.
     why_unloaded: dict[Key, str] = field(default_factory=dict)
     # What is still to be loaded: from which minute on, and for which function.
     coming: "list[tuple[float, Key, Want]]" = field(default_factory=list)
     warmed_firings: dict[Key, float] = field(default_factory=dict)
-    # For whom a function's worker was evicted, until its next call.
+    # By function: the function for which its worker was evicted. Kept until its next call.
     evicted_for: dict[Key, str] = field(default_factory=dict)
     last_kinds: dict[Key, WorkerKind] = field(default_factory=dict)
 
@@ -151,7 +152,7 @@ class State:
         self.now_s = 0.0
         self.effects: list[Effect] = []
         self.counters = Counters()
-        # Another machine forgets an outcome once it is committed.
+        # A cluster syncs every commit, because a node forgets an outcome once it is committed.
         self.journal = Journal(sync_all=settings.fsync or in_cluster)
         self.last_id = 0
 
@@ -162,7 +163,7 @@ class State:
             settings.policy, self.rng, attrgetter("priority_deadline_s"), values_of
         )
         self.shortlist: Shortlist[LiveCall] = Shortlist()
-        # Of the functions that take batches.
+        # The recent arrivals of each function that has `batch=`.
         self.arrivals = Latest[Key, Arrivals](MAX_REMEMBERED_KINDS)
         self.kinds = Latest[tuple[str, str, int | None], WorkerKind](MAX_REMEMBERED_KINDS)
         self.queued = self.running = 0
@@ -203,11 +204,11 @@ class State:
         # In the controller's one-second ticks.
         self.ticks = 0
         self.silent_ticks: dict[str, int] = {}
-        # Those that were given up for their silence, and do not know it yet.
+        # The nodes that were given up for their silence, and have not been told yet.
         self.lost: set[str] = set()
         # Set while no node takes calls, because all their disks are full.
         self.why_full: str | None = None
-        # Of any node that has ever joined.
+        # The most GPUs of any node that has ever joined.
         self.most_gpus = 0
 
         self.profiles = Profiles(self.journal, self.rng)
@@ -235,7 +236,7 @@ class State:
         return self.now.warmth_s / self.settings.minute_s
 
     def take_ids(self, count: int = 1) -> int:
-        """The first of so many ids for calls or workers: the time in ns, never repeated."""
+        """Reserve `count` ids for calls or workers, and return the first. Ids are times in ns."""
         first = max(self.last_id + 1, int(self.now.wall_s * 1e9))
         self.last_id = first + count - 1
         return first
@@ -250,7 +251,7 @@ class State:
         self.effects.append(Log(level, event, "", fields, is_rationed=True))
 
     def report(self, error: Exception) -> Failure:
-        """Have an unexpected error logged, and give the failure for the calls that it ends."""
+        """Have an unexpected error logged, and return the failure for the calls that it ends."""
         self.effects.append(Report(error))
         message = describe_internal_error("controller", error)
         return Failure("crash", message, None, "".join(format_exception(error)))

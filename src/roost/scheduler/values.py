@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from roost.model.calls import Part
 from roost.policy.nodes.state import NodeState, Value
 
-# Of a value on a node. At about 400 bytes each, the table stays under 30 MB.
+# The most copies of values that are remembered. At about 400 bytes each, that is under 30 MB.
 MAX_COPIES = 65_536
 # A queued call is priced again and again, and can have thousands of values.
 MAX_PRICED_VALUES = 64
@@ -22,7 +22,7 @@ _NOWHERE: Mapping[str, float] = {}
 
 
 class ValueLocations:
-    """Past its limit, it forgets the values that were used longest ago."""
+    """A table of which node holds which value. Past its limit it drops the least recently used."""
 
     def __init__(self, max_copies: int = MAX_COPIES) -> None:
         self._max_copies = max_copies
@@ -40,7 +40,7 @@ class ValueLocations:
         return [Value(size, self._arrivals_s.get(blob, _NOWHERE)) for blob, size in parts]
 
     def missing_bytes(self, node: str, parts: Iterable[Part]) -> int:
-        """Of the values that a node neither has nor is fetching."""
+        """The total size of the values that a node neither has nor is fetching."""
         return sum(size for size, holders in self.locate(set(parts)) if node not in holders)
 
     def expect(self, node: NodeState, parts: Sequence[Part], now_s: float) -> None:

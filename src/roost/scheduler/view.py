@@ -1,4 +1,4 @@
-"""What the scheduler's shell and the routes may read of its state. Nothing here changes it."""
+"""A read-only view of the scheduler's state, for its shell and the routes."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -23,7 +23,7 @@ from roost.scheduler.workers.activity import Past
 class View:
     def __init__(self, state: State) -> None:
         self._state = state
-        # Those that are not yet done, by id.
+        # The calls that are not yet done, by id.
         self.calls: Mapping[int, LiveCall] = state.calls
         self.lanes: Collection[Lane[LiveCall]] = state.turns.lanes.values()
         # By tenant.
@@ -41,7 +41,7 @@ class View:
 
     @property
     def last_id(self) -> int:
-        """Every later call has a higher one, unless it is fused."""
+        """The highest id so far. Every later call has a higher one, unless it is fused."""
         return self._state.last_id
 
     @property
@@ -50,7 +50,7 @@ class View:
 
     @property
     def why_full(self) -> str | None:
-        """Set while no node takes calls, because all their disks are full."""
+        """Why no node takes calls, while all their disks are full."""
         return self._state.why_full
 
     @property
@@ -110,7 +110,7 @@ class View:
         return self.is_unreported(call_id) if call is None else not call.record.is_final
 
     def check_open(self, *, nested: bool = False) -> None:
-        """Raise unless new calls are taken at all."""
+        """Raise if the server takes no new calls now, because it is stopping, full or failing."""
         admission.check_open(self._state, nested=nested)
 
     def check_queue(self, what: Submission) -> None:

@@ -1,4 +1,4 @@
-"""The ways in which a call comes to be: submitted, begun by a fused worker, or opened."""
+"""Creates calls: those that are submitted, begun by a fused worker, or run by the controller."""
 
 from roost.bus.messages import Begun
 from roost.model.apps import FunctionSpec, Version
@@ -17,7 +17,7 @@ from roost.scheduler.workers import cold_start_reasons, fusion
 
 
 def submit(state: State, event: Submit) -> list[LiveCall]:
-    """Accept as many of the calls as there is room for, in order."""
+    """Accept as many of the submitted calls as there is room for, in order."""
     what = event.what
     if what.function.streams or what.is_streamed:
         what.check_fits_function()
@@ -59,7 +59,7 @@ def open_call(state: State, event: Open) -> LiveCall:
 
 
 def record_fused(state: State, begun: Begun, node: NodeState, worker: int) -> None:
-    """Take in a call that has begun on that worker without a dispatch."""
+    """Record a call that one fused worker has made of another, without a dispatch."""
     version = state.apps.versions.get(begun.version)
     if version is None or begun.call in state.calls:
         return
@@ -101,7 +101,7 @@ def record_fused(state: State, begun: Begun, node: NodeState, worker: int) -> No
 
 
 def check_open(state: State, *, nested: bool) -> None:
-    """Raise unless new calls are taken at all."""
+    """Raise if the server takes no new calls now, because it is stopping, full or failing."""
     if state.journal.error is not None:
         raise Unavailable(str(state.journal.error))
     if state.stopped or (state.draining and not nested):
@@ -127,7 +127,7 @@ def _queue(state: State, event: Submit) -> list[LiveCall]:
     what = event.what
     version, spec = what.version, what.function
     parent = parent_of(state, what) if what.parent else None
-    # A parent that holds no worker cannot be what its children wait for.
+    # A parent that the controller itself runs holds no worker, so its children need no priority.
     depth = parent.record.depth + 1 if parent and parent.record.version else 0
     kind = kind_of(state, version, spec, what.memory_mb or spec.memory_mb)
     if what.node is not None:
@@ -168,7 +168,7 @@ def _queue(state: State, event: Submit) -> list[LiveCall]:
 
 
 def _delay(state: State, event: Submit, delay_s: float) -> list[LiveCall]:
-    """Accept calls for later. They are nobody's children, since they outlast their caller."""
+    """Accept calls that start later. They get no parent, since they outlast their caller."""
     what = event.what
     check_open(state, nested=parent_of(state, what) is not None)
     kind = kind_of(state, what.version, what.function, what.memory_mb or what.function.memory_mb)
@@ -195,7 +195,7 @@ def _new_calls(
     what, spec = event.what, event.what.function
     retries = spec.retries if what.retries is None else what.retries
     backoff_s = spec.retry_backoff_s if what.retry_backoff_s is None else what.retry_backoff_s
-    # A restart would make it again, so it is stored before it may begin.
+    # A restart would create such a call again, so it is stored before it may begin.
     in_store = what.from_store or what.stored_first
     first_id, calls = state.take_ids(count), []
     for index in range(count):
@@ -219,7 +219,7 @@ def _new_calls(
             record.detached, record.kept = what.from_store, True
         stored = StoredCall(record, event.batch[index])
         calls.append(LiveCall(stored, record, kind, what.key, state.now_s, in_store))
-    # Only now, so that an error above leaves no call that nothing will run.
+    # Registered last, so that an error above leaves no call that nothing will run.
     for call in calls:
         state.calls[call.record.id] = call
     return calls
@@ -248,7 +248,7 @@ def _adopt(state: State, parent: LiveCall, calls: list[LiveCall]) -> None:
     for call in calls:
         call.record.called_by = parent.kind.function
         call.record.detached = parent.record.detached
-    # Every time: a retried parent has a new worker, though it may have children from before.
+    # Noted for every child, because a retried parent has a new worker and may have older children.
     queues.note_children(state, parent, waiting=True)
     is_cancelled = parent.record.cancelling or parent.record.status == "cancelled"
     if is_cancelled and not parent.shares_children:

@@ -1,4 +1,7 @@
-"""Carries out the policy for functions with `batch=`: holds their calls back, and groups them."""
+"""Groups the calls of functions with `batch=`, and holds them back while a batch fills.
+
+A batch travels as one datagram, so its worker takes all of its calls or none.
+"""
 
 import math
 
@@ -15,7 +18,7 @@ from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.events import Key
 from roost.scheduler.state import State
 
-# Of the arguments that are not files, which a batch takes to its worker in one message.
+# The limit on a batch's inline arguments, which go to its worker in one message.
 MAX_INLINE_BYTES = 8 * MB
 
 
@@ -28,21 +31,21 @@ def size_for(state: State, lane: Lane[LiveCall]) -> int:
     first, kind = lane.calls[0], lane.kind
     assert kind.batch is not None
     if first.record.attempts:
-        # Tried again by itself, a bad item fails no other.
+        # A retried item runs alone, so that a bad one fails no other.
         return 1
     limit, target_s = kind.batch, None
     if lane.cap is not None:
         limit = min(limit, lane.cap[1])
     if (share := first.record.share) and share.slo and share.fanout == 1:
         target_s = parse_slo(share.slo).latency_s
-        # Behind a backlog, what helps is the most items a second.
+        # Once the target has been missed in the queue, throughput matters more than latency.
         target_s = target_s if state.now_s < first.enqueued_s + target_s else None
     batches = state.arrivals.renew(_key(first), Arrivals).batches
     return batching.best_size(_times(state, first), limit, target_s, batches)
 
 
 def is_filling(state: State, lane: Lane[LiveCall]) -> bool:
-    """Whether the lane's calls had better wait for more. If so, it is tried again in time."""
+    """Whether the lane should wait for more calls. If so, a timer is set to try it again."""
     first, kind = lane.calls[0], lane.kind
     if state.draining or len(lane.calls) >= (size := size_for(state, lane)):
         return False
@@ -54,7 +57,7 @@ def is_filling(state: State, lane: Lane[LiveCall]) -> bool:
         state.apps.function(kind).batch_wait_s, is_worker_busy=is_busy,
     )  # fmt: skip
     if first.deadline_s is not None:
-        # Half of its slack is left for the batch's being larger than one.
+        # Wait for only half of the slack, since a full batch runs longer than one item.
         until_s = min(until_s, (first.enqueued_s + first.deadline_s) / 2)
     if until_s <= state.now_s:
         return False
@@ -91,7 +94,7 @@ def take(state: State, lane: Lane[LiveCall]) -> list[LiveCall]:
 
 
 def whole_outcome(call: LiveCall, outcome: Outcome) -> Outcome | None:
-    """A batch's first call speaks for it, with the usage of them all. None for the others."""
+    """For a batch's first call, the outcome with the whole batch's usage. None for the others."""
     place, usage = call.record.batch, outcome.usage
     if place is None or place.first_call != call.record.id:
         return None

@@ -1,4 +1,4 @@
-"""A call's features, and the order in which they make a job's calls start."""
+"""Reorders a job's calls by what their inputs predict, such as starting the longest first."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -16,14 +16,14 @@ from roost.wire import features
 LOOKAHEAD_CALLS = 1024
 # Searches that do more for each call look at only so many.
 SHORT_LOOKAHEAD_CALLS = 128
-# It is overtaken by one that should take this many times as long, and at least this time.
+# A call is overtaken by one that should take this many times as long, and at least this time.
 LONGER_FACTOR, LONG_S = 2, 0.05
 # If so many calls have given no fit, the function is taken not to follow its input.
 LEARNING_CALLS = 24
 
 
 def features_of(call: LiveCall) -> Features:
-    """Those of a call that has all its inputs."""
+    """The numbers that predict a call's time and memory. The call must have all its inputs."""
     if call.features is None:
         found = features.read(call.stored.arguments) if call.stored.arguments else {}
         if not call.record.keep_payloads:
@@ -34,7 +34,7 @@ def features_of(call: LiveCall) -> Features:
 
 
 def choose_first(lane: Lane[LiveCall], profile: Profile | None) -> None:
-    """Put in front the call of the first one's job that had best start next."""
+    """Move to the front of the lane the call of the first job that should start next."""
     if not _may_reorder(lane):
         return
     if profile is not None and profile.time_fit:
@@ -48,7 +48,7 @@ def choose_first(lane: Lane[LiveCall], profile: Profile | None) -> None:
 
 
 def charge_probe(lane: Lane[LiveCall], profile: Profile) -> None:
-    """Give the large call that started before there was a fit the memory that the fit predicts."""
+    """Charge the large call that started before any fit with the memory that the fit predicts."""
     probe, lane.probe = lane.probe, None
     if probe is None or probe.node is None or probe.lane is not lane:
         return
@@ -62,7 +62,7 @@ def fill_gap(
     lane: Lane[LiveCall], first: Request, profile: Profile, nodes: Sequence[NodeState], now_s: float
 ) -> bool:
     """If the first call must wait for memory, let the largest that will not delay it overtake."""
-    # With nothing running the first becomes overdue, and then reserves a node.
+    # If nothing is running, the first call becomes overdue and reserves a node instead.
     if not (lane.running and _may_reorder(lane)):
         return False
     if (gap := backfill.gap_before(nodes, first, now_s)) is None:
@@ -109,7 +109,8 @@ def _order_for_learning(lane: Lane[LiveCall]) -> None:
 
 def _may_reorder(lane: Lane[LiveCall]) -> bool:
     first = lane.calls[0]
-    # One at a time the order gains nothing, and may be what the limit is for.
+    # With one call at a time, reordering gains nothing, and the order may be why the user set the
+    # limit.
     is_serial = lane.kind.max_workers == 1 or (lane.cap is not None and lane.cap[1] == 1)
     # A call that stays back for its data, or seeks room on a disk, has its own order.
     has_order = is_serial or lane.urgency or lane.staying or first.disk_search

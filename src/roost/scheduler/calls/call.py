@@ -23,23 +23,23 @@ from roost.scheduler.calls.states import (
 
 @dataclass(slots=True, eq=False)
 class Reservation:
-    """What the calls of one job share, if it has an SLO or minimum rates."""
+    """The deadline and the minimum rates that the calls of one job share."""
 
     share: Share
-    # Reserved for each running task, and for how many.
+    # The rates reserved for each running task, and the number of tasks that run at once.
     rates: Rates = NOTHING
     at_once: int = 0
-    # For its calls to begin.
+    # The time by which the job's calls must begin.
     deadline_s: float | None = None
     budget: tuple[Budget, Task] | None = None
-    # Where its latency is to be counted, and what has been so far.
+    # Where the job's latency is counted, and the entry that has been made for it so far.
     attainment: Attainment | None = None
     latency: Latency | None = None
     function: tuple[str, str] | None = None
     arrived_s: float = 0.0
     unfinished: int = 0
     finished: int = 0
-    # It is expected to miss its SLO, so it yields to the jobs that can still meet theirs.
+    # The job is expected to miss its SLO, so it yields to jobs that can still meet theirs.
     is_late: bool = False
 
     @property
@@ -49,7 +49,11 @@ class Reservation:
 
 @dataclass(slots=True, eq=False)
 class Provisional:
-    """A result that only the node that made it has, under a name that no record refers to."""
+    """A large result that is only on the node that made it, and not in the store.
+
+    Its name is random and no record refers to it. An intermediate result is then never hashed or
+    synced, and deleting it cannot harm an equal blob.
+    """
 
     node: str
     name: str
@@ -60,24 +64,28 @@ class Provisional:
 
 @dataclass(slots=True, eq=False)
 class Links:
-    """A call's part in a pipeline."""
+    """The calls whose results a call reads, and the calls that read its own."""
 
     # The unfinished calls whose results it takes, and those that take its own, in their order.
     makers: "dict[LiveCall, None]" = field(default_factory=dict)
     takers: "dict[LiveCall, None]" = field(default_factory=dict)
     was_taken: bool = False
-    # Somebody needs its result stored.
+    # Somebody needs this call's result to be stored.
     is_wanted: bool = False
     provisional: Provisional | None = None
     was_provisional: bool = False
-    # While its arguments hold provisional inputs: the same with references, for the store.
+    # While the arguments hold provisional inputs, the store gets this copy with references instead.
+    # No record then names a blob that a crash can take.
     storable_arguments: Payload | None = None
-    # A provisional input has failed to reach its node, so it takes no more such.
+    # A provisional input has failed to reach the call's node, so the call now waits for stored
+    # ones.
     needs_stored_inputs: bool = False
 
 
 @dataclass(slots=True, eq=False)
 class LiveCall:
+    """A call that the scheduler has in memory."""
+
     stored: StoredCall
     record: Record
     kind: WorkerKind
@@ -87,17 +95,17 @@ class LiveCall:
     # Whether a restart could run it, from its record or from whatever made it.
     in_store: bool = False
     state: CallState = NEW
-    # It came back from a batch that was slower than expected, so it now travels by itself.
+    # The call came back from a batch that was slower than expected, so it now travels alone.
     alone: bool = False
     # Set once a node's disk has had no room for its arguments.
     disk_search: DiskSearch | None = None
-    # The large values by which it is placed, once they have been needed.
+    # The large values whose transfer the node score prices. Computed at first need.
     priced: tuple[Part, ...] | None = None
-    # What its time and memory are predicted from, likewise.
+    # What its time and memory are predicted from. Computed at first need.
     features: dict[str, float] | None = None
     # Its caller waits for it, and could have made it without the controller if they were fused.
     fusable: bool = False
-    # It has made short calls that fusion would have sped up.
+    # The call has made short calls that fusion would have sped up.
     awaits_fusion: bool = False
     reservation: Reservation | None = None
     # Set while it is queued, and while it counts among its lane's running calls.
@@ -115,11 +123,12 @@ class LiveCall:
     answered_s: float | None = None
     children: "set[LiveCall] | None" = None
     links: Links | None = None
-    # The shell's own: what wakes those who wait for it. The scheduler sees only whether any do.
+    # Callbacks that wake whoever waits for the call. The scheduler only checks whether there are
+    # any.
     waiters: "list[Callable[[LiveCall], object]]" = field(default_factory=list)
 
     def move(self, to: CallState) -> None:
-        """Change its state, and with it the status in its record unless that is to be final."""
+        """Change the call's state and its record's status. Only `finalize` sets a final status."""
         if to not in TRANSITIONS[self.state]:
             name = format_id(self.record.id)
             raise IllegalTransition(f"call {name} went from {self.state.name} to {to.name}")
@@ -141,7 +150,7 @@ class LiveCall:
 
     @property
     def shares_children(self) -> bool:
-        """Whether its children are also those of other calls, which run in one batch with it."""
+        """Whether the call runs in a batch, whose calls all own the children that it makes."""
         return self.node is not None and (self.record.batch or (1,))[0] > 1
 
     @property
@@ -150,11 +159,11 @@ class LiveCall:
 
     @property
     def priority_deadline_s(self) -> float | None:
-        """The deadline by which it goes before other functions' calls. A late job has none."""
+        """The deadline by which the call overtakes other functions' calls. A late job has none."""
         reservation = self.reservation
         return reservation.deadline_s if reservation and not reservation.is_late else None
 
     def mark_crashed(self, failure: Failure) -> None:
-        """Make its record say that it failed through an error in Roost, and drop its result."""
+        """Record that the call failed through an error in Roost, and drop its result."""
         self.record.status, self.record.failure = "failed", failure
         self.stored.value = self.stored.view = None

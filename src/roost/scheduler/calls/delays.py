@@ -14,7 +14,7 @@ from roost.scheduler.state import State
 
 
 def forget_stored(state: State) -> None:
-    """After a commit: let go of the delayed calls that have not changed since it began."""
+    """Drop from memory the delayed calls that the last commit has stored in their latest state."""
     stored = [call for call in state.delaying if call.record.id not in state.journal.changed]
     for call in stored:
         if call.links is not None:

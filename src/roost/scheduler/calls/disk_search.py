@@ -22,10 +22,10 @@ PATIENCE_S = 600.0
 
 @dataclass(slots=True)
 class DiskSearch:
-    """One call's refusals for want of disk space."""
+    """The nodes that have refused one call for lack of disk space."""
 
     since_s: float
-    # The latest of each node, by its name.
+    # Each node's latest refusal, by the node's name.
     refusals: dict[str, NoRoom] = field(default_factory=dict)
     # The nodes that have refused it since its last rest, and when.
     tried_at_s: dict[str, float] = field(default_factory=dict)
@@ -35,7 +35,7 @@ class DiskSearch:
         self.refusals[node], self.tried_at_s[node] = refusal, now_s
 
     def avoided(self, now_s: float) -> dict[str, str]:
-        """The nodes not to send it to now, each with its reason."""
+        """The nodes to which the call should not be sent now, each with its reason."""
         recent = (name for name, at_s in self.tried_at_s.items() if now_s < at_s + AVOIDED_S)
         return {name: self.refusals[name].reason for name in recent}
 
@@ -48,7 +48,7 @@ class DiskSearch:
         )
 
     def next_rest_s(self, nodes: Iterable[NodeState], kind: WorkerKind) -> float:
-        """0 while there is a node left to try. Each rest is twice the last, up to a limit."""
+        """How long the call pauses: 0 while a node is left to try, then doubling each round."""
         untried = (node for node in nodes if node.info.name not in self.tried_at_s)
         if any(not (node.report.disk_full or unfit(node, Request(kind))) for node in untried):
             return 0.0

@@ -1,4 +1,8 @@
-"""Carries out the node policy: turns its grants into dispatches."""
+"""Asks the node policy where queued calls go, and sends them to the chosen workers.
+
+The scheduler names the worker, and not only the node, so that it can price starts and evictions. An
+invoker may still refuse, by returning the calls.
+"""
 
 import math
 from functools import partial
@@ -39,7 +43,8 @@ def place_calls(state: State) -> None:
                 _grant(state, grant)
             more = state.shortlist.note(lanes, now_s)
         if is_partial and state.queued:
-            # Those that were passed over may have room too, and no event need follow.
+            # Lanes that were not tried may have room too, and no further event need come to wake
+            # them.
             state.place_again_s = min(state.place_again_s, state.shortlist.all_due_s)
     except Exception as error:
         # Each try that raises ends one call, so the queue behind it moves on.
@@ -50,7 +55,7 @@ def place_calls(state: State) -> None:
 
 
 def repeat(state: State, cached: CachedGrant, calls: list[LiveCall]) -> None:
-    """Dispatch a new call as the one before it was, without queueing it."""
+    """Send a new call to the worker that the cached grant names, without queueing it."""
     lane = calls[0].lane = cached.grant.lane
     state.turns.lanes[lane.kind, 0, None, lane.urgency] = lane
     if cached.grant.node.life is None:
@@ -95,7 +100,7 @@ def _predict(state: State, lane: Lane[LiveCall]) -> Request | None:
 
 
 def _request_for_next(state: State, namespace: str, lane: Lane[LiveCall]) -> Request:
-    """That of the call that is to go next, which is then the lane's first."""
+    """Choose the lane's next call, move it to the front, and predict what it needs."""
     profile = state.profiles.by_key.get((namespace, lane.kind.function))
     predict = partial(
         state.profiles.predict, namespace, lane.kind, state.now_s, nested=lane.depth > 0
@@ -132,7 +137,7 @@ def _waits_for_batch(state: State, namespace: str, lane: Lane[LiveCall]) -> bool
     profile = state.profiles.by_key.get((namespace, lane.kind.function))
     if not waits_for_batch(lane, expected_run_s(profile) if profile else None, state.now_s):
         return False
-    # That batch may be slower than its like, so the wait for it has an end.
+    # The running batch may be slower than predicted, so the wait for it has a time limit.
     state.shortlist.dirty[lane] = None
     state.place_again_s = min(state.place_again_s, state.now_s + BATCH_S)
     return True
@@ -140,7 +145,7 @@ def _waits_for_batch(state: State, namespace: str, lane: Lane[LiveCall]) -> bool
 
 def _grant(state: State, grant: Grant[LiveCall]) -> None:
     lane, request, node, room, _, max_calls = grant
-    # What can raise comes first, while the calls are still in their lane.
+    # Whatever can raise comes first, while the calls are still in their lane.
     spec: WorkerSpec | None = None
     claim = state.shares.claim(lane.calls[0], state.apps.function(lane.kind), node)
     if lane.kind.follows_free_cores:
@@ -165,7 +170,7 @@ def _grant(state: State, grant: Grant[LiveCall]) -> None:
     try:
         worker_id = _send(state, grant, calls, claim, spec)
     except Exception as error:
-        # They have left their lane, where `place_calls` would look for them.
+        # The calls have left their lane, so `place_calls` would not find them to fail them.
         for call in calls:
             call.lane = None if call.node is None else lane
         lifecycle.crash(state, calls, error)
@@ -193,7 +198,7 @@ def _waiting_for(state: State, lane: Lane[LiveCall], node: NodeState) -> int:
 
 
 def _cache_grant(state: State, grant: Grant[LiveCall], claim: Claim) -> None:
-    """Keep the choice of a warm worker on an idle cluster, if any plain call would get the same."""
+    """Remember the choice of a warm worker on an idle cluster, for the function's next call."""
     lane, call = grant.lane, grant.lane.calls[0]
     spec = state.apps.function(lane.kind)
     is_plain = not (lane.depth or lane.cap or lane.urgency or lane.kind.node or call.disk_search)
@@ -234,7 +239,8 @@ def _send(
     else:
         state.effects.append(Send(node.info.name, message))
         if calls[0].record.is_streamed and not lane.kind.is_web:
-            # Its first item has to follow a commit, which can be made while the worker makes that.
+            # A stream's first item must follow a commit, so commit while the worker produces the
+            # item.
             state.journal.save_now(calls[0])
     return worker_id
 
@@ -242,7 +248,7 @@ def _send(
 def _begin_attempts(
     state: State, grant: Grant[LiveCall], calls: list[LiveCall], worker: int, dispatch: int
 ) -> tuple[list[Attempt], bool]:
-    """Also returns whether the calls must be stored as running before their node gets them."""
+    """Mark calls as running. Returns their attempts, and whether to commit before sending."""
     lane, node, count = grant.lane, grant.node, len(calls)
     state.running += count
     lane.running += count
@@ -265,7 +271,7 @@ def _begin_attempts(
         # would a client that sends it again and finds no record.
         stored_first = stored_first or call.in_store or record.idempotency_key is not None
         if lane.kind.rate_limit:
-            # The next controller has to count it too.
+            # The next controller must count this attempt against the rate limit too.
             state.rate_limits.note_sent(call, state.now)
             stored_first = True
         arguments = call.stored.arguments
@@ -303,7 +309,7 @@ def _take_batch(state: State, grant: Grant[LiveCall]) -> list[LiveCall]:
 def _inline_bytes(call: LiveCall) -> int:
     if (arguments := call.stored.arguments) is None:
         return 0
-    # Encrypted ones wait in the worker's inbox too, as a file in memory.
+    # Encrypted arguments wait in the worker's inbox too, as a file in memory.
     if arguments.is_encrypted:
         return arguments.size_bytes
     return len(arguments.data) + PATH_BYTES * len(arguments.parts)

@@ -8,12 +8,15 @@ HELD_S = 86_400.0
 # A caller that waits for a result of None fetches it well within this.
 WAITED_FOR_S = 60.0
 
-# The Python release that made it follows.
+# The start of a pickled None. The version of the Python that pickled it follows.
 _PICKLED_NONE = b"RST\x01\x80\x05N."
 
 
 def hold_for(call: LiveCall) -> Hold | None:
-    """None if this final record may be deleted to make room. A hold outlasts a job or a parent."""
+    """The hold that keeps a final record, or None if a full store may delete the record.
+
+    A hold does not end while the call's job or parent is still running.
+    """
     record = call.record
     end = record.finished_at or 0.0
     if record.kept:
@@ -38,7 +41,7 @@ def hold_for(call: LiveCall) -> Hold | None:
 
 
 def hold_after_reading(record: Record) -> Hold | None:
-    """For a result that has been read and is still referred to. None if reading ended no hold."""
+    """The hold for a result that was read but is still referred to. None if it needs no new one."""
     if record.kept or record.is_referenced or record.fingerprint or record.status != "succeeded":
         return None
     return Hold(record.id, (record.finished_at or 0.0) + HELD_S, until_read=True)
@@ -52,9 +55,9 @@ def is_delivered(call: StoredCall) -> bool:
 
 
 def may_stay_unsynced(call: LiveCall) -> bool:
-    """Whether a loss of power may take this change: nobody misses it, and nothing runs again."""
+    """Whether a loss of power may undo this change: nobody would miss it, and nothing reruns."""
     record = call.record
-    # A restart ends it, so whatever state the store has kept, it does not run again.
+    # A restart ends a stream, so it does not run again whatever state the store has kept.
     return record.is_streamed or (
         record.status in ("succeeded", "failed")
         and record.started_at is not None

@@ -22,12 +22,12 @@ from roost.scheduler.state import State
 
 
 class Served(NamedTuple):
-    """The first of some inputs, as many as there was room for."""
+    """The calls that serve a job's next inputs, as far as there was room."""
 
     ids: list[int]
-    # The calls that had to be made for them.
+    # The calls among them that had to be created.
     new: list[LiveCall]
-    # How many are served by calls of other code.
+    # How many inputs are served by calls that ran older code.
     from_older_code: int = 0
 
 
@@ -37,7 +37,7 @@ def calls_of(state: State, job: Job) -> list[LiveCall]:
 
 
 def unreceived(job: Job, inputs: Sequence[JobInput]) -> list[JobInput]:
-    """Those of a stored job's inputs that it lacks. Raises unless they are its next ones."""
+    """The inputs that a stored job does not have yet. Raises unless they are its next ones."""
     received = job.next_index + job.waiting
     new = [each for each in inputs if each.place >= received]
     if [each.place for each in new] != list(range(received, received + len(new))):

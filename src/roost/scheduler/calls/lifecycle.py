@@ -23,7 +23,7 @@ MAX_EARLIER_TRACEBACKS, MAX_EARLIER_TRACEBACK_CHARS = 5, 4000
 
 
 def finalize(state: State, call: LiveCall, status: Status) -> None:
-    """Give a call its final record. Its callers hear of that after the commit."""
+    """Give a call its final record. Callers are told once that is committed."""
     record = call.record
     call.move(COMMITTING)
     record.status = status
@@ -46,7 +46,8 @@ def finalize(state: State, call: LiveCall, status: Status) -> None:
     except Exception as error:
         call.mark_crashed(state.report(error))
     if record.failure is not None and record.version:
-        # Not its message, which may quote arguments that were never meant for operators.
+        # The failure's message is not logged, since it may quote arguments that operators should
+        # not see.
         state.log_rationed(
             "warning", "call_failed", call=format_id(record.id), namespace=record.namespace,
             function=record.function, node=record.node, kind=record.failure.kind,
@@ -67,9 +68,9 @@ def close(state: State, call: LiveCall, value: Payload | None, failure: Failure 
 
 
 def cancel(state: State, call: LiveCall) -> None:
-    """A running call is final once its node has stopped it, or if it finishes first."""
+    """Cancel a call. A running one ends when its node has stopped it, unless it finishes first."""
     if call.state is PROVISIONAL:
-        # It has finished first, but gets no further attempt if its result is lost.
+        # The call has already finished, but gets no further attempt if its result is lost.
         call.record.cancelling = True
         state.journal.save(call)
     elif call.state >= CANCELLING:
@@ -83,7 +84,7 @@ def cancel(state: State, call: LiveCall) -> None:
         state.journal.save(call)
         # An orphan has no node yet, and is stopped once that says hello.
         if call.node is not None:
-            # After the commit, so that it cannot overtake the call's dispatch.
+            # Sent after the commit, so that the cancel cannot overtake the call's dispatch.
             message = Cancel(call.worker, call.record.id)
             state.journal.after_commit(Send(call.node.info.name, message))
     if not call.shares_children:
@@ -95,7 +96,7 @@ def fail(state: State, call: LiveCall, failure: Failure) -> None:
     record = call.record
     record.holder = None
     if failure.kind not in ("exception", "bad_result"):
-        # It was cut short, so it could not cancel what it was waiting for.
+        # The call was cut short, so it could not cancel its own children.
         _cancel_children(state, call)
     # A result that cannot be sent would be the same next time.
     is_retryable = failure.is_retryable and failure.kind != "bad_result"
@@ -174,9 +175,9 @@ def end_backoffs(state: State) -> None:
 
 
 def on_node_lost(state: State, node: NodeState, why: str, undelivered_from: int | None) -> None:
-    """Calls whose dispatch has the id `undelivered_from`, or a higher one, never reached it."""
+    """Fail or requeue a lost node's calls. Dispatches from `undelivered_from` on never arrived."""
     held = [call for call in state.calls.values() if call.node is node]
-    # If the node came back before the commit had ended, it would run these calls a second time.
+    # Drop the unsent dispatches, or a node that came back during the commit would run them twice.
     unsent = {
         (send.message.worker, attempt.call)
         for send in state.journal.drop_sends(node.info.name)
@@ -216,7 +217,8 @@ def crash(state: State, calls: Iterable[LiveCall], error: Exception) -> None:
                 state.report(further)
         call.node, call.worker, call.lane, call.record.holder = None, 0, None, None
         if (result := call.provisional) is not None:
-            # Its node has to let go of it, and its takers may be reading it.
+            # The result's node must stop keeping it, but other calls may be reading it, so have it
+            # stored.
             state.effects.append(Send(result.node, SaveResult(result.name)))
             links.of(call).provisional = None
         state.provisional.pop(call.record.id, None)

@@ -1,4 +1,4 @@
-"""Which unfinished calls take which others' results."""
+"""Tracks which unfinished calls read the results of which others."""
 
 from heapq import heappush
 
@@ -14,7 +14,7 @@ def of(call: LiveCall) -> Links:
 
 
 def join(state: State, taker: LiveCall) -> None:
-    """Link a call with the unfinished ones that its arguments refer to."""
+    """Link a call with the unfinished calls that its arguments refer to."""
     for call_id in taker.stored.arguments.refs if taker.stored.arguments else ():
         if (maker := state.calls.get(call_id)) is not None and maker.state < COMMITTING:
             of(taker).makers[maker] = of(maker).takers[taker] = None
@@ -22,7 +22,7 @@ def join(state: State, taker: LiveCall) -> None:
 
 
 def leave(state: State, call: LiveCall) -> None:
-    """Unlink a call whose record has become final, or which is left to the store."""
+    """Unlink a call whose record has become final, or which now waits in the store."""
     links = of(call)
     for maker in links.makers:
         del of(maker).takers[call]
@@ -46,7 +46,7 @@ def want(state: State, call: LiveCall) -> None:
 
 
 def review_at(state: State, call: LiveCall, at_s: float) -> None:
-    """Have `provisional.review` look at the call's result then, if that is provisional."""
+    """Have `provisional.review` look at the call's result at that time, if it is provisional."""
     if call.provisional is not None:
         heappush(state.reviews_due, (at_s, call.record.id))
 
@@ -58,7 +58,7 @@ def restore_references(call: LiveCall) -> None:
 
 
 def keep_for_retry(state: State, maker: LiveCall, taker: LiveCall) -> None:
-    """The stored arguments of a job's call may only refer to the result that its retry needs."""
+    """Keep an input of a job's call, since retrying the job may need to read it again."""
     if taker.record.job is not None:
         maker.record.is_referenced = True
         state.journal.save(maker)

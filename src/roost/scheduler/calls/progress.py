@@ -1,4 +1,4 @@
-"""What a node says of the calls that it was sent, or that its fused workers began."""
+"""Handles a node's reports on the calls that it was sent, or that its fused workers began."""
 
 from roost.bus.messages import NoRoom, Outcome, Progress, SaveResult
 from roost.model.calls import Timing
@@ -61,7 +61,7 @@ def on_progress(state: State, message: Progress) -> None:
 
 
 def _take_back(state: State, message: Progress) -> None:
-    """Take the calls off a worker that it has returned, or that its invoker has given up."""
+    """Requeue the calls that a worker has returned, and fail those that its invoker gave up."""
     state.cached_grants.clear()
     for call_id in reversed(message.returned):
         if (call := _attempted(state, call_id, message)) is not None:
@@ -81,7 +81,7 @@ def _take_back(state: State, message: Progress) -> None:
 
 
 def _attempted(state: State, call_id: int, message: Progress) -> LiveCall | None:
-    """The call, unless that worker's attempt is stale and so may change nothing."""
+    """The call that a report is about, or None if the report concerns an earlier attempt."""
     call = state.calls.get(call_id)
     if call is None or call.worker != message.worker:
         return None
@@ -124,13 +124,13 @@ def _end_attempt(
     record.usage, record.pin, record.cpu_weight = outcome.usage, outcome.pin, outcome.cpu_weight
     if is_provisional:
         assert record.node is not None and value is not None
-        # The next controller would take the attempt over.
+        # Keep the holder in the record, so that a new controller can take the attempt over.
         record.holder = holder
         provisional.begin(state, call, record.node, value)
         return
     call.stored.value, call.stored.view = value, outcome.view
     if record.cancelling and outcome.failure and outcome.failure.type == _CANCELLED_TYPE:
-        # It heard of its child's cancellation before its own.
+        # The call saw its child's cancellation before its own arrived.
         call.stored.value = call.stored.view = None
         lifecycle.finalize(state, call, "cancelled")
     elif outcome.failure is not None:
@@ -153,7 +153,7 @@ def _learn(state: State, call: LiveCall, outcome: Outcome) -> None:
 
 
 def _seek_disk_space(state: State, call: LiveCall, node: str, refusal: NoRoom) -> None:
-    """Queue a call again whose arguments did not fit that node's disk, or give up on it."""
+    """Requeue a call whose arguments did not fit that node's disk, or fail it if none will do."""
     record, now_s, call.alone = call.record, state.now_s, True
     search = call.disk_search = call.disk_search or DiskSearch(now_s)
     search.note(node, refusal, now_s)
@@ -184,14 +184,14 @@ def _takes_disk(call: LiveCall, now_s: float) -> bool:
 
 
 def _crash_named(state: State, message: Progress, error: Exception) -> None:
-    """End the calls of a message whose handling has raised, but for those already seen to."""
+    """Fail the calls of a message whose handling has raised, except those already handled."""
     named = {each.call for each in message.outcomes} | {each.call for each in message.begun}
     named.update(message.returned, (each.call for each in message.provisional))
     calls = [
         call
         for call_id, call in state.calls.items()
         if (call.worker == message.worker and (call_id in named or message.aborted))
-        # It was between its worker and its next state.
+        # The call had left its worker, and had not yet reached its next state.
         or (call_id in named and call.state in (RUNNING, CANCELLING) and call.node is None)
     ]
     lifecycle.crash(state, calls, error)

@@ -16,14 +16,14 @@ from roost.scheduler.effects import ResultIsProvisional, Send
 from roost.scheduler.events import WantResult
 from roost.scheduler.state import State
 
-# Time for its caller to pass a result on and let go of it.
+# Time for the caller to pass a result to another call and drop its own reference.
 GRACE_S = 0.25
 # The loss of its node loses a provisional result, so even an intermediate one is stored after this.
 LONGEST_S = 10.0
 
 
 def begin(state: State, call: LiveCall, node: str, value: Payload) -> None:
-    """Keep the result of a call that has left its worker."""
+    """Note that a call has returned a large result, which stays on its node for now."""
     assert value.blob is not None
     call.move(PROVISIONAL)
     links.of(call).provisional = Provisional(node, value.blob, value, state.now_s)
@@ -38,7 +38,7 @@ def on_wanted(state: State, event: WantResult) -> None:
 
 
 def want_all(state: State, node: str | None = None) -> None:
-    """Have the results stored that are on a node which is about to go, or on any."""
+    """Ask for all provisional results to be stored, or only those on one node."""
     for call in _on(state, node):
         links.want(state, call)
 
@@ -53,7 +53,7 @@ def review(state: State) -> None:
 
 
 def on_outcome(state: State, outcome: Outcome) -> None:
-    """Its node has stored a result, or has failed to."""
+    """Finish a call whose node has stored its provisional result, or has failed to."""
     call = state.provisional.get(outcome.call)
     if call is None or (result := call.provisional) is None or result.name != outcome.provisional:
         return
@@ -111,7 +111,7 @@ def _drop(state: State, call: LiveCall, result: Provisional) -> None:
 def _lose(state: State, call: LiveCall, failure: Failure) -> None:
     _end(state, call)
     for taker in links.of(call).takers:
-        # One that runs may have the value. If not, it comes back.
+        # A running reader may already have the value. If not, its node returns it.
         if taker.state < RUNNING and links.of(taker).storable_arguments is not None:
             queues.withdraw(state, taker)
             links.restore_references(taker)

@@ -1,4 +1,4 @@
-"""How many more calls may wait."""
+"""The limits on how many calls may wait, for each function and for each tenant."""
 
 from roost.model.errors import Busy, InvalidInput
 from roost.model.limits import MAX_NESTING_DEPTH
@@ -43,7 +43,7 @@ def room(state: State, what: Submission, kind: WorkerKind, depth: int, wanted: i
 
 
 def _tenants_room(state: State, namespace: str) -> int:
-    """Count the queues by tenant. Below the server's limit there is no need to."""
+    """How many more calls the tenant may queue, once the server's total limit is reached."""
     allotment = Allotment(limit := state.settings.max_queue_total)
     lanes = [lane for lane in state.turns.lanes.values() if lane.calls]
     queued = [(lane.calls[0].record.namespace, len(lane.calls)) for lane in lanes]

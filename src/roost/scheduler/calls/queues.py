@@ -1,4 +1,4 @@
-"""Where an unfinished call is kept: in a lane, on a timer or on a node. These keep the counts."""
+"""Moves unfinished calls between lanes, timers and nodes, and keeps the counts of each."""
 
 import math
 from bisect import insort
@@ -36,7 +36,7 @@ def enqueue(state: State, calls: list[LiveCall], *, first: bool = False) -> None
 
 
 def change_depth(state: State, call: LiveCall, depth: int) -> None:
-    """A call that waits then does so with others of that depth."""
+    """Change a call's nesting depth, and move a waiting call to the queue for that depth."""
     if call.state in (QUEUED, WAITING):
         withdraw(state, call)
     call.record.depth = depth
@@ -91,7 +91,7 @@ def await_inputs(state: State, call: LiveCall) -> None:
 
 
 def waiting_key(call: LiveCall) -> tuple[str, WorkerKind, int]:
-    """Each depth has its own limit, or waiting calls could shut out what their input calls."""
+    """What a waiting call counts under. Depths count apart, or an input's children could starve."""
     return call.record.namespace, call.kind, call.record.depth
 
 
@@ -101,7 +101,7 @@ def withdraw(state: State, call: LiveCall) -> None:
         call.lane.calls.remove(call)
         state.queued -= 1
         if call.lane.calls:
-            # The next may be able to go where this one could not.
+            # The next call may be able to go where this one could not.
             state.shortlist.dirty[call.lane], state.may_place = None, True
         state.turns.settle(call.lane, 0, state.now_s)
         call.lane = None

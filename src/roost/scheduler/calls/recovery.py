@@ -1,4 +1,7 @@
-"""Taking up the calls that an earlier controller left unfinished."""
+"""Recovers the calls that an earlier controller left unfinished.
+
+An *orphan* is a call that was running on another machine, whose node has not yet reconnected.
+"""
 
 from roost.model.calls import Failure
 from roost.model.components import HOST_FUNCTION
@@ -43,7 +46,8 @@ def recover(state: State, event: Recover) -> None:
             state.last_id = max(state.last_id, record.holder.dispatch)
             state.orphans.setdefault(record.node, []).append(call)
             call.move(ORPHANED)
-            # It counts towards its job's `max_concurrency` before its node has said hello.
+            # An orphan counts towards its job's `max_concurrency` even before its node has said
+            # hello.
             call.lane = queues.lane_of(state, call)
             call.lane.running += 1
             if record.cancelling:
@@ -112,7 +116,8 @@ def _revive(state: State, stored: StoredCall) -> LiveCall:
         state.shares.enter(call, Reservation(record.share, deadline_s=deadline_s))
     # Nobody is waiting for what an embedded run left behind, so it is not started again.
     record.cancelling |= version.embedded and not record.detached
-    # Nor for a program's host, or for a stream, which went through the controller that has gone.
+    # Nobody waits for a program's host or a stream either, since both went through the old
+    # controller.
     record.cancelling |= (spec.name == HOST_FUNCTION and not goes_on) or record.is_streamed
     if state.in_cluster and (parent := state.calls.get(record.parent or 0)):
         parent.children = parent.children or set()
@@ -133,7 +138,7 @@ def _take_over(state: State, call: LiveCall, node: NodeState) -> None:
     call.dispatched_s = call.enqueued_s + max(0.0, (record.started_at or 0) - record.ready_at)
     request = state.profiles.predict(record.namespace, call.kind, now_s, nested=record.depth > 0)
     request.urgent = bool(call.lane.urgency)
-    # Which secrets its worker has is not known, so that takes no further call.
+    # The worker's secrets are unknown to this controller, so the worker takes no further call.
     node.occupy(call.worker, request, 1, now_s).outdated = True
     node.started(call.worker)
     if record.gpu is not None:

@@ -10,11 +10,11 @@ class CallState(IntEnum):
     NEW = 0
     # In a lane.
     QUEUED = 1
-    # It waits for the time of its next attempt.
+    # Waiting for the time of its next attempt.
     BACKING_OFF = 2
     # There is no room for its result.
     PAUSED = 3
-    # An embedded server leaves it for `roost serve`.
+    # Left by an embedded server for `roost serve` to run.
     PARKED = 4
     # The results that its arguments refer to do not all exist yet.
     WAITING = 5
@@ -96,7 +96,7 @@ TRANSITIONS: dict[CallState, dict[CallState, str]] = {
     DELAYED: {},
 }
 
-# What the record of an unfinished call says.
+# The status that an unfinished call's record shows in each state.
 STATUS: dict[CallState, Status] = {
     state: "queued" if state < RUNNING else "running" for state in CallState if state < COMMITTING
 }
@@ -107,7 +107,7 @@ class IllegalTransition(Exception):
 
 
 def diagram() -> str:
-    """The table in Mermaid's syntax. Every state in the box may end."""
+    """The transitions as a Mermaid diagram. Any state in the box `unfinished` may end."""
     lines = ["stateDiagram-v2", "  direction LR", "  state unfinished {"]
     for state, following in TRANSITIONS.items():
         source = "[*]" if state is NEW else state.name.lower()

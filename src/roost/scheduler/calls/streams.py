@@ -28,19 +28,19 @@ def pass_on(state: State, call: LiveCall, piece: Piece) -> None:
             state.shares.leave(call, state.now_s, has_succeeded=not has_failed)
     if not call.in_store:
         state.journal.save(call)
-    # Nobody hears of a call that a crash could still erase.
+    # Delivered after the commit, so that nobody hears of a call that a crash could still erase.
     state.journal.after_commit(Deliver(piece))
 
 
 def cut(state: State, call: LiveCall) -> None:
-    """End a stream of which pieces may have been lost, and with it its call."""
+    """End a stream that may have lost pieces, and cancel its call."""
     call.has_streamed = True
     state.journal.after_commit(Deliver(Piece(call.record.id, streams.CUT, b"")))
     lifecycle.cancel(state, call)
 
 
 def as_learned(call: LiveCall, outcome: Outcome) -> Outcome:
-    """Shorten an open connection, whose hours would make its app's other requests look slow."""
+    """The outcome to learn from. A long connection is cut short, or it would skew the profile."""
     run_s, usage = outcome.run_s or 0.0, outcome.usage
     if run_s <= MAX_LEARNED_RUN_S or usage is None or not is_mostly_stream(call, run_s):
         return outcome
@@ -48,5 +48,5 @@ def as_learned(call: LiveCall, outcome: Outcome) -> Outcome:
 
 
 def is_mostly_stream(call: LiveCall, run_s: float) -> bool:
-    """Whether it ran on long after its first piece, by which its SLO is judged."""
+    """Whether the call ran on long after its first piece, which is what its SLO measures."""
     return call.answered_s is not None and run_s > 2 * (call.answered_s - call.dispatched_s)

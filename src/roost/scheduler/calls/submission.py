@@ -25,7 +25,7 @@ class Submission:
     job: str | None = None
     parent: int | None = None
     max_concurrency: int | None = None
-    # Of the calls' inputs within their job.
+    # The position of each call's input within its job.
     indexes: Sequence[int | None] = ()
     caller: str | None = None
     idempotency_key: str | None = None
@@ -37,12 +37,12 @@ class Submission:
     from_store: bool = False
     # A restart would make these calls again, so they are stored before they may begin.
     stored_first: bool = False
-    # The firing that it is for.
+    # The time of the schedule's firing that made the call.
     scheduled_at: float | None = None
     activation: Activation | None = None
     # Its arguments may hold a key, and so stay in memory.
     secret_arguments: bool = False
-    # For calls that nobody could send again later.
+    # Accept the calls even if the queue is full, because nobody could send them again later.
     past_queue_limit: bool = False
     fusable: bool = False
     # It is one call, whose caller waits for the result.
@@ -52,9 +52,9 @@ class Submission:
     node: str | None = None
     # The named component that it hosts.
     component: str | None = None
-    # Of its whole job, where that is more than these calls.
+    # The number of calls in the whole job, if that is more than are in this request.
     fanout: int | None = None
-    # False if nobody is there to hear that its SLO cannot be met.
+    # False if nobody is there to hear a refusal for a missed SLO.
     may_refuse: bool = True
     # Its caller waits on its connection for as long as the call takes.
     held_open: bool = False
@@ -66,7 +66,7 @@ class Submission:
     delayed: Record | None = None
 
     def check_fits_function(self) -> None:
-        """Raise InvalidInput unless this is a way in which its function can be called."""
+        """Raise InvalidInput if the function cannot be called this way, as a stream or not."""
         spec, name = self.function, f"{self.version.app}.{self.function.name}"
         if (spec.web and not self.http) or (spec.generator and not self.is_streamed):
             raise not_callable(name, is_web=spec.web is not None)

@@ -1,4 +1,4 @@
-"""A call's large values: what placement reads of their whereabouts, and what its outcome shows."""
+"""Looks up where a call's large values are, and records what its attempts have moved."""
 
 from roost.bus.messages import Outcome
 from roost.model.calls import Payload, Transfer
@@ -15,7 +15,7 @@ def values_of(locations: ValueLocations, call: LiveCall) -> list[Value]:
 
 
 def values_if_free(locations: ValueLocations, call: LiveCall) -> list[Value] | None:
-    """A call's large values, or None if it avoids certain nodes and so must keep its place."""
+    """A call's large values, or None if the call avoids some nodes and so may not overtake."""
     return values_of(locations, call) if call.disk_search is None else None
 
 
@@ -32,7 +32,7 @@ def note_outcome(locations: ValueLocations, call: LiveCall, outcome: Outcome) ->
     node, parts = call.node, call.stored.arguments.blobs if call.stored.arguments else ()
     assert node is not None
     if node.life is None:
-        # It read them where the controller keeps them.
+        # The server's own nodes read values from the controller's folder, so nothing moves.
         if parts:
             call.record.transfer = Transfer(0, sum(part.size_bytes for part in set(parts)))
         return

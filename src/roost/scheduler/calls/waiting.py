@@ -13,7 +13,8 @@ def on_ready(state: State, event: InputsReady) -> None:
     for call_id, value in event.provisional.items():
         maker = state.provisional.get(call_id)
         if maker is None or maker.provisional is None or maker.provisional.value != value:
-            # It still waits, so its inputs are gathered again.
+            # That provisional input is gone. The call keeps waiting, and its inputs are gathered
+            # again.
             return
     queues.withdraw(state, call)
     call.stored.arguments, call.enqueued_s = event.arguments, state.now_s

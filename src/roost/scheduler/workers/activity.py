@@ -1,4 +1,4 @@
-"""In which minutes each deployed function was in use: all that the warmth policy learns from.
+"""Records the minutes in which each deployed function was used, for the warmth policy.
 
 This is what is stored, and not a policy's own state. So a restart relearns from it, also under
 another policy or a later release's forecast.
@@ -44,7 +44,7 @@ class Activities:
             self.pasts[each.namespace, each.name] = Past(each.last_minute, minutes, each.peaks)
 
     def note(self, key: Key, number: int, worker: int, running: int) -> None:
-        """In the minute of that number, one of the function's `running` calls is on that worker."""
+        """Note that a worker runs a call in this minute, while `running` calls run in all."""
         latest = self._latest.get(key)
         if latest is None or latest.number != number:
             latest = self._latest[key] = _Minute(number)
@@ -58,7 +58,7 @@ class Activities:
         return key in self._latest and self._latest[key].number == minute
 
     def forget_distant(self, minute: int) -> list[Key]:
-        """Drop and return what is too old, or lies far ahead since the clock was wrong."""
+        """Forget the functions whose activity is too old or far in the future, and return them."""
         keys = [k for k, past in self.pasts.items() if abs(past.last_minute - minute) > KEPT_MIN]
         for key in keys:
             del self.pasts[key]

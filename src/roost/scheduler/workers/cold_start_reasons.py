@@ -7,7 +7,7 @@ from roost.scheduler.state import State
 
 
 def note_use(state: State, kind: WorkerKind, worker: int, running: int) -> None:
-    """One of a function's `running` calls has been given to that worker."""
+    """Note that a worker has been given a call, while `running` of the function's calls run."""
     version = state.apps.versions[kind.version]
     key = (version.namespace, kind.function)
     state.warmth.evicted_for.pop(key, None)

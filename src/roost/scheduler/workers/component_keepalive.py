@@ -16,7 +16,7 @@ ABANDONED_RUN_S = 3600.0
 
 
 def note_hosts(state: State, event: HostsStarted) -> None:
-    """It is told during the call that has started them, which is how their worker is found."""
+    """Link new hosts to the worker of the call that started them, which is still running."""
     for host in event.hosts:
         parent = state.calls.get(host.record.parent or 0)
         if parent is not None and (client := _client_of(state, parent)) is not None:

@@ -11,9 +11,9 @@ from roost.scheduler.workers import pool, prewarm
 
 # Calls are listed by id, so a lease must not be much older than the calls that draw on it.
 RENEW_AFTER_S = 0.1
-# After starting a worker for a caller, or finding no room for one.
+# The pause after starting a worker for a caller, or after finding no room for one.
 START_AGAIN_AFTER_S = 5.0
-# A waiting call's reasons that a lent worker could be the cause of.
+# The reasons for a call's wait that ending a loan could remove.
 _SCARCE = ("memory", "workers")
 
 
@@ -79,7 +79,7 @@ def on_parted(state: State, worker_id: int, loan_id: int | None) -> None:
 
 
 def on_new_session(state: State, node: NodeState) -> None:
-    """End a node's loans, since whatever was said of them may have been lost."""
+    """End a node's loans when its link is renewed, since messages about them may be lost."""
     for loan in state.loans.values():
         if loan.node is node:
             _part(state, loan)
@@ -119,7 +119,7 @@ def _lend(state: State, node: NodeState, pair: Pair, call: LiveCall) -> None:
         return
     if any(node.workers[each].request.kind == kind for each in _callers_of(state, caller, node)):
         return
-    # Those for `min_warm` are for anyone's calls.
+    # Workers kept for `min_warm` serve any caller, so they are never lent.
     idle = node.idle_by_kind.get(kind, {}).values()
     spare = [each for each in idle if each.serves(urgent) and not each.for_min_warm]
     if not spare:
@@ -143,7 +143,7 @@ def _lend(state: State, node: NodeState, pair: Pair, call: LiveCall) -> None:
 
 
 def _revise_claim(state: State, loan: Loan) -> None:
-    """Late calls raise the claim, as they would without fusion. It goes with the next lease."""
+    """Update a lent worker's claim, which late calls raise. It is sent with the next lease."""
     version = state.apps.versions.get(loan.pair[1].version)
     if version is not None and (spec := state.apps.function(loan.pair[1])).slo is not None:
         loan.claim = state.shares.fused_claim(version, spec, loan.node, state.now_s)
@@ -155,7 +155,7 @@ def _part(state: State, loan: Loan) -> None:
 
 
 def _callers_of(state: State, worker_id: int, node: NodeState) -> list[int]:
-    """The worker, the one that it is lent to, and so on up."""
+    """The worker, the worker that it is lent to, and so on up the chain."""
     found = [worker_id]
     while (loan := state.loans.get(found[-1])) and loan.pair[0] in node.workers:
         found.append(loan.pair[0])

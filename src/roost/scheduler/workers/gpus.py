@@ -1,4 +1,8 @@
-"""Workers' GPUs: handing them over, following what is measured, and noting them in records."""
+"""Gives workers their GPUs, follows what is measured of them, and notes that in records.
+
+The scheduler forgets a worker as it evicts it, so it is the invoker that holds a new worker back
+until the last one on its device has exited.
+"""
 
 from collections.abc import Iterable
 
@@ -13,7 +17,7 @@ from roost.scheduler.state import State
 
 
 def give(state: State, worker: WorkerState, room: Room, spec: WorkerSpec) -> WorkerSpec:
-    """Give a new worker the devices of its room. Returns the spec that tells its node."""
+    """Give a new worker the devices chosen for it. Returns the spec that tells its node."""
     assert room.gpu is not None
     devices, _, is_guest = room.gpu
     worker.gpu = GpuHold(devices, state.now_s, is_guest)
@@ -31,7 +35,7 @@ def take_over(state: State, node: NodeState, worker: WorkerState, devices: tuple
 
 
 def hosts(state: State) -> frozenset[int]:
-    """The workers that hold GPUs while a call below theirs needs one too."""
+    """The workers that hold GPUs while they wait for a nested call that needs one too."""
     return frozenset(
         worker
         for worker, parents in state.parents.items()

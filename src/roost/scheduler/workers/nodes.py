@@ -1,4 +1,4 @@
-"""Nodes as they come, report, come back, drain and go."""
+"""Handles nodes joining, reporting, reconnecting, draining and being lost."""
 
 from roost.bus.messages import Cancel, Heartbeat, Hello, Left, Parents, Ready, Sync
 from roost.model.calls import Failure
@@ -23,7 +23,7 @@ RECONSIDER_S_PER_NODE = 0.0001
 
 
 def on_hello(state: State, hello: Hello) -> None:
-    """A session has begun, and anything sent in the last one may be lost."""
+    """Begin a new session with a node. Anything sent in the last one may have been lost."""
     name = hello.info.name
     if (known := state.by_name.get(name)) and known.life != hello.life:
         _lose(state, known, "was restarted")
@@ -33,7 +33,7 @@ def on_hello(state: State, hello: Hello) -> None:
     recovery.adopt_orphans(state, node)
     running = [call for call in state.calls.values() if call.node is node]
     attempts = [(call.worker, call.record.id, call.dispatch) for call in running]
-    # After the commit, so that it follows every dispatch that it lists.
+    # Sent after the commit, so that the `Sync` follows every dispatch that it lists.
     state.journal.after_commit(Send(name, Sync(tuple(node.workers), attempts)))
     for call in running:
         if call.state is CANCELLING:
@@ -147,7 +147,7 @@ def _refuse_impossible(state: State) -> None:
 
 
 def lose_silent(state: State) -> None:
-    """Give up the controller's own nodes that have stopped speaking. The bus watches the others."""
+    """Give up a single server's nodes that send no heartbeats. In a cluster the bus does that."""
     for node in [node for node in state.nodes if not state.in_cluster]:
         state.silent_ticks[node.info.name] += 1
         if state.silent_ticks[node.info.name] >= LOST_AFTER_TICKS:

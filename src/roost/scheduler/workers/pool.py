@@ -1,4 +1,4 @@
-"""Workers apart from their calls: what a new one is told, and which must go."""
+"""Manages the pool of workers: what a new one is told, and which ones are evicted."""
 
 from dataclasses import replace
 
@@ -25,7 +25,7 @@ def keep_alive_s(state: State, version: Version, function: FunctionSpec) -> floa
 
 
 def make_room(state: State, node: NodeState, room: Room) -> None:
-    """Take what must go out of the picture. The dispatch that needs the room tells the node."""
+    """Forget the workers and zygotes that must make room. The next dispatch tells the node."""
     state.cached_grants.clear()
     for victim in room.evict:
         _count_eviction(state, node, victim)
@@ -35,7 +35,7 @@ def make_room(state: State, node: NodeState, room: Room) -> None:
 
 
 def tidy(state: State, node: NodeState, worker: WorkerState, *, awaited: bool = False) -> None:
-    """Evict a newly idle worker if it may not stay. It is `awaited` if calls are queued."""
+    """Evict a newly idle worker if it may not stay. `awaited` says that calls are queued for it."""
     if worker.outdated or (worker.single_use and not awaited):
         evict(state, node, worker)
     elif worker.request.kind.max_workers is not None:
@@ -53,14 +53,14 @@ def trim(state: State, kind: WorkerKind) -> None:
 
 
 def relieve(state: State, node: NodeState) -> None:
-    """Unload what is worth least from a node that turns out to hold more than it may."""
+    """Evict the least valuable idle workers and zygotes from a node that is over its memory."""
     for gpu in node.info.gpus:
         for worker in gpus.surplus(node, gpu, state.now_s):
             _count_eviction(state, node, worker)
             evict(state, node, worker)
     if node.free_bytes >= 0 or not node.workers:
         return
-    # Whatever it was last used for stays, even if that alone is too much.
+    # The most recently used worker stays, even if it alone is too much.
     latest = max(node.workers.values(), key=lambda w: (not w.request.is_prewarm, w.since_s))
     request = replace(latest.request, is_prewarm=True)
     freed = free_up(node, request, latest, -node.free_bytes, 0, state.now_s)

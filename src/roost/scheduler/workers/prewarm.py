@@ -58,7 +58,7 @@ def start_ahead(
 
 
 def preload(state: State, version: Version, spec: FunctionSpec) -> bool:
-    """Have the function's zygote on some node. False if none has room to spare."""
+    """Load the function's zygote on some node. Returns False if none has room to spare."""
     kind = worker_kind(version, spec, spec.memory_mb)
     if any(node.has_loaded(kind) or version.id in node.loading for node in state.nodes):
         return True
@@ -110,7 +110,7 @@ def on_node_lost(state: State, node: NodeState) -> None:
 
 
 def _roll_out(state: State, rollout: Rollout) -> None:
-    """Start as many of its workers as the nodes take now, and answer once none is starting."""
+    """Start as many of a new version's workers as fit, and answer once none is starting."""
     version = rollout.asked.version
     # A deploy that is given up takes its version with it.
     if rollout.is_over or version.id not in state.apps.staged:
@@ -134,14 +134,15 @@ def _roll_out(state: State, rollout: Rollout) -> None:
 def _missing_workers(
     state: State, version: Version, spec: FunctionSpec, old: Version | None
 ) -> list[bool]:
-    """For each, whether it is for `min_warm`. A rollback may find some still there."""
+    """One entry for each worker that a new version lacks: True if it is for `min_warm`."""
     found = workers_of(state.nodes, worker_kind(version, spec, None))
     usable = [each for _, each in found if not each.outdated]
     for_min_warm = max(0, spec.min_warm - sum(each.for_min_warm for each in usable))
     in_use = 0
     if old is not None and spec.name in old.functions and spec.name != HOST_FUNCTION:
         in_use = len(workers_of(state.nodes, worker_kind(old, spec, None)))
-    # One for a setup or a lifespan, so that a broken one is found before the switch.
+    # A setup or a web app's lifespan gets one worker, so that a broken one is found before the
+    # switch.
     count = max(spec.min_warm, min(in_use, MAX_CARRIED_OVER), int(bool(spec.setup or spec.web)))
     others = min(count, spec.max_workers or count) - len(usable) - for_min_warm
     return [True] * for_min_warm + [False] * others
@@ -174,7 +175,7 @@ def _spare_room(
 
 
 def _takes_gpu(room: Room) -> bool:
-    """Whether it is on a GPU that another worker must leave."""
+    """Whether taking this room evicts another worker from a GPU."""
     return room.gpu is not None and any(victim.gpu for victim in room.evict)
 
 
@@ -212,7 +213,7 @@ def _launch(
     spec = pool.worker_spec(state, kind, for_min_warm=for_min_warm)
     pool.make_room(state, node, room)
     victims = tuple(victim.id for victim in room.evict)
-    # It counts as full until it is ready, so that no call waits on it that need not.
+    # The worker counts as full until it is ready, so that no call waits for it needlessly.
     worker = node.occupy(state.take_ids(), request, kind.concurrency, state.now_s)
     worker.for_min_warm, worker.single_use = for_min_warm, spec.keep_alive_s == 0
     if kind.gpus:

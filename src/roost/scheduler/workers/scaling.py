@@ -10,7 +10,7 @@ SPARE_CORES = 0.75
 
 
 def scale_out(state: State, node: NodeState) -> None:
-    """Look at the web apps on a node that has just reported."""
+    """Start a worker for each web app on the node whose workers have run out of CPU."""
     for kind in {each.request.kind for each in node.busy.values() if each.request.kind.is_web}:
         workers = workers_of(state.nodes, kind)
         if (

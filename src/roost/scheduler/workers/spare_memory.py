@@ -12,7 +12,7 @@ from roost.scheduler.workers import pool
 
 
 def measure_spare(state: State) -> Spare:
-    """Spare memory is free, or is held by an idle worker or zygote that the policy may end."""
+    """Add up the memory that is free, or held by idle workers and zygotes that may be ended."""
     nodes = [node for node in state.nodes if not node.draining]
     spare_bytes = sum(node.free_bytes for node in nodes)
     # By version and APP.FUNCTION.
@@ -52,7 +52,7 @@ def measure_spare(state: State) -> Spare:
 
 
 def _workers(state: State, key: Key, present: list[WorkerState]) -> Workers:
-    """An idle worker has often given back most of its call's peak, so its own size comes first."""
+    """The size of a function's workers. Idle ones have freed much, so their own size is used."""
     idle_bytes = [each.memory_bytes for each in present if _is_unloadable(each)]
     peak_bytes = _profile(state, key).peak_memory_bytes
     call_bytes = UNKNOWN_MEMORY_BYTES if peak_bytes is None else charge_for(peak_bytes)

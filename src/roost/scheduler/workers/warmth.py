@@ -78,7 +78,7 @@ def look_ahead(state: State, event: LookAhead) -> None:
 
 
 def _unload(state: State, plan: MinutePlanned) -> None:
-    # Also what would have to be loaded again at once.
+    # Also keep whatever would have to be loaded again at once.
     wanted: dict[Key, int] = dict.fromkeys(_firings_soon(state, plan.firings), 1)
     savings_s: dict[str, float] = defaultdict(float)
     for start_min, key, coming in state.warmth.coming:
@@ -120,7 +120,7 @@ def _has_keep_alive(state: State, version_id: str) -> bool:
 
 
 def _newly_released(state: State, minute: int) -> set[str]:
-    """A release stays loaded for a while, until its first call hands it to the policy."""
+    """The versions that stay loaded because they were just released and are not yet called."""
     apps, stay_min = state.apps, release_stay_min(state.settings.warmth)
     spared = set(apps.staged)
     for version in apps.current.values():
@@ -135,7 +135,7 @@ def _newly_released(state: State, minute: int) -> set[str]:
 
 
 def _load(state: State, key: Key, want: "Want", workers: Workers) -> bool:
-    """Load what is wanted for a function. False if there was no room, so it is tried again."""
+    """Load what is wanted for a function. Returns False if there was no room for it yet."""
     if (found := _governed(state, key)) is None:
         return True
     # A host is started for one program on one node, so only its zygote can be there ahead.
