@@ -60,7 +60,7 @@ class Controller:
     def __init__(
         self, settings: ControllerSettings, store: Store, blobs: Blobs, bus: Bus, secret: bytes
     ) -> None:
-        """`secret` signs the credentials of workers and nodes."""
+        """Wire the parts together. `secret` signs the credentials of workers and nodes."""
         access, catalog = Access(store), Catalog(settings, store, self._broadcast, secret)
         tenants, in_cluster = access.namespaces, settings.meeting is not None
         scheduler = Scheduler(settings, catalog, tenants, in_cluster=in_cluster)
@@ -144,7 +144,7 @@ class Controller:
         await parts.schedules.restore()
         unfinished, census = await store.unfinished_calls(), None
         if any(call.record.kept for call in unfinished):
-            # Or a job that was paused would run until the first sweep.
+            # Count the store now, or a job that was paused would run until the first sweep.
             census = await store.count(parts.settings.max_store_bytes)
         self._quota.end_census(census)
         begins = await store.load_entities(RecentBegins)
@@ -169,7 +169,7 @@ class Controller:
             self._planning = self._supervise("forecasts", partial(parts.warmth.run, self._firings))
 
     async def drain(self, timeout_s: float, hurry: asyncio.Event) -> None:
-        """Refuse new calls and let running ones finish. Queued ones that do not fit stay stored."""
+        """Refuse new calls and let running ones finish. Queued calls that would not end stay."""
         if self._planning is not None:
             self._planning.cancel()
         began_s = time.monotonic()

@@ -1,4 +1,4 @@
-"""What lets a package above the controller keep state in it, and share its start and stop."""
+"""Lets a higher package, such as `openwhisk`, keep state in the controller and run with it."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
@@ -14,21 +14,21 @@ from roost.store.interface import E, Store
 class Extension(Protocol):
     @property
     def loops(self) -> Mapping[str, Callable[[], Awaitable[None]]]:
-        """What is run and supervised, by name, unless the server is an embedded one."""
+        """The loops to run and supervise, by name. An embedded server runs none."""
 
     @property
     def tasks(self) -> Collection[asyncio.Task[None]]:
-        """Its work under way, which a stop cancels."""
+        """The extension's running tasks, which a stop cancels."""
 
     async def restore(self) -> None:
-        """Load its state. This follows the apps and tenants, and precedes the unfinished calls."""
+        """Load the extension's state, after apps and tenants and before unfinished calls."""
 
     def functions_due(self) -> Iterable[tuple[Key, float]]:
-        """The functions that it is about to call, and when, so that they are warm by then."""
+        """The functions that the extension is about to call, and when, so that they are warmed."""
 
 
 class EntityStore:
-    """An extension's way to the store."""
+    """Reads and writes an extension's entities in the store."""
 
     def __init__(self, shell: Shell, store: Store) -> None:
         self._shell = shell
@@ -41,7 +41,7 @@ class EntityStore:
         await self._store.write(Batch(entities=entities))
 
     def write_with_calls(self, entity: Entity) -> None:
-        """Store it in the next commit, together with the calls that have just been made."""
+        """Store an entity in the next commit, together with the calls that have just been made."""
         self._shell.ask(Save(entity))
 
     async def delete(self, entity: Entity) -> None:

@@ -34,7 +34,7 @@ from roost.store.interface import StoreReader
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Facade:
-    """It holds the parts themselves, so that a call passes through nothing on its way to them."""
+    """The controller's parts, exposed directly so that a request pays for no extra layer."""
 
     # To read.
     settings: ControllerSettings

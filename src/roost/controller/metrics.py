@@ -27,7 +27,7 @@ RUNS = "(runs)"
 # In one-second ticks. Long enough for its last counts to have been scraped, and for a series that
 # comes back to be a new one.
 FORGET_EVERY_TICKS = 3600
-# Of each event that traffic can repeat at will.
+# The most log entries, in each period, for an event that traffic can cause at any rate.
 MAX_EVENTS = 10
 EVENTS_EVERY_TICKS = 10
 
@@ -69,7 +69,7 @@ class Metrics:
 
     @property
     def functions(self) -> dict[tuple[str, str], FunctionCounts]:
-        """By namespace and function."""
+        """The counts of each function, by namespace and name."""
         self.count()
         return self._functions
 
@@ -80,7 +80,7 @@ class Metrics:
 
     @property
     def commits(self) -> tuple[int, int, float]:
-        """How many have succeeded and failed, and how long the former took."""
+        """The numbers of successful and failed commits, and the total time of the successful."""
         return self._shell.commits, self._shell.failed_commits, self._shell.commit_s
 
     def of(self, version_id: str, function: str) -> FunctionCounts:
@@ -153,7 +153,7 @@ class Metrics:
         return self._functions.get(key) or self._functions.setdefault(key, FunctionCounts())
 
     def _forget_removed(self) -> None:
-        """Their counts go with them. Added to the overflow, they would look like a burst."""
+        """Drop undeployed functions' counts. Adding them to `(other)` would look like a burst."""
         for key, own in list(self._functions.items()):
             calls = sum(own.calls.values())
             is_unused = calls == own.calls_at_last_look and key != (OTHER, OTHER)

@@ -15,20 +15,20 @@ class Meeting:
     bus: tuple[str, ...] = field(repr=False)
     # The certificates that vouch for the controllers and for NATS, in PEM.
     ca: str | None
-    # The cluster's own, in PEM.
+    # The cluster's own certificate, in PEM.
     certificate: str
 
 
 @dataclass(frozen=True)
 class ControllerSettings(SchedulerSettings):
-    # The warmth policy's.
+    # The warmth policy's clock.
     clock: Callable[[], float] = time.time
     retention_s: float = 7 * 86400
     max_records: int = 1_000_000
     max_store_bytes: int = 20 * 2**30
     # None unless other machines can join.
     meeting: Meeting | None = None
-    # Under which web apps have host names. Without one they have ports.
+    # The domain under which web apps have host names. Without one they have ports.
     web_domain: str | None = None
 
     def clock_min(self) -> float:

@@ -22,7 +22,7 @@ class Shell:
         self, scheduler: Scheduler, store: Store, bus: Bus, warmth_clock: Callable[[], float]
     ) -> None:
         self.view = scheduler.view
-        # By type: what takes those of the nodes' messages that are not the scheduler's alone.
+        # By type: the handlers of nodes' messages that concern more than the scheduler.
         self.message_handlers: dict[type, Callable[[Any], object]] = {}
         # By type: what carries out an effect. That of `Commit` is told once it has succeeded.
         # None may give the scheduler an event at once, which would overtake the effects to come.
@@ -49,11 +49,11 @@ class Shell:
         self._will_wake = self._is_closed = False
 
     def ask(self, event: Event) -> Any:
-        """Hand an event over now. Returns its result, or raises its error."""
+        """Give the scheduler an event now. Returns its result, or raises its error."""
         return self.handle((event,), event)
 
     def handle(self, events: Sequence[Event], asked: Event | None = None) -> Any:
-        """Like `ask`, with several events. The others' answers go to whoever waits, or the log."""
+        """Like `ask`, with several events. Other answers go to whoever waits, or to the log."""
         now = Now(monotonic(), time(), self._warmth_clock())
         answer = commit = None
         for effect in self._scheduler.handle(events, now):
@@ -78,7 +78,7 @@ class Shell:
         return None if answer is None else answer.value
 
     def post(self, message: object) -> None:
-        """Hand an event or a node's message over with all else from this turn of the loop."""
+        """Queue an event or a node's message, to be handled with all from this turn of the loop."""
         self._inbox.append(message)
         if not self._will_wake:
             self._will_wake = True
@@ -101,7 +101,7 @@ class Shell:
             await self.ask_and_wait(Flush())
 
     def wake(self) -> None:
-        """Hand over what has been posted, and let the scheduler act on it."""
+        """Give the scheduler what has been posted, and let it place calls and commit."""
         inbox, self._inbox, self._will_wake = self._inbox, [], False
         events: list[Event] = []
         for message in inbox:

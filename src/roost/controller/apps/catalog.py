@@ -1,4 +1,4 @@
-"""Apps and their versions: keeping one, finding a function, and letting old ones go."""
+"""The catalog of apps and versions: storing them, finding functions, and deleting old ones."""
 
 import difflib
 import hashlib
@@ -48,7 +48,7 @@ class Catalog(Apps):
 
     @contextmanager
     def revived(self, version: Version) -> Iterator[None]:
-        """Keep a version that is not current loaded, and unload it if the block fails."""
+        """Keep a version that is not current loaded during the block, and unload it on failure."""
         self.staged.add(version.id)
         self.superseded.discard(version.id)
         try:
@@ -60,7 +60,7 @@ class Catalog(Apps):
             self.staged.discard(version.id)
 
     async def commit(self, version: Version) -> None:
-        """Store it and, unless it is ephemeral, make it its app's current one."""
+        """Store a version and, unless it is a run's, make it its app's current one."""
         await self.variables.save(version)
         await self._store.add_version(version)
         self.versions[version.id] = version
@@ -92,7 +92,7 @@ class Catalog(Apps):
         self._broadcast(self.deployed_apps())
 
     def deployed_apps(self) -> Deployed:
-        """The message that has a node delete the files of the apps that are no longer deployed."""
+        """The list of deployed apps, by which a node deletes the files of all others."""
         staged = [self.versions[each] for each in self.staged if each in self.versions]
         coming = {(each.namespace, each.app) for each in staged if not each.ephemeral}
         return Deployed(frozenset(self.current.keys() | coming))
@@ -127,7 +127,7 @@ class Catalog(Apps):
         raise NotFound(f"no function {name!r:.200} is deployed; {hint}")
 
     def obstacle(self, version: Version, spec: FunctionSpec) -> str | None:
-        """Why a function may not run: it would lack its environment variables, or a secret."""
+        """Why a function cannot run for lack of its variables or a secret, or None if it can."""
         if version.has_variables and version.id not in self.variables.by_version:
             return _lacks_variables(version)
         return self.vault.missing(version, spec)
@@ -173,12 +173,12 @@ class Catalog(Apps):
         return spec.calls if spec else ()
 
     def supersede(self, version_id: str) -> None:
-        """Unload it once its calls have finished."""
+        """Mark a version to be unloaded once its calls have finished."""
         self.superseded.add(version_id)
         self.released_at.pop(version_id, None)
 
     def retire_after_use(self, version: Version) -> None:
-        """Have a version that is no longer wanted unloaded again, after a late call."""
+        """Have an old version unloaded again after a late call has loaded it."""
         if self.has_ended(version) if version.ephemeral else not self.is_current(version):
             self.supersede(version.id)
 
@@ -190,7 +190,7 @@ class Catalog(Apps):
         return run.id in self._ended_runs
 
     def finished_runs(self, created_before: float) -> set[str]:
-        """The runs that have ended, and those so old that their command must have been killed."""
+        """The runs that have ended, or are so old that their command must have been killed."""
         return {
             version.id
             for version in self.versions.values()
@@ -204,7 +204,7 @@ class Catalog(Apps):
             self._broadcast(Retire(version_id))
 
     def expendable(self, created_before: float) -> set[str]:
-        """The versions that may go once no record refers to them."""
+        """The versions that may be deleted once no record refers to them."""
         ids = self.finished_runs(created_before)
         newer: dict[tuple[str, str], int] = {}
         for version in reversed(self.versions.values()):
@@ -221,7 +221,7 @@ class Catalog(Apps):
         return ids - self.staged
 
     async def delete(self, ids: set[str]) -> None:
-        # Out of sight first, so that no call is accepted for one while the store works.
+        # Removed from memory first, so that no call is accepted for one while the store works.
         for version_id in ids:
             del self.versions[version_id]
             self._ended_runs.discard(version_id)

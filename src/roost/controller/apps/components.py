@@ -1,4 +1,4 @@
-"""Passes a program's report to its storage nodes, settles their plans, and keeps its moves."""
+"""Asks a program's nodes which components to move, chooses among their plans, and records moves."""
 
 import asyncio
 import itertools
@@ -62,7 +62,7 @@ class Components:
             self._shell.ask(Annotate(host, {"staying": tuple(staying)}))
 
     def keep(self, hosts: Sequence[LiveCall], moves: Sequence[Move]) -> None:
-        """Each in the record of the host whose node decided it."""
+        """Store each move in the record of the host whose node decided it."""
         for host in hosts:
             if own := [move for move in moves if move.plan.node == host.record.node]:
                 by_number = {move.number: move for move in host.record.moves}

@@ -25,7 +25,8 @@ class Holdings:
         self._store = store
         # By the worker's id.
         self._holdings: dict[int, Holding] = {}
-        # The calls that were told of a loss. Their retries are too, or those would hide it.
+        # The calls that were told of a loss. Their retries are told too, or a retry would hide the
+        # loss.
         self._told: Latest[int, None] = Latest(MAX_TOLD_CALLS)
 
     async def restore(self) -> None:
@@ -49,7 +50,7 @@ class Holdings:
             await self._shell.commit()
 
     async def take_loss(self, call: LiveCall) -> str | None:
-        """For a worker's first use of a component: what its function has lost, said only once."""
+        """The message that tells a call, once, that its function's components were lost."""
         record = call.record
         lost = [
             worker_id
@@ -67,7 +68,7 @@ class Holdings:
         )
 
     async def forget_ended(self) -> None:
-        """No call will ask for the losses of a replaced version, or of a run that is over."""
+        """Forget the workers of replaced versions and ended runs, which no call will ask about."""
         catalog = self._catalog
         ended = [
             worker_id

@@ -82,7 +82,7 @@ class Imports:
             raise
 
     def abandon(self, error: Unavailable, node: str | None = None) -> None:
-        """Fail the imports that one node was asked for, or all."""
+        """Fail the imports that are under way on one node, or on all."""
         for asked, reply in self._replies.values():
             if node in (None, asked) and not reply.done():
                 reply.set_exception(error)
@@ -129,7 +129,7 @@ class Imports:
         return loaded.manifest, loaded.built
 
     def _quietest(self, *, confined: bool) -> NodeState:
-        """If `confined`, one with the Docker sandbox where there is any."""
+        """The least busy node. With `confined`, nodes with the Docker sandbox are preferred."""
         if not (heard := self._heard()):
             raise Unavailable("the server has no node to import the app on; see `roost nodes`")
         if confined and any(node.info.sandbox == "docker" for node in heard):

@@ -1,7 +1,12 @@
 """Named components: their stored names and checkpoints, and the host that each has while in use.
 
-A host is started when a caller needs one. If it ends in any other way than by handing in a last
-checkpoint, that is a *loss*, of which every process that knew the component before is told.
+A host is started by its next caller, so nothing has to be restored after a restart or failover. If
+it ends without handing in a last checkpoint, that is a *loss*, of which every process that knew the
+component before is told.
+
+A host polls the controller for the links that it should dial. So no node needs an open port, and
+the same request tells a host to stop. The protocol between a program's sites is not used, since it
+makes one program's variables follow the calls.
 """
 
 import asyncio
@@ -34,13 +39,13 @@ from roost.scheduler.events import Save
 from roost.store.blobs.files import Blobs
 from roost.store.interface import Store
 
-# Of the store, for the checkpoints and arguments of one namespace's named components.
+# The part of the store that one namespace's checkpoints and constructor arguments may take.
 STORE_FRACTION = 0.1
 ROOM_WITHIN_S = 30.0
-# For its running calls, its last checkpoint and the upload of that.
+# How long a stopping host has for its running calls, its last checkpoint and the upload of that.
 STOP_WITHIN_S = 20.0
 LOOK_EVERY_S = 0.25
-# For those who are making it to hear why that has failed.
+# How long a failed creation is remembered, so that its callers can hear why.
 FAILURE_KEPT_S = 30.0
 
 # A namespace, and a component's name.
@@ -52,9 +57,9 @@ class LinkEnd(Protocol):
 
 
 class Linking(NamedTuple):
-    """The answer to a caller that asks for a link. With none of these, it is to ask again."""
+    """The answer to a caller that asks for a link. If all fields are None, it must ask again."""
 
-    # That of the host which will dial it.
+    # The node of the host that will dial the link.
     node: str | None = None
     loss: str | None = None
     # The call of a host that ended before it served: its `__init__` or `restore` has failed.
@@ -64,9 +69,10 @@ class Linking(NamedTuple):
 @dataclass(slots=True, eq=False)
 class _Host:
     call: LiveCall
-    # The names of the links that it has yet to be told of.
+    # The names of the links that the host has yet to be told of.
     links: list[str] = field(default_factory=list)
-    # Its callers' ends. A node that loses its power closes none of its own.
+    # The callers' ends of its links, kept to be cut: a node that loses power closes none of its
+    # own.
     ends: WeakSet[LinkEnd] = field(default_factory=WeakSet)
     has_served: bool = False
     # Set, and replaced, when any of that changes or the call ends.
@@ -104,7 +110,8 @@ class NamedComponents:
         self._catalog = catalog
         self._calls = calls
         self._hosts: dict[Key, _Host] = {}
-        # The components whose making has failed, until they are deleted: the host's call, and when.
+        # The components whose creation has failed, until they are deleted: the host's call, and
+        # when.
         self._failed: dict[Key, tuple[int | None, float]] = {}
         # Held while a name is given or taken, so that a deletion cannot meet the name's next row.
         self._naming = asyncio.Lock()
@@ -117,7 +124,7 @@ class NamedComponents:
             self.by_name[each.namespace, each.name] = each
 
     def adopt_hosts(self) -> None:
-        """Right after the scheduler has recovered its calls."""
+        """Take over the hosts of an earlier controller. Call it right after `Recover`."""
         for key, each in list(self.by_name.items()):
             if (call := self._view.calls.get(each.host or 0)) is not None:
                 self._follow(key, call).has_served = each.is_in_use
@@ -142,7 +149,7 @@ class NamedComponents:
     # What programs ask.
 
     def find(self, namespace: str, name: str, secret: str | None = None) -> NamedComponent:
-        """With its secret key, it must be the very component that the caller knows."""
+        """Look a component up by name. With `secret`, it must be the one that has that key."""
         found = None if (namespace, name) in self._failed else self.by_name.get((namespace, name))
         if secret is not None and (found is None or found.key != secret):
             raise NotFound(f"the component {name!r:.140} has been removed")
@@ -163,7 +170,7 @@ class NamedComponents:
     async def create(
         self, version: Version, named: Named, anchor: str | None, arguments: Payload
     ) -> NamedComponent:
-        """Make it, unless one has its name. Returns the one that has."""
+        """Create the component unless one with its name exists, and return whichever has it."""
         key = (namespace := version.namespace, named.name)
         async with self._naming:
             if key not in self.by_name or key in self._failed:
@@ -197,7 +204,7 @@ class NamedComponents:
     async def link(
         self, component: NamedComponent, losses: int, name: str, end: LinkEnd | None
     ) -> Linking:
-        """Have its host dial the link of this name, for a caller that knows of so many losses."""
+        """Have the host dial the link `name`. `losses` is how many losses the caller knows of."""
         key = (component.namespace, component.name)
         if component.loss is not None and (losses < component.losses or component.is_lost):
             self._save(replace(component, is_loss_told=True))
@@ -223,7 +230,7 @@ class NamedComponents:
     # What hosts ask.
 
     def hosted_by(self, call_id: int) -> NamedComponent:
-        """Raises NotFound for a host whose component has been removed, or that was given up."""
+        """The component that a call hosts. Raises NotFound if it was removed or given up."""
         call = self._view.calls.get(call_id)
         found = (
             self.by_name.get((call.record.namespace, call.record.component or "")) if call else None
@@ -233,14 +240,15 @@ class NamedComponents:
         return found
 
     async def poll(self, call_id: int, checkpoint_error: str | None) -> tuple[list[str], bool]:
-        """The links that a host is to dial, once there are any, and whether it is to stop."""
+        """Wait for links that a host should dial. Returns them, and whether the host must stop."""
         component = self.hosted_by(call_id)
         host = self._hosts[component.namespace, component.name]
         serving = replace(
             component, is_made=True, is_in_use=True, checkpoint_error=checkpoint_error
         )
         if serving != component or not host.has_served:
-            # Before any call, so that the next controller too knows that there is state to lose.
+            # Stored before any call, so that the next controller also knows that there is state to
+            # lose.
             self._save(serving)
             await self._shell.commit()
             host.has_served = True
@@ -250,7 +258,7 @@ class NamedComponents:
             await host.wait(LOOK_EVERY_S)
             self.hosted_by(call_id)
             if self._view.is_draining and host.call.node and host.call.node.life is not None:
-                # It outlasts this controller, which this request must not hold up.
+                # The host outlasts this controller, so its request must not hold up the stop.
                 break
         links, host.links = host.links, []
         return links, self._must_stop(host, serving)
@@ -278,7 +286,7 @@ class NamedComponents:
                 await host.wait(LOOK_EVERY_S)
 
     def cut_links(self) -> None:
-        """As a controller stops. Its links must not lead to a host that the next one gives up."""
+        """Cut all links as the controller stops, since the next one may give their hosts up."""
         for host in self._hosts.values():
             host.cut_links()
 
@@ -286,7 +294,8 @@ class NamedComponents:
         if (node := host.call.node) is None:
             return False
         if node.draining:
-            # With no other node, the calls that still run there may need it.
+            # If no other node can host the component, the calls still running on this one may need
+            # it.
             return not node.finishing_workers() or bool(self._nodes_for(component))
         return self._is_stopping and node.life is None
 
@@ -297,7 +306,7 @@ class NamedComponents:
             # One that is being made has no state to wait with.
             kind = Unavailable if component.is_made or not component.anchor else NotFound
             raise kind(f"no node{where} can take the component {component.name}; see `roost nodes`")
-        # Each takes its memory only once it has started.
+        # A host takes its memory only once it has started, so those that are starting count too.
         starting = [each.call.kind.node for each in self._hosts.values() if not each.has_served]
         node = max(nodes, key=lambda each: each.free_bytes / (1 + starting.count(each.info.name)))
         what = Submission(
@@ -359,7 +368,7 @@ class NamedComponents:
         self._shell.ask(Save(component))
 
     async def _delete(self, key: Key) -> None:
-        # Out of sight first, so that nothing stores it again while the store works.
+        # Removed from memory first, so that nothing stores it again while the store works.
         component, host = self.by_name.pop(key), self._hosts.pop(key, None)
         try:
             await self._shell.commit()

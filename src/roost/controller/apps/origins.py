@@ -15,7 +15,7 @@ from roost.model.errors import InvalidInput, Unavailable
 from roost.records.entities import WebPort
 from roost.scheduler.events import Key
 
-# Below those that Linux gives to outgoing connections, one of which could take a stopped app's.
+# Below the ports that Linux gives to outgoing connections, which could take a stopped app's port.
 PORTS = range(20_000, 30_000)
 MAX_TRIED_PORTS = 100
 MAX_LABEL_CHARS = 63
@@ -30,7 +30,7 @@ class Listeners(Protocol):
     def close(self, key: Key) -> None: ...
 
     def url(self, host: str, port: int | None) -> str:
-        """That of a web app's own port, or of the shared one. `host` is how the asker came."""
+        """The URL of a web app's own port, or of the shared port, under this host name."""
 
 
 class Origins:
@@ -42,7 +42,7 @@ class Origins:
         self.by_label: dict[str, Key] = {}
         self._catalog = catalog
         self._entities = entities
-        # All of one namespace. A port stays its web app's until the app is undeployed.
+        # Only one namespace can have ports. A port stays its web app's until the app is undeployed.
         self._ports: dict[Key, WebPort] = {}
         self._lock = asyncio.Lock()
         self._troubles: dict[Key, str] = {}
@@ -51,7 +51,7 @@ class Origins:
         self._ports = {(e.namespace, e.name): e for e in await self._entities.load(WebPort)}
 
     def urls(self, version: Version, host: str) -> dict[str, str]:
-        """By the names of a version's web apps."""
+        """The URL of each of a version's web apps, by the app's variable name."""
         urls = {}
         for key in _web_apps(version) if self.listeners else ():
             assert self.listeners is not None
@@ -133,7 +133,7 @@ class Origins:
 
 
 def host_label(key: Key) -> str:
-    """NAME-APP, and then -NAMESPACE unless that is the default. No two web apps have the same."""
+    """A web app's unique host name: NAME-APP, with -NAMESPACE unless that is the default."""
     namespace, (app, _, name) = key[0], key[1].partition(".")
     parts = [name, app] if namespace == DEFAULT_NAMESPACE else [name, app, namespace]
     label = "-".join(parts)

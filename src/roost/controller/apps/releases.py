@@ -25,11 +25,11 @@ from roost.scheduler.events import WarmVersion
 
 class Release(NamedTuple):
     version: Version
-    # Whether its environment had to be built.
+    # Whether the version's environment had to be built.
     built: bool = False
     # The functions for which no node had room to start a worker.
     not_warmed: tuple[str, ...] = ()
-    # The names of the variables that the version before it was given, and it was not.
+    # The names of the variables that the previous version was given and this one was not.
     dropped_variables: tuple[str, ...] = ()
 
 
@@ -103,7 +103,7 @@ class Releases:
                 return Release(version, False, await self._switch_to(version, "rolled_back"))
 
     async def undeploy(self, namespace: str, app: str) -> tuple[Version, int]:
-        """Returns the version that was current, and how many delayed calls have been cancelled."""
+        """Undeploy an app. Returns its last version, and how many delayed calls were cancelled."""
         async with self._alone(namespace, app):
             version = self._current(namespace, app)
             await self._catalog.withdraw(version)

@@ -1,4 +1,4 @@
-"""The end of a run: its calls are cancelled, and its workers exit as plain processes do."""
+"""Ends a run: cancels its calls, and lets its workers exit as plain processes do."""
 
 import asyncio
 import time

@@ -33,7 +33,7 @@ Key = tuple[str, str]
 
 
 def until_due_s(dues: Iterable[float | None], now: float) -> float:
-    """How long to sleep. What is overdue could not be accepted, and waits for the next look."""
+    """How long to sleep until the next firing. An overdue one was refused, and waits a round."""
     return min([LOOK_EVERY_S, *(due - now for due in dues if due is not None and due > now)])
 
 
@@ -52,7 +52,7 @@ class Schedules:
         await self.reload()
 
     async def reload(self) -> None:
-        """Follow the current versions. A new or changed schedule counts from now."""
+        """Take the schedules from the current versions. A new or changed one counts from now."""
         before, self.states = self.states, {}
         for (namespace, app), version in self._catalog.current.items():
             for spec in version.functions.values():
@@ -85,7 +85,7 @@ class Schedules:
             await asyncio.sleep(until_due_s(self.due.values(), now))
 
     def fire_due(self, now: float) -> None:
-        """Raises an unexpected error only once every other schedule has had its turn."""
+        """Fire the due schedules. An unexpected error is raised only after all have been tried."""
         unexpected = None
         for key, state in self.states.items():
             if must_count_anew(state.expression, state.through, now):

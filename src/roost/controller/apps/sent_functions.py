@@ -1,4 +1,12 @@
-"""Adds to a version the functions whose code comes with their calls, as a script's does."""
+"""Adds to a version the functions whose code comes with their calls, as a script's does.
+
+Such a function joins the version by name only, so a redefinition or a new closure needs no import
+and no new worker. Importing the modules that it needs counts as its setup, so its workers are
+forked with them and its profile leaves the import out.
+
+A worker may add only functions without options. Otherwise it could give itself mounts or secrets
+that its app was not deployed with.
+"""
 
 import asyncio
 from dataclasses import replace
@@ -13,7 +21,7 @@ from roost.model.limits import MAX_FUNCTIONS_PER_APP, MAX_IMPORT_CHARS, MAX_IMPO
 from roost.model.settings.options import MAX_NAME_CHARS
 from roost.model.settings.variables import decoded
 
-# What a function has of the one that uses it, as a pool's processes would.
+# The options that a function inherits from the one that submits it, as a pool's processes would.
 _SURROUNDINGS = ("secrets", "env", "labels", "image", "mounts", "calls")
 
 
@@ -25,9 +33,9 @@ class SentFunctions:
     async def add(
         self, version_id: str, spec: FunctionSpec, like: str | None, *, may_choose_options: bool
     ) -> str:
-        """Returns its name, which has a number if another function has the one that it asks for.
+        """Add a function, and return its name. That gets a number if another function has it.
 
-        With `like`, it has no options but the surroundings of that function of the version.
+        With `like`, the function has no options but the `_SURROUNDINGS` of that function.
         """
         async with self._adding:
             if (version := self._catalog.versions.get(version_id)) is None:

@@ -11,7 +11,7 @@ from roost.store.interface import Store
 
 
 class VariableStore:
-    """Like a secret's value, a variable's leaves here only for workers."""
+    """Stores versions' variables. Like secrets, their values are given only to workers."""
 
     def __init__(self, store: Store) -> None:
         self.by_version: dict[str, VersionVariables] = {}
@@ -48,7 +48,7 @@ class VariableStore:
             await self._store.write(Batch(entities=[kept]))
 
     def shared(self, version_id: str) -> Variables:
-        """Those that all of a version's functions get."""
+        """The variables that all of a version's functions get."""
         kept = self.by_version.get(version_id)
         return kept.shared if kept else Variables()
 
@@ -58,7 +58,7 @@ class VariableStore:
         return kept.by_function.get(function, {}) if kept else {}
 
     async def delete(self, version_ids: Collection[str]) -> None:
-        # Out of sight first, so that no call is accepted for one while the store works.
+        # Removed from memory first, so that no call is accepted for one while the store works.
         doomed = [self.by_version.pop(each) for each in self.by_version.keys() & version_ids]
         try:
             while doomed:

@@ -1,4 +1,4 @@
-"""Secrets. Their values leave here only for the workers of the functions that name them."""
+"""Stores secrets, and gives their values only to the workers of functions that name them."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from roost.records.entities import Secret
 from roost.store.interface import Store
 
 MAX_SECRETS_PER_NAMESPACE = 1000
-# They reach a zygote in one datagram.
+# A function's secrets must reach its zygote in one datagram.
 MAX_BYTES_PER_FUNCTION = 64 * KB
 
 
@@ -28,7 +28,7 @@ class Vault:
         self._secrets = {(s.namespace, s.name): s for s in await self._store.load_entities(Secret)}
 
     def names(self, namespace: str) -> list[tuple[str, float]]:
-        """With the time at which each was last set."""
+        """The names of a namespace's secrets, each with the time at which it was last set."""
         return sorted(
             (s.name, s.updated_at) for s in self._secrets.values() if s.namespace == namespace
         )
@@ -56,7 +56,7 @@ class Vault:
                 raise TooLarge(f"{function.name}'s secrets are over the limit of 64 KB together")
 
     async def set(self, namespace: str, name: str, value: str) -> bool:
-        """Whether that changed it."""
+        """Set a secret, and return whether its value has changed."""
         check_secret_name(name)
         if not value or "\0" in value:
             raise InvalidInput(f"the value for {name} is empty or not text")
@@ -79,7 +79,8 @@ class Vault:
                 raise NotFound(f"no secret {name!r:.140}")
             if why := why_needed():
                 raise InvalidInput(why)
-            # Out of sight first, so that no call that needs it is accepted while the store works.
+            # Removed from memory first, so that no call that needs it is accepted while the store
+            # works.
             secret = self._secrets.pop((namespace, name))
             try:
                 await self._store.delete_entity(secret)

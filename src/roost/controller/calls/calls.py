@@ -28,7 +28,7 @@ class Calls:
         self._transient = transient
 
     def submit(self, what: Submission, batch: Sequence[Payload]) -> list[LiveCall]:
-        """Accept as many as there is room for, in order. Commit before telling anyone their ids."""
+        """Accept as many calls as there is room for. Commit before telling anyone their ids."""
         is_nearly_full = (
             self._quota.nearly_full or self._quota.behind_since_s or self._transient.full
         )
@@ -37,22 +37,22 @@ class Calls:
         return calls
 
     def cancel(self, *calls: LiveCall) -> None:
-        """A running call is final once its node has stopped it, or if it finishes first."""
+        """Cancel calls. A running one ends when its node has stopped it, unless it ends first."""
         self._shell.ask(events.CancelCalls(calls))
 
     def expect_cancelled(self, key: str) -> None:
-        """A worker's cancellation of a fused call can overtake its node's report of that call."""
+        """Remember a cancel for a fused call that its node has not reported yet."""
         self._shell.ask(events.ExpectCancelled(key))
 
     def open(self, namespace: str, function: str, parent_id: int | None) -> LiveCall:
-        """A record of something that the controller itself carries out, until `close`."""
+        """Make a record for work that the controller itself runs, until `close`."""
         if parent_id is None:
             self._check_accepting(namespace)
         call: LiveCall = self._shell.ask(events.Open(namespace, function, parent_id))
         return call
 
     def close(self, call: LiveCall, value: Payload | None, failure: Failure | None = None) -> None:
-        """With neither a value nor a failure, it was cancelled."""
+        """End a call from `open`. With neither a value nor a failure, it was cancelled."""
         self._shell.ask(events.Close(call, value, failure))
 
     def annotate(self, call: LiveCall, **fields: Any) -> None:
@@ -78,11 +78,11 @@ class Calls:
                 self._quota.check(live[ids[0]].record.namespace, (), Requester())
 
     def note_waiting(self, record: Record) -> None:
-        """This call's reader is still there, and will come to its other results."""
+        """Note that this call's reader is alive, and will fetch its other results too."""
         self._transient.note_waiting(record)
 
     def note_read(self, record: Record) -> None:
-        """A caller has been sent this finished call's whole result."""
+        """Note that a caller has been sent this finished call's whole result."""
         # What has been put is kept for its reference, however often it is read.
         if record.function != PUT_FUNCTION:
             self._quota.note_read(record)
@@ -90,7 +90,7 @@ class Calls:
             self._transient.note_read(record)
 
     def note_released(self, record: Record) -> None:
-        """No client holds a reference to this finished call's result any more."""
+        """Note that no client holds a reference to this finished call's result any more."""
         if not record.is_found:
             self._quota.note_released(record)
 
@@ -101,7 +101,7 @@ class Calls:
         self._quota.note_unread(record)
 
     def note_abandoned(self, namespace: str, job: str, caller: str | None) -> None:
-        """If a job's own caller has left it, nobody needs the results that are not stored."""
+        """Drop a job's unstored results if `caller`, who has left, is the job's own caller."""
         self._transient.note_abandoned(namespace, job, caller)
 
     def _check_accepting(self, namespace: str) -> None:

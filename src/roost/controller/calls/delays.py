@@ -46,7 +46,7 @@ class _Backlog:
 
     # When to look for those that are due.
     look_at: float
-    # Those that have been taken up, and may not have begun.
+    # The calls that have been taken out of the store, and may not have begun.
     window: list[LiveCall] = field(default_factory=list)
 
 
@@ -62,7 +62,7 @@ class Delays:
         self._backlogs: dict[Key, _Backlog] = {}
         # Calls with ids up to this are left for another server.
         self._above_id = 0
-        # By id: when those of them fall due that someone has waited for, and so run here.
+        # The due times of such calls that someone waits for, which therefore run here after all.
         self._awaited: dict[int, float] = {}
         self._sooner = asyncio.Event()
         # Held from reading calls until they are live, so that none is taken up twice.
@@ -71,7 +71,7 @@ class Delays:
         queries.on_awaited = self._on_awaited
 
     async def restore(self, *, embedded: bool) -> None:
-        """An embedded server runs an earlier server's call only once someone waits for it."""
+        """Find the stored backlogs. An embedded server runs only those calls that are awaited."""
         if embedded:
             self._above_id = self._view.last_id
             return
@@ -178,7 +178,7 @@ class Delays:
     async def _read(
         self, read: Callable[[], Awaitable[list[StoredCall]]]
     ) -> tuple[list[StoredCall], list[StoredCall]]:
-        """The rows that are found, and those of them that cannot be out of date.
+        """Read delayed calls. Returns all that were found, and those that cannot be out of date.
 
         A call that was live at any time during the read may have been cancelled since.
         """
@@ -203,7 +203,7 @@ class Delays:
         return self._calls.submit(what, [stored.arguments])
 
     def _code_for(self, record: Record) -> tuple[Version, FunctionSpec] | None:
-        """The app's current code, unless that lacks the function or a run has made the call.
+        """The code that a due call runs: the app's current version, or else the one that made it.
 
         None if the app has been undeployed.
         """

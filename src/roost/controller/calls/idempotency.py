@@ -30,15 +30,15 @@ class Idempotency:
         self._store = store
         self._transient = transient
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        # Names the time for which `_repeated` is complete.
+        # A random name for the period in which `_repeated` has every key that was sent again.
         self.term = os.urandom(8).hex()
         self._repeated: set[str | None] = set()
 
     def is_new(self, what: Submission, term: str | None) -> bool:
-        """Whether a key that was new when it was sent is known to be so still.
+        """Whether a first submission can skip the look-up of its key in the store.
 
-        It may have been held up and repeated since. A sender that knew this term can have repeated
-        it only here, which spares a look-up.
+        It may have been delayed, and overtaken by its own repeat. If its sender knew the current
+        term, any such repeat came to this controller and is in `_repeated`.
         """
         if what.idempotency_key in self._repeated:
             raise Unavailable("this submission was overtaken by its own repeat")

@@ -1,4 +1,4 @@
-"""Calls' output: into the store, and out to whoever follows it."""
+"""Writes calls' output to the store, and passes it on to whoever follows it."""
 
 import asyncio
 import time
@@ -40,7 +40,7 @@ class Logs:
         self._reading = asyncio.Semaphore(MAX_READS_AT_ONCE)
 
     def next_cursor(self, above: int = 0) -> int:
-        """An id above every chunk's so far: the time in nanoseconds, never repeated."""
+        """The id for a new chunk of output: the time in nanoseconds, and above all earlier ids."""
         self._last_id = max(self._last_id + 1, above + 1, time.time_ns())
         return self._last_id
 
@@ -91,7 +91,7 @@ class Logs:
         timeout_s: float,
         call: LiveCall | None = None,
     ) -> list[LogChunk]:
-        """If there is nothing yet, waits up to `timeout_s` for something, or for `call` to end."""
+        """Read output. If there is none, wait up to `timeout_s` for some or for `call` to end."""
         deadline_s = time.monotonic() + timeout_s
         arrived = asyncio.Event()
         self._followers[arrived] = which
@@ -121,7 +121,7 @@ class Logs:
                 call.waiters.remove(wake)
 
     def followed_runs(self) -> set[str]:
-        """The runs whose command is still there. That may be all that shows one is in progress."""
+        """The runs whose command still asks for output, which may be the only sign of life."""
         since, catalog = time.time() - RUN_SILENT_S, self._catalog
         heard = {version_id for version_id, at in self._heard_at.items() if at > since}
         heard.update(which.version for which in self._followers.values() if which.version)

@@ -51,13 +51,13 @@ class Queries:
         self._takers: dict[int, set[Callable[[LiveCall], object]]] = {}
         # By call: what wakes those who wait for one that is delayed, and so may not be live.
         self._watchers: dict[int, set[Callable[[], object]]] = {}
-        # Is given the stored calls that someone begins to wait for.
+        # Called with the stored calls that someone begins to wait for.
         self.on_awaited: Callable[[list[StoredCall]], None] = lambda _: None
         shell.effect_handlers[Settle] = self._settle
         shell.effect_handlers[ResultIsProvisional] = self._tell_takers
 
     async def wait_for_any(self, calls: Sequence[LiveCall], timeout_s: float | None) -> None:
-        """Return when one is no longer live, the time is up, or the server stops."""
+        """Wait until one of the calls is done, the time is up, or the server stops."""
         if timeout_s == 0 or self._released:
             return
         for call in calls:
@@ -84,14 +84,15 @@ class Queries:
     async def wait_for_delayed(
         self, ids: Sequence[int], timeout_s: float | None, others: Sequence[LiveCall] = ()
     ) -> None:
-        """Return when one of these stored calls has ended, or as `wait_for_any` for the others."""
+        """Wait until one of these delayed calls, or of the live `others`, has ended."""
         wake = partial(_resolve, waiter := self._loop.create_future())
         for call_id in ids:
             self._watchers.setdefault(call_id, set()).add(wake)
         for call in others:
             call.waiters.append(wake)
         try:
-            # Only now, so that an end is either in the store or still to be heard of.
+            # Read after subscribing, so that a call's end is either in the store or still to be
+            # heard of.
             found = await self._store.get_calls(ids, MAX_REPLY_BYTES)
             self.on_awaited(found)
             is_over = not found or any(call.record.is_final for call in found)
@@ -109,7 +110,7 @@ class Queries:
                     del self._watchers[call_id]
 
     async def wait_for_input(self, maker: LiveCall, taker: LiveCall) -> None:
-        """Return when either is done, the maker has a provisional result, or the server stops."""
+        """Wait until either call is done, the input is provisional, or the server stops."""
         if self._released or maker.is_done or taker.is_done:
             return None
         if maker.state is COMMITTING:
@@ -128,7 +129,7 @@ class Queries:
                 del self._takers[maker.record.id]
 
     async def wait_to_reply(self, call: LiveCall, timeout_s: float | None) -> None:
-        """Wait, for a request that replies with the result if the call has ended by then."""
+        """Wait for a call on behalf of a request whose reply will carry the result."""
         if timeout_s == 0 or call.record.is_final:
             return await self.wait_for_any([call], timeout_s)
         call.stored.awaited = True
@@ -159,7 +160,7 @@ class Queries:
             wake(call)
 
     def release_stuck_waiters(self) -> None:
-        """Those whose calls can neither start nor end until the store can be written again."""
+        """Wake the callers whose calls can neither start nor end while the store is failing."""
         since_s = self._shell.view.store_failing_since_s
         if since_s is None or time.monotonic() < since_s + STORE_PATIENCE_S:
             return
@@ -171,7 +172,7 @@ class Queries:
                 self.release_waiters_of(call)
 
     async def acknowledge(self, call: LiveCall) -> StoredCall:
-        """The call as the store now has it, or in a later state that is not final."""
+        """Commit the call if need be, so that the returned state may be shown to a caller."""
         if call.state is not DONE:
             await self._shell.commit()
         while call.state is COMMITTING:
@@ -194,7 +195,7 @@ class Queries:
         raise _no_such_call(call_id)
 
     async def finished(self, ids: Sequence[int], timeout_s: float) -> list[StoredCall]:
-        """Those of the calls that have finished, once any has. Large replies are cut short."""
+        """Wait until any of the calls has finished, and return as many as fit in one reply."""
         live = [self._live[call_id] for call_id in ids if call_id in self._live]
         if len(live) == len(ids):
             await self.wait_for_any(live, timeout_s)
@@ -224,7 +225,7 @@ class Queries:
             return await self._store.call_pages(which, limit)
 
     async def listed(self, which: CallFilter, page: Sequence[int]) -> list[StoredCall]:
-        """Without the calls that have expired or left the filter's status since `pages`."""
+        """One page of calls, without those that have expired or changed status since `pages`."""
         async with self._reading:
             calls = await self._store.list_calls(page)
         return [call for call in calls if which.status in (None, call.record.status)]
@@ -267,7 +268,7 @@ def _is_small(call: StoredCall) -> bool:
 
 
 def _within_reply(calls: Iterable[StoredCall]) -> list[StoredCall]:
-    """The first calls, up to a reply's size. The store does not count results that it lacks."""
+    """The first calls that fit in a reply, counting the results that the store does not hold."""
     kept: list[StoredCall] = []
     left_bytes = MAX_REPLY_BYTES
     for call in calls:

@@ -85,7 +85,7 @@ class References:
         return [await self._attach(arguments, ready) for arguments in batch]
 
     async def release(self, ids: Sequence[int], check: Check) -> None:
-        """No client holds a reference to these calls any more, so a full store may delete them."""
+        """Note that no client refers to these calls any more, so a full store may delete them."""
         ended = [each for each in ids if each not in self._live]
         for call in [self._live[each] for each in ids if each in self._live]:
             with suppress(RoostError):
@@ -101,7 +101,7 @@ class References:
                     self._calls.note_released(stored.record)
 
     async def keep(self, ids: Sequence[int], check: Check) -> None:
-        """A client holds these calls, whatever has been read or let go of."""
+        """Keep these calls for a client that has looked them up, even if read or released."""
         ended = [each for each in ids if each not in self._live]
         for call in [self._live[each] for each in ids if each in self._live]:
             check(call.record)
@@ -140,7 +140,7 @@ class References:
                 self._shell.ask(events.InputFailed(call, failure))
 
     async def _try_to_gather(self, call: LiveCall, makers: dict[int, int]) -> None:
-        """Take the inputs in their order, so that the first to have failed is the cause."""
+        """Wait for a call's inputs in order, so that the first failed one is named as the cause."""
         arguments, provisional = call.stored.arguments, {}
         assert arguments is not None
         for call_id in [each for each in arguments.refs if each not in makers]:
@@ -153,7 +153,7 @@ class References:
             else:
                 self._shell.ask(_failure_of(call, maker))
                 return
-        # Only now, so that a long wait holds no value in memory.
+        # Read only now, so that a long wait holds no value in memory.
         values = {
             m.record.id: await self._as_input(m) async for m in self._read({*makers.values()})
         }
@@ -164,7 +164,7 @@ class References:
         self._blobs.note_used(each.blob for each in arguments.blobs)
 
     async def _made(self, call_id: int, waiter: LiveCall) -> StoredCall | Payload | None:
-        """The call once it has ended, or its job's retry of it, or else its provisional result.
+        """Wait for an input. Returns its call, that call's retry, or its provisional result.
 
         None if the waiter ends first.
         """
@@ -208,7 +208,7 @@ class References:
     # Values.
 
     async def _read(self, ids: Collection[int]) -> AsyncIterator[StoredCall]:
-        """These finished calls, with their results. Raises NotFound if one has gone."""
+        """Read these finished calls with their results. Raises NotFound if one has been deleted."""
         left = sorted(ids)
         while left:
             calls = await self._store.get_calls(left[:MAX_CALLS_PER_REQUEST], MAX_REPLY_BYTES)
@@ -230,7 +230,7 @@ class References:
         if value is None:
             raise _expired(record.id, NOT_KEPT if record.is_intermediate else _NOT_STORED)
         if not record.keep_payloads:
-            # Unread ones hold up their function's further calls.
+            # Count it as read, since unread results of such a function hold up its further calls.
             self._calls.note_read(record)
         if value.blob is None and len(value.data) <= INLINE_ARGUMENT_BYTES:
             return value
@@ -245,7 +245,7 @@ class References:
         return await self._blobs.payload(value.encoding, value.data)
 
     async def _attach(self, arguments: Payload, ready: Mapping[int, Payload]) -> Payload:
-        """The arguments with those of their inputs that are ready."""
+        """The arguments, with the inputs that are ready in place of their references."""
         if not (taken := {each: ready[each] for each in arguments.refs if each in ready}):
             return arguments
         bundle = await self._blobs.payload("pickle", inputs.pack(arguments, taken))
@@ -261,7 +261,7 @@ def _expired(call_id: int, why: str = _NOT_STORED) -> NotFound:
 
 
 def _failure_of(call: LiveCall, maker: StoredCall) -> events.InputFailed:
-    """How a call ends whose input has not succeeded."""
+    """The event that fails a call because its input has not succeeded."""
     record, failure = maker.record, maker.record.failure
     named = f"{_INPUT}{format_id(record.id)} of {record.function},"
     if failure is None:

@@ -17,13 +17,13 @@ from roost.wire.streams import COUNT, CREDIT, CUT, WINDOW_BYTES, cost_of
 
 
 class Stream:
-    """One call's pieces. Whoever opens it takes them, acknowledges them, and closes it."""
+    """One call's stream. Its reader takes the pieces, acknowledges them, and closes it."""
 
-    # No further piece will come. Unless its call is done, it was cut short.
+    # No further piece will come. If the call is not done, the stream was cut short.
     is_over = False
     # The call has asked for what its reader has to send.
     wants_input = False
-    # For a reader that has no task to `wait` in, and for whoever counts open streams.
+    # Callbacks for a reader that has no task to `wait` in, and for whoever counts open streams.
     on_change: Callable[[], None] | None = None
     on_close: Callable[[], None] | None = None
     _unacknowledged_bytes = _owed_bytes = _credit_bytes = 0
@@ -56,7 +56,7 @@ class Stream:
                 waiter.set_result(None)
 
     def acknowledge(self, cost_bytes: int) -> None:
-        """The reader has taken so much, and the call may send as much more."""
+        """Note that the reader has taken this much, so the call may send as much more."""
         cost_bytes = min(cost_bytes, self._unacknowledged_bytes)
         self._unacknowledged_bytes -= cost_bytes
         self._owed_bytes += cost_bytes
@@ -78,13 +78,13 @@ class Stream:
             self._streams.bus.to_node(node.info.name, message)
 
     def abandon(self) -> None:
-        """Close it, and cancel its call: the reader has left, or can take no more."""
+        """Close the stream and cancel its call, because the reader has left or cannot keep up."""
         self.close()
         if not self.call.record.is_final:
             self._streams.shell.post(CancelCalls([self.call]))
 
     def close(self) -> None:
-        """Drop whatever else comes, and let the call run to its end."""
+        """Drop all further pieces, and let the call run to its end."""
         if self._streams.by_call.pop(self.call.record.id, None) and self.on_close is not None:
             self.on_close()
         self.pieces.clear()
@@ -108,7 +108,7 @@ class Stream:
 
     @property
     def is_whole(self) -> bool:
-        """Whether its call has ended, and none of its pieces was lost or dropped."""
+        """Whether the call has ended, and none of its pieces was lost or dropped."""
         return self.call.is_done and self.call.record.id in self._streams.by_call
 
 
@@ -122,7 +122,7 @@ class Streams:
         shell.effect_handlers[Deliver] = self._deliver
 
     def open(self, what: Submission, arguments: Payload) -> Stream:
-        """Make a call whose reader is the caller of this."""
+        """Make a call, and return the stream from which its pieces are read."""
         what.is_streamed = what.held_open = True
         (call,) = self._calls.submit(what, [arguments])
         stream = self.by_call[call.record.id] = Stream(call, self)

@@ -1,4 +1,8 @@
-"""Turns jobs' stored inputs into calls, a window at a time, so that memory stays flat."""
+"""Turns jobs' stored inputs into calls, a window at a time, so that memory stays flat.
+
+A window's calls and the job's position are one commit, so a restart neither repeats nor skips an
+input.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -19,7 +23,7 @@ from roost.store.interface import Store
 # A job has up to this many unfinished calls, as a map does.
 WINDOW_CALLS = 1024
 BATCH_CALLS = 256
-# After a refusal, and while the call that is waited for is slower than those behind it.
+# The pause after a refusal, and the longest wait for a call that is slower than those behind it.
 RECHECK_S = 0.2
 
 
@@ -27,7 +31,7 @@ class Feeder:
     def __init__(
         self, keyed: KeyedInputs, catalog: Catalog, queries: Queries, shell: Shell, store: Store
     ) -> None:
-        # Those that are being fed, by namespace and id.
+        # The jobs that are being fed, by namespace and id.
         self.jobs: dict[tuple[str, str], Job] = {}
         self.tasks: set[asyncio.Task[None]] = set()
         self._keyed = keyed
@@ -37,7 +41,7 @@ class Feeder:
         self._store = store
 
     def feed(self, job: Job) -> None:
-        """Begin, unless it is being fed already."""
+        """Start turning a job's stored inputs into calls, unless that is already under way."""
         if job.is_feeding and (job.namespace, job.id) not in self.jobs:
             self.jobs[job.namespace, job.id] = job
             self.tasks.add(task := asyncio.create_task(self._feed(job)))

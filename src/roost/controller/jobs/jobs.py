@@ -67,7 +67,7 @@ class Jobs:
     # Taking inputs.
 
     async def sending_to(self, new: Job) -> Job:
-        """The known job of this one's id, or else this one. Raises if it takes no more."""
+        """The job to which inputs are added: the known one with this id, or else `new`."""
         known = await self._find(new.namespace, new.id)
         if known is None:
             return new
@@ -80,7 +80,7 @@ class Jobs:
         return known
 
     def note_sent(self, job: Job, total: int | None) -> None:
-        """Record that inputs were accepted. With `total`, they were its last."""
+        """Record that inputs were accepted. With `total`, they were the job's last."""
         key = (job.namespace, job.id)
         self._presence.expect(job)
         # A new job is saved only now, so that a refusal leaves nothing behind.
@@ -103,7 +103,7 @@ class Jobs:
                 self._note_caller(known)
 
     async def note_abandoned(self, namespace: str, job_id: str, caller: str | None) -> None:
-        """If the job's own caller has left it, nobody is waiting for its unread results."""
+        """Release a job's unread results if `caller`, who has left, is the job's own caller."""
         with suppress(Unavailable):
             if (job := await self._find(namespace, job_id)) and job.caller == caller:
                 self._presence.forget(job)
@@ -114,7 +114,7 @@ class Jobs:
                     self._quota.wants_sweep.set()
 
     def store_inputs(self, job: Job, inputs: Sequence[JobInput]) -> None:
-        """Keep a stored job's next inputs, less those that it has. Commit before saying so."""
+        """Store a job's next inputs, skipping those that it has. Commit before acknowledging."""
         # A repeat of this request may have made the job meanwhile.
         if self._recent.get((job.namespace, job.id), job) is not job:
             raise Unavailable("these inputs were overtaken by their own repeat")
@@ -133,7 +133,7 @@ class Jobs:
         return job
 
     async def get(self, namespace: str, job_id: str) -> JobSummary:
-        # A copy, since the count must not be older than what it says of its waiting inputs.
+        # A copy, so that the calls are counted no earlier than the job's waiting inputs were.
         job = replace(await self.job(namespace, job_id))
         with suppress(Unavailable):
             await self._shell.commit()
@@ -154,7 +154,7 @@ class Jobs:
         return self._quota.why_paused(job.namespace, job.id, job.key) if is_kept else None
 
     async def wait(self, namespace: str, job_id: str, timeout_s: float | None) -> JobSummary:
-        """The job, once it is not running or the time is up."""
+        """Wait until the job is no longer running or the time is up, and return its summary."""
         job = await self.job(namespace, job_id)
         deadline_s = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
         if timeout_s != 0:
@@ -170,12 +170,13 @@ class Jobs:
             else:
                 await asyncio.sleep(10 * POLL_S)
         if timeout_s and self._view.is_draining:
-            # Or its caller would ask again at once, for as long as the server takes to stop.
+            # Without a pause, the caller would ask again at once for as long as the server takes to
+            # stop.
             await asyncio.sleep(10 * POLL_S)
         return await self.get(namespace, job_id)
 
     async def attempts(self, namespace: str, job_id: str) -> list[Job]:
-        """The job with those that it retries and those that retry it, oldest first."""
+        """The whole chain of retries to which a job belongs, oldest first."""
         jobs = [await self.job(namespace, job_id)]
         while jobs[0].retry_of and (earlier := await self._find(namespace, jobs[0].retry_of)):
             jobs.insert(0, earlier)
@@ -212,7 +213,7 @@ class Jobs:
     # Changing.
 
     async def cancel(self, namespace: str, job_id: str) -> None:
-        """Its calls and their children, its waiting inputs, and whatever is yet to be sent."""
+        """Cancel a job's calls and their children, its waiting inputs, and any inputs to come."""
         status = (await self.get(namespace, job_id)).status
         job = await self.job(namespace, job_id)
         self._change(events.CancelJob(job, status in ("running", "incomplete")), job)
@@ -220,7 +221,7 @@ class Jobs:
     async def retry(
         self, namespace: str, job_id: str, *, same_version: bool, version_id: str | None = None
     ) -> tuple[Job, int]:
-        """A new job of the inputs that did not succeed, the last time that they were tried.
+        """Make a new job of the inputs that did not succeed when they were last tried.
 
         Also returns how many of them have since succeeded under the job's key, and will not run.
         """
@@ -231,7 +232,7 @@ class Jobs:
             _check_retriable(summary)
             self._view.check_open()
             again = await self._successor(summary, same_version=same_version, version_id=version_id)
-            # First, so that the inputs of a retry that is cut short expire with a job.
+            # The job is stored first, so that the inputs of an interrupted retry expire with it.
             self._change(events.Save(again), again)
             await self._shell.commit()
             if not (count := await self._store.inputs.copy_unsuccessful(job, again)):
@@ -282,7 +283,7 @@ class Jobs:
         for name in ("memory_mb", "timeout_s", "retries", "retry_backoff_s") if record else ():
             if (given := getattr(record, name)) not in (None, getattr(old_spec, name, None)):
                 options[name] = given
-        # It counts the inputs that are missing too, so that it cannot succeed without them.
+        # The total includes the missing inputs, so that the retry cannot succeed without them.
         total = counts["failed"] + counts["cancelled"] + (summary.missing or 0)
         return Job(
             job.namespace, os.urandom(8).hex(), job.function, version.id, time.time(), None, total,
@@ -291,7 +292,7 @@ class Jobs:
         )  # fmt: skip
 
     def _resume(self, job: Job) -> None:
-        """An embedded server runs an earlier server's job only once someone waits for it."""
+        """Run a job that an earlier server left. An embedded server waits until it is asked for."""
         self._shell.ask(events.ResumeJob(job.id))
         self.feeder.feed(job)
 
@@ -299,7 +300,7 @@ class Jobs:
         return job.open and not job.cancelled and self._presence.has_caller(job)
 
     def _note_caller(self, job: Job) -> None:
-        """Store whether an open job's caller has left. A stopping server hangs up by itself."""
+        """Store whether an open job's caller has left, unless the server itself is hanging up."""
         has_left = not self._presence.is_connected(job)
         is_news = job.open and not job.cancelled and has_left != job.caller_left
         if is_news and not self._view.is_draining:

@@ -1,4 +1,8 @@
-"""The inputs of a job with a key, which an earlier call under that key may already serve."""
+"""Resumes a job that has a key, by reusing the calls that already succeeded under that key.
+
+Each input's digest is its call's idempotency key, so one index finds both earlier results and a
+batch that is sent twice.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -24,7 +28,7 @@ UNFINISHED = ("queued", "running")
 
 
 def input_key(job: Job, digest: str) -> str:
-    """The idempotency key of one input's call. No key of a single call holds a line break."""
+    """The idempotency key of one input's call. Its line breaks set it apart from users' keys."""
     return f"{job.key}\n{digest}\n{job.caller or ''}"
 
 
@@ -40,7 +44,7 @@ class KeyedInputs:
         self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     async def submit(self, job: Job, what: Submission, inputs: Sequence[JobInput]) -> Served:
-        """Make a call of each input that no call serves yet. Sending them again makes none."""
+        """Make a call for each input that has none yet. Sending the inputs again makes no more."""
         if job.key is None:
             return self._submit(job, what, inputs, {})
         async with self._locks.setdefault((job.namespace, job.function, job.key), asyncio.Lock()):
@@ -51,7 +55,8 @@ class KeyedInputs:
             serving = {c.key: c for c in ranked if c.job == job.id or c.status == "succeeded"}
             rivals = [c for c in found if c.key not in serving and c.status in UNFINISHED]
             self._cancel_older(rivals, what.version)
-            # Whether one of another job will succeed is not known yet, so its input waits for it.
+            # An input waits while another job's call for it is unfinished, since that may yet
+            # succeed.
             undecided = {call.key for call in rivals if self._may_yet_succeed(call)}
             if not (ready := list(takewhile(lambda each: each.key not in undecided, inputs))):
                 if not what.from_store:
@@ -61,7 +66,7 @@ class KeyedInputs:
             return self._submit(job, what, ready, serving)
 
     def _cancel_older(self, rivals: list[KeyedCall], version: Version) -> None:
-        """Cancel what the rivals' maps have left queued for older code, which may be at fault."""
+        """Cancel other maps' queued calls under this key if they would run older code."""
         jobs = {call.job for call in rivals if call.job and self._is_older(call, version)}
         for call in list(self._shell.view.calls.values()) if jobs else ():
             record = call.record

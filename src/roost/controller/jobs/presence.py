@@ -56,7 +56,7 @@ class Presence:
             self.expect(job)
 
     def forget(self, job: Job) -> None:
-        """Take the job's caller to have gone, whatever connections it still has."""
+        """Treat the job's caller as gone, whatever connections it still has."""
         self.expect(job, 0.0)
         jobs = self._connected.get(job.namespace, {})
         jobs.pop(job.id, None)

@@ -1,4 +1,4 @@
-"""What a job's counts say of it."""
+"""Derives a job's status from the counts of its calls."""
 
 from collections import Counter
 from typing import Literal, NamedTuple
@@ -11,7 +11,7 @@ JobStatus = Literal["running", "incomplete", "failed", "cancelled", "succeeded"]
 class JobSummary(NamedTuple):
     job: Job
     status: JobStatus
-    # Its inputs, by their calls' statuses.
+    # The number of the job's inputs, by their calls' statuses.
     counts: Counter[str]
     # How many inputs it lacks: never sent, or lost to the retention. None if that is not known.
     missing: int | None
@@ -20,7 +20,7 @@ class JobSummary(NamedTuple):
 
 
 def summarise(job: Job, calls: Counter[str], *, is_being_sent: bool) -> JobSummary:
-    """`calls` may have been counted a moment after `job` was read."""
+    """Summarise a job. `calls` may have been counted a moment after `job` was read."""
     counts = calls.copy()
     waiting = job.waiting if job.total is None else min(job.waiting, job.total - calls.total())
     counts["cancelled" if job.cancelled else "queued"] += max(waiting, 0)

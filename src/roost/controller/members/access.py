@@ -37,7 +37,7 @@ class Access:
         return [token for token in self._by_digest.values() if token.namespace == namespace]
 
     async def create_namespace(self, name: str) -> tuple[Token, str]:
-        """Returns a token that can do everything within it."""
+        """Create a namespace. Returns a token with full rights in it, and that token's text."""
         try:
             name = check_app_name(name)
         except InvalidInput:

@@ -27,7 +27,7 @@ def derive(secret: bytes, *words: str) -> bytes:
 
 
 def servers_ticket(secret: bytes) -> str:
-    """With which a server's own nodes join. It never expires, and is never shown."""
+    """The ticket with which a server's own nodes join. It never expires, and is never shown."""
     return derive(secret, "own nodes").hex()
 
 
@@ -43,7 +43,7 @@ class Members:
         self.tickets = {each.name: each for each in await self._store.load_entities(Ticket)}
 
     async def create_ticket(self, valid_s: float) -> tuple[Ticket, str]:
-        """Returns its secret too, which is not kept."""
+        """Create a ticket. Also returns its secret, of which only a digest is stored."""
         now = time.time()
         if len(self.tickets) >= MAX_TICKETS:
             for old in [each for each in self.tickets.values() if each.expires_at < now]:
@@ -104,7 +104,7 @@ class Members:
         return derive(self._secret, "link", member.name, member.nonce) if member else None
 
     def check_ticket(self, secret: str) -> str | None:
-        """Gives its id; None for that of a server's own nodes."""
+        """Check a ticket's secret, and return its id. That is None for a server's own nodes."""
         digest = secret_digest(secret)
         if hmac.compare_digest(digest, secret_digest(servers_ticket(self._secret))):
             return None

@@ -1,4 +1,8 @@
-"""Nodes as members: their sessions, the controllers' addresses, grants, draining and removal."""
+"""Nodes as members: their sessions, the controllers' addresses, grants, draining and removal.
+
+A *grant* lets a node fetch one value from one peer. Grants end when their key is replaced, and not
+at a set time, so the machines' clocks need not agree and a removal takes effect at once.
+"""
 
 import os
 from collections.abc import Set
@@ -21,7 +25,7 @@ class Roster:
         self, shell: Shell, members: Members, catalog: Catalog, imports: Imports, bus: Bus
     ) -> None:
         self.members = members
-        # Those of all controllers, the leader's first.
+        # The URLs of all controllers, the leader's first.
         self.urls: tuple[str, ...] = ()
         # Why the bus carries no messages, while that is so.
         self.bus_outage: str | None = None
@@ -66,10 +70,10 @@ class Roster:
             raise InvalidInput(f"{name} is part of a running server; drain it instead")
         await self.members.remove(name)
         self._bus.disconnect(name)
-        # Behind its last messages, or a heartbeat among them would bring it back.
+        # Queued behind the node's last messages, or a heartbeat among them would bring it back.
         self._shell.post(Left(name, "was removed"))
         self._shell.wake()
-        # That voids its grants. The other nodes ask for new ones.
+        # A new secret voids the removed node's grants. The other nodes ask for new ones.
         self._grants_secret = os.urandom(32)
         for other in self._present.keys() & self.members.by_name.keys():
             self._bus.to_node(other, GrantKey(self._grant_key(other)))

@@ -1,4 +1,8 @@
-"""Refuses or pauses calls while there is no room for their results."""
+"""Refuses or pauses calls while there is no room for their results.
+
+This happens before the scheduler sees a call, because it takes scans of the store. The scheduler is
+told only which calls to pause.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -30,7 +34,7 @@ class BackPressure:
         quota.on_change = transient.on_full = self._review_soon
 
     def admit(self, what: Submission, batch: Sequence[Payload]) -> bool:
-        """Raise if these calls are refused. Returns whether they begin paused."""
+        """Raise if there is no room for these calls. Returns whether they must begin paused."""
         namespace, quota = what.version.namespace, self._quota
         parent = self._view.parent_of(what)
         self._view.check_open(nested=parent is not None)
@@ -43,7 +47,7 @@ class BackPressure:
     def _check_store(
         self, what: Submission, batch: Sequence[Payload], parent: LiveCall | None
     ) -> None:
-        """Work that has been accepted is not refused however full the store is, but may pause."""
+        """Refuse new work in a full store. Work that was already accepted may only be paused."""
         namespace, ancestor = what.version.namespace, parent
         is_fed = what.from_store and what.job is not None
         if is_fed and (reason := self._quota.why_paused(namespace, what.job or "", what.job_key)):
@@ -57,7 +61,7 @@ class BackPressure:
             self._quota.check(namespace, batch, requester)
 
     def _check_transient(self, what: Submission) -> bool:
-        """For a tenant that is full of unread results. Returns whether the calls begin paused."""
+        """Refuse or pause the calls of a tenant that has too many unread transient results."""
         if what.function.keep_payloads or what.past_queue_limit:
             return False
         namespace = what.version.namespace

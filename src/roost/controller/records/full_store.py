@@ -11,7 +11,7 @@ NAMED_FRACTION = 0.05
 
 
 def why_full(namespace: str, tenant: Tenant, limit_bytes: int, *, by_disk: bool) -> str:
-    """What takes the room, and what would make some."""
+    """The error message that says what fills the tenant's part, and how to make room."""
     needed = tenant.needed
     least_bytes = NAMED_FRACTION * needed.size_bytes
     kept_bytes = needed.finished_bytes - needed.unread_bytes - needed.delayed_bytes

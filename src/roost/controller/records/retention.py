@@ -28,7 +28,7 @@ EVERY_S = 30.0
 # Growth asks for sweeps sooner. They take no more than a fifth of the time.
 MIN_PAUSE_S = 0.2
 PAUSE_PER_SWEEP_S = 4
-# By then, what a sweep had to spare as too fresh can go.
+# A requested sweep is repeated after this, for the records that it had to spare as too fresh.
 FOLLOW_UP_S = 1.5
 # A thorough sweep reads every record, whether or not anything has changed.
 THOROUGH_EVERY_S = 3600.0
@@ -38,7 +38,7 @@ SMALL_STORE_CALLS = 20_000
 PRUNED_TO_FRACTION = 0.9
 # Time for an upload to be submitted, or for a result to reach its record.
 BLOB_GRACE_S = 600.0
-# For a blob whose records have come and gone.
+# The shorter grace for a blob whose records have all been stored and deleted again.
 USED_BLOB_GRACE_S = 1.0
 
 
@@ -113,7 +113,7 @@ class Retention:
             await catalog.variables.delete(runs - self._versions_in_use())
 
     def _abandoned_before(self) -> float:
-        """However short the retention, a run keeps its code for a day without calls."""
+        """The time before which a silent run counts as killed. That is at least a day ago."""
         return time.time() - max(self._settings.retention_s, 86400)
 
     def _versions_in_use(self) -> set[str]:
@@ -192,7 +192,7 @@ class Retention:
 
     async def _forget_what_has_no_version(self) -> None:
         versions, cursors = self._catalog.versions, self._logs.run_cursors
-        # Of runs whose command was killed.
+        # These cursors belong to runs whose command was killed.
         for version_id in cursors.keys() - versions.keys():
             del cursors[version_id]
         kept = {(v.namespace, f"{v.app}.{name}") for v in versions.values() for name in v.functions}

@@ -1,6 +1,7 @@
-"""Back-pressure from the store: which tenants have filled their part with what cannot be deleted.
+"""Tracks which tenants have filled their part of the store with records that must be kept.
 
-The retention's census gives true figures now and then. Between two, each commit adds an estimate.
+A *census*, which scans the store, gives true figures now and then. In between, each commit adds an
+estimate. The *overdraft* is how far work that was already accepted may go past the limit.
 """
 
 import asyncio
@@ -24,10 +25,10 @@ from roost.store.census import Census, Load, State, passing_load
 RECORD_BYTES = KB
 # From here on maps wait for their readers, which leaves room for the calls that are running.
 NEARLY_FULL_FRACTION = 0.75
-# So much growth asks for a sweep.
+# Growth by this part of the store's bytes, or of its records, asks for a sweep.
 SWEEP_FRACTION = 0.05
 SWEEP_RECORDS_FRACTION = 0.25
-# With less than this part of that, a large store is not counted again.
+# A large store is counted again only after this part of that growth.
 RECOUNT_FRACTION = 0.2
 MIN_SWEEP_CALLS = 100
 # A tenant's store has to stay full for this long before work is refused.
@@ -49,22 +50,22 @@ MAX_READ_JOBS = 10_000
 
 
 class Requester(NamedTuple):
-    """Who asks for room, beyond the tenant."""
+    """The job or parent on whose behalf a tenant asks for room."""
 
     job: str | None = None
     job_key: str | None = None
     # The job has had inputs before these.
     is_begun: bool = False
-    # Its parent takes room until it has been answered.
+    # The call has a parent, which takes room until the call has been answered.
     is_nested: bool = False
 
 
 class _Limits(NamedTuple):
-    """A tenant's, as of the last census."""
+    """A tenant's limits, as of the last census."""
 
     needed_bytes: int
     with_overdraft_bytes: int
-    # Its waiting calls and inputs whose running will make no room.
+    # The size of the waiting calls and inputs whose results will take more room than they do.
     growing_bytes: int
 
 
@@ -87,7 +88,7 @@ class StoreQuota:
         self.wants_sweep = asyncio.Event()
         # The tenants that are close to their limit.
         self.nearly_full: set[str] = set()
-        # Told when the jobs that are paused or have a backlog may have changed.
+        # Called when the set of jobs that are paused or have a backlog may have changed.
         self.on_change: Callable[[], None] = lambda: None
         # Gives a tenant's jobs whose callers are known to be alive.
         self.maps_with_readers: Callable[[str], Iterable[str]] = lambda _: ()
@@ -102,14 +103,14 @@ class StoreQuota:
         self._namespaces = namespaces
         self._census = Census()
         self._known_limits: dict[str, _Limits] = {}
-        # What the census that is under way may not see.
+        # The growth since the running census began, which that census may not see.
         self._meanwhile: list[_Growth] | None = None
         self._grown_bytes = self._grown_calls = 0
         # The shared arguments among what has been written since the last census.
         self._grown_parts: set[Part] = set()
         self._full_since_s: dict[str, float] = {}
         self._unsaved_reads: set[int] = set()
-        # The calls that references hold. Their reading may be noted after that has been said.
+        # The calls that a client still refers to. A read that is noted later does not release them.
         self._referred_to: Latest[int, None] = Latest(MAX_UNSAVED_READS)
         self._recent_reads: deque[tuple[float, int]] = deque()
         # By tenant and job, the latest last.
@@ -144,7 +145,7 @@ class StoreQuota:
             raise Busy("the server's disk is nearly full, and old records are being deleted")
 
     def check(self, namespace: str, batch: Sequence[Payload], requester: Requester) -> None:
-        """Raise Busy while room may come, and then StoreFull."""
+        """Raise if the tenant's part is full: Busy while room may come, and then StoreFull."""
         tenant, limit_bytes = self._census.tenants[namespace], self._limit_bytes(namespace)
         if (needed_bytes := tenant.needed.size_bytes) < limit_bytes:
             return
@@ -181,13 +182,13 @@ class StoreQuota:
         return self._why_full(namespace) if needed_bytes >= self._limit_bytes(namespace) else None
 
     def why_paused(self, namespace: str, job: str, key: str | None) -> str | None:
-        """The reason why a job whose results are kept may start no more calls, if there is one."""
+        """Why a job whose results are kept may start no more calls, or None if it may."""
         if not self._outgrows(namespace, job, key):
             return None
         return self._why_full(namespace)
 
     def is_paused(self, record: Record) -> bool:
-        """Whether this call's job is. A nested call belongs to work that has begun, and goes on."""
+        """Whether this call's job is paused. A nested call belongs to begun work, and goes on."""
         if not record.kept or record.job is None or record.parent is not None:
             return False
         key = record.idempotency_key and record.idempotency_key.partition("\n")[0]
@@ -238,7 +239,7 @@ class StoreQuota:
             self.wants_sweep.set()
 
     def note_read(self, record: Record) -> None:
-        """A caller has been sent this finished call's whole result."""
+        """Note that a caller has been sent this finished call's whole result."""
         now_s = time.monotonic()
         if record.id not in self._referred_to:
             self._unsaved_reads.add(record.id)
@@ -250,13 +251,13 @@ class StoreQuota:
             self.wants_sweep.set()
 
     def note_released(self, record: Record) -> None:
-        """As for a read. Work that finds the store full waits for the room that this makes."""
+        """Note that no client refers to a result, and let refused work wait anew for that room."""
         self._referred_to.pop(record.id, None)
         self.note_read(record)
         self._full_since_s.pop(record.namespace, None)
 
     def note_unread(self, record: Record) -> None:
-        """The result is still needed, though it has been read or is about to be."""
+        """Note that a result is still needed, though it has been read or is about to be."""
         self._referred_to.keep(record.id, None)
         self._unsaved_reads.discard(record.id)
 
@@ -268,7 +269,7 @@ class StoreQuota:
         self._review_disk()
 
     def take_reads(self) -> list[int]:
-        """The calls read since it was last asked. Losing them only keeps records for longer."""
+        """The calls read since the last time. Losing them only keeps their records for longer."""
         reads, self._unsaved_reads = list(self._unsaved_reads), set()
         return reads
 
@@ -291,7 +292,7 @@ class StoreQuota:
         self._grown_parts.clear()
 
     def end_census(self, census: Census | None) -> None:
-        """With None, it has failed, and the estimates stand."""
+        """Take in a census. None means that it has failed, and the estimates stand."""
         meanwhile, self._meanwhile = self._meanwhile or [], None
         if census is None:
             return
@@ -318,7 +319,7 @@ class StoreQuota:
         return own.finished_bytes > small_bytes or self.is_overdrawn(namespace)
 
     def _lasting_bytes(self, namespace: str) -> int:
-        """What the tenant will still need, at the least, once calls have run and maps are read."""
+        """The least that the tenant will still need once its calls have run and maps are read."""
         finished_bytes = self._census.tenants[namespace].needed.finished_bytes
         finished_bytes -= self._being_read(namespace).unread_bytes
         limits = self._limits(namespace)
@@ -376,7 +377,7 @@ class StoreQuota:
             self.on_change()
 
     def _need(self, group: _Group, payloads: list[Payload | None]) -> None:
-        """Count the arguments of so many new calls, or the results of so many finished ones."""
+        """Count the arguments of new calls, or the results of finished ones, as needed."""
         given = list(filter(None, payloads))
         calls = len(payloads) if group[2] == State.UNFINISHED else 0
         growth = _Growth(

@@ -1,4 +1,4 @@
-"""The payloads of functions with `keep_payloads=False`, between a call's end and their deletion.
+"""Holds the results of functions with `keep_payloads=False` until they are read or expire.
 
 Only results that nobody needs make room. When unread ones fill a tenant's part, its calls pause.
 """
@@ -64,7 +64,7 @@ class TransientPayloads:
     def __init__(self, store: Store, blobs: Blobs) -> None:
         # The tenants whose unread results fill their part.
         self.full: set[str] = set()
-        # Told when a tenant has become full.
+        # Called when a tenant has become full.
         self.on_full: Callable[[], None] = lambda: None
         self._store = store
         self._blobs = blobs
@@ -116,7 +116,7 @@ class TransientPayloads:
     # Readers.
 
     def note_waiting(self, record: Record) -> None:
-        """This call's reader is still there, and will come to its other results."""
+        """Note that this call's reader is alive, and will fetch its other results too."""
         reader = self._reader(record)
         # Single calls' results get longer only while back-pressure is what delays their readers.
         if reader is not None and (record.job or record.namespace in self.full):
@@ -129,7 +129,7 @@ class TransientPayloads:
             self._tenants[record.namespace].refused_since_s = None
 
     def note_abandoned(self, namespace: str, job: str, caller: str | None) -> None:
-        """If the job's own caller has left it, nobody needs its results."""
+        """Release a job's results if `caller`, who has left, is the job's own caller."""
         reader = self._tenants[namespace].readers.get(job)
         if reader is not None and reader.caller == caller:
             for call_id in list(reader.unread):
@@ -145,7 +145,7 @@ class TransientPayloads:
         return job is None or bool(reader and reader.unread)
 
     def check(self, namespace: str, job: str | None, *, can_pause: bool) -> None:
-        """Unless pausing a full tenant's new calls will do, raise Busy, and at last StoreFull."""
+        """Raise Busy, and at last StoreFull, unless pausing a full tenant's new calls is enough."""
         if can_pause and not self._unread.is_twice_full(namespace):
             return
         cause = (
@@ -162,7 +162,7 @@ class TransientPayloads:
     # Deleting.
 
     def renew(self, awaited: Callable[[], set[int]]) -> None:
-        """Begin the time of those results again that waiting calls have yet to take."""
+        """Restart the expiry of the results that waiting calls have yet to read."""
         if tables := [table for table in self._tables() if table]:
             ids = awaited()
             for table in tables:
@@ -172,7 +172,7 @@ class TransientPayloads:
     async def sweep(
         self, live_blobs: Callable[[], set[str]], live: Container[int], *, everything: bool = False
     ) -> None:
-        """`live` has the ids of the calls that have not ended."""
+        """Drop expired results and their blobs. `live` has the ids of the unfinished calls."""
         now_s = float("inf") if everything else time.monotonic()
         for name, tenant in self._tenants.items():
             self._expire(name, tenant, () if everything else live, now_s)
@@ -193,7 +193,7 @@ class TransientPayloads:
         await self._release_deleted_jobs()
 
     async def _release_deleted_jobs(self) -> None:
-        """Deleting its job is the way to be rid of a killed map's results."""
+        """Release the results of deleted jobs, which is how a user clears up a killed map."""
         for name in list(self.full):
             for job, reader in list(self._tenants[name].readers.items()):
                 if isinstance(job, str) and await self._store.get_job(name, job) is None:
@@ -263,7 +263,7 @@ def _oldest(results: OrderedDict[int, _Result]) -> _Result:
 
 
 def _expires_s(reader_id: ReaderId, reader: _Reader) -> float:
-    """When the reader's oldest unread result does."""
+    """When the reader's oldest unread result expires."""
     ended_s = _oldest(reader.unread).since_s
     patience_s = MAP_SILENCE_S if isinstance(reader_id, str) else HELD_S
     expires_s = max(ended_s, reader.heard_s) + patience_s

@@ -1,4 +1,4 @@
-"""What the warmth policy expected of each function's latest minutes, beside what came."""
+"""Records the warmth policy's forecast for each recent minute, beside the calls that came."""
 
 import struct
 import zlib
@@ -22,10 +22,10 @@ _UNLOADED = -1
 
 class Minute(NamedTuple):
     number: int
-    # Those that ended in it.
+    # The calls that ended in this minute.
     calls: int
     cold_starts: int
-    # Of a call. None until it had been called once.
+    # The forecast chance of a call. None until the function had been called once.
     chance: float | None
     loaded: bool
     workers: int
@@ -41,7 +41,7 @@ class ForecastHistory:
     def begin(
         self, minute: int, profiles: Mapping[Key, Profile], wants: Mapping[Key, "Want"]
     ) -> list[PlannedMinutes]:
-        """Returns what is to be stored. Functions that are not among `profiles` are forgotten."""
+        """Add a minute, and return what to store. Functions not in `profiles` are dropped."""
         entries, changed = {}, []
         for key, profile in profiles.items():
             want, own = wants.get(key), self._entries.get(key, b"")
@@ -62,7 +62,7 @@ class ForecastHistory:
         return changed
 
     def unsaved(self, profiles: Mapping[Key, Profile]) -> list[PlannedMinutes]:
-        """Those with calls in the minute under way, which the next controller must count there."""
+        """The entries of functions that were called in this minute, to be stored at a stop."""
         return [
             PlannedMinutes(*key, zlib.compress(own, 1))
             for key, own in self._entries.items()
@@ -70,7 +70,7 @@ class ForecastHistory:
         ]
 
     def minutes(self, key: Key, profile: Profile) -> list[Minute]:
-        """Oldest first, with none left out. The last is under way."""
+        """A function's recent minutes, oldest first and without gaps. The last is under way."""
         found, calls_after, cold_after = {}, profile.calls, profile.cold_starts
         entries = list(_ENTRY.iter_unpack(self._entries.get(key, b"")))
         for number, calls, cold, chance, workers in reversed(entries):

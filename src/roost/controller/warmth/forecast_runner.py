@@ -94,7 +94,7 @@ def _first(past: Past) -> int:
 
 
 def _minutes_since(past: Past, since: int) -> Iterator[tuple[int, int]]:
-    """With their peaks, or 0 where that is no longer known."""
+    """The active minutes from `since` on, each with its peak of workers, or 0 if unknown."""
     length = min(past.last_minute - since + 1, KEPT_MIN)
     if length > 0:
         raw = (past.minutes & (1 << length) - 1).to_bytes((length + 7) // 8, "little")

@@ -1,4 +1,4 @@
-"""The warmth policy's answers, worked out off the event loop."""
+"""Runs the warmth policy in a thread, so that a forecast never blocks the event loop."""
 
 import asyncio
 import threading
@@ -33,7 +33,7 @@ class Forecasts:
         self._loaded: ForecastRunner | None = None
 
     async def plan(self, minute: int, ahead_min: int, spare: Spare) -> "MinutePlan | None":
-        """None while no deployed function has been called."""
+        """The plan for this minute, or None while no deployed function has been called."""
         if not (pasts := self._pasts()):
             return None
         found = {key: self._catalog.current_function(*key) for key in pasts}

@@ -28,7 +28,7 @@ class Warmth:
     ) -> None:
         self.forecasts = Forecasts(settings, shell.view.activity, catalog)
         self.history = ForecastHistory()
-        # The last one that has been planned and acted on.
+        # The last minute that has been planned and acted on.
         self.minute: int | None = None
         self._settings = settings
         self._shell = shell
