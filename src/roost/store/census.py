@@ -32,7 +32,7 @@ class State(IntEnum):
     HELD = 1
     UNREAD = 2
     UNFINISHED = 3
-    # No room comes of waiting for it, so it counts as a held one does.
+    # Waiting for a delayed call makes no room, so it counts as a held one does.
     DELAYED = 4
 
 
@@ -69,7 +69,7 @@ BLOBS_QUERY = (
 
 @dataclass(slots=True)
 class Load:
-    """What may not be deleted, of one tenant or one job."""
+    """The calls and bytes of one tenant or job that may not be deleted."""
 
     calls: int = 0
     size_bytes: int = 0
@@ -105,7 +105,7 @@ class Load:
 
 
 def passing_load(maps: Iterable[Load], overdraft_bytes: int) -> Load:
-    """What reading these maps will free: all of the largest's, and the overdraft of the others'.
+    """The room that reading these maps will free: the largest's, and an overdraft of the rest.
 
     Each map can overshoot by its running calls' results, so any number of them would have no bound.
     """
@@ -128,7 +128,7 @@ class Tenant:
     keyed_jobs: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def load_of(self, job: str | None, key: str | None) -> Load:
-        """That of a job together with the others that have its key."""
+        """The load of a job, together with that of the other jobs that have its key."""
         total = Load()
         for name in {job or "", *self.keyed_jobs.get(key or "", ())}:
             if load := self.by_job.get(name):
@@ -176,7 +176,7 @@ def blobs_of(
 def add_up(
     rows: list[Any], blobs: Iterable[Any], keys: Mapping[tuple[str, str], str], file_bytes: int
 ) -> Census:
-    """From the two queries' rows, jobs' keys by tenant and id, and the database's size, or 0."""
+    """Build a census from the rows of the two queries. `file_bytes` is 0 if it is unknown."""
     census = Census()
     # Pages are seldom less than half full, so a larger difference is other tables'.
     scale = min(2.0, max(1.0, file_bytes / (sum(int(row[4]) for row in rows) or 1)))

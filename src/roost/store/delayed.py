@@ -22,7 +22,7 @@ Key = tuple[str, str]
 class DelayedCount(NamedTuple):
     namespace: str
     function: str
-    # The one that accepted them.
+    # The version that accepted the calls.
     version: str
     calls: int
 

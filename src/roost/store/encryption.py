@@ -1,4 +1,4 @@
-"""Binding a store to its key, sealing what an earlier release left plain, and giving a key up.
+"""Binds a store to its key, encrypts what an earlier release left plain, and gives a key up.
 
 Every step can be repeated, and by several controllers at once. None of them reads or writes
 anything else before it has seen all the steps done, so a crash between two needs no undoing.
@@ -40,15 +40,15 @@ class EncryptedStore(ABC):
 
     @abstractmethod
     async def _scan(self, query: str, *values: object) -> list[Any]:
-        """A read that may take long."""
+        """Run a read that may take long."""
 
     @abstractmethod
     async def _prepare(self, statement: str, *values: object) -> None:
-        """A write that any controller may make as it starts, without having taken over."""
+        """Run a write that any controller may make as it starts, without having taken over."""
 
     @abstractmethod
     async def _erase_replaced_rows(self) -> None:
-        """Leave the old text of entities, versions and the identity in no file, if that can be."""
+        """Erase the replaced plain text from the database's files, where that is possible."""
 
     async def key_id(self) -> str | None:
         ((key_id,),) = await self._scan("SELECT key_id FROM cluster")
@@ -115,13 +115,13 @@ class EncryptedStore(ABC):
             if is_sealed(sealed := sealing.version_row(sealing.version(version_id, row))):
                 await self._replace_version(version_id, row, sealed)
         if (identity := await self._identity_row()) is not None and not is_sealed(identity):
-            # It has only its id if its key was given up.
+            # The identity has only its id if the key was given up.
             with suppress(msgspec.ValidationError):
                 sealed = sealing.identity_row(sealing.identity(identity))
                 await self._replace_identity(identity, sealed)
 
     async def _seal_activations(self) -> None:
-        """An action's arguments include its bound parameters."""
+        """Encrypt the arguments of OpenWhisk's activations, which include bound parameters."""
         await self._prepare(f"{_DROP_ARGUMENTS} AND finished_at IS NOT NULL", *_ACTIONS)
         query = f"SELECT id, arguments FROM calls WHERE {_OF_ACTIONS}"
         for call_id, column in await self._scan(query, *_ACTIONS):

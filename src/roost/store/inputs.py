@@ -9,7 +9,7 @@ from roost.store.rows import to_payload, to_text, with_arguments
 
 Query = Callable[..., Awaitable[list[Any]]]
 
-# Of a job's inputs in one statement, so that none holds up commits for long.
+# The most inputs that one statement handles, so that none holds up commits for long.
 STEP = 500
 
 _OF_JOB = "namespace = ? AND job = ?"
@@ -91,7 +91,7 @@ class JobInputs:
         return count
 
     async def borrowers(self, job: Job) -> list[str]:
-        """The ids of the jobs with inputs that this job's calls serve."""
+        """The ids of the other jobs that reuse this job's calls under its key."""
         query = (
             "SELECT DISTINCT own.job FROM job_inputs AS own JOIN calls ON calls.id = own.call "
             "WHERE own.namespace = ? AND calls.job = ?"

@@ -24,14 +24,14 @@ E = TypeVar("E", bound=Entity)
 
 @dataclass(frozen=True, slots=True)
 class Pruning:
-    """The limits of a store, and what is in use."""
+    """The limits to which a store is pruned, and what must stay because it is in use."""
 
     finished_before: float
     max_records: int
     max_bytes: int
-    # Tenants', by which they share the limits.
+    # The tenants' weights, by which they share the limits.
     weights: Mapping[str, float] = field(default_factory=dict)
-    # Ids.
+    # The ids of calls and jobs that are in use.
     unfinished: Container[int | None] = ()
     jobs_in_use: Container[str] = ()
     just_read: Container[int] = ()
@@ -44,50 +44,50 @@ class Pruning:
 
 
 class StoreReader(Protocol):
-    """What routes may ask of a store by themselves. None of it writes."""
+    """The reads that routes may make of a store directly."""
 
     async def call_window(self, sieve: Sieve, before: int | None, rows: int, limit: int) -> Window:
-        """Looks at no more than `rows` calls below the id `before`, and gives up to `limit`."""
+        """Up to `limit` matching calls, among no more than `rows` calls below the id `before`."""
 
     async def called_functions(self, limit: int) -> list[str]:
-        """The names that have records in any namespace, for one step in an index each."""
+        """The names of the functions that have records, in any namespace."""
 
     async def job_window(self, namespace: str, before_at: float, limit: int) -> list[Job]:
-        """The newest of those that were created before then."""
+        """A namespace's newest jobs among those created before `before_at`."""
 
     async def get_arguments(self, call_id: int) -> Payload | None:
-        """None if they have been dropped, or are sealed since they are not to be kept."""
+        """A call's arguments. None if they were dropped, or are encrypted and not to be kept."""
 
     async def get_job(self, namespace: str, job_id: str) -> Job | None: ...
 
     async def count_namespace(self, namespace: str) -> Counter[str]:
-        """Its retained calls by status, and those that are `delayed`. It reads every record."""
+        """Count a namespace's calls by status, and the `delayed` ones. It reads every record."""
 
     async def count_children(self, namespace: str, parent: int) -> Counter[str]:
-        """By status."""
+        """Count a call's children by status."""
 
     async def count_calls(self, job: Job) -> Counter[str]:
-        """By status, with those that have expired and those of other jobs that serve it."""
+        """Count a job's calls by status, with expired ones and those reused from other jobs."""
 
 
 class Store(StoreReader, Protocol):
-    """A write happens whole or not at all, and can be repeated. A failure raises Unavailable.
+    """The database. A write is atomic and can be repeated, and a failure raises Unavailable.
 
     A write that failed because the database stopped answering may have happened, but never lands
     after a later one.
     """
 
     async def key_id(self) -> str | None:
-        """The id of the key that its secrets are sealed with. None until it is first unlocked."""
+        """The id of the key that the store is encrypted with. None until it is first unlocked."""
 
     async def unlock(self, key: StoreKey) -> bool:
-        """Seal and open with this key from now on. False, with nothing changed, if it has another.
+        """Use this key from now on. Returns False and changes nothing if the store has another.
 
         Call it first. What an earlier release stored in plain text is sealed before it returns.
         """
 
     async def forget_key(self) -> None:
-        """Delete all that is sealed, so that it takes a new key. No server may be using it."""
+        """Delete everything encrypted, so that a new key can be used. No server may be running."""
 
     @property
     def inputs(self) -> JobInputs: ...
@@ -96,7 +96,7 @@ class Store(StoreReader, Protocol):
     def delayed(self) -> DelayedCalls: ...
 
     async def identity(self, new: Identity) -> Identity:
-        """The cluster's, which is `new` if it had none. Any controller may ask."""
+        """The cluster's identity, which becomes `new` if it had none. Any controller may ask."""
 
     async def take_over(self) -> int:
         """Become the only writer: any other's writes raise Deposed from now on.
@@ -105,70 +105,70 @@ class Store(StoreReader, Protocol):
         """
 
     async def write(self, batch: Batch, sync: bool = True) -> None:
-        """Without `sync`, a loss of power within a second may undo it."""
+        """Write a batch in one transaction. Without `sync`, a loss of power may undo it."""
 
     def start_write(self, batch: Batch, sync: bool) -> Awaitable[object] | None:
-        """Begin `write`, and return what is left of it. The records may change meanwhile."""
+        """Begin `write`. Returns the rest to await, if any, during which the records may change."""
 
     async def find_calls(self, namespace: str, function: str, key: str) -> list[StoredCall]:
-        """Those with this idempotency key, oldest first, with their results."""
+        """The calls with this idempotency key, oldest first, with their results."""
 
     async def last_id(self) -> int:
         """The highest id of any call or log chunk."""
 
     async def get_calls(self, ids: Sequence[int], max_bytes: int) -> list[StoredCall]:
-        """Those that exist, in the order of their ids, until together they pass `max_bytes`."""
+        """The calls with these ids that exist, in order of id, until they pass `max_bytes`."""
 
     async def call_pages(self, which: CallFilter, limit: int) -> list[Sequence[int]]:
         """Ids for `list_calls`, newest first, in pages of about PAGE_BYTES."""
 
     async def list_calls(self, page: Sequence[int]) -> list[StoredCall]:
-        """Newest first, with only the results of at most LISTED_RESULT_BYTES."""
+        """One page of calls, newest first, with only results of at most LISTED_RESULT_BYTES."""
 
     async def list_activations(
         self, which: ActivationFilter, skip: int, limit: int
     ) -> list[Record]:
-        """Newest first, with their errors cut short."""
+        """OpenWhisk's activations, newest first, with their errors cut short."""
 
     async def count_activations(self, which: ActivationFilter) -> int: ...
 
     async def unfinished_calls(self) -> list[StoredCall]:
-        """Oldest first, with their arguments. The delayed ones are left out."""
+        """The unfinished calls with their arguments, oldest first, without the delayed ones."""
 
     async def read_logs(self, which: LogFilter, after: int | None, limit: int) -> list[LogChunk]:
-        """Oldest first: the first `limit` after the cursor, or without one the last `limit`."""
+        """Output, oldest first: `limit` chunks after the cursor, or else the last `limit`."""
 
     async def list_jobs(self, namespace: str, limit: int) -> list[Job]:
-        """Newest first."""
+        """A namespace's jobs, newest first."""
 
     async def feeding_jobs(self) -> list[Job]:
-        """Those with stored inputs that are yet to become calls."""
+        """The jobs with stored inputs that are yet to become calls."""
 
     async def load_entities(self, kind: type[E]) -> list[E]: ...
 
     async def delete_entity(self, entity: Entity) -> None: ...
 
     async def delete_app(self, namespace: str, app: str) -> None:
-        """Leave it without a current version."""
+        """Leave an app without a current version."""
 
     async def load_profiles(self) -> dict[tuple[str, str], Profile]: ...
 
     async def delete_profile(self, namespace: str, function: str) -> None: ...
 
     async def add_version(self, version: Version) -> None:
-        """Store it and, unless it is ephemeral, make it its app's current one."""
+        """Store a version and, unless it is a run's, make it its app's current one."""
 
     async def update_version(self, version: Version) -> None:
-        """Replace a stored one, which has gained a function."""
+        """Replace a stored version, which has gained a function."""
 
     async def load_versions(self) -> tuple[list[Version], set[str]]:
-        """All of them, and the ids of the current ones."""
+        """All versions, and the ids of the current ones."""
 
     async def versions_with_calls(self) -> set[str]:
-        """Reads every record, so it is for occasional use."""
+        """The versions that any record refers to. It reads every record, so use it rarely."""
 
     async def versions_that_may_run(self) -> set[str]:
-        """Those with an unfinished call, or with one that a retry of its job would run again."""
+        """The versions with an unfinished call, or with one that a job's retry would run again."""
 
     async def delete_versions(self, ids: Sequence[str]) -> None: ...
 
@@ -179,10 +179,10 @@ class Store(StoreReader, Protocol):
         """Count all of a job's results as read."""
 
     async def delete_jobs(self, jobs: Sequence[Job]) -> None:
-        """With their inputs and finished calls, whatever holds those have."""
+        """Delete jobs with their inputs and finished calls, whatever holds those have."""
 
     async def count(self, max_bytes: int) -> Census:
-        """What each tenant has. It is empty while the store is far from `max_bytes`."""
+        """Count what each tenant has stored. The result is empty in a store far from full."""
 
     async def prune(self, rules: Pruning) -> Census:
         """Delete finished calls and their logs, earliest end first, as far as holds allow.
@@ -191,7 +191,7 @@ class Store(StoreReader, Protocol):
         """
 
     async def prune_oldest(self, rules: Pruning) -> None:
-        """Delete only by age, without reading the records that are younger.
+        """Delete calls by age alone, without reading the younger records.
 
         It goes by ids, and so misses calls that were given theirs after a clock had run ahead.
         """
@@ -199,7 +199,7 @@ class Store(StoreReader, Protocol):
     async def has_more_calls_than(self, count: int) -> bool: ...
 
     async def size_bytes(self) -> int:
-        """What its records take in the database, with their indexes."""
+        """The space that the records take in the database, with their indexes."""
 
     async def referenced_blobs(self) -> set[str]: ...
 

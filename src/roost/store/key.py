@@ -1,4 +1,4 @@
-"""The key that seals a store's secrets, and the two formats that go with it.
+"""The key that *seals*, or encrypts, a store's secrets, and the formats of both.
 
 A key is written `roost-key-1.TEXT`, or as TEXT alone. A sealed value is `1.` and then, in base64,
 a random nonce and the AES-256-GCM ciphertext with its tag. The digits are the formats' versions.
@@ -31,7 +31,7 @@ def new_key_text() -> str:
 
 class StoreKey:
     def __init__(self, text: str, source: str) -> None:
-        """`source` says where the text is from, for errors, which never show the text."""
+        """Parse a key. Errors name `source`, where the text is from, and never show the text."""
         self.source = source
         if stamped := re.fullmatch(r"roost-key-(\d{1,9})\.(.*)", text):
             if int(stamped[1]) > KEY_FORMAT:

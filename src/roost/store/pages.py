@@ -27,7 +27,7 @@ def paged(sizes: Iterable[tuple[int, int]]) -> list[Sequence[int]]:
 
 
 def shortened(failure: Failure | None) -> Failure | None:
-    """As much of an error as a row of a list shows."""
+    """A failure cut to what a row of a list shows."""
     return failure and failure._replace(
         message=failure.message[:SHORT_MESSAGE_CHARS], traceback=None
     )

@@ -1,4 +1,7 @@
-"""Deleting records by age, by count and by size. Only age deletes one that has a hold."""
+"""Deleting records by age, by count and by size. Only age deletes one that has a hold.
+
+A job's deleted calls are counted in `expired_calls`, so its status stays true as they expire.
+"""
 
 import asyncio
 import time
@@ -42,23 +45,23 @@ class PrunedStore(EncryptedStore):
 
     @abstractmethod
     def _among(self, ids: Sequence[int], column: str = "id") -> tuple[str, object]:
-        """The condition that the column is one of these, and its one parameter."""
+        """The SQL condition that the column is one of these ids, and its one parameter."""
 
     @abstractmethod
     async def _tidy(self, statement: str, *values: object) -> None:
-        """A write of the pruning's."""
+        """Run one of pruning's writes."""
 
     @abstractmethod
     async def size_bytes(self) -> int:
-        """No less than the calls, logs and inputs take in the database."""
+        """At least the space that calls, logs and inputs take in the database."""
 
     @abstractmethod
     async def _delete_calls(self, ids: Sequence[int]) -> None:
-        """With their logs and holds. Those of jobs are counted in `expired_calls`."""
+        """Delete calls with their logs and holds, and count jobs' calls in `expired_calls`."""
 
     @abstractmethod
     async def _delete_jobs(self, keys: Sequence[tuple[str, str]]) -> None:
-        """With their inputs and counts."""
+        """Delete jobs with their inputs and counts."""
 
     async def note_read(self, ids: Sequence[int]) -> None:
         await self._tidy_each("DELETE FROM holds WHERE until_read = 1 AND", "call", ids)

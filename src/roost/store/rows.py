@@ -28,7 +28,7 @@ _decode_parts = msgspec.msgpack.Decoder(list[Part]).decode
 
 
 def batch_rows(batch: Batch, sealing: Sealing) -> dict[str, list[Row]]:
-    """By table, leaving out those that it does not touch. "-TABLE" has the ids to delete there."""
+    """A batch's rows by table. The entry "-TABLE" has the ids to delete from that table."""
     tables: dict[str, list[Row]] = {}
     for call in batch.calls:
         row, record = call_row(call, sealing), call.record
@@ -145,7 +145,7 @@ def to_json(value: object) -> str:
 
 
 def to_text(column: str | bytes) -> str:
-    """PostgreSQL keeps text as bytes."""
+    """A text column as a string. PostgreSQL keeps text as bytes."""
     return column if isinstance(column, str) else column.decode()
 
 

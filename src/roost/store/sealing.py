@@ -24,7 +24,7 @@ class _Envelope(msgspec.Struct):
 
 
 class Sealing:
-    """Turns plain JSON into rows, and back."""
+    """Turns JSON into rows, encrypting what is secret, and back."""
 
     def __init__(self) -> None:
         # None until the store is unlocked.
@@ -83,7 +83,7 @@ def is_sealed(row: str) -> bool:
 
 
 def has_sealed_arguments(column: bytes) -> bool:
-    """A sealed value starts with its format's number, and a payload in MessagePack never does."""
+    """Whether arguments are encrypted: those start with a digit, and MessagePack does not."""
     return column[:1].isdigit()
 
 

@@ -52,27 +52,27 @@ _UNFINISHED = "status != 'succeeded' AND status IN ('queued', 'running')"
 
 
 class SqlStore(PrunedStore):
-    """Queries mark their parameters with `?`."""
+    """The store's queries for both databases. They mark their parameters with `?`."""
 
     @abstractmethod
     async def _look_up(self, query: str, *values: object) -> list[Any]:
-        """A quick read, which never waits for a scan."""
+        """Run a quick read, which never waits for a scan."""
 
     @abstractmethod
     async def _browse(self, query: str, *values: object) -> list[Any]:
-        """A bounded read in the order of an index. It neither waits for a scan nor delays calls."""
+        """Run a bounded read along an index. It neither waits for a scan nor delays calls."""
 
     @abstractmethod
     def _walk(self, key: dict[str, object], before: int) -> tuple[str, list[object]]:
-        """From FROM to ORDER BY: the calls with this key and a lower id, by way of its index."""
+        """The SQL, FROM to ORDER BY, that reads calls with this key and a lower id by its index."""
 
     @abstractmethod
     async def _change(self, statement: str, *values: object) -> None:
-        """A small write, for the controller that has taken over."""
+        """Run a small write, as the controller that has taken over."""
 
     @abstractmethod
     async def _scan_logs(self, where: Where, order: str, limit: int) -> list[LogChunk]:
-        """In this order of ids, until their texts pass MAX_LOG_BYTES_PER_READ."""
+        """Read output in this order of ids, until the texts pass MAX_LOG_BYTES_PER_READ."""
 
     @abstractmethod
     def start_write(self, batch: Batch, sync: bool) -> Awaitable[object] | None: ...
@@ -109,7 +109,7 @@ class SqlStore(PrunedStore):
         return paged(nlargest(limit, sizes.items()))
 
     async def _newest_delayed(self, which: CallFilter, limit: int) -> dict[int, int]:
-        """The sizes of records by id. It has the newest `limit` of those that pass the filter."""
+        """The record sizes, by id, of the newest `limit` delayed calls that pass the filter."""
         if which.status not in (None, "queued") or which.job or which.parent:
             return {}
         newest: list[tuple[int, int]] = []
@@ -287,7 +287,7 @@ class SqlStore(PrunedStore):
         return {to_text(each) for (each,) in rows} | await self._versions_with_stored_work()
 
     async def _versions_with_stored_work(self) -> set[str]:
-        """Those with jobs' inputs or delayed calls that wait in the store."""
+        """The versions with jobs' inputs or delayed calls that wait in the store."""
         rows = await self._scan(f"SELECT job FROM jobs WHERE {HAS_INPUTS}")
         jobs = (msgspec.json.decode(text, type=Job) for (text,) in rows)
         found = {job.version for job in jobs if job.waiting and not job.retried_as}

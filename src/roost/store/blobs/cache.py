@@ -14,7 +14,7 @@ from roost.model.limits import MAX_PAYLOAD_BYTES, MB
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.store.blobs.files import Blobs, Remote
 
-# The cache gives way, so that the disk has room for one call's largest argument and result.
+# The cache shrinks to leave this much free: room for one call's largest argument and result.
 SPARED_BYTES = 2 * MAX_PAYLOAD_BYTES
 # As many as the scheduler remembers of all nodes together.
 MAX_UNTOLD_DROPS = 65_536
@@ -23,16 +23,18 @@ SLOW_TO_FREE_BYTES = 64 * MB
 
 
 class BlobCache(Blobs):
-    """A blob that has been discarded is deleted as soon as no call or transfer is using it.
+    """A folder of blobs that is kept within a budget, and never deletes one that is in use.
 
     Before a blob comes in, those that were used longest ago make room for it within the budget.
     Only blobs that are in use can take the cache past that.
+
+    A blob that has been discarded is deleted as soon as no call or transfer is using it.
     """
 
     def __init__(self, root: Path, remote: Remote, budget_bytes: float = math.inf) -> None:
         super().__init__(root, remote=remote)
         self._budget_bytes = budget_bytes
-        # Of the blobs that are here or about to come, the one that was used longest ago first.
+        # The sizes of the blobs that are here or about to come, least recently used first.
         self._sizes: OrderedDict[str, int] = OrderedDict()
         self._total_bytes = 0
         self._uses: Counter[str] = Counter()
@@ -67,7 +69,7 @@ class BlobCache(Blobs):
                 if digest in self._discarded:
                     self._discarded.remove(digest)
                     self.path(digest).unlink(missing_ok=True)
-                # Or its fetch has failed, or was never begun.
+                # The file is also missing if its fetch has failed, or was never begun.
                 if not self.path(digest).exists():
                     self._note_deleted(digest)
                 elif digest in self._sizes:
@@ -87,7 +89,7 @@ class BlobCache(Blobs):
             return tuple(self._dropped.popitem()[0] for _ in range(min(most, len(self._dropped))))
 
     def install(self, file: Path, digest: str) -> str:
-        """It is in use until it has been shared, or its fetch has ended."""
+        """Add a blob, which counts as in use until it has been shared or its fetch has ended."""
         size_bytes = file.stat().st_size
         self.use(digest)
         with self.lock:
@@ -107,7 +109,7 @@ class BlobCache(Blobs):
             self.release(digest, discard=not is_shared)
 
     async def share_and_discard(self, digest: str) -> None:
-        """For a blob that an earlier run of the node left."""
+        """Upload and then delete a blob that an earlier run of the node left."""
         await super().share(digest)
         self.release(digest, discard=True)
 
@@ -135,7 +137,11 @@ class BlobCache(Blobs):
         self._sizes[digest] = size_bytes
 
     def _make_room(self) -> None:
-        """Not done at a release, or a value over the budget would be fetched for every call."""
+        """Evict unused blobs, oldest first, until the cache is within its budget.
+
+        This is done when a blob comes and not at a release, or a value that is larger than the
+        budget would be fetched again for every call.
+        """
         with self.lock:
             excess_bytes, evicted = self._total_bytes - self._budget_bytes, []
             for digest, size_bytes in self._sizes.items():

@@ -27,7 +27,7 @@ async def encrypted_payload(blobs: Blobs, encoding: Encoding, data: bytes) -> Pa
 
 
 def read_arguments(blobs: Blobs, arguments: Payload) -> bytes:
-    """The arguments in plain. A blob must be on this machine, or OSError is raised."""
+    """The decrypted arguments. Raises OSError if their blob is not on this machine."""
     if arguments.blob is None:
         return arguments.data
     data = blobs.path(arguments.blob).read_bytes()

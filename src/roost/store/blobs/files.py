@@ -42,7 +42,7 @@ class Remote(Protocol):
 
 @runtime_checkable
 class OwnedRemote(Remote, Protocol):
-    """One that a controller keeps tidy."""
+    """A remote from which the controller deletes the blobs that are no longer needed."""
 
     async def delete(self, digest: str) -> None: ...
 
@@ -51,14 +51,14 @@ class OwnedRemote(Remote, Protocol):
 
 @runtime_checkable
 class PacedRemote(Remote, Protocol):
-    """One whose transfers share the network by their claims."""
+    """A remote whose transfers share the network by their claims."""
 
     def claiming(self, digest: str, claim: Claim) -> AbstractContextManager[None]:
-        """A blob moves with the best of the claims that are made for it at the time."""
+        """Give a blob's transfer this claim during the block. The best of several claims counts."""
 
 
 class BlobWriter:
-    """One blob on its way in. Leaving the `with` block before `finish` discards it."""
+    """Writes one new blob. Leaving the `with` block before `finish` discards it."""
 
     def __init__(self, blobs: "Blobs") -> None:
         self._blobs = blobs
@@ -87,7 +87,7 @@ class BlobWriter:
 
 
 class Blobs:
-    """With a remote, the folder is a cache. Methods that are not `async` block, on any thread."""
+    """A folder of blobs, or a cache of a remote's. Methods that are not `async` block."""
 
     def __init__(self, root: Path, *, durable: bool = False, remote: Remote | None = None) -> None:
         self.remote = remote
@@ -111,7 +111,7 @@ class Blobs:
         return self._root / digest
 
     async def share(self, digest: str, claim: Claim = BEST_EFFORT) -> None:
-        """A new blob counts as stored only after this."""
+        """Upload a new blob to the remote, if there is one. Only then does it count as stored."""
         if self.remote is not None:
             with self._claiming(digest, claim):
                 await self.remote.put(digest, self.path(digest))
@@ -149,12 +149,12 @@ class Blobs:
         return self._paced.claiming(digest, claim) if self._paced else nullcontext()
 
     async def delete_remote(self, digest: str) -> None:
-        """Unless it is still here, which means that it is in use or about to be."""
+        """Delete a blob from the remote, unless a local copy shows that it is or will be in use."""
         if isinstance(self.remote, OwnedRemote) and not self.path(digest).exists():
             await self.remote.delete(digest)
 
     async def tidy_remote(self, referenced: set[str], *, deleting: bool) -> None:
-        """Also gives it what only this machine has, as after NATS has lost its data."""
+        """Upload the blobs that the remote has lost, and with `deleting` delete unneeded ones."""
         if isinstance(self.remote, OwnedRemote):
             there = await self.remote.digests()
             for digest in referenced - there:
@@ -169,7 +169,8 @@ class Blobs:
             with storing():
                 await remote.get(digest, file)
             if digest.startswith(PROVISIONAL_PREFIX):
-                # It has no digest yet. TLS has kept it whole on its way from the node that has it.
+                # A provisional blob has no digest to check, so damage on its sender's disk goes
+                # unnoticed. TLS has kept it whole on its way.
                 with storing():
                     self.install(file, digest)
             elif (arrived := (await asyncio.to_thread(self.adopt, file))[0]) != digest:
@@ -179,7 +180,7 @@ class Blobs:
             file.unlink(missing_ok=True)
 
     def _note_damaged(self, digest: str) -> None:
-        """A fetch has installed other bytes than were asked for. Nothing refers to them."""
+        """Hook for a fetch that has installed other bytes than were asked for."""
 
     def put(self, data: bytes) -> str:
         with BlobWriter(self) as writer:
@@ -209,7 +210,7 @@ class Blobs:
             link.unlink(missing_ok=True)
 
     def end_provisional(self, name: str) -> None:
-        """From now on a provisional blob is collected like any other."""
+        """Let a provisional blob be collected like any other from now on."""
         self.note_used([name])
 
     def claim(self, digest: str) -> int:
@@ -225,7 +226,7 @@ class Blobs:
             raise InvalidInput(f"{NO_BLOB} {digest}; upload it again") from None
 
     def touch(self, digest: str) -> None:
-        """Note that a blob has been read. Unlike a claim, that awaits no record."""
+        """Note that a blob has been read. Unlike `claim`, this expects no record to follow."""
         with suppress(FileNotFoundError), self.lock:
             os.utime(self.path(digest))
 
@@ -249,7 +250,7 @@ class Blobs:
         return digest
 
     def note_used(self, digests: Iterable[str]) -> None:
-        """What each of these was stored for now has a record, or has been refused."""
+        """Note that the call for which each blob was stored now has a record, or was refused."""
         with self.lock:
             for digest in digests:
                 if self._expected.get(digest):
@@ -265,7 +266,7 @@ class Blobs:
         self._expected.pop(digest, None)
 
     def free_bytes(self) -> int:
-        """On their disk."""
+        """The free space on the blobs' disk."""
         return shutil.disk_usage(self._root).free
 
     def size_bytes(self) -> int:
@@ -276,7 +277,7 @@ class Blobs:
         return total
 
     def trim(self, max_bytes: int, untouched_since: float) -> None:
-        """Shrink a cache, oldest first, sparing what has been used since then."""
+        """Shrink a cache to `max_bytes`, oldest first, sparing what was used since that time."""
         files = []
         for entry in os.scandir(self._root):
             with suppress(FileNotFoundError):
@@ -290,7 +291,7 @@ class Blobs:
     def collect(
         self, referenced: set[str], untouched_since: float, used_before: float = 0.0
     ) -> None:
-        """Delete the blobs that nothing refers to, except those new enough to be about to be.
+        """Delete the blobs that nothing refers to, except new ones whose records may yet come.
 
         One for which no more records are expected need only be older than `used_before`.
         """

@@ -24,14 +24,14 @@ class _Upload:
 
 
 class Uploads:
-    """One that stops growing is deleted."""
+    """The unfinished uploads. One that stops growing is deleted."""
 
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
         self._open: dict[Hashable, _Upload] = {}
 
     def begin(self, key: Hashable) -> None:
-        """Unless it has begun."""
+        """Begin an upload, unless it has already begun."""
         if key not in self._open:
             if len(self._open) >= MAX_UPLOADS:
                 raise Unavailable(f"{MAX_UPLOADS:,} uploads are under way")
@@ -48,7 +48,7 @@ class Uploads:
                 rest = rest[os.pwrite(upload.fd, rest, offset + len(data) - len(rest)) :]
 
     async def finish(self, key: Hashable, digest: str) -> None:
-        """Raises NotFound if its pieces do not make that blob."""
+        """Turn an upload into a blob. Raises NotFound if its pieces do not have that digest."""
         path = self._blobs.path(digest)
         if (upload := self._open.pop(key, None)) is not None:
             os.close(upload.fd)

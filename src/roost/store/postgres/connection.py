@@ -1,4 +1,4 @@
-"""Connections to PostgreSQL. A lane is one that does one thing at a time and mends itself."""
+"""Connections to PostgreSQL that do one thing at a time, and reconnect by themselves."""
 
 import asyncio
 import os
@@ -63,7 +63,7 @@ class Lock(IntEnum):
 
 
 def parse_url(url: str) -> str:
-    """libpq's own complaints quote the URL, or pieces of a password that it took for the host."""
+    """Check a URL and add the defaults. libpq's errors are hidden, as they may quote a password."""
     with suppress(psycopg.Error, UnicodeError):
         given = {key: str(value) for key, value in conninfo_to_dict(url).items()}
         misread = "@" in given.get("host", "") + given.get("dbname", "")
@@ -124,7 +124,7 @@ class Session:
         return [] if cursor.rownumber is None else await cursor.fetchall()
 
     def cut(self) -> None:
-        """Fail what is under way, without waiting for the server."""
+        """Fail the statement that is under way, without waiting for the server."""
         with (
             suppress(OSError, psycopg.Error),
             socket.socket(fileno=os.dup(self.connection.fileno())) as duplicate,
@@ -141,7 +141,7 @@ class Connection:
         quick: bool = False,
         admit: Callable[[Session], Awaitable[None]] | None = None,
     ) -> None:
-        """A `quick` lane prepares its statements. `admit` runs first on every new connection."""
+        """A `quick` connection prepares its statements. `admit` runs after every connect."""
         self._conninfo = conninfo
         self._verb = verb
         self._quick = quick
@@ -157,7 +157,7 @@ class Connection:
         return await self.do(lambda session: session.run(query, *values))
 
     async def do(self, work: Callable[[Session], Awaitable[T]], *, afresh: bool = False) -> T:
-        """In turn, and again if the connection is lost. With `afresh`, on a new connection.
+        """Run `work` in turn, and again if the connection is lost. `afresh` reconnects first.
 
         Once it has begun, cancelling the caller does not stop it: psycopg would hold the caller
         until the server had confirmed the cancellation.
@@ -191,7 +191,8 @@ class Connection:
         if afresh:
             await self._disconnect()
         while not self._closed:
-            # The wait for its turn counts, or a queue would be patient once for each in it.
+            # The wait for a turn counts too, or each caller in a queue would wait the full time
+            # anew.
             if self._down_since_s and now() - max(self._down_since_s, asked_s) > PATIENCE_S:
                 raise self._unavailable(self._cause)
             try:

@@ -14,7 +14,7 @@ from roost.store.postgres.batch import array
 from roost.store.postgres.connection import Lock, Session
 from roost.store.rows import job_index_of
 
-# Its steps are statements, or functions for what SQL cannot do.
+# A migration's steps are statements, or functions for what SQL cannot do.
 Migration = Sequence[str | Callable[[Session], Awaitable[None]]]
 
 

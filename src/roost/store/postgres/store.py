@@ -49,7 +49,7 @@ _DEPOSED = "another controller has taken the store over"
 
 
 async def open_postgres(url: str, *, alone: bool) -> Store:
-    """A server that is `alone` has no lease to take turns by, and shares the database with none."""
+    """Open the store. A server that is `alone` has no bus, and shares its database with none."""
     store = PostgresStore(parse_url(url), alone)
     try:
         await store.open()
@@ -79,7 +79,7 @@ class PostgresStore(SqlStore):
         self._staying: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
-        # Not on a lane, whose patience would only delay the news of a wrong password.
+        # A bare session, since a `Connection` would retry and delay the news of a wrong password.
         session = await Session.open(self._conninfo)
         async with session.connection:
             await self._presence.run("SELECT")
@@ -87,7 +87,7 @@ class PostgresStore(SqlStore):
         self._staying = supervise("server", "holding the store's lock", self._stay_present)
 
     async def take_over(self) -> int:
-        # What is left of its own last term must not connect as part of the new one.
+        # Work left from this controller's last term must not connect as part of the new one.
         self._epoch = None
         ((epoch,),) = await self._look_ups.run(
             "UPDATE cluster SET epoch = epoch + 1 RETURNING epoch"
@@ -180,7 +180,7 @@ class PostgresStore(SqlStore):
         await self._scans.run(statement, *values)
 
     async def _erase_replaced_rows(self) -> None:
-        """They would stay in the write-ahead log and in replicas, whatever was done here."""
+        """Do nothing: old rows would stay in the write-ahead log and in replicas anyway."""
 
     async def _scan_logs(self, where: Where, order: str, limit: int) -> list[LogChunk]:
         query = (
@@ -266,7 +266,7 @@ class PostgresStore(SqlStore):
         )
 
     async def _stay_present(self) -> None:
-        """A restart of PostgreSQL forgets the lock, and an idle server would not notice."""
+        """Keep checking the lock, which an idle server would otherwise lose in a restart."""
         while True:
             await asyncio.sleep(PRESENCE_EVERY_S)
             with suppress(Unavailable, InvalidInput):
@@ -274,7 +274,7 @@ class PostgresStore(SqlStore):
 
 
 async def _keep_to_indexes(session: Session) -> None:
-    """Whatever the statistics say, which are stale after a burst and missing at first."""
+    """Force index scans, since statistics are missing at first and stale after a burst."""
     for way in ("sort", "incremental_sort", "seqscan", "bitmapscan"):
         await session.run(f"SET enable_{way} = off")
 

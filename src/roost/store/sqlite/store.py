@@ -206,7 +206,8 @@ class SqliteStore(SqlStore):
         max_pages = rules.max_bytes / self._pragma("page_size")
         self._limit_wal(min(max(MIN_WAL_PAGES, int(WAL_FRACTION * max_pages)), MAX_WAL_PAGES))
         census = await super().prune(rules)
-        # Or large values could fill the store again beside a file that is mostly empty.
+        # Shrink the file, or large values could fill the store again beside a file that is mostly
+        # empty.
         spare_pages = MAX_FREE_FRACTION * max_pages
         while self._pragma("auto_vacuum") and self._pragma("freelist_count") > spare_pages:
             self._written = True
@@ -328,7 +329,7 @@ class SqliteStore(SqlStore):
             db.executemany("DELETE FROM calls WHERE id = ?", doomed)
             db.executemany("DELETE FROM logs WHERE call = ?", doomed)
             db.executemany("DELETE FROM holds WHERE call = ?", doomed)
-        # Before their blobs are deleted. Calls get their turn meanwhile.
+        # Synced before the calls' blobs are deleted. Other calls get their turn meanwhile.
         await self._sync()
 
     async def _delete_jobs(self, keys: Sequence[tuple[str, str]]) -> None:

@@ -27,14 +27,14 @@ PART_BYTES = 8 * MB
 PARTS_AT_ONCE = 4
 # S3 takes 10,000, so the parts of a blob of over 78 GB are larger.
 MAX_PARTS = 10_000
-# For one request, which moves at most a part.
+# The timeout of one request, which moves at most a part.
 REQUEST_S = 120.0
-# For a request that moves only a few bytes.
+# The timeout of a request that moves only a few bytes.
 SMALL_REQUEST_S = 10.0
 # These take about two seconds, and spare a large upload from starting again for one bad reply.
 RETRIES = 5
 
-# As obstore ranks them.
+# In obstore's order of precedence.
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 
 
@@ -62,7 +62,7 @@ class Bucket:
             raise InvalidInput(f"the AWS_* variables cannot be used: {why:.200}") from None
 
     def at(self, address: S3Address) -> "Bucket":
-        """Another place, with the same keys and endpoint."""
+        """Another bucket or prefix, with the same keys and endpoint."""
         return Bucket(address, self._keys)
 
     async def check(self) -> None:
@@ -96,7 +96,7 @@ class Bucket:
                 await self._store.put_async(name, text.encode())
 
     async def size_bytes(self, name: str) -> int | None:
-        """The object's size, or None if it or the bucket is missing: the reply is the same."""
+        """The object's size. None if it or the bucket is missing, since S3's reply is the same."""
         with _requesting(may_be_missing=True):
             return (await self._store.head_async(name))["size"]
         return None

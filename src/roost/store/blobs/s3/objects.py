@@ -24,7 +24,7 @@ T = TypeVar("T")
 PATIENCE_S = 3.0
 # Longer, since a download that is given up must start again.
 PART_PATIENCE_S = 20.0
-# Of each kind: blobs of several parts, and the others, which so never wait behind a large one.
+# Blobs of several parts have a limit of their own, so that small ones never wait behind them.
 MAX_LARGE_TRANSFERS, MAX_SMALL_TRANSFERS = 4, 16
 # Sweeps ask for the list several times a minute, and S3 charges for each thousand names.
 LIST_EVERY_S = 600.0
@@ -61,7 +61,7 @@ class S3Objects:
         await self._patiently(join_upload, PATIENCE_S)
 
     async def get(self, digest: str, file: Path) -> None:
-        """The caller checks the digest."""
+        """Download a blob into a file. The caller checks the digest."""
         name = f"{self._folder}/{digest}"
         size_bytes = await self._patiently(partial(self._size_bytes, name), PATIENCE_S)
         if size_bytes is None:
@@ -93,7 +93,7 @@ class S3Objects:
             await asyncio.shield(_started(self._deletions, digest, partial(self._delete, digest)))
 
     async def digests(self) -> set[str]:
-        """The names in the folder. What others have done to it shows within LIST_EVERY_S."""
+        """The blobs in the folder. Changes made by others show within LIST_EVERY_S."""
         self._refuse_while_failing()
         doubts = self._watch.doubts
         if time.monotonic() > self._list_due_s or doubts != self._listed_doubts:

@@ -33,7 +33,7 @@ class Ownership:
         return mark in self._place.marks
 
     async def find_folder(self) -> bool:
-        """Pass over the folders that a copy of the store owns. True if this one has its mark."""
+        """Skip the folders that a copy of the store owns. True if the one found has our mark."""
         while (mark := await self.read_mark()) is not None and not self.is_own(mark):
             # Not random, so that a move that was interrupted goes on in the same folder.
             self.folder = hashlib.sha256(self.folder.encode()).hexdigest()[: len(self.folder)]
@@ -49,7 +49,7 @@ class Ownership:
         await self._write_mark(mark)
 
     async def dispute(self) -> None:
-        """Leave a mark that no store knows, so that the copy that took the folder deletes none."""
+        """Write a mark that no store knows, so that a copy that took the folder deletes nothing."""
         # It raises Deposed if the unknown mark is only a newer leader's.
         await self._save(self._place)
         await self._write_mark("disputed")

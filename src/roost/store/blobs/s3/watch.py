@@ -48,7 +48,7 @@ class Watch:
             raise
 
     async def look_if_due(self) -> None:
-        """Call it every LOOK_AGAIN_S."""
+        """Check S3 if it is failing or a check is due. Call it every LOOK_AGAIN_S."""
         if self.failure is not None or time.monotonic() > self._looked_s + LOOK_EVERY_S:
             # A failure of the store of records is reported by the controller.
             with suppress(Unavailable):
