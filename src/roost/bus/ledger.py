@@ -3,6 +3,9 @@
 An attempt is open from its dispatch's arrival until its outcome is sent, and the outcome is kept
 until a controller confirms that it is stored. So an attempt that the store still has as running,
 and that is neither open nor answered here, never arrived.
+
+Outcomes are confirmed from end to end, and not by JetStream's acknowledgements, so one way of
+recovering covers a lost frame, a new leader and a NATS that has lost its data.
 """
 
 import os
@@ -16,7 +19,7 @@ from roost.bus.messages import Dispatch, Output, Progress, Sync, ToController
 
 
 class Handover(Struct):
-    """What a stopped node still had to tell, for its next run to pass on."""
+    """The messages that a stopped node had not delivered, for its next run to pass on."""
 
     life: str
     last_dispatch: int
@@ -45,7 +48,7 @@ class Ledger:
         return bool(self._unconfirmed)
 
     def handover(self) -> Handover | None:
-        """None if a controller has stored all that concerns calls."""
+        """What the next run must deliver, or None if a controller has stored all about calls."""
         kept = [(n, each) for n, each in self._unconfirmed if isinstance(each, Progress | Output)]
         if not any(isinstance(each, Output) or each.dispatches or each.aborted for _, each in kept):
             return None
@@ -57,7 +60,7 @@ class Ledger:
             self._open[dispatch.worker, attempt.call] = dispatch.id
 
     def note_sent(self, message: ToController) -> tuple[int, ToController]:
-        """Numbers it, and marks which attempts it ends."""
+        """Number and keep an outgoing message, and mark which attempts it ends."""
         if isinstance(message, Progress) and message.dispatches is None:
             self._open.update({(message.worker, each.call): 0 for each in message.begun})
             calls = [*(outcome.call for outcome in message.outcomes), *message.returned]
@@ -93,7 +96,10 @@ class Ledger:
             yield number, replace(message, resent=True) if is_marked else message
 
     def never_received(self, sync: Sync) -> Iterator[Progress]:
-        """Also of those that have been answered, whose answer reaches the controller first."""
+        """Messages that return the attempts in a `Sync` which this node does not have open.
+
+        That includes attempts that were answered, which is harmless since the answer arrives first.
+        """
         by_worker: dict[int, dict[int, int]] = defaultdict(dict)
         for worker, call, dispatch in sync.attempts:
             if self._open.get((worker, call)) != dispatch:

@@ -24,15 +24,15 @@ class WorkerSpec(Struct, frozen=True):
     # Why this worker may not be forked from a process that has imported the app.
     fork_hazard: str | None
     secrets: dict[str, str] = {}
-    # How long it stays idle, and its zygote with it. With None, until the controller says so.
+    # How long the worker and its zygote stay idle. With None, until the controller unloads them.
     keep_alive_s: float | None = None
     namespace: str = DEFAULT_NAMESPACE
-    # Its version's, and its function's `env=`.
+    # The version's environment variables, and the function's own `env=`.
     variables: Variables = Variables()
     env: dict[str, bytes] = {}
     # Why it may not start, such as a secret that is not set. Its calls fail with this.
     obstacle: str | None = None
-    # What it writes in its working directory is kept.
+    # The app is deployed, so what the worker writes in its working directory is kept.
     is_deployed: bool = False
     # The ids of its GPUs. A guest uses them beside the workers that wait for its call.
     gpus: tuple[str, ...] = ()
@@ -50,7 +50,7 @@ class Attempt(Struct, frozen=True):
     number: int = 1
     job: str | None = None
     job_index: int | None = None
-    # For BLAS and OpenMP, unless its function or its user fixes their number.
+    # The threads for BLAS and OpenMP, unless the function or its user fixes their number.
     threads: int = 1
     # The memory that its node has been charged for it, or 0 for a fused call.
     charged_bytes: int = 0
@@ -105,7 +105,7 @@ class Outcome(Struct, frozen=True):
     transfer: Transfer | None = None
     # The name under which its result was provisional, if it was.
     provisional: str | None = None
-    # For lack of memory. The other times leave it out.
+    # The time for which the call was paused for lack of memory. The other times leave it out.
     paused_s: float = 0.0
 
 
@@ -167,7 +167,7 @@ class Feed(Message, frozen=True):
 
 
 class Parents(Message, frozen=True):
-    """These workers' calls have unfinished children, so no call is paused to wait for their end."""
+    """These workers wait for their children, so no call may be paused to wait for them."""
 
     workers: tuple[int, ...]
 
@@ -179,7 +179,7 @@ class SaveResult(Message, frozen=True):
 
 
 class DropResult(Message, frozen=True):
-    """No call needs this provisional result any more, and its own has ended."""
+    """Delete this provisional result: its call has ended, and no other needs it."""
 
     name: str
 
@@ -189,7 +189,7 @@ class Evict(Message, frozen=True):
 
 
 class Keep(Message, frozen=True):
-    """All of the node's workers that hold components. It ends none of them of its own accord."""
+    """The node's workers that hold components, which it must not end of its own accord."""
 
     workers: tuple[int, ...]
 
@@ -206,12 +206,16 @@ class Fuse(Message, frozen=True):
 
 
 class Renew(Message, frozen=True):
+    """Give a lent worker a new block of ids for its calls, and its current claim."""
+
     worker: int
     lease: int
     claim: Claim
 
 
 class Part(Message, frozen=True):
+    """End a loan, so that the lent worker takes ordinary calls again."""
+
     loan: int
     worker: int
 
@@ -236,7 +240,7 @@ class Vacate(Message, frozen=True):
 
 
 class Deployed(Message, frozen=True):
-    """Every deployed app, by namespace and name. What others' functions wrote is deleted."""
+    """Every deployed app, by namespace and name. The node deletes other apps' written files."""
 
     apps: frozenset[tuple[str, str]]
 
@@ -246,7 +250,7 @@ class Reset(Message, frozen=True):
 
 
 class Sync(Message, frozen=True):
-    """What the controller takes the node to have. It ends other workers, and says what it lacks."""
+    """What the controller thinks the node has. It ends the rest, and returns what it lacks."""
 
     workers: tuple[int, ...]
     # Worker, call and dispatch.
@@ -256,7 +260,7 @@ class Sync(Message, frozen=True):
 
 
 class Addresses(Message, frozen=True):
-    """Where the controllers are."""
+    """The URLs of the controllers."""
 
     urls: tuple[str, ...]
 
@@ -268,7 +272,7 @@ class GrantKey(Message, frozen=True):
 
 
 class Consider(Message, frozen=True):
-    """A program's report. The call hosts its components on this node, in that worker."""
+    """Ask a node which of a program's components to move. `call` hosts them there."""
 
     question: int
     call: int
@@ -303,7 +307,7 @@ class Left(Message, frozen=True):
 class Heartbeat(Message, frozen=True):
     info: NodeInfo
     report: NodeReport
-    # It is about to stop, and wants no more calls.
+    # The node is about to stop, and wants no more calls.
     leaving: bool = False
     # The digests of the values that have left its cache, or failed to arrive, since the last one.
     dropped: tuple[str, ...] = ()
@@ -345,13 +349,13 @@ class Progress(Message, frozen=True):
     outcomes: list[Outcome] = []
     returned: list[int] = []
     worker_gone: bool = False
-    # Why it never became ready.
+    # Why the worker never became ready.
     failure: Failure | None = None
     # By call: the dispatch that this answers, on a bus where answers can come twice.
     dispatches: dict[int, int] | None = None
     # After an error in the invoker: the failure of all the worker's calls that are not named here.
     aborted: Failure | None = None
-    # These come before any outcome of theirs.
+    # Fused calls that have begun. Each is reported before its outcome.
     begun: list[Begun] = []
     # The loan that has ended.
     parted: int | None = None
@@ -363,7 +367,7 @@ class Progress(Message, frozen=True):
     provisional: tuple[Outcome, ...] = ()
     # These are among the `returned` because a provisional input could not be fetched.
     lacking: tuple[int, ...] = ()
-    # These come before any outcome of their calls, and are never sent again.
+    # Pieces of streams. They come before their calls' outcomes, and are never sent again.
     pieces: list[Piece] = []
 
 
@@ -375,7 +379,7 @@ class Output(Message, frozen=True):
     text: str
     # An earlier controller may have stored it.
     resent: bool = False
-    # It is the end so far of a long log, and is not stored. It replaces the last such.
+    # The text is the latest end of a long log. It is not stored, and replaces the last preview.
     is_preview: bool = False
 
 

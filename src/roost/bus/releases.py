@@ -8,7 +8,7 @@ FIRST_LINK_VERSION = 1
 
 
 def mismatch(own: str, other: str, release: str) -> str:
-    """Word the refusal, for example by "this node" of "the controller", which runs `release`."""
+    """The error for two releases that cannot work together. `other` runs `release`."""
     return (
         f"{own} runs Roost {__version__} and {other} runs Roost {release}, which cannot work "
         "together; install the same release on both"

@@ -75,7 +75,7 @@ def reported(part: str) -> Iterator[None]:
 
 @contextmanager
 def chore(part: str, name: str, event: str = "internal_error") -> Iterator[None]:
-    """One round of periodic work. If it raises, it counts as failing until a round succeeds."""
+    """Wrap one round of periodic work. If it raises, it counts as failing until one succeeds."""
     try:
         yield
     except Exception as error:

@@ -1,4 +1,4 @@
-"""What carries messages. Each direction of each link keeps its order."""
+"""The interface of the bus, and the bus within one process. Each link keeps its order."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,21 +8,21 @@ from roost.bus.messages import Reset, ToController, ToNode
 
 
 class Bus(Protocol):
-    """The controller's end."""
+    """The controller's end of the bus."""
 
     def attach_controller(self, receive: Callable[[ToController], None]) -> None:
-        """`receive` only queues a message. Between machines, `Left` says that a node is gone."""
+        """Have nodes' messages passed to `receive`, which must only queue them."""
 
     def to_node(self, name: str, message: ToNode) -> None: ...
 
     def checkpoint(self) -> Callable[[], None]:
-        """Gives what to call once the effects of all messages so far are stored."""
+        """Return a function to call once the effects of all messages so far are stored."""
 
     def disconnect(self, name: str) -> None: ...
 
 
 class LocalBus:
-    """Both ends, within one event loop. A node gets a message on the next turn of that."""
+    """Both ends of the bus in one event loop. A node gets a message on the loop's next turn."""
 
     def __init__(self) -> None:
         self._call_soon = asyncio.get_running_loop().call_soon

@@ -21,7 +21,7 @@ class BlobCipher:
         self._contents = algorithms.AES(contents_key)
 
     def name(self, digest: str) -> str:
-        """Always the same for one digest."""
+        """The encrypted name of a blob, which is always the same for one digest."""
         return self._names.encrypt(digest.encode(), None).hex()
 
     def digest(self, name: str) -> str | None:
@@ -30,7 +30,7 @@ class BlobCipher:
         return None
 
     def through(self, file: io.BufferedIOBase, nonce: bytes) -> io.BufferedIOBase:
-        """Reading it encrypts the file, and writing to it decrypts into the file."""
+        """Wrap a file, so that reading encrypts it and writing decrypts into it."""
         return _Stream(file, Cipher(self._contents, modes.CTR(nonce)).encryptor())
 
 

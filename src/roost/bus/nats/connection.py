@@ -63,13 +63,13 @@ def cause_of(error: Exception) -> str:
 
 
 def _bare(url: str) -> str:
-    """Without its password."""
+    """A URL without its password."""
     scheme, separator, rest = url.partition("://")
     return f"{scheme}://{rest.rpartition('@')[2]}" if separator else url.rpartition("@")[2]
 
 
 def _credentials(servers: Sequence[str]) -> dict[str, Any]:
-    """The library would take those in a URL without undoing their percent-encoding."""
+    """The URLs' credentials, decoded, since the library would not undo percent-encoding."""
     for parts in map(urlsplit, servers):
         if parts.username and parts.password is None:
             return {"token": unquote(parts.username)}
@@ -92,7 +92,7 @@ class Connection:
         self._complained_s = -COMPLAIN_EVERY_S
 
     def name(self, what: str) -> str:
-        """Of a stream or a bucket."""
+        """The cluster's name for a stream or a bucket."""
         return f"roost-{self._id}-{what}"
 
     def subject(self, direction: str, node: str) -> str:
@@ -105,7 +105,7 @@ class Connection:
             events.warning("bus_failed", why)
 
     async def open(self, servers: Sequence[str], ca: str | None) -> None:
-        """For tls:// servers, `ca` has the certificates to trust beside the system's."""
+        """Connect. For tls:// servers, `ca` has certificates to trust beside the system's."""
         # With a context, the library insists on TLS for every server, discovered ones included.
         tls = trusting(ca) if urlsplit(servers[0]).scheme == "tls" else None
         opened: asyncio.Future[None] = asyncio.get_running_loop().create_future()

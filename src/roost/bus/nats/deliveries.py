@@ -15,7 +15,7 @@ from roost.bus.nats.streams import Session
 async def first_unread_frame(
     connection: Connection, node: str, seal: Seal, session: Session, consumer: str
 ) -> int | None:
-    """The number of a frame of the session from which on `consumer` has been given none."""
+    """The number of the session's first frame that `consumer` is known not to have been given."""
     js, stream, subject = connection.js, connection.name("down"), connection.subject("down", node)
     with suppress(*TROUBLE):
         info = await js.consumer_info(stream, consumer)

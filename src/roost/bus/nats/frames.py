@@ -20,7 +20,7 @@ _HEAD = struct.Struct("<IQ")
 
 
 class Frame(msgspec.Struct, array_like=True):
-    """Fields are only ever added at the end, so that any release can read whose frame it is."""
+    """One message on NATS. Fields are only added at the end, so any release can read its sender."""
 
     # Names one run of the node's process.
     life: str
@@ -31,7 +31,7 @@ class Frame(msgspec.Struct, array_like=True):
     # From the controller: the node's messages up to this number have had their effects stored.
     confirmed: int
     data: bytes
-    # The sender's.
+    # The sender's link version and release.
     link_version: int = FIRST_LINK_VERSION
     release: str = FIRST_RELEASE
     # From a node: the JetStream consumer through which it reads, or is about to.
@@ -71,7 +71,7 @@ def pack(message: object, number: int = 0) -> bytes:
 
 
 class Unpacker:
-    """A message may be larger than NATS allows a frame to be, and then spans several."""
+    """Reassembles messages from frames, since a large message spans several."""
 
     def __init__(self) -> None:
         self._buffer = bytearray()

@@ -46,7 +46,7 @@ REOPEN_AFTER_S = 1.5
 QUIET_S = 5.0
 # After an outage of NATS every membership has lapsed, and the nodes need a moment to renew theirs.
 ABSENT_LOOKS = 4
-# For each node. It gets fewer than these between its death and its silence being noticed.
+# The dispatches remembered for each node: more than it gets before its death is noticed.
 MAX_REMEMBERED_DISPATCHES = 1024
 
 _SILENT = "stopped answering"
@@ -76,7 +76,7 @@ class Hub:
     def __init__(
         self, connection: Connection, epoch: int, key_of: Callable[[str], bytes | None]
     ) -> None:
-        """`key_of` gives None for a name that is no member's."""
+        """`key_of` gives a member's link key, or None for a name that is no member's."""
         self._connection = connection
         self._key_of = key_of
         self._links: dict[str, _Link] = {}
@@ -95,7 +95,7 @@ class Hub:
         ]
 
     def to_node(self, name: str, message: ToNode) -> None:
-        """Without a session it is dropped, which the next one's `Sync` makes good."""
+        """Send a message. Without a session it is dropped, and the next `Sync` makes that good."""
         if (link := self._links.get(name)) is not None and link.session is not None:
             if isinstance(message, Dispatch) and message.attempts:
                 link.dispatches.append((link.session.sent_frames + 1, message.id))
@@ -158,7 +158,7 @@ class Hub:
             self._open(name, link, frame.life)
 
     def _refuse(self, name: str, seal: Seal, frame: Frame) -> None:
-        """Answer each run of the node once, outside any session, so that it learns the release.
+        """Tell a node of another link version this release, once for each of its runs.
 
         A node that misses the answer hears nothing more, asks to join again, and is refused there.
         """

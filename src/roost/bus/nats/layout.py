@@ -58,7 +58,7 @@ async def set_up(connection: Connection, *, with_blobs: bool) -> None:
 
 
 async def make_missing(connection: Connection, *, with_blobs: bool) -> None:
-    """Raises InvalidInput if NATS's settings do not allow it."""
+    """Create the missing streams. Raises InvalidInput if NATS's settings do not allow it."""
     try:
         await _make_missing(connection, with_blobs)
     except APIError as error:

@@ -34,7 +34,7 @@ class Holder(msgspec.Struct, frozen=True):
 
 class Lease:
     def __init__(self, connection: Connection, seal: Seal, own: Holder) -> None:
-        # Whoever was last seen to hold it.
+        # The controller that was last seen to hold the lease.
         self.holder: Holder | None = None
         self._connection = connection
         self._seal = seal
@@ -45,7 +45,7 @@ class Lease:
         self._bucket: KeyValue | None = None
 
     async def acquire(self) -> None:
-        """Raises InvalidInput if a controller of another link version leads."""
+        """Wait for the lease. Raises InvalidInput if a controller of another link version leads."""
         deference, first_revisions = 0, dict[Holder, int | None]()
         while True:
             try:
@@ -71,7 +71,7 @@ class Lease:
             await asyncio.sleep(LOOK_EVERY_S)
 
     async def hold(self) -> None:
-        """Returns once another has it."""
+        """Keep renewing the lease, and return once another controller has it."""
         while True:
             await asyncio.sleep(LOOK_EVERY_S)
             with suppress(*TROUBLE):

@@ -60,7 +60,7 @@ class Objects:
         await self._patiently(work)
 
     async def get(self, digest: str, file: Path) -> None:
-        """The caller checks the digest, which is what authenticates the contents."""
+        """Download a blob. The caller checks the digest, which authenticates the contents."""
         name = self._cipher.name(digest)
         # An old one may be encrypted between the first two looks.
         for each in (name, digest, name):

@@ -42,7 +42,7 @@ class Spoke:
     def __init__(
         self, connection: Connection, info: NodeInfo, key: bytes, handover: Handover | None = None
     ) -> None:
-        """With a `handover` it speaks for that earlier run of the node."""
+        """With a `handover`, this speaks for that earlier run of the node."""
         # When it last heard from a controller.
         self.heard_s = time.monotonic()
         # What each session announces.
@@ -73,7 +73,7 @@ class Spoke:
     def to_controller(self, message: ToController) -> None:
         session = self._session
         if isinstance(message, Heartbeat):
-            # A late one would pass for news.
+            # A heartbeat is dropped instead of queued, since a late one would pass for news.
             if session.number and not session.is_stalled:
                 session.write(pack(message))
             return
@@ -82,7 +82,7 @@ class Spoke:
             session.write(pack(message, number))
 
     def farewell(self) -> Left:
-        """Its last word, once its invoker has stopped and so begins nothing more."""
+        """The node's last message, once its invoker has stopped and begins no more calls."""
         return Left(self._info.name, "has stopped", self._ledger.last_dispatch + 1)
 
     def handover(self) -> Handover | None:
@@ -122,7 +122,7 @@ class Spoke:
         return session
 
     async def _announce(self, consumer: str) -> None:
-        """Return once JetStream has a frame that names the consumer. `deliveries` says why."""
+        """Wait until JetStream has a frame that names the consumer. `deliveries` says why."""
         session = self._session
         self._consumer = session.consumer = consumer
         # Without a session it has been given no call, and asks for one only once it can read.

@@ -30,7 +30,7 @@ STARVED_AFTER_S = 8.0
 
 
 class Session:
-    """One end of a stretch of a link within which nothing is lost, repeated or reordered.
+    """One end of a session, within which no message is lost, repeated or reordered.
 
     One frame is on its way at a time, and is sent until JetStream has it. What is written meanwhile
     goes in the next.
@@ -121,7 +121,7 @@ class Session:
 
 
 class Reader:
-    """Hands over a stream's messages from now on. Its consumer is made anew whenever it falters."""
+    """Reads a stream's new messages, and replaces its consumer whenever that falters."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What a message that could not be read was about, so that nothing waits for it for ever."""
+"""Finds what an unreadable message was about, so that nothing waits for it for ever."""
 
 import msgspec
 
@@ -18,7 +18,7 @@ class _Subject(msgspec.Struct):
 
 
 def failure_notice(node: str, data: bytes, failure: Failure) -> Progress | Loaded | None:
-    """What tells the controller that the message's calls or import have failed, if it has any."""
+    """A message that fails the unreadable one's calls or import, or None if it had neither."""
     try:
         subject = msgspec.msgpack.decode(data, type=_Subject)
     except msgspec.MsgspecError:
