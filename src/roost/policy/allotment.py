@@ -14,7 +14,7 @@ from collections import Counter
 
 class Allotment:
     def __init__(self, limit: int, spare: int | None = None) -> None:
-        """By default the spare equals the limit, which leaves a second tenant half as much."""
+        """By default the spare equals the limit, so a second tenant can have half of the limit."""
         self.limit = limit
         self.total = 0
         self.held: Counter[str] = Counter()
@@ -27,7 +27,7 @@ class Allotment:
         return max(0, weighed // ceiling)
 
     def add(self, tenant: str, amount: int) -> None:
-        """Count an amount, whether or not it fits. A negative one is given back."""
+        """Count an amount for a tenant, whether or not it fits. A negative amount is given back."""
         self.total += amount
         self.held[tenant] += amount
         if not self.held[tenant]:

@@ -1,6 +1,6 @@
-"""What to make of a stored time that lies ahead, because the clock has since been set back."""
+"""Handles a stored time that lies in the future, because the clock has since been set back."""
 
-# Up to this, it is taken for a small correction, or for the difference between two machines.
+# A jump of up to this is taken for a small correction, or the difference between two machines.
 SMALL_CORRECTION_S = 300.0
 # As in Debian's cron, a set time of day is not repeated for a correction of up to this.
 TIME_OF_DAY_CORRECTION_S = 3 * 3600.0

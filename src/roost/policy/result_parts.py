@@ -6,13 +6,13 @@ from roost.policy.allotment import Allotment
 
 
 class ResultParts:
-    """Several limits, such as on bytes and on a count. A result has a size by each of them."""
+    """Shares several limits among tenants, such as on bytes and on the number of results."""
 
     def __init__(self, *limits: int) -> None:
         self._parts = [(Allotment(limit), Counter[str]()) for limit in limits]
 
     def add(self, tenant: str, sizes: tuple[int, ...], count: int) -> None:
-        """A negative count gives results back."""
+        """Count results of these sizes for a tenant. A negative `count` gives them back."""
         for (allotment, held), size in zip(self._parts, sizes, strict=True):
             if size:
                 held[tenant] += count * size

@@ -8,7 +8,7 @@ JITTER = 0.25
 
 
 def backoff_s(first_s: float, failures: int, rng: Random) -> float:
-    """`first_s` after the first failure, doubling with each one after, plus up to a quarter."""
+    """The wait after so many failures: `first_s`, doubling each time, plus up to a quarter."""
     return min(MAX_BACKOFF_S, first_s * 2.0 ** (failures - 1) * (1 + JITTER * rng.random()))
 
 

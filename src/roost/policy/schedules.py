@@ -28,7 +28,7 @@ _NAMED = {
 
 
 def firings(expression: str, timezone: str, after: float) -> Iterator[datetime]:
-    """Those later than `after`, in the schedule's own zone."""
+    """A schedule's firings later than `after`, in its own time zone."""
     expression = _NAMED.get(expression.strip().lower(), expression)
     # A minute early, since the present minute may have seconds still to fire.
     start = datetime.fromtimestamp(after - 60, ZoneInfo(timezone))

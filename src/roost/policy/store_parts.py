@@ -58,7 +58,7 @@ def fair_parts(used: Mapping[str, int], weights: Mapping[str, float], limit: int
 def needed_limit_bytes(
     tenant: str, needed_bytes: Mapping[str, int], weights: Mapping[str, float], cap_bytes: int
 ) -> int:
-    """How much a tenant may store that cannot be deleted.
+    """How much a tenant may store of what cannot be deleted.
 
     What it takes cannot be taken back, so the others have a spare of half as much again. Accepted
     work can overrun any limit, so each tenant is sure of its part of that spare, by weight.

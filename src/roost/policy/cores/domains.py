@@ -27,13 +27,13 @@ class Chooser:
         self.needed_bytes = rows.get(MEMORY, 0.0)
 
     def fewest(self) -> int:
-        """How many the totals need. Whether the services can be packed is another matter."""
+        """The fewest domains that hold the total load, whether or not the services pack."""
         in_use = int(np.count_nonzero(self.layout.present.sum(axis=1)))
         count = self._fewest(FILL)
         return min(in_use, self._fewest(SHRINK_FILL)) if in_use > count else count
 
     def choose(self, count: int) -> Ints:
-        """Large enough, then where services are already, then close together, then large."""
+        """Choose `count` domains: large enough first, then in use, then close, then large."""
 
         def rank(chosen: Ints) -> tuple[float, ...]:
             return (
@@ -49,7 +49,7 @@ class Chooser:
         return min((np.sort(order[:count]) for order in self._orders), key=rank)
 
     def memory_bytes(self, chosen: Ints) -> Floats:
-        """A node's memory is divided among those of its domains that are used."""
+        """Each chosen domain's memory. A NUMA node's is divided among its chosen domains."""
         mems = [self.topology.domains[domain].mems for domain in chosen]
         users = Counter(node for nodes in mems for node in nodes)
         sizes = self.topology.node_memory_bytes
@@ -77,7 +77,7 @@ class Chooser:
 
     @cached_property
     def _orders(self) -> list[Ints]:
-        """Orders in which to take domains, each good for something else."""
+        """Several orders in which to take domains, each of which favours another criterion."""
         seeds = np.lexsort((-self.cpus, -self.held))[:MAX_SEEDS]
         nodes = [domain.mems for domain in self.topology.domains]
         rank_in_node = np.array([nodes[:at].count(node) for at, node in enumerate(nodes)], float)
@@ -89,7 +89,7 @@ class Chooser:
         ]
 
     def _grown(self, seed: int, first: Floats) -> Ints:
-        """Next is the lowest in `first`, then the nearest, then one in use, then the largest."""
+        """Order the domains from a seed: lowest in `first`, then nearest, in use, and largest."""
         order, spread = [seed], self.distances[seed].copy()
         taken = np.arange(len(spread)) == seed
         for _ in range(len(spread) - 1):

@@ -1,4 +1,4 @@
-"""When a worker is given a worker of the function that it keeps calling, and when it loses it.
+"""When a worker is fused with a function that it keeps calling, and when they are parted.
 
 Fusing saves each call its trip through the controller, about a millisecond, and costs a worker that
 nobody else can use. So it pays for calls that are both frequent and short.
@@ -10,9 +10,9 @@ from roost.model.apps import FunctionSpec
 from roost.policy.nodes.admission import SLOTS_PER_CORE
 from roost.policy.nodes.state import NodeState, WorkerKind
 
-# Heat is a count of calls that halves in this time. Steady calls make it 2.9 times their rate.
+# The count of recent calls halves in this time. Steady calls make it 2.9 times their rate.
 HALF_LIFE_S = 2.0
-# The gaps between each pair are the hysteresis.
+# The gap within each pair of thresholds keeps a pair from being fused and parted in turn.
 FUSE_ABOVE_CALLS, PART_BELOW_CALLS = 32.0, 2.0
 FUSE_BELOW_RUN_S, PART_ABOVE_RUN_S = 0.025, 0.05
 # However busy a pair was, it is parted 12 s after its last call.
@@ -23,7 +23,7 @@ MAX_GROUP_WORKERS = 16
 
 @dataclass(slots=True)
 class RecentCalls:
-    """Of the successful calls from one worker to one function."""
+    """A decaying count of one worker's successful calls to one function, and their length."""
 
     at_s: float
     calls: float = 0.0
@@ -46,7 +46,7 @@ class RecentCalls:
 
 
 def why_apart(caller: FunctionSpec, callee: FunctionSpec) -> str | None:
-    """What keeps these two functions of one version from ever being fused."""
+    """Why these two functions of one version can never be fused, or None if they can."""
     for spec in (caller, callee):
         if not spec.fuse:
             return f"{spec.name} has fuse=False"
@@ -70,7 +70,7 @@ def why_apart(caller: FunctionSpec, callee: FunctionSpec) -> str | None:
 
 
 def has_room(node: NodeState, kind: WorkerKind) -> bool:
-    """Fused calls pass no CPU gate, so a function has only as many lines as that has slots."""
+    """Whether the node may lend one more such worker. Fused calls bypass the CPU slots."""
     lent = sum(worker.request.kind == kind for worker in node.lent.values())
     takes_calls = not (node.draining or node.report.disk_full)
     return node.free_bytes >= 0 and takes_calls and lent < SLOTS_PER_CORE * node.info.cores

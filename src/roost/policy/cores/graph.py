@@ -1,4 +1,4 @@
-"""Who uses what, and who talks to whom. What was not measured is None, never zero."""
+"""The call graph: each service's use, and the traffic between services. Unknown is None."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

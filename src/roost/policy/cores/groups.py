@@ -29,7 +29,7 @@ def is_store(name: str) -> bool:
 
 
 def propose_groups(demand: Demand, topology: Topology, units: Units) -> tuple[Group, ...]:
-    """Contracts hot edges, the heaviest first, while a group fits one domain with headroom."""
+    """Merge services along hot edges, heaviest first, while a group fits one domain."""
     tails, heads, weights = demand.edges
     total = weights.sum() / 2
     hot = np.flatnonzero((tails < heads) & (weights >= LEAST_TRAFFIC * total))

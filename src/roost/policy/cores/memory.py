@@ -1,4 +1,8 @@
-"""The memory nodes that each cpuset prefers."""
+"""The memory nodes that each cpuset prefers.
+
+A pin never narrows `cpuset.mems`, because the kernel kills a process whose nodes are full, and new
+pages follow the CPU anyway.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -39,9 +39,11 @@ def parse_distances(text: str) -> Distances:
 
 @dataclass(frozen=True)
 class Wishes:
-    # Balance over this many. None: as few as the load fits.
+    """The user's constraints and options for a plan."""
+
+    # The number of domains to balance over. None means as few as the load fits.
     domains: int | None = None
-    # None: the machine's own.
+    # None means the machine's own distances.
     distances: Distances | None = None
     # The CPUs that services have now. Names and CPUs that are gone are ignored.
     previous: Mapping[str, tuple[int, ...]] = field(default_factory=dict)

@@ -38,7 +38,7 @@ Edge = tuple[str, str]
 
 
 class Load(NamedTuple):
-    """Of all of one function's workers, since the last heartbeat."""
+    """The load of all of one function's workers, since the last heartbeat."""
 
     cpu_cores: float = 0.0
     cpu_wait_cores: float = 0.0
@@ -49,7 +49,7 @@ class Load(NamedTuple):
 class Proposal(NamedTuple):
     pins: Mapping[str, Pin]
     score: Score
-    # That of the pins that it would replace, on the same graph.
+    # The score of the pins that it would replace, on the same graph.
     present: Score
 
 
@@ -90,7 +90,7 @@ class Repinner:
         loads: Mapping[str, Load],
         idle_cores: Mapping[int, float],
     ) -> None:
-        """One heartbeat. `loads` leaves out functions without workers; `idle_cores` is by CPU."""
+        """Take in a heartbeat. `loads` lacks functions without workers; `idle_cores` is by CPU."""
         if now_s <= self._now_s:
             return
         interval_s, self._now_s = now_s - self._now_s, now_s
@@ -112,7 +112,7 @@ class Repinner:
             self._better_plans = 0
 
     def graph(self) -> Graph:
-        """One second of the functions that talk and may be pinned."""
+        """The graph of one second's traffic among the functions that talk and may be pinned."""
         edges = {
             edge: Traffic(talk.bytes_per_s, talk.messages_per_s)
             for edge, talk in self._talk.items()
@@ -121,7 +121,7 @@ class Repinner:
         return Graph({name: self._uses[name] for edge in edges for name in edge}, edges, 1.0)
 
     def consider(self, proposal: Proposal | None) -> None:
-        """Take it, if it and those before it were clearly better."""
+        """Adopt a proposal, if it and the ones before it were clearly better."""
         if proposal is None or not _is_better(proposal) or not self._may_take(proposal.pins):
             self._better_plans = 0
             return
@@ -148,7 +148,7 @@ class Repinner:
         self._talk = {e: t for e, t in self._talk.items() if self._now_s - t.heard_s < SILENT_S}
 
     def _weigh_in(self, loads: Mapping[str, Load], kept: float) -> None:
-        """A newcomer's average is over the time that it has been seen, so it starts unbiased."""
+        """Update each function's average use. A new one's covers only the time since it came."""
         self._evidence = {name: kept * self._evidence.get(name, 0) + 1 - kept for name in loads}
         self._uses = {
             name: _blend(self._uses.get(name, Use()), load, 1 - (1 - kept) / self._evidence[name])
@@ -207,7 +207,7 @@ class Repinner:
 def propose(
     graph: Graph, topology: Topology, pins: Mapping[str, Pin], fused: Collection[Edge]
 ) -> Proposal | None:
-    """None if no plan could be better. It takes a while, and shares nothing with a `Repinner`."""
+    """Plan new pins, or return None if no plan could be better. It may run in a thread."""
     from roost.policy.cores.planner import plan, score
 
     previous = {name: pin.cpus for name, pin in pins.items()}

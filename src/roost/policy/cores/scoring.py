@@ -16,7 +16,7 @@ def cpu_counts(topology: Topology) -> Floats:
 
 
 def shares_of(cpusets: Sequence[tuple[int, ...]], topology: Topology) -> Floats:
-    """By cpuset and domain. One with none of the machine's CPUs runs anywhere."""
+    """Each cpuset's fraction on each domain. One with no CPU of this machine runs anywhere."""
     homes = {cpu: at for at, domain in enumerate(topology.domains) for cpu in domain.cpus}
     rows = {}
     for cpus in set(cpusets):
@@ -28,7 +28,7 @@ def shares_of(cpusets: Sequence[tuple[int, ...]], topology: Topology) -> Floats:
 def score_of(
     demand: Demand, topology: Topology, distances: Floats, cpusets: Sequence[tuple[int, ...]]
 ) -> Score:
-    """`cpusets` is in the order of the demand's names."""
+    """Score an assignment. `cpusets` is in the order of the demand's names."""
     numbers = {cpus: at for at, cpus in enumerate(dict.fromkeys(cpusets))}
     kinds = np.array([numbers[cpus] for cpus in cpusets], dtype=np.intp)
     shares = shares_of(list(numbers), topology)

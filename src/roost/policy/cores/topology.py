@@ -30,7 +30,7 @@ class Place(NamedTuple):
 
 
 def name_cpus(places: Mapping[int, Place]) -> tuple[Cpu, ...]:
-    """The same names whatever the source. Packages count from 0, in order of their lowest CPU."""
+    """Give CPUs the same names whatever the source. Packages count from 0 by lowest CPU."""
     cores: dict[Hashable, int] = {}
     caches: dict[Hashable, int] = {}
     packages: dict[Hashable, int] = {}
@@ -98,7 +98,7 @@ class Topology:
 
     @cached_property
     def domains(self) -> tuple[Domain, ...]:
-        """Ordered by package, node and lowest CPU."""
+        """The machine's domains, ordered by package, node and lowest CPU."""
         groups: dict[tuple[int, int | None, int | None], dict[int, list[int]]] = {}
         packages: dict[tuple[int | None, int], int] = {}
         for cpu in self.cpus:
@@ -115,7 +115,7 @@ class Topology:
         return tuple(domains)
 
     def within(self, cpus: Collection[int], mems: Collection[int] | None = None) -> "Topology":
-        """The part that may be used. Nodes outside `mems` count as having no memory."""
+        """The part of the machine with these CPUs. Nodes outside `mems` have no memory."""
         allowed = set(cpus)
         memory = {
             node: size_bytes if mems is None or node in mems else 0

@@ -28,6 +28,8 @@ class Refusal(NamedTuple):
 
 
 class Room(NamedTuple):
+    """How a node would run a call: on which worker, and what must be evicted first."""
+
     start: Start
     worker: WorkerState | None = None
     evict: tuple[WorkerState, ...] = ()
@@ -40,6 +42,7 @@ class Room(NamedTuple):
 def admit(
     node: NodeState, request: Request, now_s: float, *, gate_cpu: bool, reserved_for: str | None
 ) -> Room | Refusal:
+    """The room that the node has for a call now, or the reason why it has none."""
     kind = request.kind
     if (node.draining or kind.labels or kind.needs_docker or kind.node or kind.gpus) and (
         refusal := unfit(node, request)
@@ -110,7 +113,7 @@ def _has_paused(node: NodeState, request: Request) -> bool:
 
 def _cpu_gate(node: NodeState, request: Request, now_s: float) -> Refusal | None:
     slots = SLOTS_PER_CORE * node.info.cores
-    # Between the two classes it is weights that decide, so each has slots of its own.
+    # CPU weights decide between urgent and best-effort calls, so each class has its own slots.
     rivals = [worker for worker in node.busy.values() if worker.request.urgent == request.urgent]
     if request.usual_cores < CPU_BOUND_CORES:
         # Calls that mostly wait pass, short of so many that their CPU alone would fill the slots.
@@ -210,9 +213,9 @@ def _make_room_on_gpus(node: NodeState, request: Request, now_s: float) -> Room 
 
 
 def _is_blocked_by_components(node: NodeState, request: Request) -> bool:
-    """Whether components take the room. They may stay for good, so the call gets its try.
+    """Whether only components take the room. They may stay for ever, so the call runs anyway.
 
-    It must be overdue, which it is only if no other node has had room. Another program's
+    The call must be overdue, which it is only if no other node has had room. Another program's
     components do wait, or nothing would limit them.
     """
     return (
@@ -224,7 +227,7 @@ def _is_blocked_by_components(node: NodeState, request: Request) -> bool:
 
 
 def _would_delay(node: NodeState, request: Request, now_s: float) -> bool:
-    """Backfilling: a call may pass a reservation if it should end well before the node is free."""
+    """Whether a call would delay a reservation. One that ends well before it may pass."""
     awaited = node.finishing_workers()
     if request.kind.gpus:
         warm = node.warm_worker(request.kind, request.urgent)

@@ -24,7 +24,7 @@ class Gap(NamedTuple):
 
 
 def gap_before(nodes: Sequence[NodeState], request: Request, now_s: float) -> Gap | None:
-    """The gap on the node where the call fits first. None if a node has its memory now."""
+    """The gap on the node where the call will fit first. None if it fits somewhere now."""
     gaps = []
     for node in nodes:
         if unfit(node, request):

@@ -16,10 +16,10 @@ from roost.policy.nodes.admission import CPU_BOUND_CORES
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.policy.nodes.threads import count_free_cores
 
-# Of the time for each item.
+# A size counts as nearly the best if its time for each item is within this factor of the best.
 NEARLY_BEST = 1.03
 SMOOTHING = 0.25
-# So often a batch takes the next size up or down, whose figure may be missing or out of date.
+# One batch in this many takes the next size up or down, whose figure may be missing or old.
 EXPLORE_EVERY = 12
 # What Roost itself spends between two batches of a worker.
 HANDOVER_S = 0.0003
@@ -64,7 +64,7 @@ def learn(times: BatchTimes, items: int, run_s: float) -> None:
 
 
 def fixed_s(times: BatchTimes) -> float:
-    """What a batch costs whatever its size. With one class, all of one item's time may be that."""
+    """What a batch costs whatever its size. With one size known, an item's whole time."""
     least = min(times.values())
     if len(times) == 1:
         return least.run_s / least.items + HANDOVER_S
@@ -123,7 +123,7 @@ def send_by_s(
     *,
     is_worker_busy: bool,
 ) -> float:
-    """Until when a batch that is not full waits, whose first item came at `first_s`.
+    """The time until which a partial batch may wait, if its first item came at `first_s`.
 
     `is_worker_busy` says that no worker is free, though one is about to be.
     """

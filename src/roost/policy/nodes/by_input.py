@@ -19,7 +19,7 @@ from roost.model.limits import MB
 
 Features = Mapping[str, float]
 
-# Differences below these decide nothing.
+# Memory and times below these are too small to tell calls apart by.
 LEAST_BYTES, LEAST_S = 8 * MB, 0.005
 MIN_SAMPLES, MAX_SAMPLES = 5, 48
 # Of calls alike within a factor of 2 only so many are kept, so that common ones do not push out
@@ -37,7 +37,7 @@ TAIL_FACTOR, MIN_TAIL_INPUTS = 3, 8
 
 
 class Sample(NamedTuple):
-    """One call that succeeded. Stored by position."""
+    """The features and measurements of one call that succeeded. It is stored by position."""
 
     features: dict[str, float]
     peak_bytes: int
@@ -77,7 +77,7 @@ class Tail(NamedTuple):
 
 
 def find_tail(inputs: Sequence[Features]) -> Tail | None:
-    """By the feature whose largest value is farthest from its median, if any is far from it."""
+    """Find the unusually large inputs, by the feature that strays farthest from its median."""
     tail, widest = None, float(TAIL_FACTOR)
     for name in inputs[0] if len(inputs) >= MIN_TAIL_INPUTS else ():
         values = [each.get(name, 0.0) for each in inputs]
@@ -87,7 +87,7 @@ def find_tail(inputs: Sequence[Features]) -> Tail | None:
 
 
 def keep(samples: list[Sample], new: Sample) -> bool:
-    """Add a sample, and drop what it replaces. Returns whether none was like it."""
+    """Add a sample, and drop what it replaces. Returns True if it is of a new size."""
     if samples and samples[0].number < new.number - SAMPLE_LIFE_CALLS:
         del samples[0]
     size_class = new.size_class
@@ -107,7 +107,7 @@ def fit_time(samples: Sequence[Sample]) -> Fit | None:
 
 
 def quantile(values: Sequence[float], fraction: float) -> float:
-    """The least of the values that at least that part of them does not exceed."""
+    """The smallest value that at least `fraction` of the values do not exceed."""
     return sorted(values)[math.ceil(fraction * len(values)) - 1]
 
 

@@ -1,4 +1,4 @@
-"""What goes when a node is short of room: whatever saves the least start time for its size."""
+"""What a node evicts when it is short of room: whatever saves the least time for its size."""
 
 import heapq
 from collections import Counter
@@ -15,12 +15,12 @@ class Freed(NamedTuple):
 
 
 def worth(node: NodeState, worker: WorkerState, now_s: float) -> float:
-    """Chance of use × start time / size."""
+    """What an idle worker is worth keeping: chance of use × start time / size."""
     return saving_s(node, worker, now_s) / max(MB, worker.memory_bytes)
 
 
 def saving_s(node: NodeState, worker: WorkerState, now_s: float) -> float:
-    """Chance of use × start time. Without a forecast, the chance falls with idle time."""
+    """The time that an idle worker is expected to save: chance of use × start time."""
     chance, request = worker.chance, worker.request
     if chance is None:
         chance = 60 / (60 + max(0.0, now_s - worker.since_s))
@@ -36,7 +36,7 @@ def free_up(
     short_workers: int,
     now_s: float,
 ) -> Freed:
-    """Idle workers, and zygotes that are left without any, until there is enough or no more."""
+    """Choose idle workers and unused zygotes to evict, until enough is free or none is left."""
     users = Counter(_image(node, worker.request.kind) for worker in node.workers.values())
     users[_image(node, request.kind)] += 1
     positions = {image: position for position, image in enumerate(node.loaded, 1)}

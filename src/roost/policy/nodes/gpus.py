@@ -29,12 +29,12 @@ STAY_STARTS = 4
 class Assignment(NamedTuple):
     devices: tuple[str, ...]
     evict: tuple[WorkerState, ...] = ()
-    # Its callers hold some of these devices.
+    # The worker's own callers hold some of these devices while they wait for it.
     is_guest: bool = False
 
 
 class _Option(NamedTuple):
-    """One device. The least sorts first."""
+    """The cost of using one device. The best option sorts first."""
 
     is_guest: bool
     # Other processes leave too little of it.
@@ -99,7 +99,7 @@ def assign(
 
 
 def has_stay(worker: WorkerState, now_s: float) -> bool:
-    """Whether it keeps its devices for now, since it has a backlog and has only just loaded."""
+    """Whether a worker keeps its devices for now, since it has a backlog and has just loaded."""
     if worker.gpu is None or worker.request.backlog == 1:
         return False
     return now_s - worker.gpu.since_s < STAY_STARTS * worker.request.cold_s
@@ -180,7 +180,7 @@ def _cheapest(
     request: Request | None,
     now_s: float,
 ) -> list[WorkerState]:
-    """Those that save the least start time for their share, until `excess` is freed or all go."""
+    """The idle workers that save least for their share, until `excess` is freed or all go."""
 
     def rank(worker: WorkerState) -> tuple[bool, float]:
         is_kept = worker.for_min_warm and not (request and _is_replaced(worker, request))
@@ -199,7 +199,7 @@ def _shares(gpu: Gpu, workers: list[WorkerState]) -> float:
 
 
 def _foreign_share(node: NodeState, gpu: Gpu, workers: list[WorkerState]) -> float:
-    """What is known to be held by processes that were not given the device."""
+    """The part of a device that is known to be held by processes other than its workers."""
     report = report_of(node, gpu)
     if report.used_bytes is None or not gpu.memory_bytes:
         return 0.0

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 
 EPSILON = 0.05
 
-# What it desires, and the CPUs that it is pinned to, if any.
+# The cores that a job desires, and the CPUs that it is pinned to, if any.
 Job = tuple[float, frozenset[int] | None]
 
 
 def desired_cores(
     used_cores: Sequence[float], available_cores: float, *, relative: bool = True
 ) -> list[float]:
-    """Infer p* from p where CPU wait is not measured.
+    """Infer the cores that jobs desire (p*) from those they use (p), without CPU wait times.
 
     With CPU to spare every job has what it wants. Without, the jobs that use the most are taken
     to want a whole core. "The most" is within ε of the largest, as a fraction of it: as an absolute

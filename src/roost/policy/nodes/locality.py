@@ -4,7 +4,7 @@ import math
 
 from roost.policy.nodes.state import NodeState, Request
 
-# The reasons for a refusal that pass when one of the node's calls ends.
+# The reasons for a refusal that end when one of the node's calls does.
 TEMPORARY_LIMITS = ("cpu", "memory", "workers", "starts")
 
 

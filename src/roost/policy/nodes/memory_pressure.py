@@ -30,7 +30,8 @@ class Use(NamedTuple):
     worker: int
     used_bytes: int
     charged_bytes: int
-    # Its charge; or, once it is past that, its `memory_mb` or what a call like it has just taken.
+    # What the call is expected to take: its charge or, once it is past that, its `memory_mb` or
+    # what a call like it has just taken.
     expected_bytes: int
     is_growing: bool
     began_s: float = 0.0
@@ -57,13 +58,16 @@ class Use(NamedTuple):
 
 class Relief(NamedTuple):
     paused: frozenset[int] = frozenset()
-    # So much of what idle workers hold must go at once.
+    # This much of the idle workers' memory must be freed at once.
     short_bytes: int = 0
     victim: int | None = None
 
 
 def relieve(budget_bytes: int, fixed_bytes: int, idle_bytes: int, uses: Sequence[Use]) -> Relief:
-    """`uses` are oldest first. `fixed_bytes` cannot be freed, and `idle_bytes` soon can."""
+    """Choose what to pause, evict or kill. `uses` are oldest first.
+
+    `fixed_bytes` cannot be freed, and `idle_bytes` soon can.
+    """
     growing = [use for use in uses if use.is_outgrowing]
     if not growing:
         return Relief()

@@ -1,4 +1,4 @@
-"""What a lane does when the best node with room lacks data that another node holds.
+"""Decides what to do when the best node with room lacks data that another node holds.
 
 In order of preference: a call from further back takes the room, since its own data is there; the
 first call waits for its data's node, if that is sooner than moving the data; or the data moves.
@@ -54,7 +54,7 @@ class _Queued(NamedTuple):
 
 @dataclass(slots=True)
 class NearData:
-    """One lane's view of the cluster at one instant. Nothing here changes either."""
+    """Chooses for one lane at one instant, and changes neither the lane nor the nodes."""
 
     nodes: Sequence[NodeState]
     now_s: float
@@ -64,7 +64,7 @@ class NearData:
     place: Callable[[Request], Decision]
 
     def choose(self, request: Request, decision: Decision, since_s: float) -> Choice:
-        """Review the node chosen for the lane's first call, which has stayed back since then."""
+        """Review the node chosen for the lane's first call, which has waited since `since_s`."""
         assert decision.chosen is not None
         chosen = self.nodes[decision.chosen[0]]
         closer = self._closer(request, chosen)
@@ -99,7 +99,7 @@ class NearData:
     def _closer(
         self, request: Request, chosen: NodeState
     ) -> list[tuple[NodeState, list[WorkerState]]]:
-        """The nodes with more of the call's data that can take it, each with whom it must await."""
+        """The nodes that hold more of the call's data, each with the workers to wait for there."""
         held = held_bytes(request.values)
         least_bytes = held.get(chosen.info.name, 0) + NEGLIGIBLE_S * chosen.net_bytes_per_s
         closer: list[tuple[NodeState, list[WorkerState]]] = []
@@ -156,7 +156,7 @@ class NearData:
 
 
 def looked_at(backlog: int) -> list[tuple[int, float]]:
-    """Places behind a lane's first call, in order, each with the number of calls it stands for."""
+    """A sample of the places behind a lane's first call, each with the calls it stands for."""
     front = range(1, min(backlog, 1 + LOOKED_AT_CALLS))
     rest_calls = backlog - 1 - len(front)
     # From the end, so that the newest call is among them.

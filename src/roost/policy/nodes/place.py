@@ -1,4 +1,4 @@
-"""One choice of node: filter, then score, and keep the reasons."""
+"""Chooses a node for one call: filters the nodes, scores the rest, and keeps the reasons."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from heapq import nsmallest
@@ -110,7 +110,7 @@ def _is_worth_leaving(
     now_s: float,
     best_score: float,
 ) -> bool:
-    """If waiting for a node that has the input scores better, the others are marked as rejected."""
+    """Whether to run away from the input. If not, the other nodes are marked as rejected."""
     held = [
         (-waiting_slowdown(node, request, now_s), node.info.name)
         for node, candidate in zip(nodes, candidates, strict=True)
@@ -128,7 +128,7 @@ def _is_worth_leaving(
 
 
 def _shortlists(nodes: Sequence[NodeState], request: Request, rng: Random) -> Iterator[list[int]]:
-    """A few nodes with a warm worker, and then those with some others."""
+    """The subsets of a large cluster to try in turn: a few warm nodes, then a wider sample."""
     kind, count = request.kind, len(nodes)
     # From a random place on, so that a busy function's nodes are found without a look at all.
     order = chain(range(start := rng.randrange(count), count), range(start))

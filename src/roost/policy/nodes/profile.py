@@ -43,7 +43,10 @@ MAX_REFIT_CALLS = 64
 
 @dataclass(slots=True)
 class Profile:
-    """Stored by field name. Averages are exponential, and plain means for the first ten calls."""
+    """What is known of a function. It is stored by field name.
+
+    Averages are exponential, and plain means for the first ten calls.
+    """
 
     calls: int = 0
     # Desired CPU: the maximum seen.
@@ -125,7 +128,7 @@ def learn(
 
 
 def learn_input(profile: Profile, features: Features, usage: Usage, run_s: float) -> None:
-    """Learn how a call that has succeeded, and that `learn` has seen, followed its input."""
+    """Learn how a successful call's memory and time followed its input. Call `learn` first."""
     alone_s = _alone_s(run_s, usage.cpu_s, usage.cpu_wait_s, profile.mean_cpu_cores)
     sample = Sample(dict(features), usage.peak_memory_bytes or 0, alone_s, profile.calls)
     if by_input.keep(profile.samples, sample) or profile.calls >= profile.refit_at_calls:
@@ -135,7 +138,7 @@ def learn_input(profile: Profile, features: Features, usage: Usage, run_s: float
 
 
 def learn_batch(profile: Profile, items: int, usage: Usage, run_s: float) -> None:
-    """Learn from a batch that has succeeded, and that `learn` has seen."""
+    """Learn a successful batch's time for its size. Call `learn` first."""
     alone_s = _alone_s(run_s, usage.cpu_s, usage.cpu_wait_s, profile.mean_cpu_cores)
     batching.learn(profile.batch_times, items, alone_s)
 
@@ -171,7 +174,7 @@ def _alone_s(run_s: float, cpu_s: float | None, wait_s: float | None, cores: flo
 
 
 def charge_for(peak_bytes: int, headroom: float = HEADROOM) -> int:
-    """The memory to keep for a call like one that took so much."""
+    """The memory to set aside for a call that is expected to peak at `peak_bytes`."""
     return WORKER_BYTES + int(peak_bytes * headroom)
 
 

@@ -46,7 +46,7 @@ class Policy:
         raise NotImplementedError
 
     def tie_break(self, node: NodeState, room: Room) -> tuple[float, ...]:
-        """Higher wins among equal scores. What is still tied is drawn at random."""
+        """A rank among nodes with equal scores. Higher wins, and chance decides what is left."""
         return ()
 
 

@@ -16,17 +16,17 @@ TRIED_AT_FRONT = 4
 # A try takes some 25 µs, so trying all of them takes a twentieth of the time.
 ALL_EVERY_S_PER_LANE = 0.0005
 
-# What another function's call can put an end to, by finishing.
+# The reasons for waiting that the end of another function's call can remove.
 _FOR_ROOM = ("cpu", "memory", "workers", "starts", "turn", "input")
 
 
 class Shortlist(Generic[T]):
     def __init__(self) -> None:
-        # They have a new call, or one of theirs has ended.
+        # The lanes that have a new call, or of which a call has ended.
         self.dirty: dict[Lane[T], None] = {}
-        # Those that lack only room, in the order of their turns.
+        # The lanes that lack only room, in the order of their turns.
         self._front: OrderedDict[Lane[T], None] = OrderedDict()
-        # Until then only some are tried.
+        # Until this time, only some lanes are tried.
         self.all_due_s = 0.0
 
     def to_try(self, lanes: Collection[Lane[T]], now_s: float) -> Collection[Lane[T]]:
@@ -41,7 +41,7 @@ class Shortlist(Generic[T]):
         return lanes
 
     def note(self, tried: Collection[Lane[T]], now_s: float) -> bool:
-        """After the try. Returns whether there may be room for others."""
+        """Note the outcome of trying these lanes. Returns whether others may have room too."""
         if not self.all_due_s:
             return False
         refused = False

@@ -36,7 +36,7 @@ class WorkerKind(NamedTuple):
     max_workers: int | None = None
     labels: tuple[str, ...] = ()
     needs_docker: bool = False
-    # It holds a program's components on that node, for as long as the program runs.
+    # Set for a host of components, which runs on that node for as long as its program does.
     node: str | None = None
     # The label of the nodes where its input lives, and its size if that was declared.
     input_at: str | None = None
@@ -80,11 +80,11 @@ class Request:
     overdue: bool = False
     # False when its function has all the workers that it may have.
     may_start: bool = True
-    # It is for a new worker, and no call.
+    # The request is for a worker that is started ahead of need, and not for a call.
     is_prewarm: bool = False
     # What its zygote takes, on a node that has none.
     zygote_bytes: int = 0
-    # It has minimum rates, so best-effort calls yield to it.
+    # The call has minimum rates, so best-effort calls yield to it.
     urgent: bool = False
     # How many calls like it are waiting, itself included.
     backlog: int = 1
@@ -93,7 +93,7 @@ class Request:
     no_room_on: dict[str, str] | None = None
     # Its large values. Empty where all nodes read them from one folder.
     values: Sequence[Value] = ()
-    # Those that it is granted, once it has a node.
+    # The threads that the call is granted, once it has a node.
     threads: int = 1
     # The most memory that a worker of its function has held on a GPU, if one has been measured.
     gpu_bytes: int | None = None
@@ -129,23 +129,23 @@ class GpuHold:
 @dataclass(slots=True)
 class WorkerState:
     id: int
-    # That of its current call, or of its last. Heartbeats correct its figures.
+    # The request of its current or last call. Heartbeats correct its figures.
     request: Request
     memory_bytes: int = 0
     starting: bool = True
     calls: int = 0
     since_s: float = 0.0
-    # p: None until the current call has been measured.
+    # The cores in use. None until the current call has been measured.
     used_cores: float | None = None
     # Its call has unfinished children, and presumably waits for them.
     has_children: bool = False
-    # It is there for `min_warm`.
+    # Kept for `min_warm`.
     for_min_warm: bool = False
     # It takes no more calls, since one of its secrets has changed.
     outdated: bool = False
     # Its keep-alive is 0, so it goes as soon as no call waits for it.
     single_use: bool = False
-    # Of being used in this minute, if it has been idle since that was forecast.
+    # The chance of being used in this minute, if it has been idle since that was forecast.
     chance: float | None = None
     # Components that it has made would end with it, so it is not unloaded.
     holds_components: bool = False
@@ -153,11 +153,11 @@ class WorkerState:
 
     @property
     def stays(self) -> bool:
-        """However long it is idle."""
+        """Whether the worker stays however long it is idle."""
         return self.for_min_warm or self.holds_components
 
     def serves(self, urgent: bool) -> bool:
-        """A worker keeps to the class of its first call: without root, a lowered weight stays."""
+        """Whether the worker may run such a call. Without root, a lowered priority is for ever."""
         request = self.request
         return request.urgent == urgent or request.is_prewarm or self.holds_components
 
@@ -212,7 +212,7 @@ class NodeState:
         return self.info.sandbox != "docker"
 
     def warm_worker(self, kind: WorkerKind, urgent: bool = False) -> WorkerState | None:
-        """The most recently used, so that the surplus ages out; or else one with a free slot."""
+        """The idle worker used last, so that the others age out, or else one with a free slot."""
         if workers := self.idle_by_kind.get(kind):
             for worker in reversed(workers.values()):
                 if worker.serves(urgent):
@@ -248,11 +248,11 @@ class NodeState:
             self.zygote_bytes += size_bytes
 
     def demands(self, urgent: bool = False) -> list[float]:
-        """p* of every job that wants any CPU, or of those that do not yield to an urgent call."""
+        """The cores that each job desires. With `urgent`, only jobs that would not yield to it."""
         return [cores for cores, _ in self._wanting(urgent) if cores > 0] + self.foreign_demands
 
     def jobs(self, urgent: bool = False) -> list[Job]:
-        """The same, each with its pin."""
+        """Like `demands`, with each job's pin."""
         own = [(cores, self.pin_of(each)) for cores, each in self._wanting(urgent) if cores > 0]
         return [*own, *((cores, None) for cores in self.foreign_demands)]
 
@@ -260,7 +260,7 @@ class NodeState:
         return self.pins.get(f"{request.namespace}/{request.kind.function}")
 
     def finishing_workers(self) -> list[WorkerState]:
-        """The busy workers that are worth waiting for. A host ends only with its program."""
+        """The busy workers whose calls will end. A host of components may run for ever."""
         return [worker for worker in self.busy.values() if worker.request.kind.node is None]
 
     def io_load(self) -> float:
@@ -275,7 +275,7 @@ class NodeState:
         return sum(worker.calls for worker in self.busy.values())
 
     def occupy(self, worker_id: int, request: Request, calls: int, now_s: float) -> WorkerState:
-        """Give calls to a worker, or to a new one if the id is new. Keeps `request`."""
+        """Give calls to a worker, or to a new one if the id is new. It keeps `request` itself."""
         worker = self.workers.get(worker_id)
         if worker is not None and worker_id in self.busy:
             worker.calls += calls
@@ -330,7 +330,7 @@ class NodeState:
         return worker is not None
 
     def note_peak(self, worker_id: int, peak_bytes: int) -> None:
-        """Until a heartbeat says otherwise, a worker is taken to have kept what its call used."""
+        """Charge a worker its call's peak memory, until a heartbeat says that it has freed it."""
         worker = self.busy.get(worker_id)
         if worker is not None and peak_bytes > worker.memory_bytes:
             self._charge(worker, peak_bytes)
@@ -418,7 +418,7 @@ class NodeState:
         return True
 
     def _infer_demands(self, measured: list[tuple[WorkerState, WorkerReport]]) -> None:
-        """Guess p* for the jobs whose CPU wait nobody measured."""
+        """Guess the desired cores of the jobs whose CPU wait was not measured."""
         foreign_cores = self.report.foreign_cores or 0.0
         jobs = math.ceil(foreign_cores) if foreign_cores >= 0.02 else 0
         self.foreign_used = [foreign_cores / jobs for _ in range(jobs)]
@@ -449,7 +449,7 @@ class NodeState:
 
 
 def workers_of(nodes: Sequence[NodeState], kind: WorkerKind) -> list[tuple[NodeState, WorkerState]]:
-    """All of that version of the function, whatever their memory limits."""
+    """All workers of that version of the function, whatever their memory limits."""
     return [
         (node, worker)
         for node in nodes

@@ -1,4 +1,8 @@
-"""How many threads a call's BLAS and OpenMP get, if its function leaves that to Roost."""
+"""How many threads a call's BLAS and OpenMP get, if its function leaves that to Roost.
+
+The scheduler grants them for each call, since only it knows that more calls are coming. An
+environment variable would be read once, and inherited by every child.
+"""
 
 import math
 
@@ -21,14 +25,14 @@ def granted_threads(node: NodeState, request: Request, waiting_calls: int) -> in
 
 
 def count_free_cores(node: NodeState) -> int:
-    """Negative if the node has more work than cores."""
+    """The node's whole free cores, which is negative if it has more work than cores."""
     taken_cores = sum(map(_held_cores, node.busy.values())) + sum(node.foreign_used)
     taken_cores += sum(worker.used_cores or 0.0 for worker in node.lent.values())
     return math.ceil(node.info.cores - taken_cores - (1 - TAKEN_CORES))
 
 
 def _held_cores(worker: WorkerState) -> float:
-    """Until it is measured, a call is taken to use all its threads while it is not asleep."""
+    """The cores that a busy worker takes. Until measured, it uses all its threads when awake."""
     request = worker.request
     if worker.used_cores is not None:
         return request.usual_cores

@@ -45,6 +45,8 @@ class Urgency(IntEnum):
 
 @dataclass(slots=True, eq=False)
 class Lane(Generic[T]):
+    """The queue of the calls that can run on one kind of worker."""
+
     kind: WorkerKind
     depth: int
     # Since when it has had calls waiting and none running.
@@ -74,6 +76,8 @@ class Lane(Generic[T]):
 
 
 class Grant(NamedTuple, Generic[T]):
+    """Permission to send up to `max_calls` of a lane's calls to a node."""
+
     lane: Lane[T]
     request: Request
     node: NodeState
@@ -83,6 +87,8 @@ class Grant(NamedTuple, Generic[T]):
 
 
 class Turns(Generic[T]):
+    """All lanes, and the order in which they get their turns."""
+
     def __init__(
         self,
         policy: Policy,
@@ -90,7 +96,7 @@ class Turns(Generic[T]):
         deadline_s: Callable[[T], float | None] = lambda _: None,
         values_of: Callable[[T], Sequence[Value] | None] = lambda _: None,
     ) -> None:
-        """`values_of` gives a call's large values, or None if the call may not overtake."""
+        """`values_of` gives a call's large values, or None if the call may not overtake others."""
         self.policy = policy
         self.lanes: dict[tuple[WorkerKind, int, Cap | None, Urgency], Lane[T]] = {}
         self._deadline_s = deadline_s
@@ -219,7 +225,7 @@ class Turns(Generic[T]):
 
 
 def waits_for_batch(lane: Lane[T], run_s: float | None, now_s: float) -> bool:
-    """Whether its calls had better follow the batch that is out than wake another worker."""
+    """Whether a lane's tiny calls should follow the running batch, and wake no other worker."""
     return (
         run_s is not None
         and lane.running > 0

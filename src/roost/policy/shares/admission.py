@@ -3,6 +3,8 @@
 A job with a refusal is still served, with nothing reserved, unless its function has `refuse_late`.
 Refusals and reservations go by the function's usual task, so that one stall shuts nobody out.
 Claims go by its whole tail and the correction, since others get what a call does not use.
+
+The correction raises claims and not reservations, so one late job makes no other late.
 """
 
 from collections.abc import Mapping
@@ -21,6 +23,8 @@ _UNITS = 10**6
 
 
 class Headroom(NamedTuple):
+    """The capacity, reservations and workers against which a new job is admitted."""
+
     capacity: Rates
     reserved: Rates
     # How many of the function's calls can have a worker at once, and how many are before this job.
@@ -31,7 +35,7 @@ class Headroom(NamedTuple):
 class Verdict(NamedTuple):
     task: Task
     refusal: Refusal | None
-    # For each running task, and for how many.
+    # The rates reserved for each running task, and the number of tasks that run at once.
     reserved: Rates = NOTHING
     at_once: int = 0
     # None if its calls are to get all that they can use.
@@ -41,7 +45,7 @@ class Verdict(NamedTuple):
 def reserved_against(
     tenant: str, reserved: Mapping[str, Rates], weights: Mapping[str, float], capacity: Rates
 ) -> Rates:
-    """What a tenant's new job finds taken: its own reservations, and others' up to their parts.
+    """The rates that a tenant's new job finds taken: its own, and others' up to their parts.
 
     CPUs have no spare to set aside, so a tenant that has reserved more than its part only borrows.
     Until those jobs end, nodes scale all minimums down to fit.
@@ -67,7 +71,7 @@ def judge(
     correction: float,
     now_s: float,
 ) -> Verdict:
-    """`minimum` is what the function itself asks for each running call."""
+    """Decide whether a job can meet its SLO. `minimum` is the function's own minimum rates."""
     measured = log.task(profile)
     task = measured or Task(0.0, OVERHEAD_S)
     usual = log.usual(task)

@@ -20,7 +20,7 @@ RESERVABLE = 0.95
 
 
 class Task(NamedTuple):
-    """The mean task, as measured."""
+    """A function's mean task, as measured."""
 
     cpu_s: float
     # Neither on a CPU, nor waiting for one, nor moving bytes. No grant shortens it.
@@ -97,7 +97,7 @@ def admit(
     slots: int | None = None,
     nodes: Sequence[Tasks] = (),
 ) -> Budget | Refusal:
-    """A job's budget, or why it cannot have one. Among unlike nodes, give the slowest one's task.
+    """A job's budget, or why it cannot have one. If nodes differ, give the slowest one's task.
 
     `slots` is how many of its tasks can run at once; by default, as many as keep the cores busy.
     `correction` raises the rates as far as there is room, and never causes a refusal: a refused
@@ -128,7 +128,7 @@ def admit(
 
 
 def combined_cv(network_share: float, network_cv: float, compute_cv: float) -> float:
-    """Of a task with two independent stages, one after the other."""
+    """The cv of a task with two independent stages, one after the other."""
     return math.hypot(network_share * network_cv, (1 - network_share) * compute_cv)
 
 
@@ -185,7 +185,7 @@ def _reason(
 
 
 def _rounded_up(slo: Slo, latency_s: float) -> Slo | None:
-    """To three digits, and as `parse_slo` would read it back."""
+    """The SLO with this latency, rounded up to three digits as `parse_slo` would read it."""
     if latency_s > MAX_LATENCY_S:
         return None
     unit_s = 10.0 ** (math.floor(math.log10(latency_s)) - 2)

@@ -1,4 +1,4 @@
-"""A node's CPUs as one link: the law gives each busy worker a rate, and its weight follows that.
+"""Turns workers' claims into CPU weights, by running `law` with the node's CPUs as one link.
 
 The kernel divides a CPU by weight and gives away what a worker leaves, so a rate is a floor and
 never a cap. The highest weight is an ordinary process's. That leaves the server, which every call
@@ -36,7 +36,7 @@ def demand_of(claim: Claim, cores: float) -> Demand:
 
 
 class CpuShares:
-    """Workers with equal demands would have equal rates, so one flow stands for them all."""
+    """The rates of a node's busy workers. One flow stands for all with an equal demand."""
 
     def __init__(self) -> None:
         self._counts: Counter[Demand] = Counter()
@@ -53,7 +53,7 @@ class CpuShares:
         return {demand: max(MIN_WEIGHT, rate / most) for demand, rate in rates.items()}
 
     def update(self, demands: Sequence[Demand], capacity_cores: float, dt_s: float) -> None:
-        """One demand for each worker."""
+        """Step the law, given one demand for each busy worker."""
         before, self._counts = self._counts, Counter(demands)
         self._capacity_cores = capacity_cores
         weights = weights_of([each.claim for each in demands])

@@ -26,7 +26,7 @@ def start_by_s(
 
 
 def queue_key(deadline_s: float | None, since_s: float, now_s: float) -> tuple[int, float]:
-    """The lowest goes first. `deadline_s` is None for best effort.
+    """A lane's rank in the queue, lowest first. `deadline_s` is None for best effort.
 
     `since_s` is when a lane last had a turn, or began to wait if that is later. From its oldest
     call's arrival instead, a whole backlog of batch work would go ahead of every deadline.

@@ -5,6 +5,9 @@ A task's time is taken to be a generalised exponential, F(x) = (1 − e^(−x/β
     E = β · (ψ(α + 1) − ψ(1))        V = β² · (ψ′(1) − ψ′(α + 1))
 
 and tasks to be independent. It is close near exponential times, and misses heavy tails.
+
+The digamma function and the bisection are written here, so that admission loads neither SciPy nor
+NumPy.
 """
 
 import math
@@ -43,7 +46,7 @@ class Fit(NamedTuple):
 
 
 class Tasks(NamedTuple):
-    """Those of a job's tasks that run on one kind of node."""
+    """The tasks of a job that run on one kind of node."""
 
     mean: float
     variance: float
@@ -102,7 +105,7 @@ def _mixed_probability(probability: float, mix: tuple[tuple[int, float], ...]) -
 
 @lru_cache(maxsize=4096)
 def _unit_fit(cv: float) -> Fit:
-    """For a mean of 1. V / E² falls as α rises."""
+    """The fit for a mean of 1, found by bisection, since V / E² falls as α rises."""
     gumbel_mean = math.sqrt(_TRIGAMMA_OF_1) / cv
     if gumbel_mean - _EULER > _GUMBEL_LOG_ALPHA:
         return Fit(gumbel_mean - _EULER, 1 / gumbel_mean)
@@ -128,7 +131,7 @@ def _moments(alpha: float) -> tuple[float, float]:
 
 
 def _log_1_minus_exp(x: float) -> float:
-    """For x ≤ 0, exact at both ends."""
+    """ln(1 − e^x) for x ≤ 0, without loss of precision at either end."""
     if x < -1:
         return math.log1p(-math.exp(x))
     return math.log(max(-math.expm1(x), 1e-300))

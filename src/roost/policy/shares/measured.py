@@ -15,12 +15,12 @@ from roost.policy.shares.tails import Correction, Samples
 
 # What Roost itself adds to a task, at the least.
 OVERHEAD_S = 0.0005
-# For a function that has had no SLO so far. Its first one must not start from nothing.
+# The latest times kept of every function, so that its first SLO does not start from nothing.
 SHORT_WINDOW = 32
 SMOOTHING = 0.05
 # One stall moves the means as if it had taken at most this many times as long as usual.
 MAX_SURPRISE = 4.0
-# With fewer, claims are for the variation of an exponential, which errs towards more CPU.
+# With fewer tasks than this, claims assume an exponential's variation, which errs towards more CPU.
 TRUSTED_TASKS = 10
 # Older measurements do not show that a function is still slow.
 TRUSTED_FOR_S = 30.0
@@ -36,7 +36,7 @@ EXCUSED_UNFUSED_TASKS = 64
 
 
 class TaskSample(NamedTuple):
-    """One task, without its waits for a worker or a CPU."""
+    """One task's measurements, without its waits for a worker or a CPU."""
 
     cpu_s: float
     idle_s: float
@@ -48,7 +48,7 @@ class TaskSample(NamedTuple):
 
 
 class TaskLog:
-    """Of one version of one function."""
+    """The measured tasks of one version of one function."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -109,7 +109,7 @@ class TaskLog:
         return self._samples
 
     def task(self, profile: Profile | None) -> Task | None:
-        """On the slowest node. None if nothing has ever been measured."""
+        """The mean task on the slowest node, or None if nothing has ever been measured."""
         if self.count:
             cpu_s, idle_s, moved_bytes, link_bytes_per_s = self._mean
             cv = self.samples().cv if self.count >= TRUSTED_TASKS else None
@@ -125,7 +125,7 @@ class TaskLog:
         return Task(profile.cpu_s, idle_s + OVERHEAD_S, cores=cores)
 
     def usual(self, task: Task) -> Task:
-        """As the latest tasks were, without the slowest. Refusals and reservations go by this."""
+        """The task as the latest 32 were, ignoring the slowest. Admission goes by this."""
         times_s = sorted(self._times_s)[: max(1, len(self._times_s) - 1)]
         if not times_s:
             return task._replace(cv=0.0)
@@ -156,7 +156,7 @@ class TaskLog:
         return task._replace(cpu_s=cpu_s) if count >= TRUSTED_TASKS else task
 
     def justifies_refusal(self, slo: Slo, now_s: float, *, for_lack_of_room: bool) -> bool:
-        """A wrong refusal does more harm than a late job, so it takes evidence."""
+        """Whether there is enough evidence to refuse, which does more harm than a late job."""
         if slo.latency_s < OVERHEAD_S:
             return True
         if now_s - self._last_s > TRUSTED_FOR_S and not for_lack_of_room:
@@ -173,7 +173,7 @@ def alone_s(task: Task) -> float:
 
 @dataclass(slots=True)
 class Latency:
-    """Of one job. It grows if more of a map's inputs come after all its calls had ended."""
+    """One job's latency. It grows if a map sends more inputs after all its calls have ended."""
 
     value_s: float
     has_failed: bool = False
@@ -224,7 +224,7 @@ class Attainment:
 
     @property
     def latency_s(self) -> float | None:
-        """At the SLO's percentile, of the jobs that did not fail early."""
+        """The latency at the SLO's percentile, among the jobs that did not fail early."""
         ordered = sorted(each.value_s for each in self._latencies if not each.has_failed)
         return ordered[math.ceil(len(ordered) * self.slo.probability) - 1] if ordered else None
 
@@ -240,7 +240,7 @@ class Attainment:
 
     @property
     def is_missing(self) -> bool:
-        """Whether jobs go on missing it. One late job, as after a cold start, is not enough."""
+        """Whether jobs keep missing the SLO. One late job, as after a cold start, is not enough."""
         return self.is_met is False and self._in_time()[-MISS_LASTS_JOBS:].count(False) > 1
 
     @property

@@ -111,7 +111,7 @@ def _problem(
 
 
 def _check_minimums(totals: Array, rows: Array, limits: Array) -> None:
-    """By how much the poorest demand can be given."""
+    """Raise InvalidInput unless the minimums fit and leave something for every demand."""
     demands, paths = totals.shape
     found = linprog(
         [0] * paths + [-1],

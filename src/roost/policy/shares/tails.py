@@ -59,7 +59,7 @@ class Samples:
         return math.sqrt(max(self._squares - self._sum**2 / len(self), 0) / (len(self) - 1)) / mean
 
     def quantile(self, probability: float) -> float | None:
-        """None until there are enough samples to measure it."""
+        """The measured quantile, or None until enough samples lie above it."""
         beyond = int(len(self) * (1 - probability) + 1e-9)
         return self._sorted[-min(beyond + 1, len(self))] if beyond >= MIN_BEYOND else None
 
@@ -72,7 +72,7 @@ class Samples:
         return threshold + excess * math.log(LARGEST / len(self) / max(1 - probability, 1e-15))
 
     def _sum_afresh(self) -> None:
-        """Running sums gather rounding errors. They are smaller around the median."""
+        """Recompute the running sums around the median, to shed their rounding errors."""
         self._shift = self._sorted[len(self) // 2] if self._sorted else 0.0
         self._sum = math.fsum(time - self._shift for time in self._sorted)
         self._squares = math.fsum((time - self._shift) ** 2 for time in self._sorted)
@@ -93,7 +93,7 @@ def job_tail(
     waves: int = 1,
     nodes: Sequence[Tasks] = (),
 ) -> Tail:
-    """In several waves, the job waits for the slowest sum of tasks, or for one straggler.
+    """A job's tail over a task's mean. In waves, it is the slowest sum or one straggler.
 
     `nodes` has the times on unlike nodes, and how the tasks are divided among them.
     """

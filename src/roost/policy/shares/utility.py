@@ -32,7 +32,7 @@ def centre(curve: Curve) -> float:
 
 @lru_cache(maxsize=1024)
 def weight_of(utility: Utility = ELASTIC) -> float:
-    """For what `check_utility` has returned. Elastic is 1, rate-adaptive 2 and real-time 4."""
+    """The weight of a checked utility curve. Elastic is 1, rate-adaptive 2 and real-time 4."""
     curve = CURVES[utility] if isinstance(utility, str) else utility
     return max(MIN_WEIGHT, round(centre(curve) / centre(CURVES[ELASTIC]), 9))
 

@@ -41,7 +41,7 @@ class Model(NamedTuple):
 
 
 def forecast_next(values: Sequence[float], max_order: int = MAX_ORDER) -> float:
-    """Of values that cannot be negative. Their median where no model applies."""
+    """Forecast the next of some values that cannot be negative, or else give their median."""
     if len(values) >= MIN_VALUES and min(values) < max(values):
         forecast = best_model(np.array(values, np.float64), max_order).forecast
         if forecast >= 0:
@@ -55,7 +55,7 @@ def best_model(series: Series, max_order: int = MAX_ORDER) -> Model:
 
 
 def kpss(series: Series) -> float:
-    """Large where the level wanders. The number of lags is that of R's `auto.arima`."""
+    """The KPSS statistic, large where the level wanders. Its lags are those of R's `auto.arima`."""
     count = len(series)
     centred = series - series.sum() / count
     lags = int(3 * math.sqrt(count) / 13)
@@ -67,7 +67,7 @@ def kpss(series: Series) -> float:
 
 
 def fit_models(series: Series, differences: int, max_order: int = MAX_ORDER) -> list[Model]:
-    """Every stationary and invertible one that the series is long enough for, each with a mean."""
+    """Fit every stationary, invertible model that the series is long enough for, with a mean."""
     values = series[1:] - series[:-1] if differences else series
     count = len(values)
     mean = values.sum() / count

@@ -24,7 +24,7 @@ Indices = NDArray[np.intp]
 
 
 class Histograms(Columns):
-    """Of the idle times within range, with what the policy asks of them kept up to date.
+    """Each app's histogram of idle times within range, with its head and tail kept up to date.
 
     A sample seldom moves a percentile to another bin, so the bins are summed only when one does.
     """
@@ -43,7 +43,7 @@ class Histograms(Columns):
         return Histograms(self._choice, size)
 
     def add(self, apps: Indices, idle_min: NDArray[np.int32]) -> Indices:
-        """Returns the apps whose head or tail has moved."""
+        """Add an idle time for each of these apps, and return those whose head or tail moved."""
         bins = idle_min // self._choice.bin_min
         cells, counts = bins * np.intp(len(self.samples)) + apps, self._counts.reshape(-1)
         before = counts[cells]
@@ -62,7 +62,7 @@ class Histograms(Columns):
         return apps
 
     def cv(self, apps: Indices) -> NDArray[np.float64]:
-        """Of the counts of all bins, empty ones too: CV² = bins · Σ share² − 1."""
+        """The coefficient of variation of all bins' counts: CV² = bins · Σ share² − 1."""
         samples = np.maximum(self.samples[apps], 1)
         squared = len(self._counts) * self._squares[apps] / (samples * samples) - 1
         cv: NDArray[np.float64] = np.sqrt(np.maximum(squared, 0))
@@ -83,7 +83,7 @@ class Histograms(Columns):
 
 
 def _rank(samples: NDArray[np.int64], percent: float) -> NDArray[np.float64]:
-    """A percentile is in the first bin whose cumulative count reaches this."""
+    """The cumulative count that marks a percentile's bin."""
     return np.maximum(samples * float(percent) / 100, 1)
 
 
@@ -164,7 +164,7 @@ class HybridKeeper(Keeper):
         self._outdated[apps] = False
 
     def _idle_times_min(self, app: int) -> list[int]:
-        """The latest, oldest first."""
+        """An app's latest idle times, oldest first."""
         seen = int(self._seen[app])
         ring: list[int] = self._latest_min[:seen, app].tolist()
         oldest = seen % len(ring)

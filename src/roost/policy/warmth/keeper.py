@@ -1,4 +1,4 @@
-"""A warmth policy at work on many apps at once, a minute at a time. Also the fixed policy."""
+"""The base of the warmth policies, which decide for many apps a minute at a time."""
 
 import copy
 from collections.abc import Sequence
@@ -42,13 +42,13 @@ class Columns:
 
 
 class Keeper(Columns):
-    """For each minute in turn: `decide`, then `observe`.
+    """A warmth policy with its state. For each minute, call `decide` and then `observe`.
 
     `decide` may be left out, as when history is relearned, and may be repeated.
     """
 
     def __init__(self, size: int, minute: int) -> None:
-        # The one that is about to begin.
+        # The minute that is about to begin.
         self.minute = minute
         # 1 if the app was called in the minute before it.
         self.silence_min = np.full(size, NEVER_MIN, np.int32)
@@ -68,14 +68,14 @@ class Keeper(Columns):
         np.copyto(self.silence_min, 1, where=called)
 
     def stop_learning(self) -> None:
-        """For a selection that tries out minutes: leave alone what it shares with the original."""
+        """Stop changing shared state. For a copy on which made-up minutes are tried."""
 
     def chance(self) -> Floats:
-        """Of a call in this minute. Without a forecast, the longer the silence the lower."""
+        """Each app's chance of a call in this minute. By default it falls with the silence."""
         return (1 / (1 + self.silence_min)).astype(np.float32)
 
     def why_unloaded(self, column: int) -> str:
-        """For an app that has been called before, and that `decide` leaves out."""
+        """Why `decide` leaves out an app that has been called before, in words for the user."""
         raise NotImplementedError
 
 

@@ -1,4 +1,4 @@
-"""From a choice of policy to the state that carries it out."""
+"""Makes the keeper for a choice of warmth policy."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from roost.policy.warmth.keeper import FixedKeeper, Keeper
 
 
 def make_keepers(choices: Sequence[Choice], size: int, minute: int) -> list[Keeper]:
-    """For a replay, which knows no machine, so plain `forecast` spends what `hybrid` would.
+    """Keepers for a replay, which knows no machine: plain `forecast` spends as `hybrid` would.
 
     Forecasts share one forecaster, so have all of them `decide` before any `observe`s.
     """
@@ -28,7 +28,7 @@ def make_keepers(choices: Sequence[Choice], size: int, minute: int) -> list[Keep
 
 
 def make_keeper(choice: Choice, size: int, minute: int) -> Keeper:
-    """With no budget: plain `forecast` asks for every app that has any real chance of a call."""
+    """A keeper without a budget: plain `forecast` wants every app with any real chance."""
     if isinstance(choice, Fixed):
         return FixedKeeper(choice, size, minute)
     if isinstance(choice, Hybrid):

@@ -24,16 +24,16 @@ Key = tuple[str, str]
 
 
 class Want(NamedTuple):
-    """For one function in one minute."""
+    """What should be loaded for one function in one minute."""
 
-    # The zygote that it is forked from.
+    # Whether the zygote that its workers are forked from should be loaded.
     app_loaded: bool
     workers: int
     chance: float
 
 
 def expected_workers(peaks: Collection[int]) -> int:
-    """The upper quartile, so that a rare burst leaves no crowd behind."""
+    """The upper quartile of recent peaks, so that a rare burst leaves no idle workers behind."""
     return sorted(peaks)[len(peaks) * 3 // 4] if peaks else 1
 
 
@@ -44,9 +44,10 @@ def app_of(key: Key) -> Key:
 class Planner:
     def __init__(self, choice: Choice, minute: int) -> None:
         self.peaks: dict[Key, deque[int]] = {}
-        # Those with a zygote of their own, for which the decision for their app does not count.
+        # The functions with a zygote of their own, for which the decision for their app does not
+        # count.
         self.apart: Collection[Key] = ()
-        # None for as much as is wanted.
+        # The nodes' spare memory. None means no limit.
         self.spare: Spare | None = None
         self._follows_spare = choice == Forecast()
         self._apps = _Named(make_keeper(choice, 0, minute), {})
@@ -54,7 +55,7 @@ class Planner:
 
     @property
     def minute(self) -> int:
-        """The one that is under way."""
+        """The minute that is under way."""
         return self._apps.keeper.minute
 
     def follow(self, keys: Iterable[Key]) -> None:
@@ -74,11 +75,11 @@ class Planner:
         self._apps.keeper.observe(self._apps.mask(map(app_of, peaks)))
 
     def wants(self) -> dict[Key, Want]:
-        """For this minute, and every function that has been called."""
+        """What to load in this minute, for every function that has been called."""
         return self._within_spare(self._unlimited_wants())
 
     def wants_ahead(self, ahead_min: int) -> list[dict[Key, Want]]:
-        """For this minute, then for so many after it if nothing is called."""
+        """What to load in this minute, and in the next `ahead_min` if nothing is called."""
         wants, twin = [self.wants()], self._twin()
         for _ in range(ahead_min):
             twin.observe({})
@@ -86,7 +87,7 @@ class Planner:
         return wants
 
     def reasons(self) -> dict[Key, str]:
-        """Why those functions have no workers that `wants` gives none."""
+        """For each function that `wants` gives no workers, the reason in words for the user."""
         reasons, unlimited = {}, self._unlimited_wants()
         fitted = self._within_spare(unlimited)
         for key, want in unlimited.items():

@@ -2,6 +2,8 @@
 
 It goes to the zygotes and workers that save the most start time for their size, which is also the
 order of eviction. Importing this loads no NumPy.
+
+Eviction alone would not do: calls would wait for room, and loading ahead would fill it again.
 """
 
 import math
@@ -28,7 +30,7 @@ class Zygote(NamedTuple):
 
 
 class Workers(NamedTuple):
-    """Those of one function."""
+    """The size and worth of one function's workers."""
 
     each_bytes: int
     # The time that one saves a call.

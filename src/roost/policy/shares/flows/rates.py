@@ -1,4 +1,4 @@
-"""The law on a real network, whose links mark nothing and whose speeds nobody states.
+"""Applies `law` to a real network, whose links mark nothing and whose speeds are unknown.
 
 A path's price is read from its queueing delay, which every sender behind a bottleneck sees alike.
 Each delay stands for one level, a rate per unit of weight, so senders that never talk to each other
@@ -36,13 +36,13 @@ def resting_delay_s(level: float) -> float:
 
 
 def best_of(claims: Sequence[Claim]) -> Claim:
-    """For a transfer that several calls wait for: the most weight, and the highest minimum."""
+    """The claim of a transfer that several calls wait for: the highest weight and minimum."""
     heaviest = max(claims, key=lambda claim: claim.tenant_weight * claim.weight)
     return heaviest._replace(min_bytes_per_s=max(claim.min_bytes_per_s for claim in claims))
 
 
 def node_weights(claims: Sequence[Claim]) -> list[float]:
-    """`weights_of` one node's flows, all scaled so that they compare with another node's.
+    """The weights of one node's flows, scaled so that they compare with another node's.
 
     Unscaled, a tenant's only flow on each of two nodes would weigh the same whatever its class.
     """

@@ -46,7 +46,7 @@ class Route:
 
     @property
     def base_s(self) -> float:
-        """The round trip without a queue."""
+        """The route's round-trip time without a queue."""
         return min(self._least_s)
 
     @property

@@ -81,7 +81,7 @@ class Subflow:
 
     @property
     def wait_s(self) -> float:
-        """Until it is worth asking again."""
+        """How long to wait before asking for an allowance again."""
         if self.rate is None:
             return SHORTEST_WAIT_S / 2 if self.polled_s - self.heard_s < 0.1 else LONGEST_WAIT_S
         if self.polled_s < self.route.paused_until_s:
@@ -99,7 +99,7 @@ class Subflow:
         return max(self.route.free_window_bytes - self.signal.waiting_bytes, 0)
 
     def observe(self, signal: Signal, now_s: float) -> float:
-        """Returns the time since it last did."""
+        """Take in the kernel's latest figures, and return the time since the last ones."""
         before, self.signal = self.signal, signal
         dt_s, self.polled_s = now_s - self.polled_s, now_s
         # Weighted by time, so that the window covers the stalls of a sender on a busy machine.
@@ -127,7 +127,7 @@ class Subflow:
 
 
 class Transfer:
-    """One flow's controller. Its owner keeps `weight` up to date."""
+    """Controls one transfer's rate on all its paths. Its owner keeps `weight` up to date."""
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim

@@ -44,7 +44,7 @@ class HybridBudget(Columns):
         return min(self._level_min * part, MAX_WORTH_MIN)
 
     def trim(self, loaded: Mask, log_odds: Floats) -> None:
-        """Unload the least likely apps until the savings cover the worst that can happen.
+        """Unload the least likely apps until the savings cover the worst case for this minute.
 
         An app that `hybrid` holds too costs both the same. Each of the others may cost a minute.
         """

@@ -1,4 +1,4 @@
-"""What all the apps together say about the coming minute of each.
+"""The signals that all apps together give about the coming minute of each.
 
 A rarely called app has too little past of its own. So its silence is looked up in a hazard table
 that it shares with the apps that have had about as many calls. Apps also wake together, in office
@@ -34,7 +34,7 @@ def crowd_cells(log_bin: NDArray[np.intp], calls: Floats) -> NDArray[np.intp]:
 
 
 class Crowd:
-    """Its size does not depend on the number of apps."""
+    """The counts that all apps share. Its size does not depend on the number of apps."""
 
     def __init__(self) -> None:
         self._calls, self._minutes = np.zeros(len(_PRIOR_MIN)), np.zeros(len(_PRIOR_MIN))

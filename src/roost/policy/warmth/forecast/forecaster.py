@@ -2,6 +2,9 @@
 
 Each app's own past gives some signals, and all the apps together give a few more. One network
 weighs them for all apps, and learns from every minute how to weigh them for this workload.
+
+The network's first weights come from made-up workloads, because weights that were fitted on one
+real trace did badly on others.
 """
 
 from collections.abc import Sequence
@@ -42,13 +45,13 @@ class Forecaster(Columns):
         return Forecaster(size, self.signals.minute, self._crowd, self._learner)
 
     def select(self, columns: Sequence[int | None]) -> "Forecaster":
-        """The selection shares the crowd and the learner with this one."""
+        """A copy with these apps only, which shares the crowd and the learner with this one."""
         chosen = self.blank(0)
         chosen.signals, chosen.learns = self.signals.select(columns), self.learns
         return chosen
 
     def log_odds(self) -> Floats:
-        """Minus infinity for an app that has never been called."""
+        """The log odds of a call for each app. Minus infinity if it has never been called."""
         return self._read().log_odds
 
     def chance(self) -> Floats:

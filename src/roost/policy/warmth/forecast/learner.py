@@ -52,12 +52,12 @@ class Learner:
         self._seen = self._unrehearsed = 0
 
     def log_odds(self, inputs: Floats) -> Floats:
-        """Of a call, for each column of standardised signals."""
+        """The log odds of a call, for each column of standardised signals."""
         log_odds: Floats = self._network.activations(inputs)[-1][0] - math.log(CALL_WEIGHT)
         return log_odds
 
     def learn(self, inputs: Floats, log_odds: Floats, called: Mask) -> None:
-        """From one minute of the apps, for which it had given those odds."""
+        """Learn from one minute of the apps, for which the network had given `log_odds`."""
         self._keep_examples(inputs, log_odds, called)
         steps, self._unrehearsed = divmod(self._unrehearsed, EXAMPLES_A_STEP)
         for _ in range(min(steps, MAX_STEPS_A_MINUTE)):

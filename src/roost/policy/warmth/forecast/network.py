@@ -50,7 +50,7 @@ class Network:
         self.weights -= rate * self._mean_slope / (spread + 1e-6)
 
     def _layers(self, flat: Floats) -> list[Floats]:
-        """Views, made anew each time since a copy or a pickle would part them from `flat`."""
+        """Each layer's view of `flat`. They are made anew, since a copy would detach them."""
         layers, start = [], 0
         for rows, columns in self._shapes:
             layers.append(flat[start : start + rows * columns].reshape(rows, columns))

@@ -95,7 +95,7 @@ class Hazards(Columns):
 
 
 class Signals(Columns):
-    """About 8 KB for each app, however long it lives."""
+    """The fading counts of each app's calls: about 8 KB an app, however long it lives."""
 
     def __init__(self, size: int, minute: int) -> None:
         def zeros(*rows: int) -> Floats:
