@@ -1,4 +1,4 @@
-"""Carrying out a plan: wholly, or not at all."""
+"""Applies a pin plan to containers, wholly or not at all."""
 
 import asyncio
 import os
@@ -66,7 +66,7 @@ class _Change(NamedTuple):
 
     @property
     def back(self) -> Cpusets:
-        """What reverses it. Docker ignores an empty list, so all that is allowed stands for it."""
+        """The change that reverses this one. Docker ignores "", so all allowed stand for it."""
         had = self.container.cpusets
         mems = had.mems or format_cpuset(self.allowed.mems)
         return Cpusets(
@@ -79,7 +79,7 @@ def engine_key(engine: Engine) -> str:
 
 
 def pins_of(container: Listed, cpusets: Cpusets, allowed: Sets) -> list[Pin]:
-    """Under both names by which a history may know it."""
+    """The journal's entries for a container, under both names by which a history may know it."""
     now = datetime.now(UTC)
     cpus = "" if allowed.cpus <= numbers(cpusets.cpus) else cpusets.cpus
     pins = [Pin(None, container.name, cpus, now)]
@@ -110,7 +110,7 @@ async def apply(engine: Engine, plan: SavedPinPlan, *, dry_run: bool) -> Outcome
 async def _prepare(
     engine: Engine, plan: SavedPinPlan, journal: Journal
 ) -> tuple[list[_Change], list[str]]:
-    """Every check that can be made beforehand."""
+    """Work out each container's change, making every check that can be made beforehand."""
     await engine.info()
     matched = match(await list_containers(engine), plan.project, plan.services)
     found = await inspect_all(engine, [each.id for some in matched.values() for each in some])
@@ -140,7 +140,7 @@ async def _prepare(
 
 
 def _move_pages(changes: list[_Change]) -> list[str]:
-    """Returns a note if some could not be moved."""
+    """Move containers' memory to their planned nodes. Returns a note if some could not be."""
     stuck = [
         each.container.listed.name
         for each in changes
@@ -174,7 +174,7 @@ def _step(change: _Change) -> Step:
 
 
 def _standing_entry(journal: Journal, container: Container) -> Entry | None:
-    """None too if someone has changed it since: that is then what an undo goes back to."""
+    """A container's journal entry. None if it has none, or someone has changed it since."""
     entry = journal.containers.get(container.listed.id)
     return entry if entry and entry.explains(container.cpusets) else None
 
@@ -233,7 +233,7 @@ async def _carry_out(
 
 
 async def _roll_back(engine: Engine, tried: list[_Change]) -> dict[str, str]:
-    """Returns the names of those that may still be pinned, by id."""
+    """Reverse the changes. Returns the names, by id, of containers that may still be pinned."""
     stuck = {}
     for change in reversed(tried):
         listed = change.container.listed
@@ -249,7 +249,7 @@ async def _roll_back(engine: Engine, tried: list[_Change]) -> dict[str, str]:
 
 
 def _forget(journal: Journal, earlier: dict[str, Entry], put_back: set[str]) -> None:
-    """Those that an earlier apply pinned keep their entry, which still has what to restore."""
+    """Drop rolled-back containers from the journal, unless an earlier apply pinned them."""
     for key in put_back:
         if key not in earlier or earlier[key].was != journal.containers[key].was:
             del journal.containers[key]

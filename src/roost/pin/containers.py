@@ -51,19 +51,19 @@ class Selection:
     names: frozenset[str] = frozenset()
 
     def name_of(self, container: Listed) -> str | None:
-        """What it is called in this stack, whether or not it is among `names`."""
+        """What a container is called in this stack, whether or not it is among `names`."""
         if self.project is None:
             return container.name
         return container.service if container.project == self.project else None
 
     def service_of(self, container: Listed) -> str | None:
-        """None if it is not selected."""
+        """A container's service, or None if it is not selected."""
         name = self.name_of(container)
         return name if not self.names or name in self.names else None
 
 
 async def list_containers(engine: Engine) -> list[Listed]:
-    """Stopped ones too, but for what `compose run` has left."""
+    """The engine's containers, also stopped ones, except those that `compose run` has left."""
     found = []
     for each in await engine.containers(stopped=True):
         # Links add names such as /web/db.
@@ -76,7 +76,7 @@ async def list_containers(engine: Engine) -> list[Listed]:
 
 
 async def inspect(engine: Engine, container: str) -> Container | None:
-    """None if it has been removed."""
+    """A container's details, or None if it has been removed."""
     if (details := await engine.container(container)) is None:
         return None
     state, host = details.get("State") or {}, details.get("HostConfig") or {}
@@ -101,7 +101,7 @@ async def inspect(engine: Engine, container: str) -> Container | None:
 
 
 async def inspect_all(engine: Engine, containers: Collection[str]) -> dict[str, Container]:
-    """Those that still exist, by id."""
+    """The details of the containers that still exist, by id."""
     turn = asyncio.Semaphore(_REQUESTS_AT_ONCE)
 
     async def one(container: str) -> Container | None:
@@ -112,7 +112,7 @@ async def inspect_all(engine: Engine, containers: Collection[str]) -> dict[str, 
 
 
 def select(containers: list[Listed], project: str | None, names: Iterable[str]) -> Selection:
-    """What `watch` is asked for. Told nothing, it takes the one project, or else everything."""
+    """The containers to watch. By default that is the only project, or else everything."""
     running = [each for each in containers if each.running]
     projects = {each.project for each in running if each.project}
     wanted = frozenset(name.removeprefix("/") for name in names)
@@ -179,7 +179,7 @@ def _listed(container: str, name: str, labels: dict[str, Any], running: bool) ->
 
 
 def _full_name(containers: list[Listed], given: str) -> str:
-    """A name as it is, and for an id or its beginning the name."""
+    """The name of the container that is given by its name, its id or the start of its id."""
     by_id = [each.name for each in containers if len(given) >= 4 and each.id.startswith(given)]
     is_name = any(each.name == given for each in containers)
     return by_id[0] if len(by_id) == 1 and not is_name else given

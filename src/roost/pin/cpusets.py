@@ -1,4 +1,4 @@
-"""Which CPUs and memory nodes a container can be given, and giving them so that it is certain."""
+"""Finds which CPUs and memory nodes a container may have, and sets and verifies its cpusets."""
 
 import os
 from collections.abc import Collection
@@ -20,7 +20,7 @@ _DELEGATE = (
 
 
 class AllowedSets(NamedTuple):
-    """No memory nodes means that they are unknown."""
+    """The host's CPUs and memory nodes, and each container's. No nodes means unknown."""
 
     host: Sets
     # By container id.
@@ -53,7 +53,9 @@ async def find_allowed_sets(engine: Engine, containers: Collection[Container]) -
 
 
 async def set_cpusets(engine: Engine, container_id: str, change: Cpusets) -> Cpusets | None:
-    """Returns the kernel's sets, where they can be seen. Raises NotFound if it has been removed.
+    """Set and verify a container's cpusets, and return the kernel's where they can be seen.
+
+    Raises NotFound if the container has been removed.
 
     Docker answers 200 also when it discards a cpuset, so its answer proves nothing.
     """

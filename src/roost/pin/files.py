@@ -91,7 +91,7 @@ def open_history(path: Path, project: str | None) -> History:
 
 
 def check_history(path: Path, project: str | None) -> None:
-    """So that an hour's watch does not end in a refusal."""
+    """Check that a history can be added to, so that a long watch does not end in a refusal."""
     with locked(path):
         open_history(path, project)
         if not os.access(Path(os.path.realpath(path)).parent, os.W_OK):
@@ -99,7 +99,7 @@ def check_history(path: Path, project: str | None) -> None:
 
 
 def add_run(path: Path, project: str | None, run: Run, present: set[str] | None) -> History:
-    """Replaces an earlier state of the same run. `present` are the services with a container."""
+    """Add a run to a history, or update it. `present` are the services with a container."""
     with locked(path):
         old = open_history(path, project)
         states = [each for each in old.runs if each.started_at == run.started_at]
@@ -117,7 +117,7 @@ def add_run(path: Path, project: str | None, run: Run, present: set[str] | None)
 
 
 def history_at(path: Path) -> History | None:
-    """None if the file is anything else, or a pipe, which can be read only once."""
+    """The history in a file. None for anything else, and for a pipe, which is read only once."""
     if not os.path.isfile(path):
         return None
     try:
@@ -153,7 +153,7 @@ def latest_plan_path() -> Path:
 
 
 def save_plan(document: dict[str, Any]) -> Path:
-    """Makes it the plan that `apply` takes by default."""
+    """Save a plan as the one that `apply` takes by default."""
     path = latest_plan_path()
     stamped = {"format": PLAN_FORMAT, "version": PLAN_VERSION} | document
     with locked(path):

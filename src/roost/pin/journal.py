@@ -17,7 +17,7 @@ MAX_PINS = 10_000
 
 
 class Cpusets(Struct, frozen=True):
-    """In the kernel's list syntax. Empty means not set; in a change, not to be touched."""
+    """CPUs and memory nodes in the kernel's list syntax. Empty means unset, or unchanged."""
 
     cpus: str
     mems: str
@@ -96,5 +96,5 @@ def read_journal() -> Journal:
 
 
 def write_journal(journal: Journal) -> None:
-    """Hold `locked(journal_path())` from the reading on."""
+    """Write the journal. Hold `locked(journal_path())` from before reading it."""
     replace_file(journal_path(), msgspec.json.format(msgspec.json.encode(journal)) + b"\n")

@@ -20,7 +20,7 @@ _HEADER = f"""\
 
 
 def check_replaceable(path: Path) -> None:
-    """`--compose compose.yaml` is an easy slip, and must not cost the user their own file."""
+    """Refuse to overwrite a file that Roost did not write, such as the user's compose.yaml."""
     with suppress(OSError):
         if path.is_file() and path.stat().st_size:
             with path.open("rb") as file:
@@ -32,12 +32,12 @@ def check_replaceable(path: Path) -> None:
 
 
 def unfit_names(names: Iterable[str]) -> list[str]:
-    """One of these would make Compose refuse the whole file."""
+    """The service names that would make Compose refuse the whole file."""
     return sorted(name for name in names if not _SERVICE_NAME.fullmatch(name))
 
 
 def render_override(plan: PinPlan) -> str:
-    """Without `version`, which v2 warns of and 1.27 and later do not need."""
+    """The override file's text. It has no `version`, which Compose v2 warns of."""
     unfit = set(unfit_names(plan.services))
     services = {
         name: {"cpuset": format_cpuset(pin.cpus)}

@@ -45,7 +45,7 @@ def propose(
 
 @contextmanager
 def _metis_silenced() -> Iterator[None]:
-    """K-way METIS complains of small graphs on C's standard output, which would spoil --json."""
+    """Hide C's standard output, where METIS complains of small graphs and would spoil --json."""
     kept = os.dup(1)
     try:
         with open(os.devnull, "wb") as nowhere:

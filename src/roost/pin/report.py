@@ -29,7 +29,7 @@ def summary(proposal: Proposal) -> str:
 
 
 def by_pin(proposal: Proposal) -> dict[Pin, list[str]]:
-    """In the order of the machine's domains, each with its busiest services first."""
+    """The services of each pin, busiest first, in the order of the machine's domains."""
     traffic: dict[str, float] = defaultdict(float)
     for (caller, callee), each in sorted(proposal.graph.edges.items()):
         traffic[caller] += each.weight

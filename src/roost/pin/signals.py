@@ -1,4 +1,4 @@
-"""Ctrl-C as a request, for work that must be left in order."""
+"""Turns Ctrl-C into a request to stop, for work that must be left in order."""
 
 import asyncio
 import signal

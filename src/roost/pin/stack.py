@@ -1,4 +1,4 @@
-"""The containers under watch as they come and go, and the run that they add up to."""
+"""Follows the watched containers as they come and go, and adds their use up into a run."""
 
 import asyncio
 import time
@@ -50,7 +50,7 @@ class _Life:
 
 @dataclass
 class _Sums:
-    """Of one service. Use is multiplied by the seconds for which it lasted."""
+    """One service's totals. Use is multiplied by the seconds for which it lasted."""
 
     containers: set[str] = field(default_factory=set)
     use: dict[str, float] = field(default_factory=dict)
@@ -86,7 +86,7 @@ class Stack:
         self._began: tuple[datetime, float] | None = None
 
     def begin(self) -> None:
-        """Count from now: the first taps have been waiting for the last."""
+        """Start counting, and discard what the first taps caught while the others were opened."""
         for life in self._lives.values():
             if life.tap is not None:
                 life.tap.take()
@@ -179,7 +179,7 @@ class Stack:
             asyncio.get_running_loop().run_in_executor(None, life.tap.close)
 
     async def _open_tap(self, life: _Life) -> str | None:
-        """Returns why its traffic is unknown, if it is."""
+        """Start capturing a container's packets. Returns the reason if that is not possible."""
         mode, process = life.container.network_mode, life.process
         if mode == "host":
             return _HOST
@@ -210,7 +210,7 @@ class Stack:
         return now_s - max(life.since_s, self._began[1]) if self._began else 0.0
 
     def _pin(self, lives: list[_Life]) -> str:
-        """A list of all CPUs, which is what an undo leaves, is no pin."""
+        """The CPUs that a service is pinned to. Empty if it has all, as after an undo."""
         cpus: set[int] = set()
         for life in lives:
             own = parse_cpuset(life.container.cpusets.cpus)

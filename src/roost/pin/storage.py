@@ -35,7 +35,7 @@ def read_json(path: Path) -> object:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """The lock is on the file's folder: the file is replaced, and a lock file would be litter."""
+    """Lock a file against other writers. The lock is on its folder, as the file gets replaced."""
     folder = Path(os.path.realpath(path)).parent
     try:
         if path.is_relative_to(pin_folder()):
@@ -56,7 +56,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """Hold `locked(path)`. The data is on the disk when this returns."""
+    """Replace a file atomically, and wait for the disk. Hold `locked(path)`."""
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{target.name}.tmp")
     try:

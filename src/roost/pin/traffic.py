@@ -15,7 +15,7 @@ _PORT_BITS = 24
 
 
 class Tally:
-    """Frames are held until `settle`, since reading many at once costs little more than a few."""
+    """Counts traffic by pair of services. Frames wait for `settle`, as bulk reads are cheaper."""
 
     def __init__(self) -> None:
         self.held_packets = 0
@@ -32,7 +32,7 @@ class Tally:
         self._totals: dict[tuple[int, int], list[float]] = defaultdict(lambda: [0.0, 0.0])
 
     def set_addresses(self, container: str, service: str, addresses: Collection[str]) -> None:
-        """First `receive` what is waiting, or it may be put down to an address's next owner."""
+        """Note a container's addresses. First `receive` waiting frames, or they are miscounted."""
         keys = set(map(address_key, addresses))
         lost = {key for key, (owner, _) in self._owners.items() if owner == container} - keys
         if lost:
@@ -42,11 +42,11 @@ class Tally:
         self._owners |= dict.fromkeys(keys, (container, self._number(service)))
 
     def add_ports(self, service: str, ports: Iterable[tuple[int, int]]) -> None:
-        """The protocols and ports that it serves. Whoever talks to those is the caller."""
+        """Note the protocols and ports that a service serves. Whoever uses those is the caller."""
         self._served |= {self._number(service) << _PORT_BITS | port_key(*each) for each in ports}
 
     def receive(self, service: str, taken: list[Frames], dropped: int) -> None:
-        """Dropped packets are taken to be like those that came with them."""
+        """Take in a service's frames. Dropped packets are assumed to be like those that came."""
         count = sum(map(len, taken))
         self._held += [(self._number(service), 1 + dropped / count, each) for each in taken]
         self.held_packets += count
@@ -68,7 +68,7 @@ class Tally:
             self._strangers = [(batch[0][unknown], batch[1][unknown], batch[2][unknown])]
 
     def edges(self) -> list[Edge]:
-        """The heaviest first."""
+        """The traffic between each pair of services, heaviest first."""
         self.settle()
         names = list(self._numbers)
         edges = [
@@ -84,7 +84,7 @@ class Tally:
     def _count(
         self, receivers: NDArray[np.int64], weights: NDArray[np.float64], frames: Frames
     ) -> NDArray[np.bool_]:
-        """Returns which of them came from a known address."""
+        """Add frames to the totals, and return which of them came from a known address."""
         packets = read_packets(frames)
         senders = self._senders(packets.source)
         known = senders >= 0
@@ -106,7 +106,7 @@ class Tally:
         return known
 
     def _senders(self, sources: NDArray[np.uint64]) -> NDArray[np.int64]:
-        """Services' numbers, or -1."""
+        """The number of the service at each source address, or -1 if it is unknown."""
         distinct, source_of = np.unique(sources, return_inverse=True)
         numbers = [self._owners.get(key, ("", -1))[1] for key in distinct.tolist()]
         return np.array(numbers, np.int64)[source_of]
@@ -114,7 +114,7 @@ class Tally:
     def _is_request(
         self, senders: NDArray[np.int64], receivers: NDArray[np.int64], packets: Packets
     ) -> NDArray[np.bool_]:
-        """Towards the served port. If both or neither are, the lower; if equal, the receiver's."""
+        """Whether each packet goes to the served port, or if that is unclear, to the lower port."""
         sources = senders << _PORT_BITS | packets.source_port
         self._served.update(np.unique(sources[packets.accepts]).tolist())
         served = np.fromiter(self._served, np.int64)

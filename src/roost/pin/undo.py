@@ -30,7 +30,7 @@ _NOTES = {
 
 
 async def undo(engine: Engine, project: str | None, *, dry_run: bool) -> Outcome:
-    """Containers that fail stay in the journal, so it can be run again at any point."""
+    """Restore containers' cpusets. Those that fail stay in the journal for the next try."""
     with nullcontext() if dry_run else locked(journal_path()):
         journal = read_journal()
         asked = {
@@ -77,7 +77,7 @@ def _step(entry: Entry, container: Container, allowed: Sets) -> Step:
 
 
 def _within(entry: Entry, allowed: Sets) -> Cpusets:
-    """CPUs may have gone offline, or the cgroup above have shrunk, since the apply."""
+    """The cpusets to restore, less any CPUs that have become unavailable since the apply."""
 
     def fit(text: str, most: frozenset[int]) -> str:
         if not text or not most or numbers(text) <= most:
@@ -88,7 +88,7 @@ def _within(entry: Entry, allowed: Sets) -> Cpusets:
 
 
 async def _restore(engine: Engine, step: Step) -> list[str]:
-    """Returns what went wrong."""
+    """Restore one container's cpusets, and return a note if that fails."""
     assert step.after is not None
     try:
         step.effective = await set_cpusets(engine, step.id, step.after)

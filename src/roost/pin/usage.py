@@ -38,7 +38,7 @@ class Meter:
         self._walked: tuple[float, int] | None = None
 
     async def follow(self, engine: Engine, container: str, process: MainProcess | None) -> None:
-        """Until it is cancelled."""
+        """Read the container's statistics until cancelled."""
         began_s = due_s = time.monotonic()
         stacked = None if process is None else stacked_devices()
         while True:
