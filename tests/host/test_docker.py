@@ -147,7 +147,9 @@ def test_an_old_python_says_so():
     assert done.stderr == "its Python is 3.8, and Roost needs 3.11 or later\n"
 
 
-def test_docker_host_must_be_a_socket():
-    assert Engine.from_environment({"DOCKER_HOST": "unix:///x/y.sock"}).socket_path == "/x/y.sock"
+def test_docker_host_must_be_a_socket(monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", "unix:///x/y.sock")
+    assert Engine.from_environment().socket_path == "/x/y.sock"
+    monkeypatch.setenv("DOCKER_HOST", "tcp://127.0.0.1:1")
     with pytest.raises(InvalidInput, match="unix://"):
-        Engine.from_environment({"DOCKER_HOST": "tcp://127.0.0.1:1"})
+        Engine.from_environment()

@@ -1,8 +1,11 @@
 """A client for the Docker Engine API on a Unix socket, which Podman also speaks.
 
-Each request has a connection of its own, so streams never hold each other up. Paths name an API
-version that the engine serves, since Docker has deprecated those without one.
-It is written on asyncio alone: a dozen routes on one socket do not warrant another HTTP library.
+Each request has a connection of its own, so streams never hold each other up. It speaks HTTP/1.0,
+in which a reply's body is simply the rest of the connection. Paths name an API version that the
+engine serves, since Docker has deprecated those without one.
+
+aiodocker cannot update a container's limits, which pins and CPU weights need, and does not say when
+its stream of events has begun. The `docker` package would take two threads for each container.
 """
 
 import asyncio
@@ -17,7 +20,7 @@ from urllib.parse import quote, urlencode
 
 from roost.model.calls import Stream
 from roost.model.errors import InvalidInput, Unavailable
-from roost.model.limits import KB
+from roost.model.limits import MB
 
 DEFAULT_SOCKET = "/var/run/docker.sock"
 # The fields used here are in every version of the API from 1.41 to this one.
@@ -28,14 +31,15 @@ REQUEST_S = 120.0
 # A pull reports progress several times a second, except while it waits for the registry.
 PULL_SILENCE_S = 60.0
 
-_CHUNK_BYTES = 64 * KB
+# Stats come as one line of JSON, with figures for every CPU and disk.
+_MAX_LINE_BYTES = 4 * MB
 _FRAME_HEADER_BYTES = 8
 # Whether a bridge's containers can reach each other.
 _ICC = "com.docker.network.bridge.enable_icc"
 
 
 class EngineError(Unavailable):
-    """`status` is that of the Engine's refusal, or None if it did not answer."""
+    """A request to the engine has failed. `status` is None if the engine did not answer."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -50,43 +54,26 @@ class Network(NamedTuple):
     is_isolated: bool
 
 
-class Reply:
-    def __init__(self, reader: asyncio.StreamReader, headers: bytes) -> None:
-        """`headers` are in lower case."""
-        self.headers = headers
-        self._reader = reader
-        self._chunked = b"transfer-encoding: chunked" in headers
-
-    async def read_some(self) -> bytes:
-        """Empty at the end."""
-        if not self._chunked:
-            return await self._reader.read(_CHUNK_BYTES)
-        size_bytes = int((await self._reader.readline()).partition(b";")[0].strip() or b"0", 16)
-        return (await self._reader.readexactly(size_bytes + 2))[:-2] if size_bytes else b""
-
-    async def read_all(self) -> bytes:
-        parts = []
-        while part := await self.read_some():
-            parts.append(part)
-        return b"".join(parts)
+class Reply(NamedTuple):
+    # In lower case.
+    headers: bytes
+    body: asyncio.StreamReader
 
     async def lines(self, silence_s: float | None = None) -> AsyncIterator[bytes]:
-        rest = b""
         while True:
             async with asyncio.timeout(silence_s):
-                part = await self.read_some()
-            *whole, rest = (rest + (part or b"\n")).split(b"\n")
-            for line in filter(bytes.strip, whole):
-                yield line
-            if not part:
+                line = await self.body.readline()
+            if not line:
                 return
+            if not line.isspace():
+                yield line
 
     async def output(self) -> AsyncIterator[tuple[Stream, bytes]]:
-        """What an attached container writes, to either stream."""
+        """Yield what an attached container writes, to either stream."""
         with suppress(asyncio.IncompleteReadError, ConnectionError):
             while True:
-                header = await self._reader.readexactly(_FRAME_HEADER_BYTES)
-                data = await self._reader.readexactly(int.from_bytes(header[4:]))
+                header = await self.body.readexactly(_FRAME_HEADER_BYTES)
+                data = await self.body.readexactly(int.from_bytes(header[4:]))
                 yield "stdout" if header[0] == 1 else "stderr", data
 
 
@@ -96,8 +83,8 @@ class Engine:
         self._api: str | None = None
 
     @classmethod
-    def from_environment(cls, environ: Mapping[str, str] = os.environ) -> "Engine":
-        host = environ.get("DOCKER_HOST", "").strip() or f"unix://{DEFAULT_SOCKET}"
+    def from_environment(cls) -> "Engine":
+        host = os.environ.get("DOCKER_HOST", "").strip() or f"unix://{DEFAULT_SOCKET}"
         if not host.startswith("unix://"):
             raise InvalidInput(
                 f"DOCKER_HOST must be unix://PATH, an engine on this machine, not {host!r:.80}"
@@ -105,7 +92,7 @@ class Engine:
         return cls(host.removeprefix("unix://"))
 
     async def info(self) -> dict[str, Any]:
-        """Also the check that there is an engine, and that it runs Linux containers."""
+        """Return the engine's description. Raises unless it runs Linux containers."""
         info = await self.request("GET", "/info", timeout_s=GREETING_S)
         if not isinstance(info, dict) or info.get("OSType") != "linux":
             raise EngineError(f"{self.socket_path} is not an engine for Linux containers")
@@ -130,7 +117,7 @@ class Engine:
                     raise EngineError(str(error), 500)
 
     async def containers(self, label: str | None = None, *, stopped: bool = False) -> list[Any]:
-        """Those that run, or all. `label` is KEY or KEY=VALUE."""
+        """List the running containers, or with `stopped` all. `label` is KEY or KEY=VALUE."""
         query = {"all": int(stopped), "filters": json.dumps({"label": [label]} if label else {})}
         return list(await self.request("GET", "/containers/json", query))
 
@@ -146,13 +133,13 @@ class Engine:
 
     @asynccontextmanager
     async def attached(self, container: str) -> AsyncIterator[AsyncIterator[tuple[Stream, bytes]]]:
-        """Its output from now on."""
+        """Give an iterator over what a container writes from now on."""
         query = {"stream": 1, "stdout": 1, "stderr": 1}
         async with self.open("POST", f"/containers/{container}/attach", query) as reply:
             yield reply.output()
 
     async def wait(self, container: str, condition: str = "not-running") -> int:
-        """Its exit code, negative for a signal, which the Engine reports as 128 + its number."""
+        """Wait for a container's exit code, which is returned negative for a signal."""
         path, query = f"/containers/{container}/wait", {"condition": condition}
         code = int((await self.request("POST", path, query, timeout_s=None))["StatusCode"])
         if code < 0:
@@ -207,7 +194,7 @@ class Engine:
         return _read_network(await self.request("GET", f"/networks/{made['Id']}"))
 
     async def stats(self, container: str) -> AsyncGenerator[bytes, None]:
-        """One payload a second or so."""
+        """Yield a container's stats as lines of JSON, about one a second."""
         async with self.open("GET", f"/containers/{container}/stats", {"stream": 1}) as reply:
             async for line in reply.lines():
                 yield line
@@ -249,7 +236,7 @@ class Engine:
             self.open(method, path, query, body, timeout_s=timeout_s) as reply,
             asyncio.timeout(timeout_s),
         ):
-            data = await reply.read_all()
+            data = await reply.body.read()
             return json.loads(data) if data.strip() else None
 
     @asynccontextmanager
@@ -299,20 +286,20 @@ class Engine:
     ) -> AsyncIterator[Reply]:
         data = b"" if body is None else json.dumps(body).encode()
         head = (
-            f"{method} {path}?{urlencode(query or {})} HTTP/1.1\r\nHost: docker\r\n"
-            f"Connection: close\r\nContent-Type: application/json\r\n"
-            f"Content-Length: {len(data)}\r\n\r\n"
+            f"{method} {path}?{urlencode(query or {})} HTTP/1.0\r\nHost: docker\r\n"
+            f"Content-Type: application/json\r\nContent-Length: {len(data)}\r\n\r\n"
         )
         writer = None
         try:
             async with asyncio.timeout(timeout_s):
-                reader, writer = await asyncio.open_unix_connection(self.socket_path)
+                reader, writer = await asyncio.open_unix_connection(
+                    self.socket_path, limit=_MAX_LINE_BYTES
+                )
                 writer.write(head.encode() + data)
                 headers = (await reader.readuntil(b"\r\n\r\n")).lower()
-                reply = Reply(reader, headers)
                 if (status := int(headers[9:12])) >= 400:
-                    raise EngineError(_complaint(await reply.read_all()), status)
-            yield reply
+                    raise EngineError(_complaint(await reader.read()), status)
+            yield Reply(headers, reader)
         except (OSError, EOFError, ValueError, asyncio.LimitOverrunError) as error:
             raise EngineError(
                 f"no answer from Docker at {self.socket_path} ({_cause(error)})"
@@ -331,12 +318,12 @@ class Engine:
 
 
 def is_rootless(info: Mapping[str, Any]) -> bool:
-    """Podman says so in a field of its own."""
+    """Whether the engine runs without root. Podman and Docker say so in different fields."""
     return bool(info.get("Rootless")) or "name=rootless" in (info.get("SecurityOptions") or ())
 
 
 def makes_cgroups(info: Mapping[str, Any]) -> bool:
-    """If not, containers share the engine's cgroup, and its counters are given as each one's."""
+    """Whether containers get their own cgroups. If not, each reports the engine's counters."""
     driver = info.get("CgroupDriver")
     if is_rootless(info):
         return driver == "systemd" and str(info.get("CgroupVersion")) == "2"
