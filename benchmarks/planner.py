@@ -1,7 +1,8 @@
 """The planner's computed costs. No figure here is a measured speed-up.
 
-`graphs` runs the whole command on graph files and compares it with flat k-way METIS. `factors`
-shows how payload size, load and the number of domains change the plan of a graph made here.
+`graphs` runs the whole command on graph files and compares it with flat k-way METIS, and `shapes`
+makes that comparison on generated graphs. `factors` shows how payload size, load and the number of
+domains change a plan.
 """
 
 import argparse
@@ -17,10 +18,11 @@ from dataclasses import replace
 from itertools import pairwise
 from statistics import geometric_mean
 
+from made_up_graphs import made_up_graphs
 from rig import describe_machine
 from roost.pin.planning import propose
 from roost.policy.cores.graph import Graph, Traffic, Use
-from roost.policy.cores.plans import PinPlan, Wishes
+from roost.policy.cores.plans import Distances, PinPlan, Wishes
 from roost.policy.cores.topology import Cpu, Topology
 
 KB, MB, GB = 2**10, 2**20, 2**30
@@ -42,6 +44,19 @@ def graphs(paths: list[str], topology: str, domains: int, distances: str) -> Non
             f"| {ours['balance']:.3f} | {cpu_s:.1f} s | {wall_s:.1f} s |"
         )
     print(f"\nGeometric mean of the ratios: {geometric_mean(ratios):.3f}")
+
+
+def shapes(seeds: list[int]) -> None:
+    wishes = Wishes(domains=16, distances=Distances(1, 10, 100), thorough=True)
+    ratios: dict[str, list[float]] = {}
+    for seed in seeds:
+        for name, graph in made_up_graphs(seed).items():
+            scores = propose(graph, two_sockets(), wishes).scores
+            ratios.setdefault(name, []).append(scores["hierarchical"].cost / scores["flat"].cost)
+    print("| Shape and services | Cost over flat METIS's | Range over seeds |\n|---|---|---|")
+    for name, each in ratios.items():
+        print(f"| {name} | {geometric_mean(each):.2f} | {min(each):.2f} to {max(each):.2f} |")
+    print(f"\nGeometric mean: {geometric_mean(map(geometric_mean, ratios.values())):.3f}")
 
 
 def run_command(arguments: list[str]) -> tuple[dict, float, float]:
@@ -126,6 +141,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("factors")
+    commands.add_parser("shapes").add_argument("--seeds", type=int, nargs="+", default=[2, 3, 4])
     files = commands.add_parser("graphs")
     files.add_argument("paths", nargs="+", metavar="GRAPH")
     files.add_argument("--topology", required=True)
@@ -134,6 +150,8 @@ def main() -> None:
     given = parser.parse_args()
     if given.command == "factors":
         factors()
+    elif given.command == "shapes":
+        shapes(given.seeds)
     else:
         print(describe_machine(), end="\n\n")
         graphs(given.paths, given.topology, given.domains, given.distances)

@@ -1,5 +1,5 @@
-"""How hard to search. Work is counted in moves looked at, since a clock would make plans differ
-from run to run. One core does some 100 million a second."""
+"""How hard the planner searches. Work is counted in moves looked at, since a clock would make
+plans differ from run to run. One core does 100 to 300 million a second."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -35,11 +35,11 @@ QUICK = Effort(
     exact_vertices=10,
 )
 THOROUGH = Effort(
-    work=250_000_000,
+    work=500_000_000,
     work_per_vertex=4_000_000,
     tries=40,
     patience=60,
-    levels=8,
+    levels=24,
     escapes=100,
     visits=30_000,
     exact_vertices=16,

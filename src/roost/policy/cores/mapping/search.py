@@ -43,12 +43,12 @@ def search(problem: Problem, fitting: Ints, starts: Sequence[Ints], effort: Effo
         meter.count(0, steps=10 * problem.domains)
         if problem.fits(part := repair(problem, part, effort, meter)):
             found.append(refiner.cycle(problem, part, min(effort.levels, 2)))
-        if meter.work > budget / 2:
+        if meter.work > budget / 4:
             break
     if not found:
         found.append(improved(fitting, effort.levels))
     found = sorted([*found, fitting], key=problem.cost)[:4]
-    # The best few race, and the last of them drops out at each quarter of the remaining work.
+    # The best four are refined in turn. Towards the end the dearest drop out, one by one.
     while meter.work < budget and problem.cost(found[0]) > 0:
         racing = 1 + int(8 * (1 - meter.work / budget))
         found = [improved(part, effort.levels) for part in found[:racing]]
