@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from typing import Protocol
 
 from roost.controller.shell import Shell
+from roost.model.calls import Key
 from roost.records.calls import Batch
 from roost.records.entities import Entity
-from roost.scheduler.events import Key, Save
+from roost.scheduler.events import Save
 from roost.store.interface import E, Store
 
 

@@ -15,6 +15,9 @@ FailureKind = Literal[
 # "plain" is for the arguments of an SDK caller who may not send pickles.
 Encoding = Literal["pickle", "json", "bytes", "plain"]
 Stream = Literal["stdout", "stderr"]
+# A namespace, and a name in it: APP, APP.FUNCTION or a component's. It has no version, so what is
+# kept under it outlasts a redeploy.
+Key = tuple[str, str]
 
 DEFAULT_NAMESPACE = "default"
 # What `roost doctor` runs. It is not listed among the user's functions.

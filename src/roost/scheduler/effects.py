@@ -5,9 +5,10 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from roost.bus.messages import Piece, ToNode
+from roost.model.calls import Key
 from roost.records.calls import Batch, StoredCall
 from roost.scheduler.calls.call import LiveCall
-from roost.scheduler.events import Event, Key
+from roost.scheduler.events import Event
 
 Level = Literal["debug", "info", "warning", "error"]
 

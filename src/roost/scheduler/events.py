@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from roost.bus.messages import Heartbeat, Hello, Left, Progress, Ready
 from roost.model.apps import Manifest, Version
-from roost.model.calls import Failure, LogChunk, Part, Payload
+from roost.model.calls import Failure, Key, LogChunk, Part, Payload
 from roost.policy.nodes.profile import Profile
 from roost.records.calls import JobInput, StoredCall
 from roost.records.entities import Activity, Entity, Job, RecentBegins
@@ -21,8 +21,6 @@ from roost.scheduler.calls.submission import Submission
 if TYPE_CHECKING:
     from roost.policy.warmth.plan import Want
 
-# Namespace and APP.FUNCTION. Not the version: a redeploy keeps what was learned.
-Key = tuple[str, str]
 # When each schedule and alarm next calls its function.
 Firings = Sequence[tuple[Key, float | None]]
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from roost.model.calls import Failure, LogChunk
+from roost.model.calls import Failure, Key, LogChunk
 from roost.model.errors import Unavailable
 from roost.model.limits import KB, MB
 from roost.policy.allotment import Allotment
@@ -20,7 +20,7 @@ from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.holds import hold_for, may_stay_unsynced
 from roost.scheduler.calls.states import COMMITTING
 from roost.scheduler.effects import Commit, Deliver, Send
-from roost.scheduler.events import Flush, Key
+from roost.scheduler.events import Flush
 
 LAZY_S = 0.1
 # For calls that have run and been answered, whose records a crash would lose.

@@ -4,7 +4,7 @@ from collections.abc import Container
 from random import Random
 
 from roost.bus.messages import Outcome
-from roost.model.calls import Start
+from roost.model.calls import Key, Start
 from roost.model.limits import MB
 from roost.model.nodes import WorkerReport
 from roost.model.shares import SavedAttainment
@@ -26,7 +26,6 @@ from roost.policy.nodes.profile import (
     predict,
 )
 from roost.policy.nodes.state import Request, WorkerKind, WorkerState
-from roost.scheduler.events import Key
 from roost.scheduler.journal import Journal
 
 # Every heartbeat renews what is known of a running call, for as long as it runs.

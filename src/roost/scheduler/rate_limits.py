@@ -9,12 +9,13 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from roost.model.calls import Key
 from roost.model.nodes import NodeReport
 from roost.model.settings.rate_limit import RateLimit
 from roost.policy.nodes.state import NodeState
 from roost.records.entities import RecentBegins
 from roost.scheduler.calls.call import LiveCall
-from roost.scheduler.events import Key, Now
+from roost.scheduler.events import Now
 from roost.scheduler.journal import Journal
 
 # Beginnings are rounded up to this part of the period, so that a high limit takes little room.

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from roost.bus.messages import Outcome
 from roost.model.apps import FunctionSpec, Version
+from roost.model.calls import Key
 from roost.model.errors import SloRefused
 from roost.model.latest import Latest
 from roost.model.limits import MB
@@ -26,7 +27,6 @@ from roost.policy.shares.utility import weight_of
 from roost.records.entities import Namespace
 from roost.scheduler.calls.call import LiveCall, Reservation
 from roost.scheduler.effects import Effect, SloJudged
-from roost.scheduler.events import Key
 from roost.scheduler.profiles import Profiles
 
 # The most SLOs that are tracked for one function, whose callers may each choose their own.

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from roost.bus.messages import ToNode
 from roost.model.apps import FunctionSpec
-from roost.model.calls import Failure, Start
+from roost.model.calls import Failure, Key, Start
 from roost.model.internal_errors import describe_internal_error
 from roost.model.latest import Latest
 from roost.model.shares import Claim
@@ -26,7 +26,7 @@ from roost.scheduler.apps import Apps
 from roost.scheduler.calls import transfers
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.effects import Effect, Level, Log, Report, Send
-from roost.scheduler.events import Key, Now, WarmVersion
+from roost.scheduler.events import Now, WarmVersion
 from roost.scheduler.journal import Journal
 from roost.scheduler.profiles import Profiles
 from roost.scheduler.rate_limits import RateLimits

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
+from roost.model.calls import Key
 from roost.model.errors import Unavailable
 from roost.policy.nodes.profile import Profile
 from roost.policy.nodes.state import NodeState, WorkerKind
@@ -14,7 +15,6 @@ from roost.scheduler.apps import worker_kind
 from roost.scheduler.calls import admission, jobs, queue_limits
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.submission import Submission
-from roost.scheduler.events import Key
 from roost.scheduler.state import State
 from roost.scheduler.workers import fusion
 from roost.scheduler.workers.activity import Past

@@ -10,8 +10,8 @@ from roost.api.web.front import WebFront
 from roost.bus.supervision import repeat
 from roost.controller.facade import Facade
 from roost.model import events
+from roost.model.calls import Key
 from roost.model.errors import InvalidInput, Unavailable
-from roost.scheduler.events import Key
 from roost.server.http.listener import BACKLOG, Listener
 from roost.server.http.serving import HttpServer
 from roost.server.settings import DEFAULT_WEB_PORT, Settings

@@ -7,6 +7,7 @@ here is a bounded run of one index, however many there are.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from roost.model.calls import Key
 from roost.records.calls import StoredCall
 from roost.store.inputs import Query
 from roost.store.rows import to_text, with_arguments
@@ -14,9 +15,6 @@ from roost.store.sealing import Sealing
 
 _CALLS = "SELECT id, record, arguments FROM delayed_calls WHERE"
 _OF_FUNCTION = "namespace = ? AND function = ?"
-
-# A namespace, and APP.FUNCTION.
-Key = tuple[str, str]
 
 
 class DelayedCount(NamedTuple):

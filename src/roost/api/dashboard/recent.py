@@ -13,7 +13,7 @@ from roost.api.dashboard.findings import Finding, of_ended_calls
 from roost.api.routes.components import move_view
 from roost.api.views.records import Json, instant
 from roost.controller.facade import Facade
-from roost.model.calls import format_id
+from roost.model.calls import Key, format_id
 from roost.model.latest import Latest
 from roost.store.windows import Brief, Sieve
 
@@ -32,9 +32,6 @@ READ_FOR_S = 0.05
 # After reading, it reads no function again for this many times as long. That bounds what any
 # number of open pages cost a busy server.
 REST = 40
-
-
-Key = tuple[str, str]
 
 
 class Stamp(NamedTuple):

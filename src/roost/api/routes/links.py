@@ -11,6 +11,7 @@ from roost.api.http.callers import Routes
 from roost.api.http.handling import json_response, transport_of
 from roost.controller.facade import Facade
 from roost.host.network.splice import Half
+from roost.model.calls import Key
 from roost.model.components import LINK_PAIRED, LINK_PROBE, LINK_SILENCE_S, LINK_UPGRADE
 from roost.model.errors import Busy, InvalidInput
 from roost.wire.sockets import fail_when_silent
@@ -23,8 +24,6 @@ _NAME = re.compile("[0-9a-f]{32}")
 _SWITCHING = (
     f"HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: {LINK_UPGRADE}\r\n\r\n"
 ).encode()
-
-Key = tuple[str, str]
 
 
 class _End(Half):

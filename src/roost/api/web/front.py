@@ -15,7 +15,7 @@ from roost.api.web.shortcut import WebShortcut
 from roost.api.web.websocket import WebSocketRelay, check_handshake
 from roost.controller.calls.streams import Stream
 from roost.controller.facade import Facade
-from roost.model.calls import HttpRequest, Payload
+from roost.model.calls import HttpRequest, Key, Payload
 from roost.model.errors import Forbidden, InvalidInput, NotFound, RoostError, Unauthorized
 from roost.model.limits import KB, over_limit
 from roost.scheduler.calls.submission import Submission
@@ -29,8 +29,6 @@ MAX_RECORDED_PATH_CHARS = 256
 # In a request's scope, from the server.
 IS_WEBSOCKET = "roost.is_websocket"
 
-# Namespace and APP.FUNCTION.
-Key = tuple[str, str]
 
 _NO_APP = "no web app is deployed here"
 _PROXIES = ("127.0.0.1", "::1")

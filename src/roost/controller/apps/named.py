@@ -25,7 +25,7 @@ from roost.controller.settings import ControllerSettings
 from roost.controller.shell import Shell
 from roost.model import events
 from roost.model.apps import FunctionSpec, Version
-from roost.model.calls import Payload
+from roost.model.calls import Key, Payload
 from roost.model.components import HOST_FUNCTION, HOST_POLL_S, MAX_NAMED_COMPONENTS, Named
 from roost.model.errors import InvalidInput, NotFound, TooLarge, Unavailable
 from roost.model.limits import over_limit
@@ -47,9 +47,6 @@ STOP_WITHIN_S = 20.0
 LOOK_EVERY_S = 0.25
 # How long a failed creation is remembered, so that its callers can hear why.
 FAILURE_KEPT_S = 30.0
-
-# A namespace, and a component's name.
-Key = tuple[str, str]
 
 
 class LinkEnd(Protocol):

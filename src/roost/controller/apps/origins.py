@@ -10,10 +10,9 @@ from roost.controller.apps.catalog import Catalog
 from roost.controller.extension import EntityStore
 from roost.model import events
 from roost.model.apps import Version
-from roost.model.calls import DEFAULT_NAMESPACE
+from roost.model.calls import DEFAULT_NAMESPACE, Key
 from roost.model.errors import InvalidInput, Unavailable
 from roost.records.entities import WebPort
-from roost.scheduler.events import Key
 
 # Below the ports that Linux gives to outgoing connections, which could take a stopped app's port.
 PORTS = range(20_000, 30_000)

@@ -15,7 +15,7 @@ from roost.controller.apps.catalog import Catalog
 from roost.controller.calls.calls import Calls
 from roost.controller.shell import Shell
 from roost.model import events
-from roost.model.calls import Payload
+from roost.model.calls import Key, Payload
 from roost.model.errors import Busy, Unavailable
 from roost.policy.clocks import must_count_anew
 from roost.policy.schedules import next_firing
@@ -28,8 +28,6 @@ from roost.store.interface import Store
 LOOK_EVERY_S = 1.0
 
 _NO_ARGUMENTS = Payload("json", 2, b"{}")
-
-Key = tuple[str, str]
 
 
 def until_due_s(dues: Iterable[float | None], now: float) -> float:

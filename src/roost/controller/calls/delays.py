@@ -20,7 +20,7 @@ from roost.controller.calls.queries import Queries
 from roost.controller.jobs.feeder import BATCH_CALLS, WINDOW_CALLS
 from roost.controller.shell import Shell
 from roost.model.apps import FunctionSpec, Version
-from roost.model.calls import Failure
+from roost.model.calls import Failure, Key
 from roost.model.errors import RoostError
 from roost.records.calls import Record, StoredCall
 from roost.scheduler.calls.call import LiveCall
@@ -28,7 +28,7 @@ from roost.scheduler.calls.states import PAUSED, QUEUED
 from roost.scheduler.calls.submission import Submission
 from roost.scheduler.effects import Delayed
 from roost.scheduler.events import EndDelayed
-from roost.store.delayed import DelayedCount, Key
+from roost.store.delayed import DelayedCount
 from roost.store.interface import Store
 
 # The wall clock can be set or the machine can sleep, so no wait is trusted for longer.

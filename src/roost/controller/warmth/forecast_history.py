@@ -5,9 +5,9 @@ import zlib
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from roost.model.calls import Key
 from roost.policy.nodes.profile import Profile
 from roost.records.entities import PlannedMinutes
-from roost.scheduler.events import Key
 
 if TYPE_CHECKING:
     from roost.policy.warmth.plan import Want

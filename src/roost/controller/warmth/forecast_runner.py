@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from roost.model.calls import Key
 from roost.policy.warmth.choice import Choice
-from roost.policy.warmth.plan import Key, Planner, Want
+from roost.policy.warmth.plan import Planner, Want
 from roost.policy.warmth.spare import Spare
 from roost.scheduler.workers.activity import KEPT_MIN, Past
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from roost.controller.apps.catalog import Catalog
 from roost.controller.settings import ControllerSettings
+from roost.model.calls import Key
 from roost.policy.warmth.choice import Forecast
 from roost.policy.warmth.spare import Spare
 from roost.scheduler.apps import shares_zygote
-from roost.scheduler.events import Key
 from roost.scheduler.workers.activity import Past
 
 if TYPE_CHECKING:

@@ -11,9 +11,10 @@ from roost.controller.settings import ControllerSettings
 from roost.controller.shell import Shell
 from roost.controller.warmth.forecast_history import ForecastHistory
 from roost.controller.warmth.forecasts import Forecasts
+from roost.model.calls import Key
 from roost.model.errors import Unavailable
 from roost.records.entities import Activity, PlannedMinutes
-from roost.scheduler.events import Key, LookAhead, MinuteBegan, MinutePlanned, Save
+from roost.scheduler.events import LookAhead, MinuteBegan, MinutePlanned, Save
 from roost.store.interface import Store
 
 LOOK_EVERY_MIN = 1 / 60

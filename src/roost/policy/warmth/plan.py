@@ -12,15 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from roost.model.calls import Key
 from roost.policy.warmth.choice import Choice, Forecast
 from roost.policy.warmth.forecast.keeper import describe_chance
 from roost.policy.warmth.keeper import NEVER_MIN, Keeper, Mask
 from roost.policy.warmth.keepers import make_keeper
 from roost.policy.warmth.spare import Spare, fit_to_spare
 from roost.policy.warmth.timing import REMEMBERED_PEAKS
-
-# A namespace, and APP.FUNCTION.
-Key = tuple[str, str]
 
 
 class Want(NamedTuple):

@@ -10,11 +10,9 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from roost.model.calls import Key
 from roost.model.limits import MB
 from roost.policy.warmth.choice import HYSTERESIS, MAX_WORTH_MIN
-
-# A namespace, and APP or APP.FUNCTION.
-Key = tuple[str, str]
 
 # Idle apps may fill this much of the spare memory. The rest lets an unexpected call start.
 IDLE_SHARE = 0.9

@@ -8,14 +8,13 @@ import math
 from msgspec.structs import replace
 
 from roost.bus.messages import Outcome
-from roost.model.calls import BatchPlace
+from roost.model.calls import BatchPlace, Key
 from roost.model.limits import MB
 from roost.model.settings.slo import parse_slo
 from roost.policy.nodes import batching
 from roost.policy.nodes.batching import Arrivals, BatchTimes
 from roost.policy.nodes.turns import Lane
 from roost.scheduler.calls.call import LiveCall
-from roost.scheduler.events import Key
 from roost.scheduler.state import State
 
 # The limit on a batch's inline arguments, which go to its worker in one message.

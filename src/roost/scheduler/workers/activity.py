@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from roost.model.calls import Key
 from roost.policy.warmth.timing import REMEMBERED_PEAKS
 from roost.records.entities import Activity
-from roost.scheduler.events import Key
 from roost.scheduler.journal import Journal
 
 KEPT_MIN = 15 * 1440

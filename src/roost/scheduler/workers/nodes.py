@@ -1,14 +1,14 @@
 """Handles nodes joining, reporting, reconnecting, draining and being lost."""
 
 from roost.bus.messages import Cancel, Heartbeat, Hello, Left, Parents, Ready, Sync
-from roost.model.calls import Failure
+from roost.model.calls import Failure, Key
 from roost.model.limits import MAX_FUNCTIONS_PER_APP
 from roost.model.nodes import NodeInfo, NodeReport, WorkerReport
 from roost.policy.nodes.state import NodeState, WorkerState
 from roost.scheduler.calls import lifecycle, provisional, queues, recovery, streams
 from roost.scheduler.calls.states import CANCELLING
 from roost.scheduler.effects import Disconnect, NodeLost, Send
-from roost.scheduler.events import DrainNode, FindSource, Imported, Key
+from roost.scheduler.events import DrainNode, FindSource, Imported
 from roost.scheduler.state import State
 from roost.scheduler.workers import component_keepalive, fusion, gpus, pool, prewarm, scaling
 from roost.wire.cluster.peers import PeerPort

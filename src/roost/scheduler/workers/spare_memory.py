@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
+from roost.model.calls import Key
 from roost.policy.nodes.profile import UNKNOWN_FORK_S, UNKNOWN_MEMORY_BYTES, Profile, charge_for
 from roost.policy.nodes.state import WorkerState
 from roost.policy.warmth.spare import Spare, Workers, Zygote
 from roost.scheduler.apps import shares_zygote, worker_kind
-from roost.scheduler.events import Key
 from roost.scheduler.state import State
 from roost.scheduler.workers import pool
 

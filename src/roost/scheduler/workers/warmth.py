@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from roost.bus.messages import Release
 from roost.model.apps import FunctionSpec, Version
+from roost.model.calls import Key
 from roost.model.components import HOST_FUNCTION
 from roost.policy.nodes.state import NodeState, WorkerState
 from roost.policy.warmth.spare import Spare
 from roost.policy.warmth.timing import lead_s, release_stay_min
 from roost.policy.warmth.unloading import keep_zygotes, rank_workers
 from roost.scheduler.apps import shares_zygote, worker_kind
-from roost.scheduler.events import Firings, Key, LookAhead, MinuteBegan, MinutePlanned
+from roost.scheduler.events import Firings, LookAhead, MinuteBegan, MinutePlanned
 from roost.scheduler.state import State
 from roost.scheduler.workers import pool, prewarm
 from roost.scheduler.workers.spare_memory import measure_spare
