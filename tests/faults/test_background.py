@@ -73,7 +73,7 @@ def test_a_blob_that_cannot_be_deleted_stops_nothing_else_and_goes_once_it_can(p
 
         # Anyone learns what fails, but not the error's text.
         public = complaint(server, Authorization="")
-        assert public == "deleting unkept payloads keeps failing: PermissionError"
+        assert public == "deleting transient payloads keeps failing: PermissionError"
         assert server.request("GET", "/healthz?background=0").status == 200
         assert "internal_error" in server.causes()
 

@@ -20,7 +20,7 @@ TOLERANCE = 1e-9
 quick = settings(max_examples=60)
 demand = st.one_of(st.sampled_from([0.0, 0.1, 1.0]), st.floats(0, 8))
 capacities = st.floats(0.05, 16)
-weighted_jobs = st.lists(st.tuples(demand, st.floats(0.1, 10)), min_size=1, max_size=12)
+some_demands = st.lists(demand, min_size=1, max_size=12)
 
 
 def squares(demands, available):
@@ -99,31 +99,27 @@ def test_cpu_wait_reveals_what_a_job_wanted(cpu_s, wait_s, cores):
 
 
 @quick
-@given(weighted_jobs, capacities)
-def test_shares_fit_demands_and_leave_nothing_unused(jobs, available):
-    demands, weights = zip(*jobs, strict=True)
-    shares = water_fill(demands, available, weights)
+@given(some_demands, capacities)
+def test_shares_fit_demands_and_leave_nothing_unused(demands, available):
+    shares = water_fill(demands, available)
     assert all(0 <= share <= want for share, want in zip(shares, demands, strict=True))
     assert sum(shares) == approx(min(available, sum(demands)), abs=TOLERANCE)
 
 
 @quick
-@given(weighted_jobs, capacities)
-def test_nobody_gets_more_for_its_weight_than_an_unsatisfied_job(jobs, available):
-    demands, weights = zip(*jobs, strict=True)
-    shares = water_fill(demands, available, weights)
-    levels = [share / weight for share, weight in zip(shares, weights, strict=True)]
-    for share, want, level in zip(shares, demands, levels, strict=True):
-        assert share == approx(want, abs=TOLERANCE) or level == approx(max(levels), abs=TOLERANCE)
+@given(some_demands, capacities)
+def test_nobody_gets_more_than_an_unsatisfied_job(demands, available):
+    shares = water_fill(demands, available)
+    for share, want in zip(shares, demands, strict=True):
+        assert share == approx(min(want, max(shares)), abs=TOLERANCE)
 
 
 @quick
-@given(weighted_jobs, capacities, st.randoms(use_true_random=False))
-def test_the_order_of_jobs_does_not_matter(jobs, available, rng):
-    order = rng.sample(range(len(jobs)), len(jobs))
-    demands, weights = zip(*jobs, strict=True)
-    shares = water_fill(demands, available, weights)
-    moved = water_fill([demands[i] for i in order], available, [weights[i] for i in order])
+@given(some_demands, capacities, st.randoms(use_true_random=False))
+def test_the_order_of_jobs_does_not_matter(demands, available, rng):
+    order = rng.sample(range(len(demands)), len(demands))
+    shares = water_fill(demands, available)
+    moved = water_fill([demands[i] for i in order], available)
     assert moved == approx([shares[i] for i in order], abs=TOLERANCE)
 
 

@@ -66,14 +66,17 @@ FOUND_FROM_OUTSIDE = {
         "()",
     ),
     "a result is dropped though its client holds it": (
-        "elif record.is_released and own.was_taken:",
-        "elif own.was_taken:",
+        "elif record.is_released and own.was_consumed:",
+        "elif own.was_consumed:",
     ),
     "a record refers to a provisional input": (
         "StoredCall(call.record, call.storable_arguments)",
         "call.stored",
     ),
-    "a result is dropped though its taker has failed": ("            want(state, maker)\n", ""),
+    "a result is dropped though its consumer has failed": (
+        "            want(state, producer)\n",
+        "",
+    ),
     "a rate limit counts from the sending": ("state.now_s - (outcome.run_s or 0.0)", "0.0"),
     "a short cut takes calls while the store fails": (
         "    state.cached_grants.clear()\n    bug =",

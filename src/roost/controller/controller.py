@@ -155,7 +155,7 @@ class Controller:
         self._supervise("delayed calls", parts.delays.run)
         self._supervise("periodic work", self._tick_forever)
         self._supervise("deleting records", parts.retention.run)
-        self._repeat("deleting unkept payloads", self._delete_transient)
+        self._repeat("deleting transient payloads", self._delete_transient)
         self._repeat("forgetting components", parts.holdings.forget_ended)
         self._repeat("forgetting unmade components", parts.named.forget_failed)
         if parts.settings.meeting is not None:

@@ -74,9 +74,11 @@ def _check_call(state: State, call: LiveCall) -> None:
         assert call.state is not WAITING or arguments.refs, f"{name} waits for nothing"
     assert (call.provisional is None) != (call.state is PROVISIONAL), f"{name} has a stray result"
     assert call.provisional is None or call.provisional.node in state.by_name, f"{name} is lost"
-    for maker in call.links.makers if call.links else ():
-        assert maker.links and call in maker.links.takers, f"{name} is unknown to its input"
-        assert max(maker.state, call.state) < COMMITTING, f"{name} has a link that has ended"
+    for producer in call.links.producers if call.links else ():
+        assert producer.links and call in producer.links.consumers, (
+            f"{name} is unknown to its input"
+        )
+        assert max(producer.state, call.state) < COMMITTING, f"{name} has a link that has ended"
     for child in call.children or ():
         assert child.state < COMMITTING, f"{name} waits for a child that has ended"
 

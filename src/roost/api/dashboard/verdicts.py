@@ -46,7 +46,7 @@ def _wait_cause(call: LiveCall) -> Cause | None:
     if call.state is PAUSED:
         return PAUSE
     if (arguments := call.stored.arguments) and arguments.refs:
-        makers = [maker.record.id for maker in call.links.makers] if call.links else []
+        makers = [each.record.id for each in call.links.producers] if call.links else []
         what = f"the result of call {format_id((makers or arguments.refs)[0])}"
         return Cause("reference", what, "It holds no worker meanwhile.")
     held = call.lane.held if call.lane else call.record.held

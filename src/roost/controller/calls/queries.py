@@ -48,13 +48,13 @@ class Queries:
         self._released = False
         self._reading = asyncio.Semaphore(MAX_READS_AT_ONCE)
         # By call: those of its waiters for which a provisional result will do.
-        self._takers: dict[int, set[Callable[[LiveCall], object]]] = {}
+        self._consumers: dict[int, set[Callable[[LiveCall], object]]] = {}
         # By call: what wakes those who wait for one that is delayed, and so may not be live.
         self._watchers: dict[int, set[Callable[[], object]]] = {}
         # Called with the stored calls that someone begins to wait for.
         self.on_awaited: Callable[[list[StoredCall]], None] = lambda _: None
         shell.effect_handlers[Settle] = self._settle
-        shell.effect_handlers[ResultIsProvisional] = self._tell_takers
+        shell.effect_handlers[ResultIsProvisional] = self._tell_consumers
 
     async def wait_for_any(self, calls: Sequence[LiveCall], timeout_s: float | None) -> None:
         """Wait until one of the calls is done, the time is up, or the server stops."""
@@ -109,24 +109,24 @@ class Queries:
                 if not self._watchers[call_id]:
                     del self._watchers[call_id]
 
-    async def wait_for_input(self, maker: LiveCall, taker: LiveCall) -> None:
+    async def wait_for_input(self, producer: LiveCall, consumer: LiveCall) -> None:
         """Wait until either call is done, the input is provisional, or the server stops."""
-        if self._released or maker.is_done or taker.is_done:
+        if self._released or producer.is_done or consumer.is_done:
             return None
-        if maker.state is COMMITTING:
-            return await self.wait_for_any([maker, taker], None)
+        if producer.state is COMMITTING:
+            return await self.wait_for_any([producer, consumer], None)
         wake = partial(_resolve, waiter := self._loop.create_future())
-        (takers := self._takers.setdefault(maker.record.id, set())).add(wake)
-        maker.waiters.append(wake)
-        taker.waiters.append(wake)
+        (consumers := self._consumers.setdefault(producer.record.id, set())).add(wake)
+        producer.waiters.append(wake)
+        consumer.waiters.append(wake)
         try:
             await waiter
         finally:
-            maker.waiters.remove(wake)
-            taker.waiters.remove(wake)
-            takers.remove(wake)
-            if not takers:
-                del self._takers[maker.record.id]
+            producer.waiters.remove(wake)
+            consumer.waiters.remove(wake)
+            consumers.remove(wake)
+            if not consumers:
+                del self._consumers[producer.record.id]
 
     async def wait_to_reply(self, call: LiveCall, timeout_s: float | None) -> None:
         """Wait for a call on behalf of a request whose reply will carry the result."""
@@ -236,12 +236,12 @@ class Queries:
     async def count_activations(self, which: ActivationFilter) -> int:
         return await self._store.count_activations(which)
 
-    def _tell_takers(self, effect: ResultIsProvisional) -> None:
-        takers = self._takers.get(effect.call.record.id, ())
+    def _tell_consumers(self, effect: ResultIsProvisional) -> None:
+        consumers = self._consumers.get(effect.call.record.id, ())
         for wake in effect.call.waiters:
-            if wake in takers:
+            if wake in consumers:
                 wake(effect.call)
-        if len(effect.call.waiters) > len(takers):
+        if len(effect.call.waiters) > len(consumers):
             self._shell.post(WantResult(effect.call))
 
     def _settle(self, effect: Settle) -> None:

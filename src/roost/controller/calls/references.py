@@ -60,8 +60,8 @@ class References:
 
     async def put(self, namespace: str, value: Payload, parent: int | None) -> int:
         """Store a value as the result of a call that nothing runs, and return that call's id."""
-        maker = self._live.get(parent or 0)
-        is_nested = maker is not None and maker.record.namespace == namespace
+        producer = self._live.get(parent or 0)
+        is_nested = producer is not None and producer.record.namespace == namespace
         call = self._calls.open(namespace, PUT_FUNCTION, parent if is_nested else None)
         if not call.record.is_final:
             self._calls.close(call, value)
@@ -78,10 +78,10 @@ class References:
                 # Until the input that waits in the store has a call, nothing else keeps it.
                 self._calls.annotate(call, is_referenced=True)
         ready = {}
-        async for maker in self._read(ids - {call.record.id for call in live}):
-            check(maker.record)
-            if maker.record.status == "succeeded":
-                ready[maker.record.id] = await self._as_input(maker)
+        async for producer in self._read(ids - {call.record.id for call in live}):
+            check(producer.record)
+            if producer.record.status == "succeeded":
+                ready[producer.record.id] = await self._as_input(producer)
         return [await self._attach(arguments, ready) for arguments in batch]
 
     async def release(self, ids: Sequence[int], check: Check) -> None:
@@ -126,10 +126,10 @@ class References:
 
     async def _gather(self, call: LiveCall) -> None:
         # By the call that it refers to: the call that has stored that result.
-        makers: dict[int, int] = {}
+        producers: dict[int, int] = {}
         while call.state is WAITING:
             try:
-                await self._try_to_gather(call, makers)
+                await self._try_to_gather(call, producers)
             except Unavailable:
                 await asyncio.sleep(RETRY_S)
             except NotFound as error:
@@ -139,25 +139,25 @@ class References:
                 failure = Failure("crash", describe_internal_error("controller", error))
                 self._shell.ask(events.InputFailed(call, failure))
 
-    async def _try_to_gather(self, call: LiveCall, makers: dict[int, int]) -> None:
+    async def _try_to_gather(self, call: LiveCall, producers: dict[int, int]) -> None:
         """Wait for a call's inputs in order, so that the first failed one is named as the cause."""
         arguments, provisional = call.stored.arguments, {}
         assert arguments is not None
-        for call_id in [each for each in arguments.refs if each not in makers]:
-            if (maker := await self._made(call_id, call)) is None:
+        for call_id in [each for each in arguments.refs if each not in producers]:
+            if (producer := await self._made(call_id, call)) is None:
                 return
-            if isinstance(maker, Payload):
-                provisional[call_id] = maker
-            elif maker.record.status == "succeeded":
-                makers[call_id] = maker.record.id
+            if isinstance(producer, Payload):
+                provisional[call_id] = producer
+            elif producer.record.status == "succeeded":
+                producers[call_id] = producer.record.id
             else:
-                self._shell.ask(_failure_of(call, maker))
+                self._shell.ask(_failure_of(call, producer))
                 return
         # Read only now, so that a long wait holds no value in memory.
         values = {
-            m.record.id: await self._as_input(m) async for m in self._read({*makers.values()})
+            m.record.id: await self._as_input(m) async for m in self._read({*producers.values()})
         }
-        ready = {call_id: values[maker_id] for call_id, maker_id in makers.items()}
+        ready = {call_id: values[producer_id] for call_id, producer_id in producers.items()}
         storable = await self._attach(arguments, ready)
         arguments = await self._attach(storable, provisional)
         self._shell.ask(events.InputsReady(call, arguments, provisional, storable))
@@ -181,14 +181,16 @@ class References:
                     if live.provisional is None or needs_stored:
                         await asyncio.sleep(RETRY_S)
                     continue
-            maker = self._transient.with_result(live.stored) if live else await self._one(call_id)
-            if not maker.record.is_final:
+            producer = (
+                self._transient.with_result(live.stored) if live else await self._one(call_id)
+            )
+            if not producer.record.is_final:
                 await self._queries.wait_for_delayed([call_id], None, [waiter])
                 # A stopping server lets no one wait.
                 await asyncio.sleep(RETRY_S if self._shell.view.is_draining else 0)
                 continue
-            if (latest := await self._latest_attempt(maker.record)) == call_id:
-                return maker
+            if (latest := await self._latest_attempt(producer.record)) == call_id:
+                return producer
             if latest is None:
                 await asyncio.sleep(RETRY_S)
             call_id = latest or call_id
@@ -224,9 +226,9 @@ class References:
         (found,) = [each async for each in self._read([call_id])]
         return found
 
-    async def _as_input(self, maker: StoredCall) -> Payload:
+    async def _as_input(self, producer: StoredCall) -> Payload:
         """The result in a form that many calls can share, with its blob kept from collection."""
-        record, value = maker.record, maker.value
+        record, value = producer.record, producer.value
         if value is None:
             raise _expired(record.id, NOT_KEPT if record.is_intermediate else _NOT_STORED)
         if not record.keep_payloads:
@@ -260,9 +262,9 @@ def _expired(call_id: int, why: str = _NOT_STORED) -> NotFound:
     return NotFound(f"the reference {format_id(call_id)} has expired: {why}")
 
 
-def _failure_of(call: LiveCall, maker: StoredCall) -> events.InputFailed:
+def _failure_of(call: LiveCall, producer: StoredCall) -> events.InputFailed:
     """The event that fails a call because its input has not succeeded."""
-    record, failure = maker.record, maker.record.failure
+    record, failure = producer.record, producer.record.failure
     named = f"{_INPUT}{format_id(record.id)} of {record.function},"
     if failure is None:
         return events.InputFailed(call, Failure("input", f"{named} was cancelled"))
@@ -275,4 +277,4 @@ def _failure_of(call: LiveCall, maker: StoredCall) -> events.InputFailed:
             failure.traceback and f"{named} failed:\n{failure.traceback}",
         )  # fmt: skip
     may_store = record.keep_payloads or not call.record.keep_payloads
-    return events.InputFailed(call, failure, maker.value if may_store else None)
+    return events.InputFailed(call, failure, producer.value if may_store else None)

@@ -236,9 +236,4 @@ def _would_delay(node: NodeState, request: Request, now_s: float) -> bool:
             return False
         # A worker of several calls may never fall idle unless it is given no more.
         awaited = [each for each in awaited if each.gpu and each.request.kind.concurrency == 1]
-    # A call that has outlived its expectation is taken to go on for as long again.
-    remaining_s = max(
-        (abs(worker.request.run_s - (now_s - worker.since_s)) for worker in awaited),
-        default=0.0,
-    )
-    return 2 * request.run_s > remaining_s
+    return 2 * request.run_s > max((worker.remaining_s(now_s) for worker in awaited), default=0.0)

@@ -39,11 +39,7 @@ def gap_before(nodes: Sequence[NodeState], request: Request, now_s: float) -> Ga
 
 
 def _gap(node: NodeState, free_bytes: int, need_bytes: int, now_s: float) -> Gap | None:
-    # A call that has outlived its expectation is taken to go on for as long again.
-    ends = sorted(
-        (abs(worker.request.run_s - (now_s - worker.since_s)), worker.memory_bytes)
-        for worker in node.finishing_workers()
-    )
+    ends = sorted((each.remaining_s(now_s), each.memory_bytes) for each in node.finishing_workers())
     spare_bytes = free_bytes - need_bytes
     for remaining_s, freed_bytes in ends:
         spare_bytes += freed_bytes

@@ -30,22 +30,16 @@ def desired_cores(
     ]
 
 
-def water_fill(
-    demands: Sequence[float], available_cores: float, weights: Sequence[float] | None = None
-) -> list[float]:
-    """Share the CPU as a fair scheduler does: by weight, with what a job leaves going to the rest.
+def water_fill(demands: Sequence[float], available_cores: float) -> list[float]:
+    """Share the CPU as a fair scheduler does: equally, with what a job leaves going to the rest.
 
-    Visiting jobs by ascending demand per weight needs one pass, so it always ends.
+    Visiting jobs by ascending demand needs one pass, so it always ends.
     """
-    weights = weights or [1.0] * len(demands)
     shares = [0.0] * len(demands)
     left_cores = available_cores
-    left_weight = sum(weights)
-    for job in sorted(range(len(demands)), key=lambda job: demands[job] / weights[job]):
-        fraction = weights[job] / left_weight if left_weight > weights[job] else 1.0
-        shares[job] = min(demands[job], left_cores * fraction)
+    for served, job in enumerate(sorted(range(len(demands)), key=demands.__getitem__)):
+        shares[job] = min(demands[job], left_cores / (len(demands) - served))
         left_cores -= shares[job]
-        left_weight -= weights[job]
     return shares
 
 
@@ -60,7 +54,7 @@ def log_happiness(demands: Sequence[float], available_cores: float) -> float:
     total, left_cores, jobs = 0.0, available_cores, len(demands)
     if sum(demands) <= available_cores:
         return total
-    # Water-filling with equal weights, summed as it goes: every placement asks this of every node.
+    # Water-filling, summed as it goes: every placement asks this of every node.
     for demand in sorted(demands):
         share = left_cores / jobs
         if demand > share:

@@ -23,10 +23,6 @@ def moving_slowdown(node: NodeState, request: Request) -> float:
 
 def waiting_slowdown(node: NodeState, request: Request, now_s: float) -> float:
     """ln(1 + wait / run time), for the last of the calls that are waiting with this one."""
-    # A call that has outlived its expectation is taken to go on for as long again.
-    first_s = min(
-        (abs(each.request.run_s - (now_s - each.since_s)) for each in node.finishing_workers()),
-        default=0.0,
-    )
+    first_s = min((each.remaining_s(now_s) for each in node.finishing_workers()), default=0.0)
     others_s = (request.backlog - 1) * request.run_s * request.usual_cores / node.info.cores
     return math.log1p((first_s + others_s) / request.run_s)

@@ -156,6 +156,10 @@ class WorkerState:
         """Whether the worker stays however long it is idle."""
         return self.for_min_warm or self.holds_components
 
+    def remaining_s(self, now_s: float) -> float:
+        """The time left in its call. One that has overrun is expected to overrun as much again."""
+        return abs(self.request.run_s - (now_s - self.since_s))
+
     def serves(self, urgent: bool) -> bool:
         """Whether the worker may run such a call. Without root, a lowered priority is for ever."""
         request = self.request

@@ -67,9 +67,9 @@ class Links:
     """The calls whose results a call reads, and the calls that read its own."""
 
     # The unfinished calls whose results it takes, and those that take its own, in their order.
-    makers: "dict[LiveCall, None]" = field(default_factory=dict)
-    takers: "dict[LiveCall, None]" = field(default_factory=dict)
-    was_taken: bool = False
+    producers: "dict[LiveCall, None]" = field(default_factory=dict)
+    consumers: "dict[LiveCall, None]" = field(default_factory=dict)
+    was_consumed: bool = False
     # Somebody needs this call's result to be stored.
     is_wanted: bool = False
     provisional: Provisional | None = None

@@ -13,29 +13,29 @@ def of(call: LiveCall) -> Links:
     return call.links
 
 
-def join(state: State, taker: LiveCall) -> None:
+def join(state: State, consumer: LiveCall) -> None:
     """Link a call with the unfinished calls that its arguments refer to."""
-    for call_id in taker.stored.arguments.refs if taker.stored.arguments else ():
-        if (maker := state.calls.get(call_id)) is not None and maker.state < COMMITTING:
-            of(taker).makers[maker] = of(maker).takers[taker] = None
-            of(maker).was_taken = True
+    for call_id in consumer.stored.arguments.refs if consumer.stored.arguments else ():
+        if (producer := state.calls.get(call_id)) is not None and producer.state < COMMITTING:
+            of(consumer).producers[producer] = of(producer).consumers[consumer] = None
+            of(producer).was_consumed = True
 
 
 def leave(state: State, call: LiveCall) -> None:
     """Unlink a call whose record has become final, or which now waits in the store."""
     links = of(call)
-    for maker in links.makers:
-        del of(maker).takers[call]
+    for producer in links.producers:
+        del of(producer).consumers[call]
         if call.record.status == "succeeded":
-            review_at(state, maker, state.now_s)
+            review_at(state, producer, state.now_s)
         else:
-            want(state, maker)
-            keep_for_retry(state, maker, call)
-    for taker in links.takers:
-        del of(taker).makers[call]
+            want(state, producer)
+            keep_for_retry(state, producer, call)
+    for consumer in links.consumers:
+        del of(consumer).producers[call]
         if links.was_provisional:
-            keep_for_retry(state, call, taker)
-    links.makers, links.takers = {}, {}
+            keep_for_retry(state, call, consumer)
+    links.producers, links.consumers = {}, {}
     restore_references(call)
 
 
@@ -57,8 +57,8 @@ def restore_references(call: LiveCall) -> None:
     of(call).storable_arguments = None
 
 
-def keep_for_retry(state: State, maker: LiveCall, taker: LiveCall) -> None:
+def keep_for_retry(state: State, producer: LiveCall, consumer: LiveCall) -> None:
     """Keep an input of a job's call, since retrying the job may need to read it again."""
-    if taker.record.job is not None:
-        maker.record.is_referenced = True
-        state.journal.save(maker)
+    if consumer.record.job is not None:
+        producer.record.is_referenced = True
+        state.journal.save(producer)

@@ -42,7 +42,7 @@ def on_progress(state: State, message: Progress) -> None:
                 provisional.on_outcome(state, outcome)
         for outcome in message.provisional:
             call = _attempted(state, outcome.call, message)
-            # An earlier controller may have known of takers that have failed.
+            # An earlier controller may have known of consumers that have failed.
             if call is not None and call.state is RUNNING and not message.resent:
                 _end_attempt(state, call, outcome, is_provisional=True)
             elif outcome.provisional is not None:
@@ -68,8 +68,8 @@ def _take_back(state: State, message: Progress) -> None:
             call.alone = not message.worker_gone
             if call_id in message.lacking:
                 links.of(call).needs_stored_inputs = True
-                for maker in links.of(call).makers:
-                    links.want(state, maker)
+                for producer in links.of(call).producers:
+                    links.want(state, producer)
             if message.no_room and call_id in message.no_room:
                 _seek_disk_space(state, call, message.node, message.no_room[call_id])
             else:

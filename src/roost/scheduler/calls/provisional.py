@@ -63,7 +63,7 @@ def on_outcome(state: State, outcome: Outcome) -> None:
     assert outcome.value is not None and outcome.value.blob is not None
     if state.by_name[result.node].life is not None:
         state.locations.confirm(result.node, [outcome.value.blob])
-    if not any(links.of(taker).storable_arguments for taker in links.of(call).takers):
+    if not any(links.of(consumer).storable_arguments for consumer in links.of(call).consumers):
         state.effects.append(Send(result.node, DropResult(result.name)))
     _end(state, call)
     lifecycle.close(state, call, outcome.value, None)
@@ -85,12 +85,12 @@ def _review(state: State, call: LiveCall) -> None:
         return
     is_leaving = state.draining or state.by_name[result.node].draining
     due_s = result.made_s + GRACE_S
-    # The takers of a call that was delayed were not linked to it while it was away.
+    # The consumers of a call that was delayed were not linked to it while it was away.
     if own.is_wanted or record.is_referenced or record.fingerprint is not None or record.due_at:
         due_s = state.now_s
-    elif record.is_released and own.takers:
+    elif record.is_released and own.consumers:
         due_s = result.made_s + (LONGEST_S if record.keep_payloads else math.inf)
-    elif record.is_released and own.was_taken:
+    elif record.is_released and own.was_consumed:
         _drop(state, call, result)
         return
     if is_leaving or state.now_s >= due_s:
@@ -104,18 +104,18 @@ def _drop(state: State, call: LiveCall, result: Provisional) -> None:
     _end(state, call)
     call.record.is_intermediate = True
     lifecycle.finalize(state, call, "succeeded")
-    # Until the store has the takers' records, a restart could run them again.
+    # Until the store has the consumers' records, a restart could run them again.
     state.journal.after_commit(Send(result.node, DropResult(result.name)))
 
 
 def _lose(state: State, call: LiveCall, failure: Failure) -> None:
     _end(state, call)
-    for taker in links.of(call).takers:
+    for consumer in links.of(call).consumers:
         # A running reader may already have the value. If not, its node returns it.
-        if taker.state < RUNNING and links.of(taker).storable_arguments is not None:
-            queues.withdraw(state, taker)
-            links.restore_references(taker)
-            queues.await_inputs(state, taker)
+        if consumer.state < RUNNING and links.of(consumer).storable_arguments is not None:
+            queues.withdraw(state, consumer)
+            links.restore_references(consumer)
+            queues.await_inputs(state, consumer)
     lifecycle.fail(state, call, failure)
 
 

@@ -84,8 +84,8 @@ def await_inputs(state: State, call: LiveCall) -> None:
     if call.record.is_delayed:
         # A provisional result would be gone by its time.
         links.of(call).needs_stored_inputs = True
-        for maker in links.of(call).makers:
-            links.want(state, maker)
+        for producer in links.of(call).producers:
+            links.want(state, producer)
     state.waiting[waiting_key(call)] += 1
     state.effects.append(Gather(call))
 

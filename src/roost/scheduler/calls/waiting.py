@@ -11,8 +11,8 @@ def on_ready(state: State, event: InputsReady) -> None:
     if (call := event.call).state is not WAITING:
         return
     for call_id, value in event.provisional.items():
-        maker = state.provisional.get(call_id)
-        if maker is None or maker.provisional is None or maker.provisional.value != value:
+        producer = state.provisional.get(call_id)
+        if producer is None or producer.provisional is None or producer.provisional.value != value:
             # That provisional input is gone. The call keeps waiting, and its inputs are gathered
             # again.
             return
