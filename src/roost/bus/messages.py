@@ -135,7 +135,7 @@ class Release(Message, frozen=True):
 
 
 class Unload(Message, frozen=True):
-    """These zygotes' memory is needed."""
+    """Unload these zygotes, because their memory is needed."""
 
     images: tuple[str, ...]
 
@@ -337,7 +337,7 @@ class NoRoom(Struct, frozen=True):
     """A call's arguments do not fit a node's disk."""
 
     reason: str
-    # They would not fit if the disk were empty.
+    # The arguments would not fit even if the disk were empty.
     is_for_good: bool = False
 
 

@@ -74,7 +74,7 @@ class _Sums:
 
 class Stack:
     def __init__(self, engine: Engine, selection: Selection, cpus: int, expected: int) -> None:
-        """`cpus` is how many the engine has, and `expected` how many containers are running."""
+        """`cpus` counts the engine's CPUs, and `expected` the containers that are running."""
         self.tally = Tally()
         self._engine = engine
         self._selection = selection

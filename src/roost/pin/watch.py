@@ -146,7 +146,7 @@ async def _present(engine: Engine, selection: Selection, run: Run) -> set[str] |
 
 
 def _allow_many_files() -> None:
-    """Each container takes three descriptors, and the usual soft limit is 1,024."""
+    """Raise the limit on descriptors, of which each container takes three."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -33,7 +33,7 @@ RECOUNT_FRACTION = 0.2
 MIN_SWEEP_CALLS = 100
 # A tenant's store has to stay full for this long before work is refused.
 PATIENCE_S = 5.0
-# Or for this long, if the end of its unfinished calls would make room.
+# The longer wait that applies if the end of the tenant's unfinished calls would make room.
 DRAINING_PATIENCE_S = 600.0
 # On a small disk, work waits this long at most for a sweep to make room.
 SWEEP_PATIENCE_S = 30.0

@@ -177,7 +177,7 @@ class TransientPayloads:
         for name, tenant in self._tenants.items():
             self._expire(name, tenant, () if everything else live, now_s)
         refusal = None
-        # Those that another call still needs stay doomed until it ends.
+        # Blobs that another call still needs are deleted only once it has ended.
         if self._doomed and (unused := self._doomed.keys() - live_blobs() - self.held_blobs()):
             doomed = {digest: self._doomed.pop(digest) for digest in unused}
             for digest in unused - await self._store.referenced_blobs():
@@ -212,7 +212,7 @@ class TransientPayloads:
         while tenant.spare and _oldest(tenant.spare).since_s + HELD_S <= now_s:
             self._drop(name, tenant.spare.popitem(last=False)[1])
         self._drop_spare(name, tenant)
-        # Its part follows what the others hold.
+        # A tenant's part depends on what the others hold, so it may have changed.
         self._review(name)
 
     def _drop_spare(self, name: str, tenant: _Tenant) -> None:

@@ -47,7 +47,7 @@ def settle(chooser: Chooser, count: int | None, effort: Effort) -> Setting:
 
 
 def _growing(first: int, last: int) -> list[int]:
-    """One more at a time, and on a machine with very many domains a few more."""
+    """The numbers of domains to try: one more each time, or a few more on a large machine."""
     counts = [first]
     while counts[-1] < last:
         counts.append(min(last, counts[-1] + 1 + counts[-1] // 32))
@@ -127,7 +127,7 @@ class _Limits:
         return np.asarray(high * shape)
 
     def _problem(self, limits: Floats, spread: bool) -> Problem:
-        """With `spread`, no domain may stay empty while there are vertices to fill it."""
+        """The mapping problem under these limits. With `spread`, no domain may stay empty."""
         layout = self.layout
         room = np.maximum(limits - self.taken, 0)
         # What is too large for any domain fills one.
@@ -152,7 +152,7 @@ class _Limits:
         )
 
     def _stretched(self, problem: Problem, part: Ints) -> Problem:
-        """With room for this mapping, and for any other that overflows no further."""
+        """The problem with room for this mapping, and for any that overflows no further."""
         room, rows = problem.room.copy(), problem.resources
         used = row_sums(part, problem.loads[:rows], problem.domains)
         overflow = np.maximum((used - room[:rows]) / self.cpus, 0).max(axis=1, keepdims=True)

@@ -41,7 +41,7 @@ _NO_WISHES = Wishes()
 
 
 def plan(graph: Graph, topology: Topology, wishes: Wishes = _NO_WISHES) -> PinPlan:
-    """Raises InvalidInput only for wishes that cannot be met, never because of the load."""
+    """Plan the pins. Impossible constraints raise InvalidInput, but too much load does not."""
     return Planner(graph, topology, wishes).plan(wishes.method)
 
 

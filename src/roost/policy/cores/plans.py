@@ -17,7 +17,7 @@ Method = Literal["hierarchical", "flat", "round-robin"]
 
 
 class Distances(NamedTuple):
-    """From a domain to another one. Within a domain the distance is 0."""
+    """The distances between two different domains. Within a domain the distance is 0."""
 
     same_node: float
     same_package: float

@@ -22,8 +22,8 @@ Features = Mapping[str, float]
 # Memory and times below these are too small to tell calls apart by.
 LEAST_BYTES, LEAST_S = 8 * MB, 0.005
 MIN_SAMPLES, MAX_SAMPLES = 5, 48
-# Of calls alike within a factor of 2 only so many are kept, so that common ones do not push out
-# the rare large ones.
+# Only this many samples of a similar size are kept, so that common calls do not push out the rare
+# large ones.
 ALIKE_SAMPLES = 4
 # A sample is forgotten after so many further calls, since the function's code may have changed.
 SAMPLE_LIFE_CALLS = 5000

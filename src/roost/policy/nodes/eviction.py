@@ -45,7 +45,7 @@ def free_up(
         value = node.zygote_savings_s.get(image, request.cold_s) / max(MB, node.loaded[image])
         return False, value, -positions[image], image
 
-    # Those kept for `min_warm` go last, and never for a worker that no call needs yet.
+    # Workers kept for `min_warm` go last, and never for a worker that no call needs yet.
     line: list[tuple[bool, float, int, WorkerState | str]] = [
         (worker.for_min_warm, worth(node, worker, now_s), order, worker)
         for order, worker in enumerate(node.idle.values())

@@ -98,7 +98,7 @@ def _to_pause(budget_bytes: int, fixed_bytes: int, uses: Sequence[Use]) -> froze
     # A pause holds up its function's queue too, which small overruns are not worth.
     allowance_bytes = min(left_bytes, SMALL_OVERRUNS_FRACTION * budget_bytes)
     paused: set[int] = set()
-    # Those that are sure to go on.
+    # The calls that are sure to keep running.
     running = [use for use in uses if not (use.is_outgrowing and use.may_pause)]
     # By function: what its younger calls leave for the next step of its oldest.
     kept_bytes: dict[str, float] = {}

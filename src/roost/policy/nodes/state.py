@@ -212,7 +212,7 @@ class NodeState:
 
     @property
     def has_zygotes(self) -> bool:
-        """In the Docker sandbox each worker imports its app, and nothing else stays loaded."""
+        """Whether the node forks workers. In the Docker sandbox each one imports its app."""
         return self.info.sandbox != "docker"
 
     def warm_worker(self, kind: WorkerKind, urgent: bool = False) -> WorkerState | None:

@@ -28,7 +28,7 @@ MAX_BOOST = math.exp(20)
 MAX_PRICE = 36.0
 # Where a marker's price starts to grow in proportion to itself.
 _LOW_PRICE = 0.1
-# Of weight · scale. A rate of zero could never grow.
+# The least rate, as a part of weight · scale. A rate of zero could never grow.
 _LEAST_RATE = 1e-4
 
 
@@ -132,7 +132,7 @@ class Marker:
         self._settled = 0.0
 
     def step(self, load: float, capacity: float, dt_s: float) -> float:
-        """`load` is what the flows offer, which may be more than the link carries."""
+        """The new mark probability. `load` is what flows offer, which may exceed the capacity."""
         excess = min(load / capacity - 1, 1.0) if capacity > 0 else 1.0
         push = excess * max(self._settled, _LOW_PRICE)
         pace = min(self.gain_per_s * dt_s, MAX_PACE)

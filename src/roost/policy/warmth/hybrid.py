@@ -69,7 +69,7 @@ class Histograms(Columns):
         return cv
 
     def window_min(self, apps: Indices) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """From the lower edge of the head's bin to the upper edge of the tail's, with margins."""
+        """Each app's window, from its head's bin to the end of its tail's, with margins."""
         bin_min, margin_percent = self._choice.bin_min, self._choice.margin_percent
         head_min, tail_min = self._bin[0][apps] * bin_min, (self._bin[1][apps] + 1) * bin_min
         return head_min * (100 - margin_percent) / 100, tail_min * (100 + margin_percent) / 100

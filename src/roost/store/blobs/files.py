@@ -37,7 +37,7 @@ class Remote(Protocol):
     async def put(self, digest: str, file: Path) -> None: ...
 
     async def get(self, digest: str, file: Path) -> None:
-        """Raises NotFound if there is no such blob."""
+        """Download a blob into a file. Raises NotFound if there is no such blob."""
 
 
 @runtime_checkable

@@ -118,7 +118,7 @@ class Session:
         return cls(connection, prepare=quick)
 
     async def run(self, query: str, *values: object) -> list[Any]:
-        """One round trip, and outside a transaction also one commit."""
+        """Run a query in one round trip. Outside a transaction, that also commits it."""
         cursor = self._cursor
         await cursor.execute(_numbered(query), values, prepare=self._prepare, binary=True)
         return [] if cursor.rownumber is None else await cursor.fetchall()

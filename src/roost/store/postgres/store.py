@@ -1,7 +1,7 @@
 """The store in PostgreSQL, which several controllers can share while one of them writes.
 
 Fencing belongs to connections, so a commit pays nothing for it. A connection may write only once it
-holds its lane's advisory lock and has then seen that the epoch is its controller's. It gets the
+holds its own advisory lock and has then seen that the epoch is its controller's. It gets the
 lock by ending the session that has it, and a session keeps its locks until its last transaction is
 over. So when `take_over` has raised the epoch and got both locks, all that the old leader sent has
 landed or never will, however frozen that leader is, and its next connection finds the new epoch.

@@ -41,7 +41,7 @@ class Route:
         self._early_s: list[float] | None = None
         # The queue that each of the last two common pauses left. One could be chance.
         self._foreign_s = [0.0, 0.0]
-        # Of the common pause that is being judged: the queue before, the least since, and its end.
+        # The common pause that is being judged: the queue before it, the least since, and its end.
         self._trial: tuple[float, float, float] | None = None
 
     @property

@@ -72,7 +72,7 @@ class Hazards(Columns):
         self._fade = fade
         self._calls = np.zeros((cells, size), np.float32)
         self._minutes = np.zeros((cells, size), np.float32)
-        # Those of the cell that each app is in.
+        # The cell that each app is in, and that cell's counts.
         self.cell = np.zeros(size, np.intp)
         self.calls = np.zeros(size, np.float32)
         self.minutes = np.zeros(size, np.float32)
