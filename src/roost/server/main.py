@@ -27,13 +27,8 @@ from roost.server.home import CLIENTS_LOCK, Home, open_lock
 from roost.server.http.listener import Listener
 from roost.server.http.serving import HttpServer
 from roost.server.key import unlock
-from roost.server.node.slicing import (
-    machine_topology,
-    make_context,
-    open_environments,
-    slice_machine,
-    start_invoker,
-)
+from roost.server.node.invokers import make_context, open_environments, start_invoker
+from roost.server.node.slicing import machine_topology, slice_machine
 from roost.server.parts import controller_settings, open_store, share_retention
 from roost.server.process import need_cluster_extra, prepare_for_workers, settle_memory, stop_events
 from roost.server.settings import Settings

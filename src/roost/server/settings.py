@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from roost.model.errors import InvalidInput
 from roost.model.s3_address import S3Address, parse_address
+from roost.model.settings.flags import check_ranges
 from roost.model.settings.options import check_image, check_labels
 
 DEFAULT_PORT = 7667
@@ -118,15 +119,11 @@ class Settings:
         return self.shares in ("network", "both")
 
     def __post_init__(self) -> None:
-        ranges = {"nodes": (0, len(os.sched_getaffinity(0))), **_RANGES}
-        for name, (least, most) in ranges.items():
-            value = getattr(self, name)
-            if value is not None and not least <= value <= most:
-                why = " (at most one a core)" if name == "nodes" else ""
-                raise InvalidInput(
-                    f"--{name.replace('_', '-')} must be from {least:,} to {most:,}{why}, "
-                    f"not {value}"
-                )
+        if not 0 <= self.nodes <= (cores := len(os.sched_getaffinity(0))):
+            raise InvalidInput(
+                f"--nodes must be from 0 to {cores:,} (at most one a core), not {self.nodes}"
+            )
+        check_ranges(vars(self), **_RANGES)
         check_labels(self.labels)
         if self.token is not None:
             check_token(self.token)

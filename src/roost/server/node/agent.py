@@ -36,10 +36,11 @@ from roost.server.home import make_home, open_lock
 from roost.server.http.serving import HttpServer
 from roost.server.node.cached_values import CachedValues
 from roost.server.node.handover import HandoverFile
+from roost.server.node.invokers import make_context, start_invoker
 from roost.server.node.peer_cache import PeerCache
 from roost.server.node.peer_listener import PeerListener
 from roost.server.node.peer_server import PeerServer
-from roost.server.node.slicing import make_context, slice_machine, start_invoker
+from roost.server.node.slicing import slice_machine
 from roost.server.process import prepare_for_workers, stop_events
 from roost.server.settings import Settings
 from roost.server.versioned_json import read_versioned, write_versioned
