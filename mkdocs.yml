@@ -4,13 +4,14 @@ strict: true
 hooks: [tools/site_hooks.py]
 
 theme:
-  name: material
-  # The default fonts would be loaded from another site.
-  font: false
-  features: [content.code.copy, navigation.footer, navigation.sections]
+  name: readthedocs
+  # It would be loaded from another site. Pygments colours the code instead.
+  highlightjs: false
+extra_css: [site.css]
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      noclasses: true
   - pymdownx.superfences
   - toc:
       permalink: true

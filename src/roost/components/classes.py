@@ -51,13 +51,14 @@ def component(
     mounts: Sequence[str] | Mapping[str, str] = (),
     utility: str | Sequence[tuple[float, float]] | None = None,
 ) -> Any:
-    """Make a class mobile, as `@roost.component` or `@roost.component(anchor=...)`.
+    """Let a class's instances live on any node. Write `@roost.component`, with or without options.
 
-    anchor: "client", or a node's label or name. Its instances are made there, and stay.
-        `Class.options(anchor=node)(...)` anchors one instance.
-        `Class.options(name=...)(...)` makes one that outlasts its program, for `Class.lookup`.
-    calls, secrets, image, mounts, utility: as for a function. They hold for all of a program's
-        components on a node, since those share a worker.
+    `Class.options(anchor=node)(...)` anchors one instance. `Class.options(name="hits")(...)` makes
+    one that outlasts its program, and `Class.lookup("hits")` finds that again.
+
+    anchor: Where its instances are made and stay: "client", or a node's label or name.
+    calls, secrets, image, mounts, utility: As for `@roost.function`. They hold for all of a
+        program's components on a node, since those share a worker.
     """
     needs = {
         "calls": check_called_apps(calls),

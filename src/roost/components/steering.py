@@ -24,9 +24,9 @@ def move(component: object, to: str | Node) -> None:
 
 
 def free(component: object) -> None:
-    """Drop a component now. One that another site has known of otherwise lasts with its program.
+    """Drop a component now. One that another process knows of otherwise lasts with its program.
 
-    A named one, or a name, is removed for all programs, with its checkpoint.
+    Given a named component, or its name, this removes it and its checkpoint for all programs.
     """
     from roost.components.objects.site import FREED
 
@@ -39,14 +39,14 @@ def free(component: object) -> None:
 
 
 def named_components() -> list[ComponentInfo]:
-    """The named components of the namespace, by name."""
+    """List the namespace's named components, with `name`, `class_name`, `status` and `node`."""
     from roost.components.named.naming import listed
 
     return listed()
 
 
 def where(component: object) -> str:
-    """The name of the node that it is on, or "client"."""
+    """Return the name of the node that a component is on, or "client"."""
     from roost.components import errors
     from roost.components.objects.site import FREED, site
     from roost.components.sites import sites

@@ -144,7 +144,7 @@ def function(
         unless ":rw" follows.
     cpu_cores: How many threads BLAS and OpenMP get, up to the node's CPUs. It is not a limit. If it
         is not given, they get the cores that are free when a call starts.
-    gpus: How many GPUs each worker has to itself, or the fraction of one GPU that it shares.
+    gpus: How many whole GPUs each worker has to itself, or a fraction below 1 of a shared one.
     fork: False makes each worker import the app for itself.
     fuse: False keeps it from sharing a process with its callers and callees.
     slo: A target for the latency of its calls and maps, such as "p99<250ms".

@@ -45,7 +45,10 @@ class Job(Generic[R_co]):
         return job
 
     def status(self) -> str:
-        """Return `running`, `succeeded`, `failed`, `cancelled`, or `incomplete` (inputs unsent)."""
+        """Return `running`, `succeeded`, `failed`, `cancelled` or `incomplete`.
+
+        A job is `incomplete` if its caller went without sending all inputs.
+        """
         return str(self._latest(0)["status"])
 
     def wait(self, timeout_s: float | None = None) -> str:
@@ -125,7 +128,7 @@ class Job(Generic[R_co]):
     def refs(self) -> Iterator[Ref[R_co]]:
         """Yield a `Ref` to each result, in the order of the inputs, for another stage to take.
 
-        It does not wait for the results, until the job has 1,024 unfinished calls.
+        It waits only while the job has 1,024 unfinished calls.
         """
         if self._outcomes is not None:
             yield from (Ref(outcome.id) for outcome in self._outcomes)
