@@ -40,12 +40,12 @@ class PackedApp:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Its name, and those that it had before it was named after its project."""
+        """The app's name, and those that it had before it was named after its project."""
         return (self.source.name, *(self.naming.former_names if self.naming else ()))
 
     @contextmanager
     def building(self) -> Iterator[None]:
-        """If a remembered lock fails to install, the next command resolves afresh."""
+        """Forget a cached lock that fails to install, so that the next command resolves afresh."""
         try:
             yield
         except LoadFailed as error:
@@ -60,7 +60,7 @@ class PackedApp:
             print(f"Preparing the environment of {self.source.name}...", file=sys.stderr)
 
     def send(self, route: str, *, local: bool = False, **more: object) -> dict[str, Any]:
-        """Returns the new version. A `local` one has this command's folder and environment."""
+        """Upload the app and return its version. A `local` one gets this folder and environment."""
         from roost.sdk.calls.uploads import upload
         from roost.sdk.transport import request_json
 
@@ -85,7 +85,7 @@ class PackedApp:
             body |= {"cwd": _as_text(os.getcwd()), "origin": _as_text(str(self.source.root))}
         with self.building():
             version: dict[str, Any] = request_json("POST", route, msgspec.to_builtins(body))
-        if local and not version["inherits_environment"]:
+        if local and self.source.modules and not version["inherits_environment"]:
             print(
                 "roost: on this server, functions get only the environment variables that "
                 "--env, --env-file and env= name",
@@ -95,5 +95,5 @@ class PackedApp:
 
 
 def _as_text(path: str) -> str | None:
-    """None for a path that is not UTF-8, and so cannot travel as JSON."""
+    """The path, or None if it is not UTF-8 and so cannot travel as JSON."""
     return path if path == path.encode(errors="replace").decode() else None

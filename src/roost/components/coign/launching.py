@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from roost.components.coign.remote import files, guards, surroundings
+from roost.components.coign.remote import children, files, surroundings
 from roost.components.coign.remote.requests import place
 from roost.components.nodes import site_for
 from roost.model.components import CLIENT
@@ -59,8 +59,7 @@ class Launcher:
             given = surroundings.of_client(script, self._paths, may_use_machine=may_use_machine)
             whole.run_at(site_for(orders.whole_at), given)
         if self._paths is not None:
-            files.install(self._paths, os.getcwd())
-            guards.install(may_use_machine=True)
+            surroundings.use_sites(self._paths)
         if orders.record_to is not None:
             from roost.components.coign.watching.recording import Recorder
 
@@ -99,6 +98,7 @@ class Launcher:
         if self._tracer is not None:
             self._tracer.stop()
         files.flush_all()
+        children.close_relay()
         if self._placer is None and self._recorder is None:
             return
         from roost.components.calls import spawning

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -10,8 +11,9 @@ from typing import Any, NoReturn
 from roost.components.classes import adopt
 from roost.components.coign import functions
 from roost.components.coign.adopting import declare_program, find
-from roost.components.coign.remote import output, settings, surroundings
+from roost.components.coign.remote import files, output, settings, surroundings
 from roost.components.coign.remote.requests import stop
+from roost.components.coign.remote.view import stray_write, view
 from roost.components.coign.stacks import current_stack
 from roost.components.coign.twins import Twins, shares_state
 from roost.components.coign.watching.recording import Record, Recorder, next_birth
@@ -74,7 +76,7 @@ class Placer:
 
     def _arrive(self, given: surroundings.Surroundings | None) -> None:
         if given is not None:
-            surroundings.take_on(given, site.name)
+            surroundings.take_on(given, site.name, tempfile.mkdtemp())
             output.install(given)
             declare_program(self.orders.modules, given.script)
             if given.script is not None:
@@ -185,6 +187,9 @@ class Placer:
 
     def findings(self) -> tuple[Record, Counter[str]]:
         output.flush()
+        files.flush_all()
+        if view.stand_in and (cause := stray_write(view.stand_in, site.name)):
+            stop(cause)
         return self._recorder.finish(), +self._unseen
 
 

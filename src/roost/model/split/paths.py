@@ -16,8 +16,13 @@ BLOCK_BYTES = 8 * KB
 MAX_AHEAD_BYTES = 1024 * KB
 
 
+def is_inside(path: str, folder: str) -> bool:
+    """Whether the path is that folder or lies within it. Both are absolute and normalized."""
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
 def site_of(path: str, sites: Mapping[str, str | None]) -> str | None:
-    """By the innermost folder that `sites` has. None stands for any site."""
+    """The site of the innermost folder in `sites` that holds a path. None stands for any site."""
     if path == STREAMS:
         return CLIENT
     while path:

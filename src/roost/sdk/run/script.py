@@ -110,6 +110,9 @@ def _load(script: Script) -> tuple[dict[str, Any], bytes]:
     if script.is_module:
         sys.argv[0] = file
     module.__file__, module.__loader__ = file, SourceFileLoader("__main__", file)
+    # On a node, only its own loader knows whether a module is that machine's or the client's.
+    if script.is_module and isinstance(loader := module.__spec__.loader, SourceFileLoader):  # type: ignore[union-attr]
+        return vars(module), loader.get_data(file)
     with open(file, "rb") as opened:
         return vars(module), opened.read()
 

@@ -33,7 +33,7 @@ class _Input(RemoteFile):
 
 def main() -> None:
     """The arguments are the host's socket and the node's name."""
-    place.relay, node = sys.argv[1:]
+    place.relay, node, place.is_whole = *sys.argv[1:], True
     given: Surroundings = pickle.load(sys.stdin.buffer)
     assert given.script is not None
     # To read the descriptor itself is then an error, and not the end of the input.
@@ -48,7 +48,7 @@ def main() -> None:
     ):
         stream.reconfigure(encoding=encoding, errors=errors)  # type: ignore[union-attr]
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    take_on(given, node)
+    take_on(given, node, os.path.dirname(place.relay))
     atexit.register(files.flush_all)
     try:
         script.run(given.script)

@@ -13,19 +13,25 @@ import os
 import shutil
 import stat
 import sys
-import sysconfig
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial, update_wrapper
 from types import ModuleType
 from typing import Any
 from weakref import WeakSet
 
-from roost.components.coign.remote.handles import RemoteFile, by_descriptor, open_at, traffic
+from roost.components.coign.remote.handles import (
+    RemoteFile,
+    by_descriptor,
+    collect_writes,
+    open_at,
+    traffic,
+)
 from roost.components.coign.remote.requests import ask, is_roosts, place, stop
+from roost.components.coign.remote.view import view
 from roost.model.components import CLIENT
-from roost.model.split.paths import BLOCK_BYTES, EVERYTHING, site_of
+from roost.model.split.paths import BLOCK_BYTES, EVERYTHING
 
 _LOOKS = "stat lstat listdir access readlink statvfs listxattr getxattr"
 _CHANGES = "mkdir rmdir remove unlink utime chmod chown truncate setxattr"
@@ -36,49 +42,18 @@ _FLAGS = {
     "a": os.O_CREAT | os.O_APPEND,
     "x": os.O_CREAT | os.O_EXCL,
 }
-# These are the client's, whichever process names them.
-_CLIENTS_DEVICES = ("/dev/stdin", "/dev/tty", "/dev/fd", "/proc/self/fd")
+# As on Linux.
+_MAX_LINKS = 40
 
-
-def common_folders() -> list[str]:
-    """What every machine has for itself."""
-    installed = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-    return sorted({*installed, "/dev", "/proc", "/sys", "/usr/share/zoneinfo"})
-
-
-class View:
-    """Where each path is, and the working directory, which this machine may lack."""
-
-    def __init__(self) -> None:
-        # None for a folder that each site has.
-        self.sites: dict[str, str | None] = {}
-        self.cwd, self.has_cwd = "", True
-
-    def locate(self, path: Any) -> tuple[str, str]:
-        """Its site, and its absolute form."""
-        absolute = os.path.join(self.cwd, name) if (name := os.fsdecode(path)) else ""
-        where = site_of(os.path.normpath(absolute), self.sites) if name else None
-        return where or place.name, absolute
-
-    def enter(self, cwd: str) -> None:
-        self.cwd, self.has_cwd = cwd, False
-        with suppress(OSError):
-            os.chdir(cwd)
-            self.has_cwd = True
-
-
-view = View()
 _buffered: WeakSet[Any] = WeakSet()
 # Those of `os.open`, which stay open until `os.close` or until `open` takes them over.
 _unowned: dict[int, RemoteFile] = {}
 
 
-def install(sites: Mapping[str, str], cwd: str) -> None:
-    """`sites` has nodes' names. Paths that it lacks are the client's."""
+def install(cwd: str) -> None:
+    """Redirect this process's use of files, as `view` says."""
     # Looking for that folder writes to it.
     tempfile.gettempdir()
-    view.sites = {**dict.fromkeys(common_folders()), **dict.fromkeys(_CLIENTS_DEVICES, CLIENT)}
-    view.sites |= sites
     view.enter(cwd)
     own: dict[str, Callable[..., Any]] = {
         **{name: partial(_on_path, name) for name in f"{_LOOKS} {_CHANGES}".split()},
@@ -89,6 +64,7 @@ def install(sites: Mapping[str, str], cwd: str) -> None:
     }  # fmt: skip
     new = {id(getattr(os, name)): _Redirected(getattr(os, name), how) for name, how in own.items()}
     new[id(builtins.open)] = _Redirected(builtins.open, _open)
+    new[id(io.open_code)] = _Redirected(io.open_code, lambda _, path: _open(open, path, "rb"))
     os.supports_follow_symlinks.update(
         [new[id(each)] for each in os.supports_follow_symlinks if id(each) in new]
     )
@@ -106,6 +82,7 @@ def flush_all() -> None:
     for file in list(_buffered):
         with suppress(OSError, ValueError):
             file.flush()
+    collect_writes()
 
 
 class _Redirected:
@@ -130,21 +107,43 @@ class _Redirected:
         return self._real.__name__
 
 
-def _routed(path: Any, here: Callable[[Any], Any], there: Callable[[str, str], Any]) -> Any:
-    """Use a path at its site. Errors name it as the program did."""
+def _routed(
+    path: Any,
+    here: Callable[[Any], Any],
+    there: Callable[[str, str], Any],
+    *,
+    sees_parents: bool = False,
+) -> Any:
+    """Use a path at its site. Errors name it as the program did.
+
+    If it `sees_parents`, a folder that leads to a node's path is that node's, unless it is here.
+    """
+    collect_writes()
     where, absolute = view.locate(path)
-    # Under `--storage`, what that site lacks is the client's.
-    is_guess = where == view.sites.get(EVERYTHING)
-    for each in (where, CLIENT) if is_guess else (where,):
+    local = path if view.has_cwd else absolute
+    for _ in range(_MAX_LINKS):
         try:
-            if each != place.name and (place.is_linked or not has_copy(absolute)):
-                return there(each, absolute)
-            return here(path if view.has_cwd else absolute)
+            return here(local) if where == place.name else there(where, absolute)
         except OSError as error:
-            error.filename = os.fspath(path)
-            if not (is_guess and each != CLIENT and error.errno == errno.ENOENT):
+            named, error.filename = error.filename, os.fspath(path)
+            if error.errno != errno.ENOENT or not absolute:
                 raise
-    raise AssertionError
+            target = os.path.realpath(absolute) if where == place.name else named or absolute
+            if target != absolute and view.locate(target)[0] not in (where, *_guessed()):
+                # A symbolic link leads to another site's path.
+                where, absolute = view.locate(local := target)
+            elif where in _guessed():
+                where = CLIENT
+            elif sees_parents and (nodes := view.leading_to_nodes(absolute)):
+                where, sees_parents = min(nodes.values()), False
+            else:
+                raise
+    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), os.fspath(path))
+
+
+def _guessed() -> list[str]:
+    """The node of `--storage`. A path that it lacks is the client's."""
+    return [node] if (node := view.sites.get(EVERYTHING)) not in (None, CLIENT) else []
 
 
 def has_copy(path: str) -> bool:
@@ -169,7 +168,47 @@ def _on_path(name: str, real: Any, path: Any = None, *args: Any, **kwargs: Any) 
     path = "." if path is None and name == "listdir" else path
     if name == "access" and not _exists(path):
         return False
-    return _routed(path, lambda local: real(local, *args, **kwargs), there)
+    if name == "listdir":
+        return _listed(path, real, there, lambda name, _: name)
+    result = _routed(
+        path,
+        lambda local: real(local, *args, **kwargs),
+        there,
+        sees_parents=name in ("stat", "lstat", "access"),
+    )
+    if name == "readlink":
+        _note_link(os.path.normpath(view.locate(path)[1]), os.fsdecode(result))
+    return result
+
+
+def _note_link(path: str, target: str) -> None:
+    """If a node's folder is a symbolic link, the program may go on with its real path."""
+    if where := dict(view.on_nodes()).get(path):
+        view.sites.setdefault(os.path.normpath(os.path.join(os.path.dirname(path), target)), where)
+
+
+def _listed(
+    path: Any,
+    here: Callable[[Any], Any],
+    there: Callable[[str, str], Any],
+    entry: Callable[[Any, int], Any],
+) -> list[Any]:
+    """A folder's entries, with one for each node's path in it. `entry` makes those."""
+    absolute, added = view.locate(path)[1], {}
+    names = view.leading_to_nodes(absolute) if absolute else {}
+    try:
+        found = _routed(path, here, there)
+    except FileNotFoundError:
+        if not names or not _exists(path):
+            raise
+        found = []
+    has = {os.fsdecode(each[0] if type(each) is tuple else each) for each in found if names}
+    for name in names.keys() - has:
+        with suppress(OSError):
+            mode = _on_path("stat", os.stat, os.path.join(absolute, name)).st_mode
+            added[name] = stat.S_ISDIR(mode) | stat.S_ISREG(mode) << 1
+    spelled = os.fsencode if isinstance(os.fspath(path), bytes) else str
+    return [*found, *(entry(spelled(name), bits) for name, bits in added.items())]
 
 
 def _exists(path: Any) -> bool:
@@ -204,14 +243,25 @@ def _on_paths(name: str, real: Any, src: Any, dst: Any, *args: Any, **kwargs: An
 
 
 def _across_sites(name: str, src: Any, dst: Any) -> None:
-    """As from a temporary file to its place."""
+    """Move a file or a folder, as from a temporary one to its place, by copying it."""
+    if name == "link":
+        stop(f"os.link cannot join {src} and {dst}, which are at two sites; see --data")
     status = _on_path("lstat", os.lstat, src)
-    if name == "link" or not stat.S_ISREG(status.st_mode):
-        stop(f"os.{name} cannot join {src} and {dst}, which are at two sites; see --data")
-    with _open(open, src, "rb") as old, _open(open, dst, "wb") as new:
-        new.writelines(iter(partial(old.read, 128 * BLOCK_BYTES), b""))
+    if stat.S_ISDIR(status.st_mode):
+        with suppress(FileNotFoundError):
+            _on_path("rmdir", os.rmdir, dst)
+        _on_path("mkdir", os.mkdir, dst)
+        for each in _on_path("listdir", os.listdir, src):
+            _across_sites(name, os.path.join(src, each), os.path.join(dst, each))
+    elif stat.S_ISREG(status.st_mode):
+        with _open(open, src, "rb") as old, _open(open, dst, "wb") as new:
+            new.writelines(iter(partial(old.read, 128 * BLOCK_BYTES), b""))
+    else:
+        stop(f"{src} is no file or folder, and cannot move to the site of {dst}; see --data")
     _on_path("chmod", os.chmod, dst, stat.S_IMODE(status.st_mode))
-    _on_path("remove", os.remove, src)
+    _on_path("utime", os.utime, dst, ns=(status.st_atime_ns, status.st_mtime_ns))
+    removal = "rmdir" if stat.S_ISDIR(status.st_mode) else "remove"
+    _on_path(removal, getattr(os, removal), src)
 
 
 def _on_descriptor(name: str, real: Any, fd: Any, *args: Any) -> Any:
@@ -293,7 +343,7 @@ def _open(
 
 
 def _chdir(real: Any, path: Any) -> None:
-    if place.name != CLIENT and place.relay is None:
+    if place.is_part:
         stop(f"a part on {place.name} changes the working directory; put it at the client by --at")
     if isinstance(path, int):
         real(path)
@@ -309,16 +359,15 @@ def _real_path(path: str) -> str:
 
 
 def _scandir(real: Any, path: Any = None) -> Any:
-    def there(where: str, absolute: str) -> _Listing:
+    def there(where: str, absolute: str) -> list[tuple[str, int]]:
         entries = ask(where, _scan, absolute)
         traffic.note(absolute, sum(len(name) for name, _ in entries))
-        return _Listing(_Entry(os.fspath(path), *each) for each in entries)
+        return entries
 
     if isinstance(path := "." if path is None else path, int):
         return real(path)
-    return _routed(
-        path, lambda local: real(path) if local is path else there(place.name, local), there
-    )
+    entries = _listed(path, _scan, there, lambda name, bits: (name, bits))
+    return _Listing(_Entry(os.fspath(path), *each) for each in entries)
 
 
 def _scan(path: str) -> list[tuple[str, int]]:
@@ -361,10 +410,17 @@ class _Entry:
         return f"<DirEntry {self.name!r}>"
 
     def is_dir(self, *, follow_symlinks: bool = True) -> bool:
-        return bool(self._bits & 1) and (follow_symlinks or not self.is_symlink())
+        return (follow_symlinks or not self.is_symlink()) and self._is(1, stat.S_ISDIR)
 
     def is_file(self, *, follow_symlinks: bool = True) -> bool:
-        return bool(self._bits & 2) and (follow_symlinks or not self.is_symlink())
+        return (follow_symlinks or not self.is_symlink()) and self._is(2, stat.S_ISREG)
+
+    def _is(self, bit: int, has_mode: Callable[[int], bool]) -> bool:
+        if self._bits == 4:
+            # A link to nothing at its own site may lead to another site's path.
+            with suppress(OSError):
+                return has_mode(self.stat().st_mode)
+        return bool(self._bits & bit)
 
     def is_symlink(self) -> bool:
         return bool(self._bits & 4)

@@ -10,9 +10,17 @@ import sys
 from types import FrameType
 from typing import Any
 
-from roost.components.coign.remote.files import has_copy, view
+from roost.components.coign.remote import programs
+from roost.components.coign.remote.files import has_copy
 from roost.components.coign.remote.handles import CachedFile, by_descriptor
-from roost.components.coign.remote.requests import is_roosts, place, stop
+from roost.components.coign.remote.requests import (
+    REMEDY,
+    is_roosts,
+    place,
+    stop,
+    stop_away_from_client,
+)
+from roost.components.coign.remote.view import view
 from roost.model.components import CLIENT
 
 _STARTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "pty.spawn")
@@ -38,14 +46,26 @@ _LOADERS = (
     "importlib._bootstrap", "importlib._bootstrap_external", "_frozen_importlib",
     "_frozen_importlib_external", "zipimport", "roost.sdk.run.script",
 )  # fmt: skip
-_REMEDY = "profile this scenario and plan again"
 
 
 def machine_use(event: str, args: tuple[Any, ...]) -> str | None:
     """What the event does that needs the client's machine, in words."""
     if event == "import":
         return f"uses the screen, by {args[0]}" if args[0] in _SCREENS else None
+    # The processes of `multiprocessing` meet at a socket in a temporary folder of its own.
+    if event.startswith("socket.") and args[1:] and type(args[1]) is str and "/pymp-" in args[1]:
+        return None
     return _OF_THE_MACHINE.get(event)
+
+
+def is_started_by_import(event: str, frame: FrameType) -> bool:
+    """Whether an import starts a program that a node could ask the client to run for it."""
+    # `subprocess` may announce one program twice.
+    while event == "os.posix_spawn" and frame.f_back and frame.f_code.co_name == "_posix_spawn":
+        event, frame = "subprocess.Popen", frame.f_back
+    if event != "subprocess.Popen" or getattr(frame.f_locals.get("self"), "stdin", "") is not None:
+        return False
+    return programs.is_importing(frame)
 
 
 def process_use(event: str) -> str | None:
@@ -72,41 +92,37 @@ def install(*, may_use_machine: bool) -> None:
             return
         if (frame := sys._getframe().f_back) is None or is_roosts(frame, is_wrapped=True):
             return
-        is_part = place.name != CLIENT and place.relay is None
-        what = machine_use(event, args) or (is_part and process_use(event))
+        what = machine_use(event, args) or (place.is_part and process_use(event))
         if what and place.name != CLIENT and not may_use_machine:
-            stop(f"the program {what} on {place.name}, and not at the client; {_REMEDY}")
+            stop_away_from_client(what)
         if view.sites and not is_import(frame) and not is_roosts(frame):
             _check_files(event, args)
 
     sys.addaudithook(audit)
+    if place.name != CLIENT and not may_use_machine:
+        programs.ask_client_during_imports()
 
 
 def _check_files(event: str, args: tuple[Any, ...]) -> None:
     """Stop what would use a file of another site in a way that no link can carry."""
     if path := temporary_path(event, args):
         # Only a whole program can keep them to itself.
-        if place.relay is not None:
+        if place.is_whole:
             view.sites[path] = None
     elif event in ("fcntl.flock", "fcntl.lockf", "mmap.__new__"):
         file = by_descriptor.get(args[0])
         if file is not None and not isinstance(file, CachedFile):
-            stop(f"the program locks or maps {file.path}, which is on {file.where}; {_REMEDY}")
+            stop(f"the program locks or maps {file.path}, which is on {file.where}; {REMEDY}")
     elif event in ("open", "sqlite3.connect") and (path := path_in(args[0])):
-        _check_path(path, "opens")
+        where, absolute = view.locate(path)
+        if where != place.name and not has_copy(absolute):
+            stop(
+                f"the program opens {absolute} on {place.name} in a way that cannot cross a link, "
+                f"and that file is on {where}; {REMEDY}"
+            )
     elif event in _STARTS and place.name == CLIENT:
-        for word in args[1] if event != "os.system" and isinstance(args[1], list | tuple) else ():
-            if (path := path_in(word)) and "/" in path and view.sites.get("/") is None:
-                _check_path(path, "gives another program")
-
-
-def _check_path(path: str, verb: str) -> None:
-    where, absolute = view.locate(path)
-    if where != place.name and not has_copy(absolute):
-        stop(
-            f"the program {verb} {absolute} on {place.name} in a way that cannot cross a link, "
-            f"and that file is on {where}; {_REMEDY}"
-        )
+        command = args[{"os.system": 0, "pty.spawn": 0, "os.spawn": 2}.get(event, 1)]
+        programs.check_command(command, args[2] if event == "subprocess.Popen" else None)
 
 
 def path_in(value: object) -> str | None:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import io
 import os
 import stat
+import tempfile
 import threading
 from collections.abc import Callable
 from itertools import count
 from typing import Any
 from weakref import WeakValueDictionary
 
-from roost.components.coign.remote.requests import ask
+from roost.components.coign.remote.requests import ask, stop
 from roost.model.limits import MB
 from roost.model.split.paths import BLOCK_BYTES, MAX_AHEAD_BYTES
 
@@ -51,8 +53,10 @@ def open_at(where: str, path: str, flags: int, permissions: int) -> RemoteFile:
     traffic.note(path, len(first))
     if size_bytes is not None:
         return CachedFile(where, path, number, size_bytes, first)
-    traffic.changes += flags & os.O_ACCMODE != os.O_RDONLY
-    return RemoteFile(where, path, number, flags)
+    if flags & os.O_ACCMODE == os.O_RDONLY:
+        return RemoteFile(where, path, number, flags)
+    traffic.changes += 1
+    return WrittenFile(where, path, number, flags)
 
 
 def _open(path: str, flags: int, permissions: int, closed: list[int]) -> tuple[int, Any, bytes]:
@@ -134,7 +138,7 @@ class RemoteFile(io.RawIOBase):
         return size
 
     def fileno(self) -> int:
-        """A descriptor that stands for it in `os`. To read or write that in C is an error."""
+        """A descriptor that stands for it in `os`. To read that in C is an error."""
         if self._fd is None:
             self._fd = self._new_descriptor()
             by_descriptor[self._fd] = self
@@ -212,13 +216,112 @@ class CachedFile(RemoteFile):
 
     def _new_descriptor(self) -> int:
         """A copy of the whole file, so that `mmap` and C code can read it."""
-        fd, offset = os.memfd_create("roost"), self._offset
-        self._offset = 0
-        with open(fd, "wb", closefd=False) as copy:
+        offset, self._offset = self._offset, 0
+        with tempfile.TemporaryFile() as copy:
             copy.writelines(iter(lambda: self._read(MAX_READ_BYTES), b""))
+            fd = os.dup(copy.fileno())
         self._offset = os.lseek(fd, offset, os.SEEK_SET)
         return fd
 
 
+class WrittenFile(RemoteFile):
+    """A file that is written, perhaps also by C code through its descriptor, as `numpy.save` does.
+
+    That descriptor is of a local spool file, at the same offset. What is written there is sent on
+    before the program next uses any path, or this file.
+    """
+
+    def __init__(self, where: str, path: str, number: int, flags: int) -> None:
+        super().__init__(where, path, number, flags)
+        self._append = flags & os.O_APPEND
+        self._offset = 0
+        # The spool as it is read here; the size of the hole at its start; its first unsent byte.
+        self._spool: int | None = None
+        self._hole_bytes = self._unsent_at = 0
+
+    def use(self, function: str, *args: Any) -> Any:
+        if self._spool is not None and self._fd is not None:
+            with traffic.lock:
+                self.collect()
+                os.ftruncate(self._spool, 0)
+                offset = os.lseek(self._fd, 0, os.SEEK_CUR)
+            if offset != self._offset and not self._append:
+                self._offset = super().use("lseek", offset, os.SEEK_SET)
+        result = super().use(function, *args)
+        if function in ("read", "write"):
+            self._offset += len(result) if function == "read" else result
+        elif function == "lseek":
+            self._offset = result
+        self._follow_offset()
+        return result
+
+    def collect(self) -> None:
+        """Send what has been written to the spool."""
+        with traffic.lock:
+            if self._spool is None or self._pid != os.getpid():
+                return
+            if self._has_earlier_bytes(self._spool):
+                stop(f"C code writes {self.path} out of order, and that file is on {self.where}")
+            while data := os.pread(self._spool, MAX_READ_BYTES, self._unsent_at):
+                sent_bytes = super().use("write", data)
+                self._unsent_at += sent_bytes
+                self._offset += sent_bytes
+            if self.closed:
+                self._release()
+
+    def _has_earlier_bytes(self, spool: int) -> bool:
+        """Whether bytes were written before the offset, which cannot be told from a hole."""
+        if not self._hole_bytes or not os.fstat(spool).st_size:
+            return False
+        try:
+            first = os.lseek(spool, 0, os.SEEK_DATA)
+        except OSError:
+            return False
+        size_bytes = min(max(0, self._hole_bytes - first), MAX_READ_BYTES)
+        return any(os.pread(spool, size_bytes, first))
+
+    def _follow_offset(self) -> None:
+        self._unsent_at = self._hole_bytes = 0 if self._append else self._offset
+        if self._fd is not None:
+            os.lseek(self._fd, self._unsent_at, os.SEEK_SET)
+
+    def _new_descriptor(self) -> int:
+        self._spool, name = tempfile.mkstemp()
+        self._fd = os.open(name, os.O_WRONLY | self._append)
+        os.remove(name)
+        # The lock lasts until every duplicate of the descriptor is closed, in any process.
+        fcntl.flock(self._fd, fcntl.LOCK_EX)
+        self._follow_offset()
+        _spooling[id(self)] = self
+        return self._fd
+
+    def close(self) -> None:
+        self.collect()
+        super().close()
+
+    def _release(self) -> None:
+        if self._spool is not None:
+            try:
+                fcntl.flock(self._spool, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                _still_written[id(self)] = self
+                return
+            while data := os.pread(self._spool, MAX_READ_BYTES, self._unsent_at):
+                self._unsent_at += super().use("write", data)
+            os.close(self._spool)
+            self._spool = None
+            _still_written.pop(id(self), None)
+        super()._release()
+
+
+def collect_writes() -> None:
+    """Send on what C code and other programs have written to other sites' files."""
+    for file in list(_spooling.values()):
+        file.collect()
+
+
+_spooling: WeakValueDictionary[int, WrittenFile] = WeakValueDictionary()
+# Closed by the program, while a duplicate of the descriptor is open.
+_still_written: dict[int, WrittenFile] = {}
 # Weak, so that a file is still closed when the program drops it.
 by_descriptor: WeakValueDictionary[int, RemoteFile] = WeakValueDictionary()

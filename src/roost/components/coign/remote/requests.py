@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _socket
+import errno
 import os
 import pickle
 import signal
@@ -20,6 +21,7 @@ from roost.model.text import one_line
 T = TypeVar("T")
 
 LENGTH_BYTES = 8
+REMEDY = "profile this scenario and plan again"
 
 
 class Place:
@@ -29,14 +31,21 @@ class Place:
         self.name = CLIENT
         # Of the site's process, and not of a fork of that.
         self.pid = os.getpid()
-        # In a program that runs whole on a node: the socket of the host, which has the links.
+        # Whether all of the program runs on this node.
+        self.is_whole = False
+        # The socket of a process that has the links, for one that has none itself.
         self.relay: str | None = None
         # Hands on the output that the client has yet to see.
         self.flush: Callable[[], None] = lambda: None
 
     @property
-    def is_linked(self) -> bool:
-        return self.relay is not None or self.pid == os.getpid()
+    def is_part(self) -> bool:
+        """Whether this is a node that has only some of the program's objects and functions."""
+        return self.name != CLIENT and not self.is_whole
+
+    @property
+    def has_links(self) -> bool:
+        return not self.is_whole and self.pid == os.getpid()
 
 
 place = Place()
@@ -47,9 +56,9 @@ def ask(where: str, function: Callable[..., T], *args: Any) -> T:
     """Raises what the function raises, with no sign of where. A lost site stops the program."""
     if where == place.name:
         return function(*args)
-    if not place.is_linked:
+    if not place.has_links and place.relay is None:
         stop(f"a child process needs {where}, to which only its parent has a link")
-    succeeded, value = (_relayed if place.relay else sent)(where, function, args)
+    succeeded, value = (sent if place.has_links else _relayed)(where, function, args)
     if succeeded:
         return value  # type: ignore[no-any-return]
     if isinstance(value, RoostError):
@@ -83,10 +92,13 @@ def _outcome(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[bool,
 
 
 class _Errno:
-    """Arrives as an OSError."""
+    """Arrives as an OSError, with a file name only if a symbolic link has led to nothing."""
 
     def __init__(self, error: OSError) -> None:
         self._args = error.args
+        if error.errno == errno.ENOENT and type(path := error.filename) is str:
+            real = os.path.realpath(path)
+            self._args += (real,) if real != os.path.normpath(path) else ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OSError, self._args
@@ -136,7 +148,7 @@ def _exactly(link: _socket.socket, size_bytes: int) -> bytearray:
 
 def stop(cause: str) -> NoReturn:
     """End the program. It could catch an exception, and go on to a wrong answer."""
-    if place.name != CLIENT and place.relay is None and place.is_linked:
+    if place.is_part and place.has_links:
         place.flush()
         sent(CLIENT, stop, (cause,))
         raise RoostError(cause)
@@ -146,6 +158,11 @@ def stop(cause: str) -> NoReturn:
     if place.pid != os.getpid():
         os.kill(place.pid, signal.SIGKILL)
     os._exit(1)
+
+
+def stop_away_from_client(what: str) -> NoReturn:
+    """End a program that has done on a node what only the client may do."""
+    stop(f"the program {what} on {place.name}, and not at the client; {REMEDY}")
 
 
 def is_roosts(frame: FrameType | None, *, is_wrapped: bool = False) -> bool:

@@ -10,7 +10,7 @@ import sys
 import warnings
 from typing import Any
 
-from roost.components.coign.remote.files import view
+from roost.components.coign.remote.view import view
 
 _applied = 0
 

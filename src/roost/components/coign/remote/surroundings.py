@@ -6,14 +6,20 @@ import os
 import sys
 import time
 from collections.abc import Mapping
-from typing import NamedTuple
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from roost.components.coign.remote import files, guards, modules
-from roost.components.coign.remote.requests import place
+from roost.components.coign.remote import children, files, guards, modules
+from roost.components.coign.remote.requests import place, stop_away_from_client
+from roost.components.coign.remote.view import fingerprint, installed_folders, view
+from roost.model.components import CLIENT
 from roost.sdk.run.script import Script
 
 # These open far more than a worker's own credential, and no worker is given them.
 _CREDENTIALS = ("ROOST_TOKEN", "ROOST_KEY", "ROOST_STORE", "ROOST_BUS")
+# In a run's scratch folder on a node: where its stand-in working directory is.
+STAND_IN = "root"
 
 
 class Surroundings(NamedTuple):
@@ -28,6 +34,12 @@ class Surroundings(NamedTuple):
     # By path: a node's name. None if each site is to use its own files.
     sites: Mapping[str, str] | None
     may_use_machine: bool
+    # By the client's folder of packages or translations: what to list there, and its fingerprint.
+    installed: dict[str, tuple[str, int]]
+    # The working directory's inode and time of change, by which a node can tell a shared disk.
+    cwd_mark: tuple[int, int] | None
+    # The content of /etc/localtime.
+    time_zone: bytes
 
 
 def python_version() -> str:
@@ -42,20 +54,83 @@ def of_client(
         for fd, each in enumerate((sys.__stdin__, sys.__stdout__, sys.__stderr__))
     ]
     variables = {name: value for name, value in os.environ.items() if name not in _CREDENTIALS}
+    cwd = view.cwd or os.getcwd()
+    installed = {
+        path: (each, fingerprint(path, each)) for path, each in installed_folders().items()
+    }
     return Surroundings(
-        script, list(sys.argv), files.view.cwd or os.getcwd(), variables, list(sys.path),
-        python_version(), streams, sites, may_use_machine,
+        script, list(sys.argv), cwd, variables, list(sys.path), python_version(), streams, sites,
+        may_use_machine, installed, _mark(cwd), _time_zone(),
     )  # fmt: skip
 
 
-def take_on(given: Surroundings, node: str) -> None:
+def _mark(folder: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        return (status := os.stat(folder)).st_ino, status.st_ctime_ns
+    return None
+
+
+def _time_zone() -> bytes:
+    with suppress(OSError):
+        return Path("/etc/localtime").read_bytes()
+    return b""
+
+
+def take_on(given: Surroundings, node: str, scratch: str) -> None:
+    """Make this process on a node like the client's. `scratch` is a folder of its own."""
     place.name, place.pid = node, os.getpid()
     sys.argv = list(given.argv)
     os.environ.clear()
     os.environ.update(given.variables)
+    if "TZ" not in given.variables and given.time_zone != _time_zone():
+        # For the C library alone, so that `os.environ` stays as the client's.
+        (zone := Path(scratch, "localtime")).write_bytes(given.time_zone)
+        os.putenv("TZ", f":{zone}")
     time.tzset()
-    if given.script is not None:
-        modules.install(given.search_path)
     if given.sites is not None:
-        files.install(given.sites, given.cwd)
-    guards.install(may_use_machine=given.may_use_machine)
+        # Packages' data and metadata are the client's, unless the node has installed the same.
+        installed = {
+            path: None if fingerprint(path, pattern) == theirs else CLIENT
+            for path, (pattern, theirs) in given.installed.items()
+        }
+        view.reset(installed | dict(given.sites))
+        # Other programs would not take links in a stand-in for the folders themselves.
+        if not given.may_use_machine and _mark(given.cwd) != given.cwd_mark:
+            view.stand_in = os.path.join(scratch, STAND_IN)
+    search_path = given.search_path if given.script is not None else None
+    _install(given.cwd, search_path, may_use_machine=given.may_use_machine)
+
+
+def use_sites(sites: Mapping[str, str]) -> None:
+    """At the client: use each of these paths at its node."""
+    view.reset(dict(sites))
+    _install(os.getcwd(), None, may_use_machine=True)
+    os.register_at_fork(before=children.open_relay)
+
+
+def _install(cwd: str, search_path: list[str] | None, *, may_use_machine: bool) -> None:
+    def task_for_child() -> children.Task:
+        if place.is_part:
+            stop_away_from_client("starts processes")
+        children.open_relay()
+        whereabouts = {name: each for name, each in vars(place).items() if name != "flush"}
+        return _resume, (whereabouts, vars(view), search_path, may_use_machine)
+
+    if search_path is not None:
+        modules.install(search_path)
+    if view.sites:
+        files.install(cwd)
+        children.prepare_spawned(task_for_child, lambda: view.cwd)
+    guards.install(may_use_machine=may_use_machine)
+
+
+def _resume(
+    whereabouts: dict[str, Any],
+    paths: dict[str, Any],
+    search_path: list[str] | None,
+    may_use_machine: bool,
+) -> None:
+    """In a new Python that `multiprocessing` has started: go on as its parent does."""
+    vars(place).update(whereabouts)
+    vars(view).update(paths)
+    _install(view.cwd, search_path, may_use_machine=may_use_machine)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 import pickle
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -17,11 +16,12 @@ import termios
 import threading
 import tty
 from contextlib import ExitStack, suppress
-from functools import partial
 from typing import NoReturn
 
-from roost.components.coign.remote.requests import ask, receive, send, sent
-from roost.components.coign.remote.surroundings import Surroundings, python_version
+from roost.components.coign.remote import children
+from roost.components.coign.remote.requests import ask, sent
+from roost.components.coign.remote.surroundings import STAND_IN, Surroundings, python_version
+from roost.components.coign.remote.view import stray_write
 from roost.components.sites.exchange import in_a_thread
 from roost.model.components import CLIENT
 from roost.model.errors import RoostError
@@ -70,9 +70,8 @@ def _host(
     variables = {name: value for name, value in os.environ.items() if not at_start(name)}
     variables |= {name: value for name, value in given.variables.items() if at_start(name)}
     with ExitStack() as stack:
-        relay = os.path.join(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")), "relay")
-        listener = stack.enter_context(socket.create_server(relay, family=socket.AF_UNIX))
-        in_a_thread(lambda: _accept(listener))
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
+        relay = stack.enter_context(children.listen(scratch)).getsockname()
         ends = {fd: _new_stream(size) for fd, size in sizes.items()}
         child = subprocess.Popen(
             [sys.executable, boot.__file__, "roost.components.coign.remote.away", relay, node],
@@ -90,6 +89,8 @@ def _host(
         child.communicate(pickle.dumps(given))
         for pump in pumps:
             pump.join()
+        if cause := stray_write(os.path.join(scratch, STAND_IN), node):
+            raise RoostError(cause)
         return child.returncode
 
 
@@ -114,15 +115,3 @@ def _pump(source: int, fd: int) -> None:
 def _write(fd: int, data: bytes) -> None:
     while data:
         data = data[os.write(fd, data) :]
-
-
-def _accept(listener: socket.socket) -> None:
-    with suppress(OSError):
-        while True:
-            in_a_thread(partial(_relay, listener.accept()[0]))
-
-
-def _relay(link: socket.socket) -> None:
-    with link, suppress(OSError):
-        while True:
-            send(link, sent(*receive(link)))

@@ -130,6 +130,7 @@ class Recorder:
         with suppress(Exception):
             sys.stdout.flush()
         self.usage.settle(MAIN)
+        self.usage.take_in_children()
         return self.record
 
     def call(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from roost.components.coign.remote.files import common_folders
+from roost.components.coign.remote.view import common_folders
 from roost.components.coign.watching.recording import Record
 from roost.model.components import MAIN
 from roost.model.split.orders import is_function

@@ -92,7 +92,7 @@ class Tracer:
         self._shared: list[tuple[tuple[str, str], str, list[object], int]] = []
         self._weighed_objects = 0
         # A host runs the part before the main guard again, which must then do no harm.
-        self._has_early_work = recorder.usage.has_changed_files or bool(recorder.usage.needs)
+        self._has_early_work = recorder.usage.has_effects or bool(recorder.usage.needs)
         self._variables = Variables(modules)
         self._on_return = self._return
 
@@ -100,6 +100,13 @@ class Tracer:
         self._recorder.usage.settle(MAIN)
         threading.settrace(self._call)
         sys.settrace(self._call)
+        os.register_at_fork(after_in_child=self._leave_child_alone)
+
+    def _leave_child_alone(self) -> None:
+        """A fork's calls reach no profile."""
+        if sys.gettrace() == self._call:
+            sys.settrace(None)
+            threading.settrace(None)
 
     def stop(self) -> None:
         """Then gives the recorder its bonds."""

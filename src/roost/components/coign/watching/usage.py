@@ -1,15 +1,18 @@
 """Which files each part of a program uses, and how many bytes of them.
 
 Audit events name the files, and the kernel counts the process's bytes, so no file is wrapped. The
-bytes that a part has read go to the files that were opened last, each up to its size.
+bytes that a part has read go to the files that were opened last, each up to its size. A child
+process notes the files that it opens in a journal, and they count as read whole, by `main`.
 """
 
 from __future__ import annotations
 
 import fcntl
+import json
 import os
 import stat
 import sys
+import tempfile
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,10 +20,11 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from roost.components.coign.remote import guards
-from roost.components.coign.remote.files import view
+from roost.components.coign.remote import children, files, guards
 from roost.components.coign.remote.handles import traffic
 from roost.components.coign.remote.requests import is_roosts, place
+from roost.components.coign.remote.view import view
+from roost.model.components import MAIN
 from roost.model.split.paths import BLOCK_BYTES, STREAMS
 
 # Beyond these, a file counts under its folder.
@@ -52,16 +56,68 @@ class Usage:
         # and whether that holds a whole program too.
         self.needs: dict[tuple[str, str], tuple[str | None, bool]] = {}
         self.temporary: list[str] = []
-        self.has_changed_files = False
+        # Whether it has changed a file or started a program, which must not happen twice.
+        self.has_effects = False
         self._part_at = part_at
         self._opened: deque[_Opened] = deque(maxlen=MAX_OPEN_FILES)
         self._counters = -1
         self._read_bytes = self._written_bytes = 0
+        # Whether reads that no file explains can be of the standard input.
+        self._may_read_input = False
+        self._journal, self._is_child, self._has_children = "", False, False
 
     def start(self) -> None:
-        with suppress(OSError), open("/proc/self/io", "rb") as file:
+        self._count_with("/proc/self/io")
+        with suppress(OSError):
+            self._may_read_input = not stat.S_ISCHR(os.fstat(0).st_mode)
+        with tempfile.TemporaryFile() as journal:
+            fd = fcntl.fcntl(journal, fcntl.F_DUPFD_CLOEXEC, _LEAST_DESCRIPTOR)
+        self._journal = f"/proc/{os.getpid()}/fd/{fd}"
+        os.register_at_fork(before=self._before_child, after_in_child=self._in_child)
+        children.prepare_spawned(self._task_for_child, lambda: view.cwd or os.getcwd())
+        self._listen()
+
+    def take_in_children(self) -> None:
+        """Add what child processes have noted."""
+        with suppress(OSError, ValueError), open(self._journal) as journal:
+            for kind, *fields in map(json.loads, journal):
+                if kind == "load":
+                    self._add(MAIN, *fields)
+                elif kind == "need":
+                    self._need(MAIN, *fields)
+                else:
+                    self.temporary += fields
+
+    def _count_with(self, counters: str) -> None:
+        with suppress(OSError), open(counters, "rb") as file:
             self._counters = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _LEAST_DESCRIPTOR)
         self.settle(None)
+
+    def _before_child(self) -> None:
+        """Count the main thread alone: the process's counters include what a pool pipes."""
+        if not self._has_children and not self._is_child:
+            self._has_children, self._may_read_input = True, False
+            self.settle(self._part_at(sys._getframe()))
+            self._count_with(f"/proc/self/task/{os.getpid()}/io")
+
+    def _task_for_child(self) -> children.Task:
+        self._before_child()
+        self._need(self._part_at(sys._getframe()), "it starts processes", None, False)
+        return _watch_child, (self._journal,)
+
+    def _in_child(self) -> None:
+        self._is_child, self._counters = True, -1
+
+    def _tell_parent(self, *fields: object) -> None:
+        with suppress(OSError), open(self._journal, "a") as journal:
+            journal.write(json.dumps(fields) + "\n")
+
+    def _need(self, part: str, why: str, path: str | None, holds_program: bool) -> None:
+        if self._is_child:
+            self._tell_parent("need", why, path, holds_program)
+        self.needs.setdefault((part, why), (path, holds_program))
+
+    def _listen(self) -> None:
         traffic.watcher = lambda path, size_bytes: self._add(
             self._part_at(sys._getframe()), os.path.normpath(path), 1, size_bytes
         )
@@ -97,7 +153,7 @@ class Usage:
             if not size_bytes:
                 return
         # Otherwise a file has been read twice, and a link would carry it once.
-        if not any(file.path for file in list(self._opened)):
+        if self._may_read_input and not any(file.path for file in list(self._opened)):
             self._add(part, STREAMS, 0, size_bytes)
 
     def _charge_writes(self, part: str, size_bytes: int) -> None:
@@ -116,6 +172,9 @@ class Usage:
             self._add(part, STREAMS, 0, size_bytes)
 
     def _add(self, part: str, path: str, requests: int, size_bytes: int) -> None:
+        if self._is_child:
+            self._tell_parent("load", path, requests, size_bytes)
+            return
         if len(self.loads) > MAX_PATHS and (part, path) not in self.loads:
             path = os.path.dirname(path)
         load = self.loads.setdefault((part, path), [0, 0])
@@ -128,19 +187,20 @@ class Usage:
         if event not in _EVENTS or (frame := sys._getframe().f_back) is None:
             return
         # A file that is redirected, and is this site's own, is opened by Roost for the program.
-        if frame.f_globals is vars(sys.modules[view.__module__]):
-            while frame.f_back and frame.f_globals.get("__name__") == view.__module__:
-                frame = frame.f_back
+        while frame.f_back and frame.f_globals is vars(files):
+            frame = frame.f_back
         is_code = guards.is_import(frame) or _is_linecache(frame.f_back)
-        if is_roosts(frame) and event != "open":
+        if is_roosts(frame) and (event != "open" or self._is_child):
             return
         self.settle(part := self._part_at(frame))
-        if what := guards.machine_use(event, args):
-            self.needs.setdefault((part, f"it {what}"), (None, True))
+        if guards.is_started_by_import(event, frame):
+            self.has_effects, self._may_read_input = True, False
+        elif what := guards.machine_use(event, args):
+            self._need(part, f"it {what}", None, True)
         elif what := guards.process_use(event):
-            self.needs.setdefault((part, f"it {what}"), (None, False))
+            self._need(part, f"it {what}", None, False)
         elif path := guards.temporary_path(event, args):
-            self.temporary.append(path)
+            self._tell_parent("temporary", path) if self._is_child else self.temporary.append(path)
         elif event in ("open", "sqlite3.connect"):
             self._open(part, event, args, is_code=is_code or is_roosts(frame))
         elif event == "mmap.__new__":
@@ -148,7 +208,7 @@ class Usage:
                 path = os.readlink(f"/proc/self/fd/{args[0]}")
                 self._add(part, path, 1, _size_bytes(path))
         elif event != "import" and not is_code and (path := _absolute(args[0] or ".")):
-            self.has_changed_files |= event in _CHANGES
+            self.has_effects |= event in _CHANGES
             names: list[str] = []
             with suppress(OSError):
                 names = os.listdir(path) if event in _LISTINGS else []
@@ -168,12 +228,20 @@ class Usage:
             )
         )
         if not is_code:
-            self._add(part, path, 1, 0)
-            self.has_changed_files |= access != os.O_RDONLY and not path.startswith("/dev/")
+            self._add(part, path, 1, self._opened[-1].unread_bytes * self._is_child)
+            self.has_effects |= access != os.O_RDONLY and not path.startswith("/dev/")
         if event == "sqlite3.connect":
-            self.needs.setdefault((part, f"SQLite opens {path}"), (path, True))
+            self._need(part, f"SQLite opens {path}", path, True)
         elif path == "/dev/tty":
-            self.needs.setdefault((part, "it opens the terminal"), (None, True))
+            self._need(part, "it opens the terminal", None, True)
+
+
+def _watch_child(journal: str) -> None:
+    """In a new Python that `multiprocessing` has started."""
+    usage = Usage(lambda _: MAIN)
+    usage._journal = journal
+    usage._in_child()
+    usage._listen()
 
 
 def _is_linecache(frame: FrameType | None) -> bool:

@@ -1,0 +1,106 @@
+"""Which site each path belongs to, as one process of a planned run sees it."""
+
+from __future__ import annotations
+
+import glob
+import os
+import sys
+import sysconfig
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from roost.components.coign.remote.requests import place
+from roost.model.components import CLIENT
+from roost.model.split.paths import EVERYTHING, is_inside, site_of
+
+_OF_EVERY_MACHINE = ("/dev", "/proc", "/sys", "/usr/share/zoneinfo")
+# These are the client's, whichever process names them.
+_CLIENTS_DEVICES = ("/dev/stdin", "/dev/tty", "/dev/fd", "/proc/self/fd")
+
+
+def installed_folders() -> dict[str, str]:
+    """The folders of packages and of translations, each with a pattern for what is installed."""
+    packages = {sysconfig.get_path(name): "*-info" for name in ("purelib", "platlib")}
+    return packages | {os.path.join(sys.base_prefix, "share", "locale"): "*/*/*.mo"}
+
+
+def fingerprint(folder: str, pattern: str) -> int:
+    """Equal on two machines that have installed the same versions of the same things there."""
+    return zlib.crc32(ascii(sorted(glob.glob(pattern, root_dir=folder))).encode())
+
+
+def common_folders() -> list[str]:
+    """The folders that a machine is expected to have for itself."""
+    return sorted({sysconfig.get_path("stdlib"), *installed_folders(), *_OF_EVERY_MACHINE})
+
+
+class View:
+    """The site of each path, and the program's working directory, which this machine may lack."""
+
+    def __init__(self) -> None:
+        # By path: its site, or None for a folder that each site has for itself.
+        self.sites: dict[str, str | None] = {}
+        self.cwd, self.has_cwd = "", True
+        # A C library opens its files unseen, relative to the real working directory. So on a node
+        # that is a private stand-in under this folder, where anything that it writes can be found.
+        self.stand_in: str | None = None
+
+    def reset(self, sites: dict[str, str | None]) -> None:
+        self.sites = dict.fromkeys(common_folders()) | dict.fromkeys(_CLIENTS_DEVICES, CLIENT)
+        self.sites |= sites
+
+    def locate(self, path: Any) -> tuple[str, str]:
+        """The path's site, and its absolute form."""
+        absolute = os.path.join(self.cwd, name) if (name := os.fsdecode(path)) else ""
+        # The import system asks the kernel for the working directory.
+        absolute = absolute.removeprefix(self.stand_in or "")
+        where = site_of(os.path.normpath(absolute), self.sites) if name else None
+        return where or place.name, absolute
+
+    def on_nodes(self) -> Iterator[tuple[str, str]]:
+        """Each path that `--data` has put on a node, with that node."""
+        for path, where in list(self.sites.items()):
+            if where not in (None, CLIENT) and path != EVERYTHING:
+                yield path, str(where)
+
+    def leading_to_nodes(self, absolute: str) -> dict[str, str]:
+        """The names in a folder that are, or contain, a node's path, each with that node."""
+        folder = os.path.normpath(absolute).rstrip("/")
+        return {
+            path[len(folder) :].split("/")[1]: where
+            for path, where in self.on_nodes()
+            if path.startswith(f"{folder}/")
+        }
+
+    def enter(self, cwd: str) -> None:
+        self.cwd, self.has_cwd = cwd, False
+        if self.stand_in is None or self.locate(cwd)[0] == place.name:
+            with suppress(OSError):
+                os.chdir(cwd)
+                self.has_cwd = True
+        if self.stand_in is not None and not self.has_cwd:
+            own = [path for path, where in self.on_nodes() if where == place.name]
+            for path in own:
+                if not any(is_inside(path, other) for other in own if other != path):
+                    os.makedirs(os.path.dirname(self.stand_in + path), exist_ok=True)
+                    with suppress(FileExistsError):
+                        os.symlink(path, self.stand_in + path)
+            os.makedirs(self.stand_in + cwd, exist_ok=True)
+            os.chdir(self.stand_in + cwd)
+
+
+view = View()
+
+
+def stray_write(stand_in: str, node: str) -> str | None:
+    """The error for a file that a C library has written in the stand-in working directory."""
+    for folder, _, names in os.walk(stand_in):
+        for path in (os.path.join(folder, name) for name in names):
+            if not os.path.islink(path):
+                return (
+                    f"a C library wrote {path.removeprefix(stand_in)} on {node}, and that path is "
+                    "the client's; plan again with --data for it, or with --at main=client"
+                )
+    return None
