@@ -14,6 +14,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from roost.api.http.bodies import UNCHARGED_BYTES, read_large_body
 from roost.api.http.encodings import UnsupportedEncoding, unpacked
+from roost.model.calls import Failure
 from roost.model.errors import (
     ERRORS_BY_STATUS,
     InvalidInput,
@@ -51,6 +52,7 @@ _CODES = {
     503: "unavailable",
     507: "store_full",
 }
+_FAILURE_STATUS = {"bad_arguments": 422, "timeout": 504, "node_lost": 502, "crash": 502}
 _EXTRA_HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
     429: {"Retry-After": "1"},
@@ -116,6 +118,10 @@ def error_response(error: RoostError) -> Response:
 
 def status_of(error: RoostError) -> int:
     return _STATUS.get(type(error), 503 if isinstance(error, Unavailable) else 500)
+
+
+def failure_status(failure: Failure) -> int:
+    return _FAILURE_STATUS.get(failure.kind, 500)
 
 
 def transport_of(receive: Receive) -> Any:

@@ -6,9 +6,14 @@ On a web app's port, any small request does.
 """
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from starlette.types import ASGIApp, Scope
+
+from roost.bus.supervision import report
+from roost.model.errors import RoostError
+
+T = TypeVar("T")
 
 # In a request's scope: the server's function that takes a `Shortcut` for requests like it, and
 # the app that serves its path.
@@ -34,3 +39,23 @@ class WholeRequest(Protocol):
 
 class Shortcut(Protocol):
     def begin(self, request: WholeRequest, headers: dict[bytes, bytes], body: bytes) -> None: ...
+
+
+def begin_or_serve(
+    submit: Callable[[WholeRequest, dict[bytes, bytes], bytes], T | None],
+    request: WholeRequest,
+    headers: dict[bytes, bytes],
+    body: bytes,
+    refusal: type[Exception] = RoostError,
+) -> T | None:
+    """Return what `submit` has begun. If it begins nothing, leave the request to its route."""
+    try:
+        if (begun := submit(request, headers, body)) is not None:
+            return begun
+    except refusal:
+        # The route meets the same refusal, and words it.
+        pass
+    except Exception as error:
+        report("server", error)
+    request.serve()
+    return None

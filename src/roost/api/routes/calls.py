@@ -23,6 +23,7 @@ from roost.api.http.callers import Caller, Routes
 from roost.api.http.handling import (
     MAX_WAIT_S,
     BytesResponse,
+    failure_status,
     has_replied,
     json_response,
     query_count,
@@ -56,7 +57,6 @@ _MEDIA_TYPES: dict[Encoding, str] = {
     "bytes": "application/octet-stream",
     "pickle": PICKLE_MEDIA_TYPE,
 }
-_FAILURE_STATUS = {"bad_arguments": 422, "timeout": 504, "node_lost": 502, "crash": 502}
 
 
 class CallRoutes(Routes):
@@ -84,7 +84,7 @@ class CallRoutes(Routes):
         if record.status == "succeeded" and call.value is not None:
             response = await self._value_response(request, call, call.value)
         elif record.failure is not None:
-            status = _FAILURE_STATUS.get(record.failure.kind, 500)
+            status = failure_status(record.failure)
             response = json_response(
                 {"id": call_id, "error": failure_view(record.failure, caller.sees_code)}, status
             )

@@ -7,11 +7,10 @@ from starlette.requests import Request
 from roost.api.http.arguments import check_keywords
 from roost.api.http.callers import Caller, Routes
 from roost.api.http.handling import encode_json
-from roost.api.http.shortcuts import BEGUN, ENDPOINT, WholeRequest
+from roost.api.http.shortcuts import BEGUN, ENDPOINT, WholeRequest, begin_or_serve
 from roost.api.views.records import call_view
 from roost.bus.supervision import report
 from roost.model.calls import Encoding, Payload
-from roost.model.errors import RoostError
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import DONE
 from roost.scheduler.calls.submission import Submission
@@ -30,28 +29,24 @@ class RepeatedCalls:
         self._endpoint = first.scope[ENDPOINT]
 
     def begin(self, request: WholeRequest, headers: dict[bytes, bytes], body: bytes) -> None:
-        caller, controller, call = self._caller, self._controller, None
-        try:
-            version, spec = controller.catalog.resolve(caller.namespace, self._name)
-            if (
-                headers.get(b"content-type") == b"application/json"
-                and self._routes.identify(headers) == caller
-                # Its refusals are counted, and the route would make this one a second time.
-                and not spec.refuse_late
-            ):
-                what = Submission(version, spec, self._reply, caller=caller.token, held_open=True)
-                data = check_keywords(body)
-                (call,) = controller.calls.submit(what, [Payload("json", len(data), data)])
-        except RoostError:
-            # The route meets the same refusal, and words it.
-            pass
-        except Exception as error:
-            report("server", error)
-        if call is None:
-            request.serve()
-        else:
+        if (call := begin_or_serve(self._submit, request, headers, body)) is not None:
             call.stored.awaited = True
             call.waiters.append(partial(self._end, request))
+
+    def _submit(self, _: WholeRequest, headers: dict[bytes, bytes], body: bytes) -> LiveCall | None:
+        """None if the request is not plain."""
+        caller, controller = self._caller, self._controller
+        version, spec = controller.catalog.resolve(caller.namespace, self._name)
+        if (
+            headers.get(b"content-type") != b"application/json"
+            or self._routes.identify(headers) != caller
+            # Its refusals are counted, and the route would make this one a second time.
+            or spec.refuse_late
+        ):
+            return None
+        what = Submission(version, spec, self._reply, caller=caller.token, held_open=True)
+        data = check_keywords(body)
+        return controller.calls.submit(what, [Payload("json", len(data), data)])[0]
 
     def _end(self, request: WholeRequest, call: LiveCall) -> None:
         """The call is done, or its waiters have been released."""

@@ -6,11 +6,10 @@ from functools import partial
 from starlette.requests import Request
 
 from roost.api.http.callers import Caller, Routes
-from roost.api.http.shortcuts import BEGUN, ENDPOINT, WholeRequest
+from roost.api.http.shortcuts import BEGUN, ENDPOINT, WholeRequest, begin_or_serve
 from roost.api.routes.sdk_messages import pack_outcomes, submission_of, unpack_submission
 from roost.bus.supervision import report
 from roost.model.calls import Payload, format_id
-from roost.model.errors import RoostError
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import DONE
 from roost.wire import frames
@@ -33,18 +32,7 @@ class RepeatedSubmits:
         self._loop = asyncio.get_running_loop()
 
     def begin(self, request: WholeRequest, headers: dict[bytes, bytes], body: bytes) -> None:
-        begun = None
-        try:
-            is_same = self._routes.identify(headers) == self._caller
-            if is_same and headers.get(_PROTOCOL) == self._protocol:
-                begun = self._submit(body)
-        except RoostError:
-            # The route meets the same refusal, and words it.
-            pass
-        except Exception as error:
-            report("server", error)
-        if begun is None:
-            request.serve()
+        if (begun := begin_or_serve(self._submit, request, headers, body)) is None:
             return
         call, wait_s = begun
         call.stored.awaited = True
@@ -52,9 +40,13 @@ class RepeatedSubmits:
         request.scope[_WAIT] = timer, (wake := partial(self._end, request))
         call.waiters.append(wake)
 
-    def _submit(self, body: bytes) -> tuple[LiveCall, float] | None:
+    def _submit(
+        self, _: WholeRequest, headers: dict[bytes, bytes], body: bytes
+    ) -> tuple[LiveCall, float] | None:
         """The call, and how long to wait for it. None if the submission is not plain."""
         controller, caller = self._controller, self._caller
+        if self._routes.identify(headers) != caller or headers.get(_PROTOCOL) != self._protocol:
+            return None
         header, parts = unpack_submission(caller, body)
         if header.job or header.once or len(parts) != 1 or not header.wait_s:
             return None

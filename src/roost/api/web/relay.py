@@ -5,7 +5,7 @@ from http import HTTPStatus
 
 from starlette.types import Receive, Scope, Send
 
-from roost.api.http.handling import BytesResponse, when_gone
+from roost.api.http.handling import BytesResponse, failure_status, when_gone
 from roost.bus.messages import Piece
 from roost.controller.calls.streams import Stream
 from roost.model.calls import format_id
@@ -14,7 +14,6 @@ from roost.wire import streams, web
 
 MAX_BODY_BYTES = GB
 
-_FAILURE_STATUS = {"timeout": 504, "node_lost": 502, "crash": 502}
 # The server frames the reply itself.
 _OWN_HEADERS = (b"transfer-encoding",)
 
@@ -115,7 +114,7 @@ class Relay:
             raise self._refusal
         record, status = self.stream.call.record, 503
         if self.stream.is_whole and record.failure is not None:
-            status = _FAILURE_STATUS.get(record.failure.kind, 500)
+            status = failure_status(record.failure)
         phrase = HTTPStatus(status).phrase.encode()
         response = BytesResponse(phrase, b"text/plain; charset=utf-8", status)
         response.headers["roost-call-id"] = format_id(record.id)

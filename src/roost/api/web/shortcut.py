@@ -5,9 +5,8 @@ from functools import partial
 
 from starlette.types import Scope
 
-from roost.api.http.shortcuts import BEGUN, WholeRequest
+from roost.api.http.shortcuts import BEGUN, WholeRequest, begin_or_serve
 from roost.api.web.relay import Refusal
-from roost.bus.supervision import report
 from roost.controller.calls.streams import Stream
 from roost.wire import streams, web
 
@@ -22,19 +21,15 @@ class WebShortcut:
         self._host = host
 
     def begin(self, request: WholeRequest, headers: dict[bytes, bytes], body: bytes) -> None:
-        stream = None
-        try:
-            if headers.get(b"host") == self._host and len(body) <= web.INLINE_BODY_BYTES:
-                stream = self._open(request.scope, headers, body)
-        except Refusal:
-            # The front meets the same refusal, and words it.
-            pass
-        except Exception as error:
-            report("server", error)
-        if stream is None:
-            request.serve()
-        else:
+        if (stream := begin_or_serve(self._submit, request, headers, body, Refusal)) is not None:
             request.on_gone, stream.on_change = stream.abandon, partial(_answer, request, stream)
+
+    def _submit(
+        self, request: WholeRequest, headers: dict[bytes, bytes], body: bytes
+    ) -> Stream | None:
+        if headers.get(b"host") != self._host or len(body) > web.INLINE_BODY_BYTES:
+            return None
+        return self._open(request.scope, headers, body)
 
 
 def _answer(request: WholeRequest, stream: Stream) -> None:
