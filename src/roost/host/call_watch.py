@@ -8,7 +8,7 @@ from roost.worker.measuring.waits import Waits
 
 
 class CallWatch:
-    """Make it before the first look of the call updates the two `Waits`."""
+    """Sums the samples of one call. Make it before the call's first sample updates the `Waits`."""
 
     def __init__(self, started_s: float, own: Waits, children: Waits) -> None:
         self.started_s = self._looked_s = started_s

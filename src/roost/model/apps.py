@@ -76,7 +76,7 @@ class FunctionSpec:
 
     @property
     def overlaps(self) -> bool:
-        """Whether its calls are tasks in a worker's event loop, and are stopped one by one."""
+        """Whether the function's calls are tasks in one event loop, and are stopped one by one."""
         return self.concurrency > 1 or self.web is not None
 
 

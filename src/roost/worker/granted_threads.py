@@ -20,7 +20,7 @@ _STALE = 0
 
 
 class GrantedThreads:
-    """Use it on the main thread, since OpenMP keeps its number for each thread."""
+    """Sizes thread pools for each call. Use the main thread, since OpenMP sizes are per thread."""
 
     def __init__(self) -> None:
         self.threads = 1

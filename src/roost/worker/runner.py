@@ -145,7 +145,7 @@ class Runner:
         temporary_files.keep(others)
 
     def _clear(self, began_s: float, variables: Context, unsent: int = 0) -> bool:
-        """Undo a call's changes, or return False. `unsent` is the call if it has yet to end."""
+        """Undo a call's changes, or return False. `unsent` is a call yet to be answered."""
         try:
             if self._leftovers is not None:
                 self._leftovers.clear(began_s, variables)

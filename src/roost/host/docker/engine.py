@@ -147,7 +147,7 @@ class Engine:
         return 128 - code if 128 < code <= 128 + signal.SIGRTMAX else code
 
     async def remove(self, container: str) -> None:
-        """Kill it if need be. Returns once it is gone, with its anonymous volumes."""
+        """Kill a container if need be, and wait until it has gone with its anonymous volumes."""
         try:
             await self.request("DELETE", f"/containers/{container}", {"force": 1, "v": 1})
         except EngineError as error:
@@ -200,7 +200,7 @@ class Engine:
                 yield line
 
     async def update(self, container: str, resources: Mapping[str, object]) -> list[str]:
-        """Change its limits, running or not. Returns the Engine's warnings."""
+        """Change a container's limits, running or not. Returns the Engine's warnings."""
         reply = await self.request("POST", f"/containers/{container}/update", body=resources)
         return list(reply.get("Warnings") or ()) if isinstance(reply, dict) else []
 

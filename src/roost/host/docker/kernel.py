@@ -87,7 +87,7 @@ class MainProcess:
         return sum(procfs.io_bytes(pid) or 0 for pid in (self._pid, *descendants(self._pid)))
 
     def move_pages(self, preferred: Collection[int]) -> bool:
-        """Move its processes' memory to these nodes. Blocks. False if that is not permitted."""
+        """Move the container's memory to these nodes. Blocks. False if that is not permitted."""
         sets, is_permitted = self.effective_sets(), True
         if sets is None or sets.mems <= set(preferred):
             return True

@@ -137,7 +137,7 @@ class Folder:
                 (self.cwd / (path + suffix)).rename(self.cwd / (aside + suffix))
 
     def has_deleted(self, path: str, file: _File) -> bool:
-        """Whether its missing link was to this file, which nobody has written to since it went."""
+        """Whether a function deleted this folder's link to a file that is unchanged since."""
         if (shared := self.shared.get(path)) is None or shared.inode != file.inode:
             return False
         try:

@@ -82,7 +82,7 @@ class MemoryGuard:
         return bool(self._wanted_bytes)
 
     def look(self) -> None:
-        """Call it every few hundredths of a second, while any call runs or it is alert."""
+        """Check the node's memory. Call this every few tens of milliseconds while calls run."""
         now_s = time.monotonic()
         self._follow(now_s)
         if any(each.used_bytes > each.charged_bytes for each in self._growths.values()):

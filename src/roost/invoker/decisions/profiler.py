@@ -36,7 +36,7 @@ class Profiler:
         self._smoothed: dict[str, float] = {}
 
     def forget(self, worker: Worker) -> None:
-        """Count its last moments, which would otherwise pass for someone else's load."""
+        """Count an ended worker's last use, which would otherwise pass for someone else's load."""
         last = self._samples.pop(worker.id, None)
         before_s = (last and last.cpu_s) or 0.0
         self._accounted[0] += max(0.0, (worker.exit_cpu_s or 0.0) - before_s)

@@ -43,7 +43,7 @@ class ContainerSpec(NamedTuple):
 
 
 class Container:
-    """Use it in `async with`, on leaving which it is gone, with all its files."""
+    """One container. Leaving its `async with` block removes it with all its files."""
 
     # From its creation on: the task that reads its output, and ends with that.
     reading: asyncio.Task[None]
@@ -76,7 +76,7 @@ class Container:
         await asyncio.to_thread(remove_tree, self._folder)
 
     def prepare(self) -> None:
-        """Make its folders, if they are not there yet."""
+        """Make the container's folders, if they are not there yet."""
         if not self.link.exists():
             make_folder(self.link)
             make_folder(self.spool, writable=True)
@@ -125,7 +125,7 @@ class Container:
         return self._exit.result() if self._exit.done() else None
 
     async def last_words(self) -> str:
-        """End it, and give the end of its output."""
+        """Kill the container, and return the end of its output."""
         self.kill()
         await asyncio.wait([self.reading], timeout=2 * KILL_S)
         return self.output.decode(errors="replace").strip()
@@ -134,7 +134,7 @@ class Container:
         self.reading.cancel()
 
     def tell(self, message: bytes) -> None:
-        """Send its first process a message, unless that has gone."""
+        """Send a message to the container's first process, unless that has gone."""
         if self._control is not None:
             with suppress(OSError):
                 self._control.send(message)

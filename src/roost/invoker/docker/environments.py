@@ -71,7 +71,7 @@ class ImageEnvironments:
         return folder / "packages", await self._docker.once(f"build {name}", provide)
 
     def collect(self, in_use: Iterable[Path]) -> None:
-        """Delete those that no container has had for a long time. This blocks."""
+        """Delete the environments that no container has had for a long time. This blocks."""
         for packages in in_use:
             with suppress(OSError):
                 os.utime(packages.parent / _COMPLETE)

@@ -68,7 +68,7 @@ class Interpreter:
             pipe.close()
 
     def discard(self) -> None:
-        """End one that was never given an app."""
+        """End an interpreter that was never given an app."""
         self.process.kill()
         self.close()
         self.process.wait()

@@ -170,7 +170,7 @@ class Zygote:
                 worker.guarded(worker.end, Failure("crash", "the worker has ended"))
 
     def end(self, failure: Failure | None = None) -> None:
-        """Kill it with all its workers. Those still waiting are `on_change`'s to deal with."""
+        """Kill the zygote and its workers. `on_change` deals with those that wait for a fork."""
         if self.ended:
             return
         self.ended = True
@@ -193,7 +193,7 @@ class Zygote:
             self.abort(report("invoker", error))
 
     def abort(self, failure: Failure) -> None:
-        """End it and all its workers after an error in Roost, which may have been in `end`."""
+        """End the zygote and its workers after an error in Roost, even an error in `end`."""
         self.ended, self.failure = True, failure
         workers = [*self.workers.values(), *self.waiting]
         self.workers.clear()

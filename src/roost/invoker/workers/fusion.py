@@ -78,7 +78,7 @@ class Fusion:
             self.worker.board.set_lease(lease)
 
     def shut(self, *, for_good: bool = False) -> None:
-        """End its loan once it has answered what it has, and with `for_good` then retire it."""
+        """End the loan after the calls under way, and with `for_good` retire the worker."""
         if self.loan is not None:
             self.loan.is_last |= for_good
             self.loan.shut()
@@ -158,7 +158,7 @@ class Fusion:
                 self._take(early.popleft())
 
     def _is_early(self, frame: Frame) -> bool:
-        """Whether it begins a call whose parent has yet to be heard of, on its caller's link."""
+        """Whether a frame begins a call whose parent is still unread on the caller's link."""
         caller = self.caller
         if frame.event != protocol.BEGUN or caller is None or caller.loan is None:
             return False

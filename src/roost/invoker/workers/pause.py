@@ -17,7 +17,7 @@ class Pause:
         self._sandbox.pause()
 
     def count(self, now_s: float) -> None:
-        """Bring its call's `paused_s` up to date."""
+        """Bring the paused call's `paused_s` up to date."""
         if self.call is not None and now_s > self._counted_s:
             self.call.paused_s += now_s - self._counted_s
             self.call.paused_starting_s += now_s - self._counted_s if self._is_starting else 0.0

@@ -56,7 +56,7 @@ class Sandbox(Protocol):
         """
 
     def shape(self, claim: Claim) -> None:
-        """Limit its own traffic to what that claim gets, if it has a network of its own."""
+        """Limit the worker's traffic to what a claim gets, if it has a network of its own."""
 
     def oom_kills(self) -> int: ...
 

@@ -125,7 +125,7 @@ class Worker:
                 self.abort(report("invoker", error))
 
     def abort(self, failure: Failure) -> None:
-        """Kill it and fail its calls, and likewise all the workers that are fused with it."""
+        """Kill the worker and fail its calls, and likewise all workers fused with it."""
         if self.fusion is None:
             self.abort_alone(failure)
         else:
@@ -160,7 +160,7 @@ class Worker:
         self.calls.returned += (call for call in calls[1:] if call in unbegun)
 
     def _release(self) -> None:
-        """Close what it holds, each thing once."""
+        """Close each thing that the worker holds, once."""
         while self.closers:
             with reported("invoker"):
                 self.closers.pop()()
@@ -247,7 +247,7 @@ class Worker:
             self.retire()
 
     def retire(self) -> None:
-        """Let it end as a Python process does. One that is still starting or busy is killed."""
+        """Let the worker end as a Python process does. One that is starting or busy is killed."""
         if self._grace is not None:
             return
         if self.ending or self.calls.pending or not self.is_ready:
@@ -270,7 +270,7 @@ class Worker:
         self.stop()
 
     def stop(self) -> None:
-        """Kill it."""
+        """Kill the worker."""
         self.ending = True
         if not self.has_ended:
             self.sandbox.kill()

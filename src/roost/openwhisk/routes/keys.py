@@ -44,6 +44,6 @@ class Keys:
         raise Unauthorized("the key is not this server's, or has been revoked")
 
     def is_own(self, request: Request) -> bool:
-        """Whether its Authorization header holds any secret of this server's."""
+        """Whether a request's Authorization header holds any secret of this server's."""
         authorization = request.headers.get("authorization", "")
         return is_own_secret(self._controller, self._token, authorization)

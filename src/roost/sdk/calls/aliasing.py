@@ -60,7 +60,7 @@ class Contents:
 
 
 def _is_singleton(value: object) -> bool:
-    """Whether it is pickled as the name of a global, as compiled functions are."""
+    """Whether a value is pickled as the name of a global, as compiled functions are."""
     try:
         return isinstance(value.__reduce_ex__(5), str)
     except Exception:

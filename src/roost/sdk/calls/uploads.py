@@ -47,7 +47,7 @@ class Upload:
                 self._chunks = None
 
     def send_again(self) -> None:
-        """Send it if the server has deleted it, as it may once no stored call needs it."""
+        """Send the value again if the server has deleted it, as when no stored call needed it."""
         if _is_there(self.digest):
             return
         digest = _send(self._chunks or self._encode())

@@ -73,7 +73,7 @@ class Run:
         self.relay = OutputRelay(self.version, reply["log_cursor"], "stdout")
 
     def is_current(self, homes: list[str]) -> bool:
-        """Whether its workers have this process's modules and surroundings."""
+        """Whether the run's workers have this process's modules, folder and environment."""
         if homes != self._homes or self._surroundings != _surroundings():
             return False
         # That extension changes functions in place, with no reload to be seen.

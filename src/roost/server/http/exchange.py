@@ -91,7 +91,7 @@ class Exchange:
         self._wire.serve(self, app)
 
     def reply(self, headers: bytes, body: bytes, status: int = 200) -> bool:
-        """Send it whole, unless it is large, would have to wait or is the connection's last."""
+        """Send a whole reply, or return False if it is large, must wait or is the last."""
         wire = self._wire
         if len(body) > JOINED_BYTES or not (self.keep_alive and wire.writable.is_set()):
             return False

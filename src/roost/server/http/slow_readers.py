@@ -138,7 +138,7 @@ class Readers:
             unsent.clear()
 
     def look(self, readers: Iterable[Reader]) -> None:
-        """Drop those that have stalled, and report all who were dropped since the last look."""
+        """Drop the clients that have stalled, and log all who were dropped since the last look."""
         now_s, stalled = time.monotonic(), 0
         for reader in readers:
             if (stalled_s := reader.look(now_s)) >= STALLED_FOR_S:

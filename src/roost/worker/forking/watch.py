@@ -31,7 +31,7 @@ _SEED_WORDS = (b"seed", b"Seed", b"Random", b"random_state", b"rng", b"RNG", b"r
 
 
 class ImportWatch:
-    """Make it just before the import, and `end` it before the first fork."""
+    """Watches an import for what makes forking unsafe. Call `end` before the first fork."""
 
     def __init__(self, root: str) -> None:
         # Frozen objects are left out of searches, which then take little time for a small app.

@@ -63,7 +63,7 @@ def _noting(setter: Setter, module: Any, name: str) -> Callable[..., object]:
 
 
 class Leftovers:
-    """Make it once the worker is set up. The process is to stay as it is then."""
+    """Undoes what calls change in the process, back to its state when this object was made."""
 
     def __init__(self, *, has_one_call: bool) -> None:
         global _is_watching
