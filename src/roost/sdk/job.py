@@ -107,7 +107,7 @@ class Job(Generic[R_co]):
         yields it in its place. Neither that nor leaving the loop cancels anything.
         """
         from roost.sdk.calls.inputs import annotate
-        from roost.sdk.transport import ConnectionLost
+        from roost.sdk.connection.link import ConnectionLost
 
         outcomes = self._fetched() if self._outcomes is None else self._outcomes
         for index, outcome in enumerate(outcomes):

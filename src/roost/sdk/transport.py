@@ -8,8 +8,15 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlencode
 
-from roost.sdk.connection.link import HANG_S, Body, Link, no_reply, refused, request_once
-from roost.sdk.connection.link import ConnectionLost as ConnectionLost
+from roost.sdk.connection.link import (
+    HANG_S,
+    Body,
+    ConnectionLost,
+    Link,
+    no_reply,
+    refused,
+    request_once,
+)
 from roost.sdk.connection.posting import Reply
 from roost.sdk.connection.retrying import patiently
 from roost.sdk.context import context

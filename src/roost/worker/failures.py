@@ -59,16 +59,21 @@ def encode_exception(
 def describe_exception(
     error: BaseException, root: str, origin: str | None, *, is_retryable: bool = True
 ) -> bytes:
-    """Describe an exception. Paths under `root`, the unpacked app, are shown as under `origin`."""
-    from roost.sdk.tracebacks import format_traceback
-
+    """Describe an exception of the app's, or of Roost's own, as the JSON of a `Failure`."""
     if _is_internal(error):
         return describe_internal(error)
-    trace = format_traceback(error).replace(f"{root}/", f"{origin}/" if origin else "")
+    trace = traceback_of(root, origin, error)
     message, name = text_of(error), name_of(type(error))
     if isinstance(error, MemoryError):
         return describe("memory", message, name, trace)
     return describe("exception", message, name, trace, is_retryable)
+
+
+def traceback_of(root: str, origin: str | None, error: BaseException) -> str:
+    """Format a traceback, with the paths under `root`, the unpacked app, shown under `origin`."""
+    from roost.sdk.tracebacks import format_traceback
+
+    return format_traceback(error).replace(f"{root}/", f"{origin}/" if origin else "")
 
 
 def describe_internal(error: BaseException) -> bytes:

@@ -12,7 +12,7 @@ from roost.model.actions.code import APP_PREFIX, activation_id
 from roost.model.calls import parse_id
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.openwhisk.activations.invocations import Invocation, Origin
-from roost.openwhisk.names import SYSTEM_NAMESPACE, Name, check_name, check_path, readable, writable
+from roost.openwhisk.names import SYSTEM_NAMESPACE, Name, check_path, writable
 from roost.openwhisk.routes.records import (
     APPLICATION,
     DEVELOPER,
@@ -51,7 +51,7 @@ class Activations:
         self._whisk = whisk
 
     async def invoke(self, asked: ApiRequest) -> Response:
-        name = Name(readable(asked.namespace, asked.own), check_path("/".join(asked.rest)))
+        name = asked.name_to_read()
         blocking, only_result = asked.flag("blocking"), asked.flag("result")
         wait_ms = min(asked.number("timeout") or MAX_WAIT_MS, MAX_WAIT_MS) if blocking else 0
         payload, origin = await asked.payload(), Origin(asked.own, asked.transaction)
@@ -87,7 +87,7 @@ class Activations:
         return await self._whisk.invocations.result(call.value)
 
     async def fire(self, asked: ApiRequest) -> Response:
-        name = Name(writable(asked.namespace, asked.own), check_name("/".join(asked.rest)))
+        name = asked.name_to_write()
         firings, payload = self._whisk.firings, await asked.payload()
         call = firings.start(await firings.prepare(name, payload, asked.transaction))
         if call is None:

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from roost.api.http.handling import json_response
 from roost.controller.facade import Facade
 from roost.openwhisk.entities.drafts import ActionDraft, Draft, PackageDraft, RuleDraft, merged
-from roost.openwhisk.names import SYSTEM_NAMESPACE, Name, check_name, check_path, readable, writable
+from roost.openwhisk.names import SYSTEM_NAMESPACE, Name, readable, writable
 from roost.openwhisk.routes import views
 from roost.openwhisk.routes.requests import MAX_ACTION_BODY_BYTES, ApiRequest
 from roost.openwhisk.whisk import Whisk
@@ -40,9 +40,9 @@ class Entities:
 
     async def get_action(self, asked: ApiRequest) -> Response:
         if asked.request.scope["path"].endswith("/") and len(asked.rest) == 1:
-            package = self._registry.bound(self._registry.get(Package, _to_read(asked)))
+            package = self._registry.bound(self._registry.get(Package, asked.name_to_read()))
             return _listing(asked, Action, self._registry.contents(package))
-        target = self._registry.resolve(_to_read(asked))
+        target = self._registry.resolve(asked.name_to_read())
         wanted = asked.flag("code", default=True)
         code = await self._whisk.versions.read_code(target.action) if wanted else None
         return json_response(
@@ -50,60 +50,62 @@ class Entities:
         )
 
     async def put_action(self, asked: ApiRequest) -> Response:
-        name, overwrite = _to_write(asked, in_package=True), asked.flag("overwrite")
+        name, overwrite = asked.name_to_write(in_package=True), asked.flag("overwrite")
         draft = await asked.body(ActionDraft, MAX_ACTION_BODY_BYTES)
         return await self._with_code(
             await self._whisk.actions.put(name, draft, overwrite=overwrite)
         )
 
     async def delete_action(self, asked: ApiRequest) -> Response:
-        name = _to_write(asked, in_package=True)
+        name = asked.name_to_write(in_package=True)
         return await self._with_code(await self._whisk.actions.delete(name))
 
     async def get_package(self, asked: ApiRequest) -> Response:
-        package = self._registry.get(Package, _to_read(asked))
+        package = self._registry.get(Package, asked.name_to_read())
         real = self._registry.bound(package)
         package = replace(package, parameters=merged(real.parameters, package.parameters))
         return json_response(views.package_view(package, self._registry.contents(real)))
 
     async def put_package(self, asked: ApiRequest) -> Response:
-        name, draft = _to_write(asked), await asked.body(PackageDraft)
+        name, draft = asked.name_to_write(), await asked.body(PackageDraft)
         package = await self._whisk.packages.put(name, draft, overwrite=asked.flag("overwrite"))
         return json_response(views.package_view(package))
 
     async def delete_package(self, asked: ApiRequest) -> Response:
-        package = await self._whisk.packages.delete(_to_write(asked), force=asked.flag("force"))
+        package = await self._whisk.packages.delete(
+            asked.name_to_write(), force=asked.flag("force")
+        )
         return json_response(views.package_view(package))
 
     async def get_trigger(self, asked: ApiRequest) -> Response:
-        return self._trigger(self._registry.get(Trigger, _to_read(asked)))
+        return self._trigger(self._registry.get(Trigger, asked.name_to_read()))
 
     async def put_trigger(self, asked: ApiRequest) -> Response:
-        name, draft, rules = _to_write(asked), await asked.body(Draft), self._whisk.rules
+        name, draft, rules = asked.name_to_write(), await asked.body(Draft), self._whisk.rules
         return self._trigger(
             await rules.put_trigger(name, draft, overwrite=asked.flag("overwrite"))
         )
 
     async def delete_trigger(self, asked: ApiRequest) -> Response:
-        trigger = await self._whisk.rules.delete_trigger(name := _to_write(asked))
+        trigger = await self._whisk.rules.delete_trigger(name := asked.name_to_write())
         await self._whisk.alarms.delete(name)
         return self._trigger(trigger)
 
     async def get_rule(self, asked: ApiRequest) -> Response:
-        return json_response(views.rule_view(self._registry.get(Rule, _to_read(asked))))
+        return json_response(views.rule_view(self._registry.get(Rule, asked.name_to_read())))
 
     async def put_rule(self, asked: ApiRequest) -> Response:
-        name, draft = _to_write(asked), await asked.body(RuleDraft)
+        name, draft = asked.name_to_write(), await asked.body(RuleDraft)
         rule = await self._whisk.rules.put(name, draft, overwrite=asked.flag("overwrite"))
         return json_response(views.rule_view(rule))
 
     async def switch_rule(self, asked: ApiRequest) -> Response:
-        name, status = _to_write(asked), (await asked.body(_Switch)).status
+        name, status = asked.name_to_write(), (await asked.body(_Switch)).status
         rule = await self._whisk.rules.switch(name, active=status == "active")
         return json_response(views.rule_view(rule))
 
     async def delete_rule(self, asked: ApiRequest) -> Response:
-        return json_response(views.rule_view(await self._whisk.rules.delete(_to_write(asked))))
+        return json_response(views.rule_view(await self._whisk.rules.delete(asked.name_to_write())))
 
     async def _with_code(self, action: Action) -> Response:
         return json_response(
@@ -113,15 +115,6 @@ class Entities:
     def _trigger(self, trigger: Trigger) -> Response:
         rules = self._registry.rules_of(Name(trigger.namespace, trigger.name))
         return json_response(views.trigger_view(trigger, rules))
-
-
-def _to_read(asked: ApiRequest) -> Name:
-    return Name(readable(asked.namespace, asked.own), check_path("/".join(asked.rest)))
-
-
-def _to_write(asked: ApiRequest, *, in_package: bool = False) -> Name:
-    check = check_path if in_package else check_name
-    return Name(writable(asked.namespace, asked.own), check("/".join(asked.rest)))
 
 
 def _listing(asked: ApiRequest, kind: type[Named], entities: Sequence[Named]) -> Response:

@@ -11,6 +11,7 @@ from roost.api.http.handling import decode_json, read_body
 from roost.model.errors import InvalidInput
 from roost.model.limits import MB
 from roost.openwhisk.activations.invocations import MAX_PAYLOAD_BYTES
+from roost.openwhisk.names import Name, check_name, check_path, readable, writable
 
 T = TypeVar("T")
 
@@ -36,6 +37,13 @@ class ApiRequest(NamedTuple):
     # What follows the collection in the path.
     rest: list[str]
     transaction: str
+
+    def name_to_read(self) -> Name:
+        return Name(readable(self.namespace, self.own), check_path("/".join(self.rest)))
+
+    def name_to_write(self, *, in_package: bool = False) -> Name:
+        check = check_path if in_package else check_name
+        return Name(writable(self.namespace, self.own), check("/".join(self.rest)))
 
     def flag(self, name: str, *, default: bool = False) -> bool:
         # The JavaScript client writes out an option that its caller passed on unset.

@@ -50,18 +50,14 @@ def call(target: Target, arguments: bytes) -> Outcome | None:
 async def call_async(target: Target, arguments: bytes) -> Outcome | None:
     import asyncio
 
+    from roost.sdk.calls.loop_links import until_ready
     from roost.sdk.calls.pollers import outcome_of
 
     loop = asyncio.get_running_loop()
     with _request(target, arguments) as sent:
         if sent is None:
             return None
-        answered = asyncio.Event()
-        loop.add_reader(sent.fd, answered.set)
-        try:
-            await answered.wait()
-        finally:
-            loop.remove_reader(sent.fd)
+        await until_ready(sent.fd, loop.add_reader, loop.remove_reader)
         if not isinstance(answer := _answer(target, sent), str):
             return answer
         known = await asyncio.to_thread(_await_known, answer)

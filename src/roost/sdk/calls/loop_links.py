@@ -104,16 +104,16 @@ async def _exchange(connection: socket.socket, request: bytes) -> bytes:
                 try:
                     request = request[connection.send(request) :]
                 except _WOULD_BLOCK:
-                    await _ready(fd, loop.add_writer, loop.remove_writer)
+                    await until_ready(fd, loop.add_writer, loop.remove_writer)
             while True:
-                await _ready(fd, loop.add_reader, loop.remove_reader)
+                await until_ready(fd, loop.add_reader, loop.remove_reader)
                 with suppress(*_WOULD_BLOCK):
                     return connection.recv(JOINED_BYTES)
     finally:
         connection.settimeout(timeout_s)
 
 
-async def _ready(fd: int, add: Callable[..., object], remove: Callable[[int], object]) -> None:
+async def until_ready(fd: int, add: Callable[..., object], remove: Callable[[int], object]) -> None:
     ready = asyncio.Event()
     add(fd, ready.set)
     try:

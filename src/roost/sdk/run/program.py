@@ -21,9 +21,6 @@ from roost.sdk.run.calling import Guide, call_main, exit_0_as_return, find_main,
 from roost.sdk.run.command import CANCEL, LAUNCH, RESULT, START, Command
 from roost.sdk.run.entry import bind_arguments
 
-# The modules whose frames come before the app's in a traceback.
-_MACHINERY = ("roost.", "contextlib", "importlib")
-
 
 class Launch(NamedTuple):
     import_paths: list[str]
@@ -174,9 +171,7 @@ class Program:
         if sys.excepthook is self._excepthook:
             print(format_traceback(error), end="", file=sys.stderr)
             return
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_MACHINERY):
-            frames = frames.tb_next
+        frames = script.own_frames(error)
         sys.excepthook(type(error), error.with_traceback(frames), frames)
 
     @contextmanager

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
-from types import CodeType, ModuleType
+from types import CodeType, ModuleType, TracebackType
 from typing import Any, NamedTuple
 
 from roost.model.errors import InvalidInput
@@ -51,7 +51,7 @@ def set_search_path(script: Script) -> None:
 
 
 def run(script: Script, after_definitions: Callable[[], None] | None = None) -> None:
-    """Run it as `__main__`. An exception is shown as Python shows it, and becomes SystemExit."""
+    """Run a script as `__main__`. An exception is shown as by Python, and becomes SystemExit."""
     try:
         if after_definitions is None:
             variables, source = _load(script)
@@ -63,13 +63,19 @@ def run(script: Script, after_definitions: Callable[[], None] | None = None) -> 
     except SystemExit:
         raise
     except BaseException as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_MACHINERY):
-            frames = frames.tb_next
+        frames = own_frames(error)
         if frames is None and isinstance(error, InvalidInput):
             raise
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
+
+
+def own_frames(error: BaseException) -> TracebackType | None:
+    """An error's traceback from the program's first frame on."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_MACHINERY):
+        frames = frames.tb_next
+    return frames
 
 
 def define(script: Script) -> CodeType:

@@ -123,14 +123,10 @@ def run_worker(
         return
     # A web app's lifespan ends first, since its setup came before that began.
     steps = [cast(Any, local).lifespan.stop] if config["web"] else []
-    retire([*steps, function._teardown], partial(_format_error, config))
-
-
-def _format_error(config: dict[str, Any], error: BaseException) -> str:
-    from roost.sdk.tracebacks import format_traceback
-
-    origin = config["origin"]
-    return format_traceback(error).replace(f"{config['root']}/", f"{origin}/" if origin else "")
+    retire(
+        [*steps, function._teardown],
+        partial(failures.traceback_of, config["root"], config["origin"]),
+    )
 
 
 def _find_function(
