@@ -44,6 +44,7 @@ from roost.controller.records.transient_payloads import TransientPayloads
 from roost.controller.settings import ControllerSettings
 from roost.controller.shell import Shell
 from roost.controller.warmth.warmth import Warmth
+from roost.model.calls import Key
 from roost.model.errors import Stopping, Unavailable
 from roost.records.entities import Activity, RecentBegins
 from roost.scheduler import events
@@ -207,7 +208,7 @@ class Controller:
         """Write no more. Call it before the store is closed."""
         self._shell.close()
 
-    def _firings(self) -> Iterator[tuple[events.Key, float | None]]:
+    def _firings(self) -> Iterator[tuple[Key, float | None]]:
         yield from self.facade.schedules.due.items()
         for extension in self._extensions:
             yield from extension.functions_due()
