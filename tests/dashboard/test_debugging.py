@@ -35,6 +35,22 @@ APP = """
         print(os.environ["STAGE"], flush=True)
         time.sleep(60)
 
+    @roost.function
+    def large(until):
+        while not os.path.exists(until):
+            time.sleep(0.01)
+        return bytes(2 << 20)
+
+    @roost.function
+    def pipeline(until):
+        first = large.spawn(until)
+        second = fail.spawn(first.ref)
+        open(until, "w").close()
+        try:
+            second.result()
+        except ValueError:
+            return first.id, second.id
+
     @roost.function(concurrency=2)
     async def fail_later(value):
         raise ValueError
@@ -126,6 +142,13 @@ def test_rerun_stops_at_the_exception_and_runs_mended_code(server):
     for token, status in ((new_namespace(server, "other"), 404), (invoker, 403)):
         reply = server.request("GET", f"/v1/sdk/calls/{odd}/arguments", None, bearer(token))
         assert reply.status == status
+
+
+def test_rerun_has_an_input_that_came_straight_from_another_call(server, tmp_path):
+    first, second = server.call("bugs.pipeline", until=str(tmp_path / "open"))["result"]
+    server.final(first)
+    debugged = server.user.roost("rerun", second, "--pdb", stdin="p local\nq\n", status=1)
+    assert str(2 << 20) in debugged.stdout
 
 
 def test_rerun_shows_what_a_killed_call_was_given_and_where_it_is_stuck(server):

@@ -53,6 +53,11 @@ class ArgumentRoutes(Routes):
             )
         if (arguments := await controller.store.get_arguments(record.id)) is None:
             raise NotFound(f"the store does not have the arguments of {name}")
+        # An input that was provisional when the call ran is stored apart from its arguments.
+        (arguments,) = await controller.references.take(
+            [arguments], caller.check_call, to_store=False
+        )
         if arguments.refs:
-            raise NotFound(f"{name} has not had the result of call {format_id(arguments.refs[0])}")
+            producer = format_id(arguments.refs[0])
+            raise NotFound(f"{name} needs the result of call {producer}, which has not succeeded")
         return record, arguments

@@ -69,7 +69,7 @@ def admit(
     if worker is None and not request.may_start:
         return Refusal(
             "max_workers",
-            f"the function's {request.kind.max_workers} workers are busy or elsewhere",
+            f"all the workers of max_workers={kind.max_workers} are busy or elsewhere",
         )
     if gate_cpu and node.busy and not (request.overdue or request.is_prewarm or kind.node):
         refusal = _cpu_gate(node, request, now_s)

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { epochS, seconds } from "./format.js";
 import { phaseBar, phaseLegend } from "./phases.js";
-import { badge, callLink, functionLink, status, table, when } from "./widgets.js";
+import { badge, callLink, functionLink, nodeName, status, table, when } from "./widgets.js";
 
 const MIN_SHARE = 0.04;
 
@@ -33,7 +33,7 @@ export function callTable(calls, { together = false, named = true } = {}) {
     ["Took", (call) => seconds(call.latency_s), "number"],
     [together ? `Timeline, over ${seconds(spanS)}` : "Where the time went", bar, "grow"],
     ["Start", startOf, "optional"],
-    ["Node", (call) => call.node, "optional"],
+    ["Node", (call) => call.node && nodeName(call.node), "optional"],
     ["Created", (call) => when(call.created_at), "number.optional"],
   ];
   return h("div.moving.folding", table("Calls", columns, calls, (call) => call.id));

@@ -77,7 +77,7 @@ function forecastCard(spec, { minutes, minute_s, warmth }) {
     chance !== null && `The chance of a call in this minute is ${percent(chance)}. `,
     keepAliveS === null
       ? `The ${warmth} policy ${kept}. `
-      : `Its own keep-alive of ${seconds(keepAliveS)} overrides the policy. `,
+      : `Its own keep-alive of ${keepAliveS ? seconds(keepAliveS) : "0 s"} overrides the policy. `,
     spec?.options?.min_warm > 0 && `Its min_warm keeps ${plural(spec.options.min_warm, "worker")} ready regardless. `,
     spec?.next_call_at && `The next call is expected ${until(spec.next_call_at)}.`,
   ];
@@ -122,6 +122,7 @@ const DEFAULTS = { cpu_cores: 1, concurrency: 1, fork: true, fuse: true, keep_pa
 
 function settingsCard(options) {
   const isGiven = ([name, value]) => (name in DEFAULTS ? value !== DEFAULTS[name]
+    : name === "retry_backoff_s" ? options.retries > 0
     : name === "keep_alive_s" ? value !== null : value && value.length !== 0);
   const given = Object.entries(options).filter(isGiven);
   return given.length > 0 && card("Settings", null, facts(given.map(([name, value]) => [name, h("code", [value].flat().join(", "))])));

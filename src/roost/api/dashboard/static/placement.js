@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { cores, count, percent, seconds, size } from "./format.js";
-import { badge, card, table } from "./widgets.js";
+import { badge, card, nodeName, table } from "./widgets.js";
 
 const BASES = {
   forktail: "the mean and variance of its tasks",
@@ -55,7 +55,7 @@ function candidateTable(candidates) {
   const outcome = (each) =>
     each.limit ? [badge(each.limit, "warn"), " ", each.reason] : each.chosen && badge("chosen", "good");
   return table("Nodes that were considered", [
-    ["Node", (each) => each.node],
+    ["Node", (each) => nodeName(each.node)],
     scored && ["Score", figure((each) => each.score), "number"],
     ...terms.map((term) => [term, figure((each) => each.terms?.[term]), "number"]),
     scored && ["Worker", (each) => each.start],

@@ -37,6 +37,7 @@ export const callLink = (id, text) =>
   h("a", { href: address("calls", id), class: !text && "mono" }, text ?? id);
 export const jobLink = (id) => h("a.mono", { href: address("jobs", id) }, id);
 export const nodeLink = (name) => h("a", { href: address("nodes", "", { q: name }) }, name);
+export const nodeName = (name) => h("span.node", { title: name }, name);
 export const functionLink = (name) =>
   h("a.name", { href: address("functions", name), title: name }, name);
 
