@@ -43,7 +43,6 @@ HEADER_BYTES = 66  # Ethernet, IP, and TCP with timestamps.
 def prepare(folder: Path, env: dict[str, str]) -> None:
     for driver in ("search_index.py", "order_table.py"):
         shutil.copy(APPS / driver, folder)
-    (folder / "idle.py").write_text("if __name__ == '__main__':\n    pass\n")
     if not (folder / "packages").exists():
         install = ["pip", "install", "-q", "--python", sys.executable, "--target", "packages"]
         uv = [sys.executable, "-m", "uv", *install, "--compile-bytecode", *PACKAGES.split()]
@@ -56,7 +55,6 @@ def prepare(folder: Path, env: dict[str, str]) -> None:
 class Bench:
     def __init__(self, folder: Path, env: dict[str, str], head: Machine) -> None:
         self.folder, self.env, self.head = folder, env, head
-        self.idle_bytes = 0
 
     def run(self, command: list[str], *, sees_data: bool = True) -> tuple[tuple, float, int]:
         """Its output and status, its time, and the bytes of TCP's payload that crossed the link."""
@@ -91,13 +89,6 @@ class Bench:
         (self.folder / name).unlink(missing_ok=True)
         return self.run([*ROOST, "split", "profile", "--profile", name, *words])
 
-    def measure_idle(self) -> None:
-        """What starting a run and its host sends, which no plan predicts."""
-        self.profile("seen.json", ["idle.py"])
-        self.plan("whole", "--at", "main=storage")
-        for _ in range(2):
-            _, _, self.idle_bytes = self.run([*ROOST, "run", "--plan", "whole", "idle.py"])
-
     def measure(self, name: str) -> list[str]:
         command, seen, new = PROGRAMS[name]
         trial = self.words(command, new)
@@ -123,7 +114,7 @@ class Bench:
             # On this link a second is a byte.
             counting = replace(plans[each].wishes, network=Links(Link(0, 1)))
             predicted = predict_s(replace(plans[each], wishes=counting), runs)
-            return [f"{x / 1e3:,.1f}" for x in (predicted, results[each][2] - self.idle_bytes)]
+            return [f"{x / 1e3:,.1f}" for x in (predicted, results[each][2])]
 
         parted = ", ".join(kind.rpartition(":")[2] for kind in (*made.adopted, *made.functions))
         return [
@@ -160,7 +151,6 @@ def main() -> None:
             time.sleep(0.2)
         print(describe_machine())
         print(bench.run([*ROOST, "split", "network", "storage"])[0][0].decode(), flush=True)
-        bench.measure_idle()
         rows = [bench.measure(name) for name in given.names or PROGRAMS]
     figures = "PLAIN,CLIENT,WHOLE,PLANNED,GAIN,PROFILING,CLIENT KB,MEASURED,PLAN KB,MEASURED"
     print_table(["PROGRAM", "PLAN", *(f">{name}" for name in figures.split(","))], rows)

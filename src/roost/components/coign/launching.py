@@ -38,10 +38,11 @@ class Launcher:
         self._placer: Placer | None = None
         self._recorder: Recorder | None = None
         self._tracer: Tracer | None = None
+        self._own_folder = ""
 
     def begin(self) -> None:
         orders, script = self._orders, self._script
-        place.pid = os.getpid()
+        place.pid, self._own_folder = os.getpid(), sys.path[0]
         context.adapts = orders.adapts and (script is None or bool(orders.adopted))
         # An app that has components was written for sites with files of their own.
         is_own = context.components and set(orders.paths) == {EVERYTHING}
@@ -121,9 +122,12 @@ class Launcher:
                 f"the plan has no classification for some instances ({some}); profile this scenario"
             )
         if self._recorder is not None and self._orders.record_to is not None:
+            from roost.components.coign.watching.loading import code_load
             from roost.components.coign.watching.reporting import document
 
             found = self._tracer.findings() if self._tracer else {}
+            if self._script is not None:
+                found["code"] = code_load(self._script, self._own_folder)
             with open(self._orders.record_to, "w") as file:
                 json.dump(document(records or [self._recorder.finish()]) | found, file)
 

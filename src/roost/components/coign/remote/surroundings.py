@@ -76,6 +76,14 @@ def _time_zone() -> bytes:
     return b""
 
 
+def installed_sites(given: Surroundings) -> dict[str, str | None]:
+    """Packages' data and metadata are the client's, unless this node has installed the same."""
+    return {
+        path: None if fingerprint(path, pattern) == theirs else CLIENT
+        for path, (pattern, theirs) in given.installed.items()
+    }
+
+
 def take_on(given: Surroundings, node: str, scratch: str) -> None:
     """Make this process on a node like the client's. `scratch` is a folder of its own."""
     place.name, place.pid = node, os.getpid()
@@ -88,12 +96,7 @@ def take_on(given: Surroundings, node: str, scratch: str) -> None:
         os.putenv("TZ", f":{zone}")
     time.tzset()
     if given.sites is not None:
-        # Packages' data and metadata are the client's, unless the node has installed the same.
-        installed = {
-            path: None if fingerprint(path, pattern) == theirs else CLIENT
-            for path, (pattern, theirs) in given.installed.items()
-        }
-        view.reset(installed | dict(given.sites))
+        view.reset(installed_sites(given) | dict(given.sites))
         # Other programs would not take links in a stand-in for the folders themselves.
         if not given.may_use_machine and _mark(given.cwd) != given.cwd_mark:
             view.stand_in = os.path.join(scratch, STAND_IN)

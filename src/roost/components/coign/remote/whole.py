@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
 import tempfile
 import termios
 import threading
+import time
 import tty
 from contextlib import ExitStack, suppress
 from typing import NoReturn
@@ -33,6 +35,8 @@ _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, sign
 _AT_START = ("PYTHON", "LANG", "LC_")
 _OF_THE_INSTALLATION = ("PYTHONPATH", "PYTHONHOME", "PYTHONPYCACHEPREFIX", "PYTHONUSERBASE")
 _READ_BYTES = 256 * KB
+# Output waits this long for more, so that a program that flushes each line sends few messages.
+_GATHER_S = 0.05
 
 _children: list[subprocess.Popen[bytes]] = []
 
@@ -107,9 +111,23 @@ def _new_stream(terminal_size: tuple[int, int] | None) -> tuple[int, int]:
 def _pump(source: int, fd: int) -> None:
     """If the client's reader has gone, closing the pipe tells the program so."""
     with suppress(OSError):
-        while (data := os.read(source, _READ_BYTES)) and sent(CLIENT, _write, (fd, data))[0]:
+        while (data := _gather(source)) and sent(CLIENT, _write, (fd, data))[0]:
             pass
     os.close(source)
+
+
+def _gather(source: int) -> bytes:
+    """The program's next output, or nothing at its end."""
+    data, until_s = bytearray(os.read(source, _READ_BYTES)), time.monotonic() + _GATHER_S
+    waiting = select.poll()
+    waiting.register(source, select.POLLIN)
+    # A terminal ends with an error, which the next read raises again.
+    with suppress(OSError):
+        while 0 < len(data) < _READ_BYTES and (left_s := until_s - time.monotonic()) > 0:
+            if not waiting.poll(1000 * left_s) or not (more := os.read(source, _READ_BYTES)):
+                break
+            data += more
+    return bytes(data)
 
 
 def _write(fd: int, data: bytes) -> None:

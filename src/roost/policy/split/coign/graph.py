@@ -12,6 +12,8 @@ from roost.policy.split.coign.profiles import Run, Traffic
 
 # Two classifications, in order.
 Pair = tuple[str, str]
+# What crosses the link to start and end a host on a node, as benchmarks/programs.py finds it.
+HOST_START = Load(12, 13_000)
 
 
 @dataclass
@@ -46,6 +48,9 @@ class Graph:
     is_script: bool = False
     # By what the program did: the site that it holds the whole program at.
     program_needs: dict[str, str] = field(default_factory=dict)
+    # What the runs of a script cost for each node that they use, and for each that runs their code.
+    start: Load = field(default_factory=Load)
+    code: Load = field(default_factory=Load)
 
 
 def classify(run: Run, classifier: Classifier, depth: int) -> list[str]:
@@ -60,6 +65,11 @@ def classify(run: Run, classifier: Classifier, depth: int) -> list[str]:
 def load_of(traffic: Traffic) -> Load:
     counts = traffic.buckets.values()
     return Load(sum(count for count, _ in counts), sum(size_bytes for _, size_bytes in counts))
+
+
+def setup_loads(run: Run) -> tuple[Load, Load]:
+    """A script's cost for each node that it uses, and for each that runs its code."""
+    return (HOST_START, Load(2 * run.code[0], run.code[1])) if any(run.code) else (Load(), Load())
 
 
 def file_loads(run: Run, paths: Mapping[str, str]) -> Iterator[tuple[int, str, Load]]:
@@ -79,6 +89,8 @@ def build_graph(
     for run, weight in runs:
         found, graph.is_script = classify(run, classifier, depth), run.is_script
         _add_vertices(graph, run, found, paths)
+        start, code = setup_loads(run)
+        graph.start, graph.code = graph.start.plus(start, weight), graph.code.plus(code, weight)
         loads = [
             (_pair(found[each.caller], found[each.callee]), load_of(each)) for each in run.traffic
         ]

@@ -75,6 +75,8 @@ class Run:
     unborn: list[str] = field(default_factory=list)
     # Whether it was run as Python runs a script, and so can run whole on a node.
     is_script: bool = False
+    # The round trips and the bytes that a node needs to load a script's code and environment.
+    code: tuple[int, int] = (0, 0)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,37 @@
+"""What a node would have to be sent, and ask for, before it could run this script's code."""
+
+from __future__ import annotations
+
+import os
+import sys
+import zlib
+from contextlib import suppress
+from inspect import getattr_static
+from pathlib import Path
+
+from roost.components.coign.watching.usage import REQUEST_BYTES
+from roost.sdk.run.script import Script
+
+
+def code_load(script: Script, own_folder: str) -> tuple[int, int]:
+    """Round trips and bytes, for the modules that this process has imported.
+
+    A node is taken to have the installed packages, and to need the modules in `own_folder`.
+    """
+    lookup_bytes = REQUEST_BYTES + len("".join(sys.path))
+    sizes_bytes = [sum(len(name) + len(value) for name, value in os.environ.items())]
+    for name, module in list(sys.modules.items()):
+        file = getattr_static(module, "__file__", None)
+        is_module = name == "__main__" and script.is_module
+        package = (script.target if is_module else name).partition(".")[0]
+        if type(file) is not str or package in ("roost", *sys.stdlib_module_names):
+            continue
+        with suppress(OSError):
+            if name == "__main__" and not is_module:
+                sizes_bytes.append(REQUEST_BYTES + os.path.getsize(file))
+            elif file.startswith(tuple(os.path.join(own_folder, package + end) for end in "./")):
+                source_bytes = len(zlib.compress(Path(file).read_bytes()))
+                sizes_bytes += [lookup_bytes, REQUEST_BYTES + source_bytes]
+            elif name in (package, "__main__"):
+                sizes_bytes.append(lookup_bytes)
+    return len(sizes_bytes), sum(sizes_bytes)
