@@ -1,5 +1,6 @@
 """Requests at and past the limits of docs/reference/limits.md."""
 
+import os
 import socket
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -11,12 +12,13 @@ def nested(depth):
     return b'{"words":' + b"[" * (depth - 1) + b"]" * (depth - 1) + b"}"
 
 
-def test_headers_have_a_limit(api):
+@pytest.mark.parametrize("end", [b"", b"\r\n\r\n"], ids=["unfinished", "finished"])
+def test_headers_have_a_limit(api, end):
     assert api.request("GET", "/healthz", headers={"Cookie": "x" * 500_000}).status == 200
     url = urlsplit(api.url)
     with socket.create_connection((url.hostname, url.port), timeout=30) as connection:
         with suppress(ConnectionError):
-            connection.sendall(b"GET /healthz HTTP/1.1\r\nCookie: " + b"x" * 2**20)
+            connection.sendall(b"GET /healthz HTTP/1.1\r\nCookie: " + b"x" * 2**20 + end)
         reply = connection.recv(1000)
     assert reply.startswith(b"HTTP/1.1 400")
     assert b"the headers are over the limit of 1 MB" in reply
@@ -42,3 +44,10 @@ def test_a_query_is_checked_whether_or_not_it_matters(api, method, path, cause):
     reply = api.request(method, path.format(id=api.call("app.echo")["id"]))
     assert reply.status == 400
     assert cause in reply.json["error"]["message"]
+
+
+def test_a_key_that_is_a_pipe_is_refused(user, tmp_path):
+    os.mkfifo(key := tmp_path / "key")
+    cert = user.write("cert.pem", "")
+    said = user.roost("serve", "--port", 0, "--tls-cert", cert, "--tls-key", key, status=2).stderr
+    assert "--tls-key must be a plain file" in said

@@ -23,6 +23,10 @@ from roost.server.http.slow_readers import Reader, Readers
 MAX_SHORTCUTS = 16
 
 
+class _HeadTooLarge(Exception):
+    """Stops the parser at the end of headers that are over the limit."""
+
+
 class _Offer(NamedTuple):
     """A shortcut, with the request that it was offered for."""
 
@@ -130,6 +134,8 @@ class Connection(asyncio.Protocol):
                 else:
                     data = self._without_upgrade() + data
             except httptools.HttpParserError as error:
+                if isinstance(error.__context__, _HeadTooLarge):
+                    break
                 self._refuse(f"this is no valid HTTP request: {error.__context__ or error}")
         if self._head_bytes > self.max_head_bytes and self._parser is not None:
             most = self.max_head_bytes
@@ -148,6 +154,11 @@ class Connection(asyncio.Protocol):
 
     def on_headers_complete(self) -> None:
         parser = cast(httptools.HttpRequestParser, self._parser)
+        if self._head_bytes > self.max_head_bytes:
+            # The read that ends a head may also hold its body, which does not count.
+            lines_bytes = sum(len(name) + len(value) + 4 for name, value in self._headers)
+            if len(self._url) + lines_bytes > self.max_head_bytes:
+                raise _HeadTooLarge
         if parser.should_upgrade():
             return
         url, pairs, headers = self._url, self._headers, dict(self._headers)

@@ -70,8 +70,9 @@ def _check_encrypted(advertised: str, *, has_tls: bool) -> None:
 def _server_tls(settings: Settings) -> ssl.SSLContext | None:
     if settings.tls_cert is None:
         return None
-    if os.path.exists(settings.tls_cert) and not os.path.isfile(settings.tls_cert):
-        raise InvalidInput("--tls-cert must be a plain file")
+    for flag, path in (("--tls-cert", settings.tls_cert), ("--tls-key", settings.tls_key)):
+        if path and os.path.exists(path) and not os.path.isfile(path):
+            raise InvalidInput(f"{flag} must be a plain file")
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         tls.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
