@@ -88,6 +88,7 @@ def test_columns_and_units_can_be_named_and_a_guess_is_told(read):
         ("1\n2\n-3\n", {}, "line 3.*negative"),
         ("1\n2\nslow\n4\n", {}, "line 3.*not a number"),
         ("1\nslow\n3\n4\n", {}, "line 2.*not a number"),
+        ("latency\nslow\n3\n4\n", {}, "line 2.*not a number"),
         ("1\n2\n3 kg\n", {}, "unknown unit"),
         ("node,latency\na,slow\na,1\nb,2\n", {}, "line 2.*not a number"),
         ("1,12\n2,15\n", {}, "add a header"),

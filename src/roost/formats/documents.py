@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -50,7 +50,7 @@ class Document:
             raise Unrecognised("the file is not text; unpack it, or save it as CSV in UTF-8")
         if not self.head.strip():
             raise Unrecognised("the file is empty")
-        self.is_json = bool(re.match(r'\s*(\{|\[\s*([\[\]{"\dn]|$))', self.head))
+        self.is_json = bool(re.match(r'(```.*|//.*)?\s*(\{|\[\s*([\[\]{"\dn]|$))', self.head))
 
     def lines(self, max_lines: float = float("inf")) -> Iterator[str]:
         read_line = partial(self._stream.readline, MAX_LINE_CHARS)
@@ -66,11 +66,14 @@ class Document:
             raise TooLarge(f"the content is over the limit of {limit_bytes // MB:,} MB")
         return "".join(blocks)
 
-    def json_values(self, limit_bytes: int) -> Iterator[Any]:
+    def json_values(self, limit_bytes: int, max_values: int = MAX_JSON_VALUES) -> Iterator[Any]:
         """Give the file's JSON values. JSON Lines is streamed, and other JSON is read whole."""
         is_lines = re.match(r"(\{.*\}[ \t]*\n){2}", self.head)
         texts = self._blocks_of_lines(limit_bytes) if is_lines else [(0, self.text(limit_bytes))]
-        return chain.from_iterable(json_values(t, above, MAX_JSON_OBJECTS) for above, t in texts)
+        for lines_above, text in texts:
+            _check_count(text, "{", MAX_JSON_OBJECTS, "objects")
+            _check_count(text, ",[{", max_values, "values")
+            yield from json_values(text, lines_above)
 
     def _blocks_of_lines(self, limit_bytes: int) -> Iterator[tuple[int, str]]:
         lines_above = 0
@@ -111,15 +114,14 @@ def read_document(path: Path, limit_bytes: int) -> str:
         return Document(decompressed(file)).text(limit_bytes)
 
 
-def json_values(
-    text: str, lines_above: int = 0, max_objects: int = MAX_JSON_VALUES
-) -> Iterator[Any]:
+def _check_count(text: str, marks: str, limit: int, what: str) -> None:
+    if sum(map(text.count, marks)) > limit:
+        raise TooLarge(f"the JSON is over the limit of {limit:,} {what} for one document")
+
+
+def json_values(text: str, lines_above: int = 0) -> Iterator[Any]:
     """Give the text's one JSON value, or several that follow each other."""
-    if text.count("{") > max_objects or sum(map(text.count, ",[{")) > MAX_JSON_VALUES:
-        raise TooLarge(
-            f"the JSON is over the limit of {MAX_JSON_VALUES:,} values or {max_objects:,} objects; "
-            "split it, or save it as JSON Lines"
-        )
+    _check_count(text, ",[{", MAX_JSON_VALUES, "values")
     decoder = json.JSONDecoder()
     end = 0
     while (space := _SPACE.match(text, end)) and space.end() < len(text):

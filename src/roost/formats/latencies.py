@@ -19,6 +19,7 @@ from roost.model.settings.slo import MAX_LATENCY_S, SECONDS_BY_UNIT
 from roost.model.text import some
 
 MAX_JSON_BYTES = 128 * MB
+MAX_JSON_VALUES = 5_000_000
 MAX_ROWS = 10_000_000
 MAX_NODES = 10_000
 DEFAULT_UNIT = "ms"
@@ -50,7 +51,8 @@ def read_latencies(
     with blaming(path), open_input(path) as file:
         document = Document(decompressed(file))
         if document.is_json:
-            table, batches = records_table(_json_records(document.json_values(MAX_JSON_BYTES)))
+            values = document.json_values(MAX_JSON_BYTES, MAX_JSON_VALUES)
+            table, batches = records_table(_json_records(values))
         else:
             table, batches = _text_table(Text(document.lines(MAX_ROWS)))
         if (first := next(batches, None)) is None:
@@ -92,7 +94,8 @@ def _latencies(
     kept = sum(map(len, by_node.values()))
     if kept < 2 or not any(map(any, by_node.values())):
         raise InvalidInput("a budget needs at least two latencies, and not all zero")
-    notes = [f"Read the column {title!r}."] if len(table.header) > 1 else []
+    is_obvious = len(table.header) == 1 and (stated or not title)
+    notes = [] if is_obvious else [f"Read the column {title!r}."]
     if assumed and not (unit or stated):
         notes.append(f"Numbers without a unit were taken as {DEFAULT_UNIT}; --unit changes that.")
     if rows > kept:
@@ -138,10 +141,12 @@ def _text_table(text: Text) -> tuple[Table, Iterator[Batch]]:
     filled = [value for value in values if value and not is_comment(value)]
     times = [value for value in filled if _is_time(value) or value.lower() in MISSING]
     if 2 * len(times) >= len(filled) and times:
-        title = (["", *filled])[filled.index(times[0])]
+        titles = ["", *filled[: filled.index(times[0])]]
+        # A bad first value must not pass for the header.
+        title = [titles[-1], *(t for t in titles if set(words(t)) & _HEADER_WORDS)][-1]
         has_commas = all("," in time for time in times)
         if not has_commas or (title and "," not in title):
-            above = values.index(times[0])
+            above = values.index(title) + 1 if title else 0
             table = Table([title], "\n")
             cells = (
                 (n, line.strip().strip('",;'))

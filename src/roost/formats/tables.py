@@ -46,18 +46,22 @@ def plain(title: str) -> str:
 
 
 def check_names(names: Collection[str]) -> list[str]:
-    """Refuse a name that occurs in two encodings. Return a note on names that differ in case."""
-    by_case: dict[str, list[str]] = {}
+    """Refuse a name that occurs in two encodings. Return a note on names that look alike."""
+
+    def look(name: str) -> str:
+        return normalize("NFKC", name).casefold().rstrip(".")
+
+    by_look: dict[str, list[str]] = {}
     for name in names:
-        by_case.setdefault(name.casefold(), []).append(name)
+        by_look.setdefault(look(name), []).append(name)
     for name in (name for name in names if not name.isascii()):
-        if (garbled := name.encode().decode("cp1252", "replace")).casefold() in by_case:
+        if look(garbled := name.encode(errors="replace").decode("cp1252", "replace")) in by_look:
             raise InvalidInput(
                 f"{shown(name)} is also written {shown(garbled)}, so the text mixes two "
                 "encodings; save all of it as UTF-8"
             )
-    alike = [" and ".join(each[:2]) for each in by_case.values() if len(each) > 1]
-    return [f"Names that differ only in case are kept apart: {name_some(alike)}."] if alike else []
+    alike = [" and ".join(each[:2]) for each in by_look.values() if len(each) > 1]
+    return [f"These names look alike, but are kept apart: {name_some(alike)}."] if alike else []
 
 
 class Text:
@@ -105,11 +109,15 @@ class Table:
     def batches(self, rows: Iterator[Row] | None = None) -> Iterator["Batch"]:
         """Give the table's rows, or `rows` in their place, without the totals at the end."""
         rows = rows or self._rows()
-        while batch := list(islice(rows, 1 + BATCH_CELLS // len(self.header))):
-            while batch and is_total(batch[-1][1]):
+        size = rows_per_batch(len(self.header))
+        batch = list(islice(rows, size))
+        while batch:
+            following = list(islice(rows, size))
+            while batch and not following and is_total(batch[-1][1]):
                 self.notes.append(f"The total on {self.row_noun} {batch.pop()[0]:,} is left out.")
             if batch:
                 yield Batch(self, batch)
+            batch = following
 
     def _rows(self) -> Iterator[Row]:
         """Leave out blank rows, comments, and repeats of the header in files that were joined."""
@@ -134,6 +142,11 @@ class Table:
             raise InvalidInput(
                 f"line {line:,}: a quote is never closed, or a cell is too long"
             ) from None
+
+
+def rows_per_batch(width: int) -> int:
+    # With more rows than this, the garbage collector takes most of the time.
+    return min(1 + BATCH_CELLS // width, 5000)
 
 
 def is_total(cells: list[str]) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roost.formats.amounts import NO_UNITS
-from roost.formats.tables import BATCH_CELLS, Batch, Table, is_total
+from roost.formats.tables import Batch, Table, is_total, rows_per_batch
 from roost.formats.traces.limits import MAX_CALLS_A_MINUTE
 
 
@@ -18,7 +18,7 @@ def count_batches(table: Table, columns: list[int]) -> Iterator[tuple[Batch, NDA
     leading = len(table.header) - len(columns)
     # NumPy reads the published layout several times faster than the general way does.
     while columns == list(range(leading, len(table.header))):
-        if not (lines := list(islice(table.lines, 1 + BATCH_CELLS // len(columns)))):
+        if not (lines := list(islice(table.lines, rows_per_batch(len(columns))))):
             return
         if (found := _plain_counts(table, lines, leading)) is None:
             table.lines = chain(lines, table.lines)

@@ -1,10 +1,12 @@
 """Tells from a table's header what kind of trace it holds, and in which columns."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from itertools import product
 
+from roost.formats.amounts import is_amount, parse_number
 from roost.formats.sources import Unrecognised
 from roost.formats.tables import Table, Text, plain, shown, words
 from roost.formats.traces.limits import MAX_SPAN_MIN
@@ -43,7 +45,7 @@ _UNITS_S = {
 }
 # What may follow the title of a time, as in `duration_ms`.
 _TIME_SUFFIXES = ("", "utc", "iso", *_UNITS_S, *(f"in{unit}" for unit in _UNITS_S))
-_MINUTE = re.compile(r"(?:m(?:in(?:ute)?)?[_ ]?|x)?(-?\d{1,9})(?:[.,]0+|[_ ]?min(?:ute)?)?")
+_MINUTE = re.compile(r"(?:m(?:in(?:ute)?)?[_ ]?|x)?(-?\d[\d.,e+\s]{0,12}?)(?:[_ ]?min(?:ute)?)?")
 
 
 class Kind(Enum):
@@ -83,7 +85,7 @@ def _layout(header: list[str], named: dict[str, str]) -> Layout | None:
     if not {plain(title) for title in named.values() if title != EVERY_COLUMN} <= {*titles}:
         return None
     columns = _roles(titles, named)
-    is_huawei = all(re.fullmatch(r"\d+(---.+)?", title) for title in header[2:] or ["none"])
+    is_huawei = all(is_amount(title.partition("---")[0]) for title in header[2:] or ["none"])
     if named.get("function") == EVERY_COLUMN or (titles[:2] == ["day", "time"] and is_huawei):
         days = {"day": titles.index("day")} if "day" in titles else {}
         return Layout(Kind.SERIES, {"time": columns["time"], **days}) if "time" in columns else None
@@ -98,7 +100,7 @@ def _layout(header: list[str], named: dict[str, str]) -> Layout | None:
             return Layout(
                 kind, columns | ({"weight": titles.index(weight)} if weight in titles else {})
             )
-    labels = {at: int(found[1]) for at, title in enumerate(header) if (found := _minute(title))}
+    labels = {at: n for at, title in enumerate(header) if (n := _minute_label(title)) is not None}
     if columns.keys() & {"time", "end"} and len(labels) < 2:
         if "date" in titles and "time" in titles and columns.get("time") == titles.index("time"):
             columns["date"] = titles.index("date")
@@ -133,9 +135,13 @@ def unit_s(title: str) -> float | None:
     return next((_UNITS_S[end] for end in (*words(title)[-1:], *endings) if end in _UNITS_S), None)
 
 
-def _minute(title: str) -> re.Match[str] | None:
-    # A spreadsheet formats these cells like the counts below them, as in 1,440.
-    return _MINUTE.fullmatch(re.sub(r"(?<=^\d)[,.\s](?=\d{3}([.,]0+)?$)", "", title.lower()))
+def _minute_label(title: str) -> int | None:
+    # A spreadsheet formats these cells like the counts below them, as in 1,440 or 1.0.
+    with suppress(ValueError):
+        if (found := _MINUTE.fullmatch(title.lower())) is not None:
+            label = parse_number(found[1], has_thousands=True)
+            return int(label) if label.is_integer() else None
+    return None
 
 
 def _minutes(header: list[str], labels: dict[int, int], roles: dict[str, int]) -> dict[int, int]:
@@ -159,7 +165,8 @@ def _without_header(text: Text) -> Table | None:
     for line in text.top[:2]:
         times = [at for at, cell in enumerate(line.cells) if is_time(cell)]
         names = [at for at, cell in enumerate(line.cells) if cell and at not in times]
-        if line.separator != " " and 1 <= len(times) <= 2 and 1 <= len(names) <= 2:
+        is_row = line.separator != " " and "time" not in map(plain, line.cells)
+        if is_row and 1 <= len(times) <= 2 and 1 <= len(names) <= 2:
             above = text.top[0].cells if line is not text.top[0] else []
             if len(above) == len(line.cells) and re.search(r"\d", above[times[-1]]):
                 # That is a row with a bad time, and no header.
