@@ -101,6 +101,7 @@ def test_programs_and_functions_share_one_component_with_its_first_code(server):
             assert visit.remote(Counter.options(name="hits")()) == 1
         """,
     )
+    wait_for(lambda: "checkpoint" in server.causes())
     run(
         server.user,
         """

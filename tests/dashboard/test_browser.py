@@ -279,10 +279,19 @@ def test_a_new_tenant_sees_what_to_do_and_nothing_of_others(visitor, server):
 
 def test_the_servers_own_token_chooses_the_namespace(server, visitor):
     new_namespace(server, "empty")
+    call = server.call("shop.order", items=["tea"])["id"]
+    job = server.get(f"/v1/calls?parent={call}")["calls"][0]["job"]
     visitor.goto(f"{server.url}/#token={server.token}")
     visitor.get_by_role("navigation").get_by_role("link", name="Functions").click()
     expect(visitor.locator(".content")).to_contain_text("shop.price")
     visitor.get_by_label("Namespace").select_option("empty")
+    expect(visitor.locator(".content")).to_contain_text("No functions yet")
+
+    # Each tab keeps the namespace of its own address.
+    tab = visitor.context.new_page()
+    tab.goto(f"{server.url}/#/jobs/{job}?ns=default")
+    expect(card(tab, "Progress")).to_contain_text("shop.price")
+    visitor.reload()
     expect(visitor.locator(".content")).to_contain_text("No functions yet")
 
 

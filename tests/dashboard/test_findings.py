@@ -17,6 +17,8 @@ APP = """
     import roost
 
     def no_database():
+        while os.path.exists("OUTAGE.hangs"):
+            time.sleep(0.01)
         if os.path.exists("OUTAGE"):
             raise ConnectionError("no database")
 
@@ -28,7 +30,7 @@ APP = """
     def exception(n=0):
         return 1 / n
 
-    @roost.function(setup=no_database, fork=False, keep_alive_s=0)
+    @roost.function(setup=no_database, fork=False, keep_alive_s=0, max_workers=1)
     def setup():
         pass
 
@@ -120,6 +122,9 @@ def test_each_cause_is_named_until_it_has_gone(user, visitor):
     for _ in range(3):
         for name in ("start", "slo_missed", "slo_refused"):
             server.request("POST", f"/v1/functions/app.{name}/calls", {})
+    # Calls that queue behind a broken setup are that finding, and not one of max_workers.
+    outage.with_suffix(".hangs").touch()
+    behind_setup = [server.spawn("app.setup") for _ in range(2)]
     waiting = [(name, server.spawn(f"app.{name}")) for name in WAITING for _ in range(2)]
     names = (*FAILING, *WAITING, "start", "slo_missed", "slo_refused")
     expected = {(f"app.{name}", name) for name in names}
@@ -151,7 +156,7 @@ def test_each_cause_is_named_until_it_has_gone(user, visitor):
     listed = len(server.get("/v1/calls?limit=1000")["calls"])
     expect(visitor.locator(".tiles")).to_contain_text(f"{listed} retained")
 
-    for _, call in waiting:
+    for call in (*behind_setup, *(call for _, call in waiting)):
         server.request("POST", f"/v1/calls/{call}/cancel")
     server.deploy(APP + "\n    MENDED = True\n")
     assert causes(server) == set()
@@ -184,7 +189,7 @@ def test_waits_for_other_calls_and_for_a_cpu_are_named(server, tmp_path):
     assert "cpu_wait" in server.explained(server.call("app.cpu_wait")["id"])
 
 
-def test_figures_outlast_a_restart_and_count_failures(user):
+def test_figures_outlast_a_restart_and_count_failures(user, visitor):
     def minutes():
         return server.get("/v1/dashboard/function?name=app.exception")["minutes"]
 
@@ -204,6 +209,10 @@ def test_figures_outlast_a_restart_and_count_failures(user):
     server.final(server.spawn("app.exception"))
     server.stop(signal.SIGKILL)
     server = user.serve()
-    page = server.get("/v1/dashboard/function?name=app.exception")
-    assert (page["recent"]["calls"], page["recent"]["failed"]) == (11, 10)
-    assert len(server.get("/v1/calls")["calls"]) == 11 and page["function"]["slos"][0]["jobs"] >= 10
+    assert len(server.get("/v1/calls")["calls"]) == 11
+    visitor.goto(f"{server.url}/#token={server.token}")
+    expect(visitor.locator(".tiles")).to_contain_text("11 retained")
+    expect(card(visitor, "What Roost is doing")).to_contain_text("Meeting 0 of 1 SLO")
+    go(visitor, "functions/app.exception")
+    expect(visitor.locator(".tiles")).to_contain_text("10 of the latest 11")
+    expect(card(visitor, "SLO attainment")).to_contain_text("missed")
