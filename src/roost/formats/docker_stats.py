@@ -38,7 +38,7 @@ def parse_stats(data: bytes, stacked: Collection[Device] | None = None) -> Stats
 
 
 def read_stats(payload: object, stacked: Collection[Device] | None = None) -> Stats | None:
-    """None for a container that is not running.
+    """Read one payload of statistics. Returns None for a container that is not running.
 
     `stacked` are the block devices that pass their traffic on to others, if that is known.
     """
@@ -64,7 +64,7 @@ def read_stats(payload: object, stacked: Collection[Device] | None = None) -> St
 
 
 def at_creation(created_s: float) -> Stats:
-    """What a container's first reading is compared with."""
+    """Make the zero reading that a container's first reading is compared with."""
     return Stats(Sample.zero(created_s))
 
 
@@ -130,7 +130,7 @@ def _network_bytes(networks: dict[str, Any]) -> int | None:
 
 
 def _memory_bytes(memory: dict[str, Any]) -> int | None:
-    """As `docker stats` has it: without the page cache that is not in use."""
+    """Return the memory in use without the inactive page cache, as `docker stats` does."""
     used_bytes, details = _count(memory, "usage"), _table(memory, "stats")
     if used_bytes is None:
         return None

@@ -91,7 +91,7 @@ def find_files(paths: Sequence[Path]) -> list[Path]:
         found = [path]
         if os.path.isdir(path):
             inside = (p for p in path.rglob("*") if not _CLUTTER.search(str(p.relative_to(path))))
-            found = sorted(filter(os.path.isfile, inside))
+            found = sorted(filter(os.path.isfile, inside), key=lambda file: str(file).lower())
         for file in found:
             if file in paths or os.path.realpath(file) not in files:
                 files[os.path.realpath(file)] = file

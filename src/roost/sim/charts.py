@@ -20,7 +20,7 @@ class Axis:
     logarithmic: bool = False
 
     def share(self, value: float) -> float:
-        """How far along it a value lies. One beyond an end is drawn there."""
+        """Return how far along the axis a value lies, kept within its ends."""
         low, high = self.ticks[0], self.ticks[-1]
         value = min(max(value, low), high)
         if self.logarithmic:
@@ -29,7 +29,7 @@ class Axis:
 
 
 def linear_axis(title: str, most: float) -> Axis:
-    """From 0, in at most six round steps."""
+    """Make an axis from 0, in at most six round steps."""
     most = max(most, 1)
     power = 10 ** math.floor(math.log10(most / 6))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * 6 >= most)
@@ -57,7 +57,7 @@ class Chart:
         self._shapes.append(f'<polyline class="{style}" points="{" ".join(places)}"/>')
 
     def dot(self, point: Point, style: str, tip: str, label: str | None = None) -> None:
-        """One with a label stands out."""
+        """Draw a dot. A dot with a label stands out."""
         x, y = self._place(point)
         radius, kind = (3, "dot") if label is None else (6, "dot marked")
         self._shapes.append(
@@ -78,7 +78,7 @@ class Chart:
         return LEFT + x * (RIGHT - LEFT), BOTTOM - y * (BOTTOM - TOP)
 
     def _label(self, x: float, y: float, text: str) -> None:
-        """In the nearest free place. Where there is none, the dot's tip has to do."""
+        """Put a dot's label in the nearest free place, or leave it out if there is none."""
         if len(text) > MAX_LABEL_CHARS:
             text = text[: MAX_LABEL_CHARS - 1] + "…"
         width = len(text) * LABEL_CHAR_WIDTH

@@ -26,7 +26,7 @@ _CONTEXT = multiprocessing.get_context("fork")
 def run_jobs(
     jobs: Sequence[Callable[[Advance], Result]], processes: int, advance: Advance, remedy: str
 ) -> list[Result]:
-    """They start in order. With one process, they run in this one. `remedy` saves memory."""
+    """Run jobs in order on other processes, or on this one. `remedy` says how to save memory."""
     # Also without a pool, since the number of threads can change how a sum is rounded.
     with threadpool_limits(1):
         if processes == 1 or len(jobs) == 1:

@@ -132,7 +132,7 @@ def _fixed(given: Sequence[str]) -> dict[str, tuple[int, ...]]:
 
 
 def _names(flag: str, text: str) -> tuple[str, ...]:
-    """As a row of CSV, so that a name with a comma can be quoted."""
+    """Split a list of names as a row of CSV, so that a name with a comma can be quoted."""
     cells = (cell for row in csv.reader(text.splitlines(), skipinitialspace=True) for cell in row)
     names = tuple(dict.fromkeys(filter(None, map(str.strip, cells))))
     if len(names) < 2:
@@ -181,7 +181,7 @@ def _deliver(
     compose: Path | None,
     as_json: bool,
 ) -> None:
-    """Saves before it prints, in case the reader stops early, and prints whatever fails."""
+    """Save the plan before printing it, in case the reader stops early. Print it regardless."""
     from roost.pin.files import save_plan
     from roost.pin.planning import plan_document, project_of
 

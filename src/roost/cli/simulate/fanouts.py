@@ -12,7 +12,7 @@ _ENTRY = re.compile(r"([0-9]{1,12})(?:[:=]([0-9]{1,12}\.?[0-9]*|\.[0-9]+)%?)?")
 
 
 def parse_fanouts(text: str) -> dict[int, float]:
-    """Each fanout's weight."""
+    """Parse a mix of fanouts into the weight of each."""
     entries = [_ENTRY.fullmatch(re.sub(r"\s*([:=])\s*", ":", e.strip())) for e in text.split(",")]
     # Without weights, 1,000 could be one fanout or two.
     if not all(entry and (entry[2] or len(entries) == 1) for entry in entries):

@@ -29,7 +29,7 @@ _IMPORT = re.compile(
 def assumed_packages(
     sources: Iterable[bytes], own_files: Iterable[str], *, is_isolated: bool
 ) -> tuple[str, ...]:
-    """What to install. `is_isolated` says that the server's own packages will be out of reach."""
+    """List the packages to install. If `is_isolated`, the server's own will be out of reach."""
     wanted = {name for source in sources for name in _imports(source) if name in _PACKAGES}
     if wanted:
         wanted -= {_top_module(file) for file in own_files}

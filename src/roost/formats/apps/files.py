@@ -235,7 +235,7 @@ def _read_folder(folder: Path, name: str, packages: Sequence[Path]) -> AppSource
 def _find_main(
     tree: "_Tree", prefix: str, candidates: list[str], with_functions: list[str]
 ) -> str | None:
-    """The files are relative to the app's folder, which is at `prefix` in the tree."""
+    """Find the file with the app's `main`. Files are relative to its folder, at `prefix`."""
     for file in _PREFERRED_MAINS:
         if file in candidates and tree.outline(prefix + file).binds_main:
             return file
@@ -337,7 +337,7 @@ class _Tree:
             return False
 
     def with_packages(self, imported: set[str]) -> set[str]:
-        """A package goes whole, for its data files and the modules that it loads by name."""
+        """Add the rest of each imported package: its data, and modules that it loads by name."""
         files, scanned = set(imported), set[str]()
         while found := {self.package_of(file) for file in files} - scanned - {""}:
             scanned |= found

@@ -14,7 +14,7 @@ IGNORE_FILES = (".roostignore", ".gitignore")
 
 
 class IgnoreRules:
-    """Those of one folder and the folders above it, within the app. The syntax is git's."""
+    """The ignore rules of one folder and of the app's folders above it, in git's syntax."""
 
     def __init__(self, specs: "tuple[tuple[str, GitIgnoreSpec], ...]" = ()) -> None:
         self._specs = specs
@@ -27,7 +27,7 @@ class IgnoreRules:
         return self
 
     def ignores(self, path: str) -> bool:
-        """A folder's path ends with a slash."""
+        """Whether the rules list this path. A folder's path ends with a slash."""
         for prefix, spec in self._specs:
             verdict = spec.check_file(path.removeprefix(prefix)).include
             if verdict is not None:

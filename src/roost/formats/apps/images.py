@@ -15,7 +15,7 @@ MAX_SOURCE_BYTES = MB
 
 
 def named_images(root: Path) -> list[str]:
-    """Those given as a string, or by a constant that some module of the app sets to one."""
+    """List the images that the app's functions name by a string or a module's constant."""
     files = sorted(file for file in root.rglob("*.py") if file.is_file())
     sources = [file.read_bytes() for file in files if file.stat().st_size <= MAX_SOURCE_BYTES]
     values = [value for each in sources if b"image" in each for value in _image_values(each)]

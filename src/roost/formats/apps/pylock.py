@@ -28,7 +28,7 @@ class LocalPackage(NamedTuple):
 
 class Pylock:
     def __init__(self, text: str, folder: Path, where: str) -> None:
-        """`folder` is the one that its relative paths start from."""
+        """Parse a lock whose relative paths start from `folder`."""
         if len(text) > MAX_LOCK_BYTES:
             raise TooLarge(f"{where} is over the limit of {MAX_LOCK_BYTES // MB} MB")
         self._document = {"packages": [], **parse_toml(text, where)}
@@ -51,7 +51,7 @@ class Pylock:
         return found if isinstance(found, str) else None
 
     def local_packages(self) -> list[LocalPackage]:
-        """Those that must travel with the app. Other paths mean the same files on each node."""
+        """List the packages that go into the app's archive. Other paths must exist on nodes."""
         return [
             LocalPackage(path, bool(place.get("editable")) or path == self._folder)
             for package, place, path in self._local
@@ -59,7 +59,7 @@ class Pylock:
         ]
 
     def first_unmet(self, requirements: list[str], constraints: list[str]) -> str | None:
-        """One that applies on this machine, and that no locked package satisfies."""
+        """Find a requirement that applies on this machine, but that the lock does not meet."""
         names = {canonicalize_name(package["name"]) for package in self._packages}
         binding = [each for each in _parsed(constraints) if canonicalize_name(each.name) in names]
         for wanted in (*_parsed(requirements), *binding):
@@ -68,7 +68,7 @@ class Pylock:
         return None
 
     def with_extras(self, requirements: list[str]) -> tuple[str, ...]:
-        """Those that name extras of installed packages. A lock does not say what they need."""
+        """List the requirements that name extras, since a lock does not say what those need."""
         local = {canonicalize_name(p["name"]) for p in self._packages if "directory" in p}
         return tuple(
             str(each)

@@ -39,7 +39,7 @@ class RequirementList:
 
     @property
     def index_url(self) -> str | None:
-        """That of its last `--index-url` line."""
+        """The URL of the list's last `--index-url` line."""
         urls = [found[1] for found in map(_INDEX_URL.match, self.lines) if found]
         return os.path.expandvars(urls[-1]) if urls else None
 

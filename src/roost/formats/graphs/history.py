@@ -21,7 +21,7 @@ _Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class Service(Struct, frozen=True):
-    """Averages over the run, summed over the service's containers."""
+    """A service's average use during a run, summed over its containers."""
 
     containers: _Count = 1
     cpu_cores: _Amount | None = None
@@ -34,7 +34,7 @@ class Service(Struct, frozen=True):
 
 
 class Edge(Struct, frozen=True):
-    """Totals over the run, of both directions."""
+    """The traffic between two services during a run, in both directions."""
 
     caller: str
     callee: str
@@ -79,7 +79,7 @@ def parse_history(document: object) -> History:
 
 
 def history_graph(document: dict[str, Any]) -> Graph:
-    """Each figure is an average over the runs that could measure it, weighted by their length."""
+    """Average each figure over the runs that could measure it, weighted by their length."""
     history = parse_history(document)
     names = {name for run in history.runs for name in run.services} - set(history.gone)
     if not names:

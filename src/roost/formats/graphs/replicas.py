@@ -16,7 +16,7 @@ _VARIANT = re.compile(r"-(v\d+|deployment|deploy)$")
 
 
 def match_services(names: Collection[str], services: Collection[str]) -> dict[str, str]:
-    """The service of each name that has one."""
+    """Find the service of each container's or pod's name that belongs to one."""
     known = _aliases(services)
     matched: dict[str, str] = {}
     prefixed: dict[str, tuple[str, str]] = {}
@@ -43,7 +43,7 @@ def _plain(name: str) -> str:
 
 
 def _aliases(services: Collection[str]) -> dict[str, str]:
-    """Istio adds the namespace, as in `reviews.default`. An alias of two services is of neither."""
+    """Map unambiguous short names to services, such as `reviews` to Istio's `reviews.default`."""
     aliases: dict[str, str] = {}
     for shorten in (lambda name: name.partition(".")[0], str):
         found: dict[str, list[str]] = {}

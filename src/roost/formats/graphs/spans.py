@@ -135,7 +135,7 @@ class Spans:
 
 
 def _merged(a: Span, b: Span) -> Span | None:
-    """One span may be reported twice, or in parts."""
+    """Merge two reports of one span. Returns None if they are different halves of a call."""
     if any(x and y and x != y for x, y in ((a.service, b.service), (a.kind, b.kind))):
         return None
     size_bytes = b.size_bytes if a.size_bytes is None else a.size_bytes

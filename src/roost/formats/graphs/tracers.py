@@ -173,7 +173,7 @@ def _attributes(tags: list[_Tag] | None) -> dict[str, Any]:
 
 
 def _unwrapped(value: Any) -> Any:
-    """OTLP wraps a value in the name of its type. Of a list, the first is kept."""
+    """Take an OTLP value out of the object that names its type. A list gives its first item."""
     match value:
         case {"arrayValue": {"values": [dict() as first, *_]}}:
             return next(iter(first.values()), None)

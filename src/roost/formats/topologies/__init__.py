@@ -6,7 +6,7 @@ from roost.policy.cores.topology import Topology
 
 
 def read_topology(path: Path) -> Topology:
-    """Tells the format by its content. `-` is standard input."""
+    """Read a topology in any format that Roost knows. `-` is standard input."""
     # Imported late: every server start reads sysfs, and needs no archives or XML for that.
     from roost.formats.topologies.read import read_source
 

@@ -26,7 +26,7 @@ class _Entry:
 
 
 class Archive:
-    """Symbolic links are followed, and cannot lead out of it."""
+    """An archive's small files in memory. Symbolic links are followed, but only within it."""
 
     def __init__(self) -> None:
         self._root = _Entry()

@@ -90,7 +90,7 @@ def _places(machine: Element) -> Iterator[tuple[int, Place]]:
 
 
 def _node_of_cpus(nodes: dict[int, Element]) -> dict[int, int]:
-    """Ordinary memory before HBM and the like, then the nearest, then the lowest number."""
+    """Choose each CPU's node: ordinary memory before HBM, then the nearest, then the lowest."""
     cpus = {node: parse_mask(each.get("cpuset", "")) for node, each in nodes.items()}
 
     def rank(node: int) -> tuple[bool, int, int]:
@@ -121,7 +121,7 @@ def _numbers(matrix: Element, tag: str) -> list[int]:
 
 
 def _distances_v1(machine: Element, order: list[int]) -> dict[tuple[int, int], int]:
-    """Its matrices name no objects: they follow the document's order, as multiples of a base."""
+    """Read version 1's distances, which are multiples of a base, in the document's order."""
     for matrix in machine.findall(f"distances[@nbobjs='{len(order)}']"):
         try:
             base = float(matrix.get("latency_base", ""))

@@ -24,7 +24,7 @@ _PACKAGE = ("package_cpus_list", "core_siblings_list", "package_cpus", "core_sib
 
 
 class Tree(Protocol):
-    """What is missing or unreadable is empty."""
+    """Files in a folder or an archive. One that is missing or unreadable reads as empty."""
 
     def read(self, path: str) -> bytes: ...
 
@@ -85,7 +85,7 @@ def _cpu_folder(tree: Tree, top: str) -> str | None:
 
 
 def read_sysfs(tree: Tree, folder: str, known_online: Collection[int] = ()) -> Topology:
-    """`folder` is the one that holds cpu0. The nodes' folder is beside it."""
+    """Read a topology from the `folder` that holds cpu0, and the nodes' folder beside it."""
     folders = {cpu: f"{folder}/cpu{cpu}" for cpu in sorted({*_online(tree, folder), *known_online})}
     cores = _groups(folders, lambda path: _cpus(tree, f"{path}/topology", _CORE))
     packages = _groups(folders, lambda path: _cpus(tree, f"{path}/topology", _PACKAGE))
@@ -136,7 +136,7 @@ def _numbered(tree: Tree, folder: str, prefix: str, limit: int = MAX_CPUS) -> li
 
 
 def _cpus(tree: Tree, folder: str, names: Sequence[str]) -> tuple[int, ...]:
-    """From the first of these files that names any."""
+    """Read CPUs from the first of the files `names` that lists any."""
     for name in names:
         parse = parse_cpuset if name.endswith(("list", "online", "memory")) else parse_mask
         try:
@@ -155,7 +155,7 @@ def _online(tree: Tree, folder: str) -> list[int]:
 def _groups(
     folders: dict[int, str], sharers: Callable[[str], tuple[int, ...]]
 ) -> dict[int, Hashable]:
-    """Asks one CPU of each group, which spares a large machine thousands of reads."""
+    """Group the CPUs that share a part. Asking one of each group spares thousands of reads."""
     groups: dict[int, Hashable] = {}
     for cpu, path in folders.items():
         if cpu not in groups and (members := sharers(path)):

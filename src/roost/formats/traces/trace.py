@@ -12,7 +12,7 @@ MEMORY_PERCENTILES = (1, 5, 25, 50, 75, 95, 99, 100)
 
 @dataclass(frozen=True)
 class Window:
-    """Minutes counted from a trace's first."""
+    """A stretch of a trace, in minutes counted from its first."""
 
     start_min: int
     length_min: int

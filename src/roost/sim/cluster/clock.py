@@ -42,14 +42,14 @@ class Device:
         self._changes = 0
 
     def served(self) -> float:
-        """What a job has had is the growth of this since it was added."""
+        """The work done for each job so far. A job's own is the growth since it was added."""
         return self._served + self._rate_per_s * (self._clock.now_s - self._since_s)
 
     def is_crowded(self) -> bool:
         return len(self._jobs) > 1 and self._rate_per_s < self._most_each_per_s
 
     def add(self, work: float, on_done: Callable[[T], None], subject: T) -> float:
-        """Returns `served`."""
+        """Add a job, and return the present value of `served`."""
         served = self.served()
         heappush(self._jobs, (served + work, self._changes, on_done, subject))
         self._share(served)

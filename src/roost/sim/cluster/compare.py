@@ -78,7 +78,7 @@ def compare(
     seed: int = 0,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> list[Summary]:
-    """In the order asked. `progress` is told the minutes simulated, and of how many."""
+    """Simulate each combination, in order. `progress` gets the minutes done and in all."""
     done_min, processes, remedy = 0, len(allowed_cpus()), "lower --max-calls"
 
     def advance(minutes: int) -> None:

@@ -104,7 +104,7 @@ def draw(
 
 
 def describe(trace: Trace, sample: Sample, cluster: Cluster, assumed: Assumptions) -> list[str]:
-    """What was assumed, a sentence each."""
+    """List what the simulation assumed, in a sentence each."""
     arrivals = (
         "Arrivals are uniform within their minute; a timer's are evenly spaced from its first "
         f"{TIMER_SPREAD_S:g} s."

@@ -155,7 +155,7 @@ class Machine:
         return self._changed_s >= self._reported_s or now_s - self._reported_s >= QUIET_S
 
     def beat(self) -> Heartbeat:
-        """It leaves out the workers of which there is nothing new to say."""
+        """Make a heartbeat, without the workers that have not changed."""
         self._reported_s = self._clock.now_s
         steady_s = self._reported_s - STEADY_S
         reports = [
@@ -201,7 +201,7 @@ class Machine:
         zygote.waiting.clear()
 
     def _unload(self, names: Iterable[str]) -> None:
-        """A zygote stays while it is loading or has workers."""
+        """Unload a zygote, unless it is loading or has workers."""
         for name in names:
             if name in self._loaded and not self.zygotes[name].workers:
                 del self.zygotes[name]

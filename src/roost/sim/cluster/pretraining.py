@@ -13,7 +13,7 @@ from roost.sim.cluster.workload import Workload
 def teach(
     choice: Choice, workload: Workload, on_hour: Callable[[], None] = lambda: None
 ) -> Planner:
-    """The policy as it stands when the workload begins."""
+    """Train the warmth policy on the minutes before the workload begins."""
     keys = [(DEFAULT_NAMESPACE, function.full_name) for function in workload.functions]
     planner = Planner(choice, workload.first_minute - workload.history_min)
     # All at once, since each addition copies the policy's state.

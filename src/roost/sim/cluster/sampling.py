@@ -95,7 +95,7 @@ def _most_a_minute(calls: NDArray[np.int64], budget: int) -> int:
 
 
 def _spread(trace: Trace, counts: Counts, rng: np.random.Generator) -> Events:
-    """Uniformly within their minute, but a timer's evenly from near its start."""
+    """Give calls random times within their minute, but space a timer's calls evenly."""
     cell = np.repeat(np.arange(len(counts.calls)), counts.calls)
     function = counts.function[cell]
     rank = np.arange(len(cell)) - (counts.calls.cumsum() - counts.calls)[cell]

@@ -18,7 +18,7 @@ MB_PER_GB = 1024
 
 
 def trace_figures(trace: Trace, units: Units) -> Json:
-    """Apps and functions that have no call are not counted."""
+    """Sum up a trace, without the apps and functions that have no call."""
     return {
         "kind": trace.kind,
         "minutes": trace.minutes,
@@ -42,7 +42,7 @@ def policy_figures(name: str, units: Units, tally: Tally) -> Json:
 
 
 def cold_percents(units: Units, tally: Tally) -> NDArray[np.float64]:
-    """For each unit, of its calls."""
+    """Return the percentage of each unit's calls that were cold."""
     return 100 * tally.cold_starts / units.calls
 
 
@@ -92,7 +92,7 @@ def policy_table(policies: list[Json]) -> tuple[list[str], list[list[str]]]:
 
 
 def trigger_table(policies: list[Json], by: str) -> tuple[list[str], list[list[str]]]:
-    """No rows if there is only one trigger, as they would repeat the policies' own."""
+    """Make the table by trigger. It has no rows if there is only one trigger."""
     triggers = policies[0]["triggers"]
     return ["TRIGGER", f">{by.upper()}S", "POLICY", *COLUMNS], [
         [trigger, f"{figures['units']:,}", policy["name"], *_cells(policy["triggers"][trigger])]

@@ -31,7 +31,7 @@ MIN_STEPS_FOR_POOL = 5000
 
 
 class Tally(NamedTuple):
-    """Of one policy, with an entry for each unit."""
+    """What one policy's replay counted, with an entry for each unit."""
 
     cold_starts: NDArray[np.int64]
     wasted_minutes: NDArray[np.int64]
@@ -60,7 +60,7 @@ def replay(
     processes: int | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> dict[Choice, Tally]:
-    """The result is the same for any number of processes. `progress` is told (done, total)."""
+    """Replay a trace under each policy. The number of processes does not change the result."""
     distinct = list(dict.fromkeys(choices))
     cohorts = _cohorts(units)
     minutes = sum(trace.minutes - units.first_call_min[cohort.start] for cohort in cohorts)
@@ -100,7 +100,7 @@ def _cohorts(units: Units) -> list[slice]:
 
 
 def _groups(choices: list[Choice]) -> list[list[Choice]]:
-    """The slowest first. Forecasts stay together, as they share most of their work."""
+    """Group the policies, slowest first. Forecasts share most of their work, so stay together."""
     forecasts: list[Choice] = [each for each in choices if isinstance(each, Forecast)]
     hybrids: list[list[Choice]] = [[each] for each in choices if isinstance(each, Hybrid)]
     fixed: list[Choice] = [each for each in choices if isinstance(each, Fixed)]
@@ -125,7 +125,7 @@ def _blocks(trace: Trace, units: Units, job: _Job) -> Iterator[_Block]:
 
 
 def _count(trace: Trace, units: Units, job: _Job, advance: Advance) -> NDArray[np.int64]:
-    """By policy, field of `Tally` and unit."""
+    """Count a replay's outcomes, in an array by policy, field of `Tally` and unit."""
     size = len(units.functions[job.cohort])
     counts = np.zeros((len(job.choices), 3, size), np.int64)
     was_present = np.zeros((len(job.choices), size), np.bool_)

@@ -42,7 +42,7 @@ LEAST_COLD_PERCENT = 0.01
 def render_report(
     trace: Trace, units: Units, asked: Sequence[tuple[str, Choice]], tallies: Mapping[Choice, Tally]
 ) -> str:
-    """`tallies` has those of SWEEP too."""
+    """Make the HTML report. `tallies` must include the policies of SWEEP."""
     by = units.by
     names = {choice: name for name, choice in reversed(asked)}
     marked = list(dict.fromkeys(choice for _, choice in asked))

@@ -14,7 +14,7 @@ By = Literal["app", "function"]
 
 @dataclass(frozen=True)
 class Units:
-    """Those with a call, in order of first call and then of name, which no later call changes."""
+    """The called apps or functions, each loaded as one, in order of first call and name."""
 
     by: By
     # An app's, or an app's and a function's.

@@ -76,7 +76,7 @@ class Outcome(NamedTuple):
 
 
 def orders(schedulers: int) -> list[Order]:
-    """FIFO is first. Priority serves the tightest SLO first, and EDF ignores the fanout."""
+    """List the queue orders to compare, with FIFO first."""
     own = [Order("roost", count) for count in sorted({1, schedulers})]
     return [Order("fifo"), Order("priority"), Order("edf"), *own]
 
@@ -96,7 +96,7 @@ def figures(outcomes: Sequence[Outcome]) -> list[dict[str, object]]:
 
 
 def default_fanouts(nodes: int) -> dict[int, float]:
-    """One node, a tenth and all of them, each bringing as many tasks."""
+    """Mix fanouts of one node, a tenth and all nodes, so that each brings as many tasks."""
     return {k: nodes / k for k in (1, max(1, nodes // 10), nodes)}
 
 

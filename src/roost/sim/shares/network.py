@@ -45,7 +45,7 @@ class Network:
         return loads
 
     def step(self, dt_s: float) -> list[float]:
-        """Each demand's total rate afterwards."""
+        """Advance the rate law by one step, and return each demand's total rate."""
         marks = {
             resource: self._markers[resource].step(load, self._capacities[resource], dt_s)
             for resource, load in self._loads().items()

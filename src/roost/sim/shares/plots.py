@@ -88,7 +88,7 @@ def _over_time(name: str, optimum: float, series: Sequence[list[float]]) -> str:
 
 
 def _within(points: list[tuple[float, float]], top: float) -> list[tuple[float, float]]:
-    """Up to where the line leaves the chart, which would otherwise bend it along its edge."""
+    """Cut a line where it leaves the chart, which would otherwise bend it along its edge."""
     for n, (x, y) in enumerate(points):
         if y > top:
             cut = [(x0 + (x - x0) * (top - y0) / (y - y0), top) for x0, y0 in points[:n][-1:]]
