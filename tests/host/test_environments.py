@@ -77,6 +77,13 @@ def test_main_runs_in_the_environment_and_its_ending_passes_through(server, pip)
     assert waiting.returncode == 130
 
 
+def test_find_links_may_name_a_folder_of_the_app(server):
+    app = write(server.user, "two words", "--no-index\n--find-links ./wheels\ntiny")
+    make_wheel(app / "wheels", "tiny", 3)
+    server.user.roost("deploy", "--name", "vendored", app)
+    assert server.call("vendored.version")["result"] == 3
+
+
 def test_a_change_to_a_package_within_the_app_is_seen(server, pip):
     user, app = server.user, write(server.user, "local", "./lib")
     project = """

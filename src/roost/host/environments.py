@@ -131,7 +131,7 @@ class Environments:
             (cwd := app_root / requirements.folder).mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix="roost-") as scratch:
                 python = f"--python={folder / 'bin' / 'python'}"
-                run_uv([*uv_install_words(job, env, scratch), python], env, cwd, FAILURE)
+                run_uv([*uv_install_words(job, env, cwd, scratch), python], env, cwd, FAILURE)
                 if words := uv_check_words(job):
                     run_uv([*words, python], env, cwd, f"{FAILURE}, since {STALE_LOCK}")
 

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
 from roost.model.apps import LOCK_FILE
@@ -22,11 +23,14 @@ _PIP_VARIABLES = {
     "UV_INSECURE_HOST": "PIP_TRUSTED_HOST",
     "SSL_CERT_FILE": "PIP_CERT",
 }
+_RELATIVE_LINKS = re.compile(r"(?:-f|--find-links)[\s=]+([^/:$][^:$]*)")
 
 
-def uv_install_words(job: dict[str, Any], env: dict[str, str], scratch: str) -> list[str]:
+def uv_install_words(
+    job: dict[str, Any], env: dict[str, str], cwd: Path, scratch: str
+) -> list[str]:
     """uv's arguments for the fields of a `Requirements`. They name files written in `scratch`."""
-    words = ["pip", *_install_words(job, scratch)]
+    words = ["pip", *_install_words(job, cwd, scratch)]
     if not job["locked"]:
         # Nor may a dependency bring in a `roost` from an index.
         words += ["--excludes", _write(scratch, "excludes.txt", ["roost"])]
@@ -56,14 +60,14 @@ def install(config: dict[str, Any], scratch: str) -> int:
             version = sys.version.split()[0]
             print(f"the app needs Python {config['python']}, and the image has {version}")
             return 1
-        command = [container.UV, *uv_install_words(config, env, scratch)]
+        command = [container.UV, *uv_install_words(config, env, Path(folder), scratch)]
         command.append(f"--python={sys.executable}")
     else:
         print("the node's uv does not run in this image, so the image's pip is used")
         for theirs, ours in _PIP_VARIABLES.items():
             if theirs in env:
                 env[ours] = re.sub(r"^[\w-]+=", "", env[theirs]).replace(",", " ")
-        command = [sys.executable, "-m", "pip", *_install_words(config, scratch)]
+        command = [sys.executable, "-m", "pip", *_install_words(config, Path(folder), scratch)]
     command.append(f"--target={container.ENVIRONMENT}")
     code = subprocess.run(command, env=env, check=False).returncode
     if code == 0 and command[0] == container.UV and (check := uv_check_words(config)):
@@ -77,14 +81,21 @@ def install(config: dict[str, Any], scratch: str) -> int:
     return code
 
 
-def _install_words(job: dict[str, Any], scratch: str) -> list[str]:
+def _install_words(job: dict[str, Any], cwd: Path, scratch: str) -> list[str]:
     """The arguments that uv and pip have in common."""
     if job["locked"]:
         return ["install", "-r", LOCK_FILE]
-    words = ["install", "-r", _write(scratch, "requirements.txt", job["lines"])]
-    if job["constraints"]:
-        words += ["-c", _write(scratch, "constraints.txt", job["constraints"])]
+    lines = [_resolve_links(line, cwd) for line in job["lines"]]
+    words = ["install", "-r", _write(scratch, "requirements.txt", lines)]
+    if constraints := [_resolve_links(line, cwd) for line in job["constraints"]]:
+        words += ["-c", _write(scratch, "constraints.txt", constraints)]
     return words
+
+
+def _resolve_links(line: str, cwd: Path) -> str:
+    """Make a `--find-links` path absolute, since uv would look for it beside the scratch file."""
+    found = _RELATIVE_LINKS.fullmatch(line)
+    return f"--find-links {(cwd / found[1]).as_uri()}" if found else line
 
 
 def _write(folder: str, name: str, lines: list[str]) -> str:
