@@ -148,6 +148,42 @@ SIFTING = """
             return [line.strip() for line in file if word in line]
 """
 
+# With "all", it prints what would differ if `look` had copies, or a process of its own.
+LOOKER = """
+    import os, random, sys, threading
+
+    MISSING, SETTINGS, BORN = object(), {"k": 1}, os.urandom(8).hex()
+
+    def hash_of(text):
+        return hash(text)
+
+    def look(path, mode, given=None):
+        with open(path) as file:
+            file.read()
+        if mode == "thread":
+            threading.Timer(0, print).start()
+        if mode == "view":
+            return SETTINGS.keys()
+        if mode == "all":
+            os.write(1, b"raw")
+            open(made := f"{path}.made", "w").close()
+            facts = given[0] is MISSING, hash_of("a"), BORN, random.random(), os.stat(made).st_mode
+            os.remove(made)
+            return facts, MISSING, SETTINGS, given[1]
+
+    if __name__ == "__main__":
+        os.umask(0o077)
+        random.seed(1)
+        given = [MISSING, own := []] if sys.argv[2] == "all" else None
+        found = look(sys.argv[1], sys.argv[2], given)
+        print("wide" * 100_000 if found is None else "")
+        if found is not None:
+            (is_missing, hashed, born, *others), missing, settings, back = found
+            settings["k"] = 2
+            print(is_missing, hashed == hash("a"), born == BORN, others, random.random())
+            print(missing is MISSING, SETTINGS, back is own, look(sys.argv[1], "quiet"))
+"""
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
@@ -226,6 +262,19 @@ def test_a_script_gives_the_plain_answer_wherever_it_is_cut_or_stops_with_the_ca
     ):
         ran = user.roost("run", "--plan", "split-plan.json", app, "texts/new", "x", mode, status=1)
         assert cause in ran.stderr and "skipped" not in ran.stdout
+
+
+def test_a_cut_keeps_identities_and_the_state_of_the_process(server):
+    user, app = server.user, server.user.write("six/looker.py", LOOKER)
+    rows = user.write("rows/a", "a row\n" * 100_000)
+    flags = ("--data", "rows=disks", "--network", "1Mbit,1ms")
+    plan = planned(user, app, *flags, scenario=[rows, "quiet"])
+    assert read_plan(plan).plan.functions == {"looker:look()": "disks"}
+    ran = user.roost("run", "--plan", plan, app, rows, "all")
+    plain = user.roost(app, rows, "all", command=[sys.executable])
+    assert (ran.stdout, ran.stderr) == (plain.stdout, "")
+    for mode, cause in (("thread", "starts a thread on"), ("view", "a view of a dict")):
+        assert cause in user.roost("run", "--plan", plan, app, rows, mode, status=1).stderr
 
 
 def test_instances_go_where_the_plan_says_and_unseen_ones_with_their_creators(server):

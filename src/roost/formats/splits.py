@@ -111,6 +111,7 @@ def _check_numbers(run: Run) -> None:
         and all(0 <= a <= count and 0 <= b <= count for a, b, _ in (*run.traffic, *run.bonds))
         and all(0 <= each[0] <= count for each in (*run.files, *run.needs))
         and all(0 <= value < _MAX_COUNT for each in run.files for value in each[2:])
+        and all(0 <= value < _MAX_COUNT for each in run.early_files for value in each[2:])
         and all(0 <= value < _MAX_COUNT for value in run.code)
         and all(
             0 <= value < _MAX_COUNT

@@ -184,8 +184,9 @@ def _call_there(
         raise gone(cell, where)
     flush_main_output()
     began_s, cpu_s = monotonic(), thread_time()
-    sent = list(parts_of((args, tuple(kwargs.values())))) if is_adopted(cell.cls) else []
-    data = copying.dumps((args, kwargs, sent), f"the arguments of {name}")
+    is_plain, what = is_adopted(cell.cls), f"the arguments of {name}"
+    sent = list(parts_of((args, tuple(kwargs.values())))) if is_plain else []
+    data = copying.dumps_keeping_identity((args, kwargs, sent), what, sent)
     sent_trail, changes = site.observer and site.observer.trail(), _changes_for(where)
     try:
         how, answer, served_s, their_changes = sites.run_at(
@@ -211,7 +212,10 @@ def _call_there(
             cell.redirect(*answer)
         return _ELSEWHERE
     try:
-        result, kept = copying.loads(answer) if how == _RETURNED else raise_captured(answer, where)
+        if how != _RETURNED:
+            raise_captured(answer, where)
+        loads = partial(copying.loads_keeping_identity, arguments=sent)
+        result, kept = (loads if is_plain else copying.loads)(answer)
         if kept is not None and site.observer is not None:
             site.observer.note_kept(where, cell, name, sent, kept)
         return result
@@ -277,13 +281,13 @@ def _serve_call(
             if not cell.is_auto_placed:
                 raise
             return _DIVERGED, str(error)
-        args, kwargs, sent = copying.loads(data)
+        is_plain, what = is_adopted(cell.cls), f"the result of {name}"
+        args, kwargs, sent = (copying.loads_keeping_identity if is_plain else copying.loads)(data)
         run = partial(_run_for_peer, cell, name, args, kwargs)
-        if is_adopted(cell.cls) and site.observer is not None:
-            reply = site.observer.serve(caller, cell, name, [*args, *kwargs.values()], sent, run)
-        else:
-            reply = run(), None
-        return _RETURNED, copying.dumps(reply, f"the result of {name}")
+        if not is_plain or site.observer is None:
+            return _RETURNED, copying.dumps((run(), None), what)
+        reply = site.observer.serve(caller, cell, name, [*args, *kwargs.values()], sent, run)
+        return _RETURNED, copying.dumps_keeping_identity(reply, what, [*parts_of(reply[0])], sent)
     finally:
         _serving.trail = outer_trail
         cell.lock.release()

@@ -127,7 +127,7 @@ class Launcher:
 
             found = self._tracer.findings() if self._tracer else {}
             if self._script is not None:
-                found["code"] = code_load(self._script, self._own_folder)
+                found["code"] = code_load(self._script, self._own_folder, self._recorder.usage)
             with open(self._orders.record_to, "w") as file:
                 json.dump(document(records or [self._recorder.finish()]) | found, file)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from roost.components.classes import adopt
-from roost.components.coign import functions
+from roost.components.coign import functions, import_values
 from roost.components.coign.adopting import declare_program, find
 from roost.components.coign.remote import files, output, settings, surroundings
 from roost.components.coign.remote.requests import stop
@@ -73,11 +73,14 @@ class Placer:
         may_use_machine = self.orders.may_use_machine or self.watches_calls
         given = surroundings.of_client(self._script, self._paths, may_use_machine=may_use_machine)
         sites.run_at(node, self._arrive, given if self._is_plain else None)
+        if self._is_plain:
+            import_values.prefer_the_clients(node)
 
     def _arrive(self, given: surroundings.Surroundings | None) -> None:
         if given is not None:
             surroundings.take_on(given, site.name, tempfile.mkdtemp())
             output.install(given)
+            settings.hash_as_the_client()
             declare_program(self.orders.modules, given.script)
             if given.script is not None:
                 with output.dropped():

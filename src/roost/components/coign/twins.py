@@ -65,6 +65,8 @@ class Twins:
                 raise RoostError(
                     f"{method} changed an argument, which the plan has made a copy; {_REMEDY}"
                 )
+        if type(result[0]) in copying.VIEWS:
+            raise RoostError(f"{method} returned a view of a dict, which cannot travel; {_REMEDY}")
         returned = {id(part) for part in parts_of(result[0])}
         counts = census([*given, *result]) if sent or returned else {}
         # The boxes count as references from outside: once for each that has the value.
@@ -74,6 +76,9 @@ class Twins:
         }
         held = {id(p): p for p in parts_of([*given, *result]) if id(p) in kept}
         held = {id(p): p for p in parts_of(tuple(held.values()))}
+        # A variable's parts are kept equal at all sites.
+        for key in copying.ledger.names_of(held.values()):
+            del held[key]
         places = {n: os.urandom(8) for n, part in enumerate(sent) if id(part) in held}
         results = [(os.urandom(8), part) for key, part in held.items() if key in returned]
         self.note(where, method, sent, (places, results))

@@ -7,7 +7,7 @@ import io
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple, NoReturn
 
@@ -24,7 +24,7 @@ from roost.wire.values import STAMP, reduce_exception, unpickle
 
 # Types whose instances need no copy. Each proxy class is added.
 ATOMS: set[type] = {type(None), bool, int, float, complex, str, bytes, range}
-_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _STREAMS = "roost.components.calls.streams"
 _restoring = threading.local()
 
@@ -64,7 +64,7 @@ class Pickler(pickle.Pickler):
             return _standard_stream, ("stdout" if value is sys.stdout else "stderr",)
         if callable(value):
             passed.note(value)
-        if kind in _VIEWS:
+        if kind in VIEWS:
             return list, (list(value),)
         if issubclass(kind, BaseException):
             return reduce_exception(value, self._for_part)
@@ -107,6 +107,29 @@ def dumps(value: object, what: str) -> bytes:
 
 def loads(data: bytes) -> Any:
     return unpickle(data)
+
+
+def dumps_keeping_identity(
+    value: object, what: str, parts: Sequence[object], arguments: Sequence[object] = ()
+) -> bytes:
+    """As `dumps`, for code that was not written to get copies.
+
+    Of the value's mutable `parts`, those that the other site has itself, in a variable or among
+    its `arguments`, go by name.
+    """
+    ids = set(map(id, parts))
+    names: dict[int, object] = dict(ledger.names_of(parts)) if parts else {}
+    names |= {id(each): place for place, each in enumerate(arguments) if id(each) in ids}
+    if not names:
+        return dumps(value, what)
+    return _dumps(_StandInPickler, value, what, _export, gives_away=True, stand_ins=names)[0]
+
+
+def loads_keeping_identity(data: bytes, arguments: Sequence[object] = ()) -> Any:
+    def resolve(name: Any) -> object:
+        return arguments[name] if type(name) is int else _part_of_variable(name)
+
+    return _load_with(data, resolve)
 
 
 def copy(value: object, what: str) -> tuple[Any, int]:
@@ -231,7 +254,7 @@ def _part_of_variable(stand_in: tuple[variables.Key, variables.Token | None]) ->
     key, token = stand_in
     variable = variables.find(key)
     if variable is None or not (token is None or token in variable.parts):
-        raise InvalidInput(f"its state holds a part of {'.'.join(key[:2])}, which differs here")
+        raise InvalidInput(f"it holds a part of {'.'.join(key[:2])}, which differs here")
     return variable.get() if token is None else variable.parts[token]
 
 

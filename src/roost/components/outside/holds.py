@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import Any
 
 from roost.components.outside import libraries, passed, variables
 from roost.components.outside.bytecode import names_of
@@ -103,10 +104,16 @@ def app_mentions(*names: str) -> bool:
     for module in apps_modules():
         if module.__name__ not in _mentioned:
             _mentioned[module.__name__] = frozenset()
-            with suppress(AttributeError, ImportError, OSError, SyntaxError):
-                code = module.__spec__.loader.get_code(module.__name__)  # type: ignore[union-attr]
-                _mentioned[module.__name__] = names_of(code)
+            with suppress(AttributeError, ImportError, OSError, SyntaxError, TypeError):
+                _mentioned[module.__name__] = names_of(_code_of(module))
     return any(not each.isdisjoint(names) for each in list(_mentioned.values()))
+
+
+def _code_of(module: Any) -> Any:
+    if module.__name__ == "__main__":
+        # `get_code` would leave bytecode beside the script.
+        return compile(module.__loader__.get_source("__main__"), "", "exec", dont_inherit=True)
+    return module.__spec__.loader.get_code(module.__name__)
 
 
 def _may_hold(code: object) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from roost.components.outside import parts, passed, variables
@@ -163,6 +163,23 @@ class Ledger:
             for variable, _ in found.values():
                 self._start_watching(variable)
         return found
+
+    def names_of(self, found: Iterable[object]) -> dict[int, tuple[Key, Token]]:
+        """By id: those of these objects that another site has too, as a part of some variable."""
+        ids = {id(each): each for each in found}
+        with self.lock:
+            if any(type(each) is object for each in ids.values()):
+                # A sentinel may be kept, and handed back, by code that never names it.
+                self.aliases(ids)
+            elif ids:
+                self._look()
+            return {
+                id(part): (variable.key, token)
+                for variable in self._watched
+                if ids and not variable.problem
+                for token, part in variable.parts.items()
+                if id(part) in ids
+            }
 
     def _look(self) -> None:
         for variable in list(self._watched):

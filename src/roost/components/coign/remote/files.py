@@ -29,7 +29,7 @@ from roost.components.coign.remote.handles import (
     traffic,
 )
 from roost.components.coign.remote.requests import ask, is_roosts, place, stop
-from roost.components.coign.remote.view import view
+from roost.components.coign.remote.view import umask, view
 from roost.model.components import CLIENT
 from roost.model.split.paths import BLOCK_BYTES, EVERYTHING
 
@@ -161,6 +161,8 @@ def _on_path(name: str, real: Any, path: Any = None, *args: Any, **kwargs: Any) 
     def there(where: str, absolute: str) -> Any:
         traffic.changes += name in _CHANGES.split()
         given = os.fsencode(absolute) if isinstance(os.fspath(path), bytes) else absolute
+        if name == "mkdir":
+            return ask(where, _call, name, (given, _masked(*args, **kwargs)), {})
         result = ask(where, _call, name, (given, *args), kwargs)
         traffic.note(absolute, sum(map(len, result)) if name == "listdir" else 0)
         return result
@@ -179,6 +181,10 @@ def _on_path(name: str, real: Any, path: Any = None, *args: Any, **kwargs: Any) 
     if name == "readlink":
         _note_link(os.path.normpath(view.locate(path)[1]), os.fsdecode(result))
     return result
+
+
+def _masked(mode: int = 0o777, dir_fd: None = None) -> int:
+    return mode & ~umask()
 
 
 def _note_link(path: str, target: str) -> None:
@@ -266,6 +272,9 @@ def _across_sites(name: str, src: Any, dst: Any) -> None:
 
 def _on_descriptor(name: str, real: Any, fd: Any, *args: Any) -> Any:
     if (file := by_descriptor.get(fd)) is None:
+        if name == "write" and fd in (1, 2) and place.is_part:
+            place.flush()
+            return ask(CLIENT, _call, name, (fd, bytes(*args)), {})
         return real(fd, *args)
     if name == "lseek":
         return file.seek(*args)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 from types import FrameType
 from typing import Any
 
@@ -101,6 +102,22 @@ def install(*, may_use_machine: bool) -> None:
     sys.addaudithook(audit)
     if place.name != CLIENT and not may_use_machine:
         programs.ask_client_during_imports()
+        if place.is_part:
+            _refuse_threads()
+
+
+def _refuse_threads() -> None:
+    """Nothing would wait for a part's thread on a node. Python 3.11 has no audit event for one."""
+    real = threading.Thread.start
+
+    def start(thread: threading.Thread) -> None:
+        caller = sys._getframe(1)
+        # One that an import starts serves its library, and the client has that thread too.
+        if not is_roosts(caller, is_wrapped=True) and not programs.is_importing(caller):
+            stop_away_from_client("starts a thread")
+        real(thread)
+
+    threading.Thread.start = start  # type: ignore[method-assign,assignment]
 
 
 def _check_files(event: str, args: tuple[Any, ...]) -> None:

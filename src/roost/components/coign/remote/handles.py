@@ -15,6 +15,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from roost.components.coign.remote.requests import ask, stop
+from roost.components.coign.remote.view import umask
 from roost.model.limits import MB
 from roost.model.split.paths import BLOCK_BYTES, MAX_AHEAD_BYTES
 
@@ -49,6 +50,7 @@ traffic = Traffic()
 def open_at(where: str, path: str, flags: int, permissions: int) -> RemoteFile:
     with traffic.lock:
         closed = traffic.closed.pop(where, [])
+    permissions &= ~umask() if flags & os.O_CREAT else ~0
     number, size_bytes, first = ask(where, _open, path, flags, permissions, closed)
     traffic.note(path, len(first))
     if size_bytes is not None:

@@ -84,7 +84,8 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, _: object = None
     ) -> ModuleSpec | None:
-        if name in _same or name.rpartition(".")[0] in _same or name.startswith("_sysconfigdata"):
+        package, parent = name.partition(".")[0], name.rpartition(".")[0]
+        if package in _same or parent in _same or name.startswith("_sysconfigdata"):
             _same.add(name)
             return None
         folders = [each for each in path or sys.path if isinstance(each, str)]

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import builtins
 import csv
 import decimal
 import locale
 import logging
+import os
 import sys
 import warnings
 from typing import Any
 
-from roost.components.coign.remote.view import view
+from roost.components.coign.remote.requests import ask
+from roost.components.coign.remote.view import umask, view
+from roost.components.outside.origins import is_apps
+from roost.components.outside.readings import is_constant
+from roost.model.components import CLIENT
 
 _applied = 0
 
@@ -22,6 +28,7 @@ def read() -> dict[str, Any]:
     return {
         "applied": _applied,
         "cwd": view.cwd,
+        "umask": umask(),
         "levels": {
             name: getattr(each, "level", 0) for name, each in [*loggers, ("", logging.root)]
         },
@@ -39,6 +46,7 @@ def apply(settings: dict[str, Any]) -> None:
     _applied += 1
     if settings["cwd"]:
         view.enter(settings["cwd"])
+    os.umask(settings["umask"])
     for name, level in settings["levels"].items():
         logging.getLogger(name).setLevel(level)
     logging.disable(settings["disabled"])
@@ -51,6 +59,24 @@ def apply(settings: dict[str, Any]) -> None:
         warnings.resetwarnings()
         warnings.filters.extend(settings["filters"])  # type: ignore[attr-defined]
     sys.set_int_max_str_digits(settings["digits"])
+
+
+def hash_as_the_client() -> None:
+    """Each Python has its own hashes of text, so a node asks the client for the program's."""
+    real = builtins.hash
+
+    def hash(value: object, /) -> int:
+        caller = sys._getframe(1)
+        # What `__hash__` returns serves only this process's own sets and dicts.
+        is_seen = is_apps(caller.f_globals.get("__name__")) and caller.f_code.co_name != "__hash__"
+        return ask(CLIENT, _hash, value) if is_seen and is_constant(value) else real(value)
+
+    hash.__module__, hash.__qualname__ = "builtins", "hash"
+    builtins.hash = hash
+
+
+def _hash(value: object) -> int:
+    return hash(value)
 
 
 def changed_since(before: dict[str, Any]) -> str | None:

@@ -94,6 +94,12 @@ class View:
 view = View()
 
 
+def umask() -> int:
+    """This process's. `os.umask` can read it only by changing it, which other threads would see."""
+    with open("/proc/self/status", "rb") as status:
+        return int(status.read(200).partition(b"Umask:")[2].split()[0], 8)
+
+
 def stray_write(stand_in: str, node: str) -> str | None:
     """The error for a file that a C library has written in the stand-in working directory."""
     for folder, _, names in os.walk(stand_in):

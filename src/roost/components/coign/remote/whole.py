@@ -23,7 +23,7 @@ from typing import NoReturn
 from roost.components.coign.remote import children
 from roost.components.coign.remote.requests import ask, sent
 from roost.components.coign.remote.surroundings import STAND_IN, Surroundings, python_version
-from roost.components.coign.remote.view import stray_write
+from roost.components.coign.remote.view import stray_write, umask
 from roost.components.sites.exchange import in_a_thread
 from roost.model.components import CLIENT
 from roost.model.errors import RoostError
@@ -55,8 +55,7 @@ def run_at(node: str, given: Surroundings) -> NoReturn:
     # One pipe keeps the order of two streams that go to one place.
     fds = (1,) if os.path.sameopenfile(1, 2) else (1, 2)
     sizes = {fd: termios.tcgetwinsize(fd) if os.isatty(fd) else None for fd in fds}
-    os.umask(umask := os.umask(0o077))
-    status = ask(node, _host, node, given, sizes, umask)
+    status = ask(node, _host, node, given, sizes, umask())
     sys.exit(status if status >= 0 else 128 - status)
 
 
@@ -66,7 +65,7 @@ def _signal(number: int) -> None:
 
 
 def _host(
-    node: str, given: Surroundings, sizes: dict[int, tuple[int, int] | None], umask: int
+    node: str, given: Surroundings, sizes: dict[int, tuple[int, int] | None], mask: int
 ) -> int:
     def at_start(name: str) -> bool:
         return name.startswith(_AT_START) and name not in _OF_THE_INSTALLATION
@@ -83,7 +82,7 @@ def _host(
             stdout=ends[1][1],
             stderr=ends.get(2, ends[1])[1],
             env=variables,
-            umask=umask,
+            umask=mask,
         )
         _children.append(child)
         pumps = [threading.Thread(target=_pump, args=(ends[fd][0], fd)) for fd in ends]

@@ -9,17 +9,21 @@ from contextlib import suppress
 from inspect import getattr_static
 from pathlib import Path
 
-from roost.components.coign.watching.usage import REQUEST_BYTES
+from roost.components.coign.watching.usage import REQUEST_BYTES, Usage
 from roost.sdk.run.script import Script
 
 
-def code_load(script: Script, own_folder: str) -> tuple[int, int]:
+def code_load(script: Script, own_folder: str, usage: Usage) -> tuple[int, int]:
     """Round trips and bytes, for the modules that this process has imported.
 
     A node is taken to have the installed packages, and to need the modules in `own_folder`.
     """
     lookup_bytes = REQUEST_BYTES + len("".join(sys.path))
-    sizes_bytes = [sum(len(name) + len(value) for name, value in os.environ.items())]
+    environment_bytes = sum(len(name) + len(value) for name, value in os.environ.items())
+    # Each program that an import starts is sent back with the environment.
+    sizes_bytes = [REQUEST_BYTES + environment_bytes] * (1 + usage.import_programs)
+    absent = [name for name in usage.imports if "." not in name and name not in sys.modules]
+    sizes_bytes += [lookup_bytes for name in absent if name not in sys.stdlib_module_names]
     for name, module in list(sys.modules.items()):
         file = getattr_static(module, "__file__", None)
         is_module = name == "__main__" and script.is_module

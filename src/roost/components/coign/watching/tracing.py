@@ -28,6 +28,7 @@ from roost.components.coign.watching.variables import Variables
 from roost.components.coign.watching.weighing import Weight, weigh
 from roost.model.components import MAIN
 from roost.model.split.orders import MAX_INSTANCES, is_within, kind_of, short_name
+from roost.model.split.paths import STREAMS
 
 # Of a class, made by one function. Further ones count as the last of those.
 MAX_ALIKE = 64
@@ -40,12 +41,12 @@ MAX_SHARED_VALUES = 1000
 _LOOKS = (os.path.exists, os.path.isfile, os.path.isdir, os.path.getsize, os.path.getmtime)
 _LOOK_CODES = {
     identity(each.__code__)
-    for each in (*_LOOKS, os.path.islink, pathlib.Path.stat)
+    for each in (*_LOOKS, os.path.islink, os.path.realpath, pathlib.Path.stat)
     if isinstance(each, FunctionType)
 }
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # What a piece of code is to the tracer.
-_OTHER, _LOOK, _OWN, _METHOD, _FUNCTION = range(5)
+_OTHER, _LOOK, _THREAD, _OWN, _METHOD, _FUNCTION = range(6)
 _LISTED = {identity(type(iter(each))) for each in ([0], (0,), {0}, {0: 0}, {0: 0}.items())}
 
 
@@ -90,7 +91,11 @@ class Tracer:
         self._bonds: dict[tuple[str, str], str] = {}
         # Values that two parts hold, with their state when they came to.
         self._shared: list[tuple[tuple[str, str], str, list[object], int]] = []
+        # By code: its lines that call `hash`. And the kinds of the parts that have run such a line.
+        self._hash_lines: dict[int, set[int]] = {}
+        self._hashing: set[str] = set()
         self._weighed_objects = 0
+        self._early_files: list[list[Any]] = []
         # A host runs the part before the main guard again, which must then do no harm.
         self._has_early_work = recorder.usage.has_effects or bool(recorder.usage.needs)
         self._variables = Variables(modules)
@@ -98,6 +103,8 @@ class Tracer:
 
     def start(self) -> None:
         self._recorder.usage.settle(MAIN)
+        loads = self._recorder.usage.loads.items()
+        self._early_files = [[0, path, *load] for (_, path), load in loads if path != STREAMS]
         threading.settrace(self._call)
         sys.settrace(self._call)
         os.register_at_fork(after_in_child=self._leave_child_alone)
@@ -131,7 +138,10 @@ class Tracer:
                 record.bonds.setdefault((min(pair), max(pair)), why)
         held = self._variables.holding(set(self._kinds.values()) - {MAIN})
         for part, kind in self._kinds.items():
-            if kind in held:
+            if kind in self._hashing and part != MAIN:
+                why = "it calls hash(), whose values differ between processes"
+                self._recorder.usage.needs[part, why] = None, False
+            elif kind in held:
                 why = f"it can use {held[kind]}, whose changes cannot be sent"
                 self._recorder.usage.needs[part, why] = None, False
             elif kind in copied:
@@ -151,6 +161,7 @@ class Tracer:
                 if kind and not isinstance(inspect.getattr_static(cls, "__init__"), FunctionType)
             ),
             "left_out": self._vetting.left_out,
+            "early_files": self._early_files,
         }
 
     def _call(self, frame: FrameType, event: str, _: object) -> Any:
@@ -159,7 +170,10 @@ class Tracer:
         if role == _OTHER:
             return None
         try:
-            return self._enter(frame, code, role)
+            on_return = self._enter(frame, code, role)
+            if identity(code) in self._hash_lines:
+                frame.f_trace_lines, on_return = True, self._on_return
+            return on_return
         except RecursionError:
             # The program is near its limit, which the tracer must not reach for it.
             return None
@@ -167,13 +181,17 @@ class Tracer:
     def _learn(self, frame: FrameType) -> tuple[int, CodeType]:
         code, module = frame.f_code, frame.f_globals.get("__name__")
         role = _LOOK if identity(code) in _LOOK_CODES else _OTHER
-        if type(module) is str and is_within(module, self._modules):
+        if module == "threading" and code.co_qualname == "Thread.start":
+            role = _THREAD
+        elif type(module) is str and is_within(module, self._modules):
             role, function = _OWN, frame.f_globals.get(code.co_qualname)
             if code.co_argcount and code.co_varnames[0] == "self":
                 role = _METHOD
             elif type(function) is FunctionType and function.__code__ is code:
                 is_plain = not (code.co_flags & _ASYNC or code.co_freevars)
                 role = _FUNCTION if is_plain and self._vetting.takes(function) else _OWN
+            if lines := _lines_with_hash(code):
+                self._hash_lines[identity(code)] = lines
         self._roles[identity(code)] = role, code
         return role, code
 
@@ -182,7 +200,12 @@ class Tracer:
         caller = callee = recorder.part_at(frame)
         if role == _LOOK:
             if not is_roosts(frame):
-                recorder.usage.note_look(caller, frame.f_locals.get(code.co_varnames[0]))
+                path = frame.f_locals.get(code.co_varnames[0])
+                recorder.usage.note_look(caller, path, with_parents=code.co_name == "realpath")
+            return None
+        if role == _THREAD:
+            if self._kinds.get(caller, MAIN) != MAIN and not is_roosts(frame):
+                recorder.usage.needs[caller, "it starts a thread"] = None, False
             return None
         if role == _METHOD:
             is_new = code.co_name == "__init__"
@@ -211,6 +234,8 @@ class Tracer:
                 self._count(call, frame.f_code, result)
             except RecursionError:
                 pass
+        elif event == "line" and frame.f_lineno in self._hash_lines.get(identity(frame.f_code), ()):
+            self._hashing.add(self._kind(self._recorder.part_at(frame)))
         return self._on_return
 
     def _count(self, call: _Call, code: CodeType, result: object) -> None:
@@ -323,6 +348,16 @@ class Tracer:
             own[kind] |= found[key][0]
             foreign[kind] |= found[key][1]
         return own, foreign
+
+
+def _lines_with_hash(code: CodeType) -> set[int]:
+    if code.co_name == "__hash__" or "hash" not in code.co_names:
+        return set()
+    return {
+        step.positions.lineno or 0
+        for step in dis.get_instructions(code)
+        if (step.opname, step.argval) == ("LOAD_GLOBAL", "hash") and step.positions
+    }
 
 
 def _attributes_in(code: CodeType) -> tuple[set[str], set[str]]:

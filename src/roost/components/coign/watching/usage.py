@@ -56,6 +56,9 @@ class Usage:
         # and whether that holds a whole program too.
         self.needs: dict[tuple[str, str], tuple[str | None, bool]] = {}
         self.temporary: list[str] = []
+        # The modules that it has tried to import, and the programs that imports have started.
+        self.imports: list[str] = []
+        self.import_programs = 0
         # Whether it has changed a file or started a program, which must not happen twice.
         self.has_effects = False
         self._part_at = part_at
@@ -139,10 +142,13 @@ class Usage:
         if part is not None and new_bytes[1] > 0:
             self._charge_writes(part, new_bytes[1])
 
-    def note_look(self, part: str, given: object) -> None:
-        """Of `os.stat`, which has no audit event."""
-        if (path := _absolute(given)) and not _is_redirected(path):
-            self._add(part, path, 1, 0)
+    def note_look(self, part: str, given: object, *, with_parents: bool) -> None:
+        """Count a use of `os.stat`, which has no audit event."""
+        path = _absolute(given)
+        while path and path != "/":
+            if not _is_redirected(path):
+                self._add(part, path, 1, 0)
+            path = os.path.dirname(path) if with_parents else None
 
     def _charge_reads(self, part: str, size_bytes: int) -> None:
         for file in reversed(list(self._opened)):
@@ -195,6 +201,7 @@ class Usage:
         self.settle(part := self._part_at(frame))
         if guards.is_started_by_import(event, frame):
             self.has_effects, self._may_read_input = True, False
+            self.import_programs += 1
         elif what := guards.machine_use(event, args):
             self._need(part, f"it {what}", None, True)
         elif what := guards.process_use(event):
@@ -207,7 +214,9 @@ class Usage:
             with suppress(OSError):
                 path = os.readlink(f"/proc/self/fd/{args[0]}")
                 self._add(part, path, 1, _size_bytes(path))
-        elif event != "import" and not is_code and (path := _absolute(args[0] or ".")):
+        elif event == "import":
+            self.imports.append(args[0])
+        elif not is_code and (path := _absolute(args[0] or ".")):
             self.has_effects |= event in _CHANGES
             names: list[str] = []
             with suppress(OSError):

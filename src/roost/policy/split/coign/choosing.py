@@ -8,7 +8,7 @@ from roost.model.components import CLIENT, MAIN
 from roost.model.errors import InvalidInput
 from roost.model.split.orders import short_name
 from roost.policy.split.coign.constraints import Constraints, Rank, Wishes, constrain
-from roost.policy.split.coign.cutting import at_the_client, communication_s, cut, setup_s
+from roost.policy.split.coign.cutting import at_the_client, communication_s, cut
 from roost.policy.split.coign.graph import Graph
 
 # A placement must save this share of a simpler one's time. A program in one piece is the simpler,
@@ -36,8 +36,8 @@ def choose(graph: Graph, wishes: Wishes, lifted: Collection[str] = ()) -> Choice
     """Raises Conflict."""
 
     def cost_s(sites: dict[str, str]) -> float:
-        running = (sites[key] for key in graph.vertices)
-        before_s = setup_s(graph.start, graph.code, sites.values(), running, wishes.network)
+        running = {sites[key] for key in graph.vertices}
+        before_s = graph.setup.time_s(wishes.network, sites.values(), running)
         return before_s + communication_s(graph, sites, wishes.network)
 
     constraints = loose = constrain(graph, wishes, lifted)

@@ -5,7 +5,7 @@ moves: take two sites, divide all that they hold between them by an exact cut, a
 the pairs until none gains. That is tried with all that is free beginning at each site in turn.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import combinations
 
 from roost.model.components import CLIENT
@@ -25,14 +25,6 @@ def communication_s(graph: Graph, sites: Mapping[str, str], network: Network) ->
         for (one, other), load in graph.edges.items()
         if sites[one] != sites[other]
     )
-
-
-def setup_s(
-    start: Load, code: Load, used: Iterable[str], running: Iterable[str], network: Network
-) -> float:
-    """The time to start a host at each site that is `used`, and to load the code where it runs."""
-    loads = [(site, start) for site in set(used)] + [(site, code) for site in set(running)]
-    return sum(network.between(CLIENT, site).time_s(load) for site, load in loads if site != CLIENT)
 
 
 def at_the_client(groups: list[Group]) -> dict[str, str]:

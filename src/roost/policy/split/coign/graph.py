@@ -9,11 +9,10 @@ from roost.model.split.orders import is_function, short_name
 from roost.model.split.paths import EVERYTHING, STREAMS, site_of
 from roost.policy.split.coign.network import Load
 from roost.policy.split.coign.profiles import Run, Traffic
+from roost.policy.split.coign.setup import Setup, setup_of
 
 # Two classifications, in order.
 Pair = tuple[str, str]
-# What crosses the link to start and end a host on a node, as benchmarks/programs.py finds it.
-HOST_START = Load(12, 13_000)
 
 
 @dataclass
@@ -48,9 +47,7 @@ class Graph:
     is_script: bool = False
     # By what the program did: the site that it holds the whole program at.
     program_needs: dict[str, str] = field(default_factory=dict)
-    # What the runs of a script cost for each node that they use, and for each that runs their code.
-    start: Load = field(default_factory=Load)
-    code: Load = field(default_factory=Load)
+    setup: Setup = field(default_factory=Setup)
 
 
 def classify(run: Run, classifier: Classifier, depth: int) -> list[str]:
@@ -65,11 +62,6 @@ def classify(run: Run, classifier: Classifier, depth: int) -> list[str]:
 def load_of(traffic: Traffic) -> Load:
     counts = traffic.buckets.values()
     return Load(sum(count for count, _ in counts), sum(size_bytes for _, size_bytes in counts))
-
-
-def setup_loads(run: Run) -> tuple[Load, Load]:
-    """A script's cost for each node that it uses, and for each that runs its code."""
-    return (HOST_START, Load(2 * run.code[0], run.code[1])) if any(run.code) else (Load(), Load())
 
 
 def file_loads(run: Run, paths: Mapping[str, str]) -> Iterator[tuple[int, str, Load]]:
@@ -89,8 +81,7 @@ def build_graph(
     for run, weight in runs:
         found, graph.is_script = classify(run, classifier, depth), run.is_script
         _add_vertices(graph, run, found, paths)
-        start, code = setup_loads(run)
-        graph.start, graph.code = graph.start.plus(start, weight), graph.code.plus(code, weight)
+        graph.setup = graph.setup.plus(setup_of(run, paths), weight)
         loads = [
             (_pair(found[each.caller], found[each.callee]), load_of(each)) for each in run.traffic
         ]

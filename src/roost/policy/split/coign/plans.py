@@ -11,16 +11,9 @@ from roost.policy.split.coign.choosing import MIN_GAIN, advise, choose
 from roost.policy.split.coign.constraints import Wishes
 from roost.policy.split.coign.correlation import score
 from roost.policy.split.coign.creations import classifications_at_run_time, parted_kinds
-from roost.policy.split.coign.cutting import setup_s
-from roost.policy.split.coign.graph import (
-    Graph,
-    build_graph,
-    classify,
-    file_loads,
-    load_of,
-    setup_loads,
-)
+from roost.policy.split.coign.graph import Graph, build_graph, classify, file_loads, load_of
 from roost.policy.split.coign.profiles import Run
+from roost.policy.split.coign.setup import setup_of
 
 MAX_CLASSIFICATIONS = 5000
 MAX_SITES = 16
@@ -135,7 +128,7 @@ def predict_s(plan: SplitPlan, runs: Sequence[Run]) -> float:
         loads = [(each.caller, sites[each.callee], load_of(each)) for each in run.traffic]
         loads += file_loads(run, wishes.paths)
         used = [*sites, *(site for _, site, _ in loads)]
-        total_s += setup_s(*setup_loads(run), used, sites, wishes.network)
+        total_s += setup_of(run, wishes.paths).time_s(wishes.network, used, set(sites))
         for number, other, load in loads:
             if sites[number] != other:
                 total_s += wishes.network.between(sites[number], other).time_s(load)

@@ -77,6 +77,8 @@ class Run:
     is_script: bool = False
     # The round trips and the bytes that a node needs to load a script's code and environment.
     code: tuple[int, int] = (0, 0)
+    # The files that a script used before its main guard, as each node of a cut does again.
+    early_files: list[FileUse] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
