@@ -96,6 +96,17 @@ def test_a_failed_commit_fails_its_flush_and_is_tried_again():
     assert core(COMMITTED, flush, WAKE) == [Answer(flush)]
 
 
+@pytest.mark.parametrize(("delay_s", "after_s"), [(0.5, 0.5), (5.0, 2.0)])
+def test_a_records_times_are_never_later_than_its_outcomes_arrival(delay_s, after_s):
+    core = Core()
+    call, _ = core.submit()
+    core.now_s += 2
+    core(Progress("node", call.worker, [Outcome(call.record.id, "warm", delay_s, 0.0, 0.1)]))
+    record = call.record
+    assert record.started_at - record.created_at == after_s
+    assert record.finished_at - record.created_at == 2
+
+
 def test_a_retry_waits_for_its_backoff():
     core = Core(retries=1, retry_backoff_s=10.0)
     call, _ = core.submit()

@@ -117,7 +117,8 @@ def _end_attempt(
         gpus.note_outcome(call)
     queues.release(state, call)
     if record.started_at is not None:
-        record.started_at += outcome.delay_s
+        # A fused call is dated by when its report arrived, so the sum could lie in the future.
+        record.started_at += min(outcome.delay_s, max(0.0, state.now.wall_s - record.started_at))
     record.start, record.start_reason = outcome.start, outcome.start_reason
     record.timing = Timing(queue_s, outcome.start_s, outcome.run_s)
     record.paused_s = outcome.paused_s
