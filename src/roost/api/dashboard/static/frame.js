@@ -140,7 +140,7 @@ export class Frame {
     patch(this.#banner, passing && `${message}${stale} Trying again…`);
     if (passing && shownAt) return;
     const title = error.status === 404 ? "Not found" : "This cannot be shown";
-    const hint = passing ? ["Is ", h("code", "roost serve"), " running?"] : message;
+    const hint = error.status === 0 ? ["Is ", h("code", "roost serve"), " running?"] : message;
     this.#content.replaceChildren(h("div.card", empty(title, hint)));
   }
 
