@@ -29,6 +29,9 @@ def paths():
         os.rename(Path(folder, "made"), "far/data/made")
     print(Path("far/data/made/file").read_text())
     shutil.rmtree("far/data/made")
+    with tempfile.NamedTemporaryFile(dir="far/data"), tempfile.NamedTemporaryFile(dir="."):
+        pass
+    print(sorted(map(str, Path().glob("*/data/*"))), len(os.listdir()))
 
 
 def writes_in_c():

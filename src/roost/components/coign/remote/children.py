@@ -62,7 +62,9 @@ def prepare_spawned(make_task: Callable[[], Task], cwd: Callable[[], str] = os.g
     `make_task` is called in the parent, for each child. `multiprocessing` has no hook for this, so
     the task travels in the data that it pickles for the child.
     """
-    import multiprocessing
+    # The tracker keeps `os.close` for the very end of Python's exit, when Python 3.14 crashes in a
+    # redirected one. So it is imported now, before files are redirected.
+    import multiprocessing.resource_tracker
     from multiprocessing import spawn
 
     real = spawn.get_preparation_data

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import errno
+import glob
 import io
 import os
 import shutil
@@ -17,7 +18,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial, update_wrapper
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 from weakref import WeakSet
 
@@ -28,7 +29,7 @@ from roost.components.coign.remote.handles import (
     open_at,
     traffic,
 )
-from roost.components.coign.remote.requests import ask, is_roosts, place, stop
+from roost.components.coign.remote.requests import ask, call_for_program, is_roosts, place, stop
 from roost.components.coign.remote.view import umask, view
 from roost.model.components import CLIENT
 from roost.model.split.paths import BLOCK_BYTES, EVERYTHING
@@ -75,6 +76,13 @@ def install(cwd: str) -> None:
         if isinstance(module, ModuleType) and name not in ("posix", "_io"):
             found = list(vars(module).items())
             vars(module).update({key: new[id(each)] for key, each in found if id(each) in new})
+    # These two also keep some in their classes, as static methods and as default arguments.
+    for cls in (each for module in (glob, tempfile) for each in vars(module).values()):
+        for name, member in list(vars(cls).items()) if isinstance(cls, type) else ():
+            if isinstance(member, staticmethod) and id(member.__func__) in new:
+                setattr(cls, name, new[id(member.__func__)])
+            elif isinstance(member, FunctionType) and member.__defaults__:
+                member.__defaults__ = tuple(new.get(id(e), e) for e in member.__defaults__)
 
 
 def flush_all() -> None:
@@ -341,7 +349,8 @@ def _open(
         return real(file, mode)
     name, kind = file if isinstance(file, int) else os.fspath(file), kinds[0]
     flags = _FLAGS[kind] | (os.O_RDWR if "+" in mode else os.O_WRONLY * (kind != "r"))
-    fd = opener(name, flags | os.O_CLOEXEC) if opener and not isinstance(file, int) else file
+    has_opener = opener and not isinstance(file, int)
+    fd = call_for_program(opener, name, flags | os.O_CLOEXEC) if has_opener else file
     if not isinstance(fd, int):
         return _routed(file, here, lambda at, path: wrapped(open_at(at, path, flags, 0o666)))
     if fd == 0 and place.name != CLIENT:

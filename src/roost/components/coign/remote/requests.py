@@ -165,6 +165,11 @@ def stop_away_from_client(what: str) -> NoReturn:
     stop(f"the program {what} on {place.name}, and not at the client; {REMEDY}")
 
 
+def call_for_program(function: Callable[..., T], *args: Any) -> T:
+    """Call a function that the program has given Roost, whose work `is_roosts` must not claim."""
+    return function(*args)
+
+
 def is_roosts(frame: FrameType | None, *, is_wrapped: bool = False) -> bool:
     """Whether Roost's own code is at work there, perhaps by way of the standard library.
 
@@ -173,7 +178,8 @@ def is_roosts(frame: FrameType | None, *, is_wrapped: bool = False) -> bool:
     is_in_worker = False
     while frame is not None:
         name = frame.f_globals.get("__name__")
-        if type(name) is not str or name == "roost.sdk.run.script":
+        is_programs = name == "roost.sdk.run.script" or frame.f_code is call_for_program.__code__
+        if type(name) is not str or is_programs:
             return False
         if is_wrapped and name.startswith("roost.worker."):
             is_in_worker = True

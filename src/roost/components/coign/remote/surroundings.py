@@ -122,8 +122,8 @@ def _install(cwd: str, search_path: list[str] | None, *, may_use_machine: bool) 
     if search_path is not None:
         modules.install(search_path)
     if view.sites:
-        files.install(cwd)
         children.prepare_spawned(task_for_child, lambda: view.cwd)
+        files.install(cwd)
     guards.install(may_use_machine=may_use_machine)
 
 
