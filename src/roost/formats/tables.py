@@ -211,7 +211,12 @@ class Batch:
         return list(map(known.__getitem__, cells))
 
     def names(self, column: int | None) -> list[str]:
-        return self.parsed(column, _name)
+        names = list(map(str.strip, self.cells(column)))
+        joined = "".join(names)
+        if max(map(len, names)) > MAX_NAME_CHARS or "\0" in joined:
+            is_bad = np.array([len(name) > MAX_NAME_CHARS or "\0" in name for name in names])
+            self.refuse(is_bad, column or 0, f"has a NUL, or over {MAX_NAME_CHARS:,} characters")
+        return names if joined.isascii() else [normalize("NFC", name) for name in names]
 
     def numbers(
         self,
@@ -268,9 +273,3 @@ class Batch:
     @cached_property
     def _decimal_mark(self) -> str | None:
         return amounts.decimal_mark(set().union(*self._columns))
-
-
-def _name(cell: str) -> str:
-    if len(cell) > MAX_NAME_CHARS or "\0" in cell:
-        raise ValueError(f"has a NUL, or is over the limit of {MAX_NAME_CHARS:,} characters")
-    return normalize("NFC", cell)
