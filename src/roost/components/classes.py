@@ -96,7 +96,7 @@ def adopt(cls: type) -> str | None:
 
 
 def why_not_a_component(cls: type) -> str | None:
-    """For one without a name."""
+    """Why the class cannot be a component without a name, or None if it can."""
     return _why_not_an_object(cls) or _why_needs_a_name(cls)
 
 
@@ -146,7 +146,10 @@ def _new(cls: type, /, *args: Any, **kwargs: Any) -> Any:
 def _options(
     cls: type, *, anchor: str | Node | None = None, name: str | None = None
 ) -> Callable[..., Any]:
-    """With a name, the instance outlasts this program. If one has that name, it is given."""
+    """A constructor with an anchor or a name.
+
+    With a name, the instance outlasts this program, and an existing one of that name is reused.
+    """
     _check_anchor(anchor)
     if name is None:
         return partial(_create, cls, anchor)

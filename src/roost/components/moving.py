@@ -43,11 +43,11 @@ held: dict[str, tuple[str, str]] = {}
 
 
 class Immovable(InvalidInput):
-    """Not now, and not later."""
+    """The component can never move."""
 
 
 class Held(RoostError):
-    """It uses state outside itself, so only its program may move it."""
+    """The component uses state outside itself, so only its program may move it."""
 
 
 class _Checkpoint(NamedTuple):
@@ -67,7 +67,7 @@ class Moved(NamedTuple):
 def relocate(
     reference: Reference, target: str, drain_s: float = DRAIN_S, *, is_automatic: bool = False
 ) -> Moved:
-    """At the client. On a thread of its own, which neither Ctrl-C nor a held lock can disturb."""
+    """Move a component. The client does this on a new thread, safe from Ctrl-C and held locks."""
     done: Future[Moved] = Future()
 
     def run() -> None:
@@ -87,7 +87,7 @@ def relocate(
 
 
 def ask_to_relocate(cell: Cell, target: str) -> None:
-    """From any site, for the program itself. The target may be FREED."""
+    """Have the client move a component, as the program has asked. The target may be FREED."""
     sites.run_at(
         CLIENT, relocate if target == FREED else _relocate_by_hand, site.export(cell), target
     )
@@ -102,7 +102,7 @@ def _relocate_by_hand(reference: Reference, target: str) -> None:
 
 
 def weigh(reference: Reference, drain_s: float) -> int:
-    """At the client: the bytes of its state, by the first half of a move."""
+    """The bytes of a component's state, which the client finds by the first half of a move."""
     with _one_at_a_time:
         cell = site.look_up(*reference)
         return sites.run_at(cell.where or CLIENT, _weigh, cell.id, drain_s)
@@ -224,7 +224,7 @@ def _checkpoint(cell: Cell, target: str, is_automatic: bool) -> _Checkpoint:
 
 
 def _is_on_another_thread(obj: object) -> bool:
-    """With its lock held, that can only be one that calls it without a proxy."""
+    """Whether another thread is in one of the object's methods, which it has called directly."""
     for top in sys._current_frames().values():
         frame: FrameType | None = top
         while frame is not None:

@@ -28,7 +28,7 @@ def nodes(label: str | None = None) -> list[Node]:
 
 
 def site_for(anchor: str | Node) -> str:
-    """Of several nodes with a label, the first."""
+    """The node for an anchor. Of several nodes with a label, it is the first by name."""
     name = anchor.name if isinstance(anchor, Node) else anchor
     if name == CLIENT or InlineCalls.current is not None:
         return CLIENT

@@ -37,7 +37,7 @@ class History:
         self._rounds.clear()
 
     def add(self, samples: Round) -> Graph | None:
-        """None until there is a window."""
+        """Add a round of samples, and return the window's graph once there is a window."""
         if self._rounds and self._rounds[0].keys() != samples.keys():
             self.clear()
         self._rounds.appendleft(samples)
@@ -52,7 +52,10 @@ class History:
 
 
 class Graph:
-    """Its CPU times and edges are per second. The rounds come newest first."""
+    """The components and their calls over a window of samples, which come newest first.
+
+    CPU times and edges are per second.
+    """
 
     def __init__(self, rounds: Sequence[Round]) -> None:
         self._rounds = rounds
@@ -122,7 +125,7 @@ class Graph:
         return loads
 
     def traffic(self) -> dict[Ends, Edge]:
-        """By link, in the whole window."""
+        """The calls that crossed each link in the whole window."""
         found: dict[Ends, Edge] = defaultdict(Edge)
         for (caller, callee), edge in self.edges.items():
             if edge.stall_s > 0 and self.site_of[caller] != self.site_of[callee]:
@@ -130,7 +133,7 @@ class Graph:
         return found
 
     def links_for(self, mobile: Collection[str]) -> list[Ends]:
-        """Those that these components use, or could come to."""
+        """The links that these components use, or would use after a move."""
         groups = {part_id: {part_id} for part_id in mobile}
         reach = {part_id: {CLIENT, self.site_of[part_id]} for part_id in mobile}
         links = set()
@@ -180,7 +183,7 @@ class Graph:
                 self.edges[caller, callee].add(edge, 1 / self._spans_s[name])
 
     def _find_unfinished(self) -> set[str]:
-        """Those that are busy, in calls of which too few have ended to know their cost."""
+        """The busy components of whose calls too few have ended to know their cost."""
         calls: dict[str, float] = defaultdict(float)
         busy = defaultdict(float, {part_id: abs(c) for part_id, c in self.cpu_cores.items()})
         for (caller, callee), edge in self.edges.items():
@@ -195,7 +198,10 @@ class Graph:
         }
 
     def _round_trips(self, ends: tuple[str, str], edge: Edge) -> float:
-        """Within a site a stream gives one item a step. Between two it would give batches."""
+        """The round trips that an edge would take between two sites.
+
+        Within a site a stream gives one item a step, and between two it gives batches.
+        """
         if self.site_of[ends[0]] != self.site_of[ends[1]]:
             return edge.calls
         batches = max(

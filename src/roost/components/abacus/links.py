@@ -44,13 +44,19 @@ class Links:
         self._estimates: dict[Ends, _Estimate] = {}
 
     def bound_latency(self, ends: Ends, latency_s: float) -> None:
-        """A ping can only lower it, since it may have waited behind the program's own work."""
+        """Lower a link's latency to a ping's.
+
+        A slow ping may only have waited behind other work.
+        """
         estimate = self._of(ends)
         if monotonic() > estimate.latency_holds_until_s:
             estimate.latency_s = min(estimate.latency_s, latency_s)
 
     def observe(self, traffic: Mapping[Ends, Edge], now_s: float) -> bool:
-        """False if a link's speed has changed. All are then forgotten: they may share a wire."""
+        """Update the links' speeds, and return False if one has changed.
+
+        All estimates are then forgotten, since the links may share a wire.
+        """
         for ends, edge in traffic.items():
             before = self._of(ends).bytes_per_s
             self._fit(ends, edge, now_s)

@@ -156,7 +156,7 @@ class Manager:
                 raise
 
     def _report(self, graph: Graph) -> Report | None:
-        """None if no node has anything to decide."""
+        """The report for the nodes, or None if no node has anything to decide."""
         if not self._links.observe(graph.traffic(), monotonic()):
             # This window spans the change.
             self._history.clear()

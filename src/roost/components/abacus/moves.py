@@ -44,7 +44,7 @@ class Mover:
         self._weighed: dict[str, Sizes] = {}
 
     def mobile(self, graph: Graph) -> dict[str, Sizes]:
-        """Those that may be moved now."""
+        """The components that may be moved now, with their sizes."""
         return {
             part_id: self._sizes(graph, part_id, sizes)
             for part_id, sizes in graph.mobile.items()
@@ -73,7 +73,7 @@ class Mover:
             self._unjudged.append(move)
 
     def judge(self, graph: Graph) -> None:
-        """With the first window after the latest moves."""
+        """Record how the latest moves turned out, from the first window after them."""
         for move in self._unjudged:
             after = graph.pace({step.id for step in move.plan.steps})
             self.unsent[move.number] = replace(move, after=after)

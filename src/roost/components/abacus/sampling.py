@@ -81,7 +81,7 @@ def sample() -> Sample:
 
 
 def reference_to(cell_id: str) -> Reference | None:
-    """None unless it is here. The client may never have heard of it."""
+    """A reference to a component of this site, or None. The client may never have heard of it."""
     cell = site.cells.get(cell_id)
     return None if cell is None or cell.where is not None else site.export(cell)
 

@@ -136,7 +136,7 @@ def _call_here(
 
 
 def execute(cell: Cell, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """With the lock held. `caller_at` looks for this frame."""
+    """Run a component's method, with its lock held. `caller_at` looks for this frame."""
     if name[0] != ".":
         return getattr(cell.obj, name)(*args, **kwargs)
     if name in (STEP, PULL, CLOSE):
@@ -145,7 +145,7 @@ def execute(cell: Cell, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 
 
 def hand_out(cell: Cell, name: str, result: Any) -> Any:
-    """For the code that `quick` compiles."""
+    """A method's result as its caller gets it. The code that `quick` compiles calls this."""
     return result if copying.is_immutable(result) else _out(cell, result, name)[0]
 
 

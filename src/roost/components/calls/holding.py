@@ -45,7 +45,7 @@ _holder = _Holder()
 
 
 def before_use() -> None:
-    """Raises if this worker takes the place of one whose components were lost."""
+    """Raise if this worker takes the place of one whose components were lost."""
     if _holder.has_asked and _holder.loss is None:
         return
     is_worker = context.offers is not None and context.offers[0] == os.getpid()
@@ -76,7 +76,10 @@ def _review() -> None:
 
 
 def _can_reach(ids: set[int]) -> bool:
-    """From the app's modules. A proxy also lingers in garbage, and in dropped components."""
+    """Whether the app's modules lead to one of these objects.
+
+    Its mere existence shows nothing, since a proxy also lingers in garbage.
+    """
     waiting: list[Any] = [vars(module) for module in apps_modules() if ids]
     seen: set[int] = set()
     # Breadth first, since a component is rarely kept deep within large data.

@@ -82,7 +82,7 @@ _methods_of: Callable[[Proxy], dict[str, Any]] = vars(Proxy)["__dict__"].__get__
 
 
 def _refuse_if_adopted(cls: type, verb: str) -> None:
-    """Its program expects another instance to come of that."""
+    """Stop a plain program that copies or pickles a proxy, since it expects a new instance."""
     if is_adopted(cls) and site.observer is not None:
         site.observer.fail(cannot_be_adopted(cls.__name__, verb))
 

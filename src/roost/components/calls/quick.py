@@ -55,7 +55,7 @@ def method_for(cell: Cell, name: str, function: Callable[..., Any]) -> Callable[
 
 
 def _parameters(function: Callable[..., Any]) -> tuple[str, ...] | None:
-    """Those after `self`. None unless they are plain, with defaults that need no copy."""
+    """A method's parameters after `self`; None unless all are plain, with immutable defaults."""
     if not isinstance(function, FunctionType):
         return None
     code, defaults = function.__code__, function.__defaults__ or ()

@@ -30,7 +30,7 @@ _changing = threading.Condition()
 
 class Spawned(Future[Any]):
     def result(self, timeout: float | None = None, *, timeout_s: float | None = None) -> Any:
-        """`timeout_s` is what `roost.Call` calls it."""
+        """Wait for the call's result. `timeout_s` is the name that `roost.Call` uses."""
         try:
             return super().result(timeout if timeout_s is None else timeout_s)
         finally:
@@ -124,7 +124,7 @@ def spawn(cell: Cell, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 
 
 def wait_for_all() -> None:
-    """At the client, for those of all sites, which may spawn more. Not if `main` has failed."""
+    """At the client, wait for the spawned calls of all sites, unless `main` has failed."""
     before: dict[str, int] | None = None
     counts: dict[str, int] = {}
     while counts != before and sys.exception() is None:

@@ -59,10 +59,10 @@ def find(kind: str) -> Any:
 
 
 class Vetting:
-    """Of a program whose classes and functions have just been defined."""
+    """Decides which of a program's classes and functions can be parts, once they are defined."""
 
     def __init__(self, orders: Orders) -> None:
-        """Raises InvalidInput for a name that the program lacks."""
+        """Read the program's modules. Raises InvalidInput for a name that the program lacks."""
         self._orders = orders
         self._modules = [name for name in list(sys.modules) if is_within(name, orders.modules)]
         self._has_instances = {id(type(each)) for each in gc.get_objects()}
@@ -84,7 +84,7 @@ class Vetting:
         return sorted([*names, *(f"-{name}" for name in self._orders.skip)])
 
     def adoptable(self, names: Sequence[str]) -> list[str]:
-        """Of the classes that these name, those that can be components."""
+        """The classes that these names stand for and that can be components."""
         for name in names:
             if ":" in name and not self.has(name):
                 continue
@@ -201,7 +201,7 @@ def _why_a_value(cls: type, members: dict[str, object]) -> str | None:
 
 
 def _why_not_its_code(tree: ast.AST | None) -> str | None:
-    """Within its methods `self` is the object, and everywhere else it is a proxy."""
+    """Why the class's code depends on the identity of `self`, which is a proxy outside it."""
     for node in ast.walk(tree) if tree else ():
         match node:
             case ast.Compare(left=left, comparators=others) if any(

@@ -29,7 +29,7 @@ class Functions:
 
 
 def place(kind: str, where: str) -> None:
-    """At every site. `where` is a node's name, or the client."""
+    """Route a function's calls to a node or the client. Every site calls this."""
     function = find(kind)
     if not isinstance(function, FunctionType) or function.__closure__:
         return

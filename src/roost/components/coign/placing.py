@@ -57,7 +57,7 @@ class Placer:
         return Placer, (self.orders, self._script, self._paths)
 
     def install(self) -> None:
-        """At each site, once the program's classes and functions are defined there."""
+        """Apply the plan at this site, once the program's classes and functions are defined."""
         for kind in self.orders.adopted:
             adopt(find(kind))
         for kind, where in self.orders.functions.items():

@@ -29,14 +29,14 @@ class _Pickler(copying.Pickler):
 
 
 def pickled(value: object) -> bytes:
-    """As long as the message to another site, but with no effect. Raises what pickle does."""
+    """A pickle as long as a message with this value, made with no effect. Raises as pickle does."""
     buffer = io.BytesIO()
     _Pickler(buffer, lambda cell: (tuple, ((cell.id, cell.cls, cell.tag),))).dump(value)
     return buffer.getvalue()
 
 
 def state_of(value: object) -> int | None:
-    """Differs once the value has changed."""
+    """A hash that differs once the value has changed, or None if it cannot be pickled."""
     try:
         return hash(pickled(value))
     except Exception:
@@ -44,7 +44,7 @@ def state_of(value: object) -> int | None:
 
 
 def census(box: list[object]) -> dict[int, int]:
-    """By id, the mutable parts within the box, with the references to each from elsewhere."""
+    """Count the references from elsewhere to each mutable part within the box, by its id."""
     parts: dict[int, object] = {}
     inner: Counter[int] = Counter()
     waiting = list(box)

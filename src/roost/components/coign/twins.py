@@ -37,7 +37,7 @@ class _Twin:
 
     @property
     def is_held(self) -> bool:
-        """By the program here, or by two other sites that know of each other only through this."""
+        """Whether the program still has the value here, or two other sites share it by this."""
         # Its own reference, and that of the argument.
         return sys.getrefcount(self.part) > 2 or len(self.others) > 1
 
@@ -85,7 +85,7 @@ class Twins:
         return result[0], (places, results)
 
     def note(self, where: str, method: str, sent: list[Any], kept: Kept) -> None:
-        """At each end of a call, once it is known what the callee has kept."""
+        """Start watching the values that the callee has kept. Both ends of a call do this."""
         arguments = ((token, sent[place]) for place, token in kept[0].items())
         self._add(where, f"an argument of {method}", arguments)
         self._add(where, f"the result of {method}", kept[1])
@@ -99,7 +99,10 @@ class Twins:
             return self._unsent.pop(where, None)
 
     def take(self, where: str, news: News) -> None:
-        """Raises if the program still has a value here that has been changed there."""
+        """Apply a site's news.
+
+        Raises if the program still has a value here that was changed there.
+        """
         changed, dropped = news
         stale = None
         with self._lock:

@@ -18,7 +18,10 @@ _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def names_used(cls: type, modules: Collection[str]) -> Iterator[tuple[str, str]]:
-    """With the function that uses it. A method of some unknown object is ".name"."""
+    """The libraries' names that the class uses, each with the function that uses it.
+
+    A method of some unknown object is ".name".
+    """
     own = {*modules, cls.__module__}
     waiting: list[object] = [*cls.__mro__]
     seen: set[int] = set()
@@ -45,7 +48,7 @@ def members_of(cls: type) -> dict[str, object]:
 
 
 def _is_component(kind: type, asking: type) -> bool:
-    """Until classes are adopted, any other of them might be."""
+    """Whether a class may be a component. Until classes are adopted, any of them might be."""
     return rules_of(kind) is not None or rules_of(asking) is None
 
 
@@ -59,7 +62,7 @@ def _functions(member: object) -> list[object]:
 
 @cache
 def _loaded_by(function: FunctionType) -> list[tuple[str, object]]:
-    """Each class of a large program can reach most of its functions."""
+    """The names that a function loads. Cached, since each class can reach most of a program."""
     found = _loads(function.__code__, function)
     # An instance that was kept here would outlive the program's own use of it.
     return [(name, each if callable(each) else type(each)) for name, each in found]

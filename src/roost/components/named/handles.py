@@ -19,7 +19,10 @@ FORWARDED = frozenset(
 
 
 class Handle:
-    """It is bound to one component. Once it has raised that this is gone, it looks for its name."""
+    """A reference to one named component.
+
+    Once it has raised that this component is gone, it looks for another of the same name.
+    """
 
     __slots__ = ("_roost_find", "_roost_named", "_roost_reach")
     _roost_find: Callable[[], Reach] | None

@@ -30,7 +30,7 @@ DRAIN_S = 3.0
 
 class Instance:
     def __init__(self, cls: type, named: Named, handle: object) -> None:
-        """`handle` is what others get in place of `self`."""
+        """Prepare to hold the object. `handle` is what others get in place of `self`."""
         # Set after each call.
         self.called = threading.Event()
         self._cls = cls
@@ -53,7 +53,7 @@ class Instance:
         self._run(lambda: copying.restore(self._blank(), checkpoint, has_aliases=False))
 
     def stand_in_for_self(self) -> None:
-        """For the whole process: pickle the object as its handle, as where a method returns it."""
+        """Make this process pickle the object as its handle, as when a method returns `self`."""
 
         def reduce(obj: object) -> Any:
             if obj is not self._obj:

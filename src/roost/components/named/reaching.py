@@ -98,7 +98,7 @@ class Reach:
         return future
 
     def wait_for_host(self) -> str:
-        """Returns its node. Raises what its `__init__` has raised, if it is still being made."""
+        """Wait for the component, and return its node. Raises what a pending `__init__` raises."""
         if self.serve_here is None:
             self._linked()
         return self._node
@@ -134,7 +134,7 @@ class Reach:
         )
 
     def _linked(self, since_losses: int | None = None) -> Peer:
-        """Raises once after each loss, and for every call that was under way at the time."""
+        """The link to the host. Raises once after each loss, and for every call then under way."""
         with self._linking:
             if since_losses is not None and since_losses < self.named.losses:
                 self._connect(since_losses)
@@ -143,7 +143,7 @@ class Reach:
             return self._peer
 
     def _connect(self, losses: int) -> Peer | None:
-        """None if it has no host yet."""
+        """Link to the component's host, or return None if it has none yet."""
         link = Link(name := os.urandom(16).hex())
         try:
             body = json.dumps({"key": self.named.key, "losses": losses, "link": name}).encode()

@@ -65,7 +65,7 @@ class Cell:
         return f"{self.cls.__name__}#{self.id[:4]}"
 
     def refresh(self) -> None:
-        """After any change to what `fast` stands for."""
+        """Work out anew whether calls may take the quick way."""
         self.fast = (
             self.where is None and self.gate is None and not (self.spawner or self.is_watched)
         )

@@ -101,7 +101,7 @@ class State(NamedTuple):
 
 
 def dumps(value: object, what: str) -> bytes:
-    """For another site. The components in it are kept from now on."""
+    """Pickle a value for another site. The components in it are kept from now on."""
     return _dumps(Pickler, value, what, _export, gives_away=True)[0]
 
 
@@ -112,7 +112,7 @@ def loads(data: bytes) -> Any:
 def dumps_keeping_identity(
     value: object, what: str, parts: Sequence[object], arguments: Sequence[object] = ()
 ) -> bytes:
-    """As `dumps`, for code that was not written to get copies.
+    """Pickle a value for another site's code, which was not written to get copies.
 
     Of the value's mutable `parts`, those that the other site has itself, in a variable or among
     its `arguments`, go by name.
@@ -133,7 +133,7 @@ def loads_keeping_identity(data: bytes, arguments: Sequence[object] = ()) -> Any
 
 
 def copy(value: object, what: str) -> tuple[Any, int]:
-    """As another site would get it, and the bytes that it would take."""
+    """A copy of the value as another site would get it, and the bytes that it would take."""
     cells: list[Cell] = []
 
     def refer(cell: Cell) -> tuple[Any, ...]:
@@ -162,7 +162,7 @@ def by_value(cell: Cell, value: Any, what: str) -> tuple[Any, int]:
 
 
 def checkpoint(cell: Cell) -> State:
-    """Raises InvalidInput if its state cannot travel."""
+    """A component's state, for a move. Raises InvalidInput if that cannot travel."""
     state, what = _state_of(cell.obj)
     data, pickler = _dumps(Pickler, state, what, _export, own=cell.obj)
     if aliases := ledger.aliases(memo := pickler.memo.copy()):
@@ -216,7 +216,7 @@ def _state_of(obj: Any) -> tuple[object, str]:
 
 
 def restore(obj: Any, data: bytes, *, has_aliases: bool) -> None:
-    """Into an instance whose `__init__` has not run."""
+    """Load a checkpoint into an instance whose `__init__` has not run."""
     _restoring.obj = obj
     try:
         state, items, pairs = _load_with(data, _part_of_variable) if has_aliases else loads(data)

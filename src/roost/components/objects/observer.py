@@ -14,16 +14,16 @@ class Observer(Protocol):
     watches_calls: bool
 
     def welcome(self, node: str) -> None:
-        """At the client, once a host has started. It gives that host its observer."""
+        """Give a host that has just started its observer. The client calls this."""
 
     def place(self, cell: Cell, caller: Cell | None, anchor: str | Node | None) -> str | None:
-        """At the creator's site, before `__init__`. It may set the cell's `tag` and `stuck`.
+        """Choose a new component's site before `__init__`, and set its `tag` and `stuck`.
 
         Returns "client", a label or a node's name; or None for this site. An anchor overrules it.
         """
 
     def trail(self) -> object:
-        """Sent with each call to another site, and there found in `calling.trail()`."""
+        """A value to send with each call to another site, where `calling.trail()` returns it."""
 
     def call(
         self,
@@ -34,7 +34,7 @@ class Observer(Protocol):
         kwargs: dict[str, Any],
         run: Callable[[], Any],
     ) -> Any:
-        """At the caller's site, around each call, `__init__` and step of a stream."""
+        """Wrap each call, `__init__` and step of a stream, at the caller's site."""
 
     # Instances of adopted classes share values, which calls between sites copy.
 
@@ -47,16 +47,19 @@ class Observer(Protocol):
         sent: list[Any],
         run: Callable[[], Any],
     ) -> tuple[Any, object]:
-        """Around a call from that site. Returns its result, and what the callee has kept."""
+        """Wrap a call from that site. Returns its result, and what the callee has kept."""
 
     def note_kept(self, where: str, cell: Cell, name: str, sent: list[Any], kept: Any) -> None:
-        """At the caller's site. `sent` are the mutable parts of the arguments."""
+        """Tell the caller's site what the callee has kept.
+
+        `sent` are the arguments' mutable parts.
+        """
 
     def changes_for(self, where: str) -> object:
-        """Sent with each call and reply to that site."""
+        """A value to send with the next call or reply to that site."""
 
     def take_changes(self, where: str, changes: Any) -> None:
-        """Raises if the program's result would now be wrong."""
+        """Apply what that site has sent. Raises if the program's result would now be wrong."""
 
     def fail(self, error: Exception) -> NoReturn:
         """End the program for an error of Roost's, which it was not written to handle."""

@@ -60,7 +60,7 @@ class Site:
         self._by_object[id(obj)] = cell
 
     def cell_of(self, obj: object) -> Cell:
-        """Of the object itself. Something may have kept that after its last proxy went."""
+        """The cell of an object, which something may have kept after its last proxy went."""
         with self._lock:
             cell = self._by_object.get(id(obj))
             if cell is None or (cell.obj is not obj and cell.where is None and cell.gate is None):

@@ -31,7 +31,7 @@ class Use(NamedTuple):
 
 @cache
 def uses_in(code: CodeType, free: tuple[str, ...]) -> tuple[Use, ...]:
-    """Also those of the functions within it. Of the free variables, only those listed count."""
+    """The variables that the code and its inner functions use. Only the listed free ones count."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     mutated = {
         _start(step)

@@ -33,7 +33,7 @@ def reach_of(cls: type, here: str, more: Iterable[Variable] = ()) -> Reach:
 
 
 def why_class_held(cls: type, here: str) -> str | None:
-    """As `why_held`, for asking often. A class that was held once stays so."""
+    """Why a class may not move, as `why_held` says, but cached. Once held, a class stays held."""
     if cls not in _reasons:
         reach, passed_count = _reaches.get(cls, (None, 0))
         if reach is None or reach.has_grown or passed_count != len(passed.code):
@@ -73,7 +73,7 @@ def why_held(reach: Reach) -> str | None:
 
 
 def why_copied(objects: Mapping[int, object]) -> str | None:
-    """If one of these objects of its state, which a move copies, is also a variable's."""
+    """Why a state may not move, if one of these objects in it is also part of a variable."""
     ids = mutable_ids(objects.values())
     # Also the globals that the program has made since its import.
     modules = apps_modules()
@@ -85,12 +85,12 @@ def why_copied(objects: Mapping[int, object]) -> str | None:
 
 
 def digests(reach: Reach) -> dict[Key, bytes]:
-    """Of the values that it uses, for the site that it would move to."""
+    """Digests of the variables that a component uses, for the site that it would move to."""
     return {each.key: portable_digest(each.get()) for each in reach.variables if each.key}
 
 
 def why_unlike(expected: dict[Key, bytes], where: str) -> str | None:
-    """At that site. An import that reads the clock, a file or the environment can differ."""
+    """Why this site's variables differ from those digests, as when an import reads the clock."""
     for key, digest in expected.items():
         variable = variables.find(key)
         if variable is None or portable_digest(variable.get()) != digest:

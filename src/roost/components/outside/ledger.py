@@ -54,7 +54,7 @@ class Diverged(RoostError):
 
 class Ledger:
     def __init__(self, dumps: Dumps, loads: Loads, residents: Callable[[], set[type]]) -> None:
-        """`residents` gives the classes of the components at this site."""
+        """Start an empty ledger. `residents` gives the classes of the components at this site."""
         self.here = CLIENT
         self._dumps, self._loads, self._residents = dumps, loads, residents
         # Held by whatever reads the app's variables.
@@ -72,12 +72,12 @@ class Ledger:
         self._harmless: set[tuple[type, Variable, bool]] = set()
 
     def become(self, name: str) -> None:
-        """At the start of a host."""
+        """Make this the ledger of a host that is starting on that node."""
         self.here = name
         variables.start_afresh()
 
     def forget(self, where: str) -> None:
-        """That site has ended. A new host there starts from the import."""
+        """Forget what a site that has ended knew. A new host there starts from the import."""
         self._theirs.pop(where, None)
 
     def watch(self, cls: type) -> None:
@@ -112,7 +112,7 @@ class Ledger:
                 self._theirs.setdefault(where, {}).setdefault(variable, {})
 
     def take(self, where: str, news: News) -> None:
-        """Raises Diverged at the client, if the program would go on with a wrong value."""
+        """Apply a site's changes. Raises Diverged at the client, if a value would then be wrong."""
         if not news:
             return
         with self.lock:
@@ -139,7 +139,7 @@ class Ledger:
                     self._complain(variable, is_strict=is_strict)
 
     def check(self, cls: type, *, is_strict: bool) -> None:
-        """Raises Diverged at a host, if a component of that class would use a wrong value."""
+        """Raise Diverged at a host, if a component of that class would use a wrong value."""
         troubled = [each for each in list(self._watched) if each.problem and self.here != CLIENT]
         for variable in troubled:
             with self.lock:
@@ -149,7 +149,7 @@ class Ledger:
                     self._harmless.add((cls, variable, is_strict))
 
     def aliases(self, ids: Container[int]) -> dict[int, tuple[Variable, Token | None]]:
-        """Those of these objects that are a mutable part of a variable, which is then watched."""
+        """Find which of these objects are a mutable part of a variable, and watch it."""
         found: dict[int, tuple[Variable, Token | None]] = {}
         with self.lock:
             self._look()
@@ -165,7 +165,7 @@ class Ledger:
         return found
 
     def names_of(self, found: Iterable[object]) -> dict[int, tuple[Key, Token]]:
-        """By id: those of these objects that another site has too, as a part of some variable."""
+        """Name the objects that another site has too, as a part of some variable, by id."""
         ids = {id(each): each for each in found}
         with self.lock:
             if any(type(each) is object for each in ids.values()):
@@ -234,7 +234,7 @@ class Ledger:
         return f"{variable.label} was changed on {self.here}, and cannot be sent: {why}"
 
     def _other_names(self, variable: Variable) -> dict[int, list[tuple[Key, Token]]]:
-        """By id: the parts that it shares with other variables, and their tokens in those."""
+        """The parts that a variable shares with others, by id, with their tokens in those."""
         ids = set(map(id, variable.parts.values()))
         names: dict[int, list[tuple[Key, Token]]] = {}
         for other in self._watched.keys() - {variable}:
@@ -284,7 +284,7 @@ class Ledger:
                 print(f"roost: {variable.problem}, so each site has its own", file=sys.stderr)
 
     def _used_by_the_program(self) -> Mapping[Variable, str]:
-        """By `main`, the app's functions, and whatever else no component calls."""
+        """The variables that `main`, the app's functions and other code outside components use."""
         from roost.components.outside.reach import Reach
 
         values = [each for module in apps_modules() for each in list(vars(module).values())]

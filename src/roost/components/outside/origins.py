@@ -79,7 +79,7 @@ def is_shared_generator(value: object) -> bool:
 
 
 def attribute(value: object, name: str) -> object:
-    """None if it has none. Runs none of the object's own `__getattr__`."""
+    """An object's attribute or None, found without running its own `__getattr__`."""
     try:
         return object.__getattribute__(value, name)
     except Exception:

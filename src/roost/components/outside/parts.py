@@ -19,7 +19,7 @@ _RANDOM, _ARRAY, _NUMPY_ARRAY = "random.Random", "array.array", "numpy.ndarray"
 
 
 def parts_of(value: object) -> Iterator[Any]:
-    """Each once, in an order that is the same for equal values."""
+    """The mutable parts of a value, each once, in an order that is the same for equal values."""
     waiting: list[Any] = [value]
     seen: set[int] = set()
     while waiting:

@@ -16,7 +16,7 @@ code: dict[int, object] = {}
 
 
 def note(value: object) -> None:
-    """Of anything callable that is being pickled."""
+    """Remember a callable that is being pickled for another component."""
     if id(value) in code:
         return
     if isinstance(value, type | FunctionType):

@@ -27,10 +27,13 @@ _CONSTRUCTORS = ("__init__", "__post_init__")
 
 
 class Reach:
-    """Each thing that it finds comes with the name of the first function seen to use it."""
+    """What some code can use, each with the name of the first function seen to use it."""
 
     def __init__(self, here: str, enters: Callable[[Rules], bool]) -> None:
-        """`enters` says whether the code of a component's class that is named counts too."""
+        """Start with nothing.
+
+        `enters` says whether a component's class counts if it is only named.
+        """
         self.variables: dict[Variable, str] = {}
         self.written: dict[Variable, str] = {}
         self.libraries: dict[str, str] = {}
@@ -164,7 +167,7 @@ class Reach:
             self.written.setdefault(variable, user)
 
     def _use_attribute(self, variable: Variable, use: Use, user: str) -> None:
-        """As in `module.name` or `Class.name`, where the variable is that name's."""
+        """Follow `module.name` or `Class.name`, where the variable is that name's."""
         is_bound = use.is_mutated and len(use.attributes) == 1 and not variable.reading.code
         self._use(variable, use._replace(attributes=use.attributes[1:], is_bound=is_bound), user)
 

@@ -65,7 +65,7 @@ class _Sink:
 
 
 class _Reader(pickle.Pickler):
-    """Its pickles are never loaded, so it can stand in a name for whatever is code."""
+    """A pickler whose output is only compared, so it can put a name in place of any code."""
 
     def __init__(self, file: Any) -> None:
         super().__init__(file, 5)
@@ -139,7 +139,7 @@ def read(value: object) -> Reading:
 
 
 def portable_digest(value: object) -> bytes:
-    """Equal in two processes that made the value in the same way. Raises what pickle does."""
+    """A digest that is equal in two processes that made the value alike. Raises as pickle does."""
     import hashlib
     import io
 

@@ -104,7 +104,7 @@ def remember_import() -> None:
 
 
 def start_afresh() -> None:
-    """In a host, whose variables are all as imported, whatever its fork did to them."""
+    """Forget all readings in a new host, whose variables are as imported whatever its fork did."""
     _known.clear()
     _imported.clear()
     _environment.clear()
@@ -173,7 +173,7 @@ def within(code: Any, start: Key, name: str) -> Variable:
 
 
 def in_process(name: str) -> Variable:
-    """`os.environ`, `sys.argv`, or the shared generator of `random` or `numpy.random`."""
+    """The variable for `os.environ`, `sys.argv`, or the generator of `random` or `numpy.random`."""
 
     def make() -> Variable:
         key = (_PROCESS, name)
@@ -248,7 +248,7 @@ def _set_arguments(arguments: tuple[str, ...]) -> None:
 
 
 def _environment_changes() -> tuple[tuple[str, str | None], ...]:
-    """Only what the program has done to it. The rest of a site's environment is its own."""
+    """What the program has changed in `os.environ`. The rest of a site's environment is its own."""
     now = dict(os.environ)
     names = {name for name, _ in now.items() ^ _environment.items()}
     return tuple((name, now.get(name)) for name in sorted(names))

@@ -47,7 +47,7 @@ class Peer:
         threading.Thread(target=self._read, name="roost-link", daemon=True).start()
 
     def request(self, body: bytes) -> bytes | None:
-        """None if the link ended before the reply."""
+        """Send a request and return its reply, or None if the link ended first."""
         _check_stack()
         chain = current_chain() or os.urandom(8)
         number, outer = next(_numbers), _waiting_chains.get(chain)
@@ -108,7 +108,7 @@ def within_chain(chain: bytes | None) -> Iterator[None]:
 
 
 def _check_stack() -> None:
-    """This thread may have to serve a call back, and must then be able to answer."""
+    """Raise RecursionError unless this thread has room to serve a call back and answer it."""
     try:
         sys._getframe(sys.getrecursionlimit() - SPARE_FRAMES)
     except ValueError:

@@ -29,10 +29,13 @@ Message = tuple[int, int, bytes, bytes]
 
 
 class Link:
-    """Any thread may send, and one receives. TLS allows no two threads in a socket at once."""
+    """One end of a link.
+
+    Any thread may send, and one receives; TLS lets in one thread at a time.
+    """
 
     def __init__(self, name: str) -> None:
-        """Raises Unavailable. The other end may come later: `wait_for_peer` tells."""
+        """Dial the controller, or raise Unavailable. `wait_for_peer` waits for the other end."""
         self.is_closed = False
         self._socket = open_tunnel(f"/v1/data/links/{quote(name)}")
         fail_when_silent(self._socket, LINK_SILENCE_S)
@@ -52,7 +55,10 @@ class Link:
         del self._buffer[: len(LINK_PAIRED)]
 
     def send(self, kind: int, number: int, chain: bytes, body: bytes) -> None:
-        """Raises OSError. An interruption closes the link, since half a message may have gone."""
+        """Send a message, or raise OSError.
+
+        An interruption closes the link, as half may have gone.
+        """
         unsent = memoryview(_HEADER.pack(kind, number, chain, len(body)) + body)
         with self._sending:
             try:
@@ -67,7 +73,7 @@ class Link:
                 raise
 
     def receive(self) -> Message:
-        """Raises OSError once the link has ended."""
+        """Wait for the next message. Raises OSError once the link has ended."""
         while self._buffer.startswith(_HEARTBEAT) or len(self._buffer) < _HEADER.size:
             if self._buffer.startswith(_HEARTBEAT):
                 del self._buffer[: len(_HEARTBEAT)]
@@ -83,7 +89,10 @@ class Link:
         return kind, number, chain, body
 
     def close(self) -> None:
-        """Its descriptor goes with the object, so that no other thread finds it reused."""
+        """End the link.
+
+        The descriptor goes with the object, so that no other thread finds it reused.
+        """
         self.is_closed = True
         with suppress(OSError):
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
@@ -107,7 +116,7 @@ class Link:
             return
 
     def _send_heartbeat(self) -> None:
-        """Never waits, since the other end may itself be waiting for this thread to read."""
+        """Send a heartbeat without waiting, since the other end may wait for this one to read."""
         if self._sending.acquire(blocking=False):
             try:
                 if self._wait(select.POLLOUT, 0):

@@ -29,7 +29,10 @@ os.register_at_fork(after_in_child=peers.clear)
 
 
 def run_at(where: str, function: Callable[..., T], *args: Any) -> T:
-    """Raises Unsent, or RemoteError if the site was lost meanwhile, or what the function raises."""
+    """Run a function at a site, and return or raise as it does.
+
+    Raises Unsent if it never got there, and RemoteError if the site was lost meanwhile.
+    """
     if where == site.name:
         return function(*args)
     peer = peers.get(where) or _link_to(where)
@@ -86,7 +89,7 @@ def attach(where: str, link: Link) -> Peer:
 
 
 def _link_to(where: str) -> Peer:
-    """From one host to another."""
+    """Link this host to another host, by way of the client."""
     from roost.components.sites.link import Link
 
     if CLIENT in (where, site.name):

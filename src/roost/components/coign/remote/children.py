@@ -31,7 +31,7 @@ def listen(folder: str) -> socket.socket:
 
 
 def open_relay() -> None:
-    """At the client, before a child starts."""
+    """Start the client's relay, unless there is one. A child cannot start without it."""
     if place.relay is None:
         with _opening:
             # A socket's path is limited to about 100 bytes, so it cannot be under $TMPDIR.

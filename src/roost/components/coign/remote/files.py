@@ -94,7 +94,7 @@ def flush_all() -> None:
 
 
 class _Redirected:
-    """Like a built-in function, it does not become a method in a class."""
+    """A stand-in for a built-in function, which likewise does not become a method in a class."""
 
     def __init__(self, real: Callable[..., Any], how: Callable[..., Any]) -> None:
         update_wrapper(self, real)
@@ -196,7 +196,7 @@ def _masked(mode: int = 0o777, dir_fd: None = None) -> int:
 
 
 def _note_link(path: str, target: str) -> None:
-    """If a node's folder is a symbolic link, the program may go on with its real path."""
+    """Give a node the target of its folder, if that is a link, so that its real path works."""
     if where := dict(view.on_nodes()).get(path):
         view.sites.setdefault(os.path.normpath(os.path.join(os.path.dirname(path), target)), where)
 
@@ -389,7 +389,7 @@ def _scandir(real: Any, path: Any = None) -> Any:
 
 
 def _scan(path: str) -> list[tuple[str, int]]:
-    """Each name, with bits for a folder, a file and a link."""
+    """A folder's names, each with bits for a folder (1), a file (2) and a link (4)."""
     with os.scandir(path) as entries:
         return [(e.name, e.is_dir() | e.is_file() << 1 | e.is_symlink() << 2) for e in entries]
 

@@ -62,7 +62,10 @@ def open_at(where: str, path: str, flags: int, permissions: int) -> RemoteFile:
 
 
 def _open(path: str, flags: int, permissions: int, closed: list[int]) -> tuple[int, Any, bytes]:
-    """Its number. For a regular file that is only read, also its size and its first block."""
+    """Open a file for another site, and return its number.
+
+    For a regular file that is only read, also return its size and its first block.
+    """
     for number in closed:
         _use(number, "close")
     if flags & os.O_TMPFILE == os.O_TMPFILE:
@@ -79,7 +82,7 @@ def _open(path: str, flags: int, permissions: int, closed: list[int]) -> tuple[i
 
 
 def _use(number: int | None, function: str, *args: Any) -> Any:
-    """No number stands for the standard input."""
+    """Call a function of `os` on a file that another site has open, or on the standard input."""
     if function == "close":
         # A fork closes the files of its parent too.
         return os.close(fd) if (fd := _descriptors.pop(number, None)) else None  # type: ignore[arg-type]
@@ -87,7 +90,7 @@ def _use(number: int | None, function: str, *args: Any) -> Any:
 
 
 class RemoteFile(io.RawIOBase):
-    """Each operation is one request."""
+    """A file at another site, on which each operation is one request."""
 
     name: object = ""
     mode = "rb"

@@ -61,7 +61,7 @@ def install(search_path: Sequence[str]) -> None:
 
 
 def _folder_finder(folder: str) -> FileFinder:
-    """Also for a folder that only the client has, so that `pkgutil` lists its modules."""
+    """A finder for a folder, even if only the client has it, so that `pkgutil` can list it."""
     if not os.path.isdir(folder or ".") and not ask(CLIENT, os.path.isdir, folder):
         raise ImportError("only folders are supported", path=folder)
     return _Folder(folder, *_LOADERS)
@@ -129,7 +129,7 @@ def _find(name: str, folders: list[str]) -> Found | None:
 
 
 def _digest(spec: ModuleSpec) -> bytes:
-    """Of all the code of a module or package. A compiled file counts by its size."""
+    """A digest of all the code of a module or package. A compiled file counts by its size."""
     if spec.origin is None or not os.path.isfile(spec.origin):
         return b""
     digest, root = hashlib.blake2b(digest_size=8), Path(spec.origin).parent

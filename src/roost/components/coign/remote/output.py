@@ -30,7 +30,7 @@ _lock = threading.RLock()
 
 
 def install(given: Surroundings) -> None:
-    """On a node."""
+    """Replace a node's standard streams and log handlers with the client's."""
     for name, settings in zip(("stdin", "stdout", "stderr"), given.streams, strict=True):
         stream = _Stream(name, *settings)
         vars(sys).update({name: stream, f"__{name}__": stream})
@@ -40,7 +40,7 @@ def install(given: Surroundings) -> None:
 
 
 def take() -> list[Piece]:
-    """On a node: what has been written since the last time."""
+    """Remove and return what this node has written since the last time."""
     global _held, _held_bytes
     with _lock:
         pieces, _held, _held_bytes = _held, [], 0
@@ -49,7 +49,7 @@ def take() -> list[Piece]:
 
 @contextmanager
 def dropped() -> Iterator[None]:
-    """Around what the client has run too, and so has printed itself."""
+    """Discard a node's output from code that the client has run too, and so has printed itself."""
     place.flush, flush_after = take, place.flush  # type: ignore[assignment]
     try:
         yield
@@ -64,7 +64,7 @@ def flush() -> None:
 
 
 def deliver(pieces: list[Piece]) -> None:
-    """At the client."""
+    """Write a node's output to the client's own streams and loggers."""
     for name, value in pieces:
         if name == _LOG:
             logging.getLogger(value["name"]).handle(logging.makeLogRecord(value))

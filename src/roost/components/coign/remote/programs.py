@@ -63,7 +63,7 @@ def is_importing(frame: FrameType | None) -> bool:
 
 
 def ask_client_during_imports() -> None:
-    """On a node that may start no programs: have the client run those that imports start.
+    """Have the client run the programs that imports start on this node, and refuse all others.
 
     Such a program, as `git describe` for a version, asks about the client's installation. The
     importing code gets a real process, which repeats that program's output and exit status.

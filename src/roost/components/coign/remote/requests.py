@@ -53,7 +53,7 @@ _thread = threading.local()
 
 
 def ask(where: str, function: Callable[..., T], *args: Any) -> T:
-    """Raises what the function raises, with no sign of where. A lost site stops the program."""
+    """Run a function at a site, and return or raise as it does. A lost site stops the program."""
     if where == place.name:
         return function(*args)
     if not place.has_links and place.relay is None:
@@ -133,7 +133,7 @@ def send(link: _socket.socket, message: object) -> None:
 
 
 def receive(link: _socket.socket) -> Any:
-    """Raises ConnectionError once the other end has gone."""
+    """Read one message. Raises ConnectionError once the other end has gone."""
     return pickle.loads(_exactly(link, int.from_bytes(_exactly(link, LENGTH_BYTES))))
 
 

@@ -22,7 +22,7 @@ _applied = 0
 
 
 def read() -> dict[str, Any]:
-    """Equal as long as nothing has changed."""
+    """This process's settings, in a form that compares equal while nothing has changed."""
     loggers = list(logging.root.manager.loggerDict.items())
     context = decimal.getcontext()
     return {
@@ -62,7 +62,7 @@ def apply(settings: dict[str, Any]) -> None:
 
 
 def hash_as_the_client() -> None:
-    """Each Python has its own hashes of text, so a node asks the client for the program's."""
+    """Make the program's `hash()` on a node ask the client, since each Python has its own."""
     real = builtins.hash
 
     def hash(value: object, /) -> int:

@@ -105,7 +105,7 @@ def take_on(given: Surroundings, node: str, scratch: str) -> None:
 
 
 def use_sites(sites: Mapping[str, str]) -> None:
-    """At the client: use each of these paths at its node."""
+    """Make the client use each of these paths at its node."""
     view.reset(dict(sites))
     _install(os.getcwd(), None, may_use_machine=True)
     os.register_at_fork(before=children.open_relay)
@@ -133,7 +133,7 @@ def _resume(
     search_path: list[str] | None,
     may_use_machine: bool,
 ) -> None:
-    """In a new Python that `multiprocessing` has started: go on as its parent does."""
+    """Give a child that `multiprocessing` has spawned its parent's view of files and modules."""
     vars(place).update(whereabouts)
     vars(view).update(paths)
     _install(view.cwd, search_path, may_use_machine=may_use_machine)

@@ -27,7 +27,7 @@ def installed_folders() -> dict[str, str]:
 
 
 def fingerprint(folder: str, pattern: str) -> int:
-    """Equal on two machines that have installed the same versions of the same things there."""
+    """A checksum that is equal on two machines with the same versions installed in that folder."""
     return zlib.crc32(ascii(sorted(glob.glob(pattern, root_dir=folder))).encode())
 
 
@@ -95,7 +95,7 @@ view = View()
 
 
 def umask() -> int:
-    """This process's. `os.umask` can read it only by changing it, which other threads would see."""
+    """The process's umask, read without the change that `os.umask` makes and threads would see."""
     with open("/proc/self/status", "rb") as status:
         return int(status.read(200).partition(b"Umask:")[2].split()[0], 8)
 

@@ -42,7 +42,7 @@ _children: list[subprocess.Popen[bytes]] = []
 
 
 def run_at(node: str, given: Surroundings) -> NoReturn:
-    """At the client."""
+    """Run the script on a node, and end the client's process with its exit status."""
 
     def forward(number: int, _: object) -> None:
         in_a_thread(lambda: ask(node, _signal, number))
@@ -108,7 +108,7 @@ def _new_stream(terminal_size: tuple[int, int] | None) -> tuple[int, int]:
 
 
 def _pump(source: int, fd: int) -> None:
-    """If the client's reader has gone, closing the pipe tells the program so."""
+    """Send the program's output to the client. If nobody reads it there, close the pipe."""
     with suppress(OSError):
         while (data := _gather(source)) and sent(CLIENT, _write, (fd, data))[0]:
             pass

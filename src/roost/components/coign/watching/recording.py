@@ -142,7 +142,7 @@ class Recorder:
         kwargs: dict[str, Any],
         run: Callable[[], Any],
     ) -> Any:
-        """Of a component."""
+        """Run a component's call, and record its messages and what binds its two ends."""
         parts = self._running.parts
         pair = parts[-1] if parts else instance_of(caller), instance_of(cell)
         if pair[0] == pair[1]:

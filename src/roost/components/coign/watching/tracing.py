@@ -52,7 +52,7 @@ _LISTED = {identity(type(iter(each))) for each in ([0], (0,), {0}, {0: 0}, {0: 0
 
 @dataclass(slots=True)
 class _Calls:
-    """Of one piece of code, by parts of one kind."""
+    """Counts of the calls of one piece of code by parts of one kind."""
 
     count: int = 0
     next_weighed: float = 0
@@ -116,7 +116,7 @@ class Tracer:
             threading.settrace(None)
 
     def stop(self) -> None:
-        """Then gives the recorder its bonds."""
+        """Stop tracing, and give the recorder the bonds and needs that the run has shown."""
         sys.settrace(None)
         threading.settrace(None)
         for kinds, what, values, state in self._shared:
@@ -306,7 +306,10 @@ class Tracer:
     def _part_of(
         self, obj: object, frame: FrameType | None = None, maker: str | None = None
     ) -> str | None:
-        """None for a value. An id may be used again, so an `__init__` by a `maker` is a birth."""
+        """The part that an object is, or None for a value.
+
+        An id may be used again, so an `__init__` that a `maker` calls counts as a birth.
+        """
         cls = type(obj)
         if identity(cls) not in self._classes:
             self._classes[identity(cls)] = (kind_of(cls) if self._vetting.takes(cls) else None), cls
@@ -337,7 +340,7 @@ class Tracer:
         return part
 
     def _attributes(self) -> tuple[defaultdict[str, set[str]], defaultdict[str, set[str]]]:
-        """By kind: the attributes that it sets on itself, and those that it uses of other objects.
+        """For each kind, the attributes that it sets on itself and those that it uses of others.
 
         No event shows the use of an attribute, so this reads the code that each has run.
         """
@@ -382,7 +385,7 @@ def _loads_data(step: dis.Instruction) -> bool:
 
 
 def _arguments(frame: FrameType, is_method: bool) -> list[object]:
-    """A generator has them only as it starts."""
+    """The arguments in a frame. A generator has them only as it starts."""
     code, variables = frame.f_code, frame.f_locals
     if code.co_flags & inspect.CO_GENERATOR and frame.f_lineno != code.co_firstlineno:
         return []

@@ -246,7 +246,7 @@ class Usage:
 
 
 def _watch_child(journal: str) -> None:
-    """In a new Python that `multiprocessing` has started."""
+    """Note the files of a new Python that `multiprocessing` has started."""
     usage = Usage(lambda _: MAIN)
     usage._journal = journal
     usage._in_child()

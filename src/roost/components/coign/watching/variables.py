@@ -19,7 +19,7 @@ MAX_READ_KINDS = 60
 
 
 class Variables:
-    """Of the program's modules and classes, as they are when this is made."""
+    """The variables of the program's modules and classes, as they are when this is made."""
 
     def __init__(self, modules: Sequence[str]) -> None:
         self._modules = [
@@ -28,7 +28,7 @@ class Variables:
         self._at_first = {label: _mark(value) for label, value in self._values()}
 
     def holding(self, kinds: set[str]) -> dict[str, str]:
-        """For each of these kinds that can reach such a variable, its name."""
+        """For each kind that can reach a variable whose changes cannot be sent, its name."""
         stuck = [label for label, value in self._values() if self._is_stuck(label, value)]
         if not stuck or len(kinds) > MAX_READ_KINDS:
             return dict.fromkeys(kinds, stuck[0]) if stuck else {}

@@ -89,7 +89,7 @@ def weigh(values: Iterable[object], part_of: Callable[[object], str | None]) -> 
 
 
 def _estimate_bytes(values: deque[Any], depth: int = 4) -> int:
-    """From an even sample."""
+    """The pickled size of the values, estimated from an even sample."""
     sample, total = list(values)[:: max(1, len(values) // 12)], 0
     for value in sample:
         kind = type(value)
@@ -104,7 +104,7 @@ def _estimate_bytes(values: deque[Any], depth: int = 4) -> int:
 def _weigh_object(
     value: Any, weight: Weight, marks: list[object], part_of: Callable[[object], str | None]
 ) -> list[object]:
-    """Returns what it holds."""
+    """Add an object to the weight, and return the values that it holds."""
     kind = type(value)
     if kind is MethodType or kind is BuiltinFunctionType:
         weight.size_bytes += NAME_BYTES
@@ -144,7 +144,7 @@ _mutability: dict[int, tuple[type, bool | None]] = {}
 
 
 def _is_mutable(kind: type) -> bool | None:
-    """None if its instances cannot be copied to another site."""
+    """Whether a class's instances can change, or None if they cannot be copied to another site."""
     if identity(kind) not in _mutability:
         _mutability[identity(kind)] = kind, _judge(kind)
     return _mutability[identity(kind)][1]
