@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from harness import wait_for
 from roost.host.boards import new_board
 from roost.host.network.sockets import SocketTable
 from roost.host.processes import WorkerProbe, process_cpu_s
@@ -46,6 +47,18 @@ def test_a_call_that_has_used_almost_nothing_is_not_unknown(start_rig):
     assert 0 <= usage.cpu_s < 0.02
     assert usage.cpu_wait_s >= 0
     assert (usage.io_bytes, usage.net_bytes) == (0, 0)
+
+
+def test_a_loop_is_runnable_and_a_sleeper_is_not(start_rig, tmp_path):
+    rig = start_rig()
+    rig.ask("send", "steps", [["burn_until", str(tmp_path / "end")], ["pause"]])
+    try:
+        wait_for(lambda: rig.sample().is_runnable)
+    finally:
+        (tmp_path / "end").touch()
+    assert rig.ask("receive") == "paused"
+    wait_for(lambda: not rig.sample().is_runnable)
+    rig.resume()
 
 
 def test_disk_of_a_running_call(rig, disk_file):

@@ -110,6 +110,11 @@ def burn(cpu_s):
         pass
 
 
+def burn_until(path):
+    while not os.path.exists(path):
+        pass
+
+
 def sleep(seconds):
     time.sleep(seconds)
 

@@ -1,6 +1,7 @@
 """The controller's picture of a node: placements, corrected by heartbeats."""
 
 from collections import Counter
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -21,6 +22,23 @@ def test_a_measurement_replaces_the_prediction(make):
     node.observe(NodeReport((seen(worker, 0.1, wait=0.5, io=900e6),)), 1.0)
     assert node.demands() == approx([0.2])
     assert node.io_load() == node.disk_bytes_per_s == 900e6
+
+
+def test_a_starved_loop_is_no_sleeper_though_its_wait_is_not_yet_counted(make):
+    node = make.node()
+    (worker,) = make.running(node, make.request(cores=1))
+
+    def demand_after(cpu, wait, *, is_runnable):
+        report = replace(seen(worker, cpu, wait), is_runnable=is_runnable)
+        node.observe(NodeReport((report,)), 1.0)
+        return node.demands()[0]
+
+    assert demand_after(0.0, 0.0, is_runnable=True) == 1
+    assert demand_after(0.02, 1.5, is_runnable=True) == approx(1.52)
+    assert demand_after(0.02, 0.65, is_runnable=True) == 1
+    assert demand_after(0.1, 0.5, is_runnable=False) == approx(0.2)
+    # A sleeper that is caught awake stays a sleeper.
+    assert demand_after(0.1, 0.5, is_runnable=True) == approx(0.2)
 
 
 def test_a_report_of_an_earlier_call_or_too_short_a_time_changes_nothing(make):

@@ -82,6 +82,7 @@ class WorkerProbe:
                 _at_least(io_bytes if knows_io else None, start[2], self._last.io_bytes),
                 _at_least(net_bytes, start[3], self._last.net_bytes),
                 memory_bytes,
+                is_runnable=bool(call_id and count_ready_threads(tree)),
             )
             return self._last
 

@@ -41,6 +41,8 @@ class WorkerReport:
     memory_bytes: int | None
     # What to keep for its call, if that is outgrowing its charge.
     wanted_bytes: int = 0
+    # Whether its call was on a CPU or waiting for one. A wait is not in `rates` until it has ended.
+    is_runnable: bool = False
 
 
 class Pinned(NamedTuple):

@@ -9,7 +9,7 @@ _Count = TypeVar("_Count", int, float)
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """Cumulative counters at one instant. Only `memory_bytes` is a level, and may fall."""
+    """Cumulative counters at one instant. The last two fields are levels, and may fall."""
 
     at_s: float
     cpu_s: float | None
@@ -17,6 +17,8 @@ class Sample:
     io_bytes: int | None
     net_bytes: int | None
     memory_bytes: int | None
+    # Whether a thread of the running call was on a CPU, or waiting for one.
+    is_runnable: bool = False
 
     @classmethod
     def zero(cls, at_s: float) -> "Sample":

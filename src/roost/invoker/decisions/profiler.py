@@ -86,7 +86,10 @@ class Profiler:
             return WorkerReport(worker.id, None, whole, new.memory_bytes)
         # The time before a call began says nothing about the call.
         rates = rates_between(call_start, new) if call_start.at_s > old.at_s else whole
-        return WorkerReport(worker.id, new.at_s - call_start.at_s, rates, new.memory_bytes)
+        running_s = new.at_s - call_start.at_s
+        return WorkerReport(
+            worker.id, running_s, rates, new.memory_bytes, is_runnable=new.is_runnable
+        )
 
     def _other_load(self, source: WorkerSource) -> list[float | None]:
         """Roost's own cores; then the cores, disk and network of processes that are not Roost's."""

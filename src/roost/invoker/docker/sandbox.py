@@ -43,7 +43,7 @@ class ContainerProbe:
         read = self._counters
         return Sample(
             time.monotonic(), read.cpu_s(), read.cpu_wait_s(), read.io_bytes(), read.net_bytes(),
-            read.memory_bytes(),
+            read.memory_bytes(), read.is_runnable(),
         )  # fmt: skip
 
     def look_at_children(self) -> None:

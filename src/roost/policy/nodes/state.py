@@ -413,8 +413,12 @@ class NodeState:
         ):
             return False
         worker.used_cores = rates.cpu_cores
-        request.cpu_cores = isolated_cores(rates.cpu_cores, rates.cpu_wait_cores, 1.0)
-        request.usual_cores = request.cpu_cores
+        cores = isolated_cores(rates.cpu_cores, rates.cpu_wait_cores, 1.0)
+        if seen.is_runnable:
+            # The wait that is under way looks like sleep, so a starved loop would pass for a
+            # sleeper. Only a call that is seen asleep can lower its estimate below one core.
+            cores = max(cores, min(1.0, request.usual_cores))
+        request.cpu_cores = request.usual_cores = cores
         if rates.io_bytes_per_s is not None:
             request.io_bytes_per_s = rates.io_bytes_per_s
         if rates.net_bytes_per_s is not None:

@@ -86,6 +86,10 @@ class Counters:
         wait_ns = self._number("schedstat", rb"\d+ ")
         return None if wait_ns is None else wait_ns / 1e9
 
+    def is_runnable(self) -> bool:
+        """Whether the worker's main thread is on a CPU, or waiting for one."""
+        return b"\nState:\tR" in self._read("status")
+
     def peak_bytes(self) -> int | None:
         """The worker's peak memory since its call began, less mapped files."""
         peak_kb = self._number("status", rb"VmHWM:\s+")
