@@ -42,6 +42,7 @@ def read(tmp_path):
         "web-7b976b6966-mnrrt   200m         500Mi\nweb-7b976b6966-x2k9p   50m          12Mi\n",
         "POD     NAME    CPU(cores)   MEMORY(bytes)\n"
         "web-0   app     200m         500Mi\nweb-0   proxy   50m          12Mi\n",
+        "web-0   250m   512Mi\n",
     ],
 )
 def test_every_form_gives_the_same_use(read, text):
@@ -58,6 +59,11 @@ def test_disk_is_reads_and_writes_and_what_is_not_given_stays(read):
 def test_what_does_not_match_is_noted(read):
     strangers, missing = read("service,cpu\nweb,1\ncache,2\n").notes
     assert strangers.endswith("no service: cache.") and missing.endswith(": db.")
+
+
+def test_the_whole_column_tells_the_unit_of_memory(read, monkeypatch):
+    monkeypatch.setattr("roost.formats.tables.BATCH_CELLS", 1)
+    assert read("service,memory\nweb,100\ndb,300000000\n").services["web"].memory_bytes == 100
 
 
 def test_replicas_go_to_their_own_service_only():
@@ -80,7 +86,6 @@ def test_replicas_go_to_their_own_service_only():
         ("service,colour\nweb,red\n", "not a table of use"),
         ("service,cpu\nweb,3 GB\n", "line 2: cpu '3 GB' has an unknown unit"),
         ('{"web": {"cpu": -1}}', "negative"),
-        ("web-0   250m   512Mi\n", "needs a header"),
         ("[1]", "not valid"),
     ],
 )

@@ -155,6 +155,7 @@ def test_otlp_lines_old_and_new(read):
         ("from,to,calls,avg_bytes\na,b,3,10\n", (30, 3)),
         ("from,to,traffic_mb\na,b,1.5\n", (1.5e6, None)),
         ("# source target weight\na b 0.5\n", (None, 0.5)),
+        ("source_service_id,target_service_id,calls\na,b,4\n", (None, 4)),
         ("a,b,900,3\n", (900, 3)),
         ("# a comment\na b 3\n", (None, 3)),
         ("a,b\na,b\n", (None, 2)),
@@ -197,9 +198,15 @@ def test_names_that_differ_in_case_get_a_note(read):
     assert len(graph.services) == 3 and "web and WEB" in graph.notes[0]
 
 
-def test_a_name_in_two_encodings_is_refused(read):
-    with pytest.raises(InvalidInput, match="mixes two encodings"):
-        read("from,to\ncafé,db\n".encode() + "café,api\n".encode("latin-1"))
+@pytest.mark.parametrize("other", ["café", "naïve"])
+def test_names_in_two_encodings_are_refused(read, other):
+    with pytest.raises(InvalidInput, match=r"'café' is in UTF-8.*mixes two encodings"):
+        read("from,to\ncafé,db\n".encode() + f"{other},api\n".encode("latin-1"))
+
+
+def test_null_in_a_record_names_no_service(read):
+    graph = read([{"from": "a", "to": "b"}, {"from": "db", "to": None}])
+    assert (list(graph.services), list(graph.edges)) == (["a", "b", "db"], [("a", "b")])
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,11 @@ def test_unlike_nodes(read, content):
     assert read(content).seconds_by_node == {"a": TIMES_S, "b": pytest.approx([0.001])}
 
 
+def test_subtotals_are_no_node(read):
+    found = read("node,latency_ms\na,1\nTotal,1\nb,2\nTotal,2\n").seconds_by_node
+    assert list(found) == ["a", "b"]
+
+
 def test_columns_and_units_can_be_named_and_a_guess_is_told(read):
     found = read("rack,x,y\n7,0.0125,1\n7,0.02,1\n", column="X", node_column="rack", unit="s")
     assert found.seconds_by_node == {"7": TIMES_S}

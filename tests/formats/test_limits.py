@@ -111,10 +111,21 @@ def test_a_line_has_a_limit(read, file):
 
 
 @pytest.mark.parametrize("read", [graph_of, read_latencies])
-def test_json_of_millions_of_objects_is_refused_unparsed(read, file):
-    file.write_text("[" + "{}," * 5_000_001 + "not JSON")
-    with pytest.raises(TooLarge, match="5,000,000 objects"):
+def test_json_of_too_many_objects_is_refused_unparsed(read, file, monkeypatch):
+    monkeypatch.setattr("roost.formats.documents.MAX_JSON_OBJECTS", 100)
+    file.write_text("[" + "{}," * 101 + "not JSON")
+    with pytest.raises(TooLarge, match="100 objects"):
         read(file)
+
+
+def test_a_key_that_comes_late_is_refused_only_if_it_matters(file, monkeypatch):
+    monkeypatch.setattr("roost.formats.tables.HEADER_RECORDS", 2)
+    edge = {"from": "a", "to": "b", "calls": 1}
+    file.write_text(json.dumps([edge, edge, edge | {"colour": "red"}]))
+    assert graph_of(file).edges == {("a", "b"): (None, 3)}
+    file.write_text(json.dumps([edge, edge, edge | {"bytes": 9}]))
+    with pytest.raises(InvalidInput, match="record 3 is the first to have bytes"):
+        graph_of(file)
 
 
 def test_json_lines_has_no_limit_on_objects(file, monkeypatch):

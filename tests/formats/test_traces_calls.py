@@ -48,6 +48,8 @@ def test_azure_2021_calls_arrive_a_duration_before_their_end(tmp_path):
         "31/01/24 13:05:30",
         "31.01.2024 13:05:30",
         "31-Jan-2024 13:05:30",
+        "31/Jan/2024:13:05:30 +0000",
+        "20240131T130530Z",
         '"Wed, 31 Jan 2024 13:05:30 GMT"',
         '"January 31, 2024 1:05:30 pm"',
     ],

@@ -127,6 +127,37 @@ def test_a_trace_in_two_encodings_is_refused(tmp_path, rows_before):
         read_trace([write(tmp_path, {"t.csv": rows.encode() + "café,2,\n".encode("latin-1")})])
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_after_the_first_megabyte(tmp_path, encoding):
+    rows = "name,time,message\n" + f"f,1,{'x' * 1000}\n" * 1100 + "café,2,« café\xa0»\n"
+    trace = read_trace([write(tmp_path, {"t.csv": rows.encode(encoding)})])
+    assert trace.functions == ["f", "café"]
+    assert ("The text is read as Windows-1252." in trace.notes) == (encoding == "cp1252")
+    other = "naïve,3,\n".encode("cp1252" if encoding == "utf-8" else "utf-8")
+    with pytest.raises(InvalidInput, match="save all of it as UTF-8"):
+        read_trace([write(tmp_path, {"t.csv": rows.encode(encoding) + other})])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"function,1,2\nf,1,2\n# g,3,4\n",
+        b"function,1,2\nf,1,2\n\x1a",
+        gzip.compress(gzip.compress(b"function,1,2\nf,1,2\n")),
+    ],
+    ids=["comment", "end mark", "packed twice"],
+)
+def test_what_surrounds_counts_is_no_function(tmp_path, content):
+    trace = read_trace([write(tmp_path, {"t.csv": content})])
+    assert (trace.functions, trace.calls.tolist()) == (["f"], [3])
+
+
+@pytest.mark.parametrize("row", ["f,123", "f,1,2,3", "f,12"])
+def test_a_row_of_digits_must_fit_the_header(tmp_path, row):
+    with pytest.raises(InvalidInput, match="line 3: the row has"):
+        read_trace([write(tmp_path, {"t.csv": f"function,1,2\ng,1,2\n{row}\n"})])
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
 def test_a_character_may_lie_across_the_end_of_the_first_megabyte(tmp_path, encoding):
     for padding in ("", "x", "xx"):

@@ -26,15 +26,16 @@ MAX_LINE_CHARS = 8 * MB
 TOP_LINES = 30
 # The memory that JSON takes goes by its values more than by its bytes, and most by its objects.
 MAX_JSON_VALUES = 50_000_000
-MAX_JSON_OBJECTS = 5_000_000
+MAX_JSON_OBJECTS = 20_000_000
 
 # Commas and spaces come last, since they also occur within cells.
 _SEPARATORS = "\t;|, "
+_WITHOUT_MARK = ("utf_8", "cp1252", "latin_1")
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
 class Document:
-    """The text of a file in one encoding, which is told from its first megabyte. Read it once."""
+    """The text of a file in one encoding. Read it once, and only then look at its `notes`."""
 
     def __init__(self, source: Source) -> None:
         head = source.head
@@ -43,9 +44,13 @@ class Document:
             ends = (end for end in range(len(head), 0, -4) if head[end - 1] < 0x80)
             head = head[: next(ends, 0)]
         encoding = encoding_of(head)
-        self.notes = [] if "utf" in encoding else ["The text is read as Windows-1252."]
         self.head = io.TextIOWrapper(io.BytesIO(head), encoding).read()
-        self._stream = io.TextIOWrapper(io.BufferedReader(source, MB), encoding)
+        self.notes: list[str] = []
+        # Where the first megabyte is ASCII, the first text that is not tells the encoding.
+        self._encoding = None if head.isascii() else "utf_8" if "utf" in encoding else encoding
+        # Bytes that are not UTF-8 pass through the stream as they are, for `_decoded`.
+        codec = encoding if "utf" in encoding else "utf_8"
+        self._stream = io.TextIOWrapper(io.BufferedReader(source, MB), codec, "surrogateescape")
         if "\0" in self.head:
             raise Unrecognised("the file is not text; unpack it, or save it as CSV in UTF-8")
         if not self.head.strip():
@@ -58,28 +63,49 @@ class Document:
             if len(line) == MAX_LINE_CHARS or number > max_lines:
                 limit = f"{max_lines:,} lines" if number > max_lines else "8 MB for a line"
                 raise TooLarge(f"line {number:,}: the file is over the limit of {limit}")
-            yield line
+            yield self._decoded(line)
 
     def text(self, limit_bytes: int) -> str:
         blocks = list(islice(iter(partial(self._stream.read, MB), ""), limit_bytes // MB + 1))
         if sum(map(len, blocks)) > limit_bytes:
             raise TooLarge(f"the content is over the limit of {limit_bytes // MB:,} MB")
-        return "".join(blocks)
+        return "".join(map(self._decoded, blocks))
 
-    def json_values(self, limit_bytes: int, max_values: int = MAX_JSON_VALUES) -> Iterator[Any]:
+    def json_values(self, limit_bytes: int) -> Iterator[Any]:
         """Give the file's JSON values. JSON Lines is streamed, and other JSON is read whole."""
         is_lines = re.match(r"(\{.*\}[ \t]*\n){2}", self.head)
         texts = self._blocks_of_lines(limit_bytes) if is_lines else [(0, self.text(limit_bytes))]
         for lines_above, text in texts:
             _check_count(text, "{", MAX_JSON_OBJECTS, "objects")
-            _check_count(text, ",[{", max_values, "values")
             yield from json_values(text, lines_above)
 
     def _blocks_of_lines(self, limit_bytes: int) -> Iterator[tuple[int, str]]:
         lines_above = 0
         while block := self._stream.read(MB) + self._stream.readline(limit_bytes):
-            yield lines_above, block
+            yield lines_above, self._decoded(block)
             lines_above += block.count("\n")
+
+    def _decoded(self, text: str) -> str:
+        """Give a piece of the stream in the file's encoding, without DOS's end mark, Ctrl-Z."""
+        if not text.isascii():
+            data = text.encode(errors="surrogateescape")
+            self._encoding = self._encoding or encoding_of(data, _WITHOUT_MARK)
+            if "utf" not in self._encoding:
+                _refuse_utf8(data)
+                self.notes = ["The text is read as Windows-1252."]
+            text = data.decode(self._encoding)
+        return text.removesuffix("\x1a")
+
+
+def _refuse_utf8(data: bytes) -> None:
+    """Refuse Windows-1252 that has a cell in UTF-8, which decoding would garble."""
+    for cell in re.split(rb'[\t;|,"\n]', data):
+        with suppress(UnicodeDecodeError):
+            if not (text := cell.decode()).isascii():
+                raise InvalidInput(
+                    f"{text[:40]!r} is in UTF-8, but other text is not, so the file mixes two "
+                    "encodings; save all of it as UTF-8"
+                )
 
 
 class Line(NamedTuple):

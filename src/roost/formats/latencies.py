@@ -19,7 +19,6 @@ from roost.model.settings.slo import MAX_LATENCY_S, SECONDS_BY_UNIT
 from roost.model.text import some
 
 MAX_JSON_BYTES = 128 * MB
-MAX_JSON_VALUES = 5_000_000
 MAX_ROWS = 10_000_000
 MAX_NODES = 10_000
 DEFAULT_UNIT = "ms"
@@ -51,13 +50,13 @@ def read_latencies(
     with blaming(path), open_input(path) as file:
         document = Document(decompressed(file))
         if document.is_json:
-            values = document.json_values(MAX_JSON_BYTES, MAX_JSON_VALUES)
-            table, batches = records_table(_json_records(values))
+            records = _json_records(document.json_values(MAX_JSON_BYTES))
+            table, batches = records_table(records, _node_column)
         else:
             table, batches = _text_table(Text(document.lines(MAX_ROWS)))
         if (first := next(batches, None)) is None:
             raise InvalidInput("found no latencies: give one a line, a table or JSON")
-        node_at = _named(table, node_column) if node_column else _node_column(table)
+        node_at = _named(table, node_column) if node_column else _node_column(table.header)
         at = _named(table, column) if column else _latency_column(first, node_at)
         return _latencies(table, first, batches, at, node_at, unit)
 
@@ -100,7 +99,7 @@ def _latencies(
         notes.append(f"Numbers without a unit were taken as {DEFAULT_UNIT}; --unit changes that.")
     if rows > kept:
         notes.append(f"Left out {rows - kept:,} without a value.")
-    return Latencies(dict(by_node), notes + table.notes)
+    return Latencies(dict(by_node), notes + list(dict.fromkeys(table.notes)))
 
 
 def _is_time(cell: str) -> bool:
@@ -114,8 +113,8 @@ def _named(table: Table, name: str) -> int:
     raise InvalidInput(f"there is no column {name[:60]!r}, only {some(table.header, 20)}")
 
 
-def _node_column(table: Table) -> int | None:
-    titles = (set(words(title)) - {"name", "id"} for title in table.header)
+def _node_column(header: list[str]) -> int | None:
+    titles = (set(words(title)) - {"name", "id"} for title in header)
     return next((at for at, said in enumerate(titles) if said and said <= _NODE_WORDS), None)
 
 
@@ -162,6 +161,7 @@ def _text_table(text: Text) -> tuple[Table, Iterator[Batch]]:
         raise InvalidInput(
             "found no latencies; add a header, such as latency_ms or node,latency_ms"
         )
+    found.may_have_subtotals = True
     return found, found.batches()
 
 

@@ -111,16 +111,19 @@ def contents(
         is_zip = file.peek(4).startswith(ZIP_MAGIC)
         for name, stream in _zip_members(file) if is_zip else [("", file)]:
             watched = Source(stream, lambda: progress(file.tell() if file.seekable() else 0))
-            for inner, source in _unpacked(name, io.BufferedReader(watched), _MAX_LAYERS):
+            for inner, source in _unpacked(name, io.BufferedReader(watched, MB), _MAX_LAYERS):
                 yield str(path / inner.lstrip("/")), source
 
 
 def _unpacked(name: str, stream: Any, layers: int) -> Iterator[tuple[str, Source]]:
     if _CLUTTER.search(name):
         return
-    if not layers:
+    if layers < 0:
         raise InvalidInput("it has too many archives within archives; unpack it first")
     source = decompressed(stream)
+    if any(re.match(magic, source.head) for magic in _DECOMPRESSORS):
+        yield from _unpacked(name, io.BufferedReader(source), layers - 1)
+        return
     if not source.is_tar:
         yield name, source
         return

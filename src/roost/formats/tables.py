@@ -20,6 +20,7 @@ from roost.model.errors import InvalidInput, TooLarge
 from roost.model.text import name_some
 
 BATCH_CELLS = 200_000
+HEADER_RECORDS = 10_000
 MAX_JSON_KEYS = 200
 MAX_NAME_CHARS = 1000
 
@@ -103,13 +104,15 @@ class Table:
     lines_above: int = 0
     # Some programs leave out the empty cells that end a row, so a row may be this short.
     min_cells: int = 1
+    # Elsewhere a row named `Total` or `Sum` is data, unless it ends the table.
+    may_have_subtotals: bool = False
     row_noun: str = "line"
     notes: list[str] = field(default_factory=list)
 
-    def batches(self, rows: Iterator[Row] | None = None) -> Iterator["Batch"]:
+    def batches(self, rows: Iterator[Row] | None = None, size: int = 0) -> Iterator["Batch"]:
         """Give the table's rows, or `rows` in their place, without the totals at the end."""
         rows = rows or self._rows()
-        size = rows_per_batch(len(self.header))
+        size = size or rows_per_batch(len(self.header))
         batch = list(islice(rows, size))
         while batch:
             following = list(islice(rows, size))
@@ -131,6 +134,9 @@ class Table:
                     filled = [cell.strip().strip("\ufeff") for cell in cells]
                     if not any(filled) or is_comment(first) or filled[:width] == self.header:
                         continue
+                if self.may_have_subtotals and _TOTAL.fullmatch(first) and is_total(cells):
+                    self.notes.append("Rows of totals are left out.")
+                    continue
                 if line > start + 1 and cells[-1].count(self.separator) >= max(1, width - 1):
                     raise InvalidInput(f"line {start:,}: a quote is never closed")
                 if len(cells) < self.min_cells or any(map(str.strip, cells[width:])):
@@ -155,15 +161,37 @@ def is_total(cells: list[str]) -> bool:
     return bool(_TOTAL.fullmatch(label)) and all(map(amounts.split_amount, rest))
 
 
-def records_table(records: Iterator[Mapping[str, Any]]) -> tuple[Table, Iterator["Batch"]]:
-    """Make a table of JSON objects, with a column for each key of the first 10,000."""
-    first = list(islice(records, 10_000))
-    keys = dict.fromkeys(key for record in first for key in record)
-    if len(keys) > MAX_JSON_KEYS:
-        raise TooLarge(f"the records are over the limit of {MAX_JSON_KEYS} different keys")
+def records_table(
+    records: Iterator[Mapping[str, Any]], find_columns: Callable[[list[str]], object]
+) -> tuple[Table, Iterator["Batch"]]:
+    """Make a table of JSON objects, with a column for each key of the first ones.
+
+    A later key is refused if it would change what the caller's `find_columns` makes of the header.
+    """
+    first = list(islice(records, HEADER_RECORDS))
+    keys: dict[str, None] = {}
+
+    def add_keys(record: Mapping[str, Any]) -> None:
+        keys.update(dict.fromkeys(record))
+        if len(keys) > MAX_JSON_KEYS:
+            raise TooLarge(f"the records are over the limit of {MAX_JSON_KEYS} different keys")
+
+    def rows() -> Iterator[Row]:
+        for number, record in enumerate(chain(first, records), 1):
+            if late := record.keys() - keys.keys():
+                add_keys(record)
+                if find_columns(list(keys)) != find_columns(table.header):
+                    raise InvalidInput(
+                        f"record {number:,} is the first to have {name_some(sorted(late))}; "
+                        f"move it among the first {HEADER_RECORDS:,}, which give the columns"
+                    )
+            values = map(record.get, table.header)
+            yield number, ["" if value is None else str(value) for value in values]
+
+    for record in first:
+        add_keys(record)
     table = Table(list(keys) or [""], row_noun="record")
-    cells = ([str(record.get(key, "")) for key in keys] for record in chain(first, records))
-    return table, table.batches(enumerate(cells, 1))
+    return table, table.batches(rows())
 
 
 class Batch:

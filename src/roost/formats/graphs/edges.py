@@ -2,10 +2,10 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from math import isnan
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from roost.formats.amounts import BYTE_UNITS, is_amount
 from roost.formats.graphs.tally import Tally, listed
 from roost.formats.sources import Unrecognised
-from roost.formats.tables import Batch, Table, Text, plain, words
+from roost.formats.tables import Batch, Table, Text, plain, records_table, words
 from roost.policy.cores.graph import Graph, Traffic
 
 NOT_A_GRAPH = (
@@ -64,6 +64,10 @@ def read_edge_list(text: Text) -> Graph:
     return read_edges(table, chain(first, batches))
 
 
+def read_edge_records(records: Iterator[dict[str, Any]]) -> Graph:
+    return read_edges(*records_table(records, _columns))
+
+
 def _is_edge(cells: list[str]) -> bool:
     # A name and then a number is a row of usage. Prose and settings have two columns too.
     if not 2 <= len(cells) <= 4 or (is_amount(cells[1]) and not is_amount(cells[0])):
@@ -80,6 +84,9 @@ def _end_column(header: list[str], names: str) -> int | None:
             for title in (name + kind, kind + name, f"{name}{kind}name", f"{name}canonical{kind}"):
                 if title in titles:
                     return titles.index(title)
+        for column, title in enumerate(header):
+            if set(words(title)) - set(kinds) == {name}:
+                return column
     return None
 
 

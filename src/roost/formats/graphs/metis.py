@@ -9,7 +9,6 @@ from roost.formats.graphs.tally import check_size
 from roost.model.errors import InvalidInput
 from roost.policy.cores.graph import Graph, Traffic, Use
 
-_MAX_EDGES = 5_000_000
 _MAX_WEIGHTS = 64
 _COMMENTS = ("%", "#")
 _HINT = "if this is an edge list and no METIS file, give it the header `source target calls`"
@@ -91,7 +90,7 @@ def _header(number: int, row: list[int]) -> _Header:
             f"line {number:,}: {ncon:,} weights a vertex need a format such as 010, "
             f"and the limit is {_MAX_WEIGHTS}"
         )
-    check_size(vertices, edges, _MAX_EDGES)
+    check_size(vertices, edges)
     return _Header(vertices, edges, has_sizes, has_weights * (ncon or 1), has_edge_weights)
 
 

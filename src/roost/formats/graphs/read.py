@@ -9,7 +9,7 @@ from types import EllipsisType
 from typing import Any
 
 from roost.formats.documents import Document
-from roost.formats.graphs.edges import NOT_A_GRAPH, read_edge_list, read_edges
+from roost.formats.graphs.edges import NOT_A_GRAPH, read_edge_list, read_edge_records
 from roost.formats.graphs.history import history_graph
 from roost.formats.graphs.metis import is_metis, read_metis
 from roost.formats.graphs.spans import Spans
@@ -22,7 +22,7 @@ from roost.formats.graphs.tracers import (
     zipkin_span,
 )
 from roost.formats.sources import Unrecognised, blaming, contents, find_files
-from roost.formats.tables import Text, check_names, records_table
+from roost.formats.tables import Text, check_names
 from roost.model.errors import InvalidInput
 from roost.model.limits import MB
 from roost.policy.cores.graph import Graph
@@ -68,7 +68,7 @@ class _Reader:
         if document.is_json:
             records = self._edge_records(document.json_values(MAX_JSON_BYTES))
             if (first := next(records, None)) is not None:
-                self._graphs.append(read_edges(*records_table(chain([first], records))))
+                self._graphs.append(read_edge_records(chain([first], records)))
         elif is_metis(document.head):
             self._graphs.append(read_metis(document.lines(MAX_LINES)))
         elif re.search(r"^services:\s*$", document.head, re.MULTILINE):

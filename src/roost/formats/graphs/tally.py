@@ -11,7 +11,7 @@ from roost.policy.cores.graph import Graph, Traffic, Use
 
 MAX_SERVICES = 1_000_000
 # Each edge takes about 300 bytes.
-MAX_EDGES = 1_000_000
+MAX_EDGES = 5_000_000
 
 _UNKNOWN_USE = Use()
 
@@ -20,10 +20,10 @@ def listed(names: Collection[str], most: int = 8) -> str:
     return some([name[:80] for name in sorted(names)], most)
 
 
-def check_size(services: int, edges: int, max_edges: int = MAX_EDGES) -> None:
-    if services > MAX_SERVICES or edges > max_edges:
+def check_size(services: int, edges: int) -> None:
+    if services > MAX_SERVICES or edges > MAX_EDGES:
         raise TooLarge(
-            f"the graph is over the limit of {MAX_SERVICES:,} services or {max_edges:,} edges"
+            f"the graph is over the limit of {MAX_SERVICES:,} services or {MAX_EDGES:,} edges"
         )
 
 

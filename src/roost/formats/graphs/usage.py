@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from roost.formats.amounts import BYTE_UNITS, is_amount
+from roost.formats.amounts import BYTE_UNITS, is_amount, split_amount
 from roost.formats.documents import Document, shaped
 from roost.formats.graphs.replicas import match_services
 from roost.formats.graphs.tally import listed, mean_use, plus
@@ -21,7 +21,7 @@ from roost.model.limits import KB, MB
 from roost.policy.cores.graph import Graph, Use
 
 MAX_JSON_BYTES = 64 * MB
-MAX_LINES = 1_000_000
+MAX_LINES = 10_000_000
 
 # Where a table has several of these, the earlier names the service and all tell replicas apart.
 _NAMES = (
@@ -45,6 +45,9 @@ _TITLE_UNITS = {"bytes": 1} | {
 }
 # No process fits in less.
 _LEAST_MEMORY_BYTES = 256 * KB
+
+# Amounts of memory, and which of them were written without a unit.
+_Memory = tuple[NDArray[np.float64], NDArray[np.bool_]]
 
 
 def with_usage(graph: Graph, path: Path) -> Graph:
@@ -79,7 +82,8 @@ def with_usage(graph: Graph, path: Path) -> Graph:
 def _table(document: Document) -> tuple[Table, Iterator[Batch]]:
     if document.is_json:
         values = document.json_values(MAX_JSON_BYTES)
-        table, batches = records_table(each for value in values for each in _records(value))
+        records = (each for value in values for each in _records(value))
+        table, batches = records_table(records, _resource_columns)
         if _is_header(table.header):
             return table, batches
     else:
@@ -88,11 +92,21 @@ def _table(document: Document) -> tuple[Table, Iterator[Batch]]:
         if re.search(r"(?m)^[^,;\t|]*  (CPU %|CPU\(cores\))", document.head[:2000]):
             # It and `kubectl top` line up their columns, and a cell may hold single spaces.
             lines = (re.sub(r" {2,}", "\t", line.lstrip()) for line in lines)
-        if found := Text(lines).under_header(_is_header):
+        if found := (text := Text(lines)).under_header(_is_header) or _without_header(text):
             return found, found.batches()
     raise InvalidInput(
         "this is not a table of use, which needs a header with service, and cpu, memory or disk"
     )
+
+
+def _without_header(text: Text) -> Table | None:
+    """Read rows of a name and amounts, such as those of `kubectl top pods --no-headers`."""
+    cells = text.top[0].cells if text.top else []
+    if not 2 <= len(cells) <= 4 or not all(map(split_amount, cells[1:])):
+        return None
+    table = text.from_row(text.top[0], ["service", "cpu", "memory", "disk"][: len(cells)])
+    table.notes.append(f"The table of use has no header, and is read as {', '.join(table.header)}.")
+    return table
 
 
 def _records(value: Any) -> list[dict[str, Any]]:
@@ -125,30 +139,38 @@ def _columns(header: list[str], names: set[str]) -> list[int]:
     return [column for _, column in sorted(found)]
 
 
+def _resource_columns(header: list[str]) -> list[list[int]]:
+    return [_columns(header, names) for names in (_CPU, _MEMORY, _DISK)]
+
+
 def _is_header(header: list[str]) -> bool:
-    resources = (_columns(header, names) for names in (_CPU, _MEMORY, _DISK))
-    return bool(_name_columns(header)) and any(resources)
+    return bool(_name_columns(header)) and any(_resource_columns(header))
 
 
 def _uses(table: Table, batches: Iterator[Batch]) -> dict[str, Use]:
     header, names = table.header, _name_columns(table.header)
-    cpu, memory, disks = (_columns(header, each) for each in (_CPU, _MEMORY, _DISK))
+    cpu, memory, disks = _resource_columns(header)
     # A total beats reads and writes.
     disks = [at for at in disks if not re.search("read|writ", header[at].lower())][:1] or disks
-    readings: dict[tuple[str, ...], list[tuple[Use, float]]] = {}
+    keys: list[tuple[str, ...]] = []
+    cpus_cores, memories, rates = [], [], []
     for batch in batches:
         batch.refuse(np.array(batch.names(names[0])) == "", names[0], "names no service")
-        resources = (
-            [batch.numbers(at, _cpu_units(header[at])) for at in cpu[:1]],
-            [_memory_bytes(batch, at) for at in memory[:1]],
-            [batch.numbers(at, _units(header[at], _RATE_UNITS), whole=True) for at in disks],
+        keys += zip(*map(batch.names, names), strict=True)
+        cpus_cores.append([batch.numbers(at, _cpu_units(header[at])) for at in cpu[:1]])
+        memories += [_memory(batch, at) for at in memory[:1]]
+        rates.append(
+            [batch.numbers(at, _units(header[at], _RATE_UNITS), whole=True) for at in disks]
         )
-        for row, key in enumerate(zip(*map(batch.names, names), strict=True)):
-            known = ([float(each[row]) for each in parts if each[row] >= 0] for parts in resources)
-            use = Use(*(sum(values) if values else None for values in known))
-            readings.setdefault(key, []).append((use, 1.0))
-    if not readings:
+    if not keys:
         raise InvalidInput("the table has no rows")
+    memory_bytes = [_memory_bytes(table, at, memories) for at in memory[:1]]
+    resources = (np.hstack(cpus_cores), memory_bytes, np.hstack(rates))
+    readings: dict[tuple[str, ...], list[tuple[Use, float]]] = {}
+    for row, key in enumerate(keys):
+        known = ([float(each[row]) for each in parts if each[row] >= 0] for parts in resources)
+        use = Use(*(sum(values) if values else None for values in known))
+        readings.setdefault(key, []).append((use, 1.0))
     if any(len(seen) > 1 for seen in readings.values()):
         table.notes.append("Rows of use with the same name are taken as readings, and averaged.")
     if not disks and any("block" in words(title) for title in header):
@@ -168,22 +190,22 @@ def _units(title: str, units: Mapping[str, float]) -> Mapping[str, float]:
     return {**units, "": next((_TITLE_UNITS[w] for w in words(title) if w in _TITLE_UNITS), 1)}
 
 
-def _memory_bytes(batch: Batch, column: int) -> NDArray[np.float64]:
-    title = batch.table.header[column]
-    units = _units(title, BYTE_UNITS)
+def _memory(batch: Batch, column: int) -> _Memory:
+    units = _units(batch.table.header[column], BYTE_UNITS)
 
     def parse(cell: str) -> float:
         return batch.number(cell.partition(" /")[0], units, whole=units[""] == 1)
 
     values = np.array(batch.parsed(column, parse))
     batch.refuse((values < 0) | np.isinf(values), column, "is negative or too large")
-    bare = np.array([is_amount(cell, {}) for cell in batch.cells(column)])
-    if (
-        _TITLE_UNITS.keys().isdisjoint(words(title))
-        and 0 < values[bare].max(initial=0) < _LEAST_MEMORY_BYTES
-    ):
-        batch.table.notes.append(
-            "Memory has no unit and is too small for bytes, so it is taken as MB."
-        )
-        values[bare] *= MB
-    return values
+    return values, np.array([is_amount(cell, {}) for cell in batch.cells(column)])
+
+
+def _memory_bytes(table: Table, column: int, parts: list[_Memory]) -> NDArray[np.float64]:
+    """Join a column of memory, all of which is needed to tell the unit of bare numbers."""
+    values, is_bare = map(np.concatenate, zip(*parts, strict=True))
+    has_unit = not _TITLE_UNITS.keys().isdisjoint(words(table.header[column]))
+    if not has_unit and 0 < values[is_bare].max(initial=0) < _LEAST_MEMORY_BYTES:
+        table.notes.append("Memory has no unit and is too small for bytes, so it is taken as MB.")
+        values[is_bare] *= MB
+    return np.asarray(values)

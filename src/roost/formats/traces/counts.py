@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from math import isnan
 
 import numpy as np
 from numpy.typing import NDArray
 
 from roost.formats.amounts import NO_UNITS
-from roost.formats.tables import Batch, Table, is_total, rows_per_batch
+from roost.formats.tables import Batch, Table, is_comment, is_total, rows_per_batch
 from roost.formats.traces.limits import MAX_CALLS_A_MINUTE
 
 
@@ -33,20 +33,41 @@ def _plain_counts(
     table: Table, lines: list[str], leading: int
 ) -> tuple[Batch, NDArray[np.int64]] | None:
     """Parse rows of names and then only digits. Returns None if any line is something else."""
-    shape = np.dtype(
-        [("names", object, (leading,)), ("counts", np.int64, (len(table.header) - leading,))]
-    )
-    if any(line.isspace() or '"' in line for line in lines):
+    names = [line.split(table.separator, leading) for line in lines]
+    tails = [cells.pop() for cells in names]
+    if any(len(cells) < leading or table.header[0] in cells[0] for cells in names):
+        return None
+    if any('"' in line or is_comment(line) for line in lines):
+        return None
+    if not all(map(str.strip, tails)) or is_total(names[-1]):
         return None
     try:
-        rows = np.loadtxt(lines, shape, comments=None, delimiter=table.separator, ndmin=1)
+        counts = _parse_digits(tails, table.separator, len(table.header) - leading)
     except ValueError:
         return None
-    names, counts = rows["names"].tolist(), rows["counts"]
-    is_odd = is_total(names[-1]) or any(table.header[0] in cells[0] for cells in names)
-    if is_odd or counts.min() < 0 or counts.max() > MAX_CALLS_A_MINUTE:
-        return None
     return Batch(table, enumerate(names, table.lines_above + 1)), counts
+
+
+def _parse_digits(lines: list[str], separator: str, width: int) -> NDArray[np.int64]:
+    """Parse lines of `width` counts each. Raises ValueError if one has anything else."""
+    zeros = separator.join("0" * width) + "\n"
+    is_short = np.array([len(line) == len(zeros) for line in lines])
+    counts = np.empty((len(lines), width), np.int64)
+    # Most functions never reach ten calls a minute. In their lines a digit and its separator are
+    # one 16-bit word, so subtracting a line of zeros leaves the counts.
+    short = np.frombuffer("".join(compress(lines, is_short)).encode("ascii"), "<u2")
+    digits = short.reshape(-1, width) - np.frombuffer(zeros.encode(), "<u2")
+    if digits.max(initial=0) > 9:
+        raise ValueError("a cell is not a digit")
+    counts[is_short] = digits
+    if others := list(compress(lines, ~is_short)):
+        parsed = np.loadtxt(others, np.int64, comments=None, delimiter=separator, ndmin=2)
+        if parsed.shape != (len(others), width):
+            raise ValueError("a line has the wrong number of cells")
+        if parsed.min() < 0 or parsed.max() > MAX_CALLS_A_MINUTE:
+            raise ValueError("a count is out of range")
+        counts[~is_short] = parsed
+    return counts
 
 
 def read_counts(batch: Batch, columns: Sequence[int], *, empty_is_zero: bool) -> NDArray[np.int64]:

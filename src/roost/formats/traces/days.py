@@ -122,9 +122,7 @@ class Days:
             file.ids.append(ids)
             self._held_bytes += len(ids) * (int(minutes[-1] - minutes[0]) // 8 + 1)
             limits.check_bitmap(len(self.functions), 8 * self._held_bytes // len(self.functions))
-            busy = np.zeros((len(ids), minutes[-1] - minutes[0] + 1), np.bool_)
-            busy[:, minutes - minutes[0]] = counts != 0
-            file.active.append(np.packbits(busy, axis=1))
+            file.active.append(_packed(counts != 0, minutes - minutes[0]))
             file.calls.append(counts.sum(axis=1))
             row, column = np.nonzero(counts[:, low:high])
             minute = (minutes[low + column] - file.window.start).astype(np.int32)
@@ -156,6 +154,15 @@ class Days:
         for table in self.percentiles.values():
             table.join(trace, list(self.functions), days)
         return trace
+
+
+def _packed(is_busy: NDArray[np.bool_], offsets: NDArray[np.int64]) -> NDArray[np.uint8]:
+    """Pack each row into bits, with its columns at `offsets` and zeros in the gaps."""
+    if len(offsets) > offsets[-1]:
+        return np.packbits(is_busy, axis=1)
+    spread = np.zeros((len(is_busy), offsets[-1] + 1), np.bool_)
+    spread[:, offsets] = is_busy
+    return np.packbits(spread, axis=1)
 
 
 def _merge(trace: Trace, file: _File, start_min: int) -> int:

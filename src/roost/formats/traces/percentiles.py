@@ -15,6 +15,8 @@ from roost.model.text import counted
 
 # Azure rounds durations to milliseconds, and a slowdown cannot be measured against zero.
 SHORTEST_S = 0.001
+# So few rows are freed before the garbage collector takes them for old, which halves the time.
+_BATCH_ROWS = 500
 
 
 class Percentiles:
@@ -31,7 +33,7 @@ class Percentiles:
 
     def add(self, table: Table, columns: dict[str, int], day: int | None) -> None:
         self._days.add(day)
-        for batch in table.batches():
+        for batch in table.batches(size=_BATCH_ROWS):
             values = np.column_stack(
                 [batch.numbers(columns.get(role), signed=True) for role in self._roles]
             )

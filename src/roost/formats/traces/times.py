@@ -20,7 +20,7 @@ _DAY_S = 86400
 _SPREADSHEET_EPOCH_DAYS = 25569
 _UNREADABLE = "is not a time; write it as 2024-01-31T12:00:00Z or as Unix seconds"
 # dateutil makes a date of nearly anything, so it gets only what has a clock or a whole date.
-_LIKE_A_DATE = re.compile(r"\d:\d\d|\d[-/. ]\w+[-/.]\d")
+_LIKE_A_DATE = re.compile(r"\d:\d\d|\d[-/. ]\w+[-/.]\d|\d{8}T\d\d")
 _DAY_OR_MONTH_FIRST = re.compile(r"(\d\d?)[-/](\d\d?)[-/]")
 # A spreadsheet saves a Unix time in milliseconds as it shows it: 1.70407E+12.
 _ROUNDED = re.compile(r"\s*\d([.,]\d{1,6})?e\+?(09|1\d)\s*", re.IGNORECASE)
@@ -68,8 +68,10 @@ def parse_date(text: str) -> tuple[float, float]:
         else:
             # Nobody writes the month first with dots.
             has_dots = bool(re.match(r"\d\d?\.", text))
+            # Web servers' logs have a colon after the year.
+            spaced = re.sub(r"(/\d{4}):", r"\1 ", text)
             moment = parser.parse(
-                text, default=datetime(1970, 1, 1), dayfirst=has_dots, tzinfos=_zone
+                spaced, default=datetime(1970, 1, 1), dayfirst=has_dots, tzinfos=_zone
             )
         moment = moment.replace(tzinfo=moment.tzinfo or UTC)
         at_s = moment.timestamp()
