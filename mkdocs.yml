@@ -52,7 +52,9 @@ nav:
       - reference/values.md
       - reference/scripts.md
       - reference/web.md
+      - reference/components.md
       - reference/named.md
+      - reference/plans.md
       - reference/workers.md
       - reference/dashboard.md
       - reference/http.md
