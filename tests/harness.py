@@ -16,6 +16,8 @@ import pytest
 from roost.wire.sdk_protocol import OWN_PROTOCOL, PRIVATE_PATHS, PROTOCOL_HEADER
 
 COMMAND = [sys.executable, "-m", "roost"]
+# Whatever else runs on the machine can truly bring these causes about, in any test.
+LACK_OF_CPU = {"crowded", "cpu_wait"}
 
 needs_two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
 
@@ -164,9 +166,9 @@ class Server:
         return reply.json["id"]
 
     def causes(self, headers=None):
-        """Those of the findings."""
+        """Those of the findings, but for a lack of CPU."""
         reply = self.request("GET", "/v1/status", None, headers)
-        return [each["cause"] for each in reply.json["findings"]]
+        return {each["cause"] for each in reply.json["findings"]} - LACK_OF_CPU
 
     def explained(self, call_id):
         """The causes that `roost explain` names, the gravest first."""

@@ -6,6 +6,7 @@ import pytest
 
 from cluster.machines import Machines, wait_until_ready
 from harness import wait_for
+from runtime.support import deploy_app
 
 pytestmark = pytest.mark.long
 
@@ -84,3 +85,44 @@ def test_calls_follow_their_data_and_a_long_map_spreads(machines):
     nodes["right"].terminate()
     wait_for(lambda: nodes["right"].poll() is not None)
     assert [(each["node"], megabytes(each)) for each in records("[call(1)]")] == [("left", (4, 0))]
+
+
+def test_a_wait_for_a_node_or_for_the_node_with_the_bytes_is_named(machines, gate, other_gate):
+    head = machines.serve("head")
+    assert head.causes() == {"no_node"}
+    near = machines.join(head, "near", "--label", "storage", "--max-workers", 1)
+    source = """
+        @roost.function(input_at="storage", input_mb=500)
+        def scan(gate):
+            wait_at(gate)
+
+        @roost.function
+        def read(gate, text):
+            wait_at(gate)
+    """
+    deploy_app(head, "app", source)
+
+    def check_that_a_second_call_waits(cause, function, gate, **arguments):
+        second = head.spawn(function, gate=gate, **arguments)
+        wait_for(lambda: head.causes() == {cause})
+        assert head.explained(second) == [cause]
+        gate.open()
+        assert head.final(second)["node"] == "near"
+
+    head.spawn("app.read", gate=gate, text="x" * SIZE_BYTES)
+    gate.reached()
+    # This node is free, but at its declared speed the bytes would take minutes to reach it.
+    far = machines.join(head, "far", "--net-mb-per-s", 0.01)
+    wait_until_ready(head, "far")
+    check_that_a_second_call_waits("data", "app.read", gate, text="x" * SIZE_BYTES)
+    head.spawn("app.scan", gate=other_gate)
+    other_gate.reached()
+    check_that_a_second_call_waits("input", "app.scan", other_gate)
+    assert head.causes() == set()
+
+    far.terminate()
+    wait_for(lambda: head.causes() == {"absent"})
+    near.terminate()
+    wait_for(lambda: head.causes() == {"absent", "no_node"})
+    waiting = head.spawn("app.scan", gate=gate)
+    assert wait_for(lambda: head.explained(waiting)) == ["no_node"]

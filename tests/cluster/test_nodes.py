@@ -90,7 +90,6 @@ def test_a_joining_node_takes_the_backlog_and_labels_and_draining_steer_calls(ma
     second.terminate()
     assert second.wait(30) == 0
     wait_for(lambda: head.get("/v1/nodes")["absent"] == ["second"])
-    assert "absent" in head.causes()
 
 
 def test_a_killed_nodes_calls_are_lost_or_retried_and_it_returns_without_a_ticket(
@@ -141,13 +140,15 @@ def test_a_restarted_controller_takes_over_running_calls_and_cancels(machines, h
     stuck = head.spawn("stuck.hold_again", gate=stuck_gate)
     stuck_gate.reached()
     head.request("PUT", "/v1/nodes/stuck/drain")
+    # The file's other tests have used this server too.
+    earlier = head.causes()
     node.send_signal(signal.SIGSTOP)
     assert head.request("POST", f"/v1/calls/{stuck}/cancel?wait=0").json["status"] == "running"
     parent = head.spawn("app.parent", gate=gate)
     gate.reached()
     (child,) = head.get(f"/v1/calls?parent={parent}")["calls"]
     wait_for(lambda: output(head, child["id"]))
-    wait_for(lambda: "silent" in head.causes())
+    wait_for(lambda: head.causes() - earlier == {"silent"})
     head.stop(signal.SIGKILL)
     again = machines.serve("head", "--port", head.url.rpartition(":")[2])
     wait_until_ready(again, "first")

@@ -101,7 +101,8 @@ def test_programs_and_functions_share_one_component_with_its_first_code(server):
             assert visit.remote(Counter.options(name="hits")()) == 1
         """,
     )
-    wait_for(lambda: "checkpoint" in server.causes())
+    # A constructor has raised above.
+    wait_for(lambda: server.causes() == {"checkpoint", "exception"})
     run(
         server.user,
         """
@@ -124,7 +125,7 @@ def test_programs_and_functions_share_one_component_with_its_first_code(server):
         release=2,
     )
     assert "box --delete" in server.user.roost("components").stdout
-    assert "component_lost" in server.causes()
+    assert server.causes() == {"component_lost"}
     server.user.roost("components", "box", "--delete")
     assert "box" not in listed(server)
 

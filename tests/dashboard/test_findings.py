@@ -1,5 +1,6 @@
 """Each cause is brought about on real processes, and must then be named, with no other."""
 
+import os
 import signal
 from functools import partial
 
@@ -7,7 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 from dashboard.sample import bearer, card, go, new_namespace
-from harness import wait_for
+from harness import LACK_OF_CPU, wait_for
+from roost.policy.nodes.admission import SLOTS_PER_CORE, VERSION_STARTS_PER_CORE
+from runtime.support import cancel, deploy_app, result, spawn_with
 
 pytestmark = pytest.mark.long
 
@@ -85,10 +88,10 @@ APP = """
         pass
 
     @roost.function
-    def cpu_wait():
+    def cpu_wait(rounds):
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         with ThreadPoolExecutor(4) as pool:
-            list(pool.map(lambda _: hashlib.pbkdf2_hmac("sha256", b"", b"", 200_000), range(4)))
+            list(pool.map(lambda _: hashlib.pbkdf2_hmac("sha256", b"", b"", rounds), range(4)))
 
     @roost.function(slo="p50<1ms")
     def slo_missed():
@@ -100,13 +103,11 @@ APP = """
 """
 FAILING = ("exception", "setup", "timeout", "memory", "crash", "bad_result", "bad_arguments")
 WAITING = ("max_workers", "rate_limit", "labels", "backoff")
-# Whether these appear depends on what else the machine is doing.
-NOISE = {"crowded", "cpu_wait"}
 
 
 def causes(server, headers=None):
     findings = server.request("GET", "/v1/status", None, headers).json["findings"]
-    return {(each["subject"], each["cause"]) for each in findings if each["cause"] not in NOISE}
+    return {(f["subject"], f["cause"]) for f in findings if f["cause"] not in LACK_OF_CPU}
 
 
 def test_each_cause_is_named_until_it_has_gone(user, visitor):
@@ -118,7 +119,9 @@ def test_each_cause_is_named_until_it_has_gone(user, visitor):
 
     for name in FAILING:
         call = server.request("POST", f"/v1/functions/app.{name}/calls", {}).json["id"]
-        assert server.explained(call)[0] == name
+        gravest, *others = server.explained(call)
+        # Each is its function's first call, which on a busy machine waits for its worker too.
+        assert gravest == name and {*others} <= {"start", "cpu_wait"}
     for _ in range(3):
         for name in ("start", "slo_missed", "slo_refused"):
             server.request("POST", f"/v1/functions/app.{name}/calls", {})
@@ -186,7 +189,65 @@ def test_waits_for_other_calls_and_for_a_cpu_are_named(server, tmp_path):
     assert server.explained(deprived) == ["input"]
     # The queue above stood for a second, and this call waited for its input all that time.
     assert server.get(f"/v1/dashboard/call?id={served}")["phases"]["unready"] > 0.5
-    assert "cpu_wait" in server.explained(server.call("app.cpu_wait")["id"])
+    server.call("app.cpu_wait", rounds=1)
+    assert server.explained(server.call("app.cpu_wait", rounds=200_000)["id"]) == ["cpu_wait"]
+
+
+def test_a_small_nodes_limits_are_named(user, gate, other_gate, tmp_path):
+    one_cpu = partial(os.sched_setaffinity, 0, [max(os.sched_getaffinity(0))])
+    server = user.serve("--memory-mb", 1000, preexec_fn=one_cpu)
+    source = f"""
+        @roost.function
+        def spin(gate):
+            while not os.path.exists(gate + ".open"):
+                pass
+
+        @roost.function
+        def hold(gate):
+            wait_at(gate)
+
+        @roost.function(memory_mb=900)
+        def large():
+            pass
+
+        def connect():
+            while os.path.exists({str(hangs := tmp_path / "hangs")!r}):
+                time.sleep(0.01)
+
+        @roost.function(setup=connect, fork=False, keep_alive_s=0)
+        def nap():
+            time.sleep(0.1)
+    """
+    deploy_app(server, "app", source)
+
+    def all_causes():
+        return [each["cause"] for each in server.get("/v1/status")["findings"]]
+
+    loops = [server.spawn("app.spin", gate=gate) for _ in range(SLOTS_PER_CORE)]
+    assert wait_for(all_causes) == ["crowded"]
+    for call in loops:
+        cancel(server, call)
+
+    # The last call would fit, but the node is making room for the large one.
+    first = spawn_with(server, "app.hold", {"memory_mb": 500}, gate=other_gate)
+    other_gate.reached()
+    large = server.spawn("app.large")
+    wait_for(lambda: causes(server) == {("app.large", "memory")})
+    last = spawn_with(server, "app.hold", {"memory_mb": 100}, gate=other_gate)
+    wait_for(lambda: causes(server) == {("app.large", "memory"), ("app.hold", "turn")})
+    assert server.explained(last) == ["turn"]
+    other_gate.open()
+    assert {server.final(call)["status"] for call in (first, large, last)} == {"succeeded"}
+
+    # Until a function is known to sleep, the CPU holds its calls back first.
+    result(server.call("app.nap"))
+    hangs.touch()
+    naps = [server.spawn("app.nap") for _ in range(VERSION_STARTS_PER_CORE + 1)]
+    try:
+        wait_for(lambda: causes(server) == {("app.nap", "starts")})
+        assert server.explained(naps[-1]) == ["starts"]
+    finally:
+        hangs.unlink()
 
 
 def test_figures_outlast_a_restart_and_count_failures(user, visitor):

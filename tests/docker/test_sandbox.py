@@ -454,6 +454,8 @@ def test_calls_wait_while_the_engine_is_down(engine, user):
         calls = [server.spawn("app.one") for _ in range(2)]
         wait_for(lambda: "no answer from Docker" in user.roost("explain", calls[0]).stdout)
         assert {server.get(f"/v1/calls/{call}")["status"] for call in calls} == {"queued"}
+        wait_for(lambda: server.causes() == {"obstacle", "sandbox"})
+        assert server.explained(calls[0]) == ["sandbox"]
     finally:
         engine.start()
     records = [server.final(call) for call in calls]

@@ -75,7 +75,7 @@ def test_a_blob_that_cannot_be_deleted_stops_nothing_else_and_goes_once_it_can(p
         public = complaint(server, Authorization="")
         assert public == "deleting transient payloads keeps failing: PermissionError"
         assert server.request("GET", "/healthz?background=0").status == 200
-        assert "internal_error" in server.causes()
+        assert server.causes() == {"internal_error"}
 
         def workers():
             lines = server.request("GET", "/metrics").body.decode().splitlines()

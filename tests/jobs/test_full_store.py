@@ -142,14 +142,14 @@ def test_a_tenant_that_is_full_is_slowed_then_refused_and_no_other_is(user, serv
     assert "8.0 MB of unread results" in refusal
     reply = server.request("POST", path, {})
     assert (reply.status, reply.json["error"]["code"]) == (507, "store_full")
-    assert "store_full" in server.causes() and "store_full" not in server.causes(theirs)
+    assert (server.causes(), server.causes(theirs)) == ({"store_full"}, set())
     assert server.request("POST", path, {}, theirs).status == 200
     assert server.request("GET", f"/v1/calls/{their_first}", None, theirs).status == 200
 
     for call_id in unread:
         assert len(b64decode(server.get(f"/v1/calls/{call_id}/result"))) == 3 * MB
     wait_for(lambda: server.request("POST", path, {}).status == 200)
-    assert "store_full" not in server.causes()
+    assert server.causes() == set()
 
 
 @pytest.mark.parametrize(
@@ -199,7 +199,8 @@ show(sum(map(len, new.results())))
     job = wait_for(is_paused)
     assert (job["status"], job["queued"] > 0) == ("running", True)
     assert "unread" not in job["paused"]
-    wait_for(lambda: "unread_results" in server.causes())
+    # The same results may have the namespace's new calls refused too.
+    wait_for(lambda: server.causes() - {"store_full"} == {"unread_results"})
     wait_for(lambda: "It is paused" in user.roost("jobs", new).stdout)
     assert server.request("DELETE", f"/v1/jobs/{new}").status == 400
 

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections import Counter
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -10,7 +11,7 @@ from pytest import approx
 
 from roost.model.errors import InvalidInput
 from roost.model.nodes import NodeReport
-from roost.policy.nodes.place import MAX_KEPT_CANDIDATES, place
+from roost.policy.nodes.place import MAX_KEPT_CANDIDATES, limit_of, place
 from roost.policy.nodes.scoring import Happiness, Hashed, Literal, parse_policy
 
 POLICIES = ["happiness", "literal", "round-robin", "fewest-in-flight", "hashed"]
@@ -98,6 +99,18 @@ def test_only_a_call_that_uses_a_busy_device_avoids_it(make, pair, device):
 
 def test_ties_are_drawn_at_random(make, pair):
     assert {winner(pair, make.request(), seed=seed) for seed in range(20)} == {"a", "b"}
+
+
+@pytest.mark.parametrize("wish", [{"labels": ("rare",)}, {"node": "last"}])
+def test_a_large_cluster_names_the_limit_of_the_one_node_that_fits(make, wish):
+    nodes = [make.node(str(number)) for number in range(30)]
+    request = make.request()
+    request.kind = request.kind._replace(**wish)
+    assert limit_of(decide(nodes, request).placement) == ("anchor" if "node" in wish else "labels")
+    nodes.append(last := make.node("last", max_workers=1))
+    last.info = replace(last.info, labels=("rare",))
+    make.running(last, make.request("app.other"))
+    assert limit_of(decide(nodes, request).placement) == "workers"
 
 
 def test_a_large_cluster_keeps_its_best_candidates_with_terms_that_add_up(make):

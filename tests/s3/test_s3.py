@@ -135,7 +135,7 @@ def test_an_outage_shows_and_loses_nothing(user, place):
         assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
         assert server.call("app.size", text="small")["result"] == 5
         assert server.request("GET", "/healthz?background=0").status == 200
-        wait_for(lambda: "blobs" in server.causes())
+        wait_for(lambda: server.causes() == {"blobs"})
         assert not server.get(f"/v1/calls/{waiting}")["finished_at"]
         place.way.state = "open"
         assert result(server, waiting) == value(letter) and place.has(digest(letter))

@@ -114,7 +114,7 @@ def test_what_was_accepted_finishes_with_its_logs_when_room_returns(disk, gate):
     assert acknowledged
     gate.open()
     assert server.request("GET", "/healthz").status == 503
-    assert "store" in server.causes()
+    assert server.causes() == {"store"}
     refused = server.user.roost("call", "app.work", status=1).stderr
     assert names_the_cause(refused) and refused.count("\n") == 1
     for call, text in acknowledged.items():
@@ -308,7 +308,8 @@ def test_a_node_with_a_full_disk_takes_no_calls_and_says_why(machines):
     assert "full: its disk is full" in server.user.roost("nodes").stdout
     wait_for(lambda: status(server, waiting) == "queued")
     assert names_the_cause(server.user.roost("explain", waiting).stdout)
-    wait_for(lambda: {"no_disk", "disk_full"} <= {*server.causes()})
+    wait_for(lambda: server.causes() == {"no_disk", "disk_full"})
+    assert server.explained(waiting) == ["disk_full"]
 
     disk.free()
     record = server.final(waiting)
@@ -407,7 +408,7 @@ def test_a_full_disk_under_nats_shows_in_healthz(nats_server, user, gate, tmp_pa
             gate.reached()
             disk.fill()
             assert "disk is full" in wait_for(lambda: health(server))
-            wait_for(lambda: "bus" in server.causes())
+            wait_for(lambda: server.causes() == {"bus"})
             waiting = server.spawn("app.work", text="later")
             gate.open()
 

@@ -29,6 +29,7 @@ from roost.model.calls import format_id
 from roost.model.components import HOST_FUNCTION
 from roost.model.text import counted, one_line, seconds
 from roost.policy.nodes.admission import SLOTS_PER_CORE
+from roost.policy.nodes.locality import TEMPORARY_LIMITS
 from roost.scheduler.calls.states import BACKING_OFF
 from roost.store.windows import Brief
 
@@ -48,7 +49,7 @@ NOTICED_FOREIGN_SHARE = 0.25
 # The gravest first.
 KINDS = ("down", "failure", "slo", "queue", "delay", "crowding")
 # A map's calls come all at once and take their turns, so only a queue that stands now is news.
-_TURNS = {"cpu", "memory", "workers", "starts", "turn", "gpu_room", "data", "max_concurrency"}
+_TURNS = {*TEMPORARY_LIMITS, "turn", "gpu_room", "data", "input", "max_concurrency"}
 _OUTAGES = {
     "bus": ("cannot use NATS", "Calls wait until it can."),
     "no_disk": ("has no node with room on its disk", "Free some of a node's disk."),
@@ -229,9 +230,17 @@ def of_server(controller: Facade, caller: Caller) -> Iterator[Finding]:
         error = str(view.store_error) if is_admin else None
         text, remedy = "cannot write to its store", "It refuses new calls until it can."
         yield Finding("down", "store", "The server", text, remedy, error=error)
-    for cause, error in outages(controller, is_admin=is_admin).items():
+    out = outages(controller, is_admin=is_admin)
+    for cause, error in out.items():
         text, remedy = _OUTAGES[cause]
         yield Finding("down", cause, "The server", text, remedy, error=error)
+    # Without NATS no node can be heard, which is not the nodes' fault.
+    unheard = ("no_node", "absent", "silent") if "bus" in out else ()
+    yield from (each for each in _of_nodes(controller, is_admin) if each.cause not in unheard)
+
+
+def _of_nodes(controller: Facade, is_admin: bool) -> Iterator[Finding]:
+    view = controller.view
     if not view.nodes:
         yield Finding("down", "no_node", "The server", "has no node", "Calls wait until one joins.")
     elif all(node.draining for node in view.nodes):

@@ -32,7 +32,9 @@ async def gather_findings(
     found += (each for key in wanted for each in findings.of_slos(controller, *key))
     found += (each for each in findings.of_components(controller) if each.namespace in namespaces)
     found += (each for name in namespaces for each in findings.of_namespace(controller, name))
-    found += _waits(controller, namespaces, found)
+    # Without the store no queue moves, whatever limit it has met.
+    if controller.view.store_error is None:
+        found += _waits(controller, namespaces, found)
     found = findings.in_turns([*findings.of_server(controller, caller), *found])
     return [each._asdict() for each in found], len(wanted) - len(kept)
 

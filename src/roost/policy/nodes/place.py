@@ -83,9 +83,8 @@ def place(
         )
     if len(candidates) > MAX_KEPT_CANDIDATES:
         winner = nodes[chosen[0]].info.name if chosen else None
-        if request.kind.gpus:
-            # The few nodes that have GPUs must not be crowded out by those that have none.
-            candidates.sort(key=lambda c: c.limit == "gpus")
+        # The few nodes that could take the call must not be crowded out by those that never can.
+        candidates.sort(key=_closeness, reverse=True)
         candidates.sort(key=lambda c: (c.node != winner, c.score is None, -(c.score or 0.0)))
         del candidates[MAX_KEPT_CANDIDATES:]
     placement = Placement(
@@ -96,11 +95,16 @@ def place(
 
 def limit_of(held: Placement) -> str:
     """What kept a call waiting, in one word."""
-    for candidate in held.candidates:
-        if candidate.limit not in _RULED_OUT:
-            return str(candidate.limit)
-    limits = (candidate.limit for candidate in held.candidates)
-    return max(limits, key=_RULED_OUT.index, default=None) or "no_node"
+    closest = max(held.candidates, key=_closeness, default=None)
+    return (closest and closest.limit) or "no_node"
+
+
+def _closeness(candidate: Candidate) -> int:
+    """How near a node came to taking the call, as a rank."""
+    if candidate.limit in _RULED_OUT:
+        return _RULED_OUT.index(candidate.limit)
+    # A node that had room, and was passed over for the sake of the call's bytes, came nearest.
+    return len(_RULED_OUT) + (candidate.limit in ("input", "data"))
 
 
 def _is_worth_leaving(
