@@ -59,6 +59,10 @@ CASES = {
         lambda: calls(5, job="j", timing=Timing(0, 0, 4), usage=Usage(1, 3, 0, 0, 0)),
         ["cpu_wait"],
     ),
+    "queued across a restart": (
+        lambda: calls(5, apart_s=0.001, recovered_at=time.time() - 1.01, **held("cpu")),
+        [],
+    ),
     "paused": (lambda: calls(5, timing=Timing(1, 0, 1), paused_s=1), ["memory_pause"]),
 }
 

@@ -67,7 +67,7 @@ class Failure(NamedTuple):
     is_retryable: bool = True
     # A short view of the call's arguments, if its worker lived to make one.
     arguments: str | None = None
-    # It was raised by the app's import or the function's setup, before the call could begin.
+    # Installing the app, importing it or the function's setup failed before the call could begin.
     is_from_loading: bool = False
 
 

@@ -137,6 +137,8 @@ class Record(Struct, omit_defaults=True):
     delayed_options: dict[str, float | int | str] | None = None
     # The name of the component that it hosts, if that has one.
     component: str | None = None
+    # When a controller last found it queued in the store, after a restart or a failover.
+    recovered_at: float | None = None
 
     @property
     def is_delayed(self) -> bool:

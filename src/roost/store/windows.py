@@ -50,6 +50,7 @@ class Brief(Struct):
     due_at: float | None = None
     held: Placement | None = None
     paused_s: float = 0.0
+    recovered_at: float | None = None
     cpu_weight: float | None = None
     job_index: int | None = None
     transfer: Transfer | None = None

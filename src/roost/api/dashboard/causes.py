@@ -72,6 +72,11 @@ BACKOFF = Cause(
     "a retry's backoff",
     "An attempt failed. Mend that, or lower retry_backoff_s to try again sooner.",
 )
+RESTART = Cause(
+    "restart",
+    "a server that stopped and came back",
+    "It was queued before that restart or failover. A standby controller shortens the gap.",
+)
 PAUSE = Cause(
     "unread_results",
     "room for results",
@@ -88,7 +93,7 @@ def failure_cause(call: Brief) -> Cause | None:
     if (failure := call.failure) is None:
         return None
     if failure.is_from_loading:
-        remedy = "Importing the app or running its setup raised. Mend that, and deploy again."
+        remedy = "Installing the app, importing it or its setup failed. Mend that and deploy again."
         return Cause("setup", "could not set up its worker", remedy)
     # A call that never ran has taken its exception from the call that was to make its input.
     is_inherited = failure.kind == "exception" and call.version and not call.attempts
@@ -105,8 +110,14 @@ def losses(call: Brief) -> list[Cause]:
     """What the call waited for, other than its own work. The longest wait comes first."""
     spent = phases(call)
     found = [BACKOFF._replace(lost_s=spent.get("backoff"))]
+    queued_s = spent.get("queued", 0.0) - call.paused_s
+    if call.recovered_at is not None:
+        # What held it back under this server says nothing of the time before.
+        since_s = max(0.0, (call.started_at or call.finished_at or 0.0) - call.recovered_at)
+        found.append(RESTART._replace(lost_s=queued_s - since_s))
+        queued_s = min(queued_s, since_s)
     if call.held is not None:
-        found.append(held_cause(call.held)._replace(lost_s=spent.get("queued", 0) - call.paused_s))
+        found.append(held_cause(call.held)._replace(lost_s=queued_s))
     if call.paused_s:
         remedy = "It was paused, having taken more than expected on a full node. Give it memory_mb."
         found.append(Cause("memory_pause", "memory", remedy, call.paused_s))

@@ -14,6 +14,7 @@ from roost.api.dashboard.briefs import MAX_ERROR_CHARS, error_text, phases
 from roost.api.dashboard.causes import (
     BACKOFF,
     PAUSE,
+    RESTART,
     STARVED_SHARE,
     Cause,
     failure_cause,
@@ -118,7 +119,8 @@ def _delays(calls: Sequence[Brief]) -> Iterator[Finding]:
     by_cause: dict[str, list[tuple[Cause, Brief]]] = defaultdict(list)
     for call in calls:
         for cause in losses(call):
-            if not (call.job and _is_a_turn(cause, call)):
+            # A restart is over by the time that these calls have run.
+            if cause.name != RESTART.name and not (call.job and _is_a_turn(cause, call)):
                 by_cause[cause.name].append((cause, call))
     for delayed in by_cause.values():
         cause, call = delayed[0]

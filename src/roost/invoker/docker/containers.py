@@ -354,5 +354,5 @@ async def _unless(unwanted: asyncio.Event, work: Coroutine[Any, Any, T]) -> T:
 
 def _failure(error: Exception) -> Failure:
     if isinstance(error, LoadFailed | Forbidden):
-        return Failure("crash", str(error))
+        return Failure("crash", str(error), is_from_loading=True)
     return Failure("crash", f"its container could not be started: {error}")

@@ -204,7 +204,7 @@ class Zygotes(WorkerSource):
                 interpreter = self.spare.take() if is_plain else start()
                 zygote.launch(interpreter, root, describe=isinstance(asked, Load))
         except LoadFailed as error:
-            zygote.end(Failure("crash", str(error)))
+            zygote.end(Failure("crash", str(error), is_from_loading=True))
         except (OSError, RoostError) as error:
             zygote.end(Failure("crash", f"the app could not be started on its node: {error}"))
 

@@ -109,6 +109,8 @@ def _revive(state: State, stored: StoredCall) -> LiveCall:
     goes_on = record.component is not None and record.status == "running"
     if goes_on:
         kind = kind._replace(node=record.node)
+    if record.status == "queued":
+        record.recovered_at = state.now.wall_s
     enqueued_s = state.now_s - max(0.0, state.now.wall_s - record.ready_at)
     call = state.calls[record.id] = LiveCall(stored, record, kind, None, enqueued_s, in_store=True)
     if record.share is not None:
