@@ -47,7 +47,8 @@ async def test_the_scheme_decides_where_a_server_takes_both(nats_server, pem, tm
     config = f"allow_non_tls: true, {tls_config(pem)}"
     with Nats(tmp_path, *GUARDED, server=nats_server, config=config) as nats:
         async with connected(url_of(nats, scheme), pem[0].read_text()):
-            (client,) = nats.monitor("connz")["connections"]
+            # The connection that found the server listening may still be listed.
+            (client,) = [each for each in nats.monitor("connz")["connections"] if "name" in each]
         assert ("tls_version" in client) == (scheme != "nats")
         assert was_sent_credentials(nats)
 

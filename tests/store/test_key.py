@@ -36,24 +36,27 @@ APP = """
     def read():
         return [os.environ[name][::-1] for name in ("WORD", "STAGE")]
 """
+# The secrets' marker is one that base64 of random bytes cannot spell.
 NEEDS = Requirements(
-    ("six", "a @ https://u:hush1@example.org/a.whl"), ("b @ https://example.org/b?t=hush2",),
-    index={"UV_INDEX_A_PASSWORD": "hush3"}, uv_config="index-url = 'https://u:hush4@example.org'",
-)  # fmt: skip
-ACTION = ActionCode("/a/b", "python:3", "text", variables={"KEY": "hush5"})
+    ("six", "a @ https://u:hushed.up1@example.org/a.whl"),
+    ("b @ https://example.org/b?t=hushed.up2",),
+    index={"UV_INDEX_A_PASSWORD": "hushed.up3"},
+    uv_config="index-url = 'https://u:hushed.up4@example.org'",
+)
+ACTION = ActionCode("/a/b", "python:3", "text", variables={"KEY": "hushed.up5"})
 VERSIONS = [
     Version("default", Code("v1", "app", "0", (), requirements=NEEDS), 1.0),
     Version("default", Code("v2", "wsk:b", "0", (), action=ACTION), 1.0),
     Version("default", Code("v3", "plain", "0", (), requirements=Requirements(("six",))), 1.0),
 ]
 # Enough to be moved between pages, and to overflow them.
-SECRETS = [Secret("default", f"S{n}", "hush" * (1 + n**2), 1.0) for n in range(50)]
+SECRETS = [Secret("default", f"S{n}", "hushed.up" * (1 + n**2 // 2), 1.0) for n in range(50)]
 OTHERS = [
-    VersionVariables("default", "v1", Variables({"hush6": b"x"}), {}),
-    Package(namespace="default", name="p", parameters=(Pair("key", "hush7"),)),
-    Alarm("default", "t", "alarm", {"trigger_payload": "hush8"}, 1.0, 1.0),
+    VersionVariables("default", "v1", Variables({"hushed.up6": b"x"}), {}),
+    Package(namespace="default", name="p", parameters=(Pair("key", "hushed.up7"),)),
+    Alarm("default", "t", "alarm", {"trigger_payload": "hushed.up8"}, 1.0, 1.0),
 ]
-IDENTITY = Identity("cluster", "hush9", "hush10")
+IDENTITY = Identity("cluster", "hushed.up9", "hushed.up10")
 
 
 def dump(url):
@@ -102,9 +105,9 @@ def old(request, tmp_path, run):
 
 
 def test_an_earlier_store_is_sealed_and_opens_whole_with_its_key_alone(old):
-    assert b"hush10" in old.contents()
+    assert b"hushed.up10" in old.contents()
     assert old.open().unlock(KEY)
-    assert b"hush" not in old.contents()
+    assert b"hushed.up" not in old.contents()
     store = old.open()
     assert not store.unlock(StoreKey(OTHER, "a test"))
     assert store.unlock(KEY)
@@ -131,9 +134,9 @@ def test_an_unfinished_call_keeps_secret_arguments_sealed(old, function, fields)
     (store := old.open()).unlock(KEY)
     store.take_over()
     queued = call(1, function, "queued", **fields)
-    queued.arguments = queued.arguments._replace(data=b"hush")
+    queued.arguments = queued.arguments._replace(data=b"hushed.up")
     store.write(Batch([queued]))
-    assert b"hush" not in old.contents()
+    assert b"hushed.up" not in old.contents()
     assert store.unfinished_calls() == [queued]
     store.forget_key()
     assert [each.arguments for each in store.unfinished_calls()] == [None]
@@ -167,16 +170,16 @@ def test_a_home_of_the_first_release_shows_no_secret_once_it_has_been_opened(use
 @pytest.mark.long
 def test_a_server_hides_values_refuses_without_its_key_and_can_go_on_if_it_is_lost(user):
     def deploy():
-        user.roost("deploy", write_app(user, "app", APP), "--env", "STAGE=hush-stage")
+        user.roost("deploy", write_app(user, "app", APP), "--env", "STAGE=hushed.up-stage")
 
     server, file = user.serve(), user.home / "key"
-    user.roost("secret", "set", "WORD", "hush-word")
+    user.roost("secret", "set", "WORD", "hushed.up-word")
     deploy()
     wsk = Wsk(server, "team")
-    wsk.ok("PUT", "packages/tools", {"parameters": pairs({"key": "hush-package"})})
+    wsk.ok("PUT", "packages/tools", {"parameters": pairs({"key": "hushed.up-package"})})
     record = server.call("app.read")
-    assert result(record) == ["drow-hsuh", "egats-hsuh"]
-    for text in ("hush", b64encode(b"hush-stage").decode()):
+    assert result(record) == ["drow-pu.dehsuh", "egats-pu.dehsuh"]
+    for text in ("hushed.up", b64encode(b"hushed.up-stage").decode()):
         assert files_holding(user.home, text) == []
     assert "already running" in user.roost("secret", "forget-key", "x", status=2).stderr
     server.stop()
@@ -198,7 +201,7 @@ def test_a_server_hides_values_refuses_without_its_key_and_can_go_on_if_it_is_lo
     server = user.serve()
     assert server.final(record["id"])["result"] == record["result"]
     assert "deploy it again" in refusal(server.request("POST", "/v1/functions/app.read/calls", {}))
-    user.roost("secret", "set", "WORD", "hush-word")
+    user.roost("secret", "set", "WORD", "hushed.up-word")
     deploy()
     assert result(server.call("app.read")) == record["result"]
     assert "deploy it again" in refusal(server.request("POST", "/v1/apps/app/rollback"))
@@ -216,18 +219,21 @@ def main(args):
         time.sleep(0.01)
     return {{"got": (args["key"] + os.environ["EARLY"])[::-1], "size": len(args["pad"])}}
 """
-    bound = [*pairs({"key": "hush-bound"}), {"key": "EARLY", "value": "hush-init", "init": True}]
+    bound = [
+        *pairs({"key": "hushed.up-bound"}),
+        {"key": "EARLY", "value": "hushed.up-init", "init": True},
+    ]
     wsk.action("act", code, params=bound)
     sizes = (40_000, 900_000)
     replies = [wsk.request("POST", "actions/act", {"pad": "x" * size}) for size in sizes]
     gate.reached()
-    assert files_holding(user.home, "hush") == []
+    assert files_holding(user.home, "hushed.up") == []
     gate.open()
     for size, reply in zip(sizes, replies, strict=True):
         path = f"activations/{reply.json['activationId']}/result"
         wait_for(lambda: wsk.request("GET", path).status == 200)  # noqa: B023
-        assert wsk.get(path)["result"] == {"got": "tini-hsuhdnuob-hsuh", "size": size}
-    assert files_holding(user.home, "hush") == []
+        assert wsk.get(path)["result"] == {"got": "tini-pu.dehsuhdnuob-pu.dehsuh", "size": size}
+    assert files_holding(user.home, "hushed.up") == []
 
 
 @pytest.mark.long
@@ -237,8 +243,8 @@ def test_a_standby_needs_the_key_to_start_and_a_cluster_can_go_on_without(nats, 
         first, second = machines.serve("first", env=unset), machines.user("second")
         node = machines.join(first, "node")
         deploy_app(first, "app", CLUSTER_APP)
-        first.request("PUT", "/v1/secrets/WORD", {"value": "hush"})
-        assert not re.search(b"hush|" + re.escape(first.token.encode()), dump(url))
+        first.request("PUT", "/v1/secrets/WORD", {"value": "hushed.up"})
+        assert not re.search(b"hushed.up|" + re.escape(first.token.encode()), dump(url))
 
         said = second.roost("serve", "--port", 0, *machines.flags, env=unset, status=2).stderr
         assert "this server has none" in said
