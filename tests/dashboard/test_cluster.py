@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from cluster.machines import leads, wait_until_ready
 from dashboard.sample import APP, card, go
+from harness import wait_for
 from monitoring.reading import scrape
 
 # The daemons come first, so that the browser starts in their network.
@@ -18,7 +19,7 @@ def test_a_page_that_is_open_on_a_standby_outlasts_the_leader(machines, visitor)
     parent = leader.call("shop.order", items=["tea", "cake"])["id"]
     job = leader.get(f"/v1/calls?parent={parent}")["calls"][0]["job"]
     assert not leads(standby)
-    assert scrape(standby)("controllers") == 2
+    wait_for(lambda: scrape(standby)("controllers") == 2)
 
     visitor.goto(standby.user.roost("dashboard").stdout.strip())
     assert visitor.url.startswith(standby.url)

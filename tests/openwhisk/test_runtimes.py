@@ -372,7 +372,8 @@ def test_each_call_is_measured(wsk, kind, work):
     create(wsk, kind, MISBEHAVES[kind])
     busy, idle = usage(wsk, wsk.invoke("a", {"do": work})), usage(wsk, wsk.invoke("a"))
     assert idle["cpu_s"] < 0.15 < busy["cpu_s"]
-    assert 60 * MB < busy["peak_memory_bytes"] < 128 * MB
+    # Node itself holds up to 70 MB, by its version and when it last collected garbage.
+    assert 60 * MB < busy["peak_memory_bytes"] < 192 * MB
 
 
 @pytest.mark.parametrize(
