@@ -1,8 +1,10 @@
 """`roost run`, on a running server and on its own."""
 
 import json
+import os
 import re
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -85,6 +87,15 @@ def test_prints_come_before_results_and_classes_are_mains_own(server):
     assert done.stdout == f"{calls}caught 1\nBox(value=10)\n"
     assert done.stderr.startswith("careful\n" * 10)
     assert re.search(r"the spawned call \w+ failed: printer.Odd: 3", done.stderr)
+
+
+def test_an_edit_that_keeps_the_files_size_and_second_takes_effect(server):
+    # A time in the future stands for two edits within the second of the first run.
+    edited_at = time.time() + 600
+    for n in range(2):
+        source = f"import roost\n@roost.function\ndef f(): pass\ndef main(): print({n})"
+        os.utime(path := server.user.write("edited.py", source), (edited_at, edited_at))
+        assert server.user.roost("run", path).stdout == f"{n}\n"
 
 
 def test_with_json_standard_output_is_one_document(server):

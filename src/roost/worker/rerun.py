@@ -16,6 +16,7 @@ from roost.sdk.batches import Batcher, results_of
 from roost.sdk.context import context
 from roost.sdk.function import Function
 from roost.sdk.inline import InlineCalls, inline
+from roost.sdk.loading.bytecode import drop_doubtful_bytecode
 from roost.sdk.loading.importing import import_app
 from roost.sdk.tracebacks import format_traceback
 from roost.worker.argument_view import view_arguments
@@ -50,6 +51,7 @@ class _NoFunction(InvalidInput):
 
 def _run(order: dict[str, Any]) -> object:
     name = order["function"]
+    drop_doubtful_bytecode(order["paths"], order["modules"])
     function: Function[..., Any] | None = import_app(order["paths"], order["modules"]).get(name)
     if function is None or function._local is None:
         raise _NoFunction(f"the code at {order['path']} defines no function {name}")

@@ -14,6 +14,7 @@ from roost.model.errors import InvalidInput, NotFound, RoostError, Unauthorized
 from roost.model.text import one_line
 from roost.sdk.context import context
 from roost.sdk.inline import inline
+from roost.sdk.loading.bytecode import drop_doubtful_bytecode
 from roost.sdk.loading.importing import import_app
 from roost.sdk.loading.main_module import pickle_as_a_script
 from roost.sdk.run import script
@@ -63,6 +64,7 @@ class Program:
         # Registered first, it comes after the app's own threads and exit handlers.
         atexit.register(self._at_exit)
         sys.argv = list(launch.argv)
+        drop_doubtful_bytecode(launch.import_paths, [*launch.modules, launch.main_module])
         if self._script is not None:
             self._run_script(self._script)
             return
