@@ -32,6 +32,8 @@ MB = 2**20
 # By how much each may grow. Allocators and SQLite keep the most that they have ever needed, and
 # the pool of threads grows with the largest burst. All else must come back exactly.
 ALLOWED = {"server memory, MB": 8.0, "other memory, MB": 1.0, "database, MB": 4.0, "threads": 6}
+# A shorter soak's warm-up is over before the server has met its largest burst.
+SHORT_S, SHORT_ALLOWED = 120, ALLOWED | {"server memory, MB": 16.0}
 
 Figures = dict[str, float]
 
@@ -134,7 +136,7 @@ def soak(seconds: float, scratch: str) -> list[str]:
     print(f"\n{'At rest':20}{'Warm':>10}{'End':>10}{'Allowed':>10}")
     faults = []
     for name, first in before.items():
-        allowed = ALLOWED.get(name, 0)
+        allowed = (SHORT_ALLOWED if seconds < SHORT_S else ALLOWED).get(name, 0)
         print(f"{name:20}{round(first, 1):10g}{round(after[name], 1):10g}{allowed:+10g}")
         if after[name] > first + allowed:
             faults.append(f"leak: {name}")
