@@ -1,10 +1,13 @@
 """Creating, reading, listing and deleting, and who may."""
 
+import time
 from base64 import b64decode, b64encode
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from wsk import Wsk, notes, pairs, zipped
+
+from harness import wait_for
 
 ECHO = "def main(args):\n    return args\n"
 PYTHON = {"exec": {"kind": "python:3", "code": ECHO}}
@@ -59,6 +62,9 @@ def test_code_comes_back_as_it_was_sent(wsk):
 def test_lists_are_newest_first_and_come_in_pages(wsk):
     for number in range(35):
         wsk.ok("PUT", f"triggers/t{number}")
+    # Changes are dated in whole milliseconds, and the next one must not tie with the last.
+    latest_ms = wsk.get("triggers/t34")["updated"]
+    wait_for(lambda: time.time() * 1000 > latest_ms + 1)
     wsk.ok("PUT", "triggers/t0?overwrite=true")
     names = [each["name"] for each in wsk.get("triggers?limit=0")]
     assert (len(names), names[0]) == (35, "t0")
