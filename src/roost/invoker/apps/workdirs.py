@@ -75,11 +75,8 @@ class Workdirs:
     def sweep(self) -> None:
         """Let the loaded versions of each app see what the others have written since."""
         for app in self._apps.values():
-            if (
-                len(app.loaded) > 1
-                and not app.lock.locked()
-                and time.monotonic() > app.pass_on_at_s
-            ):
+            has_work = len(app.loaded) > 1 or any(each.has_busy_database for each in app.unused)
+            if has_work and not app.lock.locked() and time.monotonic() > app.pass_on_at_s:
                 self._node.start_task(self._refresh(app))
 
     def keep_only(self, deployed: Collection[AppName]) -> None:

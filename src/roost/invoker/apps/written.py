@@ -16,7 +16,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -24,11 +24,10 @@ from typing import NamedTuple
 import msgspec
 
 from roost.host.files import write_private
+from roost.invoker.apps.databases import JOURNAL_SUFFIXES, is_database, lock_database
 
 # In a link's target, between the folder and the file. It tells Roost's links from a function's.
 _MARK = "/././"
-_JOURNAL_SUFFIXES = ("-wal", "-shm", "-journal")
-_SQLITE_HEADER = b"SQLite format 3\0"
 # The coarsest step of any file system's clock.
 _TICK_NS = 2 * 10**9
 
@@ -70,6 +69,8 @@ class Folder:
     # The paths at which it has had the same file as the others, so that a change there replaces it.
     agreed: set[str] = field(default_factory=set)
     known_directories: set[str] = field(default_factory=set)
+    # Whether the last pass left a database here because a transaction was writing to it.
+    has_busy_database: bool = False
 
     @classmethod
     def record(cls, root: Path, cwd: str) -> "Folder":
@@ -97,9 +98,16 @@ class Folder:
         # Without the sync, a loss of power would leave no way to tell what was written.
         write_private(listing_file(self.root), msgspec.msgpack.encode(listing), sync=True)
 
-    def delete(self) -> None:
+    def retire(self, successor: "Folder | None") -> Path:
+        """Rename the folder for deletion and return its new path. The old leads to `successor`."""
         listing_file(self.root).unlink(missing_ok=True)
-        shutil.rmtree(self.root, ignore_errors=True)
+        trash = self.root.with_name(f"{self.root.name}.trash")
+        with suppress(OSError):
+            self.root.rename(trash)
+            # A process may have followed a link, and still know a file by its old path.
+            if successor is not None:
+                self.root.symlink_to(successor.root)
+        return trash
 
     def contents(self) -> _Contents:
         found = _Contents({}, [], {}, {path for path, ns in self.own.items() if ns})
@@ -113,14 +121,18 @@ class Folder:
                     found.links[path] = target
                 elif (file := _file(entry)).changed_ns != self.own.get(path):
                     found.files[path] = file
-        for journal in [path for path in found.files if path.endswith(_JOURNAL_SUFFIXES)]:
+        for journal in [path for path in found.files if path.endswith(JOURNAL_SUFFIXES)]:
+            if journal.rpartition("-")[0] in found.links:
+                # It belongs to a connection that knows a moved database by this path.
+                del found.files[journal]
+                continue
             with suppress(FileNotFoundError):
                 self._fold_journal(journal, found.files)
         return found
 
     def _fold_journal(self, journal: str, files: dict[str, _File]) -> None:
         path = journal.rpartition("-")[0]
-        if not _is_database(self.cwd / path):
+        if not is_database(self.cwd / path):
             return
         changed_ns = files.pop(journal).changed_ns
         file = _file(self.cwd / path)
@@ -132,7 +144,7 @@ class Folder:
     def set_aside(self, path: str) -> None:
         """Keep a written file under a new name, since another version has made one by this name."""
         aside = f"{path}.conflict-{os.urandom(4).hex()}"
-        for suffix in ("", *_JOURNAL_SUFFIXES) if _is_database(self.cwd / path) else ("",):
+        for suffix in ("", *JOURNAL_SUFFIXES) if is_database(self.cwd / path) else ("",):
             with suppress(FileNotFoundError):
                 (self.cwd / (path + suffix)).rename(self.cwd / (aside + suffix))
 
@@ -170,27 +182,31 @@ def pass_on(loaded: Sequence[Folder], unused: Sequence[Folder]) -> list[Folder]:
                     with suppress(OSError):
                         (folder.cwd / path).mkdir()
     _adopt_bases(contents, loaded)
-    for path, base in {
-        (path, folder.bases.get(path, b""))
-        for folder, each in contents.items()
-        for path in (*each.files, *each.links, *each.deleted)
-    }:
-        alike = {f: each for f, each in contents.items() if f.bases.get(path, b"") == base}
-        # What cannot be moved stays where it is, as when a version has a file for its directory.
-        with suppress(OSError):
-            _pass_on_file(path, alike, [folder for folder in loaded if folder in alike])
-    kept = []
     for folder in unused:
-        folder.shared.clear()
-        left = contents[folder]
-        if left.files or ((left.directories or left.deleted) and not loaded):
-            kept.append(folder)
-            continue
-        folder.delete()
-        if loaded:
-            # A process may have followed a link, and still know a file by its old path.
+        folder.has_busy_database = False
+    # A moved database stays locked until its old path leads to its new folder.
+    with ExitStack() as locks:
+        for path, base in {
+            (path, folder.bases.get(path, b""))
+            for folder, each in contents.items()
+            for path in (*each.files, *each.links, *each.deleted)
+        }:
+            alike = {f: each for f, each in contents.items() if f.bases.get(path, b"") == base}
+            # What cannot be moved stays where it is, as when a version has a file for a directory.
             with suppress(OSError):
-                folder.root.symlink_to(loaded[-1].root)
+                _pass_on_file(path, alike, [each for each in loaded if each in alike], locks)
+        kept = [
+            folder
+            for folder in unused
+            if (left := contents[folder]).files
+            or ((left.directories or left.deleted) and not loaded)
+        ]
+        successor = loaded[-1] if loaded else None
+        trash = [folder.retire(successor) for folder in unused if folder not in kept]
+    for folder in kept:
+        folder.shared.clear()
+    for root in trash:
+        shutil.rmtree(root, ignore_errors=True)
     return kept
 
 
@@ -229,7 +245,9 @@ def _adopt_bases(contents: dict[Folder, _Contents], loaded: Sequence[Folder]) ->
             folder.save()
 
 
-def _pass_on_file(path: str, contents: dict[Folder, _Contents], loaded: Sequence[Folder]) -> None:
+def _pass_on_file(
+    path: str, contents: dict[Folder, _Contents], loaded: Sequence[Folder], locks: ExitStack
+) -> None:
     """Pass a file on among the folders that have the same base for it."""
     copies = {folder: each.files[path] for folder, each in contents.items() if path in each.files}
     holder = max(copies, key=lambda folder: copies[folder].changed_ns, default=None)
@@ -246,8 +264,8 @@ def _pass_on_file(path: str, contents: dict[Folder, _Contents], loaded: Sequence
                 (folder.cwd / path).unlink(missing_ok=True)
                 each.files.pop(path, None)
         return
-    file, is_database = copies[holder], _is_database(holder.cwd / path)
-    journals = [path + suffix for suffix in _JOURNAL_SUFFIXES if is_database]
+    file, is_sqlite = copies[holder], is_database(holder.cwd / path)
+    journals = [path + suffix for suffix in JOURNAL_SUFFIXES if is_sqlite]
     for folder in copies.keys() - {holder}:
         # Another copy's journals would corrupt this one.
         for journal in journals:
@@ -256,27 +274,39 @@ def _pass_on_file(path: str, contents: dict[Folder, _Contents], loaded: Sequence
             (folder.cwd / path).unlink(missing_ok=True)
             del contents[folder].files[path]
     if holder not in loaded and loaded:
-        (loaded[-1].cwd / path).parent.mkdir(parents=True, exist_ok=True)
-        for name in (path, *(each for each in journals if (holder.cwd / each).exists())):
-            (holder.cwd / name).replace(loaded[-1].cwd / name)
-            # Renaming one hard link over another leaves both.
-            (holder.cwd / name).unlink(missing_ok=True)
-        del contents[holder].files[path]
-        holder = loaded[-1]
+        if is_sqlite and not lock_database(holder.cwd / path, locks):
+            holder.has_busy_database = True
+        else:
+            _move(path, journals, holder, loaded[-1])
+            del contents[holder].files[path]
+            holder = loaded[-1]
     target = f"{holder.cwd}{_MARK}{path}"
     for folder in loaded:
         each = contents[folder]
-        is_linked = each.links.get(path) == target if is_database else copies.get(folder) == file
+        is_linked = each.links.get(path) == target if is_sqlite else copies.get(folder) == file
         if folder is not holder and not is_linked:
             is_own = path in folder.own and path not in each.deleted
             replacing = is_own or path in each.files or path in each.links
-            _link(folder.cwd / path, target, is_symbolic=is_database, replacing=replacing)
+            _link(folder.cwd / path, target, is_symbolic=is_sqlite, replacing=replacing)
         folder.agreed.add(path)
         # A symbolic link that is gone may have been moved away, so the database must stay.
-        if is_database:
+        if is_sqlite:
             folder.shared.pop(path, None)
         else:
             folder.shared[path] = file
+
+
+def _move(path: str, journals: Sequence[str], source: Folder, target: Folder) -> None:
+    """Move a file to another folder. A database takes its journals along and leaves a link."""
+    (target.cwd / path).parent.mkdir(parents=True, exist_ok=True)
+    for name in [each for each in journals if (source.cwd / each).exists()] if journals else [path]:
+        (source.cwd / name).replace(target.cwd / name)
+        # Renaming one hard link over another leaves both.
+        (source.cwd / name).unlink(missing_ok=True)
+    if journals:
+        # Both paths exist throughout, since SQLite would make an empty database at a missing one.
+        _link(target.cwd / path, str(source.cwd / path), is_symbolic=False, replacing=True)
+        _link(source.cwd / path, f"{target.cwd}{_MARK}{path}", is_symbolic=True, replacing=True)
 
 
 def _finish_renames(folder: Folder, contents: _Contents) -> int:
@@ -305,17 +335,6 @@ def _link(path: Path, target: str, *, is_symbolic: bool, replacing: bool) -> Non
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-
-
-def _is_database(path: Path) -> bool:
-    with suppress(OSError):
-        if path.is_file() and not path.is_symlink():
-            with path.open("rb") as file:
-                header = file.read(len(_SQLITE_HEADER))
-            # A new database is empty until its first commit.
-            is_new = not header and path.suffix in (".db", ".sqlite", ".sqlite3")
-            return is_new or header == _SQLITE_HEADER
-    return False
 
 
 def _base(entry: os.DirEntry[str]) -> bytes:
