@@ -22,7 +22,7 @@ from made_up_graphs import made_up_graphs
 from rig import describe_machine
 from roost.pin.planning import propose
 from roost.policy.cores.graph import Graph, Traffic, Use
-from roost.policy.cores.plans import Distances, PinPlan, Wishes
+from roost.policy.cores.plans import Distances, PinOptions, PinPlan
 from roost.policy.cores.topology import Cpu, Topology
 
 KB, MB, GB = 2**10, 2**20, 2**30
@@ -47,11 +47,11 @@ def graphs(paths: list[str], topology: str, domains: int, distances: str) -> Non
 
 
 def shapes(seeds: list[int]) -> None:
-    wishes = Wishes(domains=16, distances=Distances(1, 10, 100), thorough=True)
+    options = PinOptions(domains=16, distances=Distances(1, 10, 100), thorough=True)
     ratios: dict[str, list[float]] = {}
     for seed in seeds:
         for name, graph in made_up_graphs(seed).items():
-            scores = propose(graph, two_sockets(), wishes).scores
+            scores = propose(graph, two_sockets(), options).scores
             ratios.setdefault(name, []).append(scores["hierarchical"].cost / scores["flat"].cost)
     print("| Shape and services | Cost over flat METIS's | Range over seeds |\n|---|---|---|")
     for name, each in ratios.items():
@@ -107,7 +107,7 @@ def beside_their_store(graph: Graph, plan: PinPlan) -> str:
 
 
 def factors() -> None:
-    default = Wishes(thorough=True)
+    default = PinOptions(thorough=True)
     tables = {
         "Payload of a store's reply": [
             (f"{size_kb:,} KB", shop(size_kb * KB), default) for size_kb in (1, 16, 64, 1024)
@@ -125,8 +125,8 @@ def factors() -> None:
             "| Cost over flat METIS's | Over round-robin's | Readers beside their store |"
         )
         print("|---" * 8 + "|")
-        for label, graph, wishes in cases:
-            proposal = propose(graph, two_sockets(), wishes)
+        for label, graph, options in cases:
+            proposal = propose(graph, two_sockets(), options)
             ours = proposal.plan.score
             costs = (proposal.scores[name].cost for name in ("flat", "round-robin"))
             ratios = " | ".join(f"{ours.cost / cost:.2f}" if cost else "-" for cost in costs)

@@ -10,7 +10,7 @@ from roost.cli.split.picture import render_picture
 from roost.formats.splits import PlanFile, encode, read_plan, read_profile
 from roost.model.errors import InvalidInput
 from roost.model.split.classifiers import CLASSIFIERS, Frame, describe, needed_of
-from roost.policy.split.coign.constraints import Conflict, Wishes
+from roost.policy.split.coign.constraints import Conflict, SplitOptions
 from roost.policy.split.coign.correlation import correlation, score
 from roost.policy.split.coign.network import GIGABIT
 from roost.policy.split.coign.plans import graph_of, make_plan, predict_s, review
@@ -76,7 +76,7 @@ def run(run_id="1", read=10**6, shown=100, **changes):
     return replace(made, **changes)
 
 
-STORED = Wishes(storage="disks")
+STORED = SplitOptions(storage="disks")
 
 
 def on_disks(plan):
@@ -90,7 +90,7 @@ def test_instances_of_one_class_go_to_different_sides():
     assert plan.baseline_s == pytest.approx(2 * 0.0005 + 10**6 / 125e6)
     assert plan.class_sites == {"app:Disk": "disks", "app:Screen": "client"}
     assert make_plan([run()], replace(STORED, classifier="st")).planned_s > plan.planned_s
-    assert on_disks(make_plan([run()], Wishes())) == []
+    assert on_disks(make_plan([run()], SplitOptions())) == []
 
 
 def test_a_classifier_that_confuses_them_correlates_less():
@@ -114,24 +114,24 @@ def test_the_user_and_the_records_constrain_the_cut():
 
 
 def test_bound_instances_of_one_classification_cannot_be_parted_either():
-    plan = make_plan([run(bonds=[Bond(4, 5, "they share a list")])], Wishes(classifier="st"))
+    plan = make_plan([run(bonds=[Bond(4, 5, "they share a list")])], SplitOptions(classifier="st"))
     assert [each.kind for each in plan.placements.values() if not each.stays] == ["app:Filter"]
 
 
 def test_only_the_users_own_pins_can_conflict():
     bound = run(bonds=[Bond(1, 2, "a file cannot travel")])
-    wishes = replace(STORED, together=[["Filter", "Screen"]])
-    assert on_disks(make_plan([bound], wishes)) == []
-    assert "Screen" in on_disks(make_plan([bound], replace(wishes, at={"Screen": "disks"})))
+    options = replace(STORED, together=[["Filter", "Screen"]])
+    assert on_disks(make_plan([bound], options)) == []
+    assert "Screen" in on_disks(make_plan([bound], replace(options, at={"Screen": "disks"})))
     with pytest.raises(Conflict) as raised:
-        make_plan([bound], replace(wishes, at={"Disk": "disks", "Screen": "client"}))
+        make_plan([bound], replace(options, at={"Disk": "disks", "Screen": "client"}))
     assert str(raised.value) == (
         "the constraints conflict: Disk (made in main) must be at disks, by --at Disk=disks; "
         "Filter (made in main) must be with it, as a file cannot travel; Screen (made in main) "
         "must be with it, by --together Filter,Screen; but Screen (made in main) must be at "
         "client, by --at Screen=client. Change one of these"
     )
-    held = make_plan([run(bonds=[Bond(0, 1, "a lock")])], Wishes(at={"Disk": "disks"}))
+    held = make_plan([run(bonds=[Bond(0, 1, "a lock")])], SplitOptions(at={"Disk": "disks"}))
     assert on_disks(held) == [] and held.notes[0].startswith("--at Disk=disks is not met: main")
 
 
@@ -139,7 +139,7 @@ def test_the_bytes_of_files_decide_between_a_cut_and_the_whole_program_at_either
     def plan(printed_bytes, **changes):
         files = [FileUse(1, "/data/log", 1, 10**6), FileUse(3, "", 0, printed_bytes)]
         scenario = run(**{"files": files, "needs": [], "is_script": True} | changes)
-        made = make_plan([scenario], Wishes(data={"/data": "disks"}))
+        made = make_plan([scenario], SplitOptions(data={"/data": "disks"}))
         assert made.planned_s == pytest.approx(predict_s(made, [scenario]))
         return made
 

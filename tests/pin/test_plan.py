@@ -20,7 +20,7 @@ from roost.pin.files import home_history, latest_plan_path, load_plan
 from roost.pin.planning import propose
 from roost.policy.cores import planner
 from roost.policy.cores.graph import Graph, Traffic, Use
-from roost.policy.cores.plans import Wishes
+from roost.policy.cores.plans import PinOptions
 from roost.policy.cores.topology import Cpu, Topology
 from traces import SHARED, needs_shared
 
@@ -210,7 +210,7 @@ def test_metis_cannot_spoil_the_json(capfd, monkeypatch):
     graph = Graph(services, dict.fromkeys(pairwise(services), Traffic(messages=1)))
 
     def printed_by(call):
-        call(graph, machine, Wishes(domains=16, method="flat"))
+        call(graph, machine, PinOptions(domains=16, method="flat"))
         ctypes.CDLL(None).fflush(None)
         return capfd.readouterr().out
 

@@ -15,7 +15,7 @@ from roost.policy.cores.graph import Graph, Traffic, Use
 from roost.policy.cores.groups import is_store
 from roost.policy.cores.mapping.distances import distance_matrix
 from roost.policy.cores.planner import plan, score
-from roost.policy.cores.plans import Distances, Wishes, parse_distances
+from roost.policy.cores.plans import Distances, PinOptions, parse_distances
 from roost.policy.cores.topology import Cpu, Topology
 
 GB = 2**30
@@ -90,7 +90,7 @@ def exhaustive(services, topology, limits, apart=()):
 def test_equal_services_match_exhaustive_search(seed, count, shape):
     services, topology = random_graph(seed, count), machine(*shape)
     domains = len(topology.domains)
-    made = plan(services, topology, Wishes(domains, STEEP, thorough=True))
+    made = plan(services, topology, PinOptions(domains, STEEP, thorough=True))
     assert made.score.cost == exhaustive(services, topology, [[count / domains] * domains])
     assert made.score.balance == pytest.approx(1)
 
@@ -101,7 +101,7 @@ def test_two_resources_unequal_domains_and_an_apart_pair_match_exhaustive_search
     topology, apart = machine(2, 1, 2, sizes=[3, 3, 4]), (("s00", "s01"),)
     totals = np.array([use[:2] for use in services.services.values()]).sum(axis=0)
     best = exhaustive(services, topology, 1.03 * np.outer(totals, [0.3, 0.3, 0.4]), apart)
-    made = plan(services, topology, Wishes(3, STEEP, apart=apart, thorough=True))
+    made = plan(services, topology, PinOptions(3, STEEP, apart=apart, thorough=True))
     assert (made.score.balance <= 1.03) == (best is not None) != said(made, "No balance")
     assert best is None or made.score.cost == pytest.approx(best)
 
@@ -159,34 +159,34 @@ def test_unknown_use_is_not_zero():
 def test_each_resource_is_balanced(heavy):
     light = Use(1, GB, 0)
     services = graph("a-b:9 c-d:9 a-c:1", a=heavy, b=heavy, c=light, d=light)
-    assert sets_of(plan(services, machine(), Wishes(2))) == ["ac", "bd"]
+    assert sets_of(plan(services, machine(), PinOptions(2))) == ["ac", "bd"]
 
 
 def test_every_weight_of_a_metis_file_is_balanced():
     services = random_graph(1, 120)
     weights = {name: (1, 5 * (at < 40)) for at, name in enumerate(services.services)}
-    made = plan(replace(services, weights=weights), machine(), Wishes(4))
+    made = plan(replace(services, weights=weights), machine(), PinOptions(4))
     assert set(Counter(cpus_of(made).values()).values()) == {30}
     assert set(Counter(cpus_of(made)[n] for n in weights if weights[n][1]).values()) == {10}
 
 
 def test_light_pairs_are_not_parted_for_a_balance_that_cannot_be_had():
-    made = plan(graph("a-b:9 c-d:9", a=0.3, b=0.2, c=0.1, d=0.05), machine(), Wishes(2))
+    made = plan(graph("a-b:9 c-d:9", a=0.3, b=0.2, c=0.1, d=0.05), machine(), PinOptions(2))
     assert sets_of(made) == ["ab", "cd"]
     assert said(made, "No balance within 3%")
 
 
 def test_every_domain_asked_for_is_used_if_there_are_services_enough():
-    made = plan(random_graph(0, 5), machine(), Wishes(4))
+    made = plan(random_graph(0, 5), machine(), PinOptions(4))
     assert sorted(map(len, sets_of(made))) == [3, 3, 3, 6]
-    few = plan(graph("a-b:1"), machine(), Wishes(4))
+    few = plan(graph("a-b:1"), machine(), PinOptions(4))
     assert few.score.domains == 2 and said(few, "too few for 4 domains")
 
 
 def test_one_large_service_leaves_the_rest_even():
     services = random_graph(0, 31, lambda rng: Use(1))
     services = replace(services, services={**services.services, "s00": Use(50)})
-    made = plan(services, machine(cores=32), Wishes(4))
+    made = plan(services, machine(cores=32), PinOptions(4))
     assert sorted(Counter(cpus_of(made).values()).values())[0] == 1
     assert made.score.fullest_cpu == pytest.approx(50 / 64)
 
@@ -210,7 +210,7 @@ def test_a_service_larger_than_a_domain_gets_neighbouring_ones():
 
 def test_unequal_domains_get_loads_in_proportion():
     topology = machine(1, 1, 2, sizes=[1, 3])
-    made = plan(random_graph(0, 8), topology, Wishes(2))
+    made = plan(random_graph(0, 8), topology, PinOptions(2))
     assert Counter(map(len, cpus_of(made).values())) == {2: 2, 6: 6}
     assert len(plan(graph(a=3), topology).services["a"].cpus) == 6
 
@@ -227,8 +227,8 @@ def test_memory_takes_more_nodes_and_never_confines_a_service_to_too_little():
 def test_a_fixed_service_keeps_its_cpus_and_draws_its_neighbours():
     topology = machine()
     last = topology.domains[-1]
-    wishes = Wishes(fixed={"a": last.cpus[:1]}, together=(("a", "c"),))
-    made = plan(graph("a-b:5", a=0.5, b=0.5, c=0.1), topology, wishes)
+    options = PinOptions(fixed={"a": last.cpus[:1]}, together=(("a", "c"),))
+    made = plan(graph("a-b:5", a=0.5, b=0.5, c=0.1), topology, options)
     assert cpus_of(made) == {"a": last.cpus[:1], "b": last.cpus, "c": last.cpus[:1]}
     assert made.services["a"].mems == last.mems
     assert said(made, "without its SMT sibling: a")
@@ -236,32 +236,39 @@ def test_a_fixed_service_keeps_its_cpus_and_draws_its_neighbours():
 
 def test_apart_takes_more_domains_and_is_not_misled_by_greed():
     services = graph("a-b:9 b-c:9", a=0.1, b=0.1, c=0.1)
-    assert sets_of(plan(services, machine(), Wishes(apart=(("a", "b", "c"),)))) == ["a", "b", "c"]
+    assert sets_of(plan(services, machine(), PinOptions(apart=(("a", "b", "c"),)))) == [
+        "a",
+        "b",
+        "c",
+    ]
     ring = "adgbehcf"
     pairs = tuple(zip(ring, ring[1:] + ring[0], strict=True))
-    made = plan(graph(**dict.fromkeys(ring, 0.1)), machine(2, 1, 1), Wishes(apart=pairs))
+    made = plan(graph(**dict.fromkeys(ring, 0.1)), machine(2, 1, 1), PinOptions(apart=pairs))
     assert sets_of(made) == ["aceg", "bdfh"]
 
 
 @pytest.mark.parametrize(
-    ("wishes", "message"),
+    ("options", "message"),
     [
-        (Wishes(domains=3), "machine has 2 domains"),
-        (Wishes(together=(("web", "cahce"),)), "no service 'cahce'; did you mean 'cache'"),
-        (Wishes(fixed={"web": (0, 99)}), "fixed to CPUs 0,99, but the machine has 0-7"),
-        (Wishes(fixed={"web": (0,), "db": (2,)}, together=(("web", "db"),)), "different CPUs"),
-        (Wishes(fixed={"web": (0,), "db": (1,)}, apart=(("web", "db"),)), "fixed to one domain"),
+        (PinOptions(domains=3), "machine has 2 domains"),
+        (PinOptions(together=(("web", "cahce"),)), "no service 'cahce'; did you mean 'cache'"),
+        (PinOptions(fixed={"web": (0, 99)}), "fixed to CPUs 0,99, but the machine has 0-7"),
+        (PinOptions(fixed={"web": (0,), "db": (2,)}, together=(("web", "db"),)), "different CPUs"),
         (
-            Wishes(together=(("web", "cache"), ("cache", "db")), apart=(("web", "db"),)),
+            PinOptions(fixed={"web": (0,), "db": (1,)}, apart=(("web", "db"),)),
+            "fixed to one domain",
+        ),
+        (
+            PinOptions(together=(("web", "cache"), ("cache", "db")), apart=(("web", "db"),)),
             "both together and apart",
         ),
-        (Wishes(apart=(("web", "db", "cache"),)), "apart on 2 domains"),
-        (Wishes(domains=1, apart=(("web", "db"),)), "apart on 1 domain"),
+        (PinOptions(apart=(("web", "db", "cache"),)), "apart on 2 domains"),
+        (PinOptions(domains=1, apart=(("web", "db"),)), "apart on 1 domain"),
     ],
 )
-def test_wishes_that_cannot_be_met(wishes, message):
+def test_options_that_cannot_be_met(options, message):
     with pytest.raises(InvalidInput, match=message):
-        plan(graph("web-db:1 web-cache:1"), machine(2, 1, 1), wishes)
+        plan(graph("web-db:1 web-cache:1"), machine(2, 1, 1), options)
 
 
 def test_replanning_moves_nothing_for_noise_and_little_for_a_newcomer():
@@ -269,27 +276,27 @@ def test_replanning_moves_nothing_for_noise_and_little_for_a_newcomer():
     first = plan(services, topology)
     # On the other package, where no fresh plan would be.
     mirror = dict(zip(*[[d.cpus for d in topology.domains][::way] for way in (1, -1)], strict=True))
-    wishes = Wishes(previous={name: mirror[cpus] for name, cpus in cpus_of(first).items()})
+    options = PinOptions(previous={name: mirror[cpus] for name, cpus in cpus_of(first).items()})
     rng = random.Random(0)
     noisy = {ends: Traffic(t.bytes * rng.uniform(0.95, 1.05)) for ends, t in services.edges.items()}
-    assert plan(replace(services, edges=noisy), topology, wishes).moved == ()
+    assert plan(replace(services, edges=noisy), topology, options).moved == ()
     grown = Graph(
         {**services.services, "new": Use(0.2)}, {**services.edges, ("new", "s00"): Traffic(50)}
     )
-    assert len(plan(grown, topology, wishes).moved) <= 4
+    assert len(plan(grown, topology, options).moved) <= 4
 
 
 def test_replanning_moves_what_pays():
     topology = machine(2, 1, 1)
     left, right = (domain.cpus for domain in topology.domains)
     previous = {"a": left, "b": right, "c": left, "d": right, "gone": (99,)}
-    made = plan(graph("a-b:9 c-d:9"), topology, Wishes(2, previous=previous))
+    made = plan(graph("a-b:9 c-d:9"), topology, PinOptions(2, previous=previous))
     assert (sets_of(made), len(made.moved)) == (["ab", "cd"], 2)
 
 
 def test_a_domain_is_given_up_only_well_below_the_line():
     def domains(cores, previous):
-        return plan(graph(a=cores, b=cores), machine(), Wishes(previous=previous)).score.domains
+        return plan(graph(a=cores, b=cores), machine(), PinOptions(previous=previous)).score.domains
 
     previous = cpus_of(plan(graph(a=1.6, b=1.6), machine()))
     assert [domains(1.4, {}), domains(1.4, previous), domains(1.1, previous)] == [1, 2, 1]
@@ -299,10 +306,10 @@ def test_groups_follow_hot_paths_and_leave_out_stores_apart_pairs_and_what_does_
     edges = "web-api:90 api-auth:80 api-userdb:95 web-huge:85 auth-audit:70 web-mail:1"
     uses = dict.fromkeys(["web", "api", "auth", "userdb", "audit", "mail"], 0.5)
     services = graph(edges, huge=2.9, **uses)
-    wishes = Wishes(domains=4, apart=(("web", "audit"),))
-    (group,) = plan(services, machine(), wishes).groups
+    options = PinOptions(domains=4, apart=(("web", "audit"),))
+    (group,) = plan(services, machine(), options).groups
     assert group == (("web", "api", "auth"), pytest.approx(170 / 421))
-    made = plan(services, machine(), replace(wishes, domains=7, coalesce=True))
+    made = plan(services, machine(), replace(options, domains=7, coalesce=True))
     assert len({made.services[name] for name in group.services}) == 1
 
 
@@ -329,7 +336,7 @@ def test_it_beats_both_baselines_on_a_graph_of_nested_groups():
     }
     services = Graph(dict.fromkeys(names, Use()), edges)
     ours, flat, dealt = (
-        plan(services, machine(), Wishes(8, STEEP, method=method)).score.cost
+        plan(services, machine(), PinOptions(8, STEEP, method=method)).score.cost
         for method in ("hierarchical", "flat", "round-robin")
     )
     assert ours == sum(10 for traffic in edges.values() if traffic.bytes == 10)
@@ -358,7 +365,7 @@ def cases(draw):
     name = st.sampled_from(sorted(services.services))
     sets = st.lists(st.lists(name, min_size=2, max_size=2, unique=True).map(tuple), max_size=2)
     cpus = st.sets(st.integers(0, len(topology.cpus) - 1), min_size=1, max_size=3).map(tuple)
-    wishes = Wishes(
+    options = PinOptions(
         domains=draw(st.none() | st.integers(1, len(sizes))),
         distances=draw(st.sampled_from([None, STEEP, Distances(0, 0, 0), Distances(5, 1, 2)])),
         previous=draw(st.dictionaries(name, cpus)),
@@ -368,37 +375,37 @@ def cases(draw):
         coalesce=draw(st.booleans()),
         method=draw(st.sampled_from(["hierarchical", "flat"])),
     )
-    return services, topology, wishes
+    return services, topology, options
 
 
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(cases())
 @pytest.mark.filterwarnings("error")
 def test_any_plan_keeps_its_constraints_whatever_the_order_of_rows(case):
-    services, topology, wishes = case
+    services, topology, options = case
     try:
-        made = plan(services, topology, wishes)
+        made = plan(services, topology, options)
     except InvalidInput:
-        assert wishes.apart or (wishes.fixed and wishes.together)
+        assert options.apart or (options.fixed and options.together)
         assume(False)
     cpus = cpus_of(made)
     homes = {
         name: {d for d in topology.domains if set(d.cpus) & set(cpus[name])}
         for name in services.services
     }
-    fixed = {tuple(sorted(each)) for each in wishes.fixed.values()}
+    fixed = {tuple(sorted(each)) for each in options.fixed.values()}
     for name, pin in made.services.items():
         assert pin.cpus in fixed or set(pin.cpus) == {c for d in homes[name] for c in d.cpus}
         assert set(pin.mems) >= {d.node for d in homes[name]} != set()
-    assert all(set(cpus[name]) == set(each) for name, each in wishes.fixed.items())
-    assert all(cpus[a] == cpus[b] for a, b in wishes.together)
-    assert all(homes[a].isdisjoint(homes[b]) for a, b in wishes.apart)
-    assert made.score == score(services, topology, cpus, wishes.distances)
-    if wishes.domains and not wishes.fixed:
-        assert made.score.domains <= wishes.domains
+    assert all(set(cpus[name]) == set(each) for name, each in options.fixed.items())
+    assert all(cpus[a] == cpus[b] for a, b in options.together)
+    assert all(homes[a].isdisjoint(homes[b]) for a, b in options.apart)
+    assert made.score == score(services, topology, cpus, options.distances)
+    if options.domains and not options.fixed:
+        assert made.score.domains <= options.domains
         assert made.score.balance <= 1.03 + 1e-6 or said(made, "No balance within 3%")
     backwards = Graph(
         dict(reversed(services.services.items())), dict(reversed(services.edges.items()))
     )
-    turned = replace(wishes, together=wishes.together[::-1], apart=wishes.apart[::-1])
+    turned = replace(options, together=options.together[::-1], apart=options.apart[::-1])
     assert plan(backwards, topology, turned) == made

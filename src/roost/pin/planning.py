@@ -12,7 +12,7 @@ from roost.model.cpusets import format_cpuset
 from roost.pin.files import PLAN_FORMAT, PLAN_VERSION, history_at
 from roost.policy.cores.graph import Graph
 from roost.policy.cores.planner import Planner, score
-from roost.policy.cores.plans import Method, PinPlan, Score, Wishes
+from roost.policy.cores.plans import Method, PinOptions, PinPlan, Score
 from roost.policy.cores.topology import Topology
 
 METHODS: tuple[Method, ...] = ("hierarchical", "flat", "round-robin")
@@ -22,7 +22,7 @@ METHODS: tuple[Method, ...] = ("hierarchical", "flat", "round-robin")
 class Proposal:
     graph: Graph
     topology: Topology
-    wishes: Wishes
+    options: PinOptions
     plan: PinPlan
     # By method, and "previous" where services are pinned already.
     scores: dict[str, Score]
@@ -30,17 +30,17 @@ class Proposal:
 
 
 def propose(
-    graph: Graph, topology: Topology, wishes: Wishes, notes: Sequence[str] = ()
+    graph: Graph, topology: Topology, options: PinOptions, notes: Sequence[str] = ()
 ) -> Proposal:
     with _metis_silenced():
-        planner = Planner(graph, topology, wishes)
+        planner = Planner(graph, topology, options)
         plans = {method: planner.plan(method) for method in METHODS}
     scores: dict[str, Score] = {method: each.score for method, each in plans.items()}
-    if not wishes.previous.keys().isdisjoint(graph.services):
-        scores["previous"] = score(graph, topology, wishes.previous, wishes.distances)
-    plan = plans[wishes.method]
+    if not options.previous.keys().isdisjoint(graph.services):
+        scores["previous"] = score(graph, topology, options.previous, options.distances)
+    plan = plans[options.method]
     said = (*topology.notes, *graph.notes, *plan.notes, *notes)
-    return Proposal(graph, topology, wishes, plan, scores, tuple(dict.fromkeys(said)))
+    return Proposal(graph, topology, options, plan, scores, tuple(dict.fromkeys(said)))
 
 
 @contextmanager
@@ -91,12 +91,12 @@ def plan_document(proposal: Proposal, project: str | None) -> dict[str, Any]:
             for name, pin in plan.services.items()
         },
         "graph": graph_counts(proposal.graph),
-        "method": proposal.wishes.method,
+        "method": proposal.options.method,
         "comparison": {name: each._asdict() for name, each in proposal.scores.items()},
         "groups": [
             {"services": list(group.services), "traffic": group.traffic} for group in plan.groups
         ],
-        "coalesced": proposal.wishes.coalesce,
+        "coalesced": proposal.options.coalesce,
         "moved": list(plan.moved),
         "notes": list(proposal.notes),
     }

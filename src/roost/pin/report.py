@@ -63,7 +63,7 @@ def placement_table(proposal: Proposal, most_names: int) -> Table:
 def comparison_table(proposal: Proposal) -> Table:
     rows = [
         [
-            _TITLES.get(name, name) + " (this plan)" * (name == proposal.wishes.method),
+            _TITLES.get(name, name) + " (this plan)" * (name == proposal.options.method),
             f"{score.cost:,.0f}",
             UNKNOWN if score.cross_domain is None else f"{score.cross_domain:.1%}",
             f"{score.balance:.3f}",
@@ -75,6 +75,6 @@ def comparison_table(proposal: Proposal) -> Table:
 
 
 def group_table(proposal: Proposal) -> Table:
-    title = "COALESCED, EACH ON ONE CPUSET" if proposal.wishes.coalesce else "WORTH COALESCING"
+    title = "COALESCED, EACH ON ONE CPUSET" if proposal.options.coalesce else "WORTH COALESCING"
     rows = [[f"{group.traffic:.1%}", ", ".join(group.services)] for group in proposal.plan.groups]
     return [">TRAFFIC", title], rows

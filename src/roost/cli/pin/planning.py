@@ -15,7 +15,7 @@ from roost.cli.printing import JsonFlag, print_json, print_table
 from roost.model.cpusets import parse_cpuset
 from roost.model.errors import InvalidInput, RoostError
 from roost.model.text import one_line
-from roost.policy.cores.plans import Wishes, parse_distances
+from roost.policy.cores.plans import PinOptions, parse_distances
 
 if TYPE_CHECKING:
     from roost.pin.planning import Proposal
@@ -98,7 +98,7 @@ def plan(
     """
     if graph and project is not None:
         raise InvalidInput("--project chooses a watched history, so it does not go with --graph")
-    wishes = Wishes(
+    options = PinOptions(
         domains=domains,
         distances=None if distances is None else parse_distances(distances),
         fixed=_fixed(fixed or []),
@@ -116,7 +116,7 @@ def plan(
     check_outputs([html, compose], [*sources, usage, topology, previous])
     if compose is not None:
         check_replaceable(compose)
-    proposal = _propose(sources, usage, topology, previous, keep_pins, wishes)
+    proposal = _propose(sources, usage, topology, previous, keep_pins, options)
     _deliver(proposal, sources, html, compose, as_json)
 
 
@@ -146,7 +146,7 @@ def _propose(
     topology: Path | None,
     previous: Path | None,
     keep_pins: bool,
-    wishes: Wishes,
+    options: PinOptions,
 ) -> "Proposal":
     from roost.formats.graphs import read_graph, with_usage
     from roost.formats.topologies import read_topology
@@ -170,8 +170,8 @@ def _propose(
     notes = []
     if not pins and (keep_pins or previous):
         notes.append("None of the graph's services is known to be pinned already.")
-    fixed = {**pins, **wishes.fixed} if keep_pins else wishes.fixed
-    return propose(graph, machine, replace(wishes, previous=pins, fixed=fixed), notes)
+    fixed = {**pins, **options.fixed} if keep_pins else options.fixed
+    return propose(graph, machine, replace(options, previous=pins, fixed=fixed), notes)
 
 
 def _deliver(

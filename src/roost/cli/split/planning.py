@@ -69,7 +69,7 @@ def plan(
     from roost.cli.split.picture import render_picture
     from roost.cli.split.runs import packages_in
     from roost.formats.splits import PlanFile, encode, read_profile
-    from roost.policy.split.coign.constraints import Wishes
+    from roost.policy.split.coign.constraints import SplitOptions
     from roost.policy.split.coign.network import GIGABIT
     from roost.policy.split.coign.plans import graph_of, make_plan
 
@@ -77,13 +77,13 @@ def plan(
     groups = [names_in([each]) for each in together or ()]
     if not all(groups):
         raise InvalidInput("--together takes classes, such as Reader,Parser")
-    wishes = Wishes(
+    options = SplitOptions(
         classifier, depth, parse_sites(at), groups, storage, find_network(network), parse_data(data)
     )
     reprofile_s = None if reprofile is None else parse_duration_s(reprofile, "--reprofile")
     check_outputs([out, html], [path])
     profile = read_profile(path)
-    made = make_plan(profile.usable_runs, wishes)
+    made = make_plan(profile.usable_runs, options)
     beside = os.path.relpath(os.path.realpath(path), os.path.dirname(os.path.realpath(out)))
     save(
         out,
@@ -96,7 +96,7 @@ def plan(
     if html is not None:
         graph = graph_of(profile.usable_runs, made.runs, made.wishes)
         save(html, render_picture(profile.app, made, graph).encode())
-    if wishes.network is GIGABIT and {*made.sites.values(), *wishes.paths.values()} != {CLIENT}:
+    if options.network is GIGABIT and {*made.sites.values(), *options.paths.values()} != {CLIENT}:
         say("a link of 1 Gbit/s and 0.5 ms is assumed; `roost split network` measures yours")
     _print(made, out, {}, as_json)
 

@@ -100,14 +100,14 @@ def _without(runs: list[Run], spare: list[str]) -> list[Run]:
 
 def plan_orders(path: Path, program: Program, *, adapts: bool) -> tuple[PlanFile, Orders]:
     file, own = read_plan(path), own_code(program)
-    plan, wishes = file.plan, file.plan.wishes
+    plan, options = file.plan, file.plan.wishes
     if file.app not in program.app.names:
         raise InvalidInput(f"{path} is a plan for {file.app}, not for {program.app.source.name}")
     if plan.source != own.digest:
         say("the plan is stale: the source has changed; profile again, and `roost split refresh`")
     # The user has put a part where the runs said that it could not be.
     orders = Orders(
-        adapts, paths=wishes.paths, may_use_machine=bool({*wishes.at.values()} - {CLIENT})
+        adapts, paths=options.paths, may_use_machine=bool({*options.at.values()} - {CLIENT})
     )
     if plan.main_site != CLIENT:
         if program.script is None or program.app.source.modules:
@@ -117,8 +117,8 @@ def plan_orders(path: Path, program: Program, *, adapts: bool) -> tuple[PlanFile
     placed = {key: plan.placements[planned] for key, planned in keys.items()}
     return file, orders._replace(
         modules=[*own.modules, *file.packages],
-        classifier=wishes.classifier,
-        depth=wishes.depth,
+        classifier=options.classifier,
+        depth=options.depth,
         placements={key: (each.site, each.stays) for key, each in placed.items()},
         class_sites=plan.class_sites,
         adopted=plan.adopted,

@@ -10,7 +10,7 @@ import numpy as np
 
 from roost.policy.cores.demand import CPU, Demand
 from roost.policy.cores.mapping.problem import Edges, Floats, Ints, product, row_sums, sums
-from roost.policy.cores.plans import FILL, Wishes
+from roost.policy.cores.plans import FILL, PinOptions
 from roost.policy.cores.scoring import cpu_counts, score_of, shares_of
 from roost.policy.cores.topology import Topology
 from roost.policy.cores.units import Units
@@ -41,11 +41,11 @@ class Layout:
 
 
 def layout_of(
-    demand: Demand, topology: Topology, distances: Floats, units: Units, wishes: Wishes
+    demand: Demand, topology: Topology, distances: Floats, units: Units, options: PinOptions
 ) -> Layout:
     unit_loads = row_sums(units.labels, np.array(list(demand.loads.values())), units.count)
     cores = unit_loads[0] if CPU in demand.loads else np.zeros(units.count)
-    owners, fractions = _vertices(cores, cpu_counts(topology), units, wishes.domains)
+    owners, fractions = _vertices(cores, cpu_counts(topology), units, options.domains)
     fixed = np.zeros((units.count, len(distances)))
     fixed[list(units.fixed)] = shares_of(list(units.fixed.values()), topology)
 
@@ -53,7 +53,7 @@ def layout_of(
     held = np.isin(edges.heads, list(units.fixed))
     towards = fixed[edges.heads[held]].T * edges.weights[held]
     pull = row_sums(edges.tails[held], towards, units.count)
-    present, move_cost = _present(demand, topology, distances, units, wishes)
+    present, move_cost = _present(demand, topology, distances, units, options)
     bias = product(distances, pull) + move_cost * (present.max(axis=0) - present)
 
     wide = np.flatnonzero(np.bincount(owners) > 1).tolist()
@@ -110,12 +110,12 @@ def _vertex_edges(edges: Edges, owners: Ints, fractions: Floats, units: int) -> 
 
 
 def _present(
-    demand: Demand, topology: Topology, distances: Floats, units: Units, wishes: Wishes
+    demand: Demand, topology: Topology, distances: Floats, units: Units, options: PinOptions
 ) -> tuple[Floats, float]:
     """Each unit's pinned services by domain, and what moving one service costs."""
-    if not wishes.previous:
+    if not options.previous:
         return np.zeros((len(distances), units.count)), 0.0
-    cpusets = [tuple(wishes.previous.get(name, ())) for name in demand.names]
+    cpusets = [tuple(options.previous.get(name, ())) for name in demand.names]
     there = shares_of(cpusets, topology) > 0
     pinned = there.sum(axis=1) < len(distances)
     there[~pinned] = False

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from roost.model.cpusets import format_cpuset
 from roost.model.text import some
 from roost.policy.cores.demand import CPU, Demand
-from roost.policy.cores.plans import FILL, TOLERANCE, PinPlan, Wishes
+from roost.policy.cores.plans import FILL, TOLERANCE, PinOptions, PinPlan
 from roost.policy.cores.topology import Topology
 
 
@@ -13,20 +13,20 @@ def notes_on(
     plan: PinPlan,
     demand: Demand,
     topology: Topology,
-    wishes: Wishes,
+    options: PinOptions,
     aim: str | None,
     crowded_nodes: Sequence[int],
 ) -> Iterator[str]:
     yield from _on_gain(topology)
-    yield from _on_load(plan, demand, topology, wishes, aim)
+    yield from _on_load(plan, demand, topology, options, aim)
     domains = {domain.cpus for domain in topology.domains}
-    fixed = {plan.services[name].cpus for name in wishes.fixed}
+    fixed = {plan.services[name].cpus for name in options.fixed}
     wide = [n for n, pin in plan.services.items() if not (pin.cpus in domains or pin.cpus in fixed)]
     if wide:
         yield f"Too large for one domain, and so on several: {some(wide)}."
     cores = [set(core) for domain in topology.domains for core in domain.cores]
     halved = {cpus for cpus in fixed if any(set() < core & set(cpus) < core for core in cores)}
-    if names := [name for name in sorted(wishes.fixed) if plan.services[name].cpus in halved]:
+    if names := [name for name in sorted(options.fixed) if plan.services[name].cpus in halved]:
         yield f"Fixed to a CPU without its SMT sibling: {some(names)}."
     if crowded_nodes:
         yield (
@@ -46,7 +46,7 @@ def _on_gain(topology: Topology) -> Iterator[str]:
 
 
 def _on_load(
-    plan: PinPlan, demand: Demand, topology: Topology, wishes: Wishes, aim: str | None
+    plan: PinPlan, demand: Demand, topology: Topology, options: PinOptions, aim: str | None
 ) -> Iterator[str]:
     score, total = plan.score, len(topology.domains)
     if score.fullest_cpu is not None and score.fullest_cpu > FILL + 1e-6:
@@ -58,7 +58,7 @@ def _on_load(
         )
     if aim is None or total == 1:
         return
-    if wishes.domains is None and CPU not in demand.loads:
+    if options.domains is None and CPU not in demand.loads:
         yield (
             f"Without CPU use, each service is given room for one busy CPU as far as the machine "
             f"goes, which takes {score.domains} of {total} domains."
@@ -68,8 +68,8 @@ def _on_load(
             f"The load fits {score.domains} of {total} domains, filling each to at most "
             f"{FILL:.0%} where its services allow."
         )
-    if wishes.domains is not None and score.domains < wishes.domains:
-        yield f"The services are too few for {wishes.domains} domains, and use {score.domains}."
+    if options.domains is not None and score.domains < options.domains:
+        yield f"The services are too few for {options.domains} domains, and use {score.domains}."
     if aim == "balance" and score.balance > 1 + TOLERANCE + 1e-6:
         yield (
             f"No balance within {TOLERANCE:.0%} was found, as the services are too few, too "

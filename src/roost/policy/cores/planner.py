@@ -28,7 +28,7 @@ from roost.policy.cores.mapping.problem import Ints
 from roost.policy.cores.mapping.search import search
 from roost.policy.cores.memory import memory_nodes
 from roost.policy.cores.notes import notes_on
-from roost.policy.cores.plans import Distances, Method, Pin, PinPlan, Score, Wishes
+from roost.policy.cores.plans import Distances, Method, Pin, PinOptions, PinPlan, Score
 from roost.policy.cores.scoring import score_of
 from roost.policy.cores.topology import Topology
 from roost.policy.cores.units import units_of
@@ -37,12 +37,12 @@ MAX_DOMAINS = 512
 # Services times domains. The search keeps a few tables of this many numbers.
 MAX_CELLS = 20_000_000
 
-_NO_WISHES = Wishes()
+_DEFAULT_OPTIONS = PinOptions()
 
 
-def plan(graph: Graph, topology: Topology, wishes: Wishes = _NO_WISHES) -> PinPlan:
+def plan(graph: Graph, topology: Topology, options: PinOptions = _DEFAULT_OPTIONS) -> PinPlan:
     """Plan the pins. Impossible constraints raise InvalidInput, but too much load does not."""
-    return Planner(graph, topology, wishes).plan(wishes.method)
+    return Planner(graph, topology, options).plan(options.method)
 
 
 def score(
@@ -60,24 +60,24 @@ def score(
 class Planner:
     """Plans by any method on the same domains, for comparing them."""
 
-    def __init__(self, graph: Graph, topology: Topology, wishes: Wishes) -> None:
-        _check(len(graph.services), len(topology.domains), wishes.domains)
-        self.topology, self.wishes = topology, wishes
-        self.effort = THOROUGH if wishes.thorough else QUICK
+    def __init__(self, graph: Graph, topology: Topology, options: PinOptions) -> None:
+        _check(len(graph.services), len(topology.domains), options.domains)
+        self.topology, self.options = topology, options
+        self.effort = THOROUGH if options.thorough else QUICK
         self.demand = demand = demand_of(graph)
-        self.distances = distance_matrix(topology, wishes.distances)
-        self.units = units_of(demand, topology, wishes)
+        self.distances = distance_matrix(topology, options.distances)
+        self.units = units_of(demand, topology, options)
         self.groups = propose_groups(demand, topology, self.units)
-        if wishes.coalesce:
-            self.units = units_of(demand, topology, wishes, (g.services for g in self.groups))
-        self.layout = layout_of(demand, topology, self.distances, self.units, wishes)
+        if options.coalesce:
+            self.units = units_of(demand, topology, options, (g.services for g in self.groups))
+        self.layout = layout_of(demand, topology, self.distances, self.units, options)
         self.setting = None
         if len(self.layout.owners):
             chooser = Chooser(topology, self.distances, self.layout)
-            self.setting = settle(chooser, wishes.domains, self.effort)
+            self.setting = settle(chooser, options.domains, self.effort)
 
     def plan(self, method: Method) -> PinPlan:
-        demand, previous = self.demand, self.wishes.previous
+        demand, previous = self.demand, self.options.previous
         cpusets = self._cpusets(method)
         mems, crowded = memory_nodes(self.topology, cpusets, demand.memory_bytes.tolist())
         pins = {n: Pin(cpus, mems[cpus]) for n, cpus in zip(demand.names, cpusets, strict=True)}
@@ -85,7 +85,7 @@ class Planner:
         scored = score_of(demand, self.topology, self.distances, cpusets)
         made = PinPlan(pins, scored, self.groups, tuple(moved), ())
         aim = self.setting.aim if self.setting else None
-        notes = notes_on(made, demand, self.topology, self.wishes, aim, crowded)
+        notes = notes_on(made, demand, self.topology, self.options, aim, crowded)
         return replace(made, notes=(*demand.notes, *notes))
 
     def _cpusets(self, method: Method) -> Sequence[tuple[int, ...]]:
@@ -101,7 +101,7 @@ class Planner:
         problem = setting.problem
         if method == "hierarchical":
             starts = [] if (now := _previous(self.layout, setting)) is None else [now]
-            if self.wishes.thorough:
+            if self.options.thorough:
                 # So that the plan is never dearer than the baseline beside it.
                 starts.append(flat(problem))
             return search(problem, setting.fitting, starts, self.effort)

@@ -38,7 +38,7 @@ def parse_distances(text: str) -> Distances:
 
 
 @dataclass(frozen=True)
-class Wishes:
+class PinOptions:
     """The user's constraints and options for a plan."""
 
     # The number of domains to balance over. None means as few as the load fits.

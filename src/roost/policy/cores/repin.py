@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from roost.model.errors import InvalidInput
 from roost.policy.cores.graph import MESSAGE_BYTES, Graph, Traffic, Use
-from roost.policy.cores.plans import Pin, Score, Wishes
+from roost.policy.cores.plans import Pin, PinOptions, Score
 from roost.policy.cores.topology import Topology
 
 PLAN_EVERY_S = 2.0
@@ -217,25 +217,25 @@ def propose(
     together = tuple(pair for pair in fused if len({*pair} & graph.services.keys()) == 2)
     # Functions that never talk to each other gain nothing from one cache, and on one domain a
     # burst of either would release both.
-    strangers = _busiest_circles(graph, [*graph.edges, *together])[: len(topology.domains)]
+    unrelated = _busiest_components(graph, [*graph.edges, *together])[: len(topology.domains)]
     try:
-        apart = (strangers,) if len(strangers) > 1 else ()
-        made = plan(graph, topology, Wishes(previous=previous, together=together, apart=apart))
+        apart = (unrelated,) if len(unrelated) > 1 else ()
+        made = plan(graph, topology, PinOptions(previous=previous, together=together, apart=apart))
     except InvalidInput:
-        made = plan(graph, topology, Wishes(previous=previous, together=together))
+        made = plan(graph, topology, PinOptions(previous=previous, together=together))
     narrow = {n: pin for n, pin in made.services.items() if len(pin.cpus) < len(topology.cpus)}
     return Proposal(narrow, made.score, present)
 
 
-def _busiest_circles(graph: Graph, links: Iterable[Edge]) -> tuple[str, ...]:
+def _busiest_components(graph: Graph, links: Iterable[Edge]) -> tuple[str, ...]:
     """One function of each connected part, from the part with the most CPU demand down."""
-    circles = {name: {name} for name in graph.services}
+    parts = {name: {name} for name in graph.services}
     for one, other in links:
-        if circles[one] is not circles[other]:
-            small, large = sorted((circles[one], circles[other]), key=len)
+        if parts[one] is not parts[other]:
+            small, large = sorted((parts[one], parts[other]), key=len)
             large |= small
-            circles.update(dict.fromkeys(small, large))
-    distinct = {id(circle): circle for circle in circles.values()}.values()
+            parts.update(dict.fromkeys(small, large))
+    distinct = {id(part): part for part in parts.values()}.values()
     cores = {
         min(c): sum(graph.services[name].cpu_cores or 0 for name in sorted(c)) for c in distinct
     }

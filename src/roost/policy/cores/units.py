@@ -10,7 +10,7 @@ from roost.model.cpusets import format_cpuset
 from roost.model.errors import InvalidInput, TooLarge
 from roost.policy.cores.demand import Demand
 from roost.policy.cores.mapping.problem import Ints
-from roost.policy.cores.plans import Wishes
+from roost.policy.cores.plans import PinOptions
 from roost.policy.cores.scoring import shares_of
 from roost.policy.cores.topology import Topology
 
@@ -28,17 +28,17 @@ class Units:
 
 
 def units_of(
-    demand: Demand, topology: Topology, wishes: Wishes, groups: Iterable[Sequence[str]] = ()
+    demand: Demand, topology: Topology, options: PinOptions, groups: Iterable[Sequence[str]] = ()
 ) -> Units:
-    if len(wishes.apart) > MAX_APART_SETS:
-        raise TooLarge(f"at most {MAX_APART_SETS} sets can be kept apart, not {len(wishes.apart)}")
+    if len(options.apart) > MAX_APART_SETS:
+        raise TooLarge(f"at most {MAX_APART_SETS} sets can be kept apart, not {len(options.apart)}")
     leaders = np.arange(len(demand.names))
-    for names in (*wishes.together, *groups):
+    for names in (*options.together, *groups):
         joined = leaders[[_find(demand, name) for name in names]]
         leaders[np.isin(leaders, joined)] = joined.min(initial=len(leaders))
     distinct, labels = np.unique(leaders, return_inverse=True)
-    fixed = _fixed(demand, topology, wishes, labels)
-    sets = sorted({tuple(sorted(set(names))) for names in wishes.apart})
+    fixed = _fixed(demand, topology, options, labels)
+    sets = sorted({tuple(sorted(set(names))) for names in options.apart})
     apart = [_apart(demand, topology, names, labels, fixed) for names in sets]
     return Units(labels, len(distinct), fixed, apart)
 
@@ -52,12 +52,12 @@ def _find(demand: Demand, name: str) -> int:
 
 
 def _fixed(
-    demand: Demand, topology: Topology, wishes: Wishes, labels: Ints
+    demand: Demand, topology: Topology, options: PinOptions, labels: Ints
 ) -> dict[int, tuple[int, ...]]:
     fixed: dict[int, tuple[int, ...]] = {}
     owners: dict[int, str] = {}
     online = {cpu.id for cpu in topology.cpus}
-    for name, given in sorted(wishes.fixed.items()):
+    for name, given in sorted(options.fixed.items()):
         unit, cpus = int(labels[_find(demand, name)]), tuple(sorted(set(given)))
         if not cpus or not online.issuperset(cpus):
             raise InvalidInput(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from roost.model.components import CLIENT, MAIN
 from roost.model.errors import InvalidInput
 from roost.model.split.orders import short_name
-from roost.policy.split.coign.constraints import Constraints, Rank, Wishes, constrain
+from roost.policy.split.coign.constraints import Constraints, Rank, SplitOptions, constrain
 from roost.policy.split.coign.cutting import at_the_client, communication_s, cut
 from roost.policy.split.coign.graph import Graph
 
@@ -32,30 +32,30 @@ class Choice(NamedTuple):
         return self.planned_s < (1 - MIN_GAIN) * self.baseline_s
 
 
-def choose(graph: Graph, wishes: Wishes, lifted: Collection[str] = ()) -> Choice:
+def choose(graph: Graph, options: SplitOptions, lifted: Collection[str] = ()) -> Choice:
     """Raises Conflict."""
 
     def cost_s(sites: dict[str, str]) -> float:
         running = {sites[key] for key in graph.vertices}
-        before_s = graph.setup.time_s(wishes.network, sites.values(), running)
-        return before_s + communication_s(graph, sites, wishes.network)
+        before_s = graph.setup.time_s(options.network, sites.values(), running)
+        return before_s + communication_s(graph, sites, options.network)
 
-    constraints = loose = constrain(graph, wishes, lifted)
-    if wishes.storage in graph.places.values():
-        loose = constrain(graph, wishes, [*lifted, Rank.STORAGE])
+    constraints = loose = constrain(graph, options, lifted)
+    if options.storage in graph.places.values():
+        loose = constrain(graph, options, [*lifted, Rank.STORAGE])
     baseline_s = cost_s(at_the_client(loose.groups))
-    sites = cut(graph, constraints.groups, wishes.network)
+    sites = cut(graph, constraints.groups, options.network)
     if cost_s(sites) > baseline_s + MAX_STORAGE_LOSS_S:
-        constraints, sites = loose, cut(graph, loose.groups, wishes.network)
+        constraints, sites = loose, cut(graph, loose.groups, options.network)
     baseline = at_the_client(constraints.groups)
     if cost_s(sites) >= (1 - MIN_GAIN) * cost_s(baseline):
         sites = baseline
     wholes = [
         dict.fromkeys(graph.vertices, site) | graph.places
-        for site in _sites_for_the_whole(graph, wishes, lifted)
+        for site in _sites_for_the_whole(graph, options, lifted)
     ]
     if whole := min(wholes, key=cost_s, default=None):
-        if wishes.at.get(MAIN) or constraints.unmet:
+        if options.at.get(MAIN) or constraints.unmet:
             is_better = True
         elif {sites[key] for key in graph.vertices} == {CLIENT}:
             is_better = cost_s(whole) < (1 - MIN_GAIN) * cost_s(baseline)
@@ -66,10 +66,10 @@ def choose(graph: Graph, wishes: Wishes, lifted: Collection[str] = ()) -> Choice
     return Choice(sites, constraints, baseline_s, cost_s(sites))
 
 
-def _sites_for_the_whole(graph: Graph, wishes: Wishes, lifted: Collection[str]) -> list[str]:
-    asked = {*wishes.at.values(), *(v.anchor for k, v in graph.vertices.items() if k != MAIN)}
+def _sites_for_the_whole(graph: Graph, options: SplitOptions, lifted: Collection[str]) -> list[str]:
+    asked = {*options.at.values(), *(v.anchor for k, v in graph.vertices.items() if k != MAIN)}
     asked -= {None}
-    if (site := wishes.at.get(MAIN, CLIENT)) != CLIENT:
+    if (site := options.at.get(MAIN, CLIENT)) != CLIENT:
         if not graph.is_script:
             raise InvalidInput(f"only a script can run whole at {site}; {_NO_SCRIPT}")
         if len(asked) > 1:
@@ -87,25 +87,25 @@ def _sites_for_the_whole(graph: Graph, wishes: Wishes, lifted: Collection[str]) 
 _NO_SCRIPT = "the program has no main guard, or imports roost"
 
 
-def advise(graph: Graph, wishes: Wishes, choice: Choice) -> list[str]:
+def advise(graph: Graph, options: SplitOptions, choice: Choice) -> list[str]:
     """Sentences on the user's pins that were not met, and on why a plan gains nothing."""
     is_whole = choice.sites[MAIN] != CLIENT
     notes = [f"{pin.why} is not met: {chain}." for pin, chain in choice.constraints.unmet]
-    if is_whole or choice.gains or wishes.at.get(MAIN):
+    if is_whole or choice.gains or options.at.get(MAIN):
         return [] if is_whole else notes
     if {*graph.places.values(), *choice.sites.values()} <= {CLIENT}:
-        where = "the runs used no file at those paths" if wishes.paths else "no file is on a node"
+        where = "the runs used no file at those paths" if options.paths else "no file is on a node"
         return [*notes, f"Nothing can be gained, since {where}. Say where they are with --data."]
     remedies = _remedies(graph)
-    free = cut(graph, constrain(graph, wishes, remedies).groups, wishes.network)
-    times_s = {why: choose(graph, wishes, [why]).planned_s for why in _broken_by(graph, free)}
+    free = cut(graph, constrain(graph, options, remedies).groups, options.network)
+    times_s = {why: choose(graph, options, [why]).planned_s for why in _broken_by(graph, free)}
     least_s = (1 - MIN_GAIN) * choice.baseline_s
     # Of those that save about as much, a need of the whole program is the easiest to lift.
     enough_s = min(times_s.values(), default=0.0) + MIN_GAIN / 2 * choice.baseline_s
     why = next((why for why, time_s in times_s.items() if time_s <= enough_s), None)
     if why is not None and times_s[why] < least_s:
         saving = f"Lifting it would save {1 - times_s[why] / choice.baseline_s:.0%}"
-    elif (free_s := choose(graph, wishes, remedies).planned_s) < least_s and times_s:
+    elif (free_s := choose(graph, options, remedies).planned_s) < least_s and times_s:
         why = next(reversed(times_s))
         saving = f"Lifting it and others would save {1 - free_s / choice.baseline_s:.0%}"
     else:

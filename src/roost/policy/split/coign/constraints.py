@@ -21,7 +21,9 @@ from roost.policy.split.coign.network import GIGABIT, Network
 
 
 @dataclass(frozen=True)
-class Wishes:
+class SplitOptions:
+    """The user's constraints and options for a plan."""
+
     classifier: Classifier = DEFAULT_CLASSIFIER
     depth: int = DEFAULT_DEPTH
     # The site of a class, function or module, or of `main`. It overrules what the runs did.
@@ -72,15 +74,17 @@ class Conflict(InvalidInput):
 _Bonds = defaultdict[str, dict[str, str]]
 
 
-def constrain(graph: Graph, wishes: Wishes, lifted: Collection[str | Rank] = ()) -> Constraints:
+def constrain(
+    graph: Graph, options: SplitOptions, lifted: Collection[str | Rank] = ()
+) -> Constraints:
     """Without the bonds and pins whose reasons or ranks are `lifted`. Raises Conflict."""
-    for name in wishes.at.keys() - {MAIN}:
+    for name in options.at.keys() - {MAIN}:
         _named(graph, name)
     pins = {
-        key: sorted(pin for pin in _pins(vertex, wishes) if not {pin.why, pin.rank} & set(lifted))
+        key: sorted(pin for pin in _pins(vertex, options) if not {pin.why, pin.rank} & set(lifted))
         for key, vertex in graph.vertices.items()
     }
-    bonds = _bonds(graph, wishes, lifted)
+    bonds = _bonds(graph, options, lifted)
     found = Constraints([Group([key], site) for key, site in graph.places.items()], {}, [])
     seen = set[str]()
     # A search that begins at the strongest pin finds the shortest chain from it.
@@ -91,11 +95,11 @@ def constrain(graph: Graph, wishes: Wishes, lifted: Collection[str | Rank] = ())
     return found
 
 
-def _pins(vertex: Vertex, wishes: Wishes) -> Iterator[Pin]:
+def _pins(vertex: Vertex, options: SplitOptions) -> Iterator[Pin]:
     if vertex.kind == MAIN:
         yield Pin(Rank.START, CLIENT, "it is where the program starts")
         return
-    asked = [(name, site) for name, site in wishes.at.items() if is_named(vertex.kind, name)]
+    asked = [(name, site) for name, site in options.at.items() if is_named(vertex.kind, name)]
     # What is said of a class goes before what is said of its module.
     own_name = short_name(vertex.kind).removesuffix("()")
     own = [each for each in asked if each[0].removesuffix("()").endswith(own_name)]
@@ -105,17 +109,17 @@ def _pins(vertex: Vertex, wishes: Wishes) -> Iterator[Pin]:
     yield from (Pin(Rank.NEED, site, why) for why, site in vertex.needs.items())
     if vertex.file_use is not None:
         why, site = f"it uses files ({vertex.file_use[0]})", vertex.file_use[1]
-        if site == wishes.storage:
+        if site == options.storage:
             yield Pin(Rank.STORAGE, site, why)
-        elif not wishes.paths:
+        elif not options.paths:
             # With no word of where the files are, they are where it was.
             yield Pin(Rank.STORAGE, min(vertex.homes), why)
 
 
-def _bonds(graph: Graph, wishes: Wishes, lifted: Collection[str | Rank]) -> _Bonds:
+def _bonds(graph: Graph, options: SplitOptions, lifted: Collection[str | Rank]) -> _Bonds:
     bonds: _Bonds = defaultdict(dict)
     pairs = {pair: why for pair, why in graph.bonds.items() if why not in lifted}
-    for names in wishes.together:
+    for names in options.together:
         keys = [key for name in names for key in _named(graph, name)]
         pairs |= {(keys[0], key): f"--together {','.join(names)}" for key in keys[1:] or keys}
     for (one, other), why in pairs.items():

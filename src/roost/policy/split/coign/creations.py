@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from roost.model.components import CLIENT, MAIN
 from roost.model.split.orders import is_function
-from roost.policy.split.coign.constraints import Wishes
+from roost.policy.split.coign.constraints import SplitOptions
 from roost.policy.split.coign.graph import Graph, classify
 from roost.policy.split.coign.profiles import Run
 
@@ -23,13 +23,13 @@ def parted_kinds(graph: Graph, sites: Mapping[str, str]) -> set[str]:
 
 
 def classifications_at_run_time(
-    runs: Sequence[Run], wishes: Wishes, kinds: Container[str]
+    runs: Sequence[Run], options: SplitOptions, kinds: Container[str]
 ) -> dict[str, str]:
     """For each classification of a run in which only those kinds are seen, the profile's."""
     found: dict[str, str] = {}
     for run in runs:
         kept, folded = _with_only(run, kinds)
-        full, own = (classify(each, wishes.classifier, wishes.depth) for each in (run, folded))
+        full, own = (classify(each, options.classifier, options.depth) for each in (run, folded))
         for number, key in zip(kept, own[1:], strict=True):
             found.setdefault(key, full[number])
     return found

@@ -8,7 +8,7 @@ from roost.model.components import CLIENT, MAIN
 from roost.model.errors import TooLarge
 from roost.model.split.orders import is_function, is_named
 from roost.policy.split.coign.choosing import MIN_GAIN, advise, choose
-from roost.policy.split.coign.constraints import Wishes
+from roost.policy.split.coign.constraints import SplitOptions
 from roost.policy.split.coign.correlation import score
 from roost.policy.split.coign.creations import classifications_at_run_time, parted_kinds
 from roost.policy.split.coign.graph import Graph, build_graph, classify, file_loads, load_of
@@ -35,7 +35,8 @@ class Placement:
 
 @dataclass(frozen=True)
 class SplitPlan:
-    wishes: Wishes
+    # Plan files store the options under this name.
+    wishes: SplitOptions
     # Of the runs that it was cut for: their ids with their weights, and their latest source.
     runs: dict[str, float]
     source: str
@@ -72,24 +73,24 @@ class Review(NamedTuple):
     plan: SplitPlan
 
 
-def graph_of(runs: Sequence[Run], weights: Mapping[str, float], wishes: Wishes) -> Graph:
+def graph_of(runs: Sequence[Run], weights: Mapping[str, float], options: SplitOptions) -> Graph:
     weighted = ((run, weights[run.id]) for run in runs)
-    return build_graph(weighted, wishes.classifier, wishes.depth, wishes.paths)
+    return build_graph(weighted, options.classifier, options.depth, options.paths)
 
 
 def make_plan(
-    runs: Sequence[Run], wishes: Wishes, weights: Mapping[str, float] | None = None
+    runs: Sequence[Run], options: SplitOptions, weights: Mapping[str, float] | None = None
 ) -> SplitPlan:
     """Raises Conflict."""
     weights = weights or {run.id: 1.0 for run in runs}
-    graph, notes = graph_of(runs, weights, wishes), []
-    if len(graph.vertices) > MAX_CLASSIFICATIONS and wishes.classifier != "st":
-        notes = [f"{wishes.classifier} gives too many classifications, so st is used."]
-        graph = graph_of(runs, weights, wishes := replace(wishes, classifier="st"))
+    graph, notes = graph_of(runs, weights, options), []
+    if len(graph.vertices) > MAX_CLASSIFICATIONS and options.classifier != "st":
+        notes = [f"{options.classifier} gives too many classifications, so st is used."]
+        graph = graph_of(runs, weights, options := replace(options, classifier="st"))
     anchors = {vertex.anchor for vertex in graph.vertices.values()} - {None}
-    if len({*anchors, *wishes.at.values(), *wishes.paths.values()}) > MAX_SITES:
+    if len({*anchors, *options.at.values(), *options.paths.values()}) > MAX_SITES:
         raise TooLarge(f"a plan can have at most {MAX_SITES} sites")
-    choice = choose(graph, wishes)
+    choice = choose(graph, options)
     sites, is_whole = choice.sites, choice.sites[MAIN] != CLIENT
     reasons = {} if is_whole else choice.constraints.reasons
     placements = {
@@ -102,36 +103,36 @@ def make_plan(
     seen = parted | ({each.kind for each in placements.values()} - plain)
     unborn = {kind for run in runs for kind in run.unborn}
     return SplitPlan(
-        wishes,
+        options,
         dict(weights),
         runs[-1].source,
         sorted(kind for kind in parted if not is_function(kind)),
         placements,
-        _class_sites(graph, sites, wishes, unborn),
+        _class_sites(graph, sites, options, unborn),
         choice.baseline_s,
         choice.planned_s,
         sites[MAIN],
         {p.kind: p.site for p in placements.values() if is_function(p.kind) and p.kind in parted},
-        classifications_at_run_time(runs, wishes, seen),
-        [*notes, *advise(graph, wishes, choice)],
+        classifications_at_run_time(runs, options, seen),
+        [*notes, *advise(graph, options, choice)],
     )
 
 
 def predict_s(plan: SplitPlan, runs: Sequence[Run]) -> float:
     """The communication time of any runs, with instances placed as `roost run --plan` would."""
-    total_s, wishes, planned = 0.0, plan.wishes, plan.sites
+    total_s, options, planned = 0.0, plan.wishes, plan.sites
     for run in runs:
-        found, sites = classify(run, wishes.classifier, wishes.depth), [plan.main_site]
+        found, sites = classify(run, options.classifier, options.depth), [plan.main_site]
         for key, (kind, stack, anchor, _) in zip(found[1:], run.instances, strict=True):
             creator = next(iter(run.stacks[stack]), (0, ""))[0]
             sites.append(anchor or planned.get(key) or plan.class_sites.get(kind, sites[creator]))
         loads = [(each.caller, sites[each.callee], load_of(each)) for each in run.traffic]
-        loads += file_loads(run, wishes.paths)
+        loads += file_loads(run, options.paths)
         used = [*sites, *(site for _, site, _ in loads)]
-        total_s += setup_of(run, wishes.paths).time_s(wishes.network, used, set(sites))
+        total_s += setup_of(run, options.paths).time_s(options.network, used, set(sites))
         for number, other, load in loads:
             if sites[number] != other:
-                total_s += wishes.network.between(sites[number], other).time_s(load)
+                total_s += options.network.between(sites[number], other).time_s(load)
     return total_s
 
 
@@ -144,12 +145,12 @@ def review(plan: SplitPlan, runs: Sequence[Run], source: str) -> Review:
     new = [run for run in runs if run.id not in plan.runs]
     if not new:
         return Review(stale, plan)
-    wishes, link = plan.wishes, plan.wishes.network.default
-    fresh = make_plan([*earlier, *new], wishes, _weights(plan, earlier, new))
+    options, link = plan.wishes, plan.wishes.network.default
+    fresh = make_plan([*earlier, *new], options, _weights(plan, earlier, new))
     if unseen := fresh.placements.keys() - plan.placements.keys():
         stale["unseen"] = f"it lacks {len(unseen):,} of the classifications of the new runs"
     then, now = (
-        score(earlier, each, wishes.classifier, wishes.depth, link) for each in (earlier, new)
+        score(earlier, each, options.classifier, options.depth, link) for each in (earlier, new)
     )
     before, after = then.correlation or 0.0, now.correlation
     if after is not None and after < before - MAX_CORRELATION_LOSS:
@@ -179,9 +180,9 @@ def _weights(plan: SplitPlan, earlier: list[Run], new: list[Run]) -> dict[str, f
 
 
 def _class_sites(
-    graph: Graph, sites: Mapping[str, str], wishes: Wishes, unborn: set[str]
+    graph: Graph, sites: Mapping[str, str], options: SplitOptions, unborn: set[str]
 ) -> dict[str, str]:
-    names = [*wishes.at, *(name for names in wishes.together for name in names)]
+    names = [*options.at, *(name for names in options.together for name in names)]
     found: dict[str, set[str]] = {}
     for key, vertex in graph.vertices.items():
         is_tied = vertex.needs or vertex.file_use or vertex.kind in unborn
