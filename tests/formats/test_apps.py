@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from roost.formats.apps import files as apps
+from roost.formats.apps import imports, listing
 from roost.formats.apps.archive import pack, unpack
-from roost.formats.apps.files import check_app_name, read_app
+from roost.formats.apps.files import read_app
+from roost.formats.apps.names import check_app_name
 from roost.formats.apps.pysource import outline
 from roost.model.errors import InvalidInput, TooLarge
 
@@ -173,12 +174,14 @@ def test_refusals(write, files, path, message):
 
 
 def test_limits(write, monkeypatch):
-    root = write({"a.py": "#" * (apps.MAX_SOURCE_BYTES + 1)} | {f"data/{n}": "" for n in range(9)})
+    root = write(
+        {"a.py": "#" * (imports.MAX_SOURCE_BYTES + 1)} | {f"data/{n}": "" for n in range(9)}
+    )
     with pytest.raises(TooLarge, match="limit of 4 MB"):
         read_app(root / "a.py")
-    monkeypatch.setattr(apps, "MAX_FILES", 10)
+    monkeypatch.setattr(listing, "MAX_FILES", 10)
     assert len(read_app(root).files) == 10
-    monkeypatch.setattr(apps, "MAX_FILES", 9)
+    monkeypatch.setattr(listing, "MAX_FILES", 9)
     with pytest.raises(TooLarge, match=r"limit of 9 files; most are in data/ \(9\)"):
         read_app(root)
 

@@ -18,7 +18,7 @@ from roost.api.views.openapi import app_document
 from roost.api.views.records import Json, instant
 from roost.controller.apps.releases import Release
 from roost.formats.apps.archive import MAX_PATH_BYTES, check_paths
-from roost.formats.apps.files import check_app_name
+from roost.formats.apps.names import check_app_name
 from roost.host.packages.indexes import is_index_variable
 from roost.model.apps import CallersPython, Code, FunctionSpec, Naming, Requirements, Version
 from roost.model.calls import format_id

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from roost.cli.apps.uploading import PackedApp
-from roost.formats.apps.files import MAX_NAME_CHARACTERS, MAX_SOURCE_BYTES, AppSource
+from roost.formats.apps.files import AppSource
+from roost.formats.apps.imports import MAX_SOURCE_BYTES
+from roost.formats.apps.names import MAX_NAME_CHARACTERS
 from roost.model.errors import InvalidInput
 from roost.sdk.run.script import Script, is_main_guard
 

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import replace
 
-from roost.formats.apps.files import check_app_name
+from roost.formats.apps.names import check_app_name
 from roost.model.calls import DEFAULT_NAMESPACE
 from roost.model.errors import InvalidInput, NotFound
 from roost.model.settings.options import check_option

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from roost.formats.apps.files import MAIN_ALIAS, MAX_FOLDER_DEPTH, AppSource
-from roost.formats.apps.files import MAX_FILES as MAX_FILES
+from roost.formats.apps.files import MAIN_ALIAS, AppSource
+from roost.formats.apps.listing import MAX_FILES, MAX_FOLDER_DEPTH
 from roost.model.errors import InvalidInput, TooLarge
 
 MAX_UNPACKED_BYTES = 256 * 2**20

@@ -2,46 +2,24 @@
 
 import os
 import re
-import sys
-import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
-from roost.formats.apps.ignoring import IgnoreRules
-from roost.formats.apps.pysource import DECORATORS, Outline, outline
-from roost.model.errors import InvalidInput, TooLarge
+from roost.formats.apps.imports import ImportGraph, importable_path, relative
+from roost.formats.apps.listing import check_utf8, walk
+from roost.formats.apps.names import app_name
+from roost.model.errors import InvalidInput
 from roost.sdk.loading import shadowing
-
-MAX_NAME_CHARACTERS = 64
-MAX_FILES = 20_000
-MAX_FOLDER_DEPTH = 64
-# Parsing takes a few hundred times a file's size in memory.
-MAX_SOURCE_BYTES = 4 * 2**20
 
 # The import name of a folder's `__main__.py`, since `__main__` is the worker itself. The archive
 # holds a copy of the file under this name.
 MAIN_ALIAS = "__app__"
 
-# Version control, environments, caches, editors' droppings, and places that hold credentials.
-_LEFT_OUT = re.compile(
-    r"""
-    \.(git|hg|svn|bzr|jj|venv|tox|nox|eggs|pixi|direnv|roost|idea|vscode|cache|hypothesis)
-    | \.(mypy|pytest|ruff|import_linter)_cache | \.ipynb_checkpoints | \.DS_Store
-    | __pycache__ | __MACOSX | node_modules | .*\.(egg-info|pyc|swp) | .*~ | \._.* | \.\#.*
-    | \.env(\..*)? | \.(envrc|ssh|aws|gnupg|netrc|pypirc)
-    """,
-    re.VERBOSE,
-)
 # These are shipped, but not searched for functions or `main`.
 _NOT_THE_APP = re.compile(r"(.*/)?(tests?/|\.|conftest\.py$)|build/lib|(setup|noxfile)\.py$")
 _PREFERRED_MAINS = ("main.py", "app.py", "__main__.py")
-# For a file that does not parse: a template is no error, but a module with functions is.
-_DECORATOR_TEXT = re.compile(rf"roost\.({'|'.join(DECORATORS)})\b|from roost import".encode())
-_RELATIVE_IMPORT = re.compile(rb"^\s*from\s+\.", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -63,7 +41,7 @@ class AppSource:
     generated: dict[str, bytes] = field(default_factory=dict)
 
     def module_name(self, file: str) -> str:
-        inner = _within(file, self.import_paths)
+        inner = importable_path(file, self.import_paths)
         if inner == "__main__.py":
             return MAIN_ALIAS
         # Beside a package of its name, a file is known by its whole name.
@@ -94,24 +72,6 @@ class AppSource:
         )
 
 
-def relative(path: Path, root: Path) -> str:
-    """`path` within `root`, and the empty string for `root` itself."""
-    return "/".join(path.relative_to(root).parts)
-
-
-def check_app_name(name: str) -> str:
-    """Return `name` in Unicode's composed form, or raise `InvalidInput`."""
-    name = unicodedata.normalize("NFC", name)
-    if len(name) > MAX_NAME_CHARACTERS:
-        raise InvalidInput(
-            f"the app name {name[:20]!r}… has {len(name)} characters; "
-            f"the limit is {MAX_NAME_CHARACTERS}"
-        )
-    if not name or not all(map(_fits_a_name, name)):
-        raise InvalidInput(f"{name!r} cannot be an app's name: use only letters, digits, _ and -")
-    return name
-
-
 def app_folder(path: Path) -> Path:
     """The folder that is the app at `path`, or that holds its file."""
     if path.is_dir():
@@ -132,9 +92,9 @@ def read_app(path: Path, name: str | None = None, packages: Sequence[Path] = ())
         # Not `resolve`: a link gives the app its own name, not its target's.
         folder, named = app_folder(path), Path(os.path.abspath(path))
         if path.is_dir():
-            return _read_folder(folder, _app_name(name, named.name), packages)
-        _check_text(path.name)
-        return _read_file(_script(path), _app_name(name, named.stem), packages)
+            return _read_folder(folder, app_name(name, named.name), packages)
+        check_utf8(path.name)
+        return _read_file(_script(path), app_name(name, named.stem), packages)
 
 
 def read_modules(
@@ -142,10 +102,12 @@ def read_modules(
 ) -> AppSource:
     """The app of a process that has imported these files. Workers are to import `modules`."""
     with unreadable_reported(folder):
-        tree = _Tree(folder, import_paths, [])
-        given = [relative(Path(os.path.abspath(file)), tree.root) for file in files]
-        found = tree.with_packages(tree.follow(given, strict=False))
-        return replace(tree.source(_app_name(None, name), found, [], None), modules=tuple(modules))
+        graph = ImportGraph(folder, import_paths, [])
+        given = [relative(Path(os.path.abspath(file)), graph.root) for file in files]
+        found = graph.with_packages(graph.follow(given, strict=False))
+        return replace(
+            _source(graph, app_name(None, name), found, [], None), modules=tuple(modules)
+        )
 
 
 @contextmanager
@@ -162,25 +124,8 @@ def importable_files(folder: Path) -> list[Path]:
     """The files under an import path, with any ignored module that its packages import."""
     files = walk(folder, "")
     packages = [file for file in files if file.endswith("/__init__.py")]
-    imported = _Tree(folder, (), []).follow(packages, strict=False)
+    imported = ImportGraph(folder, (), []).follow(packages, strict=False)
     return [folder / file for file in sorted({*files, *imported})]
-
-
-def _fits_a_name(character: str) -> bool:
-    return (
-        character in "_-" or character.isalnum() or unicodedata.category(character) in ("Mn", "Mc")
-    )
-
-
-def _app_name(given: str | None, default: str) -> str:
-    default = unicodedata.normalize("NFC", default)[:MAX_NAME_CHARACTERS]
-    default = "".join(each if _fits_a_name(each) else "-" for each in default)
-    try:
-        return check_app_name(default if given is None else given)
-    except InvalidInput as error:
-        if given is None:
-            raise InvalidInput(f"{error}; rename it or give the app a name with --name") from None
-        raise
 
 
 def _script(path: Path) -> Path:
@@ -194,17 +139,19 @@ def _script(path: Path) -> Path:
 def _read_file(path: Path, name: str, packages: Sequence[Path]) -> AppSource:
     if path.stem in ("__main__", "__init__"):
         raise InvalidInput(f"{path.name} cannot be an app by itself; give its folder instead")
-    tree = _Tree(path.parent, packages, [path])
-    own = relative(path, tree.root)
-    _check_text(own)
-    imported = tree.follow([own])
-    files = tree.with_packages(imported)
+    graph = ImportGraph(path.parent, packages, [path])
+    own = relative(path, graph.root)
+    check_utf8(own)
+    imported = graph.follow([own])
+    files = graph.with_packages(imported)
     siblings = [
         file
         for file in sorted(imported - {own})
-        if file.endswith(".py") and tree.outline(file).uses_decorator
+        if file.endswith(".py") and graph.outline(file).uses_decorator
     ]
-    return tree.source(name, files, [own, *siblings], own if tree.outline(own).binds_main else None)
+    return _source(
+        graph, name, files, [own, *siblings], own if graph.outline(own).binds_main else None
+    )
 
 
 def _read_folder(folder: Path, name: str, packages: Sequence[Path]) -> AppSource:
@@ -214,239 +161,45 @@ def _read_folder(folder: Path, name: str, packages: Sequence[Path]) -> AppSource
     if not sources:
         raise InvalidInput(f"the folder {str(folder)!r} has no Python files")
     candidates = [file for file in sources if not _NOT_THE_APP.match(file)]
-    tree = _Tree(folder, packages, [folder / file for file in candidates])
-    prefix = tree.folder and f"{tree.folder}/"
-    importable = {tree.within_import_path(prefix + file) for file in sources}
+    graph = ImportGraph(folder, packages, [folder / file for file in candidates])
+    prefix = graph.folder and f"{graph.folder}/"
+    importable = {graph.within_import_path(prefix + file) for file in sources}
     if f"{MAIN_ALIAS}.py" in importable:
         raise InvalidInput(f"{MAIN_ALIAS}.py would hide a module of Roost's own; rename it")
-    with_functions = [file for file in candidates if tree.has_functions(prefix + file)]
-    main_file = _find_main(tree, prefix, candidates, with_functions)
+    with_functions = [file for file in candidates if graph.has_functions(prefix + file)]
+    main_file = _find_main(graph, prefix, candidates, with_functions)
     with_functions = [prefix + file for file in with_functions]
     main_file = main_file and prefix + main_file
     entries = with_functions + ([main_file] if main_file else [])
     # A module that the app imports goes with it, whatever an ignore file says.
-    files = {*(prefix + file for file in own), *tree.follow(entries)}
-    for package in {tree.package_of(file) for file in files if not file.startswith(prefix)} - {""}:
-        files.update(walk(tree.root, package))
+    files = {*(prefix + file for file in own), *graph.follow(entries)}
+    for package in {graph.package_of(file) for file in files if not file.startswith(prefix)} - {""}:
+        files.update(walk(graph.root, package))
     left_out = tuple(sorted(each for each in set(ignored) if prefix + each not in files))
-    return replace(tree.source(name, files, with_functions, main_file), ignored=left_out)
+    return replace(_source(graph, name, files, with_functions, main_file), ignored=left_out)
+
+
+def _source(
+    graph: ImportGraph, name: str, files: set[str], with_functions: list[str], main_file: str | None
+) -> AppSource:
+    found = AppSource(
+        name, graph.root, tuple(sorted(files)), (), None, (), graph.folder, graph.import_paths
+    )
+    modules = tuple(map(found.module_name, with_functions))
+    return replace(found, modules=modules, main_module=main_file and found.module_name(main_file))
 
 
 def _find_main(
-    tree: "_Tree", prefix: str, candidates: list[str], with_functions: list[str]
+    graph: ImportGraph, prefix: str, candidates: list[str], with_functions: list[str]
 ) -> str | None:
     """Find the file with the app's `main`. Files are relative to its folder, at `prefix`."""
     for file in _PREFERRED_MAINS:
-        if file in candidates and tree.outline(prefix + file).binds_main:
+        if file in candidates and graph.outline(prefix + file).binds_main:
             return file
     preferred = [file for file in candidates if file.rpartition("/")[2] in _PREFERRED_MAINS]
     top_level = [file for file in candidates if "/" not in file]
     for group in (with_functions, preferred, top_level, candidates):
-        if mains := [file for file in group if tree.defines_main(prefix + file)]:
+        if mains := [file for file in group if graph.defines_main(prefix + file)]:
             # Between equals, running the wrong program would be worse than running none.
             return mains[0] if len(mains) == 1 else None
     return None
-
-
-def _import_paths(folder: Path, packages: Sequence[Path], sources: list[Path]) -> list[Path]:
-    """The app's folder and its project's, less any that the app imports as a package."""
-    paths = list(dict.fromkeys([folder, *packages]))
-
-    def is_package(path: Path) -> bool:
-        outer = [each for each in paths if each in path.parents]
-        if not outer:
-            return False
-        top = path.relative_to(max(outer)).parts[0]
-        if (path / top).is_dir() or (path / f"{top}.py").is_file():
-            return False
-        if path != folder and (path / "__init__.py").is_file():
-            return True
-        by_name = re.compile(rf"^\s*(from|import)\s+{re.escape(top)}\b".encode(), re.MULTILINE)
-        for source in sources:
-            text = _head(source)
-            is_member = source.parent == path and source.stem != "__init__"
-            if by_name.search(text) or (is_member and _RELATIVE_IMPORT.search(text)):
-                return True
-        return False
-
-    return [path for path in paths if not is_package(path)]
-
-
-def _head(file: Path) -> bytes:
-    with file.open("rb") as stream:
-        return stream.read(MAX_SOURCE_BYTES + 1)
-
-
-class _Tree:
-    """The Python files that an app can import, each parsed at most once."""
-
-    def __init__(self, folder: Path, packages: Sequence[Path], sources: list[Path]) -> None:
-        paths = _import_paths(folder, packages, sources)
-        self.root = Path(os.path.commonpath([folder, *paths]))
-        self.folder = relative(folder, self.root)
-        self._import_paths = tuple(relative(path, self.root) for path in paths)
-        self._outlines: dict[str, Outline] = {}
-
-    def source(
-        self, name: str, files: set[str], with_functions: list[str], main_file: str | None
-    ) -> AppSource:
-        found = AppSource(
-            name, self.root, tuple(sorted(files)), (), None, (), self.folder, self._import_paths
-        )
-        modules = tuple(map(found.module_name, with_functions))
-        return replace(
-            found, modules=modules, main_module=main_file and found.module_name(main_file)
-        )
-
-    def within_import_path(self, file: str) -> str:
-        return _within(file, self._import_paths)
-
-    def package_of(self, file: str) -> str:
-        """The outermost package that holds `file`, or ""."""
-        parts = file.split("/")
-        first = len(parts) - self.within_import_path(file).count("/")
-        folders = ("/".join(parts[:end]) for end in range(first, len(parts)))
-        return next((each for each in folders if (self.root / each / "__init__.py").is_file()), "")
-
-    def outline(self, file: str) -> Outline:
-        if file not in self._outlines:
-            source = _head(self.root / file)
-            if len(source) > MAX_SOURCE_BYTES:
-                raise TooLarge(
-                    f"{file} is over the limit of {MAX_SOURCE_BYTES // 2**20} MB for one Python "
-                    "file; move its data to a file of its own"
-                )
-            self._outlines[file] = outline(source, self.within_import_path(file))
-        return self._outlines[file]
-
-    def has_functions(self, file: str) -> bool:
-        source = _head(self.root / file)
-        # Without the zero bytes, so that a UTF-16 file is refused rather than passed over.
-        text = source.replace(b"\0", b"")
-        try:
-            return b"roost" in text and self.outline(file).uses_decorator
-        except InvalidInput:
-            if _DECORATOR_TEXT.search(text):
-                raise
-            return False
-
-    def defines_main(self, file: str) -> bool:
-        try:
-            return b"main" in _head(self.root / file) and self.outline(file).defines_main
-        except InvalidInput:
-            return False
-
-    def with_packages(self, imported: set[str]) -> set[str]:
-        """Add the rest of each imported package: its data, and modules that it loads by name."""
-        files, scanned = set(imported), set[str]()
-        while found := {self.package_of(file) for file in files} - scanned - {""}:
-            scanned |= found
-            members = [file for package in sorted(found) for file in walk(self.root, package)]
-            files |= self.follow(members, strict=False)
-        return files
-
-    def follow(self, start: Iterable[str], *, strict: bool = True) -> set[str]:
-        """`start` and the files that they import, transitively. If `strict`, all must be sound."""
-        pending = list(start)
-        found = set(pending)
-        while pending:
-            file = pending.pop()
-            try:
-                names = self.outline(file).imports if file.endswith(".py") else frozenset()
-                # Importing a module runs the packages around it first.
-                names |= {".".join(self.within_import_path(file).split("/")[:-1])} - {""}
-                imported = {
-                    f"{path}/{part}".lstrip("/")
-                    for path in self._import_paths
-                    for name in sorted(names)
-                    for part in _resolve(name, self.root / path)
-                }
-            except InvalidInput:
-                if strict:
-                    raise
-                continue
-            pending += sorted(imported - found)
-            found |= imported
-            if len(found) > MAX_FILES:
-                raise _too_many(found)
-        return found
-
-
-def _resolve(name: str, root: Path) -> Iterator[str]:
-    """The files that `import name` would run, in the order in which Python prefers them."""
-    parts = name.split(".")
-    if shadowing.is_never_shadowed(parts[0]):
-        return
-    for end in range(1, len(parts) + 1):
-        stem = "/".join(parts[:end])
-        options = [stem + ending for ending in ("/__init__.py", *EXTENSION_SUFFIXES, ".py")]
-        file = next((option for option in options if os.path.isfile(root / option)), None)
-        if file is None:
-            # A folder without `__init__.py` is a package only if nothing else has its name.
-            if parts[0] in sys.stdlib_module_names or not os.path.isdir(root / stem):
-                return
-            continue
-        yield file
-        if file != options[0]:
-            return
-
-
-def _check_text(file: str) -> None:
-    try:
-        file.encode()
-    except UnicodeEncodeError:
-        raise InvalidInput(f"the file name {os.fsencode(file)!r} is not UTF-8; rename it") from None
-
-
-def _within(file: str, import_paths: Sequence[str]) -> str:
-    """`file` as it is reached from the innermost import path that holds it."""
-    return min((file.removeprefix(f"{path}/") for path in import_paths), key=len)
-
-
-def walk(root: Path, start: str, ignored: list[str] | None = None) -> list[str]:
-    """The regular files under `root / start`, through links, that no ignore file lists."""
-    files: list[str] = []
-    folder_count = 0
-    above = IgnoreRules().within(root, "") if start else IgnoreRules()
-    pending = [(start + "/" if start else "", [(root / start).resolve()], above)]
-    while pending:
-        prefix, lineage, rules = pending.pop()
-        rules = rules.within(root, prefix)
-        folder_count += 1
-        if folder_count > MAX_FILES or len(lineage) > MAX_FOLDER_DEPTH:
-            raise TooLarge(
-                f"at {prefix[:200]!r} the app passes the limit of {MAX_FILES:,} folders, "
-                f"{MAX_FOLDER_DEPTH} deep"
-            )
-        for name in sorted(os.listdir(root / prefix)):
-            path = root / prefix / name
-            if _LEFT_OUT.fullmatch(name):
-                continue
-            if rules.ignores(entry := prefix + name + "/" * path.is_dir()):
-                if ignored is not None:
-                    ignored.append(entry)
-                continue
-            # Sockets, pipes and links to nothing are neither files nor folders.
-            if path.is_file():
-                _check_text(prefix + name)
-                files.append(prefix + name)
-            elif path.is_dir() and not _is_environment(path):
-                real = path.resolve()
-                # A link to a folder on the way here would never end.
-                if not any(folder.is_relative_to(real) for folder in lineage):
-                    pending.append((prefix + name + "/", [*lineage, real], rules))
-            if len(files) > MAX_FILES:
-                raise _too_many(files)
-    return files
-
-
-def _is_environment(folder: Path) -> bool:
-    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
-
-
-def _too_many(files: Iterable[str]) -> TooLarge:
-    counts = Counter(file.partition("/")[0] if "/" in file else "." for file in files)
-    fullest = ", ".join(f"{folder}/ ({count:,})" for folder, count in counts.most_common(3))
-    return TooLarge(
-        f"the app has more than the limit of {MAX_FILES:,} files; most are in {fullest}"
-    )

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from roost.formats.apps.files import (
-    MAX_NAME_CHARACTERS,
     AppSource,
     app_folder,
     importable_files,
     read_app,
-    relative,
     unreadable_reported,
-    walk,
 )
+from roost.formats.apps.imports import relative
+from roost.formats.apps.listing import walk
+from roost.formats.apps.names import MAX_NAME_CHARACTERS
 from roost.formats.apps.projects import Project, find_project, read_project
 from roost.host.packages.cache import Cache
 from roost.host.packages.editable import Editable, editable, unbuilt
