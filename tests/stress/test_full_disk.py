@@ -168,6 +168,7 @@ def test_a_disk_that_is_smaller_than_the_cap_takes_its_place(user):
         return server.request("POST", "/v1/functions/app.work/calls", body)
 
     def read(record):
+        assert record["status"] == "succeeded", record["error"]
         return server.get(record["result_url"])[:4]
 
     # Results that have been read make room, for more than the disk holds.

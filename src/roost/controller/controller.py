@@ -143,6 +143,8 @@ class Controller:
         parts.logs.next_cursor(above=(last_id := await store.last_id()))
         profiles, activities = await store.load_profiles(), await store.load_entities(Activity)
         await parts.schedules.restore()
+        # Calls can fill a small disk before the first sweep.
+        await parts.retention.measure_disk()
         unfinished, census = await store.unfinished_calls(), None
         if any(call.record.kept for call in unfinished):
             # Count the store now, or a job that was paused would run until the first sweep.

@@ -135,7 +135,7 @@ class Retention:
 
     async def _prune_calls(self, cutoff: float, *, must_count: bool) -> None:
         settings, quota, census = self._settings, self._quota, None
-        await self._measure_disk()
+        await self.measure_disk()
         await self.save_reads()
         must_count = must_count or bool(quota.nearly_full) or quota.has_grown
         must_count = must_count or not await self._store.has_more_calls_than(SMALL_STORE_CALLS)
@@ -164,7 +164,8 @@ class Retention:
         given = filter(None, (call.storable_arguments for call in self._live_calls()))
         return {call_id for arguments in given for call_id in arguments.refs}
 
-    async def _measure_disk(self) -> None:
+    async def measure_disk(self) -> None:
+        """Lower the cap of the store if its disk is too small for it."""
         blobs, ample_bytes = self._blobs, 2 * (self._settings.max_store_bytes + MAX_MARGIN_BYTES)
         is_ample = self._quota.capacity.disk_bytes is None and blobs.free_bytes() > ample_bytes
         # With JetStream, this disk has only a cache. With S3, it keeps a copy of each blob.
