@@ -105,14 +105,12 @@ def test_every_real_file_gives_sane_figures():
         assert bool(running) == (name != "engine20.10-v1-stopped.json"), name
         for stats in running:
             assert stats.sample.cpu_s > 0 and stats.sample.memory_bytes > 0, name
-            if stats.earlier:
-                assert 0 <= stats_rates(stats.earlier, stats).cpu_cores < 1, name
 
 
 @needs_real
 def test_the_real_files_right_answers():
     first, second = readings("cgroup1-throttled.stream.ndjson")
-    assert first.earlier is None and second.sample.io_bytes is None
+    assert second.sample.io_bytes is None
     assert stats_rates(first, second).cpu_cores == pytest.approx(0.091, abs=0.0005)
     assert readings("cgroup1-then-stopped.stream.ndjson")[1] is None
     assert readings("cgroup1-docker17.json")[0].sample.io_bytes == 946_176
@@ -124,7 +122,9 @@ def test_the_real_files_right_answers():
     # The same bytes are listed for a disk and for the volumes on it.
     assert bridged.sample.io_bytes == 790_528
     (podman,) = readings("podman5-cgroup2.json")
-    assert stats_rates(podman.earlier, podman).cpu_cores == pytest.approx(0.00006, rel=0.03)
+    raw = json.loads((REAL / "podman5-cgroup2.json").read_bytes())
+    earlier = read_stats({"read": raw["preread"], "cpu_stats": raw["precpu_stats"]})
+    assert stats_rates(earlier, podman).cpu_cores == pytest.approx(0.00006, rel=0.03)
     assert podman.sample.io_bytes == 46_378_880
     rates = stats_rates(*readings("engine20.10-v1-stream.ndjson")[:2])
     assert rates.io_bytes_per_s == pytest.approx(8_421_376 / 1.009026)

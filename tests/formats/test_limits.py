@@ -9,7 +9,7 @@ import tracemalloc
 
 import pytest
 
-from roost.formats.documents import read_document
+from roost.formats.documents import read_json
 from roost.formats.graphs.read import read_graph
 from roost.formats.latencies import read_latencies
 from roost.formats.splits import read_plan
@@ -79,7 +79,7 @@ def test_a_huge_file_that_is_no_text_is_refused_at_its_start(read, file):
 def test_the_size_limit_is_of_what_is_unpacked(file):
     file.write_bytes(gzip.compress(b"x" * (2**20 + 1)))
     with pytest.raises(TooLarge, match="limit of 1 MB"):
-        read_document(file, 2**20)
+        read_json(file, 2**20)
 
 
 @pytest.mark.parametrize("read", DOCUMENT_READERS)

@@ -42,12 +42,14 @@ def test_each_figure_is_averaged_over_the_runs_that_could_measure_it():
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ('{"format": "roost-pin-hist', "not JSON"),
+        ('{"format": "roost-pin-hist', "cut short"),
+        ("a,b", "not JSON"),
+        (json.dumps(document(run())) * 2, "several JSON values"),
         ("[]", "not a history"),
         (json.dumps(document(run()) | {"version": 2}), "version 2"),
-        (json.dumps(document(run(period_s=0))), "damaged"),
-        (json.dumps(document(run(a=Service(cpu_cores=-1)))), "damaged"),
-        (json.dumps(document(run(a=Service(cpus="x")))), "damaged"),
+        (json.dumps(document(run(period_s=0))), "not valid.*period_s"),
+        (json.dumps(document(run(a=Service(cpu_cores=-1)))), "not valid.*cpu_cores"),
+        (json.dumps(document(run(a=Service(cpus="x")))), "not valid.*cpus"),
         (json.dumps(document(run(edges=[Edge("a", "b", 1, 1)]))), "damaged"),
     ],
 )

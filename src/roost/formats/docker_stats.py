@@ -26,8 +26,6 @@ class Stats:
     sample: Sample
     # The machine's CPU time, idle included, divided by its CPUs.
     cpu_clock_s: float | None = None
-    # The reading before, where the Engine repeats it. It has only the CPU's figures.
-    earlier: "Stats | None" = None
 
 
 def parse_stats(data: bytes, stacked: Collection[Device] | None = None) -> Stats | None:
@@ -49,18 +47,21 @@ def read_stats(payload: object, stacked: Collection[Device] | None = None) -> St
     memory = _table(payload, "memory_stats")
     if payload.get("num_procs") or "commitbytes" in memory or "privateworkingset" in memory:
         raise InvalidInput("these statistics are of a Windows container; Roost reads only Linux's")
-    now = _cpu_reading(payload["read"], _table(payload, "cpu_stats"))
+    at_s, cpu = read_time_s(payload["read"]), _table(payload, "cpu_stats")
+    used_ns = _count(_table(cpu, "cpu_usage"), "total_usage")
     # Podman gives a stopped container the present time, and zeros.
-    if now is None or not (now.sample.cpu_s or _count(memory, "usage")):
+    if at_s is None or not (used_ns or _count(memory, "usage")):
         return None
-    sample = replace(
-        now.sample,
+    sample = Sample(
+        at_s,
+        cpu_s=None if used_ns is None else used_ns / 1e9,
+        cpu_wait_s=None,
         io_bytes=_disk_bytes(_table(payload, "blkio_stats"), stacked),
         net_bytes=_network_bytes(_table(payload, "networks")),
         memory_bytes=_memory_bytes(memory),
     )
-    earlier = _cpu_reading(payload.get("preread"), _table(payload, "precpu_stats"))
-    return Stats(sample, now.cpu_clock_s, earlier if earlier and earlier.sample.cpu_s else None)
+    system_ns, cpus = _count(cpu, "system_cpu_usage"), _count(cpu, "online_cpus")
+    return Stats(sample, system_ns / 1e9 / cpus if system_ns and cpus else None)
 
 
 def at_creation(created_s: float) -> Stats:
@@ -91,16 +92,6 @@ def read_time_s(text: object) -> float | None:
     except ValueError:
         raise InvalidInput(f"{text!r:.60} is not a time") from None
     return instant.timestamp() if instant.year > 1970 else None
-
-
-def _cpu_reading(time: object, cpu: dict[str, Any]) -> Stats | None:
-    if (at_s := read_time_s(time)) is None:
-        return None
-    usage = _table(cpu, "cpu_usage")
-    used_ns, system_ns = _count(usage, "total_usage"), _count(cpu, "system_cpu_usage")
-    cpus = _count(cpu, "online_cpus")
-    sample = Sample(at_s, None if used_ns is None else used_ns / 1e9, None, None, None, None)
-    return Stats(sample, system_ns / 1e9 / cpus if system_ns and cpus else None)
 
 
 def _disk_bytes(blkio: dict[str, Any], stacked: Collection[Device] | None) -> int | None:

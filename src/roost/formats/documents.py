@@ -134,10 +134,15 @@ def split_top(lines: Sequence[str]) -> list[Line]:
     return found
 
 
-def read_document(path: Path, limit_bytes: int) -> str:
-    """Read the whole text of a file, which may be compressed or a pipe."""
+def read_json(path: Path, limit_bytes: int) -> object:
+    """Read the one JSON value of a file, which may be compressed or a pipe."""
     with open_input(path) as file:
-        return Document(decompressed(file)).text(limit_bytes)
+        document = Document(decompressed(file))
+        text = document.text(limit_bytes)
+    values = list(islice(json_values(text), 2)) if document.is_json else []
+    if len(values) != 1:
+        raise InvalidInput("it has several JSON values, not one" if values else "it is not JSON")
+    return values[0]
 
 
 def _check_count(text: str, marks: str, limit: int, what: str) -> None:
@@ -171,3 +176,12 @@ def shaped(value: object, shape: type[T], what: str) -> T:
         return msgspec.convert(value, shape, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InvalidInput(f"this is not valid as {what}: {error}") from None
+
+
+def versioned(value: object, name: str, newest: int, shape: type[T], what: str) -> T:
+    """Convert the JSON of one of Roost's own files, whose `format` must be `name`."""
+    if not isinstance(value, dict) or value.get("format") != name:
+        raise InvalidInput(f"this is not {what}")
+    if (version := value.get("version")) not in range(1, newest + 1):
+        raise InvalidInput(f"it has version {version!r:.20}, and this Roost reads up to {newest}")
+    return shaped(value, shape, what)

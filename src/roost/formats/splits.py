@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from roost.formats.apps.files import AppSource
-from roost.formats.documents import blaming, json_values, read_document, shaped
+from roost.formats.documents import blaming, read_json, versioned
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import MB
 from roost.model.split.classifiers import MAX_DEPTH
@@ -89,13 +89,9 @@ def source_digest(source: AppSource) -> str:
 
 
 def _read(path: Path, shape: type[T]) -> T:
-    name = _NAMES[shape]
-    document = next(json_values(read_document(path, MAX_FILE_BYTES)), None)
-    if not isinstance(document, dict) or document.get("format") != f"roost-split-{name}":
-        raise InvalidInput(f"this is not a file that `roost split {name}` wrote")
-    if (version := document.get("version")) not in range(1, VERSION + 1):
-        raise InvalidInput(f"it has version {version!r:.20}, and this Roost reads up to {VERSION}")
-    return shaped(document, shape, f"a {name}")
+    name, document = _NAMES[shape], read_json(path, MAX_FILE_BYTES)
+    what = f"a file that `roost split {name}` wrote"
+    return versioned(document, f"roost-split-{name}", VERSION, shape, what)
 
 
 def _check_numbers(run: Run) -> None:

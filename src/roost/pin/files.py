@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
+from roost.formats.documents import read_json
 from roost.formats.graphs import history as histories
 from roost.formats.graphs.history import History, Run, parse_history
 from roost.formats.sources import blaming, decompressed
@@ -17,7 +18,7 @@ from roost.model.errors import InvalidInput
 from roost.model.limits import MB
 from roost.model.text import name_some
 from roost.pin.journal import read_journal
-from roost.pin.storage import locked, pin_folder, read_json, replace_file
+from roost.pin.storage import MAX_FILE_BYTES, locked, pin_folder, replace_file
 
 PLAN_FORMAT = "roost-pin-plan"
 PLAN_VERSION = 1
@@ -75,15 +76,11 @@ def open_history(path: Path, project: str | None) -> History:
         return History(project=project, runs=[])
     if not path.is_file():
         raise InvalidInput(f"cannot keep a history in {path}: it is not a file")
-    remedy = "move it away, or give another --history"
     try:
-        document = read_json(path)
+        with blaming(path):
+            history = parse_history(read_json(path, MAX_FILE_BYTES))
     except InvalidInput as error:
-        raise InvalidInput(f"{error}; {remedy}") from None
-    try:
-        history = parse_history(document)
-    except InvalidInput as error:
-        raise InvalidInput(f"cannot add to {path}: {error}; {remedy}") from None
+        raise InvalidInput(f"{error}; move it away, or give another --history") from None
     if history.project != project:
         whose = f"the project {history.project}" if history.project else "containers by name"
         raise InvalidInput(f"{path} is the history of {whose}; give another --history")
@@ -123,8 +120,8 @@ def history_at(path: Path) -> History | None:
     try:
         # Spares a second reading of a large file of traces.
         with blaming(path), path.open("rb") as file:
-            head = decompressed(file).head.replace(b"\0", b"")
-        return parse_history(read_json(path)) if histories.FORMAT.encode() in head else None
+            is_history = histories.FORMAT.encode() in decompressed(file).head.replace(b"\0", b"")
+            return parse_history(read_json(path, MAX_FILE_BYTES)) if is_history else None
     except InvalidInput:
         return None
 
@@ -162,7 +159,8 @@ def save_plan(document: dict[str, Any]) -> Path:
 
 
 def load_plan(path: Path) -> SavedPinPlan:
-    document = read_json(path)
+    with blaming(path):
+        document = read_json(path, MAX_FILE_BYTES)
     if (
         not isinstance(document, dict)
         or document.get("format", PLAN_FORMAT) != PLAN_FORMAT

@@ -6,10 +6,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from roost.formats.documents import blaming, read_json, versioned
 from roost.formats.graphs.history import Instant
 from roost.model.cpusets import parse_cpuset
 from roost.model.errors import InvalidInput
-from roost.pin.storage import pin_folder, read_json, replace_file
+from roost.pin.storage import MAX_FILE_BYTES, pin_folder, replace_file
 
 FORMAT = "roost-pin-journal"
 VERSION = 1
@@ -82,17 +83,12 @@ def read_journal() -> Journal:
     path = journal_path()
     if not os.path.lexists(path):
         return Journal()
-    document = read_json(path)
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise InvalidInput(f"{path} is not a journal of `roost pin apply`; move it away")
-    if (version := document.get("version")) != VERSION:
-        raise InvalidInput(
-            f"{path} has version {version!r:.20}, and this Roost reads version {VERSION}"
-        )
     try:
-        return msgspec.convert(document, Journal)
-    except msgspec.ValidationError as error:
-        raise InvalidInput(f"{path} is damaged ({error}); mend it or move it away") from None
+        with blaming(path):
+            document = read_json(path, MAX_FILE_BYTES)
+            return versioned(document, FORMAT, VERSION, Journal, "a journal of `roost pin apply`")
+    except InvalidInput as error:
+        raise InvalidInput(f"{error}; mend it or move it away") from None
 
 
 def write_journal(journal: Journal) -> None:

@@ -1,13 +1,11 @@
 """JSON files that a crash never leaves half written, and that writers change in turn."""
 
-import json
 import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from roost.formats.documents import blaming, read_document
 from roost.host.locks import try_lock
 from roost.model.errors import InvalidInput, RoostError
 from roost.model.limits import MB
@@ -20,17 +18,6 @@ LOCK_WAIT_S = 60.0
 
 def pin_folder() -> Path:
     return Path(home_path(), "pin")
-
-
-def read_json(path: Path) -> object:
-    with blaming(path):
-        text = read_document(path, MAX_FILE_BYTES)
-    try:
-        return json.loads(text)
-    except RecursionError:
-        raise InvalidInput(f"{path} is nested too deeply") from None
-    except ValueError as error:
-        raise InvalidInput(f"{path} is not JSON: {error}") from None
 
 
 @contextmanager

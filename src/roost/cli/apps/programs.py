@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import sys
-import warnings
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from roost.cli.apps.uploading import PackedApp
 from roost.formats.apps.files import AppSource
 from roost.formats.apps.imports import MAX_SOURCE_BYTES
 from roost.formats.apps.names import MAX_NAME_CHARACTERS
+from roost.formats.apps.pysource import parse_or_empty
 from roost.model.errors import InvalidInput
 from roost.sdk.run.script import Script, is_main_guard
 
@@ -77,10 +77,8 @@ def _read_path(target: str, variables: dict[str, str] | None, needs_main: bool) 
 
 def _parse(file: Path) -> ast.Module:
     """Parse a file, or return an empty module. The app's reader or Python reports the fault."""
-    with suppress(OSError, SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        with file.open("rb") as opened:
-            return ast.parse(opened.read(MAX_SOURCE_BYTES))
+    with suppress(OSError), file.open("rb") as opened:
+        return parse_or_empty(opened.read(MAX_SOURCE_BYTES))
     return ast.Module([], [])
 
 

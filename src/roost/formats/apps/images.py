@@ -1,11 +1,11 @@
 """The images that an app's functions name, read from its syntax without running it."""
 
 import ast
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from roost.formats.apps.pysource import parse_or_empty
 from roost.model.errors import InvalidInput
 from roost.model.limits import MB
 from roost.model.settings.options import check_image
@@ -35,14 +35,14 @@ def named_images(root: Path) -> list[str]:
 
 
 def _image_values(source: bytes) -> Iterator[ast.expr]:
-    for node in ast.walk(_parse(source)):
+    for node in ast.walk(parse_or_empty(source)):
         # As the first argument, it is being given to `functools.partial`.
         if isinstance(node, ast.Call) and "function" in map(_last_name, [node.func, *node.args]):
             yield from (each.value for each in node.keywords if each.arg == "image")
 
 
 def _constants(source: bytes, name: str) -> Iterator[object]:
-    for node in _parse(source).body:
+    for node in parse_or_empty(source).body:
         match node:
             case (
                 ast.Assign(targets=[ast.Name(id=target)], value=ast.Constant(value=value))
@@ -53,13 +53,3 @@ def _constants(source: bytes, name: str) -> Iterator[object]:
 
 def _last_name(node: ast.expr) -> str | None:
     return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", None)
-
-
-def _parse(source: bytes) -> ast.Module:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        # If it matters, the import will say so.
-        return ast.Module([], [])

@@ -40,13 +40,21 @@ def outline(source: bytes, file: str) -> Outline:
     )
 
 
+def parse_or_empty(source: bytes) -> ast.Module:
+    """Parse a file, or return an empty module. Whatever runs the file will report its fault."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return ast.Module([], [])
+
+
 def _parse(source: bytes, file: str) -> ast.Module:
     if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in source:
         raise InvalidInput(f"{file} is UTF-16 or binary, which Python cannot run; save it as UTF-8")
     try:
         # The app's warnings belong in its own log, when it is imported.
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             # From bytes, Python itself deals with byte-order marks, coding lines and line ends.
             # Only the compiler finds such errors as a `return` outside a function.
             compile(source, file, "exec", dont_inherit=True)

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any
 
-import msgspec
 from msgspec import Meta, Struct
 
+from roost.formats.documents import versioned
+from roost.formats.graphs.tally import mean_use
 from roost.model.errors import InvalidInput
 from roost.model.text import name_some
 from roost.policy.cores.graph import Graph, Traffic, Use
@@ -61,16 +62,7 @@ class History(Struct, frozen=True, kw_only=True):
 
 
 def parse_history(document: object) -> History:
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise InvalidInput("it is not a history of `roost pin watch`")
-    if (version := document.get("version")) != VERSION:
-        raise InvalidInput(
-            f"the history has version {version!r:.20}, and this Roost reads version {VERSION}"
-        )
-    try:
-        history = msgspec.convert(document, History)
-    except msgspec.ValidationError as error:
-        raise InvalidInput(f"the history is damaged: {error}") from None
+    history = versioned(document, FORMAT, VERSION, History, "a history of `roost pin watch`")
     for run in history.runs:
         for edge in run.edges:
             if edge.caller not in run.services or edge.callee not in run.services:
@@ -94,12 +86,8 @@ def history_graph(document: dict[str, Any]) -> Graph:
 
 
 def _use(runs: list[Run], name: str) -> Use:
-    def mean(field: str) -> float | None:
-        values = [(getattr(run.services.get(name), field, None), run.period_s) for run in runs]
-        known = [(value, period_s) for value, period_s in values if value is not None]
-        return sum(v * s for v, s in known) / sum(s for _, s in known) if known else None
-
-    return Use(*map(mean, Use._fields))
+    seen = [(service, run.period_s) for run in runs if (service := run.services.get(name))]
+    return mean_use([(Use(s.cpu_cores, s.memory_bytes, s.io_bytes_per_s), w) for s, w in seen])
 
 
 def _edges(runs: list[Run], names: set[str], period_s: float) -> dict[tuple[str, str], Traffic]:

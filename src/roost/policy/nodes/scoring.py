@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -19,8 +18,10 @@ from roost.policy.nodes.happiness import (
 from roost.policy.nodes.locality import has_input, moving_slowdown
 from roost.policy.nodes.state import NodeState, Request
 from roost.policy.nodes.transfers import transfer_slowdown
+from roost.policy.settings import parse_settings, setting
 
 Terms = dict[str, float]
+MAX_SETTING = 10**9
 
 
 class Ring(NamedTuple):
@@ -100,10 +101,10 @@ class Literal(Policy):
     """
 
     name = "literal"
-    alpha: float = 1.0
+    alpha: float = setting(1.0, 0, MAX_SETTING)
     # With these, 204.8 MB/s weighs as much as one happy job.
-    beta: float = 1 / 204_800
-    gamma: float = 1 / 204_800
+    beta: float = setting(1 / 204_800, 0, MAX_SETTING)
+    gamma: float = setting(1 / 204_800, 0, MAX_SETTING)
 
     def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
         workers = node.busy.values()
@@ -140,7 +141,7 @@ class Hashed(Policy):
     """
 
     name = "hashed"
-    busy: float = 16
+    busy: float = setting(16, 0, MAX_SETTING)
 
     def terms(self, node: NodeState, request: Request, room: Room, ring: Ring) -> Terms:
         home, inverse_step = _walk(request.kind.function, ring.size)
@@ -158,13 +159,7 @@ def _walk(function: str, nodes: int) -> tuple[int, int]:
     return digest % nodes, pow(steps[digest % len(steps)], -1, nodes)
 
 
-_POLICIES: dict[str, tuple[type[Policy], Sequence[str]]] = {
-    Happiness.name: (Happiness, ()),
-    Literal.name: (Literal, ("alpha", "beta", "gamma")),
-    RoundRobin.name: (RoundRobin, ()),
-    FewestInFlight.name: (FewestInFlight, ()),
-    Hashed.name: (Hashed, ("busy",)),
-}
+_POLICIES = {each.name: each for each in (Happiness, Literal, RoundRobin, FewestInFlight, Hashed)}
 
 
 def parse_policy(text: str) -> Policy:
@@ -172,17 +167,4 @@ def parse_policy(text: str) -> Policy:
     name, _, settings = (part.strip() for part in text.lower().partition(":"))
     if name not in _POLICIES:
         raise InvalidInput(f"no node policy {name!r:.60}; choose from {', '.join(_POLICIES)}")
-    policy, keys = _POLICIES[name]
-    values = {}
-    for setting in filter(None, settings.split(",")):
-        key, _, number = (part.strip() for part in setting.partition("="))
-        if key not in keys:
-            takes = ", ".join(keys) or "no settings"
-            raise InvalidInput(f"the node policy {name} takes {takes}, not {key!r:.60}")
-        try:
-            values[key] = float(number)
-        except ValueError:
-            values[key] = math.nan
-        if not 0 <= values[key] <= 1e9:
-            raise InvalidInput(f"{key} must be a number from 0 to 1e9, not {number!r:.60}")
-    return policy(**values)
+    return parse_settings(name, _POLICIES[name], settings)

@@ -1,10 +1,9 @@
 """The warmth policies by name, and their settings. Importing this loads no NumPy."""
 
-import math
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, fields
 
 from roost.model.errors import InvalidInput
+from roost.policy.settings import parse_number, parse_settings, setting
 
 MAX_FIXED_MIN = 365 * 1440
 MAX_WORTH_MIN = 10_000
@@ -22,28 +21,24 @@ class Fixed:
         return f"fixed:{self.minutes}"
 
 
-def _setting(default: float, least: float, most: float) -> Any:
-    return field(default=default, metadata={"range": (least, most)})
-
-
 @dataclass(frozen=True)
 class Hybrid:
     """The policy of Shahrad et al., "Serverless in the Wild" (USENIX ATC 2020)."""
 
-    range_min: int = _setting(240, 1, 1440)
-    bin_min: int = _setting(1, 1, 1440)
-    head_percent: float = _setting(5, 0, 100)
-    tail_percent: float = _setting(99, 0, 100)
-    margin_percent: float = _setting(10, 0, 100)
-    min_cv: float = _setting(2, 0, 100)
+    range_min: int = setting(240, 1, 1440)
+    bin_min: int = setting(1, 1, 1440)
+    head_percent: float = setting(5, 0, 100)
+    tail_percent: float = setting(99, 0, 100)
+    margin_percent: float = setting(10, 0, 100)
+    min_cv: float = setting(2, 0, 100)
     # The paper gives no figure for the next two. One sample alone would pass the test of CV.
-    min_samples: int = _setting(10, 1, 100_000)
-    out_of_bounds_percent: float = _setting(50, 0, 100)
-    arima: int = _setting(1, 0, 1)
-    arima_margin_percent: float = _setting(15, 0, 100)
-    arima_min_samples: int = _setting(3, 1, 100_000)
-    arima_history: int = _setting(64, 1, 1000)
-    arima_max_order: int = _setting(2, 0, 2)
+    min_samples: int = setting(10, 1, 100_000)
+    out_of_bounds_percent: float = setting(50, 0, 100)
+    arima: int = setting(1, 0, 1)
+    arima_margin_percent: float = setting(15, 0, 100)
+    arima_min_samples: int = setting(3, 1, 100_000)
+    arima_history: int = setting(64, 1, 1000)
+    arima_max_order: int = setting(2, 0, 2)
 
     def __post_init__(self) -> None:
         for lower, upper in (("bin_min", "range_min"), ("head_percent", "tail_percent")):
@@ -80,35 +75,13 @@ def parse_warmth(text: str) -> Choice:
     """Read `fixed:MINUTES`, `hybrid[:KEY=NUMBER,…]` or `forecast[:N]`."""
     name, colon, rest = (part.strip() for part in text.lower().partition(":"))
     if name == "fixed":
-        return Fixed(int(_number("MINUTES in fixed:MINUTES", rest, 0, MAX_FIXED_MIN, whole=True)))
+        return Fixed(
+            int(parse_number("MINUTES in fixed:MINUTES", rest, 0, MAX_FIXED_MIN, whole=True))
+        )
     if name == "forecast":
-        return Forecast(_number("N in forecast:N", rest, 1, MAX_WORTH_MIN) if colon else None)
+        return Forecast(parse_number("N in forecast:N", rest, 1, MAX_WORTH_MIN) if colon else None)
     if name == "hybrid":
-        return _parse_hybrid(rest)
+        return parse_settings(name, Hybrid, rest)
     raise InvalidInput(
         f"no warmth policy {name!r:.60}; choose from fixed:MINUTES, hybrid, forecast and forecast:N"
     )
-
-
-def _parse_hybrid(settings: str) -> Hybrid:
-    known = {each.name: each for each in fields(Hybrid)}
-    values: dict[str, Any] = {}
-    for setting in filter(None, settings.split(",")):
-        key, _, number = (part.strip() for part in setting.partition("="))
-        if key not in known:
-            raise InvalidInput(f"hybrid takes {', '.join(known)}, not {key!r:.60}")
-        whole = known[key].type is int
-        value = _number(key, number, *known[key].metadata["range"], whole=whole)
-        values[key] = int(value) if whole else value
-    return Hybrid(**values)
-
-
-def _number(what: str, text: str, least: float, most: float, *, whole: bool = False) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not least <= value <= most or (whole and not value.is_integer()):
-        kind = "a whole number" if whole else "a number"
-        raise InvalidInput(f"{what} must be {kind} from {least:,} to {most:,}, not {text!r:.60}")
-    return value
