@@ -263,3 +263,8 @@ def test_overload_ends_in_refusals():
     # Those that the queue took, but that were still in it long after the end.
     result = run(calls, replace(FREE, max_workers=1))
     assert (result.start >= 0).sum() == 1 + (60 + DRAIN_S) // 100
+
+
+def test_a_long_queue_for_one_function_raises_the_limit_for_all_as_on_a_server():
+    scheduler = simulation(workload([0]), replace(FREE, max_queue=1_000_000)).scheduler
+    assert scheduler.view.settings.max_queue_total == 1_000_000

@@ -55,10 +55,11 @@ class Simulation:
         on_minute: Callable[[], None] = lambda: None,
     ) -> None:
         apps, self._submissions = workload.deploy()
+        # As on a server, the limit for all functions is never below that for one.
+        in_all = max(SchedulerSettings.max_queue_total, cluster.max_queue)
         settings = SchedulerSettings(
-            node_policy, max_queue=cluster.max_queue, max_queue_total=cluster.max_queue_total,
-            seed=seed,
-        )  # fmt: skip
+            node_policy, max_queue=cluster.max_queue, max_queue_total=in_all, seed=seed
+        )
         self.scheduler = Scheduler(settings, apps, {})
         # The cluster begins empty, so it gets a minute to load what the first one wants.
         self._clock = clock = Clock(-60.0)

@@ -25,9 +25,8 @@ class Cluster:
     disk_mb_per_s: float = 200.0
     net_mb_per_s: float = 125.0
     max_workers: int = 256
-    # Waiting calls of one function, and of all. Past either, a call is refused.
+    # Waiting calls of one function, past which a call is refused.
     max_queue: int = 10_000
-    max_queue_total: int = 100_000
     # The nodes are slices of one machine.
     one_disk: bool = False
     # Roost's own costs, from docs/benchmarks.md. A lone call takes 1.7 ms, a quarter on its node.
