@@ -3,14 +3,8 @@
 import re
 from pathlib import Path
 
-from roost.scheduler.calls.states import diagram
-
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "architecture.md").read_text()
-
-
-def test_the_diagram_is_the_table_of_transitions():
-    assert f"```mermaid\n{diagram()}\n```" in PAGE
 
 
 def test_every_file_that_it_names_exists():

@@ -22,7 +22,7 @@ def pieces(controller: Facade) -> Iterator[str]:
             oldest_s = min(oldest_s, lane.calls[0].enqueued_s)
             if lane.held is not None:
                 held[limit_of(lane.held)] += len(lane.calls)
-    yield family("running_calls", "Calls on a node.", controller.view.running)
+    yield family("running_calls", "Calls on all nodes.", controller.view.running)
     yield family("queue_oldest_seconds", "The longest wait at a queue's head.", now_s - oldest_s)
     yield family("held_calls", "Waiting calls, by what holds them.", by("limit", held))
     yield family("call_errors_total", "Failed calls, by kind.", by("kind", counts.errors))

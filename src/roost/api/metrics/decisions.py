@@ -9,11 +9,11 @@ from roost.controller.facade import Facade
 def pieces(controller: Facade) -> Iterator[str]:
     counts, moves = controller.view.counters, controller.metrics
     yield family("placements_total", "Attempts given to a node.", counts.placements)
-    yield family("holds_total", "Those that had been held, by limit.", by("limit", counts.holds))
+    yield family("holds_total", "Attempts that waited for a node.", by("limit", counts.holds))
 
     yield family("prewarms_total", "Loads ahead of any call.", by("what", counts.prewarms))
-    yield family("prewarm_hits_total", "Such workers that got a call.", counts.prewarm_hits)
-    yield family("unloads_total", "Workers that the warmth policy let go.", counts.unloads)
+    yield family("prewarm_hits_total", "Prewarmed workers that got a call.", counts.prewarm_hits)
+    yield family("unloads_total", "Idle workers that the warmth policy ended.", counts.unloads)
     yield family("evictions_total", "Idle workers ended to make room.", counts.evictions)
 
     yield family("fusions_total", "Workers fused with a caller.", counts.fusions)
@@ -23,9 +23,9 @@ def pieces(controller: Facade) -> Iterator[str]:
 
     cores, bytes_per_s = controller.view.reserved
     yield family("slo_reserved_cores", "CPU reserved for running jobs.", cores)
-    yield family("slo_reserved_bytes_per_second", "Bandwidth reserved for them.", bytes_per_s)
+    yield family("slo_reserved_bytes_per_second", "Bandwidth reserved for jobs.", bytes_per_s)
 
-    yield family("move_plans_total", "Plans given to programs.", moves.plans)
+    yield family("move_plans_total", "Plans of moves given to programs.", moves.plans)
     yield family("move_failures_total", "Plans that could not be finished.", moves.failed_moves)
     yield family("migrations_total", "Components moved by plans.", by("to", moves.migrations))
-    yield family("migrated_bytes_total", "The state that moved with them.", moves.migrated_bytes)
+    yield family("migrated_bytes_total", "The size of moved components.", moves.migrated_bytes)

@@ -14,17 +14,17 @@ NODES_IN_A_PIECE = 25
 
 # Its key in a node's figures, its meaning, and how the nodes past the limit are taken together.
 _GAUGES: dict[str, tuple[str, str, Callable[[list[float]], float]]] = {
-    "up": ("up", "Whether it is there and has been heard lately.", min),
+    "up": ("up", "Whether the node is connected and sends heartbeats.", min),
     "happiness": ("happiness", "Geometric mean of CPU given over CPU desired.", min),
-    "cores": ("cores", "The CPU that it has.", sum),
+    "cores": ("cores", "The node's cores.", sum),
     "desired_cores": ("desired_cores", "CPU that the node's jobs want.", sum),
     "overhead_cores": ("overhead_cores", "CPU that Roost itself uses.", sum),
     "foreign_cores": ("foreign_cores", "CPU that other processes use.", sum),
-    "disk_bytes_per_second": ("io_bytes_per_s", "Its disk load.", sum),
-    "network_bytes_per_second": ("net_bytes_per_s", "Its network load.", sum),
+    "disk_bytes_per_second": ("io_bytes_per_s", "The node's disk load.", sum),
+    "network_bytes_per_second": ("net_bytes_per_s", "The node's network load.", sum),
     "memory_bytes": ("memory_bytes", "Memory for workers and zygotes.", sum),
-    "free_memory_bytes": ("free_memory_bytes", "Memory not promised to those.", sum),
-    "running_calls": ("running", "Calls that were dispatched to it.", sum),
+    "free_memory_bytes": ("free_memory_bytes", "Free memory for workers.", sum),
+    "running_calls": ("running", "Calls on the node.", sum),
     "pinned_functions": ("pinned", "Functions that are pinned to a domain.", sum),
 }
 
@@ -44,9 +44,7 @@ def pieces(controller: Facade) -> Iterator[str]:
     )
     statuses.update(each["status"] for each in figures)
     yield family("nodes", "Nodes, by status.", by("status", statuses))
-    yield family(
-        "nodes_lost_total", "Nodes that went unannounced.", controller.view.counters.nodes_lost
-    )
+    yield family("nodes_lost_total", "Nodes that disappeared.", controller.view.counters.nodes_lost)
     yield family("workers", "Loaded workers, by state.", by("state", workers))
 
     named = [(labels(node=each["name"]), each) for each in figures[:MAX_NODES]]
