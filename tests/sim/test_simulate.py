@@ -267,4 +267,4 @@ def test_overload_ends_in_refusals():
 
 def test_a_long_queue_for_one_function_raises_the_limit_for_all_as_on_a_server():
     scheduler = simulation(workload([0]), replace(FREE, max_queue=1_000_000)).scheduler
-    assert scheduler.view.settings.max_queue_total == 1_000_000
+    assert scheduler._state.settings.max_queue_total == 1_000_000
