@@ -19,7 +19,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -41,6 +41,8 @@ class Listing(msgspec.Struct):
     own: dict[bytes, int]
     # By path: the base of each of those, and of each changed file that it took from another.
     bases: dict[bytes, bytes] = {}
+    # The format's version. A listing of a later one is unreadable, so its folder is left alone.
+    version: Literal[1] = 1
 
 
 class _File(NamedTuple):
