@@ -13,8 +13,9 @@ from harness import needs_two_cores
 from roost.host import steering
 from roost.host.cgroups.files import own_cgroup
 from roost.host.cgroups.manager import CONTROLLERS, Cgroups
+from roost.host.machine import allowed_mems
 from roost.host.processes import process_cpu_s
-from roost.host.steering import SteeredTree, allowed_mems, nice_for
+from roost.host.steering import SteeredTree, nice_for
 from roost.invoker.context import NodeContext
 from roost.invoker.process.sandbox import ProcessSandbox
 from roost.invoker.workers.steering import SteeredWorkers

@@ -13,8 +13,8 @@ from typing import Literal
 
 from roost.host.cgroups.manager import Cgroups
 from roost.host.cgroups.worker import WorkerCgroup
+from roost.host.machine import allowed_mems, own_status
 from roost.host.pages import move_pages
-from roost.model.cpusets import parse_cpuset
 from roost.worker.linux import procfs
 from roost.worker.linux.proctree import descendants
 
@@ -133,33 +133,13 @@ def nice_for(weight: float, own_nice: int) -> int:
 
 def least_nice() -> int:
     """The lowest nice value that this process may set. Above MOST_NICE if it may lower none."""
-    capable = int(_status("CapEff") or "0", 16) >> _CAP_SYS_NICE & 1
+    capable = int(own_status("CapEff") or "0", 16) >> _CAP_SYS_NICE & 1
     # A capability inside a user namespace does not count for this.
     everyone = procfs.read("/proc/self/uid_map").split()[2:] in ([], [b"4294967295"])
     limit, _ = resource.getrlimit(resource.RLIMIT_NICE)
     if (capable and everyone) or limit == resource.RLIM_INFINITY:
         return LEAST_NICE
     return max(LEAST_NICE, 20 - limit)
-
-
-def allowed_mems() -> tuple[int, ...]:
-    """The memory nodes that this process may use. Empty if the kernel does not say."""
-    return parse_cpuset(_status("Mems_allowed_list"))
-
-
-def idle_s_by_cpu() -> dict[int, float]:
-    """Each CPU's idle time since boot, including the time spent waiting for a disk."""
-    rows = (line.split(None, 6) for line in procfs.read("/proc/stat").splitlines())
-    return {
-        int(row[0][3:]): (int(row[4]) + int(row[5])) * procfs.TICK_S
-        for row in rows
-        if row and row[0].startswith(b"cpu") and row[0][3:].isdigit()
-    }
-
-
-def _status(label: str) -> str:
-    text = procfs.read("/proc/self/status").decode(errors="replace")
-    return text.partition(f"\n{label}:")[2].partition("\n")[0].strip()
 
 
 def _birth(pid: int) -> bytes | None:

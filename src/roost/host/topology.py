@@ -1,12 +1,10 @@
 """This machine's topology, as far as this process may use it."""
 
-import re
 from collections.abc import Collection
 from pathlib import Path
 
 from roost.formats.topologies.sysfs import Folder, read_sysfs
-from roost.host.machine import allowed_cpus
-from roost.model.cpusets import parse_cpuset
+from roost.host.machine import allowed_cpus, allowed_mems
 from roost.model.errors import InvalidInput
 from roost.policy.cores.topology import Place, Topology, name_cpus
 
@@ -17,8 +15,7 @@ def this_machine(root: Path = Path("/")) -> Topology:
     """Read this machine's topology. If /sys is unreadable, the allowed CPUs form one domain."""
     tree = Folder(root)
     cpus = allowed_cpus()
-    listed = re.search(rb"^Mems_allowed_list:\s*([\d,-]+)$", tree.read("proc/self/status"), re.M)
-    mems = parse_cpuset(listed[1].decode()) if listed else None
+    mems = allowed_mems(root) or None
     if not tree.names(f"{_CPU_FOLDER}/cpu{cpus[0]}"):
         return _flat(cpus, mems, "it is hidden")
     try:

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from roost.worker.linux.procfs import read_text
+
 PROC = Path("/proc")
 # Killed processes leave their cgroup within milliseconds, unless they are stuck in the kernel.
 _EXIT_WAIT_S = 5.0
@@ -28,7 +30,7 @@ class Location:
 def own_cgroup(controller: str) -> Location | None:
     """This process's folder in the hierarchy that has `controller`: a v1 mount, or else v2."""
     memberships = {}
-    for line in read(PROC / "self/cgroup").splitlines():
+    for line in read_text(PROC / "self/cgroup").splitlines():
         controllers, _, path = line.partition(":")[2].partition(":")
         memberships.update(dict.fromkeys(controllers.split(","), Path(path)))
     version = 1 if controller in memberships else 2
@@ -37,7 +39,7 @@ def own_cgroup(controller: str) -> Location | None:
     if own is None or ".." in own.parts:
         return None
     # A later mount hides an earlier one at the same place.
-    for line in reversed(read(PROC / "self/mountinfo").splitlines()):
+    for line in reversed(read_text(PROC / "self/mountinfo").splitlines()):
         head, _, tail = line.partition(" - ")
         kind, options = tail.partition(" ")[0], tail.rpartition(" ")[2].split(",")
         if (kind == "cgroup" and controller in options) if version == 1 else kind == "cgroup2":
@@ -91,11 +93,11 @@ def _tree(path: Path) -> list[Path]:
 
 
 def pids_in(path: Path) -> list[int]:
-    return [int(pid) for pid in read(path / "cgroup.procs").split()]
+    return [int(pid) for pid in read_text(path / "cgroup.procs").split()]
 
 
 def counter(path: Path, key: str) -> int | None:
-    for line in read(path).splitlines():
+    for line in read_text(path).splitlines():
         name, _, value = line.partition(" ")
         if name == key:
             return number(value)
@@ -104,13 +106,6 @@ def counter(path: Path, key: str) -> int | None:
 
 def number(text: str) -> int | None:
     return int(text) if text.isdecimal() else None
-
-
-def read(path: Path) -> str:
-    try:
-        return os.fsdecode(path.read_bytes()).strip()
-    except OSError:
-        return ""
 
 
 def write(path: Path, value: int | str) -> None:

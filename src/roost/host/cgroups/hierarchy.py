@@ -25,10 +25,10 @@ from roost.host.cgroups.files import (
     destroy,
     kill,
     pids_in,
-    read,
     remove_when_empty,
     write,
 )
+from roost.worker.linux.procfs import read_text
 
 _DELEGATE = (
     "start Roost with `systemd-run --user --scope -p Delegate=yes roost serve`, "
@@ -66,7 +66,7 @@ class Hierarchy:
     def make_way(self, controller: str) -> None:
         """On v2, do the part of `hand_down` that cannot be done once there are children."""
         own = self._own
-        if controller not in read(own / "cgroup.controllers").split():
+        if controller not in read_text(own / "cgroup.controllers").split():
             raise Unusable(f"the {controller} controller is not delegated to {own}; {_DELEGATE}")
         self.take()
         if self._hands_down(controller):
@@ -119,7 +119,7 @@ class Hierarchy:
         return not (self._own / "cgroup.type").exists()
 
     def _hands_down(self, controller: str) -> bool:
-        return controller in read(self._own / "cgroup.subtree_control").split()
+        return controller in read_text(self._own / "cgroup.subtree_control").split()
 
     def _workers(self) -> list[Path]:
         return list(self._own.glob(self.worker_path("*").name))

@@ -1,7 +1,7 @@
 """Workers' cgroups, on v1 or v2, and the limits that this process's own cgroups set.
 
 Each controller can be missing on its own. Memory is set up at once, and the other two when they are
-first needed, as far as that is possible. `cgroups_hierarchy` shows the layout.
+first needed, as far as that is possible. `hierarchy` shows the layout.
 """
 
 import os
@@ -11,10 +11,11 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Literal, get_args
 
-from roost.host.cgroups.files import Location, counter, number, own_cgroup, read
+from roost.host.cgroups.files import Location, counter, number, own_cgroup
 from roost.host.cgroups.hierarchy import Hierarchy, Unusable
 from roost.host.cgroups.worker import WorkerCgroup
 from roost.host.machine import allowed_cpus
+from roost.worker.linux.procfs import read_text
 
 Controller = Literal["memory", "cpuset", "cpu"]
 
@@ -175,7 +176,7 @@ def memory_limit_bytes() -> int | None:
     if own is None:
         return None
     files = ["memory.limit_in_bytes"] if own.version == 1 else ["memory.max", "memory.high"]
-    limits = [number(read(folder / file)) for folder in own.lineage() for file in files]
+    limits = [number(read_text(folder / file)) for folder in own.lineage() for file in files]
     if own.version == 1:
         # This one also covers the ancestors that a container cannot see.
         limits.append(counter(own.path / "memory.stat", "hierarchical_memory_limit"))

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from roost.host.cgroups.files import Location, counter, number, own_cgroup, read
+from roost.host.cgroups.files import Location, counter, number, own_cgroup
+from roost.worker.linux.procfs import read_text
 
 
 class Quota(NamedTuple):
@@ -17,7 +18,7 @@ class Quota(NamedTuple):
         if self.usage_file.name == "cpu.stat":
             used_us = counter(self.usage_file, "usage_usec")
             return None if used_us is None else used_us / 1e6
-        used_ns = number(read(self.usage_file))
+        used_ns = number(read_text(self.usage_file))
         return None if used_ns is None else used_ns / 1e9
 
 
@@ -29,9 +30,12 @@ def cpu_quota() -> Quota | None:
     quotas = []
     for folder in own.lineage():
         if own.version == 1:
-            quota, period = read(folder / "cpu.cfs_quota_us"), read(folder / "cpu.cfs_period_us")
+            quota, period = (
+                read_text(folder / "cpu.cfs_quota_us"),
+                read_text(folder / "cpu.cfs_period_us"),
+            )
         else:
-            quota, _, period = read(folder / "cpu.max").partition(" ")
+            quota, _, period = read_text(folder / "cpu.max").partition(" ")
         quota_us, period_us = number(quota), number(period)
         if quota_us and period_us:
             quotas.append(Quota(quota_us / period_us, _usage_file(own, folder)))

@@ -4,8 +4,9 @@ import errno
 from collections.abc import Collection
 from pathlib import Path
 
-from roost.host.cgroups.files import PROC, counter, kill, pids_in, read, remove, write
+from roost.host.cgroups.files import PROC, counter, kill, pids_in, remove, write
 from roost.model.cpusets import format_cpuset
+from roost.worker.linux.procfs import read_text
 
 # The weight of an ordinary process in v1's cpu.shares and in v2's cpu.weight, and their ranges.
 _SHARES = (1024, 2, 262_144)
@@ -28,7 +29,7 @@ class WorkerCgroup:
         write(self._path / "cpuset.cpus", format_cpuset(cpus))
         if self._version == 1:
             # It takes no process until it has some. v2 has its parent's by itself.
-            write(self._path / "cpuset.mems", read(self._path.parent / "cpuset.mems") + "\n")
+            write(self._path / "cpuset.mems", read_text(self._path.parent / "cpuset.mems") + "\n")
 
     def weigh(self, weight: float) -> None:
         """Set the CPU weight, where an ordinary process has 1. This takes microseconds."""
@@ -87,7 +88,7 @@ def _limit_v2(path: Path, limit_bytes: int) -> None:
     try:
         write(path / "memory.swap.max", 0)
     except FileNotFoundError:
-        if len(read(PROC / "swaps").splitlines()) > 1:
+        if len(read_text(PROC / "swaps").splitlines()) > 1:
             raise OSError(
                 errno.ENOTSUP, "swap would evade the limits; boot with swapaccount=1"
             ) from None

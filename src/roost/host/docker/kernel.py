@@ -144,8 +144,8 @@ class MainProcess:
         return None
 
     def _cgroups(self) -> str:
-        return os.fsdecode(procfs.read(str(self._folder / "cgroup")))
+        return procfs.read_text(self._folder / "cgroup")
 
 
 def _read_set(path: Path) -> frozenset[int]:
-    return frozenset(parse_cpuset(procfs.read(str(path)).decode()))
+    return frozenset(parse_cpuset(procfs.read_text(path)))

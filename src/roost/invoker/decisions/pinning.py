@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
+from roost.host.machine import idle_s_by_cpu
 from roost.host.network.sockets import SocketTable
-from roost.host.steering import idle_s_by_cpu
 from roost.invoker.context import NodeContext
 from roost.invoker.workers.worker import Worker
 from roost.model import events

@@ -5,12 +5,12 @@ import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from roost.bus.supervision import RETRY_S, report
 from roost.host.docker.engine import Engine, EngineError
-from roost.host.network.uplink import uplink_bytes
+from roost.host.docker.kernel import MainProcess
+from roost.host.machine import uplink_bytes
 from roost.model import events
 from roost.model.shares import BEST_EFFORT, Claim
 from roost.policy.shares.flows.shaping import LinkShares, Use
@@ -146,8 +146,7 @@ class Shaping:
     def _open(self, container: str, pid: int) -> "Shaper":
         from roost.host.network.tc import Shaper
 
-        # The engine's pids mean other processes to a node that is itself in a container.
-        if container not in Path(f"/proc/{pid}/cgroup").read_text():
+        if MainProcess.find(container, pid) is None:
             raise ProcessLookupError
         shaper = Shaper(f"/proc/{pid}/ns/net")
         if shaper.inward_obstacle:

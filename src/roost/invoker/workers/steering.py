@@ -9,7 +9,8 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 
 from roost.host.cgroups.worker import WorkerCgroup
-from roost.host.steering import SteeredTree, allowed_mems
+from roost.host.machine import allowed_mems
+from roost.host.steering import SteeredTree
 from roost.invoker.context import NodeContext
 
 # The range of cgroup v1's cpu.shares reaches down to this, and that of v2's cpu.weight up to this.

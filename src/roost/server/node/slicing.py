@@ -9,8 +9,7 @@ from roost.host.cgroups.manager import Cgroups, total_memory_bytes
 from roost.host.cgroups.quota import cpu_limit_cores
 from roost.host.gpus.choice import choose_gpus
 from roost.host.gpus.nvml import find_gpus
-from roost.host.machine import allowed_cpus
-from roost.host.steering import allowed_mems
+from roost.host.machine import allowed_cpus, allowed_mems
 from roost.host.topology import this_machine
 from roost.model.cpusets import format_cpuset
 from roost.model.errors import InvalidInput

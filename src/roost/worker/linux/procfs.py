@@ -1,4 +1,4 @@
-"""Readers for one process's files in /proc. A process can vanish at any time, so none raises."""
+"""Readers for the kernel's files, such as those in /proc. These can vanish, so no reader raises."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _PF_FORKNOEXEC = 0x40
 _CPUCLOCK_SCHED = 2
 
 
-def read(path: str) -> bytes:
+def read(path: str | os.PathLike[str]) -> bytes:
     """The whole file, or nothing if it cannot be read."""
     try:
         fd = os.open(path, os.O_RDONLY)
@@ -27,6 +27,11 @@ def read(path: str) -> bytes:
         return b""
     finally:
         os.close(fd)
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """The whole file without the white space around it, or nothing if it cannot be read."""
+    return os.fsdecode(read(path)).strip()
 
 
 def keep(path: str, flags: int = os.O_RDONLY) -> int:
