@@ -5,16 +5,33 @@ import re
 import runpy
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from docs.manual import ROOT
 
 
-def test_the_generated_reference_is_up_to_date():
-    pages = runpy.run_path(str(ROOT / "tools" / "reference.py"))["pages"]()
+@pytest.fixture(scope="module")
+def reference():
+    return SimpleNamespace(**runpy.run_path(str(ROOT / "tools" / "reference.py")))
+
+
+def test_the_generated_reference_is_up_to_date(reference):
+    pages = reference.pages()
     stale = [page.name for page, text in pages.items() if page.read_text() != text]
     assert stale == [], "run `make reference`"
+
+
+def test_a_constant_is_written_in_its_unit(reference):
+    text = reference.Constants().format("{MAX_VALUE_BYTES}, {MAX_REFS}, {RETIRE_GRACE_S}")
+    assert text == "16 GB, 10,000, 10 s"
+
+
+@pytest.mark.parametrize("name", ["MAX_NOTHING", "MAX_NAME_CHARS"], ids=["gone", "ambiguous"])
+def test_a_constant_that_cannot_be_told_is_named(reference, name):
+    with pytest.raises(LookupError, match=name):
+        reference.find(name)
 
 
 @pytest.mark.long
