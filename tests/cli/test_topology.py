@@ -20,13 +20,13 @@ def topology(*arguments, stdin=None):
 def test_the_tree_shows_an_l3_that_spans_nodes():
     assert topology("-", stdin=SPLIT_CACHE).splitlines() == [
         "1 package, 2 NUMA nodes, 1 L3 cache, 2 cores, 4 threads: 2 domains",
-        "└─ Package 0",
-        "   ├─ NUMA node 0",
-        "   │  └─ Domain 0: CPUs 0,2; shares its L3 with domain 1",
-        "   │     └─ 1 core: [0,2]",
-        "   └─ NUMA node 1",
-        "      └─ Domain 1: CPUs 1,3; shares its L3 with domain 0",
-        "         └─ 1 core: [1,3]",
+        "└── Package 0",
+        "    ├── NUMA node 0",
+        "    │   └── Domain 0: CPUs 0,2; shares its L3 with domain 1",
+        "    │       └── 1 core: [0,2]",
+        "    └── NUMA node 1",
+        "        └── Domain 1: CPUs 1,3; shares its L3 with domain 0",
+        "            └── 1 core: [1,3]",
     ]
 
 

@@ -51,9 +51,9 @@ def test_a_bad_policy_is_one_line_and_status_2(user):
     ("options", "complaint"),
     [
         ({"policy": ["fixed:1"] * 65}, "at most 64 policies"),
-        ({"report": "no/folder.html"}, "cannot write the report"),
-        ({"report": "."}, "cannot write the report"),
-        ({"report": "calls.csv"}, "would overwrite the trace"),
+        ({"report": "no/folder.html"}, "there is no folder"),
+        ({"report": "."}, "it is a folder"),
+        ({"report": "calls.csv"}, "would overwrite"),
         ({"report": "page.html"}, "missing.csv"),
     ],
 )
@@ -62,6 +62,12 @@ def test_options_are_checked_before_the_trace_is_read(calls, monkeypatch, option
     with pytest.raises(InvalidInput, match=complaint):
         replay(["missing.csv", str(calls)], **options)
     assert not calls.with_name("page.html").exists()
+
+
+def test_a_report_does_not_overwrite_the_trace_under_another_name(calls):
+    (page := calls.with_name("linked.html")).hardlink_to(calls)
+    with pytest.raises(InvalidInput, match="would overwrite"):
+        replay([str(calls)], report=str(page))
 
 
 def test_the_servers_own_history_is_a_trace(user, monkeypatch):

@@ -7,30 +7,29 @@ from pathlib import Path
 from roost.model.errors import InvalidInput, RoostError
 
 
-def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None] = ()) -> None:
-    taken = {os.path.realpath(path) for path in inputs if path}
-    for path in filter(None, outputs):
-        real = os.path.realpath(path)
-        if real in taken:
+def check_outputs(
+    outputs: Sequence[Path | str | None], inputs: Sequence[Path | str | None] = ()
+) -> None:
+    """Refuse an output that cannot be written, or that is another of the command's files."""
+    taken = {_identity(path) for path in inputs if path}
+    for path in (each for each in outputs if each is not None):
+        if _identity(path) in taken:
             raise InvalidInput(f"writing {path} would overwrite another of this command's files")
-        taken.add(real)
-        if os.path.isdir(real):
+        taken.add(_identity(path))
+        if os.path.isdir(real := os.path.realpath(path)):
             raise InvalidInput(f"cannot write {path}: it is a folder")
         if not os.path.isdir(folder := os.path.dirname(real)) and not os.path.exists(path):
             raise InvalidInput(f"cannot write {path}: there is no folder {folder}")
+        if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+            raise InvalidInput(f"cannot write {path}: permission denied")
 
 
-def check_report(path: str, sources: list[str]) -> None:
-    """Check that a report can be written. An earlier one stays, and no empty one is left."""
-    exists = os.path.exists(path)
-    if exists and any(os.path.exists(each) and os.path.samefile(each, path) for each in sources):
-        raise InvalidInput(f"the report would overwrite the trace {path}")
-    try:
-        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK))
-        if not exists:
-            os.unlink(os.path.realpath(path))
-    except OSError as error:
-        raise InvalidInput(f"cannot write the report {path!r}: {error.strerror}") from None
+def _identity(path: Path | str) -> object:
+    """A value that is equal for all the names of one file, hard links included."""
+    if not os.path.exists(path):
+        return os.path.realpath(path)
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
 
 
 def write_output(path: Path | str, text: str) -> None:

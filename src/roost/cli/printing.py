@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Annotated, TextIO
+from typing import Annotated
 
 import typer
 
@@ -22,25 +22,50 @@ def print_json(value: object, *, indent: int | None = 2) -> None:
     print(json.dumps(value, indent=indent, ensure_ascii=plain), flush=True)
 
 
-def print_table(
-    columns: Sequence[str], rows: Iterable[Sequence[object]], file: TextIO | None = None
+def print_reply(reply: object, text: str, *, as_json: bool) -> None:
+    """Print a reply as JSON, or else the text that sums it up."""
+    print_json(reply) if as_json else print(text)
+
+
+def print_listing(
+    listing: object,
+    columns: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    as_json: bool,
+    if_empty: str = "",
 ) -> None:
+    """Print a listing as JSON or as a table. `if_empty` replaces a table without rows."""
+    if as_json:
+        print_json(listing)
+    elif (rows := list(rows)) or not if_empty:
+        print_table(columns, rows)
+    else:
+        print(if_empty, file=sys.stderr)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print cells whole and as plain text. A column whose name starts with ">" is right-aligned."""
-    from rich.console import Console
     from rich.table import Table
-    from rich.text import Text
 
     table = Table(box=None, pad_edge=False, header_style="bold", show_header=any(columns))
     for name in columns:
         table.add_column(name.removeprefix(">"), justify="right" if name[:1] == ">" else "left")
     for row in rows:
-        table.add_row(*(Text(UNKNOWN if cell is None else one_line(str(cell))) for cell in row))
+        table.add_row(*(UNKNOWN if cell is None else one_line(str(cell)) for cell in row))
+    print_rich(table)
+
+
+def print_rich(table_or_tree: object) -> None:
+    """Print with Rich, taking every string as plain text."""
+    from rich.console import Console
+
     # Wide enough that no id is ever cut; the terminal wraps what does not fit.
-    console = Console(file=file or sys.stdout, width=10_000)
+    console = Console(file=sys.stdout, width=10_000, markup=False, emoji=False, highlight=False)
     with console.capture() as captured:
-        console.print(table)
+        console.print(table_or_tree)
     for line in captured.get().splitlines():
-        print(line.rstrip(), file=file)
+        print(line.rstrip())
 
 
 def cores(value: float | None) -> str:

@@ -5,7 +5,8 @@ import io
 import os
 import select
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from roost.model.errors import InvalidInput, TooLarge
@@ -32,6 +33,17 @@ def open_input(path: Path | str) -> io.BufferedReader:
             file.close()
             raise OSError(errno.ENXIO, "Nothing writes to this pipe", str(path))
     return file
+
+
+@contextmanager
+def unreadable_reported(path: Path | str | None) -> Iterator[None]:
+    """Turn a failure to read `path`, or a file within it, into bad input."""
+    try:
+        yield
+    except OSError as error:
+        raise InvalidInput(
+            f"cannot read {str(error.filename or path)!r}: {error.strerror}"
+        ) from None
 
 
 def encoding_of(data: bytes, encodings: Sequence[str] = ENCODINGS) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from roost.cli.connection import any_server, get, segment, send
-from roost.cli.printing import JsonFlag, age, print_json, print_table, size
+from roost.cli.printing import JsonFlag, age, print_json, print_reply, print_table, size
 from roost.model.errors import InvalidInput, NotFound
 
 
@@ -26,7 +26,7 @@ def components(
             raise InvalidInput("--delete needs a component's name")
         with any_server():
             removed = send("DELETE", f"/v1/components/{segment(name)}")
-        print_json(removed) if as_json else print(f"Removed {removed['name']}.")
+        print_reply(removed, f"Removed {removed['name']}.", as_json=as_json)
         return
     with any_server():
         found = [

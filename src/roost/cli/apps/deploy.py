@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from roost.cli.apps.variables import Env, EnvFiles, named_variables
 from roost.cli.connection import any_server, get, need_running_server, segment, send
-from roost.cli.printing import JsonFlag, age, print_json, print_table
+from roost.cli.printing import JsonFlag, age, print_json, print_reply, print_table
 from roost.model.errors import NotFound
 from roost.model.text import one_line, some
 
@@ -75,12 +75,9 @@ def undeploy(app: App, as_json: JsonFlag = False) -> None:
     path = f"/v1/apps/{segment(app)}"
     with any_server():
         removed = send("DELETE", path)
-    if as_json:
-        print_json(removed)
-    else:
-        cancelled = removed["cancelled_delayed_calls"]
-        also = f", and cancelled {cancelled:,} delayed calls" if cancelled else ""
-        print(f"Removed {removed['app']}{also}.")
+    cancelled = removed["cancelled_delayed_calls"]
+    also = f", and cancelled {cancelled:,} delayed calls" if cancelled else ""
+    print_reply(removed, f"Removed {removed['app']}{also}.", as_json=as_json)
 
 
 def apps(

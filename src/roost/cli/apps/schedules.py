@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from roost.cli.connection import AnyServer, get
-from roost.cli.printing import JsonFlag, print_json, print_table
+from roost.cli.printing import JsonFlag, print_listing
 
 
 def schedules(
@@ -26,12 +26,6 @@ def schedules(
         listing = get("/v1/schedules", next=count)
         if server.is_own and listing["schedules"]:
             print("These fire only while `roost serve` is running.", file=sys.stderr)
-    if as_json:
-        print_json(listing)
-        return
-    if not listing["schedules"]:
-        print('No schedules; deploy a function with schedule="0 3 * * *".', file=sys.stderr)
-        return
     rows: list[list[object]] = []
     for each in listing["schedules"]:
         first, *later = [at.replace("T", " ") for at in each["next"]] or [None]
@@ -42,4 +36,6 @@ def schedules(
             [each["function"], each["schedule"], each["timezone"], first, last, each["skipped"]]
         )
         rows += [["", "", "", at, "", ""] for at in later]
-    print_table(["FUNCTION", "SCHEDULE", "TIMEZONE", "NEXT", "LAST CALL", ">SKIPPED"], rows)
+    columns = ["FUNCTION", "SCHEDULE", "TIMEZONE", "NEXT", "LAST CALL", ">SKIPPED"]
+    hint = 'No schedules; deploy a function with schedule="0 3 * * *".'
+    print_listing(listing, columns, rows, as_json=as_json, if_empty=hint)

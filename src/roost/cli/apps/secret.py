@@ -10,8 +10,8 @@ from typer import Argument, Option
 
 from roost.cli.connection import any_server, get, segment, send
 from roost.cli.groups import group
-from roost.cli.printing import JsonFlag, age, print_json, print_table
-from roost.formats.text import decode_text, open_input
+from roost.cli.printing import JsonFlag, age, print_listing, print_reply
+from roost.formats.text import decode_text, open_input, unreadable_reported
 from roost.model.errors import InvalidInput, TooLarge
 from roost.model.limits import KB, MAX_SECRET_BYTES
 from roost.model.settings.options import check_secret_name
@@ -47,11 +47,8 @@ def set_secret(
     if text != text.strip():
         # No command shows the value, so a stray blank line would be hard to find.
         print(f"roost: {name} begins or ends with white space, which is kept", file=sys.stderr)
-    if as_json:
-        print_json(reply)
-    else:
-        users = f" It is used by {', '.join(reply['used_by'])}." if reply["used_by"] else ""
-        print(f"Set {name}.{users}")
+    users = f" It is used by {', '.join(reply['used_by'])}." if reply["used_by"] else ""
+    print_reply(reply, f"Set {name}.{users}", as_json=as_json)
 
 
 def list_secrets(as_json: JsonFlag = False) -> None:
@@ -63,15 +60,9 @@ def list_secrets(as_json: JsonFlag = False) -> None:
     """
     with any_server():
         listing = get("/v1/secrets")
-    if as_json:
-        print_json(listing)
-    elif listing["secrets"]:
-        rows = [
-            [s["name"], age(s["updated_at"]), ", ".join(s["used_by"])] for s in listing["secrets"]
-        ]
-        print_table(["NAME", ">SET", "USED BY"], rows)
-    else:
-        print("No secrets; try `roost secret set NAME`.", file=sys.stderr)
+    rows = ([s["name"], age(s["updated_at"]), ", ".join(s["used_by"])] for s in listing["secrets"])
+    hint = "No secrets; try `roost secret set NAME`."
+    print_listing(listing, ["NAME", ">SET", "USED BY"], rows, as_json=as_json, if_empty=hint)
 
 
 def delete_secret(name: Name, as_json: JsonFlag = False) -> None:
@@ -84,10 +75,7 @@ def delete_secret(name: Name, as_json: JsonFlag = False) -> None:
     path = f"/v1/secrets/{segment(name)}"
     with any_server():
         reply = send("DELETE", path)
-    if as_json:
-        print_json(reply)
-    else:
-        print(f"Deleted {name}.")
+    print_reply(reply, f"Deleted {name}.", as_json=as_json)
 
 
 def forget_key(
@@ -117,23 +105,21 @@ def forget_key(
     from roost.server.settings import Settings, take_key
 
     asyncio.run(forget_key(Settings(home_path(), key=take_key(), store=store), key_id))
-    if as_json:
-        print_json({"forgotten": key_id})
-    else:
-        print("Forgot the key. Start the server, set the secrets again, and deploy the apps again.")
+    print_reply(
+        {"forgotten": key_id},
+        "Forgot the key. Start the server, set the secrets again, and deploy the apps again.",
+        as_json=as_json,
+    )
 
 
 def _read_value(name: str, file: Path | None) -> str:
     if file is None and sys.stdin.isatty():
         return _as_text(os.fsencode(getpass.getpass(f"Value of {name}: ")))
-    try:
-        with sys.stdin.buffer if file is None else open_input(file) as source:
-            # Room for a file in UTF-32. The server holds the value itself to its limit.
-            data = source.read(4 * MAX_SECRET_BYTES + 16)
-            if source.read(1):
-                raise TooLarge(f"the value is over the limit of {MAX_SECRET_BYTES // KB} KB")
-    except OSError as error:
-        raise InvalidInput(f"cannot read {str(file)!r}: {error.strerror}") from None
+    with unreadable_reported(file), open_input(file) if file else sys.stdin.buffer as source:
+        # Room for a file in UTF-32. The server holds the value itself to its limit.
+        data = source.read(4 * MAX_SECRET_BYTES + 16)
+        if source.read(1):
+            raise TooLarge(f"the value is over the limit of {MAX_SECRET_BYTES // KB} KB")
     return _as_text(data).removesuffix("\n")
 
 

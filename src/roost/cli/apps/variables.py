@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from roost.formats.text import read_text
+from roost.formats.text import read_text, unreadable_reported
 from roost.model.errors import InvalidInput
 from roost.model.settings.variables import OWN_PREFIX, Variables, encoded
 from roost.sdk.connection.home import find_address, home_path, local_address
@@ -69,9 +69,8 @@ def _read_env_file(file: Path) -> dict[str, str]:
     handler.addFilter(refuse)
     logger.addHandler(handler)
     try:
-        read = dotenv_values(stream=io.StringIO(read_text(file)))
-    except OSError as error:
-        raise InvalidInput(f"cannot read {str(file)!r}: {error.strerror}") from None
+        with unreadable_reported(file):
+            read = dotenv_values(stream=io.StringIO(read_text(file)))
     finally:
         logger.removeHandler(handler)
     values = {name: os.environ.get(name) if text is None else text for name, text in read.items()}

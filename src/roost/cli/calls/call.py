@@ -12,8 +12,8 @@ from typer import Argument, Exit, Option
 
 from roost.cli.calls.logs import call_log, print_failure
 from roost.cli.connection import call_path, function_path, get, need_running_server
-from roost.cli.printing import JsonFlag, print_json
-from roost.formats.text import open_input
+from roost.cli.printing import JsonFlag, print_json, print_reply
+from roost.formats.text import open_input, unreadable_reported
 from roost.model.errors import Forbidden, InvalidInput, TooLarge, Unavailable
 from roost.model.limits import MAX_PAYLOAD_BYTES, MB, over_limit
 from roost.model.settings.options import check_key, check_option
@@ -78,7 +78,7 @@ def call(
         request("POST", path, body, headers=headers, repeatable=True, wait_s=wait_s)
     )
     if no_wait:
-        print_json(record) if as_json else print(record["id"])
+        print_reply(record, record["id"], as_json=as_json)
         return
     record = _follow(record["id"])
     if as_json:
@@ -96,13 +96,11 @@ def call(
 def _read_arguments(given: str) -> bytes:
     if given != "-" and not given.startswith("@"):
         return os.fsencode(given)
-    try:
-        with sys.stdin.buffer if given == "-" else open_input(given[1:]) as file:
-            data = file.read(MAX_PAYLOAD_BYTES + 1)
-    except OSError as error:
-        raise InvalidInput(f"cannot read {given[1:]!r}: {error.strerror}") from None
+    path = given[1:]
+    with unreadable_reported(path), sys.stdin.buffer if given == "-" else open_input(path) as file:
+        data = file.read(MAX_PAYLOAD_BYTES + 1)
     if not data.strip():
-        raise InvalidInput(f"{given[1:] or 'standard input'} is empty; for no arguments use {{}}")
+        raise InvalidInput(f"{path or 'standard input'} is empty; for no arguments use {{}}")
     if len(data) > MAX_PAYLOAD_BYTES:
         raise TooLarge(over_limit("the arguments take at least", len(data)))
     return data

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument
 
 from roost.cli.connection import any_server, call_path, segment, send
-from roost.cli.printing import JsonFlag, print_json
+from roost.cli.printing import JsonFlag, print_reply
 from roost.model.errors import NotFound
 
 _SAID = {
@@ -38,7 +38,4 @@ def cancel(
                 f"Job {record['id']}: {record['cancelled']:,} calls cancelled, "
                 f"{record['succeeded']:,} had succeeded, {record['failed']:,} had failed."
             )
-    if as_json:
-        print_json(record)
-    else:
-        print(said)
+    print_reply(record, said, as_json=as_json)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from roost.cli.connection import any_server, get, need_running_server, segment, send
-from roost.cli.printing import JsonFlag, age, print_json, print_table
+from roost.cli.printing import JsonFlag, age, print_json, print_reply, print_table
 from roost.model.errors import InvalidInput
 from roost.model.text import counted, one_line
 from roost.sdk.connection.home import find_address
@@ -39,7 +39,7 @@ def jobs(
     with any_server():
         if job_id is not None and delete:
             reply = send("DELETE", f"/v1/jobs/{segment(job_id.strip())}")
-            print_json(reply) if as_json else print(f"Deleted job {', '.join(reply['deleted'])}.")
+            print_reply(reply, f"Deleted job {', '.join(reply['deleted'])}.", as_json=as_json)
             return
         if job_id is not None:
             _print_job(get(f"/v1/jobs/{segment(job_id.strip())}"), as_json=as_json)
@@ -97,7 +97,7 @@ def retry(
             query = f"version={run}"
         job = send("POST", f"{path}/retry?{query}")
         if no_wait:
-            print_json(job) if as_json else print(job["id"])
+            print_reply(job, job["id"], as_json=as_json)
             return
         print(_what_runs(job, old), file=sys.stderr)
         try:

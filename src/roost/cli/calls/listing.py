@@ -1,12 +1,11 @@
 """`roost calls`"""
 
-import sys
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from roost.cli.connection import any_server, get
-from roost.cli.printing import JsonFlag, age, print_json, print_table, seconds
+from roost.cli.printing import JsonFlag, age, print_listing, seconds
 from roost.model.text import one_line
 
 MAX_ERROR_CHARS = 60
@@ -41,13 +40,9 @@ def calls(
             before=before,
             limit=limit,
         )
-    if as_json:
-        print_json(listing)
-    elif not listing["calls"]:
-        print("No calls.", file=sys.stderr)
-    else:
-        columns = ["ID", "FUNCTION", "STATUS", ">CREATED", "NODE", "START", ">RUN", ">CPU", "ERROR"]
-        print_table(columns, map(_row, listing["calls"]))
+    columns = ["ID", "FUNCTION", "STATUS", ">CREATED", "NODE", "START", ">RUN", ">CPU", "ERROR"]
+    rows = map(_row, listing["calls"])
+    print_listing(listing, columns, rows, as_json=as_json, if_empty="No calls.")
 
 
 def _row(record: dict[str, Any]) -> list[object]:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from roost.cli.connection import AnyServer, any_server, get, segment, send
 from roost.cli.groups import group
-from roost.cli.printing import JsonFlag, age, print_json, print_table
+from roost.cli.printing import JsonFlag, age, print_json, print_listing, print_reply
 from roost.model.errors import InvalidInput
 from roost.model.settings.options import check_option
 from roost.sdk.connection.home import find_address
@@ -49,16 +49,12 @@ def list_tokens(as_json: JsonFlag = False) -> None:
     """
     with any_server():
         listing = get("/v1/tokens")
-    if as_json:
-        print_json(listing)
-    elif listing["tokens"]:
-        rows = [
-            [t["id"], t["scope"], t["app"], age(t["created_at"]), t["note"]]
-            for t in listing["tokens"]
-        ]
-        print_table(["ID", "SCOPE", "APP", ">CREATED", "NOTE"], rows)
-    else:
-        print("No tokens but the server's own; try `roost token create`.", file=sys.stderr)
+    columns = ["ID", "SCOPE", "APP", ">CREATED", "NOTE"]
+    rows = (
+        [t["id"], t["scope"], t["app"], age(t["created_at"]), t["note"]] for t in listing["tokens"]
+    )
+    hint = "No tokens but the server's own; try `roost token create`."
+    print_listing(listing, columns, rows, as_json=as_json, if_empty=hint)
 
 
 def revoke_token(
@@ -74,10 +70,7 @@ def revoke_token(
     path = f"/v1/tokens/{segment(token_id.strip())}"
     with any_server():
         revoked = send("DELETE", path)
-    if as_json:
-        print_json(revoked)
-    else:
-        print(f"Revoked {revoked['id']}.")
+    print_reply(revoked, f"Revoked {revoked['id']}.", as_json=as_json)
 
 
 def create_namespace(
@@ -123,10 +116,9 @@ def weigh_namespace(
     check_option("weight", weight)
     with any_server():
         changed = send("PATCH", f"/v1/namespaces/{segment(name)}", {"weight": weight})
-    if as_json:
-        print_json(changed)
-    else:
-        print(f"{changed['name']} now has the weight {changed['weight']:g}.")
+    print_reply(
+        changed, f"{changed['name']} now has the weight {changed['weight']:g}.", as_json=as_json
+    )
 
 
 def limit_namespace(
@@ -154,11 +146,8 @@ def limit_namespace(
     given = {key: most for key, most in asked.items() if most is not None}
     with any_server():
         changed = send("PATCH", f"/v1/namespaces/{segment(name)}", {"openwhisk": given})
-    if as_json:
-        print_json(changed)
-    else:
-        rows = [[key.replace("_", "-"), f"{most:,}"] for key, most in changed["openwhisk"].items()]
-        print_table(["LIMIT", ">MOST"], rows)
+    rows = ([key.replace("_", "-"), f"{most:,}"] for key, most in changed["openwhisk"].items())
+    print_listing(changed, ["LIMIT", ">MOST"], rows, as_json=as_json)
 
 
 def list_namespaces(as_json: JsonFlag = False) -> None:
@@ -170,14 +159,8 @@ def list_namespaces(as_json: JsonFlag = False) -> None:
     """
     with any_server():
         listing = get("/v1/namespaces")
-    if as_json:
-        print_json(listing)
-    else:
-        rows = [
-            [each["name"], f"{each['weight']:g}", ", ".join(each["apps"])]
-            for each in listing["namespaces"]
-        ]
-        print_table(["NAMESPACE", ">WEIGHT", "APPS"], rows)
+    rows = ([n["name"], f"{n['weight']:g}", ", ".join(n["apps"])] for n in listing["namespaces"])
+    print_listing(listing, ["NAMESPACE", ">WEIGHT", "APPS"], rows, as_json=as_json)
 
 
 token = group(

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from roost.cli.printing import JsonFlag, print_json, print_table
+from roost.cli.printing import JsonFlag, print_listing
 
 
 def doctor(
@@ -25,9 +25,7 @@ def doctor(
     from roost.cli.cluster.checks import run_checks
 
     checks = run_checks(timeout)
-    if as_json:
-        print_json({"checks": [check._asdict() for check in checks]})
-    else:
-        print_table(["CHECK", "STATUS", "DETAIL"], checks)
+    listing = {"checks": [check._asdict() for check in checks]}
+    print_listing(listing, ["CHECK", "STATUS", "DETAIL"], checks, as_json=as_json)
     if any(check.status == "failed" for check in checks):
         raise Exit(1)

@@ -9,7 +9,15 @@ from typer import Argument, Option
 
 from roost.cli.connection import get, segment, send
 from roost.cli.groups import group
-from roost.cli.printing import JsonFlag, cores, print_json, print_table, size
+from roost.cli.printing import (
+    JsonFlag,
+    cores,
+    print_json,
+    print_listing,
+    print_reply,
+    print_table,
+    size,
+)
 from roost.model.calls import DEFAULT_NAMESPACE
 from roost.model.cpusets import format_cpuset, parse_cpuset
 from roost.model.errors import InvalidInput
@@ -77,7 +85,7 @@ def ticket(
     if not 0 < hours <= MAX_TICKET_HOURS:
         raise InvalidInput(f"--hours must be above 0 and at most {MAX_TICKET_HOURS:,}, not {hours}")
     made = send("POST", "/v1/tickets", {"valid_s": hours * 3600})
-    print_json(made) if as_json else print(made["ticket"])
+    print_reply(made, made["ticket"], as_json=as_json)
     if urlsplit(read_ticket(made["ticket"]).urls[0]).hostname in ("127.0.0.1", "::1", "localhost"):
         print(
             "It works only on this machine; see `serve --host` and `--advertise`.", file=sys.stderr
@@ -92,13 +100,8 @@ def tickets(as_json: JsonFlag = False) -> None:
       roost nodes tickets
     """
     listing = get("/v1/tickets")
-    if as_json:
-        print_json(listing)
-    else:
-        rows = [
-            [each[key] for key in ("id", "created_at", "expires_at")] for each in listing["tickets"]
-        ]
-        print_table(["ID", "MADE", "EXPIRES"], rows)
+    rows = ([each["id"], each["created_at"], each["expires_at"]] for each in listing["tickets"])
+    print_listing(listing, ["ID", "MADE", "EXPIRES"], rows, as_json=as_json)
 
 
 def revoke(
@@ -113,7 +116,7 @@ def revoke(
     """
     ticket_id = read_ticket(which).secret.partition(".")[0] if len(which) > 32 else which
     revoked = send("DELETE", f"/v1/tickets/{segment(ticket_id)}")
-    print_json(revoked) if as_json else print(f"Revoked the ticket {revoked['id']}.")
+    print_reply(revoked, f"Revoked the ticket {revoked['id']}.", as_json=as_json)
 
 
 def drain(
@@ -132,7 +135,7 @@ def drain(
         node["name"] == name and node["workers"] for node in get("/v1/nodes")["nodes"]
     ):
         time.sleep(POLL_S)
-    print_json(reply) if as_json else print(f"{name} is {'draining' if no_wait else 'empty'}.")
+    print_reply(reply, f"{name} is {'draining' if no_wait else 'empty'}.", as_json=as_json)
 
 
 def resume(name: Name, as_json: JsonFlag = False) -> None:
@@ -143,7 +146,7 @@ def resume(name: Name, as_json: JsonFlag = False) -> None:
       roost nodes resume rack-7
     """
     reply = send("DELETE", f"/v1/nodes/{segment(name)}/drain")
-    print_json(reply) if as_json else print(f"{name} takes calls again.")
+    print_reply(reply, f"{name} takes calls again.", as_json=as_json)
 
 
 def remove(name: Name, as_json: JsonFlag = False) -> None:
@@ -154,7 +157,7 @@ def remove(name: Name, as_json: JsonFlag = False) -> None:
       roost nodes remove rack-7
     """
     reply = send("DELETE", f"/v1/nodes/{segment(name)}")
-    print_json(reply) if as_json else print(f"Removed {name}. It needs a ticket to return.")
+    print_reply(reply, f"Removed {name}. It needs a ticket to return.", as_json=as_json)
 
 
 nodes = group(

@@ -1,14 +1,14 @@
 """`roost topology`"""
 
 import sys
-from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.tree import Tree
 
-from roost.cli.printing import JsonFlag, print_json, size
+from roost.cli.printing import JsonFlag, print_json, print_rich, size
 from roost.model.cpusets import format_cpuset
 from roost.model.text import counted, one_line
 
@@ -16,11 +16,6 @@ if TYPE_CHECKING:
     from roost.policy.cores.topology import Domain, Topology
 
 _CORES_A_LINE = 8
-
-
-class _Branch(NamedTuple):
-    label: str
-    children: Sequence["_Branch"] = ()
 
 
 def topology(
@@ -54,10 +49,7 @@ def topology(
     if as_json:
         print_json(topology_json(machine))
         return
-    print(_summary(machine))
-    plain = "utf" not in (sys.stdout.encoding or "").lower()
-    for line in _lines(list(_packages(machine))):
-        print(line.translate(str.maketrans("├└│─", "|`|-")) if plain else line)
+    print_rich(_tree(machine))
 
 
 def _counted(count: int | None, noun: str) -> str:
@@ -70,18 +62,19 @@ def _summary(machine: "Topology") -> str:
     return f"{parts}: {_counted(len(machine.domains), 'domain')}"
 
 
-def _packages(machine: "Topology") -> Iterator[_Branch]:
-    package_of = {cpu.id: cpu.package for cpu in machine.cpus}
+def _tree(machine: "Topology") -> Tree:
+    tree, package_of = Tree(_summary(machine)), {cpu.id: cpu.package for cpu in machine.cpus}
     for _, group in groupby(enumerate(machine.domains), lambda each: each[1].package):
         domains = list(group)
         spanned = {package_of[cpu] for _, domain in domains for cpu in domain.cpus}
-        nodes = [
-            _Branch(_node(machine, node), [_domain(machine, *each) for each in inside])
-            for node, inside in groupby(domains, lambda each: each[1].node)
-        ]
-        yield _Branch(f"Package{'s' * (len(spanned) > 1)} {format_cpuset(spanned)}", nodes)
+        package = tree.add(f"Package{'s' * (len(spanned) > 1)} {format_cpuset(spanned)}")
+        for node, inside in groupby(domains, lambda each: each[1].node):
+            branch = package.add(_node(machine, node))
+            for number, domain in inside:
+                branch.add(_domain(machine, number, domain)).add(_cores(domain))
     for node in sorted(machine.node_memory_bytes.keys() - {cpu.node for cpu in machine.cpus}):
-        yield _Branch(f"{_node(machine, node)}, no CPUs")
+        tree.add(f"{_node(machine, node)}, no CPUs")
+    return tree
 
 
 def _node(machine: "Topology", node: int | None) -> str:
@@ -92,7 +85,7 @@ def _node(machine: "Topology", node: int | None) -> str:
     return f"NUMA node {node}, {size(memory_bytes) if memory_bytes else 'no usable memory'}"
 
 
-def _domain(machine: "Topology", number: int, domain: "Domain") -> _Branch:
+def _domain(machine: "Topology", number: int, domain: "Domain") -> str:
     label = f"Domain {number}: CPUs {format_cpuset(domain.cpus)}"
     if domain.mems and domain.mems != (domain.node,):
         label += f"; memory from node {format_cpuset(domain.mems)}"
@@ -103,15 +96,11 @@ def _domain(machine: "Topology", number: int, domain: "Domain") -> _Branch:
         label += "; no L3" if machine.caches_known else ""
     elif sharers:
         label += f"; shares its L3 with domain{'s' * (len(sharers) > 1)} {format_cpuset(sharers)}"
+    return label
+
+
+def _cores(domain: "Domain") -> str:
     cores = [f"[{format_cpuset(core)}]" for core in domain.cores]
     title = f"{_counted(len(cores), 'core')}: "
     rows = (" ".join(cores[at : at + _CORES_A_LINE]) for at in range(0, len(cores), _CORES_A_LINE))
-    return _Branch(label, [_Branch(title + f"\n{' ' * len(title)}".join(rows))])
-
-
-def _lines(branches: Sequence[_Branch]) -> Iterator[str]:
-    for number, branch in enumerate(branches, 1):
-        fork, stem = ("└─ ", "   ") if number == len(branches) else ("├─ ", "│  ")
-        first, *rest = branch.label.split("\n")
-        yield fork + first
-        yield from (stem + line for line in (*rest, *_lines(branch.children)))
+    return title + f"\n{' ' * len(title)}".join(rows)

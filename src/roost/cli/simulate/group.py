@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Annotated
 
 from typer import Argument, Option
@@ -133,7 +134,8 @@ def simulate(
       roost simulate azure/ --nodes 20 --policy fixed:10 --policy forecast
       roost simulate fork-join --service exponential --report fork-join.html
     """
-    scenario = _scenario(sources, dict(locals()))
+    options = dict(locals())
+    scenario = _scenario(sources, options)
     if scenario == shares.LEAF_SPINE:
         shares.leaf_spine(leaves, spines, flows, seed, report, as_json)
         return
@@ -144,17 +146,7 @@ def simulate(
         return
     cluster = Cluster(nodes, cores, memory_mb, disk_mb_per_s, net_mb_per_s, max_workers, max_queue)
     selection = Selection(start_min, minutes, sample, max_calls)
-    assumed = Assumptions(
-        seed=seed,
-        cpu_bound=cpu_bound,
-        network_bound=network_bound,
-        disk_bound=disk_bound,
-        cold_start_s=cold_start_s,
-        zygote_share=zygote_share,
-        duration_scale=duration_scale,
-        duration_s=duration_s,
-        app_memory_mb=app_memory_mb,
-    )
+    assumed = Assumptions(**{each.name: options[each.name] for each in fields(Assumptions)})
     # Imported late, so that --help loads no NumPy.
     from roost.cli.simulate.cluster import combine, simulate_trace
 

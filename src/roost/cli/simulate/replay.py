@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from roost.cli.outputs import check_report, write_output
+from roost.cli.outputs import check_outputs, write_output
 from roost.cli.printing import JsonFlag, print_json, print_table
 from roost.cli.simulate.traces import (
     DurationColumn,
@@ -64,8 +64,7 @@ def replay(
     if len(names) > MAX_POLICIES:
         raise InvalidInput(f"a replay takes at most {MAX_POLICIES} policies, not {len(names):,}")
     choices = [parse_warmth(name) for name in names]
-    if report is not None:
-        check_report(report, sources)
+    check_outputs([report], sources)
 
     # Imported late, so that --help and bad input are answered without NumPy.
     from roost.sim.replay.figures import policy_figures, trace_figures

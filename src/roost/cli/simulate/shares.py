@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
-from roost.cli.outputs import check_report, write_output
+from roost.cli.outputs import check_outputs, write_output
 from roost.cli.printing import print_json, print_table
 from roost.cli.simulate.fanouts import parse_fanouts
 from roost.cli.simulate.traces import progress_bar
@@ -131,8 +131,7 @@ def leaf_spine(
 
 def _check(report: str | None, **numbers: int) -> None:
     check_ranges(numbers, **_RANGES)
-    if report is not None:
-        check_report(report, [])
+    check_outputs([report])
 
 
 def _loads(figures: dict[str, Any]) -> list[str]:

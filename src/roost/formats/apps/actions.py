@@ -21,9 +21,8 @@ from roost.formats.apps.archive import (
     damage_reported,
     extract,
 )
-from roost.formats.apps.files import unreadable_reported
 from roost.formats.apps.requirements import read_requirements_file
-from roost.formats.text import MAX_TEXT_BYTES, read_text
+from roost.formats.text import MAX_TEXT_BYTES, read_text, unreadable_reported
 from roost.model.actions.code import CODE_FILE
 from roost.model.apps import Requirements
 from roost.model.errors import InvalidInput, TooLarge

@@ -14,6 +14,7 @@ from typing import BinaryIO
 
 from roost.formats.apps.files import MAIN_ALIAS, AppSource
 from roost.formats.apps.listing import MAX_FILES, MAX_FOLDER_DEPTH
+from roost.formats.text import unreadable_reported
 from roost.model.errors import InvalidInput, TooLarge
 
 MAX_UNPACKED_BYTES = 256 * 2**20
@@ -34,7 +35,7 @@ def pack(source: AppSource) -> bytes:
         paths[main.replace("__main__.py", f"{MAIN_ALIAS}.py")] = source.root / main
     check_paths([*paths, *source.generated])
     buffer = io.BytesIO()
-    try:
+    with unreadable_reported(source.root):
         stats = {file: path.stat() for file, path in paths.items()}
         sizes_bytes = {file: len(content) for file, content in source.generated.items()}
         check_sizes(sizes_bytes | {file: status.st_size for file, status in stats.items()})
@@ -43,8 +44,6 @@ def pack(source: AppSource) -> bytes:
                 archive.writestr(_entry(file, status.st_mode), _content(file, paths[file], status))
             for file, content in sorted(source.generated.items()):
                 archive.writestr(_entry(file, 0), content)
-    except OSError as error:
-        raise InvalidInput(f"cannot read {str(error.filename)!r}: {error.strerror}") from None
     return buffer.getvalue()
 
 

@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from roost.formats.apps.imports import ImportGraph, importable_path, relative
 from roost.formats.apps.listing import check_utf8, walk
 from roost.formats.apps.names import app_name
+from roost.formats.text import unreadable_reported
 from roost.model.errors import InvalidInput
 from roost.sdk.loading import shadowing
 
@@ -108,16 +108,6 @@ def read_modules(
         return replace(
             _source(graph, app_name(None, name), found, [], None), modules=tuple(modules)
         )
-
-
-@contextmanager
-def unreadable_reported(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InvalidInput(
-            f"cannot read {str(error.filename or path)!r}: {error.strerror}"
-        ) from None
 
 
 def importable_files(folder: Path) -> list[Path]:

@@ -13,12 +13,12 @@ from roost.formats.apps.files import (
     app_folder,
     importable_files,
     read_app,
-    unreadable_reported,
 )
 from roost.formats.apps.imports import relative
 from roost.formats.apps.listing import walk
 from roost.formats.apps.names import MAX_NAME_CHARACTERS
 from roost.formats.apps.projects import Project, find_project, read_project
+from roost.formats.text import unreadable_reported
 from roost.host.packages.cache import Cache
 from roost.host.packages.editable import Editable, editable, unbuilt
 from roost.host.packages.indexes import portable_config, user_settings
