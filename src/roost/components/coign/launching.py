@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from roost.components.coign.remote import children, files, surroundings
+from roost.components.coign.remote import children, surroundings
+from roost.components.coign.remote.files.opening import flush_all
 from roost.components.coign.remote.requests import place
 from roost.components.nodes import site_for
 from roost.model.components import CLIENT
@@ -98,7 +99,7 @@ class Launcher:
     def end(self) -> None:
         if self._tracer is not None:
             self._tracer.stop()
-        files.flush_all()
+        flush_all()
         children.close_relay()
         if self._placer is None and self._recorder is None:
             return

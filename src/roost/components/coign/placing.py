@@ -11,7 +11,8 @@ from typing import Any, NoReturn
 from roost.components.classes import adopt
 from roost.components.coign import functions, import_values
 from roost.components.coign.adopting import declare_program, find
-from roost.components.coign.remote import files, output, settings, surroundings
+from roost.components.coign.remote import output, settings, surroundings
+from roost.components.coign.remote.files.opening import flush_all
 from roost.components.coign.remote.requests import stop
 from roost.components.coign.remote.view import stray_write, view
 from roost.components.coign.stacks import current_stack
@@ -190,7 +191,7 @@ class Placer:
 
     def findings(self) -> tuple[Record, Counter[str]]:
         output.flush()
-        files.flush_all()
+        flush_all()
         if view.stand_in and (cause := stray_write(view.stand_in, site.name)):
             stop(cause)
         return self._recorder.finish(), +self._unseen

@@ -9,7 +9,7 @@ import pickle
 import signal
 import sys
 
-from roost.components.coign.remote import files
+from roost.components.coign.remote.files.opening import flush_all
 from roost.components.coign.remote.handles import RemoteFile
 from roost.components.coign.remote.requests import place, stop
 from roost.components.coign.remote.surroundings import Surroundings, take_on
@@ -49,7 +49,7 @@ def main() -> None:
         stream.reconfigure(encoding=encoding, errors=errors)  # type: ignore[union-attr]
     signal.signal(signal.SIGINT, signal.default_int_handler)
     take_on(given, node, os.path.dirname(place.relay))
-    atexit.register(files.flush_all)
+    atexit.register(flush_all)
     try:
         script.run(given.script)
     except InvalidInput as error:

@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 from roost.components.coign.remote import programs
-from roost.components.coign.remote.files import has_copy
+from roost.components.coign.remote.files.routing import has_copy
 from roost.components.coign.remote.handles import CachedFile, by_descriptor
 from roost.components.coign.remote.requests import (
     REMEDY,

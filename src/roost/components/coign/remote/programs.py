@@ -14,7 +14,7 @@ from functools import wraps
 from types import FrameType
 from typing import Any
 
-from roost.components.coign.remote.files import has_copy
+from roost.components.coign.remote.files.routing import has_copy
 from roost.components.coign.remote.requests import ask, is_roosts, stop, stop_away_from_client
 from roost.components.coign.remote.view import view
 from roost.model.components import CLIENT

@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from roost.components.coign.remote import children, files, guards, modules
+from roost.components.coign.remote import children, guards, modules
+from roost.components.coign.remote.files import redirecting
 from roost.components.coign.remote.requests import place, stop_away_from_client
 from roost.components.coign.remote.view import fingerprint, installed_folders, view
 from roost.model.components import CLIENT
@@ -123,7 +124,7 @@ def _install(cwd: str, search_path: list[str] | None, *, may_use_machine: bool) 
         modules.install(search_path)
     if view.sites:
         children.prepare_spawned(task_for_child, lambda: view.cwd)
-        files.install(cwd)
+        redirecting.install(cwd)
     guards.install(may_use_machine=may_use_machine)
 
 

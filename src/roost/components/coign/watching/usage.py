@@ -193,7 +193,7 @@ class Usage:
         if event not in _EVENTS or (frame := sys._getframe().f_back) is None:
             return
         # A file that is redirected, and is this site's own, is opened by Roost for the program.
-        while frame.f_back and frame.f_globals is vars(files):
+        while frame.f_back and frame.f_globals.get("__package__") == files.__name__:
             frame = frame.f_back
         is_code = guards.is_import(frame) or _is_linecache(frame.f_back)
         if is_roosts(frame) and (event != "open" or self._is_child):

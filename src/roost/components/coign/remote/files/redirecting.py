@@ -1,0 +1,89 @@
+"""Replaces `open` and the functions of `os` with those that use each path at its site.
+
+No hook of the interpreter's can redirect a file. The functions are replaced only under a plan that
+has paths, or in a profile with `--data`.
+"""
+
+from __future__ import annotations
+
+import builtins
+import glob
+import io
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from types import FunctionType, ModuleType
+from typing import Any
+
+from roost.components.coign.remote.files.listing import listdir, scandir
+from roost.components.coign.remote.files.opening import (
+    ON_DESCRIPTORS,
+    close_descriptor,
+    on_descriptor,
+    open_descriptor,
+    open_file,
+)
+from roost.components.coign.remote.files.renaming import on_two_paths
+from roost.components.coign.remote.files.routing import CHANGES, LOOKS, chdir, on_path
+from roost.components.coign.remote.requests import is_roosts
+from roost.components.coign.remote.view import view
+
+
+def install(cwd: str) -> None:
+    """Redirect this process's use of files, as `view` says."""
+    # Looking for that folder writes to it.
+    tempfile.gettempdir()
+    view.enter(cwd)
+    own: dict[str, Callable[..., Any]] = {
+        **{name: partial(on_path, name) for name in (*LOOKS, *CHANGES)},
+        **{name: partial(on_two_paths, name) for name in ("rename", "replace", "link", "symlink")},
+        **{name: partial(on_descriptor, name) for name in ON_DESCRIPTORS},
+        "open": open_descriptor, "close": close_descriptor, "listdir": listdir, "scandir": scandir,
+        "chdir": chdir,
+        "getcwd": lambda real: view.cwd, "getcwdb": lambda real: os.fsencode(view.cwd),
+    }  # fmt: skip
+    new = {id(getattr(os, name)): _Redirected(getattr(os, name), how) for name, how in own.items()}
+    new[id(builtins.open)] = _Redirected(builtins.open, open_file)
+    new[id(io.open_code)] = _Redirected(io.open_code, lambda _, path: open_file(open, path, "rb"))
+    os.supports_follow_symlinks.update(
+        [new[id(each)] for each in os.supports_follow_symlinks if id(each) in new]
+    )
+    # So that `shutil.rmtree` goes by paths.
+    vars(shutil).update(_use_fd_functions=False, _rmtree_impl=vars(shutil)["_rmtree_unsafe"])
+    # A module may have taken one by `from os import`. Importing itself uses those of `posix`.
+    for name, module in list(sys.modules.items()):
+        if isinstance(module, ModuleType) and name not in ("posix", "_io"):
+            found = list(vars(module).items())
+            vars(module).update({key: new[id(each)] for key, each in found if id(each) in new})
+    # These two also keep some in their classes, as static methods and as default arguments.
+    for cls in (each for module in (glob, tempfile) for each in vars(module).values()):
+        for name, member in list(vars(cls).items()) if isinstance(cls, type) else ():
+            if isinstance(member, staticmethod) and id(member.__func__) in new:
+                setattr(cls, name, new[id(member.__func__)])
+            elif isinstance(member, FunctionType) and member.__defaults__:
+                member.__defaults__ = tuple(new.get(id(e), e) for e in member.__defaults__)
+
+
+class _Redirected:
+    """A stand-in for a built-in function, which likewise does not become a method in a class."""
+
+    def __init__(self, real: Callable[..., Any], how: Callable[..., Any]) -> None:
+        update_wrapper(self, real)
+        self._real, self._how = real, how
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        is_relative = any(kwargs.get(key) is not None for key in kwargs if key.endswith("dir_fd"))
+        if is_relative or is_roosts(sys._getframe(1)):
+            return self._real(*args, **kwargs)
+        try:
+            return self._how(self._real, *args, **kwargs)
+        except OSError as error:
+            # The traceback is that of the function that this stands for.
+            error.__traceback__ = None
+            raise
+
+    def __reduce__(self) -> str:
+        return self._real.__name__
