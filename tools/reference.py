@@ -62,7 +62,10 @@ def find(query: str) -> Any:
     )
     modules = [".".join(("roost", *path)) for path in paths if set(within) <= set(path)]
     if len(modules) != 1:
-        raise LookupError(f"the manual needs one {query}, and these define it: {modules or 'none'}")
+        raise LookupError(
+            f"{query} is defined in {', '.join(modules) or 'no module'}, and must be in exactly "
+            "one. Mend that name in tools/limits.md or tools/reference.py"
+        )
     return getattr(importlib.import_module(modules[0]), name)
 
 
