@@ -105,10 +105,10 @@ async def test_a_container_is_weighed_once_it_runs(dockerd, tmp_path):
 @in_event_loop
 async def test_a_failing_planner_costs_one_warning(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(pinning, "propose", lambda *_: 1 / 0)
-    pinner, report = pinning.Pinner(node_in(tmp_path)), NodeReport()
-    probe = Some(sample=lambda _: Sample.zero(0.0))
     specs = [Some(namespace="n", code=Some(app="app"), function=Some(name=name)) for name in "ab"]
-    workers = [Some(id=id(spec), spec=spec, probe=probe, created_s=0.0) for spec in specs]
+    workers = [Some(id=id(spec), spec=spec, created_s=0.0) for spec in specs]
+    samples = {worker.id: Sample.zero(0.0) for worker in workers}
+    pinner, report = pinning.Pinner(node_in(tmp_path), samples), NodeReport()
 
     def beat():
         pinner.note_call("n/app.a", workers[1], 10**6)

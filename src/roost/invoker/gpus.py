@@ -1,11 +1,10 @@
-"""A node's GPUs: what each worker holds on them, and who must exit before a new one starts."""
+"""Measures a node's GPUs, and what each worker holds on them."""
 
 import threading
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from roost.bus.messages import WorkerSpec
 from roost.bus.supervision import chore
 from roost.host.gpus.nvml import read_gpu
 from roost.invoker.context import NodeContext
@@ -75,11 +74,3 @@ def _report(device: str, workers: list[Worker], loaded: set[int]) -> GpuReport:
         worker.id for worker in workers if worker.id in loaded and device in worker.spec.gpus
     )
     return GpuReport(device, used_bytes, busy_fraction, tuple(sizes.items()), own)
-
-
-def is_in_the_way(worker: Worker, new: WorkerSpec) -> bool:
-    """Whether the worker must exit before the new one starts: only that frees its GPU's memory."""
-    if not new.gpus or set(worker.spec.gpus).isdisjoint(new.gpus):
-        return False
-    is_whole = max(worker.spec.function.gpus, new.function.gpus) >= 1
-    return worker.ending or (is_whole and not new.is_gpu_guest)

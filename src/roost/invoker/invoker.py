@@ -3,9 +3,6 @@
 import asyncio
 import shutil
 import time
-from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 
 from roost.bus.messages import (
@@ -22,7 +19,6 @@ from roost.bus.messages import (
     Keep,
     Load,
     Loaded,
-    Outcome,
     Outdate,
     Parents,
     Part,
@@ -38,33 +34,30 @@ from roost.bus.messages import (
     Unload,
     Vacate,
     Vacated,
-    WorkerSpec,
 )
-from roost.bus.supervision import chore, report, reported
+from roost.bus.supervision import chore, report
 from roost.bus.tasks import first_of
 from roost.host.packages.uv import abort_uv
 from roost.invoker.context import NodeContext
 from roost.invoker.decisions.call_sampler import CallSampler
-from roost.invoker.decisions.components import Adviser
+from roost.invoker.decisions.components import MoveAdviser
 from roost.invoker.decisions.compute import ComputeController
 from roost.invoker.decisions.memory_guard import MemoryGuard
 from roost.invoker.decisions.pinning import Pinner
 from roost.invoker.decisions.profiler import Profiler
-from roost.invoker.gpus import GpuSampler, is_in_the_way
+from roost.invoker.gpus import GpuSampler
 from roost.invoker.process.zygotes import Zygotes
 from roost.invoker.values.argument_prefetch import ArgumentPrefetch, ForWorker
 from roost.invoker.values.disk import why_full
 from roost.invoker.values.provisional_results import ProvisionalResults
-from roost.invoker.workers.failures import NODE_STOPPED, no_worker
+from roost.invoker.workers.failures import NODE_STOPPED
 from roost.invoker.workers.fusion import Fusion, fusion_of, is_fusible
-from roost.invoker.workers.modes.choice import mode_of
+from roost.invoker.workers.pool import WorkerPool
 from roost.invoker.workers.source import WorkerSource
 from roost.invoker.workers.temporary_files import clear_temporary_files
-from roost.invoker.workers.watchdog import Watchdog
 from roost.invoker.workers.worker import Worker
 from roost.model.apps import Requirements
 from roost.model.calls import Failure
-from roost.model.limits import RETIRE_GRACE_S
 from roost.model.nodes import NodeReport
 from roost.wire.workers import temporary
 
@@ -82,20 +75,19 @@ class Invoker:
         self._node = node
         self._prefetch = ArgumentPrefetch(node, self._act, self._abort)
         self._provisional = ProvisionalResults(node)
-        self._workers: dict[int, Worker] = {}
-        # New workers that start once these others, whose place they take, have retired.
-        self._successors: dict[Worker, list[Worker]] = {}
-        # The latest workers to have ended because a call had spoiled them.
-        self._spoiled: deque[Worker] = deque(maxlen=16)
         self._source = source or Zygotes(node, self.beat)
         self._profiler = Profiler(node)
+        self._pinner = Pinner(node, self._profiler.samples)
+        self._pool = WorkerPool(
+            node, self._source, self._provisional, self._pinner, self._on_worker_end
+        )
+        self._workers = self._pool.workers
         workers = self._workers.values()
         self._memory = MemoryGuard(node, workers, self._source.loaded_bytes, self.beat)
         self._sampler = CallSampler(node, workers, self._memory)
-        self._gpus = GpuSampler(node, self._workers.values(), self.beat)
-        self._pinner = Pinner(node)
-        self._compute = ComputeController(node, self._workers.values())
-        self._adviser = Adviser(node, self._workers)
+        self._gpus = GpuSampler(node, workers, self.beat)
+        self._compute = ComputeController(node, workers)
+        self._adviser = MoveAdviser(node, self._workers)
         self._beat_at_s = 0.0
         self._active = True
         self._stopped = False
@@ -125,40 +117,20 @@ class Invoker:
         self.beat()
         for worker_id in list(self._prefetch.waiting):
             self._prefetch.drop(worker_id)
-        self._drop_successors()
+        self._pool.drop_successors()
         self._provisional.save_all(for_good=True)
         hurry = hurry or asyncio.Event()
         if not hurry.is_set():
-            await first_of(self._retire_all(), hurry.wait())
+            await first_of(self._pool.retire_all(), hurry.wait())
         self._source.stop()
         abort_uv()
         while self._node.tasks:
             await asyncio.wait(self._node.tasks)
         shutil.rmtree(self._node.scratch, ignore_errors=True)
 
-    async def _retire_all(self, is_chosen: Callable[[Worker], bool] = lambda _: True) -> None:
-        """Retire idle workers, and those that become idle meanwhile. Returns when they are gone."""
-        with suppress(TimeoutError):
-            # Each has a timer of its own, which is to come first.
-            async with asyncio.timeout(RETIRE_GRACE_S + 1):
-                while leaving := [
-                    worker
-                    for worker in self._workers.values()
-                    if is_chosen(worker) and worker.is_ready and (worker.is_idle or worker.ending)
-                ]:
-                    for worker in leaving:
-                        worker.guarded(worker.dismiss)
-                    for worker in leaving:
-                        await worker.gone.wait()
-
     async def _vacate(self, version: str) -> None:
-        await self._retire_all(lambda worker: worker.spec.code.version == version)
+        await self._pool.retire_all(lambda worker: worker.spec.code.version == version)
         self._node.send(Vacated(self._node.info.name, version))
-
-    def _drop_successors(self) -> None:
-        while self._successors:
-            worker, _ = self._successors.popitem()
-            worker.guarded(worker.end, NODE_STOPPED)
 
     def beat(self) -> None:
         self._beat_at_s = time.monotonic()
@@ -261,12 +233,12 @@ class Invoker:
                 self._source.unload(message.images)
             case Retire():
                 self._source.retired.add(message.version)
-                self._unload()
+                self._pool.sweep()
             case Deployed():
                 self._source.keep_files_of(message.apps)
             case Reset():
                 self._provisional.save_all()
-                self._drop_successors()
+                self._pool.drop_successors()
                 self._source.stop()
 
     def _act(self, message: ForWorker) -> None:
@@ -343,75 +315,14 @@ class Invoker:
         self._node.send(Progress(self._node.info.name, message.worker, [], calls, is_gone))
 
     def _start_worker(self, message: Dispatch) -> None:
-        name, calls = self._node.info.name, [attempt.call for attempt in message.attempts]
         if message.spec is None:
             # It was unloaded while the calls were on their way.
             self._give_back(message, is_gone=True)
-            return
-        if message.spec.obstacle is not None:
-            failure = Failure("crash", f"it was not started: {message.spec.obstacle}")
-            failed = [Outcome(call, "cold", 0.0, 0.0, failure=failure) for call in calls]
-            self._node.send(Progress(name, message.worker, failed, [], True, failure))
-            return
-        try:
-            worker = self._new_worker(message.worker, message.spec)
-        except OSError as error:
-            failure = no_worker(error.errno)
-            failed = [Outcome(call, "cold", 0.0, 0.0, failure=failure) for call in calls[:1]]
-            self._node.send(Progress(name, message.worker, failed, calls[1:], True, failure))
-            return
-        in_the_way = [each for each in self._workers.values() if is_in_the_way(each, worker.spec)]
-        for each in in_the_way:
-            # The message that evicts it may have been overtaken, or lost.
-            if each.is_idle and not each.ending:
-                each.guarded(each.dismiss)
-        self._workers[worker.id] = worker
-        self._pinner.admit(worker)
-        worker.assign(message.attempts)
-        others = self._workers.values()
-        if before := [each for each in others if each in in_the_way or _precedes(each, message)]:
-            self._successors[worker] = before
-        else:
-            self._provide(worker)
-        self._compute.claim(worker, message.claim)
-
-    def _new_worker(self, worker_id: int, spec: WorkerSpec) -> Worker:
-        """Make a worker with its sandbox and mode. Raises OSError if descriptors have run out."""
-        sandbox, note_call = self._source.sandbox(worker_id, spec), self._pinner.note_call
-        try:
-            worker = Worker(
-                self._node, worker_id, spec, sandbox, self._provisional, note_call,
-                self._on_worker_end,
-            )  # fmt: skip
-        except Exception:
-            with reported("invoker"):
-                sandbox.close()
-            raise
-        worker.mode = mode_of(worker)
-        worker.watch = Watchdog(worker).watch
-        if spec.code.action is not None:
-            self._source.equip(worker)
-        return worker
-
-    def _provide(self, worker: Worker) -> None:
-        self._source.provide(worker)
-        for other in (*self._spoiled, *self._workers.values()):
-            if other.spoiled_by is not None and _is_alike(other.spec, worker.spec):
-                worker.start_reason = f"a call spoiled the worker before it: it {other.spoiled_by}"
-                other.spoiled_by = None
-                return
+        elif (worker := self._pool.start(message, message.spec)) is not None:
+            self._compute.claim(worker, message.claim)
 
     def _on_worker_end(self, worker: Worker) -> None:
-        if self._workers.pop(worker.id, None) is None:
-            return
         self._profiler.forget(worker)
-        self._successors.pop(worker, None)
-        if worker.spoiled_by is not None:
-            self._spoiled.append(worker)
-        for successor, before in list(self._successors.items()):
-            if successor in self._successors and all(each.has_ended for each in before):
-                del self._successors[successor]
-                successor.guarded(self._provide, successor)
         self._active = True
         if self._source.obstacle is not None:
             # Or the calls that it gave back would be sent here again.
@@ -420,7 +331,7 @@ class Invoker:
     def _tick(self) -> None:
         began_s, name = time.monotonic(), self._node.info.name
         with chore("invoker", f"unloading on {name}"):
-            self._unload()
+            self._pool.sweep()
         if self.leaving:
             self._provisional.save_all(for_good=True)
         with chore("invoker", f"the heartbeat of {name}"):
@@ -433,29 +344,3 @@ class Invoker:
         rest_s = (time.monotonic() - began_s) / SAMPLING_SHARE
         delay_s = min(IDLE_HEARTBEAT_S, max(BUSY_HEARTBEAT_S, rest_s))
         self._ticker = self._node.loop.call_later(delay_s, self._tick)
-
-    def _unload(self) -> None:
-        now_s = time.monotonic()
-        for worker in self._workers.values():
-            retired = worker.spec.code.version in self._source.retired
-            keep_alive_s = worker.spec.keep_alive_s
-            expired = (
-                keep_alive_s is not None
-                and not worker.holds_components
-                and (worker.is_ready or worker.had_calls)
-                and now_s - worker.used_at_s > keep_alive_s
-            )
-            if worker.is_idle and not (worker.ending or worker.is_lent) and (retired or expired):
-                worker.retire()
-        self._source.sweep()
-
-
-def _is_alike(one: WorkerSpec, other: WorkerSpec) -> bool:
-    return (one.code.version, one.function.name) == (other.code.version, other.function.name)
-
-
-def _precedes(worker: Worker, start: Dispatch) -> bool:
-    """Whether a retiring worker still holds the memory, or the place, that a new one was given."""
-    assert start.spec is not None
-    is_capped = start.spec.function.max_workers is not None and _is_alike(worker.spec, start.spec)
-    return worker.is_retiring and (is_capped or worker.id in start.evict)

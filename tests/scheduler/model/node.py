@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from roost.bus import messages as m
-from roost.invoker.gpus import is_in_the_way
+from roost.invoker.workers.pool import is_in_the_way
 from roost.model.calls import PROVISIONAL_PREFIX, Failure
 from roost.model.gpus import GpuReport
 from roost.model.limits import MB

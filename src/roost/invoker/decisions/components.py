@@ -13,7 +13,7 @@ from roost.policy.split.abacus.choice import Capacity
 from roost.policy.split.abacus.moves import Decider
 
 
-class Adviser:
+class MoveAdviser:
     """Proposes where to move the components of each client whose host is on this node."""
 
     def __init__(self, node: NodeContext, workers: Mapping[int, Worker]) -> None:

@@ -2,11 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from roost.host.machine import idle_s_by_cpu
-from roost.host.network.sockets import SocketTable
 from roost.invoker.context import NodeContext
 from roost.invoker.workers.worker import Worker
 from roost.model import events
@@ -27,8 +26,10 @@ MIN_INTERVAL_S = 0.1
 class Pinner:
     """Pins functions that talk to one domain. It does nothing on a node with only one."""
 
-    def __init__(self, node: NodeContext) -> None:
+    def __init__(self, node: NodeContext, latest: Mapping[int, Sample]) -> None:
+        """`latest` is a live view of each worker's totals, as the profiler last read them."""
         self._node = node
+        self._latest = latest
         self._observed_s = self._plan_at_s = time.monotonic()
         self._policy: Repinner | None = None
         if node.topology is not None and len(node.topology.domains) > 1:
@@ -72,7 +73,7 @@ class Pinner:
             workers = list(workers)
             calls = {edge: Traffic(*totals) for edge, totals in self._calls.items()}
             self._calls.clear()
-            loads = self._loads(workers, policy.of_interest(), report, interval_s)
+            loads = self._loads(workers, policy.of_interest(), interval_s)
             policy.observe(now_s, calls, loads, self._idle_cores(bool(policy.pins), interval_s))
             self._observed_s = now_s
             self._enforce(workers, policy.pins)
@@ -82,19 +83,13 @@ class Pinner:
                 self._planning = self._node.start_task(self._plan(policy, graph, pairs))
         return replace(report, pins=tuple(self._shown.values())) if self._shown else report
 
-    def _loads(
-        self, workers: list[Worker], wanted: set[str], report: NodeReport, interval_s: float
-    ) -> dict[str, Load]:
-        """The report's rates are of the running call alone, which may be a millisecond old."""
-        stirring, sockets = {each.worker for each in report.workers}, SocketTable()
+    def _loads(self, workers: list[Worker], wanted: set[str], interval_s: float) -> dict[str, Load]:
+        """Each wanted function's load over the interval. A report has only the running call's."""
         before, self._samples = self._samples, {}
         loads: dict[str, Load] = {}
         for worker in workers:
-            if (name := _service(worker)) not in wanted or worker.probe is None:
-                continue
-            old = before.get(worker.id)
-            new = worker.probe.sample(sockets) if old is None or worker.id in stirring else old
-            if new is None:
+            old, new = before.get(worker.id), self._latest.get(worker.id)
+            if (name := _service(worker)) not in wanted or new is None:
                 continue
             self._samples[worker.id] = new
             is_newborn = worker.created_s >= self._observed_s

@@ -30,14 +30,15 @@ class Profiler:
         self._last_quota_s = self._quota.used_s() if self._quota else None
         self._last_own_cpu_s = time.process_time()
         self._last_zygote_cpu_s: dict[int, float] = {}
-        self._samples: dict[int, Sample] = {}
+        # By worker: its totals as they were last read.
+        self.samples: dict[int, Sample] = {}
         # What workers have used since the last report: CPU seconds, disk bytes, network bytes.
         self._accounted = [0.0, 0.0, 0.0]
         self._smoothed: dict[str, float] = {}
 
     def forget(self, worker: Worker) -> None:
         """Count an ended worker's last use, which would otherwise pass for someone else's load."""
-        last = self._samples.pop(worker.id, None)
+        last = self.samples.pop(worker.id, None)
         before_s = (last and last.cpu_s) or 0.0
         self._accounted[0] += max(0.0, (worker.exit_cpu_s or 0.0) - before_s)
 
@@ -65,7 +66,7 @@ class Profiler:
         return counted
 
     def _count(self, worker: Worker, sockets: SocketTable) -> WorkerReport | None:
-        old = self._samples.get(worker.id) or Sample.zero(worker.created_s)
+        old = self.samples.get(worker.id) or Sample.zero(worker.created_s)
         resting = worker.is_idle and worker.used_at_s < old.at_s
         if worker.probe is None or (resting and time.monotonic() - old.at_s < IDLE_SAMPLE_EVERY_S):
             return None
@@ -73,7 +74,7 @@ class Profiler:
         new = worker.probe.sample(sockets)
         if new is None:
             return None
-        self._samples[worker.id] = new
+        self.samples[worker.id] = new
         if (whole := rates_between(old, new)) is not None:
             used = (whole.cpu_cores, whole.io_bytes_per_s, whole.net_bytes_per_s)
             for index, rate in enumerate(used):

@@ -16,6 +16,7 @@ from roost.invoker.docker.actions.container import ActionContainer
 from roost.invoker.docker.container import Container
 from roost.invoker.docker.context import INTERPRETER_MB, DockerContext
 from roost.invoker.docker.files import remove_file, take_file
+from roost.invoker.workers.sandbox import Sandbox
 from roost.invoker.workers.steering import Cpuset, Steering
 from roost.model.cpusets import format_cpuset
 from roost.model.errors import TooLarge, Unavailable
@@ -100,7 +101,7 @@ class ContainerSteering(Steering):
             await docker.node.loop.run_in_executor(docker.steered.threads, process.move_pages, mems)
 
 
-class ContainerSandbox:
+class ContainerSandbox(Sandbox):
     join_path: str | None = None
     # These are read of the worker's own process, without the children that are still alive.
     partial: tuple[str, ...] = ("cpu_wait_s", "io_bytes", "peak_memory_bytes")
@@ -136,12 +137,6 @@ class ContainerSandbox:
 
     def resume(self) -> None:
         self.container.tell(container.RESUME)
-
-    def pin(self, cpus: Collection[int], mems: Collection[int]) -> None:
-        self._steering.pin(cpus, mems)
-
-    def weigh(self, weight: float) -> None:
-        self._steering.weigh(weight)
 
     def shape(self, claim: Claim) -> None:
         self._claim = claim

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from roost.host.docker.profiles import Interval
 from roost.host.processes import WorkerProbe
-from roost.invoker.workers.sandbox import Probe
+from roost.invoker.workers.sandbox import Probe, Sandbox
 from roost.invoker.workers.steering import ProcessSteering, SteeredWorkers
 from roost.model.limits import MB
 from roost.model.shares import Claim
@@ -14,9 +14,10 @@ from roost.wire.workers.board import Board
 from roost.worker.linux.proctree import continue_all, descendants, kill_tree, stop_tree
 
 
-class ProcessSandbox:
+class ProcessSandbox(Sandbox):
     # From outside, threads and sockets that came and went between two samples cannot be seen.
     partial: tuple[str, ...] = ("cpu_wait_s", "net_bytes")
+    _steering: ProcessSteering
 
     def __init__(self, steered: SteeredWorkers, worker_id: int, memory_mb: int | None) -> None:
         self._node = node = steered.node
@@ -47,12 +48,6 @@ class ProcessSandbox:
     def resume(self) -> None:
         continue_all(self._stopped)
         self._stopped = []
-
-    def pin(self, cpus: Collection[int], mems: Collection[int]) -> None:
-        self._steering.pin(cpus, mems)
-
-    def weigh(self, weight: float) -> None:
-        self._steering.weigh(weight)
 
     def shape(self, claim: Claim) -> None:
         pass

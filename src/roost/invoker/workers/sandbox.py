@@ -6,6 +6,7 @@ from typing import Protocol
 
 from roost.host.docker.profiles import Interval
 from roost.host.network.sockets import SocketTable
+from roost.invoker.workers.steering import Steering
 from roost.model.shares import Claim
 from roost.model.usage import Sample, Usage, usage_between
 from roost.wire.workers.board import Board
@@ -24,12 +25,15 @@ class Probe(Protocol):
 
 
 class Sandbox(Protocol):
+    """A worker's process or container. Both inherit `pin` and `weigh` from here."""
+
     # A cgroup that the worker is to join.
     join_path: str | None
     # Its limit, if no cgroup holds that.
     polled_memory_mb: int | None
     # The figures that may fall short when its probe takes them.
     partial: tuple[str, ...]
+    _steering: Steering
 
     def on_forked(self, pid: int, board: Board, own_sockets: Collection[int]) -> Probe: ...
 
@@ -47,6 +51,7 @@ class Sandbox(Protocol):
         Only those of the node count, and a list with none of them means all. Like `weigh`, this
         returns at once, never fails, and if the worker is yet to start, acts as soon as it has.
         """
+        self._steering.pin(cpus, mems)
 
     def weigh(self, weight: float) -> None:
         """Set the CPU weight, from 0.002 to 100, where an ordinary process has 1.
@@ -54,6 +59,7 @@ class Sandbox(Protocol):
         The first call joins a cgroup in the background, and later ones take microseconds. Without
         cgroups or privileges a weight can only fall.
         """
+        self._steering.weigh(weight)
 
     def shape(self, claim: Claim) -> None:
         """Limit the worker's traffic to what a claim gets, if it has a network of its own."""
