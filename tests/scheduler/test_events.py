@@ -7,7 +7,7 @@ import pytest
 from roost.bus.messages import Cancel, Dispatch, Heartbeat, Hello, Left, Outcome, Progress, Sync
 from roost.model.apps import Code, FunctionSpec, Version
 from roost.model.calls import Failure, Payload
-from roost.model.errors import Unavailable
+from roost.model.errors import NotFound, Unavailable
 from roost.model.nodes import NodeInfo, NodeReport
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.records.calls import Record, StoredCall
@@ -156,3 +156,11 @@ def test_an_error_while_dispatching_fails_that_call_and_no_other(monkeypatch):
     assert (first.record.status, second.record.status) == ("failed", "running")
     assert "planted" in first.record.failure.message
     assert Dispatch in kinds(effects)
+
+
+def test_a_call_for_a_node_that_has_just_left_is_refused():
+    core = Core(in_cluster=True)
+    core.what.node = "node"
+    core(Left("node", "has stopped"))
+    (answer,) = core(Submit(core.what, [VALUE]), WAKE)
+    assert isinstance(answer.error, NotFound) and "no node 'node'" in str(answer.error)

@@ -13,7 +13,7 @@ from roost.api.views.records import failure_view
 from roost.controller.facade import Facade
 from roost.model.calls import format_id, parse_id
 from roost.model.components import HOST_FUNCTION, Named
-from roost.model.errors import Busy, Forbidden, InvalidInput, NotFound
+from roost.model.errors import Busy, Forbidden, InvalidInput
 from roost.model.limits import MAX_CALLS_PER_REQUEST, MAX_PARTS, MAX_REFS
 from roost.model.settings.options import CALL_OPTIONS, check_option
 from roost.records.calls import StoredCall
@@ -126,8 +126,8 @@ def submission_of(
     what = Submission(version, spec, "pickle", **options, key=header.key, parent=parent)
     what.caller, what.fusable = caller.token, header.fusable
     if spec.name == HOST_FUNCTION:
-        if header.node not in controller.view.nodes_by_name:
-            raise NotFound(f"no node {header.node!r:.80}; `roost nodes` lists them")
+        if header.node is None:
+            raise InvalidInput("a host of components needs a node")
         what.node = header.node
     what.is_streamed = is_streamed
     what.check_fits_function()

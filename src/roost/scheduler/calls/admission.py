@@ -2,7 +2,7 @@
 
 from roost.bus.messages import Begun
 from roost.model.apps import FunctionSpec, Version
-from roost.model.errors import Stopping, Unavailable
+from roost.model.errors import NotFound, Stopping, Unavailable
 from roost.model.settings.options import CALL_OPTIONS
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.records.calls import Holder, Record, StoredCall
@@ -131,6 +131,9 @@ def _queue(state: State, event: Submit) -> list[LiveCall]:
     depth = parent.record.depth + 1 if parent and parent.record.version else 0
     kind = kind_of(state, version, spec, what.memory_mb or spec.memory_mb)
     if what.node is not None:
+        # Checked here, since a node that leaves fails only the calls that are already its own.
+        if what.node not in state.by_name:
+            raise NotFound(f"no node {what.node!r:.80}; `roost nodes` lists them")
         kind = kind._replace(node=what.node)
     check_open(state, nested=parent is not None)
     count = queue_limits.room(state, what, kind, depth, len(event.batch))
