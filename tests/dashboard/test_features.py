@@ -62,6 +62,9 @@ def test_each_kind_of_call_says_what_it_is(server, page):
     server.call("kinds.make_pairs")
     assert server.call("kinds.count")["result"] == 0
     sleeper = server.spawn("kinds.sleeper")
+    for path in ("/v1/functions", "/v1/dashboard/functions"):
+        names = [each["name"] for each in server.get(path)["functions"]]
+        assert "kinds.count" in names and "kinds.__components__" not in names
 
     go(page, "")
     expect(page.locator(".tiles")).to_contain_text("1 delayed")

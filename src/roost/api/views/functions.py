@@ -9,6 +9,7 @@ from roost.api.views.shares import function_slos
 from roost.controller.facade import Facade
 from roost.model.apps import FunctionSpec, Version
 from roost.model.calls import DOCTOR_FUNCTION
+from roost.model.components import HOST_FUNCTION
 from roost.policy.nodes.state import NodeState, WorkerKind
 from roost.scheduler.apps import worker_kind
 
@@ -44,7 +45,8 @@ def function_states(controller: Facade, namespace: str, only: str | None = None)
     views = {
         name: _function_view(controller, namespace, name, *found[name])
         for name in found
-        if only in (None, name)
+        # The host of an app's components is Roost's own, and is shown only when asked for by name.
+        if name == only or (only is None and not name.endswith(f".{HOST_FUNCTION}"))
     }
 
     def view_of(kind: WorkerKind) -> Json | None:

@@ -17,9 +17,6 @@ const MAX_FUNCTIONS = 10;
 // The rate of calls is taken over this many loads.
 const RATE_LOADS = 5;
 
-/** A host of components runs for as long as its program does, which is no latency. */
-const isHost = (name) => name.endsWith(".__components__");
-
 export function open(route, api) {
   let totals = [];
   async function load() {
@@ -34,8 +31,7 @@ export function open(route, api) {
 
 function view({ listing, cluster, report, rate }) {
   const { functions } = listing;
-  const called = functions.filter((each) =>
-    !isHost(each.name) && (each.recent?.calls || each.running || each.queued));
+  const called = functions.filter((each) => each.recent?.calls || each.running || each.queued);
   const slowest = called.toSorted((a, b) => (b.recent?.p95_s ?? 0) - (a.recent?.p95_s ?? 0));
   const noCalls = empty("No calls yet", "Try ", h("code", "roost call APP.FUNCTION"), ".");
   return [
