@@ -33,6 +33,8 @@ def test_another_release_calls_functions_while_those_routes_are_unchanged(server
     source = (
         "import roost; f = roost.Function.lookup('app.double'); print(f.remote(1), *f.map([2]))"
     )
+    if not stated:
+        source = f"import roost.sdk.calls.client as c; c.SUBMIT_PATH = '/v1/sdk/submit'; {source}"
     assert server.user.python(as_release(stated) + source).stdout == "2 4\n"
 
 
@@ -48,8 +50,8 @@ def test_a_garbled_protocol_is_refused(server, stated):
     assert "Roost-Protocol must be like" in refusal(reply)
 
 
-@pytest.mark.parametrize("command", ["deploy", "run"])
-def test_no_app_is_sent_to_a_server_of_the_first_release(user, command):
+@pytest.mark.parametrize("command", ["deploy", "run", "apps", "status"])
+def test_a_server_of_the_first_release_is_named_and_given_nothing_to_run(user, command):
     asked = []
 
     class FirstRelease(BaseHTTPRequestHandler):
@@ -72,7 +74,8 @@ def test_no_app_is_sent_to_a_server_of_the_first_release(user, command):
         threading.Thread(target=old.serve_forever, args=(0.01,), daemon=True).start()
         env = {"ROOST_URL": f"http://127.0.0.1:{old.server_port}", "ROOST_TOKEN": "any"}
         app = write_app(user, "app", f"{APP}\ndef main(): pass")
-        said = user.roost(command, app, env=env, status=2).stderr
+        arguments = [app] if command in ("deploy", "run") else []
+        said = user.roost(command, *arguments, env=env, status=2).stderr
         old.shutdown()
     assert f"this is Roost {__version__}, which is too new for the server's Roost 0.1.0" in said
     assert set(asked) <= {"/v1/sdk/blobs"}

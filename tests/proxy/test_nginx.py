@@ -226,7 +226,7 @@ def test_a_restart_is_waited_out(user, tmp_path):
         print(file=sdk.stdin, flush=True)
         call = far.start("call", "app.hold", json.dumps({"gate": gate}))
         deploy = far.start("deploy", write_app(user, "other", APP))
-        tried = {f"502 POST /roost/v1/sdk/{each}" for each in ("submit", "blobs")}
+        tried = {f"502 POST /roost/v1/sdk/{each}" for each in ("submissions", "blobs")}
         tried.add("502 GET /roost/v1/sdk/functions/app.hold")
         wait_for(lambda: tried <= set(nginx.answered))
         # Nobody can tell whether this took effect, so it is not sent again.
@@ -246,7 +246,7 @@ def test_a_call_whose_reply_the_proxy_replaced_is_not_made_twice(server, tmp_pat
     # The server gets each first try as a mirrored request, and the client gets the error.
     lossy = f"""
         location / {{ proxy_pass {server.url}; }}
-        location = /v1/sdk/submit {{
+        location = /v1/sdk/submissions {{
             if ($http_roost_repeat) {{ proxy_pass {server.url}; break; }}
             mirror /first; proxy_pass {server.url}/nowhere;
             proxy_intercept_errors on; error_page 404 ={status} /lost;

@@ -20,7 +20,7 @@ def lose_first_reply(listener, server_port):
             while data := source.recv(65536):
                 if not is_reply:
                     requests.append(data)
-                elif not lost and any(b"/v1/sdk/submit" in each for each in requests):
+                elif not lost and any(b"/v1/sdk/submissions" in each for each in requests):
                     lost.append(data)
                     break
                 sink.sendall(data)

@@ -8,6 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from roost import __version__
 from roost.api.dashboard.routes import DashboardRoutes
 from roost.api.http.callers import Routes
 from roost.api.http.handling import error_response, json_response, raw_headers, refusal
@@ -33,11 +34,19 @@ from roost.api.views.openapi import own_document
 from roost.controller.facade import Facade
 from roost.controller.metrics import Metrics
 from roost.model.errors import Busy, RoostError, Stopping, Unavailable
-from roost.wire.sdk_protocol import OWN_PROTOCOL, PRIVATE_PATHS, PROTOCOL_HEADER, check_client
+from roost.wire.sdk_protocol import (
+    OWN_PROTOCOL,
+    PRIVATE_PATHS,
+    PROTOCOL_HEADER,
+    SUBMIT_PATH,
+    check_client,
+)
 
 Handler = Callable[[Request], Awaitable[Response]]
 
 _OWN_PROTOCOL = (PROTOCOL_HEADER.encode(), OWN_PROTOCOL.encode())
+# The second is that of 0.1.0, whose callers go on through an upgrade of their server.
+_SUBMIT_PATHS = (SUBMIT_PATH, "/v1/sdk/submit")
 # They build environments and import apps, or wait for a request that does.
 _SLOW_PATHS = ("/v1/sdk/deploys", "/v1/sdk/runs", "/v1/apps/{app}", "/v1/apps/{app}/rollback")
 
@@ -88,10 +97,7 @@ def route_table(
     return {
         "/v1/functions/{name}/calls": {"POST": calls.create},
         "/v1/functions/{name}/invoke": {"POST": calls.invoke},
-        "/v1/sdk/submit": {"POST": sdk.submit},
-        # The same, for what a server of the first protocol would silently take for something else.
-        "/v1/sdk/submit-kept": {"POST": sdk.submit},
-        "/v1/sdk/submit-delayed": {"POST": sdk.submit},
+        **{path: {"POST": sdk.submit} for path in _SUBMIT_PATHS},
         "/v1/sdk/jobs/{id}/caller": {"POST": jobs.hold_open},
         "/v1/sdk/jobs/{id}/calls": {"GET": jobs.calls},
         "/v1/sdk/streams": {"POST": streams.open},
@@ -205,7 +211,7 @@ class _Endpoint:
                 check_client(stated.decode("latin-1"), self._path)
             return await handler(request)
         except RoostError as error:
-            if isinstance(error, Stopping) and self._path == "/v1/sdk/submit":
+            if isinstance(error, Stopping) and self._path in _SUBMIT_PATHS:
                 # A map that meets back-pressure goes on collecting the results of the drain.
                 error = Busy(str(error))
             response = error_response(error)
@@ -217,7 +223,7 @@ class _Endpoint:
 
 
 async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
-    message = f"no route {scope['path']!r:.200}; /openapi.json lists them"
+    message = f"Roost {__version__} has no route {scope['path']!r:.200}; /openapi.json lists them"
     await refusal(404, message)(scope, receive, send)
 
 

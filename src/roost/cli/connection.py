@@ -125,7 +125,7 @@ class AnyServer:
             return False
         with suppress(Unavailable):
             # Not /healthz: a server that is draining still holds the home, and says why it refuses.
-            return bool(get("/openapi.json"))
+            return get("/v1/sdk/protocol") is not None
         return False
 
     def _start(self) -> None:
@@ -149,4 +149,6 @@ def any_server() -> Iterator[None]:
     """Use the running server or an embedded one, since records exist without a running server."""
     with AnyServer() as server:
         server.wait_until_ready()
+        # A server of an earlier release says so here, before a command misreads its replies.
+        get("/v1/sdk/protocol")
         yield

@@ -12,6 +12,8 @@ PROTOCOL = 2
 # By route, the protocol in which its request or reply last changed. The others are as in the first.
 CHANGED_IN = {"/v1/sdk/deploys": 2, "/v1/sdk/runs": 2, "/v1/data/links/{name}": 2}
 PRIVATE_PATHS = ("/v1/sdk/", "/v1/data/links/")
+# A server of 0.1.0 checks no protocol, and would ignore a call's key or delay. It lacks this route.
+SUBMIT_PATH = "/v1/sdk/submissions"
 
 # How the refusal of a submission begins whose uploaded arguments have been deleted since.
 NO_BLOB = "there is no blob"

@@ -37,9 +37,6 @@ class Members:
                 continue
             if value := seal.open(entry.value or b"", "controller"):
                 known[instance] = msgspec.json.decode(value, type=Holder)
-            elif url := seal.open(entry.value or b"", "url"):
-                # The first release says no more than this.
-                known[instance] = Holder("", instance, url.decode())
         return list(known.values())
 
     async def _keys(self, kind: str) -> set[str]:

@@ -45,7 +45,7 @@ def try_a_call(timeout_s: float, scratch: Path | None) -> tuple[bool, str]:
 def _usable_server() -> str | None:
     try:
         url = find_address().url
-        get("/openapi.json")
+        get("/v1/sdk/protocol")
     except RoostError:
         return None
     return url

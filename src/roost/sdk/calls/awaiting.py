@@ -27,6 +27,7 @@ from roost.sdk.connection.retrying import backoff_s
 from roost.sdk.context import context
 from roost.sdk.outcome import Outcome, raise_remote
 from roost.sdk.transport import request
+from roost.wire.sdk_protocol import SUBMIT_PATH
 
 # Larger results are unpickled off the event loop.
 INLINE_DECODE_BYTES = 64 * KB
@@ -79,11 +80,9 @@ async def _submit_once(
         wait_s = client.FIRST_WAIT_S
         async with loop_links.borrow(wait_s) as link:
             if link is not None:
-                path, header = client.submission(
-                    target, [data], key, wait_s=wait_s, fusable=fusable
-                )
+                header = client.submission(target, key, wait_s=wait_s, fusable=fusable)
                 body = client.post(header, [data], bytes)
-                read, is_whole = await loop_links.post(link, path, body, wait_s)
+                read, is_whole = await loop_links.post(link, SUBMIT_PATH, body, wait_s)
                 # Under `roost run`, accepting waits for the call's output to be shown.
                 if is_whole and context.await_output is None:
                     return client.accept(read)

@@ -20,7 +20,7 @@ from roost.sdk.inline import InlineCalls
 from roost.sdk.outcome import Outcome
 from roost.sdk.transport import request, request_json
 from roost.wire import frames
-from roost.wire.sdk_protocol import NO_BLOB
+from roost.wire.sdk_protocol import NO_BLOB, SUBMIT_PATH
 from roost.wire.workers.line import MAX_ANSWERED_IDS
 from roost.wire.workers.line import MAX_ARGUMENT_BYTES as MAX_FUSED_BYTES
 
@@ -84,39 +84,28 @@ def submit(
             raise RoostError(f"{target.function}.map must be iterated within `with roost.inline()`")
         ran = list(_run_inline(InlineCalls.current, target, batch, key, job))
         return Accepted([outcome.id for outcome in ran], "", ran)
-    path, header = submission(target, batch, key, job=job, wait_s=wait_s, fusable=fusable)
-    send = partial(request, "POST", path, repeatable=True, wait_s=wait_s)
+    header = submission(target, key, job=job, wait_s=wait_s, fusable=fusable)
+    send = partial(request, "POST", SUBMIT_PATH, repeatable=True, wait_s=wait_s)
     return accept(partial(post, header, batch, send))
 
 
 def submission(
-    target: Target,
-    batch: list[Arguments],
-    key: str,
-    *,
-    job: dict[str, Any] | None = None,
-    wait_s: float,
-    fusable: bool,
-) -> tuple[str, dict[str, Any]]:
-    """The route that takes these calls, and their header."""
+    target: Target, key: str, *, job: dict[str, Any] | None = None, wait_s: float, fusable: bool
+) -> dict[str, Any]:
+    """The header of a request that submits calls."""
     header = submit_header(target, key)
     # By time, so that the store's index of them grows at its end.
     header["idempotency_key"] = f"{time.time_ns():016x}{new_key()}"
     header["term"], header["job"], header["wait_s"] = context.term, job, wait_s
-    path = "/v1/sdk/submit"
-    has_refs = context.ref_type and any(isinstance(each, Split) and each.refs for each in batch)
-    if has_refs or target.once or (job and (job.get("key") or job.get("stored"))):
-        path, header["once"] = "/v1/sdk/submit-kept", target.once
-    if "delay_s" in target.options:
-        # A server that knows no delays would run it at once.
-        path = "/v1/sdk/submit-delayed"
+    if target.once:
+        header["once"] = target.once
     if context.offers is not None:
         header["fusable"] = fusable
         if not wait_s:
             # The controller accepts it only once it knows these calls' outcomes. Otherwise the
             # node's end could erase calls on whose results this work rests.
             header["after"] = list(context.answered.values())[-MAX_ANSWERED_IDS:]
-    return path, header
+    return header
 
 
 def accept(send: Callable[[], bytes]) -> Accepted:

@@ -8,7 +8,6 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -140,9 +139,8 @@ class Mapper:
             if item.outcome is not None:
                 self._finish(item, item.outcome)
         if inputs.is_begun and not (inputs.has_more or inputs.unsent or inputs.error):
-            # The last batch went before its end was known. A server of 0.1.0 refuses to be told.
-            with suppress(InvalidInput):
-                inputs.send(0)
+            # The last batch went before its end was known.
+            inputs.send(0)
 
     def _send(self) -> bool:
         """Send the next inputs. Returns False if the queue or the store is full."""

@@ -16,7 +16,7 @@ from roost.sdk.connection.link import HANG_S, open_request
 from roost.wire.sdk_protocol import PRESENCE_BEAT_S
 
 RETRY_S = 0.25
-# A server of an earlier release has no such route, and may be upgraded.
+# After a refusal, which is unlikely to end soon.
 RETRY_REFUSED_S = 5.0
 # By then the server has seen a new connection.
 ARRIVAL_S = 1.0

@@ -10,7 +10,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from roost.model.errors import InvalidInput, NotFound, RoostError
+from roost.model.errors import NotFound, RoostError
 from roost.model.limits import MAX_CALLS_PER_REQUEST
 from roost.sdk import hooks
 from roost.sdk.calls.arguments import Reference
@@ -45,8 +45,8 @@ def note_used(ref: Reference) -> None:
 
 def keep(call_id: str) -> None:
     """Have a call's result kept, although it has been read or its caller may let go of it."""
-    # The first release has no references.
-    with suppress(InvalidInput, NotFound):
+    # A call that does not exist is reported when its result is asked for.
+    with suppress(NotFound):
         body = json.dumps({"kept": [call_id]}).encode()
         request("POST", "/v1/sdk/release", body, repeatable=True)
 

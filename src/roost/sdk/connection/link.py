@@ -19,7 +19,7 @@ from roost.sdk.connection.tls import tls_for
 from roost.sdk.context import context
 from roost.wire.borrowing import borrow
 from roost.wire.padding import PADDED
-from roost.wire.sdk_protocol import OWN_PROTOCOL, PRIVATE_PATHS, PROTOCOL_HEADER
+from roost.wire.sdk_protocol import OWN_PROTOCOL, PRIVATE_PATHS, PROTOCOL_HEADER, SUBMIT_PATH
 
 # A body in pieces needs a Content-Length, and is read again if the request is repeated.
 Body = bytes | Iterable[memoryview] | None
@@ -34,7 +34,7 @@ HANG_S = 5.0
 # A server whose background work is failing still serves calls.
 SERVING_PATH = "/healthz?background=0"
 
-_FREQUENT_PATHS = ("/v1/sdk/submit", "/v1/sdk/outcomes")
+_FREQUENT_PATHS = (SUBMIT_PATH, "/v1/sdk/outcomes")
 _PLAIN_URL = re.compile(r"https?://([\w.:\[\]-]+)", re.ASCII)
 
 

@@ -20,8 +20,8 @@ def refusal(status: int, data: bytes, url: str) -> RoostError:
     if (error := _roosts_error(data)) is None:
         return _proxys_refusal(status, url)
     message = str(error["message"])
-    if message.startswith("no route '/v1/sdk/"):
-        # Later releases refuse a newer client by its protocol number.
+    if message.startswith("no route '/v1/"):
+        # Later releases name themselves in this message.
         return server_too_old(client=__version__, server=FIRST_RELEASE)
     if ERRORS_BY_STATUS.get(status) is SloRefused:
         return SloRefused(message, error.get("would_fit"))
