@@ -4,7 +4,8 @@ import pytest
 
 from roost.model.limits import MB
 from roost.model.nodes import NodeInfo
-from roost.policy.nodes.state import NodeState, Request, WorkerKind
+from roost.policy.nodes.request import Request, WorkerKind
+from roost.policy.nodes.state import NodeState
 
 
 class Make:

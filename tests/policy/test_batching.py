@@ -16,7 +16,8 @@ from roost.policy.nodes.batching import (
     learn,
     send_by_s,
 )
-from roost.policy.nodes.state import NodeState, Request, WorkerKind
+from roost.policy.nodes.request import Request, WorkerKind
+from roost.policy.nodes.state import NodeState
 
 
 def saturated(time_s, limit, target_s=None, batches=600):

@@ -9,7 +9,7 @@ from roost.model.limits import MB
 from roost.model.usage import Usage
 from roost.policy.nodes.by_input import MAX_SAMPLES, find_tail
 from roost.policy.nodes.profile import Profile, learn, learn_input, predict
-from roost.policy.nodes.state import WorkerKind
+from roost.policy.nodes.request import WorkerKind
 
 KIND = WorkerKind("v", "app.f")
 

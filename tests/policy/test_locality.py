@@ -7,8 +7,9 @@ import pytest
 from roost.model.limits import MB
 from roost.model.nodes import NodeInfo
 from roost.policy.nodes.place import place
+from roost.policy.nodes.request import Request, WorkerKind
 from roost.policy.nodes.scoring import Happiness
-from roost.policy.nodes.state import NodeState, Request, WorkerKind
+from roost.policy.nodes.state import NodeState
 
 
 def decide(input_mb, running, backlog=1):

@@ -14,8 +14,8 @@ import pytest
 
 from roost.policy.nodes.near_data import LOOKED_AT_CALLS, OVERTAKEN_S, looked_at
 from roost.policy.nodes.place import limit_of, place
+from roost.policy.nodes.request import Value
 from roost.policy.nodes.scoring import Happiness, parse_policy
-from roost.policy.nodes.state import Value
 from roost.policy.nodes.turns import Turns
 
 LINK_BYTES_PER_S = 125e6

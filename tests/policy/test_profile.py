@@ -15,7 +15,7 @@ from roost.policy.nodes.profile import (
     learn_waits,
     predict,
 )
-from roost.policy.nodes.state import WorkerKind
+from roost.policy.nodes.request import WorkerKind
 
 KIND = WorkerKind("v1", "app.f")
 

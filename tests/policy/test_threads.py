@@ -7,7 +7,8 @@ import pytest
 from roost.model.nodes import NodeInfo, NodeReport
 from roost.model.usage import Usage
 from roost.policy.nodes.profile import Profile, expected_run_s, learn
-from roost.policy.nodes.state import NodeState, Request, WorkerKind
+from roost.policy.nodes.request import Request, WorkerKind
+from roost.policy.nodes.state import NodeState
 from roost.policy.nodes.threads import granted_threads
 
 KIND = WorkerKind("version", "app.function")

@@ -1,7 +1,8 @@
 """What stays loaded as a minute begins."""
 
 from roost.model.nodes import NodeInfo
-from roost.policy.nodes.state import NodeState, Request, WorkerKind, WorkerState
+from roost.policy.nodes.request import Request, WorkerKind
+from roost.policy.nodes.state import NodeState, WorkerState
 from roost.policy.warmth.unloading import keep_zygotes, rank_workers
 
 

@@ -9,7 +9,8 @@ from roost.model.apps import Code, FunctionSpec, Version
 from roost.model.calls import Failure, Payload
 from roost.model.errors import NotFound, Unavailable
 from roost.model.nodes import NodeInfo, NodeReport
-from roost.policy.nodes.state import NodeState, WorkerKind
+from roost.policy.nodes.request import WorkerKind
+from roost.policy.nodes.state import NodeState
 from roost.records.calls import Record, StoredCall
 from roost.scheduler.apps import Apps
 from roost.scheduler.calls.call import LiveCall

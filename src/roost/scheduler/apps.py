@@ -9,7 +9,7 @@ from roost.model.apps import FunctionSpec, Version, image_name
 from roost.model.gpus import VISIBLE_DEVICES
 from roost.model.limits import MB
 from roost.model.settings.rate_limit import parse_rate_limit
-from roost.policy.nodes.state import WorkerKind
+from roost.policy.nodes.request import WorkerKind
 
 
 class Apps:

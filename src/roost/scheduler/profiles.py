@@ -25,7 +25,8 @@ from roost.policy.nodes.profile import (
     narrowed_cores,
     predict,
 )
-from roost.policy.nodes.state import Request, WorkerKind, WorkerState
+from roost.policy.nodes.request import Request, WorkerKind
+from roost.policy.nodes.state import WorkerState
 from roost.scheduler.journal import Journal
 
 # Every heartbeat renews what is known of a running call, for as long as it runs.

@@ -18,8 +18,9 @@ from roost.model.latest import Latest
 from roost.model.shares import Claim
 from roost.policy.cores.fusion import RecentCalls
 from roost.policy.nodes.batching import Arrivals
+from roost.policy.nodes.request import WorkerKind
 from roost.policy.nodes.shortlist import Shortlist
-from roost.policy.nodes.state import NodeState, WorkerKind, WorkerState
+from roost.policy.nodes.state import NodeState, WorkerState
 from roost.policy.nodes.turns import Grant, Lane, Turns
 from roost.records.entities import Namespace
 from roost.scheduler.apps import Apps

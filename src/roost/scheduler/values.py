@@ -9,7 +9,8 @@ from collections import OrderedDict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from roost.model.calls import Part
-from roost.policy.nodes.state import NodeState, Value
+from roost.policy.nodes.request import Value
+from roost.policy.nodes.state import NodeState
 
 # The most copies of values that are remembered. At about 400 bytes each, that is under 30 MB.
 MAX_COPIES = 65_536

@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from roost.model.calls import Key
 from roost.model.errors import Unavailable
 from roost.policy.nodes.profile import Profile
-from roost.policy.nodes.state import NodeState, WorkerKind
+from roost.policy.nodes.request import WorkerKind
+from roost.policy.nodes.state import NodeState
 from roost.policy.nodes.turns import Lane
 from roost.policy.shares.budget import Rates
 from roost.policy.shares.measured import Attainment

@@ -10,7 +10,8 @@ from roost.controller.facade import Facade
 from roost.model.apps import FunctionSpec, Version
 from roost.model.calls import DOCTOR_FUNCTION
 from roost.model.components import HOST_FUNCTION
-from roost.policy.nodes.state import NodeState, WorkerKind
+from roost.policy.nodes.request import WorkerKind
+from roost.policy.nodes.state import NodeState
 from roost.scheduler.apps import worker_kind
 
 _NOT_OPTIONS = (

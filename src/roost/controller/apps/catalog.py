@@ -14,7 +14,7 @@ from roost.controller.apps.vault import Vault
 from roost.controller.settings import ControllerSettings
 from roost.model.apps import FunctionSpec, Version
 from roost.model.errors import InvalidInput, NotFound
-from roost.policy.nodes.state import WorkerKind
+from roost.policy.nodes.request import WorkerKind
 from roost.scheduler.apps import Apps
 from roost.store.interface import Store
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from roost.model.apps import FunctionSpec
 from roost.policy.nodes.admission import SLOTS_PER_CORE
-from roost.policy.nodes.state import NodeState, WorkerKind
+from roost.policy.nodes.request import WorkerKind
+from roost.policy.nodes.state import NodeState
 
 # The count of recent calls halves in this time. Steady calls make it 2.9 times their rate.
 HALF_LIFE_S = 2.0

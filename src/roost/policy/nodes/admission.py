@@ -7,7 +7,8 @@ from roost.model.calls import Start
 from roost.model.limits import MB
 from roost.policy.nodes import gpus
 from roost.policy.nodes.eviction import free_up
-from roost.policy.nodes.state import NodeState, Request, WorkerState
+from roost.policy.nodes.request import Request
+from roost.policy.nodes.state import NodeState, WorkerState
 
 SILENT_AFTER_S = 3.0
 

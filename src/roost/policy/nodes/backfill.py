@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from roost.policy.nodes.admission import unfit
-from roost.policy.nodes.state import NodeState, Request
+from roost.policy.nodes.request import Request
+from roost.policy.nodes.state import NodeState
 
 
 class Gap(NamedTuple):

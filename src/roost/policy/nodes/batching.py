@@ -13,7 +13,8 @@ from statistics import linear_regression, median
 from typing import NamedTuple
 
 from roost.policy.nodes.admission import CPU_BOUND_CORES
-from roost.policy.nodes.state import NodeState, WorkerKind
+from roost.policy.nodes.request import WorkerKind
+from roost.policy.nodes.state import NodeState
 from roost.policy.nodes.threads import count_free_cores
 
 # A size counts as nearly the best if its time for each item is within this factor of the best.

@@ -5,7 +5,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from roost.model.limits import MB
-from roost.policy.nodes.state import NodeState, Request, WorkerKind, WorkerState
+from roost.policy.nodes.request import Request, WorkerKind
+from roost.policy.nodes.state import NodeState, WorkerState
 
 
 class Freed(NamedTuple):

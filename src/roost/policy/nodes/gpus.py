@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from roost.model.gpus import Gpu, GpuReport
 from roost.policy.nodes.eviction import saving_s
-from roost.policy.nodes.state import GpuHold, NodeState, Request, WorkerState
+from roost.policy.nodes.request import Request
+from roost.policy.nodes.state import GpuHold, NodeState, WorkerState
 
 # As for a node's memory, a quarter more than was measured.
 HEADROOM = 1.25

@@ -2,7 +2,8 @@
 
 import math
 
-from roost.policy.nodes.state import NodeState, Request
+from roost.policy.nodes.request import Request
+from roost.policy.nodes.state import NodeState
 
 # The reasons for a refusal that end when one of the node's calls does.
 TEMPORARY_LIMITS = ("cpu", "memory", "workers", "starts")

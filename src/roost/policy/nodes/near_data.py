@@ -15,7 +15,8 @@ from roost.model.nodes import Candidate, Placement
 from roost.policy.nodes.admission import Refusal, admit
 from roost.policy.nodes.locality import TEMPORARY_LIMITS
 from roost.policy.nodes.place import Decision
-from roost.policy.nodes.state import NodeState, Request, Value, WorkerState
+from roost.policy.nodes.request import Request, Value
+from roost.policy.nodes.state import NodeState, WorkerState
 from roost.policy.nodes.transfers import (
     arrival_s,
     calls_at_once,

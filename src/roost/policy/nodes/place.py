@@ -9,8 +9,9 @@ from typing import NamedTuple
 from roost.model.nodes import Candidate, Placement
 from roost.policy.nodes.admission import Refusal, Room, admit
 from roost.policy.nodes.locality import TEMPORARY_LIMITS, has_input, waiting_slowdown
+from roost.policy.nodes.request import Request
 from roost.policy.nodes.scoring import Policy, Ring
-from roost.policy.nodes.state import NodeState, Request
+from roost.policy.nodes.state import NodeState
 from roost.policy.nodes.transfers import held_bytes
 
 # Scores are log slowdowns, so this is a difference of 0.1%.

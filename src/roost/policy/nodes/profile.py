@@ -10,7 +10,7 @@ from roost.model.usage import Rates, Usage
 from roost.policy.nodes import batching, by_input
 from roost.policy.nodes.by_input import Features, Fit, Sample
 from roost.policy.nodes.happiness import isolated_cores
-from roost.policy.nodes.state import Request, WorkerKind
+from roost.policy.nodes.request import Request, WorkerKind
 
 # One decision in ten assumes that the function wants its cores in full, in case it never got them.
 EXPLORE_PROBABILITY = 0.1

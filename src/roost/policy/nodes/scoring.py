@@ -16,7 +16,8 @@ from roost.policy.nodes.happiness import (
     pinned_change,
 )
 from roost.policy.nodes.locality import has_input, moving_slowdown
-from roost.policy.nodes.state import NodeState, Request
+from roost.policy.nodes.request import Request
+from roost.policy.nodes.state import NodeState
 from roost.policy.nodes.transfers import transfer_slowdown
 from roost.policy.settings import parse_settings, setting
 

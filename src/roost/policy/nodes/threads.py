@@ -7,7 +7,8 @@ environment variable would be read once, and inherited by every child.
 import math
 
 from roost.policy.nodes.admission import CPU_BOUND_CORES
-from roost.policy.nodes.state import NodeState, Request, WorkerState
+from roost.policy.nodes.request import Request
+from roost.policy.nodes.state import NodeState, WorkerState
 
 # What is left of a core still counts as a core, unless this much of it is taken. A thread that
 # shares its core holds up all the others, but a caller's brief bursts should not cost one.

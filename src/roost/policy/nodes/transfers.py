@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from roost.policy.nodes.state import NodeState, Request, Value, WorkerState
+from roost.policy.nodes.request import Request, Value
+from roost.policy.nodes.state import NodeState, WorkerState
 
 
 def held_bytes(values: Sequence[Value]) -> dict[str, int]:

@@ -21,8 +21,9 @@ from roost.model.nodes import Candidate, Placement
 from roost.policy.nodes.admission import Room
 from roost.policy.nodes.near_data import NearData
 from roost.policy.nodes.place import GPUS_ONLY, Decision, place
+from roost.policy.nodes.request import Request, Value, WorkerKind
 from roost.policy.nodes.scoring import Policy
-from roost.policy.nodes.state import NodeState, Request, Value, WorkerKind, workers_of
+from roost.policy.nodes.state import NodeState, workers_of
 from roost.policy.shares.deadlines import queue_key
 
 OVERDUE_AFTER_S = 1.0

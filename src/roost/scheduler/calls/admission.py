@@ -4,7 +4,8 @@ from roost.bus.messages import Begun
 from roost.model.apps import FunctionSpec, Version
 from roost.model.errors import NotFound, Stopping, Unavailable
 from roost.model.settings.options import CALL_OPTIONS
-from roost.policy.nodes.state import NodeState, WorkerKind
+from roost.policy.nodes.request import WorkerKind
+from roost.policy.nodes.state import NodeState
 from roost.records.calls import Holder, Record, StoredCall
 from roost.scheduler.apps import worker_kind
 from roost.scheduler.calls import batches, dispatch, lifecycle, queue_limits, queues

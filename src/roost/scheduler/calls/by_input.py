@@ -7,7 +7,8 @@ from math import inf
 from roost.policy.nodes import backfill
 from roost.policy.nodes.by_input import Features, Fit, find_tail
 from roost.policy.nodes.profile import Profile, expected_run_s, predict_call
-from roost.policy.nodes.state import NodeState, Request
+from roost.policy.nodes.request import Request
+from roost.policy.nodes.state import NodeState
 from roost.policy.nodes.turns import Lane
 from roost.scheduler.calls.call import LiveCall
 from roost.wire import features

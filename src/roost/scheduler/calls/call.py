@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from roost.model.calls import Failure, Part, Payload, format_id
 from roost.model.shares import Share
-from roost.policy.nodes.state import NodeState, WorkerKind
+from roost.policy.nodes.request import WorkerKind
+from roost.policy.nodes.state import NodeState
 from roost.policy.nodes.turns import Lane
 from roost.policy.shares.budget import NOTHING, Budget, Rates, Task
 from roost.policy.shares.measured import Attainment, Latency

@@ -4,7 +4,7 @@ One whose arguments refer to other calls first waits for their results, since th
 kept until its time.
 """
 
-from roost.policy.nodes.state import WorkerKind
+from roost.policy.nodes.request import WorkerKind
 from roost.scheduler.calls import lifecycle, links
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import DELAYED

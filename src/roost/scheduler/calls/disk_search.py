@@ -11,7 +11,8 @@ from roost.bus.messages import NoRoom
 from roost.model.calls import Failure
 from roost.model.nodes import Candidate
 from roost.policy.nodes.admission import unfit
-from roost.policy.nodes.state import NodeState, Request, WorkerKind
+from roost.policy.nodes.request import Request, WorkerKind
+from roost.policy.nodes.state import NodeState
 
 FIRST_REST_S = 0.5
 LONGEST_REST_S = 4.0

@@ -13,7 +13,8 @@ from roost.model.nodes import Candidate, Placement
 from roost.model.shares import Claim
 from roost.policy.nodes.place import limit_of
 from roost.policy.nodes.profile import UNKNOWN_RUN_S, expected_run_s
-from roost.policy.nodes.state import NodeState, Request
+from roost.policy.nodes.request import Request
+from roost.policy.nodes.state import NodeState
 from roost.policy.nodes.threads import granted_threads
 from roost.policy.nodes.turns import BATCH_S, Grant, Lane, waits_for_batch
 from roost.records.calls import Holder

@@ -4,7 +4,7 @@ from roost.model.errors import Busy, InvalidInput
 from roost.model.limits import MAX_NESTING_DEPTH
 from roost.policy.allotment import Allotment
 from roost.policy.nodes.backlog import LONG_QUEUE_CALLS, MAX_WAIT_S, expected_wait_s
-from roost.policy.nodes.state import WorkerKind
+from roost.policy.nodes.request import WorkerKind
 from roost.policy.nodes.turns import Lane, Urgency
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.queues import job_cap

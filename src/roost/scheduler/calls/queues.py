@@ -4,7 +4,7 @@ import math
 from bisect import insort
 from heapq import heappush
 
-from roost.policy.nodes.state import WorkerKind
+from roost.policy.nodes.request import WorkerKind
 from roost.policy.nodes.turns import Cap, Lane, Urgency
 from roost.scheduler.calls import links
 from roost.scheduler.calls.call import LiveCall

@@ -6,7 +6,8 @@ An *orphan* is a call that was running on another machine, whose node has not ye
 from roost.model.calls import Failure
 from roost.model.components import HOST_FUNCTION
 from roost.model.limits import LEASED_IDS
-from roost.policy.nodes.state import NodeState, WorkerKind
+from roost.policy.nodes.request import WorkerKind
+from roost.policy.nodes.state import NodeState
 from roost.records.calls import StoredCall
 from roost.scheduler.apps import worker_kind
 from roost.scheduler.calls import lifecycle, links, queues

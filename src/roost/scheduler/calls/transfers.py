@@ -2,7 +2,8 @@
 
 from roost.bus.messages import Outcome
 from roost.model.calls import Payload, Transfer
-from roost.policy.nodes.state import NodeState, Value
+from roost.policy.nodes.request import Value
+from roost.policy.nodes.state import NodeState
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.values import ValueLocations, priced
 

@@ -2,7 +2,8 @@
 
 from roost.bus.messages import WorkerSpec
 from roost.policy.nodes.admission import Room
-from roost.policy.nodes.state import WorkerKind, WorkerState, workers_of
+from roost.policy.nodes.request import WorkerKind
+from roost.policy.nodes.state import WorkerState, workers_of
 from roost.scheduler.state import State
 
 

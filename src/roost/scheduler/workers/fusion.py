@@ -4,7 +4,8 @@ from roost.bus.messages import Fuse, Part, Renew
 from roost.model.limits import LEASED_IDS
 from roost.policy.cores import fusion
 from roost.policy.cores.fusion import RecentCalls
-from roost.policy.nodes.state import NodeState, WorkerKind
+from roost.policy.nodes.request import WorkerKind
+from roost.policy.nodes.state import NodeState
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.state import Loan, Pair, State
 from roost.scheduler.workers import pool, prewarm

@@ -7,7 +7,8 @@ from roost.model.apps import FunctionSpec, Version
 from roost.policy.nodes import gpus
 from roost.policy.nodes.admission import Room
 from roost.policy.nodes.eviction import free_up
-from roost.policy.nodes.state import NodeState, WorkerKind, WorkerState, workers_of
+from roost.policy.nodes.request import WorkerKind
+from roost.policy.nodes.state import NodeState, WorkerState, workers_of
 from roost.scheduler.state import State
 
 

@@ -8,8 +8,9 @@ from roost.model.errors import LoadFailed, Stopping
 from roost.model.limits import MB
 from roost.policy.nodes.admission import Room
 from roost.policy.nodes.place import place
+from roost.policy.nodes.request import Request, WorkerKind
 from roost.policy.nodes.scoring import Happiness
-from roost.policy.nodes.state import NodeState, Request, WorkerKind, WorkerState, workers_of
+from roost.policy.nodes.state import NodeState, WorkerState, workers_of
 from roost.scheduler.apps import worker_kind
 from roost.scheduler.effects import Answer
 from roost.scheduler.events import WarmVersion

@@ -1,6 +1,7 @@
 """Starts a further worker for a web app whose workers have room for requests, but no CPU."""
 
-from roost.policy.nodes.state import NodeState, WorkerKind, workers_of
+from roost.policy.nodes.request import WorkerKind
+from roost.policy.nodes.state import NodeState, workers_of
 from roost.scheduler.state import State
 from roost.scheduler.workers import prewarm
 
