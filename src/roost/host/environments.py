@@ -29,7 +29,7 @@ from roost.host.packages.indexes import (
 from roost.host.packages.uv import URL_PASSWORD, python_request, run_uv
 from roost.model.apps import Requirements
 from roost.wire.code.rules import LIBRARIES_FOLDER
-from roost.worker.starting.installing import STALE_LOCK, uv_check_words, uv_install_words
+from roost.worker.starting.installing import STALE_LOCK, uv_check_arguments, uv_install_arguments
 
 # Part of every name, so that a change in how environments are built rebuilds them.
 FORMAT = 1
@@ -131,8 +131,8 @@ class Environments:
             (cwd := app_root / requirements.folder).mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix="roost-") as scratch:
                 python = f"--python={folder / 'bin' / 'python'}"
-                run_uv([*uv_install_words(job, env, cwd, scratch), python], env, cwd, FAILURE)
-                if words := uv_check_words(job):
+                run_uv([*uv_install_arguments(job, env, cwd, scratch), python], env, cwd, FAILURE)
+                if words := uv_check_arguments(job):
                     run_uv([*words, python], env, cwd, f"{FAILURE}, since {STALE_LOCK}")
 
 

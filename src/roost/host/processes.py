@@ -92,7 +92,7 @@ class WorkerProbe:
         with self._lock:
             if not (call_id := self._follow_call()) or (stat := self._stat()) is None:
                 return
-            # Other threads' children are dearer to find, so the first of those is left to `sample`.
+            # Other threads' children are slower to find, so the first of those is left to `sample`.
             if self._has_had_children or procfs.read(f"/proc/{pid}/task/{pid}/children"):
                 below = descendants(pid)
                 self._wait_s(below, call_id)

@@ -22,11 +22,11 @@ if TYPE_CHECKING:
 
 
 class BatchRunner(Runner):
+    _takes_files = True
+
     def serve(self) -> None:
         self._batcher = Batcher(self.function)
-        self.channel.announce()
-        while (message := self.channel.receive_with_file()) and self._run(message):
-            pass
+        super().serve()
 
     def _run(self, message: bytes, flags: int = 0) -> bool:
         items = frames.unpack(message[CALL.size :], len(message))

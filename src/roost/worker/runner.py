@@ -41,6 +41,8 @@ class Runner:
     """Runs one call at a time. Its variants share only its public fields, and never set them."""
 
     _encode = staticmethod(encode_result)
+    # Whether a message may come with a file that holds the rest of it.
+    _takes_files = False
 
     def __init__(
         self, function: Callable[..., Any], channel: Channel, meter: Meter, config: dict[str, Any]
@@ -71,7 +73,8 @@ class Runner:
     def serve(self) -> None:
         """Run calls until the worker is to retire."""
         self.channel.announce()
-        while (message := self.channel.receive()) and self._run(message):
+        receive = self.channel.receive_with_file if self._takes_files else self.channel.receive
+        while (message := receive()) and self._run(message):
             pass
 
     def _serve_line(self) -> bool:

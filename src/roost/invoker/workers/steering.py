@@ -1,6 +1,6 @@
 """What a worker's pin and CPU weight should be, and bringing it there without holding up the loop.
 
-Only the latest wish counts, so those that arrive while an earlier one is being applied are merged.
+Only the latest setting counts, so those that arrive while another is being applied are merged.
 """
 
 import asyncio
@@ -51,7 +51,7 @@ class Steering(ABC):
         self._weight = 1.0 if steered.weighed else None
         self._applied_weight: float | None = None
         self._is_running = False
-        # Set while a wish is being applied.
+        # Set while a setting is being applied.
         self.applying: asyncio.Task[None] | None = None
         steered.members.add(self)
 

@@ -57,10 +57,7 @@ class Action:
 
 
 class ActionRunner(Runner):
-    def serve(self) -> None:
-        self.channel.announce()
-        while (message := self.channel.receive_with_file()) and self._run(message):
-            pass
+    _takes_files = True
 
     @staticmethod
     def _encode(value: object, reply: int) -> tuple[int, bytes, bytes]:

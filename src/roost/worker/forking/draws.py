@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from roost.worker.forking.app_code import AppCode
-from roost.worker.forking.spies import Call, Spies
+from roost.worker.forking.spies import SpiedCall, Spies
 from roost.worker.linux import procfs
 
 # A module's functions that give something new at each call, and what that is.
@@ -30,7 +30,7 @@ _KEEP_NO_DRAW = ("joblib.", "numba.")
 _OUTPUT_FUNCTIONS = (b"print", b"debug", b"info", b"warning", b"error")
 
 
-class Draws:
+class DrawWatch:
     def __init__(self, app: AppCode, spies: Spies) -> None:
         self.hazard: str | None = None
         self._app = app
@@ -58,29 +58,29 @@ class Draws:
         now_s = time()
         return any((now_s - 2) * 10**unit < seed <= now_s * 10**unit for unit in (0, 3, 6, 9))
 
-    def _on_drawn(self, _: Call, value: object) -> None:
+    def _on_drawn(self, _: SpiedCall, value: object) -> None:
         if type(value) is bytes:
             self._last_bytes = value
 
-    def _on_draw(self, what: str, call: Call) -> None:
+    def _on_draw(self, what: str, call: SpiedCall) -> None:
         frame = self._app.behind(call.caller)
         if frame and call.caller and not _function(call.caller)[0].startswith(_KEEP_NO_DRAW):
             self._note(f"drew {what}", frame)
 
-    def _on_id(self, call: Call) -> None:
+    def _on_id(self, call: SpiedCall) -> None:
         frame = None if self.hazard else call.caller
         while frame and _function(frame) in _PID_GIVERS:
             frame = frame.f_back
         if frame and self._app.owns(frame.f_code.co_filename) and not _only_prints(frame):
             self._note("took the id of its process", frame)
 
-    def _on_fork_hook(self, call: Call) -> None:
+    def _on_fork_hook(self, call: SpiedCall) -> None:
         # A library's hook mends the library. What the app's does is unknown.
         if (frame := self._app.behind(call.caller)) and frame is call.caller:
             self._note("registered a function to run at each fork", frame)
 
-    def _note(self, deed: str, frame: FrameType) -> None:
-        self.hazard = self.hazard or f"{deed} ({self._app.place(frame)})"
+    def _note(self, hazard: str, frame: FrameType) -> None:
+        self.hazard = self.hazard or f"{hazard} ({self._app.place(frame)})"
 
 
 def _function(frame: FrameType) -> tuple[str, str]:

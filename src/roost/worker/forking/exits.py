@@ -16,7 +16,7 @@ from typing import Any
 
 from roost.worker.forking.app_code import AppCode
 from roost.worker.forking.heap import Heap
-from roost.worker.forking.spies import Call, Spies
+from roost.worker.forking.spies import SpiedCall, Spies
 
 # Words in the names of functions that take something away, or that run a command which may.
 _REMOVING = frozenset(
@@ -26,7 +26,7 @@ _REMOVING = frozenset(
 )
 
 
-class Exits:
+class ExitWatch:
     def __init__(self, app: AppCode, spies: Spies) -> None:
         self._app = app
         self._spies = spies
@@ -76,18 +76,18 @@ class Exits:
                 with suppress(OSError):
                     os.unlink(path)
 
-    def _on_temporary(self, call: Call, made: Any) -> None:
+    def _on_temporary(self, call: SpiedCall, made: Any) -> None:
         path = made[1] if isinstance(made, tuple) else getattr(made, "name", made)
         frame = self._app.behind(call.caller)
         self._temporaries.append(
             (os.path.abspath(os.fsdecode(path)), frame and self._app.place(frame))
         )
 
-    def _on_handler(self, call: Call, _: object) -> None:
+    def _on_handler(self, call: SpiedCall, _: object) -> None:
         if frame := self._app.behind(call.caller):
             self._handlers.append((call.args, self._app.place(frame), None))
 
-    def _on_finalizer(self, call: Call, _: object) -> None:
+    def _on_finalizer(self, call: SpiedCall, _: object) -> None:
         if frame := self._app.behind(call.caller):
             self._handlers.append((call.args[2:3], self._app.place(frame), call.args[0]))
 

@@ -14,10 +14,10 @@ from types import FrameType
 from typing import Any
 
 from roost.worker.forking.app_code import AppCode
-from roost.worker.forking.spies import Call, Spies
+from roost.worker.forking.spies import SpiedCall, Spies
 
 
-class Stream:
+class RandomStream:
     """One unseeded generator."""
 
     def __init__(self, generator: Any, origin: object, made_at: str | None = None) -> None:
@@ -42,11 +42,11 @@ class Generators:
         self._is_by_chance = is_by_chance
         self._app = app
         self._spies = spies
-        self._streams: dict[int, Stream] = {}
+        self._streams: dict[int, RandomStream] = {}
         # A saved state may be put back, or into a copy.
         self._origins_by_state: dict[int | None, object] = {}
         # Those that the app drew from before it seeded them.
-        self._spent: list[Stream] = []
+        self._spent: list[RandomStream] = []
         self._random: Any = None
         self._kept_state: object = None
 
@@ -58,7 +58,7 @@ class Generators:
             self.follow_seeding(module, "seed", "setstate", kind, lambda: module.random.__self__)
             self.add(kind(module.random.__self__, object()))
 
-    def add(self, stream: Stream) -> None:
+    def add(self, stream: RandomStream) -> None:
         self._streams[id(stream.generator)] = stream
         self._origins_by_state[stream.last_state] = stream.origin
 
@@ -73,19 +73,19 @@ class Generators:
         owner: object,
         seeder: str,
         setter: str,
-        kind: Callable[[Any, object, str | None], Stream],
+        kind: Callable[[Any, object, str | None], RandomStream],
         shared: Callable[[], object] | None = None,
     ) -> None:
         """Follow a class's two methods, or a module's two functions for its `shared` generator."""
 
-        def subject(call: Call) -> object:
+        def subject(call: SpiedCall) -> object:
             return shared() if shared else call.args[0]
 
-        def before(call: Call) -> None:
+        def before(call: SpiedCall) -> None:
             if stream := self._streams.get(id(subject(call))):
                 self.compare_before(stream, call)
 
-        def after_seeding(call: Call, _: object) -> None:
+        def after_seeding(call: SpiedCall, _: object) -> None:
             self._drop(generator := subject(call))
             seeds = [*call.args[0 if shared else 1 :], *map(call.kwargs.get, ("a", "seed"))]
             seed = next((each for each in seeds if each is not None), None)
@@ -93,7 +93,7 @@ class Generators:
                 frame = self._app.behind(call.caller)
                 self.add(kind(generator, object(), frame and self._app.place(frame)))
 
-        def after_setting(call: Call, _: object) -> None:
+        def after_setting(call: SpiedCall, _: object) -> None:
             self._drop(generator := subject(call))
             stream = kind(generator, None, None)
             if origin := self._origins_by_state.get(stream.last_state):
@@ -108,7 +108,7 @@ class Generators:
         for stream in list(self._streams.values()):
             self._compare(stream, blamed)
 
-    def compare_before(self, stream: Stream, call: Call) -> None:
+    def compare_before(self, stream: RandomStream, call: SpiedCall) -> None:
         """Put one generator's latest draws down to whoever makes this call."""
         frame = self._app.behind(call.caller)
         self._compare(stream, frame and self._app.file(frame.f_code.co_filename))
@@ -134,7 +134,7 @@ class Generators:
         for stream in self._streams.values():
             stream.reseed(seeds.setdefault(stream.origin, int.from_bytes(os.urandom(16))))
 
-    def _compare(self, stream: Stream, blamed: str | None) -> None:
+    def _compare(self, stream: RandomStream, blamed: str | None) -> None:
         state = stream.state()
         if state is not None and state != stream.last_state:
             stream.last_state = state
@@ -152,7 +152,7 @@ def _is_for_tempfile(frame: FrameType | None) -> bool:
     return maker is not None and maker.f_globals.get("__name__") == "tempfile"
 
 
-class _PythonStream(Stream):
+class _PythonStream(RandomStream):
     def __init__(self, base: Any, generator: Any, origin: object, made_at: str | None = None):
         # A subclass's own methods may take other arguments.
         self._base = base

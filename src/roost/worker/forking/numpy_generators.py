@@ -11,9 +11,9 @@ import sys
 from typing import Any
 
 from roost.worker.forking.app_code import AppCode
-from roost.worker.forking.generators import Generators, Stream
+from roost.worker.forking.generators import Generators, RandomStream
 from roost.worker.forking.heap import Heap
-from roost.worker.forking.spies import Call, Spies
+from roost.worker.forking.spies import SpiedCall, Spies
 
 # What reads a seed out of a SeedSequence, to be kept where no fork can replace it.
 _SEED_READERS = frozenset({"entropy", "generate_state"})
@@ -87,7 +87,7 @@ class NumpyGenerators:
         for each in self._normals_cached:
             each.set_state({**each.get_state(legacy=False), "has_gauss": 0})
 
-    def _on_entropy(self, call: Call, entropy: int) -> None:
+    def _on_entropy(self, call: SpiedCall, entropy: int) -> None:
         frame = self._app.behind(call.caller)
         self._entropies[entropy] = place = frame and self._app.place(frame)
         # NumPy's classes are compiled, and do not say who asks. It is the one still being made,
@@ -122,9 +122,9 @@ class NumpyGenerators:
         entropy = getattr(sequence, "entropy", None)
         return type(entropy) is int and entropy in self._entropies
 
-    def _note(self, deed: str, place: str | None) -> None:
+    def _note(self, hazard: str, place: str | None) -> None:
         if place is not None:
-            self._hazard = self._hazard or f"{deed} ({place})"
+            self._hazard = self._hazard or f"{hazard} ({place})"
 
 
 def _hash(state: Any) -> int:
@@ -137,7 +137,7 @@ def _with_entropy(sequence: Any, entropy: int) -> dict[str, Any]:
     return {**sequence.state, "entropy": entropy}
 
 
-class _SequenceStream(Stream):
+class _SequenceStream(RandomStream):
     def state(self) -> int:
         return hash(self.origin)
 
@@ -146,7 +146,7 @@ class _SequenceStream(Stream):
         self.generator.__init__(**_with_entropy(self.generator, seed))
 
 
-class _BitStream(Stream):
+class _BitStream(RandomStream):
     def __init__(self, generator: Any, origin: object, made_at: str | None) -> None:
         self._sequence = generator._seed_seq
         super().__init__(generator, origin, made_at)
@@ -161,7 +161,7 @@ class _BitStream(Stream):
         self.generator.state = type(self.generator)(sequence).state
 
 
-class _LegacyStream(Stream):
+class _LegacyStream(RandomStream):
     """The global generator, after `numpy.random.seed()` or `set_state`."""
 
     def state(self) -> int:

@@ -7,12 +7,12 @@ import sys
 from contextlib import suppress
 
 # By name, since gevent replaces some of them when an app patches the standard library.
-from os import fork, waitid, waitpid
+from os import fork, waitpid
 from signal import ITIMER_PROF, ITIMER_REAL, ITIMER_VIRTUAL, getitimer, sigpending
 from time import monotonic, sleep
 
 from roost.worker.linux import procfs
-from roost.worker.linux.proctree import children
+from roost.worker.linux.proctree import children, has_children
 
 # PyArrow, which pandas imports if it can, starts jemalloc's thread; jemalloc handles forks.
 _FORK_AWARE_THREADS = (b"jemalloc_bg_thd",)
@@ -21,10 +21,7 @@ _THREAD_EXIT_WAIT_S = 0.1
 
 
 def child_processes() -> str | None:
-    try:
-        # On some kernels listing them means reading all of /proc.
-        waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
+    if not has_children():
         return None
     states = [each.state for each in filter(None, map(procfs.stat, children(os.getpid())))]
     running = _running(len(states) - states.count("Z"), "child process", "child processes")

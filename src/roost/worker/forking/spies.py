@@ -9,14 +9,14 @@ from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 
-class Call(NamedTuple):
+class SpiedCall(NamedTuple):
     caller: FrameType | None
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
 
-Before = Callable[[Call], None]
-After = Callable[[Call, Any], None]
+Before = Callable[[SpiedCall], None]
+After = Callable[[SpiedCall, Any], None]
 
 
 class _Spied:
@@ -41,7 +41,7 @@ class _Spy:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         spied = self._spied
-        call = Call(sys._getframe().f_back, args, kwargs)
+        call = SpiedCall(sys._getframe().f_back, args, kwargs)
         if spied.before is not None:
             spied.before(call)
         result = spied.function(*args, **kwargs)

@@ -9,8 +9,8 @@ from _weakref import ref
 from functools import partial
 from typing import Any
 
-from roost.worker.forking.generators import Generators, Stream
-from roost.worker.forking.spies import Call, Spies
+from roost.worker.forking.generators import Generators, RandomStream
+from roost.worker.forking.spies import SpiedCall, Spies
 
 
 class TorchGenerator:
@@ -30,13 +30,13 @@ class TorchGenerator:
         place(torch.nn.Module, "__init__", after=partial(self._on_made, stream))
         place(torch.nn.Module, "load_state_dict", after=partial(self._on_loaded, stream))
 
-    def _on_made(self, stream: Stream, call: Call, _: object) -> None:
+    def _on_made(self, stream: RandomStream, call: SpiedCall, _: object) -> None:
         if not self._unloaded:
             self._generators.compare_before(stream, call)
             self._drawn_before = stream.drawn_in
         self._unloaded[id(call.args[0])] = ref(call.args[0])
 
-    def _on_loaded(self, stream: Stream, call: Call, result: Any) -> None:
+    def _on_loaded(self, stream: RandomStream, call: SpiedCall, result: Any) -> None:
         if result.missing_keys or not self._unloaded:
             return
         for layer in call.args[0].modules():
@@ -48,7 +48,7 @@ class TorchGenerator:
             stream.drawn_in = self._drawn_before
 
 
-class _TorchStream(Stream):
+class _TorchStream(RandomStream):
     def __init__(self, generator: Any) -> None:
         self._first_seed = generator.initial_seed()
         super().__init__(generator, object())

@@ -15,12 +15,12 @@ from typing import Any, NoReturn
 from roost.sdk.function import Function
 from roost.worker.forking import descriptors, process_state
 from roost.worker.forking.app_code import AppCode
-from roost.worker.forking.draws import Draws
-from roost.worker.forking.exits import Exits
+from roost.worker.forking.draws import DrawWatch
+from roost.worker.forking.exits import ExitWatch
 from roost.worker.forking.generators import Generators
 from roost.worker.forking.heap import Heap
 from roost.worker.forking.numpy_generators import NumpyGenerators
-from roost.worker.forking.spies import Call, Spies
+from roost.worker.forking.spies import SpiedCall, Spies
 from roost.worker.forking.torch_generator import TorchGenerator
 from roost.worker.linux import procfs
 
@@ -42,8 +42,8 @@ class ImportWatch:
         self._files: list[str] = []
         self._imported: set[str] = set()
         self._spies = spies = Spies()
-        self._draws = Draws(app, spies)
-        self._exits = Exits(app, spies)
+        self._draws = DrawWatch(app, spies)
+        self._exits = ExitWatch(app, spies)
         self._generators = Generators(app, spies, self._draws.is_by_chance)
         self._numpy = NumpyGenerators(app, spies, self._generators)
         self._torch = TorchGenerator(spies, self._generators)
@@ -71,17 +71,17 @@ class ImportWatch:
         if self._app_has_frozen:
             gc.unfreeze()
         try:
-            deed = self._find_hazard(setup, teardowns)
-            if deed and deed.startswith("left"):
+            hazard = self._find_hazard(setup, teardowns)
+            if hazard and hazard.startswith("left"):
                 # An unreachable connection, file or temporary folder goes when it is collected.
                 gc.collect()
-                deed = self._find_hazard(setup, teardowns)
-            if self._spies.error is not None and not deed:
+                hazard = self._find_hazard(setup, teardowns)
+            if self._spies.error is not None and not hazard:
                 raise self._spies.error
         except Exception as error:
             self._spies.error = error
-            deed = f"could not be followed ({error!r:.200})"
-        return deed and f"{'its setup' if setup else 'importing it'} {deed}"
+            hazard = f"could not be followed ({error!r:.200})"
+        return hazard and f"{'its setup' if setup else 'importing it'} {hazard}"
 
     def after_library_import(self) -> None:
         """Roost has imported a library for the app, whose draws count as if the app had done so."""
@@ -125,18 +125,18 @@ class ImportWatch:
             return f"left {left}"
         heap = Heap(gc.get_objects())
         descriptors.flush_files(heap)
-        if deed := self._exits.hazard(heap, teardowns):
-            return deed
+        if hazard := self._exits.hazard(heap, teardowns):
+            return hazard
         left = descriptors.left_open(self._descriptors, heap) or process_state.timers_and_signals()
         if not left and process_state.shared_memory() - self._shared_memory:
             left = "shared memory, such as a lock of `multiprocessing`"
         if left := left or process_state.native_threads():
             return f"left {left}"
-        deed = self._draws.hazard or self._numpy.hazard(heap)
+        hazard = self._draws.hazard or self._numpy.hazard(heap)
         code = getattr(setup, "__code__", None)
         last = code.co_filename if code else "".join(self._files[-1:])
         self._compare_generators(self._app.file(last) if self._app.owns(last) else "in a library")
-        return deed or self._generators.hazard() or self._varying_seed(setup)
+        return hazard or self._generators.hazard() or self._varying_seed(setup)
 
     def _varying_seed(self, setup: Callable[..., object] | None) -> str | None:
         sources = {self._app.file(path): procfs.read(path) for path in self._files}
@@ -152,11 +152,11 @@ class ImportWatch:
     def _on_freeze(self, *_: object) -> None:
         self._app_has_frozen = True
 
-    def _before_import(self, _: Call) -> None:
+    def _before_import(self, _: SpiedCall) -> None:
         if frame := self._app.importer():
             self._compare_generators(self._app.file(frame.f_code.co_filename))
 
-    def _after_import(self, call: Call, _: object) -> None:
+    def _after_import(self, call: SpiedCall, _: object) -> None:
         if path := self._on_import(call.args[0]._name):
             self._compare_generators(self._app.file(path))
         elif self._app.importer():

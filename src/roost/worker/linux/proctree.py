@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable, Iterator
+
+# Not that of `os`, which an app may replace, as gevent does.
+from posix import waitid
+from signal import SIGCONT, SIGKILL, SIGSTOP
 
 from roost.worker.linux import procfs
 from roost.worker.linux.lineage import worker_of
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
 
 # Kernels built without CONFIG_PROC_CHILDREN lack the file.
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
@@ -26,6 +27,16 @@ def children(pid: int) -> list[int]:
     return _child_finder({})(pid)
 
 
+def has_children() -> bool:
+    """Whether this process has children, which on some kernels is far quicker than listing them."""
+    try:
+        # With WNOWAIT this reaps nothing, so the app can still wait for its own.
+        waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
 def descendants(pid: int) -> list[int]:
     """Everything below a process, each parent before its children. A worker's orphans count."""
     return list(_walk(pid, _child_finder({}), set()))
@@ -37,8 +48,6 @@ def kill_tree(pid: int) -> None:
     The tree is stopped first. Killing it as it runs would miss the children forked meanwhile,
     whose link to the tree dies with their parent.
     """
-    from signal import SIGKILL, SIGSTOP
-
     if pid <= 0:
         raise ValueError(f"kill_tree needs the id of one process, not {pid}")
     caller = os.getpid()
@@ -59,8 +68,6 @@ def kill_tree(pid: int) -> None:
 
 def stop_tree(pid: int) -> list[int]:
     """SIGSTOP another process and its descendants. Returns those that had not been stopped."""
-    from signal import SIGSTOP
-
     stopped = []
 
     def stop(member: int) -> bool:
@@ -74,8 +81,6 @@ def stop_tree(pid: int) -> list[int]:
 
 def continue_all(pids: list[int]) -> None:
     """Undo `stop_tree`. Children go first, so that no parent finds one of them stopped."""
-    from signal import SIGCONT
-
     for pid in reversed(pids):
         _send(pid, SIGCONT)
 

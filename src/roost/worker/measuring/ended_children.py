@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from roost.wire.workers.reading import Seen
+from roost.wire.workers.reading import Seen
 
 # With no more than this share of CPU time missed, the part that was seen speaks for the rest.
 _SMALL_SHARE = 0.25

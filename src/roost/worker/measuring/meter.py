@@ -2,7 +2,7 @@
 
 The meter keeps totals for the worker and everything below it, and a call's usage is their growth
 from `begin` to `end`. Most calls are short and start nothing, so cheap readings decide whether the
-dear ones are needed:
+costly ones are needed:
 
 - With no page fault and no context switch, nothing has waited, forked or grown.
 - If the main thread accounts for all the CPU time, no other thread has run.
@@ -15,10 +15,12 @@ from __future__ import annotations
 
 import os
 from _thread import get_native_id
-from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage
+from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage, struct_rusage
 from time import monotonic, thread_time
+from typing import Any
 
 from roost.sdk.loading.patching import patch_on_import
+from roost.wire.workers.board import Board
 from roost.wire.workers.reading import (
     PARTIAL_CPU_WAIT,
     PARTIAL_IO,
@@ -29,19 +31,12 @@ from roost.wire.workers.reading import (
 )
 from roost.worker.debugger import patch_pdb
 from roost.worker.linux import procfs
-from roost.worker.linux.proctree import descendants
+from roost.worker.linux.proctree import descendants, has_children
 from roost.worker.measuring.ended_children import missed_wait_s
 from roost.worker.measuring.memory import DescendantMemory, Inheritance, parse_statm
 from roost.worker.measuring.native import NativeCode
 from roost.worker.measuring.traffic import Traffic
 from roost.worker.measuring.waits import Waits
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from resource import struct_rusage
-    from typing import Any
-
-    from roost.wire.workers.board import Board
 
 # getrusage gives /proc/PID/io's read_bytes and write_bytes in these units.
 _BLOCK_BYTES = 512
@@ -136,9 +131,9 @@ class Meter:
         self._clear_refs_fd = procfs.keep("/proc/self/clear_refs", os.O_WRONLY)
         self._counts_io = os.path.exists("/proc/self/io")
 
-        # The totals, as of the last `_count`.
+        # Faults, blocks and context switches, as of the last `_count`.
         self._events: tuple[float, ...] | None = None
-        # Totals as of the last reading: disk traffic, and live threads' waits for a CPU.
+        # The totals at that moment: disk traffic, and live threads' waits for a CPU.
         self.io_bytes, self.live_wait_s = 0, 0.0
         self._faults = 0
         self._ran_s = self._wait_s = 0.0
@@ -284,10 +279,10 @@ class Meter:
         self._children_io_bytes = (reaped.ru_inblock + reaped.ru_oublock) * _BLOCK_BYTES
         self._largest_child_bytes = reaped.ru_maxrss * 1024
         if main_thread_only and self._children_fd >= 0:
-            has_children = bool(procfs.reread(self._children_fd))
+            is_parent = bool(procfs.reread(self._children_fd))
         else:
-            has_children = _has_children()
-        below = descendants(self._pid) if has_children or may_have_orphans else []
+            is_parent = has_children()
+        below = descendants(self._pid) if is_parent or may_have_orphans else []
         if not below:
             self._children_io_complete = True
             if self._descendants:
@@ -348,12 +343,3 @@ class Meter:
             # A forked copy's size includes the worker's own.
             return max(peak_bytes, child_bytes - self._not_private_bytes)
         return max(peak_bytes, child_bytes + self._private_bytes)
-
-
-def _has_children() -> bool:
-    try:
-        # With WNOWAIT this reaps nothing, so the app can still wait for its own.
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True

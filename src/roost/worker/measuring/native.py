@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import os
+from typing import Any
 
 from roost.worker.linux import procfs
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _SOCKET_FUNCTIONS = ("socket", "connect", "accept", "accept4", "getaddrinfo")
 

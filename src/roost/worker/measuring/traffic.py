@@ -11,15 +11,12 @@ import _socket
 import os
 import struct
 from _thread import RLock
+from collections.abc import Callable
 from posix import fstat
+from typing import Any
 
 from roost.wire.borrowing import borrow
 from roost.worker.linux import procfs
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 # From struct tcp_info: bytes_acked, bytes_received and notsent_bytes (Linux 4.6), then bytes_sent
 # and bytes_retrans (4.19).

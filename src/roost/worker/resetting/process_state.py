@@ -2,7 +2,7 @@
 
 What is not listed stays: modules with their globals, and threads, child processes and connections,
 which is where kept clients and pools live. `STATE` is read after every call, so each reading must
-take well under a microsecond. What is dearer to read is in `SETTERS`.
+take well under a microsecond. What is slower to read is in `SETTERS`.
 
 Functions are taken from the C modules, since gevent and test tools replace those of `os`,
 `signal` and `socket`.
@@ -37,7 +37,7 @@ _environment: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined
 _duplicates: dict[int, int] = {}
 
 
-class Part(NamedTuple):
+class StatePart(NamedTuple):
     """A piece of process state. `write` restores what `read` gave, or else the worker retires."""
 
     name: str
@@ -235,7 +235,7 @@ def _set_interpreter(settings: tuple[Any, ...]) -> None:
 
 def _of_module(
     name: str, module: str, read: Callable[[Any], Any], write: Callable[[Any, Any], object]
-) -> Part:
+) -> StatePart:
     """It reads as None until the app has imported that module."""
 
     def read_if_loaded() -> Any:
@@ -247,7 +247,7 @@ def _of_module(
             # It is still being imported, or is a module of the app's with that name.
             return None
 
-    return Part(name, read_if_loaded, lambda value: value and write(_modules[module], value))
+    return StatePart(name, read_if_loaded, lambda value: value and write(_modules[module], value))
 
 
 def _set_filters(warnings: Any, filters: tuple[list[Any]]) -> None:
@@ -290,39 +290,39 @@ def _set_priority(_: object, niceness: int) -> None:
 _setrlimit = resource.setrlimit
 
 # Writing this one is cheaper than reading it, so it is written after every call.
-DESCRIPTORS = Part("descriptors 0 to 2", _inodes, _set_descriptors, False, _hold_descriptors)
+DESCRIPTORS = StatePart("descriptors 0 to 2", _inodes, _set_descriptors, False, _hold_descriptors)
 
 # They are restored in this order. Dropping a stream that the call made can close what it wraps.
 STATE = (
-    Part("timers", _armed_timers, _disarm_timers, False),
-    Part("working directory", _directory, posix.chdir, False),
-    Part(
+    StatePart("timers", _armed_timers, _disarm_timers, False),
+    StatePart("working directory", _directory, posix.chdir, False),
+    StatePart(
         "standard streams",
         lambda: (_of_sys("stdin"), _of_sys("stdout"), _of_sys("stderr")),
         _set_streams,
         False,
     ),
     DESCRIPTORS,
-    Part(
+    StatePart(
         "blocking mode of its output",
         lambda: (posix.get_blocking(1), posix.get_blocking(2)),
         _set_blocking,
         False,
     ),
-    Part("standard streams", _streams_closed, _reopen_streams, False),
-    Part("signal mask", _blocked_signals, _block_signals),
-    Part("signal handlers", _handlers, _set_handlers),
-    Part("environment variables", _environment.copy, _set_environment),
-    Part("sys.path", lambda: list(sys.path), _set_path),
-    Part("sys.argv", lambda: list(sys.argv), _set_argv, False),
-    Part(
+    StatePart("standard streams", _streams_closed, _reopen_streams, False),
+    StatePart("signal mask", _blocked_signals, _block_signals),
+    StatePart("signal handlers", _handlers, _set_handlers),
+    StatePart("environment variables", _environment.copy, _set_environment),
+    StatePart("sys.path", lambda: list(sys.path), _set_path),
+    StatePart("sys.argv", lambda: list(sys.argv), _set_argv, False),
+    StatePart(
         "tracing hooks",
         lambda: (sys.gettrace(), sys.getprofile(), _tracemalloc.is_tracing()),
         _set_tracing,
     ),
-    Part("profiler", _profiler, _stop_profiler),
-    Part("interpreter settings", _interpreter, _set_interpreter),
-    Part("default timeout of sockets", _socket.getdefaulttimeout, _socket.setdefaulttimeout),
+    StatePart("profiler", _profiler, _stop_profiler),
+    StatePart("interpreter settings", _interpreter, _set_interpreter),
+    StatePart("default timeout of sockets", _socket.getdefaulttimeout, _socket.setdefaulttimeout),
     _of_module("warnings filters", "warnings", lambda m: (list(m.filters),), _set_filters),
     _of_module("decimal context", "decimal", _decimal, _set_decimal),
     _of_module(

@@ -26,11 +26,11 @@ _PIP_VARIABLES = {
 _RELATIVE_LINKS = re.compile(r"(?:-f|--find-links)[\s=]+([^/:$][^:$]*)")
 
 
-def uv_install_words(
+def uv_install_arguments(
     job: dict[str, Any], env: dict[str, str], cwd: Path, scratch: str
 ) -> list[str]:
     """uv's arguments for the fields of a `Requirements`. They name files written in `scratch`."""
-    words = ["pip", *_install_words(job, cwd, scratch)]
+    words = ["pip", *_install_arguments(job, cwd, scratch)]
     if not job["locked"]:
         # Nor may a dependency bring in a `roost` from an index.
         words += ["--excludes", _write(scratch, "excludes.txt", ["roost"])]
@@ -41,7 +41,7 @@ def uv_install_words(
     return words
 
 
-def uv_check_words(job: dict[str, Any]) -> list[str]:
+def uv_check_arguments(job: dict[str, Any]) -> list[str]:
     """uv's arguments that fail unless an installed lock meets the job's lines. Perhaps none."""
     if not (job["locked"] and job["lines"]):
         return []
@@ -60,17 +60,17 @@ def install(config: dict[str, Any], scratch: str) -> int:
             version = sys.version.split()[0]
             print(f"the app needs Python {config['python']}, and the image has {version}")
             return 1
-        command = [container.UV, *uv_install_words(config, env, Path(folder), scratch)]
+        command = [container.UV, *uv_install_arguments(config, env, Path(folder), scratch)]
         command.append(f"--python={sys.executable}")
     else:
         print("the node's uv does not run in this image, so the image's pip is used")
         for theirs, ours in _PIP_VARIABLES.items():
             if theirs in env:
                 env[ours] = re.sub(r"^[\w-]+=", "", env[theirs]).replace(",", " ")
-        command = [sys.executable, "-m", "pip", *_install_words(config, Path(folder), scratch)]
+        command = [sys.executable, "-m", "pip", *_install_arguments(config, Path(folder), scratch)]
     command.append(f"--target={container.ENVIRONMENT}")
     code = subprocess.run(command, env=env, check=False).returncode
-    if code == 0 and command[0] == container.UV and (check := uv_check_words(config)):
+    if code == 0 and command[0] == container.UV and (check := uv_check_arguments(config)):
         check += command[-2:]
         if code := subprocess.run([container.UV, *check], env=env, check=False).returncode:
             print(STALE_LOCK)
@@ -81,7 +81,7 @@ def install(config: dict[str, Any], scratch: str) -> int:
     return code
 
 
-def _install_words(job: dict[str, Any], cwd: Path, scratch: str) -> list[str]:
+def _install_arguments(job: dict[str, Any], cwd: Path, scratch: str) -> list[str]:
     """The arguments that uv and pip have in common."""
     if job["locked"]:
         return ["install", "-r", LOCK_FILE]

@@ -79,10 +79,11 @@ def run_worker(
     fds: list[int],
     functions: Functions | None,
     meter_kind: Callable[[Board], Meter] = Meter,
+    reseed: Callable[[], None] = lambda: None,
 ) -> None:
     """Serve calls, and then retire by raising SystemExit. It returns if it cannot serve.
 
-    `functions` is None if the app is yet to import.
+    `functions` is None if the app is yet to import. `reseed` renews a fork's random generators.
     """
     inbox, results, stdout, stderr, board_fd, offers = fds
     context.offers = (os.getpid(), offers)
@@ -90,13 +91,15 @@ def run_worker(
     os.dup2(stderr, 2)
     channel = Channel(inbox, results, (stdout, stderr))
     try:
+        reseed()
         # Not setsid: a new session is scheduled as a group of its own, whatever its priority.
         os.setpgid(0, 0)
         # A daemon that a function starts stays this worker's, to be measured and killed.
         if not mark_descendants():
             prctl.adopt_orphans()
         if config["cgroup"]:
-            _join_cgroup(config["cgroup"])
+            with open(config["cgroup"], "r+b", buffering=0) as members:
+                members.write(b"0")
         if config["threads"] > 1:
             size_thread_pools(config["threads"])
         if functions is None:
@@ -215,11 +218,3 @@ def set_up(function: Function[..., Any]) -> None:
         finally:
             context.importing = False
         note_loaded()
-
-
-def _join_cgroup(path: str) -> None:
-    fd = os.open(path, os.O_WRONLY)
-    try:
-        os.write(fd, b"0")
-    finally:
-        os.close(fd)

@@ -29,7 +29,7 @@ from typing import Any
 
 from roost.wire.workers import protocol
 from roost.worker import failures
-from roost.worker.channel import Channel, mark_setup_output
+from roost.worker.channel import mark_setup_output
 from roost.worker.forking.watch import ImportWatch
 from roost.worker.linux import prctl
 from roost.worker.linux.lineage import worker_of
@@ -178,8 +178,8 @@ class Zygote:
             self._control.close()
             close(self._wake)
             close(self._waker)
-            if self._reseed(config, fds):
-                run_worker(config, fds, self._functions)
+            reseed = self._watch.reseed if self._watch else lambda: None
+            run_worker(config, fds, self._functions, reseed=reseed)
             code = 0
         except SystemExit:
             # It retires, and ends as any Python process does.
@@ -188,17 +188,6 @@ class Zygote:
             with suppress(BaseException):
                 sys.excepthook(*sys.exc_info())
         os._exit(code)
-
-    def _reseed(self, config: dict[str, Any], fds: list[int]) -> bool:
-        """Reseed a new fork's generators. If that fails, tell the invoker and return False."""
-        try:
-            if self._watch is not None:
-                self._watch.reseed()
-        except Exception as error:
-            inbox, results, stdout, stderr, *_ = fds
-            Channel(inbox, results, (stdout, stderr)).announce(describe_failed_load(error, config))
-            return False
-        return True
 
     def _reap(self) -> None:
         exits = []
