@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,10 @@ class Machines:
         user.write("client/package/words", "some words")
         user.write("client/note", "the client's")
         (user.folder / "client/shortcut").symlink_to("far/data")
+        user.write("client/alike", "a copy")
+        user.write("work/alike", "a copy")
+        user.write("client/unlike", "the client's")
+        user.write("work/unlike", "stale")
         user.write("work/only_on_the_node.py", "")
         user.write("work/far/data/rows", ROWS)
         (user.folder / "work/far/data/back").symlink_to("../../note")
@@ -53,6 +58,13 @@ class Machines:
         scenario = ("traveller.py", "reads_in_a_pool", method)
         self.run("both", *COMMAND, "split", "profile", "--profile", path, *scenario)
         return path
+
+
+@cache
+def can_report_openings():
+    module = "roost.components.coign.remote.seccomp"
+    code = f"import os, {module}; os._exit({module}.start_reporting() is None)"
+    return subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
 @pytest.fixture(scope="module")
@@ -81,10 +93,19 @@ def test_a_pools_reads_and_the_code_count_and_a_program_that_an_import_starts_do
     assert plan.planned_s > run.code[1] * 8 / 1e6
 
 
-@pytest.mark.parametrize("plan", ["whole", "at-client"])
-def test_the_answer_is_plain_pythons(machines, plan):
-    plain = machines.run("both", sys.executable, "traveller.py", "usual")
-    ran = machines.planned(plan, "usual")
+@pytest.mark.parametrize(
+    ("plan", "scenario"),
+    [
+        ("whole", "usual"),
+        ("at-client", "usual"),
+        ("whole", "reads_with_joblib"),
+        ("at-client", "reads_with_joblib"),
+        ("whole", "uses_right_files_in_c"),
+    ],
+)
+def test_the_answer_is_plain_pythons(machines, plan, scenario):
+    plain = machines.run("both", sys.executable, "traveller.py", scenario)
+    ran = machines.planned(plan, scenario)
     assert (ran.stdout, ran.stderr) == (plain.stdout, plain.stderr)
 
 
@@ -97,3 +118,21 @@ def test_the_answer_is_plain_pythons(machines, plan):
 )
 def test_what_no_link_can_carry_stops_the_program(machines, plan, scenario, cause):
     assert cause in machines.planned(plan, scenario, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("scenario", "verb", "name"),
+    [
+        ("reads_in_c", "reads", "unlike"),
+        ("reads_in_c_in_a_pool", "reads", "note"),
+        ("writes_by_an_absolute_path_in_c", "writes", "stray"),
+    ],
+)
+def test_a_c_library_never_gets_the_nodes_file_for_the_clients(machines, scenario, verb, name):
+    folder = machines.user.folder
+    if not can_report_openings():
+        pytest.skip("it needs seccomp's user notification")
+    ran = machines.planned("whole", scenario, name, status=1)
+    assert f"a C library {verb} {folder}/work/{name} on node-1" in ran.stderr
+    assert ran.stdout == ""
+    assert not (folder / "work/stray").exists()

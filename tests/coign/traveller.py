@@ -75,6 +75,37 @@ def opens_in_c():
     LIBC.creat(b"stray", 0o600)
 
 
+def read_in_c(path):
+    fd = LIBC.open(os.fsencode(os.path.abspath(path)), os.O_RDONLY)
+    return None if fd < 0 else os.read(fd, 12)
+
+
+def uses_right_files_in_c():
+    with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile() as file:
+        os.close(LIBC.creat(os.fsencode(f"{folder}/made"), 0o644))
+        print(read_in_c(f"{folder}/made"), read_in_c(file.name))
+    print(*map(read_in_c, ("far/data/rows", "alike", "missing")))
+
+
+def reads_in_c():
+    print(read_in_c(sys.argv[2]))
+
+
+def reads_in_c_in_a_pool():
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.map(read_in_c, [sys.argv[2]]))
+
+
+def writes_by_an_absolute_path_in_c():
+    LIBC.creat(os.fsencode(os.path.abspath("stray")), 0o600)
+
+
+def reads_with_joblib():
+    import joblib
+
+    print(joblib.Parallel(2)(map(joblib.delayed(size_of), ["far/data/rows", "note", "unlike"])))
+
+
 def starts_a_shell():
     os.system("wc -l <far/data/rows")
 

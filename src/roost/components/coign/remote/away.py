@@ -11,8 +11,9 @@ import sys
 
 from roost.components.coign.remote.files.opening import flush_all
 from roost.components.coign.remote.handles import RemoteFile
+from roost.components.coign.remote.native_files import report_to_host
 from roost.components.coign.remote.requests import place, stop
-from roost.components.coign.remote.surroundings import Surroundings, take_on
+from roost.components.coign.remote.surroundings import Surroundings, mounts_id, take_on
 from roost.model.components import CLIENT
 from roost.model.errors import InvalidInput
 from roost.model.split.paths import STREAMS
@@ -32,8 +33,8 @@ class _Input(RemoteFile):
 
 
 def main() -> None:
-    """The arguments are the host's socket and the node's name."""
-    place.relay, node, place.is_whole = *sys.argv[1:], True
+    """The arguments are the host's socket, the node's name and a descriptor for `native_files`."""
+    place.relay, node, guard_fd, place.is_whole = *sys.argv[1:], True
     given: Surroundings = pickle.load(sys.stdin.buffer)
     assert given.script is not None
     # To read the descriptor itself is then an error, and not the end of the input.
@@ -49,6 +50,10 @@ def main() -> None:
         stream.reconfigure(encoding=encoding, errors=errors)  # type: ignore[union-attr]
     signal.signal(signal.SIGINT, signal.default_int_handler)
     take_on(given, node, os.path.dirname(place.relay))
+    if given.mounts_id == mounts_id():
+        os.close(int(guard_fd))
+    else:
+        report_to_host(int(guard_fd))
     atexit.register(flush_all)
     try:
         script.run(given.script)

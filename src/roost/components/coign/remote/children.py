@@ -1,4 +1,4 @@
-"""The processes that a program starts with `os.fork` or `multiprocessing`.
+"""The processes that a program starts with `os.fork`, `multiprocessing` or joblib.
 
 A child has no link to another site, so it sends its requests to a relay in a process that has.
 """
@@ -16,9 +16,16 @@ from functools import partial
 from typing import Any
 
 from roost.components.coign.remote.requests import place, receive, send, sent
+from roost.sdk.loading.patching import patch_on_import
 
 # A function, and its arguments.
 Task = tuple[Callable[..., None], tuple[Any, ...]]
+
+# The modules that start a pool's Pythons: the standard one, and those of its forks.
+_SPAWNERS = (
+    "multiprocessing.spawn", "multiprocess.spawn", "loky.backend.spawn",
+    "joblib.externals.loky.backend.spawn",
+)  # fmt: skip
 
 _opening = threading.Lock()
 
@@ -57,23 +64,23 @@ def _relay(link: socket.socket) -> None:
 
 
 def prepare_spawned(make_task: Callable[[], Task], cwd: Callable[[], str] = os.getcwd) -> None:
-    """Have each new Python that `multiprocessing` starts run a task before it loads the program.
+    """Have each new Python that a process pool starts run a task before it loads the program.
 
-    `make_task` is called in the parent, for each child. `multiprocessing` has no hook for this, so
-    the task travels in the data that it pickles for the child.
+    `make_task` is called in the parent, for each child. No pool has a hook for this, so the task
+    travels in the data that it pickles for the child.
     """
     # The tracker keeps `os.close` for the very end of Python's exit, when Python 3.14 crashes in a
     # redirected one. So it is imported now, before files are redirected.
     import multiprocessing.resource_tracker
-    from multiprocessing import spawn
 
-    real = spawn.get_preparation_data
-
-    def with_task(name: str) -> dict[str, Any]:
-        data = real(name)
+    def with_task(real: Callable[..., dict[str, Any]], *args: Any) -> dict[str, Any]:
+        data = real(*args)
         return data | {"dir": cwd(), "roost": [*data.get("roost", ()), _Unpickled(make_task())]}
 
-    spawn.get_preparation_data = with_task
+    def patch(spawn: Any) -> None:
+        spawn.get_preparation_data = partial(with_task, spawn.get_preparation_data)
+
+    patch_on_import(dict.fromkeys(_SPAWNERS, patch))
     if place.is_whole:
         # The fork server would look for the script on the node, and it is given no task.
         multiprocessing.set_forkserver_preload([])

@@ -21,6 +21,7 @@ from roost.sdk.run.script import Script
 _CREDENTIALS = ("ROOST_TOKEN", "ROOST_KEY", "ROOST_STORE", "ROOST_BUS")
 # In a run's scratch folder on a node: where its stand-in working directory is.
 STAND_IN = "root"
+_MOUNTS = "/proc/self/ns/mnt"
 
 
 class Surroundings(NamedTuple):
@@ -41,6 +42,7 @@ class Surroundings(NamedTuple):
     cwd_mark: tuple[int, int] | None
     # The content of /etc/localtime.
     time_zone: bytes
+    mounts_id: str
 
 
 def python_version() -> str:
@@ -61,13 +63,21 @@ def of_client(
     }
     return Surroundings(
         script, list(sys.argv), cwd, variables, list(sys.path), python_version(), streams, sites,
-        may_use_machine, installed, _mark(cwd), _time_zone(),
+        may_use_machine, installed, inode_mark(cwd), _time_zone(), mounts_id(),
     )  # fmt: skip
 
 
-def _mark(folder: str) -> tuple[int, int] | None:
+def mounts_id() -> str:
+    """A text that is equal in two processes only if they see the very same files."""
     with suppress(OSError):
-        return (status := os.stat(folder)).st_ino, status.st_ctime_ns
+        return Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink(_MOUNTS)
+    return os.urandom(8).hex()
+
+
+def inode_mark(path: str) -> tuple[int, int] | None:
+    """A path's inode and time of change, or None if it is missing."""
+    with suppress(OSError):
+        return (status := os.stat(path)).st_ino, status.st_ctime_ns
     return None
 
 
@@ -99,7 +109,7 @@ def take_on(given: Surroundings, node: str, scratch: str) -> None:
     if given.sites is not None:
         view.reset(installed_sites(given) | dict(given.sites))
         # Other programs would not take links in a stand-in for the folders themselves.
-        if not given.may_use_machine and _mark(given.cwd) != given.cwd_mark:
+        if not given.may_use_machine and inode_mark(given.cwd) != given.cwd_mark:
             view.stand_in = os.path.join(scratch, STAND_IN)
     search_path = given.search_path if given.script is not None else None
     _install(given.cwd, search_path, may_use_machine=given.may_use_machine)

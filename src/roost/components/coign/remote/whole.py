@@ -10,6 +10,7 @@ import os
 import pickle
 import select
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,7 @@ import tty
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
-from roost.components.coign.remote import children
+from roost.components.coign.remote import children, native_files
 from roost.components.coign.remote.requests import ask, sent
 from roost.components.coign.remote.surroundings import STAND_IN, Surroundings, python_version
 from roost.components.coign.remote.view import stray_write, umask
@@ -76,8 +77,11 @@ def _host(
         scratch = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
         relay = stack.enter_context(children.listen(scratch)).getsockname()
         ends = {fd: _new_stream(size) for fd, size in sizes.items()}
+        guards_end, scripts_end = socket.socketpair()
+        command = [sys.executable, boot.__file__, "roost.components.coign.remote.away"]
         child = subprocess.Popen(
-            [sys.executable, boot.__file__, "roost.components.coign.remote.away", relay, node],
+            [*command, relay, node, str(scripts_end.fileno())],
+            pass_fds=[scripts_end.fileno()],
             stdin=subprocess.PIPE,
             stdout=ends[1][1],
             stderr=ends.get(2, ends[1])[1],
@@ -85,6 +89,8 @@ def _host(
             umask=mask,
         )
         _children.append(child)
+        scripts_end.close()
+        in_a_thread(lambda: native_files.guard(guards_end, given, node, scratch))
         pumps = [threading.Thread(target=_pump, args=(ends[fd][0], fd)) for fd in ends]
         for pump, (_, theirs) in zip(pumps, ends.values(), strict=True):
             os.close(theirs)
