@@ -120,7 +120,8 @@ def cpu_s(pid: int) -> float:
 def soak(seconds: float, scratch: str) -> list[str]:
     """What is wrong."""
     retention_s = min(10.0, max(3.0, seconds / 10))
-    flags = ["--retention-days", retention_s / 86400, "--label", "storage", "--log-level", "error"]
+    flags = ["--retention-days", retention_s / 86400, "--log-level", "error"]
+    flags += ["--label", "storage", "--label", "steady"]
     with roost_server(*flags, "--minute-s", min(60, max(1, seconds / POLICY_MINUTES))) as server:
         load, patience_s = Load(server), 3 * retention_s + 5
         load.apply(seconds * WARM_UP_SHARE)
@@ -129,10 +130,7 @@ def soak(seconds: float, scratch: str) -> list[str]:
         after = at_rest(server, scratch, patience_s)
         used_s = cpu_s(server.pid)
     print(f"{seconds / 60:g} minutes on {describe_machine()}; the server used {used_s:.0f} CPU s")
-    print(f"\n{'Use':20}{'Done':>10}{'Killed':>10}")
-    names = [use.__name__ for use in load.uses]
-    for name in names:
-        print(f"{name:20}{load.done[name]:10,}{load.killed[name]:10,}")
+    load.print_counts()
     print(f"\n{'At rest':20}{'Warm':>10}{'End':>10}{'Allowed':>10}")
     faults = []
     for name, first in before.items():
@@ -142,8 +140,7 @@ def soak(seconds: float, scratch: str) -> list[str]:
             faults.append(f"leak: {name}")
     if left := [*marked_processes(scratch), *cgroups(server.folder / "home")]:
         faults.append(f"left after the server stopped: {left}")
-    faults += [f"never ran: {name}" for name in names if not (load.done + load.killed)[name]]
-    return faults + load.errors[:20]
+    return faults + load.faults()
 
 
 def main() -> None:

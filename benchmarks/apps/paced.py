@@ -6,10 +6,11 @@ import roost
 
 
 @roost.function(max_workers=2)
-def work():
+def work(value=None):
     time.sleep(0.1)
+    return value
 
 
 @roost.function
-def echo():
-    return None
+def echo(value=None):
+    return value

@@ -5,7 +5,7 @@ import os
 import roost
 
 
-@roost.function(min_warm=1, max_workers=1)
+@roost.function(min_warm=1, max_workers=1, labels=["steady"])
 def serve(value=None):
     print("served")
     return {"pids": [os.getpid(), os.getppid()], "value": value}
