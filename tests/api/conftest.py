@@ -1,12 +1,12 @@
 import json
 import re
-from importlib import resources
 from urllib.parse import urlsplit
 
 import pytest
 from jsonschema import Draft202012Validator
 
 from harness import User
+from roost.api.openapi.own import own_document
 
 APP = """
     import os, time
@@ -64,7 +64,7 @@ def closed(schema):
     return {key: closed(value) for key, value in schema.items()} | shut
 
 
-DOCUMENT = json.loads(resources.files("roost.api").joinpath("openapi.json").read_text())
+DOCUMENT = json.loads(own_document())
 COMPONENTS = closed(DOCUMENT["components"])
 
 

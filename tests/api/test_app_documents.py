@@ -8,7 +8,7 @@ from typing import Literal
 import pytest
 from openapi_spec_validator import validate
 
-from roost.api.views.openapi import app_document
+from roost.api.openapi.apps import app_document
 from roost.model.apps import Code, FunctionSpec, Version
 from roost.model.limits import MAX_SCHEMAS_BYTES
 from roost.sdk.function import Function

@@ -28,7 +28,6 @@ for module in pkgutil.walk_packages(roost.__path__, "roost."):
     if not module.name.endswith(("__main__", "roost.joblib")):
         importlib.import_module(module.name)
 assert resources.files("roost").joinpath("py.typed").is_file()
-assert resources.files("roost.api").joinpath("openapi.json").is_file()
 assert resources.files("roost.api.dashboard").joinpath("static/main.js").is_file()
 print(roost.__file__)
 """

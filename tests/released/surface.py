@@ -23,6 +23,7 @@ import typer
 
 import roost
 from monitoring.reading import documented
+from roost.api.openapi.own import own_document
 from roost.cli.main import build_app
 from roost.components.calls.spawning import Spawned
 from roost.openwhisk.routes.app import route_table
@@ -155,7 +156,7 @@ def variable_lines():
 
 
 def route_lines():
-    api = _Api(json.loads((SOURCE / "api/openapi.json").read_text("utf-8")))
+    api = _Api(json.loads(own_document()))
     for path, operations in api.document["paths"].items():
         for method, operation in operations.items():
             name = f"route {re.sub(r'{[a-z_]+}', '*', path)} {method.upper()}"

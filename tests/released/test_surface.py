@@ -11,11 +11,11 @@ def present():
 
 
 def has_become_optional(line, present):
-    """A Python parameter that has gained a default still takes all that programs gave it."""
+    """A parameter that has gained a default still takes all that programs gave it."""
     function, needs, _ = line.partition("() needs ")
     if needs:
         return f"{function}() needs nothing" in present
-    return "() takes " in line and any(each.startswith(f"{line} = ") for each in present)
+    return " takes " in line and any(each.startswith(f"{line} = ") for each in present)
 
 
 def test_all_that_was_released_is_still_there(present):

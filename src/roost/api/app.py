@@ -30,7 +30,6 @@ from roost.api.routes.sdk import SdkRoutes
 from roost.api.routes.sdk_streams import StreamRoutes
 from roost.api.routes.sdk_values import ValueRoutes
 from roost.api.routes.stored_arguments import ArgumentRoutes
-from roost.api.views.openapi import own_document
 from roost.controller.facade import Facade
 from roost.controller.metrics import Metrics
 from roost.model.errors import Busy, RoostError, Stopping, Unavailable
@@ -72,6 +71,9 @@ class ServerRoutes(Routes):
         return json_response({"status": "ok"} | {k: note for k, note in notes.items() if note})
 
     async def openapi(self, request: Request) -> Response:
+        # Imported late, since most servers are never asked and all should start quickly.
+        from roost.api.openapi.own import own_document
+
         self.caller(request)
         return Response(own_document(), media_type="application/json")
 

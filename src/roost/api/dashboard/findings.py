@@ -23,7 +23,8 @@ from roost.api.dashboard.causes import (
 )
 from roost.api.http.callers import Caller
 from roost.api.outages import outages
-from roost.api.views.records import Json, node_load_view
+from roost.api.schemas.nodes import NodeLoad
+from roost.api.views.records import node_load_view
 from roost.api.views.shares import current_attainments
 from roost.controller.facade import Facade
 from roost.model.calls import format_id
@@ -255,7 +256,7 @@ def _of_nodes(controller: Facade, is_admin: bool) -> Iterator[Finding]:
         yield from _of_node(node_load_view(node))
 
 
-def _of_node(node: Json) -> Iterator[Finding]:
+def _of_node(node: NodeLoad) -> Iterator[Finding]:
     name = node["name"]
     if node["status"] == "silent":
         text = f"has sent no heartbeat for {seconds(node['heartbeat_age_s'])}"

@@ -18,7 +18,7 @@ async def functions_view(
     controller: Facade, recent: Recent, namespace: str, name: str, page: int
 ) -> Json:
     """Those with calls now are on the first pages, and then those with the most calls."""
-    views = function_states(controller, namespace)
+    views: list[Json] = [dict(each) for each in function_states(controller, namespace)]
     matching = [view for view in views if name.casefold() in view["name"].casefold()]
     matching.sort(key=lambda view: (not view["queued"] + view["running"], -_calls(view)))
     shown, place = page_of(matching, page, FUNCTIONS_A_PAGE)

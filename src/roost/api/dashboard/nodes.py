@@ -44,7 +44,8 @@ def _node_view(controller: Facade, caller: Caller, node: NodeState) -> Json:
         busy[key] += worker.id in node.busy
         fused[key] += worker.id in node.lent
     named = sorted(filter(None, workers), key=lambda key: not busy[key])[:MAX_FUNCTIONS_OF_A_NODE]
-    return node_load_view(node) | {
+    return {
+        **node_load_view(node),
         "used_memory_bytes": sum(each.memory_bytes or 0 for each in node.report.workers)
         + sum(size_bytes for _, size_bytes in node.report.loaded),
         "disk_bytes_per_s": node.disk_bytes_per_s,

@@ -198,4 +198,4 @@ def _callers(calls: Sequence[Brief]) -> list[Json]:
 
 def _moves(calls: Sequence[Brief]) -> list[Json]:
     moves = sorted(((move, call) for call in calls for move in call.moves), key=lambda m: -m[0].at)
-    return [move_view(move) | {"call": format_id(call.id)} for move, call in moves[:MAX_MOVES]]
+    return [{**move_view(move), "call": format_id(call.id)} for move, call in moves[:MAX_MOVES]]

@@ -158,7 +158,7 @@ class DashboardRoutes(Routes):
             "keeps_payloads": record.keep_payloads,
             "usual_phases": usual_phases(profile) if profile and profile.calls else None,
         }
-        return _reply(explain_view(controller, call, stated_prefix(request)) | times)
+        return _reply({**explain_view(controller, call, stated_prefix(request)), **times})
 
     async def jobs(self, request: Request) -> Response:
         """`q` is a job's id, or a piece of its function's name."""
@@ -214,7 +214,7 @@ class DashboardRoutes(Routes):
             (job.namespace, job.id): Count(partial(count, job), job.total) for job in jobs
         }
         return [
-            job_view(self.controller.jobs.summary(job, counts or Counter()))
+            dict(job_view(self.controller.jobs.summary(job, counts or Counter())))
             | ({"status": None} if counts is None else {})
             for job, counts in zip(jobs, await self._tallies.counts(wanted), strict=True)
         ]

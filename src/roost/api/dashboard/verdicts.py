@@ -6,7 +6,7 @@ import msgspec
 
 from roost.api.dashboard.briefs import latency_s, phases
 from roost.api.dashboard.causes import BACKOFF, PAUSE, Cause, failure_cause, held_cause, losses
-from roost.api.views.records import Json
+from roost.api.schemas import explanations
 from roost.model.calls import format_id
 from roost.model.text import seconds
 from roost.records.calls import Record
@@ -17,7 +17,7 @@ from roost.store.windows import Brief
 _OWN_WORK = {"cpu": "computing", "asleep": "asleep, in I/O or waiting for its own calls"}
 
 
-def verdict_view(record: Record, live: LiveCall | None) -> Json:
+def verdict_view(record: Record, live: LiveCall | None) -> explanations.Verdict:
     call = msgspec.convert(record, Brief, from_attributes=True)
     causes, took = losses(call), seconds(latency_s(call))
     if record.is_delayed:
@@ -60,6 +60,6 @@ def _own_work(call: Brief) -> str:
     return f", and spent {share:.0%} of that {how}" if share > 0.5 else ""
 
 
-def _cause_view(cause: Cause) -> Json:
-    text = cause.lost_s and f"It lost {seconds(cause.lost_s)} waiting for {cause.what}."
+def _cause_view(cause: Cause) -> explanations.Cause:
+    text = f"It lost {seconds(cause.lost_s)} waiting for {cause.what}." if cause.lost_s else None
     return {"cause": cause.name, "text": text, "remedy": cause.remedy}

@@ -57,4 +57,4 @@ def pieces(controller: Facade) -> Iterator[str]:
 
 def _figures(node: NodeState) -> Json:
     summary = node_view(node)
-    return summary | {"up": int(summary["status"] != "silent"), "pinned": len(node.report.pins)}
+    return {**summary, "up": int(summary["status"] != "silent"), "pinned": len(node.report.pins)}

@@ -13,8 +13,8 @@ from starlette.responses import Response
 
 from roost.api.http.callers import Routes
 from roost.api.http.handling import encode_json, json_response, read_json, wait_s
+from roost.api.schemas import apps as shown
 from roost.api.views.functions import function_views
-from roost.api.views.openapi import app_document
 from roost.api.views.records import Json, instant
 from roost.controller.apps.releases import Release
 from roost.formats.apps.archive import MAX_PATH_BYTES, check_paths
@@ -80,39 +80,48 @@ class AppRoutes(Routes):
         )
         variables.check()
         release = await self.controller.releases.deploy(namespace, code, variables, upload.naming)
-        view = _release_view(release) | self._urls(request, release.version)
-        view["dropped_variables"] = release.dropped_variables
-        return json_response(view, 201)
+        view = {**_release_view(release), "urls": self._urls(request, release.version)}
+        return json_response(view | {"dropped_variables": release.dropped_variables}, 201)
 
     async def rollback(self, request: Request) -> Response:
         namespace, app = self._releasing(request), request.path_params["app"]
         to = request.query_params.get("to")
         release = await self.controller.releases.rollback(namespace, app, to)
-        return json_response(_release_view(release) | self._urls(request, release.version))
+        return json_response(
+            _release_view(release) | {"urls": self._urls(request, release.version)}
+        )
 
     async def undeploy(self, request: Request) -> Response:
         namespace, app = self.owner(request).namespace, request.path_params["app"]
         version, cancelled = await self.controller.releases.undeploy(namespace, app)
-        view = _release_view(Release(version))
-        return json_response(view | {"urls": {}, "cancelled_delayed_calls": cancelled})
+        last = _release_view(Release(version))
+        view: shown.Undeployed = {**last, "urls": {}, "cancelled_delayed_calls": cancelled}
+        return json_response(view)
 
     async def apps(self, request: Request) -> Response:
         namespace, catalog = self.owner(request).namespace, self.controller.catalog
-        views: dict[str, Json] = {
-            app: {**_version_view(version), "previous": version.previous, "versions": []}
-            | self._urls(request, version)
+        views: dict[str, shown.App] = {
+            app: {
+                **_version_view(version),
+                "urls": self._urls(request, version),
+                "previous": version.previous,
+                "versions": [],
+            }
             for (space, app), version in sorted(catalog.current.items(), key=lambda each: each[0])
             if space == namespace
         }
         for version in reversed(catalog.versions.values()):
             deployed = version.functions and not version.ephemeral
             if deployed and version.namespace == namespace and version.app in views:
-                kept = {"version": version.id, "created_at": instant(version.created_at)}
+                kept = shown.KeptVersion(version=version.id, created_at=instant(version.created_at))
                 views[version.app]["versions"].append(kept)
         return json_response({"apps": list(views.values())})
 
     async def openapi(self, request: Request) -> Response:
         """For all who may call the app, so also for a token that can only invoke."""
+        # Imported late, since most servers are never asked and all should start quickly.
+        from roost.api.openapi.apps import app_document
+
         caller, app = self.caller(request), request.path_params["app"]
         caller.check_function(app)
         version = self.controller.catalog.current.get((caller.namespace, app))
@@ -208,9 +217,9 @@ class AppRoutes(Routes):
             raise NotFound(f"{name} is no longer deployed")
         return json_response(views[0])
 
-    def _urls(self, request: Request, version: Version) -> Json:
+    def _urls(self, request: Request, version: Version) -> dict[str, str]:
         host = urlsplit(f"//{request.headers.get('host', '')}").hostname or "localhost"
-        return {"urls": self.controller.origins.urls(version, host)}
+        return self.controller.origins.urls(version, host)
 
     def _releasing(self, request: Request) -> str:
         namespace = self.owner(request).namespace
@@ -307,7 +316,7 @@ def _checked_python(request: Request, given: CallersPython) -> CallersPython:
     return given
 
 
-def _version_view(version: Version) -> Json:
+def _version_view(version: Version) -> shown.Version:
     return {
         "app": version.app,
         "version": version.id,
@@ -316,10 +325,10 @@ def _version_view(version: Version) -> Json:
     }
 
 
-def _release_view(release: Release) -> Json:
+def _release_view(release: Release) -> shown.Release:
     environment = "built" if release.built else "reused"
     return {
         **_version_view(release.version),
         "environment": environment if release.version.code.requirements else None,
-        "not_warmed": release.not_warmed,
+        "not_warmed": list(release.not_warmed),
     }

@@ -36,8 +36,9 @@ from roost.api.http.prefix import location, stated_prefix
 from roost.api.http.shortcuts import BEGUN, OFFER_SHORTCUT
 from roost.api.http.streaming import BlobResponse, paged_json
 from roost.api.routes.repeated_calls import RepeatedCalls
+from roost.api.schemas.calls import Logs
 from roost.api.views.explain import explain_view
-from roost.api.views.records import Json, call_view, chunk_view, failure_view
+from roost.api.views.records import call_view, chunk_view, failure_view
 from roost.model.calls import Encoding, Payload, Status, format_id, parse_id
 from roost.model.errors import InvalidInput, NotFound, Unavailable
 from roost.model.limits import INLINE_ARGUMENT_BYTES, MAX_PAYLOAD_BYTES
@@ -163,7 +164,7 @@ class CallRoutes(Routes):
         limit = query_count(request, "limit", 50, MAX_LISTED)
         queries, prefix = self.controller.queries, stated_prefix(request)
 
-        async def views(page: Sequence[int]) -> Iterator[Json]:
+        async def views(page: Sequence[int]) -> Iterator[object]:
             return (call_view(call, prefix) for call in await queries.listed(which, page))
 
         return await paged_json(await queries.pages(which, limit), views, b'{"calls":', b"}")
@@ -193,13 +194,12 @@ class CallRoutes(Routes):
             which = LogFilter(namespace, None, query.get("function"), query.get("version"))
         limit = query_count(request, "limit", 1000, MAX_LISTED)
         chunks = await self.controller.logs.read(which, after, limit, timeout_s, live)
-        return json_response(
-            {
-                "logs": [chunk_view(chunk) for chunk in chunks],
-                "cursor": format_id(chunks[-1].id if chunks else after or 0),
-                "finished": finished,
-            }
-        )
+        view: Logs = {
+            "logs": [chunk_view(chunk) for chunk in chunks],
+            "cursor": format_id(chunks[-1].id if chunks else after or 0),
+            "finished": finished,
+        }
+        return json_response(view)
 
     async def _call(self, request: Request, reply: Encoding) -> tuple[Caller, StoredCall]:
         """Make the call that a request asks for, and wait for it as long as it says."""

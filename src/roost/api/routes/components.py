@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from roost.api.http.callers import Caller, Routes
 from roost.api.http.handling import json_response, read_json
+from roost.api.schemas import explanations
 from roost.api.views.records import Json, instant
 from roost.model.calls import parse_id
 from roost.model.components import CLIENT
@@ -85,7 +86,7 @@ class ComponentRoutes(Routes):
         return None
 
 
-def move_view(move: Move) -> Json:
+def move_view(move: Move) -> explanations.Move:
     plan = move.plan
     benefit_s = (plan.gain + plan.others_gain) * plan.horizon_s
     return {

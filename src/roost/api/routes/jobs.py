@@ -12,7 +12,8 @@ from roost.api.http.callers import Routes
 from roost.api.http.handling import json_response, query_count, query_flag, wait_s
 from roost.api.mount import ListedSchedule, Mount
 from roost.api.routes.job_callers import HeldOpen
-from roost.api.views.records import Json, instant
+from roost.api.schemas import apps as shown
+from roost.api.views.records import instant
 from roost.controller.facade import Facade
 from roost.controller.jobs.status import JobSummary
 from roost.model.calls import format_id
@@ -127,7 +128,7 @@ class JobRoutes(Routes):
             job_view(await self.controller.jobs.wait(namespace, job_id, timeout_s))
         )
 
-    async def _schedule_view(self, schedule: ListedSchedule, count: int) -> Json:
+    async def _schedule_view(self, schedule: ListedSchedule, count: int) -> shown.Schedule:
         return {
             "function": schedule.function,
             "schedule": schedule.expression,
@@ -137,7 +138,7 @@ class JobRoutes(Routes):
             "skipped": schedule.skipped,
         }
 
-    async def _last_call_view(self, call_id: int | None) -> Json | None:
+    async def _last_call_view(self, call_id: int | None) -> shown.LastCall | None:
         if call_id is None:
             return None
         try:
@@ -149,20 +150,22 @@ class JobRoutes(Routes):
         return {"id": format_id(call_id), "status": record.status, "scheduled_at": scheduled_at}
 
 
-def job_view(summary: JobSummary) -> Json:
+def job_view(summary: JobSummary) -> shown.Job:
     job, status, counts, missing, paused = summary
     return {
         "id": job.id,
         "function": job.function,
         "version": job.version,
-        "parent": job.parent and format_id(job.parent),
+        "parent": format_id(job.parent) if job.parent else None,
         "status": status,
         "paused": paused,
         "created_at": instant(job.created_at),
         "total": job.total,
-        **{
-            name: counts[name] for name in ("queued", "running", "succeeded", "failed", "cancelled")
-        },
+        "queued": counts["queued"],
+        "running": counts["running"],
+        "succeeded": counts["succeeded"],
+        "failed": counts["failed"],
+        "cancelled": counts["cancelled"],
         "missing": missing,
         "max_concurrency": job.max_concurrency,
         "retry_of": job.retry_of,

@@ -13,7 +13,8 @@ from roost.api.routes.links import LinkRoutes
 from roost.api.routes.sdk import MAX_SUBMIT_BYTES
 from roost.api.routes.sdk_messages import Key, unpack_submission
 from roost.api.routes.sdk_values import arguments_of
-from roost.api.views.records import Json, instant
+from roost.api.schemas.apps import Component, ComponentStatus
+from roost.api.views.records import instant
 from roost.controller.apps.named import Linking
 from roost.controller.facade import Facade
 from roost.model.calls import format_id, parse_id
@@ -129,17 +130,19 @@ class NamedRoutes(Routes):
             raise Forbidden("only a component's own host may ask this")
         return call_id
 
-    def _view(self, component: NamedComponent) -> Json:
+    def _view(self, component: NamedComponent) -> Component:
         host, checkpoint = self.controller.named.host_of(component), component.checkpoint
-        status = "running" if component.is_in_use else "starting" if host else "stopped"
+        status: ComponentStatus = "starting" if host else "stopped"
+        if component.is_lost or component.is_in_use:
+            status = "lost" if component.is_lost else "running"
         return {
             "name": component.name,
             "class": component.kind,
             "app": component.app,
             "version": component.version,
-            "status": "lost" if component.is_lost else status,
-            "node": host and host.kind.node,
-            "call": host and format_id(host.record.id),
+            "status": status,
+            "node": host.kind.node if host else None,
+            "call": format_id(host.record.id) if host else None,
             "created_at": instant(component.created_at),
             "checkpoint_at": instant(component.checkpoint_at),
             "checkpoint_bytes": checkpoint and checkpoint.size_bytes,

@@ -8,7 +8,8 @@ from starlette.responses import Response
 
 from roost.api.http.callers import Routes, bearer
 from roost.api.http.handling import json_response, read_json
-from roost.api.views.records import Json, instant, node_view
+from roost.api.schemas import nodes as shown
+from roost.api.views.records import instant, node_view
 from roost.bus.releases import FIRST_RELEASE, mismatch
 from roost.controller.members.members import NO_MEMBER
 from roost.controller.settings import Meeting
@@ -20,8 +21,8 @@ from roost.wire.cluster.tickets import LINK_VERSION, Invitation, write_ticket
 MAX_TICKET_S = 365 * 86400
 
 
-class _NewTicket(Struct, forbid_unknown_fields=True):
-    valid_s: Annotated[float, Meta(gt=0, le=MAX_TICKET_S)] = 3600.0
+class TicketRequest(Struct, forbid_unknown_fields=True):
+    valid_s: Annotated[float, Meta(gt=0, le=MAX_TICKET_S)] = 3600
 
 
 class _Join(Struct):
@@ -34,15 +35,13 @@ class NodeRoutes(Routes):
     async def nodes(self, request: Request) -> Response:
         self.admin(request)
         controller = self.controller
-        absent = controller.roster.absent
-        return json_response(
-            {
-                "policy": controller.settings.policy.name,
-                "nodes": [node_view(node) for node in controller.view.nodes],
-                "absent": sorted(absent),
-                "controllers": controller.roster.urls,
-            }
-        )
+        view: shown.Nodes = {
+            "policy": controller.settings.policy.name,
+            "nodes": [node_view(node) for node in controller.view.nodes],
+            "absent": sorted(controller.roster.absent),
+            "controllers": controller.roster.urls,
+        }
+        return json_response(view)
 
     async def drain(self, request: Request) -> Response:
         self.admin(request)
@@ -58,7 +57,7 @@ class NodeRoutes(Routes):
     async def create_ticket(self, request: Request) -> Response:
         self.admin(request)
         meeting, roster = self._meeting(), self.controller.roster
-        asked = await read_json(request, _NewTicket)
+        asked = await read_json(request, TicketRequest)
         ticket, secret = await roster.members.create_ticket(asked.valid_s)
         text = write_ticket(Invitation(roster.urls, secret, meeting.ca, meeting.certificate))
         return json_response({**_ticket_view(ticket), "ticket": text}, 201)
@@ -112,7 +111,7 @@ class NodeRoutes(Routes):
         return meeting
 
 
-def _ticket_view(ticket: Ticket) -> Json:
+def _ticket_view(ticket: Ticket) -> shown.Ticket:
     return {
         "id": ticket.name,
         "created_at": instant(ticket.created_at),

@@ -4,6 +4,7 @@ import time
 
 from roost.api.dashboard.verdicts import verdict_view
 from roost.api.routes.components import move_view
+from roost.api.schemas import explanations
 from roost.api.views.records import Json, call_view, instant, profile_view
 from roost.api.views.shares import call_shares
 from roost.controller.facade import Facade
@@ -12,10 +13,11 @@ from roost.model.nodes import Placement
 from roost.records.calls import StoredCall
 
 
-def explain_view(controller: Facade, call: StoredCall, prefix: str) -> Json:
+def explain_view(controller: Facade, call: StoredCall, prefix: str) -> explanations.Explanation:
     record = call.record
     profile = controller.view.profiles.get((record.namespace, record.function))
-    held, ahead, queue = record.held, None, None
+    held, ahead = record.held, None
+    queue: explanations.Queue | None = None
     live = controller.view.calls.get(record.id)
     if live is not None and record.status == "queued":
         if live.lane is not None:
@@ -62,7 +64,9 @@ def _attempt_view(attempt: EarlierAttempt) -> Json:
     }
 
 
-def _placement_view(placement: Placement | None, chosen: str | None) -> Json | None:
+def _placement_view(
+    placement: Placement | None, chosen: str | None
+) -> explanations.Placement | None:
     if placement is None:
         return None
     return {

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
 
-from roost.api.views.records import Json, instant, profile_view
+from roost.api.schemas.apps import NOT_OPTIONS, Function
+from roost.api.views.records import instant, profile_view
 from roost.api.views.shares import function_slos
 from roost.controller.facade import Facade
 from roost.model.apps import FunctionSpec, Version
@@ -14,13 +15,10 @@ from roost.policy.nodes.request import WorkerKind
 from roost.policy.nodes.state import NodeState
 from roost.scheduler.apps import worker_kind
 
-_NOT_OPTIONS = (
-    "name", "signature", "summary", "setup_is_async", "follows_free_cores", "streams", "by_value",
-    "imports",
-)  # fmt: skip
 
-
-async def function_views(controller: Facade, namespace: str, only: str | None = None) -> list[Json]:
+async def function_views(
+    controller: Facade, namespace: str, only: str | None = None
+) -> list[Function]:
     next_calls = await controller.warmth.forecasts.next_calls()
     views = function_states(controller, namespace, only)
     for view in views:
@@ -30,7 +28,7 @@ async def function_views(controller: Facade, namespace: str, only: str | None = 
     return views
 
 
-def function_states(controller: Facade, namespace: str, only: str | None = None) -> list[Json]:
+def function_states(controller: Facade, namespace: str, only: str | None = None) -> list[Function]:
     """Deployed functions, and those that only `roost run` runs. It waits for no forecast."""
     found: dict[str, tuple[Version | None, FunctionSpec | None]] = {
         name: (None, None)
@@ -50,7 +48,7 @@ def function_states(controller: Facade, namespace: str, only: str | None = None)
         if name == only or (only is None and not name.endswith(f".{HOST_FUNCTION}"))
     }
 
-    def view_of(kind: WorkerKind) -> Json | None:
+    def view_of(kind: WorkerKind) -> Function | None:
         version = controller.catalog.versions.get(kind.version)
         return views.get(kind.function) if version and version.namespace == namespace else None
 
@@ -76,19 +74,19 @@ def _function_view(
     name: str,
     version: Version | None,
     spec: FunctionSpec | None,
-) -> Json:
+) -> Function:
     profile = controller.view.profiles.get((namespace, name))
-    options = spec and {k: v for k, v in asdict(spec).items() if k not in _NOT_OPTIONS}
+    options = spec and {k: v for k, v in asdict(spec).items() if k not in NOT_OPTIONS}
     if options:
         options["env"] = [variable for variable, _ in options["env"]]
     return {
         "name": name,
         "namespace": namespace,
-        "version": version and version.id,
-        "signature": spec and spec.signature,
-        "summary": spec and spec.summary,
+        "version": version.id if version else None,
+        "signature": spec.signature if spec else None,
+        "summary": spec.summary if spec else None,
         "options": options,
-        "fork_hazard": version and version.fork_hazard,
+        "fork_hazard": version.fork_hazard if version else None,
         "queued": 0,
         "running": 0,
         "warm_workers": 0,

@@ -4,10 +4,12 @@ import math
 import time
 from dataclasses import fields
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, overload
 
 from msgspec import Raw
 
+from roost.api.schemas import calls, nodes
+from roost.api.schemas.apps import PRIVATE_PROFILE_FIELDS
 from roost.model.calls import Failure, LogChunk, Timing, format_id
 from roost.model.gpus import Gpu
 from roost.model.nodes import Pinned
@@ -23,24 +25,18 @@ from roost.wire import features
 Json = dict[str, Any]
 
 _NO_TIMING = Timing()
-_MODEL_FIELDS = (
-    "recent_peaks_bytes",
-    "samples",
-    "memory_fit",
-    "time_fit",
-    "refit_at_calls",
-    "attainments",
-)
 _NO_USAGE = Usage(None, None, None, None, None)
 
 
+@overload
+def instant(at: float) -> datetime: ...
+@overload
+def instant(at: None) -> None: ...
 def instant(at: float | None) -> datetime | None:
     return None if at is None else datetime.fromtimestamp(at, UTC)
 
 
-def failure_view(failure: Failure | None, with_traceback: bool = True) -> Json | None:
-    if failure is None:
-        return None
+def failure_view(failure: Failure, with_traceback: bool) -> calls.Failure:
     kind, message, name, traceback, *_ = failure
     return {
         "kind": kind,
@@ -52,7 +48,7 @@ def failure_view(failure: Failure | None, with_traceback: bool = True) -> Json |
 
 def call_view(
     call: StoredCall, prefix: str, *, to_caller: bool = False, with_traceback: bool = True
-) -> Json:
+) -> calls.Record:
     """A result that is not kept is shown only in the reply to the request that made the call."""
     record, call_id = call.record, format_id(call.record.id)
     succeeded = record.status == "succeeded"
@@ -67,7 +63,7 @@ def call_view(
         "version": record.version,
         "job": record.job,
         "job_index": record.job_index,
-        "parent": record.parent and format_id(record.parent),
+        "parent": format_id(record.parent) if record.parent else None,
         "status": record.status,
         "attempts": record.attempts,
         "scheduled_at": instant(record.scheduled_at),
@@ -103,7 +99,7 @@ def _inline_result(call: StoredCall) -> Raw | bytes | None:
     return Raw(value.data) if value.encoding == "json" else value.data
 
 
-def chunk_view(chunk: LogChunk) -> Json:
+def chunk_view(chunk: LogChunk) -> calls.LogChunk:
     return {
         "id": format_id(chunk.id),
         "at": instant(chunk.id / 1e9),
@@ -119,20 +115,20 @@ def profile_view(profile: Profile | None) -> Json | None:
         return None
     view = {each.name: getattr(profile, each.name) for each in fields(profile)}
     memory_fit, time_fit = profile.memory_fit, profile.time_fit
-    return {name: value for name, value in view.items() if name not in _MODEL_FIELDS} | {
+    return {name: value for name, value in view.items() if name not in PRIVATE_PROFILE_FIELDS} | {
         "memory_follows": memory_fit and features.describe(memory_fit.feature),
         "time_follows": time_fit and features.describe(time_fit.feature),
         "batch_times": [each._asdict() for each in sorted(profile.batch_times.values())],
     }
 
 
-def _status(node: NodeState) -> str:
+def _status(node: NodeState) -> nodes.NodeStatus:
     if node.report.disk_trouble and not node.draining:
         return "disk_full"
     return "ready" if not node.draining else "draining" if node.workers else "drained"
 
 
-def _pin_view(pin: Pinned) -> Json:
+def _pin_view(pin: Pinned) -> nodes.Pin:
     namespace, _, function = pin.service.partition("/")
     return {"namespace": namespace, "function": function, "cpus": pin.cpus, "mems": pin.mems}
 
@@ -152,7 +148,7 @@ def node_happiness(node: NodeState) -> float:
     return math.exp(sum(map(math.log, each)) / len(each)) if each else 1.0
 
 
-def node_load_view(node: NodeState) -> Json:
+def node_load_view(node: NodeState) -> nodes.NodeLoad:
     """It names no function, so any tenant may see it."""
     silent_s = time.monotonic() - node.heard_at_s
     return {
@@ -181,8 +177,9 @@ def node_load_view(node: NodeState) -> Json:
     }
 
 
-def node_view(node: NodeState) -> Json:
-    return node_load_view(node) | {
+def node_view(node: NodeState) -> nodes.Node:
+    return {
+        **node_load_view(node),
         "pins": [_pin_view(pin) for pin in node.report.pins],
         "workers": [
             {

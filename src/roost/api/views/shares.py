@@ -1,5 +1,7 @@
 """The JSON that the API shows of SLOs, budgets and grants."""
 
+from roost.api.schemas import apps
+from roost.api.schemas.explanations import Shares
 from roost.api.views.records import Json
 from roost.controller.facade import Facade
 from roost.model.shares import Share
@@ -14,13 +16,13 @@ def current_attainments(controller: Facade, namespace: str, name: str) -> list[A
     return [each for each in found if not deployed or each.version in (None, deployed[0].id)]
 
 
-def function_slos(controller: Facade, namespace: str, name: str) -> list[Json]:
+def function_slos(controller: Facade, namespace: str, name: str) -> list[apps.Attainment | None]:
     """Those that its jobs have had, the latest first."""
     found = current_attainments(controller, namespace, name)
     return [_attainment_view(each) | {"grant": _share_view(each.last)} for each in reversed(found)]
 
 
-def call_shares(controller: Facade, record: Record) -> Json:
+def call_shares(controller: Facade, record: Record) -> Shares:
     slo = record.share and record.share.slo
     found = controller.view.attainments((record.namespace, record.function))
     return {
@@ -35,7 +37,7 @@ def _share_view(share: Share | None) -> Json | None:
     return share and share._asdict()
 
 
-def _attainment_view(attainment: Attainment) -> Json:
+def _attainment_view(attainment: Attainment) -> apps.Attainment:
     return {
         "slo": str(attainment.slo),
         "jobs": attainment.jobs,

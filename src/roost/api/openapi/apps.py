@@ -2,16 +2,15 @@
 
 import json
 from functools import cache
-from importlib import resources
 from typing import Any
 
 import msgspec
 
+from roost.api.openapi.operations import BINARY, EVENTS, JSON
+from roost.api.openapi.own import own_document
 from roost.api.views.records import Json
 from roost.model.apps import FunctionSpec, Version
 from roost.model.components import HOST_FUNCTION
-
-_JSON, _BINARY = "application/json", "application/octet-stream"
 
 
 class _Function(msgspec.Struct):
@@ -27,11 +26,6 @@ class _Function(msgspec.Struct):
 class _Schemas(msgspec.Struct):
     functions: dict[str, _Function] = {}
     named: dict[str, Json] = {}
-
-
-def own_document() -> bytes:
-    """That of Roost's own routes."""
-    return resources.files("roost.api").joinpath("openapi.json").read_bytes()
 
 
 def app_document(version: Version) -> Json:
@@ -59,15 +53,15 @@ def app_document(version: Version) -> Json:
 
 
 def _operation(spec: FunctionSpec, function: _Function) -> Json:
-    taken: Json = {_JSON: {"schema": function.arguments}}
+    taken: Json = {JSON: {"schema": function.arguments}}
     if function.takes_bytes:
-        taken[_BINARY] = {}
-    given: Json = {} if function.result is None else {_JSON: {"schema": function.result}}
+        taken[BINARY] = {}
+    given: Json = {} if function.result is None else {JSON: {"schema": function.result}}
     if function.gives_bytes:
-        given[_BINARY] = {}
+        given[BINARY] = {}
     success = {"description": "The result.", "content": given}
     if spec.generator:
-        success = {"description": "The items, as they come.", "content": {"text/event-stream": {}}}
+        success = {"description": "The items, as they come.", "content": {EVENTS: {}}}
     common = _common()
     failures = {each: {"$ref": f"#/components/responses/{each}"} for each in common["responses"]}
     return {
