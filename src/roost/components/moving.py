@@ -11,7 +11,7 @@ import math
 import os
 import sys
 import threading
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import suppress
 from time import monotonic
 from types import FrameType
@@ -24,7 +24,7 @@ from roost.components.objects.site import FREED, Reference, site
 from roost.components.outside import holds
 from roost.components.outside.variables import Key
 from roost.components.sites import hosts, sites
-from roost.components.sites.exchange import current_chain, in_a_thread, within_chain
+from roost.components.sites.exchange import current_chain, start_future, within_chain
 from roost.model.components import CLIENT
 from roost.model.errors import InvalidInput, RoostError
 
@@ -68,22 +68,17 @@ def relocate(
     reference: Reference, target: str, drain_s: float = DRAIN_S, *, is_automatic: bool = False
 ) -> Moved:
     """Move a component. The client does this on a new thread, safe from Ctrl-C and held locks."""
-    done: Future[Moved] = Future()
 
-    def run() -> None:
-        try:
-            with _one_at_a_time, within_chain(os.urandom(8)):
-                cell = site.look_up(*reference)
-                try:
-                    done.set_result(_relocate(cell, target, drain_s, is_automatic))
-                except Held as error:
-                    held[cell.id] = cell.cls.__name__, str(error)
-                    raise RoostError(f"{cell.name} stays: {error}") from None
-        except BaseException as error:
-            done.set_exception(error)
+    def run() -> Moved:
+        with _one_at_a_time, within_chain(os.urandom(8)):
+            cell = site.look_up(*reference)
+            try:
+                return _relocate(cell, target, drain_s, is_automatic)
+            except Held as error:
+                held[cell.id] = cell.cls.__name__, str(error)
+                raise RoostError(f"{cell.name} stays: {error}") from None
 
-    in_a_thread(run)
-    return done.result()
+    return start_future(run).result()
 
 
 def ask_to_relocate(cell: Cell, target: str) -> None:
@@ -243,17 +238,12 @@ def _install(reference: Reference, epoch: int, taken: _Checkpoint) -> None:
     cell, obj = site.look_up(*reference), site.blank(reference[1])
     site.bind(cell, obj)
     chain = current_chain()
-    restored: Future[None] = Future()
 
     def restore() -> None:
-        try:
-            with within_chain(chain):
-                copying.restore(obj, taken.state, has_aliases=taken.has_aliases)
-            restored.set_result(None)
-        except BaseException as error:
-            restored.set_exception(error)
+        with within_chain(chain):
+            copying.restore(obj, taken.state, has_aliases=taken.has_aliases)
 
-    in_a_thread(restore)
+    restored = start_future(restore)
     if not wait([restored], RESTORE_S).done:
         raise RoostError(f"that took more than {RESTORE_S:g} s")
     restored.result()

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from roost.model.components import Node
-from roost.model.errors import InvalidInput
 
 RULES = "__roost_rules__"
 
@@ -25,10 +24,3 @@ def rules_of(cls: type) -> Rules | None:
 
 def is_adopted(cls: type) -> bool:
     return (rules := rules_of(cls)) is not None and rules.is_adopted
-
-
-def cannot_be_adopted(name: str, verb: str) -> InvalidInput:
-    return InvalidInput(
-        f"the program {verb} an instance of {name}, for which the plan has a proxy; "
-        "profile this scenario and plan again"
-    )

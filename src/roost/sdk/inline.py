@@ -83,7 +83,7 @@ class InlineCalls:
         self.set_up(function)
         call_id = format_id(number := int(new_key(), 16) >> 1)
         for retry in range(1 + int(target.options.get("retries", function._settings["retries"]))):
-            decoded: Any = values.loads(arguments)
+            decoded = values.loads(arguments)
             own = copy_context()
             own.run(context.task_call_id.set, number)
             own.run(context.task_attempt.set, (retry + 1, index, job.encode()))
@@ -115,7 +115,7 @@ class InlineCalls:
         if not function._settings.get("streams"):
             raise InvalidInput(f"{function._name} is no generator, so it has no stream")
         self.set_up(function)
-        decoded: Any = values.loads(arguments)
+        decoded = values.loads(arguments)
         args, kwargs = inputs.with_values(decoded[0], decoded[1], self._result_of)
         with closing(_items(_finished(function(*args, **kwargs)))) as items:
             for item in items:

@@ -110,7 +110,7 @@ def dumps_atom(value: object) -> bytes:
     return HEADER + pickle.dumps(value, 5) + STAMP
 
 
-def loads(data: Buffer, buffers: Sequence[memoryview] = ()) -> object:
+def loads(data: Buffer, buffers: Sequence[memoryview] = ()) -> Any:
     if data[: len(HEADER)] != HEADER:
         raise InvalidInput(
             f"this Roost cannot read a value that starts with {bytes(data[:4])!r}; "

@@ -8,7 +8,6 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
@@ -20,11 +19,10 @@ from roost.components.abacus import sampling
 from roost.components.abacus.graph import Graph, History, Round
 from roost.components.abacus.links import Links, ping_s
 from roost.components.abacus.moves import Mover
-from roost.components.abacus.sampling import Sample
 from roost.components.errors import Unsent
 from roost.components.objects.site import site
 from roost.components.sites import sites
-from roost.components.sites.exchange import in_a_thread
+from roost.components.sites.exchange import start_future
 from roost.model.components import CLIENT
 from roost.model.errors import RoostError
 from roost.model.split.abacus import (
@@ -132,11 +130,8 @@ class Manager:
 
     def _sample(self) -> Round:
         self._sampled_s = monotonic()
-        asked: dict[str, Future[Sample]] = {
-            node: Future() for node in list(self._hosts) if node in sites.peers
-        }
-        for node, future in asked.items():
-            in_a_thread(partial(_ask, node, future))
+        nodes = [node for node in list(self._hosts) if node in sites.peers]
+        asked = {node: start_future(partial(sites.run_at, node, sampling.sample)) for node in nodes}
         return {CLIENT: sampling.sample()} | {n: f.result() for n, f in asked.items()}
 
     def _tell_staying(self, samples: Round) -> None:
@@ -205,13 +200,6 @@ def on_host(node: str, call_id: str) -> None:
 def stop() -> None:
     while _managers:
         _managers.pop().stop()
-
-
-def _ask(node: str, future: Future[Sample]) -> None:
-    try:
-        future.set_result(sites.run_at(node, sampling.sample))
-    except Exception as error:
-        future.set_exception(error)
 
 
 def _read_plan(fields: dict[str, Any]) -> MovePlan:

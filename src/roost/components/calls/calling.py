@@ -84,7 +84,7 @@ def call_from(
                 result = way(note, cell, name, args, kwargs)
             except RoostError as error:
                 if is_adopted(cell.cls) and site.observer is not None:
-                    site.observer.fail(error)
+                    site.observer.fail(str(error))
                 raise
             if result is not _ELSEWHERE:
                 return result

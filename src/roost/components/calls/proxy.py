@@ -14,7 +14,7 @@ from roost.components.errors import sendable
 from roost.components.objects.cell import Cell
 from roost.components.objects.copying import ATOMS
 from roost.components.objects.site import site
-from roost.components.rules import cannot_be_adopted, is_adopted
+from roost.components.rules import is_adopted
 
 # Python looks these up on the type, so the proxy's class needs those that the component's has.
 _OPERATORS = "add and divmod floordiv lshift matmul mod mul or pow rshift sub truediv xor"
@@ -84,7 +84,10 @@ _methods_of: Callable[[Proxy], dict[str, Any]] = vars(Proxy)["__dict__"].__get__
 def _refuse_if_adopted(cls: type, verb: str) -> None:
     """Stop a plain program that copies or pickles a proxy, since it expects a new instance."""
     if is_adopted(cls) and site.observer is not None:
-        site.observer.fail(cannot_be_adopted(cls.__name__, verb))
+        site.observer.fail(
+            f"the program {verb} an instance of {cls.__name__}, for which the plan has a proxy; "
+            "profile this scenario and plan again"
+        )
 
 
 def proxy_of(cell: Cell) -> Any:

@@ -183,8 +183,8 @@ class Placer:
         if twins:
             self._twins.take(where, twins)
 
-    def fail(self, error: Exception) -> NoReturn:
-        stop(str(error))
+    def fail(self, cause: str) -> NoReturn:
+        stop(cause)
 
     def shares_state(self, cell: Cell) -> bool:
         return kind_of(cell.cls) in self.orders.adopted and shares_state(cell.obj)

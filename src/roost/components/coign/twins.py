@@ -14,12 +14,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from roost.components.coign.remote.requests import REMEDY
 from roost.components.coign.sharing import census, state_of
 from roost.components.objects import copying
 from roost.components.outside.parts import parts_of
 from roost.model.errors import RoostError
-
-_REMEDY = "profile this scenario and plan again"
 
 # The tokens of the twins that were changed, and of those that were dropped.
 News = tuple[list[bytes], list[bytes]]
@@ -63,10 +62,10 @@ class Twins:
         finally:
             if is_mutable and state_of(given) != state:
                 raise RoostError(
-                    f"{method} changed an argument, which the plan has made a copy; {_REMEDY}"
+                    f"{method} changed an argument, which the plan has made a copy; {REMEDY}"
                 )
         if type(result[0]) in copying.VIEWS:
-            raise RoostError(f"{method} returned a view of a dict, which cannot travel; {_REMEDY}")
+            raise RoostError(f"{method} returned a view of a dict, which cannot travel; {REMEDY}")
         returned = {id(part) for part in parts_of(result[0])}
         counts = census([*given, *result]) if sent or returned else {}
         # The boxes count as references from outside: once for each that has the value.
@@ -119,7 +118,7 @@ class Twins:
         if stale is not None:
             raise RoostError(
                 f"{stale} was changed on {where}, but the plan has put a copy of it at another "
-                f"site, which is still in use; {_REMEDY}"
+                f"site, which is still in use; {REMEDY}"
             )
 
     def _add(self, where: str, what: str, parts: Iterable[tuple[bytes, object]]) -> None:

@@ -1,45 +1,29 @@
 """The libraries' names that a class's code uses, read from its bytecode.
 
-The app's functions and plain classes that it refers to count as its own code.
+The app's functions that it refers to count as its own code.
 """
 
 from __future__ import annotations
 
-import builtins
-import dis
 from collections.abc import Collection, Iterator
-from functools import cache
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 
+from roost.components.outside.bytecode import IMPORT, uses_in
 from roost.components.outside.origins import attribute, name_of
-from roost.components.rules import rules_of
-
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def names_used(cls: type, modules: Collection[str]) -> Iterator[tuple[str, str]]:
-    """The libraries' names that the class uses, each with the function that uses it.
-
-    A method of some unknown object is ".name".
-    """
+    """The libraries' names that the class uses, each with the function that uses it."""
     own = {*modules, cls.__module__}
-    waiting: list[object] = [*cls.__mro__]
-    seen: set[int] = set()
-    while waiting:
-        subject = waiting.pop(0)
-        if id(subject) in seen:
-            continue
-        seen.add(id(subject))
-        if isinstance(subject, type) and subject.__module__ in own:
-            waiting += [
-                each for member in members_of(subject).values() for each in _functions(member)
-            ]
-            waiting += subject.__bases__
-        elif isinstance(subject, FunctionType) and subject.__module__ in own:
-            for used, value in _loaded_by(subject):
-                yield used, subject.__qualname__
-                kind = value if isinstance(value, type) else type(value)
-                waiting += _functions(value) or [kind] * (not _is_component(kind, cls))
+    members = (each for base in cls.__mro__ for each in members_of(base).values())
+    functions = [each for member in members for each in _functions(member)]
+    seen: set[FunctionType] = set()
+    for function in functions:
+        if function.__module__ in own and function not in seen:
+            seen.add(function)
+            for name, value in _loaded_by(function):
+                yield name, function.__qualname__
+                functions += _functions(value)
 
 
 def members_of(cls: type) -> dict[str, object]:
@@ -47,50 +31,21 @@ def members_of(cls: type) -> dict[str, object]:
     return {name: each for name, each in vars(cls).items() if not name.startswith("__annotat")}
 
 
-def _is_component(kind: type, asking: type) -> bool:
-    """Whether a class may be a component. Until classes are adopted, any of them might be."""
-    return rules_of(kind) is not None or rules_of(asking) is None
+def _functions(member: object) -> list[FunctionType]:
+    """A function itself, and those within a property or another wrapper."""
+    names = ("fget", "fset", "fdel", "__wrapped__", "__func__", "func")
+    found = (member, *(attribute(member, name) for name in names))
+    return [each for each in found if type(each) is FunctionType]
 
 
-def _functions(member: object) -> list[object]:
-    if isinstance(member, property):
-        return [member.fget, member.fset, member.fdel]
-    found = [member] if isinstance(member, FunctionType) else []
-    inner = (attribute(member, name) for name in ("__wrapped__", "__func__", "func"))
-    return [*found, *(each for each in inner if isinstance(each, FunctionType))]
-
-
-@cache
-def _loaded_by(function: FunctionType) -> list[tuple[str, object]]:
-    """The names that a function loads. Cached, since each class can reach most of a program."""
-    found = _loads(function.__code__, function)
-    # An instance that was kept here would outlive the program's own use of it.
-    return [(name, each if callable(each) else type(each)) for name, each in found]
-
-
-def _loads(code: CodeType, function: FunctionType) -> Iterator[tuple[str, object]]:
-    module: ModuleType | None = None
-    for step in dis.get_instructions(code):
-        if step.opname == "EXTENDED_ARG":
-            # It is a part of the next instruction.
+def _loaded_by(function: FunctionType) -> Iterator[tuple[str, object]]:
+    """The modules that a function imports and the globals that it loads, with their values."""
+    for use in uses_in(function.__code__, ()):
+        if use.scope == IMPORT:
+            yield use.name, None
             continue
-        name, holder, module = step.argval, module, None
-        if step.opname == "IMPORT_NAME":
-            yield name, None
-        elif step.opname in ("LOAD_GLOBAL", "STORE_GLOBAL"):
-            value = function.__globals__.get(name)
-            if name not in function.__globals__ and hasattr(builtins, name):
-                yield name, None
-            elif isinstance(value, ModuleType):
-                module = value
-            else:
-                yield name_of(value), value
-        elif step.opname in (*_ATTRIBUTE_LOADS, "STORE_ATTR") and holder is not None:
-            value = vars(holder).get(name)
-            yield f"{name_of(holder)}.{name}", value
-            module = value if isinstance(value, ModuleType) else None
-        elif step.opname in _ATTRIBUTE_LOADS:
-            yield f".{name}", None
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _loads(constant, function)
+        if not isinstance(value := function.__globals__.get(use.name), ModuleType):
+            yield name_of(value), value
+        for name in use.attributes:
+            if isinstance(module := value, ModuleType):
+                yield f"{name_of(module)}.{name}", (value := vars(module).get(name))

@@ -16,9 +16,10 @@ from roost.components.errors import capture
 from roost.components.named import messages
 from roost.components.objects import copying
 from roost.components.objects.site import site
-from roost.components.sites.exchange import current_chain, within_chain
+from roost.components.sites.exchange import current_chain, start_future, within_chain
 from roost.model.components import Named
 from roost.model.errors import InvalidInput, RoostError
+from roost.wire import values
 
 T = TypeVar("T")
 
@@ -105,7 +106,7 @@ class Instance:
             return
         name = "the call"
         try:
-            name, args, kwargs = messages.loads(request)
+            name, args, kwargs = values.loads(request)
             with within_chain(chain):
                 own = messages.ATTRIBUTE_CALLS.get(name)
                 result = own(self._obj, *args) if own else getattr(self._obj, name)(*args, **kwargs)
@@ -137,16 +138,7 @@ class Instance:
         return self._obj
 
     def _run(self, work: Callable[[], T]) -> T:
-        done: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                done.set_result(work())
-            except BaseException as error:
-                done.set_exception(error)
-
-        self._post(run)
-        return done.result()
+        return start_future(work, self._post).result()
 
     def _post(self, job: Callable[[], None]) -> None:
         if self._loop is None:

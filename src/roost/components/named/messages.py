@@ -23,7 +23,3 @@ def dumps(value: object, what: str) -> bytes:
     if len(data) > MAX_PICKLE_BYTES:
         raise TooLarge(over_limit(f"{what} would take", len(data)))
     return data
-
-
-def loads(data: bytes | memoryview) -> Any:
-    return values.loads(data)

@@ -31,6 +31,7 @@ from roost.sdk.inline import InlineCalls
 from roost.sdk.scripts import runs
 from roost.sdk.scripts.shipping import Shipper, declare_host
 from roost.sdk.transport import get, request
+from roost.wire import values
 from roost.wire.code.hook import hook
 from roost.wire.code.rules import is_named_in_main
 
@@ -162,7 +163,7 @@ def _make_inline(
 
     instance = Instance(cls, named, None)
     inline.teardowns.callback(instance.end)
-    instance.make(*messages.loads(messages.dumps((args, kwargs), "the arguments of __init__")))
+    instance.make(*values.loads(messages.dumps((args, kwargs), "the arguments of __init__")))
     inline.components[named.name] = reach = reach_of(named)
     reach.serve_here = instance.serve
     inline.teardowns.callback(reach.note_removed)

@@ -24,6 +24,7 @@ from roost.model.errors import NotFound, RemoteError, Unavailable
 from roost.sdk.call import Call
 from roost.sdk.context import context
 from roost.sdk.transport import flush_main_output, request
+from roost.wire import values
 
 # Calls of one component's async methods from this process. Further ones wait their turn.
 MAX_ASYNC_CALLS = 512
@@ -114,7 +115,7 @@ class Reach:
         while (reply := self._send(data)) == messages.NOT_RUN:
             # Its host is full, or is handing over to another.
             time.sleep(RESEND_AFTER_S)
-        value = messages.loads(memoryview(reply)[1:])
+        value = values.loads(memoryview(reply)[1:])
         return value if reply[:1] == messages.RETURNED else raise_captured(value, self.named.label)
 
     def _send(self, data: bytes) -> bytes:

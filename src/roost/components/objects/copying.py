@@ -19,7 +19,8 @@ from roost.components.outside import passed, variables
 from roost.components.outside.ledger import Ledger
 from roost.components.rules import is_adopted, rules_of
 from roost.model.errors import InvalidInput, TooLarge
-from roost.model.limits import MAX_PICKLE_BYTES, over_limit
+from roost.model.limits import MAX_PAYLOAD_BYTES, MAX_PICKLE_BYTES, MB, over_limit
+from roost.wire.exceptions import Buffer, TooManyBytes
 from roost.wire.values import STAMP, reduce_exception, unpickle
 
 # Types whose instances need no copy. Each proxy class is added.
@@ -174,15 +175,6 @@ def checkpoint(cell: Cell) -> State:
     return State(data, [variable for variable, _ in aliases.values()], copied)
 
 
-class _Bounded(io.BytesIO):
-    """Stops a pickler before a large state has been copied."""
-
-    def write(self, data: Any) -> int:
-        if (size_bytes := self.tell() + memoryview(data).nbytes) > MAX_PICKLE_BYTES - len(STAMP):
-            raise TooLarge(over_limit("its state takes at least", size_bytes))
-        return super().write(data)
-
-
 def lasting_state(obj: object) -> bytes:
     """A checkpoint for `restore` that needs nothing else of this process, such as its variables."""
 
@@ -190,12 +182,12 @@ def lasting_state(obj: object) -> bytes:
         raise TypeError(f"it holds {cell.name}, a component without a name")
 
     state, what = _state_of(obj)
-    pickler = Pickler(buffer := _Bounded(), refuse)
+    pickler = Pickler(buffer := Buffer(MAX_PICKLE_BYTES - len(STAMP)), refuse)
     pickler.own = obj
     try:
         pickler.dump(state)
-    except TooLarge:
-        raise
+    except TooManyBytes:
+        raise TooLarge(f"{what} takes over {MAX_PAYLOAD_BYTES // MB} MB") from None
     except Exception as error:
         advice = "give its class checkpoint() and restore(state)"
         raise InvalidInput(f"{what} cannot be pickled: {error}; {advice}") from None

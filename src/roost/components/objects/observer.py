@@ -61,7 +61,7 @@ class Observer(Protocol):
     def take_changes(self, where: str, changes: Any) -> None:
         """Apply what that site has sent. Raises if the program's result would now be wrong."""
 
-    def fail(self, error: Exception) -> NoReturn:
+    def fail(self, cause: str) -> NoReturn:
         """End the program for an error of Roost's, which it was not written to handle."""
 
     def shares_state(self, cell: Cell) -> bool:

@@ -11,12 +11,18 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 from queue import Empty, SimpleQueue
+from typing import TypeVar
 
 from roost.components.sites.link import Link
+
+T = TypeVar("T")
+# Is given work, and has some thread run it.
+Starter = Callable[[Callable[[], None]], None]
 
 _REQUEST, _REPLY = range(2)
 IDLE_THREAD_S = 30.0
@@ -117,11 +123,25 @@ def _check_stack() -> None:
 
 
 def in_a_thread(work: Callable[[], None]) -> None:
-    """A pool of a fixed size could fill up with calls that wait for the next."""
+    """Run work on an idle or a new thread. A fixed pool could fill with calls that wait."""
     try:
         _idle_threads.pop().put(work)
     except IndexError:
         threading.Thread(target=_work, args=([work],), name="roost-call", daemon=True).start()
+
+
+def start_future(work: Callable[[], T], start: Starter = in_a_thread) -> Future[T]:
+    """Have `start` run the work, and return a future of its result or exception."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    start(run)
+    return future
 
 
 def _work(first: list[Callable[[], None]]) -> None:
