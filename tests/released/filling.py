@@ -1,6 +1,7 @@
 """A user who stores one of everything on a server, and notes how it looks."""
 
 import json
+from operator import itemgetter
 
 from wsk import Wsk, pairs, zipped
 
@@ -106,6 +107,49 @@ MOVER = """
         return placed
 """
 
+DEPOT = """
+    import os, roost
+
+    @roost.component
+    class Counter:
+        def __init__(self, count):
+            self.count = count
+
+        def add(self):
+            self.count += 1
+            return self.count
+
+    @roost.function
+    def stage():
+        return os.environ["STAGE"]
+
+    @roost.function
+    def ones(count):
+        import numpy
+        return numpy.ones(count)
+
+    @roost.function(rate_limit="1000/h")
+    def total(array):
+        return float(array.sum())
+
+    @roost.function
+    def counter():
+        return Counter.options(name="hits")(41)
+
+    def hello(environ, start_response):
+        start_response("200 OK", [])
+        return [b"hello"]
+
+    site = roost.web(hello, public=True)
+"""
+
+DEPOT_CLIENT = """
+    import json, numpy, roost
+
+    def find(name):
+        return roost.Function.lookup(f"depot.{name}")
+"""
+
 ECHO = "def main(args):\n    print('echoed')\n    return args\n"
 
 
@@ -135,10 +179,13 @@ def fill(server):
     server.final(host["id"])
     assert server.get(f"/v1/calls/{host['id']}/explain")["moves"]
 
-    paths = ["/v1/calls?function=shop.echo", "/v1/tokens", "/v1/secrets", "/v1/jobs"]
+    depot = _use_depot(server)
+
+    paths = ["/v1/calls?function=shop.echo", "/v1/tokens", "/v1/secrets"]
     paths += [f"/v1/jobs/{job['id']}" for job in server.get("/v1/jobs")["jobs"]]
     paths += [f"/v1/functions/shop.{name}" for name in ("echo", "timely")]
-    for call in server.get("/v1/calls?limit=100")["calls"]:
+    # The named component's host is still running, so its record will change.
+    for call in filter(itemgetter("finished_at"), server.get("/v1/calls?limit=100")["calls"]):
         parts = ["", "/logs", "/explain", *["/result"] * (call["status"] == "succeeded")]
         paths += [f"/v1/calls/{call['id']}{part}" for part in parts]
 
@@ -148,13 +195,15 @@ def fill(server):
     server.request("PATCH", "/v1/namespaces/team", {"weight": 2.5, "openwhisk": quota})
     server.deploy(CLOCK, "clock")
     paths += ["/v1/namespaces", "/v1/apps"]
-    commands = ["apps", "apps shop", "calls shop.echo", "functions shop.echo", "jobs", "token"]
+    commands = ["apps", "apps shop", "calls shop.echo", "functions shop.echo", "token"]
+    commands += [f"jobs {depot['job']}"]
     commands += ["secret", "namespace", f"logs {calls['json']}", f"explain {calls['sold_out']}"]
     commands = [f"{line} --json" for line in commands]
     basic = wsk.authorization["Authorization"]
     return {
         "versions": versions,
         "calls": calls,
+        "depot": depot,
         "tokens": tokens | {"server": server.token, "team": wsk.token},
         "key": wsk.auth,
         "authorizations": {"server": own, "team": basic},
@@ -184,7 +233,31 @@ def queue_calls(server, tokens):
     calls["queued_json"] = server.spawn("shop.later", value={"a": [1, None]})
     calls["cancelled"] = server.spawn("shop.later", value=0)
     server.user.roost("cancel", calls["cancelled"])
+    by_reference = """
+    print(json.dumps({
+        "queued_array": find("total").spawn(numpy.full(200_000, 2.0)).id,
+        "queued_job": find("total").spawn_map([numpy.ones(2), numpy.ones(3)]).id,
+        "delayed": find("stage").options(delay_s=20).spawn().id,
+    }))
+    """
+    server.user.write("queued.json", server.user.python(DEPOT_CLIENT + by_reference).stdout)
     return calls
+
+
+def _use_depot(server):
+    """Stores a job, a reference, a named component, variables and a web app's port."""
+    user = server.user
+    urls = user.json("deploy", user.write("depot.py", DEPOT), "--env", "STAGE=made-up")["urls"]
+    program = """
+    job = find("ones").spawn_map([1, 200_000], key="nightly")
+    job.wait()
+    named = find("counter").spawn()
+    named.result()
+    given = find("total").spawn(roost.put(numpy.ones(200_000)))
+    given.result()
+    print(json.dumps({"job": job.id, "named": named.id, "given": given.id}))
+    """
+    return json.loads(user.python(DEPOT_CLIENT + program).stdout) | {"url": urls["site"]}
 
 
 def _make_calls(server):

@@ -38,6 +38,11 @@ def make_sqlite(folder):
         server = user.serve(*KEEP_ALL, "--label", "storage")
         notes = fill(server)
         user.roost("split", "profile", "mover.py")
+        # A profile names the folders of the Python that made it.
+        text = (profile := folder / "split-profile.json").read_text()
+        for prefix in (sys.prefix, sys.base_prefix):
+            text = text.replace(prefix, "/made-up/python")
+        profile.write_text(text)
         user.roost("split", "network", "storage")
         user.roost("split", "plan")
         assert server.stop() == 0
@@ -46,8 +51,8 @@ def make_sqlite(folder):
         assert server.stop() == 0
     with closing(sqlite3.connect(user.home / "roost.db")) as db:
         kinds = {kind for (kind,) in db.execute("SELECT kind FROM entities")}
-    # The cluster's sample has the first two, and the third needs S3.
-    elsewhere = {"ticket", "member", "blob_place"}
+    # The cluster's sample has the first two, the third needs S3, and the last ends with its worker.
+    elsewhere = {"ticket", "member", "blob_place", "holding"}
     assert kinds | elsewhere == set(KINDS.values()), f"filling.py stores only {kinds}"
     return notes
 

@@ -34,8 +34,8 @@ ENGINE = "/made-up/engine.sock"
 UNSTABLE_KEYS = {"terms", "grant", "predicted", "measured"}
 # They say how things stand at the moment, and are not stored or go on changing.
 PASSING_KEYS = {
-    "attained", "cold_s", "fork_s", "idle_memory_bytes", "next_call_at", "slos", "usual",
-    "warm_workers",
+    "attained", "cold_s", "fork_s", "idle_memory_bytes", "next_call_at", "slos", "urls",
+    "usual", "warm_workers",
 }  # fmt: skip
 
 

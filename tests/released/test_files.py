@@ -16,11 +16,14 @@ def test_pins_are_applied_undone_and_planned_again(release, tmp_path):
         journal = tmp_path / "home/pin/journal.json"
         journal.write_text(journal.read_text().replace(ENGINE, str(engine.socket)))
         # As the release left them. Only its journal knows what they were before.
+        narrowed_memory = release == "0.1.0"
         for key, container in engine.containers.items():
             pinned = cpus[container["Name"][1:]]
-            engine.update(key, {"CpusetCpus": pinned, "CpusetMems": str(int(pinned[0]) // 4)})
+            mems = str(int(pinned[0]) // 4) if narrowed_memory else ""
+            engine.update(key, {"CpusetCpus": pinned, "CpusetMems": mems})
         roost_pin("undo")
-        assert engine.cpusets() == dict.fromkeys(cpus, ("0-7", "0-1")) | {"web": ("6", "0-1")}
+        mems = "0-1" if narrowed_memory else ""
+        assert engine.cpusets() == dict.fromkeys(cpus, ("0-7", mems)) | {"web": ("6", mems)}
 
         roost_pin("apply")
         assert {name: now for name, (now, _) in engine.cpusets().items()} == cpus

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import subprocess
+import urllib.request
 import zlib
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ import pytest
 from cluster.machines import Machines
 from daemons import Nats, Postgres, own_network, program
 from harness import User, wait_for
+from released.filling import DEPOT_CLIENT
 from released.samples import CLUSTER_PORT, KEEP_ALL, RELEASES, ask, losses, unpack
 from roost.records.entities import Activity
 from roost.store.sqlite.store import SqliteStore
@@ -94,8 +96,30 @@ def test_pickles_load_and_queued_calls_run(old):
     )
 
 
+def test_jobs_references_named_components_and_web_apps_go_on(old, release):
+    if release == "0.1.0":
+        pytest.skip("that release had none of them")
+    old.server.user.python(
+        DEPOT_CLIENT
+        + f"""
+    ids = {old.depot!r} | json.load(open("queued.json"))
+    job = roost.Job.from_id(ids["job"])
+    assert [len(array) for array in job.results()] == [1, 200_000]
+    assert list(find("total").map(job.refs())) == [1, 200_000]
+    assert roost.Call.from_id(ids["given"]).result() == 200_000
+    assert roost.Call.from_id(ids["named"]).result().add() == 42
+    assert roost.Call.from_id(ids["queued_array"]).result(60) == 400_000
+    assert list(roost.Job.from_id(ids["queued_job"]).results()) == [2, 3]
+    assert roost.Call.from_id(ids["delayed"]).result(60) == "made-up"
+    """
+    )
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(old.depot["url"]) as reply:
+        assert reply.read() == b"hello"
+
+
 def test_a_job_is_retried_with_its_stored_arguments(old):
-    (job,) = (j for j in old.replies["server"]["/v1/jobs"]["jobs"] if "invert" in j["function"])
+    (job,) = (j for j in old.server.get("/v1/jobs")["jobs"] if "invert" in j["function"])
     again = old.server.request("POST", f"/v1/jobs/{job['id']}/retry", {}).json
     (call,) = wait_for(lambda: old.server.get(f"/v1/calls?job={again['id']}")["calls"])
     assert old.server.final(call["id"])["error"]["type"].endswith("ZeroDivisionError")
