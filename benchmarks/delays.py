@@ -22,7 +22,7 @@ from msgspec.structs import replace
 
 from rig import Roost, compare, describe_machine, roost_server
 from roost.records.calls import Batch, StoredCall
-from roost.store.interface import Pruning
+from roost.store.pruning import Pruning
 from roost.store.sqlite.store import SqliteStore
 
 BATCH_CALLS = 10_000

@@ -14,12 +14,12 @@ from roost.model.limits import MB
 from roost.records.calls import Batch
 from roost.records.entities import Identity, Secret
 from roost.store.filters import CallFilter
-from roost.store.interface import Pruning
 from roost.store.postgres import connection as postgres_connection
 from roost.store.postgres import store as module
 from roost.store.postgres.connection import Session
 from roost.store.postgres.schema import MIGRATIONS, migrate
 from roost.store.postgres.store import open_postgres
+from roost.store.pruning import Pruning
 from stores import KEY, PLENTY, call, chunk, ids, listed
 
 pytestmark = pytest.mark.long

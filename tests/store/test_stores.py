@@ -14,7 +14,7 @@ from roost.policy.nodes.profile import Profile
 from roost.records.calls import Batch, Hold
 from roost.records.entities import Identity, Job, Secret, Ticket
 from roost.store.filters import ActivationFilter, CallFilter, LogFilter
-from roost.store.interface import Pruning
+from roost.store.pruning import Pruning
 from roost.store.windows import Sieve
 from stores import PLENTY, call, chunk, ids, inline, listed
 
@@ -256,12 +256,12 @@ def test_jobs_are_counted_and_go_with_their_last_call(store):
     store.write(Batch(calls, jobs=[old, new]))
     store.prune(Pruning(0.0, PLENTY, PLENTY))
     assert (store.get_job("default", "j"), store.get_job("other", "j")) == (old, None)
-    assert store.list_jobs("default", 9) == [new, old]
+    assert store.job_window("default", PLENTY, 9) == [new, old]
     assert store.count_calls(old) == {"succeeded": 2, "failed": 1}
     store.prune(Pruning(0.0, 1, PLENTY))
     assert store.count_calls(old) == {"succeeded": 2, "failed": 1}
     store.prune(Pruning(0.0, 0, PLENTY))
-    assert store.list_jobs("default", 9) == [new]
+    assert store.job_window("default", PLENTY, 9) == [new]
 
 
 def test_any_text_is_kept_and_matched_exactly(store):

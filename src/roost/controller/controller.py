@@ -51,7 +51,7 @@ from roost.scheduler import events
 from roost.scheduler.effects import Commit
 from roost.scheduler.scheduler import CHORES, Scheduler
 from roost.store.blobs.files import Blobs
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 TICK_S = 1.0
 DRAIN_POLL_S = 0.02

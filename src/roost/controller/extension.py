@@ -9,7 +9,7 @@ from roost.model.calls import Key
 from roost.records.calls import Batch
 from roost.records.entities import Entity
 from roost.scheduler.events import Save
-from roost.store.interface import E, Store
+from roost.store.sql import E, Store
 
 
 class Extension(Protocol):

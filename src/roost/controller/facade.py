@@ -29,7 +29,7 @@ from roost.controller.settings import ControllerSettings
 from roost.controller.warmth.warmth import Warmth
 from roost.scheduler.view import View
 from roost.store.blobs.files import Blobs
-from roost.store.interface import StoreReader
+from roost.store.reader import StoreReader
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -11,7 +11,7 @@ from roost.model.errors import Deposed, RoostError, Unavailable
 from roost.scheduler.effects import Answer, Commit, Disconnect, Report, Send, SetTimer, WakeSoon
 from roost.scheduler.events import COMMITTED, TIMER, WAKE, Committed, Event, Flush, Now, SendFailed
 from roost.scheduler.scheduler import Scheduler
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 # The event loop counts in milliseconds, and may round a timer down.
 TIMER_SLACK_S = 0.001

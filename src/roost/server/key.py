@@ -9,8 +9,8 @@ from roost.server.home import Home
 from roost.server.parts import open_store
 from roost.server.settings import Settings
 from roost.store.blobs.files import sync_path
-from roost.store.interface import Store
 from roost.store.key import MAX_KEY_CHARS, StoreKey, new_key_text
+from roost.store.sql import Store
 
 KEY_FILE = "key"
 

@@ -46,7 +46,7 @@ from roost.server.standby_proxy import StandbyProxy
 from roost.server.web_ports import WebPorts
 from roost.server.wiring import start_controller
 from roost.store.blobs.files import Blobs
-from roost.store.interface import Store
+from roost.store.sql import Store
 from roost.wire.cluster.tickets import LINK_VERSION, Invitation
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from roost.server.settings import Settings
 from roost.server.versioned_json import read_versioned, write_versioned
 from roost.store.blobs.files import Blobs, Remote
 from roost.store.blobs.mirror import BlobMirror
-from roost.store.interface import Store
+from roost.store.sql import Store
 from roost.store.sqlite.store import SqliteStore
 
 RETENTION_FORMAT = 1

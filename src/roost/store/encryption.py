@@ -51,10 +51,15 @@ class EncryptedStore(ABC):
         """Erase the replaced plain text from the database's files, where that is possible."""
 
     async def key_id(self) -> str | None:
+        """The id of the key that the store is encrypted with. None until it is first unlocked."""
         ((key_id,),) = await self._scan("SELECT key_id FROM cluster")
         return None if key_id is None else to_text(key_id)
 
     async def unlock(self, key: StoreKey) -> bool:
+        """Use this key from now on. Returns False and changes nothing if the store has another.
+
+        Call it first. What an earlier release stored in plain text is sealed before it returns.
+        """
         if await self.key_id() is None:
             await self._prepare("UPDATE cluster SET key_id = ? WHERE key_id IS NULL", key.id)
         ((key_id, all_sealed),) = await self._scan("SELECT key_id, all_sealed FROM cluster")
@@ -69,6 +74,7 @@ class EncryptedStore(ABC):
         return True
 
     async def forget_key(self) -> None:
+        """Delete everything encrypted, so that a new key can be used. No server may be running."""
         # The credentials of members come from the identity's secret.
         for kind in (*SEALED_KINDS, KINDS[Member]):
             await self._prepare("DELETE FROM entities WHERE kind = ?", kind)
@@ -88,6 +94,7 @@ class EncryptedStore(ABC):
         await self._prepare("UPDATE cluster SET key_id = NULL")
 
     async def identity(self, new: Identity) -> Identity:
+        """The cluster's identity, which becomes `new` if it had none. Any controller may ask."""
         offer = "UPDATE cluster SET identity = ? WHERE identity IS NULL"
         if (row := await self._identity_row()) is None:
             await self._prepare(offer, self._sealing.identity_row(new))

@@ -6,7 +6,8 @@ A job's deleted calls are counted in `expired_calls`, so its status stays true a
 import asyncio
 import time
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -16,7 +17,6 @@ from roost.records.entities import Job
 from roost.store import census as counting
 from roost.store.census import BLOB_COLUMNS, CALL_BYTES, ROW_BYTES, WITH_HOLDS, Census, Tenant
 from roost.store.encryption import EncryptedStore
-from roost.store.interface import Pruning
 from roost.store.rows import DROP_ARGUMENTS, to_text
 
 MAX_ID = 2**63 - 1
@@ -35,6 +35,27 @@ HAS_INPUTS = (
     "AND own.job = jobs.id)"
 )
 _FREE = "NOT EXISTS (SELECT 1 FROM holds WHERE holds.call = calls.id)"
+
+
+@dataclass(frozen=True, slots=True)
+class Pruning:
+    """The limits to which a store is pruned, and what must stay because it is in use."""
+
+    finished_before: float
+    max_records: int
+    max_bytes: int
+    # The tenants' weights, by which they share the limits.
+    weights: Mapping[str, float] = field(default_factory=dict)
+    # The ids of calls and jobs that are in use.
+    unfinished: Container[int | None] = ()
+    jobs_in_use: Container[str] = ()
+    just_read: Container[int] = ()
+    # The calls whose results a waiting call has yet to take.
+    inputs: Container[int] = ()
+
+    def spares(self, call_id: int) -> bool:
+        """Whether a call without a hold must stay for now."""
+        return call_id in self.just_read or call_id in self.inputs
 
 
 class PrunedStore(EncryptedStore):
@@ -64,12 +85,15 @@ class PrunedStore(EncryptedStore):
         """Delete jobs with their inputs and counts."""
 
     async def note_read(self, ids: Sequence[int]) -> None:
+        """End these calls' holds, where they last until the result has been read."""
         await self._tidy_each("DELETE FROM holds WHERE until_read = 1 AND", "call", ids)
 
     async def release_results(self, job: Job) -> None:
+        """Count all of a job's results as read."""
         await self.note_read(await self._calls_of(job))
 
     async def delete_jobs(self, jobs: Sequence[Job]) -> None:
+        """Delete jobs with their inputs and finished calls, whatever holds those have."""
         # The jobs go last, so that a deletion that is cut short can be repeated.
         for job in jobs:
             await self._delete(await self._calls_of(job))
@@ -80,6 +104,10 @@ class PrunedStore(EncryptedStore):
         return [each for (each,) in await self._scan(query, job.id, job.namespace)]
 
     async def prune(self, rules: Pruning) -> Census:
+        """Delete finished calls and their logs, earliest end first, as far as holds allow.
+
+        Returns what is left, which is left uncounted while the store is far from full.
+        """
         await self._end_holds(rules)
         # An id says nothing sure of age: after a clock has run ahead, ids stay ahead.
         await self._prune_by_age(rules, MAX_ID)
@@ -89,6 +117,10 @@ class PrunedStore(EncryptedStore):
         return census
 
     async def prune_oldest(self, rules: Pruning) -> None:
+        """Delete calls by age alone, without reading the younger records.
+
+        It goes by ids, and so misses calls that were given theirs after a clock had run ahead.
+        """
         await self._prune_by_age(rules, max(0, int(rules.finished_before * 1e9)))
 
     async def has_more_calls_than(self, count: int) -> bool:
@@ -142,6 +174,7 @@ class PrunedStore(EncryptedStore):
                 await self._delete([each for (each,) in rows if not rules.spares(each)])
 
     async def count(self, max_bytes: int) -> Census:
+        """Count what each tenant has stored. The result is empty in a store far from full."""
         file_bytes = await self.size_bytes()
         blob_sums = await self._scan(
             "SELECT sum(blob_bytes) FROM calls WHERE blob_bytes > 0 "

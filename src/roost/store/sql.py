@@ -1,10 +1,10 @@
-"""The part of a store that is the same SQL in SQLite and in PostgreSQL: most reads."""
+"""The store: its interface, and the reads that are the same SQL in SQLite and in PostgreSQL."""
 
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from heapq import nlargest
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -17,7 +17,6 @@ from roost.records.entities import KINDS, Entity, Job
 from roost.store.delayed import DelayedCalls
 from roost.store.filters import ActivationFilter, CallFilter, LogFilter
 from roost.store.inputs import JobInputs
-from roost.store.interface import LISTED_RESULT_BYTES, E
 from roost.store.pages import SMALL_RECORD_BYTES, paged, shortened
 from roost.store.pruning import HAS_INPUTS, MAX_ID, PrunedStore
 from roost.store.rows import (
@@ -33,6 +32,9 @@ from roost.store.rows import (
 from roost.store.sealing import has_sealed_arguments
 from roost.store.windows import Sieve, Window, admits, conditions, decode_brief, index_key
 
+E = TypeVar("E", bound=Entity)
+
+LISTED_RESULT_BYTES = 4096
 MAX_LOG_BYTES_PER_READ = 4 * MB
 
 # For `_records`.
@@ -51,8 +53,12 @@ _LISTED_BYTES = "length(record)" + "".join(
 _UNFINISHED = "status != 'succeeded' AND status IN ('queued', 'running')"
 
 
-class SqlStore(PrunedStore):
-    """The store's queries for both databases. They mark their parameters with `?`."""
+class Store(PrunedStore):
+    """The database. A write is atomic and can be repeated, and a failure raises Unavailable.
+
+    A write that failed because the database stopped answering may have happened, but never lands
+    after a later one.
+    """
 
     @abstractmethod
     async def _look_up(self, query: str, *values: object) -> list[Any]:
@@ -75,9 +81,36 @@ class SqlStore(PrunedStore):
         """Read output in this order of ids, until the texts pass MAX_LOG_BYTES_PER_READ."""
 
     @abstractmethod
-    def start_write(self, batch: Batch, sync: bool) -> Awaitable[object] | None: ...
+    async def take_over(self) -> int:
+        """Become the only writer: any other's writes raise Deposed from now on.
+
+        Call it before writing. Returns an epoch that is higher than every earlier one.
+        """
+
+    @abstractmethod
+    def start_write(self, batch: Batch, sync: bool) -> Awaitable[object] | None:
+        """Begin `write`. Returns the rest to await, if any, during which the records may change."""
+
+    @abstractmethod
+    async def find_calls(self, namespace: str, function: str, key: str) -> list[StoredCall]:
+        """The calls with this idempotency key, oldest first, with their results."""
+
+    @abstractmethod
+    async def get_calls(self, ids: Sequence[int], max_bytes: int) -> list[StoredCall]:
+        """The calls with these ids that exist, in order of id, until they pass `max_bytes`."""
+
+    @abstractmethod
+    async def add_version(self, version: Version) -> None:
+        """Store a version and, unless it is a run's, make it its app's current one."""
+
+    @abstractmethod
+    async def delete_versions(self, ids: Sequence[str]) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
 
     async def write(self, batch: Batch, sync: bool = True) -> None:
+        """Write a batch in one transaction. Without `sync`, a loss of power may undo it."""
         if (rest := self.start_write(batch, sync)) is not None:
             await rest
 
@@ -90,11 +123,13 @@ class SqlStore(PrunedStore):
         return DelayedCalls(self._browse, self._sealing)
 
     async def last_id(self) -> int:
+        """The highest id of any call or log chunk."""
         queries = (f"SELECT max(id) FROM {each}" for each in ("calls", "logs", "delayed_calls"))
         rows = await self._look_up(" UNION ALL ".join(queries))
         return max(int(highest or 0) for (highest,) in rows)
 
     async def call_pages(self, which: CallFilter, limit: int) -> list[Sequence[int]]:
+        """Ids for `list_calls`, newest first, in pages of about PAGE_BYTES."""
         where = Where(which.namespace, which.function)
         where.add("status = ?", which.status)
         if which.status not in (None, "succeeded"):
@@ -121,6 +156,7 @@ class SqlStore(PrunedStore):
         return dict(newest)
 
     async def list_calls(self, page: Sequence[int]) -> list[StoredCall]:
+        """One page of calls, newest first, with only results of at most LISTED_RESULT_BYTES."""
         among, ids = self._among(page)
         columns = ", ".join(_LISTED_RESULTS)
         query = (
@@ -198,6 +234,7 @@ class SqlStore(PrunedStore):
         return int(count)
 
     async def unfinished_calls(self) -> list[StoredCall]:
+        """The unfinished calls with their arguments, oldest first, without the delayed ones."""
         rows = await self._scan(f"SELECT id, record, arguments FROM calls WHERE {_UNFINISHED}")
         return [
             with_arguments(record, arguments and self._sealing.arguments(call_id, arguments))
@@ -205,6 +242,7 @@ class SqlStore(PrunedStore):
         ]
 
     async def read_logs(self, which: LogFilter, after: int | None, limit: int) -> list[LogChunk]:
+        """Output, oldest first: `limit` chunks after the cursor, or else the last `limit`."""
         where = Where(which.namespace, which.function)
         where.add("call = ?", which.call)
         where.add("version = ?", which.version)
@@ -220,11 +258,6 @@ class SqlStore(PrunedStore):
         query = "SELECT job FROM jobs WHERE namespace = ? AND id = ?"
         rows = await self._look_up(query, namespace, job_id)
         return msgspec.json.decode(rows[0][0], type=Job) if rows else None
-
-    async def list_jobs(self, namespace: str, limit: int) -> list[Job]:
-        query = "SELECT job FROM jobs WHERE namespace = ? ORDER BY created_at DESC LIMIT ?"
-        rows = await self._scan(query, namespace, limit)
-        return [msgspec.json.decode(text, type=Job) for (text,) in rows]
 
     async def count_namespace(self, namespace: str) -> Counter[str]:
         query = "SELECT status, count(*) FROM calls WHERE namespace = ? GROUP BY status"
@@ -251,6 +284,7 @@ class SqlStore(PrunedStore):
         return +counts
 
     async def feeding_jobs(self) -> list[Job]:
+        """The jobs with stored inputs that are yet to become calls."""
         rows = await self._scan(f"SELECT job FROM jobs WHERE {HAS_INPUTS} ORDER BY created_at")
         jobs = (msgspec.json.decode(text, type=Job) for (text,) in rows)
         return [job for job in jobs if job.is_feeding]
@@ -265,6 +299,7 @@ class SqlStore(PrunedStore):
         await self._change(statement, *entity_key(entity))
 
     async def delete_app(self, namespace: str, app: str) -> None:
+        """Leave an app without a current version."""
         await self._change("DELETE FROM apps WHERE namespace = ? AND name = ?", namespace, app)
 
     async def load_profiles(self) -> dict[tuple[str, str], Profile]:
@@ -277,12 +312,19 @@ class SqlStore(PrunedStore):
         statement = "DELETE FROM profiles WHERE namespace = ? AND function = ?"
         await self._change(statement, namespace, function)
 
+    async def update_version(self, version: Version) -> None:
+        """Replace a stored version, which has gained a function."""
+        row = self._sealing.version_row(version)
+        await self._change("UPDATE versions SET version = ? WHERE id = ?", row, version.id)
+
     async def load_versions(self) -> tuple[list[Version], set[str]]:
+        """All versions, and the ids of the current ones."""
         rows = await self._texts("SELECT id, version FROM versions ORDER BY rowid")
         current = {to_text(each) for (each,) in await self._look_up("SELECT version FROM apps")}
         return [self._sealing.version(*row) for row in rows], current
 
     async def versions_with_calls(self) -> set[str]:
+        """The versions that any record refers to. It reads every record, so use it rarely."""
         rows = await self._scan("SELECT DISTINCT version FROM calls")
         return {to_text(each) for (each,) in rows} | await self._versions_with_stored_work()
 
@@ -294,6 +336,7 @@ class SqlStore(PrunedStore):
         return found | {each.version for each in await self.delayed.counts()}
 
     async def versions_that_may_run(self) -> set[str]:
+        """The versions with an unfinished call, or with one that a job's retry would run again."""
         rows = await self._scan(
             "SELECT DISTINCT version, namespace, job FROM calls WHERE status != 'succeeded' "
             "AND (job IS NOT NULL OR status IN ('queued', 'running'))"

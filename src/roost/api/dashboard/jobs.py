@@ -10,7 +10,7 @@ from roost.api.views.records import Json
 from roost.model.calls import format_id
 from roost.model.settings.slo import parse_slo
 from roost.records.entities import Job
-from roost.store.interface import StoreReader
+from roost.store.reader import StoreReader
 from roost.store.windows import Brief, Sieve
 
 # Of a job's calls, and of its failed ones, this many of the latest are read.

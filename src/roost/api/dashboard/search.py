@@ -5,7 +5,7 @@ from typing import NamedTuple, get_args
 
 from roost.api.dashboard.briefs import latency_s
 from roost.model.calls import Status
-from roost.store.interface import StoreReader
+from roost.store.reader import StoreReader
 from roost.store.windows import Brief, Sieve, Window, index_key
 
 # What one step may look at in the database, and how many of those rows it may decode.

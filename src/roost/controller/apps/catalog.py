@@ -16,7 +16,7 @@ from roost.model.apps import FunctionSpec, Version
 from roost.model.errors import InvalidInput, NotFound
 from roost.policy.nodes.request import WorkerKind
 from roost.scheduler.apps import Apps
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 KEPT_DEPLOYS_PER_APP = 10
 

@@ -13,7 +13,7 @@ from roost.model.latest import Latest
 from roost.records.entities import Holding
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.events import HoldsComponents, HostsStarted, Save
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 MAX_TOLD_CALLS = 1024
 

@@ -37,7 +37,7 @@ from roost.scheduler.calls.states import RUNNING
 from roost.scheduler.calls.submission import Submission
 from roost.scheduler.events import Save
 from roost.store.blobs.files import Blobs
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 # The part of the store that one namespace's checkpoints and constructor arguments may take.
 STORE_FRACTION = 0.1

@@ -22,7 +22,7 @@ from roost.policy.schedules import next_firing
 from roost.records.entities import ScheduleState
 from roost.scheduler.calls.submission import Submission
 from roost.scheduler.events import Save
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 # The wall clock can be set or the machine can sleep, so no wait is trusted for longer.
 LOOK_EVERY_S = 1.0

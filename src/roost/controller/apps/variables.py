@@ -7,7 +7,7 @@ from roost.model.apps import FunctionSpec, Version
 from roost.model.settings.variables import Variables, check_env, encoded
 from roost.records.calls import Batch
 from roost.records.entities import VersionVariables
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 
 class VariableStore:

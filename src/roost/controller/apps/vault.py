@@ -10,7 +10,7 @@ from roost.model.limits import KB, MAX_SECRET_BYTES
 from roost.model.settings.options import check_secret_name
 from roost.records.calls import Batch
 from roost.records.entities import Secret
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 MAX_SECRETS_PER_NAMESPACE = 1000
 # A function's secrets must reach its zygote in one datagram.

@@ -29,7 +29,7 @@ from roost.scheduler.calls.submission import Submission
 from roost.scheduler.effects import Delayed
 from roost.scheduler.events import EndDelayed
 from roost.store.delayed import DelayedCount
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 # The wall clock can be set or the machine can sleep, so no wait is trusted for longer.
 LOOK_EVERY_S = 1.0

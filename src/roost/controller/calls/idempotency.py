@@ -15,7 +15,7 @@ from roost.scheduler.apps import worker_kind
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import DELAYED, DONE
 from roost.scheduler.calls.submission import Submission
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 MAX_REMEMBERED_REPEATS = 10_000
 

@@ -16,7 +16,7 @@ from roost.records.calls import Record
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.events import Save
 from roost.store.filters import LogFilter
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 # `roost run` asks for its output at least every 20 s, so one that has not for this long was killed.
 RUN_SILENT_S = 30.0

@@ -15,13 +15,13 @@ from roost.model.errors import NotFound, Unavailable
 from roost.model.latest import Latest
 from roost.model.limits import KB, MB
 from roost.policy.nodes.profile import TINY_RUN_S
-from roost.records.calls import Record, StoredCall
+from roost.records.calls import StoredCall
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import COMMITTING, DONE, PROVISIONAL, QUEUED
 from roost.scheduler.effects import ResultIsProvisional, Settle
 from roost.scheduler.events import Flush, WantResult
-from roost.store.filters import ActivationFilter, CallFilter
-from roost.store.interface import Store
+from roost.store.filters import CallFilter
+from roost.store.sql import Store
 
 MAX_REPLY_BYTES = 8 * MB
 # Pages are read faster than replies are made of them, and would pile up in memory.
@@ -229,12 +229,6 @@ class Queries:
         async with self._reading:
             calls = await self._store.list_calls(page)
         return [call for call in calls if which.status in (None, call.record.status)]
-
-    async def activations(self, which: ActivationFilter, skip: int, limit: int) -> list[Record]:
-        return await self._store.list_activations(which, skip, limit)
-
-    async def count_activations(self, which: ActivationFilter) -> int:
-        return await self._store.count_activations(which)
 
     def _tell_consumers(self, effect: ResultIsProvisional) -> None:
         consumers = self._consumers.get(effect.call.record.id, ())

@@ -22,7 +22,7 @@ from roost.scheduler.calls.holds import hold_after_reading
 from roost.scheduler.calls.states import PARKED, WAITING
 from roost.scheduler.effects import Gather
 from roost.store.blobs.files import Blobs
-from roost.store.interface import Store
+from roost.store.sql import Store
 from roost.wire import inputs
 
 # Between tries while the store is away, or while a retried input has no call yet.

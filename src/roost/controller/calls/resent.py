@@ -16,7 +16,7 @@ from roost.bus.supervision import chore, reported
 from roost.model.errors import Unavailable
 from roost.model.limits import MB
 from roost.scheduler.journal import RETRY_S
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 
 class ResentFilter:

@@ -18,7 +18,7 @@ from roost.records.entities import Job
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.submission import Submission
 from roost.scheduler.events import InputsLost
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 # A job has up to this many unfinished calls, as a map does.
 WINDOW_CALLS = 1024

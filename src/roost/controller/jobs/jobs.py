@@ -1,6 +1,7 @@
 """Jobs: taking their inputs, following them, cancelling them, and running again what failed."""
 
 import asyncio
+import math
 import os
 import time
 from collections import Counter
@@ -24,7 +25,7 @@ from roost.records.calls import JobInput
 from roost.records.entities import Job
 from roost.scheduler import events
 from roost.scheduler.calls.jobs import unreceived
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 # A job's caller sends its inputs bit by bit, so the latest jobs are kept at hand.
 MAX_RECENT = 10_000
@@ -142,7 +143,7 @@ class Jobs:
     async def latest(self, namespace: str, limit: int) -> list[JobSummary]:
         with suppress(Unavailable):
             await self._shell.commit()
-        jobs = await self._store.list_jobs(namespace, limit)
+        jobs = await self._store.job_window(namespace, math.inf, limit)
         return [self.summary(job, await self._store.count_calls(job)) for job in jobs]
 
     def summary(self, job: Job, counts: Counter[str]) -> JobSummary:

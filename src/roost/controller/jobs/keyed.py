@@ -22,7 +22,7 @@ from roost.scheduler.calls.jobs import Served
 from roost.scheduler.calls.submission import Submission
 from roost.scheduler.events import ResumeJob, SubmitInputs
 from roost.store.inputs import KeyedCall
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 UNFINISHED = ("queued", "running")
 

@@ -14,7 +14,7 @@ from roost.model.settings.options import check_option
 from roost.records.calls import Batch
 from roost.records.entities import Namespace, Scope, Token
 from roost.sdk.connection.home import TOKEN_PREFIX
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 MAX_NAMESPACES = 10_000
 MAX_TOKENS_PER_NAMESPACE = 1000

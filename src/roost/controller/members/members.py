@@ -11,7 +11,7 @@ from roost.model.errors import InvalidInput, NotFound, Unauthorized
 from roost.policy.clocks import was_ahead
 from roost.records.calls import Batch
 from roost.records.entities import Member, Ticket
-from roost.store.interface import Store
+from roost.store.sql import Store
 from roost.wire.cluster.vouching import REQUEST, is_signed, secret_digest, sign
 
 MAX_MEMBERS = 10_000

@@ -20,7 +20,8 @@ from roost.records.entities import PlannedMinutes, RecentBegins
 from roost.scheduler.events import ForgetFunction
 from roost.store.blobs.files import Blobs
 from roost.store.blobs.outages import WatchedRemote
-from roost.store.interface import Pruning, Store
+from roost.store.pruning import Pruning
+from roost.store.sql import Store
 
 # An embedded server may live for a second, and must still get its turn.
 FIRST_AFTER_S = 0.5

@@ -19,7 +19,7 @@ from roost.records.calls import Record, StoredCall
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.holds import hold_for, is_delivered
 from roost.store.blobs.files import Blobs
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 # A caller that did not wait has this long to fetch the result, and any caller to fetch it again.
 HELD_S = 60.0

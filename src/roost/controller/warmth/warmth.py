@@ -15,7 +15,7 @@ from roost.model.calls import Key
 from roost.model.errors import Unavailable
 from roost.records.entities import Activity, PlannedMinutes
 from roost.scheduler.events import LookAhead, MinuteBegan, MinutePlanned, Save
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 LOOK_EVERY_MIN = 1 / 60
 

@@ -123,7 +123,7 @@ class Activations:
         return json_response(activation_view(record, value, await self._logs(record)))
 
     async def latest(self, asked: ApiRequest) -> Response:
-        namespace, queries = writable(asked.namespace, asked.own), self._controller.queries
+        namespace, store = writable(asked.namespace, asked.own), self._controller.store
         name = asked.request.query_params.get("name")
         # wsk sends zeros for those that were not given.
         since_ms, upto_ms = asked.number("since") or None, asked.number("upto") or None
@@ -139,10 +139,10 @@ class Activations:
             if asked.flag("docs"):
                 raise InvalidInput("count and docs cannot be asked for together")
             return json_response(
-                {"activations": max(0, await queries.count_activations(which) - skip)}
+                {"activations": max(0, await store.count_activations(which) - skip)}
             )
         if since_ms is None and upto_ms is None:
-            records = await queries.activations(which, skip, limit)
+            records = await store.list_activations(which, skip, limit)
         else:
             records = await self._started_between(which, since_ms, upto_ms, skip, limit)
         if not asked.flag("docs"):
@@ -167,7 +167,7 @@ class Activations:
     ) -> list[Record]:
         found: list[Record] = []
         while len(found) < count:
-            batch = await self._controller.queries.activations(which, 0, _SCANNED_AT_ONCE)
+            batch = await self._controller.store.list_activations(which, 0, _SCANNED_AT_ONCE)
             for record in batch:
                 if (since_ms or 0) <= start_ms(record) <= (upto_ms or start_ms(record)):
                     found.append(record)

@@ -18,7 +18,7 @@ from roost.store.blobs.s3.failures import S3Failure
 from roost.store.blobs.s3.objects import S3Objects
 from roost.store.blobs.s3.ownership import Ownership
 from roost.store.blobs.s3.watch import LOOK_AGAIN_S, Watch
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 
 @asynccontextmanager

@@ -12,7 +12,7 @@ from roost.records.entities import BlobPlace
 from roost.server.settings import Settings
 from roost.store.blobs.files import Blobs, OwnedRemote, storing
 from roost.store.blobs.outages import through_outages
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 BLOBS_AT_ONCE = 8
 PATIENCE_S = 30.0

@@ -13,7 +13,7 @@ from roost.server.parts import open_blobs
 from roost.server.process import need_cluster_extra
 from roost.server.settings import Settings
 from roost.store.blobs.files import Blobs, OwnedRemote
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 if TYPE_CHECKING:
     from roost.store.blobs.s3.bucket import Bucket

@@ -21,13 +21,12 @@ from roost.model.apps import Version
 from roost.model.calls import LogChunk
 from roost.model.errors import Deposed, InvalidInput, Unavailable
 from roost.records.calls import Batch, StoredCall
-from roost.store.interface import Store
 from roost.store.postgres.batch import array, encode_batch
 from roost.store.postgres.connection import Connection, Lock, Session, cause, parse_url
 from roost.store.postgres.schema import migrate
 from roost.store.rows import Where, to_text, with_result
 from roost.store.sealing import Sealing
-from roost.store.sql import MAX_LOG_BYTES_PER_READ, SqlStore
+from roost.store.sql import MAX_LOG_BYTES_PER_READ, Store
 
 # The session of a server that has just been killed takes a moment to end.
 PRESENCE_WAIT_S = 0.5
@@ -60,7 +59,7 @@ async def open_postgres(url: str, *, alone: bool) -> Store:
     return store
 
 
-class PostgresStore(SqlStore):
+class PostgresStore(Store):
     _CONTAINS = "position(?::bytea IN {}) > 0"
     _SIZE_IS_EXACT = False
 
@@ -130,10 +129,6 @@ class PostgresStore(SqlStore):
             )
             values += [version.namespace, version.app, version.id]
         await self._change(add, *values)
-
-    async def update_version(self, version: Version) -> None:
-        row = self._sealing.version_row(version)
-        await self._change("UPDATE versions SET version = ? WHERE id = ?", row, version.id)
 
     async def delete_versions(self, ids: Sequence[str]) -> None:
         await self._change("DELETE FROM versions WHERE id = ANY (?::bytea[])", array("bytea", ids))

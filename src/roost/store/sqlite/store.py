@@ -25,10 +25,10 @@ from roost.records.calls import Batch, StoredCall
 from roost.records.entities import Entity
 from roost.store.blobs.files import sync_path
 from roost.store.census import Census
-from roost.store.interface import Pruning
+from roost.store.pruning import Pruning
 from roost.store.rows import Where, batch_rows, call_row, to_json, with_result
 from roost.store.sealing import Sealing
-from roost.store.sql import MAX_LOG_BYTES_PER_READ, SqlStore
+from roost.store.sql import MAX_LOG_BYTES_PER_READ, Store
 from roost.store.sqlite.schema import migrate
 
 CHECKPOINT_EVERY_S = 1.0
@@ -76,7 +76,7 @@ sqlite3.register_adapter(bytes, bytes)
 sqlite3.register_adapter(type(None), {None: None}.get)
 
 
-class SqliteStore(SqlStore):
+class SqliteStore(Store):
     _CONTAINS = "instr({}, ?) > 0"
     _SIZE_IS_EXACT = True
 
@@ -190,12 +190,6 @@ class SqliteStore(SqlStore):
             if not version.ephemeral:
                 row = (version.namespace, version.app, version.id)
                 db.execute("INSERT OR REPLACE INTO apps VALUES (?,?,?)", row)
-        await self._sync()
-
-    async def update_version(self, version: Version) -> None:
-        with self._transaction() as db:
-            text = self._sealing.version_row(version)
-            db.execute("UPDATE versions SET version = ? WHERE id = ?", (text, version.id))
         await self._sync()
 
     async def delete_versions(self, ids: Sequence[str]) -> None:

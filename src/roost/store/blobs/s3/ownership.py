@@ -12,7 +12,7 @@ from dataclasses import replace
 from roost.records.calls import Batch
 from roost.records.entities import BlobPlace
 from roost.store.blobs.s3.bucket import Bucket
-from roost.store.interface import Store
+from roost.store.sql import Store
 
 MARK_NAME = "owner"
 # A write that was given up, or a deposed leader's, may land after later ones.
