@@ -228,7 +228,11 @@ class Load:
                 return json.load(reply) if is_json else reply.read()
         except urllib.error.HTTPError as refusal:
             with refusal:
-                fail(f"{refusal.code} {refusal.read().decode()}")
+                why = f"{refusal.code} {refusal.read().decode()}"
+            # A web app's client is not told the cause.
+            if call_id := refusal.headers["Roost-Call-Id"]:
+                why += f" {self._request('GET', f'/v1/calls/{call_id}')['error']}"
+            fail(why)
 
 
 def fail(why: object) -> None:
