@@ -29,7 +29,7 @@ ECHO = "POST /v1/functions/app.echo/calls"
         ("GET /v1/calls?limit=0", None, {}, 400, "limit must be"),
         ("GET /v1/calls?before=ffffffffffffffff", None, {}, 400, "before must be"),
         ("GET /v1/logs?after=1", None, {}, 400, "after must be"),
-        ("POST /v1/sdk/submit", b"\xff\xff\xff\xff", {}, 400, "inside a frame"),
+        ("POST /v1/sdk/submissions", b"\xff\xff\xff\xff", {}, 400, "inside a frame"),
         ("POST /v1/sdk/outcomes", b'{"ids": []}', {}, 400, "ids"),
         ("POST /v1/functions/app.ecko/calls", None, {}, 404, "ecko"),
         ("POST /v1/functions/shop.echo/invoke", None, {}, 404, "shop"),

@@ -9,7 +9,7 @@ from roost.api.dashboard.findings import of_ended_calls
 from roost.model.calls import Failure, Timing
 from roost.model.nodes import Candidate, Placement
 from roost.model.usage import Usage
-from roost.store.windows import Brief
+from roost.store.windows import CallSummary
 
 VERSION = SimpleNamespace(id="new", ephemeral=False)
 CONTROLLER = SimpleNamespace(
@@ -30,7 +30,7 @@ def calls(count, age_s=0, apart_s=5, version="new", **fields):
     ends = [time.time() - age_s - n * apart_s for n in range(count)]
     starts = [end - sum(fields["timing"]) for end in ends]
     return [
-        Brief(1, "app.f", version, start, started_at=start, finished_at=end, **fields)
+        CallSummary(1, "app.f", version, start, started_at=start, finished_at=end, **fields)
         for start, end in zip(starts, ends, strict=True)
     ]
 

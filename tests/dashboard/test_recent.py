@@ -18,8 +18,8 @@ def page(monkeypatch):
     clock, reads = SimpleNamespace(now_s=0.0), []
     monkeypatch.setattr(recent, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
 
-    async def call_window(sieve, *_):
-        reads.append(sieve.function)
+    async def call_window(which, *_):
+        reads.append(which.function)
         clock.now_s += 2 * recent.READ_FOR_S
         return Window([], None)
 

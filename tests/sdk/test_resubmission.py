@@ -62,7 +62,7 @@ def test_a_first_try_that_arrives_after_its_repeat_and_a_restart_makes_no_call(u
         header = {"function": "once.f", "key": "0" * 16, "idempotency_key": "1" * 32, "term": term}
         body = frames.pack([json.dumps(header).encode(), values.dumps(((), {}))])
         return json.loads(
-            frames.unpack(server.request("POST", "/v1/sdk/submit", body, headers).body, 9)[0]
+            frames.unpack(server.request("POST", "/v1/sdk/submissions", body, headers).body, 9)[0]
         )
 
     server = user.serve()

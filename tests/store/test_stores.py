@@ -15,7 +15,7 @@ from roost.records.calls import Batch, Hold
 from roost.records.entities import Identity, Job, Secret, Ticket
 from roost.store.filters import ActivationFilter, CallFilter, LogFilter
 from roost.store.pruning import Pruning
-from roost.store.windows import Sieve
+from roost.store.windows import WindowFilter
 from stores import PLENTY, call, chunk, ids, inline, listed
 
 
@@ -302,10 +302,10 @@ def test_large_errors_are_read_a_page_at_a_time(store):
     assert listed(store) == newest_first
     assert ids(store.get_calls(newest_first, 300 * KB)) == [1, 2, 3]
     activations = store.list_activations(ActivationFilter("default"), 0, 99)
-    briefs = store.call_window(Sieve("default", words=("the", "end")), None, 99, 99).calls
+    summaries = store.call_window(WindowFilter("default", words=("the", "end")), None, 99, 99).calls
     assert [each.id for each in activations] == newest_first
-    assert [each.id for each in briefs] == newest_first[1:]
-    assert {len(each.failure.message) for each in activations[1:] + briefs} == {1000}
+    assert [each.id for each in summaries] == newest_first[1:]
+    assert {len(each.failure.message) for each in activations[1:] + summaries} == {1000}
 
 
 def test_delayed_calls_wait_apart_until_they_are_written_as_due(store):

@@ -11,12 +11,12 @@ from roost.model.calls import Failure
 from roost.records.calls import Batch
 from roost.records.entities import Job
 from roost.store.sqlite.store import SqliteStore
-from roost.store.windows import Sieve
+from roost.store.windows import WindowFilter
 from stores import call
 
 pytestmark = pytest.mark.long
 
-ALL = Sieve("default")
+ALL = WindowFilter("default")
 RECORDS = 60_000
 ROWS = 100
 # Far less than it takes to read the half of the records that share a key.
@@ -119,7 +119,7 @@ def test_no_read_scans_however_the_records_lie(store, monkeypatch):
         replace(ALL, job="old", status="failed"),
     ]  # fmt: skip
     fruitless = [
-        *(replace(sieve, node="nowhere") for sieve in [ALL, *keyed]), Sieve("other"),
+        *(replace(which, node="nowhere") for which in [ALL, *keyed]), WindowFilter("other"),
         replace(ALL, function="app.none"), replace(ALL, status="queued"), replace(ALL, min_s=1e9),
         replace(ALL, job="old", status="succeeded"), replace(ALL, job="new", status="failed"),
     ]  # fmt: skip
@@ -129,10 +129,10 @@ def test_no_read_scans_however_the_records_lie(store, monkeypatch):
         with monkeypatch.context() as patch:
             shares = watch_work(store, patch)
             for before in (None, half // 2):
-                for sieve in [ALL, *keyed]:
-                    assert len(store.call_window(sieve, before, ROWS, 50).calls) == 50
-                for sieve in fruitless:
-                    assert store.call_window(sieve, before, ROWS, 50).calls == []
+                for which in [ALL, *keyed]:
+                    assert len(store.call_window(which, before, ROWS, 50).calls) == 50
+                for which in fruitless:
+                    assert store.call_window(which, before, ROWS, 50).calls == []
             assert store.called_functions(10) == ["app.new", "app.old"]
             assert [job.id for job in store.job_window("default", 5000.0, 2)] == ["4999", "4998"]
         assert 0 < max(shares)[0] <= 1, max(shares)

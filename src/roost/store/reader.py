@@ -7,11 +7,13 @@ from roost.model.calls import Payload
 from roost.records.calls import Record
 from roost.records.entities import Job
 from roost.store.filters import ActivationFilter
-from roost.store.windows import Sieve, Window
+from roost.store.windows import Window, WindowFilter
 
 
 class StoreReader(Protocol):
-    async def call_window(self, sieve: Sieve, before: int | None, rows: int, limit: int) -> Window:
+    async def call_window(
+        self, which: WindowFilter, before: int | None, rows: int, limit: int
+    ) -> Window:
         """Up to `limit` matching calls, among no more than `rows` calls below the id `before`."""
 
     async def called_functions(self, limit: int) -> list[str]:

@@ -30,7 +30,7 @@ from roost.store.rows import (
     with_result,
 )
 from roost.store.sealing import has_sealed_arguments
-from roost.store.windows import Sieve, Window, admits, conditions, decode_brief, index_key
+from roost.store.windows import Window, WindowFilter, admits, conditions, decode_summary, index_key
 
 E = TypeVar("E", bound=Entity)
 
@@ -177,9 +177,11 @@ class Store(PrunedStore):
             for (record,) in await read(f"SELECT record FROM calls WHERE {among}", ids):
                 yield record
 
-    async def call_window(self, sieve: Sieve, before: int | None, rows: int, limit: int) -> Window:
-        walk, key = self._walk(index_key(sieve), 2**63 - 1 if before is None else before)
-        clauses, values = zip(*conditions(sieve, self._CONTAINS.format("record")), strict=True)
+    async def call_window(
+        self, which: WindowFilter, before: int | None, rows: int, limit: int
+    ) -> Window:
+        walk, key = self._walk(index_key(which), 2**63 - 1 if before is None else before)
+        clauses, values = zip(*conditions(which, self._CONTAINS.format("record")), strict=True)
         # Both databases keep the inner order, and SQLite would read all of it to sort it again.
         found = await self._browse(
             f"SELECT {_SIZED_RECORD} FROM ("
@@ -189,7 +191,7 @@ class Store(PrunedStore):
         )
         calls = []
         async for record in self._records(found, self._browse):
-            if admits(sieve, call := decode_brief(record)):
+            if admits(which, call := decode_summary(record)):
                 call.failure = shortened(call.failure)
                 calls.append(call)
         edge = found[-1][0] if len(found) == limit else None

@@ -23,7 +23,7 @@ from roost.model.split.abacus import Move
 from roost.model.usage import Usage
 
 
-class Brief(Struct):
+class CallSummary(Struct):
     """The fields of a Record that lists need. Its placement would take longer than all of them."""
 
     id: int
@@ -60,7 +60,7 @@ class Brief(Struct):
 
 
 @dataclass(frozen=True, slots=True)
-class Sieve:
+class WindowFilter:
     """Which calls to find. A job is read by way of its statuses, so it needs one."""
 
     namespace: str
@@ -78,12 +78,12 @@ class Sieve:
 
 class Window(NamedTuple):
     # Newest first.
-    calls: list[Brief]
+    calls: list[CallSummary]
     # It says nothing of lower ids. None if there are no more.
     edge: int | None
 
 
-decode_brief = msgspec.msgpack.Decoder(Brief).decode
+decode_summary = msgspec.msgpack.Decoder(CallSummary).decode
 _encode = msgspec.msgpack.encode
 # In a traceback, also of a group. The quoted source is indented further, and is not searched.
 _EXCEPTION_LINE = re.compile(
@@ -94,46 +94,46 @@ _EXCEPTION_LINE = re.compile(
 _SHARE_OF_LENGTH_AFTER_ID = 0.9
 
 
-def index_key(sieve: Sieve) -> dict[str, object]:
+def index_key(which: WindowFilter) -> dict[str, object]:
     """The values of the columns before `id`, in the index that is likely to narrow it most.
 
     The index is named after the first of them. With none, it is the primary key.
     """
-    if sieve.job is not None:
-        return {"job": sieve.job, "status": sieve.status}
-    if sieve.parent is not None:
-        return {"parent": sieve.parent}
-    if sieve.status not in (None, "succeeded"):
-        return {"status": sieve.status}
-    if sieve.function is not None:
-        return {"function": sieve.function, "namespace": sieve.namespace}
+    if which.job is not None:
+        return {"job": which.job, "status": which.status}
+    if which.parent is not None:
+        return {"parent": which.parent}
+    if which.status not in (None, "succeeded"):
+        return {"status": which.status}
+    if which.function is not None:
+        return {"function": which.function, "namespace": which.namespace}
     return {}
 
 
-def conditions(sieve: Sieve, holds: str) -> list[tuple[str, object]]:
+def conditions(which: WindowFilter, holds: str) -> list[tuple[str, object]]:
     """Each with its parameter. `holds` is the database's test for bytes within a record."""
-    after_id_s = sieve.min_s and sieve.min_s * _SHARE_OF_LENGTH_AFTER_ID
+    after_id_s = which.min_s and which.min_s * _SHARE_OF_LENGTH_AFTER_ID
     found: list[tuple[str, object]] = [
-        ("namespace = ?", sieve.namespace),
-        ("function = ?", sieve.function),
-        ("status = ?", sieve.status),
-        ("parent = ?", sieve.parent),
+        ("namespace = ?", which.namespace),
+        ("function = ?", which.function),
+        ("status = ?", which.status),
+        ("parent = ?", which.parent),
         ("(finished_at IS NULL OR finished_at - id * CAST(1e-9 AS float8) >= ?)", after_id_s),
     ]
     # These have no column. Their bytes could also be in an error's message, so `admits` decides.
-    for field, value in (("node", sieve.node), ("start", sieve.start)):
+    for field, value in (("node", which.node), ("start", which.start)):
         if value is not None:
             found.append((holds, _encode(field) + _encode(value)))
     return [(clause, value) for clause, value in found if value is not None]
 
 
-def admits(sieve: Sieve, call: Brief) -> bool:
-    if sieve.words:
+def admits(which: WindowFilter, call: CallSummary) -> bool:
+    if which.words:
         if (failure := call.failure) is None:
             return False
         cause = f"{failure.kind} {failure.type or failure.kind}: {failure.message}"
         chained = _EXCEPTION_LINE.findall(failure.traceback or "")
         text = " ".join([call.function, cause, *chained, failure.arguments or ""])
-        if not all(map(text.casefold().__contains__, sieve.words)):
+        if not all(map(text.casefold().__contains__, which.words)):
             return False
-    return sieve.node in (None, call.node) and sieve.start in (None, call.start)
+    return which.node in (None, call.node) and which.start in (None, call.start)

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from roost.api.dashboard.briefs import latency_s, phases
+from roost.api.dashboard.call_rows import latency_s, phases
 from roost.model.calls import format_id
 from roost.model.nodes import Placement
 from roost.model.text import one_line
 from roost.policy.nodes.place import limit_of
-from roost.store.windows import Brief
+from roost.store.windows import CallSummary
 
 # A loss is noticed if it is this long, and this part of its call's latency.
 NOTICED_S, NOTICED_SHARE = 0.05, 0.1
@@ -89,7 +89,7 @@ def held_cause(held: Placement) -> Cause:
     return Cause(limit, *_LIMITS.get(limit, (limit, "It starts as soon as a node can take it.")))
 
 
-def failure_cause(call: Brief) -> Cause | None:
+def failure_cause(call: CallSummary) -> Cause | None:
     if (failure := call.failure) is None:
         return None
     if failure.is_from_loading:
@@ -106,7 +106,7 @@ def failure_cause(call: Brief) -> Cause | None:
     return Cause(failure.kind, f"raised {one_line(failure.type or 'an error', 80)}", remedy)
 
 
-def losses(call: Brief) -> list[Cause]:
+def losses(call: CallSummary) -> list[Cause]:
     """What the call waited for, other than its own work. The longest wait comes first."""
     spent = phases(call)
     found = [BACKOFF._replace(lost_s=spent.get("backoff"))]
@@ -132,7 +132,7 @@ def losses(call: Brief) -> list[Cause]:
     return sorted(noticed, key=lambda cause: -(cause.lost_s or 0.0))
 
 
-def _starved_remedy(call: Brief) -> str:
+def _starved_remedy(call: CallSummary) -> str:
     if call.share is not None:
         return "Its node was crowded beyond the share that it was granted. Add cores."
     if call.cpu_weight is not None and call.cpu_weight < 1:

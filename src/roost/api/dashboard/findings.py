@@ -10,7 +10,7 @@ from itertools import chain, islice, zip_longest
 from statistics import fmean
 from typing import NamedTuple
 
-from roost.api.dashboard.briefs import MAX_ERROR_CHARS, error_text, phases
+from roost.api.dashboard.call_rows import MAX_ERROR_CHARS, error_text, phases
 from roost.api.dashboard.causes import (
     BACKOFF,
     PAUSE,
@@ -33,7 +33,7 @@ from roost.model.text import counted, one_line, seconds
 from roost.policy.nodes.admission import SLOTS_PER_CORE
 from roost.policy.nodes.locality import TEMPORARY_LIMITS
 from roost.scheduler.calls.states import BACKING_OFF
-from roost.store.windows import Brief
+from roost.store.windows import CallSummary
 
 # So many good calls end a finding.
 JUDGED_CALLS = 20
@@ -81,7 +81,9 @@ def in_turns(findings: Sequence[Finding]) -> list[Finding]:
     return [each for each in chain(*zip_longest(*by_kind)) if each]
 
 
-def of_ended_calls(controller: Facade, namespace: str, calls: Sequence[Brief]) -> list[Finding]:
+def of_ended_calls(
+    controller: Facade, namespace: str, calls: Sequence[CallSummary]
+) -> list[Finding]:
     """`calls` are one function's latest, newest first."""
     if not calls:
         return []
@@ -101,8 +103,8 @@ def of_ended_calls(controller: Facade, namespace: str, calls: Sequence[Brief]) -
     return [each._replace(namespace=namespace, function=name) for each in found]
 
 
-def _failures(calls: Sequence[Brief]) -> Iterator[Finding]:
-    by_cause: dict[str, list[tuple[Cause, Brief]]] = defaultdict(list)
+def _failures(calls: Sequence[CallSummary]) -> Iterator[Finding]:
+    by_cause: dict[str, list[tuple[Cause, CallSummary]]] = defaultdict(list)
     for call in calls:
         if cause := failure_cause(call):
             by_cause[cause.name].append((cause, call))
@@ -116,8 +118,8 @@ def _failures(calls: Sequence[Brief]) -> Iterator[Finding]:
         )  # fmt: skip
 
 
-def _delays(calls: Sequence[Brief]) -> Iterator[Finding]:
-    by_cause: dict[str, list[tuple[Cause, Brief]]] = defaultdict(list)
+def _delays(calls: Sequence[CallSummary]) -> Iterator[Finding]:
+    by_cause: dict[str, list[tuple[Cause, CallSummary]]] = defaultdict(list)
     for call in calls:
         for cause in losses(call):
             # A restart is over by the time that these calls have run.
@@ -139,7 +141,7 @@ def _delays(calls: Sequence[Brief]) -> Iterator[Finding]:
             )
 
 
-def _is_a_turn(cause: Cause, call: Brief) -> bool:
+def _is_a_turn(cause: Cause, call: CallSummary) -> bool:
     """Whether a call of a map lost this time only to the map's other calls."""
     if cause.name != "cpu_wait":
         return cause.name in _TURNS
@@ -148,7 +150,7 @@ def _is_a_turn(cause: Cause, call: Brief) -> bool:
     return spent["cpu_wait"] <= (SLOTS_PER_CORE - 1 + STARVED_SHARE) * spent.get("cpu", 0.0)
 
 
-def _overlap(calls: Sequence[Brief]) -> bool:
+def _overlap(calls: Sequence[CallSummary]) -> bool:
     return max(call.created_at for call in calls) < min(call.finished_at or 0.0 for call in calls)
 
 

@@ -1,6 +1,6 @@
 """Functions with their latest calls, what holds them up now, and their forecasts."""
 
-from roost.api.dashboard.briefs import brief_view
+from roost.api.dashboard.call_rows import call_row_view
 from roost.api.dashboard.findings import of_ended_calls
 from roost.api.dashboard.paging import page_of
 from roost.api.dashboard.recent import Recent, summarize
@@ -51,7 +51,7 @@ async def function_view(controller: Facade, recent: Recent, namespace: str, name
         "findings": function_findings(
             controller, namespace, name, of_ended_calls(controller, namespace, calls)
         ),
-        "calls": [brief_view(call) for call in calls],
+        "calls": [call_row_view(call) for call in calls],
         "warmth": controller.settings.warmth.name,
         "minute_s": controller.settings.minute_s,
         "minutes": _minutes(controller, namespace, name),

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from roost.api.dashboard.briefs import brief_view, latency_s, phases
+from roost.api.dashboard.call_rows import call_row_view, latency_s, phases
 from roost.api.dashboard.findings import Finding, of_ended_calls
 from roost.api.routes.components import move_view
 from roost.api.views.records import Json, instant
 from roost.controller.facade import Facade
 from roost.model.calls import Key, format_id
 from roost.model.latest import Latest
-from roost.store.windows import Brief, Sieve
+from roost.store.windows import CallSummary, WindowFilter
 
 RECENT_CALLS = 200
 # A read of one status passes over the calls that have another.
@@ -60,7 +60,7 @@ class Recent:
         self._turn = asyncio.Lock()
         self._rest_until_s = 0.0
 
-    async def current_calls(self, namespace: str, name: str) -> list[Brief]:
+    async def current_calls(self, namespace: str, name: str) -> list[CallSummary]:
         """The latest, without those of the versions that a deploy has replaced."""
         catalog, lanes = self._controller.catalog, self._controller.view.lanes
         heads = (lane.calls[0].record for lane in lanes if lane.calls)
@@ -71,20 +71,22 @@ class Recent:
         runs = {version.id for version in catalog.versions.values() if version.ephemeral}
         return [call for call in calls if call.version == deployed[0].id or call.version in runs]
 
-    async def _calls(self, namespace: str, name: str, first_queued: int | None) -> list[Brief]:
+    async def _calls(
+        self, namespace: str, name: str, first_queued: int | None
+    ) -> list[CallSummary]:
         """Newest first. If most have yet to end, the last that did end follow them."""
-        latest = await self._read(Sieve(namespace, name), None, RECENT_CALLS)
+        latest = await self._read(WindowFilter(namespace, name), None, RECENT_CALLS)
         lacking = sum(call.finished_at is None for call in latest)
         if lacking <= RECENT_CALLS // 2:
             return latest
         # A queue can be far longer than a read, so this one begins at its head.
         before = min(latest[-1].id, first_queued or latest[-1].id)
-        ended = await self._read(Sieve(namespace, name, "succeeded"), before, lacking)
-        ended += await self._read(Sieve(namespace, name, "failed"), before, lacking)
+        ended = await self._read(WindowFilter(namespace, name, "succeeded"), before, lacking)
+        ended += await self._read(WindowFilter(namespace, name, "failed"), before, lacking)
         return latest + sorted(ended, key=lambda call: -call.id)[:lacking]
 
-    async def _read(self, sieve: Sieve, before: int | None, limit: int) -> list[Brief]:
-        return (await self._store.call_window(sieve, before, RECENT_ROWS, limit)).calls
+    async def _read(self, which: WindowFilter, before: int | None, limit: int) -> list[CallSummary]:
+        return (await self._store.call_window(which, before, RECENT_ROWS, limit)).calls
 
     async def read(self, keys: Sequence[Key], *, is_thorough: bool = False) -> dict[Key, Kept]:
         """Those that have been read by now. A thorough read leaves none out, and none stale."""
@@ -146,7 +148,7 @@ def _is_due(kept: Kept | None, stamp: Stamp, now_s: float) -> bool:
     return now_s - kept.read_s > (STALE_S if settled else FRESH_S)
 
 
-def summarize(calls: Sequence[Brief]) -> Json:
+def summarize(calls: Sequence[CallSummary]) -> Json:
     """Of calls that are given newest first."""
     ended = [call for call in calls if call.status in ("succeeded", "failed")]
     failed = [call for call in ended if call.status == "failed"]
@@ -162,18 +164,18 @@ def summarize(calls: Sequence[Brief]) -> Json:
         "phases": _mean_phases(ended),
         "tail_phases": _mean_phases(by_latency[len(ended) * 9 // 10 :]),
         "trend_s": _trend(ended),
-        "slowest": brief_view(by_latency[-1]) if ended else None,
-        "last_failure": brief_view(failed[0]) if failed else None,
+        "slowest": call_row_view(by_latency[-1]) if ended else None,
+        "last_failure": call_row_view(failed[0]) if failed else None,
         "callers": _callers(calls),
         "moves": _moves(calls),
     }
 
 
-def _percentile_s(ordered: Sequence[Brief], percent: int) -> float | None:
+def _percentile_s(ordered: Sequence[CallSummary], percent: int) -> float | None:
     return latency_s(ordered[math.ceil(len(ordered) * percent / 100) - 1]) if ordered else None
 
 
-def _mean_phases(calls: Sequence[Brief]) -> dict[str, float]:
+def _mean_phases(calls: Sequence[CallSummary]) -> dict[str, float]:
     means: dict[str, float] = {}
     for call in calls:
         for name, value_s in phases(call).items():
@@ -181,13 +183,13 @@ def _mean_phases(calls: Sequence[Brief]) -> dict[str, float]:
     return means
 
 
-def _trend(calls: Sequence[Brief]) -> list[float]:
+def _trend(calls: Sequence[CallSummary]) -> list[float]:
     """The slowest of each few, oldest first."""
     step = math.ceil(len(calls) / TREND_POINTS) or 1
     return [max(map(latency_s, calls[n : n + step])) for n in range(0, len(calls), step)][::-1]
 
 
-def _callers(calls: Sequence[Brief]) -> list[Json]:
+def _callers(calls: Sequence[CallSummary]) -> list[Json]:
     counts = Counter(call.called_by for call in calls if call.called_by)
     fused = Counter(call.called_by for call in calls if call.fused_into)
     return [
@@ -196,6 +198,6 @@ def _callers(calls: Sequence[Brief]) -> list[Json]:
     ]
 
 
-def _moves(calls: Sequence[Brief]) -> list[Json]:
+def _moves(calls: Sequence[CallSummary]) -> list[Json]:
     moves = sorted(((move, call) for call in calls for move in call.moves), key=lambda m: -m[0].at)
     return [{**move_view(move), "call": format_id(call.id)} for move, call in moves[:MAX_MOVES]]

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Any, get_args
 
 import msgspec
 from starlette.requests import Request
@@ -13,7 +12,7 @@ from starlette.responses import Response
 
 from roost import __version__
 from roost.api.dashboard.assets import asset, page_response
-from roost.api.dashboard.briefs import brief_view, latency_s, phases, usual_phases
+from roost.api.dashboard.call_rows import call_row_view, latency_s, phases, usual_phases
 from roost.api.dashboard.functions import function_view, functions_view
 from roost.api.dashboard.jobs import calls_view
 from roost.api.dashboard.nodes import nodes_view
@@ -24,7 +23,7 @@ from roost.api.dashboard.search import Search, find_calls
 from roost.api.dashboard.status import gather_findings
 from roost.api.dashboard.tallies import Count, Key, Tallies
 from roost.api.http.callers import Routes
-from roost.api.http.handling import json_response, number, query_count
+from roost.api.http.handling import json_response, number, optional_choice, optional_id, query_count
 from roost.api.http.prefix import stated_prefix
 from roost.api.routes.jobs import job_view
 from roost.api.views.explain import explain_view
@@ -32,7 +31,7 @@ from roost.api.views.records import Json, instant
 from roost.model.calls import Start, Status, format_id, parse_id
 from roost.model.errors import InvalidInput, NotFound, Unauthorized, Unavailable
 from roost.records.entities import Job
-from roost.store.windows import Brief, Sieve
+from roost.store.windows import CallSummary, WindowFilter
 
 CALLS_A_PAGE = 50
 JOBS_A_PAGE = 25
@@ -113,30 +112,32 @@ class DashboardRoutes(Routes):
         """`q` is a call's id, a job's, or words of a function's name or of an error."""
         namespace, store = await self._namespace(request), self.controller.store
         words, job, slower = (_text(request, name) for name in ("q", "job", "min_s"))
-        before = _id(request, "before")
+        before = optional_id("before", _text(request, "before") or None)
         if words and await store.get_job(namespace, words):
             words, job = "", words
         # OpenWhisk's id of an activation is the call's, after sixteen zeros.
         with suppress(NotFound):
             call_id = parse_id(words)
-            window = await store.call_window(Sieve(namespace), min(call_id + 1, 2**63 - 1), 1, 1)
-            found = [brief_view(call) for call in window.calls if call.id == call_id]
+            window = await store.call_window(
+                WindowFilter(namespace), min(call_id + 1, 2**63 - 1), 1, 1
+            )
+            found = [call_row_view(call) for call in window.calls if call.id == call_id]
             return _reply({"calls": found, "next": None})
-        sieve = Sieve(
+        which = WindowFilter(
             namespace,
             _text(request, "function") or None,
-            _choice(request, "status", Status),
+            optional_choice("status", _text(request, "status") or None, Status),
             job or None,
-            _id(request, "parent"),
+            optional_id("parent", _text(request, "parent") or None),
             _text(request, "node") or None,
-            _choice(request, "start", Start),
+            optional_choice("start", _text(request, "start") or None, Start),
             number(slower, "min_s", 0, MAX_SECONDS) if slower else None,
         )
-        search = Search(sieve, words, _text(request, "error"))
+        search = Search(which, words, _text(request, "error"))
         calls, edge = await find_calls(store, search, before, CALLS_A_PAGE)
         return _reply(
             {
-                "calls": [brief_view(call) for call in calls],
+                "calls": [call_row_view(call) for call in calls],
                 "next": edge and {"before": format_id(edge), "at": instant(edge / 1e9)},
             }
         )
@@ -145,15 +146,15 @@ class DashboardRoutes(Routes):
         caller, controller = self.owner(request), self.controller
         call = await controller.queries.get(parse_id(_text(request, "id")))
         caller.check_call(record := call.record)
-        brief = msgspec.convert(record, Brief, from_attributes=True)
+        summary = msgspec.convert(record, CallSummary, from_attributes=True)
         profile = controller.view.profiles.get((record.namespace, record.function))
         count = Count(partial(controller.store.count_children, record.namespace, record.id), None)
         (children,) = await self._tallies.counts({(record.namespace, record.id): count})
         times = {
             "children": children,
             "log_preview": controller.logs.preview_of(record),
-            "latency_s": latency_s(brief),
-            "phases": phases(brief),
+            "latency_s": latency_s(summary),
+            "phases": phases(summary),
             "result_note": result_note(call),
             "keeps_payloads": record.keep_payloads,
             "usual_phases": usual_phases(profile) if profile and profile.calls else None,
@@ -244,17 +245,3 @@ def _text(request: Request, name: str) -> str:
 
 def _page(request: Request) -> int:
     return query_count(request, "page", 1, MAX_PAGES)
-
-
-def _choice(request: Request, name: str, choices: object) -> Any:
-    if (text := _text(request, name)) and text not in get_args(choices):
-        raise InvalidInput(f"no {name} {text!r:.40}; there are {', '.join(get_args(choices))}")
-    return text or None
-
-
-def _id(request: Request, name: str) -> int | None:
-    text = _text(request, name)
-    try:
-        return parse_id(text) if text else None
-    except NotFound:
-        raise InvalidInput(f"{name} must be 16 hexadecimal digits, not {text!r:.60}") from None

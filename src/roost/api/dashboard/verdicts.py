@@ -4,7 +4,7 @@ import time
 
 import msgspec
 
-from roost.api.dashboard.briefs import latency_s, phases
+from roost.api.dashboard.call_rows import latency_s, phases
 from roost.api.dashboard.causes import BACKOFF, PAUSE, Cause, failure_cause, held_cause, losses
 from roost.api.schemas import explanations
 from roost.model.calls import format_id
@@ -12,13 +12,13 @@ from roost.model.text import seconds
 from roost.records.calls import Record
 from roost.scheduler.calls.call import LiveCall
 from roost.scheduler.calls.states import BACKING_OFF, PAUSED
-from roost.store.windows import Brief
+from roost.store.windows import CallSummary
 
 _OWN_WORK = {"cpu": "computing", "asleep": "asleep, in I/O or waiting for its own calls"}
 
 
 def verdict_view(record: Record, live: LiveCall | None) -> explanations.Verdict:
-    call = msgspec.convert(record, Brief, from_attributes=True)
+    call = msgspec.convert(record, CallSummary, from_attributes=True)
     causes, took = losses(call), seconds(latency_s(call))
     if record.is_delayed:
         headline = f"It is delayed for another {seconds(max(0, record.ready_at - time.time()))}."
@@ -53,7 +53,7 @@ def _wait_cause(call: LiveCall) -> Cause | None:
     return held and held_cause(held)
 
 
-def _own_work(call: Brief) -> str:
+def _own_work(call: CallSummary) -> str:
     spent, total_s = phases(call), latency_s(call)
     shares = ((spent[name] / total_s, _OWN_WORK[name]) for name in spent.keys() & _OWN_WORK)
     share, how = max(shares, default=(0.0, "")) if total_s else (0.0, "")

@@ -101,12 +101,16 @@ class Routes:
             caller = caller._replace(namespace=wanted)
         return caller
 
-    def owner(self, request: Request) -> Caller:
+    def owner_or_worker(self, request: Request) -> Caller:
         caller = self.caller(request)
-        if caller.role == "worker":
-            raise Forbidden("a worker's credential can only make and read its own app's calls")
         if caller.role == "invoke":
             raise Forbidden("this token can only invoke functions")
+        return caller
+
+    def owner(self, request: Request) -> Caller:
+        caller = self.owner_or_worker(request)
+        if caller.role == "worker":
+            raise Forbidden("a worker's credential can only make and read its own app's calls")
         return caller
 
     def admin(self, request: Request) -> Caller:

@@ -4,7 +4,7 @@ import asyncio
 import codecs
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_args
 
 import msgspec
 from starlette.datastructures import MutableHeaders
@@ -14,10 +14,11 @@ from starlette.types import Message, Receive, Scope, Send
 
 from roost.api.http.bodies import UNCHARGED_BYTES, read_large_body
 from roost.api.http.encodings import UnsupportedEncoding, unpacked
-from roost.model.calls import Failure
+from roost.model.calls import Failure, parse_id
 from roost.model.errors import (
     ERRORS_BY_STATUS,
     InvalidInput,
+    NotFound,
     RoostError,
     SloRefused,
     Stopping,
@@ -225,6 +226,20 @@ def query_flag(request: Request, name: str) -> bool:
     if text not in ("true", "1", "false", "0"):
         raise InvalidInput(f"{name} must be true or false, not {text!r:.60}")
     return text in ("true", "1")
+
+
+def optional_id(name: str, text: str | None) -> int | None:
+    try:
+        return None if text is None else parse_id(text)
+    except NotFound:
+        raise InvalidInput(f"{name} must be 16 hexadecimal digits, not {text!r:.60}") from None
+
+
+def optional_choice(name: str, text: str | None, choices: object) -> Any:
+    """Return the text, once it is known to be None or a value of the Literal type `choices`."""
+    if text not in (None, *get_args(choices)):
+        raise InvalidInput(f"no {name} {text!r:.40}; there are {', '.join(get_args(choices))}")
+    return text
 
 
 def wait_s(request: Request, default_s: float | None) -> float | None:

@@ -1,4 +1,4 @@
-"""The routes for apps, runs, functions and nodes."""
+"""The routes for apps, runs and functions."""
 
 import time
 from contextlib import suppress
@@ -32,9 +32,9 @@ from roost.scheduler.calls.submission import Submission
 from roost.sdk.loading.importing import DETACHED_MAIN
 from roost.wire.sdk_protocol import OWN_PROTOCOL, PROTOCOL_HEADER
 
-# The names go to a zygote in one datagram.
 # A call that shares its worker is killed 2 s after a cancel that it ignores.
 CANCEL_WAIT_S = 3.0
+# The names go to a zygote in one datagram.
 MAX_MODULE_NAMES_BYTES = 64 * KB
 
 Folder = Annotated[str, Meta(max_length=4096, pattern="^/[^\0]*$")]
@@ -149,9 +149,7 @@ class AppRoutes(Routes):
 
     async def add_function(self, request: Request) -> Response:
         """Add a function whose calls bring their code. A worker may do so for its own app."""
-        caller, version_id = self.caller(request), request.path_params["version"]
-        if caller.role != "worker":
-            self.owner(request)
+        caller, version_id = self.owner_or_worker(request), request.path_params["version"]
         version = self.controller.catalog.versions.get(version_id)
         if version is None or version.namespace != caller.namespace or version.code.action:
             raise NotFound(f"no version {version_id!r:.40}")

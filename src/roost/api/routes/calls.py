@@ -3,7 +3,6 @@
 import hashlib
 import time
 from collections.abc import Iterator, Sequence
-from typing import cast, get_args
 
 from starlette.background import BackgroundTask
 from starlette.requests import Request
@@ -26,6 +25,8 @@ from roost.api.http.handling import (
     failure_status,
     has_replied,
     json_response,
+    optional_choice,
+    optional_id,
     query_count,
     raw_headers,
     read_body,
@@ -150,16 +151,13 @@ class CallRoutes(Routes):
 
     async def list(self, request: Request) -> Response:
         caller, query = self.owner(request), request.query_params
-        status = query.get("status")
-        if status not in (None, *get_args(Status)):
-            raise InvalidInput(f"no status {status!r:.40}; there are {', '.join(get_args(Status))}")
         which = CallFilter(
             caller.namespace,
             query.get("function"),
-            cast(Status | None, status),
+            optional_choice("status", query.get("status"), Status),
             query.get("job"),
-            _optional_id(request, "parent"),
-            _optional_id(request, "before"),
+            optional_id("parent", query.get("parent")),
+            optional_id("before", query.get("before")),
         )
         limit = query_count(request, "limit", 50, MAX_LISTED)
         queries, prefix = self.controller.queries, stated_prefix(request)
@@ -171,10 +169,9 @@ class CallRoutes(Routes):
 
     async def logs(self, request: Request) -> Response:
         """One call's output by its path, or that of a function, an app or a version by query."""
-        if self.caller(request).role == "invoke":
-            self.owner(request)
+        self.owner_or_worker(request)
         query = request.query_params
-        after = _optional_id(request, "after")
+        after = optional_id("after", query.get("after"))
         if (timeout_s := wait_s(request, 0.0)) is None:
             timeout_s = MAX_WAIT_S
         finished = live = None
@@ -323,11 +320,3 @@ def _record_response(
     prefix = stated_prefix(request)
     view = call_view(call, prefix, to_caller=to_caller, with_traceback=caller.sees_code)
     return json_response(view, status)
-
-
-def _optional_id(request: Request, name: str) -> int | None:
-    text = request.query_params.get(name)
-    try:
-        return None if text is None else parse_id(text)
-    except NotFound:
-        raise InvalidInput(f"{name} must be 16 hexadecimal digits, not {text!r:.60}") from None

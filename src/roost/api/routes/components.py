@@ -14,7 +14,7 @@ from roost.api.schemas import explanations
 from roost.api.views.records import Json, instant
 from roost.model.calls import parse_id
 from roost.model.components import CLIENT
-from roost.model.errors import Busy, Forbidden, InvalidInput
+from roost.model.errors import Busy, InvalidInput
 from roost.model.split import abacus
 from roost.model.split.abacus import MAX_TEXT_CHARS, Move, Pace, Report
 from roost.scheduler.calls.call import LiveCall
@@ -44,9 +44,7 @@ class _Told(Struct):
 
 class ComponentRoutes(Routes):
     async def report(self, request: Request) -> Response:
-        caller = self.caller(request)
-        if caller.role == "invoke":
-            raise Forbidden("this token can only invoke functions")
+        caller = self.owner_or_worker(request)
         told = await read_json(request, _Told)
         if told.call is not None:
             return json_response({"lost": await self._hear_worker(caller, told.call, told.holds)})

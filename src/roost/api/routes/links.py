@@ -82,7 +82,7 @@ class LinkRoutes(Routes):
         self.ends: dict[str, set[_End]] = {}
 
     async def join(self, request: Request) -> Response:
-        namespace, name = self._namespace(request), request.path_params["name"]
+        namespace, name = self.owner_or_worker(request).namespace, request.path_params["name"]
         if not _NAME.fullmatch(name):
             raise InvalidInput("a link's name is 32 hexadecimal digits")
         if len(self.ends.get(namespace, ())) >= MAX_ENDS_PER_NAMESPACE:
@@ -90,11 +90,7 @@ class LinkRoutes(Routes):
         return _TakenOver(_End(self, (namespace, name)))
 
     async def nodes(self, request: Request) -> Response:
-        self._namespace(request)
+        self.owner_or_worker(request)
         ready = (node.info for node in self.controller.view.nodes if not node.draining)
         views = [{"name": each.name, "labels": each.labels, "cores": each.cores} for each in ready]
         return json_response({"nodes": views})
-
-    def _namespace(self, request: Request) -> str:
-        caller = self.caller(request)
-        return (self.owner(request) if caller.role == "invoke" else caller).namespace

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from roost.api.http.callers import Caller, Routes
+from roost.api.http.callers import Routes
 from roost.api.http.handling import BytesResponse, json_response, query_flag, read_body, read_json
 from roost.api.routes.links import LinkRoutes
 from roost.api.routes.sdk import MAX_SUBMIT_BYTES
@@ -40,7 +40,7 @@ class NamedRoutes(Routes):
         self._links = links
 
     async def list(self, request: Request) -> Response:
-        caller = self._user(request)
+        caller = self.owner_or_worker(request)
         views = [
             self._view(each)
             for _, each in sorted(self.controller.named.by_name.items(), key=lambda item: item[0])
@@ -59,7 +59,7 @@ class NamedRoutes(Routes):
         return _named_response(self._find(request))
 
     async def create(self, request: Request) -> Response:
-        controller, caller = self.controller, self._user(request)
+        controller, caller = self.controller, self.owner_or_worker(request)
         header, parts = unpack_submission(caller, await read_body(request, MAX_SUBMIT_BYTES))
         version, spec = controller.catalog.resolve(
             caller.namespace, header.function, header.version
@@ -77,7 +77,7 @@ class NamedRoutes(Routes):
 
     async def link(self, request: Request) -> Response:
         """Its key stands in for any right to its app, so that a handle works in any function."""
-        caller, asked = self._user(request), await read_json(request, _Link)
+        caller, asked = self.owner_or_worker(request), await read_json(request, _Link)
         named, name = self.controller.named, request.path_params["name"]
         told, losses = Linking(failed_call=named.failed_host(caller.namespace, name, asked.key)), 0
         if told.failed_call is None:
@@ -112,12 +112,8 @@ class NamedRoutes(Routes):
         await self.controller.named.keep_checkpoint(call_id, state, is_last=is_last)
         return json_response({})
 
-    def _user(self, request: Request) -> Caller:
-        caller = self.caller(request)
-        return self.owner(request) if caller.role == "invoke" else caller
-
     def _find(self, request: Request, key: str | None = None) -> NamedComponent:
-        caller = self._user(request)
+        caller = self.owner_or_worker(request)
         component = self.controller.named.find(caller.namespace, request.path_params["name"], key)
         if key is None:
             caller.check_function(component.app)

@@ -7,7 +7,7 @@ from roost.api.views.records import Json, instant
 from roost.model.calls import Timing, format_id
 from roost.model.text import one_line
 from roost.policy.nodes.profile import Profile
-from roost.store.windows import Brief
+from roost.store.windows import CallSummary
 
 MAX_ERROR_CHARS = 200
 ROUNDING_S = 1e-6
@@ -15,7 +15,7 @@ ROUNDING_S = 1e-6
 MIN_UNREADY_S = 0.01
 
 
-def latency_s(call: Brief) -> float:
+def latency_s(call: CallSummary) -> float:
     """So far, if it has not ended."""
     if call.fused_into and call.timing and call.status == "succeeded":
         # Its caller had the answer before the controller heard of it.
@@ -23,13 +23,13 @@ def latency_s(call: Brief) -> float:
     return max(0.0, (call.finished_at or time.time()) - (call.due_at or call.created_at))
 
 
-def span_s(calls: Sequence[Brief]) -> float | None:
+def span_s(calls: Sequence[CallSummary]) -> float | None:
     """From the first one's creation to the last one's end."""
     ends = [call.created_at + latency_s(call) for call in calls]
     return max(ends) - min(call.created_at for call in calls) if calls else None
 
 
-def phases(call: Brief) -> dict[str, float]:
+def phases(call: CallSummary) -> dict[str, float]:
     """In seconds, adding up to its latency. `running` is what cannot be told apart further."""
     total_s, usage = latency_s(call), call.usage
     ready_at, found = call.due_at or call.created_at, {}
@@ -78,12 +78,12 @@ def _split(
     return {name: value_s for name, value_s in found.items() if value_s and value_s > 0}
 
 
-def error_text(call: Brief) -> str:
+def error_text(call: CallSummary) -> str:
     failure = call.failure
     return f"{failure.type or failure.kind}: {failure.message}" if failure else ""
 
 
-def brief_view(call: Brief) -> Json:
+def call_row_view(call: CallSummary) -> Json:
     return {
         "id": format_id(call.id),
         "function": call.function,
