@@ -231,12 +231,12 @@ def function(
 
 
 def is_async(function: object) -> bool:
-    """Also through decorators and `functools.partial`."""
+    """Whether a function is `async def`, also under decorators and `functools.partial`."""
     return _has_flags(function, _COROUTINE_FLAG)
 
 
 def _is_generator(function: object) -> bool:
-    """Not through a decorator, which may well turn a generator's items into a list."""
+    """Whether a function is itself a generator. A decorator may turn the items into a list."""
     return bool(_flags(function) & _GENERATOR_FLAGS)
 
 

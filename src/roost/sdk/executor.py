@@ -82,7 +82,7 @@ class Executor(concurrent.futures.Executor):
 
     @property
     def _max_workers(self) -> int:
-        """As the standard executors have it. Dask keeps so many tasks running."""
+        """The number of workers, under the standard executors' name for it, which Dask reads."""
         return self._most or total_cores()
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
@@ -147,7 +147,7 @@ class Executor(concurrent.futures.Executor):
         args: tuple[Any, ...] = (),
         call: Callable[..., Any] = operator.call,
     ) -> Target:
-        """Workers run `call(function, *args, **kwargs)`."""
+        """The target whose workers run `call(function, *args, **kwargs)`."""
         if isinstance(function, Function):
             if self._initializer is not None:
                 raise InvalidInput(f"{function!r} has its own workers; use setup=, not initializer")
@@ -201,7 +201,7 @@ def name_of(function: object) -> str:
 
 
 def total_cores() -> int:
-    """Those of the nodes that take work."""
+    """The number of cores on the nodes that take work."""
     if InlineCalls.current is not None:
         return 1
     runs.need_server()
@@ -209,7 +209,7 @@ def total_cores() -> int:
 
 
 def _upload(arguments: Arguments) -> None:
-    """Now, since the caller may change them once it has its future."""
+    """Send the large arguments now, since the caller may change them once it has its future."""
     for upload in arguments.uploads if isinstance(arguments, Split) else ():
         upload.send()
 
@@ -221,7 +221,7 @@ def _call_each(function: Callable[..., T], chunk: list[tuple[Any, ...]]) -> list
 def _initialize(
     initializer: Callable[..., object], arguments: Ref[Any] | None, executor_id: bytes
 ) -> None:
-    """The id makes it new to a worker that an earlier executor has initialized."""
+    """Call an executor's initializer. The id makes it new to a worker of an earlier executor."""
     given = () if arguments is None else arguments.get()
     try:
         initializer(*given)

@@ -156,7 +156,7 @@ class Function(Generic[P, R]):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            """Those of its function, such as `__code__` for `inspect`, or a cache's methods."""
+            """Get the wrapped function's attribute, such as `__code__` or a cache's method."""
             local = vars(self).get("__wrapped__")
             # Frameworks take an object with `func` or `__func__` for a wrapper, and bypass it.
             if local is None or name in ("func", "__func__") or not hasattr(local, name):
@@ -458,7 +458,7 @@ class Function(Generic[P, R]):
         return _unpickle, (*named, False, self._home, number, self._bound)
 
     def _roost_state(self) -> dict[str, Any]:
-        """Its attributes, for when it travels by value."""
+        """The attributes with which the function travels by value."""
         state = {**vars(self), "_settings": {**self._settings, "by_value": True}}
         # From Python 3.14. A method's refers to its class's body, which cannot be pickled.
         state.pop("__annotate__", None)

@@ -28,7 +28,10 @@ def inline() -> _Block:
 
 
 class _Block(ContextDecorator):
-    """Not a generator's, which assigns to an exception that passes, and fails if that is frozen."""
+    """The context manager of `roost.inline()`.
+
+    `contextmanager` would assign to an exception that passes, and fail if that is frozen.
+    """
 
     def __init__(self) -> None:
         self._outer: list[InlineCalls | None] = []

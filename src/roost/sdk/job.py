@@ -157,7 +157,7 @@ class Job(Generic[R_co]):
         return get(f"/v1/sdk/jobs/{self.id}/calls", patient=True, **{"from": start + 1})
 
     def _fetched(self) -> Iterator[Outcome | None]:
-        """None stands for an input that was cancelled before it had a call."""
+        """Yield each input's outcome, or None if it was cancelled before it had a call."""
         from roost.sdk.calls import client
 
         for count, ids in self._pages():
@@ -178,7 +178,7 @@ class Job(Generic[R_co]):
             print(f"roost: job {self.id} is paused, since {reply['paused']}", file=sys.stderr)
 
     def _latest(self, wait_s: float) -> dict[str, Any]:
-        """Its latest retry, or else itself."""
+        """The record of the job's latest retry, or else of the job itself."""
         from roost.sdk.transport import get
 
         if self._outcomes is not None:

@@ -141,7 +141,7 @@ def clipped(text: AnyStr, most: int) -> AnyStr:
 
 
 def _descriptors(kind: type) -> dict[str, Any]:
-    """Those of a class's slots and of the fields that it holds in C, in the order to set them."""
+    """The descriptors of a class's slots and of its fields in C, in the order to set them."""
     found = {
         name: member
         for base in reversed(kind.__mro__)
@@ -370,7 +370,7 @@ class _Unpacker:
             return Omitted(row.what, f"{why}: {text_of(error)}")
 
     def _make(self, number: int) -> BaseException:
-        """Its class's own way comes first, since only that knows of state hidden in C."""
+        """Make a row's exception, first in its class's own way, which alone knows of state in C."""
         row = self._errors[number]
         kind = self._value(row.kind)
         # A recipe may refer to the exception that it makes.

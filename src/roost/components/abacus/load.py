@@ -56,7 +56,7 @@ class Gauge:
         self._speed_at_s = self._last.at_s
 
     def read(self) -> Reading:
-        """Since the last reading."""
+        """Measure the CPUs' speed and use since the last reading."""
         old, new = self._last, self._count()
         self._last, interval_s = new, max(1e-3, new.at_s - old.at_s)
         if new.at_s - self._speed_at_s > SPEED_EVERY_S:
@@ -100,7 +100,7 @@ class Gauge:
 
 
 def others_cores(reading: Reading, own_sites: list[Reading]) -> float | None:
-    """What others want there. The program's other sites can be on the very same CPUs."""
+    """The cores that other programs want at a site. This one's sites may share its CPUs."""
     if reading.others_cores is None:
         return None
     own_cores = sum(
@@ -112,7 +112,7 @@ def others_cores(reading: Reading, own_sites: list[Reading]) -> float | None:
 
 
 def quota_cores(root: Path) -> float | None:
-    """The tightest on this process's cgroup and its ancestors, at their usual mounts."""
+    """The tightest CPU quota of this process's cgroup and its ancestors, at their usual mounts."""
     quotas = []
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)

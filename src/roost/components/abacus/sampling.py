@@ -48,7 +48,7 @@ _gauge = cache(Gauge)
 
 
 def rest_of(site_name: str) -> str:
-    """Stands for `main`, and for the components there that are not told apart."""
+    """The id that stands for `main`, and for the site's components that are not told apart."""
     return f"{MAIN}@{site_name}"
 
 
@@ -87,7 +87,7 @@ def reference_to(cell_id: str) -> Reference | None:
 
 
 def _residents(window: Window) -> list[Cell]:
-    """The busiest; and on a node also idle ones, which may have to give up their memory."""
+    """The site's busiest components; on a node also idle ones, which may have to free memory."""
     weights: Counter[str] = Counter()
     for ends, edge in window.edges.items():
         weights.update(dict.fromkeys(ends, round(_weight(edge))))

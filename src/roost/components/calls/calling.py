@@ -15,7 +15,7 @@ from time import monotonic, thread_time
 from types import FrameType, GeneratorType
 from typing import Any, NamedTuple
 
-from roost.components.calls import generators, holding
+from roost.components.calls import generators, keepalive
 from roost.components.errors import Unsent, capture, gone, raise_captured
 from roost.components.objects import copying
 from roost.components.objects.cell import Cell
@@ -73,8 +73,11 @@ def call_from(
     *,
     is_nested: bool = True,
 ) -> Any:
-    """A call that `is_nested` runs on its caller's thread, and so within its caller's CPU time."""
-    holding.before_use()
+    """Call a component's method, wherever it lives.
+
+    A call that `is_nested` runs on its caller's thread, and so within its caller's CPU time.
+    """
+    keepalive.before_use()
     note = partial(site.monitor.called, caller, cell, is_nested, name == PULL)
 
     def run() -> Any:

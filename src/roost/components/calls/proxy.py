@@ -91,7 +91,7 @@ def _refuse_if_adopted(cls: type, verb: str) -> None:
 
 
 def proxy_of(cell: Cell) -> Any:
-    """The same one for as long as anything at this site holds it."""
+    """A component's proxy, which stays the same for as long as anything at this site holds it."""
     with _making:
         if (proxy := cell.proxy and cell.proxy()) is None:
             proxy = object.__new__(_proxy_class(cell.cls))

@@ -81,7 +81,10 @@ _spawned_calls = 0
 
 
 def run_spawned(future: Spawned, run: Callable[[], Any], component: str | None) -> None:
-    """Given the component's name, a failure that nobody asks for is mentioned at the end."""
+    """Run a spawned call, and settle its future.
+
+    Given the component's name, a failure that nobody asks for is mentioned at the end.
+    """
     if future.set_running_or_notify_cancel():
         try:
             future.set_result(run())

@@ -58,7 +58,7 @@ def find(kind: str) -> Any:
     return reduce(getattr, name.split("."), importlib.import_module(module))
 
 
-class Vetting:
+class PartFinder:
     """Decides which of a program's classes and functions can be parts, once they are defined."""
 
     def __init__(self, orders: Orders) -> None:
@@ -79,7 +79,7 @@ class Vetting:
 
     @property
     def instrumented(self) -> list[str]:
-        """Runs that differ in this have different graphs."""
+        """The names that are profiled or skipped. Runs that differ in them have other graphs."""
         names = ["*"] if self._orders.instrument is None else self._names
         return sorted([*names, *(f"-{name}" for name in self._orders.skip)])
 
@@ -137,7 +137,7 @@ class Vetting:
         raise InvalidInput(f"the app has no class or module {name!r:.80}")
 
     def _why_not(self, cls: type, is_asked: bool) -> str | None:
-        """A class that `is_asked` for by its own name may look like a value."""
+        """Why a class cannot be a part. One that `is_asked` for by name may look like a value."""
         if any(is_named(kind_of(cls), name) for name in self._orders.skip):
             return "--skip names it"
         if "<" in cls.__qualname__:
@@ -167,7 +167,7 @@ class Vetting:
 
 
 def _exists(module: str) -> bool:
-    """Imports nothing."""
+    """Whether a module's package can be found, which is told without importing it."""
     with suppress(ImportError, ValueError):
         return find_spec(module.partition(".")[0]) is not None and ":" not in module
     return False

@@ -25,8 +25,8 @@ from roost.sdk.run.script import Script
 
 if TYPE_CHECKING:
     from roost.components.coign.placing import Placer
-    from roost.components.coign.watching.recording import Recorder
-    from roost.components.coign.watching.tracing import Tracer
+    from roost.components.coign.profiling.recording import Recorder
+    from roost.components.coign.profiling.tracing import Tracer
 
 
 class Launcher:
@@ -55,15 +55,15 @@ class Launcher:
                     CLIENT
                 )
         if orders.whole_at is not None:
-            from roost.components.coign.remote import whole
+            from roost.components.coign.remote import whole_script
 
             context.adapts, may_use_machine = False, orders.may_use_machine
             given = surroundings.of_client(script, self._paths, may_use_machine=may_use_machine)
-            whole.run_at(site_for(orders.whole_at), given)
+            whole_script.run_at(site_for(orders.whole_at), given)
         if self._paths is not None:
             surroundings.use_sites(self._paths)
         if orders.record_to is not None:
-            from roost.components.coign.watching.recording import Recorder
+            from roost.components.coign.profiling.recording import Recorder
 
             self._recorder = Recorder()
             self._recorder.watch_files()
@@ -78,12 +78,12 @@ class Launcher:
         from roost.components.sites import sites
 
         adopting.declare_program(orders.modules, self._script)
-        vetting = adopting.Vetting(orders)
-        adopted = vetting.adoptable(orders.adopted)
+        finder = adopting.PartFinder(orders)
+        adopted = finder.adoptable(orders.adopted)
         functions = {
-            kind: site_for(at) for kind, at in orders.functions.items() if vetting.has(kind)
+            kind: site_for(at) for kind, at in orders.functions.items() if finder.has(kind)
         }
-        for kind, reason in vetting.left_out.items():
+        for kind, reason in finder.left_out.items():
             _say(f"{short_name(kind)} is left out: {reason}")
         orders = orders._replace(adopted=adopted, functions=functions)
         self._placer = Placer(orders, self._script, self._paths, self._recorder)
@@ -91,9 +91,9 @@ class Launcher:
         for node in list(sites.peers):
             self._placer.welcome(node)
         if self._recorder is not None:
-            from roost.components.coign.watching.tracing import Tracer
+            from roost.components.coign.profiling.tracing import Tracer
 
-            self._tracer = Tracer(self._recorder, vetting, orders.modules)
+            self._tracer = Tracer(self._recorder, finder, orders.modules)
             self._tracer.start()
 
     def end(self) -> None:
@@ -123,8 +123,8 @@ class Launcher:
                 f"the plan has no classification for some instances ({some}); profile this scenario"
             )
         if self._recorder is not None and self._orders.record_to is not None:
-            from roost.components.coign.watching.loading import code_load
-            from roost.components.coign.watching.reporting import document
+            from roost.components.coign.profiling.loading import code_load
+            from roost.components.coign.profiling.reporting import document
 
             found = self._tracer.findings() if self._tracer else {}
             if self._script is not None:

@@ -11,13 +11,13 @@ from typing import Any, NoReturn
 from roost.components.classes import adopt
 from roost.components.coign import functions, import_values
 from roost.components.coign.adopting import declare_program, find
+from roost.components.coign.profiling.recording import Record, Recorder, next_birth
 from roost.components.coign.remote import output, settings, surroundings
 from roost.components.coign.remote.files.opening import flush_all
 from roost.components.coign.remote.requests import stop
 from roost.components.coign.remote.view import stray_write, view
+from roost.components.coign.split_values import SplitValues, shares_state
 from roost.components.coign.stacks import current_stack
-from roost.components.coign.twins import Twins, shares_state
-from roost.components.coign.watching.recording import Record, Recorder, next_birth
 from roost.components.objects.cell import Cell
 from roost.components.objects.site import site
 from roost.components.outside import variables
@@ -42,11 +42,11 @@ class Placer:
         paths: Mapping[str, str] | None,
         recorder: Recorder | None = None,
     ) -> None:
-        """The orders' `adopted` have been vetted, and their functions' sites are nodes' names."""
+        """The orders' `adopted` have been checked, and their functions' sites are nodes' names."""
         self.orders, self._script, self._paths = orders, given, paths
         self.watches_calls = orders.record_to is not None
         self._recorder = recorder or Recorder()
-        self._twins = Twins()
+        self._split_values = SplitValues()
         # By class, the instances that the plan has no classification for.
         self._unseen: Counter[str] = Counter()
         # Whether any part was not written for Roost, and so must see no sign of its site.
@@ -152,7 +152,7 @@ class Placer:
     ) -> tuple[Any, object]:
         before = settings.read() if site.name != CLIENT else None
         try:
-            return self._twins.serve(where, _method(cell, name), given, sent, run)
+            return self._split_values.serve(where, _method(cell, name), given, sent, run)
         finally:
             if before and (changed := settings.changed_since(before)):
                 stop(
@@ -161,7 +161,7 @@ class Placer:
                 )
 
     def note_kept(self, where: str, cell: Cell, name: str, sent: list[Any], kept: Any) -> None:
-        self._twins.note(where, _method(cell, name), sent, kept)
+        self._split_values.note(where, _method(cell, name), sent, kept)
 
     def changes_for(self, where: str) -> object:
         surrounding: object = None
@@ -173,15 +173,15 @@ class Placer:
         elif self._is_plain:
             output.flush()
             surrounding = settings.read()
-        changes = surrounding, self._twins.news_for(where)
+        changes = surrounding, self._split_values.news_for(where)
         return changes if any(changes) else None
 
     def take_changes(self, where: str, changes: Any) -> None:
-        surrounding, twins = changes
+        surrounding, split_values = changes
         if surrounding:
             (output.deliver if site.name == CLIENT else settings.apply)(surrounding)
-        if twins:
-            self._twins.take(where, twins)
+        if split_values:
+            self._split_values.take(where, split_values)
 
     def fail(self, cause: str) -> NoReturn:
         stop(cause)

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from types import FrameType
 
 from roost.components.calls import calling
-from roost.components.coign.watching.identity import identity
+from roost.components.coign.profiling.identity import identity
 from roost.components.objects.cell import Cell
 from roost.model.components import MAIN
 from roost.model.split.classifiers import MAX_DEPTH, Frame
@@ -20,7 +20,7 @@ from roost.model.split.orders import is_within, kind_of
 def current_stack(
     modules: Sequence[str], entered: Mapping[int, tuple[str, str]], frame: FrameType | None = None
 ) -> list[Frame]:
-    """Innermost first. Only functions of those modules or packages count.
+    """The frames of functions in those modules or packages, innermost first.
 
     `entered` has the frames by which a profiled program entered its plain parts.
     """

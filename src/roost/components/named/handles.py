@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from roost.components.named import messages, reaching
-from roost.components.named.reaching import Reach
+from roost.components.named import connections, messages
+from roost.components.named.connections import Connection
 from roost.model.components import Named
 from roost.model.errors import NotFound
 
@@ -24,16 +24,16 @@ class Handle:
     Once it has raised that this component is gone, it looks for another of the same name.
     """
 
-    __slots__ = ("_roost_find", "_roost_named", "_roost_reach")
-    _roost_find: Callable[[], Reach] | None
+    __slots__ = ("_roost_connection", "_roost_find", "_roost_named")
+    _roost_find: Callable[[], Connection] | None
     _roost_named: Named
-    _roost_reach: Reach | None
+    _roost_connection: Connection | None
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and name.endswith("__") and name not in FORWARDED:
             # Libraries probe for these, which should cost no trip to a node.
             raise AttributeError(f"{self._roost_named.label} has no attribute {name!r}")
-        named = self._roost_reach.named if self._roost_reach else self._roost_named
+        named = self._roost_connection.named if self._roost_connection else self._roost_named
         if (is_async := named.methods.get(name)) is None:
             return _call(self, messages.GET, name)
         method: Any = partial(_call_async if is_async else _call, self, name)
@@ -59,58 +59,60 @@ class Handle:
         return hash(self._roost_named.name)
 
     def __reduce__(self) -> tuple[Callable[..., Handle], tuple[object, ...]]:
-        if self._roost_reach is None:
+        if self._roost_connection is None:
             # Roost pickles an app's variables after its import, which must not make a component.
             return handle_of, (self._roost_named._replace(key=""), self._roost_find)
-        return handle_of, (self._roost_reach.named,)
+        return handle_of, (self._roost_connection.named,)
 
     def _roost_identity(self) -> tuple[object, ...]:
         return (self._roost_named.name,)
 
 
-def handle_of(named: Named, find: Callable[[], Reach] | None = None) -> Any:
-    """Without a key, `find` is asked at the first use. It is also asked after a removal."""
+def handle_of(named: Named, find: Callable[[], Connection] | None = None) -> Any:
+    """Make a handle. `find` is asked at its first use if it has no key, and after a removal."""
     handle = object.__new__(_handle_class(FORWARDED.intersection(named.methods)))
     object.__setattr__(handle, "_roost_named", named)
     object.__setattr__(handle, "_roost_find", find)
-    object.__setattr__(handle, "_roost_reach", reaching.reach_of(named) if named.key else None)
+    object.__setattr__(
+        handle, "_roost_connection", connections.connection_to(named) if named.key else None
+    )
     return handle
 
 
-def reach_behind(handle: Handle) -> Reach:
-    if (reach := handle._roost_reach) is None:
+def connection_of(handle: Handle) -> Connection:
+    if (connection := handle._roost_connection) is None:
         assert handle._roost_find is not None
-        object.__setattr__(handle, "_roost_reach", reach := handle._roost_find())
-    return reach
+        object.__setattr__(handle, "_roost_connection", connection := handle._roost_find())
+    return connection
 
 
-def _note_error(handle: Handle, reach: Reach) -> None:
-    if reach.is_removed and handle._roost_find is not None:
-        object.__setattr__(handle, "_roost_reach", None)
+def _note_error(handle: Handle, connection: Connection) -> None:
+    if connection.is_removed and handle._roost_find is not None:
+        object.__setattr__(handle, "_roost_connection", None)
 
 
 def _call(handle: Handle, method: str, /, *args: Any, **kwargs: Any) -> Any:
-    reach = reach_behind(handle)
+    connection = connection_of(handle)
     try:
-        return reach.call(method, args, kwargs)
+        return connection.call(method, args, kwargs)
     except NotFound:
-        _note_error(handle, reach)
+        _note_error(handle, connection)
         raise
 
 
 async def _call_async(handle: Handle, method: str, /, *args: Any, **kwargs: Any) -> Any:
     import asyncio
 
-    reach = reach_behind(handle)
+    connection = connection_of(handle)
     try:
-        return await asyncio.wrap_future(reach.start(method, args, kwargs, is_awaited=True))
+        return await asyncio.wrap_future(connection.start(method, args, kwargs, is_awaited=True))
     except NotFound:
-        _note_error(handle, reach)
+        _note_error(handle, connection)
         raise
 
 
 def _spawn(handle: Handle, method: str, /, *args: Any, **kwargs: Any) -> Any:
-    return reach_behind(handle).start(method, args, kwargs, is_awaited=False)
+    return connection_of(handle).start(method, args, kwargs, is_awaited=False)
 
 
 @cache

@@ -11,8 +11,8 @@ from functools import partial
 from typing import Any
 
 from roost.components.named import messages
-from roost.components.named.handles import FORWARDED, handle_of, reach_behind
-from roost.components.named.reaching import Reach, reach_of
+from roost.components.named.connections import Connection, connection_to
+from roost.components.named.handles import FORWARDED, connection_of, handle_of
 from roost.model.components import (
     CLIENT,
     HOST_FUNCTION,
@@ -55,29 +55,29 @@ def lookup(cls: type, name: str) -> Any:
 
 def listed() -> list[ComponentInfo]:
     if (inline := InlineCalls.current) is not None:
-        made = (reach.named for reach in inline.components.values())
+        made = (connection.named for connection in inline.components.values())
         return sorted(ComponentInfo(each.name, each.kind, "running", CLIENT) for each in made)
     found = _get("/v1/components")["components"]
     return [ComponentInfo(e["name"], e["class"], e["status"], e["node"]) for e in found]
 
 
 def node_of(handle: Any) -> str:
-    """One that has no host is given one."""
-    return reach_behind(handle).wait_for_host()
+    """The node of a named component, whose host is started if it has none."""
+    return connection_of(handle).wait_for_host()
 
 
 def remove(component: Any) -> None:
-    """Given a handle, only if the name still stands for that very component."""
-    reach = None if isinstance(component, str) else reach_behind(component)
-    name = check_component_name(component) if reach is None else reach.named.name
+    """Remove a named component. A handle never removes a later one of the same name."""
+    connection = None if isinstance(component, str) else connection_of(component)
+    name = check_component_name(component) if connection is None else connection.named.name
     if (inline := InlineCalls.current) is None:
         runs.need_server()
-        headers = {"Roost-Component-Key": reach.named.key} if reach else None
+        headers = {"Roost-Component-Key": connection.named.key} if connection else None
         request("DELETE", f"/v1/components/{name}", headers=headers)
-    elif (reach := inline.components.pop(name, None)) is None:
+    elif (connection := inline.components.pop(name, None)) is None:
         raise NotFound(f"no component is named {name!r}")
-    if reach is not None:
-        reach.note_removed()
+    if connection is not None:
+        connection.note_removed()
 
 
 def _describe(cls: type, name: str, key: str = "") -> Named:
@@ -91,7 +91,7 @@ def _describe(cls: type, name: str, key: str = "") -> Named:
     return Named(name, key, cls.__name__, methods, 0)
 
 
-def _find(cls: type, name: str) -> Reach:
+def _find(cls: type, name: str) -> Connection:
     if (inline := InlineCalls.current) is None:
         return _checked(cls, Named(*_get(f"/v1/sdk/components/{name}")["named"]))
     if name not in inline.components:
@@ -99,15 +99,15 @@ def _find(cls: type, name: str) -> Reach:
     return _checked(cls, inline.components[name].named)
 
 
-def _checked(cls: type, named: Named) -> Reach:
+def _checked(cls: type, named: Named) -> Connection:
     if named.kind != cls.__name__:
         raise InvalidInput(f"the component {named.name!r} is a {named.kind}, and no {cls.__name__}")
-    return reach_of(named)
+    return connection_to(named)
 
 
 def _make(
     cls: type, name: str, anchor: str | None, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Reach:
+) -> Connection:
     if context.importing:
         raise RoostError(
             f"{name} was used while its app was being imported or set up; every worker does that, "
@@ -126,13 +126,16 @@ def _make(
     target, arguments = _host_call((named, cls, args, kwargs))
     header = client.submit_header(target, new_key()) | {"named": named, "anchor": anchor}
     send: Callable[[bytes], bytes] = partial(request, "POST", "/v1/sdk/hosts", repeatable=True)
-    reach = _checked(cls, Named(*json.loads(client.post(header, [arguments], send))["named"]))
-    reach.wait_for_host()
-    return reach
+    connection = _checked(cls, Named(*json.loads(client.post(header, [arguments], send))["named"]))
+    connection.wait_for_host()
+    return connection
 
 
 def _host_call(given: tuple[Any, ...]) -> tuple[Target, Arguments]:
-    """A script's own classes go along by value, since its later calls can only name them."""
+    """The target and the arguments of the call that hosts a named component.
+
+    A script's own classes go along by value, since its later calls can only name them.
+    """
     app, version = runs.enter()
     target = Target(function := f"{app}.{HOST_FUNCTION}", version, {})
     if not context.is_script and hook.default is None:
@@ -164,6 +167,6 @@ def _make_inline(
     instance = Instance(cls, named, None)
     inline.teardowns.callback(instance.end)
     instance.make(*values.loads(messages.dumps((args, kwargs), "the arguments of __init__")))
-    inline.components[named.name] = reach = reach_of(named)
-    reach.serve_here = instance.serve
-    inline.teardowns.callback(reach.note_removed)
+    inline.components[named.name] = connection = connection_to(named)
+    connection.serve_here = instance.serve
+    inline.teardowns.callback(connection.note_removed)

@@ -95,7 +95,7 @@ class Cell:
             return self.where, self.epoch
 
     def redirect(self, where: str, epoch: int) -> None:
-        """News can come out of order, and that of its own site is never news to a site."""
+        """Note where the component went, unless that is old news or this site has it."""
         with _redirecting:
             if self.where is not None and epoch > self.epoch:
                 self.where, self.epoch = where, epoch

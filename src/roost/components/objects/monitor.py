@@ -66,7 +66,7 @@ class Monitor:
             return any(c.anchor is None and c.stuck is None for c in self._window.cells.values())
 
     def take(self) -> Window:
-        """All since the last one was taken."""
+        """Return what was measured since the last time, and start a new window."""
         with self._lock:
             window, self._window = self._window, Window()
         for cell in window.cells.values():
@@ -74,7 +74,7 @@ class Monitor:
         return window
 
     def ran(self, cell: Cell, cpu_s: float, weight: int) -> None:
-        """A call, with the calls that it made. It stands for `weight` calls."""
+        """Record the CPU time of a call and of those that it made. It stands for `weight` calls."""
         with self._lock:
             window = self._current()
             self._charge(window, cell, cpu_s * weight)
@@ -98,7 +98,7 @@ class Monitor:
         weight: int,
         stall_s: float,
     ) -> None:
-        """A nested call's CPU time is within its caller's, and is not the caller's own."""
+        """Record a call on its edge. A nested call's CPU time is taken off its caller's."""
         with self._lock:
             window = self._current()
             window.cells[cell.id] = cell

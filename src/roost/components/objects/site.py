@@ -35,7 +35,7 @@ class Site:
         self._lock = threading.RLock()
 
     def become(self, name: str) -> None:
-        """What importing the app made is this process's own, though a fork has the same ids."""
+        """Take a node's name, and give new ids to the import's components, as forks share them."""
         self.name, cells = name, list(self.cells.values())
         self.cells.clear()
         for cell in cells:

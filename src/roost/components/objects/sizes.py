@@ -26,7 +26,7 @@ class Sizes(NamedTuple):
 
 
 def message_bytes(value: object) -> int:
-    """About as much as its pickle."""
+    """Estimate the size of a value's pickle."""
     if type(value) is bytes or type(value) is str:
         return len(value)
     if value is None or type(value) in (int, float, bool):
@@ -35,7 +35,7 @@ def message_bytes(value: object) -> int:
 
 
 def of_component(obj: object) -> Sizes:
-    """Without the components that it refers to."""
+    """Estimate a component's sizes, without the components that it refers to."""
     return Sizes(*(round(_Walk(in_memory=each).parts(obj, 0)) for each in (True, False)))
 
 

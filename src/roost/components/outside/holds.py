@@ -117,7 +117,10 @@ def _code_of(module: Any) -> Any:
 
 
 def _may_hold(code: object) -> bool:
-    """Pickles name many harmless functions of the standard library, which rebuild values."""
+    """Whether passed code could keep a component from moving.
+
+    Pickles name many harmless functions of the standard library, which rebuild values.
+    """
     name = name_of(code)
     is_plain = is_apps_code(code) or has_cache(code) or not libraries.is_standard(name)
     return is_plain or libraries.tie_of(name.removeprefix("builtins.")) is not None

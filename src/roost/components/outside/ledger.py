@@ -106,7 +106,7 @@ class Ledger:
             return news
 
     def note_delivery(self, where: str, news: News) -> None:
-        """The site has answered the message that carried this."""
+        """Note that a site has answered the message that carried this news."""
         for entry in news:
             if not entry.versions and (variable := variables.find(entry.key)) is not None:
                 self._theirs.setdefault(where, {}).setdefault(variable, {})
@@ -272,7 +272,10 @@ class Ledger:
             variable.problem = f"{variable.label} was changed on {where}, but not here: {why}"
 
     def _complain(self, variable: Variable, *, is_strict: bool) -> None:
-        """One that only anchored components use, such as a connection, can be each site's own."""
+        """Raise Diverged for a variable that differs between sites, or else mention it once.
+
+        One that only anchored components use, such as a connection, can be each site's own.
+        """
         adopted = set(filter(is_adopted, self._residents()))
         is_strict = is_strict or bool(adopted and variable in self._reach_of(adopted).variables)
         if is_strict or variable in self._used_by_the_program():

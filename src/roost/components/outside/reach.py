@@ -57,7 +57,7 @@ class Reach:
         return id(code) in self._seen or code in self._bases
 
     def add_component(self, cls: type, *, is_made: bool = False) -> None:
-        """All its members. If it `is_made` already, its constructor has no more to do."""
+        """Add a class's members. If its instance `is_made` already, leave out the constructor."""
         for base in cls.__mro__[:-1]:
             if is_apps_code(base):
                 self._bases.add(base)
@@ -182,7 +182,10 @@ class Reach:
         self.libraries.setdefault(name, user)
 
     def _import(self, name: str, function: FunctionType, user: str) -> None:
-        """What it binds is a local variable, so any of the function's names may be taken of it."""
+        """Follow an import inside a function.
+
+        What it binds is a local variable, so any of the function's names may be taken of it.
+        """
         with suppress(ImportError):
             name = importlib.util.resolve_name(name, function.__globals__.get("__package__"))
         if (module := sys.modules.get(name)) is None:

@@ -188,7 +188,7 @@ def has_cache(code: object) -> bool:
 
 
 def _may_change(value: object) -> bool:
-    """A class that hashes its instances by value makes them immutable."""
+    """Whether a value is mutable. A class that hashes its instances by value makes them not so."""
     kind = type(value)
     if _is_code(value) or _is_component(value) or name_of(kind) in _CONSTANT_CLASSES:
         return False

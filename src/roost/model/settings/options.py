@@ -67,7 +67,7 @@ def check_option(name: str, value: object) -> None:
 
 
 def checked_options(**options: Any) -> dict[str, Any]:
-    """Those that are not None."""
+    """Check the options' ranges, and return the options that are not None."""
     for name, value in options.items():
         check_option(name, value)
     return {name: value for name, value in options.items() if value is not None}
@@ -173,7 +173,7 @@ def read_mount(text: str) -> Mount:
 
 
 def check_mounts(mounts: object) -> tuple[str, ...]:
-    """From strings, paths or (host, container[, mode]) tuples, or a dict of host: container."""
+    """Check mounts given as strings, paths, (host, container[, mode]) tuples or a dict."""
     given = list(mounts.items()) if isinstance(mounts, dict) else mounts
     if not isinstance(given, list | tuple):
         raise InvalidInput('mounts must be a list, such as ["/srv/data:/data"], or a dict')

@@ -35,7 +35,7 @@ class Frame(NamedTuple):
 def describe(
     classifier: Classifier, depth: int, kind: str, order: int, stack: Sequence[Frame]
 ) -> Descriptor:
-    """`kind` is the new instance's class, `order` counts from 1, and the stack is innermost first.
+    """Describe a new instance of class `kind`. `order` counts from 1; the stack is inner first.
 
     PCB has the class too, or one procedure that makes two classes would have them confused.
     """
@@ -57,7 +57,7 @@ def describe(
 
 
 def classification_of(descriptor: Descriptor, anchor: str | None) -> str:
-    """The same in every process. Instances with different anchors can never share a site."""
+    """Name a classification, alike in every process. Instances with other anchors differ."""
     return hashlib.blake2b(ascii((descriptor, anchor)).encode(), digest_size=6).hexdigest()
 
 

@@ -79,7 +79,7 @@ class Encoder:
     def __init__(
         self, target: Target, shared: Iterable[object] = (), *, inputs_are_fixed: bool = False
     ) -> None:
-        """`shared` is read once. With `inputs_are_fixed`, so is an argument that comes again."""
+        """Prepare to read `shared` once, and with `inputs_are_fixed` any argument that repeats."""
         self._target = target
         self._shared = {id(each): each for each in shared if type(each) not in SCALARS}
         self._inputs_are_fixed = inputs_are_fixed

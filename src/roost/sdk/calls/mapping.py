@@ -67,7 +67,7 @@ class Mapper:
         progress: bool | None = None,
         **how: Any,
     ) -> None:
-        """`how` is for `Inputs`."""
+        """Prepare a map. `how` has the options of `Inputs`."""
         self.function = target.function
         # Another thread sets this to end the map within one poll.
         self.abandoned = False

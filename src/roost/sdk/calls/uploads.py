@@ -18,7 +18,7 @@ class Upload:
     def __init__(
         self, chunks: Chunks, encode: Callable[[], Chunks], *, may_change: bool = False
     ) -> None:
-        """`encode` makes the chunks anew. Unless the value `may_change`, they must be the same."""
+        """Hold a value's chunks. `encode` makes them anew, equal unless the value `may_change`."""
         self.size_bytes = len(chunks)
         # Empty until it has been sent.
         self.digest = ""

@@ -40,7 +40,7 @@ class StreamedBody:
     call_id: str | None = None
 
     def __init__(self, connection: socket.socket) -> None:
-        """Waits for the reply's head."""
+        """Wait for the reply's head, and read it."""
         begun = connection.recv(JOINED_BYTES)
         # The whole reply, if it is no success.
         self.refusal: Reply | None = None

@@ -15,7 +15,7 @@ LAUNCH, START, SHOW_OUTPUT, RESULT, CANCEL = "launch", "start", "show_output", "
 
 class Command:
     def __init__(self, address: str) -> None:
-        """`address` is that of an abstract Unix socket, without its leading zero."""
+        """Take the address of the command's abstract Unix socket, without its leading zero."""
         self._address = address
         # No output up to this cursor is yet to be shown.
         self._shown = ""

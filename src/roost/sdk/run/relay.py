@@ -19,7 +19,7 @@ LINE_WAIT_S = 0.2
 
 class OutputRelay:
     def __init__(self, version: str, cursor: str, stdout: Literal["stdout", "stderr"]) -> None:
-        """`stdout` names the stream of `sys` that shows the calls' standard output."""
+        """Start showing output. `stdout` names the stream of `sys` for the calls' own stdout."""
         self._version = version
         self._stdout = stdout
         # Cursors have a fixed width, so they compare as text.

@@ -68,7 +68,7 @@ class _Later:
 
 
 def write(needed: Sequence[object], rules: BundleRules, stored: Callable[[], list[Any]]) -> Bundle:
-    """`stored` gives the definitions to add if the call can reach values that are stored."""
+    """Pickle a bundle. `stored` gives the definitions to add if a call can reach stored values."""
     rules.needed.update((id(each), each) for each in needed)
     classes = _Later(lambda: stored() if rules.has_references else [])
     table = _Later(lambda: [(*_row(each), _attributes(each)) for each in rules.needed.values()])

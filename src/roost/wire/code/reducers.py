@@ -57,7 +57,10 @@ class Sentinels:
 
 
 def home_of_method(method: Any) -> Home | None:
-    """For such as `random.random`, whose copies would all draw the same numbers."""
+    """The module's variable that holds a bound method, if there is one.
+
+    Copies of such a method as `random.random` would all draw the same numbers.
+    """
     if isinstance(method.__self__, ModuleType):
         return None
     home = Home(type(method.__self__).__module__, getattr(method, "__name__", ""))
@@ -65,7 +68,7 @@ def home_of_method(method: Any) -> Home | None:
 
 
 def home_of_singleton(value: object) -> Home | None:
-    """For `os.environ`, and for a marker with no state, such as `dataclasses.MISSING`."""
+    """The variable that holds `os.environ` or a stateless marker, as `dataclasses.MISSING` is."""
     kind = type(value)
     is_marker = kind.__bases__ == (object,) and "__dict__" in vars(kind) and not vars(value)
     if not is_marker and value is not os.environ:
@@ -79,7 +82,7 @@ def find_variable(module: str, name: str) -> Any:
 
 
 def find_singleton(module: str, name: str, kind: type) -> object:
-    """A new one if the module has none here, as when only the caller has set the variable."""
+    """Find a module's marker object, or make one if only the caller has set that variable."""
     found = getattr(importlib.import_module(module), name, None)
     return found if type(found) is kind else object.__new__(kind)
 
@@ -127,7 +130,7 @@ def is_dispatcher(value: object) -> bool:
 
 
 def reduce_dispatcher(function: Any) -> tuple[Any, ...]:
-    """For a `functools.singledispatch`. It is made empty first, since its cases may call it."""
+    """Reduce a `functools.singledispatch`. It is made empty first, since its cases may call it."""
     attributes = {k: v for k, v in vars(function).items() if k not in _DISPATCHER_ATTRIBUTES}
     for name in ("__module__", "__name__", "__qualname__", "__doc__"):
         attributes[name] = getattr(function, name)
@@ -148,7 +151,7 @@ def _set_dispatcher_state(function: Any, state: tuple[dict[type, Any], dict[str,
 
 
 def _variables(name: str) -> dict[str, Any]:
-    """Empty unless workers can import the module."""
+    """A module's variables, or none unless workers can import it."""
     module = sys.modules.get(name)
     if module is sys.modules["__main__"] or not issubclass(type(module), ModuleType):
         return {}

@@ -107,7 +107,10 @@ def install(*, may_use_machine: bool) -> None:
 
 
 def _refuse_threads() -> None:
-    """Nothing would wait for a part's thread on a node. Python 3.11 has no audit event for one."""
+    """Stop the program if a part starts a thread on a node, where nothing would wait for it.
+
+    Python 3.11 has no audit event for that.
+    """
     real = threading.Thread.start
 
     def start(thread: threading.Thread) -> None:
@@ -143,7 +146,7 @@ def _check_files(event: str, args: tuple[Any, ...]) -> None:
 
 
 def path_in(value: object) -> str | None:
-    """Runs none of the program's code. SQLite takes a URI too."""
+    """The path in an audit event's argument or SQLite URI, found without the program's code."""
     if type(value).__module__.startswith("pathlib"):
         value = str(value)
     if type(value) is not str and type(value) is not bytes:

@@ -48,7 +48,7 @@ def check_command(command: object, cwd: Any) -> None:
 
 
 def _words(command: object) -> Iterator[str]:
-    """All that could be a path, also within an option or a line for the shell."""
+    """A command's words that could be paths, also within an option or a line for the shell."""
     for each in command if isinstance(command, list | tuple) else [command]:
         if isinstance(each, str | bytes | os.PathLike):
             yield (word := os.fsdecode(each))

@@ -1,4 +1,4 @@
-"""The process of a script that runs whole on a node. `whole.py` starts it."""
+"""The process of a script that runs whole on a node. `whole_script.py` starts it."""
 
 from __future__ import annotations
 

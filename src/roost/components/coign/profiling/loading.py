@@ -9,7 +9,7 @@ from contextlib import suppress
 from inspect import getattr_static
 from pathlib import Path
 
-from roost.components.coign.watching.usage import REQUEST_BYTES, Usage
+from roost.components.coign.profiling.usage import REQUEST_BYTES, Usage
 from roost.sdk.run.script import Script
 
 

@@ -13,10 +13,10 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from roost.components.calls import calling, generators, streams
+from roost.components.coign.profiling.identity import identity
+from roost.components.coign.profiling.usage import Usage
 from roost.components.coign.sharing import pickled
 from roost.components.coign.stacks import instance_of
-from roost.components.coign.watching.identity import identity
-from roost.components.coign.watching.usage import Usage
 from roost.components.objects.cell import Cell
 from roost.components.objects.site import site
 from roost.model.components import MAIN

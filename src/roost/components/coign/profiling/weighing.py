@@ -17,7 +17,7 @@ from enum import Enum
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
-from roost.components.coign.watching.identity import identity
+from roost.components.coign.profiling.identity import identity
 
 # Beyond these, the size is scaled up and changes are not seen.
 MAX_OBJECTS = 4000

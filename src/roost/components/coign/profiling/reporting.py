@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
+from roost.components.coign.profiling.recording import Record
 from roost.components.coign.remote.view import common_folders
-from roost.components.coign.watching.recording import Record
 from roost.model.components import MAIN
 from roost.model.split.orders import is_function
 from roost.model.split.paths import STREAMS, site_of
 
 
 def document(records: list[Record]) -> dict[str, Any]:
-    """Instances are numbered in their order, and `main` is 0."""
+    """Join the sites' records. Instances are numbered in their order, and `main` is 0."""
     common = [*common_folders(), *(path for record in records for path in record.temporary)]
     folders = dict.fromkeys(common)
     loads = [(key, load) for record in records for key, load in record.loads.items()]

@@ -1,8 +1,8 @@
 """Notices when a plan has split a value that the program shares, and one of the copies changes.
 
 Instances of an adopted class share their arguments and results, but between sites those are copied.
-A mutable part that both ends of such a call keep is a *twin*. Each site watches its own, and says
-with its next message which it has changed or dropped.
+A mutable part that both ends of such a call keep is a *split value*. Each site watches its own,
+and says with its next message which it has changed or dropped.
 """
 
 from __future__ import annotations
@@ -20,14 +20,14 @@ from roost.components.objects import copying
 from roost.components.outside.parts import parts_of
 from roost.model.errors import RoostError
 
-# The tokens of the twins that were changed, and of those that were dropped.
+# The tokens of the values that were changed, and of those that were dropped.
 News = tuple[list[bytes], list[bytes]]
 # The tokens of what the callee has kept: by place among the arguments' parts, and of its result.
 Kept = tuple[dict[int, bytes], list[tuple[bytes, object]]]
 
 
 @dataclass(slots=True)
-class _Twin:
+class _SplitValue:
     part: object
     state: int | None
     what: str
@@ -41,11 +41,11 @@ class _Twin:
         return sys.getrefcount(self.part) > 2 or len(self.others) > 1
 
 
-class Twins:
+class SplitValues:
     def __init__(self) -> None:
         # By the id of the part, containers before their contents.
-        self._twins: dict[int, _Twin] = {}
-        self._by_token: dict[bytes, _Twin] = {}
+        self._values: dict[int, _SplitValue] = {}
+        self._by_token: dict[bytes, _SplitValue] = {}
         self._unsent: dict[str, News] = {}
         self._lock = threading.RLock()
 
@@ -91,9 +91,9 @@ class Twins:
 
     def news_for(self, where: str) -> News | None:
         with self._lock:
-            for key in list(self._twins):
-                is_changed = state_of(self._twins[key].part) != self._twins[key].state
-                if is_changed or not self._twins[key].is_held:
+            for key in list(self._values):
+                is_changed = state_of(self._values[key].part) != self._values[key].state
+                if is_changed or not self._values[key].is_held:
                     self._end(key, is_changed=is_changed)
             return self._unsent.pop(where, None)
 
@@ -108,8 +108,8 @@ class Twins:
             for token in dropped:
                 self._remove(token)
             # What only a dropped container held goes with it.
-            for key in list(self._twins) if changed else ():
-                if not self._twins[key].is_held:
+            for key in list(self._values) if changed else ():
+                if not self._values[key].is_held:
                     self._end(key, is_changed=False)
             for token in changed:
                 if token in self._by_token and self._by_token[token].is_held:
@@ -124,21 +124,21 @@ class Twins:
     def _add(self, where: str, what: str, parts: Iterable[tuple[bytes, object]]) -> None:
         with self._lock:
             for token, part in parts:
-                twin = self._twins.get(id(part)) or _Twin(part, state_of(part), what)
-                self._twins[id(part)] = self._by_token[token] = twin
-                twin.others[token] = where
+                value = self._values.get(id(part)) or _SplitValue(part, state_of(part), what)
+                self._values[id(part)] = self._by_token[token] = value
+                value.others[token] = where
 
     def _end(self, key: int, *, is_changed: bool) -> None:
-        for token, other in self._twins.pop(key).others.items():
+        for token, other in self._values.pop(key).others.items():
             del self._by_token[token]
             changed, dropped = self._unsent.setdefault(other, ([], []))
             (changed if is_changed else dropped).append(token)
 
     def _remove(self, token: bytes) -> None:
-        if (twin := self._by_token.pop(token, None)) is not None:
-            del twin.others[token]
-            if not twin.others:
-                del self._twins[id(twin.part)]
+        if (value := self._by_token.pop(token, None)) is not None:
+            del value.others[token]
+            if not value.others:
+                del self._values[id(value.part)]
 
 
 def shares_state(obj: object) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from roost.components.coign.adopting import find
-from roost.components.coign.watching.weighing import weigh
+from roost.components.coign.profiling.weighing import weigh
 from roost.components.outside.origins import is_apps_code
 from roost.components.outside.reach import Reach
 from roost.components.outside.readings import MAX_WATCHED_BYTES
@@ -64,6 +64,9 @@ class Variables:
 
 
 def _mark(value: object) -> tuple[int, int]:
-    """A library's object, such as a logger, counts as changed only when it is replaced."""
+    """A pair that differs once the value has changed.
+
+    A library's object, such as a logger, counts as changed only when it is replaced.
+    """
     is_read = type(value).__module__ in ("builtins", "collections") or is_apps_code(type(value))
     return id(value), weigh([value], lambda _: None).state if is_read else 0

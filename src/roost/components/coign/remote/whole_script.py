@@ -78,7 +78,7 @@ def _host(
         relay = stack.enter_context(children.listen(scratch)).getsockname()
         ends = {fd: _new_stream(size) for fd, size in sizes.items()}
         guards_end, scripts_end = socket.socketpair()
-        command = [sys.executable, boot.__file__, "roost.components.coign.remote.away"]
+        command = [sys.executable, boot.__file__, "roost.components.coign.remote.script_process"]
         child = subprocess.Popen(
             [*command, relay, node, str(scripts_end.fileno())],
             pass_fds=[scripts_end.fileno()],

@@ -19,13 +19,13 @@ from operator import length_hint
 from types import CodeType, FrameType, FunctionType, GeneratorType
 from typing import Any
 
-from roost.components.coign.adopting import Vetting
+from roost.components.coign.adopting import PartFinder
+from roost.components.coign.profiling.identity import identity
+from roost.components.coign.profiling.recording import Recorder, next_birth
+from roost.components.coign.profiling.variables import Variables
+from roost.components.coign.profiling.weighing import Weight, weigh
 from roost.components.coign.remote.requests import is_roosts
 from roost.components.coign.stacks import current_stack
-from roost.components.coign.watching.identity import identity
-from roost.components.coign.watching.recording import Recorder, next_birth
-from roost.components.coign.watching.variables import Variables
-from roost.components.coign.watching.weighing import Weight, weigh
 from roost.model.components import MAIN
 from roost.model.split.orders import MAX_INSTANCES, is_within, kind_of, short_name
 from roost.model.split.paths import STREAMS
@@ -73,8 +73,8 @@ class _Call:
 
 
 class Tracer:
-    def __init__(self, recorder: Recorder, vetting: Vetting, modules: Sequence[str]) -> None:
-        self._recorder, self._vetting, self._modules = recorder, vetting, modules
+    def __init__(self, recorder: Recorder, finder: PartFinder, modules: Sequence[str]) -> None:
+        self._recorder, self._finder, self._modules = recorder, finder, modules
         self._kinds = {MAIN: MAIN}
         # These go by id, since the program's own `__hash__` must not run. Code and classes are
         # kept, so that their ids stay their own. Instances are not.
@@ -151,16 +151,16 @@ class Tracer:
                 self._recorder.usage.needs[part, why] = None, False
 
     def findings(self) -> dict[str, Any]:
-        plain = {*self._kinds.values(), *self._vetting.adopted} - {MAIN}
+        plain = {*self._kinds.values(), *self._finder.adopted} - {MAIN}
         return {
-            "adopted": self._vetting.instrumented,
+            "adopted": self._finder.instrumented,
             "plain": sorted(plain),
             "unborn": sorted(
                 kind
                 for kind, cls in self._classes.values()
                 if kind and not isinstance(inspect.getattr_static(cls, "__init__"), FunctionType)
             ),
-            "left_out": self._vetting.left_out,
+            "left_out": self._finder.left_out,
             "early_files": self._early_files,
         }
 
@@ -189,7 +189,7 @@ class Tracer:
                 role = _METHOD
             elif type(function) is FunctionType and function.__code__ is code:
                 is_plain = not (code.co_flags & _ASYNC or code.co_freevars)
-                role = _FUNCTION if is_plain and self._vetting.takes(function) else _OWN
+                role = _FUNCTION if is_plain and self._finder.takes(function) else _OWN
             if lines := _lines_with_hash(code):
                 self._hash_lines[identity(code)] = lines
         self._roles[identity(code)] = role, code
@@ -312,7 +312,7 @@ class Tracer:
         """
         cls = type(obj)
         if identity(cls) not in self._classes:
-            self._classes[identity(cls)] = (kind_of(cls) if self._vetting.takes(cls) else None), cls
+            self._classes[identity(cls)] = (kind_of(cls) if self._finder.takes(cls) else None), cls
         if (kind := self._classes[identity(cls)][0]) is None:
             return None
         known = self._parts.get(identity(obj))

@@ -58,7 +58,7 @@ class _Threads:
             work()
 
 
-class Reach:
+class Connection:
     def __init__(self, named: Named) -> None:
         # Its `losses` are those that this process knows of.
         self.named = named
@@ -106,7 +106,7 @@ class Reach:
 
     def note_removed(self) -> None:
         self.is_removed = True
-        _reaches.pop(self.named.key, None)
+        _connections.pop(self.named.key, None)
         if self._peer is not None:
             self._peer.link.close()
 
@@ -172,12 +172,12 @@ class Reach:
 
 
 # By key.
-_reaches: dict[str, Reach] = {}
+_connections: dict[str, Connection] = {}
 _unfinished: set[Spawned] = set()
 
 
-def reach_of(named: Named) -> Reach:
-    return _reaches.get(named.key) or _reaches.setdefault(named.key, Reach(named))
+def connection_to(named: Named) -> Connection:
+    return _connections.get(named.key) or _connections.setdefault(named.key, Connection(named))
 
 
 def _request(method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
@@ -202,8 +202,8 @@ def _wait_for_spawned() -> None:
 
 def _after_fork() -> None:
     _unfinished.clear()
-    for reach in _reaches.values():
-        reach.start_afresh()
+    for connection in _connections.values():
+        connection.start_afresh()
 
 
 os.register_at_fork(after_in_child=_after_fork)
