@@ -4,6 +4,7 @@ import _socket
 import http.client
 import os
 import re
+import selectors
 import socket
 import threading
 import time
@@ -13,7 +14,7 @@ from urllib.parse import quote, urlsplit
 
 from roost.model.errors import InvalidInput, RoostError, Unauthorized, Unavailable
 from roost.sdk.connection.home import Address, find_address
-from roost.sdk.connection.posting import HUNG_UP, Reply, post, read_reply
+from roost.sdk.connection.posting import HUNG_UP, Reply, read_reply, receive_reply, send_request
 from roost.sdk.connection.refusals import GATEWAY_STATUSES, is_roosts, refusal
 from roost.sdk.connection.tls import tls_for
 from roost.sdk.context import context
@@ -29,8 +30,10 @@ CONNECT_TIMEOUT_S = 10
 REPLY_TIMEOUT_S = 3700
 # Well under the server's own limit, so that it never closes a connection as a request leaves.
 IDLE_REUSE_S = 30
-# A controller that is this much later than it was asked to be has hung.
+# A controller that is this much later than it was asked to be may have hung.
 HANG_S = 5.0
+# One that still passes its health check gets this much longer.
+BUSY_S = 60.0
 # A server whose background work is failing still serves calls.
 SERVING_PATH = "/healthz?background=0"
 
@@ -124,7 +127,9 @@ class Link:
     def exchange(self, method: str, path: str, body: Body, headers: dict[str, str] | None) -> Reply:
         connection = self.connection
         if path in _FREQUENT_PATHS and self._host and isinstance(body, bytes) and connection.sock:
-            if (reply := post(connection.sock, self.head(path, headers), body)).will_close:
+            send_request(connection.sock, self.head(path, headers), body)
+            self._await_reply()
+            if (reply := receive_reply(connection.sock)).will_close:
                 connection.close()
         else:
             try:
@@ -132,11 +137,29 @@ class Link:
             except HUNG_UP:
                 if connection.sock is None or not body:
                     raise
+            self._await_reply()
             # Left to its finalizer, closing would swallow a Ctrl-C that came at that moment.
             with connection.getresponse() as response:
                 reply = read_reply(response)
         self.used_at_s = time.monotonic()
         return reply
+
+    def _await_reply(self) -> None:
+        """Wait past the timeout for a controller that is only busy, as repeats add to its load."""
+        if not 0 < self._timeout_s < REPLY_TIMEOUT_S:
+            return
+        deadline_s = time.monotonic() + self._timeout_s + BUSY_S
+        with selectors.DefaultSelector() as selector:
+            selector.register(cast(socket.socket, self.connection.sock), selectors.EVENT_READ)
+            while not selector.select(self._timeout_s):
+                if time.monotonic() > deadline_s or not self._is_serving():
+                    raise TimeoutError("timed out")
+
+    def _is_serving(self) -> bool:
+        """Ask on another connection. Raises OSError if there is no answer."""
+        other = Link(self.address._replace(url=self.url))
+        other.connection.timeout = HANG_S / 2
+        return other.exchange("GET", SERVING_PATH, None, None).status == 200
 
     def head(self, path: str, headers: dict[str, str] | None) -> str:
         """The line and the headers of a POST, without its length."""

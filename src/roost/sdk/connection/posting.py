@@ -43,8 +43,7 @@ def send_request(connection: socket.socket, head: str, body: bytes) -> None:
             connection.sendall(body)
 
 
-def post(connection: socket.socket, head: str, body: bytes) -> Reply:
-    send_request(connection, head, body)
+def receive_reply(connection: socket.socket) -> Reply:
     begun = connection.recv(JOINED_BYTES)
     data = plain_body(begun)
     return read_rest(begun, connection) if data is None else Reply(200, data)

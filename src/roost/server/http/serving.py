@@ -8,17 +8,17 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from starlette.types import ASGIApp
 
+from roost.server.http.acceptor import Acceptor
 from roost.server.http.connection import Connection
 from roost.server.http.connection_limit import ConnectionLimit, party_of
 from roost.server.http.dual_port import DualPort
-from roost.server.http.listener import BACKLOG
 from roost.server.http.slow_readers import Readers
 from roost.wire import web
 
@@ -84,13 +84,11 @@ class HttpServer:
 
     async def serve(self) -> None:
         """Accept connections until this task is passed to `close`."""
-        server: asyncio.Server | DualPort
+        server: Acceptor
         if self._cluster_tls is not None and self._listener.tls is None:
             server = DualPort(self._listener.socket, self._cluster_tls, self._accept)
         else:
-            server = await asyncio.get_running_loop().create_server(
-                self._accept, sock=self._listener.socket, ssl=self._listener.tls, backlog=BACKLOG
-            )
+            server = Acceptor(self._listener.socket, self._listener.tls, self._accept)
         try:
             while True:
                 await asyncio.sleep(LOOK_EVERY_S)
@@ -102,15 +100,8 @@ class HttpServer:
 
     async def serve_web(self, app: ASGIApp, listening: socket.socket) -> None:
         """Also serve a web app's port, within the same limits, until this is cancelled."""
-        accept = partial(self._connect, _Web, app)
-        with listening:
-            server = await asyncio.get_running_loop().create_server(
-                accept, sock=listening, ssl=self._listener.tls, backlog=BACKLOG
-            )
-            try:
-                await asyncio.Event().wait()
-            finally:
-                server.close()
+        with closing(Acceptor(listening, self._listener.tls, partial(self._connect, _Web, app))):
+            await asyncio.Event().wait()
 
     def _connect(self, kind: type[_Counted], app: ASGIApp) -> asyncio.Protocol:
         connection = kind(app, self._connections, self._tasks, self._readers)
