@@ -17,7 +17,7 @@ from roost.policy.warmth.keepers import make_keepers
 from roost.sim.pool import run_jobs
 from roost.sim.replay import replaying
 from roost.sim.replay.figures import policy_figures
-from roost.sim.replay.replaying import replay
+from roost.sim.replay.replaying import decisions, replay
 from roost.sim.replay.units import units_of
 
 pytestmark = pytest.mark.long
@@ -147,11 +147,7 @@ class TestInSmallCohortsAndBlocks:
             trace = trace_of(called)
             units = units_of(trace, "app")
             loaded = np.zeros(called.shape, np.bool_)
-            rows = [rows[0] for rows in units.functions]
-            for cohort in replaying._cohorts(units):
-                for block in replaying._blocks(trace, units, replaying._Job(cohort, [choice])):
-                    minutes = slice(block.start_min, block.start_min + len(block.called))
-                    loaded[rows[cohort], minutes] = block.loaded[0].T
+            loaded[[rows[0] for rows in units.functions]] = decisions(trace, units, choice)
             # The minute in which the calls begin to differ was decided before them.
             return loaded[:, : now + 1]
 

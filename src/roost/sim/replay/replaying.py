@@ -85,6 +85,16 @@ def replay(
     return {choice: Tally(*counts) for choice, counts in tallies.items()}
 
 
+def decisions(trace: Trace, units: Units, choice: Choice) -> Mask:
+    """Whether each unit is loaded in each minute. A byte for each, so for small traces."""
+    loaded = np.zeros((len(units), trace.minutes), np.bool_)
+    for cohort in _cohorts(units):
+        for block in _blocks(trace, units, _Job(cohort, [choice])):
+            minutes = slice(block.start_min, block.start_min + len(block.called))
+            loaded[cohort, minutes] = block.loaded[0].T
+    return loaded
+
+
 def _cohorts(units: Units) -> list[slice]:
     return [slice(start, start + COHORT_UNITS) for start in range(0, len(units), COHORT_UNITS)]
 
