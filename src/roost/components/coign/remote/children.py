@@ -69,8 +69,8 @@ def prepare_spawned(make_task: Callable[[], Task], cwd: Callable[[], str] = os.g
     `make_task` is called in the parent, for each child. No pool has a hook for this, so the task
     travels in the data that it pickles for the child.
     """
-    # The tracker keeps `os.close` for the very end of Python's exit, when Python 3.14 crashes in a
-    # redirected one. So it is imported now, before files are redirected.
+    # The tracker keeps `os.close` for the very end of Python's exit, when Roost's modules may be
+    # gone. So it is imported now, before files are redirected.
     import multiprocessing.resource_tracker
 
     def with_task(real: Callable[..., dict[str, Any]], *args: Any) -> dict[str, Any]:

@@ -75,8 +75,10 @@ class _Redirected:
         self._real, self._how = real, how
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        is_relative = any(kwargs.get(key) is not None for key in kwargs if key.endswith("dir_fd"))
-        if is_relative or is_roosts(sys._getframe(1)):
+        # Not `any` with a generator, which crashes Python 3.14 at the very end of its exit. The
+        # resource trackers of process pools call `os.close` then.
+        dir_fds = [fd for key, fd in kwargs.items() if key.endswith("dir_fd") and fd is not None]
+        if dir_fds or is_roosts(sys._getframe(1)):
             return self._real(*args, **kwargs)
         try:
             return self._how(self._real, *args, **kwargs)
