@@ -22,7 +22,9 @@ from roost.server.process import name_after
 from roost.worker.linux.proctree import descendants
 from soak_load import Load
 
-WARM_UP_SHARE = 0.2
+# The warm-up does the work of this much paced load, however long that takes. It does it with no
+# rest, so that the server has met its largest burst before it is first measured.
+WARM_UP_WORK_S = 12
 # The warmth policy lives through this many of its minutes, however long the soak is.
 POLICY_MINUTES = 180
 # The server, its spare interpreter, and the veteran's zygote and worker.
@@ -32,8 +34,6 @@ MB = 2**20
 # By how much each may grow. Allocators and SQLite keep the most that they have ever needed, and
 # the pool of threads grows with the largest burst. All else must come back exactly.
 ALLOWED = {"server memory, MB": 8.0, "other memory, MB": 1.0, "database, MB": 4.0, "threads": 6}
-# A shorter soak's warm-up is over before the server has met its largest burst.
-SHORT_S, SHORT_ALLOWED = 120, ALLOWED | {"server memory, MB": 16.0}
 
 Figures = dict[str, float]
 
@@ -124,9 +124,11 @@ def soak(seconds: float, scratch: str) -> list[str]:
     flags += ["--label", "storage", "--label", "steady"]
     with roost_server(*flags, "--minute-s", min(60, max(1, seconds / POLICY_MINUTES))) as server:
         load, patience_s = Load(server), 3 * retention_s + 5
-        load.apply(seconds * WARM_UP_SHARE)
+        with load.deployed():
+            load.rush(WARM_UP_WORK_S)
         before = at_rest(server, scratch, patience_s)
-        load.apply(seconds * (1 - WARM_UP_SHARE))
+        with load.deployed(), load.running(load.uses):
+            time.sleep(seconds)
         after = at_rest(server, scratch, patience_s)
         used_s = cpu_s(server.pid)
     print(f"{seconds / 60:g} minutes on {describe_machine()}; the server used {used_s:.0f} CPU s")
@@ -134,7 +136,7 @@ def soak(seconds: float, scratch: str) -> list[str]:
     print(f"\n{'At rest':20}{'Warm':>10}{'End':>10}{'Allowed':>10}")
     faults = []
     for name, first in before.items():
-        allowed = (SHORT_ALLOWED if seconds < SHORT_S else ALLOWED).get(name, 0)
+        allowed = ALLOWED.get(name, 0)
         print(f"{name:20}{round(first, 1):10g}{round(after[name], 1):10g}{allowed:+10g}")
         if after[name] > first + allowed:
             faults.append(f"leak: {name}")
@@ -145,7 +147,7 @@ def soak(seconds: float, scratch: str) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=15, help="of load, with the warm-up")
+    parser.add_argument("--minutes", type=float, default=15, help="of load, after the warm-up")
     seconds = parser.parse_args().minutes * 60
     with tempfile.TemporaryDirectory(prefix="roost-soak-", dir="/var/tmp") as scratch:
         os.environ["TMPDIR"] = scratch

@@ -21,7 +21,10 @@ VALUE_BYTES = 1_200_000
 PATIENCE_S = 100
 # What a client may see while a machine is down. Anything else is a fault even then.
 NODE_IS_DOWN = ("node_lost", "was lost")
-LEADER_IS_DOWN = ("ConnectionRefused", "ConnectionReset", "RemoteDisconnected", '"standby"')
+STREAM_WAS_CUT = "the stream was cut"
+LEADER_IS_DOWN = (
+    "ConnectionRefused", "ConnectionReset", "RemoteDisconnected", '"standby"', STREAM_WAS_CUT,
+)  # fmt: skip
 
 
 class ClusterLoad(Load):
@@ -81,7 +84,12 @@ class ClusterLoad(Load):
             fail(record["error"])
 
     def stream(self) -> None:
-        assert list(roost.Function.lookup("spread.count").stream(100)) == list(range(100))
+        count = roost.Function.lookup("spread.count")
+        try:
+            assert list(count.stream(100)) == list(range(100))
+        except roost.Unavailable as error:
+            # Unlike the SDK's other calls, a stream does not outlast its controller.
+            fail(f"{STREAM_WAS_CUT}: {error}")
 
     def references(self) -> None:
         """A value goes from one node to the other and back, where one from `put` joins it."""

@@ -1,6 +1,7 @@
 """The soak's load: a thread for each kind of use, each at its own slow pace."""
 
 import json
+import math
 import os
 import random
 import signal
@@ -13,6 +14,7 @@ import urllib.request
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any
@@ -51,14 +53,24 @@ class Load:
             self.redeploy: 8, self.new_app: 8, self.run: 8, self.look: 2, self.kill: 2.5,
         }  # fmt: skip
 
-    def apply(self, seconds: float) -> None:
+    @contextmanager
+    def deployed(self) -> Iterator[None]:
         """Afterwards only the veteran is deployed."""
         self._command("deploy", APPS / "soaked.py")
         self._put_action("kept")
-        with self.running(self.uses):
-            time.sleep(seconds)
+        yield
         self._request("DELETE", "/v1/apps/soaked")
         self._request("DELETE", f"{ACTIONS}/kept")
+
+    def rush(self, paced_s: float) -> None:
+        """Do the turns that all uses would take in that time, side by side and with no rest."""
+
+        def repeat(use: Use) -> None:
+            for _ in range(math.ceil(paced_s / self.uses[use])):
+                self.use_once(use)
+
+        with ThreadPoolExecutor(len(self.uses)) as threads:
+            list(threads.map(repeat, self.uses))
 
     @contextmanager
     def running(self, uses: dict[Use, float], seconds: float = float("inf")) -> Iterator[None]:
