@@ -1,5 +1,6 @@
 """`roost split profile` on a program that was not written for it, with no server."""
 
+import io
 import json
 from pathlib import Path
 from types import SimpleNamespace
@@ -79,7 +80,8 @@ def test_only_what_a_part_really_did_ties_it_to_a_site(habits):
         habits.names[n]: size for n, path, _, size in habits.run.files if path == str(habits.data)
     }
     assert used.keys() >= {"Zipper", "size_of()", "first_part()"}
-    assert 20_000 <= used["first_part()"] < 30_000 and used["size_of()"] < 1000
+    assert 20_000 <= used["first_part()"] < 22_000 + io.DEFAULT_BUFFER_SIZE
+    assert used["size_of()"] < 1000
 
 
 def test_messages_are_counted_by_size_and_streams_by_item(habits):
