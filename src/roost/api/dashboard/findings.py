@@ -24,11 +24,11 @@ from roost.api.dashboard.causes import (
 from roost.api.http.callers import Caller
 from roost.api.outages import outages
 from roost.api.schemas.nodes import NodeLoad
+from roost.api.views.functions import is_host
 from roost.api.views.records import node_load_view
 from roost.api.views.shares import current_attainments
 from roost.controller.facade import Facade
 from roost.model.calls import format_id
-from roost.model.components import HOST_FUNCTION
 from roost.model.text import counted, one_line, seconds
 from roost.policy.nodes.admission import SLOTS_PER_CORE
 from roost.policy.nodes.locality import TEMPORARY_LIMITS
@@ -98,7 +98,7 @@ def of_ended_calls(
     is_broken = bool(deployed and judged and judged[0].failure)
     found = [*_failures(judged if is_broken else recent)]
     # A host runs for as long as its program does, which is no latency.
-    if not name.endswith(f".{HOST_FUNCTION}"):
+    if not is_host(name):
         found += _delays(recent)
     return [each._replace(namespace=namespace, function=name) for each in found]
 

@@ -5,7 +5,7 @@ from roost.api.dashboard.findings import of_ended_calls
 from roost.api.dashboard.paging import page_of
 from roost.api.dashboard.recent import Recent, summarize
 from roost.api.dashboard.status import function_findings
-from roost.api.views.functions import function_states, function_views
+from roost.api.views.functions import function_states, function_views, is_host
 from roost.api.views.records import Json, instant
 from roost.controller.facade import Facade
 from roost.model.errors import NotFound
@@ -18,19 +18,24 @@ async def functions_view(
     controller: Facade, recent: Recent, namespace: str, name: str, page: int
 ) -> Json:
     """Those with calls now are on the first pages, and then those with the most calls."""
-    views: list[Json] = [dict(each) for each in function_states(controller, namespace)]
+    found = function_states(controller, namespace)
+    views: list[Json] = [dict(each) for each in found if not is_host(each["name"])]
+    # Their calls have the moves of components.
+    hosts: list[Json] = [{"name": each["name"]} for each in found if is_host(each["name"])]
+    del hosts[FUNCTIONS_A_PAGE:]
     matching = [view for view in views if name.casefold() in view["name"].casefold()]
     matching.sort(key=lambda view: (not view["queued"] + view["running"], -_calls(view)))
     shown, place = page_of(matching, page, FUNCTIONS_A_PAGE)
     shown.sort(key=lambda view: view["name"])
     fused = _fused(controller, namespace)
     lent = {pair["callee"] for pair in fused}
-    kept = await recent.read([(namespace, view["name"]) for view in shown])
-    for view in shown:
+    kept = await recent.read([(namespace, view["name"]) for view in shown + hosts])
+    for view in shown + hosts:
         view["recent"] = own.summary if (own := kept.get((namespace, view["name"]))) else None
         view["fused"] = view["name"] in lent
     return {
         "functions": shown,
+        "hosts": hosts,
         "count": len(views),
         "page": place,
         "ended_calls": _ended_calls(controller, namespace),

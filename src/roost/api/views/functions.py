@@ -20,12 +20,18 @@ async def function_views(
     controller: Facade, namespace: str, only: str | None = None
 ) -> list[Function]:
     next_calls = await controller.warmth.forecasts.next_calls()
-    views = function_states(controller, namespace, only)
+    found = function_states(controller, namespace, only)
+    views = [view for view in found if only or not is_host(view["name"])]
     for view in views:
         key = (namespace, view["name"])
         guesses = (next_calls.get(key), controller.schedules.due.get(key))
         view["next_call_at"] = instant(min(filter(None, guesses), default=None))
     return views
+
+
+def is_host(function: str) -> bool:
+    """Whether it is Roost's own function that holds an app's components. Lists leave that out."""
+    return function.endswith(f".{HOST_FUNCTION}")
 
 
 def function_states(controller: Facade, namespace: str, only: str | None = None) -> list[Function]:
@@ -44,8 +50,7 @@ def function_states(controller: Facade, namespace: str, only: str | None = None)
     views = {
         name: _function_view(controller, namespace, name, *found[name])
         for name in found
-        # The host of an app's components is Roost's own, and is shown only when asked for by name.
-        if name == only or (only is None and not name.endswith(f".{HOST_FUNCTION}"))
+        if only in (None, name)
     }
 
     def view_of(kind: WorkerKind) -> Function | None:

@@ -6,8 +6,8 @@ import { badge, callLink, facts, when } from "./widgets.js";
 
 const MAX_MOVES = 20;
 
-export const latestMoves = (functions) =>
-  functions
+export const latestMoves = (hosts) =>
+  hosts
     .flatMap((each) => each.recent?.moves ?? [])
     .sort((a, b) => epochS(b.at) - epochS(a.at))
     .slice(0, MAX_MOVES);

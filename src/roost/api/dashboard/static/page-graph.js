@@ -20,7 +20,7 @@ const MIN_SCALE = 0.7;
 export function open(route, api) {
   async function load() {
     const [listing, cluster] = await Promise.all([api.get("functions"), api.get("nodes")]);
-    return { ...listing, cluster, unread: listing.functions.some((each) => !each.recent) };
+    return { ...listing, cluster, unread: [...listing.functions, ...listing.hosts].some((each) => !each.recent) };
   }
   return { load, view };
 }
@@ -37,9 +37,9 @@ function edgesOf(functions, fused) {
   return [...edges.values()];
 }
 
-function view({ functions, fused, cluster }) {
+function view({ functions, hosts, fused, cluster }) {
   const edges = edgesOf(functions, fused);
-  const moves = latestMoves(functions);
+  const moves = latestMoves(hosts);
   const legend = h("div.legend", swatch("edge", "calls"), swatch("group", "fused now"));
   const noEdges = empty("No function has called another lately", "When one does, by ", h("code", ".remote"), " or ", h("code", ".map"), ", both appear here.");
   const noMoves = empty("No component has moved", "A ", h("code", "@roost.component"), " goes to its data when that pays.");

@@ -84,14 +84,14 @@ function attention({ findings, page, unread_functions }) {
   );
 }
 
-function decisions({ functions, fused, warmth }, cluster, { components }) {
+function decisions({ functions, hosts, fused, warmth }, cluster, { components }) {
   const workers = sum(functions.map((each) => each.warm_workers));
   const idleBytes = sum(functions.map((each) => each.idle_memory_bytes));
   const pinned = new Set(cluster.nodes.flatMap((node) =>
     node.functions.filter((each) => each.cpus).map((each) => each.name)));
   const slos = functions.flatMap((each) => each.slos).filter((each) => each.jobs);
   const refused = sum(functions.flatMap((each) => each.slos).map((each) => each.refused));
-  const [move] = latestMoves(functions);
+  const [move] = latestMoves(hosts);
   const moved = move?.components.filter((each) => each.moved);
   const [least] = cluster.nodes;
   const pairs = fused.map(({ caller, callee }) => `${caller} → ${callee}`);
