@@ -21,7 +21,7 @@ from pathlib import Path
 import uvloop
 
 from overload import WORK, Target, allow_many_connections, overload
-from rig import describe_machine
+from rig import describe_machine, percentile
 from roost.worker.linux.proctree import descendants
 from soak import Figures, cpu_s
 from soak_cluster_load import ClusterLoad
@@ -29,10 +29,10 @@ from soak_machines import CACHE_GB, RETENTION_S, Cluster, running_cluster
 
 SAMPLE_EVERY_S = 5
 WINDOWS = 6
-# The median of the last window is compared with that of this one, which begins at half time.
-BASE_WINDOW = 3
-# By how much it may be higher: this share, or what is given for its unit if that is more.
-ALLOWED_SHARE = 0.05
+# The last window's median is compared with the window that begins at half time. Workers come and go
+# with every kill and redeploy, so it is compared with a high percentile of that window.
+BASE_WINDOW, BASE_PERCENT = 3, 90
+# By how much it may be higher, by unit.
 ALLOWED = {"memory MB": 4, "descriptors": 8, "processes": 4, "disk MB": 16}
 # The leader is killed only in this first share of the time, and the standby after that, so that
 # one controller leads for long enough to show a leak.
@@ -80,7 +80,8 @@ def judge(samples: list[Figures], minutes: float) -> list[str]:
     for unit, allowed in ALLOWED.items():
         for name in (name for name in samples[0] if name.endswith(unit)):
             medians = [statistics.median(each[name] for each in window) for window in windows]
-            limit = medians[BASE_WINDOW] + max(allowed, ALLOWED_SHARE * medians[BASE_WINDOW])
+            base = [each[name] for each in windows[BASE_WINDOW]]
+            limit = percentile(base, BASE_PERCENT) + allowed
             print(f"{name:40}", *(f"{figure:8.1f}" for figure in (*medians, limit)), sep="")
             if medians[-1] > limit:
                 faults.append(f"still growing: {name}")

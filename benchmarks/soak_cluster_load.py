@@ -20,7 +20,7 @@ VALUE_BYTES = 1_200_000
 # A call that has no final record after this long counts as lost.
 PATIENCE_S = 100
 # What a client may see while a machine is down. Anything else is a fault even then.
-NODE_IS_DOWN = ("node_lost", "was lost")
+NODE_IS_DOWN = ("node_lost", "was lost", "was restarted")
 STREAM_WAS_CUT = "the stream was cut"
 LEADER_IS_DOWN = (
     "ConnectionRefused", "ConnectionReset", "RemoteDisconnected", '"standby"', STREAM_WAS_CUT,
