@@ -5,7 +5,9 @@ their digests, until `encrypt_old` has come to them.
 """
 
 import asyncio
+import base64
 import hashlib
+import json
 import os
 import re
 import tempfile
@@ -120,8 +122,19 @@ class Objects:
         async def work(store: ObjectStore) -> None:
             with suppress(NotFoundError):
                 await store.delete(name)
+            with suppress(NotFoundError):
+                await self._delete_marker(name)
 
         await self._patiently(work)
+
+    async def _delete_marker(self, name: str) -> None:
+        """Delete what NATS leaves of a deleted object, or its block of the disk is never freed."""
+        js, bucket = self._connection.js, self._connection.name("blobs")
+        subject = f"$O.{bucket}.M.{base64.urlsafe_b64encode(name.encode()).decode()}"
+        last = await js.get_last_msg(f"OBJ_{bucket}", subject)
+        # It may have been stored anew meanwhile.
+        if last.seq and json.loads(last.data or "{}").get("deleted"):
+            await js.delete_msg(f"OBJ_{bucket}", last.seq)
 
     async def _names(self) -> set[str]:
         async def work(store: ObjectStore) -> set[str]:
