@@ -87,6 +87,8 @@ def test_finished_records_past_the_age_go_but_a_running_call_stays(user, gate):
     server = serve_work(user, "--retention-days", 0.00001)
     running = server.spawn("work.hold", gate=gate)
     ids = make_calls(server, 2)
+    # That a job has been read does not keep it past the age either.
+    user.python("import roost; list(roost.Function.lookup('work.echo').spawn_map([1]).results())")
     wait_for(lambda: stored_ids(user) == [running])
     age_blobs(user)
     wait_for(lambda: not large_blobs(user))

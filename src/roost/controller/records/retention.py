@@ -142,6 +142,7 @@ class Retention:
         must_count = must_count or not await self._store.has_more_calls_than(SMALL_STORE_CALLS)
         records = [call.record for call in self._live_calls()]
         jobs = {record.job for record in records if record.job} | self._feeding_jobs()
+        jobs |= quota.jobs_being_read(settings.retention_s)
         # What running calls are about to return has to fit too.
         max_bytes = int(
             quota.capacity.cap_bytes
@@ -149,7 +150,7 @@ class Retention:
         )
         rules = Pruning(
             cutoff, settings.max_records, max_bytes, quota.weights,
-            {record.id for record in records}, jobs | quota.jobs_being_read(), quota.just_read(),
+            {record.id for record in records}, jobs, quota.just_read(),
             self.awaited_inputs(),
         )  # fmt: skip
         if not must_count:

@@ -44,7 +44,7 @@ SMALL_JOB_SLACK_BYTES = 256 * KB
 # A result that has been sent may not have arrived, and be asked for again.
 JUST_READ_S = 1.0
 MAX_UNSAVED_READS = 50_000
-# A job whose results were read within this time may be read on.
+# A job whose results were read within this time, and within the retention, may be read on.
 READER_PATIENCE_S = 86_400.0
 MAX_READ_JOBS = 10_000
 
@@ -279,8 +279,8 @@ class StoreQuota:
             recent.popleft()
         return {call_id for _, call_id in recent}
 
-    def jobs_being_read(self) -> set[str]:
-        since_s = time.monotonic() - READER_PATIENCE_S
+    def jobs_being_read(self, retention_s: float) -> set[str]:
+        since_s = time.monotonic() - min(READER_PATIENCE_S, retention_s)
         counts = {name: len(jobs) for name, jobs in self._read_jobs.items()}
         for name, part in fair_parts(counts, {}, MAX_READ_JOBS).items():
             latest = list(self._read_jobs[name].items())[counts[name] - part :]
