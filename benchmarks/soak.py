@@ -14,7 +14,9 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
+import roost
 from rig import Roost, describe_machine, roost_server
+from roost.controller.calls.queries import MAX_UNCOLLECTED
 from roost.controller.records.retention import BLOB_GRACE_S
 from roost.host.cgroups.files import own_cgroup
 from roost.host.cgroups.manager import CONTROLLERS
@@ -125,7 +127,10 @@ def soak(seconds: float, scratch: str) -> list[str]:
     with roost_server(*flags, "--minute-s", min(60, max(1, seconds / POLICY_MINUTES))) as server:
         load, patience_s = Load(server), 3 * retention_s + 5
         with load.deployed():
+            # The server keeps this many unread results in memory, which would take long to fill.
+            unread = roost.Function.lookup("soaked.echo").spawn_map(range(MAX_UNCOLLECTED))
             load.rush(WARM_UP_WORK_S)
+            unread.wait()
         before = at_rest(server, scratch, patience_s)
         with load.deployed(), load.running(load.uses):
             time.sleep(seconds)

@@ -17,6 +17,8 @@ from soak_load import Load, fail
 from soak_machines import Cluster
 
 VALUE_BYTES = 1_200_000
+# Enough for a new leader's cache of unread results to be full within ten minutes.
+JOB_INPUTS = 50
 # A call that has no final record after this long counts as lost.
 PATIENCE_S = 100
 # What a client may see while a machine is down. Anything else is a fault even then.
@@ -103,9 +105,9 @@ class ClusterLoad(Load):
 
     def job(self) -> None:
         echo = roost.Function.lookup("soaked.echo")
-        second_stage = echo.spawn_map(echo.spawn_map(range(20)).refs())
+        second_stage = echo.spawn_map(echo.spawn_map(range(JOB_INPUTS)).refs())
         second_stage.wait(PATIENCE_S)
-        assert list(second_stage.results()) == list(range(20))
+        assert list(second_stage.results()) == list(range(JOB_INPUTS))
 
     def redeploy(self) -> None:
         app = ("soaked", "spread")[self.done["redeploy"] % 2]
