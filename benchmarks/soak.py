@@ -24,9 +24,9 @@ from roost.server.process import name_after
 from roost.worker.linux.proctree import descendants
 from soak_load import Load
 
-# The warm-up does the work of this much paced load, however long that takes. It does it with no
-# rest, so that the server has met its largest burst before it is first measured.
-WARM_UP_WORK_S = 12
+# Each round of the warm-up does the work of this much paced load, however long that takes. It does
+# it with no rest, so that the server has met its largest burst before it is first measured.
+ROUND_WORK_S = 12
 # The warmth policy lives through this many of its minutes, however long the soak is.
 POLICY_MINUTES = 180
 # The server, its spare interpreter, and the veteran's zygote and worker.
@@ -119,7 +119,7 @@ def cpu_s(pid: int) -> float:
     return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
-def soak(seconds: float, scratch: str) -> list[str]:
+def soak(seconds: float, warm_up_rounds: int, scratch: str) -> list[str]:
     """What is wrong."""
     retention_s = min(10.0, max(3.0, seconds / 10))
     flags = ["--retention-days", retention_s / 86400, "--log-level", "error"]
@@ -129,7 +129,8 @@ def soak(seconds: float, scratch: str) -> list[str]:
         with load.deployed():
             # The server keeps this many unread results in memory, which would take long to fill.
             unread = roost.Function.lookup("soaked.echo").spawn_map(range(MAX_UNCOLLECTED))
-            load.rush(WARM_UP_WORK_S)
+            for _ in range(warm_up_rounds):
+                load.rush(ROUND_WORK_S)
             unread.wait()
         before = at_rest(server, scratch, patience_s)
         with load.deployed(), load.running(load.uses):
@@ -153,10 +154,11 @@ def soak(seconds: float, scratch: str) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=15, help="of load, after the warm-up")
-    seconds = parser.parse_args().minutes * 60
+    parser.add_argument("--warm-up-rounds", type=int, default=15)
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="roost-soak-", dir="/var/tmp") as scratch:
         os.environ["TMPDIR"] = scratch
-        faults = soak(seconds, scratch)
+        faults = soak(args.minutes * 60, args.warm_up_rounds, scratch)
     print("", *faults or ["No leak."], sep="\n")
     sys.exit(bool(faults))
 
