@@ -1,6 +1,7 @@
 """Pipelines over real nodes: what is copied, and what the end of a node or a controller costs."""
 
 import signal
+from contextlib import suppress
 
 import pytest
 
@@ -67,7 +68,14 @@ def begin(machines, taker):
 
 
 def large_files(user):
-    return [path for path in user.home.rglob("blobs/*") if path.stat().st_size >= SIZE_BYTES]
+    """The inode of each, by path."""
+    found = {}
+    for path in user.home.rglob("blobs/*"):
+        # It may be renamed or deleted at any moment.
+        with suppress(FileNotFoundError):
+            if (status := path.stat()).st_size >= SIZE_BYTES:
+                found[path] = status.st_ino
+    return found
 
 
 def reach_last(head):
@@ -93,7 +101,7 @@ def test_a_node_that_dies_in_a_pipeline_loses_no_final_result(machines, taker):
     lookup = "import roost; keep = roost.Function.lookup('app.keep'); "
     kept = head.user.python(lookup + "print(keep.spawn(7).id)").stdout.strip()
     assert head.final(kept)["status"] == "succeeded"
-    wait_for(lambda: len({path.stat().st_ino for path in large_files(machines.user("left"))}) == 2)
+    wait_for(lambda: len({*large_files(machines.user("left")).values()}) == 2)
     node.kill()
     node.wait()
     for path in large_files(machines.user("left")):

@@ -5,12 +5,16 @@ import textwrap
 from pathlib import Path
 
 
-def serve_with(user, lowering, *flags):
-    """`lowering` is Python that runs in the server before it starts."""
+def command_with(lowering):
+    """The `roost` command, with Python that runs in its process before it starts."""
     source = (
         textwrap.dedent(lowering) + "\nimport runpy\nrunpy.run_module('roost', None, '__main__')"
     )
-    return user.serve(*flags, command=[sys.executable, "-c", source])
+    return [sys.executable, "-c", source]
+
+
+def serve_with(user, lowering, *flags):
+    return user.serve(*flags, command=command_with(lowering))
 
 
 def memory_bytes(server, field):

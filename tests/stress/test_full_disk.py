@@ -14,7 +14,7 @@ from cluster.machines import Machines, statuses, ticket, wait_until_ready
 from daemons import Nats
 from harness import COMMAND, wait_for
 from runtime.support import MB, deploy_app, output, result, status, write_app
-from stress.limited import serve_with
+from stress.limited import command_with, serve_with
 
 pytestmark = pytest.mark.long
 
@@ -26,6 +26,10 @@ APP = """
         print(say, end="")
         return text * times
 """
+# A sweep that saw the last half megabyte would lower the cap to fit, and the disk would never fill.
+WITHOUT_SWEEPS = command_with(
+    "from roost.controller.records import retention; retention.FIRST_AFTER_S = 3600"
+)
 ACTION = "def main(args): return {{'n': {}}}"
 
 
@@ -46,14 +50,14 @@ class Disk:
         user.home = self.path / "home"
         user.env["ROOST_HOME"] = str(user.home)
 
-    def within(self, *, log=None):
+    def within(self, *, log=None, command=COMMAND):
         """Options for a command that sees the tmpfs, and perhaps writes its log there."""
         shell = ["sh", "-c", 'exec "$@" 2>>"$0"', str(self.inside / log)] if log else []
         env = {"ROOST_HOME": str(self.inside / "home")}
-        return {"command": [*self.enter, *shell, *COMMAND], "env": env}
+        return {"command": [*self.enter, *shell, *command], "env": env}
 
-    def serve(self, *flags, log=None):
-        return self.user.serve(*flags, **self.within(log=log))
+    def serve(self, *flags, **options):
+        return self.user.serve(*flags, **self.within(**options))
 
     def keep_nodes_elsewhere(self):
         """So that it is the store that runs out of room, and not the server's own node."""
@@ -102,7 +106,7 @@ def wait_until_healthy(server):
 
 def test_what_was_accepted_finishes_with_its_logs_when_room_returns(disk, gate):
     disk.keep_nodes_elsewhere()
-    server = disk.serve()
+    server = disk.serve(command=WITHOUT_SWEEPS)
     deploy_app(server, "app", APP)
     deploy_app(server, "held", APP)
     held = [
@@ -133,7 +137,7 @@ def test_what_was_accepted_finishes_with_its_logs_when_room_returns(disk, gate):
 @pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_server_that_ends_on_a_full_disk_loses_nothing(disk, gate, signal_number):
     disk.keep_nodes_elsewhere()
-    server = disk.serve("--drain-s", 0)
+    server = disk.serve("--drain-s", 0, command=WITHOUT_SWEEPS)
     deploy_app(server, "app", APP)
     deploy_app(server, "held", APP)
     running, waiting = (server.spawn("held.work", gate=gate, text="x" * 50_000) for _ in range(2))
