@@ -24,11 +24,11 @@ QUIET = ("--log-level", "error")
 # No option turns syncing off.
 NEVER_SYNCING = """
 import runpy
-from roost.store import blobs, sqlite
+from roost.store.blobs import files
+from roost.store.sqlite.store import SqliteStore
 
-async def skip(store, on_loop=False): pass
-sqlite.SqliteStore._sync = skip
-blobs.sync_path = lambda path: None
+assert SqliteStore._sync_wal and files.sync_path
+SqliteStore._sync_wal = files.sync_path = lambda _: None
 runpy.run_module("roost", run_name="__main__")
 """
 
