@@ -279,7 +279,8 @@ def _pass_on_file(
         if is_sqlite and not lock_database(holder.cwd / path, locks):
             holder.has_busy_database = True
         else:
-            _move(path, journals, holder, loaded[-1])
+            move = _move_database if is_sqlite else _move
+            move(path, holder, loaded[-1])
             del contents[holder].files[path]
             holder = loaded[-1]
     target = f"{holder.cwd}{_MARK}{path}"
@@ -298,17 +299,21 @@ def _pass_on_file(
             folder.shared[path] = file
 
 
-def _move(path: str, journals: Sequence[str], source: Folder, target: Folder) -> None:
-    """Move a file to another folder. A database takes its journals along and leaves a link."""
+def _move(path: str, source: Folder, target: Folder) -> None:
     (target.cwd / path).parent.mkdir(parents=True, exist_ok=True)
-    for name in [each for each in journals if (source.cwd / each).exists()] if journals else [path]:
-        (source.cwd / name).replace(target.cwd / name)
-        # Renaming one hard link over another leaves both.
-        (source.cwd / name).unlink(missing_ok=True)
-    if journals:
-        # Both paths exist throughout, since SQLite would make an empty database at a missing one.
-        _link(target.cwd / path, str(source.cwd / path), is_symbolic=False, replacing=True)
-        _link(source.cwd / path, f"{target.cwd}{_MARK}{path}", is_symbolic=True, replacing=True)
+    (source.cwd / path).replace(target.cwd / path)
+    # Renaming one hard link over another leaves both.
+    (source.cwd / path).unlink(missing_ok=True)
+
+
+def _move_database(path: str, source: Folder, target: Folder) -> None:
+    """Move a locked database with its journals, and leave a link to it behind."""
+    for journal in (path + suffix for suffix in JOURNAL_SUFFIXES):
+        if (source.cwd / journal).exists():
+            _move(journal, source, target)
+    # Both paths exist throughout, since SQLite would make an empty database at a missing one.
+    _link(target.cwd / path, str(source.cwd / path), is_symbolic=False, replacing=True)
+    _link(source.cwd / path, f"{target.cwd}{_MARK}{path}", is_symbolic=True, replacing=True)
 
 
 def _finish_renames(folder: Folder, contents: _Contents) -> int:
