@@ -13,9 +13,9 @@ def check_outputs(
     """Refuse an output that cannot be written, or that is another of the command's files."""
     taken = {_identity(path) for path in inputs if path}
     for path in (each for each in outputs if each is not None):
-        if _identity(path) in taken:
+        if (identity := _identity(path)) in taken:
             raise InvalidInput(f"writing {path} would overwrite another of this command's files")
-        taken.add(_identity(path))
+        taken.add(identity)
         if os.path.isdir(real := os.path.realpath(path)):
             raise InvalidInput(f"cannot write {path}: it is a folder")
         if not os.path.isdir(folder := os.path.dirname(real)) and not os.path.exists(path):
