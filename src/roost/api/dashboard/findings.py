@@ -1,5 +1,7 @@
 """What is wrong now, why, and the remedy. The dashboard and `roost status` only show these.
 
+The server words the findings, so that those two cannot disagree.
+
 A finding concerns the current version of its function, and lasts until its cause has gone.
 """
 

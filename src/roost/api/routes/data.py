@@ -1,4 +1,7 @@
-"""The data port: the routes by which nodes fetch and store blobs, whole or in pieces."""
+"""The data port: the routes by which nodes fetch and store blobs, whole or in pieces.
+
+They share the controller's port, which leaves one port to secure and lets nodes be behind NAT.
+"""
 
 import asyncio
 from collections import defaultdict

@@ -1,4 +1,8 @@
-"""Links between a program's sites. None of them listens, so both ends dial and are joined here."""
+"""Links between a program's sites. None of them listens, so both ends dial and are joined here.
+
+A link is an HTTP upgrade on the controller's port, so it passes NAT and a reverse proxy. The price
+is a hop for each message, and that links end when the controller stops.
+"""
 
 import asyncio
 import re

@@ -1,5 +1,7 @@
 """Having a project's own tool say exactly which packages it would install.
 
+This happens on the user's machine, so that the tool reads the user's own settings.
+
 Each answer is a pylock.toml that holds for any platform, and names every file by its URL. A node
 that installs from it looks up no package by name.
 """

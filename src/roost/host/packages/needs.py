@@ -26,7 +26,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Listed:
-    """Requirements that each node resolves, as pip would."""
+    """Requirements that each node resolves, as pip would.
+
+    That works with an index that only the nodes know, and for any image's Python.
+    """
 
     requirements: RequirementList
     index: dict[str, str]

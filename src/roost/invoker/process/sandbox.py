@@ -27,6 +27,7 @@ class ProcessSandbox(Sandbox):
         self._pid: int | None = None
         self._stopped: list[int] = []
         self._cgroup = None
+        # Joining a cgroup can take longer than the fork, so a worker gets one only if it must.
         if memory_mb is not None:
             self._cgroup = node.cgroups.create(f"{worker_id:x}", memory_mb * MB, node.info.cpus)
         self.join_path = self._cgroup.join_path if self._cgroup else None

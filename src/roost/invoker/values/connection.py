@@ -1,4 +1,7 @@
-"""One HTTP connection to a controller or a peer, whose socket a pacer can watch."""
+"""One HTTP connection to a controller or a peer.
+
+It is no library's client, because pacing needs the socket and its write buffer.
+"""
 
 import asyncio
 import json

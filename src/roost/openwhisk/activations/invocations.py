@@ -1,4 +1,9 @@
-"""Invoking actions. One with code becomes a call; sequences and feeds are carried out here."""
+"""Invoking actions. One with code becomes a call; sequences and feeds are carried out here.
+
+An action is an app with one function, so it is placed and kept warm like any other. Running
+sequences and feeds here means that a waiting sequence holds no worker, and no worker gets a feed's
+key.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping

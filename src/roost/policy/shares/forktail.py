@@ -4,7 +4,8 @@ A task's time is taken to be a generalised exponential, F(x) = (1 − e^(−x/β
 
     E = β · (ψ(α + 1) − ψ(1))        V = β² · (ψ′(1) − ψ′(α + 1))
 
-and tasks to be independent. It is close near exponential times, and misses heavy tails.
+and tasks to be independent. It is close near exponential times, and misses heavy tails: for
+a lognormal with a cv of 2, it gives half the true p99 at a fanout of 100.
 
 The digamma function and the bisection are written here, so that admission loads neither SciPy nor
 NumPy.

@@ -1,5 +1,8 @@
 """Connections on which an event loop awaits the reply to a POST itself, with no thread.
 
+A quick `remote_async` gets its result here. The connections are limited, so a call that outlasts
+its first wait is left to the shared `pollers`.
+
 Only a plain success is read on the loop. Connecting, a long reply, a refusal and a repeat may all
 block, so they are left to a thread and to the transport's own rules.
 """

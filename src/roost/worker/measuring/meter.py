@@ -1,4 +1,4 @@
-"""Measuring each call from inside its worker.
+"""Measures each call from inside its worker, which is exact, needs no root and takes microseconds.
 
 The meter keeps totals for the worker and everything below it, and a call's usage is their growth
 from `begin` to `end`. Most calls are short and start nothing, so cheap readings decide whether the

@@ -1,5 +1,7 @@
 """The state of a process that a call can change, and how each part is read and put back.
 
+The state is compared after each call, since wrapping every setter would miss changes made in C.
+
 What is not listed stays: modules with their globals, and threads, child processes and connections,
 which is where kept clients and pools live. `STATE` is read after every call, so each reading must
 take well under a microsecond. What is slower to read is in `SETTERS`.

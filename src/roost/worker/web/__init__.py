@@ -1,1 +1,4 @@
-"""The worker of a web app: an ASGI server whose requests are calls."""
+"""The worker of a web app: an ASGI server whose requests are calls.
+
+The server and its WSGI adapter are written here, since a worker may use only the standard library.
+"""

@@ -1,7 +1,8 @@
 """What a run needs of a cut: which classes get proxies, and where each new instance goes.
 
-Only the parts that are on a node, or that deal with another site, become components. A planned run
-sees no others on its stack, so its classifications are those of a profile without the others.
+Only the parts that are on a node, or that deal with another site, become components, so that
+all others keep their speed and identity. A planned run sees no others on its stack, so its
+classifications are those of a profile without the others.
 """
 
 from collections.abc import Container, Mapping, Sequence

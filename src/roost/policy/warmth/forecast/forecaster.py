@@ -3,6 +3,8 @@
 Each app's own past gives some signals, and all the apps together give a few more. One network
 weighs them for all apps, and learns from every minute how to weigh them for this workload.
 
+One tenant's calls can therefore shift another's chances, though they reveal no name or call.
+
 The network's first weights come from made-up workloads, because weights that were fitted on one
 real trace did badly on others.
 """
