@@ -30,6 +30,7 @@ test-slow: setup
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "long and not slow"
 	$(BIN)/python -m pytest -m slow
 
+# Negative seeds have GPUs.
 # It uses one core. For a second run beside it, give a far first seed: make simulate SEED=1000000000
 simulate: setup
 	PYTHONPATH=tests $(BIN)/python -m scheduler.simulate --minutes $(MINUTES) --seed $(SEED)

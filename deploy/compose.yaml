@@ -1,4 +1,16 @@
 # A whole cluster on one machine. docs/operations/cluster.md says how to run it.
+#
+# In .env, NATS_PASSWORD may hold only letters and digits. That file can also set these, whose
+# defaults are below:
+#
+#   ROOST_BASE                      The base image, which decides the functions' Python.
+#   ROOST_IMAGE, NATS_IMAGE         The images of Roost and NATS.
+#   POSTGRES_IMAGE                  PostgreSQL 15 to 18. To change it, back up and restore.
+#   ROOST_LISTEN_1, ROOST_LISTEN_2  Where the controllers are published.
+#
+# To build without a network, first run this in the project's root, with the base image's Python:
+#
+#   pip download -d deploy/wheels -c requirements-dev.txt '.[cluster]' hatchling
 
 x-roost: &roost
   image: ${ROOST_IMAGE:-roost:local}
