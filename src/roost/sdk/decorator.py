@@ -146,7 +146,7 @@ def function(
         is not given, they get the cores that are free when a call starts.
     gpus: How many whole GPUs each worker has to itself, or a fraction below 1 of a shared one.
     fork: False makes each worker import the app for itself.
-    fuse: False keeps it from sharing a process with its callers and callees.
+    fuse: False makes all calls to it, and from it, go through the controller.
     slo: A target for the latency of its calls and maps, such as "p99<250ms".
     refuse_late: True refuses a call or map that would miss its `slo`, with `SloRefused`. Otherwise
         it is served late.
