@@ -158,8 +158,9 @@ def test_a_pause_does_not_count_towards_the_timeout(node, gate, start):
     record = node.final(second)
     assert result(record) == 400
     assert record["timing"]["queue_s"] >= record["paused_s"] > 0
-    # Other load on the machine can make it wait for a CPU too, as it starts or fills its memory.
-    assert {*node.explained(second)} - {"start", "cpu_wait"} == {"memory_pause"}
+    # It is also queued for memory for as long as the first call counts as growing, and other load
+    # on the machine can make it wait for a CPU.
+    assert {*node.explained(second)} - {"memory", "start", "cpu_wait"} == {"memory_pause"}
     assert record["timing"]["run_s"] < 4 < record["timing"]["run_s"] + record["paused_s"]
 
 
