@@ -182,7 +182,9 @@ def test_a_failing_teardown_is_logged_and_the_rest_still_runs(server, folder):
 
 
 def test_a_capped_worker_starts_only_once_the_last_has_retired(server, folder):
-    assert len({value(server, "app.exclusive") for _ in range(2)}) == 2
+    # The next worker's setup fails unless the last one's teardown has ended.
+    first = value(server, "app.exclusive")
+    wait_for(lambda: value(server, "app.exclusive") != first)
 
 
 @pytest.mark.long
