@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sqlite3
 import subprocess
 import urllib.request
 import zlib
@@ -16,6 +17,8 @@ from harness import User, wait_for
 from released.filling import DEPOT_CLIENT
 from released.samples import CLUSTER_PORT, KEEP_ALL, RELEASES, ask, losses, unpack
 from roost.records.entities import Activity
+from roost.store.postgres.connection import Session
+from roost.store.postgres.schema import migrate
 from roost.store.sqlite.store import SqliteStore
 
 KINDS = ["sqlite", pytest.param("postgres", marks=pytest.mark.long)]
@@ -32,15 +35,15 @@ def old(request, release, tmp_path_factory):
     notes = unpack(release, request.param, folder)
     with ExitStack() as stack:
         if request.param == "sqlite":
-            server = stack.enter_context(closing(User(folder))).serve(*KEEP_ALL)
+            server, postgres = stack.enter_context(closing(User(folder))).serve(*KEEP_ALL), None
         else:
-            server = restore_cluster(stack, folder)
+            server, postgres = restore_cluster(stack, folder)
         # Before any test adds to what is stored.
         now = {
             who: {path: ask(server, notes["authorizations"][who], path) for path in replies}
             for who, replies in notes["replies"].items()
         }
-        yield SimpleNamespace(server=server, now=now, **notes)
+        yield SimpleNamespace(server=server, postgres=postgres, now=now, **notes)
 
 
 def restore_cluster(stack, folder):
@@ -53,7 +56,7 @@ def restore_cluster(stack, folder):
     server = machines.serve("head", *flags, *KEEP_ALL, "--port", CLUSTER_PORT)
     # It has no ticket, only its home.
     machines.joined("node", machines.start_node("node"))
-    return server
+    return server, postgres
 
 
 def post(old, token, path, body, **headers):
@@ -64,6 +67,33 @@ def test_everything_looks_as_it_did(old):
     found = list(losses(old.replies, old.now))
     assert not found, "What a release stored must open, whole:\n" + "\n".join(found)
     assert old.server.token == old.tokens["server"]
+
+
+def sqlite_schema(path):
+    with closing(sqlite3.connect(path)) as db:
+        statements = db.execute("SELECT sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY name")
+        return ["".join(statement.split()) for (statement,) in statements]
+
+
+def postgres_schema(url):
+    dump = subprocess.check_output([program("pg_dump"), "--schema-only", url], text=True)
+    # Lines that start with a backslash hold a random key.
+    return [line for line in dump.splitlines() if not line.startswith("\\")]
+
+
+async def make_postgres_store(url):
+    session = await Session.open(url)
+    async with session.connection:
+        await migrate(session)
+
+
+def test_an_upgraded_store_has_the_schema_of_a_new_one(old, tmp_path):
+    if old.postgres is None:
+        asyncio.run(SqliteStore(new := tmp_path / "roost.db").close())
+        assert sqlite_schema(old.server.user.home / "roost.db") == sqlite_schema(new)
+    else:
+        asyncio.run(make_postgres_store(new := old.postgres.new_database()))
+        assert postgres_schema(old.postgres.url) == postgres_schema(new)
 
 
 def test_pickles_load_and_queued_calls_run(old):

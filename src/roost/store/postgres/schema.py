@@ -47,6 +47,8 @@ _DIALECT = Dialect[Step](
         # `rowid` keeps the order of writing, as it does by itself in SQLite.
         "ALTER TABLE versions ADD COLUMN rowid bigserial",
         "ALTER TABLE entities ADD COLUMN rowid bigserial",
+        # Release 0.1.0 made it so, and a new store should equal an upgraded one.
+        "ALTER TABLE cluster ALTER one TYPE int4",
     ),
     fill_job_indexes=_fill_job_indexes,
     count_delayed=(
