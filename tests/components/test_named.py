@@ -132,7 +132,7 @@ def test_programs_and_functions_share_one_component_with_its_first_code(server):
 
 def test_it_outlasts_an_embedded_server_and_resumes_after_a_crash(user):
     first = run(user, "print(Counter.options(name='hits')().add(7))")
-    assert "1 named components" in first.stderr
+    assert "1 named component will" in first.stderr
     run(
         user,
         """

@@ -115,7 +115,7 @@ def test_a_run_says_which_delayed_calls_need_a_server(user):
             return double.options(delay_s=3600).spawn(2).id
     """
     ran = user.roost("run", user.write("later.py", source))
-    assert "1 delayed calls will run once `roost serve` runs" in ran.stderr
+    assert "1 delayed call will run once `roost serve` runs" in ran.stderr
     assert "is cancelled" in user.roost("cancel", ran.stdout.strip()).stdout
 
 

@@ -23,6 +23,7 @@ from roost.host.packages.bundle import METADATA_FOLDER
 from roost.model.components import CLIENT
 from roost.model.errors import InvalidInput, LoadFailed, NotFound, RoostError
 from roost.model.split.orders import Orders
+from roost.model.text import counted
 from roost.sdk.connection.home import find_address, home_path
 from roost.sdk.run.program import Launch
 from roost.server.settings import Settings
@@ -184,21 +185,17 @@ def ephemeral_version(app: PackedApp, **more: Any) -> Iterator[dict[str, Any]]:
     finally:
         with suppress(RoostError):
             ended = request_json("DELETE", f"/v1/sdk/runs/{version['version']}")
-            if ended["cancelled"]:
-                print(f"roost: cancelled {ended['cancelled']:,} unfinished calls", file=sys.stderr)
+            if cancelled := ended["cancelled"]:
+                print(f"roost: cancelled {counted(cancelled, 'unfinished call')}", file=sys.stderr)
             when = " once `roost serve` runs" if find_address().embedded else ""
             for job_id in ended["jobs"]:
                 print(f"roost: job {job_id} goes on{when}; see `roost jobs`", file=sys.stderr)
             if delayed := ended["delayed_calls"]:
-                said = (
-                    f"{delayed:,} delayed calls will run{when}; see `roost calls --status queued`"
-                )
-                print(f"roost: {said}", file=sys.stderr)
+                said = f"{counted(delayed, 'delayed call')} will run{when}"
+                print(f"roost: {said}; see `roost calls --status queued`", file=sys.stderr)
             if (named := ended["named_components"]) and when:
-                said = (
-                    f"{named:,} named components stop until a server runs; see `roost components`"
-                )
-                print(f"roost: {said}", file=sys.stderr)
+                said = f"{counted(named, 'named component')} will be stopped until a server runs"
+                print(f"roost: {said}; see `roost components`", file=sys.stderr)
 
 
 def _learned(version: dict[str, Any]) -> list[dict[str, Any]]:

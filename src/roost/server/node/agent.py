@@ -186,7 +186,10 @@ class Agent:
                 if invitation is None:
                     raise
         if invitation is None:
-            raise InvalidInput("this machine has not joined a cluster; give --join TICKET")
+            raise InvalidInput(
+                "this machine has not joined a cluster; give --join TICKET, or the ROOST_HOME and "
+                "--name with which it joined"
+            )
         where = Controllers(",".join(invitation.urls), invitation.ca, invitation.certificate)
         return await self._ask(where, invitation.secret, forever=self._settings.bus is not None)
 
