@@ -218,6 +218,16 @@ def test_spans_as_csv(read, header):
     assert graph.edges == {("web", "api"): (None, 2), ("api", "db"): (None, 1)}
 
 
+@pytest.mark.parametrize(
+    "ids", ["9, 10,9.0 11,10.0", "0, 1,0 2,1", "0, 1,0.0 2,1.0", "1,0 2,1 3,2", "0,0 1,0 2,1"]
+)
+def test_spans_that_are_numbered_from_zero_or_saved_by_pandas(read, ids):
+    web, api, db = ids.split()
+    graph = read(f"trace,span,parent,service\nt,{web},web\nt,{api},api\nt,{db},db\n")
+    assert graph.edges == {("web", "api"): (None, 1), ("api", "db"): (None, 1)}
+    assert not graph.notes
+
+
 PAIRS = st.tuples(st.integers(1, 6), st.integers(1, 6)).filter(lambda pair: pair[0] < pair[1])
 
 

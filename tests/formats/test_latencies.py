@@ -175,3 +175,11 @@ def test_a_budget_from_a_file_of_unlike_nodes(tmp_path, samples, basis):
 def test_bad_flags(line, cause):
     with pytest.raises(InvalidInput, match=cause):
         figures(line)
+
+
+def test_a_comma_beside_whole_numbers_is_not_taken_for_a_decimal_mark(read):
+    with pytest.raises(InvalidInput, match=r"line 2: .*'1,234' may have a decimal mark"):
+        read("987\n1,234\n1,100\n")
+    for rows, times_s in (("1,234\n2,500", [1.234, 2.5]), ("1,234\n2,5\n3", [1.234, 2.5, 3])):
+        found = read(f"latency_s\n{rows}\n").seconds_by_node[None]
+        assert list(found) == pytest.approx(times_s)

@@ -26,6 +26,7 @@ MAX_NAME_CHARS = 1000
 
 _COMMENT = re.compile(r'\s*([#%](\s|#|%|$)|"?sep=|```)')
 _TOTAL = re.compile(r"((?i:(grand )?totals?)|Sum|Mean|Average):?")
+_UNCLEAR_MARK = "may have a decimal mark or a thousands separator; leave that out"
 
 # A row's line, or its place among JSON records, and its cells.
 Row = tuple[int, list[str]]
@@ -266,6 +267,8 @@ class Batch:
                 values *= units[""]
         if values is None:
             values = np.array(self.parsed(column, lambda cell: self.number(cell, units, whole)))
+            if not whole and any("," in cell for cell in self.cells(column)):
+                self._refuse_unclear_commas(column or 0)
         self.refuse(np.abs(values) > MAX_AMOUNT, column or 0, f"is over {MAX_AMOUNT:.0e}")
         self.refuse((values < 0) & (not signed), column or 0, "is negative")
         return values
@@ -282,6 +285,15 @@ class Batch:
         except ValueError:
             raise ValueError("is not a number") from None
 
+    def _refuse_unclear_commas(self, column: int) -> None:
+        """Refuse 1,234 beside 987, where the comma is more likely to separate thousands."""
+        cells = self.cells(column)
+        numbers = {cell: (amounts.split_amount(cell) or [""])[0] for cell in set(cells)}
+        unclear = {cell for cell, number in numbers.items() if amounts.unclear_mark(number) == ","}
+        has_integers = any(number.lstrip("0").isdigit() for number in numbers.values())
+        if unclear and has_integers and not self._decimal_mark:
+            self.refuse(np.array([cell in unclear for cell in cells]), column, _UNCLEAR_MARK)
+
     def _has_thousands(self, number: str, whole: bool) -> bool:
         """Decide whether a number such as 1,234 or 1.234 is over a thousand."""
         mark, separator = amounts.unclear_mark(number), self.table.separator
@@ -292,7 +304,7 @@ class Batch:
         if whole and (mark == separator or not number.endswith("000")):
             return True
         if whole or mark == separator:
-            raise ValueError("may have a decimal mark or a thousands separator; leave that out")
+            raise ValueError(_UNCLEAR_MARK)
         note = f"Numbers such as 1{mark}234 are read with a decimal mark."
         if note not in self.table.notes:
             self.table.notes.append(note)

@@ -126,7 +126,9 @@ class Spans:
             )
         if nameless := sum(not span.service for span in spans):
             yield f"Spans that name no service are left out: {nameless:,}."
-        if orphans := sum(bool(span.parent) and not self._parent(span) for span in spans):
+        # A parent of 0, whose id is empty here, means none unless a table numbers its spans from 0.
+        children = (span for span in spans if span.parent and span.parent[1])
+        if orphans := sum(not self._parent(span) for span in children):
             yield f"Spans whose parent is missing, so that a call may be too: {orphans:,}."
         if self._repeats:
             yield f"Spans that come more than once count once: {self._repeats:,}."

@@ -164,7 +164,10 @@ def table_spans(table: Table) -> Iterator[Span]:
     columns = span_columns(table.header)
     for batch in table.batches():
         for trace, span, parent, service in zip(*map(batch.names, columns), strict=True):
-            parent_id = None if parent.lower() in MISSING else _id(trace, parent)
+            # pandas writes 7 as 7.0 in a column that has empty cells.
+            span, parent = span.removesuffix(".0"), parent.removesuffix(".0")
+            is_root = parent.lower() in MISSING
+            parent_id = None if is_root else (_canonical(trace), _canonical(parent))
             yield _span(trace, span, parent_id, service, None, {})
 
 
