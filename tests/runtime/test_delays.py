@@ -98,7 +98,7 @@ def test_delayed_calls_outlast_a_crash_and_run_the_current_code(user):
     server = user.serve("--max-queue", 5)
     assert [server.final(each)["result"] for each in ids] == [[2, n] for n in range(12)]
     assert server.final(dropped)["result"] == "still here"
-    assert "cancelled 1 delayed calls" in user.roost("undeploy", "app").stdout
+    assert "cancelled 1 delayed call." in user.roost("undeploy", "app").stdout
     assert server.final(far)["status"] == "cancelled"
 
 

@@ -11,7 +11,7 @@ from roost.cli.apps.variables import Env, EnvFiles, named_variables
 from roost.cli.connection import any_server, get, need_running_server, segment, send
 from roost.cli.printing import JsonFlag, age, print_json, print_reply, print_table
 from roost.model.errors import NotFound
-from roost.model.text import one_line, some
+from roost.model.text import counted, one_line, some
 
 SHOWN_VARIABLES = 10
 
@@ -76,7 +76,7 @@ def undeploy(app: App, as_json: JsonFlag = False) -> None:
     with any_server():
         removed = send("DELETE", path)
     cancelled = removed["cancelled_delayed_calls"]
-    also = f", and cancelled {cancelled:,} delayed calls" if cancelled else ""
+    also = f", and cancelled {counted(cancelled, 'delayed call')}" if cancelled else ""
     print_reply(removed, f"Removed {removed['app']}{also}.", as_json=as_json)
 
 

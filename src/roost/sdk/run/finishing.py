@@ -6,7 +6,7 @@ from itertools import islice
 
 from roost.model.errors import RoostError
 from roost.model.limits import MAX_CALLS_PER_REQUEST
-from roost.model.text import one_line
+from roost.model.text import counted, one_line
 from roost.sdk.calls.client import POLL_WAIT_S, poll
 from roost.sdk.context import context
 from roost.sdk.transport import get
@@ -27,7 +27,7 @@ def _await_run(version: str) -> None:
     path = f"/v1/sdk/runs/{version}"
     run = get(path, patient=True, wait=1)
     if unfinished := run["unfinished"]:
-        said = f"waiting for {unfinished:,} calls; Ctrl-C cancels them, unless spawn_map made them"
+        said = f"waiting for {counted(unfinished, 'call')}; Ctrl-C cancels all but spawn_map's"
         print(f"roost: {said}", file=sys.stderr)
     while run["unfinished"]:
         run = get(path, patient=True, wait=POLL_WAIT_S)
