@@ -368,6 +368,8 @@ def test_the_map_puts_functions_that_talk_on_one_domain(server, page):
     expect(together).to_contain_text("Cache domain")
 
 
+# Beside other tests, its calls can be too slow or too few to be fused.
+@pytest.mark.slow
 def test_fusion_moves_forecasts_and_slos_are_shown(server, page):
     server.user.roost("deploy", MEDIA)
     traffic = server.user.start("run", MEDIA)
