@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import subprocess
 import sys
 import uuid
@@ -15,7 +16,7 @@ from roost.host.cgroups.files import own_cgroup
 from roost.host.cgroups.manager import CONTROLLERS, Cgroups
 from roost.host.machine import allowed_mems
 from roost.host.processes import process_cpu_s
-from roost.host.steering import SteeredTree, nice_for
+from roost.host.steering import LONG_SLICE_NS, SteeredTree, nice_for
 from roost.invoker.context import NodeContext
 from roost.invoker.process.sandbox import ProcessSandbox
 from roost.invoker.workers.steering import SteeredWorkers
@@ -26,6 +27,7 @@ from runtime.rig import in_event_loop, until
 pytestmark = needs_two_cores
 
 CPUS = tuple(sorted(os.sched_getaffinity(0)))
+LINUX = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 # It has a thread and a child at once, and one more of each for every line that it is sent.
 FAMILY = """
 import os, sys, threading, time
@@ -122,6 +124,11 @@ def nices(process):
     return {os.getpriority(os.PRIO_PROCESS, tid) - own for tid in threads(process)}
 
 
+def slices_ns(process):
+    texts = (Path(f"/proc/{tid}/sched").read_text() for tid in threads(process))
+    return {int(re.search(r"se\.slice\s*:\s*(\d+)", text)[1]) for text in texts}
+
+
 @in_event_loop
 async def test_a_pin_holds_the_whole_tree_and_can_be_moved_and_undone(cgroups, start):
     steered, process = steered_of(cgroups), start(FAMILY)
@@ -174,6 +181,20 @@ async def test_cpu_time_follows_weights_and_a_sleeper_lends_none(cgroups, start)
     assert ratio == pytest.approx(0.25, abs=0.08)
 
 
+@pytest.mark.skipif(
+    LINUX < (6, 12) or not os.path.exists("/proc/self/sched"), reason="needs Linux 6.12"
+)
+@in_event_loop
+async def test_a_tree_has_a_long_time_slice_only_while_its_weight_is_low(cgroups, start):
+    steered, process = steered_of(cgroups), start(FAMILY)
+    sandbox, usual_ns = sandbox_of(steered, process), slices_ns(process)
+    for weight, expected_ns in ((0.5, usual_ns), (0.1, {LONG_SLICE_NS}), (1.0, usual_ns)):
+        sandbox.weigh(weight)
+        await settled(steered)
+        grow(process)
+        assert slices_ns(process) == expected_ns
+
+
 @in_event_loop
 async def test_cgroups_take_the_tree_change_weights_at_once_and_go_with_it(real, name, start):
     steered, process = steered_of(real), start(FAMILY)
@@ -190,6 +211,7 @@ async def test_cgroups_take_the_tree_change_weights_at_once_and_go_with_it(real,
     for weight, written in zip((0.0, 0.5, 1e9), expected, strict=True):
         sandbox.weigh(weight)
         assert int((folder / file).read_text()) == written
+        await settled(steered)
     sandbox.kill()
     sandbox.close()
     await settled(steered)

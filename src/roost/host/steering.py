@@ -15,12 +15,17 @@ from roost.host.cgroups.manager import Cgroups
 from roost.host.cgroups.worker import WorkerCgroup
 from roost.host.machine import allowed_mems, own_status
 from roost.host.pages import move_pages
+from roost.host.time_slices import set_time_slice
 from roost.worker.linux import procfs
 from roost.worker.linux.proctree import descendants
 
 # Each step of nice divides a thread's weight by this.
 NICE_STEP = 1.25
 LEAST_NICE, MOST_NICE = -20, 19
+# However low its weight, a running thread keeps its CPU until a clock tick, and each wake-up of the
+# server or of the disk's threads would wait for that. So a worker below this weight gets a slice
+# that is longer than the kernel's default of up to 3 ms, which lets them preempt it.
+LOW_WEIGHT, LONG_SLICE_NS = 0.25, 5_000_000
 # A pass misses only what is born of those that it has yet to reach, so the second is nearly always
 # the last. A tree that never stops growing must not hold the thread.
 _MAX_PASSES = 8
@@ -45,6 +50,7 @@ class SteeredTree:
         self._joined: dict[str, WorkerCgroup | None] = {}
         self._made: list[WorkerCgroup] = []
         self._nice: int | None = None
+        self._slice_ns = 0
 
     def pin(self, cpus: Collection[int], mems: Collection[int]) -> None:
         if not self._by_cgroup("cpuset", lambda cgroup: cgroup.confine(cpus)):
@@ -53,22 +59,18 @@ class SteeredTree:
             self._each(self._processes, lambda pid: move_pages(pid, allowed, mems))
 
     def weigh(self, weight: float) -> None:
-        if self._by_cgroup("cpu", lambda cgroup: cgroup.weigh(weight)):
-            return
-        own = os.getpriority(os.PRIO_PROCESS, 0)
-        # Without the privilege, it is as low as it has ever been.
-        floor = min(least_nice(), own if self._nice is None else self._nice)
-        nice = max(floor, nice_for(weight, own))
-        if nice != (own if self._nice is None else self._nice):
-            self._nice = nice
-            self._each(self._threads, lambda tid: os.setpriority(os.PRIO_PROCESS, tid, nice))
+        if not self._by_cgroup("cpu", lambda cgroup: cgroup.weigh(weight)):
+            self._renice(weight)
+        if (slice_ns := _slice_ns_for(weight)) != self._slice_ns:
+            self._slice_ns = slice_ns
+            self._each(self._threads, lambda tid: set_time_slice(tid, slice_ns))
 
     def weigh_at_once(self, weight: float) -> bool:
         """Set the weight if that takes only microseconds. Returns False if it needs `weigh`."""
         if (cgroup := self._joined.get("cpu")) is not None:
             with suppress(OSError):
                 cgroup.weigh(weight)
-        return cgroup is not None
+        return cgroup is not None and _slice_ns_for(weight) == self._slice_ns
 
     @property
     def has_cgroups(self) -> bool:
@@ -77,6 +79,15 @@ class SteeredTree:
     def remove_cgroups(self) -> list[WorkerCgroup]:
         """Remove the tree's cgroups, and return those that are not yet empty."""
         return [cgroup for cgroup in self._made if not cgroup.remove()]
+
+    def _renice(self, weight: float) -> None:
+        own = os.getpriority(os.PRIO_PROCESS, 0)
+        # Without the privilege, it is as low as it has ever been.
+        floor = min(least_nice(), own if self._nice is None else self._nice)
+        nice = max(floor, nice_for(weight, own))
+        if nice != (own if self._nice is None else self._nice):
+            self._nice = nice
+            self._each(self._threads, lambda tid: os.setpriority(os.PRIO_PROCESS, tid, nice))
 
     def _by_cgroup(
         self, controller: Literal["cpu", "cpuset"], setting: Callable[[WorkerCgroup], None]
@@ -140,6 +151,10 @@ def least_nice() -> int:
     if (capable and everyone) or limit == resource.RLIM_INFINITY:
         return LEAST_NICE
     return max(LEAST_NICE, 20 - limit)
+
+
+def _slice_ns_for(weight: float) -> int:
+    return LONG_SLICE_NS if weight < LOW_WEIGHT else 0
 
 
 def _birth(pid: int) -> bytes | None:
