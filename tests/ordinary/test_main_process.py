@@ -5,10 +5,12 @@ import os
 import signal
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
 from harness import is_alive, wait_for
+from roost.worker.linux.proctree import descendants
 
 pytestmark = pytest.mark.long
 
@@ -187,6 +189,14 @@ def test_main_gets_each_signal_once_whether_sent_to_the_command_or_its_group(ser
     for send, number in [(os.killpg, signal.SIGINT), (os.kill, signal.SIGUSR1)] * 50:
         send(run.pid, number)
         assert run.stdout.readline() == f"{number.name}\n"
+    # The process that tells the two kinds apart gets these as one, since it cannot run.
+    commands = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in descendants(run.pid)}
+    (witness,) = (pid for pid, command in commands.items() if "sigtimedwait" in command)
+    os.kill(witness, signal.SIGSTOP)
+    for _ in range(5):
+        os.killpg(run.pid, signal.SIGINT)
+        assert run.stdout.readline() == "SIGINT\n"
+    os.kill(witness, signal.SIGCONT)
     run.terminate()
     assert (run.stdout.read(), run.wait(60)) == ("", 0)
 

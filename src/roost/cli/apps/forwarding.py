@@ -4,9 +4,11 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from math import inf
 
 _FORWARDED = (
     signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2,
@@ -21,6 +23,9 @@ import _signal, posix
 while number := posix.read(0, 1):
     posix.write(1, b"y" if _signal.sigtimedwait(number, 0.01) else b"n")
 """
+# The kernel merges equal signals that are pending, so the witness may have got one where this
+# process got two. One that comes this soon after the group's is therefore taken for the group's.
+MERGED_WITHIN_S = 0.1
 
 
 @contextmanager
@@ -42,6 +47,7 @@ def signals_forwarded(
 
     waiting: deque[int] = deque()
     asking = threading.Lock()
+    group_got_s: dict[int, float] = dict.fromkeys(numbers, -inf)
 
     def forward(number: int, _: object) -> None:
         # A handler that interrupts another leaves its signal to that one, or it would read the
@@ -50,7 +56,10 @@ def signals_forwarded(
         while waiting and asking.acquire(blocking=False):
             try:
                 while waiting:
-                    if not _has_got(witness, number := waiting.popleft()):
+                    number, asked_s = waiting.popleft(), time.monotonic()
+                    if _has_got(witness, number):
+                        group_got_s[number] = time.monotonic()
+                    elif asked_s - group_got_s[number] > MERGED_WITHIN_S:
                         child.send_signal(number)
                     then(number)
             finally:
