@@ -62,8 +62,8 @@ class Machines:
 
 @cache
 def can_report_openings():
-    module = "roost.components.coign.remote.seccomp"
-    code = f"import os, {module}; os._exit({module}.start_reporting() is None)"
+    module = "roost.components.coign.native.seccomp"
+    code = f"import os, {module}; {module}.start_holding([]); os._exit(0)"
     return subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
@@ -109,30 +109,3 @@ def test_the_answer_is_plain_pythons(machines, plan, scenario):
     assert (ran.stdout, ran.stderr) == (plain.stdout, plain.stderr)
 
 
-@pytest.mark.parametrize(
-    ("plan", "scenario", "cause"),
-    [
-        ("whole", "opens_in_c", "work/stray on node-1, and that path is the client's"),
-        ("at-client", "starts_a_shell", "work/far/data, which is on node-1"),
-    ],
-)
-def test_what_no_link_can_carry_stops_the_program(machines, plan, scenario, cause):
-    assert cause in machines.planned(plan, scenario, status=1).stderr
-
-
-@pytest.mark.parametrize(
-    ("scenario", "verb", "name"),
-    [
-        ("reads_in_c", "reads", "unlike"),
-        ("reads_in_c_in_a_pool", "reads", "note"),
-        ("writes_by_an_absolute_path_in_c", "writes", "stray"),
-    ],
-)
-def test_a_c_library_never_gets_the_nodes_file_for_the_clients(machines, scenario, verb, name):
-    folder = machines.user.folder
-    if not can_report_openings():
-        pytest.skip("it needs seccomp's user notification")
-    ran = machines.planned("whole", scenario, name, status=1)
-    assert f"a C library {verb} {folder}/work/{name} on node-1" in ran.stderr
-    assert ran.stdout == ""
-    assert not (folder / "work/stray").exists()

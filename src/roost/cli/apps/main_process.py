@@ -19,12 +19,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from roost.cli.apps.forwarding import signals_forwarded
+from roost.cli.apps.guarding import guarding
+from roost.model.errors import RoostError
 from roost.sdk import boot
 from roost.sdk.context import context
 from roost.sdk.run import command
 from roost.sdk.run.program import Launch
 from roost.sdk.run.relay import OutputRelay
-from roost.worker.linux import prctl
+from roost.worker.linux import prctl, proctree
 
 Version = dict[str, Any]
 
@@ -53,10 +55,11 @@ class MainProcess:
         self.version: Version | None = None
         self._relay: OutputRelay | None = None
         self._is_starting = self._was_signalled = False
+        self._stop_cause: str | None = None
 
     def run(self) -> int:
         """Start the process, and serve it until it ends. Returns its exit status."""
-        with self._started() as listener, self._calls:
+        with self._started() as listener, self._calls, guarding(self._guard_link, self._stop):
             while link := _accept(listener):
                 with link:
                     if request := self._read(link):
@@ -66,7 +69,14 @@ class MainProcess:
             status = self._child.wait()
             # Whoever has killed it does not want to wait for a server that is away.
             context.has_given_up |= status < 0
+        if self._stop_cause is not None:
+            raise RoostError(self._stop_cause)
         return status if status >= 0 else 128 - status
+
+    def _stop(self, cause: str) -> None:
+        self._stop_cause = cause
+        if self._child.returncode is None:
+            proctree.kill_tree(self._child.pid)
 
     def _answer(self, request: str, *arguments: Any) -> object:
         if request == command.LAUNCH:
@@ -88,6 +98,8 @@ class MainProcess:
         self._is_starting = True
         self.version = self._calls.enter_context(self._new_version)
         self._is_starting = False
+        # For the hosts that the guard may start.
+        context.app, context.version = self.version["app"], self.version["version"]
         output: Literal["stdout", "stderr"] = "stderr" if self._launch.as_json else "stdout"
         self._relay = OutputRelay(self.version["version"], self.version["log_cursor"], output)
         self._calls.callback(self._relay.finish)
@@ -97,7 +109,11 @@ class MainProcess:
     def _started(self) -> Iterator[socket.socket]:
         address = f"roost-run-{os.urandom(8).hex()}"
         module = "sdk.run.program" if self._launch.orders is None else "components.coign.launching"
-        with socket.socket(socket.AF_UNIX) as listener:
+        self._guard_link, childs_end = socket.socketpair()
+        if self._launch.orders is not None:
+            childs_end.set_inheritable(True)
+            self._launch = self._launch._replace(guard_fd=childs_end.fileno())
+        with socket.socket(socket.AF_UNIX) as listener, self._guard_link, childs_end:
             listener.bind(f"\0{address}")
             listener.listen(socket.SOMAXCONN)
             sys.stdout.flush()
@@ -109,6 +125,7 @@ class MainProcess:
                 close_fds=False,
                 preexec_fn=prctl.die_with_parent,
             )
+            childs_end.close()
             with signals_forwarded(self._child, self._on_signal):
                 try:
                     threading.Thread(target=self._await_end, args=(listener,), daemon=True).start()

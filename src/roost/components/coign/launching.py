@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import json
 import os
+import signal
+import socket
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from roost.components.coign.native import guarded
 from roost.components.coign.remote import children, surroundings
 from roost.components.coign.remote.files.opening import flush_all
-from roost.components.coign.remote.requests import place
+from roost.components.coign.remote.requests import place, say_stop
 from roost.components.nodes import site_for
 from roost.model.components import CLIENT
 from roost.model.errors import RoostError
@@ -32,8 +35,14 @@ if TYPE_CHECKING:
 class Launcher:
     """The guide of a run that has orders. It imports only what those need."""
 
-    def __init__(self, fields: Sequence[Any], script: Script | None = None) -> None:
+    def __init__(
+        self, fields: Sequence[Any], script: Script | None = None, guard_fd: int | None = None
+    ) -> None:
+        """`guard_fd` is of the socket to `roost run`, which a detached run lacks."""
         self._orders, self._script = Orders(*fields), script
+        self._guard = None if guard_fd is None else socket.socket(fileno=guard_fd)
+        if self._guard is not None:
+            self._guard.set_inheritable(False)
         # By path: a node's name. None if each site uses its own files.
         self._paths: dict[str, str] | None = None
         self._placer: Placer | None = None
@@ -60,12 +69,18 @@ class Launcher:
             context.adapts, may_use_machine = False, orders.may_use_machine
             given = surroundings.of_client(script, self._paths, may_use_machine=may_use_machine)
             whole_script.run_at(site_for(orders.whole_at), given)
-        if self._paths is not None:
-            surroundings.use_sites(self._paths)
         if orders.record_to is not None:
             from roost.components.coign.profiling.recording import Recorder
 
             self._recorder = Recorder()
+        journal = self._recorder.usage.journal.open() if self._recorder else None
+        if self._paths is not None:
+            surroundings.use_sites(self._paths, self._guard or _detached_guard(), journal)
+        elif self._guard is not None and journal is not None and not context.components:
+            guarded.start(self._guard, may_use_machine=True, journal=journal)
+        if self._guard is not None:
+            self._guard.close()
+        if self._recorder is not None:
             self._recorder.watch_files()
 
     def take_definitions(self) -> None:
@@ -140,6 +155,18 @@ def main() -> None:
 
 def run_detached(module: str, argv: list[str], orders: Sequence[Any] | None = None) -> object:
     return calling.run_detached(module, argv, Launcher(orders) if orders else None)
+
+
+def _detached_guard() -> socket.socket:
+    def end(cause: str) -> None:
+        say_stop(cause)
+        os.kill(worker_pid, signal.SIGKILL)
+
+    def prepare() -> None:
+        context.adapts = False
+
+    worker_pid = os.getpid()
+    return guarded.fork_guard(end, prepare)
 
 
 def _say(text: str) -> None:

@@ -11,11 +11,13 @@ from typing import Any, NoReturn
 from roost.components.classes import adopt
 from roost.components.coign import functions, import_values
 from roost.components.coign.adopting import declare_program, find
+from roost.components.coign.native import host_guard
 from roost.components.coign.profiling.recording import Record, Recorder, next_birth
 from roost.components.coign.remote import output, settings, surroundings
 from roost.components.coign.remote.files.opening import flush_all
+from roost.components.coign.remote.handles import collect_writes, traffic
+from roost.components.coign.remote.machines import mounts_id
 from roost.components.coign.remote.requests import stop
-from roost.components.coign.remote.view import stray_write, view
 from roost.components.coign.split_values import SplitValues, shares_state
 from roost.components.coign.stacks import current_stack
 from roost.components.objects.cell import Cell
@@ -79,7 +81,8 @@ class Placer:
 
     def _arrive(self, given: surroundings.Surroundings | None) -> None:
         if given is not None:
-            surroundings.take_on(given, site.name, tempfile.mkdtemp())
+            guard = host_guard.start() if given.mounts_id != mounts_id() else None
+            surroundings.take_on(given, site.name, tempfile.mkdtemp(), guard)
             output.install(given)
             settings.hash_as_the_client()
             declare_program(self.orders.modules, given.script)
@@ -173,11 +176,14 @@ class Placer:
         elif self._is_plain:
             output.flush()
             surrounding = settings.read()
+        collect_writes()
         changes = surrounding, self._split_values.news_for(where)
-        return changes if any(changes) else None
+        # That site has to learn that this one has run, and may have changed a file.
+        return changes if any(changes) or self._paths else None
 
     def take_changes(self, where: str, changes: Any) -> None:
         surrounding, split_values = changes
+        traffic.expect_changes()
         if surrounding:
             (output.deliver if site.name == CLIENT else settings.apply)(surrounding)
         if split_values:
@@ -192,8 +198,6 @@ class Placer:
     def findings(self) -> tuple[Record, Counter[str]]:
         output.flush()
         flush_all()
-        if view.stand_in and (cause := stray_write(view.stand_in, site.name)):
-            stop(cause)
         return self._recorder.finish(), +self._unseen
 
 

@@ -74,6 +74,13 @@ def why_lost(where: str) -> str:
         return "the link to it broke"
 
 
+def serve_on(link: Link) -> None:
+    """Answer the requests that come on a link from a process that is no site."""
+    from roost.components.sites.exchange import Peer
+
+    Peer(link, _serve, lambda _: None).start()
+
+
 def attach(where: str, link: Link) -> Peer:
     from roost.components.sites.exchange import Peer
 

@@ -192,7 +192,7 @@ def _is_readable(connection: socket.socket) -> bool:
 _local = threading.local()
 
 
-def _address() -> Address:
+def current_address() -> Address:
     if context.address is None:
         return find_address()
     return context.address._replace(url=context.urls() or context.address.url)
@@ -201,7 +201,7 @@ def _address() -> Address:
 def new_link() -> Link:
     try:
         # Looked up afresh, since a restarted server may have another port.
-        return Link(_address())
+        return Link(current_address())
     except Unavailable as error:
         raise ConnectionLost(str(error), untouched=True) from None
 

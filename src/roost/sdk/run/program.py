@@ -36,10 +36,12 @@ class Launch(NamedTuple):
     wants_value: bool = True
     # The fields of `Script`, if it is run in place of a `main`.
     script: Sequence[Any] | None = None
+    # With orders: the descriptor of the socket to the run's guard.
+    guard_fd: int | None = None
 
 
-# Is given a run's orders and its script.
-Prepare = Callable[[Sequence[Any], script.Script | None], Guide]
+# Is given a run's orders, its script and the guard's descriptor.
+Prepare = Callable[[Sequence[Any], script.Script | None, int | None], Guide]
 
 
 class Program:
@@ -49,7 +51,9 @@ class Program:
         self._command = command
         self._launch = launch = Launch(*command.ask(LAUNCH))
         self._script = script.Script(*launch.script) if launch.script else None
-        self._guide = prepare(launch.orders, self._script) if prepare and launch.orders else None
+        self._guide = None
+        if prepare and launch.orders:
+            self._guide = prepare(launch.orders, self._script, launch.guard_fd)
         self._pid = os.getpid()
         self._excepthook = sys.excepthook
         self._inline = ExitStack()

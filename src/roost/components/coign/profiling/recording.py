@@ -130,7 +130,6 @@ class Recorder:
         with suppress(Exception):
             sys.stdout.flush()
         self.usage.settle(MAIN)
-        self.usage.take_in_children()
         return self.record
 
     def call(

@@ -2,25 +2,28 @@
 
 Audit events name the files, and the kernel counts the process's bytes, so no file is wrapped. The
 bytes that a part has read go to the files that were opened last, each up to its size. A child
-process notes the files that it opens in a journal, and they count as read whole, by `main`.
+process notes the files that it opens in a journal, and they count as read whole, by `main`. The
+guard notes there what native code does, and its files count as read whole too.
 """
 
 from __future__ import annotations
 
 import fcntl
-import json
 import os
+import re
 import stat
 import sys
-import tempfile
-from collections import deque
+import threading
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
+from roost.components.coign.profiling.journal import LEAST_DESCRIPTOR, Journal
 from roost.components.coign.remote import children, files, guards
+from roost.components.coign.remote.guards import STARTS
 from roost.components.coign.remote.handles import traffic
 from roost.components.coign.remote.requests import is_roosts, place
 from roost.components.coign.remote.view import view
@@ -32,8 +35,7 @@ MAX_PATHS = 20_000
 MAX_OPEN_FILES = 64
 # What a request takes with its reply, besides the data; and a name in a folder's list.
 REQUEST_BYTES, ENTRY_BYTES = 400, 8
-# Above the descriptors that programs count on.
-_LEAST_DESCRIPTOR = 200
+_CODE = re.compile(r"/__pycache__/|\.(pyc|so[.0-9]*)$")
 _LISTINGS = ("os.listdir", "os.scandir")
 _CHANGES = ("os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.chmod", "os.utime")
 _EVENTS = guards.EVENTS | {*_LISTINGS, *_CHANGES, "mmap.__new__"}
@@ -67,33 +69,59 @@ class Usage:
         self._read_bytes = self._written_bytes = 0
         # Whether reads that no file explains can be of the standard input.
         self._may_read_input = False
-        self._journal, self._is_child, self._has_children = "", False, False
+        self.journal, self._is_child, self._has_children = Journal(), False, False
+        # The guard notes Python's doings too: by path, the openings that it has yet to note.
+        self._audited: Counter[str] = Counter()
+        self._has_started_program = False
+        self._taking_in = threading.RLock()
+        self._read_natively: set[tuple[str, str]] = set()
 
     def start(self) -> None:
         self._count_with("/proc/self/io")
         with suppress(OSError):
             self._may_read_input = not stat.S_ISCHR(os.fstat(0).st_mode)
-        with tempfile.TemporaryFile() as journal:
-            fd = fcntl.fcntl(journal, fcntl.F_DUPFD_CLOEXEC, _LEAST_DESCRIPTOR)
-        self._journal = f"/proc/{os.getpid()}/fd/{fd}"
+        self.journal.open()
         os.register_at_fork(before=self._before_child, after_in_child=self._in_child)
         children.prepare_spawned(self._task_for_child, lambda: view.cwd or os.getcwd())
         self._listen()
 
-    def take_in_children(self) -> None:
-        """Add what child processes have noted."""
-        with suppress(OSError, ValueError), open(self._journal) as journal:
-            for kind, *fields in map(json.loads, journal):
-                if kind == "load":
-                    self._add(MAIN, *fields)
-                elif kind == "need":
-                    self._need(MAIN, *fields)
-                else:
-                    self.temporary += fields
+    def _take_in(self, part: str | None) -> None:
+        """Add what child processes and the guard have noted while that part was running."""
+        for kind, *fields in self.journal.take():
+            if kind == "load":
+                self._add(MAIN, *fields)
+            elif kind == "need":
+                self._need(MAIN, *fields)
+            elif kind == "temporary":
+                self.temporary += fields
+            elif kind == "audited":
+                self._audited.update(fields)
+            elif kind == "native-open" and self._audited[fields[0]]:
+                self._audited[fields[0]] -= 1
+            elif kind == "native-open" and part is not None:
+                self._open_natively(part, *fields)
+            elif part is not None and not (fields == [STARTS] and self._has_started_program):
+                self._need(part, f"it {fields[0]}", None, True)
+
+    def _open_natively(self, part: str, path: str, flags: int) -> None:
+        if _CODE.search(path) or os.path.isdir(path):
+            return
+        size_bytes, is_written = _size_bytes(path), bool(flags & os.O_ACCMODE)
+        # The bytes that the kernel has counted for it are no other file's.
+        self._opened.append(_Opened(None, size_bytes, None))
+        if is_written:
+            self._opened.append(_Opened(path, 0, 0))
+            self.has_effects = True
+            if len(self.needs) < MAX_PATHS:
+                self._need(part, f"native code writes {path}", path, True)
+        # From another site, it is looked at each time and copied once.
+        is_new = not is_written and (part, path) not in self._read_natively
+        self._add(part, path, 1, size_bytes * is_new)
+        self._read_natively.add((part, path))
 
     def _count_with(self, counters: str) -> None:
         with suppress(OSError), open(counters, "rb") as file:
-            self._counters = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _LEAST_DESCRIPTOR)
+            self._counters = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, LEAST_DESCRIPTOR)
         self.settle(None)
 
     def _before_child(self) -> None:
@@ -106,18 +134,14 @@ class Usage:
     def _task_for_child(self) -> children.Task:
         self._before_child()
         self._need(self._part_at(sys._getframe()), "it starts processes", None, False)
-        return _watch_child, (self._journal,)
+        return _watch_child, (self.journal.path,)
 
     def _in_child(self) -> None:
         self._is_child, self._counters = True, -1
 
-    def _tell_parent(self, *fields: object) -> None:
-        with suppress(OSError), open(self._journal, "a") as journal:
-            journal.write(json.dumps(fields) + "\n")
-
     def _need(self, part: str, why: str, path: str | None, holds_program: bool) -> None:
         if self._is_child:
-            self._tell_parent("need", why, path, holds_program)
+            self.journal.tell("need", why, path, holds_program)
         self.needs.setdefault((part, why), (path, holds_program))
 
     def _listen(self) -> None:
@@ -128,6 +152,12 @@ class Usage:
 
     def settle(self, part: str | None) -> None:
         """Charge that part, or nobody, with what has been read and written since the last time."""
+        if self._is_child:
+            return
+        with self._taking_in:
+            self._read_bytes -= self.journal.read_bytes
+            self._take_in(part)
+            self._read_bytes += self.journal.read_bytes
         try:
             text = os.pread(self._counters, 64, 0)
             _, read, _, written, _ = text.split(None, 4)
@@ -179,7 +209,7 @@ class Usage:
 
     def _add(self, part: str, path: str, requests: int, size_bytes: int) -> None:
         if self._is_child:
-            self._tell_parent("load", path, requests, size_bytes)
+            self.journal.tell("load", path, requests, size_bytes)
             return
         if len(self.loads) > MAX_PATHS and (part, path) not in self.loads:
             path = os.path.dirname(path)
@@ -199,6 +229,7 @@ class Usage:
         if is_roosts(frame) and (event != "open" or self._is_child):
             return
         self.settle(part := self._part_at(frame))
+        self._has_started_program |= guards.machine_use(event, args) == STARTS
         if guards.is_started_by_import(event, frame):
             self.has_effects, self._may_read_input = True, False
             self.import_programs += 1
@@ -207,7 +238,7 @@ class Usage:
         elif what := guards.process_use(event):
             self._need(part, f"it {what}", None, False)
         elif path := guards.temporary_path(event, args):
-            self._tell_parent("temporary", path) if self._is_child else self.temporary.append(path)
+            self.journal.tell("temporary", path) if self._is_child else self.temporary.append(path)
         elif event in ("open", "sqlite3.connect"):
             self._open(part, event, args, is_code=is_code or is_roosts(frame))
         elif event == "mmap.__new__":
@@ -226,6 +257,8 @@ class Usage:
     def _open(self, part: str, event: str, args: tuple[Any, ...], *, is_code: bool) -> None:
         if (path := _absolute(args[0])) is None:
             return
+        if event == "open" and not _CODE.search(path):
+            self.journal.tell("audited", path) if self._is_child else self._audited.update([path])
         flags = args[2] if event == "open" else os.O_RDWR
         size_bytes = 0 if flags & os.O_TRUNC else _size_bytes(path)
         access = flags & os.O_ACCMODE
@@ -248,7 +281,7 @@ class Usage:
 def _watch_child(journal: str) -> None:
     """Note the files of a new Python that `multiprocessing` has started."""
     usage = Usage(lambda _: MAIN)
-    usage._journal = journal
+    usage.journal = Journal(journal)
     usage._in_child()
     usage._listen()
 

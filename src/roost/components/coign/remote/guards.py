@@ -12,8 +12,7 @@ from types import FrameType
 from typing import Any
 
 from roost.components.coign.remote import programs
-from roost.components.coign.remote.files.routing import has_copy
-from roost.components.coign.remote.handles import CachedFile, by_descriptor
+from roost.components.coign.remote.handles import CachedFile, by_descriptor, collect_writes, traffic
 from roost.components.coign.remote.requests import (
     REMEDY,
     is_roosts,
@@ -24,10 +23,11 @@ from roost.components.coign.remote.requests import (
 from roost.components.coign.remote.view import view
 from roost.model.components import CLIENT
 
+STARTS, CONNECTS = "starts another program", "uses the network"
 _STARTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "pty.spawn")
 _OF_THE_MACHINE = {
-    **dict.fromkeys(_STARTS, "starts another program"),
-    **dict.fromkeys(("socket.connect", "socket.bind", "socket.sendto"), "uses the network"),
+    **dict.fromkeys(_STARTS, STARTS),
+    **dict.fromkeys(("socket.connect", "socket.bind", "socket.sendto"), CONNECTS),
     "socket.gethostname": "asks for the machine's name",
     "syslog.syslog": "writes to the system's log",
     "webbrowser.open": "opens a browser",
@@ -126,23 +126,19 @@ def _refuse_threads() -> None:
 def _check_files(event: str, args: tuple[Any, ...]) -> None:
     """Stop what would use a file of another site in a way that no link can carry."""
     if path := temporary_path(event, args):
-        # Only a whole program can keep them to itself.
+        # A part cannot keep them to itself, since it may hand the path on.
         if place.is_whole:
             view.sites[path] = None
+        elif place.name == CLIENT:
+            view.sites[path] = CLIENT
     elif event in ("fcntl.flock", "fcntl.lockf", "mmap.__new__"):
         file = by_descriptor.get(args[0])
         if file is not None and not isinstance(file, CachedFile):
             stop(f"the program locks or maps {file.path}, which is on {file.where}; {REMEDY}")
-    elif event in ("open", "sqlite3.connect") and (path := path_in(args[0])):
-        where, absolute = view.locate(path)
-        if where != place.name and not has_copy(absolute):
-            stop(
-                f"the program opens {absolute} on {place.name} in a way that cannot cross a link, "
-                f"and that file is on {where}; {REMEDY}"
-            )
-    elif event in _STARTS and place.name == CLIENT:
-        command = args[{"os.system": 0, "pty.spawn": 0, "os.spawn": 2}.get(event, 1)]
-        programs.check_command(command, args[2] if event == "subprocess.Popen" else None)
+    elif event in (*_STARTS, "os.fork"):
+        # It may read what has been written.
+        collect_writes()
+        traffic.expect_children()
 
 
 def path_in(value: object) -> str | None:

@@ -9,11 +9,13 @@ import os
 import stat
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from itertools import count
 from typing import Any
 from weakref import WeakValueDictionary
 
+from roost.components.coign.native.marking import recheck_copies
 from roost.components.coign.remote.requests import ask, stop
 from roost.components.coign.remote.view import umask
 from roost.model.limits import MB
@@ -21,6 +23,10 @@ from roost.model.split.paths import BLOCK_BYTES, MAX_AHEAD_BYTES
 
 MAX_CACHED_BYTES = 32 * MB
 MAX_READ_BYTES = 4 * MB
+_CLOCK_TICK_NS = 20_000_000
+
+# A file's size, and its time of change if that can be trusted.
+Version = tuple[int, int | None]
 
 # At the site of the files: the descriptors that other sites have open, by their number.
 _descriptors: dict[int, int] = {}
@@ -31,13 +37,23 @@ class Traffic:
     """What this process has done with other sites' files."""
 
     def __init__(self) -> None:
-        # Any change makes the blocks that were read before it stale.
+        # How often something has happened after which blocks that were read may be stale.
         self.changes = 0
+        # Other processes can change a file at any time.
+        self.has_children = False
         # By site: files that the program has closed. The site is told with the next opening.
         self.closed: dict[str, list[int]] = {}
         self.lock = threading.RLock()
         # The profiler, which is told a path and the bytes of a request with its reply.
         self.watcher: Callable[[str, int], None] | None = None
+
+    def expect_changes(self) -> None:
+        """Have each open file of another site's checked, since it may have changed."""
+        self.changes += 1
+        recheck_copies()
+
+    def expect_children(self) -> None:
+        self.has_children = True
 
     def note(self, path: str, size_bytes: int) -> None:
         if self.watcher is not None:
@@ -51,20 +67,20 @@ def open_at(where: str, path: str, flags: int, permissions: int) -> RemoteFile:
     with traffic.lock:
         closed = traffic.closed.pop(where, [])
     permissions &= ~umask() if flags & os.O_CREAT else ~0
-    number, size_bytes, first = ask(where, _open, path, flags, permissions, closed)
+    number, version, first = ask(where, _open, path, flags, permissions, closed)
     traffic.note(path, len(first))
-    if size_bytes is not None:
-        return CachedFile(where, path, number, size_bytes, first)
+    if version is not None:
+        return CachedFile(where, path, number, version, first)
     if flags & os.O_ACCMODE == os.O_RDONLY:
         return RemoteFile(where, path, number, flags)
-    traffic.changes += 1
+    traffic.expect_changes()
     return WrittenFile(where, path, number, flags)
 
 
 def _open(path: str, flags: int, permissions: int, closed: list[int]) -> tuple[int, Any, bytes]:
     """Open a file for another site, and return its number.
 
-    For a regular file that is only read, also return its size and its first block.
+    For a regular file that is only read, also return its version and its first block.
     """
     for number in closed:
         _use(number, "close")
@@ -77,8 +93,15 @@ def _open(path: str, flags: int, permissions: int, closed: list[int]) -> tuple[i
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
     _descriptors[number] = fd
     if flags & os.O_ACCMODE == os.O_RDONLY and stat.S_ISREG(status.st_mode) and status.st_size:
-        return number, status.st_size, os.pread(fd, BLOCK_BYTES, 0)
+        return number, _version(number), os.pread(fd, BLOCK_BYTES, 0)
     return number, None, b""
+
+
+def _version(number: int) -> Version:
+    status = os.fstat(_descriptors[number])
+    # A further change within one tick of the file system's clock would not show.
+    is_settled = time.time_ns() - status.st_ctime_ns > _CLOCK_TICK_NS
+    return status.st_size, status.st_ctime_ns if is_settled else None
 
 
 def _use(number: int | None, function: str, *args: Any) -> Any:
@@ -103,8 +126,9 @@ class RemoteFile(io.RawIOBase):
 
     def use(self, function: str, *args: Any) -> Any:
         """Call a function of `os` on its descriptor."""
-        traffic.changes += function in ("write", "ftruncate")
         result = ask(self.where, _use, self._number, function, *args)
+        if function in ("write", "ftruncate"):
+            traffic.expect_changes()
         traffic.note(self.path, sum(len(each) for each in (result, *args) if type(each) is bytes))
         return result
 
@@ -174,9 +198,10 @@ class RemoteFile(io.RawIOBase):
 class CachedFile(RemoteFile):
     """A regular file that is only read. While it is read in order, ever more blocks come ahead."""
 
-    def __init__(self, where: str, path: str, number: int, size_bytes: int, first: bytes) -> None:
+    def __init__(self, where: str, path: str, number: int, version: Version, first: bytes) -> None:
         super().__init__(where, path, number, os.O_RDONLY)
-        self._is_seekable, self._size_bytes, self._changes = True, size_bytes, traffic.changes
+        self._is_seekable, self._changes = True, traffic.changes
+        self._size_bytes, self._changed_at_ns = version
         self._blocks = {0: first}
         self._offset, self._next_block, self._run_bytes = 0, 1, 0
 
@@ -214,10 +239,13 @@ class CachedFile(RemoteFile):
         self._run_bytes += size_bytes
 
     def _check_fresh(self) -> None:
-        if self._changes != traffic.changes:
-            self._changes, status = traffic.changes, self.use("fstat")
-            self._size_bytes = status.st_size
-            self._blocks.clear()
+        is_at_end = self._offset >= self._size_bytes
+        if self._changes != traffic.changes or (is_at_end and traffic.has_children):
+            self._changes, before_ns = traffic.changes, self._changed_at_ns
+            self._size_bytes, self._changed_at_ns = ask(self.where, _version, self._number)
+            traffic.note(self.path, 0)
+            if before_ns is None or before_ns != self._changed_at_ns:
+                self._blocks.clear()
 
     def _new_descriptor(self) -> int:
         """A copy of the whole file, so that `mmap` and C code can read it."""

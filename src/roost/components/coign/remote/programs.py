@@ -1,27 +1,22 @@
-"""Other programs that a planned run starts. They see only their own machine's files."""
+"""The programs that imports start on a node, which the client runs for it."""
 
 from __future__ import annotations
 
 import inspect
 import marshal
 import os
-import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from functools import wraps
 from types import FrameType
 from typing import Any
 
-from roost.components.coign.remote.files.routing import has_copy
 from roost.components.coign.remote.requests import ask, is_roosts, stop, stop_away_from_client
 from roost.components.coign.remote.view import view
 from roost.model.components import CLIENT
-from roost.model.split.paths import EVERYTHING, is_inside
 
 MAX_IMPORT_PROGRAM_S = 30
-_SHELL_WORD = re.compile(r"""[^\s'"=<>|;&()`]+""")
 _REPLAY = """
 import marshal, os, sys
 with open(sys.argv[1], "rb") as file:
@@ -30,29 +25,6 @@ os.remove(sys.argv[1])
 sys.stdout.buffer.write(out), sys.stderr.buffer.write(err)
 sys.exit(status)
 """
-
-
-def check_command(command: object, cwd: Any) -> None:
-    """Stop before the client starts a program on a node's files, of which it has no copy."""
-    folder = os.path.normpath(view.locate(cwd or ".")[1])
-    named = {os.path.normpath(os.path.join(folder, word)) for word in _words(command)}
-    for path, where in view.on_nodes():
-        is_used = is_inside(folder, path) or any(
-            is_inside(each, path) or is_inside(path, each) for each in named - {EVERYTHING}
-        )
-        if is_used and not has_copy(path):
-            stop(
-                f"the program starts another program at the client for {path}, which is on "
-                f"{where}; run both there with --at main={where}"
-            )
-
-
-def _words(command: object) -> Iterator[str]:
-    """A command's words that could be paths, also within an option or a line for the shell."""
-    for each in command if isinstance(command, list | tuple) else [command]:
-        if isinstance(each, str | bytes | os.PathLike):
-            yield (word := os.fsdecode(each))
-            yield from _SHELL_WORD.findall(word)
 
 
 def is_importing(frame: FrameType | None) -> bool:
@@ -80,7 +52,6 @@ def ask_client_during_imports() -> None:
         if given.get("stdin") not in (None, subprocess.DEVNULL) or not is_importing(caller):
             stop_away_from_client("starts another program")
         command, cwd = given.pop("args"), given.pop("cwd", None)
-        check_command(command, cwd)
         options = {name: given.pop(name, None) for name in ("executable", "shell", "env")}
         options |= {
             "cwd": view.locate(cwd or ".")[1],

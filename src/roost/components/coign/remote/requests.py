@@ -14,6 +14,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
 
+from roost.components.coign.native.marking import Marked
 from roost.model.components import CLIENT
 from roost.model.errors import RoostError
 from roost.model.text import one_line
@@ -33,6 +34,10 @@ class Place:
         self.pid = os.getpid()
         # Whether all of the program runs on this node.
         self.is_whole = False
+        # Whether this process runs none of the program, and only guards the one that does.
+        self.is_guard = False
+        # Why no guard checks its native code, if that needs one.
+        self.why_unguarded: str | None = None
         # The socket of a process that has the links, for one that has none itself.
         self.relay: str | None = None
         # Hands on the output that the client has yet to see.
@@ -81,7 +86,8 @@ def sent(where: str, function: Callable[..., Any], args: tuple[Any, ...]) -> tup
 
 def _outcome(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[bool, Any]:
     try:
-        return True, function(*args)
+        with Marked():
+            return True, function(*args)
     except OSError as error:
         # The commonest answer to a look at a file, so it travels without its traceback.
         return (
@@ -148,16 +154,26 @@ def _exactly(link: _socket.socket, size_bytes: int) -> bytearray:
 
 def stop(cause: str) -> NoReturn:
     """End the program. It could catch an exception, and go on to a wrong answer."""
+    if place.is_guard:
+        raise RoostError(cause)
     if place.is_part and place.has_links:
         place.flush()
-        sent(CLIENT, stop, (cause,))
+        stop_at_client(cause)
         raise RoostError(cause)
     with suppress(Exception):
         sys.stdout.flush()
-    os.write(2, f"roost: {one_line(cause, 600)}\n".encode(errors="replace"))
+    say_stop(cause)
     if place.pid != os.getpid():
         os.kill(place.pid, signal.SIGKILL)
     os._exit(1)
+
+
+def stop_at_client(cause: str) -> None:
+    sent(CLIENT, stop, (cause,))
+
+
+def say_stop(cause: str) -> None:
+    os.write(2, f"roost: {one_line(cause, 600)}\n".encode(errors="replace"))
 
 
 def stop_away_from_client(what: str) -> NoReturn:

@@ -7,13 +7,14 @@ import io
 import os
 import pickle
 import signal
+import socket
 import sys
 
 from roost.components.coign.remote.files.opening import flush_all
 from roost.components.coign.remote.handles import RemoteFile
-from roost.components.coign.remote.native_files import report_to_host
+from roost.components.coign.remote.machines import mounts_id
 from roost.components.coign.remote.requests import place, stop
-from roost.components.coign.remote.surroundings import Surroundings, mounts_id, take_on
+from roost.components.coign.remote.surroundings import Surroundings, take_on
 from roost.model.components import CLIENT
 from roost.model.errors import InvalidInput
 from roost.model.split.paths import STREAMS
@@ -33,7 +34,7 @@ class _Input(RemoteFile):
 
 
 def main() -> None:
-    """The arguments are the host's socket, the node's name and a descriptor for `native_files`."""
+    """The arguments are the host's socket, the node's name and the guard's descriptor."""
     place.relay, node, guard_fd, place.is_whole = *sys.argv[1:], True
     given: Surroundings = pickle.load(sys.stdin.buffer)
     assert given.script is not None
@@ -49,11 +50,9 @@ def main() -> None:
     ):
         stream.reconfigure(encoding=encoding, errors=errors)  # type: ignore[union-attr]
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    take_on(given, node, os.path.dirname(place.relay))
-    if given.mounts_id == mounts_id():
-        os.close(int(guard_fd))
-    else:
-        report_to_host(int(guard_fd))
+    with socket.socket(fileno=int(guard_fd)) as guard:
+        is_apart = given.mounts_id != mounts_id()
+        take_on(given, node, os.path.dirname(place.relay), guard if is_apart else None)
     atexit.register(flush_all)
     try:
         script.run(given.script)

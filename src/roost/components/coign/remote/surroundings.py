@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import socket
 import sys
 import time
 from collections.abc import Mapping
@@ -10,18 +11,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from roost.components.coign.native import guarded, unguarded
 from roost.components.coign.remote import children, guards, modules
 from roost.components.coign.remote.files import redirecting
-from roost.components.coign.remote.requests import place, stop_away_from_client
-from roost.components.coign.remote.view import fingerprint, installed_folders, view
+from roost.components.coign.remote.handles import traffic
+from roost.components.coign.remote.machines import mounts_id
+from roost.components.coign.remote.requests import ask, place, stop_away_from_client
+from roost.components.coign.remote.view import copies_of, fingerprint, installed_folders, view
 from roost.model.components import CLIENT
 from roost.sdk.run.script import Script
 
 # These open far more than a worker's own credential, and no worker is given them.
 _CREDENTIALS = ("ROOST_TOKEN", "ROOST_KEY", "ROOST_STORE", "ROOST_BUS")
-# In a run's scratch folder on a node: where its stand-in working directory is.
-STAND_IN = "root"
-_MOUNTS = "/proc/self/ns/mnt"
 
 
 class Surroundings(NamedTuple):
@@ -35,11 +36,10 @@ class Surroundings(NamedTuple):
     streams: list[tuple[str, str | None, bool]]
     # By path: a node's name. None if each site is to use its own files.
     sites: Mapping[str, str] | None
+    copies: dict[str, str]
     may_use_machine: bool
     # By the client's folder of packages or translations: what to list there, and its fingerprint.
     installed: dict[str, tuple[str, int]]
-    # The working directory's inode and time of change, by which a node can tell a shared disk.
-    cwd_mark: tuple[int, int] | None
     # The content of /etc/localtime.
     time_zone: bytes
     mounts_id: str
@@ -63,22 +63,8 @@ def of_client(
     }
     return Surroundings(
         script, list(sys.argv), cwd, variables, list(sys.path), python_version(), streams, sites,
-        may_use_machine, installed, inode_mark(cwd), _time_zone(), mounts_id(),
+        copies_of(sites or {}), may_use_machine, installed, _time_zone(), mounts_id(),
     )  # fmt: skip
-
-
-def mounts_id() -> str:
-    """A text that is equal in two processes only if they see the very same files."""
-    with suppress(OSError):
-        return Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink(_MOUNTS)
-    return os.urandom(8).hex()
-
-
-def inode_mark(path: str) -> tuple[int, int] | None:
-    """A path's inode and time of change, or None if it is missing."""
-    with suppress(OSError):
-        return (status := os.stat(path)).st_ino, status.st_ctime_ns
-    return None
 
 
 def _time_zone() -> bytes:
@@ -95,8 +81,11 @@ def installed_sites(given: Surroundings) -> dict[str, str | None]:
     }
 
 
-def take_on(given: Surroundings, node: str, scratch: str) -> None:
-    """Make this process on a node like the client's. `scratch` is a folder of its own."""
+def take_on(given: Surroundings, node: str, scratch: str, guard: socket.socket | None) -> None:
+    """Make this process on a node like the client's.
+
+    `scratch` is a folder of its own. There is a `guard` unless it has the client's very files.
+    """
     place.name, place.pid = node, os.getpid()
     sys.argv = list(given.argv)
     os.environ.clear()
@@ -107,17 +96,19 @@ def take_on(given: Surroundings, node: str, scratch: str) -> None:
         os.putenv("TZ", f":{zone}")
     time.tzset()
     if given.sites is not None:
-        view.reset(installed_sites(given) | dict(given.sites))
-        # Other programs would not take links in a stand-in for the folders themselves.
-        if not given.may_use_machine and inode_mark(given.cwd) != given.cwd_mark:
-            view.stand_in = os.path.join(scratch, STAND_IN)
+        view.reset(installed_sites(given) | dict(given.sites), given.copies)
+    if guard is not None:
+        place.why_unguarded = guarded.start(guard, may_use_machine=given.may_use_machine)
     search_path = given.search_path if given.script is not None else None
     _install(given.cwd, search_path, may_use_machine=given.may_use_machine)
 
 
-def use_sites(sites: Mapping[str, str]) -> None:
-    """Make the client use each of these paths at its node."""
-    view.reset(dict(sites))
+def use_sites(sites: Mapping[str, str], guard: socket.socket, journal: str | None) -> None:
+    """Make the client use each of these paths at its node. A profiled run has a `journal`."""
+    view.reset(dict(sites), copies_of(sites))
+    why = guarded.start(guard, may_use_machine=True, journal=journal)
+    if why and any(ask(each, mounts_id) != mounts_id() for each in set(sites.values())):
+        place.why_unguarded = why
     _install(os.getcwd(), None, may_use_machine=True)
     os.register_at_fork(before=children.open_relay)
 
@@ -127,6 +118,7 @@ def _install(cwd: str, search_path: list[str] | None, *, may_use_machine: bool) 
         if place.is_part:
             stop_away_from_client("starts processes")
         children.open_relay()
+        traffic.expect_children()
         whereabouts = {name: each for name, each in vars(place).items() if name != "flush"}
         return _resume, (whereabouts, vars(view), search_path, may_use_machine)
 
@@ -135,6 +127,8 @@ def _install(cwd: str, search_path: list[str] | None, *, may_use_machine: bool) 
     if view.sites:
         children.prepare_spawned(task_for_child, lambda: view.cwd)
         redirecting.install(cwd)
+        if place.why_unguarded is not None:
+            unguarded.refuse_native_code(place.why_unguarded)
     guards.install(may_use_machine=may_use_machine)
 
 
@@ -147,4 +141,6 @@ def _resume(
     """Give a child that `multiprocessing` has spawned its parent's view of files and modules."""
     vars(place).update(whereabouts)
     vars(view).update(paths)
+    if view.stand_in is not None:
+        guarded.resume()
     _install(view.cwd, search_path, may_use_machine=may_use_machine)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import sys
 import sysconfig
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from roost.components.coign.native.marking import Marked
 from roost.components.coign.remote.requests import place
 from roost.model.components import CLIENT
-from roost.model.split.paths import EVERYTHING, is_inside, site_of
+from roost.model.split.paths import EVERYTHING, site_of
 
+_STEP_UP = re.compile(r"/\.\.(?=/|$)")
 _OF_EVERY_MACHINE = ("/dev", "/proc", "/sys", "/usr/share/zoneinfo")
 # These are the client's, whichever process names them.
 _CLIENTS_DEVICES = ("/dev/stdin", "/dev/tty", "/dev/fd", "/proc/self/fd")
@@ -36,27 +39,37 @@ def common_folders() -> list[str]:
     return sorted({sysconfig.get_path("stdlib"), *installed_folders(), *_OF_EVERY_MACHINE})
 
 
+def copies_of(sites: Mapping[str, str]) -> dict[str, str]:
+    """At the client: its copies of nodes' paths, as `View` has them."""
+    theirs = (path for path, where in sites.items() if where != CLIENT)
+    return {os.path.realpath(path): path for path in theirs if os.path.exists(path)}
+
+
 class View:
     """The site of each path, and the program's working directory, which this machine may lack."""
 
     def __init__(self) -> None:
         # By path: its site, or None for a folder that each site has for itself.
         self.sites: dict[str, str | None] = {}
+        # By the real path of the client's own copy of a node's path: that path.
+        self.copies: dict[str, str] = {}
         self.cwd, self.has_cwd = "", True
-        # A C library opens its files unseen, relative to the real working directory. So on a node
-        # that is a private stand-in under this folder, where anything that it writes can be found.
+        # The guard's mirror. It has a stand-in for a working directory that this machine lacks.
         self.stand_in: str | None = None
 
-    def reset(self, sites: dict[str, str | None]) -> None:
+    def reset(self, sites: dict[str, str | None], copies: dict[str, str]) -> None:
+        self.copies = copies
         self.sites = dict.fromkeys(common_folders()) | dict.fromkeys(_CLIENTS_DEVICES, CLIENT)
         self.sites |= sites
 
     def locate(self, path: Any) -> tuple[str, str]:
         """The path's site, and its absolute form."""
         absolute = os.path.join(self.cwd, name) if (name := os.fsdecode(path)) else ""
-        # The import system asks the kernel for the working directory.
-        absolute = absolute.removeprefix(self.stand_in or "")
         where = site_of(os.path.normpath(absolute), self.sites) if name else None
+        # That site may lack a folder that the path goes into and leaves again.
+        for step in _STEP_UP.finditer(absolute):
+            if site_of(os.path.normpath(absolute[: step.start()]), self.sites) != where:
+                return where or place.name, os.path.normpath(absolute)
         return where or place.name, absolute
 
     def on_nodes(self) -> Iterator[tuple[str, str]]:
@@ -76,19 +89,13 @@ class View:
 
     def enter(self, cwd: str) -> None:
         self.cwd, self.has_cwd = cwd, False
-        if self.stand_in is None or self.locate(cwd)[0] == place.name:
+        with Marked():
             with suppress(OSError):
                 os.chdir(cwd)
                 self.has_cwd = True
-        if self.stand_in is not None and not self.has_cwd:
-            own = [path for path, where in self.on_nodes() if where == place.name]
-            for path in own:
-                if not any(is_inside(path, other) for other in own if other != path):
-                    os.makedirs(os.path.dirname(self.stand_in + path), exist_ok=True)
-                    with suppress(FileExistsError):
-                        os.symlink(path, self.stand_in + path)
-            os.makedirs(self.stand_in + cwd, exist_ok=True)
-            os.chdir(self.stand_in + cwd)
+            if self.stand_in is not None and not self.has_cwd:
+                os.makedirs(self.stand_in + cwd, exist_ok=True)
+                os.chdir(self.stand_in + cwd)
 
 
 view = View()
@@ -98,15 +105,3 @@ def umask() -> int:
     """The process's umask, read without the change that `os.umask` makes and threads would see."""
     with open("/proc/self/status", "rb") as status:
         return int(status.read(200).partition(b"Umask:")[2].split()[0], 8)
-
-
-def stray_write(stand_in: str, node: str) -> str | None:
-    """The error for a file that a C library has written in the stand-in working directory."""
-    for folder, _, names in os.walk(stand_in):
-        for path in (os.path.join(folder, name) for name in names):
-            if not os.path.islink(path):
-                return (
-                    f"a C library wrote {path.removeprefix(stand_in)} on {node}, and that path is "
-                    "the client's; plan again with --data for it, or with --at main=client"
-                )
-    return None

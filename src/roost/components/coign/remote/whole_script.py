@@ -1,7 +1,7 @@
 """A script that runs whole on a node, with the client's streams, signals and exit status.
 
 It has a new Python there, so it has a main thread, real descriptors and its own exit handlers.
-The host that starts it relays its requests for the client's files and modules.
+The host that starts it relays its requests for the client's files and modules, and is its guard.
 """
 
 from __future__ import annotations
@@ -21,10 +21,11 @@ import tty
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
-from roost.components.coign.remote import children, native_files
-from roost.components.coign.remote.requests import ask, sent
-from roost.components.coign.remote.surroundings import STAND_IN, Surroundings, python_version
-from roost.components.coign.remote.view import stray_write, umask
+from roost.components.coign.native.guard import Guard
+from roost.components.coign.remote import children
+from roost.components.coign.remote.requests import ask, sent, stop_at_client
+from roost.components.coign.remote.surroundings import Surroundings, python_version
+from roost.components.coign.remote.view import umask
 from roost.components.sites.exchange import in_a_thread
 from roost.model.components import CLIENT
 from roost.model.errors import RoostError
@@ -90,7 +91,7 @@ def _host(
         )
         _children.append(child)
         scripts_end.close()
-        in_a_thread(lambda: native_files.guard(guards_end, given, node, scratch))
+        in_a_thread(Guard(guards_end, scratch, stop_at_client).serve)
         pumps = [threading.Thread(target=_pump, args=(ends[fd][0], fd)) for fd in ends]
         for pump, (_, theirs) in zip(pumps, ends.values(), strict=True):
             os.close(theirs)
@@ -98,8 +99,6 @@ def _host(
         child.communicate(pickle.dumps(given))
         for pump in pumps:
             pump.join()
-        if cause := stray_write(os.path.join(scratch, STAND_IN), node):
-            raise RoostError(cause)
         return child.returncode
 
 

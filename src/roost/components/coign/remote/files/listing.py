@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from roost.components.coign.remote.files import storage
 from roost.components.coign.remote.files.routing import (
     at_its_site,
     call_os,
@@ -19,6 +20,7 @@ from roost.components.coign.remote.handles import (
 )
 from roost.components.coign.remote.requests import ask
 from roost.components.coign.remote.view import view
+from roost.model.components import CLIENT
 
 
 def listdir(real: Any, path: Any = None) -> Any:
@@ -51,8 +53,8 @@ def _listed(
     there: Callable[[str, str], Any],
     entry: Callable[[Any, int], Any],
 ) -> list[Any]:
-    """A folder's entries, with one for each node's path in it. `entry` makes those."""
-    absolute, added = view.locate(path)[1], {}
+    """A folder's entries, with those that other sites have in it. `entry` makes those."""
+    absolute, added = view.locate(path)[1], dict[str, int]()
     names = view.leading_to_nodes(absolute) if absolute else {}
     try:
         found = at_its_site(path, here, there)
@@ -60,7 +62,11 @@ def _listed(
         if not names or not exists(path):
             raise
         found = []
-    has = {os.fsdecode(each[0] if type(each) is tuple else each) for each in found if names}
+    if storage.client_has(absolute):
+        with suppress(OSError):
+            added = dict(ask(CLIENT, _scan, absolute))
+    has = {os.fsdecode(e[0] if type(e) is tuple else e) for e in found} if names or added else set()
+    added = {name: bits for name, bits in added.items() if name not in has}
     for name in names.keys() - has:
         with suppress(OSError):
             mode = on_path("stat", os.stat, os.path.join(absolute, name)).st_mode

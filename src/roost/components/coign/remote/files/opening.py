@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
+from roost.components.coign.native.marking import Marked, recheck_copies
 from roost.components.coign.remote.files.routing import (
     at_its_site,
     call_os,
@@ -82,7 +83,12 @@ def open_file(
     has_opener = opener and not isinstance(file, int)
     fd = call_for_program(opener, name, flags | os.O_CLOEXEC) if has_opener else file
     if not isinstance(fd, int):
-        return at_its_site(file, here, lambda at, path: wrapped(open_at(at, path, flags, 0o666)))
+        return at_its_site(
+            file,
+            here,
+            lambda where, path: wrapped(open_at(where, path, flags, 0o666)),
+            may_create=kind != "r",
+        )
     if fd == 0 and place.name != CLIENT:
         return wrapped(RemoteFile(CLIENT, "", None, os.O_RDONLY))
     if fd in by_descriptor:
@@ -102,11 +108,21 @@ def open_descriptor(
                 return int(real(tempfile.gettempdir(), flags, mode))
             if flags & os.O_ACCMODE != os.O_RDONLY:
                 raise
-            stop(f"the program opens the folder {absolute}, which is on {where}; see --data")
+            if place.why_unguarded:
+                stop(f"the program opens the folder {absolute}, which is on {where}; see --data")
+            # The guard gives a real descriptor, and answers what is done through it.
+            with Marked(is_on=False):
+                return int(real(absolute, flags, mode))
         _unowned[file.fileno()] = file
         return file.fileno()
 
-    return at_its_site(path, lambda local: real(local, flags, mode), there)
+    return at_its_site(
+        path,
+        lambda local: real(local, flags, mode),
+        there,
+        follows_link=not flags & os.O_NOFOLLOW,
+        may_create=bool(flags & os.O_CREAT),
+    )
 
 
 def close_descriptor(real: Any, fd: int) -> None:
@@ -133,3 +149,4 @@ def flush_all() -> None:
         with suppress(OSError, ValueError):
             file.flush()
     collect_writes()
+    recheck_copies()

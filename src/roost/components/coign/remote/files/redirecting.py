@@ -7,6 +7,7 @@ has paths, or in a profile with `--data`.
 from __future__ import annotations
 
 import builtins
+import errno
 import glob
 import io
 import os
@@ -18,6 +19,7 @@ from functools import partial, update_wrapper
 from types import FunctionType, ModuleType
 from typing import Any
 
+from roost.components.coign.native.marking import Marked
 from roost.components.coign.remote.files.listing import listdir, scandir
 from roost.components.coign.remote.files.opening import (
     ON_DESCRIPTORS,
@@ -78,14 +80,22 @@ class _Redirected:
         # Not `any` with a generator, which crashes Python 3.14 at the very end of its exit. The
         # resource trackers of process pools call `os.close` then.
         dir_fds = [fd for key, fd in kwargs.items() if key.endswith("dir_fd") and fd is not None]
-        if dir_fds or is_roosts(sys._getframe(1)):
+        if dir_fds:
             return self._real(*args, **kwargs)
-        try:
-            return self._how(self._real, *args, **kwargs)
-        except OSError as error:
-            # The traceback is that of the function that this stands for.
-            error.__traceback__ = None
-            raise
+        is_own = is_roosts(sys._getframe(1))
+        while True:
+            try:
+                with Marked():
+                    if is_own:
+                        return self._real(*args, **kwargs)
+                    return self._how(self._real, *args, **kwargs)
+            except OSError as error:
+                # A signal can interrupt the wait for the guard, as it could no disk.
+                if error.errno == errno.EINTR and Marked.is_guarded:
+                    continue
+                # The traceback is that of the function that this stands for.
+                error.__traceback__ = None
+                raise
 
     def __reduce__(self) -> str:
         return self._real.__name__

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from roost.components.coign.remote.files import storage
 from roost.components.coign.remote.files.listing import listdir
 from roost.components.coign.remote.files.opening import (
     open_file,
@@ -15,36 +17,60 @@ from roost.components.coign.remote.files.opening import (
 from roost.components.coign.remote.files.routing import (
     at_its_site,
     call_os,
+    exists,
     on_path,
 )
 from roost.components.coign.remote.handles import (
     traffic,
 )
-from roost.components.coign.remote.requests import ask, stop
+from roost.components.coign.remote.requests import ask, place, stop
 from roost.components.coign.remote.view import view
 from roost.model.split.paths import BLOCK_BYTES
 
 
 def on_two_paths(name: str, real: Any, src: Any, dst: Any, *args: Any, **kwargs: Any) -> Any:
     """Call a function of `os` that takes two paths, such as `rename`, at their site."""
-    source = os.fspath(src)
-    if name != "symlink":
-        where, source = view.locate(src)
-        if where != view.locate(dst)[0]:
-            return _across_sites(name, src, dst)
-
-    def there(where: str, absolute: str) -> Any:
-        traffic.changes += 1
-        return ask(where, call_os, name, (source, absolute, *args), kwargs)
-
-    def here(local: Any) -> Any:
-        return real(src if view.has_cwd else source, local, *args, **kwargs)
-
     try:
-        return at_its_site(dst, here, there)
+        if name == "symlink":
+            _site_for(dst, lambda where, path: _call(where, name, src, path, args, kwargs))
+            return
+        (where, source), (other, target) = _site_for(src), _site_for(dst)
+        if storage.node() in (where, other) and not exists(dst):
+            # A new name can be at either site, if that has its folder.
+            has_folder = ask(where, os.path.isdir, os.path.dirname(target))
+            other = where if has_folder and view.locate(dst)[0] == storage.node() else other
+        if where != other:
+            _across_sites(name, src, dst)
+            return
+        _call(where, name, source, target, args, kwargs)
+        if name != "link" and where == storage.node():
+            storage.repeat_on_copy(name, source, target)
     except OSError as error:
         error.filename, error.filename2 = os.fspath(src), os.fspath(dst)
         raise
+
+
+def _call(where: str, name: str, src: Any, dst: str, args: Any, kwargs: Any) -> None:
+    traffic.changes += 1
+    ask(where, call_os, name, (os.fspath(src), dst, *args), kwargs)
+
+
+def _site_for(path: Any, use: Callable[[str, str], Any] | None = None) -> Any:
+    """Where an entry is or would be, and its absolute path; or else what `use` makes of them."""
+
+    def found(where: str, absolute: str) -> Any:
+        if use is not None:
+            return use(where, absolute)
+        ask(where, call_os, "stat", (os.path.dirname(absolute.rstrip("/")) or "/",), {})
+        return where, absolute
+
+    return at_its_site(
+        path,
+        lambda local: found(place.name, os.path.join(view.cwd, os.fsdecode(local))),
+        found,
+        follows_link=False,
+        may_create=True,
+    )
 
 
 def _across_sites(name: str, src: Any, dst: Any) -> None:

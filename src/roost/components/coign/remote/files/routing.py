@@ -5,10 +5,11 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from roost.components.coign.remote.files import storage
 from roost.components.coign.remote.handles import (
     by_descriptor,
     collect_writes,
@@ -17,11 +18,13 @@ from roost.components.coign.remote.handles import (
 from roost.components.coign.remote.requests import ask, place, stop
 from roost.components.coign.remote.view import umask, view
 from roost.model.components import CLIENT
-from roost.model.split.paths import EVERYTHING
+from roost.model.split.paths import is_inside
 
 # The functions of `os` that take one path.
 LOOKS = ("stat", "lstat", "access", "readlink", "statvfs", "listxattr", "getxattr")
 CHANGES = ("mkdir", "rmdir", "remove", "unlink", "utime", "chmod", "chown", "truncate", "setxattr")
+_REMOVALS = ("rmdir", "remove", "unlink")
+_OF_THE_LINK = ("lstat", "readlink", "mkdir", *_REMOVALS)
 # As on Linux.
 _MAX_LINKS = 40
 
@@ -32,42 +35,72 @@ def at_its_site(
     there: Callable[[str, str], Any],
     *,
     sees_parents: bool = False,
+    follows_link: bool = True,
+    may_create: bool = False,
 ) -> Any:
     """Use a path at its site. Errors name it as the program did.
 
     If it `sees_parents`, a folder that leads to a node's path is that node's, unless it is here.
     """
     collect_writes()
-    where, absolute = view.locate(path)
-    local = path if view.has_cwd else absolute
-    for _ in range(_MAX_LINKS):
+    where, first = view.locate(path)
+    is_as_given = view.has_cwd and first.endswith(os.fsdecode(path))
+    if may_create and storage.is_clients_alone(where, first):
+        where = CLIENT
+    # The sites at which to try, each with the path there. The list grows as it is gone through.
+    tries = [(where, first)]
+    for where, absolute in tries:
+        if len(tries) > _MAX_LINKS:
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), os.fspath(path))
+        meant = _behind_copy(absolute, follows_link) if where == CLIENT else None
+        if meant is not None and meant not in tries:
+            tries.append(meant)
+            continue
         try:
-            return here(local) if where == place.name else there(where, absolute)
+            if where != place.name:
+                return there(where, absolute)
+            return here(
+                path if is_as_given and absolute == first else _spelled_like(path, absolute)
+            )
         except OSError as error:
             named, error.filename = error.filename, os.fspath(path)
             if error.errno != errno.ENOENT or not absolute:
                 raise
-            target = os.path.realpath(absolute) if where == place.name else named or absolute
-            if target != absolute and view.locate(target)[0] not in (where, *_storage_node()):
-                # A symbolic link leads to another site's path.
-                where, absolute = view.locate(local := target)
-            elif where in _storage_node():
-                where = CLIENT
-            elif sees_parents and (nodes := view.leading_to_nodes(absolute)):
-                where, sees_parents = min(nodes.values()), False
-            else:
-                raise
-    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), os.fspath(path))
+        target = os.path.realpath(absolute) if where == place.name else named or absolute
+        more = _elsewhere(where, absolute, target, sees_parents=sees_parents)
+        tries += [each for each in more if each not in tries]
+    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
 
 
-def _storage_node() -> list[str]:
-    """The node of `--storage`. A path that it lacks is the client's."""
-    return [node] if (node := view.sites.get(EVERYTHING)) not in (None, CLIENT) else []
+def _elsewhere(
+    where: str, absolute: str, target: str, *, sees_parents: bool
+) -> Iterator[tuple[str, str]]:
+    """Where else a path may be, which is missing at that site and leads to `target` there."""
+    is_link = target not in (absolute, os.path.normpath(absolute))
+    if is_link and view.locate(target)[0] != where:
+        yield view.locate(target)
+    elif is_link and where == storage.node():
+        yield CLIENT, target
+    if where == storage.node() and not storage.is_only_there(absolute):
+        yield CLIENT, absolute
+    if sees_parents and (nodes := view.leading_to_nodes(absolute)):
+        yield min(nodes.values()), absolute
 
 
-def has_copy(path: str) -> bool:
-    """Whether the client can use its own file, as plain Python would, where no link serves."""
-    return place.name == CLIENT and not traffic.changes and os.path.exists(path)
+def _spelled_like(path: Any, absolute: str) -> str | bytes:
+    return os.fsencode(absolute) if isinstance(os.fspath(path), bytes) else absolute
+
+
+def _behind_copy(absolute: str, follows_link: bool) -> tuple[str, str] | None:
+    """The site and path meant by a link of the client's that leads to its copy of a node's path."""
+    if not view.copies or not absolute or absolute.startswith(("/dev/", "/proc/")):
+        return None
+    folder, name = (absolute, "") if follows_link else os.path.split(absolute)
+    real = os.path.normpath(os.path.join(ask(CLIENT, os.path.realpath, folder), name))
+    for copy, path in view.copies.items():
+        if is_inside(real, copy) and real != os.path.normpath(absolute):
+            return view.locate(os.path.normpath(os.path.join(path, os.path.relpath(real, copy))))
+    return None
 
 
 def on_path(name: str, real: Any, path: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -80,7 +113,7 @@ def on_path(name: str, real: Any, path: Any = None, *args: Any, **kwargs: Any) -
 
     def there(where: str, absolute: str) -> Any:
         traffic.changes += name in CHANGES
-        given = os.fsencode(absolute) if isinstance(os.fspath(path), bytes) else absolute
+        given = _spelled_like(path, absolute)
         if name == "mkdir":
             return ask(where, call_os, name, (given, _masked(*args, **kwargs)), {})
         result = ask(where, call_os, name, (given, *args), kwargs)
@@ -94,7 +127,11 @@ def on_path(name: str, real: Any, path: Any = None, *args: Any, **kwargs: Any) -
         lambda local: real(local, *args, **kwargs),
         there,
         sees_parents=name in ("stat", "lstat", "access"),
+        follows_link=name not in _OF_THE_LINK and kwargs.get("follow_symlinks", True),
+        may_create=name == "mkdir",
     )
+    if name in _REMOVALS:
+        storage.repeat_on_copy(name, view.locate(path)[1])
     if name == "readlink":
         _note_link(os.path.normpath(view.locate(path)[1]), os.fsdecode(result))
     return result

@@ -1,0 +1,263 @@
+"""Answers native code's use of paths, so that it finds the files that Python would.
+
+It reads another site's file from a copy. To change one stops the program, since a copy that went
+back could overwrite what others have written meanwhile.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import threading
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+from roost.components.coign.native.mirror import Mirror, change_error, has_same_content
+from roost.components.coign.native.seccomp import HeldCall
+from roost.components.coign.native.syscalls import Use
+from roost.components.coign.native.terms import Terms
+from roost.components.coign.remote.files.routing import at_its_site, call_os
+from roost.components.coign.remote.machines import inode_mark, mounts_id
+from roost.components.coign.remote.requests import ask, place, stop
+from roost.components.coign.remote.view import view
+from roost.model.components import CLIENT
+from roost.model.split.paths import EVERYTHING, is_inside, site_of
+
+_WRITES = os.O_WRONLY | os.O_TRUNC | os.O_APPEND
+
+
+class _Found(NamedTuple):
+    where: str
+    # At that site, to which a symbolic link may have led.
+    path: str
+    status: os.stat_result
+
+
+class Files:
+    """In a guard, whose `view` has the sites of its terms."""
+
+    def __init__(self, terms: Terms, mirror: Mirror) -> None:
+        self._terms, self._mirror = terms, mirror
+        self._lock = threading.Lock()
+
+    def meant(self, path: str) -> str:
+        """The path that the program means by one that may lead through the mirror."""
+        root = self._mirror.root
+        return path[len(root) :] or "/" if is_inside(path, root) else path
+
+    def note_temporary(self, call: HeldCall, path: str) -> None:
+        """Leave to this site what `mkstemp` and `mkdtemp` make."""
+        is_new = call.use == Use.CREATE or call.open_flags & os.O_EXCL
+        is_private = is_new and not call.argument("m") & 0o077
+        if is_private and os.path.dirname(path) in self._terms.temporary_folders:
+            view.sites[os.path.normpath(path)] = None
+
+    def is_own(self, path: str) -> bool:
+        """Whether this machine has the right answer for that path, as it can tell alone."""
+        if self.meant(path) != path:
+            return False
+        if (where := site_of(normal := os.path.normpath(path), view.sites)) is None:
+            return True
+        if where != place.name:
+            is_package = any(is_inside(normal, each) for each in self._terms.package_folders)
+            return is_package and os.path.lexists(path)
+        if (real := _real_path(path)) is None:
+            return self._is_missing_everywhere(normal) and view.locate(path)[1] == path
+        may_be_copy = real != normal and place.name == CLIENT and bool(view.copies)
+        return not may_be_copy and not self._lacks_names(normal)
+
+    def answer(self, call: HeldCall, paths: list[str]) -> None:
+        """Answer a call with a path that is not `is_own`. Raises the OSError that it is to get."""
+        flags = call.open_flags
+        if flags & os.O_TMPFILE == os.O_TMPFILE:
+            # It has no name, so any folder serves.
+            call.allow()
+        elif call.use in (Use.CREATE, Use.CHANGE) or flags & _WRITES or flags & os.O_EXCL:
+            self._change(call, paths)
+        else:
+            try:
+                found = self._find(paths[0], follows_link=call.follows_link)
+            except FileNotFoundError:
+                if not flags & os.O_CREAT:
+                    raise
+                self._change(call, paths)
+            else:
+                self._read(call, paths[0], found)
+
+    @property
+    def has_lent(self) -> bool:
+        return bool(self._mirror.lent)
+
+    def recheck(self) -> None:
+        with self._lock:
+            self._mirror.recheck()
+
+    def _read(self, call: HeldCall, given: str, found: _Found) -> None:
+        where, path, status = found
+        is_here = self._is_here(found, is_written=bool(call.open_flags & os.O_RDWR))
+        if is_here and self.meant(given) == given and _is_same_file(given, path, call):
+            call.allow()
+        elif call.use == Use.ATTRIBUTES:
+            call.fail(errno.ENOTSUP)
+        elif call.use == Use.RUN:
+            if self.meant(given) != given or not has_same_content(path, where, status):
+                stop(f"the program starts {path} on {place.name}, and that file is on {where}")
+            call.allow()
+        elif call.use == Use.ENTER:
+            self._enter(call, given, found)
+        elif is_here:
+            _answer_from(call, path)
+        else:
+            with self._lock:
+                _answer_from(call, self._mirrored(call, found))
+
+    def _mirrored(self, call: HeldCall, found: _Found) -> str:
+        path, mode = os.path.normpath(found.path), found.status.st_mode
+        local = self._mirror.entry(path, found.status)
+        if call.use == Use.OPEN and stat.S_ISDIR(mode):
+            self._mirror.list_folder(path)
+            self._mirror.entry(path, found.status)
+        elif call.use == Use.OPEN and stat.S_ISREG(mode) and not call.open_flags & os.O_DIRECTORY:
+            self._mirror.lend(path, found.where, found.status)
+        elif call.use == Use.OPEN and not stat.S_ISLNK(mode) and not stat.S_ISREG(mode):
+            stop(f"native code on {place.name} opens {path}, a pipe or device of {found.where}")
+        return local
+
+    def _enter(self, call: HeldCall, given: str, found: _Found) -> None:
+        """No guard can change a process's folder, so the kernel has to find one by that name."""
+        if not stat.S_ISDIR(found.status.st_mode):
+            raise NotADirectoryError(errno.ENOTDIR, "")
+        if self.meant(given) != given:
+            with self._lock:
+                self._mirror.entry(os.path.normpath(found.path), found.status)
+        if not os.path.isdir(given):
+            stop(
+                f"native code on {place.name} enters {found.path}, which is on {found.where}; make "
+                f"an empty folder of that name, or run it all there with --at main={found.where}"
+            )
+        call.allow()
+
+    def _change(self, call: HeldCall, paths: list[str]) -> None:
+        may_create = call.use == Use.CREATE or call.open_flags & os.O_CREAT
+        for given in paths:
+            if self.is_own(given):
+                continue
+            path = os.path.normpath(self.meant(given))
+            try:
+                where, path, _ = self._find(given, follows_link=call.follows_link)
+            except FileNotFoundError:
+                if not may_create and given is paths[0]:
+                    raise
+                where = self._site_of_new(path)
+            else:
+                if call.use == Use.CREATE or call.open_flags & os.O_EXCL:
+                    raise FileExistsError(errno.EEXIST, "")
+            if where != place.name and not _is_shared(path, where):
+                if "/__pycache__/" in f"{path}/":
+                    # Python does without.
+                    raise OSError(errno.EROFS, "")
+                stop(change_error(path, where))
+            if self.meant(given) != given:
+                stop(
+                    f"native code changes {path} by way of a folder that {place.name} lacks; "
+                    "make that folder there, or give the absolute path"
+                )
+        call.allow()
+
+    def _site_of_new(self, path: str) -> str:
+        """Where a file would be made. Raises FileNotFoundError if its folder is nowhere."""
+        folder, where = os.path.dirname(path), view.locate(path)[0]
+        if where == view.sites.get(EVERYTHING):
+            # What the node of `--storage` lacks is the client's, so either may make a file.
+            where = place.name if place.name == CLIENT else where
+            if where == place.name and os.path.isdir(folder):
+                return where
+        elif where != view.locate(folder)[0]:
+            return where
+        return self._find(folder, follows_link=True).where
+
+    def _find(self, given: str, *, follows_link: bool) -> _Found:
+        name, path = "stat" if follows_link else "lstat", self.meant(given)
+        if any(is_inside(path, each) for each in self._terms.package_folders):
+            with suppress(OSError):
+                return _Found(place.name, path, getattr(os, name)(path))
+        found: _Found = at_its_site(
+            path,
+            lambda local: _Found(place.name, local, getattr(os, name)(local)),
+            lambda where, far: _Found(where, far, ask(where, call_os, name, (far,), {})),
+            sees_parents=True,
+            follows_link=follows_link,
+        )
+        return found
+
+    def _is_here(self, found: _Found, *, is_written: bool) -> bool:
+        """Whether this machine's own entry at that path can answer."""
+        where, path, theirs = found
+        if where == place.name:
+            return not self._lacks_names(os.path.normpath(path))
+        if _has_same_mounts(where):
+            return True
+        with suppress(OSError):
+            ours = os.stat(path, follow_symlinks=not stat.S_ISLNK(theirs.st_mode))
+            if (ours.st_ino, ours.st_ctime_ns) == (theirs.st_ino, theirs.st_ctime_ns):
+                return not self._lacks_names(os.path.normpath(path))
+            # As rsync tells a copy.
+            is_copy = (ours.st_size, ours.st_mtime_ns) == (theirs.st_size, theirs.st_mtime_ns)
+            return is_copy and stat.S_ISREG(ours.st_mode) and not is_written
+        return False
+
+    def _lacks_names(self, folder: str) -> bool:
+        """Whether the way to a node's path is missing in this machine's folder."""
+        names = view.leading_to_nodes(folder)
+        return not all(os.path.lexists(f"{folder}/{name}") for name in names)
+
+    def _is_missing_everywhere(self, path: str) -> bool:
+        """Of one of this site's own paths, which does not exist here."""
+        is_storage = view.sites.get(EVERYTHING) == place.name
+        return not (is_storage or view.leading_to_nodes(path) or os.path.realpath(path) != path)
+
+
+def _answer_from(call: HeldCall, local: str) -> None:
+    if call.use != Use.OPEN:
+        call.repeat(local)
+        return
+    # The kernel hands on no descriptor of O_PATH.
+    fd = os.open(local, call.open_flags & ~(os.O_CREAT | os.O_PATH | os.O_DIRECT))
+    try:
+        call.give_file(fd)
+    finally:
+        os.close(fd)
+
+
+def _real_path(path: str, follows_link: bool = True) -> str | None:
+    """None if it does not exist. The kernel is ten times as quick as `os.path.realpath`."""
+    try:
+        fd = os.open(path, os.O_PATH | os.O_NOFOLLOW * (not follows_link))
+    except OSError:
+        return None
+    try:
+        return os.readlink(f"/proc/self/fd/{fd}")
+    finally:
+        os.close(fd)
+
+
+def _is_same_file(given: str, path: str, call: HeldCall) -> bool:
+    """Whether the kernel gets to that path by itself."""
+    return given == path or _real_path(given, call.follows_link) == _real_path(path)
+
+
+@cache
+def _has_same_mounts(where: str) -> bool:
+    return ask(where, mounts_id) == mounts_id()
+
+
+def _is_shared(path: str, where: str) -> bool:
+    """Whether both sites have the very same file, or else its folder, as they can with NFS."""
+    if _has_same_mounts(where):
+        return True
+    path = path if os.path.exists(path) else os.path.dirname(path)
+    # Another process may change it meanwhile.
+    before = inode_mark(path)
+    return before is not None and ask(where, inode_mark, path) in (before, inode_mark(path))

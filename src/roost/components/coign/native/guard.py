@@ -1,0 +1,155 @@
+"""The guard: another process, which answers the system calls of a planned run's native code.
+
+It cannot be a thread of the program, since a library may hold the GIL while it waits. For the
+same reason it has links of its own to the other sites.
+"""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+
+from roost.components.coign.native import machine, seccomp
+from roost.components.coign.native.files import Files
+from roost.components.coign.native.marking import RECHECK, is_marked
+from roost.components.coign.native.mirror import Mirror
+from roost.components.coign.native.seccomp import HeldCall
+from roost.components.coign.native.syscalls import Use
+from roost.components.coign.native.terms import Terms
+from roost.components.coign.profiling.journal import Journal
+from roost.components.coign.remote.requests import REMEDY, place, stop
+from roost.components.coign.remote.view import view
+from roost.components.sites.exchange import in_a_thread
+from roost.model.components import CLIENT
+from roost.model.errors import RoostError
+from roost.model.split.paths import site_of
+from roost.sdk import boot
+
+
+class Guard:
+    def __init__(self, link: socket.socket, scratch: str, on_stop: Callable[[str], object]) -> None:
+        """Guard the process at the link's other end. `on_stop` ends the program for a cause."""
+        self._link, self._scratch, self._on_stop = link, scratch, on_stop
+        self._has_stopped = threading.Lock()
+        # Those that are being answered in threads of their own.
+        self._unanswered: set[HeldCall] = set()
+
+    def serve(self, until_fd: int | None = None) -> None:
+        """Answer until no guarded process is left, or until that descriptor can be read."""
+        with self._link:
+            if (fd := self._agree()) is None:
+                return
+        for call in seccomp.held_calls(fd, until_fd):
+            self._run(call, self._answer)
+        if seccomp.has_processes(fd) and not self._has_stopped.locked():
+            self._leave_unguarded(fd)
+
+    def _agree(self) -> int | None:
+        """The other side of `guarded.start`. Returns the descriptor of the held calls."""
+        with self._link.makefile("rb") as stream:
+            if not (line := stream.readline()):
+                return None
+        pid, address, fields = json.loads(line)
+        self._terms = terms = Terms(*fields)
+        try:
+            seccomp.read_memory(pid, address, 1)
+        except OSError:
+            return None
+        place.name, place.pid, place.is_guard = terms.site, os.getpid(), True
+        view.sites, view.copies = terms.sites | {self._scratch: None}, terms.copies
+        self._files = Files(terms, mirror := Mirror(os.path.join(self._scratch, "root")))
+        self._link.sendall(os.fsencode(mirror.root) + b"\n")
+        return next(iter(socket.recv_fds(self._link, 1, 1)[1]), None)
+
+    def _run(self, call: HeldCall, answer: Callable[[HeldCall], None]) -> None:
+        try:
+            answer(call)
+        except OSError as error:
+            call.fail(error.errno or errno.EIO)
+        except Exception as error:
+            # The call stays unanswered, so the program gets no further.
+            if self._has_stopped.acquire(blocking=False):
+                is_ours = isinstance(error, RoostError)
+                self._on_stop(str(error) if is_ours else f"the guard has failed: {error!r}")
+
+    def _answer(self, call: HeldCall) -> None:
+        terms = self._terms
+        try:
+            paths = call.paths()
+            what = machine.machine_use(call, paths, terms)
+        except PermissionError:
+            if terms.may_use_machine and not terms.is_profile_only:
+                stop(
+                    f"the program starts a process on {place.name} whose use of files cannot be "
+                    "checked, since the kernel's ptrace_scope hides it; run it whole with --at main"
+                )
+            paths, what = [], None
+        except (OSError, OverflowError):
+            # The kernel has the better error for a bad address.
+            paths, what = [], None
+        if what and not terms.may_use_machine:
+            stop(f"native code {what} on {place.name}, and not at the client; {REMEDY}")
+        for path in paths:
+            self._files.note_temporary(call, path)
+            if machine.needs_privileges(call, path):
+                stop(f"{path} needs privileges, which no profiled or planned run can give it")
+        if terms.journal is not None:
+            self._note(call, paths, what, Journal(terms.journal))
+        if terms.is_profile_only:
+            call.allow()
+        elif call.use == Use.GETCWD:
+            self._answer_getcwd(call)
+        elif paths == [RECHECK] and self._files.has_lent:
+            self._answer_slowly(call, self._recheck)
+        elif not paths or is_marked(call.thread_id) or all(map(self._files.is_own, paths)):
+            call.allow()
+        else:
+            self._answer_slowly(call, lambda _: self._files.answer(call, paths))
+
+    def _answer_slowly(self, call: HeldCall, answer: Callable[[HeldCall], None]) -> None:
+        """Other calls go on meanwhile. One may be what the site that is asked is waiting for."""
+
+        def run() -> None:
+            self._run(call, answer)
+            self._unanswered.discard(call)
+
+        self._unanswered.add(call)
+        in_a_thread(run)
+
+    def _recheck(self, call: HeldCall) -> None:
+        self._files.recheck()
+        call.allow()
+
+    def _answer_getcwd(self, call: HeldCall) -> None:
+        if (meant := self._files.meant(real := call.folder())) == real:
+            call.allow()
+        elif len(text := os.fsencode(meant) + b"\0") > call.argument("n"):
+            call.fail(errno.ERANGE)
+        else:
+            call.give(text, len(text))
+
+    def _note(self, call: HeldCall, paths: list[str], what: str | None, journal: Journal) -> None:
+        """Tell the profiler, which knows what of this was Python's doing."""
+        if what:
+            journal.tell("native", what)
+        for path in map(os.path.normpath, map(self._files.meant, paths)):
+            if call.use == Use.OPEN and site_of(path, view.sites) is not None:
+                journal.tell("native-open", path, call.open_flags)
+
+    def _leave_unguarded(self, fd: int) -> None:
+        """A process that outlives the run would find all of these calls failing."""
+        for call in list(self._unanswered):
+            call.allow()
+        if place.name == CLIENT:
+            quiet = subprocess.DEVNULL
+            command = [sys.executable, "-E", boot.__file__, seccomp.__name__, str(fd)]
+            subprocess.Popen(
+                command, -1, None, quiet, quiet, quiet, cwd="/", pass_fds=[fd],
+                start_new_session=True,
+            )  # fmt: skip

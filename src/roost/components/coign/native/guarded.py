@@ -1,0 +1,90 @@
+"""Putting this process, and all that it starts, under a guard."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import json
+import os
+import shutil
+import signal
+import socket
+import tempfile
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from importlib.machinery import PathFinder, SourceFileLoader
+from typing import Any
+
+from roost.components.coign.native import seccomp, terms
+from roost.components.coign.native.marking import Marked
+from roost.components.coign.native.syscalls import PROFILED, Use
+from roost.components.coign.remote.view import view
+
+_PR_SET_PTRACER = 0x59616D61
+
+
+def start(guard: socket.socket, *, may_use_machine: bool, journal: str | None = None) -> str | None:
+    """Agree with the guard on that socket, once `view` is set. Returns why that has failed."""
+    given = terms.of_this_process(may_use_machine=may_use_machine, journal=journal)
+    with guard, guard.makefile("rb") as replies:
+        # The guard tries whether it can read this process's memory.
+        guard.sendall(json.dumps([os.getpid(), id(given), given]).encode() + b"\n")
+        if not (root := replies.readline().strip()):
+            return "the kernel's ptrace_scope forbids that"
+        try:
+            held = seccomp.start_holding(PROFILED if given.is_profile_only else list(Use))
+        except OSError as error:
+            return f"seccomp refuses: {error.strerror}"
+        socket.send_fds(guard, [b"."], [held])
+        os.close(held)
+    if not given.is_profile_only:
+        view.stand_in = os.fsdecode(root)
+        resume()
+    return None
+
+
+def resume() -> None:
+    """In a guarded Python: keep the guard out of imports, since code has rules of its own."""
+
+    def marked(real: Callable[..., Any]) -> Any:
+        @wraps(real)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with Marked():
+                return real(*args, **kwargs)
+
+        return call
+
+    Marked.is_guarded = True
+    PathFinder.find_spec = staticmethod(marked(PathFinder.find_spec))  # type: ignore[method-assign]
+    for name in ("get_data", "path_stats", "set_data"):
+        setattr(SourceFileLoader, name, marked(getattr(SourceFileLoader, name)))
+
+
+def fork_guard(on_stop: Callable[[str], object], prepare: Callable[[], None]) -> socket.socket:
+    """For a worker, which has no parent to guard it: start a guard, and return the socket to it."""
+    from roost.components.coign.native.guard import Guard
+
+    scratch, (ours, theirs) = tempfile.mkdtemp(), socket.socketpair()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        pid = os.fork()
+    if pid == 0:
+        try:
+            ours.close()
+            # It must last as long as the worker, whose exit handlers use files.
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
+            prepare()
+            Guard(theirs, scratch, on_stop).serve()
+        finally:
+            os._exit(0)
+    theirs.close()
+    ctypes.CDLL(None).prctl(*map(ctypes.c_long, (_PR_SET_PTRACER, pid, 0, 0, 0)))
+    atexit.register(_remove, scratch, os.getpid())
+    return ours
+
+
+def _remove(scratch: str, pid: int) -> None:
+    if os.getpid() == pid:
+        with suppress(OSError), Marked():
+            shutil.rmtree(scratch)

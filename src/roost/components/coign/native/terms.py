@@ -1,0 +1,70 @@
+"""What a guarded process tells its guard about itself."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import roost
+from roost.components.coign.remote.requests import place
+from roost.components.coign.remote.view import common_folders, view
+from roost.model.errors import RoostError
+from roost.sdk.connection.link import current_address
+
+# Where libraries and programs find their own code, settings and caches.
+_SYSTEM_FOLDERS = (
+    "/bin", "/etc", "/lib", "/lib64", "/nix", "/run", "/sbin", "/snap", "/usr", "/var/cache",
+    "/var/lib/sss", "/var/run", "~/.cache", "~/.nv",
+)  # fmt: skip
+
+
+class Terms(NamedTuple):
+    site: str
+    # By path: its site, or None for one that each site has for itself.
+    sites: dict[str, str | None]
+    # As `View` has them.
+    copies: dict[str, str]
+    # Folders of packages that differ from the client's. What this node has in them serves.
+    package_folders: list[str]
+    temporary_folders: list[str]
+    may_use_machine: bool
+    python: str
+    server_ports: list[int]
+    # In a profiled run: the file in which to note what native code does.
+    journal: str | None
+    # Whether all files are this site's, so that there is nothing to answer.
+    is_profile_only: bool
+
+
+def of_this_process(*, may_use_machine: bool, journal: str | None) -> Terms:
+    packages = [each for each in sys.path if each.endswith("-packages")]
+    library = os.path.dirname(os.path.dirname(roost.__file__))
+    system = map(os.path.expanduser, _SYSTEM_FOLDERS)
+    own = (*system, sys.prefix, sys.base_prefix, *packages, *common_folders(), library)
+    # Unlike Python, a program that the script starts has descriptors of its own.
+    sites = dict.fromkeys(own) | view.sites | dict.fromkeys(("/dev/fd", "/proc/self/fd"))
+    # Its data may be behind a symbolic link.
+    sites |= {os.path.realpath(path): at for path, at in view.on_nodes() if at == place.name}
+    named = filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP")))
+    return Terms(
+        place.name,
+        sites if view.sites or journal else {"/": None},
+        view.copies,
+        [each for each in common_folders() if sites[each] is not None],
+        ["/tmp", "/var/tmp", *map(os.path.normpath, named)],
+        may_use_machine,
+        os.path.realpath(sys.executable),
+        _server_ports(),
+        journal,
+        bool(journal) and not view.sites,
+    )
+
+
+def _server_ports() -> list[int]:
+    try:
+        urls = map(urlsplit, current_address().url.split(","))
+    except RoostError:
+        return []
+    return [url.port or (443 if url.scheme == "https" else 80) for url in urls]
