@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from time import monotonic, thread_time
 from types import FrameType, GeneratorType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from roost.components.calls import generators, keepalive
 from roost.components.errors import Unsent, capture, gone, raise_captured
@@ -57,11 +57,13 @@ def call(
     name: str,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    frame: FrameType | None = None,
+    frame: FrameType | Literal[False] | None = False,
 ) -> Any:
+    """`frame` is the caller's. It is None for an exit handler, which no Python code calls."""
     if cell.spawner is not None:
         cell.spawner.wait_for_this_thread()
-    return call_from(caller_at(frame or sys._getframe(1)), cell, name, args, kwargs)
+    caller = caller_at(sys._getframe(1) if frame is False else frame)
+    return call_from(caller, cell, name, args, kwargs)
 
 
 def call_from(
@@ -185,9 +187,10 @@ def _call_there(
         return _ELSEWHERE
     if where in (FREED, site.name):
         raise gone(cell, where)
-    flush_main_output()
-    began_s, cpu_s = monotonic(), thread_time()
     is_plain, what = is_adopted(cell.cls), f"the arguments of {name}"
+    if not is_plain:
+        flush_main_output()
+    began_s, cpu_s = monotonic(), thread_time()
     sent = list(parts_of((args, tuple(kwargs.values())))) if is_plain else []
     data = copying.dumps_keeping_identity((args, kwargs, sent), what, sent)
     sent_trail, changes = site.observer and site.observer.trail(), _changes_for(where)

@@ -40,7 +40,7 @@ def make(roost_cell, roost_name, roost_function):
                 except RuntimeError:
                     # Ctrl-C came while it waited. `with` would handle that, for a fifth more time.
                     pass
-        return roost_calling.call(roost_cell, roost_name, {args}, {kwargs}, roost_frame(1))
+        return roost_calling.call(roost_cell, roost_name, {args}, {kwargs}, roost_frame().f_back)
 
     return method
 """

@@ -103,7 +103,7 @@ def spawn(cell: Cell, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     global _spawned_calls
     # The caller may change them while the call waits.
     args, kwargs = calling.arguments_by_value(cell, name, args, kwargs)[0]
-    caller, future = calling.caller_at(sys._getframe(1)), Spawned()
+    caller, future = calling.caller_at(sys._getframe().f_back), Spawned()
     with _changing:
         _changing.wait_for(
             lambda: (

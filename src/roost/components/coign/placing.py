@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+import gc
+import io
 import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
+from roost.components.calls.calling import caller_at
 from roost.components.classes import adopt
 from roost.components.coign import functions, import_values
 from roost.components.coign.adopting import declare_program, find
 from roost.components.coign.native import host_guard
 from roost.components.coign.profiling.recording import Record, Recorder, next_birth
-from roost.components.coign.remote import output, settings, surroundings
+from roost.components.coign.remote import output, process_state, settings, surroundings
 from roost.components.coign.remote.files.opening import flush_all
 from roost.components.coign.remote.handles import collect_writes, traffic
 from roost.components.coign.remote.machines import mounts_id
 from roost.components.coign.remote.requests import stop
 from roost.components.coign.split_values import SplitValues, shares_state
 from roost.components.coign.stacks import current_stack
+from roost.components.objects import copying
 from roost.components.objects.cell import Cell
 from roost.components.objects.site import site
 from roost.components.outside import variables
-from roost.components.rules import rules_of
+from roost.components.rules import is_adopted, rules_of
 from roost.components.sites import sites
 from roost.model.components import CLIENT, Node
 from roost.model.split.classifiers import Frame, classification_of, describe, needed_of
@@ -53,8 +58,8 @@ class Placer:
         self._unseen: Counter[str] = Counter()
         # Whether any part was not written for Roost, and so must see no sign of its site.
         self._is_plain = bool(orders.adopted or orders.functions)
-        # By site: the client's settings as it has them.
-        self._settings: dict[str, object] = {}
+        # By site: the number of the client's settings that it has been sent.
+        self._settings: dict[str, int] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Placer, (self.orders, self._script, self._paths)
@@ -67,7 +72,12 @@ class Placer:
             functions.place(kind, where)
         if self._is_plain:
             if site.name == CLIENT:
+                process_state.listeners.append(settings.note_for_nodes)
+            process_state.wrap_setters(only_repeatable=site.name == CLIENT)
+            if site.name == CLIENT:
                 variables.remember_import()
+            # Libraries read it too, unseen.
+            copying.ledger.follow(variables.in_process("os.environ"))
             sys.setrecursionlimit(FRAMES_PER_CALL * sys.getrecursionlimit())
         context.adapts = self.orders.adapts
         site.observer = self
@@ -86,8 +96,10 @@ class Placer:
             output.install(given)
             settings.hash_as_the_client()
             declare_program(self.orders.modules, given.script)
-            if given.script is not None:
-                with output.dropped():
+            process_state.listeners.append(settings.check_on_node)
+            process_state.wrap_setters()
+            with output.dropped():
+                if given.script is not None:
                     script.define(given.script)
             variables.start_afresh()
         if self.watches_calls:
@@ -128,6 +140,8 @@ class Placer:
         return None
 
     def trail(self) -> object:
+        if site.name != CLIENT and (cell := caller_at(sys._getframe())) and is_adopted(cell.cls):
+            settings.refuse_assignments()
         stack: Sequence[Frame] = current_stack(self.orders.modules, self._recorder.entered)
         if not self.watches_calls and self.orders.classifier is not None:
             stack = needed_of(self.orders.classifier, self.orders.depth, stack)
@@ -153,29 +167,25 @@ class Placer:
         sent: list[Any],
         run: Callable[[], Any],
     ) -> tuple[Any, object]:
-        before = settings.read() if site.name != CLIENT else None
+        if site.name != CLIENT:
+            settings.begin_call()
         try:
             return self._split_values.serve(where, _method(cell, name), given, sent, run)
         finally:
-            if before and (changed := settings.changed_since(before)):
-                stop(
-                    f"{_method(cell, name)} changes a setting of its process ({changed}) on "
-                    f"{site.name}; keep it at the client with --at"
-                )
+            if site.name != CLIENT:
+                settings.refuse_assignments()
 
     def note_kept(self, where: str, cell: Cell, name: str, sent: list[Any], kept: Any) -> None:
         self._split_values.note(where, _method(cell, name), sent, kept)
 
     def changes_for(self, where: str) -> object:
         surrounding: object = None
-        if self._is_plain and site.name == CLIENT:
-            if (now := settings.read()) != self._settings.get(where):
-                surrounding = self._settings[where] = now
-        elif where == CLIENT:
+        if where == CLIENT:
             surrounding = output.take()
         elif self._is_plain:
             output.flush()
-            surrounding = settings.read()
+            if (latest := settings.latest())[0] != self._settings.get(where):
+                surrounding, self._settings[where] = latest, latest[0]
         collect_writes()
         changes = surrounding, self._split_values.news_for(where)
         # That site has to learn that this one has run, and may have changed a file.
@@ -184,8 +194,10 @@ class Placer:
     def take_changes(self, where: str, changes: Any) -> None:
         surrounding, split_values = changes
         traffic.expect_changes()
-        if surrounding:
-            (output.deliver if site.name == CLIENT else settings.apply)(surrounding)
+        if surrounding and site.name == CLIENT:
+            output.deliver(surrounding)
+        elif surrounding:
+            settings.apply(*surrounding)
         if split_values:
             self._split_values.take(where, split_values)
 
@@ -196,6 +208,8 @@ class Placer:
         return kind_of(cell.cls) in self.orders.adopted and shares_state(cell.obj)
 
     def findings(self) -> tuple[Record, Counter[str]]:
+        if site.name != CLIENT and self._is_plain:
+            _end_parts()
         output.flush()
         flush_all()
         return self._recorder.finish(), +self._unseen
@@ -204,6 +218,21 @@ class Placer:
 def findings_here() -> tuple[Record, Counter[str]]:
     assert isinstance(site.observer, Placer)
     return site.observer.findings()
+
+
+def _end_parts() -> None:
+    """Do for a node's parts what Python does as it ends, while the other sites are still there."""
+    for cell in list(site.cells.values()):
+        if is_adopted(cell.cls):
+            cell.streams.clear()
+            cell.obj = None
+    # Before the collector, which may close a file's layers in the wrong order.
+    for each in gc.get_objects():
+        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with suppress(OSError, ValueError):
+                each.flush()
+    gc.collect()
+    output.flush_native()
 
 
 def _method(cell: Cell, name: str) -> str:

@@ -87,6 +87,11 @@ class Ledger:
                 self._classes.add(cls)
                 self._reach = None
 
+    def follow(self, variable: Variable) -> None:
+        """From now on, keep that variable in step, whatever uses it."""
+        with self.lock:
+            self._start_watching(variable)
+
     def insist_on(self, keys: list[Key]) -> None:
         """Make any difference in these an error, since Roost itself has moved their user."""
         with self.lock:

@@ -6,7 +6,9 @@ import gc
 import pickle
 import struct
 import sys
+import threading
 from collections.abc import Iterable, Set, Sized
+from contextvars import ContextVar
 from functools import cached_property
 from types import (
     BuiltinFunctionType,
@@ -20,13 +22,21 @@ from types import (
 )
 from typing import Any, NamedTuple
 
-from roost.components.outside.origins import attribute, is_apps_code, is_shared_generator, name_of
+from roost.components.outside.origins import (
+    attribute,
+    declared,
+    is_apps_code,
+    is_shared_generator,
+    name_of,
+)
 from roost.components.rules import rules_of
 from roost.model.limits import KB
 from roost.model.text import one_line
 
 # A mutable value is pickled at each call between sites, which takes about 1 ms at this size.
 MAX_WATCHED_BYTES = 256 * KB
+# What these hold belongs to one thread, and cannot be sent.
+PER_THREAD = (ContextVar, threading.local)
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range})
 _CODE = (type, FunctionType, ModuleType, MemberDescriptorType, GetSetDescriptorType)
@@ -214,7 +224,11 @@ def _is_component(value: object) -> bool:
     return is_method or hasattr(kind, "_roost_cell") or rules_of(kind) is not None
 
 
-def _outline(value: Any) -> tuple[int, int | None]:
+def _outline(value: Any) -> tuple[int, object]:
+    # A program that is being split expects one thread to run its caller and its callee.
+    if declared and issubclass(type(value), PER_THREAD):
+        held = {"": value.get(None)} if type(value) is ContextVar else vars(value)
+        return id(value), [(name, read(each).mark) for name, each in held.items()]
     is_sized = type(value).__module__ in ("builtins", "collections") and isinstance(value, Sized)
     return id(value), len(value) if is_sized else None
 

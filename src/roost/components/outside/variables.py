@@ -84,12 +84,12 @@ class Variable:
 _known: dict[tuple[int, str], Variable] = {}
 # The ids of the namespaces that the import left. A variable that is new in one is a change.
 _imported: set[int] = set()
-_environment: dict[str, str] = {}
+_environment: dict[bytes, bytes] = {}
 
 
 def remember_import() -> None:
     """Take the first reading of every variable, before the program has changed any."""
-    _environment.update(os.environ)
+    _environment.update(_encoded_environment())
     waiting: list[Variable] = []
     for module in apps_modules():
         waiting += (in_module(vars(module), name) for name in names_in(module))
@@ -108,7 +108,7 @@ def start_afresh() -> None:
     _known.clear()
     _imported.clear()
     _environment.clear()
-    _environment.update(os.environ)
+    _environment.update(_encoded_environment())
 
 
 def known() -> list[Variable]:
@@ -249,12 +249,17 @@ def _set_arguments(arguments: tuple[str, ...]) -> None:
 
 def _environment_changes() -> tuple[tuple[str, str | None], ...]:
     """What the program has changed in `os.environ`. The rest of a site's environment is its own."""
-    now = dict(os.environ)
-    names = {name for name, _ in now.items() ^ _environment.items()}
-    return tuple((name, now.get(name)) for name in sorted(names))
+    # Encoded, since to decode them all would add a tenth to each call between sites.
+    now = _encoded_environment()
+    names = {os.fsdecode(name) for name, _ in now.items() ^ _environment.items()}
+    return tuple((name, os.environ.get(name)) for name in sorted(names))
+
+
+def _encoded_environment() -> dict[bytes, bytes]:
+    return dict(vars(os.environb)["_data"])
 
 
 def _change_environment(changes: tuple[tuple[str, str | None], ...]) -> None:
-    undone = {name: _environment.get(name) for name, _ in _environment_changes()}
+    undone = {name: _environment.get(os.fsencode(name)) for name, _ in _environment_changes()}
     for name, value in (undone | dict(changes)).items():
-        _put(os.environ, name, Missing.VALUE if value is None else value)
+        _put(os.environ, name, Missing.VALUE if value is None else os.fsdecode(value))

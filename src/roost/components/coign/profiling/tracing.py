@@ -1,6 +1,6 @@
 """Sees the calls between a plain program's objects and functions, by the interpreter's trace hook.
 
-Nothing is wrapped or replaced, so the program has the very objects that it has without Roost.
+None of them is wrapped or replaced, so the program has the very objects that it has without Roost.
 """
 
 from __future__ import annotations
@@ -24,8 +24,10 @@ from roost.components.coign.profiling.identity import identity
 from roost.components.coign.profiling.recording import Recorder, next_birth
 from roost.components.coign.profiling.variables import Variables
 from roost.components.coign.profiling.weighing import Weight, weigh
+from roost.components.coign.remote import process_state
 from roost.components.coign.remote.requests import is_roosts
 from roost.components.coign.stacks import current_stack
+from roost.components.outside.origins import is_apps
 from roost.model.components import MAIN
 from roost.model.split.orders import MAX_INSTANCES, is_within, kind_of, short_name
 from roost.model.split.paths import STREAMS
@@ -99,15 +101,32 @@ class Tracer:
         # A host runs the part before the main guard again, which must then do no harm.
         self._has_early_work = recorder.usage.has_effects or bool(recorder.usage.needs)
         self._variables = Variables(modules)
+        self._assignments = process_state.Assignments()
         self._on_return = self._return
 
     def start(self) -> None:
         self._recorder.usage.settle(MAIN)
         loads = self._recorder.usage.loads.items()
         self._early_files = [[0, path, *load] for (_, path), load in loads if path != STREAMS]
+        process_state.listeners.append(self._note_setter)
+        process_state.wrap_setters()
         threading.settrace(self._call)
         sys.settrace(self._call)
         os.register_at_fork(after_in_child=self._leave_child_alone)
+
+    def _note_setter(self, call: process_state.Call) -> None:
+        module = call.importing
+        if not call.is_incidental and (module is None or is_apps(module)):
+            self._hold(self._recorder.part_at(sys._getframe()), f"it calls {call.setter.label}")
+
+    def _note_assignments(self, part: str) -> None:
+        if changed := self._assignments.take_change():
+            self._hold(part, f"it changes {changed}")
+
+    def _hold(self, part: str, why: str) -> None:
+        """Keep a plain part in the client's process."""
+        if self._kinds.get(part, MAIN) != MAIN:
+            self._recorder.usage.needs[part, why] = None, False
 
     def _leave_child_alone(self) -> None:
         """A fork's calls reach no profile."""
@@ -138,17 +157,15 @@ class Tracer:
                 record.bonds.setdefault((min(pair), max(pair)), why)
         held = self._variables.holding(set(self._kinds.values()) - {MAIN})
         for part, kind in self._kinds.items():
-            if kind in self._hashing and part != MAIN:
-                why = "it calls hash(), whose values differ between processes"
-                self._recorder.usage.needs[part, why] = None, False
+            if kind in self._hashing:
+                self._hold(part, "it calls hash(), whose values differ between processes")
             elif kind in held:
-                why = f"it can use {held[kind]}, whose changes cannot be sent"
-                self._recorder.usage.needs[part, why] = None, False
+                self._hold(part, f"it can use {held[kind]}, whose changes cannot be sent")
             elif kind in copied:
-                self._recorder.usage.needs[part, "the program copies or pickles it"] = None, False
-            elif self._has_early_work and part != MAIN:
+                self._hold(part, "the program copies or pickles it")
+            elif self._has_early_work:
                 why = "the program changes files or uses the machine before its main guard"
-                self._recorder.usage.needs[part, why] = None, False
+                self._hold(part, why)
 
     def findings(self) -> dict[str, Any]:
         plain = {*self._kinds.values(), *self._finder.adopted} - {MAIN}
@@ -204,8 +221,8 @@ class Tracer:
                 recorder.usage.note_look(caller, path, with_parents=code.co_name == "realpath")
             return None
         if role == _THREAD:
-            if self._kinds.get(caller, MAIN) != MAIN and not is_roosts(frame):
-                recorder.usage.needs[caller, "it starts a thread"] = None, False
+            if not is_roosts(frame):
+                self._hold(caller, "it starts a thread")
             return None
         if role == _METHOD:
             is_new = code.co_name == "__init__"
@@ -223,6 +240,7 @@ class Tracer:
             calls.next_weighed = calls.count * SAMPLE_GROWTH
             call.arguments, call.owner = _arguments(frame, role == _METHOD), owner
             call.weight = self._weigh(call.arguments)
+        self._note_assignments(caller)
         recorder.enter(frame, caller, callee)
         frame.f_trace_lines = False
         return self._on_return
@@ -231,6 +249,7 @@ class Tracer:
         if event == "return" and (call := self._running.pop(identity(frame), None)) is not None:
             try:
                 self._recorder.leave(frame, call.callee)
+                self._note_assignments(call.callee)
                 self._count(call, frame.f_code, result)
             except RecursionError:
                 pass

@@ -10,7 +10,7 @@ from roost.components.coign.adopting import find
 from roost.components.coign.profiling.weighing import weigh
 from roost.components.outside.origins import is_apps_code
 from roost.components.outside.reach import Reach
-from roost.components.outside.readings import MAX_WATCHED_BYTES
+from roost.components.outside.readings import MAX_WATCHED_BYTES, PER_THREAD
 from roost.model.components import CLIENT
 from roost.model.split.orders import is_function, is_within
 
@@ -44,6 +44,8 @@ class Variables:
         return found
 
     def _is_stuck(self, label: str, value: object) -> bool:
+        if issubclass(type(value), PER_THREAD):
+            return True
         if _mark(value) == self._at_first.get(label):
             return False
         weight = weigh([value], lambda _: None)

@@ -114,7 +114,7 @@ def _refuse_threads() -> None:
     real = threading.Thread.start
 
     def start(thread: threading.Thread) -> None:
-        caller = sys._getframe(1)
+        caller = sys._getframe().f_back
         # One that an import starts serves its library, and the client has that thread too.
         if not is_roosts(caller, is_wrapped=True) and not programs.is_importing(caller):
             stop_away_from_client("starts a thread")

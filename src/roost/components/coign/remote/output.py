@@ -5,44 +5,90 @@ What a part writes travels with its site's next call or reply, so it keeps its o
 
 from __future__ import annotations
 
+import ctypes
+import fcntl
 import io
 import logging
+import os
 import sys
 import threading
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from roost.components.coign.remote.requests import ask, place
 from roost.components.coign.remote.surroundings import Surroundings
+from roost.components.coign.remote.view import view
+from roost.components.errors import sendable
 from roost.model.components import CLIENT
 from roost.model.limits import KB
 
 MAX_HELD_BYTES = 64 * KB
-_FLUSH, _LOG = "flush", "log"
+# On a node, in place of each of the client's.
+HANDLER = logging.NullHandler()
+_NAMES = ("stdin", "stdout", "stderr")
+_FLUSH, _LOG, _CONFIGURE, _WARN, _RAW = "flush", "log", "configure", "warn", "raw"
+# The modes of C's `setvbuf`, and that of `fallocate` which frees a part of a file.
+_BY_BLOCK, _BY_LINE, _UNBUFFERED = range(3)
+_PUNCH_HOLE = 3
 
-# The name of a stream and what to write to it; or _FLUSH and that name; or _LOG and a record.
+# The name of a stream and what to write to it, or one of the words above and its value.
 Piece = tuple[str, Any]
 
 _held: list[Piece] = []
 _held_bytes = 0
 _lock = threading.RLock()
+_libc = ctypes.CDLL(None)
+# By their names in `sys`.
+_streams: dict[str, _Stream] = {}
+_spools: list[_Spool] = []
+# What an import has put in place of a stream. To drop it would close that.
+_wrappers: list[object] = []
 
 
 def install(given: Surroundings) -> None:
-    """Replace a node's standard streams and log handlers with the client's."""
-    for name, settings in zip(("stdin", "stdout", "stderr"), given.streams, strict=True):
-        stream = _Stream(name, *settings)
-        vars(sys).update({name: stream, f"__{name}__": stream})
+    """Replace a node's standard streams, their descriptors and its loggers with the client's."""
+    for name, (encoding, errors, is_tty) in zip(_NAMES, given.streams, strict=True):
+        _streams[name] = _Stream(name, encoding, errors, None)
+        _streams[f"__{name}__"] = own = _Stream(f"__{name}__", encoding, errors, is_tty)
+        vars(sys).update({name: own, f"__{name}__": own})
+    # To read the descriptor itself is then an error, and not the end of the input.
+    os.dup2(unreadable := os.open(os.devnull, os.O_WRONLY), 0)
+    os.close(unreadable)
+    _libc.fflush(None)
+    _spools[:] = _Spool(1), _Spool(2)
+    mode = _BY_LINE if given.streams[1][2] else _BY_BLOCK
+    mode = _UNBUFFERED if given.variables.get("PYTHONUNBUFFERED") else mode
+    _libc.malloc.restype = ctypes.c_void_p
+    buffer = ctypes.c_void_p(_libc.malloc(4 * KB))
+    _libc.setvbuf(ctypes.c_void_p.in_dll(_libc, "stdout"), buffer, mode, ctypes.c_size_t(4 * KB))
+    if view.sites:
+        view.sites |= dict.fromkeys(("/dev/stdout", "/dev/stderr"), CLIENT)
     place.flush = flush
     # The client's handlers take the records, and not the copies that an import has made here.
     logging.Logger.handle = _hold_record  # type: ignore[method-assign,assignment]
+    configure = logging.basicConfig
+    logging.basicConfig = lambda **given: configure(**given) if given else _configure_by_default()
+    warnings.showwarning = _hold_warning
+
+
+def redirected() -> list[bool]:
+    """At the client: whether the program has replaced each of the standard streams."""
+    return [getattr(sys, name) is not getattr(sys, f"__{name}__") for name in _NAMES]
+
+
+def redirect(are_replaced: Sequence[bool]) -> None:
+    for name, is_replaced in zip(_NAMES, are_replaced, strict=True):
+        setattr(sys, name, _streams[name if is_replaced else f"__{name}__"])
 
 
 def take() -> list[Piece]:
     """Remove and return what this node has written since the last time."""
     global _held, _held_bytes
     with _lock:
+        _collect()
         pieces, _held, _held_bytes = _held, [], 0
     return pieces
 
@@ -54,8 +100,20 @@ def dropped() -> Iterator[None]:
     try:
         yield
     finally:
+        _wrappers.extend(getattr(sys, name) for name in _NAMES)
+        for wrapper in _wrappers:
+            if isinstance(wrapper, io.TextIOWrapper):
+                wrapper.reconfigure(write_through=True)
+        redirect([False] * len(_NAMES))
+        warnings.showwarning = _hold_warning
+        flush_native()
         take()
         place.flush = flush_after
+
+
+def flush_native() -> None:
+    """Write out what C code has in the buffers of its streams, as a process does at its end."""
+    _libc.fflush(None)
 
 
 def flush() -> None:
@@ -68,6 +126,13 @@ def deliver(pieces: list[Piece]) -> None:
     for name, value in pieces:
         if name == _LOG:
             logging.getLogger(value["name"]).handle(logging.makeLogRecord(value))
+        elif name == _CONFIGURE:
+            logging.basicConfig()
+        elif name == _WARN:
+            warnings.showwarning(value[0], type(value[0]), *value[1:])
+        elif name == _RAW:
+            with open(value[0], "wb", closefd=False) as file:
+                file.write(value[1])
         elif name == _FLUSH:
             getattr(sys, value).flush()
         else:
@@ -78,12 +143,32 @@ def deliver(pieces: list[Piece]) -> None:
 def _hold(name: str, value: Any, size_bytes: int) -> None:
     global _held_bytes
     with _lock:
+        _collect()
         if _held and name == _held[-1][0] != _FLUSH and type(value) is type(_held[-1][1]) is str:
             value = _held.pop()[1] + value
         _held.append((name, value))
         _held_bytes += size_bytes
     if _held_bytes > MAX_HELD_BYTES:
         place.flush()
+
+
+def _collect() -> None:
+    for spool in _spools if place.pid == os.getpid() else ():
+        if data := spool.take():
+            _held.append((_RAW, (spool.fd, data)))
+
+
+def _configure_by_default() -> None:
+    """Have the client do what `logging.info` does when the root logger has no handler."""
+    logging.root.handlers = logging.root.handlers or [HANDLER]
+    _hold(_CONFIGURE, None, 1)
+
+
+def _hold_warning(
+    message: Any, category: type[Warning], filename: str, lineno: int, *_: Any, **__: Any
+) -> None:
+    warning = sendable(message if isinstance(message, Warning) else category(message))
+    _hold(_WARN, (warning, filename, lineno), KB)
 
 
 def _hold_record(_: logging.Logger, record: logging.LogRecord) -> None:
@@ -93,18 +178,48 @@ def _hold_record(_: logging.Logger, record: logging.LogRecord) -> None:
     _hold(_LOG, fields, KB + len(text))
 
 
-def _use(name: str, is_binary: bool, method: str, args: tuple[Any, ...]) -> Any:
+def _use(name: str, is_binary: bool, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
     stream = getattr(sys, name)
-    return getattr(stream.buffer if is_binary else stream, method)(*args)
+    return getattr(stream.buffer if is_binary else stream, method)(*args, **kwargs)
+
+
+class _Spool:
+    """A file in memory behind descriptor 1 or 2, for what C code and other programs write there.
+
+    A pipe would fill, and block C code that keeps its reader from running.
+    """
+
+    def __init__(self, fd: int) -> None:
+        self.fd, self._taken_bytes = fd, 0
+        self._file = os.memfd_create("output", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        fcntl.fcntl(self._file, fcntl.F_SETFL, os.O_APPEND)
+        # A shell's `> /dev/stderr` then fails, where it would erase what is not yet taken.
+        fcntl.fcntl(self._file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        os.dup2(self._file, fd)
+
+    def take(self) -> bytes:
+        if not (size_bytes := os.lseek(self._file, 0, os.SEEK_END) - self._taken_bytes):
+            return b""
+        data = os.pread(self._file, size_bytes, self._taken_bytes)
+        self._taken_bytes += len(data)
+        start, length = ctypes.c_int64(0), ctypes.c_int64(self._taken_bytes)
+        _libc.fallocate(self._file, _PUNCH_HOLE, start, length)
+        return data
 
 
 class _Stream:
     closed = False
 
     def __init__(
-        self, name: str, encoding: str, errors: str | None, is_tty: bool, is_binary: bool = False
+        self,
+        name: str,
+        encoding: str,
+        errors: str | None,
+        is_tty: bool | None,
+        is_binary: bool = False,
     ) -> None:
-        self.name, self.encoding, self.errors = f"<{name}>", encoding, errors
+        """`is_tty` is None if only the client knows."""
+        self.name, self.encoding, self.errors = f"<{name.strip('_')}>", encoding, errors
         self._name, self._is_tty, self._is_binary = name, is_tty, is_binary
         if not is_binary:
             self.buffer = _Stream(name, encoding, errors, is_tty, True)
@@ -124,10 +239,16 @@ class _Stream:
             place.flush()
 
     def isatty(self) -> bool:
-        return self._is_tty
+        return bool(self._ask("isatty")) if self._is_tty is None else self._is_tty
 
     def fileno(self) -> int:
-        raise io.UnsupportedOperation(f"{self.name} is the client's, and has no descriptor here")
+        fd: int = self._ask("fileno")
+        if fd not in (1, 2):
+            raise io.UnsupportedOperation(f"{self.name} is the client's, and has no descriptor")
+        return fd
+
+    def detach(self) -> _Stream:
+        return self.buffer
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.readline, b"" if self._is_binary else "")
@@ -135,9 +256,8 @@ class _Stream:
     def __getattr__(self, method: str) -> Any:
         if method.startswith("_") or not hasattr(io.TextIOWrapper, method):
             raise AttributeError(method)
+        return partial(self._ask, method)
 
-        def use(*args: Any) -> Any:
-            flush()
-            return ask(CLIENT, _use, self._name, self._is_binary, method, args)
-
-        return use
+    def _ask(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        place.flush()
+        return ask(CLIENT, _use, self._name, self._is_binary, method, args, kwargs)
