@@ -63,51 +63,46 @@ def modules():
 
 def usual():
     paths()
+    follows_links()
     writes_in_c()
     modules()
     print(time.ctime(0), flush=True)
     for method in ("fork", "spawn", "forkserver"):
         with multiprocessing.get_context(method).Pool(1) as pool:
             print(pool.map(size_of, ["far/data/rows", "note"]), flush=True)
+    reads_while_a_child_writes()
 
 
-def opens_in_c():
-    LIBC.creat(b"stray", 0o600)
+def overlaid():
+    """With `--storage`, for files that only the client has, or of which it has a copy."""
+    with open("note", "a") as file:
+        file.write(", and more")
+    print(Path("note").read_text(), sorted(os.listdir()), size_of("shortcut/rows"))
+    print(size_of("far/data/back"))
+    os.rename("note", "far/data/note")
+    os.remove("alike")
+    print(sorted(os.listdir("far/data")), os.path.exists("alike"), os.path.exists("note"))
 
 
-def read_in_c(path):
-    fd = LIBC.open(os.fsencode(os.path.abspath(path)), os.O_RDONLY)
-    return None if fd < 0 else os.read(fd, 12)
+def follows_links():
+    print(size_of("shortcut/rows"), size_of("far/data/../../note"), os.path.islink("shortcut"))
 
 
-def uses_right_files_in_c():
-    with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile() as file:
-        os.close(LIBC.creat(os.fsencode(f"{folder}/made"), 0o644))
-        print(read_in_c(f"{folder}/made"), read_in_c(file.name))
-    print(*map(read_in_c, ("far/data/rows", "alike", "missing")))
-
-
-def reads_in_c():
-    print(read_in_c(sys.argv[2]))
-
-
-def reads_in_c_in_a_pool():
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        print(pool.map(read_in_c, [sys.argv[2]]))
-
-
-def writes_by_an_absolute_path_in_c():
-    LIBC.creat(os.fsencode(os.path.abspath("stray")), 0o600)
+def reads_while_a_child_writes():
+    with open("far/data/rows", "rb") as rows:
+        print(len(rows.read()), flush=True)
+        if os.fork() == 0:
+            with open("far/data/rows", "a") as end:
+                end.write("one more")
+            os._exit(0)
+        os.wait()
+        print(rows.read())
 
 
 def reads_with_joblib():
     import joblib
 
     print(joblib.Parallel(2)(map(joblib.delayed(size_of), ["far/data/rows", "note", "unlike"])))
-
-
-def starts_a_shell():
-    os.system("wc -l <far/data/rows")
 
 
 def reads_in_a_pool():

@@ -12,6 +12,7 @@ import socket
 import struct
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -19,11 +20,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from roost.cli.apps.forwarding import signals_forwarded
-from roost.cli.apps.guarding import guarding
 from roost.model.errors import RoostError
 from roost.sdk import boot
 from roost.sdk.context import context
 from roost.sdk.run import command
+from roost.sdk.run.calling import run_endings
 from roost.sdk.run.program import Launch
 from roost.sdk.run.relay import OutputRelay
 from roost.worker.linux import prctl, proctree
@@ -59,7 +60,7 @@ class MainProcess:
 
     def run(self) -> int:
         """Start the process, and serve it until it ends. Returns its exit status."""
-        with self._started() as listener, self._calls, guarding(self._guard_link, self._stop):
+        with self._started() as listener, self._calls, self._guarding():
             while link := _accept(listener):
                 with link:
                     if request := self._read(link):
@@ -72,6 +73,20 @@ class MainProcess:
         if self._stop_cause is not None:
             raise RoostError(self._stop_cause)
         return status if status >= 0 else 128 - status
+
+    @contextmanager
+    def _guarding(self) -> Iterator[None]:
+        """Be the guard of a profiled or planned run's native code."""
+        with ExitStack() as stack:
+            if self._launch.orders is not None:
+                from roost.components.coign.native.guard import Guard
+
+                # The guard may start hosts of its own.
+                context.adapts = False
+                stack.callback(run_endings)
+                scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="roost-"))
+                stack.enter_context(Guard(self._guard_link, scratch, self._stop).serving())
+            yield
 
     def _stop(self, cause: str) -> None:
         self._stop_cause = cause
@@ -89,6 +104,7 @@ class MainProcess:
             (self.result,) = arguments
         elif request == command.CANCEL:
             (context.has_given_up,) = arguments
+            run_endings()
             self._calls.close()
         return None
 

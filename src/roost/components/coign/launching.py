@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from roost.components.coign.native import guarded
+from roost.components.coign.native.marking import FINISH, RECHECK, ask_guard
 from roost.components.coign.remote import children, surroundings
 from roost.components.coign.remote.files.opening import flush_all
 from roost.components.coign.remote.requests import place, say_stop
@@ -116,6 +117,8 @@ class Launcher:
             self._tracer.stop()
         flush_all()
         children.close_relay()
+        # `roost run` outlasts the program, and a detached run's guard does not.
+        ask_guard(FINISH if self._guard is None else RECHECK)
         if self._placer is None and self._recorder is None:
             return
         from roost.components.calls import spawning

@@ -1,7 +1,6 @@
 """Answers native code's use of paths, so that it finds the files that Python would.
 
-It reads another site's file from a copy. To change one stops the program, since a copy that went
-back could overwrite what others have written meanwhile.
+It has another site's file as a copy. All else that it does to a path is done at that path's site.
 """
 
 from __future__ import annotations
@@ -14,18 +13,18 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from roost.components.coign.native.mirror import Mirror, change_error, has_same_content
-from roost.components.coign.native.seccomp import HeldCall
+from roost.components.coign.native.mirror import Mirror, has_same_content, owner
+from roost.components.coign.native.outputs import Outputs
+from roost.components.coign.native.seccomp import HeldCall, perform
 from roost.components.coign.native.syscalls import Use
 from roost.components.coign.native.terms import Terms
+from roost.components.coign.remote.files.renaming import on_two_paths
 from roost.components.coign.remote.files.routing import at_its_site, call_os
 from roost.components.coign.remote.machines import inode_mark, mounts_id
 from roost.components.coign.remote.requests import ask, place, stop
 from roost.components.coign.remote.view import view
 from roost.model.components import CLIENT
 from roost.model.split.paths import EVERYTHING, is_inside, site_of
-
-_WRITES = os.O_WRONLY | os.O_TRUNC | os.O_APPEND
 
 
 class _Found(NamedTuple):
@@ -39,8 +38,10 @@ class Files:
     """In a guard, whose `view` has the sites of its terms."""
 
     def __init__(self, terms: Terms, mirror: Mirror) -> None:
-        self._terms, self._mirror = terms, mirror
+        self._terms, self._mirror, self._outputs = terms, mirror, Outputs(mirror)
         self._lock = threading.Lock()
+        # Empty folders that stand for another site's on this disk, for as long as the run lasts.
+        self._made_folders: list[str] = []
 
     def meant(self, path: str) -> str:
         """The path that the program means by one that may lead through the mirror."""
@@ -53,6 +54,11 @@ class Files:
         is_private = is_new and not call.argument("m") & 0o077
         if is_private and os.path.dirname(path) in self._terms.temporary_folders:
             view.sites[os.path.normpath(path)] = None
+
+    def is_temporary(self, path: str) -> bool:
+        """Whether it is, or is within, what `note_temporary` has left to this site."""
+        path = os.path.normpath(path)
+        return site_of(path, view.sites) is None and site_of(path, self._terms.sites) is not None
 
     def is_own(self, path: str) -> bool:
         """Whether this machine has the right answer for that path, as it can tell alone."""
@@ -71,24 +77,26 @@ class Files:
     def answer(self, call: HeldCall, paths: list[str]) -> None:
         """Answer a call with a path that is not `is_own`. Raises the OSError that it is to get."""
         flags = call.open_flags
+        self.send_outputs()
         if flags & os.O_TMPFILE == os.O_TMPFILE:
-            # It has no name, so any folder serves.
-            call.allow()
-        elif call.use in (Use.CREATE, Use.CHANGE) or flags & _WRITES or flags & os.O_EXCL:
+            # Libraries then make a file that has a name.
+            call.fail(errno.ENOTSUP)
+        elif call.use in (Use.CREATE, Use.CHANGE):
             self._change(call, paths)
+        elif flags & (os.O_ACCMODE | os.O_CREAT):
+            self._write(call, paths[0])
         else:
-            try:
-                found = self._find(paths[0], follows_link=call.follows_link)
-            except FileNotFoundError:
-                if not flags & os.O_CREAT:
-                    raise
-                self._change(call, paths)
-            else:
-                self._read(call, paths[0], found)
+            self._read(call, paths[0], self._find(paths[0], follows_link=call.follows_link))
 
     @property
-    def has_lent(self) -> bool:
-        return bool(self._mirror.lent)
+    def has_copies(self) -> bool:
+        return bool(self._mirror.lent or self._outputs.unfinished)
+
+    def send_outputs(self, *, is_last: bool = False) -> list[str]:
+        """Returns the paths of those that are still open."""
+        with self._lock:
+            self._outputs.send(is_last=is_last)
+            return [each.file.path for each in self._outputs.unfinished]
 
     def recheck(self) -> None:
         with self._lock:
@@ -96,11 +104,13 @@ class Files:
 
     def _read(self, call: HeldCall, given: str, found: _Found) -> None:
         where, path, status = found
-        is_here = self._is_here(found, is_written=bool(call.open_flags & os.O_RDWR))
+        is_here = self._is_here(found, is_written=bool(call.open_flags & os.O_ACCMODE))
         if is_here and self.meant(given) == given and _is_same_file(given, path, call):
             call.allow()
         elif call.use == Use.ATTRIBUTES:
             call.fail(errno.ENOTSUP)
+        elif call.use == Use.WATCH:
+            stop(f"native code on {place.name} watches {path}, which is {owner(where)}")
         elif call.use == Use.RUN:
             if self.meant(given) != given or not has_same_content(path, where, status):
                 stop(f"the program starts {path} on {place.name}, and that file is on {where}")
@@ -132,39 +142,79 @@ class Files:
         if self.meant(given) != given:
             with self._lock:
                 self._mirror.entry(os.path.normpath(found.path), found.status)
-        if not os.path.isdir(given):
+        try:
+            self._make_folders(os.path.normpath(given))
+        except OSError as error:
             stop(
-                f"native code on {place.name} enters {found.path}, which is on {found.where}; make "
-                f"an empty folder of that name, or run it all there with --at main={found.where}"
+                f"native code on {place.name} enters {found.path}, which is {owner(found.where)}, "
+                f"and no empty folder can stand for it: {error}"
             )
         call.allow()
 
+    def _make_folders(self, path: str) -> None:
+        if not os.path.isdir(path):
+            self._make_folders(os.path.dirname(path))
+            os.makedirs(path, exist_ok=True)
+            self._made_folders.append(path)
+
+    def remove_folders(self, within: str = "/") -> None:
+        """Remove those that were made for native code to enter."""
+        for path in [each for each in reversed(self._made_folders) if is_inside(each, within)]:
+            with suppress(OSError, ValueError):
+                self._made_folders.remove(path)
+                os.rmdir(path)
+
+    def _write(self, call: HeldCall, given: str) -> None:
+        flags = call.open_flags
+        where, path, status = self._target(call, given, may_create=bool(flags & os.O_CREAT))
+        is_anew = flags & (os.O_TRUNC | os.O_APPEND | os.O_EXCL) or not (status and status.st_size)
+        if _is_shared(path, where) and self.meant(given) == given and path == given:
+            call.allow()
+        elif _is_shared(path, where):
+            _give_file(call, os.open(path, flags, call.permissions))
+        elif status is None or is_anew or os.path.normpath(path) in self._outputs.made:
+            with self._lock:
+                _give_file(call, self._outputs.open(path, where, flags, call.permissions))
+        else:
+            # A database is opened so even to be read. If its copy is changed, the program stops.
+            self._read(call, given, _Found(where, path, status))
+
     def _change(self, call: HeldCall, paths: list[str]) -> None:
-        may_create = call.use == Use.CREATE or call.open_flags & os.O_CREAT
-        for given in paths:
-            if self.is_own(given):
-                continue
-            path = os.path.normpath(self.meant(given))
-            try:
-                where, path, _ = self._find(given, follows_link=call.follows_link)
-            except FileNotFoundError:
-                if not may_create and given is paths[0]:
-                    raise
-                where = self._site_of_new(path)
-            else:
-                if call.use == Use.CREATE or call.open_flags & os.O_EXCL:
-                    raise FileExistsError(errno.EEXIST, "")
-            if where != place.name and not _is_shared(path, where):
-                if "/__pycache__/" in f"{path}/":
-                    # Python does without.
-                    raise OSError(errno.EROFS, "")
-                stop(change_error(path, where))
-            if self.meant(given) != given:
-                stop(
-                    f"native code changes {path} by way of a folder that {place.name} lacks; "
-                    "make that folder there, or give the absolute path"
-                )
-        call.allow()
+        targets = [
+            self._target(call, given, may_create=call.use == Use.CREATE or at > 0)
+            for at, given in enumerate(paths)
+        ]
+        meant, sites = [path for _, path, _ in targets], {where for where, _, _ in targets}
+        if meant == paths and all(_is_shared(path, where) for where, path, _ in targets):
+            call.allow()
+            return
+        if len(sites) == 1:
+            ask(sites.pop(), perform, call.name, call.with_paths(*meant))
+        elif call.name == "renameat2" and call.argument("f"):
+            # Programs then check for themselves, as on a file system that lacks these flags.
+            raise OSError(errno.EINVAL, "")
+        else:
+            on_two_paths("link" if "link" in call.name else "rename", None, *meant)
+        if call.name.startswith(("rmdir", "unlink", "rename")):
+            self.remove_folders(os.path.normpath(meant[0]))
+        call.give(b"", 0)
+
+    def _target(
+        self, call: HeldCall, given: str, *, may_create: bool
+    ) -> tuple[str, str, os.stat_result | None]:
+        """The site of a path that is to be changed, its path there, and its status if it exists."""
+        if self.is_own(given):
+            return place.name, given, None
+        if "/__pycache__/" in f"{given}/" and view.locate(self.meant(given))[0] != place.name:
+            # Another Python's bytecode is not worth sending, and it does without.
+            raise OSError(errno.EROFS, "")
+        try:
+            return self._find(given, follows_link=call.follows_link)
+        except FileNotFoundError:
+            if not may_create:
+                raise
+        path = view.locate(self.meant(given))[1]
+        return self._site_of_new(os.path.normpath(path)), path, None
 
     def _site_of_new(self, path: str) -> str:
         """Where a file would be made. Raises FileNotFoundError if its folder is nowhere."""
@@ -172,7 +222,7 @@ class Files:
         if where == view.sites.get(EVERYTHING):
             # What the node of `--storage` lacks is the client's, so either may make a file.
             where = place.name if place.name == CLIENT else where
-            if where == place.name and os.path.isdir(folder):
+            if where == place.name and os.path.isdir(folder) and folder not in self._made_folders:
                 return where
         elif where != view.locate(folder)[0]:
             return where
@@ -224,7 +274,10 @@ def _answer_from(call: HeldCall, local: str) -> None:
         call.repeat(local)
         return
     # The kernel hands on no descriptor of O_PATH.
-    fd = os.open(local, call.open_flags & ~(os.O_CREAT | os.O_PATH | os.O_DIRECT))
+    _give_file(call, os.open(local, call.open_flags & ~(os.O_CREAT | os.O_PATH | os.O_DIRECT)))
+
+
+def _give_file(call: HeldCall, fd: int) -> None:
     try:
         call.give_file(fd)
     finally:
@@ -255,7 +308,7 @@ def _has_same_mounts(where: str) -> bool:
 
 def _is_shared(path: str, where: str) -> bool:
     """Whether both sites have the very same file, or else its folder, as they can with NFS."""
-    if _has_same_mounts(where):
+    if where == place.name or _has_same_mounts(where):
         return True
     path = path if os.path.exists(path) else os.path.dirname(path)
     # Another process may change it meanwhile.

@@ -13,11 +13,12 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from roost.components.coign.native import machine, seccomp
 from roost.components.coign.native.files import Files
-from roost.components.coign.native.marking import RECHECK, is_marked
+from roost.components.coign.native.marking import FINISH, IS_TEMPORARY, RECHECK, SEND, is_marked
 from roost.components.coign.native.mirror import Mirror
 from roost.components.coign.native.seccomp import HeldCall
 from roost.components.coign.native.syscalls import Use
@@ -40,6 +41,21 @@ class Guard:
         # Those that are being answered in threads of their own.
         self._unanswered: set[HeldCall] = set()
 
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """Serve in a thread, until the block ends. By then the guarded process must have ended."""
+        over = os.eventfd(0)
+        thread = threading.Thread(target=self.serve, args=(over,), name="roost-guard", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            os.eventfd_write(over, 1)
+            with suppress(OSError):
+                self._link.shutdown(socket.SHUT_RD)
+            thread.join()
+            os.close(over)
+
     def serve(self, until_fd: int | None = None) -> None:
         """Answer until no guarded process is left, or until that descriptor can be read."""
         with self._link:
@@ -47,6 +63,10 @@ class Guard:
                 return
         for call in seccomp.held_calls(fd, until_fd):
             self._run(call, self._answer)
+        self._files.remove_folders()
+        with self._stopping():
+            self._files.send_outputs(is_last=True)
+            self._files.recheck()
         if seccomp.has_processes(fd) and not self._has_stopped.locked():
             self._leave_unguarded(fd)
 
@@ -68,13 +88,22 @@ class Guard:
         return next(iter(socket.recv_fds(self._link, 1, 1)[1]), None)
 
     def _run(self, call: HeldCall, answer: Callable[[HeldCall], None]) -> None:
+        # After a stop the call stays unanswered, so the program gets no further.
+        with self._stopping():
+            try:
+                answer(call)
+            except OSError as error:
+                call.fail(error.errno or errno.EIO)
+
+    @contextmanager
+    def _stopping(self) -> Iterator[None]:
         try:
-            answer(call)
-        except OSError as error:
-            call.fail(error.errno or errno.EIO)
+            yield
         except Exception as error:
-            # The call stays unanswered, so the program gets no further.
             if self._has_stopped.acquire(blocking=False):
+                self._files.remove_folders()
+                with suppress(Exception):
+                    self._files.send_outputs(is_last=True)
                 is_ours = isinstance(error, RoostError)
                 self._on_stop(str(error) if is_ours else f"the guard has failed: {error!r}")
 
@@ -105,8 +134,11 @@ class Guard:
             call.allow()
         elif call.use == Use.GETCWD:
             self._answer_getcwd(call)
-        elif paths == [RECHECK] and self._files.has_lent:
-            self._answer_slowly(call, self._recheck)
+        elif paths and paths[0].startswith(IS_TEMPORARY):
+            is_own = self._files.is_temporary(paths[0].removeprefix(IS_TEMPORARY))
+            call.fail(errno.EEXIST if is_own else errno.ENOENT)
+        elif paths == [FINISH] or (paths in ([SEND], [RECHECK]) and self._files.has_copies):
+            self._answer_slowly(call, lambda _: self._carry_out(paths[0], call))
         elif not paths or is_marked(call.thread_id) or all(map(self._files.is_own, paths)):
             call.allow()
         else:
@@ -122,8 +154,14 @@ class Guard:
         self._unanswered.add(call)
         in_a_thread(run)
 
-    def _recheck(self, call: HeldCall) -> None:
-        self._files.recheck()
+    def _carry_out(self, request: str, call: HeldCall) -> None:
+        unclosed = self._files.send_outputs(is_last=request == FINISH)
+        if request != SEND:
+            self._files.recheck()
+        if request == FINISH:
+            self._files.remove_folders()
+        if request == FINISH and unclosed:
+            stop(f"native code on {place.name} still has {unclosed[0]} open at the end; close it")
         call.allow()
 
     def _answer_getcwd(self, call: HeldCall) -> None:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
+import posix
 from _thread import get_native_id
-from contextlib import suppress
 
 _PR_SET_NAME, _PR_GET_NAME = 15, 16
-# No such path can exist. A look at it has the guard check the copies that it has lent.
-RECHECK = "/dev/null/recheck"
+# A look at one of these paths, which cannot exist, is a request to the guard: to send what native
+# code has written to other sites' files; also to check the copies that it reads; or to do both
+# for the last time.
+SEND, RECHECK, FINISH = "/dev/null/send", "/dev/null/recheck", "/dev/null/finish"
+# Followed by a path: whether native code has made that as a temporary file or folder.
+IS_TEMPORARY = "/dev/null/is-temporary"
 
 _prctl = ctypes.CDLL(None).prctl
 _Name = ctypes.c_char * 16
@@ -46,8 +51,12 @@ def is_marked(thread_id: int) -> bool:
         os.close(name)
 
 
-def recheck_copies() -> None:
-    """Stop the program if native code has a copy open that no longer equals its file."""
-    if Marked.is_guarded:
-        with suppress(OSError):
-            os.readlink(RECHECK)
+def ask_guard(request: str) -> bool:
+    """Returns whether the answer is yes."""
+    while Marked.is_guarded:
+        try:
+            posix.readlink(request)
+        except OSError as error:
+            if error.errno != errno.EINTR:
+                return error.errno == errno.EEXIST
+    return False

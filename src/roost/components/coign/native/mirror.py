@@ -17,7 +17,7 @@ from roost.components.coign.remote.files.listing import scandir
 from roost.components.coign.remote.files.opening import open_file
 from roost.components.coign.remote.files.routing import on_path
 from roost.components.coign.remote.handles import MAX_READ_BYTES
-from roost.components.coign.remote.requests import ask, stop
+from roost.components.coign.remote.requests import REMEDY, ask, stop
 from roost.model.components import CLIENT
 from roost.model.limits import MB
 
@@ -37,17 +37,27 @@ class Mirror:
         self._kept_bytes = 0
         # By path: the site of each copy that may still be open.
         self.lent: dict[str, str] = {}
+        # By path: the inode of each file whose copy is being written, and so is ahead of it.
+        self.written: dict[str, int] = {}
 
     def entry(self, path: str, status: os.stat_result) -> str:
         """Make or update the entry for a path with that status, and return its own path."""
+        if self.written.get(path) == status.st_ino:
+            return self.root + path
+        if path in self.written:
+            self._drop(path)
         if (copied := self._copies.get(path)) and _version(copied) != _version(status):
             # An open file that is renamed over keeps its content, as the copy does.
-            if self._is_still_lent(path) and copied.st_ino == status.st_ino:
+            if not self._is_still_lent(path) or copied.st_ino != status.st_ino:
+                self._drop(path)
+            elif (copied.st_size, copied.st_mtime_ns) == (status.st_size, status.st_mtime_ns):
+                self._copies[path] = status
+                _set_status(self.root + path, status)
+            else:
                 stop(
                     f"native code has a copy of {path} open, and that file, which is "
-                    f"{_owner(self.lent[path])}, has changed; put that code beside it with --at"
+                    f"{owner(self.lent[path])}, has changed; put that code beside it with --at"
                 )
-            self._drop(path)
         local = self._put(path, kind := stat.S_IFMT(status.st_mode))
         if kind == stat.S_IFLNK:
             os.remove(local)
@@ -73,6 +83,8 @@ class Mirror:
 
     def lend(self, path: str, where: str, status: os.stat_result) -> None:
         """Give a file's entry its content."""
+        if path in self.written:
+            return
         if path not in self._copies:
             self._make_room(status.st_size)
             is_here = has_same_content(path, where, status)
@@ -87,6 +99,19 @@ class Mirror:
             self._kept_bytes += status.st_size
         self._copies[path], self.lent[path] = self._copies.pop(path, status), where
 
+    def hand_over(self, path: str, where: str, status: os.stat_result) -> str:
+        """Return the path of a file's copy, which is left as it is until `take_back`."""
+        local = self.entry(path, status)
+        if status.st_size:
+            self.lend(path, where, status)
+        self._forget(path)
+        self.written[path] = status.st_ino
+        return local
+
+    def take_back(self, path: str, status: os.stat_result) -> None:
+        if self.written.get(path) == status.st_ino:
+            self._drop(path)
+
     def recheck(self) -> None:
         """Stop the program if a copy has been written, or is open while its file has changed."""
         for path in list(self.lent):
@@ -97,9 +122,14 @@ class Mirror:
     def _is_still_lent(self, path: str) -> bool:
         if path not in self.lent:
             return False
-        is_open = _is_open(local := self.root + path)
-        if os.stat(local).st_mtime_ns != self._copies[path].st_mtime_ns:
-            stop(change_error(path, self.lent[path]))
+        with open(self.root + path, "rb", buffering=0) as copy:
+            is_open, status = is_open_elsewhere(copy.fileno()), os.fstat(copy.fileno())
+        if status.st_mtime_ns != self._copies[path].st_mtime_ns:
+            # Its locks have not held at the file's site, so the copy must not go back.
+            stop(
+                f"native code at another site changes {path} in place, and that file is "
+                f"{owner(self.lent[path])}; {REMEDY}, or move it with --data"
+            )
         if not is_open:
             del self.lent[path]
         return is_open
@@ -136,21 +166,18 @@ class Mirror:
                 self._drop(os.path.join(path, name))
             os.rmdir(local)
             return
+        self._forget(path)
+        os.remove(local)
+
+    def _forget(self, path: str) -> None:
         if self._is_still_lent(path):
             del self.lent[path]
         if (status := self._copies.pop(path, None)) is not None:
             self._kept_bytes -= status.st_size
-        os.remove(local)
+        self.written.pop(path, None)
 
 
-def change_error(path: str, where: str) -> str:
-    return (
-        f"native code at another site changes {path}, which is {_owner(where)}; profile this "
-        "scenario and plan again, move that path with --data, or give it a file that Python opened"
-    )
-
-
-def _owner(where: str) -> str:
+def owner(where: str) -> str:
     return "the client's" if where == CLIENT else f"on {where}"
 
 
@@ -178,16 +205,16 @@ def _version(status: os.stat_result) -> tuple[int, ...]:
 
 def _set_status(local: str, status: os.stat_result) -> None:
     # The guard must be able to fill a folder. No copy may run with the guard's privileges.
-    needed = stat.S_IRWXU if stat.S_ISDIR(status.st_mode) else 0
+    needed = stat.S_IRWXU if stat.S_ISDIR(status.st_mode) else stat.S_IRUSR
     os.chmod(local, status.st_mode & 0o777 | needed)
     os.utime(local, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def _is_open(local: str) -> bool:
-    """Whether another process has it open or mapped, in which case the kernel grants no lease."""
+def is_open_elsewhere(fd: int) -> bool:
+    """Whether its file has another descriptor or a mapping, for then the kernel grants no lease."""
     try:
-        with open(local, "rb", buffering=0) as file:
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)
     except OSError:
         return True
+    fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
     return False

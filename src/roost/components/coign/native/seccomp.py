@@ -14,8 +14,11 @@ import struct
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from typing import Any
 
 from roost.components.coign.native.syscalls import MACHINES, OPAQUE, SYSCALLS, Use
+from roost.components.coign.remote.view import umask
+from roost.model.errors import RoostError
 
 _PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
 # TSYNC, SPEC_ALLOW, NEW_LISTENER and TSYNC_ESRCH.
@@ -115,11 +118,21 @@ def read_memory(thread_id: int, address: int, most_bytes: int) -> bytes:
         os.close(memory)
 
 
+def perform(name: str, values: list[Any]) -> int:
+    """Make a system call, and return its result or raise OSError."""
+    if _machine not in MACHINES or (number := SYSCALLS[name].numbers[_column]) is None:
+        raise RoostError(f"native code calls {name} for a file on {_machine}, which lacks it")
+    typed = (ctypes.c_ulong(each) if type(each) is int else each for each in (number, *values))
+    if (result := int(_libc.syscall(*typed))) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
 class HeldCall:
     """A system call that waits for one answer: `allow`, `fail`, `give_file`, `give` or `repeat`."""
 
     def __init__(self, fd: int, key: int, thread_id: int, number: int, *values: int) -> None:
-        self._fd, self._key, self._number, self._values = fd, key, number, values
+        self._fd, self._key, self._values = fd, key, values
         self.thread_id, self.name = thread_id, _names[number]
         _, self.use, self._letters = SYSCALLS[self.name]
 
@@ -131,6 +144,11 @@ class HeldCall:
     def open_flags(self) -> int:
         is_creat = self.name == "creat"
         return os.O_CREAT | os.O_WRONLY | os.O_TRUNC if is_creat else self.argument("o") % 2**32
+
+    @property
+    def permissions(self) -> int:
+        """The mode of the file that it makes, after the caller's umask."""
+        return self.argument("m") % 2**32 & ~umask(self.thread_id)
 
     @property
     def follows_link(self) -> bool:
@@ -174,19 +192,29 @@ class HeldCall:
                 os.pwrite(memory.fileno(), data, self.argument("b"))
         self._respond(result, 0, 0)
 
+    def with_paths(self, *paths: str) -> list[int | bytes]:
+        """Its arguments for `perform` in another process, with these absolute paths."""
+        others, values = iter(paths), list[int | bytes]()
+        for letter, value in zip(self._letters.ljust(len(self._values)), self._values, strict=True):
+            if letter in "pl":
+                values.append(os.fsencode(next(others)))
+            elif letter in "xt" and value:
+                values.append(read_memory(self.thread_id, value, _MAX_PATH_BYTES))
+            else:
+                values.append(self.permissions if letter == "m" else value)
+        return values
+
     def repeat(self, path: str) -> None:
         """Look at that absolute path as this call would, and give it the answer."""
         buffer = ctypes.create_string_buffer(_MAX_PATH_BYTES)
-        own: dict[str, object] = dict.fromkeys("pl", os.fsencode(path))
-        own |= {"b": buffer, "n": ctypes.c_long(min(self.argument("n"), _MAX_PATH_BYTES))}
-        pairs = zip(self._letters.ljust(len(self._values)), self._values, strict=True)
-        values = (own.get(letter, ctypes.c_ulong(value)) for letter, value in pairs)
-        if (result := _libc.syscall(ctypes.c_long(self._number), *values)) < 0:
-            self.fail(ctypes.get_errno())
-        elif "n" in self._letters or "b" not in self._letters:
-            self.give(buffer.raw[:result], result)
-        else:
-            self.give(buffer.raw[: _RESULT_BYTES.get(self.name, MACHINES[_machine][2])], result)
+        values: list[Any] = self.with_paths(path)
+        for letter, own in (("b", buffer), ("n", min(self.argument("n"), _MAX_PATH_BYTES))):
+            if letter in self._letters:
+                values[self._letters.index(letter)] = own
+        result = size_bytes = perform(self.name, values)
+        if "b" in self._letters and "n" not in self._letters:
+            size_bytes = _RESULT_BYTES.get(self.name, MACHINES[_machine][2])
+        self.give(buffer.raw[:size_bytes], result)
 
     def _respond(self, result: int, error: int, flags: int) -> None:
         # A caller that has been killed or interrupted needs no answer.

@@ -18,6 +18,7 @@ class Use(Enum):
     ATTRIBUTES = auto()
     CREATE = auto()
     CHANGE = auto()
+    WATCH = auto()
     ENTER = auto()
     GETCWD = auto()
     RUN = auto()
@@ -28,9 +29,9 @@ class Syscall(NamedTuple):
     # In the order of `MACHINES`.
     numbers: tuple[int, int | None]
     use: Use
-    # A letter for each argument: d is a folder's descriptor, p a path, and l a path whose last link
-    # is not followed; o is flags of `open`, f flags of AT_*, and m a mode; s is a socket, b a
-    # buffer, and n its length.
+    # A letter for each argument: d is a folder's descriptor, p a path, l a path whose last link is
+    # not followed, and x other text; o is flags of `open`, f flags of AT_*, and m a new file's
+    # mode; t is two times; s is a socket, b a buffer, and n its length.
     arguments: str
 
 
@@ -56,13 +57,13 @@ SYSCALLS = {
     "mkdirat": Syscall((258, 34), Use.CREATE, "dlm"),
     "mknod": Syscall((133, None), Use.CREATE, "lm"),
     "mknodat": Syscall((259, 33), Use.CREATE, "dlm"),
-    "symlink": Syscall((88, None), Use.CREATE, "-l"),
-    "symlinkat": Syscall((266, 36), Use.CREATE, "-dl"),
+    "symlink": Syscall((88, None), Use.CREATE, "xl"),
+    "symlinkat": Syscall((266, 36), Use.CREATE, "xdl"),
     "link": Syscall((86, None), Use.CHANGE, "ll"),
     "linkat": Syscall((265, 37), Use.CHANGE, "dldl"),
     "rename": Syscall((82, None), Use.CHANGE, "ll"),
     "renameat": Syscall((264, 38), Use.CHANGE, "dldl"),
-    "renameat2": Syscall((316, 276), Use.CHANGE, "dldl"),
+    "renameat2": Syscall((316, 276), Use.CHANGE, "dldlf"),
     "unlink": Syscall((87, None), Use.CHANGE, "l"),
     "unlinkat": Syscall((263, 35), Use.CHANGE, "dl"),
     "rmdir": Syscall((84, None), Use.CHANGE, "l"),
@@ -73,15 +74,15 @@ SYSCALLS = {
     "chown": Syscall((92, None), Use.CHANGE, "p"),
     "lchown": Syscall((94, None), Use.CHANGE, "l"),
     "fchownat": Syscall((260, 54), Use.CHANGE, "dp--f"),
-    "utime": Syscall((132, None), Use.CHANGE, "p"),
-    "utimes": Syscall((235, None), Use.CHANGE, "p"),
-    "futimesat": Syscall((261, None), Use.CHANGE, "dp"),
-    "utimensat": Syscall((280, 88), Use.CHANGE, "dp-f"),
-    "setxattr": Syscall((188, 5), Use.CHANGE, "p"),
-    "lsetxattr": Syscall((189, 6), Use.CHANGE, "l"),
-    "removexattr": Syscall((197, 14), Use.CHANGE, "p"),
-    "lremovexattr": Syscall((198, 15), Use.CHANGE, "l"),
-    "inotify_add_watch": Syscall((254, 27), Use.CHANGE, "-p"),
+    "utime": Syscall((132, None), Use.CHANGE, "pt"),
+    "utimes": Syscall((235, None), Use.CHANGE, "pt"),
+    "futimesat": Syscall((261, None), Use.CHANGE, "dpt"),
+    "utimensat": Syscall((280, 88), Use.CHANGE, "dptf"),
+    "setxattr": Syscall((188, 5), Use.ATTRIBUTES, "p"),
+    "lsetxattr": Syscall((189, 6), Use.ATTRIBUTES, "l"),
+    "removexattr": Syscall((197, 14), Use.ATTRIBUTES, "p"),
+    "lremovexattr": Syscall((198, 15), Use.ATTRIBUTES, "l"),
+    "inotify_add_watch": Syscall((254, 27), Use.WATCH, "-p"),
     "chdir": Syscall((80, 49), Use.ENTER, "p"),
     "getcwd": Syscall((79, 17), Use.GETCWD, "bn"),
     "execve": Syscall((59, 221), Use.RUN, "p"),

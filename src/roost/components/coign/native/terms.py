@@ -53,7 +53,8 @@ def of_this_process(*, may_use_machine: bool, journal: str | None) -> Terms:
         sites if view.sites or journal else {"/": None},
         view.copies,
         [each for each in common_folders() if sites[each] is not None],
-        ["/tmp", "/var/tmp", *map(os.path.normpath, named)],
+        # A part may hand such a path on to another site.
+        [] if place.is_part else ["/tmp", "/var/tmp", *map(os.path.normpath, named)],
         may_use_machine,
         os.path.realpath(sys.executable),
         _server_ports(),

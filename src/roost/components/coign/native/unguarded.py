@@ -27,8 +27,8 @@ def refuse_native_code(why: str) -> None:
         if event == "import":
             check_module(*args[:2])
         elif what := _native_use(event, args):
-            frame = sys._getframe(1)
-            if not is_roosts(frame, is_wrapped=True) and not guards.is_import(frame):
+            frame = sys._getframe().f_back
+            if not is_roosts(frame, is_wrapped=True) and not (frame and guards.is_import(frame)):
                 refuse(what)
 
     standard = sysconfig.get_config_var("DESTSHARED") or sys.base_exec_prefix

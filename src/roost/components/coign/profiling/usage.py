@@ -74,7 +74,9 @@ class Usage:
         self._audited: Counter[str] = Counter()
         self._has_started_program = False
         self._taking_in = threading.RLock()
-        self._read_natively: set[tuple[str, str]] = set()
+        # The files that native code has opened, and those that it has made.
+        self._copied: set[str] = set()
+        self._made: set[str] = set()
 
     def start(self) -> None:
         self._count_with("/proc/self/io")
@@ -106,18 +108,28 @@ class Usage:
     def _open_natively(self, part: str, path: str, flags: int) -> None:
         if _CODE.search(path) or os.path.isdir(path):
             return
-        size_bytes, is_written = _size_bytes(path), bool(flags & os.O_ACCMODE)
+        size_bytes, why = _size_bytes(path), f"native code changes {path} in place"
+        is_anew = flags & (os.O_TRUNC | os.O_EXCL | os.O_APPEND)
         # The bytes that the kernel has counted for it are no other file's.
         self._opened.append(_Opened(None, size_bytes, None))
-        if is_written:
+        if flags & os.O_ACCMODE:
             self._opened.append(_Opened(path, 0, 0))
             self.has_effects = True
-            if len(self.needs) < MAX_PATHS:
-                self._need(part, f"native code writes {path}", path, True)
+        if is_anew:
+            # A library may first try whether the file is there.
+            self.needs.pop((part, why), None)
+            self._made.add(path)
+        elif flags & os.O_ACCMODE and path not in self._made and len(self.needs) < MAX_PATHS:
+            self._need(part, why, path, True)
         # From another site, it is looked at each time and copied once.
-        is_new = not is_written and (part, path) not in self._read_natively
-        self._add(part, path, 1, size_bytes * is_new)
-        self._read_natively.add((part, path))
+        self._add(part, path, 1, 0 if is_anew or path in self._copied else size_bytes)
+        self._copied.add(path)
+
+    def finish(self) -> None:
+        """Drop the needs for files that are gone again, such as a database's journal."""
+        for key, (path, _) in list(self.needs.items()):
+            if path is not None and not _is_redirected(path) and not os.path.exists(path):
+                del self.needs[key]
 
     def _count_with(self, counters: str) -> None:
         with suppress(OSError), open(counters, "rb") as file:

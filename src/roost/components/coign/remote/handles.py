@@ -15,7 +15,7 @@ from itertools import count
 from typing import Any
 from weakref import WeakValueDictionary
 
-from roost.components.coign.native.marking import recheck_copies
+from roost.components.coign.native.marking import RECHECK, SEND, ask_guard
 from roost.components.coign.remote.requests import ask, stop
 from roost.components.coign.remote.view import umask
 from roost.model.limits import MB
@@ -50,7 +50,7 @@ class Traffic:
     def expect_changes(self) -> None:
         """Have each open file of another site's checked, since it may have changed."""
         self.changes += 1
-        recheck_copies()
+        ask_guard(RECHECK)
 
     def expect_children(self) -> None:
         self.has_children = True
@@ -241,6 +241,7 @@ class CachedFile(RemoteFile):
     def _check_fresh(self) -> None:
         is_at_end = self._offset >= self._size_bytes
         if self._changes != traffic.changes or (is_at_end and traffic.has_children):
+            ask_guard(SEND)
             self._changes, before_ns = traffic.changes, self._changed_at_ns
             self._size_bytes, self._changed_at_ns = ask(self.where, _version, self._number)
             traffic.note(self.path, 0)

@@ -14,7 +14,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
 
-from roost.components.coign.native.marking import Marked
+from roost.components.coign.native.marking import SEND, Marked, ask_guard
 from roost.model.components import CLIENT
 from roost.model.errors import RoostError
 from roost.model.text import one_line
@@ -156,6 +156,7 @@ def stop(cause: str) -> NoReturn:
     """End the program. It could catch an exception, and go on to a wrong answer."""
     if place.is_guard:
         raise RoostError(cause)
+    ask_guard(SEND)
     if place.is_part and place.has_links:
         place.flush()
         stop_at_client(cause)

@@ -101,7 +101,7 @@ class View:
 view = View()
 
 
-def umask() -> int:
-    """The process's umask, read without the change that `os.umask` makes and threads would see."""
-    with open("/proc/self/status", "rb") as status:
+def umask(pid: int | str = "self") -> int:
+    """A process's umask, read without the change that `os.umask` makes and threads would see."""
+    with open(f"/proc/{pid}/status", "rb") as status:
         return int(status.read(200).partition(b"Umask:")[2].split()[0], 8)

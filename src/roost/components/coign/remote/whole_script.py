@@ -91,7 +91,7 @@ def _host(
         )
         _children.append(child)
         scripts_end.close()
-        in_a_thread(Guard(guards_end, scratch, stop_at_client).serve)
+        stack.enter_context(Guard(guards_end, scratch, stop_at_client).serving())
         pumps = [threading.Thread(target=_pump, args=(ends[fd][0], fd)) for fd in ends]
         for pump, (_, theirs) in zip(pumps, ends.values(), strict=True):
             os.close(theirs)

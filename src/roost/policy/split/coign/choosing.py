@@ -55,7 +55,7 @@ def choose(graph: Graph, options: SplitOptions, lifted: Collection[str] = ()) ->
         for site in _sites_for_the_whole(graph, options, lifted)
     ]
     if whole := min(wholes, key=cost_s, default=None):
-        if options.at.get(MAIN) or constraints.unmet:
+        if options.at.get(MAIN) or constraints.unmet or _unmet_needs(graph, sites):
             is_better = True
         elif {sites[key] for key in graph.vertices} == {CLIENT}:
             is_better = cost_s(whole) < (1 - MIN_GAIN) * cost_s(baseline)
@@ -64,6 +64,16 @@ def choose(graph: Graph, options: SplitOptions, lifted: Collection[str] = ()) ->
             is_better = cost_s(whole) - cost_s(sites) < least_gain_s
         sites = whole if is_better else sites
     return Choice(sites, constraints, baseline_s, cost_s(sites))
+
+
+def _unmet_needs(graph: Graph, sites: dict[str, str]) -> list[str]:
+    """What parts did that has to be done on a node, on which this placement does not put them."""
+    return [
+        f"{vertex.name} is not on {site}, although {why}"
+        for key, vertex in graph.vertices.items()
+        for why, site in vertex.needs.items()
+        if site not in (CLIENT, sites[key])
+    ]
 
 
 def _sites_for_the_whole(graph: Graph, options: SplitOptions, lifted: Collection[str]) -> list[str]:
@@ -91,6 +101,8 @@ def advise(graph: Graph, options: SplitOptions, choice: Choice) -> list[str]:
     """Sentences on the user's pins that were not met, and on why a plan gains nothing."""
     is_whole = choice.sites[MAIN] != CLIENT
     notes = [f"{pin.why} is not met: {chain}." for pin, chain in choice.constraints.unmet]
+    if unmet := _unmet_needs(graph, choice.sites):
+        notes.append(f"{unmet[0]}. A run that changes that file will stop.")
     if is_whole or choice.gains or options.at.get(MAIN):
         return [] if is_whole else notes
     if {*graph.places.values(), *choice.sites.values()} <= {CLIENT}:
@@ -133,6 +145,8 @@ def _remedies(graph: Graph) -> dict[str, str]:
         remedies |= dict.fromkeys(vertex.needs, remedy)
     remedy = "if a node may do that, overrule it with --at main=SITE"
     remedies |= dict.fromkeys(graph.program_needs if graph.is_script else (), remedy)
+    in_place = (why for why in remedies if why.startswith(("SQLite", "native code")))
+    remedies |= dict.fromkeys(list(in_place), "keep that file beside the data, by --data")
     return remedies | {_NO_SCRIPT: "a script with a main guard can run whole on a node"}
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import io
 import os
+import posix
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
-from roost.components.coign.native.marking import Marked, recheck_copies
+from roost.components.coign.native.marking import Marked
 from roost.components.coign.remote.files.routing import (
     at_its_site,
     call_os,
@@ -21,6 +23,7 @@ from roost.components.coign.remote.handles import (
     open_at,
 )
 from roost.components.coign.remote.requests import ask, call_for_program, place, stop
+from roost.components.coign.remote.view import view
 from roost.model.components import CLIENT
 from roost.model.split.paths import BLOCK_BYTES
 
@@ -116,13 +119,31 @@ def open_descriptor(
         _unowned[file.fileno()] = file
         return file.fileno()
 
+    def here(local: Any) -> int:
+        # The guard adds to a folder the names that lead to nodes.
+        with Marked(is_on=not view.leading_to_nodes(view.locate(local)[1])):
+            return int(real(local, flags, mode))
+
     return at_its_site(
         path,
-        lambda local: real(local, flags, mode),
+        here,
         there,
         follows_link=not flags & os.O_NOFOLLOW,
         may_create=bool(flags & os.O_CREAT),
     )
+
+
+def walk_descriptors(real: Any, *args: Any, dir_fd: None = None, **kwargs: Any) -> Iterator[Any]:
+    """`os.fwalk` skips a folder whose descriptor has another inode than its path has.
+
+    So it starts from a descriptor, and the guard answers for both.
+    """
+    with Marked():
+        start = posix.open(".", os.O_PATH)
+    try:
+        yield from real(*args, **kwargs, dir_fd=start)
+    finally:
+        posix.close(start)
 
 
 def close_descriptor(real: Any, fd: int) -> None:
@@ -149,4 +170,3 @@ def flush_all() -> None:
         with suppress(OSError, ValueError):
             file.flush()
     collect_writes()
-    recheck_copies()

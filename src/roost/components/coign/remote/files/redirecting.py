@@ -27,10 +27,11 @@ from roost.components.coign.remote.files.opening import (
     on_descriptor,
     open_descriptor,
     open_file,
+    walk_descriptors,
 )
 from roost.components.coign.remote.files.renaming import on_two_paths
 from roost.components.coign.remote.files.routing import CHANGES, LOOKS, chdir, on_path
-from roost.components.coign.remote.requests import is_roosts
+from roost.components.coign.remote.requests import is_roosts, place, stop
 from roost.components.coign.remote.view import view
 
 
@@ -44,7 +45,7 @@ def install(cwd: str) -> None:
         **{name: partial(on_two_paths, name) for name in ("rename", "replace", "link", "symlink")},
         **{name: partial(on_descriptor, name) for name in ON_DESCRIPTORS},
         "open": open_descriptor, "close": close_descriptor, "listdir": listdir, "scandir": scandir,
-        "chdir": chdir,
+        "chdir": chdir, "fwalk": walk_descriptors,
         "getcwd": lambda real: view.cwd, "getcwdb": lambda real: os.fsencode(view.cwd),
     }  # fmt: skip
     new = {id(getattr(os, name)): _Redirected(getattr(os, name), how) for name, how in own.items()}
@@ -81,8 +82,10 @@ class _Redirected:
         # resource trackers of process pools call `os.close` then.
         dir_fds = [fd for key, fd in kwargs.items() if key.endswith("dir_fd") and fd is not None]
         if dir_fds:
+            if place.why_unguarded:
+                stop(f"the program uses a folder's descriptor, and {place.why_unguarded}")
             return self._real(*args, **kwargs)
-        is_own = is_roosts(sys._getframe(1))
+        is_own = is_roosts(sys._getframe().f_back)
         while True:
             try:
                 with Marked():

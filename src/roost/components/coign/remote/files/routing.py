@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from roost.components.coign.native.marking import IS_TEMPORARY, SEND, ask_guard
 from roost.components.coign.remote.files import storage
 from roost.components.coign.remote.handles import (
     by_descriptor,
@@ -58,6 +59,7 @@ def at_its_site(
             continue
         try:
             if where != place.name:
+                ask_guard(SEND)
                 return there(where, absolute)
             return here(
                 path if is_as_given and absolute == first else _spelled_like(path, absolute)
@@ -83,6 +85,8 @@ def _elsewhere(
         yield CLIENT, target
     if where == storage.node() and not storage.is_only_there(absolute):
         yield CLIENT, absolute
+    if where != place.name and place.is_whole and ask_guard(IS_TEMPORARY + absolute):
+        yield place.name, absolute
     if sees_parents and (nodes := view.leading_to_nodes(absolute)):
         yield min(nodes.values()), absolute
 
