@@ -1,10 +1,16 @@
 """A plain program with the habits that a profile has to notice. Each class has one."""
 
+import asyncio
 import contextlib
 import copy
+import decimal
+import io
+import logging
 import os
 import queue
+import signal
 import threading
+import warnings
 import zipfile
 from dataclasses import dataclass
 from os.path import getsize
@@ -12,6 +18,7 @@ from os.path import getsize
 SETTINGS = {}
 HOOKS = []
 LIMIT = 3
+LOCAL = threading.local()
 
 
 # These are free to be anywhere.
@@ -117,6 +124,32 @@ class Hooked:
         return len(HOOKS)
 
 
+class Piper:
+    def hush(self):
+        signal.signal(signal.SIGPIPE, signal.getsignal(signal.SIGPIPE))
+
+
+class Capturer:
+    def capture(self):
+        with contextlib.redirect_stdout(io.StringIO()):
+            Talker().say("unheard")
+
+
+class Rounder:
+    def round(self):
+        decimal.getcontext().prec = 3
+
+
+class Leveller:
+    def quiet(self):
+        logging.getLogger("habits").setLevel(logging.ERROR)
+
+
+class Threaded:
+    def value(self):
+        return getattr(LOCAL, "value", None)
+
+
 def size_of(path):
     return getsize(path)
 
@@ -135,6 +168,14 @@ class Zipper:
 class Talker:
     def say(self, text):
         print(text)
+
+
+class Tidy:
+    def work(self):
+        logging.debug("with no handler yet")
+        with warnings.catch_warnings(), contextlib.redirect_stdout(None), decimal.localcontext():
+            warnings.simplefilter("ignore")
+            asyncio.run(asyncio.sleep(0))
 
 
 class Window:
@@ -232,6 +273,8 @@ def main(path):
     copy.copy(Copied()).one()
     Taker().take(Point(1), Mailbox(), Table(), Exact(), Base(), EARLY)
     Window()
+    Piper().hush(), Capturer().capture(), Rounder().round(), Leveller().quiet()
+    Threaded().value(), Tidy().work()
     seen = [
         *(rows, shared, lender.size(), borrower.size(), sum(Streamer().numbers(1000))),
         *(Locker().hold(threading.Lock()), Sizer().size(path), Zipper().is_zip(path)),

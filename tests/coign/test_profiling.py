@@ -75,6 +75,11 @@ def test_only_what_a_part_really_did_ties_it_to_a_site(habits):
         "Starter": "it starts another program",
         "Copied": "the program copies or pickles it",
         "Hooked": "it can use habits.HOOKS, whose changes cannot be sent",
+        "Piper": "it calls signal.signal",
+        "Capturer": "it changes sys.stdout",
+        "Rounder": "it changes the context of decimal",
+        "Leveller": "it calls logging.Logger.setLevel",
+        "Threaded": "it can use habits.LOCAL, whose changes cannot be sent",
     }
     used = {
         habits.names[n]: size for n, path, _, size in habits.run.files if path == str(habits.data)

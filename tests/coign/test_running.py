@@ -1,5 +1,6 @@
 """Profiles, plans and planned runs, on a real server."""
 
+import gzip
 import json
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from harness import User, needs_two_cores
 from roost.formats.splits import read_network, read_plan, read_profile
 
 WEBLOG = Path(__file__).parents[2] / "examples" / "weblog.py"
+LODGER = Path(__file__).with_name("lodger.py")
 
 pytestmark = [pytest.mark.long, needs_two_cores]
 
@@ -275,6 +277,44 @@ def test_a_cut_keeps_identities_and_the_state_of_the_process(server):
     assert (ran.stdout, ran.stderr) == (plain.stdout, "")
     for mode, cause in (("thread", "starts a thread on"), ("view", "a view of a dict")):
         assert cause in user.roost("run", "--plan", plan, app, rows, mode, status=1).stderr
+
+
+@pytest.fixture(scope="module")
+def lodger(server):
+    """The words that run it under a plan, but for its mode; and those for plain Python."""
+    user, app = server.user, server.user.write("seven/lodger.py", LODGER.read_text())
+    rows = user.write("lodging/rows", "a row\n")
+    flags = ("--data", "lodging=disks", "--at", "main=client", "--at", "Store=disks")
+    plan = planned(user, app, *flags, "--at", "Screen=client", scenario=[rows, "usual"])
+    return ("run", "--plan", plan, app, rows), (app, rows)
+
+
+def test_a_part_on_a_node_does_as_in_plain_python_what_was_not_profiled(server, lodger):
+    user, left = server.user, server.user.folder / "lodging/rows.left"
+    ran = user.roost(*lodger[0], "all")
+    assert left.read_bytes() == gzip.decompress(Path(f"{left}.gz").read_bytes()) == b"never closed"
+    plain = user.roost(*lodger[1], "all", command=[sys.executable])
+    assert (ran.stdout, ran.stderr) == (plain.stdout, plain.stderr)
+    assert user.roost(*lodger[0], "exit", status=7).stdout == "shown\nleaving\n"
+    assert user.roost(*lodger[0], "input", stdin="typed").stdout == "shown\n-1\n"
+
+
+@pytest.mark.parametrize(
+    ("mode", "cause"),
+    [
+        ("signal", "calls signal.alarm"),
+        ("atexit", "calls atexit.register"),
+        ("stdout", "changes sys.stdout"),
+        ("redirect", "changes sys.stdout"),
+        ("logging", "calls logging."),
+        ("cache", "size_of.cache_clear"),
+        ("local", "LOCAL was changed on client"),
+        ("context", "VARIABLE was changed on client"),
+    ],
+)
+def test_a_change_to_one_sites_process_alone_stops_the_run(server, lodger, mode, cause):
+    ran = server.user.roost(*lodger[0], mode, status=1)
+    assert cause in ran.stderr and ran.stdout == "shown\n"
 
 
 def test_instances_go_where_the_plan_says_and_unseen_ones_with_their_creators(server):

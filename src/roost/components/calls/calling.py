@@ -16,14 +16,14 @@ from types import FrameType, GeneratorType
 from typing import Any, Literal, NamedTuple
 
 from roost.components.calls import generators, keepalive
-from roost.components.errors import Unsent, capture, gone, raise_captured
+from roost.components.errors import Unsent, capture, gone, raise_captured, while_handling
 from roost.components.objects import copying
 from roost.components.objects.cell import Cell
 from roost.components.objects.site import FREED, site
 from roost.components.objects.sizes import message_bytes
 from roost.components.objects.upcalls import upcalls
 from roost.components.outside.ledger import Diverged, News
-from roost.components.outside.parts import parts_of
+from roost.components.outside.parts import parts_sent
 from roost.components.rules import is_adopted
 from roost.components.sites import sites
 from roost.model.components import CLIENT
@@ -191,8 +191,9 @@ def _call_there(
     if not is_plain:
         flush_main_output()
     began_s, cpu_s = monotonic(), thread_time()
-    sent = list(parts_of((args, tuple(kwargs.values())))) if is_plain else []
-    data = copying.dumps_keeping_identity((args, kwargs, sent), what, sent)
+    sent = parts_sent((args, tuple(kwargs.values()))) if is_plain else []
+    handled = capture(e, is_plain=True) if is_plain and (e := sys.exception()) is not None else None
+    data = copying.dumps_keeping_identity((args, kwargs, sent, handled), what, where, sent)
     sent_trail, changes = site.observer and site.observer.trail(), _changes_for(where)
     try:
         how, answer, served_s, their_changes = sites.run_at(
@@ -266,8 +267,12 @@ def serve_call(
         _take_changes(caller, changes)
         how, answer = _serve_call(caller, cell_id, name, data, sent_trail)
     except BaseException as error:
-        how, answer = _RAISED, capture(error)
+        how, answer = _RAISED, capture(error, is_plain=_is_plain(cell_id))
     return how, answer, monotonic() - began_s, _changes_for(caller)
+
+
+def _is_plain(cell_id: str) -> bool:
+    return (cell := site.cells.get(cell_id)) is not None and is_adopted(cell.cls)
 
 
 def _serve_call(
@@ -288,12 +293,16 @@ def _serve_call(
                 raise
             return _DIVERGED, str(error)
         is_plain, what = is_adopted(cell.cls), f"the result of {name}"
-        args, kwargs, sent = (copying.loads_keeping_identity if is_plain else copying.loads)(data)
+        loads = copying.loads_keeping_identity if is_plain else copying.loads
+        args, kwargs, sent, handled = loads(data)
         run = partial(_run_for_peer, cell, name, args, kwargs)
+        if handled is not None:
+            run = partial(while_handling, handled, run)
         if not is_plain or site.observer is None:
             return _RETURNED, copying.dumps((run(), None), what)
         reply = site.observer.serve(caller, cell, name, [*args, *kwargs.values()], sent, run)
-        return _RETURNED, copying.dumps_keeping_identity(reply, what, [*parts_of(reply[0])], sent)
+        parts = parts_sent(reply[0])
+        return _RETURNED, copying.dumps_keeping_identity(reply, what, caller, parts, sent)
     finally:
         _serving.trail = outer_trail
         cell.lock.release()

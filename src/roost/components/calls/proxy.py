@@ -26,6 +26,8 @@ _OTHERS = """
 _FORWARDED = [*_OTHERS.split(), *(way + op for op in _OPERATORS.split() for way in ("", "r", "i"))]
 
 _making = threading.RLock()
+# By the id of a proxy and a name: the methods of plain parts elsewhere that the program holds.
+_held_methods: weakref.WeakValueDictionary[tuple[int, str], Any] = weakref.WeakValueDictionary()
 
 
 class Proxy:
@@ -46,10 +48,15 @@ class Proxy:
                 # Libraries probe for these, which should cost no trip to a node.
                 return getattr(cell.cls, name)
             return calling.call(cell, calling.GET, (name,), {})
-        # From now on it is found without this method.
-        bound = _methods_of(self)[name] = _bind(cell, name, found)
+        bound = _held_methods.get((id(self), name)) or _bind(cell, name, found)
         if is_adopted(cell.cls):
             vars(bound).update(__self__=self, __func__=found)
+            if cell.where is not None:
+                # The two would otherwise keep each other, and so the part, after it is dropped.
+                _held_methods[id(self), name] = bound
+                return bound
+        # From now on it is found without this method.
+        _methods_of(self)[name] = bound
         return bound
 
     def __setattr__(self, name: str, value: Any) -> None:

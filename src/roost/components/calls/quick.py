@@ -83,6 +83,7 @@ def _maker(names: tuple[str, ...] | None) -> Callable[..., Any]:
         )
     source = _SOURCE.format(parameters=parameters, checks=checks, args=args, kwargs=kwargs)
     scope: dict[str, Any] = {
+        "__name__": __name__,
         "roost_type": type,
         "roost_atoms": ATOMS,
         "roost_is_immutable": is_immutable,

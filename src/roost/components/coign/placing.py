@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import gc
-import io
 import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NoReturn
 
 from roost.components.calls.calling import caller_at
 from roost.components.classes import adopt
-from roost.components.coign import functions, import_values
+from roost.components.coign import functions, import_values, lifetimes
 from roost.components.coign.adopting import declare_program, find
 from roost.components.coign.native import host_guard
+from roost.components.coign.native.marking import FINISH, RECHECK, SEND, ask_guard
 from roost.components.coign.profiling.recording import Record, Recorder, next_birth
 from roost.components.coign.remote import output, process_state, settings, surroundings
 from roost.components.coign.remote.files.opening import flush_all
@@ -170,13 +168,21 @@ class Placer:
         if site.name != CLIENT:
             settings.begin_call()
         try:
-            return self._split_values.serve(where, _method(cell, name), given, sent, run)
+            result, kept = self._split_values.serve(where, _method(cell, name), given, sent, run)
+            return result, (kept, where == CLIENT and lifetimes.has_finalizers(cell.obj))
         finally:
             if site.name != CLIENT:
                 settings.refuse_assignments()
 
     def note_kept(self, where: str, cell: Cell, name: str, sent: list[Any], kept: Any) -> None:
-        self._split_values.note(where, _method(cell, name), sent, kept)
+        self._split_values.note(where, _method(cell, name), sent, kept[0])
+        lifetimes.free_with_proxy(cell, is_needed=kept[1])
+
+    def tokens_for(self, where: str, parts: Sequence[object]) -> dict[int, bytes]:
+        return self._split_values.tokens_for(where, parts)
+
+    def value_of(self, token: bytes) -> object:
+        return self._split_values.value_of(token)
 
     def changes_for(self, where: str) -> object:
         surrounding: object = None
@@ -187,6 +193,7 @@ class Placer:
             if (latest := settings.latest())[0] != self._settings.get(where):
                 surrounding, self._settings[where] = latest, latest[0]
         collect_writes()
+        ask_guard(SEND)
         changes = surrounding, self._split_values.news_for(where)
         # That site has to learn that this one has run, and may have changed a file.
         return changes if any(changes) or self._paths else None
@@ -209,30 +216,16 @@ class Placer:
 
     def findings(self) -> tuple[Record, Counter[str]]:
         if site.name != CLIENT and self._is_plain:
-            _end_parts()
+            lifetimes.end_parts()
         output.flush()
         flush_all()
+        ask_guard(RECHECK if site.name == CLIENT else FINISH)
         return self._recorder.finish(), +self._unseen
 
 
 def findings_here() -> tuple[Record, Counter[str]]:
     assert isinstance(site.observer, Placer)
     return site.observer.findings()
-
-
-def _end_parts() -> None:
-    """Do for a node's parts what Python does as it ends, while the other sites are still there."""
-    for cell in list(site.cells.values()):
-        if is_adopted(cell.cls):
-            cell.streams.clear()
-            cell.obj = None
-    # Before the collector, which may close a file's layers in the wrong order.
-    for each in gc.get_objects():
-        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-            with suppress(OSError, ValueError):
-                each.flush()
-    gc.collect()
-    output.flush_native()
 
 
 def _method(cell: Cell, name: str) -> str:

@@ -2,7 +2,8 @@
 
 Instances of an adopted class share their arguments and results, but between sites those are copied.
 A mutable part that both ends of such a call keep is a *split value*. Each site watches its own,
-and says with its next message which it has changed or dropped.
+and says with its next message which it has changed or dropped. Until then the value goes between
+the two by its token, and so keeps its identity.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from typing import Any
 from roost.components.coign.remote.requests import REMEDY
 from roost.components.coign.sharing import census, state_of
 from roost.components.objects import copying
-from roost.components.outside.parts import parts_of
+from roost.components.outside.parts import parts_of, parts_sent
 from roost.model.errors import RoostError
 
 # The tokens of the values that were changed, and of those that were dropped.
@@ -33,6 +34,8 @@ class _SplitValue:
     what: str
     # By token: the site of the other copy.
     others: dict[bytes, str] = field(default_factory=dict)
+    # Whether the next message has its token, which the other site must then still know.
+    is_named: bool = False
 
     @property
     def is_held(self) -> bool:
@@ -47,6 +50,8 @@ class SplitValues:
         self._values: dict[int, _SplitValue] = {}
         self._by_token: dict[bytes, _SplitValue] = {}
         self._unsent: dict[str, News] = {}
+        # The tokens of results that are yet to be sent, which their callers do not know.
+        self._new: set[bytes] = set()
         self._lock = threading.RLock()
 
     def serve(
@@ -66,20 +71,21 @@ class SplitValues:
                 )
         if type(result[0]) in copying.VIEWS:
             raise RoostError(f"{method} returned a view of a dict, which cannot travel; {REMEDY}")
-        returned = {id(part) for part in parts_of(result[0])}
+        returned = {id(part) for part in parts_sent(result[0])}
         counts = census([*given, *result]) if sent or returned else {}
         # The boxes count as references from outside: once for each that has the value.
         boxed = [id(each) for each in (*given, *result)]
         kept = {
             key for key, count in counts.items() if count - boxed.count(key) > before.get(key, 0)
         }
-        held = {id(p): p for p in parts_of([*given, *result]) if id(p) in kept}
-        held = {id(p): p for p in parts_of(tuple(held.values()))}
+        held = {id(p): p for p in parts_sent([*given, *result]) if id(p) in kept}
+        held = {id(p): p for p in parts_sent(tuple(held.values()))}
         # A variable's parts are kept equal at all sites.
-        for key in copying.ledger.names_of(held.values()):
+        for key in copying.ledger.names_of(held.values()) | self.tokens_for(where, held.values()):
             del held[key]
         places = {n: os.urandom(8) for n, part in enumerate(sent) if id(part) in held}
         results = [(os.urandom(8), part) for key, part in held.items() if key in returned]
+        self._new.update(token for token, _ in results)
         self.note(where, method, sent, (places, results))
         return result[0], (places, results)
 
@@ -89,12 +95,34 @@ class SplitValues:
         self._add(where, f"an argument of {method}", arguments)
         self._add(where, f"the result of {method}", kept[1])
 
+    def tokens_for(self, where: str, parts: Iterable[object]) -> dict[int, bytes]:
+        """By id: the tokens of those parts of a message of which that site has an equal copy."""
+        found: dict[int, bytes] = {}
+        with self._lock:
+            for value in filter(None, map(self._values.get, map(id, parts))):
+                tokens = [token for token, other in value.others.items() if other == where]
+                if not self._new.isdisjoint(tokens):
+                    self._new.difference_update(tokens)
+                elif tokens and state_of(value.part) == value.state:
+                    found[id(value.part)], value.is_named = tokens[0], True
+        return found
+
+    def value_of(self, token: bytes) -> object:
+        if (value := self._by_token.get(token)) is None:
+            raise RoostError(f"two threads use a value that the plan has made a copy; {REMEDY}")
+        return value.part
+
     def news_for(self, where: str) -> News | None:
         with self._lock:
             for key in list(self._values):
-                is_changed = state_of(self._values[key].part) != self._values[key].state
-                if is_changed or not self._values[key].is_held:
+                value = self._values[key]
+                is_changed = state_of(value.part) != value.state
+                # A site may send the token until it is told, so only that one's values are dropped.
+                may_drop = not value.is_named and where in value.others.values()
+                value.is_named = False
+                if is_changed or (may_drop and not value.is_held):
                     self._end(key, is_changed=is_changed)
+                del value
             return self._unsent.pop(where, None)
 
     def take(self, where: str, news: News) -> None:

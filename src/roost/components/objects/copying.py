@@ -111,15 +111,18 @@ def loads(data: bytes) -> Any:
 
 
 def dumps_keeping_identity(
-    value: object, what: str, parts: Sequence[object], arguments: Sequence[object] = ()
+    value: object, what: str, where: str, parts: Sequence[object], arguments: Sequence[object] = ()
 ) -> bytes:
     """Pickle a value for another site's code, which was not written to get copies.
 
-    Of the value's mutable `parts`, those that the other site has itself, in a variable or among
-    its `arguments`, go by name.
+    Of the value's mutable `parts`, those that the other site has itself, in a variable, from an
+    earlier call or among its `arguments`, go by name.
     """
     ids = set(map(id, parts))
-    names: dict[int, object] = dict(ledger.names_of(parts)) if parts else {}
+    names: dict[int, object] = {}
+    if parts:
+        names |= site.observer.tokens_for(where, parts) if site.observer else {}
+        names |= ledger.names_of(parts)
     names |= {id(each): place for place, each in enumerate(arguments) if id(each) in ids}
     if not names:
         return dumps(value, what)
@@ -128,6 +131,8 @@ def dumps_keeping_identity(
 
 def loads_keeping_identity(data: bytes, arguments: Sequence[object] = ()) -> Any:
     def resolve(name: Any) -> object:
+        if type(name) is bytes and site.observer is not None:
+            return site.observer.value_of(name)
         return arguments[name] if type(name) is int else _part_of_variable(name)
 
     return _load_with(data, resolve)

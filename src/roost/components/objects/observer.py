@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Protocol
 
 from roost.components.objects.cell import Cell
@@ -54,6 +54,12 @@ class Observer(Protocol):
 
         `sent` are the arguments' mutable parts.
         """
+
+    def tokens_for(self, where: str, parts: Sequence[object]) -> dict[int, bytes]:
+        """By id: tokens to send in place of those parts that the site has kept from a call."""
+
+    def value_of(self, token: bytes) -> object:
+        """This site's copy of the value that another site has sent as a token."""
 
     def changes_for(self, where: str) -> object:
         """A value to send with the next call or reply to that site."""

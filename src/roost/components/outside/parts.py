@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,7 +19,7 @@ _SEQUENCES = (list, deque)
 _RANDOM, _ARRAY, _NUMPY_ARRAY = "random.Random", "array.array", "numpy.ndarray"
 
 
-def parts_of(value: object) -> Iterator[Any]:
+def parts_of(value: object, *, is_sent: bool = False) -> Iterator[Any]:
     """The mutable parts of a value, each once, in an order that is the same for equal values."""
     waiting: list[Any] = [value]
     seen: set[int] = set()
@@ -28,9 +29,13 @@ def parts_of(value: object) -> Iterator[Any]:
         if kind in (str, int, float) or id(each) in seen:
             continue
         seen.add(id(each))
+        if is_sent and kind in (*_MAPPINGS, set, frozenset):
+            waiting += each
         if kind in _MAPPINGS or _is_plain_object(kind):
             yield each
             waiting += (each if kind in _MAPPINGS else _attributes(each)).values()
+        elif is_sent and _is_copied_without_eq(each):
+            yield each
         elif kind in _SEQUENCES:
             yield each
             waiting += each
@@ -38,6 +43,14 @@ def parts_of(value: object) -> Iterator[Any]:
             waiting += each
         elif kind in (set, bytearray) or name_of(kind) in (_RANDOM, _ARRAY, _NUMPY_ARRAY):
             yield each
+
+
+def parts_sent(value: object) -> list[Any]:
+    """The parts of an argument or a result that have an identity, in no fixed order.
+
+    Beyond `parts_of`, those are keys, a set's members, and libraries' objects without `__eq__`.
+    """
+    return list(parts_of(value, is_sent=True))
 
 
 def contents_of(part: Any) -> Any:
@@ -114,6 +127,19 @@ def _slots(kind: type) -> Iterator[tuple[str, MemberDescriptorType]]:
             yield from (
                 each for each in vars(base).items() if type(each[1]) is MemberDescriptorType
             )
+
+
+def _is_copied_without_eq(value: object) -> bool:
+    """Whether a value compares by identity, and pickle makes a new one from its attributes."""
+    kind = type(value)
+    return (
+        kind.__dictoffset__ != 0
+        and all(getattr(kind, n) is getattr(object, n) for n in ("__eq__", "__reduce_ex__"))
+        and kind.__reduce__ is object.__reduce__
+        and not kind.__module__.startswith(("builtins", "functools", "_io", "roost."))
+        and not (issubclass(kind, type) or rules_of(kind))
+        and all(value is not stream for stream in (sys.stdout, sys.stderr))
+    )
 
 
 def _is_plain_object(kind: type) -> bool:

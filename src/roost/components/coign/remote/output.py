@@ -13,12 +13,12 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from roost.components.coign.remote.requests import ask, place
+from roost.components.coign.remote.requests import ask, call_for_program, place
 from roost.components.coign.remote.surroundings import Surroundings
 from roost.components.coign.remote.view import view
 from roost.components.errors import sendable
@@ -69,8 +69,7 @@ def install(given: Surroundings) -> None:
     place.flush = flush
     # The client's handlers take the records, and not the copies that an import has made here.
     logging.Logger.handle = _hold_record  # type: ignore[method-assign,assignment]
-    configure = logging.basicConfig
-    logging.basicConfig = lambda **given: configure(**given) if given else _configure_by_default()
+    logging.basicConfig = partial(_configure, logging.basicConfig)
     warnings.showwarning = _hold_warning
 
 
@@ -134,10 +133,16 @@ def deliver(pieces: list[Piece]) -> None:
             with open(value[0], "wb", closefd=False) as file:
                 file.write(value[1])
         elif name == _FLUSH:
-            getattr(sys, value).flush()
+            _own(value).flush()
         else:
-            stream = getattr(sys, name)
+            stream = _own(name)
             (stream if isinstance(value, str) else stream.buffer).write(value)
+
+
+def _own(name: str) -> Any:
+    """One of the client's streams. An original that was detached lives on in its replacement."""
+    stream = getattr(sys, name)
+    return stream if getattr(stream, "buffer", stream) else getattr(sys, name.strip("_"))
 
 
 def _hold(name: str, value: Any, size_bytes: int) -> None:
@@ -158,10 +163,13 @@ def _collect() -> None:
             _held.append((_RAW, (spool.fd, data)))
 
 
-def _configure_by_default() -> None:
-    """Have the client do what `logging.info` does when the root logger has no handler."""
-    logging.root.handlers = logging.root.handlers or [HANDLER]
-    _hold(_CONFIGURE, None, 1)
+def _configure(real: Callable[..., None], /, **options: Any) -> None:
+    if options:
+        call_for_program(partial(real, **options))
+    else:
+        # As `logging.info` does when the root logger has no handler.
+        logging.root.handlers = logging.root.handlers or [HANDLER]
+        _hold(_CONFIGURE, None, 1)
 
 
 def _hold_warning(
@@ -179,7 +187,7 @@ def _hold_record(_: logging.Logger, record: logging.LogRecord) -> None:
 
 
 def _use(name: str, is_binary: bool, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    stream = getattr(sys, name)
+    stream = _own(name)
     return getattr(stream.buffer if is_binary else stream, method)(*args, **kwargs)
 
 

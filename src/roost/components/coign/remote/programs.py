@@ -45,7 +45,7 @@ def ask_client_during_imports() -> None:
 
     @wraps(real)
     def start(process: subprocess.Popen[Any], *args: Any, **kwargs: Any) -> None:
-        if is_roosts(caller := sys._getframe(1), is_wrapped=True):
+        if is_roosts(caller := sys._getframe().f_back, is_wrapped=True):
             real(process, *args, **kwargs)
             return
         given = signature.bind(process, *args, **kwargs).arguments
