@@ -131,6 +131,14 @@ def connects_in_c():
         return LIBC.connect(link.fileno(), address, len(address))
 
 
+def reads_input_in_c():
+    return read("/dev/stdin")
+
+
+def walks_temporary_folder():
+    subprocess.run("wc far/data/rows; find $TMPDIR", shell=True, check=False)
+
+
 def leaves_a_program_running():
     quiet = subprocess.DEVNULL
     subprocess.Popen("cat ../go > ../went", shell=True, stdout=quiet, stderr=quiet)

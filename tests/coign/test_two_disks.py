@@ -240,6 +240,7 @@ def test_native_code_has_the_files_that_python_has(machines, plan, scenario):
         ("cut", "changes_what_c_has_open note", "has a copy of .*/work/note open"),
         ("cut", "leaves_a_file_open", "still has .*/work/unclosed open"),
         ("whole", "starts_a_program_in_c", "native code starts another program on node-1"),
+        ("whole", "reads_input_in_c", "native code on node-1 opens /dev/stdin"),
         ("cut", "connects_in_c", "native code uses the network on node-1"),
     ],
 )
@@ -249,6 +250,15 @@ def test_what_no_copy_can_serve_stops_the_program(machines, plan, scenario, caus
     if "in_place" in scenario:
         assert (machines.folder / "client/note").read_text() == "the client's"
         assert (machines.folder / "work/far/data/rows").read_text() == ROWS
+
+
+def test_no_walk_reaches_the_real_files_by_way_of_their_copies(machines):
+    (folder := machines.folder / "temporary").mkdir()
+    prefix = ("env", f"TMPDIR={folder}")
+    ran = machines.planned("outsider", "client", "walks_temporary_folder", prefix=prefix)
+    assert "/root/" not in ran.stdout.replace(str(folder), "")
+    assert "Permission denied" in ran.stderr
+    assert not any(folder.iterdir())
 
 
 def test_a_program_that_outlives_the_run_can_still_use_files(machines):

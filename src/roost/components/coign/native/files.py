@@ -20,7 +20,7 @@ from roost.components.coign.native.syscalls import Use
 from roost.components.coign.native.terms import Terms
 from roost.components.coign.remote.files.renaming import on_two_paths
 from roost.components.coign.remote.files.routing import at_its_site, call_os
-from roost.components.coign.remote.machines import inode_mark, mounts_id
+from roost.components.coign.remote.machines import inode_mark, mounts_id, real_path
 from roost.components.coign.remote.requests import ask, place, stop
 from roost.components.coign.remote.view import view
 from roost.model.components import CLIENT
@@ -48,6 +48,16 @@ class Files:
         root = self._mirror.root
         return path[len(root) :] or "/" if is_inside(path, root) else path
 
+    def walks_into_mirror(self, call: HeldCall, paths: list[str]) -> bool:
+        """Whether it comes to the mirror from outside, as `rm -r /tmp/*` would.
+
+        That must fail, since a path in the mirror stands for a real one.
+        """
+        root = self._mirror.root
+        if not any(root in os.path.normpath(path) for path in paths):
+            return False
+        return any(is_inside(os.path.normpath(path), root) for path in call.paths(self.meant))
+
     def note_temporary(self, call: HeldCall, path: str) -> None:
         """Leave to this site what `mkstemp` and `mkdtemp` make."""
         is_new = call.use == Use.CREATE or call.open_flags & os.O_EXCL
@@ -69,7 +79,7 @@ class Files:
         if where != place.name:
             is_package = any(is_inside(normal, each) for each in self._terms.package_folders)
             return is_package and os.path.lexists(path)
-        if (real := _real_path(path)) is None:
+        if (real := real_path(path)) is None:
             return self._is_missing_everywhere(normal) and view.locate(path)[1] == path
         may_be_copy = real != normal and place.name == CLIENT and bool(view.copies)
         return not may_be_copy and not self._lacks_names(normal)
@@ -284,21 +294,9 @@ def _give_file(call: HeldCall, fd: int) -> None:
         os.close(fd)
 
 
-def _real_path(path: str, follows_link: bool = True) -> str | None:
-    """None if it does not exist. The kernel is ten times as quick as `os.path.realpath`."""
-    try:
-        fd = os.open(path, os.O_PATH | os.O_NOFOLLOW * (not follows_link))
-    except OSError:
-        return None
-    try:
-        return os.readlink(f"/proc/self/fd/{fd}")
-    finally:
-        os.close(fd)
-
-
 def _is_same_file(given: str, path: str, call: HeldCall) -> bool:
     """Whether the kernel gets to that path by itself."""
-    return given == path or _real_path(given, call.follows_link) == _real_path(path)
+    return given == path or real_path(given, call.follows_link) == real_path(path)
 
 
 @cache

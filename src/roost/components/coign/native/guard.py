@@ -32,6 +32,10 @@ from roost.model.errors import RoostError
 from roost.model.split.paths import site_of
 from roost.sdk import boot
 
+_ALWAYS_CHECKED = (Use.GETCWD, Use.RUN, Use.CONNECT)
+# The program would take these for something that is wrong with its own file.
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+
 
 class Guard:
     def __init__(self, link: socket.socket, scratch: str, on_stop: Callable[[str], object]) -> None:
@@ -93,6 +97,8 @@ class Guard:
             try:
                 answer(call)
             except OSError as error:
+                if error.errno in _SHORTAGES:
+                    stop(f"native code's files cannot be copied, as to {self._scratch}: {error}")
                 call.fail(error.errno or errno.EIO)
 
     @contextmanager
@@ -110,26 +116,25 @@ class Guard:
     def _answer(self, call: HeldCall) -> None:
         terms = self._terms
         try:
+            is_routed = call.use not in _ALWAYS_CHECKED and is_marked(call.thread_id)
+            # Most calls are Python's own, and the program waits while their paths are read.
+            is_new = call.use == Use.CREATE or call.open_flags & os.O_EXCL
+            if is_routed and not is_new and terms.journal is None:
+                call.allow()
+                return
             paths = call.paths()
             what = machine.machine_use(call, paths, terms)
-        except PermissionError:
-            if terms.may_use_machine and not terms.is_profile_only:
+        except (OSError, OverflowError) as error:
+            is_hidden = isinstance(error, PermissionError)
+            if is_hidden and terms.may_use_machine and not terms.is_profile_only:
                 stop(
-                    f"the program starts a process on {place.name} whose use of files cannot be "
-                    "checked, since the kernel's ptrace_scope hides it; run it whole with --at main"
+                    f"the program has started a process on {place.name} whose files cannot be "
+                    "checked, since the kernel lets no other process read it; see ptrace_scope"
                 )
-            paths, what = [], None
-        except (OSError, OverflowError):
             # The kernel has the better error for a bad address.
-            paths, what = [], None
-        if what and not terms.may_use_machine:
-            stop(f"native code {what} on {place.name}, and not at the client; {REMEDY}")
-        for path in paths:
-            self._files.note_temporary(call, path)
-            if machine.needs_privileges(call, path):
-                stop(f"{path} needs privileges, which no profiled or planned run can give it")
-        if terms.journal is not None:
-            self._note(call, paths, what, Journal(terms.journal))
+            call.allow()
+            return
+        self._observe(call, paths, what)
         if terms.is_profile_only:
             call.allow()
         elif call.use == Use.GETCWD:
@@ -139,7 +144,11 @@ class Guard:
             call.fail(errno.EEXIST if is_own else errno.ENOENT)
         elif paths == [FINISH] or (paths in ([SEND], [RECHECK]) and self._files.has_copies):
             self._answer_slowly(call, lambda _: self._carry_out(paths[0], call))
-        elif not paths or is_marked(call.thread_id) or all(map(self._files.is_own, paths)):
+        elif is_routed:
+            call.allow()
+        elif self._files.walks_into_mirror(call, paths):
+            call.fail(errno.EACCES)
+        elif all(map(self._files.is_own, paths)):
             call.allow()
         else:
             self._answer_slowly(call, lambda _: self._files.answer(call, paths))
@@ -172,8 +181,19 @@ class Guard:
         else:
             call.give(text, len(text))
 
-    def _note(self, call: HeldCall, paths: list[str], what: str | None, journal: Journal) -> None:
-        """Tell the profiler, which knows what of this was Python's doing."""
+    def _observe(self, call: HeldCall, paths: list[str], what: str | None) -> None:
+        """Stop what may not happen here. Tell the profiler, which knows what was Python's doing."""
+        if what and not self._terms.may_use_machine:
+            stop(f"native code {what} on {place.name}, and not at the client; {REMEDY}")
+        for path in paths:
+            self._files.note_temporary(call, path)
+            if machine.opens_clients_input(call, path):
+                stop(f"native code on {place.name} opens {path}, which only Python can read there")
+            if machine.needs_privileges(call, path):
+                stop(f"{path} needs privileges, which no profiled or planned run can give it")
+        if self._terms.journal is None:
+            return
+        journal = Journal(self._terms.journal)
         if what:
             journal.tell("native", what)
         for path in map(os.path.normpath, map(self._files.meant, paths)):

@@ -8,11 +8,16 @@ import socket
 import stat
 import sys
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 from roost.components.coign.native.seccomp import HeldCall, read_memory
 from roost.components.coign.native.syscalls import Use
 from roost.components.coign.native.terms import Terms
 from roost.components.coign.remote.guards import CONNECTS, STARTS
+from roost.components.coign.remote.requests import place
+from roost.model.components import CLIENT
+from roost.model.errors import RoostError
+from roost.sdk.connection.link import current_address
 
 # Those of Roost, of process pools, and of the services behind `getpwnam` and CUDA.
 _OWN_SOCKETS = re.compile(rb"^\0|/relay|/pymp-|/nscd/|/run/systemd/|/sss/|nvidia")
@@ -36,8 +41,14 @@ def machine_use(call: HeldCall, paths: list[str], terms: Terms) -> str | None:
     # Looking up a name connects UDP sockets, to sort its addresses.
     link = f"/proc/{call.thread_id}/fd/{call.argument('s') % 2**32}"
     is_tcp = os.getxattr(link, "system.sockprotoname").startswith(b"TCP")
-    is_own = int.from_bytes(address[2:4]) in (_DNS_PORT, *terms.server_ports)
+    is_own = int.from_bytes(address[2:4]) in (_DNS_PORT, *_server_ports())
     return CONNECTS if is_tcp and not is_own else None
+
+
+def opens_clients_input(call: HeldCall, path: str) -> bool:
+    """Whether it would find an empty input on a node, where the client's may not be."""
+    is_input = call.use == Use.OPEN and path in ("/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
+    return is_input and place.name != CLIENT and call.folder(0) == os.devnull
 
 
 def needs_privileges(call: HeldCall, path: str) -> bool:
@@ -47,6 +58,14 @@ def needs_privileges(call: HeldCall, path: str) -> bool:
             status = os.stat(path)
             return bool(status.st_mode & stat.S_ISUID) and status.st_uid != os.geteuid()
     return False
+
+
+def _server_ports() -> list[int]:
+    try:
+        urls = map(urlsplit, current_address().url.split(","))
+    except RoostError:
+        return []
+    return [url.port or (443 if url.scheme == "https" else 80) for url in urls]
 
 
 def _is_python(thread_id: int, terms: Terms) -> bool:

@@ -7,7 +7,10 @@ import errno
 import os
 import posix
 from _thread import get_native_id
+from functools import lru_cache
+from io import FileIO
 
+MAX_KEPT_NAMES = 64
 _PR_SET_NAME, _PR_GET_NAME = 15, 16
 # A look at one of these paths, which cannot exist, is a request to the guard: to send what native
 # code has written to other sites' files; also to check the copies that it reads; or to do both
@@ -44,18 +47,26 @@ class Marked:
 
 def is_marked(thread_id: int) -> bool:
     """In the guard: whether that thread is within a `Marked` block."""
-    name = os.open(f"/proc/{thread_id}/comm", os.O_RDONLY)
     try:
-        return os.read(name, 16) == b"roost:%d\n" % thread_id
-    finally:
-        os.close(name)
+        name = os.pread(_name_file(thread_id).fileno(), 16, 0)
+    except ProcessLookupError:
+        # The id has gone to another thread.
+        _name_file.cache_clear()
+        name = os.pread(_name_file(thread_id).fileno(), 16, 0)
+    return name == b"roost:%d\n" % thread_id
+
+
+@lru_cache(MAX_KEPT_NAMES)
+def _name_file(thread_id: int) -> FileIO:
+    return FileIO(f"/proc/{thread_id}/comm")
 
 
 def ask_guard(request: str) -> bool:
     """Returns whether the answer is yes."""
     while Marked.is_guarded:
         try:
-            posix.readlink(request)
+            with Marked(is_on=False):
+                posix.readlink(request)
         except OSError as error:
             if error.errno != errno.EINTR:
                 return error.errno == errno.EEXIST

@@ -9,6 +9,7 @@ import fcntl
 import hashlib
 import os
 import shutil
+import signal
 import stat
 from contextlib import suppress
 from functools import lru_cache
@@ -89,12 +90,9 @@ class Mirror:
             self._make_room(status.st_size)
             is_here = has_same_content(path, where, status)
             with open(path, "rb") if is_here else open_file(open, path, "rb") as file:
-                try:
-                    os.chmod(local := self.root + path, stat.S_IRWXU)
-                    with open(local, "wb") as copy:
-                        shutil.copyfileobj(file, copy, MAX_READ_BYTES)
-                except OSError as error:
-                    stop(f"native code reads {path}, and no copy can be made in {local}: {error}")
+                os.chmod(local := self.root + path, stat.S_IRWXU)
+                with open(local, "wb") as copy:
+                    shutil.copyfileobj(file, copy, MAX_READ_BYTES)
             _set_status(local, status)
             self._kept_bytes += status.st_size
         self._copies[path], self.lent[path] = self._copies.pop(path, status), where
@@ -213,6 +211,8 @@ def _set_status(local: str, status: os.stat_result) -> None:
 def is_open_elsewhere(fd: int) -> bool:
     """Whether its file has another descriptor or a mapping, for then the kernel grants no lease."""
     try:
+        # An opening during the lease sends a signal, and the usual one would end this process.
+        fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)
         fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)
     except OSError:
         return True

@@ -12,7 +12,7 @@ import os
 import select
 import struct
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -155,8 +155,11 @@ class HeldCall:
         is_told = self.argument("f") & _AT_SYMLINK_NOFOLLOW or self.open_flags & os.O_NOFOLLOW
         return "p" in self._letters and not is_told
 
-    def paths(self) -> list[str]:
-        """The paths that it names, made absolute. Raises OSError if they cannot be read."""
+    def paths(self, of_folder: Callable[[str], str] = str) -> list[str]:
+        """The paths that it names, made absolute. Raises OSError if they cannot be read.
+
+        `of_folder` may put another folder in place of the one from which a path starts.
+        """
         found, dir_fd = [], _AT_FDCWD
         for letter, value in zip(self._letters, self._values, strict=False):
             if letter == "d":
@@ -164,13 +167,14 @@ class HeldCall:
             elif letter in "pl" and value:
                 text = read_memory(self.thread_id, value, _MAX_PATH_BYTES).partition(b"\0")[0]
                 if path := os.fsdecode(text):
-                    found.append(path if path[0] == "/" else f"{self.folder(dir_fd)}/{path}")
+                    start = "/" if path[0] == "/" else of_folder(self.folder(dir_fd))
+                    found.append(os.path.join(start, path))
         return found
 
     def folder(self, dir_fd: int = _AT_FDCWD) -> str:
         """The path of one of the caller's descriptors, or else of its working directory."""
         name = "cwd" if dir_fd == _AT_FDCWD else f"fd/{dir_fd}"
-        return os.readlink(f"/proc/{self.thread_id}/{name}").removesuffix(" (deleted)").rstrip("/")
+        return os.readlink(f"/proc/{self.thread_id}/{name}").removesuffix(" (deleted)")
 
     def allow(self) -> None:
         self._respond(0, 0, _CONTINUE)

@@ -5,13 +5,10 @@ from __future__ import annotations
 import os
 import sys
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 import roost
 from roost.components.coign.remote.requests import place
 from roost.components.coign.remote.view import common_folders, view
-from roost.model.errors import RoostError
-from roost.sdk.connection.link import current_address
 
 # Where libraries and programs find their own code, settings and caches.
 _SYSTEM_FOLDERS = (
@@ -31,7 +28,6 @@ class Terms(NamedTuple):
     temporary_folders: list[str]
     may_use_machine: bool
     python: str
-    server_ports: list[int]
     # In a profiled run: the file in which to note what native code does.
     journal: str | None
     # Whether all files are this site's, so that there is nothing to answer.
@@ -44,7 +40,8 @@ def of_this_process(*, may_use_machine: bool, journal: str | None) -> Terms:
     system = map(os.path.expanduser, _SYSTEM_FOLDERS)
     own = (*system, sys.prefix, sys.base_prefix, *packages, *common_folders(), library)
     # Unlike Python, a program that the script starts has descriptors of its own.
-    sites = dict.fromkeys(own) | view.sites | dict.fromkeys(("/dev/fd", "/proc/self/fd"))
+    descriptors = dict.fromkeys(("/dev/stdin", "/dev/fd", "/proc/self/fd"))
+    sites = dict.fromkeys(own) | view.sites | descriptors
     # Its data may be behind a symbolic link.
     sites |= {os.path.realpath(path): at for path, at in view.on_nodes() if at == place.name}
     named = filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP")))
@@ -57,15 +54,6 @@ def of_this_process(*, may_use_machine: bool, journal: str | None) -> Terms:
         [] if place.is_part else ["/tmp", "/var/tmp", *map(os.path.normpath, named)],
         may_use_machine,
         os.path.realpath(sys.executable),
-        _server_ports(),
         journal,
         bool(journal) and not view.sites,
     )
-
-
-def _server_ports() -> list[int]:
-    try:
-        urls = map(urlsplit, current_address().url.split(","))
-    except RoostError:
-        return []
-    return [url.port or (443 if url.scheme == "https" else 80) for url in urls]

@@ -1,4 +1,4 @@
-"""Telling whether two sites see the same files."""
+"""Telling whether two sites, or two paths, have the same files."""
 
 from __future__ import annotations
 
@@ -21,3 +21,15 @@ def inode_mark(path: str) -> tuple[int, int] | None:
     with suppress(OSError):
         return (status := os.stat(path)).st_ino, status.st_ctime_ns
     return None
+
+
+def real_path(path: str, follows_link: bool = True) -> str | None:
+    """The path without symbolic links, in one look by the kernel; or None if it is missing."""
+    try:
+        fd = os.open(path, os.O_PATH | os.O_NOFOLLOW * (not follows_link))
+    except OSError:
+        return None
+    try:
+        return os.readlink(f"/proc/self/fd/{fd}")
+    finally:
+        os.close(fd)

@@ -16,6 +16,7 @@ from roost.components.coign.remote.handles import (
     collect_writes,
     traffic,
 )
+from roost.components.coign.remote.machines import real_path
 from roost.components.coign.remote.requests import ask, place, stop
 from roost.components.coign.remote.view import umask, view
 from roost.model.components import CLIENT
@@ -68,10 +69,18 @@ def at_its_site(
             named, error.filename = error.filename, os.fspath(path)
             if error.errno != errno.ENOENT or not absolute:
                 raise
-        target = os.path.realpath(absolute) if where == place.name else named or absolute
+        target = _link_target(absolute) if where == place.name else named or absolute
         more = _elsewhere(where, absolute, target, sees_parents=sees_parents)
         tries += [each for each in more if each not in tries]
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
+
+
+def _link_target(missing: str) -> str:
+    """As `os.path.realpath`, which looks at each folder on the way and is slow under a guard."""
+    folder, name = os.path.split(missing)
+    if (real := real_path(folder)) is None or os.path.islink(missing):
+        return os.path.realpath(missing)
+    return os.path.normpath(os.path.join(real, name))
 
 
 def _elsewhere(
@@ -168,10 +177,12 @@ def chdir(real: Any, path: Any) -> None:
         real(path)
         view.enter(os.getcwd())
     elif stat.S_ISDIR(on_path("stat", os.stat, path).st_mode):
-        view.enter(at_its_site(path, os.path.realpath, lambda at, path: ask(at, _real_path, path)))
+        view.enter(
+            at_its_site(path, os.path.realpath, lambda at, path: ask(at, _strict_real_path, path))
+        )
     else:
         raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), os.fspath(path))
 
 
-def _real_path(path: str) -> str:
+def _strict_real_path(path: str) -> str:
     return os.path.realpath(path, strict=True)
