@@ -12,6 +12,7 @@ import logging
 import mimetypes
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -56,6 +57,11 @@ class Store:
     def has(self, record):
         return record in self.records or {record} in self.records
 
+    def count(self):
+        if not hasattr(self, "database"):
+            self.database = sqlite3.connect(":memory:")
+        return self.database.execute("select 1").fetchone()[0], threading.current_thread().name
+
     def first(self):
         return self.own
 
@@ -87,6 +93,9 @@ class Store:
             return {}["key"]
         except KeyError as error:
             raise ValueError(repr(error.__context__)) from error
+
+    def reraise(self):
+        raise  # noqa: PLE0704 - its caller is handling one
 
     def write(self, path):
         self.files = open(path, "w"), gzip.open(f"{path}.gz", "wt")  # noqa: SIM115
@@ -120,6 +129,7 @@ class Store:
 
 
 def use_identities(store):
+    print(len({store.count() for _ in range(200)}))
     store.add(record := Record())
     store.add({member := Record()})
     print(store.has(record), store.has(member), store.has(Record()))
@@ -149,7 +159,11 @@ def use_settings(store, path):
 def use_errors(store):
     try:
         raise OSError("being handled")
-    except OSError:
+    except OSError as handled:
+        try:
+            store.reraise()
+        except OSError as error:
+            print(error is handled)
         try:
             store.fail()
         except ValueError as error:

@@ -26,6 +26,10 @@ class Unsent(Exception):
     """There is no link to that site, so nothing reached it."""
 
 
+class _Reraised(Exception):
+    """The callee has raised the exception that its caller is handling."""
+
+
 class Captured(NamedTuple):
     # Empty if it cannot be pickled.
     data: bytes
@@ -93,9 +97,10 @@ def sendable(error: BaseException) -> BaseException:
 
 
 def raise_captured(captured: Captured, where: str) -> NoReturn:
-    raise_remote(
-        _restored(captured), None if captured.steps else f"on {where}\n{captured.traceback}"
-    )
+    if captured.name == _Reraised.__name__:
+        raise  # noqa: PLE0704 - the caller is in an `except` block
+    trace = None if captured.steps else f"on {where}\n{captured.traceback}"
+    raise_remote(_restored(captured), trace)
 
 
 def _restored(captured: Captured) -> BaseException:
@@ -123,6 +128,8 @@ def while_handling(captured: Captured, run: Callable[[], Any]) -> Any:
         try:
             return run()
         except BaseException as error:
+            if error is handled:
+                raise _Reraised from None
             # The caller's site puts the original there.
             for each in _chain(error):
                 if each.__context__ is handled:

@@ -15,7 +15,7 @@ from time import monotonic, thread_time
 from types import FrameType, GeneratorType
 from typing import Any, Literal, NamedTuple
 
-from roost.components.calls import generators, keepalive
+from roost.components.calls import generators, keepalive, threads
 from roost.components.errors import Unsent, capture, gone, raise_captured, while_handling
 from roost.components.objects import copying
 from roost.components.objects.cell import Cell
@@ -195,10 +195,11 @@ def _call_there(
     handled = capture(e, is_plain=True) if is_plain and (e := sys.exception()) is not None else None
     data = copying.dumps_keeping_identity((args, kwargs, sent, handled), what, where, sent)
     sent_trail, changes = site.observer and site.observer.trail(), _changes_for(where)
+    request: tuple[Any, ...] = (serve_call, site.name, cell.id, name, data, sent_trail, changes)
+    if is_plain:
+        request = (threads.run_for, threads.origin(), *request)
     try:
-        how, answer, served_s, their_changes = sites.run_at(
-            where, serve_call, site.name, cell.id, name, data, sent_trail, changes
-        )
+        how, answer, served_s, their_changes = sites.run_at(where, *request)
     except Unsent as error:
         # It may have left that site before the site was lost.
         sites.locate(cell)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import sys
 import tempfile
+import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
+from roost.components.calls import threads
 from roost.components.calls.calling import caller_at
 from roost.components.classes import adopt
 from roost.components.coign import functions, import_values, lifetimes
@@ -83,15 +85,16 @@ class Placer:
     def welcome(self, node: str) -> None:
         may_use_machine = self.orders.may_use_machine or self.watches_calls
         given = surroundings.of_client(self._script, self._paths, may_use_machine=may_use_machine)
-        sites.run_at(node, self._arrive, given if self._is_plain else None)
+        main, arrival = threading.main_thread().ident, given if self._is_plain else None
+        sites.run_at(node, threads.run_for, main, self._arrive, arrival, output.is_merged())
         if self._is_plain:
             import_values.prefer_the_clients(node)
 
-    def _arrive(self, given: surroundings.Surroundings | None) -> None:
+    def _arrive(self, given: surroundings.Surroundings | None, is_output_merged: bool) -> None:
         if given is not None:
             guard = host_guard.start() if given.mounts_id != mounts_id() else None
             surroundings.take_on(given, site.name, tempfile.mkdtemp(), guard)
-            output.install(given)
+            output.install(given, is_merged=is_output_merged)
             settings.hash_as_the_client()
             declare_program(self.orders.modules, given.script)
             process_state.listeners.append(settings.check_on_node)

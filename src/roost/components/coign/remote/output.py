@@ -14,7 +14,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -48,7 +48,14 @@ _spools: list[_Spool] = []
 _wrappers: list[object] = []
 
 
-def install(given: Surroundings) -> None:
+def is_merged() -> bool:
+    """At the client: whether descriptors 1 and 2 lead to one place, where their order shows."""
+    with suppress(OSError):
+        return os.path.sameopenfile(1, 2)
+    return False
+
+
+def install(given: Surroundings, *, is_merged: bool) -> None:
     """Replace a node's standard streams, their descriptors and its loggers with the client's."""
     for name, (encoding, errors, is_tty) in zip(_NAMES, given.streams, strict=True):
         _streams[name] = _Stream(name, encoding, errors, None)
@@ -59,6 +66,8 @@ def install(given: Surroundings) -> None:
     os.close(unreadable)
     _libc.fflush(None)
     _spools[:] = _Spool(1), _Spool(2)
+    if is_merged:
+        os.dup2(1, 2)
     mode = _BY_LINE if given.streams[1][2] else _BY_BLOCK
     mode = _UNBUFFERED if given.variables.get("PYTHONUNBUFFERED") else mode
     _libc.malloc.restype = ctypes.c_void_p

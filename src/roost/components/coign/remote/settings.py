@@ -32,7 +32,7 @@ from roost.model.components import CLIENT
 _DECIMAL = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
 
 assignments = Assignments()
-# On a node, of all its threads, since a call can come on any.
+# On a node, that of all its threads.
 _decimal_context = decimal.Context()
 _numbers = count(1)
 # The client's calls that a node repeats, each with its number. An equal call replaces another.
