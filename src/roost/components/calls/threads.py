@@ -30,16 +30,24 @@ def run_for(thread: int, function: Callable[..., Any], *args: Any) -> Any:
     """Run a function on the thread that stands for one of the program's."""
     if site.name == CLIENT or origin() == thread:
         return function(*args)
-    chain = exchange.current_chain()
+    chain, outcome = exchange.current_chain(), SimpleQueue[tuple[Any, BaseException | None]]()
 
-    def run() -> Any:
-        with exchange.within_chain(chain):
-            return function(*args)
+    def run() -> None:
+        try:
+            with exchange.within_chain(chain):
+                outcome.put((function(*args), None))
+        except BaseException as error:
+            outcome.put((None, error))
 
     new: _Work = SimpleQueue()
     if (queue := _queues.setdefault(thread, new)) is new:
         threading.Thread(target=_work, args=(thread, new), name="roost-part", daemon=True).start()
-    return exchange.start_future(run, queue.put).result()
+    # A future would take twice as long.
+    queue.put(run)
+    result, error = outcome.get()
+    if error is not None:
+        raise error
+    return result
 
 
 def _work(thread: int, queue: _Work) -> None:

@@ -88,8 +88,9 @@ class Ledger:
                 self._reach = None
 
     def follow(self, variable: Variable) -> None:
-        """From now on, keep that variable in step, whatever uses it."""
+        """From now on, keep that variable in step, whatever uses it. It is yet unchanged."""
         with self.lock:
+            variable.has_baseline = True
             self._start_watching(variable)
 
     def insist_on(self, keys: list[Key]) -> None:

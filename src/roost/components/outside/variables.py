@@ -250,7 +250,8 @@ def _set_arguments(arguments: tuple[str, ...]) -> None:
 def _environment_changes() -> tuple[tuple[str, str | None], ...]:
     """What the program has changed in `os.environ`. The rest of a site's environment is its own."""
     # Encoded, since to decode them all would add a tenth to each call between sites.
-    now = _encoded_environment()
+    if (now := _encoded_environment()) == _environment:
+        return ()
     names = {os.fsdecode(name) for name, _ in now.items() ^ _environment.items()}
     return tuple((name, os.environ.get(name)) for name in sorted(names))
 

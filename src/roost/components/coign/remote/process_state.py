@@ -23,10 +23,11 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from functools import update_wrapper
+from functools import lru_cache, update_wrapper
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from roost.components.coign.profiling.identity import identity
 from roost.components.coign.remote.requests import is_roosts, place
 from roost.components.outside.libraries import is_standard
 from roost.components.outside.origins import apps_modules, is_apps_code, name_of
@@ -38,20 +39,22 @@ _OTHERS = {
     signal: "signal alarm setitimer raise_signal pause",
     os: "nice setpriority sched_setaffinity umask dup2 _exit",
     resource: "setrlimit",
-    sys: "setrecursionlimit",
+    locale: "setlocale",
+    socket: "setdefaulttimeout",
+    sys: "setrecursionlimit set_int_max_str_digits",
     atexit: "register unregister",
     faulthandler: "enable disable register dump_traceback_later",
-    logging: "setLogRecordFactory",
+    logging: "disable setLogRecordFactory",
     logging.Logger: "setLevel addHandler removeHandler",
     logging.Handler: "setLevel setFormatter",
     logging.Filterer: "addFilter removeFilter",
 }
+_LOGGERS = logging.root.manager.loggerDict
 # In the order of `_snapshot`. Imports change the last two, which is no change of the program's.
 _ASSIGNED = (
     "sys.stdin", "sys.stdout", "sys.stderr", "sys.excepthook", "threading.excepthook", "print",
-    "warnings.showwarning", "the context of decimal", "the locale", "csv.field_size_limit",
-    "the limit on digits", "the timeout of sockets", "logging.disable", "a logger",
-    "the filters of warnings",
+    "warnings.showwarning", "the context of decimal", "csv.field_size_limit",
+    "a logger", "the filters of warnings",
 )  # fmt: skip
 
 
@@ -65,7 +68,9 @@ class Call(NamedTuple):
 
     @property
     def is_incidental(self) -> bool:
-        """Whether the standard library makes it for itself, as `asyncio.run` and `logging.info`."""
+        """Whether it only asks, or the standard library makes it for itself, as `asyncio.run`."""
+        if self.setter.label == "locale.setlocale":
+            return [*self.args, *self.kwargs.values()][1:] in ([], [None])
         if self.caller is None or self.caller.f_back is None:
             return False
         if self.caller.f_code.co_name == "basicConfig":
@@ -154,31 +159,30 @@ class Assignments(threading.local):
         self.reset()
 
     def reset(self) -> None:
-        self._last, self._modules = _snapshot(), len(sys.modules)
+        self._last = _snapshot()
 
     def take_change(self) -> str | None:
         """Name a setting that has changed since the last look."""
-        last, modules = self._last, self._modules
-        self.reset()
-        if last == self._last:
+        if (now := _snapshot()) == (last := self._last):
             return None
-        names = _ASSIGNED if modules == self._modules else _ASSIGNED[:-2]
-        pairs = zip(names, last, self._last, strict=False)
-        return next((name for name, before, now in pairs if before != now), None)
+        self._last = now
+        names = _ASSIGNED if last[-1] == now[-1] else _ASSIGNED[:-2]
+        pairs = zip(names, last, now, strict=False)
+        return next((name for name, before, after in pairs if before != after), None)
 
 
 def _snapshot() -> tuple[object, ...]:
     """The profiler takes one at each call and return, so it asks the kernel for nothing."""
-    context, manager, identity = decimal.getcontext(), logging.root.manager, object.__hash__
+    context = decimal.getcontext()
     return (
         identity(sys.stdin), identity(sys.stdout), identity(sys.stderr), sys.excepthook,
         threading.excepthook, builtins.print, warnings.showwarning,
-        (context.prec, context.rounding), locale.setlocale(locale.LC_ALL), csv.field_size_limit(),
-        sys.get_int_max_str_digits(), socket.getdefaulttimeout(), manager.disable,
-        [
-            each
-            for each in list(manager.loggerDict.values())
-            if type(each) is not logging.PlaceHolder and (each.disabled or not each.propagate)  # type: ignore[union-attr]
-        ],
-        list(warnings.filters),
+        (context.prec, context.rounding), csv.field_size_limit(),
+        [each for each in _loggers(len(_LOGGERS)) if each.disabled or not each.propagate],
+        warnings.filters[:], len(sys.modules),
     )  # fmt: skip
+
+
+@lru_cache(maxsize=1)
+def _loggers(count: int) -> list[logging.Logger]:
+    return [each for each in list(_LOGGERS.values()) if isinstance(each, logging.Logger)]
