@@ -9,6 +9,7 @@ import os
 import shutil
 import signal
 import socket
+import struct
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -37,7 +38,8 @@ def start(guard: socket.socket, *, may_use_machine: bool, journal: str | None = 
             held = seccomp.start_holding(PROFILED if given.is_profile_only else list(Use))
         except OSError as error:
             return f"seccomp refuses: {error.strerror}"
-        socket.send_fds(guard, [b"."], [held])
+        # `socket.send_fds` imports a module, which would wait for the guard.
+        guard.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", held))])
         os.close(held)
     if not given.is_profile_only:
         view.stand_in = os.fsdecode(root)
