@@ -102,6 +102,11 @@ def starts_a_shell():
     return done.stdout, done.stderr
 
 
+def starts_a_shell_over_copies():
+    script = "ls; rm alike; mv note far/data; echo new > far/data/new; ls . far/data"
+    return subprocess.run(script, shell=True, capture_output=True, check=True).stdout
+
+
 def looks_amid_signals():
     signal.signal(signal.SIGALRM, lambda *_: None)
     signal.setitimer(signal.ITIMER_REAL, 0.0002, 0.0002)

@@ -130,6 +130,8 @@ def cluster(tmp_path_factory):
     made.plan(profile, "outsider-cut", *DATA, "--at", "main=client")
     made.in_one_piece("traveller-whole", "traveller-client")
     made.in_one_piece("traveller-storage", "traveller-storage-client")
+    made.plan(profile, "outsider-storage", "--storage", "disks", "--at", "main=disks")
+    made.in_one_piece("outsider-storage", "outsider-storage-client")
     made.in_one_piece("outsider-cut", "outsider-client")
     made.in_one_piece("outsider-cut", "outsider-whole", "disks")
     yield made
@@ -159,9 +161,12 @@ def test_the_answer_is_plain_pythons(machines, plan, scenario):
 
 
 @pytest.mark.parametrize("plan", ["storage", "storage-client"])
-def test_what_the_storage_node_lacks_is_the_clients(machines, plan):
+@pytest.mark.parametrize(
+    ("script", "scenario"), [("traveller", "overlaid"), ("outsider", "starts_a_shell_over_copies")]
+)
+def test_what_the_storage_node_lacks_is_the_clients(machines, plan, script, scenario):
     machines.fill(is_node_stale=False)
-    assert machines.compare("traveller", plan, "overlaid") == machines.files("client")
+    assert machines.compare(script, plan, scenario) == machines.files("client")
 
 
 @pytest.mark.parametrize(

@@ -18,13 +18,15 @@ from roost.components.coign.native.outputs import Outputs
 from roost.components.coign.native.seccomp import HeldCall, perform
 from roost.components.coign.native.syscalls import Use
 from roost.components.coign.native.terms import Terms
+from roost.components.coign.remote.files import storage
+from roost.components.coign.remote.files.listing import listdir
 from roost.components.coign.remote.files.renaming import on_two_paths
 from roost.components.coign.remote.files.routing import at_its_site, call_os
 from roost.components.coign.remote.machines import inode_mark, mounts_id, real_path
 from roost.components.coign.remote.requests import ask, place, stop
 from roost.components.coign.remote.view import view
 from roost.model.components import CLIENT
-from roost.model.split.paths import EVERYTHING, is_inside, site_of
+from roost.model.split.paths import is_inside, site_of
 
 
 class _Found(NamedTuple):
@@ -58,20 +60,18 @@ class Files:
             return False
         return any(is_inside(os.path.normpath(path), root) for path in call.paths(self.meant))
 
-    def note_temporary(self, call: HeldCall, path: str) -> None:
-        """Leave to this site what `mkstemp` and `mkdtemp` make."""
-        is_new = call.use == Use.CREATE or call.open_flags & os.O_EXCL
-        is_private = is_new and not call.argument("m") & 0o077
-        if is_private and os.path.dirname(path) in self._terms.temporary_folders:
-            view.sites[os.path.normpath(path)] = None
+    def note_temporary(self, path: str) -> None:
+        """Leave to this site what Python has made in its temporary folder."""
+        if os.path.dirname(path) == self._terms.temporary_folder:
+            view.sites.setdefault(path, None)
 
-    def is_temporary(self, path: str) -> bool:
-        """Whether it is, or is within, what `note_temporary` has left to this site."""
-        path = os.path.normpath(path)
-        return site_of(path, view.sites) is None and site_of(path, self._terms.sites) is not None
+    def is_answered_here(self, call: HeldCall, paths: list[str]) -> bool:
+        """Whether the kernel's own answer is right, as the guard can tell without asking."""
+        if call.is_removal and any(map(_may_hide_clients, paths)):
+            return False
+        return all(map(self._is_own, paths))
 
-    def is_own(self, path: str) -> bool:
-        """Whether this machine has the right answer for that path, as it can tell alone."""
+    def _is_own(self, path: str) -> bool:
         if self.meant(path) != path:
             return False
         if (where := site_of(normal := os.path.normpath(path), view.sites)) is None:
@@ -81,11 +81,13 @@ class Files:
             return is_package and os.path.lexists(path)
         if (real := real_path(path)) is None:
             return self._is_missing_everywhere(normal) and view.locate(path)[1] == path
+        if _may_hide_clients(normal) and os.path.isdir(real):
+            return False
         may_be_copy = real != normal and place.name == CLIENT and bool(view.copies)
         return not may_be_copy and not self._lacks_names(normal)
 
     def answer(self, call: HeldCall, paths: list[str]) -> None:
-        """Answer a call with a path that is not `is_own`. Raises the OSError that it is to get."""
+        """Answer a call that is not `is_answered_here`. Raises the OSError that it is to get."""
         flags = call.open_flags
         self.send_outputs()
         if flags & os.O_TMPFILE == os.O_TMPFILE:
@@ -195,17 +197,26 @@ class Files:
             for at, given in enumerate(paths)
         ]
         meant, sites = [path for _, path, _ in targets], {where for where, _, _ in targets}
-        if meant == paths and all(_is_shared(path, where) for where, path, _ in targets):
+        has_copy = call.is_removal and storage.client_has(meant[0])
+        if (
+            meant == paths
+            and not has_copy
+            and all(_is_shared(path, where) for where, path, _ in targets)
+        ):
             call.allow()
             return
         if len(sites) == 1:
-            ask(sites.pop(), perform, call.name, call.with_paths(*meant))
+            ask(where := sites.pop(), perform, call.name, values := call.with_paths(*meant))
+            if has_copy and where != CLIENT:
+                # As `storage.repeat_on_copy` does for Python.
+                with suppress(OSError):
+                    ask(CLIENT, perform, call.name, values)
         elif call.name == "renameat2" and call.argument("f"):
             # Programs then check for themselves, as on a file system that lacks these flags.
             raise OSError(errno.EINVAL, "")
         else:
             on_two_paths("link" if "link" in call.name else "rename", None, *meant)
-        if call.name.startswith(("rmdir", "unlink", "rename")):
+        if call.is_removal:
             self.remove_folders(os.path.normpath(meant[0]))
         call.give(b"", 0)
 
@@ -213,7 +224,7 @@ class Files:
         self, call: HeldCall, given: str, *, may_create: bool
     ) -> tuple[str, str, os.stat_result | None]:
         """The site of a path that is to be changed, its path there, and its status if it exists."""
-        if self.is_own(given):
+        if self._is_own(given):
             return place.name, given, None
         if "/__pycache__/" in f"{given}/" and view.locate(self.meant(given))[0] != place.name:
             # Another Python's bytecode is not worth sending, and it does without.
@@ -229,7 +240,7 @@ class Files:
     def _site_of_new(self, path: str) -> str:
         """Where a file would be made. Raises FileNotFoundError if its folder is nowhere."""
         folder, where = os.path.dirname(path), view.locate(path)[0]
-        if where == view.sites.get(EVERYTHING):
+        if where == storage.node():
             # What the node of `--storage` lacks is the client's, so either may make a file.
             where = place.name if place.name == CLIENT else where
             if where == place.name and os.path.isdir(folder) and folder not in self._made_folders:
@@ -256,6 +267,8 @@ class Files:
         """Whether this machine's own entry at that path can answer."""
         where, path, theirs = found
         if where == place.name:
+            if stat.S_ISDIR(theirs.st_mode) and place.name != CLIENT and storage.client_has(path):
+                return len(listdir(os.listdir, path)) == len(os.listdir(path))
             return not self._lacks_names(os.path.normpath(path))
         if _has_same_mounts(where):
             return True
@@ -275,8 +288,14 @@ class Files:
 
     def _is_missing_everywhere(self, path: str) -> bool:
         """Of one of this site's own paths, which does not exist here."""
-        is_storage = view.sites.get(EVERYTHING) == place.name
+        is_storage = storage.node() == place.name
         return not (is_storage or view.leading_to_nodes(path) or os.path.realpath(path) != path)
+
+
+def _may_hide_clients(path: str) -> bool:
+    """Whether this is the node of `--storage`, and the client may have that path of its too."""
+    is_ours = storage.node() == place.name == site_of(os.path.normpath(path), view.sites)
+    return is_ours and not storage.is_only_there(path)
 
 
 def _answer_from(call: HeldCall, local: str) -> None:

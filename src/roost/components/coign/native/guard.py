@@ -18,7 +18,7 @@ from contextlib import contextmanager, suppress
 
 from roost.components.coign.native import machine, seccomp
 from roost.components.coign.native.files import Files
-from roost.components.coign.native.marking import FINISH, IS_TEMPORARY, RECHECK, SEND, is_marked
+from roost.components.coign.native.marking import FINISH, RECHECK, SEND, is_marked
 from roost.components.coign.native.mirror import Mirror
 from roost.components.coign.native.seccomp import HeldCall
 from roost.components.coign.native.syscalls import Use
@@ -86,7 +86,7 @@ class Guard:
         except OSError:
             return None
         place.name, place.pid, place.is_guard = terms.site, os.getpid(), True
-        view.sites, view.copies = terms.sites | {self._scratch: None}, terms.copies
+        view.reset(terms.sites | {self._scratch: None}, terms.copies)
         self._files = Files(terms, mirror := Mirror(os.path.join(self._scratch, "root")))
         self._link.sendall(os.fsencode(mirror.root) + b"\n")
         return next(iter(socket.recv_fds(self._link, 1, 1)[1]), None)
@@ -125,8 +125,7 @@ class Guard:
             paths = call.paths()
             what = machine.machine_use(call, paths, terms)
         except (OSError, OverflowError) as error:
-            is_hidden = isinstance(error, PermissionError)
-            if is_hidden and terms.may_use_machine and not terms.is_profile_only:
+            if isinstance(error, PermissionError) and terms.checks_children:
                 stop(
                     f"the program has started a process on {place.name} whose files cannot be "
                     "checked, since the kernel lets no other process read it; see ptrace_scope"
@@ -139,16 +138,15 @@ class Guard:
             call.allow()
         elif call.use == Use.GETCWD:
             self._answer_getcwd(call)
-        elif paths and paths[0].startswith(IS_TEMPORARY):
-            is_own = self._files.is_temporary(paths[0].removeprefix(IS_TEMPORARY))
-            call.fail(errno.EEXIST if is_own else errno.ENOENT)
         elif paths == [FINISH] or (paths in ([SEND], [RECHECK]) and self._files.has_copies):
             self._answer_slowly(call, lambda _: self._carry_out(paths[0], call))
         elif is_routed:
+            for path in paths if is_new else ():
+                self._files.note_temporary(path)
             call.allow()
         elif self._files.walks_into_mirror(call, paths):
             call.fail(errno.EACCES)
-        elif all(map(self._files.is_own, paths)):
+        elif self._files.is_answered_here(call, paths):
             call.allow()
         else:
             self._answer_slowly(call, lambda _: self._files.answer(call, paths))
@@ -186,7 +184,6 @@ class Guard:
         if what and not self._terms.may_use_machine:
             stop(f"native code {what} on {place.name}, and not at the client; {REMEDY}")
         for path in paths:
-            self._files.note_temporary(call, path)
             if machine.opens_clients_input(call, path):
                 stop(f"native code on {place.name} opens {path}, which only Python can read there")
             if machine.needs_privileges(call, path):

@@ -16,8 +16,6 @@ _PR_SET_NAME, _PR_GET_NAME = 15, 16
 # code has written to other sites' files; also to check the copies that it reads; or to do both
 # for the last time.
 SEND, RECHECK, FINISH = "/dev/null/send", "/dev/null/recheck", "/dev/null/finish"
-# Followed by a path: whether native code has made that as a temporary file or folder.
-IS_TEMPORARY = "/dev/null/is-temporary"
 
 _prctl = ctypes.CDLL(None).prctl
 _Name = ctypes.c_char * 16
@@ -61,13 +59,11 @@ def _name_file(thread_id: int) -> FileIO:
     return FileIO(f"/proc/{thread_id}/comm")
 
 
-def ask_guard(request: str) -> bool:
-    """Returns whether the answer is yes."""
+def ask_guard(request: str) -> None:
     while Marked.is_guarded:
         try:
             with Marked(is_on=False):
                 posix.readlink(request)
         except OSError as error:
             if error.errno != errno.EINTR:
-                return error.errno == errno.EEXIST
-    return False
+                return

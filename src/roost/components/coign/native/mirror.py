@@ -23,7 +23,7 @@ from roost.model.components import CLIENT
 from roost.model.limits import MB
 
 # Beyond this, the copies that are not open are dropped, the longest unused first.
-MAX_KEPT_BYTES = 1024 * MB
+MAX_KEPT_BYTES = 1000 * MB
 MAX_DIGESTS = 4096
 
 

@@ -151,6 +151,11 @@ class HeldCall:
         return self.argument("m") % 2**32 & ~umask(self.thread_id)
 
     @property
+    def is_removal(self) -> bool:
+        """Whether its first path is to be gone afterwards."""
+        return self.name.startswith(("rmdir", "unlink", "rename"))
+
+    @property
     def follows_link(self) -> bool:
         is_told = self.argument("f") & _AT_SYMLINK_NOFOLLOW or self.open_flags & os.O_NOFOLLOW
         return "p" in self._letters and not is_told

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import tempfile
 from typing import NamedTuple
 
 import roost
@@ -25,13 +26,15 @@ class Terms(NamedTuple):
     copies: dict[str, str]
     # Folders of packages that differ from the client's. What this node has in them serves.
     package_folders: list[str]
-    temporary_folders: list[str]
+    temporary_folder: str
     may_use_machine: bool
     python: str
     # In a profiled run: the file in which to note what native code does.
     journal: str | None
     # Whether all files are this site's, so that there is nothing to answer.
     is_profile_only: bool
+    # If not, a child that the guard cannot read goes unchecked.
+    checks_children: bool
 
 
 def of_this_process(*, may_use_machine: bool, journal: str | None) -> Terms:
@@ -43,17 +46,17 @@ def of_this_process(*, may_use_machine: bool, journal: str | None) -> Terms:
     descriptors = dict.fromkeys(("/dev/stdin", "/dev/fd", "/proc/self/fd"))
     sites = dict.fromkeys(own) | view.sites | descriptors
     # Its data may be behind a symbolic link.
-    sites |= {os.path.realpath(path): at for path, at in view.on_nodes() if at == place.name}
-    named = filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP")))
+    sites |= {os.path.realpath(path): at for path, at in view.on_nodes.items() if at == place.name}
     return Terms(
         place.name,
-        sites if view.sites or journal else {"/": None},
+        sites if view.sites or journal else dict.fromkeys(("/", *sites)),
         view.copies,
         [each for each in common_folders() if sites[each] is not None],
-        # A part may hand such a path on to another site.
-        [] if place.is_part else ["/tmp", "/var/tmp", *map(os.path.normpath, named)],
+        tempfile.gettempdir(),
         may_use_machine,
         os.path.realpath(sys.executable),
         journal,
         bool(journal) and not view.sites,
+        # A part's only children are Roost's, which repeat the output of an import's program.
+        bool(view.sites) and (may_use_machine or not place.is_part),
     )

@@ -8,7 +8,7 @@ import re
 import sys
 import sysconfig
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -51,6 +51,8 @@ class View:
     def __init__(self) -> None:
         # By path: its site, or None for a folder that each site has for itself.
         self.sites: dict[str, str | None] = {}
+        # The paths that `--data` has put on nodes, each with its node.
+        self.on_nodes: dict[str, str] = {}
         # By the real path of the client's own copy of a node's path: that path.
         self.copies: dict[str, str] = {}
         self.cwd, self.has_cwd = "", True
@@ -61,6 +63,11 @@ class View:
         self.copies = copies
         self.sites = dict.fromkeys(common_folders()) | dict.fromkeys(_CLIENTS_DEVICES, CLIENT)
         self.sites |= sites
+        self.on_nodes = {
+            path: where
+            for path, where in sites.items()
+            if where is not None and where != CLIENT and path != EVERYTHING
+        }
 
     def locate(self, path: Any) -> tuple[str, str]:
         """The path's site, and its absolute form."""
@@ -72,18 +79,17 @@ class View:
                 return where or place.name, os.path.normpath(absolute)
         return where or place.name, absolute
 
-    def on_nodes(self) -> Iterator[tuple[str, str]]:
-        """Each path that `--data` has put on a node, with that node."""
-        for path, where in list(self.sites.items()):
-            if where not in (None, CLIENT) and path != EVERYTHING:
-                yield path, str(where)
+    def add(self, path: str, node: str) -> None:
+        """Put a path on a node, unless it has a site of its own."""
+        if self.sites.setdefault(path, node) == node:
+            self.on_nodes[path] = node
 
     def leading_to_nodes(self, absolute: str) -> dict[str, str]:
         """The names in a folder that are, or contain, a node's path, each with that node."""
         folder = os.path.normpath(absolute).rstrip("/")
         return {
             path[len(folder) :].split("/")[1]: where
-            for path, where in self.on_nodes()
+            for path, where in list(self.on_nodes.items())
             if path.startswith(f"{folder}/")
         }
 

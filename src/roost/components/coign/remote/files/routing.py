@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from roost.components.coign.native.marking import IS_TEMPORARY, SEND, ask_guard
+from roost.components.coign.native.marking import SEND, ask_guard
 from roost.components.coign.remote.files import storage
 from roost.components.coign.remote.handles import (
     by_descriptor,
@@ -94,8 +94,6 @@ def _elsewhere(
         yield CLIENT, target
     if where == storage.node() and not storage.is_only_there(absolute):
         yield CLIENT, absolute
-    if where != place.name and place.is_whole and ask_guard(IS_TEMPORARY + absolute):
-        yield place.name, absolute
     if sees_parents and (nodes := view.leading_to_nodes(absolute)):
         yield min(nodes.values()), absolute
 
@@ -156,8 +154,8 @@ def _masked(mode: int = 0o777, dir_fd: None = None) -> int:
 
 def _note_link(path: str, target: str) -> None:
     """Give a node the target of its folder, if that is a link, so that its real path works."""
-    if where := dict(view.on_nodes()).get(path):
-        view.sites.setdefault(os.path.normpath(os.path.join(os.path.dirname(path), target)), where)
+    if where := view.on_nodes.get(path):
+        view.add(os.path.normpath(os.path.join(os.path.dirname(path), target)), where)
 
 
 def exists(path: Any) -> bool:
