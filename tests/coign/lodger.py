@@ -81,6 +81,12 @@ class Store:
         libc.printf(b"when C flushes\n")
         logging.warning("with no handler yet")
 
+    def spell(self):
+        try:
+            print("na\xefve")
+        except UnicodeEncodeError:
+            print("naive")
+
     def read_natively(self):
         return ctypes.CDLL(None).read(0, ctypes.create_string_buffer(1), 1)
 
@@ -142,6 +148,8 @@ def use_streams(store):
         store.speak()
     print(repr(text.getvalue()), [(each.category, each.lineno) for each in caught])
     store.speak_natively()
+    sys.stdout.reconfigure(encoding="ascii")
+    store.spell()
 
 
 def use_settings(store, path):

@@ -100,8 +100,11 @@ class Placer:
             process_state.listeners.append(settings.check_on_node)
             process_state.wrap_setters()
             with output.dropped():
-                if given.script is not None:
-                    script.define(given.script)
+                try:
+                    if given.script is not None:
+                        script.define(given.script)
+                except (Exception, SystemExit) as error:
+                    stop(f"the program's import fails on {site.name}, with {error!r:.300}")
             variables.start_afresh()
         if self.watches_calls:
             self._recorder.watch_files()

@@ -28,14 +28,18 @@ from roost.model.limits import KB
 MAX_HELD_BYTES = 64 * KB
 # On a node, in place of each of the client's.
 HANDLER = logging.NullHandler()
-_NAMES = ("stdin", "stdout", "stderr")
+_NAMES, _CODEC = ("stdin", "stdout", "stderr"), ("encoding", "errors")
 _FLUSH, _LOG, _CONFIGURE, _WARN, _RAW = "flush", "log", "configure", "warn", "raw"
 # The modes of C's `setvbuf`, and that of `fallocate` which frees a part of a file.
 _BY_BLOCK, _BY_LINE, _UNBUFFERED = range(3)
 _PUNCH_HOLE = 3
+# Python lacks these where it was built for an old C library.
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING, _F_ADD_SEALS, _F_SEAL_SHRINK = 1, 2, 1033, 2
 
 # The name of a stream and what to write to it, or one of the words above and its value.
 Piece = tuple[str, Any]
+# Of one of the client's streams: whether the program has replaced it, and then its `_CODEC`.
+Described = tuple[Any, ...]
 
 _held: list[Piece] = []
 _held_bytes = 0
@@ -82,14 +86,18 @@ def install(given: Surroundings, *, is_merged: bool) -> None:
     warnings.showwarning = _hold_warning
 
 
-def redirected() -> list[bool]:
-    """At the client: whether the program has replaced each of the standard streams."""
-    return [getattr(sys, name) is not getattr(sys, f"__{name}__") for name in _NAMES]
+def describe_streams() -> list[Described]:
+    return [
+        (stream is not getattr(sys, f"__{name}__"), *(getattr(stream, key, None) for key in _CODEC))
+        for name in _NAMES
+        for stream in [getattr(sys, name)]
+    ]
 
 
-def redirect(are_replaced: Sequence[bool]) -> None:
-    for name, is_replaced in zip(_NAMES, are_replaced, strict=True):
-        setattr(sys, name, _streams[name if is_replaced else f"__{name}__"])
+def follow_streams(described: Sequence[Described]) -> None:
+    for name, (is_replaced, *codec) in zip(_NAMES, described, strict=True):
+        setattr(sys, name, stream := _streams[name if is_replaced else f"__{name}__"])
+        vars(stream).update(zip(_CODEC, codec, strict=True))
 
 
 def take() -> list[Piece]:
@@ -112,7 +120,7 @@ def dropped() -> Iterator[None]:
         for wrapper in _wrappers:
             if isinstance(wrapper, io.TextIOWrapper):
                 wrapper.reconfigure(write_through=True)
-        redirect([False] * len(_NAMES))
+        vars(sys).update({name: _streams[f"__{name}__"] for name in _NAMES})
         warnings.showwarning = _hold_warning
         flush_native()
         take()
@@ -208,10 +216,10 @@ class _Spool:
 
     def __init__(self, fd: int) -> None:
         self.fd, self._taken_bytes = fd, 0
-        self._file = os.memfd_create("output", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        self._file = _libc.memfd_create(b"output", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
         fcntl.fcntl(self._file, fcntl.F_SETFL, os.O_APPEND)
         # A shell's `> /dev/stderr` then fails, where it would erase what is not yet taken.
-        fcntl.fcntl(self._file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        fcntl.fcntl(self._file, _F_ADD_SEALS, _F_SEAL_SHRINK)
         os.dup2(self._file, fd)
 
     def take(self) -> bytes:
@@ -243,6 +251,9 @@ class _Stream:
 
     def write(self, data: Any) -> int:
         data = bytes(memoryview(data)) if self._is_binary else str.__str__(data)
+        if not self._is_binary and self.encoding and not data.isascii():
+            # The client would raise too late for the part to catch it.
+            data.encode(self.encoding, self.errors or "strict")
         _hold(self._name, data, len(data))
         return len(data)
 
@@ -263,6 +274,10 @@ class _Stream:
         if fd not in (1, 2):
             raise io.UnsupportedOperation(f"{self.name} is the client's, and has no descriptor")
         return fd
+
+    def reconfigure(self, **options: Any) -> None:
+        self._ask("reconfigure", **options)
+        vars(self).update({key: options[key] for key in _CODEC if options.get(key)})
 
     def detach(self) -> _Stream:
         return self.buffer

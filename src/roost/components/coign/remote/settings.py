@@ -68,7 +68,7 @@ def _read() -> dict[str, Any]:
         "digits": sys.get_int_max_str_digits(),
         "timeout_s": socket.getdefaulttimeout(),
         "depth": sys.getrecursionlimit(),
-        "redirected": output.redirected(),
+        "streams": output.describe_streams(),
         "repeats": list(_repeats.values()),
     }
 
@@ -98,7 +98,7 @@ def apply(number: int, settings: dict[str, Any]) -> None:
     sys.set_int_max_str_digits(settings["digits"])
     socket.setdefaulttimeout(settings["timeout_s"])
     sys.setrecursionlimit(max(settings["depth"], sys.getrecursionlimit()))
-    output.redirect(settings["redirected"])
+    output.follow_streams(settings["streams"])
     for made, label, args, kwargs in settings["repeats"]:
         if made > applied and label in setters:
             setters[label].real(*args, **kwargs)
