@@ -130,6 +130,7 @@ class Recorder:
         with suppress(Exception):
             sys.stdout.flush()
         self.usage.settle(MAIN)
+        self.usage.finish()
         return self.record
 
     def call(
