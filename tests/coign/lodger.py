@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import contextvars
+import csv
 import ctypes
 import decimal
 import functools
@@ -13,6 +14,7 @@ import mimetypes
 import os
 import signal
 import sqlite3
+import string
 import subprocess
 import sys
 import threading
@@ -27,6 +29,7 @@ signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 sys.stderr = io.TextIOWrapper(sys.stderr.detach(), write_through=True)
 
 LOCAL, VARIABLE = threading.local(), contextvars.ContextVar("variable")
+TABLE = list(range(200_000))
 
 
 class Record:
@@ -114,6 +117,9 @@ class Store:
     def close(self):
         print("closed", getattr(LOCAL, "value", None), VARIABLE.get(None))
 
+    def look_up(self):
+        return TABLE[5], csv.list_dialects(), string.Template.delimiter
+
     def change(self, what, screen):
         match what:
             case "signal":
@@ -129,6 +135,10 @@ class Store:
                 logging.basicConfig(format="%(message)s", force=True)
             case "cache":
                 size_of.cache_clear()
+            case "own-table":
+                TABLE[5] = -1
+            case "own-dialect":
+                csv.register_dialect("pipes", delimiter="|")
             case "exit":
                 print("leaving", flush=True)
                 os._exit(7)
@@ -206,6 +216,16 @@ def main(rows, mode):
     elif mode in ("local", "context"):
         setattr(LOCAL, "value", 1) if mode == "local" else VARIABLE.set(1)
         store.close()
+    elif mode in ("table", "late-table", "dialect", "patch"):
+        for _ in range(300 if mode == "late-table" else 1):
+            store.look_up()
+        if mode == "dialect":
+            csv.register_dialect("pipes", delimiter="|")
+        elif mode == "patch":
+            string.Template.delimiter = "%"
+        else:
+            TABLE[5] = -1
+        store.look_up()
     elif mode != "usual":
         store.change(mode, screen)
 

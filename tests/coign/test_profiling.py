@@ -126,3 +126,30 @@ def test_what_a_class_uses_is_read_alike_on_every_python(user):
     reasons = {short_name(kind): why for kind, why in json.loads(left_out)["left_out"].items()}
     assert reasons.keys() == {"Record", "Wide"}
     assert "it has no methods" in reasons["Record"] and "queue.Queue" in reasons["Wide"]
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [
+        ("TABLE[150_000] = 0", "it can use __main__.TABLE, whose changes cannot be sent"),
+        ("register_dialect('pipes')", "the program calls csv.register_dialect, which another"),
+        ("string.Template.delimiter = '%'", "the program changes string.Template.delimiter, which"),
+    ],
+)
+def test_a_change_that_another_site_would_miss_keeps_the_parts_at_the_client(habits, change, why):
+    source = f"""
+        import string
+        from csv import register_dialect
+        TABLE = list(range(200_000))
+        def read():
+            return open(__file__).read(), TABLE[0]
+        if __name__ == "__main__":
+            {change}
+            read()
+    """
+    (profile := habits.user.folder / "tuned").unlink(missing_ok=True)
+    habits.user.roost(
+        "split", "profile", "--profile", profile, habits.user.write("tuner.py", source)
+    )
+    ((need,),) = (run.needs for run in read_profile(profile).runs)
+    assert need[1].startswith(why)

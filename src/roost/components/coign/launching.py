@@ -21,7 +21,7 @@ from roost.components.nodes import site_for
 from roost.model.components import CLIENT
 from roost.model.errors import RoostError
 from roost.model.split.orders import Orders, short_name
-from roost.model.split.paths import EVERYTHING
+from roost.model.split.paths import EVERYTHING, site_of
 from roost.model.text import one_line
 from roost.sdk.context import context
 from roost.sdk.run import calling, program
@@ -59,6 +59,9 @@ class Launcher:
         is_own = context.components and set(orders.paths) == {EVERYTHING}
         if (orders.paths and not is_own) or orders.whole_at:
             self._paths = {path: site_for(where) for path, where in orders.paths.items()}
+            if (cwd := os.getcwd()).startswith("/dev/shm/"):
+                # It would be each site's own, as the rest of /dev is.
+                self._paths[cwd] = site_of(cwd, self._paths) or CLIENT
             if script is not None and not script.is_module:
                 file = os.path.abspath(script.target)
                 self._paths[os.path.join(file, "__main__.py") if os.path.isdir(file) else file] = (
@@ -78,7 +81,7 @@ class Launcher:
         if self._paths is not None:
             surroundings.use_sites(self._paths, self._guard or _detached_guard(), journal)
         elif self._guard is not None and journal is not None and not context.components:
-            guarded.start(self._guard, may_use_machine=True, journal=journal)
+            guarded.start(self._guard, os.getcwd(), may_use_machine=True, journal=journal)
         if self._guard is not None:
             self._guard.close()
         if self._recorder is not None:

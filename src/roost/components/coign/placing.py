@@ -14,6 +14,7 @@ from roost.components.calls.calling import caller_at
 from roost.components.classes import adopt
 from roost.components.coign import functions, import_values, lifetimes
 from roost.components.coign.adopting import declare_program, find
+from roost.components.coign.library_settings import LibrarySettings
 from roost.components.coign.native import host_guard
 from roost.components.coign.native.marking import FINISH, RECHECK, SEND, ask_guard
 from roost.components.coign.profiling.recording import Record, Recorder, next_birth
@@ -21,7 +22,7 @@ from roost.components.coign.remote import output, process_state, settings, surro
 from roost.components.coign.remote.files.opening import flush_all
 from roost.components.coign.remote.handles import collect_writes, traffic
 from roost.components.coign.remote.machines import mounts_id
-from roost.components.coign.remote.requests import stop
+from roost.components.coign.remote.requests import REMEDY, stop
 from roost.components.coign.split_values import SplitValues, shares_state
 from roost.components.coign.stacks import current_stack
 from roost.components.objects import copying
@@ -60,11 +61,12 @@ class Placer:
         self._is_plain = bool(orders.adopted or orders.functions)
         # By site: the number of the client's settings that it has been sent.
         self._settings: dict[str, int] = {}
+        self._libraries: LibrarySettings | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Placer, (self.orders, self._script, self._paths)
 
-    def install(self) -> None:
+    def install(self, library_names: set[str] | None = None) -> None:
         """Apply the plan at this site, once the program's classes and functions are defined."""
         for kind in self.orders.adopted:
             adopt(find(kind))
@@ -74,6 +76,7 @@ class Placer:
             if site.name == CLIENT:
                 process_state.listeners.append(settings.note_for_nodes)
             process_state.wrap_setters(only_repeatable=site.name == CLIENT)
+            self._libraries = LibrarySettings(library_names)
             if site.name == CLIENT:
                 variables.remember_import()
             # Libraries read it too, unseen.
@@ -86,11 +89,17 @@ class Placer:
         may_use_machine = self.orders.may_use_machine or self.watches_calls
         given = surroundings.of_client(self._script, self._paths, may_use_machine=may_use_machine)
         main, arrival = threading.main_thread().ident, given if self._is_plain else None
-        sites.run_at(node, threads.run_for, main, self._arrive, arrival, output.is_merged())
+        more = output.is_merged(), self._libraries and self._libraries.names
+        sites.run_at(node, threads.run_for, main, self._arrive, arrival, *more)
         if self._is_plain:
             import_values.prefer_the_clients(node)
 
-    def _arrive(self, given: surroundings.Surroundings | None, is_output_merged: bool) -> None:
+    def _arrive(
+        self,
+        given: surroundings.Surroundings | None,
+        is_output_merged: bool,
+        library_names: set[str] | None,
+    ) -> None:
         if given is not None:
             guard = host_guard.start() if given.mounts_id != mounts_id() else None
             surroundings.take_on(given, site.name, tempfile.mkdtemp(), guard)
@@ -108,7 +117,7 @@ class Placer:
             variables.start_afresh()
         if self.watches_calls:
             self._recorder.watch_files()
-        self.install()
+        self.install(library_names)
 
     def place(self, cell: Cell, caller: Cell | None, anchor: str | Node | None) -> str | None:
         if cell.cls is functions.Functions:
@@ -192,6 +201,8 @@ class Placer:
 
     def changes_for(self, where: str) -> object:
         surrounding: object = None
+        if self._libraries and (change := self._libraries.change()):
+            stop(f"the program {change} on {site.name}, which {where} would not see; {REMEDY}")
         if where == CLIENT:
             surrounding = output.take()
         elif self._is_plain:
@@ -225,6 +236,10 @@ class Placer:
             lifetimes.end_parts()
         output.flush()
         flush_all()
+        for variable in variables.known() if self._is_plain else ():
+            if variable.has_missed_change():
+                what = f"{variable.label} was changed on {site.name}"
+                stop(f"{what}, and is too large to send; {REMEDY}")
         ask_guard(RECHECK if site.name == CLIENT else FINISH)
         return self._recorder.finish(), +self._unseen
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -100,19 +101,25 @@ def why_unlike(expected: dict[Key, bytes], where: str) -> str | None:
 
 
 def app_mentions(*names: str) -> bool:
-    """Whether any of the app's code has one of these names, also what only its import runs."""
+    return not app_names().isdisjoint(names)
+
+
+def app_names() -> frozenset[str]:
+    """All names in the app's code, also in what only its import runs."""
     for module in apps_modules():
         if module.__name__ not in _mentioned:
             _mentioned[module.__name__] = frozenset()
             with suppress(AttributeError, ImportError, OSError, SyntaxError, TypeError):
                 _mentioned[module.__name__] = names_of(_code_of(module))
-    return any(not each.isdisjoint(names) for each in list(_mentioned.values()))
+    return frozenset[str]().union(*list(_mentioned.values()))
 
 
 def _code_of(module: Any) -> Any:
     if module.__name__ == "__main__":
         # `get_code` would leave bytecode beside the script.
-        return compile(module.__loader__.get_source("__main__"), "", "exec", dont_inherit=True)
+        source = module.__loader__.get_source("__main__")
+        with warnings.catch_warnings(action="ignore"):
+            return compile(source, "", "exec", dont_inherit=True)
     return module.__spec__.loader.get_code(module.__name__)
 
 

@@ -7,7 +7,9 @@ import pickle
 import struct
 import sys
 import threading
+import zlib
 from collections.abc import Iterable, Set, Sized
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property
 from types import (
@@ -35,6 +37,7 @@ from roost.model.text import one_line
 
 # A mutable value is pickled at each call between sites, which takes about 1 ms at this size.
 MAX_WATCHED_BYTES = 256 * KB
+TOO_LARGE = f"it is mutable and takes over {MAX_WATCHED_BYTES // KB} KB"
 # What these hold belongs to one thread, and cannot be sent.
 PER_THREAD = (ContextVar, threading.local)
 
@@ -72,6 +75,13 @@ class _Sink:
         if self._size_bytes > MAX_WATCHED_BYTES:
             raise _TooLarge
         self.mark = hash((self.mark, bytes(data)))
+
+
+class _Checksum:
+    value = 0
+
+    def write(self, data: Any) -> None:
+        self.value = zlib.crc32(pickle.PickleBuffer(data).raw(), self.value)
 
 
 class _Reader(pickle.Pickler):
@@ -140,12 +150,20 @@ def read(value: object) -> Reading:
             reader.dump(value)
             return Reading(sink.mark, tuple(reader.code), is_fixed, None, reader.has_component)
         except _TooLarge:
-            why = f"it is mutable and takes over {MAX_WATCHED_BYTES // KB} KB"
+            why = TOO_LARGE
             break
         except Exception as error:
             # Another thread may have changed it meanwhile.
             why = one_line(str(error), 80)
     return Reading(_outline(value), tuple(reader.code), False, why)
+
+
+def whole_mark(value: object) -> int | None:
+    """A number that differs once anything within a value of any size has changed, if it pickles."""
+    with suppress(Exception):
+        _Reader(checksum := _Checksum()).dump(value)
+        return checksum.value
+    return None
 
 
 def portable_digest(value: object) -> bytes:

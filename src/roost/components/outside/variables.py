@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum
@@ -15,9 +16,9 @@ from functools import partial
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
-from roost.components.outside.origins import apps_modules, is_apps_code
+from roost.components.outside.origins import apps_modules, declared, is_apps_code
 from roost.components.outside.parts import parts_of
-from roost.components.outside.readings import Reading, read
+from roost.components.outside.readings import TOO_LARGE, Reading, read, whole_mark
 
 # How another site finds a variable: a module and a name in it, and then pairs of a place in the
 # `code` of the value so far and a name in that code. Empty if it cannot be found.
@@ -29,10 +30,38 @@ Token = int | bytes
 _PROCESS = ""
 _DEFAULTS = ("__defaults__", "__kwdefaults__")
 _IN_CLOSURE = "closure "
+# Large values are read for this share of the time. The share of a few seconds can be saved up.
+MAX_READING_SHARE, _SAVED_UP_S = 0.1, 3.0
 
 
 class Missing(Enum):
     VALUE = "the variable does not exist"
+
+
+class _Large:
+    """A large value of a program that is being split, which must not differ between sites unseen.
+
+    It is read whole as often as a share of the run's time allows.
+    """
+
+    # The time before which no such value is read again.
+    _rest_until_s = 0.0
+
+    def __init__(self, value: object) -> None:
+        self.mark, self.is_behind = whole_mark(value), False
+
+    @staticmethod
+    def of(value: object, reading: Reading) -> _Large | None:
+        return _Large(value) if declared and reading.blind_spot == TOO_LARGE else None
+
+    def has_changed(self, value: object) -> bool:
+        self.is_behind = (began_s := time.monotonic()) < _Large._rest_until_s
+        if self.is_behind:
+            return False
+        before, self.mark = self.mark, whole_mark(value)
+        rest_s = (time.monotonic() - began_s) / MAX_READING_SHARE
+        _Large._rest_until_s = max(_Large._rest_until_s, began_s - _SAVED_UP_S) + rest_s
+        return self.mark != before
 
 
 class Variable:
@@ -49,6 +78,7 @@ class Variable:
         self.reading: Reading = read(value := get())
         self.parts: dict[Token, Any] = dict(enumerate(self._parts_of(value)))
         self._fixed: object = Missing
+        self._large = _Large.of(value, self.reading)
 
     def look(self, here: str) -> bool:
         """Take a new reading, and count a change as made at this site. True if there was one."""
@@ -57,13 +87,20 @@ class Variable:
         reading = read(value)
         # Reading it again would show no more.
         self._fixed = value if reading.is_fixed else Missing
-        if reading.mark == self.reading.mark:
+        if reading.mark != self.reading.mark:
+            self._large = None
+        elif not (self._large and self._large.has_changed(value)):
             return False
         self.reading = reading
         self.versions = self.versions | {here: self.versions.get(here, 0) + 1}
         tokens = {id(part): token for token, part in self.parts.items()}
         self.parts = {tokens.get(id(p), os.urandom(8)): p for p in self._parts_of(value)}
         return True
+
+    def has_missed_change(self) -> bool:
+        """Whether a large value has changed, and a look had no time to see that."""
+        large = self._large
+        return large is not None and large.is_behind and whole_mark(self.get()) != large.mark
 
     def accept(self, value: object, parts: dict[Token, Any]) -> None:
         """Take on the value that another site gave it. `reread` must follow."""
@@ -74,6 +111,7 @@ class Variable:
     def reread(self) -> None:
         """Take a new reading, and count no change."""
         self.reading, self._fixed = read(self.get()), Missing
+        self._large = _Large.of(self.get(), self.reading)
 
     def _parts_of(self, value: object) -> Iterator[Any]:
         is_plain = self.reading.is_fixed or self.reading.blind_spot

@@ -26,9 +26,11 @@ from roost.components.coign.remote.view import view
 _PR_SET_PTRACER = 0x59616D61
 
 
-def start(guard: socket.socket, *, may_use_machine: bool, journal: str | None = None) -> str | None:
+def start(
+    guard: socket.socket, cwd: str, *, may_use_machine: bool, journal: str | None = None
+) -> str | None:
     """Agree with the guard on that socket, once `view` is set. Returns why that has failed."""
-    given = terms.of_this_process(may_use_machine=may_use_machine, journal=journal)
+    given = terms.of_this_process(cwd, may_use_machine=may_use_machine, journal=journal)
     with guard, guard.makefile("rb") as replies:
         # The guard tries whether it can read this process's memory.
         guard.sendall(json.dumps([os.getpid(), id(given), given]).encode() + b"\n")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import roost
 from roost.components.coign.remote.requests import place
 from roost.components.coign.remote.view import common_folders, view
+from roost.model.split.paths import site_of
 
 # Where libraries and programs find their own code, settings and caches.
 _SYSTEM_FOLDERS = (
@@ -37,7 +38,7 @@ class Terms(NamedTuple):
     checks_children: bool
 
 
-def of_this_process(*, may_use_machine: bool, journal: str | None) -> Terms:
+def of_this_process(cwd: str, *, may_use_machine: bool, journal: str | None) -> Terms:
     packages = [each for each in sys.path if each.endswith("-packages")]
     library = os.path.dirname(os.path.dirname(roost.__file__))
     system = map(os.path.expanduser, _SYSTEM_FOLDERS)
@@ -45,6 +46,10 @@ def of_this_process(*, may_use_machine: bool, journal: str | None) -> Terms:
     # Unlike Python, a program that the script starts has descriptors of its own.
     descriptors = dict.fromkeys(("/dev/stdin", "/dev/fd", "/proc/self/fd"))
     sites = dict.fromkeys(own) | view.sites | descriptors
+    # The program's own files may be in a system folder, as /usr/src/app is.
+    for path in (os.path.normpath(os.path.join(cwd, each)) for each in (".", *sys.argv[1:])):
+        if path.count("/") > 2 and site_of(path, sites) is None:
+            sites[path] = site_of(path, view.sites)
     # Its data may be behind a symbolic link.
     sites |= {os.path.realpath(path): at for path, at in view.on_nodes.items() if at == place.name}
     return Terms(

@@ -20,6 +20,7 @@ from types import CodeType, FrameType, FunctionType, GeneratorType
 from typing import Any
 
 from roost.components.coign.adopting import PartFinder
+from roost.components.coign.library_settings import LibrarySettings
 from roost.components.coign.profiling.identity import identity
 from roost.components.coign.profiling.recording import Recorder, next_birth
 from roost.components.coign.profiling.variables import Variables
@@ -110,6 +111,7 @@ class Tracer:
         self._early_files = [[0, path, *load] for (_, path), load in loads if path != STREAMS]
         process_state.listeners.append(self._note_setter)
         process_state.wrap_setters()
+        self._libraries = LibrarySettings()
         threading.settrace(self._call)
         sys.settrace(self._call)
         os.register_at_fork(after_in_child=self._leave_child_alone)
@@ -156,11 +158,14 @@ class Tracer:
             if why:
                 record.bonds.setdefault((min(pair), max(pair)), why)
         held = self._variables.holding(set(self._kinds.values()) - {MAIN})
+        change = self._libraries.change()
         for part, kind in self._kinds.items():
             if kind in self._hashing:
                 self._hold(part, "it calls hash(), whose values differ between processes")
             elif kind in held:
                 self._hold(part, f"it can use {held[kind]}, whose changes cannot be sent")
+            elif change:
+                self._hold(part, f"the program {change}, which another site would not see")
             elif kind in copied:
                 self._hold(part, "the program copies or pickles it")
             elif self._has_early_work:
@@ -240,6 +245,7 @@ class Tracer:
             calls.next_weighed = calls.count * SAMPLE_GROWTH
             call.arguments, call.owner = _arguments(frame, role == _METHOD), owner
             call.weight = self._weigh(call.arguments)
+            self._libraries.change()
         self._note_assignments(caller)
         recorder.enter(frame, caller, callee)
         frame.f_trace_lines = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from math import inf
 
 from roost.components.coign.adopting import find
 from roost.components.coign.profiling.weighing import weigh
@@ -68,7 +69,9 @@ class Variables:
 def _mark(value: object) -> tuple[int, int]:
     """A pair that differs once the value has changed.
 
-    A library's object, such as a logger, counts as changed only when it is replaced.
+    A library's small object, such as a logger, counts as changed only when it is replaced.
     """
     is_read = type(value).__module__ in ("builtins", "collections") or is_apps_code(type(value))
-    return id(value), weigh([value], lambda _: None).state if is_read else 0
+    if (weight := weigh([value], lambda _: None)).size_bytes > MAX_WATCHED_BYTES:
+        return id(value), weigh([value], lambda _: None, inf).state
+    return id(value), weight.state if is_read else 0

@@ -55,10 +55,14 @@ class Weight:
     is_inert: bool = True
 
 
-def weigh(values: Iterable[object], part_of: Callable[[object], str | None]) -> Weight:
+def weigh(
+    values: Iterable[object],
+    part_of: Callable[[object], str | None],
+    most_objects: float = MAX_OBJECTS,
+) -> Weight:
     weight, waiting, seen = Weight(), deque[Any](values), set[int]()
     marks: list[object] = []
-    while waiting and weight.objects < MAX_OBJECTS:
+    while waiting and weight.objects < most_objects:
         value, weight.objects = waiting.popleft(), weight.objects + 1
         kind = type(value)
         if identity(kind) in _ATOMS:

@@ -22,7 +22,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, update_wrapper
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -122,21 +122,26 @@ class Setter:
 
 def wrap_setters(*, only_repeatable: bool = False) -> None:
     """Put stand-ins in place of the setters that have none yet, the app's caches' included."""
-    found = [(owner, names, True) for owner, names in (*_REPEATABLE.items(), *_caches())]
-    found += [] if only_repeatable else [(owner, names, False) for owner, names in _OTHERS.items()]
-    new = {}
-    for owner, names, is_repeatable in found:
-        path = name_of(owner) if type(owner) is ModuleType else _path(owner)
+    wrap((*_REPEATABLE.items(), *_caches()), is_repeatable=True)
+    if not only_repeatable:
+        wrap(_OTHERS.items(), is_repeatable=False)
+
+
+def wrap(found: Iterable[tuple[Any, str]], *, is_repeatable: bool) -> list[Setter]:
+    """Put stand-ins in place of those names of each owner, and return the new ones."""
+    new: dict[int, Setter] = {}
+    for owner, names in found:
+        path = name_of(owner) if issubclass(type(owner), ModuleType) else _path(owner)
         for name in names.split():
             if type(real := getattr(owner, name)) is not Setter:
                 label = f"{path}.{name}"
-                setters[label] = Setter(real, label, is_repeatable)
+                setters[label] = new.setdefault(id(real), Setter(real, label, is_repeatable))
                 setattr(owner, name, setters[label])
-                new[id(real)] = setters[label]
     # A module may have taken one by `from signal import`.
     for module in apps_modules():
         members = list(vars(module).items())
         vars(module).update({key: new[id(each)] for key, each in members if id(each) in new})
+    return list(new.values())
 
 
 def _path(code: Any) -> str:

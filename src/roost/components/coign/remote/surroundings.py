@@ -98,7 +98,7 @@ def take_on(given: Surroundings, node: str, scratch: str, guard: socket.socket |
     if given.sites is not None:
         view.reset(installed_sites(given) | dict(given.sites), given.copies)
     if guard is not None:
-        place.why_unguarded = guarded.start(guard, may_use_machine=given.may_use_machine)
+        place.why_unguarded = guarded.start(guard, given.cwd, may_use_machine=given.may_use_machine)
     search_path = given.search_path if given.script is not None else None
     _install(given.cwd, search_path, may_use_machine=given.may_use_machine)
 
@@ -106,7 +106,7 @@ def take_on(given: Surroundings, node: str, scratch: str, guard: socket.socket |
 def use_sites(sites: Mapping[str, str], guard: socket.socket, journal: str | None) -> None:
     """Make the client use each of these paths at its node. A profiled run has a `journal`."""
     view.reset(dict(sites), copies_of(sites))
-    why = guarded.start(guard, may_use_machine=True, journal=journal)
+    why = guarded.start(guard, os.getcwd(), may_use_machine=True, journal=journal)
     if why and any(ask(each, mounts_id) != mounts_id() for each in set(sites.values())):
         place.why_unguarded = why
     _install(os.getcwd(), None, may_use_machine=True)
