@@ -9,6 +9,7 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -53,7 +54,7 @@ def reads():
         found += base.execute("select * from t")
     found += [sorted(names) for _, _, names, _ in os.fwalk("far/data")]
     found += sorted(top for top, *_ in os.fwalk() if "far" in top)
-    return found, LIBC.realpath(b"shortcut/rows", None), LIBC.getcwd(None, 0)
+    return found, LIBC.realpath(b"shortcut/rows", None), LIBC.getcwd(None, 0), time.ctime(0)
 
 
 def writes():

@@ -172,7 +172,7 @@ def _detached_guard() -> socket.socket:
         context.adapts = False
 
     worker_pid = os.getpid()
-    return guarded.fork_guard(end, prepare)
+    return guarded.fork_guard(guarded.scratch_folder(context.endings), end, prepare)
 
 
 def _say(text: str) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import tempfile
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +14,7 @@ from roost.components.classes import adopt
 from roost.components.coign import functions, import_values, lifetimes
 from roost.components.coign.adopting import declare_program, find
 from roost.components.coign.library_settings import LibrarySettings
-from roost.components.coign.native import host_guard
+from roost.components.coign.native import guarded, host_guard
 from roost.components.coign.native.marking import FINISH, RECHECK, SEND, ask_guard
 from roost.components.coign.profiling.recording import Record, Recorder, next_birth
 from roost.components.coign.remote import output, process_state, settings, surroundings
@@ -30,7 +29,7 @@ from roost.components.objects.cell import Cell
 from roost.components.objects.site import site
 from roost.components.outside import variables
 from roost.components.rules import is_adopted, rules_of
-from roost.components.sites import sites
+from roost.components.sites import hosting, sites
 from roost.model.components import CLIENT, Node
 from roost.model.split.classifiers import Frame, classification_of, describe, needed_of
 from roost.model.split.orders import Orders, is_named, kind_of, short_name
@@ -101,8 +100,9 @@ class Placer:
         library_names: set[str] | None,
     ) -> None:
         if given is not None:
-            guard = host_guard.start() if given.mounts_id != mounts_id() else None
-            surroundings.take_on(given, site.name, tempfile.mkdtemp(), guard)
+            scratch = guarded.scratch_folder(hosting.endings)
+            guard = host_guard.start(scratch) if given.mounts_id != mounts_id() else None
+            surroundings.take_on(given, site.name, scratch, guard)
             output.install(given, is_merged=is_output_merged)
             settings.hash_as_the_client()
             declare_program(self.orders.modules, given.script)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 
 from roost.components.objects import copying
 from roost.components.objects.site import site
@@ -12,6 +13,9 @@ from roost.components.sites.link import Link
 from roost.model.components import CLIENT
 from roost.model.errors import Unavailable
 from roost.sdk.context import context
+
+# Called once the client has gone, however it has ended.
+endings: list[Callable[[], None]] = []
 
 
 def serve(node: str, link_name: str) -> None:
@@ -32,3 +36,5 @@ def serve(node: str, link_name: str) -> None:
     finally:
         waiting.cancel()
     peer.ended.wait()
+    for ending in endings:
+        ending()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import ctypes
 import json
 import os
@@ -13,7 +12,6 @@ import struct
 import tempfile
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from functools import wraps
 from importlib.machinery import PathFinder, SourceFileLoader
 from typing import Any
@@ -66,11 +64,13 @@ def resume() -> None:
         setattr(SourceFileLoader, name, marked(getattr(SourceFileLoader, name)))
 
 
-def fork_guard(on_stop: Callable[[str], object], prepare: Callable[[], None]) -> socket.socket:
+def fork_guard(
+    scratch: str, on_stop: Callable[[str], object], prepare: Callable[[], None]
+) -> socket.socket:
     """For a worker, which has no parent to guard it: start a guard, and return the socket to it."""
     from roost.components.coign.native.guard import Guard
 
-    scratch, (ours, theirs) = tempfile.mkdtemp(), socket.socketpair()
+    ours, theirs = socket.socketpair()
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         pid = os.fork()
     if pid == 0:
@@ -84,11 +84,16 @@ def fork_guard(on_stop: Callable[[str], object], prepare: Callable[[], None]) ->
             os._exit(0)
     theirs.close()
     ctypes.CDLL(None).prctl(*map(ctypes.c_long, (_PR_SET_PTRACER, pid, 0, 0, 0)))
-    atexit.register(_remove, scratch, os.getpid())
     return ours
 
 
-def _remove(scratch: str, pid: int) -> None:
-    if os.getpid() == pid:
-        with suppress(OSError), Marked():
-            shutil.rmtree(scratch)
+def scratch_folder(endings: list[Callable[[], None]], within: str | None = None) -> str:
+    """In a worker: make a folder, and add its removal to those endings."""
+
+    def remove() -> None:
+        with Marked():
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    scratch = tempfile.mkdtemp(dir=within)
+    endings.append(remove)
+    return scratch

@@ -14,7 +14,7 @@ from roost.components.sites.link import PAIR_WITHIN_S, Link
 from roost.model.components import CLIENT
 
 
-def start() -> socket.socket:
+def start(scratch: str) -> socket.socket:
     """Start this host's guard, linked to the client, and return the socket to it."""
     name = os.urandom(16).hex()
 
@@ -24,7 +24,7 @@ def start() -> socket.socket:
         sites.attach(CLIENT, Link(name))
 
     with within_chain(None):
-        guard = guarded.fork_guard(stop_at_client, prepare)
+        guard = guarded.fork_guard(scratch, stop_at_client, prepare)
     sites.run_at(CLIENT, _answer, name)
     return guard
 

@@ -13,7 +13,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import termios
 import threading
 import time
@@ -22,10 +21,12 @@ from contextlib import ExitStack, suppress
 from typing import NoReturn
 
 from roost.components.coign.native.guard import Guard
+from roost.components.coign.native.guarded import scratch_folder
 from roost.components.coign.remote import children
 from roost.components.coign.remote.requests import ask, sent, stop_at_client
 from roost.components.coign.remote.surroundings import Surroundings, python_version
 from roost.components.coign.remote.view import umask
+from roost.components.sites import hosting
 from roost.components.sites.exchange import in_a_thread
 from roost.model.components import CLIENT
 from roost.model.errors import RoostError
@@ -75,7 +76,8 @@ def _host(
     variables = {name: value for name, value in os.environ.items() if not at_start(name)}
     variables |= {name: value for name, value in given.variables.items() if at_start(name)}
     with ExitStack() as stack:
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
+        # A socket's path is limited to about 100 bytes.
+        scratch = scratch_folder(hosting.endings, "/tmp")
         relay = stack.enter_context(children.listen(scratch)).getsockname()
         ends = {fd: _new_stream(size) for fd, size in sizes.items()}
         guards_end, scripts_end = socket.socketpair()
