@@ -1,5 +1,7 @@
 """A script whose `Store` goes to a node, and then does what its profile has not shown."""
 
+from __future__ import annotations
+
 import atexit
 import contextlib
 import contextvars

@@ -1,6 +1,8 @@
 """A script that leaves its files to native code, which holds the GIL meanwhile."""
 
 import ctypes
+import fcntl
+import mmap
 import multiprocessing
 import os
 import signal
@@ -10,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 LIBC = ctypes.PyDLL(None, use_errno=True)
@@ -23,6 +25,8 @@ SHELL = """
     echo more >> c/d/sorted; sed -i s/more/less/ c/d/sorted; mv c/d/sorted far/data/a
     (cd far/data/a && /bin/pwd && ls && cat sorted); tar cf - far/data/a | tar xf - -C c
     ln -s rows far/data/link; head -1 far/data/link; rm -r far/data/a/b far/data/link; cat missing
+    exec 3> far/data/t; echo a >&3; mv far/data/t far/data/u; echo b >> far/data/u; cat far/data/u
+    touch -d @5.123456789 c/old; cp -p c/old far/data/old; stat -c %y far/data/old
     mv -n note far/data/rows 2>&-; chmod 600 far/data/rows; stat -c %a far/data/rows
 """
 
@@ -64,6 +68,7 @@ def writes():
         seen.append(Path(folder, "new").read_bytes())
         os.write(fd, b"two")
         os.pwrite(fd, b"O", 0)
+        seen.append(Path(folder, "new").read_bytes())
         os.close(fd)
         os.close(write(f"{folder}/new", b", three", flags=os.O_APPEND))
         LIBC.mkdir(os.fsencode(f"{folder}/made"), 0o755)
@@ -104,8 +109,33 @@ def starts_a_shell():
 
 
 def starts_a_shell_over_copies():
-    script = "ls; rm alike; mv note far/data; echo new > far/data/new; ls . far/data"
+    script = """
+        ls; rm alike; mv note far/data; mkdir -p far/data/a/b/c/d/e; ls . far/data
+        find . -name 'e' -o -name unlike -o -name words | sort; find . -name missing
+    """
     return subprocess.run(script, shell=True, capture_output=True, check=True).stdout
+
+
+def shares_files_with_a_shell():
+    seen = []
+    for path in ("note", "far/data/log"):
+        with open(path, "a") as log, open(path, "a") as other:
+            for _ in range(2):
+                print("by Python", file=log, flush=True)
+                subprocess.run(f"echo by the shell >> {path}", shell=True, check=True)
+            fcntl.flock(log, fcntl.LOCK_EX)
+            seen.append(subprocess.run(["flock", "-n", path, "true"], check=False).returncode)
+            with suppress(BlockingIOError):
+                seen.append(fcntl.flock(other, fcntl.LOCK_SH | fcntl.LOCK_NB))
+            fcntl.lockf(log, fcntl.LOCK_EX, 1)
+        with open(path) as again:
+            seen += fcntl.flock(again, fcntl.LOCK_EX | fcntl.LOCK_NB), again.read()
+    return seen
+
+
+def maps_for_writing():
+    with open("note", "r+b") as file:
+        mmap.mmap(file.fileno(), 0).close()
 
 
 def looks_amid_signals():

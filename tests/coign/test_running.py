@@ -2,12 +2,13 @@
 
 import gzip
 import json
+import signal
 import sys
 from pathlib import Path
 
 import pytest
 
-from harness import User, needs_two_cores
+from harness import User, needs_two_cores, wait_for
 from roost.formats.splits import read_network, read_plan, read_profile
 
 WEBLOG = Path(__file__).parents[2] / "examples" / "weblog.py"
@@ -377,3 +378,29 @@ def test_anchored_components_are_profiled_on_their_nodes_and_make_three_sites(se
         "main",
     ]
     assert sites(user, plan, app) == (["node-1", "node-2"] * 2, "")
+
+
+@pytest.mark.parametrize("at", [("main=disks",), ("main=client", "--at", "wait=disks")])
+def test_ctrl_c_reaches_the_code_on_a_node_and_the_program_that_it_waits_for(server, at):
+    source = """
+        import subprocess, sys
+        def wait(command):
+            open(__file__).read()
+            try:
+                subprocess.run(command, shell=True)
+            finally:
+                open("cleaned", "w").close()
+        if __name__ == "__main__":
+            try:
+                wait(sys.argv[1])
+            except KeyboardInterrupt:
+                sys.exit(3)
+    """
+    user, app = server.user, server.user.write("eight/waiter.py", source)
+    plan = planned(user, app, "--storage", "disks", "--at", *at, scenario=["true"])
+    for name in ("cleaned", "began"):
+        (user.folder / name).unlink(missing_ok=True)
+    run = user.start("run", "--plan", plan, app, "touch began; exec sleep 1000")
+    wait_for((user.folder / "began").exists)
+    run.send_signal(signal.SIGINT)
+    assert run.wait(60) == 3 and (user.folder / "cleaned").exists()

@@ -40,3 +40,13 @@ def test_watching_changes_nothing_and_a_failing_run_leaves_its_profile(user, wor
 def test_roost_run_takes_a_script_too(user):
     check(user, ("run",), MANNERS, "--json")
     assert "no module 'nothing.here'" in user.roost("run", "-m", "nothing.here", status=2).stderr
+
+
+@pytest.mark.parametrize("ending", ["os._exit(4)", "os.execvp('sh', ['sh', '-c', 'exit 4'])"])
+def test_a_run_that_skips_its_exit_handlers_leaves_its_profile(user, ending):
+    user.write("hasty.py", f"import os\nif __name__ == '__main__':\n    open(__file__); {ending}")
+    # `python` would not look at it either.
+    user.write("requirements.txt", "no-such-package==0")
+    check(user, ("split", "profile"), "hasty.py", status=4)
+    (run,) = read_profile(user.folder / "split-profile.json").runs
+    assert str(user.folder / "hasty.py") in [each.path for each in run.files]

@@ -193,6 +193,7 @@ def test_what_native_code_reads_decides_the_plan(machines):
     [
         (["starts_a_program_in_c"], "it starts another program"),
         (["connects_in_c"], "it uses the network"),
+        (["maps_for_writing"], "it maps .*/work/note"),
         (["changes_in_place", "note"], "native code changes .*/work/note in place"),
     ],
 )
@@ -229,6 +230,8 @@ def test_a_script_goes_to_the_file_that_native_code_changes_in_place(machines):
         ("client", "leaves_a_file_open"),
         ("allowed", "starts_a_shell"),
         ("client", "starts_a_shell"),
+        ("allowed", "shares_files_with_a_shell"),
+        ("client", "shares_files_with_a_shell"),
         ("client", "looks_amid_signals"),
     ],
 )

@@ -72,6 +72,9 @@ def _read_path(target: str, variables: dict[str, str] | None, needs_main: bool) 
     name = "__main__" if is_entry else source.modules[0]
     # Workers import only the files that have functions, since the script's own code may do work.
     app.source = replace(source, modules=tuple(each for each in source.modules if each != name))
+    if not app.source.modules and b"# /// script" not in file.read_bytes():
+        # It has the packages that `python` would give it, whatever its folder declares.
+        app.requirements = None
     return Program(target, app, Script(target, False, name))
 
 

@@ -139,6 +139,8 @@ def profile(
         )
     if max(len(left_out), len(busiest)) > MAX_SHOWN:
         say(f"only {MAX_SHOWN} are shown; --json has them all")
+    if instrument and not run.instances:
+        say("nothing that --instrument names was used, of what is imported before the main guard")
     if status:
         say(f"the program ended with status {status}, and is profiled all the same")
     say(f"that is run {len(saved.runs):,} of {path}; profile more, or go on to `roost split plan`")

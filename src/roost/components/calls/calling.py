@@ -200,6 +200,10 @@ def _call_there(
         request = (threads.run_for, threads.origin(), *request)
     try:
         how, answer, served_s, their_changes = sites.run_at(where, *request)
+    except KeyboardInterrupt:
+        if is_plain and where in sites.peers:
+            sites.run_at(where, threads.interrupt, threads.origin())
+        raise
     except Unsent as error:
         # It may have left that site before the site was lost.
         sites.locate(cell)

@@ -5,8 +5,14 @@ Its parts expect to be called on one thread, as SQLite's connections and `thread
 
 from __future__ import annotations
 
+import ctypes
+import glob
+import os
+import signal
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
@@ -19,6 +25,8 @@ _Work = SimpleQueue[Callable[[], None]]
 _own = threading.local()
 # By the program's thread: the work for this node's.
 _queues: dict[int, _Work] = {}
+# By the program's thread: this node's, while that runs a call.
+_busy: dict[int, int] = {}
 
 
 def origin() -> int:
@@ -35,7 +43,11 @@ def run_for(thread: int, function: Callable[..., Any], *args: Any) -> Any:
     def run() -> None:
         try:
             with exchange.within_chain(chain):
-                outcome.put((function(*args), None))
+                _busy[thread] = threading.get_ident()
+                try:
+                    outcome.put((function(*args), None))
+                finally:
+                    _busy.pop(thread, None)
         except BaseException as error:
             outcome.put((None, error))
 
@@ -50,7 +62,27 @@ def run_for(thread: int, function: Callable[..., Any], *args: Any) -> Any:
     return result
 
 
+def interrupt(thread: int) -> None:
+    """Do to a call for that thread what Ctrl-C would, and wait until it has cleaned up."""
+    if (own := _busy.get(thread)) is not None:
+        raising = ctypes.pythonapi.PyThreadState_SetAsyncExc
+        raising(ctypes.c_ulong(own), ctypes.py_object(KeyboardInterrupt))
+        signal_descendants(os.getpid(), signal.SIGINT)
+        with suppress(KeyboardInterrupt):
+            run_for(thread, int)
+
+
+def signal_descendants(pid: int, number: int) -> None:
+    for listing in glob.glob(f"/proc/{pid}/task/*/children"):
+        with suppress(OSError):
+            for child in map(int, Path(listing).read_text().split()):
+                signal_descendants(child, number)
+                os.kill(child, number)
+
+
 def _work(thread: int, queue: _Work) -> None:
     _own.origin = thread
     while True:
-        queue.get()()
+        # An interruption may come just after its call.
+        with suppress(KeyboardInterrupt):
+            queue.get()()

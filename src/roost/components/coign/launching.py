@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from roost.components.coign.native import guarded
 from roost.components.coign.native.marking import FINISH, RECHECK, ask_guard
-from roost.components.coign.remote import children, surroundings
+from roost.components.coign.remote import children, process_state, surroundings
 from roost.components.coign.remote.files.opening import flush_all
 from roost.components.coign.remote.requests import place, say_stop
 from roost.components.nodes import site_for
@@ -86,6 +86,22 @@ class Launcher:
             self._guard.close()
         if self._recorder is not None:
             self._recorder.watch_files()
+            self._end_before_abrupt_exits()
+
+    def _end_before_abrupt_exits(self) -> None:
+        """Write the profile before `os._exit` or `os.exec*`, after which no exit handler runs."""
+
+        def before_exit(call: process_state.Call) -> None:
+            if call.setter.label == "os._exit":
+                self.end()
+
+        def before_exec(event: str, _: object) -> None:
+            if event == "os.exec" and os.getpid() == place.pid:
+                self.end()
+
+        process_state.wrap([(os, "_exit")], is_repeatable=False)
+        process_state.listeners.append(before_exit)
+        sys.addaudithook(before_exec)
 
     def take_definitions(self) -> None:
         orders = self._orders

@@ -26,7 +26,7 @@ _SETTER = re.compile(
 # Their settings follow the calls in other ways, or change no result.
 _LEFT_OUT = (
     "roost", "sys", "signal", "atexit", "faulthandler", "gc", "threading", "multiprocessing",
-    "asyncio", "logging", "warnings", "mimetypes", "tempfile", "builtins", "decimal",
+    "asyncio", "logging", "warnings", "mimetypes", "__future__", "builtins", "decimal",
 )  # fmt: skip
 _FOLLOWING = ("time.tzname", "time.timezone", "time.altzone", "time.daylight", "os.environ")
 
@@ -45,8 +45,10 @@ class LibrarySettings:
         # For each variable: its label, where it is, its first value, and that value's state.
         self._variables: list[tuple[str, Mapping[str, Any], str, object, int | None]] = []
         for owner, name, label in named:
-            weight = _weigh(value := (members := _members(owner))[name])
-            state = weight.state if weight.mutable and not callable(value) else None
+            value = (members := _members(owner))[name]
+            # Any other object may fill a cache within it. pandas keeps its settings in `options`.
+            is_table = issubclass(type(value), dict | list | set) or name == "options"
+            state = _weigh(value).state if is_table else None
             self._variables.append((label, members, name, value, state))
 
     def change(self) -> str | None:
@@ -77,20 +79,24 @@ def _is_setter(owner: Any, name: str) -> bool:
 
 
 def _named(names: Set[str]) -> Iterator[tuple[Any, str, str]]:
-    """The members with such a name of the libraries' modules and classes that the program has."""
+    """The members with such a name of the libraries that the program has imported."""
     public = {name for name in names if not name.startswith("_")}
     waiting = [each for module in apps_modules() for each in list(vars(module).values())]
     # A function that the program has imported by name leads to its module.
     waiting += [sys.modules.get(str(attribute(each, "__module__"))) for each in waiting]
-    seen: set[int] = set()
+    seen, of_libraries = set[int](), set[int]()
     while waiting:
-        if not issubclass(type(owner := waiting.pop()), ModuleType | type) or id(owner) in seen:
+        is_module = issubclass(type(owner := waiting.pop()), ModuleType)
+        # An object of a library's class is the program's own, unless the library holds it.
+        is_owner = is_module or issubclass(type(owner), type) or id(owner) in of_libraries
+        if id(owner) in seen or not is_owner:
             continue
         seen.add(id(owner))
-        module = attribute(owner, "__module__" if issubclass(type(owner), type) else "__name__")
+        module = attribute(owner, "__name__" if is_module else "__module__")
         if is_apps(module) or package_of(str(module)) in _LEFT_OUT:
             continue
         for name in public & _members(owner).keys():
             waiting.append(_members(owner)[name])
+            of_libraries.add(id(waiting[-1]))
             if (label := f"{name_of(owner)}.{name}") not in _FOLLOWING:
                 yield owner, name, label

@@ -18,6 +18,7 @@ from contextlib import contextmanager, suppress
 
 from roost.components.coign.native import machine, seccomp
 from roost.components.coign.native.files import Files
+from roost.components.coign.native.locating import Locator
 from roost.components.coign.native.marking import FINISH, RECHECK, SEND, is_marked
 from roost.components.coign.native.mirror import Mirror
 from roost.components.coign.native.seccomp import HeldCall
@@ -69,7 +70,7 @@ class Guard:
             self._run(call, self._answer)
         self._files.remove_folders()
         with self._stopping():
-            self._files.send_outputs(is_last=True)
+            self._files.send_outputs()
             self._files.recheck()
         if seccomp.has_processes(fd) and not self._has_stopped.locked():
             self._leave_unguarded(fd)
@@ -87,7 +88,9 @@ class Guard:
             return None
         place.name, place.pid, place.is_guard = terms.site, os.getpid(), True
         view.reset(terms.sites | {self._scratch: None}, terms.copies)
-        self._files = Files(terms, mirror := Mirror(os.path.join(self._scratch, "root")))
+        mirror = Mirror(os.path.join(self._scratch, "root"))
+        self._locator = Locator(terms, mirror.root)
+        self._files = Files(self._locator, mirror)
         self._link.sendall(os.fsencode(mirror.root) + b"\n")
         return next(iter(socket.recv_fds(self._link, 1, 1)[1]), None)
 
@@ -109,7 +112,7 @@ class Guard:
             if self._has_stopped.acquire(blocking=False):
                 self._files.remove_folders()
                 with suppress(Exception):
-                    self._files.send_outputs(is_last=True)
+                    self._files.send_outputs()
                 is_ours = isinstance(error, RoostError)
                 self._on_stop(str(error) if is_ours else f"the guard has failed: {error!r}")
 
@@ -134,19 +137,20 @@ class Guard:
             call.allow()
             return
         self._observe(call, paths, what)
+        is_request = any(path.startswith((SEND, RECHECK)) for path in paths)
         if terms.is_profile_only:
             call.allow()
         elif call.use == Use.GETCWD:
             self._answer_getcwd(call)
-        elif paths == [FINISH] or (paths in ([SEND], [RECHECK]) and self._files.has_copies):
+        elif paths == [FINISH] or (is_request and self._files.has_copies):
             self._answer_slowly(call, lambda _: self._carry_out(paths[0], call))
         elif is_routed:
             for path in paths if is_new else ():
-                self._files.note_temporary(path)
+                self._locator.note_temporary(path)
             call.allow()
-        elif self._files.walks_into_mirror(call, paths):
+        elif self._locator.walks_into_mirror(call, paths):
             call.fail(errno.EACCES)
-        elif self._files.is_answered_here(call, paths):
+        elif self._locator.is_answered_here(call, paths):
             call.allow()
         else:
             self._answer_slowly(call, lambda _: self._files.answer(call, paths))
@@ -162,17 +166,18 @@ class Guard:
         in_a_thread(run)
 
     def _carry_out(self, request: str, call: HeldCall) -> None:
-        unclosed = self._files.send_outputs(is_last=request == FINISH)
-        if request != SEND:
+        about_to_use = request.removeprefix(SEND) if request.startswith(SEND) else None
+        unclosed = self._files.send_outputs("" if request == RECHECK else about_to_use or None)
+        if about_to_use is None:
             self._files.recheck()
         if request == FINISH:
             self._files.remove_folders()
         if request == FINISH and unclosed:
-            stop(f"native code on {place.name} still has {unclosed[0]} open at the end; close it")
+            stop(f"native code on {place.name} still has {unclosed[0]} open as the program ends")
         call.allow()
 
     def _answer_getcwd(self, call: HeldCall) -> None:
-        if (meant := self._files.meant(real := call.folder())) == real:
+        if (meant := self._locator.meant(real := call.folder())) == real:
             call.allow()
         elif len(text := os.fsencode(meant) + b"\0") > call.argument("n"):
             call.fail(errno.ERANGE)
@@ -193,7 +198,7 @@ class Guard:
         journal = Journal(self._terms.journal)
         if what:
             journal.tell("native", what)
-        for path in map(os.path.normpath, map(self._files.meant, paths)):
+        for path in map(os.path.normpath, map(self._locator.meant, paths)):
             if call.use == Use.OPEN and site_of(path, view.sites) is not None:
                 journal.tell("native-open", path, call.open_flags)
 

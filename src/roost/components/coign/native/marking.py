@@ -13,8 +13,8 @@ from io import FileIO
 MAX_KEPT_NAMES = 64
 _PR_SET_NAME, _PR_GET_NAME = 15, 16
 # A look at one of these paths, which cannot exist, is a request to the guard: to send what native
-# code has written to other sites' files; also to check the copies that it reads; or to do both
-# for the last time.
+# code has written to other sites' files, or to the one whose path follows; to check the copies
+# that it reads; or to do both for the last time.
 SEND, RECHECK, FINISH = "/dev/null/send", "/dev/null/recheck", "/dev/null/finish"
 
 _prctl = ctypes.CDLL(None).prctl

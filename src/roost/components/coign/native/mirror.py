@@ -11,6 +11,7 @@ import os
 import shutil
 import signal
 import stat
+import tempfile
 from contextlib import suppress
 from functools import lru_cache
 
@@ -38,15 +39,24 @@ class Mirror:
         self._kept_bytes = 0
         # By path: the site of each copy that may still be open.
         self.lent: dict[str, str] = {}
-        # By path: the inode of each file whose copy is being written, and so is ahead of it.
-        self.written: dict[str, int] = {}
+        # By site and inode: the copies that are being written, and so are ahead of their files.
+        self._written: dict[tuple[str, int], str] = {}
+        # By path: which of those its entry is a link to.
+        self._links: dict[str, tuple[str, int]] = {}
+        self._written_folder = tempfile.mkdtemp(dir=os.path.dirname(root))
 
-    def entry(self, path: str, status: os.stat_result) -> str:
+    def entry(self, path: str, where: str, status: os.stat_result) -> str:
         """Make or update the entry for a path with that status, and return its own path."""
-        if self.written.get(path) == status.st_ino:
-            return self.root + path
-        if path in self.written:
+        key = where, status.st_ino
+        if path in self._links and self._links[path] != key:
             self._drop(path)
+        if key in self._written:
+            if path not in self._links:
+                self._put(path, stat.S_IFREG)
+                self._drop(path)
+                os.link(self._written[key], self.root + path)
+                self._links[path] = key
+            return self.root + path
         if (copied := self._copies.get(path)) and _version(copied) != _version(status):
             # An open file that is renamed over keeps its content, as the copy does.
             if not self._is_still_lent(path) or copied.st_ino != status.st_ino:
@@ -84,7 +94,7 @@ class Mirror:
 
     def lend(self, path: str, where: str, status: os.stat_result) -> None:
         """Give a file's entry its content."""
-        if path in self.written:
+        if path in self._links:
             return
         if path not in self._copies:
             self._make_room(status.st_size)
@@ -99,15 +109,19 @@ class Mirror:
 
     def hand_over(self, path: str, where: str, status: os.stat_result) -> str:
         """Return the path of a file's copy, which is left as it is until `take_back`."""
-        local = self.entry(path, status)
-        if status.st_size:
-            self.lend(path, where, status)
-        self._forget(path)
-        self.written[path] = status.st_ino
+        local, key = self.entry(path, where, status), (where, status.st_ino)
+        if key not in self._written:
+            if status.st_size:
+                self.lend(path, where, status)
+            self._forget(path)
+            self._written[key] = os.path.join(self._written_folder, os.urandom(8).hex())
+            os.link(local, self._written[key])
+            self._links[path] = key
         return local
 
-    def take_back(self, path: str, status: os.stat_result) -> None:
-        if self.written.get(path) == status.st_ino:
+    def take_back(self, where: str, inode: int) -> None:
+        os.remove(self._written.pop(key := (where, inode)))
+        for path in [path for path, each in self._links.items() if each == key]:
             self._drop(path)
 
     def recheck(self) -> None:
@@ -115,7 +129,7 @@ class Mirror:
         for path in list(self.lent):
             if self._is_still_lent(path):
                 with suppress(FileNotFoundError):
-                    self.entry(path, on_path("stat", os.stat, path))
+                    self.entry(path, self.lent[path], on_path("stat", os.stat, path))
 
     def _is_still_lent(self, path: str) -> bool:
         if path not in self.lent:
@@ -172,7 +186,7 @@ class Mirror:
             del self.lent[path]
         if (status := self._copies.pop(path, None)) is not None:
             self._kept_bytes -= status.st_size
-        self.written.pop(path, None)
+        self._links.pop(path, None)
 
 
 def owner(where: str) -> str:

@@ -169,6 +169,8 @@ class HeldCall:
         for letter, value in zip(self._letters, self._values, strict=False):
             if letter == "d":
                 dir_fd = ctypes.c_int(value).value
+            elif letter == "h":
+                found.append(of_folder(self.folder(ctypes.c_int(value).value)))
             elif letter in "pl" and value:
                 text = read_memory(self.thread_id, value, _MAX_PATH_BYTES).partition(b"\0")[0]
                 if path := os.fsdecode(text):

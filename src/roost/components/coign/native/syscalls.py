@@ -19,6 +19,7 @@ class Use(Enum):
     CREATE = auto()
     CHANGE = auto()
     WATCH = auto()
+    LOCK = auto()
     ENTER = auto()
     GETCWD = auto()
     RUN = auto()
@@ -31,7 +32,8 @@ class Syscall(NamedTuple):
     use: Use
     # A letter for each argument: d is a folder's descriptor, p a path, l a path whose last link is
     # not followed, and x other text; o is flags of `open`, f flags of AT_*, and m a new file's
-    # mode; t is two times; s is a socket, b a buffer, and n its length.
+    # mode; t is two times; h is a file's descriptor, and k a kind of lock; s is a socket, b a
+    # buffer, and n its length.
     arguments: str
 
 
@@ -83,6 +85,7 @@ SYSCALLS = {
     "removexattr": Syscall((197, 14), Use.ATTRIBUTES, "p"),
     "lremovexattr": Syscall((198, 15), Use.ATTRIBUTES, "l"),
     "inotify_add_watch": Syscall((254, 27), Use.WATCH, "-p"),
+    "flock": Syscall((73, 32), Use.LOCK, "hk"),
     "chdir": Syscall((80, 49), Use.ENTER, "p"),
     "getcwd": Syscall((79, 17), Use.GETCWD, "bn"),
     "execve": Syscall((59, 221), Use.RUN, "p"),

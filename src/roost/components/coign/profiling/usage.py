@@ -38,7 +38,7 @@ REQUEST_BYTES, ENTRY_BYTES = 400, 8
 _CODE = re.compile(r"/__pycache__/|\.(pyc|so[.0-9]*)$")
 _LISTINGS = ("os.listdir", "os.scandir")
 _CHANGES = ("os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.chmod", "os.utime")
-_EVENTS = guards.EVENTS | {*_LISTINGS, *_CHANGES, "mmap.__new__"}
+_EVENTS = guards.EVENTS | {*_LISTINGS, *_CHANGES, "mmap.__new__", "fcntl.fcntl"}
 
 
 @dataclass(slots=True)
@@ -253,10 +253,8 @@ class Usage:
             self.journal.tell("temporary", path) if self._is_child else self.temporary.append(path)
         elif event in ("open", "sqlite3.connect"):
             self._open(part, event, args, is_code=is_code or is_roosts(frame))
-        elif event == "mmap.__new__":
-            with suppress(OSError):
-                path = os.readlink(f"/proc/self/fd/{args[0]}")
-                self._add(part, path, 1, _size_bytes(path))
+        elif event in ("mmap.__new__", "fcntl.fcntl"):
+            self._use_descriptor(part, args[0], guards.descriptor_use(event, args))
         elif event == "import":
             self.imports.append(args[0])
         elif not is_code and (path := _absolute(args[0] or ".")):
@@ -265,6 +263,13 @@ class Usage:
             with suppress(OSError):
                 names = os.listdir(path) if event in _LISTINGS else []
             self._add(part, path, 1, sum(len(name) + ENTRY_BYTES for name in names))
+
+    def _use_descriptor(self, part: str, fd: int, what: str | None) -> None:
+        with suppress(OSError, ValueError):
+            if what is not None and os.path.isfile(path := os.readlink(f"/proc/self/fd/{fd}")):
+                self._add(part, path, 1, _size_bytes(path) * (what == "maps"))
+                if what != "maps" or fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE:
+                    self._need(part, f"it {what} {path}", path, True)
 
     def _open(self, part: str, event: str, args: tuple[Any, ...], *, is_code: bool) -> None:
         if (path := _absolute(args[0])) is None:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType, MethodType
 from typing import Any
 
 from roost.components.coign.profiling.identity import identity
@@ -130,6 +130,11 @@ def _weigh_object(
     if is_mutable:
         weight.mutable[identity(value)] = value
     weight.size_bytes += 3 * FRAME_BYTES
+    # Python makes this dict only when something asks for it, which would look like a change.
+    for base in kind.__mro__:
+        if type(getter := vars(base).get("__dict__")) is GetSetDescriptorType:
+            getter.__get__(value)
+            break
     if not kind.__flags__ & _HEAP_TYPE or kind.__flags__ & _IMMUTABLE_TYPE:
         with suppress(TypeError, ValueError, BufferError), memoryview(value) as data:
             weight.size_bytes += data.nbytes

@@ -39,6 +39,8 @@ _OF_THE_PROCESS = {
     "os.chdir": "changes the working directory",
     "os.kill": "sends a signal",
 }
+# F_SETLK, F_SETLKW, and those of one descriptor.
+_RECORD_LOCKS = (6, 7, 37, 38)
 _OF_TEMPORARY_FILES = ("tempfile.mkstemp", "tempfile.mkdtemp")
 EVENTS = frozenset(
     (*_OF_THE_MACHINE, *_OF_THE_PROCESS, *_OF_TEMPORARY_FILES, "import", "open", "sqlite3.connect")
@@ -74,6 +76,13 @@ def process_use(event: str) -> str | None:
     return _OF_THE_PROCESS.get(event)
 
 
+def descriptor_use(event: str, args: tuple[Any, ...]) -> str | None:
+    """What the event does to a descriptor that works only at its file's site, as a verb."""
+    if event == "fcntl.fcntl" and args[1] in _RECORD_LOCKS:
+        return "sets a lock by fcntl on"
+    return "maps" if event == "mmap.__new__" else None
+
+
 def temporary_path(event: str, args: tuple[Any, ...]) -> str | None:
     """A new file or folder in the system's temporary folder."""
     if event in _OF_TEMPORARY_FILES:
@@ -89,7 +98,7 @@ def is_import(frame: FrameType) -> bool:
 
 def install(*, may_use_machine: bool) -> None:
     def audit(event: str, args: tuple[Any, ...]) -> None:
-        if event not in EVENTS and event not in ("fcntl.flock", "fcntl.lockf", "mmap.__new__"):
+        if event not in EVENTS and event not in ("fcntl.fcntl", "mmap.__new__"):
             return
         if (frame := sys._getframe().f_back) is None or is_roosts(frame, is_wrapped=True):
             return
@@ -131,10 +140,10 @@ def _check_files(event: str, args: tuple[Any, ...]) -> None:
             view.sites[path] = None
         elif place.name == CLIENT:
             view.sites[path] = CLIENT
-    elif event in ("fcntl.flock", "fcntl.lockf", "mmap.__new__"):
+    elif what := descriptor_use(event, args):
         file = by_descriptor.get(args[0])
-        if file is not None and not isinstance(file, CachedFile):
-            stop(f"the program locks or maps {file.path}, which is on {file.where}; {REMEDY}")
+        if file is not None and not (what == "maps" and isinstance(file, CachedFile)):
+            stop(f"the program {what} {file.path}, which is on {file.where}; {REMEDY}")
     elif event in (*_STARTS, "os.fork"):
         # It may read what has been written.
         collect_writes()

@@ -7,6 +7,7 @@ import fcntl
 import io
 import os
 import stat
+import struct
 import tempfile
 import threading
 import time
@@ -24,6 +25,8 @@ from roost.model.split.paths import BLOCK_BYTES, MAX_AHEAD_BYTES
 MAX_CACHED_BYTES = 32 * MB
 MAX_READ_BYTES = 4 * MB
 _CLOCK_TICK_NS = 20_000_000
+# Python lacks these where it was built for an old C library.
+_F_OFD_SETLK, _F_OFD_SETLKW = 37, 38
 
 # A file's size, and its time of change if that can be trusted.
 Version = tuple[int, int | None]
@@ -109,7 +112,22 @@ def _use(number: int | None, function: str, *args: Any) -> Any:
     if function == "close":
         # A fork closes the files of its parent too.
         return os.close(fd) if (fd := _descriptors.pop(number, None)) else None  # type: ignore[arg-type]
-    return getattr(os, function)(0 if number is None else _descriptors[number], *args)
+    fd = 0 if number is None else _descriptors[number]
+    if function == "utime":
+        return os.utime(fd, ns=args)
+    if function == "flock":
+        return fcntl.flock(fd, *args)
+    if function == "lockf":
+        return _lock_range(fd, *args)
+    return getattr(os, function)(fd, *args)
+
+
+def _lock_range(fd: int, operation: int, length: int, start: int, whence: int) -> None:
+    """As `fcntl.lockf`, but held by the descriptor, since this process serves many."""
+    kind = fcntl.F_RDLCK if operation & fcntl.LOCK_SH else fcntl.F_WRLCK
+    kind = fcntl.F_UNLCK if operation == fcntl.LOCK_UN else kind
+    command = _F_OFD_SETLK if operation & fcntl.LOCK_NB else _F_OFD_SETLKW
+    fcntl.fcntl(fd, command, struct.pack("hhqqi4x", kind, whence, start, length, 0))
 
 
 class RemoteFile(io.RawIOBase):
@@ -123,9 +141,12 @@ class RemoteFile(io.RawIOBase):
         self._access, self._pid = flags & os.O_ACCMODE, os.getpid()
         self._fd: int | None = None
         self._is_seekable: bool | None = None
+        self.is_locked = False
 
     def use(self, function: str, *args: Any) -> Any:
         """Call a function of `os` on its descriptor."""
+        if function != "pread":
+            ask_guard(SEND + self.path)
         result = ask(self.where, _use, self._number, function, *args)
         if function in ("write", "ftruncate"):
             traffic.expect_changes()
@@ -189,6 +210,9 @@ class RemoteFile(io.RawIOBase):
         return os.open("/", os.O_RDONLY)
 
     def _release(self) -> None:
+        if self.is_locked:
+            ask(self.where, _use, self._number, "close")
+            return
         # Every write has arrived, so nothing is lost if the site is never told.
         with traffic.lock:
             if self._number is not None:
@@ -241,7 +265,7 @@ class CachedFile(RemoteFile):
     def _check_fresh(self) -> None:
         is_at_end = self._offset >= self._size_bytes
         if self._changes != traffic.changes or (is_at_end and traffic.has_children):
-            ask_guard(SEND)
+            ask_guard(SEND + self.path)
             self._changes, before_ns = traffic.changes, self._changed_at_ns
             self._size_bytes, self._changed_at_ns = ask(self.where, _version, self._number)
             traffic.note(self.path, 0)

@@ -20,6 +20,7 @@ import tty
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
+from roost.components.calls.threads import signal_descendants
 from roost.components.coign.native.guard import Guard
 from roost.components.coign.native.guarded import scratch_folder
 from roost.components.coign.remote import children
@@ -63,7 +64,10 @@ def run_at(node: str, given: Surroundings) -> NoReturn:
 
 
 def _signal(number: int) -> None:
+    # These two come from a terminal, which signals all of a command's processes.
     for child in _children:
+        if number in (signal.SIGINT, signal.SIGHUP) and child.returncode is None:
+            signal_descendants(child.pid, number)
         child.send_signal(number)
 
 

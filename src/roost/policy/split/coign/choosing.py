@@ -94,6 +94,7 @@ def _sites_for_the_whole(graph: Graph, options: SplitOptions, lifted: Collection
     return sorted(site for site in sites if asked | needed <= {site})
 
 
+_OF_A_FILE = ("SQLite", "native code", "it maps", "it sets a lock")
 _NO_SCRIPT = "the program has no main guard, or imports roost"
 
 
@@ -145,7 +146,7 @@ def _remedies(graph: Graph) -> dict[str, str]:
         remedies |= dict.fromkeys(vertex.needs, remedy)
     remedy = "if a node may do that, overrule it with --at main=SITE"
     remedies |= dict.fromkeys(graph.program_needs if graph.is_script else (), remedy)
-    in_place = (why for why in remedies if why.startswith(("SQLite", "native code")))
+    in_place = (why for why in remedies if why.startswith(_OF_A_FILE))
     remedies |= dict.fromkeys(list(in_place), "keep that file beside the data, by --data")
     return remedies | {_NO_SCRIPT: "a script with a main guard can run whole on a node"}
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import errno
+import fcntl
 import glob
 import io
 import os
@@ -21,6 +22,7 @@ from typing import Any
 
 from roost.components.coign.native.marking import Marked
 from roost.components.coign.remote.files.listing import listdir, scandir
+from roost.components.coign.remote.files.locking import lock
 from roost.components.coign.remote.files.opening import (
     ON_DESCRIPTORS,
     close_descriptor,
@@ -49,6 +51,8 @@ def install(cwd: str) -> None:
         "getcwd": lambda real: view.cwd, "getcwdb": lambda real: os.fsencode(view.cwd),
     }  # fmt: skip
     new = {id(getattr(os, name)): _Redirected(getattr(os, name), how) for name, how in own.items()}
+    for name in ("flock", "lockf"):
+        new[id(getattr(fcntl, name))] = _Redirected(getattr(fcntl, name), partial(lock, name))
     new[id(builtins.open)] = _Redirected(builtins.open, open_file)
     new[id(io.open_code)] = _Redirected(io.open_code, lambda _, path: open_file(open, path, "rb"))
     os.supports_follow_symlinks.update(

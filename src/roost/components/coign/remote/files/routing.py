@@ -60,7 +60,7 @@ def at_its_site(
             continue
         try:
             if where != place.name:
-                ask_guard(SEND)
+                ask_guard(SEND + absolute)
                 return there(where, absolute)
             return here(
                 path if is_as_given and absolute == first else _spelled_like(path, absolute)
