@@ -14,6 +14,7 @@ import re
 import stat
 import sys
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -36,6 +37,8 @@ MAX_OPEN_FILES = 64
 # What a request takes with its reply, besides the data; and a name in a folder's list.
 REQUEST_BYTES, ENTRY_BYTES = 400, 8
 _CODE = re.compile(r"/__pycache__/|\.(pyc|so[.0-9]*)$")
+# An entry in the journal takes longer than this, so calls that come sooner need no look at it.
+_LEAST_ENTRY_S = 30e-6
 _LISTINGS = ("os.listdir", "os.scandir")
 _CHANGES = ("os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.chmod", "os.utime")
 _EVENTS = guards.EVENTS | {*_LISTINGS, *_CHANGES, "mmap.__new__", "fcntl.fcntl"}
@@ -73,7 +76,7 @@ class Usage:
         # The guard notes Python's doings too: by path, the openings that it has yet to note.
         self._audited: Counter[str] = Counter()
         self._has_started_program = False
-        self._taking_in = threading.RLock()
+        self._taking_in, self._settled_s = threading.RLock(), 0.0
         # The files that native code has opened, and those that it has made.
         self._copied: set[str] = set()
         self._made: set[str] = set()
@@ -86,6 +89,12 @@ class Usage:
         os.register_at_fork(before=self._before_child, after_in_child=self._in_child)
         children.prepare_spawned(self._task_for_child, lambda: view.cwd or os.getcwd())
         self._listen()
+
+    def _read_journal(self, part: str | None) -> None:
+        with self._taking_in:
+            self._read_bytes -= self.journal.read_bytes
+            self._take_in(part)
+            self._read_bytes += self.journal.read_bytes
 
     def _take_in(self, part: str | None) -> None:
         """Add what child processes and the guard have noted while that part was running."""
@@ -126,7 +135,8 @@ class Usage:
         self._copied.add(path)
 
     def finish(self) -> None:
-        """Drop the needs for files that are gone again, such as a database's journal."""
+        """Take in the rest, and drop the needs for files that are gone again."""
+        self._read_journal(MAIN)
         for key, (path, _) in list(self.needs.items()):
             if path is not None and not _is_redirected(path) and not os.path.exists(path):
                 del self.needs[key]
@@ -166,10 +176,9 @@ class Usage:
         """Charge that part, or nobody, with what has been read and written since the last time."""
         if self._is_child:
             return
-        with self._taking_in:
-            self._read_bytes -= self.journal.read_bytes
-            self._take_in(part)
-            self._read_bytes += self.journal.read_bytes
+        before_s, self._settled_s = self._settled_s, time.monotonic()
+        if self._settled_s - before_s > _LEAST_ENTRY_S:
+            self._read_journal(part)
         try:
             text = os.pread(self._counters, 64, 0)
             _, read, _, written, _ = text.split(None, 4)
