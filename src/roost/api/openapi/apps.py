@@ -14,7 +14,7 @@ from roost.model.components import HOST_FUNCTION
 
 
 class _Function(msgspec.Struct):
-    """The defaults are for one without schemas, which is then said to take and give anything."""
+    """A function's schemas. The defaults describe a function that takes and returns anything."""
 
     arguments: Json = msgspec.field(default_factory=lambda: {"type": "object"})
     needs_arguments: bool = False

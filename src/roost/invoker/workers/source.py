@@ -9,7 +9,7 @@ from roost.model.apps import Requirements
 
 
 class WorkerSource(ABC):
-    """A node's zygotes, or its containers. The bus's messages say what most methods are for."""
+    """Starts a node's workers, from zygotes or as containers, as the bus's messages ask."""
 
     def __init__(self) -> None:
         # Why it can start no worker for now.
