@@ -67,17 +67,24 @@ def interrupt(thread: int) -> None:
     if (own := _busy.get(thread)) is not None:
         raising = ctypes.pythonapi.PyThreadState_SetAsyncExc
         raising(ctypes.c_ulong(own), ctypes.py_object(KeyboardInterrupt))
-        signal_descendants(os.getpid(), signal.SIGINT)
+        signal_all(descendants(os.getpid()), signal.SIGINT)
         with suppress(KeyboardInterrupt):
             run_for(thread, int)
 
 
-def signal_descendants(pid: int, number: int) -> None:
+def descendants(pid: int) -> list[int]:
+    found: list[int] = []
     for listing in glob.glob(f"/proc/{pid}/task/*/children"):
         with suppress(OSError):
             for child in map(int, Path(listing).read_text().split()):
-                signal_descendants(child, number)
-                os.kill(child, number)
+                found += (child, *descendants(child))
+    return found
+
+
+def signal_all(pids: list[int], number: int) -> None:
+    for pid in pids:
+        with suppress(OSError):
+            os.kill(pid, number)
 
 
 def _work(thread: int, queue: _Work) -> None:

@@ -154,7 +154,7 @@ class Files:
             for at, given in enumerate(paths)
         ]
         meant, sites = [path for _, path, _ in targets], {where for where, _, _ in targets}
-        has_copy = call.is_removal and storage.client_has(meant[0])
+        has_copy = call.is_removal and storage.has_two(meant[0])
         if (
             meant == paths
             and not has_copy
@@ -163,11 +163,9 @@ class Files:
             call.allow()
             return
         if len(sites) == 1:
-            ask(where := sites.pop(), perform, call.name, values := call.with_paths(*meant))
-            if has_copy and where != CLIENT:
-                # As `storage.repeat_on_copy` does for Python.
-                with suppress(OSError):
-                    ask(CLIENT, perform, call.name, values)
+            ask(sites.pop(), perform, call.name, values := call.with_paths(*meant))
+            if has_copy:
+                storage.repeat_on_copy(perform, call.name, values)
         elif call.name == "renameat2" and call.argument("f"):
             # Programs then check for themselves, as on a file system that lacks these flags.
             raise OSError(errno.EINVAL, "")

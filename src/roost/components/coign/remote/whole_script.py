@@ -20,7 +20,7 @@ import tty
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
-from roost.components.calls.threads import signal_descendants
+from roost.components.calls.threads import descendants, signal_all
 from roost.components.coign.native.guard import Guard
 from roost.components.coign.native.guarded import scratch_folder
 from roost.components.coign.remote import children
@@ -64,11 +64,13 @@ def run_at(node: str, given: Surroundings) -> NoReturn:
 
 
 def _signal(number: int) -> None:
-    # These two come from a terminal, which signals all of a command's processes.
     for child in _children:
-        if number in (signal.SIGINT, signal.SIGHUP) and child.returncode is None:
-            signal_descendants(child.pid, number)
+        # These two come from a terminal, which signals all of a command's processes.
+        is_for_all = number in (signal.SIGINT, signal.SIGHUP) and child.returncode is None
+        others = descendants(child.pid) if is_for_all else []
+        # The script is first, or it would go on as if its child had ended by itself.
         child.send_signal(number)
+        signal_all(others, number)
 
 
 def _host(

@@ -42,9 +42,10 @@ def on_two_paths(name: str, real: Any, src: Any, dst: Any, *args: Any, **kwargs:
         if where != other:
             _across_sites(name, src, dst)
             return
+        has_copy = name != "link" and storage.has_two(source)
         _call(where, name, source, target, args, kwargs)
-        if name != "link" and where == storage.node():
-            storage.repeat_on_copy(name, source, target)
+        if has_copy:
+            storage.repeat_on_copy(call_os, name, (source, target), {})
     except OSError as error:
         error.filename, error.filename2 = os.fspath(src), os.fspath(dst)
         raise

@@ -133,6 +133,7 @@ def on_path(name: str, real: Any, path: Any = None, *args: Any, **kwargs: Any) -
 
     if name == "access" and not exists(path):
         return False
+    has_copy = name in _REMOVALS and storage.has_two(view.locate(path)[1])
     result = at_its_site(
         path,
         lambda local: real(local, *args, **kwargs),
@@ -141,8 +142,8 @@ def on_path(name: str, real: Any, path: Any = None, *args: Any, **kwargs: Any) -
         follows_link=name not in _OF_THE_LINK and kwargs.get("follow_symlinks", True),
         may_create=name == "mkdir",
     )
-    if name in _REMOVALS:
-        storage.repeat_on_copy(name, view.locate(path)[1])
+    if has_copy:
+        storage.repeat_on_copy(call_os, name, (view.locate(path)[1],), {})
     if name == "readlink":
         _note_link(os.path.normpath(view.locate(path)[1]), os.fsdecode(result))
     return result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 
 from roost.components.coign.remote.requests import ask, place
@@ -42,15 +43,27 @@ def is_clients_alone(where: str, absolute: str) -> bool:
     return client_has(absolute) and not ask(where, os.path.lexists, absolute)
 
 
-def repeat_on_copy(name: str, *paths: str) -> None:
+def has_two(absolute: str) -> bool:
+    """Whether that node and the client each have an entry of their own at a path.
+
+    On a disk that they share it is one entry, and to remove it twice could hit a new one.
+    """
+    if not client_has(absolute):
+        return False
+    theirs = ask(str(node()), _inode, absolute)
+    return theirs is not None and theirs != ask(CLIENT, _inode, absolute)
+
+
+def repeat_on_copy(function: Callable[..., object], *args: object) -> None:
     """Remove or rename the client's copy too, as plain Python would. It would else reappear."""
-    if client_has(paths[0]):
-        with suppress(OSError):
-            ask(CLIENT, _call_os, name, paths)
+    with suppress(OSError):
+        ask(CLIENT, function, *args)
 
 
-def _call_os(name: str, paths: tuple[str, ...]) -> None:
-    getattr(os, name)(*paths)
+def _inode(path: str) -> int | None:
+    with suppress(OSError):
+        return os.lstat(path).st_ino
+    return None
 
 
 def _first_missing(path: str) -> str | None:
