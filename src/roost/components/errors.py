@@ -13,7 +13,7 @@ from roost.components.objects import copying
 from roost.components.objects.cell import Cell
 from roost.components.objects.site import FREED
 from roost.model.errors import NotFound, RemoteError, RoostError
-from roost.sdk.outcome import raise_remote
+from roost.sdk.outcome import raise_remote, set_link
 from roost.sdk.tracebacks import format_traceback
 from roost.wire.exceptions import text_of
 from roost.wire.values import OtherPython
@@ -133,7 +133,7 @@ def while_handling(captured: Captured, run: Callable[[], Any]) -> Any:
             # The caller's site puts the original there.
             for each in _chain(error):
                 if each.__context__ is handled:
-                    vars(BaseException)["__context__"].__set__(each, None)
+                    set_link(each, "__context__", None)
             raise
 
 

@@ -31,10 +31,10 @@ def raise_remote(error: BaseException, trace: str | None) -> NoReturn:
         if own is not None and error.__context__ is not own:
             # Raising has put there what the caller is handling, which a local call puts last.
             handled = error.__context__
-            _link(error, "__context__", own)
+            set_link(error, "__context__", own)
             chain = _chain(error, "__context__")
             if chain[-1].__context__ is None and all(each is not handled for each in chain):
-                _link(chain[-1], "__context__", handled)
+                set_link(chain[-1], "__context__", handled)
         # Or this frame and the exception would keep each other, and the caller's frames, alive.
         del error
 
@@ -45,8 +45,8 @@ def _add_traceback(error: BaseException, trace: str) -> None:
     last = chain[-1] if chain else error
     if last.__cause__ is None or type(last.__cause__) is RemoteTraceback:
         suppressed = last.__suppress_context__
-        _link(last, "__cause__", RemoteTraceback(trace.rstrip()))
-        _link(last, "__suppress_context__", suppressed)
+        set_link(last, "__cause__", RemoteTraceback(trace.rstrip()))
+        set_link(last, "__suppress_context__", suppressed)
     else:
         # Its causes form a circle.
         vars(error).setdefault("__notes__", []).append(trace.rstrip())
@@ -59,7 +59,7 @@ def _chain(error: BaseException, link: str) -> list[BaseException]:
     return list(found.values())
 
 
-def _link(error: BaseException, name: str, value: object) -> None:
+def set_link(error: BaseException, name: str, value: object) -> None:
     # Not by assignment, which a frozen dataclass refuses.
     vars(BaseException)[name].__set__(error, value)
 

@@ -15,6 +15,7 @@ from roost.formats.apps.files import AppSource
 from roost.formats.apps.imports import MAX_SOURCE_BYTES
 from roost.formats.apps.names import MAX_NAME_CHARACTERS
 from roost.formats.apps.pysource import parse_or_empty
+from roost.formats.apps.requirements import read_script_metadata
 from roost.model.errors import InvalidInput
 from roost.sdk.run.script import Script, is_main_guard
 
@@ -72,7 +73,7 @@ def _read_path(target: str, variables: dict[str, str] | None, needs_main: bool) 
     name = "__main__" if is_entry else source.modules[0]
     # Workers import only the files that have functions, since the script's own code may do work.
     app.source = replace(source, modules=tuple(each for each in source.modules if each != name))
-    if not app.source.modules and b"# /// script" not in file.read_bytes():
+    if not app.source.modules and read_script_metadata(file) is None:
         # It has the packages that `python` would give it, whatever its folder declares.
         app.requirements = None
     return Program(target, app, Script(target, False, name))

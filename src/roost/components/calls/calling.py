@@ -202,7 +202,9 @@ def _call_there(
         how, answer, served_s, their_changes = sites.run_at(where, *request)
     except KeyboardInterrupt:
         if is_plain and where in sites.peers:
-            sites.run_at(where, threads.interrupt, threads.origin())
+            from roost.components.calls.interrupting import interrupt
+
+            sites.run_at(where, interrupt, threads.origin())
         raise
     except Unsent as error:
         # It may have left that site before the site was lost.

@@ -5,14 +5,9 @@ Its parts expect to be called on one thread, as SQLite's connections and `thread
 
 from __future__ import annotations
 
-import ctypes
-import glob
-import os
-import signal
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
@@ -26,7 +21,7 @@ _own = threading.local()
 # By the program's thread: the work for this node's.
 _queues: dict[int, _Work] = {}
 # By the program's thread: this node's, while that runs a call.
-_busy: dict[int, int] = {}
+busy: dict[int, int] = {}
 
 
 def origin() -> int:
@@ -43,11 +38,11 @@ def run_for(thread: int, function: Callable[..., Any], *args: Any) -> Any:
     def run() -> None:
         try:
             with exchange.within_chain(chain):
-                _busy[thread] = threading.get_ident()
+                busy[thread] = threading.get_ident()
                 try:
                     outcome.put((function(*args), None))
                 finally:
-                    _busy.pop(thread, None)
+                    busy.pop(thread, None)
         except BaseException as error:
             outcome.put((None, error))
 
@@ -60,31 +55,6 @@ def run_for(thread: int, function: Callable[..., Any], *args: Any) -> Any:
     if error is not None:
         raise error
     return result
-
-
-def interrupt(thread: int) -> None:
-    """Do to a call for that thread what Ctrl-C would, and wait until it has cleaned up."""
-    if (own := _busy.get(thread)) is not None:
-        raising = ctypes.pythonapi.PyThreadState_SetAsyncExc
-        raising(ctypes.c_ulong(own), ctypes.py_object(KeyboardInterrupt))
-        signal_all(descendants(os.getpid()), signal.SIGINT)
-        with suppress(KeyboardInterrupt):
-            run_for(thread, int)
-
-
-def descendants(pid: int) -> list[int]:
-    found: list[int] = []
-    for listing in glob.glob(f"/proc/{pid}/task/*/children"):
-        with suppress(OSError):
-            for child in map(int, Path(listing).read_text().split()):
-                found += (child, *descendants(child))
-    return found
-
-
-def signal_all(pids: list[int], number: int) -> None:
-    for pid in pids:
-        with suppress(OSError):
-            os.kill(pid, number)
 
 
 def _work(thread: int, queue: _Work) -> None:

@@ -101,17 +101,22 @@ def why_unlike(expected: dict[Key, bytes], where: str) -> str | None:
 
 
 def app_mentions(*names: str) -> bool:
-    return not app_names().isdisjoint(names)
+    """Whether any of the app's code has one of these names."""
+    return any(not each.isdisjoint(names) for each in _names_by_module())
 
 
 def app_names() -> frozenset[str]:
-    """All names in the app's code, also in what only its import runs."""
+    return frozenset[str]().union(*_names_by_module())
+
+
+def _names_by_module() -> list[frozenset[str]]:
+    """The names in each of the app's modules, also in what only its import runs."""
     for module in apps_modules():
         if module.__name__ not in _mentioned:
             _mentioned[module.__name__] = frozenset()
             with suppress(AttributeError, ImportError, OSError, SyntaxError, TypeError):
                 _mentioned[module.__name__] = names_of(_code_of(module))
-    return frozenset[str]().union(*list(_mentioned.values()))
+    return list(_mentioned.values())
 
 
 def _code_of(module: Any) -> Any:

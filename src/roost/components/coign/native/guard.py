@@ -166,14 +166,18 @@ class Guard:
         in_a_thread(run)
 
     def _carry_out(self, request: str, call: HeldCall) -> None:
-        about_to_use = request.removeprefix(SEND) if request.startswith(SEND) else None
-        unclosed = self._files.send_outputs("" if request == RECHECK else about_to_use or None)
-        if about_to_use is None:
+        if request.startswith(SEND):
+            self._files.send_outputs(request.removeprefix(SEND) or None)
+        elif request == RECHECK:
+            # No path is about to be used, so large open copies may wait.
+            self._files.send_outputs(about_to_use="")
             self._files.recheck()
-        if request == FINISH:
+        else:
+            unclosed = self._files.send_outputs()
+            self._files.recheck()
             self._files.remove_folders()
-        if request == FINISH and unclosed:
-            stop(f"native code on {place.name} still has {unclosed[0]} open as the program ends")
+            for path in unclosed:
+                stop(f"native code on {place.name} still has {path} open as the program ends")
         call.allow()
 
     def _answer_getcwd(self, call: HeldCall) -> None:

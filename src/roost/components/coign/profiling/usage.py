@@ -24,7 +24,6 @@ from typing import Any
 
 from roost.components.coign.profiling.journal import LEAST_DESCRIPTOR, Journal
 from roost.components.coign.remote import children, files, guards
-from roost.components.coign.remote.guards import STARTS
 from roost.components.coign.remote.handles import traffic
 from roost.components.coign.remote.requests import is_roosts, place
 from roost.components.coign.remote.view import view
@@ -41,7 +40,7 @@ _CODE = re.compile(r"/__pycache__/|\.(pyc|so[.0-9]*)$")
 _LEAST_ENTRY_S = 30e-6
 _LISTINGS = ("os.listdir", "os.scandir")
 _CHANGES = ("os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.chmod", "os.utime")
-_EVENTS = guards.EVENTS | {*_LISTINGS, *_CHANGES, "mmap.__new__", "fcntl.fcntl"}
+_EVENTS = guards.EVENTS | {*_LISTINGS, *_CHANGES}
 
 
 @dataclass(slots=True)
@@ -111,7 +110,7 @@ class Usage:
                 self._audited[fields[0]] -= 1
             elif kind == "native-open" and part is not None:
                 self._open_natively(part, *fields)
-            elif part is not None and not (fields == [STARTS] and self._has_started_program):
+            elif part is not None and not (fields == [guards.STARTS] and self._has_started_program):
                 self._need(part, f"it {fields[0]}", None, True)
 
     def _open_natively(self, part: str, path: str, flags: int) -> None:
@@ -250,19 +249,20 @@ class Usage:
         if is_roosts(frame) and (event != "open" or self._is_child):
             return
         self.settle(part := self._part_at(frame))
-        self._has_started_program |= guards.machine_use(event, args) == STARTS
+        of_machine = guards.machine_use(event, args)
+        self._has_started_program |= of_machine == guards.STARTS
         if guards.is_started_by_import(event, frame):
             self.has_effects, self._may_read_input = True, False
             self.import_programs += 1
-        elif what := guards.machine_use(event, args):
-            self._need(part, f"it {what}", None, True)
+        elif of_machine:
+            self._need(part, f"it {of_machine}", None, True)
         elif what := guards.process_use(event):
             self._need(part, f"it {what}", None, False)
         elif path := guards.temporary_path(event, args):
             self.journal.tell("temporary", path) if self._is_child else self.temporary.append(path)
         elif event in ("open", "sqlite3.connect"):
             self._open(part, event, args, is_code=is_code or is_roosts(frame))
-        elif event in ("mmap.__new__", "fcntl.fcntl"):
+        elif event in guards.OF_DESCRIPTORS:
             self._use_descriptor(part, args[0], guards.descriptor_use(event, args))
         elif event == "import":
             self.imports.append(args[0])

@@ -42,9 +42,11 @@ _OF_THE_PROCESS = {
 # F_SETLK, F_SETLKW, and those of one descriptor.
 _RECORD_LOCKS = (6, 7, 37, 38)
 _OF_TEMPORARY_FILES = ("tempfile.mkstemp", "tempfile.mkdtemp")
-EVENTS = frozenset(
-    (*_OF_THE_MACHINE, *_OF_THE_PROCESS, *_OF_TEMPORARY_FILES, "import", "open", "sqlite3.connect")
-)
+OF_DESCRIPTORS = ("fcntl.fcntl", "mmap.__new__")
+EVENTS = frozenset((
+    *_OF_THE_MACHINE, *_OF_THE_PROCESS, *_OF_TEMPORARY_FILES, *OF_DESCRIPTORS,
+    "import", "open", "sqlite3.connect",
+))  # fmt: skip
 _LOADERS = (
     "importlib._bootstrap", "importlib._bootstrap_external", "_frozen_importlib",
     "_frozen_importlib_external", "zipimport", "roost.sdk.run.script",
@@ -98,7 +100,7 @@ def is_import(frame: FrameType) -> bool:
 
 def install(*, may_use_machine: bool) -> None:
     def audit(event: str, args: tuple[Any, ...]) -> None:
-        if event not in EVENTS and event not in ("fcntl.fcntl", "mmap.__new__"):
+        if event not in EVENTS:
             return
         if (frame := sys._getframe().f_back) is None or is_roosts(frame, is_wrapped=True):
             return

@@ -96,12 +96,15 @@ def _open(path: str, flags: int, permissions: int, closed: list[int]) -> tuple[i
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
     _descriptors[number] = fd
     if flags & os.O_ACCMODE == os.O_RDONLY and stat.S_ISREG(status.st_mode) and status.st_size:
-        return number, _version(number), os.pread(fd, BLOCK_BYTES, 0)
+        return number, _version_of(status), os.pread(fd, BLOCK_BYTES, 0)
     return number, None, b""
 
 
 def _version(number: int) -> Version:
-    status = os.fstat(_descriptors[number])
+    return _version_of(os.fstat(_descriptors[number]))
+
+
+def _version_of(status: os.stat_result) -> Version:
     # A further change within one tick of the file system's clock would not show.
     is_settled = time.time_ns() - status.st_ctime_ns > _CLOCK_TICK_NS
     return status.st_size, status.st_ctime_ns if is_settled else None

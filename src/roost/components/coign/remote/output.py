@@ -65,9 +65,6 @@ def install(given: Surroundings, *, is_merged: bool) -> None:
         _streams[name] = _Stream(name, encoding, errors, None)
         _streams[f"__{name}__"] = own = _Stream(f"__{name}__", encoding, errors, is_tty)
         vars(sys).update({name: own, f"__{name}__": own})
-    # To read the descriptor itself is then an error, and not the end of the input.
-    os.dup2(unreadable := os.open(os.devnull, os.O_WRONLY), 0)
-    os.close(unreadable)
     _libc.fflush(None)
     _spools[:] = _Spool(1), _Spool(2)
     if is_merged:

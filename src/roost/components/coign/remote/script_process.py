@@ -38,9 +38,6 @@ def main() -> None:
     place.relay, node, guard_fd, place.is_whole = *sys.argv[1:], True
     given: Surroundings = pickle.load(sys.stdin.buffer)
     assert given.script is not None
-    # To read the descriptor itself is then an error, and not the end of the input.
-    os.dup2(unreadable := os.open(os.devnull, os.O_WRONLY), 0)
-    os.close(unreadable)
     raw = _Input(CLIENT, STREAMS, None, os.O_RDONLY)
     raw.fileno()
     stdin = io.TextIOWrapper(io.BufferedReader(raw, 64 * 1024), *given.streams[0][:2], "\n")

@@ -88,6 +88,9 @@ def take_on(given: Surroundings, node: str, scratch: str, guard: socket.socket |
     """
     place.name, place.pid = node, os.getpid()
     sys.argv = list(given.argv)
+    # To read descriptor 0 itself is then an error, and not the end of the input.
+    os.dup2(unreadable := os.open(os.devnull, os.O_WRONLY), 0)
+    os.close(unreadable)
     os.environ.clear()
     os.environ.update(given.variables)
     if "TZ" not in given.variables and given.time_zone != _time_zone():

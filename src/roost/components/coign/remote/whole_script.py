@@ -20,7 +20,7 @@ import tty
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
-from roost.components.calls.threads import descendants, signal_all
+from roost.components.calls.interrupting import descendants, signal_all
 from roost.components.coign.native.guard import Guard
 from roost.components.coign.native.guarded import scratch_folder
 from roost.components.coign.remote import children

@@ -14,6 +14,7 @@ from roost.components.coign.remote.files.routing import (
     call_os,
     exists,
     on_path,
+    spelled_like,
 )
 from roost.components.coign.remote.handles import (
     traffic,
@@ -25,8 +26,7 @@ from roost.model.components import CLIENT
 
 def listdir(real: Any, path: Any = None) -> Any:
     def there(where: str, absolute: str) -> Any:
-        given = os.fsencode(absolute) if isinstance(os.fspath(path), bytes) else absolute
-        names = ask(where, call_os, "listdir", (given,), {})
+        names = ask(where, call_os, "listdir", (spelled_like(path, absolute),), {})
         traffic.note(absolute, sum(map(len, names)))
         return names
 
@@ -71,8 +71,7 @@ def _listed(
         with suppress(OSError):
             mode = on_path("stat", os.stat, os.path.join(absolute, name)).st_mode
             added[name] = stat.S_ISDIR(mode) | stat.S_ISREG(mode) << 1
-    spelled = os.fsencode if isinstance(os.fspath(path), bytes) else str
-    return [*found, *(entry(spelled(name), bits) for name, bits in added.items())]
+    return [*found, *(entry(spelled_like(path, name), bits) for name, bits in added.items())]
 
 
 def _scan(path: str) -> list[tuple[str, int]]:

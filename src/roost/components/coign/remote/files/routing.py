@@ -62,9 +62,7 @@ def at_its_site(
             if where != place.name:
                 ask_guard(SEND + absolute)
                 return there(where, absolute)
-            return here(
-                path if is_as_given and absolute == first else _spelled_like(path, absolute)
-            )
+            return here(path if is_as_given and absolute == first else spelled_like(path, absolute))
         except OSError as error:
             named, error.filename = error.filename, os.fspath(path)
             if error.errno != errno.ENOENT or not absolute:
@@ -98,8 +96,9 @@ def _elsewhere(
         yield min(nodes.values()), absolute
 
 
-def _spelled_like(path: Any, absolute: str) -> str | bytes:
-    return os.fsencode(absolute) if isinstance(os.fspath(path), bytes) else absolute
+def spelled_like(path: Any, text: str) -> str | bytes:
+    """The text as bytes, if the program has given that path so."""
+    return os.fsencode(text) if isinstance(os.fspath(path), bytes) else text
 
 
 def _behind_copy(absolute: str, follows_link: bool) -> tuple[str, str] | None:
@@ -124,7 +123,7 @@ def on_path(name: str, real: Any, path: Any = None, *args: Any, **kwargs: Any) -
 
     def there(where: str, absolute: str) -> Any:
         traffic.changes += name in CHANGES
-        given = _spelled_like(path, absolute)
+        given = spelled_like(path, absolute)
         if name == "mkdir":
             return ask(where, call_os, name, (given, _masked(*args, **kwargs)), {})
         result = ask(where, call_os, name, (given, *args), kwargs)
